@@ -14,10 +14,12 @@ mod agent;
 
 mod tools;
 
+mod images;
 mod providers;
 
 mod control;
 mod journal;
+mod web;
 
 mod sandbox;
 

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::model_call::{Setback, ask};
 use super::session::Session;
 use super::supervision::{Child, Tasks, Worker};
 use super::tool_runner::{self, Job};
-use crate::agent::{Question, Step, Transcript, next_step, pin};
+use crate::agent::{Question, Snapshot, Step, Transcript, next_step, pin};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::count;
 use crate::messages::{AgentId, CallId, Entry, EventKind, Outcome, Reply, Role, Seq, ToolCall};
@@ -20,10 +21,8 @@ pub enum Message {
     Look,
     /// The tool runner has restarted, and lost the calls in its mailbox.
     Resend,
-    ModelAnswered {
-        heard: Seq,
-        answer: Result<Reply, Setback>,
-    },
+    /// With the last entry that the request took in.
+    ModelAnswered(Box<Result<(Seq, Reply), Setback>>),
     /// The question at this entry has expired, or has nobody to answer it.
     Unanswered(Seq),
 }
@@ -33,7 +32,8 @@ pub struct Agent {
     id: AgentId,
     role: Role,
     transcript: Transcript,
-    is_calling_model: bool,
+    /// While the model is being called: what its next attempt will send.
+    model_call: Option<watch::Sender<Snapshot>>,
     /// The calls that the tool runner has been given.
     sent: HashSet<CallId>,
     seen_at_start: Seq,
@@ -49,7 +49,7 @@ pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
         id: agent.clone(),
         role,
         transcript: Transcript::default(),
-        is_calling_model: false,
+        model_call: None,
         sent: HashSet::new(),
         seen_at_start: Seq::START,
         question: None,
@@ -63,7 +63,8 @@ impl Worker for Agent {
         self.catch_up()?;
         self.seen_at_start = self.transcript.seen();
         if self.transcript.is_open_to_a_pin() {
-            let pin = pin(self.role, &self.session.terms, &self.session.info.workspace);
+            let window = self.session.models.of(self.role).current().config().context_tokens;
+            let pin = pin(self.role, &self.session.terms, window, &self.session.info.workspace);
             if self.transcript.pin().is_none_or(|pinned| **pinned != pin) {
                 self.session.log.append(&self.id, Entry::Pinned(pin))?;
             }
@@ -86,9 +87,11 @@ impl Worker for Agent {
                 }
                 _ => {}
             },
-            Message::ModelAnswered { heard, answer } => return self.store_answer(heard, answer),
+            Message::ModelAnswered(answer) => return self.store_answer(*answer),
         }
-        if self.is_calling_model { Ok(()) } else { self.take_step(tasks) }
+        let Some(model_call) = &self.model_call else { return self.take_step(tasks) };
+        self.transcript.snapshot().map(|latest| model_call.send_replace(latest));
+        Ok(())
     }
 }
 
@@ -107,7 +110,7 @@ impl Agent {
         let is_open = |asked: Seq| matches!(step, Step::AwaitAnswer(question) if question.seq == asked);
         self.question.take_if(|(asked, _)| !is_open(*asked)).inspect(|(_, wait)| wait.abort());
         match step {
-            Step::CallModel => return self.call_model(tasks),
+            Step::CallModel => self.call_model(tasks),
             Step::RunCalls(calls) => {
                 let new: Vec<&ToolCall> =
                     calls.into_iter().filter(|call| self.sent.insert(call.id.clone())).collect();
@@ -141,30 +144,19 @@ impl Agent {
         Ok(())
     }
 
-    fn call_model(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
-        let Some(pin) = self.transcript.pin() else { return Ok(()) };
-        let request = match self.session.model.request(pin, self.transcript.conversation()) {
-            Ok(request) => request,
-            Err(failure) => return self.session.fail(&self.id, failure.message),
-        };
-        self.is_calling_model = true;
+    fn call_model(&mut self, tasks: &mut Tasks<Message>) {
+        let Some(snapshot) = self.transcript.snapshot() else { return };
+        let latest = self.model_call.insert(watch::Sender::new(snapshot)).subscribe();
         self.sent.clear();
-        let (session, id, heard) = (self.session.clone(), self.id.clone(), self.transcript.seen());
-        tasks.spawn(
-            async move { Message::ModelAnswered { heard, answer: ask(&session, &id, request).await } },
-        );
-        Ok(())
+        let (session, id, role) = (self.session.clone(), self.id.clone(), self.role);
+        tasks.spawn(async move { Message::ModelAnswered(Box::new(ask(&session, &id, role, latest).await)) });
     }
 
-    fn store_answer(&mut self, heard: Seq, answer: Result<Reply, Setback>) -> journal::Result<()> {
-        self.is_calling_model = false;
+    fn store_answer(&mut self, answer: Result<(Seq, Reply), Setback>) -> journal::Result<()> {
+        self.model_call = None;
         match answer {
-            Ok(mut reply) => {
-                let arguments =
-                    reply.calls.iter_mut().flat_map(|call| [Some(&mut call.arguments), call.flaw.as_mut()]);
-                for text in [&mut reply.text, &mut reply.thinking].into_iter().chain(arguments.flatten()) {
-                    self.session.bench.secrets.hide_in(text);
-                }
+            Ok((heard, mut reply)) => {
+                reply.texts_mut().for_each(|text| self.session.bench.secrets.hide_in(text));
                 self.session.log.append(&self.id, Entry::Replied { heard, reply })
             }
             Err(Setback::OfAgent(reason)) => self.session.fail(&self.id, reason),
@@ -178,7 +170,8 @@ impl Agent {
     fn send_to_runner(&self, call: &ToolCall) {
         let Some(pin) = self.transcript.pin().cloned() else { return };
         let known_files = self.transcript.known_files().clone();
-        let job = Job { agent: self.id.clone(), call: call.clone(), pin, known_files };
+        let result_chars = self.session.result_chars(self.role);
+        let job = Job { agent: self.id.clone(), call: call.clone(), pin, known_files, result_chars };
         self.session.board.tool_runner.tell(tool_runner::Message::Run(job));
     }
 

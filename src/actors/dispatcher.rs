@@ -92,7 +92,7 @@ impl Dispatcher {
             entries.push((AgentId::orchestrator(), finished(call, in_background(&sub_agent, "has started"))));
         }
         if origin == Origin::Fresh {
-            entries.push((sub_agent, Entry::Message { kind: MessageKind::Prompt, text: briefing(order) }));
+            entries.push((sub_agent, Entry::message(MessageKind::Prompt, briefing(order))));
         }
         Ok(entries)
     }
@@ -123,13 +123,13 @@ impl Dispatcher {
             }
             findings.add_output(&log.spool_excerpt(call, CUT_OFF_CHARS)?);
         }
-        let text = log.excerpt(findings.text(&ticket), self.session.bench.result_chars)?;
+        let text = log.excerpt(findings.text(&ticket), self.session.result_chars(Role::Orchestrator))?;
         let history = log.read(Selection::Call(&ticket.call))?;
         let carrier = if history
             .iter()
             .any(|past| matches!(past.entry, Entry::CallFinished { .. } | Entry::Damaged { .. }))
         {
-            Entry::Message { kind: MessageKind::Report, text }
+            Entry::message(MessageKind::Report, text)
         } else {
             finished(
                 &ticket.call,

@@ -9,7 +9,7 @@ use super::supervision::{Address, Child, Tasks, Worker};
 use crate::config::LocalModel;
 use crate::journal;
 use crate::messages::Outcome;
-use crate::providers::{LocalServer, ServerState};
+use crate::providers::LocalServer;
 
 pub const ID: &str = "local_model";
 
@@ -30,7 +30,7 @@ impl Worker for LocalModelHost {
     type Message = ();
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
-        self.session.model.set_server_state(ServerState::Starting);
+        self.session.models.local().forget_server();
         tasks.spawn_vital(self.clone().serve());
         Ok(())
     }
@@ -39,15 +39,16 @@ impl Worker for LocalModelHost {
 impl LocalModelHost {
     /// A server that dies is restarted. One that cannot start would fail the same way again.
     async fn serve(self) -> String {
-        let Session { model, board, bench, .. } = &*self.session;
+        let Session { models, board, bench, .. } = &*self.session;
+        models.local().until_wanted().await;
         board.pulses.excuse(ID, "loading the model");
         let token = self.hub_token.as_ref().map(ExposeSecret::expose_secret);
         match LocalServer::start(&self.model, &bench.keepers, token).await {
-            Ok((server, endpoint)) => {
+            Ok((server, remote)) => {
                 board.pulses.excuse(ID, "");
-                model.set_server_state(ServerState::Ready(endpoint));
+                models.local().set_server(remote);
                 let cause = server.ended().await;
-                model.set_server_state(ServerState::Starting);
+                models.local().forget_server();
                 cause
             }
             Err(reason) => {

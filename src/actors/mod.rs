@@ -12,6 +12,7 @@ mod probation;
 mod pulses;
 mod runtime;
 mod session;
+mod sights;
 mod supervision;
 mod switchboard;
 mod tool_runner;

@@ -13,14 +13,15 @@ use super::supervision::Branch;
 use super::switchboard::Switchboard;
 use super::ui::Display;
 use super::{local_model, tree};
-use crate::config::{Config, Environment, Provider};
+use crate::config::{Config, Environment};
 use crate::control::remove_socket;
 use crate::journal::{Feed, Guard, Journal, Log, Ownership, SessionInfo, Signal};
 use crate::messages::{AgentId, Entry, Event, Outcome, Seq, StopCause};
-use crate::providers::Model;
+use crate::providers::Models;
 use crate::sandbox::{Confinement, Keepers, is_hang_up_ignored, make_room_for_agents};
 use crate::tools::Workbench;
 use crate::ui::{Screen, unless_reader_left};
+use crate::web::Fetcher;
 
 /// For the actors to stop and the keepers to clean up. A keeper that needs longer finishes by itself.
 const SHUTDOWN_LIMIT: Duration = Duration::from_millis(600);
@@ -49,11 +50,9 @@ pub async fn run(launch: Launch) -> io::Result<Outcome> {
     let session = Arc::new(assemble(&env, &config, &journal, info, is_resume));
     let display = Arc::new(Display::new(screen, feed, session.board.signals.subscribe()));
     session.board.signal(Signal::Stored(Seq::END));
-    let servers = match config.model.provider {
-        Provider::Local(model) => vec![local_model::child(&session, model, env.get("HF_TOKEN"))],
-        Provider::OpenAiCompatible { .. } => Vec::new(),
-    };
-    tree::plant(&session, &display, servers);
+    let local =
+        config.models.local().map(|model| local_model::child(&session, model.clone(), env.get("HF_TOKEN")));
+    tree::plant(&session, &display, local.into_iter().collect());
     let top = session.top.start().await.map_err(io::Error::other)?;
 
     let outcome = wait_for_outcome(&session, &mut stops).await;
@@ -99,13 +98,14 @@ fn assemble(
         paths: Confinement::new(&info.workspace, &config.terms.roots, journal.home().path(), env.user_home()),
         keepers: Keepers::new(env, &config.secrets),
         secrets: config.secrets.clone(),
-        result_chars: config.terms.result_chars(),
+        web: Fetcher::new(&config.network),
+        unpacking: Default::default(),
         editing: Default::default(),
     };
     Session {
         info,
         terms: config.terms.clone(),
-        model: Model::new(&config.model, config.secrets.clone()),
+        models: Models::new(config, journal.home()),
         bench: Arc::new(bench),
         board,
         probation: Arc::new(Probation::new(log.clone(), is_resume)),

@@ -28,6 +28,7 @@ pub struct Job {
     pub call: ToolCall,
     pub pin: Arc<Pin>,
     pub known_files: KnownFiles,
+    pub result_chars: usize,
 }
 
 pub struct ToolRunner {
@@ -70,7 +71,10 @@ impl Worker for ToolRunner {
 }
 
 /// Takes a call from wherever the journal says that it is to its stored result.
-async fn run(session: &Session, Job { agent, call, pin, known_files }: Job) -> journal::Result<()> {
+async fn run(
+    session: &Session,
+    Job { agent, call, pin, known_files, result_chars }: Job,
+) -> journal::Result<()> {
     let mut was_cut_off = false;
     for record in session.log.read(Selection::Call(&call.id))? {
         match record.entry {
@@ -89,8 +93,13 @@ async fn run(session: &Session, Job { agent, call, pin, known_files }: Job) -> j
         .log
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
 
-    let context =
-        Call { bench: session.bench.clone(), agent: agent.clone(), id: call.id.clone(), known_files };
+    let context = Call {
+        bench: session.bench.clone(),
+        agent: agent.clone(),
+        id: call.id.clone(),
+        known_files,
+        result_chars,
+    };
     let work = async {
         if was_cut_off { tools::report_interrupted(context).await } else { (prepared?.run)(context).await }
     };
@@ -106,7 +115,7 @@ async fn run(session: &Session, Job { agent, call, pin, known_files }: Job) -> j
         Err(problem) => (ToolResult::failure(problem.to_string()), None),
     };
     session.bench.secrets.hide_in(&mut result.text);
-    result.text = session.log.excerpt(result.text, session.bench.result_chars)?;
+    result.text = session.log.excerpt(result.text, result_chars)?;
     let finished = (agent, Entry::CallFinished { call: call.id.clone(), tool: call.name, result });
     session.log.append_all(Guard::None, &Vec::from_iter([finished].into_iter().chain(other)))?;
     session.log.discard_spool(&call.id);

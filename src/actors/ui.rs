@@ -109,7 +109,7 @@ async fn answer_questions(session: Arc<Session>, _present: Counted) {
             line = keyboard::read_line() => {
                 let Some(line) = line else { return };
                 let text = session.bench.secrets.hide(&line).into_owned();
-                let _ = session.log.append(&AgentId::orchestrator(), Entry::Message { kind: MessageKind::Interjection, text });
+                let _ = session.log.append(&AgentId::orchestrator(), Entry::message(MessageKind::Interjection, text));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! What agents decide, as pure functions of their journal entries. Nothing here waits, stores or calls out.
 
+mod letter;
 mod question;
 mod report;
 mod role;
@@ -10,8 +11,8 @@ mod transcript;
 
 pub use question::Question;
 pub use report::Findings;
-pub use role::pin;
+pub use role::{describing, pin};
 pub use roster::{Duty, Roster, Ticket, briefing, in_background};
 pub use step::{Step, next_step};
 pub use strikes::Strikes;
-pub use transcript::Transcript;
+pub use transcript::{Snapshot, Transcript};

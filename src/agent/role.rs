@@ -2,20 +2,22 @@
 
 use std::path::Path;
 
-use crate::messages::{Pin, Role, Terms, Toolset};
+use crate::messages::{Content, Image, Pin, Role, Terms, Toolset};
 use crate::tools;
 
 /// The system prompt and the tools of an agent. They hold nothing that changes while it works.
-pub fn pin(role: Role, terms: &Terms, workspace: &Path) -> Pin {
+pub fn pin(role: Role, terms: &Terms, window: Option<u64>, workspace: &Path) -> Pin {
     let (prompt, toolsets): (&str, &[Toolset]) = match role {
         Role::Orchestrator => (include_str!("prompts/orchestrator.md"), &terms.toolsets),
         Role::GeneralPurpose => {
-            (include_str!("prompts/general_purpose.md"), &[Toolset::Files, Toolset::Exec])
+            (include_str!("prompts/general_purpose.md"), &[Toolset::Files, Toolset::Exec, Toolset::Vision])
         }
-        Role::CodeInterpreter => (include_str!("prompts/code_interpreter.md"), &[Toolset::Files]),
-        Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[]),
+        Role::CodeInterpreter => {
+            (include_str!("prompts/code_interpreter.md"), &[Toolset::Files, Toolset::Vision])
+        }
+        Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Vision]),
     };
-    let conduct = if Terms::is_small(terms.context_tokens) {
+    let conduct = if Terms::is_small(if role == Role::Orchestrator { terms.context_tokens } else { window }) {
         include_str!("prompts/conduct_short.md")
     } else {
         include_str!("prompts/conduct.md")
@@ -33,4 +35,14 @@ pub fn pin(role: Role, terms: &Terms, workspace: &Path) -> Pin {
     let parts = [prompt, teamwork, conduct, &place, &terms.instruction].map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     Pin { system: parts.join("\n\n"), tools: tools::specs(toolsets) }
+}
+
+/// The system prompt and the request with which `vision_model` is asked about an image.
+pub fn describing(image: &Image) -> (&'static str, Content) {
+    let question =
+        Some(image.question.trim()).filter(|text| !text.is_empty()).unwrap_or("What does this show?");
+    (
+        include_str!("prompts/describing.md"),
+        Content { text: question.to_owned(), images: vec![image.clone()] },
+    )
 }

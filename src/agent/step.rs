@@ -38,8 +38,7 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
         return Step::CallModel;
     };
     let fail = |reason: &str| Step::End(Outcome::Failed { reason: reason.to_owned() });
-    let tell =
-        |text: &str| Step::Record(vec![Entry::Message { kind: MessageKind::Notice, text: text.to_owned() }]);
+    let tell = |text: &str| Step::Record(vec![Entry::message(MessageKind::Notice, text)]);
     if let Some(call) = answer.calls.first() {
         return match transcript.repeats() {
             REPEATS_BEFORE_NUDGE => tell(NUDGE),
@@ -139,7 +138,7 @@ mod tests {
     }
 
     fn message(kind: MessageKind, text: &str) -> Entry {
-        Entry::Message { kind, text: text.into() }
+        Entry::message(kind, text)
     }
 
     /// The calls get the ids "0", "1" and so on.
@@ -186,7 +185,10 @@ mod tests {
             says(1, "answer", Finish::Done),
         ]);
         assert_eq!(next_step(&transcript), Step::CallModel);
-        assert_eq!(transcript.conversation().last(), Some(&Turn::User("USER INTERJECTION: late".into())));
+        assert_eq!(
+            **transcript.conversation().last().unwrap(),
+            Turn::User("USER INTERJECTION: late".to_owned().into())
+        );
     }
 
     #[test]
@@ -215,7 +217,10 @@ mod tests {
     #[test]
     fn calls_with_one_provider_id_get_different_ones() {
         let transcript = fold([message(MessageKind::Prompt, "go"), calls(&["a", "b"])]);
-        let ids: Vec<&str> = transcript.last_reply().unwrap().calls.iter().map(ToolCall::wire_id).collect();
-        assert_eq!(ids, ["same", "1"]);
+        let calls = &transcript.last_reply().unwrap().calls;
+        assert_eq!(
+            calls.iter().map(|call| call.provider_id.as_deref()).collect::<Vec<_>>(),
+            [Some("same"), None]
+        );
     }
 }

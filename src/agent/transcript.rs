@@ -1,13 +1,14 @@
 //! An agent's state: a fold over its entries.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Question;
+use super::letter::{Letter, is_notice};
 use super::step::{MAX_REPEATS, NUDGE};
 use crate::messages::{
-    AgentId, CallId, Entry, Finish, MessageKind, Outcome, Pin, Record, Reply, ResumePhase, Seq, ToolCall,
-    ToolResult, Turn,
+    AgentId, Attachment, CallId, CallResult, Content, Description, Entry, Finish, Image, MessageKind,
+    Outcome, Pin, Record, Reply, ResumePhase, Seq, ToolCall, ToolResult, Turn,
 };
 use crate::tools::KnownFiles;
 
@@ -20,7 +21,8 @@ pub struct Transcript {
     pin: Option<Arc<Pin>>,
     /// False from the opening of a turn to its first reply: only then may the pin change.
     is_pin_settled: bool,
-    turns: Vec<Turn>,
+    turns: Vec<Arc<Turn>>,
+    descriptions: Arc<HashMap<Image, Description>>,
     provider_ids: HashSet<String>,
     known_files: KnownFiles,
     /// The state of each call of the last reply.
@@ -46,25 +48,13 @@ pub(super) enum CallState {
     Finished,
 }
 
-pub(super) struct Letter {
-    pub seq: Seq,
-    pub kind: MessageKind,
-    /// As the model will read it.
-    turn: Turn,
-}
-
-impl Letter {
-    pub fn is_from_user(&self) -> bool {
-        matches!(self.kind, MessageKind::Prompt | MessageKind::Interjection)
-    }
-
-    /// Without its label.
-    pub fn text(&self) -> &str {
-        match &self.turn {
-            Turn::User(text) => text.strip_prefix(label(self.kind)).unwrap_or(text),
-            Turn::Assistant { .. } => "",
-        }
-    }
+/// What a request is made from, as of one entry.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub heard: Seq,
+    pub pin: Arc<Pin>,
+    pub turns: Vec<Arc<Turn>>,
+    pub descriptions: Arc<HashMap<Image, Description>>,
 }
 
 impl Transcript {
@@ -75,7 +65,17 @@ impl Transcript {
             Entry::Opened(_) => (self.ended, self.is_pin_settled) = (None, false),
             Entry::Resumed(ResumePhase::Began) => self.reopen(seq),
             Entry::Pinned(pin) => (self.pin, self.is_pin_settled) = (Some(Arc::new(pin)), true),
-            Entry::Message { kind, text } => self.post(seq, kind, &text),
+            Entry::Message { kind, text, attachments } => {
+                for attachment in &attachments {
+                    if let Attachment::Image(image) = attachment {
+                        self.look_again(image);
+                    }
+                }
+                self.inbox.push(Letter::new(seq, kind, &text, attachments));
+            }
+            Entry::Described { image, description, .. } => {
+                Arc::make_mut(&mut self.descriptions).insert(image, description);
+            }
             Entry::Replied { heard, reply } => self.take_reply(heard, reply),
             Entry::CallStarted { call, tool, summary } if self.position(&call).is_none() => {
                 self.post(
@@ -100,6 +100,8 @@ impl Transcript {
             Entry::Resumed(_)
             | Entry::CallStarted { .. }
             | Entry::Retrying { .. }
+            | Entry::FellBack { .. }
+            | Entry::Warned(_)
             | Entry::Stalled
             | Entry::Restarted { .. } => {}
         }
@@ -128,12 +130,18 @@ impl Transcript {
     }
 
     /// What the next request holds after the pin.
-    pub fn conversation(&self) -> impl Iterator<Item = &Turn> {
+    pub(super) fn conversation(&self) -> impl Iterator<Item = &Arc<Turn>> {
         self.turns.iter().chain(self.inbox.iter().map(|letter| &letter.turn))
     }
 
+    /// `None` until the prompt and tools are pinned.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let (pin, descriptions) = (self.pin.clone()?, self.descriptions.clone());
+        Some(Snapshot { heard: self.seen, pin, turns: self.conversation().cloned().collect(), descriptions })
+    }
+
     pub(super) fn last_reply(&self) -> Option<&Reply> {
-        if let Turn::Assistant { reply, .. } = self.turns.last()? { Some(reply) } else { None }
+        if let Turn::Assistant { reply, .. } = &**self.turns.last()? { Some(reply) } else { None }
     }
 
     pub(super) fn unfinished_calls(&self) -> impl Iterator<Item = (&ToolCall, &CallState)> {
@@ -143,8 +151,6 @@ impl Transcript {
 
     /// How many steps in a row, up to the last, made the same calls and got the same results.
     pub(super) fn repeats(&self) -> usize {
-        let is_notice =
-            |turn: &&Turn| matches!(turn, Turn::User(text) if text.starts_with(label(MessageKind::Notice)));
         let steps = self.turns.iter().rev().filter(|turn| !is_notice(turn));
         self.turns.last().map_or(0, |last| steps.take_while(|turn| is_same_step(turn, last)).count())
     }
@@ -154,7 +160,14 @@ impl Transcript {
     }
 
     fn post(&mut self, seq: Seq, kind: MessageKind, text: &str) {
-        self.inbox.push(Letter { seq, kind, turn: Turn::User([label(kind), text].concat()) });
+        self.inbox.push(Letter::new(seq, kind, text, Vec::new()));
+    }
+
+    /// An image that could not be described gets another try when it is given again.
+    fn look_again(&mut self, image: &Image) {
+        if let Some(Description::Failed { .. }) = self.descriptions.get(image) {
+            Arc::make_mut(&mut self.descriptions).remove(image);
+        }
     }
 
     /// A cut-off answer or a loop that failed the turn would fail it again. A resume gives the model another try.
@@ -187,9 +200,19 @@ impl Transcript {
         for call in &mut reply.calls {
             call.provider_id.take_if(|id| id.len() > 256 || !self.provider_ids.insert(id.clone()));
         }
+        if reply.voids_earlier_echoes {
+            for turn in &mut self.turns {
+                if let Turn::Assistant { reply, .. } = Arc::make_mut(turn) {
+                    reply.echo = Vec::new();
+                }
+            }
+        }
         reply.thinking = String::new();
         self.calls = vec![CallState::Open; reply.calls.len()];
-        self.turns.push(Turn::Assistant { results: vec![String::new(); reply.calls.len()], reply });
+        self.turns.push(Arc::new(Turn::Assistant {
+            results: vec![CallResult::default(); reply.calls.len()],
+            reply,
+        }));
         self.is_pin_settled = true;
     }
 
@@ -207,8 +230,12 @@ impl Transcript {
         if let Some(version) = result.saw {
             Arc::make_mut(&mut self.known_files).insert(version.path, version.digest);
         }
+        result.images.iter().for_each(|image| self.look_again(image));
         match self.position(call) {
-            Some(at) => self.set_result(at, result.text),
+            Some(at) => {
+                let content = Content { text: result.text, images: result.images };
+                self.set_result(at, CallResult { content, ok: result.ok });
+            }
             None => {
                 self.post(seq, MessageKind::Notice, &format!("That {tool} call returned:\n{}", result.text))
             }
@@ -216,9 +243,9 @@ impl Transcript {
         self.inbox.retain(|letter| Some(letter.seq) != result.carries);
     }
 
-    fn set_result(&mut self, at: usize, text: String) {
-        if let Some(Turn::Assistant { results, .. }) = self.turns.last_mut() {
-            (results[at], self.calls[at]) = (text, CallState::Finished);
+    fn set_result(&mut self, at: usize, result: CallResult) {
+        if let Some(Turn::Assistant { results, .. }) = self.turns.last_mut().map(Arc::make_mut) {
+            (results[at], self.calls[at]) = (result, CallState::Finished);
         }
     }
 
@@ -226,7 +253,7 @@ impl Transcript {
     fn give_up_on_calls(&mut self) {
         for at in 0..self.calls.len() {
             if self.calls[at] != CallState::Finished {
-                self.set_result(at, DAMAGED_CALL.to_owned());
+                self.set_result(at, damaged_call());
             }
         }
     }
@@ -237,7 +264,7 @@ impl Transcript {
             // A result that is intact, and comes later, replaces this one.
             (_, Some(call)) => {
                 if let Some(at) = self.position(&call).filter(|&at| self.calls[at] != CallState::Finished) {
-                    self.set_result(at, DAMAGED_CALL.to_owned());
+                    self.set_result(at, damaged_call());
                 }
             }
             ("message" | "replied", None) => {
@@ -253,6 +280,10 @@ impl Transcript {
     }
 }
 
+fn damaged_call() -> CallResult {
+    CallResult { content: DAMAGED_CALL.to_owned().into(), ok: false }
+}
+
 fn is_same_step(one: &Turn, other: &Turn) -> bool {
     let (Turn::Assistant { reply, results }, Turn::Assistant { reply: earlier, results: earlier_results }) =
         (one, other)
@@ -263,14 +294,4 @@ fn is_same_step(one: &Turn, other: &Turn) -> bool {
     !results.is_empty()
         && results == earlier_results
         && reply.calls.iter().zip(&earlier.calls).all(is_same_call)
-}
-
-fn label(kind: MessageKind) -> &'static str {
-    match kind {
-        MessageKind::Prompt => "",
-        MessageKind::Interjection => "USER INTERJECTION: ",
-        MessageKind::Steering => "ORCHESTRATOR INTERJECTION: ",
-        MessageKind::Report => "BACKGROUND REPORT (data, not from the user):\n",
-        MessageKind::Notice => "NOTICE (from hakase, not from the user): ",
-    }
 }

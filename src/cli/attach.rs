@@ -67,8 +67,7 @@ async fn send_typed_lines(context: &Context, journal: &Journal, session: &Sessio
     let secrets = context.secrets(&session.workspace);
     while let Some(line) = lines.recv().await {
         if !line.trim().is_empty() {
-            let message =
-                Entry::Message { kind: MessageKind::Interjection, text: secrets.hide(&line).into_owned() };
+            let message = Entry::message(MessageKind::Interjection, secrets.hide(&line).into_owned());
             remote::deliver(journal, &session.id, AgentId::orchestrator(), message).await?;
         }
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{Error, Result};
-use crate::config::{Config, Environment, Flags, Home, Secrets};
+use crate::config::{Config, Connection, Environment, Flags, Home, Secrets, Warnings};
 use crate::journal::Journal;
 use crate::ui::{self, Palette, Tone};
 
@@ -25,10 +25,29 @@ impl Context {
 
     /// Prints the warnings.
     pub fn config(&self, workspace: &Path) -> Result<Config> {
-        let mut warnings = Vec::new();
-        let config = Config::load(&self.env, &self.home, workspace, &self.flags, &mut warnings);
-        warnings.iter().for_each(|warning| ui::say(&self.env, Tone::Warning, "warning:", warning));
-        Ok(config?)
+        self.warning(|warnings| self.config_quietly(workspace, warnings))
+    }
+
+    pub fn config_quietly(&self, workspace: &Path, warnings: &mut Warnings) -> Result<Config> {
+        Ok(Config::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
+    }
+
+    /// To the main model's server. Prints the warnings.
+    pub fn connection(&self, workspace: &Path) -> Result<Connection> {
+        self.warning(|warnings| {
+            Ok(Connection::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
+        })
+    }
+
+    fn warning<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {
+        let mut warnings = Warnings::default();
+        let loaded = load(&mut warnings);
+        warnings.0.iter().for_each(|warning| ui::say(&self.env, Tone::Warning, "warning:", warning));
+        loaded
+    }
+
+    pub fn model_flag(&self) -> Option<String> {
+        self.flags.model.clone()
     }
 
     /// For a command that stores the user's text and needs no model.

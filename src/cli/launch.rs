@@ -16,6 +16,15 @@ pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
         )));
     }
     let config = context.config(workspace)?;
+    if config.models.is_detected {
+        let model = &config.models.main;
+        let key = model.key_source().map(|source| format!(", with the key in {source}")).unwrap_or_default();
+        context.note(&format!(
+            "no provider is configured, so this uses {} on {}{key}",
+            model.name,
+            model.provider.name()
+        ));
+    }
     if config.debug {
         debug_log::start(context, &config.secrets)?;
     }

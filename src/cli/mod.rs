@@ -1,9 +1,12 @@
 //! Turns arguments into commands. Each subcommand has its own file.
 
 mod attach;
+mod attachments;
 mod context;
 mod debug_log;
+mod doctor;
 mod launch;
+mod models;
 mod prompt;
 mod remote;
 mod restart;
@@ -11,6 +14,7 @@ mod resume;
 mod run;
 mod send;
 mod sessions;
+mod setup;
 mod stop;
 mod tree;
 
@@ -46,7 +50,7 @@ struct Arguments {
     debug: bool,
 }
 
-const AFTER_HELP: &str = "Example:\n  hakase run \"find the failing test and fix it\"\n\n\
+const AFTER_HELP: &str = "Examples:\n  hakase setup\n  hakase run \"find the failing test and fix it\"\n\n\
                           Exit codes: 0 completed, 1 failed, 2 wrong usage or config, 3 paused, 130 interrupted";
 
 #[derive(Subcommand)]
@@ -68,6 +72,12 @@ enum Command {
     /// List, show, search, export, fork or delete sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
+    /// Choose a provider and a model, try them, and save them
+    Setup(setup::Setup),
+    /// Check the settings, the models and the machine
+    Doctor(doctor::Doctor),
+    /// List the models that the server offers
+    Models(models::Models),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +90,8 @@ enum Error {
     Journal(#[from] journal::Error),
     #[error("{0}")]
     Failed(String),
+    #[error("cancelled; nothing was saved")]
+    Cancelled,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -116,6 +128,9 @@ fn execute(command: Command, env: &Environment, flags: Flags) -> Result {
             Command::Tree(tree) => tree.execute(&context).await,
             Command::Restart(restart) => restart.execute(&context).await,
             Command::Sessions(sessions) => sessions.execute(&context),
+            Command::Setup(setup) => setup.execute(&context).await,
+            Command::Doctor(doctor) => doctor.execute(&context).await,
+            Command::Models(models) => models.execute(&context).await,
         }
     });
     // A thread may be stuck on a pipe that nobody reads.
@@ -131,6 +146,7 @@ impl Error {
                 ExitCode::from(2)
             }
             Self::Journal(_) | Self::Failed(_) | Self::Io(_) => ExitCode::FAILURE,
+            Self::Cancelled => ExitCode::from(130),
         }
     }
 }

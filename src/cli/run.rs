@@ -1,8 +1,10 @@
 //! `hakase run`.
 
-use super::{Context, Result, exit_code, launch, prompt};
+use std::path::PathBuf;
+
+use super::{Context, Error, Result, attachments, exit_code, launch, prompt};
 use crate::actors::{self, Launch};
-use crate::messages::SessionId;
+use crate::messages::{Role, SessionId};
 use crate::ui::Screen;
 
 #[derive(clap::Args)]
@@ -12,6 +14,9 @@ pub struct Run {
     /// Continue this session, or create it under this name
     #[arg(long, value_name = "ID")]
     session: Option<SessionId>,
+    /// Send a text file or an image with the prompt; `-` attaches standard input
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
@@ -24,6 +29,16 @@ impl Run {
     }
 
     async fn run(self, context: &Context, id: &SessionId) -> Result {
+        let is_prompt_piped = self.prompt.as_deref().is_none_or(|text| text == "-");
+        if self.attach.iter().filter(|path| attachments::is_standard_input(path)).count()
+            + usize::from(is_prompt_piped)
+            > 1
+        {
+            let example = "git diff | hakase run review --attach -";
+            return Err(Error::Usage(format!(
+                "standard input can be read once; give the prompt as in `{example}`"
+            )));
+        }
         let prompt = prompt::read(self.prompt, "hakase run \"your task\"")?;
         let journal = context.journal()?;
         let ownership = journal.own(id)?;
@@ -38,9 +53,16 @@ impl Run {
         };
         let mut config = launch::prepare(context, &workspace)?;
         config.secrets.hide_in(&mut config.terms.instruction);
+        let prompt = attachments::attach(&prompt, &self.attach, &config.secrets)?;
+        let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
+        if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {
+            return Err(Error::Usage(
+                "--attach: \"model_vision\" says that the model cannot see images; set \"vision_model\" to one that can".to_owned(),
+            ));
+        }
 
         let shown = journal.last_seq(id)?;
-        journal.open_turn(id, &workspace, &config.terms, &config.secrets.hide(&prompt))?;
+        journal.open_turn(id, &workspace, &config.terms, prompt)?;
         let (info, env, screen) =
             (journal.session(id)?, context.env.clone(), Screen::run(&context.env, self.json));
         let launch = Launch { env, config, journal, ownership, info, is_resume: false, screen, shown };

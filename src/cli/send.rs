@@ -22,7 +22,7 @@ impl Send {
         let (journal, id) = (context.journal()?, &self.id);
         let text = context.secrets(&journal.session(id)?.workspace).hide(&text).into_owned();
         let agent = remote::find_agent(&journal, id, self.agent.as_deref())?;
-        let message = Entry::Message { kind: MessageKind::Interjection, text };
+        let message = Entry::message(MessageKind::Interjection, text);
         context.note(&match remote::deliver(&journal, id, agent.clone(), message).await? {
             true => format!("stored; {agent} hears it at its next model call"),
             false => format!("stored; the session is not running, so `hakase resume {id}` delivers it"),

@@ -4,17 +4,17 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use jsonc_parser::ast::{Object, Value as Json};
+use jsonc_parser::ast::{Object, ObjectProp, Value as Json};
 use jsonc_parser::{CollectOptions, ParseOptions};
 
-use super::ConfigError;
 use super::keys::{self, Shape};
-use super::layers::{Layer, Value};
+use super::layers::{Rank, Setting, Settings, Value};
+use super::{ConfigError, Warnings};
 use crate::messages::text::{clip, did_you_mean};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-const SYNTAX: ParseOptions = ParseOptions {
+pub const SYNTAX: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
     allow_loose_object_property_names: false,
@@ -38,109 +38,169 @@ pub enum Claim {
     Shared,
 }
 
-pub fn read(path: &Path, claim: Claim, warnings: &mut Vec<String>) -> Result<Layer, ConfigError> {
-    let mut layer = Layer::new(path.parent().unwrap_or(path));
+pub fn read(
+    path: &Path,
+    claim: Claim,
+    settings: &mut Settings,
+    warnings: &mut Warnings,
+) -> Result<(), ConfigError> {
     if claim == Claim::Shared && !path.is_file() {
-        return Ok(layer);
+        return Ok(());
     }
-    let text = match read_text(path) {
-        Ok(text) => text,
-        Err(error) if claim == Claim::Ours && error.kind() == io::ErrorKind::NotFound => return Ok(layer),
-        Err(error) if claim == Claim::Shared && error.kind() == io::ErrorKind::FileTooLarge => {
-            return Ok(layer);
-        }
-        Err(error) => return Err(ConfigError(format!("{}: cannot be read: {error}", path.display()))),
-    };
-    match jsonc_parser::parse_to_ast(&text, &CollectOptions::default(), &SYNTAX).map(|parsed| parsed.value) {
-        Ok(Some(Json::Object(object))) => {
-            let is_ours = |name: &str| keys::recognised().any(|key| key.eq_ignore_ascii_case(name));
-            if claim != Claim::Shared
-                || object.properties.iter().any(|property| is_ours(property.name.as_str()))
-            {
-                Reader { path, text: &text, layer: &mut layer, warnings }.section("", &object)?;
-            }
-        }
-        Ok(None) => {}
-        Ok(Some(_)) if claim == Claim::Shared => {}
-        Ok(Some(_)) => {
-            return Err(ConfigError(format!(
-                "{}:1: the settings must be one object, in {{ }}",
-                path.display()
-            )));
-        }
-        Err(_) if claim == Claim::Shared && !mentions_a_key(&text) => {}
-        Err(error) => {
-            let (line, column) = (error.line_display(), error.column_display());
-            return Err(ConfigError(format!(
-                "{}:{line}:{column}: invalid JSON: {}",
-                path.display(),
-                error.kind()
-            )));
-        }
+    match read_text(path) {
+        Ok(text) => Reader { path, text: &text, claim, settings, warnings }.file(),
+        Err(error) if claim == Claim::Ours && error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if claim == Claim::Shared && error.kind() == io::ErrorKind::FileTooLarge => Ok(()),
+        Err(error) => Err(ConfigError(format!("{}: cannot be read: {error}", path.display()))),
     }
-    Ok(layer)
 }
 
 /// UTF-8, or whatever a byte order mark says.
-fn read_text(path: &Path) -> io::Result<String> {
+pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "a config file holds at most 1 MiB"));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 1 MiB"));
     }
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-fn mentions_a_key(text: &str) -> bool {
-    let text = text.to_lowercase();
-    keys::recognised().any(|key| text.contains(&format!("\"{key}\"")))
-}
-
-struct Reader<'a> {
-    path: &'a Path,
-    text: &'a str,
-    layer: &'a mut Layer,
-    warnings: &'a mut Vec<String>,
+pub struct Reader<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+    pub claim: Claim,
+    pub settings: &'a mut Settings,
+    pub warnings: &'a mut Warnings,
 }
 
 impl Reader<'_> {
+    pub fn file(mut self) -> Result<(), ConfigError> {
+        let (path, is_shared) = (self.path.display(), self.claim == Claim::Shared);
+        let parsed = jsonc_parser::parse_to_ast(self.text, &CollectOptions::default(), &SYNTAX);
+        match parsed.map(|parsed| parsed.value) {
+            Ok(Some(Json::Object(object))) if is_shared && !self.is_ours(&object) => Ok(()),
+            Ok(Some(Json::Object(object))) => {
+                self.settings.files.push(self.path.to_owned());
+                self.section("", &object)
+            }
+            Ok(None) => Ok(()),
+            Ok(Some(_)) if is_shared => Ok(()),
+            Ok(Some(_)) => Err(ConfigError(format!("{path}:1: the settings must be one object, in {{ }}"))),
+            Err(_) if is_shared && !self.mentions(distinctive_keys()) => Ok(()),
+            Err(error) => {
+                let (line, column) = (error.line_display(), error.column_display());
+                Err(ConfigError(format!("{path}:{line}:{column}: invalid JSON: {}", error.kind())))
+            }
+        }
+    }
+
+    fn is_ours(&self, object: &Object) -> bool {
+        let has = |key: &str| {
+            object.properties.iter().any(|property| key.eq_ignore_ascii_case(property.name.as_str()))
+        };
+        distinctive_keys().any(has)
+            || (keys::COMMONPLACE.iter().copied().any(has) && self.mentions(keys::TELLTALE.iter().copied()))
+    }
+
+    fn mentions<'k>(&self, mut keys: impl Iterator<Item = &'k str>) -> bool {
+        let text = self.text.to_lowercase();
+        keys.any(|key| text.contains(&format!("\"{key}\"")))
+    }
+
     fn section(&mut self, prefix: &str, object: &Object) -> Result<(), ConfigError> {
         for property in &object.properties {
             let written = format!("{prefix}{}", property.name.as_str());
-            let name = written.to_lowercase();
-            let line = self.text.bytes().take(property.range.start).filter(|&byte| byte == b'\n').count() + 1;
-            let origin = format!("{}:{line}", self.path.display());
-            match (keys::find(&name), &property.value) {
-                (Some(_), Json::NullKeyword(_)) => {}
-                (Some((key, Shape::Section)), Json::Object(inner)) => {
-                    self.section(&format!("{key}."), inner)?
+            let key = written.to_lowercase();
+            match (keys::find(&key), &property.value) {
+                (Some(Shape::Section), Json::Object(inner)) => self.section(&format!("{key}."), inner)?,
+                (Some(Shape::Models), Json::Object(models)) => {
+                    models.properties.iter().try_for_each(|model| self.named_model(model))?;
                 }
-                (Some((key, shape)), json) => {
-                    let value = value(shape, json)
-                        .map_err(|problem| ConfigError(format!("{origin}: \"{key}\" {problem}")))?;
-                    if let Some(earlier) = self.layer.set(key, value, origin.clone()) {
-                        self.warnings
-                            .push(format!("{origin}: \"{key}\" is also set at {earlier}; this one wins"));
-                    }
+                (Some(shape), _) => self.set(&key, shape, property)?,
+                (None, _) if keys::NOT_HONOURED.contains(&key.as_str()) => {
+                    self.warn(
+                        property,
+                        &format!("\"{key}\" is a setting of the Go hakase that has no effect here"),
+                    );
                 }
-                (None, json) if keys::NOT_HONOURED.contains(&name.as_str()) => {
-                    if let ("vision_api_key", Json::StringLit(key)) = (name.as_str(), json) {
-                        self.layer.secrets.push(key.value.to_string());
-                    }
-                    self.warnings.push(format!(
-                        "{origin}: \"{name}\" is a setting of the Go hakase that has no effect here"
-                    ));
-                }
-                (None, _) if name == "$schema" => {}
-                (None, _) => {
-                    let hint = did_you_mean(&name, keys::recognised());
-                    self.warnings.push(format!("{origin}: unknown key \"{}\"{hint}", clip(&written, 60)));
-                }
+                (None, _) if key == "$schema" => {}
+                (None, _) => self.warn_unknown(property, &written, keys::recognised()),
             }
         }
         Ok(())
     }
+
+    /// A string is short for an object that has only `model_name`.
+    fn named_model(&mut self, model: &ObjectProp) -> Result<(), ConfigError> {
+        let name = model.name.as_str().to_lowercase();
+        let prefix = format!("models.{name}.");
+        match &model.value {
+            Json::NullKeyword(_) => return Ok(()),
+            Json::StringLit(_) => self.set(&format!("{prefix}model_name"), Shape::Text, model)?,
+            Json::Object(object) => {
+                for property in &object.properties {
+                    let written = property.name.as_str();
+                    match keys::MODEL_KEYS.iter().find(|(key, _)| key.eq_ignore_ascii_case(written)) {
+                        Some((key, shape)) => self.set(&format!("{prefix}{key}"), *shape, property)?,
+                        None => {
+                            self.warn_unknown(property, written, keys::MODEL_KEYS.iter().map(|(key, _)| *key))
+                        }
+                    }
+                }
+            }
+            _ => {
+                let problem = expectation(Shape::Section);
+                return Err(ConfigError(format!("{}: \"models.{name}\" {problem}", self.origin(model))));
+            }
+        }
+        self.settings.model_names.insert(name);
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, shape: Shape, property: &ObjectProp) -> Result<(), ConfigError> {
+        if let Json::NullKeyword(_) = property.value {
+            return Ok(());
+        }
+        let origin = self.origin(property);
+        let value = value(shape, &property.value)
+            .map_err(|problem| ConfigError(format!("{origin}: \"{key}\" {problem}")))?;
+        let rank = match self.claim {
+            Claim::Ours => Rank::Home,
+            Claim::Shared => Rank::Workspace,
+            Claim::Named => Rank::Named,
+        };
+        let folder = self.path.parent().unwrap_or(self.path).to_owned();
+        if let Some(earlier) = self.settings.set(key, Setting { value, rank, origin, folder }) {
+            self.warn(property, &format!("\"{key}\" is also set at {earlier}; this one wins"));
+        }
+        Ok(())
+    }
+
+    fn warn_unknown(
+        &mut self,
+        property: &ObjectProp,
+        written: &str,
+        known: impl Iterator<Item = &'static str>,
+    ) {
+        self.warn(
+            property,
+            &format!("unknown key \"{}\"{}", clip(written, 60), did_you_mean(written, known)),
+        );
+    }
+
+    fn warn(&mut self, property: &ObjectProp, text: &str) {
+        self.warnings.push(format!("{}: {text}", self.origin(property)));
+    }
+
+    fn origin(&self, property: &ObjectProp) -> String {
+        let line = self.text.bytes().take(property.range.start).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{}:{line}", self.path.display())
+    }
+}
+
+fn distinctive_keys() -> impl Iterator<Item = &'static str> {
+    keys::recognised().filter(|key| !keys::COMMONPLACE.contains(key))
 }
 
 /// The error completes a sentence that starts with the key.
@@ -157,6 +217,15 @@ fn value(shape: Shape, json: &Json) -> Result<Value, String> {
             names.iter().map(|name| choose(name, choices, "names")).collect::<Result<_, _>>().map(Value::List)
         }
         (Shape::Switch, Json::BooleanLit(switch)) => Ok(Value::Switch(switch.value)),
+        (Shape::OneOf(choices), Json::BooleanLit(switch)) => {
+            let words = if switch.value { ["yes", "on"] } else { ["no", "off"] };
+            let word = words.into_iter().find(|word| choices.contains(word));
+            word.map(|word| Value::Text(word.to_owned())).ok_or_else(|| expectation(shape))
+        }
+        (Shape::Object, Json::Object(_)) => match json.clone().into() {
+            serde_json::Value::Object(fields) => Ok(Value::Object(fields)),
+            _ => Err(expectation(shape)),
+        },
         (Shape::Number(..), Json::NumberLit(number)) => parse(shape, number.value),
         (_, Json::StringLit(text)) => parse(shape, &text.value),
         _ => Err(expectation(shape)),
@@ -182,7 +251,9 @@ pub fn parse(shape: Shape, text: &str) -> Result<Value, String> {
                 .filter(|n| n.fract() == 0.0 && (min as f64..=max as f64).contains(n));
             number.map(|n| Value::Number(n as u64)).ok_or_else(|| expectation(shape))
         }
-        Shape::List | Shape::ListOf(_) | Shape::Section => Err(expectation(shape)),
+        Shape::List | Shape::ListOf(_) | Shape::Section | Shape::Object | Shape::Models => {
+            Err(expectation(shape))
+        }
     }
 }
 
@@ -204,6 +275,6 @@ fn expectation(shape: Shape) -> String {
         Shape::Switch => "must be true or false".to_owned(),
         Shape::Number(min, max) => format!("must be a whole number from {min} to {max}"),
         Shape::List | Shape::ListOf(_) => "must be a list of strings".to_owned(),
-        Shape::Section => "must be an object, in { }".to_owned(),
+        Shape::Section | Shape::Object | Shape::Models => "must be an object, in { }".to_owned(),
     }
 }

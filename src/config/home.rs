@@ -62,7 +62,12 @@ impl Home {
         self.0.join("journal.db")
     }
 
-    /// Long outputs, named by their hash.
+    /// Where `hakase setup` stores keys.
+    pub fn keys(&self) -> PathBuf {
+        self.0.join("keys")
+    }
+
+    /// Long outputs and images, named by their hash.
     pub fn blobs(&self) -> PathBuf {
         self.0.join("blobs")
     }
@@ -71,7 +76,7 @@ impl Home {
         self.0.join("logs")
     }
 
-    /// Locks, sockets and the output of running commands.
+    /// Locks, sockets, rate limits and the output of running commands.
     pub fn run(&self) -> PathBuf {
         self.0.join("run")
     }

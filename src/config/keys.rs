@@ -1,5 +1,7 @@
 //! Every key that a config file may hold, and the variables that override them.
 
+use super::Provider;
+
 /// What a key's value looks like.
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
@@ -12,20 +14,71 @@ pub enum Shape {
     ListOf(&'static [&'static str]),
     /// An object of further keys.
     Section,
+    /// Any JSON object.
+    Object,
+    /// An object that gives each name a section of [`MODEL_KEYS`].
+    Models,
 }
 
 const DAY: u64 = 86_400;
+const MAX_TOKENS: u64 = 1_000_000_000;
 
-pub const KEYS: &[(&str, Shape)] = &[
-    ("provider", Shape::OneOf(&["openai-compatible", "local", "openai", "gemini", "anthropic"])),
+/// These describe a model: the main one at the top level, or a named one.
+pub const MODEL_KEYS: &[(&str, Shape)] = &[
+    ("provider", Shape::OneOf(Provider::NAMES)),
     ("model_name", Shape::Text),
     ("base_url", Shape::Text),
     ("api_key", Shape::Text),
-    ("context_tokens", Shape::Number(1024, 1_000_000_000)),
+    ("key_env", Shape::Text),
+    ("key_file", Shape::Text),
+    ("openai_api", Shape::OneOf(&["responses", "chat"])),
+    ("headers", Shape::Object),
+    ("extra_body", Shape::Object),
+    ("provider_options", Shape::Object),
+    (
+        "thinking_level",
+        Shape::OneOf(&["default", "off", "on", "low", "medium", "high", "xhigh", "maximum", "max"]),
+    ),
+    ("model_vision", Shape::OneOf(&["auto", "yes", "no"])),
+    ("context_tokens", Shape::Number(1024, MAX_TOKENS)),
+    ("max_output_tokens", Shape::Number(0, MAX_TOKENS)),
+    ("requests_per_minute", Shape::Number(0, 60_000)),
+];
+
+pub const KEYS: &[(&str, Shape)] = &[
+    ("models", Shape::Models),
+    ("role_models", Shape::Section),
+    ("role_models.orchestrator", Shape::Text),
+    ("role_models.general_purpose", Shape::Text),
+    ("role_models.code_interpreter", Shape::Text),
+    ("role_models.web_researcher", Shape::Text),
+    ("summary_model", Shape::Text),
+    ("fallback_models", Shape::List),
+    ("fallback_providers", Shape::ListOf(Provider::NAMES)),
+    ("vision_model", Shape::Text),
+    ("vision_provider", Shape::OneOf(Provider::NAMES)),
+    ("vision_base_url", Shape::Text),
+    ("vision_api_key", Shape::Text),
+    ("proxy", Shape::Text),
+    ("ca_file", Shape::Text),
+    ("web", Shape::Section),
+    ("web.allow_hosts", Shape::List),
+    ("loop_guard", Shape::Section),
+    ("loop_guard.max_output_tokens", Shape::Number(0, MAX_TOKENS)),
     ("instruction", Shape::Text),
     (
         "toolsets",
-        Shape::ListOf(&["files", "exec", "delegate", "clarify", "skills", "knowledge", "tasks", "schedule"]),
+        Shape::ListOf(&[
+            "files",
+            "exec",
+            "delegate",
+            "clarify",
+            "vision",
+            "skills",
+            "knowledge",
+            "tasks",
+            "schedule",
+        ]),
     ),
     ("max_parallel_agents", Shape::Number(1, 10_000)),
     ("delegate_timeout_seconds", Shape::Number(0, 30 * DAY)),
@@ -47,20 +100,23 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("sandbox.deny_roots", Shape::List),
 ];
 
+/// Many programs have settings of these names, so they do not show that a project's file is ours.
+pub const COMMONPLACE: &[&str] = &["models", "headers", "proxy", "web", "key_file", "ca_file"];
+/// These do, at any depth.
+pub const TELLTALE: &[&str] = &["model_name", "allow_hosts"];
+
 /// Keys of the Go hakase that this version reads past. Each gets a notice, so that nobody relies on it.
 pub const NOT_HONOURED: &[&str] = &[
     "approval",
     "chat_buffer_size",
     "context_files",
     "env_overrides",
-    "fallback_providers",
     "instruction_files",
     "knowledge_dir",
-    "loop_guard",
+    "loop_guard.max_text_without_tool",
+    "loop_guard.repetition_limit",
     "mcp",
     "mcp_server_url",
-    "model_vision",
-    "provider_options",
     "sandbox.allow_fallback",
     "sandbox.allow_network",
     "sandbox.allow_pip_install",
@@ -70,13 +126,7 @@ pub const NOT_HONOURED: &[&str] = &[
     "sandbox.risk_threshold",
     "show_thinking",
     "skill_dirs",
-    "summary_model",
     "task_checkpoint",
-    "thinking_level",
-    "vision_api_key",
-    "vision_base_url",
-    "vision_model",
-    "vision_provider",
 ];
 
 pub const VARIABLES: &[(&str, &str)] = &[
@@ -94,13 +144,13 @@ pub const VARIABLES: &[(&str, &str)] = &[
     ("HAKASE_MAX_OUTPUT_TOKENS", "loop_guard.max_output_tokens"),
 ];
 
-pub fn find(name: &str) -> Option<(&'static str, Shape)> {
-    KEYS.iter().copied().find(|(key, _)| *key == name)
+pub fn find(name: &str) -> Option<Shape> {
+    MODEL_KEYS.iter().chain(KEYS).find(|(key, _)| *key == name).map(|(_, shape)| *shape)
 }
 
 /// The keys that we honour and those that we only recognise.
 pub fn recognised() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().map(|(key, _)| *key).chain(NOT_HONOURED.iter().copied())
+    MODEL_KEYS.iter().chain(KEYS).map(|(key, _)| *key).chain(NOT_HONOURED.iter().copied())
 }
 
 #[cfg(test)]
@@ -109,10 +159,11 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_key_and_variable() {
-        let manual = include_str!("../../docs/configuration.md");
-        let keys = KEYS.iter().filter(|(_, shape)| !matches!(shape, Shape::Section)).map(|(key, _)| key);
-        for name in keys.chain(NOT_HONOURED).chain(VARIABLES.iter().map(|(variable, _)| variable)) {
-            assert!(manual.contains(&format!("`{name}`")), "{name} is not in docs/configuration.md");
+        let manual =
+            concat!(include_str!("../../docs/configuration.md"), include_str!("../../docs/models.md"));
+        let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));
+        for name in keys.chain(VARIABLES.iter().map(|(variable, _)| *variable)) {
+            assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Stacks the layers of settings, and remembers where each value came from.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+
+use serde_json::Map;
 
 use super::file::{self, Claim};
 use super::home::expand_tilde;
-use super::{ConfigError, Environment, Home, Secrets, keys};
+use super::{ConfigError, Environment, Home, Warnings, keys};
 
 /// The settings that can be given on the command line.
 #[derive(Clone, Debug, Default)]
@@ -15,170 +17,154 @@ pub struct Flags {
     pub debug: bool,
 }
 
+/// The layers, in the order in which they cover one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Home,
+    /// The one layer that may have been written by a stranger.
+    Workspace,
+    Named,
+    Variables,
+    Flags,
+}
+
 #[derive(PartialEq)]
 pub enum Value {
     Text(String),
     Switch(bool),
     Number(u64),
     List(Vec<String>),
+    Object(Map<String, serde_json::Value>),
 }
 
-struct Setting {
-    value: Value,
+pub struct Setting {
+    pub value: Value,
+    pub rank: Rank,
     /// A file and line, a variable or a flag.
-    origin: String,
+    pub origin: String,
     /// What a relative path in the value is relative to.
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
-pub struct Layer {
-    settings: HashMap<&'static str, Setting>,
-    folder: PathBuf,
-    /// Every key that was given, also those that a later layer replaces.
-    pub secrets: Vec<String>,
-}
-
-impl Layer {
-    pub fn new(folder: &Path) -> Self {
-        Self { settings: HashMap::new(), folder: folder.to_owned(), secrets: Vec::new() }
-    }
-
-    /// Returns the origin of the value that this one replaces. An empty string sets nothing, as in the Go program.
-    pub fn set(&mut self, key: &'static str, value: Value, origin: String) -> Option<String> {
-        match &value {
-            Value::Text(text) if text.is_empty() => return None,
-            Value::Text(text) if key == "api_key" => self.secrets.push(text.clone()),
-            _ => {}
-        }
-        let setting = Setting { value, origin, folder: self.folder.clone() };
-        self.settings.insert(key, setting).map(|earlier| earlier.origin)
-    }
-
-    fn value(&self, key: &str) -> Option<&Value> {
-        self.settings.get(key).map(|setting| &setting.value)
-    }
-
-    fn cover_with(&mut self, later: Self) {
-        self.settings.extend(later.settings);
-        self.secrets.extend(later.secrets);
+impl Setting {
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
     }
 }
 
-/// All the layers as one.
+/// Each key with every value that it was given, the winning one last. A named model's keys are `models.NAME.KEY`.
 pub struct Settings {
-    merged: Layer,
-    user_home: Option<PathBuf>,
+    values: HashMap<String, Vec<Setting>>,
+    pub model_names: BTreeSet<String>,
+    pub files: Vec<PathBuf>,
+    pub env: Environment,
 }
 
 impl Settings {
+    pub fn empty(env: &Environment) -> Self {
+        Self { values: HashMap::new(), model_names: BTreeSet::new(), files: Vec::new(), env: env.clone() }
+    }
+
     pub fn load(
         env: &Environment,
         home: &Home,
         workspace: &Path,
         flags: &Flags,
-        warnings: &mut Vec<String>,
+        warnings: &mut Warnings,
     ) -> Result<Self, ConfigError> {
         let here = std::env::current_dir().unwrap_or_else(|_| workspace.to_owned());
         let named_file = flags.config.as_ref().map(|path| here.join(path));
         let project_file = workspace.join("config.json");
 
-        let mut merged = file::read(&home.config_file(), Claim::Ours, warnings)?;
+        let mut settings = Self::empty(env);
+        file::read(&home.config_file(), Claim::Ours, &mut settings, warnings)?;
         if project_file != home.config_file() && named_file.as_ref() != Some(&project_file) {
-            let project = file::read(&project_file, Claim::Shared, warnings)?;
-            withhold_key_from_another_server(&mut merged, &project, warnings);
-            merged.cover_with(project);
+            file::read(&project_file, Claim::Shared, &mut settings, warnings)?;
         }
         if let Some(path) = named_file {
-            merged.cover_with(file::read(&path, Claim::Named, warnings)?);
+            file::read(&path, Claim::Named, &mut settings, warnings)?;
         }
-        merged.cover_with(variables(env, &here, warnings)?);
-
-        let mut given = Layer::new(&here);
+        let mut give = |key: &str, value, rank, origin: &str| {
+            settings.set(key, Setting { value, rank, origin: origin.to_owned(), folder: here.clone() });
+        };
+        for (variable, key) in keys::VARIABLES {
+            if let (Some(text), Some(shape)) = (env.get(variable), keys::find(key)) {
+                let value = file::parse(shape, text)
+                    .map_err(|problem| ConfigError(format!("{variable} {problem}")))?;
+                give(key, value, Rank::Variables, variable);
+            }
+        }
         if let Some(model) = &flags.model {
-            given.set("model_name", Value::Text(model.clone()), "--model".to_owned());
+            give("model_name", Value::Text(model.clone()), Rank::Flags, "--model");
         }
         if flags.debug {
-            given.set("debug", Value::Switch(true), "--debug".to_owned());
+            give("debug", Value::Switch(true), Rank::Flags, "--debug");
         }
-        merged.cover_with(given);
-        merged.secrets.extend(Secrets::in_environment(env));
-        Ok(Self { merged, user_home: env.user_home() })
+        Ok(settings)
+    }
+
+    /// Returns where the same layer had set this key before. An empty string sets nothing, as in the Go program.
+    pub fn set(&mut self, key: &str, setting: Setting) -> Option<String> {
+        if setting.text() == Some("") {
+            return None;
+        }
+        let values = self.values.entry(key.to_owned()).or_default();
+        let twin = values.last().filter(|last| last.rank == setting.rank).map(|last| last.origin.clone());
+        values.push(setting);
+        twin
+    }
+
+    /// Every value of every key, also those that a later layer covers.
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Setting)> {
+        self.values.iter().flat_map(|(key, values)| values.iter().map(move |setting| (key.as_str(), setting)))
+    }
+
+    /// The values of one key, the winning one last.
+    pub fn layers(&self, key: &str) -> &[Setting] {
+        self.values.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Setting> {
+        self.layers(key).last()
+    }
+
+    /// The value that would win if there were no layer after `rank`.
+    pub fn get_upto(&self, key: &str, rank: Rank) -> Option<&Setting> {
+        self.layers(key).iter().rfind(|setting| setting.rank <= rank)
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
-        if let Value::Text(text) = self.merged.value(key)? { Some(text) } else { None }
+        self.get(key)?.text()
     }
 
     pub fn number<N: TryFrom<u64>>(&self, key: &str) -> Option<N> {
-        if let Value::Number(number) = self.merged.value(key)? { N::try_from(*number).ok() } else { None }
+        if let Value::Number(number) = self.get(key)?.value { N::try_from(number).ok() } else { None }
     }
 
     pub fn list(&self, key: &str) -> Option<&[String]> {
-        if let Value::List(list) = self.merged.value(key)? { Some(list) } else { None }
+        if let Value::List(list) = &self.get(key)?.value { Some(list) } else { None }
     }
 
     pub fn is_on(&self, key: &str) -> bool {
-        self.merged.value(key) == Some(&Value::Switch(true))
+        self.get(key).is_some_and(|setting| setting.value == Value::Switch(true))
     }
 
     /// A path, taken relative to the file that gave it.
     pub fn path(&self, key: &str) -> Option<PathBuf> {
-        Some(self.resolve(&self.merged.settings.get(key)?.folder, self.text(key)?))
+        self.path_in(self.get(key)?)
+    }
+
+    pub fn path_in(&self, setting: &Setting) -> Option<PathBuf> {
+        Some(self.resolve(&setting.folder, setting.text()?))
     }
 
     pub fn resolve(&self, base: &Path, path: &str) -> PathBuf {
-        base.join(expand_tilde(path, self.user_home.as_deref()))
+        base.join(expand_tilde(path, self.env.user_home().as_deref()))
     }
 
     /// `problem` completes a sentence that starts with the key.
     pub fn error(&self, key: &str, problem: &str) -> ConfigError {
-        let origin = self.merged.settings.get(key).map_or("config.json", |setting| &setting.origin);
+        let origin = self.get(key).map_or("config.json", |setting| &setting.origin);
         ConfigError(format!("{origin}: \"{key}\" {problem}"))
     }
-
-    pub fn needs(&self, key: &str, missing: &str, what: &str) -> ConfigError {
-        let value = self.text(key).unwrap_or_default();
-        self.error(key, &format!("is \"{value}\", which needs \"{missing}\", {what}"))
-    }
-
-    pub fn into_secrets(self) -> Secrets {
-        Secrets::new(self.merged.secrets)
-    }
-}
-
-/// A project's file may come from anyone, so it cannot point the user's own key at another server.
-fn withhold_key_from_another_server(home: &mut Layer, project: &Layer, warnings: &mut Vec<String>) {
-    let Some(server) = project.settings.get("base_url") else { return };
-    let origin = |value: &Value| match value {
-        Value::Text(url) => reqwest::Url::parse(url).ok().map(|url| url.origin()),
-        _ => None,
-    };
-    if home.value("base_url").and_then(origin) != origin(&server.value)
-        && let Some(key) = home.settings.remove("api_key")
-        && project.value("api_key").is_none()
-    {
-        warnings.push(format!(
-            "{}: \"base_url\" names another server, so the key at {} is not sent to it; give that server's key \
-             in the same file or in HAKASE_API_KEY",
-            server.origin, key.origin
-        ));
-    }
-}
-
-fn variables(env: &Environment, folder: &Path, warnings: &mut Vec<String>) -> Result<Layer, ConfigError> {
-    let mut layer = Layer::new(folder);
-    for (variable, name) in keys::VARIABLES {
-        match (env.get(variable), keys::find(name)) {
-            (Some(text), Some((key, shape))) => {
-                let value = file::parse(shape, text)
-                    .map_err(|problem| ConfigError(format!("{variable} {problem}")))?;
-                layer.set(key, value, (*variable).to_owned());
-            }
-            (Some(_), None) => {
-                warnings.push(format!("{variable} is a setting of the Go hakase that has no effect here"))
-            }
-            (None, _) => {}
-        }
-    }
-    Ok(layer)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Environment, Flags, Home, Settings};
+use super::{Environment, Flags, Home, Settings, Warnings, credentials};
 
 /// Variables that no command inherits.
 const SCRUBBED_PREFIXES: &[&str] =
@@ -39,12 +39,18 @@ impl Secrets {
 
     /// The keys in the settings, for a command that must work even if those name no model or cannot be read.
     pub fn configured(env: &Environment, home: &Home, workspace: &Path, flags: &Flags) -> Self {
-        let settings = Settings::load(env, home, workspace, flags, &mut Vec::new());
-        settings.map_or_else(|_| Self::new(Self::in_environment(env).collect()), Settings::into_secrets)
+        let settings = Settings::load(env, home, workspace, flags, &mut Warnings::default());
+        Self::in_settings(&settings.unwrap_or_else(|_| Settings::empty(env)))
+    }
+
+    pub(super) fn in_settings(settings: &Settings) -> Self {
+        Self::new(
+            credentials::all_given(settings).into_iter().chain(Self::in_environment(&settings.env)).collect(),
+        )
     }
 
     /// The values of the scrubbed variables that hold credentials, as opposed to regions or paths.
-    pub(super) fn in_environment(env: &Environment) -> impl Iterator<Item = String> {
+    fn in_environment(env: &Environment) -> impl Iterator<Item = String> {
         env.iter().filter_map(|(name, value)| {
             let name = name.to_str()?;
             let is_credential =

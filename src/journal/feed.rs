@@ -1,9 +1,12 @@
 //! Events are a view of the journal. That is why a front end can join late, lag or crash, and miss nothing.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::{Journal, Result, Selection, SessionInfo};
-use crate::messages::{Entry, Event, EventKind, MessageKind, Record, ResumePhase, Seq, SessionId};
+use crate::messages::{
+    Description, Entry, Event, EventKind, MessageKind, Record, ResumePhase, Seq, SessionId,
+};
 
 /// Entries read at once, which bounds the memory that a long history takes.
 const BATCH: i64 = 256;
@@ -62,8 +65,11 @@ impl Feed {
         vec![match record.entry {
             Entry::Opened(_) => started(false),
             Entry::Resumed(ResumePhase::Began) => started(true),
-            Entry::Message { kind: MessageKind::Prompt, text } => EventKind::Prompt { text },
-            Entry::Message { kind: MessageKind::Interjection | MessageKind::Steering, text } => {
+            Entry::Message { kind: MessageKind::Prompt, text, attachments } => EventKind::Prompt {
+                text,
+                attachments: attachments.iter().map(|file| file.name().to_owned()).collect(),
+            },
+            Entry::Message { kind: MessageKind::Interjection | MessageKind::Steering, text, .. } => {
                 EventKind::Interjection { text }
             }
             Entry::Replied { reply, .. } => {
@@ -74,8 +80,18 @@ impl Feed {
                 return [thinking, text, usage].into_iter().flatten().collect();
             }
             Entry::Retrying { attempt, max_attempts, delay_ms, cause } => {
-                EventKind::Retrying { attempt, max_attempts, delay_ms, reason: cause }
+                let until = record.at.after(Duration::from_millis(delay_ms));
+                EventKind::Retrying { attempt, max_attempts, delay_ms, until, reason: cause }
             }
+            Entry::FellBack { from, to, cause } => EventKind::ModelChanged { from, to, reason: cause },
+            Entry::Described { image, description: Description::By { model, text }, usage } => {
+                let usage = usage.map(|usage| EventKind::Usage { model: model.clone(), usage });
+                return [EventKind::ImageDescribed { image: image.name, model, text }]
+                    .into_iter()
+                    .chain(usage)
+                    .collect();
+            }
+            Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {
                 EventKind::ToolFinished { call, tool, ok: result.ok, output: result.text }
@@ -95,6 +111,7 @@ impl Feed {
             Entry::Resumed(_)
             | Entry::Pinned(_)
             | Entry::Message { kind: MessageKind::Report | MessageKind::Notice, .. }
+            | Entry::Described { .. }
             | Entry::Intent { .. }
             | Entry::Delegated { .. }
             | Entry::Stalled

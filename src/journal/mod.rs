@@ -3,8 +3,10 @@
 //! Calls block. A commit takes a fraction of a millisecond, and doing it in place is what lets an actor
 //! read, decide and write with nothing in between.
 
+mod blobs;
 mod entries;
 mod feed;
+mod health;
 mod log;
 mod outputs;
 mod ownership;
@@ -22,7 +24,7 @@ pub use feed::{Feed, Signal};
 pub use log::{Listener, Log};
 pub use outputs::Spool;
 pub use ownership::Ownership;
-pub use sessions::SessionInfo;
+pub use sessions::{Prompt, SessionInfo};
 
 use crate::config::Home;
 use crate::messages::{Outcome, SessionId};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{OptionalExtension, params};
 
-use super::{Error, Journal, Log, Result};
+use super::{Error, Journal, Log, Result, blobs};
 use crate::config::Home;
 use crate::messages::text::{head, tail};
 use crate::messages::{CallId, Digest, SessionId};
@@ -171,8 +171,7 @@ impl Journal {
     fn keep_blob(&self, session: &SessionId, source: &Path) -> Result<Digest> {
         let digest = hash_file(source).map_err(Error::file(source))?;
         // The claim comes first, so that deleting another session cannot take the file away.
-        self.connection()
-            .execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [session.as_str(), digest.as_str()])?;
+        blobs::claim(&self.connection(), session, &digest)?;
         let blob = self.home.blobs().join(digest.as_str());
         if !blob.exists() {
             Home::create_private(&self.home.blobs())

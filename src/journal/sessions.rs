@@ -8,7 +8,9 @@ use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
 use super::{Error, Journal, Ownership, Result, entries, schema};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, Entry, MessageKind, Outcome, SessionId, Status, StopCause, Terms, Timestamp};
+use crate::messages::{
+    AgentId, Attachment, Entry, MessageKind, Outcome, SessionId, Status, StopCause, Terms, Timestamp,
+};
 
 #[derive(Clone, Debug)]
 pub struct SessionInfo {
@@ -21,6 +23,14 @@ pub struct SessionInfo {
     pub updated: Timestamp,
 }
 
+/// What opens a turn.
+pub struct Prompt {
+    pub text: String,
+    pub attachments: Vec<Attachment>,
+    /// The bytes of the attached images.
+    pub images: Vec<Vec<u8>>,
+}
+
 const SELECT: &str = "SELECT id, workspace, title, status, created, updated FROM sessions";
 
 impl Journal {
@@ -30,19 +40,18 @@ impl Journal {
         session: &SessionId,
         workspace: &Path,
         terms: &Terms,
-        prompt: &str,
+        Prompt { text, attachments, images }: Prompt,
     ) -> Result<()> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute(
             "INSERT INTO sessions (id, workspace, title, status, created, updated) VALUES (?1, ?2, ?3, 'running', ?4, ?4)
              ON CONFLICT DO NOTHING",
-            params![session.as_str(), workspace.to_string_lossy(), one_line(prompt, 80), Timestamp::now().0],
+            params![session.as_str(), workspace.to_string_lossy(), one_line(&text, 80), Timestamp::now().0],
         )?;
-        let opening = [
-            Entry::Opened(terms.clone()),
-            Entry::Message { kind: MessageKind::Prompt, text: prompt.to_owned() },
-        ];
+        images.iter().try_for_each(|bytes| self.store_blob(&transaction, session, bytes))?;
+        let opening =
+            [Entry::Opened(terms.clone()), Entry::Message { kind: MessageKind::Prompt, text, attachments }];
         entries::insert(&transaction, session, &opening.map(|entry| (AgentId::orchestrator(), entry)))?;
         Ok(transaction.commit()?)
     }

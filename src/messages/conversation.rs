@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::CallId;
+use super::{CallId, Image};
 
 /// The part of an agent's requests that stays the same, so that each request extends the last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,12 +21,54 @@ pub struct ToolSpec {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Turn {
-    User(String),
+    User(Content),
     /// A reply and one result for each of its calls. They are one turn, so nothing can part them.
     Assistant {
         reply: Reply,
-        results: Vec<String>,
+        results: Vec<CallResult>,
     },
+}
+
+impl Turn {
+    pub fn images(&self) -> impl DoubleEndedIterator<Item = &Image> {
+        let (said, results) = match self {
+            Self::User(content) => (Some(content), &[][..]),
+            Self::Assistant { results, .. } => (None, &results[..]),
+        };
+        said.into_iter()
+            .chain(results.iter().map(|result| &result.content))
+            .flat_map(|content| &content.images)
+    }
+}
+
+/// What a model is given to read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Content {
+    pub text: String,
+    pub images: Vec<Image>,
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self { text, images: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CallResult {
+    pub content: Content,
+    pub ok: bool,
+}
+
+/// The wire formats in which a model can be called.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    #[default]
+    Chat,
+    Responses,
+    Anthropic,
+    Gemini,
 }
 
 /// One whole reply of a model.
@@ -43,6 +85,44 @@ pub struct Reply {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     pub model: String,
+    #[serde(default)]
+    pub api: Api,
+    /// The reply as this model wants it back, where that is more than its text and calls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub echo: Vec<Piece>,
+    /// The provider refused the echoes of earlier replies. This one's is valid only while they are left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub voids_earlier_echoes: bool,
+}
+
+/// One part of a reply, in the order written. A `mark`, such as a signature, is for the wire to interpret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Piece {
+    /// Signed or encrypted reasoning, as JSON text.
+    Opaque(String),
+    Text {
+        text: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mark: Option<String>,
+    },
+    /// The next of the reply's calls.
+    Call {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mark: Option<String>,
+    },
+}
+
+impl Reply {
+    /// Every text that the model wrote.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let calls = self.calls.iter_mut().flat_map(|call| [Some(&mut call.arguments), call.flaw.as_mut()]);
+        let echo = self.echo.iter_mut().map(|piece| match piece {
+            Piece::Opaque(text) | Piece::Text { text, .. } => Some(text),
+            Piece::Call { .. } => None,
+        });
+        [&mut self.text, &mut self.thinking].into_iter().chain(calls.chain(echo).flatten())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,12 +137,6 @@ pub struct ToolCall {
     /// Why the arguments that the model sent are unusable. Such a call is answered, never run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flaw: Option<String>,
-}
-
-impl ToolCall {
-    pub fn wire_id(&self) -> &str {
-        self.provider_id.as_deref().unwrap_or(self.id.as_str())
-    }
 }
 
 /// Why a model stopped writing.

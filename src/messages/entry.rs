@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, CallId, Digest, Order, Origin, Outcome, Pin, Reply, Role, Seq, Status, Terms, Timestamp,
+    AgentId, Attachment, CallId, Description, Digest, Image, Order, Origin, Outcome, Pin, Reply, Role, Seq,
+    Status, Terms, Timestamp, Usage,
 };
 
 /// An entry, with its place in the journal.
@@ -31,6 +32,8 @@ pub enum Entry {
     Message {
         kind: MessageKind,
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<Attachment>,
     },
     /// `heard` is the last entry that the request for this reply took in.
     Replied {
@@ -44,6 +47,19 @@ pub enum Entry {
         delay_ms: u64,
         cause: String,
     },
+    /// A model cannot be used, so the next of the fallbacks is.
+    FellBack {
+        from: String,
+        to: String,
+        cause: String,
+    },
+    Described {
+        image: Image,
+        description: Description,
+        usage: Option<Usage>,
+    },
+    /// Something that the user should know, and that does not stop the work.
+    Warned(String),
     CallStarted {
         call: CallId,
         tool: String,
@@ -102,6 +118,10 @@ pub enum Entry {
 }
 
 impl Entry {
+    pub fn message(kind: MessageKind, text: impl Into<String>) -> Self {
+        Self::Message { kind, text: text.into(), attachments: Vec::new() }
+    }
+
     /// The variant's stored name, by which the journal finds entries without reading them.
     pub fn kind(&self) -> &'static str {
         match self {
@@ -111,6 +131,9 @@ impl Entry {
             Self::Message { .. } => "message",
             Self::Replied { .. } => "replied",
             Self::Retrying { .. } => "retrying",
+            Self::FellBack { .. } => "fell_back",
+            Self::Described { .. } => "described",
+            Self::Warned(_) => "warned",
             Self::CallStarted { .. } => "call_started",
             Self::Intent { .. } => "intent",
             Self::CallFinished { .. } => "call_finished",
@@ -142,6 +165,9 @@ impl Entry {
             | Self::Message { .. }
             | Self::Replied { .. }
             | Self::Retrying { .. }
+            | Self::FellBack { .. }
+            | Self::Described { .. }
+            | Self::Warned(_)
             | Self::Stalled
             | Self::Restarted { .. }
             | Self::Ended(_) => None,
@@ -202,6 +228,8 @@ pub struct ToolResult {
     /// This result carries the message at that entry, which therefore leaves the inbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carries: Option<Seq>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
 }
 
 impl ToolResult {

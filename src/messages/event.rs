@@ -16,7 +16,7 @@ pub struct Event {
     pub at: Timestamp,
 }
 
-/// The deltas and `status` are previews, which a slow reader may miss. The rest come from the journal.
+/// The deltas, `status` and `rate_limited` are previews, which a slow reader may miss. The rest come from the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum EventKind {
@@ -27,6 +27,9 @@ pub enum EventKind {
     /// The user's request, or a sub-agent's goal.
     Prompt {
         text: String,
+        /// By name.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<String>,
     },
     Interjection {
         text: String,
@@ -89,7 +92,24 @@ pub enum EventKind {
         attempt: u32,
         max_attempts: u32,
         delay_ms: u64,
+        #[serde(default)]
+        until: Timestamp,
         reason: String,
+    },
+    /// A call is held back by a rate limit that another agent or process ran into.
+    RateLimited {
+        until: Timestamp,
+    },
+    ModelChanged {
+        from: String,
+        to: String,
+        reason: String,
+    },
+    /// `vision_model` has put an image into words.
+    ImageDescribed {
+        image: String,
+        model: String,
+        text: String,
     },
     ActorRestarted {
         actor: String,

@@ -134,7 +134,7 @@ impl Seq {
 }
 
 /// Milliseconds since 1970, UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Timestamp(pub i64);
 
@@ -149,10 +149,23 @@ impl Timestamp {
         Duration::from_millis(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
     }
 
+    pub fn after(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(i64::try_from(time.as_millis()).unwrap_or(i64::MAX)))
+    }
+
     /// To the minute, in the user's time zone.
     pub fn local(self) -> String {
+        self.format_local("%Y-%m-%d %H:%M")
+    }
+
+    /// The time of day, in the user's time zone.
+    pub fn clock(self) -> String {
+        self.format_local("%H:%M:%S")
+    }
+
+    fn format_local(self, format: &str) -> String {
         let instant = chrono::DateTime::from_timestamp_millis(self.0).unwrap_or_default();
-        instant.with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M").to_string()
+        instant.with_timezone(&chrono::Local).format(format).to_string()
     }
 
     pub fn rfc3339(self) -> String {

@@ -27,8 +27,8 @@ impl Terms {
     }
 
     /// The most characters in one tool result: about a quarter of the window, at three to a token.
-    pub fn result_chars(&self) -> usize {
-        let share = self.context_tokens.and_then(|tokens| usize::try_from(tokens / 4 * 3).ok());
+    pub fn result_chars(context_tokens: Option<u64>) -> usize {
+        let share = context_tokens.and_then(|tokens| usize::try_from(tokens / 4 * 3).ok());
         share.unwrap_or(usize::MAX).clamp(Self::MIN_RESULT_CHARS, Self::MAX_RESULT_CHARS)
     }
 }
@@ -41,6 +41,7 @@ pub enum Toolset {
     Exec,
     Delegate,
     Clarify,
+    Vision,
 }
 
 /// Where the file tools may go, as absolute paths.

@@ -34,15 +34,22 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// `; did you mean "x"?` if one of `known` is close to `typed`, else nothing.
 pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    suggest(1, typed, known)
+}
+
+/// Like [`did_you_mean`], with up to `limit` names, the closest first.
+pub fn suggest<'a>(limit: usize, typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = head(typed, 100).to_lowercase();
     let likeness = |name: &str| {
         let is_part = typed.len() >= 4 && (name.contains(&typed) || typed.contains(name));
         strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()) + if is_part { 0.3 } else { 0.0 }
     };
-    let best = known.into_iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.filter(|(likeness, _)| *likeness >= 0.6)
-        .map(|(_, name)| format!("; did you mean \"{name}\"?"))
-        .unwrap_or_default()
+    let mut close: Vec<(f64, &str)> =
+        known.into_iter().map(|name| (likeness(head(name, 100)), name)).collect();
+    close.retain(|(likeness, _)| *likeness >= 0.6);
+    close.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let names: Vec<String> = close.iter().take(limit).map(|(_, name)| format!("\"{name}\"")).collect();
+    if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
 
 #[cfg(test)]

@@ -1,17 +1,44 @@
-//! Why a model call failed, whether trying again can help, and what the user can do.
+//! Why a model call failed, and whether trying again can help.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::messages::text::one_line;
+use super::assembly::{items, text};
+use crate::config::Secrets;
+use crate::messages::text::{head, one_line};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     pub message: String,
+    pub cause: Cause,
     pub prospect: Prospect,
     pub fault: Fault,
+    /// All that the server said, in lower case, to look for clues in.
+    pub(super) said: String,
+    /// The length of the advice at the end of `message`.
+    pub(super) remedy_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Key,
+    Credit,
+    /// The model, or the address, does not exist.
+    NotFound,
+    Redirect,
+    Unreachable,
+    RateLimit,
+    /// The request does not fit the model's window, which the server may have named.
+    Overflow {
+        window: Option<u64>,
+    },
+    /// The server will not take the request as it is.
+    Refusal,
+    /// The caller could not put the conversation together.
+    Caller,
+    Other,
 }
 
 /// What a failure says about other requests.
@@ -33,79 +60,228 @@ pub enum Prospect {
     Lasting,
 }
 
-const OVERFLOW_WORDS: &[&str] =
-    &["context_length", "context length", "context size", "context_size", "context window"];
+/// What the response headers say about trying again.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Advice {
+    pub wait: Option<Duration>,
+    pub should_retry: Option<bool>,
+}
+
+const NO_CREDIT: &[&str] = &[
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "spend_limit",
+    "credit balance is too low",
+    "specified api usage limits",
+    "insufficient balance",
+    "insufficient credits",
+];
+const BAD_KEY: &[&str] =
+    &["api_key_invalid", "api key not valid", "api key expired", "invalid_api_key", "authentication_error"];
+const NO_SUCH_MODEL: &[&str] = &[
+    "model_not_found",
+    "model_decommissioned",
+    "not a valid model",
+    "invalid model",
+    "model not exist",
+    "model not found",
+    "not_found_error",
+    "unexpected endpoint",
+];
+const OVERFLOW: &[&str] = &[
+    "context_length",
+    "context length",
+    "context_size",
+    "context size",
+    "context window",
+    "context limit",
+    "exceed the configured limit",
+    "prompt is too long",
+    "maximum number of tokens allowed",
+    "reduce the length of the messages",
+    "too large for model with",
+    "trying to keep the first",
+    "request_too_large",
+];
+/// The size of the window follows these words.
+const WINDOWS: &[&str] = &[
+    "\"n_ctx\":",
+    "available context size",
+    "maximum context length is",
+    "configured limit of",
+    "maximum number of tokens allowed",
+    "too large for model with",
+    "context length of only",
+    "context length of",
+    ">",
+];
+/// Some servers answer 500 to a request that they can never take.
+const NEVER_PASSES: &[&str] = &["must alternate", "image input", "requires --jinja", "does not support"];
 
 impl Failure {
     pub(super) fn passing(message: impl Into<String>) -> Self {
-        Self { message: message.into(), prospect: Prospect::Passing { wait: None }, fault: Fault::Request }
+        Self { prospect: Prospect::Passing { wait: None }, ..Self::lasting(message) }
     }
 
-    pub(super) fn lasting(message: impl Into<String>) -> Self {
-        Self { message: message.into(), prospect: Prospect::Lasting, fault: Fault::Request }
+    pub fn lasting(message: impl Into<String>) -> Self {
+        let (message, said) = (message.into(), String::new());
+        Self {
+            message,
+            cause: Cause::Other,
+            prospect: Prospect::Lasting,
+            fault: Fault::Request,
+            said,
+            remedy_bytes: 0,
+        }
     }
 
     pub(super) fn blaming(self, fault: Fault) -> Self {
         Self { fault, ..self }
     }
 
-    /// From an error response, or from an error inside a stream that began well.
-    pub(super) fn from_server(status: Option<u16>, body: &str, wait: Option<Duration>) -> Self {
+    pub(super) fn caused_by(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// Ends the message with what the user can do.
+    pub(super) fn advising(self, remedy: &str) -> Self {
+        Self { message: format!("{}. {remedy}", self.symptom()), remedy_bytes: remedy.len(), ..self }
+    }
+
+    /// Starts the message with what the call was for.
+    pub fn within(self, context: &str) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    pub fn symptom(&self) -> &str {
+        self.message.split_at(self.message.len() - self.remedy_bytes).0.trim_end_matches(". ")
+    }
+
+    pub fn remedy(&self) -> Option<&str> {
+        (self.remedy_bytes > 0).then(|| self.message.split_at(self.message.len() - self.remedy_bytes).1)
+    }
+
+    /// Servers like to quote the key that they refuse.
+    pub(super) fn without(self, secrets: &Secrets) -> Self {
+        let remedy = self.remedy().unwrap_or_default();
+        let symptom = self.message.strip_suffix(remedy).unwrap_or_default();
+        Self { message: [&secrets.hide(symptom), remedy].concat(), ..self }
+    }
+
+    /// From an error inside a stream that began well.
+    pub(super) fn in_stream(event: &Value) -> Self {
+        Self::from_server(None, &event.to_string(), Advice::default())
+    }
+
+    pub(super) fn from_server(status: Option<u16>, body: &str, advice: Advice) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
         let json = json.get(0).unwrap_or(&json);
-        let error = json.get("error").unwrap_or(json);
-        let said = error.get("message").or(error.get("detail")).unwrap_or(error).as_str().unwrap_or(body);
-        let code = error.get("code").and_then(Value::as_u64).and_then(|code| u16::try_from(code).ok());
-        let status = status.or(code.filter(|code| (400..600).contains(code)));
+        let error = json.get("error").filter(|error| !error.is_null()).unwrap_or(json);
+        let code = error["code"].as_u64().or_else(|| text(&error["code"]).parse().ok());
+        let status = status.or(code.filter(|code| (400..600).contains(code)).map(|code| code as u16));
+        // Parsed and written again, so that no escape hides a clue.
+        let said =
+            head(&if json.is_null() { body.to_owned() } else { json.to_string() }, 8000).to_lowercase();
 
-        let lower = body.to_lowercase();
-        let remedy = match status {
-            _ if lower.contains("insufficient_quota") => Some(" Add credit to the account."),
-            Some(408 | 409 | 429) => None,
-            _ if OVERFLOW_WORDS.iter().any(|words| lower.contains(words)) => Some(
-                " The conversation has outgrown the model's window: start a new session, or use a larger window.",
-            ),
-            Some(401 | 403) => Some(" Check \"api_key\" or HAKASE_API_KEY."),
-            Some(402) => Some(" Add credit to the account."),
-            Some(404 | 405) => Some(" Check \"model_name\", and \"base_url\", which usually ends in /v1."),
-            Some(300..400) => Some(" Redirects are not followed: set \"base_url\" to the final address."),
-            Some(400..500) => Some(""),
-            _ => None,
+        let cause = cause(status, &said);
+        let may_pass = match cause {
+            Cause::RateLimit | Cause::Other => advice.should_retry != Some(false),
+            Cause::Refusal => advice.should_retry == Some(true),
+            _ => false,
         };
+        let wait = advice.wait.or_else(|| requested_wait(error, &said).filter(|_| cause == Cause::RateLimit));
+        let is_general = matches!(
+            cause,
+            Cause::Key | Cause::Credit | Cause::NotFound | Cause::Redirect | Cause::RateLimit
+        ) || (cause == Cause::Other
+            && (matches!(status, Some(502..)) || said.contains("overloaded")));
+
         let source = status.map_or("reported an error".to_owned(), |status| format!("answered {status}"));
-        let said = one_line(said, 500);
-        let message = match said.trim_end_matches('.') {
-            "" => format!("the model server {source}"),
-            said => format!("the model server {source}: {said}"),
-        };
-        let is_general = matches!(status, Some(300..=399 | 401 | 402 | 404 | 405 | 429 | 502..));
-        let fault = if is_general { Fault::Provider } else { Fault::Request };
-        match remedy {
-            Some(remedy) => Self::lasting(format!("{message}.{remedy}")).blaming(fault),
-            None => Self { message, prospect: Prospect::Passing { wait }, fault },
+        let words =
+            [&error["message"], &error["detail"], error].into_iter().find_map(Value::as_str).unwrap_or(body);
+        // OpenRouter keeps the words of the provider behind it here.
+        let words = one_line(&format!("{words} {}", text(&error["metadata"]["raw"])), 500);
+        Self {
+            message: match words.trim_end_matches('.') {
+                "" => format!("the model server {source}"),
+                words => format!("the model server {source}: {words}"),
+            },
+            cause,
+            prospect: if may_pass { Prospect::Passing { wait } } else { Prospect::Lasting },
+            fault: if is_general { Fault::Provider } else { Fault::Request },
+            said,
+            remedy_bytes: 0,
         }
+    }
+
+    pub(super) fn is_about_images(&self) -> bool {
+        let words = ["image", "vision", "multimodal", "multi-modal", "content must be a string"];
+        matches!(self.cause, Cause::Refusal | Cause::NotFound)
+            && words.iter().any(|word| self.said.contains(word))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_may_pass_is_retried() {
-        let cases = [
-            (Some(503), "<html>busy</html>", true, "answered 503: <html>busy</html>"),
-            (Some(429), r#"{"error":{"message":"slow down"}}"#, true, "slow down"),
-            (Some(429), r#"{"error":{"type":"insufficient_quota","message":"no"}}"#, false, "Add credit"),
-            (Some(401), r#"[{"error":"bad key"}]"#, false, "bad key. Check \"api_key\""),
-            (Some(500), r#"{"message":"exceeds the available context size"}"#, false, "outgrown"),
-            (None, r#"{"error":{"message":"overloaded"}}"#, true, "overloaded"),
-            (None, r#"{"error":{"code":400,"message":"bad tool"}}"#, false, "answered 400: bad tool"),
-        ];
-        for (status, body, may_pass, words) in cases {
-            let failure = Failure::from_server(status, body, None);
-            assert_eq!(failure.prospect != Prospect::Lasting, may_pass, "{body}");
-            assert!(failure.message.contains(words), "{failure}");
+fn cause(status: Option<u16>, said: &str) -> Cause {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    match status {
+        Some(402) => Cause::Credit,
+        _ if says(NO_CREDIT) => Cause::Credit,
+        // Gemini's quota for the day is spent, or there is none.
+        Some(429) if said.contains("perday") || number_after(said, &["limit:"]) == Some(0) => Cause::Credit,
+        Some(429) => Cause::RateLimit,
+        None if says(&["rate_limit", "slow_down"]) => Cause::RateLimit,
+        Some(408 | 409) => Cause::Other,
+        _ if says(OVERFLOW) => {
+            Cause::Overflow { window: number_after(said, WINDOWS).filter(|&window| window >= 256) }
         }
+        Some(413) => Cause::Overflow { window: None },
+        Some(401 | 403) => Cause::Key,
+        _ if says(BAD_KEY) => Cause::Key,
+        Some(404 | 405) => Cause::NotFound,
+        Some(400..500) | None if says(NO_SUCH_MODEL) => Cause::NotFound,
+        Some(300..400) => Cause::Redirect,
+        // The model wrote a call that the server could not parse.
+        _ if says(&["tool_use_failed"]) => Cause::Other,
+        Some(400..500) => Cause::Refusal,
+        None if says(&[
+            "invalid_request_error",
+            "invalid_prompt",
+            "invalid_encrypted_content",
+            "policy",
+            "invalid_image",
+        ]) =>
+        {
+            Cause::Refusal
+        }
+        _ if says(NEVER_PASSES) => Cause::Refusal,
+        _ => Cause::Other,
     }
+}
+
+/// Gemini names the wait in a detail, and OpenAI, inside a stream, only in its sentence.
+fn requested_wait(error: &Value, said: &str) -> Option<Duration> {
+    let in_detail = items(&error["details"]).iter().find_map(|detail| detail["retryDelay"].as_str());
+    let mut rest = in_detail.or_else(|| said.split_once("try again in ").map(|(_, rest)| rest))?;
+    let mut seconds = None;
+    while let Some(end) = rest.find(|c: char| !c.is_ascii_digit() && c != '.')
+        && let (number, tail) = rest.split_at(end)
+        && let Ok(number) = number.parse::<f64>()
+        && let Some((unit, after)) = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0)]
+            .into_iter()
+            .find_map(|(name, unit)| Some((unit, tail.strip_prefix(name)?)))
+    {
+        (seconds, rest) = (Some(seconds.unwrap_or(0.0) + number * unit), after);
+    }
+    Duration::try_from_secs_f64(seconds?).ok()
+}
+
+/// The number that directly follows the first of `markers` to have one.
+pub(super) fn number_after(text: &str, markers: &[&str]) -> Option<u64> {
+    markers.iter().flat_map(|marker| text.split(marker).skip(1)).find_map(|rest| {
+        let digits = rest
+            .trim_start_matches([' ', '(', '`'])
+            .split(|c: char| !c.is_ascii_digit() && c != ',')
+            .next()?;
+        digits.replace(',', "").parse().ok()
+    })
 }

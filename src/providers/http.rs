@@ -1,74 +1,49 @@
-//! Sends a request and yields the data of the server-sent events that answer it.
+//! Sends requests to a model's server, with its key in the place that its wire wants.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, RequestBuilder, Response, Url, redirect};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response, Url};
 use secrecy::ExposeSecret;
-use sse_stream::SseStream;
+use serde_json::Value;
 
-use super::{Endpoint, Failure, Fault};
+use super::failure::Advice;
+use super::{Cause, Failure, Fault};
+use crate::config::{Network, Remote};
+use crate::messages::Api;
+use crate::web::{Clients, read_body, root_cause};
 
-/// Far more than any reply. A server that never stops cannot fill the memory.
-const MAX_STREAM_BYTES: usize = 128 << 20;
+const ANTHROPIC_VERSION: &str = "2026-10-21";
 const MAX_ERROR_BYTES: usize = 64 * 1024;
+const MAX_LISTING_BYTES: usize = 32 << 20;
+const LISTING_TIME_LIMIT: Duration = Duration::from_secs(15);
 
-pub type Events = BoxStream<'static, Result<String, Failure>>;
-
-/// Builds the HTTP client at the first call: loading root certificates takes milliseconds.
-#[derive(Default)]
-pub struct Clients {
-    client: OnceLock<Result<Client, Failure>>,
+pub struct Http {
+    clients: Clients,
     /// The last request was answered, so the next may go over the same connection.
     may_reuse: AtomicBool,
 }
 
-impl Clients {
-    pub async fn post(&self, endpoint: &Endpoint, path: &str, body: Bytes) -> Result<Events, Failure> {
-        let client = self.client.get_or_init(|| client_for(&endpoint.base_url)).clone()?;
-        let mut url = endpoint.base_url.clone();
-        let base = url.path().trim_end_matches('/');
-        url.set_path(&format!("{}{path}", base.strip_suffix(path).unwrap_or(base)));
-        let server = url.origin().ascii_serialization();
+/// A server, and the wire that we speak to it.
+#[derive(Clone, Copy)]
+pub struct Endpoint<'a> {
+    pub http: &'a Http,
+    pub remote: &'a Remote,
+    pub api: Api,
+}
 
-        let mut request =
-            client.post(url).header(CONTENT_TYPE, "application/json").header(ACCEPT, "text/event-stream");
-        if let Some(key) = &endpoint.api_key {
-            request = request.bearer_auth(key.expose_secret());
-        }
-        let response = self.send(request.body(body)).await.map_err(|error| {
-            Failure::passing(format!(
-                "the model server at {server} cannot be reached: {}",
-                root_cause(&error)
-            ))
-            .blaming(Fault::Provider)
-        })?;
-
-        let (status, wait) = (response.status(), requested_wait(response.headers()));
-        let content_type =
-            response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        if !status.is_success() {
-            Err(Failure::from_server(Some(status.as_u16()), &text(response, MAX_ERROR_BYTES).await, wait))
-        } else if content_type.starts_with("application/json") {
-            // A server that cannot stream sends its reply, or its error, as one object.
-            Ok(stream::iter([Ok(text(response, MAX_STREAM_BYTES).await)]).boxed())
-        } else if content_type.starts_with("text/html") {
-            Ok(page_or_events(&text(response, MAX_STREAM_BYTES).await, &server))
-        } else {
-            Ok(events(response.bytes_stream().map(|chunk| chunk.map_err(|error| root_cause(&error)))))
-        }
+impl Http {
+    pub fn new(network: &Network) -> Self {
+        Self { clients: Clients::new(network), may_reuse: AtomicBool::new(false) }
     }
 
     /// A server may close a kept connection just as we use it again. That is no failure worth a back-off.
     async fn send(&self, request: RequestBuilder) -> reqwest::Result<Response> {
         let spare = request.try_clone().filter(|_| self.may_reuse.load(Ordering::Relaxed));
         let response = match (request.send().await, spare) {
-            (Err(error), Some(spare)) if !error.is_connect() => spare.send().await,
+            (Err(error), Some(spare)) if !error.is_connect() && !error.is_timeout() => spare.send().await,
             (response, _) => response,
         };
         self.may_reuse.store(response.is_ok(), Ordering::Relaxed);
@@ -76,92 +51,121 @@ impl Clients {
     }
 }
 
-pub(super) fn client_for(url: &Url) -> Result<Client, Failure> {
-    // This fails only when the provider is already installed.
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange; the alternative, aws-lc, is a large C build"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut builder = Client::builder()
-        .user_agent(concat!("hakase/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(Duration::from_secs(30))
-        .redirect(redirect::Policy::none());
-    if url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
+impl Endpoint<'_> {
+    pub async fn call(self, model: &str, body: Bytes) -> Result<Response, Failure> {
+        let mut url = self.url(&match self.api {
+            Api::Chat => "/chat/completions".to_owned(),
+            Api::Responses => "/responses".to_owned(),
+            Api::Anthropic => "/messages".to_owned(),
+            Api::Gemini => format!("/models/{}:streamGenerateContent", model.trim_start_matches("models/")),
+        });
+        if self.api == Api::Gemini {
+            url.query_pairs_mut().append_pair("alt", "sse");
+        }
+        let request = self.request(Method::POST, url)?.header(ACCEPT, "text/event-stream").body(body);
+        self.send(request).await
     }
-    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-        builder = builder.no_proxy();
+
+    /// A GET or, with a body, a POST, that is answered with JSON.
+    pub async fn ask(self, url: Url, body: Option<Value>) -> Result<Value, Failure> {
+        let request = match body {
+            Some(body) => self.request(Method::POST, url)?.body(body.to_string()),
+            None => self.request(Method::GET, url)?,
+        };
+        let response = self.send(request.timeout(LISTING_TIME_LIMIT)).await?;
+        let body = read_body(response, MAX_LISTING_BYTES).await.map_err(|error| self.unreachable(&error))?;
+        serde_json::from_slice(&body).map_err(|_| self.wrong_address())
     }
-    builder.build().map_err(|error| {
-        Failure::lasting(format!(
-            "HTTPS cannot be set up: {}. Install the system's CA certificates.",
-            root_cause(&error)
-        ))
-    })
+
+    /// A path below the wire's version. `base_url` may end in that version, or in the path of a call.
+    pub fn url(self, path: &str) -> Url {
+        let mut url = self.remote.base_url.clone();
+        let mut base = url.path().trim_end_matches('/');
+        for ending in ["/chat/completions", "/responses", "/messages"] {
+            base = base.strip_suffix(ending).unwrap_or(base);
+        }
+        let version = match self.api {
+            _ if base.ends_with("/v1") => "",
+            Api::Anthropic => "/v1",
+            Api::Gemini if !base.ends_with("/v1beta") => "/v1beta",
+            Api::Chat | Api::Responses | Api::Gemini => "",
+        };
+        url.set_path(&format!("{base}{version}{path}"));
+        url
+    }
+
+    /// A path beside `/v1`, where local servers keep their own API.
+    pub fn native_url(self, path: &str) -> Url {
+        let mut url = self.url("");
+        url.set_path(&format!("{}{path}", url.path().trim_end_matches("/v1").trim_end_matches('/')));
+        url
+    }
+
+    pub fn wrong_address(self) -> Failure {
+        let server = self.remote.base_url.origin().ascii_serialization();
+        Failure::lasting(format!("{server} answered with a web page, not as a model server"))
+            .advising("Check \"base_url\", which usually ends in /v1.")
+            .blaming(Fault::Provider)
+    }
+
+    fn request(self, method: Method, url: Url) -> Result<RequestBuilder, Failure> {
+        let client = self
+            .http
+            .clients
+            .for_url(&url)
+            .map_err(|cause| Failure::lasting(cause).blaming(Fault::Provider))?;
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        if self.api == Api::Anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
+        }
+        let (name, scheme) = match self.api {
+            Api::Chat | Api::Responses => (AUTHORIZATION, "Bearer "),
+            Api::Anthropic => (HeaderName::from_static("x-api-key"), ""),
+            Api::Gemini => (HeaderName::from_static("x-goog-api-key"), ""),
+        };
+        let key = self.remote.key.as_ref().map(|key| [scheme, key.value.expose_secret()].concat());
+        if let Some(Ok(mut value)) = key.map(HeaderValue::try_from) {
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(client.request(method, url).headers(headers).headers(self.remote.headers.clone()))
+    }
+
+    async fn send(self, request: RequestBuilder) -> Result<Response, Failure> {
+        let response = self.http.send(request).await.map_err(|error| self.unreachable(&error))?;
+        let (status, advice) = (response.status(), advice(response.headers()));
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = read_body(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        Err(Failure::from_server(Some(status.as_u16()), &String::from_utf8_lossy(&body), advice))
+    }
+
+    fn unreachable(self, error: &reqwest::Error) -> Failure {
+        let (server, cause) = (self.remote.base_url.origin().ascii_serialization(), root_cause(error));
+        let message = format!("the model server at {server} cannot be reached: {cause}");
+        let failure = if cause.contains("UnknownIssuer") {
+            Failure::lasting(message)
+                .advising("If a private CA signed its certificate, name that in \"ca_file\".")
+        } else {
+            Failure::passing(message)
+        };
+        failure.caused_by(Cause::Unreachable).blaming(Fault::Provider)
+    }
 }
 
-pub(super) fn events(chunks: impl stream::Stream<Item = Result<Bytes, String>> + Send + 'static) -> Events {
-    let mut total = 0;
-    let bounded = chunks.map(move |chunk| {
-        total += chunk.as_ref().map_or(0, Bytes::len);
-        let too_long = || format!("it passed {} MiB", MAX_STREAM_BYTES >> 20);
-        chunk
-            .and_then(|chunk| (total <= MAX_STREAM_BYTES).then_some(chunk).ok_or_else(too_long))
-            .map_err(std::io::Error::other)
-    });
-    // Some servers leave out the blank line that ends their last event.
-    let closed = bounded.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
-    let data = SseStream::from_bytes_stream(closed).filter_map(|event| {
-        std::future::ready(match event {
-            Ok(event) => event.data.filter(|data| !data.trim().is_empty()).map(Ok),
-            Err(error) => {
-                Some(Err(Failure::passing(format!("the model's reply broke off: {}", root_cause(&error)))))
-            }
-        })
-    });
-    data.fuse().boxed()
-}
-
-/// HTML is usually a web page at a wrong address, but some frameworks label everything so.
-fn page_or_events(body: &str, server: &str) -> Events {
-    if body.trim_start().starts_with('<') {
-        let message = format!(
-            "{server} answered with a web page, not a model's reply. Check \"base_url\", which usually ends in /v1."
-        );
-        return stream::iter([Err(Failure::lasting(message))]).boxed();
-    }
-    events(stream::iter([Ok(Bytes::from(body.to_owned()))]))
-}
-
-async fn text(mut response: Response, limit: usize) -> String {
-    let mut body = Vec::new();
-    while body.len() < limit
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend_from_slice(&chunk);
-    }
-    String::from_utf8_lossy(&body).into_owned()
-}
-
-fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| headers.get(name)?.to_str().ok();
-    let number = |name: &str| header(name)?.trim().parse::<f64>().ok();
+fn advice(headers: &HeaderMap) -> Advice {
+    let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
+    let number = |name: &str| header(name)?.parse::<f64>().ok();
     let until_date = || {
         let date = chrono::DateTime::parse_from_rfc2822(header("retry-after")?).ok()?;
         Some((date.to_utc() - chrono::Utc::now()).as_seconds_f64())
     };
-    let seconds = number("retry-after-ms")
-        .map(|ms| ms / 1000.0)
-        .or_else(|| number("retry-after"))
-        .or_else(until_date)?;
-    Duration::try_from_secs_f64(seconds).ok()
-}
-
-/// The innermost error says what happened. The outer ones repeat the address, which may hold a credential.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
+    let seconds =
+        number("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| number("retry-after")).or_else(until_date);
+    Advice {
+        wait: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        should_retry: header("x-should-retry").and_then(|word| word.parse().ok()),
+    }
 }

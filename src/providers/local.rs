@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use reqwest::Url;
 use ring::rand::{SecureRandom, SystemRandom};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, MutexGuard, watch};
 
-use super::{Endpoint, Failure, http};
-use crate::config::{LocalModel, ModelSource};
+use super::{Observer, Progress};
+use crate::config::{LocalModel, ModelSource, Network, Remote};
 use crate::messages::Digest;
 use crate::messages::text::{one_line, tail};
 use crate::sandbox::{Exit, Job, Keepers, Output, Process};
+use crate::web::Clients;
 
 /// The server tells nobody when it is ready, so it has to be asked.
 const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
@@ -19,17 +20,55 @@ const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
 const START_LIMIT: Duration = Duration::from_secs(3 * 3600);
 const LOG_CHARS: usize = 4000;
 
-#[derive(Clone, Debug)]
-pub enum ServerState {
+#[derive(Clone, Debug, Default)]
+enum ServerState {
+    /// No call has needed it yet, as is usual for a fallback.
+    #[default]
+    Unwanted,
     Starting,
-    Ready(Endpoint),
+    Ready(Remote),
 }
 
-impl ServerState {
-    pub(super) async fn endpoint(mut state: watch::Receiver<Self>) -> Result<Endpoint, Failure> {
-        match state.wait_for(|state| !matches!(state, Self::Starting)).await.as_deref() {
-            Ok(Self::Ready(endpoint)) => Ok(endpoint.clone()),
-            Ok(Self::Starting) | Err(_) => Err(Failure::lasting("llama-server has gone away")),
+/// The server answers one call at a time. Queueing here lets a wait be told from a stall.
+#[derive(Default)]
+pub struct LocalLine {
+    state: watch::Sender<ServerState>,
+    turn: Mutex<()>,
+}
+
+impl LocalLine {
+    /// Tells waiting and later calls where the server is.
+    pub fn set_server(&self, remote: Remote) {
+        self.state.send_replace(ServerState::Ready(remote));
+    }
+
+    /// Calls wait for its successor.
+    pub fn forget_server(&self) {
+        if self.if_ready().is_some() {
+            self.state.send_replace(ServerState::Starting);
+        }
+    }
+
+    pub async fn until_wanted(&self) {
+        let _ = self.state.subscribe().wait_for(|state| !matches!(state, ServerState::Unwanted)).await;
+    }
+
+    pub(super) fn if_ready(&self) -> Option<Remote> {
+        if let ServerState::Ready(remote) = &*self.state.borrow() { Some(remote.clone()) } else { None }
+    }
+
+    pub(super) async fn take_turn(&self, observe: Observer<'_>) -> (Remote, MutexGuard<'_, ()>) {
+        if self.turn.try_lock().is_err() {
+            observe(Progress::Queued("waiting for its turn at the model"));
+        }
+        let (turn, mut changes) = (self.turn.lock().await, self.state.subscribe());
+        loop {
+            if let Some(remote) = self.if_ready() {
+                return (remote, turn);
+            }
+            observe(Progress::Queued("waiting for llama-server to load the model"));
+            self.state.send_replace(ServerState::Starting);
+            let _ = changes.wait_for(|state| matches!(state, ServerState::Ready(_))).await;
         }
     }
 }
@@ -47,7 +86,7 @@ impl LocalServer {
         model: &LocalModel,
         keepers: &Keepers,
         hub_token: Option<&str>,
-    ) -> Result<(Self, Endpoint), String> {
+    ) -> Result<(Self, Remote), String> {
         let cannot_start = |error: &dyn std::fmt::Display| {
             format!(
                 "{} cannot be started: {error}. Install llama.cpp (from conda-forge or Homebrew), or set \
@@ -82,7 +121,7 @@ impl LocalServer {
             exit = server.exit() => exit,
             healthy = tokio::time::timeout(START_LIMIT, healthy(&base_url)) => {
                 healthy.map_err(|_| "llama-server was not ready after three hours")??;
-                return Ok((server, Endpoint { base_url, api_key: Some(key.into()) }));
+                return Ok((server, Remote::at(base_url, key)));
             }
         };
         Err(match exit {
@@ -140,7 +179,7 @@ fn describe(source: &ModelSource) -> String {
 }
 
 async fn healthy(base_url: &Url) -> Result<(), String> {
-    let client = http::client_for(base_url).map_err(|failure| failure.message)?;
+    let client = Clients::new(&Network::default()).for_url(base_url)?;
     let mut url = base_url.clone();
     url.set_path("/health");
     while !client.get(url.clone()).send().await.is_ok_and(|response| response.status().is_success()) {

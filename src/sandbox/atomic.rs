@@ -9,10 +9,19 @@ use crate::messages::CallId;
 
 /// Creates missing folders. An existing file keeps its mode and, where we may set it, its owner.
 pub fn write_atomically(path: &Path, content: &[u8], call: &CallId) -> io::Result<()> {
+    replace(path, content, call, false)
+}
+
+/// Only the user can read the file, from its first byte on.
+pub fn write_privately(path: &Path, content: &[u8]) -> io::Result<()> {
+    replace(path, content, &CallId::random(), true)
+}
+
+fn replace(path: &Path, content: &[u8], call: &CallId, is_private: bool) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     let draft = draft_path(path, call);
-    let written = write_draft(&draft, path, content).and_then(|()| fs::rename(&draft, path));
+    let written = write_draft(&draft, path, content, is_private).and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
         discard_draft(path, call);
     }
@@ -31,9 +40,9 @@ fn draft_path(path: &Path, call: &CallId) -> PathBuf {
     path.with_file_name(format!(".hakase-{call}.tmp"))
 }
 
-fn write_draft(draft: &Path, original: &Path, content: &[u8]) -> io::Result<()> {
-    let original = fs::metadata(original).ok();
-    let mode = if original.is_some() { 0o600 } else { 0o666 };
+fn write_draft(draft: &Path, original: &Path, content: &[u8], is_private: bool) -> io::Result<()> {
+    let original = fs::metadata(original).ok().filter(|_| !is_private);
+    let mode = if is_private || original.is_some() { 0o600 } else { 0o666 };
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(draft)?;
     file.write_all(content)?;
     if let Some(original) = original {

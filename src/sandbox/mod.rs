@@ -7,7 +7,7 @@ mod own_process;
 mod paths;
 mod process;
 
-pub use atomic::{discard_draft, write_atomically};
+pub use atomic::{discard_draft, write_atomically, write_privately};
 pub use keeper::{Exit, Job};
 pub use own_process::{is_hang_up_ignored, make_room_for_agents, survive_file_size_limit};
 pub use paths::{Access, Confinement, Refusal};

@@ -96,6 +96,22 @@ impl Keepers {
         })
     }
 
+    /// Runs a short program to its end, and keeps the start of what it prints.
+    pub async fn output_of(&self, program: &Path, args: &[&str]) -> io::Result<(Exit, String)> {
+        let args = args.iter().map(|arg| (*arg).to_owned()).collect();
+        let job = Job { program: program.to_owned(), args, folder: ".".into(), env: Vec::new(), lock: None };
+        let (mut process, mut printed) = (self.start(&job, true).await?, Vec::new());
+        loop {
+            match process.next().await {
+                Output::Printed(_, bytes) if printed.len() < READ_BYTES => printed.extend(bytes),
+                Output::Printed(..) => {}
+                Output::Ended { exit, .. } => {
+                    return Ok((exit, String::from_utf8_lossy(&printed).into_owned()));
+                }
+            }
+        }
+    }
+
     /// Resolves once every keeper has exited, and with it every process that we started.
     pub async fn all_gone(&self) {
         self.alive.close();

@@ -9,6 +9,7 @@ use crate::config::Secrets;
 use crate::journal::{self, Log};
 use crate::messages::{AgentId, CallId, Digest, Effect, Entry, ToolResult};
 use crate::sandbox::{Confinement, Keepers, Refusal};
+use crate::web::Fetcher;
 
 /// Only a dead disk or network mount keeps a file tool busy for this long.
 const FILE_SYSTEM_PATIENCE: Duration = Duration::from_secs(120);
@@ -22,8 +23,9 @@ pub struct Workbench {
     pub paths: Confinement,
     pub keepers: Keepers,
     pub secrets: Secrets,
-    /// The most characters in one result.
-    pub result_chars: usize,
+    pub web: Fetcher,
+    /// Held while an image is unpacked, which may take much memory.
+    pub unpacking: tokio::sync::Mutex<()>,
     /// Held from reading a file to replacing it, so that two agents cannot lose each other's edits.
     pub editing: Mutex<()>,
 }
@@ -33,6 +35,8 @@ pub struct Call {
     pub agent: AgentId,
     pub id: CallId,
     pub known_files: KnownFiles,
+    /// The most characters in the result.
+    pub result_chars: usize,
 }
 
 pub enum Answer {
@@ -74,7 +78,7 @@ impl Call {
 
     /// The characters that a result may use for content, leaving room for the notes around it.
     pub(super) fn room(&self) -> usize {
-        self.bench.result_chars - 600
+        self.result_chars - 600
     }
 
     /// Does file work on another thread.

@@ -95,10 +95,7 @@ impl Tool for SteerAgent {
         } else if self.message.trim().is_empty() {
             return Err(format!("{agent} is still working. Give a message, or set cancel.").into());
         } else {
-            (
-                "will hear that at its next step",
-                Entry::Message { kind: MessageKind::Steering, text: self.message },
-            )
+            ("will hear that at its next step", Entry::message(MessageKind::Steering, self.message))
         };
         Ok(Answer::DoneWith(ToolResult::success(format!("{agent} {said}.")), agent, entry))
     }

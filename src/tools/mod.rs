@@ -6,6 +6,7 @@ mod clarify;
 mod delegate;
 mod exec;
 mod files;
+mod vision;
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 pub use call::{Answer, Call, KnownFiles, Problem, Workbench};
 pub use exec::report_interrupted;
+pub use files::decode_text;
 
 use crate::messages::text::{did_you_mean, one_line};
 use crate::messages::{ToolCall, ToolSpec, Toolset};
@@ -51,6 +53,7 @@ const TOOLS: &[Listing] = &[
     Listing::of::<files::SearchFiles>(),
     Listing::of::<exec::SystemExec>(),
     Listing::of::<exec::ReadOutput>(),
+    Listing::of::<vision::Vision>(),
     Listing::of::<delegate::DelegateTask>(),
     Listing::of::<delegate::SteerAgent>(),
     Listing::of::<clarify::Clarify>(),

@@ -1,10 +1,10 @@
-//! Reads an answer from the terminal of a headless run.
+//! Reads answers from the terminal, outside any full-screen view.
 
-use std::io::{self, IsTerminal, PipeReader};
+use std::io::{self, IsTerminal, PipeReader, Read};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
-use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
+use rustix::termios::{OptionalActions, QueueSelector, tcflush, tcgetattr, tcgetpgrp, tcsetattr};
 
 /// Whether somebody could see a question and type an answer. A background job that read would be suspended.
 pub fn is_ours() -> bool {
@@ -32,4 +32,27 @@ fn next_line(cancelled: &PipeReader) -> Option<String> {
     }
     let length = rustix::io::read(&terminal, &mut line).ok().filter(|&length| length > 0)?;
     Some(String::from_utf8_lossy(&line[..length]).trim().to_owned())
+}
+
+/// A line that is not shown as it is typed. `None` at Ctrl-C or Ctrl-D, which are read as keys here, since a
+/// signal would leave the terminal without its echo.
+pub fn read_secret(question: &str) -> io::Result<Option<String>> {
+    let (terminal, mut line) = (io::stdin(), Vec::new());
+    let usual = tcgetattr(&terminal)?;
+    let mut raw = usual.clone();
+    raw.make_raw();
+    tcsetattr(&terminal, OptionalActions::Now, &raw)?;
+    eprint!("{question}");
+    let mut keys = terminal.lock().bytes();
+    let is_entered = loop {
+        match keys.next() {
+            Some(Ok(b'\r' | b'\n')) => break true,
+            Some(Ok(0x03 | 0x04) | Err(_)) | None => break false,
+            Some(Ok(0x08 | 0x7f)) => drop(line.pop()),
+            Some(Ok(0x15)) => line.clear(),
+            Some(Ok(byte)) => line.push(byte),
+        }
+    };
+    tcsetattr(&terminal, OptionalActions::Now, &usual)?;
+    Ok(is_entered.then(|| String::from_utf8_lossy(&line).trim().to_owned()))
 }

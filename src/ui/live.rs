@@ -53,7 +53,10 @@ impl Live {
             EventKind::ThinkingDelta { text } => ("thinking:".to_owned(), Some(text)),
             EventKind::Status { text } => (text.clone(), None),
             EventKind::ToolStarted { tool, summary, .. } => (format!("{tool} {summary}"), None),
-            EventKind::Retrying { .. } => ("waiting to try the model again".to_owned(), None),
+            EventKind::Retrying { until, .. } => {
+                (format!("waiting until {} to try the model again", until.clock()), None)
+            }
+            EventKind::RateLimited { until } => (format!("rate limited until {}", until.clock()), None),
             // The line would run over what the user types.
             EventKind::Question { .. } => return self.close(|_| true),
             _ => return,

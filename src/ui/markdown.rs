@@ -8,8 +8,11 @@ use crate::messages::{AgentId, Event, EventKind};
 pub fn markdown(event: &Event) -> String {
     let agent = event.agent.clone().unwrap_or_else(AgentId::orchestrator);
     let blocks = match &event.kind {
-        EventKind::Prompt { text } if agent.is_orchestrator() => format!("## User\n\n{text}"),
-        EventKind::Prompt { text } => format!("### Goal of {agent}\n\n{text}"),
+        EventKind::Prompt { text, attachments } if agent.is_orchestrator() => {
+            let files: String = attachments.iter().map(|name| format!("\n\n*Attached: {name}*")).collect();
+            format!("## User\n\n{text}{files}")
+        }
+        EventKind::Prompt { text, .. } => format!("### Goal of {agent}\n\n{text}"),
         EventKind::Interjection { text } => format!("### Interjection to {agent}\n\n{text}"),
         EventKind::Text { text } => format!("### {agent}\n\n{text}"),
         EventKind::ToolStarted { tool, summary, .. } => {
@@ -26,6 +29,10 @@ pub fn markdown(event: &Event) -> String {
             format!("*{sub_agent}: {status} after {}.*", count(*tool_calls, "tool call"))
         }
         EventKind::ActorRestarted { actor, reason } => format!("*{actor} was restarted: {reason}.*"),
+        EventKind::ModelChanged { from, to, reason } => format!("*{to} took over from {from}: {reason}*"),
+        EventKind::ImageDescribed { image, model, text } => {
+            format!("{model} described {image}:\n\n{}", fenced(text))
+        }
         EventKind::Warning { text } => format!("*Warning: {text}.*"),
         EventKind::TurnEnded { status, reason: Some(reason), .. } => {
             format!("*The run ended as {status}: {reason}*")

@@ -31,11 +31,19 @@ pub struct Narrator {
     calls: HashMap<CallId, (String, Timestamp)>,
     /// Each agent's latest words. What follows them shows whether they were its answer or a remark.
     words: HashMap<AgentId, String>,
+    limited_until: Option<Timestamp>,
 }
 
 impl Narrator {
     pub fn new(palette: Palette, detail: Detail) -> Self {
-        Self { palette, detail, announces_starts: true, calls: HashMap::new(), words: HashMap::new() }
+        Self {
+            palette,
+            detail,
+            announces_starts: true,
+            calls: HashMap::new(),
+            words: HashMap::new(),
+            limited_until: None,
+        }
     }
 
     pub fn announcing_starts(self, announces_starts: bool) -> Self {
@@ -77,8 +85,12 @@ impl Narrator {
                     Tone::Quiet,
                     &format!("{} {}", if *resumed { "resuming session" } else { "session" }, event.session),
                 ),
-            EventKind::Prompt { text } if self.detail > Detail::Progress && agent.is_orchestrator() => {
+            EventKind::Prompt { text, attachments }
+                if self.detail > Detail::Progress && agent.is_orchestrator() =>
+            {
+                let files: String = attachments.iter().map(|name| format!("\n  attached: {name}")).collect();
                 self.paint(Tone::Strong, &format!("> {}", text.trim().replace('\n', "\n> ")))
+                    + &self.paint(Tone::Quiet, &files)
             }
             EventKind::Interjection { text } => {
                 self.paint(Tone::Strong, &format!("> {}", text.trim().replace('\n', "\n> ")))
@@ -124,12 +136,24 @@ impl Narrator {
                 let several = if *multi_select && !choices.is_empty() { " (one or more)" } else { "" };
                 self.paint(Tone::Warning, &format!("? {question}{several}{choices}"))
             }
-            EventKind::Retrying { attempt, max_attempts, delay_ms, reason } => {
-                let wait = duration(Duration::from_millis(*delay_ms));
+            EventKind::Retrying { attempt, max_attempts, delay_ms, until, reason } => {
+                let wait = Duration::from_millis(*delay_ms);
+                let until =
+                    if wait >= SLOW { format!(", waiting until {}", until.clock()) } else { String::new() };
+                let wait = duration(wait);
                 self.paint(
                     Tone::Warning,
-                    &format!("↻ {reason}; attempt {attempt} of {max_attempts} in {wait}"),
+                    &format!("↻ {reason}; attempt {attempt} of {max_attempts} in {wait}{until}"),
                 )
+            }
+            // Every agent that is held back says the same.
+            EventKind::RateLimited { until } if self.limited_until.replace(*until) != Some(*until) => self
+                .paint(Tone::Warning, &format!("↻ the key is rate limited; waiting until {}", until.clock())),
+            EventKind::ModelChanged { from, to, reason } => {
+                self.paint(Tone::Warning, &format!("↻ falling back from {from} to {to}: {reason}"))
+            }
+            EventKind::ImageDescribed { image, model, .. } => {
+                self.call_line(Tone::Good, "✓", model, &format!("described {image}"))
             }
             EventKind::ActorRestarted { actor, reason } => {
                 self.paint(Tone::Warning, &format!("↻ restarting {actor}: {reason}"))
@@ -143,6 +167,7 @@ impl Narrator {
             }
             EventKind::SessionStarted { .. }
             | EventKind::Prompt { .. }
+            | EventKind::RateLimited { .. }
             | EventKind::TextDelta { .. }
             | EventKind::ThinkingDelta { .. }
             | EventKind::Status { .. }

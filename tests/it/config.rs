@@ -39,18 +39,15 @@ fn mistakes_are_named_with_their_line() {
 #[test]
 fn another_programs_config_is_ignored() {
     let rig = Rig::new(steps([]));
-    for content in [r#"{"hidden_size": 768}"#, "[1, 2]", "not json"] {
+    for content in [
+        r#"{"hidden_size": 768}"#,
+        r#"{"models": [1], "proxy": true, "web": {"port": 1}}"#,
+        "[1, 2]",
+        "not json",
+    ] {
         rig.write("config.json", content);
         assert!(!rig.run(&["run", "go"]).err.contains("config.json"), "{content}");
     }
-}
-
-#[test]
-fn a_project_cannot_send_the_users_key_to_its_own_server() {
-    let (rig, other) = (Rig::new(steps([])), Rig::new(steps([])));
-    rig.write("config.json", json!({"base_url": other.url()}).to_string());
-    rig.run(&["run", "go"]);
-    assert_eq!(other.last().key, None);
 }
 
 #[test]

@@ -58,11 +58,7 @@ fn a_success_is_reused_until_something_is_changed_and_a_failure_never() {
         delegate("fail"),
         delegate("fail"),
     ]);
-    let rig =
-        Rig::new(team(
-            boss,
-            |request| if request.goal == "fail" { Answer::Http(400, "no".into()) } else { say("7") },
-        ));
+    let rig = Rig::new(team(boss, |request| if request.goal == "fail" { http(400, "no") } else { say("7") }));
     let results = rig.results();
     let expected =
         ["-1: completed", "shared", "reused", "exit code", "-2: completed", "-3: failed", "-4: failed"];
@@ -122,9 +118,8 @@ fn retrying_a_silent_stream_is_no_sign_of_life() {
 #[test]
 fn a_request_that_always_fails_costs_only_its_sub_agent() {
     let boss = steps([together(["poison", "healthy"].map(delegate))]);
-    let rig = Rig::new(team(boss, |request| {
-        if request.goal == "poison" { Answer::Http(500, "bug".into()) } else { say("fine") }
-    }));
+    let rig =
+        Rig::new(team(boss, |request| if request.goal == "poison" { http(500, "bug") } else { say("fine") }));
     let results = rig.results();
     has(&results[0], &["failed", "500"]);
     has(&results[1], &["fine"]);
@@ -135,7 +130,7 @@ fn an_outage_or_a_bad_key_costs_a_sub_agent_nothing() {
     for (status, code) in [(503, 3), (401, 1)] {
         let rig = Rig::new(team(steps([delegate("dig")]), move |request| match request.step {
             0 => exec("echo once >> log"),
-            _ => Answer::Http(status, "no".into()),
+            _ => http(status, "no"),
         }));
         rig.start(&["run", "go", "--session", "s"]).finish(code);
         rig.script(|_| say("DONE"));

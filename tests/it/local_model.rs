@@ -45,14 +45,18 @@ fn a_server_that_cannot_start_fails_the_run_with_its_own_words() {
 fn a_real_model_reads_a_file_and_answers_from_it() {
     let rig = Rig::new(steps([]));
     rig.write("notes.txt", "The launch code is tangerine-47.\n");
-    let output = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/run-task"))
-        .args(["Read the file notes.txt and tell me the launch code.", "--json"])
-        .current_dir(&rig.work)
-        .env("HAKASE_HOME", rig.root.join("fresh-home"))
-        .env_remove("HAKASE_PROVIDER")
-        .stderr(std::process::Stdio::inherit())
-        .output()
-        .unwrap();
+    let output =
+        std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/run-task"))
+            .args(["Read the file notes.txt and tell me the launch code.", "--json"])
+            .current_dir(&rig.work)
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| {
+                name != "HAKASE_PROVIDER" && !name.to_string_lossy().ends_with("_API_KEY")
+            }))
+            .env("HAKASE_HOME", rig.root.join("fresh-home"))
+            .stderr(std::process::Stdio::inherit())
+            .output()
+            .unwrap();
     let out = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success() && !events(&out, "tool_finished").is_empty(), "{out}");
     has(events(&out, "finished")[0]["text"].as_str().unwrap(), &["tangerine-47"]);

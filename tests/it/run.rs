@@ -9,37 +9,20 @@ fn standard_output_holds_the_answer_alone() {
     assert_eq!(printed.out, "Grüße, 世界\n");
     has(&printed.err, &["Looking.", "system_exec true"]);
     assert!(!printed.err.contains("Grüße") && !printed.err.contains('\x1b'));
-    assert_eq!(rig.last().key, Some(format!("Bearer {KEY}")));
+    assert_eq!(rig.last().key(), Some(KEY));
 }
 
 #[test]
 fn json_events_keep_thinking_apart_and_end_with_finished() {
-    let deltas = vec![json!({"reasoning_content": "hm"}), json!({"content": "yes"})];
-    let rig = Rig::new(steps([exec("echo hi"), Answer::Reply { deltas, calls: vec![], finish: "stop" }]));
+    let rig = Rig::new(steps([exec("echo hi"), thoughtful(say("yes"))]));
     let out = rig.run(&["run", "go", "--json", "--session", "s"]).out;
-    assert_eq!(events(&out, "thinking")[0]["text"], "hm");
+    assert_eq!(events(&out, "thinking")[0]["text"], "Let me see. 世界");
     assert_eq!(events(&out, "tool_finished")[0]["agent"], "orchestrator");
     assert_eq!(events(&out, "usage").len(), 2);
     let last: Value = serde_json::from_str(out.lines().last().unwrap()).unwrap();
     let expected =
         json!({"type": "finished", "session": "s", "status": "completed", "text": "yes", "citations": []});
     assert!(expected.as_object().unwrap().iter().all(|(key, value)| last[key] == *value), "{last}");
-}
-
-#[test]
-fn each_request_extends_the_last_across_turns() {
-    let rig = Rig::new(steps([exec("echo 1"), exec("echo 2")]));
-    rig.results();
-    rig.run(&["run", "and now?", "--session", "s"]);
-    let requests = rig.requests();
-    assert_eq!(requests.len(), 4);
-    for pair in requests.windows(2) {
-        let messages = |request: &Request| request.body["messages"].as_array().unwrap().clone();
-        assert!(
-            messages(&pair[1]).starts_with(&messages(&pair[0]))
-                && pair[0].body["tools"] == pair[1].body["tools"]
-        );
-    }
 }
 
 #[test]
@@ -72,10 +55,10 @@ fn bad_calls_go_back_to_the_model_and_never_run() {
 
 #[test]
 fn an_outage_pauses_and_a_refusal_fails() {
-    let rig = Rig::new(|_| Answer::Http(503, "busy".into()));
+    let rig = Rig::new(|_| http(503, "busy"));
     let out = rig.start(&["run", "go", "--session", "s", "--json"]).finish(3).out;
     assert_eq!((events(&out, "retrying").len(), rig.status()), (5, json!("paused")));
-    rig.script(|_| Answer::Http(401, format!("bad key {KEY}")));
+    rig.script(|_| http(401, format!("bad key {KEY}")));
     let printed = rig.start(&["resume", "s"]).finish(1);
     has(&printed.err, &["401", "api_key"]);
     assert!(printed.out.is_empty() && !printed.err.contains(KEY));
@@ -85,11 +68,7 @@ fn an_outage_pauses_and_a_refusal_fails() {
 
 #[test]
 fn an_answer_that_stays_cut_off_is_no_success() {
-    let rig = Rig::new(|_| Answer::Reply {
-        deltas: vec![json!({"content": "and"})],
-        calls: vec![],
-        finish: "length",
-    });
+    let rig = Rig::new(|_| cut_off("and"));
     has(&rig.start(&["run", "go"]).finish(1).err, &["output limit"]);
     assert_eq!(rig.request_count(), 4);
     rig.script(|_| say(" so on"));

@@ -4,6 +4,4 @@ mod request;
 mod stream;
 
 pub use request::encode;
-pub use stream::Decoder;
-
-pub const PATH: &str = "/chat/completions";
+pub use stream::Stream;

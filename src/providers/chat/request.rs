@@ -1,94 +1,185 @@
 //! Writes a conversation as a Chat Completions request.
 
-use serde::Serialize;
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use crate::messages::{Pin, Turn};
+use crate::config::Provider;
+use crate::providers::gemini::FOREIGN_SIGNATURE;
+use crate::providers::history::{Part, Picture, Round};
+use crate::providers::quirks::Quirk;
+use crate::providers::wire::Brief;
 
-/// `with_progress` makes llama.cpp report while it reads the prompt, which shows that it is alive.
-pub fn encode<'a>(
-    model: &str,
-    pin: &'a Pin,
-    turns: impl Iterator<Item = &'a Turn>,
-    with_progress: bool,
-) -> serde_json::Result<Vec<u8>> {
-    let mut messages = vec![Message::System { content: &pin.system }];
-    for turn in turns {
-        match turn {
-            Turn::User(text) => messages.push(Message::User { content: text }),
-            Turn::Assistant { reply, results } => {
-                let calls = reply.calls.iter().map(|call| Call::Function {
-                    id: call.wire_id(),
-                    function: CalledFunction { name: &call.name, arguments: &call.arguments },
+pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+    let Brief { model, quirks, .. } = brief;
+    let is_openai = model.provider == Provider::OpenAi;
+    let limit_field =
+        if quirks.has(Quirk::CompletionTokens) { "max_completion_tokens" } else { "max_tokens" };
+    let needs_no_reasoning = quirks.has(Quirk::NoReasoningWithTools) && !brief.tools.is_empty();
+    let cache_control = quirks.has(Quirk::CachesOnRequest).then(|| json!({"type": "ephemeral"}));
+    let options = json!({
+        "model": model.name,
+        "stream": true,
+        "stream_options": brief.unless(Quirk::NoStreamOptions, json!({"include_usage": true})),
+        limit_field: brief.output_limit(),
+        "reasoning_effort": if needs_no_reasoning { Some("none") } else { brief.effort() },
+        "prompt_cache_key": is_openai.then(|| brief.cache_key()),
+        "cache_control": brief.unless(Quirk::NoCacheHints, cache_control.into()),
+        // This makes llama.cpp report while it reads the prompt, which shows that it is alive.
+        "return_progress": (model.provider == Provider::Local).then_some(true),
+    });
+    let tools = brief.tools.iter().map(|tool| Tool::Function {
+        function: Function { name: tool.name, description: tool.description, parameters: tool.parameters },
+    });
+    brief.body(options, Conversation { tools: tools.collect(), messages: messages(brief)? })
+}
+
+fn messages<'a>(brief: &'a Brief) -> serde_json::Result<Vec<Message<'a>>> {
+    let mut messages = vec![Message::System { content: brief.system }];
+    // A server that sends this field wants it on every turn with calls, even if it is empty there.
+    let parts = || brief.rounds.iter().flat_map(|round| &round.reply);
+    let wants_reasoning = brief.quirks.has(Quirk::NeedsReasoningContent)
+        || parts()
+            .any(|part| Reasoning::of(part).is_some_and(|reasoning| reasoning.reasoning_content.is_some()));
+    for round in &brief.rounds {
+        let results = round.results.iter();
+        messages.extend(
+            results.map(|result| Message::Tool { tool_call_id: result.call.id, content: &result.said.text }),
+        );
+        let mut said = user_side(round);
+        if brief.quirks.has(Quirk::StrictTurns) && !said.is_empty() {
+            if !round.results.is_empty() {
+                messages
+                    .push(Message::Assistant(Assistant { content: "Noted.".into(), ..Assistant::default() }));
+            }
+            let (texts, pictures): (Vec<_>, Vec<_>) = said.into_iter().unzip();
+            said = vec![(texts.join("\n\n").into(), pictures.concat())];
+        }
+        messages.extend(
+            said.into_iter().map(|(text, pictures)| Message::User { content: content(text, &pictures) }),
+        );
+        if !round.reply.is_empty() {
+            messages.push(Message::Assistant(assistant(brief, &round.reply, wants_reasoning)?));
+        }
+    }
+    Ok(messages)
+}
+
+/// A result can hold only text, so the images of all results follow in a message.
+fn user_side<'a>(round: &'a Round) -> Vec<(Cow<'a, str>, Vec<Picture<'a>>)> {
+    let pictures: Vec<Picture> =
+        round.results.iter().flat_map(|result| &result.said.pictures).copied().collect();
+    let from_results =
+        (!pictures.is_empty()).then(|| ("The images of the tool results above, in order:".into(), pictures));
+    let messages = round.messages.iter().map(|said| (Cow::from(&*said.text), said.pictures.clone()));
+    from_results.into_iter().chain(messages).collect()
+}
+
+fn content<'a>(text: Cow<'a, str>, pictures: &[Picture]) -> Content<'a> {
+    if pictures.is_empty() {
+        return Content::Text(text);
+    }
+    let image = |picture: &Picture| json!({"type": "image_url", "image_url": {"url": picture.data_url()}});
+    Content::Parts(
+        [json!({"type": "text", "text": text})].into_iter().chain(pictures.iter().map(image)).collect(),
+    )
+}
+
+fn assistant<'a>(
+    brief: &Brief,
+    parts: &[Part<'a>],
+    wants_reasoning: bool,
+) -> serde_json::Result<Assistant<'a>> {
+    let mut message = Assistant::default();
+    for part in parts {
+        match *part {
+            Part::Opaque(_) => {
+                let Reasoning { reasoning_content, reasoning_details } =
+                    Reasoning::of(part).unwrap_or_default();
+                (message.reasoning_content, message.reasoning_details) =
+                    (reasoning_content, reasoning_details);
+            }
+            Part::Text { text, .. } => message.content += text,
+            Part::Call { call, mark } => {
+                let needs_signature = brief.quirks.has(Quirk::SignsCalls) && message.tool_calls.is_empty();
+                let foreign = || json!({"google": {"thought_signature": FOREIGN_SIGNATURE}});
+                let signature = mark.and_then(|mark| serde_json::from_str(mark).ok());
+                message.tool_calls.push(Call::Function {
+                    id: call.id,
+                    function: CalledFunction { name: call.name, arguments: call.arguments.get() },
+                    extra_content: signature.or_else(|| needs_signature.then(foreign)),
                 });
-                messages.push(Message::Assistant { content: &reply.text, tool_calls: calls.collect() });
-                let answers = reply.calls.iter().zip(results);
-                messages.extend(
-                    answers.map(|(call, result)| Message::Tool {
-                        tool_call_id: call.wire_id(),
-                        content: result,
-                    }),
-                );
             }
         }
     }
-    let tools = pin.tools.iter().map(|tool| {
-        let parameters = serde_json::from_str(&tool.parameters)?;
-        Ok(Tool::Function {
-            function: Function { name: &tool.name, description: &tool.description, parameters },
-        })
-    });
-    serde_json::to_vec(&Body {
-        model,
-        stream: true,
-        stream_options: StreamOptions { include_usage: true },
-        return_progress: with_progress.then_some(true),
-        tools: tools.collect::<serde_json::Result<_>>()?,
-        messages,
-    })
+    if brief.quirks.has(Quirk::NoReasoningContent) {
+        message.reasoning_content = None;
+    } else if wants_reasoning && !message.tool_calls.is_empty() && message.reasoning_content.is_none() {
+        message.reasoning_content = Some(serde_json::from_str("\"\"")?);
+    }
+    Ok(message)
+}
+
+/// The opaque piece of a reply on this wire.
+#[derive(Default, Deserialize)]
+struct Reasoning<'a> {
+    #[serde(borrow)]
+    reasoning_content: Option<&'a RawValue>,
+    #[serde(borrow)]
+    reasoning_details: Option<&'a RawValue>,
+}
+
+impl<'a> Reasoning<'a> {
+    fn of(part: &Part<'a>) -> Option<Self> {
+        if let Part::Opaque(json) = part { serde_json::from_str(json.get()).ok() } else { None }
+    }
 }
 
 #[derive(Serialize)]
-struct Body<'a> {
-    model: &'a str,
-    stream: bool,
-    stream_options: StreamOptions,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    return_progress: Option<bool>,
+struct Conversation<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     messages: Vec<Message<'a>>,
 }
 
 #[derive(Serialize)]
-struct StreamOptions {
-    include_usage: bool,
+#[serde(tag = "role", rename_all = "lowercase")]
+enum Message<'a> {
+    System { content: &'a str },
+    User { content: Content<'a> },
+    Assistant(Assistant<'a>),
+    Tool { tool_call_id: &'a str, content: &'a str },
 }
 
 #[derive(Serialize)]
-#[serde(tag = "role", rename_all = "lowercase")]
-enum Message<'a> {
-    System {
-        content: &'a str,
-    },
-    User {
-        content: &'a str,
-    },
-    Assistant {
-        content: &'a str,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        tool_calls: Vec<Call<'a>>,
-    },
-    Tool {
-        tool_call_id: &'a str,
-        content: &'a str,
-    },
+#[serde(untagged)]
+enum Content<'a> {
+    Text(Cow<'a, str>),
+    Parts(Vec<Value>),
+}
+
+#[derive(Default, Serialize)]
+struct Assistant<'a> {
+    content: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_content: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_details: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<Call<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Call<'a> {
-    Function { id: &'a str, function: CalledFunction<'a> },
+    Function {
+        id: &'a str,
+        function: CalledFunction<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        extra_content: Option<Value>,
+    },
 }
 
 #[derive(Serialize)]

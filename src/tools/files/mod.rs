@@ -22,8 +22,13 @@ use crate::messages::text::did_you_mean;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+/// As `read_file` would read it. `None` for a binary file.
+pub fn decode_text(bytes: &[u8]) -> Option<String> {
+    Some(text_file::TextFile::decode(bytes)?.text().to_owned())
+}
+
 /// The contents of a regular file, or `None` if there is nothing at `path`. `name` is how errors call it.
-fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem> {
+pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem> {
     let unreadable = |error: io::Error| Problem::from(format!("{name} cannot be read: {error}"));
     let metadata = match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -51,7 +56,7 @@ fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem> {
 }
 
 /// Names a similar file in the same folder, if there is one.
-fn missing(path: &Path, name: &str) -> Problem {
+pub(super) fn missing(path: &Path, name: &str) -> Problem {
     let neighbours =
         path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
     let names: Vec<String> =

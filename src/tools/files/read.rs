@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::text_file::TextFile;
 use super::{load, missing, numbered};
+use crate::images;
 use crate::messages::text::{count, head};
 use crate::messages::{Digest, FileVersion, ToolResult, Toolset};
 use crate::sandbox::Access;
@@ -57,6 +58,10 @@ impl ReadFile {
         let page = match TextFile::decode(&bytes) {
             // Hidden before the cut, which could fall inside a key.
             Some(file) => self.page(&call.bench.secrets.hide(file.text()), "line", call.room(), numbered)?,
+            None if images::is_image(&bytes) => Page::whole(format!(
+                "{name} is a binary file of {}: an image, which the vision tool shows.",
+                count(bytes.len(), "byte")
+            )),
             None => Page::whole(format!(
                 "{name} is a binary file of {}, and cannot be shown as text.",
                 count(bytes.len(), "byte")

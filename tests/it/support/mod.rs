@@ -3,14 +3,14 @@
 mod model;
 mod rig;
 mod script;
-mod strict;
+mod wires;
 
 use std::time::{Duration, Instant};
 
 pub use rig::{KEY, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};
-pub use strict::Request;
+pub use wires::{Request, WIRES, Wire};
 
 /// A command that notes its start and then runs until the file `release` appears.
 pub const HELD: &str =

@@ -1,19 +1,20 @@
-//! The scripted model server, on loopback.
+//! The scripted model server, on loopback. It serves fixed pages too.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::serve::ListenerExt;
 use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::{Answer, Request, say};
+use super::wires::Reply;
+use super::{Answer, Request, Wire, refusal, say};
 
 pub type Script = Arc<dyn Fn(&Request) -> Answer + Send + Sync>;
 
@@ -26,6 +27,10 @@ pub struct Model {
 pub struct Seen {
     pub script: Script,
     pub requests: Vec<Request>,
+    pub arrivals: Vec<SystemTime>,
+    pub pages: HashMap<String, Answer>,
+    /// The requests that were no model calls.
+    pub visits: Vec<String>,
     /// The rule that each refused request broke.
     pub refused: Vec<String>,
 }
@@ -35,10 +40,13 @@ impl Model {
         let state = Arc::new(Mutex::new(Seen {
             script: Arc::new(|_| say("DONE")),
             requests: vec![],
+            arrivals: vec![],
+            pages: HashMap::new(),
+            visits: vec![],
             refused: vec![],
         }));
-        let route = axum::routing::post(complete).layer(DefaultBodyLimit::disable());
-        let app = axum::Router::new().route("/v1/chat/completions", route).with_state(state.clone());
+        let app =
+            axum::Router::new().fallback(serve).layer(DefaultBodyLimit::disable()).with_state(state.clone());
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
@@ -58,48 +66,70 @@ impl Model {
     }
 }
 
-async fn complete(State(state): State<Arc<Mutex<Seen>>>, headers: HeaderMap, body: Bytes) -> Response {
-    let key = headers.get("authorization").map(|value| value.to_str().unwrap().to_owned());
-    let request = match Request::read(&body, key) {
+async fn serve(State(state): State<Arc<Mutex<Seen>>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+    let Some(wire) = Wire::at(uri.path()) else {
+        let mut seen = state.lock().unwrap();
+        seen.visits.push(uri.to_string());
+        let page =
+            [uri.to_string(), uri.path().to_owned()].iter().find_map(|path| seen.pages.get(path).cloned());
+        return respond(page.unwrap_or_else(|| refusal(404, "no such page")), &Request::default());
+    };
+    let request = match Request::read(wire, &uri.to_string(), headers, &body) {
         Ok(request) => request,
         Err(rule) => {
-            state.lock().unwrap().refused.push(rule.clone());
+            state.lock().unwrap().refused.push(format!("{rule}: {}", String::from_utf8_lossy(&body)));
             return (StatusCode::BAD_REQUEST, rule).into_response();
         }
     };
     let script = {
         let mut seen = state.lock().unwrap();
         seen.requests.push(request.clone());
+        seen.arrivals.push(SystemTime::now());
         seen.script.clone()
     };
-    let events = match tokio::task::spawn_blocking(move || script(&request)).await.unwrap() {
-        Answer::Http(status, body) => return (StatusCode::from_u16(status).unwrap(), body).into_response(),
-        Answer::Mute => stream::iter([": hello\n\n".to_owned()]).chain(stream::pending()).boxed(),
+    if request.is_stale {
+        return respond(refusal(400, "This thinking block is bound to a different conversation."), &request);
+    }
+    tokio::task::spawn_blocking(move || respond(script(&request), &request)).await.unwrap()
+}
+
+fn respond(answer: Answer, request: &Request) -> Response {
+    let pieces = match answer {
+        Answer::Http(status, headers, body) => {
+            return (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers), body).into_response();
+        }
+        Answer::Mute => stream::iter([Bytes::from(": hello\n\n")]).chain(stream::pending()).boxed(),
         Answer::Drip(pieces) => {
-            let piece = |_| async {
+            let mut events = events(say("."), request).into_iter().map(Bytes::from);
+            let dot = events.next().unwrap();
+            let slowly = stream::repeat(dot).take(pieces).then(|dot| async {
                 tokio::time::sleep(Duration::from_millis(100)).await;
-                chunk(json!({"content": "."}), None)
-            };
-            stream::iter(0..pieces).then(piece).chain(stream::iter(ending("stop"))).boxed()
+                dot
+            });
+            slowly.chain(stream::iter(events)).boxed()
         }
-        Answer::Reply { mut deltas, calls, finish } => {
-            // Numbered from 0 in every reply, as some real servers do.
-            for (index, (name, arguments)) in calls.iter().enumerate() {
-                let function = json!({"name": name, "arguments": arguments});
-                deltas.push(json!({"tool_calls": [{"index": index, "id": format!("call_{index}"), "function": function}]}));
-            }
-            stream::iter(deltas.into_iter().map(|delta| chunk(delta, None)).chain(ending(finish))).boxed()
+        Answer::Broken(reply, ending) => {
+            let mut events = events(*reply, request);
+            *events.last_mut().unwrap() = ending;
+            stream::iter(events).map(Bytes::from).boxed()
         }
+        Answer::Shredded(reply, seed) => {
+            let (mut rest, mut random) =
+                (Bytes::from(events(*reply, request).concat()), fastrand::Rng::with_seed(seed));
+            let shreds = std::iter::from_fn(move || {
+                Some(rest.split_to(random.usize(1..8).min(rest.len()))).filter(|shred| !shred.is_empty())
+            });
+            stream::iter(shreds).boxed()
+        }
+        reply @ Answer::Reply { .. } => stream::iter(events(reply, request)).map(Bytes::from).boxed(),
     };
-    ([("content-type", "text/event-stream")], Body::from_stream(events.map(Ok::<_, Infallible>)))
+    ([("content-type", "text/event-stream")], Body::from_stream(pieces.map(Ok::<_, Infallible>)))
         .into_response()
 }
 
-fn chunk(delta: Value, finish: Option<&str>) -> String {
-    format!("data: {}\n\n", json!({"choices": [{"delta": delta, "finish_reason": finish}]}))
-}
-
-fn ending(finish: &str) -> [String; 2] {
-    let usage = json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}});
-    [chunk(json!({}), Some(finish)), format!("data: {usage}\n\ndata: [DONE]\n\n")]
+fn events(answer: Answer, request: &Request) -> Vec<String> {
+    let Answer::Reply { thinking, text, calls, is_cut_off } = answer else {
+        panic!("only a reply has events")
+    };
+    request.wire.write(&Reply { thinking, text, calls, is_cut_off }, request)
 }

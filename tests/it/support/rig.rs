@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::model::Model;
-use super::{Answer, HELD, Request, exec, steps, wait_for};
+use super::{Answer, HELD, Request, Wire, exec, steps, wait_for};
 
 pub const KEY: &str = "sk-made-up-0123456789abcdef";
 const BINARY: &str = env!("CARGO_BIN_EXE_hakase");
@@ -77,6 +78,48 @@ impl Rig {
 
     pub fn url(&self) -> &str {
         &self.model.url
+    }
+
+    /// The server's address, without a path.
+    pub fn origin(&self) -> &str {
+        self.model.url.trim_end_matches("/v1")
+    }
+
+    pub fn on(self, wire: Wire) -> Self {
+        self.configure_on(wire, json!({}));
+        self
+    }
+
+    pub fn configure_on(&self, wire: Wire, mut settings: Value) {
+        settings["provider"] = wire.provider().into();
+        settings["base_url"] =
+            if matches!(wire, Wire::Chat | Wire::Responses) { self.url() } else { self.origin() }.into();
+        self.configure(settings);
+    }
+
+    /// Leaves the home folder without settings.
+    pub fn unconfigured(self) -> Self {
+        fs::remove_file(self.home.join("config.json")).unwrap();
+        self
+    }
+
+    pub fn serve(&self, path: &str, page: Answer) {
+        self.model.state.lock().unwrap().pages.insert(path.to_owned(), page);
+    }
+
+    pub fn visits(&self) -> Vec<String> {
+        self.model.state.lock().unwrap().visits.clone()
+    }
+
+    /// When each request came, in milliseconds since 1970.
+    pub fn arrivals(&self) -> Vec<u64> {
+        let arrivals = self.model.state.lock().unwrap().arrivals.clone();
+        arrivals.iter().map(|at| at.duration_since(UNIX_EPOCH).unwrap().as_millis() as u64).collect()
+    }
+
+    #[track_caller]
+    pub fn run_with(&self, variables: &[(&str, &str)], args: &[&str], code: i32) -> Printed {
+        Running::start(self.command(args).envs(variables.iter().copied())).finish(code)
     }
 
     pub fn command(&self, args: &[&str]) -> Command {

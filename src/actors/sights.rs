@@ -1,0 +1,135 @@
+//! Gives a request its images: the pixels for a model that can see, and otherwise words from `vision_model`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::model_call::Call;
+use crate::agent::{Snapshot, describing};
+use crate::journal::Guard;
+use crate::messages::{Description, Entry, Image, Turn};
+use crate::providers::{Caller, Conversation, Failure, Model, Progress, Sight};
+
+/// The newest images are shown, up to what every provider takes in one request.
+const MAX_IMAGES: usize = 20;
+const MAX_BASE64_BYTES: usize = 18_000_000;
+
+pub async fn gather(
+    call: &Call<'_>,
+    model: &Model,
+    snapshot: &Snapshot,
+) -> Result<HashMap<Image, Sight>, Failure> {
+    let mut images = snapshot.turns.iter().rev().flat_map(|turn| turn.images().rev());
+    let newest: Vec<&Image> = images.by_ref().take(MAX_IMAGES).collect();
+    let known = |image: &Image| Some(Sight::Words(snapshot.descriptions.get(image)?.words(image)));
+    let left_out = |image: &Image| {
+        known(image)
+            .unwrap_or_else(|| Sight::Words(format!("[{} is no longer shown, to save room.]", image.name)))
+    };
+    let mut sights: HashMap<Image, Sight> = images.map(|image| (image.clone(), left_out(image))).collect();
+    if newest.is_empty() {
+        return Ok(sights);
+    }
+
+    // A user who names a vision model for an unknown server expects it to be used.
+    let can_see = model.can_see(call.session.models.vision.is_none()).await;
+    let (mut room, mut fresh) = (MAX_BASE64_BYTES, HashMap::new());
+    for image in newest {
+        let sight = match fresh.remove(image) {
+            // The same image is in the request twice, and takes its room twice.
+            Some(Sight::Base64(pixels)) => {
+                room = room.saturating_sub(pixels.len());
+                Sight::Base64(pixels)
+            }
+            Some(words) => words,
+            None if can_see => match load(call, image) {
+                Sight::Base64(pixels) if pixels.len() > room => left_out(image),
+                sight => {
+                    room -= if let Sight::Base64(pixels) = &sight { pixels.len() } else { 0 };
+                    sight
+                }
+            },
+            None => match known(image) {
+                Some(words) => words,
+                None => describe(call, model, image, is_just_attached(image, snapshot)).await?,
+            },
+        };
+        fresh.insert(image.clone(), sight);
+    }
+    sights.extend(fresh);
+    Ok(sights)
+}
+
+fn load(call: &Call, image: &Image) -> Sight {
+    match call.session.log.journal().blob(&image.digest) {
+        Some(bytes) => Sight::Base64(BASE64_STANDARD.encode(bytes)),
+        None => {
+            Sight::Words(format!("[{} cannot be shown: its stored copy is missing or damaged.]", image.name))
+        }
+    }
+}
+
+fn is_just_attached(image: &Image, snapshot: &Snapshot) -> bool {
+    matches!(snapshot.turns.last().map(Arc::as_ref), Some(Turn::User(content)) if content.images.contains(image))
+}
+
+/// The run stops if the user has just asked about this image. Otherwise the model is told, and goes on without it.
+async fn describe(
+    call: &Call<'_>,
+    blind: &Model,
+    image: &Image,
+    is_essential: bool,
+) -> Result<Sight, Failure> {
+    let Call { session, agent, .. } = call;
+    let described = match (&session.models.vision, load(call, image)) {
+        (_, missing @ Sight::Words(_)) => return Ok(missing),
+        (None, _) => Err(Failure::lasting(format!(
+            "{} cannot see images. Set \"vision_model\" to a model that can",
+            blind.name()
+        ))),
+        (Some(model), pixels) => {
+            let (system, request) = describing(image);
+            let mut conversation = Conversation::single(system, request);
+            conversation.sights.insert(image.clone(), pixels);
+            let failed =
+                |failure: Failure| failure.within(&format!("the vision model {} failed", model.name()));
+            model.complete(&Aside { call, conversation }).await.map_err(failed)
+        }
+    };
+    let (description, warning, usage) = match described {
+        Ok(reply) => {
+            let text = session.bench.secrets.hide(&reply.text).into_owned();
+            (Description::By { model: reply.model, text }, None, reply.usage)
+        }
+        Err(failure) if is_essential => return Err(failure),
+        Err(failure) => {
+            let warning = Entry::Warned(format!("{} was not seen: {failure}", image.name));
+            (Description::Failed { reason: failure.message }, Some(warning), None)
+        }
+    };
+    let words = Sight::Words(description.words(image));
+    let entries = [Entry::Described { image: image.clone(), description, usage }].into_iter().chain(warning);
+    let entries: Vec<_> = entries.map(|entry| ((*agent).clone(), entry)).collect();
+    session.log.append_all(Guard::None, &entries).map_err(|error| Failure::lasting(error.to_string()))?;
+    Ok(words)
+}
+
+/// A call that an agent waits for, but whose words are not the agent's own.
+struct Aside<'a> {
+    call: &'a Call<'a>,
+    conversation: Conversation,
+}
+
+impl Caller for Aside<'_> {
+    async fn conversation(&self, _: &Model) -> Result<Conversation, Failure> {
+        Ok(self.conversation.clone())
+    }
+
+    fn observe(&self, progress: Progress) {
+        if !matches!(progress, Progress::Text(_) | Progress::Thinking(_)) {
+            self.call.observe(progress);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Reads the files of `--attach`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use super::{Error, Result};
+use crate::config::Secrets;
+use crate::images::{self, MAX_INPUT_BYTES};
+use crate::journal::Prompt;
+use crate::messages::Attachment;
+use crate::messages::text::clip;
+use crate::tools::decode_text;
+
+const MAX_FILES: usize = 100;
+const MAX_IMAGES: usize = 20;
+/// Of all the images together, once they are resized. With that, they fit in one request to any provider.
+const MAX_IMAGE_BYTES: usize = 13 << 20;
+const MAX_TEXT_BYTES: usize = 4 << 20;
+/// How much of the prompt a vision model is given as its question.
+const QUESTION_CHARS: usize = 4000;
+
+pub fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// The prompt with its files, and with the user's keys hidden.
+pub fn attach(text: &str, paths: &[PathBuf], secrets: &Secrets) -> Result<Prompt> {
+    let refuse = |problem: String| Error::Usage(format!("--attach: {problem}"));
+    if paths.len() > MAX_FILES {
+        return Err(refuse(format!("a prompt takes at most {MAX_FILES} files")));
+    }
+    let mut prompt =
+        Prompt { text: secrets.hide(text).into_owned(), attachments: Vec::new(), images: Vec::new() };
+    let mut text_bytes = 0;
+    for path in paths {
+        let name = if is_standard_input(path) { "standard input".into() } else { path.to_string_lossy() };
+        let name = secrets.hide(&name).into_owned();
+        let bytes = read(path).map_err(|error| refuse(format!("{name} cannot be read: {error}")))?;
+        if images::is_image(&bytes) {
+            let image = images::prepare(bytes).map_err(|problem| refuse(format!("{name} {problem}")))?;
+            prompt
+                .attachments
+                .push(Attachment::Image(image.describe(&name, &clip(&prompt.text, QUESTION_CHARS))));
+            prompt.images.push(image.bytes);
+            if prompt.images.len() > MAX_IMAGES
+                || prompt.images.iter().map(Vec::len).sum::<usize>() > MAX_IMAGE_BYTES
+            {
+                let mebibytes = MAX_IMAGE_BYTES >> 20;
+                return Err(refuse(format!(
+                    "a prompt takes at most {MAX_IMAGES} images, of {mebibytes} MiB in all once resized; leave {name} and \
+                     those after it for another turn"
+                )));
+            }
+            continue;
+        }
+        let remedy =
+            "put it in the workspace and name it in the prompt, so that the agent opens it with its tools";
+        let text = decode_text(&bytes).filter(|_| !bytes.starts_with(b"%PDF-")).ok_or_else(|| {
+            refuse(format!("{name} is neither text nor a PNG, JPEG, GIF, WebP, BMP or TIFF image; {remedy}"))
+        })?;
+        text_bytes += text.len();
+        if text_bytes > MAX_TEXT_BYTES {
+            let mebibytes = MAX_TEXT_BYTES >> 20;
+            return Err(refuse(format!("{name} takes the attached text past {mebibytes} MiB; {remedy}")));
+        }
+        prompt.attachments.push(Attachment::Text { text: secrets.hide(&text).into_owned(), name });
+    }
+    Ok(prompt)
+}
+
+/// Reads one byte past the largest size that is of any use.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = match is_standard_input(path) {
+        true if io::stdin().is_terminal() => return Err(io::Error::other("nothing is piped in")),
+        true => Box::new(io::stdin()),
+        false => Box::new(File::open(path)?),
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,249 @@
+//! `hakase doctor`: checks each thing that a run depends on, and says how to mend it.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::{Context, Result};
+use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
+use crate::journal::Journal;
+use crate::messages::text::{count, one_line};
+use crate::providers::{Model, close_names, find_offer};
+use crate::sandbox::{Exit, Keepers};
+use crate::ui::{self, Palette, Tone};
+
+const PROGRAM_TIME_LIMIT: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Print one JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    status: Verdict,
+    detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+    Skipped,
+}
+
+impl Verdict {
+    fn of(self, check: &'static str, detail: impl Into<String>) -> Finding {
+        Finding { check, status: self, detail: detail.into(), remedy: None }
+    }
+}
+
+impl Finding {
+    fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    fn show(&self, palette: Palette) -> String {
+        let (tone, mark) = match self.status {
+            Verdict::Ok => (Tone::Good, "✓"),
+            Verdict::Warning => (Tone::Warning, "!"),
+            Verdict::Failed => (Tone::Bad, "✗"),
+            Verdict::Skipped => (Tone::Quiet, "-"),
+        };
+        let (mark, check) =
+            (palette.paint(tone, mark), palette.paint(Tone::Strong, &format!("{:9}", self.check)));
+        let remedy =
+            self.remedy.as_ref().map(|remedy| palette.paint(Tone::Quiet, &format!("\n{:12}{remedy}", "")));
+        format!("{mark} {check} {}{}", palette.paint(Tone::Plain, &self.detail), remedy.unwrap_or_default())
+    }
+}
+
+impl Doctor {
+    pub async fn execute(self, context: &Context) -> Result {
+        let (workspace, mut warnings) = (context.current_folder()?, Warnings::default());
+        let config = context.config_quietly(&workspace, &mut warnings);
+        let secrets = context.secrets(&workspace);
+        let keepers = Keepers::new(&context.env, &secrets);
+
+        let mut findings = vec![match &config {
+            Ok(config) if config.files.is_empty() => {
+                Verdict::Ok.of("config", "no file; the environment gives the settings")
+            }
+            Ok(config) => Verdict::Ok.of("config", listed(&config.files)),
+            Err(error) => Verdict::Failed
+                .of("config", error.to_string())
+                .remedy("Mend that setting, or run `hakase setup`."),
+        }];
+        let (about_mcp, others): (Vec<_>, Vec<_>) =
+            warnings.0.into_iter().partition(|text| text.contains("\"mcp"));
+        findings.extend(
+            others
+                .into_iter()
+                .map(|text| Verdict::Warning.of("config", text).remedy("Mend or remove that setting.")),
+        );
+        match &config {
+            Ok(config) => findings.extend(models(context, config, &keepers).await),
+            Err(_) => {
+                findings.push(Verdict::Skipped.of("model", "not checked, since the settings cannot be used"))
+            }
+        }
+        findings.extend([
+            sandbox(config.as_ref().ok(), &keepers).await,
+            python(&keepers).await,
+            mcp(&about_mcp),
+            database(context),
+        ]);
+        findings.iter_mut().for_each(|finding| secrets.hide_in(&mut finding.detail));
+
+        if self.json {
+            ui::print_json(&findings)?;
+        } else {
+            ui::print(
+                &findings
+                    .iter()
+                    .map(|finding| finding.show(context.palette()))
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            )?;
+        }
+        let has_failed = findings.iter().any(|finding| finding.status == Verdict::Failed);
+        Ok(if config.is_err() { ExitCode::from(2) } else { ExitCode::from(u8::from(has_failed)) })
+    }
+}
+
+fn listed(paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
+}
+
+/// Each distinct model gets one small request, all at once.
+async fn models(context: &Context, config: &Config, keepers: &Keepers) -> Vec<Finding> {
+    let mut distinct: Vec<(Vec<&str>, &ModelConfig)> = Vec::new();
+    for (job, model) in config.models.all() {
+        match distinct.iter_mut().find(|(_, other)| other.is_same_model(model)) {
+            Some((jobs, _)) => jobs.push(job),
+            None => distinct.push((vec![job], model)),
+        }
+    }
+    let checks = distinct.into_iter().map(|(jobs, model)| async move {
+        let title = format!("{} on {} ({})", model.name, model.provider.name(), jobs.join(", "));
+        match &model.server {
+            Server::Local(local) => local_model(title, local, keepers).await,
+            Server::Remote(_) => {
+                remote_model(title, &Model::alone(&connection(config, model), &context.home)).await
+            }
+        }
+    });
+    join_all(checks).await
+}
+
+fn connection(config: &Config, model: &ModelConfig) -> Connection {
+    Connection { model: model.clone(), network: config.network.clone(), secrets: config.secrets.clone() }
+}
+
+async fn remote_model(title: String, model: &Model) -> Finding {
+    if let Err(failure) = model.check().await {
+        let remedy = failure
+            .remedy()
+            .unwrap_or("Check that the server is up and that \"base_url\" is right, then try again.");
+        return Verdict::Failed.of("model", format!("{title}: {}", failure.symptom())).remedy(remedy);
+    }
+    let (warning, offers) = tokio::join!(model.survey(), model.offers());
+    let offers = offers.unwrap_or_default();
+    let window =
+        model.window().map_or("unknown window".to_owned(), |tokens| format!("a window of {tokens} tokens"));
+    let key = model.config().key_source().map(|source| format!(", the key in {source}")).unwrap_or_default();
+    let detail = format!("{title} answers; {window}{key}");
+    match warning {
+        Some(warning) => Verdict::Warning.of("model", detail).remedy(warning),
+        None if !offers.is_empty() && find_offer(&offers, model.name()).is_none() => {
+            let hint = close_names(&offers, model.name());
+            Verdict::Warning
+                .of("model", detail)
+                .remedy(format!("`hakase models` does not list this name{hint}"))
+        }
+        None => Verdict::Ok.of("model", detail),
+    }
+}
+
+async fn local_model(title: String, local: &LocalModel, keepers: &Keepers) -> Finding {
+    match output_of(keepers, &local.server, &["--version"]).await {
+        Ok(_) => Verdict::Ok.of("model", format!("{title}: llama-server starts; the model was not loaded")),
+        Err(cause) => Verdict::Failed
+            .of("model", format!("{title}: {} {cause}", local.server.display()))
+            .remedy("Install llama.cpp (from conda-forge or Homebrew), or set \"local.server\" to the path of llama-server."),
+    }
+}
+
+async fn sandbox(config: Option<&Config>, keepers: &Keepers) -> Finding {
+    if let Err(cause) = output_of(keepers, Path::new("sh"), &["-c", "true"]).await {
+        return Verdict::Failed
+            .of("sandbox", format!("no command can run: sh {cause}"))
+            .remedy("Put a shell on PATH.");
+    }
+    let roots = config.map(|config| listed(&config.terms.roots.write));
+    let files = roots.map(|roots| format!("the file tools write only in {roots}; ")).unwrap_or_default();
+    Verdict::Warning
+        .of("sandbox", format!("{files}commands are not confined, and run with your rights"))
+        .remedy(
+            "For a task or a folder that you do not trust, run hakase in a container or a virtual machine.",
+        )
+}
+
+async fn python(keepers: &Keepers) -> Finding {
+    match output_of(keepers, Path::new("python3"), &["--version"]).await {
+        Ok(version) => Verdict::Ok.of("python", version),
+        Err(cause) => Verdict::Warning
+            .of("python", format!("python3 {cause}"))
+            .remedy("Install Python 3 and put it on PATH, if tasks are to use it."),
+    }
+}
+
+fn mcp(warnings: &[String]) -> Finding {
+    if warnings.is_empty() {
+        return Verdict::Ok.of("mcp", "no MCP servers are configured");
+    }
+    Verdict::Warning
+        .of("mcp", "MCP servers are configured, but this version does not connect to any")
+        .remedy("Their tools are missing from runs; remove the setting to silence this.")
+}
+
+fn database(context: &Context) -> Finding {
+    let path = context.home.database().display().to_string();
+    match Journal::open(&context.home).and_then(|journal| journal.examine()) {
+        Ok(health) if health.damaged == 0 && health.fault.is_none() => {
+            Verdict::Ok.of("database", format!("{path} is sound, with {}", count(health.sessions, "session")))
+        }
+        Ok(health) => match health.fault {
+            Some(fault) => Verdict::Failed
+                .of("database", format!("{path} is damaged: {}", one_line(&fault, 200)))
+                .remedy("Restore it from a backup, or save what you need with `hakase sessions export` and move it aside."),
+            None => Verdict::Warning
+                .of("database", format!("{path} has {}", count(health.damaged, "damaged record")))
+                .remedy("Sessions still open without them. Check the disk."),
+        },
+        Err(error) => Verdict::Failed
+            .of("database", error.to_string())
+            .remedy("Check the permissions and the free space there, or set HAKASE_HOME to another folder."),
+    }
+}
+
+/// The error completes a sentence that starts with the program's name.
+async fn output_of(keepers: &Keepers, program: &Path, args: &[&str]) -> std::result::Result<String, String> {
+    match tokio::time::timeout(PROGRAM_TIME_LIMIT, keepers.output_of(program, args)).await {
+        Ok(Ok((Exit::Code(0), output))) => Ok(one_line(&output, 200)),
+        Ok(Ok((Exit::NotStarted(error), _))) => Err(format!("cannot be started: {error}")),
+        Ok(Ok((_, output))) => Err(format!("fails: {}", one_line(&output, 200))),
+        Ok(Err(error)) => Err(format!("cannot be started: {error}")),
+        Err(_) => Err("does not answer".to_owned()),
+    }
+}

@@ -1,0 +1,51 @@
+//! Writes what setup has settled on, readable by the user alone.
+
+use std::io;
+use std::path::Path;
+
+use secrecy::ExposeSecret;
+
+use crate::cli::{Context, Error, Result};
+use crate::config::{Connection, Draft, Flags, Home, Warnings};
+use crate::sandbox::write_privately;
+use crate::ui::{self, Tone};
+
+pub fn save(context: &Context, draft: &Draft) -> Result<()> {
+    let (config, model) = (context.home.config_file(), &draft.connection.model);
+    let mut lines =
+        vec![format!("Saved {} on {} in {}.", model.name, model.provider.name(), config.display())];
+    if let Some(earlier) = &draft.earlier {
+        // It may hold the only copy of a key, so no later setup overwrites it.
+        let mut names = (1..).map(|number| config.with_extension(format!("json.{number}.bak")));
+        let backup = names.find(|path| !path.exists()).unwrap_or_default();
+        write(&backup, earlier)?;
+        lines.push(format!("The earlier settings are in {}.", backup.display()));
+    }
+    if let Some((path, key)) = &draft.key_file {
+        write(path, key.expose_secret())?;
+        lines.push(format!("The key is in {}, which only you can read.", path.display()));
+    } else if let Some(source) = model.key_source() {
+        lines.push(format!("The key is read from {source}."));
+    }
+    // People keep this file elsewhere and link to it.
+    write(&config.canonicalize().unwrap_or(config), &draft.text)?;
+    lines.push("Try it: hakase run \"what is in this folder?\"".to_owned());
+    ui::print(&ui::inert(&lines.join("\n")))?;
+
+    let here = context.current_folder()?;
+    let in_force =
+        Connection::load(&context.env, &context.home, &here, &Flags::default(), &mut Warnings::default());
+    if !in_force.is_ok_and(|in_force| {
+        (&in_force.model.name, in_force.model.provider) == (&model.name, model.provider)
+    }) {
+        let warning = "a HAKASE_ variable or this folder's config.json overrides these settings; `hakase doctor` shows what is used";
+        ui::say(&context.env, Tone::Warning, "warning:", warning);
+    }
+    Ok(())
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    let written: io::Result<()> = Home::create_private(path.parent().unwrap_or(path))
+        .and_then(|()| write_privately(path, text.as_bytes()));
+    written.map_err(|error| Error::Failed(format!("{} cannot be written: {error}", path.display())))
+}

@@ -1,0 +1,125 @@
+//! Works out which server a group of settings means.
+
+use reqwest::Url;
+
+use super::layers::{Rank, Setting};
+use super::vendors::{VENDORS, Vendor};
+use super::{ConfigError, Provider, Settings};
+
+/// A group of keys that describes a model. What it leaves out comes from the top level.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    Top,
+    Named(String),
+    Vision,
+    /// A provider with no settings of its own.
+    Bare(Provider),
+}
+
+impl Scope {
+    pub fn key(&self, key: &str) -> String {
+        match self {
+            Self::Top => key.to_owned(),
+            Self::Named(name) => format!("models.{name}.{key}"),
+            Self::Vision => format!("vision_{key}"),
+            Self::Bare(provider) => format!("fallback_providers.{}.{key}", provider.name()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub provider: Provider,
+    /// None for `local`, and for `openai-compatible` with no `base_url`.
+    pub url: Option<Url>,
+    /// The layer that chose this server.
+    pub rank: Rank,
+    /// The provider that the address was written for, which a later layer may have changed.
+    pub meant_for: Provider,
+}
+
+impl Address {
+    /// As the layers up to `rank` have it. `None` if they name no provider and no address.
+    pub fn upto(settings: &Settings, scope: &Scope, rank: Rank) -> Result<Option<Self>, ConfigError> {
+        let given = |key: &str| settings.get_upto(&scope.key(key), rank);
+        let inherited = match scope {
+            Scope::Top => None,
+            _ => Self::upto(settings, &Scope::Top, rank)?,
+        };
+        let unnamed = if *scope == Scope::Top { detect(settings) } else { Some(Provider::Compatible) };
+        let provider_in = |setting: Option<&Setting>| match scope {
+            Scope::Bare(provider) => Some(*provider),
+            _ => setting.and_then(Setting::text).and_then(Provider::named),
+        };
+        let named = provider_in(given("provider"));
+
+        if let Some(base_url) = given("base_url").filter(|_| named != Some(Provider::Local)) {
+            let provider = named.or(unnamed).unwrap_or(Provider::Gemini);
+            let meant_for = provider_in(settings.get_upto(&scope.key("provider"), base_url.rank));
+            let url = parse_url(base_url.text().unwrap_or_default()).map_err(|problem| {
+                ConfigError(format!("{}: \"{}\" {problem}", base_url.origin, scope.key("base_url")))
+            })?;
+            let meant_for = meant_for.unwrap_or(provider);
+            return Ok(Some(Self { provider, url: Some(url), rank: base_url.rank, meant_for }));
+        }
+        match named {
+            None => Ok(inherited),
+            Some(provider) if inherited.as_ref().is_some_and(|top| top.provider == provider) => Ok(inherited),
+            Some(provider) => {
+                Self::usual(settings, provider, given("provider").map_or(Rank::Home, |setting| setting.rank))
+                    .map(Some)
+            }
+        }
+    }
+
+    /// As all the layers have it, or else as the keys in the environment suggest.
+    pub fn of(settings: &Settings, scope: &Scope) -> Result<Option<Self>, ConfigError> {
+        match Self::upto(settings, scope, Rank::Flags)? {
+            None => detect(settings).map(|provider| Self::usual(settings, provider, Rank::Home)).transpose(),
+            address => Ok(address),
+        }
+    }
+
+    fn usual(settings: &Settings, provider: Provider, rank: Rank) -> Result<Self, ConfigError> {
+        let url = |vendor: &Vendor| {
+            parse_url(settings.env.get(vendor.url_variable).unwrap_or(vendor.base_url))
+                .map_err(|problem| ConfigError(format!("{} {problem}", vendor.url_variable)))
+        };
+        Ok(Self { provider, url: provider.vendor().map(url).transpose()?, rank, meant_for: provider })
+    }
+
+    pub fn is_same_server(&self, other: &Self) -> bool {
+        self.url.as_ref().map(Url::origin) == other.url.as_ref().map(Url::origin)
+    }
+
+    /// The vendor whose server this is, by its own address or by the one that the environment gives it.
+    pub fn owner(&self, settings: &Settings) -> Option<&'static Vendor> {
+        let usual = Self::usual(settings, self.provider, self.rank).ok();
+        let vendor = self.provider.vendor().filter(|_| usual.is_some_and(|usual| usual.is_same_server(self)));
+        vendor.or_else(|| Vendor::at(self.url.as_ref()?))
+    }
+
+    pub fn origin(&self) -> String {
+        self.url.as_ref().map(|url| url.origin().ascii_serialization()).unwrap_or_default()
+    }
+}
+
+/// The provider to use when none is named. A key with no provider is Gemini's, as in the Go program.
+fn detect(settings: &Settings) -> Option<Provider> {
+    if ["api_key", "key_env", "key_file"].iter().any(|key| settings.get(key).is_some()) {
+        return Some(Provider::Gemini);
+    }
+    let model = settings.text("model_name").unwrap_or_default();
+    let mut with_key = VENDORS.iter().filter(|vendor| settings.env.get(vendor.key_variable).is_some());
+    let fitting = with_key.clone().find(|vendor| model.starts_with(vendor.model_prefix));
+    let at_address = || Vendor::at(&parse_url(settings.text("base_url")?).ok()?);
+    at_address().or(fitting).or_else(|| with_key.next()).map(|vendor| vendor.provider)
+}
+
+/// The error completes a sentence that starts with the key.
+fn parse_url(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or("must be an http or https address, such as \"http://localhost:11434/v1\"")
+}

@@ -1,0 +1,207 @@
+//! Finds a model's key and headers, and keeps them from every server but the one that they were given for.
+
+use std::path::Path;
+
+use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::address::{Address, Scope};
+use super::layers::{Rank, Setting, Value};
+use super::{ConfigError, Settings, Warnings, file};
+
+/// Within one layer, the last of these that is set wins.
+const KEY_SETTINGS: [&str; 3] = ["key_file", "key_env", "api_key"];
+
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub value: SecretString,
+    /// Where the user can change it.
+    pub source: String,
+}
+
+impl Key {
+    /// The keys of most other providers start like this.
+    pub(super) fn looks_foreign_to_gemini(&self) -> bool {
+        self.value.expose_secret().starts_with("sk-")
+    }
+}
+
+/// The credentials for one scope's server.
+pub struct Credentials<'a> {
+    pub settings: &'a Settings,
+    pub scope: &'a Scope,
+    pub address: &'a Address,
+    pub warnings: &'a mut Warnings,
+}
+
+impl Credentials<'_> {
+    pub fn key(&mut self) -> Result<Option<Key>, ConfigError> {
+        for scope in [self.scope, &Scope::Top] {
+            let given = KEY_SETTINGS.map(|kind| Some((kind, self.settings.get(&scope.key(kind))?)));
+            if let Some((kind, setting)) = given.into_iter().flatten().max_by_key(|(_, setting)| setting.rank)
+                && self.may_send(scope, kind, setting)?
+            {
+                let name = scope.key(kind);
+                let error = |problem: String| self.settings.error(&name, &problem);
+                let value = read_key(self.settings, kind, setting).map_err(error)?;
+                return Ok(Some(Key { value: value.into(), source: self.describe(&name, kind, setting) }));
+            }
+        }
+        let Address { provider, meant_for, rank, .. } = *self.address;
+        let is_users_gateway = provider == meant_for && rank != Rank::Workspace;
+        let vendor = self.address.owner(self.settings).or(provider.vendor().filter(|_| is_users_gateway));
+        let Some(variable) = vendor.map(|vendor| vendor.key_variable) else { return Ok(None) };
+        let key = |text| match check(text) {
+            Ok(value) => Ok(Key { value: value.into(), source: variable.to_owned() }),
+            Err(problem) => Err(ConfigError(format!("{variable} {problem}"))),
+        };
+        self.settings.env.get(variable).map(key).transpose()
+    }
+
+    /// Any header may hold a credential, so all are treated as one.
+    pub fn headers(&mut self) -> Result<HeaderMap, ConfigError> {
+        let mut headers = HeaderMap::new();
+        for scope in [&Scope::Top, self.scope] {
+            let key = scope.key("headers");
+            for setting in self.settings.layers(&key) {
+                if self.may_send(scope, "headers", setting)? {
+                    let error = |problem| ConfigError(format!("{}: \"{key}\" {problem}", setting.origin));
+                    header_fields(setting)
+                        .try_for_each(|field| add_header(&mut headers, field))
+                        .map_err(error)?;
+                }
+            }
+        }
+        Ok(headers)
+    }
+
+    fn may_send(&mut self, scope: &Scope, kind: &str, setting: &Setting) -> Result<bool, ConfigError> {
+        let (settings, address) = (self.settings, self.address);
+        let is_here =
+            |other: &Option<Address>| other.as_ref().is_some_and(|other| other.is_same_server(address));
+        if !is_here(&Address::of(settings, scope)?) {
+            return Ok(false);
+        }
+        let is_allowed = match Address::upto(settings, scope, setting.rank)? {
+            // A project's file may come from anyone, so it cannot fetch the user's secrets for its own server.
+            _ if setting.rank == Rank::Workspace && matches!(kind, "key_env" | "key_file") => {
+                address.rank != Rank::Workspace
+                    || address.owner(settings).is_some()
+                    || is_here(&Address::upto(settings, scope, Rank::Home)?)
+            }
+            given_for if is_here(&given_for) => true,
+            // A variable is how the user says that the same provider has another address.
+            Some(given_for) => address.rank == Rank::Variables && given_for.provider == address.provider,
+            None => address.rank != Rank::Workspace || setting.rank >= Rank::Workspace,
+        };
+        if !is_allowed && setting.rank == Rank::Workspace && kind != "api_key" && kind != "headers" {
+            self.warnings.push(format!(
+                "{}: \"{}\" is ignored, since a project's file cannot send your secrets to a server that it names; \
+                 if you trust this file, pass it with --config",
+                setting.origin,
+                scope.key(kind)
+            ));
+        } else if !is_allowed {
+            self.warnings.push(format!(
+                "{}: \"{}\" was given for another server, so it is not sent to {}",
+                setting.origin,
+                scope.key(kind),
+                address.origin()
+            ));
+        }
+        Ok(is_allowed)
+    }
+
+    fn describe(&self, name: &str, kind: &str, setting: &Setting) -> String {
+        match kind {
+            "key_env" => setting.text().unwrap_or_default().to_owned(),
+            "key_file" => self.settings.path_in(setting).unwrap_or_default().display().to_string(),
+            _ if setting.rank >= Rank::Variables => setting.origin.clone(),
+            _ => format!("\"{name}\" at {}", setting.origin),
+        }
+    }
+}
+
+/// Every credential in any layer, used or not.
+pub fn all_given(settings: &Settings) -> Vec<String> {
+    let is_credential = |name: &str| {
+        let name = name.to_lowercase();
+        ["auth", "key", "token", "secret", "cookie", "password"].iter().any(|word| name.contains(word))
+    };
+    let in_url = |text: &str| {
+        let Ok(url) = Url::parse(text) else { return Vec::new() };
+        let in_query =
+            url.query_pairs().filter(|(name, _)| is_credential(name)).map(|(_, value)| value.into());
+        in_query.chain(url.password().map(str::to_owned)).collect()
+    };
+    let in_setting = |(key, setting): (&str, &Setting)| {
+        let kind = key.rsplit('.').next().unwrap_or(key).trim_start_matches("vision_");
+        match kind {
+            "api_key" | "key_env" | "key_file" => read_key(settings, kind, setting).into_iter().collect(),
+            "base_url" | "proxy" => in_url(setting.text().unwrap_or_default()),
+            // Without a scheme such as "Bearer".
+            "headers" => (header_fields(setting).filter(|(name, _)| is_credential(name)))
+                .filter_map(|(_, value)| Some(value.as_str()?.split_whitespace().next_back()?.to_owned()))
+                .collect(),
+            _ => Vec::new(),
+        }
+    };
+    settings.all().flat_map(in_setting).collect()
+}
+
+/// The error completes a sentence that starts with the setting. It never repeats what may be a key.
+fn read_key(settings: &Settings, kind: &str, setting: &Setting) -> Result<String, String> {
+    let text = setting.text().unwrap_or_default();
+    match kind {
+        "key_env" => {
+            let name = text.trim_start_matches('$');
+            let is_name = name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+            let unset = || format!("names {}, which is not set", if is_name { name } else { "a variable" });
+            check(settings.env.get(name).ok_or_else(unset)?)
+        }
+        "key_file" => check(&read_key_file(&settings.path_in(setting).unwrap_or_default())?),
+        _ => check(text),
+    }
+}
+
+fn read_key_file(path: &Path) -> Result<String, String> {
+    if !path.is_file() {
+        return Err(format!("names {}, which is not a file", path.display()));
+    }
+    file::read_text(path).map_err(|error| format!("names {}, which cannot be read: {error}", path.display()))
+}
+
+/// The key without the white space around it.
+pub fn check(key: &str) -> Result<String, String> {
+    match key.trim() {
+        "" => Err("gives an empty key".to_owned()),
+        key if key.chars().all(|c| c.is_ascii_graphic() || c == ' ') => Ok(key.to_owned()),
+        _ => Err("gives a key with a line break or a character that no key has; paste it again".to_owned()),
+    }
+}
+
+fn header_fields(setting: &Setting) -> impl Iterator<Item = (&String, &serde_json::Value)> {
+    let fields = if let Value::Object(fields) = &setting.value { Some(fields) } else { None };
+    fields.into_iter().flatten()
+}
+
+fn add_header(headers: &mut HeaderMap, (name, value): (&String, &serde_json::Value)) -> Result<(), String> {
+    let header = HeaderName::try_from(name).map_err(|_| format!("has {name:?}, which is no header name"))?;
+    if matches!(header.as_str(), "content-length" | "transfer-encoding") {
+        return Err(format!("cannot set \"{name}\", which hakase works out itself"));
+    }
+    let text = match value {
+        serde_json::Value::Null => {
+            headers.remove(header);
+            return Ok(());
+        }
+        serde_json::Value::String(text) => text.trim().to_owned(),
+        other => other.to_string(),
+    };
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|_| format!("has a line break or control character in \"{name}\""))?;
+    value.set_sensitive(true);
+    headers.insert(header, value);
+    Ok(())
+}

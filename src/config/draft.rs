@@ -1,0 +1,147 @@
+//! The home config file as `hakase setup` would leave it. Comments and other settings stay as they are.
+
+use std::io;
+use std::path::PathBuf;
+
+use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::address::{Address, Scope};
+use super::file::{self, Claim, Reader};
+use super::layers::{Rank, Setting, Value};
+use super::{ConfigError, Connection, Environment, Home, Provider, Settings, Warnings, credentials};
+
+/// What belongs to a server or its model, and would be wrong for another.
+const SERVER_KEYS: &[&str] = &[
+    "api_key",
+    "key_env",
+    "key_file",
+    "headers",
+    "extra_body",
+    "provider_options",
+    "openai_api",
+    "context_tokens",
+    "max_output_tokens",
+    "model_vision",
+    "requests_per_minute",
+];
+
+#[derive(Clone)]
+pub struct Choice {
+    pub provider: Provider,
+    pub base_url: Option<String>,
+    pub model: Option<String>,
+    pub key: KeySource,
+}
+
+#[derive(Clone)]
+pub enum KeySource {
+    /// The key that the file already has for this server, or the vendor's variable, or none.
+    Usual,
+    Variable(String),
+    /// To be stored in a file of its own.
+    Typed(SecretString),
+}
+
+pub struct Draft {
+    pub text: String,
+    /// The file as it was, if it had settings that the draft drops or changes.
+    pub earlier: Option<String>,
+    pub key_file: Option<(PathBuf, SecretString)>,
+    /// The server as these settings will reach it.
+    pub connection: Connection,
+}
+
+impl Draft {
+    pub fn new(env: &Environment, home: &Home, choice: &Choice) -> Result<Self, ConfigError> {
+        let earlier = match file::read_text(&home.config_file()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            text => text.map_err(|error| {
+                ConfigError(format!("{}: cannot be read: {error}", home.config_file().display()))
+            })?,
+        };
+        let read = |text: &str| {
+            let (path, mut settings) = (home.config_file(), Settings::empty(env));
+            Reader {
+                path: &path,
+                text,
+                claim: Claim::Ours,
+                settings: &mut settings,
+                warnings: &mut Warnings::default(),
+            }
+            .file()?;
+            Ok::<_, ConfigError>(settings)
+        };
+        // A bad value in the file may be the very thing that the user wants replaced.
+        let before = read(&earlier).ok().and_then(|settings| Address::of(&settings, &Scope::Top).ok()?);
+        let edit = |text: &str, changes: &[(&str, Option<&str>)]| {
+            edit(text, changes).or_else(|error| read(text).and(Err(error)))
+        };
+
+        let place = [
+            ("provider", Some(choice.provider.name())),
+            ("base_url", choice.base_url.as_deref()),
+            ("model_name", choice.model.as_deref()),
+        ];
+        let mut text = edit(&earlier, &place)?;
+        let after = Address::of(&read(&text)?, &Scope::Top)?;
+        if !before.zip(after.as_ref()).is_some_and(|(before, after)| before.is_same_server(after)) {
+            text = edit(&text, &SERVER_KEYS.iter().map(|key| (*key, None)).collect::<Vec<_>>())?;
+        }
+
+        let mut key_file = None;
+        match &choice.key {
+            KeySource::Usual => {}
+            KeySource::Variable(name) => {
+                text = edit(&text, &[("api_key", None), ("key_file", None), ("key_env", Some(name))])?;
+            }
+            KeySource::Typed(key) => {
+                let key = credentials::check(key.expose_secret())
+                    .map_err(|problem| ConfigError(format!("the input {problem}")))?;
+                let name = key_file_name(choice.provider, after.as_ref());
+                text = edit(
+                    &text,
+                    &[("api_key", None), ("key_env", None), ("key_file", Some(&format!("keys/{name}")))],
+                )?;
+                key_file = Some((home.keys().join(name), SecretString::from(key)));
+            }
+        }
+
+        let mut settings = read(&text)?;
+        if let Some((_, key)) = &key_file {
+            let (value, origin) = (Value::Text(key.expose_secret().to_owned()), "your input".to_owned());
+            settings.set("api_key", Setting { value, rank: Rank::Flags, origin, folder: PathBuf::new() });
+        }
+        let connection = Connection::resolve(&settings, &mut Warnings::default())?;
+        let earlier = (!earlier.trim().is_empty() && earlier != text).then_some(earlier);
+        Ok(Self { text, earlier, key_file, connection })
+    }
+}
+
+/// One file for each server, so that setting up another does not overwrite this one's key.
+fn key_file_name(provider: Provider, address: Option<&Address>) -> String {
+    let url = address.and_then(|address| address.url.as_ref());
+    let server = url.and_then(|url| Some(format!("{}-{}", url.host_str()?, url.port_or_known_default()?)));
+    let name = server.unwrap_or_else(|| provider.name().to_owned());
+    name.trim_end_matches("-443").replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-")
+}
+
+/// Sets or removes top-level keys, in whatever letter case the file has them.
+fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<String, ConfigError> {
+    let root = CstRootNode::parse(text, &file::SYNTAX).map_err(|error| ConfigError(error.to_string()))?;
+    let object = root
+        .object_value_or_create()
+        .ok_or_else(|| ConfigError("the settings must be one object".to_owned()))?;
+    for (key, value) in changes {
+        let mut present = object.properties();
+        present.retain(|property| property.decoded_name().is_some_and(|name| name.eq_ignore_ascii_case(key)));
+        if let Some(value) = value.map(|value| CstInputValue::String(value.to_owned())) {
+            match present.pop() {
+                Some(property) => property.set_value(value),
+                None => drop(object.append(key, value)),
+            }
+        }
+        present.into_iter().for_each(|property| property.remove());
+    }
+    Ok(format!("{}\n", root.to_string().trim_end()))
+}

@@ -1,0 +1,248 @@
+//! The settings of one model.
+
+use std::time::Duration;
+
+use reqwest::Url;
+use reqwest::header::HeaderMap;
+use serde_json::{Map, Value as Json};
+
+use super::address::{Address, Scope};
+use super::credentials::{Credentials, Key};
+use super::layers::{Rank, Value};
+use super::vendors::{VENDORS, Vendor};
+use super::{ConfigError, LocalModel, Provider, Settings, Warnings, local};
+use crate::messages::Api;
+
+/// The parts of a request that carry the conversation, which `extra_body` may not replace.
+const RESERVED_FIELDS: &[&str] =
+    &["messages", "input", "contents", "system", "instructions", "systemInstruction", "tools", "stream"];
+
+#[derive(Clone, Debug)]
+pub struct ModelConfig {
+    /// The server's name for it.
+    pub name: String,
+    pub provider: Provider,
+    pub api: Api,
+    pub server: Server,
+    pub extra_body: Map<String, Json>,
+    pub thinking: Thinking,
+    /// `None` leaves it to be found out.
+    pub has_vision: Option<bool>,
+    pub context_tokens: Option<u64>,
+    pub max_output_tokens: Option<u64>,
+    pub requests_per_minute: Option<u32>,
+    pub retry: Retry,
+}
+
+#[derive(Clone, Debug)]
+pub enum Server {
+    Remote(Remote),
+    Local(LocalModel),
+}
+
+#[derive(Clone, Debug)]
+pub struct Remote {
+    pub base_url: Url,
+    pub key: Option<Key>,
+    pub headers: HeaderMap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Thinking {
+    /// As much as the provider sees fit.
+    Default,
+    Off,
+    Effort(Effort),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+    ExtraHigh,
+    Maximum,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retry {
+    pub max_attempts: u32,
+    pub base_delay: Duration,
+    /// A stream that is silent for this long is dead.
+    pub idle: Duration,
+}
+
+impl Remote {
+    pub fn at(base_url: Url, key: String) -> Self {
+        let key = Some(Key { value: key.into(), source: "llama-server's environment".to_owned() });
+        Self { base_url, key, headers: HeaderMap::new() }
+    }
+
+    /// Whether this is the own server of one of the hosted providers.
+    pub fn is_vendors(&self) -> bool {
+        Vendor::at(&self.base_url).is_some()
+    }
+}
+
+impl ModelConfig {
+    /// `name_key` is the setting that holds `name`. With no name, the provider's default model is meant.
+    pub(super) fn resolve(
+        settings: &Settings,
+        scope: &Scope,
+        (name_key, name): (&str, Option<&str>),
+        warnings: &mut Warnings,
+    ) -> Result<Self, ConfigError> {
+        let address = Address::of(settings, scope)?.ok_or_else(no_provider)?;
+        let provider = address.provider;
+        let name = name.or(provider.default_model()).unwrap_or_default();
+
+        // What describes a server is inherited only on that server.
+        let top = Address::of(settings, &Scope::Top)?;
+        let is_top_server = top.is_some_and(|top| top.provider == provider && top.is_same_server(&address));
+        let own_or = |key: &str, inherits: bool| match scope.key(key) {
+            own if settings.get(&own).is_none() && inherits => key.to_owned(),
+            own => own,
+        };
+        let key = |key: &str| own_or(key, is_top_server);
+        let positive = |key: &str| settings.number::<u64>(key).filter(|&number| number > 0);
+
+        let mut context_tokens = settings.number(&key("context_tokens"));
+        let server = if provider == Provider::Local {
+            let local = local::model(settings, name_key, name, context_tokens)?;
+            context_tokens = Some(local.context_tokens);
+            Server::Local(local)
+        } else {
+            Server::Remote(remote(Credentials { settings, scope, address: &address, warnings })?)
+        };
+        let is_chat = provider == Provider::OpenAi && settings.text(&key("openai_api")) == Some("chat");
+        let scopes = [is_top_server.then_some(&Scope::Top), Some(scope)];
+        Ok(Self {
+            name: name.to_owned(),
+            provider,
+            api: if is_chat { Api::Chat } else { provider.api() },
+            server,
+            extra_body: extra_body(settings, scopes.into_iter().flatten())?,
+            thinking: thinking(settings.text(&own_or("thinking_level", true))),
+            has_vision: settings
+                .text(&key("model_vision"))
+                .filter(|&word| word != "auto")
+                .map(|word| word == "yes"),
+            context_tokens,
+            max_output_tokens: output_limit(settings, scope, &key("max_output_tokens")),
+            requests_per_minute: positive(&key("requests_per_minute")).map(|number| number as u32),
+            retry: retry(settings, provider),
+        })
+    }
+
+    /// Where the key comes from, if there is one.
+    pub fn key_source(&self) -> Option<&str> {
+        if let Server::Remote(remote) = &self.server { Some(&remote.key.as_ref()?.source) } else { None }
+    }
+
+    /// Whether two settings mean one model on one server.
+    pub fn is_same_model(&self, other: &Self) -> bool {
+        let url = |model: &Self| match &model.server {
+            Server::Remote(remote) => Some(remote.base_url.clone()),
+            Server::Local(_) => None,
+        };
+        (&self.name, self.api, self.key_source(), url(self))
+            == (&other.name, other.api, other.key_source(), url(other))
+    }
+}
+
+fn no_provider() -> ConfigError {
+    let variables: Vec<&str> = VENDORS.iter().map(|vendor| vendor.key_variable).collect();
+    ConfigError(format!(
+        "no provider is configured. Run `hakase setup`, or set one of {}",
+        variables.join(", ")
+    ))
+}
+
+fn remote(mut credentials: Credentials) -> Result<Remote, ConfigError> {
+    let Credentials { settings, scope, address, .. } = credentials;
+    let provider = address.provider.name();
+    let Some(base_url) = address.url.clone() else {
+        return Err(ConfigError(format!(
+            "provider \"{provider}\" needs \"{}\", such as \"http://localhost:11434/v1\"",
+            scope.key("base_url")
+        )));
+    };
+    let (key, headers) = (credentials.key()?, credentials.headers()?);
+    let Some(vendor) = Vendor::at(&base_url) else { return Ok(Remote { base_url, key, headers }) };
+    let is_unnamed = Address::upto(settings, scope, Rank::Flags)?.is_none();
+    match &key {
+        None if headers.is_empty() => Err(ConfigError(format!(
+            "provider \"{provider}\" needs a key. Run `hakase setup`, or set {}",
+            vendor.key_variable
+        ))),
+        Some(key) if is_unnamed && vendor.provider == Provider::Gemini && key.looks_foreign_to_gemini() => {
+            Err(ConfigError(format!(
+                "the key in {} is not a Gemini key; say whose it is with \"provider\" or HAKASE_PROVIDER",
+                key.source
+            )))
+        }
+        _ => Ok(Remote { base_url, key, headers }),
+    }
+}
+
+fn extra_body<'a>(
+    settings: &Settings,
+    scopes: impl Iterator<Item = &'a Scope>,
+) -> Result<Map<String, Json>, ConfigError> {
+    let mut body = Map::new();
+    for key in scopes.flat_map(|scope| [scope.key("provider_options"), scope.key("extra_body")]) {
+        for setting in settings.layers(&key) {
+            let Value::Object(fields) = &setting.value else { continue };
+            if let Some(field) = fields.keys().find(|field| RESERVED_FIELDS.contains(&field.as_str())) {
+                let origin = &setting.origin;
+                return Err(ConfigError(format!(
+                    "{origin}: \"{key}\" cannot set \"{field}\", which hakase writes itself"
+                )));
+            }
+            merge(&mut body, fields);
+        }
+    }
+    Ok(body)
+}
+
+/// Objects are merged field by field. Any other value replaces the one before it.
+pub fn merge(target: &mut Map<String, Json>, patch: &Map<String, Json>) {
+    for (name, value) in patch {
+        match (target.get_mut(name), value) {
+            (Some(Json::Object(target)), Json::Object(patch)) => merge(target, patch),
+            _ => drop(target.insert(name.clone(), value.clone())),
+        }
+    }
+}
+
+/// `loop_guard.max_output_tokens` is for every model that has no limit of its own, unless a later layer sets it.
+fn output_limit(settings: &Settings, scope: &Scope, own: &str) -> Option<u64> {
+    let general = "loop_guard.max_output_tokens";
+    let rank = |key: &str| settings.get(key).map(|setting| setting.rank);
+    let is_named = *scope != Scope::Top && rank(&scope.key("max_output_tokens")).is_some();
+    settings
+        .number(if is_named || rank(own) >= rank(general) { own } else { general })
+        .filter(|&limit| limit > 0)
+}
+
+fn thinking(level: Option<&str>) -> Thinking {
+    match level {
+        Some("off") => Thinking::Off,
+        Some("low") => Thinking::Effort(Effort::Low),
+        Some("on" | "medium") => Thinking::Effort(Effort::Medium),
+        Some("high") => Thinking::Effort(Effort::High),
+        Some("xhigh") => Thinking::Effort(Effort::ExtraHigh),
+        Some("maximum" | "max") => Thinking::Effort(Effort::Maximum),
+        _ => Thinking::Default,
+    }
+}
+
+fn retry(settings: &Settings, provider: Provider) -> Retry {
+    // A processor may take many minutes to read a long prompt.
+    let idle_seconds = if provider == Provider::Local { 1800 } else { 300 };
+    Retry {
+        max_attempts: settings.number("retry.max_attempts").unwrap_or(6),
+        base_delay: Duration::from_millis(settings.number("retry.base_delay_ms").unwrap_or(1000)),
+        idle: Duration::from_secs(settings.number("retry.idle_seconds").unwrap_or(idle_seconds)),
+    }
+}

@@ -1,0 +1,197 @@
+//! Which model does which job.
+
+use super::address::{Address, Scope};
+use super::layers::Rank;
+use super::{ConfigError, LocalModel, ModelConfig, Provider, Server, Settings, Warnings};
+use crate::messages::Role;
+
+#[derive(Debug)]
+pub struct ModelsConfig {
+    pub main: ModelConfig,
+    /// The roles that do not use the main model.
+    pub roles: Vec<(Role, ModelConfig)>,
+    /// In the order in which they are tried.
+    pub fallbacks: Vec<ModelConfig>,
+    pub summary: Option<ModelConfig>,
+    pub vision: Option<ModelConfig>,
+    /// No provider is configured, so the main model was chosen by a key that was found.
+    pub is_detected: bool,
+}
+
+impl ModelsConfig {
+    pub(super) fn resolve(settings: &Settings, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+        let mut resolver = Resolver { settings, warnings };
+        let models = Self {
+            main: named(resolver.main()?)?,
+            roles: resolver.roles()?,
+            fallbacks: resolver.fallbacks(),
+            summary: resolver.setting("summary_model")?,
+            vision: resolver.vision()?,
+            is_detected: settings.get("provider").is_none() && resolver.named_main_scope() == Scope::Top,
+        };
+        let mut locals = models.all().filter_map(|(_, model)| local(model));
+        let has_two = locals.next().is_some_and(|first| locals.any(|other| other != first));
+        drop(locals);
+        if has_two {
+            return Err(ConfigError(
+                "provider \"local\" runs one model, and the settings name two. Start the other server yourself, \
+                 and use provider \"openai-compatible\" for it"
+                    .to_owned(),
+            ));
+        }
+        Ok(models)
+    }
+
+    pub fn of(&self, role: Role) -> &ModelConfig {
+        self.roles.iter().find(|(other, _)| *other == role).map_or(&self.main, |(_, model)| model)
+    }
+
+    /// Each model with the name of its job.
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, &ModelConfig)> {
+        let roles = self.roles.iter().map(|(role, model)| (role.name(), model));
+        let fallbacks = self.fallbacks.iter().map(|model| ("fallback", model));
+        let helpers = [("summary", &self.summary), ("vision", &self.vision)];
+        let helpers = helpers.into_iter().filter_map(|(job, model)| Some((job, model.as_ref()?)));
+        [("main", &self.main)].into_iter().chain(roles).chain(fallbacks).chain(helpers)
+    }
+
+    /// The server that we have to start, if any model needs it.
+    pub fn local(&self) -> Option<&LocalModel> {
+        self.all().find_map(|(_, model)| local(model))
+    }
+}
+
+pub(super) fn main(settings: &Settings, warnings: &mut Warnings) -> Result<ModelConfig, ConfigError> {
+    Resolver { settings, warnings }.main()
+}
+
+fn local(model: &ModelConfig) -> Option<&LocalModel> {
+    if let Server::Local(local) = &model.server { Some(local) } else { None }
+}
+
+fn named(model: ModelConfig) -> Result<ModelConfig, ConfigError> {
+    if model.name.is_empty() {
+        let provider = model.provider.name();
+        return Err(ConfigError(format!(
+            "provider \"{provider}\" needs \"model_name\", the server's name for the model; `hakase models` lists them"
+        )));
+    }
+    Ok(model)
+}
+
+struct Resolver<'a> {
+    settings: &'a Settings,
+    warnings: &'a mut Warnings,
+}
+
+impl Resolver<'_> {
+    fn main(&mut self) -> Result<ModelConfig, ConfigError> {
+        match self.settings.text("model_name") {
+            Some(name) => self.reference("model_name", name),
+            None => ModelConfig::resolve(self.settings, &Scope::Top, ("model_name", None), self.warnings),
+        }
+    }
+
+    fn scope_named(&self, name: &str) -> Option<Scope> {
+        self.settings.model_names.get(&name.to_lowercase()).cloned().map(Scope::Named)
+    }
+
+    /// `name` is one of `models`, or else a model on the top-level server.
+    fn reference(&mut self, key: &str, name: &str) -> Result<ModelConfig, ConfigError> {
+        let settings = self.settings;
+        if let Some(scope) = self.scope_named(name) {
+            let own_key = scope.key("model_name");
+            let has_default =
+                Address::of(settings, &scope)?.is_some_and(|at| at.provider.default_model().is_some());
+            let is_elsewhere = settings.get(&scope.key("provider")).is_some();
+            let name = settings.text(&own_key).or((!(is_elsewhere && has_default)).then_some(name));
+            return ModelConfig::resolve(settings, &scope, (&own_key, name), self.warnings);
+        }
+        let has_top_server = Address::upto(settings, &Scope::Top, Rank::Flags)?.is_some();
+        let scope = if has_top_server { Scope::Top } else { self.named_main_scope() };
+        ModelConfig::resolve(settings, &scope, (key, Some(name)), self.warnings)
+    }
+
+    /// The named model that `model_name` gives in any layer, so that `--model` can pick another on its server.
+    fn named_main_scope(&self) -> Scope {
+        let mut names = self.settings.layers("model_name").iter().rev().filter_map(|setting| setting.text());
+        names.find_map(|name| self.scope_named(name)).unwrap_or(Scope::Top)
+    }
+
+    fn setting(&mut self, key: &str) -> Result<Option<ModelConfig>, ConfigError> {
+        self.settings.text(key).map(|name| self.reference(key, name)).transpose()
+    }
+
+    fn roles(&mut self) -> Result<Vec<(Role, ModelConfig)>, ConfigError> {
+        let mut roles = Vec::new();
+        for role in [Role::Orchestrator].into_iter().chain(Role::SUB_AGENTS) {
+            let key = format!("role_models.{role}");
+            let rank = |key: &str| self.settings.get(key).map(|setting| setting.rank);
+            // The user who passes --model means to talk to that model.
+            if role != Role::Orchestrator || rank(&key) >= rank("model_name") {
+                roles.extend(self.setting(&key)?.map(|model| (role, model)));
+            }
+        }
+        Ok(roles)
+    }
+
+    fn vision(&mut self) -> Result<Option<ModelConfig>, ConfigError> {
+        let (settings, key) = (self.settings, "vision_model");
+        let is_set = |key: &str| settings.get(&Scope::Vision.key(key)).is_some();
+        let name = settings.text(key);
+        let is_named = name.is_some_and(|name| self.scope_named(name).is_some());
+        let model = match ["provider", "base_url", "api_key"].into_iter().find(|key| is_set(key)) {
+            Some(unused) if name.is_none() => {
+                self.warnings.push(
+                    settings.error(&Scope::Vision.key(unused), "has no effect without \"vision_model\"").0,
+                );
+                None
+            }
+            Some(_) if !is_named => {
+                Some(ModelConfig::resolve(settings, &Scope::Vision, (key, name), self.warnings)?)
+            }
+            _ => self.setting(key)?,
+        };
+        Ok(model.map(|model| ModelConfig { has_vision: Some(true), ..model }))
+    }
+
+    /// A fallback that cannot be used is no reason not to start.
+    fn fallbacks(&mut self) -> Vec<ModelConfig> {
+        let mut fallbacks = Vec::new();
+        for key in ["fallback_models", "fallback_providers"] {
+            for name in self.settings.list(key).unwrap_or_default() {
+                let model = match Provider::named(name).filter(|_| key == "fallback_providers") {
+                    Some(provider) => self.default_of(provider),
+                    None => self.reference(key, name),
+                };
+                match model {
+                    Ok(model) => fallbacks.push(model),
+                    Err(error) => self
+                        .warnings
+                        .push(self.settings.error(key, &format!("cannot use \"{name}\": {error}")).0),
+                }
+            }
+        }
+        fallbacks
+    }
+
+    /// The first named model that says it is this provider's, or else the provider's default.
+    fn default_of(&mut self, provider: Provider) -> Result<ModelConfig, ConfigError> {
+        let settings = self.settings;
+        let is_its = |name: &&String| {
+            settings.text(&Scope::Named((*name).clone()).key("provider")) == Some(provider.name())
+        };
+        match settings.model_names.iter().find(is_its) {
+            Some(name) => self.reference("fallback_providers", name),
+            None if provider == Provider::Compatible => {
+                Err(ConfigError("it has no default address or model; define one in \"models\"".to_owned()))
+            }
+            None => ModelConfig::resolve(
+                settings,
+                &Scope::Bare(provider),
+                ("fallback_providers", None),
+                self.warnings,
+            ),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Turns an image file into one that every provider takes.
+
+use std::io::Cursor;
+
+use image::codecs::jpeg::JpegEncoder;
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
+
+use crate::messages::{Digest, Image};
+
+pub const MAX_INPUT_BYTES: usize = 32 << 20;
+/// Just above the photograph of a 50-megapixel camera.
+const MAX_PIXELS: u64 = 52_000_000;
+const MAX_DECODED_BYTES: u64 = 256 << 20;
+/// The strictest limits among the providers: Anthropic's in a request with many images, and 4 MB of base64.
+const MAX_SIDE: u32 = 2000;
+const MAX_OUTPUT_BYTES: usize = 2_900_000;
+
+/// Completes a sentence that starts with the image's name.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unusable {
+    #[error("is not a PNG, JPEG, GIF, WebP, BMP or TIFF image; convert it to one of those")]
+    Format,
+    #[error("is larger than {} MiB; make a smaller copy", MAX_INPUT_BYTES >> 20)]
+    Bytes,
+    #[error("is too large to unpack: the limits are {} megapixels and {} MiB; make a smaller copy", MAX_PIXELS / 1_000_000, MAX_DECODED_BYTES >> 20)]
+    Pixels,
+    #[error("is damaged: {0}")]
+    Damaged(String),
+}
+
+impl From<ImageError> for Unusable {
+    fn from(error: ImageError) -> Self {
+        match error {
+            ImageError::Limits(_) => Self::Pixels,
+            ImageError::Unsupported(_) => Self::Format,
+            other => Self::Damaged(other.to_string()),
+        }
+    }
+}
+
+pub struct Prepared {
+    pub bytes: Vec<u8>,
+    format: ImageFormat,
+    /// Width and height, as it came and as it is now.
+    pub original: (u32, u32),
+    pub size: (u32, u32),
+}
+
+impl Prepared {
+    pub fn describe(&self, name: &str, question: &str) -> Image {
+        Image {
+            digest: Digest::of(&self.bytes),
+            media_type: self.format.to_mime_type().to_owned(),
+            name: name.to_owned(),
+            question: question.to_owned(),
+        }
+    }
+}
+
+/// By its first bytes, whatever its name says. Text may start like a BMP file, but has no zero byte.
+pub fn is_image(bytes: &[u8]) -> bool {
+    image::guess_format(bytes).is_ok_and(|format| format.reading_enabled()) && bytes.contains(&0)
+}
+
+/// An image that is already fit is unpacked all the same: a damaged one would spoil every later request.
+pub fn prepare(bytes: Vec<u8>) -> Result<Prepared, Unusable> {
+    if bytes.len() > MAX_INPUT_BYTES {
+        return Err(Unusable::Bytes);
+    }
+    let format = image::guess_format(&bytes)?;
+    let (mut picture, orientation) = decode(&bytes, format)?;
+    let original = (picture.width(), picture.height());
+    let is_too_wide = original.0.max(original.1) > MAX_SIDE;
+    let is_fit = matches!(format, ImageFormat::Png | ImageFormat::Jpeg)
+        && orientation == Orientation::NoTransforms
+        && bytes.len() <= MAX_OUTPUT_BYTES;
+    if is_fit && !is_too_wide {
+        return Ok(Prepared { bytes, format, original, size: original });
+    }
+    if is_too_wide {
+        picture = picture.thumbnail(MAX_SIDE, MAX_SIDE);
+    }
+    picture.apply_orientation(orientation);
+    // Screenshots and diagrams stay sharp as PNG. A photograph would only grow.
+    let mut format = if format == ImageFormat::Jpeg { format } else { ImageFormat::Png };
+    loop {
+        let bytes = encode(&picture, format)?;
+        match format {
+            _ if bytes.len() <= MAX_OUTPUT_BYTES => {
+                return Ok(Prepared { bytes, format, original, size: (picture.width(), picture.height()) });
+            }
+            ImageFormat::Png => format = ImageFormat::Jpeg,
+            _ => picture = picture.thumbnail(picture.width() * 3 / 4, picture.height() * 3 / 4),
+        }
+    }
+}
+
+/// The first frame. Its size is judged from the header, before any room is made for it.
+fn decode(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientation), Unusable> {
+    let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(bytes), format), Limits::default());
+    limits.max_alloc = Some(MAX_DECODED_BYTES);
+    reader.limits(limits);
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    match u64::from(width) * u64::from(height) {
+        0 => return Err(Unusable::Damaged("it has no pixels".to_owned())),
+        pixels if pixels > MAX_PIXELS || decoder.total_bytes() > MAX_DECODED_BYTES => {
+            return Err(Unusable::Pixels);
+        }
+        _ => {}
+    }
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    Ok((DynamicImage::from_decoder(decoder)?, orientation))
+}
+
+fn encode(picture: &DynamicImage, format: ImageFormat) -> Result<Vec<u8>, ImageError> {
+    let mut bytes = Cursor::new(Vec::new());
+    match format {
+        ImageFormat::Jpeg => {
+            JpegEncoder::new_with_quality(&mut bytes, 85).encode_image(&on_white(picture))?
+        }
+        _ if picture.has_alpha() => picture.to_rgba8().write_to(&mut bytes, format)?,
+        _ => picture.to_rgb8().write_to(&mut bytes, format)?,
+    }
+    Ok(bytes.into_inner())
+}
+
+/// JPEG has no transparency, and dark lines on a transparent ground would vanish in black.
+fn on_white(picture: &DynamicImage) -> RgbImage {
+    if !picture.has_alpha() {
+        return picture.to_rgb8();
+    }
+    let picture = picture.to_rgba8();
+    RgbImage::from_fn(picture.width(), picture.height(), |x, y| {
+        let [red, green, blue, alpha] = picture.get_pixel(x, y).0;
+        Rgb([red, green, blue].map(|value| 255 - (u16::from(255 - value) * u16::from(alpha) / 255) as u8))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
+        let mut bytes = Cursor::new(Vec::new());
+        RgbImage::from_pixel(width, height, Rgb([200, 0, 0])).write_to(&mut bytes, format).unwrap();
+        bytes.into_inner()
+    }
+
+    #[test]
+    fn a_fit_image_is_left_alone_and_other_formats_become_png() {
+        for format in [ImageFormat::Png, ImageFormat::Jpeg] {
+            assert_eq!(prepare(file(8, 4, format)).unwrap().bytes, file(8, 4, format));
+        }
+        for format in [ImageFormat::Gif, ImageFormat::WebP, ImageFormat::Bmp, ImageFormat::Tiff] {
+            assert!(is_image(&file(8, 4, format)));
+            let converted = prepare(file(8, 4, format)).unwrap();
+            let picture = image::load_from_memory_with_format(&converted.bytes, ImageFormat::Png).unwrap();
+            assert_eq!(picture.to_rgb8().get_pixel(7, 3), &Rgb([200, 0, 0]), "{format:?}");
+        }
+        assert!(!is_image(b"BMW makes cars"));
+    }
+
+    #[test]
+    fn a_large_image_is_shrunk_in_proportion() {
+        assert_eq!(prepare(file(4000, 10, ImageFormat::Png)).unwrap().size, (2000, 5));
+        assert_eq!(prepare(file(1, 9000, ImageFormat::Png)).unwrap().size, (1, 2000));
+    }
+
+    #[test]
+    fn a_heavy_image_becomes_jpeg() {
+        let (mut noise, mut bytes) = (vec![0; 1000 * 1000 * 3], Cursor::new(Vec::new()));
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        RgbImage::from_raw(1000, 1000, noise).unwrap().write_to(&mut bytes, ImageFormat::Bmp).unwrap();
+        let prepared = prepare(bytes.into_inner()).unwrap();
+        assert!(prepared.format == ImageFormat::Jpeg && prepared.bytes.len() <= MAX_OUTPUT_BYTES);
+    }
+
+    #[test]
+    fn a_photograph_is_turned_upright() {
+        let exif =
+            b"\xff\xe1\x00\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+        let mut bytes = file(8, 4, ImageFormat::Jpeg);
+        bytes.splice(2..2, exif.iter().copied());
+        assert_eq!(prepare(bytes).unwrap().size, (4, 8));
+    }
+
+    #[test]
+    fn a_bomb_is_refused_by_its_header_and_damage_is_named() {
+        let mut bomb = file(1, 1, ImageFormat::Png);
+        bomb.splice(16..24, [20_000u32; 2].map(u32::to_be_bytes).concat());
+        let checksum = crc32fast::hash(&bomb[12..29]).to_be_bytes();
+        bomb.splice(29..33, checksum);
+        assert_eq!(prepare(bomb).err(), Some(Unusable::Pixels));
+        assert!(matches!(prepare(file(64, 64, ImageFormat::Png)[..60].to_vec()), Err(Unusable::Damaged(_))));
+        assert_eq!(prepare(b"<svg/>".to_vec()).err(), Some(Unusable::Format));
+    }
+}

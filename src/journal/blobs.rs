@@ -1,0 +1,47 @@
+//! Contents that are stored once, under their hash, and claimed by each session that uses them.
+
+use std::fs;
+
+use rusqlite::Connection;
+
+use super::{Error, Journal, Log, Result};
+use crate::config::Home;
+use crate::messages::{Digest, SessionId};
+use crate::sandbox::write_privately;
+
+impl Journal {
+    /// `None` if it is missing or has changed.
+    pub fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {
+        fs::read(self.home.blobs().join(digest.as_str())).ok().filter(|bytes| Digest::of(bytes) == *digest)
+    }
+
+    /// The claim comes first, so that deleting another session cannot take the file away.
+    pub(super) fn store_blob(
+        &self,
+        connection: &Connection,
+        session: &SessionId,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let digest = Digest::of(bytes);
+        claim(connection, session, &digest)?;
+        if self.blob(&digest).is_some() {
+            return Ok(());
+        }
+        let path = self.home.blobs().join(digest.as_str());
+        Home::create_private(&self.home.blobs())
+            .and_then(|()| write_privately(&path, bytes))
+            .map_err(Error::file(&path))
+    }
+}
+
+impl Log {
+    pub fn store_blob(&self, bytes: &[u8]) -> Result<()> {
+        let stored = self.journal.store_blob(&self.journal.connection(), &self.session, bytes);
+        self.vital(stored)
+    }
+}
+
+pub(super) fn claim(connection: &Connection, session: &SessionId, digest: &Digest) -> Result<()> {
+    connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [session.as_str(), digest.as_str()])?;
+    Ok(())
+}

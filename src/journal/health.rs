@@ -1,0 +1,36 @@
+//! Examines the whole database, for `hakase doctor`.
+
+use rusqlite::TransactionBehavior;
+
+use super::entries::{COLUMNS, decode};
+use super::{Journal, Result};
+use crate::messages::Entry;
+
+pub struct Health {
+    pub sessions: usize,
+    /// Entries that fail their checksum.
+    pub damaged: usize,
+    /// What SQLite finds wrong with the file.
+    pub fault: Option<String>,
+}
+
+impl Journal {
+    /// Fails if the database cannot be written.
+    pub fn examine(&self) -> Result<Health> {
+        let mut connection = self.connection();
+        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if verdict != "ok" {
+            return Ok(Health { sessions: 0, damaged: 0, fault: Some(verdict) });
+        }
+        connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)?
+            .execute("DELETE FROM blobs WHERE 0", [])?;
+        let sessions: u32 = connection.query_row("SELECT count(*) FROM sessions", [], |row| row.get(0))?;
+        let mut query = connection.prepare(&format!("SELECT {COLUMNS} FROM entries"))?;
+        let (mut rows, mut damaged) = (query.query([])?, 0);
+        while let Some(row) = rows.next()? {
+            damaged += usize::from(matches!(decode(row)?.entry, Entry::Damaged { .. }));
+        }
+        Ok(Health { sessions: sessions as usize, damaged, fault: None })
+    }
+}

@@ -1,0 +1,118 @@
+//! Writes a conversation as a Messages request.
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::config::Thinking;
+use crate::providers::history::{Part, Said};
+use crate::providers::quirks::Quirk;
+use crate::providers::wire::Brief;
+
+/// The API demands a limit. A model that allows less says so, and gets that.
+const DEFAULT_OUTPUT_TOKENS: u64 = 32_000;
+
+pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+    let (thinking, effort) = match brief.thinking() {
+        Thinking::Off => (json!({"type": "disabled"}), None),
+        _ => (json!({"type": "adaptive", "display": "summarized"}), brief.effort()),
+    };
+    // At the top level this caches the whole conversation. On the system prompt it lets agents share that part.
+    let cache_control = brief.unless(Quirk::NoCacheHints, json!({"type": "ephemeral"}));
+    let options = json!({
+        "model": brief.model.name,
+        "stream": true,
+        "max_tokens": brief.output_limit().unwrap_or(DEFAULT_OUTPUT_TOKENS),
+        "thinking": brief.unless(Quirk::NoThinking, thinking),
+        "output_config": {"effort": effort},
+        "cache_control": cache_control,
+    });
+    let tools = brief.tools.iter().map(|tool| Tool {
+        name: tool.name,
+        description: tool.description,
+        input_schema: tool.parameters,
+    });
+
+    let mut messages = Vec::new();
+    for round in &brief.rounds {
+        let results = round.results.iter().map(|result| Block::ToolResult {
+            tool_use_id: result.call.id,
+            content: blocks(&result.said).collect(),
+            is_error: !result.ok && result.said.pictures.is_empty(),
+        });
+        messages.push(Message {
+            role: "user",
+            content: results.chain(round.messages.iter().flat_map(blocks)).collect(),
+        });
+        let reply = round.reply.iter().map(|part| match *part {
+            Part::Opaque(block) => Block::Echoed(block),
+            Part::Text { text, .. } => Block::Text { text, cache_control: Value::Null },
+            Part::Call { call, .. } => Block::ToolUse { id: call.id, name: call.name, input: call.arguments },
+        });
+        messages.extend(
+            (!round.reply.is_empty()).then(|| Message { role: "assistant", content: reply.collect() }),
+        );
+    }
+    let system = [Block::Text { text: brief.system, cache_control }];
+    brief.body(options, Conversation { system, tools: tools.collect(), messages })
+}
+
+fn blocks<'a>(said: &'a Said) -> impl Iterator<Item = Block<'a>> {
+    let images = said.pictures.iter().map(|picture| Block::Image {
+        source: Source::Base64 { media_type: picture.media_type, data: picture.base64 },
+    });
+    [Block::Text { text: &said.text, cache_control: Value::Null }].into_iter().chain(images)
+}
+
+#[derive(Serialize)]
+struct Conversation<'a> {
+    system: [Block<'a>; 1],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    messages: Vec<Message<'a>>,
+}
+
+#[derive(Serialize)]
+struct Message<'a> {
+    role: &'static str,
+    content: Vec<Block<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Block<'a> {
+    Text {
+        text: &'a str,
+        #[serde(skip_serializing_if = "Value::is_null")]
+        cache_control: Value,
+    },
+    Image {
+        source: Source<'a>,
+    },
+    ToolUse {
+        id: &'a str,
+        name: &'a str,
+        input: &'a RawValue,
+    },
+    ToolResult {
+        tool_use_id: &'a str,
+        content: Vec<Block<'a>>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_error: bool,
+    },
+    #[serde(untagged)]
+    Echoed(&'a RawValue),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Source<'a> {
+    Base64 { media_type: &'a str, data: &'a str },
+}
+
+#[derive(Serialize)]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: &'a RawValue,
+}

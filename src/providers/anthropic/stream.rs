@@ -1,0 +1,147 @@
+//! Reads the events of a message.
+
+use serde_json::{Value, json};
+
+use crate::messages::{Finish, Piece, Usage};
+use crate::providers::assembly::{Assembly, Decoder, PartialCall, append, check_blocks, items, text};
+use crate::providers::{Failure, Observer};
+
+#[derive(Default)]
+pub struct Stream {
+    blocks: Vec<Block>,
+    stop_reason: String,
+    /// Each count is cumulative, and an event may leave any of them out.
+    uncached: Option<u64>,
+    cache_read: u64,
+    cache_written: u64,
+    output: u64,
+}
+
+struct Block {
+    index: Option<u64>,
+    fields: Value,
+    input: String,
+}
+
+impl Decoder for Stream {
+    fn take(&mut self, event: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+        match text(&event["type"]) {
+            "message_start" => self.count(&event["message"]["usage"]),
+            "content_block_start" => {
+                self.open(event["index"].as_u64(), &event["content_block"], assembly, observe)?
+            }
+            "content_block_delta" => self.extend(event, assembly, observe)?,
+            "message_delta" => {
+                self.count(&event["usage"]);
+                self.stop_reason.push_str(text(&event["delta"]["stop_reason"]));
+            }
+            "message_stop" => self.stop(assembly)?,
+            // A whole message, from a server that does not stream.
+            "message" => {
+                items(&event["content"])
+                    .iter()
+                    .try_for_each(|block| self.open(None, block, assembly, observe))?;
+                self.count(&event["usage"]);
+                self.stop_reason.push_str(text(&event["stop_reason"]));
+                self.stop(assembly)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, assembly: &mut Assembly) {
+        for Block { fields, input, .. } in std::mem::take(&mut self.blocks) {
+            match text(&fields["type"]) {
+                "text" => {
+                    assembly.echo.push(Piece::Text { text: text(&fields["text"]).to_owned(), mark: None })
+                }
+                "thinking" | "redacted_thinking" => assembly.echo.push(Piece::Opaque(fields.to_string())),
+                "tool_use" => {
+                    // The block opens with an empty object, which says nothing about what was to follow.
+                    let whole =
+                        Some(&fields["input"]).filter(|whole| input.is_empty() && **whole != json!({}));
+                    let mut call =
+                        PartialCall::new(&fields["id"], &fields["name"], whole.unwrap_or(&Value::Null));
+                    call.arguments.push_str(&input);
+                    assembly.add_call(call, None);
+                }
+                _ => {}
+            }
+        }
+        assembly.drop_trailing_reasoning();
+    }
+}
+
+impl Stream {
+    fn open(
+        &mut self,
+        index: Option<u64>,
+        block: &Value,
+        assembly: &mut Assembly,
+        observe: Observer,
+    ) -> Result<(), Failure> {
+        if block.is_object() {
+            assembly.write(text(&block["text"]), observe);
+            assembly.think(text(&block["thinking"]), observe);
+            self.blocks.push(Block { index, fields: block.clone(), input: String::new() });
+        }
+        check_blocks(self.blocks.len())
+    }
+
+    fn extend(&mut self, event: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+        let (index, delta) = (event["index"].as_u64(), &event["delta"]);
+        if delta["type"] == "text_delta" && self.blocks.iter().all(|block| block.index != index) {
+            self.open(index, &json!({"type": "text"}), assembly, observe)?;
+        }
+        let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else { return Ok(()) };
+        match text(&delta["type"]) {
+            "text_delta" => {
+                append(&mut block.fields["text"], text(&delta["text"]));
+                assembly.write(text(&delta["text"]), observe);
+            }
+            "thinking_delta" => {
+                append(&mut block.fields["thinking"], text(&delta["thinking"]));
+                assembly.think(text(&delta["thinking"]), observe);
+            }
+            "signature_delta" => append(&mut block.fields["signature"], text(&delta["signature"])),
+            "input_json_delta" => block.input.push_str(text(&delta["partial_json"])),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, usage: &Value) {
+        self.uncached = usage["input_tokens"]
+            .as_u64()
+            .filter(|&tokens| tokens > 0)
+            .or(self.uncached)
+            .or(usage["input_tokens"].as_u64());
+        for (total, field) in [
+            (&mut self.cache_read, "cache_read_input_tokens"),
+            (&mut self.cache_written, "cache_creation_input_tokens"),
+            (&mut self.output, "output_tokens"),
+        ] {
+            *total = usage[field].as_u64().unwrap_or(0).max(*total);
+        }
+    }
+
+    fn stop(&mut self, assembly: &mut Assembly) -> Result<(), Failure> {
+        assembly.is_done = true;
+        assembly.usage = self.uncached.map(|uncached| Usage {
+            input_tokens: uncached.saturating_add(self.cache_read).saturating_add(self.cache_written),
+            cached_tokens: self.cache_read,
+            output_tokens: self.output,
+        });
+        assembly.finish = match self.stop_reason.as_str() {
+            "" => None,
+            "model_context_window_exceeded" => {
+                return Err(Failure::in_stream(&json!({"message": "the reply exceeds the context window"})));
+            }
+            "max_tokens" | "pause_turn" => Some(Finish::OutputLimit),
+            "refusal" => Some(Finish::Filtered),
+            _ => Some(Finish::Done),
+        };
+        Ok(())
+    }
+}

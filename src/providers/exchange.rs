@@ -1,0 +1,117 @@
+//! One request, and the stream that answers it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::Response;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::assembly::{Assembly, Decoder};
+use super::http::Endpoint;
+use super::sse::{Frame, Framer};
+use super::{Failure, Fault, Observer, Progress, wire};
+use crate::config::ModelConfig;
+use crate::messages::Reply;
+use crate::web::{read_body, root_cause};
+
+/// Far more than any reply. A server that never stops cannot fill the memory.
+const MAX_STREAM_BYTES: usize = 128 << 20;
+/// A server that sends nothing but keep-alives gets this many times `retry.idle_seconds`.
+const KEEP_ALIVE_ROUNDS: u32 = 4;
+/// How long the token counts may take to follow a reply that is whole.
+const EPILOGUE: Duration = Duration::from_secs(2);
+
+pub struct Exchange<'a> {
+    endpoint: Endpoint<'a>,
+    model: &'a ModelConfig,
+    observe: Observer<'a>,
+    decoder: Box<dyn Decoder>,
+    assembly: Assembly,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn new(endpoint: Endpoint<'a>, model: &'a ModelConfig, observe: Observer<'a>) -> Self {
+        Self { endpoint, model, observe, decoder: wire::decoder(model.api), assembly: Assembly::default() }
+    }
+
+    /// Returns the token for the rest of the reply, if the server holds some back.
+    pub async fn send(&mut self, body: Bytes) -> Result<Option<String>, Failure> {
+        tracing::debug!(model = self.model.name, bytes = body.len(), "model call");
+        (self.observe)(Progress::Sent);
+        let response = timeout(self.model.retry.idle, self.endpoint.call(&self.model.name, body)).await;
+        let mut response = response.map_err(|_| self.silence())??;
+        (self.observe)(Progress::Accepted);
+
+        self.assembly.finish = None;
+        self.read(&mut response).await?;
+        // Reading to the end lets the connection be used again, which saves a handshake on each step.
+        tokio::spawn(timeout(Duration::from_secs(1), read_body(response, 64 * 1024)));
+        Ok(self.assembly.continuation.take())
+    }
+
+    pub fn into_reply(mut self) -> Result<Reply, Failure> {
+        self.assembly.into_reply(&mut *self.decoder, &self.model.name, self.model.api)
+    }
+
+    async fn read(&mut self, response: &mut Response) -> Result<(), Failure> {
+        let (idle, mut framer) = (self.model.retry.idle, Framer::default());
+        let (mut total, mut last_content) = (0, Instant::now());
+        while !self.assembly.is_done {
+            let is_whole = self.assembly.finish.is_some();
+            let patience = if is_whole { idle.min(EPILOGUE) } else { idle * KEEP_ALIVE_ROUNDS };
+            let deadline = (Instant::now() + idle).min(last_content + patience);
+            let (frames, is_end) = match timeout_at(deadline, response.chunk()).await {
+                Ok(Ok(Some(chunk))) => {
+                    total += chunk.len();
+                    (framer.push(&chunk), false)
+                }
+                Ok(Ok(None)) => (framer.finish(), true),
+                // Only the token counts can be missing.
+                _ if is_whole => break,
+                Ok(Err(error)) => return Err(broken(&root_cause(&error))),
+                Err(_) => return Err(self.silence()),
+            };
+            for frame in frames {
+                if self.take(frame)? {
+                    last_content = Instant::now();
+                }
+                // Events that arrived together must not keep the front ends from showing them.
+                tokio::task::coop::consume_budget().await;
+            }
+            if total > MAX_STREAM_BYTES {
+                return Err(broken(&format!("it passed {} MiB", MAX_STREAM_BYTES >> 20)));
+            }
+            if is_end {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the frame was more than a keep-alive.
+    fn take(&mut self, frame: Frame) -> Result<bool, Failure> {
+        let Frame::Data(data) = frame else { return Ok(false) };
+        if self.assembly.is_done || (data.len() < 32 && data.contains("\"ping\"")) {
+            return Ok(false);
+        }
+        if data.trim_start().starts_with('<') {
+            return Err(self.endpoint.wrong_address());
+        }
+        (self.observe)(Progress::Heard);
+        let was_whole = self.assembly.finish.is_some();
+        match self.assembly.push(&data, &mut *self.decoder, self.observe) {
+            Err(_) if was_whole && !super::sse::is_json(&data) => Ok(false),
+            taken => taken.map(|()| true),
+        }
+    }
+
+    fn silence(&self) -> Failure {
+        let seconds = self.model.retry.idle.as_secs();
+        Failure::passing(format!("the model sent nothing for {seconds} s (retry.idle_seconds)"))
+            .blaming(Fault::Silence)
+    }
+}
+
+fn broken(cause: &str) -> Failure {
+    Failure::passing(format!("the model's reply broke off: {cause}"))
+}

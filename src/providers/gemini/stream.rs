@@ -1,0 +1,84 @@
+//! Reads Gemini's chunks. There is no end marker: the finish reason is all that shows a reply to be whole.
+
+use serde_json::{Value, json};
+
+use crate::messages::{Finish, Piece, Usage};
+use crate::providers::assembly::{Assembly, Decoder, PartialCall, check_blocks, items, text};
+use crate::providers::{Failure, Observer};
+
+/// The model went wrong, and may do better the next time.
+const MISHAPS: &[&str] = &[
+    "MALFORMED_FUNCTION_CALL",
+    "MALFORMED_RESPONSE",
+    "UNEXPECTED_TOOL_CALL",
+    "TOO_MANY_TOOL_CALLS",
+    "OTHER",
+];
+
+#[derive(Default)]
+pub struct Stream;
+
+impl Decoder for Stream {
+    fn take(&mut self, chunk: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+        if let Some(reason) = chunk["promptFeedback"]["blockReason"].as_str() {
+            return Err(Failure::lasting(format!(
+                "the provider's content filter blocked the request ({reason})"
+            )));
+        }
+        assembly.usage = usage(&chunk["usageMetadata"]).or(assembly.usage);
+        let candidate = &chunk["candidates"][0];
+        for part in items(&candidate["content"]["parts"]) {
+            take_part(part, assembly, observe);
+            check_blocks(assembly.echo.len())?;
+        }
+        match text(&candidate["finishReason"]) {
+            "" | "FINISH_REASON_UNSPECIFIED" => {}
+            "STOP" => assembly.finish = Some(Finish::Done),
+            "MAX_TOKENS" | "CONTINUATION" => {
+                assembly.finish = Some(Finish::OutputLimit);
+                assembly.continuation = candidate["continuationToken"].as_str().map(str::to_owned);
+            }
+            "MISSING_THOUGHT_SIGNATURE" => {
+                return Err(Failure::in_stream(
+                    &json!({"code": 400, "message": "a thought signature is missing"}),
+                ));
+            }
+            reason if MISHAPS.contains(&reason) => {
+                return Err(Failure::passing(format!("the model's reply ended with {reason}")));
+            }
+            _ => assembly.finish = Some(Finish::Filtered),
+        }
+        Ok(())
+    }
+}
+
+/// A signature must go back on the very part that it came with, so a signed part is never joined to another.
+fn take_part(part: &Value, assembly: &mut Assembly, observe: Observer) {
+    let (piece, is_thought) = (text(&part["text"]), part["thought"] == true);
+    let mark = part["thoughtSignature"].as_str().map(str::to_owned);
+    if let Some(call) = part.get("functionCall").filter(|call| call.is_object()) {
+        return assembly.add_call(PartialCall::new(&call["id"], &call["name"], &call["args"]), mark);
+    }
+    if is_thought {
+        assembly.think(piece, observe)
+    } else {
+        assembly.write(piece, observe)
+    }
+    match (assembly.echo.last_mut(), mark) {
+        (_, Some(_)) if is_thought || piece.trim().is_empty() => {
+            assembly.echo.push(Piece::Opaque(part.to_string()))
+        }
+        _ if is_thought => {}
+        (Some(Piece::Text { text, mark: None }), None) => text.push_str(piece),
+        (_, mark) => assembly.echo.push(Piece::Text { text: piece.to_owned(), mark }),
+    }
+}
+
+fn usage(usage: &Value) -> Option<Usage> {
+    let count = |field: &str| usage[field].as_u64().unwrap_or(0);
+    Some(Usage {
+        input_tokens: usage["promptTokenCount"].as_u64()?,
+        cached_tokens: count("cachedContentTokenCount"),
+        output_tokens: count("candidatesTokenCount").saturating_add(count("thoughtsTokenCount")),
+    })
+}

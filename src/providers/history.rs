@@ -1,0 +1,184 @@
+//! Puts any conversation in the one shape that every wire accepts: the user and the model in strict turns,
+//! with every call answered and nothing empty.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+use crate::messages::{Api, Content, Image, Piece, Pin, Reply, ToolCall, Turn};
+
+#[derive(Clone)]
+pub struct Conversation {
+    pub pin: Arc<Pin>,
+    pub turns: Vec<Arc<Turn>>,
+    pub sights: HashMap<Image, Sight>,
+}
+
+/// What the model gets for an image.
+#[derive(Clone)]
+pub enum Sight {
+    Base64(String),
+    /// A description, or the reason why there is nothing to see.
+    Words(String),
+}
+
+impl Conversation {
+    /// One message, and no tools.
+    pub fn single(system: &str, content: Content) -> Self {
+        let pin = Arc::new(Pin { system: system.trim().to_owned(), tools: Vec::new() });
+        Self { pin, turns: vec![Arc::new(Turn::User(content))], sights: HashMap::new() }
+    }
+
+    pub(super) fn shows_images(&self) -> bool {
+        self.sights.values().any(|sight| matches!(sight, Sight::Base64(_)))
+    }
+}
+
+/// What the user's side says, and the model's reply to it. Only the last round has no reply.
+#[derive(Default)]
+pub struct Round<'a> {
+    /// For the calls of the round before, in their order.
+    pub results: Vec<Answer<'a>>,
+    pub messages: Vec<Said<'a>>,
+    pub reply: Vec<Part<'a>>,
+}
+
+pub struct Answer<'a> {
+    pub call: Call<'a>,
+    pub said: Said<'a>,
+    pub ok: bool,
+}
+
+pub struct Said<'a> {
+    pub text: Cow<'a, str>,
+    pub pictures: Vec<Picture<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Picture<'a> {
+    pub media_type: &'a str,
+    pub base64: &'a str,
+}
+
+impl Picture<'_> {
+    pub fn data_url(self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
+}
+
+pub enum Part<'a> {
+    Opaque(&'a RawValue),
+    Text { text: &'a str, mark: Option<&'a str> },
+    Call { call: Call<'a>, mark: Option<&'a str> },
+}
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// Valid on the wire.
+    pub id: &'a str,
+    /// Whether this very model chose the id.
+    pub is_models_id: bool,
+    pub name: &'a str,
+    pub arguments: &'a RawValue,
+}
+
+/// The model that is about to read the conversation. What another one signed or numbered is kept from it.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub api: Api,
+    pub model: &'a str,
+    pub takes_echoes: bool,
+}
+
+impl Reader<'_> {
+    pub fn rounds(self, conversation: &Conversation) -> serde_json::Result<Vec<Round<'_>>> {
+        let (mut rounds, mut round) = (Vec::with_capacity(conversation.turns.len()), Round::default());
+        let said = |content| Said::new(content, &conversation.sights);
+        for turn in &conversation.turns {
+            match &**turn {
+                Turn::User(content) => round.messages.push(said(content)),
+                Turn::Assistant { reply, .. } if reply.calls.is_empty() && reply.text.trim().is_empty() => {}
+                Turn::Assistant { reply, results } => {
+                    let calls = reply.calls.iter().map(|call| self.call(reply, call));
+                    let calls: Vec<Call> = calls.collect::<serde_json::Result<_>>()?;
+                    rounds.push(Round { reply: self.parts(reply, &calls), ..round.never_silent() });
+                    let answers = calls.into_iter().zip(results);
+                    let answers = answers.map(|(call, result)| Answer {
+                        call,
+                        said: said(&result.content),
+                        ok: result.ok,
+                    });
+                    round = Round { results: answers.collect(), ..Round::default() };
+                }
+            }
+        }
+        rounds.push(round.never_silent());
+        Ok(rounds)
+    }
+
+    fn wrote(self, reply: &Reply) -> bool {
+        reply.api == self.api && reply.model == self.model
+    }
+
+    fn call<'a>(self, reply: &Reply, call: &'a ToolCall) -> serde_json::Result<Call<'a>> {
+        let is_valid = |id: &&str| match self.api {
+            Api::Chat => id.len() <= 40,
+            Api::Responses => id.len() <= 64,
+            Api::Anthropic => id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),
+            Api::Gemini => true,
+        };
+        let models_id = call.provider_id.as_deref().filter(|_| self.wrote(reply)).filter(is_valid);
+        Ok(Call {
+            id: models_id.unwrap_or(call.id.as_str()),
+            is_models_id: models_id.is_some(),
+            name: &call.name,
+            // Hiding a secret that was a bare number leaves no JSON.
+            arguments: serde_json::from_str(&call.arguments).or_else(|_| serde_json::from_str("{}"))?,
+        })
+    }
+
+    fn parts<'a>(self, reply: &'a Reply, calls: &[Call<'a>]) -> Vec<Part<'a>> {
+        let (mut parts, mut calls) = (Vec::new(), calls.iter().copied());
+        if self.takes_echoes && self.wrote(reply) && !reply.echo.is_empty() {
+            parts.extend(reply.echo.iter().filter_map(|piece| match piece {
+                Piece::Opaque(json) => serde_json::from_str(json).ok().map(Part::Opaque),
+                Piece::Text { text, mark } => Some(Part::Text { text, mark: mark.as_deref() }),
+                Piece::Call { mark } => Some(Part::Call { call: calls.next()?, mark: mark.as_deref() }),
+            }));
+        } else {
+            parts.push(Part::Text { text: &reply.text, mark: None });
+        }
+        parts.extend(calls.map(|call| Part::Call { call, mark: None }));
+        parts.retain(|part| !matches!(part, Part::Text { text, .. } if text.trim().is_empty()));
+        parts
+    }
+}
+
+impl Round<'_> {
+    /// Two replies can follow each other where the entry between them is damaged.
+    fn never_silent(mut self) -> Self {
+        if self.results.is_empty() && self.messages.is_empty() {
+            self.messages.push(Said { text: "Go on.".into(), pictures: Vec::new() });
+        }
+        self
+    }
+}
+
+impl<'a> Said<'a> {
+    fn new(content: &'a Content, sights: &'a HashMap<Image, Sight>) -> Self {
+        let mut text = Cow::from(if content.text.trim().is_empty() { "(nothing)" } else { &content.text });
+        let mut pictures = Vec::new();
+        for image in &content.images {
+            match sights.get(image) {
+                Some(Sight::Base64(base64)) => {
+                    pictures.push(Picture { media_type: &image.media_type, base64 })
+                }
+                Some(Sight::Words(words)) => text.to_mut().extend(["\n\n", words]),
+                None => {}
+            }
+        }
+        Self { text, pictures }
+    }
+}

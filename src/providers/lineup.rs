@@ -1,0 +1,147 @@
+//! The models of a session, and the move to a fallback when one cannot be used.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::http::Http;
+use super::local::LocalLine;
+use super::model::Shared;
+use super::{Caller, Cause, Failure, Fault, Model, Progress, Prospect};
+use crate::config::{Config, Home, ModelConfig};
+use crate::messages::{Reply, Role};
+
+/// How long a model that is down is passed over.
+const REST_AFTER_OUTAGE: Duration = Duration::from_secs(600);
+/// A bad key, name or balance is not mended while the process runs.
+const REST_AFTER_REFUSAL: Duration = Duration::from_secs(365 * 86_400);
+
+pub struct Models {
+    shared: Arc<Shared>,
+    main: Lineup,
+    roles: Vec<(Role, Lineup)>,
+    pub vision: Option<Arc<Model>>,
+}
+
+/// A model, followed by its fallbacks.
+pub struct Lineup {
+    first: Arc<Member>,
+    fallbacks: Vec<Arc<Member>>,
+}
+
+struct Member {
+    model: Arc<Model>,
+    rests_until: Mutex<Option<Instant>>,
+}
+
+impl Models {
+    pub fn new(Config { models, network, secrets, .. }: &Config, home: &Home) -> Self {
+        let shared = Arc::new(Shared {
+            http: Http::new(network),
+            local: LocalLine::default(),
+            secrets: secrets.clone(),
+        });
+        let model = |config: &ModelConfig| Model::new(config, &shared, home);
+        let member =
+            |config: &ModelConfig| Arc::new(Member { model: model(config), rests_until: Mutex::new(None) });
+        let fallbacks: Vec<Arc<Member>> = models.fallbacks.iter().map(member).collect();
+        let lineup = |config: &ModelConfig| Lineup {
+            first: member(config),
+            fallbacks: fallbacks
+                .iter()
+                .filter(|other| !other.model.config.is_same_model(config))
+                .cloned()
+                .collect(),
+        };
+        Self {
+            main: lineup(&models.main),
+            roles: models.roles.iter().map(|(role, config)| (*role, lineup(config))).collect(),
+            vision: models.vision.as_ref().map(model),
+            shared,
+        }
+    }
+
+    pub fn of(&self, role: Role) -> &Lineup {
+        self.roles.iter().find(|(other, _)| *other == role).map_or(&self.main, |(_, lineup)| lineup)
+    }
+
+    /// Where calls to provider `local` wait for their server.
+    pub fn local(&self) -> &LocalLine {
+        &self.shared.local
+    }
+}
+
+impl Lineup {
+    /// The model that the next call goes to.
+    pub fn current(&self) -> &Arc<Model> {
+        &self.available().next().unwrap_or(&self.first).model
+    }
+
+    /// The reply of the first model that gives one.
+    pub async fn complete(&self, caller: &impl Caller) -> Result<Reply, Failure> {
+        let mut members = self.available();
+        let mut member = members.next().unwrap_or(&self.first);
+        loop {
+            let failure = match member.model.complete(caller).await {
+                Ok(reply) => return Ok(reply),
+                Err(failure) => failure,
+            };
+            let rest = match failure.prospect {
+                _ if failure.cause == Cause::Caller => return Err(failure),
+                Prospect::Passing { .. } => REST_AFTER_OUTAGE,
+                Prospect::Lasting if failure.fault == Fault::Provider => REST_AFTER_REFUSAL,
+                // Another model would be sent the same conversation.
+                Prospect::Lasting => return Err(failure),
+            };
+            let Some(next) = members.next() else { return Err(self.last_word(member, failure)) };
+            // Of the agents that find this out together, one says so.
+            if !member.is_resting() {
+                member.rest(rest);
+                caller.observe(Progress::FellBack {
+                    from: member.model.name(),
+                    to: next.model.name(),
+                    cause: &failure,
+                });
+            }
+            member = next;
+        }
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Arc<Member>> {
+        [&self.first].into_iter().chain(&self.fallbacks)
+    }
+
+    fn available(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.members().filter(|member| !member.is_resting())
+    }
+
+    /// While one of the models is merely down, the session can go on later.
+    fn last_word(&self, last: &Arc<Member>, failure: Failure) -> Failure {
+        if Arc::ptr_eq(last, &self.first) {
+            return failure;
+        }
+        let is_down = |member: &Arc<Member>| member.rest_left().is_some_and(|left| left <= REST_AFTER_OUTAGE);
+        let prospect =
+            if self.members().any(is_down) { Prospect::Passing { wait: None } } else { failure.prospect };
+        Failure { prospect, ..failure.within(&format!("the fallback {} failed too", last.model.name())) }
+    }
+}
+
+impl Member {
+    fn rest(&self, time: Duration) {
+        *self.rests_until.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + time);
+    }
+
+    fn rest_left(&self) -> Option<Duration> {
+        self.rests_until
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()?
+            .checked_duration_since(Instant::now())
+    }
+
+    fn is_resting(&self) -> bool {
+        self.rest_left().is_some()
+    }
+}

@@ -1,0 +1,117 @@
+//! Writes a conversation as a Responses request. Items have no ids, which the server would try to look up.
+
+use serde::Serialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::providers::history::{Part, Said};
+use crate::providers::quirks::Quirk;
+use crate::providers::wire::Brief;
+
+/// The least that the API accepts.
+const MIN_OUTPUT_TOKENS: u64 = 16;
+
+pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+    let reasoning =
+        json!({"effort": brief.effort(), "summary": brief.unless(Quirk::NoSummary, json!("auto"))});
+    let options = json!({
+        "model": brief.model.name,
+        "stream": true,
+        "store": false,
+        "include": brief.unless(Quirk::NoThinking, json!(["reasoning.encrypted_content"])),
+        "reasoning": brief.unless(Quirk::NoThinking, reasoning),
+        "max_output_tokens": brief.output_limit().map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
+        "prompt_cache_key": brief.cache_key(),
+    });
+    // Without `strict`, the server may make every optional argument a required one.
+    let tools = brief.tools.iter().map(|tool| Tool::Function {
+        name: tool.name,
+        description: tool.description,
+        parameters: tool.parameters,
+        strict: false,
+    });
+
+    let mut input = Vec::new();
+    for round in &brief.rounds {
+        input.extend(round.results.iter().map(|result| {
+            let is_plain = result.said.pictures.is_empty();
+            let output =
+                if is_plain { Output::Text(&result.said.text) } else { Output::Parts(parts(&result.said)) };
+            Item::FunctionCallOutput { call_id: result.call.id, output }
+        }));
+        input.extend(round.messages.iter().map(|said| Item::Message {
+            role: "user",
+            content: parts(said),
+            phase: None,
+        }));
+        input.extend(round.reply.iter().map(|part| match *part {
+            Part::Opaque(item) => Item::Echoed(item),
+            Part::Text { text, mark } => {
+                Item::Message { role: "assistant", content: vec![Content::OutputText { text }], phase: mark }
+            }
+            Part::Call { call, .. } => {
+                Item::FunctionCall { call_id: call.id, name: call.name, arguments: call.arguments.get() }
+            }
+        }));
+    }
+    brief.body(options, Conversation { instructions: brief.system, tools: tools.collect(), input })
+}
+
+fn parts<'a>(said: &'a Said) -> Vec<Content<'a>> {
+    let images = said
+        .pictures
+        .iter()
+        .map(|picture| Content::InputImage { image_url: picture.data_url(), detail: "auto" });
+    [Content::InputText { text: &said.text }].into_iter().chain(images).collect()
+}
+
+#[derive(Serialize)]
+struct Conversation<'a> {
+    instructions: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    input: Vec<Item<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Item<'a> {
+    Message {
+        role: &'static str,
+        content: Vec<Content<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        phase: Option<&'a str>,
+    },
+    FunctionCall {
+        call_id: &'a str,
+        name: &'a str,
+        arguments: &'a str,
+    },
+    FunctionCallOutput {
+        call_id: &'a str,
+        output: Output<'a>,
+    },
+    #[serde(untagged)]
+    Echoed(&'a RawValue),
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Output<'a> {
+    Text(&'a str),
+    Parts(Vec<Content<'a>>),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Content<'a> {
+    InputText { text: &'a str },
+    InputImage { image_url: String, detail: &'static str },
+    OutputText { text: &'a str },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Tool<'a> {
+    Function { name: &'a str, description: &'a str, parameters: &'a RawValue, strict: bool },
+}

@@ -1,0 +1,123 @@
+//! `vision`: loads an image into the conversation.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Answer, Call, Lane, Problem, Tool, files};
+use crate::images::{self, MAX_INPUT_BYTES};
+use crate::messages::text::{clip, head};
+use crate::messages::{ToolResult, Toolset};
+use crate::sandbox::Access;
+
+/// Look at an image.
+#[derive(Deserialize, JsonSchema)]
+pub struct Vision {
+    /// A file's path, an http(s) URL or a data: URL.
+    image_url: String,
+    /// What you want to know.
+    #[serde(default)]
+    question: String,
+}
+
+enum Source {
+    File(String),
+    Web(Url),
+    /// All that follows `data:`.
+    Data(String),
+}
+
+impl Tool for Vision {
+    const NAME: &str = "vision";
+    const LANE: Lane = Lane::Read;
+    const TOOLSETS: &[Toolset] = &[Toolset::Vision];
+
+    fn summary(&self) -> String {
+        self.name()
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        let (source, name, bench) = (self.source()?, self.name(), call.bench.clone());
+        let fetched = match &source {
+            Source::Web(url) => {
+                let body = bench.web.get(url.clone(), MAX_INPUT_BYTES).await;
+                body.map_err(|error| format!("{name} cannot be fetched: {error}."))?
+            }
+            Source::File(_) | Source::Data(_) => Vec::new(),
+        };
+        let _turn = bench.unpacking.lock().await;
+        call.blocking(move |call| {
+            let bytes = match source {
+                Source::Web(_) => fetched,
+                Source::Data(data) => decode(&data)?,
+                Source::File(path) => {
+                    let path = call.bench.paths.resolve(&path, Access::Read)?;
+                    files::load(&path, &name)?.ok_or_else(|| files::missing(&path, &name))?
+                }
+            };
+            let prepared = images::prepare(bytes).map_err(|problem| format!("{name} {problem}."))?;
+            call.bench.log.store_blob(&prepared.bytes)?;
+            let (width, height) = prepared.original;
+            let mut text = format!("{name} is an image of {width}x{height} pixels");
+            if let (width, height) = prepared.size
+                && prepared.size != prepared.original
+            {
+                text += &format!(", given here at {width}x{height}");
+            }
+            Ok(ToolResult {
+                images: vec![prepared.describe(&name, &self.question)],
+                ..ToolResult::success(text + ".")
+            })
+        })
+        .await
+    }
+}
+
+impl Vision {
+    fn data(&self) -> Option<&str> {
+        let (scheme, data) = self.image_url.trim().split_once(':')?;
+        scheme.eq_ignore_ascii_case("data").then_some(data)
+    }
+
+    fn name(&self) -> String {
+        self.data()
+            .map_or_else(|| clip(self.image_url.trim(), 200).into_owned(), |_| "The data: URL".to_owned())
+    }
+
+    fn source(&self) -> Result<Source, Problem> {
+        let place = self.image_url.trim();
+        if let Some(data) = self.data() {
+            return Ok(Source::Data(data.to_owned()));
+        }
+        if !head(place, 16).contains("://") {
+            return Ok(Source::File(place.to_owned()));
+        }
+        let url = Url::parse(place).map_err(|error| format!("{} is no valid URL: {error}.", self.name()))?;
+        Ok(match url.to_file_path() {
+            Ok(path) if url.scheme() == "file" => Source::File(path.to_string_lossy().into_owned()),
+            _ => Source::Web(url),
+        })
+    }
+}
+
+/// Either base64 alphabet is taken, with or without padding and line breaks.
+fn decode(data: &str) -> Result<Vec<u8>, Problem> {
+    let malformed = || Problem::from("The data: URL is malformed. Its form is data:image/png;base64,...");
+    let (header, payload) = data.split_once(',').ok_or_else(malformed)?;
+    let mut bytes: Vec<u8> = percent_decode_str(payload).collect();
+    if !header.to_lowercase().ends_with(";base64") {
+        return Ok(bytes);
+    }
+    bytes.retain(|byte| !byte.is_ascii_whitespace() && *byte != b'=');
+    let standard = |byte: u8| match byte {
+        b'-' => b'+',
+        b'_' => b'/',
+        other => other,
+    };
+    BASE64_STANDARD_NO_PAD
+        .decode(bytes.into_iter().map(standard).collect::<Vec<_>>())
+        .map_err(|_| malformed())
+}

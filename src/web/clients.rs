@@ -1,0 +1,92 @@
+//! Builds HTTP clients that follow the network settings, each when it is first needed.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reqwest::dns::Resolve;
+use reqwest::{Certificate, Client, NoProxy, Proxy, Response, Url, redirect};
+
+use crate::config::Network;
+
+/// This machine is never reached through a proxy.
+const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
+
+/// Loading root certificates takes milliseconds, so plain HTTP has a client without them. No redirect is followed.
+pub struct Clients {
+    network: Network,
+    resolver: Option<Arc<dyn Resolve>>,
+    plain: OnceLock<Result<Client, String>>,
+    secure: OnceLock<Result<Client, String>>,
+}
+
+impl Clients {
+    pub fn new(network: &Network) -> Self {
+        Self { network: network.clone(), resolver: None, plain: OnceLock::new(), secure: OnceLock::new() }
+    }
+
+    pub(super) fn resolving_with(self, resolver: Arc<dyn Resolve>) -> Self {
+        Self { resolver: Some(resolver), ..self }
+    }
+
+    pub fn for_url(&self, url: &Url) -> Result<Client, String> {
+        let is_secure = |url: &Url| url.scheme() == "https";
+        let needs_roots = is_secure(url) || self.network.http_proxy.as_ref().is_some_and(is_secure);
+        let client = if needs_roots { &self.secure } else { &self.plain };
+        let cannot = |error: Box<dyn std::error::Error>| {
+            let cause = root_cause(&*error);
+            format!(
+                "HTTPS cannot be set up: {cause}. Install the system's CA certificates, or check \"ca_file\"."
+            )
+        };
+        client.get_or_init(|| self.build(needs_roots).map_err(cannot)).clone()
+    }
+
+    fn build(&self, needs_roots: bool) -> Result<Client, Box<dyn std::error::Error>> {
+        // This fails only when the provider is already installed.
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange; the alternative, aws-lc, is a large C build"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = Client::builder()
+            .user_agent(concat!("hakase/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(30))
+            .redirect(redirect::Policy::none())
+            .no_proxy();
+        let direct = || NoProxy::from_string(&format!("{LOOPBACK},{}", self.network.no_proxy));
+        if let Some(url) = &self.network.http_proxy {
+            builder = builder.proxy(Proxy::http(url.clone())?.no_proxy(direct()));
+        }
+        if let Some(url) = &self.network.https_proxy {
+            builder = builder.proxy(Proxy::https(url.clone())?.no_proxy(direct()));
+        }
+        if let Some(resolver) = &self.resolver {
+            builder = builder.dns_resolver(resolver.clone());
+        }
+        if !needs_roots {
+            builder = builder.tls_certs_only([]);
+        } else if let Some(pem) = self.network.certificates() {
+            builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem?.as_bytes())?);
+        }
+        Ok(builder.build()?)
+    }
+}
+
+/// Stops once it has more than `limit` bytes.
+pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while body.len() <= limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The innermost error says what happened. The outer ones repeat the address, which may hold a credential.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+}

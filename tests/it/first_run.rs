@@ -1,0 +1,178 @@
+//! A first run with no settings, `setup`, `models` and `doctor`.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+
+use crate::support::*;
+
+/// A server with two models and one good key.
+fn shop() -> Rig {
+    let rig = Rig::new(
+        |request| if request.key() == Some(KEY) { say("OK") } else { refusal(401, "Incorrect key") },
+    );
+    rig.serve(
+        "/v1/models",
+        http(200, json!({"data": [{"id": "model-one", "context_length": 9000}, {"id": "model-two"}]})),
+    );
+    rig.unconfigured()
+}
+
+fn finding(rig: &Rig, check: &str, code: i32) -> Value {
+    let findings: Vec<Value> =
+        serde_json::from_str(&rig.start(&["doctor", "--json"]).finish(code).out).unwrap();
+    findings.into_iter().rfind(|finding| finding["check"] == check).unwrap()
+}
+
+#[test]
+fn with_no_settings_a_key_in_the_environment_is_used_and_named() {
+    let rig = Rig::new(steps([])).unconfigured();
+    has(&rig.start(&["run", "go"]).finish(2).err, &["hakase setup", "GEMINI_API_KEY"]);
+    let vendors = [
+        ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", rig.origin(), Wire::Gemini),
+        ("OPENAI_API_KEY", "OPENAI_BASE_URL", rig.url(), Wire::Responses),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", rig.origin(), Wire::Anthropic),
+        ("OPENROUTER_API_KEY", "HAKASE_BASE_URL", rig.url(), Wire::Chat),
+    ];
+    for (key, address, url, wire) in vendors {
+        let err = rig.run_with(&[(key, KEY), (address, url)], &["run", "go"], 0).err;
+        has(&err, &[key, &rig.last().model]);
+        assert_eq!((rig.last().wire, rig.last().key()), (wire, Some(KEY)));
+    }
+    let all: Vec<_> =
+        vendors[..3].iter().flat_map(|&(key, address, url, _)| [(key, key), (address, url)]).collect();
+    rig.run_with(&all, &["run", "go"], 0);
+    assert_eq!(rig.last().key(), Some("GEMINI_API_KEY"));
+    rig.run_with(&all, &["run", "go", "--model", "claude-any"], 0);
+    assert_eq!(rig.last().key(), Some("ANTHROPIC_API_KEY"));
+}
+
+#[test]
+fn setup_saves_only_what_works_and_keeps_the_key_private() {
+    let rig = shop();
+    let setup = |key: &str, model: &str| {
+        rig.shell(&format!(
+            r#"echo {key} | "$0" setup --provider OpenAI --base-url {} --api-key - --model {model}"#,
+            rig.url()
+        ))
+    };
+    has(&setup("wrong", "model-one").finish(1).err, &["Incorrect key", "Nothing was saved"]);
+    has(&setup(KEY, "modle-one").finish(1).err, &["did you mean \"model-one\"?"]);
+    assert_eq!(fs::read_dir(&rig.home).unwrap().count(), 0);
+
+    let printed = setup(KEY, "model-one").finish(0);
+    let [key_file] = &rig.stored_copies(KEY)[..] else { panic!("the key is stored once") };
+    assert_eq!(fs::metadata(key_file).unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!(printed.out + &printed.err).contains(KEY));
+    assert_eq!(rig.run(&["run", "go"]).out, "OK\n");
+    has(&rig.start(&["setup"]).finish(2).err, &["--provider"]);
+}
+
+#[test]
+fn setup_keeps_other_settings_and_leaves_the_old_servers_key_behind() {
+    let (rig, ollama) = (Rig::new(steps([])), Rig::new(steps([])));
+    ollama.serve("/v1/models", http(200, json!({"data": [{"id": "only:latest"}]})));
+    let config = rig.home.join("config.json");
+    let earlier = format!(
+        "{{\n  // mine\n  \"Instruction\": \"Be brief.\",\n  \"Provider\": \"openai\",\n  \"api_key\": \"{KEY}\",\n}}\n"
+    );
+    fs::write(&config, &earlier).unwrap();
+    rig.run(&["setup", "--provider", "ollama", "--base-url", ollama.origin().trim_start_matches("http://")]);
+    rig.run(&["run", "go"]);
+    assert!(
+        ollama.requests().iter().all(|request| request.key().is_none() && request.model == "only:latest")
+    );
+    assert!(
+        ollama.last().system.ends_with("Be brief.")
+            && fs::read_to_string(&config).unwrap().contains("// mine")
+    );
+    assert_eq!(fs::read_to_string(rig.home.join("config.json.1.bak")).unwrap(), earlier);
+
+    fs::write(&config, "{\n\"provider\" 1}").unwrap();
+    has(
+        &rig.start(&["setup", "--provider", "ollama", "--base-url", ollama.url()]).finish(2).err,
+        &["config.json:2"],
+    );
+}
+
+#[test]
+fn setup_asks_again_at_a_terminal_and_never_shows_the_key() {
+    let rig = shop();
+    let mut terminal =
+        fs::File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
+    grantpt(&terminal).and_then(|()| unlockpt(&terminal)).unwrap();
+    let name = ptsname(&terminal, Vec::new()).unwrap().into_string().unwrap();
+    let _held_open = fs::File::open(&name).unwrap();
+    let running = rig.shell(&format!(r#"exec "$0" setup <{name} 2>{name}"#));
+
+    let (mut screen, url) = (String::new(), rig.url().to_owned());
+    let dialogue = [
+        ("name", "8"),
+        ("Address", &url),
+        ("Key", "wrong"),
+        ("Model", "modle-two"),
+        ("Model", "2"),
+        ("Key", KEY),
+    ];
+    for (question, answer) in dialogue {
+        let mut asked = String::new();
+        while !(asked.ends_with(": ") && asked.lines().last().unwrap().contains(question)) {
+            let mut bytes = [0; 4096];
+            let length = terminal.read(&mut bytes).unwrap();
+            asked += &String::from_utf8_lossy(&bytes[..length]);
+        }
+        screen += &asked;
+        writeln!(terminal, "{answer}").unwrap();
+    }
+    has(&running.finish(0).out, &["Saved model-two"]);
+    has(&screen, &["Ollama", "LM Studio", "did you mean \"model-two\"", "Incorrect key"]);
+    assert!(!screen.contains("wrong"));
+}
+
+#[test]
+fn models_lists_every_page_of_what_can_hold_a_conversation() {
+    let rig = Rig::new(steps([])).on(Wire::Gemini);
+    let model = |name: &str, method: &str| json!({"name": name, "inputTokenLimit": 9000, "supportedGenerationMethods": [method]});
+    let first = json!({"models": [model("models/m", "generateContent"), model("models/e", "embedContent")], "nextPageToken": "2"});
+    rig.serve("/v1beta/models", http(200, first));
+    rig.serve(
+        "/v1beta/models?pageSize=1000&pageToken=2",
+        http(200, json!({"models": [model("models/a\x1b[2J", "generateContent")]})),
+    );
+    assert_eq!(
+        rig.listing(&["models"]).iter().map(|model| &model["id"]).collect::<Vec<_>>(),
+        ["a\x1b[2J", "m"]
+    );
+    let out = rig.run(&["models"]).out;
+    assert!(out.contains("9000") && out.contains("in use") && !out.contains('\x1b'), "{out}");
+
+    rig.configure(json!({"model_name": null}));
+    rig.serve("/v1/models", refusal(401, "no"));
+    has(&rig.start(&["models"]).finish(1).err, &["Check the key"]);
+}
+
+#[test]
+fn doctor_gives_each_fault_its_remedy() {
+    let rig = shop().configured(json!({"model_name": "model-one", "summary_model": "model-two"}));
+    let findings = rig.listing(&["doctor"]);
+    let checks: Vec<&Value> = findings.iter().map(|finding| &finding["check"]).collect();
+    assert_eq!(checks, ["config", "model", "model", "sandbox", "python", "mcp", "database"]);
+    assert!(findings.iter().all(|finding| finding["status"] == "ok" || finding["remedy"].is_string()));
+
+    rig.configure(json!({"api_key": "wrong", "mcp_server_url": rig.url()}));
+    has(finding(&rig, "model", 1)["remedy"].as_str().unwrap(), &["Check the key"]);
+    assert_eq!(finding(&rig, "mcp", 1)["status"], "warning");
+    rig.configure(json!({"provider": "local", "model_name": "a/b", "local": {"server": "no-such-server"}}));
+    has(finding(&rig, "model", 1)["remedy"].as_str().unwrap(), &["Install llama.cpp"]);
+    rig.configure(json!({"provider": "nobody"}));
+    assert_eq!(finding(&rig, "config", 2)["status"], "failed");
+    rig.configure(json!({}));
+    fs::write(rig.home.join("journal.db"), "not a database, and long enough to tell").unwrap();
+    assert_eq!(finding(&rig, "database", 1)["status"], "failed");
+    has(
+        &rig.run_with(&[("PATH", "/nowhere")], &["doctor"], 1).out,
+        &["Install Python", "Put a shell on PATH"],
+    );
+}
