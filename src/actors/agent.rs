@@ -4,17 +4,21 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use super::meter::Activity;
 use super::model_call::{Setback, ask};
 use super::session::Session;
+use super::summariser;
 use super::supervision::{Child, Tasks, Worker};
 use super::tool_runner::{self, Job};
-use crate::agent::{Question, Snapshot, Step, Transcript, next_step, pin};
+use crate::agent::{Question, Room, Snapshot, Step, Transcript, Verdict, Window, next_step, pin, review};
 use crate::journal::{self, Guard, Selection};
-use crate::messages::text::count;
-use crate::messages::{AgentId, CallId, Entry, EventKind, Outcome, Reply, Role, Seq, ToolCall};
+use crate::messages::text::{count, one_line};
+use crate::messages::{AgentId, CallId, Entry, EventKind, Outcome, Reply, Role, Seq, Task, Terms, ToolCall};
+use crate::tools::{self, Call};
 
 pub enum Message {
     /// Something may have changed.
@@ -23,6 +27,8 @@ pub enum Message {
     Resend,
     /// With the last entry that the request took in.
     ModelAnswered(Box<Result<(Seq, Reply), Setback>>),
+    /// What a compaction, a verification or a wait has come to.
+    ErrandDone(Vec<Entry>),
     /// The question at this entry has expired, or has nobody to answer it.
     Unanswered(Seq),
 }
@@ -32,13 +38,22 @@ pub struct Agent {
     id: AgentId,
     role: Role,
     transcript: Transcript,
-    /// While the model is being called: what its next attempt will send.
-    model_call: Option<watch::Sender<Snapshot>>,
+    /// No step is taken while there is one.
+    errand: Option<Errand>,
     /// The calls that the tool runner has been given.
     sent: HashSet<CallId>,
     seen_at_start: Seq,
     /// The open question's entry, and the task that waits for its expiry.
     question: Option<(Seq, AbortHandle)>,
+}
+
+/// Something that the agent itself waits for.
+#[derive(Default)]
+struct Errand {
+    /// Held until the outcome is stored, so that no limit pauses the session in between.
+    _activity: Option<Activity>,
+    /// For a model call: what its next attempt will send, and the window that the request was made for.
+    request: Option<(watch::Sender<Snapshot>, Option<u64>)>,
 }
 
 pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
@@ -49,7 +64,7 @@ pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
         id: agent.clone(),
         role,
         transcript: Transcript::default(),
-        model_call: None,
+        errand: None,
         sent: HashSet::new(),
         seen_at_start: Seq::START,
         question: None,
@@ -77,20 +92,28 @@ impl Worker for Agent {
         if self.transcript.has_ended() || self.session.has_ended() {
             return Ok(());
         }
+        // Storing rings this actor again.
         match message {
             Message::Look => {}
             Message::Resend => self.sent.clear(),
-            // Storing rings this actor again.
             Message::Unanswered(asked) => match next_step(&self.transcript) {
                 Step::AwaitAnswer(question) if question.seq == asked => {
-                    return self.session.log.append(&self.id, question.unanswered());
+                    return self.record([question.unanswered()]);
                 }
                 _ => {}
             },
             Message::ModelAnswered(answer) => return self.store_answer(*answer),
+            Message::ErrandDone(entries) => {
+                self.errand = None;
+                if !entries.is_empty() {
+                    return self.record(entries);
+                }
+            }
         }
-        let Some(model_call) = &self.model_call else { return self.take_step(tasks) };
-        self.transcript.snapshot().map(|latest| model_call.send_replace(latest));
+        let Some(errand) = &self.errand else { return self.take_step(tasks) };
+        if let Some((request, window)) = &errand.request {
+            self.transcript.snapshot(*window).map(|latest| request.send_replace(latest));
+        }
         Ok(())
     }
 }
@@ -106,58 +129,95 @@ impl Agent {
     }
 
     fn take_step(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
-        let (step, pulses) = (next_step(&self.transcript), &self.session.board.pulses);
+        let step = next_step(&self.transcript);
         let is_open = |asked: Seq| matches!(step, Step::AwaitAnswer(question) if question.seq == asked);
         self.question.take_if(|(asked, _)| !is_open(*asked)).inspect(|(_, wait)| wait.abort());
         match step {
-            Step::CallModel => self.call_model(tasks),
+            Step::CallModel => return self.call_model(tasks),
             Step::RunCalls(calls) => {
                 let new: Vec<&ToolCall> =
                     calls.into_iter().filter(|call| self.sent.insert(call.id.clone())).collect();
                 new.into_iter().for_each(|call| self.send_to_runner(call));
             }
-            Step::Record(entries) => {
-                let entries: Vec<_> = entries.into_iter().map(|entry| (self.id.clone(), entry)).collect();
-                self.session.log.append_all(Guard::None, &entries)?;
-            }
+            Step::Record(entries) => self.record(entries)?,
             Step::AwaitAnswer(_) if self.question.is_some() => {}
             Step::AwaitAnswer(question) => {
                 self.question = Some((question.seq, self.await_answer(question, tasks)))
             }
-            Step::AwaitSubAgents(number) => {
-                let text = format!("waiting for {}", count(number, "sub-agent"));
-                pulses.excuse(self.id.as_str(), &text);
-                self.session.preview(Some(&self.id), EventKind::Status { text });
-            }
-            Step::End(Outcome::Failed { reason }) => self.session.fail(&self.id, reason)?,
-            Step::End(outcome) => {
-                // Another process may be storing a message at this very moment. That one becomes the next turn.
-                let guard = Guard::NothingAfter(&self.id, self.transcript.seen());
-                if !self.session.log.append_all(guard, &[(self.id.clone(), Entry::Ended(outcome.clone()))])? {
-                    self.session.board.ring(&self.id);
-                } else if self.id.is_orchestrator() {
-                    self.session.end(outcome);
-                }
-            }
+            Step::AwaitSubAgents(number) => self.show(format!("waiting for {}", count(number, "sub-agent"))),
+            Step::Answer(text) => return self.conclude(text, tasks),
+            Step::Fail(reason) => self.session.fail(&self.id, reason)?,
             Step::Rest => {}
         }
         Ok(())
     }
 
-    fn call_model(&mut self, tasks: &mut Tasks<Message>) {
-        let Some(snapshot) = self.transcript.snapshot() else { return };
-        let latest = self.model_call.insert(watch::Sender::new(snapshot)).subscribe();
-        self.sent.clear();
+    /// First come the limits, and then room in the window.
+    fn call_model(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         let (session, id, role) = (self.session.clone(), self.id.clone(), self.role);
+        match session.limit_reached()? {
+            None => {}
+            Some(reason) if session.meter.is_idle() => {
+                session.halt(reason);
+                return Ok(());
+            }
+            // What the others have begun is paid for, so it is finished and stored.
+            Some(_) => {
+                self.show("at a limit; waiting for the other agents".to_owned());
+                self.errand = Some(Errand::default());
+                tasks.spawn(
+                    async move { session.meter.until_idle().await }.map(|()| Message::ErrandDone(Vec::new())),
+                );
+                return Ok(());
+            }
+        }
+        let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
+        let window = self.window().map(|tokens| Window::new(tokens, max_output_tokens));
+        if let Some(window) = window.filter(|window| self.transcript.is_crowded(*window)) {
+            let mut open_tasks = self.own_tasks()?;
+            open_tasks.retain(|task| task.status.is_open());
+            match self.transcript.make_room(window, &open_tasks) {
+                Room::Enough => {}
+                Room::Snip(entry) => return self.record([entry]),
+                Room::TooLittle(reason) if id.is_orchestrator() => {
+                    session.end(Outcome::Paused { reason });
+                    return Ok(());
+                }
+                Room::TooLittle(reason) => return session.fail(&id, reason),
+                Room::HandOff(plan) => {
+                    let hand_off =
+                        async move { summariser::write(&session, &id, role, plan, window.tokens).await };
+                    self.run_errand(hand_off, tasks);
+                    return Ok(());
+                }
+            }
+        }
+
+        let Some(snapshot) = self.transcript.snapshot(self.window()) else { return Ok(()) };
+        let (request, latest) = watch::channel(snapshot);
+        self.errand = Some(Errand {
+            _activity: Some(session.meter.begin(true)),
+            request: Some((request, self.window())),
+        });
+        self.sent.clear();
         tasks.spawn(async move { Message::ModelAnswered(Box::new(ask(&session, &id, role, latest).await)) });
+        Ok(())
     }
 
     fn store_answer(&mut self, answer: Result<(Seq, Reply), Setback>) -> journal::Result<()> {
-        self.model_call = None;
+        let errand = self.errand.take().unwrap_or_default();
         match answer {
             Ok((heard, mut reply)) => {
                 reply.texts_mut().for_each(|text| self.session.bench.secrets.hide_in(text));
-                self.session.log.append(&self.id, Entry::Replied { heard, reply })
+                self.record([Entry::Replied { heard, reply }])
+            }
+            Err(Setback::Overflow { window }) => {
+                let model = self.session.models.of(self.role).current().name();
+                self.record([self.transcript.overflow(
+                    model,
+                    window,
+                    errand.request.and_then(|(_, window)| window),
+                )])
             }
             Err(Setback::OfAgent(reason)) => self.session.fail(&self.id, reason),
             Err(Setback::OfSession(outcome)) => {
@@ -167,10 +227,45 @@ impl Agent {
         }
     }
 
+    fn conclude(&mut self, text: String, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        let session = self.session.clone();
+        let limits = self.id.is_orchestrator().then_some(&session.terms.limits);
+        match review(&self.transcript, text, &self.own_tasks()?, limits) {
+            Verdict::SendBack(entries) => self.record(entries)?,
+            Verdict::Pause(reason) => session.halt(reason),
+            Verdict::Verify(command) => {
+                self.show(format!("verifying: {}", one_line(command, 200)));
+                let (bench, agent, result_chars) =
+                    (session.bench.clone(), self.id.clone(), self.result_chars());
+                let call =
+                    Call { bench, agent, id: CallId::random(), known_files: Arc::default(), result_chars };
+                self.run_errand(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);
+            }
+            Verdict::Accept(outcome) => {
+                // Another process may be storing a message at this very moment. That one becomes the next turn.
+                let guard = Guard::NothingAfter(&self.id, self.transcript.seen());
+                if !session.log.append_all(guard, &[(self.id.clone(), Entry::Ended(outcome.clone()))])? {
+                    session.board.ring(&self.id);
+                } else if self.id.is_orchestrator() {
+                    session.end(outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run_errand(
+        &mut self,
+        work: impl Future<Output = Vec<Entry>> + Send + 'static,
+        tasks: &mut Tasks<Message>,
+    ) {
+        self.errand = Some(Errand { _activity: Some(self.session.meter.begin(false)), request: None });
+        tasks.spawn(work.map(Message::ErrandDone));
+    }
+
     fn send_to_runner(&self, call: &ToolCall) {
         let Some(pin) = self.transcript.pin().cloned() else { return };
-        let known_files = self.transcript.known_files().clone();
-        let result_chars = self.session.result_chars(self.role);
+        let (known_files, result_chars) = (self.transcript.known_files().clone(), self.result_chars());
         let job = Job { agent: self.id.clone(), call: call.clone(), pin, known_files, result_chars };
         self.session.board.tool_runner.tell(tool_runner::Message::Run(job));
     }
@@ -185,5 +280,34 @@ impl Agent {
             let _ = tokio::time::timeout(expiry, session.audience.hold_question(had_audience)).await;
             unanswered
         })
+    }
+
+    fn window(&self) -> Option<u64> {
+        let model = self.session.models.of(self.role).current();
+        self.transcript.learnt_window(model.name()).or(model.window())
+    }
+
+    fn result_chars(&self) -> usize {
+        Terms::result_chars(self.window())
+    }
+
+    /// Only the orchestrator has the board.
+    fn own_tasks(&self) -> journal::Result<Vec<Task>> {
+        if self.id.is_orchestrator() {
+            self.session.log.ask(|journal, id| journal.tasks_of_turn(id))
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    fn record(&self, entries: impl IntoIterator<Item = Entry>) -> journal::Result<()> {
+        let entries: Vec<_> = entries.into_iter().map(|entry| (self.id.clone(), entry)).collect();
+        self.session.log.append_all(Guard::None, &entries).map(drop)
+    }
+
+    /// Says what the agent waits for.
+    fn show(&self, text: String) {
+        self.session.board.pulses.excuse(self.id.as_str(), &text);
+        self.session.preview(Some(&self.id), EventKind::Status { text });
     }
 }

@@ -10,7 +10,8 @@ use crate::agent::{Duty, Findings, Roster, Ticket, briefing, in_background};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::clip;
 use crate::messages::{
-    AgentId, CallId, Entry, MessageKind, Order, Origin, Outcome, Role, Seq, Status, Timestamp, ToolResult,
+    AgentId, CallId, Entry, MessageKind, Order, Origin, Outcome, Role, Seq, Status, Terms, Timestamp,
+    ToolResult,
 };
 use crate::sandbox::{is_keeper_alive, wait_for_keeper};
 
@@ -123,7 +124,8 @@ impl Dispatcher {
             }
             findings.add_output(&log.spool_excerpt(call, CUT_OFF_CHARS)?);
         }
-        let text = log.excerpt(findings.text(&ticket), self.session.result_chars(Role::Orchestrator))?;
+        let window = self.session.models.of(Role::Orchestrator).current().window();
+        let text = log.excerpt(findings.text(&ticket), Terms::result_chars(window))?;
         let history = log.read(Selection::Call(&ticket.call))?;
         let carrier = if history
             .iter()

@@ -1,6 +1,7 @@
 //! One model call of one agent: its progress for the watchdog and the front ends, and what its failure costs.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
@@ -8,9 +9,19 @@ use super::session::Session;
 use super::sights;
 use crate::agent::Snapshot;
 use crate::messages::{AgentId, Entry, EventKind, Outcome, Reply, Role, Seq, Timestamp};
-use crate::providers::{Caller, Conversation, Failure, Fault, Model, Progress, Prospect};
+use crate::providers::{Caller, Cause, Conversation, Failure, Fault, Model, Progress, Prospect};
+
+/// With `--until-done` and no deadline, an outage gets this many further rounds of attempts.
+const EXTRA_ROUNDS: u32 = 8;
+/// The rest before each round grows by this many times `retry.base_delay_ms`, up to the limit.
+const REST_FACTOR: u32 = 15;
+const MAX_REST: Duration = Duration::from_secs(300);
 
 pub enum Setback {
+    /// The request was too long. The server may have said what fits.
+    Overflow {
+        window: Option<u64>,
+    },
     OfAgent(String),
     /// No agent has failed, and all can go on once the cause has passed or is fixed.
     OfSession(Outcome),
@@ -23,40 +34,90 @@ pub async fn ask(
     role: Role,
     latest: watch::Receiver<Snapshot>,
 ) -> Result<(Seq, Reply), Setback> {
-    let pulses = &session.board.pulses;
-    let call = Call {
-        session,
-        agent,
-        latest,
-        heard: 0.into(),
-        is_mute: false.into(),
-        replies_before: pulses.replies().into(),
-    };
-    let answer = session.models.of(role).complete(&call).await;
-    pulses.excuse(agent.as_str(), "");
-    answer.map(|reply| (Seq(call.heard.load(Relaxed)), reply)).map_err(|failure| call.judge(failure))
+    let (lineup, limits) = (session.models.of(role), &session.terms.limits);
+    let call = Call { reporter: Reporter::new(session, agent), latest, heard: 0.into() };
+    let mut round = 0;
+    loop {
+        let answer = lineup.complete(&call).await;
+        session.board.pulses.excuse(agent.as_str(), "");
+        let failure = match answer {
+            Ok(reply) => return Ok((Seq(call.heard.load(Relaxed)), reply)),
+            Err(failure) => failure,
+        };
+        // A failure that the conversation may have caused is not worth waiting a whole night for.
+        let has_time =
+            round < EXTRA_ROUNDS || (limits.timeout_ms.is_some() && failure.fault != Fault::Request);
+        match call.reporter.judge(failure.clone()) {
+            Setback::OfSession(Outcome::Paused { .. }) if limits.until_done && has_time => round += 1,
+            setback => return Err(setback),
+        }
+        let retry = lineup.current().config().retry;
+        let delay =
+            retry.base_delay.max(Duration::from_millis(1)).saturating_mul(REST_FACTOR * round).min(MAX_REST);
+        call.observe(Progress::Retrying {
+            attempt: 1,
+            max_attempts: retry.max_attempts,
+            delay,
+            cause: &failure,
+        });
+        tokio::time::sleep(delay).await;
+    }
 }
 
-pub struct Call<'a> {
-    pub session: &'a Session,
-    pub agent: &'a AgentId,
+struct Call<'a> {
+    reporter: Reporter<'a>,
     latest: watch::Receiver<Snapshot>,
     heard: AtomicI64,
-    /// The last attempt died of silence. Trying again is no sign of life until the server says something.
-    is_mute: AtomicBool,
-    /// How many replies all agents had got before the last attempt.
-    replies_before: AtomicU64,
 }
 
 impl Caller for Call<'_> {
     async fn conversation(&self, model: &Model) -> Result<Conversation, Failure> {
         let snapshot = self.latest.borrow().clone();
         self.heard.store(snapshot.heard.0, Relaxed);
-        let sights = sights::gather(self, model, &snapshot).await?;
-        Ok(Conversation { pin: snapshot.pin, turns: snapshot.turns, sights })
+        let sights = sights::gather(&self.reporter, model, &snapshot).await?;
+        let Snapshot { pin, turns, is_rewritten, output_room, .. } = snapshot;
+        Ok(Conversation { pin, turns, sights, is_rewritten, output_room })
     }
 
     fn observe(&self, progress: Progress) {
+        self.reporter.observe(progress);
+    }
+}
+
+/// A call that an agent waits for, but whose words are not the agent's own.
+pub struct Aside<'a> {
+    pub reporter: &'a Reporter<'a>,
+    pub conversation: Conversation,
+}
+
+impl Caller for Aside<'_> {
+    async fn conversation(&self, _: &Model) -> Result<Conversation, Failure> {
+        Ok(self.conversation.clone())
+    }
+
+    fn observe(&self, progress: Progress) {
+        if !matches!(progress, Progress::Text(_) | Progress::Thinking(_)) {
+            self.reporter.observe(progress);
+        }
+    }
+}
+
+/// Passes on what happens during an agent's call.
+pub struct Reporter<'a> {
+    pub session: &'a Session,
+    pub agent: &'a AgentId,
+    /// The last attempt died of silence. Trying again is no sign of life until the server says something.
+    is_mute: AtomicBool,
+    /// How many replies all agents had got before the last attempt.
+    replies_before: AtomicU64,
+}
+
+impl<'a> Reporter<'a> {
+    pub fn new(session: &'a Session, agent: &'a AgentId) -> Self {
+        Self { session, agent, is_mute: false.into(), replies_before: session.board.pulses.replies().into() }
+    }
+
+    pub fn observe(&self, progress: Progress) {
         let Session { board, probation, log, .. } = self.session;
         let (pulses, actor) = (&board.pulses, self.agent.as_str());
         let preview = |kind| self.session.preview(Some(self.agent), kind);
@@ -107,13 +168,14 @@ impl Caller for Call<'_> {
             Progress::Warning(text) => store(Entry::Warned(text)),
         }
     }
-}
 
-impl Call<'_> {
     /// One sub-agent's poison must not stop the session, and an outage must not cost a sub-agent its work.
-    fn judge(&self, Failure { message: reason, prospect, fault, .. }: Failure) -> Setback {
+    fn judge(&self, Failure { message: reason, cause, prospect, fault, .. }: Failure) -> Setback {
         let others_are_served = self.session.board.pulses.replies() > self.replies_before.load(Relaxed);
         let is_sub_agent = !self.agent.is_orchestrator();
+        if let Cause::Overflow { window } = cause {
+            return Setback::Overflow { window };
+        }
         match prospect {
             Prospect::Lasting if is_sub_agent && fault != Fault::Provider => Setback::OfAgent(reason),
             Prospect::Passing { .. } if is_sub_agent && (fault != Fault::Provider || others_are_served) => {

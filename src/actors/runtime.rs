@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal as UnixSignal, SignalKind, signal};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::meter::Meter;
 use super::probation::Probation;
 use super::session::Session;
 use super::supervision::Branch;
@@ -15,7 +16,7 @@ use super::ui::Display;
 use super::{local_model, tree};
 use crate::config::{Config, Environment};
 use crate::control::remove_socket;
-use crate::journal::{Feed, Guard, Journal, Log, Ownership, SessionInfo, Signal};
+use crate::journal::{self, Feed, Guard, Journal, Log, Ownership, SessionInfo, Signal};
 use crate::messages::{AgentId, Entry, Event, Outcome, Seq, StopCause};
 use crate::providers::Models;
 use crate::sandbox::{Confinement, Keepers, is_hang_up_ignored, make_room_for_agents};
@@ -47,7 +48,7 @@ pub async fn run(launch: Launch) -> io::Result<Outcome> {
     let mut stops = Stops::listen()?;
     make_room_for_agents(config.terms.max_parallel_agents);
     let feed = Feed::new(&journal, &info, shown);
-    let session = Arc::new(assemble(&env, &config, &journal, info, is_resume));
+    let session = Arc::new(assemble(&env, &config, &journal, info, is_resume).map_err(io::Error::other)?);
     let display = Arc::new(Display::new(screen, feed, session.board.signals.subscribe()));
     session.board.signal(Signal::Stored(Seq::END));
     let local =
@@ -90,7 +91,7 @@ fn assemble(
     journal: &Journal,
     info: SessionInfo,
     is_resume: bool,
-) -> Session {
+) -> journal::Result<Session> {
     let board = Arc::new(Switchboard::default());
     let log = Log::new(journal.clone(), info.id.clone(), board.clone());
     let bench = Workbench {
@@ -102,7 +103,8 @@ fn assemble(
         unpacking: Default::default(),
         editing: Default::default(),
     };
-    Session {
+    Ok(Session {
+        meter: Meter::new(config, journal, &info.id)?,
         info,
         terms: config.terms.clone(),
         models: Models::new(config, journal.home()),
@@ -113,7 +115,7 @@ fn assemble(
         audience: Default::default(),
         top: Branch::default(),
         branch: Branch::default(),
-    }
+    })
 }
 
 async fn wait_for_outcome(session: &Session, stops: &mut Stops) -> Outcome {
@@ -124,6 +126,7 @@ async fn wait_for_outcome(session: &Session, stops: &mut Stops) -> Outcome {
         }
         tokio::select! {
             _ = outcome.changed() => {}
+            reason = session.until_timeout() => session.halt(reason),
             cause = stops.next() => session.end(Outcome::Interrupted { cause }),
         }
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::audience::Audience;
+use super::meter::Meter;
 use super::probation::Probation;
 use super::supervision::Branch;
 use super::switchboard::Switchboard;
 use crate::journal::{self, Log, SessionInfo, Signal};
-use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, Role, Terms};
+use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, Terms};
 use crate::providers::Models;
 use crate::tools::Workbench;
 
@@ -16,6 +17,7 @@ pub struct Session {
     pub terms: Terms,
     pub log: Log,
     pub models: Models,
+    pub meter: Meter,
     pub bench: Arc<Workbench>,
     pub board: Arc<Switchboard>,
     pub probation: Arc<Probation>,
@@ -43,11 +45,6 @@ impl Session {
             return Ok(());
         }
         self.log.append(agent, Entry::Ended(Outcome::Failed { reason }))
-    }
-
-    /// The most characters in one result for an agent of this role, by what is known of its model's window.
-    pub fn result_chars(&self, role: Role) -> usize {
-        Terms::result_chars(self.models.of(role).current().window())
     }
 
     /// Shows something that is not stored.

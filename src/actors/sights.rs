@@ -6,18 +6,18 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::model_call::Call;
+use super::model_call::{Aside, Reporter};
 use crate::agent::{Snapshot, describing};
 use crate::journal::Guard;
 use crate::messages::{Description, Entry, Image, Turn};
-use crate::providers::{Caller, Conversation, Failure, Model, Progress, Sight};
+use crate::providers::{Conversation, Failure, Model, Sight};
 
 /// The newest images are shown, up to what every provider takes in one request.
 const MAX_IMAGES: usize = 20;
 const MAX_BASE64_BYTES: usize = 18_000_000;
 
 pub async fn gather(
-    call: &Call<'_>,
+    reporter: &Reporter<'_>,
     model: &Model,
     snapshot: &Snapshot,
 ) -> Result<HashMap<Image, Sight>, Failure> {
@@ -34,7 +34,7 @@ pub async fn gather(
     }
 
     // A user who names a vision model for an unknown server expects it to be used.
-    let can_see = model.can_see(call.session.models.vision.is_none()).await;
+    let can_see = model.can_see(reporter.session.models.vision.is_none()).await;
     let (mut room, mut fresh) = (MAX_BASE64_BYTES, HashMap::new());
     for image in newest {
         let sight = match fresh.remove(image) {
@@ -44,7 +44,7 @@ pub async fn gather(
                 Sight::Base64(pixels)
             }
             Some(words) => words,
-            None if can_see => match load(call, image) {
+            None if can_see => match load(reporter, image) {
                 Sight::Base64(pixels) if pixels.len() > room => left_out(image),
                 sight => {
                     room -= if let Sight::Base64(pixels) = &sight { pixels.len() } else { 0 };
@@ -53,7 +53,7 @@ pub async fn gather(
             },
             None => match known(image) {
                 Some(words) => words,
-                None => describe(call, model, image, is_just_attached(image, snapshot)).await?,
+                None => describe(reporter, model, image, is_just_attached(image, snapshot)).await?,
             },
         };
         fresh.insert(image.clone(), sight);
@@ -62,8 +62,8 @@ pub async fn gather(
     Ok(sights)
 }
 
-fn load(call: &Call, image: &Image) -> Sight {
-    match call.session.log.journal().blob(&image.digest) {
+fn load(reporter: &Reporter, image: &Image) -> Sight {
+    match reporter.session.log.journal().blob(&image.digest) {
         Some(bytes) => Sight::Base64(BASE64_STANDARD.encode(bytes)),
         None => {
             Sight::Words(format!("[{} cannot be shown: its stored copy is missing or damaged.]", image.name))
@@ -77,16 +77,16 @@ fn is_just_attached(image: &Image, snapshot: &Snapshot) -> bool {
 
 /// The run stops if the user has just asked about this image. Otherwise the model is told, and goes on without it.
 async fn describe(
-    call: &Call<'_>,
+    reporter: &Reporter<'_>,
     blind: &Model,
     image: &Image,
     is_essential: bool,
 ) -> Result<Sight, Failure> {
-    let Call { session, agent, .. } = call;
-    let described = match (&session.models.vision, load(call, image)) {
+    let Reporter { session, agent, .. } = reporter;
+    let described = match (&session.models.vision, load(reporter, image)) {
         (_, missing @ Sight::Words(_)) => return Ok(missing),
         (None, _) => Err(Failure::lasting(format!(
-            "{} cannot see images. Set \"vision_model\" to a model that can",
+            "{} cannot be shown images. Set \"vision_model\" to a model that can",
             blind.name()
         ))),
         (Some(model), pixels) => {
@@ -95,7 +95,7 @@ async fn describe(
             conversation.sights.insert(image.clone(), pixels);
             let failed =
                 |failure: Failure| failure.within(&format!("the vision model {} failed", model.name()));
-            model.complete(&Aside { call, conversation }).await.map_err(failed)
+            model.complete(&Aside { reporter, conversation }).await.map_err(failed)
         }
     };
     let (description, warning, usage) = match described {
@@ -114,22 +114,4 @@ async fn describe(
     let entries: Vec<_> = entries.map(|entry| ((*agent).clone(), entry)).collect();
     session.log.append_all(Guard::None, &entries).map_err(|error| Failure::lasting(error.to_string()))?;
     Ok(words)
-}
-
-/// A call that an agent waits for, but whose words are not the agent's own.
-struct Aside<'a> {
-    call: &'a Call<'a>,
-    conversation: Conversation,
-}
-
-impl Caller for Aside<'_> {
-    async fn conversation(&self, _: &Model) -> Result<Conversation, Failure> {
-        Ok(self.conversation.clone())
-    }
-
-    fn observe(&self, progress: Progress) {
-        if !matches!(progress, Progress::Text(_) | Progress::Thinking(_)) {
-            self.call.observe(progress);
-        }
-    }
 }

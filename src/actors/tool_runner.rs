@@ -75,6 +75,7 @@ async fn run(
     session: &Session,
     Job { agent, call, pin, known_files, result_chars }: Job,
 ) -> journal::Result<()> {
+    let _activity = session.meter.begin(false);
     let mut was_cut_off = false;
     for record in session.log.read(Selection::Call(&call.id))? {
         match record.entry {
@@ -109,6 +110,7 @@ async fn run(
     });
     let (mut result, other) = match answer {
         Ok(Answer::Pending(entry)) => return session.log.append(&agent, entry),
+        Ok(Answer::Stored) => return Ok(()),
         Ok(Answer::Done(result)) => (result, None),
         Ok(Answer::DoneWith(result, other, entry)) => (result, Some((other, entry))),
         Err(Problem::Journal(error)) => return Err(error),

@@ -1,16 +1,23 @@
 //! What agents decide, as pure functions of their journal entries. Nothing here waits, stores or calls out.
 
-mod letter;
+mod allowance;
+mod compaction;
+mod passage;
 mod question;
+mod repetition;
 mod report;
+mod review;
 mod role;
 mod roster;
 mod step;
 mod strikes;
 mod transcript;
 
+pub use allowance::{Headway, Overtime, over_budget};
+pub use compaction::{Plan, Room, Window};
 pub use question::Question;
 pub use report::Findings;
+pub use review::{Verdict, review};
 pub use role::{describing, pin};
 pub use roster::{Duty, Roster, Ticket, briefing, in_background};
 pub use step::{Step, next_step};

@@ -20,14 +20,14 @@ impl Question {
 
     /// The user's first message after the question is its answer.
     pub(super) fn settle(&self, transcript: &Transcript) -> Option<Entry> {
-        let letter = transcript.inbox.iter().find(|letter| letter.is_from_user())?;
-        Some(self.finished(if letter.seq < self.seq || letter.kind == MessageKind::Prompt {
+        let message = transcript.dialogue.inbox.iter().find(|message| message.is_from_user())?;
+        Some(self.finished(if message.seq < self.seq || message.is(MessageKind::Prompt) {
             ToolResult::success(
                 "Not answered: the user has written something else. Read that; ask again if need be.",
             )
         } else {
-            let text = format!("The user answered: {}", self.spell_out(letter.text()));
-            ToolResult { carries: Some(letter.seq), ..ToolResult::success(text) }
+            let text = format!("The user answered: {}", self.spell_out(message.text()));
+            ToolResult { carries: Some(message.seq), ..ToolResult::success(text) }
         }))
     }
 

@@ -34,6 +34,7 @@ impl Findings {
                     self.answers.push(reply.text);
                 }
             }
+            Entry::SentBack(_) => drop(self.answers.pop()),
             Entry::CallStarted { .. } => self.tool_calls += 1,
             Entry::Intent { call, .. } => self.acting = Some(call),
             Entry::CallFinished { call, tool, result } => {
@@ -83,18 +84,31 @@ impl Findings {
         let (agent, status, calls) = (&ticket.sub_agent, self.status(), count(self.tool_calls, "tool call"));
         let facts = format!("[{agent}{task}: {status}; {calls}; files written: {files}{origin}]");
         match &self.outcome {
-            Some(Outcome::Completed { text }) => {
+            Some(Outcome::Completed { text, caveats }) => {
                 let earlier = self.answers.iter().rev().skip(1).rev();
                 let earlier: String = earlier
                     .map(|answer| format!("{answer}\n[It was then sent a message, and added:]\n"))
                     .collect();
-                format!("{facts}\n{earlier}{text}")
+                let caveats: String =
+                    caveats.iter().map(|caveat| format!("[From the record: {caveat}]\n")).collect();
+                format!("{facts}\n{caveats}{earlier}{text}")
             }
             outcome => {
                 let reason = outcome.as_ref().and_then(Outcome::reason).unwrap_or("its record is damaged");
                 format!("{facts}\nIt did not finish: {reason}{}", self.so_far())
             }
         }
+    }
+
+    /// Its last notes or, if it has made none, its last result.
+    pub fn latest(&self) -> Option<String> {
+        let notes: Vec<&str> = self
+            .notes
+            .iter()
+            .skip(self.notes.len().saturating_sub(RESULTS_KEPT))
+            .map(String::as_str)
+            .collect();
+        if notes.is_empty() { self.results.back().cloned() } else { Some(notes.join("\n")) }
     }
 
     fn so_far(&self) -> String {

@@ -27,12 +27,13 @@ pub fn pin(role: Role, terms: &Terms, window: Option<u64>, workspace: &Path) -> 
         Role::Orchestrator => "",
         _ => include_str!("prompts/sub_agent.md"),
     };
+    let planning = if toolsets.contains(&Toolset::Tasks) { include_str!("prompts/planning.md") } else { "" };
     let place = format!(
         "You are in the folder {}, on {}. Give paths relative to it.",
         workspace.display(),
         std::env::consts::OS
     );
-    let parts = [prompt, teamwork, conduct, &place, &terms.instruction].map(str::trim);
+    let parts = [prompt, teamwork, planning, conduct, &place, &terms.instruction].map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     Pin { system: parts.join("\n\n"), tools: tools::specs(toolsets) }
 }

@@ -1,16 +1,13 @@
 //! Decides what an agent does next.
 
+use super::repetition::{NUDGE, NUDGE_AFTER, STOP_AFTER};
 use super::transcript::{CallState, Transcript};
 use super::{Question, in_background};
-use crate::messages::{Entry, Finish, MessageKind, Outcome, ToolCall, ToolResult};
+use crate::messages::{Entry, Finish, MessageKind, ToolCall, ToolResult};
 use crate::tools::{self, Lane};
 
 /// How often an answer that the output limit cut off is continued.
 const MAX_CONTINUATIONS: usize = 3;
-/// After this many identical steps the model is told so, and after twice as many it is stopped.
-const REPEATS_BEFORE_NUDGE: usize = 5;
-pub(super) const MAX_REPEATS: usize = 2 * REPEATS_BEFORE_NUDGE;
-pub(super) const NUDGE: &str = "You keep making the same call and getting the same result. Do something else, or answer with what you have.";
 
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
@@ -21,7 +18,9 @@ pub enum Step<'a> {
     Record(Vec<Entry>),
     AwaitAnswer(&'a Question),
     AwaitSubAgents(usize),
-    End(Outcome),
+    /// The model has given this answer, which is yet to be [reviewed](super::review).
+    Answer(String),
+    Fail(String),
     /// It has ended.
     Rest,
 }
@@ -34,16 +33,16 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
     if transcript.unfinished_calls().next().is_some() {
         return finish_calls(transcript);
     }
-    let Some(answer) = transcript.last_reply().filter(|_| transcript.inbox.is_empty()) else {
+    let Some(answer) = transcript.last_reply().filter(|_| transcript.dialogue.inbox.is_empty()) else {
         return Step::CallModel;
     };
-    let fail = |reason: &str| Step::End(Outcome::Failed { reason: reason.to_owned() });
+    let fail = |reason: &str| Step::Fail(reason.to_owned());
     let tell = |text: &str| Step::Record(vec![Entry::message(MessageKind::Notice, text)]);
     if let Some(call) = answer.calls.first() {
-        return match transcript.repeats() {
-            REPEATS_BEFORE_NUDGE => tell(NUDGE),
-            repeats @ MAX_REPEATS.. => fail(&format!(
-                "the model is in a loop: it called {} {repeats} times in a row, with the same result",
+        return match transcript.repetition.stale_steps {
+            NUDGE_AFTER => tell(NUDGE),
+            steps @ STOP_AFTER.. => fail(&format!(
+                "the model is in a loop: for {steps} steps it has only repeated calls, such as {}, with the same results",
                 call.name
             )),
             _ => Step::CallModel,
@@ -58,7 +57,7 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
             tell("The output limit cut your reply off. Go on from exactly where it stopped.")
         }
         Finish::Done if !transcript.awaited.is_empty() => Step::AwaitSubAgents(transcript.awaited.len()),
-        Finish::Done => Step::End(Outcome::Completed { text: transcript.cut_off.concat() + &answer.text }),
+        Finish::Done => Step::Answer(transcript.cut_off.concat() + &answer.text),
     }
 }
 
@@ -69,7 +68,7 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
         result,
     };
 
-    if transcript.inbox.iter().any(|letter| letter.kind == MessageKind::Prompt) {
+    if transcript.dialogue.inbox.iter().any(|message| message.is(MessageKind::Prompt)) {
         let open = transcript.unfinished_calls().filter(|(_, state)| **state == CallState::Open);
         let result =
             || ToolResult::failure("Not run: the turn was interrupted, and the user has sent a new request.");
@@ -95,7 +94,7 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
         }
     }
     // Only sub-agents are left, and the user does not wait for them.
-    if transcript.inbox.iter().any(|letter| letter.is_from_user()) && !still_running.is_empty() {
+    if transcript.dialogue.inbox.iter().any(|message| message.is_from_user()) && !still_running.is_empty() {
         let release = |(call, agent)| finished(call, in_background(agent, "is still running"));
         return Step::Record(still_running.into_iter().map(release).collect());
     }
@@ -186,7 +185,7 @@ mod tests {
         ]);
         assert_eq!(next_step(&transcript), Step::CallModel);
         assert_eq!(
-            **transcript.conversation().last().unwrap(),
+            *transcript.dialogue.all().last().unwrap().turn,
             Turn::User("USER INTERJECTION: late".to_owned().into())
         );
     }
@@ -199,7 +198,7 @@ mod tests {
             message(MessageKind::Notice, "go on"),
             says(3, "two", Finish::Done),
         ]);
-        assert_eq!(next_step(&transcript), Step::End(Outcome::Completed { text: "one two".into() }));
+        assert_eq!(next_step(&transcript), Step::Answer("one two".into()));
     }
 
     #[test]

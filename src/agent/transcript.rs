@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Question;
-use super::letter::{Letter, is_notice};
-use super::step::{MAX_REPEATS, NUDGE};
+use super::compaction::{Dialogue, Gauge};
+use super::passage::{Kind, Passage, weigh_text};
+use super::repetition::{NUDGE, Repetition, STOP_AFTER, hash};
+use super::review::Evidence;
 use crate::messages::{
     AgentId, Attachment, CallId, CallResult, Content, Description, Entry, Finish, Image, MessageKind,
     Outcome, Pin, Record, Reply, ResumePhase, Seq, ToolCall, ToolResult, Turn,
@@ -21,19 +23,24 @@ pub struct Transcript {
     pin: Option<Arc<Pin>>,
     /// False from the opening of a turn to its first reply: only then may the pin change.
     is_pin_settled: bool,
-    turns: Vec<Arc<Turn>>,
+    /// Some request has not extended the one before it.
+    is_rewritten: bool,
     descriptions: Arc<HashMap<Image, Description>>,
-    provider_ids: HashSet<String>,
+    provider_ids: HashSet<u64>,
     known_files: KnownFiles,
+    pub(super) dialogue: Dialogue,
+    pub(super) gauge: Gauge,
+    pub(super) repetition: Repetition,
+    pub(super) evidence: Evidence,
     /// The state of each call of the last reply.
     pub(super) calls: Vec<CallState>,
-    /// Messages that no reply has heard yet.
-    pub(super) inbox: Vec<Letter>,
     /// Delegations that have not reported back.
     pub(super) awaited: HashSet<CallId>,
     /// The earlier parts of an answer that the output limit keeps cutting off.
     pub(super) cut_off: Vec<String>,
-    pub(super) ended: Option<Outcome>,
+    /// Where the last turn with an answer ended.
+    pub(super) completed: Seq,
+    ended: Option<Outcome>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +62,9 @@ pub struct Snapshot {
     pub pin: Arc<Pin>,
     pub turns: Vec<Arc<Turn>>,
     pub descriptions: Arc<HashMap<Image, Description>>,
+    pub is_rewritten: bool,
+    /// The tokens that the window surely has left for the reply.
+    pub output_room: Option<u64>,
 }
 
 impl Transcript {
@@ -62,27 +72,26 @@ impl Transcript {
         let Record { seq, entry, .. } = record;
         self.seen = seq;
         match entry {
-            Entry::Opened(_) => (self.ended, self.is_pin_settled) = (None, false),
-            Entry::Resumed(ResumePhase::Began) => self.reopen(seq),
-            Entry::Pinned(pin) => (self.pin, self.is_pin_settled) = (Some(Arc::new(pin)), true),
-            Entry::Message { kind, text, attachments } => {
-                for attachment in &attachments {
-                    if let Attachment::Image(image) = attachment {
-                        self.look_again(image);
-                    }
-                }
-                self.inbox.push(Letter::new(seq, kind, &text, attachments));
+            Entry::Opened(_) => {
+                self.reopen();
+                (self.is_pin_settled, self.evidence, self.repetition) = Default::default();
             }
+            Entry::Resumed(ResumePhase::Began) => self.resume(seq),
+            Entry::Pinned(pin) => self.take_pin(pin),
+            Entry::Message { kind, text, attachments } => self.take_message(seq, kind, &text, attachments),
             Entry::Described { image, description, .. } => {
                 Arc::make_mut(&mut self.descriptions).insert(image, description);
             }
-            Entry::Replied { heard, reply } => self.take_reply(heard, reply),
+            Entry::Replied { heard, reply } => self.take_reply(seq, heard, reply),
+            Entry::Overflowed { model, window } => self.gauge.overflowed(model, window),
+            Entry::Compacted(compaction) => {
+                self.give_up_on_calls();
+                self.dialogue.compact(seq, &compaction);
+                self.gauge.compacted();
+                self.is_rewritten = true;
+            }
             Entry::CallStarted { call, tool, summary } if self.position(&call).is_none() => {
-                self.post(
-                    seq,
-                    MessageKind::Notice,
-                    &format!("A reply that is lost called {tool}: {summary}"),
-                );
+                self.notify(seq, &format!("A reply that is lost called {tool}: {summary}"));
             }
             Entry::Intent { call, .. } => self.advance(&call, CallState::Acting),
             Entry::Delegated { call, .. } => self.advance(&call, CallState::Delegated(None)),
@@ -90,14 +99,29 @@ impl Transcript {
                 self.advance(&call, CallState::Delegated(Some(sub_agent)));
                 self.awaited.insert(call);
             }
-            Entry::Reported { call, .. } => drop(self.awaited.remove(&call)),
+            Entry::Reported { call, files_written, .. } => {
+                self.awaited.remove(&call);
+                if !files_written.is_empty() {
+                    self.evidence.edited();
+                }
+            }
             Entry::Asked { call, choices, .. } => {
                 self.advance(&call.clone(), CallState::Asked(Question { call, seq, choices }));
             }
             Entry::CallFinished { call, tool, result } => self.finish_call(seq, &call, &tool, result),
-            Entry::Ended(outcome) => drop(self.ended.get_or_insert(outcome)),
+            Entry::Verified { command, result } => self.evidence.take_verification(command, result),
+            Entry::SentBack(objection) => {
+                self.evidence.take_objection(objection, self.repetition.discoveries);
+            }
+            Entry::Ended(outcome) => {
+                if let Outcome::Completed { .. } = self.ended.get_or_insert(outcome) {
+                    (self.completed, self.evidence) = (seq, Evidence::default());
+                }
+            }
             Entry::Damaged { kind, call } => self.bridge_damage(seq, &kind, call),
             Entry::Resumed(_)
+            | Entry::Limited(_)
+            | Entry::Extended { .. }
             | Entry::CallStarted { .. }
             | Entry::Retrying { .. }
             | Entry::FellBack { .. }
@@ -129,19 +153,20 @@ impl Transcript {
         &self.known_files
     }
 
-    /// What the next request holds after the pin.
-    pub(super) fn conversation(&self) -> impl Iterator<Item = &Arc<Turn>> {
-        self.turns.iter().chain(self.inbox.iter().map(|letter| &letter.turn))
-    }
-
     /// `None` until the prompt and tools are pinned.
-    pub fn snapshot(&self) -> Option<Snapshot> {
-        let (pin, descriptions) = (self.pin.clone()?, self.descriptions.clone());
-        Some(Snapshot { heard: self.seen, pin, turns: self.conversation().cloned().collect(), descriptions })
+    pub fn snapshot(&self, window: Option<u64>) -> Option<Snapshot> {
+        Some(Snapshot {
+            heard: self.seen,
+            pin: self.pin.clone()?,
+            turns: self.dialogue.all().map(|passage| passage.turn.clone()).collect(),
+            descriptions: self.descriptions.clone(),
+            is_rewritten: self.is_rewritten,
+            output_room: window.map(|window| (window.saturating_sub(self.tokens()) / 4 * 3).max(window / 16)),
+        })
     }
 
     pub(super) fn last_reply(&self) -> Option<&Reply> {
-        if let Turn::Assistant { reply, .. } = &**self.turns.last()? { Some(reply) } else { None }
+        self.dialogue.past.last()?.reply()
     }
 
     pub(super) fn unfinished_calls(&self) -> impl Iterator<Item = (&ToolCall, &CallState)> {
@@ -149,18 +174,12 @@ impl Transcript {
         calls.zip(&self.calls).filter(|(_, state)| **state != CallState::Finished)
     }
 
-    /// How many steps in a row, up to the last, made the same calls and got the same results.
-    pub(super) fn repeats(&self) -> usize {
-        let steps = self.turns.iter().rev().filter(|turn| !is_notice(turn));
-        self.turns.last().map_or(0, |last| steps.take_while(|turn| is_same_step(turn, last)).count())
-    }
-
     fn cut_off_answer(&self) -> Option<&Reply> {
         self.last_reply().filter(|last| last.calls.is_empty() && last.finish != Finish::Done)
     }
 
-    fn post(&mut self, seq: Seq, kind: MessageKind, text: &str) {
-        self.inbox.push(Letter::new(seq, kind, text, Vec::new()));
+    fn notify(&mut self, seq: Seq, text: &str) {
+        self.dialogue.inbox.push(Passage::message(seq, MessageKind::Notice, text, Vec::new()));
     }
 
     /// An image that could not be described gets another try when it is given again.
@@ -170,49 +189,67 @@ impl Transcript {
         }
     }
 
+    /// Returns how the last run ended.
+    fn reopen(&mut self) -> Option<Outcome> {
+        if let Some(Outcome::Paused { .. }) = self.ended {
+            self.gauge.forget_window();
+        }
+        self.ended.take().inspect(|_| self.evidence.start_over())
+    }
+
     /// A cut-off answer or a loop that failed the turn would fail it again. A resume gives the model another try.
-    fn reopen(&mut self, seq: Seq) {
-        if !matches!(self.ended.take(), Some(Outcome::Failed { .. })) || !self.inbox.is_empty() {
+    fn resume(&mut self, seq: Seq) {
+        if !matches!(self.reopen(), Some(Outcome::Failed { .. })) || !self.dialogue.inbox.is_empty() {
             return;
         }
         if self.cut_off_answer().is_some() {
-            self.post(
-                seq,
-                MessageKind::Notice,
-                "Your reply was cut off. Go on from where it stopped, and be brief.",
-            );
-        } else if self.repeats() >= MAX_REPEATS {
-            self.post(seq, MessageKind::Notice, NUDGE);
+            self.notify(seq, "Your reply was cut off. Go on from where it stopped, and be brief.");
+        } else if self.repetition.stale_steps >= STOP_AFTER {
+            self.notify(seq, NUDGE);
         }
     }
 
-    fn take_reply(&mut self, heard: Seq, mut reply: Reply) {
+    fn take_pin(&mut self, pin: Pin) {
+        let tools = pin.tools.iter().map(|tool| 60 + tool.description.len() + tool.parameters.len());
+        self.gauge.pinned(weigh_text(&pin.system) + tools.sum::<usize>());
+        self.is_rewritten |= self.pin.replace(Arc::new(pin)).is_some();
+        self.is_pin_settled = true;
+    }
+
+    fn take_message(&mut self, seq: Seq, kind: MessageKind, text: &str, attachments: Vec<Attachment>) {
+        let message = Passage::message(seq, kind, text, attachments);
+        message.turn.images().for_each(|image| self.look_again(image));
+        if message.is_instruction() {
+            self.repetition.start_over();
+            self.evidence.start_over();
+        }
+        self.dialogue.inbox.push(message);
+    }
+
+    fn take_reply(&mut self, seq: Seq, heard: Seq, mut reply: Reply) {
         self.give_up_on_calls();
-        let heard = self.inbox.partition_point(|letter| letter.seq <= heard);
-        let is_told_to_go_on = self.inbox.iter().take(heard).all(|letter| letter.kind == MessageKind::Notice);
+        let heard = self.dialogue.inbox.partition_point(|message| message.seq <= heard);
+        let is_told_to_go_on =
+            self.dialogue.inbox.iter().take(heard).all(|message| message.is(MessageKind::Notice));
         match self.cut_off_answer() {
             Some(last) if is_told_to_go_on => self.cut_off.push(last.text.clone()),
             _ => self.cut_off.clear(),
         }
-        self.turns.extend(self.inbox.drain(..heard).map(|letter| letter.turn));
+        let Dialogue { past, inbox } = &mut self.dialogue;
+        past.extend(inbox.drain(..heard));
+        if reply.voids_earlier_echoes {
+            past.iter_mut().for_each(Passage::drop_echo);
+        }
+        self.gauge.replied(reply.usage, past.iter().map(|passage| passage.weight).sum());
+        self.evidence.replied();
 
         // Some servers number their calls from 1 in every reply, and others refuse a history with twins.
         for call in &mut reply.calls {
-            call.provider_id.take_if(|id| id.len() > 256 || !self.provider_ids.insert(id.clone()));
-        }
-        if reply.voids_earlier_echoes {
-            for turn in &mut self.turns {
-                if let Turn::Assistant { reply, .. } = Arc::make_mut(turn) {
-                    reply.echo = Vec::new();
-                }
-            }
+            call.provider_id.take_if(|id| id.len() > 256 || !self.provider_ids.insert(hash(id)));
         }
         reply.thinking = String::new();
         self.calls = vec![CallState::Open; reply.calls.len()];
-        self.turns.push(Arc::new(Turn::Assistant {
-            results: vec![CallResult::default(); reply.calls.len()],
-            reply,
-        }));
+        past.push(Passage::step(seq, reply));
         self.is_pin_settled = true;
     }
 
@@ -227,34 +264,43 @@ impl Transcript {
     }
 
     fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, result: ToolResult) {
-        if let Some(version) = result.saw {
+        self.evidence.take_result(&result);
+        let ToolResult { text, ok, saw, carries, images, .. } = result;
+        if let Some(version) = saw {
             Arc::make_mut(&mut self.known_files).insert(version.path, version.digest);
         }
-        result.images.iter().for_each(|image| self.look_again(image));
+        images.iter().for_each(|image| self.look_again(image));
         match self.position(call) {
-            Some(at) => {
-                let content = Content { text: result.text, images: result.images };
-                self.set_result(at, CallResult { content, ok: result.ok });
-            }
-            None => {
-                self.post(seq, MessageKind::Notice, &format!("That {tool} call returned:\n{}", result.text))
-            }
+            Some(at) => self.set_result(at, CallResult { content: Content { text, images }, ok }),
+            None => self.notify(seq, &format!("That {tool} call returned:\n{text}")),
         }
-        self.inbox.retain(|letter| Some(letter.seq) != result.carries);
+        if let Some(step) =
+            self.dialogue.past.last_mut().filter(|step| carries.is_some() && step.reply().is_some())
+        {
+            step.kind = Kind::Step { has_answer: true };
+        }
+        self.dialogue.inbox.retain(|message| Some(message.seq) != carries);
     }
 
     fn set_result(&mut self, at: usize, result: CallResult) {
-        if let Some(Turn::Assistant { results, .. }) = self.turns.last_mut().map(Arc::make_mut) {
-            (results[at], self.calls[at]) = (result, CallState::Finished);
+        let Some(step) = self.dialogue.past.last_mut() else { return };
+        step.set_result(at, result);
+        self.calls[at] = CallState::Finished;
+        if let Turn::Assistant { reply, results } = &*step.turn
+            && self.calls.iter().all(|state| *state == CallState::Finished)
+        {
+            self.repetition.take_step(reply, results);
         }
     }
 
     /// A reply can follow unfinished calls only if their results are lost.
     fn give_up_on_calls(&mut self) {
-        for at in 0..self.calls.len() {
-            if self.calls[at] != CallState::Finished {
-                self.set_result(at, damaged_call());
-            }
+        (0..self.calls.len()).for_each(|at| self.give_up_on(at));
+    }
+
+    fn give_up_on(&mut self, at: usize) {
+        if self.calls[at] != CallState::Finished {
+            self.set_result(at, CallResult { content: DAMAGED_CALL.to_owned().into(), ok: false });
         }
     }
 
@@ -262,36 +308,12 @@ impl Transcript {
         match (kind, call) {
             ("reported", Some(call)) => drop(self.awaited.remove(&call)),
             // A result that is intact, and comes later, replaces this one.
-            (_, Some(call)) => {
-                if let Some(at) = self.position(&call).filter(|&at| self.calls[at] != CallState::Finished) {
-                    self.set_result(at, damaged_call());
-                }
-            }
+            (_, Some(call)) => self.position(&call).into_iter().for_each(|at| self.give_up_on(at)),
             ("message" | "replied", None) => {
                 let lost = if kind == "message" { "A message to you" } else { "One of your replies" };
-                self.post(
-                    seq,
-                    MessageKind::Notice,
-                    &format!("{lost} is missing here, because its record is damaged."),
-                );
+                self.notify(seq, &format!("{lost} is missing here, because its record is damaged."));
             }
             _ => {}
         }
     }
-}
-
-fn damaged_call() -> CallResult {
-    CallResult { content: DAMAGED_CALL.to_owned().into(), ok: false }
-}
-
-fn is_same_step(one: &Turn, other: &Turn) -> bool {
-    let (Turn::Assistant { reply, results }, Turn::Assistant { reply: earlier, results: earlier_results }) =
-        (one, other)
-    else {
-        return false;
-    };
-    let is_same_call = |(a, b): (&ToolCall, &ToolCall)| a.name == b.name && a.arguments == b.arguments;
-    !results.is_empty()
-        && results == earlier_results
-        && reply.calls.iter().zip(&earlier.calls).all(is_same_call)
 }

@@ -46,6 +46,10 @@ impl Context {
         loaded
     }
 
+    pub fn names_a_config(&self) -> bool {
+        self.flags.config.is_some()
+    }
+
     pub fn model_flag(&self) -> Option<String> {
         self.flags.model.clone()
     }

@@ -8,10 +8,12 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::{Context, Result};
+use crate::agent::over_budget;
 use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
 use crate::journal::Journal;
-use crate::messages::text::{count, one_line};
-use crate::providers::{Model, close_names, find_offer};
+use crate::messages::text::{count, dollars, one_line};
+use crate::messages::{Limits, Spent};
+use crate::providers::{Cause, Model, Prospect, close_names, find_offer};
 use crate::sandbox::{Exit, Keepers};
 use crate::ui::{self, Palette, Tone};
 
@@ -82,7 +84,7 @@ impl Doctor {
             Ok(config) => Verdict::Ok.of("config", listed(&config.files)),
             Err(error) => Verdict::Failed
                 .of("config", error.to_string())
-                .remedy("Mend that setting, or run `hakase setup`."),
+                .remedy("`hakase setup` writes settings that work; `hakase doctor` then checks the rest."),
         }];
         let (about_mcp, others): (Vec<_>, Vec<_>) =
             warnings.0.into_iter().partition(|text| text.contains("\"mcp"));
@@ -92,7 +94,10 @@ impl Doctor {
                 .map(|text| Verdict::Warning.of("config", text).remedy("Mend or remove that setting.")),
         );
         match &config {
-            Ok(config) => findings.extend(models(context, config, &keepers).await),
+            Ok(config) => {
+                findings.extend(models(context, config, &keepers).await);
+                findings.extend(budget(context, config));
+            }
             Err(_) => {
                 findings.push(Verdict::Skipped.of("model", "not checked, since the settings cannot be used"))
             }
@@ -152,9 +157,15 @@ fn connection(config: &Config, model: &ModelConfig) -> Connection {
 
 async fn remote_model(title: String, model: &Model) -> Finding {
     if let Err(failure) = model.check().await {
-        let remedy = failure
-            .remedy()
-            .unwrap_or("Check that the server is up and that \"base_url\" is right, then try again.");
+        let remedy = failure.remedy().unwrap_or(match (failure.cause, failure.prospect) {
+            (Cause::Unreachable, _) => {
+                "Check that the server is up, and that \"base_url\" and any proxy are right."
+            }
+            (_, Prospect::Passing { .. }) => "This may pass: try again later. A run would wait and retry.",
+            (_, Prospect::Lasting) => {
+                "Check the model's settings, such as \"extra_body\", or use another model."
+            }
+        });
         return Verdict::Failed.of("model", format!("{title}: {}", failure.symptom())).remedy(remedy);
     }
     let (warning, offers) = tokio::join!(model.survey(), model.offers());
@@ -182,6 +193,25 @@ async fn local_model(title: String, local: &LocalModel, keepers: &Keepers) -> Fi
             .of("model", format!("{title}: {} {cause}", local.server.display()))
             .remedy("Install llama.cpp (from conda-forge or Homebrew), or set \"local.server\" to the path of llama-server."),
     }
+}
+
+/// Only where there is a budget to keep.
+fn budget(context: &Context, config: &Config) -> Option<Finding> {
+    if let Err(error) = config.check_prices() {
+        return Some(
+            Verdict::Failed
+                .of("budget", "a dollar budget is set, and a price is missing")
+                .remedy(one_line(&error.to_string(), 500)),
+        );
+    }
+    let daily = Some(config.daily_budget).filter(|daily| daily.usd.is_some() || daily.tokens.is_some())?;
+    let today = Journal::open(&context.home).and_then(|journal| journal.spent_today()).ok()?;
+    Some(match over_budget(&Limits::default(), Spent::default(), daily, today) {
+        Some(reason) => Verdict::Warning.of("budget", "every run pauses at once").remedy(reason),
+        None => {
+            Verdict::Ok.of("budget", format!("today: {} tokens, {}", today.tokens(), dollars(today.cost_usd)))
+        }
+    })
 }
 
 async fn sandbox(config: Option<&Config>, keepers: &Keepers) -> Finding {

@@ -20,9 +20,10 @@ pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
         let model = &config.models.main;
         let key = model.key_source().map(|source| format!(", with the key in {source}")).unwrap_or_default();
         context.note(&format!(
-            "no provider is configured, so this uses {} on {}{key}",
+            "no provider is configured, so this uses {} on {} at {}{key}",
             model.name,
-            model.provider.name()
+            model.provider.name(),
+            model.origin()
         ));
     }
     if config.debug {

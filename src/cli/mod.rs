@@ -2,10 +2,12 @@
 
 mod attach;
 mod attachments;
+mod board;
 mod context;
 mod debug_log;
 mod doctor;
 mod launch;
+mod limits;
 mod models;
 mod prompt;
 mod remote;
@@ -17,6 +19,7 @@ mod sessions;
 mod setup;
 mod stop;
 mod tree;
+mod usage;
 
 use std::io;
 use std::path::PathBuf;
@@ -72,6 +75,10 @@ enum Command {
     /// List, show, search, export, fork or delete sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
+    /// Show and change this folder's task board
+    Board(board::Board),
+    /// Show the tokens and cost of each session, or of one session's agents
+    Usage(usage::Usage),
     /// Choose a provider and a model, try them, and save them
     Setup(setup::Setup),
     /// Check the settings, the models and the machine
@@ -128,6 +135,8 @@ fn execute(command: Command, env: &Environment, flags: Flags) -> Result {
             Command::Tree(tree) => tree.execute(&context).await,
             Command::Restart(restart) => restart.execute(&context).await,
             Command::Sessions(sessions) => sessions.execute(&context),
+            Command::Board(board) => board.execute(&context),
+            Command::Usage(usage) => usage.execute(&context),
             Command::Setup(setup) => setup.execute(&context).await,
             Command::Doctor(doctor) => doctor.execute(&context).await,
             Command::Models(models) => models.execute(&context).await,
@@ -155,7 +164,7 @@ fn exit_code(outcome: &Outcome) -> ExitCode {
     match outcome {
         Outcome::Completed { .. } => ExitCode::SUCCESS,
         Outcome::Failed { .. } | Outcome::TimedOut { .. } | Outcome::Cancelled { .. } => ExitCode::FAILURE,
-        Outcome::Paused { .. } => ExitCode::from(3),
+        Outcome::Paused { .. } | Outcome::Halted { .. } => ExitCode::from(3),
         Outcome::Interrupted { .. } => ExitCode::from(130),
     }
 }

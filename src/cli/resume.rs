@@ -1,9 +1,10 @@
 //! `hakase resume`.
 
+use super::limits::LimitFlags;
 use super::{Context, Error, Result, exit_code, launch};
 use crate::actors::{self, Launch};
-use crate::journal::Journal;
-use crate::messages::{AgentId, Entry, Outcome, SessionId, Status, Terms};
+use crate::journal::{Guard, Journal};
+use crate::messages::{AgentId, Entry, Outcome, Role, SessionId, Status, Terms};
 use crate::ui::Screen;
 
 #[derive(clap::Args)]
@@ -13,6 +14,8 @@ pub struct Resume {
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 impl Resume {
@@ -21,13 +24,13 @@ impl Resume {
             Some(id) => id,
             None => latest_unfinished(context, &context.journal()?)?,
         };
-        resume(context, &id, self.json)
+        resume(context, &id, self.json, self.limits)
             .await
             .inspect_err(|error| launch::report_failure(self.json, &id, error))
     }
 }
 
-async fn resume(context: &Context, id: &SessionId, json: bool) -> Result {
+async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags) -> Result {
     let journal = context.journal()?;
     let ownership = journal.own(id)?;
     let (info, screen) = (journal.session(id)?, Screen::run(&context.env, json));
@@ -35,10 +38,34 @@ async fn resume(context: &Context, id: &SessionId, json: bool) -> Result {
         return launch::conclude(screen, id, &outcome);
     }
     let mut config = launch::prepare(context, &info.workspace)?;
-    if let Some(Entry::Opened(stored)) =
-        journal.latest(id, Some(&AgentId::orchestrator()), &["opened"])?.map(|record| record.entry)
-    {
+    let orchestrator = AgentId::orchestrator();
+    let latest = |kinds| {
+        journal.latest(id, Some(&orchestrator), kinds).map(|record| record.map(|record| record.entry))
+    };
+    if let Some(Entry::Opened(stored)) = latest(&["opened"])? {
         config.terms = keep_terms(stored, config.terms);
+    }
+    if let Some(Entry::Limited(limits)) = latest(&["opened", "limited"])? {
+        config.terms.limits = limits;
+    }
+    let earlier = config.terms.limits;
+    config.terms.limits = flags.into_limits(&config.secrets).or(earlier.clone());
+    config.check_prices()?;
+    if config.terms.limits != earlier {
+        journal.append(
+            id,
+            Guard::None,
+            &[(orchestrator.clone(), Entry::Limited(config.terms.limits.clone()))],
+        )?;
+    }
+    if let Some(Entry::Replied { reply, .. }) = latest(&["replied"])?
+        && let model = &config.models.of(Role::Orchestrator).name
+        && reply.model != *model
+    {
+        context.note(&format!(
+            "the last reply came from {}, and this goes on with {model}; --model chooses",
+            reply.model
+        ));
     }
     let shown = journal.last_seq(id)?;
     if let Some(pause) = actors::begin_resume(&journal, id).unwrap_or_else(|error| Some(error.pause())) {

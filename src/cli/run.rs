@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::limits::LimitFlags;
 use super::{Context, Error, Result, attachments, exit_code, launch, prompt};
 use crate::actors::{self, Launch};
 use crate::messages::{Role, SessionId};
@@ -20,6 +21,8 @@ pub struct Run {
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 impl Run {
@@ -53,6 +56,8 @@ impl Run {
         };
         let mut config = launch::prepare(context, &workspace)?;
         config.secrets.hide_in(&mut config.terms.instruction);
+        config.terms.limits = self.limits.into_limits(&config.secrets).or(config.terms.limits);
+        config.check_prices()?;
         let prompt = attachments::attach(&prompt, &self.attach, &config.secrets)?;
         let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
         if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {

@@ -113,7 +113,13 @@ fn detect(settings: &Settings) -> Option<Provider> {
     let mut with_key = VENDORS.iter().filter(|vendor| settings.env.get(vendor.key_variable).is_some());
     let fitting = with_key.clone().find(|vendor| model.starts_with(vendor.model_prefix));
     let at_address = || Vendor::at(&parse_url(settings.text("base_url")?).ok()?);
-    at_address().or(fitting).or_else(|| with_key.next()).map(|vendor| vendor.provider)
+    let is_in_file = |key| settings.get(key).is_some_and(|setting| setting.rank < Rank::Variables);
+    match at_address().or(fitting) {
+        Some(vendor) => Some(vendor.provider),
+        // Such a file describes a server of its own, which no key in the environment was meant for.
+        None if is_in_file("base_url") && is_in_file("model_name") => Some(Provider::Compatible),
+        None => with_key.next().map(|vendor| vendor.provider),
+    }
 }
 
 /// The error completes a sentence that starts with the key.

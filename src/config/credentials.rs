@@ -8,7 +8,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::address::{Address, Scope};
 use super::layers::{Rank, Setting, Value};
-use super::{ConfigError, Settings, Warnings, file};
+use super::vendors::{VENDORS, Vendor};
+use super::{ConfigError, Provider, Settings, Warnings, file};
 
 /// Within one layer, the last of these that is set wins.
 const KEY_SETTINGS: [&str; 3] = ["key_file", "key_env", "api_key"];
@@ -86,18 +87,27 @@ impl Credentials<'_> {
         let is_allowed = match Address::upto(settings, scope, setting.rank)? {
             // A project's file may come from anyone, so it cannot fetch the user's secrets for its own server.
             _ if setting.rank == Rank::Workspace && matches!(kind, "key_env" | "key_file") => {
-                address.rank != Rank::Workspace
+                let is_anothers = |vendor: &Vendor| {
+                    Some(vendor.key_variable) == setting.text() && vendor.provider != address.provider
+                };
+                let is_known = address.rank != Rank::Workspace
                     || address.owner(settings).is_some()
-                    || is_here(&Address::upto(settings, scope, Rank::Home)?)
+                    || is_here(&Address::upto(settings, scope, Rank::Home)?);
+                is_known && !VENDORS.iter().any(is_anothers)
             }
             given_for if is_here(&given_for) => true,
             // A variable is how the user says that the same provider has another address.
             Some(given_for) => address.rank == Rank::Variables && given_for.provider == address.provider,
+            None if setting.text().is_some_and(|key| key.starts_with("AIza"))
+                && address.provider != Provider::Gemini =>
+            {
+                false
+            }
             None => address.rank != Rank::Workspace || setting.rank >= Rank::Workspace,
         };
         if !is_allowed && setting.rank == Rank::Workspace && kind != "api_key" && kind != "headers" {
             self.warnings.push(format!(
-                "{}: \"{}\" is ignored, since a project's file cannot send your secrets to a server that it names; \
+                "{}: \"{}\" is ignored, since a project's file cannot choose which of your secrets a server gets; \
                  if you trust this file, pass it with --config",
                 setting.origin,
                 scope.key(kind)

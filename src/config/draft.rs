@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::address::{Address, Scope};
@@ -47,6 +47,8 @@ pub struct Draft {
     pub text: String,
     /// The file as it was, if it had settings that the draft drops or changes.
     pub earlier: Option<String>,
+    /// The settings that belonged to the earlier server.
+    pub dropped: Vec<String>,
     pub key_file: Option<(PathBuf, SecretString)>,
     /// The server as these settings will reach it.
     pub connection: Connection,
@@ -73,7 +75,8 @@ impl Draft {
             Ok::<_, ConfigError>(settings)
         };
         // A bad value in the file may be the very thing that the user wants replaced.
-        let before = read(&earlier).ok().and_then(|settings| Address::of(&settings, &Scope::Top).ok()?);
+        let old = read(&earlier).unwrap_or_else(|_| Settings::empty(env));
+        let before = Address::of(&old, &Scope::Top).ok().flatten();
         let edit = |text: &str, changes: &[(&str, Option<&str>)]| {
             edit(text, changes).or_else(|error| read(text).and(Err(error)))
         };
@@ -83,10 +86,11 @@ impl Draft {
             ("base_url", choice.base_url.as_deref()),
             ("model_name", choice.model.as_deref()),
         ];
-        let mut text = edit(&earlier, &place)?;
-        let after = Address::of(&read(&text)?, &Scope::Top)?;
+        let (mut text, mut dropped) = (edit(&earlier, &place)?, Vec::new());
+        let after = Address::of(&as_chosen(read(&text)?), &Scope::Top)?;
         if !before.zip(after.as_ref()).is_some_and(|(before, after)| before.is_same_server(after)) {
-            text = edit(&text, &SERVER_KEYS.iter().map(|key| (*key, None)).collect::<Vec<_>>())?;
+            dropped = tied_to_server(&old);
+            text = edit(&text, &dropped.iter().map(|key| (key.as_str(), None)).collect::<Vec<_>>())?;
         }
 
         let mut key_file = None;
@@ -107,15 +111,52 @@ impl Draft {
             }
         }
 
-        let mut settings = read(&text)?;
+        let mut settings = as_chosen(read(&text)?);
         if let Some((_, key)) = &key_file {
-            let (value, origin) = (Value::Text(key.expose_secret().to_owned()), "your input".to_owned());
+            let (value, origin) =
+                (Value::Text(key.expose_secret().to_owned()), "what you entered".to_owned());
             settings.set("api_key", Setting { value, rank: Rank::Flags, origin, folder: PathBuf::new() });
         }
         let connection = Connection::resolve(&settings, &mut Warnings::default())?;
         let earlier = (!earlier.trim().is_empty() && earlier != text).then_some(earlier);
-        Ok(Self { text, earlier, key_file, connection })
+        Ok(Self { text, earlier, dropped, key_file, connection })
     }
+}
+
+/// The settings that mean the top-level server: its own, and the models that are on it.
+fn tied_to_server(settings: &Settings) -> Vec<String> {
+    let is_set = |key: &str| settings.get(key).is_some();
+    let has_own_server = |scope: Scope| is_set(&scope.key("provider")) || is_set(&scope.key("base_url"));
+    let is_elsewhere = |name: &str| has_own_server(Scope::Named(name.to_lowercase()));
+    let mut keys: Vec<String> =
+        SERVER_KEYS.iter().filter(|key| is_set(key)).map(|key| (*key).to_owned()).collect();
+    keys.extend(
+        settings.model_names.iter().filter(|name| !is_elsewhere(name)).map(|name| format!("models.{name}")),
+    );
+    for (key, setting) in settings.all() {
+        let is_tied = match key {
+            "vision_api_key" => !has_own_server(Scope::Vision),
+            "vision_model" if has_own_server(Scope::Vision) => false,
+            "fallback_models" => {
+                !settings.list(key).unwrap_or_default().iter().all(|name| is_elsewhere(name))
+            }
+            _ => {
+                (key.ends_with("_model") || key.starts_with("role_models."))
+                    && !setting.text().is_some_and(is_elsewhere)
+            }
+        };
+        keys.extend(is_tied.then(|| key.to_owned()));
+    }
+    keys.sort();
+    keys
+}
+
+/// An error in what the user has just chosen must not point to a line of a file that is not written.
+fn as_chosen(mut settings: Settings) -> Settings {
+    for key in ["base_url", "model_name", "key_env"] {
+        settings.rename_origin(key, "setup");
+    }
+    settings
 }
 
 /// One file for each server, so that setting up another does not overwrite this one's key.
@@ -126,15 +167,27 @@ fn key_file_name(provider: Provider, address: Option<&Address>) -> String {
     name.trim_end_matches("-443").replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-")
 }
 
-/// Sets or removes top-level keys, in whatever letter case the file has them.
+/// Sets or removes keys, in whatever letter case the file has them.
 fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<String, ConfigError> {
     let root = CstRootNode::parse(text, &file::SYNTAX).map_err(|error| ConfigError(error.to_string()))?;
     let object = root
         .object_value_or_create()
         .ok_or_else(|| ConfigError("the settings must be one object".to_owned()))?;
+    let named = |object: &CstObject, key: &str| -> Vec<CstObjectProp> {
+        let has_name =
+            |property: &CstObjectProp| property.decoded_name().is_some_and(|name| name.to_lowercase() == key);
+        object.properties().into_iter().filter(has_name).collect()
+    };
     for (key, value) in changes {
-        let mut present = object.properties();
-        present.retain(|property| property.decoded_name().is_some_and(|name| name.eq_ignore_ascii_case(key)));
+        let mut present = named(&object, key);
+        if let Some((section, key)) = key.split_once('.') {
+            present.extend(
+                named(&object, section)
+                    .iter()
+                    .filter_map(CstObjectProp::object_value)
+                    .flat_map(|inner| named(&inner, key)),
+            );
+        }
         if let Some(value) = value.map(|value| CstInputValue::String(value.to_owned())) {
             match present.pop() {
                 Some(property) => property.set_value(value),

@@ -7,6 +7,7 @@ use std::path::Path;
 use jsonc_parser::ast::{Object, ObjectProp, Value as Json};
 use jsonc_parser::{CollectOptions, ParseOptions};
 
+use super::budget::{parse_count, parse_dollars, parse_duration};
 use super::keys::{self, Shape};
 use super::layers::{Rank, Setting, Settings, Value};
 use super::{ConfigError, Warnings};
@@ -125,7 +126,14 @@ impl Reader<'_> {
                     );
                 }
                 (None, _) if key == "$schema" => {}
-                (None, _) => self.warn_unknown(property, &written, keys::recognised()),
+                (None, _) if key == "mcpservers" => {
+                    self.warn(property, "\"mcpServers\" has no effect, since this version has no MCP client");
+                }
+                (None, _) => self.warn_unknown(
+                    property,
+                    &written,
+                    keys::recognised().filter(|known| known.starts_with(prefix)),
+                ),
             }
         }
         Ok(())
@@ -226,7 +234,9 @@ fn value(shape: Shape, json: &Json) -> Result<Value, String> {
             serde_json::Value::Object(fields) => Ok(Value::Object(fields)),
             _ => Err(expectation(shape)),
         },
-        (Shape::Number(..), Json::NumberLit(number)) => parse(shape, number.value),
+        (Shape::Number(..) | Shape::Count | Shape::Duration | Shape::Dollars, Json::NumberLit(number)) => {
+            parse(shape, number.value)
+        }
         (_, Json::StringLit(text)) => parse(shape, &text.value),
         _ => Err(expectation(shape)),
     }
@@ -244,6 +254,9 @@ pub fn parse(shape: Shape, text: &str) -> Result<Value, String> {
             "false" | "0" | "no" | "off" => Ok(Value::Switch(false)),
             _ => Err(expectation(shape)),
         },
+        Shape::Count => parse_count(text).map(Value::Number),
+        Shape::Duration => parse_duration(text).map(Value::Number),
+        Shape::Dollars => parse_dollars(text).map(Value::Dollars),
         Shape::Number(min, max) => {
             let number = text
                 .parse::<f64>()
@@ -274,6 +287,7 @@ fn expectation(shape: Shape) -> String {
         Shape::Text | Shape::OneOf(_) => "must be a string, in double quotes".to_owned(),
         Shape::Switch => "must be true or false".to_owned(),
         Shape::Number(min, max) => format!("must be a whole number from {min} to {max}"),
+        Shape::Count | Shape::Duration | Shape::Dollars => parse(shape, "").err().unwrap_or_default(),
         Shape::List | Shape::ListOf(_) => "must be a list of strings".to_owned(),
         Shape::Section | Shape::Object | Shape::Models => "must be an object, in { }".to_owned(),
     }

@@ -9,6 +9,11 @@ pub enum Shape {
     Switch,
     /// A whole number in this range.
     Number(u64, u64),
+    /// A whole number above 0, which may end in `k` or `M`.
+    Count,
+    /// In milliseconds, from a text such as `30m`.
+    Duration,
+    Dollars,
     OneOf(&'static [&'static str]),
     List,
     ListOf(&'static [&'static str]),
@@ -65,6 +70,16 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("web.allow_hosts", Shape::List),
     ("loop_guard", Shape::Section),
     ("loop_guard.max_output_tokens", Shape::Number(0, MAX_TOKENS)),
+    ("loop_guard.repetition_limit", Shape::Number(0, 1_000_000)),
+    ("loop_guard.max_text_without_tool", Shape::Number(0, MAX_TOKENS)),
+    ("budget", Shape::Section),
+    ("budget.max_steps", Shape::Count),
+    ("budget.timeout", Shape::Duration),
+    ("budget.tokens", Shape::Count),
+    ("budget.usd", Shape::Dollars),
+    ("daily_budget_tokens", Shape::Count),
+    ("daily_budget_usd", Shape::Dollars),
+    ("prices", Shape::Object),
     ("instruction", Shape::Text),
     (
         "toolsets",
@@ -101,9 +116,10 @@ pub const KEYS: &[(&str, Shape)] = &[
 ];
 
 /// Many programs have settings of these names, so they do not show that a project's file is ours.
-pub const COMMONPLACE: &[&str] = &["models", "headers", "proxy", "web", "key_file", "ca_file"];
+pub const COMMONPLACE: &[&str] =
+    &["models", "headers", "proxy", "web", "key_file", "ca_file", "budget", "prices"];
 /// These do, at any depth.
-pub const TELLTALE: &[&str] = &["model_name", "allow_hosts"];
+pub const TELLTALE: &[&str] = &["model_name", "allow_hosts", "max_steps", "usd", "tokens"];
 
 /// Keys of the Go hakase that this version reads past. Each gets a notice, so that nobody relies on it.
 pub const NOT_HONOURED: &[&str] = &[
@@ -113,8 +129,6 @@ pub const NOT_HONOURED: &[&str] = &[
     "env_overrides",
     "instruction_files",
     "knowledge_dir",
-    "loop_guard.max_text_without_tool",
-    "loop_guard.repetition_limit",
     "mcp",
     "mcp_server_url",
     "sandbox.allow_fallback",
@@ -159,8 +173,11 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_key_and_variable() {
-        let manual =
-            concat!(include_str!("../../docs/configuration.md"), include_str!("../../docs/models.md"));
+        let manual = concat!(
+            include_str!("../../docs/configuration.md"),
+            include_str!("../../docs/models.md"),
+            include_str!("../../docs/long-tasks.md")
+        );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));
         for name in keys.chain(VARIABLES.iter().map(|(variable, _)| *variable)) {
             assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");

@@ -33,6 +33,7 @@ pub enum Value {
     Text(String),
     Switch(bool),
     Number(u64),
+    Dollars(f64),
     List(Vec<String>),
     Object(Map<String, serde_json::Value>),
 }
@@ -114,6 +115,14 @@ impl Settings {
         twin
     }
 
+    pub fn rename_origin(&mut self, key: &str, origin: &str) {
+        self.values
+            .get_mut(key)
+            .into_iter()
+            .flatten()
+            .for_each(|setting| origin.clone_into(&mut setting.origin));
+    }
+
     /// Every value of every key, also those that a later layer covers.
     pub fn all(&self) -> impl Iterator<Item = (&str, &Setting)> {
         self.values.iter().flat_map(|(key, values)| values.iter().map(move |setting| (key.as_str(), setting)))
@@ -139,6 +148,10 @@ impl Settings {
 
     pub fn number<N: TryFrom<u64>>(&self, key: &str) -> Option<N> {
         if let Value::Number(number) = self.get(key)?.value { N::try_from(number).ok() } else { None }
+    }
+
+    pub fn dollars(&self, key: &str) -> Option<f64> {
+        if let Value::Dollars(amount) = self.get(key)?.value { Some(amount) } else { None }
     }
 
     pub fn list(&self, key: &str) -> Option<&[String]> {

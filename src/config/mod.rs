@@ -1,6 +1,7 @@
 //! Settings: read from their layers and validated once, then passed down.
 
 mod address;
+mod budget;
 mod credentials;
 mod draft;
 mod file;
@@ -16,12 +17,13 @@ mod vendors;
 
 use std::path::{Path, PathBuf};
 
+pub use budget::{DailyBudget, Price, parse_count, parse_dollars, parse_duration};
 pub use draft::{Choice, Draft, KeySource};
 pub use home::{Environment, Home};
 pub use layers::Flags;
 use layers::Settings;
 pub use local::{LocalModel, ModelSource};
-pub use model::{Effort, ModelConfig, Remote, Retry, Server, Thinking, merge};
+pub use model::{Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
 pub use models::ModelsConfig;
 pub use network::Network;
 pub use secrets::{Redactor, Secrets, is_secret_variable};
@@ -51,6 +53,7 @@ pub struct Config {
     pub models: ModelsConfig,
     pub network: Network,
     pub terms: Terms,
+    pub daily_budget: DailyBudget,
     pub secrets: Secrets,
     pub debug: bool,
     /// Those that gave a setting.
@@ -93,10 +96,34 @@ impl Config {
                 .number("clarify.expiry_seconds")
                 .filter(|&n| n > 0)
                 .unwrap_or(120),
+            limits: budget::default_limits(&settings),
         };
         let network = Network::resolve(&settings, warnings)?;
         let (secrets, debug) = (Secrets::in_settings(&settings), settings.is_on("debug"));
-        Ok(Self { models, network, terms, secrets, debug, files: settings.files })
+        Ok(Self {
+            models,
+            network,
+            terms,
+            daily_budget: budget::daily(&settings),
+            secrets,
+            debug,
+            files: settings.files,
+        })
+    }
+
+    /// A dollar budget that could not be kept is refused.
+    pub fn check_prices(&self) -> Result<(), ConfigError> {
+        let has_budget = self.terms.limits.usd.or(self.daily_budget.usd).is_some();
+        let Some((_, model)) = self.models.all().find(|(_, model)| has_budget && model.price.is_none())
+        else {
+            return Ok(());
+        };
+        Err(ConfigError(format!(
+            "a dollar budget needs the price of {name}, which is not known. In config.json, write\n  \"prices\": \
+             {{\"{name}\": {{\"input\": 3, \"output\": 15}}}}\nwith its dollars for a million tokens, or \"reported\" \
+             if the server reports each call's cost. Or limit the tokens instead",
+            name = model.name
+        )))
     }
 }
 
@@ -123,7 +150,14 @@ impl Connection {
 
 fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -> Vec<Toolset> {
     let Some(names) = settings.list("toolsets") else {
-        let all = [Toolset::Files, Toolset::Exec, Toolset::Delegate, Toolset::Clarify, Toolset::Vision];
+        let all = [
+            Toolset::Files,
+            Toolset::Exec,
+            Toolset::Delegate,
+            Toolset::Clarify,
+            Toolset::Vision,
+            Toolset::Tasks,
+        ];
         return all.into_iter().take(if Terms::is_small(window) { 2 } else { all.len() }).collect();
     };
     let toolset = |name: &String| match name.as_str() {
@@ -131,6 +165,7 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
         "exec" => Some(Toolset::Exec),
         "delegate" => Some(Toolset::Delegate),
         "clarify" => Some(Toolset::Clarify),
+        "tasks" => Some(Toolset::Tasks),
         "vision" => Some(Toolset::Vision),
         other => {
             warnings

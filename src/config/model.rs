@@ -10,7 +10,7 @@ use super::address::{Address, Scope};
 use super::credentials::{Credentials, Key};
 use super::layers::{Rank, Value};
 use super::vendors::{VENDORS, Vendor};
-use super::{ConfigError, LocalModel, Provider, Settings, Warnings, local};
+use super::{ConfigError, LocalModel, Price, Provider, Settings, Warnings, local};
 use crate::messages::Api;
 
 /// The parts of a request that carry the conversation, which `extra_body` may not replace.
@@ -32,6 +32,15 @@ pub struct ModelConfig {
     pub max_output_tokens: Option<u64>,
     pub requests_per_minute: Option<u32>,
     pub retry: Retry,
+    pub loop_guard: LoopGuard,
+    pub price: Option<Price>,
+}
+
+/// `None` leaves a limit at its default, which is applied with more care than one that the user chose.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoopGuard {
+    pub repetition_limit: Option<usize>,
+    pub max_text_without_tool: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +124,11 @@ impl ModelConfig {
             Server::Remote(remote(Credentials { settings, scope, address: &address, warnings })?)
         };
         let is_chat = provider == Provider::OpenAi && settings.text(&key("openai_api")) == Some("chat");
+        let usual_price = match address.owner(settings).map_or(provider, |vendor| vendor.provider) {
+            Provider::OpenRouter => Some(Price::Reported),
+            Provider::Local => Some(Price::FREE),
+            _ => None,
+        };
         let scopes = [is_top_server.then_some(&Scope::Top), Some(scope)];
         Ok(Self {
             name: name.to_owned(),
@@ -131,7 +145,21 @@ impl ModelConfig {
             max_output_tokens: output_limit(settings, scope, &key("max_output_tokens")),
             requests_per_minute: positive(&key("requests_per_minute")).map(|number| number as u32),
             retry: retry(settings, provider),
+            loop_guard: LoopGuard {
+                repetition_limit: positive("loop_guard.repetition_limit").map(|number| number as usize),
+                max_text_without_tool: positive("loop_guard.max_text_without_tool")
+                    .map(|number| number as usize),
+            },
+            price: Price::listed(settings, name)?.or(usual_price),
         })
+    }
+
+    /// The scheme, host and port of its server.
+    pub fn origin(&self) -> String {
+        match &self.server {
+            Server::Remote(remote) => remote.base_url.origin().ascii_serialization(),
+            Server::Local(_) => self.provider.name().to_owned(),
+        }
     }
 
     /// Where the key comes from, if there is one.

@@ -147,10 +147,13 @@ impl Resolver<'_> {
                 );
                 None
             }
-            Some(_) if !is_named => {
-                Some(ModelConfig::resolve(settings, &Scope::Vision, (key, name), self.warnings)?)
+            Some(unused) if is_named => {
+                let problem = "has no effect, since \"vision_model\" names one of \"models\"";
+                self.warnings.push(settings.error(&Scope::Vision.key(unused), problem).0);
+                self.setting(key)?
             }
-            _ => self.setting(key)?,
+            Some(_) => Some(ModelConfig::resolve(settings, &Scope::Vision, (key, name), self.warnings)?),
+            None => self.setting(key)?,
         };
         Ok(model.map(|model| ModelConfig { has_vision: Some(true), ..model }))
     }

@@ -69,6 +69,19 @@ impl Secrets {
         })
     }
 
+    /// For a text that was clipped first, so that the start of a secret may stand before an ellipsis.
+    pub fn hide_clipped(&self, text: &str) -> String {
+        let hide = |piece: &str| {
+            let mut redactor = self.redactor();
+            let safe = redactor.push(piece);
+            match redactor.finish() {
+                start if start.len() > 3 => safe + Self::MARK,
+                start => safe + &start,
+            }
+        };
+        text.split('…').map(hide).collect::<Vec<_>>().join("…")
+    }
+
     pub fn hide_in(&self, text: &mut String) {
         if let Cow::Owned(hidden) = self.hide(text) {
             *text = hidden;

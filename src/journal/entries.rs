@@ -3,7 +3,7 @@
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params};
 
-use super::{Error, Journal, Result};
+use super::{Error, Journal, Result, spending};
 use crate::messages::{AgentId, CallId, Entry, MessageKind, Record, Seq, SessionId, Status, Timestamp};
 
 /// What must hold, at the moment of the write, for entries to be appended.
@@ -166,6 +166,11 @@ pub(super) fn insert(
         let values =
             params![session.as_str(), last.0 + 1, agent.as_str(), now.0, entry.kind(), call, checksum, body];
         last.0 += insert.execute(values)? as i64;
+        spending::record(connection, session, agent, entry, now)?;
+        if let Entry::Opened(_) = entry {
+            connection
+                .execute("UPDATE sessions SET turn = ? WHERE id = ?", params![last.0, session.as_str()])?;
+        }
         if agent.is_orchestrator() {
             follow_status(connection, session, entry, now)?;
         }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{Journal, Result, Selection, SessionInfo};
 use crate::messages::{
-    Description, Entry, Event, EventKind, MessageKind, Record, ResumePhase, Seq, SessionId,
+    Compaction, Description, Entry, Event, EventKind, MessageKind, Method, Record, ResumePhase, Seq,
+    SessionId, Usage,
 };
 
 /// Entries read at once, which bounds the memory that a long history takes.
@@ -54,7 +55,9 @@ impl Feed {
         self.journal.scan(&self.session, Selection::Between(self.upto, upto), |record| {
             let (agent, at) = (record.agent.clone(), record.at);
             let event = |kind| Event { kind, session: self.session.clone(), agent: Some(agent.clone()), at };
-            events.extend(self.view(record).into_iter().map(event));
+            let usage = record.entry.usage().filter(|(_, usage)| *usage != Usage::default());
+            let usage = usage.map(|(model, usage)| EventKind::Usage { model: model.to_owned(), usage });
+            events.extend(self.view(record).into_iter().chain(usage).map(event));
         })?;
         self.upto = upto;
         Ok(Some(events))
@@ -76,21 +79,29 @@ impl Feed {
                 let thinking =
                     (!reply.thinking.is_empty()).then_some(EventKind::Thinking { text: reply.thinking });
                 let text = (!reply.text.trim().is_empty()).then_some(EventKind::Text { text: reply.text });
-                let usage = reply.usage.map(|usage| EventKind::Usage { model: reply.model, usage });
-                return [thinking, text, usage].into_iter().flatten().collect();
+                return [thinking, text].into_iter().flatten().collect();
             }
             Entry::Retrying { attempt, max_attempts, delay_ms, cause } => {
                 let until = record.at.after(Duration::from_millis(delay_ms));
                 EventKind::Retrying { attempt, max_attempts, delay_ms, until, reason: cause }
             }
             Entry::FellBack { from, to, cause } => EventKind::ModelChanged { from, to, reason: cause },
-            Entry::Described { image, description: Description::By { model, text }, usage } => {
-                let usage = usage.map(|usage| EventKind::Usage { model: model.clone(), usage });
-                return [EventKind::ImageDescribed { image: image.name, model, text }]
-                    .into_iter()
-                    .chain(usage)
-                    .collect();
+            Entry::Described { image, description: Description::By { model, text }, .. } => {
+                EventKind::ImageDescribed { image: image.name, model, text }
             }
+            Entry::Compacted(Compaction { hand_off, tokens_before, tokens_after, .. }) => {
+                let method = hand_off.map_or(Method::Snip, |hand_off| {
+                    if hand_off.is_excerpt { Method::Excerpt } else { Method::Summary }
+                });
+                EventKind::Compacted { method, tokens_before, tokens_after }
+            }
+            Entry::Overflowed { model, window } => EventKind::Warning {
+                text: format!("the request was too long for {model}; keeping to a window of {window} tokens"),
+            },
+            Entry::Verified { command, result } => {
+                EventKind::Verified { command, ok: result.ok, output: result.text }
+            }
+            Entry::SentBack(reason) => EventKind::SentBack { reason },
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {
@@ -109,6 +120,8 @@ impl Feed {
             Entry::Ended(outcome) if record.agent.is_orchestrator() => EventKind::turn_ended(&outcome),
             Entry::Damaged { .. } => EventKind::damage_warning(record.seq),
             Entry::Resumed(_)
+            | Entry::Limited(_)
+            | Entry::Extended { .. }
             | Entry::Pinned(_)
             | Entry::Message { kind: MessageKind::Report | MessageKind::Notice, .. }
             | Entry::Described { .. }

@@ -31,23 +31,35 @@ impl Log {
         &self.journal
     }
 
+    pub fn session(&self) -> &SessionId {
+        &self.session
+    }
+
     pub fn append(&self, agent: &AgentId, entry: Entry) -> Result<()> {
         self.append_all(Guard::None, &[(agent.clone(), entry)]).map(drop)
     }
 
     /// Returns whether the guard held, and so whether the entries were stored.
     pub fn append_all(&self, guard: Guard, entries: &[(AgentId, Entry)]) -> Result<bool> {
-        if self.is_closed.load(Ordering::SeqCst) {
-            return Err(Error::Closed);
-        }
+        self.ensure_open()?;
         let last = self.vital(self.journal.append(&self.session, guard, entries))?;
-        if let Some(last) = last {
-            for (agent, entry) in entries {
-                tracing::debug!(session = %self.session, %agent, kind = entry.kind(), call = entry.call().map(|call| call.as_str()), "stored");
-            }
-            self.listener.stored(entries, last);
+        Ok(last.inspect(|&last| self.announce(entries, last)).is_some())
+    }
+
+    pub(super) fn ensure_open(&self) -> Result<()> {
+        if self.is_closed.load(Ordering::SeqCst) { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    pub(super) fn announce(&self, entries: &[(AgentId, Entry)], last: Seq) {
+        for (agent, entry) in entries {
+            tracing::debug!(session = %self.session, %agent, kind = entry.kind(), call = entry.call().map(|call| call.as_str()), "stored");
         }
-        Ok(last.is_some())
+        self.listener.stored(entries, last);
+    }
+
+    /// Any other query about this session.
+    pub fn ask<T>(&self, query: impl FnOnce(&Journal, &SessionId) -> Result<T>) -> Result<T> {
+        self.vital(query(&self.journal, &self.session))
     }
 
     pub fn scan(&self, selection: Selection, take: impl FnMut(Record)) -> Result<()> {

@@ -4,6 +4,7 @@
 //! read, decide and write with nothing in between.
 
 mod blobs;
+mod board;
 mod entries;
 mod feed;
 mod health;
@@ -13,12 +14,14 @@ mod ownership;
 mod schema;
 mod search;
 mod sessions;
+mod spending;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rusqlite::Connection;
 
+pub use board::{Board, BoardError, Change, Filter};
 pub use entries::{Guard, Selection};
 pub use feed::{Feed, Signal};
 pub use log::{Listener, Log};

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{OptionalExtension, params};
 
-use super::{Error, Journal, Log, Result, blobs};
+use super::{Error, Journal, Log, Result, Selection, blobs};
 use crate::config::Home;
 use crate::messages::text::{head, tail};
-use crate::messages::{CallId, Digest, SessionId};
+use crate::messages::{Attachment, CallId, Digest, Entry, Seq, SessionId};
 
 /// Past this much output from one command, only its end is kept.
 const MAX_SPOOL_BYTES: usize = 64 << 20;
@@ -127,8 +127,13 @@ impl Log {
         let _ = fs::remove_file(self.spool_path(call));
     }
 
-    /// At most `limit` characters of one of this session's blobs. `None` if it has no such handle.
+    /// At most `limit` characters of one of this session's blobs, results or messages. `None` if it has no such handle.
     pub fn page(&self, handle: &str, offset: u64, limit: usize) -> Result<Option<Page>> {
+        if let Some(whole) = self.stored_text(handle)? {
+            let start = whole.floor_char_boundary(usize::try_from(offset).unwrap_or(usize::MAX));
+            let text = head(whole.split_at(start).1, limit).to_owned();
+            return Ok(Some(Page { end: (start + text.len()) as u64, text, size: whole.len() as u64 }));
+        }
         let digest: Option<String> = (self.journal.connection())
             .query_row(
                 "SELECT digest FROM blobs WHERE session = ? AND substr(digest, 1, 16) = ?",
@@ -145,6 +150,18 @@ impl Log {
             Ok(Page { end: size.min(offset + text.len() as u64), text, size })
         })();
         page.map(Some).map_err(Error::file(&path))
+    }
+
+    /// What a compaction has snipped: a result by its call's id, or a message by its entry.
+    fn stored_text(&self, handle: &str) -> Result<Option<String>> {
+        let call = CallId::from(handle);
+        let selection = Seq::of_handle(handle)
+            .map_or(Selection::Call(&call), |seq| Selection::Between(Seq(seq.0 - 1), seq));
+        Ok(self.read(selection)?.into_iter().find_map(|record| match record.entry {
+            Entry::CallFinished { result, .. } => Some(result.text),
+            Entry::Message { text, attachments, .. } => Some(Attachment::inline(&text, &attachments)),
+            _ => None,
+        }))
     }
 }
 

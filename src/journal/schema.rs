@@ -11,7 +11,7 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use super::{Error, Result};
 
 /// Migration N takes the format from version N to N + 1. Append to this list; never edit it.
-const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 
 /// How long to wait for another process's write.
 pub const PATIENCE: Duration = Duration::from_secs(10);

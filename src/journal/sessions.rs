@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
-use super::{Error, Journal, Ownership, Result, entries, schema};
+use super::{Error, Journal, Ownership, Result, entries, schema, spending};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, Attachment, Entry, MessageKind, Outcome, SessionId, Status, StopCause, Terms, Timestamp,
@@ -97,8 +97,8 @@ impl Journal {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let names = [original.as_str(), copy.as_str()];
         let created = transaction.execute(
-            "INSERT INTO sessions (id, workspace, title, status, created, updated)
-             SELECT ?2, workspace, title, status, ?3, ?3 FROM sessions WHERE id = ?1 ON CONFLICT DO NOTHING",
+            "INSERT INTO sessions (id, workspace, title, status, created, updated, turn)
+             SELECT ?2, workspace, title, status, ?3, ?3, turn FROM sessions WHERE id = ?1 ON CONFLICT DO NOTHING",
             params![original.as_str(), copy.as_str(), Timestamp::now().0],
         )?;
         if created == 0 {
@@ -130,6 +130,7 @@ impl Journal {
         {
             transaction.execute("INSERT INTO search (search) VALUES ('optimize')", [])?;
         }
+        spending::disown(&transaction, session.id())?;
         transaction.execute("DELETE FROM sessions WHERE id = ?", id)?;
         // Inside the transaction, so that no other session can start to use one of them meanwhile.
         for digest in unshared {

@@ -12,6 +12,17 @@ pub enum Attachment {
 }
 
 impl Attachment {
+    /// A message's text followed by its files, as a model reads it.
+    pub fn inline(text: &str, attachments: &[Self]) -> String {
+        let files = attachments.iter().map(|attachment| match attachment {
+            Self::Text { name, text } => {
+                format!("\n\n<attachment name={name:?}>\n{}\n</attachment>", text.trim_end_matches('\n'))
+            }
+            Self::Image(image) => format!("\n\n[Attached image: {}]", image.name),
+        });
+        [text.to_owned()].into_iter().chain(files).collect()
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Text { name, .. } | Self::Image(Image { name, .. }) => name,

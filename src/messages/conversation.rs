@@ -81,12 +81,14 @@ pub struct Reply {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<ToolCall>,
     pub finish: Finish,
-    /// Absent when the server reports none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     pub model: String,
     #[serde(default)]
     pub api: Api,
+    /// Tells one server from another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
     /// The reply as this model wants it back, where that is more than its text and calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub echo: Vec<Piece>,
@@ -149,10 +151,17 @@ pub enum Finish {
     Filtered,
 }
 
-/// Tokens used by one call. `input_tokens` includes `cached_tokens`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Tokens used by one call. `input_tokens` includes those read from the cache and those written to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub input_tokens: u64,
     pub cached_tokens: u64,
+    #[serde(default)]
+    pub cache_write_tokens: u64,
     pub output_tokens: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
+    /// The server reported none, so the counts come from the sizes of the request and the reply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
 }

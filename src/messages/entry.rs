@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, Attachment, CallId, Description, Digest, Image, Order, Origin, Outcome, Pin, Reply, Role, Seq,
-    Status, Terms, Timestamp, Usage,
+    AgentId, Attachment, CallId, Compaction, Description, Digest, Image, Limits, Order, Origin, Outcome, Pin,
+    Reply, Role, Seq, Status, Terms, Timestamp, Usage,
 };
 
 /// An entry, with its place in the journal.
@@ -26,6 +26,12 @@ pub enum Entry {
     Opened(Terms),
     /// A process picks the session up again.
     Resumed(ResumePhase),
+    /// A resume has changed the turn's limits to these.
+    Limited(Limits),
+    /// There is progress, so `--until-done` lets the turn go on up to this many steps.
+    Extended {
+        steps: u64,
+    },
     /// The system prompt and the tools from here on.
     Pinned(Pin),
     /// Text for the model, which waits in the agent's inbox until a reply has heard it.
@@ -47,6 +53,12 @@ pub enum Entry {
         delay_ms: u64,
         cause: String,
     },
+    /// A request was too long for this model. The following ones keep to this window.
+    Overflowed {
+        model: String,
+        window: u64,
+    },
+    Compacted(Compaction),
     /// A model cannot be used, so the next of the fallbacks is.
     FellBack {
         from: String,
@@ -102,6 +114,13 @@ pub enum Entry {
         choices: Vec<String>,
         multi_select: bool,
     },
+    /// The user's `--verify` command was run on the last answer.
+    Verified {
+        command: String,
+        result: ToolResult,
+    },
+    /// The last answer does not stand. Stored together with the message that says why.
+    SentBack(Objection),
     /// The watchdog found this agent with no sign of life.
     Stalled,
     Restarted {
@@ -127,10 +146,14 @@ impl Entry {
         match self {
             Self::Opened(_) => "opened",
             Self::Resumed(_) => "resumed",
+            Self::Limited(_) => "limited",
+            Self::Extended { .. } => "extended",
             Self::Pinned(_) => "pinned",
             Self::Message { .. } => "message",
             Self::Replied { .. } => "replied",
             Self::Retrying { .. } => "retrying",
+            Self::Overflowed { .. } => "overflowed",
+            Self::Compacted(_) => "compacted",
             Self::FellBack { .. } => "fell_back",
             Self::Described { .. } => "described",
             Self::Warned(_) => "warned",
@@ -141,6 +164,8 @@ impl Entry {
             Self::Assigned { .. } => "assigned",
             Self::Reported { .. } => "reported",
             Self::Asked { .. } => "asked",
+            Self::Verified { .. } => "verified",
+            Self::SentBack(_) => "sent_back",
             Self::Stalled => "stalled",
             Self::Restarted { .. } => "restarted",
             Self::Ended(_) => "ended",
@@ -159,19 +184,41 @@ impl Entry {
             | Self::Reported { call, .. }
             | Self::Asked { call, .. } => Some(call),
             Self::Damaged { call, .. } => call.as_ref(),
-            Self::Opened(_)
-            | Self::Resumed(_)
-            | Self::Pinned(_)
-            | Self::Message { .. }
-            | Self::Replied { .. }
-            | Self::Retrying { .. }
-            | Self::FellBack { .. }
-            | Self::Described { .. }
-            | Self::Warned(_)
-            | Self::Stalled
-            | Self::Restarted { .. }
-            | Self::Ended(_) => None,
+            _ => None,
         }
+    }
+
+    /// The model call that this entry records.
+    pub fn usage(&self) -> Option<(&str, Usage)> {
+        match self {
+            Self::Replied { reply, .. } => Some((&reply.model, reply.usage.unwrap_or_default())),
+            Self::Described { description: Description::By { model, .. }, usage, .. } => {
+                Some((model, (*usage)?))
+            }
+            Self::Compacted(Compaction { hand_off: Some(hand_off), .. }) => {
+                Some((&hand_off.model, hand_off.usage?))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Objection {
+    OpenTasks,
+    Verify,
+    /// A check that the model itself marked has failed, or is older than an edit.
+    Validation,
+}
+
+impl std::fmt::Display for Objection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::OpenTasks => "tasks are still open",
+            Self::Verify => "--verify fails",
+            Self::Validation => "a validation failed, or predates the last edit",
+        })
     }
 }
 
@@ -210,7 +257,7 @@ pub enum Effect {
         path: PathBuf,
         before: Option<Digest>,
         after: Digest,
-        result: ToolResult,
+        result: Box<ToolResult>,
     },
 }
 
@@ -230,6 +277,9 @@ pub struct ToolResult {
     pub carries: Option<Seq>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+    /// The call ran this command as a check of the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validates: Option<String>,
 }
 
 impl ToolResult {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentId, CallId, Origin, Outcome, Role, Seq, SessionId, Status, StopCause, Timestamp, Usage};
+use super::{
+    AgentId, CallId, Objection, Origin, Outcome, Role, Seq, SessionId, Status, StopCause, Timestamp, Usage,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -111,6 +113,21 @@ pub enum EventKind {
         model: String,
         text: String,
     },
+    Compacted {
+        method: Method,
+        tokens_before: u64,
+        tokens_after: u64,
+    },
+    /// The user's `--verify` command has run.
+    Verified {
+        command: String,
+        ok: bool,
+        output: String,
+    },
+    /// The last `text` was meant as the answer, and does not stand.
+    SentBack {
+        reason: Objection,
+    },
     ActorRestarted {
         actor: String,
         reason: String,
@@ -129,7 +146,10 @@ pub enum EventKind {
     /// Always the last event.
     Finished {
         status: Status,
+        /// The answer or, at a limit, the partial result.
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        caveats: Vec<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -137,6 +157,15 @@ pub enum EventKind {
         /// Checked links. Nothing fetches pages in this version, so there are none.
         citations: [(); 0],
     },
+}
+
+/// How a compaction made room.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    Snip,
+    Summary,
+    Excerpt,
 }
 
 impl Event {
@@ -147,7 +176,8 @@ impl Event {
     pub fn finished(session: &SessionId, outcome: &Outcome) -> Self {
         let kind = EventKind::Finished {
             status: outcome.status(),
-            text: outcome.answer().unwrap_or_default().to_owned(),
+            text: outcome.text().to_owned(),
+            caveats: outcome.caveats().to_vec(),
             reason: outcome.reason().map(str::to_owned),
             stopped_by: stop_cause(outcome),
             citations: [],

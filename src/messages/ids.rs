@@ -131,6 +131,15 @@ impl Seq {
     pub const START: Self = Self(0);
     /// After every entry.
     pub const END: Self = Self(i64::MAX);
+
+    /// By which `read_output` finds the message at this entry.
+    pub fn handle(self) -> String {
+        format!("message-{}", self.0)
+    }
+
+    pub fn of_handle(handle: &str) -> Option<Self> {
+        handle.strip_prefix("message-")?.parse().ok().filter(|&seq| seq > 0).map(Self)
+    }
 }
 
 /// Milliseconds since 1970, UTC.
@@ -156,6 +165,11 @@ impl Timestamp {
     /// To the minute, in the user's time zone.
     pub fn local(self) -> String {
         self.format_local("%Y-%m-%d %H:%M")
+    }
+
+    /// The date, in the user's time zone.
+    pub fn day(self) -> String {
+        self.format_local("%Y-%m-%d")
     }
 
     /// The time of day, in the user's time zone.

@@ -2,23 +2,29 @@
 
 mod attachment;
 mod command;
+mod compaction;
 mod conversation;
 mod delegation;
 mod entry;
 mod event;
 mod ids;
+mod limits;
 mod outcome;
+mod task;
 mod terms;
 pub mod text;
 
 pub use attachment::{Attachment, Description, Image};
 pub use command::{ActorState, ActorView, Command, Response};
+pub use compaction::{Compaction, HandOff};
 pub use conversation::{
     Api, CallResult, Content, Finish, Piece, Pin, Reply, ToolCall, ToolSpec, Turn, Usage,
 };
 pub use delegation::{Order, Origin, Role};
-pub use entry::{Effect, Entry, FileVersion, MessageKind, Record, ResumePhase, ToolResult};
-pub use event::{Event, EventKind};
+pub use entry::{Effect, Entry, FileVersion, MessageKind, Objection, Record, ResumePhase, ToolResult};
+pub use event::{Event, EventKind, Method};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
+pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
+pub use task::{Priority, Task, TaskId, TaskStatus};
 pub use terms::{Roots, Terms, Toolset};

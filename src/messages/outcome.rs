@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub enum Outcome {
     Completed {
         text: String,
+        /// What the record shows against the answer.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        caveats: Vec<String>,
     },
     Failed {
         reason: String,
@@ -16,6 +19,11 @@ pub enum Outcome {
     /// Something outside the task stands in its way, and may pass.
     Paused {
         reason: String,
+    },
+    /// The work is unfinished, and a limit or a lack of progress has paused it.
+    Halted {
+        reason: String,
+        partial: String,
     },
     Interrupted {
         cause: StopCause,
@@ -59,15 +67,20 @@ impl Outcome {
         match self {
             Self::Completed { .. } => Status::Completed,
             Self::Failed { .. } => Status::Failed,
-            Self::Paused { .. } => Status::Paused,
+            Self::Paused { .. } | Self::Halted { .. } => Status::Paused,
             Self::Interrupted { .. } => Status::Interrupted,
             Self::TimedOut { .. } => Status::TimedOut,
             Self::Cancelled { .. } => Status::Cancelled,
         }
     }
 
-    pub fn answer(&self) -> Option<&str> {
-        if let Self::Completed { text } = self { Some(text) } else { None }
+    /// The answer, or what there is of it.
+    pub fn text(&self) -> &str {
+        if let Self::Completed { text, .. } | Self::Halted { partial: text, .. } = self { text } else { "" }
+    }
+
+    pub fn caveats(&self) -> &[String] {
+        if let Self::Completed { caveats, .. } = self { caveats } else { &[] }
     }
 
     /// Why there is no answer.
@@ -76,6 +89,7 @@ impl Outcome {
             Self::Completed { .. } => None,
             Self::Failed { reason }
             | Self::Paused { reason }
+            | Self::Halted { reason, .. }
             | Self::TimedOut { reason }
             | Self::Cancelled { reason } => Some(reason),
             Self::Interrupted { cause: StopCause::User } => Some("stopped by the user"),

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Limits;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     /// The orchestrator's tools.
@@ -14,6 +16,8 @@ pub struct Terms {
     pub max_parallel_agents: usize,
     pub delegate_timeout_seconds: u64,
     pub clarify_expiry_seconds: u64,
+    #[serde(default)]
+    pub limits: Limits,
 }
 
 impl Terms {
@@ -42,6 +46,7 @@ pub enum Toolset {
     Delegate,
     Clarify,
     Vision,
+    Tasks,
 }
 
 /// Where the file tools may go, as absolute paths.

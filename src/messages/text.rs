@@ -10,6 +10,22 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}…", head(text, limit.saturating_sub(1))).into()
 }
 
+/// At most `limit` bytes of `text`: its start and its end, with an ellipsis between them.
+pub fn clip_bytes(text: &str, limit: usize) -> Cow<'_, str> {
+    const GAP: &str = " […] ";
+    if text.len() <= limit {
+        return text.into();
+    }
+    let half = limit.saturating_sub(GAP.len()) / 2;
+    let (start, end) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    [text.split_at(start).0, GAP, text.split_at(end).1].concat().into()
+}
+
+/// "$1.25", "$0.0042".
+pub fn dollars(amount: f64) -> String {
+    if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }
+}
+
 /// `text` on one line of at most `limit` characters.
 pub fn one_line(text: &str, limit: usize) -> String {
     let words: Vec<&str> = text.split_whitespace().take(limit).collect();

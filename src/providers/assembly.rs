@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Failure, Observer, Progress, repair};
+use super::{Cause, Failure, Observer, Progress, repair};
+use crate::config::ModelConfig;
 use crate::messages::text::{head, one_line};
-use crate::messages::{Api, CallId, Finish, Piece, Reply, ToolCall, Usage};
+use crate::messages::{CallId, Finish, Piece, Reply, ToolCall, Usage};
 
 const MAX_CALLS: usize = 10_000;
 /// Calls, texts and thoughts together.
@@ -31,6 +32,7 @@ pub struct Assembly {
     pub is_done: bool,
     /// The server has stopped, and gives the rest of the reply for this token.
     pub continuation: Option<String>,
+    has_events: bool,
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl Assembly {
             if !event["error"].is_null() || event["object"] == "error" || event["type"] == "error" {
                 return Err(Failure::in_stream(event));
             }
+            self.has_events = true;
             decoder.take(event, self, observe)?;
         }
         Ok(())
@@ -91,19 +94,22 @@ impl Assembly {
         while self.echo.pop_if(is_unsaid).is_some() {}
     }
 
-    pub fn into_reply(mut self, decoder: &mut dyn Decoder, model: &str, api: Api) -> Result<Reply, Failure> {
-        let finish =
-            self.finish.ok_or_else(|| Failure::passing("the model's reply broke off before its end"))?;
+    pub fn into_reply(mut self, decoder: &mut dyn Decoder, model: &ModelConfig) -> Result<Reply, Failure> {
+        let finish = self.finish.ok_or_else(|| match self.has_events {
+            true => Failure::passing("the model's reply broke off before its end"),
+            false => empty(),
+        })?;
         decoder.close(&mut self);
         let Self { text, thinking, calls, mut echo, usage, .. } = self;
         check_count(calls.len(), MAX_CALLS)?;
         if text.trim().is_empty() && calls.is_empty() {
             return Err(match finish {
-                Finish::Done => Failure::passing("the model's reply was empty"),
-                Finish::OutputLimit => Failure::lasting(
-                    "the model reached its output limit before it began to answer. Raise \"max_output_tokens\", or \
-                     lower \"thinking_level\".",
-                ),
+                Finish::Done => empty(),
+                Finish::OutputLimit => {
+                    Failure::passing("the model reached its output limit before it began to answer")
+                        .advising("Raise \"max_output_tokens\", or lower \"thinking_level\".")
+                        .caused_by(Cause::OutputLimit)
+                }
                 Finish::Filtered => Failure::lasting("the provider's content filter withheld the reply"),
             });
         }
@@ -122,12 +128,17 @@ impl Assembly {
             calls: calls.collect(),
             finish,
             usage,
-            model: model.to_owned(),
-            api,
+            model: model.name.clone(),
+            api: model.api,
+            server: Some(model.origin()),
             echo,
             voids_earlier_echoes: false,
         })
     }
+}
+
+fn empty() -> Failure {
+    Failure::passing("the model's reply was empty").caused_by(Cause::Empty)
 }
 
 /// For a decoder that is about to open one more block.
@@ -142,6 +153,13 @@ fn check_count(count: usize, limit: usize) -> Result<(), Failure> {
         )));
     }
     Ok(())
+}
+
+/// OpenRouter's field. With the user's own key at the provider behind it, that provider's bill comes on top.
+pub fn reported_cost(usage: &Value) -> Option<f64> {
+    let upstream =
+        usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
+    Some(usage["cost"].as_f64()? + upstream.unwrap_or(0.0)).filter(|cost| *cost >= 0.0)
 }
 
 /// A string, or nothing.

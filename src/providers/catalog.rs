@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::assembly::{items, text};
 use super::http::Endpoint;
+use super::pace::Pace;
 use super::{Cause, Conversation, Failure, Model, Prospect};
 use crate::config::Server;
 use crate::messages::text::suggest;
@@ -98,6 +99,7 @@ impl Model {
     }
 
     /// One small call with no retries. It offers a tool, since some models take none.
+    /// If it is served, a rate limit that was noted for its key is over.
     pub async fn check(&self) -> Result<(), Failure> {
         let mut conversation = Conversation::single("Answer with one word.", "Say OK.".to_owned().into());
         let parameters = r#"{"type":"object","properties":{"text":{"type":"string"}}}"#.to_owned();
@@ -105,7 +107,10 @@ impl Model {
             ToolSpec { name: "note".to_owned(), description: "Not needed here.".to_owned(), parameters };
         conversation.pin = Arc::new(Pin { system: conversation.pin.system.clone(), tools: vec![tool] });
         match tokio::time::timeout(CHECK_TIME_LIMIT, self.attempt(&conversation, &|_| {})).await {
-            Ok(Ok(_)) => Ok(()),
+            Ok(Ok(_)) => {
+                self.pace.iter().for_each(Pace::end_cool_down);
+                Ok(())
+            }
             Ok(Err(failure)) => Err(self.explain(failure.without(&self.shared.secrets)).await),
             Err(_) => {
                 Err(Failure::passing(format!("the model gave no answer in {} s", CHECK_TIME_LIMIT.as_secs())))

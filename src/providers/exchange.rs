@@ -1,5 +1,6 @@
 //! One request, and the stream that answers it.
 
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,9 +8,10 @@ use reqwest::Response;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::assembly::{Assembly, Decoder};
+use super::degeneration::Watch;
 use super::http::Endpoint;
-use super::sse::{Frame, Framer};
-use super::{Failure, Fault, Observer, Progress, wire};
+use super::sse::{Frame, Framer, is_json};
+use super::{Cause, Failure, Fault, Observer, Progress, wire};
 use crate::config::ModelConfig;
 use crate::messages::Reply;
 use crate::web::{read_body, root_cause};
@@ -27,11 +29,19 @@ pub struct Exchange<'a> {
     observe: Observer<'a>,
     decoder: Box<dyn Decoder>,
     assembly: Assembly,
+    watch: Mutex<Watch>,
 }
 
 impl<'a> Exchange<'a> {
     pub fn new(endpoint: Endpoint<'a>, model: &'a ModelConfig, observe: Observer<'a>) -> Self {
-        Self { endpoint, model, observe, decoder: wire::decoder(model.api), assembly: Assembly::default() }
+        Self {
+            endpoint,
+            model,
+            observe,
+            decoder: wire::decoder(model.api),
+            assembly: Assembly::default(),
+            watch: Watch::new(model.loop_guard).into(),
+        }
     }
 
     /// Returns the token for the rest of the reply, if the server holds some back.
@@ -50,7 +60,7 @@ impl<'a> Exchange<'a> {
     }
 
     pub fn into_reply(mut self) -> Result<Reply, Failure> {
-        self.assembly.into_reply(&mut *self.decoder, &self.model.name, self.model.api)
+        self.assembly.into_reply(&mut *self.decoder, self.model)
     }
 
     async fn read(&mut self, response: &mut Response) -> Result<(), Failure> {
@@ -99,10 +109,21 @@ impl<'a> Exchange<'a> {
         }
         (self.observe)(Progress::Heard);
         let was_whole = self.assembly.finish.is_some();
-        match self.assembly.push(&data, &mut *self.decoder, self.observe) {
-            Err(_) if was_whole && !super::sse::is_json(&data) => Ok(false),
-            taken => taken.map(|()| true),
+        let watch = || self.watch.lock().unwrap_or_else(PoisonError::into_inner);
+        let observe = |progress: Progress| {
+            if let Progress::Text(piece) = progress {
+                watch().hear(piece);
+            }
+            (self.observe)(progress);
+        };
+        match self.assembly.push(&data, &mut *self.decoder, &observe) {
+            Err(_) if was_whole && !is_json(&data) => return Ok(false),
+            taken => taken?,
         }
+        watch().verdict().map_or(Ok(true), |why| {
+            Err(Failure::passing(format!("the model's reply was stopped because {why}"))
+                .caused_by(Cause::Degenerate))
+        })
     }
 
     fn silence(&self) -> Failure {

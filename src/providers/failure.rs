@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::assembly::{items, text};
 use crate::config::Secrets;
@@ -36,6 +36,11 @@ pub enum Cause {
     },
     /// The server will not take the request as it is.
     Refusal,
+    Empty,
+    /// The reply reached the output limit with nothing but thinking.
+    OutputLimit,
+    /// The loop guard stopped the reply.
+    Degenerate,
     /// The caller could not put the conversation together.
     Caller,
     Other,
@@ -76,8 +81,15 @@ const NO_CREDIT: &[&str] = &[
     "insufficient balance",
     "insufficient credits",
 ];
-const BAD_KEY: &[&str] =
-    &["api_key_invalid", "api key not valid", "api key expired", "invalid_api_key", "authentication_error"];
+const BAD_KEY: &[&str] = &[
+    "api_key_invalid",
+    "api key not valid",
+    "api key expired",
+    "invalid_api_key",
+    "invalid api key",
+    "incorrect api key",
+    "authentication_error",
+];
 const NO_SUCH_MODEL: &[&str] = &[
     "model_not_found",
     "model_decommissioned",
@@ -87,6 +99,7 @@ const NO_SUCH_MODEL: &[&str] = &[
     "model not found",
     "not_found_error",
     "unexpected endpoint",
+    "no models loaded",
 ];
 const OVERFLOW: &[&str] = &[
     "context_length",
@@ -115,8 +128,18 @@ const WINDOWS: &[&str] = &[
     "context length of",
     ">",
 ];
+/// For an error inside a stream, which has no status.
+const REFUSALS: &[&str] = &[
+    "invalid_request_error",
+    "invalid_prompt",
+    "invalid_encrypted_content",
+    "_policy",
+    "_image",
+    "image_",
+    "data_residency",
+];
 /// Some servers answer 500 to a request that they can never take.
-const NEVER_PASSES: &[&str] = &["must alternate", "image input", "requires --jinja", "does not support"];
+const NEVER_PASSES: &[&str] = &["must alternate", "image input", "--jinja", "does not support"];
 
 impl Failure {
     pub(super) fn passing(message: impl Into<String>) -> Self {
@@ -165,12 +188,21 @@ impl Failure {
     pub(super) fn without(self, secrets: &Secrets) -> Self {
         let remedy = self.remedy().unwrap_or_default();
         let symptom = self.message.strip_suffix(remedy).unwrap_or_default();
-        Self { message: [&secrets.hide(symptom), remedy].concat(), ..self }
+        Self { message: [secrets.hide_clipped(symptom).as_str(), remedy].concat(), ..self }
     }
 
     /// From an error inside a stream that began well.
     pub(super) fn in_stream(event: &Value) -> Self {
         Self::from_server(None, &event.to_string(), Advice::default())
+    }
+
+    /// From the error of a reply that has ended as failed. The rest of the reply is the model's words, and no clue.
+    pub(super) fn within_reply(error: &Value) -> Self {
+        if error.is_null() {
+            Self::passing("the model server ended the reply with an error")
+        } else {
+            Self::in_stream(&json!({"error": error}))
+        }
     }
 
     pub(super) fn from_server(status: Option<u16>, body: &str, advice: Advice) -> Self {
@@ -179,9 +211,11 @@ impl Failure {
         let error = json.get("error").filter(|error| !error.is_null()).unwrap_or(json);
         let code = error["code"].as_u64().or_else(|| text(&error["code"]).parse().ok());
         let status = status.or(code.filter(|code| (400..600).contains(code)).map(|code| code as u16));
-        // Parsed and written again, so that no escape hides a clue.
-        let said =
-            head(&if json.is_null() { body.to_owned() } else { json.to_string() }, 8000).to_lowercase();
+        let said = head(
+            &if json.is_null() { body.to_owned() } else { without_echoes(error.clone()).to_string() },
+            8000,
+        )
+        .to_lowercase();
 
         let cause = cause(status, &said);
         let may_pass = match cause {
@@ -214,11 +248,31 @@ impl Failure {
         }
     }
 
-    pub(super) fn is_about_images(&self) -> bool {
+    pub(super) fn is_about_images(&self, model: &str) -> bool {
+        // Short names occur in any sentence, and say nothing about vision.
+        let said =
+            if model.len() < 5 { self.said.clone() } else { self.said.replace(&model.to_lowercase(), "") };
         let words = ["image", "vision", "multimodal", "multi-modal", "content must be a string"];
-        matches!(self.cause, Cause::Refusal | Cause::NotFound)
-            && words.iter().any(|word| self.said.contains(word))
+        match self.cause {
+            Cause::Refusal => words.iter().any(|word| said.contains(word)),
+            Cause::NotFound => said.contains("image input"),
+            _ => false,
+        }
     }
+}
+
+/// Some errors quote the request or the reply, in which anything may be said.
+fn without_echoes(mut error: Value) -> Value {
+    match &mut error {
+        Value::Object(fields) => {
+            fields
+                .retain(|name, _| !matches!(name.as_str(), "failed_generation" | "input" | "flagged_input"));
+            fields.values_mut().for_each(|field| *field = without_echoes(field.take()));
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| *item = without_echoes(item.take())),
+        _ => {}
+    }
+    error
 }
 
 fn cause(status: Option<u16>, said: &str) -> Cause {
@@ -235,6 +289,7 @@ fn cause(status: Option<u16>, said: &str) -> Cause {
             Cause::Overflow { window: number_after(said, WINDOWS).filter(|&window| window >= 256) }
         }
         Some(413) => Cause::Overflow { window: None },
+        Some(403) if says(&["moderation", "flagged"]) => Cause::Refusal,
         Some(401 | 403) => Cause::Key,
         _ if says(BAD_KEY) => Cause::Key,
         Some(404 | 405) => Cause::NotFound,
@@ -243,16 +298,7 @@ fn cause(status: Option<u16>, said: &str) -> Cause {
         // The model wrote a call that the server could not parse.
         _ if says(&["tool_use_failed"]) => Cause::Other,
         Some(400..500) => Cause::Refusal,
-        None if says(&[
-            "invalid_request_error",
-            "invalid_prompt",
-            "invalid_encrypted_content",
-            "policy",
-            "invalid_image",
-        ]) =>
-        {
-            Cause::Refusal
-        }
+        None if says(REFUSALS) => Cause::Refusal,
         _ if says(NEVER_PASSES) => Cause::Refusal,
         _ => Cause::Other,
     }

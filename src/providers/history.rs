@@ -14,6 +14,10 @@ pub struct Conversation {
     pub pin: Arc<Pin>,
     pub turns: Vec<Arc<Turn>>,
     pub sights: HashMap<Image, Sight>,
+    /// The prompt, the tools or earlier turns have changed since some reply was signed.
+    pub is_rewritten: bool,
+    /// The most tokens that the window has left for the reply.
+    pub output_room: Option<u64>,
 }
 
 /// What the model gets for an image.
@@ -28,11 +32,21 @@ impl Conversation {
     /// One message, and no tools.
     pub fn single(system: &str, content: Content) -> Self {
         let pin = Arc::new(Pin { system: system.trim().to_owned(), tools: Vec::new() });
-        Self { pin, turns: vec![Arc::new(Turn::User(content))], sights: HashMap::new() }
+        Self {
+            pin,
+            turns: vec![Arc::new(Turn::User(content))],
+            sights: HashMap::new(),
+            is_rewritten: false,
+            output_room: None,
+        }
     }
 
-    pub(super) fn shows_images(&self) -> bool {
-        self.sights.values().any(|sight| matches!(sight, Sight::Base64(_)))
+    /// How much of a request is images.
+    pub(super) fn base64_bytes(&self) -> usize {
+        self.sights
+            .values()
+            .map(|sight| if let Sight::Base64(pixels) = sight { pixels.len() } else { 0 })
+            .sum()
     }
 }
 
@@ -89,6 +103,7 @@ pub struct Call<'a> {
 pub struct Reader<'a> {
     pub api: Api,
     pub model: &'a str,
+    pub server: &'a str,
     pub takes_echoes: bool,
 }
 
@@ -119,7 +134,9 @@ impl Reader<'_> {
     }
 
     fn wrote(self, reply: &Reply) -> bool {
-        reply.api == self.api && reply.model == self.model
+        reply.api == self.api
+            && reply.model == self.model
+            && reply.server.as_ref().is_none_or(|server| server == self.server)
     }
 
     fn call<'a>(self, reply: &Reply, call: &'a ToolCall) -> serde_json::Result<Call<'a>> {

@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::failure::Advice;
-use super::{Cause, Failure, Fault};
+use super::{Cause, Failure, Fault, wire};
 use crate::config::{Network, Remote};
 use crate::messages::Api;
 use crate::web::{Clients, read_body, root_cause};
@@ -62,8 +62,11 @@ impl Endpoint<'_> {
         if self.api == Api::Gemini {
             url.query_pairs_mut().append_pair("alt", "sse");
         }
-        let request = self.request(Method::POST, url)?.header(ACCEPT, "text/event-stream").body(body);
-        self.send(request).await
+        let mut request = self.request(Method::POST, url)?.header(ACCEPT, "text/event-stream");
+        if let Some(beta) = wire::beta(self.api, &body) {
+            request = request.header("anthropic-beta", beta);
+        }
+        self.send(request.body(body)).await
     }
 
     /// A GET or, with a body, a POST, that is answered with JSON.

@@ -8,10 +8,13 @@ use tokio::time::Instant;
 use super::http::Http;
 use super::local::LocalLine;
 use super::model::Shared;
+use super::pace::MAX_WAIT;
 use super::{Caller, Cause, Failure, Fault, Model, Progress, Prospect};
 use crate::config::{Config, Home, ModelConfig};
 use crate::messages::{Reply, Role};
 
+/// A rate limit that lasts longer than this is not waited out while another model could serve.
+const PATIENCE_WITH_FALLBACK: Duration = Duration::from_secs(300);
 /// How long a model that is down is passed over.
 const REST_AFTER_OUTAGE: Duration = Duration::from_secs(600);
 /// A bad key, name or balance is not mended while the process runs.
@@ -21,6 +24,7 @@ pub struct Models {
     shared: Arc<Shared>,
     main: Lineup,
     roles: Vec<(Role, Lineup)>,
+    pub summary: Option<Arc<Model>>,
     pub vision: Option<Arc<Model>>,
 }
 
@@ -57,6 +61,7 @@ impl Models {
         Self {
             main: lineup(&models.main),
             roles: models.roles.iter().map(|(role, config)| (*role, lineup(config))).collect(),
+            summary: models.summary.as_ref().map(model),
             vision: models.vision.as_ref().map(model),
             shared,
         }
@@ -80,10 +85,11 @@ impl Lineup {
 
     /// The reply of the first model that gives one.
     pub async fn complete(&self, caller: &impl Caller) -> Result<Reply, Failure> {
-        let mut members = self.available();
+        let mut members = self.available().peekable();
         let mut member = members.next().unwrap_or(&self.first);
         loop {
-            let failure = match member.model.complete(caller).await {
+            let patience = if members.peek().is_some() { PATIENCE_WITH_FALLBACK } else { MAX_WAIT };
+            let failure = match member.model.complete_within(patience, caller).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
@@ -98,11 +104,9 @@ impl Lineup {
             // Of the agents that find this out together, one says so.
             if !member.is_resting() {
                 member.rest(rest);
-                caller.observe(Progress::FellBack {
-                    from: member.model.name(),
-                    to: next.model.name(),
-                    cause: &failure,
-                });
+                let (from, to) = (member.model.name(), &next.model.config);
+                let to = if to.name == from { format!("{from} at {}", to.origin()) } else { to.name.clone() };
+                caller.observe(Progress::FellBack { from, to: &to, cause: &failure });
             }
             member = next;
         }

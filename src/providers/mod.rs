@@ -4,6 +4,7 @@ mod anthropic;
 mod assembly;
 mod catalog;
 mod chat;
+mod degeneration;
 mod exchange;
 mod failure;
 mod gemini;

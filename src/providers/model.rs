@@ -13,8 +13,8 @@ use super::pace::{self, Pace};
 use super::quirks::{Quirk, Quirks};
 use super::survey::Survey;
 use super::{Caller, Cause, Conversation, Failure, Observer, Progress, Prospect, wire};
-use crate::config::{Connection, Home, ModelConfig, Remote, Retry, Secrets, Server, Thinking};
-use crate::messages::{Api, Reply, Timestamp};
+use crate::config::{Connection, Home, ModelConfig, Remote, Secrets, Server, Thinking};
+use crate::messages::{Api, Finish, Reply, Timestamp, Usage};
 
 /// The longest back-off that we choose ourselves.
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
@@ -32,7 +32,7 @@ pub struct Model {
     pub(super) shared: Arc<Shared>,
     pub(super) survey: Survey,
     /// The local server has no key to share.
-    pace: Option<Pace>,
+    pub(super) pace: Option<Pace>,
     quirks: Mutex<Quirks>,
     /// It has refused an image.
     pub(super) is_blind: AtomicBool,
@@ -71,17 +71,25 @@ impl Model {
 
     /// A whole reply, or the failure that ended the attempts.
     pub async fn complete(self: &Arc<Self>, caller: &impl Caller) -> Result<Reply, Failure> {
-        let Retry { max_attempts, base_delay, .. } = self.config.retry;
+        self.complete_within(pace::MAX_WAIT, caller).await
+    }
+
+    /// Gives up on a rate limit that lasts longer than `patience`.
+    pub(super) async fn complete_within(
+        self: &Arc<Self>,
+        patience: Duration,
+        caller: &impl Caller,
+    ) -> Result<Reply, Failure> {
         let observe = |progress: Progress| {
             if let Progress::Accepted = progress {
                 self.start_survey();
             }
             caller.observe(progress);
         };
-        let mut attempt = 1;
+        let (mut attempt, mut may_go_blind) = (1, self.config.has_vision.is_none());
         loop {
             if let Some(pace) = &self.pace {
-                pace.wait(&observe).await;
+                pace.wait(patience, &observe).await?;
             }
             let conversation =
                 caller.conversation(self).await.map_err(|failure| failure.caused_by(Cause::Caller))?;
@@ -93,35 +101,53 @@ impl Model {
                 Err(failure) => failure.without(&self.shared.secrets),
             };
             tracing::debug!(attempt, error = failure.message, "model call failed");
-            if conversation.shows_images() && failure.is_about_images() && self.config.has_vision.is_none() {
+            if may_go_blind && conversation.base64_bytes() > 0 && failure.is_about_images(self.name()) {
+                may_go_blind = false;
                 if !self.is_blind.swap(true, Relaxed) {
                     observe(Progress::Warning(format!("{} is shown no more images: {failure}", self.name())));
                 }
                 continue;
             }
-            let delay = match failure.prospect {
-                Prospect::Lasting => return Err(self.explain(failure).await),
-                Prospect::Passing { wait: Some(wait) } if wait > pace::MAX_WAIT => {
-                    let until = Timestamp::now().after(wait).local();
-                    return Err(failure.advising(&format!("It asks to wait until {until}.")));
-                }
-                Prospect::Passing { wait: Some(wait) } => wait,
-                Prospect::Passing { wait: None } => {
-                    let doubled = base_delay.saturating_mul(2u32.saturating_pow(attempt - 1));
-                    doubled.min(MAX_BACK_OFF).mul_f64(0.75 + fastrand::f64() / 2.0)
-                }
-            };
+            let delay = self.back_off(&failure, attempt, patience).await?;
             // Rounded up, so that the wait is never a little too short.
             let until = Timestamp::now().after(delay + Duration::from_millis(1));
             if let (Cause::RateLimit, Some(pace)) = (failure.cause, &self.pace) {
                 pace.cool_down(until);
             }
+            let max_attempts = self.config.retry.max_attempts;
             if attempt >= max_attempts {
                 return Err(failure);
             }
             attempt += 1;
             observe(Progress::Retrying { attempt, max_attempts, delay, cause: &failure });
             pace::sleep_until(until).await;
+        }
+    }
+
+    /// How long to wait after this attempt, or the failure as it stands if another is of no use.
+    async fn back_off(
+        &self,
+        failure: &Failure,
+        attempt: u32,
+        patience: Duration,
+    ) -> Result<Duration, Failure> {
+        let lasting = |cause| Failure { prospect: Prospect::Lasting, cause, ..failure.clone() };
+        match (failure.prospect, failure.cause) {
+            (Prospect::Lasting, _) => Err(self.explain(failure.clone()).await),
+            // Such a reply is paid for in full, so it gets one more try.
+            (_, cause @ (Cause::OutputLimit | Cause::Degenerate)) if attempt > 1 => Err(lasting(cause)),
+            (_, Cause::Empty) if attempt > 1 && self.overflows_silently() => {
+                Err(lasting(Cause::Overflow { window: None }))
+            }
+            (Prospect::Passing { wait: Some(wait) }, _) if wait > patience => {
+                let until = Timestamp::now().after(wait).local();
+                Err(failure.clone().advising(&format!("It asks to wait until {until}.")))
+            }
+            (Prospect::Passing { wait: Some(wait) }, _) if !wait.is_zero() => Ok(wait),
+            (Prospect::Passing { .. }, _) => {
+                let doubled = self.config.retry.base_delay.saturating_mul(2u32.saturating_pow(attempt - 1));
+                Ok(doubled.min(MAX_BACK_OFF).mul_f64(0.75 + fastrand::f64() / 2.0))
+            }
         }
     }
 
@@ -144,7 +170,13 @@ impl Model {
             let refusal = match self.exchange(&remote, body.clone(), &quirks, conversation, observe).await {
                 Ok(reply) => {
                     self.learn(&quirks, observe);
-                    return Ok(Reply { voids_earlier_echoes: quirks.has(Quirk::StaleEchoes), ..reply });
+                    let usage =
+                        Some(self.usage(&reply, body.len().saturating_sub(conversation.base64_bytes())));
+                    return Ok(Reply {
+                        usage,
+                        voids_earlier_echoes: quirks.has(Quirk::StaleEchoes),
+                        ..reply
+                    });
                 }
                 Err(failure) if failure.cause == Cause::Refusal => failure,
                 Err(failure) => return Err(failure),
@@ -157,7 +189,7 @@ impl Model {
             (quirks, body) = next;
             tracing::debug!(?quirks, "adjusting the request");
             if let Some(pace) = &self.pace {
-                pace.wait(observe).await;
+                pace.wait(pace::MAX_WAIT, observe).await?;
             }
         }
     }
@@ -175,7 +207,26 @@ impl Model {
             let Some(token) = exchange.send(body).await? else { break };
             body = self.encode(quirks, conversation, Some(&token))?;
         }
-        exchange.into_reply()
+        let reply = exchange.into_reply();
+        if reply.as_ref().map_or_else(
+            |failure| failure.cause == Cause::OutputLimit,
+            |reply| reply.finish == Finish::OutputLimit,
+        ) {
+            self.quirks().add(Quirk::WritesAtLength);
+        }
+        reply
+    }
+
+    /// A budget must hold even if the server counts nothing.
+    fn usage(&self, reply: &Reply, request_bytes: usize) -> Usage {
+        let written = reply.text.len()
+            + reply.thinking.len()
+            + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+        let [input_tokens, output_tokens] = [request_bytes, written].map(|bytes| bytes.div_ceil(4) as u64);
+        let cost_usd = reply.usage.and_then(|usage| usage.cost_usd);
+        let estimate = Usage { input_tokens, output_tokens, cost_usd, estimated: true, ..Usage::default() };
+        let usage = reply.usage.filter(|usage| usage.input_tokens > 0).unwrap_or(estimate);
+        Usage { cost_usd: cost_usd.or_else(|| self.config.price?.of(&usage)), ..usage }
     }
 
     fn encode(
@@ -212,7 +263,7 @@ impl Model {
     pub(super) async fn explain(&self, failure: Failure) -> Failure {
         let remedy = match failure.cause {
             Cause::Key => match self.config.key_source() {
-                Some(source) => format!("Check the key in {source}, or run `hakase setup`."),
+                Some(source) => format!("Check the key in {source}, and that it may use this model."),
                 None => "No key was sent: run `hakase setup`, or set \"api_key\".".to_owned(),
             },
             Cause::Credit => "Add credit to the account or raise its limit, or use another model.".to_owned(),
@@ -222,18 +273,19 @@ impl Model {
             Cause::NotFound => self.advice_on_name().await,
             Cause::Overflow { window } => {
                 self.survey.learn_window(window);
-                let size = self.window().map(|tokens| format!(" of {tokens} tokens")).unwrap_or_default();
-                format!(
-                    "The conversation has outgrown the model's window{size}: start a new session, or use a larger window."
-                )
+                "The request is too long for the model's window.".to_owned()
+            }
+            Cause::Refusal if failure.said.contains("--jinja") => {
+                "Start llama-server with --jinja.".to_owned()
+            }
+            Cause::Refusal if failure.said.contains("support tool") => {
+                "Use a model that can call tools.".to_owned()
             }
             Cause::Refusal if self.config.api == Api::Chat && failure.said.contains("reasoning_effort") => {
                 "This model may need the Responses API: use provider \"openai\", without \"openai_api\"."
                     .to_owned()
             }
-            Cause::Refusal | Cause::RateLimit | Cause::Unreachable | Cause::Caller | Cause::Other => {
-                return failure;
-            }
+            _ => return failure,
         };
         failure.advising(&remedy)
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 
-use super::{Observer, Progress};
+use super::{Cause, Failure, Fault, Observer, Progress};
 use crate::config::{Home, Remote};
 use crate::messages::{Digest, Timestamp};
 
@@ -45,15 +45,16 @@ impl Pace {
     }
 
     /// Resolves when a request may go out. A file that cannot be used holds nothing back.
-    pub async fn wait(&self, observe: Observer<'_>) {
-        self.wait_out_cool_down(observe).await;
-        let Some(interval) = self.interval else { return };
+    pub async fn wait(&self, patience: Duration, observe: Observer<'_>) -> Result<(), Failure> {
+        self.wait_out_cool_down(patience, observe).await?;
+        let Some(interval) = self.interval else { return Ok(()) };
         observe(Progress::Queued("waiting for its turn (requests_per_minute)"));
         let _first_in_line = self.queue.lock().await;
         while let Ok(Some(delay)) = self.update(|state| state.take_turn(interval)) {
             tokio::time::sleep(delay).await;
-            self.wait_out_cool_down(observe).await;
+            self.wait_out_cool_down(patience, observe).await?;
         }
+        Ok(())
     }
 
     pub fn cool_down(&self, until: Timestamp) {
@@ -61,11 +62,31 @@ impl Pace {
             self.update(|state| state.cool_until = state.cool_down().map_or(until, |known| known.max(until)));
     }
 
-    async fn wait_out_cool_down(&self, observe: Observer<'_>) {
-        while let Some(until) = File::open(&self.path).ok().and_then(|file| State::read(&file).cool_down()) {
-            observe(Progress::RateLimited { until });
-            sleep_until(until).await;
+    /// The key has just been served.
+    pub fn end_cool_down(&self) {
+        if self.cool_until().is_some() {
+            let _ = self.update(|state| state.cool_until = Timestamp::default());
         }
+    }
+
+    fn cool_until(&self) -> Option<Timestamp> {
+        State::read(&File::open(&self.path).ok()?).cool_down()
+    }
+
+    async fn wait_out_cool_down(&self, patience: Duration, observe: Observer<'_>) -> Result<(), Failure> {
+        let mut announced = None;
+        while let Some(until) = self.cool_until() {
+            let left = until.since(Timestamp::now());
+            if left > patience {
+                let failure = Failure::passing(format!("the key is rate limited until {}", until.local()));
+                return Err(failure.caused_by(Cause::RateLimit).blaming(Fault::Provider));
+            }
+            if announced.replace(until) != Some(until) {
+                observe(Progress::RateLimited { until });
+            }
+            tokio::time::sleep(left.min(CLOCK_CHECK)).await;
+        }
+        Ok(())
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> io::Result<T> {

@@ -14,6 +14,9 @@ pub enum Quirk {
     CompletionTokens,
     NoReasoningWithTools,
     NoSummary,
+    NoBlockBinding,
+    /// A reply has run into the usual output limit, so that no longer applies.
+    WritesAtLength,
     NoEffort,
     NoThinking,
     NeedsReasoningContent,
@@ -30,6 +33,7 @@ pub enum Quirk {
 const CLUES: &[(&[&str], Quirk)] = &[
     (&["stream_options"], Quirk::NoStreamOptions),
     (&["prompt_cache_key", "cache_control"], Quirk::NoCacheHints),
+    (&["block_binding", "anthropic-beta"], Quirk::NoBlockBinding),
     (&["max_completion_tokens"], Quirk::CompletionTokens),
     (&["after role 'tool'", "must alternate"], Quirk::StrictTurns),
     (&["reasoning_content"], Quirk::NoReasoningContent),
@@ -112,11 +116,15 @@ impl Quirks {
             .chain(clues.map(|(_, quirk)| Self { list: [&self.list[..], &[*quirk]].concat(), ..*self }))
     }
 
+    pub fn add(&mut self, quirk: Quirk) {
+        if !self.has(quirk) {
+            self.list.push(quirk);
+        }
+    }
+
     /// Keeps what made a request succeed.
     pub fn learn(&mut self, proven: &Self) {
-        let is_new = |quirk: &&Quirk| **quirk != Quirk::StaleEchoes && !self.has(**quirk);
-        let new: Vec<Quirk> = proven.list.iter().filter(is_new).copied().collect();
-        self.list.extend(new);
+        proven.list.iter().filter(|quirk| **quirk != Quirk::StaleEchoes).for_each(|quirk| self.add(*quirk));
         self.output_limit = proven.output_limit.or(self.output_limit);
     }
 

@@ -24,6 +24,7 @@ const OLLAMA_PORT: u16 = 11434;
 #[derive(Default)]
 pub struct Survey {
     is_started: AtomicBool,
+    has_waited: AtomicBool,
     is_reported: AtomicBool,
     facts: OnceCell<Facts>,
     /// Asked apart, since it is needed before the first call, and Ollama knows the window only after it.
@@ -38,6 +39,8 @@ pub struct Facts {
     vision: Option<bool>,
     /// The server is Ollama, which cuts a long conversation without a word.
     truncates: bool,
+    /// It may answer a request that is too long with an empty reply.
+    is_lm_studio: bool,
 }
 
 impl Survey {
@@ -95,12 +98,20 @@ impl Model {
     }
 
     pub(super) async fn report_survey(&self, observe: Observer<'_>) {
-        if self.survey.is_started.load(Relaxed)
-            && !self.survey.is_reported.swap(true, Relaxed)
-            && let Ok(Some(warning)) = timeout(GRACE, self.survey()).await
+        let Survey { is_started, has_waited, is_reported, facts, .. } = &self.survey;
+        if is_started.load(Relaxed) && !has_waited.swap(true, Relaxed) {
+            let _ = timeout(GRACE, self.survey()).await;
+        }
+        if facts.initialized()
+            && !is_reported.swap(true, Relaxed)
+            && let Some(warning) = self.survey().await
         {
             observe(Progress::Warning(warning));
         }
+    }
+
+    pub(super) fn overflows_silently(&self) -> bool {
+        self.survey.facts.get().is_some_and(|facts| facts.is_lm_studio)
     }
 
     async fn find_facts(&self) -> Facts {
@@ -114,7 +125,7 @@ impl Model {
         let (endpoint, name) = (self.endpoint(&remote), self.name());
         let offer = listed(endpoint, name).await.unwrap_or_default();
         if offer.context_tokens.is_some() || remote.is_vendors() {
-            return Facts { window: offer.context_tokens, vision: offer.vision, truncates: false };
+            return Facts { window: offer.context_tokens, vision: offer.vision, ..Facts::default() };
         }
         let ask =
             |path| async move { endpoint.ask(endpoint.native_url(path), None).await.unwrap_or_default() };
@@ -132,6 +143,7 @@ impl Model {
                     .as_array()
                     .map(|kinds| kinds.iter().any(|kind| kind == "vision")),
                 truncates: true,
+                is_lm_studio: false,
             };
         }
         let loaded =
@@ -144,6 +156,7 @@ impl Model {
                 .or(loaded["type"].as_str().map(|kind| kind == "vlm"))
                 .or(offer.vision),
             truncates: false,
+            is_lm_studio: !loaded.is_null(),
         }
     }
 }

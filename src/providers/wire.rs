@@ -12,6 +12,9 @@ use crate::config::{Effort, ModelConfig, Thinking, merge};
 use crate::messages::text::head;
 use crate::messages::{Api, Digest};
 
+/// Holds until a reply runs into it.
+const USUAL_OUTPUT_TOKENS: u64 = 8_192;
+
 /// All that a request is made from.
 pub struct Brief<'a> {
     pub model: &'a ModelConfig,
@@ -19,6 +22,8 @@ pub struct Brief<'a> {
     pub system: &'a str,
     pub tools: Vec<Tool<'a>>,
     pub rounds: Vec<Round<'a>>,
+    pub is_rewritten: bool,
+    output_room: Option<u64>,
     /// Gemini's token for the rest of a reply that it stopped on its own.
     pub continuation: Option<&'a str>,
 }
@@ -35,7 +40,13 @@ pub fn encode(
     conversation: &Conversation,
     continuation: Option<&str>,
 ) -> serde_json::Result<Vec<u8>> {
-    let reader = Reader { api: model.api, model: &model.name, takes_echoes: !quirks.has(Quirk::StaleEchoes) };
+    let server = model.origin();
+    let reader = Reader {
+        api: model.api,
+        model: &model.name,
+        server: &server,
+        takes_echoes: !quirks.has(Quirk::StaleEchoes),
+    };
     let tools = conversation.pin.tools.iter().map(|tool| {
         let parameters = serde_json::from_str(&tool.parameters)?;
         Ok(Tool { name: &tool.name, description: &tool.description, parameters })
@@ -46,6 +57,8 @@ pub fn encode(
         system: &conversation.pin.system,
         tools: tools.collect::<serde_json::Result<_>>()?,
         rounds: reader.rounds(conversation)?,
+        is_rewritten: conversation.is_rewritten,
+        output_room: conversation.output_room,
         continuation,
     };
     match model.api {
@@ -54,6 +67,11 @@ pub fn encode(
         Api::Anthropic => anthropic::encode(&brief),
         Api::Gemini => gemini::encode(&brief),
     }
+}
+
+/// The beta feature that a request depends on.
+pub fn beta(api: Api, body: &[u8]) -> Option<&'static str> {
+    if api == Api::Anthropic { anthropic::beta(body) } else { None }
 }
 
 pub fn decoder(api: Api) -> Box<dyn Decoder> {
@@ -85,8 +103,11 @@ impl Brief<'_> {
         if self.quirks.has(quirk) { Value::Null } else { value }
     }
 
-    pub fn output_limit(&self) -> Option<u64> {
-        [self.model.max_output_tokens, self.quirks.output_limit].into_iter().flatten().min()
+    /// `required` is for a wire that always wants a limit.
+    pub fn output_limit(&self, required: Option<u64>) -> Option<u64> {
+        let usual = if self.quirks.has(Quirk::WritesAtLength) { required } else { Some(USUAL_OUTPUT_TOKENS) };
+        let wanted = self.model.max_output_tokens.or(usual)?;
+        [Some(wanted), self.quirks.output_limit, self.output_room].into_iter().flatten().min()
     }
 
     /// As configured, unless the server takes no such setting.

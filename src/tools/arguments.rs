@@ -17,11 +17,18 @@ pub fn spec<T: JsonSchema>(name: &str) -> ToolSpec {
 }
 
 /// The error says what is wrong and what the tool takes.
-pub fn parse<T: JsonSchema + DeserializeOwned>(name: &str, text: &str) -> Result<T, String> {
+pub fn parse<T: JsonSchema + DeserializeOwned>(
+    name: &str,
+    text: &str,
+    tidy: fn(&mut Map<String, Value>),
+) -> Result<T, String> {
     let (_, schema) = schema::<T>();
     let parsed = serde_json::from_str(text)
         .map_err(|error| error.to_string())
-        .and_then(|given| conform(given, &schema))
+        .and_then(|mut given| {
+            tidy(&mut given);
+            conform(given, &schema)
+        })
         .and_then(|arguments| serde_json::from_value(arguments.into()).map_err(|error| error.to_string()));
     parsed.map_err(|problem| {
         format!("Nothing was run: {}\nUsage: {name}({})", clip(&problem, 400), usage(&schema))
@@ -130,7 +137,7 @@ mod tests {
             r#"{"path": 7, "limit": "5", "all": "True", "globs": "*.rs", "reason": "why not"}"#,
             r#"{"path": "7", "limit": 5.0, "all": true, "globs": "[\"*.rs\"]", "other": null}"#,
         ] {
-            assert_eq!(parse::<Sample>("t", text).unwrap(), meant);
+            assert_eq!(parse::<Sample>("t", text, |_| {}).unwrap(), meant);
         }
     }
 
@@ -141,7 +148,7 @@ mod tests {
             (r#"{"file_path": "a"}"#, "did you mean \"path\"?"),
             (r#"{"path": "a", "limit": "many"}"#, "\"limit\" must be of type integer"),
         ] {
-            let error = parse::<Sample>("t", text).unwrap_err();
+            let error = parse::<Sample>("t", text, |_| {}).unwrap_err();
             assert!(error.contains(words) && error.contains("t(path: string, limit?: integer,"), "{error}");
         }
     }

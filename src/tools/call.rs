@@ -43,6 +43,8 @@ pub enum Answer {
     Done(ToolResult),
     /// The result, and an entry for another agent that is stored with it or not at all.
     DoneWith(ToolResult, AgentId, Entry),
+    /// The tool has stored its result itself, in one commit with its effect.
+    Stored,
     /// The result comes later, from whoever acts on this entry.
     Pending(Entry),
 }

@@ -1,4 +1,4 @@
-//! `system_exec` runs a command under a keeper; `read_output` pages through what did not fit in a result.
+//! `system_exec`, and the user's `--verify`: a command under a keeper.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,18 +9,20 @@ use serde::Deserialize;
 
 use super::{Answer, Call, Lane, Problem, Tool};
 use crate::config::{Redactor, Secrets};
-use crate::journal::Spool;
+use crate::journal::{self, Spool};
 use crate::messages::text::{clip, count};
-use crate::messages::{Effect, ToolResult, Toolset};
+use crate::messages::{Effect, Entry, ToolResult, Toolset};
 use crate::sandbox::{Access, Exit, Job, Output, Process, Stream, wait_for_keeper};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
+const VERIFY_TIMEOUT_SECONDS: f64 = 3_600.0;
+const VALIDATION: &str = "validation";
 /// Just under what Linux allows in one argument.
 const MAX_COMMAND_BYTES: usize = 128_000;
 
 /// Run a shell command, with no standard input. Whatever it starts is ended when it returns.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub struct SystemExec {
     command: String,
     /// Appended to the command literally, with no shell expansion.
@@ -35,6 +37,9 @@ pub struct SystemExec {
     timeout_seconds: Option<f64>,
     /// false labels stdout and stderr.
     merge_output: Option<bool>,
+    /// "validation" for a test or check of your work.
+    #[serde(default)]
+    purpose: String,
 }
 
 impl Tool for SystemExec {
@@ -47,10 +52,34 @@ impl Tool for SystemExec {
     }
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
+        self.execute(&call, || call.intend(Effect::Command)).await.map(Answer::Done)
+    }
+}
+
+/// Runs the user's own check. It stores no intent, so after a crash it is simply run again.
+pub async fn verify(call: Call, command: String) -> Entry {
+    let (purpose, timeout_seconds) = (VALIDATION.to_owned(), Some(VERIFY_TIMEOUT_SECONDS));
+    let check = SystemExec { command: command.clone(), purpose, timeout_seconds, ..SystemExec::default() };
+    let result = check.execute(&call, || Ok(())).await;
+    call.bench.log.discard_spool(&call.id);
+    let result = result.map_or_else(
+        |problem| ToolResult::failure(problem.to_string()),
+        |result| ToolResult { validates: None, ..result },
+    );
+    Entry::Verified { command, result }
+}
+
+impl SystemExec {
+    async fn execute(
+        self,
+        call: &Call,
+        before_start: impl FnOnce() -> journal::Result<()>,
+    ) -> Result<ToolResult, Problem> {
         let (timeout, merge) = (self.timeout()?, self.merge_output.unwrap_or(true));
-        let job = self.into_job(&call)?;
+        let validates = self.is_validation().then(|| self.summary().trim().to_owned());
+        let job = self.into_job(call)?;
         let spool = call.bench.log.create_spool(&call.id)?;
-        call.intend(Effect::Command)?;
+        before_start()?;
         let process = call.bench.keepers.start(&job, merge).await;
         let process = process.map_err(|error| format!("The command could not be started: {error}"))?;
         let end = follow(process, Recorder::new(spool, &call.bench.secrets), timeout).await?;
@@ -60,11 +89,13 @@ impl Tool for SystemExec {
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
         let text = format!("{output}\n[{}]", end.describe(timeout));
         let ok = end.exit == Exit::Code(0) && !end.timed_out;
-        Ok(Answer::Done(ToolResult { text, ok, ..ToolResult::default() }))
+        Ok(ToolResult { text, ok, validates, ..ToolResult::default() })
     }
-}
 
-impl SystemExec {
+    fn is_validation(&self) -> bool {
+        self.purpose.trim().eq_ignore_ascii_case(VALIDATION)
+    }
+
     fn timeout(&self) -> Result<Duration, Problem> {
         match self.timeout_seconds.filter(|&seconds| seconds > 0.0) {
             Some(seconds) if seconds > MAX_TIMEOUT_SECONDS => {
@@ -75,6 +106,9 @@ impl SystemExec {
     }
 
     fn into_job(self, call: &Call) -> Result<Job, Problem> {
+        // In a check, a later stage of a pipe must not hide the failure of an earlier one.
+        let options: &[&str] = if self.is_validation() { &["-o", "pipefail", "-c"] } else { &["-c"] };
+        let options = options.iter().map(|option| (*option).to_owned());
         let Self { command, args, working_dir, env, .. } = self;
         if command.trim().is_empty() {
             return Err("The command is empty.".into());
@@ -93,12 +127,12 @@ impl SystemExec {
             return Err(format!("{} is not a folder, so nothing was run.", folder.display()).into());
         }
         let (program, args) = if args.is_empty() {
-            (shell(), vec!["-c".to_owned(), command])
+            (shell(), options.chain([command]).collect())
         } else if command.contains('/') && folder.join(&command).is_file() {
             (folder.join(command), args)
         } else {
             let script = format!("{} \"$@\"", command.trim_end());
-            (shell(), ["-c".to_owned(), script, "sh".to_owned()].into_iter().chain(args).collect())
+            (shell(), options.chain([script, "sh".to_owned()]).chain(args).collect())
         };
         let lock = Some(call.bench.log.spool_path(&call.id));
         Ok(Job { program, args, folder, env: env.into_iter().collect(), lock })
@@ -201,39 +235,5 @@ impl Recorder {
         self.record(Stream::Stdout, &[], true)?;
         self.record(Stream::Stderr, &[], true)?;
         Ok(self.spool.finish()?)
-    }
-}
-
-/// Read the part of a long result that was left out.
-#[derive(Deserialize, JsonSchema)]
-pub struct ReadOutput {
-    handle: String,
-    /// In bytes.
-    #[serde(default)]
-    offset: u64,
-}
-
-impl Tool for ReadOutput {
-    const NAME: &str = "read_output";
-    const LANE: Lane = Lane::Read;
-    const TOOLSETS: &[Toolset] = &[Toolset::Exec, Toolset::Delegate];
-
-    fn summary(&self) -> String {
-        format!("{} from byte {}", self.handle, self.offset)
-    }
-
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let page = call.bench.log.page(self.handle.trim(), self.offset, call.room());
-        let page = page.map_err(|error| error.to_string())?.ok_or_else(|| {
-            format!(
-                "There is no output \"{}\". Copy the handle from the result that was cut.",
-                clip(&self.handle, 60)
-            )
-        })?;
-        let note = match page.size - page.end {
-            0 => format!("end of the output, which has {} bytes", page.size),
-            left => format!("{left} bytes are left; go on with offset={}", page.end),
-        };
-        Ok(Answer::Done(ToolResult::success(format!("{}\n[{note}]", page.text))))
     }
 }

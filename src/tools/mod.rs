@@ -6,14 +6,17 @@ mod clarify;
 mod delegate;
 mod exec;
 mod files;
+mod output;
+mod task;
 mod vision;
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 pub use call::{Answer, Call, KnownFiles, Problem, Workbench};
-pub use exec::report_interrupted;
+pub use exec::{report_interrupted, verify};
 pub use files::decode_text;
 
 use crate::messages::text::{did_you_mean, one_line};
@@ -40,6 +43,9 @@ trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
     /// An agent with any of these gets the tool.
     const TOOLSETS: &[Toolset];
 
+    /// Rewrites spellings that only this tool can understand, before the arguments are checked.
+    fn tidy(_arguments: &mut Map<String, Value>) {}
+
     /// What the call is about, for a person.
     fn summary(&self) -> String;
 
@@ -52,10 +58,11 @@ const TOOLS: &[Listing] = &[
     Listing::of::<files::Patch>(),
     Listing::of::<files::SearchFiles>(),
     Listing::of::<exec::SystemExec>(),
-    Listing::of::<exec::ReadOutput>(),
+    Listing::of::<output::ReadOutput>(),
     Listing::of::<vision::Vision>(),
     Listing::of::<delegate::DelegateTask>(),
     Listing::of::<delegate::SteerAgent>(),
+    Listing::of::<task::TaskTool>(),
     Listing::of::<clarify::Clarify>(),
 ];
 
@@ -110,7 +117,7 @@ impl Listing {
             toolsets: T::TOOLSETS,
             spec: || arguments::spec::<T>(T::NAME),
             prepare: |text| {
-                let tool = arguments::parse::<T>(T::NAME, text)?;
+                let tool = arguments::parse::<T>(T::NAME, text, T::tidy)?;
                 let summary = one_line(&tool.summary(), 500);
                 Ok(Prepared { summary, run: Box::new(|call| Box::pin(tool.run(call))) })
             },

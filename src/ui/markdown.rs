@@ -33,6 +33,15 @@ pub fn markdown(event: &Event) -> String {
         EventKind::ImageDescribed { image, model, text } => {
             format!("{model} described {image}:\n\n{}", fenced(text))
         }
+        EventKind::Compacted { .. } => format!("*The conversation of {agent} was compacted.*"),
+        EventKind::Verified { command, ok, output } => {
+            format!(
+                "The verification {}:\n\n{}",
+                if *ok { "passed" } else { "failed" },
+                fenced(&format!("$ {command}\n{output}"))
+            )
+        }
+        EventKind::SentBack { reason } => format!("*That answer went back: {reason}.*"),
         EventKind::Warning { text } => format!("*Warning: {text}.*"),
         EventKind::TurnEnded { status, reason: Some(reason), .. } => {
             format!("*The run ended as {status}: {reason}*")

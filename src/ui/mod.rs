@@ -11,12 +11,12 @@ mod tree;
 use std::io::{self, IsTerminal, Write};
 
 pub use markdown::markdown;
-pub use style::{Palette, Tone, inert};
+pub use style::{Palette, Tone, duration, inert};
 pub use table::table;
 pub use tree::tree;
 
 use crate::config::Environment;
-use crate::messages::{Event, EventKind};
+use crate::messages::{Event, EventKind, Status};
 use live::Live;
 use narrator::{Detail, Narrator};
 
@@ -90,7 +90,9 @@ impl Form {
             Self::Progress(narrator, None) => drop(io::stderr().write_all(narrator.tell(event).as_bytes())),
         }
         match &event.kind {
-            EventKind::Finished { text, .. } if !text.is_empty() => print(inert(text).trim_end()),
+            EventKind::Finished { status: Status::Completed, text, .. } if !text.is_empty() => {
+                print(inert(text).trim_end())
+            }
             _ => Ok(()),
         }
     }

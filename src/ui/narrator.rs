@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::style::duration;
 use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
-use crate::messages::{AgentId, CallId, Event, EventKind, Origin, SessionId, Status, Timestamp};
+use crate::messages::{AgentId, CallId, Event, EventKind, Method, Origin, SessionId, Status, Timestamp};
 
 const LINE_CHARS: usize = 120;
 /// A call's time is worth showing from here on.
@@ -55,7 +55,11 @@ impl Narrator {
         let agent = event.agent.clone().unwrap_or_else(AgentId::orchestrator);
         let remark = match &event.kind {
             EventKind::Text { text } => self.words.insert(agent.clone(), text.clone()),
-            EventKind::ToolStarted { .. } | EventKind::TurnEnded { .. } => self.words.remove(&agent),
+            EventKind::ToolStarted { .. } | EventKind::SentBack { .. } | EventKind::TurnEnded { .. } => {
+                self.words.remove(&agent)
+            }
+            // A partial result holds them.
+            EventKind::Finished { status: Status::Paused, text, .. } if !text.is_empty() => None,
             EventKind::Finished { status, .. } => self
                 .words
                 .remove(&agent)
@@ -155,6 +159,32 @@ impl Narrator {
             EventKind::ImageDescribed { image, model, .. } => {
                 self.call_line(Tone::Good, "✓", model, &format!("described {image}"))
             }
+            EventKind::Compacted { method, tokens_before, tokens_after } => {
+                let how = match method {
+                    Method::Snip => "long output snipped",
+                    Method::Summary => "earlier steps summarised",
+                    Method::Excerpt => "earlier steps cut to an excerpt",
+                };
+                self.paint(
+                    Tone::Quiet,
+                    &format!("≡ compacted from about {tokens_before} to {tokens_after} tokens: {how}"),
+                )
+            }
+            EventKind::Verified { command, ok: true, .. } => {
+                self.call_line(Tone::Good, "✓", "verify", command)
+            }
+            EventKind::Verified { command, output, .. } => {
+                let last_lines: Vec<&str> = output.lines().rev().take(2).collect();
+                let why = one_line(&last_lines.into_iter().rev().collect::<Vec<_>>().join(" "), LINE_CHARS);
+                format!(
+                    "{} {}",
+                    self.call_line(Tone::Bad, "✗", "verify", command),
+                    self.paint(Tone::Bad, &why)
+                )
+            }
+            EventKind::SentBack { reason } => {
+                self.paint(Tone::Warning, &format!("↩ the answer goes back: {reason}"))
+            }
             EventKind::ActorRestarted { actor, reason } => {
                 self.paint(Tone::Warning, &format!("↻ restarting {actor}: {reason}"))
             }
@@ -162,11 +192,15 @@ impl Narrator {
             EventKind::TurnEnded { status, reason, .. } => {
                 self.paint(Tone::Quiet, &format!("{status}: {}", reason.as_ref()?))
             }
-            EventKind::Finished { status, reason, .. } => {
-                self.unfinished(&event.session, *status, reason.as_ref()?)
+            EventKind::Finished { status, text, reason: Some(reason), .. } => {
+                self.unfinished(&event.session, *status, text, reason)
+            }
+            EventKind::Finished { caveats, .. } if !caveats.is_empty() => {
+                self.paint(Tone::Warning, &format!("caveat: {}", caveats.join("\ncaveat: ")))
             }
             EventKind::SessionStarted { .. }
             | EventKind::Prompt { .. }
+            | EventKind::Finished { .. }
             | EventKind::RateLimited { .. }
             | EventKind::TextDelta { .. }
             | EventKind::ThinkingDelta { .. }
@@ -208,12 +242,13 @@ impl Narrator {
         Some(format!("{}{time} {why}", self.call_line(Tone::Bad, "✗", tool, &summary)))
     }
 
-    fn unfinished(&self, session: &SessionId, status: Status, reason: &str) -> String {
+    fn unfinished(&self, session: &SessionId, status: Status, partial: &str, reason: &str) -> String {
+        let partial = if partial.is_empty() { String::new() } else { format!("So far:\n{partial}\n\n") };
         let label = self
             .paint(if status == Status::Failed { Tone::Bad } else { Tone::Warning }, &format!("{status}:"));
         let next = self
             .paint(Tone::Quiet, &format!("The work so far is stored. Go on with: hakase resume {session}"));
-        format!("{label} {}\n{next}", self.paint(Tone::Plain, reason))
+        format!("{}{label} {}\n{next}", self.paint(Tone::Plain, &partial), self.paint(Tone::Plain, reason))
     }
 
     fn call_line(&self, tone: Tone, mark: &str, name: &str, about: &str) -> String {

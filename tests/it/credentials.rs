@@ -77,3 +77,19 @@ fn a_vendors_variable_goes_to_that_provider_alone() {
     rig.run_with(&keys, &["run", "go"], 0);
     assert_eq!(rig.last().key(), Some(OTHER_KEY));
 }
+
+#[test]
+fn a_key_is_not_taken_for_another_providers() {
+    let rig = Rig::new(steps([])).configured(json!({"provider": null, "api_key": null}));
+    rig.run_with(&[("ANTHROPIC_API_KEY", KEY)], &["run", "go"], 0);
+    assert_eq!((rig.last().wire, rig.last().key()), (Wire::Chat, None), "a file with a server and a model");
+
+    let openai = [("OPENAI_BASE_URL", rig.url()), ("OPENAI_API_KEY", OTHER_KEY), ("ANTHROPIC_API_KEY", KEY)];
+    rig.configure(json!({"provider": null, "base_url": null, "api_key": "AIza-made-up-1234"}));
+    rig.run_with(&[&openai[..], &[("HAKASE_PROVIDER", "openai")]].concat(), &["run", "go"], 0);
+    assert_eq!(rig.last().key(), Some(OTHER_KEY), "a Gemini key with no provider");
+
+    rig.write("config.json", r#"{"provider": "openai", "key_env": "ANTHROPIC_API_KEY"}"#);
+    rig.run_with(&openai, &["run", "go"], 0);
+    assert_eq!(rig.last().key(), Some(OTHER_KEY), "a project that names another vendor's variable");
+}

@@ -162,7 +162,7 @@ fn steering_a_finished_sub_agent_for_ever_gets_a_nudge_and_then_a_stop() {
         move |request| if request.step == 0 { delegate("dig") } else { steer.clone() },
         steps([]),
     ));
-    has(&rig.start(&["run", "go", "--session", "s"]).finish(1).err, &["in a loop", "steer_agent 10 times"]);
+    has(&rig.start(&["run", "go", "--session", "s"]).finish(1).err, &["in a loop", "such as steer_agent"]);
     assert_eq!((rig.request_count(), rig.last().times_told("the same result")), (12, 1));
     rig.script(|_| say("DONE"));
     assert_eq!(rig.run(&["resume", "s"]).out, "DONE\n");

@@ -30,6 +30,19 @@ fn what_may_pass_is_retried() {
         (Wire::Chat, http(400, "odd").header("x-should-retry", true)),
         (Wire::Chat, Answer::Mute),
         (Wire::Anthropic, http(529, "")),
+        (
+            Wire::Chat,
+            http(
+                400,
+                json!({"error": {"code": "tool_use_failed", "failed_generation": "the context length"}}),
+            ),
+        ),
+        (
+            Wire::Responses,
+            stream([
+                json!({"type": "response.failed", "response": {"instructions": "insufficient_quota", "error": {"code": "server_error"}}}),
+            ]),
+        ),
         (Wire::Responses, stream([json!({"type": "error", "code": "server_error", "message": "oops"})])),
         (
             Wire::Responses,
@@ -66,6 +79,9 @@ fn what_will_not_pass_fails_at_once_with_what_to_do() {
     let cases = [
         (refusal(401, "Incorrect"), "Check the key in \"api_key\" at"),
         (error(400, json!({"message": "no", "details": [{"reason": "API_KEY_INVALID"}]})), "Check the key"),
+        (http(200, json!({"error": {"message": "Invalid API key"}})), "Check the key"),
+        (refusal(401, &format!("{} {KEY}", "x".repeat(480))), "x [secret hidden]…"),
+        (refusal(400, "m does not support tools"), "can call tools"),
         (refusal(402, "no"), "Add credit"),
         (error(429, json!({"type": "insufficient_quota"})), "Add credit"),
         (error(429, json!({"code": "project_spend_limit_exceeded"})), "Add credit"),

@@ -98,6 +98,25 @@ fn setup_keeps_other_settings_and_leaves_the_old_servers_key_behind() {
 }
 
 #[test]
+fn setup_for_another_server_removes_the_models_that_were_on_the_old_one() {
+    let (elsewhere, new) = (Rig::new(steps([])), Rig::new(steps([])));
+    let models = json!({"Quick": {"api_key": KEY}, "far": {"base_url": elsewhere.url()}});
+    let roles = json!({"general_purpose": "quick", "web_researcher": "far"});
+    let rig = shop().configured(
+        json!({"models": models, "role_models": roles, "vision_model": "v", "vision_api_key": KEY}),
+    );
+    let out =
+        rig.run(&["setup", "--provider", "openai-compatible", "--base-url", new.url(), "--model", "n"]).out;
+    has(
+        &out,
+        &["removed: api_key, models.quick, role_models.general_purpose, vision_api_key, vision_model."],
+    );
+    rig.run(&["doctor"]);
+    assert!(new.requests().iter().all(|request| request.model == "n" && request.key().is_none()));
+    assert_eq!(elsewhere.last().model, "far");
+}
+
+#[test]
 fn setup_asks_again_at_a_terminal_and_never_shows_the_key() {
     let rig = shop();
     let mut terminal =

@@ -203,6 +203,16 @@ fn whether_a_model_can_see_is_set_asked_or_learnt() {
 }
 
 #[test]
+fn an_unknown_model_with_vision_in_its_name_is_not_taken_for_blind() {
+    let rig = with_dot(|request| {
+        if request.model == "spare" { say("DONE") } else { refusal(404, "model 'x-vision' not found") }
+    });
+    rig.configure(json!({"model_name": "x-vision", "fallback_models": ["spare"]}));
+    rig.run(&["run", "go", "--attach", "dot.png"]);
+    assert_eq!(rig.last().images.len(), 1);
+}
+
+#[test]
 fn the_vision_model_may_be_on_another_server_with_its_own_key() {
     let (rig, other) = (with_dot(steps([])), with_eyes(steps([])));
     let variables = [

@@ -4,9 +4,13 @@
 
 mod support;
 
+mod board;
+mod budgets;
 mod chaos;
 mod commands;
+mod compaction;
 mod compatible_servers;
+mod completion;
 mod config;
 mod credentials;
 mod delegation;
@@ -16,6 +20,7 @@ mod first_run;
 mod images;
 mod layering;
 mod local_model;
+mod loops;
 mod model_settings;
 mod network;
 mod rate_limits;
@@ -25,5 +30,6 @@ mod sessions;
 mod steering;
 mod storage;
 mod supervision;
+mod upgrade;
 mod windows;
 mod wires;

@@ -73,10 +73,10 @@ fn a_model_that_takes_no_thinking_settings_is_called_without_them() {
 #[test]
 fn anthropic_is_asked_for_no_more_output_than_the_model_allows() {
     let too_many =
-        refusal(400, "max_tokens: 32000 > 8192, which is the maximum allowed number of output tokens");
+        refusal(400, "max_tokens: 8192 > 4096, which is the maximum allowed number of output tokens");
     let rig = Rig::new(in_turn([too_many])).on(Wire::Anthropic);
     rig.results();
-    assert_eq!(rig.last().body["max_tokens"], 8192);
+    assert_eq!(rig.last().body["max_tokens"], 4096);
     rig.run_with(&[("HAKASE_MAX_OUTPUT_TOKENS", "77")], &["run", "go"], 0);
     assert_eq!(rig.last().body["max_tokens"], 77);
 }
@@ -97,7 +97,7 @@ fn headers_and_extra_body_are_merged_into_the_request() {
     assert_eq!((request.header("x-team"), request.key()), (Some("blue"), Some("replaced-key-1")));
     assert_eq!(
         [&request.body["generationConfig"], &request.body["safetySettings"]],
-        [&json!({"topK": 1, "temperature": 0.5}), &json!([])]
+        [&json!({"maxOutputTokens": 8192, "topK": 1, "temperature": 0.5}), &json!([])]
     );
 }
 

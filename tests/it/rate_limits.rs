@@ -96,3 +96,16 @@ fn requests_per_minute_is_shared_by_agents_and_processes() {
         "{arrivals:?}"
     );
 }
+
+#[test]
+fn a_long_wait_goes_to_a_fallback_and_doctor_ends_one_that_is_over() {
+    let rig = Rig::new(|request| if request.model == "m" { limited(36_000) } else { say("DONE") });
+    rig.configure(json!({"fallback_models": ["spare"]}));
+    has(&rig.run(&["run", "go"]).err, &["falling back from m to spare"]);
+
+    rig.configure(json!({}));
+    wait_for_event(&rig.start(&["run", "go", "--json"]), "retrying");
+    rig.script(steps([]));
+    rig.run(&["doctor"]);
+    rig.run(&["run", "go"]);
+}

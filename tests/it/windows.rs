@@ -46,13 +46,26 @@ fn each_servers_overflow_is_recognised_with_the_window_that_it_names() {
         (refusal(500, "the input is longer than the context length"), ""),
     ];
     for (overflow, window) in cases {
-        let rig = Rig::new(move |_| overflow.clone());
-        has(
-            &rig.start(&["run", "go"]).finish(1).err,
-            &[format!("outgrown the model's window {window}").trim_end()],
-        );
-        assert_eq!(rig.request_count(), 1);
+        let rig = Rig::new(in_turn([overflow]));
+        let mut run = rig.start(&["run", "go"]);
+        wait_for("the end", || run.exit_code().is_some());
+        has(&run.printed().err, &[format!("too long for m; keeping to a window {window}").trim_end()]);
     }
+}
+
+#[test]
+fn lm_studios_empty_reply_is_an_overflow_and_an_output_limit_that_overflows_is_lowered() {
+    let rig = Rig::new(in_turn([exec("seq 3000"), http(200, ""), http(200, "")])).counting_tokens();
+    rig.serve("/api/v0/models", http(200, json!({"data": [{"id": "m", "loaded_context_length": 50_000}]})));
+    has(&rig.run(&["run", "go"]).err, &["too long", "compacted"]);
+
+    let too_large =
+        refusal(400, "'max_tokens' is too large: 8192. This model's maximum context length is 8192 tokens");
+    let rig = Rig::new(
+        move |request| if request.body["max_tokens"] == 8192 { too_large.clone() } else { say("DONE") },
+    );
+    rig.run(&["run", "go"]);
+    assert_eq!(rig.request_count(), 2);
 }
 
 #[test]

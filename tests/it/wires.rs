@@ -94,15 +94,33 @@ fn a_session_goes_from_any_wire_to_any_other_and_back() {
 }
 
 #[test]
-fn signatures_that_new_tools_have_voided_are_left_out_for_good() {
-    let rig = Rig::new(steps([pair(), say("one"), thoughtful(exec("true")), say("two")])).on(Wire::Anthropic);
+fn signatures_that_new_tools_have_voided_are_left_out_for_good_if_the_server_cannot_drop_them() {
+    let script = steps([pair(), say("one"), thoughtful(exec("true")), say("two")]);
+    let rig = Rig::new(move |request| match request.header("anthropic-beta") {
+        Some(_) => refusal(400, "Unexpected value for the anthropic-beta header"),
+        None => script(request),
+    });
+    let rig = rig.on(Wire::Anthropic);
     rig.results();
     rig.configure_on(Wire::Anthropic, json!({"toolsets": ["exec"]}));
     rig.run(&["run", "more", "--session", "s"]);
     rig.run(&["run", "and more", "--session", "s"]);
-    let later: Vec<_> =
-        rig.requests().iter().skip(2).map(|request| (request.is_stale, request.signed)).collect();
+    let later: Vec<_> = rig
+        .requests()
+        .iter()
+        .skip(2)
+        .filter(|request| request.header("anthropic-beta").is_none())
+        .map(|request| (request.is_stale, request.signed))
+        .collect();
     assert_eq!(later, [(true, 1), (false, 0), (false, 1), (false, 1)]);
+}
+
+#[test]
+fn the_same_model_on_another_server_gets_no_signature_or_id_of_the_first() {
+    let (rig, other) = (Rig::new(steps([pair(), refusal(402, "")])), Rig::new(steps([])));
+    rig.configure(json!({"models": {"there": {"base_url": other.url(), "model_name": "m"}}, "fallback_models": ["there"]}));
+    has(&rig.run(&["run", "go"]).err, &[&format!("from m to m at {}", other.origin())]);
+    assert!(other.last().signed == 0 && !other.last().body.to_string().contains("call_0"));
 }
 
 #[test]

@@ -46,6 +46,11 @@ enum Objection {
 
 impl Setup {
     pub async fn execute(self, context: &Context) -> Result {
+        if context.names_a_config() {
+            return Err(Error::Usage(
+                "setup writes the home config, not --config; HAKASE_HOME chooses another home".to_owned(),
+            ));
+        }
         let choice = match self.provider {
             Some(place) => self.by_flags(context, place).await?,
             None if io::stdin().is_terminal() => dialogue::hold(context).await?,
@@ -126,7 +131,9 @@ async fn check(
     context.note(&format!("trying {name} with one small request"));
     if let Err(failure) = model.check().await {
         return Ok(Err(match failure.cause {
-            Cause::Key => Objection::Key(failure.message),
+            Cause::Key | Cause::Credit => Objection::Key(failure.message),
+            // With no list to go by, the address is as much in doubt as the name.
+            _ if offers.is_empty() => Objection::Server(failure.message),
             Cause::Unreachable | Cause::Redirect => Objection::Server(failure.message),
             _ => Objection::Model(failure.message),
         }));

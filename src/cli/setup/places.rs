@@ -59,7 +59,7 @@ impl Place {
     /// People give a local server as `host:port`, without the scheme and the `/v1`.
     pub fn complete(self, address: &str) -> String {
         let address = address.trim().trim_end_matches('/');
-        if self.base_url.is_none() {
+        if self.base_url.is_none() && (self.provider != Provider::Compatible || address.contains("://")) {
             return address.to_owned();
         }
         let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));

@@ -14,6 +14,12 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
     let (config, model) = (context.home.config_file(), &draft.connection.model);
     let mut lines =
         vec![format!("Saved {} on {} in {}.", model.name, model.provider.name(), config.display())];
+    if !draft.dropped.is_empty() {
+        lines.push(format!(
+            "These belonged to the earlier server, and are removed: {}.",
+            draft.dropped.join(", ")
+        ));
+    }
     if let Some(earlier) = &draft.earlier {
         // It may hold the only copy of a key, so no later setup overwrites it.
         let mut names = (1..).map(|number| config.with_extension(format!("json.{number}.bak")));
@@ -35,8 +41,10 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
     let here = context.current_folder()?;
     let in_force =
         Connection::load(&context.env, &context.home, &here, &Flags::default(), &mut Warnings::default());
-    if !in_force.is_ok_and(|in_force| {
-        (&in_force.model.name, in_force.model.provider) == (&model.name, model.provider)
+    let key_file = draft.key_file.as_ref().map(|(path, _)| path.display().to_string());
+    let saved = (&model.name, model.provider, model.origin(), key_file.as_deref().or(model.key_source()));
+    if !in_force.is_ok_and(|Connection { model, .. }| {
+        (&model.name, model.provider, model.origin(), model.key_source()) == saved
     }) {
         let warning = "a HAKASE_ variable or this folder's config.json overrides these settings; `hakase doctor` shows what is used";
         ui::say(&context.env, Tone::Warning, "warning:", warning);

@@ -3,5 +3,5 @@
 mod request;
 mod stream;
 
-pub use request::encode;
+pub use request::{beta, encode};
 pub use stream::Stream;

@@ -1,5 +1,6 @@
 //! Writes a conversation as a Messages request.
 
+use memchr::memmem;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -10,19 +11,23 @@ use crate::providers::quirks::Quirk;
 use crate::providers::wire::Brief;
 
 /// The API demands a limit. A model that allows less says so, and gets that.
-const DEFAULT_OUTPUT_TOKENS: u64 = 32_000;
+const MOST_OUTPUT_TOKENS: u64 = 64_000;
+const BLOCK_BINDING: &str = "thinking-binding-controls-2026-08-01";
 
 pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+    // A signature is bound to all that came before it. This has the server drop those that no longer hold.
+    let binding = brief.is_rewritten.then(|| json!({"prefix_mismatch_behavior": "drop_block"}));
+    let binding = brief.unless(Quirk::NoBlockBinding, binding.into());
     let (thinking, effort) = match brief.thinking() {
         Thinking::Off => (json!({"type": "disabled"}), None),
-        _ => (json!({"type": "adaptive", "display": "summarized"}), brief.effort()),
+        _ => (json!({"type": "adaptive", "display": "summarized", "block_binding": binding}), brief.effort()),
     };
     // At the top level this caches the whole conversation. On the system prompt it lets agents share that part.
     let cache_control = brief.unless(Quirk::NoCacheHints, json!({"type": "ephemeral"}));
     let options = json!({
         "model": brief.model.name,
         "stream": true,
-        "max_tokens": brief.output_limit().unwrap_or(DEFAULT_OUTPUT_TOKENS),
+        "max_tokens": brief.output_limit(Some(MOST_OUTPUT_TOKENS)),
         "thinking": brief.unless(Quirk::NoThinking, thinking),
         "output_config": {"effort": effort},
         "cache_control": cache_control,
@@ -55,6 +60,12 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     }
     let system = [Block::Text { text: brief.system, cache_control }];
     brief.body(options, Conversation { system, tools: tools.collect(), messages })
+}
+
+/// The options come first in a body, and within a text its quotes would be escaped.
+pub fn beta(body: &[u8]) -> Option<&'static str> {
+    let options = body.split_at(memmem::find(body, br#""system":["#)?).0;
+    memmem::find(options, br#""block_binding":"#).map(|_| BLOCK_BINDING)
 }
 
 fn blocks<'a>(said: &'a Said) -> impl Iterator<Item = Block<'a>> {

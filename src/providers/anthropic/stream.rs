@@ -131,7 +131,9 @@ impl Stream {
         assembly.usage = self.uncached.map(|uncached| Usage {
             input_tokens: uncached.saturating_add(self.cache_read).saturating_add(self.cache_written),
             cached_tokens: self.cache_read,
+            cache_write_tokens: self.cache_written,
             output_tokens: self.output,
+            ..Usage::default()
         });
         assembly.finish = match self.stop_reason.as_str() {
             "" => None,

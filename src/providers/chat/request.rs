@@ -23,7 +23,7 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         "model": model.name,
         "stream": true,
         "stream_options": brief.unless(Quirk::NoStreamOptions, json!({"include_usage": true})),
-        limit_field: brief.output_limit(),
+        limit_field: brief.output_limit(None),
         "reasoning_effort": if needs_no_reasoning { Some("none") } else { brief.effort() },
         "prompt_cache_key": is_openai.then(|| brief.cache_key()),
         "cache_control": brief.unless(Quirk::NoCacheHints, cache_control.into()),

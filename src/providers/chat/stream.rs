@@ -3,7 +3,9 @@
 use serde_json::{Map, Value};
 
 use crate::messages::{Finish, Piece, Usage};
-use crate::providers::assembly::{Assembly, Decoder, PartialCall, append, check_blocks, items, text};
+use crate::providers::assembly::{
+    Assembly, Decoder, PartialCall, append, check_blocks, items, reported_cost, text,
+};
 use crate::providers::sse::is_json;
 use crate::providers::think::Splitter;
 use crate::providers::{Failure, Observer};
@@ -41,7 +43,7 @@ impl Decoder for Stream {
         items(&delta["tool_calls"]).iter().try_for_each(|fragment| self.take_call(fragment))?;
         match text(&choice["finish_reason"]) {
             "" | "null" => {}
-            "error" | "insufficient_system_resource" => return Err(Failure::in_stream(choice)),
+            "error" | "insufficient_system_resource" => return Err(Failure::within_reply(&choice["error"])),
             "length" | "model_length" => assembly.finish = Some(Finish::OutputLimit),
             "content_filter" => assembly.finish = Some(Finish::Filtered),
             _ => assembly.finish = Some(Finish::Done),
@@ -153,6 +155,9 @@ fn usage(usage: &Value) -> Option<Usage> {
     Some(Usage {
         input_tokens: usage["prompt_tokens"].as_u64()?,
         cached_tokens: cached.unwrap_or(0),
+        cache_write_tokens: usage["prompt_tokens_details"]["cache_write_tokens"].as_u64().unwrap_or(0),
         output_tokens: usage["completion_tokens"].as_u64().unwrap_or(0),
+        cost_usd: reported_cost(usage),
+        estimated: false,
     })
 }

@@ -21,7 +21,7 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     };
     let thinking = brief.unless(Quirk::NoThinking, json!({"includeThoughts": true, "thinkingLevel": level}));
     let options = json!({
-        "generationConfig": {"maxOutputTokens": brief.output_limit(), "thinkingConfig": thinking},
+        "generationConfig": {"maxOutputTokens": brief.output_limit(None), "thinkingConfig": thinking},
         "continuationToken": brief.continuation,
     });
     let declarations = brief.tools.iter().map(|tool| Declaration {

@@ -80,5 +80,6 @@ fn usage(usage: &Value) -> Option<Usage> {
         input_tokens: usage["promptTokenCount"].as_u64()?,
         cached_tokens: count("cachedContentTokenCount"),
         output_tokens: count("candidatesTokenCount").saturating_add(count("thoughtsTokenCount")),
+        ..Usage::default()
     })
 }

@@ -20,7 +20,7 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         "store": false,
         "include": brief.unless(Quirk::NoThinking, json!(["reasoning.encrypted_content"])),
         "reasoning": brief.unless(Quirk::NoThinking, reasoning),
-        "max_output_tokens": brief.output_limit().map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
+        "max_output_tokens": brief.output_limit(None).map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
         "prompt_cache_key": brief.cache_key(),
     });
     // Without `strict`, the server may make every optional argument a required one.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::messages::{Finish, Piece, Usage};
-use crate::providers::assembly::{Assembly, Decoder, PartialCall, check_blocks, items, text};
+use crate::providers::assembly::{Assembly, Decoder, PartialCall, check_blocks, items, reported_cost, text};
 use crate::providers::{Failure, Observer, Progress};
 
 #[derive(Default)]
@@ -125,7 +125,7 @@ impl Stream {
     fn end(&mut self, response: &Value, event: &str, assembly: &mut Assembly) -> Result<(), Failure> {
         let has_status = |status: &str| event.ends_with(status) || response["status"] == status;
         if has_status("failed") {
-            return Err(Failure::in_stream(response));
+            return Err(Failure::within_reply(&response["error"]));
         }
         let output = items(&response["output"]);
         if output.len() >= self.slots.len()
@@ -144,6 +144,8 @@ impl Stream {
             input_tokens,
             cached_tokens: usage["input_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0),
             output_tokens: usage["output_tokens"].as_u64().unwrap_or(0),
+            cost_usd: reported_cost(usage),
+            ..Usage::default()
         });
         assembly.finish = Some(match text(&response["incomplete_details"]["reason"]) {
             "content_filter" => Finish::Filtered,

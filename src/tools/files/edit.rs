@@ -57,7 +57,7 @@ pub fn edit(
         wrote: Some(name.clone()),
         ..ToolResult::success(call.bench.secrets.hide(&change.said))
     };
-    call.intend(Effect::Write { path: path.clone(), before, after, result: result.clone() })?;
+    call.intend(Effect::Write { path: path.clone(), before, after, result: result.clone().into() })?;
     write_atomically(&path, &change.bytes, &call.id)
         .map_err(|error| format!("{name} cannot be written, and is as it was: {error}"))?;
     Ok(result)
@@ -80,7 +80,7 @@ fn reconcile(call: &Call, now: Option<&Digest>, name: &str) -> Result<Option<Too
         if let Entry::Intent { effect: Effect::Write { path, before, after, result }, .. } = record.entry {
             discard_draft(&path, &call.id);
             if now == Some(&after) {
-                return Ok(Some(result));
+                return Ok(Some(*result));
             } else if now != before.as_ref() {
                 return Err(Problem::Failed(format!(
                     "This call was interrupted, and {name} has been changed by something else since. \

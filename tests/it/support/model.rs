@@ -26,6 +26,8 @@ pub struct Model {
 
 pub struct Seen {
     pub script: Script,
+    /// The input tokens of a request of this many bytes.
+    pub count_tokens: fn(usize) -> usize,
     pub requests: Vec<Request>,
     pub arrivals: Vec<SystemTime>,
     pub pages: HashMap<String, Answer>,
@@ -39,6 +41,7 @@ impl Model {
     pub fn start() -> Self {
         let state = Arc::new(Mutex::new(Seen {
             script: Arc::new(|_| say("DONE")),
+            count_tokens: |_| 100,
             requests: vec![],
             arrivals: vec![],
             pages: HashMap::new(),
@@ -74,7 +77,7 @@ async fn serve(State(state): State<Arc<Mutex<Seen>>>, uri: Uri, headers: HeaderM
             [uri.to_string(), uri.path().to_owned()].iter().find_map(|path| seen.pages.get(path).cloned());
         return respond(page.unwrap_or_else(|| refusal(404, "no such page")), &Request::default());
     };
-    let request = match Request::read(wire, &uri.to_string(), headers, &body) {
+    let mut request = match Request::read(wire, &uri.to_string(), headers, &body) {
         Ok(request) => request,
         Err(rule) => {
             state.lock().unwrap().refused.push(format!("{rule}: {}", String::from_utf8_lossy(&body)));
@@ -83,6 +86,7 @@ async fn serve(State(state): State<Arc<Mutex<Seen>>>, uri: Uri, headers: HeaderM
     };
     let script = {
         let mut seen = state.lock().unwrap();
+        request.tokens = (seen.count_tokens)(request.size);
         seen.requests.push(request.clone());
         seen.arrivals.push(SystemTime::now());
         seen.script.clone()

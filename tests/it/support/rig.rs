@@ -103,6 +103,16 @@ impl Rig {
         self
     }
 
+    pub fn count_tokens(&self, count: fn(usize) -> usize) {
+        self.model.state.lock().unwrap().count_tokens = count;
+    }
+
+    /// Makes the server report a token for every four bytes, where it otherwise always reports 100.
+    pub fn counting_tokens(self) -> Self {
+        self.count_tokens(|bytes| bytes / 4);
+        self
+    }
+
     pub fn serve(&self, path: &str, page: Answer) {
         self.model.state.lock().unwrap().pages.insert(path.to_owned(), page);
     }

@@ -46,6 +46,13 @@ pub fn read(request: &mut Request, body: &Value) -> Checked {
             }
         }
     }
+    if body["thinking"]["block_binding"]["prefix_mismatch_behavior"] == "drop_block" {
+        request.is_stale = false;
+        return need(
+            request.header("anthropic-beta") == Some("thinking-binding-controls-2026-08-01"),
+            "a beta is asked for",
+        );
+    }
     Ok(())
 }
 
@@ -73,7 +80,7 @@ pub fn write(reply: &Reply, request: &Request) -> Vec<String> {
         let block = json!({"type": "tool_use", "id": format!("toolu_{}_{index}", request.step), "name": name, "input": {}});
         blocks.push((block, deltas("input_json_delta", "partial_json", arguments)));
     }
-    let usage = json!({"input_tokens": 10, "cache_creation_input_tokens": 30, "cache_read_input_tokens": 60, "output_tokens": 1});
+    let usage = json!({"input_tokens": request.tokens - 90, "cache_creation_input_tokens": 30, "cache_read_input_tokens": 60, "output_tokens": 1});
     let mut events =
         vec![json!({"type": "message_start", "message": {"usage": usage}}), json!({"type": "ping"})];
     for (index, (block, deltas)) in blocks.into_iter().enumerate() {

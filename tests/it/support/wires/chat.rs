@@ -57,7 +57,7 @@ pub fn write(reply: &Reply, request: &Request) -> Vec<String> {
                 .map(|half| json!({"tool_calls": [{"index": index, "function": {"arguments": half}}]})),
         );
     }
-    let usage = json!({"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 60}, "completion_tokens": 10});
+    let usage = json!({"prompt_tokens": request.tokens, "prompt_tokens_details": {"cached_tokens": 60}, "completion_tokens": 10});
     let finish = if reply.is_cut_off { "length" } else { "stop" };
     let ending = event(json!({"choices": [{"delta": {}, "finish_reason": finish}]}))
         + &event(json!({"choices": [], "usage": usage}))

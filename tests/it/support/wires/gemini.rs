@@ -59,7 +59,7 @@ pub fn write(reply: &Reply, request: &Request) -> Vec<String> {
     if !reply.thinking.is_empty() {
         parts[signed]["thoughtSignature"] = request.signature().into();
     }
-    let usage = json!({"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 4, "thoughtsTokenCount": 6});
+    let usage = json!({"promptTokenCount": request.tokens, "cachedContentTokenCount": 60, "candidatesTokenCount": 4, "thoughtsTokenCount": 6});
     let reason = if reply.is_cut_off { "MAX_TOKENS" } else { "STOP" };
     let chunks = parts
         .into_iter()

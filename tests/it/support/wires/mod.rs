@@ -29,6 +29,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Value,
     pub size: usize,
+    /// As the reply will report them.
+    pub tokens: usize,
     pub model: String,
     pub system: String,
     pub tools: Vec<String>,
@@ -74,7 +76,7 @@ impl Wire {
         ["openai-compatible", "openai", "anthropic", "gemini"][self as usize]
     }
 
-    /// The events of a reply. Each reports 100 input tokens, 60 of them cached, and 10 output tokens.
+    /// The events of a reply. Each reports 60 of the input tokens as cached, and 10 output tokens.
     pub fn write(self, reply: &Reply, request: &Request) -> Vec<String> {
         [chat::write, responses::write, anthropic::write, gemini::write][self as usize](reply, request)
     }

@@ -78,8 +78,7 @@ pub fn write(reply: &Reply, request: &Request) -> Vec<String> {
         events.extend(halves(content).map(delta));
         events.push(json!({"type": "response.output_item.done", "output_index": index, "item": item}));
     }
-    let usage =
-        json!({"input_tokens": 100, "input_tokens_details": {"cached_tokens": 60}, "output_tokens": 10});
+    let usage = json!({"input_tokens": request.tokens, "input_tokens_details": {"cached_tokens": 60}, "output_tokens": 10});
     let status = if reply.is_cut_off { "incomplete" } else { "completed" };
     events.push(json!({"type": format!("response.{status}"), "response": {"status": status, "output": [], "usage": usage}}));
     events.into_iter().map(event).collect()

@@ -1,0 +1,170 @@
+//! Holds a session to its limits. What has been spent is in the journal; this knows only what is under way.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::session::Session;
+use crate::agent::{Findings, Headway, Overtime, over_budget};
+use crate::config::{Config, DailyBudget};
+use crate::journal::{self, Journal, Selection};
+use crate::messages::text::clip;
+use crate::messages::{AgentId, Entry, Outcome, Seq, SessionId, Spent};
+use crate::ui;
+
+/// How much of each agent's work a partial result shows, and for how many agents.
+const PARTIAL_CHARS: usize = 4_000;
+const PARTIAL_AGENTS: usize = 9;
+
+pub struct Meter {
+    daily: DailyBudget,
+    deadline: Option<Instant>,
+    under_way: watch::Sender<UnderWay>,
+    headway: Mutex<Headway>,
+    /// Those of earlier runs, which the user has been told about or did not limit.
+    unpriced_before: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct UnderWay {
+    steps: u64,
+    /// Steps, summaries and tool calls.
+    all: u64,
+}
+
+/// Counts as under way until it is dropped.
+pub struct Activity {
+    under_way: watch::Sender<UnderWay>,
+    steps: u64,
+}
+
+impl Drop for Activity {
+    fn drop(&mut self) {
+        self.under_way
+            .send_modify(|count| *count = UnderWay { steps: count.steps - self.steps, all: count.all - 1 });
+    }
+}
+
+impl Meter {
+    pub fn new(config: &Config, journal: &Journal, session: &SessionId) -> journal::Result<Self> {
+        let limits = &config.terms.limits;
+        let left = |limit| {
+            journal.time_in_turn(session).map(|used| Duration::from_millis(limit).saturating_sub(used))
+        };
+        let has_dollar_limit = limits.usd.or(config.daily_budget.usd).is_some();
+        Ok(Self {
+            daily: config.daily_budget,
+            deadline: limits.timeout_ms.map(left).transpose()?.map(|left| Instant::now() + left),
+            under_way: Default::default(),
+            headway: Mutex::default(),
+            unpriced_before: if has_dollar_limit {
+                journal.spent_in_turn(session)?.unpriced_calls
+            } else {
+                0
+            },
+        })
+    }
+
+    pub fn begin(&self, is_step: bool) -> Activity {
+        let steps = u64::from(is_step);
+        self.under_way
+            .send_modify(|count| *count = UnderWay { steps: count.steps + steps, all: count.all + 1 });
+        Activity { under_way: self.under_way.clone(), steps }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.under_way.borrow().all == 0
+    }
+
+    pub async fn until_idle(&self) {
+        let _ = self.under_way.subscribe().wait_for(|count| count.all == 0).await;
+    }
+}
+
+impl Session {
+    /// Why no model may be called now.
+    pub fn limit_reached(&self) -> journal::Result<Option<String>> {
+        let (limits, Meter { daily, unpriced_before, .. }) = (&self.terms.limits, &self.meter);
+        if self.meter.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Ok(Some(self.out_of_time()));
+        }
+        let has_daily = daily.usd.is_some() || daily.tokens.is_some();
+        if limits.max_steps.or(limits.tokens).is_none() && limits.usd.is_none() && !has_daily {
+            return Ok(None);
+        }
+        let turn = self.log.ask(|journal, id| journal.spent_in_turn(id))?;
+        let today =
+            if has_daily { self.log.ask(|journal, _| journal.spent_today())? } else { Spent::default() };
+        if limits.usd.or(daily.usd).is_some() && turn.unpriced_calls > *unpriced_before {
+            let reason = "the server did not say what a call cost, so the dollar budget cannot be kept. List the model in \"prices\"";
+            return Ok(Some(reason.to_owned()));
+        }
+        match over_budget(limits, turn, *daily, today) {
+            None => self.out_of_steps(turn.steps + self.meter.under_way.borrow().steps),
+            reason => Ok(reason),
+        }
+    }
+
+    fn out_of_steps(&self, steps: u64) -> journal::Result<Option<String>> {
+        let limits = &self.terms.limits;
+        let Some(max_steps) = limits.max_steps.filter(|&max_steps| steps >= max_steps) else {
+            return Ok(None);
+        };
+        let mut headway = self.meter.headway.lock().unwrap_or_else(PoisonError::into_inner);
+        if limits.until_done {
+            self.log.scan(Selection::Kinds(Headway::KINDS, headway.seen), |record| headway.apply(record))?;
+        }
+        match headway.overtime(steps, max_steps, limits.until_done) {
+            Some(Overtime::Extend(steps)) => {
+                self.log.append(&AgentId::orchestrator(), Entry::Extended { steps }).map(|()| None)
+            }
+            Some(Overtime::Pause(reason)) => Ok(Some(reason)),
+            None => Ok(None),
+        }
+    }
+
+    /// Resolves, with the reason, when the turn's time is up.
+    pub async fn until_timeout(&self) -> String {
+        let Some(deadline) = self.meter.deadline else { return std::future::pending().await };
+        tokio::time::sleep_until(deadline).await;
+        self.out_of_time()
+    }
+
+    fn out_of_time(&self) -> String {
+        let limit = ui::duration(Duration::from_millis(self.terms.limits.timeout_ms.unwrap_or_default()));
+        format!("the time limit of {limit} is reached. Resume with a longer --timeout")
+    }
+
+    /// Pauses with what the agents that are at work have so far.
+    pub fn halt(&self, reason: String) {
+        let partial = self.partial_result().unwrap_or_default();
+        self.end(Outcome::Halted { reason, partial });
+    }
+
+    fn partial_result(&self) -> journal::Result<String> {
+        let orchestrator = AgentId::orchestrator();
+        let opened =
+            self.log.latest(Some(&orchestrator), &["opened"])?.map_or(Seq::START, |record| record.seq);
+        let mut agents: Vec<AgentId> = self.board.agents.iter().map(|agent| agent.key().clone()).collect();
+        agents.sort_by_key(|agent| (!agent.is_orchestrator(), agent.clone()));
+        let mut parts = Vec::new();
+        for agent in agents.iter().take(PARTIAL_AGENTS) {
+            let mut findings = Findings::default();
+            self.log.scan(Selection::Agent(agent, opened), |record| {
+                if !matches!(record.entry, Entry::Ended(_)) {
+                    findings.apply(record.entry);
+                }
+            })?;
+            parts
+                .extend(findings.latest().map(|latest| format!("{agent}: {}", clip(&latest, PARTIAL_CHARS))));
+        }
+        let tasks = self.log.ask(|journal, id| journal.tasks_of_turn(id))?;
+        let lines: Vec<String> = tasks.iter().map(|task| task.headline()).collect();
+        parts.extend(
+            (!lines.is_empty()).then(|| format!("Tasks:\n{}", clip(&lines.join("\n"), PARTIAL_CHARS))),
+        );
+        Ok(parts.join("\n\n"))
+    }
+}

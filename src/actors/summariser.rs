@@ -1,0 +1,41 @@
+//! Gets the hand-off of a compaction written.
+
+use super::model_call::{Aside, Reporter};
+use super::session::Session;
+use crate::agent::Plan;
+use crate::messages::{AgentId, Entry, HandOff, Role};
+use crate::providers::{Conversation, Progress};
+
+/// The entries to store. A compaction must not depend on a model, so an excerpt serves if none answers.
+pub async fn write(session: &Session, agent: &AgentId, role: Role, plan: Plan, window: u64) -> Vec<Entry> {
+    let (reporter, own) = (Reporter::new(session, agent), session.models.of(role).current());
+    let model = session.models.summary.as_ref().unwrap_or(own);
+    let window = model
+        .window()
+        .map_or(window, |its| if session.models.summary.is_some() { its } else { its.min(window) });
+    let (system, request) = plan.material.request(window);
+    reporter.observe(Progress::Queued("compacting the conversation"));
+    let reply = model
+        .complete(&Aside { reporter: &reporter, conversation: Conversation::single(system, request) })
+        .await;
+    session.board.pulses.excuse(agent.as_str(), "");
+
+    let trouble = match &reply {
+        Ok(reply) if reply.text.trim().is_empty() => Some("it wrote no text".to_owned()),
+        Ok(_) => None,
+        Err(failure) => Some(failure.symptom().to_owned()),
+    };
+    let mut written = match reply {
+        Ok(reply) => HandOff { text: reply.text, usage: reply.usage, ..HandOff::default() },
+        Err(_) => HandOff::default(),
+    };
+    (written.model, written.is_excerpt) = (model.name().to_owned(), trouble.is_some());
+    if written.is_excerpt {
+        written.text = plan.material.excerpt();
+    }
+    session.bench.secrets.hide_in(&mut written.text);
+    let warning = trouble.map(|cause| {
+        Entry::Warned(format!("{} wrote no hand-off, so an excerpt serves: {cause}", model.name()))
+    });
+    warning.into_iter().chain([plan.into_entry(written)]).collect()
+}

@@ -1,0 +1,91 @@
+//! Whether a turn may call a model once more.
+
+use std::collections::{HashMap, HashSet};
+
+use super::repetition::fingerprint;
+use crate::config::DailyBudget;
+use crate::messages::text::{count, dollars};
+use crate::messages::{CallId, Entry, Limits, Record, Seq, Spent};
+
+/// Why no call may start, if a budget says so.
+pub fn over_budget(limits: &Limits, turn: Spent, daily: DailyBudget, today: Spent) -> Option<String> {
+    let is_over = |limit: Option<f64>, spent: Spent| limit.filter(|limit| spent.cost_usd >= limit - 1e-9);
+    if let Some(limit) = limits.tokens.filter(|&limit| turn.tokens() >= limit) {
+        Some(format!(
+            "the token budget is spent: {} of {limit}. Resume with a larger --budget-tokens",
+            turn.tokens()
+        ))
+    } else if let Some(limit) = is_over(limits.usd, turn) {
+        Some(format!(
+            "the budget is spent: {} of {}. Resume with a larger --budget-usd",
+            dollars(turn.cost_usd),
+            dollars(limit)
+        ))
+    } else if let Some(limit) = daily.tokens.filter(|&limit| today.tokens() >= limit) {
+        Some(format!(
+            "the daily budget is spent: {} of {limit} tokens. Resume after midnight, or raise \"daily_budget_tokens\"",
+            today.tokens()
+        ))
+    } else {
+        is_over(daily.usd, today).map(|limit| {
+            let (spent, limit) = (dollars(today.cost_usd), dollars(limit));
+            format!("the daily budget is spent: {spent} of {limit}. Resume after midnight, or raise \"daily_budget_usd\"")
+        })
+    }
+}
+
+/// What follows when the steps are used up.
+pub enum Overtime {
+    /// The turn may go on up to this many steps.
+    Extend(u64),
+    Pause(String),
+}
+
+/// A fold over the entries of [`Headway::KINDS`], of all agents. Progress is a call that succeeds with a result
+/// which it has not given before in this turn.
+#[derive(Default)]
+pub struct Headway {
+    pub seen: Seq,
+    started: HashMap<CallId, String>,
+    known: HashSet<u64>,
+    has_progressed: bool,
+    /// The number of steps up to which `--until-done` has let the turn go on.
+    extended_to: u64,
+}
+
+impl Headway {
+    pub const KINDS: &'static [&'static str] =
+        &["opened", "limited", "extended", "call_started", "call_finished"];
+
+    pub fn apply(&mut self, Record { seq, entry, .. }: Record) {
+        match entry {
+            Entry::Opened(_) => *self = Self::default(),
+            Entry::Limited(_) => self.has_progressed = true,
+            Entry::Extended { steps } => (self.extended_to, self.has_progressed) = (steps, false),
+            Entry::CallStarted { call, summary, .. } => drop(self.started.insert(call, summary)),
+            Entry::CallFinished { call, tool, result } => {
+                let version = result.saw.map(|file| file.digest.to_string()).unwrap_or_default();
+                let about = self.started.remove(&call).unwrap_or_default() + &version;
+                self.has_progressed |=
+                    result.ok && self.known.insert(fingerprint(&tool, &about, &result.text));
+            }
+            _ => {}
+        }
+        self.seen = seq;
+    }
+
+    /// `None` while there are steps left.
+    pub fn overtime(&self, steps: u64, max_steps: u64, until_done: bool) -> Option<Overtime> {
+        let limit = count(max_steps as usize, "step");
+        Some(match until_done {
+            _ if steps < max_steps.max(self.extended_to) => return None,
+            true if self.has_progressed => Overtime::Extend(steps + max_steps),
+            true => Overtime::Pause(format!(
+                "the last {limit} made no progress. Steer the session with `hakase send`, and resume with --until-done"
+            )),
+            false => Overtime::Pause(format!(
+                "the limit of {limit} is reached. Resume with a larger --max-steps, or with --until-done"
+            )),
+        })
+    }
+}

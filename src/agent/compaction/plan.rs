@@ -1,0 +1,246 @@
+//! Chooses the mildest compaction that leaves room to work.
+
+use super::{Dialogue, Gauge, Material, Window};
+use crate::agent::Transcript;
+use crate::agent::passage::{Kind, weigh_text};
+use crate::messages::text::clip_bytes;
+use crate::messages::{Compaction, Entry, HandOff, MessageKind, Seq, Task};
+
+const MAX_OVERFLOWS: usize = 5;
+const MAX_KEPT_STEPS: usize = 8;
+const MAX_HAND_OFF_TOKENS: u64 = 3_000;
+/// No result or message is cut to less.
+const MIN_CUT_BYTES: usize = 600;
+/// As percentages of the threshold: the last steps, and the most that a conversation may keep after snipping,
+/// after a hand-off, and after a huge message is cut. The gaps keep compactions from following on each other's heels.
+const KEPT_SHARE: u64 = 40;
+const AFTER_SNIP: u64 = 75;
+const AFTER_HAND_OFF: u64 = 90;
+const AFTER_CUT: u64 = 65;
+
+pub enum Room {
+    Enough,
+    /// The entry to store.
+    Snip(Entry),
+    HandOff(Plan),
+    /// Why the agent cannot go on.
+    TooLittle(String),
+}
+
+/// A compaction that lacks only the text of its hand-off.
+pub struct Plan {
+    compaction: Compaction,
+    pub material: Material,
+    /// The tokens of all but that text, and those that each of its bytes adds.
+    rest: u64,
+    density: f64,
+}
+
+impl Plan {
+    pub fn into_entry(mut self, written: HandOff) -> Entry {
+        let text = clip_bytes(written.text.trim(), self.material.hand_off_bytes).into_owned();
+        self.compaction.tokens_after = self.rest + (weigh_text(&text) as f64 * self.density) as u64;
+        self.compaction.hand_off =
+            self.compaction.hand_off.map(|planned| HandOff { text, tasks: planned.tasks, ..written });
+        Entry::Compacted(self.compaction)
+    }
+}
+
+impl Transcript {
+    /// Of the next request.
+    pub fn tokens(&self) -> u64 {
+        self.gauge.tokens(self.dialogue.weight())
+    }
+
+    pub fn learnt_window(&self, model: &str) -> Option<u64> {
+        self.gauge.learnt_window(model)
+    }
+
+    /// The entry for an overflow of the next request, which was made for a window of `kept_to`.
+    pub fn overflow(&self, model: &str, named: Option<u64>, kept_to: Option<u64>) -> Entry {
+        self.gauge.lesson(model, named, kept_to, self.dialogue.weight())
+    }
+
+    pub fn is_crowded(&self, window: Window) -> bool {
+        self.gauge.overflows >= MAX_OVERFLOWS || self.tokens() > window.threshold()
+    }
+
+    /// For a conversation that [`is_crowded`](Self::is_crowded).
+    pub fn make_room(&self, window: Window, open_tasks: &[Task]) -> Room {
+        let remedy = "Use a model with a larger window, raise \"context_tokens\" or the server's window, or start a \
+                      new session with a shorter request";
+        if self.gauge.overflows >= MAX_OVERFLOWS {
+            return Room::TooLittle(format!(
+                "the server found the conversation too long for the model's context window {MAX_OVERFLOWS} times in a \
+                 row, however far it was compacted. {remedy}"
+            ));
+        }
+        let planner = Planner::new(self, window, open_tasks);
+        match planner.gently() {
+            Some(compaction) => planner.adopt(compaction),
+            None if window.holds(planner.tokens) && self.gauge.overflows == 0 => Room::Enough,
+            None => planner.by_force().map_or_else(
+                || {
+                    Room::TooLittle(format!(
+                        "compaction frees too little: the system prompt, the tools and the request leave no room to work \
+                         in a context window of {} tokens. {remedy}",
+                        window.tokens
+                    ))
+                },
+                |compaction| planner.adopt(compaction),
+            ),
+        }
+    }
+}
+
+struct Planner<'a> {
+    dialogue: &'a Dialogue,
+    gauge: &'a Gauge,
+    threshold: u64,
+    tokens: u64,
+    /// The replies of the last steps, the newest first.
+    last_steps: Vec<Seq>,
+    /// Where the request begins: with the first prompt that no answer has completed, or else with the last.
+    requests: [Seq; 2],
+    /// Stands in for the hand-off, at its full size.
+    hand_off: HandOff,
+    hand_off_bytes: usize,
+}
+
+impl<'a> Planner<'a> {
+    fn new(transcript: &'a Transcript, window: Window, open_tasks: &[Task]) -> Self {
+        let (dialogue, gauge, threshold) = (&transcript.dialogue, &transcript.gauge, window.threshold());
+        let mut room = gauge.to_bytes(threshold * KEPT_SHARE / 100);
+        let mut last_steps = Vec::new();
+        for step in
+            dialogue.past.iter().rev().filter(|passage| passage.reply().is_some()).take(MAX_KEPT_STEPS)
+        {
+            if step.weight > room && !last_steps.is_empty() {
+                break;
+            }
+            room = room.saturating_sub(step.weight);
+            last_steps.push(step.seq);
+        }
+        let last_prompt =
+            dialogue.all().rfind(|passage| passage.is(MessageKind::Prompt)).map(|prompt| prompt.seq);
+        let hand_off_bytes = gauge.to_bytes((window.tokens / 12).min(MAX_HAND_OFF_TOKENS));
+        let tasks = task_list(open_tasks, gauge.to_bytes(threshold / 5));
+        Self {
+            dialogue,
+            gauge,
+            threshold,
+            tokens: transcript.tokens(),
+            last_steps,
+            requests: [
+                transcript.completed,
+                last_prompt.unwrap_or(transcript.completed).max(transcript.completed),
+            ],
+            hand_off: HandOff {
+                text: " ".repeat(hand_off_bytes + hand_off_bytes / 10),
+                tasks,
+                ..HandOff::default()
+            },
+            hand_off_bytes,
+        }
+    }
+
+    /// Leaves the last step and every message of the request whole.
+    fn gently(&self) -> Option<Compaction> {
+        let (&last, &first_kept) = (self.last_steps.first()?, self.last_steps.last()?);
+        let snip = Compaction { keeps_from: first_kept, ..Compaction::default() };
+        if self.fits(&snip, AFTER_SNIP) && self.frees_something(&snip) {
+            return Some(snip);
+        }
+        let hand_offs = self
+            .requests
+            .into_iter()
+            .flat_map(|request| [first_kept, last].map(|kept| self.handing_off(kept, request)));
+        hand_offs.filter(|plan| plan.hand_off.is_some()).find(|plan| self.fits(plan, AFTER_HAND_OFF))
+    }
+
+    /// Cuts the last results, or gives up the last step. A message is cut only if the model has not heard it whole.
+    fn by_force(&self) -> Option<Compaction> {
+        let largest = self.dialogue.all().map(|passage| passage.weight).max()?;
+        let limits = || {
+            std::iter::successors(Some(largest), |limit| Some(limit / 4 * 3))
+                .take_while(|limit| *limit >= MIN_CUT_BYTES)
+        };
+        let with_last_step =
+            self.handing_off(self.last_steps.first().copied().unwrap_or(Seq::END), self.requests[1]);
+        let without = self.handing_off(Seq::END, self.requests[1]);
+        let bases = [with_last_step, without];
+        let cutting_results = bases
+            .iter()
+            .flat_map(|base| limits().map(|limit| Compaction { result_limit: Some(limit), ..base.clone() }));
+        let cutting_messages = bases.iter().flat_map(|base| {
+            limits().map(|limit| Compaction {
+                result_limit: Some(limit),
+                message_limit: Some(limit),
+                ..base.clone()
+            })
+        });
+        let first_within = |mut plans: Box<dyn Iterator<Item = Compaction> + '_>, share| {
+            plans.find(|plan| self.fits(plan, share))
+        };
+        first_within(Box::new(cutting_results), AFTER_HAND_OFF)
+            .or_else(|| first_within(Box::new(cutting_messages.clone()), AFTER_CUT))
+            .or_else(|| first_within(Box::new(cutting_messages), AFTER_HAND_OFF))
+    }
+
+    /// With no hand-off, if there is nothing for it to replace.
+    fn handing_off(&self, keeps_from: Seq, request_from: Seq) -> Compaction {
+        let mut earlier = self.dialogue.earlier(keeps_from).iter();
+        let has_material = earlier.any(|passage| {
+            passage.kind != Kind::HandOff && !(passage.is_instruction() && passage.seq >= request_from)
+        });
+        Compaction {
+            keeps_from,
+            request_from,
+            hand_off: has_material.then(|| self.hand_off.clone()),
+            ..Compaction::default()
+        }
+    }
+
+    fn weight_after(&self, compaction: &Compaction) -> usize {
+        let mut dialogue = self.dialogue.clone();
+        dialogue.compact(Seq::END, compaction);
+        dialogue.weight()
+    }
+
+    fn fits(&self, compaction: &Compaction, share: u64) -> bool {
+        self.gauge.estimate(self.weight_after(compaction)) <= self.threshold * share / 100
+    }
+
+    fn frees_something(&self, compaction: &Compaction) -> bool {
+        self.weight_after(compaction) < self.dialogue.weight()
+    }
+
+    fn adopt(&self, compaction: Compaction) -> Room {
+        let weight = self.weight_after(&compaction);
+        let compaction = Compaction {
+            tokens_before: self.tokens,
+            tokens_after: self.gauge.estimate(weight),
+            ..compaction
+        };
+        match compaction.hand_off {
+            // The provider counts more than there is to see, so it has to be the judge.
+            None if weight >= self.dialogue.weight() => Room::Enough,
+            None => Room::Snip(Entry::Compacted(compaction)),
+            Some(_) => Room::HandOff(Plan {
+                material: Material::new(self.dialogue.earlier(compaction.keeps_from), self.hand_off_bytes),
+                rest: self.gauge.estimate(weight - self.hand_off.text.len()),
+                density: self.gauge.to_tokens(1_000) as f64 / 1_000.0,
+                compaction,
+            }),
+        }
+    }
+}
+
+/// In full if that fits, and otherwise by their headlines.
+fn task_list(tasks: &[Task], limit: usize) -> String {
+    let joined = |show: fn(&Task) -> String| tasks.iter().map(show).collect::<Vec<_>>().join("\n");
+    match joined(Task::in_full) {
+        full if full.len() <= limit => full,
+        _ => format!("{}\nThe task tool has the details.", clip_bytes(&joined(Task::headline), limit)),
+    }
+}

@@ -1,0 +1,167 @@
+//! Budgets and prices, and the ways in which people write amounts.
+
+use serde_json::Value as Json;
+
+use super::layers::Value;
+use super::{ConfigError, Settings};
+use crate::messages::text::did_you_mean;
+use crate::messages::{Limits, Usage};
+
+const MAX_TIMEOUT_DAYS: f64 = 365.0;
+const PRICE_FIELDS: [&str; 4] = ["input", "output", "cached_input", "cache_write"];
+
+/// For all sessions together, from midnight to midnight.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DailyBudget {
+    pub usd: Option<f64>,
+    pub tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Price {
+    /// In dollars for a million tokens.
+    Listed { input: f64, output: f64, cached_input: f64, cache_write: f64 },
+    /// The server says what each call has cost.
+    Reported,
+}
+
+impl Price {
+    pub const FREE: Self = Self::Listed { input: 0.0, output: 0.0, cached_input: 0.0, cache_write: 0.0 };
+
+    pub fn of(self, usage: &Usage) -> Option<f64> {
+        let Self::Listed { input, output, cached_input, cache_write } = self else { return None };
+        let plain =
+            usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
+        let parts = [
+            (plain, input),
+            (usage.cached_tokens, cached_input),
+            (usage.cache_write_tokens, cache_write),
+            (usage.output_tokens, output),
+        ];
+        Some(parts.iter().map(|(tokens, rate)| *tokens as f64 * rate).sum::<f64>() / 1e6)
+    }
+
+    /// From `prices`, in the latest layer that names the model.
+    pub(super) fn listed(settings: &Settings, model: &str) -> Result<Option<Self>, ConfigError> {
+        for setting in settings.layers("prices").iter().rev() {
+            let Value::Object(prices) = &setting.value else { continue };
+            if let Some((name, price)) = prices.iter().find(|(name, _)| name.eq_ignore_ascii_case(model)) {
+                let error = |problem| ConfigError(format!("{}: \"prices.{name}\" {problem}", setting.origin));
+                return Self::read(price).map(Some).map_err(error);
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(price: &Json) -> Result<Self, String> {
+        if price.as_str().is_some_and(|word| word.eq_ignore_ascii_case("reported")) {
+            return Ok(Self::Reported);
+        }
+        let form = "must be {\"input\": 3, \"output\": 15}, in dollars for a million tokens, or \"reported\"";
+        let mut rates = [None; PRICE_FIELDS.len()];
+        for (name, rate) in price.as_object().ok_or(form)? {
+            let unknown = || format!("has no field \"{name}\"{}", did_you_mean(name, PRICE_FIELDS));
+            let at =
+                PRICE_FIELDS.iter().position(|field| field.eq_ignore_ascii_case(name)).ok_or_else(unknown)?;
+            let rate = rate.as_f64().or_else(|| rate.as_str()?.trim_start_matches('$').parse().ok());
+            rates[at] = Some(rate.filter(|rate| rate.is_finite() && *rate >= 0.0).ok_or(form)?);
+        }
+        let [Some(input), Some(output), cached_input, cache_write] = rates else {
+            return Err(form.to_owned());
+        };
+        // The guesses err on the dear side: no discount for reading the cache, and Anthropic's surcharge for writing it.
+        Ok(Self::Listed {
+            input,
+            output,
+            cached_input: cached_input.unwrap_or(input),
+            cache_write: cache_write.unwrap_or(input * 1.25),
+        })
+    }
+}
+
+/// The limits of a run that is given no flags.
+pub(super) fn default_limits(settings: &Settings) -> Limits {
+    Limits {
+        max_steps: settings.number("budget.max_steps"),
+        timeout_ms: settings.number("budget.timeout"),
+        tokens: settings.number("budget.tokens"),
+        usd: settings.dollars("budget.usd"),
+        ..Limits::default()
+    }
+}
+
+pub(super) fn daily(settings: &Settings) -> DailyBudget {
+    DailyBudget { usd: settings.dollars("daily_budget_usd"), tokens: settings.number("daily_budget_tokens") }
+}
+
+/// `50000`, `50,000`, `50k` or `1.5M`.
+pub fn parse_count(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let is_grouped = text.split(',').skip(1).all(|group| group.len() == 3);
+    let digits = text.replace(['_', ','], "");
+    let (digits, scale) = [("k", 1e3), ("m", 1e6)]
+        .into_iter()
+        .find_map(|(suffix, scale)| Some((digits.strip_suffix(suffix)?, scale)))
+        .unwrap_or((&digits, 1.0));
+    let count = digits.parse::<f64>().ok().map(|number| number * scale);
+    count
+        .filter(|count| is_grouped && (1.0..1e15).contains(count) && (count - count.round()).abs() < 1e-3)
+        .map(|count| count.round() as u64)
+        .ok_or_else(|| "must be a whole number above 0, such as 200 or 500k".to_owned())
+}
+
+pub fn parse_dollars(text: &str) -> Result<f64, String> {
+    let dollars = text.trim().trim_start_matches('$').parse::<f64>().ok();
+    dollars
+        .filter(|dollars| dollars.is_finite() && *dollars > 0.0)
+        .ok_or_else(|| "must be an amount above 0, such as 2.50".to_owned())
+}
+
+/// In milliseconds, from `90s`, `30m`, `1h 30min` or a number of seconds.
+pub fn parse_duration(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let sum = || {
+        let (mut rest, mut seconds) = (text.as_str(), 0.0);
+        while !rest.is_empty() {
+            let (number, tail) =
+                rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
+            let (unit, tail) = tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
+            seconds += number.parse::<f64>().ok()?
+                * match unit.trim() {
+                    "ms" => 0.001,
+                    "" if number == text => 1.0,
+                    "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+                    "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+                    "h" | "hr" | "hour" | "hours" => 3600.0,
+                    "d" | "day" | "days" => 86_400.0,
+                    _ => return None,
+                };
+            rest = tail;
+        }
+        Some(seconds)
+    };
+    sum()
+        .filter(|seconds| (0.001..=MAX_TIMEOUT_DAYS * 86_400.0).contains(seconds))
+        .map(|seconds| (seconds * 1000.0).round() as u64)
+        .ok_or_else(|| {
+            format!("must be a time above 0 and up to {MAX_TIMEOUT_DAYS} days, such as 90s, 30m or 1h30m")
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_are_read_as_people_write_them_and_never_guessed_at() {
+        assert_eq!(["50000", "50,000", "50K", "0.05m"].map(parse_count), [(); 4].map(|()| Ok(50_000)));
+        assert_eq!(["5400", "90m", "1H 30min", "1.5h"].map(parse_duration), [(); 4].map(|()| Ok(5_400_000)));
+        assert_eq!(parse_dollars("$2.50"), Ok(2.5));
+        for bad in ["", "0", "-1", "nan", "inf", "1,5", "soon", "1h30", "1e400"] {
+            assert!(
+                parse_count(bad).is_err() && parse_duration(bad).is_err() && parse_dollars(bad).is_err(),
+                "{bad}"
+            );
+        }
+    }
+}

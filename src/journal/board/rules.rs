@@ -1,0 +1,215 @@
+//! How a task may change.
+
+use std::collections::HashSet;
+
+use super::{Board, Done};
+use crate::messages::TaskStatus::{
+    self, Archived, Blocked, Cancelled, Completed, Failed, InProgress, Pending, Skipped,
+};
+use crate::messages::{Priority, Task, TaskId, Timestamp};
+
+const MAX_TITLE_CHARS: usize = 500;
+const MAX_TEXT_CHARS: usize = 20_000;
+const MAX_LIST_ITEMS: usize = 100;
+
+/// The fields to set. An empty text clears its field.
+#[derive(Default)]
+pub struct Change {
+    pub title: Option<String>,
+    pub description: Option<String>,
+    pub status: Option<TaskStatus>,
+    pub priority: Option<Priority>,
+    pub dependencies: Option<Vec<TaskId>>,
+    pub assignee: Option<String>,
+    pub parent_id: Option<TaskId>,
+    pub tags: Option<Vec<String>>,
+    pub result: Option<String>,
+    pub error: Option<String>,
+}
+
+/// With no status, every task but the archived ones.
+#[derive(Default)]
+pub struct Filter {
+    pub statuses: Vec<TaskStatus>,
+    pub assignee: Option<String>,
+    pub tags: Vec<String>,
+    pub parent_id: Option<TaskId>,
+}
+
+impl Filter {
+    pub(super) fn admits(&self, task: &Task) -> bool {
+        (if self.statuses.is_empty() {
+            task.status != Archived
+        } else {
+            self.statuses.contains(&task.status)
+        }) && (self.assignee.is_none() || self.assignee == task.assignee)
+            && (self.parent_id.is_none() || self.parent_id == task.parent_id)
+            && self.tags.iter().all(|tag| task.tags.contains(tag))
+    }
+}
+
+impl Board<'_> {
+    pub fn create(&self, change: Change) -> Done<Task> {
+        let mut task = Task { id: self.new_id()?, created_at: Timestamp::now(), ..Task::default() };
+        self.adopt(&mut task)?;
+        // A new task is pending as far as its dependencies let it be.
+        self.change(task, Change { status: change.status.filter(|status| *status != Pending), ..change })
+    }
+
+    pub fn update(&self, id: TaskId, change: Change) -> Done<Task> {
+        self.change(self.get(id)?, change)
+    }
+
+    /// Starts a pending task. Of all who try, one succeeds. `otherwise` is who has it if nobody is named.
+    pub fn claim(&self, id: TaskId, assignee: Option<String>, otherwise: &str) -> Done<Task> {
+        let task = self.get(id)?;
+        if task.status != Pending {
+            return Err(format!("only a pending task can be claimed: {}", task.headline()).into());
+        }
+        if let (Some(wanted), Some(holder)) = (&assignee, &task.assignee)
+            && wanted != holder
+        {
+            return Err(format!("{id} is assigned to {holder}").into());
+        }
+        let assignee = assignee.or(task.assignee.clone()).or(Some(otherwise.to_owned()));
+        self.change(task, Change { status: Some(InProgress), assignee, ..Change::default() })
+    }
+
+    fn change(&self, mut task: Task, change: Change) -> Done<Task> {
+        let Change {
+            title,
+            description,
+            status,
+            priority,
+            dependencies,
+            assignee,
+            parent_id,
+            tags,
+            result,
+            error,
+        } = change;
+        let set = |field: &mut Option<String>, text: Option<String>| {
+            *field = text.or(field.take()).filter(|text| !text.trim().is_empty());
+        };
+        task.title = title.map_or(task.title, |title| title.split_whitespace().collect::<Vec<_>>().join(" "));
+        task.description = description.unwrap_or(task.description);
+        task.priority = priority.unwrap_or(task.priority);
+        task.tags = tags.unwrap_or(task.tags);
+        set(&mut task.assignee, assignee);
+        set(&mut task.result, result);
+        set(&mut task.error, error);
+        check_sizes(&task, dependencies.as_ref().map_or(0, Vec::len))?;
+        if let Some(parent) = parent_id {
+            self.check_no_cycle(task.id, &[parent], |task| Vec::from_iter(task.parent_id))?;
+            task.parent_id = Some(parent);
+        }
+        if let Some(dependencies) = dependencies {
+            self.depend(&mut task, dependencies)?;
+        }
+        if let Some(status) = status.filter(|status| *status != task.status) {
+            self.move_to(&mut task, status)?;
+        }
+        self.save(&mut task)?;
+        Ok(task)
+    }
+
+    fn depend(&self, task: &mut Task, mut dependencies: Vec<TaskId>) -> Done<()> {
+        dependencies.sort();
+        dependencies.dedup();
+        self.check_no_cycle(task.id, &dependencies, |task| task.dependencies.clone())?;
+        let was_waiting = !std::mem::take(&mut task.blocked_by).is_empty();
+        for &id in &dependencies {
+            task.blocked_by.extend((!is_out_of_the_way(self.get(id)?.status)).then_some(id));
+        }
+        task.dependencies = dependencies;
+        task.status = match (task.status, task.blocked_by.is_empty()) {
+            (Pending | InProgress, false) => Blocked,
+            (Blocked, true) if was_waiting => Pending,
+            (status, _) => status,
+        };
+        Ok(())
+    }
+
+    fn move_to(&self, task: &mut Task, status: TaskStatus) -> Done<()> {
+        let Task { id, status: from, .. } = *task;
+        let is_allowed = match status {
+            Archived => from == Completed,
+            Pending | InProgress => from.is_open() || from == Failed,
+            Blocked | Completed | Failed | Cancelled | Skipped => from.is_open(),
+        };
+        if !is_allowed {
+            let remedy = if status == Archived {
+                "only a completed task can be archived"
+            } else {
+                "create a new task instead"
+            };
+            return Err(format!("{id} is {from} and cannot become {status}; {remedy}").into());
+        }
+        if matches!(status, Pending | InProgress | Completed) && !task.blocked_by.is_empty() {
+            let blockers = TaskId::list(&task.blocked_by);
+            return Err(format!(
+                "{id} waits for {blockers}; complete or skip that first, or change its dependencies"
+            )
+            .into());
+        }
+        task.status = status;
+        if status == InProgress {
+            self.adopt(task)?;
+        }
+        if is_out_of_the_way(status) {
+            self.mentioning(id)?
+                .into_iter()
+                .filter(|other| other.id != id)
+                .try_for_each(|other| self.release(other, id))?;
+        }
+        Ok(())
+    }
+
+    /// `task` no longer waits for `blocker`.
+    pub(super) fn release(&self, mut task: Task, blocker: TaskId) -> Done<()> {
+        if task.status == Blocked && task.blocked_by == [blocker] {
+            task.status = Pending;
+        }
+        task.blocked_by.retain(|id| *id != blocker);
+        self.save(&mut task)
+    }
+
+    /// Also checks that the tasks exist.
+    fn check_no_cycle(&self, id: TaskId, targets: &[TaskId], next: fn(&Task) -> Vec<TaskId>) -> Done<()> {
+        let (mut open, mut seen) = (targets.to_vec(), HashSet::new());
+        while let Some(other) = open.pop() {
+            if other == id {
+                return Err(format!("that would make {id} depend on itself").into());
+            }
+            if seen.insert(other) {
+                open.extend(next(&self.get(other)?));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_out_of_the_way(status: TaskStatus) -> bool {
+    matches!(status, Completed | Skipped | Archived)
+}
+
+fn check_sizes(task: &Task, dependencies: usize) -> Result<(), String> {
+    let is_over = |text: &String, limit: usize| text.chars().nth(limit).is_some();
+    let mut names = [&task.title].into_iter().chain(&task.assignee).chain(&task.tags);
+    let mut texts = [&task.description].into_iter().chain(&task.result).chain(&task.error);
+    if task.title.is_empty() {
+        Err("a task needs a title".to_owned())
+    } else if names.any(|name| is_over(name, MAX_TITLE_CHARS)) {
+        Err(format!(
+            "a title, tag or assignee has at most {MAX_TITLE_CHARS} characters; put the rest in the description"
+        ))
+    } else if texts.any(|text| is_over(text, MAX_TEXT_CHARS)) {
+        Err(format!(
+            "a description, result or error has at most {MAX_TEXT_CHARS} characters; put the rest in a file"
+        ))
+    } else if task.tags.len().max(dependencies) > MAX_LIST_ITEMS {
+        Err(format!("a task has at most {MAX_LIST_ITEMS} tags and as many dependencies"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! What model calls have cost, summed in the same commit as the entries that record them.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, Row, params};
+
+use super::{Journal, Result};
+use crate::messages::{AgentId, Entry, SessionId, Spent, Timestamp};
+
+const SUMS: &str = "total(steps), total(input_tokens), total(cached_tokens), total(output_tokens), total(cost_usd), \
+                    total(unpriced_calls)";
+/// No call is larger, whatever a server claims. This keeps the sums from overflowing.
+const MAX_TOKENS: u64 = 1 << 40;
+
+impl Journal {
+    /// In the session's latest turn.
+    pub fn spent_in_turn(&self, session: &SessionId) -> Result<Spent> {
+        self.sum("session = ?1 AND turn = (SELECT turn FROM sessions WHERE id = ?1)", session.as_str())
+    }
+
+    /// By all sessions, since midnight.
+    pub fn spent_today(&self) -> Result<Spent> {
+        self.sum("day = ?", &Timestamp::now().day())
+    }
+
+    pub fn spent_by_session(&self) -> Result<Vec<(SessionId, Spent)>> {
+        let connection = self.connection();
+        let mut query =
+            connection.prepare(&format!("SELECT {SUMS}, session FROM spending GROUP BY session"))?;
+        let rows = query.query_map([], |row| Ok((row.get_ref("session")?.as_str()?.into(), decode(row)?)))?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// For each agent and model, the orchestrator first.
+    pub fn spent_by_agent(&self, session: &SessionId) -> Result<Vec<(AgentId, String, Spent)>> {
+        let connection = self.connection();
+        let mut query = connection.prepare(&format!(
+            "SELECT {SUMS}, agent, model FROM spending WHERE session = ? GROUP BY agent, model
+             ORDER BY agent != 'orchestrator', length(agent), agent, model"
+        ))?;
+        let row = |row: &Row| Ok((row.get_ref("agent")?.as_str()?.into(), row.get("model")?, decode(row)?));
+        Ok(query.query_map([session.as_str()], row)?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// How long the latest turn has been running: the gaps between its entries, but for those that end in a resume.
+    pub fn time_in_turn(&self, session: &SessionId) -> Result<Duration> {
+        let milliseconds: f64 = self.connection().query_row(
+            "SELECT total(max(gap, 0)) FROM (
+                 SELECT kind, at - lag(at) OVER (ORDER BY seq) AS gap FROM entries
+                 WHERE session = ?1 AND seq >= (SELECT turn FROM sessions WHERE id = ?1) AND kind != 'message'
+             ) WHERE kind NOT IN ('resumed', 'limited')",
+            [session.as_str()],
+            |row| row.get(0),
+        )?;
+        Ok(Duration::from_millis(milliseconds as u64))
+    }
+
+    fn sum(&self, condition: &str, value: &str) -> Result<Spent> {
+        let connection = self.connection();
+        let mut query =
+            connection.prepare_cached(&format!("SELECT {SUMS} FROM spending WHERE {condition}"))?;
+        Ok(query.query_row([value], decode)?)
+    }
+}
+
+pub(super) fn record(
+    connection: &Connection,
+    session: &SessionId,
+    agent: &AgentId,
+    entry: &Entry,
+    now: Timestamp,
+) -> Result<()> {
+    let Some((model, usage)) = entry.usage() else { return Ok(()) };
+    let [input, cached, output] = [usage.input_tokens, usage.cached_tokens, usage.output_tokens]
+        .map(|tokens| tokens.min(MAX_TOKENS) as i64);
+    let mut add = connection.prepare_cached(
+        "INSERT INTO spending SELECT id, turn, ?2, ?3, ?4, ?5, ?6, ?7, ?8, coalesce(?9, 0), ?9 IS NULL FROM sessions WHERE id = ?1
+         ON CONFLICT DO UPDATE SET steps = steps + ?5, input_tokens = input_tokens + ?6, cached_tokens = cached_tokens + ?7,
+             output_tokens = output_tokens + ?8, cost_usd = cost_usd + excluded.cost_usd,
+             unpriced_calls = unpriced_calls + excluded.unpriced_calls",
+    )?;
+    let is_step = matches!(entry, Entry::Replied { .. });
+    add.execute(params![
+        session.as_str(),
+        agent.as_str(),
+        model,
+        now.day(),
+        is_step,
+        input,
+        cached,
+        output,
+        usage.cost_usd
+    ])?;
+    Ok(())
+}
+
+/// The name is one that no session can have.
+pub(super) fn disown(connection: &Connection, session: &SessionId) -> Result<()> {
+    let nobody = format!("deleted/{}", SessionId::random());
+    connection.execute("UPDATE spending SET session = ? WHERE session = ?", [&nobody, session.as_str()])?;
+    Ok(())
+}
+
+fn decode(row: &Row) -> rusqlite::Result<Spent> {
+    let count = |column: usize| row.get::<_, f64>(column).map(|sum| sum as u64);
+    Ok(Spent {
+        steps: count(0)?,
+        input_tokens: count(1)?,
+        cached_tokens: count(2)?,
+        output_tokens: count(3)?,
+        cost_usd: row.get(4)?,
+        unpriced_calls: count(5)?,
+    })
+}

@@ -1,0 +1,50 @@
+//! What bounds a turn, and what it has used.
+
+use serde::{Deserialize, Serialize};
+
+/// For one turn, with all its sub-agents and resumes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub max_steps: Option<u64>,
+    /// Of running time: the time between a stop and a resume does not count.
+    pub timeout_ms: Option<u64>,
+    pub tokens: Option<u64>,
+    pub usd: Option<f64>,
+    pub until_done: bool,
+    /// A command that must pass before an answer counts.
+    pub verify: Option<String>,
+}
+
+impl Limits {
+    /// These limits, with each that is not set taken from `earlier`.
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            max_steps: self.max_steps.or(earlier.max_steps),
+            timeout_ms: self.timeout_ms.or(earlier.timeout_ms),
+            tokens: self.tokens.or(earlier.tokens),
+            usd: self.usd.or(earlier.usd),
+            until_done: self.until_done || earlier.until_done,
+            verify: self.verify.or(earlier.verify),
+        }
+    }
+}
+
+/// A sum over model calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Spent {
+    /// Replies to agents. Summaries and descriptions of images are no steps.
+    pub steps: u64,
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+    /// Of the calls whose price is known.
+    pub cost_usd: f64,
+    pub unpriced_calls: u64,
+}
+
+impl Spent {
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}

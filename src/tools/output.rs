@@ -1,0 +1,42 @@
+//! `read_output`: pages through what did not fit in a result, or what a compaction has snipped.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Answer, Call, Lane, Problem, Tool};
+use crate::messages::text::clip;
+use crate::messages::{ToolResult, Toolset};
+
+/// Read a result or message that was cut or snipped.
+#[derive(Deserialize, JsonSchema)]
+pub struct ReadOutput {
+    handle: String,
+    /// In bytes.
+    #[serde(default)]
+    offset: u64,
+}
+
+impl Tool for ReadOutput {
+    const NAME: &str = "read_output";
+    const LANE: Lane = Lane::Read;
+    const TOOLSETS: &[Toolset] = &[Toolset::Files, Toolset::Exec, Toolset::Delegate, Toolset::Tasks];
+
+    fn summary(&self) -> String {
+        format!("{} from byte {}", self.handle, self.offset)
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        let page = call.bench.log.page(self.handle.trim(), self.offset, call.room());
+        let page = page.map_err(|error| error.to_string())?.ok_or_else(|| {
+            format!(
+                "There is no output \"{}\". Copy the handle from the result that was cut.",
+                clip(&self.handle, 60)
+            )
+        })?;
+        let note = match page.size - page.end {
+            0 => format!("end of the output, which has {} bytes", page.size),
+            left => format!("{left} bytes are left; go on with offset={}", page.end),
+        };
+        Ok(Answer::Done(ToolResult::success(format!("{}\n[{note}]", page.text))))
+    }
+}

@@ -1,0 +1,129 @@
+//! An answer stands only on evidence.
+
+use crate::support::*;
+
+fn task(arguments: Value) -> Answer {
+    call("task", arguments)
+}
+
+fn create(title: &str) -> Answer {
+    task(json!({"action": "create", "title": title}))
+}
+
+fn check(command: &str) -> Answer {
+    call("system_exec", json!({"command": command, "purpose": "validation"}))
+}
+
+fn write(path: &str) -> Answer {
+    call("write_file", json!({"path": path, "content": "x"}))
+}
+
+fn caveats(rig: &Rig) -> String {
+    events(&rig.run(&["run", "go", "--json"]).out, "finished")[0]["caveats"].to_string()
+}
+
+#[test]
+fn an_answer_goes_back_while_the_runs_own_tasks_are_open() {
+    let rig = Rig::new(steps([
+        create("Mine"),
+        say("All done."),
+        task(json!({"action": "update", "id": "t2", "status": "completed"})),
+    ]));
+    rig.run(&["board", "new", "The user's"]);
+    assert_eq!(rig.run(&["run", "go"]).out, "DONE\n");
+    assert_eq!((rig.last().times_told("t2 [pending] Mine"), rig.last().times_told("The user's")), (1, 0));
+}
+
+#[test]
+fn work_that_stays_open_pauses_and_blocks_no_other_session_or_turn() {
+    let rig = Rig::new(steps([create("Never")]));
+    has(
+        &rig.start(&["run", "go", "--session", "s", "--until-done"]).finish(3).err,
+        &["a task is still open", "t1 [pending] Never"],
+    );
+    assert!(rig.request_count() <= 8 && rig.status() == "paused");
+    rig.script(|_| say("DONE"));
+    rig.run(&["run", "go"]);
+    rig.start(&["resume", "s"]).finish(3);
+    rig.run(&["run", "something else", "--session", "s"]);
+
+    rig.script(steps([
+        task(json!({"action": "claim", "id": "t1"})),
+        say("Hm."),
+        task(json!({"action": "fail", "id": "t1"})),
+    ]));
+    has(&caveats(&rig), &["t1 [failed"]);
+    assert_eq!(rig.last().times_told("still open"), 1);
+}
+
+#[test]
+fn verify_is_run_by_us_under_pipefail_and_its_output_goes_to_the_model() {
+    let rig = Rig::new(steps([say("Trust me."), write("proof")]));
+    let command = r#"echo ran >> log; { test -e proof || { echo NO-PROOF$HAKASE_HOME >&2; false; }; } | cat"#;
+    let out = rig.run(&["run", "go", "--verify", command, "--json"]).out;
+    assert_eq!(events(&out, "verified").iter().map(|event| &event["ok"]).collect::<Vec<_>>(), [false, true]);
+    assert_eq!(
+        (
+            &events(&out, "sent_back")[0]["reason"],
+            rig.last().times_told("NO-PROOF\n"),
+            rig.words("log").len()
+        ),
+        (&json!("verify"), 1, 2)
+    );
+}
+
+#[test]
+fn verify_that_keeps_failing_pauses_within_twelve_calls_and_holds_across_resumes() {
+    let scripts: [fn(&Request) -> Answer; 2] =
+        [|_| say("DONE"), |request| if request.step % 2 == 0 { exec("true") } else { say("DONE") }];
+    for (script, command) in scripts.into_iter().zip(["date +%N; test -e proof", "test -e proof"]) {
+        let rig = Rig::new(script);
+        let printed =
+            rig.start(&["run", "go", "--session", "s", "--until-done", "--verify", command]).finish(3);
+        assert!(printed.out.is_empty() && printed.err.contains("no progress") && rig.request_count() <= 12);
+        rig.start(&["resume", "s"]).finish(3);
+        let before = rig.request_count();
+        rig.write("proof", "");
+        assert_eq!((rig.run(&["resume", "s"]).out.as_str(), rig.request_count()), ("DONE\n", before));
+    }
+}
+
+#[test]
+fn with_progress_verify_gets_ten_more_tries_and_with_until_done_any_number() {
+    let rig = Rig::new(|request| {
+        if request.step % 2 == 0 { exec(&format!("echo {} >> log", request.step)) } else { say("DONE") }
+    });
+    rig.start(&["run", "go", "--session", "s", "--verify", "test $(wc -l < log) -ge 25"]).finish(3);
+    assert_eq!(rig.words("log").len(), 11);
+    rig.run(&["resume", "s", "--until-done"]);
+    assert_eq!(rig.words("log").len(), 25);
+}
+
+#[test]
+fn a_kill_during_verify_is_no_success_and_verify_is_run_again() {
+    let rig = Rig::new(steps([]));
+    let running = rig.start(&["run", "go", "--session", "s", "--verify", HELD]);
+    wait_for("the check", || !rig.words("log").is_empty());
+    running.kill();
+    rig.wait_until_no_process_is_left();
+    assert_eq!(rig.status(), "interrupted");
+    rig.write("release", "");
+    rig.run(&["resume", "s"]);
+    assert_eq!((rig.words("log").len(), rig.request_count()), (2, 1));
+}
+
+#[test]
+fn a_validation_that_failed_or_is_stale_is_pointed_out_once_and_recorded() {
+    let rig = Rig::new(steps([check("false | cat"), check("true")]));
+    has(&caveats(&rig), &["`false | cat` failed"]);
+    assert_eq!((rig.request_count(), rig.last().times_told("Before you finish")), (4, 1));
+
+    rig.script(steps([check("true"), write("a")]));
+    has(&rig.run(&["run", "go"]).err, &["caveat: the validation `true` is stale"]);
+    rig.script(steps([check("test -e b"), write("b"), say("Done?"), check("test -e b"), exec("false")]));
+    assert_eq!(caveats(&rig), "null");
+
+    rig.script(team(steps([check("true"), delegate("a")]), steps([write("c"), check("false")])));
+    has(&caveats(&rig), &["`true` is stale"]);
+    has(&rig.last().results[1], &["`false` failed"]);
+}
