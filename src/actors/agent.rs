@@ -17,7 +17,9 @@ use super::tool_runner::{self, Job};
 use crate::agent::{Question, Room, Snapshot, Step, Transcript, Verdict, Window, next_step, pin, review};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::{count, one_line};
-use crate::messages::{AgentId, CallId, Entry, EventKind, Outcome, Reply, Role, Seq, Task, Terms, ToolCall};
+use crate::messages::{
+    AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Reply, Role, Seq, Task, Terms, ToolCall,
+};
 use crate::tools::{self, Call};
 
 pub enum Message {
@@ -174,8 +176,8 @@ impl Agent {
         let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
         let window = self.window().map(|tokens| Window::new(tokens, max_output_tokens));
         if let Some(window) = window.filter(|window| self.transcript.is_crowded(*window)) {
-            let mut open_tasks = self.own_tasks()?;
-            open_tasks.retain(|task| task.status.is_open());
+            let tasks_of_turn = self.own_tasks()?.into_iter().map(|held| held.task);
+            let open_tasks: Vec<Task> = tasks_of_turn.filter(|task| task.status.is_open()).collect();
             match self.transcript.make_room(window, &open_tasks) {
                 Room::Enough => {}
                 Room::Snip(entry) => return self.record([entry]),
@@ -209,7 +211,8 @@ impl Agent {
         match answer {
             Ok((heard, mut reply)) => {
                 reply.texts_mut().for_each(|text| self.session.bench.secrets.hide_in(text));
-                self.record([Entry::Replied { heard, reply }])
+                let warning = self.session.unpriced_warning(reply.usage.unwrap_or_default());
+                self.record([Entry::Replied { heard, reply }].into_iter().chain(warning))
             }
             Err(Setback::Overflow { window }) => {
                 let model = self.session.models.of(self.role).current().name();
@@ -218,6 +221,10 @@ impl Agent {
                     window,
                     errand.request.and_then(|(_, window)| window),
                 )])
+            }
+            Err(Setback::OverBudget) => {
+                self.session.board.ring(&self.id);
+                Ok(())
             }
             Err(Setback::OfAgent(reason)) => self.session.fail(&self.id, reason),
             Err(Setback::OfSession(outcome)) => {
@@ -292,7 +299,7 @@ impl Agent {
     }
 
     /// Only the orchestrator has the board.
-    fn own_tasks(&self) -> journal::Result<Vec<Task>> {
+    fn own_tasks(&self) -> journal::Result<Vec<HeldTask>> {
         if self.id.is_orchestrator() {
             self.session.log.ask(|journal, id| journal.tasks_of_turn(id))
         } else {

@@ -11,12 +11,14 @@ use crate::agent::{Findings, Headway, Overtime, over_budget};
 use crate::config::{Config, DailyBudget};
 use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
-use crate::messages::{AgentId, Entry, Outcome, Seq, SessionId, Spent};
+use crate::messages::{AgentId, Entry, Outcome, Seq, SessionId, Spent, Usage};
 use crate::ui;
 
 /// How much of each agent's work a partial result shows, and for how many agents.
 const PARTIAL_CHARS: usize = 4_000;
 const PARTIAL_AGENTS: usize = 9;
+
+const UNPRICED: &str = "the server did not say what a call cost, so the dollar budget cannot be kept. List the model in \"prices\"";
 
 pub struct Meter {
     daily: DailyBudget,
@@ -84,27 +86,43 @@ impl Meter {
 }
 
 impl Session {
-    /// Why no model may be called now.
+    /// Why no step may begin now.
     pub fn limit_reached(&self) -> journal::Result<Option<String>> {
-        let (limits, Meter { daily, unpriced_before, .. }) = (&self.terms.limits, &self.meter);
         if self.meter.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Ok(Some(self.out_of_time()));
         }
+        match self.budget_spent()? {
+            None if self.terms.limits.max_steps.is_some() => {
+                let steps = self.log.ask(|journal, id| journal.spent_in_turn(id))?.steps;
+                self.out_of_steps(steps + self.meter.under_way.borrow().steps)
+            }
+            reason => Ok(reason),
+        }
+    }
+
+    /// Why not even another attempt may be made.
+    pub fn budget_spent(&self) -> journal::Result<Option<String>> {
+        let (limits, Meter { daily, unpriced_before, .. }) = (&self.terms.limits, &self.meter);
         let has_daily = daily.usd.is_some() || daily.tokens.is_some();
-        if limits.max_steps.or(limits.tokens).is_none() && limits.usd.is_none() && !has_daily {
+        if limits.tokens.is_none() && limits.usd.is_none() && !has_daily {
             return Ok(None);
         }
         let turn = self.log.ask(|journal, id| journal.spent_in_turn(id))?;
+        if self.has_dollar_budget() && turn.unpriced_calls > *unpriced_before {
+            return Ok(Some(UNPRICED.to_owned()));
+        }
         let today =
             if has_daily { self.log.ask(|journal, _| journal.spent_today())? } else { Spent::default() };
-        if limits.usd.or(daily.usd).is_some() && turn.unpriced_calls > *unpriced_before {
-            let reason = "the server did not say what a call cost, so the dollar budget cannot be kept. List the model in \"prices\"";
-            return Ok(Some(reason.to_owned()));
-        }
-        match over_budget(limits, turn, *daily, today) {
-            None => self.out_of_steps(turn.steps + self.meter.under_way.borrow().steps),
-            reason => Ok(reason),
-        }
+        Ok(over_budget(limits, turn, *daily, today))
+    }
+
+    /// The run may end with this reply, before any pause could say so.
+    pub fn unpriced_warning(&self, usage: Usage) -> Option<Entry> {
+        (self.has_dollar_budget() && usage.cost_usd.is_none()).then(|| Entry::Warned(UNPRICED.to_owned()))
+    }
+
+    fn has_dollar_budget(&self) -> bool {
+        self.terms.limits.usd.or(self.meter.daily.usd).is_some()
     }
 
     fn out_of_steps(&self, steps: u64) -> journal::Result<Option<String>> {
@@ -161,7 +179,7 @@ impl Session {
                 .extend(findings.latest().map(|latest| format!("{agent}: {}", clip(&latest, PARTIAL_CHARS))));
         }
         let tasks = self.log.ask(|journal, id| journal.tasks_of_turn(id))?;
-        let lines: Vec<String> = tasks.iter().map(|task| task.headline()).collect();
+        let lines: Vec<String> = tasks.iter().map(|held| held.task.headline()).collect();
         parts.extend(
             (!lines.is_empty()).then(|| format!("Tasks:\n{}", clip(&lines.join("\n"), PARTIAL_CHARS))),
         );

@@ -22,6 +22,8 @@ pub enum Setback {
     Overflow {
         window: Option<u64>,
     },
+    /// The budget ran out between two attempts.
+    OverBudget,
     OfAgent(String),
     /// No agent has failed, and all can go on once the cause has passed or is fixed.
     OfSession(Outcome),
@@ -42,6 +44,11 @@ pub async fn ask(
         session.board.pulses.excuse(agent.as_str(), "");
         let failure = match answer {
             Ok(reply) => return Ok((Seq(call.heard.load(Relaxed)), reply)),
+            Err(failure)
+                if failure.cause == Cause::Caller && matches!(session.budget_spent(), Ok(Some(_))) =>
+            {
+                return Err(Setback::OverBudget);
+            }
             Err(failure) => failure,
         };
         // A failure that the conversation may have caused is not worth waiting a whole night for.
@@ -72,6 +79,9 @@ struct Call<'a> {
 
 impl Caller for Call<'_> {
     async fn conversation(&self, model: &Model) -> Result<Conversation, Failure> {
+        if let Ok(Some(reason)) = self.reporter.session.budget_spent() {
+            return Err(Failure::lasting(reason));
+        }
         let snapshot = self.latest.borrow().clone();
         self.heard.store(snapshot.heard.0, Relaxed);
         let sights = sights::gather(&self.reporter, model, &snapshot).await?;
@@ -165,6 +175,7 @@ impl<'a> Reporter<'a> {
                     cause: cause.message.clone(),
                 });
             }
+            Progress::Wasted { model, usage } => store(Entry::Wasted { model: model.to_owned(), usage }),
             Progress::Warning(text) => store(Entry::Warned(text)),
         }
     }

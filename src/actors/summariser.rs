@@ -1,10 +1,15 @@
 //! Gets the hand-off of a compaction written.
 
+use std::time::Duration;
+
 use super::model_call::{Aside, Reporter};
 use super::session::Session;
 use crate::agent::Plan;
-use crate::messages::{AgentId, Entry, HandOff, Role};
+use crate::messages::{AgentId, Entry, Finish, HandOff, Role};
 use crate::providers::{Conversation, Progress};
+
+/// The longest rate limit that a hand-off is worth waiting for.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The entries to store. A compaction must not depend on a model, so an excerpt serves if none answers.
 pub async fn write(session: &Session, agent: &AgentId, role: Role, plan: Plan, window: u64) -> Vec<Entry> {
@@ -16,12 +21,16 @@ pub async fn write(session: &Session, agent: &AgentId, role: Role, plan: Plan, w
     let (system, request) = plan.material.request(window);
     reporter.observe(Progress::Queued("compacting the conversation"));
     let reply = model
-        .complete(&Aside { reporter: &reporter, conversation: Conversation::single(system, request) })
+        .complete_within(
+            PATIENCE,
+            &Aside { reporter: &reporter, conversation: Conversation::single(system, request) },
+        )
         .await;
     session.board.pulses.excuse(agent.as_str(), "");
 
     let trouble = match &reply {
         Ok(reply) if reply.text.trim().is_empty() => Some("it wrote no text".to_owned()),
+        Ok(reply) if reply.finish != Finish::Done => Some("its text was cut off".to_owned()),
         Ok(_) => None,
         Err(failure) => Some(failure.symptom().to_owned()),
     };

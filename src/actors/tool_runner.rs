@@ -102,7 +102,11 @@ async fn run(
         result_chars,
     };
     let work = async {
-        if was_cut_off { tools::report_interrupted(context).await } else { (prepared?.run)(context).await }
+        if was_cut_off {
+            tools::report_interrupted(context, &call.arguments).await
+        } else {
+            (prepared?.run)(context).await
+        }
     };
     // A bug in one tool must cost one call, and not the commands of the other agents.
     let answer = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::repetition::fingerprint;
 use crate::config::DailyBudget;
 use crate::messages::text::{count, dollars};
-use crate::messages::{CallId, Entry, Limits, Record, Seq, Spent};
+use crate::messages::{CallId, Entry, Limits, Outcome, Record, Seq, Spent};
 
 /// Why no call may start, if a budget says so.
 pub fn over_budget(limits: &Limits, turn: Spent, daily: DailyBudget, today: Spent) -> Option<String> {
@@ -55,12 +55,13 @@ pub struct Headway {
 
 impl Headway {
     pub const KINDS: &'static [&'static str] =
-        &["opened", "limited", "extended", "call_started", "call_finished"];
+        &["opened", "ended", "extended", "call_started", "call_finished"];
 
     pub fn apply(&mut self, Record { seq, entry, .. }: Record) {
         match entry {
             Entry::Opened(_) => *self = Self::default(),
-            Entry::Limited(_) => self.has_progressed = true,
+            // The user who resumes after a pause wants the model to try again.
+            Entry::Ended(Outcome::Halted { .. }) => self.has_progressed = true,
             Entry::Extended { steps } => (self.extended_to, self.has_progressed) = (steps, false),
             Entry::CallStarted { call, summary, .. } => drop(self.started.insert(call, summary)),
             Entry::CallFinished { call, tool, result } => {
@@ -81,7 +82,7 @@ impl Headway {
             _ if steps < max_steps.max(self.extended_to) => return None,
             true if self.has_progressed => Overtime::Extend(steps + max_steps),
             true => Overtime::Pause(format!(
-                "the last {limit} made no progress. Steer the session with `hakase send`, and resume with --until-done"
+                "the last {limit} made no progress. Steer the session with `hakase send`, and resume"
             )),
             false => Overtime::Pause(format!(
                 "the limit of {limit} is reached. Resume with a larger --max-steps, or with --until-done"

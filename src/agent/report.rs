@@ -34,7 +34,7 @@ impl Findings {
                     self.answers.push(reply.text);
                 }
             }
-            Entry::SentBack(_) => drop(self.answers.pop()),
+            Entry::SentBack(_) => drop((self.answers.pop(), self.notes.pop_back())),
             Entry::CallStarted { .. } => self.tool_calls += 1,
             Entry::Intent { call, .. } => self.acting = Some(call),
             Entry::CallFinished { call, tool, result } => {
@@ -69,6 +69,7 @@ impl Findings {
             status: self.status(),
             tool_calls: self.tool_calls,
             files_written: self.files_written.clone(),
+            caveats: self.outcome.as_ref().map(Outcome::caveats).unwrap_or_default().to_vec(),
         }
     }
 

@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use super::Transcript;
 use super::repetition::hash;
 use crate::messages::text::clip;
-use crate::messages::{Entry, Limits, MessageKind, Objection, Outcome, Task, TaskStatus, ToolResult};
+use crate::messages::{
+    Entry, HeldTask, Limits, MessageKind, Objection, Outcome, Task, TaskStatus, ToolResult,
+};
 
 /// Answers in a row that may be sent back with no progress between them, and in all without `--until-done`.
 const MAX_FRUITLESS: usize = 3;
@@ -28,6 +30,10 @@ pub(super) struct Evidence {
     /// The commands that the model marked as validation, each with how its last run stands.
     checks: Vec<(String, Standing)>,
     has_pointed_out: bool,
+    /// The caveats of sub-agents, until a check of this agent's own passes.
+    inherited: Vec<String>,
+    /// Caveats that nothing takes back.
+    remarks: Vec<String>,
     /// The user's command and its result, for the last reply.
     verified: Option<(String, ToolResult)>,
     verify_outputs: HashSet<u64>,
@@ -53,11 +59,14 @@ impl Evidence {
     }
 
     pub fn take_result(&mut self, result: &ToolResult) {
-        self.has_acted = true;
+        self.has_acted |= result.ok;
+        self.remarks
+            .extend(result.abandons.iter().map(|task| format!("a task was deleted, not done: {task}")));
         if result.wrote.is_some() {
             self.edited();
         }
         if let Some(command) = &result.validates {
+            self.inherited.retain(|_| !result.ok);
             self.checks.retain(|(other, _)| other != command);
             self.checks.push((command.clone(), if result.ok { Standing::Passed } else { Standing::Failed }));
             // A failure is never crowded out by checks that passed.
@@ -69,13 +78,21 @@ impl Evidence {
         }
     }
 
-    pub fn edited(&mut self) {
+    pub fn take_report(&mut self, has_edited: bool, caveats: Vec<String>) {
+        self.inherited.extend(caveats.into_iter().map(|caveat| format!("in a sub-agent, {caveat}")));
+        self.inherited.truncate(MAX_CHECKS);
+        if has_edited {
+            self.edited();
+        }
+    }
+
+    fn edited(&mut self) {
         let passed = self.checks.iter_mut().filter(|(_, standing)| *standing == Standing::Passed);
         passed.for_each(|(_, standing)| *standing = Standing::Stale);
     }
 
     pub fn take_verification(&mut self, command: String, result: ToolResult) {
-        self.has_new_output = self.verify_outputs.insert(hash(&result.text));
+        self.has_new_output = self.verify_outputs.insert(hash(without_times(&result.text)));
         self.verified = Some((command, result));
     }
 
@@ -93,7 +110,7 @@ impl Evidence {
         (self.sent_back, self.fruitless, self.verified) = (0, 0, None);
     }
 
-    /// A check's output may change by itself, as with a time in it, so that counts only if the model has acted.
+    /// A check's output may change by itself, as with a time in it, so that counts only after a call has succeeded.
     fn fruitless_now(&self, discoveries: usize) -> usize {
         let has_progressed = discoveries > self.discoveries || (self.has_acted && self.has_new_output);
         if has_progressed { 0 } else { self.fruitless + 1 }
@@ -111,11 +128,21 @@ impl Evidence {
     }
 }
 
+/// The words of a check's output, but for durations, clock times and long numbers, which differ in every run.
+fn without_times(output: &str) -> Vec<&str> {
+    let is_time = |word: &&str| {
+        let has_unit =
+            word.as_bytes().windows(2).any(|pair| pair[0].is_ascii_digit() && b".:sm".contains(&pair[1]));
+        has_unit || word.bytes().filter(u8::is_ascii_digit).count() > 5
+    };
+    output.split_whitespace().filter(|word| !is_time(word)).collect()
+}
+
 /// `tasks` are the run's own. A sub-agent has none, and no limits.
 pub fn review<'a>(
     transcript: &Transcript,
     text: String,
-    tasks: &[Task],
+    tasks: &[HeldTask],
     limits: Option<&'a Limits>,
 ) -> Verdict<'a> {
     let evidence = &transcript.evidence;
@@ -134,7 +161,12 @@ pub fn review<'a>(
         }
     };
 
-    let open: Vec<&Task> = tasks.iter().filter(|task| task.status.is_open()).collect();
+    let open: Vec<&Task> = tasks
+        .iter()
+        .filter(|held| held.is_binding)
+        .map(|held| &held.task)
+        .filter(|task| task.status.is_open())
+        .collect();
     if !open.is_empty() {
         let lines: String = open.iter().take(MAX_LISTED_TASKS).map(|task| task.headline() + "\n").collect();
         let trouble = if open.len() == 1 {
@@ -169,8 +201,20 @@ pub fn review<'a>(
             format!("Before you finish: {}. {advice}", caveats.join("; ")),
         );
     }
-    let undone =
-        tasks.iter().filter(|task| !matches!(task.status, TaskStatus::Completed | TaskStatus::Archived));
+    let has_failed = |held: &&HeldTask| held.is_binding && held.task.status == TaskStatus::Failed;
+    if let Some(held) =
+        tasks.iter().find(has_failed).filter(|_| limits.is_some_and(|limits| limits.until_done))
+    {
+        return Verdict::Pause(format!(
+            "a task has failed: {}. Steer the session with `hakase send`, or cancel the task with `hakase board`, and resume",
+            held.task.headline()
+        ));
+    }
+    let undone = tasks
+        .iter()
+        .map(|held| &held.task)
+        .filter(|task| !matches!(task.status, TaskStatus::Completed | TaskStatus::Archived));
+    caveats.extend(evidence.inherited.iter().chain(&evidence.remarks).cloned());
     caveats.extend(undone.map(|task| format!("a task was not done: {}", task.headline())));
     Verdict::Accept(Outcome::Completed { text, caveats })
 }

@@ -33,13 +33,14 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
     if transcript.unfinished_calls().next().is_some() {
         return finish_calls(transcript);
     }
-    let Some(answer) = transcript.last_reply().filter(|_| transcript.dialogue.inbox.is_empty()) else {
+    let (Some(answer), inbox) = (transcript.last_reply(), &transcript.dialogue.inbox) else {
         return Step::CallModel;
     };
     let fail = |reason: &str| Step::Fail(reason.to_owned());
     let tell = |text: &str| Step::Record(vec![Entry::message(MessageKind::Notice, text)]);
     if let Some(call) = answer.calls.first() {
         return match transcript.repetition.stale_steps {
+            _ if inbox.iter().any(|message| message.is(MessageKind::Notice)) => Step::CallModel,
             NUDGE_AFTER => tell(NUDGE),
             steps @ STOP_AFTER.. => fail(&format!(
                 "the model is in a loop: for {steps} steps it has only repeated calls, such as {}, with the same results",
@@ -48,16 +49,19 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
             _ => Step::CallModel,
         };
     }
+    if !inbox.is_empty() {
+        return Step::CallModel;
+    }
     match answer.finish {
         Finish::Filtered => fail("the provider's content filter cut the answer off"),
-        Finish::OutputLimit if transcript.cut_off.len() >= MAX_CONTINUATIONS => {
+        Finish::OutputLimit if transcript.answer.len() > MAX_CONTINUATIONS => {
             fail("the answer was cut off by the model's output limit again and again")
         }
         Finish::OutputLimit => {
             tell("The output limit cut your reply off. Go on from exactly where it stopped.")
         }
         Finish::Done if !transcript.awaited.is_empty() => Step::AwaitSubAgents(transcript.awaited.len()),
-        Finish::Done => Step::Answer(transcript.cut_off.concat() + &answer.text),
+        Finish::Done => Step::Answer(transcript.answer.concat()),
     }
 }
 

@@ -36,8 +36,9 @@ pub struct Transcript {
     pub(super) calls: Vec<CallState>,
     /// Delegations that have not reported back.
     pub(super) awaited: HashSet<CallId>,
-    /// The earlier parts of an answer that the output limit keeps cutting off.
-    pub(super) cut_off: Vec<String>,
+    /// The answer so far, in the parts into which the output limit has cut it. No compaction touches them.
+    pub(super) answer: Vec<String>,
+    is_cut_off: bool,
     /// Where the last turn with an answer ended.
     pub(super) completed: Seq,
     ended: Option<Outcome>,
@@ -99,11 +100,9 @@ impl Transcript {
                 self.advance(&call, CallState::Delegated(Some(sub_agent)));
                 self.awaited.insert(call);
             }
-            Entry::Reported { call, files_written, .. } => {
+            Entry::Reported { call, files_written, caveats, .. } => {
                 self.awaited.remove(&call);
-                if !files_written.is_empty() {
-                    self.evidence.edited();
-                }
+                self.evidence.take_report(!files_written.is_empty(), caveats);
             }
             Entry::Asked { call, choices, .. } => {
                 self.advance(&call.clone(), CallState::Asked(Question { call, seq, choices }));
@@ -124,6 +123,7 @@ impl Transcript {
             | Entry::Extended { .. }
             | Entry::CallStarted { .. }
             | Entry::Retrying { .. }
+            | Entry::Wasted { .. }
             | Entry::FellBack { .. }
             | Entry::Warned(_)
             | Entry::Stalled
@@ -174,10 +174,6 @@ impl Transcript {
         calls.zip(&self.calls).filter(|(_, state)| **state != CallState::Finished)
     }
 
-    fn cut_off_answer(&self) -> Option<&Reply> {
-        self.last_reply().filter(|last| last.calls.is_empty() && last.finish != Finish::Done)
-    }
-
     fn notify(&mut self, seq: Seq, text: &str) {
         self.dialogue.inbox.push(Passage::message(seq, MessageKind::Notice, text, Vec::new()));
     }
@@ -199,10 +195,11 @@ impl Transcript {
 
     /// A cut-off answer or a loop that failed the turn would fail it again. A resume gives the model another try.
     fn resume(&mut self, seq: Seq) {
-        if !matches!(self.reopen(), Some(Outcome::Failed { .. })) || !self.dialogue.inbox.is_empty() {
+        let is_told = self.dialogue.inbox.iter().any(|message| !message.is(MessageKind::Report));
+        if !matches!(self.reopen(), Some(Outcome::Failed { .. })) || is_told {
             return;
         }
-        if self.cut_off_answer().is_some() {
+        if self.is_cut_off {
             self.notify(seq, "Your reply was cut off. Go on from where it stopped, and be brief.");
         } else if self.repetition.stale_steps >= STOP_AFTER {
             self.notify(seq, NUDGE);
@@ -231,10 +228,11 @@ impl Transcript {
         let heard = self.dialogue.inbox.partition_point(|message| message.seq <= heard);
         let is_told_to_go_on =
             self.dialogue.inbox.iter().take(heard).all(|message| message.is(MessageKind::Notice));
-        match self.cut_off_answer() {
-            Some(last) if is_told_to_go_on => self.cut_off.push(last.text.clone()),
-            _ => self.cut_off.clear(),
+        if !(is_told_to_go_on && self.is_cut_off && reply.calls.is_empty()) {
+            self.answer.clear();
         }
+        self.is_cut_off = reply.calls.is_empty() && reply.finish != Finish::Done;
+        self.answer.extend(reply.calls.is_empty().then(|| reply.text.clone()));
         let Dialogue { past, inbox } = &mut self.dialogue;
         past.extend(inbox.drain(..heard));
         if reply.voids_earlier_echoes {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::limits::LimitFlags;
 use super::{Context, Error, Result, attachments, exit_code, launch, prompt};
 use crate::actors::{self, Launch};
-use crate::messages::{Role, SessionId};
+use crate::journal::Journal;
+use crate::messages::{AgentId, Entry, Role, SessionId, Status, Terms};
 use crate::ui::Screen;
 
 #[derive(clap::Args)]
@@ -58,6 +59,11 @@ impl Run {
         config.secrets.hide_in(&mut config.terms.instruction);
         config.terms.limits = self.limits.into_limits(&config.secrets).or(config.terms.limits);
         config.check_prices()?;
+        if config.terms.limits.verify.is_none() && has_unmet_verify(&journal, id)? {
+            context.note(
+                "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
+            );
+        }
         let prompt = attachments::attach(&prompt, &self.attach, &config.secrets)?;
         let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
         if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {
@@ -73,4 +79,15 @@ impl Run {
         let launch = Launch { env, config, journal, ownership, info, is_resume: false, screen, shown };
         Ok(exit_code(&actors::run(launch).await?))
     }
+}
+
+fn has_unmet_verify(journal: &Journal, id: &SessionId) -> Result<bool> {
+    let limits = match journal
+        .latest(id, Some(&AgentId::orchestrator()), &["opened", "limited"])?
+        .map(|record| record.entry)
+    {
+        Some(Entry::Opened(Terms { limits, .. }) | Entry::Limited(limits)) => limits,
+        _ => return Ok(false),
+    };
+    Ok(limits.verify.is_some() && journal.session(id)?.status != Status::Completed)
 }

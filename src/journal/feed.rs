@@ -110,7 +110,7 @@ impl Feed {
             Entry::Assigned { call, sub_agent, role, goal, origin } => {
                 EventKind::DelegationStarted { call, sub_agent, role, goal, origin }
             }
-            Entry::Reported { call, sub_agent, status, tool_calls, files_written } => {
+            Entry::Reported { call, sub_agent, status, tool_calls, files_written, .. } => {
                 EventKind::DelegationFinished { call, sub_agent, status, tool_calls, files_written }
             }
             Entry::Asked { call, question, choices, multi_select } => {
@@ -120,6 +120,7 @@ impl Feed {
             Entry::Ended(outcome) if record.agent.is_orchestrator() => EventKind::turn_ended(&outcome),
             Entry::Damaged { .. } => EventKind::damage_warning(record.seq),
             Entry::Resumed(_)
+            | Entry::Wasted { .. }
             | Entry::Limited(_)
             | Entry::Extended { .. }
             | Entry::Pinned(_)

@@ -160,6 +160,7 @@ impl Log {
         Ok(self.read(selection)?.into_iter().find_map(|record| match record.entry {
             Entry::CallFinished { result, .. } => Some(result.text),
             Entry::Message { text, attachments, .. } => Some(Attachment::inline(&text, &attachments)),
+            Entry::Replied { reply, .. } => Some(reply.text),
             _ => None,
         }))
     }

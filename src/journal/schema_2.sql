@@ -30,13 +30,21 @@ FROM entries JOIN sessions ON sessions.id = entries.session
 WHERE kind = 'replied' AND json_valid(body)
 GROUP BY 1, 2, 3, 4, 5;
 
--- Each workspace has a board. `session` and `turn` say whose run a task holds open; the body is JSON.
+-- Each workspace has a board. `session` created the task or last started it; the body is JSON.
 CREATE TABLE tasks (
     id        INTEGER PRIMARY KEY AUTOINCREMENT,
     workspace TEXT NOT NULL,
     session   TEXT REFERENCES sessions (id) ON DELETE SET NULL,
-    turn      INTEGER NOT NULL DEFAULT 0,
     body      TEXT NOT NULL
 );
 CREATE INDEX tasks_of_workspace ON tasks (workspace);
 CREATE INDEX tasks_of_session ON tasks (session);
+
+-- The tasks of each session's latest turn. One that is binding holds that turn open.
+CREATE TABLE held_tasks (
+    session TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+    task    INTEGER NOT NULL REFERENCES tasks (id) ON DELETE CASCADE,
+    binding INTEGER NOT NULL,
+    PRIMARY KEY (session, task)
+) WITHOUT ROWID;
+CREATE INDEX holders_of_task ON held_tasks (task);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
-use super::{Error, Journal, Ownership, Result, entries, schema, spending};
+use super::{Error, Journal, Ownership, Result, board, entries, schema, spending};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, Attachment, Entry, MessageKind, Outcome, SessionId, Status, StopCause, Terms, Timestamp,
@@ -50,6 +50,7 @@ impl Journal {
             params![session.as_str(), workspace.to_string_lossy(), one_line(&text, 80), Timestamp::now().0],
         )?;
         images.iter().try_for_each(|bytes| self.store_blob(&transaction, session, bytes))?;
+        board::begin_turn(&transaction, session)?;
         let opening =
             [Entry::Opened(terms.clone()), Entry::Message { kind: MessageKind::Prompt, text, attachments }];
         entries::insert(&transaction, session, &opening.map(|entry| (AgentId::orchestrator(), entry)))?;
@@ -110,6 +111,10 @@ impl Journal {
             names,
         )?;
         transaction.execute("INSERT INTO blobs SELECT ?2, digest FROM blobs WHERE session = ?1", names)?;
+        transaction.execute(
+            "INSERT INTO held_tasks SELECT ?2, task, binding FROM held_tasks WHERE session = ?1",
+            names,
+        )?;
         self.copy_spools(original, copy)?;
         Ok(transaction.commit()?)
     }

@@ -74,11 +74,13 @@ pub(super) fn record(
     let [input, cached, output] = [usage.input_tokens, usage.cached_tokens, usage.output_tokens]
         .map(|tokens| tokens.min(MAX_TOKENS) as i64);
     let mut add = connection.prepare_cached(
-        "INSERT INTO spending SELECT id, turn, ?2, ?3, ?4, ?5, ?6, ?7, ?8, coalesce(?9, 0), ?9 IS NULL FROM sessions WHERE id = ?1
+        "INSERT INTO spending SELECT id, turn, ?2, ?3, ?4, ?5, ?6, ?7, ?8, coalesce(?9, 0), ?9 IS NULL AND ?10 FROM sessions WHERE id = ?1
          ON CONFLICT DO UPDATE SET steps = steps + ?5, input_tokens = input_tokens + ?6, cached_tokens = cached_tokens + ?7,
              output_tokens = output_tokens + ?8, cost_usd = cost_usd + excluded.cost_usd,
              unpriced_calls = unpriced_calls + excluded.unpriced_calls",
     )?;
+    // A server names the cost at the end of a reply, so its absence from a broken one says nothing.
+    let is_whole = !matches!(entry, Entry::Wasted { .. });
     let is_step = matches!(entry, Entry::Replied { .. });
     add.execute(params![
         session.as_str(),
@@ -89,7 +91,8 @@ pub(super) fn record(
         input,
         cached,
         output,
-        usage.cost_usd
+        usage.cost_usd,
+        is_whole
     ])?;
     Ok(())
 }

@@ -15,7 +15,7 @@ pub struct Compaction {
     /// The most bytes in each of the results and reports that stay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result_limit: Option<usize>,
-    /// The most bytes in each message that the model has yet to hear.
+    /// The most bytes in each of the largest messages that the model has yet to hear.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_limit: Option<usize>,
     /// Estimates.

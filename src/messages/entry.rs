@@ -53,6 +53,11 @@ pub enum Entry {
         delay_ms: u64,
         cause: String,
     },
+    /// A failed attempt got far enough to be billed.
+    Wasted {
+        model: String,
+        usage: Usage,
+    },
     /// A request was too long for this model. The following ones keep to this window.
     Overflowed {
         model: String,
@@ -106,6 +111,8 @@ pub enum Entry {
         status: Status,
         tool_calls: usize,
         files_written: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        caveats: Vec<String>,
     },
     /// A `clarify` call waits for the user.
     Asked {
@@ -152,6 +159,7 @@ impl Entry {
             Self::Message { .. } => "message",
             Self::Replied { .. } => "replied",
             Self::Retrying { .. } => "retrying",
+            Self::Wasted { .. } => "wasted",
             Self::Overflowed { .. } => "overflowed",
             Self::Compacted(_) => "compacted",
             Self::FellBack { .. } => "fell_back",
@@ -192,6 +200,7 @@ impl Entry {
     pub fn usage(&self) -> Option<(&str, Usage)> {
         match self {
             Self::Replied { reply, .. } => Some((&reply.model, reply.usage.unwrap_or_default())),
+            Self::Wasted { model, usage } => Some((model, *usage)),
             Self::Described { description: Description::By { model, .. }, usage, .. } => {
                 Some((model, (*usage)?))
             }
@@ -280,6 +289,9 @@ pub struct ToolResult {
     /// The call ran this command as a check of the work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub validates: Option<String>,
+    /// The call deleted this unfinished task of its run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abandons: Option<String>,
 }
 
 impl ToolResult {

@@ -26,5 +26,5 @@ pub use event::{Event, EventKind, Method};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
-pub use task::{Priority, Task, TaskId, TaskStatus};
+pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};
 pub use terms::{Roots, Terms, Toolset};

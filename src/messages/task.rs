@@ -35,6 +35,13 @@ pub struct Task {
     pub updated_at: Timestamp,
 }
 
+/// A task that a turn has had a hand in.
+pub struct HeldTask {
+    pub task: Task,
+    /// False if somebody else has started it since, or if an earlier prompt left it open.
+    pub is_binding: bool,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskStatus {

@@ -1,5 +1,7 @@
 //! Collects a reply from the events of any wire, and decides whether it is one.
 
+use std::mem::take;
+
 use serde_json::Value;
 
 use super::{Cause, Failure, Observer, Progress, repair};
@@ -32,6 +34,7 @@ pub struct Assembly {
     pub is_done: bool,
     /// The server has stopped, and gives the rest of the reply for this token.
     pub continuation: Option<String>,
+    pub argument_bytes: usize,
     has_events: bool,
 }
 
@@ -80,6 +83,7 @@ impl Assembly {
     }
 
     pub fn add_call(&mut self, call: PartialCall, mark: Option<String>) {
+        self.argument_bytes += call.arguments.len();
         self.calls.push(call);
         self.echo.push(Piece::Call { mark });
     }
@@ -94,13 +98,13 @@ impl Assembly {
         while self.echo.pop_if(is_unsaid).is_some() {}
     }
 
-    pub fn into_reply(mut self, decoder: &mut dyn Decoder, model: &ModelConfig) -> Result<Reply, Failure> {
+    pub fn reply(&mut self, decoder: &mut dyn Decoder, model: &ModelConfig) -> Result<Reply, Failure> {
         let finish = self.finish.ok_or_else(|| match self.has_events {
             true => Failure::passing("the model's reply broke off before its end"),
             false => empty(),
         })?;
-        decoder.close(&mut self);
-        let Self { text, thinking, calls, mut echo, usage, .. } = self;
+        decoder.close(self);
+        let (text, calls, mut echo) = (take(&mut self.text), take(&mut self.calls), take(&mut self.echo));
         check_count(calls.len(), MAX_CALLS)?;
         if text.trim().is_empty() && calls.is_empty() {
             return Err(match finish {
@@ -124,10 +128,10 @@ impl Assembly {
         }
         Ok(Reply {
             text,
-            thinking: thinking.trim().to_owned(),
+            thinking: self.thinking.trim().to_owned(),
             calls: calls.collect(),
             finish,
-            usage,
+            usage: self.usage,
             model: model.name.clone(),
             api: model.api,
             server: Some(model.origin()),

@@ -1,5 +1,6 @@
 //! One request, and the stream that answers it.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::http::Endpoint;
 use super::sse::{Frame, Framer, is_json};
 use super::{Cause, Failure, Fault, Observer, Progress, wire};
 use crate::config::ModelConfig;
-use crate::messages::Reply;
+use crate::messages::{Reply, Usage};
 use crate::web::{read_body, root_cause};
 
 /// Far more than any reply. A server that never stops cannot fill the memory.
@@ -30,6 +31,8 @@ pub struct Exchange<'a> {
     decoder: Box<dyn Decoder>,
     assembly: Assembly,
     watch: Mutex<Watch>,
+    /// Bytes of text and thinking.
+    written: AtomicUsize,
 }
 
 impl<'a> Exchange<'a> {
@@ -41,6 +44,7 @@ impl<'a> Exchange<'a> {
             decoder: wire::decoder(model.api),
             assembly: Assembly::default(),
             watch: Watch::new(model.loop_guard).into(),
+            written: AtomicUsize::new(0),
         }
     }
 
@@ -59,8 +63,22 @@ impl<'a> Exchange<'a> {
         Ok(self.assembly.continuation.take())
     }
 
-    pub fn into_reply(mut self) -> Result<Reply, Failure> {
-        self.assembly.into_reply(&mut *self.decoder, self.model)
+    /// What the server reports, or else an estimate, since a budget must hold even if it counts nothing.
+    /// `None` if it has written nothing.
+    pub fn usage(&self, request_bytes: usize) -> Option<Usage> {
+        let reported = self.assembly.usage;
+        let cost_usd = reported.and_then(|usage| usage.cost_usd);
+        let written = self.written.load(Relaxed) + self.assembly.argument_bytes;
+        let [input_tokens, output_tokens] = [request_bytes, written].map(|bytes| bytes.div_ceil(4) as u64);
+        let estimate = Usage { input_tokens, output_tokens, cost_usd, estimated: true, ..Usage::default() };
+        let has_answered = written > 0 || self.assembly.finish.is_some();
+        let usage = reported.filter(|usage| usage.input_tokens > 0).or(has_answered.then_some(estimate))?;
+        Some(Usage { cost_usd: cost_usd.or_else(|| self.model.price?.of(&usage)), ..usage })
+    }
+
+    /// Ends the exchange.
+    pub fn reply(&mut self) -> Result<Reply, Failure> {
+        self.assembly.reply(&mut *self.decoder, self.model)
     }
 
     async fn read(&mut self, response: &mut Response) -> Result<(), Failure> {
@@ -111,6 +129,9 @@ impl<'a> Exchange<'a> {
         let was_whole = self.assembly.finish.is_some();
         let watch = || self.watch.lock().unwrap_or_else(PoisonError::into_inner);
         let observe = |progress: Progress| {
+            if let Progress::Text(piece) | Progress::Thinking(piece) = progress {
+                self.written.fetch_add(piece.len(), Relaxed);
+            }
             if let Progress::Text(piece) = progress {
                 watch().hear(piece);
             }

@@ -31,7 +31,7 @@ pub use lineup::Models;
 pub use local::LocalServer;
 pub use model::Model;
 
-use crate::messages::Timestamp;
+use crate::messages::{Timestamp, Usage};
 
 /// Whoever waits for a reply.
 pub trait Caller: Sync {
@@ -67,6 +67,11 @@ pub enum Progress<'a> {
         from: &'a str,
         to: &'a str,
         cause: &'a Failure,
+    },
+    /// The attempt has failed, after the server had begun to answer.
+    Wasted {
+        model: &'a str,
+        usage: Usage,
     },
     Warning(String),
 }

@@ -14,7 +14,7 @@ use super::quirks::{Quirk, Quirks};
 use super::survey::Survey;
 use super::{Caller, Cause, Conversation, Failure, Observer, Progress, Prospect, wire};
 use crate::config::{Connection, Home, ModelConfig, Remote, Secrets, Server, Thinking};
-use crate::messages::{Api, Finish, Reply, Timestamp, Usage};
+use crate::messages::{Api, Finish, Reply, Timestamp};
 
 /// The longest back-off that we choose ourselves.
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
@@ -75,7 +75,7 @@ impl Model {
     }
 
     /// Gives up on a rate limit that lasts longer than `patience`.
-    pub(super) async fn complete_within(
+    pub async fn complete_within(
         self: &Arc<Self>,
         patience: Duration,
         caller: &impl Caller,
@@ -170,13 +170,7 @@ impl Model {
             let refusal = match self.exchange(&remote, body.clone(), &quirks, conversation, observe).await {
                 Ok(reply) => {
                     self.learn(&quirks, observe);
-                    let usage =
-                        Some(self.usage(&reply, body.len().saturating_sub(conversation.base64_bytes())));
-                    return Ok(Reply {
-                        usage,
-                        voids_earlier_echoes: quirks.has(Quirk::StaleEchoes),
-                        ..reply
-                    });
+                    return Ok(Reply { voids_earlier_echoes: quirks.has(Quirk::StaleEchoes), ..reply });
                 }
                 Err(failure) if failure.cause == Cause::Refusal => failure,
                 Err(failure) => return Err(failure),
@@ -202,31 +196,27 @@ impl Model {
         conversation: &Conversation,
         observe: Observer<'_>,
     ) -> Result<Reply, Failure> {
+        let text_bytes = body.len().saturating_sub(conversation.base64_bytes());
         let mut exchange = Exchange::new(self.endpoint(remote), &self.config, observe);
-        for _ in 0..MAX_CONTINUATIONS {
-            let Some(token) = exchange.send(body).await? else { break };
-            body = self.encode(quirks, conversation, Some(&token))?;
-        }
-        let reply = exchange.into_reply();
-        if reply.as_ref().map_or_else(
-            |failure| failure.cause == Cause::OutputLimit,
-            |reply| reply.finish == Finish::OutputLimit,
-        ) {
+        let whole = async {
+            for _ in 0..MAX_CONTINUATIONS {
+                let Some(token) = exchange.send(body).await? else { break };
+                body = self.encode(quirks, conversation, Some(&token))?;
+            }
+            exchange.reply()
+        };
+        let (reply, usage) = (whole.await, exchange.usage(text_bytes));
+        let ran_into_limit = match &reply {
+            Ok(reply) => reply.finish == Finish::OutputLimit,
+            Err(failure) => {
+                usage.inspect(|&usage| observe(Progress::Wasted { model: self.name(), usage }));
+                failure.cause == Cause::OutputLimit
+            }
+        };
+        if ran_into_limit {
             self.quirks().add(Quirk::WritesAtLength);
         }
-        reply
-    }
-
-    /// A budget must hold even if the server counts nothing.
-    fn usage(&self, reply: &Reply, request_bytes: usize) -> Usage {
-        let written = reply.text.len()
-            + reply.thinking.len()
-            + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
-        let [input_tokens, output_tokens] = [request_bytes, written].map(|bytes| bytes.div_ceil(4) as u64);
-        let cost_usd = reply.usage.and_then(|usage| usage.cost_usd);
-        let estimate = Usage { input_tokens, output_tokens, cost_usd, estimated: true, ..Usage::default() };
-        let usage = reply.usage.filter(|usage| usage.input_tokens > 0).unwrap_or(estimate);
-        Usage { cost_usd: cost_usd.or_else(|| self.config.price?.of(&usage)), ..usage }
+        reply.map(|reply| Reply { usage, ..reply })
     }
 
     fn encode(

@@ -76,7 +76,7 @@ impl SystemExec {
         before_start: impl FnOnce() -> journal::Result<()>,
     ) -> Result<ToolResult, Problem> {
         let (timeout, merge) = (self.timeout()?, self.merge_output.unwrap_or(true));
-        let validates = self.is_validation().then(|| self.summary().trim().to_owned());
+        let validates = self.validates();
         let job = self.into_job(call)?;
         let spool = call.bench.log.create_spool(&call.id)?;
         before_start()?;
@@ -90,6 +90,14 @@ impl SystemExec {
         let text = format!("{output}\n[{}]", end.describe(timeout));
         let ok = end.exit == Exit::Code(0) && !end.timed_out;
         Ok(ToolResult { text, ok, validates, ..ToolResult::default() })
+    }
+
+    /// The check as a shell line, which tells it from every other.
+    fn validates(&self) -> Option<String> {
+        let folder = Some(&self.working_dir).filter(|folder| !matches!(folder.as_str(), "" | "."));
+        let folder = folder.map(|folder| format!("cd {folder} && ")).unwrap_or_default();
+        let env: String = self.env.iter().map(|(name, value)| format!("{name}={value} ")).collect();
+        self.is_validation().then(|| format!("{folder}{env}{}", self.summary().trim()))
     }
 
     fn is_validation(&self) -> bool {
@@ -145,17 +153,20 @@ fn shell() -> PathBuf {
 }
 
 /// The result of a command that was started and has none. It is never run again.
-pub async fn report_interrupted(call: Call) -> Result<Answer, Problem> {
+pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, Problem> {
     let has_ended = wait_for_keeper(&call.bench.log.spool_path(&call.id)).await;
     let printed = match call.bench.log.spool_excerpt(&call.id, call.room())? {
         output if output.is_empty() => "It had printed nothing.".to_owned(),
         output => format!("It had printed:\n{output}"),
     };
-    Err(Problem::Failed(format!(
+    let text = format!(
         "This command was interrupted because hakase stopped or crashed{}. Its effect is unknown: it may have \
          done all, part or none of its work. Check before you run it again. {printed}",
         if has_ended { "" } else { ", and it may still be running" }
-    )))
+    );
+    let command = super::arguments::parse::<SystemExec>(SystemExec::NAME, arguments, SystemExec::tidy);
+    let validates = command.ok().and_then(|command| command.validates());
+    Ok(Answer::Done(ToolResult { validates, ..ToolResult::failure(text) }))
 }
 
 struct End {

@@ -9,6 +9,8 @@ use crate::journal::{Board, BoardError, Change, Filter};
 use crate::messages::text::{clip, count};
 use crate::messages::{Entry, Task, TaskId, TaskStatus, ToolResult, Toolset};
 
+const DELETED: &str = "Deleted";
+
 /// A durable task board, for work of many steps. You cannot finish while a task that you created or claimed is open.
 #[derive(Deserialize, JsonSchema)]
 pub struct TaskTool {
@@ -37,7 +39,15 @@ impl Tool for TaskTool {
 
     /// The Go program takes a list of statuses, and any JSON as a result. Some models fill every field with "".
     fn tidy(arguments: &mut Map<String, Value>) {
-        arguments.retain(|_, value| value != "" && value.as_array().is_none_or(|items| !items.is_empty()));
+        let is_blank =
+            |value: &Value| value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty);
+        // An empty list is meant if it is all that the call says.
+        let says_more = arguments
+            .iter()
+            .any(|(name, value)| !matches!(name.as_str(), "action" | "id") && !is_blank(value));
+        arguments.retain(|name, value| {
+            !is_blank(value) || (name == "dependencies" && value.is_array() && !says_more)
+        });
         if let Some(Value::Array(statuses)) = arguments.get("status") {
             let statuses: Vec<&str> = statuses.iter().filter_map(Value::as_str).collect();
             arguments["status"] = statuses.join(",").into();
@@ -56,13 +66,15 @@ impl Tool for TaskTool {
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         let stored = call.bench.log.with_board(&call.agent, |board| {
-            let text =
-                clip(&call.bench.secrets.hide(&self.act(board, &call)?), call.result_chars).into_owned();
-            Ok(Entry::CallFinished {
-                call: call.id.clone(),
-                tool: Self::NAME.to_owned(),
-                result: ToolResult::success(text),
-            })
+            let own = board.own()?;
+            let text = clip(&call.bench.secrets.hide(&self.act(board, &own, &call)?), call.result_chars)
+                .into_owned();
+            let is_gone = |task: &&Task| text.starts_with(DELETED) && board.get(task.id).is_err();
+            let is_undone =
+                |task: &&Task| !matches!(task.status, TaskStatus::Completed | TaskStatus::Archived);
+            let abandons = own.iter().filter(is_undone).find(is_gone).map(Task::headline);
+            let result = ToolResult { abandons, ..ToolResult::success(text) };
+            Ok(Entry::CallFinished { call: call.id.clone(), tool: Self::NAME.to_owned(), result })
         });
         match stored {
             Ok(()) => Ok(Answer::Stored),
@@ -73,7 +85,7 @@ impl Tool for TaskTool {
 }
 
 impl TaskTool {
-    fn act(self, board: &Board, call: &Call) -> Result<String, BoardError> {
+    fn act(self, board: &Board, own: &[Task], call: &Call) -> Result<String, BoardError> {
         let action = self.action.trim().to_lowercase();
         let id = self
             .id
@@ -84,14 +96,17 @@ impl TaskTool {
             board.update(id.clone()?, Change { status: Some(status), ..tool.into_change()? })
         };
         let task = match action.trim_end_matches("_tasks").trim_end_matches("_task") {
-            "create" | "new" | "add" => board.create(self.into_change()?)?,
+            "create" | "new" | "add" => match own.iter().find(|task| self.repeats(task)) {
+                Some(twin) => return Ok(format!("Already on the board: {}", twin.headline())),
+                None => board.create(self.into_change()?)?,
+            },
             "update" => board.update(id?, self.into_change()?)?,
             "claim" => board.claim(id?, self.assignee, call.agent.as_str())?,
             "done" | "complete" => with_status(self, TaskStatus::Completed)?,
             "fail" => with_status(self, TaskStatus::Failed)?,
             "cancel" => with_status(self, TaskStatus::Cancelled)?,
             "archive" => with_status(self, TaskStatus::Archived)?,
-            "delete" => return Ok(format!("Deleted {}", board.delete(id?)?.headline())),
+            "delete" => return Ok(format!("{DELETED} {}", board.delete(id?)?.headline())),
             "get" => return Ok(board.get(id?)?.in_full()),
             "list" | "summary" => return Ok(listing(&board.list(&self.into_filter()?)?, call)),
             other => {
@@ -102,6 +117,13 @@ impl TaskTool {
             }
         };
         Ok(task.headline())
+    }
+
+    fn repeats(&self, task: &Task) -> bool {
+        task.status.is_open()
+            && self.title.as_deref().map(str::trim) == Some(&task.title)
+            && self.description.as_deref().unwrap_or_default() == task.description
+            && self.parent_id.as_deref().and_then(|id| id.parse().ok()) == task.parent_id
     }
 
     fn into_change(self) -> Result<Change, String> {

@@ -122,6 +122,13 @@ fn a_server_that_counts_nothing_still_uses_up_a_budget() {
 }
 
 #[test]
+fn an_attempt_that_is_billed_and_then_fails_counts_and_is_not_retried_past_the_budget() {
+    let rig = Rig::new(|_| say(" "));
+    has(&rig.start(&["run", "go", "--budget-tokens", "200"]).finish(3).err, &["220 of 200"]);
+    assert_eq!((rig.request_count(), &rig.listing(&["usage"])[0]["steps"]), (2, &json!(0)));
+}
+
+#[test]
 fn the_daily_budget_covers_all_sessions_even_deleted_ones_until_the_day_is_over() {
     let rig = Rig::new(steps([exec("true")])).configured(json!({"daily_budget_tokens": 300}));
     rig.run(&["run", "go", "--session", "first"]);
@@ -155,8 +162,13 @@ fn until_done_goes_through_the_step_limit_while_there_is_progress_and_never_thro
     rig.script(
         |request| if request.step == 0 { endless(request) } else { exec(&format!("exit {}", request.step)) },
     );
-    has(&rig.start(&["run", "go", "--max-steps", "3", "--until-done"]).finish(3).err, &["no progress"]);
+    has(
+        &rig.start(&["run", "go", "--session", "s", "--max-steps", "3", "--until-done"]).finish(3).err,
+        &["no progress"],
+    );
     assert_eq!(rig.request_count(), 16 + 6);
+    rig.start(&["resume", "s"]).finish(3);
+    assert_eq!(rig.request_count(), 16 + 9);
 }
 
 #[test]

@@ -282,12 +282,94 @@ fn a_step_that_is_larger_than_the_window_is_cut_down() {
 #[test]
 fn a_request_that_leaves_no_room_to_work_pauses() {
     let rig = small(worker(40, 4000, 0), Wire::Chat);
-    let request: String = (0..1700).map(|n| format!("rule {n} of the work\n")).collect();
+    let request: String = (0..1750).map(|n| format!("rule {n} of the work\n")).collect();
     has(&rig.start(&["run", &request, "--session", "s"]).finish(3).err, &["frees too little"]);
     assert!(rig.request_count() < 10 && rig.last().goal == request && largest(&rig) < WINDOW);
     rig.configure(json!({"context_tokens": 100_000}));
     rig.run(&["resume", "s"]);
     assert_eq!(rig.words("log"), numbers(40));
+}
+
+#[test]
+fn a_request_of_half_the_window_stays_whole_while_the_work_goes_on() {
+    let rig = small(worker(30, 2000, 0), Wire::Chat);
+    let request: String = (0..1400).map(|n| format!("rule {n} of the work\n")).collect();
+    rig.run(&["run", &request]);
+    assert!(rig.last().goal == request && largest(&rig) < WINDOW && rig.words("log") == numbers(30));
+}
+
+#[test]
+fn an_answer_in_parts_stays_whole_across_a_compaction() {
+    let part = |name: &str| (0..2500).map(|n| format!("{name}{n} ")).collect::<String>();
+    let (turn, answers) =
+        (AtomicUsize::new(0), [cut_off(&part("first")), cut_off(&part("second")), say("END")]);
+    let script = move |request: &Request| {
+        if is_hand_off(request) { say("SUMMARY") } else { answers[turn.fetch_add(1, SeqCst)].clone() }
+    };
+    let rig = small(script, Wire::Chat);
+    rig.write("notes.txt", part("note"));
+    let out = rig.run(&["run", "write", "--attach", "notes.txt", "--json"]).out;
+    assert!(
+        !methods(&out).is_empty()
+            && events(&out, "finished")[0]["text"] == part("first") + &part("second") + "END"
+    );
+    assert!(rig.last().body.to_string().contains("second2499"), "the model sees where it stopped");
+}
+
+#[test]
+fn an_unfinished_request_and_a_short_message_outlast_larger_things() {
+    let (many, turn) = (together((0..5).map(|n| exec(&format!("seq {n}0000 {n}9999")))), AtomicUsize::new(0));
+    let script = move |request: &Request| match is_hand_off(request) {
+        true => cut_off("The agent has"),
+        false if turn.fetch_add(1, SeqCst) == 0 => exec("true"),
+        false if turn.load(SeqCst) == 2 => many.clone(),
+        false => say("DONE"),
+    };
+    let rig = small(script, Wire::Chat);
+    rig.start(&["run", REQUEST, "--session", "s", "--max-steps", "1"]).finish(3);
+    let short = format!("{0} LEAVE-C-ALONE {0}", "word ".repeat(300));
+    rig.shell(r#"seq 40000 | "$0" send s -"#).finish(0);
+    rig.run(&["send", "s", &short]);
+    let out = rig.run(&["run", "continue", "--session", "s", "--json"]).out;
+    assert!(methods(&out).iter().all(|method| method != "summary"), "a hand-off that is cut off is not used");
+    assert_eq!((rig.last().goal.as_str(), rig.last().times_told(&short)), (REQUEST, 1));
+}
+
+#[test]
+fn any_mix_of_steps_in_any_window_fits_it_and_keeps_the_request() {
+    for seed in 0..12 {
+        let window = [4096, 8192, 16_000][seed % 3];
+        let random = std::sync::Mutex::new((fastrand::Rng::with_seed(seed as u64), 0));
+        let rig = Rig::new(move |request| {
+            let (random, step) = &mut *random.lock().unwrap();
+            let words = |random: &mut fastrand::Rng| {
+                (0..1 << random.u8(0..11)).map(|_| format!("w{} ", random.u32(..))).collect::<String>()
+            };
+            *step += usize::from(!is_hand_off(request));
+            match random.u8(0..4) {
+                _ if is_hand_off(request) => say(&words(random)),
+                _ if *step > 15 => say("DONE"),
+                0 => thoughtful(call(
+                    "write_file",
+                    json!({"path": format!("{step}"), "content": words(random)}),
+                )),
+                calls => {
+                    let prints: Vec<Answer> = (0..calls)
+                        .map(|_| exec(&format!("seq {step} {}", step.pow(random.u32(1..5)))))
+                        .collect();
+                    together([say(&words(random))].into_iter().chain(prints))
+                }
+            }
+        });
+        let rig = rig.counting_tokens();
+        rig.configure_on(WIRES[seed % 4], json!({"context_tokens": window}));
+        assert_eq!(rig.run(&["run", REQUEST]).out, "DONE\n");
+        assert!(largest(&rig) <= window, "seed {seed}: {}", largest(&rig));
+        assert!(
+            rig.requests().iter().all(|request| is_hand_off(request) || request.goal == REQUEST),
+            "seed {seed}"
+        );
+    }
 }
 
 #[test]

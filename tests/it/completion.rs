@@ -45,7 +45,10 @@ fn work_that_stays_open_pauses_and_blocks_no_other_session_or_turn() {
     rig.script(|_| say("DONE"));
     rig.run(&["run", "go"]);
     rig.start(&["resume", "s"]).finish(3);
-    rig.run(&["run", "something else", "--session", "s"]);
+    rig.run(&["sessions", "fork", "s", "copy"]);
+    rig.start(&["resume", "copy"]).finish(3);
+    has(&rig.run(&["run", "something else", "--session", "s"]).err, &["caveat: a task was not done: t1"]);
+    assert!(!rig.run(&["run", "and then", "--session", "s"]).err.contains("caveat"));
 
     rig.script(steps([
         task(json!({"action": "claim", "id": "t1"})),
@@ -54,6 +57,33 @@ fn work_that_stays_open_pauses_and_blocks_no_other_session_or_turn() {
     ]));
     has(&caveats(&rig), &["t1 [failed"]);
     assert_eq!(rig.last().times_told("still open"), 1);
+}
+
+#[test]
+fn a_task_that_is_deleted_taken_or_failed_does_not_pass_for_done() {
+    let rig = Rig::new(steps([create("Hard"), task(json!({"action": "delete", "id": "t1"}))]));
+    has(&caveats(&rig), &["deleted, not done: t1"]);
+
+    rig.script(steps([create("Theirs")]));
+    rig.start(&["run", "go", "--session", "s", "--max-steps", "1"]).finish(3);
+    rig.run(&["board", "claim", "t2"]);
+    has(&rig.run(&["resume", "s", "--max-steps", "2"]).err, &["not done: t2"]);
+
+    rig.script(steps([create("Doomed"), task(json!({"action": "fail", "id": "t3"}))]));
+    has(&rig.start(&["run", "go", "--session", "t", "--until-done"]).finish(3).err, &["a task has failed"]);
+    rig.run(&["board", "cancel", "t3"]);
+    rig.run(&["resume", "t"]);
+}
+
+#[test]
+fn a_validation_is_not_cleared_by_one_elsewhere_or_by_a_kill() {
+    let inside = |folder| {
+        call("system_exec", json!({"command": "test -e ok", "working_dir": folder, "purpose": "validation"}))
+    };
+    let rig = Rig::new(steps([inside("a"), inside("b"), check(HELD)]));
+    ["a/no", "b/ok"].iter().for_each(|path| rig.write(path, ""));
+    rig.start_until_held().kill();
+    has(&rig.run(&["resume", "s"]).err, &["`cd a && test -e ok` failed", "the-end` failed"]);
 }
 
 #[test]
@@ -74,9 +104,16 @@ fn verify_is_run_by_us_under_pipefail_and_its_output_goes_to_the_model() {
 
 #[test]
 fn verify_that_keeps_failing_pauses_within_twelve_calls_and_holds_across_resumes() {
-    let scripts: [fn(&Request) -> Answer; 2] =
-        [|_| say("DONE"), |request| if request.step % 2 == 0 { exec("true") } else { say("DONE") }];
-    for (script, command) in scripts.into_iter().zip(["date +%N; test -e proof", "test -e proof"]) {
+    let scripts: [fn(&Request) -> Answer; 3] = [
+        |request| if request.step % 2 == 0 { exec("false") } else { say("DONE") },
+        |_| say("DONE"),
+        |request| if request.step % 2 == 0 { exec("true") } else { say("DONE") },
+    ];
+    for (script, command) in scripts.into_iter().zip([
+        "echo $RANDOM; test -e proof",
+        "date +%N; test -e proof",
+        "echo in 0.${RANDOM}s; test -e proof",
+    ]) {
         let rig = Rig::new(script);
         let printed =
             rig.start(&["run", "go", "--session", "s", "--until-done", "--verify", command]).finish(3);
@@ -124,6 +161,6 @@ fn a_validation_that_failed_or_is_stale_is_pointed_out_once_and_recorded() {
     assert_eq!(caveats(&rig), "null");
 
     rig.script(team(steps([check("true"), delegate("a")]), steps([write("c"), check("false")])));
-    has(&caveats(&rig), &["`true` is stale"]);
+    has(&caveats(&rig), &["`true` is stale", "in a sub-agent, the validation `false` failed"]);
     has(&rig.last().results[1], &["`false` failed"]);
 }

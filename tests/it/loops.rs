@@ -4,7 +4,15 @@ use crate::support::*;
 
 #[test]
 fn the_same_calls_with_the_same_results_get_a_nudge_and_then_a_stop() {
-    let scripts: [fn(&Request) -> Answer; 4] = [
+    let scripts: [fn(&Request) -> Answer; 6] = [
+        |_| call("task", json!({"action": "create", "title": "Again"})),
+        |request| {
+            if request.is_sub_agent() {
+                say("Dug.")
+            } else {
+                call("delegate_task", json!({"goal": "dig", "background": true}))
+            }
+        },
         |request| together([say(&format!("Try {}.", request.step)), exec("false")]),
         |request| exec(["echo a", "echo b"][request.step % 2]),
         |request| {

@@ -51,7 +51,9 @@ impl Dialogue {
             data.for_each(|passage| shorten(passage, limit, limit));
         }
         if let Some(limit) = *message_limit {
-            self.inbox.iter_mut().for_each(|passage| shorten(passage, limit, limit));
+            // A short message does not suffer for a huge one beside it.
+            let largest = self.inbox.iter().map(|message| message.weight).max().unwrap_or(0);
+            self.inbox.iter_mut().for_each(|message| shorten(message, limit.max(largest / 4), limit));
         }
         self.past.append(&mut last);
     }
@@ -76,6 +78,7 @@ fn users_words(passage: Passage) -> Option<Passage> {
 }
 
 fn snip(passage: &mut Passage) {
+    let has_calls = passage.reply().is_some_and(|reply| !reply.calls.is_empty());
     if passage.kind == (Kind::Step { has_answer: false }) && passage.turn.images().next().is_some() {
         passage.edit(|turn| {
             let Turn::Assistant { results, .. } = turn else { return };
@@ -84,7 +87,7 @@ fn snip(passage: &mut Passage) {
             }
         });
     }
-    if passage.kind == (Kind::Step { has_answer: false }) || passage.is(MessageKind::Report) {
+    if (passage.kind == (Kind::Step { has_answer: false }) && has_calls) || passage.is(MessageKind::Report) {
         shorten(passage, SNIP_BYTES, SNIP_BYTES * 2 / 3);
     }
 }
@@ -107,6 +110,11 @@ fn shorten(passage: &mut Passage, above: usize, to: usize) {
     };
     passage.edit(|turn| match turn {
         Turn::User(content) => cut(&mut content.text, &seq.handle()),
+        // The model must see the end of an answer that it is to continue.
+        Turn::Assistant { reply, .. } if reply.calls.is_empty() && reply.text.len() > above => {
+            cut(&mut reply.text, &seq.handle());
+            reply.echo = Vec::new();
+        }
         Turn::Assistant { reply, results } => {
             reply
                 .calls

@@ -2,7 +2,7 @@
 
 use super::{Dialogue, Gauge, Material, Window};
 use crate::agent::Transcript;
-use crate::agent::passage::{Kind, weigh_text};
+use crate::agent::passage::{Kind, Passage, weigh_text};
 use crate::messages::text::clip_bytes;
 use crate::messages::{Compaction, Entry, HandOff, MessageKind, Seq, Task};
 
@@ -11,7 +11,7 @@ const MAX_KEPT_STEPS: usize = 8;
 const MAX_HAND_OFF_TOKENS: u64 = 3_000;
 /// No result or message is cut to less.
 const MIN_CUT_BYTES: usize = 600;
-/// As percentages of the threshold: the last steps, and the most that a conversation may keep after snipping,
+/// As percentages of the threshold: the last steps, and the most that a conversation should keep after snipping,
 /// after a hand-off, and after a huge message is cut. The gaps keep compactions from following on each other's heels.
 const KEPT_SHARE: u64 = 40;
 const AFTER_SNIP: u64 = 75;
@@ -76,19 +76,29 @@ impl Transcript {
             ));
         }
         let planner = Planner::new(self, window, open_tasks);
-        match planner.gently() {
+        let [unfinished, latest] = planner.requests;
+        let (usual, cramped) = (planner.share(AFTER_HAND_OFF), window.tokens / 10 * 9 - window.reserve);
+        if let Some(compaction) = planner.snipping().or_else(|| planner.handing_off(unfinished, usual)) {
+            return planner.adopt(compaction);
+        }
+        if window.holds(planner.tokens) {
+            return Room::Enough;
+        }
+        // A large request leaves less room than we would like. Only none at all is a reason to give any of it up.
+        let keeping = |request| {
+            (planner.handing_off(request, cramped))
+                .or_else(|| planner.cutting(request, false, usual))
+                .or_else(|| planner.cutting(request, false, cramped))
+                .or_else(|| planner.cutting(request, true, planner.share(AFTER_CUT)))
+                .or_else(|| planner.cutting(request, true, cramped))
+        };
+        match keeping(unfinished).or_else(|| keeping(latest)) {
             Some(compaction) => planner.adopt(compaction),
-            None if window.holds(planner.tokens) && self.gauge.overflows == 0 => Room::Enough,
-            None => planner.by_force().map_or_else(
-                || {
-                    Room::TooLittle(format!(
-                        "compaction frees too little: the system prompt, the tools and the request leave no room to work \
-                         in a context window of {} tokens. {remedy}",
-                        window.tokens
-                    ))
-                },
-                |compaction| planner.adopt(compaction),
-            ),
+            None => Room::TooLittle(format!(
+                "compaction frees too little: the system prompt, the tools and the request leave no room to work in a \
+                 context window of {} tokens. {remedy}",
+                window.tokens
+            )),
         }
     }
 }
@@ -144,51 +154,46 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Leaves the last step and every message of the request whole.
-    fn gently(&self) -> Option<Compaction> {
-        let (&last, &first_kept) = (self.last_steps.first()?, self.last_steps.last()?);
-        let snip = Compaction { keeps_from: first_kept, ..Compaction::default() };
-        if self.fits(&snip, AFTER_SNIP) && self.frees_something(&snip) {
-            return Some(snip);
-        }
-        let hand_offs = self
-            .requests
-            .into_iter()
-            .flat_map(|request| [first_kept, last].map(|kept| self.handing_off(kept, request)));
-        hand_offs.filter(|plan| plan.hand_off.is_some()).find(|plan| self.fits(plan, AFTER_HAND_OFF))
+    fn share(&self, percent: u64) -> u64 {
+        self.threshold * percent / 100
     }
 
-    /// Cuts the last results, or gives up the last step. A message is cut only if the model has not heard it whole.
-    fn by_force(&self) -> Option<Compaction> {
+    fn snipping(&self) -> Option<Compaction> {
+        let snip = Compaction { keeps_from: *self.last_steps.last()?, ..Compaction::default() };
+        (self.fits(&snip, self.share(AFTER_SNIP)) && self.weight_after(&snip) < self.dialogue.weight())
+            .then_some(snip)
+    }
+
+    /// Leaves the last step and every message of the request whole.
+    fn handing_off(&self, request_from: Seq, target: u64) -> Option<Compaction> {
+        let kept = [*self.last_steps.last()?, *self.last_steps.first()?];
+        let mut plans = kept.into_iter().map(|keeps_from| self.keeping(keeps_from, request_from));
+        plans.find(|plan| plan.hand_off.is_some() && self.fits(plan, target))
+    }
+
+    /// Cuts the last results, or else gives up the last step. A message is cut only if the model has not heard it.
+    fn cutting(&self, request_from: Seq, cuts_messages: bool, target: u64) -> Option<Compaction> {
         let largest = self.dialogue.all().map(|passage| passage.weight).max()?;
-        let limits = || {
-            std::iter::successors(Some(largest), |limit| Some(limit / 4 * 3))
-                .take_while(|limit| *limit >= MIN_CUT_BYTES)
-        };
-        let with_last_step =
-            self.handing_off(self.last_steps.first().copied().unwrap_or(Seq::END), self.requests[1]);
-        let without = self.handing_off(Seq::END, self.requests[1]);
-        let bases = [with_last_step, without];
-        let cutting_results = bases
-            .iter()
-            .flat_map(|base| limits().map(|limit| Compaction { result_limit: Some(limit), ..base.clone() }));
-        let cutting_messages = bases.iter().flat_map(|base| {
-            limits().map(|limit| Compaction {
-                result_limit: Some(limit),
-                message_limit: Some(limit),
-                ..base.clone()
-            })
-        });
-        let first_within = |mut plans: Box<dyn Iterator<Item = Compaction> + '_>, share| {
-            plans.find(|plan| self.fits(plan, share))
-        };
-        first_within(Box::new(cutting_results), AFTER_HAND_OFF)
-            .or_else(|| first_within(Box::new(cutting_messages.clone()), AFTER_CUT))
-            .or_else(|| first_within(Box::new(cutting_messages), AFTER_HAND_OFF))
+        let limits = std::iter::successors(Some(largest), |limit| Some(limit / 4 * 3));
+        let limits = limits.take_while(|limit| *limit >= MIN_CUT_BYTES);
+        let is_oversized = |step: &Passage| self.gauge.to_tokens(step.weight) > self.share(KEPT_SHARE);
+        let last_step = self.dialogue.past.iter().rfind(|passage| passage.reply().is_some());
+        let keeps_from =
+            [last_step.map(|step| step.seq), last_step.is_none_or(is_oversized).then_some(Seq::END)];
+        keeps_from.into_iter().flatten().map(|keeps_from| self.keeping(keeps_from, request_from)).find_map(
+            |base| {
+                let cut = |limit| Compaction {
+                    result_limit: Some(limit),
+                    message_limit: cuts_messages.then_some(limit),
+                    ..base.clone()
+                };
+                limits.clone().map(cut).find(|plan| self.fits(plan, target))
+            },
+        )
     }
 
     /// With no hand-off, if there is nothing for it to replace.
-    fn handing_off(&self, keeps_from: Seq, request_from: Seq) -> Compaction {
+    fn keeping(&self, keeps_from: Seq, request_from: Seq) -> Compaction {
         let mut earlier = self.dialogue.earlier(keeps_from).iter();
         let has_material = earlier.any(|passage| {
             passage.kind != Kind::HandOff && !(passage.is_instruction() && passage.seq >= request_from)
@@ -207,12 +212,8 @@ impl<'a> Planner<'a> {
         dialogue.weight()
     }
 
-    fn fits(&self, compaction: &Compaction, share: u64) -> bool {
-        self.gauge.estimate(self.weight_after(compaction)) <= self.threshold * share / 100
-    }
-
-    fn frees_something(&self, compaction: &Compaction) -> bool {
-        self.weight_after(compaction) < self.dialogue.weight()
+    fn fits(&self, compaction: &Compaction, target: u64) -> bool {
+        self.gauge.estimate(self.weight_after(compaction)) <= target
     }
 
     fn adopt(&self, compaction: Compaction) -> Room {

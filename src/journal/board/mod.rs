@@ -9,7 +9,7 @@ use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params};
 pub use rules::{Change, Filter};
 
 use super::{Error, Journal, Log, Result, entries};
-use crate::messages::{AgentId, Entry, SessionId, Task, TaskId, Timestamp};
+use crate::messages::{AgentId, Entry, HeldTask, SessionId, Task, TaskId, Timestamp};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BoardError {
@@ -30,6 +30,8 @@ impl From<rusqlite::Error> for BoardError {
         Self::Journal(error.into())
     }
 }
+
+const HELD: &str = "id IN (SELECT task FROM held_tasks WHERE session = ? AND binding = ?)";
 
 type Done<T> = std::result::Result<T, BoardError>;
 
@@ -54,11 +56,26 @@ impl Journal {
         Ok(done)
     }
 
-    /// Those that the session's latest turn has created or started.
-    pub fn tasks_of_turn(&self, session: &SessionId) -> Result<Vec<Task>> {
-        let condition = "session = ?1 AND turn = (SELECT turn FROM sessions WHERE id = ?1)";
-        select(&self.connection(), condition, &[&session.as_str()])
+    pub fn tasks_of_turn(&self, session: &SessionId) -> Result<Vec<HeldTask>> {
+        let (connection, mut held) = (self.connection(), Vec::new());
+        for is_binding in [true, false] {
+            let tasks = select(&connection, HELD, params![session.as_str(), is_binding])?;
+            held.extend(tasks.into_iter().map(|task| HeldTask { task, is_binding }));
+        }
+        Ok(held)
     }
+}
+
+/// A new prompt may be about something else, so what the last one left open is only remembered.
+pub(super) fn begin_turn(connection: &Connection, session: &SessionId) -> Result<()> {
+    let is_over = "(SELECT status FROM sessions WHERE id = ?1) = 'completed'";
+    let is_closed = "(SELECT iif(json_valid(body), body ->> 'status', '') FROM tasks WHERE id = task) \
+                     NOT IN ('pending', 'in_progress', 'blocked')";
+    let id = [session.as_str()];
+    connection
+        .execute(&format!("DELETE FROM held_tasks WHERE session = ?1 AND ({is_over} OR {is_closed})"), id)?;
+    connection.execute("UPDATE held_tasks SET binding = 0 WHERE session = ?", id)?;
+    Ok(())
 }
 
 impl Log {
@@ -114,6 +131,11 @@ impl Board<'_> {
         Ok(task)
     }
 
+    /// Those that hold the acting run open.
+    pub fn own(&self) -> Result<Vec<Task>> {
+        select(self.connection, HELD, params![self.session.map(SessionId::as_str), true])
+    }
+
     /// A superset, found without reading every task.
     fn mentioning(&self, id: TaskId) -> Result<Vec<Task>> {
         select(
@@ -138,10 +160,11 @@ impl Board<'_> {
     /// Makes the task one that holds open the acting run, and no other.
     fn adopt(&self, task: &mut Task) -> Done<()> {
         task.session = self.session.cloned();
-        self.connection.execute(
-            "UPDATE tasks SET session = ?1, turn = coalesce((SELECT turn FROM sessions WHERE id = ?1), 0) WHERE id = ?2",
-            params![self.session.map(SessionId::as_str), task.id.0],
-        )?;
+        let values = params![self.session.map(SessionId::as_str), task.id.0];
+        self.connection.execute("UPDATE tasks SET session = ? WHERE id = ?", values)?;
+        self.connection.execute("UPDATE held_tasks SET binding = 0 WHERE task = ?", [task.id.0])?;
+        self.connection
+            .execute("INSERT OR REPLACE INTO held_tasks SELECT ?1, ?2, 1 WHERE ?1 IS NOT NULL", values)?;
         Ok(())
     }
 }

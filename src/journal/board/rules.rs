@@ -135,7 +135,8 @@ impl Board<'_> {
         let is_allowed = match status {
             Archived => from == Completed,
             Pending | InProgress => from.is_open() || from == Failed,
-            Blocked | Completed | Failed | Cancelled | Skipped => from.is_open(),
+            Cancelled | Skipped => from.is_open() || matches!(from, Failed | Cancelled),
+            Blocked | Completed | Failed => from.is_open(),
         };
         if !is_allowed {
             let remedy = if status == Archived {
