@@ -88,7 +88,7 @@ impl Reader<'_> {
             Ok(None) => Ok(()),
             Ok(Some(_)) if is_shared => Ok(()),
             Ok(Some(_)) => Err(ConfigError(format!("{path}:1: the settings must be one object, in {{ }}"))),
-            Err(_) if is_shared && !self.mentions(distinctive_keys()) => Ok(()),
+            Err(_) if is_shared && !mentions(self.text, distinctive_keys()) => Ok(()),
             Err(error) => {
                 let (line, column) = (error.line_display(), error.column_display());
                 Err(ConfigError(format!("{path}:{line}:{column}: invalid JSON: {}", error.kind())))
@@ -97,16 +97,14 @@ impl Reader<'_> {
     }
 
     fn is_ours(&self, object: &Object) -> bool {
-        let has = |key: &str| {
-            object.properties.iter().any(|property| key.eq_ignore_ascii_case(property.name.as_str()))
-        };
-        distinctive_keys().any(has)
-            || (keys::COMMONPLACE.iter().copied().any(has) && self.mentions(keys::TELLTALE.iter().copied()))
-    }
-
-    fn mentions<'k>(&self, mut keys: impl Iterator<Item = &'k str>) -> bool {
-        let text = self.text.to_lowercase();
-        keys.any(|key| text.contains(&format!("\"{key}\"")))
+        object.properties.iter().any(|property| {
+            let name = property.name.as_str().to_lowercase();
+            let written = self.text.get(property.range.start..property.range.end).unwrap_or_default();
+            match keys::COMMONPLACE.iter().find(|(key, _)| *key == name) {
+                Some((_, inner)) => mentions(written, inner.iter().copied()),
+                None => keys::recognised().any(|key| key == name),
+            }
+        })
     }
 
     fn section(&mut self, prefix: &str, object: &Object) -> Result<(), ConfigError> {
@@ -208,7 +206,12 @@ impl Reader<'_> {
 }
 
 fn distinctive_keys() -> impl Iterator<Item = &'static str> {
-    keys::recognised().filter(|key| !keys::COMMONPLACE.contains(key))
+    keys::recognised().filter(|key| keys::COMMONPLACE.iter().all(|(commonplace, _)| commonplace != key))
+}
+
+fn mentions<'k>(text: &str, mut keys: impl Iterator<Item = &'k str>) -> bool {
+    let text = text.to_lowercase();
+    keys.any(|key| text.contains(&format!("\"{key}\"")))
 }
 
 /// The error completes a sentence that starts with the key.

@@ -115,11 +115,17 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("sandbox.deny_roots", Shape::List),
 ];
 
-/// Many programs have settings of these names, so they do not show that a project's file is ours.
-pub const COMMONPLACE: &[&str] =
-    &["models", "headers", "proxy", "web", "key_file", "ca_file", "budget", "prices"];
-/// These do, at any depth.
-pub const TELLTALE: &[&str] = &["model_name", "allow_hosts", "max_steps", "usd", "tokens"];
+/// Many programs have settings of these names. One shows that a project's file is ours only with one of these inside.
+pub const COMMONPLACE: &[(&str, &[&str])] = &[
+    ("models", &["model_name"]),
+    ("web", &["allow_hosts"]),
+    ("budget", &["max_steps", "timeout", "tokens", "usd"]),
+    ("prices", &["input"]),
+    ("headers", &[]),
+    ("proxy", &[]),
+    ("key_file", &[]),
+    ("ca_file", &[]),
+];
 
 /// Keys of the Go hakase that this version reads past. Each gets a notice, so that nobody relies on it.
 pub const NOT_HONOURED: &[&str] = &[

@@ -9,7 +9,7 @@ use reqwest::{Method, RequestBuilder, Response, Url};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::failure::Advice;
+use super::diagnosis::Advice;
 use super::{Cause, Failure, Fault, wire};
 use crate::config::{Network, Remote};
 use crate::messages::Api;

@@ -5,6 +5,7 @@ mod assembly;
 mod catalog;
 mod chat;
 mod degeneration;
+mod diagnosis;
 mod exchange;
 mod failure;
 mod gemini;

@@ -1,7 +1,7 @@
 //! The ways in which servers depart from their wire: known for some, and learnt from the refusals of the others.
 
 use super::Failure;
-use super::failure::number_after;
+use super::diagnosis::number_after;
 use crate::config::{ModelConfig, Provider, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

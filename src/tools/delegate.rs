@@ -18,7 +18,7 @@ pub struct DelegateTask {
     #[serde(default)]
     context: String,
     /// general_purpose (default; files and commands), code_interpreter (files only) or
-    /// web_researcher (no tools; answers from memory).
+    /// web_researcher (no web access; answers from memory).
     #[serde(default)]
     agent_name: String,
     /// Your own name for the task.

@@ -55,9 +55,10 @@ impl Narrator {
         let agent = event.agent.clone().unwrap_or_else(AgentId::orchestrator);
         let remark = match &event.kind {
             EventKind::Text { text } => self.words.insert(agent.clone(), text.clone()),
-            EventKind::ToolStarted { .. } | EventKind::SentBack { .. } | EventKind::TurnEnded { .. } => {
-                self.words.remove(&agent)
-            }
+            EventKind::ToolStarted { .. }
+            | EventKind::Verified { ok: false, .. }
+            | EventKind::SentBack { .. }
+            | EventKind::TurnEnded { .. } => self.words.remove(&agent),
             // A partial result holds them.
             EventKind::Finished { status: Status::Paused, text, .. } if !text.is_empty() => None,
             EventKind::Finished { status, .. } => self

@@ -41,13 +41,15 @@ fn another_programs_config_is_ignored() {
     let rig = Rig::new(steps([]));
     for content in [
         r#"{"hidden_size": 768}"#,
-        r#"{"models": [1], "proxy": true, "web": {"port": 1}}"#,
+        r#"{"models": [1], "proxy": true, "web": {"port": 1}, "tokens": 1}"#,
         "[1, 2]",
         "not json",
     ] {
         rig.write("config.json", content);
         assert!(!rig.run(&["run", "go"]).err.contains("config.json"), "{content}");
     }
+    rig.write("config.json", r#"{"web": {"allow_hosts": 1}}"#);
+    has(&rig.start(&["run", "go"]).finish(2).err, &["web.allow_hosts"]);
 }
 
 #[test]

@@ -58,6 +58,13 @@ fn what_may_pass_is_retried() {
 }
 
 #[test]
+fn a_stream_of_nothing_but_keep_alives_is_dead_too() {
+    let rig = Rig::new(in_turn([Answer::KeepAlives]))
+        .configured(json!({"retry": {"base_delay_ms": 1, "idle_seconds": 1}}));
+    has(&rig.run(&["run", "go"]).err, &["retry.idle_seconds"]);
+}
+
+#[test]
 fn the_back_off_doubles_with_jitter() {
     let rig =
         Rig::new(|_| http(500, "")).configured(json!({"retry": {"base_delay_ms": 20, "max_attempts": 5}}));

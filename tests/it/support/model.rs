@@ -103,14 +103,13 @@ fn respond(answer: Answer, request: &Request) -> Response {
             return (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers), body).into_response();
         }
         Answer::Mute => stream::iter([Bytes::from(": hello\n\n")]).chain(stream::pending()).boxed(),
+        Answer::KeepAlives => {
+            stream::repeat(Bytes::from(": busy\n\ndata: {\"type\": \"ping\"}\n\n")).then(slowly).boxed()
+        }
         Answer::Drip(pieces) => {
             let mut events = events(say("."), request).into_iter().map(Bytes::from);
             let dot = events.next().unwrap();
-            let slowly = stream::repeat(dot).take(pieces).then(|dot| async {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                dot
-            });
-            slowly.chain(stream::iter(events)).boxed()
+            stream::repeat(dot).take(pieces).then(slowly).chain(stream::iter(events)).boxed()
         }
         Answer::Broken(reply, ending) => {
             let mut events = events(*reply, request);
@@ -136,4 +135,9 @@ fn events(answer: Answer, request: &Request) -> Vec<String> {
         panic!("only a reply has events")
     };
     request.wire.write(&Reply { thinking, text, calls, is_cut_off }, request)
+}
+
+async fn slowly(piece: Bytes) -> Bytes {
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    piece
 }

@@ -22,6 +22,8 @@ pub enum Answer {
     Http(u16, Vec<(&'static str, String)>, Vec<u8>),
     /// The response headers, and then nothing.
     Mute,
+    /// Comments and pings, for ever.
+    KeepAlives,
     /// This many pieces of text, a tenth of a second apart.
     Drip(usize),
 }
