@@ -21,44 +21,30 @@ pub async fn gather(
     model: &Model,
     snapshot: &Snapshot,
 ) -> Result<HashMap<Image, Sight>, Failure> {
-    let mut images = snapshot.turns.iter().rev().flat_map(|turn| turn.images().rev());
-    let newest: Vec<&Image> = images.by_ref().take(MAX_IMAGES).collect();
-    let known = |image: &Image| Some(Sight::Words(snapshot.descriptions.get(image)?.words(image)));
-    let left_out = |image: &Image| {
-        known(image)
-            .unwrap_or_else(|| Sight::Words(format!("[{} is no longer shown, to save room.]", image.name)))
-    };
-    let mut sights: HashMap<Image, Sight> = images.map(|image| (image.clone(), left_out(image))).collect();
-    if newest.is_empty() {
-        return Ok(sights);
-    }
-
-    // A user who names a vision model for an unknown server expects it to be used.
-    let can_see = model.can_see(reporter.session.models.vision.is_none()).await;
-    let (mut room, mut fresh) = (MAX_BASE64_BYTES, HashMap::new());
-    for image in newest {
-        let sight = match fresh.remove(image) {
-            // The same image is in the request twice, and takes its room twice.
-            Some(Sight::Base64(pixels)) => {
-                room = room.saturating_sub(pixels.len());
-                Sight::Base64(pixels)
-            }
+    let (mut sights, mut room) = (HashMap::new(), MAX_BASE64_BYTES);
+    for image in snapshot.turns.iter().rev().flat_map(|turn| turn.images().rev()) {
+        if sights.contains_key(image) {
+            continue;
+        }
+        let known =
+            snapshot.descriptions.get(image).map(|description| Sight::Words(description.words(image)));
+        let left_out = Sight::Words(format!("[{} is no longer shown, to save room.]", image.name));
+        // A user who names a vision model for an unknown server expects it to be used.
+        let can_see = model.can_see(reporter.session.models.vision.is_none()).await;
+        let sight = match known {
+            known if sights.len() >= MAX_IMAGES => known.unwrap_or(left_out),
+            known if can_see => match load(reporter, image) {
+                Sight::Base64(pixels) if pixels.len() > room => known.unwrap_or(left_out),
+                sight => sight,
+            },
             Some(words) => words,
-            None if can_see => match load(reporter, image) {
-                Sight::Base64(pixels) if pixels.len() > room => left_out(image),
-                sight => {
-                    room -= if let Sight::Base64(pixels) = &sight { pixels.len() } else { 0 };
-                    sight
-                }
-            },
-            None => match known(image) {
-                Some(words) => words,
-                None => describe(reporter, model, image, is_just_attached(image, snapshot)).await?,
-            },
+            None => describe(reporter, model, image, is_just_attached(image, snapshot)).await?,
         };
-        fresh.insert(image.clone(), sight);
+        if let Sight::Base64(pixels) = &sight {
+            room -= pixels.len();
+        }
+        sights.insert(image.clone(), sight);
     }
-    sights.extend(fresh);
     Ok(sights)
 }
 

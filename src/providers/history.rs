@@ -2,7 +2,7 @@
 //! with every call answered and nothing empty.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
@@ -110,7 +110,8 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     pub fn rounds(self, conversation: &Conversation) -> serde_json::Result<Vec<Round<'_>>> {
         let (mut rounds, mut round) = (Vec::with_capacity(conversation.turns.len()), Round::default());
-        let said = |content| Said::new(content, &conversation.sights);
+        let mut shown = HashSet::new();
+        let mut said = |content| Said::new(content, &conversation.sights, &mut shown);
         for turn in &conversation.turns {
             match &**turn {
                 Turn::User(content) => round.messages.push(said(content)),
@@ -184,11 +185,14 @@ impl Round<'_> {
 }
 
 impl<'a> Said<'a> {
-    fn new(content: &'a Content, sights: &'a HashMap<Image, Sight>) -> Self {
+    fn new(content: &'a Content, sights: &'a HashMap<Image, Sight>, shown: &mut HashSet<&'a Image>) -> Self {
         let mut text = Cow::from(if content.text.trim().is_empty() { "(nothing)" } else { &content.text });
         let mut pictures = Vec::new();
         for image in &content.images {
             match sights.get(image) {
+                Some(Sight::Base64(_)) if !shown.insert(image) => {
+                    text.to_mut().push_str("\n\n[This very image is shown above.]")
+                }
                 Some(Sight::Base64(base64)) => {
                     pictures.push(Picture { media_type: &image.media_type, base64 })
                 }

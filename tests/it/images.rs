@@ -74,14 +74,15 @@ fn an_image_is_stored_once_outlives_its_file_and_goes_with_its_session() {
 }
 
 #[test]
-fn only_the_newest_images_are_shown() {
-    let rig = with_dot(steps([together((1..=22).map(|n| look(&format!("{n}.png"))))]));
+fn only_the_newest_images_are_shown_and_each_once() {
+    let rig = with_dot(steps([together((1..=22).chain([22]).map(|n| look(&format!("{n}.png"))))]));
     (1..=22).for_each(|n| rig.write(&format!("{n}.png"), picture(n, 1, ImageFormat::Png)));
     let results = rig.results();
     assert_eq!(
         (rig.last().images.len(), results.iter().rposition(|text| text.contains("no longer shown"))),
         (20, Some(1))
     );
+    has(&results[22], &["shown above"]);
 }
 
 #[test]
