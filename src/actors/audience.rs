@@ -5,6 +5,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::counted::Counted;
+
 /// Time to attach again after a restart of the socket or of the whole session.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -13,9 +15,6 @@ pub struct Audience {
     people: watch::Sender<usize>,
     open_questions: watch::Sender<usize>,
 }
-
-/// Counts as one for as long as it lives.
-pub struct Counted(watch::Sender<usize>);
 
 impl Audience {
     pub fn join(&self) -> Counted {
@@ -37,18 +36,5 @@ impl Audience {
     /// Resolves once a question is open, or once none is.
     pub async fn until_asked(&self, is_asked: bool) {
         let _ = self.open_questions.subscribe().wait_for(|&count| (count > 0) == is_asked).await;
-    }
-}
-
-impl Counted {
-    fn new(counter: &watch::Sender<usize>) -> Self {
-        counter.send_modify(|count| *count += 1);
-        Self(counter.clone())
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
     }
 }

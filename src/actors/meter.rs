@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::counted::Counted;
 use super::session::Session;
 use crate::agent::{Findings, Headway, Overtime, over_budget};
 use crate::config::{Config, DailyBudget};
@@ -22,31 +23,21 @@ const UNPRICED: &str = "the server did not say what a call cost, so the dollar b
 
 pub struct Meter {
     daily: DailyBudget,
+    has_dollar_budget: bool,
     deadline: Option<Instant>,
-    under_way: watch::Sender<UnderWay>,
+    /// The steps, summaries and tool calls that are under way.
+    activities: watch::Sender<usize>,
+    /// The steps among them.
+    steps: watch::Sender<usize>,
     headway: Mutex<Headway>,
     /// Those of earlier runs, which the user has been told about or did not limit.
     unpriced_before: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-struct UnderWay {
-    steps: u64,
-    /// Steps, summaries and tool calls.
-    all: u64,
-}
-
 /// Counts as under way until it is dropped.
 pub struct Activity {
-    under_way: watch::Sender<UnderWay>,
-    steps: u64,
-}
-
-impl Drop for Activity {
-    fn drop(&mut self) {
-        self.under_way
-            .send_modify(|count| *count = UnderWay { steps: count.steps - self.steps, all: count.all - 1 });
-    }
+    _step: Option<Counted>,
+    _any: Counted,
 }
 
 impl Meter {
@@ -55,13 +46,15 @@ impl Meter {
         let left = |limit| {
             journal.time_in_turn(session).map(|used| Duration::from_millis(limit).saturating_sub(used))
         };
-        let has_dollar_limit = limits.usd.or(config.daily_budget.usd).is_some();
+        let has_dollar_budget = config.has_dollar_budget();
         Ok(Self {
             daily: config.daily_budget,
+            has_dollar_budget,
             deadline: limits.timeout_ms.map(left).transpose()?.map(|left| Instant::now() + left),
-            under_way: Default::default(),
+            activities: Default::default(),
+            steps: Default::default(),
             headway: Mutex::default(),
-            unpriced_before: if has_dollar_limit {
+            unpriced_before: if has_dollar_budget {
                 journal.spent_in_turn(session)?.unpriced_calls
             } else {
                 0
@@ -70,18 +63,15 @@ impl Meter {
     }
 
     pub fn begin(&self, is_step: bool) -> Activity {
-        let steps = u64::from(is_step);
-        self.under_way
-            .send_modify(|count| *count = UnderWay { steps: count.steps + steps, all: count.all + 1 });
-        Activity { under_way: self.under_way.clone(), steps }
+        Activity { _any: Counted::new(&self.activities), _step: is_step.then(|| Counted::new(&self.steps)) }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.under_way.borrow().all == 0
+        *self.activities.borrow() == 0
     }
 
     pub async fn until_idle(&self) {
-        let _ = self.under_way.subscribe().wait_for(|count| count.all == 0).await;
+        let _ = self.activities.subscribe().wait_for(|&count| count == 0).await;
     }
 }
 
@@ -94,7 +84,7 @@ impl Session {
         match self.budget_spent()? {
             None if self.terms.limits.max_steps.is_some() => {
                 let steps = self.log.ask(|journal, id| journal.spent_in_turn(id))?.steps;
-                self.out_of_steps(steps + self.meter.under_way.borrow().steps)
+                self.out_of_steps(steps + *self.meter.steps.borrow() as u64)
             }
             reason => Ok(reason),
         }
@@ -103,26 +93,21 @@ impl Session {
     /// Why not even another attempt may be made.
     pub fn budget_spent(&self) -> journal::Result<Option<String>> {
         let (limits, Meter { daily, unpriced_before, .. }) = (&self.terms.limits, &self.meter);
-        let has_daily = daily.usd.is_some() || daily.tokens.is_some();
-        if limits.tokens.is_none() && limits.usd.is_none() && !has_daily {
+        if limits.tokens.is_none() && limits.usd.is_none() && !daily.is_set() {
             return Ok(None);
         }
         let turn = self.log.ask(|journal, id| journal.spent_in_turn(id))?;
-        if self.has_dollar_budget() && turn.unpriced_calls > *unpriced_before {
+        if self.meter.has_dollar_budget && turn.unpriced_calls > *unpriced_before {
             return Ok(Some(UNPRICED.to_owned()));
         }
         let today =
-            if has_daily { self.log.ask(|journal, _| journal.spent_today())? } else { Spent::default() };
+            if daily.is_set() { self.log.ask(|journal, _| journal.spent_today())? } else { Spent::default() };
         Ok(over_budget(limits, turn, *daily, today))
     }
 
     /// The run may end with this reply, before any pause could say so.
     pub fn unpriced_warning(&self, usage: Usage) -> Option<Entry> {
-        (self.has_dollar_budget() && usage.cost_usd.is_none()).then(|| Entry::Warned(UNPRICED.to_owned()))
-    }
-
-    fn has_dollar_budget(&self) -> bool {
-        self.terms.limits.usd.or(self.meter.daily.usd).is_some()
+        (self.meter.has_dollar_budget && usage.cost_usd.is_none()).then(|| Entry::Warned(UNPRICED.to_owned()))
     }
 
     fn out_of_steps(&self, steps: u64) -> journal::Result<Option<String>> {

@@ -5,6 +5,7 @@
 mod agent;
 mod audience;
 mod control;
+mod counted;
 mod dispatcher;
 mod local_model;
 mod meter;

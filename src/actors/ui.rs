@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 
-use super::audience::Counted;
+use super::counted::Counted;
 use super::session::Session;
 use super::supervision::{Address, Child, Tasks, Worker};
 use crate::journal::{Feed, Signal};

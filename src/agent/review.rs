@@ -210,10 +210,7 @@ pub fn review<'a>(
             held.task.headline()
         ));
     }
-    let undone = tasks
-        .iter()
-        .map(|held| &held.task)
-        .filter(|task| !matches!(task.status, TaskStatus::Completed | TaskStatus::Archived));
+    let undone = tasks.iter().map(|held| &held.task).filter(|task| !task.status.is_done());
     caveats.extend(evidence.inherited.iter().chain(&evidence.remarks).cloned());
     caveats.extend(undone.map(|task| format!("a task was not done: {}", task.headline())));
     Verdict::Accept(Outcome::Completed { text, caveats })

@@ -204,7 +204,7 @@ fn budget(context: &Context, config: &Config) -> Option<Finding> {
                 .remedy(one_line(&error.to_string(), 500)),
         );
     }
-    let daily = Some(config.daily_budget).filter(|daily| daily.usd.is_some() || daily.tokens.is_some())?;
+    let daily = Some(config.daily_budget).filter(|daily| daily.is_set())?;
     let today = Journal::open(&context.home).and_then(|journal| journal.spent_today()).ok()?;
     Some(match over_budget(&Limits::default(), Spent::default(), daily, today) {
         Some(reason) => Verdict::Warning.of("budget", "every run pauses at once").remedy(reason),

@@ -25,6 +25,12 @@ pub enum Price {
     Reported,
 }
 
+impl DailyBudget {
+    pub fn is_set(self) -> bool {
+        self.usd.is_some() || self.tokens.is_some()
+    }
+}
+
 impl Price {
     pub const FREE: Self = Self::Listed { input: 0.0, output: 0.0, cached_input: 0.0, cache_write: 0.0 };
 

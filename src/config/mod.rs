@@ -111,9 +111,13 @@ impl Config {
         })
     }
 
+    pub fn has_dollar_budget(&self) -> bool {
+        self.terms.limits.usd.or(self.daily_budget.usd).is_some()
+    }
+
     /// A dollar budget that could not be kept is refused.
     pub fn check_prices(&self) -> Result<(), ConfigError> {
-        let has_budget = self.terms.limits.usd.or(self.daily_budget.usd).is_some();
+        let has_budget = self.has_dollar_budget();
         let Some((_, model)) = self.models.all().find(|(_, model)| has_budget && model.price.is_none())
         else {
             return Ok(());

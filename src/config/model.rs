@@ -87,6 +87,10 @@ impl Remote {
         Self { base_url, key, headers: HeaderMap::new() }
     }
 
+    pub fn origin(&self) -> String {
+        self.base_url.origin().ascii_serialization()
+    }
+
     /// Whether this is the own server of one of the hosted providers.
     pub fn is_vendors(&self) -> bool {
         Vendor::at(&self.base_url).is_some()
@@ -157,7 +161,7 @@ impl ModelConfig {
     /// The scheme, host and port of its server.
     pub fn origin(&self) -> String {
         match &self.server {
-            Server::Remote(remote) => remote.base_url.origin().ascii_serialization(),
+            Server::Remote(remote) => remote.origin(),
             Server::Local(_) => self.provider.name().to_owned(),
         }
     }

@@ -127,6 +127,10 @@ impl TaskStatus {
     pub fn is_open(self) -> bool {
         matches!(self, Self::Pending | Self::InProgress | Self::Blocked)
     }
+
+    pub fn is_done(self) -> bool {
+        matches!(self, Self::Completed | Self::Archived)
+    }
 }
 
 impl Priority {

@@ -16,9 +16,15 @@ pub fn clip_bytes(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
-    let half = limit.saturating_sub(GAP.len()) / 2;
-    let (start, end) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
-    [text.split_at(start).0, GAP, text.split_at(end).1].concat().into()
+    let (start, end) = ends(text, limit.saturating_sub(GAP.len()) / 2);
+    [start, GAP, end].concat().into()
+}
+
+/// The start and the end of `text`, each of at most `bytes` bytes.
+pub fn ends(text: &str, bytes: usize) -> (&str, &str) {
+    let (start, end) =
+        (text.floor_char_boundary(bytes), text.ceil_char_boundary(text.len().saturating_sub(bytes)));
+    (text.split_at(start).0, text.split_at(end).1)
 }
 
 /// "$1.25", "$0.0042".

@@ -105,7 +105,7 @@ impl Endpoint<'_> {
     }
 
     pub fn wrong_address(self) -> Failure {
-        let server = self.remote.base_url.origin().ascii_serialization();
+        let server = self.remote.origin();
         Failure::lasting(format!("{server} answered with a web page, not as a model server"))
             .advising("Check \"base_url\", which usually ends in /v1.")
             .blaming(Fault::Provider)
@@ -146,7 +146,7 @@ impl Endpoint<'_> {
     }
 
     fn unreachable(self, error: &reqwest::Error) -> Failure {
-        let (server, cause) = (self.remote.base_url.origin().ascii_serialization(), root_cause(error));
+        let (server, cause) = (self.remote.origin(), root_cause(error));
         let message = format!("the model server at {server} cannot be reached: {cause}");
         let failure = if cause.contains("UnknownIssuer") {
             Failure::lasting(message)

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::http::Http;
 use super::local::LocalLine;
 use super::model::Shared;
 use super::pace::MAX_WAIT;
@@ -41,11 +40,7 @@ struct Member {
 
 impl Models {
     pub fn new(Config { models, network, secrets, .. }: &Config, home: &Home) -> Self {
-        let shared = Arc::new(Shared {
-            http: Http::new(network),
-            local: LocalLine::default(),
-            secrets: secrets.clone(),
-        });
+        let shared = Shared::new(network, secrets);
         let model = |config: &ModelConfig| Model::new(config, &shared, home);
         let member =
             |config: &ModelConfig| Arc::new(Member { model: model(config), rests_until: Mutex::new(None) });

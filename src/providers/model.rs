@@ -13,7 +13,7 @@ use super::pace::{self, Pace};
 use super::quirks::{Quirk, Quirks};
 use super::survey::Survey;
 use super::{Caller, Cause, Conversation, Failure, Observer, Progress, Prospect, wire};
-use crate::config::{Connection, Home, ModelConfig, Remote, Secrets, Server, Thinking};
+use crate::config::{Connection, Home, ModelConfig, Network, Remote, Secrets, Server, Thinking};
 use crate::messages::{Api, Finish, Reply, Timestamp};
 
 /// The longest back-off that we choose ourselves.
@@ -25,6 +25,12 @@ pub(super) struct Shared {
     pub http: Http,
     pub local: LocalLine,
     pub secrets: Secrets,
+}
+
+impl Shared {
+    pub fn new(network: &Network, secrets: &Secrets) -> Arc<Self> {
+        Arc::new(Self { http: Http::new(network), local: LocalLine::default(), secrets: secrets.clone() })
+    }
 }
 
 pub struct Model {
@@ -56,9 +62,7 @@ impl Model {
 
     /// For a command that talks to one server, outside any session.
     pub fn alone(Connection { model, network, secrets }: &Connection, home: &Home) -> Arc<Self> {
-        let shared =
-            Shared { http: Http::new(network), local: LocalLine::default(), secrets: secrets.clone() };
-        Self::new(model, &Arc::new(shared), home)
+        Self::new(model, &Shared::new(network, secrets), home)
     }
 
     pub fn name(&self) -> &str {

@@ -35,8 +35,7 @@ struct State {
 impl Pace {
     pub fn new(home: &Home, remote: &Remote, requests_per_minute: Option<u32>) -> Self {
         let key = remote.key.as_ref().map_or("", |key| key.value.expose_secret());
-        let account =
-            Digest::of(format!("{} {key}", remote.base_url.origin().ascii_serialization()).as_bytes());
+        let account = Digest::of(format!("{} {key}", remote.origin()).as_bytes());
         Self {
             path: home.run().join(format!("{}.pace", account.short())),
             interval: requests_per_minute.map(|requests| Duration::from_secs(60) / requests),

@@ -70,8 +70,7 @@ impl Tool for TaskTool {
             let text = clip(&call.bench.secrets.hide(&self.act(board, &own, &call)?), call.result_chars)
                 .into_owned();
             let is_gone = |task: &&Task| text.starts_with(DELETED) && board.get(task.id).is_err();
-            let is_undone =
-                |task: &&Task| !matches!(task.status, TaskStatus::Completed | TaskStatus::Archived);
+            let is_undone = |task: &&Task| !task.status.is_done();
             let abandons = own.iter().filter(is_undone).find(is_gone).map(Task::headline);
             let result = ToolResult { abandons, ..ToolResult::success(text) };
             Ok(Entry::CallFinished { call: call.id.clone(), tool: Self::NAME.to_owned(), result })

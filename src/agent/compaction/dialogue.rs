@@ -1,6 +1,7 @@
 //! What the next request holds after the pin, and how a compaction changes it.
 
 use crate::agent::passage::{Kind, Passage};
+use crate::messages::text::ends;
 use crate::messages::{Compaction, Content, MessageKind, Seq, Turn};
 
 /// An old result of up to this size stays whole. Of a longer one, about a third of this is left.
@@ -100,9 +101,7 @@ fn shorten(passage: &mut Passage, above: usize, to: usize) {
     let seq = passage.seq;
     let cut = |text: &mut String, handle: &str| {
         if text.len() > above {
-            let half = to.saturating_sub(NOTE_BYTES) / 2;
-            let start = text.split_at(text.floor_char_boundary(half)).0;
-            let end = text.split_at(text.ceil_char_boundary(text.len() - half)).1;
+            let (start, end) = ends(text, to.saturating_sub(NOTE_BYTES) / 2);
             *text = format!(
                 "{start}\n[Snipped to save room; read_output(handle=\"{handle}\") has all of it.]\n{end}"
             );
