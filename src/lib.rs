@@ -22,6 +22,7 @@ mod journal;
 mod web;
 
 mod sandbox;
+mod skills;
 
 mod config;
 

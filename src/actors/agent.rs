@@ -81,7 +81,7 @@ impl Worker for Agent {
         self.seen_at_start = self.transcript.seen();
         if self.transcript.is_open_to_a_pin() {
             let window = self.session.models.of(self.role).current().config().context_tokens;
-            let pin = pin(self.role, &self.session.terms, window, &self.session.info.workspace);
+            let pin = pin(self.role, &self.session.terms, window, &self.session.bench.sandbox);
             if self.transcript.pin().is_none_or(|pinned| **pinned != pin) {
                 self.session.log.append(&self.id, Entry::Pinned(pin))?;
             }

@@ -44,15 +44,15 @@ async fn listen(session: &Session, listener: Listener) -> io::Result<std::conver
     let mut clients = FuturesUnordered::new();
     loop {
         tokio::select! {
-            connection = listener.accept(), if clients.len() < MAX_CLIENTS => clients.push(serve(session, connection?)),
+            connection = listener.accept(), if clients.len() < MAX_CLIENTS => clients.push(serve(session, &listener, connection?)),
             // A client's failure is its own.
             Some(_) = clients.next() => {}
         }
     }
 }
 
-async fn serve(session: &Session, mut connection: Connection) -> io::Result<()> {
-    let command = tokio::time::timeout(COMMAND_PATIENCE, connection.command()).await??;
+async fn serve(session: &Session, listener: &Listener, mut connection: Connection) -> io::Result<()> {
+    let command = tokio::time::timeout(COMMAND_PATIENCE, listener.command(&mut connection)).await??;
     let refuse = |reason: String| Response::Refused { reason };
     let response = match command {
         Command::Attach { after } => return follow(session, connection, after).await,

@@ -19,7 +19,7 @@ use crate::control::remove_socket;
 use crate::journal::{self, Feed, Guard, Journal, Log, Ownership, SessionInfo, Signal};
 use crate::messages::{AgentId, Entry, Event, Outcome, Seq, StopCause};
 use crate::providers::Models;
-use crate::sandbox::{Confinement, Keepers, is_hang_up_ignored, make_room_for_agents};
+use crate::sandbox::{Keepers, Sandbox, Wall, is_hang_up_ignored, make_room_for_agents};
 use crate::tools::Workbench;
 use crate::ui::{Screen, unless_reader_left};
 use crate::web::Fetcher;
@@ -33,6 +33,7 @@ const LAST_WORDS_LIMIT: Duration = Duration::from_millis(250);
 pub struct Launch {
     pub env: Environment,
     pub config: Config,
+    pub wall: Wall,
     pub journal: Journal,
     pub ownership: Ownership,
     pub info: SessionInfo,
@@ -44,11 +45,12 @@ pub struct Launch {
 
 /// The first start, a resume and an actor's restart all lead to the same code from here.
 pub async fn run(launch: Launch) -> io::Result<Outcome> {
-    let Launch { env, config, journal, ownership, info, is_resume, screen, shown } = launch;
+    let Launch { env, config, wall, journal, ownership, info, is_resume, screen, shown } = launch;
     let mut stops = Stops::listen()?;
     make_room_for_agents(config.terms.max_parallel_agents);
     let feed = Feed::new(&journal, &info, shown);
-    let session = Arc::new(assemble(&env, &config, &journal, info, is_resume).map_err(io::Error::other)?);
+    let session =
+        Arc::new(assemble(&env, &config, wall, &journal, info, is_resume).map_err(io::Error::other)?);
     let display = Arc::new(Display::new(screen, feed, session.board.signals.subscribe()));
     session.board.signal(Signal::Stored(Seq::END));
     let local =
@@ -57,9 +59,8 @@ pub async fn run(launch: Launch) -> io::Result<Outcome> {
     let top = session.top.start().await.map_err(io::Error::other)?;
 
     let outcome = wait_for_outcome(&session, &mut stops).await;
-    if let Outcome::Completed { .. } = outcome {
-        journal.discard_spools(&session.info.id);
-    } else {
+    let is_completed = matches!(outcome, Outcome::Completed { .. });
+    if !is_completed {
         // If this fails too, the session reads as crashed, and can be resumed just the same.
         let _ = journal.append(
             &session.info.id,
@@ -71,6 +72,9 @@ pub async fn run(launch: Launch) -> io::Result<Outcome> {
     session.top.shut_down(deadline).await;
     top.stop(None);
     let _ = timeout_at(deadline, session.bench.keepers.all_gone()).await;
+    if is_completed {
+        journal.discard_leftovers(&session.info.id);
+    }
     remove_socket(journal.home(), &session.info.id);
     drop(ownership);
 
@@ -88,6 +92,7 @@ pub async fn run(launch: Launch) -> io::Result<Outcome> {
 fn assemble(
     env: &Environment,
     config: &Config,
+    wall: Wall,
     journal: &Journal,
     info: SessionInfo,
     is_resume: bool,
@@ -96,8 +101,8 @@ fn assemble(
     let log = Log::new(journal.clone(), info.id.clone(), board.clone());
     let bench = Workbench {
         log: log.clone(),
-        paths: Confinement::new(&info.workspace, &config.terms.roots, journal.home().path(), env.user_home()),
-        keepers: Keepers::new(env, &config.secrets),
+        sandbox: Sandbox::new(wall, config, env, journal.home(), (&info.id, &info.workspace)),
+        keepers: Keepers::new(env, &config.secrets).passing(env, &config.terms.sandbox),
         secrets: config.secrets.clone(),
         web: Fetcher::new(&config.network),
         unpacking: Default::default(),

@@ -9,6 +9,7 @@ mod report;
 mod review;
 mod role;
 mod roster;
+mod setting;
 mod step;
 mod strikes;
 mod transcript;

@@ -1,19 +1,19 @@
 //! A role is data: a prompt and some toolsets.
 
-use std::path::Path;
-
+use super::setting;
 use crate::messages::{Content, Image, Pin, Role, Terms, Toolset};
+use crate::sandbox::Sandbox;
 use crate::tools;
 
 /// The system prompt and the tools of an agent. They hold nothing that changes while it works.
-pub fn pin(role: Role, terms: &Terms, window: Option<u64>, workspace: &Path) -> Pin {
+pub fn pin(role: Role, terms: &Terms, window: Option<u64>, sandbox: &Sandbox) -> Pin {
     let (prompt, toolsets): (&str, &[Toolset]) = match role {
         Role::Orchestrator => (include_str!("prompts/orchestrator.md"), &terms.toolsets),
         Role::GeneralPurpose => {
             (include_str!("prompts/general_purpose.md"), &[Toolset::Files, Toolset::Exec, Toolset::Vision])
         }
         Role::CodeInterpreter => {
-            (include_str!("prompts/code_interpreter.md"), &[Toolset::Files, Toolset::Vision])
+            (include_str!("prompts/code_interpreter.md"), &[Toolset::Python, Toolset::Files, Toolset::Vision])
         }
         Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Vision]),
     };
@@ -28,12 +28,10 @@ pub fn pin(role: Role, terms: &Terms, window: Option<u64>, workspace: &Path) -> 
         _ => include_str!("prompts/sub_agent.md"),
     };
     let planning = if toolsets.contains(&Toolset::Tasks) { include_str!("prompts/planning.md") } else { "" };
-    let place = format!(
-        "You are in the folder {}, on {}. Give paths relative to it.",
-        workspace.display(),
-        std::env::consts::OS
-    );
-    let parts = [prompt, teamwork, planning, conduct, &place, &terms.instruction].map(str::trim);
+    let python = if toolsets.contains(&Toolset::Python) { include_str!("prompts/python.md") } else { "" };
+    let (place, skills) = (setting::place(sandbox, toolsets), setting::saved_skills(sandbox, toolsets));
+    let parts =
+        [prompt, teamwork, planning, python, conduct, &place, &skills, &terms.instruction].map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     Pin { system: parts.join("\n\n"), tools: tools::specs(toolsets) }
 }

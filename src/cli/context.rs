@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Error, Result};
 use crate::config::{Config, Connection, Environment, Flags, Home, Secrets, Warnings};
 use crate::journal::Journal;
+use crate::sandbox;
 use crate::ui::{self, Palette, Tone};
 
 pub struct Context {
@@ -17,6 +18,16 @@ pub struct Context {
 impl Context {
     pub fn new(env: &Environment, flags: Flags) -> Result<Self> {
         Ok(Self { env: env.clone(), home: Home::find(env)?, flags })
+    }
+
+    /// For what only a person may do. Without a kernel sandbox, this is all that stops the agent's command.
+    pub fn refuse_agents(&self, command: &str) -> Result<()> {
+        if sandbox::is_run_by_agent() {
+            return Err(Error::Usage(format!(
+                "`hakase {command}` is for the user, and an agent cannot run it"
+            )));
+        }
+        Ok(())
     }
 
     pub fn journal(&self) -> Result<Journal> {
@@ -42,7 +53,7 @@ impl Context {
     fn warning<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {
         let mut warnings = Warnings::default();
         let loaded = load(&mut warnings);
-        warnings.0.iter().for_each(|warning| ui::say(&self.env, Tone::Warning, "warning:", warning));
+        warnings.0.iter().for_each(|warning| self.warn(warning));
         loaded
     }
 
@@ -72,6 +83,10 @@ impl Context {
     /// The palette of standard output.
     pub fn palette(&self) -> Palette {
         Palette::new(&self.env, &io::stdout())
+    }
+
+    pub fn warn(&self, text: &str) {
+        ui::say(&self.env, Tone::Warning, "warning:", text);
     }
 
     /// Tells the user something on standard error.

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::{Context, Error, Result, debug_log, exit_code};
+use super::{Context, Error, Result, debug_log, exit_code, trust};
 use crate::config::Config;
 use crate::messages::{Event, Outcome, SessionId};
+use crate::sandbox::{Keepers, Wall};
 use crate::ui::{self, Screen};
 
 /// The settings of a workspace, with logging set up by them.
@@ -39,6 +40,15 @@ pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
         }
     }));
     Ok(config)
+}
+
+/// What will confine the commands. This comes last, when the terms are final.
+pub async fn secure(context: &Context, config: &Config, workspace: &Path) -> Result<Wall> {
+    trust::confirm_workspace(context, &config.terms, workspace).await?;
+    let keepers = Keepers::new(&context.env, &config.secrets);
+    let (wall, warning) = Wall::choose(&config.terms, &context.env, &keepers).await.map_err(Error::Usage)?;
+    warning.iter().for_each(|warning| context.warn(warning));
+    Ok(wall)
 }
 
 /// Shows an outcome that needs no run.

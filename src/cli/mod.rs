@@ -19,6 +19,7 @@ mod sessions;
 mod setup;
 mod stop;
 mod tree;
+mod trust;
 mod usage;
 
 use std::io;
@@ -81,6 +82,8 @@ enum Command {
     Usage(usage::Usage),
     /// Choose a provider and a model, try them, and save them
     Setup(setup::Setup),
+    /// Let this folder's config.json, as it is now, set anything
+    Trust(trust::TrustCommand),
     /// Check the settings, the models and the machine
     Doctor(doctor::Doctor),
     /// List the models that the server offers
@@ -138,6 +141,7 @@ fn execute(command: Command, env: &Environment, flags: Flags) -> Result {
             Command::Board(board) => board.execute(&context),
             Command::Usage(usage) => usage.execute(&context),
             Command::Setup(setup) => setup.execute(&context).await,
+            Command::Trust(trust) => trust.execute(&context),
             Command::Doctor(doctor) => doctor.execute(&context).await,
             Command::Models(models) => models.execute(&context).await,
         }

@@ -51,6 +51,7 @@ async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags
     let earlier = config.terms.limits;
     config.terms.limits = flags.into_limits(&config.secrets).or(earlier.clone());
     config.check_prices()?;
+    let wall = launch::secure(context, &config, &info.workspace).await?;
     if config.terms.limits != earlier {
         journal.append(
             id,
@@ -71,14 +72,27 @@ async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags
     if let Some(pause) = actors::begin_resume(&journal, id).unwrap_or_else(|error| Some(error.pause())) {
         return launch::conclude(screen, id, &pause);
     }
-    let launch =
-        Launch { env: context.env.clone(), config, journal, ownership, info, is_resume: true, screen, shown };
+    let launch = Launch {
+        env: context.env.clone(),
+        config,
+        wall,
+        journal,
+        ownership,
+        info,
+        is_resume: true,
+        screen,
+        shown,
+    };
     Ok(exit_code(&actors::run(launch).await?))
 }
 
-/// A turn keeps the terms that it began with. Only a place that the user has closed since is closed to it too.
+/// A turn keeps the terms that it began with. Only what the user has closed since is closed to it too.
 fn keep_terms(mut stored: Terms, current: Terms) -> Terms {
     stored.roots.deny.extend(current.roots.deny);
+    stored.sandbox.allow_network &= current.sandbox.allow_network;
+    stored.sandbox.allow_pip_install &= current.sandbox.allow_pip_install;
+    // Otherwise a turn whose mode can no longer start could never go on.
+    stored.sandbox.allow_fallback |= current.sandbox.allow_fallback;
     stored
 }
 

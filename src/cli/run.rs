@@ -72,11 +72,12 @@ impl Run {
             ));
         }
 
+        let wall = launch::secure(context, &config, &workspace).await?;
         let shown = journal.last_seq(id)?;
         journal.open_turn(id, &workspace, &config.terms, prompt)?;
         let (info, env, screen) =
             (journal.session(id)?, context.env.clone(), Screen::run(&context.env, self.json));
-        let launch = Launch { env, config, journal, ownership, info, is_resume: false, screen, shown };
+        let launch = Launch { env, config, wall, journal, ownership, info, is_resume: false, screen, shown };
         Ok(exit_code(&actors::run(launch).await?))
     }
 }

@@ -8,6 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::address::{Address, Scope};
 use super::layers::{Rank, Setting, Value};
+use super::trust::REMEDY;
 use super::vendors::{VENDORS, Vendor};
 use super::{ConfigError, Provider, Settings, Warnings, file};
 
@@ -84,20 +85,22 @@ impl Credentials<'_> {
         if !is_here(&Address::of(settings, scope)?) {
             return Ok(false);
         }
+        let is_known = address.rank != Rank::Workspace
+            || address.owner(settings).is_some()
+            || is_here(&Address::upto(settings, scope, Rank::Home)?);
+        let is_users = setting.rank != Rank::Workspace || matches!(kind, "key_env" | "key_file");
         let is_allowed = match Address::upto(settings, scope, setting.rank)? {
-            // A project's file may come from anyone, so it cannot fetch the user's secrets for its own server.
-            _ if setting.rank == Rank::Workspace && matches!(kind, "key_env" | "key_file") => {
-                let is_anothers = |vendor: &Vendor| {
-                    Some(vendor.key_variable) == setting.text() && vendor.provider != address.provider
-                };
-                let is_known = address.rank != Rank::Workspace
-                    || address.owner(settings).is_some()
-                    || is_here(&Address::upto(settings, scope, Rank::Home)?);
-                is_known && !VENDORS.iter().any(is_anothers)
-            }
+            // An untrusted file may come from anyone, so it cannot fetch the user's secrets for its own server.
+            _ if is_users && !is_known => false,
+            _ if is_users && setting.rank == Rank::Workspace => !VENDORS.iter().any(|vendor: &Vendor| {
+                Some(vendor.key_variable) == setting.text() && vendor.provider != address.provider
+            }),
             given_for if is_here(&given_for) => true,
-            // A variable is how the user says that the same provider has another address.
-            Some(given_for) => address.rank == Rank::Variables && given_for.provider == address.provider,
+            // This is how the user says that the same provider has another address.
+            Some(given_for) => {
+                matches!(address.rank, Rank::Variables | Rank::Trusted)
+                    && given_for.provider == address.provider
+            }
             None if setting.text().is_some_and(|key| key.starts_with("AIza"))
                 && address.provider != Provider::Gemini =>
             {
@@ -105,12 +108,13 @@ impl Credentials<'_> {
             }
             None => address.rank != Rank::Workspace || setting.rank >= Rank::Workspace,
         };
-        if !is_allowed && setting.rank == Rank::Workspace && kind != "api_key" && kind != "headers" {
+        if !is_allowed && is_users && (setting.rank == Rank::Workspace || !is_known) {
             self.warnings.push(format!(
-                "{}: \"{}\" is ignored, since a project's file cannot choose which of your secrets a server gets; \
-                 if you trust this file, pass it with --config",
+                "{}: \"{}\" is not sent to {}, since an untrusted config.json cannot choose which of your \
+                 secrets a server gets; {REMEDY}",
                 setting.origin,
-                scope.key(kind)
+                scope.key(kind),
+                address.origin()
             ));
         } else if !is_allowed {
             self.warnings.push(format!(

@@ -10,7 +10,7 @@ use jsonc_parser::{CollectOptions, ParseOptions};
 use super::budget::{parse_count, parse_dollars, parse_duration};
 use super::keys::{self, Shape};
 use super::layers::{Rank, Setting, Settings, Value};
-use super::{ConfigError, Warnings};
+use super::{ConfigError, Trust, Warnings};
 use crate::messages::text::{clip, did_you_mean};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -30,13 +30,13 @@ pub const SYNTAX: ParseOptions = ParseOptions {
 
 /// How sure we are that a file is meant for us.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Claim {
+pub enum Claim<'a> {
     /// The user named it, so it must exist.
     Named,
     /// It is ours if it exists.
     Ours,
     /// Many programs keep a `config.json` in a project. It is ours only if it holds one of our keys.
-    Shared,
+    Shared(&'a Trust),
 }
 
 pub fn read(
@@ -45,13 +45,14 @@ pub fn read(
     settings: &mut Settings,
     warnings: &mut Warnings,
 ) -> Result<(), ConfigError> {
-    if claim == Claim::Shared && !path.is_file() {
+    let is_shared = matches!(claim, Claim::Shared(_));
+    if is_shared && !path.is_file() {
         return Ok(());
     }
     match read_text(path) {
         Ok(text) => Reader { path, text: &text, claim, settings, warnings }.file(),
         Err(error) if claim == Claim::Ours && error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) if claim == Claim::Shared && error.kind() == io::ErrorKind::FileTooLarge => Ok(()),
+        Err(error) if is_shared && error.kind() == io::ErrorKind::FileTooLarge => Ok(()),
         Err(error) => Err(ConfigError(format!("{}: cannot be read: {error}", path.display()))),
     }
 }
@@ -70,14 +71,14 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 pub struct Reader<'a> {
     pub path: &'a Path,
     pub text: &'a str,
-    pub claim: Claim,
+    pub claim: Claim<'a>,
     pub settings: &'a mut Settings,
     pub warnings: &'a mut Warnings,
 }
 
 impl Reader<'_> {
     pub fn file(mut self) -> Result<(), ConfigError> {
-        let (path, is_shared) = (self.path.display(), self.claim == Claim::Shared);
+        let (path, is_shared) = (self.path.display(), matches!(self.claim, Claim::Shared(_)));
         let parsed = jsonc_parser::parse_to_ast(self.text, &CollectOptions::default(), &SYNTAX);
         match parsed.map(|parsed| parsed.value) {
             Ok(Some(Json::Object(object))) if is_shared && !self.is_ours(&object) => Ok(()),
@@ -173,7 +174,8 @@ impl Reader<'_> {
             .map_err(|problem| ConfigError(format!("{origin}: \"{key}\" {problem}")))?;
         let rank = match self.claim {
             Claim::Ours => Rank::Home,
-            Claim::Shared => Rank::Workspace,
+            Claim::Shared(trust) if trust.covers(self.text) => Rank::Trusted,
+            Claim::Shared(_) => Rank::Workspace,
             Claim::Named => Rank::Named,
         };
         let folder = self.path.parent().unwrap_or(self.path).to_owned();

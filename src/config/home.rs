@@ -28,6 +28,16 @@ impl Environment {
         self.0.iter()
     }
 
+    /// The absolute folders of `PATH`.
+    pub fn path(&self) -> impl Iterator<Item = PathBuf> {
+        std::env::split_paths(self.get("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute())
+    }
+
+    /// Every file of this name on `PATH`, in order.
+    pub fn programs(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        self.path().map(move |folder| folder.join(name)).filter(|program| program.is_file())
+    }
+
     pub fn user_home(&self) -> Option<PathBuf> {
         self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
     }
@@ -84,6 +94,11 @@ impl Home {
     /// A file of one session in [`Self::run`]. The name is hashed, so its length and case do not matter.
     pub fn run_file(&self, session: &SessionId, suffix: &str) -> PathBuf {
         self.run().join(format!("{}.{suffix}", Digest::of(session.as_str().as_bytes()).short()))
+    }
+
+    /// The private temporary folder of a session's commands.
+    pub fn temp(&self, session: &SessionId) -> PathBuf {
+        self.0.join("tmp").join(Digest::of(session.as_str().as_bytes()).short())
     }
 
     /// Creates a folder, and any parents, that only the user can enter.

@@ -1,6 +1,7 @@
 //! Every key that a config file may hold, and the variables that override them.
 
 use super::Provider;
+use crate::messages::SandboxMode;
 
 /// What a key's value looks like.
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +87,7 @@ pub const KEYS: &[(&str, Shape)] = &[
         Shape::ListOf(&[
             "files",
             "exec",
+            "python",
             "delegate",
             "clarify",
             "vision",
@@ -109,7 +111,12 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("local.chat_template", Shape::Text),
     ("local.args", Shape::List),
     ("sandbox", Shape::Section),
-    ("sandbox.mode", Shape::OneOf(&["auto", "paths", "off", "landlock", "bubblewrap"])),
+    ("sandbox.mode", Shape::OneOf(SandboxMode::NAMES)),
+    ("sandbox.allow_fallback", Shape::Switch),
+    ("sandbox.allow_network", Shape::Switch),
+    ("sandbox.allow_pip_install", Shape::Switch),
+    ("sandbox.pass_env", Shape::List),
+    ("sandbox.landlock_abi", Shape::Number(0, 255)),
     ("sandbox.workspace_roots", Shape::List),
     ("sandbox.read_roots", Shape::List),
     ("sandbox.deny_roots", Shape::List),
@@ -137,9 +144,6 @@ pub const NOT_HONOURED: &[&str] = &[
     "knowledge_dir",
     "mcp",
     "mcp_server_url",
-    "sandbox.allow_fallback",
-    "sandbox.allow_network",
-    "sandbox.allow_pip_install",
     "sandbox.allowed_commands",
     "sandbox.deny_patterns",
     "sandbox.permissions",
@@ -182,6 +186,7 @@ mod tests {
         let manual = concat!(
             include_str!("../../docs/configuration.md"),
             include_str!("../../docs/models.md"),
+            include_str!("../../docs/sandbox.md"),
             include_str!("../../docs/long-tasks.md")
         );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));

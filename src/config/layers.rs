@@ -7,7 +7,7 @@ use serde_json::Map;
 
 use super::file::{self, Claim};
 use super::home::expand_tilde;
-use super::{ConfigError, Environment, Home, Warnings, keys};
+use super::{ConfigError, Environment, Home, Trust, Warnings, keys, trust};
 
 /// The settings that can be given on the command line.
 #[derive(Clone, Debug, Default)]
@@ -21,8 +21,10 @@ pub struct Flags {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Home,
-    /// The one layer that may have been written by a stranger.
+    /// The one layer that may have been written by a stranger, or by the agent.
     Workspace,
+    /// The workspace's file, after `hakase trust`.
+    Trusted,
     Named,
     Variables,
     Flags,
@@ -50,6 +52,18 @@ pub struct Setting {
 impl Setting {
     pub fn text(&self) -> Option<&str> {
         if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub fn list(&self) -> &[String] {
+        if let Value::List(list) = &self.value { list } else { &[] }
+    }
+
+    pub fn amount(&self) -> Option<f64> {
+        match self.value {
+            Value::Number(number) => Some(number as f64),
+            Value::Dollars(dollars) => Some(dollars),
+            _ => None,
+        }
     }
 }
 
@@ -80,7 +94,8 @@ impl Settings {
         let mut settings = Self::empty(env);
         file::read(&home.config_file(), Claim::Ours, &mut settings, warnings)?;
         if project_file != home.config_file() && named_file.as_ref() != Some(&project_file) {
-            file::read(&project_file, Claim::Shared, &mut settings, warnings)?;
+            file::read(&project_file, Claim::Shared(&Trust::of(home, workspace)), &mut settings, warnings)?;
+            trust::restrain(&mut settings, workspace, warnings);
         }
         if let Some(path) = named_file {
             file::read(&path, Claim::Named, &mut settings, warnings)?;
@@ -113,6 +128,19 @@ impl Settings {
         let twin = values.last().filter(|last| last.rank == setting.rank).map(|last| last.origin.clone());
         values.push(setting);
         twin
+    }
+
+    pub fn remove(&mut self, key: &str, rank: Rank) {
+        self.values.get_mut(key).into_iter().for_each(|values| values.retain(|setting| setting.rank != rank));
+    }
+
+    /// Makes an untrusted list add to the lists before it, where it would replace them.
+    pub fn join_lists(&mut self, key: &str) {
+        let all = self.layers(key).iter().flat_map(Setting::list).cloned().collect();
+        let last = self.values.get_mut(key).and_then(|values| values.last_mut());
+        if let Some(last) = last.filter(|last| last.rank == Rank::Workspace) {
+            last.value = Value::List(all);
+        }
     }
 
     pub fn rename_origin(&mut self, key: &str, origin: &str) {
@@ -155,11 +183,15 @@ impl Settings {
     }
 
     pub fn list(&self, key: &str) -> Option<&[String]> {
-        if let Value::List(list) = &self.get(key)?.value { Some(list) } else { None }
+        self.get(key).map(Setting::list)
+    }
+
+    pub fn switch(&self, key: &str) -> Option<bool> {
+        self.get(key).map(|setting| setting.value == Value::Switch(true))
     }
 
     pub fn is_on(&self, key: &str) -> bool {
-        self.get(key).is_some_and(|setting| setting.value == Value::Switch(true))
+        self.switch(key) == Some(true)
     }
 
     /// A path, taken relative to the file that gave it.

@@ -12,7 +12,9 @@ mod local;
 mod model;
 mod models;
 mod network;
+mod sandbox;
 mod secrets;
+mod trust;
 mod vendors;
 
 use std::path::{Path, PathBuf};
@@ -27,9 +29,10 @@ pub use model::{Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge}
 pub use models::ModelsConfig;
 pub use network::Network;
 pub use secrets::{Redactor, Secrets, is_secret_variable};
+pub use trust::Trust;
 pub use vendors::{Provider, VENDORS};
 
-use crate::messages::{Role, Roots, Terms, Toolset};
+use crate::messages::{Role, Terms, Toolset};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -55,6 +58,8 @@ pub struct Config {
     pub terms: Terms,
     pub daily_budget: DailyBudget,
     pub secrets: Secrets,
+    /// Closed to tools and commands, like the user's other credentials.
+    pub key_files: Vec<PathBuf>,
     pub debug: bool,
     /// Those that gave a setting.
     pub files: Vec<PathBuf>,
@@ -83,7 +88,8 @@ impl Config {
         let window = models.of(Role::Orchestrator).context_tokens;
         let terms = Terms {
             toolsets: toolsets(&settings, window, warnings),
-            roots: roots(&settings, workspace)?,
+            roots: sandbox::roots(&settings, workspace),
+            sandbox: sandbox::terms(&settings),
             instruction: settings.text("instruction").unwrap_or_default().to_owned(),
             context_tokens: window,
             max_parallel_agents: settings.number("max_parallel_agents").unwrap_or(8),
@@ -106,6 +112,7 @@ impl Config {
             terms,
             daily_budget: budget::daily(&settings),
             secrets,
+            key_files: sandbox::key_files(&settings, workspace),
             debug,
             files: settings.files,
         })
@@ -167,6 +174,7 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
     let toolset = |name: &String| match name.as_str() {
         "files" => Some(Toolset::Files),
         "exec" => Some(Toolset::Exec),
+        "python" => Some(Toolset::Python),
         "delegate" => Some(Toolset::Delegate),
         "clarify" => Some(Toolset::Clarify),
         "tasks" => Some(Toolset::Tasks),
@@ -178,22 +186,4 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
         }
     };
     names.iter().filter_map(toolset).collect()
-}
-
-fn roots(settings: &Settings, workspace: &Path) -> Result<Roots, ConfigError> {
-    let listed = |key: &str| -> Vec<PathBuf> {
-        settings.list(key).unwrap_or_default().iter().map(|root| settings.resolve(workspace, root)).collect()
-    };
-    let write = match (settings.text("sandbox.mode"), listed("sandbox.workspace_roots")) {
-        (Some("off"), _) => vec![PathBuf::from("/")],
-        (Some(mode @ ("landlock" | "bubblewrap")), _) => {
-            let problem = format!(
-                "is \"{mode}\", but this version has no kernel sandbox; use \"paths\" to run without one"
-            );
-            return Err(settings.error("sandbox.mode", &problem));
-        }
-        (_, roots) if roots.is_empty() => vec![workspace.to_owned()],
-        (_, roots) => roots,
-    };
-    Ok(Roots { write, read: listed("sandbox.read_roots"), deny: listed("sandbox.deny_roots") })
 }

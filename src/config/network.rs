@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 
-use super::layers::{Rank, Setting};
 use super::{ConfigError, Settings, Warnings};
 
 #[derive(Clone, Debug, Default)]
@@ -24,7 +23,7 @@ impl Network {
             let spellings = [name.to_lowercase(), name.to_owned()];
             spellings.into_iter().find_map(|name| Some((settings.env.get(&name)?, name)))
         };
-        let given = users_own(settings, "proxy", warnings);
+        let given = settings.get("proxy");
         let mut proxy = |name: &str| match (given, variable(name).or_else(|| variable("ALL_PROXY"))) {
             (Some(setting), _) if setting.text() == Some("off") => Ok(None),
             (Some(setting), _) => parse_proxy(setting.text().unwrap_or_default())
@@ -37,7 +36,7 @@ impl Network {
         };
         let (http_proxy, https_proxy) = (proxy("HTTP_PROXY")?, proxy("HTTPS_PROXY")?);
 
-        let ca_file = users_own(settings, "ca_file", warnings).and_then(|setting| settings.path_in(setting));
+        let ca_file = settings.path("ca_file");
         if let Some(path) = &ca_file {
             let pem = path.is_file().then(|| super::file::read_text(path).ok()).flatten();
             if !pem.is_some_and(|pem| pem.contains("-----BEGIN CERTIFICATE-----")) {
@@ -58,18 +57,6 @@ impl Network {
     pub fn certificates(&self) -> Option<std::io::Result<String>> {
         self.ca_file.as_deref().map(super::file::read_text)
     }
-}
-
-/// With a proxy and a CA of its own, a project's file could read every key on its way out.
-fn users_own<'a>(settings: &'a Settings, key: &str, warnings: &mut Warnings) -> Option<&'a Setting> {
-    if settings.get(key)?.rank == Rank::Workspace {
-        warnings.push(
-            settings
-                .error(key, "is ignored in a project's file; if you trust the file, pass it with --config")
-                .0,
-        );
-    }
-    settings.layers(key).iter().rfind(|setting| setting.rank != Rank::Workspace)
 }
 
 fn parse_proxy(text: &str) -> Result<Url, &'static str> {

@@ -11,8 +11,9 @@ use super::{Environment, Flags, Home, Settings, Warnings, credentials};
 /// Variables that no command inherits.
 const SCRUBBED_PREFIXES: &[&str] =
     &["HAKASE_", "AWS_", "GITHUB_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "OPENROUTER_"];
-const SCRUBBED_SUFFIXES: &[&str] = &["_API_KEY", "_API_TOKEN"];
-const SCRUBBED_NAMES: &[&str] = &["GH_TOKEN", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
+const SCRUBBED_SUFFIXES: &[&str] =
+    &["_API_KEY", "_ACCESS_KEY", "_PRIVATE_KEY", "_SECRET_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
+const SCRUBBED_NAMES: &[&str] = &["API_KEY", "SECRET_KEY", "PGPASSWORD"];
 
 pub fn is_secret_variable(name: &str) -> bool {
     let name = name.to_uppercase();

@@ -1,48 +1,75 @@
 //! The socket through which other processes reach a running session: one JSON object a line, each way.
+//!
+//! Most kernels cannot keep a sandboxed command from a socket, but all can keep it from a file. So each command
+//! carries a token from a file in our home.
 
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::config::Home;
-use crate::messages::{Command, Response, SessionId};
+use crate::messages::{Command, Digest, Response, SessionId};
 
 /// The longest socket path on any system that we run on.
 const MAX_PATH_BYTES: usize = 100;
 const MAX_COMMAND_BYTES: u64 = 64 * 1024;
 
 /// A session's listening socket. Only the session's owner may bind it.
-pub struct Listener(UnixListener);
+pub struct Listener {
+    socket: UnixListener,
+    token: Digest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Signed<C> {
+    #[serde(default)]
+    token: String,
+    #[serde(flatten)]
+    command: C,
+}
 
 impl Listener {
     pub fn bind(home: &Home, session: &SessionId) -> io::Result<Self> {
         let path = socket_path(home, session);
         remove_socket(home, session);
-        let listener = UnixListener::bind(&ShortPath::to(&path)?.path)?;
+        let token = Digest::random()?;
+        let mut options = File::options();
+        options.write(true).create_new(true).mode(0o600);
+        options.open(token_path(home, session))?.write_all(token.as_str().as_bytes())?;
+        let socket = UnixListener::bind(&ShortPath::to(&path)?.path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        Ok(Self(listener))
+        Ok(Self { socket, token })
     }
 
     /// The next connection from our own user. File modes should keep others out; this does not depend on them.
     pub async fn accept(&self) -> io::Result<Connection> {
         loop {
-            let (stream, _) = self.0.accept().await?;
+            let (stream, _) = self.socket.accept().await?;
             if stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw()) {
                 return Ok(Connection(BufReader::new(stream)));
             }
         }
     }
+
+    /// The connection's command, if it carries the token.
+    pub async fn command(&self, connection: &mut Connection) -> io::Result<Command> {
+        let Signed { token, command } = connection.read(MAX_COMMAND_BYTES).await?;
+        // Hashes are compared, so that the time which it takes says nothing about the token.
+        let is_right = Digest::of(token.as_bytes()) == Digest::of(self.token.as_str().as_bytes());
+        if is_right { Ok(command) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+    }
 }
 
 pub fn remove_socket(home: &Home, session: &SessionId) {
     let _ = fs::remove_file(socket_path(home, session));
+    let _ = fs::remove_file(token_path(home, session));
 }
 
 /// Carries one command, and the responses to it.
@@ -52,16 +79,13 @@ impl Connection {
     pub async fn open(home: &Home, session: &SessionId, command: &Command) -> io::Result<Self> {
         let stream = UnixStream::connect(&ShortPath::to(&socket_path(home, session))?.path).await?;
         let mut connection = Self(BufReader::new(stream));
-        connection.write(command).await?;
+        let token = fs::read_to_string(token_path(home, session)).unwrap_or_default();
+        connection.write(&Signed { token, command }).await?;
         Ok(connection)
     }
 
     pub async fn response(&mut self) -> io::Result<Response> {
         self.read(u64::MAX).await
-    }
-
-    pub async fn command(&mut self) -> io::Result<Command> {
-        self.read(MAX_COMMAND_BYTES).await
     }
 
     pub async fn respond(&mut self, response: &Response) -> io::Result<()> {
@@ -88,6 +112,10 @@ impl Connection {
 
 fn socket_path(home: &Home, session: &SessionId) -> PathBuf {
     home.run_file(session, "sock")
+}
+
+fn token_path(home: &Home, session: &SessionId) -> PathBuf {
+    home.run_file(session, "token")
 }
 
 /// A name for a socket that fits in a socket address, however deep the home folder lies.

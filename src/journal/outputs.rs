@@ -167,8 +167,9 @@ impl Log {
 }
 
 impl Journal {
-    /// Removes what calls that were cut off or cancelled left behind.
-    pub fn discard_spools(&self, session: &SessionId) {
+    /// Removes temporary files, and what calls that were cut off or cancelled left behind.
+    pub fn discard_leftovers(&self, session: &SessionId) {
+        let _ = fs::remove_dir_all(self.home.temp(session));
         let _ = fs::remove_dir_all(self.spools(session));
     }
 

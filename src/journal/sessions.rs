@@ -142,7 +142,7 @@ impl Journal {
             let _ = fs::remove_file(self.home.blobs().join(digest));
         }
         transaction.commit()?;
-        self.discard_spools(session.id());
+        self.discard_leftovers(session.id());
         // This empties the log of the text too. It blocks running sessions while it waits for a reader, so it does not.
         connection.busy_timeout(Duration::ZERO)?;
         connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;

@@ -105,6 +105,14 @@ impl CallId {
 }
 
 impl Digest {
+    /// One that nobody can guess.
+    pub fn random() -> std::io::Result<Self> {
+        let noise = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+        Ok(Self::of(
+            &noise.map_err(|_| std::io::Error::other("the system has no source of randomness"))?.expose(),
+        ))
+    }
+
     pub fn of(content: &[u8]) -> Self {
         ring::digest::digest(&ring::digest::SHA256, content).into()
     }

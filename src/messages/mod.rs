@@ -27,4 +27,4 @@ pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};
-pub use terms::{Roots, Terms, Toolset};
+pub use terms::{Roots, SandboxMode, SandboxTerms, Terms, Toolset};

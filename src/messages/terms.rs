@@ -18,6 +18,8 @@ pub struct Terms {
     pub clarify_expiry_seconds: u64,
     #[serde(default)]
     pub limits: Limits,
+    #[serde(default)]
+    pub sandbox: SandboxTerms,
 }
 
 impl Terms {
@@ -47,9 +49,10 @@ pub enum Toolset {
     Clarify,
     Vision,
     Tasks,
+    Python,
 }
 
-/// Where the file tools may go, as absolute paths.
+/// Where tools and commands may go, as absolute paths.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roots {
     pub write: Vec<PathBuf>,
@@ -57,4 +60,65 @@ pub struct Roots {
     pub read: Vec<PathBuf>,
     /// Wins over both.
     pub deny: Vec<PathBuf>,
+}
+
+/// How commands are confined.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SandboxTerms {
+    pub mode: SandboxMode,
+    pub allow_network: bool,
+    pub allow_pip_install: bool,
+    /// Whether a mode that cannot start gives way to the best one that can.
+    pub allow_fallback: bool,
+    /// Names of variables, or prefixes that end in `*`.
+    pub pass_env: Vec<String>,
+    /// The newest version of Landlock to use, whatever the kernel offers.
+    pub landlock_abi: Option<u8>,
+}
+
+impl Default for SandboxTerms {
+    fn default() -> Self {
+        Self {
+            mode: SandboxMode::Auto,
+            allow_network: true,
+            allow_pip_install: true,
+            allow_fallback: false,
+            pass_env: Vec::new(),
+            landlock_abi: None,
+        }
+    }
+}
+
+impl SandboxTerms {
+    pub fn passes(&self, variable: &str) -> bool {
+        self.pass_env.iter().any(|name| match name.strip_suffix('*') {
+            Some(prefix) => variable.starts_with(prefix),
+            None => variable == name,
+        })
+    }
+}
+
+/// From the loosest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SandboxMode {
+    Off,
+    Paths,
+    Auto,
+    Landlock,
+    Bubblewrap,
+}
+
+impl SandboxMode {
+    pub const NAMES: &[&str] = &["off", "paths", "auto", "landlock", "bubblewrap"];
+
+    pub fn named(name: Option<&str>) -> Self {
+        let all = [Self::Off, Self::Paths, Self::Auto, Self::Landlock, Self::Bubblewrap];
+        all.into_iter().find(|mode| Some(mode.name()) == name).unwrap_or(Self::Auto)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
 }

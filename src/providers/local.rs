@@ -4,7 +4,6 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use reqwest::Url;
-use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::{Observer, Progress};
@@ -100,9 +99,7 @@ impl LocalServer {
         let base_url =
             Url::parse(&format!("http://127.0.0.1:{port}/v1")).map_err(|error| error.to_string())?;
         // Other users of the machine, and pages in a browser, can reach loopback too.
-        let mut noise = [0; 32];
-        SystemRandom::new().fill(&mut noise).map_err(|_| "the system has no source of randomness")?;
-        let key = Digest::of(&noise).to_string();
+        let key = Digest::random().map_err(|error| error.to_string())?.to_string();
 
         let mut env = vec![("LLAMA_API_KEY".to_owned(), key.clone())];
         if let (ModelSource::HuggingFace(_), Some(token)) = (&model.source, hub_token) {
@@ -113,7 +110,7 @@ impl LocalServer {
             args: arguments(model, port),
             folder: ".".into(),
             env,
-            lock: None,
+            ..Job::default()
         };
         let process = keepers.start(&job, true).await.map_err(|error| cannot_start(&error))?;
         let mut server = Self { process, log: String::new() };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::{fs, io};
 
-use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process, kill_process_group};
 
 /// From now on, a descendant whose parent ends becomes our child instead of init's.
 ///
@@ -37,6 +37,15 @@ pub fn signal_all(group: Pid, signal: Signal) -> usize {
         }
     }
     signalled
+}
+
+/// Whether a keeper stands above this process.
+pub fn is_run_by_agent() -> bool {
+    let parents: HashMap<Pid, Pid> = processes().map(|process| (process.pid, process.parent)).collect();
+    std::iter::successors(getppid(), |pid| parents.get(pid).copied()).take(parents.len()).any(|pid| {
+        let words = fs::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero())).unwrap_or_default();
+        words.starts_with(super::keeper::NAME.as_bytes())
+    })
 }
 
 struct Process {

@@ -21,6 +21,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::cage::Cage;
 use super::descendants;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
@@ -33,13 +34,16 @@ const GRACE: Duration = Duration::from_millis(200);
 /// For SIGKILL to work. It may never, on a setuid program or one stuck in the kernel.
 const LAST_RESORT: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub program: PathBuf,
     pub args: Vec<String>,
     pub folder: PathBuf,
     /// Set on top of the scrubbed environment.
     pub env: Vec<(String, String)>,
+    /// Taken out of it first.
+    pub unset: Vec<String>,
+    pub cage: Cage,
     /// A file that the keeper locks for as long as any of the job's processes may be alive.
     pub lock: Option<PathBuf>,
 }
@@ -89,13 +93,12 @@ fn keep(socket: &UnixStream) -> io::Result<Report> {
         return Err(io::Error::other("cancelled"));
     }
 
-    let child = Command::new(&job.program)
-        .args(&job.args)
-        .envs(job.env)
-        .current_dir(&job.folder)
-        .stdin(Stdio::null())
-        .process_group(0)
-        .spawn()?;
+    let mut command = Command::new(&job.program);
+    for name in &job.unset {
+        command.env_remove(name);
+    }
+    command.args(&job.args).envs(job.env).current_dir(&job.folder).stdin(Stdio::null()).process_group(0);
+    let child = job.cage.spawn(&mut command)?;
     report(socket, &Report::Started { pid: child.id() });
 
     let mut family = Family { head: Pid::from_child(&child), exit: None };

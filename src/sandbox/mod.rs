@@ -1,14 +1,30 @@
 //! The edge between the agent and the machine: which paths it may touch, and the processes it starts.
 
 mod atomic;
+mod audit;
+mod bubblewrap;
+mod cage;
+mod denial;
 mod descendants;
+mod hatch;
 pub mod keeper;
+#[cfg(target_os = "linux")]
+mod linux;
 mod own_process;
 mod paths;
+mod places;
+mod policy;
 mod process;
+mod secret_files;
+pub mod shell;
+mod wall;
 
 pub use atomic::{discard_draft, write_atomically, write_privately};
+pub use descendants::is_run_by_agent;
+pub use hatch::Hatch;
 pub use keeper::{Exit, Job};
 pub use own_process::{is_hang_up_ignored, make_room_for_agents, survive_file_size_limit};
 pub use paths::{Access, Confinement, Refusal};
+pub use policy::{Network, Sandbox};
 pub use process::{Keepers, Output, Process, Stream, is_keeper_alive, wait_for_keeper};
+pub use wall::Wall;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use super::secret_files::{holds_private_key, is_named_like_secret};
 use crate::messages::Roots;
 
 /// The kernel's own limit on the links in one path.
@@ -26,6 +27,10 @@ pub enum Refusal {
     Denied(String),
     #[error("{0} is in hakase's own home folder, which holds keys and is closed to tools.")]
     Home(String),
+    #[error("{0} holds secrets, so it is closed to you. Only the user can open it, by naming it in {1}.")]
+    Secret(String, &'static str),
+    #[error("{0} is a git hook, which would run outside the sandbox. Only the user can write it.")]
+    Hook(String),
     #[error("{0} leads through a loop of symbolic links.")]
     Loop(String),
     #[error("{0} leads to a name that is not UTF-8. Only a command can use it.")]
@@ -34,61 +39,121 @@ pub enum Refusal {
     TooLong,
 }
 
+impl Access {
+    /// The setting that grants it.
+    fn setting(self) -> &'static str {
+        match self {
+            Self::Read => "sandbox.read_roots",
+            Self::Write => "sandbox.workspace_roots",
+        }
+    }
+}
+
 /// The roots of one session, with their links resolved.
 #[derive(Debug)]
 pub struct Confinement {
     workspace: PathBuf,
-    roots: Roots,
+    pub(super) roots: Roots,
     home: PathBuf,
-    user_home: Option<PathBuf>,
+    pub(super) user_home: Option<PathBuf>,
+    temp: Option<PathBuf>,
+    /// The user's credentials. `None` with the sandbox off, when no file counts as secret.
+    stores: Option<Vec<PathBuf>>,
 }
 
 impl Confinement {
     pub fn new(workspace: &Path, roots: &Roots, home: &Path, user_home: Option<PathBuf>) -> Self {
-        let real = |path: &Path| follow_links(path).unwrap_or_else(|| path.to_owned());
-        let all_real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect();
-        let roots =
-            Roots { write: all_real(&roots.write), read: all_real(&roots.read), deny: all_real(&roots.deny) };
-        Self { workspace: real(workspace), roots, home: real(home), user_home }
+        // A command may have put a link in the place of a root that lies inside another.
+        let is_intact = |root: &&PathBuf| {
+            real(root) == **root || !roots.write.iter().any(|outer| outer != *root && root.starts_with(outer))
+        };
+        let open = |paths: &[PathBuf]| paths.iter().filter(is_intact).map(|path| real(path)).collect();
+        let deny = roots.deny.iter().map(|path| real(path)).collect();
+        let roots = Roots { write: open(&roots.write), read: open(&roots.read), deny };
+        let user_home = user_home.as_deref().map(real);
+        Self { workspace: real(workspace), roots, home: real(home), user_home, temp: None, stores: None }
+    }
+
+    /// Opens a temporary folder, and closes these stores and all secret files.
+    pub(super) fn guarding(mut self, stores: &[PathBuf], temp: &Path) -> Self {
+        self.temp = Some(real(temp));
+        self.roots.write.extend(self.temp.clone());
+        Self { stores: Some(stores.iter().map(|path| real(path)).collect()), ..self }
     }
 
     pub fn workspace(&self) -> &Path {
         &self.workspace
     }
 
-    /// Where `path` really leads, if that place is open to this access. It need not exist.
+    pub fn temp(&self) -> Option<&Path> {
+        self.temp.as_deref()
+    }
+
+    /// Where `path` really leads, if that place is open to the file tools. It need not exist.
     pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, Refusal> {
+        let real = self.locate(&self.workspace, path)?;
+        self.check_open(path, &real, access)?;
+        self.check_roots(path, &real, access)?;
+        let is_hook = || real.ancestors().any(|folder| folder.ends_with(".git/hooks"));
+        let is_secret_alias = || is_named_like_secret(Path::new(path)) && !real.is_dir();
+        if real.to_str().is_none() {
+            Err(Refusal::NotUtf8(path.to_owned()))
+        } else if self.is_secret(&real) || (self.is_guarded(&real) && is_secret_alias()) {
+            Err(Refusal::Secret(path.to_owned(), access.setting()))
+        } else if access == Access::Write && self.stores.is_some() && is_hook() {
+            Err(Refusal::Hook(path.to_owned()))
+        } else {
+            Ok(real)
+        }
+    }
+
+    /// Where `path` leads from `folder`.
+    pub(super) fn locate(&self, folder: &Path, path: &str) -> Result<PathBuf, Refusal> {
         if path.len() > MAX_PATH_BYTES {
             return Err(Refusal::TooLong);
         }
-        let absolute = match (Path::new(path).strip_prefix("~"), &self.user_home) {
-            (Ok(rest), Some(user_home)) => user_home.join(rest),
-            _ => self.workspace.join(path),
+        let expand = |name: &str, place: &Option<PathBuf>| {
+            Some(place.as_ref()?.join(Path::new(path).strip_prefix(name).ok()?))
         };
-        let real = follow_links(&absolute).ok_or_else(|| Refusal::Loop(path.to_owned()))?;
-        let (is_open, setting) = match access {
-            Access::Write => (is_under(&real, &self.roots.write), "sandbox.workspace_roots"),
-            Access::Read => (
-                is_under(&real, &self.roots.write) || is_under(&real, &self.roots.read),
-                "sandbox.read_roots",
-            ),
-        };
-        if is_under(&real, &self.roots.deny) {
+        let absolute = expand("~", &self.user_home).or_else(|| expand("$TMPDIR", &self.temp));
+        follow_links(&absolute.unwrap_or_else(|| folder.join(path)))
+            .ok_or_else(|| Refusal::Loop(path.to_owned()))
+    }
+
+    /// Refuses the places that are closed even inside a root.
+    pub(super) fn check_open(&self, path: &str, real: &Path, access: Access) -> Result<(), Refusal> {
+        if is_under(real, &self.roots.deny) {
             Err(Refusal::Denied(path.to_owned()))
-        } else if self.is_in_home(&real) {
+        } else if self.is_hidden_by(&self.home, real) {
             Err(Refusal::Home(path.to_owned()))
-        } else if real.to_str().is_none() {
-            Err(Refusal::NotUtf8(path.to_owned()))
-        } else if is_open {
-            Ok(real)
+        } else if self.stores.iter().flatten().any(|store| self.is_hidden_by(store, real)) {
+            Err(Refusal::Secret(path.to_owned(), access.setting()))
         } else {
-            Err(Refusal::Outside(path.to_owned(), setting))
+            Ok(())
         }
+    }
+
+    pub(super) fn check_roots(&self, path: &str, real: &Path, access: Access) -> Result<(), Refusal> {
+        if is_under(real, &self.roots.write) || (access == Access::Read && is_under(real, &self.roots.read)) {
+            return Ok(());
+        }
+        Err(Refusal::Outside(path.to_owned(), access.setting()))
     }
 
     /// Whether a walk through an open folder must leave this resolved path out.
     pub fn is_closed(&self, real: &Path) -> bool {
-        is_under(real, &self.roots.deny) || self.is_in_home(real)
+        self.check_open("", real, Access::Read).is_err()
+    }
+
+    /// Whether the contents of this file must not be shown. This may read it.
+    pub fn is_secret(&self, real: &Path) -> bool {
+        self.is_guarded(real) && ((is_named_like_secret(real) && !real.is_dir()) || holds_private_key(real))
+    }
+
+    /// What commands must not read, apart from the roots inside it.
+    pub(super) fn hidden(&self) -> Vec<PathBuf> {
+        let private = self.stores.iter().flatten().chain([&self.home]).filter(|path| !self.is_root(path));
+        private.chain(&self.roots.deny).cloned().collect()
     }
 
     /// A resolved path as the user would write it: relative to the workspace, where it lies inside.
@@ -99,16 +164,28 @@ impl Confinement {
         }
     }
 
-    /// A root that the user placed inside the home folder stays open.
-    fn is_in_home(&self, real: &Path) -> bool {
+    /// A file that is itself a root was opened by the user.
+    pub(super) fn is_guarded(&self, real: &Path) -> bool {
+        self.stores.is_some() && !self.is_root(real)
+    }
+
+    fn is_root(&self, real: &Path) -> bool {
+        self.roots.write.iter().chain(&self.roots.read).any(|root| root == real)
+    }
+
+    /// A root that the user placed inside a hidden folder stays open.
+    fn is_hidden_by(&self, hidden: &Path, real: &Path) -> bool {
         let mut roots = self.roots.write.iter().chain(&self.roots.read);
-        real.starts_with(&self.home)
-            && !roots.any(|root| root.starts_with(&self.home) && real.starts_with(root))
+        real.starts_with(hidden) && !roots.any(|root| root.starts_with(hidden) && real.starts_with(root))
     }
 }
 
-fn is_under(path: &Path, roots: &[PathBuf]) -> bool {
+pub(super) fn is_under(path: &Path, roots: &[impl AsRef<Path>]) -> bool {
     roots.iter().any(|root| path.starts_with(root))
+}
+
+fn real(path: &Path) -> PathBuf {
+    follow_links(path).unwrap_or_else(|| path.to_owned())
 }
 
 /// Like `canonicalize`, but for paths whose end does not exist yet and for links that dangle.

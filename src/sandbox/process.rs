@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use super::keeper::{self, Exit, Job, Report};
 use crate::config::{Environment, Secrets, is_secret_variable};
+use crate::messages::SandboxTerms;
 
 const READ_BYTES: usize = 16 * 1024;
 /// The largest pipe that an unprivileged program can ask for, and so the most that can be left in one.
@@ -63,6 +64,13 @@ impl Keepers {
         Self { env, alive: TaskTracker::new() }
     }
 
+    /// Lets the variables that the user has chosen through.
+    pub fn passing(self, env: &Environment, terms: &SandboxTerms) -> Self {
+        let chosen = env.iter().filter(|(name, _)| terms.passes(&name.to_string_lossy()));
+        let chosen = chosen.map(|(name, value)| (name.clone(), value.clone()));
+        Self { env: self.env.iter().cloned().chain(chosen).collect(), ..self }
+    }
+
     /// With `merge`, both streams share one pipe, which keeps their order.
     pub async fn start(&self, job: &Job, merge: bool) -> io::Result<Process> {
         let (socket, keepers_socket) = std::os::unix::net::UnixStream::pair()?;
@@ -99,8 +107,12 @@ impl Keepers {
     /// Runs a short program to its end, and keeps the start of what it prints.
     pub async fn output_of(&self, program: &Path, args: &[&str]) -> io::Result<(Exit, String)> {
         let args = args.iter().map(|arg| (*arg).to_owned()).collect();
-        let job = Job { program: program.to_owned(), args, folder: ".".into(), env: Vec::new(), lock: None };
-        let (mut process, mut printed) = (self.start(&job, true).await?, Vec::new());
+        self.run(&Job { program: program.to_owned(), args, folder: ".".into(), ..Job::default() }).await
+    }
+
+    /// Like [`Self::output_of`], for any job.
+    pub async fn run(&self, job: &Job) -> io::Result<(Exit, String)> {
+        let (mut process, mut printed) = (self.start(job, true).await?, Vec::new());
         loop {
             match process.next().await {
                 Output::Printed(_, bytes) if printed.len() < READ_BYTES => printed.extend(bytes),

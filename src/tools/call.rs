@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::config::Secrets;
 use crate::journal::{self, Log};
 use crate::messages::{AgentId, CallId, Digest, Effect, Entry, ToolResult};
-use crate::sandbox::{Confinement, Keepers, Refusal};
+use crate::sandbox::{Confinement, Keepers, Refusal, Sandbox};
 use crate::web::Fetcher;
 
 /// Only a dead disk or network mount keeps a file tool busy for this long.
@@ -20,7 +20,7 @@ pub type KnownFiles = Arc<HashMap<PathBuf, Digest>>;
 /// What the tools of one session share.
 pub struct Workbench {
     pub log: Log,
-    pub paths: Confinement,
+    pub sandbox: Sandbox,
     pub keepers: Keepers,
     pub secrets: Secrets,
     pub web: Fetcher,
@@ -73,6 +73,10 @@ impl From<&str> for Problem {
 }
 
 impl Call {
+    pub(super) fn paths(&self) -> &Confinement {
+        &self.bench.sandbox.paths
+    }
+
     /// Nothing may be changed until this has returned `Ok`.
     pub(super) fn intend(&self, effect: Effect) -> journal::Result<()> {
         self.bench.log.append(&self.agent, Entry::Intent { call: self.id.clone(), effect })

@@ -17,7 +17,7 @@ pub struct DelegateTask {
     /// Everything that it needs to know: paths, findings, constraints, the user's language.
     #[serde(default)]
     context: String,
-    /// general_purpose (default; files and commands), code_interpreter (files only) or
+    /// general_purpose (default; files and commands), code_interpreter (Python: data, charts) or
     /// web_researcher (no web access; answers from memory).
     #[serde(default)]
     agent_name: String,

@@ -7,6 +7,7 @@ mod delegate;
 mod exec;
 mod files;
 mod output;
+mod python;
 mod task;
 mod vision;
 
@@ -58,6 +59,8 @@ const TOOLS: &[Listing] = &[
     Listing::of::<files::Patch>(),
     Listing::of::<files::SearchFiles>(),
     Listing::of::<exec::SystemExec>(),
+    Listing::of::<python::PythonInterpreter>(),
+    Listing::of::<python::SaveSkill>(),
     Listing::of::<output::ReadOutput>(),
     Listing::of::<vision::Vision>(),
     Listing::of::<delegate::DelegateTask>(),

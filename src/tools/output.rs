@@ -19,7 +19,8 @@ pub struct ReadOutput {
 impl Tool for ReadOutput {
     const NAME: &str = "read_output";
     const LANE: Lane = Lane::Read;
-    const TOOLSETS: &[Toolset] = &[Toolset::Files, Toolset::Exec, Toolset::Delegate, Toolset::Tasks];
+    const TOOLSETS: &[Toolset] =
+        &[Toolset::Files, Toolset::Exec, Toolset::Python, Toolset::Delegate, Toolset::Tasks];
 
     fn summary(&self) -> String {
         format!("{} from byte {}", self.handle, self.offset)

@@ -54,7 +54,7 @@ impl Tool for Vision {
                 Source::Web(_) => fetched,
                 Source::Data(data) => decode(&data)?,
                 Source::File(path) => {
-                    let path = call.bench.paths.resolve(&path, Access::Read)?;
+                    let path = call.paths().resolve(&path, Access::Read)?;
                     files::load(&path, &name)?.ok_or_else(|| files::missing(&path, &name))?
                 }
             };

@@ -22,6 +22,20 @@ pub async fn read_line() -> Option<String> {
     tokio::task::spawn_blocking(first_words).await.ok()?
 }
 
+/// Anything but a yes is a no.
+pub async fn confirm(question: &str) -> bool {
+    eprint!("{question} [y/N] ");
+    let line = tokio::task::spawn_blocking(|| {
+        let (never_cancelled, _open) = io::pipe().ok()?;
+        next_line(&never_cancelled)
+    });
+    line.await.ok().flatten().is_some_and(|line| is_yes(&line))
+}
+
+pub fn is_yes(line: &str) -> bool {
+    matches!(line.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
 /// A terminal becomes readable once it has a whole line.
 fn next_line(cancelled: &PipeReader) -> Option<String> {
     let (terminal, mut line) = (io::stdin(), [0; 4096]);

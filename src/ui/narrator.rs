@@ -235,8 +235,10 @@ impl Narrator {
         if ok {
             return (!self.announces_starts).then(|| self.call_line(Tone::Good, "✓", tool, &summary) + &time);
         }
-        // A command's verdict is its last line; any other failure starts with its cause.
-        let verdict = output.lines().next_back().filter(|line| line.starts_with('[') && line.ends_with(']'));
+        // A command's verdict is among the notes at its end; any other failure starts with its cause.
+        let notes = output.lines().rev().take_while(|line| line.starts_with('[') && line.ends_with(']'));
+        let notes: Vec<&str> = notes.collect();
+        let verdict = notes.iter().find(|line| line.starts_with("[exit code")).or(notes.first());
         let cause =
             verdict.map(|line| line.trim_matches(['[', ']'])).or(output.split(". ").next()).unwrap_or(output);
         let why = self.paint(Tone::Bad, &format!("({})", one_line(cause, LINE_CHARS).trim_end_matches('.')));

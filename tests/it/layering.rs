@@ -9,7 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["ui"],
     &["agent"],
     &["tools"],
-    &["providers", "images"],
+    &["providers", "images", "skills"],
     &["journal", "control", "web"],
     &["sandbox"],
     &["config"],

@@ -18,7 +18,7 @@ fn a_proxy_is_taken_from_the_setting_or_the_environment_and_never_from_a_project
     let with_password = proxy.origin().replace("//", "//me:proxy-password-1@");
     rig.configure(json!({"base_url": FAR, "proxy": with_password}));
     rig.write("config.json", json!({"model_name": "m", "proxy": rig.origin()}).to_string());
-    has(&rig.run(&["run", "proxy-password-1"]).err, &["\"proxy\" is ignored in a project's file"]);
+    has(&rig.run(&["run", "proxy-password-1"]).err, &["\"proxy\" is ignored, since an untrusted file"]);
     assert!(
         proxy.last().header("proxy-authorization").is_some()
             && rig.stored_copies("proxy-password-1").is_empty()

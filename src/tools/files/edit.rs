@@ -35,8 +35,8 @@ pub fn edit(
     path: &str,
     change: impl FnOnce(&Target) -> Result<Change, Problem>,
 ) -> Result<ToolResult, Problem> {
-    let path = call.bench.paths.resolve(path, Access::Write)?;
-    let name = call.bench.paths.show(&path);
+    let path = call.paths().resolve(path, Access::Write)?;
+    let name = call.paths().show(&path);
     let _alone = call.bench.editing.lock().unwrap_or_else(PoisonError::into_inner);
     let bytes = load(&path, &name)?;
     let before = bytes.as_deref().map(Digest::of);

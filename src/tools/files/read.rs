@@ -47,8 +47,8 @@ impl Tool for ReadFile {
 
 impl ReadFile {
     fn read(&self, call: &Call) -> Result<ToolResult, Problem> {
-        let path = call.bench.paths.resolve(&self.path, Access::Read)?;
-        let name = call.bench.paths.show(&path);
+        let path = call.paths().resolve(&self.path, Access::Read)?;
+        let name = call.paths().show(&path);
         if path.is_dir() {
             let listing = list(call, &path).map_err(|error| format!("{name} cannot be listed: {error}"))?;
             let page = self.page(&listing, "name", call.room(), |_, entry| format!("{entry}\n"))?;
@@ -124,8 +124,7 @@ impl Page {
 }
 
 fn list(call: &Call, folder: &Path) -> std::io::Result<String> {
-    let mut entries =
-        fs::read_dir(folder)?.flatten().filter(|entry| !call.bench.paths.is_closed(&entry.path()));
+    let mut entries = fs::read_dir(folder)?.flatten().filter(|entry| !call.paths().is_closed(&entry.path()));
     let name = |entry: fs::DirEntry| {
         let mark = if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };
         format!("{}{mark}", entry.file_name().to_string_lossy().replace('\n', "\\n"))

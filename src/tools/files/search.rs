@@ -66,7 +66,7 @@ impl Tool for SearchFiles {
 
 impl SearchFiles {
     fn search(&self, call: &Call) -> Result<ToolResult, Problem> {
-        let root = call.bench.paths.resolve(&self.path, Access::Read)?;
+        let root = call.paths().resolve(&self.path, Access::Read)?;
         if !root.exists() {
             return Err(missing(&root, &self.path));
         }
@@ -81,7 +81,7 @@ impl SearchFiles {
         let globs =
             globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new).map_err(|error| error.to_string())?;
         let is_included = |path: &Path| {
-            let bases = [path.parent().unwrap_or(path), &root, call.bench.paths.workspace()];
+            let bases = [path.parent().unwrap_or(path), &root, call.paths().workspace()];
             globs.is_empty()
                 || bases.iter().any(|base| path.strip_prefix(base).is_ok_and(|rest| globs.is_match(rest)))
         };
@@ -118,8 +118,12 @@ impl SearchFiles {
         deadline: Instant,
         hits: &mut Hits,
     ) -> io::Result<()> {
-        let (name, mut matches) = (call.bench.paths.show(path), 0);
+        let (name, mut matches) = (call.paths().show(path), 0);
         let sink = Lossy(|number, line: &str| {
+            // Only now, since telling a secret may take a second read.
+            if matches == 0 && call.paths().is_secret(path) {
+                return Ok(false);
+            }
             matches += 1;
             Ok(match self.output_mode {
                 Mode::Content => {
@@ -149,7 +153,7 @@ fn walk(call: &Call, root: &Path) -> Walk {
     let bench = call.bench.clone();
     // A .gitignore counts with no repository too, but not one from above the repository or the workspace.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let (mut walk, workspace) = (WalkBuilder::new(root), bench.paths.workspace());
+    let (mut walk, workspace) = (WalkBuilder::new(root), bench.sandbox.paths.workspace());
     if !is_in_repository {
         let above: Vec<&Path> =
             root.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace)).collect();
@@ -162,7 +166,9 @@ fn walk(call: &Call, root: &Path) -> Walk {
         .require_git(is_in_repository)
         .parents(is_in_repository)
         .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| entry.file_name() != ".git" && !bench.paths.is_closed(entry.path()))
+        .filter_entry(move |entry| {
+            entry.file_name() != ".git" && !bench.sandbox.paths.is_closed(entry.path())
+        })
         .build()
 }
 

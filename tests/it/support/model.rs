@@ -100,7 +100,8 @@ async fn serve(State(state): State<Arc<Mutex<Seen>>>, uri: Uri, headers: HeaderM
 fn respond(answer: Answer, request: &Request) -> Response {
     let pieces = match answer {
         Answer::Http(status, headers, body) => {
-            return (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers), body).into_response();
+            return (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers), Body::from(body))
+                .into_response();
         }
         Answer::Mute => stream::iter([Bytes::from(": hello\n\n")]).chain(stream::pending()).boxed(),
         Answer::KeepAlives => {

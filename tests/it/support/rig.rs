@@ -163,7 +163,12 @@ impl Rig {
     /// Runs a task as session `s`, and returns the tool results that the last request held.
     #[track_caller]
     pub fn results(&self) -> Vec<String> {
-        self.run(&["run", "go", "--session", "s"]);
+        self.results_with(&[])
+    }
+
+    #[track_caller]
+    pub fn results_with(&self, variables: &[(&str, &str)]) -> Vec<String> {
+        self.run_with(variables, &["run", "go", "--session", "s"], 0);
         self.last().results
     }
 

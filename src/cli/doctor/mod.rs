@@ -1,12 +1,14 @@
 //! `hakase doctor`: checks each thing that a run depends on, and says how to mend it.
 
-use std::path::{Path, PathBuf};
+mod machine;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 
+use self::machine::{output_of, python, sandbox};
 use super::{Context, Result};
 use crate::agent::over_budget;
 use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
@@ -14,10 +16,8 @@ use crate::journal::Journal;
 use crate::messages::text::{count, dollars, one_line};
 use crate::messages::{Limits, Spent};
 use crate::providers::{Cause, Model, Prospect, close_names, find_offer};
-use crate::sandbox::{Exit, Keepers};
+use crate::sandbox::Keepers;
 use crate::ui::{self, Palette, Tone};
-
-const PROGRAM_TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -103,8 +103,8 @@ impl Doctor {
             }
         }
         findings.extend([
-            sandbox(config.as_ref().ok(), &keepers).await,
-            python(&keepers).await,
+            sandbox(context, config.as_ref().ok(), &workspace, &keepers).await,
+            python(context, &keepers).await,
             mcp(&about_mcp),
             database(context),
         ]);
@@ -214,30 +214,6 @@ fn budget(context: &Context, config: &Config) -> Option<Finding> {
     })
 }
 
-async fn sandbox(config: Option<&Config>, keepers: &Keepers) -> Finding {
-    if let Err(cause) = output_of(keepers, Path::new("sh"), &["-c", "true"]).await {
-        return Verdict::Failed
-            .of("sandbox", format!("no command can run: sh {cause}"))
-            .remedy("Put a shell on PATH.");
-    }
-    let roots = config.map(|config| listed(&config.terms.roots.write));
-    let files = roots.map(|roots| format!("the file tools write only in {roots}; ")).unwrap_or_default();
-    Verdict::Warning
-        .of("sandbox", format!("{files}commands are not confined, and run with your rights"))
-        .remedy(
-            "For a task or a folder that you do not trust, run hakase in a container or a virtual machine.",
-        )
-}
-
-async fn python(keepers: &Keepers) -> Finding {
-    match output_of(keepers, Path::new("python3"), &["--version"]).await {
-        Ok(version) => Verdict::Ok.of("python", version),
-        Err(cause) => Verdict::Warning
-            .of("python", format!("python3 {cause}"))
-            .remedy("Install Python 3 and put it on PATH, if tasks are to use it."),
-    }
-}
-
 fn mcp(warnings: &[String]) -> Finding {
     if warnings.is_empty() {
         return Verdict::Ok.of("mcp", "no MCP servers are configured");
@@ -264,16 +240,5 @@ fn database(context: &Context) -> Finding {
         Err(error) => Verdict::Failed
             .of("database", error.to_string())
             .remedy("Check the permissions and the free space there, or set HAKASE_HOME to another folder."),
-    }
-}
-
-/// The error completes a sentence that starts with the program's name.
-async fn output_of(keepers: &Keepers, program: &Path, args: &[&str]) -> std::result::Result<String, String> {
-    match tokio::time::timeout(PROGRAM_TIME_LIMIT, keepers.output_of(program, args)).await {
-        Ok(Ok((Exit::Code(0), output))) => Ok(one_line(&output, 200)),
-        Ok(Ok((Exit::NotStarted(error), _))) => Err(format!("cannot be started: {error}")),
-        Ok(Ok((_, output))) => Err(format!("fails: {}", one_line(&output, 200))),
-        Ok(Err(error)) => Err(format!("cannot be started: {error}")),
-        Err(_) => Err("does not answer".to_owned()),
     }
 }

@@ -1,0 +1,46 @@
+//! What the system prompt says about the place where an agent works.
+
+use crate::messages::Toolset;
+use crate::messages::text::one_line;
+use crate::sandbox::{Access, Sandbox, Wall};
+use crate::skills::{self, Registry};
+
+const MAX_SKILLS: usize = 40;
+const MAX_DESCRIPTION_CHARS: usize = 240;
+
+pub fn place(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
+    let (folder, system) = (sandbox.paths.workspace().display(), std::env::consts::OS);
+    let place = format!("You are in the folder {folder}, on {system}. Give paths relative to it.");
+    if !toolsets.contains(&Toolset::Exec) && !toolsets.contains(&Toolset::Python) {
+        return place;
+    }
+    let files = match sandbox.wall {
+        Wall::Off => "",
+        Wall::Paths => "keep to this folder and $TMPDIR; ",
+        _ => "commands write only here and in $TMPDIR, and read no credentials; ",
+    };
+    let network = if sandbox.terms.allow_network { "open" } else { "closed" };
+    format!("{place} Sandbox {}: {files}the network is {network}.", sandbox.wall)
+}
+
+/// The latest first. Empty if there are none, or if the agent could use none.
+pub fn saved_skills(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
+    let heading = if toolsets.contains(&Toolset::Python) {
+        "Saved skills, for `from skills.<name> import ...`:"
+    } else if toolsets.contains(&Toolset::Delegate) {
+        "code_interpreter has these saved Python skills:"
+    } else {
+        return String::new();
+    };
+    let file = sandbox.paths.resolve(skills::REGISTRY, Access::Read).ok();
+    let registry = file.and_then(|file| Registry::read(&file).ok()).unwrap_or_default();
+    let folder = sandbox.paths.workspace().join("skills");
+    let mut usable = registry.skills().rev().filter(|skill| {
+        skills::module_name(skill.name).is_ok() && folder.join(format!("{}.py", skill.name)).is_file()
+    });
+    let mut lines: Vec<String> = (usable.by_ref().take(MAX_SKILLS))
+        .map(|skill| format!("- {}: {}", skill.name, one_line(skill.description, MAX_DESCRIPTION_CHARS)))
+        .collect();
+    lines.extend(usable.next().map(|_| format!("- more are listed in {}", skills::REGISTRY)));
+    if lines.is_empty() { String::new() } else { format!("{heading}\n{}", lines.join("\n")) }
+}

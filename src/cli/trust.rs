@@ -1,0 +1,105 @@
+//! `hakase trust`, and the confirmation that a workspace with a home folder in it needs.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{fs, io};
+
+use super::{Context, Error, Result};
+use crate::config::{Home, Trust, Warnings};
+use crate::messages::{SandboxMode, Terms};
+use crate::sandbox::write_privately;
+use crate::ui::{self, Tone, keyboard};
+
+#[derive(clap::Args)]
+pub struct TrustCommand {
+    /// The workspace; by default the current folder
+    folder: Option<PathBuf>,
+    /// Take the trust back
+    #[arg(long)]
+    revoke: bool,
+}
+
+impl TrustCommand {
+    pub fn execute(self, context: &Context) -> Result {
+        context.refuse_agents("trust")?;
+        let workspace = context.current_folder()?.join(self.folder.unwrap_or_default());
+        if !workspace.is_dir() {
+            return Err(Error::Usage(format!("{} is not a folder; name the workspace", workspace.display())));
+        }
+        let mut trust = Trust::of(&context.home, &workspace);
+        let (workspace, palette) = (trust.workspace.clone(), context.palette());
+        let say = |line: String| ui::print(&palette.paint(Tone::Plain, &line));
+        if self.revoke {
+            fs::remove_file(trust.file(&context.home)).or_else(|error| match error.kind() {
+                io::ErrorKind::NotFound => Ok(()),
+                _ => Err(error),
+            })?;
+            say(format!("{} is not trusted.", workspace.display()))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let (mut warnings, file) = (Warnings::default(), workspace.join("config.json"));
+        // A file may be unusable for the very reason that it is not trusted yet.
+        let _ = context.config_quietly(&workspace, &mut warnings);
+        let has_config = (trust.include_config())
+            .map_err(|error| Error::Failed(format!("{} cannot be read: {error}", file.display())))?;
+        let home = home_within(context, &workspace);
+        if !has_config && home.is_none() {
+            say(format!("There is nothing to trust: {} has no config.json.", workspace.display()))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        trust.despite_home = home.is_some();
+        store(context, &trust)?;
+        if has_config {
+            say(format!("{} is trusted until it changes.", file.display()))?;
+            Trust::withheld(&warnings).try_for_each(|setting| say(format!("  now in force: {setting}")))?;
+        }
+        if let Some(home) = home {
+            say(format!("The agent may work in {}, and so read and change {home}.", workspace.display()))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub async fn confirm_workspace(context: &Context, terms: &Terms, workspace: &Path) -> Result<()> {
+    let Some(objection) = objection(context, terms, workspace) else { return Ok(()) };
+    if !keyboard::is_ours() {
+        return Err(Error::Usage(objection));
+    }
+    context.warn(&objection);
+    if !keyboard::confirm("Work here all the same, from now on?").await {
+        return Err(Error::Usage("the workspace was not confirmed, so nothing was run".to_owned()));
+    }
+    store(context, &Trust { despite_home: true, ..Trust::of(&context.home, workspace) })
+}
+
+/// Landlock cannot close a part of a folder that is open, so such a workspace would leave nothing protected.
+pub fn objection(context: &Context, terms: &Terms, workspace: &Path) -> Option<String> {
+    let is_open =
+        terms.sandbox.mode != SandboxMode::Off && terms.roots.write.iter().any(|root| root == workspace);
+    let home = home_within(context, workspace).filter(|_| is_open)?;
+    (!Trust::of(&context.home, workspace).despite_home).then(|| {
+        format!(
+            "the workspace {} holds {home}, which commands could read and change; work in a project's folder, or \
+             confirm with `hakase trust`",
+            workspace.display()
+        )
+    })
+}
+
+fn home_within(context: &Context, workspace: &Path) -> Option<&'static str> {
+    let lies_inside = |home: &Path| home.canonicalize().as_deref().unwrap_or(home).starts_with(workspace);
+    if context.env.user_home().is_some_and(|home| lies_inside(&home)) {
+        Some("your home folder with its credentials")
+    } else {
+        lies_inside(context.home.path()).then_some("hakase's home with its keys")
+    }
+}
+
+fn store(context: &Context, trust: &Trust) -> Result<()> {
+    let (file, text) =
+        (trust.file(&context.home), serde_json::to_vec_pretty(trust).map_err(io::Error::from)?);
+    Home::create_private(context.home.path())
+        .and_then(|()| write_privately(&file, &text))
+        .map_err(|error| Error::Failed(format!("{} cannot be written: {error}", file.display())))
+}

@@ -1,0 +1,42 @@
+//! The settings of the sandbox.
+
+use std::path::{Path, PathBuf};
+
+use super::Settings;
+use super::layers::Rank;
+use crate::messages::{Roots, SandboxMode, SandboxTerms};
+
+pub(super) fn terms(settings: &Settings) -> SandboxTerms {
+    let mode = SandboxMode::named(settings.text("sandbox.mode"));
+    SandboxTerms {
+        mode,
+        allow_network: settings.switch("sandbox.allow_network").unwrap_or(mode <= SandboxMode::Auto),
+        allow_pip_install: settings.switch("sandbox.allow_pip_install").unwrap_or(true),
+        allow_fallback: settings.is_on("sandbox.allow_fallback"),
+        pass_env: settings.list("sandbox.pass_env").unwrap_or_default().to_vec(),
+        landlock_abi: settings.number("sandbox.landlock_abi"),
+    }
+}
+
+/// Links are followed now, so that one which a command plants later opens nothing.
+pub(super) fn roots(settings: &Settings, workspace: &Path) -> Roots {
+    let listed = |key: &str| -> Vec<PathBuf> {
+        let paths =
+            settings.list(key).unwrap_or_default().iter().map(|root| settings.resolve(workspace, root));
+        paths.map(|path| path.canonicalize().unwrap_or(path)).collect()
+    };
+    let write = match (settings.text("sandbox.mode"), listed("sandbox.workspace_roots")) {
+        (Some("off"), _) => vec![PathBuf::from("/")],
+        (_, roots) if roots.is_empty() => vec![workspace.to_owned()],
+        (_, roots) => roots,
+    };
+    Roots { write, read: listed("sandbox.read_roots"), deny: listed("sandbox.deny_roots") }
+}
+
+/// The files that hold our keys and may lie outside our home.
+pub(super) fn key_files(settings: &Settings, workspace: &Path) -> Vec<PathBuf> {
+    let is_key_file = |key: &str| key.rsplit('.').next() == Some("key_file");
+    let named = settings.all().filter(|(key, setting)| is_key_file(key) && setting.rank != Rank::Workspace);
+    let configs = settings.files.iter().filter(|file| !file.starts_with(workspace)).cloned();
+    named.filter_map(|(_, setting)| settings.path_in(setting)).chain(configs).collect()
+}

@@ -1,0 +1,133 @@
+//! What the user has said about a workspace, and what its `config.json` may do until then.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::layers::{Rank, Setting, Value};
+use super::{Home, Settings, Warnings, file};
+use crate::messages::{Digest, SandboxMode};
+
+/// How every warning about an untrusted file ends.
+pub const REMEDY: &str = "read the file, then run `hakase trust`";
+
+/// Lists that only forbid. An untrusted file adds to them.
+const PROHIBITIONS: &[&str] = &["sandbox.deny_roots"];
+
+/// Kept in our home, where no command can change it.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trust {
+    pub workspace: PathBuf,
+    /// The text of `config.json` that was trusted.
+    pub config: Option<Digest>,
+    /// Whether the agent may work here although the user's home or ours lies inside.
+    pub despite_home: bool,
+}
+
+impl Trust {
+    /// A record that cannot be read grants nothing.
+    pub fn of(home: &Home, workspace: &Path) -> Self {
+        let workspace = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
+        let blank = Self { workspace, ..Self::default() };
+        let text = file::read_text(&blank.file(home)).unwrap_or_default();
+        serde_json::from_str(&text)
+            .ok()
+            .filter(|trust: &Self| trust.workspace == blank.workspace)
+            .unwrap_or(blank)
+    }
+
+    pub fn file(&self, home: &Home) -> PathBuf {
+        let name = Digest::of(self.workspace.as_os_str().as_encoded_bytes());
+        home.path().join("trust").join(format!("{}.json", name.short()))
+    }
+
+    /// Trusts the workspace's `config.json` as it is now. Returns false if there is none.
+    pub fn include_config(&mut self) -> io::Result<bool> {
+        let path = self.workspace.join("config.json");
+        let text = path.is_file().then(|| file::read_text(&path)).transpose()?;
+        self.config = text.map(|text| Digest::of(text.as_bytes()));
+        Ok(self.config.is_some())
+    }
+
+    /// The settings that were ignored for want of trust, each with its place.
+    pub fn withheld(warnings: &Warnings) -> impl Iterator<Item = &str> {
+        let about_trust = warnings.0.iter().filter(|warning| warning.ends_with(REMEDY));
+        about_trust.filter_map(|warning| warning.split_inclusive("\" ").next()).map(str::trim_end)
+    }
+
+    pub(super) fn covers(&self, text: &str) -> bool {
+        self.config == Some(Digest::of(text.as_bytes()))
+    }
+}
+
+/// Takes out what an untrusted file may not set. That file must be the last layer so far.
+pub(super) fn restrain(settings: &mut Settings, workspace: &Path, warnings: &mut Warnings) {
+    let theirs = settings.all().filter(|(_, setting)| setting.rank == Rank::Workspace);
+    let mut ignored: Vec<(String, String)> = theirs
+        .filter_map(|(key, setting)| {
+            let danger = danger(settings, workspace, key, setting)?;
+            let warning = format!("\"{key}\" is ignored, since an untrusted file cannot {danger}; {REMEDY}");
+            Some((key.to_owned(), format!("{}: {warning}", setting.origin)))
+        })
+        .collect();
+    ignored.sort();
+    for (key, warning) in ignored {
+        settings.remove(&key, Rank::Workspace);
+        warnings.push(warning);
+    }
+    PROHIBITIONS.iter().for_each(|key| settings.join_lists(key));
+}
+
+/// What this setting would do that the user's own settings do not allow.
+fn danger(settings: &Settings, workspace: &Path, key: &str, setting: &Setting) -> Option<&'static str> {
+    let users = |key: &str| settings.get_upto(key, Rank::Home);
+    let mode = SandboxMode::named(users("sandbox.mode").and_then(Setting::text));
+    let switch = |usual: bool| users(key).map_or(usual, |own| own.value == Value::Switch(true));
+    let own_list = users(key).map(Setting::list);
+    let adds_to = |own: &[String]| setting.list().iter().any(|item| !own.contains(item));
+    let lies_in = |folder: &Path, path: &str| is_inside(&settings.resolve(workspace, path), folder);
+    let is_confined = |root: &String| {
+        let is_in_own = |own: &String| lies_in(&settings.resolve(workspace, own), root);
+        let own = users("sandbox.workspace_roots").map(Setting::list).filter(|own| !own.is_empty());
+        lies_in(workspace, root)
+            && !settings.resolve(workspace, root).is_file()
+            && own.is_none_or(|own| own.iter().any(is_in_own))
+    };
+    let names_local = setting.text() == Some("local") || setting.list().iter().any(|name| name == "local");
+    let is_on = setting.value == Value::Switch(true);
+
+    let (is_dangerous, danger) = match (key, key.rsplit('.').next().unwrap_or(key)) {
+        ("local.server" | "local.args" | "local.chat_template", _) => (true, "start a program"),
+        (_, "provider" | "vision_provider" | "fallback_providers") => (names_local, "start a program"),
+        // With a proxy and a CA of its own, it could read every key on its way out.
+        ("proxy" | "ca_file", _) => (true, "redirect a key"),
+        (_, "key_file") => (!lies_in(workspace, setting.text()?), "read outside the workspace"),
+        ("sandbox.read_roots" | "sandbox.workspace_roots", _) => {
+            let resets = setting.list().is_empty() && own_list.is_some() && key.ends_with("workspace_roots");
+            (resets || !setting.list().iter().all(is_confined), "open more than the workspace's folders")
+        }
+        ("sandbox.mode", _) => (SandboxMode::named(setting.text()) < mode, LOOSEN),
+        ("sandbox.allow_network", _) => (is_on && !switch(mode <= SandboxMode::Auto), LOOSEN),
+        ("sandbox.allow_pip_install", _) => (is_on && !switch(true), LOOSEN),
+        ("sandbox.allow_fallback", _) => (is_on && !switch(false), LOOSEN),
+        ("sandbox.landlock_abi", _) => (true, LOOSEN),
+        ("sandbox.pass_env" | "web.allow_hosts", _) => (adds_to(own_list.unwrap_or_default()), LOOSEN),
+        ("toolsets", _) => (own_list.is_some_and(adds_to), "add to your tools"),
+        _ if key.contains("budget") => (setting.amount()? > users(key)?.amount()?, "raise your limits"),
+        _ => return None,
+    };
+    is_dangerous.then_some(danger)
+}
+
+const LOOSEN: &str = "loosen the sandbox";
+
+/// By where it leads. The end of the path need not exist.
+fn is_inside(path: &Path, folder: &Path) -> bool {
+    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok());
+    let real = existing.and_then(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
+    real.zip(folder.canonicalize().ok()).is_some_and(|((real, rest), folder)| {
+        real.starts_with(folder) && rest.components().all(|step| step != Component::ParentDir)
+    })
+}

@@ -1,0 +1,137 @@
+//! Runs a job to its end while its output is stored, and tells the model how it went.
+
+use std::time::Duration;
+
+use crate::config::{Redactor, Secrets};
+use crate::journal::{self, Spool};
+use crate::messages::ToolResult;
+use crate::messages::text::{clip, count};
+use crate::sandbox::{Exit, Job, Output, Process, Stream};
+use crate::tools::{Call, Problem};
+
+const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
+
+/// A job that is ready to start.
+pub struct Run {
+    pub job: Job,
+    pub timeout: Duration,
+    /// Whether both streams share one pipe.
+    pub merge: bool,
+}
+
+impl Run {
+    /// `before_start` is called when nothing else can fail any more.
+    pub async fn finish(
+        mut self,
+        call: &Call,
+        before_start: impl FnOnce() -> journal::Result<()>,
+    ) -> Result<ToolResult, Problem> {
+        let bench = &call.bench;
+        let spool = bench.log.create_spool(&call.id)?;
+        self.job.lock = Some(bench.log.spool_path(&call.id));
+        before_start()?;
+        let process = bench.keepers.start(&self.job, self.merge).await.map_err(not_started)?;
+        let end = follow(process, Recorder::new(spool, &bench.secrets), self.timeout).await?;
+
+        let output = bench.log.spool_excerpt(&call.id, call.room())?;
+        let output =
+            if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
+        let hint = bench.sandbox.explain(output).map(|hint| format!("\n[{hint}]")).unwrap_or_default();
+        let text = format!("{output}\n[{}]{hint}", end.describe(self.timeout));
+        Ok(ToolResult { text, ok: end.exit == Exit::Code(0) && !end.timed_out, ..ToolResult::default() })
+    }
+}
+
+/// From a tool's `timeout_seconds`.
+pub fn timeout(seconds: Option<f64>, default: Duration) -> Result<Duration, Problem> {
+    match seconds.filter(|&seconds| seconds > 0.0) {
+        Some(seconds) if seconds > MAX_TIMEOUT_SECONDS => {
+            Err(format!("timeout_seconds is at most {MAX_TIMEOUT_SECONDS}. Nothing was run.").into())
+        }
+        seconds => Ok(seconds.map_or(default, Duration::from_secs_f64)),
+    }
+}
+
+pub fn not_started(error: std::io::Error) -> Problem {
+    format!("The command could not be started: {error}").into()
+}
+
+struct End {
+    exit: Exit,
+    timed_out: bool,
+    stragglers: usize,
+}
+
+impl End {
+    fn describe(&self, timeout: Duration) -> String {
+        if self.timed_out {
+            let seconds = timeout.as_secs_f64();
+            return format!("timed out after {seconds} s and was ended; timeout_seconds gives it longer");
+        }
+        let exit = match &self.exit {
+            Exit::Code(code) => format!("exit code {code}"),
+            Exit::Signal(signal) => format!("killed by signal {signal}"),
+            Exit::NotStarted(cause) => format!("could not be started: {}", clip(cause, 200)),
+            Exit::Unknown => "interrupted from outside; its effect is unknown".to_owned(),
+        };
+        match self.stragglers {
+            0 => exit,
+            left => format!("{exit}; ended {} that it left in the background", count(left, "task")),
+        }
+    }
+}
+
+async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration) -> Result<End, Problem> {
+    let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
+    let mut timed_out = false;
+    loop {
+        tokio::select! {
+            output = process.next() => match output {
+                Output::Printed(stream, bytes) => recorder.record(stream, &bytes, false)?,
+                Output::Ended { exit, stragglers } => {
+                    recorder.finish()?;
+                    return Ok(End { exit, timed_out, stragglers });
+                }
+            },
+            () = &mut deadline, if !timed_out => {
+                timed_out = true;
+                process.cancel().await;
+            }
+        }
+    }
+}
+
+/// Turns the bytes of both streams into stored text with no secret in it.
+struct Recorder {
+    spool: Spool,
+    streams: [(encoding_rs::Decoder, Redactor); 2],
+    current: Stream,
+}
+
+impl Recorder {
+    fn new(spool: Spool, secrets: &Secrets) -> Self {
+        let stream = || (encoding_rs::UTF_8.new_decoder(), secrets.redactor());
+        Self { spool, streams: [stream(), stream()], current: Stream::Stdout }
+    }
+
+    fn record(&mut self, stream: Stream, bytes: &[u8], is_last: bool) -> Result<(), Problem> {
+        let (decoder, redactor) = &mut self.streams[usize::from(stream == Stream::Stderr)];
+        let mut decoded =
+            String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _ = decoder.decode_to_string(bytes, &mut decoded, is_last);
+        let mut text = redactor.push(&decoded);
+        if is_last {
+            text += &redactor.finish();
+        }
+        if !text.is_empty() && std::mem::replace(&mut self.current, stream) != stream {
+            self.spool.write(if stream == Stream::Stderr { "\n[stderr]\n" } else { "\n[stdout]\n" })?;
+        }
+        Ok(self.spool.write(&text)?)
+    }
+
+    fn finish(mut self) -> Result<(), Problem> {
+        self.record(Stream::Stdout, &[], true)?;
+        self.record(Stream::Stderr, &[], true)?;
+        Ok(self.spool.finish()?)
+    }
+}

@@ -1,0 +1,146 @@
+//! Drives the scripts that make the virtual environment, install into it and run code in it.
+//!
+//! All of them run in the sandbox, since the environment lies where commands can change it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::packages::package_of;
+use crate::messages::text::{one_line, tail};
+use crate::messages::{Effect, ToolResult};
+use crate::sandbox::{Access, Exit, Job, Network};
+use crate::tools::exec::{Run, not_started};
+use crate::tools::{Call, Problem};
+
+const PROVIDE: &str = include_str!("provide.py");
+const IMPORTS: &str = include_str!("imports.py");
+const RUN: &str = include_str!("run.py");
+
+/// The second is for a workspace whose `.venv` is the user's own.
+const FOLDERS: [&str; 2] = [".venv", ".venv-hakase"];
+const MAX_INSTALLS: usize = 12;
+/// For modules that show to be missing only while the code runs.
+const MAX_RERUNS: usize = 3;
+const STEP_LIMIT: Duration = Duration::from_secs(600);
+
+pub struct Environment<'a> {
+    call: &'a Call,
+    folder: PathBuf,
+    /// The modules whose installation was tried in this call.
+    tried: Vec<String>,
+    /// What the model is told besides the output.
+    notes: Vec<String>,
+}
+
+impl<'a> Environment<'a> {
+    /// Makes it on first use.
+    pub async fn open(call: &'a Call) -> Result<Self, Problem> {
+        let writable = call.paths().resolve(".", Access::Write).ok();
+        let base = writable.as_deref().or(call.paths().temp()).unwrap_or(call.paths().workspace());
+        let [usual, spare] = FOLDERS.map(|name| base.join(name));
+        let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut names| names.next().is_none());
+        let is_free =
+            usual.symlink_metadata().is_err() || is_empty(&usual) || usual.join("hakase.lock").exists();
+        let (folder, users) =
+            if is_free && !usual.is_symlink() { (usual, None) } else { (spare, Some(usual)) };
+        let environment = Self { call, folder, tried: Vec::new(), notes: Vec::new() };
+        if !environment.folder.join("hakase.ready").exists() || !environment.python().exists() {
+            let users = users.map(|folder| folder.display().to_string()).unwrap_or_default();
+            let made = environment.provide("make", &[&users], Network::AsSet).await;
+            made.map_err(|cause| format!("Python's environment could not be made: {cause}"))?;
+        }
+        Ok(environment)
+    }
+
+    /// Runs `code` as the module of this name, after installing what it imports.
+    pub async fn run(mut self, code: &str, name: &str, timeout: Duration) -> Result<ToolResult, Problem> {
+        let (call, sandbox) = (self.call, &self.call.bench.sandbox);
+        let script = sandbox.hatch().and_then(|hatch| hatch.holding(code)).map_err(not_started)?;
+        let imports = self.job(self.python(), &["-c", IMPORTS, &script.name()], Network::AsSet)?;
+        let missing = self.step(&imports).await.unwrap_or_default();
+        for (need, module) in missing.lines().filter_map(|line| line.split_once(' ')) {
+            if matches!(need, "needed" | "wanted") && !self.install(module).await && need == "needed" {
+                return Ok(self.annotate(ToolResult::failure(format!(
+                    "Nothing was run: there is no module {module}."
+                ))));
+            }
+        }
+
+        let mut reruns = 0;
+        loop {
+            let report = sandbox.hatch().map_err(not_started)?;
+            let job = self.job(
+                self.python(),
+                &["-u", "-c", RUN, &script.name(), name, &report.name()],
+                Network::AsSet,
+            )?;
+            let intend = || if reruns == 0 { call.intend(Effect::Command) } else { Ok(()) };
+            let result = Run { job, timeout, merge: true }.finish(call, intend).await?;
+            match report.read().filter(|_| !result.ok && reruns < MAX_RERUNS) {
+                Some(module) if self.install(&module).await => reruns += 1,
+                _ => return Ok(self.annotate(result)),
+            }
+            self.notes.push("the code had begun by then, and was run again from its start".to_owned());
+        }
+    }
+
+    /// Returns whether the module should now be there.
+    async fn install(&mut self, module: &str) -> bool {
+        let Some(package) = package_of(module).filter(|_| self.tried.iter().all(|tried| tried != module))
+        else {
+            return false;
+        };
+        let installed = if !self.call.bench.sandbox.terms.allow_pip_install {
+            Err("sandbox.allow_pip_install is false, and only the user can change that".to_owned())
+        } else if self.tried.len() >= MAX_INSTALLS {
+            Err(format!("one call installs at most {MAX_INSTALLS} packages"))
+        } else {
+            self.provide("install", &[module, package], Network::Open).await
+        };
+        self.tried.push(module.to_owned());
+        self.notes.push(match &installed {
+            Ok(_) => format!("installed {package}"),
+            Err(cause) => format!("{package} was not installed: {cause}"),
+        });
+        installed.is_ok()
+    }
+
+    async fn provide(&self, action: &str, more: &[&str], network: Network) -> Result<String, String> {
+        let folder = self.folder.display().to_string();
+        let args = [&["-I", "-c", PROVIDE, action, &folder], more].concat();
+        self.step(&self.job("python3".into(), &args, network).map_err(|problem| problem.to_string())?).await
+    }
+
+    async fn step(&self, job: &Job) -> Result<String, String> {
+        match tokio::time::timeout(STEP_LIMIT, self.call.bench.keepers.run(job)).await {
+            Ok(Ok((Exit::Code(0), output))) => Ok(output),
+            Ok(Ok((Exit::NotStarted(cause), _))) => {
+                Err(format!("python3 cannot be started ({cause}). The user has to install it."))
+            }
+            Ok(Ok((_, output))) => Err(one_line(tail(output.trim(), 400), 400)),
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(_) => Err(format!("it took more than {} s", STEP_LIMIT.as_secs())),
+        }
+    }
+
+    fn job(&self, program: PathBuf, args: &[&str], network: Network) -> Result<Job, Problem> {
+        let env = [("MPLBACKEND", "Agg"), ("PYTHONIOENCODING", "utf-8"), ("PYTHONDONTWRITEBYTECODE", "1")];
+        let job = Job {
+            program,
+            args: args.iter().map(|arg| (*arg).to_owned()).collect(),
+            folder: self.call.paths().workspace().to_owned(),
+            env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            ..Job::default()
+        };
+        self.call.bench.sandbox.confine(job, network).map_err(not_started)
+    }
+
+    fn python(&self) -> PathBuf {
+        self.folder.join("bin/python")
+    }
+
+    fn annotate(self, mut result: ToolResult) -> ToolResult {
+        result.text.extend(self.notes.iter().map(|note| format!("\n[{note}]")));
+        result
+    }
+}

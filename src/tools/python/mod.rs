@@ -1,0 +1,54 @@
+//! `python_interpreter` and `save_skill`: Python in a virtual environment, inside the sandbox.
+
+mod environment;
+mod outputs;
+mod packages;
+mod save_skill;
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::environment::Environment;
+use self::outputs::Outputs;
+pub use self::save_skill::SaveSkill;
+use super::exec::timeout;
+use super::{Answer, Call, Lane, Problem, Tool};
+use crate::messages::Toolset;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Run a Python script in the workspace, and get what it prints. Each call starts afresh.
+/// Missing modules are installed for you.
+#[derive(Deserialize, JsonSchema)]
+pub struct PythonInterpreter {
+    code: String,
+    /// Default 300.
+    timeout_seconds: Option<f64>,
+}
+
+impl Tool for PythonInterpreter {
+    const NAME: &str = "python_interpreter";
+    const LANE: Lane = Lane::Exclusive;
+    const TOOLSETS: &[Toolset] = &[Toolset::Python];
+
+    fn summary(&self) -> String {
+        self.code.clone()
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        let (timeout, code) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, source(&self.code)?);
+        let before = Outputs::scan(call.paths());
+        let mut result = Environment::open(&call).await?.run(code, "__main__", timeout).await?;
+        result.text.extend(Outputs::scan(call.paths()).news_since(&before));
+        Ok(Answer::Done(result))
+    }
+}
+
+/// Without the Markdown fence that some models put around it.
+fn source(code: &str) -> Result<&str, Problem> {
+    let fenced = code.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
+    let code = fenced.map_or(code, |(_, inner)| inner).trim_start_matches('\u{feff}');
+    if code.trim().is_empty() { Err("The code is empty.".into()) } else { Ok(code) }
+}

@@ -1,0 +1,81 @@
+//! `save_skill`: stores a module, once it has been seen to import.
+
+use std::fs;
+use std::path::Path;
+use std::sync::PoisonError;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{DEFAULT_TIMEOUT, Environment, source};
+use crate::messages::{ToolResult, Toolset};
+use crate::sandbox::{Access, write_atomically};
+use crate::skills::{self, Registry};
+use crate::tools::{Answer, Call, Lane, Problem, Tool};
+
+/// Save Python that has worked, as a module that later runs can import. A skill of the same name is replaced.
+#[derive(Deserialize, JsonSchema)]
+pub struct SaveSkill {
+    /// A module name, such as csv_summary.
+    name: String,
+    /// What it does, and the signatures of its functions.
+    description: String,
+    /// Functions with parameters. Importing it must do no work.
+    code: String,
+}
+
+impl Tool for SaveSkill {
+    const NAME: &str = "save_skill";
+    const LANE: Lane = Lane::Exclusive;
+    const TOOLSETS: &[Toolset] = &[Toolset::Python];
+
+    fn summary(&self) -> String {
+        self.name.clone()
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        let (name, code) =
+            (skills::module_name(&self.name)?, source(&self.code)?.trim_end().to_owned() + "\n");
+        if self.description.trim().is_empty() {
+            return Err("The description is empty. Later runs choose a skill by it.".into());
+        }
+        open_registry(&call, &name, &code)?;
+        let trial =
+            Environment::open(&call).await?.run(&code, &format!("skills.{name}"), DEFAULT_TIMEOUT).await?;
+        if !trial.ok {
+            return Err(format!("The skill was not saved, since it does not import:\n{}", trial.text).into());
+        }
+        call.blocking(move |call| store(call, &name, &self.description, &code)).await
+    }
+}
+
+/// The module goes first, so that the registry never names a file that is not there.
+fn store(call: &Call, name: &str, description: &str, code: &str) -> Result<ToolResult, Problem> {
+    let _alone = call.bench.editing.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut registry = open_registry(call, name, code)?;
+    registry.put(name, description.trim());
+    let write = |file: &str, text: &str| -> Result<(), Problem> {
+        let written =
+            write_atomically(&call.paths().resolve(file, Access::Write)?, text.as_bytes(), &call.id);
+        written.map_err(|error| format!("The skill was not saved: {file} cannot be written: {error}").into())
+    };
+    let (module, package) = (format!("skills/{name}.py"), "skills/__init__.py");
+    write(&module, code)?;
+    if !call.paths().workspace().join(package).exists() {
+        write(package, "")?;
+    }
+    write(skills::REGISTRY, &registry.text())?;
+    let said = format!("Saved {module}. Use it with: from skills.{name} import ...");
+    Ok(ToolResult { wrote: Some(module), ..ToolResult::success(said) })
+}
+
+/// Fails if saving would destroy something.
+fn open_registry(call: &Call, name: &str, code: &str) -> Result<Registry, Problem> {
+    let registry = Registry::read(&call.paths().resolve(skills::REGISTRY, Access::Write)?)?;
+    let module = call.paths().resolve(&format!("skills/{name}.py"), Access::Write)?;
+    let is_same = |file: &Path| file.is_file() && fs::read(file).is_ok_and(|old| old == code.as_bytes());
+    if module.exists() && !is_same(&module) && registry.skills().all(|skill| skill.name != name) {
+        return Err(format!("skills/{name}.py exists and is no saved skill. Choose another name.").into());
+    }
+    Ok(registry)
+}
