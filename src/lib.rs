@@ -19,6 +19,7 @@ mod providers;
 
 mod control;
 mod journal;
+mod undo;
 mod web;
 
 mod sandbox;

@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
+use tokio::time::sleep;
 
 use super::meter::Activity;
 use super::model_call::{Setback, ask};
 use super::session::Session;
-use super::summariser;
 use super::supervision::{Child, Tasks, Worker};
 use super::tool_runner::{self, Job};
+use super::{jobs, summariser};
 use crate::agent::{Question, Room, Snapshot, Step, Transcript, Verdict, Window, next_step, pin, review};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::{count, one_line};
@@ -21,6 +22,9 @@ use crate::messages::{
     AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Reply, Role, Seq, Task, Terms, ToolCall,
 };
 use crate::tools::{self, Call};
+
+/// How long an answer waits for a running job to end, before the model is asked what it wants.
+const JOB_GRACE: Duration = Duration::from_secs(5);
 
 pub enum Message {
     /// Something may have changed.
@@ -33,6 +37,8 @@ pub enum Message {
     ErrandDone(Vec<Entry>),
     /// The question at this entry has expired, or has nobody to answer it.
     Unanswered(Seq),
+    /// An answer has waited long enough for the agent's jobs.
+    JobsOutlasted,
 }
 
 pub struct Agent {
@@ -47,6 +53,14 @@ pub struct Agent {
     seen_at_start: Seq,
     /// The open question's entry, and the task that waits for its expiry.
     question: Option<(Seq, AbortHandle)>,
+    /// The wait of the latest answer for running jobs.
+    job_wait: JobWait,
+}
+
+enum JobWait {
+    NotBegun,
+    Begun(AbortHandle),
+    Over,
 }
 
 /// Something that the agent itself waits for.
@@ -70,6 +84,7 @@ pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
         sent: HashSet::new(),
         seen_at_start: Seq::START,
         question: None,
+        job_wait: JobWait::NotBegun,
     })
 }
 
@@ -104,6 +119,7 @@ impl Worker for Agent {
                 }
                 _ => {}
             },
+            Message::JobsOutlasted => self.job_wait = JobWait::Over,
             Message::ModelAnswered(answer) => return self.store_answer(*answer),
             Message::ErrandDone(entries) => {
                 self.errand = None;
@@ -202,6 +218,9 @@ impl Agent {
             request: Some((request, self.window())),
         });
         self.sent.clear();
+        if let JobWait::Begun(wait) = std::mem::replace(&mut self.job_wait, JobWait::NotBegun) {
+            wait.abort();
+        }
         tasks.spawn(async move { Message::ModelAnswered(Box::new(ask(&session, &id, role, latest).await)) });
         Ok(())
     }
@@ -237,15 +256,31 @@ impl Agent {
     fn conclude(&mut self, text: String, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         let session = self.session.clone();
         let limits = self.id.is_orchestrator().then_some(&session.terms.limits);
-        match review(&self.transcript, text, &self.own_tasks()?, limits) {
+        let jobs = jobs::unfinished(&session, &self.id)?;
+        if !jobs.is_empty() && !self.transcript.was_told_of_jobs() && !matches!(self.job_wait, JobWait::Over)
+        {
+            if let JobWait::NotBegun = self.job_wait {
+                self.show(format!("waiting for {}", count(jobs.len(), "job")));
+                self.job_wait =
+                    JobWait::Begun(tasks.spawn(sleep(JOB_GRACE).map(|()| Message::JobsOutlasted)));
+            }
+            return Ok(());
+        }
+        match review(&self.transcript, text, &self.own_tasks()?, &jobs, limits) {
             Verdict::SendBack(entries) => self.record(entries)?,
             Verdict::Pause(reason) => session.halt(reason),
             Verdict::Verify(command) => {
                 self.show(format!("verifying: {}", one_line(command, 200)));
                 let (bench, agent, result_chars) =
                     (session.bench.clone(), self.id.clone(), self.result_chars());
-                let call =
-                    Call { bench, agent, id: CallId::random(), known_files: Arc::default(), result_chars };
+                let call = Call {
+                    bench,
+                    agent,
+                    id: CallId::random(),
+                    known_files: Arc::default(),
+                    shell: Arc::default(),
+                    result_chars,
+                };
                 self.run_errand(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);
             }
             Verdict::Accept(outcome) => {
@@ -273,7 +308,14 @@ impl Agent {
     fn send_to_runner(&self, call: &ToolCall) {
         let Some(pin) = self.transcript.pin().cloned() else { return };
         let (known_files, result_chars) = (self.transcript.known_files().clone(), self.result_chars());
-        let job = Job { agent: self.id.clone(), call: call.clone(), pin, known_files, result_chars };
+        let job = Job {
+            agent: self.id.clone(),
+            call: call.clone(),
+            pin,
+            known_files,
+            shell: self.transcript.shell().clone(),
+            result_chars,
+        };
         self.session.board.tool_runner.tell(tool_runner::Message::Run(job));
     }
 

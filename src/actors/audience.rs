@@ -21,6 +21,10 @@ impl Audience {
         Counted::new(&self.people)
     }
 
+    pub async fn until_present(&self) {
+        let _ = self.people.subscribe().wait_for(|&count| count > 0).await;
+    }
+
     /// Keeps a question open for as long as somebody could answer it.
     pub async fn hold_question(&self, had_audience: bool) {
         let mut people = self.people.subscribe();

@@ -70,6 +70,13 @@ impl Meter {
         *self.activities.borrow() == 0
     }
 
+    pub async fn until_idle_for(&self, quiet: Duration) {
+        let mut activities = self.activities.subscribe();
+        while activities.wait_for(|&count| count == 0).await.is_ok()
+            && tokio::time::timeout(quiet, activities.changed()).await.is_ok()
+        {}
+    }
+
     pub async fn until_idle(&self) {
         let _ = self.activities.subscribe().wait_for(|&count| count == 0).await;
     }

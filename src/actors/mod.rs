@@ -3,10 +3,12 @@
 //! Actors hold nothing that the journal does not. A message is a doorbell, and a restart is a fresh read.
 
 mod agent;
+mod approval;
 mod audience;
 mod control;
 mod counted;
 mod dispatcher;
+mod jobs;
 mod local_model;
 mod meter;
 mod model_call;

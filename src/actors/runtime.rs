@@ -13,7 +13,7 @@ use super::session::Session;
 use super::supervision::Branch;
 use super::switchboard::Switchboard;
 use super::ui::Display;
-use super::{local_model, tree};
+use super::{jobs, local_model, tree};
 use crate::config::{Config, Environment};
 use crate::control::remove_socket;
 use crate::journal::{self, Feed, Guard, Journal, Log, Ownership, SessionInfo, Signal};
@@ -22,6 +22,7 @@ use crate::providers::Models;
 use crate::sandbox::{Keepers, Sandbox, Wall, is_hang_up_ignored, make_room_for_agents};
 use crate::tools::Workbench;
 use crate::ui::{Screen, unless_reader_left};
+use crate::undo::Tracker;
 use crate::web::Fetcher;
 
 /// For the actors to stop and the keepers to clean up. A keeper that needs longer finishes by itself.
@@ -72,7 +73,9 @@ pub async fn run(launch: Launch) -> io::Result<Outcome> {
     session.top.shut_down(deadline).await;
     top.stop(None);
     let _ = timeout_at(deadline, session.bench.keepers.all_gone()).await;
+    jobs::wind_up(&session, &outcome).await;
     if is_completed {
+        session.bench.tracker.settle();
         journal.discard_leftovers(&session.info.id);
     }
     remove_socket(journal.home(), &session.info.id);
@@ -99,9 +102,12 @@ fn assemble(
 ) -> journal::Result<Session> {
     let board = Arc::new(Switchboard::default());
     let log = Log::new(journal.clone(), info.id.clone(), board.clone());
+    let sandbox = Sandbox::new(wall, config, env, journal.home(), (&info.id, &info.workspace));
     let bench = Workbench {
+        tracker: Tracker::new(journal, &info.id, &sandbox.paths, &config.secrets, config.undo_max_files)?,
+        shells: Default::default(),
         log: log.clone(),
-        sandbox: Sandbox::new(wall, config, env, journal.home(), (&info.id, &info.workspace)),
+        sandbox,
         keepers: Keepers::new(env, &config.secrets).passing(env, &config.terms.sandbox),
         secrets: config.secrets.clone(),
         web: Fetcher::new(&config.network),

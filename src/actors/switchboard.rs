@@ -5,7 +5,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::pulses::Pulses;
 use super::supervision::Address;
-use super::{agent, dispatcher, tool_runner};
+use super::{agent, dispatcher, jobs, tool_runner};
 use crate::journal::{self, Listener, Signal};
 use crate::messages::{AgentId, Entry, Outcome, Seq};
 
@@ -15,6 +15,7 @@ const SIGNALS_KEPT: usize = 1024;
 pub struct Switchboard {
     pub agents: DashMap<AgentId, Address<agent::Message>>,
     pub dispatcher: Address<dispatcher::Message>,
+    pub jobs: Address<jobs::Message>,
     pub tool_runner: Address<tool_runner::Message>,
     pub signals: broadcast::Sender<Signal>,
     pub pulses: Pulses,
@@ -27,6 +28,7 @@ impl Default for Switchboard {
         Self {
             agents: DashMap::new(),
             dispatcher: Address::default(),
+            jobs: Address::default(),
             tool_runner: Address::default(),
             signals: broadcast::Sender::new(SIGNALS_KEPT),
             pulses: Pulses::default(),
@@ -61,6 +63,7 @@ impl Listener for Switchboard {
                 // The run is over, so the dispatcher need not read through it.
                 Entry::Ended(_) if agent.is_orchestrator() => {}
                 Entry::Delegated { .. } | Entry::Ended(_) => self.dispatcher.tell(dispatcher::Message::Look),
+                Entry::Launched(_) => self.jobs.tell(jobs::Message::Look),
                 _ => {}
             }
             self.ring(agent);

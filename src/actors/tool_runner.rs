@@ -7,13 +7,13 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 
-use super::agent;
 use super::session::Session;
 use super::supervision::{Child, Tasks, Worker, panic_message};
+use super::{agent, approval};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Effect, Entry, Pin, ToolCall, ToolResult};
-use crate::tools::{self, Answer, Call, KnownFiles, Problem};
+use crate::messages::{AgentId, CallId, Effect, Entry, Pin, Request, ShellState, ToolCall, ToolResult};
+use crate::tools::{self, Answer, Call, KnownFiles, Prepared, Problem, Ruling};
 
 pub enum Message {
     /// May be sent any number of times for one call.
@@ -28,6 +28,7 @@ pub struct Job {
     pub call: ToolCall,
     pub pin: Arc<Pin>,
     pub known_files: KnownFiles,
+    pub shell: Arc<ShellState>,
     pub result_chars: usize,
 }
 
@@ -73,39 +74,52 @@ impl Worker for ToolRunner {
 /// Takes a call from wherever the journal says that it is to its stored result.
 async fn run(
     session: &Session,
-    Job { agent, call, pin, known_files, result_chars }: Job,
+    Job { agent, call, pin, known_files, shell, result_chars }: Job,
 ) -> journal::Result<()> {
-    let _activity = session.meter.begin(false);
-    let mut was_cut_off = false;
+    let mut activity = session.meter.begin(false);
+    let (mut was_cut_off, mut launch) = (false, None);
     for record in session.log.read(Selection::Call(&call.id))? {
         match record.entry {
             // A write reconciles itself when it is run again.
             Entry::CallStarted { .. } | Entry::Intent { effect: Effect::Write { .. }, .. } => {}
+            Entry::Requested(_) | Entry::Decided(_) | Entry::JobEnded { .. } => {}
             Entry::Intent { effect: Effect::Command, .. } => was_cut_off = true,
+            Entry::Launched(job) => launch = Some(job),
             // It has its result, or somebody else will give it one.
             _ => return Ok(()),
         }
     }
-    let prepared = tools::prepare(&call, &pin.tools);
+    let mut prepared = tools::prepare(&call, &pin.tools, &session.terms.rules, &shell);
     let summary =
         prepared.as_ref().map_or_else(|_| one_line(&call.arguments, 200), |tool| tool.summary.clone());
-    session.board.pulses.excuse(agent.as_str(), &format!("{} {summary}", call.name));
+    let step = format!("{} {summary}", call.name);
     session
         .log
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
+    match &prepared {
+        _ if was_cut_off => {}
+        Ok(Prepared { ruling: Ruling::Refuse(reason), .. }) => prepared = Err(reason.clone()),
+        Ok(Prepared { ruling: Ruling::Ask(reason), action, .. }) => {
+            let (tool, action, reason) = (call.name.clone(), action.clone(), reason.clone());
+            drop(activity);
+            let leave =
+                approval::obtain(session, &agent, Request { call: call.id.clone(), tool, action, reason })
+                    .await?;
+            activity = session.meter.begin(false);
+            prepared = leave.and(prepared);
+        }
+        _ => {}
+    }
+    let _activity = activity;
+    session.board.pulses.excuse(agent.as_str(), &step);
 
-    let context = Call {
-        bench: session.bench.clone(),
-        agent: agent.clone(),
-        id: call.id.clone(),
-        known_files,
-        result_chars,
-    };
+    let (bench, id) = (session.bench.clone(), call.id.clone());
+    let context = Call { bench, agent: agent.clone(), id, known_files, shell, result_chars };
     let work = async {
-        if was_cut_off {
-            tools::report_interrupted(context, &call.arguments).await
-        } else {
-            (prepared?.run)(context).await
+        match launch {
+            Some(launch) => Ok(tools::report_launch(&context, &launch)),
+            None if was_cut_off => tools::report_interrupted(context, &call.arguments).await,
+            None => (prepared?.run)(context).await,
         }
     };
     // A bug in one tool must cost one call, and not the commands of the other agents.
@@ -116,7 +130,7 @@ async fn run(
         Ok(Answer::Pending(entry)) => return session.log.append(&agent, entry),
         Ok(Answer::Stored) => return Ok(()),
         Ok(Answer::Done(result)) => (result, None),
-        Ok(Answer::DoneWith(result, other, entry)) => (result, Some((other, entry))),
+        Ok(Answer::DoneWith(result, other, entry)) => (result, Some((other, *entry))),
         Err(Problem::Journal(error)) => return Err(error),
         Err(problem) => (ToolResult::failure(problem.to_string()), None),
     };

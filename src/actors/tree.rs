@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::session::Session;
 use super::supervision::{Branch, Child, Guardian};
 use super::ui::Display;
-use super::{agent, control, dispatcher, tool_runner, ui, watchdog};
+use super::{agent, control, dispatcher, jobs, tool_runner, ui, watchdog};
 use crate::messages::{AgentId, Entry, EventKind, Outcome, Role};
 
 /// Fills the session's branches. `servers` are the processes that it needs.
@@ -18,6 +18,7 @@ pub fn plant(session: &Arc<Session>, display: &Arc<Display>, servers: Vec<Child>
     let own = vec![
         control::child(session),
         tool_runner::child(session),
+        jobs::child(session),
         dispatcher::child(session),
         agent::child(session, &AgentId::orchestrator(), Role::Orchestrator),
     ];

@@ -10,7 +10,7 @@ use super::counted::Counted;
 use super::session::Session;
 use super::supervision::{Address, Child, Tasks, Worker};
 use crate::journal::{Feed, Signal};
-use crate::messages::{AgentId, Entry, Event, MessageKind, Outcome, Seq, StopCause};
+use crate::messages::{Event, Outcome, Seq, StopCause};
 use crate::ui::{Screen, keyboard};
 
 pub const ID: &str = "ui";
@@ -109,7 +109,9 @@ async fn answer_questions(session: Arc<Session>, _present: Counted) {
             line = keyboard::read_line() => {
                 let Some(line) = line else { return };
                 let text = session.bench.secrets.hide(&line).into_owned();
-                let _ = session.log.append(&AgentId::orchestrator(), Entry::message(MessageKind::Interjection, text));
+                if let Ok((agent, entry)) = session.log.ask(|journal, id| journal.typed_answer(id, text)) {
+                    let _ = session.log.append(&agent, entry);
+                }
             }
         }
     }

@@ -40,10 +40,19 @@ impl Findings {
             Entry::CallFinished { call, tool, result } => {
                 self.acting.take_if(|acting| *acting == call);
                 keep_last(&mut self.results, RESULTS_KEPT, &format!("[{tool}] {}", result.text));
-                self.files_written.extend(result.wrote.filter(|path| !self.files_written.contains(path)));
+                self.take_files(result.wrote.into_iter().chain(result.changed));
             }
+            Entry::JobEnded { changed, .. } => self.take_files(changed),
             Entry::Ended(outcome) => drop(self.outcome.get_or_insert(outcome)),
             _ => {}
+        }
+    }
+
+    fn take_files(&mut self, files: impl IntoIterator<Item = String>) {
+        for file in files {
+            if !self.files_written.contains(&file) {
+                self.files_written.push(file);
+            }
         }
     }
 

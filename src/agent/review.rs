@@ -6,7 +6,7 @@ use super::Transcript;
 use super::repetition::hash;
 use crate::messages::text::clip;
 use crate::messages::{
-    Entry, HeldTask, Limits, MessageKind, Objection, Outcome, Task, TaskStatus, ToolResult,
+    Entry, HeldTask, Launch, Limits, MessageKind, Objection, Outcome, Task, TaskStatus, ToolResult,
 };
 
 /// Answers in a row that may be sent back with no progress between them, and in all without `--until-done`.
@@ -30,6 +30,7 @@ pub(super) struct Evidence {
     /// The commands that the model marked as validation, each with how its last run stands.
     checks: Vec<(String, Standing)>,
     has_pointed_out: bool,
+    pub(super) has_mentioned_jobs: bool,
     /// The caveats of sub-agents, until a check of this agent's own passes.
     inherited: Vec<String>,
     /// Caveats that nothing takes back.
@@ -62,7 +63,8 @@ impl Evidence {
         self.has_acted |= result.ok;
         self.remarks
             .extend(result.abandons.iter().map(|task| format!("a task was deleted, not done: {task}")));
-        if result.wrote.is_some() {
+        // A check may write reports or caches, which says nothing against the others.
+        if result.wrote.is_some() || (!result.changed.is_empty() && result.validates.is_none()) {
             self.edited();
         }
         if let Some(command) = &result.validates {
@@ -97,12 +99,14 @@ impl Evidence {
     }
 
     pub fn take_objection(&mut self, objection: Objection, discoveries: usize) {
-        if objection == Objection::Validation {
-            self.has_pointed_out = true;
-            return;
+        match objection {
+            Objection::Validation => self.has_pointed_out = true,
+            Objection::Jobs => self.has_mentioned_jobs = true,
+            Objection::OpenTasks | Objection::Verify => {
+                (self.fruitless, self.sent_back) = (self.fruitless_now(discoveries), self.sent_back + 1);
+                (self.discoveries, self.has_acted) = (discoveries, false);
+            }
         }
-        (self.fruitless, self.sent_back) = (self.fruitless_now(discoveries), self.sent_back + 1);
-        (self.discoveries, self.has_acted) = (discoveries, false);
     }
 
     /// After a pause or a word from the user, the model gets its tries again, and `--verify` is run afresh.
@@ -138,11 +142,12 @@ fn without_times(output: &str) -> Vec<&str> {
     output.split_whitespace().filter(|word| !is_time(word)).collect()
 }
 
-/// `tasks` are the run's own. A sub-agent has none, and no limits.
+/// `tasks` are the run's own, and `jobs` are still running. A sub-agent has no tasks and no limits.
 pub fn review<'a>(
     transcript: &Transcript,
     text: String,
     tasks: &[HeldTask],
+    jobs: &[Launch],
     limits: Option<&'a Limits>,
 ) -> Verdict<'a> {
     let evidence = &transcript.evidence;
@@ -160,6 +165,18 @@ pub fn review<'a>(
             send_back(objection, format!("Your answer is not accepted: {trouble}.\n{details}"))
         }
     };
+
+    let jobs: Vec<String> =
+        jobs.iter().map(|job| format!("job {} (`{}`)", job.process_id, job.command)).collect();
+    let fate = if limits.is_some() { "is ended with the run" } else { "runs on" };
+    if !jobs.is_empty() && !evidence.has_mentioned_jobs {
+        let advice =
+            "To wait for one, call system_exec_status with wait_seconds. Otherwise answer in full again";
+        return send_back(
+            Objection::Jobs,
+            format!("Still running: {}. {advice}, and each {fate}.", jobs.join(", ")),
+        );
+    }
 
     let open: Vec<&Task> = tasks
         .iter()
@@ -212,6 +229,7 @@ pub fn review<'a>(
     }
     let undone = tasks.iter().map(|held| &held.task).filter(|task| !task.status.is_done());
     caveats.extend(evidence.inherited.iter().chain(&evidence.remarks).cloned());
+    caveats.extend(jobs.iter().map(|job| format!("{job} had not finished, and {fate}")));
     caveats.extend(undone.map(|task| format!("a task was not done: {}", task.headline())));
     Verdict::Accept(Outcome::Completed { text, caveats })
 }

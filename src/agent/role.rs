@@ -17,11 +17,11 @@ pub fn pin(role: Role, terms: &Terms, window: Option<u64>, sandbox: &Sandbox) ->
         }
         Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Vision]),
     };
-    let conduct = if Terms::is_small(if role == Role::Orchestrator { terms.context_tokens } else { window }) {
-        include_str!("prompts/conduct_short.md")
-    } else {
-        include_str!("prompts/conduct.md")
-    };
+    let is_small = Terms::is_small(if role == Role::Orchestrator { terms.context_tokens } else { window });
+    let jobs = (toolsets.contains(&Toolset::Exec) && !is_small).then_some(Toolset::Jobs);
+    let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs));
+    let conduct =
+        if is_small { include_str!("prompts/conduct_short.md") } else { include_str!("prompts/conduct.md") };
     let teamwork = match role {
         Role::Orchestrator if toolsets.contains(&Toolset::Delegate) => include_str!("prompts/delegating.md"),
         Role::Orchestrator => "",

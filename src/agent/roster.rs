@@ -60,6 +60,8 @@ impl Roster {
         "delegated",
         "assigned",
         "reported",
+        "undone",
+        "job_ended",
         "ended",
     ];
 
@@ -114,6 +116,7 @@ impl Roster {
                 self.was_stopped_by_user = outcome == Outcome::Interrupted { cause: StopCause::User };
             }
             Entry::Ended(outcome) => self.end(&record.agent, outcome.status(), record.at),
+            Entry::Undone { .. } | Entry::JobEnded { .. } => self.last_effect = record.seq,
             Entry::Damaged { kind, .. } if kind == "intent" || kind == "call_finished" => {
                 self.last_effect = record.seq
             }

@@ -10,7 +10,7 @@ use super::repetition::{NUDGE, Repetition, STOP_AFTER, hash};
 use super::review::Evidence;
 use crate::messages::{
     AgentId, Attachment, CallId, CallResult, Content, Description, Entry, Finish, Image, MessageKind,
-    Outcome, Pin, Record, Reply, ResumePhase, Seq, ToolCall, ToolResult, Turn,
+    Outcome, Pin, Record, Reply, ResumePhase, Seq, ShellState, ToolCall, ToolResult, Turn,
 };
 use crate::tools::KnownFiles;
 
@@ -28,6 +28,7 @@ pub struct Transcript {
     descriptions: Arc<HashMap<Image, Description>>,
     provider_ids: HashSet<u64>,
     known_files: KnownFiles,
+    shell: Arc<ShellState>,
     pub(super) dialogue: Dialogue,
     pub(super) gauge: Gauge,
     pub(super) repetition: Repetition,
@@ -108,6 +109,13 @@ impl Transcript {
                 self.advance(&call.clone(), CallState::Asked(Question { call, seq, choices }));
             }
             Entry::CallFinished { call, tool, result } => self.finish_call(seq, &call, &tool, result),
+            Entry::Undone { files, more } => {
+                let more = if more > 0 { format!(", and {more} more") } else { String::new() };
+                self.notify(
+                    seq,
+                    &format!("The user has undone the last turn's changes to: {}{more}", files.join(", ")),
+                );
+            }
             Entry::Verified { command, result } => self.evidence.take_verification(command, result),
             Entry::SentBack(objection) => {
                 self.evidence.take_objection(objection, self.repetition.discoveries);
@@ -126,6 +134,10 @@ impl Transcript {
             | Entry::Wasted { .. }
             | Entry::FellBack { .. }
             | Entry::Warned(_)
+            | Entry::Requested(_)
+            | Entry::Decided(_)
+            | Entry::Launched(_)
+            | Entry::JobEnded { .. }
             | Entry::Stalled
             | Entry::Restarted { .. } => {}
         }
@@ -151,6 +163,15 @@ impl Transcript {
 
     pub fn known_files(&self) -> &KnownFiles {
         &self.known_files
+    }
+
+    pub fn shell(&self) -> &Arc<ShellState> {
+        &self.shell
+    }
+
+    /// Whether an answer of this turn has gone back for its running jobs.
+    pub fn was_told_of_jobs(&self) -> bool {
+        self.evidence.has_mentioned_jobs
     }
 
     /// `None` until the prompt and tools are pinned.
@@ -263,7 +284,10 @@ impl Transcript {
 
     fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, result: ToolResult) {
         self.evidence.take_result(&result);
-        let ToolResult { text, ok, saw, carries, images, .. } = result;
+        let ToolResult { text, ok, saw, carries, images, shell, .. } = result;
+        if let Some(shell) = shell {
+            self.shell = shell.into();
+        }
         if let Some(version) = saw {
             Arc::make_mut(&mut self.known_files).insert(version.path, version.digest);
         }

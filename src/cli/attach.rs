@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{Context, Result, launch, remote};
 use crate::control::Connection;
 use crate::journal::{Feed, Journal, SessionInfo};
-use crate::messages::{AgentId, Command, Entry, MessageKind, Response, Seq, SessionId};
+use crate::messages::{Command, Response, Seq, SessionId};
 use crate::ui::Screen;
 
 #[derive(clap::Args)]
@@ -67,8 +67,8 @@ async fn send_typed_lines(context: &Context, journal: &Journal, session: &Sessio
     let secrets = context.secrets(&session.workspace);
     while let Some(line) = lines.recv().await {
         if !line.trim().is_empty() {
-            let message = Entry::message(MessageKind::Interjection, secrets.hide(&line).into_owned());
-            remote::deliver(journal, &session.id, AgentId::orchestrator(), message).await?;
+            let (agent, entry) = journal.typed_answer(&session.id, secrets.hide(&line).into_owned())?;
+            remote::deliver(journal, &session.id, agent, entry).await?;
         }
     }
     Ok(())

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use super::{Error, Result};
 use crate::config::{Config, Connection, Environment, Flags, Home, Secrets, Warnings};
 use crate::journal::Journal;
-use crate::sandbox;
+use crate::messages::text::{clip, did_you_mean};
+use crate::sandbox::is_run_by_agent;
+use crate::tools;
 use crate::ui::{self, Palette, Tone};
 
 pub struct Context {
@@ -22,7 +24,7 @@ impl Context {
 
     /// For what only a person may do. Without a kernel sandbox, this is all that stops the agent's command.
     pub fn refuse_agents(&self, command: &str) -> Result<()> {
-        if sandbox::is_run_by_agent() {
+        if is_run_by_agent() {
             return Err(Error::Usage(format!(
                 "`hakase {command}` is for the user, and an agent cannot run it"
             )));
@@ -40,7 +42,17 @@ impl Context {
     }
 
     pub fn config_quietly(&self, workspace: &Path, warnings: &mut Warnings) -> Result<Config> {
-        Ok(Config::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
+        let config = Config::load(&self.env, &self.home, workspace, &self.flags, warnings)?;
+        for name in
+            config.terms.rules.permissions.keys().filter(|name| tools::names().all(|tool| tool != *name))
+        {
+            let hint = did_you_mean(name, tools::names());
+            warnings.0.push(format!(
+                "\"sandbox.permissions\" names \"{}\", which is no tool{hint}",
+                clip(name, 60)
+            ));
+        }
+        Ok(config)
     }
 
     /// To the main model's server. Prints the warnings.

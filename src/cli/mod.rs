@@ -5,6 +5,7 @@ mod attachments;
 mod board;
 mod context;
 mod debug_log;
+mod decide;
 mod doctor;
 mod launch;
 mod limits;
@@ -20,6 +21,7 @@ mod setup;
 mod stop;
 mod tree;
 mod trust;
+mod undo;
 mod usage;
 
 use std::io;
@@ -67,6 +69,12 @@ enum Command {
     Send(send::Send),
     /// Stop a session, leaving it resumable, or cancel one of its sub-agents
     Stop(stop::Stop),
+    /// Let a call that waits for approval run
+    Approve(decide::Choice),
+    /// Refuse a call that waits for approval
+    Deny(decide::Deny),
+    /// Preview and revert the file changes of a session's last turn
+    Undo(undo::Undo),
     /// Follow a session, with its history first
     Attach(attach::Attach),
     /// Show the supervision tree of a running session
@@ -134,10 +142,13 @@ fn execute(command: Command, env: &Environment, flags: Flags) -> Result {
             Command::Resume(resume) => resume.execute(&context).await,
             Command::Send(send) => send.execute(&context).await,
             Command::Stop(stop) => stop.execute(&context).await,
+            Command::Approve(choice) => choice.approve(&context).await,
+            Command::Deny(deny) => deny.execute(&context).await,
+            Command::Undo(undo) => undo.execute(&context).await,
             Command::Attach(attach) => attach.execute(&context).await,
             Command::Tree(tree) => tree.execute(&context).await,
             Command::Restart(restart) => restart.execute(&context).await,
-            Command::Sessions(sessions) => sessions.execute(&context),
+            Command::Sessions(sessions) => sessions.execute(&context).await,
             Command::Board(board) => board.execute(&context),
             Command::Usage(usage) => usage.execute(&context),
             Command::Setup(setup) => setup.execute(&context).await,

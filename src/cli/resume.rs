@@ -5,6 +5,7 @@ use super::{Context, Error, Result, exit_code, launch};
 use crate::actors::{self, Launch};
 use crate::journal::{Guard, Journal};
 use crate::messages::{AgentId, Entry, Outcome, Role, SessionId, Status, Terms};
+use crate::sandbox::JobFolder;
 use crate::ui::Screen;
 
 #[derive(clap::Args)]
@@ -35,6 +36,8 @@ async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags
     let ownership = journal.own(id)?;
     let (info, screen) = (journal.session(id)?, Screen::run(&context.env, json));
     if let outcome @ Outcome::Completed { .. } = journal.outcome(id)? {
+        // A crash may have come between the answer and the end of the jobs.
+        JobFolder::stop_all(journal.home(), id).await;
         return launch::conclude(screen, id, &outcome);
     }
     let mut config = launch::prepare(context, &info.workspace)?;
@@ -42,7 +45,7 @@ async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags
     let latest = |kinds| {
         journal.latest(id, Some(&orchestrator), kinds).map(|record| record.map(|record| record.entry))
     };
-    if let Some(Entry::Opened(stored)) = latest(&["opened"])? {
+    if let (_, Some(stored)) = journal.last_turn(id)? {
         config.terms = keep_terms(stored, config.terms);
     }
     if let Some(Entry::Limited(limits)) = latest(&["opened", "limited"])? {
@@ -91,6 +94,7 @@ fn keep_terms(mut stored: Terms, current: Terms) -> Terms {
     stored.roots.deny.extend(current.roots.deny);
     stored.sandbox.allow_network &= current.sandbox.allow_network;
     stored.sandbox.allow_pip_install &= current.sandbox.allow_pip_install;
+    stored.rules.tighten(current.rules);
     // Otherwise a turn whose mode can no longer start could never go on.
     stored.sandbox.allow_fallback |= current.sandbox.allow_fallback;
     stored

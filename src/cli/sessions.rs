@@ -8,8 +8,10 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{Context, Error, Result};
+use crate::journal::snapshots::Snapshots;
 use crate::journal::{Feed, Journal, Selection, SessionInfo};
 use crate::messages::{Event, Seq, SessionId, Status};
+use crate::sandbox::JobFolder;
 use crate::ui::{self, Screen, Tone};
 
 const MAX_SEARCH_WORDS: usize = 32;
@@ -73,7 +75,7 @@ pub enum Format {
 }
 
 impl Sessions {
-    pub fn execute(self, context: &Context) -> Result {
+    pub async fn execute(self, context: &Context) -> Result {
         let journal = context.journal()?;
         match self {
             Self::List { json } => {
@@ -109,6 +111,15 @@ impl Sessions {
                 ids.dedup();
                 let claim = |id| journal.session(id).and_then(|_| journal.own(id));
                 for session in ids.iter().map(claim).collect::<std::result::Result<Vec<_>, _>>()? {
+                    JobFolder::stop_all(journal.home(), session.id()).await;
+                    let snapshots =
+                        Snapshots::file(journal.home(), &journal.session(session.id())?.workspace);
+                    if snapshots.exists()
+                        && let Err(error) =
+                            Snapshots::open(&snapshots).and_then(|mut open| open.forget(session.id()))
+                    {
+                        context.warn(&format!("its snapshots stay in {}: {error}", snapshots.display()));
+                    }
                     journal.delete(&session)?;
                     context.note(&format!("deleted session {}", session.id()));
                 }

@@ -7,7 +7,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{Context, Error, Result, remote};
 use crate::journal::Guard;
+use crate::messages::text::count;
 use crate::messages::{Command, Entry, Outcome, SessionId, StopCause};
+use crate::sandbox::JobFolder;
 
 /// More than a run needs to shut down.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -44,7 +46,11 @@ impl Stop {
             context.note(&format!("stopped; `hakase resume {id}` goes on"));
         } else {
             let _ownership = journal.own(id)?;
-            let outcome = journal.outcome(id)?;
+            let (outcome, jobs) = (journal.outcome(id)?, JobFolder::running(journal.home(), id).len());
+            JobFolder::stop_all(journal.home(), id).await;
+            if jobs > 0 {
+                context.note(&format!("ended {}", count(jobs, "background job")));
+            }
             // A crashed session may be picked up again without asking. One that the user stopped may not.
             if let Outcome::Interrupted { cause: StopCause::Crash | StopCause::Shutdown } = outcome {
                 journal.append(

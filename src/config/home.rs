@@ -96,6 +96,16 @@ impl Home {
         self.run().join(format!("{}.{suffix}", Digest::of(session.as_str().as_bytes()).short()))
     }
 
+    /// The logs and exit statuses of a session's background jobs.
+    pub fn jobs(&self, session: &SessionId) -> PathBuf {
+        self.run_file(session, "jobs")
+    }
+
+    /// A database for each workspace, with what `hakase undo` restores.
+    pub fn snapshots(&self) -> PathBuf {
+        self.0.join("undo")
+    }
+
     /// The private temporary folder of a session's commands.
     pub fn temp(&self, session: &SessionId) -> PathBuf {
         self.0.join("tmp").join(Digest::of(session.as_str().as_bytes()).short())

@@ -120,6 +120,15 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("sandbox.workspace_roots", Shape::List),
     ("sandbox.read_roots", Shape::List),
     ("sandbox.deny_roots", Shape::List),
+    ("sandbox.permissions", Shape::Object),
+    ("sandbox.allowed_commands", Shape::List),
+    ("sandbox.deny_patterns", Shape::List),
+    ("sandbox.ask_commands", Shape::List),
+    ("approval", Shape::Section),
+    ("approval.mode", Shape::OneOf(&["interactive", "allow", "deny"])),
+    ("approval.expiry_seconds", Shape::Number(0, 30 * DAY)),
+    ("undo", Shape::Section),
+    ("undo.max_files", Shape::Number(0, 10_000_000)),
 ];
 
 /// Many programs have settings of these names. One shows that a project's file is ours only with one of these inside.
@@ -128,6 +137,7 @@ pub const COMMONPLACE: &[(&str, &[&str])] = &[
     ("web", &["allow_hosts"]),
     ("budget", &["max_steps", "timeout", "tokens", "usd"]),
     ("prices", &["input"]),
+    ("undo", &["max_files"]),
     ("headers", &[]),
     ("proxy", &[]),
     ("key_file", &[]),
@@ -136,7 +146,6 @@ pub const COMMONPLACE: &[(&str, &[&str])] = &[
 
 /// Keys of the Go hakase that this version reads past. Each gets a notice, so that nobody relies on it.
 pub const NOT_HONOURED: &[&str] = &[
-    "approval",
     "chat_buffer_size",
     "context_files",
     "env_overrides",
@@ -144,9 +153,6 @@ pub const NOT_HONOURED: &[&str] = &[
     "knowledge_dir",
     "mcp",
     "mcp_server_url",
-    "sandbox.allowed_commands",
-    "sandbox.deny_patterns",
-    "sandbox.permissions",
     "sandbox.risk_threshold",
     "show_thinking",
     "skill_dirs",
@@ -187,6 +193,7 @@ mod tests {
             include_str!("../../docs/configuration.md"),
             include_str!("../../docs/models.md"),
             include_str!("../../docs/sandbox.md"),
+            include_str!("../../docs/approvals.md"),
             include_str!("../../docs/long-tasks.md")
         );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));

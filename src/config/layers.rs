@@ -134,9 +134,10 @@ impl Settings {
         self.values.get_mut(key).into_iter().for_each(|values| values.retain(|setting| setting.rank != rank));
     }
 
-    /// Makes an untrusted list add to the lists before it, where it would replace them.
-    pub fn join_lists(&mut self, key: &str) {
-        let all = self.layers(key).iter().flat_map(Setting::list).cloned().collect();
+    /// Makes an untrusted list add to the lists before it, or else to `unset`.
+    pub fn join_lists(&mut self, key: &str, unset: &[&str]) {
+        let unset = unset.iter().filter(|_| self.layers(key).len() == 1).map(|item| (*item).to_owned());
+        let all = unset.chain(self.layers(key).iter().flat_map(Setting::list).cloned()).collect();
         let last = self.values.get_mut(key).and_then(|values| values.last_mut());
         if let Some(last) = last.filter(|last| last.rank == Rank::Workspace) {
             last.value = Value::List(all);

@@ -12,6 +12,7 @@ mod local;
 mod model;
 mod models;
 mod network;
+mod rules;
 mod sandbox;
 mod secrets;
 mod trust;
@@ -60,6 +61,8 @@ pub struct Config {
     pub secrets: Secrets,
     /// Closed to tools and commands, like the user's other credentials.
     pub key_files: Vec<PathBuf>,
+    /// In a workspace with more files, undo does not follow commands.
+    pub undo_max_files: usize,
     pub debug: bool,
     /// Those that gave a setting.
     pub files: Vec<PathBuf>,
@@ -75,6 +78,8 @@ pub struct Connection {
 }
 
 impl Config {
+    pub const UNDO_MAX_FILES: usize = 100_000;
+
     /// Reads every layer. Warnings are collected even when an error follows, since they often explain it.
     pub fn load(
         env: &Environment,
@@ -90,6 +95,7 @@ impl Config {
             toolsets: toolsets(&settings, window, warnings),
             roots: sandbox::roots(&settings, workspace),
             sandbox: sandbox::terms(&settings),
+            rules: rules::resolve(&settings, warnings)?,
             instruction: settings.text("instruction").unwrap_or_default().to_owned(),
             context_tokens: window,
             max_parallel_agents: settings.number("max_parallel_agents").unwrap_or(8),
@@ -113,6 +119,7 @@ impl Config {
             daily_budget: budget::daily(&settings),
             secrets,
             key_files: sandbox::key_files(&settings, workspace),
+            undo_max_files: settings.number("undo.max_files").unwrap_or(Self::UNDO_MAX_FILES),
             debug,
             files: settings.files,
         })

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Environment, Flags, Home, Settings, Warnings, credentials};
 
@@ -90,7 +91,7 @@ impl Secrets {
     }
 
     pub fn redactor(&self) -> Redactor {
-        Redactor { secrets: self.clone(), held: String::new() }
+        Redactor { secrets: self.clone(), held: String::new(), decoder: encoding_rs::UTF_8.new_decoder() }
     }
 
     fn values(&self) -> impl Iterator<Item = &str> {
@@ -98,10 +99,24 @@ impl Secrets {
     }
 }
 
+/// Only for the socket to a job's keeper, which must hide them in its log when we are gone.
+impl Serialize for Secrets {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.values())
+    }
+}
+
+impl<'de> Deserialize<'de> for Secrets {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::deserialize(deserializer).map(Self::new)
+    }
+}
+
 /// Hides secrets in a text that arrives in pieces.
 pub struct Redactor {
     secrets: Secrets,
     held: String,
+    decoder: encoding_rs::Decoder,
 }
 
 impl Redactor {
@@ -120,6 +135,15 @@ impl Redactor {
         let doubtful = self.secrets.values().filter_map(started).max().unwrap_or(0);
         self.held = safe.split_off(safe.len() - doubtful);
         safe
+    }
+
+    /// Like [`Self::push`], for what a program prints. The last piece brings out all that was held back.
+    pub fn push_bytes(&mut self, bytes: &[u8], is_last: bool) -> String {
+        let mut decoded =
+            String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let _ = self.decoder.decode_to_string(bytes, &mut decoded, is_last);
+        let safe = self.push(&decoded);
+        if is_last { safe + &self.finish() } else { safe }
     }
 
     pub fn finish(&mut self) -> String {

@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::layers::{Rank, Setting, Value};
 use super::{Home, Settings, Warnings, file};
-use crate::messages::{Digest, SandboxMode};
+use crate::messages::{Digest, Permission, SandboxMode};
 
 /// How every warning about an untrusted file ends.
 pub const REMEDY: &str = "read the file, then run `hakase trust`";
 
 /// Lists that only forbid. An untrusted file adds to them.
-const PROHIBITIONS: &[&str] = &["sandbox.deny_roots"];
+const PROHIBITIONS: &[&str] = &["sandbox.deny_roots", "sandbox.deny_patterns", ASK_COMMANDS];
+const ASK_COMMANDS: &str = "sandbox.ask_commands";
+pub const LOOSEN: &str = "loosen the sandbox";
 
 /// Kept in our home, where no command can change it.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,19 +67,21 @@ impl Trust {
 /// Takes out what an untrusted file may not set. That file must be the last layer so far.
 pub(super) fn restrain(settings: &mut Settings, workspace: &Path, warnings: &mut Warnings) {
     let theirs = settings.all().filter(|(_, setting)| setting.rank == Rank::Workspace);
-    let mut ignored: Vec<(String, String)> = theirs
+    let mut dangerous: Vec<(String, String)> = theirs
         .filter_map(|(key, setting)| {
             let danger = danger(settings, workspace, key, setting)?;
-            let warning = format!("\"{key}\" is ignored, since an untrusted file cannot {danger}; {REMEDY}");
-            Some((key.to_owned(), format!("{}: {warning}", setting.origin)))
+            Some((key.to_owned(), ignored(&format!("{}: \"{key}\"", setting.origin), danger)))
         })
         .collect();
-    ignored.sort();
-    for (key, warning) in ignored {
+    dangerous.sort();
+    for (key, warning) in dangerous {
         settings.remove(&key, Rank::Workspace);
         warnings.push(warning);
     }
-    PROHIBITIONS.iter().for_each(|key| settings.join_lists(key));
+    for key in PROHIBITIONS {
+        let unset: &[&str] = if *key == ASK_COMMANDS { &["default"] } else { &[] };
+        settings.join_lists(key, unset);
+    }
 }
 
 /// What this setting would do that the user's own settings do not allow.
@@ -112,7 +116,15 @@ fn danger(settings: &Settings, workspace: &Path, key: &str, setting: &Setting) -
         ("sandbox.allow_network", _) => (is_on && !switch(mode <= SandboxMode::Auto), LOOSEN),
         ("sandbox.allow_pip_install", _) => (is_on && !switch(true), LOOSEN),
         ("sandbox.allow_fallback", _) => (is_on && !switch(false), LOOSEN),
-        ("sandbox.landlock_abi", _) => (true, LOOSEN),
+        ("sandbox.landlock_abi" | "undo.max_files", _) => (true, LOOSEN),
+        ("sandbox.allowed_commands", _) => (
+            own_list.is_some_and(|own| !own.is_empty() && (setting.list().is_empty() || adds_to(own))),
+            LOOSEN,
+        ),
+        ("approval.mode", _) => {
+            let answer = |given: Option<&Setting>| given.and_then(Setting::text).and_then(Permission::named);
+            (answer(Some(setting))? < answer(users(key)).unwrap_or_default(), LOOSEN)
+        }
         ("sandbox.pass_env" | "web.allow_hosts", _) => (adds_to(own_list.unwrap_or_default()), LOOSEN),
         ("toolsets", _) => (own_list.is_some_and(adds_to), "add to your tools"),
         _ if key.contains("budget") => (setting.amount()? > users(key)?.amount()?, "raise your limits"),
@@ -121,7 +133,10 @@ fn danger(settings: &Settings, workspace: &Path, key: &str, setting: &Setting) -
     is_dangerous.then_some(danger)
 }
 
-const LOOSEN: &str = "loosen the sandbox";
+/// `place` is a file, a line and a key.
+pub fn ignored(place: &str, danger: &str) -> String {
+    format!("{place} is ignored, since an untrusted file cannot {danger}; {REMEDY}")
+}
 
 /// By where it leads. The end of the path need not exist.
 fn is_inside(path: &Path, folder: &Path) -> bool {

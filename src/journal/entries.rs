@@ -41,7 +41,12 @@ impl Journal {
         // An intent must outlast a power cut, and so must what the user was told is stored.
         // Other entries need only outlast the process.
         let must_sync = entries.iter().any(|(_, entry)| {
-            matches!(entry, Entry::Intent { .. } | Entry::Message { kind: MessageKind::Interjection, .. })
+            matches!(
+                entry,
+                Entry::Intent { .. }
+                    | Entry::Decided(_)
+                    | Entry::Message { kind: MessageKind::Interjection, .. }
+            )
         });
         if must_sync {
             connection.execute_batch("PRAGMA synchronous = FULL")?;

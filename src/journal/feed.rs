@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Journal, Result, Selection, SessionInfo};
 use crate::messages::{
-    Compaction, Description, Entry, Event, EventKind, MessageKind, Method, Record, ResumePhase, Seq,
+    Compaction, Description, Entry, Event, EventKind, Launch, MessageKind, Method, Record, ResumePhase, Seq,
     SessionId, Usage,
 };
 
@@ -116,6 +116,15 @@ impl Feed {
             Entry::Asked { call, question, choices, multi_select } => {
                 EventKind::Question { call, question, choices, multi_select }
             }
+            Entry::Requested(request) => EventKind::ApprovalRequested(request),
+            Entry::Decided(decision) => EventKind::ApprovalDecided(decision),
+            Entry::Launched(Launch { process_id, command, .. }) => {
+                EventKind::JobStarted { process_id, command }
+            }
+            Entry::JobEnded { job: Launch { process_id, command, .. }, ok, end, .. } => {
+                EventKind::JobEnded { process_id, command, ok, end }
+            }
+            Entry::Undone { files, more } => EventKind::Undone { count: files.len() + more, files },
             Entry::Restarted { actor, cause } => EventKind::ActorRestarted { actor, reason: cause },
             Entry::Ended(outcome) if record.agent.is_orchestrator() => EventKind::turn_ended(&outcome),
             Entry::Damaged { .. } => EventKind::damage_warning(record.seq),

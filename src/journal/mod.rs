@@ -11,9 +11,11 @@ mod health;
 mod log;
 mod outputs;
 mod ownership;
+mod pending;
 mod schema;
 mod search;
 mod sessions;
+pub mod snapshots;
 mod spending;
 
 use std::path::{Path, PathBuf};
@@ -27,6 +29,7 @@ pub use feed::{Feed, Signal};
 pub use log::{Listener, Log};
 pub use outputs::Spool;
 pub use ownership::Ownership;
+pub use pending::JobRecord;
 pub use sessions::{Prompt, SessionInfo};
 
 use crate::config::Home;

@@ -170,6 +170,7 @@ impl Journal {
     /// Removes temporary files, and what calls that were cut off or cancelled left behind.
     pub fn discard_leftovers(&self, session: &SessionId) {
         let _ = fs::remove_dir_all(self.home.temp(session));
+        let _ = fs::remove_dir_all(self.home.jobs(session));
         let _ = fs::remove_dir_all(self.spools(session));
     }
 

@@ -40,12 +40,12 @@ pub fn open(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-fn version(connection: &Connection) -> rusqlite::Result<u32> {
+pub fn version(connection: &Connection) -> rusqlite::Result<u32> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
 /// This one statement ignores the busy time-out, and two first runs may meet in it.
-fn enter_wal_mode(connection: &Connection) -> rusqlite::Result<()> {
+pub fn enter_wal_mode(connection: &Connection) -> rusqlite::Result<()> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match connection.pragma_update(None, "journal_mode", "WAL") {

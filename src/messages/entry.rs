@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, Attachment, CallId, Compaction, Description, Digest, Image, Limits, Order, Origin, Outcome, Pin,
-    Reply, Role, Seq, Status, Terms, Timestamp, Usage,
+    AgentId, Attachment, CallId, Compaction, Decision, Description, Digest, Image, Launch, Limits, Order,
+    Origin, Outcome, Pin, Reply, Request, Role, Seq, ShellState, Status, Terms, Timestamp, Usage,
 };
 
 /// An entry, with its place in the journal.
@@ -121,6 +121,23 @@ pub enum Entry {
         choices: Vec<String>,
         multi_select: bool,
     },
+    Requested(Request),
+    Decided(Decision),
+    /// Stored together with the call's intent.
+    Launched(Launch),
+    /// Stored together with the message that tells of it, if one is due.
+    JobEnded {
+        job: Launch,
+        ok: bool,
+        /// Such as "exit code 1".
+        end: String,
+        changed: Vec<String>,
+    },
+    /// The user has reverted these files, and `more` that are not named.
+    Undone {
+        files: Vec<String>,
+        more: usize,
+    },
     /// The user's `--verify` command was run on the last answer.
     Verified {
         command: String,
@@ -172,6 +189,11 @@ impl Entry {
             Self::Assigned { .. } => "assigned",
             Self::Reported { .. } => "reported",
             Self::Asked { .. } => "asked",
+            Self::Requested(_) => "requested",
+            Self::Decided(_) => "decided",
+            Self::Launched(_) => "launched",
+            Self::JobEnded { .. } => "job_ended",
+            Self::Undone { .. } => "undone",
             Self::Verified { .. } => "verified",
             Self::SentBack(_) => "sent_back",
             Self::Stalled => "stalled",
@@ -190,7 +212,11 @@ impl Entry {
             | Self::Delegated { call, .. }
             | Self::Assigned { call, .. }
             | Self::Reported { call, .. }
-            | Self::Asked { call, .. } => Some(call),
+            | Self::Asked { call, .. }
+            | Self::Requested(Request { call, .. })
+            | Self::Decided(Decision { call, .. })
+            | Self::Launched(Launch { call, .. })
+            | Self::JobEnded { job: Launch { call, .. }, .. } => Some(call),
             Self::Damaged { call, .. } => call.as_ref(),
             _ => None,
         }
@@ -219,6 +245,8 @@ pub enum Objection {
     Verify,
     /// A check that the model itself marked has failed, or is older than an edit.
     Validation,
+    /// Background jobs are still running.
+    Jobs,
 }
 
 impl std::fmt::Display for Objection {
@@ -227,6 +255,7 @@ impl std::fmt::Display for Objection {
             Self::OpenTasks => "tasks are still open",
             Self::Verify => "--verify fails",
             Self::Validation => "a validation failed, or predates the last edit",
+            Self::Jobs => "a background job is still running",
         })
     }
 }
@@ -240,7 +269,7 @@ pub enum MessageKind {
     Interjection,
     /// From the orchestrator to a sub-agent.
     Steering,
-    /// From a sub-agent that ran in the background.
+    /// From a sub-agent or a job that ran in the background.
     Report,
     /// From hakase itself.
     Notice,
@@ -281,6 +310,12 @@ pub struct ToolResult {
     /// The call wrote this file, named as the user would name it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wrote: Option<String>,
+    /// The call's programs changed these files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+    /// The agent's shell is like this from now on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Box<ShellState>>,
     /// This result carries the message at that entry, which therefore leaves the inbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carries: Option<Seq>,

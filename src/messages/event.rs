@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, CallId, Objection, Origin, Outcome, Role, Seq, SessionId, Status, StopCause, Timestamp, Usage,
+    AgentId, CallId, Decision, Objection, Origin, Outcome, Request, Role, Seq, SessionId, Status, StopCause,
+    Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +90,23 @@ pub enum EventKind {
         question: String,
         choices: Vec<String>,
         multi_select: bool,
+    },
+    ApprovalRequested(Request),
+    ApprovalDecided(Decision),
+    JobStarted {
+        process_id: u32,
+        command: String,
+    },
+    JobEnded {
+        process_id: u32,
+        command: String,
+        ok: bool,
+        end: String,
+    },
+    /// `files` names at most 100.
+    Undone {
+        files: Vec<String>,
+        count: usize,
     },
     Retrying {
         attempt: u32,

@@ -1,5 +1,6 @@
 //! The vocabulary of the program: commands in, events out, journal entries and ids.
 
+mod approval;
 mod attachment;
 mod command;
 mod compaction;
@@ -10,10 +11,12 @@ mod event;
 mod ids;
 mod limits;
 mod outcome;
+mod shell;
 mod task;
 mod terms;
 pub mod text;
 
+pub use approval::{Decision, Permission, Request, Rules};
 pub use attachment::{Attachment, Description, Image};
 pub use command::{ActorState, ActorView, Command, Response};
 pub use compaction::{Compaction, HandOff};
@@ -26,5 +29,6 @@ pub use event::{Event, EventKind, Method};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
+pub use shell::{Launch, ShellState, Variable};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};
 pub use terms::{Roots, SandboxMode, SandboxTerms, Terms, Toolset};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Limits;
+use super::{Limits, Rules};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
@@ -20,6 +20,8 @@ pub struct Terms {
     pub limits: Limits,
     #[serde(default)]
     pub sandbox: SandboxTerms,
+    #[serde(default)]
+    pub rules: Rules,
 }
 
 impl Terms {
@@ -50,6 +52,8 @@ pub enum Toolset {
     Vision,
     Tasks,
     Python,
+    /// Comes with `Exec`, unless the window is small.
+    Jobs,
 }
 
 /// Where tools and commands may go, as absolute paths.

@@ -27,14 +27,17 @@ impl Hatch {
         Ok(self)
     }
 
-    /// Follows no link and waits for no pipe.
     pub fn read(&self) -> Option<String> {
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let (file, mut bytes) =
-            (File::from(rustix::fs::open(&self.0, flags, Mode::empty()).ok()?), Vec::new());
-        file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        read_plainly(&self.0, MAX_BYTES).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
+}
+
+/// The start of a file that a command may have replaced. Follows no link and waits for no pipe.
+pub fn read_plainly(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut bytes = Vec::new();
+    File::from(rustix::fs::open(path, flags, Mode::empty())?).take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 impl Drop for Hatch {

@@ -3,6 +3,8 @@
 //! Its standard input is a socket to hakase. The job comes in, reports go out, and when the socket closes,
 //! because hakase cancelled the job or died, the keeper ends everything below it. A process group or a
 //! parent-death signal would miss a `setsid` child or a double fork; a subreaper sees them all.
+//!
+//! The keeper of a [background job](super::background) stops listening to the socket once the job has started.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -13,7 +15,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -21,8 +23,10 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::background::{Background, Cause, Ending, Scribe};
 use super::cage::Cage;
 use super::descendants;
+use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
 pub(super) const NAME: &str = "command-keeper";
@@ -44,8 +48,9 @@ pub struct Job {
     /// Taken out of it first.
     pub unset: Vec<String>,
     pub cage: Cage,
-    /// A file that the keeper locks for as long as any of the job's processes may be alive.
+    /// A file that the keeper locks for as long as any of the job's processes may be alive, and then touches.
     pub lock: Option<PathBuf>,
+    pub background: Option<Background>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,6 +66,17 @@ pub enum Exit {
     NotStarted(String),
     /// The keeper itself was killed, or the program could not be.
     Unknown,
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(out, "exit code {code}"),
+            Self::Signal(signal) => write!(out, "killed by signal {signal}"),
+            Self::NotStarted(cause) => write!(out, "could not be started: {}", clip(cause, 200)),
+            Self::Unknown => out.write_str("interrupted from outside; its effect is unknown"),
+        }
+    }
 }
 
 pub fn is_this_process() -> bool {
@@ -98,14 +114,27 @@ fn keep(socket: &UnixStream) -> io::Result<Report> {
         command.env_remove(name);
     }
     command.args(&job.args).envs(job.env).current_dir(&job.folder).stdin(Stdio::null()).process_group(0);
-    let child = job.cage.spawn(&mut command)?;
+    let scribe =
+        job.background.as_ref().map(|background| Scribe::attach(background, &mut command)).transpose()?;
+    let child = job.cage.spawn(&mut command);
+    // It holds the writing end of the log's pipe.
+    drop(command);
+    let child = child?;
     report(socket, &Report::Started { pid: child.id() });
 
+    let deadline = job.background.map(|background| Instant::now() + background.lifetime);
+    watch.socket.take_if(|_| deadline.is_some());
     let mut family = Family { head: Pid::from_child(&child), exit: None };
-    while family.reap() && family.exit.is_none() && watch.wait(None) != Wake::Cancelled {}
+    let cause = family.wait(&mut watch, deadline);
     watch.socket = None;
     let stragglers = family.end(&mut watch);
-    Ok(Report::Ended { exit: family.exit.unwrap_or(Exit::Unknown), stragglers })
+    let exit = family.exit.unwrap_or(Exit::Unknown);
+    if let Some(scribe) = scribe {
+        scribe.finish(&Ending { exit: exit.clone(), cause });
+    }
+    // After a crash of hakase, this tells the job's changes from those that the user made later.
+    let _ = lock.map(|lock| lock.set_modified(SystemTime::now()));
+    Ok(Report::Ended { exit, stragglers })
 }
 
 /// Nobody may be listening any more, and that changes nothing.
@@ -137,6 +166,19 @@ impl Family {
                 Err(_) => return false,
             }
         }
+    }
+
+    /// Until the program has ended, or is to be ended.
+    fn wait(&mut self, watch: &mut Watch, deadline: Option<Instant>) -> Cause {
+        while self.reap() && self.exit.is_none() {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                return Cause::Lifetime;
+            } else if watch.wait(left) == Wake::Cancelled {
+                return Cause::Stopped;
+            }
+        }
+        Cause::Itself
     }
 
     /// Ends whoever is left, and returns how many they were.

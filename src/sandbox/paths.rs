@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use super::secret_files::{holds_private_key, is_named_like_secret};
+use super::places;
+use super::secret_files::{is_named_like_secret, is_secret_file};
+use crate::config::{Environment, Home};
 use crate::messages::Roots;
 
 /// The kernel's own limit on the links in one path.
@@ -50,7 +52,7 @@ impl Access {
 }
 
 /// The roots of one session, with their links resolved.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Confinement {
     workspace: PathBuf,
     pub(super) roots: Roots,
@@ -72,6 +74,12 @@ impl Confinement {
         let roots = Roots { write: open(&roots.write), read: open(&roots.read), deny };
         let user_home = user_home.as_deref().map(real);
         Self { workspace: real(workspace), roots, home: real(home), user_home, temp: None, stores: None }
+    }
+
+    /// For a look at a session's workspace from outside any run.
+    pub fn of_workspace(workspace: &Path, roots: &Roots, home: &Home, env: &Environment) -> Self {
+        let stores = Some(places::credential_stores(env).iter().map(|path| real(path)).collect());
+        Self { stores, ..Self::new(workspace, roots, home.path(), env.user_home()) }
     }
 
     /// Opens a temporary folder, and closes these stores and all secret files.
@@ -145,9 +153,15 @@ impl Confinement {
         self.check_open("", real, Access::Read).is_err()
     }
 
+    /// The closed places in the workspace. A long walk is quicker with these than with [`Self::is_closed`].
+    pub fn closed_in_workspace(&self) -> Vec<PathBuf> {
+        let is_inside = |path: &PathBuf| path.starts_with(&self.workspace) && *path != self.workspace;
+        self.hidden().into_iter().filter(is_inside).collect()
+    }
+
     /// Whether the contents of this file must not be shown. This may read it.
     pub fn is_secret(&self, real: &Path) -> bool {
-        self.is_guarded(real) && ((is_named_like_secret(real) && !real.is_dir()) || holds_private_key(real))
+        self.is_guarded(real) && is_secret_file(real)
     }
 
     /// What commands must not read, apart from the roots inside it.

@@ -5,13 +5,14 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio_util::task::TaskTracker;
 
 use super::keeper::{self, Exit, Job, Report};
@@ -21,6 +22,8 @@ use crate::messages::SandboxTerms;
 const READ_BYTES: usize = 16 * 1024;
 /// The largest pipe that an unprivileged program can ask for, and so the most that can be left in one.
 const MAX_PIPE_BYTES: usize = 1 << 20;
+
+type Reports = Lines<BufReader<UnixStream>>;
 
 /// Starts programs, each under a keeper of its own.
 #[derive(Clone)]
@@ -46,7 +49,7 @@ pub enum Output {
 
 /// A running job. Dropping it ends the job.
 pub struct Process {
-    reports: Lines<BufReader<UnixStream>>,
+    reports: Reports,
     stdout: Option<pipe::Receiver>,
     stderr: Option<pipe::Receiver>,
     pid: Option<Pid>,
@@ -73,35 +76,50 @@ impl Keepers {
 
     /// With `merge`, both streams share one pipe, which keeps their order.
     pub async fn start(&self, job: &Job, merge: bool) -> io::Result<Process> {
-        let (socket, keepers_socket) = std::os::unix::net::UnixStream::pair()?;
         let (stdout, keepers_stdout) = io::pipe()?;
         let (stderr, keepers_stderr) = if merge {
             (None, keepers_stdout.try_clone()?)
         } else {
             io::pipe().map(|(reader, writer)| (Some(reader), writer))?
         };
-        let mut keeper = Command::new(own_executable()?)
-            .arg0(keeper::NAME)
-            .env_clear()
-            .envs(self.env.iter().map(|(name, value)| (name, value)))
-            .stdin(OwnedFd::from(keepers_socket))
-            .stdout(keepers_stdout)
-            .stderr(keepers_stderr)
-            .spawn()?;
+        let (mut keeper, reports) = self.spawn(job, keepers_stdout.into(), keepers_stderr.into()).await?;
         self.alive.spawn(async move { keeper.wait().await });
-
-        socket.set_nonblocking(true)?;
-        let mut socket = UnixStream::from_std(socket)?;
-        socket.write_all((serde_json::to_string(job)? + "\n").as_bytes()).await?;
         let receiver = |reader: io::PipeReader| pipe::Receiver::from_owned_fd(reader.into());
         Ok(Process {
-            reports: BufReader::with_capacity(256, socket).lines(),
+            reports,
             stdout: Some(receiver(stdout)?),
             stderr: stderr.map(receiver).transpose()?,
             pid: None,
             end: None,
             drained: 0,
         })
+    }
+
+    /// Starts a job that has [`Job::background`] set, and lets go of it.
+    pub async fn launch(&self, job: &Job) -> io::Result<()> {
+        let (mut keeper, mut reports) = self.spawn(job, Stdio::null(), Stdio::null()).await?;
+        tokio::spawn(async move { keeper.wait().await });
+        match reports.next_line().await?.and_then(|line| serde_json::from_str(&line).ok()) {
+            Some(Report::Started { .. }) => Ok(()),
+            Some(Report::Ended { exit: Exit::NotStarted(cause), .. }) => Err(io::Error::other(cause)),
+            _ => Err(io::Error::other("its keeper was killed")),
+        }
+    }
+
+    async fn spawn(&self, job: &Job, stdout: Stdio, stderr: Stdio) -> io::Result<(Child, Reports)> {
+        let (socket, keepers_socket) = std::os::unix::net::UnixStream::pair()?;
+        let keeper = Command::new(own_executable()?)
+            .arg0(keeper::NAME)
+            .env_clear()
+            .envs(self.env.iter().map(|(name, value)| (name, value)))
+            .stdin(OwnedFd::from(keepers_socket))
+            .stdout(stdout)
+            .stderr(stderr)
+            .spawn()?;
+        socket.set_nonblocking(true)?;
+        let mut socket = UnixStream::from_std(socket)?;
+        socket.write_all((serde_json::to_string(job)? + "\n").as_bytes()).await?;
+        Ok((keeper, BufReader::with_capacity(256, socket).lines()))
     }
 
     /// Runs a short program to its end, and keeps the start of what it prints.

@@ -12,6 +12,11 @@ const TEMPLATES: &[&str] = &["example", "sample", "template", "dist"];
 /// No private key is longer.
 const MAX_KEY_BYTES: u64 = 16 * 1024;
 
+/// This may read the file.
+pub fn is_secret_file(path: &Path) -> bool {
+    (is_named_like_secret(path) && !path.is_dir()) || holds_private_key(path)
+}
+
 pub fn is_named_like_secret(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
@@ -26,7 +31,7 @@ pub fn is_environment_file(name: &str) -> bool {
 }
 
 /// Whatever its name: a key as `ssh-keygen` or `openssl` writes it, or a cloud's service account.
-pub fn holds_private_key(path: &Path) -> bool {
+fn holds_private_key(path: &Path) -> bool {
     let mut bytes = Vec::new();
     let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_KEY_BYTES);
     if !is_small

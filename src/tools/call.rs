@@ -1,14 +1,16 @@
 //! What a running tool is given, and what it gives back.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::Shells;
 use crate::config::Secrets;
 use crate::journal::{self, Log};
-use crate::messages::{AgentId, CallId, Digest, Effect, Entry, ToolResult};
-use crate::sandbox::{Confinement, Keepers, Refusal, Sandbox};
+use crate::messages::{AgentId, CallId, Digest, Effect, Entry, ShellState, ToolResult};
+use crate::sandbox::{Confinement, Keepers, Refusal, Sandbox, write_atomically};
+use crate::undo::{Scope, Tracker, Watch};
 use crate::web::Fetcher;
 
 /// Only a dead disk or network mount keeps a file tool busy for this long.
@@ -23,6 +25,8 @@ pub struct Workbench {
     pub sandbox: Sandbox,
     pub keepers: Keepers,
     pub secrets: Secrets,
+    pub shells: Shells,
+    pub tracker: Tracker,
     pub web: Fetcher,
     /// Held while an image is unpacked, which may take much memory.
     pub unpacking: tokio::sync::Mutex<()>,
@@ -35,6 +39,7 @@ pub struct Call {
     pub agent: AgentId,
     pub id: CallId,
     pub known_files: KnownFiles,
+    pub shell: Arc<ShellState>,
     /// The most characters in the result.
     pub result_chars: usize,
 }
@@ -42,7 +47,7 @@ pub struct Call {
 pub enum Answer {
     Done(ToolResult),
     /// The result, and an entry for another agent that is stored with it or not at all.
-    DoneWith(ToolResult, AgentId, Entry),
+    DoneWith(ToolResult, AgentId, Box<Entry>),
     /// The tool has stored its result itself, in one commit with its effect.
     Stored,
     /// The result comes later, from whoever acts on this entry.
@@ -72,6 +77,30 @@ impl From<&str> for Problem {
     }
 }
 
+impl Workbench {
+    /// The files that a call's programs have changed, once they have all ended.
+    pub async fn changes_of(
+        self: &Arc<Self>,
+        agent: &AgentId,
+        call: &CallId,
+    ) -> journal::Result<Vec<String>> {
+        let (bench, call) = (self.clone(), call.clone());
+        let changed = on_thread(move || bench.tracker.conclude(&call)).await?;
+        self.pass_on_notice(agent).map(|()| changed)
+    }
+
+    pub(super) fn pass_on_notice(&self, agent: &AgentId) -> journal::Result<()> {
+        self.tracker.take_notice().map_or(Ok(()), |notice| self.log.append(agent, Entry::Warned(notice)))
+    }
+}
+
+async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> journal::Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => journal::Error::Closed,
+    })
+}
+
 impl Call {
     pub(super) fn paths(&self) -> &Confinement {
         &self.bench.sandbox.paths
@@ -80,6 +109,38 @@ impl Call {
     /// Nothing may be changed until this has returned `Ok`.
     pub(super) fn intend(&self, effect: Effect) -> journal::Result<()> {
         self.bench.log.append(&self.agent, Entry::Intent { call: self.id.clone(), effect })
+    }
+
+    /// Replaces a file in one step, in a way that can be undone.
+    pub(super) fn write(&self, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+        let tracker = &self.bench.tracker;
+        let _watch = tracker.watch(&self.id, &Scope::File(path.to_owned()));
+        let written = write_atomically(path, bytes, &self.id);
+        tracker.conclude(&self.id);
+        // A journal that fails here fails for the result too.
+        let _ = self.bench.pass_on_notice(&self.agent);
+        written
+    }
+
+    /// Does work that runs programs, and notes which files they change. `text` is what they were told.
+    pub(super) async fn tracked(
+        &self,
+        text: &str,
+        work: impl Future<Output = Result<ToolResult, Problem>>,
+    ) -> Result<ToolResult, Problem> {
+        let watch = self.watch(text, self.bench.log.spool_path(&self.id)).await?;
+        let result = work.await;
+        let changed = self.bench.changes_of(&self.agent, &self.id).await?;
+        drop(watch);
+        Ok(ToolResult { changed, ..result? })
+    }
+
+    /// From now on changes in the workspace are this call's, also for as long as a keeper holds `lock`.
+    pub(super) async fn watch(&self, text: &str, lock: PathBuf) -> journal::Result<Watch> {
+        let (bench, call, scope) =
+            (self.bench.clone(), self.id.clone(), Scope::Workspace { text: text.to_owned(), lock });
+        let watch = on_thread(move || bench.tracker.watch(&call, &scope)).await?;
+        self.bench.pass_on_notice(&self.agent).map(|()| watch)
     }
 
     /// The characters that a result may use for content, leaving room for the notes around it.
@@ -92,13 +153,8 @@ impl Call {
         self,
         work: impl FnOnce(&Self) -> Result<ToolResult, Problem> + Send + 'static,
     ) -> Result<Answer, Problem> {
-        let thread = tokio::task::spawn_blocking(move || work(&self));
-        match tokio::time::timeout(FILE_SYSTEM_PATIENCE, thread).await {
-            Ok(Ok(result)) => result.map(Answer::Done),
-            Ok(Err(error)) => match error.try_into_panic() {
-                Ok(panic) => std::panic::resume_unwind(panic),
-                Err(_) => Err(journal::Error::Closed.into()),
-            },
+        match tokio::time::timeout(FILE_SYSTEM_PATIENCE, on_thread(move || work(&self))).await {
+            Ok(result) => result?.map(Answer::Done),
             Err(_) => {
                 Err("The file system did not answer for two minutes. The call's effect is unknown.".into())
             }

@@ -97,7 +97,7 @@ impl Tool for SteerAgent {
         } else {
             ("will hear that at its next step", Entry::message(MessageKind::Steering, self.message))
         };
-        Ok(Answer::DoneWith(ToolResult::success(format!("{agent} {said}.")), agent, entry))
+        Ok(Answer::DoneWith(ToolResult::success(format!("{agent} {said}.")), agent, entry.into()))
     }
 }
 

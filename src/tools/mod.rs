@@ -8,6 +8,7 @@ mod exec;
 mod files;
 mod output;
 mod python;
+mod ruling;
 mod task;
 mod vision;
 
@@ -17,11 +18,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use call::{Answer, Call, KnownFiles, Problem, Workbench};
-pub use exec::{report_interrupted, verify};
+pub use exec::{Shells, job_ended, report_interrupted, report_launch, verify};
 pub use files::decode_text;
+use ruling::CommandLine;
+pub use ruling::Ruling;
 
 use crate::messages::text::{did_you_mean, one_line};
-use crate::messages::{ToolCall, ToolSpec, Toolset};
+use crate::messages::{Rules, ShellState, ToolCall, ToolSpec, Toolset};
 
 /// How a call is ordered among the others of its reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +53,16 @@ trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
     /// What the call is about, for a person.
     fn summary(&self) -> String;
 
+    /// What the user's rules for commands apply to.
+    fn command(&self) -> Option<CommandLine> {
+        None
+    }
+
+    /// All that a person must see in order to approve the call.
+    fn action(&self, _shell: &ShellState) -> String {
+        self.summary()
+    }
+
     fn run(self, call: Call) -> impl Future<Output = Result<Answer, Problem>> + Send;
 }
 
@@ -59,6 +72,10 @@ const TOOLS: &[Listing] = &[
     Listing::of::<files::Patch>(),
     Listing::of::<files::SearchFiles>(),
     Listing::of::<exec::SystemExec>(),
+    Listing::of::<exec::StartJob>(),
+    Listing::of::<exec::JobStatus>(),
+    Listing::of::<exec::KillJob>(),
+    Listing::of::<exec::ListJobs>(),
     Listing::of::<python::PythonInterpreter>(),
     Listing::of::<python::SaveSkill>(),
     Listing::of::<output::ReadOutput>(),
@@ -72,6 +89,9 @@ const TOOLS: &[Listing] = &[
 /// A call whose arguments have been checked.
 pub struct Prepared {
     pub summary: String,
+    pub ruling: Ruling,
+    /// Empty unless the ruling is to ask.
+    pub action: String,
     pub run: Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Answer, Problem>> + Send>,
 }
 
@@ -80,16 +100,25 @@ pub fn specs(toolsets: &[Toolset]) -> Vec<ToolSpec> {
     TOOLS.iter().filter(is_given).map(|tool| (tool.spec)()).collect()
 }
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TOOLS.iter().map(|tool| tool.name)
+}
+
 pub fn lane(name: &str) -> Lane {
     TOOLS.iter().find(|tool| tool.name == name).map_or(Lane::Read, |tool| tool.lane)
 }
 
 /// Checks a call against the tools that its agent was offered. The error is for the model.
-pub fn prepare(call: &ToolCall, offered: &[ToolSpec]) -> Result<Prepared, String> {
+pub fn prepare(
+    call: &ToolCall,
+    offered: &[ToolSpec],
+    rules: &Rules,
+    shell: &ShellState,
+) -> Result<Prepared, String> {
     let names = || offered.iter().map(|spec| spec.name.as_str());
     let tool = TOOLS.iter().find(|tool| tool.name == call.name && names().any(|name| name == tool.name));
     match (tool, &call.flaw) {
-        (Some(tool), None) => (tool.prepare)(&call.arguments),
+        (Some(tool), None) => (tool.prepare)(&call.arguments, rules, shell),
         (Some(_), Some(flaw)) => Err(flaw.clone()),
         (None, _) if offered.is_empty() => {
             Err(format!("There is no tool \"{}\": you have no tools.", call.name))
@@ -109,7 +138,7 @@ struct Listing {
     lane: Lane,
     toolsets: &'static [Toolset],
     spec: fn() -> ToolSpec,
-    prepare: fn(&str) -> Result<Prepared, String>,
+    prepare: fn(&str, &Rules, &ShellState) -> Result<Prepared, String>,
 }
 
 impl Listing {
@@ -119,10 +148,12 @@ impl Listing {
             lane: T::LANE,
             toolsets: T::TOOLSETS,
             spec: || arguments::spec::<T>(T::NAME),
-            prepare: |text| {
+            prepare: |text, rules, shell| {
                 let tool = arguments::parse::<T>(T::NAME, text, T::tidy)?;
                 let summary = one_line(&tool.summary(), 500);
-                Ok(Prepared { summary, run: Box::new(|call| Box::pin(tool.run(call))) })
+                let ruling = ruling::judge(rules, T::NAME, tool.command().as_ref());
+                let action = if let Ruling::Ask(_) = ruling { tool.action(shell) } else { String::new() };
+                Ok(Prepared { summary, ruling, action, run: Box::new(|call| Box::pin(tool.run(call))) })
             },
         }
     }

@@ -34,9 +34,10 @@ impl Live {
         Self { palette, area: MultiProgress::new(), gap: None, rows: Vec::new() }
     }
 
-    /// `lines` scroll away above the live area.
-    pub fn show(&mut self, event: &Event, lines: &str) {
+    /// `lines` scroll away above the live area, which makes way while the user types an answer.
+    pub fn show(&mut self, event: &Event, lines: &str, is_asking: bool) {
         match (&event.kind, &event.agent) {
+            _ if is_asking => self.close(|_| true),
             (EventKind::Finished { .. } | EventKind::TurnEnded { .. }, _) => self.close(|_| true),
             (EventKind::DelegationFinished { sub_agent, .. }, _) => self.close(|agent| agent == sub_agent),
             (kind, Some(agent)) => self.update(agent, kind),

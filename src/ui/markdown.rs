@@ -42,6 +42,14 @@ pub fn markdown(event: &Event) -> String {
             )
         }
         EventKind::SentBack { reason } => format!("*That answer went back: {reason}.*"),
+        EventKind::ApprovalRequested(request) => {
+            format!("*{agent} asked for approval, since {}.*", request.reason)
+        }
+        EventKind::ApprovalDecided(decision) => {
+            (if decision.approved { "*Approved.*" } else { "*Denied.*" }).to_owned()
+        }
+        EventKind::JobEnded { process_id, end, .. } => format!("*Job {process_id} ended: {end}.*"),
+        EventKind::Undone { count, .. } => format!("*The user undid the changes to {count} of the files.*"),
         EventKind::Warning { text } => format!("*Warning: {text}.*"),
         EventKind::TurnEnded { status, reason: Some(reason), .. } => {
             format!("*The run ended as {status}: {reason}*")

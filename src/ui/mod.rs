@@ -4,6 +4,7 @@ pub mod keyboard;
 mod live;
 mod markdown;
 mod narrator;
+mod requests;
 mod style;
 mod table;
 mod tree;
@@ -11,6 +12,7 @@ mod tree;
 use std::io::{self, IsTerminal, Write};
 
 pub use markdown::markdown;
+pub use requests::describe_request;
 pub use style::{Palette, Tone, duration, inert};
 pub use table::table;
 pub use tree::tree;
@@ -86,7 +88,10 @@ impl Form {
         match self {
             Self::Json => return print_json(event),
             Self::Transcript(narrator) => return io::stdout().write_all(narrator.tell(event).as_bytes()),
-            Self::Progress(narrator, Some(live)) => live.show(event, &narrator.tell(event)),
+            Self::Progress(narrator, Some(live)) => {
+                let lines = narrator.tell(event);
+                live.show(event, &lines, narrator.is_asking());
+            }
             Self::Progress(narrator, None) => drop(io::stderr().write_all(narrator.tell(event).as_bytes())),
         }
         match &event.kind {

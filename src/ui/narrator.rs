@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::requests::Requests;
 use super::style::duration;
 use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
@@ -32,6 +33,7 @@ pub struct Narrator {
     /// Each agent's latest words. What follows them shows whether they were its answer or a remark.
     words: HashMap<AgentId, String>,
     limited_until: Option<Timestamp>,
+    requests: Requests,
 }
 
 impl Narrator {
@@ -43,11 +45,17 @@ impl Narrator {
             calls: HashMap::new(),
             words: HashMap::new(),
             limited_until: None,
+            requests: Requests::default(),
         }
     }
 
     pub fn announcing_starts(self, announces_starts: bool) -> Self {
         Self { announces_starts, ..self }
+    }
+
+    /// Whether the user is being asked for approval.
+    pub fn is_asking(&self) -> bool {
+        self.requests.is_any_open()
     }
 
     /// The lines for this event, which may be none.
@@ -80,6 +88,11 @@ impl Narrator {
             .into_iter()
             .flatten()
             .map(|line| format!("{speaker}{line}\n"))
+            .chain(
+                self.requests
+                    .follow(&agent, &event.kind)
+                    .map(|text| self.palette.paint(Tone::Warning, &text) + "\n"),
+            )
             .collect()
     }
 
@@ -141,6 +154,19 @@ impl Narrator {
                 let several = if *multi_select && !choices.is_empty() { " (one or more)" } else { "" };
                 self.paint(Tone::Warning, &format!("? {question}{several}{choices}"))
             }
+            EventKind::ApprovalDecided(decision) => {
+                self.paint(Tone::Quiet, if decision.approved { "  approved" } else { "  denied" })
+            }
+            EventKind::JobEnded { process_id, command, ok, end } => {
+                let (tone, mark) = if *ok { (Tone::Good, "✓") } else { (Tone::Warning, "■") };
+                self.call_line(tone, mark, &format!("job {process_id}"), &format!("{end}: {command}"))
+            }
+            EventKind::Undone { files, count: number } => self.call_line(
+                Tone::Warning,
+                "↩",
+                "undo",
+                &format!("{}: {}", count(*number, "file"), files.join(", ")),
+            ),
             EventKind::Retrying { attempt, max_attempts, delay_ms, until, reason } => {
                 let wait = Duration::from_millis(*delay_ms);
                 let until =
@@ -203,6 +229,8 @@ impl Narrator {
             | EventKind::Prompt { .. }
             | EventKind::Finished { .. }
             | EventKind::RateLimited { .. }
+            | EventKind::ApprovalRequested(_)
+            | EventKind::JobStarted { .. }
             | EventKind::TextDelta { .. }
             | EventKind::ThinkingDelta { .. }
             | EventKind::Status { .. }

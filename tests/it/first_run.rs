@@ -177,7 +177,10 @@ fn doctor_gives_each_fault_its_remedy() {
     let rig = shop().configured(json!({"model_name": "model-one", "summary_model": "model-two"}));
     let findings = rig.listing(&["doctor"]);
     let checks: Vec<&Value> = findings.iter().map(|finding| &finding["check"]).collect();
-    assert_eq!(checks, ["config", "model", "model", "sandbox", "python", "mcp", "database"]);
+    assert_eq!(
+        checks,
+        ["config", "model", "model", "sandbox", "python", "mcp", "database", "approval", "undo"]
+    );
     assert!(findings.iter().all(|finding| finding["status"] == "ok" || finding["remedy"].is_string()));
 
     rig.configure(json!({"api_key": "wrong", "mcp_server_url": rig.url()}));

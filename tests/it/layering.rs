@@ -9,7 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["ui"],
     &["agent"],
     &["tools"],
-    &["providers", "images", "skills"],
+    &["providers", "images", "skills", "undo"],
     &["journal", "control", "web"],
     &["sandbox"],
     &["config"],

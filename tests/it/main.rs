@@ -4,6 +4,7 @@
 
 mod support;
 
+mod approvals;
 mod board;
 mod budgets;
 mod chaos;
@@ -18,6 +19,7 @@ mod failures;
 mod files;
 mod first_run;
 mod images;
+mod jobs;
 mod layering;
 mod local_model;
 mod loops;
@@ -29,10 +31,12 @@ mod resume;
 mod run;
 mod sandbox;
 mod sessions;
+mod shell;
 mod steering;
 mod storage;
 mod supervision;
 mod trust;
+mod undo;
 mod upgrade;
 mod windows;
 mod wires;

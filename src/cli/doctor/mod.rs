@@ -2,7 +2,7 @@
 
 mod machine;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use futures_util::future::join_all;
@@ -14,10 +14,11 @@ use crate::agent::over_budget;
 use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
 use crate::journal::Journal;
 use crate::messages::text::{count, dollars, one_line};
-use crate::messages::{Limits, Spent};
+use crate::messages::{Limits, Permission, Rules, Spent};
 use crate::providers::{Cause, Model, Prospect, close_names, find_offer};
-use crate::sandbox::Keepers;
+use crate::sandbox::{Confinement, Keepers};
 use crate::ui::{self, Palette, Tone};
+use crate::undo::Scanner;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -108,6 +109,9 @@ impl Doctor {
             mcp(&about_mcp),
             database(context),
         ]);
+        if let Ok(config) = &config {
+            findings.extend([approvals(&config.terms.rules), undo(context, config, &workspace)]);
+        }
         findings.iter_mut().for_each(|finding| secrets.hide_in(&mut finding.detail));
 
         if self.json {
@@ -212,6 +216,32 @@ fn budget(context: &Context, config: &Config) -> Option<Finding> {
             Verdict::Ok.of("budget", format!("today: {} tokens, {}", today.tokens(), dollars(today.cost_usd)))
         }
     })
+}
+
+fn approvals(rules: &Rules) -> Finding {
+    let tools = |permission| rules.permissions.iter().filter(move |(_, given)| **given == permission);
+    let mut asks = vec!["leaving the sandbox"];
+    if rules.answer != Permission::Allow {
+        asks.extend(match rules.ask_commands.as_deref() {
+            None => Some("commands that publish or delete remotely"),
+            Some([]) => None,
+            Some(_) => Some("sandbox.ask_commands"),
+        });
+        asks.extend(tools(Permission::Ask).map(|(tool, _)| tool.as_str()));
+    }
+    let denied: String = tools(Permission::Deny).map(|(tool, _)| format!("; {tool} is denied")).collect();
+    let fate = if rules.answer == Permission::Deny { "always denied" } else { "needed" };
+    Verdict::Ok.of("approval", format!("{fate} for {}{denied}", asks.join(", ")))
+}
+
+fn undo(context: &Context, config: &Config, workspace: &Path) -> Finding {
+    let paths = Confinement::of_workspace(workspace, &config.terms.roots, &context.home, &context.env);
+    match (Scanner { paths, secrets: config.secrets.clone(), max_files: config.undo_max_files }).list() {
+        Ok(found) => Verdict::Ok.of("undo", format!("follows {} here", count(found.len(), "path"))),
+        Err(cause) => Verdict::Warning
+            .of("undo", format!("off for what commands change, since {cause}"))
+            .remedy("Name generated files and data in .gitignore, or work in a smaller folder."),
+    }
 }
 
 fn mcp(warnings: &[String]) -> Finding {

@@ -1,33 +1,38 @@
 //! `system_exec`, and the user's `--verify`: a command under a keeper.
 
+mod invocation;
+mod jobs;
 mod running;
+mod state;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::invocation::Invocation;
+pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, job_ended, report_launch};
 pub(super) use self::running::{Run, not_started, timeout};
-use super::{Answer, Call, Lane, Problem, Tool};
-use crate::messages::{Effect, Entry, ToolResult, Toolset};
-use crate::sandbox::{Access, Job, Network, shell, wait_for_keeper};
+pub use self::state::Shells;
+use self::state::{Shell, Snoop};
+use super::{Answer, Call, CommandLine, Lane, Problem, Tool};
+use crate::messages::{Effect, Entry, ShellState, ToolResult, Toolset};
+use crate::sandbox::{Network, wait_for_keeper};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const VERIFY_TIMEOUT_SECONDS: f64 = 3_600.0;
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(3_600);
 const VALIDATION: &str = "validation";
-/// Just under what Linux allows in one argument.
-const MAX_COMMAND_BYTES: usize = 128_000;
 
 /// Run a shell command, with no standard input. Whatever it starts is ended when it returns.
-#[derive(Default, Deserialize, JsonSchema)]
+/// cd and export carry over to your next command.
+#[derive(Deserialize, JsonSchema)]
 pub struct SystemExec {
     command: String,
     /// Appended to the command literally, with no shell expansion.
     #[serde(default)]
     args: Vec<String>,
-    /// Default: the workspace.
+    /// For this command only; relative to the workspace.
     #[serde(default)]
     working_dir: String,
     #[serde(default)]
@@ -39,6 +44,9 @@ pub struct SystemExec {
     /// "validation" for a test or check of your work.
     #[serde(default)]
     purpose: String,
+    /// Ask the user to run it unconfined, as git push needs.
+    #[serde(default)]
+    outside_sandbox: bool,
 }
 
 impl Tool for SystemExec {
@@ -50,95 +58,76 @@ impl Tool for SystemExec {
         format!("{} {}", self.command, self.args.join(" "))
     }
 
+    fn command(&self) -> Option<CommandLine> {
+        Some(CommandLine { line: self.invocation().line(), is_outside: self.outside_sandbox })
+    }
+
+    fn action(&self, shell: &ShellState) -> String {
+        self.invocation().in_full(shell)
+    }
+
     async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let (line, validates) = (self.line(), self.validates());
-        let run = self.into_run(&call, Some(&line))?;
-        let result = run.finish(&call, || call.intend(Effect::Command)).await?;
-        Ok(Answer::Done(ToolResult { validates, ..result }))
+        let invocation = self.invocation();
+        let (timeout, line) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, invocation.line());
+        let mut shell = Shell::of(&call);
+        let snoop = Snoop::for_line(&line, &call).filter(|_| !self.outside_sandbox).transpose()?;
+        let job = if self.outside_sandbox {
+            // The user approves what they see, and an earlier export could change what that does.
+            invocation.job(&call, &shell.without_variables(), "")?
+        } else {
+            invocation.confined(&call, &shell, &snoop.as_ref().map(Snoop::preamble).unwrap_or_default())?
+        };
+        let run = Run {
+            job,
+            timeout,
+            merge: self.merge_output.unwrap_or(true),
+            is_confined: !self.outside_sandbox,
+        };
+        let result = call.tracked(&line, run.finish(&call, || call.intend(Effect::Command))).await?;
+        snoop.into_iter().for_each(|snoop| shell.take_in(&snoop));
+        Ok(Answer::Done(shell.annotate(ToolResult { validates: self.validates(&call), ..result })))
+    }
+}
+
+impl SystemExec {
+    fn invocation(&self) -> Invocation<'_> {
+        let Self { command, args, working_dir, env, .. } = self;
+        Invocation {
+            command,
+            args,
+            working_dir,
+            env,
+            is_check: self.purpose.trim().eq_ignore_ascii_case(VALIDATION),
+        }
+    }
+
+    /// The check as a shell line, which tells it from every other.
+    fn validates(&self, call: &Call) -> Option<String> {
+        let folder = call.shell.folder.as_ref().map(|folder| call.paths().show(folder).into());
+        let invocation = self.invocation();
+        invocation.is_check.then(|| invocation.in_full(&ShellState { folder, ..ShellState::default() }))
     }
 }
 
 /// Runs the user's own check. It stores no intent, so after a crash it is simply run again.
 pub async fn verify(call: Call, command: String) -> Entry {
-    let (purpose, timeout_seconds) = (VALIDATION.to_owned(), Some(VERIFY_TIMEOUT_SECONDS));
-    let check = SystemExec { command: command.clone(), purpose, timeout_seconds, ..SystemExec::default() };
-    let result = async { check.into_run(&call, None)?.finish(&call, || Ok(())).await }.await;
+    let check =
+        Invocation { command: &command, args: &[], working_dir: "", env: &BTreeMap::new(), is_check: true };
+    let sandbox = &call.bench.sandbox;
+    let result = async {
+        let job =
+            sandbox.confine(check.job(&call, &Shell::of(&call), "")?, Network::AsSet).map_err(not_started)?;
+        Run { job, timeout: VERIFY_TIMEOUT, merge: true, is_confined: true }.finish(&call, || Ok(())).await
+    };
+    let result = result.await.unwrap_or_else(|problem| ToolResult::failure(problem.to_string()));
     call.bench.log.discard_spool(&call.id);
-    let result = result.unwrap_or_else(|problem| ToolResult::failure(problem.to_string()));
     Entry::Verified { command, result }
-}
-
-impl SystemExec {
-    /// What the shell will do, as one line.
-    fn line(&self) -> String {
-        let args = self.args.iter().map(|arg| format!(" {}", shell::quote(arg)));
-        args.fold(self.command.trim_end().to_owned(), |line, arg| line + &arg)
-    }
-
-    /// The check as a shell line, which tells it from every other.
-    fn validates(&self) -> Option<String> {
-        let folder = Some(&self.working_dir).filter(|folder| !matches!(folder.as_str(), "" | "."));
-        let folder = folder.map(|folder| format!("cd {folder} && ")).unwrap_or_default();
-        let env: String = self.env.iter().map(|(name, value)| format!("{name}={value} ")).collect();
-        self.is_validation().then(|| format!("{folder}{env}{}", self.summary().trim()))
-    }
-
-    fn is_validation(&self) -> bool {
-        self.purpose.trim().eq_ignore_ascii_case(VALIDATION)
-    }
-
-    /// A line from the model is audited first.
-    fn into_run(self, call: &Call, line: Option<&str>) -> Result<Run, Problem> {
-        let timeout = timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?;
-        let (sandbox, merge) = (&call.bench.sandbox, self.merge_output.unwrap_or(true));
-        let job = self.into_job(call)?;
-        if let Some(Err(refusal)) = line.map(|line| sandbox.audit(line, &job.folder)) {
-            return Err(format!("Nothing was run: {refusal}").into());
-        }
-        Ok(Run { job: sandbox.confine(job, Network::AsSet).map_err(not_started)?, timeout, merge })
-    }
-
-    fn into_job(self, call: &Call) -> Result<Job, Problem> {
-        // In a check, a later stage of a pipe must not hide the failure of an earlier one.
-        let options: &[&str] = if self.is_validation() { &["-o", "pipefail", "-c"] } else { &["-c"] };
-        let options = options.iter().map(|option| (*option).to_owned());
-        let Self { command, args, working_dir, env, .. } = self;
-        if command.trim().is_empty() {
-            return Err("The command is empty.".into());
-        }
-        if command.len() > MAX_COMMAND_BYTES {
-            let limit = MAX_COMMAND_BYTES;
-            return Err(
-                format!("A command holds at most {limit} bytes. Write a script file and run that.").into()
-            );
-        }
-        let folder = match working_dir.as_str() {
-            "" => call.paths().workspace().to_owned(),
-            named => call.paths().resolve(named, Access::Read)?,
-        };
-        if !folder.is_dir() {
-            return Err(format!("{} is not a folder, so nothing was run.", folder.display()).into());
-        }
-        let (program, args) = if args.is_empty() {
-            (bash(), options.chain([command]).collect())
-        } else if command.contains('/') && folder.join(&command).is_file() {
-            (folder.join(command), args)
-        } else {
-            let script = format!("{} \"$@\"", command.trim_end());
-            (bash(), options.chain([script, "sh".to_owned()]).chain(args).collect())
-        };
-        Ok(Job { program, args, folder, env: env.into_iter().collect(), ..Job::default() })
-    }
-}
-
-/// Models write bash, whatever they are told.
-fn bash() -> PathBuf {
-    if Path::new("/bin/bash").exists() { "/bin/bash".into() } else { "/bin/sh".into() }
 }
 
 /// The result of a command that was started and has none. It is never run again.
 pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, Problem> {
     let has_ended = wait_for_keeper(&call.bench.log.spool_path(&call.id)).await;
+    let changed = call.bench.changes_of(&call.agent, &call.id).await?;
     let printed = match call.bench.log.spool_excerpt(&call.id, call.room())? {
         output if output.is_empty() => "It had printed nothing.".to_owned(),
         output => format!("It had printed:\n{output}"),
@@ -149,6 +138,6 @@ pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, P
         if has_ended { "" } else { ", and it may still be running" }
     );
     let command = super::arguments::parse::<SystemExec>(SystemExec::NAME, arguments, SystemExec::tidy);
-    let validates = command.ok().and_then(|command| command.validates());
-    Ok(Answer::Done(ToolResult { validates, ..ToolResult::failure(text) }))
+    let validates = command.ok().and_then(|command| command.validates(&call));
+    Ok(Answer::Done(ToolResult { validates, changed, ..ToolResult::failure(text) }))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::config::{Redactor, Secrets};
 use crate::journal::{self, Spool};
 use crate::messages::ToolResult;
-use crate::messages::text::{clip, count};
+use crate::messages::text::count;
 use crate::sandbox::{Exit, Job, Output, Process, Stream};
 use crate::tools::{Call, Problem};
 
@@ -17,6 +17,7 @@ pub struct Run {
     pub timeout: Duration,
     /// Whether both streams share one pipe.
     pub merge: bool,
+    pub is_confined: bool,
 }
 
 impl Run {
@@ -36,7 +37,12 @@ impl Run {
         let output = bench.log.spool_excerpt(&call.id, call.room())?;
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
-        let hint = bench.sandbox.explain(output).map(|hint| format!("\n[{hint}]")).unwrap_or_default();
+        let hint = bench
+            .sandbox
+            .explain(output)
+            .filter(|_| self.is_confined)
+            .map(|hint| format!("\n[{hint}]"))
+            .unwrap_or_default();
         let text = format!("{output}\n[{}]{hint}", end.describe(self.timeout));
         Ok(ToolResult { text, ok: end.exit == Exit::Code(0) && !end.timed_out, ..ToolResult::default() })
     }
@@ -68,12 +74,7 @@ impl End {
             let seconds = timeout.as_secs_f64();
             return format!("timed out after {seconds} s and was ended; timeout_seconds gives it longer");
         }
-        let exit = match &self.exit {
-            Exit::Code(code) => format!("exit code {code}"),
-            Exit::Signal(signal) => format!("killed by signal {signal}"),
-            Exit::NotStarted(cause) => format!("could not be started: {}", clip(cause, 200)),
-            Exit::Unknown => "interrupted from outside; its effect is unknown".to_owned(),
-        };
+        let exit = self.exit.to_string();
         match self.stragglers {
             0 => exit,
             left => format!("{exit}; ended {} that it left in the background", count(left, "task")),
@@ -104,25 +105,17 @@ async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration)
 /// Turns the bytes of both streams into stored text with no secret in it.
 struct Recorder {
     spool: Spool,
-    streams: [(encoding_rs::Decoder, Redactor); 2],
+    streams: [Redactor; 2],
     current: Stream,
 }
 
 impl Recorder {
     fn new(spool: Spool, secrets: &Secrets) -> Self {
-        let stream = || (encoding_rs::UTF_8.new_decoder(), secrets.redactor());
-        Self { spool, streams: [stream(), stream()], current: Stream::Stdout }
+        Self { spool, streams: [secrets.redactor(), secrets.redactor()], current: Stream::Stdout }
     }
 
     fn record(&mut self, stream: Stream, bytes: &[u8], is_last: bool) -> Result<(), Problem> {
-        let (decoder, redactor) = &mut self.streams[usize::from(stream == Stream::Stderr)];
-        let mut decoded =
-            String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
-        let _ = decoder.decode_to_string(bytes, &mut decoded, is_last);
-        let mut text = redactor.push(&decoded);
-        if is_last {
-            text += &redactor.finish();
-        }
+        let text = self.streams[usize::from(stream == Stream::Stderr)].push_bytes(bytes, is_last);
         if !text.is_empty() && std::mem::replace(&mut self.current, stream) != stream {
             self.spool.write(if stream == Stream::Stderr { "\n[stderr]\n" } else { "\n[stdout]\n" })?;
         }

@@ -10,7 +10,7 @@ use super::load;
 use crate::config::Secrets;
 use crate::journal::Selection;
 use crate::messages::{Digest, Effect, Entry, FileVersion, ToolResult};
-use crate::sandbox::{Access, discard_draft, write_atomically};
+use crate::sandbox::{Access, discard_draft};
 use crate::tools::{Call, Problem};
 
 /// The file as an edit finds it.
@@ -58,7 +58,7 @@ pub fn edit(
         ..ToolResult::success(call.bench.secrets.hide(&change.said))
     };
     call.intend(Effect::Write { path: path.clone(), before, after, result: result.clone().into() })?;
-    write_atomically(&path, &change.bytes, &call.id)
+    call.write(&path, &change.bytes)
         .map_err(|error| format!("{name} cannot be written, and is as it was: {error}"))?;
     Ok(result)
 }

@@ -75,7 +75,7 @@ impl<'a> Environment<'a> {
                 Network::AsSet,
             )?;
             let intend = || if reruns == 0 { call.intend(Effect::Command) } else { Ok(()) };
-            let result = Run { job, timeout, merge: true }.finish(call, intend).await?;
+            let result = Run { job, timeout, merge: true, is_confined: true }.finish(call, intend).await?;
             match report.read().filter(|_| !result.ok && reruns < MAX_RERUNS) {
                 Some(module) if self.install(&module).await => reruns += 1,
                 _ => return Ok(self.annotate(result)),

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{DEFAULT_TIMEOUT, Environment, source};
-use crate::messages::{ToolResult, Toolset};
-use crate::sandbox::{Access, write_atomically};
+use crate::messages::{ShellState, ToolResult, Toolset};
+use crate::sandbox::Access;
 use crate::skills::{self, Registry};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 
@@ -33,6 +33,10 @@ impl Tool for SaveSkill {
         self.name.clone()
     }
 
+    fn action(&self, _: &ShellState) -> String {
+        format!("# skills/{}.py\n{}", self.name, self.code)
+    }
+
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         let (name, code) =
             (skills::module_name(&self.name)?, source(&self.code)?.trim_end().to_owned() + "\n");
@@ -40,8 +44,9 @@ impl Tool for SaveSkill {
             return Err("The description is empty. Later runs choose a skill by it.".into());
         }
         open_registry(&call, &name, &code)?;
-        let trial =
-            Environment::open(&call).await?.run(&code, &format!("skills.{name}"), DEFAULT_TIMEOUT).await?;
+        let module = format!("skills.{name}");
+        let trial = async { Environment::open(&call).await?.run(&code, &module, DEFAULT_TIMEOUT).await };
+        let trial = call.tracked(&code, trial).await?;
         if !trial.ok {
             return Err(format!("The skill was not saved, since it does not import:\n{}", trial.text).into());
         }
@@ -55,8 +60,7 @@ fn store(call: &Call, name: &str, description: &str, code: &str) -> Result<ToolR
     let mut registry = open_registry(call, name, code)?;
     registry.put(name, description.trim());
     let write = |file: &str, text: &str| -> Result<(), Problem> {
-        let written =
-            write_atomically(&call.paths().resolve(file, Access::Write)?, text.as_bytes(), &call.id);
+        let written = call.write(&call.paths().resolve(file, Access::Write)?, text.as_bytes());
         written.map_err(|error| format!("The skill was not saved: {file} cannot be written: {error}").into())
     };
     let (module, package) = (format!("skills/{name}.py"), "skills/__init__.py");

@@ -1,0 +1,96 @@
+//! Holds a call until the user has decided on it. The request and the decision are entries, so both outlast us.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::session::Session;
+use crate::journal::{self, Journal, Selection, Signal};
+use crate::messages::text::one_line;
+use crate::messages::{AgentId, CallId, Decision, Entry, EventKind, Outcome, Request};
+
+/// With nothing under way for this long, the other agents have done all that they can.
+const QUIET: Duration = Duration::from_millis(100);
+const MAX_LISTED: usize = 10;
+
+/// The inner error is a denial, in words for the model.
+pub async fn obtain(
+    session: &Session,
+    agent: &AgentId,
+    request: Request,
+) -> journal::Result<Result<(), String>> {
+    let (call, history) = (request.call.clone(), session.log.read(Selection::Call(&request.call))?);
+    match history.iter().rfind(|past| matches!(past.entry, Entry::Requested(_) | Entry::Decided(_))) {
+        None => session.log.append(agent, Entry::Requested(request))?,
+        // This run's screen has not shown it yet.
+        Some(past) if matches!(past.entry, Entry::Requested(_)) => {
+            session.preview(Some(agent), EventKind::ApprovalRequested(request));
+        }
+        Some(_) => {}
+    }
+    session.board.pulses.excuse(agent.as_str(), "waiting for approval");
+    let decision = tokio::select! {
+        biased;
+        decision = decision(session, &call) => decision?,
+        decision = expiry(session, agent, &call) => decision?,
+        error = pause_when_alone(session) => return Err(error),
+    };
+    let note = if decision.note.is_empty() { String::new() } else { format!(" ({})", decision.note) };
+    let denial = || {
+        format!("Not run: the user denied it{note}. Do not try it another way; go on without it, and say so.")
+    };
+    Ok(decision.approved.then_some(()).ok_or_else(denial))
+}
+
+async fn decision(session: &Session, call: &CallId) -> journal::Result<Decision> {
+    let mut signals = session.board.signals.subscribe();
+    loop {
+        for record in session.log.read(Selection::Call(call))? {
+            if let Entry::Decided(decision) = record.entry {
+                return Ok(decision);
+            }
+        }
+        while let Ok(Signal::Live(_)) = signals.recv().await {}
+    }
+}
+
+async fn expiry(session: &Session, agent: &AgentId, call: &CallId) -> journal::Result<Decision> {
+    let Some(seconds) = session.terms.rules.expiry_seconds else { return std::future::pending().await };
+    session.audience.until_present().await;
+    sleep(Duration::from_secs(seconds)).await;
+    let note = format!("no answer came within {seconds} s");
+    session.log.append(agent, Entry::Decided(Decision { call: call.clone(), approved: false, note }))?;
+    // Another process may have been quicker.
+    decision(session, call).await
+}
+
+/// Ends the run once nobody is there to answer, and nothing would be cut off.
+async fn pause_when_alone(session: &Session) -> journal::Error {
+    loop {
+        session.audience.hold_question(false).await;
+        tokio::select! {
+            () = session.meter.until_idle_for(QUIET) => {}
+            () = session.audience.until_present() => continue,
+        }
+        match session.log.ask(Journal::open_requests) {
+            Ok(open) if open.is_empty() => {}
+            Ok(open) => {
+                session.end(Outcome::Paused { reason: reason(session, &open) });
+                return journal::Error::Closed;
+            }
+            Err(error) => return error,
+        }
+    }
+}
+
+fn reason(session: &Session, open: &[(AgentId, Request)]) -> String {
+    let line = |(agent, request): &(AgentId, Request)| {
+        format!("{agent} asks for {} `{}`", request.tool, one_line(&request.action, 200))
+    };
+    let lines: Vec<String> = open.iter().take(MAX_LISTED).map(line).collect();
+    let id = &session.info.id;
+    format!(
+        "approval is needed: {}. Answer with `hakase approve {id}` or `hakase deny {id}`",
+        lines.join("; ")
+    )
+}

@@ -1,0 +1,160 @@
+//! `hakase undo`.
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{Context, Error, Result};
+use crate::config::Config;
+use crate::journal::{Guard, Journal};
+use crate::messages::text::count;
+use crate::messages::{AgentId, Entry, SessionId};
+use crate::sandbox::{Confinement, JobFolder};
+use crate::ui::{self, Tone, keyboard};
+use crate::undo::{Action, MAX_FILE_BYTES, Plan, Tracker};
+
+/// Of the files that are reverted. Those that are not are all named.
+const MAX_NAMED: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Undo {
+    /// The session
+    id: SessionId,
+    /// Revert without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Print the files as one JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(PartialEq, Serialize)]
+struct Line {
+    path: String,
+    action: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+impl Undo {
+    pub async fn execute(self, context: &Context) -> Result {
+        context.refuse_agents("undo")?;
+        let (journal, id) = (context.journal()?, &self.id);
+        journal.session(id)?;
+        let _ownership = journal.own(id)?;
+        if !JobFolder::running(journal.home(), id).is_empty() {
+            return Err(Error::Failed(format!(
+                "a background job may still change files; end it with `hakase stop {id}`"
+            )));
+        }
+        let Some(mut plan) = plan(context, &journal, id)? else {
+            self.show(context, &[])?;
+            context
+                .note("nothing to undo: the last turn changed no files, or its snapshots have been pruned");
+            return Ok(ExitCode::SUCCESS);
+        };
+        plan.gap.iter().for_each(|gap| context.warn(gap));
+
+        let preview = lines(&plan);
+        let number = preview.iter().filter(|line| line.reason.is_none()).count();
+        if !self.yes {
+            self.show(context, &preview)?;
+            let question = format!("Revert {}?", count(number, "file"));
+            if number == 0 || self.json || !keyboard::is_ours() || !keyboard::confirm(&question).await {
+                context.note(&match number {
+                    0 => format!("nothing to undo; {}", limits()),
+                    _ => format!(
+                        "nothing was changed; `hakase undo {id} --yes` reverts this. Note that {}",
+                        limits()
+                    ),
+                });
+                return Ok(ExitCode::SUCCESS);
+            }
+        }
+        plan.apply();
+        let outcome = lines(&plan);
+        record(&journal, id, &mut plan)?;
+        if self.yes || outcome != preview {
+            self.show(context, &outcome)?;
+        }
+        let number = outcome.iter().filter(|line| line.reason.is_none()).count();
+        context.note(&format!("reverted {}; {}", count(number, "file"), limits()));
+        if outcome.iter().any(|line| line.action == "failed") {
+            return Err(Error::Failed(
+                "some files could not be reverted; mend the cause and run this again".to_owned(),
+            ));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn show(&self, context: &Context, lines: &[Line]) -> Result<()> {
+        if self.json {
+            return Ok(ui::unless_reader_left(ui::print_json(&lines))?);
+        }
+        let palette = context.palette();
+        let (reverted, left): (Vec<&Line>, Vec<&Line>) = lines.iter().partition(|line| line.reason.is_none());
+        let paint = |line: &&Line| {
+            let tone = if line.reason.is_some() { Tone::Warning } else { Tone::Good };
+            let reason = line.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+            let text = format!("{}{reason}", line.path.replace('\n', "\\n"));
+            format!(
+                "{} {}",
+                palette.paint(tone, &format!("{:7}", line.action)),
+                palette.paint(Tone::Plain, &text)
+            )
+        };
+        let more = (reverted.len() > MAX_NAMED)
+            .then(|| format!("and {} more; --json lists all", reverted.len() - MAX_NAMED));
+        let mut rows = reverted.iter().take(MAX_NAMED).map(paint).chain(more).chain(left.iter().map(paint));
+        Ok(ui::unless_reader_left(rows.try_for_each(|row| ui::print(&row)))?)
+    }
+}
+
+fn plan(context: &Context, journal: &Journal, id: &SessionId) -> Result<Option<Plan>> {
+    let (workspace, (turn, terms)) = (journal.session(id)?.workspace, journal.last_turn(id)?);
+    if !workspace.is_dir() {
+        return Err(Error::Failed(format!(
+            "the workspace {} is gone; make that folder again",
+            workspace.display()
+        )));
+    }
+    let roots = terms.map(|terms| terms.roots).unwrap_or_default();
+    let paths = Confinement::of_workspace(&workspace, &roots, &context.home, &context.env);
+    let config = context.config_quietly(&workspace, &mut Default::default());
+    let max_files = config.map_or(Config::UNDO_MAX_FILES, |config| config.undo_max_files);
+    let tracker = Tracker::new(journal, id, &paths, &context.secrets(&workspace), max_files)?;
+    Ok(Plan::new(&tracker, id, turn)?)
+}
+
+fn lines(plan: &Plan) -> Vec<Line> {
+    let line = |(path, action): (String, &Action)| {
+        let (action, reason) = match action {
+            Action::Nothing => return None,
+            Action::Restore => ("restore", None),
+            Action::Remove => ("remove", None),
+            Action::Keep(reason) => ("keep", Some(reason.clone())),
+            Action::Failed(cause) => ("failed", Some(cause.clone())),
+        };
+        Some(Line { path, action, reason })
+    };
+    plan.steps().filter_map(line).collect()
+}
+
+/// The model hears of it at its next call. That covers what an earlier undo did before it was cut off.
+fn record(journal: &Journal, id: &SessionId, plan: &mut Plan) -> Result<()> {
+    let mut reverted =
+        plan.steps().filter(|(_, action)| !matches!(action, Action::Keep(_) | Action::Failed(_)));
+    let files: Vec<String> = reverted.by_ref().take(MAX_NAMED).map(|(path, _)| path).collect();
+    let more = reverted.count();
+    if !files.is_empty() {
+        journal.append(id, Guard::None, &[(AgentId::orchestrator(), Entry::Undone { files, more })])?;
+    }
+    Ok(plan.finish()?)
+}
+
+fn limits() -> String {
+    format!(
+        "undo does not cover .git, files over {} MiB, or what commands did to ignored files",
+        MAX_FILE_BYTES >> 20
+    )
+}

@@ -1,0 +1,72 @@
+//! What a session has begun and not closed: its turn, requests for approval, and background jobs.
+
+use super::{Journal, Result, Selection};
+use crate::messages::{AgentId, Decision, Entry, Launch, MessageKind, Request, Seq, SessionId, Terms};
+
+/// A background job as the journal knows it.
+pub struct JobRecord {
+    pub owner: AgentId,
+    pub launch: Launch,
+    /// How it ended, once that has been told.
+    pub end: Option<String>,
+}
+
+impl Journal {
+    /// The oldest first, each with the agent that asks.
+    pub fn open_requests(&self, session: &SessionId) -> Result<Vec<(AgentId, Request)>> {
+        let mut open = Vec::new();
+        for record in self.read(session, Selection::Kinds(&["requested"], Seq::START))? {
+            let Entry::Requested(request) = record.entry else { continue };
+            let is_last = self
+                .read(session, Selection::Call(&request.call))?
+                .last()
+                .is_some_and(|last| last.seq == record.seq);
+            if is_last && !self.has_left(session, &record.agent)? {
+                open.push((record.agent, request));
+            }
+        }
+        Ok(open)
+    }
+
+    /// What a line typed at a session means: the answer to its oldest open request, or else a message.
+    pub fn typed_answer(&self, session: &SessionId, line: String) -> Result<(AgentId, Entry)> {
+        Ok(match self.open_requests(session)?.into_iter().next() {
+            Some((agent, request)) => (agent, Entry::Decided(Decision::typed(request.call, &line))),
+            None => (AgentId::orchestrator(), Entry::message(MessageKind::Interjection, line)),
+        })
+    }
+
+    /// Where the latest turn began, and its terms.
+    pub fn last_turn(&self, session: &SessionId) -> Result<(Seq, Option<Terms>)> {
+        let opened = self.latest(session, Some(&AgentId::orchestrator()), &["opened"])?;
+        Ok(opened.map_or((Seq::START, None), |record| match record.entry {
+            Entry::Opened(terms) => (record.seq, Some(terms)),
+            _ => (record.seq, None),
+        }))
+    }
+
+    /// Whether this is a sub-agent that has ended.
+    pub fn has_left(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
+        Ok(!agent.is_orchestrator() && self.latest(session, Some(agent), &["ended"])?.is_some())
+    }
+
+    pub fn jobs(&self, session: &SessionId) -> Result<Vec<JobRecord>> {
+        let mut jobs: Vec<JobRecord> = Vec::new();
+        self.scan(session, Selection::Kinds(&["launched", "job_ended"], Seq::START), |record| match record
+            .entry
+        {
+            Entry::Launched(launch) => jobs.push(JobRecord { owner: record.agent, launch, end: None }),
+            entry => {
+                let end = if let Entry::JobEnded { end, .. } = &entry { end } else { "its end is unknown" };
+                if let Some(job) = jobs.iter_mut().rfind(|job| Some(&job.launch.call) == entry.call()) {
+                    job.end = Some(end.to_owned());
+                }
+            }
+        })?;
+        Ok(jobs)
+    }
+
+    pub fn open_jobs(&self, session: &SessionId) -> Result<Vec<JobRecord>> {
+        Ok(self.jobs(session)?.into_iter().filter(|job| job.end.is_none()).collect())
+    }
+}

@@ -1,0 +1,284 @@
+//! Stores what undo needs: one database for each workspace, shared by its sessions.
+//!
+//! It is apart from the journal because it is large, short-lived, and no loss to a session.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
+
+use super::{Error, Result, schema};
+use crate::config::Home;
+use crate::messages::{CallId, Digest, Seq, SessionId, Timestamp};
+
+const FORMAT: u32 = 1;
+const KEPT_FOR: Duration = Duration::from_secs(14 * 86_400);
+const KEPT_SESSIONS: u32 = 20;
+/// Another process may be taking the first snapshot.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A file, link or folder at one moment, as `DIGEST MODE`. `undo/` gives it its meaning.
+pub type Version = String;
+
+pub struct Change {
+    pub path: PathBuf,
+    /// `None` if it did not exist.
+    pub before: Option<Version>,
+    pub after: Option<Version>,
+}
+
+pub struct StoredWatch {
+    pub call: CallId,
+    pub session: SessionId,
+    pub since: Timestamp,
+    pub scope: String,
+}
+
+impl StoredWatch {
+    /// Nothing more can be its doing.
+    pub fn is_retired(&self) -> bool {
+        self.since.0 == 0
+    }
+}
+
+pub struct Snapshots(Connection);
+
+/// The database, within one transaction.
+pub struct Ledger<'a>(&'a Connection);
+
+impl Snapshots {
+    pub fn file(home: &Home, workspace: &Path) -> PathBuf {
+        home.snapshots().join(format!("{}.db", Digest::of(workspace.as_os_str().as_bytes()).short()))
+    }
+
+    pub fn open(file: &Path) -> Result<Self> {
+        Home::create_private(file.parent().unwrap_or(file)).map_err(Error::file(file))?;
+        let connection = Connection::open(file)?;
+        connection.busy_timeout(PATIENCE)?;
+        connection.execute_batch(
+            "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4000000",
+        )?;
+        let mut snapshots = Self(connection);
+        match schema::version(&snapshots.0)? {
+            0 => snapshots.create()?,
+            FORMAT => {}
+            found => return Err(Error::Newer { path: file.to_owned(), found, known: FORMAT as usize }),
+        }
+        Ok(snapshots)
+    }
+
+    fn create(&mut self) -> Result<()> {
+        self.0.execute_batch("PRAGMA auto_vacuum = FULL")?;
+        schema::enter_wal_mode(&self.0)?;
+        self.change(|Ledger(connection)| match schema::version(connection)? {
+            0 => Ok(connection.execute_batch(include_str!("snapshots.sql"))?),
+            _ => Ok(()),
+        })
+    }
+
+    /// All of it or nothing, and one process at a time.
+    pub fn change<T>(&mut self, work: impl FnOnce(&Ledger) -> Result<T>) -> Result<T> {
+        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let outcome = work(&Ledger(&transaction))?;
+        transaction.commit()?;
+        Ok(outcome)
+    }
+
+    pub fn ledger(&self) -> Ledger<'_> {
+        Ledger(&self.0)
+    }
+
+    /// Overwrites what only this session needed. With the last session, that is everything.
+    pub fn forget(&mut self, session: &SessionId) -> Result<()> {
+        self.0.pragma_update(None, "secure_delete", true)?;
+        self.change(|ledger| {
+            ledger.run("DELETE FROM turns WHERE session = ?", [session.as_str()])?;
+            ledger.run("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
+            ledger.run("DELETE FROM scan WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
+            ledger.prune()
+        })
+    }
+
+    /// Removes the databases of the workspaces that have not been worked in for long.
+    pub fn discard_old(home: &Home) {
+        let is_old = |file: &PathBuf| {
+            let age = file.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
+            !file.exists() || matches!(age, Ok(Ok(age)) if age > KEPT_FOR)
+        };
+        for entry in fs::read_dir(home.snapshots()).into_iter().flatten().flatten() {
+            let parts = ["db", "db-wal", "db-shm"].map(|ending| entry.path().with_extension(ending));
+            if parts.iter().all(is_old) {
+                parts.iter().for_each(|part| drop(fs::remove_file(part)));
+            }
+        }
+    }
+}
+
+impl Ledger<'_> {
+    /// Each path with its stamp.
+    pub fn files(&self) -> Result<HashMap<PathBuf, i64>> {
+        self.all("SELECT path, stamp FROM files", [], |row| Ok((path(row, 0)?, row.get(1)?)))
+    }
+
+    pub fn file(&self, path: &Path) -> Result<Option<(i64, Version)>> {
+        self.one("SELECT stamp, version FROM files WHERE path = ?", [bytes(path)], |row| {
+            Ok((row.get(0)?, row.get(1)?))
+        })
+    }
+
+    pub fn put_file(&self, path: &Path, stamp: i64, version: &str) -> Result<()> {
+        self.run("REPLACE INTO files VALUES (?, ?, ?)", params![bytes(path), stamp, version]).map(drop)
+    }
+
+    pub fn remove_file(&self, path: &Path) -> Result<()> {
+        self.run("DELETE FROM files WHERE path = ?", [bytes(path)]).map(drop)
+    }
+
+    /// Returns whether these contents are new.
+    pub fn put_contents(&self, digest: &str, contents: &[u8]) -> Result<bool> {
+        Ok(self.run("INSERT OR IGNORE INTO contents VALUES (?, ?)", params![digest, contents])? > 0)
+    }
+
+    pub fn contents(&self, digest: &str) -> Result<Option<Vec<u8>>> {
+        self.one("SELECT bytes FROM contents WHERE digest = ?", [digest], |row| row.get(0))
+    }
+
+    pub fn last_scan(&self) -> Result<Option<Timestamp>> {
+        self.one("SELECT at FROM scan", [], |row| row.get(0).map(Timestamp))
+    }
+
+    pub fn mark_scan(&self, at: Timestamp) -> Result<()> {
+        self.run("REPLACE INTO scan VALUES (1, ?)", [at.0]).map(drop)
+    }
+
+    /// Drops what the session's earlier turn, and sessions that are long over, have left.
+    pub fn begin_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
+        let (id, now) = (session.as_str(), Timestamp::now().0);
+        self.run("DELETE FROM changes WHERE session IN (SELECT session FROM turns WHERE session = ? AND turn != ?)", params![id, turn.0])?;
+        self.run(
+            "INSERT INTO turns VALUES (?1, ?2, ?3, NULL)
+             ON CONFLICT DO UPDATE SET gap = iif(turn = ?2, gap, NULL), turn = ?2, at = ?3",
+            params![id, turn.0, now],
+        )?;
+        self.run(
+            "DELETE FROM turns WHERE at < ?1 OR (session NOT IN (SELECT session FROM watches) AND session IN
+             (SELECT session FROM turns WHERE session IN (SELECT session FROM changes) ORDER BY at DESC LIMIT -1 OFFSET ?2))",
+            params![now - KEPT_FOR.as_millis() as i64, KEPT_SESSIONS],
+        )?;
+        self.prune()
+    }
+
+    /// Keeps a turn that is at work from being dropped.
+    pub fn keep_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
+        let values = params![session.as_str(), turn.0, Timestamp::now().0];
+        self.run("INSERT INTO turns VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET at = ?3", values)
+            .map(drop)
+    }
+
+    /// `None` if nothing is known of this turn. Otherwise why its record is not whole, if it is not.
+    pub fn turn(&self, session: &SessionId, turn: Seq) -> Result<Option<Option<String>>> {
+        self.one(
+            "SELECT gap FROM turns WHERE session = ? AND turn = ?",
+            params![session.as_str(), turn.0],
+            |row| row.get(0),
+        )
+    }
+
+    pub fn note_gap(&self, session: &SessionId, gap: &str) -> Result<()> {
+        self.run("UPDATE turns SET gap = ? WHERE session = ?", [gap, session.as_str()]).map(drop)
+    }
+
+    /// Drops the contents that no version needs.
+    pub fn prune(&self) -> Result<()> {
+        let sql = "DELETE FROM contents WHERE digest NOT IN (SELECT substr(version, 1, 64) FROM files
+                   UNION ALL SELECT substr(before, 1, 64) FROM changes WHERE before IS NOT NULL)";
+        self.run(sql, []).map(drop)
+    }
+
+    pub fn watches(&self) -> Result<Vec<StoredWatch>> {
+        self.all("SELECT call, session, since, scope FROM watches", [], |row| {
+            let text = |column| row.get::<_, String>(column);
+            let (call, session) = (text(0)?.as_str().into(), text(1)?.as_str().into());
+            Ok(StoredWatch { call, session, since: Timestamp(row.get(2)?), scope: text(3)? })
+        })
+    }
+
+    pub fn put_watch(&self, StoredWatch { call, session, since, scope }: &StoredWatch) -> Result<()> {
+        self.run(
+            "REPLACE INTO watches VALUES (?, ?, ?, ?)",
+            params![call.as_str(), session.as_str(), since.0, scope],
+        )
+        .map(drop)
+    }
+
+    pub fn retire_watch(&self, call: &CallId) -> Result<()> {
+        self.run("UPDATE watches SET since = 0 WHERE call = ?", [call.as_str()]).map(drop)
+    }
+
+    pub fn remove_watch(&self, call: &CallId) -> Result<()> {
+        self.run("DELETE FROM watches WHERE call = ?", [call.as_str()]).map(drop)
+    }
+
+    pub fn credit(&self, call: &CallId, path: &Path) -> Result<()> {
+        self.run("INSERT OR IGNORE INTO credits VALUES (?, ?)", params![call.as_str(), bytes(path)]).map(drop)
+    }
+
+    pub fn credits(&self, call: &CallId) -> Result<Vec<PathBuf>> {
+        self.all("SELECT path FROM credits WHERE call = ? ORDER BY path", [call.as_str()], |row| path(row, 0))
+    }
+
+    /// Joins it to the turn's earlier change of that file, unless somebody else changed the file in between.
+    pub fn add_change(&self, session: &SessionId, Change { path, before, after }: &Change) -> Result<()> {
+        let sql = "INSERT INTO changes VALUES (?1, ?2, ?3, ?4)
+                   ON CONFLICT DO UPDATE SET before = iif(after IS ?3, before, ?3), after = ?4";
+        self.run(sql, params![session.as_str(), bytes(path), before, after]).map(drop)
+    }
+
+    /// Parents come before their children.
+    pub fn changes(&self, session: &SessionId) -> Result<Vec<Change>> {
+        let sql =
+            "SELECT path, before, after FROM changes WHERE session = ? AND before IS NOT after ORDER BY path";
+        self.all(sql, [session.as_str()], |row| {
+            Ok(Change { path: path(row, 0)?, before: row.get(1)?, after: row.get(2)? })
+        })
+    }
+
+    pub fn remove_change(&self, session: &SessionId, path: &Path) -> Result<()> {
+        self.run("DELETE FROM changes WHERE session = ? AND path = ?", params![session.as_str(), bytes(path)])
+            .map(drop)
+    }
+
+    fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
+        Ok(self.0.prepare_cached(sql)?.execute(values)?)
+    }
+
+    fn one<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: fn(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.0.prepare_cached(sql)?.query_row(values, read).optional()?)
+    }
+
+    fn all<T, C: FromIterator<T>>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: fn(&Row) -> rusqlite::Result<T>,
+    ) -> Result<C> {
+        Ok(self.0.prepare_cached(sql)?.query_map(values, read)?.collect::<rusqlite::Result<C>>()?)
+    }
+}
+
+fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+fn path(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
+    Ok(OsStr::from_bytes(row.get_ref(column)?.as_blob()?).into())
+}

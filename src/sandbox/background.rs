@@ -1,0 +1,188 @@
+//! A job that outlives hakase. All that there is to know about it is in a folder that its keeper writes:
+//! `lock` (held while it lives, with the keeper's pid), `log` and `log.old`, and at last `exit`.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+
+use super::{Exit, cage, is_keeper_alive, wait_for_keeper, write_privately};
+use crate::config::{Home, Secrets};
+use crate::messages::SessionId;
+use crate::messages::text::tail;
+
+/// For each of the two files.
+const MAX_LOG_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Background {
+    pub folder: JobFolder,
+    pub lifetime: Duration,
+    pub secrets: Secrets,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ending {
+    pub exit: Exit,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cause {
+    Itself,
+    Stopped,
+    Lifetime,
+}
+
+impl Ending {
+    pub fn is_success(&self) -> bool {
+        self.cause == Cause::Itself && self.exit == Exit::Code(0)
+    }
+
+    pub fn describe(&self) -> String {
+        match self.cause {
+            Cause::Itself => self.exit.to_string(),
+            Cause::Stopped => "stopped before it had finished".to_owned(),
+            Cause::Lifetime => "ended at its time limit".to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobFolder(PathBuf);
+
+impl JobFolder {
+    pub fn of(home: &Home, session: &SessionId, process_id: u32) -> Self {
+        Self(home.jobs(session).join(process_id.to_string()))
+    }
+
+    /// The jobs of a session that are alive.
+    pub fn running(home: &Home, session: &SessionId) -> Vec<Self> {
+        let folders = fs::read_dir(home.jobs(session)).into_iter().flatten().flatten();
+        folders.map(|entry| Self(entry.path())).filter(Self::is_running).collect()
+    }
+
+    pub async fn stop_all(home: &Home, session: &SessionId) {
+        futures_util::future::join_all(Self::running(home, session).iter().map(Self::stop)).await;
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("lock")
+    }
+
+    /// The job counts as running for as long as the file that this returns is open, or its keeper lives.
+    pub fn create(&self) -> io::Result<File> {
+        let _ = fs::remove_dir_all(&self.0);
+        Home::create_private(&self.0)?;
+        let lock = File::create(self.lock())?;
+        lock.lock_shared().map(|()| lock)
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.0.join("exit").exists() && is_keeper_alive(&self.lock())
+    }
+
+    /// For a job that is not running. With no record, its keeper was killed or the machine restarted.
+    pub fn ending(&self) -> Ending {
+        let record = fs::read(self.0.join("exit")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        record.unwrap_or(Ending { exit: Exit::Unknown, cause: Cause::Itself })
+    }
+
+    pub fn record(&self, ending: &Ending) {
+        let _ = serde_json::to_vec(ending).map(|bytes| write_privately(&self.0.join("exit"), &bytes));
+    }
+
+    /// The end of its output.
+    pub fn output(&self, chars: usize) -> String {
+        let mut bytes = Vec::new();
+        for mut file in ["log.old", "log"].iter().filter_map(|name| File::open(self.0.join(name)).ok()) {
+            // No character is longer than four bytes. A shorter file is read from its start.
+            let _ = file.seek(SeekFrom::End(-4 * (chars as i64 + 1)));
+            let _ = file.read_to_end(&mut bytes);
+        }
+        let all = String::from_utf8_lossy(&bytes);
+        match tail(all.trim_end(), chars) {
+            "" => "(no output)".to_owned(),
+            end if end.len() < all.trim_end().len() => format!("[earlier output is left out]\n{end}"),
+            whole => whole.to_owned(),
+        }
+    }
+
+    /// Returns whether it is gone.
+    pub async fn stop(&self) -> bool {
+        let keeper = fs::read_to_string(self.lock()).ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
+        // While the lock is held, no other process can have that pid.
+        if let Some(keeper) = keeper.filter(|_| self.is_running()) {
+            let _ = kill_process(keeper, Signal::TERM);
+        }
+        wait_for_keeper(&self.lock()).await
+    }
+
+    /// Waits on a thread of its own, since it may wait for hours.
+    pub async fn until_ended(&self) {
+        let Ok(lock) = File::open(self.lock()) else { return };
+        let (sender, ended) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || {
+            let _ = lock.lock();
+            drop(lock);
+            sender.send(())
+        });
+        let _ = ended.await;
+    }
+}
+
+/// The keeper's side.
+pub(super) struct Scribe {
+    folder: JobFolder,
+    copied: mpsc::Receiver<()>,
+}
+
+impl Scribe {
+    /// Sends what the command will print to the log.
+    pub fn attach(background: &Background, command: &mut Command) -> io::Result<Self> {
+        cage::hide_own_memory();
+        let (folder, secrets) = (background.folder.clone(), background.secrets.clone());
+        fs::write(folder.lock(), std::process::id().to_string())?;
+        let ((reader, writer), (done, copied)) = (io::pipe()?, mpsc::channel());
+        command.stdout(writer.try_clone()?).stderr(writer);
+        let path = folder.0.join("log");
+        std::thread::spawn(move || {
+            copy(reader, &path, &secrets);
+            done.send(())
+        });
+        Ok(Self { folder, copied })
+    }
+
+    pub fn finish(self, ending: &Ending) {
+        // The job may have handed its pipe to a daemon.
+        let _ = self.copied.recv_timeout(Duration::from_secs(1));
+        self.folder.record(ending);
+    }
+}
+
+/// A full disk costs the log, and does not block the job.
+fn copy(mut output: impl Read, path: &Path, secrets: &Secrets) {
+    let (mut log, mut written) = (File::create(path), 0);
+    let (mut buffer, mut redactor) = ([0; 16 * 1024], secrets.redactor());
+    loop {
+        let length = match output.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            read => read.unwrap_or(0),
+        };
+        let text = redactor.push_bytes(&buffer[..length], length == 0);
+        if written + text.len() > MAX_LOG_BYTES {
+            let _ = fs::rename(path, path.with_extension("old"));
+            (log, written) = (File::create(path), 0);
+        }
+        written += text.len();
+        let _ = log.as_mut().map(|log| log.write_all(text.as_bytes()));
+        if length == 0 {
+            return;
+        }
+    }
+}

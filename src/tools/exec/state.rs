@@ -1,0 +1,175 @@
+//! Carries the working folder and the exported variables from one command to the next.
+//!
+//! Each command gets a new shell, so that nothing is lost with one. A line that could change the state has its
+//! shell write it down before and after, and the difference goes into the call's result.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use dashmap::DashMap;
+
+use super::not_started;
+use crate::messages::{AgentId, ShellState, ToolResult, Variable};
+use crate::sandbox::shell::{self, quote};
+use crate::sandbox::{Access, Hatch};
+use crate::tools::{Call, Problem};
+
+const CHANGE_STATE: &[&str] =
+    &["cd", "pushd", "popd", "export", "unset", "declare", "typeset", "set", "source", ".", "eval"];
+/// The shell keeps these itself.
+const NOT_CARRIED: &[&str] = &["_", "PWD", "OLDPWD", "SHLVL"];
+const SECRET_WORDS: &[&str] =
+    &["KEY", "TOKEN", "SECRET", "PASS", "PWD", "AUTH", "CREDENTIAL", "COOKIE", "DSN", "WEBHOOK"];
+const MAX_VARIABLES: usize = 200;
+const MAX_VALUE_BYTES: usize = 8_000;
+
+/// The values that are not stored, by agent and name.
+#[derive(Default)]
+pub struct Shells(DashMap<(AgentId, String), String>);
+
+/// An agent's shell during one call.
+pub struct Shell<'a> {
+    call: &'a Call,
+    state: ShellState,
+    notes: Vec<String>,
+}
+
+impl<'a> Shell<'a> {
+    pub fn of(call: &'a Call) -> Self {
+        let mut shell = Self { call, state: ShellState::clone(&call.shell), notes: Vec::new() };
+        if let Some(folder) = shell.state.folder.take() {
+            shell.enter(&folder.to_string_lossy());
+        }
+        let is_lost = |name: &String, variable: &mut Variable| {
+            *variable == Variable::Withheld && withheld(call, name).is_none()
+        };
+        let lost: Vec<String> = shell.state.variables.extract_if(.., is_lost).map(|(name, _)| name).collect();
+        if !lost.is_empty() {
+            shell.notes.push(format!(
+                "hakase has restarted and stores no secrets, so set these again: {}",
+                lost.join(", ")
+            ));
+        }
+        shell
+    }
+
+    pub fn without_variables(&self) -> Self {
+        let state = ShellState { folder: self.state.folder.clone(), variables: BTreeMap::new() };
+        Self { call: self.call, state, notes: Vec::new() }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.state.folder.as_deref().unwrap_or(self.call.paths().workspace())
+    }
+
+    /// Those to set, and those to unset.
+    pub fn variables(&self) -> (Vec<(String, String)>, Vec<String>) {
+        let (mut set, mut unset) = (Vec::new(), Vec::new());
+        for (name, variable) in &self.state.variables {
+            match variable {
+                Variable::Set(value) => set.push((name.clone(), value.clone())),
+                Variable::Withheld => {
+                    set.extend(withheld(self.call, name).map(|value| (name.clone(), value)))
+                }
+                Variable::Unset => unset.push(name.clone()),
+            }
+        }
+        (set, unset)
+    }
+
+    /// A shell that was killed, or that replaced its exit trap, changes nothing.
+    pub fn take_in(&mut self, snoop: &Snoop) {
+        let (Some(before), Some(after)) = (snoop.before.read(), snoop.after.read()) else { return };
+        let (Some((old_folder, old)), Some((folder, new))) = (parse(&before), parse(&after)) else { return };
+        if folder != old_folder {
+            self.enter(folder);
+        }
+        for name in old.keys().filter(|name| !new.contains_key(*name)) {
+            self.state.variables.insert((*name).to_owned(), Variable::Unset);
+        }
+        for (name, value) in new.iter().filter(|(name, value)| old.get(*name) != Some(value)) {
+            self.export(name, value);
+        }
+    }
+
+    pub fn annotate(mut self, mut result: ToolResult) -> ToolResult {
+        let place = self.state.folder.as_ref().map(|folder| self.call.paths().show(folder));
+        self.notes.extend(place.map(|place| format!("your shell is in {place}")));
+        result.text.extend(self.notes.iter().map(|note| format!("\n[{note}]")));
+        ToolResult { shell: (self.state != *self.call.shell).then(|| self.state.into()), ..result }
+    }
+
+    fn enter(&mut self, folder: &str) {
+        let paths = self.call.paths();
+        let real = paths.resolve(folder, Access::Read).ok().filter(|real| real.is_dir());
+        if real.is_none() {
+            self.notes
+                .push(format!("your shell is back in the workspace, since {folder} is gone or outside it"));
+        }
+        self.state.folder = real.filter(|real| real != paths.workspace());
+    }
+
+    fn export(&mut self, name: &str, value: &str) {
+        let (bench, variables) = (&self.call.bench, &mut self.state.variables);
+        if value.len() > MAX_VALUE_BYTES
+            || (variables.len() >= MAX_VARIABLES && !variables.contains_key(name))
+        {
+            let note = format!("at most {MAX_VARIABLES} variables of {MAX_VALUE_BYTES} bytes carry over");
+            return self.notes.extend((!self.notes.contains(&note)).then_some(note));
+        }
+        let variable = if may_be_secret(name, value) || bench.secrets.occur_in(value) {
+            bench.shells.0.insert((self.call.agent.clone(), name.to_owned()), value.to_owned());
+            Variable::Withheld
+        } else {
+            Variable::Set(value.to_owned())
+        };
+        variables.insert(name.to_owned(), variable);
+    }
+}
+
+fn withheld(call: &Call, name: &str) -> Option<String> {
+    call.bench.shells.0.get(&(call.agent.clone(), name.to_owned())).map(|value| value.clone())
+}
+
+/// By its name, by a password in an address, or by a long run of mixed letters and digits.
+fn may_be_secret(name: &str, value: &str) -> bool {
+    let is_random =
+        |run: &str| run.len() >= 20 && run.contains(char::is_numeric) && run.contains(char::is_alphabetic);
+    SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+        || (value.contains("://") && value.contains('@'))
+        || (!value.starts_with('/') && value.split(|c: char| !c.is_alphanumeric()).any(is_random))
+}
+
+/// Where a shell writes down its state.
+pub struct Snoop {
+    before: Hatch,
+    after: Hatch,
+}
+
+impl Snoop {
+    /// `None` if the line cannot change the state, as most cannot.
+    pub fn for_line(line: &str, call: &Call) -> Option<Result<Self, Problem>> {
+        let assigns = |name: &str| line.contains(&format!("{name}="));
+        let may_change =
+            shell::commands(line).iter().any(|command| CHANGE_STATE.contains(&command.program()))
+                || call.shell.variables.keys().map(String::as_str).chain(["PATH"]).any(assigns);
+        let hatch = || call.bench.sandbox.hatch().map_err(not_started);
+        may_change.then(|| Ok(Self { before: hatch()?, after: hatch()? }))
+    }
+
+    /// It has no line break, so that the line numbers in errors stay right.
+    pub fn preamble(&self) -> String {
+        let dump = |hatch: &Hatch| {
+            format!(r#"{{ printf '%s\0' "$PWD"; /usr/bin/env -0; }} 2>/dev/null >{}"#, quote(&hatch.name()))
+        };
+        format!("{}; trap {} EXIT; ", dump(&self.before), quote(&format!("{} || :", dump(&self.after))))
+    }
+}
+
+fn parse(dump: &str) -> Option<(&str, BTreeMap<&str, &str>)> {
+    let (folder, variables) = dump.strip_suffix('\0')?.split_once('\0')?;
+    let is_carried =
+        |name: &str| !name.is_empty() && !NOT_CARRIED.contains(&name) && !name.starts_with("BASH_FUNC_");
+    let variables = variables.split('\0').filter_map(|variable| variable.split_once('='));
+    Some((folder, variables.filter(|(name, _)| is_carried(name)).collect()))
+}

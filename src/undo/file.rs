@@ -1,0 +1,111 @@
+//! One file, link or folder as undo sees it.
+
+use std::fs::{self, Metadata};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use rustix::fs::FileType;
+
+use crate::config::Secrets;
+use crate::journal::snapshots::Version;
+use crate::messages::{Digest, Timestamp};
+use crate::sandbox::{is_secret_file, read_plainly};
+
+pub const MAX_FILE_BYTES: u64 = 10 << 20;
+/// A file's times come from a clock that lags by up to a tick.
+pub const CLOCK_SLACK_MS: i64 = 20;
+/// Starts the version of something whose contents are not kept. The reason follows.
+const SKIPPED: char = '!';
+
+#[derive(Clone, Copy)]
+pub struct Status {
+    pub mode: u32,
+    pub size: u64,
+    /// Differs whenever the file has been touched.
+    pub stamp: i64,
+    pub changed: Timestamp,
+    /// The time of the last write, where the file system does not tell.
+    pub born: Timestamp,
+}
+
+impl Status {
+    /// `None` for a socket, a pipe or a device.
+    pub fn of(file: &Metadata) -> Option<Self> {
+        let facts = [
+            file.len() as i64,
+            file.ino() as i64,
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec(),
+        ];
+        let facts = if file.is_dir() { &[] } else { &facts[..] };
+        let mix = |hash: i64, fact: &i64| (hash.rotate_left(27) ^ fact).wrapping_mul(0x2545_f491_4f6c_dd1d);
+        let born = file
+            .created()
+            .or_else(|_| file.modified())
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        (file.is_file() || file.is_dir() || file.is_symlink()).then(|| Self {
+            mode: file.mode(),
+            size: file.len(),
+            stamp: facts.iter().fold(file.mode().into(), mix) | 1,
+            changed: Timestamp(file.ctime() * 1000 + file.ctime_nsec() / 1_000_000),
+            born: Timestamp(born.unwrap_or_default().as_millis() as i64),
+        })
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        Self::of(&path.symlink_metadata().ok()?)
+    }
+
+    pub fn kind(&self) -> FileType {
+        kind_of(self.mode)
+    }
+
+    /// A second write within the same tick would leave the stamp as it is. Some file systems tick in seconds.
+    pub fn is_settled(&self, now: Timestamp) -> bool {
+        let tick = if self.changed.0 % 1000 == 0 { 2000 } else { CLOCK_SLACK_MS };
+        self.changed.0 + tick < now.0 || self.size > MAX_FILE_BYTES || self.kind() == FileType::Directory
+    }
+
+    /// Its version and, unless they must not be kept, its contents.
+    pub fn capture(&self, path: &Path, secrets: &Secrets) -> (Version, Option<Vec<u8>>) {
+        let read = match self.kind() {
+            FileType::Directory => Ok(Vec::new()),
+            FileType::Symlink => fs::read_link(path).map(|target| target.into_os_string().into_vec()),
+            _ if self.size > MAX_FILE_BYTES => return (self.skipped("is too large"), None),
+            _ if is_secret_file(path) => return (self.skipped("holds secrets"), None),
+            _ => read_plainly(path, MAX_FILE_BYTES),
+        };
+        match read {
+            Err(_) => (self.skipped("could not be read"), None),
+            Ok(bytes) if secrets.occur_in(&String::from_utf8_lossy(&bytes)) => {
+                (self.skipped("holds secrets"), None)
+            }
+            Ok(bytes) => (format!("{} {}", Digest::of(&bytes), self.mode), Some(bytes)),
+        }
+    }
+
+    pub fn skipped(&self, why: &str) -> Version {
+        format!("{SKIPPED}{why}:{} {}", self.stamp, self.mode)
+    }
+}
+
+/// The digest and the mode, or what completes "it …" to say why the contents were not kept.
+pub fn parse(version: &str) -> Result<(&str, u32), &str> {
+    if let Some(rest) = version.strip_prefix(SKIPPED) {
+        return Err(rest.split(':').next().unwrap_or_default());
+    }
+    version.split_once(' ').and_then(|(digest, mode)| Some((digest, mode.parse().ok()?))).ok_or("is damaged")
+}
+
+pub fn is_folder(version: &str) -> bool {
+    parse(version).is_ok_and(|(_, mode)| kind_of(mode) == FileType::Directory)
+}
+
+pub fn kind_of(mode: u32) -> FileType {
+    FileType::from_raw_mode(mode as rustix::fs::RawMode)
+}

@@ -1,0 +1,196 @@
+//! What undo reverts, what it keeps, and that it survives a kill.
+
+use std::fs;
+
+use crate::support::*;
+
+const UNDO: &[&str] = &["undo", "s", "--yes"];
+
+/// Every name with its kind, mode and contents.
+fn picture(rig: &Rig) -> String {
+    rig.shell("find . -printf '%p %y %m %l\\n' | sort; find . -type f -print0 | sort -z | xargs -0 md5sum")
+        .finish(0)
+        .out
+}
+
+fn write(path: &str, content: &str) -> Answer {
+    call("write_file", json!({"path": path, "content": content, "overwrite": true}))
+}
+
+#[test]
+fn every_kind_of_change_by_any_agent_is_reverted_and_git_is_left_alone() {
+    let wreck = "rm -r dir empty; mv moved elsewhere; chmod 644 tool; ln -sf tool link; printf '\\0' >> binary
+        rm swap; mkdir swap; touch swap/a; rm -r was-dir; touch was-dir; mkdir -p new/deep; touch $'new/odd\\n\\xff'";
+    let rig = Rig::new(team(
+        steps([write("text", "first"), write("made/here", "x"), write("kept.log", "x"), delegate("wreck")]),
+        steps([exec(wreck), exec("echo second >> text")]),
+    ));
+    let setup = "mkdir -p dir/sub empty was-dir; for f in text dir/sub/a was-dir/a moved tool binary swap kept.log; do echo $f > $f; done
+        chmod 755 tool; ln -s text link; echo '*.log' > .gitignore; git init -q; git add text";
+    rig.shell(setup).finish(0);
+    let before = picture(&rig);
+    has(
+        &rig.results()[3],
+        &["files written: binary, dir/sub/a, elsewhere, link, moved, ", "tool, was-dir, was-dir/a, text]"],
+    );
+    let after = picture(&rig);
+
+    has(&rig.run(&["undo", "s"]).out, &["restore dir/sub/a\n", "remove  elsewhere\n", "restore empty/\n"]);
+    assert_eq!(picture(&rig), after, "a preview changes nothing");
+    rig.run(UNDO);
+    assert_eq!(picture(&rig), before);
+    has(&rig.run(&["undo", "s"]).err, &["nothing to undo"]);
+    assert_eq!(rig.status(), "completed");
+    rig.run(&["run", "again", "--session", "s"]);
+    has(&rig.last().said.concat(), &["has undone", "elsewhere"]);
+}
+
+#[test]
+fn what_the_user_changed_during_or_after_the_turn_is_kept() {
+    let rig = Rig::new(steps([]));
+    let work = rig.work.clone();
+    rig.script(move |request| match request.step {
+        0 => exec("for f in later between plain; do echo agent > $f; done; mkdir new; touch new/a"),
+        1 => {
+            ["between", "mine"].iter().for_each(|name| fs::write(work.join(name), "user").unwrap());
+            exec("echo agent >> between")
+        }
+        _ => say("DONE"),
+    });
+    ["later", "between", "plain"].iter().for_each(|name| rig.write(name, "old"));
+    rig.results();
+    ["later", "new/mine"].iter().for_each(|name| rig.write(name, "user"));
+
+    has(&rig.run(UNDO).out, &["keep    later (it has been changed since)"]);
+    let contents = ["later", "between", "mine", "new/mine", "plain"].map(|name| rig.read(name));
+    assert_eq!(contents, ["user", "user", "user", "user", "old"]);
+}
+
+#[test]
+fn only_the_last_turn_is_undone_and_a_turn_that_cannot_write_takes_no_snapshot() {
+    let rig = Rig::new(in_turn([
+        call("read_file", json!({"path": "."})),
+        say("a"),
+        exec("echo 1 > a"),
+        say("b"),
+        exec("echo 2 > a"),
+    ]));
+    rig.results();
+    assert!(!rig.home.join("undo").exists());
+    has(&rig.run(UNDO).err, &["nothing to undo"]);
+    rig.results();
+    rig.results();
+    assert_eq!(rig.listing(UNDO), [json!({"path": "a", "action": "restore"})]);
+    assert_eq!(rig.words("a"), ["1"]);
+}
+
+#[test]
+fn a_file_with_no_snapshot_is_never_removed() {
+    let rig = Rig::new(steps([exec(
+        "mv big moved-big; mv only.log notes; rm .gitignore; echo x >> .env; echo x >> keyed",
+    )]));
+    rig.write("big", vec![7; 11 << 20]);
+    [
+        ("only.log", "one"),
+        ("other.log", "two"),
+        (".gitignore", "*.log"),
+        (".env", "hidden-text"),
+        ("keyed", KEY),
+    ]
+    .iter()
+    .for_each(|(name, text)| rig.write(name, text));
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    rig.results();
+
+    let printed = rig.run(UNDO);
+    has(
+        &printed.out,
+        &[
+            "keep    big (it is too large",
+            "keep    moved-big",
+            "keep    notes",
+            "keep    .env (it holds secrets",
+        ],
+    );
+    has(&printed.err, &["ignored files"]);
+    assert_eq!(["notes", "other.log", ".gitignore"].map(|name| rig.read(name)), ["one", "two", "*.log"]);
+    assert!(rig.work.join("moved-big").exists());
+    assert!(rig.stored_copies("hidden-text").is_empty() && rig.stored_copies(KEY).is_empty());
+}
+
+#[test]
+fn a_command_that_a_kill_cut_off_is_undone_and_later_edits_are_not() {
+    for resumes in [false, true] {
+        let rig = Rig::new(steps([exec(&format!("echo agent > a; rm b; {HELD}"))]));
+        ["a", "b", "c"].iter().for_each(|name| rig.write(name, "old"));
+        rig.start_until_held().kill();
+        rig.wait_until_no_process_is_left();
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        ["c", "d"].iter().for_each(|name| rig.write(name, "user"));
+        if resumes {
+            rig.run(&["resume", "s"]);
+        }
+        rig.run(UNDO);
+        assert_eq!(
+            ["a", "b", "c", "d", "log"].map(|name| rig.read(name)),
+            ["old", "old", "user", "user", ""]
+        );
+    }
+}
+
+#[test]
+fn an_undo_that_a_kill_cuts_off_is_finished_by_the_next() {
+    let rig = Rig::new(steps([exec("for f in f*; do echo new > $f; done; touch made")]));
+    (1000..4000).for_each(|number| rig.write(&format!("f{number}"), "old"));
+    let before = picture(&rig);
+    rig.results();
+
+    let undoing = rig.start(UNDO);
+    while rig.read("f1000") != "old" {}
+    assert!(undoing.kill() && rig.read("f3999") == "new\n", "the kill came too late");
+    rig.run(UNDO);
+    assert_eq!(picture(&rig), before);
+}
+
+#[test]
+fn a_link_in_a_folders_place_does_not_lead_undo_outside() {
+    let rig = Rig::new(steps([exec("rm dir/a")]));
+    rig.write("dir/a", "old");
+    rig.results();
+    rig.shell("rmdir dir; mkdir ../other; ln -s ../other dir").finish(0);
+    has(&rig.start(UNDO).finish(1).out, &["failed  dir/a"]);
+    assert!(!rig.root.join("other/a").exists());
+}
+
+#[test]
+fn sub_agents_side_by_side_each_report_their_own_files() {
+    let member = |request: &Request| {
+        let name = if request.goal.contains("left") { "left" } else { "right" };
+        let both = "until [ $(ls | wc -l) = 2 ]; do sleep 0.01; done";
+        if request.step == 0 { exec(&format!("touch {name}; {both}")) } else { say("DONE") }
+    };
+    let results = Rig::new(team(steps([together(["left", "right"].map(delegate))]), member)).results();
+    has(&results[0], &["files written: left]"]);
+    has(&results[1], &["files written: right]"]);
+}
+
+#[test]
+fn past_the_size_limit_it_says_that_commands_are_not_covered() {
+    let rig = Rig::new(steps([exec("rm a"), write("b", "new"), exec("true")]))
+        .configured(json!({"undo": {"max_files": 2}}));
+    ["a", "b", "c"].iter().for_each(|name| rig.write(name, "old"));
+    assert_eq!(rig.run(&["run", "go", "--session", "s"]).err.matches("undo is off").count(), 1);
+    has(&rig.run(UNDO).err, &["undo was off for commands"]);
+    assert_eq!(rig.read("a") + &rig.read("b"), "old");
+}
+
+#[test]
+fn a_running_session_is_not_undone_and_a_deleted_one_leaves_no_snapshot() {
+    let (rig, running) = Rig::held();
+    has(&rig.start(UNDO).finish(1).err, &["running in another process"]);
+    rig.write("release", "private-text");
+    running.finish(0);
+    assert!(!rig.stored_copies("private-text").is_empty());
+    rig.run(&["sessions", "delete", "s"]);
+    assert!(rig.stored_copies("private-text").is_empty());
+}
