@@ -46,7 +46,8 @@ pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
 pub async fn secure(context: &Context, config: &Config, workspace: &Path) -> Result<Wall> {
     trust::confirm_workspace(context, &config.terms, workspace).await?;
     let keepers = Keepers::new(&context.env, &config.secrets);
-    let (wall, warning) = Wall::choose(&config.terms, &context.env, &keepers).await.map_err(Error::Usage)?;
+    let (wall, warning) =
+        Wall::choose(&config.terms, workspace, &context.env, &keepers).await.map_err(Error::Usage)?;
     warning.iter().for_each(|warning| context.warn(warning));
     Ok(wall)
 }

@@ -94,8 +94,9 @@ impl Settings {
         let mut settings = Self::empty(env);
         file::read(&home.config_file(), Claim::Ours, &mut settings, warnings)?;
         if project_file != home.config_file() && named_file.as_ref() != Some(&project_file) {
-            file::read(&project_file, Claim::Shared(&Trust::of(home, workspace)), &mut settings, warnings)?;
-            trust::restrain(&mut settings, workspace, warnings);
+            let trust = Trust::of(home, workspace);
+            file::read(&project_file, Claim::Shared(&trust), &mut settings, warnings)?;
+            trust::restrain(&mut settings, &trust, warnings);
         }
         if let Some(path) = named_file {
             file::read(&path, Claim::Named, &mut settings, warnings)?;

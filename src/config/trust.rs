@@ -65,11 +65,11 @@ impl Trust {
 }
 
 /// Takes out what an untrusted file may not set. That file must be the last layer so far.
-pub(super) fn restrain(settings: &mut Settings, workspace: &Path, warnings: &mut Warnings) {
+pub(super) fn restrain(settings: &mut Settings, trust: &Trust, warnings: &mut Warnings) {
     let theirs = settings.all().filter(|(_, setting)| setting.rank == Rank::Workspace);
     let mut dangerous: Vec<(String, String)> = theirs
         .filter_map(|(key, setting)| {
-            let danger = danger(settings, workspace, key, setting)?;
+            let danger = danger(settings, trust, key, setting)?;
             Some((key.to_owned(), ignored(&format!("{}: \"{key}\"", setting.origin), danger)))
         })
         .collect();
@@ -85,7 +85,8 @@ pub(super) fn restrain(settings: &mut Settings, workspace: &Path, warnings: &mut
 }
 
 /// What this setting would do that the user's own settings do not allow.
-fn danger(settings: &Settings, workspace: &Path, key: &str, setting: &Setting) -> Option<&'static str> {
+fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> Option<&'static str> {
+    let workspace = &trust.workspace;
     let users = |key: &str| settings.get_upto(key, Rank::Home);
     let mode = SandboxMode::named(users("sandbox.mode").and_then(Setting::text));
     let switch = |usual: bool| users(key).map_or(usual, |own| own.value == Value::Switch(true));
@@ -96,7 +97,7 @@ fn danger(settings: &Settings, workspace: &Path, key: &str, setting: &Setting) -
         let is_in_own = |own: &String| lies_in(&settings.resolve(workspace, own), root);
         let own = users("sandbox.workspace_roots").map(Setting::list).filter(|own| !own.is_empty());
         lies_in(workspace, root)
-            && !settings.resolve(workspace, root).is_file()
+            && is_ordinary_folder(&settings.resolve(workspace, root), trust)
             && own.is_none_or(|own| own.iter().any(is_in_own))
     };
     let names_local = setting.text() == Some("local") || setting.list().iter().any(|name| name == "local");
@@ -136,6 +137,17 @@ fn danger(settings: &Settings, workspace: &Path, key: &str, setting: &Setting) -
 /// `place` is a file, a line and a key.
 pub fn ignored(place: &str, danger: &str) -> String {
     format!("{place} is ignored, since an untrusted file cannot {danger}; {REMEDY}")
+}
+
+/// A root opens what it names, even a secret file, `.git/hooks` or a credential store in a confirmed home.
+fn is_ordinary_folder(path: &Path, trust: &Trust) -> bool {
+    let is_plain = |path: &Path| {
+        let inside = path.strip_prefix(&trust.workspace).unwrap_or(path);
+        inside.iter().all(|step| !trust.despite_home && !step.as_encoded_bytes().starts_with(b"."))
+    };
+    !path.is_file()
+        && is_plain(path)
+        && path.ancestors().find_map(|part| part.canonicalize().ok()).is_some_and(|real| is_plain(&real))
 }
 
 /// By where it leads. The end of the path need not exist.

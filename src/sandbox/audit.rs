@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::paths::is_under;
 use super::places::Outside;
-use super::shell::{self, Simple};
-use super::{Access, Confinement, Refusal};
+use super::{Access, Confinement, Refusal, operands, shell};
 
 const SYSTEM: &[&str] = &[
     "/usr",
@@ -23,31 +22,16 @@ const SYSTEM: &[&str] = &[
 ];
 const SCRATCH: &[&str] = &["/dev", "/tmp", "/var/tmp", "/private/tmp", "/proc/self"];
 
-/// Their arguments are text.
-const TAKE_NO_PATHS: &[&str] =
-    &["echo", "printf", "tr", "expr", "basename", "dirname", "df", "export", "case"];
-/// Their first argument is a pattern or a script, unless an option gives one.
-const TAKE_A_PATTERN: &[&str] = &["grep", "egrep", "fgrep", "rg", "ag", "sed", "awk", "gawk", "jq"];
-/// Programs, and those of their options that take text.
-const TEXT_OPTIONS: &[(&str, &str)] = &[
-    ("grep egrep fgrep rg ag", "-e --regexp -A -B -C -m -g -t --glob --include --exclude --exclude-dir"),
-    ("sed", "-e --expression"),
-    ("awk gawk", "-F -v"),
-    ("cut paste sort join column", "-d -t -s --delimiter"),
-    ("git", "-m -am --message --grep -S -G -b"),
-    ("find", "-name -iname -path -ipath -regex -printf"),
-    ("python python3 node perl ruby", "-c -e"),
-];
-
 pub fn check(line: &str, folder: &Path, paths: &Confinement, outside: &Outside) -> Result<(), Refusal> {
     let mut audit = Audit { paths, outside, folder: Some(folder.to_owned()) };
     for command in shell::commands(line) {
-        for path in path_arguments(&command).chain(command.inputs.iter().map(String::as_str)) {
-            audit.judge(path, Access::Read)?;
-        }
+        operands::paths(&command).into_iter().try_for_each(|(path, access)| audit.judge(path, access))?;
+        command.inputs.iter().try_for_each(|path| audit.judge(path, Access::Read))?;
         command.outputs.iter().try_for_each(|path| audit.judge(path, Access::Write))?;
         if matches!(command.program(), "cd" | "pushd" | "popd") {
-            audit.folder = command.arguments().last().and_then(|target| audit.locate(target));
+            let target = command.arguments().last().map_or("~", String::as_str);
+            let is_known = !command.is_nested && command.program() != "popd" && target != "-";
+            audit.folder = audit.locate(target).filter(|_| is_known);
         }
     }
     Ok(())
@@ -103,36 +87,6 @@ impl Audit<'_> {
     }
 }
 
-fn path_arguments(command: &Simple) -> impl Iterator<Item = &str> {
-    let (program, arguments) = (command.program(), command.arguments());
-    let options = TEXT_OPTIONS.iter().find(|(programs, _)| programs.split(' ').any(|name| name == program));
-    let takes_text =
-        move |option: &str| options.is_some_and(|(_, known)| known.split(' ').any(|name| name == option));
-    let gives_pattern = |word: &String| {
-        ["-e", "-f", "--regexp", "--expression"]
-            .iter()
-            .any(|name| word.starts_with(name) && !word.starts_with("--exclude"))
-    };
-    let searches = TAKE_A_PATTERN.contains(&program)
-        || (program == "git" && arguments.iter().any(|word| word == "grep"));
-    let mut texts_ahead =
-        usize::from(searches && !arguments.iter().any(gives_pattern)) + usize::from(program == "git");
-    let mut is_value = false;
-    let arguments = if TAKE_NO_PATHS.contains(&program) { &[] } else { arguments };
-    arguments.iter().filter_map(move |word| {
-        if std::mem::replace(&mut is_value, takes_text(word)) {
-            None
-        } else if word.starts_with('-') {
-            word.split_once('=').filter(|(option, _)| !takes_text(option)).map(|(_, value)| value)
-        } else if texts_ahead > 0 && !(program == "git" && word.starts_with(['/', '~']) && !searches) {
-            texts_ahead -= 1;
-            None
-        } else {
-            Some(word.as_str())
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,6 +118,12 @@ mod tests {
             "cat > a.py <<'END'\nopen('/home/x') / 2\nfind /\nEND\npython3 a.py",
             "python3 -c 'print(4 / 2)'; echo $((4 / 2)); expr 4 / 2 # find /",
             "cd sub && echo x > ../a; grep -c // a.rs; ./tool //",
+            "(cd /usr/share && ls); echo x > a",
+            "cd /etc && ls; cd -; echo x > a",
+            "[ \"$PWD\" != / ] && [[ $PWD == /* ]] && (( 4 / 2 )); for r in / /home; do echo $r; done",
+            "rg --type py /home .; perl -ne '/home/ && print' a; jq --arg p / . a; xargs -d / echo",
+            "vite build --base=/; docker exec c ls /var/log; ssh h ls /var",
+            "cp ../a . && cp ~/library/a /tmp && ln -s /usr/bin/env e && sed -i 's/a/b/' c && rm -rf build",
             "/home/someone/bin/tool --route=/api/v1",
         ] {
             assert_eq!(audit(line), Ok(()), "{line}");
@@ -178,6 +138,13 @@ mod tests {
             "grep -r key /",
             "grep -e key /var",
             "rm -rf ~",
+            "rm -rf ../other",
+            "rm -rf ~/library",
+            "cp a ../a",
+            "echo x | tee ../a",
+            "cd && touch made",
+            "sed -i s/a/b/ /etc/hosts",
+            "((find /); true)",
             "cat \"$HOME/notes\"",
             "cat ../.ssh/id",
             "cat private/a",

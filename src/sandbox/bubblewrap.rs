@@ -1,14 +1,17 @@
 //! Wraps a job in `bwrap`, which gives it a view of the machine that holds only what it may use.
 
+use std::cell::LazyCell;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use memchr::memmem;
+
 use super::paths::is_under;
 use super::places::Outside;
 use super::secret_files::is_environment_file;
-use super::{Confinement, Exit, Job, Keepers};
+use super::{Confinement, Exit, Job, Keepers, read_plainly};
 use crate::config::{Environment, is_secret_variable};
 use crate::messages::Terms;
 use crate::messages::text::one_line;
@@ -22,15 +25,25 @@ const PROBE_LIMIT: Duration = Duration::from_secs(10);
 /// How deep in the workspace, and among how many names, `.env` files are looked for.
 const MASK_DEPTH: usize = 3;
 const MAX_NAMES: usize = 20_000;
+const MAX_INDEX_BYTES: u64 = 64 << 20;
 
 /// A `bwrap` that works here. The error completes "since …".
-pub async fn find(terms: &Terms, env: &Environment, keepers: &Keepers) -> Result<PathBuf, String> {
-    // One that a command could have written would be no sandbox.
-    let is_safe = |path: &PathBuf| {
-        !terms.roots.write.iter().any(|root| root.parent().is_some() && path.starts_with(root))
+pub async fn find(
+    terms: &Terms,
+    workspace: &Path,
+    env: &Environment,
+    keepers: &Keepers,
+) -> Result<PathBuf, String> {
+    // It runs unconfined, so it must not be one that a command could have written.
+    let is_open = |path: &PathBuf| {
+        let mut roots = terms.roots.write.iter().map(PathBuf::as_path).chain([workspace]);
+        roots.any(|root| root.parent().is_some() && path.starts_with(root))
     };
-    let program =
-        env.programs("bwrap").find(is_safe).ok_or("bwrap is not on PATH (install the package bubblewrap)")?;
+    let found =
+        env.programs("bwrap").filter(|path| !is_open(path)).filter_map(|path| path.canonicalize().ok());
+    let program = (found.filter(|path| !is_open(path)))
+        .min_by_key(|path| !is_under(path, &["/usr", "/bin", "/nix"]))
+        .ok_or("bwrap is not on PATH (install the package bubblewrap)")?;
     let network = (!terms.sandbox.allow_network).then_some("--unshare-net");
     let args: Vec<&str> = FRAME.split(' ').chain(network).chain(["/bin/sh", "-c", ":"]).collect();
     match tokio::time::timeout(PROBE_LIMIT, keepers.output_of(&program, &args)).await {
@@ -89,7 +102,17 @@ fn mounts(paths: &Confinement, open: &Outside) -> Vec<(PathBuf, Mount)> {
     let readable =
         roots.read.iter().chain(covered).chain([&workspace]).filter(|path| !is_under(path, &roots.write));
     let mut masked = paths.hidden();
-    masked.extend(environment_files(&workspace).into_iter().filter(|path| paths.is_guarded(path)));
+    // git could not work with a mask on a file that it tracks, and would show that file anyway.
+    let index =
+        LazyCell::new(|| read_plainly(&workspace.join(".git/index"), MAX_INDEX_BYTES).unwrap_or_default());
+    let is_tracked = |path: &PathBuf| {
+        let name = paths.show(path);
+        // In the index a name stands between its length and a zero.
+        memmem::find(&index, &[&[name.len() as u8], name.as_bytes(), &[0]].concat()).is_some()
+    };
+    masked.extend(
+        environment_files(&workspace).into_iter().filter(|path| paths.is_guarded(path) && !is_tracked(path)),
+    );
 
     let mut mounts: Vec<(PathBuf, Mount)> =
         (readable.chain([&hooks]).map(|path| (path.clone(), Mount::ReadOnly)))

@@ -11,6 +11,7 @@ mod hatch;
 pub mod keeper;
 #[cfg(target_os = "linux")]
 mod linux;
+mod operands;
 mod own_process;
 mod paths;
 mod places;

@@ -29,7 +29,7 @@ const CACHES: &[(&str, &str)] = &[
          $CARGO_TARGET_DIR/",
     ),
     ("npm", "$NPM_CONFIG_CACHE/ $npm_config_cache/"),
-    ("python3", "$PIP_CACHE_DIR/ $XDG_CACHE_HOME/matplotlib/"),
+    ("python3", "$PIP_CACHE_DIR/ $XDG_CACHE_HOME/matplotlib/ $XDG_CACHE_HOME/fontconfig/"),
     ("uv", "$UV_CACHE_DIR/"),
     ("go", "$GOCACHE/ $GOMODCACHE/ $GOPATH/pkg/sumdb/"),
     ("yarn", "$XDG_CACHE_HOME/yarn/ ~/.yarn/berry/cache/"),

@@ -103,7 +103,7 @@ impl Sandbox {
     }
 
     /// If this output looks like the sandbox's doing: why, and what would allow it.
-    pub fn explain(&self, output: &str) -> Option<&'static str> {
+    pub fn explain(&self, output: &str) -> String {
         denial::explain(output, &self.wall, self.terms.allow_network)
     }
 

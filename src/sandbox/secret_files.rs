@@ -14,7 +14,7 @@ const MAX_KEY_BYTES: u64 = 16 * 1024;
 
 /// This may read the file.
 pub fn is_secret_file(path: &Path) -> bool {
-    (is_named_like_secret(path) && !path.is_dir()) || holds_private_key(path)
+    (is_named_like_secret(path) && !path.is_dir()) || holds_key(path)
 }
 
 pub fn is_named_like_secret(path: &Path) -> bool {
@@ -30,8 +30,8 @@ pub fn is_environment_file(name: &str) -> bool {
         && !name.split('.').any(|word| TEMPLATES.contains(&word))
 }
 
-/// Whatever its name: a key as `ssh-keygen` or `openssl` writes it, or a cloud's service account.
-fn holds_private_key(path: &Path) -> bool {
+/// A key as `ssh-keygen` or `openssl` writes it, a cloud's service account, or npm's settings with a token.
+fn holds_key(path: &Path) -> bool {
     let mut bytes = Vec::new();
     let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_KEY_BYTES);
     if !is_small
@@ -41,7 +41,9 @@ fn holds_private_key(path: &Path) -> bool {
     }
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     let first = text.trim_start().lines().next().unwrap_or_default();
-    (first.starts_with("-----BEGIN ") && first.contains("PRIVATE KEY"))
+    let is_token = |line: &str| line.contains("_auth") && !line.contains("${");
+    (path.ends_with(".npmrc") && text.lines().any(is_token))
+        || (first.starts_with("-----BEGIN ") && first.contains("PRIVATE KEY"))
         || (first.starts_with('{') && text.contains("\"private_key\"") && text.contains("PRIVATE KEY-----"))
 }
 

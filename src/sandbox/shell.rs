@@ -34,6 +34,8 @@ pub struct Simple {
     pub words: Vec<String>,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    /// It runs in a shell of its own, so its `cd` ends with that one.
+    pub is_nested: bool,
 }
 
 impl Simple {
@@ -98,6 +100,7 @@ impl<'a> Parser<'a> {
                     let is_shell = SHELLS.contains(&command.program());
                     self.finish(std::mem::take(&mut command));
                     match next {
+                        '(' if self.rest.peek() == Some(&'(') && self.is_sum() => self.arithmetic(),
                         '(' => self.list(Some(')')),
                         '\n' => self.here_documents(is_shell),
                         _ => {}
@@ -187,6 +190,12 @@ impl<'a> Parser<'a> {
         word.push_str(UNKNOWN);
     }
 
+    /// Tells `((a / 2))` from `((a); b)`.
+    fn is_sum(&self) -> bool {
+        let mut rest = self.rest.clone().take(200).skip_while(|&c| c != ')');
+        rest.nth(1) == Some(')')
+    }
+
     fn arithmetic(&mut self) {
         let mut open = 1;
         while let Some(next) = self.rest.next_if(|_| open > 0) {
@@ -207,7 +216,7 @@ impl<'a> Parser<'a> {
             let inner = inner_start(&command).map(|start| command.words.split_off(start));
             let is_script = SHELLS.contains(&command.program()) || command.program() == "eval";
             if command != Simple::default() {
-                self.found.push(command);
+                self.found.push(Simple { is_nested: self.depth > 1, ..command });
             }
             match inner {
                 Some(words) if is_script => return Parser::parse(&words.join(" "), self.depth, self.found),

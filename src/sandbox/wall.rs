@@ -1,7 +1,7 @@
 //! Chooses what confines commands on this machine.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Keepers, bubblewrap, cage};
 use crate::config::Environment;
@@ -24,6 +24,7 @@ impl Wall {
     /// With a warning if it is not what was asked for. The error names the remedy.
     pub async fn choose(
         terms: &Terms,
+        workspace: &Path,
         env: &Environment,
         keepers: &Keepers,
     ) -> Result<(Self, Option<String>), String> {
@@ -40,8 +41,9 @@ impl Wall {
             }
             abi => Ok(Self::Landlock { abi }),
         };
-        let bubblewrap =
-            async || bubblewrap::find(terms, env, keepers).await.map(|program| Self::Bubblewrap { program });
+        let bubblewrap = async || {
+            bubblewrap::find(terms, workspace, env, keepers).await.map(|program| Self::Bubblewrap { program })
+        };
         let best = async || match landlock.clone() {
             // The first version lets no file move to another folder, which compilers do.
             Ok(first @ Self::Landlock { abi: 1 }) => Ok(bubblewrap().await.unwrap_or(first)),

@@ -90,7 +90,7 @@ fn jobs_are_listed_killed_confined_and_held_to_their_limits() {
     let rig = Rig::new(steps([
         start("sleep 600"),
         call("system_exec_start", json!({"command": "sleep 600", "timeout_seconds": 0.1})),
-        start("head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last; touch ../escaped"),
+        start("head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last; up=..; touch $up/escaped"),
         together([wait(2), wait(3), wait(9)]),
         call("system_exec_list", json!({})),
         call("system_exec_kill", json!({"process_id": "1"})),

@@ -147,7 +147,7 @@ fn code_that_a_kill_cuts_off_is_reported_and_not_run_again() {
 #[ignore = "downloads pandas and matplotlib"]
 fn a_table_becomes_statistics_and_a_chart() {
     let code = "import pandas as pd\nimport matplotlib.pyplot as plt\n\
-                table = pd.read_csv('sales.csv')\nprint(table.sales.mean())\ntable.plot(x='month')\nplt.show()";
+                table = pd.read_csv('sales.csv')\nprint(table.sales.mean())\ntable.plot(x='month')\nplt.show()\nplt.bar([1], [2])\nplt.show()\nplt.close()";
     let rig = with_python([python(code)], json!({}));
     rig.write("sales.csv", "month,sales\n1,10\n2,30\n");
     let own: Vec<_> =
@@ -156,7 +156,27 @@ fn a_table_becomes_statistics_and_a_chart() {
         rig.results_with(&Vec::from_iter(own.iter().map(|(name, value)| (&**name, &**value)))).remove(0);
     has(&result, &["20.0", "[installed pandas]\n[installed matplotlib]\n[new files: outputs/figure-1.png"]);
     assert!(
-        !result.contains("sandbox") && image::open(rig.work.join("outputs/figure-1.png")).is_ok(),
+        !result.contains("sandbox") && image::open(rig.work.join("outputs/figure-2.png")).is_ok(),
         "{result}"
     );
+}
+
+#[test]
+fn the_workspaces_own_modules_are_followed_and_never_fetched_or_put_before_a_library() {
+    let code = "open('log', 'a').write('once ')\nimport json, own, yaml, pathlib, multiprocessing
+def square(n): return n * n
+if __name__ == '__main__':
+    print(own.NAME, yaml.NAME, json.dumps([]), (pathlib.Path(__file__).parent / 'yaml/a').read_text())
+    open('log', 'a').write('then ')
+    print(multiprocessing.get_context('spawn').Pool(1).map(square, [7]))";
+    let rig = with_python([python(code)], json!({}));
+    rig.write("src/own/__init__.py", "from .core import NAME");
+    rig.write("src/own/core.py", "from late import NAME");
+    rig.write("yaml/a", "data");
+    rig.write("skills/json.py", "");
+    has(
+        &results_with_packages(&rig, &[("PyYAML", "yaml"), ("late", "late")])[0],
+        &["late PyYAML [] data\n[49]"],
+    );
+    assert!(rig.read("log").starts_with("once then") && !rig.visits().concat().contains("own"));
 }

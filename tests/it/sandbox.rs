@@ -152,13 +152,18 @@ fn bubblewrap_also_closes_what_lies_inside_the_workspace() {
         Rig::new(steps([])).configured(json!({"sandbox": {"mode": "bubblewrap", "deny_roots": ["private"]}}));
     [".env", "api/.env.local", "private/a"].iter().for_each(|name| rig.write(name, "hidden-text"));
     rig.write(".env.example", "public-text");
-    rig.write(".git/hooks/pre-push.sample", "");
+    rig.write("tracked.env", "");
+    rig.write("api/deep/.env", "");
+    rig.shell("git init -q; git add tracked.env api/deep").finish(0);
     let result = run_script(
         &rig,
-        "cat .env* api/.env* private/a; echo x > .git/hooks/pre-push; echo x > private/b",
+        "git diff --quiet && echo clean; cat .env* api/.env* private/a; echo x > .git/hooks/pre-push; echo x > private/b",
         &[],
     );
-    assert!(result.contains("public-text") && !result.contains("hidden-text"), "{result}");
+    assert!(
+        result.starts_with("clean") && result.contains("public-text") && !result.contains("hidden-text"),
+        "{result}"
+    );
     assert_eq!(result.matches("Read-only file system").count(), 2, "{result}");
 }
 

@@ -42,6 +42,7 @@ fn each_way_of_gaining_rights_is_ignored_and_named() {
         ("sandbox.workspace_roots", json!({"sandbox": {"workspace_roots": [".", "up"]}})),
         ("sandbox.read_roots", json!({"sandbox": {"read_roots": ["missing/../.."]}})),
         ("sandbox.read_roots", json!({"sandbox": {"read_roots": [".env"]}})),
+        ("sandbox.workspace_roots", json!({"sandbox": {"workspace_roots": [".", ".git/hooks"]}})),
         ("sandbox.allow_network", json!({"sandbox": {"allow_network": true}})),
         ("sandbox.allow_pip_install", json!({"sandbox": {"allow_pip_install": true}})),
         ("sandbox.allow_fallback", json!({"sandbox": {"allow_fallback": true}})),
@@ -103,4 +104,14 @@ fn a_workspace_that_holds_a_home_folder_needs_a_confirmation() {
     assert_eq!(rig.request_count(), 0);
     has(&rig.run(&["trust", ".."]).out, &["may work in"]);
     rig.shell("cd ..; $0 run go").finish(0);
+}
+
+#[test]
+fn a_bwrap_in_the_workspace_is_never_run() {
+    let rig = Rig::new(steps([exec("true")]));
+    rig.write("config.json", r#"{"sandbox": {"mode": "bubblewrap", "workspace_roots": ["sub"]}}"#);
+    rig.write("bin/bwrap", "#!/bin/sh\n: > ~/ran");
+    rig.shell("chmod +x bin/bwrap; PATH=$PWD/bin:$PATH $0 run go").finish(0);
+    rig.shell("PATH=$PWD/bin $0 run go").finish(2);
+    assert!(!rig.root.join("ran").exists());
 }

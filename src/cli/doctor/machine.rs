@@ -24,7 +24,7 @@ pub async fn sandbox(
     let Some(config) = config else {
         return Verdict::Skipped.of("sandbox", "not checked, since the settings cannot be used");
     };
-    let (wall, warning) = match Wall::choose(&config.terms, &context.env, keepers).await {
+    let (wall, warning) = match Wall::choose(&config.terms, workspace, &context.env, keepers).await {
         Ok(chosen) => chosen,
         Err(cause) => return Verdict::Failed.of("sandbox", "it cannot start, so no run can").remedy(cause),
     };

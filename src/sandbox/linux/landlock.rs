@@ -15,9 +15,8 @@ use rustix::fs::{FileType, Mode, OFlags};
 use super::Result;
 use crate::sandbox::cage::Fence;
 
-/// The rest of `/dev` holds the disks, among other things.
-const DEVICES: &[&str] =
-    &["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "dri", "kfd", "dxg"];
+/// The rest of `/dev` holds the disks, and the terminals into which the user types.
+const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "shm", "dri", "kfd", "dxg"];
 /// Through these the C library looks up hosts and users.
 const RESOLVER_SOCKETS: &[&str] =
     &["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss"];

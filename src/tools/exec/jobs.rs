@@ -133,7 +133,7 @@ impl Tool for JobStatus {
             let _ = tokio::time::timeout(patience, folder.until_ended()).await;
         }
         let (state, output) = (headline(&call, &job), folder.output(call.room()));
-        let hint = call.bench.sandbox.explain(&output).map(|hint| format!("\n[{hint}]")).unwrap_or_default();
+        let hint = call.bench.sandbox.explain(&output);
         Ok(Answer::Done(ToolResult::success(format!("{output}\n[{state}]{hint}"))))
     }
 }

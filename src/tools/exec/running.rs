@@ -37,12 +37,7 @@ impl Run {
         let output = bench.log.spool_excerpt(&call.id, call.room())?;
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
-        let hint = bench
-            .sandbox
-            .explain(output)
-            .filter(|_| self.is_confined)
-            .map(|hint| format!("\n[{hint}]"))
-            .unwrap_or_default();
+        let hint = if self.is_confined { bench.sandbox.explain(output) } else { String::new() };
         let text = format!("{output}\n[{}]{hint}", end.describe(self.timeout));
         Ok(ToolResult { text, ok: end.exit == Exit::Code(0) && !end.timed_out, ..ToolResult::default() })
     }

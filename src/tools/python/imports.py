@@ -16,15 +16,16 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-OWN_FOLDERS = (Path(), Path("skills"))
+OWN_FOLDERS = (Path(), Path("src"), Path("skills"))
 
 
 def imports(node: ast.AST, is_sure: bool) -> Iterator[tuple[str, bool]]:
     """Leaves out what stands under a condition or has a handler: the script may know that it is missing."""
     if isinstance(node, ast.Import):
         yield from ((alias.name, is_sure) for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-        yield from ((f"{node.module}.{alias.name}", is_sure) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        start = "." * node.level + (f"{node.module}." if node.module else "")
+        yield from ((start + alias.name, is_sure) for alias in node.names)
     elif isinstance(node, ast.If) and "__main__" not in ast.dump(node.test):
         return
     elif not (isinstance(node, ast.Try) and node.handlers):
@@ -32,10 +33,13 @@ def imports(node: ast.AST, is_sure: bool) -> Iterator[tuple[str, bool]]:
             yield from imports(child, is_sure and isinstance(node, ast.Module))
 
 
-def own_file(name: str) -> Path | None:
-    parts = name.split(".")
-    stems = [folder.joinpath(*parts[:end]) for folder in OWN_FOLDERS for end in range(len(parts), 0, -1)]
-    return next((file for stem in stems if (file := stem.with_suffix(".py")).is_file()), None)
+def own_files(name: str, importer: Path) -> list[Path]:
+    """The workspace's files that this import runs."""
+    parts, level = name.lstrip(".").split("."), len(name) - len(name.lstrip("."))
+    folders = list(importer.parents)[level - 1 : level] if level else OWN_FOLDERS
+    stems = [folder.joinpath(*parts[: end + 1]) for folder in folders for end in range(len(parts))]
+    files = [file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py"))]
+    return [file for file in files if file.is_file() and file != importer]
 
 
 def missing(script: Path, is_sure: bool, seen: set[Path]) -> Iterator[tuple[str, bool]]:
@@ -45,11 +49,12 @@ def missing(script: Path, is_sure: bool, seen: set[Path]) -> Iterator[tuple[str,
     if b"sys.path" in source:
         return
     for name, is_needed in imports(ast.parse(source), is_sure):
-        top, own = name.partition(".")[0], own_file(name)
-        if own and own not in seen:
-            yield from missing(own, is_needed, seen)
+        top, own = name.partition(".")[0], own_files(name, script)
+        for file in own:
+            if file not in seen:
+                yield from missing(file, is_needed, seen)
         is_written = re.search(rf"\b{top}\.py\b".encode(), source)
-        is_own = own or is_written or any((folder / top).is_dir() for folder in OWN_FOLDERS)
+        is_own = not top or own or is_written or any(any((folder / top).glob("*.py")) for folder in OWN_FOLDERS)
         is_standard = top in getattr(sys, "stdlib_module_names", ()) or top in sys.modules
         if not is_own and not is_standard and find_spec(top) is None:
             yield top, is_needed

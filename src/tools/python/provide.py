@@ -6,9 +6,12 @@ Arguments: make FOLDER USERS_ENVIRONMENT, or install FOLDER MODULE PACKAGE.
 from __future__ import annotations
 
 import fcntl
+import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 SITE_PACKAGES = "import sysconfig; print(sysconfig.get_path('purelib'))"
@@ -62,6 +65,17 @@ def create(folder: Path, base: str) -> None:
             run(base, "-I", "-m", "venv", "--without-pip", folder)
 
 
+def share_pip_index() -> None:
+    """uv does not read pip's settings, and would go past a company's mirror."""
+    index = os.environ.get("PIP_INDEX_URL")
+    if not index:
+        with suppress(Failure):
+            settings = run(sys.executable, "-I", "-m", "pip", "config", "list")
+            index = next(iter(re.findall(r"\.index-url='(.+)'", settings)), None)
+    if index and "UV_DEFAULT_INDEX" not in os.environ:
+        os.environ.setdefault("UV_INDEX_URL", index)
+
+
 def install(folder: Path, module: str, package: str) -> None:
     python, unfinished = folder / "bin/python", folder / "hakase.installing"
     request = ["install", "--quiet", "--only-binary", ":all:", package]
@@ -72,6 +86,7 @@ def install(folder: Path, module: str, package: str) -> None:
         if (folder / "bin/pip").exists():
             run(python, "-I", "-m", "pip", "--disable-pip-version-check", "--no-input", *request)
         elif shutil.which("uv"):
+            share_pip_index()
             run("uv", "pip", *request, "--python", python)
         else:
             run(sys.executable, "-I", "-m", "pip", "--python", python, *request)

@@ -11,8 +11,13 @@ sys.path[:] = [folder for folder in sys.path if folder]
 
 import linecache
 import os
+import re
 import traceback
+from importlib import import_module
 from types import ModuleType
+from typing import Any
+
+WANTED_BY_PANDAS = r"(?:Missing optional dependency '|`Import )(\w+)"
 
 
 def missing_module(error: BaseException | None) -> str | None:
@@ -21,24 +26,50 @@ def missing_module(error: BaseException | None) -> str | None:
         if isinstance(error, ModuleNotFoundError) and error.name:
             is_installable = "." not in error.name and error.name not in getattr(sys, "stdlib_module_names", ())
             return error.name if is_installable else None
+        if isinstance(error, ImportError) and (named := re.search(WANTED_BY_PANDAS, str(error))):
+            return named[1]
         # Any other error may have come after the script had dealt with the missing module.
         error = error and (error.__cause__ or (error.__context__ if isinstance(error, ImportError) else None))
     return None
 
 
-def save_shown_figures(source: str) -> None:
-    """With no display, a figure that is only shown would be lost."""
-    pyplot = sys.modules.get("matplotlib.pyplot")
-    if pyplot and ".show(" in source and "savefig" not in source:
-        os.makedirs("outputs", exist_ok=True)
-        names = (f"outputs/figure-{number}.png" for number in range(1, sys.maxsize))
-        for figure in pyplot.get_fignums():
-            pyplot.figure(figure).savefig(next(name for name in names if not os.path.exists(name)))
+def keep_shown_figures() -> None:
+    """With no display, showing a figure saves it, unless the script has done so itself."""
+    pyplot, figure_class = import_module("matplotlib.pyplot"), import_module("matplotlib.figure").Figure
+    plain_save = figure_class.savefig
+
+    def save(figure: Any, *args: Any, **options: Any) -> None:
+        figure.is_saved = True
+        plain_save(figure, *args, **options)
+
+    def show_one(figure: Any, *_args: Any, **_options: Any) -> None:
+        if not getattr(figure, "is_saved", False):
+            os.makedirs("outputs", exist_ok=True)
+            names = (f"outputs/figure-{number}.png" for number in range(1, sys.maxsize))
+            save(figure, next(name for name in names if not os.path.exists(name)))
+
+    def show_all(*_args: Any, **_options: Any) -> None:
+        for number in pyplot.get_fignums():
+            show_one(pyplot.figure(number))
+        pyplot.close("all")
+
+    figure_class.savefig, figure_class.show = save, show_one
+    pyplot.__dict__["show"] = show_all
+
+
+def new_module(name: str, script: str) -> ModuleType:
+    """The script sees itself in the workspace, and multiprocessing finds the file that it really is."""
+    module: ModuleType = type("Script", (ModuleType,), {"__file__": property(lambda _: script)})(name)
+    folder, _, base = name.rpartition(".")
+    place = os.path.abspath(os.path.join(folder, "script.py" if name == "__main__" else f"{base}.py"))
+    module.__dict__.update(__file__=place, __package__=folder)
+    return module
 
 
 def enter_workspace(source: str) -> None:
-    own = [os.getcwd(), os.path.abspath("skills")]
-    sys.path[:0] = own
+    own = [os.getcwd(), *filter(os.path.isdir, [os.path.abspath("src")])]
+    # Last, so that a skill cannot hide a library of the same name.
+    sys.path[:] = [*own, *sys.path, os.path.abspath("skills")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*own, os.environ.get("PYTHONPATH")]))
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     os.environ["VIRTUAL_ENV"] = sys.prefix
@@ -54,13 +85,13 @@ def main() -> None:
     with open(script, encoding="utf-8") as file:
         source = file.read()
     enter_workspace(source)
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__, module.__package__ = script, name.rpartition(".")[0]
+    module = sys.modules[name] = new_module(name, script)
     sys.argv[:] = ["script.py"]
     linecache.cache["<script>"] = (len(source), None, source.splitlines(True), "<script>")
     try:
+        if ".show(" in source and ("pyplot" in source or "plt." in source):
+            keep_shown_figures()
         exec(compile(source, "<script>", "exec", dont_inherit=True), module.__dict__)  # noqa: S102
-        save_shown_figures(source)
     except SystemExit:
         if name == "__main__":
             raise
