@@ -35,9 +35,11 @@ pub async fn obtain(
         decision = expiry(session, agent, &call) => decision?,
         error = pause_when_alone(session) => return Err(error),
     };
-    let note = if decision.note.is_empty() { String::new() } else { format!(" ({})", decision.note) };
-    let denial = || {
-        format!("Not run: the user denied it{note}. Do not try it another way; go on without it, and say so.")
+    let denial = || match decision.note.as_str() {
+        "" => {
+            "Not run: the user denied it. Do not try it another way; go on without it, and say so.".to_owned()
+        }
+        note => format!("Not run: the user denied it ({note})."),
     };
     Ok(decision.approved.then_some(()).ok_or_else(denial))
 }

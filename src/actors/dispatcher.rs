@@ -23,14 +23,15 @@ const CUT_OFF_CHARS: usize = 1900;
 pub enum Message {
     /// Something may have changed.
     Look,
-    ProcessesGone(CallId),
+    /// With the files that they changed.
+    ProcessesGone(CallId, Vec<String>),
 }
 
 pub struct Dispatcher {
     session: Arc<Session>,
     roster: Roster,
-    /// The cut-off calls of ended sub-agents, and whether the wait for their processes is over.
-    awaited: HashMap<CallId, bool>,
+    /// The cut-off calls of ended sub-agents, and their changes once their processes are gone.
+    awaited: HashMap<CallId, Option<Vec<String>>>,
 }
 
 pub fn child(session: &Arc<Session>) -> Child {
@@ -48,8 +49,8 @@ impl Worker for Dispatcher {
     }
 
     fn handle(&mut self, message: Message, tasks: &mut Tasks<Message>) -> journal::Result<()> {
-        if let Message::ProcessesGone(call) = message {
-            self.awaited.insert(call, true);
+        if let Message::ProcessesGone(call, changed) = message {
+            self.awaited.insert(call, Some(changed));
         }
         loop {
             self.session.log.scan(Selection::Kinds(Roster::KINDS, self.roster.seen()), |record| {
@@ -119,10 +120,8 @@ impl Dispatcher {
         let (log, mut findings) = (self.session.log.clone(), Findings::default());
         log.scan(Selection::Agent(&ticket.sub_agent, Seq::START), |record| findings.apply(record.entry))?;
         if let Some(call) = findings.cut_off_call() {
-            if self.waits_for_processes(call, tasks) {
-                return Ok(None);
-            }
-            findings.add_output(&log.spool_excerpt(call, CUT_OFF_CHARS)?);
+            let Some(changed) = self.changes_of(&ticket.sub_agent, call, tasks) else { return Ok(None) };
+            findings.add_remains(&log.spool_excerpt(call, CUT_OFF_CHARS)?, changed);
         }
         let window = self.session.models.of(Role::Orchestrator).current().window();
         let text = log.excerpt(findings.text(&ticket), Terms::result_chars(window))?;
@@ -141,20 +140,26 @@ impl Dispatcher {
         Ok(Some([findings.reported(&ticket), carrier].map(|entry| (AgentId::orchestrator(), entry)).into()))
     }
 
-    /// The parent must not go on while a cancelled command still writes.
-    fn waits_for_processes(&mut self, call: &CallId, tasks: &mut Tasks<Message>) -> bool {
-        let lock = self.session.log.spool_path(call);
-        if self.awaited.get(call) == Some(&true) || !is_keeper_alive(&lock) {
-            return false;
-        }
-        if self.awaited.insert(call.clone(), false).is_none() {
-            let gone = Message::ProcessesGone(call.clone());
+    /// `None` until the call's processes are gone: the parent must not go on while a cancelled command writes.
+    fn changes_of(
+        &mut self,
+        agent: &AgentId,
+        call: &CallId,
+        tasks: &mut Tasks<Message>,
+    ) -> Option<Vec<String>> {
+        let begin_wait = || {
+            if !is_keeper_alive(&self.session.log.spool_path(call)) {
+                return Some(self.session.bench.tracker.conclude(call));
+            }
+            let (bench, agent, call) = (self.session.bench.clone(), agent.clone(), call.clone());
             tasks.spawn(async move {
-                wait_for_keeper(&lock).await;
-                gone
+                wait_for_keeper(&bench.log.spool_path(&call)).await;
+                let changed = bench.changes_of(&agent, &call).await.unwrap_or_default();
+                Message::ProcessesGone(call, changed)
             });
-        }
-        true
+            None
+        };
+        self.awaited.entry(call.clone()).or_insert_with(begin_wait).clone()
     }
 
     /// Makes the running sub-agents the oldest unfinished ones.

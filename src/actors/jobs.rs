@@ -42,7 +42,8 @@ impl Worker for Jobs {
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         for job in self.session.log.ask(Journal::open_jobs)? {
             if !self.folder(&job.launch).is_running() {
-                self.tell(job, Vec::new())?;
+                let changed = self.session.bench.tracker.conclude(&job.launch.call);
+                self.tell(job, changed)?;
             }
         }
         self.handle(Message::Look, tasks)

@@ -60,8 +60,9 @@ impl Findings {
         self.acting.as_ref()
     }
 
-    /// Takes what the call that was cut off had printed.
-    pub fn add_output(&mut self, output: &str) {
+    /// Takes what the call that was cut off had printed and changed.
+    pub fn add_remains(&mut self, output: &str, changed: Vec<String>) {
+        self.take_files(changed);
         if !output.is_empty() {
             keep_last(&mut self.results, RESULTS_KEPT, &format!("[interrupted] {output}"));
         }

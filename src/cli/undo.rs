@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use super::{Context, Error, Result};
 use crate::config::Config;
+use crate::journal::snapshots::Snapshots;
 use crate::journal::{Guard, Journal};
 use crate::messages::text::count;
-use crate::messages::{AgentId, Entry, SessionId};
+use crate::messages::{AgentId, Entry, SessionId, Timestamp};
 use crate::sandbox::{Confinement, JobFolder};
 use crate::ui::{self, Tone, keyboard};
 use crate::undo::{Action, MAX_FILE_BYTES, Plan, Tracker};
@@ -23,6 +24,9 @@ pub struct Undo {
     /// Revert without asking
     #[arg(long, short)]
     yes: bool,
+    /// Also revert changes that may be your own, such as those made while a job ran
+    #[arg(long)]
+    all: bool,
     /// Print the files as one JSON array
     #[arg(long)]
     json: bool,
@@ -47,10 +51,9 @@ impl Undo {
                 "a background job may still change files; end it with `hakase stop {id}`"
             )));
         }
-        let Some(mut plan) = plan(context, &journal, id)? else {
+        let Some(mut plan) = plan(context, &journal, id, self.all)? else {
             self.show(context, &[])?;
-            context
-                .note("nothing to undo: the last turn changed no files, or its snapshots have been pruned");
+            context.note("nothing to undo: no change of the last turn is on record");
             return Ok(ExitCode::SUCCESS);
         };
         plan.gap.iter().for_each(|gap| context.warn(gap));
@@ -71,7 +74,8 @@ impl Undo {
                 return Ok(ExitCode::SUCCESS);
             }
         }
-        plan.apply();
+        let copies = Snapshots::copies(&context.home, id).join(Timestamp::now().0.to_string());
+        plan.apply(&copies);
         let outcome = lines(&plan);
         record(&journal, id, &mut plan)?;
         if self.yes || outcome != preview {
@@ -79,6 +83,9 @@ impl Undo {
         }
         let number = outcome.iter().filter(|line| line.reason.is_none()).count();
         context.note(&format!("reverted {}; {}", count(number, "file"), limits()));
+        if copies.exists() {
+            context.note(&format!("what was removed or overwritten is in {}", copies.display()));
+        }
         if outcome.iter().any(|line| line.action == "failed") {
             return Err(Error::Failed(
                 "some files could not be reverted; mend the cause and run this again".to_owned(),
@@ -110,7 +117,7 @@ impl Undo {
     }
 }
 
-fn plan(context: &Context, journal: &Journal, id: &SessionId) -> Result<Option<Plan>> {
+fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Result<Option<Plan>> {
     let (workspace, (turn, terms)) = (journal.session(id)?.workspace, journal.last_turn(id)?);
     if !workspace.is_dir() {
         return Err(Error::Failed(format!(
@@ -123,7 +130,7 @@ fn plan(context: &Context, journal: &Journal, id: &SessionId) -> Result<Option<P
     let config = context.config_quietly(&workspace, &mut Default::default());
     let max_files = config.map_or(Config::UNDO_MAX_FILES, |config| config.undo_max_files);
     let tracker = Tracker::new(journal, id, &paths, &context.secrets(&workspace), max_files)?;
-    Ok(Plan::new(&tracker, id, turn)?)
+    Ok(Plan::new(&tracker, id, turn, all)?)
 }
 
 fn lines(plan: &Plan) -> Vec<Line> {
@@ -133,6 +140,7 @@ fn lines(plan: &Plan) -> Vec<Line> {
             Action::Restore => ("restore", None),
             Action::Remove => ("remove", None),
             Action::Keep(reason) => ("keep", Some(reason.clone())),
+            Action::Lost(reason) => ("lost", Some(reason.clone())),
             Action::Failed(cause) => ("failed", Some(cause.clone())),
         };
         Some(Line { path, action, reason })
@@ -142,8 +150,7 @@ fn lines(plan: &Plan) -> Vec<Line> {
 
 /// The model hears of it at its next call. That covers what an earlier undo did before it was cut off.
 fn record(journal: &Journal, id: &SessionId, plan: &mut Plan) -> Result<()> {
-    let mut reverted =
-        plan.steps().filter(|(_, action)| !matches!(action, Action::Keep(_) | Action::Failed(_)));
+    let mut reverted = plan.steps().filter(|(_, action)| action.reverts());
     let files: Vec<String> = reverted.by_ref().take(MAX_NAMED).map(|(path, _)| path).collect();
     let more = reverted.count();
     if !files.is_empty() {

@@ -2,7 +2,7 @@
 //!
 //! It is apart from the journal because it is large, short-lived, and no loss to a session.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -29,6 +29,8 @@ pub struct Change {
     /// `None` if it did not exist.
     pub before: Option<Version>,
     pub after: Option<Version>,
+    /// Why it may be wrong to revert it.
+    pub doubt: Option<String>,
 }
 
 pub struct StoredWatch {
@@ -103,16 +105,24 @@ impl Snapshots {
         })
     }
 
-    /// Removes the databases of the workspaces that have not been worked in for long.
+    /// Where an undo keeps copies of what it removes or overwrites.
+    pub fn copies(home: &Home, session: &SessionId) -> PathBuf {
+        home.snapshots().join(format!("{}.copies", Digest::of(session.as_str().as_bytes()).short()))
+    }
+
+    /// Removes old copies, and the databases of the workspaces that have not been worked in for long.
     pub fn discard_old(home: &Home) {
         let is_old = |file: &PathBuf| {
             let age = file.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
             !file.exists() || matches!(age, Ok(Ok(age)) if age > KEPT_FOR)
         };
         for entry in fs::read_dir(home.snapshots()).into_iter().flatten().flatten() {
-            let parts = ["db", "db-wal", "db-shm"].map(|ending| entry.path().with_extension(ending));
+            let parts =
+                ["db", "db-wal", "db-shm", "copies"].map(|ending| entry.path().with_extension(ending));
             if parts.iter().all(is_old) {
-                parts.iter().for_each(|part| drop(fs::remove_file(part)));
+                parts
+                    .iter()
+                    .for_each(|part| drop(fs::remove_file(part).or_else(|_| fs::remove_dir_all(part))));
             }
         }
     }
@@ -138,9 +148,8 @@ impl Ledger<'_> {
         self.run("DELETE FROM files WHERE path = ?", [bytes(path)]).map(drop)
     }
 
-    /// Returns whether these contents are new.
-    pub fn put_contents(&self, digest: &str, contents: &[u8]) -> Result<bool> {
-        Ok(self.run("INSERT OR IGNORE INTO contents VALUES (?, ?)", params![digest, contents])? > 0)
+    pub fn put_contents(&self, digest: &str, contents: &[u8]) -> Result<()> {
+        self.run("INSERT OR IGNORE INTO contents VALUES (?, ?)", params![digest, contents]).map(drop)
     }
 
     pub fn contents(&self, digest: &str) -> Result<Option<Vec<u8>>> {
@@ -231,20 +240,24 @@ impl Ledger<'_> {
         self.all("SELECT path FROM credits WHERE call = ? ORDER BY path", [call.as_str()], |row| path(row, 0))
     }
 
-    /// Joins it to the turn's earlier change of that file, unless somebody else changed the file in between.
-    pub fn add_change(&self, session: &SessionId, Change { path, before, after }: &Change) -> Result<()> {
-        let sql = "INSERT INTO changes VALUES (?1, ?2, ?3, ?4)
-                   ON CONFLICT DO UPDATE SET before = iif(after IS ?3, before, ?3), after = ?4";
-        self.run(sql, params![session.as_str(), bytes(path), before, after]).map(drop)
+    /// Joins it to the turn's earlier change of that file, unless somebody else may have changed the file since.
+    pub fn add_change(&self, session: &SessionId, change: &Change, doubt: Option<&str>) -> Result<()> {
+        let sql = "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+                   SET before = iif(after IS ?3 AND (doubt IS NULL OR ?5 IS NOT NULL), before, ?3), after = ?4, doubt = ?5";
+        self.run(sql, params![session.as_str(), bytes(&change.path), change.before, change.after, doubt])
+            .map(drop)
     }
 
     /// Parents come before their children.
     pub fn changes(&self, session: &SessionId) -> Result<Vec<Change>> {
-        let sql =
-            "SELECT path, before, after FROM changes WHERE session = ? AND before IS NOT after ORDER BY path";
+        let sql = "SELECT path, before, after, doubt FROM changes WHERE session = ? AND before IS NOT after ORDER BY path";
         self.all(sql, [session.as_str()], |row| {
-            Ok(Change { path: path(row, 0)?, before: row.get(1)?, after: row.get(2)? })
+            Ok(Change { path: path(row, 0)?, before: row.get(1)?, after: row.get(2)?, doubt: row.get(3)? })
         })
+    }
+
+    pub fn changed_paths(&self) -> Result<HashSet<PathBuf>> {
+        self.all("SELECT path FROM changes", [], |row| path(row, 0))
     }
 
     pub fn remove_change(&self, session: &SessionId, path: &Path) -> Result<()> {

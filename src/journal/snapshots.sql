@@ -11,6 +11,8 @@ CREATE TABLE changes (
     path BLOB NOT NULL,
     before TEXT,
     after TEXT,
+    -- Why it may be wrong to revert this.
+    doubt TEXT,
     PRIMARY KEY (session, path)
 ) WITHOUT ROWID;
 

@@ -71,7 +71,7 @@ impl Rules {
 pub struct Request {
     pub call: CallId,
     pub tool: String,
-    /// All that would be run, uncut.
+    /// All that would be run, or the start of what would be written.
     pub action: String,
     /// Why it needs leave.
     pub reason: String,
@@ -89,9 +89,9 @@ pub struct Decision {
 impl Decision {
     /// From a typed line. Whatever is not a yes denies, and tells the model why.
     pub fn typed(call: CallId, line: &str) -> Self {
-        let word = line.trim().to_lowercase();
-        let is_bare = matches!(word.as_str(), "y" | "yes" | "n" | "no");
-        let note = if is_bare { String::new() } else { line.trim().to_owned() };
-        Self { call, approved: is_bare && word.starts_with('y'), note }
+        let words = line.to_lowercase().replace(['.', ',', '!'], "").replace("please", "");
+        let approved = matches!(words.trim(), "y" | "yes" | "ok" | "okay" | "sure" | "approve" | "go ahead");
+        let is_bare = approved || matches!(words.trim(), "n" | "no" | "deny");
+        Self { call, approved, note: if is_bare { String::new() } else { line.trim().to_owned() } }
     }
 }

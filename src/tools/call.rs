@@ -128,17 +128,17 @@ impl Call {
         text: &str,
         work: impl Future<Output = Result<ToolResult, Problem>>,
     ) -> Result<ToolResult, Problem> {
-        let watch = self.watch(text, self.bench.log.spool_path(&self.id)).await?;
+        let lock = self.bench.log.spool_path(&self.id);
+        let watch = self.watch(Scope::Workspace { text: text.to_owned(), lock, is_job: false }).await?;
         let result = work.await;
         let changed = self.bench.changes_of(&self.agent, &self.id).await?;
         drop(watch);
         Ok(ToolResult { changed, ..result? })
     }
 
-    /// From now on changes in the workspace are this call's, also for as long as a keeper holds `lock`.
-    pub(super) async fn watch(&self, text: &str, lock: PathBuf) -> journal::Result<Watch> {
-        let (bench, call, scope) =
-            (self.bench.clone(), self.id.clone(), Scope::Workspace { text: text.to_owned(), lock });
+    /// From now on, changes within `scope` are this call's.
+    pub(super) async fn watch(&self, scope: Scope) -> journal::Result<Watch> {
+        let (bench, call) = (self.bench.clone(), self.id.clone());
         let watch = on_thread(move || bench.tracker.watch(&call, &scope)).await?;
         self.bench.pass_on_notice(&self.agent).map(|()| watch)
     }

@@ -10,7 +10,7 @@ use crate::sandbox::shell::{self, Simple};
 /// Commands whose effects leave the machine.
 const OUTWARD: &str = include_str!("outward_commands.txt");
 /// They start no program and change no file.
-const HARMLESS: &[&str] = &["", "cd", "export", "set", "for", "true", "false", ":", "[", "[[", "exit"];
+const HARMLESS: &str = "cd pushd popd pwd export unset set read for case true false : [ [[ exit";
 
 /// What a call gives to a shell.
 pub struct CommandLine {
@@ -65,7 +65,9 @@ fn prohibition(rules: &Rules, line: &str, programs: &[Simple]) -> Option<String>
     }
     let allowed = &rules.allowed_commands;
     let is_allowed = |name: &&str| {
-        HARMLESS.contains(name) || allowed.iter().any(|each| each.rsplit('/').next() == Some(name))
+        name.is_empty()
+            || HARMLESS.split(' ').any(|each| each == *name)
+            || allowed.iter().any(|each| each.rsplit('/').next() == Some(name))
     };
     let name = programs.iter().map(Simple::program).find(|name| !allowed.is_empty() && !is_allowed(name))?;
     Some(format!(
@@ -77,8 +79,12 @@ fn prohibition(rules: &Rules, line: &str, programs: &[Simple]) -> Option<String>
 
 fn is_listed(rules: &Rules, command: &Simple) -> bool {
     let is_outward = || {
-        !command.arguments().iter().any(|word| matches!(word.as_str(), "--dry-run" | "--help"))
-            && OUTWARD.lines().filter(|line| !line.starts_with('#')).any(|pattern| fits(pattern, command))
+        !command.arguments().iter().any(|word| {
+            matches!(
+                word.as_str(),
+                "--dry-run" | "--dry-run=client" | "--dry-run=server" | "--dryrun" | "--help"
+            )
+        }) && OUTWARD.lines().filter(|line| !line.starts_with('#')).any(|pattern| fits(pattern, command))
     };
     let Some(patterns) = &rules.ask_commands else { return is_outward() };
     patterns.iter().any(|pattern| if pattern == "default" { is_outward() } else { fits(pattern, command) })

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::file::is_folder;
+use super::file::is_about_folder;
 use super::scan::Difference;
 use crate::journal::Result;
 use crate::journal::snapshots::{Ledger, StoredWatch};
@@ -14,6 +14,8 @@ use crate::sandbox::is_keeper_alive;
 
 /// How long the write of a file tool that a crash cut off may have taken.
 const WRITE_TIME: Duration = Duration::from_secs(2);
+/// The new files of a job that has just begun are its own. Later, the user may well be at work beside it.
+const YOUNG_JOB: Duration = Duration::from_secs(60);
 
 /// What a call may change.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +25,7 @@ pub enum Scope {
     Workspace {
         text: String,
         lock: PathBuf,
+        is_job: bool,
     },
 }
 
@@ -47,26 +50,49 @@ impl Suspect {
         Some(Self { watch, scope, until })
     }
 
-    fn could_have_made(&self, Difference { change, at }: &Difference, workspace: &Path) -> bool {
-        let is_in_time = self.until.zip(*at).is_none_or(|(until, at)| at.0 <= until.0);
-        match &self.scope {
-            Scope::File(file) => is_in_time && at.is_some() && file.starts_with(workspace.join(&change.path)),
-            Scope::Workspace { .. } => is_in_time && change.path.is_relative(),
-        }
+    pub fn file(&self) -> Option<&Path> {
+        if let Scope::File(file) = &self.scope { Some(file) } else { None }
     }
 
-    /// Commands that run side by side cannot be told apart, except by what they name.
-    fn likelihood(&self, path: &Path) -> u8 {
-        let Scope::Workspace { text, .. } = &self.scope else { return 3 };
-        let names = |part: &std::ffi::OsStr| {
-            let part = part.to_string_lossy();
-            text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).any(|word| word == part)
+    /// `None` if it cannot have made this difference.
+    fn claim(&self, Difference { change, at }: &Difference, scene: &Scene) -> Option<Claim<'_>> {
+        let (is_in_time, watch) = (self.until.is_none_or(|until| at.0 <= until.0), &self.watch);
+        let (text, is_job) = match &self.scope {
+            Scope::Workspace { text, is_job, .. } => (text, *is_job),
+            Scope::File(file) => {
+                let is_its = is_in_time
+                    && change.after.is_some()
+                    && file.starts_with(scene.workspace.join(&change.path));
+                return is_its.then_some(Claim { strength: u8::MAX, watch, doubt: None });
+            }
         };
-        match path.iter().filter(|part| names(part)).count() {
-            0 => 0,
-            named => 1 + u8::from(named == path.iter().count()),
-        }
+        // Commands that run side by side cannot be told apart, except by what they name.
+        let words = || text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
+        let named = change.path.iter().filter(|part| words().any(|word| *part == word)).count();
+        let is_named = named == change.path.iter().count();
+        let is_young = scene.since.0 <= watch.since.0 && at.since(watch.since) < YOUNG_JOB;
+        let doubt = match (is_in_time, &change.before, &change.after) {
+            (false, _, Some(_)) => return None,
+            (false, ..) if named == 0 => Some("you may have deleted it yourself"),
+            (true, None, _) if is_young => None,
+            (true, ..) if is_job && !is_named => Some("it changed while a job ran, and may be your work"),
+            _ => None,
+        };
+        let strength = 2 * (u8::from(named > 0) + u8::from(is_named)) + u8::from(!is_job);
+        change.path.is_relative().then_some(Claim { strength, watch, doubt })
     }
+}
+
+struct Claim<'a> {
+    strength: u8,
+    watch: &'a StoredWatch,
+    doubt: Option<&'static str>,
+}
+
+pub struct Scene<'a> {
+    pub workspace: &'a Path,
+    /// When this run began.
+    pub since: Timestamp,
 }
 
 /// Records each difference for the likeliest of the calls that could have made it. The rest are the user's.
@@ -74,20 +100,18 @@ pub fn assign(
     ledger: &Ledger,
     differences: &[Difference],
     suspects: &[Suspect],
-    workspace: &Path,
+    scene: &Scene,
 ) -> Result<()> {
     for difference @ Difference { change, .. } in differences {
-        let possible = suspects.iter().filter(|suspect| suspect.could_have_made(difference, workspace));
-        let ranked: Vec<(u8, &StoredWatch)> =
-            possible.map(|suspect| (suspect.likelihood(&change.path), &suspect.watch)).collect();
-        let best = ranked.iter().map(|(likelihood, _)| *likelihood).max();
-        let mut sessions = Vec::new();
-        for (_, watch) in ranked.iter().filter(|(likelihood, _)| Some(*likelihood) == best) {
+        let claims: Vec<Claim> =
+            suspects.iter().filter_map(|suspect| suspect.claim(difference, scene)).collect();
+        let (best, mut sessions) = (claims.iter().map(|claim| claim.strength).max(), Vec::new());
+        for Claim { watch, doubt, .. } in claims.iter().filter(|claim| Some(claim.strength) == best) {
             if !sessions.contains(&&watch.session) {
                 sessions.push(&watch.session);
-                ledger.add_change(&watch.session, change)?;
+                ledger.add_change(&watch.session, change, change.doubt.as_deref().or(*doubt))?;
             }
-            if ![&change.before, &change.after].into_iter().flatten().all(|version| is_folder(version)) {
+            if !is_about_folder(change) {
                 ledger.credit(&watch.call, &change.path)?;
             }
         }

@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::FileType;
 
 use crate::config::Secrets;
-use crate::journal::snapshots::Version;
+use crate::journal::snapshots::{Change, Version};
 use crate::messages::{Digest, Timestamp};
 use crate::sandbox::{is_secret_file, read_plainly};
 
@@ -89,7 +89,7 @@ impl Status {
         }
     }
 
-    pub fn skipped(&self, why: &str) -> Version {
+    fn skipped(&self, why: &str) -> Version {
         format!("{SKIPPED}{why}:{} {}", self.stamp, self.mode)
     }
 }
@@ -104,6 +104,10 @@ pub fn parse(version: &str) -> Result<(&str, u32), &str> {
 
 pub fn is_folder(version: &str) -> bool {
     parse(version).is_ok_and(|(_, mode)| kind_of(mode) == FileType::Directory)
+}
+
+pub fn is_about_folder(change: &Change) -> bool {
+    [&change.before, &change.after].into_iter().flatten().all(|version| is_folder(version))
 }
 
 pub fn kind_of(mode: u32) -> FileType {

@@ -4,6 +4,7 @@
 //! were at work when it was made, and otherwise to the user.
 
 mod blame;
+mod disk;
 mod file;
 mod revert;
 mod scan;

@@ -1,5 +1,6 @@
 //! Brings the stored picture of the workspace up to date, and says what differs.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use rustix::fs::FileType;
 use super::file::{self, CLOCK_SLACK_MS, MAX_FILE_BYTES, Status};
 use crate::config::Secrets;
 use crate::journal::Result;
-use crate::journal::snapshots::{Change, Ledger};
+use crate::journal::snapshots::{Change, Ledger, Version};
 use crate::messages::Timestamp;
 use crate::sandbox::Confinement;
 
@@ -20,8 +21,8 @@ const LEFT_OUT: &[&str] =
 
 pub struct Difference {
     pub change: Change,
-    /// Unknown for a deletion.
-    pub at: Option<Timestamp>,
+    /// For a deletion, the latest that it can have been.
+    pub at: Timestamp,
 }
 
 /// Paths are relative to the workspace, where they lie in it.
@@ -34,8 +35,14 @@ pub struct Scanner {
 impl Scanner {
     /// The error says why the workspace is too large.
     pub fn list(&self) -> std::result::Result<Vec<(PathBuf, Status)>, String> {
+        let workspace = self.paths.workspace();
+        let found = self.walk(workspace.ancestors().any(|folder| folder.join(".git").exists()))?;
+        // A repository further up, such as one for dotfiles, may ignore everything.
+        if found.is_empty() && !workspace.join(".git").exists() { self.walk(false) } else { Ok(found) }
+    }
+
+    fn walk(&self, is_in_repository: bool) -> std::result::Result<Vec<(PathBuf, Status)>, String> {
         let (workspace, closed) = (self.paths.workspace(), self.paths.closed_in_workspace());
-        let is_in_repository = workspace.ancestors().any(|folder| folder.join(".git").exists());
         let walk = WalkBuilder::new(workspace)
             .hidden(false)
             .ignore(false)
@@ -66,30 +73,39 @@ impl Scanner {
         Ok(found)
     }
 
-    /// `found` is the whole workspace, as listed from `began` on.
+    /// `found` is the whole workspace, as listed from `began` on. File tools are at work on `held`.
     pub fn compare_all(
         &self,
         ledger: &Ledger,
         found: &[(PathBuf, Status)],
+        held: &[&Path],
         began: Timestamp,
     ) -> Result<Vec<Difference>> {
-        let (last_scan, mut stamps, mut differences) = (ledger.last_scan()?, ledger.files()?, Vec::new());
+        let (last_scan, mut stamps) = (ledger.last_scan()?, ledger.files()?);
         ledger.mark_scan(began)?;
-        for (path, status) in found {
-            if stamps.remove(path) != Some(status.stamp) {
-                let difference = self.compare(ledger, path, Some(*status), last_scan)?;
-                differences.extend(difference.filter(|_| last_scan.is_some()));
+        let touched =
+            Vec::from_iter(found.iter().filter(|(path, status)| stamps.remove(path) != Some(status.stamp)));
+        let mut differences = self.compare_unlisted(ledger, stamps.into_keys().collect(), held)?;
+        let deleted = differences.iter().filter(|difference| difference.change.after.is_none());
+        let deleted: HashSet<Version> =
+            deleted.filter_map(|difference| difference.change.before.clone()).collect();
+
+        for (path, status) in touched {
+            let difference = self.compare(ledger, path, Some(*status))?;
+            let Some((mut difference, last_scan)) = difference.zip(last_scan) else { continue };
+            let (change, is_old) =
+                (&mut difference.change, |time: Timestamp| time.0 + CLOCK_SLACK_MS < last_scan.0);
+            // An old file that comes into view, and was not moved from within it, had been ignored.
+            let arrival =
+                change.after.as_ref().filter(|after| change.before.is_none() && !deleted.contains(*after));
+            if arrival.is_some() && is_old(status.changed) {
+                continue;
+            } else if arrival.is_some_and(|after| !file::is_folder(after)) && is_old(status.born) {
+                change.doubt = Some("it is older than the turn, and this may be its only copy".to_owned());
             }
+            differences.push(difference);
         }
-        for path in stamps.keys() {
-            match self.paths.workspace().join(path).symlink_metadata().map_err(|error| error.kind()) {
-                Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                    differences.extend(self.compare(ledger, path, None, None)?)
-                }
-                // It is ignored now, or was looked at only for a file tool.
-                _ => ledger.remove_file(path)?,
-            }
-        }
+        doubt_successors(&mut differences);
         Ok(differences)
     }
 
@@ -103,47 +119,74 @@ impl Scanner {
         }
         let steps =
             name.ancestors().filter(|step| *step == name || (step.is_relative() && *step != Path::new("")));
-        let last_scan = ledger.last_scan()?;
-        let compare =
-            |step| self.compare(ledger, step, Status::at(&self.paths.workspace().join(step)), last_scan);
+        let compare = |step| self.compare(ledger, step, Status::at(&self.paths.workspace().join(step)));
         steps.filter_map(|step| compare(step).transpose()).collect()
     }
 
-    pub fn name<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(self.paths.workspace()).unwrap_or(path)
-    }
-
-    fn compare(
+    /// Those that are gone, and those that are ignored. Of the latter, only what a turn has changed is followed.
+    fn compare_unlisted(
         &self,
         ledger: &Ledger,
-        path: &Path,
-        now: Option<Status>,
-        last_scan: Option<Timestamp>,
-    ) -> Result<Option<Difference>> {
-        let (stamp, mut before) = ledger.file(path)?.unzip();
-        let Some(status) = now else {
-            ledger.remove_file(path)?;
-            let change = Change { path: path.to_owned(), before, after: None };
-            return Ok(change.before.is_some().then_some(Difference { change, at: None }));
-        };
-        if stamp == Some(status.stamp) {
-            return Ok(None);
+        paths: Vec<PathBuf>,
+        held: &[&Path],
+    ) -> Result<Vec<Difference>> {
+        let changed = if paths.is_empty() { HashSet::new() } else { ledger.changed_paths()? };
+        let mut differences = Vec::new();
+        for path in paths {
+            let place = self.paths.workspace().join(&path);
+            let is_followed = changed.contains(&path) || held.iter().any(|file| file.starts_with(&place));
+            match place.symlink_metadata().map_err(|error| error.kind()) {
+                Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    differences.extend(self.compare(ledger, &path, None)?)
+                }
+                Ok(file) if is_followed => {
+                    differences.extend(self.compare(ledger, &path, Status::of(&file))?)
+                }
+                _ => ledger.remove_file(&path)?,
+            }
         }
-        let is_settled = status.is_settled(Timestamp::now());
-        let (after, contents) = status.capture(&self.paths.workspace().join(path), &self.secrets);
-        let stored = contents.zip(file::parse(&after).ok());
-        let is_new = stored.map(|(bytes, (digest, _))| ledger.put_contents(digest, &bytes)).transpose()?;
-        ledger.put_file(path, if is_settled { status.stamp } else { 0 }, &after)?;
+        Ok(differences)
+    }
 
-        // An old file that comes into view was ignored, or was moved here. This may be its only copy.
-        let is_old = |time: Timestamp| last_scan.is_some_and(|scan| time.0 + CLOCK_SLACK_MS < scan.0);
-        if before.is_none() && is_old(status.changed) {
-            return Ok(None);
-        } else if before.is_none() && is_old(status.born) && is_new == Some(true) && !file::is_folder(&after)
-        {
-            before = Some(status.skipped("came from outside the snapshot"));
+    fn compare(&self, ledger: &Ledger, path: &Path, now: Option<Status>) -> Result<Option<Difference>> {
+        let ((stamp, before), place) = (ledger.file(path)?.unzip(), self.paths.workspace().join(path));
+        let after = match now {
+            Some(status) if stamp == Some(status.stamp) => return Ok(None),
+            Some(status) => Some(self.store(ledger, path, status)?),
+            None => ledger.remove_file(path).map(|()| None)?,
+        };
+        let at = now
+            .or_else(|| place.ancestors().find_map(Status::at))
+            .map_or_else(Timestamp::now, |status| status.changed);
+        Ok((before != after)
+            .then(|| Difference { change: Change { path: path.to_owned(), before, after, doubt: None }, at }))
+    }
+
+    fn store(&self, ledger: &Ledger, path: &Path, status: Status) -> Result<Version> {
+        let stamp = if status.is_settled(Timestamp::now()) { status.stamp } else { 0 };
+        let (version, contents) = status.capture(&self.paths.workspace().join(path), &self.secrets);
+        if let Some((bytes, (digest, _))) = contents.zip(file::parse(&version).ok()) {
+            ledger.put_contents(digest, &bytes)?;
         }
-        let change = Change { path: path.to_owned(), before, after: Some(after) };
-        Ok((change.before != change.after).then_some(Difference { change, at: Some(status.changed) }))
+        ledger.put_file(path, stamp, &version).map(|()| version)
+    }
+
+    fn name<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(self.paths.workspace()).unwrap_or(path)
+    }
+}
+
+/// Where a file that cannot be restored has gone, as after `gzip`, the new files may be all that is left of it.
+fn doubt_successors(differences: &mut [Difference]) {
+    let is_skipped =
+        |version: &Option<Version>| version.as_deref().is_some_and(|version| file::parse(version).is_err());
+    let changes = || differences.iter().map(|difference| &difference.change);
+    let lost = changes().filter(|change| change.after.is_none() && is_skipped(&change.before)).count();
+    if lost > changes().filter(|change| change.before.is_none() && is_skipped(&change.after)).count() {
+        for Difference { change, .. } in
+            differences.iter_mut().filter(|difference| difference.change.before.is_none())
+        {
+            change.doubt = Some("it may hold what is left of a lost file".to_owned());
+        }
     }
 }

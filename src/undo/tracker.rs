@@ -1,11 +1,11 @@
 //! Watches the workspace for one session's turn. Its calls block, and its failures cost only the undo.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::blame::{self, Scope, Suspect};
+use super::blame::{self, Scene, Scope, Suspect};
 use super::scan::Scanner;
 use crate::config::Secrets;
 use crate::journal::snapshots::{Ledger, Snapshots, StoredWatch};
@@ -25,6 +25,7 @@ pub struct Tracker {
     journal: Journal,
     session: SessionId,
     turn: Seq,
+    since: Timestamp,
     pub(super) scanner: Scanner,
     pub(super) file: PathBuf,
     state: Mutex<State>,
@@ -46,6 +47,12 @@ struct Progress {
     last_scan: Option<(Instant, Instant)>,
     last_prune: Option<Instant>,
     is_too_large: bool,
+}
+
+#[derive(PartialEq)]
+enum Moment {
+    Before,
+    After,
 }
 
 /// The call counts as at work until this is dropped.
@@ -70,6 +77,7 @@ impl Tracker {
             journal: journal.clone(),
             session: session.clone(),
             turn: journal.last_turn(session)?.0,
+            since: Timestamp::now(),
             file: Snapshots::file(journal.home(), paths.workspace()),
             scanner: Scanner { paths: paths.clone(), secrets: secrets.clone(), max_files },
             state: Mutex::default(),
@@ -87,7 +95,7 @@ impl Tracker {
                     || (ended - began > SLOW_SCAN && asked.saturating_duration_since(ended) < ended - began)
             };
             if matches!(scope, Scope::File(_)) || !progress.last_scan.is_some_and(is_fresh) {
-                self.look(ledger, progress, scope)?;
+                self.look(ledger, progress, scope, Moment::Before)?;
             }
             if progress.last_prune.is_none_or(|last| last.elapsed() > PRUNE_EVERY) {
                 progress.last_prune = Some(Instant::now());
@@ -116,7 +124,7 @@ impl Tracker {
             };
             // Another call may have had the same look while this one waited.
             if matches!(scope, Scope::File(_)) || progress.last_scan.is_none_or(|(began, _)| began < asked) {
-                self.look(ledger, progress, &scope)?;
+                self.look(ledger, progress, &scope, Moment::After)?;
             }
             if progress.is_too_large && matches!(scope, Scope::Workspace { .. }) {
                 ledger.note_gap(
@@ -146,15 +154,22 @@ impl Tracker {
         lock(&self.notice).take()
     }
 
-    fn look(&self, ledger: &Ledger, progress: &mut Progress, scope: &Scope) -> Result<()> {
+    fn look(&self, ledger: &Ledger, progress: &mut Progress, scope: &Scope, moment: Moment) -> Result<()> {
         // First, since a call that ends during the scan may have changed a file just after it was passed.
         let suspects = self.suspects(ledger)?;
+        let held: Vec<&Path> = suspects.iter().filter_map(Suspect::file).collect();
         let (began, at) = (Instant::now(), Timestamp::now());
         let differences = match scope {
-            Scope::File(file) => self.scanner.compare_one(ledger, file)?,
+            Scope::File(file) => {
+                let mut differences = self.scanner.compare_one(ledger, file)?;
+                // A file that was not on record need not be new: it may be ignored.
+                differences
+                    .retain(|difference| moment == Moment::After || difference.change.before.is_some());
+                differences
+            }
             Scope::Workspace { .. } if progress.is_too_large => return Ok(()),
             Scope::Workspace { .. } => match self.scanner.list() {
-                Ok(found) => self.scanner.compare_all(ledger, &found, at)?,
+                Ok(found) => self.scanner.compare_all(ledger, &found, &held, at)?,
                 Err(cause) => {
                     progress.is_too_large = true;
                     let notice = format!("undo is off for what commands change, since {cause}");
@@ -163,7 +178,12 @@ impl Tracker {
                 }
             },
         };
-        blame::assign(ledger, &differences, &suspects, self.scanner.paths.workspace())?;
+        blame::assign(
+            ledger,
+            &differences,
+            &suspects,
+            &Scene { workspace: self.scanner.paths.workspace(), since: self.since },
+        )?;
         if let Scope::Workspace { .. } = scope {
             progress.last_scan = Some((began, Instant::now()));
             // All that an ended call did has been seen now. It stays on record until its result is made.

@@ -105,7 +105,7 @@ fn the_other_agents_finish_what_they_can_before_the_pause() {
     has(&rig.run(&["deny", "s", second["call"].as_str().unwrap()]).err, &["still open"]);
     rig.run(&["approve", "s", "--all"]);
     rig.run(&["resume", "s"]);
-    assert_eq!(rig.read(second["action"].as_str().unwrap()), "");
+    assert_eq!(rig.read(second["action"].as_str().unwrap().strip_suffix("\n+ x\n").unwrap()), "");
     assert_eq!(rig.read("left") + &rig.read("right"), "x");
 }
 

@@ -48,7 +48,7 @@ fn a_folder_that_is_gone_or_outside_leads_back_to_the_workspace() {
         exec("pwd"),
     ]));
     let results = rig.results();
-    has(&results[2], &["/work\n", "back in the workspace"]);
+    has(&results[2], &["Nothing was run", "now in the workspace"]);
     has(&results[3], &["back in the workspace"]);
     has(&results[4], &["/work\n"]);
 }

@@ -106,7 +106,7 @@ fn a_file_with_no_snapshot_is_never_removed() {
     has(
         &printed.out,
         &[
-            "keep    big (it is too large",
+            "lost    big (it is too large",
             "keep    moved-big",
             "keep    notes",
             "keep    .env (it holds secrets",
@@ -193,4 +193,67 @@ fn a_running_session_is_not_undone_and_a_deleted_one_leaves_no_snapshot() {
     assert!(!rig.stored_copies("private-text").is_empty());
     rig.run(&["sessions", "delete", "s"]);
     assert!(rig.stored_copies("private-text").is_empty());
+}
+
+#[test]
+fn what_may_be_a_last_copy_is_kept_and_what_is_removed_can_be_fetched_back() {
+    let rig = Rig::new(steps([exec("gzip big"), exec("gunzip small.gz"), exec("mv src lib")]));
+    rig.write("big", vec![7; 11 << 20]);
+    ["small", "src/deep/a"].iter().for_each(|name| rig.write(name, "only-copy"));
+    rig.shell("gzip small; echo small.gz > .gitignore; sleep 0.05").finish(0);
+    rig.results();
+
+    let printed = rig.run(UNDO);
+    has(&printed.out, &["lost    big ", "keep    big.gz (it may hold what is left", "remove  small\n"]);
+    let copies = printed.err.rsplit_once(" is in ").unwrap().1.trim();
+    assert_eq!(rig.read(&format!("{copies}/small")) + &rig.read("src/deep/a"), "only-copyonly-copy");
+    assert!(rig.work.join("big.gz").exists() && !rig.work.join("lib").exists());
+}
+
+#[test]
+fn an_ignored_file_that_is_patched_beside_a_command_is_restored_and_not_removed() {
+    let member = |request: &Request| match (request.step, request.goal.contains("patch")) {
+        (0, true) => together((0..30).map(|n| write(&format!("{n}.local"), "new"))),
+        (0, false) => together((0..30).map(|n| exec(&format!("echo {n}")))),
+        _ => say("DONE"),
+    };
+    let rig = Rig::new(team(steps([together(["patch", "run"].map(delegate))]), member));
+    rig.write(".gitignore", "*.local");
+    (0..30).for_each(|n| rig.write(&format!("{n}.local"), "old"));
+    rig.results();
+    rig.run(UNDO);
+    assert!((0..30).all(|n| rig.read(&format!("{n}.local")) == "old"));
+}
+
+#[test]
+fn what_changes_beside_a_job_or_after_a_crash_is_kept_unless_the_command_names_it() {
+    let job = call("system_exec_start", json!({"command": format!("echo job > built; {HELD}")}));
+    let rig =
+        Rig::new(steps([job, call("system_exec_status", json!({"process_id": 1, "wait_seconds": 60}))]));
+    ["edited", "deleted"].iter().for_each(|name| rig.write(name, "old"));
+    let running = rig.start_until_held();
+    rig.wait_for_requests(2);
+    running.kill();
+    ["edited", "thesis"].iter().for_each(|name| rig.write(name, "user"));
+    has(&rig.start(UNDO).finish(1).err, &["hakase stop s"]);
+    rig.run(&["stop", "s"]);
+    rig.shell("sleep 0.05; rm deleted").finish(0);
+
+    has(
+        &rig.run(UNDO).out,
+        &["remove  built", "keep    thesis (it changed while a job ran", "keep    deleted (you may"],
+    );
+    assert_eq!(["edited", "thesis", "deleted"].map(|name| rig.read(name)), ["user", "user", ""]);
+    rig.run(&["undo", "s", "--yes", "--all"]);
+    assert_eq!(["edited", "thesis", "deleted"].map(|name| rig.read(name)), ["old", "", "old"]);
+}
+
+#[test]
+fn a_cancelled_sub_agents_report_names_what_its_command_had_changed() {
+    let rig = Rig::new(team(steps([delegate("work")]), steps([exec(HELD)])));
+    rig.shell("git init -q ..; echo '*' > ../.gitignore").finish(0);
+    let running = rig.start_until_held();
+    rig.run(&["stop", "s", "--agent", "general_purpose-1"]);
+    running.finish(0);
+    has(&rig.last().results[0], &["cancelled", "files written: log]"]);
 }

@@ -14,6 +14,7 @@ use crate::messages::text::one_line;
 use crate::messages::{Effect, Entry, Launch, SessionId, ShellState, ToolResult, Toolset};
 use crate::sandbox::{Background, Cause, Ending, Exit, Job, JobFolder};
 use crate::tools::{Answer, Call, CommandLine, Lane, Problem, Tool};
+use crate::undo::Scope;
 
 const MAX_LIFETIME: Duration = Duration::from_secs(86_400);
 const MAX_RUNNING: usize = 32;
@@ -59,6 +60,9 @@ impl Tool for StartJob {
     }
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
+        if let Some(refusal) = Shell::refusal(&call, &self.working_dir) {
+            return Ok(Answer::Done(refusal));
+        }
         let (bench, shell, line) = (&call.bench, Shell::of(&call), self.summary());
         let lifetime = timeout(self.timeout_seconds, MAX_LIFETIME)?;
         let job = self.invocation().confined(&call, &shell, "")?;
@@ -75,7 +79,7 @@ impl Tool for StartJob {
             [Entry::Intent { call: call.id.clone(), effect: Effect::Command }, Entry::Launched(launch)];
         bench.log.append_all(Guard::None, &entries.map(|entry| (call.agent.clone(), entry)))?;
 
-        let _watch = call.watch(&line, folder.lock()).await?;
+        let _watch = call.watch(Scope::Workspace { text: line, lock: folder.lock(), is_job: true }).await?;
         let background = Background { folder: folder.clone(), lifetime, secrets: bench.secrets.clone() };
         let job = Job { lock: Some(folder.lock()), background: Some(background), ..job };
         if let Err(error) = bench.keepers.launch(&job).await {

@@ -67,6 +67,9 @@ impl Tool for SystemExec {
     }
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
+        if let Some(refusal) = Shell::refusal(&call, &self.working_dir) {
+            return Ok(Answer::Done(refusal));
+        }
         let invocation = self.invocation();
         let (timeout, line) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, invocation.line());
         let mut shell = Shell::of(&call);

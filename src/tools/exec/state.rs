@@ -17,9 +17,9 @@ use crate::tools::{Call, Problem};
 const CHANGE_STATE: &[&str] =
     &["cd", "pushd", "popd", "export", "unset", "declare", "typeset", "set", "source", ".", "eval"];
 /// The shell keeps these itself.
-const NOT_CARRIED: &[&str] = &["_", "PWD", "OLDPWD", "SHLVL"];
+const NOT_CARRIED: &[&str] = &["_", "PWD", "SHLVL"];
 const SECRET_WORDS: &[&str] =
-    &["KEY", "TOKEN", "SECRET", "PASS", "PWD", "AUTH", "CREDENTIAL", "COOKIE", "DSN", "WEBHOOK"];
+    &["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE", "DSN", "WEBHOOK"];
 const MAX_VARIABLES: usize = 200;
 const MAX_VALUE_BYTES: usize = 8_000;
 
@@ -37,9 +37,6 @@ pub struct Shell<'a> {
 impl<'a> Shell<'a> {
     pub fn of(call: &'a Call) -> Self {
         let mut shell = Self { call, state: ShellState::clone(&call.shell), notes: Vec::new() };
-        if let Some(folder) = shell.state.folder.take() {
-            shell.enter(&folder.to_string_lossy());
-        }
         let is_lost = |name: &String, variable: &mut Variable| {
             *variable == Variable::Withheld && withheld(call, name).is_none()
         };
@@ -51,6 +48,19 @@ impl<'a> Shell<'a> {
             ));
         }
         shell
+    }
+
+    /// A command that was meant for one folder must not run in another.
+    pub fn refusal(call: &Call, working_dir: &str) -> Option<ToolResult> {
+        let folder = call.shell.folder.as_ref().filter(|_| working_dir.is_empty())?;
+        if folder.canonicalize().is_ok_and(|real| real == *folder && real.is_dir()) {
+            return None;
+        }
+        let name = call.paths().show(folder);
+        let text =
+            format!("Nothing was run: your shell was in {name}, which is gone. It is now in the workspace.");
+        let state = ShellState { folder: None, ..ShellState::clone(&call.shell) };
+        Some(ToolResult { shell: Some(state.into()), ..ToolResult::failure(text) })
     }
 
     pub fn without_variables(&self) -> Self {
@@ -77,9 +87,13 @@ impl<'a> Shell<'a> {
         (set, unset)
     }
 
-    /// A shell that was killed, or that replaced its exit trap, changes nothing.
     pub fn take_in(&mut self, snoop: &Snoop) {
-        let (Some(before), Some(after)) = (snoop.before.read(), snoop.after.read()) else { return };
+        let Some(before) = snoop.before.read() else { return };
+        let Some(after) = snoop.after.read() else {
+            return self.notes.push(
+                "no cd or export carries over from a shell that ends by exec, a trap or a signal".to_owned(),
+            );
+        };
         let (Some((old_folder, old)), Some((folder, new))) = (parse(&before), parse(&after)) else { return };
         if folder != old_folder {
             self.enter(folder);
@@ -135,7 +149,9 @@ fn withheld(call: &Call, name: &str) -> Option<String> {
 fn may_be_secret(name: &str, value: &str) -> bool {
     let is_random =
         |run: &str| run.len() >= 20 && run.contains(char::is_numeric) && run.contains(char::is_alphabetic);
-    SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+    let name = name.to_uppercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+        || (name != "OLDPWD" && name.trim_end_matches('D').ends_with("PW"))
         || (value.contains("://") && value.contains('@'))
         || (!value.starts_with('/') && value.split(|c: char| !c.is_alphanumeric()).any(is_random))
 }

@@ -9,9 +9,12 @@ use std::sync::PoisonError;
 use super::load;
 use crate::config::Secrets;
 use crate::journal::Selection;
+use crate::messages::text::{clip, count};
 use crate::messages::{Digest, Effect, Entry, FileVersion, ToolResult};
 use crate::sandbox::{Access, discard_draft};
 use crate::tools::{Call, Problem};
+
+const MAX_SHOWN_LINES: usize = 40;
 
 /// The file as an edit finds it.
 pub struct Target<'a> {
@@ -61,6 +64,17 @@ pub fn edit(
     call.write(&path, &change.bytes)
         .map_err(|error| format!("{name} cannot be written, and is as it was: {error}"))?;
     Ok(result)
+}
+
+/// The start of a text as one side of a diff, for a person who is asked to approve it.
+pub fn marked(sign: char, text: &str) -> String {
+    let lines = text.lines().take(MAX_SHOWN_LINES).map(|line| format!("{sign} {}\n", clip(line, 500)));
+    let more = text
+        .lines()
+        .count()
+        .checked_sub(MAX_SHOWN_LINES + 1)
+        .map(|more| format!("({} more)\n", count(more + 1, "line")));
+    lines.chain(more).collect()
 }
 
 /// The model is shown a mark where a file holds a key. Writing that mark back would destroy the key.

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::edit::{Change, Target, edit, protect_secrets};
+use super::edit::{Change, Target, edit, marked, protect_secrets};
 use super::text_file::TextFile;
 use super::{matching, missing};
-use crate::messages::Toolset;
+use crate::messages::{ShellState, Toolset};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 
 /// Replace an exact piece of text in a file. It must occur once, unless replace_all is set.
@@ -26,6 +26,10 @@ impl Tool for Patch {
 
     fn summary(&self) -> String {
         self.path.clone()
+    }
+
+    fn action(&self, _: &ShellState) -> String {
+        format!("{}\n{}{}", self.path, marked('-', &self.old_string), marked('+', &self.new_string))
     }
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::edit::{Change, Target, edit, protect_secrets};
+use super::edit::{Change, Target, edit, marked, protect_secrets};
 use super::text_file::TextFile;
-use crate::messages::Toolset;
 use crate::messages::text::count;
+use crate::messages::{ShellState, Toolset};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 
 /// Create a file, and any missing folders. To change part of a file, use patch.
@@ -26,6 +26,10 @@ impl Tool for WriteFile {
 
     fn summary(&self) -> String {
         self.path.clone()
+    }
+
+    fn action(&self, _: &ShellState) -> String {
+        format!("{}\n{}", self.path, marked('+', &self.content))
     }
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
