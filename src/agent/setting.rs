@@ -33,7 +33,10 @@ pub fn saved_skills(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
         return String::new();
     };
     let file = sandbox.paths.resolve(skills::REGISTRY, Access::Read).ok();
-    let registry = file.and_then(|file| Registry::read(&file).ok()).unwrap_or_default();
+    let registry = match file.map(|file| Registry::read(&file)).transpose() {
+        Ok(registry) => registry.unwrap_or_default(),
+        Err(problem) => return one_line(&problem, MAX_DESCRIPTION_CHARS),
+    };
     let folder = sandbox.paths.workspace().join("skills");
     let mut usable = registry.skills().rev().filter(|skill| {
         skills::module_name(skill.name).is_ok() && folder.join(format!("{}.py", skill.name)).is_file()

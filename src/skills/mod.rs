@@ -4,12 +4,15 @@ use std::fs;
 use std::path::Path;
 
 use chrono::{Local, SecondsFormat};
+use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions};
 use serde_json::{Map, Value, json};
 
 use crate::messages::text::clip;
 
 pub const REGISTRY: &str = "skills/skills.json";
 const MAX_REGISTRY_BYTES: u64 = 4 << 20;
+const COMMENTS: CollectOptions =
+    CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
 const MAX_NAME_CHARS: usize = 64;
 const KEYWORDS: &str = "and as assert async await break class continue def del elif else except finally for from \
                         global if import in is lambda nonlocal not or pass raise return try while with yield";
@@ -24,6 +27,8 @@ pub struct Skill<'a> {
 pub struct Registry {
     entries: Vec<Value>,
     rest: Map<String, Value>,
+    /// Writing it again would drop them.
+    pub has_comments: bool,
 }
 
 impl Registry {
@@ -40,10 +45,15 @@ impl Registry {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
-        let mut rest: Map<String, Value> = serde_json::from_str(&text).map_err(|error| broken(&error))?;
+        let parsed = jsonc_parser::parse_to_ast(&text, &COMMENTS, &ParseOptions::default())
+            .map_err(|error| broken(&error))?;
+        let has_comments = parsed.comments.is_some_and(|comments| !comments.is_empty());
+        let Some(Value::Object(mut rest)) = parsed.value.map(Value::from) else {
+            return Err(broken(&"it is no object"));
+        };
         match rest.get_mut("skills").map(Value::take) {
-            Some(Value::Array(entries)) => Ok(Self { entries, rest }),
-            Some(Value::Null) | None => Ok(Self { entries: Vec::new(), rest }),
+            Some(Value::Array(entries)) => Ok(Self { entries, rest, has_comments }),
+            Some(Value::Null) | None => Ok(Self { entries: Vec::new(), rest, has_comments }),
             Some(_) => Err(broken(&"\"skills\" is not a list")),
         }
     }

@@ -108,7 +108,7 @@ fn a_skill_is_saved_only_if_it_imports_and_later_runs_are_told() {
         json!({}),
     );
     rig.write("skills/mine.py", "# by a person");
-    rig.write("skills/skills.json", "\u{feff}{\"note\": \"kept\",\r\n\"skills\": null}");
+    rig.write("skills/skills.json", "\u{feff}{\"note\": \"kept\",\r\n\"skills\": null,}");
     let results = rig.results();
     has(&results[0], &["not saved", "SyntaxError"]);
     has(&results[1], &["no module name"]);

@@ -257,3 +257,16 @@ fn a_cancelled_sub_agents_report_names_what_its_command_had_changed() {
     running.finish(0);
     has(&rig.last().results[0], &["cancelled", "files written: log]"]);
 }
+
+#[test]
+fn contents_that_no_turn_needs_are_pruned() {
+    let rig = Rig::new(|request| {
+        if request.step % 2 == 0 { exec(&format!("echo {} > a", request.step)) } else { say("DONE") }
+    });
+    (0..5).for_each(|_| drop(rig.results()));
+    let files = fs::read_dir(rig.home.join("undo")).unwrap().map(|entry| entry.unwrap().path());
+    let store = rusqlite::Connection::open(files.min().unwrap()).unwrap();
+    assert_eq!(store.query_row("SELECT count(*) FROM contents", [], |row| row.get::<_, u32>(0)), Ok(2));
+    rig.run(UNDO);
+    assert_eq!(rig.words("a"), ["6"]);
+}

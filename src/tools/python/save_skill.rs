@@ -76,6 +76,11 @@ fn store(call: &Call, name: &str, description: &str, code: &str) -> Result<ToolR
 /// Fails if saving would destroy something.
 fn open_registry(call: &Call, name: &str, code: &str) -> Result<Registry, Problem> {
     let registry = Registry::read(&call.paths().resolve(skills::REGISTRY, Access::Write)?)?;
+    if registry.has_comments {
+        return Err(
+            format!("Saving would drop the comments in {}. Take them out first.", skills::REGISTRY).into()
+        );
+    }
     let module = call.paths().resolve(&format!("skills/{name}.py"), Access::Write)?;
     let is_same = |file: &Path| file.is_file() && fs::read(file).is_ok_and(|old| old == code.as_bytes());
     if module.exists() && !is_same(&module) && registry.skills().all(|skill| skill.name != name) {
