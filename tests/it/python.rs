@@ -41,7 +41,7 @@ fn results_with_packages(rig: &Rig, packages: &[(&str, &str)]) -> Vec<String> {
         );
     }
     let index = format!("{}/simple", rig.origin());
-    rig.results_with(&[("PIP_CONFIG_FILE", "/dev/null"), ("PIP_INDEX_URL", &index), ("UV_INDEX_URL", &index)])
+    rig.results_with(&[("PIP_CONFIG_FILE", "/dev/null"), ("PIP_INDEX_URL", &index)])
 }
 
 #[test]
