@@ -16,14 +16,14 @@ mod tools;
 
 mod images;
 mod providers;
+mod skills;
+mod undo;
 
 mod control;
 mod journal;
-mod undo;
 mod web;
 
 mod sandbox;
-mod skills;
 
 mod config;
 

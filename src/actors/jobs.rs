@@ -9,7 +9,6 @@ use crate::journal::{self, Guard, JobRecord, Journal};
 use crate::messages::text::count;
 use crate::messages::{AgentId, CallId, Entry, Launch, MessageKind, Outcome, StopCause};
 use crate::sandbox::JobFolder;
-use crate::tools::job_ended;
 
 const ID: &str = "jobs";
 /// How much of a job's output the news of its end holds.
@@ -40,13 +39,15 @@ impl Worker for Jobs {
 
     /// What ended meanwhile is told at once, so that the first request of a resume holds it.
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
-        for job in self.session.log.ask(Journal::open_jobs)? {
-            if !self.folder(&job.launch).is_running() {
-                let changed = self.session.bench.tracker.conclude(&job.launch.call);
-                self.tell(job, changed)?;
-            }
+        let open = self.session.log.ask(Journal::open_jobs)?.into_iter();
+        let (running, ended): (Vec<_>, Vec<_>) =
+            open.partition(|job| folder(&self.session, &job.launch).is_running());
+        for job in ended {
+            let changed = self.session.bench.tracker.conclude(&job.launch.call);
+            self.tell(job, changed)?;
         }
-        self.handle(Message::Look, tasks)
+        self.watch(running, tasks);
+        Ok(())
     }
 
     fn handle(&mut self, message: Message, tasks: &mut Tasks<Message>) -> journal::Result<()> {
@@ -56,12 +57,19 @@ impl Worker for Jobs {
         {
             self.tell(open.remove(at), changed)?;
         }
+        self.watch(open, tasks);
+        Ok(())
+    }
+}
+
+impl Jobs {
+    fn watch(&mut self, open: Vec<JobRecord>, tasks: &mut Tasks<Message>) {
         let step =
             if open.is_empty() { String::new() } else { format!("{} running", count(open.len(), "job")) };
         self.session.board.pulses.excuse(ID, &step);
         for JobRecord { owner, launch, .. } in open {
             if self.watched.insert(launch.call.clone()) {
-                let (folder, bench) = (self.folder(&launch), self.session.bench.clone());
+                let (folder, bench) = (folder(&self.session, &launch), self.session.bench.clone());
                 tasks.spawn(async move {
                     folder.until_ended().await;
                     let changed = bench.changes_of(&owner, &launch.call).await.unwrap_or_default();
@@ -69,29 +77,24 @@ impl Worker for Jobs {
                 });
             }
         }
-        Ok(())
     }
-}
 
-impl Jobs {
     /// The orchestrator inherits the jobs of a sub-agent that has ended.
     fn tell(&self, JobRecord { owner, launch, .. }: JobRecord, changed: Vec<String>) -> journal::Result<()> {
-        let (log, folder) = (&self.session.log, self.folder(&launch));
+        let (log, folder) = (&self.session.log, folder(&self.session, &launch));
         let has_left = log.ask(|journal, id| journal.has_left(id, &owner))?;
         let (agent, output) =
             (if has_left { AgentId::orchestrator() } else { owner }, folder.output(OUTPUT_CHARS));
-        let (number, end) = (launch.process_id, folder.ending().describe());
-        let text = format!("[job {number} (`{}`) has ended: {end}]\n{output}", launch.command);
-        let entries = [
-            job_ended(log.journal(), log.session(), launch, changed),
-            Entry::message(MessageKind::Report, text),
-        ];
+        let (number, ending) = (launch.process_id, folder.ending());
+        let text =
+            format!("[job {number} (`{}`) has ended: {}]\n{output}", launch.command, ending.describe());
+        let entries = [ending.entry(launch, changed), Entry::message(MessageKind::Report, text)];
         log.append_all(Guard::None, &entries.map(|entry| (agent.clone(), entry))).map(drop)
     }
+}
 
-    fn folder(&self, job: &Launch) -> JobFolder {
-        JobFolder::of(self.session.log.journal().home(), &self.session.info.id, job.process_id)
-    }
+fn folder(session: &Session, job: &Launch) -> JobFolder {
+    JobFolder::of(session.log.journal().home(), &session.info.id, job.process_id)
 }
 
 /// The jobs whose end this agent has yet to hear of. The orchestrator answers for all.
@@ -107,23 +110,23 @@ pub fn unfinished(session: &Session, agent: &AgentId) -> journal::Result<Vec<Lau
 /// Jobs end with a run that is complete or that the user stopped. They outlive any other end.
 pub async fn wind_up(session: &Session, outcome: &Outcome) {
     let (journal, id) = (session.log.journal(), &session.info.id);
-    let running = JobFolder::running(journal.home(), id).len();
     let entries = match outcome {
         Outcome::Completed { .. } => {
             JobFolder::stop_all(journal.home(), id).await;
             let open = unfinished(session, &AgentId::orchestrator()).unwrap_or_default();
-            open.into_iter().map(|job| job_ended(journal, id, job, Vec::new())).collect()
+            open.into_iter().map(|job| folder(session, &job).ending().entry(job, Vec::new())).collect()
         }
         Outcome::Interrupted { cause: StopCause::User } => {
-            return JobFolder::stop_all(journal.home(), id).await;
+            JobFolder::stop_all(journal.home(), id).await;
+            return;
         }
-        _ if running > 0 => {
-            vec![Entry::Warned(format!(
-                "{} left running; `hakase stop {id}` ends that",
-                count(running, "background job")
-            ))]
-        }
-        _ => Vec::new(),
+        _ => match JobFolder::running(journal.home(), id).len() {
+            0 => return,
+            running => {
+                let jobs = count(running, "background job");
+                vec![Entry::Warned(format!("{jobs} left running; `hakase stop {id}` ends that"))]
+            }
+        },
     };
     for entry in entries {
         let _ = journal.append(id, Guard::None, &[(AgentId::orchestrator(), entry)]);

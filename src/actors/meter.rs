@@ -12,7 +12,7 @@ use crate::agent::{Findings, Headway, Overtime, over_budget};
 use crate::config::{Config, DailyBudget};
 use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
-use crate::messages::{AgentId, Entry, Outcome, Seq, SessionId, Spent, Usage};
+use crate::messages::{AgentId, Entry, Outcome, SessionId, Spent, Usage};
 use crate::ui;
 
 /// How much of each agent's work a partial result shows, and for how many agents.
@@ -154,9 +154,7 @@ impl Session {
     }
 
     fn partial_result(&self) -> journal::Result<String> {
-        let orchestrator = AgentId::orchestrator();
-        let opened =
-            self.log.latest(Some(&orchestrator), &["opened"])?.map_or(Seq::START, |record| record.seq);
+        let (opened, _) = self.log.ask(Journal::last_turn)?;
         let mut agents: Vec<AgentId> = self.board.agents.iter().map(|agent| agent.key().clone()).collect();
         agents.sort_by_key(|agent| (!agent.is_orchestrator(), agent.clone()));
         let mut parts = Vec::new();

@@ -46,8 +46,7 @@ impl Stop {
             context.note(&format!("stopped; `hakase resume {id}` goes on"));
         } else {
             let _ownership = journal.own(id)?;
-            let (outcome, jobs) = (journal.outcome(id)?, JobFolder::running(journal.home(), id).len());
-            JobFolder::stop_all(journal.home(), id).await;
+            let (outcome, jobs) = (journal.outcome(id)?, JobFolder::stop_all(journal.home(), id).await);
             if jobs > 0 {
                 context.note(&format!("ended {}", count(jobs, "background job")));
             }

@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::{Context, Error, Result};
 use crate::config::Config;
-use crate::journal::snapshots::Snapshots;
 use crate::journal::{Guard, Journal};
 use crate::messages::text::count;
 use crate::messages::{AgentId, Entry, SessionId, Timestamp};
@@ -74,7 +73,7 @@ impl Undo {
                 return Ok(ExitCode::SUCCESS);
             }
         }
-        let copies = Snapshots::copies(&context.home, id).join(Timestamp::now().0.to_string());
+        let copies = context.home.copies(id).join(Timestamp::now().0.to_string());
         plan.apply(&copies);
         let outcome = lines(&plan);
         record(&journal, id, &mut plan)?;
@@ -118,7 +117,7 @@ impl Undo {
 }
 
 fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Result<Option<Plan>> {
-    let (workspace, (turn, terms)) = (journal.session(id)?.workspace, journal.last_turn(id)?);
+    let (workspace, (_, terms)) = (journal.session(id)?.workspace, journal.last_turn(id)?);
     if !workspace.is_dir() {
         return Err(Error::Failed(format!(
             "the workspace {} is gone; make that folder again",
@@ -130,7 +129,7 @@ fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Resu
     let config = context.config_quietly(&workspace, &mut Default::default());
     let max_files = config.map_or(Config::UNDO_MAX_FILES, |config| config.undo_max_files);
     let tracker = Tracker::new(journal, id, &paths, &context.secrets(&workspace), max_files)?;
-    Ok(Plan::new(&tracker, id, turn, all)?)
+    Ok(Plan::new(&tracker, all)?)
 }
 
 fn lines(plan: &Plan) -> Vec<Line> {

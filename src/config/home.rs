@@ -91,9 +91,9 @@ impl Home {
         self.0.join("run")
     }
 
-    /// A file of one session in [`Self::run`]. The name is hashed, so its length and case do not matter.
+    /// A file of one session in [`Self::run`].
     pub fn run_file(&self, session: &SessionId, suffix: &str) -> PathBuf {
-        self.run().join(format!("{}.{suffix}", Digest::of(session.as_str().as_bytes()).short()))
+        self.run().join(format!("{}.{suffix}", file_name(session)))
     }
 
     /// The logs and exit statuses of a session's background jobs.
@@ -106,15 +106,25 @@ impl Home {
         self.0.join("undo")
     }
 
+    /// Where an undo keeps copies of what it removes or overwrites.
+    pub fn copies(&self, session: &SessionId) -> PathBuf {
+        self.snapshots().join(format!("{}.copies", file_name(session)))
+    }
+
     /// The private temporary folder of a session's commands.
     pub fn temp(&self, session: &SessionId) -> PathBuf {
-        self.0.join("tmp").join(Digest::of(session.as_str().as_bytes()).short())
+        self.0.join("tmp").join(file_name(session))
     }
 
     /// Creates a folder, and any parents, that only the user can enter.
     pub fn create_private(folder: &Path) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)
     }
+}
+
+/// Hashed, so that the length and the case of a session's name do not matter.
+fn file_name(session: &SessionId) -> String {
+    Digest::of(session.as_str().as_bytes()).short().to_owned()
 }
 
 pub(super) fn expand_tilde(path: &str, user_home: Option<&Path>) -> PathBuf {

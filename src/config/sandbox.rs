@@ -10,7 +10,7 @@ pub(super) fn terms(settings: &Settings) -> SandboxTerms {
     let mode = SandboxMode::named(settings.text("sandbox.mode"));
     SandboxTerms {
         mode,
-        allow_network: settings.switch("sandbox.allow_network").unwrap_or(mode <= SandboxMode::Auto),
+        allow_network: settings.switch("sandbox.allow_network").unwrap_or(mode.opens_network()),
         allow_pip_install: settings.switch("sandbox.allow_pip_install").unwrap_or(true),
         allow_fallback: settings.is_on("sandbox.allow_fallback"),
         pass_env: settings.list("sandbox.pass_env").unwrap_or_default().to_vec(),

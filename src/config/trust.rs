@@ -114,7 +114,7 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
             (resets || !setting.list().iter().all(is_confined), "open more than the workspace's folders")
         }
         ("sandbox.mode", _) => (SandboxMode::named(setting.text()) < mode, LOOSEN),
-        ("sandbox.allow_network", _) => (is_on && !switch(mode <= SandboxMode::Auto), LOOSEN),
+        ("sandbox.allow_network", _) => (is_on && !switch(mode.opens_network()), LOOSEN),
         ("sandbox.allow_pip_install", _) => (is_on && !switch(true), LOOSEN),
         ("sandbox.allow_fallback", _) => (is_on && !switch(false), LOOSEN),
         ("sandbox.landlock_abi" | "undo.max_files", _) => (true, LOOSEN),

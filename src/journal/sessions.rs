@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
-use super::snapshots::Snapshots;
 use super::{Error, Journal, Ownership, Result, board, entries, schema, spending};
 use crate::messages::text::one_line;
 use crate::messages::{
@@ -144,7 +143,7 @@ impl Journal {
         }
         transaction.commit()?;
         self.discard_leftovers(session.id());
-        let _ = fs::remove_dir_all(Snapshots::copies(&self.home, session.id()));
+        let _ = fs::remove_dir_all(self.home.copies(session.id()));
         // This empties the log of the text too. It blocks running sessions while it waits for a reader, so it does not.
         connection.busy_timeout(Duration::ZERO)?;
         connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;

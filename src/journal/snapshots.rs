@@ -105,11 +105,6 @@ impl Snapshots {
         })
     }
 
-    /// Where an undo keeps copies of what it removes or overwrites.
-    pub fn copies(home: &Home, session: &SessionId) -> PathBuf {
-        home.snapshots().join(format!("{}.copies", Digest::of(session.as_str().as_bytes()).short()))
-    }
-
     /// Removes old copies, and the databases of the workspaces that have not been worked in for long.
     pub fn discard_old(home: &Home) {
         let is_old = |file: &PathBuf| {

@@ -155,10 +155,15 @@ impl Seq {
 #[serde(transparent)]
 pub struct Timestamp(pub i64);
 
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(0).after(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
 impl Timestamp {
     pub fn now() -> Self {
-        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self(i64::try_from(since_1970.as_millis()).unwrap_or(i64::MAX))
+        SystemTime::now().into()
     }
 
     /// The time from `earlier` to this instant; zero if the clock has been set back.

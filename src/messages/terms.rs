@@ -122,6 +122,11 @@ impl SandboxMode {
         all.into_iter().find(|mode| Some(mode.name()) == name).unwrap_or(Self::Auto)
     }
 
+    /// Unless `sandbox.allow_network` says otherwise.
+    pub fn opens_network(self) -> bool {
+        self <= Self::Auto
+    }
+
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
     }

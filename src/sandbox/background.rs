@@ -11,10 +11,11 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
+use super::process::until_keeper_is_gone;
 use super::{Exit, cage, is_keeper_alive, wait_for_keeper, write_privately};
 use crate::config::{Home, Secrets};
-use crate::messages::SessionId;
 use crate::messages::text::tail;
+use crate::messages::{Entry, Launch, SessionId};
 
 /// For each of the two files.
 const MAX_LOG_BYTES: usize = 4 << 20;
@@ -40,8 +41,9 @@ pub enum Cause {
 }
 
 impl Ending {
-    pub fn is_success(&self) -> bool {
-        self.cause == Cause::Itself && self.exit == Exit::Code(0)
+    pub fn entry(&self, job: Launch, changed: Vec<String>) -> Entry {
+        let ok = self.cause == Cause::Itself && self.exit == Exit::Code(0);
+        Entry::JobEnded { job, ok, end: self.describe(), changed }
     }
 
     pub fn describe(&self) -> String {
@@ -67,8 +69,9 @@ impl JobFolder {
         folders.map(|entry| Self(entry.path())).filter(Self::is_running).collect()
     }
 
-    pub async fn stop_all(home: &Home, session: &SessionId) {
-        futures_util::future::join_all(Self::running(home, session).iter().map(Self::stop)).await;
+    /// Returns how many there were.
+    pub async fn stop_all(home: &Home, session: &SessionId) -> usize {
+        futures_util::future::join_all(Self::running(home, session).iter().map(Self::stop)).await.len()
     }
 
     pub fn lock(&self) -> PathBuf {
@@ -123,16 +126,8 @@ impl JobFolder {
         wait_for_keeper(&self.lock()).await
     }
 
-    /// Waits on a thread of its own, since it may wait for hours.
     pub async fn until_ended(&self) {
-        let Ok(lock) = File::open(self.lock()) else { return };
-        let (sender, ended) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || {
-            let _ = lock.lock();
-            drop(lock);
-            sender.send(())
-        });
-        let _ = ended.await;
+        until_keeper_is_gone(&self.lock()).await;
     }
 }
 

@@ -148,15 +148,14 @@ impl Confinement {
         Err(Refusal::Outside(path.to_owned(), access.setting()))
     }
 
-    /// Whether a walk through an open folder must leave this resolved path out.
+    /// Whether this resolved path is closed even inside a root.
     pub fn is_closed(&self, real: &Path) -> bool {
         self.check_open("", real, Access::Read).is_err()
     }
 
-    /// The closed places in the workspace. A long walk is quicker with these than with [`Self::is_closed`].
-    pub fn closed_in_workspace(&self) -> Vec<PathBuf> {
-        let is_inside = |path: &PathBuf| path.starts_with(&self.workspace) && *path != self.workspace;
-        self.hidden().into_iter().filter(is_inside).collect()
+    /// The closed places in an open folder. A long walk is quicker with these than with [`Self::is_closed`].
+    pub fn closed_in(&self, folder: &Path) -> Vec<PathBuf> {
+        self.hidden().into_iter().filter(|path| path.starts_with(folder) && path != folder).collect()
     }
 
     /// Whether the contents of this file must not be shown. This may read it.

@@ -1,8 +1,8 @@
 //! Recognises the files in a project that hold secrets.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
+
+use super::read_plainly;
 
 const NAMES: &[&str] = &[".envrc", ".netrc", ".pgpass", ".pypirc", ".git-credentials"];
 const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
@@ -12,7 +12,7 @@ const TEMPLATES: &[&str] = &["example", "sample", "template", "dist"];
 /// No private key is longer.
 const MAX_KEY_BYTES: u64 = 16 * 1024;
 
-/// This may read the file.
+/// For a path whose links are resolved. This may read the file.
 pub fn is_secret_file(path: &Path) -> bool {
     (is_named_like_secret(path) && !path.is_dir()) || holds_key(path)
 }
@@ -32,13 +32,8 @@ pub fn is_environment_file(name: &str) -> bool {
 
 /// A key as `ssh-keygen` or `openssl` writes it, a cloud's service account, or npm's settings with a token.
 fn holds_key(path: &Path) -> bool {
-    let mut bytes = Vec::new();
     let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_KEY_BYTES);
-    if !is_small
-        || File::open(path).and_then(|file| file.take(MAX_KEY_BYTES).read_to_end(&mut bytes)).is_err()
-    {
-        return false;
-    }
+    let Some(Ok(bytes)) = is_small.then(|| read_plainly(path, MAX_KEY_BYTES)) else { return false };
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     let first = text.trim_start().lines().next().unwrap_or_default();
     let is_token = |line: &str| line.contains("_auth") && !line.contains("${");

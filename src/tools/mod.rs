@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use call::{Answer, Call, KnownFiles, Problem, Workbench};
-pub use exec::{Shells, job_ended, report_interrupted, report_launch, verify};
+pub use exec::{Shells, report_interrupted, report_launch, verify};
 pub use files::decode_text;
 use ruling::CommandLine;
 pub use ruling::Ruling;

@@ -29,11 +29,7 @@ pub async fn confirm(question: &str) -> bool {
         let (never_cancelled, _open) = io::pipe().ok()?;
         next_line(&never_cancelled)
     });
-    line.await.ok().flatten().is_some_and(|line| is_yes(&line))
-}
-
-pub fn is_yes(line: &str) -> bool {
-    matches!(line.trim().to_lowercase().as_str(), "y" | "yes")
+    line.await.ok().flatten().is_some_and(|line| matches!(line.to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// A terminal becomes readable once it has a whole line.

@@ -1,7 +1,7 @@
 //! Decides which calls a difference belongs to.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,9 @@ impl Suspect {
             _ if is_open => None,
             Scope::File(_) => Some(watch.since.after(WRITE_TIME)),
             Scope::Workspace { lock, .. } if is_keeper_alive(lock) => None,
-            Scope::Workspace { lock, .. } => Some(touched(lock).unwrap_or(watch.since)),
+            Scope::Workspace { lock, .. } => {
+                Some(lock.metadata().and_then(|lock| lock.modified()).map_or(watch.since, Timestamp::from))
+            }
         };
         Some(Self { watch, scope, until })
     }
@@ -117,9 +119,4 @@ pub fn assign(
         }
     }
     Ok(())
-}
-
-fn touched(file: &Path) -> Option<Timestamp> {
-    let time = file.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
-    Some(Timestamp(time.as_millis() as i64))
 }

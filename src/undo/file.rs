@@ -43,17 +43,12 @@ impl Status {
         ];
         let facts = if file.is_dir() { &[] } else { &facts[..] };
         let mix = |hash: i64, fact: &i64| (hash.rotate_left(27) ^ fact).wrapping_mul(0x2545_f491_4f6c_dd1d);
-        let born = file
-            .created()
-            .or_else(|_| file.modified())
-            .ok()
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         (file.is_file() || file.is_dir() || file.is_symlink()).then(|| Self {
             mode: file.mode(),
             size: file.len(),
             stamp: facts.iter().fold(file.mode().into(), mix) | 1,
             changed: Timestamp(file.ctime() * 1000 + file.ctime_nsec() / 1_000_000),
-            born: Timestamp(born.unwrap_or_default().as_millis() as i64),
+            born: file.created().or_else(|_| file.modified()).unwrap_or(UNIX_EPOCH).into(),
         })
     }
 

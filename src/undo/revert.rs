@@ -11,7 +11,7 @@ use super::{Tracker, disk};
 use crate::config::Secrets;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Snapshots};
-use crate::messages::{Seq, SessionId};
+use crate::messages::SessionId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -45,20 +45,16 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `None` if nothing is on record for this turn. With `despite_doubts`, it covers what may be the user's work.
-    pub fn new(
-        tracker: &Tracker,
-        session: &SessionId,
-        turn: Seq,
-        despite_doubts: bool,
-    ) -> Result<Option<Self>> {
+    /// `None` if nothing is on record for the tracker's turn. With `despite_doubts`, it covers what may be the user's work.
+    pub fn new(tracker: &Tracker, despite_doubts: bool) -> Result<Option<Self>> {
+        let session = &tracker.session;
         if !tracker.file.exists() {
             return Ok(None);
         }
         tracker.settle();
         let (snapshots, workspace) =
             (Snapshots::open(&tracker.file)?, tracker.scanner.paths.workspace().to_owned());
-        let Some(gap) = snapshots.ledger().turn(session, turn)? else { return Ok(None) };
+        let Some(gap) = snapshots.ledger().turn(session, tracker.turn)? else { return Ok(None) };
         let step = |mut change: Change| {
             change.doubt.take_if(|_| despite_doubts);
             let action = decide(&workspace.join(&change.path), &change);

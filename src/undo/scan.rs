@@ -42,7 +42,8 @@ impl Scanner {
     }
 
     fn walk(&self, is_in_repository: bool) -> std::result::Result<Vec<(PathBuf, Status)>, String> {
-        let (workspace, closed) = (self.paths.workspace(), self.paths.closed_in_workspace());
+        let workspace = self.paths.workspace();
+        let closed = self.paths.closed_in(workspace);
         let walk = WalkBuilder::new(workspace)
             .hidden(false)
             .ignore(false)

@@ -23,8 +23,8 @@ type OpenCalls = Arc<Mutex<HashSet<CallId>>>;
 
 pub struct Tracker {
     journal: Journal,
-    session: SessionId,
-    turn: Seq,
+    pub(super) session: SessionId,
+    pub(super) turn: Seq,
     since: Timestamp,
     pub(super) scanner: Scanner,
     pub(super) file: PathBuf,

@@ -11,7 +11,7 @@ use super::state::Shell;
 use super::{not_started, timeout};
 use crate::journal::{Guard, JobRecord, Journal};
 use crate::messages::text::one_line;
-use crate::messages::{Effect, Entry, Launch, SessionId, ShellState, ToolResult, Toolset};
+use crate::messages::{Effect, Entry, Launch, ShellState, ToolResult, Toolset};
 use crate::sandbox::{Background, Cause, Ending, Exit, Job, JobFolder};
 use crate::tools::{Answer, Call, CommandLine, Lane, Problem, Tool};
 use crate::undo::Scope;
@@ -104,12 +104,6 @@ pub fn report_launch(call: &Call, launch: &Launch) -> Answer {
 
 fn started(process_id: u32) -> ToolResult {
     ToolResult::success(format!("Started, with process_id {process_id}."))
-}
-
-/// What is stored about a job that is no longer running.
-pub fn job_ended(journal: &Journal, session: &SessionId, job: Launch, changed: Vec<String>) -> Entry {
-    let ending = JobFolder::of(journal.home(), session, job.process_id).ending();
-    Entry::JobEnded { job, ok: ending.is_success(), end: ending.describe(), changed }
 }
 
 /// Get a background job's state and latest output.

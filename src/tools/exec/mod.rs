@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::invocation::Invocation;
-pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, job_ended, report_launch};
+pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, report_launch};
 pub(super) use self::running::{Run, not_started, timeout};
 pub use self::state::Shells;
 use self::state::{Shell, Snoop};

@@ -150,10 +150,10 @@ impl SearchFiles {
 
 /// Links are not followed, so the walk stays inside the roots.
 fn walk(call: &Call, root: &Path) -> Walk {
-    let bench = call.bench.clone();
+    let closed = call.paths().closed_in(root);
     // A .gitignore counts with no repository too, but not one from above the repository or the workspace.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let (mut walk, workspace) = (WalkBuilder::new(root), bench.sandbox.paths.workspace());
+    let (mut walk, workspace) = (WalkBuilder::new(root), call.paths().workspace());
     if !is_in_repository {
         let above: Vec<&Path> =
             root.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace)).collect();
@@ -167,7 +167,7 @@ fn walk(call: &Call, root: &Path) -> Walk {
         .parents(is_in_repository)
         .sort_by_file_name(Ord::cmp)
         .filter_entry(move |entry| {
-            entry.file_name() != ".git" && !bench.sandbox.paths.is_closed(entry.path())
+            entry.file_name() != ".git" && closed.iter().all(|path| path != entry.path())
         })
         .build()
 }

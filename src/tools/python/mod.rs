@@ -39,10 +39,10 @@ impl Tool for PythonInterpreter {
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         let (timeout, code) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, source(&self.code)?);
-        let before = Outputs::scan(call.paths());
+        let before = Outputs::scan(&call).await?;
         let run = async { Environment::open(&call).await?.run(code, "__main__", timeout).await };
         let mut result = call.tracked(code, run).await?;
-        result.text.extend(Outputs::scan(call.paths()).news_since(&before));
+        result.text.extend(Outputs::scan(&call).await?.news_since(&before));
         Ok(Answer::Done(result))
     }
 }
