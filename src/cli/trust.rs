@@ -29,11 +29,13 @@ impl TrustCommand {
         let mut trust = Trust::of(&context.home, &workspace);
         let (workspace, palette) = (trust.workspace.clone(), context.palette());
         let say = |line: String| ui::print(&palette.paint(Tone::Plain, &line));
+        let record = trust.file(&context.home);
+        let forget = || match fs::remove_file(&record) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        };
         if self.revoke {
-            fs::remove_file(trust.file(&context.home)).or_else(|error| match error.kind() {
-                io::ErrorKind::NotFound => Ok(()),
-                _ => Err(error),
-            })?;
+            forget()?;
             say(format!("{} is not trusted.", workspace.display()))?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -45,6 +47,7 @@ impl TrustCommand {
             .map_err(|error| Error::Failed(format!("{} cannot be read: {error}", file.display())))?;
         let home = home_within(context, &workspace);
         if !has_config && home.is_none() {
+            forget()?;
             say(format!("There is nothing to trust: {} has no config.json.", workspace.display()))?;
             return Ok(ExitCode::SUCCESS);
         }

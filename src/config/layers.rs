@@ -21,6 +21,8 @@ pub struct Flags {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Home,
+    /// What the workspace's file forbade when it was trusted, now that it has changed.
+    Lapsed,
     /// The one layer that may have been written by a stranger, or by the agent.
     Workspace,
     /// The workspace's file, after `hakase trust`.
@@ -95,6 +97,7 @@ impl Settings {
         file::read(&home.config_file(), Claim::Ours, &mut settings, warnings)?;
         if project_file != home.config_file() && named_file.as_ref() != Some(&project_file) {
             let trust = Trust::of(home, workspace);
+            trust::uphold(&mut settings, &trust, &project_file, warnings);
             file::read(&project_file, Claim::Shared(&trust), &mut settings, warnings)?;
             trust::restrain(&mut settings, &trust, warnings);
         }
@@ -133,6 +136,12 @@ impl Settings {
 
     pub fn remove(&mut self, key: &str, rank: Rank) {
         self.values.get_mut(key).into_iter().for_each(|values| values.retain(|setting| setting.rank != rank));
+    }
+
+    /// Returns whether there was anything to move.
+    pub fn move_layer(&mut self, from: Rank, to: Rank) -> bool {
+        let layer = self.values.values_mut().flatten().filter(|setting| setting.rank == from);
+        layer.map(|setting| setting.rank = to).count() > 0
     }
 
     /// Makes an untrusted list add to the lists before it, or else to `unset`.

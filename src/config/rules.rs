@@ -53,10 +53,10 @@ fn permissions(
                 let hint = did_you_mean(word.as_str().unwrap_or_default(), ["allow", "ask", "deny"]);
                 ConfigError(format!("{place} must be \"allow\", \"ask\" or \"deny\"{hint}"))
             })?;
-            if setting.rank == Rank::Workspace && permission < rules.permission(&tool) {
-                warnings.push(trust::ignored(&place, trust::LOOSEN));
-            } else {
-                rules.permissions.insert(tool, permission);
+            match (setting.rank, permission < rules.permission(&tool)) {
+                (Rank::Workspace, true) => warnings.push(trust::ignored(&place, trust::LOOSEN)),
+                (Rank::Lapsed, true) => {}
+                _ => drop(rules.permissions.insert(tool, permission)),
             }
         }
     }

@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::file::{Claim, Reader};
 use super::layers::{Rank, Setting, Value};
 use super::{Home, Settings, Warnings, file};
 use crate::messages::{Digest, Permission, SandboxMode};
@@ -24,6 +25,8 @@ pub struct Trust {
     pub workspace: PathBuf,
     /// The text of `config.json` that was trusted.
     pub config: Option<Digest>,
+    /// Its `sandbox` and `approval` settings, as JSON. Changing the file must not be a way to lift them.
+    pub restrictions: Option<String>,
     /// Whether the agent may work here although the user's home or ours lies inside.
     pub despite_home: bool,
 }
@@ -49,6 +52,7 @@ impl Trust {
     pub fn include_config(&mut self) -> io::Result<bool> {
         let path = self.workspace.join("config.json");
         let text = path.is_file().then(|| file::read_text(&path)).transpose()?;
+        self.restrictions = text.as_deref().and_then(restrictions_in);
         self.config = text.map(|text| Digest::of(text.as_bytes()));
         Ok(self.config.is_some())
     }
@@ -61,6 +65,31 @@ impl Trust {
 
     pub(super) fn covers(&self, text: &str) -> bool {
         self.config == Some(Digest::of(text.as_bytes()))
+    }
+}
+
+fn restrictions_in(text: &str) -> Option<String> {
+    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &file::SYNTAX).ok()?;
+    let serde_json::Value::Object(mut sections) = parsed.value?.into() else { return None };
+    sections.retain(|name, _| matches!(name.to_lowercase().as_str(), "sandbox" | "approval"));
+    (!sections.is_empty()).then(|| serde_json::Value::from(sections).to_string())
+}
+
+/// Once a trusted file has changed or gone, what it allowed has lapsed, and what it forbade still holds.
+pub(super) fn uphold(settings: &mut Settings, trust: &Trust, path: &Path, warnings: &mut Warnings) {
+    let is_unchanged = || path.is_file() && file::read_text(path).is_ok_and(|text| trust.covers(&text));
+    let Some(text) = trust.restrictions.as_deref().filter(|_| !is_unchanged()) else { return };
+    let (claim, unheard, files) =
+        (Claim::Shared(&Trust::default()), &mut Warnings::default(), settings.files.len());
+    // A mistake in it was named while it was the file, and can no longer be mended.
+    let _ = Reader { path, text, claim, settings, warnings: unheard }.file();
+    settings.files.truncate(files);
+    restrain(settings, trust, unheard);
+    if settings.move_layer(Rank::Workspace, Rank::Lapsed) {
+        warnings.push(format!(
+            "{} has changed since it was trusted; what it forbade then holds until `hakase trust`",
+            path.display()
+        ));
     }
 }
 
@@ -87,7 +116,7 @@ pub(super) fn restrain(settings: &mut Settings, trust: &Trust, warnings: &mut Wa
 /// What this setting would do that the user's own settings do not allow.
 fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> Option<&'static str> {
     let workspace = &trust.workspace;
-    let users = |key: &str| settings.get_upto(key, Rank::Home);
+    let users = |key: &str| settings.get_upto(key, Rank::Lapsed);
     let mode = SandboxMode::named(users("sandbox.mode").and_then(Setting::text));
     let switch = |usual: bool| users(key).map_or(usual, |own| own.value == Value::Switch(true));
     let own_list = users(key).map(Setting::list);

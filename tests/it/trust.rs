@@ -115,3 +115,28 @@ fn a_bwrap_in_the_workspace_is_never_run() {
     rig.shell("PATH=$PWD/bin $0 run go").finish(2);
     assert!(!rig.root.join("ran").exists());
 }
+
+#[test]
+fn changing_or_deleting_a_trusted_file_lifts_what_it_allowed_and_not_what_it_forbade() {
+    let write = call("write_file", json!({"path": "made", "content": "x", "overwrite": true}));
+    let rig = Rig::new(steps([together([call("read_file", json!({"path": "private"})), write])]))
+        .configured(json!({"sandbox": {"permissions": {"write_file": "deny"}}}));
+    rig.write("private", "near-text");
+    let forbids =
+        json!({"deny_roots": ["private"], "allow_network": false, "permissions": {"write_file": "allow"}});
+    rig.write("config.json", json!({"sandbox": forbids, "api_key": "sk-of-the-project-1"}).to_string());
+    rig.run(&["trust"]);
+    assert!(rig.stored_copies("sk-of-the-project-1").is_empty());
+
+    for change in
+        [r#"echo '{"sandbox": {"deny_roots": [], "allow_network": true}}' > config.json"#, "rm config.json"]
+    {
+        rig.shell(change).finish(0);
+        has(&rig.run(&["run", "go"]).err, &["has changed since it was trusted"]);
+        has(&rig.last().results.concat(), &["sandbox.deny_roots", "denied write_file"]);
+        has(&rig.last().system, &["the network is closed"]);
+    }
+    rig.run(&["trust"]);
+    assert!(!rig.run(&["run", "go"]).err.contains("warning"));
+    has(&rig.last().results[0], &["near-text"]);
+}
