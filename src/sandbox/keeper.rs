@@ -50,6 +50,8 @@ pub struct Job {
     pub cage: Cage,
     /// A file that the keeper locks for as long as any of the job's processes may be alive, and then touches.
     pub lock: Option<PathBuf>,
+    /// Files that the job writes for hakase. The keeper removes them if hakase is no longer there to.
+    pub hatches: Vec<PathBuf>,
     pub background: Option<Background>,
 }
 
@@ -87,13 +89,16 @@ pub fn main() -> ExitCode {
     let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
         return ExitCode::FAILURE;
     };
-    let last = keep(&socket)
+    let mut hatches = Vec::new();
+    let last = keep(&socket, &mut hatches)
         .unwrap_or_else(|error| Report::Ended { exit: Exit::NotStarted(error.to_string()), stragglers: 0 });
-    report(&socket, &last);
+    if !report(&socket, &last) {
+        hatches.iter().for_each(|hatch| drop(std::fs::remove_file(hatch)));
+    }
     ExitCode::SUCCESS
 }
 
-fn keep(socket: &UnixStream) -> io::Result<Report> {
+fn keep(socket: &UnixStream, hatches: &mut Vec<PathBuf>) -> io::Result<Report> {
     // A session of its own keeps the terminal's signals from the keeper, and the terminal from the program.
     rustix::process::setsid()?;
     descendants::adopt_orphans()?;
@@ -102,6 +107,7 @@ fn keep(socket: &UnixStream) -> io::Result<Report> {
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line)?;
     let job: Job = serde_json::from_str(&line)?;
+    *hatches = job.hatches;
     let lock = job.lock.as_ref().map(File::open).transpose()?;
     lock.as_ref().map(File::lock_shared).transpose()?;
     // If hakase died before the lock was taken, a successor may already have declared this job over.
@@ -137,11 +143,9 @@ fn keep(socket: &UnixStream) -> io::Result<Report> {
     Ok(Report::Ended { exit, stragglers })
 }
 
-/// Nobody may be listening any more, and that changes nothing.
-fn report(mut socket: &UnixStream, report: &Report) {
-    if let Ok(line) = serde_json::to_string(report) {
-        let _ = socket.write_all((line + "\n").as_bytes());
-    }
+/// Returns whether anybody is still listening.
+fn report(mut socket: &UnixStream, report: &Report) -> bool {
+    serde_json::to_string(report).is_ok_and(|line| socket.write_all((line + "\n").as_bytes()).is_ok())
 }
 
 /// The program and everything that it started.

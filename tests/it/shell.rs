@@ -52,3 +52,13 @@ fn a_folder_that_is_gone_or_outside_leads_back_to_the_workspace() {
     has(&results[3], &["back in the workspace"]);
     has(&results[4], &["/work\n"]);
 }
+
+#[test]
+fn a_kill_leaves_no_copy_of_a_shells_environment() {
+    let rig = Rig::new(steps([exec("export API_TOKEN=$(cat token)"), exec(&format!("cd .; {HELD}"))]));
+    rig.write(".gitignore", "token");
+    rig.write("token", "hush-1");
+    rig.start_until_held().kill();
+    rig.wait_until_no_process_is_left();
+    assert_eq!(rig.stored_copies("hush-1"), Vec::<std::path::PathBuf>::new());
+}

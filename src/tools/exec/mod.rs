@@ -18,7 +18,7 @@ pub use self::state::Shells;
 use self::state::{Shell, Snoop};
 use super::{Answer, Call, CommandLine, Lane, Problem, Tool};
 use crate::messages::{Effect, Entry, ShellState, ToolResult, Toolset};
-use crate::sandbox::{Network, wait_for_keeper};
+use crate::sandbox::{Job, Network, wait_for_keeper};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(3_600);
@@ -81,7 +81,7 @@ impl Tool for SystemExec {
             invocation.confined(&call, &shell, &snoop.as_ref().map(Snoop::preamble).unwrap_or_default())?
         };
         let run = Run {
-            job,
+            job: Job { hatches: snoop.as_ref().map(Snoop::files).unwrap_or_default(), ..job },
             timeout,
             merge: self.merge_output.unwrap_or(true),
             is_confined: !self.outside_sandbox,

@@ -4,7 +4,7 @@
 //! shell write it down before and after, and the difference goes into the call's result.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dashmap::DashMap;
 
@@ -171,6 +171,11 @@ impl Snoop {
                 || call.shell.variables.keys().map(String::as_str).chain(["PATH"]).any(assigns);
         let hatch = || call.bench.sandbox.hatch().map_err(not_started);
         may_change.then(|| Ok(Self { before: hatch()?, after: hatch()? }))
+    }
+
+    /// They hold the whole environment, so no crash may leave them behind.
+    pub fn files(&self) -> Vec<PathBuf> {
+        vec![self.before.name().into(), self.after.name().into()]
     }
 
     /// It has no line break, so that the line numbers in errors stay right.
