@@ -326,7 +326,7 @@ impl Agent {
         let unanswered = Message::Unanswered(question.seq);
         session.board.pulses.excuse(self.id.as_str(), "waiting for the user's answer");
         tasks.spawn(async move {
-            let _ = tokio::time::timeout(expiry, session.audience.hold_question(had_audience)).await;
+            let _ = tokio::time::timeout(expiry, session.stage.audience.hold_question(had_audience)).await;
             unanswered
         })
     }

@@ -58,7 +58,7 @@ async fn decision(session: &Session, call: &CallId) -> journal::Result<Decision>
 
 async fn expiry(session: &Session, agent: &AgentId, call: &CallId) -> journal::Result<Decision> {
     let Some(seconds) = session.terms.rules.expiry_seconds else { return std::future::pending().await };
-    session.audience.until_present().await;
+    session.stage.audience.until_present().await;
     sleep(Duration::from_secs(seconds)).await;
     let note = format!("no answer came within {seconds} s");
     session.log.append(agent, Entry::Decided(Decision { call: call.clone(), approved: false, note }))?;
@@ -69,10 +69,10 @@ async fn expiry(session: &Session, agent: &AgentId, call: &CallId) -> journal::R
 /// Ends the run once nobody is there to answer, and nothing would be cut off.
 async fn pause_when_alone(session: &Session) -> journal::Error {
     loop {
-        session.audience.hold_question(false).await;
+        session.stage.audience.hold_question(false).await;
         tokio::select! {
             () = session.meter.until_idle_for(QUIET) => {}
-            () = session.audience.until_present() => continue,
+            () = session.stage.audience.until_present() => continue,
         }
         match session.log.ask(Journal::open_requests) {
             Ok(open) if open.is_empty() => {}

@@ -1,6 +1,7 @@
-//! Answers the commands that other processes send to a running session.
+//! Answers the commands that front ends send to the session that this process holds.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,122 +9,151 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::session::Session;
+use super::stage::Stage;
 use super::supervision::{Address, Child, Tasks, Worker};
+use super::{dispatcher, jobs};
 use crate::control::{Connection, Listener};
 use crate::journal::{self, Feed, Signal};
 use crate::messages::text::did_you_mean;
-use crate::messages::{ActorState, ActorView, Command, Outcome, Response, Seq, StopCause};
+use crate::messages::{ActorState, ActorView, AgentId, Command, Event, Response, Seq, SessionId, StopCause};
 
 pub const ID: &str = "control";
 const MAX_CLIENTS: usize = 128;
 const COMMAND_PATIENCE: Duration = Duration::from_secs(5);
 
-pub struct Control(Arc<Session>);
+#[derive(Clone)]
+struct Control {
+    stage: Arc<Stage>,
+    session: SessionId,
+    workspace: PathBuf,
+}
 
-pub fn child(session: &Arc<Session>) -> Child {
-    let session = session.clone();
-    Child::worker(ID, ID, &Address::default(), move || Control(session.clone()))
+pub fn child(stage: &Arc<Stage>, session: SessionId, workspace: PathBuf) -> Child {
+    let control = Control { stage: stage.clone(), session, workspace };
+    Child::worker(ID, ID, &Address::default(), move || control.clone())
 }
 
 impl Worker for Control {
     type Message = ();
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
-        let session = self.0.clone();
-        let listener = Listener::bind(session.log.journal().home(), &session.info.id);
+        let (control, listener) = (self.clone(), Listener::bind(self.stage.journal.home(), &self.session));
         tasks.spawn_vital(async move {
-            let Err(error) = async { listen(&session, listener?).await }.await;
+            let Err(error) = async { control.listen(listener?).await }.await;
             format!("the control socket failed: {error}")
         });
         Ok(())
     }
 }
 
-async fn listen(session: &Session, listener: Listener) -> io::Result<std::convert::Infallible> {
-    let mut clients = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            connection = listener.accept(), if clients.len() < MAX_CLIENTS => clients.push(serve(session, &listener, connection?)),
-            // A client's failure is its own.
-            Some(_) = clients.next() => {}
+impl Control {
+    async fn listen(&self, listener: Listener) -> io::Result<std::convert::Infallible> {
+        let mut clients = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                connection = listener.accept(), if clients.len() < MAX_CLIENTS => clients.push(self.serve(&listener, connection?)),
+                // A client's failure is its own.
+                Some(_) = clients.next() => {}
+            }
         }
     }
-}
 
-async fn serve(session: &Session, listener: &Listener, mut connection: Connection) -> io::Result<()> {
-    let command = tokio::time::timeout(COMMAND_PATIENCE, listener.command(&mut connection)).await??;
-    let refuse = |reason: String| Response::Refused { reason };
-    let response = match command {
-        Command::Attach { after } => return follow(session, connection, after).await,
-        _ if session.has_ended() => refuse("the session has just stopped".to_owned()),
-        Command::Deliver { agent } => {
-            session.board.ring(&agent);
-            session.board.dispatcher.tell(super::dispatcher::Message::Look);
-            session.board.signal(Signal::Stored(Seq::END));
-            Response::Done
-        }
-        Command::Stop => {
-            session.end(Outcome::Interrupted { cause: StopCause::User });
-            Response::Done
-        }
-        Command::Tree => Response::Tree { actors: tree(session) },
-        Command::Restart { actor, panic } => {
-            let actors = tree(session);
-            match actors.iter().find(|view| view.id == actor) {
-                Some(view) if view.state == ActorState::Failed => {
-                    refuse(format!("{actor} is past its restart limit"))
-                }
-                Some(_) => {
-                    // The answer goes first, since the actor may be this one.
-                    connection.respond(&Response::Done).await?;
-                    session.top.crash(&actor, (!panic).then_some("`hakase restart` killed it"));
-                    return Ok(());
-                }
-                None => {
-                    let hint = did_you_mean(&actor, actors.iter().map(|view| view.id.as_str()));
-                    refuse(format!("`hakase tree {}` lists no actor \"{actor}\"{hint}", session.info.id))
+    async fn serve(&self, listener: &Listener, mut connection: Connection) -> io::Result<()> {
+        let command = tokio::time::timeout(COMMAND_PATIENCE, listener.command(&mut connection)).await??;
+        let (stage, refuse) = (&self.stage, |reason: String| Response::Refused { reason });
+        let response = match command {
+            Command::Attach { after } => return self.follow(connection, after).await,
+            _ if !stage.is_interactive && stage.run().is_none_or(|run| run.has_ended()) => {
+                refuse("the session has just stopped".to_owned())
+            }
+            Command::Deliver { agent } => self.deliver(&agent),
+            Command::Stop => self.stop().await,
+            Command::Tree => Response::Tree { actors: self.tree() },
+            Command::Restart { actor, panic } => {
+                let actors = self.tree();
+                match actors.iter().find(|view| view.id == actor) {
+                    Some(view) if view.state == ActorState::Failed => {
+                        refuse(format!("{actor} is past its restart limit"))
+                    }
+                    Some(_) => {
+                        // The answer goes first, since the actor may be this one.
+                        connection.respond(&Response::Done).await?;
+                        stage.top.crash(&actor, (!panic).then_some("`hakase restart` killed it"));
+                        return Ok(());
+                    }
+                    None => {
+                        let hint = did_you_mean(&actor, actors.iter().map(|view| view.id.as_str()));
+                        refuse(format!("`hakase tree {}` lists no actor \"{actor}\"{hint}", self.session))
+                    }
                 }
             }
-        }
-    };
-    connection.respond(&response).await
-}
-
-fn tree(session: &Session) -> Vec<ActorView> {
-    let mut actors = session.top.view(None);
-    for actor in &mut actors {
-        if let Some(pulse) = session.board.pulses.get(&actor.id).filter(|pulse| !pulse.step.is_empty()) {
-            (actor.step, actor.idle_ms) = (pulse.step, pulse.last.elapsed().as_millis() as u64);
-        }
-    }
-    actors
-}
-
-/// Sends the history, and then each event as it happens.
-async fn follow(session: &Session, mut connection: Connection, after: Seq) -> io::Result<()> {
-    let _present = session.audience.join();
-    let mut signals = session.board.signals.subscribe();
-    let mut feed = Feed::new(session.log.journal(), &session.info, after);
-    let mut signal = Signal::Stored(Seq::END);
-    loop {
-        match signal {
-            Signal::Stored(target) => {
-                while let Some(events) = feed.advance(target).map_err(io::Error::other)? {
-                    connection.respond(&Response::Events { events, upto: feed.upto() }).await?;
-                }
-            }
-            Signal::Live(event) => {
-                connection.respond(&Response::Events { events: vec![event], upto: feed.upto() }).await?
-            }
-        }
-        signal = tokio::select! {
-            () = connection.closed() => return Ok(()),
-            signal = signals.recv() => match signal {
-                Ok(signal) => signal,
-                Err(RecvError::Lagged(_)) => Signal::Stored(Seq::END),
-                Err(RecvError::Closed) => return Ok(()),
-            },
         };
+        connection.respond(&response).await
+    }
+
+    fn deliver(&self, agent: &AgentId) -> Response {
+        match self.stage.run().filter(|run| !run.has_ended()) {
+            Some(run) => {
+                run.board.ring(agent);
+                run.board.dispatcher.tell(dispatcher::Message::Look);
+            }
+            None => self.stage.knock.notify_one(),
+        }
+        self.stage.announce();
+        Response::Done
+    }
+
+    async fn stop(&self) -> Response {
+        match self.stage.run() {
+            Some(_) => self.stage.interrupt(StopCause::User),
+            None => jobs::end_all(&self.stage, &self.session).await,
+        }
+        if self.stage.is_interactive { Response::StaysOpen } else { Response::Done }
+    }
+
+    fn tree(&self) -> Vec<ActorView> {
+        let (mut actors, run) = (self.stage.top.view(None), self.stage.run());
+        for actor in &mut actors {
+            let pulse = run.as_ref().and_then(|run| run.board.pulses.get(&actor.id));
+            if let Some(pulse) = pulse.filter(|pulse| !pulse.step.is_empty()) {
+                (actor.step, actor.idle_ms) = (pulse.step, pulse.last.elapsed().as_millis() as u64);
+            }
+        }
+        actors
+    }
+
+    /// Sends the history, and then each event as it happens. A TUI that waits for a prompt says how its last run ended.
+    async fn follow(&self, mut connection: Connection, after: Seq) -> io::Result<()> {
+        let Self { stage, session, workspace } = self;
+        let (_present, mut signals) = (stage.audience.join(), stage.signals.subscribe());
+        let mut feed = Feed::of(&stage.journal, session, workspace, after);
+        let is_resting = stage.is_interactive
+            && stage.run().is_none()
+            && matches!(stage.journal.find_session(session), Ok(Some(_)));
+        let mut last_end = is_resting.then(|| stage.journal.outcome(session).ok()).flatten();
+        let mut signal = Signal::Stored(Seq::END);
+        loop {
+            match signal {
+                Signal::Stored(target) => {
+                    while let Some(events) = feed.advance(target).map_err(io::Error::other)? {
+                        connection.respond(&Response::Events { events, upto: feed.upto() }).await?;
+                    }
+                }
+                Signal::Live(event) => {
+                    connection.respond(&Response::Events { events: vec![event], upto: feed.upto() }).await?
+                }
+            }
+            signal = match last_end.take().filter(|_| stage.run().is_none()) {
+                Some(outcome) => Signal::Live(Event::finished(session, &outcome)),
+                None => tokio::select! {
+                    () = connection.closed() => return Ok(()),
+                    signal = signals.recv() => match signal {
+                        Ok(signal) => signal,
+                        Err(RecvError::Lagged(_)) => Signal::Stored(Seq::END),
+                        Err(RecvError::Closed) => return Ok(()),
+                    },
+                },
+            };
+        }
     }
 }

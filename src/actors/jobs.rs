@@ -3,12 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
 use super::session::Session;
+use super::stage::Stage;
 use super::supervision::{Child, Tasks, Worker};
 use crate::journal::{self, Guard, JobRecord, Journal};
 use crate::messages::text::count;
-use crate::messages::{AgentId, CallId, Entry, Launch, MessageKind, Outcome, StopCause};
-use crate::sandbox::JobFolder;
+use crate::messages::{AgentId, CallId, Entry, Launch, MessageKind, Outcome, SessionId, StopCause};
+use crate::sandbox::{Cause, JobFolder};
 
 const ID: &str = "jobs";
 /// How much of a job's output the news of its end holds.
@@ -97,38 +101,66 @@ fn folder(session: &Session, job: &Launch) -> JobFolder {
     JobFolder::of(session.log.journal().home(), &session.info.id, job.process_id)
 }
 
-/// The jobs whose end this agent has yet to hear of. The orchestrator answers for all.
+/// The jobs that keep this agent from answering. The orchestrator answers for all, unless a person stays to hear of them.
 pub fn unfinished(session: &Session, agent: &AgentId) -> journal::Result<Vec<Launch>> {
-    // Most sessions start none, and need not be searched.
-    if !session.log.journal().home().jobs(&session.info.id).exists() {
+    if agent.is_orchestrator() && session.stage.is_interactive {
         return Ok(Vec::new());
     }
-    let jobs = session.log.ask(Journal::open_jobs)?.into_iter();
+    let jobs = session.log.ask(open)?.into_iter();
     Ok(jobs.filter(|job| agent.is_orchestrator() || job.owner == *agent).map(|job| job.launch).collect())
 }
 
-/// Jobs end with a run that is complete or that the user stopped. They outlive any other end.
-pub async fn wind_up(session: &Session, outcome: &Outcome) {
-    let (journal, id) = (session.log.journal(), &session.info.id);
-    let entries = match outcome {
-        Outcome::Completed { .. } => {
-            JobFolder::stop_all(journal.home(), id).await;
-            let open = unfinished(session, &AgentId::orchestrator()).unwrap_or_default();
-            open.into_iter().map(|job| folder(session, &job).ending().entry(job, Vec::new())).collect()
+fn open(journal: &Journal, id: &SessionId) -> journal::Result<Vec<JobRecord>> {
+    // Most sessions start none, and need not be searched.
+    if journal.home().jobs(id).exists() { journal.open_jobs(id) } else { Ok(Vec::new()) }
+}
+
+/// Resolves when a job whose end nobody has heard of is over, and never if there is none.
+pub async fn until_one_ends(journal: &Journal, id: &SessionId) {
+    let ends = open(journal, id).unwrap_or_default().into_iter().map(|job| async move {
+        let folder = JobFolder::of(journal.home(), id, job.launch.process_id);
+        folder.until_ended().await;
+        // Whoever stopped it stores that.
+        if folder.ending().cause == Cause::Stopped {
+            std::future::pending::<()>().await;
         }
-        Outcome::Interrupted { cause: StopCause::User } => {
-            JobFolder::stop_all(journal.home(), id).await;
-            return;
-        }
-        _ => match JobFolder::running(journal.home(), id).len() {
-            0 => return,
-            running => {
-                let jobs = count(running, "background job");
-                vec![Entry::Warned(format!("{jobs} left running; `hakase stop {id}` ends that"))]
-            }
-        },
-    };
-    for entry in entries {
+    });
+    if ends.collect::<FuturesUnordered<_>>().next().await.is_none() {
+        std::future::pending::<()>().await;
+    }
+}
+
+/// Stops the jobs of a session that is not running, and stores their ends.
+pub async fn end_all(stage: &Stage, id: &SessionId) {
+    let journal = &stage.journal;
+    JobFolder::stop_all(journal.home(), id).await;
+    for JobRecord { launch, .. } in open(journal, id).unwrap_or_default() {
+        let entry = JobFolder::of(journal.home(), id, launch.process_id).ending().entry(launch, Vec::new());
         let _ = journal.append(id, Guard::None, &[(AgentId::orchestrator(), entry)]);
     }
+    stage.announce();
+}
+
+/// Jobs end with a headless run that is complete, and when the user stops a run. Returns whether any may be left.
+pub async fn wind_up(session: &Session, outcome: &Outcome) -> bool {
+    let (journal, id) = (session.log.journal(), &session.info.id);
+    match outcome {
+        Outcome::Completed { .. } if session.stage.is_interactive => {
+            return !open(journal, id).is_ok_and(|jobs| jobs.is_empty());
+        }
+        Outcome::Completed { .. } => end_all(&session.stage, id).await,
+        Outcome::Interrupted { cause: StopCause::User } => _ = JobFolder::stop_all(journal.home(), id).await,
+        _ => {
+            let running = JobFolder::running(journal.home(), id).len();
+            if running > 0 {
+                let text = format!(
+                    "{} left running; `hakase stop {id}` ends that",
+                    count(running, "background job")
+                );
+                let _ = journal.append(id, Guard::None, &[(AgentId::orchestrator(), Entry::Warned(text))]);
+            }
+            return true;
+        }
+    }
+    false
 }

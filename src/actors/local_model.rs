@@ -1,36 +1,57 @@
-//! Keeps `llama-server` running for provider `local`.
+//! Keeps `llama-server` running for provider `local`, from one run to the next.
 
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::session::Session;
+use super::stage::Stage;
 use super::supervision::{Address, Child, Tasks, Worker};
-use crate::config::LocalModel;
+use crate::config::{Config, Environment, LocalModel};
 use crate::journal;
 use crate::messages::Outcome;
-use crate::providers::LocalServer;
+use crate::providers::{LocalLine, LocalServer};
+use crate::sandbox::Keepers;
 
 pub const ID: &str = "local_model";
 
+/// The model that the stage serves.
 #[derive(Clone)]
-pub struct LocalModelHost {
-    session: Arc<Session>,
+pub struct Served {
     model: LocalModel,
+    line: Arc<LocalLine>,
+    pub keepers: Keepers,
+    pub has_failed: bool,
+}
+
+#[derive(Clone)]
+struct LocalModelHost {
+    stage: Arc<Stage>,
+    served: Served,
     hub_token: Option<SecretString>,
 }
 
-pub fn child(session: &Arc<Session>, model: LocalModel, hub_token: Option<&str>) -> Child {
-    let host =
-        LocalModelHost { session: session.clone(), model, hub_token: hub_token.map(SecretString::from) };
-    Child::worker(ID, ID, &Address::default(), move || host.clone())
+/// Makes the stage serve the local model of these settings, or none. Returns where calls wait for it.
+pub fn serve(stage: &Arc<Stage>, config: &Config, env: &Environment) -> Arc<LocalLine> {
+    let (model, earlier) = (config.models.local(), stage.state().local.take());
+    let served = earlier.filter(|served| Some(&served.model) == model && !served.has_failed).or_else(|| {
+        stage.servers.remove(ID);
+        let keepers = Keepers::new(env, &config.secrets).passing(env, &config.terms.sandbox);
+        let served = Served { model: model?.clone(), line: Arc::default(), keepers, has_failed: false };
+        let hub_token = env.get("HF_TOKEN").map(SecretString::from);
+        let host = LocalModelHost { stage: stage.clone(), served: served.clone(), hub_token };
+        stage.servers.add(Child::worker(ID, ID, &Address::default(), move || host.clone()));
+        Some(served)
+    });
+    let line = served.as_ref().map(|served| served.line.clone()).unwrap_or_default();
+    stage.state().local = served;
+    line
 }
 
 impl Worker for LocalModelHost {
     type Message = ();
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
-        self.session.models.local().forget_server();
+        self.served.line.forget_server();
         tasks.spawn_vital(self.clone().serve());
         Ok(())
     }
@@ -39,20 +60,25 @@ impl Worker for LocalModelHost {
 impl LocalModelHost {
     /// A server that dies is restarted. One that cannot start would fail the same way again.
     async fn serve(self) -> String {
-        let Session { models, board, bench, .. } = &*self.session;
-        models.local().until_wanted().await;
-        board.pulses.excuse(ID, "loading the model");
-        let token = self.hub_token.as_ref().map(ExposeSecret::expose_secret);
-        match LocalServer::start(&self.model, &bench.keepers, token).await {
+        let (Served { model, line, keepers, .. }, stage) = (&self.served, &self.stage);
+        let show = |step| stage.run().inspect(|run| run.board.pulses.excuse(ID, step));
+        line.until_wanted().await;
+        show("loading the model");
+        match LocalServer::start(model, keepers, self.hub_token.as_ref().map(ExposeSecret::expose_secret))
+            .await
+        {
             Ok((server, remote)) => {
-                board.pulses.excuse(ID, "");
-                models.local().set_server(remote);
+                show("");
+                line.set_server(remote);
                 let cause = server.ended().await;
-                models.local().forget_server();
+                line.forget_server();
                 cause
             }
             Err(reason) => {
-                self.session.end(Outcome::Failed { reason: bench.secrets.hide(&reason).into_owned() });
+                stage.state().local.iter_mut().for_each(|served| served.has_failed = true);
+                if let Some(run) = stage.run() {
+                    run.end(Outcome::Failed { reason: run.bench.secrets.hide(&reason).into_owned() });
+                }
                 std::future::pending().await
             }
         }

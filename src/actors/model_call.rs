@@ -84,6 +84,7 @@ impl Caller for Call<'_> {
         }
         let snapshot = self.latest.borrow().clone();
         self.heard.store(snapshot.heard.0, Relaxed);
+        self.reporter.session.preview(Some(self.reporter.agent), EventKind::Heard { upto: snapshot.heard });
         let sights = sights::gather(&self.reporter, model, &snapshot).await?;
         let Snapshot { pin, turns, is_rewritten, output_room, .. } = snapshot;
         Ok(Conversation { pin, turns, sights, is_rewritten, output_room })

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::audience::Audience;
 use super::meter::Meter;
 use super::probation::Probation;
+use super::stage::Stage;
 use super::supervision::Branch;
 use super::switchboard::Switchboard;
 use crate::journal::{self, Log, SessionInfo, Signal};
@@ -21,9 +21,8 @@ pub struct Session {
     pub bench: Arc<Workbench>,
     pub board: Arc<Switchboard>,
     pub probation: Arc<Probation>,
-    pub audience: Audience,
-    /// The whole tree, and the part that is this session's.
-    pub top: Branch,
+    pub stage: Arc<Stage>,
+    /// The part of the tree that is this run's.
     pub branch: Branch,
 }
 
@@ -49,6 +48,6 @@ impl Session {
 
     /// Shows something that is not stored.
     pub fn preview(&self, agent: Option<&AgentId>, kind: EventKind) {
-        self.board.signal(Signal::Live(Event::now(&self.info.id, agent, kind)));
+        self.stage.signal(Signal::Live(Event::now(&self.info.id, agent, kind)));
     }
 }

@@ -4,12 +4,42 @@ use std::time::Duration;
 
 use super::model_call::{Aside, Reporter};
 use super::session::Session;
-use crate::agent::Plan;
-use crate::messages::{AgentId, Entry, Finish, HandOff, Role};
+use crate::agent::{Plan, Room, Transcript, Window};
+use crate::journal::{self, Guard, Journal, Selection};
+use crate::messages::{AgentId, Entry, Finish, HandOff, Role, Seq, Task};
 use crate::providers::{Conversation, Progress};
 
 /// The longest rate limit that a hand-off is worth waiting for.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// For a compaction on request, when the model's window is not known.
+const ASSUMED_WINDOW: u64 = 32_000;
+
+/// Compacts the orchestrator's conversation between two runs. The inner error says why that cannot be done.
+pub async fn compact(session: &Session, focus: String) -> journal::Result<Result<(), String>> {
+    let (agent, model) = (AgentId::orchestrator(), session.models.of(Role::Orchestrator).current());
+    let window = Window::new(model.window().unwrap_or(ASSUMED_WINDOW), model.config().max_output_tokens);
+    let read = || {
+        let mut transcript = Transcript::default();
+        session
+            .log
+            .scan(Selection::Agent(&agent, Seq::START), |record| transcript.apply(record))
+            .map(|()| transcript)
+    };
+    match read()?.snip_on_request(window) {
+        Room::TooLittle(reason) => return Ok(Err(reason)),
+        Room::Snip(entry) => session.log.append(&agent, entry)?,
+        Room::Enough | Room::HandOff(_) => {}
+    }
+    let tasks = session.log.ask(Journal::tasks_of_turn)?.into_iter().map(|held| held.task);
+    let open_tasks: Vec<Task> = tasks.filter(|task| task.status.is_open()).collect();
+    let Some(mut plan) = read()?.hand_off_on_request(window, &open_tasks) else {
+        return Ok(Err("there is nothing to sum up yet".to_owned()));
+    };
+    plan.material.focus = focus;
+    let entries = write(session, &agent, Role::Orchestrator, plan, window.tokens).await;
+    let entries: Vec<_> = entries.into_iter().map(|entry| (agent.clone(), entry)).collect();
+    session.log.append_all(Guard::None, &entries).map(|_| Ok(()))
+}
 
 /// The entries to store. A compaction must not depend on a model, so an excerpt serves if none answers.
 pub async fn write(session: &Session, agent: &AgentId, role: Role, plan: Plan, window: u64) -> Vec<Entry> {

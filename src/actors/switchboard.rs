@@ -9,9 +9,6 @@ use super::{agent, dispatcher, jobs, tool_runner};
 use crate::journal::{self, Listener, Signal};
 use crate::messages::{AgentId, Entry, Outcome, Seq};
 
-/// A reader that falls further behind misses previews, and catches up from the journal.
-const SIGNALS_KEPT: usize = 1024;
-
 pub struct Switchboard {
     pub agents: DashMap<AgentId, Address<agent::Message>>,
     pub dispatcher: Address<dispatcher::Message>,
@@ -23,30 +20,23 @@ pub struct Switchboard {
     pub outcome: watch::Sender<Option<Outcome>>,
 }
 
-impl Default for Switchboard {
-    fn default() -> Self {
+impl Switchboard {
+    pub fn new(signals: broadcast::Sender<Signal>) -> Self {
         Self {
             agents: DashMap::new(),
             dispatcher: Address::default(),
             jobs: Address::default(),
             tool_runner: Address::default(),
-            signals: broadcast::Sender::new(SIGNALS_KEPT),
+            signals,
             pulses: Pulses::default(),
             outcome: watch::Sender::new(None),
         }
     }
-}
 
-impl Switchboard {
     pub fn ring(&self, agent: &AgentId) {
         if let Some(address) = self.agents.get(agent) {
             address.tell(agent::Message::Look);
         }
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        // Nobody need be listening.
-        let _ = self.signals.send(signal);
     }
 
     /// The first outcome stands.
@@ -68,7 +58,8 @@ impl Listener for Switchboard {
             }
             self.ring(agent);
         }
-        self.signal(Signal::Stored(last));
+        // Nobody need be listening.
+        let _ = self.signals.send(Signal::Stored(last));
     }
 
     fn failed(&self, error: &journal::Error) {

@@ -83,7 +83,7 @@ impl Worker for Ui {
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> crate::journal::Result<()> {
         if keyboard::is_ours() {
-            tasks.spawn(answer_questions(self.session.clone(), self.session.audience.join()));
+            tasks.spawn(answer_questions(self.session.clone(), self.session.stage.audience.join()));
         }
         let Self { session, display } = self.clone();
         let mut doorbell = session.board.signals.subscribe();
@@ -103,9 +103,9 @@ impl Worker for Ui {
 /// The terminal is read only while a question is open, so what the user types ahead stays the shell's.
 async fn answer_questions(session: Arc<Session>, _present: Counted) {
     loop {
-        session.audience.until_asked(true).await;
+        session.stage.audience.until_asked(true).await;
         tokio::select! {
-            () = session.audience.until_asked(false) => {}
+            () = session.stage.audience.until_asked(false) => {}
             line = keyboard::read_line() => {
                 let Some(line) = line else { return };
                 let text = session.bench.secrets.hide(&line).into_owned();

@@ -10,11 +10,13 @@ use super::supervision::{Address, Child, Tasks, Worker};
 use crate::journal;
 use crate::messages::{AgentId, Entry, Outcome};
 
+pub const ID: &str = "watchdog";
+
 pub struct Watchdog(Arc<Session>);
 
 pub fn child(session: &Arc<Session>) -> Child {
     let session = session.clone();
-    Child::worker("watchdog", "watchdog", &Address::default(), move || Watchdog(session.clone()))
+    Child::worker(ID, ID, &Address::default(), move || Watchdog(session.clone()))
 }
 
 impl Worker for Watchdog {

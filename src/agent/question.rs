@@ -18,6 +18,13 @@ impl Question {
         ))
     }
 
+    /// The result when the user waves the question away.
+    pub fn dismissed(call: CallId) -> Entry {
+        let text =
+            "The user dismissed the question. Go on with your best judgement, and state your assumption.";
+        finished(call, ToolResult::success(text))
+    }
+
     /// The user's first message after the question is its answer.
     pub(super) fn settle(&self, transcript: &Transcript) -> Option<Entry> {
         let message = transcript.dialogue.inbox.iter().find(|message| message.is_from_user())?;
@@ -42,6 +49,10 @@ impl Question {
     }
 
     fn finished(&self, result: ToolResult) -> Entry {
-        Entry::CallFinished { call: self.call.clone(), tool: "clarify".to_owned(), result }
+        finished(self.call.clone(), result)
     }
+}
+
+fn finished(call: CallId, result: ToolResult) -> Entry {
+    Entry::CallFinished { call, tool: "clarify".to_owned(), result }
 }

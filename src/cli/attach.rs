@@ -3,13 +3,12 @@
 use std::io::{self, IsTerminal};
 
 use tokio::sync::mpsc;
-use tokio::time::sleep;
 
-use super::{Context, Result, launch, remote};
-use crate::control::Connection;
-use crate::journal::{Feed, Journal, SessionInfo};
-use crate::messages::{Command, Response, Seq, SessionId};
+use super::{Context, Result, launch, remote, tui};
+use crate::journal::{Journal, SessionInfo};
+use crate::messages::{EventKind, Seq, SessionId};
 use crate::ui::Screen;
+use crate::ui::tui::Tty;
 
 #[derive(clap::Args)]
 pub struct Attach {
@@ -18,40 +17,39 @@ pub struct Attach {
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
+    /// Print lines even at a terminal, where the TUI would open
+    #[arg(long)]
+    plain: bool,
 }
 
 impl Attach {
     pub async fn execute(self, context: &Context) -> Result {
         let journal = context.journal()?;
         let info = journal.session(&self.id)?;
+        if !self.json && !self.plain && Tty::is_there(&context.env) {
+            return tui::attach(context, journal, info).await;
+        }
         let mut screen = Screen::attach(&context.env, self.json);
-        let upto = tokio::select! {
-            upto = follow(&journal, &self.id, &mut screen) => upto?,
+        tokio::select! {
+            followed = follow(&journal, &info, &mut screen) => followed?,
             Err(error) = send_typed_lines(context, &journal, &info) => return Err(error),
-        };
-        let mut feed = Feed::new(&journal, &info, upto);
-        while let Some(events) = feed.advance(Seq::END)? {
-            events.into_iter().try_for_each(|event| screen.show(event))?;
         }
         launch::conclude(screen, &self.id, &journal.outcome(&self.id)?)
     }
 }
 
-/// Shows events for as long as the session runs, and returns the last entry that was shown.
-async fn follow(journal: &Journal, session: &SessionId, screen: &mut Screen) -> Result<Seq> {
-    let mut shown = Seq::START;
-    while journal.is_owned(session) {
-        if let Ok(mut connection) =
-            Connection::open(journal.home(), session, &Command::Attach { after: shown }).await
-        {
-            while let Ok(Response::Events { events, upto }) = connection.response().await {
-                events.into_iter().try_for_each(|event| screen.show(event))?;
-                shown = upto;
-            }
+/// Shows events for as long as the session runs.
+async fn follow(journal: &Journal, session: &SessionInfo, screen: &mut Screen) -> Result<()> {
+    let mut follower = remote::Follower::new(journal, &session.id, &session.workspace, Seq::START);
+    while let Some(events) = follower.next().await? {
+        // A TUI holds its session after the run has finished.
+        let is_over = events.iter().any(|event| matches!(event.kind, EventKind::Finished { .. }));
+        events.into_iter().try_for_each(|event| screen.show(event))?;
+        if is_over {
+            break;
         }
-        sleep(remote::RETRY_INTERVAL).await;
     }
-    Ok(shown)
+    Ok(())
 }
 
 /// A line typed at a terminal steers the session, or answers its question.

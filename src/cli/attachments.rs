@@ -1,4 +1,4 @@
-//! Reads the files of `--attach`.
+//! Reads the files that go with a message.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -24,21 +24,32 @@ pub fn is_standard_input(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// The prompt with its files, and with the user's keys hidden.
+/// For `--attach`.
 pub fn attach(text: &str, paths: &[PathBuf], secrets: &Secrets) -> Result<Prompt> {
-    let refuse = |problem: String| Error::Usage(format!("--attach: {problem}"));
-    if paths.len() > MAX_FILES {
-        return Err(refuse(format!("a prompt takes at most {MAX_FILES} files")));
+    let files = paths.iter().map(|path| {
+        let name = if is_standard_input(path) { "standard input".into() } else { path.to_string_lossy() };
+        (name.into_owned(), read(path))
+    });
+    gather(text, files, secrets).map_err(|problem| Error::Usage(format!("--attach: {problem}")))
+}
+
+/// The message with its files, each given by its name and contents, and with the user's keys hidden.
+pub fn gather(
+    text: &str,
+    files: impl ExactSizeIterator<Item = (String, io::Result<Vec<u8>>)>,
+    secrets: &Secrets,
+) -> std::result::Result<Prompt, String> {
+    if files.len() > MAX_FILES {
+        return Err(format!("a prompt takes at most {MAX_FILES} files"));
     }
     let mut prompt =
         Prompt { text: secrets.hide(text).into_owned(), attachments: Vec::new(), images: Vec::new() };
     let mut text_bytes = 0;
-    for path in paths {
-        let name = if is_standard_input(path) { "standard input".into() } else { path.to_string_lossy() };
+    for (name, bytes) in files {
         let name = secrets.hide(&name).into_owned();
-        let bytes = read(path).map_err(|error| refuse(format!("{name} cannot be read: {error}")))?;
+        let bytes = bytes.map_err(|error| format!("{name} cannot be read: {error}"))?;
         if images::is_image(&bytes) {
-            let image = images::prepare(bytes).map_err(|problem| refuse(format!("{name} {problem}")))?;
+            let image = images::prepare(bytes).map_err(|problem| format!("{name} {problem}"))?;
             prompt
                 .attachments
                 .push(Attachment::Image(image.describe(&name, &clip(&prompt.text, QUESTION_CHARS))));
@@ -47,22 +58,22 @@ pub fn attach(text: &str, paths: &[PathBuf], secrets: &Secrets) -> Result<Prompt
                 || prompt.images.iter().map(Vec::len).sum::<usize>() > MAX_IMAGE_BYTES
             {
                 let mebibytes = MAX_IMAGE_BYTES >> 20;
-                return Err(refuse(format!(
+                return Err(format!(
                     "a prompt takes at most {MAX_IMAGES} images, of {mebibytes} MiB in all once resized; leave {name} and \
                      those after it for another turn"
-                )));
+                ));
             }
             continue;
         }
         let remedy =
             "put it in the workspace and name it in the prompt, so that the agent opens it with its tools";
         let text = decode_text(&bytes).filter(|_| !bytes.starts_with(b"%PDF-")).ok_or_else(|| {
-            refuse(format!("{name} is neither text nor a PNG, JPEG, GIF, WebP, BMP or TIFF image; {remedy}"))
+            format!("{name} is neither text nor a PNG, JPEG, GIF, WebP, BMP or TIFF image; {remedy}")
         })?;
         text_bytes += text.len();
         if text_bytes > MAX_TEXT_BYTES {
             let mebibytes = MAX_TEXT_BYTES >> 20;
-            return Err(refuse(format!("{name} takes the attached text past {mebibytes} MiB; {remedy}")));
+            return Err(format!("{name} takes the attached text past {mebibytes} MiB; {remedy}"));
         }
         prompt.attachments.push(Attachment::Text { text: secrets.hide(&text).into_owned(), name });
     }
@@ -70,7 +81,7 @@ pub fn attach(text: &str, paths: &[PathBuf], secrets: &Secrets) -> Result<Prompt
 }
 
 /// Reads one byte past the largest size that is of any use.
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> = match is_standard_input(path) {
         true if io::stdin().is_terminal() => return Err(io::Error::other("nothing is piped in")),
         true => Box::new(io::stdin()),

@@ -1,12 +1,13 @@
 //! `hakase board`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::json;
 
 use super::{Context, Error, Result};
 use crate::config::Secrets;
-use crate::journal::{self, BoardError, Change, Filter};
+use crate::journal::{self, BoardError, Change, Filter, Journal};
 use crate::messages::{Priority, Task, TaskId, TaskStatus};
 use crate::ui::{self, Palette, Tone};
 
@@ -99,16 +100,61 @@ enum Shown {
     One(Box<Task>, String),
 }
 
+/// The words after `/board` in the TUI.
+#[derive(clap::Parser)]
+#[command(name = "/board", no_binary_name = true, about = "Show and change this folder's task board")]
+struct Typed {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+}
+
+/// Does what `/board` is told, and returns what to show.
+pub fn obey(context: &Context, journal: &Journal, workspace: &Path, line: &str) -> Result<String> {
+    // Only double quotes group words, since an apostrophe belongs in a title.
+    let parts = line.split('"').zip([false, true].into_iter().cycle());
+    let words = parts
+        .flat_map(|(part, is_quoted)| if is_quoted { vec![part] } else { part.split_whitespace().collect() });
+    let verb = match <Typed as clap::Parser>::try_parse_from(words) {
+        Ok(Typed { verb }) => verb,
+        Err(error) if error.use_stderr() => return Err(Error::Usage(error.to_string().trim().to_owned())),
+        Err(help) => return Ok(help.to_string()),
+    };
+    Ok(consult(context, journal, workspace, verb)?.text(Palette::PLAIN).unwrap_or_else(str::to_owned))
+}
+
+pub fn tasks(journal: &Journal, workspace: &Path) -> Vec<Task> {
+    journal.with_board(workspace, |board| board.list(&Filter::default())).unwrap_or_default()
+}
+
+fn consult(context: &Context, journal: &Journal, workspace: &Path, verb: Option<Verb>) -> Result<Shown> {
+    let (secrets, user) = (context.secrets(workspace), context.env.get("USER").unwrap_or("user"));
+    let shown =
+        journal.with_board(workspace, |board| verb.unwrap_or(Verb::Summary).act(board, &secrets, user));
+    shown.map_err(|error| match error {
+        BoardError::Refused(reason) => Error::Failed(reason),
+        BoardError::Journal(error) => error.into(),
+    })
+}
+
+impl Shown {
+    /// The error says that there is nothing to show.
+    fn text(self, palette: Palette) -> std::result::Result<String, &'static str> {
+        match self {
+            Self::Counts(counts) if counts.is_empty() => Err("this folder's board is empty"),
+            Self::Table(tasks) if tasks.is_empty() => Err("no tasks found"),
+            Self::Counts(counts) => {
+                Ok(Vec::from_iter(counts.iter().map(|(status, count)| format!("{count} {status}")))
+                    .join(", "))
+            }
+            Self::Table(tasks) => Ok(table(palette, tasks)),
+            Self::One(_, text) => Ok(ui::inert(&text).into_owned()),
+        }
+    }
+}
+
 impl Board {
     pub fn execute(self, context: &Context) -> Result {
-        let workspace = context.current_folder()?;
-        let (secrets, user) = (context.secrets(&workspace), context.env.get("USER").unwrap_or("user"));
-        let verb = self.verb.unwrap_or(Verb::Summary);
-        let shown = context.journal()?.with_board(&workspace, |board| verb.act(board, &secrets, user));
-        let shown = shown.map_err(|error| match error {
-            BoardError::Refused(reason) => Error::Failed(reason),
-            BoardError::Journal(error) => error.into(),
-        })?;
+        let shown = consult(context, &context.journal()?, &context.current_folder()?, self.verb)?;
         match (shown, self.json) {
             (Shown::Counts(counts), true) => {
                 ui::print_json(&Vec::from_iter(
@@ -117,21 +163,10 @@ impl Board {
             }
             (Shown::Table(tasks), true) => ui::print_json(&tasks)?,
             (Shown::One(task, _), true) => ui::print_json(&task)?,
-            (Shown::Counts(counts), false) if counts.is_empty() => {
-                context.note("this folder's board is empty")
-            }
-            (Shown::Table(tasks), false) if tasks.is_empty() => context.note("no tasks found"),
-            (Shown::Counts(counts), false) => {
-                ui::print(
-                    &counts
-                        .iter()
-                        .map(|(status, count)| format!("{count} {status}"))
-                        .collect::<Vec<_>>()
-                        .join(", "),
-                )?;
-            }
-            (Shown::Table(tasks), false) => ui::print(&table(context.palette(), tasks))?,
-            (Shown::One(_, text), false) => ui::print(&ui::inert(&text))?,
+            (shown, false) => match shown.text(context.palette()) {
+                Ok(text) => ui::print(&text)?,
+                Err(nothing) => context.note(nothing),
+            },
         }
         Ok(ExitCode::SUCCESS)
     }

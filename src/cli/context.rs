@@ -2,24 +2,48 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Error, Result};
-use crate::config::{Config, Connection, Environment, Flags, Home, Secrets, Warnings};
+use crate::config::{Config, Connection, Environment, Flags, Home, Preferences, Secrets, Warnings};
 use crate::journal::Journal;
 use crate::messages::text::{clip, did_you_mean};
 use crate::sandbox::is_run_by_agent;
 use crate::tools;
 use crate::ui::{self, Palette, Tone};
 
+#[derive(Clone)]
 pub struct Context {
     pub env: Environment,
     pub home: Home,
     flags: Flags,
+    /// Takes the notes and warnings while a TUI has the terminal.
+    voice: Option<Voice>,
 }
+
+type Voice = Arc<dyn Fn(Tone, &str) + Send + Sync>;
 
 impl Context {
     pub fn new(env: &Environment, flags: Flags) -> Result<Self> {
-        Ok(Self { env: env.clone(), home: Home::find(env)?, flags })
+        Ok(Self { env: env.clone(), home: Home::find(env)?, flags, voice: None })
+    }
+
+    pub fn speaking_through(&self, voice: impl Fn(Tone, &str) + Send + Sync + 'static) -> Self {
+        Self { voice: Some(Arc::new(voice)), ..self.clone() }
+    }
+
+    /// As if `--model` had named it.
+    pub fn with_model(&self, name: String) -> Self {
+        Self { flags: Flags { model: Some(name), ..self.flags.clone() }, ..self.clone() }
+    }
+
+    /// Whether a question could be put at the terminal, line by line.
+    pub fn can_ask(&self) -> bool {
+        self.voice.is_none() && ui::keyboard::is_ours()
+    }
+
+    pub fn preferences(&self, workspace: &Path) -> Preferences {
+        Preferences::load(&self.env, &self.home, workspace, &self.flags)
     }
 
     /// For what only a person may do. Without a kernel sandbox, this is all that stops the agent's command.
@@ -98,11 +122,18 @@ impl Context {
     }
 
     pub fn warn(&self, text: &str) {
-        ui::say(&self.env, Tone::Warning, "warning:", text);
+        self.say(Tone::Warning, "warning:", text);
     }
 
     /// Tells the user something on standard error.
     pub fn note(&self, text: &str) {
-        ui::say(&self.env, Tone::Quiet, "hakase:", text);
+        self.say(Tone::Quiet, "hakase:", text);
+    }
+
+    fn say(&self, tone: Tone, label: &str, text: &str) {
+        match &self.voice {
+            Some(voice) => voice(tone, text),
+            None => ui::say(&self.env, tone, label, text),
+        }
     }
 }

@@ -1,15 +1,17 @@
-//! What `run` and `resume` share: the checks before a launch, and the last line when there is none.
+//! What `run`, `resume` and the TUI share: the checks before a launch, and the last line when there is none.
 
 use std::path::Path;
 
 use super::{Context, Error, Result, debug_log, exit_code, trust};
+use crate::actors::Launch;
 use crate::config::Config;
-use crate::messages::{Event, Outcome, SessionId};
+use crate::journal::{Journal, Prompt};
+use crate::messages::{Event, Outcome, Role, SessionId};
 use crate::sandbox::{Keepers, Wall};
 use crate::ui::{self, Screen};
 
-/// The settings of a workspace, with logging set up by them.
-pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
+/// The settings of a workspace.
+pub fn settings(context: &Context, workspace: &Path) -> Result<Config> {
     if !workspace.is_dir() {
         let folder = workspace.display();
         return Err(Error::Failed(format!(
@@ -27,19 +29,56 @@ pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
             model.origin()
         ));
     }
+    Ok(config)
+}
+
+/// For a headless run: the settings, with logging set up by them.
+pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
+    let config = settings(context, workspace)?;
     if config.debug {
         debug_log::start(context, &config.secrets)?;
     }
-    // A supervisor reports each panic and recovers from it. The default hook would print over the live lines.
-    let default_hook = std::panic::take_hook();
     let wants_backtrace = context.env.get("RUST_BACKTRACE").is_some();
+    hush_panics(move || wants_backtrace || tokio::task::try_id().is_none());
+    Ok(config)
+}
+
+/// A supervisor reports each panic and recovers from it. The default hook would print over the screen.
+pub fn hush_panics(is_printed: impl Fn() -> bool + Send + Sync + 'static) {
+    let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!(%panic);
-        if wants_backtrace || tokio::task::try_id().is_none() {
+        if is_printed() {
             default_hook(panic);
         }
     }));
-    Ok(config)
+}
+
+/// Makes the checks that need the final terms, and then stores the prompt.
+pub async fn open_turn(
+    context: &Context,
+    journal: &Journal,
+    (id, workspace): (&SessionId, &Path),
+    mut config: Config,
+    prompt: Prompt,
+) -> Result<Launch> {
+    config.secrets.hide_in(&mut config.terms.instruction);
+    config.check_prices()?;
+    check_sight(&config, &prompt)?;
+    let wall = secure(context, &config, workspace).await?;
+    journal.open_turn(id, workspace, &config.terms, prompt)?;
+    Ok(Launch { env: context.env.clone(), config, wall, info: journal.session(id)?, is_resume: false })
+}
+
+pub fn check_sight(config: &Config, prompt: &Prompt) -> Result<()> {
+    let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
+    if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {
+        return Err(Error::Usage(
+            "an image is attached, and \"model_vision\" says that the model cannot see images; set \"vision_model\" to one that can"
+                .to_owned(),
+        ));
+    }
+    Ok(())
 }
 
 /// What will confine the commands. This comes last, when the terms are final.

@@ -21,6 +21,7 @@ mod setup;
 mod stop;
 mod tree;
 mod trust;
+mod tui;
 mod undo;
 mod usage;
 
@@ -41,10 +42,12 @@ const BLOCKING_THREADS: usize = 16;
 
 /// A terminal AI agent that you can leave alone.
 #[derive(Parser)]
-#[command(version, arg_required_else_help = true, after_help = AFTER_HELP)]
+#[command(version, after_help = AFTER_HELP, override_usage = USAGE)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    tui: tui::Open,
     /// Read these settings on top of the home folder's and the workspace's
     #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
     config: Option<PathBuf>,
@@ -56,7 +59,9 @@ struct Arguments {
     debug: bool,
 }
 
-const AFTER_HELP: &str = "Examples:\n  hakase setup\n  hakase run \"find the failing test and fix it\"\n\n\
+const USAGE: &str =
+    "hakase [PROMPT] [--continue | --session ID]    open the TUI\n       hakase COMMAND [OPTIONS]";
+const AFTER_HELP: &str = "Examples:\n  hakase\n  hakase run \"find the failing test and fix it\"\n\n\
                           Exit codes: 0 completed, 1 failed, 2 wrong usage or config, 3 paused, 130 interrupted";
 
 #[derive(Subcommand)]
@@ -75,7 +80,7 @@ enum Command {
     Deny(decide::Deny),
     /// Preview and revert the file changes of a session's last turn
     Undo(undo::Undo),
-    /// Follow a session, with its history first
+    /// Open the TUI on a session that another process runs, or follow it line by line
     Attach(attach::Attach),
     /// Show the supervision tree of a running session
     Tree(tree::Tree),
@@ -117,10 +122,10 @@ enum Error {
 type Result<T = ExitCode> = std::result::Result<T, Error>;
 
 pub fn main() -> ExitCode {
-    let Arguments { command, config, model, debug } = Arguments::parse();
+    let Arguments { command, tui, config, model, debug } = Arguments::parse();
     let env = Environment::of_this_process();
     crate::sandbox::survive_file_size_limit();
-    match execute(command, &env, Flags { config, model, debug }) {
+    match execute(command, tui, &env, Flags { config, model, debug }) {
         Ok(code) => code,
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
@@ -130,13 +135,15 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command, env: &Environment, flags: Flags) -> Result {
+fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: Flags) -> Result {
     let context = Context::new(env, flags)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(BLOCKING_THREADS)
         .build()?;
     let result = runtime.block_on(async {
+        let Some(command) = command else { return tui.execute(&context).await };
+        tui.refuse_beside_command()?;
         match command {
             Command::Run(run) => run.execute(&context).await,
             Command::Resume(resume) => resume.execute(&context).await,

@@ -1,18 +1,20 @@
 //! Reaches a session that another process is running.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Result};
 use crate::control::Connection;
-use crate::journal::{Guard, Journal, Selection};
+use crate::journal::{Feed, Guard, Journal, Selection};
 use crate::messages::text::{clip, did_you_mean};
-use crate::messages::{AgentId, Command, Entry, Response, Seq, SessionId};
+use crate::messages::{AgentId, Command, Entry, Event, Response, Seq, SessionId};
 
 /// The socket is missing for a moment when a run starts or ends, and while its actor restarts.
 const PATIENCE: Duration = Duration::from_secs(5);
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The response to a command. `None` if nobody is running the session.
 pub async fn ask(journal: &Journal, session: &SessionId, command: &Command) -> Result<Option<Response>> {
@@ -71,4 +73,52 @@ pub fn find_agent(journal: &Journal, session: &SessionId, name: Option<&str>) ->
         let hint = did_you_mean(name, known.iter().map(AgentId::as_str));
         Error::Usage(format!("`hakase tree {session}` lists no sub-agent \"{}\"{hint}", clip(name, 60)))
     })
+}
+
+/// A session's events: from its socket, and from the journal while there is none.
+pub struct Follower {
+    journal: Journal,
+    session: SessionId,
+    workspace: PathBuf,
+    upto: Seq,
+    connection: Option<Connection>,
+}
+
+impl Follower {
+    pub fn new(journal: &Journal, session: &SessionId, workspace: &Path, after: Seq) -> Self {
+        Self {
+            journal: journal.clone(),
+            session: session.clone(),
+            workspace: workspace.to_owned(),
+            upto: after,
+            connection: None,
+        }
+    }
+
+    /// `None` once no process holds the session, and all has been handed out.
+    pub async fn next(&mut self) -> Result<Option<Vec<Event>>> {
+        let mut rest = Duration::ZERO;
+        loop {
+            if let Some(connection) = &mut self.connection
+                && let Ok(Response::Events { events, upto }) = connection.response().await
+            {
+                self.upto = upto;
+                return Ok(Some(events));
+            }
+            sleep(rest).await;
+            rest = (rest * 2).clamp(Duration::from_millis(1), MAX_RETRY_INTERVAL);
+            // Asked first, so that nothing can be stored between the last read and the end.
+            let (is_held, attach) =
+                (self.journal.is_owned(&self.session), Command::Attach { after: self.upto });
+            self.connection = Connection::open(self.journal.home(), &self.session, &attach).await.ok();
+            if self.connection.is_none() {
+                let mut feed = Feed::of(&self.journal, &self.session, &self.workspace, self.upto);
+                let events = feed.advance(Seq::END)?;
+                self.upto = feed.upto();
+                if events.is_some() || !is_held {
+                    return Ok(events);
+                }
+            }
+        }
+    }
 }

@@ -3,8 +3,9 @@
 use super::limits::LimitFlags;
 use super::{Context, Error, Result, exit_code, launch};
 use crate::actors::{self, Launch};
-use crate::journal::{Guard, Journal};
-use crate::messages::{AgentId, Entry, Outcome, Role, SessionId, Status, Terms};
+use crate::config::Config;
+use crate::journal::{Guard, Journal, SessionInfo};
+use crate::messages::{AgentId, Entry, Limits, Outcome, Role, SessionId, Status, Terms};
 use crate::sandbox::JobFolder;
 use crate::ui::Screen;
 
@@ -40,7 +41,25 @@ async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags
         JobFolder::stop_all(journal.home(), id).await;
         return launch::conclude(screen, id, &outcome);
     }
-    let mut config = launch::prepare(context, &info.workspace)?;
+    let config = launch::prepare(context, &info.workspace)?;
+    let limits = flags.into_limits(&config.secrets);
+    let launch = take_up(context, &journal, info, config, limits).await?;
+    let shown = journal.last_seq(id)?;
+    if let Some(pause) = actors::begin_resume(&journal, id).unwrap_or_else(|error| Some(error.pause())) {
+        return launch::conclude(screen, id, &pause);
+    }
+    Ok(exit_code(&actors::run(&journal, ownership, launch, screen, shown).await?))
+}
+
+/// Settles the terms on which a session goes on. `limits` replace those of its turn.
+pub async fn take_up(
+    context: &Context,
+    journal: &Journal,
+    info: SessionInfo,
+    mut config: Config,
+    limits: Limits,
+) -> Result<Launch> {
+    let id = &info.id;
     let orchestrator = AgentId::orchestrator();
     let latest = |kinds| {
         journal.latest(id, Some(&orchestrator), kinds).map(|record| record.map(|record| record.entry))
@@ -52,7 +71,7 @@ async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags
         config.terms.limits = limits;
     }
     let earlier = config.terms.limits;
-    config.terms.limits = flags.into_limits(&config.secrets).or(earlier.clone());
+    config.terms.limits = limits.or(earlier.clone());
     config.check_prices()?;
     let wall = launch::secure(context, &config, &info.workspace).await?;
     if config.terms.limits != earlier {
@@ -71,22 +90,7 @@ async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags
             reply.model
         ));
     }
-    let shown = journal.last_seq(id)?;
-    if let Some(pause) = actors::begin_resume(&journal, id).unwrap_or_else(|error| Some(error.pause())) {
-        return launch::conclude(screen, id, &pause);
-    }
-    let launch = Launch {
-        env: context.env.clone(),
-        config,
-        wall,
-        journal,
-        ownership,
-        info,
-        is_resume: true,
-        screen,
-        shown,
-    };
-    Ok(exit_code(&actors::run(launch).await?))
+    Ok(Launch { env: context.env.clone(), config, wall, info, is_resume: true })
 }
 
 /// A turn keeps the terms that it began with. Only what the user has closed since is closed to it too.

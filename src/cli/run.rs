@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::limits::LimitFlags;
 use super::{Context, Error, Result, attachments, exit_code, launch, prompt};
-use crate::actors::{self, Launch};
+use crate::actors;
 use crate::journal::Journal;
-use crate::messages::{AgentId, Entry, Role, SessionId, Status, Terms};
+use crate::messages::{AgentId, Entry, SessionId, Status, Terms};
 use crate::ui::Screen;
 
 #[derive(clap::Args)]
@@ -56,29 +56,17 @@ impl Run {
             None => here?,
         };
         let mut config = launch::prepare(context, &workspace)?;
-        config.secrets.hide_in(&mut config.terms.instruction);
         config.terms.limits = self.limits.into_limits(&config.secrets).or(config.terms.limits);
-        config.check_prices()?;
         if config.terms.limits.verify.is_none() && has_unmet_verify(&journal, id)? {
             context.note(
                 "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
             );
         }
         let prompt = attachments::attach(&prompt, &self.attach, &config.secrets)?;
-        let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
-        if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {
-            return Err(Error::Usage(
-                "--attach: \"model_vision\" says that the model cannot see images; set \"vision_model\" to one that can".to_owned(),
-            ));
-        }
-
-        let wall = launch::secure(context, &config, &workspace).await?;
         let shown = journal.last_seq(id)?;
-        journal.open_turn(id, &workspace, &config.terms, prompt)?;
-        let (info, env, screen) =
-            (journal.session(id)?, context.env.clone(), Screen::run(&context.env, self.json));
-        let launch = Launch { env, config, wall, journal, ownership, info, is_resume: false, screen, shown };
-        Ok(exit_code(&actors::run(launch).await?))
+        let launch = launch::open_turn(context, &journal, (id, &workspace), config, prompt).await?;
+        let screen = Screen::run(&context.env, self.json);
+        Ok(exit_code(&actors::run(&journal, ownership, launch, screen, shown).await?))
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{Context, Error, Result, remote};
 use crate::journal::Guard;
 use crate::messages::text::count;
-use crate::messages::{Command, Entry, Outcome, SessionId, StopCause};
+use crate::messages::{Command, Entry, Outcome, Response, SessionId, StopCause};
 use crate::sandbox::JobFolder;
 
 /// More than a run needs to shut down.
@@ -29,10 +29,13 @@ impl Stop {
         journal.session(id)?;
         let agent = remote::find_agent(&journal, id, self.agent.as_deref())?;
         if !agent.is_orchestrator() {
-            let cancelled = Entry::Ended(Outcome::Cancelled { reason: "the user stopped it".to_owned() });
-            remote::deliver(&journal, id, agent.clone(), cancelled).await?;
+            remote::deliver(&journal, id, agent.clone(), cancellation()).await?;
             context.note(&format!("{agent} is cancelled; the orchestrator gets what it had found"));
-        } else if remote::ask(&journal, id, &Command::Stop).await?.is_some() {
+        } else if let Some(response) = remote::ask(&journal, id, &Command::Stop).await? {
+            if response == Response::StaysOpen {
+                context.note("stopped; the session stays open in its TUI, where /resume goes on");
+                return Ok(ExitCode::SUCCESS);
+            }
             // Waiting makes `hakase stop s && hakase resume s` work.
             let deadline = Instant::now() + PATIENCE;
             while journal.is_owned(id) {
@@ -62,4 +65,9 @@ impl Stop {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The end of a sub-agent that the user stops.
+pub fn cancellation() -> Entry {
+    Entry::Ended(Outcome::Cancelled { reason: "the user stopped it".to_owned() })
 }

@@ -8,6 +8,7 @@ use super::{Context, Error, Result};
 use crate::config::{Home, Trust, Warnings};
 use crate::messages::{SandboxMode, Terms};
 use crate::sandbox::write_privately;
+use crate::ui::tui::{Offer, Wish};
 use crate::ui::{self, Tone, keyboard};
 
 #[derive(clap::Args)]
@@ -64,9 +65,33 @@ impl TrustCommand {
     }
 }
 
+/// What the TUI asks, if anything in this workspace waits for trust.
+pub fn offer(context: &Context, workspace: &Path) -> Option<Offer> {
+    // The file is read first, so that no later version of it is trusted unseen.
+    let (earlier, mut warnings) = (Trust::of(&context.home, workspace), Warnings::default());
+    let mut trust = earlier.clone();
+    let has_config = trust.include_config().unwrap_or(false);
+    let config = context.config_quietly(workspace, &mut warnings);
+    let withheld = Trust::objections(&warnings).filter(|_| has_config).map(|text| format!("• {text}"));
+    let mut lines: Vec<String> = withheld.collect();
+    if lines.is_empty() {
+        trust = earlier;
+    } else {
+        lines.insert(0, "Its config.json has settings that count only with your trust:".to_owned());
+    }
+    if let Some(home) = config.ok().and_then(|config| unconfirmed_home(context, &config.terms, workspace)) {
+        lines.push(format!(
+            "It holds {home}, which commands could read and change. Nothing runs here without your trust."
+        ));
+        trust.despite_home = true;
+    }
+    let question = format!("Trust {}?", workspace.display());
+    (!lines.is_empty()).then(|| Offer { question, details: lines.join("\n"), yes: Wish::Trust(trust) })
+}
+
 pub async fn confirm_workspace(context: &Context, terms: &Terms, workspace: &Path) -> Result<()> {
     let Some(objection) = objection(context, terms, workspace) else { return Ok(()) };
-    if !keyboard::is_ours() {
+    if !context.can_ask() {
         return Err(Error::Usage(objection));
     }
     context.warn(&objection);
@@ -76,18 +101,20 @@ pub async fn confirm_workspace(context: &Context, terms: &Terms, workspace: &Pat
     store(context, &Trust { despite_home: true, ..Trust::of(&context.home, workspace) })
 }
 
-/// Landlock cannot close a part of a folder that is open, so such a workspace would leave nothing protected.
 pub fn objection(context: &Context, terms: &Terms, workspace: &Path) -> Option<String> {
+    let home = unconfirmed_home(context, terms, workspace)?;
+    Some(format!(
+        "the workspace {} holds {home}, which commands could read and change; work in a project's folder, or \
+         confirm with `hakase trust`",
+        workspace.display()
+    ))
+}
+
+/// Landlock cannot close a part of a folder that is open, so such a workspace would leave nothing protected.
+fn unconfirmed_home(context: &Context, terms: &Terms, workspace: &Path) -> Option<&'static str> {
     let is_open =
         terms.sandbox.mode != SandboxMode::Off && terms.roots.write.iter().any(|root| root == workspace);
-    let home = home_within(context, workspace).filter(|_| is_open)?;
-    (!Trust::of(&context.home, workspace).despite_home).then(|| {
-        format!(
-            "the workspace {} holds {home}, which commands could read and change; work in a project's folder, or \
-             confirm with `hakase trust`",
-            workspace.display()
-        )
-    })
+    home_within(context, workspace).filter(|_| is_open && !Trust::of(&context.home, workspace).despite_home)
 }
 
 fn home_within(context: &Context, workspace: &Path) -> Option<&'static str> {
@@ -99,7 +126,7 @@ fn home_within(context: &Context, workspace: &Path) -> Option<&'static str> {
     }
 }
 
-fn store(context: &Context, trust: &Trust) -> Result<()> {
+pub fn store(context: &Context, trust: &Trust) -> Result<()> {
     let (file, text) =
         (trust.file(&context.home), serde_json::to_vec_pretty(trust).map_err(io::Error::from)?);
     Home::create_private(context.home.path())

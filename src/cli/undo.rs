@@ -10,11 +10,13 @@ use crate::journal::{Guard, Journal};
 use crate::messages::text::count;
 use crate::messages::{AgentId, Entry, SessionId, Timestamp};
 use crate::sandbox::{Confinement, JobFolder};
-use crate::ui::{self, Tone, keyboard};
+use crate::ui::tui::{News, Offer, Wish};
+use crate::ui::{self, Palette, Tone, keyboard};
 use crate::undo::{Action, MAX_FILE_BYTES, Plan, Tracker};
 
 /// Of the files that are reverted. Those that are not are all named.
 const MAX_NAMED: usize = 100;
+const NO_RECORD: &str = "nothing to undo: no change of the last turn is on record";
 
 #[derive(clap::Args)]
 pub struct Undo {
@@ -45,20 +47,15 @@ impl Undo {
         let (journal, id) = (context.journal()?, &self.id);
         journal.session(id)?;
         let _ownership = journal.own(id)?;
-        if !JobFolder::running(journal.home(), id).is_empty() {
-            return Err(Error::Failed(format!(
-                "a background job may still change files; end it with `hakase stop {id}`"
-            )));
-        }
         let Some(mut plan) = plan(context, &journal, id, self.all)? else {
             self.show(context, &[])?;
-            context.note("nothing to undo: no change of the last turn is on record");
+            context.note(NO_RECORD);
             return Ok(ExitCode::SUCCESS);
         };
         plan.gap.iter().for_each(|gap| context.warn(gap));
 
         let preview = lines(&plan);
-        let number = preview.iter().filter(|line| line.reason.is_none()).count();
+        let number = reverted(&preview);
         if !self.yes {
             self.show(context, &preview)?;
             let question = format!("Revert {}?", count(number, "file"));
@@ -73,18 +70,11 @@ impl Undo {
                 return Ok(ExitCode::SUCCESS);
             }
         }
-        let copies = context.home.copies(id).join(Timestamp::now().0.to_string());
-        plan.apply(&copies);
-        let outcome = lines(&plan);
-        record(&journal, id, &mut plan)?;
+        let (outcome, summary) = revert(context, &journal, id, &mut plan)?;
         if self.yes || outcome != preview {
             self.show(context, &outcome)?;
         }
-        let number = outcome.iter().filter(|line| line.reason.is_none()).count();
-        context.note(&format!("reverted {}; {}", count(number, "file"), limits()));
-        if copies.exists() {
-            context.note(&format!("what was removed or overwritten is in {}", copies.display()));
-        }
+        summary.lines().for_each(|line| context.note(line));
         if outcome.iter().any(|line| line.action == "failed") {
             return Err(Error::Failed(
                 "some files could not be reverted; mend the cause and run this again".to_owned(),
@@ -97,26 +87,88 @@ impl Undo {
         if self.json {
             return Ok(ui::unless_reader_left(ui::print_json(&lines))?);
         }
-        let palette = context.palette();
-        let (reverted, left): (Vec<&Line>, Vec<&Line>) = lines.iter().partition(|line| line.reason.is_none());
-        let paint = |line: &&Line| {
-            let tone = if line.reason.is_some() { Tone::Warning } else { Tone::Good };
-            let reason = line.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-            let text = format!("{}{reason}", line.path.replace('\n', "\\n"));
-            format!(
-                "{} {}",
-                palette.paint(tone, &format!("{:7}", line.action)),
-                palette.paint(Tone::Plain, &text)
-            )
-        };
-        let more = (reverted.len() > MAX_NAMED)
-            .then(|| format!("and {} more; --json lists all", reverted.len() - MAX_NAMED));
-        let mut rows = reverted.iter().take(MAX_NAMED).map(paint).chain(more).chain(left.iter().map(paint));
-        Ok(ui::unless_reader_left(rows.try_for_each(|row| ui::print(&row)))?)
+        Ok(ui::unless_reader_left(rows(context.palette(), lines).iter().try_for_each(|row| ui::print(row)))?)
     }
 }
 
+/// `/undo`: an offer that lists the files or, once it is confirmed, what was done.
+pub fn in_tui(
+    context: &Context,
+    journal: &Journal,
+    id: &SessionId,
+    all: bool,
+    is_confirmed: bool,
+) -> Result<News> {
+    let Some(mut plan) = plan(context, journal, id, all)? else {
+        return Ok(News::Note(Tone::Quiet, NO_RECORD.to_owned()));
+    };
+    if is_confirmed {
+        let (mut outcome, summary) = revert(context, journal, id, &mut plan)?;
+        outcome.retain(|line| line.reason.is_some());
+        return Ok(News::Note(
+            Tone::Quiet,
+            [rows(Palette::PLAIN, &outcome), vec![summary]].concat().join("\n"),
+        ));
+    }
+    let preview = lines(&plan);
+    let details = [rows(Palette::PLAIN, &preview), plan.gap.iter().cloned().collect(), vec![limits()]]
+        .concat()
+        .join("\n");
+    Ok(match reverted(&preview) {
+        0 => News::Report("Nothing to undo".to_owned(), details),
+        number => {
+            let (question, yes) =
+                (format!("Revert {}?", count(number, "file")), Wish::Undo { all, is_confirmed: true });
+            News::Offer(Offer { question, details, yes })
+        }
+    })
+}
+
+/// Returns what became of each file, and a summary.
+fn revert(
+    context: &Context,
+    journal: &Journal,
+    id: &SessionId,
+    plan: &mut Plan,
+) -> Result<(Vec<Line>, String)> {
+    let copies = context.home.copies(id).join(Timestamp::now().0.to_string());
+    plan.apply(&copies);
+    let outcome = lines(plan);
+    record(journal, id, plan)?;
+    let mut summary = format!("reverted {}; {}", count(reverted(&outcome), "file"), limits());
+    if copies.exists() {
+        summary += &format!("\nwhat was removed or overwritten is in {}", copies.display());
+    }
+    Ok((outcome, summary))
+}
+
+fn reverted(lines: &[Line]) -> usize {
+    lines.iter().filter(|line| line.reason.is_none()).count()
+}
+
+fn rows(palette: Palette, lines: &[Line]) -> Vec<String> {
+    let (reverted, left): (Vec<&Line>, Vec<&Line>) = lines.iter().partition(|line| line.reason.is_none());
+    let paint = |line: &&Line| {
+        let tone = if line.reason.is_some() { Tone::Warning } else { Tone::Good };
+        let reason = line.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let text = format!("{}{reason}", line.path.replace('\n', "\\n"));
+        format!(
+            "{} {}",
+            palette.paint(tone, &format!("{:7}", line.action)),
+            palette.paint(Tone::Plain, &text)
+        )
+    };
+    let more = (reverted.len() > MAX_NAMED)
+        .then(|| format!("and {} more; --json lists all", reverted.len() - MAX_NAMED));
+    reverted.iter().take(MAX_NAMED).map(paint).chain(more).chain(left.iter().map(paint)).collect()
+}
+
 fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Result<Option<Plan>> {
+    if !JobFolder::running(journal.home(), id).is_empty() {
+        return Err(Error::Failed(format!(
+            "a background job may still change files; end it with `hakase stop {id}`"
+        )));
+    }
     let (workspace, (_, terms)) = (journal.session(id)?.workspace, journal.last_turn(id)?);
     if !workspace.is_dir() {
         return Err(Error::Failed(format!(

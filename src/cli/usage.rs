@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{Context, Result};
+use crate::journal::Journal;
 use crate::messages::text::dollars;
 use crate::messages::{AgentId, SessionId, Spent};
-use crate::ui::{self, Tone};
+use crate::ui::{self, Palette, Tone};
 
 #[derive(clap::Args)]
 pub struct Usage {
@@ -30,46 +31,67 @@ struct Row {
     spent: Spent,
 }
 
+struct Account {
+    rows: Vec<Row>,
+    header: &'static str,
+    footer: (&'static str, Spent),
+}
+
 impl Usage {
     pub fn execute(self, context: &Context) -> Result {
         let journal = context.journal()?;
-        let mut by_session: HashMap<SessionId, Spent> = journal.spent_by_session()?.into_iter().collect();
-        let (rows, header, footer): (Vec<Row>, _, _) = match &self.id {
-            Some(id) => {
-                journal.session(id)?;
-                let row = |(agent, model, spent)| Row {
-                    session: id.clone(),
-                    agent: Some(agent),
-                    model: Some(model),
-                    spent,
-                };
-                let total = by_session.remove(id).unwrap_or_default();
-                (journal.spent_by_agent(id)?.into_iter().map(row).collect(), "AGENT", ("total", total))
-            }
-            None => {
-                let row = |session: SessionId| {
-                    Some(Row { spent: by_session.remove(&session)?, session, agent: None, model: None })
-                };
-                let sessions = journal.sessions()?.into_iter().map(|session| session.id);
-                (sessions.filter_map(row).collect(), "SESSION", ("today, in all", journal.spent_today()?))
-            }
+        let account = match &self.id {
+            Some(id) => Account::of_session(&journal, &journal.session(id)?.id)?,
+            None => Account::of_all(&journal)?,
         };
         if self.json {
-            ui::print_json(&rows)?;
-            return Ok(ExitCode::SUCCESS);
+            ui::print_json(&account.rows)?
+        } else {
+            ui::print(&account.table(context.palette()))?
         }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// For the TUI.
+pub fn report(journal: &Journal, id: &SessionId) -> Result<String> {
+    Ok(Account::of_session(journal, id)?.table(Palette::PLAIN))
+}
+
+impl Account {
+    fn of_session(journal: &Journal, id: &SessionId) -> Result<Self> {
+        let total = journal.spent_by_session()?.into_iter().find(|(session, _)| session == id);
+        let row = |(agent, model, spent)| Row {
+            session: id.clone(),
+            agent: Some(agent),
+            model: Some(model),
+            spent,
+        };
+        let rows = journal.spent_by_agent(id)?.into_iter().map(row).collect();
+        Ok(Self {
+            rows,
+            header: "AGENT",
+            footer: ("total", total.map(|(_, spent)| spent).unwrap_or_default()),
+        })
+    }
+
+    fn of_all(journal: &Journal) -> Result<Self> {
+        let mut by_session: HashMap<SessionId, Spent> = journal.spent_by_session()?.into_iter().collect();
+        let row = |session: SessionId| {
+            Some(Row { spent: by_session.remove(&session)?, session, agent: None, model: None })
+        };
+        let rows = journal.sessions()?.into_iter().map(|session| session.id).filter_map(row).collect();
+        Ok(Self { rows, header: "SESSION", footer: ("today, in all", journal.spent_today()?) })
+    }
+
+    fn table(&self, palette: Palette) -> String {
         let name = |row: &Row| match (&row.agent, &row.model) {
             (Some(agent), Some(model)) => format!("{agent} ({model})"),
             _ => row.session.to_string(),
         };
-        let lines = rows.iter().map(|row| cells(Tone::Plain, name(row), row.spent));
-        let lines = lines.chain([cells(Tone::Strong, footer.0.to_owned(), footer.1)]).collect();
-        ui::print(&ui::table(
-            context.palette(),
-            [header, "STEPS", "INPUT", "CACHED", "OUTPUT", "COST"],
-            lines,
-        ))?;
-        Ok(ExitCode::SUCCESS)
+        let lines = self.rows.iter().map(|row| cells(Tone::Plain, name(row), row.spent));
+        let lines = lines.chain([cells(Tone::Strong, self.footer.0.to_owned(), self.footer.1)]).collect();
+        ui::table(palette, [self.header, "STEPS", "INPUT", "CACHED", "OUTPUT", "COST"], lines)
     }
 }
 

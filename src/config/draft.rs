@@ -56,12 +56,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(env: &Environment, home: &Home, choice: &Choice) -> Result<Self, ConfigError> {
-        let earlier = match file::read_text(&home.config_file()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            text => text.map_err(|error| {
-                ConfigError(format!("{}: cannot be read: {error}", home.config_file().display()))
-            })?,
-        };
+        let earlier = home_text(home)?;
         let read = |text: &str| {
             let (path, mut settings) = (home.config_file(), Settings::empty(env));
             Reader {
@@ -168,7 +163,7 @@ fn key_file_name(provider: Provider, address: Option<&Address>) -> String {
 }
 
 /// Sets or removes keys, in whatever letter case the file has them.
-fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<String, ConfigError> {
+pub(super) fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<String, ConfigError> {
     let root = CstRootNode::parse(text, &file::SYNTAX).map_err(|error| ConfigError(error.to_string()))?;
     let object = root
         .object_value_or_create()
@@ -197,4 +192,14 @@ fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<String, ConfigEr
         present.into_iter().for_each(|property| property.remove());
     }
     Ok(format!("{}\n", root.to_string().trim_end()))
+}
+
+/// Empty if there is no home config yet.
+pub(super) fn home_text(home: &Home) -> Result<String, ConfigError> {
+    match file::read_text(&home.config_file()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        text => text.map_err(|error| {
+            ConfigError(format!("{}: cannot be read: {error}", home.config_file().display()))
+        }),
+    }
 }

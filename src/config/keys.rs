@@ -127,6 +127,9 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("approval", Shape::Section),
     ("approval.mode", Shape::OneOf(&["interactive", "allow", "deny"])),
     ("approval.expiry_seconds", Shape::Number(0, 30 * DAY)),
+    ("show_thinking", Shape::Switch),
+    ("notify", Shape::Switch),
+    ("theme", Shape::Text),
     ("undo", Shape::Section),
     ("undo.max_files", Shape::Number(0, 10_000_000)),
 ];
@@ -139,6 +142,8 @@ pub const COMMONPLACE: &[(&str, &[&str])] = &[
     ("prices", &["input"]),
     ("undo", &["max_files"]),
     ("headers", &[]),
+    ("notify", &[]),
+    ("theme", &[]),
     ("proxy", &[]),
     ("key_file", &[]),
     ("ca_file", &[]),
@@ -154,7 +159,6 @@ pub const NOT_HONOURED: &[&str] = &[
     "mcp",
     "mcp_server_url",
     "sandbox.risk_threshold",
-    "show_thinking",
     "skill_dirs",
     "task_checkpoint",
 ];
@@ -194,6 +198,7 @@ mod tests {
             include_str!("../../docs/models.md"),
             include_str!("../../docs/sandbox.md"),
             include_str!("../../docs/approvals.md"),
+            include_str!("../../docs/tui.md"),
             include_str!("../../docs/long-tasks.md")
         );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));

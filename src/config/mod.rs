@@ -12,6 +12,7 @@ mod local;
 mod model;
 mod models;
 mod network;
+mod preferences;
 mod rules;
 mod sandbox;
 mod secrets;
@@ -29,6 +30,7 @@ pub use local::{LocalModel, ModelSource};
 pub use model::{Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
 pub use models::ModelsConfig;
 pub use network::Network;
+pub use preferences::Preferences;
 pub use secrets::{Redactor, Secrets, is_secret_variable};
 pub use trust::Trust;
 pub use vendors::{Provider, VENDORS};
@@ -38,6 +40,15 @@ use crate::messages::{Role, Terms, Toolset};
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(String);
+
+impl ConfigError {
+    const NO_PROVIDER: &str = "no provider is configured";
+
+    /// Whether `hakase setup` is all that is missing.
+    pub fn wants_setup(&self) -> bool {
+        self.0.starts_with(Self::NO_PROVIDER)
+    }
+}
 
 /// What is odd in the settings, and does not stop a run.
 #[derive(Default)]
@@ -64,6 +75,8 @@ pub struct Config {
     /// In a workspace with more files, undo does not follow commands.
     pub undo_max_files: usize,
     pub debug: bool,
+    /// The keys of `models`.
+    pub model_names: Vec<String>,
     /// Those that gave a setting.
     pub files: Vec<PathBuf>,
 }
@@ -121,6 +134,7 @@ impl Config {
             key_files: sandbox::key_files(&settings, workspace),
             undo_max_files: settings.number("undo.max_files").unwrap_or(Self::UNDO_MAX_FILES),
             debug,
+            model_names: settings.model_names.into_iter().collect(),
             files: settings.files,
         })
     }

@@ -185,7 +185,8 @@ impl ModelConfig {
 fn no_provider() -> ConfigError {
     let variables: Vec<&str> = VENDORS.iter().map(|vendor| vendor.key_variable).collect();
     ConfigError(format!(
-        "no provider is configured. Run `hakase setup`, or set one of {}",
+        "{}. Run `hakase setup`, or set one of {}",
+        ConfigError::NO_PROVIDER,
         variables.join(", ")
     ))
 }

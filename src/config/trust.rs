@@ -19,7 +19,7 @@ const ASK_COMMANDS: &str = "sandbox.ask_commands";
 pub const LOOSEN: &str = "loosen the sandbox";
 
 /// Kept in our home, where no command can change it.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trust {
     pub workspace: PathBuf,
@@ -59,8 +59,17 @@ impl Trust {
 
     /// The settings that were ignored for want of trust, each with its place.
     pub fn withheld(warnings: &Warnings) -> impl Iterator<Item = &str> {
-        let about_trust = warnings.0.iter().filter(|warning| warning.ends_with(REMEDY));
-        about_trust.filter_map(|warning| warning.split_inclusive("\" ").next()).map(str::trim_end)
+        Self::objections(warnings)
+            .filter_map(|warning| warning.split_inclusive("\" ").next())
+            .map(str::trim_end)
+    }
+
+    /// The same, each with what it would do.
+    pub fn objections(warnings: &Warnings) -> impl Iterator<Item = &str> {
+        warnings
+            .0
+            .iter()
+            .filter_map(|warning| Some(warning.strip_suffix(REMEDY)?.trim_end_matches([' ', ';', '.', ':'])))
     }
 
     pub(super) fn covers(&self, text: &str) -> bool {

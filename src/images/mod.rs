@@ -4,7 +4,9 @@ use std::io::Cursor;
 
 use image::codecs::jpeg::JpegEncoder;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
+use image::{
+    DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb, RgbImage, RgbaImage,
+};
 
 use crate::messages::{Digest, Image};
 
@@ -56,6 +58,18 @@ impl Prepared {
             question: question.to_owned(),
         }
     }
+}
+
+/// A PNG file of bare pixels, as a clipboard has them: four bytes each.
+pub fn from_rgba(width: usize, height: usize, pixels: Vec<u8>) -> Result<Vec<u8>, Unusable> {
+    let sides = u32::try_from(width).ok().zip(u32::try_from(height).ok());
+    let (width, height) = sides
+        .filter(|(width, height)| u64::from(*width) * u64::from(*height) <= MAX_PIXELS)
+        .ok_or(Unusable::Pixels)?;
+    let (image, mut file) =
+        (RgbaImage::from_raw(width, height, pixels).ok_or(Unusable::Format)?, Cursor::new(Vec::new()));
+    image.write_to(&mut file, ImageFormat::Png)?;
+    Ok(file.into_inner())
 }
 
 /// By its first bytes, whatever its name says. Text may start like a BMP file, but has no zero byte.

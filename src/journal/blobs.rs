@@ -15,6 +15,11 @@ impl Journal {
         fs::read(self.home.blobs().join(digest.as_str())).ok().filter(|bytes| Digest::of(bytes) == *digest)
     }
 
+    /// For the images of a message that is about to be stored.
+    pub fn store_images(&self, session: &SessionId, images: &[Vec<u8>]) -> Result<()> {
+        images.iter().try_for_each(|bytes| self.store_blob(&self.connection(), session, bytes))
+    }
+
     /// The claim comes first, so that deleting another session cannot take the file away.
     pub(super) fn store_blob(
         &self,

@@ -1,12 +1,12 @@
 //! Events are a view of the journal. That is why a front end can join late, lag or crash, and miss nothing.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Journal, Result, Selection, SessionInfo};
 use crate::messages::{
-    Compaction, Description, Entry, Event, EventKind, Launch, MessageKind, Method, Record, ResumePhase, Seq,
-    SessionId, Usage,
+    Attachment, Compaction, Description, Entry, Event, EventKind, Launch, MessageKind, Method, Record,
+    ResumePhase, Seq, SessionId, Usage,
 };
 
 /// Entries read at once, which bounds the memory that a long history takes.
@@ -31,10 +31,15 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(journal: &Journal, session: &SessionInfo, after: Seq) -> Self {
+        Self::of(journal, &session.id, &session.workspace, after)
+    }
+
+    /// For a session that need not be stored yet.
+    pub fn of(journal: &Journal, session: &SessionId, workspace: &Path, after: Seq) -> Self {
         Self {
             journal: journal.clone(),
-            session: session.id.clone(),
-            workspace: session.workspace.clone(),
+            session: session.clone(),
+            workspace: workspace.to_owned(),
             upto: after,
         }
     }
@@ -65,21 +70,24 @@ impl Feed {
 
     fn view(&self, record: Record) -> Vec<EventKind> {
         let started = |resumed| EventKind::SessionStarted { workspace: self.workspace.clone(), resumed };
+        let names = |files: Vec<Attachment>| files.iter().map(|file| file.name().to_owned()).collect();
         vec![match record.entry {
             Entry::Opened(_) => started(false),
             Entry::Resumed(ResumePhase::Began) => started(true),
-            Entry::Message { kind: MessageKind::Prompt, text, attachments } => EventKind::Prompt {
-                text,
-                attachments: attachments.iter().map(|file| file.name().to_owned()).collect(),
-            },
-            Entry::Message { kind: MessageKind::Interjection | MessageKind::Steering, text, .. } => {
-                EventKind::Interjection { text }
+            Entry::Message { kind: MessageKind::Prompt, text, attachments } => {
+                EventKind::Prompt { text, attachments: names(attachments) }
             }
-            Entry::Replied { reply, .. } => {
+            Entry::Message { kind: MessageKind::Interjection | MessageKind::Steering, text, attachments } => {
+                EventKind::Interjection { text, attachments: names(attachments), entry: record.seq }
+            }
+            Entry::Replied { heard, reply } => {
                 let thinking =
                     (!reply.thinking.is_empty()).then_some(EventKind::Thinking { text: reply.thinking });
                 let text = (!reply.text.trim().is_empty()).then_some(EventKind::Text { text: reply.text });
-                return [thinking, text].into_iter().flatten().collect();
+                return [Some(EventKind::Heard { upto: heard }), thinking, text]
+                    .into_iter()
+                    .flatten()
+                    .collect();
             }
             Entry::Retrying { attempt, max_attempts, delay_ms, cause } => {
                 let until = record.at.after(Duration::from_millis(delay_ms));
@@ -105,7 +113,7 @@ impl Feed {
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {
-                EventKind::ToolFinished { call, tool, ok: result.ok, output: result.text }
+                EventKind::ToolFinished { call, tool, ok: result.ok, output: result.text, diff: result.diff }
             }
             Entry::Assigned { call, sub_agent, role, goal, origin } => {
                 EventKind::DelegationStarted { call, sub_agent, role, goal, origin }

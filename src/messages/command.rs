@@ -9,7 +9,7 @@ use super::{AgentId, Event, Seq};
 pub enum Command {
     /// The sender has stored an entry for this agent. Answered by `Done`, or by `Refused` if the run is over.
     Deliver { agent: AgentId },
-    /// Stop the session, leaving it resumable. Answered by `Done`.
+    /// Stop the session, leaving it resumable. Answered by `Done`, or by `StaysOpen`.
     Stop,
     /// Answered by `Events`, again and again, starting after that entry.
     Attach { after: Seq },
@@ -23,6 +23,8 @@ pub enum Command {
 #[serde(tag = "response", rename_all = "snake_case")]
 pub enum Response {
     Done,
+    /// The work stops, and a TUI goes on holding the session.
+    StaysOpen,
     Refused {
         reason: String,
     },

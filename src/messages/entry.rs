@@ -310,6 +310,9 @@ pub struct ToolResult {
     /// The call wrote this file, named as the user would name it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wrote: Option<String>,
+    /// How that file changed, for the user's eyes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
     /// The call's programs changed these files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,

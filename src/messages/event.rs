@@ -36,6 +36,15 @@ pub enum EventKind {
     },
     Interjection {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<String>,
+        /// Its place in the journal.
+        #[serde(default)]
+        entry: Seq,
+    },
+    /// The reply that follows has taken in every entry up to this one. `--json` leaves it out.
+    Heard {
+        upto: Seq,
     },
     /// A piece of a reply that is still being written, and that a retry would replace.
     TextDelta {
@@ -70,6 +79,9 @@ pub enum EventKind {
         tool: String,
         ok: bool,
         output: String,
+        /// Of the file that the call wrote, in the unified format.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        diff: Option<String>,
     },
     DelegationStarted {
         call: CallId,

@@ -20,7 +20,6 @@ const REST_AFTER_OUTAGE: Duration = Duration::from_secs(600);
 const REST_AFTER_REFUSAL: Duration = Duration::from_secs(365 * 86_400);
 
 pub struct Models {
-    shared: Arc<Shared>,
     main: Lineup,
     roles: Vec<(Role, Lineup)>,
     pub summary: Option<Arc<Model>>,
@@ -39,8 +38,9 @@ struct Member {
 }
 
 impl Models {
-    pub fn new(Config { models, network, secrets, .. }: &Config, home: &Home) -> Self {
-        let shared = Shared::new(network, secrets);
+    /// Calls to provider `local` wait for their server at `local`.
+    pub fn new(Config { models, network, secrets, .. }: &Config, home: &Home, local: Arc<LocalLine>) -> Self {
+        let shared = Shared::new(network, secrets, local);
         let model = |config: &ModelConfig| Model::new(config, &shared, home);
         let member =
             |config: &ModelConfig| Arc::new(Member { model: model(config), rests_until: Mutex::new(None) });
@@ -58,17 +58,11 @@ impl Models {
             roles: models.roles.iter().map(|(role, config)| (*role, lineup(config))).collect(),
             summary: models.summary.as_ref().map(model),
             vision: models.vision.as_ref().map(model),
-            shared,
         }
     }
 
     pub fn of(&self, role: Role) -> &Lineup {
         self.roles.iter().find(|(other, _)| *other == role).map_or(&self.main, |(_, lineup)| lineup)
-    }
-
-    /// Where calls to provider `local` wait for their server.
-    pub fn local(&self) -> &LocalLine {
-        &self.shared.local
     }
 }
 

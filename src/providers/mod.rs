@@ -29,7 +29,7 @@ pub use catalog::{Offer, close_names, find_offer};
 pub use failure::{Cause, Failure, Fault, Prospect};
 pub use history::{Conversation, Sight};
 pub use lineup::Models;
-pub use local::LocalServer;
+pub use local::{LocalLine, LocalServer};
 pub use model::Model;
 
 use crate::messages::{Timestamp, Usage};

@@ -23,13 +23,13 @@ const MAX_CONTINUATIONS: usize = 16;
 /// What the models of one process share.
 pub(super) struct Shared {
     pub http: Http,
-    pub local: LocalLine,
+    pub local: Arc<LocalLine>,
     pub secrets: Secrets,
 }
 
 impl Shared {
-    pub fn new(network: &Network, secrets: &Secrets) -> Arc<Self> {
-        Arc::new(Self { http: Http::new(network), local: LocalLine::default(), secrets: secrets.clone() })
+    pub fn new(network: &Network, secrets: &Secrets, local: Arc<LocalLine>) -> Arc<Self> {
+        Arc::new(Self { http: Http::new(network), local, secrets: secrets.clone() })
     }
 }
 
@@ -62,7 +62,7 @@ impl Model {
 
     /// For a command that talks to one server, outside any session.
     pub fn alone(Connection { model, network, secrets }: &Connection, home: &Home) -> Arc<Self> {
-        Self::new(model, &Shared::new(network, secrets), home)
+        Self::new(model, &Shared::new(network, secrets, Arc::default()), home)
     }
 
     pub fn name(&self) -> &str {

@@ -19,6 +19,7 @@ mod policy;
 mod process;
 mod secret_files;
 pub mod shell;
+mod users_program;
 mod wall;
 
 pub use atomic::{discard_draft, write_atomically, write_privately};
@@ -26,7 +27,9 @@ pub use background::{Background, Cause, Ending, JobFolder};
 pub use descendants::is_run_by_agent;
 pub use hatch::{Hatch, read_plainly};
 pub use keeper::{Exit, Job};
-pub use own_process::{is_hang_up_ignored, make_room_for_agents, survive_file_size_limit};
+pub use own_process::{
+    is_hang_up_ignored, make_room_for_agents, survive_file_size_limit, suspend_process_group,
+};
 pub use paths::{Access, Confinement, Refusal};
 pub use policy::{Network, Sandbox};
 pub use process::{Keepers, Output, Process, Stream, is_keeper_alive, wait_for_keeper};

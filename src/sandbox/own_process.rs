@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_current_process_group, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGXFSZ};
 
 /// Whether we were started by `nohup`, and so are meant to outlive the terminal.
@@ -29,4 +29,9 @@ pub fn make_room_for_agents(agents: usize) {
             Rlimit { current: Some(wanted.min(maximum.unwrap_or(wanted))), maximum },
         );
     }
+}
+
+/// What Ctrl-Z does where the terminal sends it. On the main thread, this returns once we are continued.
+pub fn suspend_process_group() {
+    let _ = kill_current_process_group(Signal::TSTP);
 }

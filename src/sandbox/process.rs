@@ -28,7 +28,7 @@ type Reports = Lines<BufReader<UnixStream>>;
 /// Starts programs, each under a keeper of its own.
 #[derive(Clone)]
 pub struct Keepers {
-    env: std::sync::Arc<[(OsString, OsString)]>,
+    pub(super) env: std::sync::Arc<[(OsString, OsString)]>,
     alive: TaskTracker,
 }
 

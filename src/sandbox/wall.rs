@@ -79,6 +79,15 @@ impl Wall {
         }
     }
 
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Paths => "paths",
+            Self::Landlock { .. } => "landlock",
+            Self::Bubblewrap { .. } => "bubblewrap",
+        }
+    }
+
     /// Whether the kernel keeps commands to their roots.
     pub fn is_enforced(&self) -> bool {
         matches!(self, Self::Landlock { .. } | Self::Bubblewrap { .. })
@@ -88,10 +97,8 @@ impl Wall {
 impl fmt::Display for Wall {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Off => out.write_str("off"),
-            Self::Paths => out.write_str("paths"),
-            Self::Landlock { abi } => write!(out, "landlock (ABI {abi})"),
-            Self::Bubblewrap { .. } => out.write_str("bubblewrap"),
+            Self::Landlock { abi } => write!(out, "{} (ABI {abi})", self.name()),
+            other => out.write_str(other.name()),
         }
     }
 }

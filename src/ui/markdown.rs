@@ -13,7 +13,7 @@ pub fn markdown(event: &Event) -> String {
             format!("## User\n\n{text}{files}")
         }
         EventKind::Prompt { text, .. } => format!("### Goal of {agent}\n\n{text}"),
-        EventKind::Interjection { text } => format!("### Interjection to {agent}\n\n{text}"),
+        EventKind::Interjection { text, .. } => format!("### Interjection to {agent}\n\n{text}"),
         EventKind::Text { text } => format!("### {agent}\n\n{text}"),
         EventKind::ToolStarted { tool, summary, .. } => {
             format!("**{agent}** calls `{tool}`:\n\n{}", fenced(summary))

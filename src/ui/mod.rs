@@ -4,10 +4,12 @@ pub mod keyboard;
 mod live;
 mod markdown;
 mod narrator;
+mod notices;
 mod requests;
 mod style;
 mod table;
 mod tree;
+pub mod tui;
 
 use std::io::{self, IsTerminal, Write};
 
@@ -68,7 +70,7 @@ impl Screen {
 
     /// Fails only if standard output does. Progress that cannot be shown is no reason to stop a task.
     pub fn show(&mut self, event: Event) -> io::Result<()> {
-        if self.is_finished {
+        if self.is_finished || matches!(event.kind, EventKind::Heard { .. }) {
             return Ok(());
         }
         self.is_finished = matches!(event.kind, EventKind::Finished { .. });

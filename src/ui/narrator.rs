@@ -1,17 +1,13 @@
 //! Tells events as lines of text.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
+use super::notices::{LINE_CHARS, SLOW, failure_cause, notice};
 use super::requests::Requests;
 use super::style::duration;
 use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
-use crate::messages::{AgentId, CallId, Event, EventKind, Method, Origin, SessionId, Status, Timestamp};
-
-const LINE_CHARS: usize = 120;
-/// A call's time is worth showing from here on.
-const SLOW: Duration = Duration::from_secs(1);
+use crate::messages::{AgentId, CallId, Event, EventKind, Origin, SessionId, Status, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
@@ -110,7 +106,7 @@ impl Narrator {
                 self.paint(Tone::Strong, &format!("> {}", text.trim().replace('\n', "\n> ")))
                     + &self.paint(Tone::Quiet, &files)
             }
-            EventKind::Interjection { text } => {
+            EventKind::Interjection { text, .. } => {
                 self.paint(Tone::Strong, &format!("> {}", text.trim().replace('\n', "\n> ")))
             }
             EventKind::ToolStarted { call, tool, summary } => {
@@ -119,7 +115,7 @@ impl Narrator {
                 (self.announces_starts && !has_own_line)
                     .then(|| self.call_line(Tone::Quiet, "•", tool, summary))?
             }
-            EventKind::ToolFinished { call, tool, ok, output } => {
+            EventKind::ToolFinished { call, tool, ok, output, .. } => {
                 self.tool_finished(call, tool, *ok, output, event.at)?
             }
             EventKind::DelegationStarted { call, sub_agent, goal, origin, .. } => {
@@ -167,35 +163,11 @@ impl Narrator {
                 "undo",
                 &format!("{}: {}", count(*number, "file"), files.join(", ")),
             ),
-            EventKind::Retrying { attempt, max_attempts, delay_ms, until, reason } => {
-                let wait = Duration::from_millis(*delay_ms);
-                let until =
-                    if wait >= SLOW { format!(", waiting until {}", until.clock()) } else { String::new() };
-                let wait = duration(wait);
-                self.paint(
-                    Tone::Warning,
-                    &format!("↻ {reason}; attempt {attempt} of {max_attempts} in {wait}{until}"),
-                )
-            }
             // Every agent that is held back says the same.
             EventKind::RateLimited { until } if self.limited_until.replace(*until) != Some(*until) => self
                 .paint(Tone::Warning, &format!("↻ the key is rate limited; waiting until {}", until.clock())),
-            EventKind::ModelChanged { from, to, reason } => {
-                self.paint(Tone::Warning, &format!("↻ falling back from {from} to {to}: {reason}"))
-            }
             EventKind::ImageDescribed { image, model, .. } => {
                 self.call_line(Tone::Good, "✓", model, &format!("described {image}"))
-            }
-            EventKind::Compacted { method, tokens_before, tokens_after } => {
-                let how = match method {
-                    Method::Snip => "long output snipped",
-                    Method::Summary => "earlier steps summarised",
-                    Method::Excerpt => "earlier steps cut to an excerpt",
-                };
-                self.paint(
-                    Tone::Quiet,
-                    &format!("≡ compacted from about {tokens_before} to {tokens_after} tokens: {how}"),
-                )
             }
             EventKind::Verified { command, ok: true, .. } => {
                 self.call_line(Tone::Good, "✓", "verify", command)
@@ -209,13 +181,12 @@ impl Narrator {
                     self.paint(Tone::Bad, &why)
                 )
             }
-            EventKind::SentBack { reason } => {
-                self.paint(Tone::Warning, &format!("↩ the answer goes back: {reason}"))
-            }
-            EventKind::ActorRestarted { actor, reason } => {
-                self.paint(Tone::Warning, &format!("↻ restarting {actor}: {reason}"))
-            }
-            EventKind::Warning { text } => self.paint(Tone::Warning, &format!("warning: {text}")),
+            EventKind::Retrying { .. }
+            | EventKind::ModelChanged { .. }
+            | EventKind::Compacted { .. }
+            | EventKind::SentBack { .. }
+            | EventKind::ActorRestarted { .. }
+            | EventKind::Warning { .. } => notice(&event.kind).map(|(tone, text)| self.paint(tone, &text))?,
             EventKind::TurnEnded { status, reason, .. } => {
                 self.paint(Tone::Quiet, &format!("{status}: {}", reason.as_ref()?))
             }
@@ -231,6 +202,7 @@ impl Narrator {
             | EventKind::RateLimited { .. }
             | EventKind::ApprovalRequested(_)
             | EventKind::JobStarted { .. }
+            | EventKind::Heard { .. }
             | EventKind::TextDelta { .. }
             | EventKind::ThinkingDelta { .. }
             | EventKind::Status { .. }
@@ -263,13 +235,7 @@ impl Narrator {
         if ok {
             return (!self.announces_starts).then(|| self.call_line(Tone::Good, "✓", tool, &summary) + &time);
         }
-        // A command's verdict is among the notes at its end; any other failure starts with its cause.
-        let notes = output.lines().rev().take_while(|line| line.starts_with('[') && line.ends_with(']'));
-        let notes: Vec<&str> = notes.collect();
-        let verdict = notes.iter().find(|line| line.starts_with("[exit code")).or(notes.first());
-        let cause =
-            verdict.map(|line| line.trim_matches(['[', ']'])).or(output.split(". ").next()).unwrap_or(output);
-        let why = self.paint(Tone::Bad, &format!("({})", one_line(cause, LINE_CHARS).trim_end_matches('.')));
+        let why = self.paint(Tone::Bad, &failure_cause(output));
         Some(format!("{}{time} {why}", self.call_line(Tone::Bad, "✗", tool, &summary)))
     }
 

@@ -25,6 +25,8 @@ pub struct Palette {
 }
 
 impl Palette {
+    pub const PLAIN: Self = Self { has_colour: false };
+
     pub fn new(env: &Environment, stream: &impl IsTerminal) -> Self {
         Self {
             has_colour: stream.is_terminal()

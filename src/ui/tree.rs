@@ -8,19 +8,7 @@ use crate::messages::text::one_line;
 use crate::messages::{ActorState, ActorView};
 
 pub fn tree(palette: Palette, actors: &[ActorView]) -> String {
-    let mut rows = Vec::new();
-    draw(actors, None, "", &mut rows);
-    table(palette, ["ACTOR", "STATE", "RESTARTS", "IDLE", "STEP"], rows)
-}
-
-fn draw(actors: &[ActorView], parent: Option<&str>, indent: &str, rows: &mut Vec<[(Tone, String); 5]>) {
-    let mut children = actors.iter().filter(|actor| actor.parent.as_deref() == parent).peekable();
-    while let Some(actor) = children.next() {
-        let (twig, below) = match (parent, children.peek()) {
-            (None, _) => ("", ""),
-            (_, Some(_)) => ("├─ ", "│  "),
-            (_, None) => ("└─ ", "   "),
-        };
+    let row = |(twigs, actor): (String, &ActorView)| {
         let (tone, state) = match actor.state {
             ActorState::Running => (Tone::Good, "running"),
             ActorState::Restarting => (Tone::Warning, "restarting"),
@@ -31,13 +19,44 @@ fn draw(actors: &[ActorView], parent: Option<&str>, indent: &str, rows: &mut Vec
         } else {
             duration(Duration::from_millis(actor.idle_ms))
         };
-        rows.push([
-            (Tone::Plain, format!("{indent}{twig}{}", actor.id)),
+        [
+            (Tone::Plain, format!("{twigs}{}", actor.id)),
             (tone, state.to_owned()),
             (if actor.restarts == 0 { Tone::Quiet } else { Tone::Warning }, actor.restarts.to_string()),
             (Tone::Plain, idle),
             (Tone::Plain, one_line(&actor.step, 60)),
-        ]);
-        draw(actors, Some(&actor.id), &format!("{indent}{below}"), rows);
+        ]
+    };
+    table(
+        palette,
+        ["ACTOR", "STATE", "RESTARTS", "IDLE", "STEP"],
+        outline(actors).into_iter().map(row).collect(),
+    )
+}
+
+/// Each actor after its parent, with the lines that lead to it.
+pub fn outline(actors: &[ActorView]) -> Vec<(String, &ActorView)> {
+    let mut rows = Vec::new();
+    descend(actors, None, "", &mut rows);
+    rows
+}
+
+fn descend<'a>(
+    actors: &'a [ActorView],
+    parent: Option<&str>,
+    indent: &str,
+    rows: &mut Vec<(String, &'a ActorView)>,
+) {
+    let mut children = actors.iter().filter(|actor| actor.parent.as_deref() == parent).peekable();
+    while let Some(actor) = children.next() {
+        let (twig, below) = match (parent, children.peek()) {
+            (None, _) => ("", ""),
+            (_, Some(_)) => ("├─ ", "│  "),
+            (_, None) => ("└─ ", "   "),
+        };
+        rows.push((format!("{indent}{twig}"), actor));
+        if actor.role == "supervisor" {
+            descend(actors, Some(&actor.id), &format!("{indent}{below}"), rows);
+        }
     }
 }

@@ -179,7 +179,7 @@ fn doctor_gives_each_fault_its_remedy() {
     let checks: Vec<&Value> = findings.iter().map(|finding| &finding["check"]).collect();
     assert_eq!(
         checks,
-        ["config", "model", "model", "sandbox", "python", "mcp", "database", "approval", "undo"]
+        ["config", "model", "model", "sandbox", "python", "mcp", "database", "terminal", "approval", "undo"]
     );
     assert!(findings.iter().all(|finding| finding["status"] == "ok" || finding["remedy"].is_string()));
 

@@ -82,6 +82,19 @@ impl Child {
         }
     }
 
+    async fn shut_down(self, deadline: Instant) {
+        let (branch, cell) = (self.branch.clone(), self.cell().cloned());
+        if let Some(branch) = branch {
+            Box::pin(branch.shut_down(deadline)).await;
+        }
+        let patience = deadline.saturating_duration_since(Instant::now());
+        if let Some(cell) = cell
+            && (patience == Duration::ZERO || cell.stop_and_wait(None, Some(patience)).await.is_err())
+        {
+            cell.kill();
+        }
+    }
+
     pub(super) fn cell(&self) -> Option<&ActorCell> {
         if let Life::Running(cell) = &self.life { Some(cell) } else { None }
     }
@@ -157,20 +170,20 @@ impl Branch {
         views
     }
 
+    /// Stops one child in order, with all that is below it.
+    pub async fn retire(&self, id: &str, deadline: Instant) {
+        let child = self.children().extract_if(.., |child| child.id == id).next();
+        if let Some(child) = child {
+            child.shut_down(deadline).await;
+        }
+    }
+
     /// Stops the children, the last one first. Those that have not stopped by the deadline are killed.
     pub async fn shut_down(&self, deadline: Instant) {
         while let Some(child) = self.take_last() {
-            if let Some(branch) = &child.branch {
-                Box::pin(branch.shut_down(deadline)).await;
-            }
-            let patience = deadline.saturating_duration_since(Instant::now());
-            if let Some(cell) = child.cell()
-                && (patience == Duration::ZERO || cell.stop_and_wait(None, Some(patience)).await.is_err())
-            {
-                cell.kill();
-            }
+            child.shut_down(deadline).await;
         }
-        // The guardian holds the session, which holds this branch.
+        // The guardian holds this branch in turn.
         self.guardian.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 

@@ -13,11 +13,13 @@ const INSTRUCTION_FACTOR: usize = 4;
 pub struct Material {
     passages: Vec<Passage>,
     pub(super) hand_off_bytes: usize,
+    /// What the user wants the hand-off to dwell on; may be empty.
+    pub focus: String,
 }
 
 impl Material {
     pub(super) fn new(passages: &[Passage], hand_off_bytes: usize) -> Self {
-        Self { passages: passages.to_vec(), hand_off_bytes }
+        Self { passages: passages.to_vec(), hand_off_bytes, focus: String::new() }
     }
 
     /// The system prompt and the request for a model with this window. They hold no calls, and so suit any wire.
@@ -25,8 +27,12 @@ impl Material {
         let words = self.hand_off_bytes / 8;
         // At a byte and a half to a token, even a log of digits fits.
         let record = self.record(usize::try_from(window + window / 2).unwrap_or(usize::MAX), true);
-        let request =
+        let mut request =
             format!("<record>\n{record}\n</record>\n\nWrite the hand-off, in at most {words} words.");
+        if !self.focus.is_empty() {
+            request +=
+                &format!(" The user wants it to focus on this: {}", clip_bytes(&self.focus, MAX_TEXT_BYTES));
+        }
         (include_str!("../prompts/handing_off.md"), request.into())
     }
 

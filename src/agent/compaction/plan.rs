@@ -101,6 +101,39 @@ impl Transcript {
             )),
         }
     }
+
+    /// The snip that the user asks for, which spares the last two turns.
+    pub fn snip_on_request(&self, window: Window) -> Room {
+        if self.unfinished_calls().next().is_some() {
+            return Room::TooLittle("the last turn was cut off in a call; let it go on first".to_owned());
+        }
+        let Some(&(keeps_from, _)) = self.places_to_cut().first() else { return Room::Enough };
+        Planner::new(self, window, &[]).adopt(Compaction { keeps_from, ..Compaction::default() })
+    }
+
+    /// The summary that the user asks for. It spares two turns, or less where that would leave nothing to sum up.
+    pub fn hand_off_on_request(&self, window: Window, open_tasks: &[Task]) -> Option<Plan> {
+        let planner = Planner::new(self, window, open_tasks);
+        let mut plans =
+            self.places_to_cut().into_iter().map(|(step, request)| planner.keeping(step, request));
+        match planner.adopt(plans.find(|plan| plan.hand_off.is_some())?) {
+            Room::HandOff(plan) => Some(plan),
+            _ => None,
+        }
+    }
+
+    /// Where the kept steps and the kept messages begin, for two turns, for one, and for the last step.
+    fn places_to_cut(&self) -> Vec<(Seq, Seq)> {
+        let past = || self.dialogue.past.iter().rev();
+        let prompts: Vec<Seq> = past()
+            .filter(|passage| passage.is(MessageKind::Prompt))
+            .take(2)
+            .map(|prompt| prompt.seq)
+            .collect();
+        let last_step = past().find(|passage| passage.reply().is_some());
+        let turns = prompts.into_iter().rev().map(|prompt| (prompt, prompt.min(self.completed)));
+        turns.chain(last_step.map(|step| (step.seq, self.completed))).collect()
+    }
 }
 
 struct Planner<'a> {

@@ -1,15 +1,16 @@
-//! The checks that run a program: the sandbox and Python.
+//! The checks of the machine: the sandbox, Python and the terminal.
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
 use super::{Finding, Verdict, listed};
-use crate::cli::{Context, trust};
+use crate::cli::{Context, trust, tui};
 use crate::config::Config;
 use crate::messages::SessionId;
 use crate::messages::text::one_line;
 use crate::sandbox::{Exit, Job, Keepers, Network, Sandbox, Wall};
+use crate::ui::tui::Tty;
 
 const PROGRAM_TIME_LIMIT: Duration = Duration::from_secs(20);
 const GET_A_WALL: &str = "Use Linux 5.13 or later, or install bubblewrap, and set sandbox.mode to \"auto\".";
@@ -92,5 +93,24 @@ async fn finish(run: impl Future<Output = std::io::Result<(Exit, String)>>) -> R
         Ok(Ok((_, output))) => Err(format!("fails: {}", one_line(&output, 200))),
         Ok(Err(error)) => Err(format!("cannot be started: {error}")),
         Err(_) => Err("does not answer".to_owned()),
+    }
+}
+
+pub fn terminal(context: &Context) -> Finding {
+    let env = &context.env;
+    if !Tty::is_there(env) {
+        return Verdict::Skipped.of("terminal", "none here, so no TUI; `hakase run` needs none");
+    }
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(|name| env.get(name)).unwrap_or("unset");
+    let detail = format!(
+        "{}, locale {locale}, editor {}",
+        env.get("TERM").unwrap_or("TERM is unset"),
+        tui::editor(env)
+    );
+    match locale.to_lowercase().replace('-', "").contains("utf8") {
+        true => Verdict::Ok.of("terminal", detail),
+        false => Verdict::Warning
+            .of("terminal", detail)
+            .remedy("The TUI writes UTF-8. Set LANG to such a locale, as in C.UTF-8."),
     }
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use self::machine::{output_of, python, sandbox};
+use self::machine::{output_of, python, sandbox, terminal};
 use super::{Context, Result};
 use crate::agent::over_budget;
 use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
@@ -108,6 +108,7 @@ impl Doctor {
             python(context, &keepers).await,
             mcp(&about_mcp),
             database(context),
+            terminal(context),
         ]);
         if let Ok(config) = &config {
             findings.extend([approvals(&config.terms.rules), undo(context, config, &workspace)]);

@@ -8,7 +8,7 @@ use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
 use super::{Context, Error, Result};
-use crate::config::{Choice, Draft, KeySource, Provider};
+use crate::config::{Choice, Draft, KeySource, Preferences, Provider};
 use crate::providers::{Cause, Model, Offer, close_names, find_offer};
 use crate::ui::{self, Tone};
 use places::Place;
@@ -62,6 +62,7 @@ impl Setup {
             }
         };
         save::save(context, &Draft::new(&context.env, &context.home, &choice)?)?;
+        ui::print("Try it: hakase run \"what is in this folder?\", or just hakase")?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -97,6 +98,17 @@ impl Setup {
         }
         Ok(choice)
     }
+}
+
+/// For a first start of the TUI.
+pub async fn first_time(context: &Context) -> Result<()> {
+    context.note("no model is set up yet, so that comes first");
+    save::save(context, &Draft::new(&context.env, &context.home, &dialogue::hold(context).await?)?)
+}
+
+/// Keeps a theme for later starts.
+pub fn save_theme(context: &Context, theme: &str) -> Result<()> {
+    save::write_config(context, &Preferences::with_theme(&context.home, theme)?)
 }
 
 fn model(context: &Context, choice: &Choice) -> Result<std::sync::Arc<Model>> {

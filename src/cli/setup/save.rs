@@ -33,9 +33,7 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
     } else if let Some(source) = model.key_source() {
         lines.push(format!("The key is read from {source}."));
     }
-    // People keep this file elsewhere and link to it.
-    write(&config.canonicalize().unwrap_or(config), &draft.text)?;
-    lines.push("Try it: hakase run \"what is in this folder?\"".to_owned());
+    write_config(context, &draft.text)?;
     ui::print(&ui::inert(&lines.join("\n")))?;
 
     let here = context.current_folder()?;
@@ -50,6 +48,12 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
         ui::say(&context.env, Tone::Warning, "warning:", warning);
     }
     Ok(())
+}
+
+pub fn write_config(context: &Context, text: &str) -> Result<()> {
+    // People keep this file elsewhere and link to it.
+    let config = context.home.config_file();
+    write(&config.canonicalize().unwrap_or(config), text)
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {

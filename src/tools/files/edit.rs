@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::PoisonError;
 
+use super::diff::diff;
 use super::load;
 use crate::config::Secrets;
 use crate::journal::Selection;
@@ -58,6 +59,7 @@ pub fn edit(
     let result = ToolResult {
         saw: is_known.then(|| FileVersion { path: path.clone(), digest: after.clone() }),
         wrote: Some(name.clone()),
+        diff: diff(bytes.as_deref().unwrap_or_default(), &change.bytes, &call.bench.secrets),
         ..ToolResult::success(call.bench.secrets.hide(&change.said))
     };
     call.intend(Effect::Write { path: path.clone(), before, after, result: result.clone().into() })?;

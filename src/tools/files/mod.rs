@@ -1,5 +1,6 @@
 //! The file tools.
 
+mod diff;
 mod edit;
 mod matching;
 mod patch;

@@ -3,6 +3,7 @@
 mod model;
 mod rig;
 mod script;
+mod terminal;
 mod wires;
 
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 pub use rig::{KEY, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};
+pub use terminal::Terminal;
 pub use wires::{Request, WIRES, Wire};
 
 /// A command that notes its start and then runs until the file `release` appears.

@@ -106,6 +106,11 @@ impl Request {
         self.said.iter().filter(|said| said.contains(text)).count()
     }
 
+    /// All that the user and hakase have said.
+    pub fn text(&self) -> String {
+        format!("{}\n{}", self.goal, self.said.join("\n"))
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }

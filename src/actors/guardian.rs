@@ -1,0 +1,60 @@
+//! What follows when an actor crashes, and when it cannot be kept up.
+
+use super::session::Session;
+use super::stage::Stage;
+use super::supervision::Guardian;
+use super::{control, local_model, ui};
+use crate::journal::Signal;
+use crate::messages::{AgentId, Entry, Event, EventKind, Outcome};
+
+impl Guardian for Stage {
+    /// An agent must get a reply stored. For the others, any reply will do, and so will a quiet while.
+    fn progress(&self, actor: &str) -> u64 {
+        let seconds = self.since.elapsed().as_secs();
+        let Some(run) = self.run() else { return seconds / 10 };
+        let pulses = &run.board.pulses;
+        match agent(&run, actor) {
+            Some(_) => pulses.get(actor).map_or(0, |pulse| pulse.replies),
+            None if actor == local_model::ID => pulses.replies(),
+            None => pulses.replies() + seconds / 600,
+        }
+    }
+
+    fn restarting(&self, actor: &str, cause: &str) {
+        // Between runs, what crashed had only seen text whose secrets were hidden already.
+        let Some(run) = self.run() else {
+            return self
+                .tell(EventKind::ActorRestarted { actor: actor.to_owned(), reason: cause.to_owned() });
+        };
+        let cause = run.bench.secrets.hide(cause).into_owned();
+        let agent = agent(&run, actor).unwrap_or_else(AgentId::orchestrator);
+        let _ = run.log.append(&agent, Entry::Restarted { actor: actor.to_owned(), cause });
+    }
+
+    fn gave_up(&self, actor: &str, mut reason: String) {
+        match actor {
+            ui::ID => self.ui_lost.cancel(),
+            // The next run starts a new one.
+            local_model::ID => self.state().local.iter_mut().for_each(|served| served.has_failed = true),
+            _ => {}
+        }
+        let Some(run) = self.run() else { return self.tell(EventKind::Warning { text: reason }) };
+        run.bench.secrets.hide_in(&mut reason);
+        match (agent(&run, actor), actor) {
+            (Some(agent), _) => drop(run.fail(&agent, reason)),
+            // The task can be finished without being watched or steered.
+            (None, ui::ID | control::ID) => self.tell(EventKind::Warning { text: reason }),
+            (None, _) => run.end(Outcome::Failed { reason }),
+        }
+    }
+}
+
+impl Stage {
+    fn tell(&self, kind: EventKind) {
+        self.held().inspect(|session| self.signal(Signal::Live(Event::now(session, None, kind))));
+    }
+}
+
+fn agent(run: &Session, actor: &str) -> Option<AgentId> {
+    Some(actor.into()).filter(|agent| run.board.agents.contains_key(agent))
+}

@@ -1,0 +1,52 @@
+//! A process that exists for one run, and shows it line by line.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::ui::{self, Display};
+use super::{Launch, Stage, Stops};
+use crate::journal::{Feed, Journal, Ownership};
+use crate::messages::{Event, Outcome, Seq};
+use crate::ui::{Screen, unless_reader_left};
+
+/// For a reader to take the last lines of a run that was told to stop.
+const LAST_WORDS_LIMIT: Duration = Duration::from_millis(250);
+
+/// The screen shows what follows the entry `shown`.
+pub async fn run(
+    journal: &Journal,
+    ownership: Ownership,
+    launch: Launch,
+    screen: Screen,
+    shown: Seq,
+) -> io::Result<Outcome> {
+    let (mut stops, stage) = (Stops::listen()?, Stage::new(journal, false));
+    let session = stage.assemble(launch).map_err(io::Error::other)?;
+    let feed = Feed::new(journal, &session.info, shown);
+    let display = Arc::new(Display::new(screen, feed, stage.signals.subscribe()));
+    stage.plant(ui::child(&session, &display));
+    stage.hold(ownership, session.info.workspace.clone());
+    let mut run = pin!(stage.mount(session.clone()));
+    stage.start().await?;
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut run => break outcome,
+            cause = stops.next() => stage.interrupt(cause),
+        }
+    };
+    stage.close().await;
+
+    let last_words = display.refresh(Some(Event::finished(&session.info.id, &outcome)));
+    if let Outcome::Interrupted { .. } = outcome {
+        let _ = timeout(LAST_WORDS_LIMIT, last_words).await;
+        return Ok(outcome);
+    }
+    tokio::select! {
+        shown = last_words => unless_reader_left(shown).map(|()| outcome),
+        cause = stops.next() => Ok(Outcome::Interrupted { cause }),
+    }
+}

@@ -1,0 +1,147 @@
+//! One run of a session: mounts its actors on the stage, waits for the outcome, and takes them down in order.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::meter::Meter;
+use super::probation::Probation;
+use super::session::Session;
+use super::stage::{SHUTDOWN_LIMIT, Stage};
+use super::supervision::{Branch, Child};
+use super::switchboard::Switchboard;
+use super::{agent, dispatcher, jobs, local_model, summariser, tool_runner, watchdog};
+use crate::config::{Config, Environment};
+use crate::journal::{self, Guard, Log, SessionInfo, Signal};
+use crate::messages::{AgentId, Entry, Event, Outcome, Role, StopCause};
+use crate::providers::Models;
+use crate::sandbox::{Keepers, Sandbox, Wall, make_room_for_agents};
+use crate::tools::Workbench;
+use crate::undo::Tracker;
+use crate::web::Fetcher;
+
+const ID: &str = "session";
+
+/// A session whose prompt or resume is stored, and all that is needed to run it.
+pub struct Launch {
+    pub env: Environment,
+    pub config: Config,
+    pub wall: Wall,
+    pub info: SessionInfo,
+    pub is_resume: bool,
+}
+
+impl Stage {
+    /// Runs the held session to its end. The first start, a resume and an actor's restart are the same from here.
+    pub fn perform(
+        self: &Arc<Self>,
+        launch: Launch,
+    ) -> journal::Result<impl Future<Output = Outcome> + use<>> {
+        Ok(self.mount(self.assemble(launch)?))
+    }
+
+    /// Ends the run, if there is one.
+    pub fn interrupt(&self, cause: StopCause) {
+        self.run().inspect(|run| run.end(Outcome::Interrupted { cause }));
+    }
+
+    /// Compacts the held session, which must not be running. The inner error says why that cannot be done.
+    pub async fn compact(
+        self: Arc<Self>,
+        launch: Launch,
+        focus: String,
+    ) -> journal::Result<Result<(), String>> {
+        summariser::compact(&*self.assemble(launch)?, focus).await
+    }
+
+    pub(super) fn assemble(self: &Arc<Self>, launch: Launch) -> journal::Result<Arc<Session>> {
+        let (Launch { env, config, wall, info, is_resume }, journal) = (launch, &self.journal);
+        make_room_for_agents(config.terms.max_parallel_agents);
+        let board = Arc::new(Switchboard::new(self.signals.clone()));
+        let log = Log::new(journal.clone(), info.id.clone(), board.clone());
+        let sandbox = Sandbox::new(wall, &config, &env, journal.home(), (&info.id, &info.workspace));
+        let bench = Workbench {
+            tracker: Tracker::new(journal, &info.id, &sandbox.paths, &config.secrets, config.undo_max_files)?,
+            shells: Default::default(),
+            log: log.clone(),
+            sandbox,
+            keepers: Keepers::new(&env, &config.secrets).passing(&env, &config.terms.sandbox),
+            secrets: config.secrets.clone(),
+            web: Fetcher::new(&config.network),
+            unpacking: Default::default(),
+            editing: Default::default(),
+        };
+        Ok(Arc::new(Session {
+            meter: Meter::new(&config, journal, &info.id)?,
+            info,
+            models: Models::new(&config, journal.home(), local_model::serve(self, &config, &env)),
+            terms: config.terms,
+            bench: Arc::new(bench),
+            board,
+            probation: Arc::new(Probation::new(log.clone(), is_resume)),
+            log,
+            stage: self.clone(),
+            branch: Branch::default(),
+        }))
+    }
+
+    pub(super) fn mount(self: &Arc<Self>, session: Arc<Session>) -> impl Future<Output = Outcome> + use<> {
+        let own = vec![
+            tool_runner::child(&session),
+            jobs::child(&session),
+            dispatcher::child(&session),
+            agent::child(&session, &AgentId::orchestrator(), Role::Orchestrator),
+        ];
+        self.state().run = Some(session.clone());
+        self.announce();
+        self.root.add(watchdog::child(&session));
+        self.sessions.add(Child::supervisor(ID, &self.fill(&session.branch, own)));
+        async move {
+            let outcome = wait_for_outcome(&session).await;
+            take_down(&session, &outcome).await;
+            outcome
+        }
+    }
+}
+
+async fn wait_for_outcome(session: &Session) -> Outcome {
+    let mut outcome = session.board.outcome.subscribe();
+    loop {
+        if let Some(outcome) = outcome.borrow_and_update().clone() {
+            return outcome;
+        }
+        tokio::select! {
+            _ = outcome.changed() => {}
+            reason = session.until_timeout() => session.halt(reason),
+        }
+    }
+}
+
+async fn take_down(session: &Session, outcome: &Outcome) {
+    let (stage, id) = (&session.stage, &session.info.id);
+    let is_completed = matches!(outcome, Outcome::Completed { .. });
+    if !is_completed {
+        // If this fails too, the session reads as crashed, and can be resumed just the same.
+        let _ = stage.journal.append(
+            id,
+            Guard::None,
+            &[(AgentId::orchestrator(), Entry::Ended(outcome.clone()))],
+        );
+    }
+    let deadline = Instant::now() + SHUTDOWN_LIMIT;
+    stage.sessions.retire(ID, deadline).await;
+    stage.root.retire(watchdog::ID, deadline).await;
+    let _ = timeout_at(deadline, session.bench.keepers.all_gone()).await;
+    let are_jobs_left = jobs::wind_up(session, outcome).await;
+    if is_completed && !are_jobs_left {
+        session.bench.tracker.settle();
+        stage.journal.discard_leftovers(id);
+    }
+    let window = stage.window();
+    let mut state = stage.state();
+    (state.run, state.window) = (None, window);
+    if stage.is_interactive {
+        stage.announce();
+        stage.signal(Signal::Live(Event::finished(id, outcome)));
+    }
+}

@@ -1,0 +1,30 @@
+//! The settings of the TUI, which it needs even where the others cannot be used.
+
+use std::path::Path;
+
+use super::{ConfigError, Environment, Flags, Home, Settings, Warnings, draft};
+
+#[derive(Clone, Debug)]
+pub struct Preferences {
+    pub theme: Option<String>,
+    pub shows_thinking: bool,
+    /// With a bell and a desktop notice.
+    pub notifies: bool,
+}
+
+impl Preferences {
+    pub fn load(env: &Environment, home: &Home, workspace: &Path, flags: &Flags) -> Self {
+        let settings = Settings::load(env, home, workspace, flags, &mut Warnings::default());
+        let settings = settings.unwrap_or_else(|_| Settings::empty(env));
+        Self {
+            theme: settings.text("theme").map(str::to_owned),
+            shows_thinking: settings.is_on("show_thinking"),
+            notifies: settings.switch("notify").unwrap_or(true),
+        }
+    }
+
+    /// The home config with this theme, and with all else as it was written.
+    pub fn with_theme(home: &Home, theme: &str) -> Result<String, ConfigError> {
+        draft::edit(&draft::home_text(home)?, &[("theme", Some(theme))])
+    }
+}

@@ -1,0 +1,37 @@
+//! Programs that the user starts from the TUI. They run unconfined, though without our secrets.
+
+use std::io;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::Keepers;
+
+impl Keepers {
+    /// Runs an editor on our terminal. `editor` is a shell line, as `$EDITOR` is to git.
+    pub async fn edit(&self, editor: &str, file: &Path) -> io::Result<ExitStatus> {
+        self.users_program("sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(file).status().await
+    }
+
+    /// Puts a text in tmux's buffer and on its client's clipboard, which tmux does not let a pane do by default.
+    pub async fn copy_in_tmux(&self, text: &str) -> io::Result<ExitStatus> {
+        let mut tmux = self.users_program("tmux");
+        tmux.args(["load-buffer", "-w", "-"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let mut tmux = tmux.spawn()?;
+        if let Some(mut input) = tmux.stdin.take() {
+            input.write_all(text.as_bytes()).await?;
+        }
+        tmux.wait().await
+    }
+
+    fn users_program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.env.iter().map(|(name, value)| (name, value)));
+        command
+    }
+}

@@ -1,0 +1,34 @@
+//! What an edit changed, for the user's eyes. The model never reads it.
+
+use std::time::Duration;
+
+use similar::TextDiff;
+
+use super::text_file::TextFile;
+use crate::config::Secrets;
+use crate::messages::text::{clip, count};
+
+const MAX_FILE_BYTES: usize = 2 << 20;
+const MAX_LINES: usize = 400;
+const MAX_LINE_CHARS: usize = 500;
+/// After this, the diff is still right, but may not be the shortest.
+const PATIENCE: Duration = Duration::from_millis(30);
+
+/// The hunks of a unified diff. `None` for a binary or a large file, and if nothing changed.
+pub fn diff(old: &[u8], new: &[u8], secrets: &Secrets) -> Option<String> {
+    let decode = |bytes: &[u8]| {
+        let file = (bytes.len() <= MAX_FILE_BYTES).then(|| TextFile::decode(bytes))??;
+        Some(secrets.hide(file.text()).into_owned())
+    };
+    let (old, new) = (decode(old)?, decode(new)?);
+    let changes = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
+    let whole = changes.unified_diff().context_radius(2).missing_newline_hint(false).to_string();
+    let mut lines = whole.lines();
+    let mut shown: Vec<_> = lines.by_ref().take(MAX_LINES).map(|line| clip(line, MAX_LINE_CHARS)).collect();
+    shown.extend(
+        Some(lines.count())
+            .filter(|&more| more > 0)
+            .map(|more| format!("({} more)", count(more, "line")).into()),
+    );
+    (!shown.is_empty()).then(|| shown.join("\n"))
+}

@@ -1,0 +1,134 @@
+//! What waits for the user: a question, a request for approval, or an offer.
+//!
+//! Only Enter answers one. So no key that was meant for a message can approve anything.
+
+use super::block::{Block, change_ink};
+use super::pane::Pane;
+use super::protocol::{Draft, Offer, Wish};
+use super::text::{Ink, Row};
+use crate::messages::{AgentId, CallId, Decision, Request};
+
+pub struct Ask {
+    pub subject: Subject,
+    pub title: String,
+    pub body: Pane,
+    pub choices: Vec<String>,
+    pub picked: Option<usize>,
+    /// For a question that takes several choices.
+    pub ticks: Option<Vec<bool>>,
+    /// It has been drawn, with nothing typed before it.
+    pub is_seen: bool,
+}
+
+pub enum Subject {
+    Question(CallId),
+    Approval(AgentId, CallId),
+    Offer(Wish),
+}
+
+pub enum Reply {
+    Wish(Wish),
+    /// The offer is turned down.
+    No,
+    /// What was typed is no answer to the offer, and goes its usual way.
+    Beside,
+}
+
+impl Ask {
+    pub fn question(call: &CallId, question: &str, choices: &[String], takes_several: bool) -> Self {
+        Self {
+            picked: (!choices.is_empty()).then_some(0),
+            ticks: takes_several.then(|| vec![false; choices.len()]),
+            choices: choices.to_vec(),
+            ..Self::new(Subject::Question(call.clone()), "Question", lines(question, |_| Ink::Plain))
+        }
+    }
+
+    pub fn approval(agent: &AgentId, Request { call, tool, action, reason }: &Request) -> Self {
+        let ink =
+            if matches!(tool.as_str(), "write_file" | "patch") { change_ink } else { |_: &str| Ink::Accent };
+        let reason = format!("{agent} asks, since {reason}:");
+        let body = lines(&reason, |_| Ink::Plain).chain(lines(action.trim(), ink));
+        let choices = vec!["Yes, do it".to_owned(), "No".to_owned()];
+        Self {
+            choices,
+            ..Self::new(Subject::Approval(agent.clone(), call.clone()), &format!("Approve {tool}?"), body)
+        }
+    }
+
+    pub fn offer(Offer { question, details, yes }: Offer) -> Self {
+        Self {
+            picked: matches!(yes, Wish::Resume(_)).then_some(0),
+            choices: vec!["Yes".to_owned(), "No".to_owned()],
+            ..Self::new(Subject::Offer(yes), &question, lines(&details, |_| Ink::Plain))
+        }
+    }
+
+    fn new(subject: Subject, title: &str, body: impl Iterator<Item = Block>) -> Self {
+        let (title, body) = (title.to_owned(), Pane::of(body));
+        Self { subject, title, body, choices: Vec::new(), picked: None, ticks: None, is_seen: false }
+    }
+
+    pub fn is_about(&self, call: &CallId) -> bool {
+        matches!(&self.subject, Subject::Question(own) | Subject::Approval(_, own) if own == call)
+    }
+
+    pub fn placeholder(&self) -> &'static str {
+        match self.subject {
+            Subject::Question(_) if self.choices.is_empty() => "Type your answer",
+            Subject::Question(_) => "Choose, or type your own answer",
+            Subject::Approval(..) => "y, n, or say what to do instead",
+            Subject::Offer(_) => "y or n",
+        }
+    }
+
+    pub fn pick(&mut self, is_forward: bool) {
+        self.picked = (!self.choices.is_empty()).then(|| match self.picked {
+            None if is_forward => 0,
+            picked => super::step(picked.unwrap_or(0), is_forward, self.choices.len()),
+        });
+    }
+
+    pub fn tick(&mut self) {
+        if let Some(tick) =
+            self.ticks.as_mut().zip(self.picked).and_then(|(ticks, picked)| ticks.get_mut(picked))
+        {
+            *tick ^= true;
+        }
+    }
+
+    /// To what was typed or, if nothing was, to what is picked. `None` if that is nothing too.
+    pub fn reply(&self, typed: &str) -> Option<Reply> {
+        let yes_or_no = match typed.trim() {
+            "" => self.picked.map(|picked| if picked == 0 { "yes" } else { "no" }),
+            "1" => Some("yes"),
+            "2" => Some("no"),
+            words => Some(words),
+        };
+        Some(match &self.subject {
+            Subject::Question(_) => {
+                let text = if typed.trim().is_empty() { self.chosen()? } else { typed.to_owned() };
+                Reply::Wish(Wish::Send(AgentId::orchestrator(), Draft { text, chips: Vec::new() }))
+            }
+            Subject::Approval(agent, call) => {
+                Reply::Wish(Wish::Decide(agent.clone(), Decision::typed(call.clone(), yes_or_no?)))
+            }
+            Subject::Offer(wish) => match yes_or_no?.to_lowercase().as_str() {
+                "y" | "yes" => Reply::Wish(wish.clone()),
+                "n" | "no" => Reply::No,
+                _ => Reply::Beside,
+            },
+        })
+    }
+
+    fn chosen(&self) -> Option<String> {
+        let ticked =
+            self.choices.iter().zip(self.ticks.iter().flatten()).filter(|(_, is_ticked)| **is_ticked);
+        let ticked: Vec<&str> = ticked.map(|(choice, _)| choice.as_str()).collect();
+        if ticked.is_empty() { self.choices.get(self.picked?).cloned() } else { Some(ticked.join("; ")) }
+    }
+}
+
+fn lines(text: &str, ink: fn(&str) -> Ink) -> impl Iterator<Item = Block> {
+    text.lines().map(move |line| Block::Item(Row::default(), Row::of(ink(line), line)))
+}

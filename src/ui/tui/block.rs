@@ -1,0 +1,225 @@
+//! The things that a pane lists, and the rows that each makes.
+
+use std::time::Duration;
+
+use ratatui::style::Modifier;
+
+use super::markdown::{self, Highlighter};
+use super::text::{Ink, Row, paragraphs};
+use crate::messages::Timestamp;
+use crate::messages::text::{count, one_line};
+use crate::ui::duration;
+use crate::ui::notices::{SLOW, failure_cause};
+
+/// What shows of a diff, and of a long message, until it is expanded.
+const FOLDED_DIFF_LINES: usize = 12;
+const FOLDED_MESSAGE_LINES: usize = 40;
+
+pub enum Block {
+    User {
+        text: String,
+        attachments: Vec<String>,
+    },
+    Answer(String),
+    Thinking(String),
+    Call(Box<Call>),
+    Note(Ink, String),
+    /// A heading, and lines that keep their shape.
+    Report(String, String),
+    Logged(Timestamp, Ink, String),
+    /// The second wraps to the right of the first.
+    Item(Row, Row),
+}
+
+/// A tool call or a delegation.
+#[derive(Default)]
+pub struct Call {
+    pub name: String,
+    pub summary: String,
+    pub state: CallState,
+    pub began: Timestamp,
+    pub time: Duration,
+    pub output: String,
+    pub diff: Option<String>,
+    /// The sub-agent's end is the call's, whenever the tool returns.
+    pub is_delegation: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum CallState {
+    #[default]
+    Running,
+    Succeeded,
+    Failed,
+    /// The run ended first.
+    CutOff,
+}
+
+/// All that a block's rows depend on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Shape {
+    pub width: usize,
+    pub shows_thinking: bool,
+    pub is_expanded: bool,
+}
+
+impl Block {
+    pub fn can_fold(&self) -> bool {
+        match self {
+            Self::User { text, .. } => text.lines().nth(FOLDED_MESSAGE_LINES).is_some(),
+            other => matches!(other, Self::Call(_)),
+        }
+    }
+
+    /// Whether it stands right under the block before it, with no empty row between them.
+    pub fn clings_to(&self, earlier: &Self) -> bool {
+        match (earlier, self) {
+            (Self::Call(earlier), Self::Call(_)) => earlier.diff.is_none(),
+            (Self::Note(..), Self::Note(..)) | (_, Self::Logged(..) | Self::Item(..)) => true,
+            _ => false,
+        }
+    }
+
+    pub fn rows(
+        &self,
+        Shape { width, shows_thinking, is_expanded }: Shape,
+        highlighter: &mut Highlighter,
+    ) -> Vec<Row> {
+        match self {
+            Self::User { text, attachments } => message(text, attachments, width, is_expanded),
+            Self::Answer(text) => {
+                let rows = markdown::rows(text, width.saturating_sub(2), highlighter);
+                rows.into_iter().map(|row| indent(2).then(row)).collect()
+            }
+            Self::Thinking(_) if !shows_thinking => Vec::new(),
+            Self::Thinking(text) => {
+                paragraphs(Row::of(Ink::Muted, "∴ "), Ink::Muted.with(Modifier::ITALIC), text.trim(), width)
+            }
+            Self::Call(call) => call.rows(width, is_expanded),
+            Self::Note(ink, text) => paragraphs(indent(2), *ink, text, width),
+            Self::Report(heading, text) => {
+                let heading = indent(2).and(Ink::Plain.bold(), heading).clipped(width);
+                [heading].into_iter().chain(paragraphs(indent(2), Ink::Plain, text, width)).collect()
+            }
+            Self::Logged(at, ink, text) => {
+                let row = Row::of(Ink::Muted, &at.clock()).and(Ink::Plain, " ").and(*ink, text);
+                if is_expanded || *ink == Ink::Warning {
+                    row.wrapped(width)
+                } else {
+                    vec![row.clipped(width)]
+                }
+            }
+            Self::Item(lead, body) => body.clone().hung(lead.clone(), width),
+        }
+    }
+}
+
+impl Call {
+    fn rows(&self, width: usize, is_expanded: bool) -> Vec<Row> {
+        let mut rows = vec![self.headline(width)];
+        if is_expanded && (self.summary.contains('\n') || !rows[0].text().contains(self.summary.trim())) {
+            rows.extend(paragraphs(indent(2), Ink::Plain, self.summary.trim(), width));
+        }
+        match &self.diff {
+            Some(diff) => {
+                let (mut lines, limit) =
+                    (numbered(diff), if is_expanded { usize::MAX } else { FOLDED_DIFF_LINES });
+                rows.extend(lines.by_ref().take(limit).flat_map(|(lead, line)| line.hung(lead, width)));
+                rows.extend(more(lines.count(), 4));
+            }
+            None if is_expanded || self.name == "clarify" => {
+                let lines = self
+                    .output
+                    .lines()
+                    .flat_map(|line| Row::of(Ink::Muted, line).wrapped(width.saturating_sub(4)));
+                rows.extend(lines.map(|row| Row::of(Ink::Rule, "  │ ").then(row)));
+            }
+            None => {}
+        }
+        rows
+    }
+
+    fn headline(&self, width: usize) -> Row {
+        let (ink, mark) = match self.state {
+            CallState::Running => (Ink::Accent, "● "),
+            CallState::Succeeded => (Ink::Good, "✓ "),
+            CallState::Failed => (Ink::Bad, "✗ "),
+            CallState::CutOff => (Ink::Warning, "■ "),
+        };
+        let mut tail = Row::default();
+        if let Some(diff) = &self.diff {
+            // A diff that was cut would count too few.
+            for (sign, ink) in
+                [('+', Ink::Good), ('-', Ink::Bad)].into_iter().filter(|_| !diff.ends_with(" more)"))
+            {
+                let lines = diff.lines().filter(|line| line.starts_with(sign)).count();
+                tail.push(ink, &if lines > 0 { format!(" {sign}{lines}") } else { String::new() });
+            }
+        }
+        if self.time >= SLOW {
+            tail.push(Ink::Muted, &format!(" {}", duration(self.time)));
+        }
+        if self.state == CallState::Failed && !self.is_delegation {
+            tail.push(Ink::Bad, &format!(" {}", failure_cause(&self.output)));
+        }
+        let name = if self.is_delegation { Ink::Accent.bold() } else { Ink::Plain.bold() };
+        let head = Row::of(ink, mark).and(name, &self.name).and(Ink::Plain, " ");
+        let head = head.and(Ink::Muted, &one_line(&self.summary, width));
+        let tail = tail.clipped((width / 2).max(width.saturating_sub(head.width())));
+        head.clipped(width - tail.width()).then(tail)
+    }
+}
+
+/// The ink of a line of a diff.
+pub fn change_ink(line: &str) -> Ink {
+    match line.chars().next() {
+        Some('+') => Ink::Good,
+        Some('-') => Ink::Bad,
+        _ => Ink::Plain,
+    }
+}
+
+pub fn chip(name: &str) -> String {
+    let is_pasted = name.strip_prefix("image ").is_some_and(|number| number.parse::<u32>().is_ok());
+    if is_pasted { format!("[{name}]") } else { format!("@{name}") }
+}
+
+fn message(text: &str, attachments: &[String], width: usize, is_expanded: bool) -> Vec<Row> {
+    let (mut lines, limit) =
+        (text.trim_end().lines(), if is_expanded { usize::MAX } else { FOLDED_MESSAGE_LINES });
+    let shown = lines.by_ref().take(limit).map(|line| Row::of(Ink::Plain.bold(), line));
+    let mut rows: Vec<Row> = shown.collect();
+    rows.extend(more(lines.count(), 0));
+    let chips: Vec<String> = attachments.iter().map(|name| chip(name)).collect();
+    rows.extend((!chips.is_empty()).then(|| Row::of(Ink::Accent, &chips.join(" "))));
+    let rows = rows.into_iter().flat_map(|row| row.wrapped(width.saturating_sub(2)));
+    rows.map(|row| Row::of(Ink::Accent, "▌ ").then(row)).collect()
+}
+
+/// The lines of a unified diff, each with its number in the new file and its sign.
+fn numbered(diff: &str) -> impl Iterator<Item = (Row, Row)> {
+    let mut next = 0usize;
+    diff.lines().enumerate().filter_map(move |(index, line)| {
+        if let Some(ranges) = line.strip_prefix("@@ ") {
+            next = ranges.split_once('+')?.1.split([',', ' ']).next()?.parse().ok()?;
+            return (index > 0).then(|| (Row::of(Ink::Muted, "      ⋮"), Row::default()));
+        }
+        let (ink, Some((sign @ ("+" | "-" | " "), text))) = (change_ink(line), line.split_at_checked(1))
+        else {
+            return Some((indent(4), Row::of(Ink::Muted, line)));
+        };
+        let number = if sign == "-" { String::new() } else { next.to_string() };
+        next += usize::from(sign != "-");
+        let lead = Row::of(Ink::Muted, &format!("{number:>7} ")).and(ink, sign).and(ink, " ");
+        Some((lead, Row::of(if sign == " " { Ink::Muted } else { ink }, text)))
+    })
+}
+
+fn more(lines: usize, margin: usize) -> Option<Row> {
+    (lines > 0)
+        .then(|| indent(margin).and(Ink::Muted, &format!("… {}; ctrl+o expands", count(lines, "more line"))))
+}
+
+fn indent(cells: usize) -> Row {
+    Row::of(Ink::Plain, &" ".repeat(cells))
+}

@@ -1,0 +1,180 @@
+//! The slash commands.
+
+use super::app::{App, Focus, Overlay};
+use super::block::Block;
+use super::chooser::Chooser;
+use super::markdown::{Code, code_blocks};
+use super::protocol::{Choice, Topic, Wish};
+use crate::messages::StopCause;
+use crate::messages::text::{clip, count, did_you_mean, one_line};
+
+/// How many answers back the chooser of `/copy` goes.
+const ANSWERS_OFFERED: usize = 20;
+
+pub struct Command {
+    pub name: &'static str,
+    pub arguments: &'static str,
+    pub about: &'static str,
+    run: fn(&mut App, &str) -> Result<(), String>,
+}
+
+const fn command(
+    name: &'static str,
+    arguments: &'static str,
+    about: &'static str,
+    run: fn(&mut App, &str) -> Result<(), String>,
+) -> Command {
+    Command { name, arguments, about, run }
+}
+
+pub const COMMANDS: &[Command] = &[
+    command("help", "", "Show the keys and the commands", |app, _| app.show(Overlay::help())),
+    command("agents", "", "Read, steer, stop or restart an agent", agents),
+    command("board", "[verb]", "Show or change the task board", |app, words| {
+        app.ask_for(Wish::Board(words.into()))
+    }),
+    command("compact", "[focus]", "Sum up the conversation to free context", |app, focus| {
+        app.ask_for(Wish::Compact(focus.into()))
+    }),
+    command("copy", "[N|code]", "Copy the last answer, or a code block of it", copy),
+    command("editor", "", "Write the prompt in $EDITOR", |app, _| app.ask_for(Wish::Edit(String::new()))),
+    command("fork", "[name]", "Go on in a copy of this session", |app, name| {
+        app.ask_for(Wish::Fork(name.into()))
+    }),
+    command("model", "[name]", "Choose the model for the next turns", model),
+    command("new", "", "Start a fresh session", |app, _| app.ask_for(Wish::Open(None))),
+    command("resume", "", "Carry an unfinished turn on", |app, _| app.ask_for(Wish::Resume(None))),
+    command("sessions", "", "Search and open earlier sessions", |app, _| {
+        app.choose(Topic::Sessions, Wish::Sessions)
+    }),
+    command("stop", "", "Interrupt the turn, and end background jobs", |app, _| app.ask_for(Wish::Stop)),
+    command("theme", "[name]", "Choose the colours", theme),
+    command("undo", "[all]", "Revert the files that the last turn changed", undo),
+    command("usage", "", "Show tokens and cost by agent", |app, _| app.ask_for(Wish::Usage)),
+    command("quit", "", "Leave hakase", quit),
+    command("exit", "", "The same as /quit", quit),
+];
+
+/// `None` if the text is a message, such as one that begins with a path.
+pub fn parse(text: &str) -> Option<Result<(&'static Command, &str), String>> {
+    let line = text.strip_prefix('/')?.trim_end();
+    let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
+    if line.contains('\n') || !name.chars().all(|c| c.is_ascii_alphabetic()) {
+        return None;
+    }
+    Some(match COMMANDS.iter().find(|command| command.name.eq_ignore_ascii_case(name)) {
+        Some(command) if command.arguments.is_empty() && !arguments.is_empty() => {
+            Err(format!("/{name} takes no words; begin with a space to send this as a message"))
+        }
+        Some(command) => Ok((command, arguments.trim())),
+        None => {
+            let hint = did_you_mean(name, COMMANDS.iter().map(|command| command.name));
+            let hint = if hint.is_empty() { "; begin with a space to send this as a message" } else { &hint };
+            Err(format!("there is no command /{}{hint}", clip(name, 40)))
+        }
+    })
+}
+
+impl Command {
+    pub fn run(&self, app: &mut App, arguments: &str) {
+        if let Err(problem) = (self.run)(app, arguments) {
+            app.complain(problem);
+        }
+    }
+}
+
+impl App {
+    fn ask_for(&mut self, wish: Wish) -> Result<(), String> {
+        self.wish(wish);
+        Ok(())
+    }
+
+    fn show(&mut self, overlay: Overlay) -> Result<(), String> {
+        self.overlay = Some(overlay);
+        Ok(())
+    }
+
+    fn choose(&mut self, topic: Topic, wish: Wish) -> Result<(), String> {
+        self.wish(wish);
+        self.show(Overlay::Chooser(Chooser::new(topic, None)))
+    }
+
+    pub(super) fn offer_copies(&mut self) {
+        let offer = |label: String, text: &str| Choice {
+            label,
+            detail: count(text.lines().count(), "line"),
+            is_current: false,
+            wish: Wish::Copy(text.to_owned()),
+        };
+        let of_code = |Code { language, source }: Code| {
+            let language = if language.is_empty() { "code" } else { &language };
+            offer(format!("  {language}: {}", one_line(&source, 200)), &source)
+        };
+        let of_answer = |answer| {
+            [offer(one_line(answer, 200), answer)]
+                .into_iter()
+                .chain(code_blocks(answer).into_iter().map(of_code))
+        };
+        let choices = self.answers().take(ANSWERS_OFFERED).flat_map(of_answer).collect();
+        self.overlay = Some(Overlay::Chooser(Chooser::new(Topic::Copy, Some(choices))));
+    }
+
+    /// In the transcript that is shown, the newest first.
+    pub(super) fn answers(&self) -> impl Iterator<Item = &str> {
+        self.agent().chat.blocks().rev().filter_map(|block| match block {
+            Block::Answer(text) if !text.is_empty() => Some(text.as_str()),
+            _ => None,
+        })
+    }
+}
+
+fn agents(app: &mut App, _: &str) -> Result<(), String> {
+    app.focus_on(Focus::Agents);
+    Ok(())
+}
+
+fn copy(app: &mut App, which: &str) -> Result<(), String> {
+    let answer = app.answers().next().ok_or("there is no answer to copy yet")?;
+    let blocks = code_blocks(answer);
+    let code = match which {
+        "" => return app.ask_for(Wish::Copy(answer.to_owned())),
+        "code" => blocks.last(),
+        number => number.parse::<usize>().ok().and_then(|number| blocks.get(number.checked_sub(1)?)),
+    };
+    let missing = || {
+        format!("the last answer has {}; ctrl+y lists what can be copied", count(blocks.len(), "code block"))
+    };
+    app.ask_for(Wish::Copy(code.ok_or_else(missing)?.source.clone()))
+}
+
+fn model(app: &mut App, name: &str) -> Result<(), String> {
+    if name.is_empty() {
+        app.choose(Topic::Models, Wish::Models)
+    } else {
+        app.ask_for(Wish::UseModel(name.into()))
+    }
+}
+
+fn theme(app: &mut App, name: &str) -> Result<(), String> {
+    if !name.is_empty() {
+        return app.ask_for(Wish::UseTheme(name.to_lowercase()));
+    }
+    let choices = app.themes.all.iter().map(|theme| Choice {
+        label: theme.name.clone(),
+        detail: theme.about.clone(),
+        is_current: app.themes.is_chosen(&theme.name),
+        wish: Wish::UseTheme(theme.name.clone()),
+    });
+    app.show(Overlay::Chooser(Chooser::new(Topic::Themes, Some(choices.collect()))))
+}
+
+fn undo(app: &mut App, scope: &str) -> Result<(), String> {
+    match scope.trim_start_matches('-') {
+        scope @ ("" | "all") => app.ask_for(Wish::Undo { all: !scope.is_empty(), is_confirmed: false }),
+        _ => Err("/undo takes only \"all\", which also reverts changes that may be your own".to_owned()),
+    }
+}
+
+fn quit(app: &mut App, _: &str) -> Result<(), String> {
+    app.ask_for(Wish::Quit(StopCause::User))
+}

@@ -1,0 +1,235 @@
+//! What each key does. An overlay has the first say, then the keys that work everywhere, then the focus.
+
+use std::time::Duration;
+
+use ratatui::layout::Position;
+
+use super::app::{App, Focus, Overlay};
+use super::pane::{Pane, Press, Scroll};
+use super::protocol::Wish;
+use super::step;
+use super::terminal::{Input, Key};
+use super::text::Ink;
+use crate::messages::StopCause;
+use crate::messages::text::one_line;
+
+const SECOND_ESC: Duration = Duration::from_secs(2);
+const WHEEL_ROWS: isize = 3;
+const FOCUS_ORDER: [Focus; 5] = [Focus::Input, Focus::Chat, Focus::Log, Focus::Tasks, Focus::Agents];
+
+impl App {
+    pub fn take(&mut self, input: Input) {
+        match input {
+            Input::Key(key) => self.press_key(key),
+            Input::Paste(text) => self.paste(&text),
+            Input::Wheel { is_up } if self.chooser().is_some() => {
+                self.press_key(if is_up { Key::Up } else { Key::Down })
+            }
+            Input::Wheel { is_up } => self.scroll(Scroll::Rows(if is_up { -WHEEL_ROWS } else { WHEEL_ROWS })),
+            Input::Click { x, y } => self.click(Position { x, y }),
+            Input::Background { is_light } => self.themes.is_light = is_light,
+        }
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        if let Some(chooser) = self.chooser() {
+            let search = chooser.edit(|query| query.push_str(&one_line(text, 200)));
+            return self.wishes.extend(search);
+        }
+        self.overlay = None;
+        self.focus_on(Focus::Input);
+        self.type_text(text);
+    }
+
+    pub fn focus_on(&mut self, focus: Focus) {
+        self.focus = focus;
+        self.story.agents[self.viewed].chat.selected = None;
+        match focus {
+            Focus::Tasks => self.wish(Wish::Tasks),
+            Focus::Agents => self.wish(Wish::Tree),
+            _ => {}
+        }
+    }
+
+    fn press_key(&mut self, key: Key) {
+        let is_typing = self.focus == Focus::Input && !self.composer.text().is_empty();
+        match key {
+            Key::Ctrl('c') => self.wish(Wish::Quit(StopCause::User)),
+            Key::Ctrl('z') => self.wants_suspension = true,
+            Key::Ctrl('l') => self.wants_repaint = true,
+            _ if self.overlay.is_some() => self.key_in_overlay(key),
+            _ if self.focus == Focus::Input && self.key_in_menu(key) => {}
+            Key::Ctrl('/') => self.overlay = Some(Overlay::help()),
+            Key::Char('?') if !is_typing => self.overlay = Some(Overlay::help()),
+            Key::Ctrl('t') => {
+                self.press.shows_thinking ^= true;
+                self.say(
+                    Ink::Muted,
+                    format!("thinking is {}", if self.press.shows_thinking { "shown" } else { "hidden" }),
+                );
+            }
+            Key::Ctrl('o') => self.press.is_expanded ^= true,
+            Key::Ctrl('y') => self.offer_copies(),
+            Key::Ctrl('v') => self.wish(Wish::PasteClipboard),
+            Key::Ctrl('g') => self.wish(Wish::Edit(self.composer.text().to_owned())),
+            Key::Tab | Key::BackTab => {
+                let at = FOCUS_ORDER.iter().position(|focus| *focus == self.focus).unwrap_or(0);
+                self.focus_on(FOCUS_ORDER[step(at, key == Key::Tab, FOCUS_ORDER.len())]);
+            }
+            Key::Esc => self.escape(),
+            Key::PageUp => self.scroll(Scroll::Halves(-2)),
+            Key::PageDown => self.scroll(Scroll::Halves(2)),
+            _ if self.focus == Focus::Input => self.key_in_input(key),
+            _ => self.key_in_pane(key),
+        }
+    }
+
+    fn key_in_overlay(&mut self, key: Key) {
+        let search = match (self.chooser(), key) {
+            (_, Key::Esc) | (None, Key::Ctrl('/') | Key::Char('?' | 'q') | Key::Enter) => {
+                return self.overlay = None;
+            }
+            (None, key) => return scrolling(key).into_iter().for_each(|scroll| self.scroll(scroll)),
+            (Some(chooser), Key::Enter) => {
+                let Some(wish) = chooser.chosen() else { return };
+                self.overlay = None;
+                return self.wish(wish);
+            }
+            (Some(chooser), Key::Char(c)) => chooser.edit(|query| query.push(c)),
+            (Some(chooser), Key::Backspace) => chooser.edit(|query| _ = query.pop()),
+            (Some(chooser), Key::Ctrl('u' | 'w')) => chooser.edit(String::clear),
+            (Some(chooser), key) => {
+                let count = chooser.listed().len();
+                chooser.picked =
+                    scrolling(key).map_or(chooser.picked, |scroll| moved(chooser.picked, scroll, count));
+                None
+            }
+        };
+        self.wishes.extend(search);
+    }
+
+    fn key_in_pane(&mut self, key: Key) {
+        let chat = &mut self.story.agents[self.viewed].chat;
+        match (self.focus, key, scrolling(key)) {
+            (_, _, Some(scroll)) => self.scroll(scroll),
+            (Focus::Chat, Key::Left | Key::Right, _) => chat.select(&mut self.press, key == Key::Right),
+            (Focus::Chat, Key::Enter | Key::Char(' '), _) => chat.flip(&mut self.press),
+            (Focus::Agents, Key::Enter | Key::Char('s' | 'x' | 'r'), _) => self.act_on_actor(key),
+            (_, Key::Char(_), _) => {
+                self.focus_on(Focus::Input);
+                self.key_in_input(key);
+            }
+            _ => {}
+        }
+    }
+
+    fn act_on_actor(&mut self, key: Key) {
+        let members = self.roll.members(&self.story);
+        let Some(member) = members.get(self.roll.position(&members)) else { return };
+        let (id, is_at_work) =
+            (member.actor.id.clone(), |place: usize| self.story.agents[place].end.is_none());
+        match (key, member.agent) {
+            (Key::Char('r'), _) if member.is_alive => {
+                self.say(Ink::Muted, format!("restarting {id}"));
+                self.wish(Wish::Restart(id));
+            }
+            (Key::Char('r'), _) => self.say(Ink::Warning, format!("{id} is not running")),
+            (_, None) => self.say(Ink::Warning, format!("{id} is no agent; it can only be restarted")),
+            (Key::Char(_), Some(place)) if !is_at_work(place) => {
+                self.say(Ink::Warning, format!("{id} has ended"))
+            }
+            (Key::Char('x'), Some(0)) => self.wish(Wish::Stop),
+            (Key::Char('x'), Some(_)) => self.wish(Wish::Cancel(id.as_str().into())),
+            (_, Some(place)) => {
+                (self.viewed, self.roll.selected) = (place, Some(id));
+                self.focus_on(if key == Key::Enter { Focus::Chat } else { Focus::Input });
+            }
+        }
+    }
+
+    /// The first press steps back from wherever the user is. The second, soon after, interrupts.
+    fn escape(&mut self) {
+        if self.now < std::mem::take(&mut self.armed_until) {
+            self.flash = None;
+            return self.wish(Wish::Stop);
+        }
+        if self.focus != Focus::Input || self.viewed != 0 {
+            self.focus_on(Focus::Input);
+            self.viewed = 0;
+        } else if !self.dismiss_ask() {
+            self.story.agents[0].chat.follow();
+        }
+        if self.story.is_running() || self.busy.is_some() {
+            self.armed_until = self.now.after(SECOND_ESC);
+            self.flash = Some((self.armed_until, Ink::Warning, "esc again interrupts".to_owned()));
+        }
+    }
+
+    fn scroll(&mut self, scroll: Scroll) {
+        if self.focus == Focus::Agents && self.overlay.is_none() {
+            let members = self.roll.members(&self.story);
+            let selected = members.get(moved(self.roll.position(&members), scroll, members.len()));
+            self.roll.selected = selected.map(|member| member.actor.id.clone());
+        } else {
+            let (pane, press) = self.scrolled_pane();
+            pane.scroll(press, scroll);
+        }
+    }
+
+    /// From the input, it is a request too long for its box, or else the chat.
+    fn scrolled_pane(&mut self) -> (&mut Pane, &mut Press) {
+        let ask = if self.story.is_running() { self.story.asks.first_mut() } else { None };
+        let body = ask.or(self.offer.as_mut()).map(|ask| &mut ask.body);
+        let long_body = body.and_then(|body| body.overflows(&mut self.press).then_some(body));
+        let pane = match (&mut self.overlay, self.focus, long_body) {
+            (Some(Overlay::Help(help)), ..) => help,
+            (_, Focus::Input, Some(body)) => body,
+            (_, Focus::Log, _) => &mut self.story.log,
+            (_, Focus::Tasks, _) => &mut self.tasks,
+            _ => &mut self.story.agents[self.viewed].chat,
+        };
+        (pane, &mut self.press)
+    }
+
+    /// A click in the chat folds or expands a call, and leaves the keys to the input.
+    fn click(&mut self, at: Position) {
+        match self
+            .places
+            .iter()
+            .find(|(_, area)| area.contains(at))
+            .copied()
+            .filter(|_| self.overlay.is_none())
+        {
+            Some((Focus::Chat, area)) => {
+                self.story.agents[self.viewed].chat.click(&mut self.press, (at.y - area.y).into())
+            }
+            Some((focus, _)) => self.focus_on(focus),
+            None => {}
+        }
+    }
+}
+
+fn scrolling(key: Key) -> Option<Scroll> {
+    Some(match key {
+        Key::Up | Key::Char('k') | Key::Ctrl('p') | Key::BackTab => Scroll::Rows(-1),
+        Key::Down | Key::Char('j') | Key::Ctrl('n') | Key::Tab => Scroll::Rows(1),
+        Key::PageUp | Key::Char('b') => Scroll::Halves(-2),
+        Key::PageDown | Key::Char('f') => Scroll::Halves(2),
+        Key::Char('u') => Scroll::Halves(-1),
+        Key::Char('d') => Scroll::Halves(1),
+        Key::Home | Key::Char('g') => Scroll::Top,
+        Key::End | Key::Char('G') => Scroll::End,
+        _ => return None,
+    })
+}
+
+/// The selection in a list of `count`, in which a page is ten.
+fn moved(at: usize, scroll: Scroll, count: usize) -> usize {
+    let target = match scroll {
+        Scroll::Rows(rows) => at.saturating_add_signed(rows.signum()),
+        Scroll::Halves(halves) => at.saturating_add_signed(5 * halves),
+        Scroll::Top => 0,
+        Scroll::End => count,
+    };
+    target.min(count.saturating_sub(1))
+}

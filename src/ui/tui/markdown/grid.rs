@@ -1,0 +1,72 @@
+//! Lays a table out in the width that there is.
+
+use pulldown_cmark::Alignment;
+
+use crate::ui::tui::text::{Ink, Row};
+
+const GAP: usize = 2;
+/// A table whose columns would be squeezed further is shown as one record after another.
+const MIN_COLUMN: usize = 8;
+
+pub struct Grid {
+    pub alignments: Vec<Alignment>,
+    /// The first is the head.
+    pub records: Vec<Vec<Row>>,
+}
+
+impl Grid {
+    pub fn rows(self, width: usize) -> Vec<Row> {
+        let widest =
+            |column: usize| self.records.iter().filter_map(|cells| cells.get(column)).map(Row::width).max();
+        let wanted: Vec<usize> =
+            (0..self.alignments.len()).map(|column| widest(column).unwrap_or(0)).collect();
+        let room = width.saturating_sub(GAP * wanted.len().saturating_sub(1));
+        let fits = |cap: &usize| wanted.iter().map(|width| width.min(cap)).sum::<usize>() <= room;
+        let Some(cap) = (MIN_COLUMN..=room).rev().find(fits) else { return self.into_records(width) };
+        let widths: Vec<usize> = wanted.iter().map(|width| cap.min(*width)).collect();
+
+        let mut rows = Vec::new();
+        for (number, cells) in self.records.iter().enumerate() {
+            let cells: Vec<Vec<Row>> =
+                cells.iter().zip(&widths).map(|(cell, width)| cell.clone().wrapped(*width)).collect();
+            for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
+                let parts = cells.iter().map(|cell| cell.get(line).cloned().unwrap_or_default());
+                rows.push(Row { is_wrapped: line > 0, ..self.join(parts, &widths) });
+            }
+            if number == 0 {
+                rows.push(
+                    self.join(widths.iter().map(|width| Row::of(Ink::Rule, &"─".repeat(*width))), &widths),
+                );
+            }
+        }
+        rows
+    }
+
+    fn join(&self, cells: impl Iterator<Item = Row>, widths: &[usize]) -> Row {
+        let (mut row, mut owed) = (Row::default(), 0);
+        for ((cell, width), alignment) in cells.zip(widths).zip(&self.alignments) {
+            let spare = width.saturating_sub(cell.width());
+            let before = match alignment {
+                Alignment::Right => spare,
+                Alignment::Center => spare / 2,
+                Alignment::Left | Alignment::None => 0,
+            };
+            row = row.and(Ink::Plain, &" ".repeat(owed + before)).then(cell);
+            owed = spare - before + GAP;
+        }
+        row
+    }
+
+    fn into_records(self, width: usize) -> Vec<Row> {
+        let mut records = self.records.into_iter();
+        let head = records.next().unwrap_or_default();
+        let field = |(name, cell): (&Row, Row)| name.clone().and(Ink::Muted, ": ").then(cell).wrapped(width);
+        let record = |cells: Vec<Row>| head.iter().zip(cells).flat_map(field).collect::<Vec<_>>();
+        let records: Vec<Vec<Row>> = records.map(record).collect();
+        if records.is_empty() {
+            record(vec![Row::default(); head.len()])
+        } else {
+            records.join(&Row::default())
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! Snapshots of each view, drawn from events at a fixed time. `INSTA_UPDATE=always cargo test` rewrites them.
+
+use insta::assert_snapshot;
+use ratatui::layout::Rect;
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+use super::app::App;
+use super::terminal::{Input, Key};
+use super::text::{Ink, Row};
+use super::{Chip, Choice, Facts, News, Offer, Topic, Wish, markdown, view};
+use crate::config::{Environment, Preferences};
+use crate::messages::{Priority, Task, TaskId, TaskStatus, Timestamp};
+
+const ANSWER: &str = "# Report\n\nSee **this** and [the docs](https://example.org).\n\n1. one\n   - nested `code`\n2. two\n\n\
+                      > quoted\n\n| Name | Size |\n|---|--:|\n| 中文 | 7 |\n| a name so long that it has to wrap in the \
+                      narrow table of a small terminal | 1200 |\n\n```rust\nfn main() {}\n```\n\nNo \x1b[2J escape.";
+
+fn app() -> App {
+    let preferences = Preferences { theme: None, shows_thinking: false, notifies: true };
+    let facts = Facts {
+        session: "s".into(),
+        workspace: "~/work".into(),
+        model: "m".into(),
+        window: Some(10_000),
+        sandbox: "landlock".into(),
+        is_elsewhere: false,
+    };
+    let mut app = App::new(&Environment::default(), &preferences, facts);
+    app.now = Timestamp(5_000);
+    app.hear(News::Opened(Vec::new(), None));
+    app
+}
+
+fn running(events: Value) -> App {
+    let mut app = app();
+    see(
+        &mut app,
+        json!([{"type": "session_started", "workspace": "/w", "resumed": false}, {"type": "prompt", "text": "go"}]),
+    );
+    see(&mut app, events);
+    app
+}
+
+fn see(app: &mut App, events: Value) {
+    for mut event in events.as_array().unwrap().clone() {
+        (event["session"], event["at"]) = ("s".into(), 0.into());
+        app.see(serde_json::from_value(event).unwrap());
+    }
+}
+
+fn press(app: &mut App, keys: &[Key]) {
+    keys.iter().for_each(|key| app.take(Input::Key(*key)));
+}
+
+fn write(app: &mut App, text: &str) {
+    text.chars().for_each(|c| app.take(Input::Key(Key::Char(c))));
+}
+
+/// The log's times depend on the time zone, and are masked.
+fn screen(app: &mut App, width: u16, height: u16) -> String {
+    let (cells, _) = view::draw(app, Rect::new(0, 0, width, height));
+    let line = |y| {
+        let mut line = String::new();
+        while line.width() < width.into() {
+            line += cells[(line.width() as u16, y)].symbol();
+        }
+        line.trim_end().replace(&Timestamp(0).clock(), "hh:mm:ss")
+    };
+    (0..height).map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn team() -> App {
+    let delegation = |call: &str, agent: &str, goal: &str| {
+        json!([{"type": "tool_started", "call": call, "tool": "delegate_task", "summary": goal},
+            {"type": "delegation_started", "call": call, "sub_agent": agent, "role": "general_purpose", "goal": goal, "origin": "fresh"},
+            {"type": "prompt", "agent": agent, "text": goal}])
+    };
+    let mut app = running(delegation("1", "general_purpose-1", "Count the rows"));
+    see(&mut app, delegation("2", "general_purpose-2", "Run the tests"));
+    let second = "general_purpose-2";
+    see(
+        &mut app,
+        json!([{"type": "delegation_finished", "call": "1", "sub_agent": "general_purpose-1", "status": "completed", "tool_calls": 1, "files_written": []},
+            {"type": "usage", "agent": second, "model": "m", "input_tokens": 1200, "cached_tokens": 0, "output_tokens": 40, "cost_usd": 0.25},
+            {"type": "actor_restarted", "agent": second, "actor": second, "reason": "a panic"},
+            {"type": "tool_started", "agent": second, "call": "3", "tool": "system_exec", "summary": "cargo test"},
+            {"type": "status", "text": "waiting for 1 sub-agent"}]),
+    );
+    let actor = |id: &str, role: &str, parent: Option<&str>| json!({"id": id, "role": role, "parent": parent, "restarts": 0, "state": "running", "step": "", "idle_ms": 0});
+    let tree = json!([
+        actor("root", "supervisor", None),
+        actor("ui", "ui", Some("root")),
+        actor("session", "supervisor", Some("root")),
+        actor("orchestrator", "orchestrator", Some("session")),
+        actor(second, "general_purpose", Some("session"))
+    ]);
+    app.hear(News::Tree(serde_json::from_value(tree).unwrap()));
+    app.hear(News::Tasks(vec![task()]));
+    app
+}
+
+fn task() -> Task {
+    Task {
+        id: TaskId(1),
+        title: "Ship it".into(),
+        description: String::new(),
+        status: TaskStatus::InProgress,
+        priority: Priority::Medium,
+        dependencies: Vec::new(),
+        blocked_by: Vec::new(),
+        assignee: None,
+        parent_id: None,
+        tags: Vec::new(),
+        result: None,
+        error: None,
+        session: None,
+        created_at: Timestamp(0),
+        updated_at: Timestamp(0),
+    }
+}
+
+fn approval() -> Value {
+    json!([{"type": "approval_requested", "agent": "general_purpose-1", "call": "1", "tool": "patch",
+        "action": "a.rs\n- old\n+ new", "reason": "sandbox.permissions says so"}])
+}
+
+#[test]
+fn a_new_session() {
+    assert_snapshot!(screen(&mut app(), 80, 14));
+}
+
+#[test]
+fn an_answer_in_markdown() {
+    let events = json!([{"type": "thinking", "text": "Let me see."}, {"type": "text", "text": ANSWER}, {"type": "turn_ended", "status": "completed"}]);
+    let mut app = running(events);
+    assert!(!screen(&mut app, 60, 32).contains("Let me see"));
+    press(&mut app, &[Key::Ctrl('t')]);
+    assert_snapshot!(screen(&mut app, 60, 32));
+}
+
+#[test]
+fn calls_a_diff_a_retry_and_a_queued_message() {
+    let mut app = running(json!([
+        {"type": "tool_started", "call": "1", "tool": "patch", "summary": "a.rs"},
+        {"type": "tool_finished", "call": "1", "tool": "patch", "ok": true, "output": "", "diff": "@@ -9,2 +9,2 @@\n same\n-old\n+new"},
+        {"type": "tool_started", "call": "2", "tool": "system_exec", "summary": "make"},
+        {"type": "tool_finished", "call": "2", "tool": "system_exec", "ok": false, "output": "no rule\n[exit code 2]"},
+        {"type": "text_delta", "text": "a reply that the retry replaces"},
+        {"type": "retrying", "attempt": 2, "max_attempts": 8, "delay_ms": 900, "until": 12_000, "reason": "HTTP 503"},
+        {"type": "interjection", "text": "use metric units", "entry": 9}]));
+    assert!(!screen(&mut app, 80, 22).contains("no rule"));
+    press(&mut app, &[Key::Tab, Key::Enter]);
+    assert_snapshot!(screen(&mut app, 80, 22));
+}
+
+#[test]
+fn the_side_panes() {
+    assert_snapshot!(screen(&mut team(), 140, 32));
+}
+
+#[test]
+fn a_narrow_terminal_shows_the_tree_in_the_chats_place_and_then_an_agents_transcript() {
+    let mut app = team();
+    press(&mut app, &[Key::BackTab]);
+    let tree = screen(&mut app, 80, 17);
+    press(&mut app, &[Key::Char('s')]);
+    assert_snapshot!(format!("{tree}\n\n{}", screen(&mut app, 80, 15)));
+}
+
+#[test]
+fn a_question_with_several_choices() {
+    let mut app = running(
+        json!([{"type": "question", "call": "1", "question": "Which?", "choices": ["red", "teal", "blue"], "multi_select": true}]),
+    );
+    press(&mut app, &[Key::Char(' '), Key::Up, Key::Char(' ')]);
+    assert_snapshot!(screen(&mut app, 80, 14));
+    press(&mut app, &[Key::Enter]);
+    assert!(matches!(app.wishes.last(), Some(Wish::Send(_, draft)) if draft.text == "red; blue"));
+}
+
+#[test]
+fn an_approval() {
+    assert_snapshot!(screen(&mut running(approval()), 80, 16));
+}
+
+#[test]
+fn an_offer() {
+    let mut app = app();
+    app.hear(News::Offer(Offer {
+        question: "Resume session x?".into(),
+        details: "port it".into(),
+        yes: Wish::Resume(None),
+    }));
+    assert_snapshot!(screen(&mut app, 80, 10));
+}
+
+#[test]
+fn the_help() {
+    let mut app = app();
+    write(&mut app, "?");
+    assert_snapshot!(screen(&mut app, 80, 52));
+}
+
+#[test]
+fn the_menus() {
+    let mut app = app();
+    write(&mut app, "/co");
+    let commands = screen(&mut app, 80, 10);
+    press(&mut app, &[Key::Ctrl('u')]);
+    [Chip::File("a.txt".into()), Chip::Image([0].into())]
+        .into_iter()
+        .for_each(|chip| app.hear(News::Attached(chip)));
+    write(&mut app, "explain @main");
+    app.hear(News::Files(["docs/domain.md", "README.md", "src/main.rs"].map(String::from).into()));
+    assert_snapshot!(format!("{commands}\n\n{}", screen(&mut app, 80, 10)));
+}
+
+#[test]
+fn the_session_chooser() {
+    let choice = |label: &str, detail: &str| Choice {
+        label: label.into(),
+        detail: detail.into(),
+        is_current: false,
+        wish: Wish::Open(Some(label.into())),
+    };
+    let mut app = app();
+    write(&mut app, "/sessions");
+    press(&mut app, &[Key::Enter]);
+    app.hear(News::Choices(
+        Topic::Sessions,
+        vec![choice("port the parser", "a · paused"), choice("plot", "b"), choice("tidy", "c")],
+    ));
+    write(&mut app, "pars");
+    app.hear(News::Found("pars".into(), vec![choice("plot", "…a sparse matrix · b")]));
+    assert_snapshot!(screen(&mut app, 80, 14));
+}
+
+#[test]
+fn no_key_meant_for_a_message_answers_a_request() {
+    let mut app = running(json!([]));
+    write(&mut app, "y");
+    see(&mut app, approval());
+    screen(&mut app, 80, 24);
+    press(&mut app, &[Key::Enter]);
+    screen(&mut app, 80, 24);
+    press(&mut app, &[Key::Enter]);
+    assert!(matches!(app.wishes.last(), Some(Wish::Send(_, draft)) if draft.text == "y"));
+    press(&mut app, &[Key::Down, Key::Enter]);
+    assert!(matches!(app.wishes.last(), Some(Wish::Decide(_, decision)) if decision.approved));
+}
+
+#[test]
+fn code_is_coloured_alike_whether_streamed_or_whole() {
+    let source = "```python\nx = \"\"\"a\nb\"\"\"\nif x: pass  # c\n```";
+    let mut streaming = markdown::Highlighter::default();
+    let streamed = (1..=source.len())
+        .map(|end| markdown::rows(source.split_at(end).0, 40, &mut streaming))
+        .collect::<Vec<_>>();
+    let whole = markdown::rows(source, 40, &mut Default::default());
+    assert_eq!(streamed.last(), Some(&whole));
+    let inks = |row: &Row| row.pieces.iter().map(|(look, _)| look.ink).collect::<Vec<_>>();
+    assert_eq!(inks(&whole[2]), [Ink::Plain, Ink::Literal]);
+    assert!(inks(&whole[3]).contains(&Ink::Keyword) && inks(&whole[3]).contains(&Ink::Muted));
+}
+
+#[test]
+fn the_reading_position_outlasts_new_text_and_any_resize() {
+    let lines = |range: std::ops::Range<u32>| {
+        range.map(|n| format!("line {n} 中文 👩‍🔬 {}\n", "word ".repeat(9))).collect::<String>()
+    };
+    let mut app = running(json!([{"type": "text_delta", "text": lines(0..200)}]));
+    screen(&mut app, 120, 40);
+    press(&mut app, &[Key::PageUp]);
+    let top =
+        |app: &mut App, width, height| screen(app, width, height).split("中").next().unwrap().to_owned();
+    let before = top(&mut app, 120, 40);
+    see(&mut app, json!([{"type": "text_delta", "text": lines(200..400)}]));
+    assert_eq!(top(&mut app, 26, 10), before);
+    top(&mut app, 1, 1);
+    see(&mut app, json!([{"type": "heard", "upto": 3}, {"type": "text", "text": lines(0..400)}]));
+    assert_eq!(top(&mut app, 120, 40), before);
+}
+
+#[test]
+fn no_keys_at_any_size_make_it_panic() {
+    use Key::*;
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut keys = vec![
+        Enter, NewLine, Tab, BackTab, Esc, Backspace, Delete, Up, Down, Left, Right, WordLeft, WordRight,
+    ];
+    keys.extend(
+        [Home, End, PageUp, PageDown].into_iter().chain("/@?中é\u{301}\u{200d}👩 sxgGthe".chars().map(Char)),
+    );
+    keys.extend("aekuwtoy".chars().map(Ctrl));
+    for round in 0..60 {
+        let mut app = team();
+        see(&mut app, json!([{"type": "text", "text": ANSWER.replace("rust", "")}]));
+        see(&mut app, if round % 3 == 0 { approval() } else { json!([]) });
+        app.hear(News::Files(["中/a.rs".to_owned()].into()));
+        for _ in 0..80 {
+            app.take(match random.u8(..12) {
+                0 => Input::Paste("a\tb\x1b[0m\n中文".into()),
+                1 => Input::Click { x: random.u16(..120), y: random.u16(..30) },
+                _ => Input::Key(*random.choice(&keys).unwrap()),
+            });
+            let area = Rect::new(0, 0, random.choice([1, 2, 5, 9, 30, 101]).unwrap(), random.u16(1..28));
+            let (cells, cursor) = view::draw(&mut app, area);
+            assert!(cursor.is_none_or(|cursor| area.contains(cursor)));
+            assert!(cells.content.iter().all(|cell| !cell.symbol().contains(char::is_control)));
+        }
+    }
+}
+
+#[test]
+fn no_markdown_overflows_its_width() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let parts = [
+        "\n",
+        "\n\n",
+        "> ",
+        "- ",
+        "1. ",
+        "# ",
+        "```",
+        "|a|b|\n|-|-|\n",
+        "|",
+        "**",
+        "[x](y)",
+        "中文 ",
+        "word ",
+        "\t",
+        "&#27;",
+        "<b>",
+    ];
+    for _ in 0..2_000 {
+        let source: String = (0..random.usize(..24)).map(|_| random.choice(parts).unwrap()).collect();
+        let rows = markdown::rows(&source.replace("```", "```\n"), 30, &mut Default::default());
+        assert!(
+            rows.iter().all(|row| row.width() <= 30 && !row.text().contains(char::is_control)),
+            "{source:?}"
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! The supervision tree, with each agent's goal, step, time, tokens and restarts.
+
+use super::status::{clock, spinner};
+use crate::messages::{ActorState, Status};
+use crate::ui::tui::app::{App, Focus};
+use crate::ui::tui::pane::highlighted;
+use crate::ui::tui::roll::Member;
+use crate::ui::tui::story::Agent;
+use crate::ui::tui::text::{Ink, Row, amount};
+
+/// Those that fit, and whether more follow. The selected actor is among them.
+pub fn rows(app: &App, width: usize, height: usize) -> (Vec<Row>, bool) {
+    let members = app.roll.members(&app.story);
+    let position = app.roll.position(&members);
+    let of = |at: usize| member(app, &members[at], app.focus == Focus::Agents && at == position, width);
+    let first = position.saturating_sub(height);
+    let mut rows: Vec<Row> = (first..members.len().min(position + 1)).flat_map(of).collect();
+    rows.drain(..rows.len().saturating_sub(height));
+    rows.extend((position + 1..members.len()).flat_map(of).take(height + 1 - rows.len()));
+    let has_more = rows.len() > height;
+    rows.truncate(height);
+    (rows, has_more)
+}
+
+fn member(
+    app: &App,
+    Member { twigs, actor, agent, is_alive }: &Member,
+    is_selected: bool,
+    width: usize,
+) -> Vec<Row> {
+    let agent = agent.map(|place| &app.story.agents[place]);
+    let restarts = actor.restarts.max(agent.map_or(0, |agent| agent.restarts));
+    let name = match (actor.state, agent) {
+        (ActorState::Failed, _) => Row::of(Ink::Bad, &format!("✗ {}", actor.id)),
+        (ActorState::Restarting, _) => Row::of(Ink::Warning, &format!("↻ {}", actor.id)),
+        (_, Some(agent)) => mark(app, agent, *is_alive).and(Ink::Plain.bold(), &format!(" {}", actor.id)),
+        (_, None) => Row::of(Ink::Muted, &actor.id),
+    };
+    let head = Row::of(Ink::Rule, twigs).then(if is_selected { highlighted(name) } else { name });
+    let restarts = Row::of(Ink::Warning, &if restarts > 0 { format!(" ↻{restarts}") } else { String::new() });
+    let Some(agent) = agent else {
+        return vec![head.then(restarts).and(Ink::Muted, &format!(" {}", actor.step)).clipped(width)];
+    };
+
+    let lead = Row::of(Ink::Rule, &(twigs.replace('├', "│").replace('└', " ") + "  "));
+    let (head, time) = (head.then(restarts), agent.time(app.story.is_running().then_some(app.now)));
+    let figures = Row::of(Ink::Muted, &format!("{} · {}", clock(time), amount(agent.tokens)));
+    let mut rows = match head.width() + figures.width() < width {
+        true => vec![head.beside(figures, width)],
+        false => vec![head.clipped(width), lead.clone().then(figures).clipped(width)],
+    };
+    if !agent.id.is_orchestrator() {
+        rows.push(lead.clone().and(Ink::Plain, &agent.goal).clipped(width));
+    }
+    let step = match agent.end {
+        Some(Status::Completed) => None,
+        Some(status) => Some(status.name()),
+        None => app.story.is_running().then_some(agent.step.as_str()),
+    };
+    rows.extend(step.map(|step| lead.and(Ink::Muted, step).clipped(width)));
+    rows
+}
+
+fn mark(app: &App, agent: &Agent, is_alive: bool) -> Row {
+    match agent.end {
+        Some(Status::Completed) => Row::of(Ink::Good, "✓"),
+        Some(_) => Row::of(Ink::Bad, "✗"),
+        None if is_alive && app.story.is_running() => spinner(app),
+        None => Row::of(Ink::Muted, "○"),
+    }
+}

@@ -1,0 +1,68 @@
+//! Puts rows and boxes into a frame, and nothing outside it, however small it is.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Position, Rect};
+use ratatui::widgets::{Block, BorderType, Clear, Widget};
+
+use crate::ui::tui::text::{Ink, Row};
+use crate::ui::tui::theme::Themes;
+
+pub struct Canvas {
+    pub cells: Buffer,
+    pub cursor: Option<Position>,
+}
+
+impl Canvas {
+    /// From the top of the area, as many as fit.
+    pub fn rows(&mut self, themes: &Themes, area: Rect, rows: impl IntoIterator<Item = Row>) {
+        let area = area.intersection(self.cells.area);
+        for (row, y) in rows.into_iter().zip(area.top()..area.bottom()) {
+            let mut x = area.x;
+            for (look, text) in row.pieces {
+                (x, _) = self.cells.set_stringn(x, y, text, (area.right() - x).into(), themes.style(look));
+            }
+        }
+    }
+
+    /// An empty box with words in its upper and lower edge. Returns the room inside.
+    pub fn frame(&mut self, themes: &Themes, area: Rect, ink: Ink, title: Row, foot: Row) -> Rect {
+        let area = area.intersection(self.cells.area);
+        Clear.render(area, &mut self.cells);
+        let border =
+            Block::bordered().border_type(BorderType::Rounded).border_style(themes.style(ink.into()));
+        border.render(area, &mut self.cells);
+        let edges = area.inner(Margin::new(2, 0));
+        for (words, y) in [(title, area.y), (foot, area.bottom().saturating_sub(1))] {
+            if words.width() > 0 {
+                let words = words.clipped(edges.width.saturating_sub(2).into());
+                let words = Row::of(Ink::Plain, " ").then(words).and(Ink::Plain, " ");
+                let place = Rect {
+                    y,
+                    height: edges.height.min(1),
+                    width: edges.width.min(words.width() as u16),
+                    ..edges
+                };
+                Clear.render(place, &mut self.cells);
+                self.rows(themes, place, [words]);
+            }
+        }
+        area.inner(Margin::new(2, 1))
+    }
+
+    pub fn place_cursor(&mut self, area: Rect, row: usize, column: usize) {
+        let cursor = Position::new(area.x.saturating_add(column as u16), area.y.saturating_add(row as u16));
+        self.cursor = area.intersection(self.cells.area).contains(cursor).then_some(cursor);
+    }
+}
+
+/// Cuts rows off the bottom of an area, and returns them.
+pub fn take_bottom(area: &mut Rect, rows: usize) -> Rect {
+    let height = rows.min(area.height.into()) as u16;
+    area.height -= height;
+    Rect { y: area.bottom(), height, ..*area }
+}
+
+/// How many to skip, so that this one is among the `height` that are shown.
+pub fn skipped_to_show(index: usize, height: usize) -> usize {
+    (index + 1).saturating_sub(height)
+}

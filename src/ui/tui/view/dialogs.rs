@@ -1,0 +1,143 @@
+//! The boxes that come and go: what is asked, the menu, a chooser and the help.
+
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, skipped_to_show, take_bottom};
+use crate::messages::text::tail;
+use crate::ui::tui::app::{App, Focus, Overlay};
+use crate::ui::tui::ask::{Ask, Subject};
+use crate::ui::tui::chooser::Chooser;
+use crate::ui::tui::menu::Entries;
+use crate::ui::tui::text::{Ink, Row, paragraphs};
+use crate::ui::tui::theme::Themes;
+
+const MENU_ROWS: usize = 8;
+const MAX_OVERLAY_WIDTH: u16 = 100;
+const MAX_CHOOSER_ROWS: u16 = 20;
+
+/// Takes its room from the bottom of the area.
+pub fn ask(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
+    let (waiting, is_blank) =
+        (app.story.asks.len() * usize::from(app.story.is_running()), app.composer.text().is_empty());
+    let asked = app.story.asks.first_mut().filter(|_| waiting > 0);
+    let Some(ask) = asked.or(app.offer.as_mut()) else { return };
+    ask.is_seen |= is_blank && app.overlay.is_none();
+    let width = usize::from(area.width.saturating_sub(4));
+    let choices = choices(ask, is_blank, width);
+    let wanted = ask.body.height(&mut app.press, width) + choices.len() + 2;
+    let room = usize::from(area.height);
+    let place = take_bottom(area, wanted.min(if room > 20 { room * 3 / 4 } else { room }));
+
+    let height = usize::from(place.height).saturating_sub(choices.len() + 2).max(1);
+    let (body, has_more) = ask.body.view(&mut app.press, width, height);
+    let ink = if matches!(ask.subject, Subject::Approval(..)) { Ink::Warning } else { Ink::Accent };
+    let title = Row::of(ink.bold(), &ask.title)
+        .and(Ink::Muted, &if waiting > 1 { format!(" 1 of {waiting}") } else { String::new() });
+    let foot = Row::of(Ink::Warning.bold(), if has_more { "↓ there is more: pgdn shows it" } else { "" });
+    let inside = canvas.frame(&app.themes, place, ink, title, foot);
+    canvas.rows(&app.themes, inside, body.into_iter().chain(choices));
+}
+
+fn choices(ask: &Ask, is_blank: bool, width: usize) -> Vec<Row> {
+    let rows = ask.choices.iter().enumerate().flat_map(|(at, choice)| {
+        let is_picked = is_blank && ask.picked == Some(at);
+        let tick = ask.ticks.as_ref().map_or("", |ticks| if ticks[at] { "[x] " } else { "[ ] " });
+        let lead = pointer(is_picked).and(Ink::Muted, &format!("{}. {tick}", at + 1));
+        paragraphs(lead, if is_picked { Ink::Accent.bold() } else { Ink::Plain.into() }, choice, width)
+    });
+    (!ask.choices.is_empty()).then(Row::default).into_iter().chain(rows).collect()
+}
+
+/// Lies over the bottom of the area, so that the chat does not jump.
+pub fn menu(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
+    let Some(entries) = app.menu.entries(&app.composer).filter(|_| app.focus == Focus::Input) else { return };
+    let (width, picked) = (usize::from(area.width.saturating_sub(4)), app.menu.picked);
+    let entry = |at: usize, text: &str| {
+        pointer(at == picked).and(if at == picked { Ink::Accent.bold() } else { Ink::Plain.into() }, text)
+    };
+    let (title, rows): (_, Vec<Row>) = match entries {
+        Entries::Commands(commands) => {
+            let rows = commands.iter().enumerate().map(|(at, command)| {
+                let about = format!("{:10}{}", command.arguments, command.about);
+                entry(at, &format!("/{:9}", command.name)).and(Ink::Muted, &about)
+            });
+            ("Commands", rows.collect())
+        }
+        Entries::Files(None) => ("Files", vec![Row::of(Ink::Muted, "Reading the workspace…")]),
+        Entries::Files(Some(files)) if files.is_empty() => {
+            ("Files", vec![Row::of(Ink::Muted, "No file in the workspace matches.")])
+        }
+        Entries::Files(Some(files)) => {
+            // The end of a path says the most.
+            let shortened = |path: &String| {
+                let end = tail(path, width.saturating_sub(3));
+                if end.len() < path.len() { format!("…{end}") } else { path.clone() }
+            };
+            ("Files", files.iter().enumerate().map(|(at, path)| entry(at, &shortened(path))).collect())
+        }
+    };
+    let place = take_bottom(area, rows.len().min(MENU_ROWS) + 2);
+    let skipped = skipped_to_show(picked, place.height.saturating_sub(2).into());
+    let foot = Row::of(Ink::Muted, if rows.len() > skipped + MENU_ROWS { "↓ more" } else { "" });
+    let inside = canvas.frame(&app.themes, place, Ink::Rule, Row::of(Ink::Muted, title), foot);
+    canvas.rows(&app.themes, inside, rows.into_iter().skip(skipped).map(|row| row.clipped(width)));
+}
+
+pub fn overlay(app: &mut App, canvas: &mut Canvas, area: Rect) {
+    let centred = |height: usize| {
+        let width = if area.width > MAX_OVERLAY_WIDTH + 4 { MAX_OVERLAY_WIDTH } else { area.width };
+        let height = height.min(area.height.into()) as u16;
+        Rect::new((area.width - width) / 2, (area.height - height) / 3, width, height)
+    };
+    match &mut app.overlay {
+        None => {}
+        Some(Overlay::Help(help)) => {
+            let width = usize::from(centred(0).width.saturating_sub(4));
+            let place = centred(help.height(&mut app.press, width) + 2);
+            let (rows, has_more) = help.view(&mut app.press, width, place.height.saturating_sub(2).into());
+            let foot = Row::of(Ink::Muted, if has_more { "↓ more" } else { "" });
+            let inside =
+                canvas.frame(&app.themes, place, Ink::Accent, Row::of(Ink::Accent.bold(), "Help"), foot);
+            canvas.rows(&app.themes, inside, rows);
+            canvas.cursor = None;
+        }
+        Some(Overlay::Chooser(list)) => {
+            let rows = list.capacity().clamp(1, MAX_CHOOSER_ROWS.into());
+            chooser(list, &app.themes, canvas, centred(rows + 4));
+        }
+    }
+}
+
+fn chooser(chooser: &Chooser, themes: &Themes, canvas: &mut Canvas, place: Rect) {
+    let (listed, height) = (chooser.listed(), usize::from(place.height.saturating_sub(4)));
+    let foot = if listed.len() > height {
+        format!("{} of {}", chooser.picked + 1, listed.len())
+    } else {
+        String::new()
+    };
+    let inside = canvas.frame(
+        themes,
+        place,
+        Ink::Accent,
+        Row::of(Ink::Accent.bold(), chooser.title()),
+        Row::of(Ink::Muted, &foot),
+    );
+    let (width, query) =
+        (usize::from(inside.width), Row::of(Ink::Accent, "› ").and(Ink::Plain, &chooser.query));
+    canvas.place_cursor(inside, 0, query.width());
+    let query = query.and(Ink::Muted, if chooser.query.is_empty() { "Type to search" } else { "" });
+    let shown = listed.iter().enumerate().skip(skipped_to_show(chooser.picked, height)).take(height);
+    let rows = shown.map(|(at, choice)| {
+        let look = if at == chooser.picked { Ink::Accent.bold() } else { Ink::Plain.into() };
+        let label = pointer(at == chooser.picked)
+            .and(look, &choice.label)
+            .and(Ink::Good, if choice.is_current { " ✓" } else { "" });
+        label.beside(Row::of(Ink::Muted, &choice.detail).clipped(width * 3 / 5), width)
+    });
+    let apology = listed.is_empty().then(|| Row::of(Ink::Muted, chooser.apology()));
+    canvas.rows(themes, inside, [query, Row::default()].into_iter().chain(rows).chain(apology));
+}
+
+fn pointer(is_picked: bool) -> Row {
+    Row::of(Ink::Accent.bold(), if is_picked { "❯ " } else { "  " })
+}

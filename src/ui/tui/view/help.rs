@@ -1,0 +1,67 @@
+//! The text of the help.
+
+use crate::ui::tui::block::Block;
+use crate::ui::tui::commands::COMMANDS;
+use crate::ui::tui::text::{Ink, Row};
+
+const KEYS: &[(&str, &[(&str, &str)])] = &[
+    (
+        "Everywhere",
+        &[
+            ("Ctrl+C", "Quit, and stop the run if it is ours"),
+            ("Esc Esc", "Interrupt the run"),
+            ("Esc", "Close, dismiss, or go back to the input"),
+            ("Ctrl+/  ?  F1", "This help"),
+            ("Tab  Shift+Tab", "Focus: input, chat, log, tasks, agents"),
+            ("Ctrl+T", "Show or hide thinking"),
+            ("Ctrl+O", "Expand or fold all output"),
+            ("Ctrl+Y", "Copy an answer or a code block"),
+            ("Ctrl+Z  Ctrl+L", "Suspend; repaint"),
+        ],
+    ),
+    (
+        "Input",
+        &[
+            ("Enter", "Send; during a run, queue for the next model call"),
+            ("Shift+Enter  Ctrl+J", "New line"),
+            ("↑ ↓", "Earlier prompts"),
+            ("Ctrl+A  Ctrl+E", "Start and end of the line"),
+            ("Ctrl+U  Ctrl+W  Ctrl+K", "Clear all, a word, the rest of the line"),
+            ("@  Ctrl+V", "Attach a file; paste an image"),
+            ("Backspace", "With no text, remove the last attachment"),
+            ("Ctrl+G", "Write in $EDITOR"),
+        ],
+    ),
+    (
+        "Panes",
+        &[
+            ("↑ k  ↓ j  wheel", "Scroll"),
+            ("PgUp b  PgDn f", "A page"),
+            ("u  d", "Half a page"),
+            ("Home g  End G", "Top and bottom"),
+            ("← →  Enter", "Chat: pick a call, and expand it"),
+            ("Enter  s  x  r", "Agents: read, steer, stop, restart"),
+            ("Shift+drag", "Select text with the mouse"),
+        ],
+    ),
+];
+
+pub fn help() -> Vec<Block> {
+    let heading = |title| Block::Item(Row::default(), Row::of(Ink::Plain.bold(), title));
+    let line = |keys: &str, about| {
+        Block::Item(Row::of(Ink::Accent, &format!("{keys:24}")), Row::of(Ink::Plain, about))
+    };
+    let mut blocks = Vec::new();
+    for (title, keys) in KEYS {
+        blocks.push(heading(*title));
+        blocks.extend(keys.iter().map(|(keys, about)| line(keys, *about)));
+        blocks.push(heading(""));
+    }
+    blocks.push(heading("Commands"));
+    blocks.extend(
+        COMMANDS
+            .iter()
+            .map(|command| line(&format!("/{} {}", command.name, command.arguments), command.about)),
+    );
+    blocks
+}

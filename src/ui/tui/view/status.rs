@@ -1,0 +1,206 @@
+//! The lines that say how things stand, and which keys apply.
+
+use std::time::Duration;
+
+use ratatui::layout::Rect;
+
+use crate::messages::text::{count, dollars, one_line, tail};
+use crate::ui::duration;
+use crate::ui::tui::app::{App, Focus, Overlay, PULSE};
+use crate::ui::tui::ask::Subject;
+use crate::ui::tui::text::{Ink, Row, amount};
+
+const SPINNER: [&str; 8] = ["⠋", "⠙", "⠸", "⢰", "⣠", "⣄", "⡆", "⠇"];
+const QUEUED_SHOWN: usize = 3;
+const DOT: &str = " · ";
+
+/// The model, the context, the cost, the sandbox and the session. The last give way where there is no room.
+pub fn facts(app: &App, width: usize) -> Row {
+    let (story, facts) = (&app.story, &app.facts);
+    let share =
+        facts.window.map(|window| (story.context.saturating_mul(100) / window.max(1), amount(window)));
+    let context = match share {
+        Some((percent, window)) => {
+            (if percent >= 70 { Ink::Warning } else { Ink::Muted }, format!("{percent}% of {window}"))
+        }
+        None => (Ink::Muted, format!("{} context", amount(story.context))),
+    };
+    let cost = match (story.has_unpriced_calls, story.cost) {
+        (false, cost) => dollars(cost),
+        (true, 0.0) => format!("{} tokens", amount(story.tokens)),
+        (true, cost) => format!("over {}", dollars(cost)),
+    };
+    let sandbox = match facts.sandbox.as_str() {
+        "" => (Ink::Muted, String::new()),
+        name => (
+            if matches!(name, "off" | "paths") { Ink::Warning } else { Ink::Muted },
+            format!("sandbox {name}"),
+        ),
+    };
+    let model = one_line(
+        story.model.as_ref().filter(|_| story.is_running()).unwrap_or(&facts.model),
+        (width / 3).max(12),
+    );
+    let session = format!("{} {}", if facts.is_elsewhere { "attached to" } else { "session" }, facts.session);
+    let parts = [(Ink::Plain, model), context, (Ink::Muted, cost), sandbox, (Ink::Muted, session)];
+    joined(parts.iter().filter(|(_, text)| !text.is_empty()).map(|(ink, text)| Row::of(*ink, text)), width)
+}
+
+/// Under the transcript: the messages that wait, and what the agent is doing.
+pub fn activity(app: &App, width: usize) -> Vec<Row> {
+    let (agent, story) = (app.agent(), &app.story);
+    let mut rows = vec![Row::default()];
+    if let Some(work) = app.busy {
+        rows.push(spinner(app).and(Ink::Muted, &format!(" {work}")));
+    } else if story.is_running() && agent.end.is_none() && app.is_lively() {
+        let waits =
+            story.agents.iter().filter(|agent| agent.end.is_none()).filter_map(|agent| agent.wait.as_ref());
+        let step = match agent.wait.iter().chain(waits).find(|(until, _)| *until > app.now) {
+            Some((until, why)) => {
+                let left = until.since(app.now) + Duration::from_millis(999);
+                Row::of(Ink::Warning, &format!("{why}: going on in {}", clock(left)))
+            }
+            None => Row::of(Ink::Muted, &agent.step),
+        };
+        let time = format!(" {}{DOT}", clock(agent.time(Some(app.now))));
+        rows.push(spinner(app).and(Ink::Muted, &time).then(step).clipped(width));
+    }
+    let queued = agent.queued.iter().skip(agent.queued.len().saturating_sub(QUEUED_SHOWN));
+    rows.extend(
+        queued.map(|message| {
+            Row::of(Ink::Muted, &format!("↳ {}", one_line(&message.text, width))).clipped(width)
+        }),
+    );
+    if rows.len() == 1 { Vec::new() } else { rows }
+}
+
+pub fn hints(app: &mut App, is_behind: bool, width: usize) -> Row {
+    let queued: usize =
+        app.story.agents.iter().filter(|agent| agent.end.is_none()).map(|agent| agent.queued.len()).sum();
+    let standing = [
+        is_behind.then(|| Row::of(Ink::Accent, "↓ more")),
+        (queued > 0).then(|| Row::of(Ink::Warning, &format!("{queued} queued"))),
+        (app.story.jobs > 0).then(|| Row::of(Ink::Muted, &count(app.story.jobs, "job"))),
+    ];
+    let standing = joined(standing.into_iter().flatten(), width);
+    let key = |(key, action): &(&str, &str)| Row::of(Ink::Plain, key).and(Ink::Muted, &format!(" {action}"));
+    let left = match &app.flash {
+        Some((_, ink, text)) => Row::of(*ink, text),
+        None => joined(keys(app).iter().map(key), width.saturating_sub(standing.width() + 2)),
+    };
+    left.beside(standing, width)
+}
+
+fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
+    match (&app.overlay, app.focus) {
+        (Some(Overlay::Help(_)), _) => return &[("esc", "close"), ("↑↓", "scroll")],
+        (Some(Overlay::Chooser(_)), _) => return &[("enter", "choose"), ("↑↓", "move"), ("esc", "close")],
+        (_, Focus::Chat) => {
+            return &[
+                ("↑↓", "scroll"),
+                ("←→", "pick a call"),
+                ("enter", "expand"),
+                ("ctrl+y", "copy"),
+                ("tab", "log"),
+                ("esc", "input"),
+            ];
+        }
+        (_, Focus::Log) => {
+            return &[("↑↓", "scroll"), ("ctrl+o", "whole lines"), ("tab", "tasks"), ("esc", "input")];
+        }
+        (_, Focus::Tasks) => {
+            return &[("↑↓", "scroll"), ("/board", "change"), ("tab", "agents"), ("esc", "input")];
+        }
+        (_, Focus::Agents) => {
+            return &[
+                ("↑↓", "select"),
+                ("enter", "read"),
+                ("s", "steer"),
+                ("x", "stop"),
+                ("r", "restart"),
+                ("esc", "input"),
+            ];
+        }
+        (_, Focus::Input) => {}
+    }
+    if app.menu.entries(&app.composer).is_some() {
+        return &[("↑↓", "move"), ("tab", "complete"), ("enter", "choose"), ("esc", "close")];
+    }
+    let (is_running, has_answer) = (app.story.is_running(), app.story.tokens > 0);
+    match app.ask().map(|ask| (&ask.subject, ask.ticks.is_some(), ask.is_seen)) {
+        Some((Subject::Approval(..), _, false)) => {
+            &[("enter", "sends your message first"), ("ctrl+u", "clears it")]
+        }
+        Some((Subject::Approval(..), ..)) => {
+            &[("↑↓", "choose"), ("enter", "answer"), ("esc esc", "interrupt")]
+        }
+        Some((_, true, _)) => &[("↑↓", "move"), ("space", "tick"), ("enter", "answer"), ("esc", "dismiss")],
+        Some(_) => &[("↑↓", "choose"), ("enter", "answer"), ("esc", "dismiss")],
+        None if is_running => &[
+            ("enter", "steer"),
+            ("esc esc", "interrupt"),
+            ("shift+tab", "agents"),
+            ("ctrl+o", "expand"),
+            ("?", "help"),
+        ],
+        None if has_answer => &[
+            ("?", "help"),
+            ("ctrl+y", "copy"),
+            ("ctrl+o", "expand"),
+            ("tab", "panes"),
+            ("ctrl+j", "new line"),
+            ("ctrl+c", "quit"),
+        ],
+        None => {
+            &[("?", "help"), ("enter", "send"), ("ctrl+j", "new line"), ("tab", "panes"), ("ctrl+c", "quit")]
+        }
+    }
+}
+
+pub fn placeholder(app: &mut App) -> &'static str {
+    match app.ask().map(|ask| ask.placeholder()) {
+        Some(words) => words,
+        None if app.agent().end.is_some() => "This agent has ended",
+        None if app.story.is_running() => "Steer the agent while it works",
+        None => "Ask anything; / lists commands, @ attaches a file",
+    }
+}
+
+/// Fills the chat of a new session.
+pub fn welcome(app: &App, area: Rect) -> Vec<Row> {
+    let (width, folder) = (usize::from(area.width), &app.facts.workspace);
+    let end = tail(folder, width.saturating_sub(4));
+    let lines = [
+        Row::of(Ink::Accent.bold(), "hakase").and(Ink::Muted, concat!(" ", env!("CARGO_PKG_VERSION"))),
+        Row::of(Ink::Plain, "the agent that you can leave alone"),
+        Row::default(),
+        Row::of(Ink::Muted, &format!("{}{end}", if end.len() < folder.len() { "…" } else { "" })),
+    ];
+    let above = vec![Row::default(); usize::from(area.height).saturating_sub(lines.len()) / 2];
+    let centred =
+        |row: Row| Row::of(Ink::Plain, &" ".repeat(width.saturating_sub(row.width()) / 2)).then(row);
+    above.into_iter().chain(lines.map(centred)).collect()
+}
+
+pub fn spinner(app: &App) -> Row {
+    let beat = (app.now.0.unsigned_abs() / PULSE.as_millis() as u64) as usize;
+    Row::of(Ink::Accent, if app.is_lively() { SPINNER[beat % SPINNER.len()] } else { "●" })
+}
+
+/// In whole seconds, which is calmer to watch.
+pub fn clock(time: Duration) -> String {
+    if time.as_secs() < 10 { format!("{}s", time.as_secs()) } else { duration(time) }
+}
+
+/// As many as fit.
+fn joined(parts: impl Iterator<Item = Row>, width: usize) -> Row {
+    let mut row = Row::default();
+    for part in parts {
+        let gap = Row::of(Ink::Rule, if row.pieces.is_empty() { "" } else { DOT });
+        if row.width() + gap.width() + part.width() > width {
+            break;
+        }
+        row = row.then(gap).then(part);
+    }
+    row
+}
