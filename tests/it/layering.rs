@@ -21,6 +21,7 @@ const OWNERS: &[(&str, &str)] = &[
     ("ractor", "actors"),
     ("rusqlite", "journal"),
     ("indicatif", "ui"),
+    ("ratatui", "ui"),
     ("Command::new", "sandbox"),
     ("tokio::process", "sandbox"),
     ("finish_reason", "providers"),

@@ -102,12 +102,8 @@ impl Block {
                 [heading].into_iter().chain(paragraphs(indent(2), Ink::Plain, text, width)).collect()
             }
             Self::Logged(at, ink, text) => {
-                let row = Row::of(Ink::Muted, &at.clock()).and(Ink::Plain, " ").and(*ink, text);
-                if is_expanded || *ink == Ink::Warning {
-                    row.wrapped(width)
-                } else {
-                    vec![row.clipped(width)]
-                }
+                let (time, row) = (Row::of(Ink::Muted, &format!("{} ", at.clock())), Row::of(*ink, text));
+                if is_expanded || *ink == Ink::Warning { row.hung(time, width) } else { vec![time.then(row).clipped(width)] }
             }
             Self::Item(lead, body) => body.clone().hung(lead.clone(), width),
         }
