@@ -78,7 +78,7 @@ impl Control {
                     Some(_) => {
                         // The answer goes first, since the actor may be this one.
                         connection.respond(&Response::Done).await?;
-                        stage.top.crash(&actor, (!panic).then_some("`hakase restart` killed it"));
+                        stage.top.crash(&actor, (!panic).then_some("the user killed it"));
                         return Ok(());
                     }
                     None => {

@@ -9,6 +9,7 @@ use crate::sandbox::is_hang_up_ignored;
 
 pub struct Stops {
     interrupt: UnixSignal,
+    quit: UnixSignal,
     terminate: UnixSignal,
     /// Absent under `nohup`.
     hang_up: Option<UnixSignal>,
@@ -18,6 +19,7 @@ impl Stops {
     pub fn listen() -> io::Result<Self> {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
+            quit: signal(SignalKind::quit())?,
             terminate: signal(SignalKind::terminate())?,
             hang_up: (!is_hang_up_ignored()).then(|| signal(SignalKind::hangup())).transpose()?,
         })
@@ -27,6 +29,7 @@ impl Stops {
         let hang_up = async { self.hang_up.as_mut()?.recv().await };
         tokio::select! {
             _ = self.interrupt.recv() => StopCause::User,
+            _ = self.quit.recv() => StopCause::User,
             _ = self.terminate.recv() => StopCause::Shutdown,
             Some(()) = hang_up => StopCause::Shutdown,
         }

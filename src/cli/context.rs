@@ -50,7 +50,8 @@ impl Context {
     pub fn refuse_agents(&self, command: &str) -> Result<()> {
         if is_run_by_agent() {
             return Err(Error::Usage(format!(
-                "`hakase {command}` is for the user, and an agent cannot run it"
+                "`{}` is for the user, and an agent cannot run it",
+                format!("hakase {command}").trim_end()
             )));
         }
         Ok(())

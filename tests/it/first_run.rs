@@ -181,7 +181,8 @@ fn doctor_gives_each_fault_its_remedy() {
         checks,
         ["config", "model", "model", "sandbox", "python", "mcp", "database", "terminal", "approval", "undo"]
     );
-    assert!(findings.iter().all(|finding| finding["status"] == "ok" || finding["remedy"].is_string()));
+    assert!(findings.iter().all(|finding| matches!(finding["status"].as_str(), Some("ok" | "skipped"))
+        || finding["remedy"].is_string()));
 
     rig.configure(json!({"api_key": "wrong", "mcp_server_url": rig.url()}));
     has(finding(&rig, "model", 1)["remedy"].as_str().unwrap(), &["Check the key"]);

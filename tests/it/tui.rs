@@ -89,7 +89,7 @@ fn a_sub_agent_is_read_steered_restarted_and_stopped() {
     let terminal = held(&rig);
     terminal.see("system_exec echo so-far");
     terminal.press("\x1b[Z");
-    terminal.press("r");
+    terminal.press("rr");
     terminal.see("general_purpose-1 ↻1");
     terminal.press("s");
     terminal.see("to general_purpose-1");
@@ -99,7 +99,7 @@ fn a_sub_agent_is_read_steered_restarted_and_stopped() {
     wait_for("its next step", || rig.work.join("second").exists());
     has(&rig.last().text(), &["dig deeper"]);
     terminal.press("\x1b[Z");
-    terminal.press("x");
+    terminal.press("xx");
     terminal.see("This agent has ended");
     terminal.press("\x1b");
     terminal.see("DONE");

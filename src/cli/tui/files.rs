@@ -11,7 +11,7 @@ use crate::journal::Prompt;
 use crate::messages::{CallId, Roots};
 use crate::sandbox::{Access, Confinement, Keepers, Refusal, write_privately};
 use crate::tools::decode_text;
-use crate::ui::tui::{Chip, Draft, News};
+use crate::ui::tui::{Chip, Draft, MAX_PASTE_BYTES, News};
 
 /// A file beyond these can still be attached by its whole path.
 const MAX_LISTED: usize = 500_000;
@@ -31,10 +31,11 @@ pub fn list(context: &Context, workspace: &Path) -> Result<News> {
 }
 
 /// Tries the file now, so that a refusal does not wait for the message.
-pub fn attach(context: &Context, workspace: &Path, path: String) -> Result<News> {
+pub fn try_attachment(context: &Context, workspace: &Path, path: String) -> Option<News> {
     let chip = Chip::File(path);
-    read(context, workspace, &Draft { text: String::new(), chips: vec![chip.clone()] })
-        .map(|_| News::Attached(chip))
+    let refusal =
+        read(context, workspace, &Draft { text: String::new(), chips: vec![chip.clone()] }).err()?;
+    Some(News::Refused(chip, refusal.to_string()))
 }
 
 pub fn read(context: &Context, workspace: &Path, draft: &Draft) -> Result<Prompt> {
@@ -55,6 +56,12 @@ pub async fn edit(context: &Context, keepers: &Keepers, text: &str) -> Result<St
         (editor(&context.env), context.home.run().join(format!("prompt-{}.md", CallId::random())));
     Home::create_private(&context.home.run()).and_then(|()| write_privately(&file, text.as_bytes()))?;
     let (status, bytes) = (keepers.edit(editor, &file).await, fs::read(&file));
+    if bytes.as_ref().is_ok_and(|bytes| bytes.len() > MAX_PASTE_BYTES) {
+        let (limit, file) = (MAX_PASTE_BYTES >> 20, file.display());
+        return Err(Error::Failed(format!(
+            "a prompt holds at most {limit} MiB; what you wrote is kept in {file}"
+        )));
+    }
     let _ = fs::remove_file(&file);
     if !status.as_ref().is_ok_and(|status| status.success()) {
         let cause = status.map_or_else(|error| error.to_string(), |status| status.to_string());

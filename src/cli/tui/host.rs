@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clipboard::Clipboard;
@@ -13,12 +14,12 @@ use super::{CRASHED, Start, files, lists};
 use crate::actors::{self, Launch, Stage, Stops};
 use crate::agent::Question;
 use crate::cli::remote::{self, Follower};
-use crate::cli::{Context, Error, Result, board, launch, setup, stop, trust, undo, usage};
+use crate::cli::{Context, Error, Result, board, setup, stop, trust, undo, usage};
 use crate::journal::{self, Feed, Journal};
-use crate::messages::{AgentId, Command, Entry, Event, Response, Role, Seq, SessionId, Status, StopCause};
-use crate::sandbox::{Keepers, Wall};
+use crate::messages::{AgentId, Command, Entry, Event, Seq, SessionId, Status, StopCause};
+use crate::sandbox::Keepers;
 use crate::ui::Tone;
-use crate::ui::tui::{Draft, Facts, News, Wish};
+use crate::ui::tui::{Draft, Facts, News, Topic, Wish};
 
 /// Batches of events that wait for the TUI. Beyond them it falls behind, and catches up from the journal.
 const EVENTS_QUEUED: usize = 512;
@@ -41,7 +42,7 @@ pub struct Host {
     clipboard: Clipboard,
     follower: Option<AbortOnDropHandle<()>>,
     /// Of the tree and of a search, only the latest is wanted.
-    probe: Option<AbortOnDropHandle<()>>,
+    pub(super) probe: Option<AbortOnDropHandle<()>>,
     search: Option<AbortOnDropHandle<()>>,
     editor: Option<AbortOnDropHandle<()>>,
 }
@@ -103,6 +104,10 @@ impl Host {
                 Some(_) = async { Some(self.job_watch.as_mut()?.await) }, if is_idle => self.resume().await,
                 Some(_) = async { Some(self.follower.as_mut()?.await) } => {
                     self.follower = None;
+                    if !self.stage.holds(&self.id) {
+                        let text = "no process runs this session now; a message goes on with it here";
+                        self.tell(News::Note(Tone::Quiet, text.to_owned()));
+                    }
                     self.survey().await
                 }
                 () = self.stage.ui_lost() => return Err(Error::Failed(CRASHED.to_owned())),
@@ -211,15 +216,23 @@ impl Host {
             }
             Wish::UseModel(name) => self.use_model(name).await?,
             Wish::UseTheme(name) => setup::save_theme(&context, &name)?,
-            Wish::Models => drop(self.errand(lists::models(context, workspace)).detach()),
+            Wish::Models => {
+                let config = context
+                    .config(&workspace)
+                    .inspect_err(|_| self.tell(News::Choices(Topic::Models, Vec::new())))?;
+                self.errand(lists::models(context, config, workspace)).detach();
+            }
             Wish::Sessions => self.look_up(move || lists::sessions(&context, &id, &workspace)),
             Wish::Search(query) => {
                 self.search = Some(self.errand(lists::search(context, id, workspace, query)))
             }
             Wish::Files => self.look_up(move || files::list(&context, &workspace)),
-            // In turn, so that a message which follows at once has its file.
             Wish::Attach(path) => {
-                self.tell(off_thread(move || files::attach(&context, &workspace, path)).await?)
+                let news = self.news.clone();
+                spawn_blocking(move || {
+                    files::try_attachment(&context, &workspace, path)
+                        .map(|refusal| news.send(refusal).is_ok())
+                });
             }
             Wish::PasteClipboard => self.look_up(self.clipboard.paste()),
             Wish::Copy(text) => drop(tokio::spawn(self.clipboard.copy(&context.env, self.keepers(), text))),
@@ -279,53 +292,6 @@ impl Host {
         self.survey().await
     }
 
-    /// Tells the TUI the facts as the settings have them now.
-    pub(super) async fn survey(&mut self) -> Result<()> {
-        let home = self.context.env.user_home();
-        let in_home = home.as_ref().and_then(|home| self.workspace.strip_prefix(home).ok());
-        self.facts = Facts {
-            session: self.id.to_string(),
-            workspace: in_home
-                .map_or(self.workspace.clone(), |path| PathBuf::from_iter(["~".as_ref(), path]))
-                .display()
-                .to_string(),
-            is_elsewhere: !self.stage.holds(&self.id) && self.journal.is_owned(&self.id),
-            ..Facts::default()
-        };
-        if let Ok(config) = self.context.config_quietly(&self.workspace, &mut Default::default()) {
-            let (model, mut terms) = (config.models.of(Role::Orchestrator), config.terms.clone());
-            (self.facts.model, self.facts.window) = (model.name.clone(), model.context_tokens);
-            if self.facts.is_elsewhere {
-                terms = self.journal.last_turn(&self.id)?.1.unwrap_or(terms);
-                self.facts.window = terms.context_tokens;
-            }
-            let wall = Wall::choose(&terms, &self.workspace, &self.context.env, &self.keepers()).await;
-            self.facts.sandbox = wall.map_or("unavailable", |(wall, _)| wall.name()).to_owned();
-        }
-        self.tell(News::Facts(self.facts.clone()));
-        Ok(())
-    }
-
-    /// What follows the opening of a session: its facts, its history of prompts, and what must be asked.
-    pub(super) async fn settle_in(&mut self, offers_resume: bool) -> Result<()> {
-        self.survey().await?;
-        let (context, workspace) = (self.context.clone(), self.workspace.clone());
-        self.look_up(move || lists::prompts(&context, &workspace));
-        if self.facts.is_elsewhere {
-            return Ok(());
-        }
-        if let Some(offer) = trust::offer(&self.context, &self.workspace) {
-            self.tell(News::Offer(offer));
-            return Ok(());
-        }
-        if offers_resume {
-            lists::unfinished(&self.journal, &self.workspace)?
-                .into_iter()
-                .for_each(|offer| self.tell(News::Offer(offer)));
-        }
-        launch::settings(&self.context, &self.workspace).map(drop)
-    }
-
     pub(super) async fn deliver(&mut self, agent: AgentId, entry: Entry) -> Result<()> {
         remote::deliver(&self.journal, &self.id, agent, entry).await.map(drop)
     }
@@ -334,36 +300,6 @@ impl Host {
         if self.stage.holds(&self.id) {
             actors::end_jobs(&self.stage, &self.id).await;
         }
-    }
-
-    async fn use_model(&mut self, name: String) -> Result<()> {
-        if self.facts.is_elsewhere {
-            return Err(Error::Usage("the process that runs this session chooses its model".to_owned()));
-        }
-        let context = self.context.with_model(name);
-        context.config(&self.workspace)?.check_prices()?;
-        self.context = context;
-        self.survey().await?;
-        let text = format!(
-            "{} answers from the next turn on; `hakase setup` makes a model the default",
-            self.facts.model
-        );
-        self.tell(News::Note(Tone::Quiet, text));
-        Ok(())
-    }
-
-    fn look_at_tree(&mut self) {
-        if let Some(window) =
-            self.stage.window().filter(|window| self.stage.is_running() && self.facts.window != Some(*window))
-        {
-            self.facts.window = Some(window);
-            self.tell(News::Facts(self.facts.clone()));
-        }
-        let (journal, id) = (self.journal.clone(), self.id.clone());
-        self.probe = Some(self.errand(async move {
-            let tree = remote::ask(&journal, &id, &Command::Tree).await;
-            Ok(News::Tree(if let Ok(Some(Response::Tree { actors })) = tree { actors } else { Vec::new() }))
-        }));
     }
 
     /// Whatever happens, the TUI must hear that it has the terminal back.
@@ -376,16 +312,19 @@ impl Host {
         })
     }
 
-    fn keepers(&self) -> Keepers {
+    pub(super) fn keepers(&self) -> Keepers {
         Keepers::new(&self.context.env, &self.context.secrets(&self.workspace))
     }
 
-    fn look_up(&self, work: impl FnOnce() -> Result<News> + Send + 'static) {
+    pub(super) fn look_up(&self, work: impl FnOnce() -> Result<News> + Send + 'static) {
         self.errand(off_thread(work)).detach();
     }
 
     /// Runs beside the wishes that follow.
-    fn errand(&self, work: impl Future<Output = Result<News>> + Send + 'static) -> AbortOnDropHandle<()> {
+    pub(super) fn errand(
+        &self,
+        work: impl Future<Output = Result<News>> + Send + 'static,
+    ) -> AbortOnDropHandle<()> {
         let news = self.news.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             let _ = news.send(work.await.unwrap_or_else(|error| News::Note(Tone::Bad, error.to_string())));
@@ -395,5 +334,5 @@ impl Host {
 
 /// For work that would hold the actors up.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))?
+    spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))?
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::host::off_thread;
 use crate::cli::{Context, Result};
+use crate::config::Config;
 use crate::journal::{Journal, Selection, SessionInfo};
 use crate::messages::{Entry, MessageKind, Role, Seq, SessionId, Status, Timestamp};
 use crate::providers::Model;
@@ -40,8 +41,7 @@ pub async fn search(context: Context, current: SessionId, workspace: PathBuf, qu
 }
 
 /// The named models of the settings, and those that the server lists.
-pub async fn models(context: Context, workspace: PathBuf) -> Result<News> {
-    let config = context.config(&workspace)?;
+pub async fn models(context: Context, config: Config, workspace: PathBuf) -> Result<News> {
     let server = Model::alone(&context.connection(&workspace)?, &context.home);
     let mut offers = tokio::time::timeout(MODELS_PATIENCE, server.offers())
         .await

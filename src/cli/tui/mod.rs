@@ -1,6 +1,7 @@
 //! `hakase` with no command: the TUI, and the process around it that does what it wishes.
 
 mod clipboard;
+mod facts;
 mod files;
 mod host;
 mod lists;
@@ -9,6 +10,7 @@ mod turns;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::CommandFactory;
 use futures_util::FutureExt;
@@ -19,11 +21,12 @@ pub use files::editor;
 use super::{Arguments, Context, Error, Result, debug_log, launch, setup, trust};
 use crate::actors::{Stage, Stops};
 use crate::journal::{Journal, SessionInfo};
-use crate::messages::SessionId;
 use crate::messages::text::clip;
-use crate::ui::tui::{Facts, Tty, Tui};
+use crate::messages::{SessionId, StopCause};
+use crate::ui::tui::{Facts, Tty, Tui, Wish};
 use host::Host;
 
+const QUIT_PATIENCE: Duration = Duration::from_millis(1_500);
 const CRASHED: &str = "the TUI has crashed for good, and the session is stored. `--debug` logs the cause, and \
                        `hakase resume` goes on without it";
 
@@ -125,7 +128,7 @@ pub async fn attach(
 
 async fn show(context: &Context, journal: Journal, start: Start) -> Result {
     // An agent could answer its own requests there.
-    context.refuse_agents("[PROMPT]")?;
+    context.refuse_agents("")?;
     let config = context.config_quietly(&start.workspace, &mut Default::default());
     if let Some(config) = config.as_ref().ok().filter(|config| config.debug) {
         debug_log::start(context, &config.secrets)?;
@@ -139,10 +142,30 @@ async fn show(context: &Context, journal: Journal, start: Start) -> Result {
     let lease = tty.lease();
     let stage = Stage::with_tui(&journal, tui, to_host, from_host).await?;
     let mut host = Host::new(context, journal, stage, news, &start);
-    let served = AssertUnwindSafe(host.serve(start, wishes, stops)).catch_unwind().await;
+    let (passed_on, in_turn) = mpsc::unbounded_channel();
+    let served = tokio::select! {
+        served = AssertUnwindSafe(host.serve(start, in_turn, stops)).catch_unwind() => served,
+        cause = overdue_quit(wishes, passed_on) => Ok(Ok(cause)),
+    };
     let cause = served.unwrap_or_else(|_| Err(Error::Failed(CRASHED.to_owned())));
     let (was_cut_off, farewell) = host.close(cause.as_ref().ok().copied()).await;
     drop(lease);
     farewell.iter().for_each(|farewell| context.note(farewell));
     cause.map(|_| if was_cut_off { ExitCode::from(130) } else { ExitCode::SUCCESS })
+}
+
+/// Passes the wishes on. Resolves if the wish to quit is held up behind another, such as one to a suspended process.
+async fn overdue_quit(
+    mut wishes: mpsc::UnboundedReceiver<Wish>,
+    host: mpsc::UnboundedSender<Wish>,
+) -> StopCause {
+    while let Some(wish) = wishes.recv().await {
+        let quit = if let Wish::Quit(cause) = wish { Some(cause) } else { None };
+        let _ = host.send(wish);
+        if let Some(cause) = quit {
+            tokio::time::sleep(QUIT_PATIENCE).await;
+            return cause;
+        }
+    }
+    std::future::pending().await
 }

@@ -116,7 +116,9 @@ impl Host {
     }
 
     pub(super) async fn stop(&mut self) -> Result<()> {
-        self.compaction_due = None;
+        if self.compaction_due.take().is_some() {
+            self.tell(News::Note(Tone::Quiet, "/compact is called off too".to_owned()));
+        }
         match self.work {
             Work::Run(_) => self.stage.interrupt(StopCause::User),
             Work::Compaction(_) => {
@@ -187,7 +189,7 @@ impl Host {
         if session.as_ref() == Some(&self.id) {
             return Ok(());
         }
-        self.require_rest("another session")?;
+        self.require_rest(if session.is_some() { "opening another session" } else { "/new" })?;
         let workspace =
             session.as_ref().map(|id| self.journal.session(id)).transpose()?.map(|session| session.workspace);
         self.end_jobs().await;

@@ -10,16 +10,16 @@ use super::chooser::Chooser;
 use super::composer::Composer;
 use super::menu::Menu;
 use super::pane::{Pane, Press};
-use super::protocol::{Facts, News, Wish};
+use super::protocol::{Draft, Facts, News, Wish};
 use super::roll::Roll;
 use super::story::{Agent, Story};
-use super::terminal::{alerting, copying};
+use super::terminal::{Key, alerting, copying};
 use super::text::{Ink, Row};
 use super::theme::Themes;
 use super::view;
 use crate::config::{Environment, Preferences};
 use crate::messages::text::count;
-use crate::messages::{Event, EventKind, Status, Task, TaskStatus, Timestamp};
+use crate::messages::{CallId, Event, EventKind, Status, Task, TaskStatus, Timestamp};
 
 /// The end of a shorter run finds the user still looking.
 const LONG_RUN: Duration = Duration::from_secs(10);
@@ -49,6 +49,11 @@ pub struct App {
     pub flash: Option<(Timestamp, Ink, String)>,
     /// Until then, a second Esc interrupts.
     pub armed_until: Timestamp,
+    /// The question that an Esc dismisses then, unless a second one follows.
+    pub dismissal: Option<(Timestamp, CallId)>,
+    /// Until then, this key stops or restarts that actor.
+    pub proposed: Option<(Timestamp, Key, String)>,
+    shelf: Vec<Draft>,
     /// Where the last frame put each pane.
     pub places: Vec<(Focus, Rect)>,
     pub wishes: Vec<Wish>,
@@ -100,6 +105,9 @@ impl App {
             busy: None,
             flash: None,
             armed_until: Timestamp::default(),
+            dismissal: None,
+            proposed: None,
+            shelf: Vec::new(),
             places: Vec::new(),
             wishes: Vec::new(),
             signals: String::new(),
@@ -123,13 +131,19 @@ impl App {
         &self.story.agents[self.viewed]
     }
 
-    /// The one that is shown. Those of a run that has stopped wait for its resume.
+    /// The one that is shown.
     pub fn ask(&mut self) -> Option<&mut Ask> {
-        if self.story.is_running() && !self.story.asks.is_empty() {
-            self.story.asks.first_mut()
-        } else {
-            self.offer.as_mut()
-        }
+        self.story.ask(self.viewed).or(self.offer.as_mut())
+    }
+
+    /// Empties the input for an answer. What it held comes back when nothing is asked any more.
+    pub fn shelve_draft(&mut self) {
+        let chips = std::mem::take(&mut self.composer.draft.chips);
+        self.shelf.push(Draft { text: self.composer.take_text(), chips });
+    }
+
+    fn is_trust_asked(&self) -> bool {
+        self.offer.as_ref().is_some_and(|offer| matches!(offer.subject, Subject::Offer(Wish::Trust(_))))
     }
 
     pub fn wish(&mut self, wish: Wish) {
@@ -182,7 +196,12 @@ impl App {
             News::Tasks(tasks) => self.tasks.refill(tasks.iter().map(task)),
             News::Note(tone, text) => self.tell(Block::Note(tone.into(), text)),
             News::Report(heading, text) => self.tell(Block::Report(heading, text)),
-            News::Offer(offer) => self.offer = Some(Ask::offer(offer)),
+            News::Offer(offer) => {
+                self.offer = Some(Ask::offer(offer));
+                if self.is_trust_asked() {
+                    self.shelve_draft();
+                }
+            }
             News::Choices(topic, choices) => {
                 if let Some(chooser) = self.chooser().filter(|chooser| chooser.topic == topic) {
                     chooser.fill(choices);
@@ -202,6 +221,11 @@ impl App {
             News::Attached(chip) => self.composer.attach(chip),
             News::Pasted(text) => self.paste(&text),
             News::Edited(text) => text.iter().for_each(|text| self.composer.set(text)),
+            News::Refused(chip, reason) => {
+                self.composer.draft.chips.retain(|other| *other != chip);
+                self.complain(reason);
+            }
+            News::Unsent(draft) if self.is_trust_asked() => self.shelf.push(draft),
             News::Unsent(draft) => self.composer.restore(draft),
             News::History(prompts) => self.composer.remember_earlier(prompts),
             News::Busy(work) => self.busy = work,
@@ -249,13 +273,25 @@ impl App {
     /// Lets time pass. Returns how soon the screen changes by itself, if it does.
     pub fn tick(&mut self) -> Option<Duration> {
         self.flash.take_if(|(until, ..)| *until <= self.now);
+        if let Some((_, call)) = self.dismissal.take_if(|(due, _)| *due <= self.now) {
+            self.wish(Wish::Dismiss(call));
+        }
+        while self.ask().is_none()
+            && let Some(draft) = self.shelf.pop()
+        {
+            self.composer.restore(draft);
+        }
         // An actor that has just been restarted is not in the first answer.
         let is_tree_stale = self.is_lively() || self.roll.is_unsettled();
         if is_tree_stale && self.now.since(self.tree_asked) >= TREE_INTERVAL {
             self.tree_asked = self.now;
             self.wish(Wish::Tree);
         }
-        if is_tree_stale { Some(PULSE) } else { self.flash.as_ref().map(|(until, ..)| until.since(self.now)) }
+        if is_tree_stale || self.dismissal.is_some() {
+            Some(PULSE)
+        } else {
+            self.flash.as_ref().map(|(until, ..)| until.since(self.now))
+        }
     }
 
     pub fn chooser(&mut self) -> Option<&mut Chooser> {

@@ -103,7 +103,11 @@ impl Block {
             }
             Self::Logged(at, ink, text) => {
                 let (time, row) = (Row::of(Ink::Muted, &format!("{} ", at.clock())), Row::of(*ink, text));
-                if is_expanded || *ink == Ink::Warning { row.hung(time, width) } else { vec![time.then(row).clipped(width)] }
+                if is_expanded || *ink == Ink::Warning {
+                    row.hung(time, width)
+                } else {
+                    vec![time.then(row).clipped(width)]
+                }
             }
             Self::Item(lead, body) => body.clone().hung(lead.clone(), width),
         }

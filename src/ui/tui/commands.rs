@@ -5,6 +5,7 @@ use super::block::Block;
 use super::chooser::Chooser;
 use super::markdown::{Code, code_blocks};
 use super::protocol::{Choice, Topic, Wish};
+use super::text::Ink;
 use crate::messages::StopCause;
 use crate::messages::text::{clip, count, did_you_mean, one_line};
 
@@ -47,7 +48,7 @@ pub const COMMANDS: &[Command] = &[
     command("sessions", "", "Search and open earlier sessions", |app, _| {
         app.choose(Topic::Sessions, Wish::Sessions)
     }),
-    command("stop", "", "Interrupt the turn, and end background jobs", |app, _| app.ask_for(Wish::Stop)),
+    command("stop", "", "Interrupt the turn, and end background jobs", stop),
     command("theme", "[name]", "Choose the colours", theme),
     command("undo", "[all]", "Revert the files that the last turn changed", undo),
     command("usage", "", "Show tokens and cost by agent", |app, _| app.ask_for(Wish::Usage)),
@@ -153,6 +154,13 @@ fn model(app: &mut App, name: &str) -> Result<(), String> {
     } else {
         app.ask_for(Wish::UseModel(name.into()))
     }
+}
+
+fn stop(app: &mut App, _: &str) -> Result<(), String> {
+    if !app.story.is_running() && app.story.jobs == 0 && app.busy.is_none() {
+        app.say(Ink::Muted, "nothing is running".to_owned());
+    }
+    app.ask_for(Wish::Stop)
 }
 
 fn theme(app: &mut App, name: &str) -> Result<(), String> {

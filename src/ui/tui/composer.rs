@@ -85,7 +85,7 @@ impl Composer {
 
     /// Takes back a message that was not stored, ahead of whatever was typed since.
     pub fn restore(&mut self, Draft { text, chips }: Draft) {
-        let gap = if self.text().is_empty() { "" } else { "\n" };
+        let gap = if text.is_empty() || self.text().is_empty() { "" } else { "\n" };
         self.set(&[&text, gap, self.text()].concat());
         chips.into_iter().for_each(|chip| self.attach(chip));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ratatui::layout::Position;
 
 use super::app::{App, Focus, Overlay};
-use super::pane::{Pane, Press, Scroll};
+use super::pane::Scroll;
 use super::protocol::Wish;
 use super::step;
 use super::terminal::{Input, Key};
@@ -13,7 +13,7 @@ use super::text::Ink;
 use crate::messages::StopCause;
 use crate::messages::text::one_line;
 
-const SECOND_ESC: Duration = Duration::from_secs(2);
+const SECOND_PRESS: Duration = Duration::from_secs(2);
 const WHEEL_ROWS: isize = 3;
 const FOCUS_ORDER: [Focus; 5] = [Focus::Input, Focus::Chat, Focus::Log, Focus::Tasks, Focus::Agents];
 
@@ -52,6 +52,7 @@ impl App {
     }
 
     fn press_key(&mut self, key: Key) {
+        self.proposed.take_if(|(until, earlier, _)| *until <= self.now || *earlier != key);
         let is_typing = self.focus == Focus::Input && !self.composer.text().is_empty();
         match key {
             Key::Ctrl('c') => self.wish(Wish::Quit(StopCause::User)),
@@ -128,7 +129,17 @@ impl App {
         let Some(member) = members.get(self.roll.position(&members)) else { return };
         let (id, is_at_work) =
             (member.actor.id.clone(), |place: usize| self.story.agents[place].end.is_none());
+        let is_confirmed = self.proposed.take().is_some_and(|(.., actor)| actor == id);
         match (key, member.agent) {
+            // A word that is typed into the wrong pane must not end anything.
+            (Key::Char(letter @ ('r' | 'x')), agent)
+                if !is_confirmed && member.is_alive && (letter == 'r' || agent.is_some()) =>
+            {
+                let until = self.now.after(SECOND_PRESS);
+                let text =
+                    format!("{letter} again {} {id}", if letter == 'r' { "restarts" } else { "stops" });
+                (self.flash, self.proposed) = (Some((until, Ink::Warning, text)), Some((until, key, id)));
+            }
             (Key::Char('r'), _) if member.is_alive => {
                 self.say(Ink::Muted, format!("restarting {id}"));
                 self.wish(Wish::Restart(id));
@@ -139,7 +150,10 @@ impl App {
                 self.say(Ink::Warning, format!("{id} has ended"))
             }
             (Key::Char('x'), Some(0)) => self.wish(Wish::Stop),
-            (Key::Char('x'), Some(_)) => self.wish(Wish::Cancel(id.as_str().into())),
+            (Key::Char('x'), Some(_)) => {
+                self.say(Ink::Muted, format!("stopping {id}"));
+                self.wish(Wish::Cancel(id.as_str().into()));
+            }
             (_, Some(place)) => {
                 (self.viewed, self.roll.selected) = (place, Some(id));
                 self.focus_on(if key == Key::Enter { Focus::Chat } else { Focus::Input });
@@ -150,7 +164,7 @@ impl App {
     /// The first press steps back from wherever the user is. The second, soon after, interrupts.
     fn escape(&mut self) {
         if self.now < std::mem::take(&mut self.armed_until) {
-            self.flash = None;
+            (self.flash, self.dismissal) = (None, None);
             return self.wish(Wish::Stop);
         }
         if self.focus != Focus::Input || self.viewed != 0 {
@@ -160,7 +174,7 @@ impl App {
             self.story.agents[0].chat.follow();
         }
         if self.story.is_running() || self.busy.is_some() {
-            self.armed_until = self.now.after(SECOND_ESC);
+            self.armed_until = self.now.after(SECOND_PRESS);
             self.flash = Some((self.armed_until, Ink::Warning, "esc again interrupts".to_owned()));
         }
     }
@@ -171,24 +185,21 @@ impl App {
             let selected = members.get(moved(self.roll.position(&members), scroll, members.len()));
             self.roll.selected = selected.map(|member| member.actor.id.clone());
         } else {
-            let (pane, press) = self.scrolled_pane();
-            pane.scroll(press, scroll);
+            self.scroll_pane(scroll);
         }
     }
 
     /// From the input, it is a request too long for its box, or else the chat.
-    fn scrolled_pane(&mut self) -> (&mut Pane, &mut Press) {
-        let ask = if self.story.is_running() { self.story.asks.first_mut() } else { None };
-        let body = ask.or(self.offer.as_mut()).map(|ask| &mut ask.body);
-        let long_body = body.and_then(|body| body.overflows(&mut self.press).then_some(body));
-        let pane = match (&mut self.overlay, self.focus, long_body) {
-            (Some(Overlay::Help(help)), ..) => help,
-            (_, Focus::Input, Some(body)) => body,
-            (_, Focus::Log, _) => &mut self.story.log,
-            (_, Focus::Tasks, _) => &mut self.tasks,
-            _ => &mut self.story.agents[self.viewed].chat,
-        };
-        (pane, &mut self.press)
+    fn scroll_pane(&mut self, scroll: Scroll) {
+        let (press, ask) = (&mut self.press, self.story.ask(self.viewed).or(self.offer.as_mut()));
+        let long_body = ask.and_then(|ask| ask.body.overflows(press).then_some(&mut ask.body));
+        match (&mut self.overlay, self.focus, long_body) {
+            (Some(Overlay::Help(help)), ..) => help.scroll(press, scroll),
+            (_, Focus::Input, Some(body)) => body.scroll(press, scroll),
+            (_, Focus::Log, _) => self.story.log.scroll(press, scroll),
+            (_, Focus::Tasks, _) => self.tasks.scroll(press, scroll),
+            _ => self.story.agents[self.viewed].chat.scroll(press, scroll),
+        }
     }
 
     /// A click in the chat folds or expands a call, and leaves the keys to the input.

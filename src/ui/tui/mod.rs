@@ -25,7 +25,7 @@ use std::io;
 use std::time::Duration;
 
 pub use protocol::{Chip, Choice, Draft, Facts, News, Offer, Topic, Wish};
-pub use terminal::{Keyboard, Tty};
+pub use terminal::{Keyboard, MAX_PASTE_BYTES, Tty};
 pub use text::amount;
 
 use crate::config::{Environment, Preferences};

@@ -51,7 +51,7 @@ pub enum Wish {
     Tasks,
     /// Answered by `Files`.
     Files,
-    /// A path as the user gave it. Answered by `Attached`.
+    /// A path as the user gave it, which has its chip already. May be answered by `Refused`.
     Attach(String),
     /// Answered by `Attached` or `Pasted`.
     PasteClipboard,
@@ -77,6 +77,7 @@ pub enum News {
     /// Of the workspace, by their relative paths.
     Files(Arc<[String]>),
     Attached(Chip),
+    Refused(Chip, String),
     Pasted(String),
     /// `None` if the draft stays as it was.
     Edited(Option<String>),

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use super::app::App;
 use super::terminal::{Input, Key};
 use super::text::{Ink, Row};
-use super::{Chip, Choice, Facts, News, Offer, Topic, Wish, markdown, view};
+use super::{Chip, Choice, Draft, Facts, News, Offer, Topic, Wish, markdown, view};
 use crate::config::{Environment, Preferences};
 use crate::messages::{Priority, Task, TaskId, TaskStatus, Timestamp};
 
@@ -341,4 +341,79 @@ fn no_markdown_overflows_its_width() {
             "{source:?}"
         );
     }
+}
+
+fn asked() -> Value {
+    json!([{"type": "question", "call": "q", "question": "Which?", "choices": [], "multi_select": false}])
+}
+
+fn sent(app: &App) -> Vec<(&str, &str)> {
+    let wishes = app.wishes.iter();
+    wishes
+        .filter_map(
+            |wish| if let Wish::Send(to, draft) = wish { Some((to.as_str(), &*draft.text)) } else { None },
+        )
+        .collect()
+}
+
+#[test]
+fn a_message_that_a_question_overtakes_is_not_its_answer() {
+    let mut app = running(json!([]));
+    write(&mut app, "also this");
+    see(&mut app, asked());
+    for answer in ["", "blue"] {
+        screen(&mut app, 80, 24);
+        write(&mut app, answer);
+        press(&mut app, &[Key::Enter]);
+    }
+    see(&mut app, json!([{"type": "interjection", "text": "blue"}]));
+    app.tick();
+    assert_eq!((sent(&app), app.composer.text()), (vec![("orchestrator", "blue")], "also this"));
+}
+
+#[test]
+fn what_is_typed_to_a_sub_agent_answers_nobody_else() {
+    let mut app = team();
+    see(&mut app, asked());
+    app.viewed = 2;
+    assert!(screen(&mut app, 80, 24).contains("you are asked"));
+    write(&mut app, "use pytest");
+    press(&mut app, &[Key::Enter]);
+    assert_eq!(sent(&app), [("general_purpose-2", "use pytest")]);
+}
+
+#[test]
+fn one_esc_dismisses_a_question_and_two_only_interrupt() {
+    for (keys, expected) in
+        [(&[Key::Esc][..], Wish::Dismiss("q".into())), (&[Key::Esc, Key::Esc], Wish::Stop)]
+    {
+        let mut app = running(asked());
+        app.wishes.clear();
+        press(&mut app, keys);
+        app.now = Timestamp(6_000);
+        app.tick();
+        app.wishes.retain(|wish| *wish != Wish::Tree);
+        assert_eq!(app.wishes, [expected]);
+    }
+}
+
+#[test]
+fn the_first_prompt_waits_while_trust_is_asked_for() {
+    let (mut app, yes) = (app(), Wish::Trust(Default::default()));
+    app.hear(News::Offer(Offer { question: "Trust?".into(), details: String::new(), yes: yes.clone() }));
+    app.hear(News::Unsent(Draft { text: "fix it".into(), chips: Vec::new() }));
+    press(&mut app, &[Key::Char('y'), Key::Enter]);
+    app.tick();
+    assert_eq!((app.wishes.last(), app.composer.text()), (Some(&yes), "fix it"));
+}
+
+#[test]
+fn long_choices_scroll_under_their_question() {
+    let choices = ["a", "b", "c", "LAST"].map(|word| format!("{word} ").repeat(300 / word.len()));
+    let mut app = running(
+        json!([{"type": "question", "call": "q", "question": "One\nTwo?", "choices": choices, "multi_select": false}]),
+    );
+    press(&mut app, &[Key::Down; 3]);
+    let shown = screen(&mut app, 80, 24);
+    assert!(shown.contains("Two?") && shown.contains("❯ 4. LAST"), "{shown}");
 }

@@ -1,12 +1,18 @@
 //! What keys do in the input: edit, choose from the menu, answer, and send.
 
+use std::time::Duration;
+
 use super::app::App;
 use super::ask::{Reply, Subject};
 use super::menu::Entries;
-use super::protocol::{Draft, Wish};
+use super::protocol::{Chip, Draft, Wish};
 use super::terminal::Key;
+use super::text::Ink;
 use super::{commands, step};
 use crate::messages::StopCause;
+
+/// An Esc at a question may be the first of two, which must not send the agent on its way.
+const DISMISSAL_DELAY: Duration = Duration::from_millis(500);
 
 impl App {
     pub fn key_in_input(&mut self, key: Key) {
@@ -79,7 +85,10 @@ impl App {
                 // What is ignored, or lies elsewhere, is not listed, and may still be meant.
                 let is_elsewhere = query.starts_with(['/', '~']) || query.starts_with("../");
                 let listed = files.get(self.menu.picked).filter(|_| !is_elsewhere).map(String::as_str);
-                match listed.or(query.contains(['/', '.']).then_some(query)).map(str::to_owned) {
+                match listed
+                    .or((query.contains('/') || !is_enter && query.contains('.')).then_some(query))
+                    .map(str::to_owned)
+                {
                     Some(path) => self.attach(path),
                     None if is_enter => self.submit(),
                     None => {}
@@ -95,6 +104,7 @@ impl App {
         let is_alone = token.len() == self.composer.text().len();
         self.composer.replace(token, &if is_alone { String::new() } else { format!("@{path} ") });
         self.text_changed();
+        self.composer.attach(Chip::File(path.clone()));
         self.wish(Wish::Attach(path));
     }
 
@@ -127,6 +137,12 @@ impl App {
         let reply = match reply {
             // It was begun before the request came, and is a message.
             _ if !ask.is_seen && matches!(ask.subject, Subject::Approval(..)) => return false,
+            // The agent would take any message for its answer.
+            _ if !ask.is_seen && !is_offer && !text.is_empty() => {
+                self.shelve_draft();
+                self.say(Ink::Warning, "a question came first; your message comes back after it".to_owned());
+                return true;
+            }
             None => return true,
             Some(reply) => reply,
         };
@@ -140,17 +156,21 @@ impl App {
             Reply::No => {}
             Reply::Wish(wish) => self.wish(wish),
         }
+        if !self.composer.draft.chips.is_empty() {
+            self.say(
+                Ink::Warning,
+                "an answer is only text; the attachment waits for your next message".to_owned(),
+            );
+        }
         self.composer.set("");
         true
     }
 
     /// Returns whether there was one to dismiss. A request for approval needs an answer.
     pub fn dismiss_ask(&mut self) -> bool {
+        let due = self.now.after(DISMISSAL_DELAY);
         match self.ask().map(|ask| &ask.subject) {
-            Some(Subject::Question(call)) => {
-                let wish = Wish::Dismiss(call.clone());
-                self.wish(wish);
-            }
+            Some(Subject::Question(call)) => self.dismissal = Some((due, call.clone())),
             Some(Subject::Offer(_)) => self.offer = None,
             Some(Subject::Approval(..)) | None => return false,
         }

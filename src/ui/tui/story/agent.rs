@@ -186,6 +186,18 @@ impl Agent {
         }
     }
 
+    /// A report may be given again, to an identical delegation.
+    pub fn finish(&mut self, status: Status, at: Timestamp) {
+        if self.end.replace(status).is_some() {
+            return;
+        }
+        self.span.1 = at;
+        self.mark_open_calls(CallState::CutOff);
+        for Queued { text, .. } in self.queued.drain(..) {
+            self.chat.push(Block::Note(Ink::Warning, format!("it ended before it heard: {text}")));
+        }
+    }
+
     /// Marks the calls in flight as cut off or, when a run picks them up again, as running.
     pub fn mark_open_calls(&mut self, state: CallState) {
         (self.live_answer, self.live_thinking, self.wait) = (None, None, None);

@@ -64,6 +64,14 @@ impl Story {
         self.running_since.is_some()
     }
 
+    /// What is asked beside this agent's transcript: a sub-agent's shows only its own requests, since what is
+    /// typed there is for it. Those of a run that has stopped wait for its resume.
+    pub fn ask(&mut self, viewed: usize) -> Option<&mut Ask> {
+        let (is_running, agent) = (self.is_running(), &self.agents[viewed].id);
+        let is_own = |ask: &Ask| matches!(&ask.subject, Subject::Approval(asker, _) if asker == agent);
+        self.asks.iter_mut().find(|ask| is_running && (viewed == 0 || is_own(ask)))
+    }
+
     pub fn apply(&mut self, Event { kind, agent, at, .. }: Event) {
         let agent = agent.unwrap_or_else(AgentId::orchestrator);
         if let Some((ink, text)) = logged(&kind) {
@@ -91,9 +99,7 @@ impl Story {
                 self.agent(sub_agent, at).goal = one_line(goal, 500)
             }
             EventKind::DelegationFinished { sub_agent, status, .. } => {
-                let ended = self.agent(sub_agent, at);
-                ended.end = Some(*status);
-                ended.mark_open_calls(CallState::CutOff);
+                self.agent(sub_agent, at).finish(*status, at);
                 self.asks
                     .retain(|ask| !matches!(&ask.subject, Subject::Approval(asker, _) if asker == sub_agent));
             }

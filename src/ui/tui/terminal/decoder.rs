@@ -75,7 +75,8 @@ impl Decoder {
         let is_burst = is_hurried || self.inputs.len() > 1;
         Some(Duration::from_millis(match (self.rest.as_slice(), self.line_ends) {
             _ if self.paste.is_some() => 5_000,
-            ([ESC], _) => 20,
+            ([ESC] | [ESC, ESC], _) => 20,
+            ([ESC, next], _) if !b"[]O".contains(next) => 20,
             ([_, ..], _) => 200,
             _ if self.inputs.is_empty() => return None,
             (_, 0) if self.inputs.len() < 64 => 0,
@@ -88,7 +89,9 @@ impl Decoder {
         let Self { mut inputs, rest, paste, .. } = std::mem::take(self);
         match paste {
             Some(paste) => inputs.push(as_paste(&String::from_utf8_lossy(&[paste, rest].concat()))),
-            None if rest == [ESC] => inputs.push(Input::Key(Key::Esc)),
+            None if rest.iter().all(|byte| *byte == ESC) => {
+                inputs.extend(rest.iter().map(|_| Input::Key(Key::Esc)))
+            }
             None => {}
         }
         inputs
@@ -112,7 +115,9 @@ impl Decoder {
     fn decode(&mut self, bytes: &[u8]) -> Option<usize> {
         let key = |key, used| (Some(Input::Key(key)), used);
         let (input, used) = match bytes {
-            [] | [ESC] | [ESC, b'O' | b']'] => return None,
+            [] | [ESC] | [ESC, b'O' | b']' | ESC] => return None,
+            // Some terminals send Alt with an arrow like this.
+            [ESC, ESC, b'[', ..] => (None, 1),
             [ESC, b'[', b'M', report @ ..] => {
                 let [button, x, y] = report.first_chunk()?.map(|byte| u32::from(byte.saturating_sub(32)));
                 (mouse(button, x, y), 6)
@@ -132,6 +137,13 @@ impl Decoder {
                 }
             }
             [ESC, b'O', last, ..] => (sequence("", *last), 3),
+            // Alt with a key that means nothing is no Esc. Only text that follows at once shows that it was one.
+            [ESC, next @ b' '..=b'~', after @ ..] if with_alt(char::from(*next)).is_none() => {
+                match after.first()? {
+                    &ESC => (None, 2),
+                    _ => key(Key::Esc, 1),
+                }
+            }
             [ESC, next, ..] => with_alt(char::from(*next)).map_or(key(Key::Esc, 1), |alt| key(alt, 2)),
             _ => {
                 let start = bytes[..bytes.len().min(4)].utf8_chunks().next()?;
@@ -300,6 +312,8 @@ mod tests {
             spellings.iter().for_each(|bytes| assert_eq!(decode(bytes), [Input::Key(key)], "{bytes:?}"));
         }
         assert_eq!(decode("\x1b\x1b"), [Input::Key(Key::Esc), Input::Key(Key::Esc)]);
+        assert_eq!(decode("\x1bd\x1bd"), []);
+        assert_eq!(decode("\x1b\x1b[D"), [Input::Key(Key::Left)]);
         assert_eq!(decode("\x1b]11;rgb:ffff/fafa/f0f0\x1b\\"), [Input::Background { is_light: true }]);
     }
 

@@ -1,5 +1,7 @@
 //! The boxes that come and go: what is asked, the menu, a chooser and the help.
 
+use std::ops::Range;
+
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, skipped_to_show, take_bottom};
@@ -19,16 +21,20 @@ const MAX_CHOOSER_ROWS: u16 = 20;
 pub fn ask(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
     let (waiting, is_blank) =
         (app.story.asks.len() * usize::from(app.story.is_running()), app.composer.text().is_empty());
-    let asked = app.story.asks.first_mut().filter(|_| waiting > 0);
-    let Some(ask) = asked.or(app.offer.as_mut()) else { return };
+    let Some(ask) = app.story.ask(app.viewed).or(app.offer.as_mut()) else { return };
     ask.is_seen |= is_blank && app.overlay.is_none();
     let width = usize::from(area.width.saturating_sub(4));
-    let choices = choices(ask, is_blank, width);
-    let wanted = ask.body.height(&mut app.press, width) + choices.len() + 2;
-    let room = usize::from(area.height);
-    let place = take_bottom(area, wanted.min(if room > 20 { room * 3 / 4 } else { room }));
+    let (mut choices, picked) = choices(ask, is_blank, width);
+    let (asked, room) = (ask.body.height(&mut app.press, width), usize::from(area.height));
+    let place =
+        take_bottom(area, (asked + choices.len() + 2).min(if room > 20 { room * 3 / 4 } else { room }));
 
-    let height = usize::from(place.height).saturating_sub(choices.len() + 2).max(1);
+    // Long choices scroll, and leave the question a third of the box.
+    let rows = usize::from(place.height).saturating_sub(2);
+    let height = rows.saturating_sub(choices.len()).max(asked.min(rows / 3)).max(1);
+    choices.drain(
+        ..skipped_to_show(picked.end.saturating_sub(1), rows.saturating_sub(height)).min(picked.start),
+    );
     let (body, has_more) = ask.body.view(&mut app.press, width, height);
     let ink = if matches!(ask.subject, Subject::Approval(..)) { Ink::Warning } else { Ink::Accent };
     let title = Row::of(ink.bold(), &ask.title)
@@ -38,14 +44,24 @@ pub fn ask(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
     canvas.rows(&app.themes, inside, body.into_iter().chain(choices));
 }
 
-fn choices(ask: &Ask, is_blank: bool, width: usize) -> Vec<Row> {
-    let rows = ask.choices.iter().enumerate().flat_map(|(at, choice)| {
-        let is_picked = is_blank && ask.picked == Some(at);
+/// Also says which rows are those of the picked one.
+fn choices(ask: &Ask, is_blank: bool, width: usize) -> (Vec<Row>, Range<usize>) {
+    let (mut rows, mut picked) = (Vec::from_iter(ask.choices.first().map(|_| Row::default())), 0..0);
+    for (at, choice) in ask.choices.iter().enumerate() {
+        let (is_picked, start) = (is_blank && ask.picked == Some(at), rows.len());
         let tick = ask.ticks.as_ref().map_or("", |ticks| if ticks[at] { "[x] " } else { "[ ] " });
         let lead = pointer(is_picked).and(Ink::Muted, &format!("{}. {tick}", at + 1));
-        paragraphs(lead, if is_picked { Ink::Accent.bold() } else { Ink::Plain.into() }, choice, width)
-    });
-    (!ask.choices.is_empty()).then(Row::default).into_iter().chain(rows).collect()
+        rows.extend(paragraphs(
+            lead,
+            if is_picked { Ink::Accent.bold() } else { Ink::Plain.into() },
+            choice,
+            width,
+        ));
+        if is_picked {
+            picked = start..rows.len();
+        }
+    }
+    (rows, picked)
 }
 
 /// Lies over the bottom of the area, so that the chat does not jump.

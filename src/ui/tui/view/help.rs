@@ -40,7 +40,7 @@ const KEYS: &[(&str, &[(&str, &str)])] = &[
             ("u  d", "Half a page"),
             ("Home g  End G", "Top and bottom"),
             ("← →  Enter", "Chat: pick a call, and expand it"),
-            ("Enter  s  x  r", "Agents: read, steer, stop, restart"),
+            ("Enter s xx rr", "Agents: read, steer, stop, restart"),
             ("Shift+drag", "Select text with the mouse"),
         ],
     ),

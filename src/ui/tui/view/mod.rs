@@ -38,7 +38,10 @@ pub fn draw(app: &mut App, screen: Rect) -> (Buffer, Option<Position>) {
         canvas.rows(&app.themes, place, rows.iter().skip(rows.len().saturating_sub(3)).cloned());
     }
     let mut above_input = area;
-    dialogs::ask(app, &mut canvas, &mut area);
+    // A pane that has the keys must not be covered.
+    if matches!(app.focus, Focus::Input | Focus::Chat) {
+        dialogs::ask(app, &mut canvas, &mut area);
+    }
     let is_behind = panes(app, &mut canvas, area, screen);
     dialogs::menu(app, &mut canvas, &mut above_input);
     dialogs::overlay(app, &mut canvas, Rect { height: screen.height - hints.height, ..screen });

@@ -77,7 +77,10 @@ pub fn activity(app: &App, width: usize) -> Vec<Row> {
 pub fn hints(app: &mut App, is_behind: bool, width: usize) -> Row {
     let queued: usize =
         app.story.agents.iter().filter(|agent| agent.end.is_none()).map(|agent| agent.queued.len()).sum();
+    let is_asked_elsewhere =
+        app.story.ask(0).is_some() && (app.focus != Focus::Input || app.story.ask(app.viewed).is_none());
     let standing = [
+        is_asked_elsewhere.then(|| Row::of(Ink::Warning, "esc: you are asked")),
         is_behind.then(|| Row::of(Ink::Accent, "↓ more")),
         (queued > 0).then(|| Row::of(Ink::Warning, &format!("{queued} queued"))),
         (app.story.jobs > 0).then(|| Row::of(Ink::Muted, &count(app.story.jobs, "job"))),
@@ -116,8 +119,8 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
                 ("↑↓", "select"),
                 ("enter", "read"),
                 ("s", "steer"),
-                ("x", "stop"),
-                ("r", "restart"),
+                ("x x", "stop"),
+                ("r r", "restart"),
                 ("esc", "input"),
             ];
         }
@@ -127,6 +130,9 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
         return &[("↑↓", "move"), ("tab", "complete"), ("enter", "choose"), ("esc", "close")];
     }
     let (is_running, has_answer) = (app.story.is_running(), app.story.tokens > 0);
+    if app.ask().is_some_and(|ask| ask.choices.is_empty()) {
+        return &[("enter", "answer"), ("esc", "dismiss")];
+    }
     match app.ask().map(|ask| (&ask.subject, ask.ticks.is_some(), ask.is_seen)) {
         Some((Subject::Approval(..), _, false)) => {
             &[("enter", "sends your message first"), ("ctrl+u", "clears it")]
