@@ -15,6 +15,7 @@ mod agent;
 mod tools;
 
 mod images;
+mod mcp;
 mod providers;
 mod skills;
 mod undo;
@@ -33,8 +34,14 @@ use std::process::ExitCode;
 
 /// Runs the program with this process's arguments and environment.
 ///
-/// Call it first thing in `main`: hakase starts each command under a copy of its own executable,
-/// which must become the keeper before anything else happens.
+/// Call it first thing in `main`: hakase starts each command, and reads each web page, under a copy of its
+/// own executable, which must take up that job before anything else happens.
 pub fn main() -> ExitCode {
-    if sandbox::keeper::is_this_process() { sandbox::keeper::main() } else { cli::main() }
+    if sandbox::keeper::is_this_process() {
+        sandbox::keeper::main()
+    } else if web::reading::reader::is_this_process() {
+        web::reading::reader::main()
+    } else {
+        cli::main()
+    }
 }

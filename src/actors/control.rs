@@ -69,6 +69,7 @@ impl Control {
             Command::Deliver { agent } => self.deliver(&agent),
             Command::Stop => self.stop().await,
             Command::Tree => Response::Tree { actors: self.tree() },
+            Command::Servers => Response::Servers { servers: stage.state().mcp.views() },
             Command::Restart { actor, panic } => {
                 let actors = self.tree();
                 match actors.iter().find(|view| view.id == actor) {
@@ -117,6 +118,9 @@ impl Control {
             let pulse = run.as_ref().and_then(|run| run.board.pulses.get(&actor.id));
             if let Some(pulse) = pulse.filter(|pulse| !pulse.step.is_empty()) {
                 (actor.step, actor.idle_ms) = (pulse.step, pulse.last.elapsed().as_millis() as u64);
+            }
+            if let Some(server) = self.stage.mcp_server(&actor.id) {
+                actor.step = server.view().summary();
             }
         }
         actors

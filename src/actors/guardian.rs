@@ -4,13 +4,15 @@ use super::session::Session;
 use super::stage::Stage;
 use super::supervision::Guardian;
 use super::{control, local_model, ui};
-use crate::journal::Signal;
-use crate::messages::{AgentId, Entry, Event, EventKind, Outcome};
+use crate::messages::{AgentId, Entry, EventKind, Outcome, ServerState};
 
 impl Guardian for Stage {
     /// An agent must get a reply stored. For the others, any reply will do, and so will a quiet while.
     fn progress(&self, actor: &str) -> u64 {
         let seconds = self.since.elapsed().as_secs();
+        if let Some(server) = self.mcp_server(actor) {
+            return server.answers() + seconds / 60;
+        }
         let Some(run) = self.run() else { return seconds / 10 };
         let pulses = &run.board.pulses;
         match agent(&run, actor) {
@@ -32,6 +34,10 @@ impl Guardian for Stage {
     }
 
     fn gave_up(&self, actor: &str, mut reason: String) {
+        if let Some(server) = self.mcp_server(actor) {
+            server.set_down(ServerState::Failed, &reason);
+            return self.tell(EventKind::Warning { text: reason });
+        }
         match actor {
             ui::ID => self.ui_lost.cancel(),
             // The next run starts a new one.
@@ -46,12 +52,6 @@ impl Guardian for Stage {
             (None, ui::ID | control::ID) => self.tell(EventKind::Warning { text: reason }),
             (None, _) => run.end(Outcome::Failed { reason }),
         }
-    }
-}
-
-impl Stage {
-    fn tell(&self, kind: EventKind) {
-        self.held().inspect(|session| self.signal(Signal::Live(Event::now(session, None, kind))));
     }
 }
 

@@ -12,6 +12,7 @@ mod guardian;
 mod headless;
 mod jobs;
 mod local_model;
+mod mcp_server;
 mod meter;
 mod model_call;
 mod probation;

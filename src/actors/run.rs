@@ -18,7 +18,7 @@ use crate::providers::Models;
 use crate::sandbox::{Keepers, Sandbox, Wall, make_room_for_agents};
 use crate::tools::Workbench;
 use crate::undo::Tracker;
-use crate::web::Fetcher;
+use crate::web::{Fetcher, Searcher};
 
 const ID: &str = "session";
 
@@ -60,6 +60,7 @@ impl Stage {
         let board = Arc::new(Switchboard::new(self.signals.clone()));
         let log = Log::new(journal.clone(), info.id.clone(), board.clone());
         let sandbox = Sandbox::new(wall, &config, &env, journal.home(), (&info.id, &info.workspace));
+        let (watched, id) = (board.clone(), info.id.clone());
         let bench = Workbench {
             tracker: Tracker::new(journal, &info.id, &sandbox.paths, &config.secrets, config.undo_max_files)?,
             shells: Default::default(),
@@ -68,6 +69,9 @@ impl Stage {
             keepers: Keepers::new(&env, &config.secrets).passing(&env, &config.terms.sandbox),
             secrets: config.secrets.clone(),
             web: Fetcher::new(&config.network),
+            searcher: Searcher::new(&config.search, &config.network),
+            servers: self.serve_mcp(&config.tooling(), &env),
+            progress: Box::new(move |agent, text| watched.show(&id, agent, text)),
             unpacking: Default::default(),
             editing: Default::default(),
         };

@@ -16,7 +16,8 @@ use super::session::Session;
 use super::supervision::{Branch, Child};
 use crate::control::remove_socket;
 use crate::journal::{Journal, Ownership, Signal};
-use crate::messages::{Role, Seq, SessionId};
+use crate::mcp::Servers;
+use crate::messages::{Event, EventKind, Role, Seq, SessionId};
 
 /// For the actors to stop and the keepers to clean up. A keeper that needs longer finishes by itself.
 pub(super) const SHUTDOWN_LIMIT: Duration = Duration::from_millis(600);
@@ -51,6 +52,7 @@ pub(super) struct State {
     /// The orchestrator's, as the last run knew it.
     pub window: Option<u64>,
     pub local: Option<Served>,
+    pub mcp: Servers,
 }
 
 impl Stage {
@@ -111,14 +113,15 @@ impl Stage {
     pub async fn close(&self) {
         let deadline = Instant::now() + SHUTDOWN_LIMIT;
         self.top.shut_down(deadline).await;
-        let (top, local) = {
+        let (top, local, mcp) = {
             let mut state = self.state();
-            (state.top.take(), state.local.take())
+            (state.top.take(), state.local.take(), std::mem::take(&mut state.mcp))
         };
         top.inspect(|top| top.stop(None));
         if let Some(local) = local {
             let _ = timeout_at(deadline, local.keepers.all_gone()).await;
         }
+        let _ = timeout_at(deadline, mcp.all_gone()).await;
         self.release().await;
     }
 
@@ -154,6 +157,11 @@ impl Stage {
     pub(super) fn signal(&self, signal: Signal) {
         // Nobody need be listening.
         let _ = self.signals.send(signal);
+    }
+
+    /// Shows something that is not stored, whether or not there is a run.
+    pub(super) fn tell(&self, kind: EventKind) {
+        self.held().inspect(|session| self.signal(Signal::Live(Event::now(session, None, kind))));
     }
 
     pub(super) fn held(&self) -> Option<SessionId> {

@@ -7,7 +7,7 @@ use super::pulses::Pulses;
 use super::supervision::Address;
 use super::{agent, dispatcher, jobs, tool_runner};
 use crate::journal::{self, Listener, Signal};
-use crate::messages::{AgentId, Entry, Outcome, Seq};
+use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, Seq, SessionId};
 
 pub struct Switchboard {
     pub agents: DashMap<AgentId, Address<agent::Message>>,
@@ -37,6 +37,12 @@ impl Switchboard {
         if let Some(address) = self.agents.get(agent) {
             address.tell(agent::Message::Look);
         }
+    }
+
+    /// Says what an agent waits for.
+    pub fn show(&self, session: &SessionId, agent: &AgentId, text: String) {
+        self.pulses.excuse(agent.as_str(), &text);
+        let _ = self.signals.send(Signal::Live(Event::now(session, Some(agent), EventKind::Status { text })));
     }
 
     /// The first outcome stands.

@@ -12,7 +12,7 @@ use super::supervision::{Child, Tasks, Worker, panic_message};
 use super::{agent, approval};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Effect, Entry, Pin, Request, ShellState, ToolCall, ToolResult};
+use crate::messages::{AgentId, CallId, Effect, Entry, Pin, Request, Role, ShellState, ToolCall, ToolResult};
 use crate::tools::{self, Answer, Call, KnownFiles, Prepared, Problem, Ruling};
 
 pub enum Message {
@@ -25,6 +25,7 @@ pub enum Message {
 
 pub struct Job {
     pub agent: AgentId,
+    pub role: Role,
     pub call: ToolCall,
     pub pin: Arc<Pin>,
     pub known_files: KnownFiles,
@@ -74,22 +75,24 @@ impl Worker for ToolRunner {
 /// Takes a call from wherever the journal says that it is to its stored result.
 async fn run(
     session: &Session,
-    Job { agent, call, pin, known_files, shell, result_chars }: Job,
+    Job { agent, role, call, pin, known_files, shell, result_chars }: Job,
 ) -> journal::Result<()> {
     let mut activity = session.meter.begin(false);
-    let (mut was_cut_off, mut launch) = (false, None);
+    let (mut cut_off, mut launch) = (None, None);
     for record in session.log.read(Selection::Call(&call.id))? {
         match record.entry {
             // A write reconciles itself when it is run again.
             Entry::CallStarted { .. } | Entry::Intent { effect: Effect::Write { .. }, .. } => {}
             Entry::Requested(_) | Entry::Decided(_) | Entry::JobEnded { .. } => {}
-            Entry::Intent { effect: Effect::Command, .. } => was_cut_off = true,
+            Entry::Intent { effect, .. } => cut_off = Some(effect),
             Entry::Launched(job) => launch = Some(job),
             // It has its result, or somebody else will give it one.
             _ => return Ok(()),
         }
     }
-    let mut prepared = tools::prepare(&call, &pin.tools, &session.terms.rules, &shell);
+    let rules = &session.terms.rules;
+    let mut prepared = tools::mcp::prepare(&call, &session.bench.servers, role, rules)
+        .unwrap_or_else(|| tools::prepare(&call, &pin.tools, rules, &shell));
     let summary =
         prepared.as_ref().map_or_else(|_| one_line(&call.arguments, 200), |tool| tool.summary.clone());
     let step = format!("{} {summary}", call.name);
@@ -97,7 +100,7 @@ async fn run(
         .log
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
     match &prepared {
-        _ if was_cut_off => {}
+        _ if cut_off.is_some() => {}
         Ok(Prepared { ruling: Ruling::Refuse(reason), .. }) => prepared = Err(reason.clone()),
         Ok(Prepared { ruling: Ruling::Ask(reason), action, .. }) => {
             let (tool, action, reason) = (call.name.clone(), action.clone(), reason.clone());
@@ -118,7 +121,8 @@ async fn run(
     let work = async {
         match launch {
             Some(launch) => Ok(tools::report_launch(&context, &launch)),
-            None if was_cut_off => tools::report_interrupted(context, &call.arguments).await,
+            None if cut_off == Some(Effect::Request) => Err(tools::mcp::INTERRUPTED.into()),
+            None if cut_off.is_some() => tools::report_interrupted(context, &call.arguments).await,
             None => (prepared?.run)(context).await,
         }
     };

@@ -1,6 +1,7 @@
 //! What agents decide, as pure functions of their journal entries. Nothing here waits, stores or calls out.
 
 mod allowance;
+mod citations;
 mod compaction;
 mod passage;
 mod question;
@@ -15,10 +16,11 @@ mod strikes;
 mod transcript;
 
 pub use allowance::{Headway, Overtime, over_budget};
+pub use citations::{Claims, Sources};
 pub use compaction::{Plan, Room, Window};
 pub use question::Question;
 pub use report::Findings;
-pub use review::{Verdict, review};
+pub use review::{Draft, Verdict, review};
 pub use role::{describing, pin};
 pub use roster::{Duty, Roster, Ticket, briefing, in_background};
 pub use step::{Step, next_step};

@@ -80,6 +80,7 @@ impl Findings {
             tool_calls: self.tool_calls,
             files_written: self.files_written.clone(),
             caveats: self.outcome.as_ref().map(Outcome::caveats).unwrap_or_default().to_vec(),
+            audit: self.outcome.as_ref().map(Outcome::audit).unwrap_or_default(),
         }
     }
 
@@ -95,13 +96,16 @@ impl Findings {
         let (agent, status, calls) = (&ticket.sub_agent, self.status(), count(self.tool_calls, "tool call"));
         let facts = format!("[{agent}{task}: {status}; {calls}; files written: {files}{origin}]");
         match &self.outcome {
-            Some(Outcome::Completed { text, caveats }) => {
+            Some(Outcome::Completed { text, caveats, audit }) => {
                 let earlier = self.answers.iter().rev().skip(1).rev();
                 let earlier: String = earlier
                     .map(|answer| format!("{answer}\n[It was then sent a message, and added:]\n"))
                     .collect();
-                let caveats: String =
-                    caveats.iter().map(|caveat| format!("[From the record: {caveat}]\n")).collect();
+                let caveats: String = caveats
+                    .iter()
+                    .chain(&audit.marks())
+                    .map(|caveat| format!("[From the record: {caveat}]\n"))
+                    .collect();
                 format!("{facts}\n{caveats}{earlier}{text}")
             }
             outcome => {

@@ -1,4 +1,5 @@
-//! Decides whether a final answer stands: by the run's tasks, the user's `--verify`, and the model's own checks.
+//! Decides whether a final answer stands: by the run's tasks, the user's `--verify`, the model's own checks,
+//! and its citations.
 
 use std::collections::HashSet;
 
@@ -6,7 +7,8 @@ use super::Transcript;
 use super::repetition::hash;
 use crate::messages::text::clip;
 use crate::messages::{
-    Entry, HeldTask, Launch, Limits, MessageKind, Objection, Outcome, Task, TaskStatus, ToolResult,
+    Audit, Entry, HeldTask, Launch, Limits, MessageKind, Objection, Outcome, Reading, Task, TaskStatus,
+    ToolResult,
 };
 
 /// Answers in a row that may be sent back with no progress between them, and in all without `--until-done`.
@@ -14,6 +16,14 @@ const MAX_FRUITLESS: usize = 3;
 const MAX_SENT_BACK: usize = 10;
 const MAX_CHECKS: usize = 8;
 const MAX_LISTED_TASKS: usize = 20;
+
+/// An answer that is yet to be accepted.
+pub struct Draft {
+    pub text: String,
+    pub audit: Audit,
+    /// The run has done research, so links are expected to have been read.
+    pub is_research: bool,
+}
 
 pub enum Verdict<'a> {
     Accept(Outcome),
@@ -30,6 +40,7 @@ pub(super) struct Evidence {
     /// The commands that the model marked as validation, each with how its last run stands.
     checks: Vec<(String, Standing)>,
     has_pointed_out: bool,
+    has_questioned_sources: bool,
     pub(super) has_mentioned_jobs: bool,
     /// The caveats of sub-agents, until a check of this agent's own passes.
     inherited: Vec<String>,
@@ -101,6 +112,7 @@ impl Evidence {
     pub fn take_objection(&mut self, objection: Objection, discoveries: usize) {
         match objection {
             Objection::Validation => self.has_pointed_out = true,
+            Objection::Citations => self.has_questioned_sources = true,
             Objection::Jobs => self.has_mentioned_jobs = true,
             Objection::OpenTasks | Objection::Verify => {
                 (self.fruitless, self.sent_back) = (self.fruitless_now(discoveries), self.sent_back + 1);
@@ -145,7 +157,7 @@ fn without_times(output: &str) -> Vec<&str> {
 /// `tasks` are the run's own, and `jobs` are still running. A sub-agent has no tasks and no limits.
 pub fn review<'a>(
     transcript: &Transcript,
-    text: String,
+    Draft { text, audit, is_research }: Draft,
     tasks: &[HeldTask],
     jobs: &[Launch],
     limits: Option<&'a Limits>,
@@ -218,6 +230,14 @@ pub fn review<'a>(
             format!("Before you finish: {}. {advice}", caveats.join("; ")),
         );
     }
+    let is_mendable = audit.count(Reading::Unread) > 0 || !audit.unfound_quotes.is_empty();
+    if is_research && is_mendable && !evidence.has_questioned_sources {
+        let marks = audit.marks().join("\n");
+        return send_back(
+            Objection::Citations,
+            include_str!("prompts/mending.md").replace("{marks}", &marks),
+        );
+    }
     let has_failed = |held: &&HeldTask| held.is_binding && held.task.status == TaskStatus::Failed;
     if let Some(held) =
         tasks.iter().find(has_failed).filter(|_| limits.is_some_and(|limits| limits.until_done))
@@ -231,5 +251,5 @@ pub fn review<'a>(
     caveats.extend(evidence.inherited.iter().chain(&evidence.remarks).cloned());
     caveats.extend(jobs.iter().map(|job| format!("{job} had not finished, and {fate}")));
     caveats.extend(undone.map(|task| format!("a task was not done: {}", task.headline())));
-    Verdict::Accept(Outcome::Completed { text, caveats })
+    Verdict::Accept(Outcome::Completed { text, caveats, audit })
 }

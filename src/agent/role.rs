@@ -15,7 +15,7 @@ pub fn pin(role: Role, terms: &Terms, window: Option<u64>, sandbox: &Sandbox) ->
         Role::CodeInterpreter => {
             (include_str!("prompts/code_interpreter.md"), &[Toolset::Python, Toolset::Files, Toolset::Vision])
         }
-        Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Vision]),
+        Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Web, Toolset::Vision]),
     };
     let is_small = Terms::is_small(if role == Role::Orchestrator { terms.context_tokens } else { window });
     let jobs = (toolsets.contains(&Toolset::Exec) && !is_small).then_some(Toolset::Jobs);

@@ -232,7 +232,8 @@ mod tests {
     #[test]
     fn only_a_recent_success_is_reused() {
         let same = order(Role::GeneralPurpose, " count THE rows\n", "In a.csv");
-        let success = || Some(Outcome::Completed { text: "7".into(), caveats: vec![] });
+        let success =
+            || Some(Outcome::Completed { text: "7".into(), caveats: vec![], audit: Default::default() });
         let origin = |outcome, now| roster(outcome).twin(&same, Timestamp(now)).map(|twin| twin.1);
         assert_eq!(origin(None, 999_999), Some(Origin::Joined));
         assert_eq!(origin(success(), 599_000), Some(Origin::Reused));

@@ -29,6 +29,8 @@ pub struct Transcript {
     provider_ids: HashSet<u64>,
     known_files: KnownFiles,
     shell: Arc<ShellState>,
+    /// The MCP tools that were asked for, the latest last.
+    loaded: Vec<String>,
     pub(super) dialogue: Dialogue,
     pub(super) gauge: Gauge,
     pub(super) repetition: Repetition,
@@ -138,6 +140,7 @@ impl Transcript {
             | Entry::Decided(_)
             | Entry::Launched(_)
             | Entry::JobEnded { .. }
+            | Entry::Visited(_)
             | Entry::Stalled
             | Entry::Restarted { .. } => {}
         }
@@ -167,6 +170,10 @@ impl Transcript {
 
     pub fn shell(&self) -> &Arc<ShellState> {
         &self.shell
+    }
+
+    pub fn loaded_tools(&self) -> &[String] {
+        &self.loaded
     }
 
     /// Whether an answer of this turn has gone back for its running jobs.
@@ -284,7 +291,9 @@ impl Transcript {
 
     fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, result: ToolResult) {
         self.evidence.take_result(&result);
-        let ToolResult { text, ok, saw, carries, images, shell, .. } = result;
+        let ToolResult { text, ok, saw, carries, images, shell, loads, .. } = result;
+        self.loaded.retain(|name| !loads.contains(name));
+        self.loaded.extend(loads);
         if let Some(shell) = shell {
             self.shell = shell.into();
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Error, Result};
-use crate::config::{Config, Connection, Environment, Flags, Home, Preferences, Secrets, Warnings};
+use crate::config::{Config, Connection, Environment, Flags, Home, Preferences, Secrets, Tooling, Warnings};
 use crate::journal::Journal;
 use crate::messages::text::{clip, did_you_mean};
 use crate::sandbox::is_run_by_agent;
@@ -68,9 +68,12 @@ impl Context {
 
     pub fn config_quietly(&self, workspace: &Path, warnings: &mut Warnings) -> Result<Config> {
         let config = Config::load(&self.env, &self.home, workspace, &self.flags, warnings)?;
-        for name in
-            config.terms.rules.permissions.keys().filter(|name| tools::names().all(|tool| tool != *name))
-        {
+        let is_known = |name: &str| {
+            let fits =
+                |tool: &str| name.strip_suffix('*').map_or(tool == name, |prefix| tool.starts_with(prefix));
+            name.starts_with("mcp_") || tools::names().any(fits)
+        };
+        for name in config.terms.rules.permissions.keys().filter(|name| !is_known(name)) {
             let hint = did_you_mean(name, tools::names());
             warnings.0.push(format!(
                 "\"sandbox.permissions\" names \"{}\", which is no tool{hint}",
@@ -85,6 +88,11 @@ impl Context {
         self.warning(|warnings| {
             Ok(Connection::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
         })
+    }
+
+    /// Prints the warnings.
+    pub fn tooling(&self, workspace: &Path) -> Result<Tooling> {
+        self.warning(|warnings| Ok(Tooling::load(&self.env, &self.home, workspace, &self.flags, warnings)?))
     }
 
     fn warning<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {

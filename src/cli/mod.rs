@@ -9,6 +9,7 @@ mod decide;
 mod doctor;
 mod launch;
 mod limits;
+mod mcp;
 mod models;
 mod prompt;
 mod remote;
@@ -93,6 +94,9 @@ enum Command {
     Board(board::Board),
     /// Show the tokens and cost of each session, or of one session's agents
     Usage(usage::Usage),
+    /// Add, list or remove MCP servers
+    #[command(subcommand)]
+    Mcp(mcp::Mcp),
     /// Choose a provider and a model, try them, and save them
     Setup(setup::Setup),
     /// Let this folder's config.json, as it is now, set anything
@@ -158,6 +162,7 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Sessions(sessions) => sessions.execute(&context).await,
             Command::Board(board) => board.execute(&context),
             Command::Usage(usage) => usage.execute(&context),
+            Command::Mcp(mcp) => mcp.execute(&context).await,
             Command::Setup(setup) => setup.execute(&context).await,
             Command::Trust(trust) => trust.execute(&context),
             Command::Doctor(doctor) => doctor.execute(&context).await,

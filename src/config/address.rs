@@ -123,7 +123,7 @@ fn detect(settings: &Settings) -> Option<Provider> {
 }
 
 /// The error completes a sentence that starts with the key.
-fn parse_url(text: &str) -> Result<Url, &'static str> {
+pub(super) fn parse_url(text: &str) -> Result<Url, &'static str> {
     Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))

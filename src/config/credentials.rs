@@ -137,23 +137,26 @@ impl Credentials<'_> {
     }
 }
 
+/// Whether a header, a variable or a parameter of this name holds a credential.
+pub fn is_credential(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["auth", "key", "token", "secret", "cookie", "password"].iter().any(|word| name.contains(word))
+}
+
+/// The credentials in an address.
+pub fn in_url(text: &str) -> Vec<String> {
+    let Ok(url) = Url::parse(text) else { return Vec::new() };
+    let in_query = url.query_pairs().filter(|(name, _)| is_credential(name)).map(|(_, value)| value.into());
+    in_query.chain(url.password().map(str::to_owned)).collect()
+}
+
 /// Every credential in any layer, used or not.
 pub fn all_given(settings: &Settings) -> Vec<String> {
-    let is_credential = |name: &str| {
-        let name = name.to_lowercase();
-        ["auth", "key", "token", "secret", "cookie", "password"].iter().any(|word| name.contains(word))
-    };
-    let in_url = |text: &str| {
-        let Ok(url) = Url::parse(text) else { return Vec::new() };
-        let in_query =
-            url.query_pairs().filter(|(name, _)| is_credential(name)).map(|(_, value)| value.into());
-        in_query.chain(url.password().map(str::to_owned)).collect()
-    };
     let in_setting = |(key, setting): (&str, &Setting)| {
         let kind = key.rsplit('.').next().unwrap_or(key).trim_start_matches("vision_");
         match kind {
             "api_key" | "key_env" | "key_file" => read_key(settings, kind, setting).into_iter().collect(),
-            "base_url" | "proxy" => in_url(setting.text().unwrap_or_default()),
+            "base_url" | "proxy" | "url" => in_url(setting.text().unwrap_or_default()),
             // Without a scheme such as "Bearer".
             "headers" => (header_fields(setting).filter(|(name, _)| is_credential(name)))
                 .filter_map(|(_, value)| Some(value.as_str()?.split_whitespace().next_back()?.to_owned()))
@@ -161,7 +164,12 @@ pub fn all_given(settings: &Settings) -> Vec<String> {
             _ => Vec::new(),
         }
     };
-    settings.all().flat_map(in_setting).collect()
+    settings
+        .all()
+        .flat_map(in_setting)
+        .chain(super::search::key_in(settings))
+        .chain(super::mcp::credentials(settings))
+        .collect()
 }
 
 /// The error completes a sentence that starts with the setting. It never repeats what may be a key.

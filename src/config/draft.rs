@@ -1,7 +1,7 @@
 //! The home config file as `hakase setup` would leave it. Comments and other settings stay as they are.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use secrecy::{ExposeSecret, SecretString};
@@ -168,11 +168,6 @@ pub(super) fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<Strin
     let object = root
         .object_value_or_create()
         .ok_or_else(|| ConfigError("the settings must be one object".to_owned()))?;
-    let named = |object: &CstObject, key: &str| -> Vec<CstObjectProp> {
-        let has_name =
-            |property: &CstObjectProp| property.decoded_name().is_some_and(|name| name.to_lowercase() == key);
-        object.properties().into_iter().filter(has_name).collect()
-    };
     for (key, value) in changes {
         let mut present = named(&object, key);
         if let Some((section, key)) = key.split_once('.') {
@@ -194,12 +189,22 @@ pub(super) fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<Strin
     Ok(format!("{}\n", root.to_string().trim_end()))
 }
 
+/// The properties with this name, in any letter case.
+pub(super) fn named(object: &CstObject, key: &str) -> Vec<CstObjectProp> {
+    let key = key.to_lowercase();
+    let has_name =
+        |property: &CstObjectProp| property.decoded_name().is_some_and(|name| name.to_lowercase() == key);
+    object.properties().into_iter().filter(has_name).collect()
+}
+
 /// Empty if there is no home config yet.
 pub(super) fn home_text(home: &Home) -> Result<String, ConfigError> {
-    match file::read_text(&home.config_file()) {
+    text_or_nothing(&home.config_file())
+}
+
+pub(super) fn text_or_nothing(path: &Path) -> Result<String, ConfigError> {
+    match file::read_text(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        text => text.map_err(|error| {
-            ConfigError(format!("{}: cannot be read: {error}", home.config_file().display()))
-        }),
+        text => text.map_err(|error| ConfigError(format!("{}: cannot be read: {error}", path.display()))),
     }
 }

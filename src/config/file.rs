@@ -103,7 +103,7 @@ impl Reader<'_> {
             let written = self.text.get(property.range.start..property.range.end).unwrap_or_default();
             match keys::COMMONPLACE.iter().find(|(key, _)| *key == name) {
                 Some((_, inner)) => mentions(written, inner.iter().copied()),
-                None => keys::recognised().any(|key| key == name),
+                None => keys::recognised().any(|key| key.eq_ignore_ascii_case(&name)),
             }
         })
     }
@@ -125,9 +125,6 @@ impl Reader<'_> {
                     );
                 }
                 (None, _) if key == "$schema" => {}
-                (None, _) if key == "mcpservers" => {
-                    self.warn(property, "\"mcpServers\" has no effect, since this version has no MCP client");
-                }
                 (None, _) => self.warn_unknown(
                     property,
                     &written,
@@ -213,7 +210,7 @@ fn distinctive_keys() -> impl Iterator<Item = &'static str> {
 
 fn mentions<'k>(text: &str, mut keys: impl Iterator<Item = &'k str>) -> bool {
     let text = text.to_lowercase();
-    keys.any(|key| text.contains(&format!("\"{key}\"")))
+    keys.any(|key| text.contains(&format!("\"{}\"", key.to_lowercase())))
 }
 
 /// The error completes a sentence that starts with the key.

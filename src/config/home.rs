@@ -68,6 +68,11 @@ impl Home {
         self.0.join("config.json")
     }
 
+    /// Where the Go program keeps the MCP servers that its user added.
+    pub fn mcp_file(&self) -> PathBuf {
+        self.0.join("mcp.json")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("journal.db")
     }
@@ -132,4 +137,22 @@ pub(super) fn expand_tilde(path: &str, user_home: Option<&Path>) -> PathBuf {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path.into(),
     }
+}
+
+/// Replaces `${NAME}` and `${NAME:-default}`. A variable that is not set gives nothing, and is added to `unset`.
+pub(super) fn expand_variables(text: &str, env: &Environment, unset: &mut Vec<String>) -> String {
+    let mut pieces = text.split("${");
+    let mut expanded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let Some((inside, rest)) = piece.split_once('}') else {
+            expanded.extend(["${", piece]);
+            continue;
+        };
+        let (name, default) =
+            inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
+        let value = env.get(name.trim_start_matches("env:")).or(default);
+        unset.extend(value.is_none().then(|| name.to_owned()));
+        expanded.extend([value.unwrap_or_default(), rest]);
+    }
+    expanded
 }

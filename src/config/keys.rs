@@ -1,6 +1,6 @@
 //! Every key that a config file may hold, and the variables that override them.
 
-use super::Provider;
+use super::{Backend, Provider};
 use crate::messages::SandboxMode;
 
 /// What a key's value looks like.
@@ -69,6 +69,19 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("ca_file", Shape::Text),
     ("web", Shape::Section),
     ("web.allow_hosts", Shape::List),
+    ("web.client_cert", Shape::Text),
+    ("web.client_key", Shape::Text),
+    ("web.max_per_host", Shape::Number(1, 100)),
+    ("web.timeout_seconds", Shape::Number(1, 3600)),
+    ("web.max_download_mb", Shape::Number(1, 1 << 20)),
+    ("web.search", Shape::Section),
+    ("web.search.backend", Shape::OneOf(Backend::NAMES)),
+    ("web.search.url", Shape::Text),
+    ("web.search.api_key", Shape::Text),
+    ("mcpServers", Shape::Object),
+    ("mcp", Shape::Section),
+    ("mcp.servers", Shape::Object),
+    ("mcp_server_url", Shape::Text),
     ("loop_guard", Shape::Section),
     ("loop_guard.max_output_tokens", Shape::Number(0, MAX_TOKENS)),
     ("loop_guard.repetition_limit", Shape::Number(0, 1_000_000)),
@@ -88,6 +101,7 @@ pub const KEYS: &[(&str, Shape)] = &[
             "files",
             "exec",
             "python",
+            "web",
             "delegate",
             "clarify",
             "vision",
@@ -137,7 +151,7 @@ pub const KEYS: &[(&str, Shape)] = &[
 /// Many programs have settings of these names. One shows that a project's file is ours only with one of these inside.
 pub const COMMONPLACE: &[(&str, &[&str])] = &[
     ("models", &["model_name"]),
-    ("web", &["allow_hosts"]),
+    ("web", &["allow_hosts", "backend", "client_cert", "max_per_host", "max_download_mb"]),
     ("budget", &["max_steps", "timeout", "tokens", "usd"]),
     ("prices", &["input"]),
     ("undo", &["max_files"]),
@@ -156,8 +170,6 @@ pub const NOT_HONOURED: &[&str] = &[
     "env_overrides",
     "instruction_files",
     "knowledge_dir",
-    "mcp",
-    "mcp_server_url",
     "sandbox.risk_threshold",
     "skill_dirs",
     "task_checkpoint",
@@ -179,7 +191,7 @@ pub const VARIABLES: &[(&str, &str)] = &[
 ];
 
 pub fn find(name: &str) -> Option<Shape> {
-    MODEL_KEYS.iter().chain(KEYS).find(|(key, _)| *key == name).map(|(_, shape)| *shape)
+    MODEL_KEYS.iter().chain(KEYS).find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, shape)| *shape)
 }
 
 /// The keys that we honour and those that we only recognise.
@@ -199,6 +211,8 @@ mod tests {
             include_str!("../../docs/sandbox.md"),
             include_str!("../../docs/approvals.md"),
             include_str!("../../docs/tui.md"),
+            include_str!("../../docs/research.md"),
+            include_str!("../../docs/mcp.md"),
             include_str!("../../docs/long-tasks.md")
         );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));

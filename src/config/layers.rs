@@ -101,6 +101,7 @@ impl Settings {
             file::read(&project_file, Claim::Shared(&trust), &mut settings, warnings)?;
             trust::restrain(&mut settings, &trust, warnings);
         }
+        super::mcp::read_go_file(&home.mcp_file(), &mut settings)?;
         if let Some(path) = named_file {
             file::read(&path, Claim::Named, &mut settings, warnings)?;
         }

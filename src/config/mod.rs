@@ -9,12 +9,14 @@ mod home;
 mod keys;
 mod layers;
 mod local;
+mod mcp;
 mod model;
 mod models;
 mod network;
 mod preferences;
 mod rules;
 mod sandbox;
+mod search;
 mod secrets;
 mod trust;
 mod vendors;
@@ -27,15 +29,17 @@ pub use home::{Environment, Home};
 pub use layers::Flags;
 use layers::Settings;
 pub use local::{LocalModel, ModelSource};
+pub use mcp::{McpServer, Transport, Wiring, edit as mcp_edit};
 pub use model::{Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
 pub use models::ModelsConfig;
-pub use network::Network;
+pub use network::{Network, WebLimits};
 pub use preferences::Preferences;
+pub use search::{Backend, Search};
 pub use secrets::{Redactor, Secrets, is_secret_variable};
 pub use trust::Trust;
 pub use vendors::{Provider, VENDORS};
 
-use crate::messages::{Role, Terms, Toolset};
+use crate::messages::{Role, SandboxTerms, Terms, Toolset};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -67,6 +71,8 @@ impl Warnings {
 pub struct Config {
     pub models: ModelsConfig,
     pub network: Network,
+    pub search: Search,
+    pub mcp_servers: Vec<McpServer>,
     pub terms: Terms,
     pub daily_budget: DailyBudget,
     pub secrets: Secrets,
@@ -88,6 +94,14 @@ pub struct Connection {
     pub model: ModelConfig,
     pub network: Network,
     pub secrets: Secrets,
+}
+
+/// What it takes to start the MCP servers, which needs no model.
+pub struct Tooling {
+    pub servers: Vec<McpServer>,
+    pub network: Network,
+    pub secrets: Secrets,
+    pub sandbox: SandboxTerms,
 }
 
 impl Config {
@@ -128,6 +142,8 @@ impl Config {
         Ok(Self {
             models,
             network,
+            search: Search::resolve(&settings, warnings)?,
+            mcp_servers: mcp::resolve(&settings, workspace, warnings),
             terms,
             daily_budget: budget::daily(&settings),
             secrets,
@@ -137,6 +153,15 @@ impl Config {
             model_names: settings.model_names.into_iter().collect(),
             files: settings.files,
         })
+    }
+
+    pub fn tooling(&self) -> Tooling {
+        Tooling {
+            servers: self.mcp_servers.clone(),
+            network: self.network.clone(),
+            secrets: self.secrets.clone(),
+            sandbox: self.terms.sandbox.clone(),
+        }
     }
 
     pub fn has_dollar_budget(&self) -> bool {
@@ -156,6 +181,24 @@ impl Config {
              if the server reports each call's cost. Or limit the tokens instead",
             name = model.name
         )))
+    }
+}
+
+impl Tooling {
+    pub fn load(
+        env: &Environment,
+        home: &Home,
+        workspace: &Path,
+        flags: &Flags,
+        warnings: &mut Warnings,
+    ) -> Result<Self, ConfigError> {
+        let settings = Settings::load(env, home, workspace, flags, warnings)?;
+        Ok(Self {
+            servers: mcp::resolve(&settings, workspace, warnings),
+            network: Network::resolve(&settings, warnings)?,
+            secrets: Secrets::in_settings(&settings),
+            sandbox: sandbox::terms(&settings),
+        })
     }
 }
 
@@ -196,6 +239,7 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
         "files" => Some(Toolset::Files),
         "exec" => Some(Toolset::Exec),
         "python" => Some(Toolset::Python),
+        "web" => Some(Toolset::Web),
         "delegate" => Some(Toolset::Delegate),
         "clarify" => Some(Toolset::Clarify),
         "tasks" => Some(Toolset::Tasks),

@@ -1,6 +1,7 @@
-//! How connections are made: proxies, a private CA, and the private hosts that a model may ask for.
+//! How connections are made: proxies, certificates, and what a model may fetch.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use reqwest::Url;
 
@@ -15,6 +16,24 @@ pub struct Network {
     /// Certificates that are trusted besides the system's.
     pub ca_file: Option<PathBuf>,
     pub allow_hosts: Vec<String>,
+    /// The files that hold the client certificate and its key.
+    pub identity_files: Vec<PathBuf>,
+    pub limits: WebLimits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct WebLimits {
+    /// Requests at once.
+    pub per_host: usize,
+    /// For a whole page, and for each piece of a download.
+    pub timeout: Duration,
+    pub download_bytes: u64,
+}
+
+impl Default for WebLimits {
+    fn default() -> Self {
+        Self { per_host: 4, timeout: Duration::from_secs(30), download_bytes: 1 << 30 }
+    }
 }
 
 impl Network {
@@ -36,26 +55,63 @@ impl Network {
         };
         let (http_proxy, https_proxy) = (proxy("HTTP_PROXY")?, proxy("HTTPS_PROXY")?);
 
-        let ca_file = settings.path("ca_file");
-        if let Some(path) = &ca_file {
-            let pem = path.is_file().then(|| super::file::read_text(path).ok()).flatten();
-            if !pem.is_some_and(|pem| pem.contains("-----BEGIN CERTIFICATE-----")) {
-                let problem = format!("names {}, which is not a file of PEM certificates", path.display());
-                return Err(settings.error("ca_file", &problem));
-            }
-        }
+        let ca_file = pem_file(settings, "ca_file", "BEGIN CERTIFICATE", "a file of PEM certificates")?;
+        let usual = WebLimits::default();
         Ok(Self {
             http_proxy,
             https_proxy,
             no_proxy: variable("NO_PROXY").map(|(hosts, _)| hosts.to_owned()).unwrap_or_default(),
             ca_file,
             allow_hosts: settings.list("web.allow_hosts").unwrap_or_default().to_vec(),
+            identity_files: identity_files(settings)?,
+            limits: WebLimits {
+                per_host: settings.number("web.max_per_host").unwrap_or(usual.per_host),
+                timeout: settings.number("web.timeout_seconds").map_or(usual.timeout, Duration::from_secs),
+                download_bytes: settings
+                    .number("web.max_download_mb")
+                    .map_or(usual.download_bytes, |mb: u64| mb << 20),
+            },
         })
     }
 
     /// The contents of `ca_file`.
     pub fn certificates(&self) -> Option<std::io::Result<String>> {
         self.ca_file.as_deref().map(super::file::read_text)
+    }
+
+    /// The client certificate and its key, in PEM.
+    pub fn identity(&self) -> Option<std::io::Result<String>> {
+        let texts = self.identity_files.iter().map(|path| Ok(super::file::read_text(path)? + "\n"));
+        (!self.identity_files.is_empty()).then(|| texts.collect())
+    }
+}
+
+fn pem_file(
+    settings: &Settings,
+    key: &str,
+    marker: &str,
+    kind: &str,
+) -> Result<Option<PathBuf>, ConfigError> {
+    let Some(path) = settings.path(key) else { return Ok(None) };
+    let pem = path.is_file().then(|| super::file::read_text(&path).ok()).flatten();
+    match pem.is_some_and(|pem| pem.contains(marker) && !pem.contains("ENCRYPTED")) {
+        true => Ok(Some(path)),
+        false => Err(settings.error(key, &format!("names {}, which is not {kind}", path.display()))),
+    }
+}
+
+fn identity_files(settings: &Settings) -> Result<Vec<PathBuf>, ConfigError> {
+    const CERT: &str = "web.client_cert";
+    const KEY: &str = "web.client_key";
+    let key = pem_file(settings, KEY, "PRIVATE KEY", "a PEM key without a passphrase")?;
+    match (pem_file(settings, CERT, "BEGIN CERTIFICATE", "a PEM certificate")?, key) {
+        (None, None) => Ok(Vec::new()),
+        (None, Some(_)) => Err(settings.error(KEY, "needs \"web.client_cert\" beside it")),
+        (Some(cert), Some(key)) if cert != key => Ok(vec![cert, key]),
+        (Some(_), _) => {
+            pem_file(settings, CERT, "PRIVATE KEY", "a file with the key in it; set \"web.client_key\"")
+                .map(Vec::from_iter)
+        }
     }
 }
 

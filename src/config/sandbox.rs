@@ -35,7 +35,8 @@ pub(super) fn roots(settings: &Settings, workspace: &Path) -> Roots {
 
 /// The files that hold our keys and may lie outside our home.
 pub(super) fn key_files(settings: &Settings, workspace: &Path) -> Vec<PathBuf> {
-    let is_key_file = |key: &str| key.rsplit('.').next() == Some("key_file");
+    let is_key_file =
+        |key: &str| matches!(key.rsplit('.').next(), Some("key_file" | "client_key" | "client_cert"));
     let named = settings.all().filter(|(key, setting)| is_key_file(key) && setting.rank != Rank::Workspace);
     let configs = settings.files.iter().filter(|file| !file.starts_with(workspace)).cloned();
     named.filter_map(|(_, setting)| settings.path_in(setting)).chain(configs).collect()

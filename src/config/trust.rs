@@ -146,6 +146,10 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         (_, "provider" | "vision_provider" | "fallback_providers") => (names_local, "start a program"),
         // With a proxy and a CA of its own, it could read every key on its way out.
         ("proxy" | "ca_file", _) => (true, "redirect a key"),
+        ("mcpservers" | "mcp.servers" | "mcp_server_url", _) => (true, "start or call an MCP server"),
+        ("web.search.backend" | "web.search.url", _) => (true, "redirect your searches"),
+        ("web.client_cert" | "web.client_key", _) => (true, "present a certificate"),
+        ("web.max_download_mb", _) => (true, "raise your limits"),
         (_, "key_file") => (!lies_in(workspace, setting.text()?), "read outside the workspace"),
         ("sandbox.read_roots" | "sandbox.workspace_roots", _) => {
             let resets = setting.list().is_empty() && own_list.is_some() && key.ends_with("workspace_roots");

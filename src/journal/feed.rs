@@ -118,8 +118,8 @@ impl Feed {
             Entry::Assigned { call, sub_agent, role, goal, origin } => {
                 EventKind::DelegationStarted { call, sub_agent, role, goal, origin }
             }
-            Entry::Reported { call, sub_agent, status, tool_calls, files_written, .. } => {
-                EventKind::DelegationFinished { call, sub_agent, status, tool_calls, files_written }
+            Entry::Reported { call, sub_agent, status, tool_calls, files_written, audit, .. } => {
+                EventKind::DelegationFinished { call, sub_agent, status, tool_calls, files_written, audit }
             }
             Entry::Asked { call, question, choices, multi_select } => {
                 EventKind::Question { call, question, choices, multi_select }
@@ -145,6 +145,7 @@ impl Feed {
             | Entry::Described { .. }
             | Entry::Intent { .. }
             | Entry::Delegated { .. }
+            | Entry::Visited(_)
             | Entry::Stalled
             | Entry::Ended(_) => return Vec::new(),
         }]

@@ -27,7 +27,7 @@ pub use board::{Board, BoardError, Change, Filter};
 pub use entries::{Guard, Selection};
 pub use feed::{Feed, Signal};
 pub use log::{Listener, Log};
-pub use outputs::Spool;
+pub use outputs::{Spool, hash_file};
 pub use ownership::Ownership;
 pub use pending::JobRecord;
 pub use sessions::{Prompt, SessionInfo};

@@ -73,14 +73,19 @@ impl Log {
     }
 
     pub fn create_spool(&self, call: &CallId) -> Result<Spool> {
+        let (path, file) = (self.spool_path(call), self.create_spool_file(call)?);
+        Ok(Spool { log: self.clone(), path, file, written: 0, end: String::new(), beyond_limit: 0 })
+    }
+
+    /// For a call that writes its spool by itself.
+    pub fn create_spool_file(&self, call: &CallId) -> Result<File> {
         let path = self.spool_path(call);
         // An earlier spool of this call may have become a blob, which must not be truncated with it.
         self.discard_spool(call);
         let file = File::create(&path).or_else(|_| {
             Home::create_private(&self.journal.spools(&self.session)).and_then(|()| File::create(&path))
         });
-        let file = self.vital(file.map_err(Error::file(&path)))?;
-        Ok(Spool { log: self.clone(), path, file, written: 0, end: String::new(), beyond_limit: 0 })
+        self.vital(file.map_err(Error::file(&path)))
     }
 
     /// What a call printed, in at most `limit` characters: all of it, or its head, a handle and its tail.
@@ -202,7 +207,7 @@ impl Journal {
     }
 }
 
-fn hash_file(path: &Path) -> io::Result<Digest> {
+pub fn hash_file(path: &Path) -> io::Result<Digest> {
     let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
     let (mut file, mut buffer) = (File::open(path)?, vec![0; 64 * 1024]);
     loop {

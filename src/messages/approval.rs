@@ -45,7 +45,7 @@ impl Permission {
 }
 
 impl Rules {
-    /// A tool with no entry follows the one that it could stand in for.
+    /// A tool with no entry follows the one that it could stand in for, or else the longest `prefix*` that fits.
     pub fn permission(&self, tool: &str) -> Permission {
         let kin = match tool {
             "patch" => "write_file",
@@ -53,7 +53,12 @@ impl Rules {
             "save_skill" => "python_interpreter",
             other => other,
         };
-        self.permissions.get(tool).or(self.permissions.get(kin)).copied().unwrap_or(Permission::Allow)
+        let tool = tool.to_lowercase();
+        let fits = |name: &String| name.strip_suffix('*').is_some_and(|prefix| tool.starts_with(prefix));
+        let by_prefix =
+            || self.permissions.iter().filter(|(name, _)| fits(name)).max_by_key(|(name, _)| name.len());
+        let named = self.permissions.get(&tool).or(self.permissions.get(kin));
+        named.or_else(|| Some(by_prefix()?.1)).copied().unwrap_or(Permission::Allow)
     }
 
     /// Adds what `other` forbids.

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentId, Event, Seq};
+use super::text::count;
+use super::{AgentId, Event, Role, Seq};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
@@ -15,6 +16,8 @@ pub enum Command {
     Attach { after: Seq },
     /// Answered by `Tree`.
     Tree,
+    /// Answered by `Servers`.
+    Servers,
     /// Kill an actor, or make it panic. Answered by `Done` or `Refused`.
     Restart { actor: String, panic: bool },
 }
@@ -36,6 +39,9 @@ pub enum Response {
     /// Parents come before their children.
     Tree {
         actors: Vec<ActorView>,
+    },
+    Servers {
+        servers: Vec<ServerView>,
     },
 }
 
@@ -60,4 +66,59 @@ pub enum ActorState {
     Restarting,
     /// Past its restart limit.
     Failed,
+}
+
+/// One MCP server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServerView {
+    pub name: String,
+    pub state: ServerState,
+    /// Why it is not ready, or else what is amiss with its tools.
+    pub reason: String,
+    /// Its command or its address.
+    pub target: String,
+    pub roles: Vec<Role>,
+    pub tools: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerState {
+    Starting,
+    Ready,
+    /// It has ended, or did not start, and is being tried again.
+    Restarting,
+    /// It is not tried again before the next turn.
+    Failed,
+    Disabled,
+    /// Its settings cannot be used.
+    Invalid,
+}
+
+impl ServerView {
+    /// Its state, with its reason or the number of its tools.
+    pub fn summary(&self) -> String {
+        format!("{}: {}", self.state.name(), self.detail())
+    }
+
+    pub fn detail(&self) -> String {
+        match (self.state, self.reason.as_str()) {
+            (ServerState::Ready, "") => count(self.tools.len(), "tool"),
+            (ServerState::Ready, flaws) => format!("{}, but {flaws}", count(self.tools.len(), "tool")),
+            (_, reason) => reason.to_owned(),
+        }
+    }
+}
+
+impl ServerState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Ready => "ready",
+            Self::Restarting => "restarting",
+            Self::Failed => "failed",
+            Self::Disabled => "disabled",
+            Self::Invalid => "invalid",
+        }
+    }
 }

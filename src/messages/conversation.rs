@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{CallId, Image};
 
 /// The part of an agent's requests that stays the same, so that each request extends the last.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pin {
     pub system: String,
     pub tools: Vec<ToolSpec>,

@@ -16,6 +16,12 @@ pub enum Role {
 impl Role {
     pub const SUB_AGENTS: [Self; 3] = [Self::GeneralPurpose, Self::CodeInterpreter, Self::WebResearcher];
 
+    /// In any letter case, and with spaces or hyphens.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.trim().to_lowercase().replace(['-', ' '], "_");
+        [Self::Orchestrator].into_iter().chain(Self::SUB_AGENTS).find(|role| role.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Orchestrator => "orchestrator",

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, Attachment, CallId, Compaction, Decision, Description, Digest, Image, Launch, Limits, Order,
-    Origin, Outcome, Pin, Reply, Request, Role, Seq, ShellState, Status, Terms, Timestamp, Usage,
+    AgentId, Attachment, Audit, CallId, Compaction, Decision, Description, Digest, Image, Launch, Limits,
+    Order, Origin, Outcome, Pin, Reply, Request, Role, Seq, ShellState, Status, Terms, Timestamp, Usage,
+    Visit,
 };
 
 /// An entry, with its place in the journal.
@@ -113,7 +114,10 @@ pub enum Entry {
         files_written: Vec<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         caveats: Vec<String>,
+        #[serde(default, skip_serializing_if = "Audit::is_empty")]
+        audit: Audit,
     },
+    Visited(Visit),
     /// A `clarify` call waits for the user.
     Asked {
         call: CallId,
@@ -188,6 +192,7 @@ impl Entry {
             Self::Delegated { .. } => "delegated",
             Self::Assigned { .. } => "assigned",
             Self::Reported { .. } => "reported",
+            Self::Visited(_) => "visited",
             Self::Asked { .. } => "asked",
             Self::Requested(_) => "requested",
             Self::Decided(_) => "decided",
@@ -247,6 +252,8 @@ pub enum Objection {
     Validation,
     /// Background jobs are still running.
     Jobs,
+    /// It cites what was not read, or quotes what a source does not say.
+    Citations,
 }
 
 impl std::fmt::Display for Objection {
@@ -256,6 +263,7 @@ impl std::fmt::Display for Objection {
             Self::Verify => "--verify fails",
             Self::Validation => "a validation failed, or predates the last edit",
             Self::Jobs => "a background job is still running",
+            Self::Citations => "it has links that were not read, or quotations that were not found",
         })
     }
 }
@@ -290,6 +298,8 @@ pub enum ResumePhase {
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     Command,
+    /// A call to an MCP server.
+    Request,
     /// The hashes show afterwards whether the write happened; `result` is the call's result if it did.
     Write {
         path: PathBuf,
@@ -330,6 +340,9 @@ pub struct ToolResult {
     /// The call deleted this unfinished task of its run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abandons: Option<String>,
+    /// These MCP tools are offered from now on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loads: Vec<String>,
 }
 
 impl ToolResult {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, CallId, Decision, Objection, Origin, Outcome, Request, Role, Seq, SessionId, Status, StopCause,
-    Timestamp, Usage,
+    AgentId, Audit, CallId, Decision, Objection, Origin, Outcome, Request, Role, Seq, SessionId, Status,
+    StopCause, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,8 @@ pub struct Event {
     pub at: Timestamp,
 }
 
-/// The deltas, `status` and `rate_limited` are previews, which a slow reader may miss. The rest come from the journal.
+/// The deltas, `status`, `rate_limited` and `server_log` are previews, which a slow reader may miss.
+/// The rest come from the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum EventKind {
@@ -96,6 +97,8 @@ pub enum EventKind {
         status: Status,
         tool_calls: usize,
         files_written: Vec<String>,
+        #[serde(flatten)]
+        audit: Audit,
     },
     Question {
         call: CallId,
@@ -162,6 +165,11 @@ pub enum EventKind {
         actor: String,
         reason: String,
     },
+    /// A line that an MCP server has logged.
+    ServerLog {
+        server: String,
+        text: String,
+    },
     Warning {
         text: String,
     },
@@ -172,6 +180,8 @@ pub enum EventKind {
         reason: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stopped_by: Option<StopCause>,
+        #[serde(flatten)]
+        audit: Audit,
     },
     /// Always the last event.
     Finished {
@@ -184,8 +194,8 @@ pub enum EventKind {
         reason: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stopped_by: Option<StopCause>,
-        /// Checked links. Nothing fetches pages in this version, so there are none.
-        citations: [(); 0],
+        #[serde(flatten)]
+        audit: Audit,
     },
 }
 
@@ -210,7 +220,7 @@ impl Event {
             caveats: outcome.caveats().to_vec(),
             reason: outcome.reason().map(str::to_owned),
             stopped_by: stop_cause(outcome),
-            citations: [],
+            audit: outcome.audit(),
         };
         Self::now(session, None, kind)
     }
@@ -223,7 +233,12 @@ impl EventKind {
 
     pub fn turn_ended(outcome: &Outcome) -> Self {
         let reason = outcome.reason().map(str::to_owned);
-        Self::TurnEnded { status: outcome.status(), reason, stopped_by: stop_cause(outcome) }
+        Self::TurnEnded {
+            status: outcome.status(),
+            reason,
+            stopped_by: stop_cause(outcome),
+            audit: outcome.audit(),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod approval;
 mod attachment;
+mod citation;
 mod command;
 mod compaction;
 mod conversation;
@@ -18,7 +19,8 @@ pub mod text;
 
 pub use approval::{Decision, Permission, Request, Rules};
 pub use attachment::{Attachment, Description, Image};
-pub use command::{ActorState, ActorView, Command, Response};
+pub use citation::{Audit, Citation, Found, Quotation, Reading, Visit};
+pub use command::{ActorState, ActorView, Command, Response, ServerState, ServerView};
 pub use compaction::{Compaction, HandOff};
 pub use conversation::{
     Api, CallResult, Content, Finish, Piece, Pin, Reply, ToolCall, ToolSpec, Turn, Usage,

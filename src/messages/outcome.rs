@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Audit;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -12,6 +14,8 @@ pub enum Outcome {
         /// What the record shows against the answer.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         caveats: Vec<String>,
+        #[serde(default, skip_serializing_if = "Audit::is_empty")]
+        audit: Audit,
     },
     Failed {
         reason: String,
@@ -81,6 +85,10 @@ impl Outcome {
 
     pub fn caveats(&self) -> &[String] {
         if let Self::Completed { caveats, .. } = self { caveats } else { &[] }
+    }
+
+    pub fn audit(&self) -> Audit {
+        if let Self::Completed { audit, .. } = self { audit.clone() } else { Audit::default() }
     }
 
     /// Why there is no answer.

@@ -52,6 +52,7 @@ pub enum Toolset {
     Vision,
     Tasks,
     Python,
+    Web,
     /// Comes with `Exec`, unless the window is small.
     Jobs,
 }

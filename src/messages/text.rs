@@ -49,6 +49,17 @@ pub fn tail(text: &str, chars: usize) -> &str {
     text.split_at(start).1
 }
 
+/// "512 B", "1.5 MiB".
+pub fn size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
+        Some((shift, unit)) => {
+            format!("{:.1} {unit}", bytes as f64 / (1u64 << shift) as f64).replace(".0 ", " ")
+        }
+        None => format!("{bytes} B"),
+    }
+}
+
 /// "1 line", "2 lines".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -31,6 +31,25 @@ fn replace(path: &Path, content: &[u8], call: &CallId, is_private: bool) -> io::
     Ok(())
 }
 
+/// Gives `path` the contents of `source` in one step, unless that name is taken.
+pub fn place_new(source: &Path, path: &Path, call: &CallId) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    File::open(source)?.sync_all()?;
+    // A link fails across file systems, and on some it always does.
+    fs::hard_link(source, path).or_else(|_| {
+        let draft = draft_path(path, call);
+        discard_draft(path, call);
+        let placed = File::create_new(&draft).and_then(|mut copy| {
+            io::copy(&mut File::open(source)?, &mut copy).and_then(|_| copy.sync_all())?;
+            match path.symlink_metadata() {
+                Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),
+                Err(_) => fs::rename(&draft, path),
+            }
+        });
+        placed.inspect_err(|_| discard_draft(path, call))
+    })
+}
+
 /// Removes what a crash in the middle of this call's write may have left.
 pub fn discard_draft(path: &Path, call: &CallId) {
     let _ = fs::remove_file(draft_path(path, call));

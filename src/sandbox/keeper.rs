@@ -53,6 +53,8 @@ pub struct Job {
     /// Files that the job writes for hakase. The keeper removes them if hakase is no longer there to.
     pub hatches: Vec<PathBuf>,
     pub background: Option<Background>,
+    /// Its standard output is a socket, and that is its standard input too.
+    pub converses: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -120,6 +122,9 @@ fn keep(socket: &UnixStream, hatches: &mut Vec<PathBuf>) -> io::Result<Report> {
         command.env_remove(name);
     }
     command.args(&job.args).envs(job.env).current_dir(&job.folder).stdin(Stdio::null()).process_group(0);
+    if job.converses {
+        command.stdin(io::stdout().as_fd().try_clone_to_owned()?);
+    }
     let scribe =
         job.background.as_ref().map(|background| Scribe::attach(background, &mut command)).transpose()?;
     let child = job.cage.spawn(&mut command);

@@ -22,16 +22,17 @@ pub mod shell;
 mod users_program;
 mod wall;
 
-pub use atomic::{discard_draft, write_atomically, write_privately};
+pub use atomic::{discard_draft, place_new, write_atomically, write_privately};
 pub use background::{Background, Cause, Ending, JobFolder};
 pub use descendants::is_run_by_agent;
 pub use hatch::{Hatch, read_plainly};
 pub use keeper::{Exit, Job};
 pub use own_process::{
-    is_hang_up_ignored, make_room_for_agents, survive_file_size_limit, suspend_process_group,
+    is_hang_up_ignored, limit_own_memory, make_room_for_agents, survive_file_size_limit,
+    suspend_process_group,
 };
 pub use paths::{Access, Confinement, Refusal};
 pub use policy::{Network, Sandbox};
-pub use process::{Keepers, Output, Process, Stream, is_keeper_alive, wait_for_keeper};
+pub use process::{Keepers, Output, Process, Stream, is_keeper_alive, own_executable, wait_for_keeper};
 pub use secret_files::is_secret_file;
 pub use wall::Wall;

@@ -31,6 +31,13 @@ pub fn make_room_for_agents(agents: usize) {
     }
 }
 
+/// From here on an allocation past the limit ends the process, and leaves no core file.
+pub fn limit_own_memory(bytes: u64) {
+    for (resource, limit) in [(Resource::Data, bytes), (Resource::Core, 0)] {
+        let _ = setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) });
+    }
+}
+
 /// What Ctrl-Z does where the terminal sends it. On the main thread, this returns once we are continued.
 pub fn suspend_process_group() {
     let _ = kill_current_process_group(Signal::TSTP);

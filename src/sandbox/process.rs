@@ -82,17 +82,28 @@ impl Keepers {
         } else {
             io::pipe().map(|(reader, writer)| (Some(reader), writer))?
         };
-        let (mut keeper, reports) = self.spawn(job, keepers_stdout.into(), keepers_stderr.into()).await?;
-        self.alive.spawn(async move { keeper.wait().await });
-        let receiver = |reader: io::PipeReader| pipe::Receiver::from_owned_fd(reader.into());
+        let (stdout, stderr) = (Some(receiver(stdout)?), stderr.map(receiver).transpose()?);
         Ok(Process {
-            reports,
-            stdout: Some(receiver(stdout)?),
-            stderr: stderr.map(receiver).transpose()?,
-            pid: None,
-            end: None,
-            drained: 0,
+            stdout,
+            stderr,
+            ..self.supervise(job, keepers_stdout.into(), keepers_stderr.into()).await?
         })
+    }
+
+    /// The stream is the program's standard input and output. The process tells what it prints on standard error.
+    pub async fn converse(&self, job: Job) -> io::Result<(Process, UnixStream)> {
+        let ((line, theirs), (stderr, keepers_stderr)) =
+            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+        line.set_nonblocking(true)?;
+        let job = Job { converses: true, ..job };
+        let process = self.supervise(&job, OwnedFd::from(theirs).into(), keepers_stderr.into()).await?;
+        Ok((Process { stderr: Some(receiver(stderr)?), ..process }, UnixStream::from_std(line)?))
+    }
+
+    async fn supervise(&self, job: &Job, stdout: Stdio, stderr: Stdio) -> io::Result<Process> {
+        let (mut keeper, reports) = self.spawn(job, stdout, stderr).await?;
+        self.alive.spawn(async move { keeper.wait().await });
+        Ok(Process { reports, stdout: None, stderr: None, pid: None, end: None, drained: 0 })
     }
 
     /// Starts a job that has [`Job::background`] set, and lets go of it.
@@ -149,8 +160,12 @@ impl Keepers {
     }
 }
 
+fn receiver(reader: io::PipeReader) -> io::Result<pipe::Receiver> {
+    pipe::Receiver::from_owned_fd(reader.into())
+}
+
 /// On Linux this stays the running version even after an upgrade has replaced the file.
-fn own_executable() -> io::Result<PathBuf> {
+pub fn own_executable() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
 

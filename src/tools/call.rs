@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::Shells;
 use crate::config::Secrets;
 use crate::journal::{self, Log};
+use crate::mcp::Servers;
 use crate::messages::{AgentId, CallId, Digest, Effect, Entry, ShellState, ToolResult};
 use crate::sandbox::{Confinement, Keepers, Refusal, Sandbox, write_atomically};
 use crate::undo::{Scope, Tracker, Watch};
-use crate::web::Fetcher;
+use crate::web::{Fetcher, Searcher};
 
 /// Only a dead disk or network mount keeps a file tool busy for this long.
 const FILE_SYSTEM_PATIENCE: Duration = Duration::from_secs(120);
@@ -28,6 +29,10 @@ pub struct Workbench {
     pub shells: Shells,
     pub tracker: Tracker,
     pub web: Fetcher,
+    pub searcher: Searcher,
+    pub servers: Servers,
+    /// Shows how far an agent's call has come.
+    pub progress: Box<dyn Fn(&AgentId, String) + Send + Sync>,
     /// Held while an image is unpacked, which may take much memory.
     pub unpacking: tokio::sync::Mutex<()>,
     /// Held from reading a file to replacing it, so that two agents cannot lose each other's edits.
@@ -115,9 +120,18 @@ impl Call {
 
     /// Replaces a file in one step, in a way that can be undone.
     pub(super) fn write(&self, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+        self.change(path, || write_atomically(path, bytes, &self.id))
+    }
+
+    /// Does `work`, which changes this one file, in a way that can be undone.
+    pub(super) fn change(
+        &self,
+        path: &Path,
+        work: impl FnOnce() -> std::io::Result<()>,
+    ) -> std::io::Result<()> {
         let tracker = &self.bench.tracker;
         let _watch = tracker.watch(&self.id, &Scope::File(path.to_owned()));
-        let written = write_atomically(path, bytes, &self.id);
+        let written = work();
         tracker.conclude(&self.id);
         // A journal that fails here fails for the result too.
         let _ = self.bench.pass_on_notice(&self.agent);

@@ -18,7 +18,7 @@ pub struct DelegateTask {
     #[serde(default)]
     context: String,
     /// general_purpose (default; files and commands), code_interpreter (Python: data, charts) or
-    /// web_researcher (no web access; answers from memory).
+    /// web_researcher (searches, reads and downloads from the web).
     #[serde(default)]
     agent_name: String,
     /// Your own name for the task.
@@ -42,8 +42,9 @@ impl Tool for DelegateTask {
         if goal.trim().is_empty() {
             return Err("The goal is empty. Say what the sub-agent is to do.".into());
         }
-        let name = agent_name.trim().to_lowercase().replace(['-', ' '], "_");
-        let role = Role::SUB_AGENTS.into_iter().find(|role| name.is_empty() || role.name() == name);
+        let role =
+            if agent_name.trim().is_empty() { Some(Role::GeneralPurpose) } else { Role::named(&agent_name) };
+        let role = role.filter(|role| *role != Role::Orchestrator);
         let role = role.ok_or_else(|| {
             let roles = Role::SUB_AGENTS.map(Role::name).join(", ");
             format!("There is no agent \"{}\". The choices are: {roles}.", clip(&agent_name, 60))

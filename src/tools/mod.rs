@@ -6,11 +6,13 @@ mod clarify;
 mod delegate;
 mod exec;
 mod files;
+pub mod mcp;
 mod output;
 mod python;
 mod ruling;
 mod task;
 mod vision;
+mod web;
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
@@ -78,6 +80,9 @@ const TOOLS: &[Listing] = &[
     Listing::of::<exec::ListJobs>(),
     Listing::of::<python::PythonInterpreter>(),
     Listing::of::<python::SaveSkill>(),
+    Listing::of::<web::WebSearch>(),
+    Listing::of::<web::FetchUrl>(),
+    Listing::of::<web::DownloadFile>(),
     Listing::of::<output::ReadOutput>(),
     Listing::of::<vision::Vision>(),
     Listing::of::<delegate::DelegateTask>(),
@@ -105,7 +110,9 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn lane(name: &str) -> Lane {
-    TOOLS.iter().find(|tool| tool.name == name).map_or(Lane::Read, |tool| tool.lane)
+    // A server has state of its own, such as the page that a browser is on.
+    let other = if mcp::is_from_mcp(name) { Lane::Exclusive } else { Lane::Read };
+    TOOLS.iter().find(|tool| tool.name == name).map_or(other, |tool| tool.lane)
 }
 
 /// Checks a call against the tools that its agent was offered. The error is for the model.

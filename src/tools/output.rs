@@ -20,7 +20,7 @@ impl Tool for ReadOutput {
     const NAME: &str = "read_output";
     const LANE: Lane = Lane::Read;
     const TOOLSETS: &[Toolset] =
-        &[Toolset::Files, Toolset::Exec, Toolset::Python, Toolset::Delegate, Toolset::Tasks];
+        &[Toolset::Files, Toolset::Exec, Toolset::Python, Toolset::Delegate, Toolset::Tasks, Toolset::Web];
 
     fn summary(&self) -> String {
         format!("{} from byte {}", self.handle, self.offset)

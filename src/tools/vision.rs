@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Answer, Call, Lane, Problem, Tool, files};
 use crate::images::{self, MAX_INPUT_BYTES};
 use crate::messages::text::{clip, head};
-use crate::messages::{ToolResult, Toolset};
+use crate::messages::{Found, ToolResult, Toolset};
 use crate::sandbox::Access;
 
 /// Look at an image.
@@ -43,8 +43,14 @@ impl Tool for Vision {
         let (source, name, bench) = (self.source()?, self.name(), call.bench.clone());
         let fetched = match &source {
             Source::Web(url) => {
-                let body = bench.web.get(url.clone(), MAX_INPUT_BYTES).await;
-                body.map_err(|error| format!("{name} cannot be fetched: {error}."))?
+                let failed = |error| call.failed_visit(url, "fetch", error);
+                let arrival = bench.web.open_file(url.clone()).await.map_err(failed)?;
+                let final_url = arrival.url().clone();
+                let body = arrival.body(MAX_INPUT_BYTES).await.map_err(failed)?;
+                if images::is_image(&body) {
+                    call.note_visit(url.as_str(), final_url.as_str(), Found::File)?;
+                }
+                body
             }
             Source::File(_) | Source::Data(_) => Vec::new(),
         };

@@ -87,21 +87,26 @@ impl Screen {
 
 impl Form {
     fn show(&mut self, event: &Event) -> io::Result<()> {
-        match self {
+        let (narrator, live) = match self {
             Self::Json => return print_json(event),
-            Self::Transcript(narrator) => return io::stdout().write_all(narrator.tell(event).as_bytes()),
-            Self::Progress(narrator, Some(live)) => {
-                let lines = narrator.tell(event);
-                live.show(event, &lines, narrator.is_asking());
+            Self::Transcript(narrator) => {
+                return io::stdout()
+                    .write_all((narrator.tell(event) + &narrator.postscript(event)).as_bytes());
             }
-            Self::Progress(narrator, None) => drop(io::stderr().write_all(narrator.tell(event).as_bytes())),
+            Self::Progress(narrator, live) => (narrator, live),
+        };
+        let lines = narrator.tell(event);
+        match live {
+            Some(live) => live.show(event, &lines, narrator.is_asking()),
+            None => drop(io::stderr().write_all(lines.as_bytes())),
         }
-        match &event.kind {
-            EventKind::Finished { status: Status::Completed, text, .. } if !text.is_empty() => {
-                print(inert(text).trim_end())
-            }
-            _ => Ok(()),
+        if let EventKind::Finished { status: Status::Completed, text, .. } = &event.kind
+            && !text.is_empty()
+        {
+            print(inert(text).trim_end())?;
         }
+        let _ = io::stderr().write_all(narrator.postscript(event).as_bytes());
+        Ok(())
     }
 }
 

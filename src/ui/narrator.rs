@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::notices::{LINE_CHARS, SLOW, failure_cause, notice};
+use super::notices::{LINE_CHARS, SLOW, citation_lines, failure_cause, notice};
 use super::requests::Requests;
 use super::style::duration;
 use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
-use crate::messages::{AgentId, CallId, Event, EventKind, Origin, SessionId, Status, Timestamp};
+use crate::messages::{AgentId, Audit, CallId, Event, EventKind, Origin, SessionId, Status, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
@@ -89,6 +89,25 @@ impl Narrator {
                     .follow(&agent, &event.kind)
                     .map(|text| self.palette.paint(Tone::Warning, &text) + "\n"),
             )
+            .chain(match &event.kind {
+                EventKind::DelegationFinished { audit, .. } => Some(self.marks(audit, "  ")),
+                EventKind::TurnEnded { audit, .. } => Some(self.marks(audit, "")),
+                _ => None,
+            })
+            .collect()
+    }
+
+    /// What follows the last answer.
+    pub fn postscript(&self, event: &Event) -> String {
+        let EventKind::Finished { audit, .. } = &event.kind else { return String::new() };
+        citation_lines(audit).iter().map(|(tone, line)| self.paint(*tone, line) + "\n").collect()
+    }
+
+    fn marks(&self, audit: &Audit, indent: &str) -> String {
+        audit
+            .marks()
+            .iter()
+            .map(|mark| self.paint(Tone::Warning, &format!("{indent}! {mark}")) + "\n")
             .collect()
     }
 
@@ -202,6 +221,7 @@ impl Narrator {
             | EventKind::RateLimited { .. }
             | EventKind::ApprovalRequested(_)
             | EventKind::JobStarted { .. }
+            | EventKind::ServerLog { .. }
             | EventKind::Heard { .. }
             | EventKind::TextDelta { .. }
             | EventKind::ThinkingDelta { .. }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Tone, duration};
-use crate::messages::text::one_line;
-use crate::messages::{EventKind, Method};
+use crate::messages::text::{count, one_line};
+use crate::messages::{Audit, EventKind, Method, Reading};
 
 pub const LINE_CHARS: usize = 120;
 /// A call's time is worth showing from here on.
@@ -39,6 +39,15 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
         _ => return None,
     };
     Some((Tone::Warning, text))
+}
+
+/// What goes under an answer: a line for each mark, and one on what the check does and does not show.
+pub fn citation_lines(audit: &Audit) -> Vec<(Tone, String)> {
+    let (read, all) = (audit.count(Reading::Read), audit.citations.len());
+    let meaning = "This shows that a source was read, not that it supports the claim.";
+    let total =
+        (read > 0).then(|| (Tone::Quiet, format!("Read: {read} of {}. {meaning}", count(all, "cited link"))));
+    audit.marks().into_iter().map(|mark| (Tone::Warning, format!("! {mark}"))).chain(total).collect()
 }
 
 /// In brackets. A command's verdict is among the notes at its end; any other failure starts with its cause.

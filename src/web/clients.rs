@@ -3,29 +3,57 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reqwest::dns::Resolve;
-use reqwest::{Certificate, Client, NoProxy, Proxy, Response, Url, redirect};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, NoProxy, Proxy, Response, Url, redirect};
 
 use crate::config::Network;
 
 /// This machine is never reached through a proxy.
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
-/// Loading root certificates takes milliseconds, so plain HTTP has a client without them. No redirect is followed.
+const MAX_REDIRECTS: usize = 5;
+
+type Adjustment = Arc<dyn Fn(ClientBuilder) -> ClientBuilder + Send + Sync>;
+
+/// Loading root certificates takes milliseconds, so plain HTTP has a client without them.
 pub struct Clients {
     network: Network,
-    resolver: Option<Arc<dyn Resolve>>,
+    adjust: Adjustment,
     plain: OnceLock<Result<Client, String>>,
     secure: OnceLock<Result<Client, String>>,
 }
 
 impl Clients {
+    /// For a model's server: no redirect is followed, and nothing is compressed, which would hold a stream back.
     pub fn new(network: &Network) -> Self {
-        Self { network: network.clone(), resolver: None, plain: OnceLock::new(), secure: OnceLock::new() }
+        let network = Network { identity_files: Vec::new(), ..network.clone() };
+        Self::adjusted(&network, |builder| builder.no_gzip().no_deflate().no_brotli().no_zstd())
     }
 
-    pub(super) fn resolving_with(self, resolver: Arc<dyn Resolve>) -> Self {
-        Self { resolver: Some(resolver), ..self }
+    /// For a search or MCP server. Its headers follow a redirect only as long as that stays on the server.
+    pub fn for_service(network: &Network) -> Self {
+        Self::adjusted(network, |builder| {
+            builder.redirect(redirect::Policy::custom(|attempt| {
+                let stays =
+                    attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin());
+                if stays && attempt.previous().len() <= MAX_REDIRECTS {
+                    attempt.follow()
+                } else {
+                    attempt.stop()
+                }
+            }))
+        })
+    }
+
+    pub(super) fn adjusted(
+        network: &Network,
+        adjust: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            network: network.clone(),
+            adjust: Arc::new(adjust),
+            plain: OnceLock::new(),
+            secure: OnceLock::new(),
+        }
     }
 
     pub fn for_url(&self, url: &Url) -> Result<Client, String> {
@@ -35,7 +63,7 @@ impl Clients {
         let cannot = |error: Box<dyn std::error::Error>| {
             let cause = root_cause(&*error);
             format!(
-                "HTTPS cannot be set up: {cause}. Install the system's CA certificates, or check \"ca_file\"."
+                "HTTPS cannot be set up: {cause}. Install the system's CA certificates, or check \"ca_file\" and \"web.client_cert\"."
             )
         };
         client.get_or_init(|| self.build(needs_roots).map_err(cannot)).clone()
@@ -60,15 +88,15 @@ impl Clients {
         if let Some(url) = &self.network.https_proxy {
             builder = builder.proxy(Proxy::https(url.clone())?.no_proxy(direct()));
         }
-        if let Some(resolver) = &self.resolver {
-            builder = builder.dns_resolver(resolver.clone());
+        if let Some(pem) = self.network.identity().filter(|_| needs_roots) {
+            builder = builder.identity(Identity::from_pem(pem?.as_bytes())?);
         }
         if !needs_roots {
             builder = builder.tls_certs_only([]);
         } else if let Some(pem) = self.network.certificates() {
             builder = builder.tls_certs_merge(Certificate::from_pem_bundle(pem?.as_bytes())?);
         }
-        Ok(builder.build()?)
+        Ok((self.adjust)(builder).build()?)
     }
 }
 

@@ -4,94 +4,196 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dashmap::DashMap;
+use reqwest::cookie::Jar;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::header::LOCATION;
-use reqwest::{Response, Url};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, HeaderName, LOCATION};
+use reqwest::{Response, StatusCode, Url};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
 
 use super::guard::{Blocked, Verdict, judge_addresses, judge_url};
 use super::{Clients, read_body, root_cause};
-use crate::config::Network;
+use crate::config::{Network, WebLimits};
+use crate::messages::text::size;
 
 const MAX_REDIRECTS: usize = 10;
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+const PAGES_FIRST: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
+
+/// The fields of a form.
+pub type Form = Vec<(String, String)>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
     #[error(transparent)]
     Blocked(#[from] Blocked),
     #[error("the server answered {0}")]
-    Status(reqwest::StatusCode),
-    #[error("it is larger than {} MiB", .0 >> 20)]
-    TooLarge(usize),
+    Status(StatusCode),
+    #[error("it is larger than {}", size(*.0))]
+    TooLarge(u64),
     #[error("it redirects more than {MAX_REDIRECTS} times")]
     Redirects,
-    #[error("it took more than {} seconds", TIME_LIMIT.as_secs())]
-    Slow,
+    #[error("it timed out after {} s (web.timeout_seconds)", .0.as_secs())]
+    Slow(Duration),
     #[error("{0}")]
     Connection(String),
 }
 
 impl From<reqwest::Error> for FetchError {
     fn from(error: reqwest::Error) -> Self {
-        Self::Connection(root_cause(&error))
+        let cause = root_cause(&error);
+        Self::Connection(match () {
+            () if cause.contains("UnknownIssuer") => {
+                format!("{cause}; the user can name a private CA in ca_file")
+            }
+            () if cause.contains("CertificateRequired") => {
+                format!("{cause}; the user can set web.client_cert, and list the host in web.allow_hosts")
+            }
+            () => cause,
+        })
     }
 }
 
+/// Cookies last as long as this does, and are not stored.
 pub struct Fetcher {
+    pub limits: WebLimits,
     allow_hosts: Vec<String>,
     has_proxy: bool,
-    open: Clients,
+    /// Only these present the client certificate.
+    listed: Clients,
     guarded: Clients,
+    hosts: DashMap<String, Arc<Semaphore>>,
+}
+
+/// A successful response whose body is still to come. It holds one of its host's places.
+pub struct Arrival {
+    response: Response,
+    timeout: Duration,
+    deadline: Instant,
+    _place: Option<OwnedSemaphorePermit>,
 }
 
 impl Fetcher {
     pub fn new(network: &Network) -> Self {
         let proxies = [&network.http_proxy, &network.https_proxy].into_iter().flatten();
         let proxies: Vec<String> = proxies.filter_map(|url| url.host_str().map(str::to_owned)).collect();
+        let (has_proxy, resolver) = (!proxies.is_empty(), Arc::new(PublicOnly { proxies }));
+        let (jar, anonymous) =
+            (Arc::new(Jar::default()), Network { identity_files: Vec::new(), ..network.clone() });
+        let same_jar = jar.clone();
         Self {
+            limits: network.limits,
             allow_hosts: network.allow_hosts.clone(),
-            has_proxy: !proxies.is_empty(),
-            open: Clients::new(network),
-            guarded: Clients::new(network).resolving_with(Arc::new(PublicOnly { proxies })),
+            has_proxy,
+            listed: Clients::adjusted(network, move |builder| builder.cookie_provider(jar.clone())),
+            guarded: Clients::adjusted(&anonymous, move |builder| {
+                builder.cookie_provider(same_jar.clone()).dns_resolver(resolver.clone())
+            }),
+            hosts: DashMap::new(),
         }
     }
 
-    /// The body at `url`, if it has at most `limit` bytes.
-    pub async fn get(&self, url: Url, limit: usize) -> Result<Vec<u8>, FetchError> {
-        let download = async {
-            let response = self.follow(url).await?;
-            if response.content_length().is_some_and(|length| length > limit as u64) {
-                return Err(FetchError::TooLarge(limit));
-            }
-            Some(read_body(response, limit).await?)
-                .filter(|body| body.len() <= limit)
-                .ok_or(FetchError::TooLarge(limit))
-        };
-        tokio::time::timeout(TIME_LIMIT, download).await.unwrap_or(Err(FetchError::Slow))
+    /// A `form` is posted.
+    pub async fn open_page(&self, url: Url, form: Option<Form>) -> Result<Arrival, FetchError> {
+        self.open(url, form, (ACCEPT, PAGES_FIRST)).await
     }
 
-    async fn follow(&self, mut url: Url) -> Result<Response, FetchError> {
+    /// Asks for the bytes as the server has them.
+    pub async fn open_file(&self, url: Url) -> Result<Arrival, FetchError> {
+        self.open(url, None, (ACCEPT_ENCODING, "identity")).await
+    }
+
+    async fn open(
+        &self,
+        mut url: Url,
+        mut form: Option<Form>,
+        header: (HeaderName, &str),
+    ) -> Result<Arrival, FetchError> {
+        let timeout = self.limits.timeout;
+        let mut deadline = Instant::now() + timeout;
         for _ in 0..=MAX_REDIRECTS {
-            let client = self.clients_for(&url).await?.for_url(&url).map_err(FetchError::Connection)?;
-            let response = client.get(url.clone()).send().await?;
-            let location =
-                response.headers().get(LOCATION).map(|place| String::from_utf8_lossy(place.as_bytes()));
-            match location.and_then(|place| url.join(&place).ok()) {
-                Some(next) if response.status().is_redirection() => url = next,
-                _ if response.status().is_success() => return Ok(response),
-                _ => return Err(FetchError::Status(response.status())),
+            let verdict = judge_url(&url, &self.allow_hosts)?;
+            let (queued, place) = (Instant::now(), self.place_at(&url).await);
+            deadline += queued.elapsed();
+            let send = async {
+                let client =
+                    self.clients_for(verdict).await?.for_url(&url).map_err(FetchError::Connection)?;
+                let request =
+                    form.as_ref().map_or(client.get(url.clone()), |form| client.post(url.clone()).form(form));
+                Ok(request.header(&header.0, header.1).send().await?)
+            };
+            let response = timeout_at(deadline, send).await.unwrap_or(Err(FetchError::Slow(timeout)))?;
+            let (status, location) = (response.status(), response.headers().get(LOCATION));
+            match location.and_then(|place| url.join(&String::from_utf8_lossy(place.as_bytes())).ok()) {
+                Some(next) if status.is_redirection() => {
+                    form.take_if(|_| !matches!(status.as_u16(), 307 | 308));
+                    url = next;
+                }
+                _ if status.is_success() => {
+                    return Ok(Arrival { response, timeout, deadline, _place: place });
+                }
+                _ => return Err(FetchError::Status(status)),
             }
         }
         Err(FetchError::Redirects)
     }
 
-    async fn clients_for(&self, url: &Url) -> Result<&Clients, Blocked> {
-        let Verdict::Depends(name) = judge_url(url, &self.allow_hosts)? else { return Ok(&self.open) };
-        // A proxy makes the connection itself, so our own lookup is all that there is to judge.
-        if self.has_proxy {
-            judge_addresses(&name, look_up(&name).await.into_iter().flatten().map(|address| address.ip()))?;
+    /// Waits until the host has fewer requests under way than it may.
+    pub(super) async fn place_at(&self, url: &Url) -> Option<OwnedSemaphorePermit> {
+        let new = || Arc::new(Semaphore::new(self.limits.per_host));
+        let places = self.hosts.entry(url.host_str()?.to_owned()).or_insert_with(new).clone();
+        places.acquire_owned().await.ok()
+    }
+
+    async fn clients_for(&self, verdict: Verdict) -> Result<&Clients, Blocked> {
+        match verdict {
+            Verdict::Listed => return Ok(&self.listed),
+            // A proxy makes the connection itself, so our own lookup is all that there is to judge.
+            Verdict::Depends(name) if self.has_proxy => {
+                judge_addresses(
+                    &name,
+                    look_up(&name).await.into_iter().flatten().map(|address| address.ip()),
+                )?;
+            }
+            Verdict::Depends(_) | Verdict::Allowed => {}
         }
         Ok(&self.guarded)
+    }
+}
+
+impl Arrival {
+    /// Where the redirects have led.
+    pub fn url(&self) -> &Url {
+        self.response.url()
+    }
+
+    /// Empty if there is none.
+    pub fn header(&self, name: HeaderName) -> String {
+        let value = self.response.headers().get(name);
+        value.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).unwrap_or_default()
+    }
+
+    pub fn length(&self) -> Option<u64> {
+        self.response.content_length()
+    }
+
+    /// The whole body, if it has at most `limit` bytes once unpacked.
+    pub async fn body(self, limit: usize) -> Result<Vec<u8>, FetchError> {
+        let too_large = FetchError::TooLarge(limit as u64);
+        if self.length().is_some_and(|length| length > limit as u64) {
+            return Err(too_large);
+        }
+        let body = timeout_at(self.deadline, read_body(self.response, limit)).await;
+        Some(body.map_err(|_| FetchError::Slow(self.timeout))??)
+            .filter(|body| body.len() <= limit)
+            .ok_or(too_large)
+    }
+
+    /// The next piece of the body. Only silence times out.
+    pub async fn piece(&mut self) -> Result<Option<bytes::Bytes>, FetchError> {
+        Ok(tokio::time::timeout(self.timeout, self.response.chunk())
+            .await
+            .map_err(|_| FetchError::Slow(self.timeout))??)
     }
 }
 

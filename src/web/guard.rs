@@ -17,7 +17,9 @@ pub enum Blocked {
 /// How a URL may be fetched.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    /// Its host is listed, or is a public address.
+    /// The user has listed its host.
+    Listed,
+    /// Its host is a public address.
     Allowed,
     /// Only if this name leads to public addresses alone.
     Depends(String),
@@ -26,7 +28,7 @@ pub enum Verdict {
 pub fn judge_url(url: &Url, allow_hosts: &[String]) -> Result<Verdict, Blocked> {
     let host = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https")).ok_or(Blocked::Scheme)?;
     if allow_hosts.iter().any(|entry| is_listed(entry, url)) {
-        return Ok(Verdict::Allowed);
+        return Ok(Verdict::Listed);
     }
     // The URL parser has turned the octal, hexadecimal and short spellings into this one.
     match host.trim_matches(['[', ']']).parse() {
@@ -142,7 +144,7 @@ mod tests {
             ("", "http://10.0.0.1/", false),
         ];
         for (entry, url, is_allowed) in cases {
-            assert_eq!(judge(url, &[entry]) == Ok(Verdict::Allowed), is_allowed, "{entry} {url}");
+            assert_eq!(judge(url, &[entry]) == Ok(Verdict::Listed), is_allowed, "{entry} {url}");
         }
     }
 }

@@ -179,7 +179,10 @@ fn doctor_gives_each_fault_its_remedy() {
     let checks: Vec<&Value> = findings.iter().map(|finding| &finding["check"]).collect();
     assert_eq!(
         checks,
-        ["config", "model", "model", "sandbox", "python", "mcp", "database", "terminal", "approval", "undo"]
+        [
+            "config", "model", "model", "sandbox", "python", "web", "mcp", "database", "terminal",
+            "approval", "undo"
+        ]
     );
     assert!(findings.iter().all(|finding| matches!(finding["status"].as_str(), Some("ok" | "skipped"))
         || finding["remedy"].is_string()));

@@ -9,7 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["ui"],
     &["agent"],
     &["tools"],
-    &["providers", "images", "skills", "undo"],
+    &["providers", "images", "mcp", "skills", "undo"],
     &["journal", "control", "web"],
     &["sandbox"],
     &["config"],
@@ -20,6 +20,7 @@ const LAYERS: &[&[&str]] = &[
 const OWNERS: &[(&str, &str)] = &[
     ("ractor", "actors"),
     ("rusqlite", "journal"),
+    ("rmcp", "mcp"),
     ("indicatif", "ui"),
     ("ratatui", "ui"),
     ("Command::new", "sandbox"),

@@ -1,6 +1,7 @@
 //! `hakase doctor`: checks each thing that a run depends on, and says how to mend it.
 
 mod machine;
+mod outside;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,6 +10,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::machine::{output_of, python, sandbox, terminal};
+use self::outside::{mcp, web};
 use super::{Context, Result};
 use crate::agent::over_budget;
 use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
@@ -87,12 +89,9 @@ impl Doctor {
                 .of("config", error.to_string())
                 .remedy("`hakase setup` writes settings that work; `hakase doctor` then checks the rest."),
         }];
-        let (about_mcp, others): (Vec<_>, Vec<_>) =
-            warnings.0.into_iter().partition(|text| text.contains("\"mcp"));
+        let warnings = warnings.0.into_iter();
         findings.extend(
-            others
-                .into_iter()
-                .map(|text| Verdict::Warning.of("config", text).remedy("Mend or remove that setting.")),
+            warnings.map(|text| Verdict::Warning.of("config", text).remedy("Mend or remove that setting.")),
         );
         match &config {
             Ok(config) => {
@@ -106,10 +105,12 @@ impl Doctor {
         findings.extend([
             sandbox(context, config.as_ref().ok(), &workspace, &keepers).await,
             python(context, &keepers).await,
-            mcp(&about_mcp),
-            database(context),
-            terminal(context),
         ]);
+        if let Ok(config) = &config {
+            findings.push(web(config));
+            findings.extend(mcp(context, config).await);
+        }
+        findings.extend([database(context), terminal(context)]);
         if let Ok(config) = &config {
             findings.extend([approvals(&config.terms.rules), undo(context, config, &workspace)]);
         }
@@ -243,15 +244,6 @@ fn undo(context: &Context, config: &Config, workspace: &Path) -> Finding {
             .of("undo", format!("off for what commands change, since {cause}"))
             .remedy("Name generated files and data in .gitignore, or work in a smaller folder."),
     }
-}
-
-fn mcp(warnings: &[String]) -> Finding {
-    if warnings.is_empty() {
-        return Verdict::Ok.of("mcp", "no MCP servers are configured");
-    }
-    Verdict::Warning
-        .of("mcp", "MCP servers are configured, but this version does not connect to any")
-        .remedy("Their tools are missing from runs; remove the setting to silence this.")
 }
 
 fn database(context: &Context) -> Finding {

@@ -7,6 +7,8 @@ mod save;
 use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
+pub use save::write_settings;
+
 use super::{Context, Error, Result};
 use crate::config::{Choice, Draft, KeySource, Preferences, Provider};
 use crate::providers::{Cause, Model, Offer, close_names, find_offer};
@@ -108,7 +110,7 @@ pub async fn first_time(context: &Context) -> Result<()> {
 
 /// Keeps a theme for later starts.
 pub fn save_theme(context: &Context, theme: &str) -> Result<()> {
-    save::write_config(context, &Preferences::with_theme(&context.home, theme)?)
+    write_settings(&context.home.config_file(), &Preferences::with_theme(&context.home, theme)?)
 }
 
 fn model(context: &Context, choice: &Choice) -> Result<std::sync::Arc<Model>> {

@@ -33,7 +33,7 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
     } else if let Some(source) = model.key_source() {
         lines.push(format!("The key is read from {source}."));
     }
-    write_config(context, &draft.text)?;
+    write_settings(&config, &draft.text)?;
     ui::print(&ui::inert(&lines.join("\n")))?;
 
     let here = context.current_folder()?;
@@ -50,10 +50,9 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
     Ok(())
 }
 
-pub fn write_config(context: &Context, text: &str) -> Result<()> {
-    // People keep this file elsewhere and link to it.
-    let config = context.home.config_file();
-    write(&config.canonicalize().unwrap_or(config), text)
+pub fn write_settings(file: &Path, text: &str) -> Result<()> {
+    // People keep such a file elsewhere and link to it.
+    write(&file.canonicalize().unwrap_or(file.to_owned()), text)
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {

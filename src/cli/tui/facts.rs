@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::host::Host;
 use super::lists;
-use crate::cli::{Error, Result, launch, remote, trust};
+use crate::cli::{Error, Result, launch, mcp, remote, trust};
 use crate::messages::{Command, Response, Role};
 use crate::sandbox::Wall;
 use crate::ui::Tone;
@@ -55,7 +55,12 @@ impl Host {
                 .into_iter()
                 .for_each(|offer| self.tell(News::Offer(offer)));
         }
-        launch::settings(&self.context, &self.workspace).map(drop)
+        let config = launch::settings(&self.context, &self.workspace)?;
+        // They start while the user types.
+        if self.stage.holds(&self.id) {
+            self.stage.serve_mcp(&config.tooling(), &self.context.env);
+        }
+        Ok(())
     }
 
     pub(super) async fn use_model(&mut self, name: String) -> Result<()> {
@@ -72,6 +77,24 @@ impl Host {
         );
         self.tell(News::Note(Tone::Quiet, text));
         Ok(())
+    }
+
+    /// Those of the process that holds the session, which may be another.
+    pub(super) fn report_servers(&self) {
+        let (journal, id) = (self.journal.clone(), self.id.clone());
+        let report = self.errand(async move {
+            let Response::Servers { servers } = remote::ask_running(&journal, &id, &Command::Servers).await?
+            else {
+                return Err(Error::Failed("the session runs in another version of hakase".to_owned()));
+            };
+            let lines: Vec<String> =
+                servers.iter().map(|server| format!("{} is {}", server.name, server.summary())).collect();
+            Ok(match lines.is_empty() {
+                true => News::Note(Tone::Quiet, mcp::NONE.to_owned()),
+                false => News::Report("MCP servers".to_owned(), lines.join("\n")),
+            })
+        });
+        report.detach();
     }
 
     pub(super) fn look_at_tree(&mut self) {

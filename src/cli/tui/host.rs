@@ -199,6 +199,7 @@ impl Host {
             }
             Wish::Tasks => self.tell(News::Tasks(board::tasks(&journal, &workspace))),
             Wish::Usage => self.tell(News::Report("Usage".to_owned(), usage::report(&journal, &id)?)),
+            Wish::Servers => self.report_servers(),
             Wish::Undo { all, is_confirmed } => {
                 self.take_over("/undo").await?;
                 self.tell(

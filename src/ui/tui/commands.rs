@@ -42,6 +42,7 @@ pub const COMMANDS: &[Command] = &[
     command("fork", "[name]", "Go on in a copy of this session", |app, name| {
         app.ask_for(Wish::Fork(name.into()))
     }),
+    command("mcp", "", "Show the MCP servers and their state", |app, _| app.ask_for(Wish::Servers)),
     command("model", "[name]", "Choose the model for the next turns", model),
     command("new", "", "Start a fresh session", |app, _| app.ask_for(Wish::Open(None))),
     command("resume", "", "Carry an unfinished turn on", |app, _| app.ask_for(Wish::Resume(None))),

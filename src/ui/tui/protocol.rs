@@ -31,6 +31,8 @@ pub enum Wish {
     Board(String),
     /// Answered by `Report`.
     Usage,
+    /// Answered by `Report`.
+    Servers,
     /// Answered by `Offer`, until it is confirmed.
     Undo {
         all: bool,

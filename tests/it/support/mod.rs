@@ -3,6 +3,7 @@
 mod model;
 mod rig;
 mod script;
+mod site;
 mod terminal;
 mod wires;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use rig::{KEY, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};
+pub use site::{MCP_SERVER, Site, fetch, mock_mcp};
 pub use terminal::Terminal;
 pub use wires::{Request, WIRES, Wire};
 

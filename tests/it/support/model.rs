@@ -9,19 +9,17 @@ use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use axum::serve::ListenerExt;
 use futures_util::{StreamExt, stream};
-use tokio::sync::oneshot;
 
 use super::wires::Reply;
-use super::{Answer, Request, Wire, refusal, say};
+use super::{Answer, Request, Site, Wire, refusal, say};
 
 pub type Script = Arc<dyn Fn(&Request) -> Answer + Send + Sync>;
 
 pub struct Model {
     pub url: String,
     pub state: Arc<Mutex<Seen>>,
-    _stop: oneshot::Sender<()>,
+    _site: Site,
 }
 
 pub struct Seen {
@@ -50,22 +48,8 @@ impl Model {
         }));
         let app =
             axum::Router::new().fallback(serve).layer(DefaultBodyLimit::disable()).with_state(state.clone());
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        let (stop, stopped) = oneshot::channel();
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(async {
-                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-                tokio::spawn(
-                    axum::serve(listener.tap_io(|tcp| drop(tcp.set_nodelay(true))), app).into_future(),
-                );
-                let _ = stopped.await;
-            });
-            runtime.shutdown_background();
-        });
-        Self { url, state, _stop: stop }
+        let site = Site::start(app);
+        Self { url: format!("{}/v1", site.origin), state, _site: site }
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::messages::text::{count, one_line};
-use crate::messages::{AgentId, CallId, EventKind, Seq, Status, Timestamp};
-use crate::ui::notices::notice;
+use crate::messages::{AgentId, Audit, CallId, EventKind, Seq, Status, Timestamp};
+use crate::ui::notices::{citation_lines, notice};
 use crate::ui::tui::block::{Block, Call, CallState};
 use crate::ui::tui::pane::Pane;
 use crate::ui::tui::text::Ink;
@@ -187,14 +187,22 @@ impl Agent {
     }
 
     /// A report may be given again, to an identical delegation.
-    pub fn finish(&mut self, status: Status, at: Timestamp) {
+    pub fn finish(&mut self, status: Status, audit: &Audit, at: Timestamp) {
         if self.end.replace(status).is_some() {
             return;
         }
         self.span.1 = at;
         self.mark_open_calls(CallState::CutOff);
+        self.mark_sources(audit);
         for Queued { text, .. } in self.queued.drain(..) {
             self.chat.push(Block::Note(Ink::Warning, format!("it ended before it heard: {text}")));
+        }
+    }
+
+    /// Under its answer.
+    pub fn mark_sources(&mut self, audit: &Audit) {
+        for (tone, line) in citation_lines(audit) {
+            self.chat.push(Block::Note(tone.into(), line));
         }
     }
 

@@ -85,7 +85,10 @@ impl Story {
                 (self.running_since, self.model, self.is_finished) = (Some(at), None, false);
                 self.mark_open_calls(CallState::Running);
             }
-            EventKind::TurnEnded { status, reason, .. } => self.end_run(*status, reason.as_deref()),
+            EventKind::TurnEnded { status, reason, audit, .. } => {
+                self.agents[0].mark_sources(audit);
+                self.end_run(*status, reason.as_deref());
+            }
             // Each new connection repeats it.
             EventKind::Finished { .. } if std::mem::replace(&mut self.is_finished, true) => return,
             EventKind::Finished { status, reason, caveats, .. } => {
@@ -98,8 +101,8 @@ impl Story {
             EventKind::DelegationStarted { sub_agent, goal, .. } => {
                 self.agent(sub_agent, at).goal = one_line(goal, 500)
             }
-            EventKind::DelegationFinished { sub_agent, status, .. } => {
-                self.agent(sub_agent, at).finish(*status, at);
+            EventKind::DelegationFinished { sub_agent, status, audit, .. } => {
+                self.agent(sub_agent, at).finish(*status, audit, at);
                 self.asks
                     .retain(|ask| !matches!(&ask.subject, Subject::Approval(asker, _) if asker == sub_agent));
             }
@@ -213,6 +216,7 @@ fn logged(event: &EventKind) -> Option<(Ink, String)> {
         EventKind::JobStarted { process_id, command } => (Ink::Plain, format!("job {process_id}: {command}")),
         EventKind::JobEnded { process_id, end, .. } => (Ink::Plain, format!("job {process_id}: {end}")),
         EventKind::ImageDescribed { image, model, .. } => (Ink::Muted, format!("{model} described {image}")),
+        EventKind::ServerLog { server, text } => (Ink::Muted, format!("{server}: {text}")),
         other => notice(other).map(|(tone, text)| (tone.into(), text))?,
     };
     Some((ink, one_line(&text, 4 * LINE_CHARS)))

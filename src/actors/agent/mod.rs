@@ -1,5 +1,8 @@
 //! The agent actor, the same for every role: read the journal, ask [`next_step`], and set that step going.
 
+mod conclusion;
+mod equipment;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,24 +10,20 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
-use tokio::time::sleep;
 
 use super::meter::Activity;
 use super::model_call::{Setback, ask};
 use super::session::Session;
+use super::summariser;
 use super::supervision::{Child, Tasks, Worker};
 use super::tool_runner::{self, Job};
-use super::{jobs, summariser};
-use crate::agent::{Question, Room, Snapshot, Step, Transcript, Verdict, Window, next_step, pin, review};
+use crate::agent::{Question, Room, Snapshot, Step, Transcript, Window, next_step};
 use crate::journal::{self, Guard, Selection};
-use crate::messages::text::{count, one_line};
+use crate::messages::text::count;
 use crate::messages::{
     AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Reply, Role, Seq, Task, Terms, ToolCall,
 };
-use crate::tools::{self, Call};
-
-/// How long an answer waits for a running job to end, before the model is asked what it wants.
-const JOB_GRACE: Duration = Duration::from_secs(5);
+use equipment::Equipment;
 
 pub enum Message {
     /// Something may have changed.
@@ -55,6 +54,7 @@ pub struct Agent {
     question: Option<(Seq, AbortHandle)>,
     /// The wait of the latest answer for running jobs.
     job_wait: JobWait,
+    equipment: Option<Equipment>,
 }
 
 enum JobWait {
@@ -85,6 +85,7 @@ pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
         seen_at_start: Seq::START,
         question: None,
         job_wait: JobWait::NotBegun,
+        equipment: None,
     })
 }
 
@@ -94,13 +95,6 @@ impl Worker for Agent {
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         self.catch_up()?;
         self.seen_at_start = self.transcript.seen();
-        if self.transcript.is_open_to_a_pin() {
-            let window = self.session.models.of(self.role).current().config().context_tokens;
-            let pin = pin(self.role, &self.session.terms, window, &self.session.bench.sandbox);
-            if self.transcript.pin().is_none_or(|pinned| **pinned != pin) {
-                self.session.log.append(&self.id, Entry::Pinned(pin))?;
-            }
-        }
         self.handle(Message::Look, tasks)
     }
 
@@ -170,7 +164,7 @@ impl Agent {
         Ok(())
     }
 
-    /// First come the limits, and then room in the window.
+    /// First come the limits, then the tools, and then room in the window.
     fn call_model(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         let (session, id, role) = (self.session.clone(), self.id.clone(), self.role);
         match session.limit_reached()? {
@@ -188,6 +182,9 @@ impl Agent {
                 );
                 return Ok(());
             }
+        }
+        if !self.equip(tasks)? {
+            return Ok(());
         }
         let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
         let window = self.window().map(|tokens| Window::new(tokens, max_output_tokens));
@@ -253,49 +250,6 @@ impl Agent {
         }
     }
 
-    fn conclude(&mut self, text: String, tasks: &mut Tasks<Message>) -> journal::Result<()> {
-        let session = self.session.clone();
-        let limits = self.id.is_orchestrator().then_some(&session.terms.limits);
-        let jobs = jobs::unfinished(&session, &self.id)?;
-        if !jobs.is_empty() && !self.transcript.was_told_of_jobs() && !matches!(self.job_wait, JobWait::Over)
-        {
-            if let JobWait::NotBegun = self.job_wait {
-                self.show(format!("waiting for {}", count(jobs.len(), "job")));
-                self.job_wait =
-                    JobWait::Begun(tasks.spawn(sleep(JOB_GRACE).map(|()| Message::JobsOutlasted)));
-            }
-            return Ok(());
-        }
-        match review(&self.transcript, text, &self.own_tasks()?, &jobs, limits) {
-            Verdict::SendBack(entries) => self.record(entries)?,
-            Verdict::Pause(reason) => session.halt(reason),
-            Verdict::Verify(command) => {
-                self.show(format!("verifying: {}", one_line(command, 200)));
-                let (bench, agent, result_chars) =
-                    (session.bench.clone(), self.id.clone(), self.result_chars());
-                let call = Call {
-                    bench,
-                    agent,
-                    id: CallId::random(),
-                    known_files: Arc::default(),
-                    shell: Arc::default(),
-                    result_chars,
-                };
-                self.run_errand(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);
-            }
-            Verdict::Accept(outcome) => {
-                // Another process may be storing a message at this very moment. That one becomes the next turn.
-                let guard = Guard::NothingAfter(&self.id, self.transcript.seen());
-                if !session.log.append_all(guard, &[(self.id.clone(), Entry::Ended(outcome.clone()))])? {
-                    session.board.ring(&self.id);
-                } else if self.id.is_orchestrator() {
-                    session.end(outcome);
-                }
-            }
-        }
-        Ok(())
-    }
-
     fn run_errand(
         &mut self,
         work: impl Future<Output = Vec<Entry>> + Send + 'static,
@@ -306,10 +260,12 @@ impl Agent {
     }
 
     fn send_to_runner(&self, call: &ToolCall) {
-        let Some(pin) = self.transcript.pin().cloned() else { return };
+        // Only damage leaves a call without a pin. It is then refused, and the next request pins again.
+        let pin = self.transcript.pin().cloned().unwrap_or_default();
         let (known_files, result_chars) = (self.transcript.known_files().clone(), self.result_chars());
         let job = Job {
             agent: self.id.clone(),
+            role: self.role,
             call: call.clone(),
             pin,
             known_files,
@@ -356,7 +312,6 @@ impl Agent {
 
     /// Says what the agent waits for.
     fn show(&self, text: String) {
-        self.session.board.pulses.excuse(self.id.as_str(), &text);
-        self.session.preview(Some(&self.id), EventKind::Status { text });
+        self.session.board.show(&self.session.info.id, &self.id, text);
     }
 }

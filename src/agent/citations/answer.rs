@@ -1,0 +1,208 @@
+//! Finds the links in an answer, its quotations, and the links that each quotation is attributed to.
+
+use linkify::{LinkFinder, LinkKind};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
+
+/// A block with no more words than this beside its links only names a source.
+const ATTRIBUTION_CHARS: usize = 50;
+const MAX_QUOTE_CHARS: usize = 2_000;
+const MAX_QUOTES: usize = 200;
+/// Each opening mark, and the marks that may close it.
+const MARKS: &[(char, &str)] = &[
+    ('"', "\"”"),
+    ('“', "”\""),
+    ('„', "“”\""),
+    ('«', "»"),
+    ('»', "«"),
+    ('「', "」"),
+    ('『', "』"),
+    ('‘', "’'"),
+    ('\'', "'’"),
+];
+
+#[derive(Default)]
+pub struct Claims {
+    pub(super) links: Vec<String>,
+    pub(super) quotes: Vec<(String, Vec<String>)>,
+}
+
+/// A paragraph, a heading, a list item or a table row.
+#[derive(Default)]
+struct Block {
+    text: String,
+    links: Vec<String>,
+    /// By which the text refers to this source, as in `[2]`.
+    label: Option<String>,
+    is_quoted: bool,
+}
+
+impl Claims {
+    pub fn of(answer: &str) -> Self {
+        if !answer.contains("://") {
+            return Self::default();
+        }
+        let blocks = blocks(answer);
+        let quotes = blocks.iter().enumerate().flat_map(|(at, block)| {
+            let quotes = block.quotes();
+            let sources = if quotes.is_empty() { Vec::new() } else { sources_of(&blocks, at) };
+            quotes.into_iter().map(move |quote| (quote, sources.clone()))
+        });
+        Self {
+            quotes: quotes.filter(|(_, sources)| !sources.is_empty()).take(MAX_QUOTES).collect(),
+            links: blocks.into_iter().flat_map(|block| block.links).collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty()
+    }
+}
+
+/// The http and https addresses in a plain text.
+pub(super) fn urls(text: &str) -> impl Iterator<Item = &str> {
+    let mut finder = LinkFinder::new();
+    finder.kinds(&[LinkKind::Url]);
+    let ends_an_address = |c: char| "。，、；：！？（）「」『』【】《》“”„«»—…".contains(c);
+    let found: Vec<&str> =
+        text.split(ends_an_address).flat_map(|piece| finder.links(piece).map(|link| link.as_str())).collect();
+    found.into_iter().filter(|url| is_on_the_web(url))
+}
+
+fn is_on_the_web(url: &str) -> bool {
+    url.split_once("://")
+        .is_some_and(|(scheme, _)| matches!(scheme.to_lowercase().as_str(), "http" | "https"))
+}
+
+fn blocks(answer: &str) -> Vec<Block> {
+    let parser = Parser::new_ext(answer, Options::ENABLE_TABLES | Options::ENABLE_FOOTNOTES);
+    let mut defined: Vec<_> = parser.reference_definitions().iter().map(|(_, link)| link).collect();
+    defined.sort_by_key(|link| link.span.start);
+    let defined = defined.iter().map(|link| link.dest.to_string()).filter(|url| is_on_the_web(url)).collect();
+
+    let (mut blocks, mut block) = (Vec::new(), Block::default());
+    let (mut numbers, mut quotes, mut links, mut is_code) = (Vec::new(), 0, 0, false);
+    for event in TextMergeStream::new(parser) {
+        match event {
+            Event::Start(Tag::CodeBlock(_)) => is_code = true,
+            Event::End(TagEnd::CodeBlock) => is_code = false,
+            Event::Text(_) if is_code => {}
+            Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
+                links += 1;
+                block.links.extend(is_on_the_web(&dest_url).then(|| dest_url.to_string()));
+            }
+            Event::End(TagEnd::Link | TagEnd::Image) => links -= 1,
+            Event::Text(text) => {
+                let mut words = text.to_string();
+                for url in urls(&text) {
+                    block.links.extend((links == 0).then(|| url.to_owned()));
+                    words = words.replacen(url, "", 1);
+                }
+                block.text += &words;
+            }
+            Event::Html(html) | Event::InlineHtml(html) => block.links.extend(urls(&html).map(str::to_owned)),
+            Event::Code(code) => block.text += &code.replace(['"', '\''], ""),
+            Event::FootnoteReference(label) => block.text += &format!("[^{label}]"),
+            Event::SoftBreak | Event::HardBreak | Event::End(TagEnd::TableCell) => block.text.push('\n'),
+            Event::Start(Tag::FootnoteDefinition(label)) => block.label = Some(format!("[^{label}]")),
+            Event::Start(Tag::BlockQuote(_)) => quotes += 1,
+            Event::End(TagEnd::BlockQuote(_)) => quotes -= 1,
+            Event::Start(Tag::List(first)) => {
+                block.close(quotes > 0, &mut blocks);
+                numbers.push(first);
+            }
+            Event::End(TagEnd::List(_)) => drop(numbers.pop()),
+            Event::Start(Tag::Item) => {
+                if let Some(Some(number)) = numbers.last_mut() {
+                    block.label = Some(format!("[{number}]"));
+                    *number += 1;
+                }
+            }
+            Event::End(TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item)
+            | Event::End(TagEnd::TableHead | TagEnd::TableRow | TagEnd::HtmlBlock) => {
+                block.close(quotes > 0, &mut blocks)
+            }
+            _ => {}
+        }
+    }
+    // Too long to be taken for the source of the last paragraph.
+    blocks.push(Block { links: defined, text: ".".repeat(ATTRIBUTION_CHARS + 1), ..Block::default() });
+    blocks
+}
+
+/// The block's own links and those of its notes, or else those of a neighbour that only names a source.
+fn sources_of(blocks: &[Block], at: usize) -> Vec<String> {
+    let own = |block: &Block| -> Vec<String> {
+        let noted = blocks.iter().flat_map(Block::notes).filter(|(label, _)| block.text.contains(label));
+        block.links.iter().chain(noted.flat_map(|(_, links)| links)).cloned().collect()
+    };
+    let is_short =
+        |block: &&Block| block.text.chars().count() <= ATTRIBUTION_CHARS || block.text.starts_with(DASHES);
+    let after = blocks.get(at + 1).filter(is_short).filter(|block| block.label.is_none());
+    let before =
+        at.checked_sub(1).map(|at| &blocks[at]).filter(|block| block.text.trim_end().ends_with([':', '：']));
+    match own(&blocks[at]) {
+        links if links.is_empty() => before.into_iter().chain(after).flat_map(own).collect(),
+        links => links,
+    }
+}
+
+const DASHES: [char; 4] = ['—', '–', '―', '-'];
+
+impl Block {
+    fn close(&mut self, is_quoted: bool, blocks: &mut Vec<Self>) {
+        let block = Self { is_quoted, ..std::mem::take(self) };
+        blocks.extend((!block.text.trim().is_empty() || !block.links.is_empty()).then_some(block));
+    }
+
+    /// The sources that it lists: itself if it has a label, or one a line, as in `[1] The title, URL`.
+    fn notes(&self) -> Vec<(&str, &[String])> {
+        if let Some(label) = &self.label {
+            return vec![(label, &self.links)];
+        }
+        let labels = self.text.lines().filter(|line| line.starts_with('['));
+        labels.filter_map(|line| line.split_inclusive(']').next()).zip(self.links.chunks(1)).collect()
+    }
+
+    fn quotes(&self) -> Vec<String> {
+        let mut quotes = between_marks(&self.text);
+        // "Note: ..." is the writer's own aside.
+        let is_aside = self.text.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
+        if self.is_quoted && quotes.is_empty() && !is_aside {
+            let lines =
+                self.text.lines().take_while(|line| !line.starts_with(DASHES) && !line.starts_with("Source"));
+            let text = lines.collect::<Vec<_>>().join(" ");
+            let has_source = !self.links.is_empty() && text.len() == self.text.trim_end_matches('\n').len();
+            let words =
+                text.rsplit_once(['—', '–', '(']).filter(|_| has_source).map_or(&*text, |(words, _)| words);
+            quotes.push(words.trim().to_owned());
+        }
+        quotes.retain(|quote| is_passage(quote));
+        quotes
+    }
+}
+
+/// A word or two in quotation marks is a term, unless it gives a figure.
+fn is_passage(quote: &str) -> bool {
+    let words = quote.split_whitespace().count();
+    let is_unspaced = quote.chars().filter(|c| *c >= '\u{e00}' && c.is_alphabetic()).count() >= 8;
+    words >= 3 || is_unspaced || (words == 2 && quote.contains(|c: char| c.is_ascii_digit()))
+}
+
+fn between_marks(text: &str) -> Vec<String> {
+    let chars: Vec<char> = text.chars().collect();
+    // A mark that touches a word on its outer side is an apostrophe, or stands for inches.
+    let is_free = |beside: Option<usize>| {
+        beside.and_then(|at| chars.get(at)).is_none_or(|c| !c.is_alphanumeric() || *c >= '\u{e00}')
+    };
+    let (mut quotes, mut at) = (Vec::new(), 0);
+    while at < chars.len() {
+        let closers = MARKS.iter().find(|(mark, _)| *mark == chars[at] && is_free(at.checked_sub(1)));
+        let end = closers.and_then(|(_, closers)| {
+            (at + 1..chars.len().min(at + MAX_QUOTE_CHARS))
+                .find(|&end| closers.contains(chars[end]) && is_free(Some(end + 1)))
+        });
+        quotes.extend(end.map(|end| chars[at + 1..end].iter().collect::<String>()));
+        at = end.unwrap_or(at) + 1;
+    }
+    quotes
+}

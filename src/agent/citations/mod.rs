@@ -1,0 +1,201 @@
+//! Holds the links and quotations of an answer against what the session has read.
+
+mod answer;
+mod wording;
+
+use std::collections::{HashMap, HashSet};
+
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+
+pub use answer::Claims;
+use wording::Wording;
+
+use crate::messages::{
+    Attachment, Audit, Citation, Digest, Entry, Found, MessageKind, Quotation, Reading, Record, Role,
+};
+
+/// They say how a reader came to a page, and not which page it is.
+const TRACKING: &str = "fbclid gclid gclsrc dclid gbraid wbraid msclkid twclid ttclid yclid igshid srsltid mc_cid mc_eid \
+                        mkt_tok ref_src ref_url _ga _gl _hsenc _hsmi";
+
+/// A fold over a session's entries of [`Sources::KINDS`].
+#[derive(Default)]
+pub struct Sources {
+    /// Every visit's end, by the identity of its first and of its final address.
+    visits: HashMap<String, Vec<Found>>,
+    /// The addresses that the user gave.
+    given: HashSet<String>,
+    /// In the current turn.
+    has_researched: bool,
+}
+
+impl Sources {
+    pub const KINDS: &'static [&'static str] = &["opened", "message", "assigned", "call_started", "visited"];
+
+    pub fn apply(&mut self, record: Record) {
+        match record.entry {
+            Entry::Opened(_) => self.has_researched = false,
+            Entry::Message { kind, text, attachments }
+                if kind == MessageKind::Interjection
+                    || (kind == MessageKind::Prompt && record.agent.is_orchestrator()) =>
+            {
+                let text = Attachment::inline(&text, &attachments);
+                self.given.extend(answer::urls(&text).map(identity));
+            }
+            Entry::Assigned { role: Role::WebResearcher, .. } => self.has_researched = true,
+            Entry::CallStarted { tool, .. } => self.has_researched |= tool == "web_search",
+            Entry::Visited(visit) => {
+                self.has_researched = true;
+                for url in HashSet::from([identity(&visit.url), identity(&visit.final_url)]) {
+                    self.visits.entry(url).or_default().push(visit.found.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn has_researched(&self) -> bool {
+        self.has_researched
+    }
+
+    /// `load` gives the stored text of a page.
+    pub fn audit(&self, claims: &Claims, load: impl Fn(&Digest) -> Option<String>) -> Audit {
+        let mut listed = self.given.clone();
+        let links = claims.links.iter().filter(|url| listed.insert(identity(url)));
+        let citations = links.map(|url| self.class(url)).collect();
+
+        let mut pages: HashMap<&Digest, Option<Wording>> = HashMap::new();
+        let mut unfound_quotes = Vec::new();
+        for (quote, urls) in &claims.quotes {
+            // A link that was not read has its own mark.
+            let read: Vec<&String> =
+                urls.iter().filter(|url| self.class(url).status == Reading::Read).collect();
+            let mut visits = read.iter().flat_map(|url| self.visits_of(url));
+            let may_be_there = visits.any(|found| match found {
+                Found::Page(text) | Found::View(text) => {
+                    let page = pages.entry(text).or_insert_with(|| load(text).map(|text| Wording::of(&text)));
+                    page.as_ref().is_none_or(|page| page.holds(quote))
+                }
+                Found::File => true,
+                Found::Nothing(_) => false,
+            });
+            let source = read.first().filter(|_| !may_be_there);
+            unfound_quotes.extend(source.map(|url| Quotation { quote: quote.clone(), url: (*url).clone() }));
+        }
+        Audit { citations, unfound_quotes }
+    }
+
+    fn visits_of(&self, url: &str) -> &[Found] {
+        self.visits.get(&identity(url)).map_or(&[], Vec::as_slice)
+    }
+
+    fn class(&self, url: &str) -> Citation {
+        let visits = self.visits_of(url);
+        let (status, reason) = match visits.last() {
+            None => (Reading::Unread, None),
+            Some(Found::Nothing(reason)) if visits.iter().all(|found| matches!(found, Found::Nothing(_))) => {
+                (Reading::Failed, Some(reason.clone()))
+            }
+            Some(_) => (Reading::Read, None),
+        };
+        Citation { url: url.to_owned(), status, reason }
+    }
+}
+
+/// What all spellings of one page's address have in common.
+fn identity(url: &str) -> String {
+    let Ok(url) = Url::parse(url) else { return url.to_owned() };
+    let is_tracking = |name: &str| name.starts_with("utm_") || TRACKING.split(' ').any(|known| known == name);
+    let mut query: Vec<_> =
+        url.query_pairs().filter(|(name, _)| !is_tracking(&name.to_lowercase())).collect();
+    query.sort();
+    let path = percent_decode_str(url.path().trim_end_matches('/')).collect::<Vec<u8>>();
+    format!("{}{} {query:?}", url.origin().ascii_serialization(), path.escape_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::messages::{AgentId, Seq, Timestamp, Visit};
+
+    const PAGE: &str =
+        "# Prices\n\nCoffee **rose 12%** in [March](https://a.test/m),\nthe bank's report says.[3] Tea fell.";
+
+    fn audit(answer: &str) -> Audit {
+        let visit = |url: &str, final_url: &str, found| {
+            Entry::Visited(Visit { url: url.into(), final_url: final_url.into(), found })
+        };
+        let mut sources = Sources::default();
+        for entry in [
+            Entry::message(MessageKind::Prompt, "Start from https://user.test/x."),
+            visit("https://a.test/old", "https://a.test/café?id=1", Found::Page(Digest::of(b""))),
+            visit("https://a.test/old", "https://a.test/old", Found::Nothing("503".into())),
+            visit("https://b.test/", "https://b.test/", Found::Nothing("403".into())),
+            visit("https://c.test/r.pdf", "https://c.test/r.pdf", Found::File),
+        ] {
+            sources.apply(Record { seq: Seq(1), at: Timestamp(0), agent: AgentId::orchestrator(), entry });
+        }
+        sources.audit(&Claims::of(answer), |_| Some(PAGE.to_owned()))
+    }
+
+    #[test]
+    fn a_link_is_classed_by_the_page_that_it_means() {
+        let cases: [(&str, &[Reading]); 8] = [
+            ("[x](https://A.test/old/#top)", &[Reading::Read]),
+            ("<https://a.test/caf%C3%A9?utm_source=x&id=1>", &[Reading::Read]),
+            ("https://a.test/café?id=2", &[Reading::Unread]),
+            ("(https://b.test), and again: **https://b.test/#a**", &[Reading::Failed]),
+            ("见https://b.test/。然后", &[Reading::Failed]),
+            ("[1]\n\n[1]: https://d.test/a_(b)\n[2]: https://b.test", &[Reading::Unread, Reading::Failed]),
+            ("As you said, https://user.test/x#y", &[]),
+            ("`curl https://d.test`\n\n```\nhttps://d.test\n```", &[]),
+        ];
+        for (answer, expected) in cases {
+            let found: Vec<Reading> =
+                audit(answer).citations.iter().map(|citation| citation.status).collect();
+            assert_eq!(found, expected, "{answer}");
+        }
+    }
+
+    #[test]
+    fn a_quotation_is_looked_for_in_the_source_that_it_is_attributed_to() {
+        let ways = [
+            "\"QUOTE\" (https://a.test/old)",
+            "[The bank](https://a.test/old) writes “QUOTE”.",
+            "> QUOTE\n> — [the bank](https://a.test/old)",
+            "> QUOTE\n\nSource: https://a.test/old",
+            "From https://a.test/old:\n\n> \"QUOTE\"",
+            "- «QUOTE» [1]\n- more [2]\n\nSources:\n\n1. https://a.test/old\n2. https://c.test/r.pdf",
+            "It says 'QUOTE' [2].\n\n[1] https://c.test/r.pdf\n[2] Bank, https://a.test/old",
+            "„QUOTE“[^a]\n\n[^a]: https://a.test/old",
+            "| Claim | Link |\n|-|-|\n| \"QUOTE\" | https://a.test/old |",
+        ];
+        let quotes = [
+            ("coffee rose 12 % in March, the bank’s report says. Tea", true),
+            ("Coffee rose … the [central] bank's report", true),
+            ("Coffee rose 21% in March", false),
+            ("Coffee rose 1", false),
+            ("Coffee rose 1.2% in March", false),
+            ("the bank's report … Coffee rose", false),
+        ];
+        for (way, (quote, is_there)) in ways.into_iter().flat_map(|way| quotes.map(|quote| (way, quote))) {
+            let answer = way.replace("QUOTE", quote);
+            assert_eq!(audit(&answer).unfound_quotes.len(), usize::from(!is_there), "{answer}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_quotation_of_a_stored_text_is_left_alone() {
+        for answer in [
+            "The \"bean index\" is at https://a.test/old",
+            "You asked \"what is the price of milk\".\n\nCoffee is dearer than it was a year ago, as https://a.test/old shows in detail.",
+            "\"Words of a file that is only downloaded\" https://c.test/r.pdf",
+            "The banks' view isn't the farmers' view: https://a.test/old",
+            "Run `echo \"one two three\"`, see https://a.test/old",
+            "> **Note:** these figures may have changed\n\nSee https://a.test/old",
+        ] {
+            assert_eq!(audit(answer).unfound_quotes, [], "{answer}");
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! `hakase mcp`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use super::{Context, Error, Result, setup};
+use crate::config::{McpServer, mcp_edit};
+use crate::mcp::Servers;
+use crate::messages::text::{clip, did_you_mean};
+use crate::messages::{ServerState, ServerView};
+use crate::ui::{self, Tone};
+
+pub const NONE: &str = "no MCP servers are configured; `hakase mcp add` adds one";
+pub const PATIENCE_SECONDS: u64 = 5;
+const EXAMPLES: &str = "Examples:\n  hakase mcp add time -- uvx mcp-server-time\n  \
+                        hakase mcp add docs https://example.com/mcp --header 'Authorization: Bearer ${DOCS_TOKEN}'";
+
+#[derive(clap::Subcommand)]
+pub enum Mcp {
+    /// Add a server to the settings in hakase's home
+    #[command(after_help = EXAMPLES)]
+    Add(Add),
+    /// Start each server, and show its state and its tools
+    List {
+        /// Seconds to wait for a server that is slow to start
+        #[arg(long, default_value_t = PATIENCE_SECONDS, value_parser = clap::value_parser!(u64).range(..=3600))]
+        wait: u64,
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a server from the settings in hakase's home
+    Remove {
+        /// The server
+        name: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    /// Its tools are named mcp_NAME_TOOL
+    name: String,
+    /// Its address, or its command and arguments after --
+    #[arg(value_name = "URL | COMMAND", required_unless_present = "url", conflicts_with = "url")]
+    target: Vec<String>,
+    /// Its address
+    #[arg(long)]
+    url: Option<String>,
+    /// A variable for its process; ${VAR} in a value is filled in at each start
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// A header for its address; ${VAR} works here too
+    #[arg(long, short = 'H', value_name = "NAME: VALUE")]
+    header: Vec<String>,
+    /// An agent that gets its tools [default: orchestrator and web_researcher]
+    #[arg(long)]
+    role: Vec<String>,
+}
+
+impl Mcp {
+    pub async fn execute(self, context: &Context) -> Result {
+        let here = context.current_folder()?;
+        match self {
+            Self::Add(add) => add.execute(context, &context.tooling(&here)?.servers)?,
+            Self::Remove { name } => remove(context, &name)?,
+            Self::List { wait, json } => {
+                let servers = Servers::default().renewed(&context.tooling(&here)?, &context.env);
+                match servers.probe(Duration::from_secs(wait)).await {
+                    views if json => ui::print_json(&views)?,
+                    views if views.is_empty() => context.note(NONE),
+                    views => ui::print(&table(context, &views))?,
+                }
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Add {
+    fn execute(self, context: &Context, known: &[McpServer]) -> Result<()> {
+        context.refuse_agents("mcp add")?;
+        let name = &self.name;
+        if name.is_empty() || name.len() > 32 || McpServer::plain_name(name) != *name {
+            return Err(Error::Usage(format!(
+                "\"{}\" is no name; use up to 32 letters, digits, - and _",
+                clip(name, 60)
+            )));
+        } else if let Some(twin) = known.iter().find(|server| McpServer::plain_name(&server.name) == *name) {
+            return Err(Error::Usage(format!(
+                "{} has a server \"{name}\"; remove it, or choose another name",
+                twin.origin
+            )));
+        }
+        let text = mcp_edit::add(&context.env, &context.home, name, &self.settings()?)?;
+        let file = context.home.config_file();
+        setup::write_settings(&file, &text)?;
+        Ok(ui::print(&ui::inert(&format!(
+            "Added {name} to {}. `hakase mcp list` tries it.",
+            file.display()
+        )))?)
+    }
+
+    fn settings(&self) -> Result<Value> {
+        let pairs = |given: &[String], separator: char, flag: &str| -> Result<Map<String, Value>> {
+            let pair = |text: &String| {
+                text.split_once(separator)
+                    .map(|(name, value)| (name.trim().to_owned(), value.trim_start().into()))
+            };
+            let pairs: Option<_> = given.iter().map(pair).collect();
+            pairs.ok_or_else(|| {
+                Error::Usage(format!("{flag} takes a name and a value, with \"{separator}\" between them"))
+            })
+        };
+        let (env, headers) = (pairs(&self.env, '=', "--env")?, pairs(&self.header, ':', "--header")?);
+        let url = self
+            .url
+            .as_ref()
+            .or(self.target.first().filter(|word| self.target.len() == 1 && word.contains("://")));
+        let mut settings = match (url, self.target.split_first()) {
+            (Some(url), _) if env.is_empty() => json!({"url": url, "headers": headers}),
+            (None, Some((command, args))) if headers.is_empty() => {
+                // The server is started in the folder of each session.
+                let is_relative = |word: &&String| word.starts_with("./") || word.starts_with("../");
+                let fixed = |word: &String| {
+                    Some(word).filter(is_relative).and_then(|path| std::path::absolute(path).ok())
+                };
+                let word =
+                    |word: &String| fixed(word).map_or(word.clone(), |path| path.display().to_string());
+                json!({"command": word(command), "args": args.iter().map(word).collect::<Vec<_>>(), "env": env})
+            }
+            _ => return Err(Error::Usage("--env goes with a command, and --header with a URL".to_owned())),
+        };
+        settings["roles"] = self.role.clone().into();
+        settings
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| *value != json!([]) && *value != json!({})));
+        Ok(settings)
+    }
+}
+
+fn remove(context: &Context, name: &str) -> Result<()> {
+    context.refuse_agents("mcp remove")?;
+    let changed = mcp_edit::remove(&context.home, name)?;
+    for (file, text) in &changed {
+        setup::write_settings(file, text)?;
+        ui::print(&ui::inert(&format!("Removed {name} from {}.", file.display())))?;
+    }
+    let known = context.tooling(&context.current_folder()?)?.servers;
+    match known.iter().find(|server| server.name == name) {
+        Some(server) => {
+            Err(Error::Failed(format!("{} has a server \"{name}\" too; remove it there", server.origin)))
+        }
+        None if changed.is_empty() => {
+            let hint = did_you_mean(name, known.iter().map(|server| server.name.as_str()));
+            Err(Error::Usage(format!("`hakase mcp list` has no server \"{}\"{hint}", clip(name, 60))))
+        }
+        None => Ok(()),
+    }
+}
+
+fn table(context: &Context, views: &[ServerView]) -> String {
+    let row = |view: &ServerView| {
+        let tone = match view.state {
+            ServerState::Ready => Tone::Good,
+            ServerState::Disabled => Tone::Quiet,
+            ServerState::Starting | ServerState::Restarting => Tone::Warning,
+            ServerState::Failed | ServerState::Invalid => Tone::Bad,
+        };
+        let (name, target) = (view.name.clone(), clip(&view.target, 40).into_owned());
+        [
+            (Tone::Name, name),
+            (tone, view.state.name().to_owned()),
+            (Tone::Quiet, target),
+            (Tone::Plain, view.detail()),
+        ]
+    };
+    ui::table(context.palette(), ["NAME", "STATE", "SERVER", "DETAIL"], views.iter().map(row).collect())
+}

@@ -1,0 +1,62 @@
+//! What a tool's result holds, as text and images.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+use crate::messages::text::one_line;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Output {
+    pub text: String,
+    pub images: Vec<Vec<u8>>,
+    pub is_error: bool,
+}
+
+impl Output {
+    pub(super) fn of(result: &Value) -> Self {
+        if result["resultType"] == "input_required" {
+            let text = "The server asks for further input, which hakase cannot give it.".to_owned();
+            return Self { text, is_error: true, ..Self::default() };
+        }
+        let (mut texts, mut images) = (Vec::new(), Vec::new());
+        for block in result["content"].as_array().into_iter().flatten() {
+            let part = block.get("resource").unwrap_or(block);
+            let field = |name: &str| part[name].as_str().unwrap_or_default();
+            let is_image = block["type"] == "image" || field("mimeType").starts_with("image/");
+            let data = part.get("data").or(part.get("blob")).and_then(Value::as_str).filter(|_| is_image);
+            let image = data.and_then(|data| BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).ok());
+            match (block["type"].as_str().unwrap_or_default(), image, part["text"].as_str()) {
+                (_, Some(image), _) => images.push(image),
+                ("resource", _, Some(text)) => texts.push(format!("[resource {}]\n{text}", field("uri"))),
+                (_, _, Some(text)) => texts.push(text.to_owned()),
+                ("resource_link", ..) => {
+                    texts.push(format!(
+                        "[link to {}] {} {}",
+                        field("uri"),
+                        field("name"),
+                        field("description")
+                    ));
+                }
+                (kind, ..) => {
+                    let what = one_line(&[kind, field("mimeType"), field("uri")].join(" "), 200);
+                    texts.push(format!("[{what}: this cannot be shown]"));
+                }
+            }
+        }
+        // Most servers give it as text too, alone or wrapped as {"result": ...}.
+        let structured = &result["structuredContent"];
+        let is_copy = |text: &String| {
+            let parsed = serde_json::from_str::<Value>(text).unwrap_or_else(|_| text.as_str().into());
+            let only_field = structured
+                .as_object()
+                .filter(|fields| fields.len() == 1)
+                .and_then(|fields| fields.values().next());
+            parsed == *structured || only_field.is_some_and(|value| *value == parsed || value == text)
+        };
+        if !structured.is_null() && !texts.iter().any(is_copy) {
+            texts.push(structured.to_string());
+        }
+        Self { text: texts.join("\n"), images, is_error: result["isError"] == true }
+    }
+}

@@ -1,0 +1,112 @@
+//! The tools of MCP servers, as the model calls them.
+
+mod offer;
+mod pages;
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use tokio::time::{Instant, timeout_at};
+
+pub use offer::{is_from_mcp, offer};
+
+use super::call::on_thread;
+use super::{Answer, Call, Prepared, Problem, ruling};
+use crate::images;
+use crate::mcp::{Output, Server, Servers};
+use crate::messages::text::{clip, did_you_mean, one_line};
+use crate::messages::{Effect, Role, Rules, ToolCall, ToolResult};
+
+const MAX_IMAGES: usize = 8;
+pub const INTERRUPTED: &str = "This call was interrupted because hakase stopped or crashed. Its effect is unknown: the \
+                               server may have done all, part or none of it. Check before you repeat it.";
+
+/// `None` if the call is for no server of this role. A tool need not be loaded to be called.
+pub fn prepare(
+    call: &ToolCall,
+    servers: &Servers,
+    role: Role,
+    rules: &Rules,
+) -> Option<Result<Prepared, String>> {
+    if call.name == offer::FIND_TOOLS && servers.of(role).next().is_some() {
+        return Some(offer::prepare_search(call, role));
+    }
+    let (server, name) = (servers.owner(&call.name, role)?.clone(), call.name.clone());
+    Some(arguments(call).map(|arguments| {
+        let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Prepared {
+            summary: one_line(&arguments.values().map(words).collect::<Vec<_>>().join(", "), 500),
+            ruling: ruling::judge(rules, &name, None),
+            action: format!("{:#}", Value::from(arguments.clone())),
+            run: Box::new(move |call| Box::pin(run(call, server, name, arguments))),
+        }
+    }))
+}
+
+fn arguments(call: &ToolCall) -> Result<Map<String, Value>, String> {
+    let parse = || serde_json::from_str(&call.arguments).map_err(|error| format!("Nothing was run: {error}"));
+    call.flaw.clone().map_or_else(parse, Err)
+}
+
+async fn run(
+    call: Call,
+    server: Arc<Server>,
+    name: String,
+    arguments: Map<String, Value>,
+) -> Result<Answer, Problem> {
+    let (title, limit) =
+        (&server.settings.name, server.wiring().map(|wiring| wiring.timeout).unwrap_or_default());
+    let deadline = Instant::now() + limit;
+    let ready = timeout_at(deadline, server.ready()).await.unwrap_or_else(|_| Err(server.view().reason));
+    let ready = ready.map_err(|reason| {
+        format!("Nothing was run: the MCP server \"{title}\" is not available: {reason}.")
+    })?;
+    let tool = server.tool(&name).ok_or_else(|| {
+        let hint = did_you_mean(&name, server.view().tools.iter().map(String::as_str));
+        format!("The MCP server \"{title}\" has no tool \"{}\"{hint}", clip(&name, 100))
+    })?;
+    if !tool.is_read_only {
+        call.intend(Effect::Request)?;
+    }
+    let wanted = pages::wanted(&tool, &arguments);
+    let output = timeout_at(deadline, ready.call(&tool, arguments)).await.unwrap_or_else(|_| {
+        let seconds = limit.as_secs_f64();
+        Err(format!(
+            "timed out after {seconds} s (timeout_ms). The call is cancelled, and its effect is unknown"
+        ))
+    });
+    let failure = |problem| Output {
+        text: format!("The MCP server \"{title}\" {problem}."),
+        is_error: true,
+        images: Vec::new(),
+    };
+    let mut output = output.unwrap_or_else(failure);
+    call.bench.secrets.hide_in(&mut output.text);
+    pages::note(&call, &server, &tool, wanted, &mut output)?;
+
+    let bench = call.bench.clone();
+    let _turn = bench.unpacking.lock().await;
+    on_thread(move || result(&call, &name, output)).await?.map(Answer::Done)
+}
+
+fn result(call: &Call, name: &str, Output { text, images, is_error }: Output) -> Result<ToolResult, Problem> {
+    let mut result = ToolResult { text, ok: !is_error, ..ToolResult::default() };
+    for (bytes, number) in images.into_iter().zip(1..) {
+        let note = match (number <= MAX_IMAGES).then(|| images::prepare(bytes)) {
+            Some(Ok(image)) => {
+                call.bench.log.store_blob(&image.bytes)?;
+                result.images.push(image.describe(&format!("image {number} of {name}"), ""));
+                format!("is of {}x{} pixels", image.original.0, image.original.1)
+            }
+            Some(Err(problem)) => problem.to_string(),
+            None => format!("is left out: a result has at most {MAX_IMAGES}"),
+        };
+        result.text += &format!("\n[image {number} {note}]");
+    }
+    if result.text.trim().is_empty() {
+        result.text =
+            if is_error { "The tool failed, and gave no reason." } else { "Done; the tool gave no output." }
+                .to_owned();
+    }
+    Ok(result)
+}

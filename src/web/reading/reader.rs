@@ -1,0 +1,134 @@
+//! The process that reads one page: an address, a media type and a body come in, and a [`Reading`] goes out.
+
+use std::io::{self, BufRead, Read, Write};
+use std::process::ExitCode;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8};
+use reqwest::Url;
+
+use super::{Reading, USE_DOWNLOAD, feed, html};
+use crate::messages::text::{head, one_line};
+use crate::sandbox::limit_own_memory;
+
+pub(super) const FLAG: &str = "--page-reader";
+const MEMORY_BYTES: u64 = 2 << 30;
+const STACK_BYTES: usize = 64 << 20;
+const MAX_TEXT_CHARS: usize = 4_000_000;
+
+pub fn is_this_process() -> bool {
+    std::env::args_os().nth(1).is_some_and(|arg| arg == FLAG)
+}
+
+pub fn main() -> ExitCode {
+    limit_own_memory(MEMORY_BYTES);
+    // A panic costs one page of a PDF, or the reading. Nobody reads what it would print.
+    std::panic::set_hook(Box::new(|_| {}));
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(serve);
+    if let Ok(Ok(Ok(()))) = thread.map(|thread| thread.join()) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+fn serve() -> io::Result<()> {
+    let (mut input, mut url, mut media_type, mut body) =
+        (io::stdin().lock(), String::new(), String::new(), Vec::new());
+    input.read_line(&mut url).and(input.read_line(&mut media_type)).and(input.read_to_end(&mut body))?;
+    // The PDF parser prints remarks on standard output, which is our line.
+    let mut line = std::fs::File::from(rustix::io::dup(io::stdout())?);
+    rustix::stdio::dup2_stdout(std::fs::File::create("/dev/null")?)?;
+    let reading = match read(&Url::parse(&url).map_err(io::Error::other)?, media_type.trim(), &body) {
+        Reading::Text(text) if text.trim().is_empty() => Reading::Unreadable("it is empty".to_owned()),
+        Reading::Text(text) if text.chars().nth(MAX_TEXT_CHARS).is_some() => {
+            Reading::Text(format!("{}\n[cut at {MAX_TEXT_CHARS} characters]", head(&text, MAX_TEXT_CHARS)))
+        }
+        reading => reading,
+    };
+    line.write_all(&serde_json::to_vec(&reading)?)
+}
+
+/// Servers mislabel much, so the body counts for more than its media type.
+fn read(url: &Url, media_type: &str, body: &[u8]) -> Reading {
+    let start = &body[..body.len().min(1024)];
+    let kind = media_type.split(';').next().unwrap_or_default().trim();
+    if start.trim_ascii_start().starts_with(b"%PDF-") || (kind.ends_with("pdf") && !start.contains(&b'<')) {
+        return pdf(body);
+    } else if kind.starts_with("image/") && !kind.contains("svg") {
+        return Reading::Unreadable("it is an image; look at it with vision".to_owned());
+    }
+    let text = encoding(media_type, body).decode(body).0;
+    if head(&text, 1024).contains('\0') {
+        return Reading::Unreadable(format!("it is not text ({}); {USE_DOWNLOAD}", one_line(kind, 60)));
+    }
+    let opening = head(text.trim_start(), 1024).to_lowercase();
+    let has_tag = |tags: &[&str]| opening.starts_with('<') && tags.iter().any(|tag| opening.contains(tag));
+    if has_tag(&["<rss", "<feed", "<rdf:rdf"])
+        && let Some(list) = feed::read(url, &text)
+    {
+        return Reading::Text(list);
+    } else if opening.starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok()
+    {
+        return Reading::Text(text.trim().to_owned());
+    } else if kind.contains("html")
+        || (kind != "text/plain" && has_tag(&["<!doctype html", "<html", "<body"]))
+    {
+        return html::read(url, &text);
+    }
+    Reading::Text(text.replace("\r\n", "\n"))
+}
+
+/// What the header says, or the page itself, or else the bytes. A byte order mark overrules them all.
+fn encoding(media_type: &str, body: &[u8]) -> &'static Encoding {
+    let after = |text: &str, key: &str| {
+        let label = text.split_once(key)?.1.trim_start_matches(['=', '"', '\'', ' ']);
+        Encoding::for_label(label.split(['"', '\'', ';', ' ', '>', '/']).next()?.as_bytes())
+    };
+    let start = String::from_utf8_lossy(&body[..body.len().min(4096)]).to_lowercase();
+    let in_page = || after(&start, "charset").or_else(|| after(start.strip_prefix("<?xml")?, "encoding"));
+    let in_page = || in_page().filter(|_| start.trim_start().starts_with('<')).map(Encoding::output_encoding);
+    // Text in another encoding is next to never valid UTF-8, and old servers call everything Latin-1.
+    let is_utf8 = !body.is_ascii() && str::from_utf8(body).is_ok();
+    match after(media_type, "charset").or_else(in_page) {
+        Some(named) if named.is_single_byte() && is_utf8 => UTF_8,
+        Some(named) => named,
+        None => {
+            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+            detector.feed(body, true);
+            detector.guess(None, Utf8Detection::Allow)
+        }
+    }
+}
+
+fn pdf(body: &[u8]) -> Reading {
+    let unreadable = |why: &str| Reading::Unreadable(format!("it is a PDF {why}; {USE_DOWNLOAD}"));
+    let Ok(mut document) = pdf_extract::Document::load_mem(body) else {
+        return unreadable("that is damaged");
+    };
+    if document.is_encrypted() && document.decrypt("").is_err() {
+        return unreadable("that needs a password");
+    }
+    let (mut text, mut has_words) = (String::new(), false);
+    for number in document.get_pages().into_keys() {
+        let mut page = String::new();
+        let extract = || {
+            pdf_extract::output_doc_page(&document, &mut pdf_extract::PlainTextOutput::new(&mut page), number)
+        };
+        let is_whole = matches!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(extract)), Ok(Ok(())));
+        has_words |= page.contains(char::is_alphanumeric);
+        text += &format!(
+            "[page {number}{}]\n",
+            if is_whole { "" } else { ", which could not be read to its end" }
+        );
+        // Tables of contents are mostly leader dots.
+        let lines =
+            page.lines().map(|line| one_line(&line.replace(" . .", "").replace("....", ""), usize::MAX));
+        text.extend(lines.filter(|line| !line.is_empty()).map(|line| line + "\n"));
+    }
+    if has_words {
+        Reading::Text(text)
+    } else {
+        unreadable("with no text that can be taken out, such as a scan")
+    }
+}

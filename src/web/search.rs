@@ -1,0 +1,156 @@
+//! Asks a search service, and tells a refusal from a search with no results.
+
+use dom_query::Document;
+use reqwest::{StatusCode, Url};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::reading::{is_nested_too_deeply, text_of};
+use super::{Clients, FetchError, Fetcher, read_body, root_cause};
+use crate::config::{Backend, Network, Search};
+use crate::messages::text::one_line;
+
+const MAX_HITS: usize = 10;
+/// The least that any of the services takes.
+const MAX_QUERY_CHARS: usize = 400;
+const MAX_REPLY_BYTES: usize = 4 << 20;
+
+#[derive(Debug, PartialEq)]
+pub struct Hit {
+    pub title: String,
+    pub url: String,
+    pub snippet: String,
+}
+
+pub struct Searcher {
+    settings: Search,
+    clients: Clients,
+}
+
+impl Searcher {
+    pub fn new(settings: &Search, network: &Network) -> Self {
+        Self { settings: settings.clone(), clients: Clients::for_service(network) }
+    }
+
+    /// Keeps to the limits of `fetcher`. The error is for the model.
+    pub async fn search(&self, query: &str, fetcher: &Fetcher) -> Result<Vec<Hit>, String> {
+        let backend = self.settings.backend;
+        if query.is_empty() || query.chars().count() > MAX_QUERY_CHARS {
+            return Err(format!("A query has 1 to {MAX_QUERY_CHARS} characters. Give a few keywords."));
+        }
+        let (_place, limit) = (fetcher.place_at(&self.settings.endpoint).await, fetcher.limits.timeout);
+        let reply = tokio::time::timeout(limit, self.ask(query)).await;
+        let hits =
+            reply.unwrap_or_else(|_| Err(FetchError::Slow(limit).to_string())).and_then(|(status, body)| {
+                if backend == Backend::DuckDuckGo {
+                    in_page(status, &body)
+                } else {
+                    in_json(backend, status, &body)
+                }
+            });
+        let mut hits =
+            hits.map_err(|cause| format!("The search on {} did not take place: {cause}.", backend.name()))?;
+        hits.retain(|hit| Url::parse(&hit.url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")));
+        hits.truncate(MAX_HITS);
+        Ok(hits)
+    }
+
+    async fn ask(&self, query: &str) -> Result<(StatusCode, String), String> {
+        let Search { backend, endpoint, key } = &self.settings;
+        let (client, url) = (self.clients.for_url(endpoint)?, endpoint.clone());
+        let key = key.as_ref().map(ExposeSecret::expose_secret).ok_or("it needs a key in web.search.api_key");
+        let request = match backend {
+            Backend::DuckDuckGo => client.post(url).form(&[("q", query)]),
+            Backend::SearXng => client.get(url).query(&[("q", query), ("format", "json")]),
+            Backend::Brave => (client.get(url).query(&[("q", query), ("count", &MAX_HITS.to_string())]))
+                .header("accept", "application/json")
+                .header("x-subscription-token", key?),
+            Backend::Tavily => {
+                (client.post(url).bearer_auth(key?).header("content-type", "application/json")).body(
+                    json!({"query": query, "max_results": MAX_HITS, "search_depth": "basic"}).to_string(),
+                )
+            }
+        };
+        let response =
+            request.send().await.map_err(|error| format!("it cannot be reached: {}", root_cause(&error)))?;
+        let status = response.status();
+        match read_body(response, MAX_REPLY_BYTES).await.map_err(|error| root_cause(&error))? {
+            body if body.len() > MAX_REPLY_BYTES => {
+                Err(FetchError::TooLarge(MAX_REPLY_BYTES as u64).to_string())
+            }
+            body => Ok((status, String::from_utf8_lossy(&body).into_owned())),
+        }
+    }
+}
+
+const BLOCKED: &str = "it was blocked by a bot check or a rate limit, which says nothing about the topic. Read sources \
+                       that you know with fetch_url, and report the block: the user can set another web.search.backend";
+
+fn in_page(status: StatusCode, html: &str) -> Result<Vec<Hit>, String> {
+    let page = Document::from(if is_nested_too_deeply(html) { "" } else { html });
+    let is_challenge =
+        page.select("form#challenge-form, [class*=anomaly-modal], [id*=anomaly-modal]").exists();
+    if is_challenge || matches!(status.as_u16(), 202 | 403 | 418 | 429) {
+        return Err(BLOCKED.to_owned());
+    } else if !status.is_success() {
+        return Err(FetchError::Status(status).to_string());
+    }
+    let results = page.select(".web-result:not(.result--ad), .result:not(.result--ad)");
+    let hits = results.iter().filter_map(|result| {
+        let link = result.select("a.result__a");
+        let url = Url::parse("https://duckduckgo.com/").ok()?.join(&link.attr("href")?).ok()?;
+        let target =
+            url.query_pairs().find(|(name, _)| name == "uddg").map(|(_, target)| target.into_owned());
+        Some(hit(&link.text(), &target.unwrap_or(url.into()), &result.select(".result__snippet").text()))
+    });
+    match hits.collect::<Vec<_>>() {
+        hits if hits.is_empty() && !page.select("#links, .no-results").exists() => {
+            Err("its answer is no page of results; it may be blocked on this network".to_owned())
+        }
+        hits => Ok(hits),
+    }
+}
+
+fn in_json(backend: Backend, status: StatusCode, body: &str) -> Result<Vec<Hit>, String> {
+    let reply: Value = serde_json::from_str(body).unwrap_or_default();
+    let said = [&reply["detail"]["error"], &reply["error"]["detail"], &reply["error"], &reply["message"]];
+    let said = said.into_iter().find_map(Value::as_str).map(|text| format!(" ({})", one_line(text, 200)));
+    let refusal =
+        |remedy: &str| Err(format!("it answered {}{}{remedy}", status.as_u16(), said.unwrap_or_default()));
+    match (backend, status.as_u16()) {
+        (_, 200..300) if reply.is_object() => {}
+        (_, 200..300) => {
+            return Err("its answer is not JSON; it may be blocked, or web.search.url is wrong".to_owned());
+        }
+        (Backend::SearXng, 403) => return refusal("; its settings.yml must list json under search.formats"),
+        (Backend::SearXng, 429) => return Err(BLOCKED.to_owned()),
+        (_, 401 | 403) => return refusal("; the user must check web.search.api_key"),
+        (_, 402 | 432 | 433) => return refusal("; the key's quota is used up, so do not try again"),
+        (_, 429) => return refusal(", a rate limit; search once at a time"),
+        _ => return refusal(""),
+    }
+    let (results, snippet) = match backend {
+        Backend::Brave => (&reply["web"]["results"], "description"),
+        _ => (&reply["results"], "content"),
+    };
+    // Brave marks the query's words in HTML.
+    let text = |value: &Value| match value.as_str().unwrap_or_default() {
+        html if backend == Backend::Brave => text_of(html),
+        text => text.to_owned(),
+    };
+    let hits: Vec<Hit> = (results.as_array().into_iter().flatten())
+        .filter_map(|result| {
+            Some(hit(&text(&result["title"]), result["url"].as_str()?, &text(&result[snippet])))
+        })
+        .collect();
+    match reply["unresponsive_engines"].as_array().filter(|engines| !engines.is_empty() && hits.is_empty()) {
+        Some(engines) => {
+            Err(format!("its engines are blocked or down: {}", one_line(&json!(engines).to_string(), 300)))
+        }
+        None => Ok(hits),
+    }
+}
+
+fn hit(title: &str, url: &str, snippet: &str) -> Hit {
+    Hit { title: one_line(title, 200), url: one_line(url, 2_000), snippet: one_line(snippet, 400) }
+}
