@@ -1,8 +1,9 @@
 //! Writes events as a Markdown document.
 
 use super::inert;
+use super::notices::citation_lines;
 use crate::messages::text::count;
-use crate::messages::{AgentId, Event, EventKind};
+use crate::messages::{AgentId, Audit, Event, EventKind};
 
 /// The blocks for one event, each followed by a blank line. Previews and token counts have none.
 pub fn markdown(event: &Event) -> String {
@@ -25,8 +26,8 @@ pub fn markdown(event: &Event) -> String {
                 fenced(output)
             )
         }
-        EventKind::DelegationFinished { sub_agent, status, tool_calls, .. } => {
-            format!("*{sub_agent}: {status} after {}.*", count(*tool_calls, "tool call"))
+        EventKind::DelegationFinished { sub_agent, status, tool_calls, audit, .. } => {
+            format!("*{sub_agent}: {status} after {}.*\n\n{}", count(*tool_calls, "tool call"), marks(audit))
         }
         EventKind::ActorRestarted { actor, reason } => format!("*{actor} was restarted: {reason}.*"),
         EventKind::ModelChanged { from, to, reason } => format!("*{to} took over from {from}: {reason}*"),
@@ -54,9 +55,14 @@ pub fn markdown(event: &Event) -> String {
         EventKind::TurnEnded { status, reason: Some(reason), .. } => {
             format!("*The run ended as {status}: {reason}*")
         }
+        EventKind::TurnEnded { audit, .. } if !audit.is_empty() => marks(audit),
         _ => return String::new(),
     };
     format!("{}\n\n", inert(blocks.trim_end()))
+}
+
+fn marks(audit: &Audit) -> String {
+    citation_lines(audit).iter().map(|(_, line)| format!("> - {line}\n")).collect()
 }
 
 /// The fence is longer than any run of backticks inside it.
