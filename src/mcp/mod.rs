@@ -122,7 +122,9 @@ impl Servers {
             let running = join_all(self.iter().map(|server| server.run(&|_| {})));
             let tried =
                 tokio::time::timeout(patience, join_all(self.iter().map(|server| server.until_tried())));
-            futures_util::future::select(std::pin::pin!(running), std::pin::pin!(tried)).await;
+            // Dropping `running` stops the servers, so it must outlive the look at them.
+            let (running, tried) = (std::pin::pin!(running), std::pin::pin!(tried));
+            futures_util::future::select(running, tried).await;
             self.views()
         };
         let _ = tokio::time::timeout(Duration::from_secs(1), self.all_gone()).await;

@@ -207,10 +207,10 @@ impl PartialCall {
             repaired.map_or_else(|flaw| ("{}".to_owned(), Some(flaw)), |arguments| (arguments, None));
         // Providers refuse a history with any other character in a name, even one that their own model wrote.
         let tame = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        let name: String = head(self.name.trim(), 63).chars().map(tame).collect();
+        let name: String = head(self.name.trim(), 64).chars().map(tame).collect();
         let name = match name.chars().next() {
             None => "unnamed".to_owned(),
-            Some('0'..='9' | '-') => format!("_{name}"),
+            Some('0'..='9' | '-') => format!("_{}", head(&name, 63)),
             Some(_) => name,
         };
         ToolCall { id: CallId::random(), provider_id: self.id, name, arguments, flaw }

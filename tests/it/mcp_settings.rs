@@ -21,7 +21,7 @@ fn filters_roles_and_permissions_decide_who_may_call_what() {
     });
     let calls = || ["mcp_a_echo", "mcp_a_rich", "mcp_a_env", "mcp_b_echo"].map(|name| call(name, json!({})));
     let rig = Rig::new(team(steps([together(calls()), delegate("help")]), steps([together(calls())])));
-    let permissions = json!({"mcp_a_*": "deny", "mcp_a_echo": "allow"});
+    let permissions = json!({"mcp_a_*": "deny", "mcp_a_echo": "allow", "mcp_a_env": "allow"});
     let rig = rig.configured(json!({"mcpServers": servers, "sandbox": {"permissions": permissions}}));
     for (result, words) in rig.results().iter().zip(["echo got", "denied", "has no tool", "There is no tool"])
     {

@@ -29,7 +29,7 @@ fn gzip(bytes: &[u8]) -> Answer {
 fn an_article_keeps_its_structure_and_loses_its_frame() {
     let (rig, prose) = (
         Rig::browsing(json!({})),
-        "<p>Tides follow the moon, by about a day, in most harbours.</p>".repeat(12),
+        format!("<p>{}</p>", "Tides follow the moon, by about a day, in most harbours. ".repeat(6)).repeat(4),
     );
     let content = format!(
         "<h1>Tides</h1>{prose}<h2>Data</h2><table><tr><th>Port<th>m<tr><td>Brest<td>6.1</table>\

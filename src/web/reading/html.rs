@@ -130,6 +130,13 @@ fn tidy(page: &Document, base: &Url) {
         let parts = table.children().add_selection(&table.children().children());
         parts.add_selection(&parts.filter("tr").children()).add_selection(&table).rename("div");
     }
+    // Markdown has no table without a header, so the first row serves as one.
+    for table in page.select("table:not(:has(thead))").iter() {
+        let first = table.select("tr").first();
+        if !first.select("th").exists() && first.children().length() > 1 {
+            first.children().rename("th");
+        }
+    }
 }
 
 /// The element that the page names as its content, or else what reads like an article. Neither may be a sliver.
