@@ -96,9 +96,10 @@ pub enum ServerState {
 }
 
 impl ServerView {
-    /// Its state, with its reason or the number of its tools.
+    /// Its name and state, with its reason or the number of its tools.
     pub fn summary(&self) -> String {
-        format!("{}: {}", self.state.name(), self.detail())
+        let verb = if self.state == ServerState::Failed { "has" } else { "is" };
+        format!("{} {verb} {}: {}", self.name, self.state.name(), self.detail())
     }
 
     pub fn detail(&self) -> String {

@@ -20,6 +20,9 @@ const FILE_SYSTEM_PATIENCE: Duration = Duration::from_secs(120);
 /// The version of each file that an agent last read or wrote.
 pub type KnownFiles = Arc<HashMap<PathBuf, Digest>>;
 
+/// Shows how far an agent's call has come.
+type Progress = Box<dyn Fn(&AgentId, String) + Send + Sync>;
+
 /// What the tools of one session share.
 pub struct Workbench {
     pub log: Log,
@@ -31,8 +34,7 @@ pub struct Workbench {
     pub web: Fetcher,
     pub searcher: Searcher,
     pub servers: Servers,
-    /// Shows how far an agent's call has come.
-    pub progress: Box<dyn Fn(&AgentId, String) + Send + Sync>,
+    pub progress: Progress,
     /// Held while an image is unpacked, which may take much memory.
     pub unpacking: tokio::sync::Mutex<()>,
     /// Held from reading a file to replacing it, so that two agents cannot lose each other's edits.

@@ -28,7 +28,7 @@ pub fn web(config: &Config) -> Finding {
 pub async fn mcp(context: &Context, config: &Config) -> Vec<Finding> {
     let servers = Servers::default().renewed(&config.tooling(), &context.env);
     let finding = |view: ServerView| {
-        let detail = format!("{} is {}", view.name, view.summary());
+        let detail = view.summary();
         match view.state {
             ServerState::Ready => Verdict::Ok.of("mcp", detail),
             ServerState::Disabled => Verdict::Skipped.of("mcp", detail),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::host::Host;
 use super::lists;
 use crate::cli::{Error, Result, launch, mcp, remote, trust};
-use crate::messages::{Command, Response, Role};
+use crate::messages::{Command, Response, Role, ServerView};
 use crate::sandbox::Wall;
 use crate::ui::Tone;
 use crate::ui::tui::{Facts, News};
@@ -87,8 +87,7 @@ impl Host {
             else {
                 return Err(Error::Failed("the session runs in another version of hakase".to_owned()));
             };
-            let lines: Vec<String> =
-                servers.iter().map(|server| format!("{} is {}", server.name, server.summary())).collect();
+            let lines: Vec<String> = servers.iter().map(ServerView::summary).collect();
             Ok(match lines.is_empty() {
                 true => News::Note(Tone::Quiet, mcp::NONE.to_owned()),
                 false => News::Report("MCP servers".to_owned(), lines.join("\n")),

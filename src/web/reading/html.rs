@@ -126,7 +126,8 @@ fn tidy(page: &Document, base: &Url) {
         code.select("code").set_attr("class", language);
     }
     // A cell of a Markdown table holds one line, so a table that lays out a page is taken apart.
-    for table in page.select("table:has(table, pre, h1, h2, h3), table[role=presentation]").iter() {
+    for table in page.select("table:has(table, pre, h1, h2, h3, p + p + p), table[role=presentation]").iter()
+    {
         let parts = table.children().add_selection(&table.children().children());
         parts.add_selection(&parts.filter("tr").children()).add_selection(&table).rename("div");
     }
@@ -187,10 +188,11 @@ fn markdown(html: &str) -> String {
         true => one_line(line, usize::MAX),
         false => line.to_owned(),
     };
-    let mut is_code = false;
-    let lines = text.lines().map(|line| {
+    let (mut is_code, mut was_blank) = (false, true);
+    let lines = text.lines().filter_map(|line| {
         is_code ^= line.trim_start().starts_with("```");
-        if is_code { line.to_owned() } else { unpadded(line.trim_end()) }
+        let is_spare = std::mem::replace(&mut was_blank, line.trim().is_empty()) && was_blank;
+        if is_code { Some(line.to_owned()) } else { (!is_spare).then(|| unpadded(line.trim_end())) }
     });
     lines.collect::<Vec<_>>().join("\n")
 }
