@@ -120,7 +120,8 @@ impl Control {
                 (actor.step, actor.idle_ms) = (pulse.step, pulse.last.elapsed().as_millis() as u64);
             }
             if let Some(server) = self.stage.mcp_server(&actor.id) {
-                actor.step = server.view().summary();
+                let view = server.view();
+                actor.step = format!("{}: {}", view.state.name(), view.detail());
             }
         }
         actors
