@@ -15,8 +15,10 @@ mod agent;
 mod tools;
 
 mod images;
+mod knowledge;
 mod mcp;
 mod providers;
+mod rules;
 mod skills;
 mod undo;
 
@@ -24,6 +26,7 @@ mod control;
 mod journal;
 mod web;
 
+mod documents;
 mod sandbox;
 
 mod config;

@@ -10,8 +10,8 @@ use crate::agent::{Duty, Findings, Roster, Ticket, briefing, in_background};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::clip;
 use crate::messages::{
-    AgentId, CallId, Entry, MessageKind, Order, Origin, Outcome, Role, Seq, Status, Terms, Timestamp,
-    ToolResult,
+    AgentId, Attachment, CallId, Entry, MessageKind, Order, Origin, Outcome, Role, Seq, Status, Terms,
+    Timestamp, ToolResult,
 };
 use crate::sandbox::{is_keeper_alive, wait_for_keeper};
 
@@ -94,7 +94,10 @@ impl Dispatcher {
             entries.push((AgentId::orchestrator(), finished(call, in_background(&sub_agent, "has started"))));
         }
         if origin == Origin::Fresh {
-            entries.push((sub_agent, Entry::message(MessageKind::Prompt, briefing(order))));
+            let attachments = order.skill.iter().cloned().map(Attachment::Skill).collect();
+            let prompt = Entry::Message { kind: MessageKind::Prompt, text: briefing(order), attachments };
+            let opening = order.restrictions.iter().cloned().map(Entry::Restricted).chain([prompt]);
+            entries.extend(opening.map(|entry| (sub_agent.clone(), entry)));
         }
         Ok(entries)
     }

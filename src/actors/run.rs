@@ -16,7 +16,7 @@ use crate::journal::{self, Guard, Log, SessionInfo, Signal};
 use crate::messages::{AgentId, Entry, Event, Outcome, Role, StopCause};
 use crate::providers::Models;
 use crate::sandbox::{Keepers, Sandbox, Wall, make_room_for_agents};
-use crate::tools::Workbench;
+use crate::tools::{Library, Workbench};
 use crate::undo::Tracker;
 use crate::web::{Fetcher, Searcher};
 
@@ -59,13 +59,16 @@ impl Stage {
         make_room_for_agents(config.terms.max_parallel_agents);
         let board = Arc::new(Switchboard::new(self.signals.clone()));
         let log = Log::new(journal.clone(), info.id.clone(), board.clone());
-        let sandbox = Sandbox::new(wall, &config, &env, journal.home(), (&info.id, &info.workspace));
+        let mut sandbox = Sandbox::new(wall, &config, &env, journal.home(), (&info.id, &info.workspace));
+        let library;
+        (library, sandbox.paths) = Library::open(&config, &env, journal.home(), sandbox.paths);
         let (watched, id) = (board.clone(), info.id.clone());
         let bench = Workbench {
             tracker: Tracker::new(journal, &info.id, &sandbox.paths, &config.secrets, config.undo_max_files)?,
             shells: Default::default(),
             log: log.clone(),
             sandbox,
+            library,
             keepers: Keepers::new(&env, &config.secrets).passing(&env, &config.terms.sandbox),
             secrets: config.secrets.clone(),
             web: Fetcher::new(&config.network),

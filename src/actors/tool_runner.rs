@@ -12,8 +12,9 @@ use super::supervision::{Child, Tasks, Worker, panic_message};
 use super::{agent, approval};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Effect, Entry, Pin, Request, Role, ShellState, ToolCall, ToolResult};
-use crate::tools::{self, Answer, Call, KnownFiles, Prepared, Problem, Ruling};
+use crate::messages::{AgentId, CallId, Effect, Entry, Request, ShellState, ToolCall, ToolResult, Toolset};
+use crate::skills::allowed;
+use crate::tools::{self, Answer, Call, KnownFiles, Prepared, Problem, Ruling, Standing};
 
 pub enum Message {
     /// May be sent any number of times for one call.
@@ -25,9 +26,8 @@ pub enum Message {
 
 pub struct Job {
     pub agent: AgentId,
-    pub role: Role,
     pub call: ToolCall,
-    pub pin: Arc<Pin>,
+    pub standing: Standing,
     pub known_files: KnownFiles,
     pub shell: Arc<ShellState>,
     pub result_chars: usize,
@@ -75,14 +75,15 @@ impl Worker for ToolRunner {
 /// Takes a call from wherever the journal says that it is to its stored result.
 async fn run(
     session: &Session,
-    Job { agent, role, call, pin, known_files, shell, result_chars }: Job,
+    Job { agent, call, standing, known_files, shell, result_chars }: Job,
 ) -> journal::Result<()> {
     let mut activity = session.meter.begin(false);
     let (mut cut_off, mut launch) = (None, None);
     for record in session.log.read(Selection::Call(&call.id))? {
         match record.entry {
-            // A write reconciles itself when it is run again.
-            Entry::CallStarted { .. } | Entry::Intent { effect: Effect::Write { .. }, .. } => {}
+            // These reconcile themselves when they are run again.
+            Entry::CallStarted { .. }
+            | Entry::Intent { effect: Effect::Write { .. } | Effect::SkillCommands, .. } => {}
             Entry::Requested(_) | Entry::Decided(_) | Entry::JobEnded { .. } => {}
             Entry::Intent { effect, .. } => cut_off = Some(effect),
             Entry::Launched(job) => launch = Some(job),
@@ -91,8 +92,15 @@ async fn run(
         }
     }
     let rules = &session.terms.rules;
-    let mut prepared = tools::mcp::prepare(&call, &session.bench.servers, role, rules)
-        .unwrap_or_else(|| tools::prepare(&call, &pin.tools, rules, &shell));
+    // The user may invoke a skill even where the model has no tool for that.
+    let offered = if standing.is_invoked { &tools::specs(&[Toolset::Skills]) } else { &standing.pin.tools };
+    let mut prepared = tools::mcp::prepare(&call, &session.bench.servers, standing.role, rules)
+        .unwrap_or_else(|| tools::prepare(&call, offered, rules, &shell));
+    if let Ok(tool) = &mut prepared
+        && let Some(reason) = allowed::objection(&standing.restrictions, &call.name, tool.line.as_deref())
+    {
+        tool.ruling = Ruling::Refuse(reason);
+    }
     let summary =
         prepared.as_ref().map_or_else(|_| one_line(&call.arguments, 200), |tool| tool.summary.clone());
     let step = format!("{} {summary}", call.name);
@@ -117,7 +125,7 @@ async fn run(
     session.board.pulses.excuse(agent.as_str(), &step);
 
     let (bench, id) = (session.bench.clone(), call.id.clone());
-    let context = Call { bench, agent: agent.clone(), id, known_files, shell, result_chars };
+    let context = Call { bench, agent: agent.clone(), id, known_files, shell, result_chars, standing };
     let work = async {
         match launch {
             Some(launch) => Ok(tools::report_launch(&context, &launch)),

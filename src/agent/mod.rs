@@ -1,8 +1,10 @@
 //! What agents decide, as pure functions of their journal entries. Nothing here waits, stores or calls out.
 
 mod allowance;
+mod bearings;
 mod citations;
 mod compaction;
+mod guidance;
 mod passage;
 mod question;
 mod repetition;
@@ -18,6 +20,7 @@ mod transcript;
 pub use allowance::{Headway, Overtime, over_budget};
 pub use citations::{Claims, Sources};
 pub use compaction::{Plan, Room, Window};
+pub use guidance::{Guidance, keep_brief, list_skills};
 pub use question::Question;
 pub use report::Findings;
 pub use review::{Draft, Verdict, review};

@@ -2,11 +2,10 @@
 
 use super::setting;
 use crate::messages::{Content, Image, Pin, Role, Terms, Toolset};
-use crate::sandbox::Sandbox;
-use crate::tools;
+use crate::tools::{self, Workbench};
 
 /// The system prompt and the tools of an agent. They hold nothing that changes while it works.
-pub fn pin(role: Role, terms: &Terms, window: Option<u64>, sandbox: &Sandbox) -> Pin {
+pub fn pin(role: Role, terms: &Terms, window: Option<u64>, bench: &Workbench) -> Pin {
     let (prompt, toolsets): (&str, &[Toolset]) = match role {
         Role::Orchestrator => (include_str!("prompts/orchestrator.md"), &terms.toolsets),
         Role::GeneralPurpose => {
@@ -19,7 +18,11 @@ pub fn pin(role: Role, terms: &Terms, window: Option<u64>, sandbox: &Sandbox) ->
     };
     let is_small = Terms::is_small(if role == Role::Orchestrator { terms.context_tokens } else { window });
     let jobs = (toolsets.contains(&Toolset::Exec) && !is_small).then_some(Toolset::Jobs);
-    let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs));
+    let skills = match role {
+        Role::Orchestrator => toolsets.contains(&Toolset::Skills).then_some(Toolset::SkillWriting),
+        _ => (!is_small).then_some(Toolset::Skills),
+    };
+    let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs).chain(skills));
     let conduct =
         if is_small { include_str!("prompts/conduct_short.md") } else { include_str!("prompts/conduct.md") };
     let teamwork = match role {
@@ -29,11 +32,11 @@ pub fn pin(role: Role, terms: &Terms, window: Option<u64>, sandbox: &Sandbox) ->
     };
     let planning = if toolsets.contains(&Toolset::Tasks) { include_str!("prompts/planning.md") } else { "" };
     let python = if toolsets.contains(&Toolset::Python) { include_str!("prompts/python.md") } else { "" };
-    let (place, skills) = (setting::place(sandbox, toolsets), setting::saved_skills(sandbox, toolsets));
+    let (place, skills) = (setting::place(&bench.sandbox, toolsets), setting::saved_skills(bench, toolsets));
     let parts =
         [prompt, teamwork, planning, python, conduct, &place, &skills, &terms.instruction].map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-    Pin { system: parts.join("\n\n"), tools: tools::specs(toolsets) }
+    Pin { system: parts.join("\n\n"), tools: tools::specs(toolsets), ..Pin::default() }
 }
 
 /// The system prompt and the request with which `vision_model` is asked about an image.

@@ -182,10 +182,11 @@ impl Roster {
     }
 }
 
-/// The role, the whole goal and the context, ignoring case and spacing.
+/// The role, the restrictions, the whole goal and the context, ignoring case and spacing.
 fn key(order: &Order) -> Digest {
     let plain = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
-    Digest::of(format!("{}\n{}\n{}", order.role, plain(&order.goal), plain(&order.context)).as_bytes())
+    let Order { role, goal, context, restrictions, .. } = order;
+    Digest::of(format!("{role}\n{}\n{}\n{restrictions:?}", plain(goal), plain(context)).as_bytes())
 }
 
 /// A sub-agent's first message.
@@ -206,7 +207,7 @@ mod tests {
     use super::*;
 
     fn order(role: Role, goal: &str, context: &str) -> Order {
-        Order { role, goal: goal.into(), context: context.into(), background: false, task_id: None }
+        Order::new(role, goal.into(), context.into())
     }
 
     /// One sub-agent, assigned at entry 2, that ends at time 0 if it has an outcome.

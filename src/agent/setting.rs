@@ -3,7 +3,8 @@
 use crate::messages::Toolset;
 use crate::messages::text::one_line;
 use crate::sandbox::{Access, Sandbox, Wall};
-use crate::skills::{self, Registry};
+use crate::skills::python::{REGISTRY, Registry};
+use crate::tools::Workbench;
 
 const MAX_SKILLS: usize = 40;
 const MAX_DESCRIPTION_CHARS: usize = 240;
@@ -24,7 +25,7 @@ pub fn place(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
 }
 
 /// The latest first. Empty if there are none, or if the agent could use none.
-pub fn saved_skills(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
+pub fn saved_skills(Workbench { sandbox, library, .. }: &Workbench, toolsets: &[Toolset]) -> String {
     let heading = if toolsets.contains(&Toolset::Python) {
         "Saved skills, for `from skills.<name> import ...`:"
     } else if toolsets.contains(&Toolset::Delegate) {
@@ -32,18 +33,16 @@ pub fn saved_skills(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
     } else {
         return String::new();
     };
-    let file = sandbox.paths.resolve(skills::REGISTRY, Access::Read).ok();
+    let file = sandbox.paths.resolve(REGISTRY, Access::Read).ok();
     let registry = match file.map(|file| Registry::read(&file)).transpose() {
         Ok(registry) => registry.unwrap_or_default(),
         Err(problem) => return one_line(&problem, MAX_DESCRIPTION_CHARS),
     };
-    let folder = sandbox.paths.workspace().join("skills");
-    let mut usable = registry.skills().rev().filter(|skill| {
-        skills::module_name(skill.name).is_ok() && folder.join(format!("{}.py", skill.name)).is_file()
-    });
+    let mut usable =
+        registry.usable(sandbox.paths.workspace()).filter(|module| !library.shelf.covers(module));
     let mut lines: Vec<String> = (usable.by_ref().take(MAX_SKILLS))
         .map(|skill| format!("- {}: {}", skill.name, one_line(skill.description, MAX_DESCRIPTION_CHARS)))
         .collect();
-    lines.extend(usable.next().map(|_| format!("- more are listed in {}", skills::REGISTRY)));
+    lines.extend(usable.next().map(|_| format!("- more are listed in {}", REGISTRY)));
     if lines.is_empty() { String::new() } else { format!("{heading}\n{}", lines.join("\n")) }
 }

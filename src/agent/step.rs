@@ -14,6 +14,8 @@ pub enum Step<'a> {
     CallModel,
     /// These calls may run now. Some may be running already.
     RunCalls(Vec<&'a ToolCall>),
+    /// A skill came with a message, and is loaded before the model hears that.
+    Invoke(&'a ToolCall),
     /// Store these, and decide again.
     Record(Vec<Entry>),
     AwaitAnswer(&'a Question),
@@ -32,6 +34,12 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
     }
     if transcript.unfinished_calls().next().is_some() {
         return finish_calls(transcript);
+    }
+    match (&transcript.bearings.failure, transcript.bearings.invoked.first()) {
+        (Some(reason), _) => return Step::Fail(reason.clone()),
+        (None, Some((_, true))) => return Step::AwaitSubAgents(1),
+        (None, Some((call, false))) => return Step::Invoke(call),
+        (None, None) => {}
     }
     let (Some(answer), inbox) = (transcript.last_reply(), &transcript.dialogue.inbox) else {
         return Step::CallModel;

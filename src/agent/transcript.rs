@@ -4,15 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Question;
+use super::bearings::Bearings;
 use super::compaction::{Dialogue, Gauge};
 use super::passage::{Kind, Passage, weigh_text};
 use super::repetition::{NUDGE, Repetition, STOP_AFTER, hash};
 use super::review::Evidence;
 use crate::messages::{
     AgentId, Attachment, CallId, CallResult, Content, Description, Entry, Finish, Image, MessageKind,
-    Outcome, Pin, Record, Reply, ResumePhase, Seq, ShellState, ToolCall, ToolResult, Turn,
+    Outcome, Pin, Record, Reply, ResumePhase, Role, Seq, ShellState, ToolCall, ToolResult, Turn, Versions,
 };
-use crate::tools::KnownFiles;
+use crate::tools::{KnownFiles, Standing};
 
 const DAMAGED_CALL: &str = "The record of this call is damaged, so it counts as interrupted and was not run again. \
                             Its effect is unknown: check before you repeat it.";
@@ -31,6 +32,7 @@ pub struct Transcript {
     shell: Arc<ShellState>,
     /// The MCP tools that were asked for, the latest last.
     loaded: Vec<String>,
+    pub(super) bearings: Bearings,
     pub(super) dialogue: Dialogue,
     pub(super) gauge: Gauge,
     pub(super) repetition: Repetition,
@@ -78,10 +80,13 @@ impl Transcript {
         match entry {
             Entry::Opened(_) => {
                 self.reopen();
+                self.bearings.open_turn();
                 (self.is_pin_settled, self.evidence, self.repetition) = Default::default();
             }
             Entry::Resumed(ResumePhase::Began) => self.resume(seq),
             Entry::Pinned(pin) => self.take_pin(pin),
+            Entry::Briefed(versions) => (self.bearings.told, self.bearings.has_heard_news) = (versions, true),
+            Entry::Restricted(restriction) => self.bearings.restrictions.push(restriction),
             Entry::Message { kind, text, attachments } => self.take_message(seq, kind, &text, attachments),
             Entry::Described { image, description, .. } => {
                 Arc::make_mut(&mut self.descriptions).insert(image, description);
@@ -92,13 +97,19 @@ impl Transcript {
                 self.give_up_on_calls();
                 self.dialogue.compact(seq, &compaction);
                 self.gauge.compacted();
+                self.bearings.compacted(compaction.hand_off.is_some());
                 self.is_rewritten = true;
             }
-            Entry::CallStarted { call, tool, summary } if self.position(&call).is_none() => {
+            Entry::CallStarted { call, tool, summary }
+                if self.position(&call).is_none() && !self.is_invoked(&call) =>
+            {
                 self.notify(seq, &format!("A reply that is lost called {tool}: {summary}"));
             }
             Entry::Intent { call, .. } => self.advance(&call, CallState::Acting),
-            Entry::Delegated { call, .. } => self.advance(&call, CallState::Delegated(None)),
+            Entry::Delegated { call, .. } => {
+                self.bearings.delegated(&call);
+                self.advance(&call, CallState::Delegated(None));
+            }
             Entry::Assigned { call, sub_agent, .. } => {
                 self.advance(&call, CallState::Delegated(Some(sub_agent)));
                 self.awaited.insert(call);
@@ -164,6 +175,27 @@ impl Transcript {
         self.pin.is_none() || !self.is_pin_settled
     }
 
+    /// The guidance that the agent knows. `None` if it must be pinned anew.
+    pub fn told(&self) -> Option<&Versions> {
+        Some(&self.bearings.told).filter(|_| self.pin.is_some() && !self.bearings.is_pin_outdated)
+    }
+
+    /// Only damage leaves a call without a pin. It is then refused, and the next request pins again.
+    pub fn standing(&self, role: Role, call: &CallId) -> Standing {
+        let (restrictions, rules) = (self.bearings.restrictions.clone(), self.bearings.nested.clone());
+        Standing {
+            role,
+            pin: self.pin.clone().unwrap_or_default(),
+            restrictions,
+            rules,
+            is_invoked: self.is_invoked(call),
+        }
+    }
+
+    fn is_invoked(&self, call: &CallId) -> bool {
+        self.bearings.invoked.iter().any(|(own, _)| own.id == *call)
+    }
+
     pub fn known_files(&self) -> &KnownFiles {
         &self.known_files
     }
@@ -215,6 +247,7 @@ impl Transcript {
 
     /// Returns how the last run ended.
     fn reopen(&mut self) -> Option<Outcome> {
+        self.bearings.failure.take_if(|_| matches!(self.ended, Some(Outcome::Failed { .. })));
         if let Some(Outcome::Paused { .. }) = self.ended {
             self.gauge.forget_window();
         }
@@ -237,11 +270,21 @@ impl Transcript {
     fn take_pin(&mut self, pin: Pin) {
         let tools = pin.tools.iter().map(|tool| 60 + tool.description.len() + tool.parameters.len());
         self.gauge.pinned(weigh_text(&pin.system) + tools.sum::<usize>());
+        if self.told().is_none() {
+            let bearings = &mut self.bearings;
+            (bearings.told, bearings.has_heard_news, bearings.is_pin_outdated) =
+                (pin.brief.versions.clone(), false, false);
+        }
         self.is_rewritten |= self.pin.replace(Arc::new(pin)).is_some();
         self.is_pin_settled = true;
     }
 
     fn take_message(&mut self, seq: Seq, kind: MessageKind, text: &str, attachments: Vec<Attachment>) {
+        for attachment in &attachments {
+            if let Attachment::Skill(invocation) = attachment {
+                self.bearings.invoke(invocation);
+            }
+        }
         let message = Passage::message(seq, kind, text, attachments);
         message.turn.images().for_each(|image| self.look_again(image));
         if message.is_instruction() {
@@ -289,8 +332,13 @@ impl Transcript {
         }
     }
 
-    fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, result: ToolResult) {
+    fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, mut result: ToolResult) {
         self.evidence.take_result(&result);
+        if let Some(text) = self.bearings.finish(call, &result) {
+            // As a part of the request, it outlasts a hand-off.
+            return self.dialogue.inbox.push(Passage::message(seq, MessageKind::Prompt, &text, Vec::new()));
+        }
+        self.bearings.attach_rules(&mut result);
         let ToolResult { text, ok, saw, carries, images, shell, loads, .. } = result;
         self.loaded.retain(|name| !loads.contains(name));
         self.loaded.extend(loads);
@@ -338,6 +386,9 @@ impl Transcript {
     fn bridge_damage(&mut self, seq: Seq, kind: &str, call: Option<CallId>) {
         match (kind, call) {
             ("reported", Some(call)) => drop(self.awaited.remove(&call)),
+            (_, Some(call)) if self.is_invoked(&call) => {
+                self.finish_call(seq, &call, "", ToolResult::failure(DAMAGED_CALL))
+            }
             // A result that is intact, and comes later, replaces this one.
             (_, Some(call)) => self.position(&call).into_iter().for_each(|at| self.give_up_on(at)),
             ("message" | "replied", None) => {

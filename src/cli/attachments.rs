@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::{Error, Result};
 use crate::config::Secrets;
+use crate::documents;
 use crate::images::{self, MAX_INPUT_BYTES};
 use crate::journal::Prompt;
 use crate::messages::Attachment;
 use crate::messages::text::clip;
-use crate::tools::decode_text;
 
 const MAX_FILES: usize = 100;
 const MAX_IMAGES: usize = 20;
@@ -67,7 +67,7 @@ pub fn gather(
         }
         let remedy =
             "put it in the workspace and name it in the prompt, so that the agent opens it with its tools";
-        let text = decode_text(&bytes).filter(|_| !bytes.starts_with(b"%PDF-")).ok_or_else(|| {
+        let text = documents::decode(&bytes).filter(|_| !bytes.starts_with(b"%PDF-")).ok_or_else(|| {
             format!("{name} is neither text nor a PNG, JPEG, GIF, WebP, BMP or TIFF image; {remedy}")
         })?;
         text_bytes += text.len();

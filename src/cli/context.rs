@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Error, Result};
-use crate::config::{Config, Connection, Environment, Flags, Home, Preferences, Secrets, Tooling, Warnings};
+use crate::config::{
+    Config, Connection, Environment, Flags, Home, LibraryConfig, Preferences, Secrets, Tooling, Warnings,
+};
 use crate::journal::Journal;
 use crate::messages::text::{clip, did_you_mean};
 use crate::sandbox::is_run_by_agent;
@@ -93,6 +95,13 @@ impl Context {
     /// Prints the warnings.
     pub fn tooling(&self, workspace: &Path) -> Result<Tooling> {
         self.warning(|warnings| Ok(Tooling::load(&self.env, &self.home, workspace, &self.flags, warnings)?))
+    }
+
+    /// Prints the warnings.
+    pub fn library(&self, workspace: &Path) -> Result<LibraryConfig> {
+        self.warning(|warnings| {
+            Ok(LibraryConfig::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
+        })
     }
 
     fn warning<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {

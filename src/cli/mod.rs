@@ -7,7 +7,9 @@ mod context;
 mod debug_log;
 mod decide;
 mod doctor;
+mod knowledge;
 mod launch;
+mod library;
 mod limits;
 mod mcp;
 mod models;
@@ -15,10 +17,12 @@ mod prompt;
 mod remote;
 mod restart;
 mod resume;
+mod rules;
 mod run;
 mod send;
 mod sessions;
 mod setup;
+mod skill;
 mod stop;
 mod tree;
 mod trust;
@@ -94,6 +98,14 @@ enum Command {
     Board(board::Board),
     /// Show the tokens and cost of each session, or of one session's agents
     Usage(usage::Usage),
+    /// List, show, create, validate or verify skills
+    #[command(subcommand)]
+    Skill(skill::SkillCommand),
+    /// Read, search, check and add to the knowledge base
+    Knowledge(knowledge::Knowledge),
+    /// Show the rule files, such as AGENTS.md, that agents are given
+    #[command(subcommand)]
+    Rules(rules::Rules),
     /// Add, list or remove MCP servers
     #[command(subcommand)]
     Mcp(mcp::Mcp),
@@ -162,6 +174,9 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Sessions(sessions) => sessions.execute(&context).await,
             Command::Board(board) => board.execute(&context),
             Command::Usage(usage) => usage.execute(&context),
+            Command::Skill(skill) => skill.execute(&context),
+            Command::Knowledge(knowledge) => knowledge.execute(&context),
+            Command::Rules(rules) => rules.execute(&context).await,
             Command::Mcp(mcp) => mcp.execute(&context).await,
             Command::Setup(setup) => setup.execute(&context).await,
             Command::Trust(trust) => trust.execute(&context),

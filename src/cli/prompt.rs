@@ -7,12 +7,17 @@ use super::{Error, Result};
 const MAX_BYTES: usize = 4 << 20;
 
 /// `-`, or nothing where input is piped, means standard input. Otherwise it is left unread.
+pub fn read_any(argument: Option<String>) -> Result<String> {
+    match argument {
+        Some(text) if text != "-" => Ok(text),
+        None if io::stdin().is_terminal() => Ok(String::new()),
+        _ => standard_input(),
+    }
+}
+
+/// Likewise, for a text that may not be empty.
 pub fn read(argument: Option<String>, example: &str) -> Result<String> {
-    let text = match argument {
-        Some(text) if text != "-" => text,
-        None if io::stdin().is_terminal() => String::new(),
-        _ => standard_input()?,
-    };
+    let text = read_any(argument)?;
     if text.trim().is_empty() {
         return Err(Error::Usage(format!(
             "there is no text to send; give it as in `{example}`, or pipe it in"

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::limits::LimitFlags;
-use super::{Context, Error, Result, attachments, exit_code, launch, prompt};
+use super::{Context, Error, Result, attachments, exit_code, launch, library, prompt};
 use crate::actors;
 use crate::journal::Journal;
 use crate::messages::{AgentId, Entry, SessionId, Status, Terms};
@@ -19,6 +19,9 @@ pub struct Run {
     /// Send a text file or an image with the prompt; `-` attaches standard input
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
+    /// Load this skill first, with the prompt as its arguments
+    #[arg(long, value_name = "NAME")]
+    skill: Vec<String>,
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
@@ -43,7 +46,10 @@ impl Run {
                 "standard input can be read once; give the prompt as in `{example}`"
             )));
         }
-        let prompt = prompt::read(self.prompt, "hakase run \"your task\"")?;
+        let prompt = match self.skill.is_empty() {
+            true => prompt::read(self.prompt, "hakase run \"your task\"")?,
+            false => prompt::read_any(self.prompt)?,
+        };
         let journal = context.journal()?;
         let ownership = journal.own(id)?;
         let here = context.current_folder();
@@ -62,7 +68,8 @@ impl Run {
                 "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
             );
         }
-        let prompt = attachments::attach(&prompt, &self.attach, &config.secrets)?;
+        let mut prompt = attachments::attach(&prompt, &self.attach, &config.secrets)?;
+        library::invoke_all(context, &config, &self.skill, &mut prompt)?;
         let shown = journal.last_seq(id)?;
         let launch = launch::open_turn(context, &journal, (id, &workspace), config, prompt).await?;
         let screen = Screen::run(&context.env, self.json);

@@ -273,9 +273,9 @@ pub fn parse(shape: Shape, text: &str) -> Result<Value, String> {
 }
 
 fn choose(text: &str, choices: &[&str], verb: &str) -> Result<String, String> {
-    let name = text.trim().to_lowercase().replace('_', "-");
-    if choices.contains(&name.as_str()) {
-        return Ok(name);
+    let name = text.trim().to_lowercase().replace(['_', ' '], "-");
+    if let Some(choice) = choices.iter().find(|choice| choice.replace('_', "-") == name) {
+        return Ok((*choice).to_owned());
     }
     let mut hint = did_you_mean(&name, choices.iter().copied());
     if hint.is_empty() {

@@ -87,6 +87,16 @@ impl Home {
         self.0.join("blobs")
     }
 
+    /// What can be made again: the indexes of notes, and the files of the built-in skills.
+    pub fn cache(&self) -> PathBuf {
+        self.0.join("cache")
+    }
+
+    /// Holds the digest of what the user has vouched for in a skill or a rule file.
+    pub fn voucher(&self, kind: &str, source: &str) -> PathBuf {
+        self.0.join("trust").join(kind).join(Digest::of(source.as_bytes()).short())
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
     }

@@ -95,6 +95,15 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("daily_budget_usd", Shape::Dollars),
     ("prices", Shape::Object),
     ("instruction", Shape::Text),
+    ("instruction_files", Shape::List),
+    ("context_files", Shape::Section),
+    ("context_files.max_chars", Shape::Number(0, 1_000_000)),
+    (
+        "context_files.apply_to",
+        Shape::ListOf(&["orchestrator", "web_researcher", "code_interpreter", "general_purpose"]),
+    ),
+    ("skill_dirs", Shape::List),
+    ("knowledge_dir", Shape::Text),
     (
         "toolsets",
         Shape::ListOf(&[
@@ -164,16 +173,8 @@ pub const COMMONPLACE: &[(&str, &[&str])] = &[
 ];
 
 /// Keys of the Go hakase that this version reads past. Each gets a notice, so that nobody relies on it.
-pub const NOT_HONOURED: &[&str] = &[
-    "chat_buffer_size",
-    "context_files",
-    "env_overrides",
-    "instruction_files",
-    "knowledge_dir",
-    "sandbox.risk_threshold",
-    "skill_dirs",
-    "task_checkpoint",
-];
+pub const NOT_HONOURED: &[&str] =
+    &["chat_buffer_size", "env_overrides", "sandbox.risk_threshold", "task_checkpoint"];
 
 pub const VARIABLES: &[(&str, &str)] = &[
     ("HAKASE_PROVIDER", "provider"),
@@ -213,6 +214,9 @@ mod tests {
             include_str!("../../docs/tui.md"),
             include_str!("../../docs/research.md"),
             include_str!("../../docs/mcp.md"),
+            include_str!("../../docs/skills.md"),
+            include_str!("../../docs/knowledge.md"),
+            include_str!("../../docs/rules.md"),
             include_str!("../../docs/long-tasks.md")
         );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));

@@ -8,6 +8,7 @@ mod file;
 mod home;
 mod keys;
 mod layers;
+mod library;
 mod local;
 mod mcp;
 mod model;
@@ -28,6 +29,7 @@ pub use draft::{Choice, Draft, KeySource};
 pub use home::{Environment, Home};
 pub use layers::Flags;
 use layers::Settings;
+pub use library::LibraryConfig;
 pub use local::{LocalModel, ModelSource};
 pub use mcp::{McpServer, Transport, Wiring, edit as mcp_edit};
 pub use model::{Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
@@ -73,6 +75,7 @@ pub struct Config {
     pub network: Network,
     pub search: Search,
     pub mcp_servers: Vec<McpServer>,
+    pub library: LibraryConfig,
     pub terms: Terms,
     pub daily_budget: DailyBudget,
     pub secrets: Secrets,
@@ -141,6 +144,7 @@ impl Config {
         let (secrets, debug) = (Secrets::in_settings(&settings), settings.is_on("debug"));
         Ok(Self {
             models,
+            library: LibraryConfig::resolve(&settings, workspace, network.clone())?,
             network,
             search: Search::resolve(&settings, warnings)?,
             mcp_servers: mcp::resolve(&settings, workspace, warnings),
@@ -232,6 +236,8 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
             Toolset::Clarify,
             Toolset::Vision,
             Toolset::Tasks,
+            Toolset::Skills,
+            Toolset::Knowledge,
         ];
         return all.into_iter().take(if Terms::is_small(window) { 2 } else { all.len() }).collect();
     };
@@ -243,6 +249,8 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
         "delegate" => Some(Toolset::Delegate),
         "clarify" => Some(Toolset::Clarify),
         "tasks" => Some(Toolset::Tasks),
+        "skills" => Some(Toolset::Skills),
+        "knowledge" => Some(Toolset::Knowledge),
         "vision" => Some(Toolset::Vision),
         other => {
             warnings

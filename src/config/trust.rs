@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::{Claim, Reader};
 use super::layers::{Rank, Setting, Value};
-use super::{Home, Settings, Warnings, file};
+use super::{Home, Settings, Warnings, file, library};
 use crate::messages::{Digest, Permission, SandboxMode};
 
 /// How every warning about an untrusted file ends.
@@ -151,6 +151,17 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         ("web.client_cert" | "web.client_key", _) => (true, "present a certificate"),
         ("web.max_download_mb", _) => (true, "raise your limits"),
         (_, "key_file") => (!lies_in(workspace, setting.text()?), "read outside the workspace"),
+        ("knowledge_dir", _) => {
+            (!lies_in(workspace, &setting.text()?.replace('\\', "/")), "write outside the workspace")
+        }
+        ("skill_dirs" | "instruction_files", _) => {
+            let root = library::project_root(workspace);
+            let is_far = |path: &String| {
+                library::is_url(path)
+                    || !is_inside(&settings.resolve(root, path.trim().replace('\\', "/").as_str()), root)
+            };
+            (setting.list().iter().any(is_far), "read outside the project")
+        }
         ("sandbox.read_roots" | "sandbox.workspace_roots", _) => {
             let resets = setting.list().is_empty() && own_list.is_some() && key.ends_with("workspace_roots");
             (resets || !setting.list().iter().all(is_confined), "open more than the workspace's folders")

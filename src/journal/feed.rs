@@ -141,6 +141,8 @@ impl Feed {
             | Entry::Limited(_)
             | Entry::Extended { .. }
             | Entry::Pinned(_)
+            | Entry::Briefed(_)
+            | Entry::Restricted(_)
             | Entry::Message { kind: MessageKind::Report | MessageKind::Notice, .. }
             | Entry::Described { .. }
             | Entry::Intent { .. }

@@ -9,6 +9,7 @@ mod entries;
 mod feed;
 mod health;
 mod log;
+pub mod notes;
 mod outputs;
 mod ownership;
 mod pending;

@@ -180,6 +180,16 @@ impl Server {
         self.tools()?.iter().find(|tool| tool.spec.name == name).cloned()
     }
 
+    /// By its tools or, until it has listed them, by its name.
+    pub fn is_browser(&self) -> bool {
+        let holds = |name: &str, words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
+        let is_named =
+            holds(&self.settings.name, &["browser", "playwright", "puppeteer", "lightpanda", "chrome"]);
+        let drives = |tool: &Tool| holds(&tool.own_name, &["browser", "navigate", "goto"]);
+        self.state() != ServerState::Failed
+            && (is_named || self.tools().is_some_and(|tools| tools.iter().any(drives)))
+    }
+
     /// The calls that it has answered.
     pub fn answers(&self) -> u64 {
         self.answers.load(Ordering::Relaxed)

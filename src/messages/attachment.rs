@@ -1,14 +1,15 @@
-//! Files that go with a message, and images that a tool has loaded.
+//! Files and skills that go with a message, and images that a tool has loaded.
 
 use serde::{Deserialize, Serialize};
 
-use super::Digest;
+use super::{Digest, Invocation};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Attachment {
     Text { name: String, text: String },
     Image(Image),
+    Skill(Invocation),
 }
 
 impl Attachment {
@@ -19,13 +20,16 @@ impl Attachment {
                 format!("\n\n<attachment name={name:?}>\n{}\n</attachment>", text.trim_end_matches('\n'))
             }
             Self::Image(image) => format!("\n\n[Attached image: {}]", image.name),
+            Self::Skill(_) => String::new(),
         });
         [text.to_owned()].into_iter().chain(files).collect()
     }
 
     pub fn name(&self) -> &str {
         match self {
-            Self::Text { name, .. } | Self::Image(Image { name, .. }) => name,
+            Self::Text { name, .. }
+            | Self::Image(Image { name, .. })
+            | Self::Skill(Invocation { name, .. }) => name,
         }
     }
 }

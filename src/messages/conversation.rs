@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Image};
+use super::{Brief, CallId, Image};
 
 /// The part of an agent's requests that stays the same, so that each request extends the last.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pin {
     pub system: String,
     pub tools: Vec<ToolSpec>,
+    #[serde(default)]
+    pub brief: Brief,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,9 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+use super::{Invocation, Restriction};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
+    #[default]
     Orchestrator,
     WebResearcher,
     CodeInterpreter,
@@ -47,6 +50,18 @@ pub struct Order {
     pub background: bool,
     /// The model's own name for the task, repeated in the report.
     pub task_id: Option<String>,
+    /// A skill that runs in a sub-agent of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<Invocation>,
+    /// What binds the orchestrator binds its sub-agent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restrictions: Vec<Restriction>,
+}
+
+impl Order {
+    pub fn new(role: Role, goal: String, context: String) -> Self {
+        Self { role, goal, context, background: false, task_id: None, skill: None, restrictions: Vec::new() }
+    }
 }
 
 /// How an order came by its sub-agent.

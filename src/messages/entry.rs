@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentId, Attachment, Audit, CallId, Compaction, Decision, Description, Digest, Image, Launch, Limits,
-    Order, Origin, Outcome, Pin, Reply, Request, Role, Seq, ShellState, Status, Terms, Timestamp, Usage,
-    Visit,
+    Order, Origin, Outcome, Pin, Reply, Request, Restriction, Role, Seq, ShellState, Status, Terms,
+    Timestamp, Usage, Versions, Visit,
 };
 
 /// An entry, with its place in the journal.
@@ -35,6 +35,10 @@ pub enum Entry {
     },
     /// The system prompt and the tools from here on.
     Pinned(Pin),
+    /// The agent's guidance has changed to these versions. Stored together with the message that tells of it.
+    Briefed(Versions),
+    /// Holds until the turn ends.
+    Restricted(Restriction),
     /// Text for the model, which waits in the agent's inbox until a reply has heard it.
     Message {
         kind: MessageKind,
@@ -177,6 +181,8 @@ impl Entry {
             Self::Limited(_) => "limited",
             Self::Extended { .. } => "extended",
             Self::Pinned(_) => "pinned",
+            Self::Briefed(_) => "briefed",
+            Self::Restricted(_) => "restricted",
             Self::Message { .. } => "message",
             Self::Replied { .. } => "replied",
             Self::Retrying { .. } => "retrying",
@@ -300,6 +306,8 @@ pub enum Effect {
     Command,
     /// A call to an MCP server.
     Request,
+    /// The inline commands of a skill. After a crash the skill is loaded without them.
+    SkillCommands,
     /// The hashes show afterwards whether the write happened; `result` is the call's result if it did.
     Write {
         path: PathBuf,
@@ -343,6 +351,9 @@ pub struct ToolResult {
     /// These MCP tools are offered from now on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loads: Vec<String>,
+    /// The rule files of the folder that the call looked at. Each is added to the text, unless the agent has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
 }
 
 impl ToolResult {

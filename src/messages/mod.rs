@@ -9,6 +9,7 @@ mod conversation;
 mod delegation;
 mod entry;
 mod event;
+mod guidance;
 mod ids;
 mod limits;
 mod outcome;
@@ -28,6 +29,7 @@ pub use conversation::{
 pub use delegation::{Order, Origin, Role};
 pub use entry::{Effect, Entry, FileVersion, MessageKind, Objection, Record, ResumePhase, ToolResult};
 pub use event::{Event, EventKind, Method};
+pub use guidance::{Brief, Invocation, Restriction, Versions};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};

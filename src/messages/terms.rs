@@ -55,6 +55,10 @@ pub enum Toolset {
     Web,
     /// Comes with `Exec`, unless the window is small.
     Jobs,
+    Skills,
+    /// Comes with the orchestrator's `Skills`.
+    SkillWriting,
+    Knowledge,
 }
 
 /// Where tools and commands may go, as absolute paths.

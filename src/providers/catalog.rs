@@ -105,7 +105,8 @@ impl Model {
         let parameters = r#"{"type":"object","properties":{"text":{"type":"string"}}}"#.to_owned();
         let tool =
             ToolSpec { name: "note".to_owned(), description: "Not needed here.".to_owned(), parameters };
-        conversation.pin = Arc::new(Pin { system: conversation.pin.system.clone(), tools: vec![tool] });
+        conversation.pin =
+            Arc::new(Pin { system: conversation.pin.system.clone(), tools: vec![tool], ..Pin::default() });
         match tokio::time::timeout(CHECK_TIME_LIMIT, self.attempt(&conversation, &|_| {})).await {
             Ok(Ok(_)) => {
                 self.pace.iter().for_each(Pace::end_cool_down);

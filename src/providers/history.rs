@@ -31,7 +31,7 @@ pub enum Sight {
 impl Conversation {
     /// One message, and no tools.
     pub fn single(system: &str, content: Content) -> Self {
-        let pin = Arc::new(Pin { system: system.trim().to_owned(), tools: Vec::new() });
+        let pin = Arc::new(Pin { system: system.trim().to_owned(), ..Pin::default() });
         Self {
             pin,
             turns: vec![Arc::new(Turn::User(content))],

@@ -89,6 +89,34 @@ impl Confinement {
         Self { stores: Some(stores.iter().map(|path| real(path)).collect()), ..self }
     }
 
+    /// Opens these places for reading, even inside our home.
+    pub fn reading(mut self, places: impl IntoIterator<Item = PathBuf>) -> Self {
+        let is_new =
+            |place: &PathBuf| self.is_closed(place) || self.check_roots("", place, Access::Read).is_err();
+        let new: Vec<PathBuf> = places.into_iter().map(|place| real(&place)).filter(is_new).collect();
+        self.roots.read.extend(new);
+        self
+    }
+
+    /// Opens a folder for writing too.
+    pub fn writing(mut self, folder: &Path) -> Self {
+        self.roots.write.push(real(folder));
+        self
+    }
+
+    /// Where a file leads that a project offers as guidance. A link may not make us read out just any file.
+    pub fn admit(&self, path: &Path, project: &Path) -> Result<PathBuf, Refusal> {
+        let (name, real) = (self.show(path), real(path));
+        self.check_open(&name, &real, Access::Read)?;
+        let is_markdown = real.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
+        if self.is_secret(&real) {
+            return Err(Refusal::Secret(name, Access::Read.setting()));
+        } else if !is_markdown && !real.starts_with(self::real(project)) {
+            self.check_roots(&name, &real, Access::Read)?;
+        }
+        Ok(real)
+    }
+
     pub fn workspace(&self) -> &Path {
         &self.workspace
     }

@@ -1,101 +1,67 @@
-//! The Python skills that are saved in a workspace: modules in `skills/`, and the registry that describes them.
+//! Skills: instructions in Markdown that an agent loads when a task calls for them, and saved Python modules.
 
-use std::fs;
-use std::path::Path;
+pub mod allowed;
+mod authoring;
+mod builtin;
+mod contents;
+mod discovery;
+mod needs;
+pub mod python;
+mod skill;
+pub mod template;
 
-use chrono::{Local, SecondsFormat};
-use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions};
-use serde_json::{Map, Value, json};
+use std::path::PathBuf;
 
-use crate::messages::text::clip;
+pub use authoring::{compose, validate};
+pub use contents::Contents;
+pub use discovery::Places;
+pub use needs::Means;
+pub use skill::{Scope, Skill};
 
-pub const REGISTRY: &str = "skills/skills.json";
-const MAX_REGISTRY_BYTES: u64 = 4 << 20;
-const COMMENTS: CollectOptions =
-    CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
-const MAX_NAME_CHARS: usize = 64;
-const KEYWORDS: &str = "and as assert async await break class continue def del elif else except finally for from \
-                        global if import in is lambda nonlocal not or pass raise return try while with yield";
+use crate::documents::slug;
+use crate::messages::text::{clip, suggest};
 
-pub struct Skill<'a> {
-    pub name: &'a str,
-    pub description: &'a str,
-}
-
-/// Keeps whatever else a person has written in the file.
+/// The skills that were found at one moment.
 #[derive(Default)]
-pub struct Registry {
-    entries: Vec<Value>,
-    rest: Map<String, Value>,
-    /// Writing it again would drop them.
-    pub has_comments: bool,
+pub struct Shelf {
+    /// In the order of their places.
+    pub skills: Vec<Skill>,
+    /// Each has the name of one that was found before it.
+    pub shadowed: Vec<Skill>,
+    /// The files that are beyond repair, and why.
+    pub broken: Vec<(PathBuf, String)>,
 }
 
-impl Registry {
-    /// A missing or blank file is an empty registry.
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let broken =
-            |cause: &dyn std::fmt::Display| format!("{REGISTRY} cannot be used: {cause}. Mend or remove it.");
-        let Ok(file) = path.metadata() else { return Ok(Self::default()) };
-        if !file.is_file() || file.len() > MAX_REGISTRY_BYTES {
-            return Err(broken(&"it is no file of at most 4 MiB"));
-        }
-        let bytes = fs::read(path).map_err(|error| broken(&error))?;
-        let text = encoding_rs::UTF_8.decode(&bytes).0;
-        if text.trim().is_empty() {
-            return Ok(Self::default());
-        }
-        let parsed = jsonc_parser::parse_to_ast(&text, &COMMENTS, &ParseOptions::default())
-            .map_err(|error| broken(&error))?;
-        let has_comments = parsed.comments.is_some_and(|comments| !comments.is_empty());
-        let Some(Value::Object(mut rest)) = parsed.value.map(Value::from) else {
-            return Err(broken(&"it is no object"));
+impl Shelf {
+    /// By its name, or else by that of its folder or file. Letter case and punctuation do not count.
+    pub fn get(&self, name: &str) -> Option<&Skill> {
+        let wanted = slug(name);
+        let by_name = self.skills.iter().find(|skill| skill.slug == wanted);
+        by_name.or_else(|| self.skills.iter().find(|skill| slug(&skill::name_on_disk(&skill.path)) == wanted))
+    }
+
+    pub fn find(&self, name: &str) -> Result<&Skill, String> {
+        let unknown = || {
+            let hint = suggest(3, name, self.skills.iter().map(|skill| skill.name.as_str()));
+            format!("there is no skill \"{}\"{hint}", clip(name, 80))
         };
-        match rest.get_mut("skills").map(Value::take) {
-            Some(Value::Array(entries)) => Ok(Self { entries, rest, has_comments }),
-            Some(Value::Null) | None => Ok(Self { entries: Vec::new(), rest, has_comments }),
-            Some(_) => Err(broken(&"\"skills\" is not a list")),
-        }
+        self.get(name).ok_or_else(|| self.flaw(name).unwrap_or_else(unknown))
     }
 
-    pub fn skills(&self) -> impl DoubleEndedIterator<Item = Skill<'_>> {
-        self.entries.iter().filter_map(|entry| {
-            let description = entry["description"].as_str().unwrap_or_default();
-            Some(Skill { name: entry["name"].as_str()?, description })
-        })
+    /// Why a file of this name was skipped, if one was.
+    pub fn flaw(&self, name: &str) -> Option<String> {
+        let (path, reason) =
+            self.broken.iter().find(|(path, _)| slug(&skill::name_on_disk(path)) == slug(name))?;
+        Some(format!("the skill {} cannot be used: {reason}", path.display()))
     }
 
-    pub fn put(&mut self, name: &str, description: &str) {
-        let saved_at = Local::now().to_rfc3339_opts(SecondsFormat::Secs, true);
-        let at = self.entries.iter().position(|entry| entry["name"] == name).unwrap_or_else(|| {
-            self.entries.push(json!({ "name": name }));
-            self.entries.len() - 1
-        });
-        for (key, value) in
-            [("description", description), ("file_name", &format!("{name}.py")), ("saved_at", &saved_at)]
-        {
-            self.entries[at][key] = value.into();
-        }
+    /// Of a Markdown skill and a Python one with the same name, only the former is offered.
+    pub fn covers(&self, module: &python::Module) -> bool {
+        self.get(module.name).is_some_and(|skill| skill.scope != Scope::Builtin)
     }
 
-    pub fn text(mut self) -> String {
-        self.rest.insert("skills".to_owned(), self.entries.into());
-        format!("{:#}\n", Value::Object(self.rest))
+    /// One line for each file that was skipped.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.broken.iter().map(|(path, reason)| format!("the skill {} is skipped: {reason}", path.display()))
     }
-}
-
-/// A name that `import` accepts, from one as a model writes it.
-pub fn module_name(given: &str) -> Result<String, String> {
-    let name = given.trim().trim_end_matches(".py").replace(['-', ' '], "_");
-    let is_valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && name.len() <= MAX_NAME_CHARS
-        && KEYWORDS.split(' ').all(|keyword| keyword != name);
-    if is_valid {
-        return Ok(name);
-    }
-    Err(format!(
-        "\"{}\" is no module name. Use up to {MAX_NAME_CHARS} letters, digits and _, a letter first, and no keyword.",
-        clip(given, 80)
-    ))
 }

@@ -51,7 +51,12 @@ fn schema<T: JsonSchema>() -> (String, Value) {
         }
     }
     let description = one_line(full["description"].as_str().unwrap_or_default(), usize::MAX);
-    (description, json!({"type": "object", "properties": properties, "required": full["required"]}))
+    let mut schema =
+        json!({"type": "object", "properties": if properties.is_null() { json!({}) } else { properties }});
+    if let required @ Value::Array(_) = full["required"].take() {
+        schema["required"] = required;
+    }
+    (description, schema)
 }
 
 fn conform(given: Map<String, Value>, schema: &Value) -> Result<Map<String, Value>, String> {

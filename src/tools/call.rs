@@ -1,15 +1,17 @@
 //! What a running tool is given, and what it gives back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::Shells;
+use super::{Library, Shells};
 use crate::config::Secrets;
-use crate::journal::{self, Log};
+use crate::journal::{self, Log, Selection};
 use crate::mcp::Servers;
-use crate::messages::{AgentId, CallId, Digest, Effect, Entry, ShellState, ToolResult};
+use crate::messages::{
+    AgentId, CallId, Digest, Effect, Entry, Pin, Restriction, Role, ShellState, ToolResult,
+};
 use crate::sandbox::{Confinement, Keepers, Refusal, Sandbox, write_atomically};
 use crate::undo::{Scope, Tracker, Watch};
 use crate::web::{Fetcher, Searcher};
@@ -34,6 +36,7 @@ pub struct Workbench {
     pub web: Fetcher,
     pub searcher: Searcher,
     pub servers: Servers,
+    pub library: Library,
     pub progress: Progress,
     /// Held while an image is unpacked, which may take much memory.
     pub unpacking: tokio::sync::Mutex<()>,
@@ -49,6 +52,25 @@ pub struct Call {
     pub shell: Arc<ShellState>,
     /// The most characters in the result.
     pub result_chars: usize,
+    pub standing: Standing,
+}
+
+/// What an agent has been given and forbidden, as of one call.
+#[derive(Clone, Default)]
+pub struct Standing {
+    pub role: Role,
+    pub pin: Arc<Pin>,
+    pub restrictions: Vec<Restriction>,
+    /// The nested rule files that it has read.
+    pub rules: Arc<HashSet<Digest>>,
+    /// The call came with a message, and not from the model.
+    pub is_invoked: bool,
+}
+
+impl Standing {
+    pub(super) fn has_tool(&self, name: &str) -> bool {
+        self.pin.tools.iter().any(|tool| tool.name == name)
+    }
 }
 
 pub enum Answer {
@@ -118,6 +140,20 @@ impl Call {
     /// Nothing may be changed until this has returned `Ok`.
     pub(super) fn intend(&self, effect: Effect) -> journal::Result<()> {
         self.bench.log.append(&self.agent, Entry::Intent { call: self.id.clone(), effect })
+    }
+
+    /// What an earlier try of this call had set out to do.
+    pub(super) fn earlier_intent(&self) -> journal::Result<Option<Effect>> {
+        let records = self.bench.log.read(Selection::Call(&self.id))?;
+        Ok(records.into_iter().find_map(|record| match record.entry {
+            Entry::Intent { effect, .. } => Some(effect),
+            _ => None,
+        }))
+    }
+
+    /// Tells the user. A journal that fails here fails for the result too.
+    pub(super) fn warn(&self, text: &str) {
+        let _ = self.bench.log.append(&self.agent, Entry::Warned(self.bench.secrets.hide(text).into_owned()));
     }
 
     /// Replaces a file in one step, in a way that can be undone.

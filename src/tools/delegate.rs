@@ -50,7 +50,8 @@ impl Tool for DelegateTask {
             format!("There is no agent \"{}\". The choices are: {roles}.", clip(&agent_name, 60))
         })?;
         let task_id = task_id.filter(|id| !id.is_empty()).map(|id| clip(&id, 100).into_owned());
-        let order = Order { role, goal, context, background, task_id };
+        let restrictions = call.standing.restrictions;
+        let order = Order { background, task_id, restrictions, ..Order::new(role, goal, context) };
         Ok(Answer::Pending(Entry::Delegated { call: call.id, order }))
     }
 }

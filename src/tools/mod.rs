@@ -6,10 +6,13 @@ mod clarify;
 mod delegate;
 mod exec;
 mod files;
+mod knowledge;
+mod library;
 pub mod mcp;
 mod output;
 mod python;
 mod ruling;
+mod skills;
 mod task;
 mod vision;
 mod web;
@@ -19,14 +22,15 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-pub use call::{Answer, Call, KnownFiles, Problem, Workbench};
+pub use call::{Answer, Call, KnownFiles, Problem, Standing, Workbench};
 pub use exec::{Shells, report_interrupted, report_launch, verify};
-pub use files::decode_text;
+pub use library::Library;
 use ruling::CommandLine;
 pub use ruling::Ruling;
+pub use skills::invoking;
 
 use crate::messages::text::{did_you_mean, one_line};
-use crate::messages::{Rules, ShellState, ToolCall, ToolSpec, Toolset};
+use crate::messages::{Pin, Rules, ShellState, ToolCall, ToolSpec, Toolset};
 
 /// How a call is ordered among the others of its reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,6 +89,17 @@ const TOOLS: &[Listing] = &[
     Listing::of::<web::DownloadFile>(),
     Listing::of::<output::ReadOutput>(),
     Listing::of::<vision::Vision>(),
+    Listing::of::<skills::ListSkills>(),
+    Listing::of::<skills::LoadSkill>(),
+    Listing::of::<skills::CreateSkill>(),
+    Listing::of::<knowledge::Search>(),
+    Listing::of::<knowledge::Recall>(),
+    Listing::of::<knowledge::Save>(),
+    Listing::of::<knowledge::Update>(),
+    Listing::of::<knowledge::Link>(),
+    Listing::of::<knowledge::Cite>(),
+    Listing::of::<knowledge::List>(),
+    Listing::of::<knowledge::Lint>(),
     Listing::of::<delegate::DelegateTask>(),
     Listing::of::<delegate::SteerAgent>(),
     Listing::of::<task::TaskTool>(),
@@ -97,12 +112,18 @@ pub struct Prepared {
     pub ruling: Ruling,
     /// Empty unless the ruling is to ask.
     pub action: String,
+    /// What it gives to a shell.
+    pub line: Option<String>,
     pub run: Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Answer, Problem>> + Send>,
 }
 
 pub fn specs(toolsets: &[Toolset]) -> Vec<ToolSpec> {
     let is_given = |tool: &&Listing| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
     TOOLS.iter().filter(is_given).map(|tool| (tool.spec)()).collect()
+}
+
+pub fn loads_skills(pin: &Pin) -> bool {
+    pin.tools.iter().any(|tool| tool.name == <skills::LoadSkill as Tool>::NAME)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -158,9 +179,11 @@ impl Listing {
             prepare: |text, rules, shell| {
                 let tool = arguments::parse::<T>(T::NAME, text, T::tidy)?;
                 let summary = one_line(&tool.summary(), 500);
-                let ruling = ruling::judge(rules, T::NAME, tool.command().as_ref());
+                let command = tool.command();
+                let ruling = ruling::judge(rules, T::NAME, command.as_ref());
                 let action = if let Ruling::Ask(_) = ruling { tool.action(shell) } else { String::new() };
-                Ok(Prepared { summary, ruling, action, run: Box::new(|call| Box::pin(tool.run(call))) })
+                let line = command.map(|command| command.line);
+                Ok(Prepared { summary, ruling, action, line, run: Box::new(|call| Box::pin(tool.run(call))) })
             },
         }
     }

@@ -9,13 +9,12 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::FileType;
 
 use crate::config::Secrets;
+use crate::documents::stamp;
 use crate::journal::snapshots::{Change, Version};
 use crate::messages::{Digest, Timestamp};
 use crate::sandbox::{is_secret_file, read_plainly};
 
 pub const MAX_FILE_BYTES: u64 = 10 << 20;
-/// A file's times come from a clock that lags by up to a tick.
-pub const CLOCK_SLACK_MS: i64 = 20;
 /// Starts the version of something whose contents are not kept. The reason follows.
 const SKIPPED: char = '!';
 
@@ -33,21 +32,11 @@ pub struct Status {
 impl Status {
     /// `None` for a socket, a pipe or a device.
     pub fn of(file: &Metadata) -> Option<Self> {
-        let facts = [
-            file.len() as i64,
-            file.ino() as i64,
-            file.mtime(),
-            file.mtime_nsec(),
-            file.ctime(),
-            file.ctime_nsec(),
-        ];
-        let facts = if file.is_dir() { &[] } else { &facts[..] };
-        let mix = |hash: i64, fact: &i64| (hash.rotate_left(27) ^ fact).wrapping_mul(0x2545_f491_4f6c_dd1d);
         (file.is_file() || file.is_dir() || file.is_symlink()).then(|| Self {
             mode: file.mode(),
             size: file.len(),
-            stamp: facts.iter().fold(file.mode().into(), mix) | 1,
-            changed: Timestamp(file.ctime() * 1000 + file.ctime_nsec() / 1_000_000),
+            stamp: stamp::of(file),
+            changed: stamp::changed(file),
             born: file.created().or_else(|_| file.modified()).unwrap_or(UNIX_EPOCH).into(),
         })
     }
@@ -60,10 +49,11 @@ impl Status {
         kind_of(self.mode)
     }
 
-    /// A second write within the same tick would leave the stamp as it is. Some file systems tick in seconds.
+    /// Whether its stamp can be relied on.
     pub fn is_settled(&self, now: Timestamp) -> bool {
-        let tick = if self.changed.0 % 1000 == 0 { 2000 } else { CLOCK_SLACK_MS };
-        self.changed.0 + tick < now.0 || self.size > MAX_FILE_BYTES || self.kind() == FileType::Directory
+        stamp::is_settled(self.changed, now)
+            || self.size > MAX_FILE_BYTES
+            || self.kind() == FileType::Directory
     }
 
     /// Its version and, unless they must not be kept, its contents.

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use ignore::WalkBuilder;
 use rustix::fs::FileType;
 
-use super::file::{self, CLOCK_SLACK_MS, MAX_FILE_BYTES, Status};
+use super::file::{self, MAX_FILE_BYTES, Status};
 use crate::config::Secrets;
+use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Ledger, Version};
 use crate::messages::Timestamp;

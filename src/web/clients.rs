@@ -44,6 +44,12 @@ impl Clients {
         })
     }
 
+    /// For a file at an address that the user gave, which may have moved anywhere.
+    pub fn following(network: &Network) -> Self {
+        let network = Network { identity_files: Vec::new(), ..network.clone() };
+        Self::adjusted(&network, |builder| builder.redirect(redirect::Policy::limited(MAX_REDIRECTS)))
+    }
+
     pub(super) fn adjusted(
         network: &Network,
         adjust: impl Fn(ClientBuilder) -> ClientBuilder + Send + Sync + 'static,

@@ -9,9 +9,9 @@ const LAYERS: &[&[&str]] = &[
     &["ui"],
     &["agent"],
     &["tools"],
-    &["providers", "images", "mcp", "skills", "undo"],
+    &["providers", "images", "mcp", "skills", "knowledge", "rules", "undo"],
     &["journal", "control", "web"],
-    &["sandbox"],
+    &["sandbox", "documents"],
     &["config"],
     &["messages"],
 ];

@@ -46,6 +46,7 @@ impl Agent {
                     known_files: Arc::default(),
                     shell: Arc::default(),
                     result_chars,
+                    standing: Default::default(),
                 };
                 self.run_errand(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);
             }

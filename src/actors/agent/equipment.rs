@@ -1,56 +1,129 @@
-//! Keeps an agent's pinned prompt and tools current: anew for each turn, and as MCP tools come and go.
+//! Keeps what an agent is given current: its pinned prompt and tools, its rules, and its list of skills.
+
+use std::sync::Arc;
 
 use super::{Agent, Message};
 use crate::actors::supervision::Tasks;
-use crate::agent::pin;
+use crate::agent::{Guidance, keep_brief, list_skills, pin};
 use crate::journal;
 use crate::mcp::PATIENCE;
-use crate::messages::{Entry, EventKind, Pin};
-use crate::tools::mcp;
+use crate::messages::text::count;
+use crate::messages::{Entry, EventKind, MessageKind, Pin};
+use crate::rules::Rule;
+use crate::skills::Scope;
+use crate::tools::{self, mcp};
 
-/// What the pin was last checked against.
-#[derive(PartialEq)]
+const MAX_SKILL_WARNINGS: usize = 3;
+
+/// What the agent was last checked against.
 pub(super) struct Equipment {
     edition: u64,
     loaded: Vec<String>,
+    rules: Arc<[Rule]>,
 }
 
 impl Agent {
     /// Returns whether the model can be called now. If not, the agent is rung when it can.
     pub(super) fn equip(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<bool> {
-        let (servers, role) = (&self.session.bench.servers, self.role);
-        if servers.are_awaited(role) {
-            self.await_servers(tasks);
+        let (bench, role) = (&self.session.bench, self.role);
+        if bench.servers.are_awaited(role) || !bench.library.rules.is_fetched() {
+            self.await_sources(tasks);
             return Ok(false);
         }
-        let equipment =
-            Equipment { edition: servers.edition(role), loaded: self.transcript.loaded_tools().to_vec() };
-        if self.equipment.as_ref() == Some(&equipment) {
+        let (edition, loaded, rules) =
+            (bench.servers.edition(role), self.transcript.loaded_tools(), bench.library.rules.current());
+        let is_same = |last: &Equipment| {
+            last.edition == edition && last.loaded == loaded && Arc::ptr_eq(&last.rules, &rules)
+        };
+        if self.equipment.as_ref().is_some_and(is_same) && self.transcript.told().is_some() {
             return Ok(true);
         }
-        let (pinned, window) =
-            (self.transcript.pin(), self.session.models.of(role).current().config().context_tokens);
-        let Pin { system, mut tools } = match pinned.filter(|_| !self.transcript.is_open_to_a_pin()) {
-            Some(pinned) => Pin::clone(pinned),
-            None => pin(role, &self.session.terms, window, &self.session.bench.sandbox),
-        };
-        tools.retain(|tool| !mcp::is_from_mcp(&tool.name));
-        let earlier = pinned.map(|pinned| pinned.tools.as_slice()).unwrap_or_default();
-        tools.extend(mcp::offer(servers, role, self.window(), &equipment.loaded, earlier));
-        let pin = Pin { system, tools };
-        let is_current = pinned.is_some_and(|pinned| **pinned == pin);
-        self.equipment = Some(equipment);
-        if !is_current {
-            self.record([Entry::Pinned(pin)])?;
+        self.warn_of_flaws(&rules);
+        let entries = self.changes(&rules);
+        self.equipment = Some(Equipment { edition, loaded: loaded.to_vec(), rules });
+        if entries.is_empty() {
+            return Ok(true);
         }
-        Ok(is_current)
+        self.record(entries).map(|()| false)
     }
 
-    fn await_servers(&mut self, tasks: &mut Tasks<Message>) {
-        self.show("waiting for the MCP servers".to_owned());
+    /// Guidance that has changed is told as news, since a new system prompt would void the provider's cache.
+    fn changes(&self, rules: &[Rule]) -> Vec<Entry> {
+        let (session, role, pinned, told) =
+            (&self.session, self.role, self.transcript.pin(), self.transcript.told());
+        let window = session.models.of(role).current().config().context_tokens;
+        let bare = || pin(role, &session.terms, window, &session.bench);
+        let mut pin = match pinned.filter(|_| told.is_some()) {
+            Some(pinned) if self.transcript.is_open_to_a_pin() => keep_brief(bare(), pinned),
+            Some(pinned) => Pin::clone(pinned),
+            None => bare(),
+        };
+        let guidance = self.guidance(rules, &pin, window);
+        if told.is_none() {
+            pin = guidance.add_to(pin);
+        }
+        pin.tools.retain(|tool| !mcp::is_from_mcp(&tool.name));
+        let earlier = pinned.map(|pinned| pinned.tools.as_slice()).unwrap_or_default();
+        pin.tools.extend(mcp::offer(
+            &session.bench.servers,
+            role,
+            self.window(),
+            self.transcript.loaded_tools(),
+            earlier,
+        ));
+        let is_current = told.is_some() && pinned.is_some_and(|pinned| **pinned == pin);
+        let news = told.and_then(|told| guidance.news(told));
+        let news = news
+            .map(|(text, versions)| [Entry::Briefed(versions), Entry::message(MessageKind::Notice, text)]);
+        (!is_current).then_some(Entry::Pinned(pin)).into_iter().chain(news.into_iter().flatten()).collect()
+    }
+
+    fn guidance(&self, rules: &[Rule], pin: &Pin, window: Option<u64>) -> Guidance {
+        let (bench, means) = (&self.session.bench, self.session.bench.means());
+        let library = &bench.library;
+        let offered = library
+            .shelf
+            .skills
+            .iter()
+            .filter(|skill| skill.is_automatic && !skill.needs.lacks_tools(&means));
+        let labelled =
+            offered.map(|skill| (skill, skill.scope == Scope::Project && !library.places.is_verified(skill)));
+        let skills = if tools::loads_skills(pin) {
+            list_skills(&labelled.collect::<Vec<_>>(), window)
+        } else {
+            String::new()
+        };
+        let rules = if library.rules.applies_to(self.role) { rules } else { &[] };
+        Guidance::new(rules, library.rules.max_chars(), &skills, window)
+            .edit(|text| bench.secrets.hide_in(text))
+    }
+
+    /// Once for each run, and again for a rule file that goes wrong during it.
+    fn warn_of_flaws(&self, rules: &[Rule]) {
+        let (bench, last) = (&self.session.bench, self.equipment.as_ref());
+        let earlier: Vec<String> =
+            last.iter().flat_map(|last| last.rules.iter()).filter_map(Rule::warning).collect();
+        let mut skills = bench.library.shelf.warnings().filter(|_| last.is_none());
+        let mut warnings: Vec<String> = skills.by_ref().take(MAX_SKILL_WARNINGS).collect();
+        let more = Some(skills.count()).filter(|more| *more > 0);
+        warnings.extend(
+            more.map(|more| format!("`hakase skill list` names {} like that", count(more, "more skill"))),
+        );
+        warnings.extend(rules.iter().filter_map(Rule::warning).filter(|warning| !earlier.contains(warning)));
+        for warning in warnings.iter().filter(|_| self.id.is_orchestrator()) {
+            self.session.preview(None, EventKind::Warning { text: bench.secrets.hide(warning).into_owned() });
+        }
+    }
+
+    fn await_sources(&mut self, tasks: &mut Tasks<Message>) {
         let (session, role) = (self.session.clone(), self.role);
+        let what =
+            if session.bench.servers.are_awaited(role) { "the MCP servers" } else { "instruction_files" };
+        self.show(format!("waiting for {what}"));
         let wait = async move {
-            for server in session.bench.servers.await_start(role).await {
+            let (late, ()) =
+                tokio::join!(session.bench.servers.await_start(role), session.bench.library.rules.fetch());
+            for server in late {
                 let text = format!(
                     "the MCP server \"{server}\" is not ready after {} s; its tools are added when it is",
                     PATIENCE.as_secs()

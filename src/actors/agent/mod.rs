@@ -141,6 +141,10 @@ impl Agent {
     }
 
     fn take_step(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        // Whether a skill can be handed to a sub-agent depends on the tools.
+        if matches!(next_step(&self.transcript), Step::Invoke(_)) && !self.equip(tasks)? {
+            return Ok(());
+        }
         let step = next_step(&self.transcript);
         let is_open = |asked: Seq| matches!(step, Step::AwaitAnswer(question) if question.seq == asked);
         self.question.take_if(|(asked, _)| !is_open(*asked)).inspect(|(_, wait)| wait.abort());
@@ -151,6 +155,8 @@ impl Agent {
                     calls.into_iter().filter(|call| self.sent.insert(call.id.clone())).collect();
                 new.into_iter().for_each(|call| self.send_to_runner(call));
             }
+            Step::Invoke(call) if self.sent.insert(call.id.clone()) => self.send_to_runner(call),
+            Step::Invoke(_) => {}
             Step::Record(entries) => self.record(entries)?,
             Step::AwaitAnswer(_) if self.question.is_some() => {}
             Step::AwaitAnswer(question) => {
@@ -260,14 +266,11 @@ impl Agent {
     }
 
     fn send_to_runner(&self, call: &ToolCall) {
-        // Only damage leaves a call without a pin. It is then refused, and the next request pins again.
-        let pin = self.transcript.pin().cloned().unwrap_or_default();
         let (known_files, result_chars) = (self.transcript.known_files().clone(), self.result_chars());
         let job = Job {
             agent: self.id.clone(),
-            role: self.role,
             call: call.clone(),
-            pin,
+            standing: self.transcript.standing(self.role, &call.id),
             known_files,
             shell: self.transcript.shell().clone(),
             result_chars,

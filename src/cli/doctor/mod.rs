@@ -1,5 +1,6 @@
 //! `hakase doctor`: checks each thing that a run depends on, and says how to mend it.
 
+mod library;
 mod machine;
 mod outside;
 
@@ -11,6 +12,7 @@ use serde::Serialize;
 
 use self::machine::{output_of, python, sandbox, terminal};
 use self::outside::{mcp, web};
+use super::library::Library;
 use super::{Context, Result};
 use crate::agent::over_budget;
 use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
@@ -109,6 +111,7 @@ impl Doctor {
         if let Ok(config) = &config {
             findings.push(web(config));
             findings.extend(mcp(context, config).await);
+            findings.extend(library::library(&Library::of(context, config.library.clone())).await);
         }
         findings.extend([database(context), terminal(context)]);
         if let Ok(config) = &config {

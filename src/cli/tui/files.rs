@@ -7,10 +7,10 @@ use ignore::WalkBuilder;
 
 use crate::cli::{Context, Error, Result, attachments};
 use crate::config::{Environment, Home};
+use crate::documents;
 use crate::journal::Prompt;
 use crate::messages::{CallId, Roots};
 use crate::sandbox::{Access, Confinement, Keepers, Refusal, write_privately};
-use crate::tools::decode_text;
 use crate::ui::tui::{Chip, Draft, MAX_PASTE_BYTES, News};
 
 /// A file beyond these can still be attached by its whole path.
@@ -69,8 +69,8 @@ pub async fn edit(context: &Context, keepers: &Keepers, text: &str) -> Result<St
             "`{editor}` failed ({cause}), so the draft is as it was; $EDITOR names your editor"
         )));
     }
-    let text =
-        decode_text(&bytes?).ok_or_else(|| Error::Failed("what the editor saved is not text".to_owned()))?;
+    let text = documents::decode(&bytes?)
+        .ok_or_else(|| Error::Failed("what the editor saved is not text".to_owned()))?;
     Ok(text.replace("\r\n", "\n").trim_end_matches('\n').to_owned())
 }
 

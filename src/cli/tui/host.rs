@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::clipboard::Clipboard;
 use super::turns::Work;
-use super::{CRASHED, Start, files, lists};
+use super::{CRASHED, Start, files, library, lists};
 use crate::actors::{self, Launch, Stage, Stops};
 use crate::agent::Question;
 use crate::cli::remote::{self, Follower};
@@ -200,6 +200,10 @@ impl Host {
             Wish::Tasks => self.tell(News::Tasks(board::tasks(&journal, &workspace))),
             Wish::Usage => self.tell(News::Report("Usage".to_owned(), usage::report(&journal, &id)?)),
             Wish::Servers => self.report_servers(),
+            Wish::Skills => self.look_up(move || library::skills(&context, &workspace)),
+            Wish::SkillNames => self.look_up(move || library::skill_names(&context, &workspace)),
+            Wish::Rules => drop(self.errand(library::rules(context, workspace)).detach()),
+            Wish::Notes(words) => self.look_up(move || library::notes(&context, &workspace, &words)),
             Wish::Undo { all, is_confirmed } => {
                 self.take_over("/undo").await?;
                 self.tell(

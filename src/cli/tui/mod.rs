@@ -4,6 +4,7 @@ mod clipboard;
 mod facts;
 mod files;
 mod host;
+mod library;
 mod lists;
 mod turns;
 

@@ -2,8 +2,8 @@
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::files;
 use super::host::{Host, off_thread};
+use super::{files, library};
 use crate::actors::{self, Launch};
 use crate::cli::{Error, Result, launch, remote, resume, trust};
 use crate::journal::{self, Prompt};
@@ -57,7 +57,10 @@ impl Host {
     /// Returns the launch of the turn, if the message opens one.
     async fn store(&mut self, agent: AgentId, draft: Draft) -> Result<Option<Launch>> {
         let (context, workspace) = (self.context.clone(), self.workspace.clone());
-        let prompt = off_thread(move || files::read(&context, &workspace, &draft)).await?;
+        let prompt = off_thread(move || {
+            library::take_invocation(&context, &workspace, files::read(&context, &workspace, &draft)?)
+        })
+        .await?;
         let has_turn = matches!(self.work, Work::Run(_)) || self.turn_due.is_some();
         if self.claim_and_follow().await? && !has_turn && agent.is_orchestrator() {
             let (config, place) =

@@ -42,7 +42,18 @@ impl Invocation<'_> {
 
     /// Audited, and inside the sandbox.
     pub fn confined(&self, call: &Call, shell: &Shell, preamble: &str) -> Result<Job, Problem> {
-        let (job, sandbox) = (self.job(call, shell, preamble)?, &call.bench.sandbox);
+        self.confine(call, self.job(call, shell, preamble)?)
+    }
+
+    /// Likewise, for a command with no `args`, whose shell gets these as its own arguments.
+    pub fn shell_job(&self, call: &Call, shell: &Shell, arguments: &[&str]) -> Result<Job, Problem> {
+        let mut job = self.job(call, shell, "")?;
+        job.args.extend(["sh"].iter().chain(arguments).map(|word| (*word).to_owned()));
+        self.confine(call, job)
+    }
+
+    fn confine(&self, call: &Call, job: Job) -> Result<Job, Problem> {
+        let sandbox = &call.bench.sandbox;
         sandbox.audit(&self.line(), &job.folder).map_err(|refusal| format!("Nothing was run: {refusal}"))?;
         sandbox.confine(job, Network::AsSet).map_err(not_started)
     }

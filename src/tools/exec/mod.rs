@@ -1,5 +1,6 @@
 //! `system_exec`, and the user's `--verify`: a command under a keeper.
 
+mod inline;
 mod invocation;
 mod jobs;
 mod running;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(super) use self::inline::Inline;
 use self::invocation::Invocation;
 pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, report_launch};
 pub(super) use self::running::{Run, not_started, timeout};

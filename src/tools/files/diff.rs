@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-use super::text_file::TextFile;
 use crate::config::Secrets;
+use crate::documents::TextFile;
 use crate::messages::text::{clip, count};
 
 const MAX_FILE_BYTES: usize = 2 << 20;

@@ -3,15 +3,14 @@
 //! After a crash the hashes show whether the write happened, so it is neither lost nor done twice.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
 use super::diff::diff;
 use super::load;
 use crate::config::Secrets;
-use crate::journal::Selection;
 use crate::messages::text::{clip, count};
-use crate::messages::{Digest, Effect, Entry, FileVersion, ToolResult};
+use crate::messages::{Digest, Effect, FileVersion, ToolResult};
 use crate::sandbox::{Access, discard_draft};
 use crate::tools::{Call, Problem};
 
@@ -39,7 +38,15 @@ pub fn edit(
     path: &str,
     change: impl FnOnce(&Target) -> Result<Change, Problem>,
 ) -> Result<ToolResult, Problem> {
-    let path = call.paths().resolve(path, Access::Write)?;
+    edit_at(call, call.paths().resolve(path, Access::Write)?, change)
+}
+
+/// For a path that has been resolved and judged.
+pub fn edit_at(
+    call: &Call,
+    path: PathBuf,
+    change: impl FnOnce(&Target) -> Result<Change, Problem>,
+) -> Result<ToolResult, Problem> {
     let name = call.paths().show(&path);
     let _alone = call.bench.editing.lock().unwrap_or_else(PoisonError::into_inner);
     let bytes = load(&path, &name)?;
@@ -92,18 +99,15 @@ pub fn protect_secrets(call: &Call, target: &Target, old: &str, new: &str) -> Re
 
 /// The result of this call, if an earlier try got as far as the write. `None` if the write is still to be done.
 fn reconcile(call: &Call, now: Option<&Digest>, name: &str) -> Result<Option<ToolResult>, Problem> {
-    for record in call.bench.log.read(Selection::Call(&call.id))? {
-        if let Entry::Intent { effect: Effect::Write { path, before, after, result }, .. } = record.entry {
-            discard_draft(&path, &call.id);
-            if now == Some(&after) {
-                return Ok(Some(*result));
-            } else if now != before.as_ref() {
-                return Err(Problem::Failed(format!(
-                    "This call was interrupted, and {name} has been changed by something else since. \
-                     Whether your write happened is unknown: read the file."
-                )));
-            }
-        }
+    let Some(Effect::Write { path, before, after, result }) = call.earlier_intent()? else { return Ok(None) };
+    discard_draft(&path, &call.id);
+    if now == Some(&after) {
+        return Ok(Some(*result));
+    } else if now != before.as_ref() {
+        return Err(Problem::Failed(format!(
+            "This call was interrupted, and {name} has been changed by something else since. \
+             Whether your write happened is unknown: read the file."
+        )));
     }
     Ok(None)
 }

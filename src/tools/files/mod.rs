@@ -1,12 +1,11 @@
 //! The file tools.
 
 mod diff;
-mod edit;
+pub(super) mod edit;
 mod matching;
 mod patch;
 mod read;
 mod search;
-mod text_file;
 mod write;
 
 use std::fs::{self, File};
@@ -22,11 +21,6 @@ use super::Problem;
 use crate::messages::text::did_you_mean;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
-
-/// As `read_file` would read it. `None` for a binary file.
-pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    Some(text_file::TextFile::decode(bytes)?.text().to_owned())
-}
 
 /// The contents of a regular file, or `None` if there is nothing at `path`. `name` is how errors call it.
 pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem> {

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::edit::{Change, Target, edit, marked, protect_secrets};
-use super::text_file::TextFile;
 use super::{matching, missing};
+use crate::documents::TextFile;
 use crate::messages::{ShellState, Toolset};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::text_file::TextFile;
 use super::{load, missing, numbered};
+use crate::documents::TextFile;
 use crate::images;
 use crate::messages::text::{count, head};
 use crate::messages::{Digest, FileVersion, ToolResult, Toolset};
@@ -52,7 +52,9 @@ impl ReadFile {
         if path.is_dir() {
             let listing = list(call, &path).map_err(|error| format!("{name} cannot be listed: {error}"))?;
             let page = self.page(&listing, "name", call.room(), |_, entry| format!("{entry}\n"))?;
-            return Ok(ToolResult::success(format!("{name} is a folder:\n{}", page.text)));
+            return Ok(
+                call.with_rules(&path, ToolResult::success(format!("{name} is a folder:\n{}", page.text)))
+            );
         }
         let bytes = load(&path, &name)?.ok_or_else(|| missing(&path, &name))?;
         let page = match TextFile::decode(&bytes) {
@@ -69,8 +71,8 @@ impl ReadFile {
         };
         // A glance at the start of a file that has changed does not make it safe to overwrite.
         let is_known = page.is_last || !call.known_files.contains_key(&path);
-        let saw = is_known.then(|| FileVersion { path, digest: Digest::of(&bytes) });
-        Ok(ToolResult { saw, ..ToolResult::success(page.text) })
+        let saw = is_known.then(|| FileVersion { path: path.clone(), digest: Digest::of(&bytes) });
+        Ok(call.with_rules(&path, ToolResult { saw, ..ToolResult::success(page.text) }))
     }
 
     /// The requested lines that fit in `room` characters, and a note on what is left.

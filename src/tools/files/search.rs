@@ -107,7 +107,7 @@ impl SearchFiles {
                 break;
             }
         }
-        Ok(ToolResult::success(hits.finish(unreadable)))
+        Ok(call.with_rules(&root, ToolResult::success(hits.finish(unreadable))))
     }
 
     fn search_file(

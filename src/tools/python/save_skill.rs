@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{DEFAULT_TIMEOUT, Environment, source};
 use crate::messages::{ShellState, ToolResult, Toolset};
 use crate::sandbox::Access;
-use crate::skills::{self, Registry};
+use crate::skills::python::{self, Registry};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 
 /// Save Python that has worked, as a module that later runs can import. A skill of the same name is replaced.
@@ -39,7 +39,7 @@ impl Tool for SaveSkill {
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         let (name, code) =
-            (skills::module_name(&self.name)?, source(&self.code)?.trim_end().to_owned() + "\n");
+            (python::module_name(&self.name)?, source(&self.code)?.trim_end().to_owned() + "\n");
         if self.description.trim().is_empty() {
             return Err("The description is empty. Later runs choose a skill by it.".into());
         }
@@ -68,17 +68,17 @@ fn store(call: &Call, name: &str, description: &str, code: &str) -> Result<ToolR
     if !call.paths().workspace().join(package).exists() {
         write(package, "")?;
     }
-    write(skills::REGISTRY, &registry.text())?;
+    write(python::REGISTRY, &registry.text())?;
     let said = format!("Saved {module}. Use it with: from skills.{name} import ...");
     Ok(ToolResult { wrote: Some(module), ..ToolResult::success(said) })
 }
 
 /// Fails if saving would destroy something.
 fn open_registry(call: &Call, name: &str, code: &str) -> Result<Registry, Problem> {
-    let registry = Registry::read(&call.paths().resolve(skills::REGISTRY, Access::Write)?)?;
+    let registry = Registry::read(&call.paths().resolve(python::REGISTRY, Access::Write)?)?;
     if registry.has_comments {
         return Err(
-            format!("Saving would drop the comments in {}. Take them out first.", skills::REGISTRY).into()
+            format!("Saving would drop the comments in {}. Take them out first.", python::REGISTRY).into()
         );
     }
     let module = call.paths().resolve(&format!("skills/{name}.py"), Access::Write)?;

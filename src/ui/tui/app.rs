@@ -218,6 +218,7 @@ impl App {
                     self.choose_from_menu(true);
                 }
             }
+            News::Skills(skills) => self.menu.skills = skills,
             News::Attached(chip) => self.composer.attach(chip),
             News::Pasted(text) => self.paste(&text),
             News::Edited(text) => text.iter().for_each(|text| self.composer.set(text)),

@@ -4,7 +4,7 @@ use super::app::{App, Focus, Overlay};
 use super::block::Block;
 use super::chooser::Chooser;
 use super::markdown::{Code, code_blocks};
-use super::protocol::{Choice, Topic, Wish};
+use super::protocol::{Choice, Suggestion, Topic, Wish};
 use super::text::Ink;
 use crate::messages::StopCause;
 use crate::messages::text::{clip, count, did_you_mean, one_line};
@@ -42,13 +42,18 @@ pub const COMMANDS: &[Command] = &[
     command("fork", "[name]", "Go on in a copy of this session", |app, name| {
         app.ask_for(Wish::Fork(name.into()))
     }),
+    command("knowledge", "[words]", "List or search the notes", |app, words| {
+        app.ask_for(Wish::Notes(words.into()))
+    }),
     command("mcp", "", "Show the MCP servers and their state", |app, _| app.ask_for(Wish::Servers)),
     command("model", "[name]", "Choose the model for the next turns", model),
     command("new", "", "Start a fresh session", |app, _| app.ask_for(Wish::Open(None))),
     command("resume", "", "Carry an unfinished turn on", |app, _| app.ask_for(Wish::Resume(None))),
+    command("rules", "", "Show the rule files that agents read", |app, _| app.ask_for(Wish::Rules)),
     command("sessions", "", "Search and open earlier sessions", |app, _| {
         app.choose(Topic::Sessions, Wish::Sessions)
     }),
+    command("skills", "", "List the skills; /NAME invokes one", |app, _| app.ask_for(Wish::Skills)),
     command("stop", "", "Interrupt the turn, and end background jobs", stop),
     command("theme", "[name]", "Choose the colours", theme),
     command("undo", "[all]", "Revert the files that the last turn changed", undo),
@@ -57,27 +62,40 @@ pub const COMMANDS: &[Command] = &[
     command("exit", "", "The same as /quit", quit),
 ];
 
-/// `None` if the text is a message, such as one that begins with a path.
+/// `None` if the text is no command of ours. It may still invoke a skill.
 pub fn parse(text: &str) -> Option<Result<(&'static Command, &str), String>> {
-    let line = text.strip_prefix('/')?.trim_end();
-    let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
-    if line.contains('\n') || !name.chars().all(|c| c.is_ascii_alphabetic()) {
-        return None;
-    }
-    Some(match COMMANDS.iter().find(|command| command.name.eq_ignore_ascii_case(name)) {
-        Some(command) if command.arguments.is_empty() && !arguments.is_empty() => {
-            Err(format!("/{name} takes no words; begin with a space to send this as a message"))
-        }
-        Some(command) => Ok((command, arguments.trim())),
-        None => {
-            let hint = did_you_mean(name, COMMANDS.iter().map(|command| command.name));
-            let hint = if hint.is_empty() { "; begin with a space to send this as a message" } else { &hint };
-            Err(format!("there is no command /{}{hint}", clip(name, 40)))
-        }
+    let (name, arguments) = slashed(text).filter(|_| !text.trim_end().contains('\n'))?;
+    let command = COMMANDS.iter().find(|command| command.name.eq_ignore_ascii_case(name))?;
+    Some(match command.arguments.is_empty() && !arguments.is_empty() {
+        true => Err(format!("/{name} takes no words; begin with a space to send this as a message")),
+        false => Ok((command, arguments)),
     })
 }
 
+/// The name after the `/`, and the rest. `None` for a message, such as one that begins with a path.
+pub fn slashed(text: &str) -> Option<(&str, &str)> {
+    let line = text.strip_prefix('/')?;
+    let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    (!name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
+        .then(|| (name, arguments.trim()))
+}
+
+/// For a name that is neither a command nor one of these skills.
+pub fn unknown<'a>(name: &str, skills: impl Iterator<Item = &'a str>) -> String {
+    let hint = did_you_mean(name, skills.chain(COMMANDS.iter().map(|command| -> &'a str { command.name })));
+    let hint = if hint.is_empty() { "; begin with a space to send this as a message" } else { &hint };
+    format!("there is no command or skill /{}{hint}", clip(name, 40))
+}
+
 impl Command {
+    pub fn suggestion(&self) -> Suggestion {
+        Suggestion {
+            name: self.name.to_owned(),
+            arguments: self.arguments.to_owned(),
+            about: self.about.to_owned(),
+        }
+    }
+
     pub fn run(&self, app: &mut App, arguments: &str) {
         if let Err(problem) = (self.run)(app, arguments) {
             app.complain(problem);

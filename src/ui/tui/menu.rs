@@ -1,4 +1,4 @@
-//! The list above the input: commands after a `/`, and files after an `@`.
+//! The list above the input: commands and skills after a `/`, and files after an `@`.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use nucleo_matcher::{Config, Matcher, Utf32Str};
 
 use super::commands::{COMMANDS, Command};
 use super::composer::Composer;
+use super::protocol::Suggestion;
 
 const MAX_FILES_LISTED: usize = 100;
 const MAX_QUERY_BYTES: usize = 300;
@@ -21,11 +22,12 @@ pub struct Menu {
     pub is_dismissed: bool,
     /// Enter came before the files did.
     pub is_choice_due: bool,
+    pub skills: Vec<Suggestion>,
     files: Option<Files>,
 }
 
 pub enum Entries {
-    Commands(Vec<&'static Command>),
+    Commands(Vec<Suggestion>),
     /// `None` while the workspace is being read.
     Files(Option<Vec<String>>),
 }
@@ -59,10 +61,13 @@ impl Menu {
         if let Some(query) = self.query(composer) {
             return Some(Entries::Files(self.files.as_mut().map(|files| files.search(query))));
         }
-        let typed = composer.text().strip_prefix('/').filter(|typed| typed.len() < 20)?.to_lowercase();
-        let mut commands: Vec<&Command> =
-            COMMANDS.iter().filter(|command| command.name.contains(&typed)).collect();
-        commands.sort_by_key(|command| !command.name.starts_with(&typed));
+        let typed =
+            composer.text().strip_prefix('/').filter(|typed| typed.len() < MAX_QUERY_BYTES)?.to_lowercase();
+        let skills =
+            self.skills.iter().filter(|skill| COMMANDS.iter().all(|command| command.name != skill.name));
+        let all = COMMANDS.iter().map(Command::suggestion).chain(skills.cloned());
+        let mut commands: Vec<Suggestion> = all.filter(|command| command.name.contains(&typed)).collect();
+        commands.sort_by_key(|command| (command.name != typed, !command.name.starts_with(&typed)));
         (!commands.is_empty()).then_some(Entries::Commands(commands))
     }
 }

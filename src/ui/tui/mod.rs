@@ -24,7 +24,8 @@ mod view;
 use std::io;
 use std::time::Duration;
 
-pub use protocol::{Chip, Choice, Draft, Facts, News, Offer, Topic, Wish};
+pub use commands::{slashed, unknown};
+pub use protocol::{Chip, Choice, Draft, Facts, News, Offer, Suggestion, Topic, Wish};
 pub use terminal::{Keyboard, MAX_PASTE_BYTES, Tty};
 pub use text::amount;
 

@@ -33,6 +33,14 @@ pub enum Wish {
     Usage,
     /// Answered by `Report`.
     Servers,
+    /// Answered by `Report`.
+    Skills,
+    /// Answered by `Report`.
+    Rules,
+    /// The words to search for, if any. Answered by `Report`.
+    Notes(String),
+    /// Answered by `Skills`.
+    SkillNames,
     /// Answered by `Offer`, until it is confirmed.
     Undo {
         all: bool,
@@ -78,6 +86,7 @@ pub enum News {
     Found(String, Vec<Choice>),
     /// Of the workspace, by their relative paths.
     Files(Arc<[String]>),
+    Skills(Vec<Suggestion>),
     Attached(Chip),
     Refused(Chip, String),
     Pasted(String),
@@ -114,6 +123,14 @@ pub enum Chip {
     File(String),
     /// From the clipboard.
     Image(Arc<[u8]>),
+}
+
+/// What may follow a `/`: a command or a skill.
+#[derive(Clone, Debug)]
+pub struct Suggestion {
+    pub name: String,
+    pub arguments: String,
+    pub about: String,
 }
 
 /// Something that is done only if the user says yes.

@@ -33,6 +33,9 @@ impl App {
                     self.menu.mention = Some(before.len());
                     self.wish(Wish::Files);
                 }
+                if c == '/' && is_empty {
+                    self.wish(Wish::SkillNames);
+                }
                 self.type_text(c.encode_utf8(&mut [0; 4]));
             }
             _ => {

@@ -116,3 +116,12 @@ pub fn team(
 ) -> impl Fn(&Request) -> Answer + Send + Sync {
     move |request| if request.is_sub_agent() { member(request) } else { boss(request) }
 }
+
+pub fn load(skill: &str, arguments: &str) -> Answer {
+    call("load_markdown_skill", json!({"name": skill, "arguments": arguments}))
+}
+
+/// The text of a skill. `more` are further lines of its front matter.
+pub fn skill(name: &str, more: &str, body: &str) -> String {
+    format!("---\nname: {name}\ndescription: About {name}\n{more}---\n{body}\n")
+}

@@ -73,9 +73,10 @@ pub fn menu(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
     };
     let (title, rows): (_, Vec<Row>) = match entries {
         Entries::Commands(commands) => {
+            let widest = commands.iter().map(|command| command.name.len()).max().unwrap_or(0).clamp(8, 24);
             let rows = commands.iter().enumerate().map(|(at, command)| {
-                let about = format!("{:10}{}", command.arguments, command.about);
-                entry(at, &format!("/{:9}", command.name)).and(Ink::Muted, &about)
+                let about = format!("{:9} {}", command.arguments, command.about);
+                entry(at, &format!("/{:widest$} ", command.name)).and(Ink::Muted, &about)
             });
             ("Commands", rows.collect())
         }

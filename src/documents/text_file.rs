@@ -54,14 +54,25 @@ impl<'a> TextFile<'a> {
         Some([&self.bytes[..self.bom_length], &self.encode(&content)?].concat())
     }
 
+    /// New contents with this file's line ends, for when its encoding will not do.
+    pub fn in_utf8(&self, content: &str) -> Vec<u8> {
+        content.replace('\n', self.line_end).into_bytes()
+    }
+
     /// The bytes with each of these ascending ranges of [`Self::text`] replaced. `None` if that cannot be
     /// written in the file's encoding.
     pub fn splice(&self, ranges: &[Range<usize>], new: &str) -> Option<Vec<u8>> {
+        self.revise(&Vec::from_iter(ranges.iter().map(|range| (range.clone(), new))))
+    }
+
+    /// Like [`Self::splice`], with a text of its own for each range.
+    pub fn revise(&self, edits: &[(Range<usize>, impl AsRef<str>)]) -> Option<Vec<u8>> {
         let with_returns = |at: usize| at + self.crlfs.partition_point(|&crlf| crlf < at);
         let bounds: Vec<usize> =
-            ranges.iter().flat_map(|range| [range.start, range.end]).map(with_returns).collect();
+            edits.iter().flat_map(|(range, _)| [range.start, range.end]).map(with_returns).collect();
         let (mut bytes, mut copied) = (Vec::with_capacity(self.bytes.len()), 0);
-        for (range, bounds) in ranges.iter().zip(self.byte_offsets(&bounds)?.chunks(2)) {
+        for ((range, new), bounds) in edits.iter().zip(self.byte_offsets(&bounds)?.chunks(2)) {
+            let new = new.as_ref();
             bytes.extend(self.bytes.get(copied..bounds[0])?);
             let line_end = if new.contains('\n') { self.line_end_at(range.start) } else { "\n" };
             bytes.extend(self.encode(&new.replace('\n', line_end))?);

@@ -1,0 +1,56 @@
+//! The TUI's dealings with skills, rules and notes.
+
+use std::path::Path;
+
+use crate::cli::library::{self, Library};
+use crate::cli::{Context, Error, Result, knowledge, rules, skill};
+use crate::journal::Prompt;
+use crate::messages::text::one_line;
+use crate::skills::Skill;
+use crate::ui::tui::{News, Suggestion, slashed, unknown};
+use crate::ui::{Palette, Tone};
+
+pub fn skills(context: &Context, workspace: &Path) -> Result<News> {
+    Ok(News::Report("Skills".to_owned(), skill::report(&Library::at(context, workspace)?, Palette::PLAIN)))
+}
+
+/// Settings that cannot be used are no reason to complain of a `/`.
+pub fn skill_names(context: &Context, workspace: &Path) -> Result<News> {
+    let shelf =
+        Library::at(context, workspace).map(|library| library.places().discover()).unwrap_or_default();
+    let suggestion = |skill: Skill| Suggestion {
+        about: one_line(&skill.description, 200),
+        name: skill.slug,
+        arguments: skill.argument_hint,
+    };
+    Ok(News::Skills(shelf.skills.into_iter().map(suggestion).collect()))
+}
+
+pub async fn rules(context: Context, workspace: impl AsRef<Path>) -> Result<News> {
+    Ok(match rules::report(&Library::at(&context, workspace.as_ref())?.rulebook().await, Palette::PLAIN) {
+        Some(report) => News::Report("Rules".to_owned(), report),
+        None => News::Note(Tone::Quiet, rules::NONE.to_owned()),
+    })
+}
+
+pub fn notes(context: &Context, workspace: &Path, words: &str) -> Result<News> {
+    let vault = Library::at(context, workspace)?.vault(None);
+    Ok(News::Report("Knowledge".to_owned(), knowledge::report(&vault, words, Palette::PLAIN)?))
+}
+
+/// A message that begins with `/name` invokes that skill.
+pub fn take_invocation(context: &Context, workspace: &Path, mut prompt: Prompt) -> Result<Prompt> {
+    let text = prompt.text.clone();
+    let Some((name, arguments)) = slashed(&text) else { return Ok(prompt) };
+    let shelf = Library::at(context, workspace)?.places().discover();
+    match shelf.find(name) {
+        Ok(skill) => library::invoke(context, &context.config(workspace)?, skill, arguments, &mut prompt)?,
+        Err(problem) if shelf.flaw(name).is_some() => return Err(Error::Usage(problem)),
+        // Several lines are a pasted text, and no slip of the finger.
+        Err(_) if text.trim_end().contains('\n') => {}
+        Err(_) => {
+            return Err(Error::Usage(unknown(name, shelf.skills.iter().map(|skill| skill.slug.as_str()))));
+        }
+    }
+    Ok(prompt)
+}

@@ -1,0 +1,137 @@
+//! Changes single values of front matter in place, and writes valid YAML.
+
+use super::lines::Field;
+use super::{FrontMatter, Value};
+use crate::documents::Edit;
+
+/// A YAML scalar that every parser reads back as this text.
+pub fn quote(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' => "\\n".to_owned(),
+        '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        c if c.is_control() => format!("\\u{:04x}", u32::from(c)),
+        c => c.into(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+/// A key with a list below it; nothing for an empty list.
+pub fn list_lines(key: &str, items: &[Value]) -> String {
+    let lines: String = items.iter().map(|item| format!("  - {}\n", block_item(item))).collect();
+    if lines.is_empty() { lines } else { format!("{key}:\n{lines}") }
+}
+
+impl FrontMatter<'_> {
+    /// If the text has no front matter, [`Self::enclose`] must be given the edits.
+    pub fn set(&self, key: &str, text: &str) -> Edit {
+        let Some(field) = self.field(key) else { return self.add(&format!("{key}: {}\n", quote(text))) };
+        let is_simple = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        let written = match field.first.text.chars().next() {
+            Some('\'') if is_simple => format!("'{text}'"),
+            Some('"') => quote(text),
+            _ if is_simple => text.to_owned(),
+            _ => quote(text),
+        };
+        replace(field, &written)
+    }
+
+    /// Adds to a list and removes from it, in the style that it has. `split` reads a list written as one text.
+    pub fn amend(
+        &self,
+        key: &str,
+        split: fn(Value) -> Vec<Value>,
+        added: &[Value],
+        is_removed: impl Fn(&Value) -> bool,
+    ) -> Vec<Edit> {
+        let Some(field) = self.field(key) else { return vec![self.add(&list_lines(key, added))] };
+        let items = field.items();
+        if let Some(last) = items.last() {
+            let gone = items.iter().filter(|item| is_removed(&item.value()));
+            let lines = added.iter().map(|item| format!("{}- {}\n", last.line.margin(), block_item(item)));
+            let end = last.last_line().end();
+            let removals = gone.map(|item| (item.line.start..item.last_line().end(), String::new()));
+            return removals.chain([(end..end, lines.collect())]).collect();
+        }
+        let old = split(field.value());
+        let is_flow = field.first.text.starts_with('[') && !field.first.text.starts_with("[[");
+        let (range, _) = replace(field, "");
+        let written = self.text.get(range.clone()).unwrap_or_default();
+        if let Some(open) = written.strip_suffix(']').filter(|_| is_flow && !old.iter().any(&is_removed)) {
+            let open = open.trim_end();
+            let comma = if open.ends_with(['[', ',']) || added.is_empty() { "" } else { ", " };
+            let at = range.start + open.len();
+            return vec![(at..at, format!("{comma}{}", flow_items(added.iter())))];
+        }
+        vec![replace(
+            field,
+            &format!("[{}]", flow_items(old.iter().filter(|item| !is_removed(item)).chain(added))),
+        )]
+    }
+
+    /// Puts the edits in order, and between fences if the text has none yet.
+    pub fn enclose(&self, mut edits: Vec<Edit>) -> Vec<Edit> {
+        edits.retain(|(range, new)| self.text.get(range.clone()) != Some(new));
+        if self.block.is_none() && !edits.is_empty() {
+            let lines: String = edits.into_iter().map(|(_, lines)| lines).collect();
+            return vec![(0..0, format!("---\n{lines}---\n"))];
+        }
+        // A new key goes after the items that are added to the last one.
+        let is_key = |new: &str| !new.trim_start().starts_with('-');
+        edits.sort_by_key(|(range, new)| (range.start, range.end, is_key(new)));
+        edits
+    }
+
+    fn add(&self, lines: &str) -> Edit {
+        let at = self.block.as_ref().map_or(0, |block| block.end);
+        let margin = self.fields.first().map_or("", |field| field.line.margin());
+        (at..at, lines.lines().map(|line| format!("{margin}{line}\n")).collect())
+    }
+}
+
+/// A comment behind the value stays.
+fn replace(field: &Field, written: &str) -> Edit {
+    let (start, last) = (field.first.start, field.last_line());
+    let end = match last.start == field.line.start {
+        true if field.first.text.trim_end().ends_with(['"', '\''])
+            && field.first.text.starts_with(['"', '\'']) =>
+        {
+            start + field.first.text.trim_end().len()
+        }
+        true => start + field.first.without_comment().len(),
+        false => last.start + last.margin().len() + last.without_comment().len(),
+    };
+    let before = field.line.text.get(..start - field.line.start).unwrap_or_default();
+    let lead = if before.ends_with(char::is_whitespace) { "" } else { " " };
+    let gap = if end == start && !field.first.text.is_empty() { " " } else { "" };
+    (start..end, if written.is_empty() { String::new() } else { format!("{lead}{written}{gap}") })
+}
+
+fn block_item(item: &Value) -> String {
+    match item {
+        Value::Map(fields) if fields.len() == 1 => flow_pairs(fields),
+        other => flow(other),
+    }
+}
+
+fn flow(value: &Value) -> String {
+    match value {
+        Value::Text(text) => quote(text),
+        Value::List(items) => format!("[{}]", flow_items(items.iter())),
+        Value::Map(fields) => format!("{{{}}}", flow_pairs(fields)),
+    }
+}
+
+fn flow_items<'a>(items: impl Iterator<Item = &'a Value>) -> String {
+    items.map(flow).collect::<Vec<_>>().join(", ")
+}
+
+fn flow_pairs(fields: &[(String, Value)]) -> String {
+    let key =
+        |key: &str| if key.chars().all(|c| c.is_ascii_alphabetic()) { key.to_owned() } else { quote(key) };
+    fields
+        .iter()
+        .map(|(name, value)| format!("{}: {}", key(name), flow(value)))
+        .collect::<Vec<_>>()
+        .join(", ")
+}

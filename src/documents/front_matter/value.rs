@@ -1,0 +1,129 @@
+//! A YAML value whose scalars are all text.
+
+use saphyr_parser::{Event, Parser};
+
+use super::is_same_key;
+
+const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Text(String),
+    List(Vec<Value>),
+    Map(Vec<(String, Value)>),
+}
+
+impl Default for Value {
+    fn default() -> Self {
+        Self::Text(String::new())
+    }
+}
+
+impl Value {
+    /// Mends a list or a quotation that is no valid YAML, such as `[#a, #b]` or `"C:\dir"`.
+    pub(super) fn from_plain(text: String) -> Self {
+        let between = |open: char, close: char| {
+            text.strip_prefix(open)?.strip_suffix(close).filter(|inner| !inner.contains([open, close]))
+        };
+        if let Some(items) = between('[', ']') {
+            return Self::List(
+                items.split(',').map(|item| Self::from_plain(item.trim().to_owned())).collect(),
+            );
+        }
+        let apostrophes = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+        let quoted =
+            between('"', '"').or(between('“', '”')).or(apostrophes.filter(|inner| !inner.contains("' ")));
+        Self::Text(quoted.unwrap_or(&text).to_owned())
+    }
+
+    pub fn get(&self, key: &str) -> Self {
+        let Self::Map(fields) = self else { return Self::default() };
+        fields
+            .iter()
+            .rfind(|(name, _)| is_same_key(name, key))
+            .map(|(_, value)| value.clone())
+            .unwrap_or_default()
+    }
+
+    /// Any value can be read as text.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.trim().to_owned(),
+            Self::List(items) => items.iter().map(Self::text).collect::<Vec<_>>().join(", "),
+            Self::Map(fields) => {
+                let lines = fields.iter().map(|(key, value)| format!("{key}: {}", value.text()));
+                lines.collect::<Vec<_>>().join("\n")
+            }
+        }
+    }
+
+    /// A single value is a list of one, and an empty one of none.
+    pub fn items(self) -> Vec<Self> {
+        let items = if let Self::List(items) = self { items } else { vec![self] };
+        items.into_iter().filter(|item| !item.text().is_empty()).collect()
+    }
+
+    /// The items of a list, or the parts of a text between its commas.
+    pub fn phrases(self) -> Vec<String> {
+        match self {
+            Self::Text(text) => split(&text, |c| c == ',' || c == '\n'),
+            other => other.items().iter().map(Self::text).collect(),
+        }
+    }
+
+    /// Like [`Self::phrases`], and also parted at spaces that stand outside of brackets.
+    pub fn words(self) -> Vec<String> {
+        self.phrases().iter().flat_map(|phrase| split(phrase, char::is_whitespace)).collect()
+    }
+
+    pub fn switch(&self) -> Option<bool> {
+        match self.text().to_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => Some(true),
+            "false" | "no" | "off" | "0" => Some(false),
+            _ => None,
+        }
+    }
+}
+
+fn split(text: &str, is_gap: fn(char) -> bool) -> Vec<String> {
+    let mut depth = 0usize;
+    let parts = text.split(|c| {
+        depth = match c {
+            '(' | '[' => depth + 1,
+            ')' | ']' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        depth == 0 && is_gap(c)
+    });
+    parts.map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect()
+}
+
+/// As any YAML parser would read it. The error has the line, counted from 1.
+pub fn parse_strictly(yaml: &str) -> Result<Value, (usize, String)> {
+    // For each open list or map: whether it is a map, and its nodes so far.
+    let mut open: Vec<(bool, Vec<Value>)> = vec![(false, Vec::new())];
+    for event in Parser::new_from_str(yaml) {
+        let (event, span) = event.map_err(|error| (error.marker().line(), error.info().to_owned()))?;
+        let node = match event {
+            Event::SequenceStart(..) | Event::MappingStart(..) if open.len() > MAX_DEPTH => {
+                return Err((span.start.line(), format!("it is nested more than {MAX_DEPTH} deep")));
+            }
+            Event::SequenceStart(..) | Event::MappingStart(..) => {
+                open.push((matches!(event, Event::MappingStart(..)), Vec::new()));
+                continue;
+            }
+            Event::SequenceEnd | Event::MappingEnd => match open.pop().unwrap_or_default() {
+                (true, nodes) => {
+                    Value::Map(nodes.chunks_exact(2).map(|pair| (pair[0].text(), pair[1].clone())).collect())
+                }
+                (false, nodes) => Value::List(nodes),
+            },
+            Event::Scalar(text, ..) if span.is_empty() && text == "~" => Value::default(),
+            Event::Scalar(text, ..) => Value::Text(text.into_owned()),
+            Event::Alias(_) => return Err((span.start.line(), "aliases are not supported".to_owned())),
+            _ => continue,
+        };
+        open.last_mut().into_iter().for_each(|(_, nodes)| nodes.push(node.clone()));
+    }
+    Ok(open.pop().and_then(|(_, mut nodes)| nodes.pop()).unwrap_or_default())
+}

@@ -1,0 +1,103 @@
+//! Text files as people save them: their encodings, their front matter and their Markdown.
+
+pub mod front_matter;
+mod markdown;
+pub mod stamp;
+mod text_file;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+pub use markdown::{Outline, fenced_blocks, is_within, literal_parts};
+pub use text_file::TextFile;
+
+use crate::messages::text::size;
+
+/// A range of a text, and what takes its place.
+pub type Edit = (Range<usize>, String);
+
+/// With plain line feeds. `None` for a binary file.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    Some(TextFile::decode(bytes)?.text().to_owned())
+}
+
+/// The bytes of a regular file of at most `limit` bytes.
+pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let file = path.metadata()?;
+    if !file.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    } else if file.len() > limit {
+        return Err(io::Error::other(format!("it is larger than {}", size(limit))));
+    }
+    let mut bytes = Vec::with_capacity(file.len() as usize + 1);
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn read(path: &Path, limit: u64) -> io::Result<String> {
+    decode(&read_bytes(path, limit)?).ok_or_else(|| io::Error::other("it is not text"))
+}
+
+pub fn is_markdown(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, ending)| ending.eq_ignore_ascii_case("md"))
+}
+
+/// The name without its `.md`, if it has one.
+pub fn without_md(name: &str) -> &str {
+    name.rsplit_once('.').filter(|_| is_markdown(name)).map_or(name, |(stem, _)| stem)
+}
+
+/// What two names share if they differ only in letter case, Unicode form or spacing.
+pub fn fold(name: &str) -> String {
+    let lower = if name.is_ascii() {
+        name.to_ascii_lowercase()
+    } else {
+        // By way of capitals, so that ß meets ss and both sigmas meet.
+        name.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect()
+    };
+    lower.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// The words of a name, in any script, in lower case and joined by hyphens.
+pub fn slug(name: &str) -> String {
+    let lower = if name.is_ascii() { name.to_owned() } else { name.nfkc().collect() }.to_lowercase();
+    let words = lower.split(|c: char| !c.is_alphanumeric() && !is_combining_mark(c));
+    words.filter(|word| word.chars().any(char::is_alphanumeric)).collect::<Vec<_>>().join("-")
+}
+
+/// The edits must ascend, and not overlap.
+pub fn apply(text: &str, edits: &[Edit]) -> String {
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (range, new) in edits {
+        edited.extend([text.get(copied..range.start).unwrap_or_default(), new]);
+        copied = range.end;
+    }
+    edited + text.get(copied..).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_meet_across_case_and_unicode_form() {
+        for (one, other) in
+            [("Café  Noir", "CAFE\u{301} noir"), ("Straße", "STRASSE"), ("ＡＢ", "ab"), ("ΟΔΟΣ", "οδος")]
+        {
+            assert_eq!(fold(one), fold(other));
+        }
+        for (name, expected) in [
+            ("Spring Tides!", "spring-tides"),
+            ("量子もつれ", "量子もつれ"),
+            ("हिन्दी भाषा", "हिन्दी-भाषा"),
+            ("../❤️", ""),
+        ] {
+            assert_eq!(slug(name), expected);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The search index of one folder of notes. It is a cache, and may be deleted at any time.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+
+use super::{Result, schema};
+use crate::config::Home;
+
+/// Another process may be reading a large vault for the first time.
+const PATIENCE: Duration = Duration::from_secs(100);
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, stamp INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS cards (id INTEGER PRIMARY KEY, card TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS state (only INTEGER PRIMARY KEY CHECK (only = 1), sum INTEGER);
+    CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
+        names, tags, summary, body, tokenize = \"porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'\"
+    );
+    PRAGMA user_version = 1;";
+
+pub struct NoteIndex(Connection);
+
+/// What is kept of one note.
+pub struct Indexed {
+    /// Whatever its reader wants back.
+    pub card: String,
+    /// Its names, tags, summary and body.
+    pub texts: [String; 4],
+}
+
+impl NoteIndex {
+    pub fn open(file: &Path) -> Result<Self> {
+        Home::create_private(file.parent().unwrap_or(file)).map_err(super::Error::file(file))?;
+        let connection = Connection::open(file)?;
+        connection.busy_timeout(PATIENCE)?;
+        Self::prepare(connection)
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        Self::prepare(Connection::open_in_memory()?)
+    }
+
+    pub fn remove(file: &Path) {
+        for suffix in ["db", "db-wal", "db-shm"] {
+            let _ = fs::remove_file(file.with_extension(suffix));
+        }
+    }
+
+    fn prepare(connection: Connection) -> Result<Self> {
+        connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        if schema::version(&connection)? == 0 {
+            schema::enter_wal_mode(&connection)?;
+            connection.execute_batch(&format!("BEGIN IMMEDIATE; {SCHEMA} COMMIT;"))?;
+        }
+        Ok(Self(connection))
+    }
+
+    /// Reads the files whose stamps differ or are 0. `sum` stands for all the stamps, and spares that comparison.
+    pub fn refresh(
+        &mut self,
+        files: &[(String, i64)],
+        sum: Option<i64>,
+        mut read: impl FnMut(&str) -> Option<Indexed>,
+    ) -> Result<()> {
+        let stored = self.0.query_row("SELECT sum FROM state", [], |row| row.get(0)).optional()?;
+        if sum.is_some() && stored == Some(sum) {
+            return Ok(());
+        }
+        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut known: HashMap<String, (i64, i64)> = (transaction
+            .prepare("SELECT path, id, stamp FROM files")?)
+        .query_map([], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?
+        .collect::<rusqlite::Result<_>>()?;
+        let forget = |id: i64| {
+            [
+                "DELETE FROM files WHERE id = ?",
+                "DELETE FROM cards WHERE id = ?",
+                "DELETE FROM words WHERE rowid = ?",
+            ]
+            .iter()
+            .try_for_each(|sql| transaction.prepare_cached(sql)?.execute([id]).map(drop))
+        };
+        for (path, stamp) in files {
+            match known.remove(path) {
+                Some((_, earlier)) if earlier == *stamp && earlier != 0 => continue,
+                Some((id, _)) => forget(id)?,
+                None => {}
+            }
+            let id = transaction
+                .prepare_cached("INSERT INTO files VALUES (NULL, ?, ?)")?
+                .insert(params![path, stamp])?;
+            if let Some(Indexed { card, texts: [names, tags, summary, body] }) = read(path) {
+                transaction.prepare_cached("INSERT INTO cards VALUES (?, ?)")?.execute(params![id, card])?;
+                transaction
+                    .prepare_cached(
+                        "INSERT INTO words (rowid, names, tags, summary, body) VALUES (?, ?, ?, ?, ?)",
+                    )?
+                    .execute(params![id, names, tags, summary, body])?;
+            }
+        }
+        known.into_values().try_for_each(|(id, _)| forget(id))?;
+        transaction.execute("REPLACE INTO state VALUES (1, ?)", [sum])?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn cards(&self) -> Result<Vec<String>> {
+        Ok(self
+            .0
+            .prepare("SELECT card FROM cards")?
+            .query_map([], |row| row.get(0))?
+            .collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// The best `limit` matches of an FTS5 query whose cards `pick` takes, each with a piece of its body.
+    pub fn search<T>(
+        &self,
+        query: &str,
+        limit: usize,
+        pick: impl Fn(&str) -> Option<T>,
+    ) -> Result<Vec<(T, String)>> {
+        let mut ranked = self.0.prepare(
+            "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words, 10.0, 6.0, 2.0, 1.0), rowid",
+        )?;
+        let mut card = self.0.prepare("SELECT card FROM cards WHERE id = ?")?;
+        let mut snippet =
+            self.0.prepare("SELECT snippet(words, 3, '', '', '…', 32) FROM words(?) WHERE rowid = ?")?;
+        let (mut rows, mut found) = (ranked.query([query])?, Vec::new());
+        while found.len() < limit
+            && let Some(row) = rows.next()?
+        {
+            let id: i64 = row.get(0)?;
+            if let Some(picked) = pick(&card.query_row([id], |row| row.get::<_, String>(0))?) {
+                found.push((picked, snippet.query_row(params![query, id], |row| row.get(0))?));
+            }
+        }
+        Ok(found)
+    }
+}

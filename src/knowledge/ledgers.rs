@@ -1,0 +1,125 @@
+//! `index.md` and `log.md`, which we keep unless a person has written files of those names.
+
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+
+use super::{Catalog, Note, Vault};
+use crate::documents::{self, TextFile};
+use crate::messages::Timestamp;
+use crate::sandbox::Access;
+
+const INDEX: &str = "index.md";
+const LOG: &str = "log.md";
+const INDEX_HEADING: &str = "# Knowledge Index";
+const LOG_HEADING: &str = "# Knowledge Log";
+const MAX_BYTES: u64 = 256 << 20;
+
+pub type Write<'a> = &'a dyn Fn(&Path, &[u8]) -> std::io::Result<()>;
+
+/// `path` is the name of `file` in the vault.
+pub fn is_ours(path: &str, file: &Path) -> bool {
+    match path {
+        INDEX => documents::read(file, MAX_BYTES).is_ok_and(|text| listed(&text).is_some()),
+        LOG if file.is_file() => {
+            let mut start = Vec::new();
+            let _ = fs::File::open(file).and_then(|file| file.take(64).read_to_end(&mut start));
+            encoding_rs::UTF_8.decode(&start).0.lines().next().is_some_and(|line| line.trim() == LOG_HEADING)
+        }
+        _ => false,
+    }
+}
+
+/// The links of an index that holds nothing but what we write.
+fn listed(index: &str) -> Option<Vec<&str>> {
+    let mut lines = index.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.next().filter(|heading| *heading == INDEX_HEADING)?;
+    lines.map(|line| Some(line.strip_prefix("- [[")?.split_once("]] -")?.0)).collect()
+}
+
+impl Vault {
+    /// Whether our index lists other notes than there are.
+    pub(super) fn is_index_stale(&self, catalog: &Catalog) -> bool {
+        let text =
+            self.locate(INDEX, Access::Read).ok().and_then(|file| documents::read(&file, MAX_BYTES).ok());
+        let Some(mut listed) = text.as_deref().and_then(listed) else { return false };
+        let mut expected: Vec<String> = catalog.notes().map(|note| entry(catalog, note)).collect();
+        listed.sort_unstable();
+        expected.sort_unstable();
+        listed != expected
+    }
+
+    /// Brings `index.md` up to date, if it is ours.
+    pub fn rewrite_index(&self, write: Write) -> Result<(), String> {
+        let _lock = self.lock()?;
+        self.write_index(&self.catalog()?, write)
+    }
+
+    pub(super) fn write_index(&self, catalog: &Catalog, write: Write) -> Result<(), String> {
+        let mut notes: Vec<&Note> = catalog.notes().collect();
+        notes.sort_by_key(|note| (&note.title, &note.path));
+        let line = |note: &&Note| {
+            // A link in a summary would look like one of the index's own.
+            let summary = if note.summary.is_empty() {
+                "-".to_owned()
+            } else {
+                note.summary.replace("[[", "").replace("]]", "")
+            };
+            format!("- [[{}]] - {summary}\n", entry(catalog, note))
+        };
+        let text = format!("{INDEX_HEADING}\n\n{}", notes.iter().map(line).collect::<String>());
+        self.keep(catalog, INDEX, write, |old| Some(text.into_bytes()).filter(|new| new != old))
+    }
+
+    /// With `is_repeat`, the entry may have been made just before a crash.
+    pub(super) fn write_log(
+        &self,
+        catalog: &Catalog,
+        entry: &str,
+        is_repeat: bool,
+        write: Write,
+    ) -> Result<(), String> {
+        let line = format!("## [{}] {entry}\n", Timestamp::now().local());
+        self.keep(catalog, LOG, write, |old| {
+            let log = TextFile::decode(old)?;
+            let (text, end) = (log.text(), log.text().len());
+            let lead = if text.is_empty() {
+                &format!("{LOG_HEADING}\n\n")
+            } else if text.ends_with('\n') {
+                ""
+            } else {
+                "\n"
+            };
+            let is_there = is_repeat && text.trim_end().ends_with(entry);
+            (!is_there).then(|| super::revision::revised(&log, &[(end..end, format!("{lead}{line}"))]))
+        })
+    }
+
+    fn keep(
+        &self,
+        catalog: &Catalog,
+        name: &str,
+        write: Write,
+        change: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    ) -> Result<(), String> {
+        // Beside Index.md, an index.md would clash wherever letter case does not count.
+        if catalog.notes().any(|note| note.path.eq_ignore_ascii_case(name)) {
+            return Ok(());
+        }
+        let file = self.locate(name, Access::Write)?;
+        let written = match file.exists() {
+            true if !is_ours(name, &file) => return Ok(()),
+            true => documents::read_bytes(&file, MAX_BYTES),
+            false => Ok(Vec::new()),
+        };
+        let written = written.and_then(|old| change(&old).map_or(Ok(()), |new| write(&file, &new)));
+        written.map_err(|error| format!("{} cannot be written: {error}", self.show(name)))
+    }
+}
+
+fn entry(catalog: &Catalog, note: &Note) -> String {
+    match catalog.link_to(note, &note.title) {
+        name if name == note.title => name.to_owned(),
+        name => format!("{name}|{}", note.title).replace(['[', ']'], ""),
+    }
+}

@@ -1,0 +1,92 @@
+//! Lists the files of a vault, with a stamp for each note. No note is read.
+
+use std::collections::HashSet;
+use std::fs::{self, DirEntry};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Vault;
+use crate::documents::{is_markdown, stamp};
+use crate::messages::Timestamp;
+use crate::sandbox::Access;
+
+const MAX_FILES: usize = 500_000;
+
+#[derive(Default)]
+pub struct Scan {
+    /// With its links resolved.
+    pub root: PathBuf,
+    /// By their paths in the vault. A stamp of 0 cannot be relied on.
+    pub notes: Vec<(String, i64)>,
+    /// Attachments and raw sources, which can be linked to.
+    pub others: Vec<String>,
+}
+
+impl Scan {
+    pub fn of(vault: &Vault) -> Result<Self, String> {
+        let mut scan = Self { root: vault.locate("", Access::Read)?, ..Self::default() };
+        let (closed, now) = (vault.paths.closed_in(&scan.root), Timestamp::now());
+        let (mut folders, mut followed) = (vec![String::new()], HashSet::new());
+        while let Some(folder) = folders.pop() {
+            let entries = match fs::read_dir(scan.root.join(&folder)) {
+                Ok(entries) => entries,
+                Err(error) if error.kind() == io::ErrorKind::NotFound || !folder.is_empty() => continue,
+                Err(error) => {
+                    return Err(format!("{} cannot be read as a folder of notes: {error}", vault.show("")));
+                }
+            };
+            let is_raw = folder.split('/').next().is_some_and(|top| top.eq_ignore_ascii_case("raw"));
+            for entry in entries.flatten() {
+                let Some(name) =
+                    visible_name(&entry).filter(|_| closed.is_empty() || !closed.contains(&entry.path()))
+                else {
+                    continue;
+                };
+                let (path, Ok(kind)) = ([folder.as_str(), &name].concat(), entry.file_type()) else {
+                    continue;
+                };
+                let target = kind.is_symlink().then(|| follow(vault, &scan.root, &path, &mut followed));
+                match target {
+                    Some(None) => {}
+                    Some(Some(ref target)) if target.is_dir() => folders.push(path + "/"),
+                    None if kind.is_dir() => folders.push(path + "/"),
+                    _ if is_raw || !is_markdown(&name) => scan.others.push(path),
+                    _ => {
+                        let file = target.flatten().or_else(|| entry.metadata().ok());
+                        scan.notes
+                            .push((path, file.and_then(|file| stamp::settled(&file, now)).unwrap_or(0)));
+                    }
+                }
+                if scan.notes.len() + scan.others.len() + folders.len() > MAX_FILES {
+                    let root = vault.show("");
+                    return Err(format!(
+                        "{root} holds more than {MAX_FILES} files; set knowledge_dir to a part of it"
+                    ));
+                }
+            }
+        }
+        Ok(scan)
+    }
+
+    /// Changes with any note, whatever the order of the listing. `None` if a stamp cannot be relied on.
+    pub fn sum(&self) -> Option<i64> {
+        self.notes.iter().try_fold(0i64, |sum, (path, stamp)| {
+            (*stamp != 0)
+                .then(|| sum.wrapping_add(stamp::mix(*stamp, crc32fast::hash(path.as_bytes()).into())))
+        })
+    }
+}
+
+/// Hidden folders hold an editor's settings and its trash.
+fn visible_name(entry: &DirEntry) -> Option<String> {
+    entry.file_name().into_string().ok().filter(|name| !name.starts_with('.') && name != "node_modules")
+}
+
+/// What a link leads to, if that is open, and is not in the vault under another name.
+fn follow(vault: &Vault, root: &Path, path: &str, followed: &mut HashSet<PathBuf>) -> Option<fs::Metadata> {
+    let real = vault
+        .locate(path, Access::Read)
+        .ok()
+        .filter(|real| !real.starts_with(root) && !root.starts_with(real))?;
+    real.metadata().ok().filter(|_| followed.insert(real))
+}

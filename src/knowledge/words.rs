@@ -1,0 +1,61 @@
+//! Prepares texts and queries for the full-text index, which parts words only at spaces and punctuation.
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+use crate::messages::text::one_line;
+
+/// Parts two tokens, and is taken out of a snippet again.
+const GAP: char = '\u{200b}';
+const MAX_QUERY_CHARS: usize = 1000;
+
+/// In a script without spaces each character becomes a token, so that a phrase finds any part of a sentence.
+pub fn searchable(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_owned();
+    }
+    let (mut parted, mut was_unspaced) = (String::with_capacity(text.len()), false);
+    for c in text.nfkc() {
+        if !is_combining_mark(c) && std::mem::replace(&mut was_unspaced, is_unspaced(c)) | is_unspaced(c) {
+            parted.push(GAP);
+        }
+        parted.push(c);
+    }
+    parted
+}
+
+pub fn readable(snippet: &str) -> String {
+    one_line(&snippet.replace(GAP, ""), 240)
+}
+
+/// FTS5 queries from the strictest to the loosest, each with whether it lets words be missing.
+/// Everything is quoted, so no text is ever syntax.
+pub fn queries(text: &str) -> Result<Vec<(String, bool)>, String> {
+    if text.chars().count() > MAX_QUERY_CHARS {
+        return Err(format!("a search takes at most {MAX_QUERY_CHARS} characters"));
+    }
+    let text = searchable(text).replace('\0', " ");
+    let in_quotes_or_not = text.split('"').enumerate();
+    let terms =
+        in_quotes_or_not.flat_map(|(n, part)| part.split(move |c: char| n % 2 == 0 && c.is_whitespace()));
+    let terms: Vec<&str> = terms.filter(|term| term.contains(char::is_alphanumeric)).collect();
+    let pairs = |term: &&str| match term.split(GAP).filter(|token| !token.is_empty()).collect::<Vec<_>>() {
+        tokens if tokens.len() > 2 => {
+            tokens.windows(2).map(|pair| format!("\"{}\"", pair.join(" "))).collect()
+        }
+        _ => vec![format!("\"{term}\"")],
+    };
+    let all =
+        |suffix: &str| terms.iter().map(|term| format!("\"{term}\"{suffix}")).collect::<Vec<_>>().join(" ");
+    let any = terms.iter().flat_map(pairs).collect::<Vec<_>>().join(" OR ");
+    Ok(if terms.is_empty() { Vec::new() } else { vec![(all(""), false), (all("*"), false), (any, true)] })
+}
+
+/// Chinese, Japanese, Korean, Thai, Lao, Burmese and Khmer.
+fn is_unspaced(c: char) -> bool {
+    matches!(
+        u32::from(c),
+        0x0e00..=0x0eff | 0x1000..=0x109f | 0x1780..=0x17ff | 0x3005..=0x3007 | 0x3040..=0x31ff | 0x3400..=0x9fff
+            | 0xac00..=0xd7af | 0xf900..=0xfaff | 0x20000..=0x3ffff
+    )
+}

@@ -1,0 +1,192 @@
+//! One change to a vault, from choosing the file to keeping the index and the log.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use super::ledgers::Write;
+use super::revision::{compose, link_edits, revised};
+use super::{Catalog, Fields, MAX_NOTE_BYTES, Note, Revision, Vault};
+use crate::documents::{self, TextFile, fold, slug};
+use crate::messages::text::{head, one_line, size};
+use crate::sandbox::Access;
+
+const MAX_TITLE_CHARS: usize = 300;
+const MAX_SLUG_CHARS: usize = 64;
+/// A file's name holds 255 bytes.
+const MAX_SLUG_BYTES: usize = 200;
+
+pub enum Request {
+    Save { title: String, content: String, fields: Fields },
+    Update { name: String, revision: Revision },
+    Link { from: String, to: String, label: String },
+}
+
+/// Holds the vault's lock. The caller replaces the note's file, between [`Self::make`] and [`Self::finish`].
+pub struct Writing<'a> {
+    vault: &'a Vault,
+    catalog: Catalog,
+    request: Request,
+    note: Note,
+    /// With its links resolved.
+    pub file: PathBuf,
+    /// `None` if [`Self::make`] was not needed, since an earlier try had written the file.
+    has_changed: Option<bool>,
+    _lock: File,
+}
+
+impl Vault {
+    pub fn begin(&self, request: Request) -> Result<Writing<'_>, String> {
+        let request = request.checked()?;
+        if !matches!(request, Request::Save { .. }) && !self.root.exists() {
+            return Err(format!("there are no notes in {} yet", self.show("")));
+        }
+        let (lock, catalog) = (self.lock()?, self.catalog()?);
+        let note = match &request {
+            Request::Save { title, .. } => catalog.titled(title).cloned().unwrap_or_else(|| Note {
+                path: self.free_path(&catalog, title),
+                title: title.clone(),
+                ..Note::default()
+            }),
+            Request::Update { name, .. } | Request::Link { from: name, .. } => {
+                self.only(&catalog, name)?.clone()
+            }
+        };
+        let file = self.locate(&note.path, Access::Write)?;
+        Ok(Writing { vault: self, catalog, request, note, file, has_changed: None, _lock: lock })
+    }
+
+    /// Of twins, the one in `notes/` is meant. Any other ambiguity could change the wrong note.
+    fn only<'a>(&self, catalog: &'a Catalog, name: &str) -> Result<&'a Note, String> {
+        let (note, others) = catalog.find(name, &self.show(""))?;
+        if others.iter().all(|other| note.path.strip_prefix("notes/") == Some(&other.path)) {
+            return Ok(note);
+        }
+        let paths: Vec<&str> = [note].into_iter().chain(others).map(|note| note.path.as_str()).collect();
+        Err(format!(
+            "\"{}\" is ambiguous; give one of these paths: {}",
+            one_line(name, 100),
+            paths.join(", ")
+        ))
+    }
+
+    fn free_path(&self, catalog: &Catalog, title: &str) -> String {
+        let (whole, folder) = (slug(title), if self.root.join("notes").is_dir() { "notes/" } else { "" });
+        let short = head(&whole, MAX_SLUG_CHARS);
+        let stem = match short.split_at(short.floor_char_boundary(MAX_SLUG_BYTES)).0.trim_end_matches('-') {
+            "" => "note".to_owned(),
+            stem @ ("index" | "log") => format!("{stem}-note"),
+            stem => stem.to_owned(),
+        };
+        let is_free = |stem: &String| {
+            let name = fold(stem);
+            catalog.resolve(stem, "").iter().all(|note| fold(note.stem()) != name)
+                && self.root.join(format!("{folder}{stem}.md")).symlink_metadata().is_err()
+        };
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        format!("{folder}{}.md", [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default())
+    }
+}
+
+impl Request {
+    fn checked(self) -> Result<Self, String> {
+        Ok(match self {
+            Self::Save { title, .. }
+                if title.trim().is_empty() || title.chars().count() > MAX_TITLE_CHARS =>
+            {
+                return Err(format!("a note needs a title, of at most {MAX_TITLE_CHARS} characters"));
+            }
+            Self::Save { title, content, fields } => {
+                Self::Save { title: one_line(&title, MAX_TITLE_CHARS), content, fields: fields.checked()? }
+            }
+            Self::Update { name, revision } => {
+                Self::Update { name, revision: Revision { fields: revision.fields.checked()?, ..revision } }
+            }
+            link => link,
+        })
+    }
+}
+
+impl Writing<'_> {
+    /// The note as it will be.
+    pub fn note(&self) -> &Note {
+        &self.note
+    }
+
+    pub fn dangling(&self) -> Vec<&str> {
+        self.catalog.dangling(&self.note)
+    }
+
+    /// The new contents of the file, and a sentence on what they are.
+    pub fn make(&mut self, old: Option<&[u8]>) -> Result<(Vec<u8>, String), String> {
+        let shown = self.vault.show(&self.note.path);
+        let file =
+            || old.and_then(TextFile::decode).ok_or_else(|| format!("{shown} is gone, or is not text"));
+        let (bytes, done) = match &self.request {
+            Request::Save { .. } if old.is_some() => {
+                return Err(format!(
+                    "the note \"{}\" exists, as {shown}; update it, or choose another title",
+                    self.note.title
+                ));
+            }
+            Request::Save { title, content, fields } => {
+                (compose(title, content, fields).into_bytes(), "Saved".to_owned())
+            }
+            Request::Update { revision, .. } => {
+                let file = file()?;
+                (revised(&file, &revision.edits(file.text())), "Updated".to_owned())
+            }
+            Request::Link { to, label, .. } => {
+                let (file, to) = (
+                    file()?,
+                    self.vault
+                        .only(&self.catalog, to)
+                        .map_err(|problem| format!("{problem} (dangling; no link was made)"))?,
+                );
+                let label = one_line(
+                    &if label.trim().is_empty() { &to.title } else { label }.replace(['[', ']'], ""),
+                    200,
+                );
+                let (target, is_linked) =
+                    (self.catalog.link_to(to, to.stem()), self.catalog.links_to(&self.note, to));
+                let link =
+                    if label == target { format!("[[{target}]]") } else { format!("[[{target}|{label}]]") };
+                let is_there = is_linked && file.text().contains(&link);
+                let edits = if is_there { Vec::new() } else { link_edits(file.text(), &link) };
+                (revised(&file, &edits), format!("Added {link} to"))
+            }
+        };
+        let text = documents::decode(&bytes).filter(|_| bytes.len() as u64 <= MAX_NOTE_BYTES);
+        let text = text.ok_or_else(|| format!("a note is text, of at most {}", size(MAX_NOTE_BYTES)))?;
+        self.note = Note::parse(&self.note.path, &text).0;
+        self.catalog.put(self.note.clone());
+        self.has_changed = Some(old != Some(&bytes));
+        let said =
+            if old == Some(&bytes) { format!("{shown} was so already.") } else { format!("{done} {shown}.") };
+        Ok((bytes, said))
+    }
+
+    /// Makes the change and writes it, for a caller with no journal to keep. Returns what was done.
+    pub fn commit(&mut self, write: Write) -> Result<String, String> {
+        let old = self.file.exists().then(|| self.vault.read(&self.note.path)).transpose()?;
+        let (bytes, said) = self.make(old.as_ref().map(|(_, bytes)| bytes.as_slice()))?;
+        let shown = self.vault.show(&self.note.path);
+        if self.file.metadata().is_ok_and(|file| file.permissions().readonly()) {
+            return Err(format!("{shown} is read-only, so it was left as it is"));
+        }
+        write(&self.file, &bytes).map_err(|error| format!("{shown} cannot be written: {error}"))?;
+        Ok(said)
+    }
+
+    /// The note stays written even if this fails.
+    pub fn finish(self, write: Write) -> Result<(), String> {
+        let action = match self.request {
+            _ if self.has_changed == Some(false) => return Ok(()),
+            Request::Save { .. } => "save",
+            Request::Update { .. } => "update",
+            Request::Link { .. } => "link",
+        };
+        let entry = format!("{action} | {}", self.note.title);
+        let indexed = self.vault.write_index(&self.catalog, write);
+        self.vault.write_log(&self.catalog, &entry, self.has_changed.is_none(), write).and(indexed)
+    }
+}

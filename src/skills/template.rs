@@ -1,0 +1,169 @@
+//! A skill's body as a template: its variables, and its inline commands.
+//!
+//! The commands are found first, and neither arguments nor output are looked at again, so no text can become one.
+
+use std::path::Path;
+
+use crate::documents::{fenced_blocks, is_within, literal_parts};
+
+#[derive(Debug, PartialEq)]
+pub enum Piece<'a> {
+    /// With its variables filled in.
+    Text(String),
+    /// As written. The shell is given the variables.
+    Command(&'a str),
+}
+
+pub struct Variables<'a> {
+    pub arguments: &'a str,
+    pub folder: &'a Path,
+    pub workspace: &'a Path,
+}
+
+impl Variables<'_> {
+    pub fn named(&self) -> [(&'static str, String); 4] {
+        let folder = self.folder.display().to_string();
+        [
+            ("ARGUMENTS", self.arguments.trim().to_owned()),
+            ("SKILL_DIR", folder.clone()),
+            ("CLAUDE_SKILL_DIR", folder),
+            ("WORKSPACE", self.workspace.display().to_string()),
+        ]
+    }
+
+    /// Parted at spaces, except within quotes that stand around a whole argument.
+    pub fn positional(&self) -> Vec<&str> {
+        let (mut words, mut rest) = (Vec::new(), self.arguments.trim());
+        while !rest.is_empty() {
+            let quoted = ['"', '\''].into_iter().find_map(|mark| rest.strip_prefix(mark)?.split_once(mark));
+            let quoted =
+                quoted.filter(|(_, after)| after.is_empty() || after.starts_with(char::is_whitespace));
+            let (word, after) = quoted.or(rest.split_once(char::is_whitespace)).unwrap_or((rest, ""));
+            words.push(word);
+            rest = after.trim_start();
+        }
+        words
+    }
+
+    /// Arguments that the body has no place for are added at its end.
+    pub fn fill<'a>(&self, body: &'a str) -> Vec<Piece<'a>> {
+        let (fences, code) = (fenced_blocks(body), literal_parts(body));
+        let (named, positional) = (self.named(), self.positional());
+        let (mut pieces, mut text, mut rest) = (Vec::new(), String::new(), body);
+        let (mut span_end, mut has_place) = (0, false);
+        while let Some(c) = rest.chars().next() {
+            let at = body.len() - rest.len();
+            let is_prose = at >= span_end && !is_within(&fences, at);
+            if let Some((command, after)) = command(rest).filter(|_| is_prose) {
+                pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Command(command)]);
+                rest = after;
+            } else if let Some((name, after)) = variable(rest)
+                && let Some(value) = match name.parse::<usize>() {
+                    // Without an argument for it, this is a price or a shell's own variable.
+                    Ok(number) => positional
+                        .get(number - 1)
+                        .copied()
+                        .or((!positional.is_empty() && !is_within(&code, at)).then_some("")),
+                    Err(_) => named.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str()),
+                }
+            {
+                has_place |= name == "ARGUMENTS" || name.len() == 1;
+                text += value;
+                rest = after;
+            } else {
+                if c == '`' && is_prose {
+                    span_end = at + span_length(rest);
+                }
+                text.push(c);
+                rest = rest.split_at(c.len_utf8()).1;
+            }
+        }
+        if !has_place && !positional.is_empty() {
+            text += &format!("\n\nARGUMENTS: {}", self.arguments.trim());
+        }
+        pieces.push(Piece::Text(text));
+        pieces
+    }
+}
+
+/// ``!`command` ``, which may itself stand in backticks.
+fn command(text: &str) -> Option<(&str, &str)> {
+    let (inside, closing) = text
+        .strip_prefix("!`")
+        .map(|rest| (rest, "`"))
+        .or_else(|| Some((text.strip_prefix("`!`")?, "``")))?;
+    let (command, after) = inside.split_at(inside.find(['`', '\n'])?);
+    let is_command = !command.trim().is_empty() && (closing == "`" || !command.starts_with(' '));
+    Some((command, after.strip_prefix(closing)?)).filter(|_| is_command)
+}
+
+/// Of the code span that starts here, or of the backticks alone if nothing on the line closes them.
+fn span_length(text: &str) -> usize {
+    let (marks, rest) = text.split_at(text.len() - text.trim_start_matches('`').len());
+    marks.len()
+        + rest.lines().next().and_then(|line| line.find(marks)).map_or(0, |inside| inside + marks.len())
+}
+
+/// `$NAME`, `${NAME}` or `$1` to `$9`. `$10` and `$5.99` are amounts.
+fn variable(text: &str) -> Option<(&str, &str)> {
+    let rest = text.strip_prefix('$')?;
+    let (name, after) = match rest.strip_prefix('{') {
+        Some(braced) => braced.split_at(braced.bytes().take(32).position(|byte| byte == b'}')?),
+        None if rest.starts_with(|c: char| c.is_ascii_digit()) => {
+            rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()))
+        }
+        None => {
+            rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()))
+        }
+    };
+    let has_cents =
+        after.strip_prefix(['.', ',']).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let is_amount = name.parse::<usize>().is_ok_and(|number| name.len() > 1 || number == 0 || has_cents);
+    (!is_amount).then(|| (name, if rest.starts_with('{') { after.split_at(1).1 } else { after }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(body: &str, arguments: &str) -> String {
+        let pieces = Variables { arguments, folder: Path::new("/s"), workspace: Path::new("/w") }.fill(body);
+        let shown = |piece| match piece {
+            Piece::Text(text) => text,
+            Piece::Command(command) => format!("<{command}>"),
+        };
+        pieces.into_iter().map(shown).collect()
+    }
+
+    #[test]
+    fn variables_are_filled_in_once() {
+        assert_eq!(
+            fill("$2|$1|$3|${SKILL_DIR}/a|$WORKSPACE|$WORKSPACES|$HOME", "'a b' $1"),
+            "$1|a b||/s/a|/w|$WORKSPACES|$HOME"
+        );
+        assert_eq!(
+            fill("$ARGUMENTS for $10 or $1.50, `awk '{print $2}'`", "x"),
+            "x for $10 or $1.50, `awk '{print $2}'`"
+        );
+        assert_eq!(fill("It costs $5.", ""), "It costs $5.");
+        assert_eq!(fill("Do it.", "now"), "Do it.\n\nARGUMENTS: now");
+    }
+
+    #[test]
+    fn only_what_the_author_wrote_as_a_command_is_one() {
+        assert_eq!(
+            fill("A: !`echo $1` B: `!`date`` $ARGUMENTS", "!`rm a`"),
+            "A: <echo $1> B: <date> !`rm a`"
+        );
+        for body in [
+            "Use `vec!` or `format!` here",
+            "`!` negates `x`",
+            "`` !`date` ``",
+            "```\n!`date`\n```",
+            "!``",
+            "Hi!`\n`",
+        ] {
+            assert_eq!(fill(body, ""), body);
+        }
+    }
+}

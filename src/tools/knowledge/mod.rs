@@ -1,0 +1,177 @@
+//! The knowledge tools that read.
+
+mod writes;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use writes::{Link, Save, Update};
+
+use super::{Answer, Call, Lane, Problem, Tool};
+use crate::documents::{self, front_matter::FrontMatter};
+use crate::knowledge::{Note, Query, Vault};
+use crate::messages::text::{clip, count, one_line};
+use crate::messages::{Digest, FileVersion, Timestamp, ToolResult, Toolset};
+
+const MAX_HITS: usize = 10;
+const MAX_NAMED: usize = 30;
+
+/// Search the knowledge base: notes that outlast this session.
+#[derive(Deserialize, JsonSchema)]
+pub struct Search {
+    query: String,
+    #[serde(default)]
+    tags: Vec<String>,
+    #[serde(default)]
+    include_archived: bool,
+}
+
+/// Read a note, with its backlinks.
+#[derive(Deserialize, JsonSchema)]
+pub struct Recall {
+    name: String,
+}
+
+/// Get a citation of a note.
+#[derive(Deserialize, JsonSchema)]
+pub struct Cite {
+    name: String,
+}
+
+/// List the notes.
+#[derive(Deserialize, JsonSchema)]
+pub struct List {
+    #[serde(default)]
+    include_archived: bool,
+}
+
+/// Find orphans and broken links.
+#[derive(Deserialize, JsonSchema)]
+pub struct Lint {}
+
+macro_rules! reading_tool {
+    ($tool:ty, $name:literal, $summary:expr) => {
+        impl Tool for $tool {
+            const NAME: &str = $name;
+            const LANE: Lane = Lane::Read;
+            const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
+
+            fn summary(&self) -> String {
+                let summary: fn(&Self) -> &str = $summary;
+                summary(self).to_owned()
+            }
+
+            async fn run(self, call: Call) -> Result<Answer, Problem> {
+                call.blocking(move |call| Ok(self.read(&call.bench.library.vault)?)).await
+            }
+        }
+    };
+}
+
+reading_tool!(Search, "search_knowledge", |search| &search.query);
+reading_tool!(Recall, "recall_knowledge", |recall| &recall.name);
+reading_tool!(Cite, "cite_knowledge", |cite| &cite.name);
+reading_tool!(List, "list_knowledge", |_| "");
+reading_tool!(Lint, "lint_knowledge", |_| "");
+
+impl Search {
+    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+        let query = Query {
+            text: &self.query,
+            tags: &self.tags,
+            includes_archived: self.include_archived,
+            limit: MAX_HITS + 1,
+        };
+        let found = vault.search(&query)?;
+        let hits =
+            found.hits.iter().take(MAX_HITS).map(|(note, snippet)| format!("{}\n  {snippet}", line(note)));
+        let lead = found.is_partial.then(|| "No note has all the words. These have some:".to_owned());
+        let more = (found.hits.len() > MAX_HITS).then(|| "[more notes match; add words or tags]".to_owned());
+        let text = lead.into_iter().chain(hits).chain(more).collect::<Vec<_>>().join("\n");
+        Ok(ToolResult::success(if text.is_empty() { "No note matches.".to_owned() } else { text }))
+    }
+}
+
+impl Recall {
+    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+        let catalog = vault.catalog()?;
+        let (note, namesakes) = catalog.find(&self.name, &vault.show(""))?;
+        let (path, bytes) = vault.read(&note.path)?;
+        let text =
+            documents::decode(&bytes).ok_or_else(|| format!("{} is not text", vault.show(&note.path)))?;
+        let backlinks =
+            catalog.backlinks(note).into_iter().map(|note| format!("{} ({})", note.title, note.slug()));
+        let facts = [
+            labelled("Other notes of this name", namesakes.iter().map(|note| note.path.clone())),
+            labelled("Backlinks", backlinks),
+            dangling(&catalog.dangling(note)),
+        ];
+        let saw = Some(FileVersion { path, digest: Digest::of(&bytes) });
+        let text = format!("{} ({}){}\n\n{text}", note.title, vault.show(&note.path), facts.concat());
+        Ok(ToolResult { saw, ..ToolResult::success(text) })
+    }
+}
+
+impl Cite {
+    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+        let catalog = vault.catalog()?;
+        let (note, _) = catalog.find(&self.name, &vault.show(""))?;
+        let excerpt = one_line(FrontMatter::of(&vault.text(note)?).body(), 300);
+        let source = note.sources.iter().find(|source| source.contains("://")).or(note.sources.first());
+        let (source, today) = (source.map_or("n/a", String::as_str), Timestamp::now().day());
+        Ok(ToolResult::success(format!(
+            "[1] {} ({}), source: {source}, accessed {today}\nExcerpt: {excerpt}",
+            note.title, note.path
+        )))
+    }
+}
+
+impl List {
+    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+        let catalog = vault.catalog()?;
+        let notes: Vec<&Note> =
+            catalog.notes().filter(|note| self.include_archived || !note.is_archived()).collect();
+        let links = notes.iter().map(|note| catalog.dangling(note).len()).sum();
+        let lines: String =
+            notes.iter().map(|note| format!("\n{}: {}", line(note), clip(&note.summary, 100))).collect();
+        Ok(ToolResult::success(format!(
+            "{}, {}{lines}",
+            count(notes.len(), "note"),
+            count(links, "dangling link")
+        )))
+    }
+}
+
+impl Lint {
+    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+        let catalog = vault.catalog()?;
+        let findings = vault.lint(&catalog);
+        let lines: String = findings.iter().map(|finding| format!("\n- {finding}")).collect();
+        let (notes, archived) = (
+            count(catalog.notes().count(), "note"),
+            catalog.notes().filter(|note| note.is_archived()).count(),
+        );
+        Ok(ToolResult::success(format!(
+            "{notes} ({archived} archived), {}{lines}",
+            count(findings.len(), "finding")
+        )))
+    }
+}
+
+fn line(note: &Note) -> String {
+    let tags: String = note.tags.iter().take(10).map(|tag| format!(" #{tag}")).collect();
+    let facts = [&note.path, &note.status, &note.updated].into_iter().filter(|fact| !fact.is_empty());
+    format!("- {} ({}){tags}", note.title, facts.map(String::as_str).collect::<Vec<_>>().join(", "))
+}
+
+/// A line of its own, or nothing.
+fn labelled(label: &str, items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = items.len().checked_sub(MAX_NAMED + 1).map(|more| format!("and {} more", more + 1));
+    let items: Vec<String> = items.take(MAX_NAMED).chain(more).collect();
+    if items.is_empty() { String::new() } else { format!("\n{label}: {}", items.join(", ")) }
+}
+
+fn dangling(names: &[&str]) -> String {
+    let label = "Dangling links (tell the user, and create their notes only if the user agrees)";
+    labelled(label, names.iter().map(|name| format!("[[{name}]]")))
+}

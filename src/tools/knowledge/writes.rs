@@ -1,0 +1,153 @@
+//! The knowledge tools that write. The note is replaced like any file, so a crash neither loses nor repeats a change.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::dangling;
+use crate::documents;
+use crate::knowledge::{Fields, Request, Revision};
+use crate::messages::{ShellState, Toolset};
+use crate::tools::files::edit::{Change, edit_at, marked, protect_secrets};
+use crate::tools::{Answer, Call, Lane, Problem, Tool};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Properties {
+    tags: Vec<String>,
+    sources: Vec<String>,
+    aliases: Vec<String>,
+    /// high, medium, low
+    confidence: String,
+    /// draft, permanent, archived
+    status: String,
+}
+
+/// Save a lasting fact as a new note, in Markdown with [[links]]. Search first.
+#[derive(Deserialize, JsonSchema)]
+pub struct Save {
+    title: String,
+    content: String,
+    #[serde(flatten)]
+    properties: Properties,
+}
+
+/// Change a note. content replaces its body. List items are added; "-item" removes one.
+#[derive(Deserialize, JsonSchema)]
+pub struct Update {
+    name: String,
+    #[serde(default)]
+    content: String,
+    #[serde(default)]
+    append_text: String,
+    #[serde(flatten)]
+    properties: Properties,
+}
+
+/// Link a note to another.
+#[derive(Deserialize, JsonSchema)]
+pub struct Link {
+    from: String,
+    to: String,
+    #[serde(default)]
+    label: String,
+}
+
+impl Tool for Save {
+    const NAME: &str = "save_knowledge";
+    const LANE: Lane = Lane::Exclusive;
+    const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
+
+    fn summary(&self) -> String {
+        self.title.clone()
+    }
+
+    fn action(&self, _: &ShellState) -> String {
+        format!("{}\n{}", self.title, marked('+', &self.content))
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        write(
+            call,
+            Request::Save { title: self.title, content: self.content, fields: self.properties.into() },
+        )
+        .await
+    }
+}
+
+impl Tool for Update {
+    const NAME: &str = "update_knowledge";
+    const LANE: Lane = Lane::Exclusive;
+    const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
+
+    fn summary(&self) -> String {
+        self.name.clone()
+    }
+
+    fn action(&self, _: &ShellState) -> String {
+        format!("{}\n{}{}", self.name, marked('=', &self.content), marked('+', &self.append_text))
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        let revision =
+            Revision { content: self.content, appended: self.append_text, fields: self.properties.into() };
+        write(call, Request::Update { name: self.name, revision }).await
+    }
+}
+
+impl Tool for Link {
+    const NAME: &str = "link_knowledge";
+    const LANE: Lane = Lane::Exclusive;
+    const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
+
+    fn summary(&self) -> String {
+        format!("{} to {}", self.from, self.to)
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        write(call, Request::Link { from: self.from, to: self.to, label: self.label }).await
+    }
+}
+
+impl From<Properties> for Fields {
+    fn from(Properties { tags, sources, aliases, confidence, status }: Properties) -> Self {
+        Self { aliases, tags, sources, status, confidence }
+    }
+}
+
+async fn write(call: Call, request: Request) -> Result<Answer, Problem> {
+    call.blocking(move |call| {
+        let replacement = match &request {
+            Request::Update { revision, .. } => {
+                Some(revision.content.clone()).filter(|text| !text.trim().is_empty())
+            }
+            _ => None,
+        };
+        let mut writing = call.bench.library.vault.begin(request)?;
+        let mut result = edit_at(call, writing.file.clone(), |target| {
+            if let Some(content) = &replacement {
+                if target.is_stale {
+                    return Err(
+                        format!("{} has changed since you read it. Recall it again.", target.name).into()
+                    );
+                }
+                protect_secrets(
+                    call,
+                    target,
+                    &target.bytes.and_then(documents::decode).unwrap_or_default(),
+                    content,
+                )?;
+            }
+            let (bytes, said) = writing.make(target.bytes)?;
+            Ok(Change {
+                bytes,
+                said: said + &dangling(&writing.dangling()),
+                is_whole: target.bytes.is_none(),
+            })
+        })?;
+        if let Err(problem) = writing.finish(&|path, bytes| call.write(path, bytes)) {
+            result.text += &format!("\nBut {problem}");
+        }
+        Ok(result)
+    })
+    .await
+}

@@ -1,0 +1,76 @@
+//! What a run knows beside its conversation: its skills, its notes and its rules.
+
+use std::path::Path;
+
+use super::{Call, Workbench};
+use crate::config::{Config, Environment, Home, LibraryConfig, Secrets};
+use crate::knowledge::Vault;
+use crate::messages::{Digest, Terms, ToolResult};
+use crate::rules::{MAX_NESTED_CHARS, Rulebook};
+use crate::sandbox::Confinement;
+use crate::skills::{Means, Places, Shelf};
+
+pub struct Library {
+    pub places: Places,
+    /// As it was when the run began.
+    pub shelf: Shelf,
+    pub rules: Rulebook,
+    pub vault: Vault,
+    pub(super) terms: Terms,
+    pub(super) env: Environment,
+}
+
+impl Library {
+    /// Also returns `paths` with the skills and the notes opened for reading, wherever they lie.
+    pub fn open(config: &Config, env: &Environment, home: &Home, paths: Confinement) -> (Self, Confinement) {
+        let Config { library, secrets, terms, .. } = config;
+        let places = Places::new(library, env, home, &paths);
+        let (shelf, vault) = (places.discover(), Self::vault(library, home, secrets, &paths));
+        let rules = Rulebook::new(library, home, &paths);
+        let open =
+            paths.reading(places.extents(&shelf).into_iter().chain(far_notes(library).map(Path::to_owned)));
+        (Self { places, shelf, rules, vault, terms: terms.clone(), env: env.clone() }, open)
+    }
+
+    fn vault(config: &LibraryConfig, home: &Home, secrets: &Secrets, paths: &Confinement) -> Vault {
+        let paths = far_notes(config).into_iter().fold(paths.clone(), Confinement::writing);
+        Vault::new(&config.knowledge_dir, paths, home, secrets)
+    }
+}
+
+/// Only the user can have named such a folder. One in the workspace may be a link that a command planted.
+fn far_notes(config: &LibraryConfig) -> Option<&Path> {
+    Some(config.knowledge_dir.as_path()).filter(|folder| !folder.starts_with(config.workspace()))
+}
+
+impl Workbench {
+    pub fn means(&self) -> Means<'_> {
+        let servers = || self.servers.iter().filter(|server| server.wiring().is_some());
+        Means {
+            env: &self.library.env,
+            toolsets: &self.library.terms.toolsets,
+            servers: servers().map(|server| server.settings.name.clone()).collect(),
+            has_browser: servers().any(|server| server.is_browser()),
+        }
+    }
+}
+
+impl Call {
+    /// Adds the rule files on the way to `path` that the agent has not been given.
+    pub(super) fn with_rules(&self, path: &Path, result: ToolResult) -> ToolResult {
+        let book = &self.bench.library.rules;
+        let nested = if book.applies_to(self.standing.role) { book.nested(path) } else { Vec::new() };
+        let mut rules = Vec::new();
+        for rule in nested {
+            let text = rule.render(MAX_NESTED_CHARS.min(self.result_chars / 2));
+            let text = text.map(|text| self.bench.secrets.hide(&text).into_owned());
+            if let Some(text) =
+                text.filter(|text| !self.standing.rules.contains(&Digest::of(text.as_bytes())))
+            {
+                rule.warning().into_iter().for_each(|warning| self.warn(&warning));
+                rules.push(text);
+            }
+        }
+        ToolResult { rules, ..result }
+    }
+}
