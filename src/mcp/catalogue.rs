@@ -88,6 +88,12 @@ async fn pages(peer: &Peer<RoleClient>) -> Result<(Vec<Value>, bool), String> {
                 return Err(format!("it did not list its tools: {}", one_line(&error.to_string(), 200)));
             }
         };
+        // An empty cursor is one like any other, but some servers mean "no more" by it, and start over.
+        if cursors.contains(&Some(String::new()))
+            && tools.first().is_some_and(|first| *first == page["tools"][0])
+        {
+            return Ok((tools, true));
+        }
         tools.append(page.get_mut("tools").and_then(Value::as_array_mut).unwrap_or(&mut Vec::new()));
         cursor = page["nextCursor"].as_str().map(str::to_owned);
         if cursor.is_none() {

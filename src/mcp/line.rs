@@ -13,6 +13,7 @@ use rmcp::{ClientHandler, RoleClient};
 use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, timeout};
 
+use super::http::Client;
 use super::{Report, Server};
 use crate::config::{Redactor, Transport};
 use crate::messages::text::{clip, one_line};
@@ -84,6 +85,9 @@ async fn attempt<'a>(
         rate: (Instant::now(), 0),
     };
     let opened = match transport.clone() {
+        Transport::Stdio { folder, .. } if !folder.is_dir() => {
+            return Err((format!("its \"cwd\", {}, is no folder", folder.display()), false));
+        }
         Transport::Stdio { program: path, args, env, folder } => {
             let job = Job { program: path, args, env, folder, ..Job::default() };
             let started = server.keepers.converse(job).await;
@@ -101,7 +105,10 @@ async fn attempt<'a>(
             let settings =
                 StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
             Listener::default()
-                .serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, settings), mode)
+                .serve_with_lifecycle(
+                    StreamableHttpClientTransport::with_client(Client(client), settings),
+                    mode,
+                )
                 .await
         }
     };

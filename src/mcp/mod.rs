@@ -3,6 +3,7 @@
 mod call;
 mod catalogue;
 mod connection;
+mod http;
 mod line;
 mod output;
 

@@ -59,10 +59,16 @@ pub struct Fetcher {
     pub limits: WebLimits,
     allow_hosts: Vec<String>,
     has_proxy: bool,
+    unpacking: Pair,
+    /// For archives, which a server may label as if it had only packed them for the way.
+    verbatim: Pair,
+    hosts: DashMap<String, Arc<Semaphore>>,
+}
+
+struct Pair {
     /// Only these present the client certificate.
     listed: Clients,
     guarded: Clients,
-    hosts: DashMap<String, Arc<Semaphore>>,
 }
 
 /// A successful response whose body is still to come. It holds one of its host's places.
@@ -80,15 +86,23 @@ impl Fetcher {
         let (has_proxy, resolver) = (!proxies.is_empty(), Arc::new(PublicOnly { proxies }));
         let (jar, anonymous) =
             (Arc::new(Jar::default()), Network { identity_files: Vec::new(), ..network.clone() });
-        let same_jar = jar.clone();
+        let pair = |unpacks: bool| {
+            let (jar, same_jar, resolver) = (jar.clone(), jar.clone(), resolver.clone());
+            Pair {
+                listed: Clients::adjusted(network, move |builder| {
+                    builder.gzip(unpacks).cookie_provider(jar.clone())
+                }),
+                guarded: Clients::adjusted(&anonymous, move |builder| {
+                    builder.gzip(unpacks).cookie_provider(same_jar.clone()).dns_resolver(resolver.clone())
+                }),
+            }
+        };
         Self {
             limits: network.limits,
             allow_hosts: network.allow_hosts.clone(),
             has_proxy,
-            listed: Clients::adjusted(network, move |builder| builder.cookie_provider(jar.clone())),
-            guarded: Clients::adjusted(&anonymous, move |builder| {
-                builder.cookie_provider(same_jar.clone()).dns_resolver(resolver.clone())
-            }),
+            unpacking: pair(true),
+            verbatim: pair(false),
             hosts: DashMap::new(),
         }
     }
@@ -116,8 +130,11 @@ impl Fetcher {
             let (queued, place) = (Instant::now(), self.place_at(&url).await);
             deadline += queued.elapsed();
             let send = async {
-                let client =
-                    self.clients_for(verdict).await?.for_url(&url).map_err(FetchError::Connection)?;
+                let client = self
+                    .clients_for(verdict, header.0 == ACCEPT_ENCODING && is_archive(&url))
+                    .await?
+                    .for_url(&url)
+                    .map_err(FetchError::Connection)?;
                 let request =
                     form.as_ref().map_or(client.get(url.clone()), |form| client.post(url.clone()).form(form));
                 Ok(request.header(&header.0, header.1).send().await?)
@@ -145,9 +162,10 @@ impl Fetcher {
         places.acquire_owned().await.ok()
     }
 
-    async fn clients_for(&self, verdict: Verdict) -> Result<&Clients, Blocked> {
+    async fn clients_for(&self, verdict: Verdict, is_verbatim: bool) -> Result<&Clients, Blocked> {
+        let pair = if is_verbatim { &self.verbatim } else { &self.unpacking };
         match verdict {
-            Verdict::Listed => return Ok(&self.listed),
+            Verdict::Listed => return Ok(&pair.listed),
             // A proxy makes the connection itself, so our own lookup is all that there is to judge.
             Verdict::Depends(name) if self.has_proxy => {
                 judge_addresses(
@@ -157,7 +175,7 @@ impl Fetcher {
             }
             Verdict::Depends(_) | Verdict::Allowed => {}
         }
-        Ok(&self.guarded)
+        Ok(&pair.guarded)
     }
 }
 
@@ -215,6 +233,12 @@ impl Resolve for PublicOnly {
     }
 }
 
+fn is_archive(url: &Url) -> bool {
+    url.path()
+        .rsplit_once('.')
+        .is_some_and(|(_, ending)| matches!(ending.to_lowercase().as_str(), "gz" | "tgz"))
+}
+
 async fn look_up(name: &str) -> std::io::Result<Vec<SocketAddr>> {
     Ok(tokio::net::lookup_host((name, 0)).await?.collect())
 }
@@ -229,7 +253,7 @@ mod tests {
         listener.set_nonblocking(true).unwrap();
         let url =
             Url::parse(&format!("http://localhost:{}/", listener.local_addr().unwrap().port())).unwrap();
-        let client = Fetcher::new(&Network::default()).guarded.for_url(&url).unwrap();
+        let client = Fetcher::new(&Network::default()).unpacking.guarded.for_url(&url).unwrap();
         let error = FetchError::from(client.get(url).send().await.unwrap_err());
         assert!(error.to_string().contains("web.allow_hosts"), "{error}");
         assert!(listener.accept().is_err());

@@ -134,8 +134,12 @@ fn very_many_tools_are_found_and_loaded_on_demand() {
 
 #[test]
 fn an_http_server_gets_its_headers_and_a_new_session_when_the_old_has_expired() {
+    ["404", "400"].into_iter().for_each(expire_session);
+}
+
+fn expire_session(status: &str) {
     let rig = Rig::new(steps([tool("forget"), tool("echo")]));
-    let server = rig.shell(&format!("exec python3 '{MCP_SERVER}' http"));
+    let server = rig.shell(&format!("exec python3 '{MCP_SERVER}' http {status}"));
     wait_for("the port", || server.printed().out.ends_with('\n'));
     let url = format!("http://127.0.0.1:{}/mcp", server.printed().out.trim());
     rig.configure(json!({"mcpServers": {"t": {"url": url, "headers": {"Authorization": "Bearer ${MINE}"}}}}));

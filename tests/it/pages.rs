@@ -247,3 +247,40 @@ fn a_host_gets_only_so_many_requests_at_once() {
     );
     assert!(texts.iter().all(|text| text.contains("fine")) && seen.load(SeqCst) == 2);
 }
+
+#[test]
+fn no_cell_changes_its_column_and_no_figure_its_value() {
+    let rig = Rig::new(steps([]));
+    let page = "<table><tr><th>Born<td>1879<tr><th>Died<td>1955</table>\
+        <table><tr><td rowspan=2><th colspan=2>GDP<tr><th>Land<th>Sum<tr><th rowspan=2>2020<td>FR<td>3<tr><td>US<td>21</table>\
+        <p>10<sup>6</sup> units, <del>$50</del> $30, <math><mfrac><mn>1</mn><mn>2</mn></mfrac></math> cup. In 2019<sup>1</sup> sales fell.</p>\
+        <pre><div>one</div><div>two</div></pre>";
+    rig.serve("/a", http(200, page).header("content-type", HTML));
+    rig.serve(
+        "/feed",
+        http(
+            200,
+            "<rss version=\"2.0\"><channel><title>R&D</title><item><title>A</title>\
+        <pubDate>Mon, 01 Jun 2026 10:00:00 CEST</pubDate></item></channel></rss>",
+        ),
+    );
+    rig.serve("/a.tar.gz", gzip(b"archive"));
+    let [url, feed, archive] = ["a", "feed", "a.tar.gz"].map(|path| format!("{}/{path}", rig.origin()));
+    let answer = format!("\"In 2019 sales fell\", \"10⁶ units, struck\" and \"106 units\" {url}");
+    rig.configure(json!({"toolsets": ["web"], "web": {"allow_hosts": ["127.0.0.1"]}}));
+    rig.script(steps([
+        together([fetch(&url), fetch(&feed), call("download_file", json!({"url": archive}))]),
+        say(&answer),
+        say(&answer),
+    ]));
+    let end = &events(&rig.run(&["run", "go", "--json"]).out, "finished")[0];
+    assert_eq!(end["unfound_quotes"], json!([{"quote": "106 units", "url": url}]));
+    let rows = [
+        "| Born | 1879 |\n| Died | 1955 |",
+        "| GDP Land | GDP Sum |",
+        "| 2020 | FR | 3 |\n| 2020 | US | 21 |",
+    ];
+    has(&rig.last().results[0], &[&rows[..], &["10^6 units, (struck out: ", "1/2 cup", "one\ntwo"]].concat());
+    has(&rig.last().results[1], &["# R&D", "2026-06-01 08:00 UTC"]);
+    assert!(std::fs::read(rig.work.join("downloads/a.tar.gz")).unwrap().starts_with(b"\x1f\x8b"));
+}

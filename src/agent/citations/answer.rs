@@ -34,6 +34,8 @@ struct Block {
     /// By which the text refers to this source, as in `[2]`.
     label: Option<String>,
     is_quoted: bool,
+    is_heading: bool,
+    is_item: bool,
 }
 
 impl Claims {
@@ -65,7 +67,16 @@ pub(super) fn urls(text: &str) -> impl Iterator<Item = &str> {
     let ends_an_address = |c: char| "。，、；：！？（）「」『』【】《》“”„«»—…".contains(c);
     let found: Vec<&str> =
         text.split(ends_an_address).flat_map(|piece| finder.links(piece).map(|link| link.as_str())).collect();
-    found.into_iter().filter(|url| is_on_the_web(url))
+    found.into_iter().filter(|url| is_on_the_web(url)).map(without_grammar)
+}
+
+/// An English possessive, or a Japanese particle with all that follows it.
+fn without_grammar(url: &str) -> &str {
+    let particles =
+        url.match_indices(['を', 'に', 'で', 'は', 'が', 'の', 'へ', 'と']).map(|(at, _)| url.split_at(at).0);
+    let url =
+        particles.take(1).find(|before| before.is_ascii() && !before.ends_with(['=', '#'])).unwrap_or(url);
+    url.strip_suffix("'s").or(url.strip_suffix("’s")).unwrap_or(url)
 }
 
 fn is_on_the_web(url: &str) -> bool {
@@ -111,7 +122,9 @@ fn blocks(answer: &str) -> Vec<Block> {
                 numbers.push(first);
             }
             Event::End(TagEnd::List(_)) => drop(numbers.pop()),
+            Event::Start(Tag::Heading { .. }) => block.is_heading = true,
             Event::Start(Tag::Item) => {
+                block.is_item = true;
                 if let Some(Some(number)) = numbers.last_mut() {
                     block.label = Some(format!("[{number}]"));
                     *number += 1;
@@ -129,21 +142,32 @@ fn blocks(answer: &str) -> Vec<Block> {
     blocks
 }
 
-/// The block's own links and those of its notes, or else those of a neighbour that only names a source.
+/// The block's own links and those of its notes; or else those of what introduces it, of a neighbour that only names
+/// a source, or of its heading.
 fn sources_of(blocks: &[Block], at: usize) -> Vec<String> {
     let own = |block: &Block| -> Vec<String> {
-        let noted = blocks.iter().flat_map(Block::notes).filter(|(label, _)| block.text.contains(label));
+        let noted = blocks.iter().flat_map(Block::notes).filter(|(label, _)| block.refers_to(label));
         block.links.iter().chain(noted.flat_map(|(_, links)| links)).cloned().collect()
     };
-    let is_short =
-        |block: &&Block| block.text.chars().count() <= ATTRIBUTION_CHARS || block.text.starts_with(DASHES);
-    let after = blocks.get(at + 1).filter(is_short).filter(|block| block.label.is_none());
-    let before =
-        at.checked_sub(1).map(|at| &blocks[at]).filter(|block| block.text.trim_end().ends_with([':', '：']));
-    match own(&blocks[at]) {
-        links if links.is_empty() => before.into_iter().chain(after).flat_map(own).collect(),
-        links => links,
-    }
+    let is_short = |block: &&Block| {
+        block.text.chars().count() <= ATTRIBUTION_CHARS
+            || block.text.starts_with(DASHES)
+            || block.text.starts_with("Source")
+    };
+    let after =
+        blocks.get(at + 1).filter(is_short).filter(|block| block.label.is_none() && !block.is_heading);
+    let earlier = || blocks[..at].iter().rev();
+    let introduces = |block: &&Block| block.text.trim_end().ends_with([':', '：']);
+    let before = earlier()
+        .find(|block| introduces(block) || !(block.is_item && blocks[at].is_item))
+        .filter(introduces);
+    let heading = earlier().find(|block| block.is_heading);
+    let ways = [
+        own(&blocks[at]),
+        before.into_iter().chain(after).flat_map(own).collect(),
+        heading.map(own).unwrap_or_default(),
+    ];
+    ways.into_iter().find(|links| !links.is_empty()).unwrap_or_default()
 }
 
 const DASHES: [char; 4] = ['—', '–', '―', '-'];
@@ -152,6 +176,12 @@ impl Block {
     fn close(&mut self, is_quoted: bool, blocks: &mut Vec<Self>) {
         let block = Self { is_quoted, ..std::mem::take(self) };
         blocks.extend((!block.text.trim().is_empty() || !block.links.is_empty()).then_some(block));
+    }
+
+    /// As `[2]`, or among others as in `[1, 2]`.
+    fn refers_to(&self, label: &str) -> bool {
+        let lists = self.text.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
+        lists.flat_map(|list| list.split([',', ';'])).any(|one| one.trim() == label.trim_matches(['[', ']']))
     }
 
     /// The sources that it lists: itself if it has a label, or one a line, as in `[1] The title, URL`.
@@ -176,7 +206,14 @@ impl Block {
                 text.rsplit_once(['—', '–', '(']).filter(|_| has_source).map_or(&*text, |(words, _)| words);
             quotes.push(words.trim().to_owned());
         }
-        quotes.retain(|quote| is_passage(quote));
+        let is_own_words = |quote: &str| {
+            let before = self.text.split(quote).next().unwrap_or_default().to_lowercase();
+            let before = before.trim_end_matches(|c: char| !c.is_alphanumeric());
+            ["searched for", "searching for", "search for", "query", "you asked", "your question"]
+                .iter()
+                .any(|lead| before.ends_with(lead))
+        };
+        quotes.retain(|quote| is_passage(quote) && !is_own_words(quote));
         quotes
     }
 }

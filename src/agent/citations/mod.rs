@@ -71,15 +71,19 @@ impl Sources {
             // A link that was not read has its own mark.
             let read: Vec<&String> =
                 urls.iter().filter(|url| self.class(url).status == Reading::Read).collect();
+            let has_text = |url: &str| {
+                self.visits_of(url).iter().any(|found| matches!(found, Found::Page(_) | Found::View(_)))
+            };
             let mut visits = read.iter().flat_map(|url| self.visits_of(url));
-            let may_be_there = visits.any(|found| match found {
-                Found::Page(text) | Found::View(text) => {
-                    let page = pages.entry(text).or_insert_with(|| load(text).map(|text| Wording::of(&text)));
-                    page.as_ref().is_none_or(|page| page.holds(quote))
-                }
-                Found::File => true,
-                Found::Nothing(_) => false,
-            });
+            let may_be_there = !read.iter().all(|url| has_text(url))
+                || visits.any(|found| match found {
+                    Found::Page(text) | Found::View(text) => {
+                        let page =
+                            pages.entry(text).or_insert_with(|| load(text).map(|text| Wording::of(&text)));
+                        page.as_ref().is_none_or(|page| page.holds(quote))
+                    }
+                    Found::File | Found::Nothing(_) => false,
+                });
             let source = read.first().filter(|_| !may_be_there);
             unfound_quotes.extend(source.map(|url| Quotation { quote: quote.clone(), url: (*url).clone() }));
         }
@@ -131,6 +135,7 @@ mod tests {
             Entry::message(MessageKind::Prompt, "Start from https://user.test/x."),
             visit("https://a.test/old", "https://a.test/café?id=1", Found::Page(Digest::of(b""))),
             visit("https://a.test/old", "https://a.test/old", Found::Nothing("503".into())),
+            visit("https://a.test/old", "https://a.test/old", Found::File),
             visit("https://b.test/", "https://b.test/", Found::Nothing("403".into())),
             visit("https://c.test/r.pdf", "https://c.test/r.pdf", Found::File),
         ] {
@@ -141,7 +146,8 @@ mod tests {
 
     #[test]
     fn a_link_is_classed_by_the_page_that_it_means() {
-        let cases: [(&str, &[Reading]); 8] = [
+        let cases: [(&str, &[Reading]); 9] = [
+            ("https://a.test/oldを参照, and https://a.test/old's table", &[Reading::Read]),
             ("[x](https://A.test/old/#top)", &[Reading::Read]),
             ("<https://a.test/caf%C3%A9?utm_source=x&id=1>", &[Reading::Read]),
             ("https://a.test/café?id=2", &[Reading::Unread]),
@@ -168,6 +174,10 @@ mod tests {
             "From https://a.test/old:\n\n> \"QUOTE\"",
             "- «QUOTE» [1]\n- more [2]\n\nSources:\n\n1. https://a.test/old\n2. https://c.test/r.pdf",
             "It says 'QUOTE' [2].\n\n[1] https://c.test/r.pdf\n[2] Bank, https://a.test/old",
+            "\"QUOTE\" [1, 3]\n\n1. https://a.test/old",
+            "> QUOTE\n\nSource: [A title that goes on for a good deal more than fifty characters](https://a.test/old)",
+            "### [The bank](https://a.test/old)\n\nIt is long.\n\nIt says \"QUOTE\".",
+            "From https://a.test/old:\n\n- prices are up\n- \"QUOTE\"",
             "„QUOTE“[^a]\n\n[^a]: https://a.test/old",
             "| Claim | Link |\n|-|-|\n| \"QUOTE\" | https://a.test/old |",
         ];
@@ -176,6 +186,8 @@ mod tests {
             ("Coffee rose … the [central] bank's report", true),
             ("Coffee rose 21% in March", false),
             ("Coffee rose 1", false),
+            ("offee rose 12% in March", false),
+            ("Coffee rose > 12% in March", false),
             ("Coffee rose 1.2% in March", false),
             ("the bank's report … Coffee rose", false),
         ];
@@ -191,6 +203,7 @@ mod tests {
             "The \"bean index\" is at https://a.test/old",
             "You asked \"what is the price of milk\".\n\nCoffee is dearer than it was a year ago, as https://a.test/old shows in detail.",
             "\"Words of a file that is only downloaded\" https://c.test/r.pdf",
+            "I searched for \"price of milk today\" and found https://a.test/old",
             "The banks' view isn't the farmers' view: https://a.test/old",
             "Run `echo \"one two three\"`, see https://a.test/old",
             "> **Note:** these figures may have changed\n\nSee https://a.test/old",

@@ -8,8 +8,15 @@ use unicode_normalization::UnicodeNormalization;
 const FENCE: char = '|';
 
 pub struct Wording {
-    /// As it is stored, which suits plain text; and without its Markdown, with and without marks such as `[3]`.
-    forms: [String; 3],
+    /// As it is stored, which suits plain text; and without its Markdown, with and without marks such as `[3]` or `^3`.
+    forms: [Folded; 3],
+}
+
+#[derive(Default)]
+struct Folded {
+    text: String,
+    /// For each byte: whether it goes on with a word, so that "safe" is not found in "unsafe".
+    is_within: Vec<bool>,
 }
 
 impl Wording {
@@ -24,21 +31,46 @@ impl Wording {
                 _ => {}
             }
         }
-        Self { forms: [fold(page), fold(&plain), fold(&outside_brackets(&plain).concat())] }
+        Self { forms: [fold(page), fold(&plain), fold(&without_raised(&outside_brackets(&plain).concat()))] }
     }
 
     /// An ellipsis or an insertion in brackets parts a quotation into pieces, which must come in their order.
     pub fn holds(&self, quote: &str) -> bool {
         let quote = quote.replace("...", "…").replace(". . .", "…");
-        let pieces: Vec<String> =
-            outside_brackets(&quote).iter().flat_map(|part| part.split('…')).map(fold).collect();
+        let pieces: Vec<String> = outside_brackets(&quote)
+            .iter()
+            .flat_map(|part| part.split('…'))
+            .map(|piece| fold(piece).text)
+            .collect();
         self.forms.iter().any(|form| {
-            let rest = pieces.iter().try_fold(form.as_bytes(), |rest, piece| {
-                rest.get(memmem::find(rest, piece.as_bytes())? + piece.len()..)
-            });
-            rest.is_some()
+            let is_edge = |at: usize| form.is_within.get(at) != Some(&true);
+            let end = pieces.iter().enumerate().filter(|(_, piece)| !piece.is_empty()).try_fold(
+                0,
+                |from, (n, piece)| {
+                    let mut starts = memmem::find_iter(&form.text.as_bytes()[from..], piece.as_bytes())
+                        .map(|at| from + at);
+                    let start = starts.find(|at| {
+                        (n > 0 || is_edge(*at)) && (n + 1 < pieces.len() || is_edge(at + piece.len()))
+                    });
+                    Some(start? + piece.len())
+                },
+            );
+            end.is_some()
         })
     }
+}
+
+/// A raised number is a footnote's, unless it stands on 10 or on a single digit.
+fn without_raised(text: &str) -> String {
+    text.split('^').fold(String::new(), |kept, part| {
+        let base = kept.rsplit(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+        match base.len() {
+            _ if kept.is_empty() => part.to_owned(),
+            1 => kept + "^" + part,
+            2 if base == "10" => kept + "^" + part,
+            _ => kept + part.trim_start_matches(|c: char| c.is_ascii_digit()),
+        }
+    })
 }
 
 fn outside_brackets(text: &str) -> Vec<&str> {
@@ -48,22 +80,37 @@ fn outside_brackets(text: &str) -> Vec<&str> {
 }
 
 /// Letters and figures alone. A figure keeps its sign, its separators and its unit.
-fn fold(text: &str) -> String {
-    let mut chars = text.nfkc().flat_map(char::to_lowercase).peekable();
-    let (mut folded, mut last, mut is_in_figure) = (String::with_capacity(text.len()), ' ', false);
-    while let Some(c) = chars.next() {
-        let leads_to_digit = chars.peek().is_some_and(char::is_ascii_digit);
-        let is_sign = matches!(c, '-' | '−') && leads_to_digit && last.is_whitespace();
+fn fold(text: &str) -> Folded {
+    let is_raised = |c: char| "⁰¹²³⁴⁵⁶⁷⁸⁹".contains(c);
+    let marked = text.chars().scan(false, |was_raised, c| {
+        Some([(!std::mem::replace(was_raised, is_raised(c)) && is_raised(c)).then_some('^'), Some(c)])
+    });
+    let chars: Vec<char> = marked.flatten().flatten().nfkc().flat_map(char::to_lowercase).collect();
+    let (mut folded, mut last, mut is_in_figure) = (Folded::default(), ' ', false);
+    let mut push = |c: char, is_within: bool| {
+        folded.text.push(c);
+        folded.is_within.resize(folded.text.len(), is_within);
+    };
+    for (at, &c) in chars.iter().enumerate() {
+        let leads_to_digit = chars.get(at + 1).is_some_and(char::is_ascii_digit);
+        let is_sign =
+            matches!(c, '-' | '−') && leads_to_digit && (last.is_whitespace() || "(=^".contains(last));
         let is_figure =
             c.is_ascii_digit() || is_sign || (is_in_figure && leads_to_digit && matches!(c, '.' | ','));
         if std::mem::replace(&mut is_in_figure, is_figure) != is_figure {
-            folded.push(FENCE);
+            push(FENCE, false);
         }
-        if is_figure || c.is_alphanumeric() || "%$€£¥".contains(c) {
-            folded.push(if is_sign { '-' } else { c });
+        let compares =
+            "<>≤≥".contains(c) && chars.iter().skip(at + 1).take(2).any(char::is_ascii_digit) && last != '\n';
+        // In a script without spaces, a word may begin anywhere.
+        let is_letter = |c: char| c.is_alphabetic() && c < '\u{e00}';
+        if is_figure || c.is_alphanumeric() || compares || "%$€£¥".contains(c) {
+            push(if is_sign { '-' } else { c }, is_letter(c) && is_letter(last));
         }
         last = c;
     }
-    folded.extend(is_in_figure.then_some(FENCE));
+    if is_in_figure {
+        push(FENCE, false);
+    }
     folded
 }

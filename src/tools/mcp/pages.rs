@@ -13,6 +13,7 @@ use crate::tools::web::untrusted;
 /// In the name of a tool that takes an address, they mean that it goes there. One that only stores it has read nothing.
 const VISITING: &str = "browse navigate goto open visit fetch read scrape crawl extract markdown snapshot content links \
                         semantic page";
+const STORING: &str = "create add_ save update delete write insert post_";
 /// In the name of a tool that takes none, they mean that it shows the page that the browser is on.
 const SHOWING: &str = "snapshot markdown content text html semantic extract evaluate";
 
@@ -20,7 +21,9 @@ const SHOWING: &str = "snapshot markdown content text html semantic extract eval
 pub fn wanted(tool: &Tool, arguments: &Map<String, Value>) -> Option<Url> {
     let given = ["url", "uri", "href"].into_iter().find_map(|key| arguments.get(key)?.as_str());
     on_the_web(
-        given.filter(|_| is_named(tool, VISITING) || tool.own_name.to_lowercase().ends_with("get_url"))?,
+        given
+            .filter(|_| !is_named(tool, STORING))
+            .filter(|_| is_named(tool, VISITING) || tool.own_name.to_lowercase().ends_with("get_url"))?,
     )
 }
 
@@ -40,7 +43,7 @@ pub fn note(
     let refusal = field("HTTP status:").map(str::trim).filter(|status| status.starts_with(['4', '5']));
     let failure = match refusal.filter(|_| reported.is_some()) {
         Some(status) => Some(format!("the server answered {status}")),
-        None => output.is_error.then(|| one_line(&output.text, 200)),
+        None => (output.is_error || is_complaint(&output.text)).then(|| one_line(&output.text, 200)),
     };
     let arrived = reported.as_ref().or(wanted.as_ref()).map(Url::as_str);
     if let Some(reason) = failure {
@@ -56,6 +59,12 @@ pub fn note(
     call.note_visit(wanted.as_ref().map_or(&page, Url::as_str), &page, Found::View(text))?;
     output.text = untrusted(&output.text);
     Ok(())
+}
+
+/// Some servers report a failure as a success.
+fn is_complaint(text: &str) -> bool {
+    let start = one_line(text, 20).to_lowercase();
+    text.len() < 500 && ["error:", "error ", "failed to"].iter().any(|sign| start.starts_with(sign))
 }
 
 fn on_the_web(text: &str) -> Option<Url> {

@@ -7,6 +7,14 @@ use super::text_of;
 use crate::messages::text::{count, one_line};
 
 const SUMMARY_CHARS: usize = 600;
+const ZONES: [(&str, &str); 6] = [
+    ("CET", "+0100"),
+    ("CEST", "+0200"),
+    ("BST", "+0100"),
+    ("EET", "+0200"),
+    ("EEST", "+0300"),
+    ("JST", "+0900"),
+];
 
 /// `None` if it is no feed after all.
 pub fn read(url: &Url, xml: &str) -> Option<String> {
@@ -14,7 +22,7 @@ pub fn read(url: &Url, xml: &str) -> Option<String> {
     let xml = xml.trim_start();
     let xml = xml.strip_prefix("<?xml ").and_then(|rest| rest.split_once("?>")).map_or(xml, |(_, rest)| rest);
     let parser = feed_rs::parser::Builder::new().base_uri(Some(url)).build();
-    let mut feed = parser.parse(xml.trim_start().as_bytes()).ok()?;
+    let mut feed = parser.parse(mend(xml.trim_start()).as_bytes()).ok()?;
     feed.entries.sort_by_key(|entry| std::cmp::Reverse(entry.published.or(entry.updated)));
     let items: String = feed.entries.iter().map(|entry| item(url, entry)).collect();
     Some(format!(
@@ -22,6 +30,27 @@ pub fn read(url: &Url, xml: &str) -> Option<String> {
         title(&feed.title),
         count(feed.entries.len(), "item")
     ))
+}
+
+/// Feeds that are put together by hand have bare ampersands, and zones that the standard lacks.
+fn mend(xml: &str) -> String {
+    let is_entity = |rest: &str| {
+        let name =
+            rest.bytes().take(12).take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'#').count();
+        name > 0 && rest.as_bytes().get(name) == Some(&b';')
+    };
+    let mut mended = String::with_capacity(xml.len());
+    for part in xml.split_inclusive("]]>") {
+        let (markup, literal) = part.split_at(part.find("<![CDATA[").unwrap_or(part.len()));
+        let mut pieces = markup.split('&');
+        mended += pieces.next().unwrap_or_default();
+        mended.extend(
+            pieces.flat_map(|piece| [if is_entity(piece) { "&" } else { "&amp;" }, piece]).chain([literal]),
+        );
+    }
+    ZONES.iter().fold(mended, |xml, (name, offset)| {
+        xml.replace(&format!(" {name}</pubDate>"), &format!(" {offset}</pubDate>"))
+    })
 }
 
 fn item(base: &Url, entry: &Entry) -> String {

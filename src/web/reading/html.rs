@@ -7,7 +7,7 @@ use htmd::options::{BulletListMarker, Options};
 use reqwest::Url;
 
 use super::nesting::{MAX_DEPTH, is_nested_too_deeply};
-use super::{Reading, onward};
+use super::{Reading, onward, tables};
 use crate::messages::text::one_line;
 
 /// What no reader sees.
@@ -15,7 +15,7 @@ const UNSEEN: &str = "script, style, template, svg, canvas, iframe, object, nosc
                       [hidden]:not([hidden=until-found]), [style*='display:none'], [style*='display: none'], \
                       input, select, textarea, a.headerlink";
 /// What stands around the content.
-const FRAME: &str = "nav, footer, [role=navigation], [role=banner], [role=contentinfo], [role=search], \
+const FRAME: &str = "nav, footer:not(article *, blockquote *), [role=navigation], [role=banner], [role=contentinfo], [role=search], \
                      body > header:has(nav), aside:not(article *, main *, [role=main] *)";
 /// A page with fewer letters than this says next to nothing by itself.
 const BRIEF_CHARS: usize = 300;
@@ -30,6 +30,11 @@ pub fn read(url: &Url, html: &str) -> Reading {
     let base =
         page.select("base[href]").attr("href").and_then(|base| url.join(&base).ok()).unwrap_or(url.clone());
     let shown = page.clone();
+    // React sends late content hidden, and a script moves it into place.
+    shown.select("div[hidden][id^='S:']").remove_attr("hidden");
+    if let Some(frames) = frames(&page, &base) {
+        return Reading::Text(frames);
+    }
     shown.select(UNSEEN).remove();
     let body = shown.select("body");
     if let Some(reading) = onward::find(&page, url, &base, letters(&body) < BRIEF_CHARS) {
@@ -55,6 +60,13 @@ pub fn read(url: &Url, html: &str) -> Reading {
     let feed = feed.and_then(|feed| base.join(&feed).ok()).map(|feed| format!("Feed: {feed}\n"));
     let heading: String = [title, date, feed].into_iter().flatten().collect();
     Reading::Text(format!("{heading}\n{text}").trim().to_owned())
+}
+
+fn frames(page: &Document, base: &Url) -> Option<String> {
+    let frames = page.select("frame[src]");
+    let places =
+        frames.iter().filter_map(|frame| base.join(&frame.attr("src")?).ok()).map(|url| format!("\n- {url}"));
+    frames.exists().then(|| format!("This page only frames these others:{}", places.collect::<String>()))
 }
 
 /// The words of a piece of HTML.
@@ -88,8 +100,9 @@ fn needs_javascript(page: &Document, shown: &Document) -> bool {
     .any(|sign| words.contains(sign));
     let is_waiting = letters(&body) < 40
         && ["loading", "just a moment", "please wait"].iter().any(|sign| words.contains(sign));
-    let has_empty_stage =
-        content.select("#root, #app, #__next, #__nuxt, app-root").iter().any(|stage| letters(&stage) == 0);
+    let is_bare = letters(&body) < 40 && page.select("script[src]").exists();
+    let stages = if is_bare { "div[id], main, app-root" } else { "#root, #app, #__next, #__nuxt, app-root" };
+    let has_empty_stage = content.select(stages).iter().any(|stage| letters(&stage) == 0);
     let has_scripts = page.select("script").exists() || !notice.is_empty();
     has_scripts
         && letters(&body) < BRIEF_CHARS
@@ -118,6 +131,10 @@ fn tidy(page: &Document, base: &Url) {
         .for_each(|link| link.remove());
     for code in page.select("pre").iter() {
         code.select("br").replace_with_html("\n");
+        code.select("div:not(:has(div))")
+            .iter()
+            .filter(|line| !line.text().ends_with('\n'))
+            .for_each(|line| line.append_html("\n"));
         let classes = format!("{} {}", code.select("code").attr_or("class", ""), code.attr_or("class", ""));
         let language = classes.split(' ').find(|class| class.starts_with("language-")).unwrap_or_default();
         let text = code.text();
@@ -125,19 +142,32 @@ fn tidy(page: &Document, base: &Url) {
         code.select("code").set_text(&text);
         code.select("code").set_attr("class", language);
     }
-    // A cell of a Markdown table holds one line, so a table that lays out a page is taken apart.
-    for table in page.select("table:has(table, pre, h1, h2, h3, p + p + p), table[role=presentation]").iter()
-    {
-        let parts = table.children().add_selection(&table.children().children());
-        parts.add_selection(&parts.filter("tr").children()).add_selection(&table).rename("div");
-    }
-    // Markdown has no table without a header, so the first row serves as one.
-    for table in page.select("table:not(:has(thead))").iter() {
-        let first = table.select("tr").first();
-        if !first.select("th").exists() && first.children().length() > 1 {
-            first.children().rename("th");
+    keep_figures(page);
+    tables::straighten(page);
+}
+
+/// Markdown has no raised or struck-out text, and 10⁶ must not turn into 106.
+fn keep_figures(page: &Document) {
+    let enclose = |part: &Selection, before: &str, after: &str| {
+        part.set_html(format!("{before}{}{after}", part.inner_html()));
+        part.rename("span");
+    };
+    for raised in page.select("sup").iter() {
+        match raised.text().trim() {
+            "" | "st" | "nd" | "rd" | "th" | "®" | "™" | "*" => {}
+            text if text.starts_with('[') => {}
+            text if text.chars().skip(1).all(char::is_alphanumeric) => enclose(&raised, "^", ""),
+            _ => enclose(&raised, "^(", ")"),
         }
     }
+    page.select("del, s, strike")
+        .iter()
+        .filter(|struck| letters(struck) > 0)
+        .for_each(|struck| enclose(&struck, "(struck out: ", ")"));
+    page.select("math annotation, math annotation-xml").remove();
+    page.select("msup > :nth-child(2)").iter().for_each(|power| enclose(&power, "^", ""));
+    page.select("mfrac > :has(mo)").iter().for_each(|part| enclose(&part, "(", ")"));
+    page.select("mfrac > :nth-child(2)").iter().for_each(|divisor| enclose(&divisor, "/", ""));
 }
 
 /// The element that the page names as its content, or else what reads like an article. Neither may be a sliver.

@@ -6,6 +6,7 @@ mod html;
 mod nesting;
 mod onward;
 pub mod reader;
+mod tables;
 
 use std::time::Duration;
 

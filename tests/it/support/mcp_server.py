@@ -100,6 +100,14 @@ class Handler(BaseHTTPRequestHandler):
         if message.get("method") == "initialize":
             session = os.urandom(4).hex()
             sessions.append(session)
+        if session not in sessions and "400" in sys.argv:
+            refusal = {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "No valid session ID provided"}}
+            body = json.dumps(refusal).encode()
+            self.send_response(400)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return self.wfile.write(body)
         if session not in sessions:
             return self.reply(404)
         events = []

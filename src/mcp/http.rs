@@ -1,0 +1,104 @@
+//! The HTTP client of a connection, which also understands servers that answer a lost session with a 400.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use reqwest::header::{HeaderName, HeaderValue};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage};
+use rmcp::transport::streamable_http_client::{
+    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
+    StreamableHttpResponseLimits,
+};
+use sse_stream::Sse;
+
+use crate::messages::text::one_line;
+
+type Headers = HashMap<HeaderName, HeaderValue>;
+type Result<T> = std::result::Result<T, StreamableHttpError<reqwest::Error>>;
+type Events = BoxStream<'static, std::result::Result<Sse, SseError>>;
+
+#[derive(Clone)]
+pub struct Client(pub reqwest::Client);
+
+impl StreamableHttpClient for Client {
+    type Error = reqwest::Error;
+
+    async fn post_message(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        auth: Option<String>,
+        headers: Headers,
+    ) -> Result<StreamableHttpPostResponse> {
+        let has_session = session.is_some();
+        judge(self.0.post_message(uri, message, session, auth, headers).await?, has_session)
+    }
+
+    async fn post_message_with_response_limits(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        auth: Option<String>,
+        headers: Headers,
+        limits: StreamableHttpResponseLimits,
+    ) -> Result<StreamableHttpPostResponse> {
+        let has_session = session.is_some();
+        judge(
+            self.0.post_message_with_response_limits(uri, message, session, auth, headers, limits).await?,
+            has_session,
+        )
+    }
+
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        auth: Option<String>,
+        headers: Headers,
+    ) -> Result<()> {
+        self.0.delete_session(uri, session, auth, headers).await
+    }
+
+    async fn get_stream(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        auth: Option<String>,
+        headers: Headers,
+    ) -> Result<Events> {
+        self.0.get_stream(uri, session, last_event, auth, headers).await
+    }
+
+    async fn get_stream_with_max_sse_event_size(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        auth: Option<String>,
+        headers: Headers,
+        limit: usize,
+    ) -> Result<Events> {
+        self.0.get_stream_with_max_sse_event_size(uri, session, last_event, auth, headers, limit).await
+    }
+}
+
+/// An expired session has the request sent again, so only an error from before the tool may count as one.
+/// An error with no id answers no request, which would wait for it until its time-out.
+fn judge(response: StreamableHttpPostResponse, has_session: bool) -> Result<StreamableHttpPostResponse> {
+    let StreamableHttpPostResponse::Json(JsonRpcMessage::Error(refusal), _) = &response else {
+        return Ok(response);
+    };
+    let words = refusal.error.message.to_lowercase();
+    let is_early = refusal.id.is_none() || words.starts_with("bad request");
+    if has_session && is_early && (words.contains("session") || words.contains("not initialized")) {
+        Err(StreamableHttpError::SessionExpired)
+    } else if has_session && refusal.id.is_none() {
+        Err(StreamableHttpError::UnexpectedServerResponse(one_line(&refusal.error.message, 200).into()))
+    } else {
+        Ok(response)
+    }
+}
