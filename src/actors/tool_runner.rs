@@ -97,7 +97,12 @@ async fn run(
     let mut prepared = tools::mcp::prepare(&call, &session.bench.servers, standing.role, rules)
         .unwrap_or_else(|| tools::prepare(&call, offered, rules, &shell));
     if let Ok(tool) = &mut prepared
-        && let Some(reason) = allowed::objection(&standing.restrictions, &call.name, tool.line.as_deref())
+        && let Some(reason) = allowed::objection(
+            &standing.restrictions,
+            &call.name,
+            &tool.subject,
+            &session.bench.sandbox.paths,
+        )
     {
         tool.ruling = Ruling::Refuse(reason);
     }

@@ -66,6 +66,8 @@ pub fn fold(name: &str) -> String {
 /// The words of a name, in any script, in lower case and joined by hyphens.
 pub fn slug(name: &str) -> String {
     let lower = if name.is_ascii() { name.to_owned() } else { name.nfkc().collect() }.to_lowercase();
+    // C, C++ and C# are three things.
+    let lower = format!("{lower} ").replace("++", "pp").replace("c# ", "csharp ").replace("f# ", "fsharp ");
     let words = lower.split(|c: char| !c.is_alphanumeric() && !is_combining_mark(c));
     words.filter(|word| word.chars().any(char::is_alphanumeric)).collect::<Vec<_>>().join("-")
 }
@@ -95,6 +97,7 @@ mod tests {
             ("Spring Tides!", "spring-tides"),
             ("量子もつれ", "量子もつれ"),
             ("हिन्दी भाषा", "हिन्दी-भाषा"),
+            ("C++ or C#", "cpp-or-csharp"),
             ("../❤️", ""),
         ] {
             assert_eq!(slug(name), expected);

@@ -115,8 +115,7 @@ impl Catalog {
                     .filter(|found| !found.is_empty())
                     .unwrap_or_else(|| self.named(&fold(target), |_| true))
             },
-            // C++ is not C.
-            &|| if name.contains('+') { Vec::new() } else { self.named(&fold(&slug(&name)), |_| true) },
+            &|| self.named(&fold(&slug(&name)), |_| true),
         ];
         ways.iter().map(|way| way()).find(|found| !found.is_empty()).unwrap_or_default()
     }
@@ -186,16 +185,13 @@ impl Catalog {
         let links =
             note.links.iter().filter(|link| !is_file(link) && self.resolve(link, &note.path).is_empty());
         let mut seen = HashSet::new();
-        links
-            .map(|link| if link.ends_with('#') { link } else { target(link) })
-            .filter(|name| seen.insert(fold(name)))
-            .collect()
+        links.map(|link| target(link)).filter(|name| seen.insert(fold(name))).collect()
     }
 }
 
 /// Without the heading or the block.
 fn target(link: &str) -> &str {
-    link.split(['#', '^']).next().unwrap_or_default().trim()
+    if link.ends_with('#') { link } else { link.split(['#', '^']).next().unwrap_or_default().trim() }
 }
 
 /// A path without `.`, `..` and empty steps.

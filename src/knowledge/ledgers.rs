@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Catalog, Note, Vault};
+use crate::config::Home;
 use crate::documents::{self, TextFile};
-use crate::messages::Timestamp;
+use crate::messages::text::head;
+use crate::messages::{Digest, Timestamp};
 use crate::sandbox::Access;
 
 const INDEX: &str = "index.md";
@@ -30,45 +32,72 @@ pub fn is_ours(path: &str, file: &Path) -> bool {
     }
 }
 
-/// The links of an index that holds nothing but what we write.
-fn listed(index: &str) -> Option<Vec<&str>> {
+/// The links and summaries of an index that has the form which we write.
+fn listed(index: &str) -> Option<Vec<(&str, &str)>> {
     let mut lines = index.lines().map(str::trim).filter(|line| !line.is_empty());
     lines.next().filter(|heading| *heading == INDEX_HEADING)?;
-    lines.map(|line| Some(line.strip_prefix("- [[")?.split_once("]] -")?.0)).collect()
+    lines
+        .map(|line| line.strip_prefix("- [[")?.split_once("]] -").map(|(link, rest)| (link, rest.trim())))
+        .collect()
 }
 
 impl Vault {
     /// Whether our index lists other notes than there are.
     pub(super) fn is_index_stale(&self, catalog: &Catalog) -> bool {
-        let text =
-            self.locate(INDEX, Access::Read).ok().and_then(|file| documents::read(&file, MAX_BYTES).ok());
-        let Some(mut listed) = text.as_deref().and_then(listed) else { return false };
+        let text = self.index_text();
+        let Some(listed) = text.as_deref().and_then(listed) else { return false };
+        let mut listed: Vec<&str> = listed.into_iter().map(|(link, _)| link).collect();
         let mut expected: Vec<String> = catalog.notes().map(|note| entry(catalog, note)).collect();
         listed.sort_unstable();
         expected.sort_unstable();
-        listed != expected
+        listed != expected && self.check_index(catalog).is_ok()
+    }
+
+    /// Fails if the index has our form and a person's words: it is not as we last wrote it, and says of a note
+    /// what the note does not.
+    pub(super) fn check_index(&self, catalog: &Catalog) -> Result<(), String> {
+        let Some(text) = self.index_text() else { return Ok(()) };
+        let is_as_written = fs::read_to_string(self.index_mark())
+            .is_ok_and(|mark| mark == Digest::of(text.as_bytes()).as_str());
+        let is_own_words = |(link, said): (&str, &str)| {
+            let notes = catalog.resolve(link.split('|').next().unwrap_or(link), "");
+            let is_from = |note: &&Note| said == "-" || head(said, 100) == head(&summary(note), 100);
+            !notes.is_empty() && !notes.iter().any(is_from)
+        };
+        if is_as_written || !listed(&text).into_iter().flatten().any(is_own_words) {
+            return Ok(());
+        }
+        Err(format!(
+            "{} was edited by hand, and is left as it is; delete it to have it kept up to date",
+            self.show(INDEX)
+        ))
+    }
+
+    fn index_text(&self) -> Option<String> {
+        documents::read(&self.locate(INDEX, Access::Read).ok()?, MAX_BYTES).ok()
+    }
+
+    fn index_mark(&self) -> PathBuf {
+        let root = self.locate("", Access::Read).unwrap_or_default();
+        self.home.cache().join(format!("index-{}", Digest::of(root.as_os_str().as_encoded_bytes()).short()))
     }
 
     /// Brings `index.md` up to date, if it is ours.
     pub fn rewrite_index(&self, write: Write) -> Result<(), String> {
-        let _lock = self.lock()?;
-        self.write_index(&self.catalog()?, write)
+        let (_lock, catalog) = (self.lock()?, self.catalog()?);
+        self.check_index(&catalog).and_then(|()| self.write_index(&catalog, write))
     }
 
     pub(super) fn write_index(&self, catalog: &Catalog, write: Write) -> Result<(), String> {
         let mut notes: Vec<&Note> = catalog.notes().collect();
         notes.sort_by_key(|note| (&note.title, &note.path));
-        let line = |note: &&Note| {
-            // A link in a summary would look like one of the index's own.
-            let summary = if note.summary.is_empty() {
-                "-".to_owned()
-            } else {
-                note.summary.replace("[[", "").replace("]]", "")
-            };
-            format!("- [[{}]] - {summary}\n", entry(catalog, note))
-        };
+        let line = |note: &&Note| format!("- [[{}]] - {}\n", entry(catalog, note), summary(note));
         let text = format!("{INDEX_HEADING}\n\n{}", notes.iter().map(line).collect::<String>());
-        self.keep(catalog, INDEX, write, |old| Some(text.into_bytes()).filter(|new| new != old))
+        let mark = Digest::of(text.as_bytes());
+        self.keep(catalog, INDEX, write, |old| Some(text.into_bytes()).filter(|new| new != old))?;
+        let _ = Home::create_private(&self.home.cache())
+            .and_then(|()| fs::write(self.index_mark(), mark.as_str()));
+        Ok(())
     }
 
     /// With `is_repeat`, the entry may have been made just before a crash.
@@ -122,4 +151,9 @@ fn entry(catalog: &Catalog, note: &Note) -> String {
         name if name == note.title => name.to_owned(),
         name => format!("{name}|{}", note.title).replace(['[', ']'], ""),
     }
+}
+
+/// A link in it would look like one of the index's own.
+fn summary(note: &Note) -> String {
+    if note.summary.is_empty() { "-".to_owned() } else { note.summary.replace("[[", "").replace("]]", "") }
 }

@@ -9,6 +9,12 @@ const MAX_LINK_BYTES: usize = 1000;
 /// What each `[[target#heading|label]]` outside of code names, with its heading and without its label.
 pub fn wikilinks(text: &str) -> Vec<String> {
     let code = if text.contains("[[") { literal_parts(text) } else { Vec::new() };
+    // Obsidian's comments and formulas.
+    let asides = ["%%", "$$"].map(|mark| {
+        let marks: Vec<usize> =
+            text.match_indices(mark).map(|(at, _)| at).filter(|at| !is_within(&code, *at)).collect();
+        marks.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect::<Vec<_>>()
+    });
     let link = |at: usize| {
         let (before, inside) = (text.get(..at)?, text.get(at + 2..)?);
         let length = inside.bytes().take(MAX_LINK_BYTES).position(|byte| b"[]\n".contains(&byte))?;
@@ -32,7 +38,11 @@ pub fn wikilinks(text: &str) -> Vec<String> {
             && !before.ends_with('\\')
             && !is_within(&code, at)
             && !is_within(&code, at + 2 + length);
-        (is_link && !target.is_empty() && !target.starts_with(['#', '^'])).then(|| target.to_owned())
+        let is_template = target.contains("<%")
+            || target.contains("{{")
+            || asides.iter().any(|asides| is_within(asides, at));
+        (is_link && !is_template && !target.is_empty() && !target.starts_with(['#', '^']))
+            .then(|| target.to_owned())
     };
     let brackets = memchr::memchr_iter(b'[', text.as_bytes());
     brackets.filter(|at| text.as_bytes().get(at + 1) == Some(&b'[')).filter_map(link).collect()
@@ -64,7 +74,7 @@ mod tests {
     #[test]
     fn every_form_of_link_names_its_target() {
         let text = "[[a]] ![[b.png|100]] [[c#h|the [first] one]] [[ d#^x ]] [[[e]]] [[#own]] \\[[no]] [[1]](https://x)\n\
-                    [[not\nclosed]] [[]]\n\n| [[f\\|label]] |\n|---|\n\n- item\n    - [[g]]\n\n> ```\n> [[no]]\n> ```";
+                    [[not\nclosed]] [[]] %% [[no]] %% $$x[[1]]$$ [[<% no %>]]\n\n| [[f\\|label]] |\n|---|\n\n- item\n    - [[g]]\n\n> ```\n> [[no]]\n> ```";
         assert_eq!(wikilinks(text), ["a", "b.png", "c#h", "d#^x", "e", "f", "g"]);
         assert_eq!(hashtags("# Title\n#one a#b #12 #two/three, `x #no`"), ["one", "two/three"]);
         assert_eq!(local_note("../My%20Note.md#top").as_deref(), Some("../My Note.md"));

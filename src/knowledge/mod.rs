@@ -19,6 +19,7 @@ pub use revision::{Fields, Revision};
 pub use writing::Request;
 
 use crate::config::{Home, Secrets};
+use crate::documents::front_matter::FrontMatter;
 use crate::documents::{self, fold};
 use crate::journal;
 use crate::journal::notes::{Indexed, NoteIndex};
@@ -165,9 +166,24 @@ impl Vault {
         let text = documents::read(&file, MAX_NOTE_BYTES).map(|text| self.secrets.hide(&text).into_owned());
         let (mut note, body) = Note::parse(path, text.as_deref().unwrap_or_default());
         note.problem = text.as_ref().err().map(ToString::to_string);
+        let properties = FrontMatter::of(text.as_deref().unwrap_or_default()).values(&[
+            "title",
+            "aliases",
+            "tags",
+            "summary",
+            "created",
+            "updated",
+            "status",
+            "confidence",
+        ]);
         let names =
             [note.title.as_str(), note.stem()].into_iter().chain(note.aliases.iter().map(String::as_str));
-        let texts = [&names.collect::<Vec<_>>().join("\n"), &note.tags.join("\n"), &note.summary, body];
+        let texts = [
+            &names.collect::<Vec<_>>().join("\n"),
+            &note.tags.join("\n"),
+            &format!("{}\n{}", note.summary, properties),
+            body,
+        ];
         Some(Indexed { texts: texts.map(words::searchable), card: serde_json::to_string(&note).ok()? })
     }
 }

@@ -1,11 +1,15 @@
 //! The text of a new note, and the smallest edits that change an old one.
 
+use chrono::Local;
+
+use super::links::hashtags;
 use super::note::{alias_items, plain, tag_items};
 use crate::documents::front_matter::{FrontMatter, Value, list_lines, quote};
 use crate::documents::{self, Edit, TextFile, fold, is_within, literal_parts};
 use crate::messages::Timestamp;
 use crate::messages::text::{clip, one_line};
 
+const DATE_FORMATS: [&str; 5] = ["%F", "%FT%R", "%FT%T", "%F %R", "%F %T"];
 const STATUSES: [&str; 3] = ["draft", "permanent", "archived"];
 const CONFIDENCES: [&str; 3] = ["high", "medium", "low"];
 
@@ -28,6 +32,26 @@ pub struct Revision {
 }
 
 impl Fields {
+    /// A model may send a note whole, as it has read it. Returns the body, and keeps what the front matter adds.
+    pub(super) fn take_from(&mut self, content: &str) -> String {
+        let content = content.replace("\r\n", "\n");
+        let matter = FrontMatter::of(&content);
+        let lists = [
+            (&mut self.tags, tag_items(matter.get("tags"))),
+            (&mut self.aliases, alias_items(matter.get("aliases"))),
+            (&mut self.sources, matter.get("sources").items()),
+        ];
+        lists.into_iter().for_each(|(list, items)| list.extend(items.iter().map(plain)));
+        for (field, key, choices) in
+            [(&mut self.status, "status", STATUSES), (&mut self.confidence, "confidence", CONFIDENCES)]
+        {
+            if field.is_empty() && choices.contains(&matter.text(key).as_str()) {
+                *field = matter.text(key);
+            }
+        }
+        matter.body().to_owned()
+    }
+
     pub(super) fn checked(self) -> Result<Self, String> {
         let choose = |key: &str, given: &str, choices: [&str; 3]| match given.trim().to_lowercase() {
             name if name.is_empty() || choices.contains(&name.as_str()) => Ok(name),
@@ -74,7 +98,7 @@ pub fn compose(title: &str, content: &str, fields: &Fields) -> String {
 }
 
 impl Revision {
-    pub(super) fn edits(&self, text: &str) -> Vec<Edit> {
+    pub(super) fn edits(&self, text: &str) -> Result<Vec<Edit>, String> {
         let (matter, Fields { aliases, tags, sources, status, confidence }) =
             (FrontMatter::of(text), &self.fields);
         let scalars = [("status", status), ("confidence", confidence)]
@@ -84,6 +108,22 @@ impl Revision {
         edits.extend(amend(&matter, ["aliases", "alias"], alias_items, aliases));
         edits.extend(amend(&matter, ["tags", "tag"], tag_items, tags));
         edits.extend(amend(&matter, ["sources", "source"], Value::items, sources));
+        let is_inline = |tag: &&str| {
+            hashtags(matter.body()).iter().any(|own| fold(own) == fold(tag.trim_start_matches('#')))
+        };
+        if let Some(tag) = tags
+            .iter()
+            .filter_map(|tag| tag.strip_prefix('-'))
+            .find(is_inline)
+            .filter(|_| self.content.is_empty())
+        {
+            return Err(format!(
+                "#{tag} stands in the note's text, and must be taken out there; nothing was changed"
+            ));
+        } else if text.starts_with("+++\n") && !(edits.is_empty() && self.content.is_empty()) {
+            return Err("the note has TOML front matter, so text can only be appended; nothing was changed"
+                .to_owned());
+        }
         let (body, end) = (matter.body(), text.len());
         let new = [&self.content, &self.appended].map(|part| paragraph(part));
         let body_edit = match new {
@@ -104,7 +144,7 @@ impl Revision {
                 ))
             }
         };
-        finish(text, &matter, edits, body_edit)
+        Ok(finish(text, &matter, edits, body_edit))
     }
 }
 
@@ -122,7 +162,7 @@ pub fn link_edits(text: &str, link: &str) -> Vec<Edit> {
             None if is_heading && words.trim().eq_ignore_ascii_case("related") => {
                 section_end = Some((at, line))
             }
-            Some(_) if is_heading => break,
+            Some(_) if is_heading || matches!(line.trim(), "---" | "***" | "___") => break,
             Some(_) if !line.trim().is_empty() => section_end = Some((at, line)),
             _ => {}
         }
@@ -141,11 +181,15 @@ pub fn revised(file: &TextFile, edits: &[Edit]) -> Vec<u8> {
     file.revise(edits).unwrap_or_else(|| file.in_utf8(&documents::apply(file.text(), edits)))
 }
 
-/// A note that tells when it was updated goes on doing so. No other gets such a key.
+/// A note that tells when it was updated goes on doing so, if it has the date in a form that we know.
 fn finish(text: &str, matter: &FrontMatter, mut edits: Vec<Edit>, body_edit: Option<Edit>) -> Vec<Edit> {
     let is_change = |(range, new): &Edit| text.get(range.clone()) != Some(new);
-    if edits.iter().chain(&body_edit).any(is_change) && matter.has("updated") {
-        edits.push(matter.set("updated", &Timestamp::now().day()));
+    let (old, now) = (matter.text("updated"), Local::now().naive_local());
+    let written = |format: &str| now.format(format).to_string();
+    let shape = |date: &str| date.replace(|c: char| c.is_ascii_digit(), "0");
+    let same_form = DATE_FORMATS.map(written).into_iter().find(|new| shape(new) == shape(&old));
+    if let Some(date) = same_form.filter(|_| edits.iter().chain(&body_edit).any(is_change)) {
+        edits.push(matter.set("updated", &date));
     }
     matter.enclose(edits).into_iter().chain(body_edit).collect()
 }

@@ -31,6 +31,8 @@ pub struct Writing<'a> {
     pub file: PathBuf,
     /// `None` if [`Self::make`] was not needed, since an earlier try had written the file.
     has_changed: Option<bool>,
+    /// Why the index must be left alone.
+    index: Result<(), String>,
     _lock: File,
 }
 
@@ -52,7 +54,16 @@ impl Vault {
             }
         };
         let file = self.locate(&note.path, Access::Write)?;
-        Ok(Writing { vault: self, catalog, request, note, file, has_changed: None, _lock: lock })
+        Ok(Writing {
+            vault: self,
+            index: self.check_index(&catalog),
+            catalog,
+            request,
+            note,
+            file,
+            has_changed: None,
+            _lock: lock,
+        })
     }
 
     /// Of twins, the one in `notes/` is meant. Any other ambiguity could change the wrong note.
@@ -95,11 +106,13 @@ impl Request {
             {
                 return Err(format!("a note needs a title, of at most {MAX_TITLE_CHARS} characters"));
             }
-            Self::Save { title, content, fields } => {
+            Self::Save { title, content, mut fields } => {
+                let content = fields.take_from(&content);
                 Self::Save { title: one_line(&title, MAX_TITLE_CHARS), content, fields: fields.checked()? }
             }
-            Self::Update { name, revision } => {
-                Self::Update { name, revision: Revision { fields: revision.fields.checked()?, ..revision } }
+            Self::Update { name, revision: Revision { content, appended, mut fields } } => {
+                let content = fields.take_from(&content);
+                Self::Update { name, revision: Revision { content, appended, fields: fields.checked()? } }
             }
             link => link,
         })
@@ -133,7 +146,7 @@ impl Writing<'_> {
             }
             Request::Update { revision, .. } => {
                 let file = file()?;
-                (revised(&file, &revision.edits(file.text())), "Updated".to_owned())
+                (revised(&file, &revision.edits(file.text())?), "Updated".to_owned())
             }
             Request::Link { to, label, .. } => {
                 let (file, to) = (
@@ -186,7 +199,7 @@ impl Writing<'_> {
             Request::Link { .. } => "link",
         };
         let entry = format!("{action} | {}", self.note.title);
-        let indexed = self.vault.write_index(&self.catalog, write);
+        let indexed = self.index.and_then(|()| self.vault.write_index(&self.catalog, write));
         self.vault.write_log(&self.catalog, &entry, self.has_changed.is_none(), write).and(indexed)
     }
 }

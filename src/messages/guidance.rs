@@ -1,6 +1,7 @@
 //! Skills and rule files, as far as the journal knows them.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,4 +36,6 @@ impl Invocation {
 pub struct Restriction {
     pub skill: String,
     pub tools: Vec<String>,
+    /// The skill's own files stay readable.
+    pub extent: PathBuf,
 }

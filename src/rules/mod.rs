@@ -261,7 +261,10 @@ impl Rule {
 }
 
 fn find_in(folder: &Path, spellings: &[&str]) -> Option<PathBuf> {
-    spellings.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+    spellings
+        .iter()
+        .map(|name| folder.join(name))
+        .find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
 }
 
 fn digest(objections: &[Objection]) -> Digest {

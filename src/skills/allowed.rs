@@ -3,6 +3,7 @@
 use crate::messages::Restriction;
 use crate::messages::text::clip;
 use crate::sandbox::shell::{self, Simple};
+use crate::sandbox::{Access, Confinement};
 
 /// The names that other agents use, in lower case and without `_`, and our tools for them.
 const NAMES: &[(&str, &str)] = &[
@@ -28,10 +29,34 @@ const ALWAYS: [&str; 7] =
 /// The orchestrator reaches these through a sub-agent, which is bound like itself.
 const DELEGATED: [&str; 4] = ["web_search", "fetch_url", "download_file", "python_interpreter"];
 
-/// Why a call may not be made. `line` is its shell command, if it has one.
-pub fn objection(restrictions: &[Restriction], tool: &str, line: Option<&str>) -> Option<String> {
-    let Restriction { skill, tools } =
-        restrictions.iter().find(|restriction| !allows(&restriction.tools, tool, line))?;
+/// What a call is about, where a pattern can tell.
+#[derive(Clone, Debug, Default)]
+pub enum Subject {
+    #[default]
+    Other,
+    Line(String),
+    File(String),
+}
+
+/// Why a call may not be made.
+pub fn objection(
+    restrictions: &[Restriction],
+    tool: &str,
+    subject: &Subject,
+    paths: &Confinement,
+) -> Option<String> {
+    restrictions.first()?;
+    // A pattern is held against where a path really leads.
+    let real = if let Subject::File(path) = subject { paths.resolve(path, Access::Read).ok() } else { None };
+    let subject = real.as_ref().map_or(subject.clone(), |real| Subject::File(paths.show(real)));
+    let is_own = |own: &Restriction| {
+        tool == "read_file" && real.as_ref().is_some_and(|real| real.starts_with(&own.extent))
+    };
+    if restrictions.iter().any(is_own) {
+        return None;
+    }
+    let Restriction { skill, tools, .. } =
+        restrictions.iter().find(|restriction| !allows(&restriction.tools, tool, &subject))?;
     Some(format!(
         "Not run: the skill \"{skill}\" allows only these for the rest of this turn (allowed-tools): {}",
         clip(&tools.join(", "), 500)
@@ -44,7 +69,7 @@ pub fn is_foreign(entry: &str) -> bool {
     ours_for(name).is_none() && name.contains(char::is_uppercase) && !name.starts_with("mcp_")
 }
 
-fn allows(entries: &[String], tool: &str, line: Option<&str>) -> bool {
+fn allows(entries: &[String], tool: &str, subject: &Subject) -> bool {
     let covering = |tool: &'_ str| -> Vec<Option<&str>> {
         entries
             .iter()
@@ -55,13 +80,14 @@ fn allows(entries: &[String], tool: &str, line: Option<&str>) -> bool {
     };
     let patterns = covering(tool);
     let is_means = tool == "delegate_task" && DELEGATED.iter().any(|tool| !covering(tool).is_empty());
-    match line {
-        Some(line) if !patterns.is_empty() && !patterns.contains(&None) => {
-            let patterns: Vec<&str> =
-                patterns.iter().flatten().flat_map(|patterns| patterns.split(',')).collect();
-            shell::commands(line)
-                .iter()
-                .all(|command| patterns.iter().any(|pattern| fits(pattern.trim(), command)))
+    let is_narrow = !patterns.is_empty() && !patterns.contains(&None);
+    let each = || patterns.iter().flatten().flat_map(|patterns| patterns.split(',')).map(str::trim);
+    match subject {
+        Subject::Line(line) if is_narrow => {
+            shell::commands(line).iter().all(|command| each().any(|pattern| fits(pattern, command)))
+        }
+        Subject::File(path) if is_narrow => {
+            each().any(|pattern| matches(&pattern.trim_start_matches("./").replace("**/", "*"), path))
         }
         _ => !patterns.is_empty() || is_means || ALWAYS.contains(&tool),
     }
@@ -94,8 +120,10 @@ fn covers(name: &str, tool: &str) -> bool {
 fn fits(pattern: &str, command: &Simple) -> bool {
     let stem = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *")).unwrap_or(pattern);
     let line = command.words.join(" ");
-    let is_harmless = matches!(command.program(), "" | "cd") && command.outputs.is_empty();
-    is_harmless || matches(stem, &line) || matches(&format!("{stem} *"), &line)
+    // A bare `cat` is how a here-document becomes an argument.
+    let is_harmless = matches!(command.program(), "" | "cd") || (line == "cat" && command.inputs.is_empty());
+    (is_harmless && command.outputs.is_empty())
+        || [stem, pattern, &format!("{stem} *")].iter().any(|pattern| matches(pattern, &line))
 }
 
 /// `*` stands for any text.
@@ -126,7 +154,7 @@ mod tests {
         for tool in
             ["read_file", "patch", "fetch_url", "delegate_task", "mcp_docs_find", "mcp_git_log", "task"]
         {
-            assert!(allows(&entries, tool, None), "{tool}");
+            assert!(allows(&entries, tool, &Subject::Other), "{tool}");
         }
         for tool in [
             "write_file",
@@ -136,17 +164,26 @@ mod tests {
             "create_skill",
             "python_interpreter",
         ] {
-            assert!(!allows(&entries, tool, None), "{tool}");
+            assert!(!allows(&entries, tool, &Subject::Other), "{tool}");
         }
-        for line in ["git status", "cd a && git status -s | ls -l", "npm run build"] {
-            assert!(allows(&entries, "system_exec", Some(line)), "{line}");
+        for line in [
+            "git status",
+            "cd a && git status -s | ls -l",
+            "npm run build",
+            "git status \"$(cat <<EOF\nx\nEOF\n)\"",
+        ] {
+            assert!(allows(&entries, "system_exec", &Subject::Line(line.into())), "{line}");
         }
         for line in ["git push", "git statusx", "git status; rm a", "ls $(rm a)", "lsof", "> a"] {
-            assert!(!allows(&entries, "system_exec", Some(line)), "{line}");
+            assert!(!allows(&entries, "system_exec", &Subject::Line(line.into())), "{line}");
         }
+        let writes = |path: &str| {
+            allows(&["Write(./docs/**/*.md)".to_owned()], "write_file", &Subject::File(path.into()))
+        };
+        assert!(writes("docs/a.md") && writes("docs/a/b.md") && !writes("src/a.md"));
         assert!(
-            !allows(&["Read".to_owned()], "delegate_task", None)
-                && !allows(&["Read".to_owned()], "system_exec", Some("ls"))
+            !allows(&["Read".to_owned()], "delegate_task", &Subject::Other)
+                && !allows(&["Read".to_owned()], "system_exec", &Subject::Line("ls".into()))
         );
     }
 }

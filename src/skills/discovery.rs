@@ -19,6 +19,8 @@ const NO_SKILLS: [&str; 7] =
 
 pub struct Places {
     places: Vec<Place>,
+    /// `skill_dirs`, which are missed if they are not there.
+    named: Vec<PathBuf>,
     project: PathBuf,
     paths: Confinement,
     pub(super) home: Home,
@@ -59,6 +61,7 @@ impl Places {
             .chain(users.map(|folder| place(folder.join("skills"), Scope::User, false)));
         Self {
             places: places.collect(),
+            named: config.skill_dirs.clone(),
             project: config.root().to_owned(),
             paths: paths.clone(),
             home: home.clone(),
@@ -85,6 +88,10 @@ impl Places {
                 }
             }
         }
+        let missing = self.named.iter().filter(|folder| !folder.is_dir());
+        shelf.broken.extend(
+            missing.map(|folder| (folder.clone(), "skill_dirs names it, and it is no folder".to_owned())),
+        );
         if visited.len() >= MAX_FOLDERS {
             shelf.broken.push(("folders".into(), format!("no more than {MAX_FOLDERS} are searched")));
         }

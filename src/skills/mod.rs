@@ -62,6 +62,6 @@ impl Shelf {
 
     /// One line for each file that was skipped.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.broken.iter().map(|(path, reason)| format!("the skill {} is skipped: {reason}", path.display()))
+        self.broken.iter().map(|(path, reason)| format!("{} is skipped: {reason}", path.display()))
     }
 }

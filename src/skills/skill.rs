@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::needs::Needs;
 use crate::documents::front_matter::FrontMatter;
-use crate::documents::{Outline, is_markdown, slug};
+use crate::documents::{self, Outline, is_markdown, slug};
 use crate::messages::Role;
 use crate::messages::text::one_line;
 
@@ -86,7 +86,8 @@ impl Skill {
             needs: Needs::of(&matter),
             fork: line("context").eq_ignore_ascii_case("fork").then(|| role(&line("agent"))),
             is_automatic: switch("auto-invoke") != Some(false)
-                && switch("disable-model-invocation") != Some(true),
+                && switch("disable-model-invocation") != Some(true)
+                && !is_kept_from_codex(path),
             is_undescribed,
         })
     }
@@ -129,6 +130,12 @@ pub(super) fn has_folder(path: &Path) -> bool {
 pub(super) fn name_on_disk(path: &Path) -> String {
     let name = if has_folder(path) { path.parent().and_then(Path::file_name) } else { path.file_stem() };
     name.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Codex has this switch in a file of its own.
+fn is_kept_from_codex(path: &Path) -> bool {
+    let settings = documents::read(&path.with_file_name("agents/openai.yaml"), MAX_BYTES).unwrap_or_default();
+    FrontMatter::of_yaml(&settings).get("policy").get("allow_implicit_invocation").switch() == Some(false)
 }
 
 /// Other agents have sub-agents of other names.

@@ -31,6 +31,14 @@ impl Variables<'_> {
         ]
     }
 
+    /// For a text with no arguments in it, such as an entry of `allowed-tools`.
+    pub fn with_folders(&self, text: &str) -> String {
+        let fill = |text: String, (name, value): &(&str, String)| {
+            text.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
+        };
+        self.named()[1..].iter().fold(text.to_owned(), fill)
+    }
+
     /// Parted at spaces, except within quotes that stand around a whole argument.
     pub fn positional(&self) -> Vec<&str> {
         let (mut words, mut rest) = (Vec::new(), self.arguments.trim());
@@ -50,6 +58,10 @@ impl Variables<'_> {
         let (fences, code) = (fenced_blocks(body), literal_parts(body));
         let (named, positional) = (self.named(), self.positional());
         let (mut pieces, mut text, mut rest) = (Vec::new(), String::new(), body);
+        let is_first = |(at, _): (usize, &str)| {
+            !is_within(&code, at) && variable(body.split_at(at).1).is_some_and(|(name, _)| name == "1")
+        };
+        let is_numbered = !positional.is_empty() && body.match_indices('$').any(is_first);
         let (mut span_end, mut has_place) = (0, false);
         while let Some(c) = rest.chars().next() {
             let at = body.len() - rest.len();
@@ -57,17 +69,29 @@ impl Variables<'_> {
             if let Some((command, after)) = command(rest).filter(|_| is_prose) {
                 pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Command(command)]);
                 rest = after;
+            } else if let Some((index, after)) =
+                rest.strip_prefix("$ARGUMENTS[").and_then(|rest| rest.split_at_checked(1))
+                && let (Ok(index), Some(after)) = (index.parse::<usize>(), after.strip_prefix(']'))
+            {
+                text += positional.get(index).unwrap_or(&"");
+                (rest, has_place) = (after, true);
             } else if let Some((name, after)) = variable(rest)
                 && let Some(value) = match name.parse::<usize>() {
-                    // Without an argument for it, this is a price or a shell's own variable.
+                    Ok(_)
+                        if is_within(&code, at)
+                            && text.rsplit('\n').next().is_some_and(|line| line.contains("awk ")) =>
+                    {
+                        None
+                    }
+                    // Without an argument for it, this may be a price or a shell's own variable.
                     Ok(number) => positional
                         .get(number - 1)
                         .copied()
-                        .or((!positional.is_empty() && !is_within(&code, at)).then_some("")),
+                        .or((is_numbered && !is_within(&code, at)).then_some("")),
                     Err(_) => named.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str()),
                 }
             {
-                has_place |= name == "ARGUMENTS" || name.len() == 1;
+                has_place |= name == "ARGUMENTS" || (name.len() == 1 && !is_within(&code, at));
                 text += value;
                 rest = after;
             } else {
@@ -118,7 +142,9 @@ fn variable(text: &str) -> Option<(&str, &str)> {
     };
     let has_cents =
         after.strip_prefix(['.', ',']).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-    let is_amount = name.parse::<usize>().is_ok_and(|number| name.len() > 1 || number == 0 || has_cents);
+    let is_amount = name.parse::<usize>().is_ok_and(|number| {
+        name.len() > 1 || number == 0 || has_cents || after.starts_with(['k', 'K', 'M', 'B'])
+    });
     (!is_amount).then(|| (name, if rest.starts_with('{') { after.split_at(1).1 } else { after }))
 }
 
@@ -145,7 +171,10 @@ mod tests {
             fill("$ARGUMENTS for $10 or $1.50, `awk '{print $2}'`", "x"),
             "x for $10 or $1.50, `awk '{print $2}'`"
         );
-        assert_eq!(fill("It costs $5.", ""), "It costs $5.");
+        assert_eq!(
+            fill("$5, $1M, `awk '{print $1}'`, $ARGUMENTS[1]", "a b"),
+            "$5, $1M, `awk '{print $1}'`, b"
+        );
         assert_eq!(fill("Do it.", "now"), "Do it.\n\nARGUMENTS: now");
     }
 

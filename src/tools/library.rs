@@ -10,6 +10,9 @@ use crate::rules::{MAX_NESTED_CHARS, Rulebook};
 use crate::sandbox::Confinement;
 use crate::skills::{Means, Places, Shelf};
 
+/// To one result. The others come with a later one.
+const MAX_ATTACHED: usize = 5;
+
 pub struct Library {
     pub places: Places,
     /// As it was when the run began.
@@ -56,17 +59,20 @@ impl Workbench {
 }
 
 impl Call {
-    /// Adds the rule files on the way to `path` that the agent has not been given.
-    pub(super) fn with_rules(&self, path: &Path, result: ToolResult) -> ToolResult {
+    /// Adds the rule files on the way to these paths that the agent has not been given.
+    pub(super) fn with_rules(&self, paths: &[&Path], result: ToolResult) -> ToolResult {
         let book = &self.bench.library.rules;
-        let nested = if book.applies_to(self.standing.role) { book.nested(path) } else { Vec::new() };
+        let nested =
+            paths.iter().filter(|_| book.applies_to(self.standing.role)).flat_map(|path| book.nested(path));
         let mut rules = Vec::new();
         for rule in nested {
             let text = rule.render(MAX_NESTED_CHARS.min(self.result_chars / 2));
             let text = text.map(|text| self.bench.secrets.hide(&text).into_owned());
-            if let Some(text) =
-                text.filter(|text| !self.standing.rules.contains(&Digest::of(text.as_bytes())))
-            {
+            if let Some(text) = text.filter(|text| {
+                rules.len() < MAX_ATTACHED
+                    && !rules.contains(text)
+                    && !self.standing.rules.contains(&Digest::of(text.as_bytes()))
+            }) {
                 rule.warning().into_iter().for_each(|warning| self.warn(&warning));
                 rules.push(text);
             }

@@ -31,6 +31,7 @@ pub use skills::invoking;
 
 use crate::messages::text::{did_you_mean, one_line};
 use crate::messages::{Pin, Rules, ShellState, ToolCall, ToolSpec, Toolset};
+use crate::skills::allowed::Subject;
 
 /// How a call is ordered among the others of its reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,6 +62,11 @@ trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
 
     /// What the user's rules for commands apply to.
     fn command(&self) -> Option<CommandLine> {
+        None
+    }
+
+    /// The one file that it reads or writes.
+    fn file(&self) -> Option<&str> {
         None
     }
 
@@ -112,8 +118,7 @@ pub struct Prepared {
     pub ruling: Ruling,
     /// Empty unless the ruling is to ask.
     pub action: String,
-    /// What it gives to a shell.
-    pub line: Option<String>,
+    pub subject: Subject,
     pub run: Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Answer, Problem>> + Send>,
 }
 
@@ -182,8 +187,15 @@ impl Listing {
                 let command = tool.command();
                 let ruling = ruling::judge(rules, T::NAME, command.as_ref());
                 let action = if let Ruling::Ask(_) = ruling { tool.action(shell) } else { String::new() };
-                let line = command.map(|command| command.line);
-                Ok(Prepared { summary, ruling, action, line, run: Box::new(|call| Box::pin(tool.run(call))) })
+                let file = || tool.file().map_or(Subject::Other, |path| Subject::File(path.to_owned()));
+                let subject = command.map_or_else(file, |command| Subject::Line(command.line));
+                Ok(Prepared {
+                    summary,
+                    ruling,
+                    action,
+                    subject,
+                    run: Box::new(|call| Box::pin(tool.run(call))),
+                })
             },
         }
     }

@@ -106,6 +106,17 @@ fn a_vault_is_read_as_obsidian_reads_it_and_left_alone() {
     rig.run(&["knowledge", "create", "New"]);
     rig.start(&["knowledge", "lint", "--fix"]).finish(1);
     assert_eq!(rig.read("knowledge/index.md"), "# My index\n\n[[Home]]");
+    let mine = "# Knowledge Index\n\n- [[Home]] - start here\n";
+    rig.write("knowledge/index.md", mine);
+    has(
+        &rig.run(&["knowledge", "create", "C++", "--content", "---\ntags: q\n---\nText"]).err,
+        &["edited by hand"],
+    );
+    assert_eq!(
+        (rig.read("knowledge/index.md").as_str(), rig.read("knowledge/cpp.md").matches("---").count()),
+        (mine, 2)
+    );
+    rig.start(&["knowledge", "read", "C"]).finish(1);
 }
 
 #[test]

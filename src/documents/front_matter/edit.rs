@@ -26,7 +26,9 @@ impl FrontMatter<'_> {
     /// If the text has no front matter, [`Self::enclose`] must be given the edits.
     pub fn set(&self, key: &str, text: &str) -> Edit {
         let Some(field) = self.field(key) else { return self.add(&format!("{key}: {}\n", quote(text))) };
-        let is_simple = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        let is_date = text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(": ");
+        let is_simple = !text.is_empty()
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || (is_date && ": ".contains(c)));
         let written = match field.first.text.chars().next() {
             Some('\'') if is_simple => format!("'{text}'"),
             Some('"') => quote(text),
@@ -63,10 +65,17 @@ impl FrontMatter<'_> {
             let at = range.start + open.len();
             return vec![(at..at, format!("{comma}{}", flow_items(added.iter())))];
         }
-        vec![replace(
-            field,
-            &format!("[{}]", flow_items(old.iter().filter(|item| !is_removed(item)).chain(added))),
-        )]
+        // An item that stays keeps its spelling, where that is valid between brackets.
+        let spelt = |item: &Value| match item.text() {
+            text if !written.contains(['"', '\''])
+                && text.chars().all(|c| c.is_alphanumeric() || "-_/ ".contains(c)) =>
+            {
+                text
+            }
+            _ => flow(item),
+        };
+        let items = old.iter().filter(|item| !is_removed(item)).map(spelt).chain(added.iter().map(flow));
+        vec![replace(field, &format!("[{}]", items.collect::<Vec<_>>().join(", ")))]
     }
 
     /// Puts the edits in order, and between fences if the text has none yet.

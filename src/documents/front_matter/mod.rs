@@ -30,7 +30,10 @@ impl<'a> FrontMatter<'a> {
     /// The text must have plain line feeds.
     pub fn of(text: &'a str) -> Self {
         let none = Self { text, fields: Vec::new(), block: None, end: 0, is_unclosed: false };
-        let mut lines = lines::of(text).skip_while(|line| line.text.trim_matches(is_invisible).is_empty());
+        let mut lines = lines::of(text).skip_while(|line| match line.text.trim_matches(is_invisible) {
+            "" => true,
+            words => words.starts_with("<!--") && words.ends_with("-->"),
+        });
         let Some(opening) = lines.next().filter(|line| is_fence(line.text)) else { return none };
         let closes = |line: &Line| {
             (is_fence(line.text) || line.text.trim() == "...") && line.indent() <= opening.indent() + 1
@@ -98,10 +101,20 @@ impl<'a> FrontMatter<'a> {
         }
     }
 
+    fn others(&self, keys: &[&str]) -> impl Iterator<Item = &Field<'a>> {
+        self.fields.iter().filter(move |field| !keys.iter().any(|key| is_same_key(field.key, key)))
+    }
+
+    /// The values of all the other keys, as one text.
+    pub fn values(&self, except: &[&str]) -> String {
+        self.others(except).map(|field| field.plain() + "\n").collect()
+    }
+
     /// The lines of all the other keys.
     pub fn without(&self, keys: &[&str]) -> String {
-        let others = self.fields.iter().filter(|field| !keys.iter().any(|key| is_same_key(field.key, key)));
-        others.filter_map(|field| self.text.get(field.line.start..field.last_line().end())).collect()
+        self.others(keys)
+            .filter_map(|field| self.text.get(field.line.start..field.last_line().end()))
+            .collect()
     }
 
     /// Of two alike, the later one counts.

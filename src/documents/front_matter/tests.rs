@@ -97,7 +97,7 @@ fn dashes_around_prose_are_no_front_matter() {
 #[test]
 fn an_edit_keeps_the_style_and_the_comments() {
     for (before, after) in [
-        ("t: [a,  old] # c\ns: 'x' # d\n", "t: [\"a\", \"n\"] # c\ns: 'new' # d\n"),
+        ("t: [a,  old] # c\ns: 'x' # d\n", "t: [a, \"n\"] # c\ns: 'new' # d\n"),
         ("t: [ a ] # c\ns:x\n", "t: [ a, \"n\" ] # c\ns: new\n"),
         ("s: # d\nt:\n- old\n# c\n- a # e\n", "s: new # d\nt:\n# c\n- a # e\n- \"n\"\n"),
         ("t:\n    - a\n", "t:\n    - a\n    - \"n\"\ns: \"new\"\n"),

@@ -32,6 +32,10 @@ impl Tool for Patch {
         format!("{}\n{}{}", self.path, marked('-', &self.old_string), marked('+', &self.new_string))
     }
 
+    fn file(&self) -> Option<&str> {
+        Some(&self.path)
+    }
+
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         call.blocking(move |call| edit(call, &self.path, |target| self.change(call, target))).await
     }

@@ -40,6 +40,10 @@ impl Tool for ReadFile {
         }
     }
 
+    fn file(&self) -> Option<&str> {
+        Some(&self.path)
+    }
+
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         call.blocking(move |call| self.read(call)).await
     }
@@ -53,7 +57,7 @@ impl ReadFile {
             let listing = list(call, &path).map_err(|error| format!("{name} cannot be listed: {error}"))?;
             let page = self.page(&listing, "name", call.room(), |_, entry| format!("{entry}\n"))?;
             return Ok(
-                call.with_rules(&path, ToolResult::success(format!("{name} is a folder:\n{}", page.text)))
+                call.with_rules(&[&path], ToolResult::success(format!("{name} is a folder:\n{}", page.text)))
             );
         }
         let bytes = load(&path, &name)?.ok_or_else(|| missing(&path, &name))?;
@@ -72,7 +76,7 @@ impl ReadFile {
         // A glance at the start of a file that has changed does not make it safe to overwrite.
         let is_known = page.is_last || !call.known_files.contains_key(&path);
         let saw = is_known.then(|| FileVersion { path: path.clone(), digest: Digest::of(&bytes) });
-        Ok(call.with_rules(&path, ToolResult { saw, ..ToolResult::success(page.text) }))
+        Ok(call.with_rules(&[&path], ToolResult { saw, ..ToolResult::success(page.text) }))
     }
 
     /// The requested lines that fit in `room` characters, and a note on what is left.

@@ -88,11 +88,15 @@ impl SearchFiles {
 
         let limit = self.head_limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_RESULTS);
         let mut hits = Hits { text: String::new(), lines_left: limit, room: call.room(), cut: None };
-        let (deadline, mut unreadable) = (Instant::now() + MAX_TIME, 0);
+        let (deadline, mut unreadable, mut places) = (Instant::now() + MAX_TIME, 0, vec![root.clone()]);
         for (visited, entry) in walk(call, &root).enumerate() {
             let searched = entry.map_err(io::Error::other).and_then(|entry| {
                 if entry.file_type().is_some_and(|kind| kind.is_file()) && is_included(entry.path()) {
+                    let before = hits.text.len();
                     self.search_file(call, entry.path(), &matcher, deadline, &mut hits)?;
+                    places.extend(
+                        entry.path().parent().filter(|_| hits.text.len() > before).map(Path::to_owned),
+                    );
                 }
                 Ok(())
             });
@@ -107,7 +111,9 @@ impl SearchFiles {
                 break;
             }
         }
-        Ok(call.with_rules(&root, ToolResult::success(hits.finish(unreadable))))
+        places.dedup();
+        let places: Vec<&Path> = places.iter().map(AsRef::as_ref).collect();
+        Ok(call.with_rules(&places, ToolResult::success(hits.finish(unreadable))))
     }
 
     fn search_file(

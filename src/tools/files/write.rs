@@ -32,6 +32,10 @@ impl Tool for WriteFile {
         format!("{}\n{}", self.path, marked('+', &self.content))
     }
 
+    fn file(&self) -> Option<&str> {
+        Some(&self.path)
+    }
+
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         if self.path.ends_with('/') {
             return Err(format!("{} names a folder. Give the path of a file.", self.path).into());

@@ -95,7 +95,7 @@ pub(super) fn prepare_search(call: &ToolCall, role: Role) -> Result<Prepared, St
         summary: one_line(&query, 500),
         ruling: Ruling::Run,
         action: String::new(),
-        line: None,
+        subject: Default::default(),
         run: Box::new(move |call| {
             Box::pin(async move { Ok(Answer::Done(search(&call.bench.servers, role, &query))) })
         }),

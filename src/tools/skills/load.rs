@@ -84,7 +84,13 @@ impl Tool for LoadSkill {
         if skill.allowed_tools.is_empty() {
             return Ok(Answer::Done(result));
         }
-        let restriction = Restriction { skill: skill.name, tools: skill.allowed_tools };
+        let tools = skill
+            .allowed_tools
+            .iter()
+            .map(|entry| self.variables(&call, &skill).with_folders(entry))
+            .collect();
+        let extent = skill.extent().canonicalize().unwrap_or_else(|_| skill.extent().to_owned());
+        let restriction = Restriction { skill: skill.name, tools, extent };
         Ok(Answer::DoneWith(result, call.agent, Entry::Restricted(restriction).into()))
     }
 }
@@ -100,12 +106,12 @@ impl LoadSkill {
         }
     }
 
+    fn variables<'a>(&'a self, call: &'a Call, skill: &'a Skill) -> Variables<'a> {
+        Variables { arguments: &self.arguments, folder: skill.folder(), workspace: call.paths().workspace() }
+    }
+
     async fn expand(&self, call: &Call, skill: &Skill, contents: &Contents) -> Result<ToolResult, Problem> {
-        let variables = Variables {
-            arguments: &self.arguments,
-            folder: skill.folder(),
-            workspace: call.paths().workspace(),
-        };
+        let variables = self.variables(call, skill);
         let pieces = variables.fill(&contents.body);
         let hindrance = match () {
             () if !contents.is_verified => {
