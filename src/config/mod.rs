@@ -43,6 +43,9 @@ pub use vendors::{Provider, VENDORS};
 
 use crate::messages::{Role, SandboxTerms, Terms, Toolset};
 
+/// Below this many tokens, the tools that few tasks need would crowd the work out.
+const MEDIUM_WINDOW: u64 = 24_000;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(String);
@@ -239,7 +242,12 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
             Toolset::Skills,
             Toolset::Knowledge,
         ];
-        return all.into_iter().take(if Terms::is_small(window) { 2 } else { all.len() }).collect();
+        let room = match window {
+            _ if Terms::is_small(window) => 2,
+            Some(..MEDIUM_WINDOW) => 6,
+            _ => all.len(),
+        };
+        return all.into_iter().take(room).collect();
     };
     let toolset = |name: &String| match name.as_str() {
         "files" => Some(Toolset::Files),

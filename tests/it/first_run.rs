@@ -85,7 +85,7 @@ fn setup_keeps_other_settings_and_leaves_the_old_servers_key_behind() {
         ollama.requests().iter().all(|request| request.key().is_none() && request.model == "only:latest")
     );
     assert!(
-        ollama.last().system.ends_with("Be brief.")
+        ollama.last().system.contains("Be brief.")
             && fs::read_to_string(&config).unwrap().contains("// mine")
     );
     assert_eq!(fs::read_to_string(rig.home.join("config.json.1.bak")).unwrap(), earlier);
@@ -180,8 +180,20 @@ fn doctor_gives_each_fault_its_remedy() {
     assert_eq!(
         checks,
         [
-            "config", "model", "model", "sandbox", "python", "web", "mcp", "database", "terminal",
-            "approval", "undo"
+            "config",
+            "model",
+            "model",
+            "sandbox",
+            "python",
+            "web",
+            "mcp",
+            "skills",
+            "rules",
+            "knowledge",
+            "database",
+            "terminal",
+            "approval",
+            "undo"
         ]
     );
     assert!(findings.iter().all(|finding| matches!(finding["status"].as_str(), Some("ok" | "skipped"))
