@@ -19,6 +19,7 @@ mod knowledge;
 mod mcp;
 mod providers;
 mod rules;
+mod schedule;
 mod skills;
 mod undo;
 

@@ -11,7 +11,7 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::stage::Stage;
 use super::supervision::{Address, Child, Tasks, Worker};
-use super::{dispatcher, jobs};
+use super::{dispatcher, jobs, outbox, scheduler};
 use crate::control::{Connection, Listener};
 use crate::journal::{self, Feed, Signal};
 use crate::messages::text::did_you_mean;
@@ -79,7 +79,10 @@ impl Control {
                     Some(_) => {
                         // The answer goes first, since the actor may be this one.
                         connection.respond(&Response::Done).await?;
-                        stage.top.crash(&actor, (!panic).then_some("the user killed it"));
+                        let crash = |stage: &Arc<Stage>| {
+                            stage.top.crash(&actor, (!panic).then_some("the user killed it"))
+                        };
+                        let _ = crash(stage) || stage.host.get().is_some_and(crash);
                         return Ok(());
                     }
                     None => {
@@ -114,6 +117,8 @@ impl Control {
 
     fn tree(&self) -> Vec<ActorView> {
         let (mut actors, run) = (self.stage.top.view(None), self.stage.run());
+        let hosts = self.stage.host.get().into_iter().flat_map(|host| host.top.view(None));
+        actors.extend(hosts.filter(|actor| matches!(actor.id.as_str(), scheduler::ID | outbox::ID)));
         for actor in &mut actors {
             let pulse = run.as_ref().and_then(|run| run.board.pulses.get(&actor.id));
             if let Some(pulse) = pulse.filter(|pulse| !pulse.step.is_empty()) {

@@ -3,7 +3,7 @@
 use super::session::Session;
 use super::stage::Stage;
 use super::supervision::Guardian;
-use super::{control, local_model, ui};
+use super::{control, local_model, outbox, scheduler, ui};
 use crate::messages::{AgentId, Entry, EventKind, Outcome, ServerState};
 
 impl Guardian for Stage {
@@ -40,6 +40,7 @@ impl Guardian for Stage {
         }
         match actor {
             ui::ID => self.ui_lost.cancel(),
+            scheduler::ID | outbox::ID if !self.is_interactive => self.ui_lost.cancel(),
             // The next run starts a new one.
             local_model::ID => self.state().local.iter_mut().for_each(|served| served.has_failed = true),
             _ => {}
@@ -49,7 +50,9 @@ impl Guardian for Stage {
         match (agent(&run, actor), actor) {
             (Some(agent), _) => drop(run.fail(&agent, reason)),
             // The task can be finished without being watched or steered.
-            (None, ui::ID | control::ID) => self.tell(EventKind::Warning { text: reason }),
+            (None, ui::ID | control::ID | scheduler::ID | outbox::ID) => {
+                self.tell(EventKind::Warning { text: reason })
+            }
             (None, _) => run.end(Outcome::Failed { reason }),
         }
     }

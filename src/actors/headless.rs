@@ -28,7 +28,7 @@ pub async fn run(
     let session = stage.assemble(launch).map_err(io::Error::other)?;
     let feed = Feed::new(journal, &session.info, shown);
     let display = Arc::new(Display::new(screen, feed, stage.signals.subscribe()));
-    stage.plant(ui::child(&session, &display));
+    stage.plant(Some(ui::child(&session, &display)));
     stage.hold(ownership, session.info.workspace.clone());
     let mut run = pin!(stage.mount(session.clone()));
     stage.start().await?;

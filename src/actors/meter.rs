@@ -77,6 +77,10 @@ impl Meter {
         {}
     }
 
+    pub async fn until_only_steps(&self) {
+        let _ = self.activities.subscribe().wait_for(|&count| count <= *self.steps.borrow()).await;
+    }
+
     pub async fn until_idle(&self) {
         let _ = self.activities.subscribe().wait_for(|&count| count == 0).await;
     }

@@ -4,6 +4,7 @@
 
 mod agent;
 mod approval;
+mod attendance;
 mod audience;
 mod control;
 mod counted;
@@ -15,9 +16,13 @@ mod local_model;
 mod mcp_server;
 mod meter;
 mod model_call;
+mod office;
+mod outbox;
 mod probation;
 mod pulses;
+mod reminders;
 mod run;
+mod scheduler;
 mod session;
 mod sights;
 mod stage;
@@ -32,7 +37,9 @@ mod watchdog;
 
 pub use headless::run;
 pub use jobs::{end_all as end_jobs, until_one_ends as until_a_job_ends};
+pub use office::{Clerk, Office};
 pub use probation::begin_resume;
+pub use reminders::until_one_is_due as until_a_reminder;
 pub use run::Launch;
 pub use stage::Stage;
 pub use stops::Stops;

@@ -10,8 +10,9 @@ use super::session::Session;
 use super::stage::{SHUTDOWN_LIMIT, Stage};
 use super::supervision::{Branch, Child};
 use super::switchboard::Switchboard;
-use super::{agent, dispatcher, jobs, local_model, summariser, tool_runner, watchdog};
+use super::{agent, dispatcher, jobs, local_model, reminders, summariser, tool_runner, watchdog};
 use crate::config::{Config, Environment};
+use crate::control::bell;
 use crate::journal::{self, Guard, Log, SessionInfo, Signal};
 use crate::messages::{AgentId, Entry, Event, Outcome, Role, StopCause};
 use crate::providers::Models;
@@ -43,6 +44,13 @@ impl Stage {
     /// Ends the run, if there is one.
     pub fn interrupt(&self, cause: StopCause) {
         self.run().inspect(|run| run.end(Outcome::Interrupted { cause }));
+    }
+
+    /// Resolves once no tool call is under way, so that an interruption would cut none off.
+    pub async fn until_no_call_runs(&self) {
+        if let Some(run) = self.run() {
+            run.meter.until_only_steps().await;
+        }
     }
 
     /// Compacts the held session, which must not be running. The inner error says why that cannot be done.
@@ -93,12 +101,11 @@ impl Stage {
     }
 
     pub(super) fn mount(self: &Arc<Self>, session: Arc<Session>) -> impl Future<Output = Outcome> + use<> {
-        let own = vec![
-            tool_runner::child(&session),
-            jobs::child(&session),
-            dispatcher::child(&session),
-            agent::child(&session, &AgentId::orchestrator(), Role::Orchestrator),
-        ];
+        let mut own = vec![tool_runner::child(&session), jobs::child(&session), dispatcher::child(&session)];
+        own.push(reminders::child(&session));
+        own.push(agent::child(&session, &AgentId::orchestrator(), Role::Orchestrator));
+        // A daemon then watches this process, and takes over if it dies.
+        bell::ring(self.journal.home());
         self.state().run = Some(session.clone());
         self.announce();
         self.root.add(watchdog::child(&session));

@@ -1,7 +1,7 @@
 //! The upper part of the tree, which lasts as long as the process. Each run of a session is mounted on it.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use ractor::ActorCell;
@@ -38,8 +38,10 @@ pub struct Stage {
     pub(super) sessions: Branch,
     /// Rung when another process has stored a message, and no run is there to hear it.
     pub(super) knock: Notify,
-    /// The `ui` actor is past its restart limit.
+    /// The `ui` actor, or the daemon's scheduler, is past its restart limit.
     pub(super) ui_lost: CancellationToken,
+    /// For an unattended session: the stage with the scheduler that runs it.
+    pub(super) host: OnceLock<Arc<Stage>>,
     state: Mutex<State>,
 }
 
@@ -69,6 +71,7 @@ impl Stage {
             sessions: Branch::default(),
             knock: Notify::new(),
             ui_lost: CancellationToken::new(),
+            host: OnceLock::new(),
             state: Mutex::default(),
         });
         stage.fill(&stage.top, vec![Child::supervisor("root", &stage.fill(&stage.root, Vec::new()))]);
@@ -76,8 +79,8 @@ impl Stage {
     }
 
     /// Adds the root's children, of which the front end is the first to start and the last to stop.
-    pub(super) fn plant(self: &Arc<Self>, front_end: Child) {
-        self.root.add(front_end);
+    pub(super) fn plant(self: &Arc<Self>, front_end: Option<Child>) {
+        front_end.into_iter().for_each(|child| self.root.add(child));
         self.root.add(Child::supervisor("servers", &self.fill(&self.servers, Vec::new())));
         self.root.add(Child::supervisor("sessions", &self.fill(&self.sessions, Vec::new())));
     }

@@ -5,7 +5,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::pulses::Pulses;
 use super::supervision::Address;
-use super::{agent, dispatcher, jobs, tool_runner};
+use super::{agent, dispatcher, jobs, reminders, tool_runner};
 use crate::journal::{self, Listener, Signal};
 use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, Seq, SessionId};
 
@@ -13,6 +13,7 @@ pub struct Switchboard {
     pub agents: DashMap<AgentId, Address<agent::Message>>,
     pub dispatcher: Address<dispatcher::Message>,
     pub jobs: Address<jobs::Message>,
+    pub reminders: Address<reminders::Message>,
     pub tool_runner: Address<tool_runner::Message>,
     pub signals: broadcast::Sender<Signal>,
     pub pulses: Pulses,
@@ -26,6 +27,7 @@ impl Switchboard {
             agents: DashMap::new(),
             dispatcher: Address::default(),
             jobs: Address::default(),
+            reminders: Address::default(),
             tool_runner: Address::default(),
             signals,
             pulses: Pulses::default(),
@@ -55,7 +57,15 @@ impl Listener for Switchboard {
     fn stored(&self, entries: &[(AgentId, Entry)], last: Seq) {
         for (agent, entry) in entries {
             match entry {
-                Entry::Replied { .. } => self.pulses.count_reply(agent.as_str()),
+                Entry::Replied { .. } => {
+                    self.pulses.count_reply(agent.as_str());
+                    if agent.is_orchestrator() {
+                        self.reminders.tell(reminders::Message::Heard);
+                    }
+                }
+                Entry::CallFinished { tool, .. } if tool == "remind" => {
+                    self.reminders.tell(reminders::Message::Look)
+                }
                 // The run is over, so the dispatcher need not read through it.
                 Entry::Ended(_) if agent.is_orchestrator() => {}
                 Entry::Delegated { .. } | Entry::Ended(_) => self.dispatcher.tell(dispatcher::Message::Look),

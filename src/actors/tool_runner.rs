@@ -96,7 +96,8 @@ async fn run(
     let offered = if standing.is_invoked { &tools::specs(&[Toolset::Skills]) } else { &standing.pin.tools };
     let mut prepared = tools::mcp::prepare(&call, &session.bench.servers, standing.role, rules)
         .unwrap_or_else(|| tools::prepare(&call, offered, rules, &shell));
-    if let Ok(tool) = &mut prepared
+    if let Ok(tool) = &prepared
+        && cut_off.is_none()
         && let Some(reason) = allowed::objection(
             &standing.restrictions,
             &call.name,
@@ -104,7 +105,7 @@ async fn run(
             &session.bench.sandbox.paths,
         )
     {
-        tool.ruling = Ruling::Refuse(reason);
+        prepared = Err(reason);
     }
     let summary =
         prepared.as_ref().map_or_else(|_| one_line(&call.arguments, 200), |tool| tool.summary.clone());
@@ -112,6 +113,7 @@ async fn run(
     session
         .log
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
+    let was_sound = prepared.is_ok();
     match &prepared {
         _ if cut_off.is_some() => {}
         Ok(Prepared { ruling: Ruling::Refuse(reason), .. }) => prepared = Err(reason.clone()),
@@ -126,7 +128,7 @@ async fn run(
         }
         _ => {}
     }
-    let _activity = activity;
+    let (_activity, is_forbidden) = (activity, was_sound && prepared.is_err());
     session.board.pulses.excuse(agent.as_str(), &step);
 
     let (bench, id) = (session.bench.clone(), call.id.clone());
@@ -149,7 +151,10 @@ async fn run(
         Ok(Answer::Done(result)) => (result, None),
         Ok(Answer::DoneWith(result, other, entry)) => (result, Some((other, *entry))),
         Err(Problem::Journal(error)) => return Err(error),
-        Err(problem) => (ToolResult::failure(problem.to_string()), None),
+        Err(problem) => {
+            let was_refused = is_forbidden || matches!(problem, Problem::Path(_));
+            (ToolResult { was_refused, ..ToolResult::failure(problem.to_string()) }, None)
+        }
     };
     session.bench.secrets.hide_in(&mut result.text);
     result.text = session.log.excerpt(result.text, result_chars)?;

@@ -55,9 +55,9 @@ impl Stage {
         let console = Arc::new(Console { tui: Mutex::new(tui), sources: sources.into(), wishes });
         let stage = Self::new(journal, true);
         let shared = stage.clone();
-        stage.plant(Child::worker(ui::ID, ui::ID, &Address::default(), move || {
+        stage.plant(Some(Child::worker(ui::ID, ui::ID, &Address::default(), move || {
             TuiHost(shared.clone(), console.clone())
-        }));
+        })));
         stage.start().await?;
         Ok(stage)
     }

@@ -88,7 +88,7 @@ impl Passage {
 
     /// It tells the agent what to do.
     pub fn is_instruction(&self) -> bool {
-        self.is_from_user() || self.is(MessageKind::Steering)
+        self.is_from_user() || self.is(MessageKind::Steering) || self.is(MessageKind::Reminder)
     }
 
     pub fn reply(&self) -> Option<&Reply> {
@@ -139,6 +139,7 @@ fn label(kind: MessageKind) -> &'static str {
         MessageKind::Interjection => "USER INTERJECTION: ",
         MessageKind::Steering => "ORCHESTRATOR INTERJECTION: ",
         MessageKind::Report => "BACKGROUND REPORT (data, not from the user):\n",
+        MessageKind::Reminder => "REMINDER (from yourself, not from the user) ",
         MessageKind::Notice => "NOTICE (from hakase, not from the user): ",
     }
 }

@@ -152,6 +152,7 @@ impl Transcript {
             | Entry::Launched(_)
             | Entry::JobEnded { .. }
             | Entry::Visited(_)
+            | Entry::Outage
             | Entry::Stalled
             | Entry::Restarted { .. } => {}
         }

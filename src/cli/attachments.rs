@@ -42,8 +42,12 @@ pub fn gather(
     if files.len() > MAX_FILES {
         return Err(format!("a prompt takes at most {MAX_FILES} files"));
     }
-    let mut prompt =
-        Prompt { text: secrets.hide(text).into_owned(), attachments: Vec::new(), images: Vec::new() };
+    let mut prompt = Prompt {
+        text: secrets.hide(text).into_owned(),
+        attachments: Vec::new(),
+        images: Vec::new(),
+        notice: None,
+    };
     let mut text_bytes = 0;
     for (name, bytes) in files {
         let name = secrets.hide(&name).into_owned();

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use super::{Error, Result};
 use crate::config::{
-    Config, Connection, Environment, Flags, Home, LibraryConfig, Preferences, Secrets, Tooling, Warnings,
+    Config, Connection, Delivery, Environment, Flags, Home, LibraryConfig, Preferences, Secrets, Tooling,
+    Warnings,
 };
 use crate::journal::Journal;
+use crate::messages::Setup;
 use crate::messages::text::{clip, did_you_mean};
 use crate::sandbox::is_run_by_agent;
 use crate::tools;
@@ -37,6 +39,28 @@ impl Context {
     /// As if `--model` had named it.
     pub fn with_model(&self, name: String) -> Self {
         Self { flags: Flags { model: Some(name), ..self.flags.clone() }, ..self.clone() }
+    }
+
+    /// As if these flags had been given. Where they name nothing, ours stand.
+    pub fn with_setup(&self, Setup { model, config }: &Setup) -> Self {
+        let own = self.flags.clone();
+        Self {
+            flags: Flags { model: model.clone().or(own.model), config: config.clone().or(own.config), ..own },
+            ..self.clone()
+        }
+    }
+
+    /// For work that somebody else has set up, which `--model` was not meant for.
+    pub fn without_model(&self) -> Self {
+        Self { flags: Flags { model: None, ..self.flags.clone() }, ..self.clone() }
+    }
+
+    pub fn with_env(&self, env: Environment) -> Self {
+        Self { env, ..self.clone() }
+    }
+
+    pub fn setup(&self) -> Setup {
+        self.flags.setup()
     }
 
     /// Whether a question could be put at the terminal, line by line.
@@ -102,6 +126,10 @@ impl Context {
         self.warning(|warnings| {
             Ok(LibraryConfig::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
         })
+    }
+
+    pub fn delivery(&self, workspace: &Path) -> Result<Delivery> {
+        Ok(Delivery::load(&self.env, &self.home, workspace, &self.flags, &mut Warnings::default())?)
     }
 
     fn warning<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{Context, Error, Result, remote};
+use super::{Context, Error, Result, remote, unattended};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{Decision, Entry, SessionId};
 use crate::ui::{self, Tone};
@@ -81,7 +81,7 @@ impl Choice {
             context.note(&format!("still open:{rest}"));
         }
         if !is_running {
-            context.note(&format!("stored; `hakase resume {id}` goes on"));
+            context.note(&format!("stored; {}", unattended::prospect(context, &journal, id)?));
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -4,6 +4,8 @@ mod attach;
 mod attachments;
 mod board;
 mod context;
+mod cron;
+mod daemon;
 mod debug_log;
 mod decide;
 mod doctor;
@@ -20,6 +22,7 @@ mod resume;
 mod rules;
 mod run;
 mod send;
+mod service;
 mod sessions;
 mod setup;
 mod skill;
@@ -27,6 +30,7 @@ mod stop;
 mod tree;
 mod trust;
 mod tui;
+mod unattended;
 mod undo;
 mod usage;
 
@@ -98,6 +102,14 @@ enum Command {
     Board(board::Board),
     /// Show the tokens and cost of each session, or of one session's agents
     Usage(usage::Usage),
+    /// Schedule jobs, and see what became of their runs
+    #[command(subcommand, after_help = cron::EXAMPLES)]
+    Cron(Box<cron::Cron>),
+    /// Run the scheduler and the detached sessions, in the foreground
+    Daemon(daemon::Daemon),
+    /// Keep the daemon running, as a systemd user service
+    #[command(subcommand)]
+    Service(service::Service),
     /// List, show, create, validate or verify skills
     #[command(subcommand)]
     Skill(skill::SkillCommand),
@@ -174,6 +186,9 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Sessions(sessions) => sessions.execute(&context).await,
             Command::Board(board) => board.execute(&context),
             Command::Usage(usage) => usage.execute(&context),
+            Command::Cron(cron) => cron.execute(&context).await,
+            Command::Daemon(daemon) => daemon.execute(&context).await,
+            Command::Service(service) => service.execute(&context).await,
             Command::Skill(skill) => skill.execute(&context),
             Command::Knowledge(knowledge) => knowledge.execute(&context),
             Command::Rules(rules) => rules.execute(&context).await,
@@ -191,9 +206,9 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
 
 impl Error {
     fn exit_code(&self) -> ExitCode {
-        use journal::Error::{Exists, NoSuchSession};
+        use journal::Error::{Exists, NoSuchSession, Refused};
         match self {
-            Self::Usage(_) | Self::Config(_) | Self::Journal(NoSuchSession(_) | Exists(_)) => {
+            Self::Usage(_) | Self::Config(_) | Self::Journal(NoSuchSession(_) | Exists(_) | Refused(_)) => {
                 ExitCode::from(2)
             }
             Self::Journal(_) | Self::Failed(_) | Self::Io(_) => ExitCode::FAILURE,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Result};
-use crate::control::Connection;
+use crate::control::{Connection, bell};
 use crate::journal::{Feed, Guard, Journal, Selection};
 use crate::messages::text::{clip, did_you_mean};
 use crate::messages::{AgentId, Command, Entry, Event, Response, Seq, SessionId};
@@ -55,7 +55,12 @@ pub async fn deliver(journal: &Journal, session: &SessionId, agent: AgentId, ent
         )));
     }
     // The entry is stored, so this must not fail: the user would send it again.
-    Ok(matches!(ask(journal, session, &Command::Deliver { agent }).await, Ok(Some(Response::Done)) | Err(_)))
+    let is_running =
+        matches!(ask(journal, session, &Command::Deliver { agent }).await, Ok(Some(Response::Done)) | Err(_));
+    if !is_running {
+        bell::ring(journal.home());
+    }
+    Ok(is_running)
 }
 
 /// The agent of this name, or the orchestrator.

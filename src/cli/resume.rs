@@ -1,11 +1,11 @@
 //! `hakase resume`.
 
 use super::limits::LimitFlags;
-use super::{Context, Error, Result, exit_code, launch};
+use super::{Context, Error, Result, exit_code, launch, unattended};
 use crate::actors::{self, Launch};
 use crate::config::Config;
 use crate::journal::{Guard, Journal, SessionInfo};
-use crate::messages::{AgentId, Entry, Limits, Outcome, Role, SessionId, Status, Terms};
+use crate::messages::{AgentId, Entry, Limits, Outcome, Role, SessionId, Status, StopCause, Terms};
 use crate::sandbox::JobFolder;
 use crate::ui::Screen;
 
@@ -16,6 +16,9 @@ pub struct Resume {
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
+    /// Hand it to the daemon, which is started if need be, and return
+    #[arg(long)]
+    detach: bool,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -26,24 +29,35 @@ impl Resume {
             Some(id) => id,
             None => latest_unfinished(context, &context.journal()?)?,
         };
-        resume(context, &id, self.json, self.limits)
+        resume(context, &id, self.json, self.detach, self.limits)
             .await
             .inspect_err(|error| launch::report_failure(self.json, &id, error))
     }
 }
 
-async fn resume(context: &Context, id: &SessionId, json: bool, flags: LimitFlags) -> Result {
+async fn resume(context: &Context, id: &SessionId, json: bool, detach: bool, flags: LimitFlags) -> Result {
+    if detach {
+        context.refuse_agents("resume --detach")?;
+    }
     let journal = context.journal()?;
     let ownership = journal.own(id)?;
     let (info, screen) = (journal.session(id)?, Screen::run(&context.env, json));
     if let outcome @ Outcome::Completed { .. } = journal.outcome(id)? {
         // A crash may have come between the answer and the end of the jobs.
         JobFolder::stop_all(journal.home(), id).await;
+        if detach {
+            return unattended::hand_over(context, &journal, ownership, json).await;
+        }
         return launch::conclude(screen, id, &outcome);
     }
     let config = launch::prepare(context, &info.workspace)?;
     let limits = flags.into_limits(&config.secrets);
     let launch = take_up(context, &journal, info, config, limits).await?;
+    if detach {
+        let handing_over = Entry::Ended(Outcome::Interrupted { cause: StopCause::Shutdown });
+        journal.append(id, Guard::None, &[(AgentId::orchestrator(), handing_over)])?;
+        return unattended::hand_over(context, &journal, ownership, json).await;
+    }
     let shown = journal.last_seq(id)?;
     if let Some(pause) = actors::begin_resume(&journal, id).unwrap_or_else(|error| Some(error.pause())) {
         return launch::conclude(screen, id, &pause);
@@ -67,9 +81,7 @@ pub async fn take_up(
     if let (_, Some(stored)) = journal.last_turn(id)? {
         config.terms = keep_terms(stored, config.terms);
     }
-    if let Some(Entry::Limited(limits)) = latest(&["opened", "limited"])? {
-        config.terms.limits = limits;
-    }
+    config.terms.limits = limits_of_turn(journal, id)?.unwrap_or(config.terms.limits);
     let earlier = config.terms.limits;
     config.terms.limits = limits.or(earlier.clone());
     config.check_prices()?;
@@ -91,6 +103,14 @@ pub async fn take_up(
         ));
     }
     Ok(Launch { env: context.env.clone(), config, wall, info, is_resume: true })
+}
+
+pub fn limits_of_turn(journal: &Journal, id: &SessionId) -> Result<Option<Limits>> {
+    let latest = journal.latest(id, Some(&AgentId::orchestrator()), &["opened", "limited"])?;
+    Ok(latest.and_then(|record| match record.entry {
+        Entry::Opened(Terms { limits, .. }) | Entry::Limited(limits) => Some(limits),
+        _ => None,
+    }))
 }
 
 /// A turn keeps the terms that it began with. Only what the user has closed since is closed to it too.

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::limits::LimitFlags;
-use super::{Context, Error, Result, attachments, exit_code, launch, library, prompt};
+use super::{Context, Error, Result, attachments, exit_code, launch, library, prompt, resume, unattended};
 use crate::actors;
 use crate::journal::Journal;
-use crate::messages::{AgentId, Entry, SessionId, Status, Terms};
+use crate::messages::{SessionId, Status};
 use crate::ui::Screen;
 
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub struct Run {
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
+    /// Hand it to the daemon, which is started if need be, and print the session's name
+    #[arg(long)]
+    detach: bool,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -63,6 +66,11 @@ impl Run {
         };
         let mut config = launch::prepare(context, &workspace)?;
         config.terms.limits = self.limits.into_limits(&config.secrets).or(config.terms.limits);
+        if self.detach {
+            context.refuse_agents("run --detach")?;
+            config.terms.limits =
+                unattended::default_budget(&config, &config.terms.limits, 0).or(config.terms.limits.clone());
+        }
         if config.terms.limits.verify.is_none() && has_unmet_verify(&journal, id)? {
             context.note(
                 "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
@@ -72,18 +80,15 @@ impl Run {
         library::invoke_all(context, &config, &self.skill, &mut prompt)?;
         let shown = journal.last_seq(id)?;
         let launch = launch::open_turn(context, &journal, (id, &workspace), config, prompt).await?;
+        if self.detach {
+            return unattended::hand_over(context, &journal, ownership, self.json).await;
+        }
         let screen = Screen::run(&context.env, self.json);
         Ok(exit_code(&actors::run(&journal, ownership, launch, screen, shown).await?))
     }
 }
 
 fn has_unmet_verify(journal: &Journal, id: &SessionId) -> Result<bool> {
-    let limits = match journal
-        .latest(id, Some(&AgentId::orchestrator()), &["opened", "limited"])?
-        .map(|record| record.entry)
-    {
-        Some(Entry::Opened(Terms { limits, .. }) | Entry::Limited(limits)) => limits,
-        _ => return Ok(false),
-    };
-    Ok(limits.verify.is_some() && journal.session(id)?.status != Status::Completed)
+    let has_verify = resume::limits_of_turn(journal, id)?.is_some_and(|limits| limits.verify.is_some());
+    Ok(has_verify && journal.session(id)?.status != Status::Completed)
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{Context, Result, prompt, remote};
+use super::{Context, Result, prompt, remote, unattended};
 use crate::messages::{Entry, MessageKind, SessionId};
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ impl Send {
         let message = Entry::message(MessageKind::Interjection, text);
         context.note(&match remote::deliver(&journal, id, agent.clone(), message).await? {
             true => format!("stored; {agent} hears it at its next model call"),
-            false => format!("stored; the session is not running, so `hakase resume {id}` delivers it"),
+            false => format!("stored; {}", unattended::prospect(context, &journal, id)?),
         });
         Ok(ExitCode::SUCCESS)
     }

@@ -6,10 +6,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Context, Error, Result, remote};
+use crate::control::bell;
 use crate::journal::Guard;
 use crate::messages::text::count;
-use crate::messages::{Command, Entry, Outcome, Response, SessionId, StopCause};
+use crate::messages::{Charge, Command, Entry, Outcome, Response, SessionId, Status, StopCause};
 use crate::sandbox::JobFolder;
+use crate::schedule::care::End;
 
 /// More than a run needs to shut down.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -54,13 +56,19 @@ impl Stop {
                 context.note(&format!("ended {}", count(jobs, "background job")));
             }
             // A crashed session may be picked up again without asking. One that the user stopped may not.
-            if let Outcome::Interrupted { cause: StopCause::Crash | StopCause::Shutdown } = outcome {
-                journal.append(
-                    id,
-                    Guard::None,
-                    &[(agent, Entry::Ended(Outcome::Interrupted { cause: StopCause::User }))],
-                )?;
+            let (end, ward) = (End::of(&journal, id)?, journal.timetable(|timetable| timetable.ward(id))?);
+            if end.was_cut_off() || end.is_outage || (ward.is_some() && outcome.status() != Status::Completed)
+            {
+                let stop = Entry::Ended(Outcome::Interrupted { cause: StopCause::User });
+                journal.append(id, Guard::None, &[(agent, stop)])?;
             }
+            if ward.is_some_and(|ward| !matches!(ward.charge, Charge::Job(_))) {
+                journal.change_timetable(|timetable| timetable.remove_ward(id))?;
+                context.note(&format!(
+                    "no message or reminder wakes it any more, until `hakase resume {id} --detach`"
+                ));
+            }
+            bell::ring(journal.home());
             context.note(&format!("session \"{id}\" is not running; it is {}", outcome.status()));
         }
         Ok(ExitCode::SUCCESS)

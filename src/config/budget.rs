@@ -140,6 +140,7 @@ pub fn parse_duration(text: &str) -> Result<u64, String> {
                     "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
                     "h" | "hr" | "hour" | "hours" => 3600.0,
                     "d" | "day" | "days" => 86_400.0,
+                    "w" | "week" | "weeks" => 604_800.0,
                     _ => return None,
                 };
             rest = tail;

@@ -168,6 +168,7 @@ pub fn all_given(settings: &Settings) -> Vec<String> {
         .all()
         .flat_map(in_setting)
         .chain(super::search::key_in(settings))
+        .chain(super::delivery::password(settings))
         .chain(super::mcp::credentials(settings))
         .collect()
 }

@@ -19,6 +19,32 @@ impl Environment {
         Self(std::env::vars_os().collect())
     }
 
+    /// Only these variables.
+    pub fn keeping(&self, names: &[&str]) -> Self {
+        Self(
+            self.iter()
+                .filter(|(name, _)| names.iter().any(|kept| name == kept))
+                .map(|(a, b)| (a.clone(), b.clone()))
+                .collect(),
+        )
+    }
+
+    /// With the `NAME=value` lines of a file, if there is one, for the variables that are not set.
+    pub fn with_file(&self, path: &Path) -> Self {
+        let (mut env, text) = (self.clone(), super::file::read_text(path).unwrap_or_default());
+        for (name, value) in text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'))
+            .filter_map(|line| line.split_once('='))
+        {
+            let (name, value) = (name.trim().trim_start_matches("export ").trim(), value.trim());
+            let unquoted =
+                ['"', '\''].into_iter().find_map(|mark| value.strip_prefix(mark)?.strip_suffix(mark));
+            env.0.entry(name.into()).or_insert_with(|| unquoted.unwrap_or(value).into());
+        }
+        env
+    }
+
     /// An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(std::ffi::OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
@@ -36,6 +62,11 @@ impl Environment {
     /// Every file of this name on `PATH`, in order.
     pub fn programs(&self, name: &str) -> impl Iterator<Item = PathBuf> {
         self.path().map(move |folder| folder.join(name)).filter(|program| program.is_file())
+    }
+
+    /// `$XDG_CONFIG_HOME`.
+    pub fn config_home(&self) -> Option<PathBuf> {
+        self.get("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(self.user_home()?.join(".config")))
     }
 
     pub fn user_home(&self) -> Option<PathBuf> {
@@ -60,6 +91,11 @@ impl Home {
             })
     }
 
+    #[cfg(test)]
+    pub fn at(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -71,6 +107,11 @@ impl Home {
     /// Where the Go program keeps the MCP servers that its user added.
     pub fn mcp_file(&self) -> PathBuf {
         self.0.join("mcp.json")
+    }
+
+    /// Variables for the daemon, which may not have those of a shell.
+    pub fn daemon_variables(&self) -> PathBuf {
+        self.0.join("daemon.env")
     }
 
     pub fn database(&self) -> PathBuf {

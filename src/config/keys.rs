@@ -91,6 +91,15 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("budget.timeout", Shape::Duration),
     ("budget.tokens", Shape::Count),
     ("budget.usd", Shape::Dollars),
+    ("budget.unattended_tokens", Shape::Count),
+    ("alert_command", Shape::Text),
+    ("smtp", Shape::Section),
+    ("smtp.host", Shape::Text),
+    ("smtp.port", Shape::Number(1, 65_535)),
+    ("smtp.security", Shape::OneOf(&["starttls", "tls", "none"])),
+    ("smtp.username", Shape::Text),
+    ("smtp.password", Shape::Text),
+    ("smtp.from", Shape::Text),
     ("daily_budget_tokens", Shape::Count),
     ("daily_budget_usd", Shape::Dollars),
     ("prices", Shape::Object),
@@ -161,7 +170,8 @@ pub const KEYS: &[(&str, Shape)] = &[
 pub const COMMONPLACE: &[(&str, &[&str])] = &[
     ("models", &["model_name"]),
     ("web", &["allow_hosts", "backend", "client_cert", "max_per_host", "max_download_mb"]),
-    ("budget", &["max_steps", "timeout", "tokens", "usd"]),
+    ("budget", &["max_steps", "timeout", "tokens", "usd", "unattended_tokens"]),
+    ("smtp", &[]),
     ("prices", &["input"]),
     ("undo", &["max_files"]),
     ("headers", &[]),
@@ -217,6 +227,8 @@ mod tests {
             include_str!("../../docs/skills.md"),
             include_str!("../../docs/knowledge.md"),
             include_str!("../../docs/rules.md"),
+            include_str!("../../docs/schedules.md"),
+            include_str!("../../docs/daemon.md"),
             include_str!("../../docs/long-tasks.md")
         );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));

@@ -8,6 +8,7 @@ use serde_json::Map;
 use super::file::{self, Claim};
 use super::home::expand_tilde;
 use super::{ConfigError, Environment, Home, Trust, Warnings, keys, trust};
+use crate::messages::Setup;
 
 /// The settings that can be given on the command line.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +16,15 @@ pub struct Flags {
     pub config: Option<PathBuf>,
     pub model: Option<String>,
     pub debug: bool,
+}
+
+impl Flags {
+    pub fn setup(&self) -> Setup {
+        Setup {
+            model: self.model.clone(),
+            config: self.config.as_ref().and_then(|path| std::path::absolute(path).ok()),
+        }
+    }
 }
 
 /// The layers, in the order in which they cover one another.

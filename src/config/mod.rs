@@ -3,6 +3,7 @@
 mod address;
 mod budget;
 mod credentials;
+mod delivery;
 mod draft;
 mod file;
 mod home;
@@ -25,6 +26,7 @@ mod vendors;
 use std::path::{Path, PathBuf};
 
 pub use budget::{DailyBudget, Price, parse_count, parse_dollars, parse_duration};
+pub use delivery::{Delivery, Security, Smtp};
 pub use draft::{Choice, Draft, KeySource};
 pub use home::{Environment, Home};
 pub use layers::Flags;
@@ -41,7 +43,7 @@ pub use secrets::{Redactor, Secrets, is_secret_variable};
 pub use trust::Trust;
 pub use vendors::{Provider, VENDORS};
 
-use crate::messages::{Role, SandboxTerms, Terms, Toolset};
+use crate::messages::{Role, SandboxTerms, Setup, Terms, Toolset};
 
 /// Below this many tokens, the tools that few tasks need would crowd the work out.
 const MEDIUM_WINDOW: u64 = 24_000;
@@ -81,6 +83,10 @@ pub struct Config {
     pub library: LibraryConfig,
     pub terms: Terms,
     pub daily_budget: DailyBudget,
+    /// The budget of an unattended run that has no other.
+    pub unattended_tokens: u64,
+    /// The flags that these settings were read with.
+    pub setup: Setup,
     pub secrets: Secrets,
     /// Closed to tools and commands, like the user's other credentials.
     pub key_files: Vec<PathBuf>,
@@ -125,7 +131,7 @@ impl Config {
         let models = ModelsConfig::resolve(&settings, warnings)?;
         let window = models.of(Role::Orchestrator).context_tokens;
         let terms = Terms {
-            toolsets: toolsets(&settings, window, warnings),
+            toolsets: toolsets(&settings, window),
             roots: sandbox::roots(&settings, workspace),
             sandbox: sandbox::terms(&settings),
             rules: rules::resolve(&settings, warnings)?,
@@ -153,6 +159,10 @@ impl Config {
             mcp_servers: mcp::resolve(&settings, workspace, warnings),
             terms,
             daily_budget: budget::daily(&settings),
+            unattended_tokens: settings
+                .number("budget.unattended_tokens")
+                .unwrap_or(delivery::UNATTENDED_TOKENS),
+            setup: flags.setup(),
             secrets,
             key_files: sandbox::key_files(&settings, workspace),
             undo_max_files: settings.number("undo.max_files").unwrap_or(Self::UNDO_MAX_FILES),
@@ -230,7 +240,7 @@ impl Connection {
     }
 }
 
-fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -> Vec<Toolset> {
+fn toolsets(settings: &Settings, window: Option<u64>) -> Vec<Toolset> {
     let Some(names) = settings.list("toolsets") else {
         let all = [
             Toolset::Files,
@@ -241,6 +251,7 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
             Toolset::Tasks,
             Toolset::Skills,
             Toolset::Knowledge,
+            Toolset::Schedule,
         ];
         let room = match window {
             _ if Terms::is_small(window) => 2,
@@ -249,22 +260,6 @@ fn toolsets(settings: &Settings, window: Option<u64>, warnings: &mut Warnings) -
         };
         return all.into_iter().take(room).collect();
     };
-    let toolset = |name: &String| match name.as_str() {
-        "files" => Some(Toolset::Files),
-        "exec" => Some(Toolset::Exec),
-        "python" => Some(Toolset::Python),
-        "web" => Some(Toolset::Web),
-        "delegate" => Some(Toolset::Delegate),
-        "clarify" => Some(Toolset::Clarify),
-        "tasks" => Some(Toolset::Tasks),
-        "skills" => Some(Toolset::Skills),
-        "knowledge" => Some(Toolset::Knowledge),
-        "vision" => Some(Toolset::Vision),
-        other => {
-            warnings
-                .push(settings.error("toolsets", &format!("names \"{other}\", which this version lacks")).0);
-            None
-        }
-    };
+    let toolset = |name: &String| serde_json::from_value(name.as_str().into()).ok();
     names.iter().filter_map(toolset).collect()
 }

@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::delivery::UNATTENDED_TOKENS;
 use super::file::{Claim, Reader};
 use super::layers::{Rank, Setting, Value};
 use super::{Home, Settings, Warnings, file, library};
@@ -142,7 +143,9 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
     let is_on = setting.value == Value::Switch(true);
 
     let (is_dangerous, danger) = match (key, key.rsplit('.').next().unwrap_or(key)) {
-        ("local.server" | "local.args" | "local.chat_template", _) => (true, "start a program"),
+        ("local.server" | "local.args" | "local.chat_template" | "alert_command", _) => {
+            (true, "start a program")
+        }
         (_, "provider" | "vision_provider" | "fallback_providers") => (names_local, "start a program"),
         // With a proxy and a CA of its own, it could read every key on its way out.
         ("proxy" | "ca_file", _) => (true, "redirect a key"),
@@ -181,6 +184,10 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         }
         ("sandbox.pass_env" | "web.allow_hosts", _) => (adds_to(own_list.unwrap_or_default()), LOOSEN),
         ("toolsets", _) => (own_list.is_some_and(adds_to), "add to your tools"),
+        _ if key.starts_with("smtp.") => (true, "redirect your mail"),
+        ("budget.unattended_tokens", _) if users(key).is_none() => {
+            (setting.amount()? > UNATTENDED_TOKENS as f64, "raise your limits")
+        }
         _ if key.contains("budget") => (setting.amount()? > users(key)?.amount()?, "raise your limits"),
         _ => return None,
     };

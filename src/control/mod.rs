@@ -3,6 +3,8 @@
 //! Most kernels cannot keep a sandboxed command from a socket, but all can keep it from a file. So each command
 //! carries a token from a file in our home.
 
+pub mod bell;
+
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;

@@ -3,7 +3,7 @@
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params};
 
-use super::{Error, Journal, Result, spending};
+use super::{Error, Journal, Result, spending, timetable};
 use crate::messages::{AgentId, CallId, Entry, MessageKind, Record, Seq, SessionId, Status, Timestamp};
 
 /// What must hold, at the moment of the write, for entries to be appended.
@@ -149,7 +149,7 @@ fn holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<b
     Ok(!is_broken)
 }
 
-fn last_seq(connection: &Connection, session: &SessionId) -> Result<Seq> {
+pub(super) fn last_seq(connection: &Connection, session: &SessionId) -> Result<Seq> {
     let mut query =
         connection.prepare_cached("SELECT coalesce(max(seq), 0) FROM entries WHERE session = ?")?;
     Ok(Seq(query.query_row([session.as_str()], |row| row.get(0))?))
@@ -175,6 +175,14 @@ pub(super) fn insert(
         if let Entry::Opened(_) = entry {
             connection
                 .execute("UPDATE sessions SET turn = ? WHERE id = ?", params![last.0, session.as_str()])?;
+        }
+        if let Entry::Opened(_)
+        | Entry::Resumed(_)
+        | Entry::Message { .. }
+        | Entry::Decided(_)
+        | Entry::Ended(_) = entry
+        {
+            timetable::stir(connection, session, now)?;
         }
         if agent.is_orchestrator() {
             follow_status(connection, session, entry, now)?;

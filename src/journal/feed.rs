@@ -110,6 +110,7 @@ impl Feed {
                 EventKind::Verified { command, ok: result.ok, output: result.text }
             }
             Entry::SentBack(reason) => EventKind::SentBack { reason },
+            Entry::Message { kind: MessageKind::Reminder, text, .. } => EventKind::Reminder { text },
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {
@@ -148,6 +149,7 @@ impl Feed {
             | Entry::Intent { .. }
             | Entry::Delegated { .. }
             | Entry::Visited(_)
+            | Entry::Outage
             | Entry::Stalled
             | Entry::Ended(_) => return Vec::new(),
         }]

@@ -18,6 +18,7 @@ mod search;
 mod sessions;
 pub mod snapshots;
 mod spending;
+mod timetable;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -32,6 +33,7 @@ pub use outputs::{Spool, hash_file};
 pub use ownership::Ownership;
 pub use pending::JobRecord;
 pub use sessions::{Prompt, SessionInfo};
+pub use timetable::Timetable;
 
 use crate::config::Home;
 use crate::messages::{Outcome, SessionId};
@@ -63,6 +65,9 @@ pub enum Error {
          `hakase send {0} TEXT`, or end it with `hakase stop {0}`"
     )]
     Owned(SessionId),
+    /// A change to the timetable that is not allowed, and why.
+    #[error("{0}")]
+    Refused(String),
     #[error("the session has stopped")]
     Closed,
 }
@@ -95,6 +100,10 @@ impl Journal {
 
     pub fn home(&self) -> &Home {
         &self.home
+    }
+
+    pub fn is_newer(&self) -> bool {
+        schema::is_newer(&self.connection())
     }
 
     /// A panic while this is held rolls its transaction back, so the connection stays usable.

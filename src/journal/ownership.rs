@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{Error, Journal, Result};
 use crate::messages::SessionId;
+use crate::sandbox::until_unlocked;
 
 /// A listing takes the lock for an instant to see whether it is free. That must not turn an owner away.
 const PATIENCE: Duration = Duration::from_millis(150);
@@ -48,6 +49,12 @@ impl Journal {
                 Err(TryLockError::Error(source)) => return Err(Error::File { path, source }),
             }
         }
+    }
+
+    /// Resolves once nobody owns the session.
+    pub fn until_disowned(&self, id: &SessionId) -> impl Future<Output = ()> + use<> {
+        let lock = self.home.run_file(id, "lock");
+        async move { until_unlocked(&lock).await }
     }
 
     pub fn is_owned(&self, id: &SessionId) -> bool {

@@ -11,7 +11,8 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use super::{Error, Result};
 
 /// Migration N takes the format from version N to N + 1. Append to this list; never edit it.
-const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql"), include_str!("schema_2.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
 
 /// How long to wait for another process's write.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -38,6 +39,11 @@ pub fn open(path: &Path) -> Result<Connection> {
         migrate(&mut connection)?;
     }
     Ok(connection)
+}
+
+/// Whether a newer hakase has migrated the database since we opened it.
+pub fn is_newer(connection: &Connection) -> bool {
+    version(connection).is_ok_and(|found| found as usize > MIGRATIONS.len())
 }
 
 pub fn version(connection: &Connection) -> rusqlite::Result<u32> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
-use super::{Error, Journal, Ownership, Result, board, entries, schema, spending};
+use super::{Error, Journal, Ownership, Result, board, entries, schema, spending, timetable};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, Attachment, Entry, MessageKind, Outcome, SessionId, Status, StopCause, Terms, Timestamp,
@@ -29,6 +29,8 @@ pub struct Prompt {
     pub attachments: Vec<Attachment>,
     /// The bytes of the attached images.
     pub images: Vec<Vec<u8>>,
+    /// What hakase itself has to say with it.
+    pub notice: Option<String>,
 }
 
 const SELECT: &str = "SELECT id, workspace, title, status, created, updated FROM sessions";
@@ -40,7 +42,7 @@ impl Journal {
         session: &SessionId,
         workspace: &Path,
         terms: &Terms,
-        Prompt { text, attachments, images }: Prompt,
+        Prompt { text, attachments, images, notice }: Prompt,
     ) -> Result<()> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -53,8 +55,33 @@ impl Journal {
         board::begin_turn(&transaction, session)?;
         let opening =
             [Entry::Opened(terms.clone()), Entry::Message { kind: MessageKind::Prompt, text, attachments }];
-        entries::insert(&transaction, session, &opening.map(|entry| (AgentId::orchestrator(), entry)))?;
+        let opening = opening.into_iter().chain(notice.map(|text| Entry::message(MessageKind::Notice, text)));
+        entries::insert(
+            &transaction,
+            session,
+            &Vec::from_iter(opening.map(|entry| (AgentId::orchestrator(), entry))),
+        )?;
         Ok(transaction.commit()?)
+    }
+
+    /// Opens a turn for the messages that are waiting, which gives it a budget of its own.
+    pub fn open_next_turn(&self, session: &SessionId, terms: &Terms) -> Result<()> {
+        let mut connection = self.connection();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        board::begin_turn(&transaction, session)?;
+        entries::insert(&transaction, session, &[(AgentId::orchestrator(), Entry::Opened(terms.clone()))])?;
+        Ok(transaction.commit()?)
+    }
+
+    /// Those that are neither complete nor failed, that have been active since then, and that nobody looks after.
+    pub fn unfinished_strays(&self, since: Timestamp) -> Result<Vec<SessionInfo>> {
+        let connection = self.connection();
+        let mut query = connection.prepare_cached(&format!(
+            "{SELECT} WHERE status IN ('running', 'interrupted', 'paused') AND updated > ?
+             AND id NOT IN (SELECT session FROM wards WHERE due IS NOT NULL)
+             AND NOT EXISTS (SELECT 1 FROM firings WHERE session = sessions.id)"
+        ))?;
+        Ok(query.query_map([since.0], decode)?.collect::<rusqlite::Result<_>>()?)
     }
 
     pub fn find_session(&self, id: &SessionId) -> Result<Option<SessionInfo>> {
@@ -137,6 +164,7 @@ impl Journal {
         }
         spending::disown(&transaction, session.id())?;
         transaction.execute("DELETE FROM sessions WHERE id = ?", id)?;
+        timetable::forget(&transaction, session.id())?;
         // Inside the transaction, so that no other session can start to use one of them meanwhile.
         for digest in unshared {
             let _ = fs::remove_file(self.home.blobs().join(digest));

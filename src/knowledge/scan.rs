@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 use std::fs::{self, DirEntry};
-use std::io;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::{io, thread};
 
 use super::Vault;
 use crate::documents::{is_markdown, stamp};
@@ -11,6 +12,10 @@ use crate::messages::Timestamp;
 use crate::sandbox::Access;
 
 const MAX_FILES: usize = 500_000;
+/// An entry keeps its folder open.
+const MAX_OPEN_FOLDERS: usize = 64;
+const THREADS: usize = 4;
+const MIN_SHARE: usize = 500;
 
 #[derive(Default)]
 pub struct Scan {
@@ -27,7 +32,12 @@ impl Scan {
         let mut scan = Self { root: vault.locate("", Access::Read)?, ..Self::default() };
         let (closed, now) = (vault.paths.closed_in(&scan.root), Timestamp::now());
         let (mut folders, mut followed) = (vec![String::new()], HashSet::new());
+        let (mut unstamped, mut listed) = (Vec::new(), 0);
         while let Some(folder) = folders.pop() {
+            listed += 1;
+            if listed % MAX_OPEN_FOLDERS == 0 {
+                scan.stamp(std::mem::take(&mut unstamped), now);
+            }
             let entries = match fs::read_dir(scan.root.join(&folder)) {
                 Ok(entries) => entries,
                 Err(error) if error.kind() == io::ErrorKind::NotFound || !folder.is_empty() => continue,
@@ -51,13 +61,10 @@ impl Scan {
                     Some(Some(ref target)) if target.is_dir() => folders.push(path + "/"),
                     None if kind.is_dir() => folders.push(path + "/"),
                     _ if is_raw || !is_markdown(&name) => scan.others.push(path),
-                    _ => {
-                        let file = target.flatten().or_else(|| entry.metadata().ok());
-                        scan.notes
-                            .push((path, file.and_then(|file| stamp::settled(&file, now)).unwrap_or(0)));
-                    }
+                    Some(Some(file)) => scan.notes.push((path, stamp::settled(&file, now).unwrap_or(0))),
+                    None => unstamped.push((path, entry)),
                 }
-                if scan.notes.len() + scan.others.len() + folders.len() > MAX_FILES {
+                if scan.notes.len() + unstamped.len() + scan.others.len() + folders.len() > MAX_FILES {
                     let root = vault.show("");
                     return Err(format!(
                         "{root} holds more than {MAX_FILES} files; set knowledge_dir to a part of it"
@@ -65,7 +72,30 @@ impl Scan {
                 }
             }
         }
+        scan.stamp(unstamped, now);
         Ok(scan)
+    }
+
+    /// Asking about each file is most of the time of a search, so several threads share it.
+    fn stamp(&mut self, entries: Vec<(String, DirEntry)>, now: Timestamp) {
+        let stamps = |entries: &[(String, DirEntry)]| -> Vec<i64> {
+            entries
+                .iter()
+                .map(|(_, entry)| {
+                    entry.metadata().ok().and_then(|file| stamp::settled(&file, now)).unwrap_or(0)
+                })
+                .collect()
+        };
+        let stamps: Vec<i64> = thread::scope(|scope| {
+            let mut shares = entries.chunks(entries.len().div_ceil(THREADS).max(MIN_SHARE));
+            let own = shares.next().unwrap_or_default();
+            let others: Vec<_> = shares.map(|share| scope.spawn(move || stamps(share))).collect();
+            let others = others
+                .into_iter()
+                .flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            stamps(own).into_iter().chain(others).collect()
+        });
+        self.notes.extend(entries.into_iter().map(|(path, _)| path).zip(stamps));
     }
 
     /// Changes with any note, whatever the order of the listing. `None` if a stamp cannot be relied on.

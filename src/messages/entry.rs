@@ -153,6 +153,8 @@ pub enum Entry {
     },
     /// The last answer does not stand. Stored together with the message that says why.
     SentBack(Objection),
+    /// The pause that follows is for a model that cannot be reached, which may pass by itself.
+    Outage,
     /// The watchdog found this agent with no sign of life.
     Stalled,
     Restarted {
@@ -207,6 +209,7 @@ impl Entry {
             Self::Undone { .. } => "undone",
             Self::Verified { .. } => "verified",
             Self::SentBack(_) => "sent_back",
+            Self::Outage => "outage",
             Self::Stalled => "stalled",
             Self::Restarted { .. } => "restarted",
             Self::Ended(_) => "ended",
@@ -287,6 +290,8 @@ pub enum MessageKind {
     Report,
     /// From hakase itself.
     Notice,
+    /// From the agent's earlier self.
+    Reminder,
 }
 
 /// How far a resume came. Its last phase tells whether a death without progress is held against the session.
@@ -354,6 +359,9 @@ pub struct ToolResult {
     /// The rule files of the folder that the call looked at. Each is added to the text, unless the agent has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,
+    /// The user, their rules or the sandbox did not let it run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_refused: bool,
 }
 
 impl ToolResult {

@@ -118,6 +118,10 @@ pub enum EventKind {
         ok: bool,
         end: String,
     },
+    /// A reminder that the agent had set has come due.
+    Reminder {
+        text: String,
+    },
     /// `files` names at most 100.
     Undone {
         files: Vec<String>,

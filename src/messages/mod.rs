@@ -13,6 +13,7 @@ mod guidance;
 mod ids;
 mod limits;
 mod outcome;
+mod schedule;
 mod shell;
 mod task;
 mod terms;
@@ -33,6 +34,10 @@ pub use guidance::{Brief, Invocation, Restriction, Versions};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
+pub use schedule::{
+    Charge, CronJob, Firing, JobState, Letter, Parcel, ParcelState, Reminder, RunStatus, Setup, Target,
+    Timing, Ward, WebhookFormat,
+};
 pub use shell::{Launch, ShellState, Variable};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};
 pub use terms::{Roots, SandboxMode, SandboxTerms, Terms, Toolset};

@@ -59,6 +59,7 @@ pub enum Toolset {
     /// Comes with the orchestrator's `Skills`.
     SkillWriting,
     Knowledge,
+    Schedule,
 }
 
 /// Where tools and commands may go, as absolute paths.

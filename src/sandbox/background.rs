@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::process::until_keeper_is_gone;
+use super::process::until_unlocked;
 use super::{Exit, cage, is_keeper_alive, wait_for_keeper, write_privately};
 use crate::config::{Home, Secrets};
 use crate::messages::text::tail;
@@ -127,7 +127,7 @@ impl JobFolder {
     }
 
     pub async fn until_ended(&self) {
-        until_keeper_is_gone(&self.lock()).await;
+        until_unlocked(&self.lock()).await;
     }
 }
 

@@ -5,6 +5,7 @@ mod audit;
 mod background;
 mod bubblewrap;
 mod cage;
+pub mod daemon;
 mod denial;
 mod descendants;
 mod hatch;
@@ -33,6 +34,8 @@ pub use own_process::{
 };
 pub use paths::{Access, Confinement, Refusal};
 pub use policy::{Network, Sandbox};
-pub use process::{Keepers, Output, Process, Stream, is_keeper_alive, own_executable, wait_for_keeper};
+pub use process::{
+    Keepers, Output, Process, Stream, is_keeper_alive, own_executable, until_unlocked, wait_for_keeper,
+};
 pub use secret_files::is_secret_file;
 pub use wall::Wall;

@@ -232,11 +232,11 @@ pub fn is_keeper_alive(lock: &Path) -> bool {
 
 /// Waits until the keeper that locked `lock` has exited. Returns false if it is still there after ten seconds.
 pub async fn wait_for_keeper(lock: &Path) -> bool {
-    tokio::time::timeout(Duration::from_secs(10), until_keeper_is_gone(lock)).await.is_ok()
+    tokio::time::timeout(Duration::from_secs(10), until_unlocked(lock)).await.is_ok()
 }
 
 /// Waits on a thread of its own, since it may wait for hours.
-pub(super) async fn until_keeper_is_gone(lock: &Path) {
+pub async fn until_unlocked(lock: &Path) {
     let Ok(lock) = File::open(lock) else { return };
     let (sender, gone) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || {

@@ -47,13 +47,9 @@ impl Places {
                 true,
             )
         });
-        let settings = env
-            .get("XDG_CONFIG_HOME")
-            .map(PathBuf::from)
-            .or(user_home.as_ref().map(|home| home.join(".config")));
         let users =
             user_home.iter().flat_map(|home| [".agents", ".claude", ".gemini"].map(|tool| home.join(tool)));
-        let users = users.chain(settings.map(|folder| folder.join("opencode")));
+        let users = users.chain(env.config_home().map(|folder| folder.join("opencode")));
         let places = (shared.map(|folder| place(folder.join("skills"), Scope::Project, false)))
             .chain([place(config.workspace().join("skills"), Scope::Project, true)])
             .chain(custom)

@@ -78,6 +78,7 @@ impl Means<'_> {
             "delegate" | "delegation" => (Toolset::Delegate, false),
             "clarify" => (Toolset::Clarify, false),
             "tasks" | "todo" => (Toolset::Tasks, false),
+            "schedule" | "cronjob" => (Toolset::Schedule, false),
             "knowledge" | "memory" => (Toolset::Knowledge, false),
             other => {
                 return self.servers.iter().any(|server| {

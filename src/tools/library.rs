@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Call, Workbench};
 use crate::config::{Config, Environment, Home, LibraryConfig, Secrets};
 use crate::knowledge::Vault;
-use crate::messages::{Digest, Terms, ToolResult};
+use crate::messages::{Digest, Setup, Terms, ToolResult};
 use crate::rules::{MAX_NESTED_CHARS, Rulebook};
 use crate::sandbox::Confinement;
 use crate::skills::{Means, Places, Shelf};
@@ -19,6 +19,7 @@ pub struct Library {
     pub shelf: Shelf,
     pub rules: Rulebook,
     pub vault: Vault,
+    pub setup: Setup,
     pub(super) terms: Terms,
     pub(super) env: Environment,
 }
@@ -32,7 +33,18 @@ impl Library {
         let rules = Rulebook::new(library, home, &paths);
         let open =
             paths.reading(places.extents(&shelf).into_iter().chain(far_notes(library).map(Path::to_owned)));
-        (Self { places, shelf, rules, vault, terms: terms.clone(), env: env.clone() }, open)
+        (
+            Self {
+                places,
+                shelf,
+                rules,
+                vault,
+                setup: config.setup.clone(),
+                terms: terms.clone(),
+                env: env.clone(),
+            },
+            open,
+        )
     }
 
     fn vault(config: &LibraryConfig, home: &Home, secrets: &Secrets, paths: &Confinement) -> Vault {

@@ -12,6 +12,7 @@ pub mod mcp;
 mod output;
 mod python;
 mod ruling;
+mod schedule;
 mod skills;
 mod task;
 mod vision;
@@ -109,6 +110,8 @@ const TOOLS: &[Listing] = &[
     Listing::of::<delegate::DelegateTask>(),
     Listing::of::<delegate::SteerAgent>(),
     Listing::of::<task::TaskTool>(),
+    Listing::of::<schedule::Cronjob>(),
+    Listing::of::<schedule::Remind>(),
     Listing::of::<clarify::Clarify>(),
 ];
 

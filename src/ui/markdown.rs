@@ -51,6 +51,7 @@ pub fn markdown(event: &Event) -> String {
         }
         EventKind::JobEnded { process_id, end, .. } => format!("*Job {process_id} ended: {end}.*"),
         EventKind::Undone { count, .. } => format!("*The user undid the changes to {count} of the files.*"),
+        EventKind::Reminder { text } => format!("### Reminder\n\n{text}"),
         EventKind::Warning { text } => format!("*Warning: {text}.*"),
         EventKind::TurnEnded { status, reason: Some(reason), .. } => {
             format!("*The run ended as {status}: {reason}*")

@@ -62,6 +62,7 @@ impl Narrator {
             EventKind::ToolStarted { .. }
             | EventKind::Verified { ok: false, .. }
             | EventKind::SentBack { .. }
+            | EventKind::Reminder { .. }
             | EventKind::TurnEnded { .. } => self.words.remove(&agent),
             // A partial result holds them.
             EventKind::Finished { status: Status::Paused, text, .. } if !text.is_empty() => None,
@@ -204,6 +205,7 @@ impl Narrator {
             | EventKind::ModelChanged { .. }
             | EventKind::Compacted { .. }
             | EventKind::SentBack { .. }
+            | EventKind::Reminder { .. }
             | EventKind::ActorRestarted { .. }
             | EventKind::Warning { .. } => notice(&event.kind).map(|(tone, text)| self.paint(tone, &text))?,
             EventKind::TurnEnded { status, reason, .. } => {

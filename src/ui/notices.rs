@@ -13,6 +13,9 @@ pub const SLOW: Duration = Duration::from_secs(1);
 /// `None` for the events that a front end shows in a way of its own.
 pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
     let text = match event {
+        EventKind::Reminder { text } => {
+            return Some((Tone::Quiet, format!("reminder {}", one_line(text, 3 * LINE_CHARS))));
+        }
         EventKind::Retrying { attempt, max_attempts, delay_ms, until, reason } => {
             let wait = Duration::from_millis(*delay_ms);
             let until =

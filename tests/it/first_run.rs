@@ -190,6 +190,7 @@ fn doctor_gives_each_fault_its_remedy() {
             "skills",
             "rules",
             "knowledge",
+            "schedule",
             "database",
             "terminal",
             "approval",

@@ -9,7 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["ui"],
     &["agent"],
     &["tools"],
-    &["providers", "images", "mcp", "skills", "knowledge", "rules", "undo"],
+    &["providers", "images", "mcp", "skills", "knowledge", "rules", "schedule", "undo"],
     &["journal", "control", "web"],
     &["sandbox", "documents"],
     &["config"],

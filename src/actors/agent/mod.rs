@@ -250,6 +250,9 @@ impl Agent {
             }
             Err(Setback::OfAgent(reason)) => self.session.fail(&self.id, reason),
             Err(Setback::OfSession(outcome)) => {
+                if let Outcome::Paused { .. } = outcome {
+                    self.session.log.append(&self.id, Entry::Outage)?;
+                }
                 self.session.end(outcome);
                 Ok(())
             }

@@ -3,6 +3,7 @@
 mod library;
 mod machine;
 mod outside;
+mod schedule;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -113,6 +114,7 @@ impl Doctor {
             findings.extend(mcp(context, config).await);
             findings.extend(library::library(&Library::of(context, config.library.clone())).await);
         }
+        findings.extend(schedule::schedule(context));
         findings.extend([database(context), terminal(context)]);
         if let Ok(config) = &config {
             findings.extend([approvals(&config.terms.rules), undo(context, config, &workspace)]);

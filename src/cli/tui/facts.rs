@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::host::Host;
 use super::lists;
 use crate::cli::{Error, Result, launch, mcp, remote, trust};
-use crate::messages::{Command, Response, Role, ServerView};
+use crate::messages::{Command, Response, Role, ServerView, Status};
 use crate::sandbox::Wall;
 use crate::ui::Tone;
 use crate::ui::tui::{Facts, News};
@@ -45,6 +45,11 @@ impl Host {
         self.look_up(move || lists::prompts(&context, &workspace));
         if self.facts.is_elsewhere {
             return Ok(());
+        }
+        if self.stage.holds(&self.id)
+            && self.journal.find_session(&self.id)?.is_some_and(|info| info.status == Status::Completed)
+        {
+            self.await_wake();
         }
         if let Some(offer) = trust::offer(&self.context, &self.workspace) {
             self.tell(News::Offer(offer));

@@ -11,10 +11,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::clipboard::Clipboard;
 use super::turns::Work;
 use super::{CRASHED, Start, files, library, lists};
-use crate::actors::{self, Launch, Stage, Stops};
+use crate::actors::{self, Launch, Office, Stage, Stops};
 use crate::agent::Question;
 use crate::cli::remote::{self, Follower};
-use crate::cli::{Context, Error, Result, board, setup, stop, trust, undo, usage};
+use crate::cli::{Context, Error, Result, board, setup, stop, trust, unattended, undo, usage};
+use crate::control::bell;
 use crate::journal::{self, Feed, Journal};
 use crate::messages::{AgentId, Command, Entry, Event, Seq, SessionId, Status, StopCause};
 use crate::sandbox::Keepers;
@@ -35,9 +36,11 @@ pub struct Host {
     pub(super) turn_due: Option<Launch>,
     /// The focus of a compaction that waits for a turn.
     pub(super) compaction_due: Option<String>,
-    /// After a complete turn, the end of one of its jobs starts the next.
+    /// After a complete turn, a reminder or the end of one of its jobs starts the next.
     pub(super) job_watch: Option<AbortOnDropHandle<()>>,
     pub(super) facts: Facts,
+    pub(super) is_detached: bool,
+    office: Arc<Office>,
     news: UnboundedSender<News>,
     clipboard: Clipboard,
     follower: Option<AbortOnDropHandle<()>>,
@@ -62,7 +65,11 @@ impl Host {
                 let _ = notes.send(News::Note(tone, text.to_owned()));
             }
         });
+        let notes = news.clone();
+        let say = move |tone, text: &str| drop(notes.send(News::Note(tone, text.to_owned())));
         Self {
+            office: unattended::office(&context.without_model(), &journal, Some(bell::Host::Tui), say),
+            is_detached: false,
             context,
             journal,
             stage,
@@ -95,6 +102,10 @@ impl Host {
             let done = tokio::select! {
                 Some(wish) = wishes.recv() => match (wish, start.take()) {
                     (Wish::Quit(cause), _) => return Ok(cause),
+                    (Wish::Detach, None) => match self.detach().await {
+                        Ok(()) => return Ok(StopCause::Shutdown),
+                        failed => failed,
+                    },
                     // The first wish shows that the first frame is under way.
                     (_, Some(start)) => self.begin(start).await,
                     (wish, None) => self.fulfil(wish).await,
@@ -137,10 +148,14 @@ impl Host {
         if !was_cut_off {
             self.end_jobs().await;
         }
+        self.office.close().await;
         self.stage.close().await;
         let (id, status) =
             (&self.id, self.journal.find_session(&self.id).ok().flatten().map(|session| session.status));
         let farewell = status.map(|status| match status {
+            _ if self.is_detached => {
+                format!("the daemon has session {id}; `hakase attach {id}` comes back to it")
+            }
             Status::Running => format!("session {id} runs on; `hakase attach {id}` comes back to it"),
             status => format!("session {id} is {status}; `hakase --session {id}` opens it again"),
         });
@@ -149,6 +164,7 @@ impl Host {
 
     async fn begin(&mut self, start: Start) -> Result<()> {
         if !start.is_guest {
+            self.office.open_on(&self.stage);
             self.claim()?;
         }
         self.follow().await?;
@@ -243,7 +259,8 @@ impl Host {
             Wish::Copy(text) => drop(tokio::spawn(self.clipboard.copy(&context.env, self.keepers(), text))),
             Wish::Edit(text) => self.editor = Some(self.edit(text)),
             Wish::Tree => self.look_at_tree(),
-            Wish::Quit(_) => {}
+            Wish::Jobs => self.look_up(move || library::jobs(&journal)),
+            Wish::Quit(_) | Wish::Detach => {}
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
-//! The TUI's dealings with skills, rules and notes.
+//! The TUI's dealings with skills, rules, notes and scheduled jobs.
 
 use std::path::Path;
 
+use crate::cli::cron::report::{self, Survey};
 use crate::cli::library::{self, Library};
 use crate::cli::{Context, Error, Result, knowledge, rules, skill};
-use crate::journal::Prompt;
+use crate::journal::{Journal, Prompt};
 use crate::messages::text::one_line;
 use crate::skills::Skill;
 use crate::ui::tui::{News, Suggestion, slashed, unknown};
@@ -36,6 +37,17 @@ pub async fn rules(context: Context, workspace: impl AsRef<Path>) -> Result<News
 pub fn notes(context: &Context, workspace: &Path, words: &str) -> Result<News> {
     let vault = Library::at(context, workspace)?.vault(None);
     Ok(News::Report("Knowledge".to_owned(), knowledge::report(&vault, words, Palette::PLAIN)?))
+}
+
+pub fn jobs(journal: &Journal) -> Result<News> {
+    let survey = Survey::take(journal)?;
+    Ok(match survey.table(Palette::PLAIN) {
+        Some(table) => News::Report(
+            "Jobs".to_owned(),
+            [vec![table, survey.scheduler_line()], survey.troubles()].concat().join("\n"),
+        ),
+        None => News::Note(Tone::Quiet, report::NONE.to_owned()),
+    })
 }
 
 /// A message that begins with `/name` invokes that skill.

@@ -5,13 +5,16 @@ use tokio_util::task::AbortOnDropHandle;
 use super::host::{Host, off_thread};
 use super::{files, library};
 use crate::actors::{self, Launch};
-use crate::cli::{Error, Result, launch, remote, resume, trust};
+use crate::cli::{Error, Result, daemon, launch, remote, resume, trust, unattended};
 use crate::journal::{self, Prompt};
 use crate::messages::{
     AgentId, Command, Entry, Limits, MessageKind, Outcome, Role, SessionId, Status, StopCause,
 };
 use crate::ui::Tone;
 use crate::ui::tui::{Draft, News};
+
+/// How long `/detach` waits for the calls under way, which it would cut off.
+const CALL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub enum Work {
     None,
@@ -76,7 +79,7 @@ impl Host {
         if let Ok(config) = self.context.config_quietly(&self.workspace, &mut Default::default()) {
             launch::check_sight(&config, &prompt)?;
         }
-        let Prompt { text, attachments, images } = prompt;
+        let Prompt { text, attachments, images, .. } = prompt;
         self.journal.store_images(&self.id, &images)?;
         self.deliver(agent, Entry::Message { kind: MessageKind::Interjection, text, attachments })
             .await
@@ -104,9 +107,7 @@ impl Host {
     pub(super) async fn conclude(&mut self, end: End) -> Result<()> {
         self.tell(News::Busy(None));
         if matches!(end, Ok(true)) {
-            let (journal, id) = (self.journal.clone(), self.id.clone());
-            let watch = async move { actors::until_a_job_ends(&journal, &id).await };
-            self.job_watch = Some(AbortOnDropHandle::new(tokio::spawn(watch)));
+            self.await_wake();
             self.facts.window = self.stage.window().or(self.facts.window);
             self.tell(News::Facts(self.facts.clone()));
         }
@@ -116,6 +117,39 @@ impl Host {
             self.compact(focus).await?;
         }
         end.map(drop)
+    }
+
+    /// For a session whose work is complete.
+    pub(super) fn await_wake(&mut self) {
+        let (journal, id) = (self.journal.clone(), self.id.clone());
+        self.job_watch = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::select! {
+                () = actors::until_a_job_ends(&journal, &id) => {}
+                () = actors::until_a_reminder(&journal, &id) => {}
+            }
+        })));
+    }
+
+    pub(super) async fn detach(&mut self) -> Result<()> {
+        if self.journal.find_session(&self.id)?.is_none() {
+            return Err(Error::Usage(
+                "/detach needs a turn to hand over, and this session has none yet".to_owned(),
+            ));
+        } else if !self.claim()? {
+            return Err(Error::Usage(
+                "another process holds this session already; /quit leaves it running".to_owned(),
+            ));
+        }
+        // A daemon that cannot start must not cost the run.
+        self.tell(News::Busy(Some("handing over to the daemon")));
+        daemon::ensure_running(&self.context).await.inspect_err(|_| self.tell(News::Busy(None)))?;
+        if let Work::Run(_) = self.work {
+            let _ = tokio::time::timeout(CALL_PATIENCE, self.stage.until_no_call_runs()).await;
+            self.stage.interrupt(StopCause::Shutdown);
+            self.work.end().await?;
+        }
+        (self.work, self.job_watch, self.is_detached) = (Work::None, None, true);
+        unattended::detach(&self.context, &self.journal, &self.id, self.stage.release()).await
     }
 
     pub(super) async fn stop(&mut self) -> Result<()> {

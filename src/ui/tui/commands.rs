@@ -38,6 +38,10 @@ pub const COMMANDS: &[Command] = &[
         app.ask_for(Wish::Compact(focus.into()))
     }),
     command("copy", "[N|code]", "Copy the last answer, or a code block of it", copy),
+    command("cron", "", "Show the scheduled jobs", |app, _| app.ask_for(Wish::Jobs)),
+    command("detach", "", "Leave, and let the daemon go on with the session", |app, _| {
+        app.ask_for(Wish::Detach)
+    }),
     command("editor", "", "Write the prompt in $EDITOR", |app, _| app.ask_for(Wish::Edit(String::new()))),
     command("fork", "[name]", "Go on in a copy of this session", |app, name| {
         app.ask_for(Wish::Fork(name.into()))

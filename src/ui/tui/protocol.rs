@@ -39,6 +39,10 @@ pub enum Wish {
     Rules,
     /// The words to search for, if any. Answered by `Report`.
     Notes(String),
+    /// Answered by `Report`.
+    Jobs,
+    /// Hands the session to the daemon, and quits.
+    Detach,
     /// Answered by `Skills`.
     SkillNames,
     /// Answered by `Offer`, until it is confirmed.

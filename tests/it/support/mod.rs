@@ -1,5 +1,6 @@
 //! A scratch home and workspace around the binary, and the model that it talks to.
 
+mod cron;
 mod model;
 mod rig;
 mod script;
@@ -9,6 +10,7 @@ mod wires;
 
 use std::time::{Duration, Instant};
 
+pub use cron::{DaemonGuard, Hook};
 pub use rig::{KEY, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};

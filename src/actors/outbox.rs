@@ -1,0 +1,130 @@
+//! Delivers what is in the outbox, and tries again when it is time. No model is involved.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::task::AbortHandle;
+
+use super::Office;
+use super::office::REST;
+use super::supervision::{Child, Tasks, Worker};
+use crate::control::bell;
+use crate::journal;
+use crate::messages::{ParcelState, SessionId, Timestamp};
+use crate::schedule::{alarm, delivery};
+
+pub const ID: &str = "outbox";
+const AT_ONCE: usize = 8;
+/// A single round does not leave an attempt to the next one for the sake of a few seconds.
+const ROUND_HORIZON: Duration = Duration::from_secs(60);
+
+pub enum Message {
+    Look,
+    Attempted(String),
+}
+
+struct Outbox {
+    office: Arc<Office>,
+    under_way: HashSet<String>,
+    alarm: Option<AbortHandle>,
+}
+
+pub fn child(office: &Arc<Office>) -> Child {
+    let shared = office.clone();
+    Child::worker(ID, ID, &office.outbox, move || Outbox {
+        office: shared.clone(),
+        under_way: HashSet::new(),
+        alarm: None,
+    })
+}
+
+impl Worker for Outbox {
+    type Message = Message;
+
+    fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        self.handle(Message::Look, tasks)
+    }
+
+    fn handle(&mut self, message: Message, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        if let Message::Attempted(key) = message {
+            self.under_way.remove(&key);
+        }
+        let (now, pending) =
+            (Timestamp::now(), self.office.journal.timetable(|timetable| timetable.parcels_due()));
+        let next = pending.as_ref().map_or(Some(now.after(REST)), |pending| {
+            pending.iter().map(|(due, _)| *due).find(|due| *due > now)
+        });
+        self.alarm.take().inspect(AbortHandle::abort);
+        self.alarm = next.map(|time| tasks.spawn(alarm::until(time).map(|()| Message::Look)));
+        for (_, key) in pending?.into_iter().take_while(|(due, _)| *due <= now) {
+            if self.under_way.len() < AT_ONCE && self.under_way.insert(key.clone()) {
+                let office = self.office.clone();
+                tasks.spawn(async move {
+                    if let Err(error) = office.deliver(&key, now).await {
+                        office.clerk.say(&format!("a delivery waits, since {error}"));
+                        tokio::time::sleep(REST).await;
+                    }
+                    Message::Attempted(key)
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Office {
+    /// One attempt at each parcel that is due, or at each of one session. The rest is left to a running scheduler.
+    pub(super) async fn flush(&self, session: Option<&SessionId>) -> journal::Result<()> {
+        let (mut tried, horizon) = (HashSet::new(), Timestamp::now().after(ROUND_HORIZON));
+        while !self.closing.is_cancelled() {
+            let mut keys: Vec<String> = self.journal.timetable(|timetable| match session {
+                Some(session) => {
+                    Ok(timetable.parcels_of(session)?.into_iter().map(|parcel| parcel.key).collect())
+                }
+                None => Ok(timetable.parcels_due()?.into_iter().map(|(_, key)| key).collect()),
+            })?;
+            keys.retain(|key| tried.insert(key.clone()));
+            if keys.is_empty() {
+                break;
+            }
+            let attempts =
+                stream::iter(&keys).map(|key| self.deliver(key, horizon)).buffer_unordered(AT_ONCE);
+            attempts.collect::<Vec<_>>().await.into_iter().collect::<journal::Result<()>>()?;
+        }
+        bell::ring(self.journal.home());
+        Ok(())
+    }
+
+    /// Under a lock like a session's, so that two processes never send it side by side.
+    async fn deliver(&self, key: &str, horizon: Timestamp) -> journal::Result<()> {
+        let (journal, name) = (&self.journal, SessionId::from(format!("outbox/{key}").as_str()));
+        let _lock = match (!journal.is_owned(&name)).then(|| journal.own(&name)) {
+            None | Some(Err(journal::Error::Owned(_))) => {
+                journal.until_disowned(&name).await;
+                return Ok(());
+            }
+            owned => owned.transpose()?,
+        };
+        let Some((_, parcel)) =
+            journal.timetable(|timetable| timetable.pending_parcel(key))?.filter(|(due, _)| *due <= horizon)
+        else {
+            return Ok(());
+        };
+        let settings = self.clerk.delivery(&parcel.letter.workspace, &parcel.letter.setup);
+        let sent = match &settings {
+            Ok(settings) => delivery::send(&parcel, settings, &self.env, journal.home()).await,
+            Err(problem) => Err(problem.clone().into()),
+        };
+        let parcel = journal.change_timetable(|timetable| {
+            delivery::record(timetable, parcel, sent, settings.as_ref().ok(), Timestamp::now())
+        })?;
+        if let Some(error) = &parcel.error {
+            let prospect =
+                if parcel.state == ParcelState::Pending { "is tried again later" } else { "is given up" };
+            self.clerk.say(&format!("the delivery to {} {prospect}: {error}", parcel.target));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! Sleeps until something is due, or until another process rings.
+
+use std::sync::Arc;
+
+use tokio::task::AbortHandle;
+
+use super::office::REST;
+use super::supervision::{Child, Tasks, Worker};
+use super::{Office, outbox};
+use crate::control::bell::{Bell, Host};
+use crate::journal;
+use crate::messages::Timestamp;
+use crate::schedule::alarm;
+
+pub const ID: &str = "scheduler";
+
+struct Scheduler {
+    office: Arc<Office>,
+    alarm: Option<AbortHandle>,
+}
+
+pub fn child(office: &Arc<Office>) -> Child {
+    let shared = office.clone();
+    Child::worker(ID, ID, &office.scheduler, move || Scheduler { office: shared.clone(), alarm: None })
+}
+
+impl Worker for Scheduler {
+    type Message = ();
+
+    /// The bell is hung before the first round, so that no change can fall between the two.
+    fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
+        let office = self.office.clone();
+        let bell = Bell::hang(office.journal.home(), office.host.unwrap_or(Host::Daemon));
+        tasks.spawn_vital(async move {
+            let Err(error) = async { listen(&office, bell?).await }.await;
+            format!("its socket failed: {error}")
+        });
+        self.handle((), tasks)
+    }
+
+    fn handle(&mut self, (): (), tasks: &mut Tasks<()>) -> journal::Result<()> {
+        let office = &self.office;
+        self.alarm.take().inspect(AbortHandle::abort);
+        if office.journal.is_newer() {
+            office.clerk.say("a newer hakase has upgraded the database, so this one schedules nothing more");
+            office.outdated.cancel();
+            return Ok(());
+        }
+        let next = office.round().unwrap_or_else(|error| {
+            office.clerk.say(&format!("the scheduler waits, since {error}"));
+            Some(Timestamp::now().after(REST))
+        });
+        self.alarm = next.map(|time| tasks.spawn(alarm::until(time)));
+        Ok(())
+    }
+}
+
+async fn listen(office: &Office, bell: Bell) -> std::io::Result<std::convert::Infallible> {
+    loop {
+        bell.rung().await?;
+        office.scheduler.tell(());
+        office.outbox.tell(outbox::Message::Look);
+    }
+}

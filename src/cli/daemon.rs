@@ -1,0 +1,119 @@
+//! `hakase daemon`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::{Context, Error, Result, debug_log, launch, remote, unattended};
+use crate::actors::Stops;
+use crate::control::bell::{self, Host};
+use crate::messages::{StopCause, Timestamp};
+use crate::sandbox::{daemon, make_room_for_agents};
+use crate::ui;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// By which the limit on open files is raised.
+const EXPECTED_AGENTS: usize = 1024;
+
+#[derive(clap::Args)]
+pub struct Daemon {
+    /// Stop the daemon that is running. Its sessions go on when one is started again
+    #[arg(long)]
+    stop: bool,
+    /// Start the daemon again whenever it dies
+    #[arg(long, hide = true, conflicts_with = "stop")]
+    supervise: bool,
+}
+
+impl Daemon {
+    pub async fn execute(self, context: &Context) -> Result {
+        context.refuse_agents("daemon")?;
+        if self.stop {
+            context.note(if stop(context).await? {
+                "the daemon has stopped"
+            } else {
+                "no daemon is running"
+            });
+        } else if self.supervise {
+            daemon::supervise(&context.home).await?;
+        } else {
+            return serve(context).await;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn serve(context: &Context) -> Result {
+    let (journal, mut stops) = (context.journal()?, Stops::listen()?);
+    if let Some(config) = context
+        .config_quietly(context.home.path(), &mut Default::default())
+        .ok()
+        .filter(|config| config.debug)
+    {
+        debug_log::start(context, &config.secrets)?;
+    }
+    launch::hush_panics(|| true);
+    make_room_for_agents(EXPECTED_AGENTS);
+    let say = |text: &str| {
+        let now = Timestamp::now();
+        let _ = writeln!(io::stderr(), "{} {} {}", now.day(), now.clock(), ui::inert(text));
+    };
+    let company = if is_running(context) { ", and shares the work with another" } else { "" };
+    say(&format!("the daemon for {} has started{company}", context.home.path().display()));
+    let office = unattended::office(context, &journal, Some(Host::Daemon), move |_, text| say(text));
+    let stage = office.open().await?;
+    let end = tokio::select! {
+        cause = stops.next() => Ok(if cause == StopCause::User { ExitCode::from(130) } else { ExitCode::SUCCESS }),
+        () = stage.ui_lost() => Err(Error::Failed("the scheduler has crashed for good; `--debug` logs the cause".to_owned())),
+        // Nothing more may be written in the old format, so the runs are left as a crash would leave them.
+        () = office.outdated.cancelled() => return Err(Error::Failed(format!("the new hakase cannot be started: {}", daemon::restart()))),
+    };
+    office.close().await;
+    stage.close().await;
+    say("the daemon has stopped");
+    end
+}
+
+pub fn is_running(context: &Context) -> bool {
+    bell::has_daemon(&bell::schedulers(&context.home))
+}
+
+/// One that is started here is started again whenever it dies.
+pub async fn ensure_running(context: &Context) -> Result<()> {
+    if !is_running(context) {
+        daemon::start(&context.home)?;
+    }
+    if await_state(context, true).await {
+        return Ok(());
+    }
+    Err(Error::Failed(format!(
+        "the daemon did not start; {} says why",
+        daemon::log_file(&context.home).display()
+    )))
+}
+
+/// Returns whether there was one.
+pub async fn stop(context: &Context) -> Result<bool> {
+    let daemons: Vec<_> = bell::schedulers(&context.home)
+        .into_iter()
+        .filter(|scheduler| scheduler.host == Host::Daemon)
+        .collect();
+    daemons.iter().for_each(|running| daemon::terminate(running.pid));
+    match await_state(context, false).await {
+        true => Ok(!daemons.is_empty()),
+        false => Err(Error::Failed(
+            "the daemon was told to stop, and is still running; it may be suspended".to_owned(),
+        )),
+    }
+}
+
+/// Returns whether it came about in time.
+async fn await_state(context: &Context, is_wanted: bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while is_running(context) != is_wanted && Instant::now() < deadline {
+        sleep(remote::RETRY_INTERVAL).await;
+    }
+    is_running(context) == is_wanted
+}

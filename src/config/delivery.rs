@@ -1,0 +1,88 @@
+//! The settings of unattended work: mail, alerts, and the default budget.
+
+use std::path::Path;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::home::expand_variables;
+use super::{ConfigError, Environment, Flags, Home, Network, Secrets, Settings, Warnings, sandbox};
+use crate::messages::SandboxTerms;
+
+pub const UNATTENDED_TOKENS: u64 = 5_000_000;
+
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub alert_command: Option<String>,
+    pub smtp: Option<Smtp>,
+    /// `retry.base_delay_ms`, by which the waits between attempts scale.
+    pub base_delay: Duration,
+    pub network: Network,
+    pub secrets: Secrets,
+    pub sandbox: SandboxTerms,
+}
+
+#[derive(Clone, Debug)]
+pub struct Smtp {
+    pub host: String,
+    pub port: u16,
+    pub security: Security,
+    /// A user name and its password.
+    pub login: Option<(String, SecretString)>,
+    pub from: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Security {
+    Tls,
+    StartTls,
+    None,
+}
+
+impl Delivery {
+    /// Needs no model, so that a failure to find one can still be reported.
+    pub fn load(
+        env: &Environment,
+        home: &Home,
+        workspace: &Path,
+        flags: &Flags,
+        warnings: &mut Warnings,
+    ) -> Result<Self, ConfigError> {
+        let settings = Settings::load(env, home, workspace, flags, warnings)?;
+        Ok(Self {
+            alert_command: settings.text("alert_command").map(str::to_owned),
+            smtp: settings.text("smtp.host").map(|host| Smtp::resolve(&settings, host)),
+            base_delay: Duration::from_millis(settings.number("retry.base_delay_ms").unwrap_or(1000).max(10)),
+            network: Network::resolve(&settings, warnings)?,
+            secrets: Secrets::in_settings(&settings),
+            sandbox: sandbox::terms(&settings),
+        })
+    }
+}
+
+impl Smtp {
+    fn resolve(settings: &Settings, host: &str) -> Self {
+        let port: Option<u16> = settings.number("smtp.port");
+        let is_local = host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        let (security, usual_port) = match settings.text("smtp.security") {
+            Some("tls") => (Security::Tls, 465),
+            Some("none") => (Security::None, 25),
+            None if port == Some(465) => (Security::Tls, 465),
+            None if is_local => (Security::None, 25),
+            _ => (Security::StartTls, 587),
+        };
+        let login = |name: &str| (name.to_owned(), password(settings).unwrap_or_default().into());
+        Self {
+            host: host.to_owned(),
+            port: port.unwrap_or(usual_port),
+            security,
+            login: settings.text("smtp.username").map(login),
+            from: settings.text("smtp.from").map(str::to_owned),
+        }
+    }
+}
+
+pub(super) fn password(settings: &Settings) -> Option<String> {
+    Some(expand_variables(settings.text("smtp.password")?, &settings.env, &mut Vec::new()))
+}

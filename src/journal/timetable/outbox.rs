@@ -1,0 +1,45 @@
+//! What is to be delivered, and what became of it.
+
+use rusqlite::params;
+
+use super::Timetable;
+use crate::journal::Result;
+use crate::messages::{Parcel, ParcelState, SessionId, Timestamp};
+
+impl Timetable<'_> {
+    /// One with the same key stays as it is.
+    pub fn post(&self, parcel: &Parcel, due: Timestamp) -> Result<()> {
+        let (job, session) = (parcel.letter.job.as_ref().map(|(id, _)| id), parcel.letter.session.as_str());
+        let values =
+            params![parcel.key, job, session, parcel.state.name(), due.0, serde_json::to_string(parcel)?];
+        self.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values).map(drop)
+    }
+
+    pub fn update_parcel(&self, parcel: &Parcel, due: Option<Timestamp>) -> Result<()> {
+        let values =
+            params![parcel.state.name(), due.map(|due| due.0), serde_json::to_string(parcel)?, parcel.key];
+        self.execute("UPDATE outbox SET state = ?, due = ?, body = ? WHERE key = ?", values).map(drop)
+    }
+
+    /// With the time of its next attempt. `None` unless it is pending.
+    pub fn pending_parcel(&self, key: &str) -> Result<Option<(Timestamp, Parcel)>> {
+        self.body("SELECT json_array(due, json(body)) FROM outbox WHERE key = ? AND due IS NOT NULL AND json_valid(body)", [key])
+    }
+
+    /// When each pending one is due, and its key; the first due first.
+    pub fn parcels_due(&self) -> Result<Vec<(Timestamp, String)>> {
+        self.bodies("SELECT json_array(due, key) FROM outbox WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
+    }
+
+    pub fn parcels_of(&self, session: &SessionId) -> Result<Vec<Parcel>> {
+        self.bodies("SELECT body FROM outbox WHERE session = ? ORDER BY rowid", [session.as_str()])
+    }
+
+    /// The latest first.
+    pub fn parcels(&self, state: ParcelState, limit: u32) -> Result<Vec<Parcel>> {
+        self.bodies(
+            "SELECT body FROM outbox WHERE state = ? ORDER BY rowid DESC LIMIT ?",
+            params![state.name(), limit],
+        )
+    }
+}

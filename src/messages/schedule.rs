@@ -1,0 +1,272 @@
+//! Scheduled jobs, their runs and deliveries, and reminders. These are stored formats, like the entries.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Limits, Seq, SessionId, Timestamp};
+
+/// The flags with which a job or a detached session was set up, and which its later runs keep.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    pub model: Option<String>,
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Timing {
+    /// Five fields, in the job's zone.
+    Cron(String),
+    /// Counted from `from`, so that it cannot drift.
+    Every {
+        ms: i64,
+        from: Timestamp,
+    },
+    Once(Timestamp),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CronJob {
+    pub id: String,
+    /// May be empty.
+    pub name: String,
+    pub prompt: String,
+    /// As it was given.
+    pub schedule: String,
+    pub timing: Timing,
+    /// By its IANA name.
+    pub zone: String,
+    pub workspace: PathBuf,
+    pub skills: Vec<String>,
+    pub setup: Setup,
+    pub limits: Limits,
+    pub targets: Vec<Target>,
+    /// How often it is to fire in all.
+    pub repeat: Option<u64>,
+    pub fired: u64,
+    pub state: JobState,
+    /// `None` unless it is scheduled.
+    pub next: Option<Timestamp>,
+    /// Runs in a row that did not succeed.
+    pub failures: u32,
+    pub created: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Scheduled,
+    Paused,
+    /// Paused by its own failures.
+    Failing,
+    Completed,
+}
+
+/// Where a digest or an alert goes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// The address is a credential, so it is kept in the file `key` among our keys.
+    Webhook {
+        key: String,
+        origin: String,
+        format: WebhookFormat,
+    },
+    Email(String),
+    Command(String),
+    /// The setting `alert_command`.
+    Alert,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WebhookFormat {
+    Json,
+    Slack,
+    Discord,
+    Ntfy,
+}
+
+/// What became of a planned instant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Firing {
+    pub job: String,
+    pub planned: Timestamp,
+    pub status: RunStatus,
+    /// Of a long series of times that did not run, one record stands for this many, from `planned` on.
+    pub count: u64,
+    pub is_manual: bool,
+    pub is_late: bool,
+    pub session: Option<SessionId>,
+    pub finished: Option<Timestamp>,
+    pub reason: Option<String>,
+    pub output: Option<PathBuf>,
+    /// It is already among the job's failures.
+    pub is_counted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Running,
+    Ok,
+    /// There was nothing to report.
+    Silent,
+    Failed,
+    Paused,
+    /// No scheduler was running.
+    Missed,
+    /// The run before it had not ended.
+    Skipped,
+}
+
+/// One message to one target, in the outbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parcel {
+    /// The same in every attempt.
+    pub key: String,
+    pub target: Target,
+    pub letter: Letter,
+    pub state: ParcelState,
+    pub attempts: u32,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Letter {
+    /// The job's id, and the name that it goes by.
+    pub job: Option<(String, String)>,
+    pub session: SessionId,
+    /// Whose settings say how to send it.
+    pub workspace: PathBuf,
+    pub setup: Setup,
+    pub at: Timestamp,
+    pub status: String,
+    pub subject: String,
+    pub text: String,
+    /// What the record shows against the text.
+    pub marks: Vec<String>,
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ParcelState {
+    Pending,
+    Delivered,
+    Failed,
+}
+
+/// A session that is looked after while nobody attends it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ward {
+    pub session: SessionId,
+    pub charge: Charge,
+    pub setup: Setup,
+    /// Its latest run is an unattended one, whose end is news.
+    pub is_unattended: bool,
+    /// The last end that has been dealt with.
+    pub concluded: Seq,
+    /// Resumes after an outage, in a row, and when the next is due.
+    pub tries: u32,
+    pub retry: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Charge {
+    /// A run of this job.
+    Job(String),
+    Detached,
+    /// Only its reminders wake it.
+    Reminders,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reminder {
+    pub text: String,
+    pub set: Timestamp,
+    pub next: Timestamp,
+    pub every_ms: Option<i64>,
+    pub zone: String,
+}
+
+impl CronJob {
+    /// What people call it.
+    pub fn label(&self) -> &str {
+        if self.name.is_empty() { &self.id } else { &self.name }
+    }
+}
+
+impl Firing {
+    pub fn new(job: &str, planned: Timestamp, status: RunStatus) -> Self {
+        Self {
+            job: job.to_owned(),
+            planned,
+            status,
+            count: 1,
+            is_manual: false,
+            is_late: false,
+            session: None,
+            finished: None,
+            reason: None,
+            output: None,
+            is_counted: false,
+        }
+    }
+}
+
+impl Ward {
+    pub fn new(session: &SessionId, charge: Charge, setup: &Setup) -> Self {
+        let is_unattended = charge != Charge::Reminders;
+        Self {
+            session: session.clone(),
+            charge,
+            setup: setup.clone(),
+            is_unattended,
+            concluded: Seq::START,
+            tries: 0,
+            retry: None,
+        }
+    }
+}
+
+impl JobState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Scheduled => "scheduled",
+            Self::Paused | Self::Failing => "paused",
+            Self::Completed => "completed",
+        }
+    }
+}
+
+impl RunStatus {
+    pub fn name(self) -> &'static str {
+        ["running", "ok", "silent", "failed", "paused", "missed", "skipped"][self as usize]
+    }
+
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Ok | Self::Silent)
+    }
+}
+
+impl ParcelState {
+    pub fn name(self) -> &'static str {
+        ["pending", "delivered", "failed"][self as usize]
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Webhook { origin, .. } => write!(f, "webhook {origin}"),
+            Self::Email(address) => write!(f, "mail {address}"),
+            Self::Command(command) => write!(f, "command `{command}`"),
+            Self::Alert => f.write_str("alert_command"),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Sends a letter by SMTP, as plain text.
+
+use lettre::message::Mailbox;
+use lettre::message::header::ContentType;
+use lettre::transport::smtp::authentication::Credentials;
+use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
+use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
+use secrecy::ExposeSecret;
+
+use super::{Setback, body};
+use crate::config::{Delivery, Security, Smtp};
+use crate::messages::Parcel;
+use crate::messages::text::{clip, one_line};
+
+const NO_SERVER: &str = "mail needs a server: set \"smtp\": {\"host\": …} in config.json";
+
+/// Whether a mail to this address could be written.
+pub fn check_address(address: &str, settings: &Delivery) -> Result<(), String> {
+    let to = mailbox(address)?;
+    sender(settings.smtp.as_ref().ok_or(NO_SERVER)?, &to).map(drop)
+}
+
+fn mailbox(address: &str) -> Result<Mailbox, String> {
+    let parsed = address.trim().parse().ok().filter(|_| !address.contains(char::is_control));
+    parsed.ok_or_else(|| format!("{:?} is no mail address", clip(address, 80)))
+}
+
+/// Most servers send only for the account that has logged in.
+fn sender(smtp: &Smtp, to: &Mailbox) -> Result<Mailbox, String> {
+    let account = smtp.login.as_ref().and_then(|(name, _)| name.parse().ok());
+    let named =
+        smtp.from.as_deref().map(mailbox).transpose().map_err(|problem| format!("smtp.from: {problem}"))?;
+    Ok(named.or(account).unwrap_or_else(|| to.clone()))
+}
+
+pub async fn send(parcel: &Parcel, address: &str, settings: &Delivery) -> Result<(), Setback> {
+    let (smtp, to) =
+        (settings.smtp.as_ref().ok_or(NO_SERVER.to_owned())?, mailbox(address).map_err(Setback::lasting)?);
+    let from = sender(smtp, &to)?;
+    let message = Message::builder()
+        .message_id(Some(format!("<{}@{}>", parcel.key, from.email.domain())))
+        .from(from)
+        .to(to)
+        .subject(one_line(&parcel.letter.subject.replace(char::is_control, " "), 200))
+        .header(ContentType::TEXT_PLAIN)
+        .body(body(&parcel.letter, usize::MAX, |_| 1))
+        .map_err(Setback::lasting)?;
+    let tls = match smtp.security {
+        Security::None => Tls::None,
+        Security::StartTls => Tls::Required(parameters(smtp, settings)?),
+        Security::Tls => Tls::Wrapper(parameters(smtp, settings)?),
+    };
+    let mut server =
+        AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&smtp.host).port(smtp.port).tls(tls);
+    if let Some((name, password)) = &smtp.login {
+        server = server.credentials(Credentials::new(name.clone(), password.expose_secret().to_owned()));
+    }
+    server.build::<Tokio1Executor>().send(message).await.map(drop).map_err(|error| {
+        // A password can be mended, and then the digest should still arrive.
+        let is_login = error.status().is_some_and(|code| code.to_string().starts_with("53"));
+        Setback {
+            is_lasting: error.is_permanent() && !is_login,
+            ..format!("{}:{}: {error}", smtp.host, smtp.port).into()
+        }
+    })
+}
+
+fn parameters(smtp: &Smtp, settings: &Delivery) -> Result<TlsParameters, String> {
+    let mut parameters = TlsParameters::builder(smtp.host.clone());
+    if let Some(pem) = settings.network.ca_file.as_ref().and_then(|file| std::fs::read(file).ok()) {
+        parameters = parameters
+            .add_root_certificate(Certificate::from_pem(&pem).map_err(|error| format!("ca_file: {error}"))?);
+    }
+    parameters.build_rustls().map_err(|error| error.to_string())
+}

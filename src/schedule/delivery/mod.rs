@@ -1,0 +1,171 @@
+//! Sends one parcel of the outbox, and decides what a failure means.
+
+mod mail;
+mod webhook;
+
+use std::fs;
+use std::time::Duration;
+
+pub use mail::check_address;
+pub use webhook::{forget_addresses, store_address};
+
+use super::{care, digest};
+use crate::config::{Delivery, Environment, Home};
+use crate::journal::{Result, Timetable};
+use crate::messages::text::{clip, one_line};
+use crate::messages::{Letter, Parcel, ParcelState, Target, Timestamp};
+use crate::sandbox::{Exit, Job, Keepers, write_privately};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The wait starts at this many times `retry.base_delay_ms`, and doubles.
+const RETRY_FACTOR: u32 = 5;
+const MAX_DELAY: Duration = Duration::from_secs(3600);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 86_400);
+/// A variable holds no more than 128 KiB.
+const MAX_VARIABLE_CHARS: usize = 30_000;
+
+pub struct Setback {
+    pub cause: String,
+    /// Another attempt would fare no better.
+    pub is_lasting: bool,
+    /// As the server has asked.
+    pub wait: Duration,
+}
+
+impl From<String> for Setback {
+    fn from(cause: String) -> Self {
+        Self { cause, is_lasting: false, wait: Duration::ZERO }
+    }
+}
+
+impl Setback {
+    fn lasting(cause: impl ToString) -> Self {
+        Self { is_lasting: true, ..cause.to_string().into() }
+    }
+}
+
+pub async fn send(
+    parcel: &Parcel,
+    settings: &Delivery,
+    env: &Environment,
+    home: &Home,
+) -> std::result::Result<(), Setback> {
+    let attempt = async {
+        match (&parcel.target, &settings.alert_command) {
+            (Target::Webhook { key, format, .. }, _) => {
+                webhook::send(parcel, &home.keys().join(key), *format, &settings.network).await
+            }
+            (Target::Email(address), _) => mail::send(parcel, address, settings).await,
+            (Target::Command(command), _) | (Target::Alert, Some(command)) => {
+                pipe(parcel, command, settings, env, home).await
+            }
+            (Target::Alert, None) => Err(Setback::lasting("it is no longer set")),
+        }
+    };
+    let sent = tokio::time::timeout(TIMEOUT, attempt).await;
+    let sent =
+        sent.unwrap_or_else(|_| Err(format!("there was no answer within {} s", TIMEOUT.as_secs()).into()));
+    sent.map_err(|setback| Setback {
+        cause: one_line(&settings.secrets.hide(&setback.cause), 300),
+        ..setback
+    })
+}
+
+/// Stores how an attempt went. A digest that cannot be delivered is cause for an alert.
+pub fn record(
+    timetable: &Timetable,
+    mut parcel: Parcel,
+    sent: std::result::Result<(), Setback>,
+    settings: Option<&Delivery>,
+    now: Timestamp,
+) -> Result<Parcel> {
+    let base = settings.map_or(Duration::from_secs(1), |settings| settings.base_delay);
+    let delay = base.saturating_mul(RETRY_FACTOR << parcel.attempts.min(20));
+    // After a long downtime, one failure is too little to go by.
+    let is_overdue = now.since(parcel.letter.at) > GIVE_UP_AFTER && parcel.attempts >= 10;
+    let (state, due) = match &sent {
+        Ok(()) => (ParcelState::Delivered, None),
+        Err(setback) if setback.is_lasting || is_overdue => (ParcelState::Failed, None),
+        Err(setback) => (ParcelState::Pending, Some(now.after(delay.max(setback.wait).min(MAX_DELAY)))),
+    };
+    (parcel.state, parcel.attempts, parcel.error) =
+        (state, parcel.attempts + 1, sent.err().map(|setback| setback.cause));
+    let can_alert =
+        parcel.target != Target::Alert && settings.is_some_and(|settings| settings.alert_command.is_some());
+    let is_still_wanted = timetable.pending_parcel(&parcel.key)?.is_some();
+    if let (ParcelState::Failed, Some(error), true) = (state, &parcel.error, can_alert && is_still_wanted) {
+        let subject = format!("\"{}\" could not be delivered", parcel.letter.subject);
+        let text = format!("hakase: {subject} to {}: {error}", parcel.target);
+        let letter = Letter {
+            subject,
+            text,
+            marks: Vec::new(),
+            status: "undelivered".to_owned(),
+            at: now,
+            ..parcel.letter.clone()
+        };
+        care::post(timetable, &parcel.key, &[Target::Alert], letter)?;
+    }
+    timetable.update_parcel(&parcel, due).map(|()| parcel)
+}
+
+/// With its marks, which no cut may take.
+fn body(letter: &Letter, limit: usize, length: fn(char) -> usize) -> String {
+    let fit = |text: &str, mut room: usize| -> String {
+        text.chars().take_while(|c| room.checked_sub(length(*c)).map(|left| room = left).is_some()).collect()
+    };
+    let size = |text: &str| text.chars().map(length).sum::<usize>();
+    let marks = digest::marks(&letter.marks);
+    if size(&letter.text) + size(&marks) <= limit {
+        return letter.text.clone() + &marks;
+    }
+    let place = letter
+        .output
+        .as_ref()
+        .map(|file| format!("; all of it is in {}", clip(&file.to_string_lossy(), 200)));
+    let end = format!("{}\n[cut here{}]", fit(&marks, limit / 3), place.unwrap_or_default());
+    fit(&letter.text, limit.saturating_sub(size(&end) + size("…"))) + "…" + &end
+}
+
+/// The text is the command's standard input, and never a part of its line.
+async fn pipe(
+    parcel: &Parcel,
+    command: &str,
+    settings: &Delivery,
+    env: &Environment,
+    home: &Home,
+) -> std::result::Result<(), Setback> {
+    let (letter, input) = (&parcel.letter, home.run().join(format!("{}.letter", parcel.key)));
+    let text = body(letter, usize::MAX, |_| 1);
+    write_privately(&input, format!("{text}\n").as_bytes())
+        .map_err(|error| format!("{} cannot be written: {error}", input.display()))?;
+    let alert = (parcel.target == Target::Alert).then(|| clip(&text, MAX_VARIABLE_CHARS).into_owned());
+    let variables = [
+        ("HAKASE_ALERT", alert),
+        ("HAKASE_SUBJECT", Some(letter.subject.clone())),
+        ("HAKASE_STATUS", Some(letter.status.clone())),
+        ("HAKASE_JOB", letter.job.as_ref().map(|(_, label)| label.clone())),
+        ("HAKASE_SESSION", Some(letter.session.to_string())),
+        ("HAKASE_OUTPUT", letter.output.as_ref().map(|file| file.display().to_string())),
+        ("HAKASE_IDEMPOTENCY_KEY", Some(parcel.key.clone())),
+    ];
+    let job = Job {
+        program: "/bin/sh".into(),
+        args: ["-c", "exec /bin/sh -c \"$1\" <\"$0\"", &input.to_string_lossy(), command]
+            .map(str::to_owned)
+            .into(),
+        folder: if letter.workspace.is_dir() { letter.workspace.clone() } else { "/".into() },
+        env: variables
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.replace('\0', ""))))
+            .collect(),
+        hatches: vec![input.clone()],
+        ..Job::default()
+    };
+    let ran = Keepers::new(env, &settings.secrets).passing(env, &settings.sandbox).run(&job).await;
+    let _ = fs::remove_file(input);
+    match ran.map_err(|error| format!("it could not be started: {error}"))? {
+        (Exit::Code(0), _) => Ok(()),
+        (exit, printed) => Err(format!("it ended with {exit}: {printed}").into()),
+    }
+}

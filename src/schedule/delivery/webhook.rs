@@ -1,0 +1,124 @@
+//! Posts a letter as plain JSON, or to Slack, Discord or ntfy. In none of them can its text call on anyone.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use reqwest::Url;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use serde_json::json;
+
+use super::{Setback, body};
+use crate::config::{Home, Network};
+use crate::messages::text::clip;
+use crate::messages::{Digest, Parcel, Target, WebhookFormat};
+use crate::sandbox::write_privately;
+use crate::web::{Clients, root_cause};
+
+/// What each service takes, less room for the subject.
+const SLACK_CHARS: usize = 38_000;
+const DISCORD_UNITS: usize = 1_750;
+const NTFY_BYTES: usize = 4_000;
+
+/// Keeps the address among our keys. Without a format, the address tells it.
+pub fn store_address(
+    home: &Home,
+    job: &str,
+    address: &str,
+    format: Option<WebhookFormat>,
+) -> Result<Target, String> {
+    let url = Url::parse(address.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("a webhook is an address that begins with https:// or http://")?;
+    let (host, path) = (url.host_str().unwrap_or_default(), url.path());
+    let format = format.unwrap_or(match () {
+        () if host == "hooks.slack.com" || path.starts_with("/services/T") || path.ends_with("/slack") => {
+            WebhookFormat::Slack
+        }
+        () if path.starts_with("/api/") && path.contains("/webhooks/") => WebhookFormat::Discord,
+        () if host.starts_with("ntfy.") => WebhookFormat::Ntfy,
+        () => WebhookFormat::Json,
+    });
+    let key = format!("webhook-{job}-{}", Digest::of(url.as_str().as_bytes()).short());
+    let written = Home::create_private(&home.keys())
+        .and_then(|()| write_privately(&home.keys().join(&key), url.as_str().as_bytes()));
+    written.map_err(|error| format!("{} cannot be written: {error}", home.keys().display()))?;
+    Ok(Target::Webhook { key, origin: url.origin().ascii_serialization(), format })
+}
+
+pub fn forget_addresses(home: &Home, job: &str) {
+    let files = fs::read_dir(home.keys()).into_iter().flatten().flatten();
+    let own = files.filter(|file| file.file_name().to_string_lossy().starts_with(&format!("webhook-{job}-")));
+    own.for_each(|file| drop(fs::remove_file(file.path())));
+}
+
+pub async fn send(
+    parcel: &Parcel,
+    address: &Path,
+    format: WebhookFormat,
+    network: &Network,
+) -> Result<(), Setback> {
+    let url = fs::read_to_string(address).ok().and_then(|text| Url::parse(&text).ok());
+    let url = url.ok_or_else(|| {
+        Setback::lasting(format!("its address is gone from {}; give --webhook again", address.display()))
+    })?;
+    let request = Clients::new(network).for_url(&url)?.post(url).header("Idempotency-Key", &parcel.key);
+    let (letter, subject) = (&parcel.letter, clip(&parcel.letter.subject, 120));
+    let fields = match format {
+        WebhookFormat::Json => {
+            let (id, name) = letter.job.clone().unzip();
+            Some(
+                json!({"idempotency_key": parcel.key, "job_id": id, "job": name, "session": letter.session, "status": letter.status,
+                "time": letter.at.rfc3339(), "subject": letter.subject, "text": body(letter, usize::MAX, |_| 1), "marks": letter.marks,
+                "output": letter.output}),
+            )
+        }
+        WebhookFormat::Slack => {
+            let text = format!(
+                "{subject}\n\n{}",
+                body(letter, SLACK_CHARS, |c| if "&<>".contains(c) { 5 } else { 1 })
+            );
+            let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            Some(json!({"text": text, "link_names": false, "unfurl_links": false, "unfurl_media": false}))
+        }
+        WebhookFormat::Discord => {
+            let content = format!("{subject}\n\n{}", body(letter, DISCORD_UNITS, char::len_utf16));
+            Some(json!({"content": content, "allowed_mentions": {"parse": []}}))
+        }
+        WebhookFormat::Ntfy => None,
+    };
+    let request = match fields {
+        Some(fields) => request.header(CONTENT_TYPE, "application/json").body(fields.to_string()),
+        None => {
+            let is_plain = subject.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+            let title = if is_plain {
+                subject.into_owned()
+            } else {
+                format!("=?UTF-8?B?{}?=", STANDARD.encode(&*subject))
+            };
+            request.header(CONTENT_TYPE, "text/plain; charset=utf-8").header("Title", title).body(body(
+                letter,
+                NTFY_BYTES,
+                char::len_utf8,
+            ))
+        }
+    };
+    let response = request
+        .send()
+        .await
+        .map_err(|error| format!("it cannot be reached: {}", root_cause(&error.without_url())))?;
+    let (status, wait) = (
+        response.status(),
+        response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok()),
+    );
+    if status.is_success() {
+        return Ok(());
+    }
+    let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 425 | 429);
+    Err(Setback {
+        cause: format!("it answered {status}"),
+        is_lasting: !may_pass,
+        wait: Duration::from_secs(wait.unwrap_or(0)),
+    })
+}

@@ -1,0 +1,180 @@
+//! A job's run from its two ends: what it is told, and what is made of its answer.
+
+use std::collections::HashMap;
+
+use super::Zone;
+use crate::journal::{Journal, Result, Selection, Timetable};
+use crate::messages::text::{clip, clip_bytes, one_line};
+use crate::messages::{
+    CronJob, Entry, Firing, Found, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp,
+};
+
+const SILENT: &str = "[SILENT]";
+/// Beside the marker, more than this is a report all the same.
+const MAX_SILENT_CHARS: usize = 200;
+
+#[derive(Clone)]
+pub struct Verdict {
+    pub status: RunStatus,
+    pub reason: Option<String>,
+    pub text: String,
+    /// What the record shows against the text.
+    pub marks: Vec<String>,
+    pub sources: Vec<String>,
+}
+
+/// `room` is the most bytes for what the job has reported before.
+pub fn briefing(
+    timetable: &Timetable,
+    job: &CronJob,
+    firing: &Firing,
+    now: Timestamp,
+    room: usize,
+) -> Result<String> {
+    let zone = Zone::stored(&job.zone);
+    let late = if firing.is_late {
+        format!(", and the run was planned for {}", zone.words(firing.planned))
+    } else {
+        String::new()
+    };
+    let mut text = format!("{} It is {}{late}.", include_str!("briefing.md").trim_end(), zone.words(now));
+    if let Some((at, digest)) = timetable.last_digest(&job.id)? {
+        let digest = clip_bytes(&digest, room / 2).replace("</last_digest", "<\\/last_digest");
+        text += &format!(
+            "\n\nYour last digest, of {}, as a record:\n<last_digest>\n{digest}\n</last_digest>",
+            zone.words(at)
+        );
+    }
+    let (sources, mut left) = (timetable.reported(&job.id)?, room / 2);
+    let listed: Vec<&str> = sources
+        .iter()
+        .take_while(|url| left.checked_sub(url.len() + 1).map(|rest| left = rest).is_some())
+        .map(String::as_str)
+        .collect();
+    if !listed.is_empty() {
+        let more = if listed.len() < sources.len() { "\n(older ones are left out)" } else { "" };
+        text += &format!(
+            "\n\nSources that you have already reported. A feed or an index among them may have new items:\n{}{more}",
+            listed.join("\n")
+        );
+    }
+    Ok(text)
+}
+
+impl Verdict {
+    /// An answer counts only if the record does not speak against it.
+    pub fn of(journal: &Journal, session: &SessionId, outcome: &Outcome) -> Result<Self> {
+        let (audit, text) = (outcome.audit(), outcome.text().trim());
+        let cited = audit.citations.iter().filter(|citation| citation.status != Reading::Failed);
+        let (status, reason) = match outcome {
+            Outcome::Completed { .. } if text.is_empty() => {
+                (RunStatus::Failed, Some("the model gave no answer".to_owned()))
+            }
+            Outcome::Completed { .. } => match obstacle(journal, session)? {
+                Some(reason) => (RunStatus::Failed, Some(reason)),
+                None => (if is_silent(text) { RunStatus::Silent } else { RunStatus::Ok }, None),
+            },
+            Outcome::Failed { .. } => (RunStatus::Failed, outcome.reason().map(str::to_owned)),
+            _ => (RunStatus::Paused, outcome.reason().map(str::to_owned)),
+        };
+        Ok(Self {
+            status,
+            reason,
+            text: if status == RunStatus::Silent { "Nothing to report.".to_owned() } else { text.to_owned() },
+            marks: outcome.caveats().iter().cloned().chain(audit.marks()).collect(),
+            sources: cited.map(|citation| citation.url.clone()).collect(),
+        })
+    }
+
+    pub fn markdown(&self, job: &CronJob, firing: &Firing, started: Timestamp, now: Timestamp) -> String {
+        let zone = Zone::stored(&job.zone);
+        let name = if job.name.is_empty() { String::new() } else { format!(" ({})", job.name) };
+        let facts = [
+            ("Schedule", Some(format!("`{}` in {}", job.schedule, job.zone))),
+            (
+                "Planned",
+                firing.is_late.then(|| format!("{} (this run is late)", zone.rfc3339(firing.planned))),
+            ),
+            ("Started", Some(zone.rfc3339(started))),
+            ("Finished", Some(zone.rfc3339(now))),
+            ("Status", Some(self.status.name().to_owned())),
+            ("Reason", self.reason.as_ref().map(|reason| one_line(reason, 1000))),
+            ("Session", firing.session.as_ref().map(ToString::to_string)),
+        ];
+        let facts: String = facts
+            .iter()
+            .filter_map(|(label, fact)| Some(format!("- **{label}:** {}\n", fact.as_ref()?)))
+            .collect();
+        format!("# Cron Job {}{name}\n\n{facts}\n{}{}", job.id, self.text, marks(&self.marks))
+            .trim_end()
+            .to_owned()
+            + "\n"
+    }
+}
+
+/// As they stand below a digest.
+pub fn marks(marks: &[String]) -> String {
+    let lines: String = marks.iter().map(|mark| format!("\n- {mark}")).collect();
+    if lines.is_empty() { lines } else { format!("\n\nNot borne out by the record:\n{lines}") }
+}
+
+/// A digest that only mentions the marker, as in a quotation from a page, is not silent.
+fn is_silent(text: &str) -> bool {
+    let text = text.to_uppercase();
+    let bare = text.trim_matches(|c: char| c.is_whitespace() || "*_`.".contains(c));
+    let rest = bare.strip_prefix(SILENT).or(bare.strip_suffix(SILENT));
+    rest.is_some_and(|rest| rest.chars().count() <= MAX_SILENT_CHARS && !rest.contains("://"))
+}
+
+/// Why the run cannot have done its job, whatever it says.
+fn obstacle(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
+    let (mut refusals, mut unreached, mut has_read) = (HashMap::new(), None, false);
+    journal.scan(
+        session,
+        Selection::Kinds(&["call_finished", "visited"], Seq::START),
+        |record| match record.entry {
+            Entry::CallFinished { tool, result, .. } if result.was_refused => {
+                refusals.insert(
+                    record.agent,
+                    format!(
+                        "{tool} was refused, and nothing worked after that: {}",
+                        one_line(&result.text, 200)
+                    ),
+                );
+            }
+            // Neither the board nor the word of a sub-agent makes up for a refusal.
+            Entry::CallFinished { tool, result, .. }
+                if result.ok && !matches!(tool.as_str(), "task" | "delegate_task") =>
+            {
+                refusals.retain(|agent, _| *agent != record.agent && !record.agent.is_orchestrator());
+            }
+            Entry::Visited(visit) => match visit.found {
+                Found::Nothing(reason) => {
+                    unreached = Some(format!(
+                        "no source could be read: {} ({})",
+                        clip(&visit.url, 200),
+                        one_line(&reason, 200)
+                    ))
+                }
+                _ => has_read = true,
+            },
+            _ => {}
+        },
+    )?;
+    Ok(refusals.into_values().min().or(unreached.filter(|_| !has_read)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_that_is_the_marker_is_silent() {
+        assert!(["[SILENT]", " **[silent]**.\n", "Nothing new today. [SILENT]"].into_iter().all(is_silent));
+        assert!(
+            !["A page says [SILENT] here.", "[SILENT] https://a.test is new", "silent"]
+                .into_iter()
+                .any(is_silent)
+        );
+    }
+}

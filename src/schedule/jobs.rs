@@ -1,0 +1,164 @@
+//! Creating, finding and changing jobs, the same for the tool and the command.
+
+use std::path::Path;
+
+use super::{Calendar, Zone, delivery, parse};
+use crate::config::Home;
+use crate::control::bell::Scheduler;
+use crate::journal::{Error, Result, Timetable};
+use crate::messages::text::{clip, did_you_mean, one_line};
+use crate::messages::{CronJob, JobState, Limits, SessionId, Setup, Timestamp, Timing};
+
+const MAX_NAME_CHARS: usize = 100;
+const MAX_PROMPT_BYTES: usize = 100_000;
+pub const NO_SCHEDULER: &str = "no scheduler is running, so nothing fires until `hakase daemon`, the TUI or `hakase cron tick` \
+                                runs; `hakase service install` keeps one running";
+
+/// What is `None` stays as it is.
+#[derive(Default)]
+pub struct Change {
+    pub name: Option<String>,
+    pub prompt: Option<String>,
+    pub schedule: Option<String>,
+    pub zone: Option<Zone>,
+    pub skills: Option<Vec<String>>,
+    /// 0 for no limit.
+    pub repeat: Option<u64>,
+}
+
+/// A job that has yet to be given its schedule and its prompt by [`save`].
+pub fn blank(workspace: &Path, setup: &Setup, zone: Zone, now: Timestamp) -> CronJob {
+    CronJob {
+        id: SessionId::random().to_string(),
+        name: String::new(),
+        prompt: String::new(),
+        schedule: String::new(),
+        timing: Timing::Once(now),
+        zone: zone.name().to_owned(),
+        workspace: workspace.to_owned(),
+        skills: Vec::new(),
+        setup: setup.clone(),
+        limits: Limits::default(),
+        targets: Vec::new(),
+        repeat: None,
+        fired: 0,
+        state: JobState::Scheduled,
+        next: None,
+        failures: 0,
+        created: now,
+    }
+}
+
+pub fn calendar(job: &CronJob) -> Calendar {
+    Calendar::new(&job.timing, Zone::stored(&job.zone))
+}
+
+/// By its id, or by its name in any letter case. Of namesakes, the one that is not completed.
+pub fn find(timetable: &Timetable, key: &str) -> Result<CronJob> {
+    let named =
+        timetable.jobs_named(key.trim())?.into_iter().max_by_key(|job| job.state != JobState::Completed);
+    match timetable.job(key.trim())?.or(named) {
+        Some(job) => Ok(job),
+        None => {
+            let hint = did_you_mean(key, timetable.jobs()?.iter().map(CronJob::label));
+            Err(Error::Refused(format!("there is no job \"{}\"{hint}", clip(key, 60))))
+        }
+    }
+}
+
+pub fn save(timetable: &Timetable, mut job: CronJob, change: Change, now: Timestamp) -> Result<CronJob> {
+    let refuse = |reason: String| Err(Error::Refused(reason));
+    job.name = change.name.map_or(job.name, |name| one_line(&name, usize::MAX));
+    job.prompt = change.prompt.unwrap_or(job.prompt);
+    job.skills = change.skills.unwrap_or(job.skills);
+    job.zone = change.zone.map_or(job.zone, |zone| zone.name().to_owned());
+    job.repeat = change.repeat.map_or(job.repeat, |times| Some(times).filter(|times| *times > 0));
+    if let Some(text) = change.schedule.clone().or(job.schedule.is_empty().then(String::new)) {
+        job.timing = parse(&text, Zone::stored(&job.zone), now).map_err(Error::Refused)?;
+        job.schedule = one_line(&text, usize::MAX);
+    }
+    if job.prompt.trim().is_empty() || job.prompt.len() > MAX_PROMPT_BYTES {
+        return refuse(format!("a job needs a prompt, of at most {MAX_PROMPT_BYTES} bytes"));
+    } else if job.name.chars().count() > MAX_NAME_CHARS {
+        return refuse(format!("a job's name has at most {MAX_NAME_CHARS} characters"));
+    }
+    let is_replanned = change.schedule.is_some() || change.repeat.is_some();
+    if is_replanned && job.state == JobState::Completed {
+        (job.state, job.fired) = (
+            JobState::Scheduled,
+            if change.repeat.is_some() && change.schedule.is_none() { job.fired } else { 0 },
+        );
+    }
+    if change.schedule.is_some()
+        || job.next.is_none()
+        || (change.zone.is_some() && matches!(job.timing, Timing::Cron(_)))
+    {
+        job.next = calendar(&job).next(now);
+    }
+    settle(&mut job);
+    let is_rival = |other: &CronJob| {
+        other.id != job.id && other.state != JobState::Completed && job.state != JobState::Completed
+    };
+    if let Some(rival) = timetable.jobs_named(&job.name)?.into_iter().find(is_rival) {
+        return refuse(format!(
+            "the job \"{}\" exists, as {}; change that one, or choose another name",
+            rival.name, rival.id
+        ));
+    }
+    timetable.put_job(&job, now).map(|()| job)
+}
+
+/// Makes the state and the next time agree.
+pub(super) fn settle(job: &mut CronJob) {
+    let is_used_up = job.next.is_none() || job.repeat.is_some_and(|times| job.fired >= times);
+    if job.state == JobState::Scheduled && is_used_up {
+        job.state = JobState::Completed;
+    }
+    job.next.take_if(|_| job.state != JobState::Scheduled);
+}
+
+/// The times in a pause are not missed. A single one that has passed is run late.
+pub fn set_paused(
+    timetable: &Timetable,
+    mut job: CronJob,
+    is_paused: bool,
+    now: Timestamp,
+) -> Result<CronJob> {
+    match (job.state, is_paused) {
+        (JobState::Completed, _) => {
+            return Err(Error::Refused(format!("\"{}\" is completed; give it a new schedule", job.label())));
+        }
+        (JobState::Scheduled, false) => {}
+        (_, true) => job.state = JobState::Paused,
+        (_, false) => {
+            (job.state, job.failures) = (JobState::Scheduled, 0);
+            job.next = if let Timing::Once(at) = job.timing { Some(at) } else { calendar(&job).next(now) };
+        }
+    }
+    settle(&mut job);
+    timetable.put_job(&job, now).map(|()| job)
+}
+
+pub fn remove(timetable: &Timetable, job: &CronJob, home: &Home) -> Result<()> {
+    timetable.remove_job(&job.id).map(|()| delivery::forget_addresses(home, &job.id))
+}
+
+/// Its next three times in words.
+pub fn outlook(job: &CronJob, schedulers: &[Scheduler]) -> String {
+    let (calendar, left) =
+        (calendar(job), job.repeat.map_or(3, |times| times.saturating_sub(job.fired).min(3)));
+    let Some(next) = job.next else { return format!("It is {}.", job.state.name()) };
+    let times: Vec<String> = [next]
+        .into_iter()
+        .chain(calendar.after(next))
+        .take(left as usize)
+        .map(|time| calendar.zone.words(time))
+        .collect();
+    let lead = if times.len() == 1 { "It runs once, on" } else { "It next runs on" };
+    let caveat = match crate::control::bell::has_daemon(schedulers) {
+        true => String::new(),
+        false if schedulers.is_empty() => format!("\nBut {NO_SCHEDULER}."),
+        false => "\nOnly a TUI runs the scheduler now. Once it closes, no scheduler is running unless you run `hakase service install`.".to_owned(),
+    };
+    format!("{lead} {} ({}).{caveat}", times.join("; "), job.zone)
+}

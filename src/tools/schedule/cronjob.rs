@@ -1,0 +1,160 @@
+//! `cronjob`. It reaches only this workspace's jobs, and cannot say where a digest is sent.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::commit;
+use crate::control::bell::{self, Scheduler};
+use crate::journal::{self, Error, Timetable};
+use crate::messages::text::{clip, one_line};
+use crate::messages::{CronJob, ShellState, Timestamp, Toolset};
+use crate::schedule::jobs::{self, Change, NO_SCHEDULER};
+use crate::schedule::{Zone, fire_now};
+use crate::tools::{Answer, Call, Lane, Problem, Tool};
+
+/// Schedule a task to run unattended, in a new session each time.
+#[derive(Deserialize, JsonSchema)]
+pub struct Cronjob {
+    /// create, list, update, pause, resume, run, remove
+    action: String,
+    #[serde(default)]
+    job_id: String,
+    name: Option<String>,
+    /// Self-contained.
+    prompt: Option<String>,
+    /// Like 0 8 * * 1-5, every 2h, in 30m, tomorrow 09:00
+    schedule: Option<String>,
+    /// Default: the user's.
+    timezone: Option<String>,
+    skills: Option<Vec<String>>,
+    /// Runs in all.
+    repeat: Option<u64>,
+}
+
+impl Tool for Cronjob {
+    const NAME: &str = "cronjob";
+    const LANE: Lane = Lane::Exclusive;
+    const TOOLSETS: &[Toolset] = &[Toolset::Schedule];
+
+    /// Some models fill in every argument.
+    fn tidy(arguments: &mut Map<String, Value>) {
+        arguments.retain(|_, value| value != "");
+        if let Some(zone) = arguments.remove("tz") {
+            arguments.entry("timezone").or_insert(zone);
+        }
+    }
+
+    fn summary(&self) -> String {
+        let details = [&self.name, &self.schedule].into_iter().flatten();
+        [&self.action, &self.job_id].into_iter().chain(details).cloned().collect::<Vec<_>>().join(" ")
+    }
+
+    fn action(&self, _: &ShellState) -> String {
+        format!("{}\n{}", self.summary(), self.prompt.as_deref().unwrap_or_default())
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        if let Some(skills) = self.skills.as_ref().filter(|skills| !skills.is_empty()) {
+            let shelf = call.bench.library.places.discover();
+            skills.iter().try_for_each(|name| shelf.find(name).map(drop))?;
+        }
+        let schedulers = bell::schedulers(call.bench.log.journal().home());
+        commit(&call, Self::NAME, |timetable| self.act(timetable, &call, &schedulers))
+    }
+}
+
+impl Cronjob {
+    fn act(self, timetable: &Timetable, call: &Call, schedulers: &[Scheduler]) -> journal::Result<String> {
+        let (library, workspace, now) = (&call.bench.library, call.paths().workspace(), Timestamp::now());
+        let Self { action, job_id, mut name, prompt, schedule, timezone, skills, repeat } = self;
+        let action = action.trim().to_lowercase();
+        let key = if job_id.is_empty() && !matches!(action.as_str(), "create" | "add") {
+            name.take().unwrap_or_default()
+        } else {
+            job_id
+        };
+        let own = || match jobs::find(timetable, &key)? {
+            job if job.workspace == workspace => Ok(job),
+            job => Err(Error::Refused(format!(
+                "\"{}\" belongs to another folder; the user can change it with `hakase cron`",
+                job.label()
+            ))),
+        };
+        let zone = timezone.as_deref().map(Zone::named).transpose().map_err(Error::Refused)?;
+        let change = Change { name, prompt, schedule, zone, skills, repeat };
+        let told = |done: &str, job: &CronJob| {
+            format!("{done} \"{}\" (id {}). {}", job.label(), job.id, jobs::outlook(job, schedulers))
+        };
+        Ok(match action.as_str() {
+            "create" | "add" => {
+                let zone = Zone::chosen(timezone.as_deref(), &library.env).map_err(Error::Refused)?;
+                let job =
+                    jobs::save(timetable, jobs::blank(workspace, &library.setup, zone, now), change, now)?;
+                let delivery = format!("`hakase cron edit {} --email ADDRESS` or `--webhook URL`", job.id);
+                format!(
+                    "{}\nIts digests go to outputs/cron/. To have them sent, the user runs {delivery}.",
+                    told("Created", &job)
+                )
+            }
+            "update" | "edit" => told("Updated", &jobs::save(timetable, own()?, change, now)?),
+            "pause" => told("Paused", &jobs::set_paused(timetable, own()?, true, now)?),
+            "resume" => told("Resumed", &jobs::set_paused(timetable, own()?, false, now)?),
+            "remove" | "delete" => {
+                let job = own()?;
+                jobs::remove(timetable, &job, call.bench.log.journal().home())?;
+                format!("Removed \"{}\".", job.label())
+            }
+            "run" => match fire_now(timetable, &own()?, now, |_| Ok(()))?.reason {
+                Some(reason) => format!("The run is skipped: {reason}."),
+                None if schedulers.is_empty() => format!("A run is queued, but {NO_SCHEDULER}."),
+                None => "A run starts in the background. Its result is not known yet; list shows it later."
+                    .to_owned(),
+            },
+            "list" => {
+                let lines = timetable
+                    .jobs()?
+                    .into_iter()
+                    .filter(|job| job.workspace == workspace)
+                    .map(|job| line(timetable, &job));
+                let lines = lines.collect::<journal::Result<Vec<_>>>()?;
+                let caveat =
+                    if schedulers.is_empty() { format!("\nBut {NO_SCHEDULER}.") } else { String::new() };
+                if lines.is_empty() {
+                    "This folder has no jobs.".to_owned()
+                } else {
+                    lines.join("\n") + &caveat
+                }
+            }
+            other => {
+                let actions = "create, list, update, pause, resume, run and remove";
+                return Err(Error::Refused(format!(
+                    "there is no action \"{}\"; the actions are {actions}",
+                    clip(other, 60)
+                )));
+            }
+        })
+    }
+}
+
+fn line(timetable: &Timetable, job: &CronJob) -> journal::Result<String> {
+    let next = job.next.map(|next| format!(", next {}", Zone::stored(&job.zone).words(next)));
+    let last = timetable.last_run(&job.id)?.map(|run| {
+        let details = run
+            .reason
+            .map(|reason| one_line(&reason, 200))
+            .or(run.output.map(|file| file.display().to_string()));
+        format!(
+            ", last run {}{}",
+            run.status.name(),
+            details.map(|details| format!(" ({details})")).unwrap_or_default()
+        )
+    });
+    let CronJob { id, name, schedule, zone, state, prompt, .. } = job;
+    let (next, last) = (next.unwrap_or_default(), last.unwrap_or_default());
+    Ok(format!(
+        "- {id} {name}: {schedule} ({zone}), {}{next}{last}\n  {}",
+        state.name(),
+        one_line(prompt, 300)
+    ))
+}
