@@ -122,7 +122,7 @@ fn no_kind_of_failure_reads_ok_and_a_streak_alerts_once_and_pauses_the_job() {
     rig.script(steps([]));
     rig.run(&["cron", "run", "job"]);
     assert_eq!(rig.listing(&["cron", "list"])[0]["state"], "scheduled");
-    rig.configure(json!({"alert_command": "echo again >> alerts", "provider": "gemini", "api_key": ""}));
+    rig.configure(json!({"alert_command": "echo again >> alerts", "provider": "gemini", "base_url": "", "api_key": ""}));
     fails(1, "key");
     assert_eq!(rig.words("alerts").last().unwrap(), "again");
 }

@@ -25,7 +25,7 @@ fn every_actor_comes_back_from_a_panic_and_from_a_kill() {
     let (rig, running) = held_in_a_sub_agent();
     let mut actors: Vec<String> =
         rig.listing(&["tree", "s"]).iter().map(|actor| actor["id"].as_str().unwrap().into()).collect();
-    assert_eq!(actors.len(), 12, "{actors:?}");
+    assert_eq!(actors.len(), 13, "{actors:?}");
     actors.retain(|actor| !OWN_THE_COMMAND.contains(&actor.as_str()));
     for actor in &actors {
         crash(&rig, actor, &["--panic"], 1);
