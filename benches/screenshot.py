@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
-from scripted import Json, calls, serve
+from scripted import Json, Request, calls, serve
 
 COLUMNS, ROWS = 150, 44
 CELL_WIDTH, CELL_HEIGHT, FONT_SIZE, MARGIN = 12, 24, 20, 16
@@ -39,7 +39,8 @@ assert mean([]) is None  # not 0, which would look like a real figure
 ```"""
 
 
-def script(messages: list[Json]) -> Iterator[Json]:
+def script(request: Request) -> Iterator[Json]:
+    messages = request.messages
     step, goal = sum(message["role"] == "assistant" for message in messages), messages[1]["content"]
     if "Audit" in goal:
         yield calls(("read_file", {"path": "stats.py"})) if step == 0 else {"content": "No other division is unguarded."}

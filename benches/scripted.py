@@ -2,14 +2,32 @@
 
 import json
 import os
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 Json = dict[str, Any]
-# From a request's messages to the pieces of its reply.
-Script = Callable[[list[Json]], Iterable[Json]]
+
+
+@dataclass
+class Request:
+    body: bytes
+    # Both by `time.monotonic`: when its last byte had come, and just before the end of its reply went out.
+    arrived: float
+    answered: float = 0.0
+
+    @property
+    def messages(self) -> list[Json]:
+        messages: list[Json] = json.loads(self.body)["messages"]
+        return messages
+
+
+# From a request to the pieces of its reply.
+Script = Callable[[Request], Iterable[Json]]
 
 
 def calls(*wanted: tuple[str, Json]) -> Json:
@@ -22,28 +40,42 @@ def calls(*wanted: tuple[str, Json]) -> Json:
     }
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 8192
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that was killed is no error."""
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(request, client_address)
+
+
+def chunk(data: str) -> bytes:
+    event = f"data: {data}\n\n".encode()
+    return b"%x\r\n%s\r\n" % (len(event), event)
+
+
 def serve(script: Script, home: str) -> dict[str, str]:
     """Starts the model, and returns an environment in which hakase uses it."""
 
     class Model(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
         def do_POST(self) -> None:
             body = self.rfile.read(int(self.headers["content-length"]))
-            self.send_response(200)
-            self.end_headers()
-            written = 0
-            for delta in script(json.loads(body)["messages"]):
-                written += self.send({"choices": [{"delta": delta}]})
+            request, written = Request(body, time.monotonic()), 0
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
+            for delta in script(request):
+                written += self.wfile.write(chunk(json.dumps({"choices": [{"delta": delta}]})))
             usage = {"prompt_tokens": len(body) // 4, "completion_tokens": written // 16}
-            self.send({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage})
-            self.wfile.write(b"data: [DONE]\n\n")
-
-        def send(self, event: Json) -> int:
-            return self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+            last = json.dumps({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage})
+            request.answered = time.monotonic()
+            self.wfile.write(chunk(last) + chunk("[DONE]") + b"0\r\n\r\n")
 
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
+    server = Server(("127.0.0.1", 0), Model)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return {
         "PATH": os.environ["PATH"],

@@ -1,7 +1,4 @@
-"""Measures the TUI from outside, in a pseudo-terminal of 200 by 50.
-
-Usage: python3 benches/tui.py target/release/hakase
-"""
+"""Measures the TUI from outside, in a pseudo-terminal of 200 by 50."""
 
 import fcntl
 import os
@@ -10,7 +7,6 @@ import select
 import sqlite3
 import struct
 import subprocess
-import sys
 import tempfile
 import termios
 import time
@@ -18,7 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median, quantiles
 
-from scripted import Json, serve
+from rig import cpu_microseconds
+from scripted import Json, Request, serve
 
 FRAME_END = b"\x1b[?2026l"
 LAUNCHES, FRAMES, FILES, IDLE_SECONDS = 21, 200, 100_000, 5
@@ -27,7 +24,7 @@ KEY_SECONDS = 0.02
 ANSWER = "## Result\n\nSome **bold** words, `code` and 中文.\n\n- one\n- two\n\n```python\nprint(1 + 2)\n```\n\nEnd."
 
 
-def script(_: list[Json]) -> Iterator[Json]:
+def script(_: Request) -> Iterator[Json]:
     yield {"content": ANSWER}
 
 
@@ -63,10 +60,6 @@ class Tui:
             length += len(os.read(self.keys, 1 << 16))
         return length
 
-    def cpu_microseconds(self) -> int:
-        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) // 1000
-
     def close(self) -> None:
         self.drain(0.1)
         os.write(self.keys, b"\x03")
@@ -89,8 +82,7 @@ def spread(times: list[float]) -> str:
     return f"median {median(times):.2f} ms, 95% within {quantiles(times, n=20, method='inclusive')[-1]:.2f} ms"
 
 
-def main() -> None:
-    binary = Path(sys.argv[1]).resolve()
+def measure(binary: Path) -> None:
     with tempfile.TemporaryDirectory() as home:
         work, env = Path(home, "work"), serve(script, home)
         work.mkdir()
@@ -112,9 +104,10 @@ def main() -> None:
             pages = ([b"\x1b[5~"] * 10 + [b"\x1b[6~"] * 10) * (FRAMES // 20)
             print(f"  a page scrolled: {spread([tui.press(key) for key in pages])}")
             tui.drain(1)
-            before = tui.cpu_microseconds()
+            before = cpu_microseconds(tui.process.pid)
             drawn = tui.drain(IDLE_SECONDS)
-            print(f"  idle for {IDLE_SECONDS} s: {drawn} bytes drawn, {tui.cpu_microseconds() - before} µs of CPU")
+            used = cpu_microseconds(tui.process.pid) - before
+            print(f"  idle for {IDLE_SECONDS} s: {drawn} bytes drawn, {used} µs of CPU")
             tui.close()
 
         for number in range(FILES):
@@ -127,7 +120,3 @@ def main() -> None:
         keys = [tui.press(bytes([key])) for key in b"mod77src7712"]
         print(f"  a key in the picker: median {median(keys):.1f} ms, at most {max(keys):.1f} ms")
         tui.close()
-
-
-if __name__ == "__main__":
-    main()

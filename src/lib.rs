@@ -1,8 +1,16 @@
 //! hakase, a terminal AI agent that you can leave alone.
 //!
-//! The modules are listed from the top layer down; each uses only those after it.
-//! `docs/architecture.md` is the map. The library's interface is the program itself:
-//! [`main`] is all that it exports.
+//! This library is the `hakase` program, and a way to run its tasks inside your own. An embedded run is an ordinary
+//! session: it is journaled and sandboxed, and the `hakase` commands can follow, steer and resume it.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/embed.rs")]
+//! ```
+
+#![deny(missing_docs)]
+
+// From the top layer down; each uses only those after it. `docs/architecture.md` is the map.
+mod api;
 
 mod cli;
 
@@ -36,16 +44,25 @@ mod messages;
 
 use std::process::ExitCode;
 
-/// Runs the program with this process's arguments and environment.
-///
-/// Call it first thing in `main`: hakase starts each command, and reads each web page, under a copy of its
-/// own executable, which must take up that job before anything else happens.
+pub use api::{Error, Event, Hakase, Outcome, Run, Status, Task};
+
+/// Runs the `hakase` program with this process's arguments and environment.
 pub fn main() -> ExitCode {
-    if sandbox::keeper::is_this_process() {
-        sandbox::keeper::main()
+    init();
+    cli::main()
+}
+
+/// Must be the first thing that `main` does.
+///
+/// hakase starts each command, and reads each web page, under a copy of the running executable. In such a copy this
+/// does that job, and exits.
+pub fn init() -> Hakase {
+    let helper = if sandbox::keeper::is_this_process() {
+        sandbox::keeper::main
     } else if web::reading::reader::is_this_process() {
-        web::reading::reader::main()
+        web::reading::reader::main
     } else {
-        cli::main()
-    }
+        return Hakase(());
+    };
+    std::process::exit(i32::from(helper() != ExitCode::SUCCESS))
 }

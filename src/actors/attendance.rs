@@ -85,7 +85,7 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
     else {
         return journal.change_timetable(|timetable| timetable.remove_ward(session));
     };
-    let (mut digest, mut news) = (None, format!("{session} is {}", end.outcome.status()));
+    let (mut digest, mut news) = (None, format!("{session} {}", end.in_words()));
     if let Some((job, firing)) = &run {
         let mut verdict = Verdict::of(journal, session, &end.outcome)?;
         let text = verdict.markdown(job, firing, info.as_ref().map_or(now, |info| info.created), now);

@@ -1,6 +1,6 @@
 //! Gives each delegation a sub-agent, keeps the right ones running, and carries their reports back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::session::Session;
@@ -13,7 +13,7 @@ use crate::messages::{
     AgentId, Attachment, CallId, Entry, MessageKind, Order, Origin, Outcome, Role, Seq, Status, Terms,
     Timestamp, ToolResult,
 };
-use crate::sandbox::{is_keeper_alive, wait_for_keeper};
+use crate::sandbox::{await_unlock, is_locked};
 
 const ID: &str = "dispatcher";
 const TOOL: &str = "delegate_task";
@@ -44,8 +44,12 @@ pub fn child(session: &Arc<Session>) -> Child {
 impl Worker for Dispatcher {
     type Message = Message;
 
+    /// A long history is not read before there is something to do.
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
-        self.handle(Message::Look, tasks)
+        match self.session.log.ask(journal::Journal::has_open_delegations)? {
+            true => self.handle(Message::Look, tasks),
+            false => Ok(()),
+        }
     }
 
     fn handle(&mut self, message: Message, tasks: &mut Tasks<Message>) -> journal::Result<()> {
@@ -151,12 +155,12 @@ impl Dispatcher {
         tasks: &mut Tasks<Message>,
     ) -> Option<Vec<String>> {
         let begin_wait = || {
-            if !is_keeper_alive(&self.session.log.spool_path(call)) {
+            if !is_locked(&self.session.log.spool_path(call)) {
                 return Some(self.session.bench.tracker.conclude(call));
             }
             let (bench, agent, call) = (self.session.bench.clone(), agent.clone(), call.clone());
             tasks.spawn(async move {
-                wait_for_keeper(&bench.log.spool_path(&call)).await;
+                await_unlock(&bench.log.spool_path(&call)).await;
                 let changed = bench.changes_of(&agent, &call).await.unwrap_or_default();
                 Message::ProcessesGone(call, changed)
             });
@@ -166,23 +170,21 @@ impl Dispatcher {
     }
 
     /// Makes the running sub-agents the oldest unfinished ones.
-    fn staff(&self) {
+    fn staff(&mut self) {
         let Session { board, branch, terms, .. } = &*self.session;
-        let wanted = || self.roster.unfinished().take(terms.max_parallel_agents);
-        let staying: HashSet<&AgentId> = wanted().map(|(id, _)| id).collect();
-        board.agents.retain(|id, _| {
-            let stays = id.is_orchestrator() || staying.contains(id);
-            if !stays {
-                branch.remove(id.as_str());
-                board.pulses.forget(id.as_str());
-                board.tool_runner.tell(tool_runner::Message::Abandon(id.clone()));
-            }
-            stays
-        });
-        for (id, role) in wanted().filter(|(id, _)| !board.agents.contains_key(id)) {
-            branch.add(agent::child(&self.session, id, role));
+        for (id, _) in self.roster.take_leavers().iter().filter_map(|id| board.agents.remove(id)) {
+            branch.remove(id.as_str());
+            board.pulses.forget(id.as_str());
+            board.tool_runner.tell(tool_runner::Message::Abandon(id));
         }
-        let queued = self.roster.unfinished().count() - staying.len();
+        let running = board.agents.len() - usize::from(board.agents.contains_key(&AgentId::orchestrator()));
+        let (unfinished, room) = (self.roster.unfinished(), terms.max_parallel_agents);
+        let queued = unfinished.len().saturating_sub(room);
+        if running < unfinished.len().min(room) {
+            for (id, role) in unfinished.take(room).skip(running) {
+                branch.add(agent::child(&self.session, id, role));
+            }
+        }
         board.pulses.excuse(ID, &if queued > 0 { format!("{queued} queued") } else { String::new() });
     }
 }

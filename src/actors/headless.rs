@@ -21,10 +21,10 @@ pub async fn run(
     journal: &Journal,
     ownership: Ownership,
     launch: Launch,
-    screen: Screen,
-    shown: Seq,
+    (screen, shown): (Screen, Seq),
+    mut stops: Stops,
 ) -> io::Result<Outcome> {
-    let (mut stops, stage) = (Stops::listen()?, Stage::new(journal, false));
+    let stage = Stage::new(journal, false);
     let session = stage.assemble(launch).map_err(io::Error::other)?;
     let feed = Feed::new(journal, &session.info, shown);
     let display = Arc::new(Display::new(screen, feed, stage.signals.subscribe()));
@@ -47,6 +47,7 @@ pub async fn run(
     }
     tokio::select! {
         shown = last_words => unless_reader_left(shown).map(|()| outcome),
-        cause = stops.next() => Ok(Outcome::Interrupted { cause }),
+        // A program that embeds the run reads on, and must learn how it really ended.
+        cause = stops.next(), if matches!(stops, Stops::Signals { .. }) => Ok(Outcome::Interrupted { cause }),
     }
 }

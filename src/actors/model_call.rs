@@ -9,7 +9,7 @@ use super::session::Session;
 use super::sights;
 use crate::agent::Snapshot;
 use crate::messages::{AgentId, Entry, EventKind, Outcome, Reply, Role, Seq, Timestamp};
-use crate::providers::{Caller, Cause, Conversation, Failure, Fault, Model, Progress, Prospect};
+use crate::providers::{Caller, Cause, Conversation, Failure, Fault, Model, Progress, Prospect, Written};
 
 /// With `--until-done` and no deadline, an outage gets this many further rounds of attempts.
 const EXTRA_ROUNDS: u32 = 8;
@@ -35,9 +35,10 @@ pub async fn ask(
     agent: &AgentId,
     role: Role,
     latest: watch::Receiver<Snapshot>,
+    written: Written,
 ) -> Result<(Seq, Reply), Setback> {
     let (lineup, limits) = (session.models.of(role), &session.terms.limits);
-    let call = Call { reporter: Reporter::new(session, agent), latest, heard: 0.into() };
+    let call = Call { reporter: Reporter::new(session, agent), latest, written, heard: 0.into() };
     let mut round = 0;
     loop {
         let answer = lineup.complete(&call).await;
@@ -74,6 +75,7 @@ pub async fn ask(
 struct Call<'a> {
     reporter: Reporter<'a>,
     latest: watch::Receiver<Snapshot>,
+    written: Written,
     heard: AtomicI64,
 }
 
@@ -87,7 +89,7 @@ impl Caller for Call<'_> {
         self.reporter.session.preview(Some(self.reporter.agent), EventKind::Heard { upto: snapshot.heard });
         let sights = sights::gather(&self.reporter, model, &snapshot).await?;
         let Snapshot { pin, turns, is_rewritten, output_room, .. } = snapshot;
-        Ok(Conversation { pin, turns, sights, is_rewritten, output_room })
+        Ok(Conversation { pin, turns, sights, is_rewritten, output_room, written: self.written.clone() })
     }
 
     fn observe(&self, progress: Progress) {

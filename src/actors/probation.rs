@@ -9,12 +9,17 @@ use crate::messages::{AgentId, Entry, Outcome, ResumePhase, Seq, SessionId};
 
 /// How long a resume counts as having only just sent its first request.
 const INSTANT: Duration = Duration::from_millis(200);
+/// Of what came before the first death, only the calls in flight count. They began within this many entries.
+const LAST_ENTRIES: i64 = 500;
 
 /// Stores that a resume begins. If too many have died, stores and returns a pause instead.
 pub fn begin_resume(journal: &Journal, session: &SessionId) -> journal::Result<Option<Outcome>> {
     // An orderly end is no crash, and it lets the user try again after a pause.
     let orderly = journal.latest(session, Some(&AgentId::orchestrator()), &["opened", "ended"])?;
     let (mut strikes, since) = (Strikes::default(), orderly.map_or(Seq::START, |record| record.seq));
+    let first_resume =
+        journal.read(session, Selection::Kinds(&["resumed"], since))?.first().map(|record| record.seq);
+    let since = since.max(Seq(first_resume.unwrap_or(journal.last_seq(session)?).0 - LAST_ENTRIES));
     journal.scan(session, Selection::Kinds(Strikes::KINDS, since), |record| strikes.apply(record.entry))?;
     let pause = strikes.verdict().map(|reason| Outcome::Paused { reason });
     let entry = pause.clone().map_or(Entry::Resumed(ResumePhase::Began), Entry::Ended);

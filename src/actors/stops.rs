@@ -1,23 +1,27 @@
-//! Turns the process's signals into the cause of a stop.
+//! Turns the process's signals, or the word of a program that embeds a run, into the cause of a stop.
 
 use std::io;
 
 use tokio::signal::unix::{Signal as UnixSignal, SignalKind, signal};
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::messages::StopCause;
 use crate::sandbox::is_hang_up_ignored;
 
-pub struct Stops {
-    interrupt: UnixSignal,
-    quit: UnixSignal,
-    terminate: UnixSignal,
-    /// Absent under `nohup`.
-    hang_up: Option<UnixSignal>,
+pub enum Stops {
+    Signals {
+        interrupt: UnixSignal,
+        quit: UnixSignal,
+        terminate: UnixSignal,
+        /// Absent under `nohup`.
+        hang_up: Option<UnixSignal>,
+    },
+    Told(UnboundedReceiver<StopCause>),
 }
 
 impl Stops {
     pub fn listen() -> io::Result<Self> {
-        Ok(Self {
+        Ok(Self::Signals {
             interrupt: signal(SignalKind::interrupt())?,
             quit: signal(SignalKind::quit())?,
             terminate: signal(SignalKind::terminate())?,
@@ -26,12 +30,17 @@ impl Stops {
     }
 
     pub async fn next(&mut self) -> StopCause {
-        let hang_up = async { self.hang_up.as_mut()?.recv().await };
-        tokio::select! {
-            _ = self.interrupt.recv() => StopCause::User,
-            _ = self.quit.recv() => StopCause::User,
-            _ = self.terminate.recv() => StopCause::Shutdown,
-            Some(()) = hang_up => StopCause::Shutdown,
+        match self {
+            Self::Signals { interrupt, quit, terminate, hang_up } => tokio::select! {
+                _ = interrupt.recv() => StopCause::User,
+                _ = quit.recv() => StopCause::User,
+                _ = terminate.recv() => StopCause::Shutdown,
+                Some(()) = async { hang_up.as_mut()?.recv().await } => StopCause::Shutdown,
+            },
+            Self::Told(causes) => match causes.recv().await {
+                Some(cause) => cause,
+                None => std::future::pending().await,
+            },
         }
     }
 }

@@ -70,6 +70,8 @@ impl Listener for Switchboard {
                 Entry::Ended(_) if agent.is_orchestrator() => {}
                 Entry::Delegated { .. } | Entry::Ended(_) => self.dispatcher.tell(dispatcher::Message::Look),
                 Entry::Launched(_) => self.jobs.tell(jobs::Message::Look),
+                // These leave an agent with nothing new to do.
+                Entry::CallStarted { .. } | Entry::Intent { .. } => continue,
                 _ => {}
             }
             self.ring(agent);

@@ -16,7 +16,10 @@ use crate::ui::{Screen, keyboard};
 pub const ID: &str = "ui";
 
 /// A screen and its place in the events. Writing to it blocks while its reader does not read.
-pub struct Display(Mutex<Inner>);
+pub struct Display {
+    inner: Mutex<Inner>,
+    has_keyboard: bool,
+}
 
 struct Inner {
     screen: Screen,
@@ -26,13 +29,13 @@ struct Inner {
 
 impl Display {
     pub fn new(screen: Screen, feed: Feed, signals: Receiver<Signal>) -> Self {
-        Self(Mutex::new(Inner { screen, feed, signals }))
+        Self { has_keyboard: !screen.is_embedded(), inner: Mutex::new(Inner { screen, feed, signals }) }
     }
 
     /// Shows all that is new, and then the end of the run if it is given. Works on another thread.
     pub async fn refresh(self: Arc<Self>, end: Option<Event>) -> io::Result<()> {
         let work = move || {
-            let mut inner = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
             inner.show_news()?;
             let Some(end) = end else { return Ok(()) };
             inner.show_stored(Seq::END)?;
@@ -82,7 +85,7 @@ impl Worker for Ui {
     type Message = ();
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> crate::journal::Result<()> {
-        if keyboard::is_ours() {
+        if self.display.has_keyboard && keyboard::is_ours() {
             tasks.spawn(answer_questions(self.session.clone(), self.session.stage.audience.join()));
         }
         let Self { session, display } = self.clone();

@@ -33,8 +33,11 @@ pub fn pin(role: Role, terms: &Terms, window: Option<u64>, bench: &Workbench) ->
     let planning = if toolsets.contains(&Toolset::Tasks) { include_str!("prompts/planning.md") } else { "" };
     let python = if toolsets.contains(&Toolset::Python) { include_str!("prompts/python.md") } else { "" };
     let (place, skills) = (setting::place(&bench.sandbox, toolsets), setting::saved_skills(bench, toolsets));
-    let parts =
-        [prompt, teamwork, planning, python, conduct, &place, &skills, &terms.instruction].map(str::trim);
+    let instruction = match terms.instruction.trim() {
+        "" => String::new(),
+        text => format!("### USER CONFIG INSTRUCTION:\n{text}"),
+    };
+    let parts = [prompt, teamwork, planning, python, conduct, &place, &skills, &instruction].map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     Pin { system: parts.join("\n\n"), tools: tools::specs(toolsets), ..Pin::default() }
 }

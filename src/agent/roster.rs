@@ -1,6 +1,6 @@
 //! A session's delegations: which orders wait, who works on them, and who has still to report.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use crate::messages::{
@@ -19,6 +19,12 @@ pub struct Roster {
     /// Orders with a sub-agent and without a report.
     tickets: Vec<Ticket>,
     members: Vec<Member>,
+    /// Places in `members`: of each, of the latest with each key, and of those that have not ended.
+    places: HashMap<AgentId, usize>,
+    latest: HashMap<Digest, usize>,
+    unfinished: BTreeSet<usize>,
+    /// Those that have ended, until [`Self::take_leavers`].
+    leavers: Vec<AgentId>,
     was_stopped_by_user: bool,
     /// The write or command that each agent has under way, and where the latest one ended.
     acting: HashMap<AgentId, CallId>,
@@ -37,7 +43,7 @@ pub struct Ticket {
 struct Member {
     id: AgentId,
     role: Role,
-    key: Option<Digest>,
+    is_steered: bool,
     assigned: Seq,
     ended: Option<(Status, Timestamp)>,
     /// The user stopped its session and then asked for something else.
@@ -75,10 +81,7 @@ impl Roster {
             Entry::Resumed(_) => self.was_stopped_by_user = false,
             // A sub-agent that was steered no longer works on just its order.
             Entry::Message { kind: MessageKind::Interjection | MessageKind::Steering, .. } => {
-                self.members
-                    .iter_mut()
-                    .filter(|member| member.id == record.agent)
-                    .for_each(|member| member.key = None);
+                self.places.get(&record.agent).into_iter().for_each(|&at| self.members[at].is_steered = true);
             }
             Entry::Intent { call, .. } => drop(self.acting.insert(record.agent, call)),
             Entry::CallFinished { call, .. } if self.acting.get(&record.agent) == Some(&call) => {
@@ -87,19 +90,9 @@ impl Roster {
             Entry::Delegated { call, order } => self.orders.push_back((call, order)),
             Entry::Assigned { call, sub_agent, role, origin, .. } => {
                 let order = self.take_order(&call);
+                let known = self.places.get(&sub_agent).copied();
                 let member =
-                    self.members.iter().position(|member| member.id == sub_agent).unwrap_or_else(|| {
-                        let (id, key) = (sub_agent.clone(), order.as_ref().map(key));
-                        self.members.push(Member {
-                            id,
-                            role,
-                            key,
-                            assigned: record.seq,
-                            ended: None,
-                            is_abandoned: false,
-                        });
-                        self.members.len() - 1
-                    });
+                    known.unwrap_or_else(|| self.enrol(&sub_agent, role, order.as_ref(), record.seq));
                 self.tickets.push(Ticket {
                     call,
                     sub_agent,
@@ -134,7 +127,9 @@ impl Roster {
     }
 
     pub fn next_duty(&self) -> Option<Duty<'_>> {
-        let abandoned = || self.members.iter().find(|member| member.is_abandoned && member.ended.is_none());
+        // All who were at work are abandoned together, so they are the oldest.
+        let abandoned =
+            || self.unfinished.first().map(|&at| &self.members[at]).filter(|member| member.is_abandoned);
         let due = || self.tickets.iter().find(|ticket| self.members[ticket.member].ended.is_some());
         (abandoned().map(|member| Duty::Cancel(&member.id)))
             .or_else(|| due().map(Duty::Report))
@@ -142,8 +137,12 @@ impl Roster {
     }
 
     /// The sub-agents that have not ended, oldest first. The first few run; the rest queue.
-    pub fn unfinished(&self) -> impl Iterator<Item = (&AgentId, Role)> {
-        self.members.iter().filter(|member| member.ended.is_none()).map(|member| (&member.id, member.role))
+    pub fn unfinished(&self) -> impl ExactSizeIterator<Item = (&AgentId, Role)> {
+        self.unfinished.iter().map(|&at| (&self.members[at].id, self.members[at].role))
+    }
+
+    pub fn take_leavers(&mut self) -> Vec<AgentId> {
+        std::mem::take(&mut self.leavers)
     }
 
     pub fn headcount(&self) -> usize {
@@ -152,8 +151,7 @@ impl Roster {
 
     /// A sub-agent whose work also answers `order`.
     pub fn twin(&self, order: &Order, now: Timestamp) -> Option<(AgentId, Origin)> {
-        let key = Some(key(order));
-        let twin = self.members.iter().rfind(|member| member.key == key)?;
+        let twin = Some(&self.members[*self.latest.get(&key(order))?]).filter(|twin| !twin.is_steered)?;
         let is_unchanged = self.acting.is_empty() && self.last_effect < twin.assigned;
         let origin = match twin.ended {
             None => Origin::Joined,
@@ -161,6 +159,15 @@ impl Roster {
             Some(_) => return None,
         };
         Some((twin.id.clone(), origin))
+    }
+
+    fn enrol(&mut self, id: &AgentId, role: Role, order: Option<&Order>, assigned: Seq) -> usize {
+        let (id, at) = (id.clone(), self.members.len());
+        self.places.insert(id.clone(), at);
+        self.latest.extend(order.map(|order| (key(order), at)));
+        self.unfinished.insert(at);
+        self.members.push(Member { id, role, is_steered: false, assigned, ended: None, is_abandoned: false });
+        at
     }
 
     fn take_order(&mut self, call: &CallId) -> Option<Order> {
@@ -176,8 +183,11 @@ impl Roster {
 
     fn end(&mut self, agent: &AgentId, status: Status, at: Timestamp) {
         self.settle(agent);
-        if let Some(member) = self.members.iter_mut().find(|member| member.id == *agent) {
-            member.ended.get_or_insert((status, at));
+        if let Some(&place) = self.places.get(agent)
+            && self.unfinished.remove(&place)
+        {
+            self.members[place].ended = Some((status, at));
+            self.leavers.push(agent.clone());
         }
     }
 }

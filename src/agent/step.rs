@@ -116,7 +116,9 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
 /// Reads and delegations run together up to the next exclusive call, which runs alone.
 fn runnable(transcript: &Transcript) -> Vec<&ToolCall> {
     let (mut runnable, mut is_reading) = (Vec::new(), false);
-    for (call, state) in transcript.unfinished_calls() {
+    for (call, state) in
+        transcript.unfinished_calls().filter(|(_, state)| !matches!(state, CallState::Delegated(_)))
+    {
         let lane = tools::lane(&call.name);
         if matches!(state, CallState::Open | CallState::Acting) && !(lane == Lane::Exclusive && is_reading) {
             runnable.push(call);

@@ -305,12 +305,7 @@ impl Transcript {
         }
         self.is_cut_off = reply.calls.is_empty() && reply.finish != Finish::Done;
         self.answer.extend(reply.calls.is_empty().then(|| reply.text.clone()));
-        let Dialogue { past, inbox } = &mut self.dialogue;
-        past.extend(inbox.drain(..heard));
-        if reply.voids_earlier_echoes {
-            past.iter_mut().for_each(Passage::drop_echo);
-        }
-        self.gauge.replied(reply.usage, past.iter().map(|passage| passage.weight).sum());
+        self.gauge.replied(reply.usage, self.dialogue.settle(heard, reply.voids_earlier_echoes));
         self.evidence.replied();
 
         // Some servers number their calls from 1 in every reply, and others refuse a history with twins.
@@ -319,7 +314,7 @@ impl Transcript {
         }
         reply.thinking = String::new();
         self.calls = vec![CallState::Open; reply.calls.len()];
-        past.push(Passage::step(seq, reply));
+        self.dialogue.past.push(Passage::step(seq, reply));
         self.is_pin_settled = true;
     }
 

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use tokio::sync::mpsc;
 
-use super::{Context, Result, launch, remote, tui};
+use super::{Context, Result, exit_code, launch, remote, tui};
 use crate::journal::{Journal, SessionInfo};
 use crate::messages::{EventKind, Seq, SessionId};
 use crate::ui::Screen;
@@ -34,7 +34,7 @@ impl Attach {
             followed = follow(&journal, &info, &mut screen) => followed?,
             Err(error) = send_typed_lines(context, &journal, &info) => return Err(error),
         }
-        launch::conclude(screen, &self.id, &journal.outcome(&self.id)?)
+        Ok(exit_code(&launch::conclude(screen, &self.id, journal.outcome(&self.id)?)?))
     }
 }
 

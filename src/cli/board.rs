@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Context, Error, Result};
+use super::{Context, Error, Result, import};
 use crate::config::Secrets;
 use crate::journal::{self, BoardError, Change, Filter, Journal};
 use crate::messages::{Priority, Task, TaskId, TaskStatus};
@@ -154,7 +154,9 @@ impl Shown {
 
 impl Board {
     pub fn execute(self, context: &Context) -> Result {
-        let shown = consult(context, &context.journal()?, &context.current_folder()?, self.verb)?;
+        let (journal, workspace) = (context.journal()?, context.current_folder()?);
+        let shown = consult(context, &journal, &workspace, self.verb)?;
+        import::mention(context, &journal, &workspace);
         match (shown, self.json) {
             (Shown::Counts(counts), true) => {
                 ui::print_json(&Vec::from_iter(

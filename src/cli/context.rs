@@ -3,11 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Error, Result};
 use crate::config::{
-    Config, Connection, Delivery, Environment, Flags, Home, LibraryConfig, Preferences, Secrets, Tooling,
-    Warnings,
+    self, Config, Connection, Delivery, Environment, Flags, Home, LibraryConfig, Preferences, Secrets,
+    Sources, Tooling, Warnings,
 };
 use crate::journal::Journal;
 use crate::messages::Setup;
@@ -69,7 +70,7 @@ impl Context {
     }
 
     pub fn preferences(&self, workspace: &Path) -> Preferences {
-        Preferences::load(&self.env, &self.home, workspace, &self.flags)
+        Preferences::load(self.sources(workspace))
     }
 
     /// For what only a person may do. Without a kernel sandbox, this is all that stops the agent's command.
@@ -93,7 +94,7 @@ impl Context {
     }
 
     pub fn config_quietly(&self, workspace: &Path, warnings: &mut Warnings) -> Result<Config> {
-        let config = Config::load(&self.env, &self.home, workspace, &self.flags, warnings)?;
+        let config = Config::load(self.sources(workspace), warnings)?;
         let is_known = |name: &str| {
             let fits =
                 |tool: &str| name.strip_suffix('*').map_or(tool == name, |prefix| tool.starts_with(prefix));
@@ -111,25 +112,29 @@ impl Context {
 
     /// To the main model's server. Prints the warnings.
     pub fn connection(&self, workspace: &Path) -> Result<Connection> {
-        self.warning(|warnings| {
-            Ok(Connection::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
-        })
+        self.warning(|warnings| Ok(Connection::load(self.sources(workspace), warnings)?))
     }
 
     /// Prints the warnings.
     pub fn tooling(&self, workspace: &Path) -> Result<Tooling> {
-        self.warning(|warnings| Ok(Tooling::load(&self.env, &self.home, workspace, &self.flags, warnings)?))
+        self.warning(|warnings| Ok(Tooling::load(self.sources(workspace), warnings)?))
     }
 
     /// Prints the warnings.
     pub fn library(&self, workspace: &Path) -> Result<LibraryConfig> {
-        self.warning(|warnings| {
-            Ok(LibraryConfig::load(&self.env, &self.home, workspace, &self.flags, warnings)?)
-        })
+        self.warning(|warnings| Ok(LibraryConfig::load(self.sources(workspace), warnings)?))
     }
 
     pub fn delivery(&self, workspace: &Path) -> Result<Delivery> {
-        Ok(Delivery::load(&self.env, &self.home, workspace, &self.flags, &mut Warnings::default())?)
+        Ok(Delivery::load(self.sources(workspace), &mut Warnings::default())?)
+    }
+
+    pub fn retention(&self) -> Result<Option<Duration>> {
+        Ok(config::retention(&self.env, &self.home, &self.flags)?)
+    }
+
+    fn sources<'a>(&'a self, workspace: &'a Path) -> Sources<'a> {
+        Sources { env: &self.env, home: &self.home, workspace, flags: &self.flags }
     }
 
     fn warning<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {
@@ -149,13 +154,23 @@ impl Context {
 
     /// For a command that stores the user's text and needs no model.
     pub fn secrets(&self, workspace: &Path) -> Secrets {
-        Secrets::configured(&self.env, &self.home, workspace, &self.flags)
+        Secrets::configured(self.sources(workspace))
     }
 
     pub fn current_folder(&self) -> Result<PathBuf> {
-        let folder = std::env::current_dir().map_err(|error| {
-            Error::Usage(format!("the current folder cannot be used: {error}; change to another"))
-        })?;
+        self.folder(None)
+    }
+
+    /// The real path of the folder that is named, or else of the current one.
+    pub fn folder(&self, named: Option<&Path>) -> Result<PathBuf> {
+        let folder = match named {
+            Some(path) => path.join(".").canonicalize().map_err(|error| {
+                Error::Usage(format!("{} cannot be used as a folder: {error}; name another", path.display()))
+            })?,
+            None => std::env::current_dir().map_err(|error| {
+                Error::Usage(format!("the current folder cannot be used: {error}; change to another"))
+            })?,
+        };
         match folder.to_str() {
             Some(_) => Ok(folder),
             None => Err(Error::Usage(format!("the name of {} is not UTF-8; rename it", folder.display()))),

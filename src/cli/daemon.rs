@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Context, Error, Result, debug_log, launch, remote, unattended};
+use super::{Context, Error, Result, debug_log, launch, prune, remote, unattended};
 use crate::actors::Stops;
+use crate::config;
 use crate::control::bell::{self, Host};
 use crate::messages::{StopCause, Timestamp};
-use crate::sandbox::{daemon, make_room_for_agents};
+use crate::sandbox::{await_unlock, daemon, make_room_for_agents};
 use crate::ui;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -64,7 +65,14 @@ async fn serve(context: &Context) -> Result {
     say(&format!("the daemon for {} has started{company}", context.home.path().display()));
     let office = unattended::office(context, &journal, Some(Host::Daemon), move |_, text| say(text));
     let stage = office.open().await?;
+    let prune_daily = async {
+        loop {
+            prune::as_set(&context.speaking_through(move |_, text| say(text))).await;
+            sleep(Duration::from_secs(86_400)).await;
+        }
+    };
     let end = tokio::select! {
+        never = prune_daily => never,
         cause = stops.next() => Ok(if cause == StopCause::User { ExitCode::from(130) } else { ExitCode::SUCCESS }),
         () = stage.ui_lost() => Err(Error::Failed("the scheduler has crashed for good; `--debug` logs the cause".to_owned())),
         // Nothing more may be written in the old format, so the runs are left as a crash would leave them.
@@ -78,6 +86,24 @@ async fn serve(context: &Context) -> Result {
 
 pub fn is_running(context: &Context) -> bool {
     bell::has_daemon(&bell::schedulers(&context.home))
+}
+
+/// A daemon that is running already has the variables of wherever it was started.
+pub fn warn_of_other_variables(context: &Context) {
+    let daemon = bell::schedulers(&context.home).into_iter().find(|scheduler| scheduler.host == Host::Daemon);
+    let Some(theirs) = daemon.and_then(|running| daemon::environment(running.pid)) else { return };
+    let file = context.home.daemon_variables();
+    let theirs = theirs.with_file(&file);
+    let differs = |name: &&str| context.env.get(name).is_some_and(|ours| theirs.get(name) != Some(ours));
+    let names: Vec<&str> = config::variables().filter(differs).collect();
+    if !names.is_empty() {
+        context.warn(&format!(
+            "the daemon does not have this shell's {}, and goes by its own settings. Put what it needs in {} and \
+             start it again",
+            names.join(" and "),
+            file.display()
+        ));
+    }
 }
 
 /// One that is started here is started again whenever it dies.
@@ -96,13 +122,16 @@ pub async fn ensure_running(context: &Context) -> Result<()> {
 
 /// Returns whether there was one.
 pub async fn stop(context: &Context) -> Result<bool> {
+    // First, or it would start again a daemon that has just died.
+    let supervisor = daemon::supervisor(&context.home).inspect(|pid| daemon::terminate(*pid));
     let daemons: Vec<_> = bell::schedulers(&context.home)
         .into_iter()
         .filter(|scheduler| scheduler.host == Host::Daemon)
         .collect();
     daemons.iter().for_each(|running| daemon::terminate(running.pid));
+    await_unlock(&daemon::lock_file(&context.home)).await;
     match await_state(context, false).await {
-        true => Ok(!daemons.is_empty()),
+        true => Ok(!daemons.is_empty() || supervisor.is_some()),
         false => Err(Error::Failed(
             "the daemon was told to stop, and is still running; it may be suspended".to_owned(),
         )),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Context, Error, Result, debug_log, exit_code, trust};
+use super::{Context, Error, Result, debug_log, trust};
 use crate::actors::Launch;
 use crate::config::Config;
 use crate::journal::{Journal, Prompt};
@@ -92,9 +92,9 @@ pub async fn secure(context: &Context, config: &Config, workspace: &Path) -> Res
 }
 
 /// Shows an outcome that needs no run.
-pub fn conclude(mut screen: Screen, session: &SessionId, outcome: &Outcome) -> Result {
-    ui::unless_reader_left(screen.show(Event::finished(session, outcome)))?;
-    Ok(exit_code(outcome))
+pub fn conclude(mut screen: Screen, session: &SessionId, outcome: Outcome) -> Result<Outcome> {
+    ui::unless_reader_left(screen.show(Event::finished(session, &outcome)))?;
+    Ok(outcome)
 }
 
 /// With `--json` the last line is `finished`, even if the run could not begin.

@@ -30,7 +30,8 @@ impl LimitFlags {
     pub fn into_limits(self, secrets: &Secrets) -> Limits {
         let Self { max_steps, timeout, budget_tokens, budget_usd, until_done, verify } = self;
         let verify = verify.map(|command| secrets.hide(&command).into_owned());
-        Limits { max_steps, timeout_ms: timeout, tokens: budget_tokens, usd: budget_usd, until_done, verify }
+        let (tokens, usd) = (budget_tokens, budget_usd);
+        Limits { max_steps, timeout_ms: timeout, tokens, is_default: false, usd, until_done, verify }
     }
 }
 

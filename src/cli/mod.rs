@@ -9,6 +9,9 @@ mod daemon;
 mod debug_log;
 mod decide;
 mod doctor;
+pub mod embedded;
+mod help;
+mod import;
 mod knowledge;
 mod launch;
 mod library;
@@ -16,6 +19,7 @@ mod limits;
 mod mcp;
 mod models;
 mod prompt;
+mod prune;
 mod remote;
 mod restart;
 mod resume;
@@ -51,7 +55,7 @@ const BLOCKING_THREADS: usize = 16;
 
 /// A terminal AI agent that you can leave alone.
 #[derive(Parser)]
-#[command(version, after_help = AFTER_HELP, override_usage = USAGE)]
+#[command(version, override_usage = USAGE)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -70,8 +74,6 @@ struct Arguments {
 
 const USAGE: &str =
     "hakase [PROMPT] [--continue | --session ID]    open the TUI\n       hakase COMMAND [OPTIONS]";
-const AFTER_HELP: &str = "Examples:\n  hakase\n  hakase run \"find the failing test and fix it\"\n\n\
-                          Exit codes: 0 completed, 1 failed, 2 wrong usage or config, 3 paused, 130 interrupted";
 
 #[derive(Subcommand)]
 enum Command {
@@ -103,7 +105,7 @@ enum Command {
     /// Show the tokens and cost of each session, or of one session's agents
     Usage(usage::Usage),
     /// Schedule jobs, and see what became of their runs
-    #[command(subcommand, after_help = cron::EXAMPLES)]
+    #[command(subcommand)]
     Cron(Box<cron::Cron>),
     /// Run the scheduler and the detached sessions, in the foreground
     Daemon(daemon::Daemon),
@@ -129,6 +131,12 @@ enum Command {
     Doctor(doctor::Doctor),
     /// List the models that the server offers
     Models(models::Models),
+    /// Take over the scheduled jobs and the tasks of the Go hakase
+    Import(import::Import),
+    /// Remove old sessions, job history and logs
+    Prune(prune::Prune),
+    /// Print a shell's completion script
+    Completions(help::Completions),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -150,7 +158,7 @@ enum Error {
 type Result<T = ExitCode> = std::result::Result<T, Error>;
 
 pub fn main() -> ExitCode {
-    let Arguments { command, tui, config, model, debug } = Arguments::parse();
+    let Arguments { command, tui, config, model, debug } = help::parse();
     let env = Environment::of_this_process();
     crate::sandbox::survive_file_size_limit();
     match execute(command, tui, &env, Flags { config, model, debug }) {
@@ -165,11 +173,7 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: Flags) -> Result {
     let context = Context::new(env, flags)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(BLOCKING_THREADS)
-        .build()?;
-    let result = runtime.block_on(async {
+    block_on(async {
         let Some(command) = command else { return tui.execute(&context).await };
         tui.refuse_beside_command()?;
         match command {
@@ -197,8 +201,20 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Trust(trust) => trust.execute(&context),
             Command::Doctor(doctor) => doctor.execute(&context).await,
             Command::Models(models) => models.execute(&context).await,
+            Command::Import(import) => import.execute(&context),
+            Command::Prune(prune) => prune.execute(&context).await,
+            Command::Completions(completions) => completions.execute(&context),
         }
-    });
+    })
+}
+
+/// All actors run on the calling thread.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(BLOCKING_THREADS)
+        .build()?;
+    let result = runtime.block_on(work);
     // A thread may be stuck on a pipe that nobody reads.
     runtime.shutdown_background();
     result

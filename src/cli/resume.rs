@@ -2,9 +2,9 @@
 
 use super::limits::LimitFlags;
 use super::{Context, Error, Result, exit_code, launch, unattended};
-use crate::actors::{self, Launch};
+use crate::actors::{self, Launch, Stops};
 use crate::config::Config;
-use crate::journal::{Guard, Journal, SessionInfo};
+use crate::journal::{Guard, Journal, Ownership, SessionInfo};
 use crate::messages::{AgentId, Entry, Limits, Outcome, Role, SessionId, Status, StopCause, Terms};
 use crate::sandbox::JobFolder;
 use crate::ui::Screen;
@@ -42,13 +42,11 @@ async fn resume(context: &Context, id: &SessionId, json: bool, detach: bool, fla
     let journal = context.journal()?;
     let ownership = journal.own(id)?;
     let (info, screen) = (journal.session(id)?, Screen::run(&context.env, json));
-    if let outcome @ Outcome::Completed { .. } = journal.outcome(id)? {
-        // A crash may have come between the answer and the end of the jobs.
-        JobFolder::stop_all(journal.home(), id).await;
+    if let Some(outcome) = completion(&journal, id).await? {
         if detach {
             return unattended::hand_over(context, &journal, ownership, json).await;
         }
-        return launch::conclude(screen, id, &outcome);
+        return Ok(exit_code(&launch::conclude(screen, id, outcome)?));
     }
     let config = launch::prepare(context, &info.workspace)?;
     let limits = flags.into_limits(&config.secrets);
@@ -58,11 +56,29 @@ async fn resume(context: &Context, id: &SessionId, json: bool, detach: bool, fla
         journal.append(id, Guard::None, &[(AgentId::orchestrator(), handing_over)])?;
         return unattended::hand_over(context, &journal, ownership, json).await;
     }
-    let shown = journal.last_seq(id)?;
-    if let Some(pause) = actors::begin_resume(&journal, id).unwrap_or_else(|error| Some(error.pause())) {
-        return launch::conclude(screen, id, &pause);
+    Ok(exit_code(&go_on(&journal, ownership, launch, screen, Stops::listen()?).await?))
+}
+
+/// The outcome of a session that has nothing left to do.
+pub async fn completion(journal: &Journal, id: &SessionId) -> Result<Option<Outcome>> {
+    let outcome @ Outcome::Completed { .. } = journal.outcome(id)? else { return Ok(None) };
+    // A crash may have come between the answer and the end of the jobs.
+    JobFolder::stop_all(journal.home(), id).await;
+    Ok(Some(outcome))
+}
+
+pub async fn go_on(
+    journal: &Journal,
+    ownership: Ownership,
+    launch: Launch,
+    screen: Screen,
+    stops: Stops,
+) -> Result<Outcome> {
+    let shown = journal.last_seq(ownership.id())?;
+    match actors::begin_resume(journal, ownership.id()).unwrap_or_else(|error| Some(error.pause())) {
+        Some(pause) => launch::conclude(screen, ownership.id(), pause),
+        None => Ok(actors::run(journal, ownership, launch, (screen, shown), stops).await?),
     }
-    Ok(exit_code(&actors::run(&journal, ownership, launch, screen, shown).await?))
 }
 
 /// Settles the terms on which a session goes on. `limits` replace those of its turn.

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 
 use super::limits::LimitFlags;
-use super::{Context, Error, Result, attachments, exit_code, launch, library, prompt, resume, unattended};
-use crate::actors;
+use super::{
+    Context, Error, Result, attachments, exit_code, import, launch, library, prompt, prune, resume,
+    unattended,
+};
+use crate::actors::{self, Stops};
 use crate::journal::Journal;
 use crate::messages::{SessionId, Status};
 use crate::ui::Screen;
@@ -65,6 +68,7 @@ impl Run {
             None => here?,
         };
         let mut config = launch::prepare(context, &workspace)?;
+        import::mention(context, &journal, &workspace);
         config.terms.limits = self.limits.into_limits(&config.secrets).or(config.terms.limits);
         if self.detach {
             context.refuse_agents("run --detach")?;
@@ -84,7 +88,11 @@ impl Run {
             return unattended::hand_over(context, &journal, ownership, self.json).await;
         }
         let screen = Screen::run(&context.env, self.json);
-        Ok(exit_code(&actors::run(&journal, ownership, launch, screen, shown).await?))
+        let outcome = actors::run(&journal, ownership, launch, (screen, shown), Stops::listen()?).await?;
+        if outcome.status() != Status::Interrupted {
+            prune::as_set(context).await;
+        }
+        Ok(exit_code(&outcome))
     }
 }
 

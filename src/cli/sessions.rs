@@ -7,11 +7,9 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::{Context, Error, Result};
-use crate::journal::snapshots::Snapshots;
+use super::{Context, Error, Result, prune};
 use crate::journal::{Feed, Journal, Selection, SessionInfo};
 use crate::messages::{Event, Seq, SessionId, Status};
-use crate::sandbox::JobFolder;
 use crate::ui::{self, Screen, Tone};
 
 const MAX_SEARCH_WORDS: usize = 32;
@@ -79,11 +77,7 @@ impl Sessions {
         let journal = context.journal()?;
         match self {
             Self::List { json } => {
-                list(
-                    context,
-                    json,
-                    journal.sessions()?.into_iter().map(|info| Row::new(info, None)).collect(),
-                )?;
+                list(context, json, journal.sessions()?.into_iter().map(|info| (info, None)).collect())?;
             }
             Self::Show { id, json } => show(context, &journal, &journal.session(&id)?, json)?,
             Self::Search { words, json } => list(context, json, search(&journal, &words)?)?,
@@ -110,24 +104,18 @@ impl Sessions {
                 ids.sort();
                 ids.dedup();
                 let claim = |id| journal.session(id).and_then(|_| journal.own(id));
-                for session in ids.iter().map(claim).collect::<std::result::Result<Vec<_>, _>>()? {
-                    JobFolder::stop_all(journal.home(), session.id()).await;
-                    let snapshots =
-                        Snapshots::file(journal.home(), &journal.session(session.id())?.workspace);
-                    if snapshots.exists()
-                        && let Err(error) =
-                            Snapshots::open(&snapshots).and_then(|mut open| open.forget(session.id()))
-                    {
-                        context.warn(&format!("its snapshots stay in {}: {error}", snapshots.display()));
-                    }
-                    journal.delete(&session)?;
-                    context.note(&format!("deleted session {}", session.id()));
-                }
+                let owned = ids.iter().map(claim).collect::<std::result::Result<Vec<_>, _>>()?;
+                prune::delete(context, &journal, &owned).await?;
+                journal.scrub()?;
+                ids.iter().for_each(|id| context.note(&format!("deleted session {id}")));
             }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
+
+/// A session, and the text around what a search has found in it.
+type Found = (SessionInfo, Option<String>);
 
 #[derive(Serialize)]
 struct Row {
@@ -139,57 +127,42 @@ struct Row {
     updated: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     snippet: Option<String>,
-    #[serde(skip)]
-    local_time: String,
 }
 
-impl Row {
-    fn new(
-        SessionInfo { id, workspace, title, status, created, updated }: SessionInfo,
-        snippet: Option<String>,
-    ) -> Self {
-        let local_time = updated.local();
-        Self {
-            id,
-            status,
-            title,
-            workspace,
-            created: created.rfc3339(),
-            updated: updated.rfc3339(),
-            snippet,
-            local_time,
-        }
+impl From<Found> for Row {
+    fn from((SessionInfo { id, workspace, title, status, created, updated }, snippet): Found) -> Self {
+        Self { id, status, title, workspace, created: created.rfc3339(), updated: updated.rfc3339(), snippet }
     }
 }
 
-fn list(context: &Context, json: bool, rows: Vec<Row>) -> Result<()> {
+fn list(context: &Context, json: bool, rows: Vec<Found>) -> Result<()> {
     if json {
-        return Ok(ui::print_json(&rows)?);
+        return Ok(ui::print_json(&Vec::from_iter(rows.into_iter().map(Row::from)))?);
     }
-    let Some(first) = rows.first() else {
+    let Some((_, snippet)) = rows.first() else {
         context.note("no sessions found");
         return Ok(());
     };
-    let header = ["ID", "STATUS", "UPDATED", if first.snippet.is_some() { "MATCH" } else { "TASK" }];
-    let cells = |row: Row| {
+    let header = ["ID", "STATUS", "UPDATED", if snippet.is_some() { "MATCH" } else { "TASK" }];
+    let cells = |(row, snippet): Found| {
         let tone = match row.status {
             Status::Running => Tone::Name,
             Status::Completed => Tone::Good,
             Status::Paused | Status::Interrupted => Tone::Warning,
             Status::Failed | Status::TimedOut | Status::Cancelled => Tone::Bad,
         };
-        let about = row.snippet.unwrap_or(row.title);
+        let about = snippet.unwrap_or(row.title);
         [
             (Tone::Plain, row.id.to_string()),
             (tone, row.status.to_string()),
-            (Tone::Quiet, row.local_time),
+            (Tone::Quiet, row.updated.local()),
             (Tone::Plain, about),
         ]
     };
     Ok(ui::print(&ui::table(context.palette(), header, rows.into_iter().map(cells).collect()))?)
 }
 
-fn search(journal: &Journal, arguments: &[String]) -> Result<Vec<Row>> {
+fn search(journal: &Journal, arguments: &[String]) -> Result<Vec<Found>> {
     let words: Vec<&str> = arguments.iter().flat_map(|argument| argument.split_whitespace()).collect();
     if !(1..=MAX_SEARCH_WORDS).contains(&words.len()) {
         return Err(Error::Usage(format!("search for 1 to {MAX_SEARCH_WORDS} words")));
@@ -197,7 +170,7 @@ fn search(journal: &Journal, arguments: &[String]) -> Result<Vec<Row>> {
     journal
         .search(&words)?
         .into_iter()
-        .map(|(id, snippet)| Ok(Row::new(journal.session(&id)?, Some(snippet))))
+        .map(|(id, snippet)| Ok((journal.session(&id)?, Some(snippet))))
         .collect()
 }
 

@@ -11,8 +11,10 @@ use super::{Context, Error, Result, attachments, daemon, launch, library, remote
 use crate::actors::{self, Clerk, Launch, Office};
 use crate::config::{Config, Delivery};
 use crate::control::bell::{self, Host};
-use crate::journal::{self, Journal, Ownership};
-use crate::messages::{Charge, Limits, SessionId, Setup, Terms, Timestamp, Toolset, Ward};
+use crate::journal::{self, Journal, Ownership, Selection};
+use crate::messages::{
+    Charge, Entry, Limits, MessageKind, SessionId, Setup, Terms, Timestamp, Toolset, Ward,
+};
 use crate::schedule::care::{self, Need};
 use crate::schedule::digest;
 use crate::ui::{self, Tone};
@@ -66,7 +68,7 @@ impl Clerk for Settings {
 /// The limit on tokens for a run that has neither that nor one in dollars. `spent` counts against it already.
 pub fn default_budget(config: &Config, limits: &Limits, spent: u64) -> Limits {
     let tokens = (limits.tokens.is_none() && limits.usd.is_none()).then(|| spent + config.unattended_tokens);
-    Limits { tokens, ..Limits::default() }
+    Limits { tokens, is_default: true, ..Limits::default() }
 }
 
 async fn open(context: &Context, journal: &Journal, session: &SessionId) -> Result<Launch> {
@@ -90,9 +92,12 @@ async fn open(context: &Context, journal: &Journal, session: &SessionId) -> Resu
 async fn go_on(context: &Context, journal: &Journal, session: &SessionId, need: Need) -> Result<Launch> {
     let info = journal.session(session)?;
     let config = launch::settings(context, &info.workspace)?;
+    let limits = resume::limits_of_turn(journal, session)?.unwrap_or_default();
+    // An agent must not renew the user's budget by reminding itself.
+    let has_budget = limits.usd.is_some() || (limits.tokens.is_some() && !limits.is_default);
+    let need = if has_budget && !has_word_from_user(journal, session)? { Need::Resume } else { need };
     let spent = if need == Need::NextTurn { 0 } else { journal.spent_in_turn(session)?.tokens() };
-    let budget =
-        default_budget(&config, &resume::limits_of_turn(journal, session)?.unwrap_or_default(), spent);
+    let budget = default_budget(&config, &limits, spent);
     let mut launch = resume::take_up(context, journal, info, config, budget).await?;
     if need == Need::NextTurn {
         // It was for the work that is complete.
@@ -102,6 +107,14 @@ async fn go_on(context: &Context, journal: &Journal, session: &SessionId, need: 
         return Err(Error::Failed(pause.reason().unwrap_or_default().to_owned()));
     }
     Ok(launch)
+}
+
+fn has_word_from_user(journal: &Journal, session: &SessionId) -> Result<bool> {
+    let waiting =
+        journal.read(session, Selection::Kinds(&["message"], care::End::of(journal, session)?.seq))?;
+    Ok(waiting
+        .iter()
+        .any(|record| matches!(record.entry, Entry::Message { kind: MessageKind::Interjection, .. })))
 }
 
 /// Puts a session in the daemon's care, and starts one if need be. `let_go` must end our hold on it.
@@ -121,6 +134,7 @@ pub async fn detach(
         })
     })?;
     let_go.await;
+    daemon::warn_of_other_variables(context);
     daemon::ensure_running(context).await?;
     bell::ring(&context.home);
     // So that `attach` or `stop` finds it running.

@@ -1,5 +1,7 @@
 //! Budgets and prices, and the ways in which people write amounts.
 
+use std::time::Duration;
+
 use serde_json::Value as Json;
 
 use super::layers::Value;
@@ -125,34 +127,44 @@ pub fn parse_dollars(text: &str) -> Result<f64, String> {
 
 /// In milliseconds, from `90s`, `30m`, `1h 30min` or a number of seconds.
 pub fn parse_duration(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_lowercase();
-    let sum = || {
-        let (mut rest, mut seconds) = (text.as_str(), 0.0);
-        while !rest.is_empty() {
-            let (number, tail) =
-                rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
-            let (unit, tail) = tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
-            seconds += number.parse::<f64>().ok()?
-                * match unit.trim() {
-                    "ms" => 0.001,
-                    "" if number == text => 1.0,
-                    "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
-                    "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
-                    "h" | "hr" | "hour" | "hours" => 3600.0,
-                    "d" | "day" | "days" => 86_400.0,
-                    "w" | "week" | "weeks" => 604_800.0,
-                    _ => return None,
-                };
-            rest = tail;
-        }
-        Some(seconds)
-    };
-    sum()
+    seconds(text)
         .filter(|seconds| (0.001..=MAX_TIMEOUT_DAYS * 86_400.0).contains(seconds))
         .map(|seconds| (seconds * 1000.0).round() as u64)
         .ok_or_else(|| {
             format!("must be a time above 0 and up to {MAX_TIMEOUT_DAYS} days, such as 90s, 30m or 1h30m")
         })
+}
+
+/// What is older gets deleted, so a bare `30` or a `6m` that was meant as months is not guessed at.
+pub fn parse_age(text: &str) -> Result<Duration, String> {
+    let is_plain = text.trim().ends_with(char::is_alphabetic) && !text.trim().ends_with(['m', 'M']);
+    let seconds = seconds(text).filter(|seconds| is_plain && *seconds <= 36_500.0 * 86_400.0);
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "must be up to 100 years, in w, d, h, min or s, such as 90d".to_owned())
+}
+
+fn seconds(text: &str) -> Option<f64> {
+    let text = text.trim().to_lowercase();
+    let (mut rest, mut seconds) = (text.as_str(), 0.0);
+    while !rest.is_empty() {
+        let (number, tail) =
+            rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
+        let (unit, tail) = tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
+        seconds += number.parse::<f64>().ok()?
+            * match unit.trim() {
+                "ms" => 0.001,
+                "" if number == text => 1.0,
+                "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+                "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+                "h" | "hr" | "hour" | "hours" => 3600.0,
+                "d" | "day" | "days" => 86_400.0,
+                "w" | "week" | "weeks" => 604_800.0,
+                _ => return None,
+            };
+        rest = tail;
+    }
+    Some(seconds)
 }
 
 #[cfg(test)]

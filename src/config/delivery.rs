@@ -1,12 +1,11 @@
 //! The settings of unattended work: mail, alerts, and the default budget.
 
-use std::path::Path;
 use std::time::Duration;
 
 use secrecy::SecretString;
 
 use super::home::expand_variables;
-use super::{ConfigError, Environment, Flags, Home, Network, Secrets, Settings, Warnings, sandbox};
+use super::{ConfigError, Network, Secrets, Settings, Sources, Warnings, sandbox};
 use crate::messages::SandboxTerms;
 
 pub const UNATTENDED_TOKENS: u64 = 5_000_000;
@@ -41,14 +40,8 @@ pub enum Security {
 
 impl Delivery {
     /// Needs no model, so that a failure to find one can still be reported.
-    pub fn load(
-        env: &Environment,
-        home: &Home,
-        workspace: &Path,
-        flags: &Flags,
-        warnings: &mut Warnings,
-    ) -> Result<Self, ConfigError> {
-        let settings = Settings::load(env, home, workspace, flags, warnings)?;
+    pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+        let settings = Settings::load(sources, warnings)?;
         Ok(Self {
             alert_command: settings.text("alert_command").map(str::to_owned),
             smtp: settings.text("smtp.host").map(|host| Smtp::resolve(&settings, host)),

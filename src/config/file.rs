@@ -117,6 +117,9 @@ impl Reader<'_> {
                 (Some(Shape::Models), Json::Object(models)) => {
                     models.properties.iter().try_for_each(|model| self.named_model(model))?;
                 }
+                (Some(_), _) if key == "retention_days" && matches!(self.claim, Claim::Shared(_)) => {
+                    self.warn(property, "\"retention_days\" counts only in the config.json of hakase's home");
+                }
                 (Some(shape), _) => self.set(&key, shape, property)?,
                 (None, _) if keys::NOT_HONOURED.contains(&key.as_str()) => {
                     self.warn(

@@ -19,6 +19,12 @@ impl Environment {
         Self(std::env::vars_os().collect())
     }
 
+    /// As if `HAKASE_HOME` named this folder, if one is given.
+    pub fn with_home(mut self, home: Option<PathBuf>) -> Self {
+        self.0.extend(home.map(|home| ("HAKASE_HOME".into(), home.into())));
+        self
+    }
+
     /// Only these variables.
     pub fn keeping(&self, names: &[&str]) -> Self {
         Self(
@@ -71,6 +77,12 @@ impl Environment {
 
     pub fn user_home(&self) -> Option<PathBuf> {
         self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
+    }
+}
+
+impl FromIterator<(OsString, OsString)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (OsString, OsString)>>(variables: I) -> Self {
+        Self(variables.into_iter().collect())
     }
 }
 

@@ -162,6 +162,7 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("show_thinking", Shape::Switch),
     ("notify", Shape::Switch),
     ("theme", Shape::Text),
+    ("retention_days", Shape::Number(0, 36_500)),
     ("undo", Shape::Section),
     ("undo.max_files", Shape::Number(0, 10_000_000)),
 ];
@@ -176,6 +177,7 @@ pub const COMMONPLACE: &[(&str, &[&str])] = &[
     ("undo", &["max_files"]),
     ("headers", &[]),
     ("notify", &[]),
+    ("retention_days", &[]),
     ("theme", &[]),
     ("proxy", &[]),
     ("key_file", &[]),
@@ -229,6 +231,7 @@ mod tests {
             include_str!("../../docs/rules.md"),
             include_str!("../../docs/schedules.md"),
             include_str!("../../docs/daemon.md"),
+            include_str!("../../docs/data.md"),
             include_str!("../../docs/long-tasks.md")
         );
         let keys = recognised().filter(|key| !matches!(find(key), Some(Shape::Section)));

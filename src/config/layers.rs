@@ -18,6 +18,15 @@ pub struct Flags {
     pub debug: bool,
 }
 
+/// All that the settings are read from.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub env: &'a Environment,
+    pub home: &'a Home,
+    pub workspace: &'a Path,
+    pub flags: &'a Flags,
+}
+
 impl Flags {
     pub fn setup(&self) -> Setup {
         Setup {
@@ -92,13 +101,8 @@ impl Settings {
         Self { values: HashMap::new(), model_names: BTreeSet::new(), files: Vec::new(), env: env.clone() }
     }
 
-    pub fn load(
-        env: &Environment,
-        home: &Home,
-        workspace: &Path,
-        flags: &Flags,
-        warnings: &mut Warnings,
-    ) -> Result<Self, ConfigError> {
+    pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+        let Sources { env, home, workspace, flags } = sources;
         let here = std::env::current_dir().unwrap_or_else(|_| workspace.to_owned());
         let named_file = flags.config.as_ref().map(|path| here.join(path));
         let project_file = workspace.join("config.json");
@@ -115,6 +119,7 @@ impl Settings {
         if let Some(path) = named_file {
             file::read(&path, Claim::Named, &mut settings, warnings)?;
         }
+        settings.leave_other_provider();
         let mut give = |key: &str, value, rank, origin: &str| {
             settings.set(key, Setting { value, rank, origin: origin.to_owned(), folder: here.clone() });
         };
@@ -132,6 +137,28 @@ impl Settings {
             give("debug", Value::Switch(true), Rank::Flags, "--debug");
         }
         Ok(settings)
+    }
+
+    /// A file with a provider and a key of its own does not mean the server and the models of another provider.
+    fn leave_other_provider(&mut self) {
+        let [.., earlier, last] = self.layers("provider") else { return };
+        let (rank, is_other) = (last.rank, earlier.value != last.value);
+        let has_key = ["api_key", "key_env", "key_file"]
+            .iter()
+            .filter_map(|key| self.get(key))
+            .any(|key| key.rank == rank);
+        if is_other && has_key {
+            for key in [
+                "base_url",
+                "model_name",
+                "summary_model",
+                "context_tokens",
+                "extra_body",
+                "provider_options",
+            ] {
+                self.values.entry(key.to_owned()).or_default().retain(|setting| setting.rank >= rank);
+            }
+        }
     }
 
     /// Returns where the same layer had set this key before. An empty string sets nothing, as in the Go program.

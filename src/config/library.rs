@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use reqwest::Url;
 
-use super::{ConfigError, Environment, Flags, Home, Network, Settings, Warnings, sandbox};
+use super::{ConfigError, Network, Settings, Sources, Warnings, sandbox};
 use crate::messages::text::clip;
 use crate::messages::{Role, Roots};
 
@@ -28,15 +28,9 @@ pub struct LibraryConfig {
 
 impl LibraryConfig {
     /// For a command that needs no model.
-    pub fn load(
-        env: &Environment,
-        home: &Home,
-        workspace: &Path,
-        flags: &Flags,
-        warnings: &mut Warnings,
-    ) -> Result<Self, ConfigError> {
-        let settings = Settings::load(env, home, workspace, flags, warnings)?;
-        Self::resolve(&settings, workspace, Network::resolve(&settings, warnings)?)
+    pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+        let settings = Settings::load(sources, warnings)?;
+        Self::resolve(&settings, sources.workspace, Network::resolve(&settings, warnings)?)
     }
 
     pub(super) fn resolve(

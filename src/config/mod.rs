@@ -23,14 +23,15 @@ mod secrets;
 mod trust;
 mod vendors;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
-pub use budget::{DailyBudget, Price, parse_count, parse_dollars, parse_duration};
+pub use budget::{DailyBudget, Price, parse_age, parse_count, parse_dollars, parse_duration};
 pub use delivery::{Delivery, Security, Smtp};
 pub use draft::{Choice, Draft, KeySource};
 pub use home::{Environment, Home};
-pub use layers::Flags;
 use layers::Settings;
+pub use layers::{Flags, Sources};
 pub use library::LibraryConfig;
 pub use local::{LocalModel, ModelSource};
 pub use mcp::{McpServer, Transport, Wiring, edit as mcp_edit};
@@ -120,14 +121,8 @@ impl Config {
     pub const UNDO_MAX_FILES: usize = 100_000;
 
     /// Reads every layer. Warnings are collected even when an error follows, since they often explain it.
-    pub fn load(
-        env: &Environment,
-        home: &Home,
-        workspace: &Path,
-        flags: &Flags,
-        warnings: &mut Warnings,
-    ) -> Result<Self, ConfigError> {
-        let settings = Settings::load(env, home, workspace, flags, warnings)?;
+    pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+        let (settings, workspace) = (Settings::load(sources, warnings)?, sources.workspace);
         let models = ModelsConfig::resolve(&settings, warnings)?;
         let window = models.of(Role::Orchestrator).context_tokens;
         let terms = Terms {
@@ -162,7 +157,7 @@ impl Config {
             unattended_tokens: settings
                 .number("budget.unattended_tokens")
                 .unwrap_or(delivery::UNATTENDED_TOKENS),
-            setup: flags.setup(),
+            setup: sources.flags.setup(),
             secrets,
             key_files: sandbox::key_files(&settings, workspace),
             undo_max_files: settings.number("undo.max_files").unwrap_or(Self::UNDO_MAX_FILES),
@@ -202,16 +197,10 @@ impl Config {
 }
 
 impl Tooling {
-    pub fn load(
-        env: &Environment,
-        home: &Home,
-        workspace: &Path,
-        flags: &Flags,
-        warnings: &mut Warnings,
-    ) -> Result<Self, ConfigError> {
-        let settings = Settings::load(env, home, workspace, flags, warnings)?;
+    pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+        let settings = Settings::load(sources, warnings)?;
         Ok(Self {
-            servers: mcp::resolve(&settings, workspace, warnings),
+            servers: mcp::resolve(&settings, sources.workspace, warnings),
             network: Network::resolve(&settings, warnings)?,
             secrets: Secrets::in_settings(&settings),
             sandbox: sandbox::terms(&settings),
@@ -221,14 +210,8 @@ impl Tooling {
 
 impl Connection {
     /// To the main model's server.
-    pub fn load(
-        env: &Environment,
-        home: &Home,
-        workspace: &Path,
-        flags: &Flags,
-        warnings: &mut Warnings,
-    ) -> Result<Self, ConfigError> {
-        Self::resolve(&Settings::load(env, home, workspace, flags, warnings)?, warnings)
+    pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+        Self::resolve(&Settings::load(sources, warnings)?, warnings)
     }
 
     fn resolve(settings: &Settings, warnings: &mut Warnings) -> Result<Self, ConfigError> {
@@ -238,6 +221,20 @@ impl Connection {
             secrets: Secrets::in_settings(settings),
         })
     }
+}
+
+/// The variables that give a setting or a key.
+pub fn variables() -> impl Iterator<Item = &'static str> {
+    let of_vendors = VENDORS.iter().flat_map(|vendor| [vendor.key_variable, vendor.url_variable]);
+    keys::VARIABLES.iter().map(|(name, _)| *name).chain(of_vendors)
+}
+
+/// `retention_days`, which no workspace can set, since it is about the sessions of all.
+pub fn retention(env: &Environment, home: &Home, flags: &Flags) -> Result<Option<Duration>, ConfigError> {
+    let settings =
+        Settings::load(Sources { env, home, workspace: home.path(), flags }, &mut Warnings::default())?;
+    let days = settings.number::<u64>("retention_days").filter(|days| *days > 0);
+    Ok(days.map(|days| Duration::from_secs(days * 86_400)))
 }
 
 fn toolsets(settings: &Settings, window: Option<u64>) -> Vec<Toolset> {

@@ -1,8 +1,6 @@
 //! The settings of the TUI, which it needs even where the others cannot be used.
 
-use std::path::Path;
-
-use super::{ConfigError, Environment, Flags, Home, Settings, Warnings, draft};
+use super::{ConfigError, Home, Settings, Sources, Warnings, draft};
 
 #[derive(Clone, Debug)]
 pub struct Preferences {
@@ -13,9 +11,9 @@ pub struct Preferences {
 }
 
 impl Preferences {
-    pub fn load(env: &Environment, home: &Home, workspace: &Path, flags: &Flags) -> Self {
-        let settings = Settings::load(env, home, workspace, flags, &mut Warnings::default());
-        let settings = settings.unwrap_or_else(|_| Settings::empty(env));
+    pub fn load(sources: Sources) -> Self {
+        let settings = Settings::load(sources, &mut Warnings::default());
+        let settings = settings.unwrap_or_else(|_| Settings::empty(sources.env));
         Self {
             theme: settings.text("theme").map(str::to_owned),
             shows_thinking: settings.is_on("show_thinking"),

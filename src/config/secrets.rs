@@ -1,13 +1,12 @@
 //! Knows the user's keys, in order to keep them out of the journal, the logs and child processes.
 
 use std::borrow::Cow;
-use std::path::Path;
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Environment, Flags, Home, Settings, Warnings, credentials};
+use super::{Environment, Settings, Sources, Warnings, credentials};
 
 /// Variables that no command inherits.
 const SCRUBBED_PREFIXES: &[&str] =
@@ -40,9 +39,9 @@ impl Secrets {
     }
 
     /// The keys in the settings, for a command that must work even if those name no model or cannot be read.
-    pub fn configured(env: &Environment, home: &Home, workspace: &Path, flags: &Flags) -> Self {
-        let settings = Settings::load(env, home, workspace, flags, &mut Warnings::default());
-        Self::in_settings(&settings.unwrap_or_else(|_| Settings::empty(env)))
+    pub fn configured(sources: Sources) -> Self {
+        let settings = Settings::load(sources, &mut Warnings::default());
+        Self::in_settings(&settings.unwrap_or_else(|_| Settings::empty(sources.env)))
     }
 
     pub(super) fn in_settings(settings: &Settings) -> Self {

@@ -1,10 +1,14 @@
 //! Appends entries and reads them back.
 
-use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params};
 
 use super::{Error, Journal, Result, spending, timetable};
 use crate::messages::{AgentId, CallId, Entry, MessageKind, Record, Seq, SessionId, Status, Timestamp};
+
+/// The kinds that make up nearly all of a long session.
+const OF_A_STEP: [&str; 4] = ["replied", "call_started", "intent", "call_finished"];
+/// The condition must be written as the index has it.
+pub(super) const BETWEEN_STEPS: &str = "INDEXED BY entries_between_steps WHERE kind NOT IN ('replied', 'call_started', 'intent', 'call_finished') AND";
 
 /// What must hold, at the moment of the write, for entries to be appended.
 #[derive(Clone, Copy)]
@@ -97,7 +101,10 @@ impl Journal {
                 params![session, call.as_str()],
             ),
             Selection::Kinds(kinds, after) => scan(
-                "WHERE session = ? AND seq > ? AND kind IN (SELECT value FROM json_each(?))",
+                &format!(
+                    "{} session = ? AND seq > ? AND kind IN (SELECT value FROM json_each(?))",
+                    way_to(kinds)
+                ),
                 params![session, after.0, serde_json::to_string(kinds)?],
             ),
         }
@@ -123,8 +130,13 @@ impl Journal {
         let connection = self.connection();
         let mut query = connection.prepare_cached(&format!(
             "SELECT {COLUMNS} FROM entries
-             WHERE session = ?1 AND (?2 IS NULL OR agent = ?2) AND kind IN (SELECT value FROM json_each(?3))
-             ORDER BY seq DESC LIMIT 1"
+             {} session = ?1 AND (?2 IS NULL OR agent = ?2) AND kind IN (SELECT value FROM json_each(?3))
+             ORDER BY seq DESC LIMIT 1",
+            if agent.is_some_and(|agent| !agent.is_orchestrator()) {
+                "INDEXED BY entries_of_agent WHERE agent = ?2 AND"
+            } else {
+                way_to(kinds)
+            }
         ))?;
         let mut rows = query.query(params![
             session.as_str(),
@@ -133,6 +145,10 @@ impl Journal {
         ])?;
         rows.next()?.map(decode).transpose()
     }
+}
+
+fn way_to(kinds: &[&str]) -> &'static str {
+    if kinds.iter().any(|kind| OF_A_STEP.contains(kind)) { "WHERE" } else { BETWEEN_STEPS }
 }
 
 fn holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<bool> {
@@ -211,18 +227,27 @@ fn follow_status(connection: &Connection, session: &SessionId, entry: &Entry, no
 
 pub(super) const COLUMNS: &str = "seq, at, agent, call, checksum, body, kind";
 
-/// An entry that fails its checksum or does not parse comes back as [`Entry::Damaged`].
 pub(super) fn decode(row: &Row) -> Result<Record> {
-    let text = |column: usize| row.get_ref(column).ok().and_then(|value: ValueRef| value.as_str().ok());
-    let intact = text(5).filter(|body| row.get(4).ok() == Some(crc32fast::hash(body.as_bytes())));
-    let entry = intact.and_then(|body| serde_json::from_str(body).ok());
     Ok(Record {
         seq: Seq(row.get(0)?),
         at: Timestamp(row.get(1).unwrap_or(0)),
-        agent: text(2).unwrap_or_default().into(),
-        entry: entry.unwrap_or_else(|| Entry::Damaged {
-            kind: text(6).unwrap_or_default().to_owned(),
-            call: text(3).map(CallId::from),
-        }),
+        agent: text(row, 2).unwrap_or_default().into(),
+        entry: parse(row, intact_body(row)),
     })
+}
+
+/// An entry that fails its checksum or does not parse comes back as [`Entry::Damaged`].
+pub(super) fn parse(row: &Row, intact_body: Option<&str>) -> Entry {
+    intact_body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_else(|| Entry::Damaged {
+        kind: text(row, 6).unwrap_or_default().to_owned(),
+        call: text(row, 3).map(CallId::from),
+    })
+}
+
+pub(super) fn intact_body<'a>(row: &'a Row) -> Option<&'a str> {
+    text(row, 5).filter(|body| row.get(4).ok() == Some(crc32fast::hash(body.as_bytes())))
+}
+
+pub(super) fn text<'a>(row: &'a Row, column: usize) -> Option<&'a str> {
+    row.get_ref(column).ok()?.as_str().ok()
 }

@@ -114,6 +114,22 @@ impl NoteIndex {
             .collect::<rusqlite::Result<_>>()?)
     }
 
+    /// Like [`Self::search`], for a text anywhere in a note, in any ASCII case. It reads them all.
+    pub fn scan<T>(
+        &self,
+        text: &str,
+        limit: usize,
+        pick: impl Fn(&str) -> Option<T>,
+    ) -> Result<Vec<(T, String)>> {
+        let mut query = self.0.prepare(
+            "SELECT card, substr(body, max(instr(lower(body), lower(?1)) - 60, 1), 200) FROM words
+             JOIN cards ON cards.id = words.rowid WHERE instr(lower(concat_ws(' ', names, tags, summary, body)), lower(?1))",
+        )?;
+        let rows =
+            query.query_map([text], |row| Ok(pick(row.get_ref(0)?.as_str()?).zip(Some(row.get(1)?))))?;
+        Ok(rows.filter_map(|row| row.transpose()).take(limit).collect::<rusqlite::Result<_>>()?)
+    }
+
     /// The best `limit` matches of an FTS5 query whose cards `pick` takes, each with a piece of its body.
     pub fn search<T>(
         &self,

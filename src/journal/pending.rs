@@ -1,5 +1,6 @@
 //! What a session has begun and not closed: its turn, requests for approval, and background jobs.
 
+use super::entries::BETWEEN_STEPS;
 use super::{Journal, Result, Selection};
 use crate::messages::{AgentId, Decision, Entry, Launch, MessageKind, Request, Seq, SessionId, Terms};
 
@@ -48,6 +49,15 @@ impl Journal {
     /// Whether this is a sub-agent that has ended.
     pub fn has_left(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
         Ok(!agent.is_orchestrator() && self.latest(session, Some(agent), &["ended"])?.is_some())
+    }
+
+    /// Whether a delegation has yet to be reported back.
+    pub fn has_open_delegations(&self, session: &SessionId) -> Result<bool> {
+        let query = format!(
+            "SELECT 1 FROM entries AS own {BETWEEN_STEPS} session = ?1 AND kind = 'delegated'
+             AND NOT EXISTS (SELECT 1 FROM entries WHERE session = ?1 AND call = own.call AND kind = 'reported')"
+        );
+        Ok(self.connection().prepare(&query)?.exists([session.as_str()])?)
     }
 
     pub fn jobs(&self, session: &SessionId) -> Result<Vec<JobRecord>> {

@@ -11,8 +11,12 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use super::{Error, Result};
 
 /// Migration N takes the format from version N to N + 1. Append to this list; never edit it.
-const MIGRATIONS: &[&str] =
-    &[include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("schema_1.sql"),
+    include_str!("schema_2.sql"),
+    include_str!("schema_3.sql"),
+    include_str!("schema_4.sql"),
+];
 
 /// How long to wait for another process's write.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -33,7 +37,11 @@ pub fn open(path: &Path) -> Result<Connection> {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         return Err(Error::Newer { path: path.to_owned(), found, known: MIGRATIONS.len() });
     }
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")?;
+    // Entries are appended and read once, so a larger cache would only hold what the system has cached too.
+    connection.pragma_update(None, "cache_size", -512)?;
+    // Always, since a row that moves to another page would leave a copy that no later delete finds.
+    connection.pragma_update(None, "secure_delete", true)?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")?;
     if (found as usize) < MIGRATIONS.len() {
         enter_wal_mode(&connection)?;
         migrate(&mut connection)?;

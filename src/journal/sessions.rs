@@ -1,12 +1,11 @@
-//! Creates, lists, copies and deletes sessions.
+//! Creates, lists and copies sessions.
 
-use std::fs;
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
-use super::{Error, Journal, Ownership, Result, board, entries, schema, spending, timetable};
+use super::{Error, Journal, Result, board, entries};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, Attachment, Entry, MessageKind, Outcome, SessionId, Status, StopCause, Terms, Timestamp,
@@ -33,7 +32,7 @@ pub struct Prompt {
     pub notice: Option<String>,
 }
 
-const SELECT: &str = "SELECT id, workspace, title, status, created, updated FROM sessions";
+pub(super) const SELECT: &str = "SELECT id, workspace, title, status, created, updated FROM sessions";
 
 impl Journal {
     /// Stores a prompt with its terms, and creates the session if it is new: all or nothing.
@@ -77,7 +76,7 @@ impl Journal {
     pub fn unfinished_strays(&self, since: Timestamp) -> Result<Vec<SessionInfo>> {
         let connection = self.connection();
         let mut query = connection.prepare_cached(&format!(
-            "{SELECT} WHERE status IN ('running', 'interrupted', 'paused') AND updated > ?
+            "{SELECT} WHERE status IN ('running', 'interrupted', 'paused') AND updated > ? AND NOT is_orphan
              AND id NOT IN (SELECT session FROM wards WHERE due IS NOT NULL)
              AND NOT EXISTS (SELECT 1 FROM firings WHERE session = sessions.id)"
         ))?;
@@ -99,8 +98,11 @@ impl Journal {
     /// The most recently active first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
         let connection = self.connection();
-        let mut query = connection.prepare(&format!("{SELECT} ORDER BY updated DESC"))?;
-        query.query_map([], decode)?.map(|session| Ok(self.with_true_status(session?))).collect()
+        let mut query = connection.prepare(SELECT)?;
+        let sessions = query.query_map([], decode)?.map(|session| Ok(self.with_true_status(session?)));
+        let mut sessions = sessions.collect::<Result<Vec<_>>>()?;
+        sessions.sort_by_cached_key(|session| Reverse(session.updated));
+        Ok(sessions)
     }
 
     /// How the last run of a session that nobody is running came to its end.
@@ -146,40 +148,8 @@ impl Journal {
         Ok(transaction.commit()?)
     }
 
-    /// Removes a session and the outputs that only it used, and overwrites its text in the database.
-    pub fn delete(&self, session: &Ownership) -> Result<()> {
-        let id = [session.id().as_str()];
-        let mut connection = self.connection();
-        connection.pragma_update(None, "secure_delete", true)?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let unshared: Vec<String> = transaction
-            .prepare("SELECT digest FROM blobs WHERE session = ?1 EXCEPT SELECT digest FROM blobs WHERE session != ?1")?
-            .query_map(id, |row| row.get(0))?
-            .collect::<rusqlite::Result<_>>()?;
-        if transaction
-            .execute("DELETE FROM search WHERE rowid IN (SELECT id FROM entries WHERE session = ?)", id)?
-            > 0
-        {
-            transaction.execute("INSERT INTO search (search) VALUES ('optimize')", [])?;
-        }
-        spending::disown(&transaction, session.id())?;
-        transaction.execute("DELETE FROM sessions WHERE id = ?", id)?;
-        timetable::forget(&transaction, session.id())?;
-        // Inside the transaction, so that no other session can start to use one of them meanwhile.
-        for digest in unshared {
-            let _ = fs::remove_file(self.home.blobs().join(digest));
-        }
-        transaction.commit()?;
-        self.discard_leftovers(session.id());
-        let _ = fs::remove_dir_all(self.home.copies(session.id()));
-        // This empties the log of the text too. It blocks running sessions while it waits for a reader, so it does not.
-        connection.busy_timeout(Duration::ZERO)?;
-        connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-        Ok(connection.busy_timeout(schema::PATIENCE)?)
-    }
-
     /// A session that is stored as running, and that nobody owns, lost its process.
-    fn with_true_status(&self, mut session: SessionInfo) -> SessionInfo {
+    pub(super) fn with_true_status(&self, mut session: SessionInfo) -> SessionInfo {
         if session.status == Status::Running && !self.is_owned(&session.id) {
             session.status = Status::Interrupted;
         }
@@ -187,11 +157,11 @@ impl Journal {
     }
 }
 
-fn decode(row: &Row) -> rusqlite::Result<SessionInfo> {
-    let status: String = row.get(3)?;
+pub(super) fn decode(row: &Row) -> rusqlite::Result<SessionInfo> {
+    let status = row.get_ref(3)?.as_str()?;
     let known = [Status::Running, Status::Completed, Status::Failed, Status::Paused];
     Ok(SessionInfo {
-        id: row.get::<_, String>(0)?.as_str().into(),
+        id: row.get_ref(0)?.as_str()?.into(),
         workspace: row.get::<_, String>(1)?.into(),
         title: row.get(2)?,
         status: known.into_iter().find(|known| known.name() == status).unwrap_or(Status::Interrupted),

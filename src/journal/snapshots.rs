@@ -94,11 +94,13 @@ impl Snapshots {
         Ledger(&self.0)
     }
 
-    /// Overwrites what only this session needed. With the last session, that is everything.
-    pub fn forget(&mut self, session: &SessionId) -> Result<()> {
+    /// Overwrites what only these sessions needed. With the last session, that is everything.
+    pub fn forget(&mut self, sessions: &[&SessionId]) -> Result<()> {
         self.0.pragma_update(None, "secure_delete", true)?;
         self.change(|ledger| {
-            ledger.run("DELETE FROM turns WHERE session = ?", [session.as_str()])?;
+            for session in sessions {
+                ledger.run("DELETE FROM turns WHERE session = ?", [session.as_str()])?;
+            }
             ledger.run("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
             ledger.run("DELETE FROM scan WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
             ledger.prune()

@@ -50,18 +50,24 @@ impl Vault {
         let mut expected: Vec<String> = catalog.notes().map(|note| entry(catalog, note)).collect();
         listed.sort_unstable();
         expected.sort_unstable();
-        listed != expected && self.check_index(catalog).is_ok()
+        listed != expected
     }
 
     /// Fails if the index has our form and a person's words: it is not as we last wrote it, and says of a note
-    /// what the note does not.
+    /// what the note does not, although the note has not changed since.
     pub(super) fn check_index(&self, catalog: &Catalog) -> Result<(), String> {
         let Some(text) = self.index_text() else { return Ok(()) };
         let is_as_written = fs::read_to_string(self.index_mark())
             .is_ok_and(|mark| mark == Digest::of(text.as_bytes()).as_str());
+        let changed = |path: &str| self.root.join(path).metadata().and_then(|file| file.modified()).ok();
         let is_own_words = |(link, said): (&str, &str)| {
             let notes = catalog.resolve(link.split('|').next().unwrap_or(link), "");
-            let is_from = |note: &&Note| said == "-" || head(said, 100) == head(&summary(note), 100);
+            let said = unlinked(said);
+            let is_from = |note: &&Note| {
+                said == "-"
+                    || head(&said, 100) == head(&summary(note), 100)
+                    || changed(&note.path) > changed(INDEX)
+            };
             !notes.is_empty() && !notes.iter().any(is_from)
         };
         if is_as_written || !listed(&text).into_iter().flatten().any(is_own_words) {
@@ -153,7 +159,11 @@ fn entry(catalog: &Catalog, note: &Note) -> String {
     }
 }
 
-/// A link in it would look like one of the index's own.
 fn summary(note: &Note) -> String {
-    if note.summary.is_empty() { "-".to_owned() } else { note.summary.replace("[[", "").replace("]]", "") }
+    if note.summary.is_empty() { "-".to_owned() } else { unlinked(&note.summary) }
+}
+
+/// A link in a summary would look like one of the index's own.
+fn unlinked(text: &str) -> String {
+    text.replace("[[", "").replace("]]", "")
 }

@@ -81,8 +81,9 @@ impl Vault {
             report(Kind::Orphan, &note.path, "orphan: no link leads to it or from it".to_owned());
         }
         if self.is_index_stale(catalog) {
-            let detail = "stale index; the next change rewrites it, as does `hakase knowledge lint --fix`";
-            report(Kind::StaleIndex, "index.md", detail.to_owned());
+            let remedy = "the next change rewrites it, as does `hakase knowledge lint --fix`".to_owned();
+            let remedy = self.check_index(catalog).err().unwrap_or(remedy);
+            report(Kind::StaleIndex, "index.md", format!("stale index; {remedy}"));
         }
         findings.sort_by_key(|finding| finding.kind);
         findings

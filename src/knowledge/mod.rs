@@ -18,6 +18,7 @@ pub use note::Note;
 pub use revision::{Fields, Revision};
 pub use writing::Request;
 
+use self::words::Attempt;
 use crate::config::{Home, Secrets};
 use crate::documents::front_matter::FrontMatter;
 use crate::documents::{self, fold};
@@ -94,13 +95,16 @@ impl Vault {
         }
         let attempts = words::queries(query.text)?;
         self.indexed(&Scan::of(self)?, |index| {
-            for (attempt, is_partial) in &attempts {
-                let hits = index
-                    .search(attempt, query.limit, |card| serde_json::from_str(card).ok().filter(fits))?;
+            let pick = |card: &str| serde_json::from_str(card).ok().filter(fits);
+            for attempt in &attempts {
+                let hits = match attempt {
+                    Attempt::All(words) | Attempt::Any(words) => index.search(words, query.limit, pick)?,
+                    Attempt::Within(text) => index.scan(text, query.limit, pick)?,
+                };
                 if !hits.is_empty() {
                     let hits =
                         hits.into_iter().map(|(note, snippet)| (note, words::readable(&snippet))).collect();
-                    return Ok(Found { hits, is_partial: *is_partial });
+                    return Ok(Found { hits, is_partial: matches!(attempt, Attempt::Any(_)) });
                 }
             }
             Ok(Found::default())

@@ -28,9 +28,16 @@ pub fn readable(snippet: &str) -> String {
     one_line(&snippet.replace(GAP, ""), 240)
 }
 
-/// FTS5 queries from the strictest to the loosest, each with whether it lets words be missing.
-/// Everything is quoted, so no text is ever syntax.
-pub fn queries(text: &str) -> Result<Vec<(String, bool)>, String> {
+/// In the FTS5 queries everything is quoted, so no text is ever syntax.
+pub enum Attempt {
+    All(String),
+    /// Plain text, which may lie inside a word.
+    Within(String),
+    Any(String),
+}
+
+/// From the strictest to the loosest.
+pub fn queries(text: &str) -> Result<Vec<Attempt>, String> {
     if text.chars().count() > MAX_QUERY_CHARS {
         return Err(format!("a search takes at most {MAX_QUERY_CHARS} characters"));
     }
@@ -48,7 +55,10 @@ pub fn queries(text: &str) -> Result<Vec<(String, bool)>, String> {
     let all =
         |suffix: &str| terms.iter().map(|term| format!("\"{term}\"{suffix}")).collect::<Vec<_>>().join(" ");
     let any = terms.iter().flat_map(pairs).collect::<Vec<_>>().join(" OR ");
-    Ok(if terms.is_empty() { Vec::new() } else { vec![(all(""), false), (all("*"), false), (any, true)] })
+    let within = (terms.len() == 1).then(|| Attempt::Within(terms.concat()));
+    let attempts =
+        [Attempt::All(all("")), Attempt::All(all("*"))].into_iter().chain(within).chain([Attempt::Any(any)]);
+    Ok(attempts.filter(|_| !terms.is_empty()).collect())
 }
 
 /// Chinese, Japanese, Korean, Thai, Lao, Burmese and Khmer.

@@ -175,7 +175,9 @@ impl Writing<'_> {
         self.has_changed = Some(old != Some(&bytes));
         let said =
             if old == Some(&bytes) { format!("{shown} was so already.") } else { format!("{done} {shown}.") };
-        Ok((bytes, said))
+        let twin = self.note.path.strip_prefix("notes/").filter(|twin| self.vault.root.join(twin).is_file());
+        let twin = twin.map(|twin| format!(" It has a twin, {}, which is unchanged.", self.vault.show(twin)));
+        Ok((bytes, said + &twin.unwrap_or_default()))
     }
 
     /// Makes the change and writes it, for a caller with no journal to keep. Returns what was done.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use chrono::Timelike;
 use serde::{Deserialize, Serialize};
 
 use super::Role;
@@ -57,7 +58,7 @@ text_id! {
 }
 
 impl SessionId {
-    const MAX_CHARS: usize = 64;
+    const MAX_CHARS: usize = 80;
 
     pub fn random() -> Self {
         // Without the letters and digits that are mistaken for one another.
@@ -125,7 +126,8 @@ impl Digest {
 
 impl From<ring::digest::Digest> for Digest {
     fn from(digest: ring::digest::Digest) -> Self {
-        Self(digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>().into())
+        let digits = digest.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        Self(digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>().into())
     }
 }
 
@@ -177,7 +179,10 @@ impl Timestamp {
 
     /// To the minute, in the user's time zone.
     pub fn local(self) -> String {
-        self.format_local("%Y-%m-%d %H:%M")
+        // A listing has thousands, and a format string would be parsed for each.
+        let instant = chrono::DateTime::from_timestamp_millis(self.0).unwrap_or_default();
+        let wall = instant.with_timezone(&chrono::Local).naive_local();
+        format!("{} {:02}:{:02}", wall.date(), wall.hour(), wall.minute())
     }
 
     /// The date, in the user's time zone.

@@ -10,6 +10,9 @@ pub struct Limits {
     /// Of running time: the time between a stop and a resume does not count.
     pub timeout_ms: Option<u64>,
     pub tokens: Option<u64>,
+    /// `tokens` is the default for unattended work, and not the user's choice.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_default: bool,
     pub usd: Option<f64>,
     pub until_done: bool,
     /// A command that must pass before an answer counts.
@@ -23,6 +26,7 @@ impl Limits {
             max_steps: self.max_steps.or(earlier.max_steps),
             timeout_ms: self.timeout_ms.or(earlier.timeout_ms),
             tokens: self.tokens.or(earlier.tokens),
+            is_default: if self.tokens.is_some() { self.is_default } else { earlier.is_default },
             usd: self.usd.or(earlier.usd),
             until_done: self.until_done || earlier.until_done,
             verify: self.verify.or(earlier.verify),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::one_line;
 use super::{Limits, Seq, SessionId, Timestamp};
 
 /// The flags with which a job or a detached session was set up, and which its later runs keep.
@@ -195,6 +196,11 @@ pub struct Reminder {
 }
 
 impl CronJob {
+    /// Its name, or else the start of its prompt.
+    pub fn title(&self) -> String {
+        if self.name.is_empty() { one_line(&self.prompt, 60) } else { self.name.clone() }
+    }
+
     /// What people call it.
     pub fn label(&self) -> &str {
         if self.name.is_empty() { &self.id } else { &self.name }

@@ -68,6 +68,11 @@ pub enum Priority {
 }
 
 impl Task {
+    /// Of a title, a tag or an assignee.
+    pub const MAX_TITLE_CHARS: usize = 500;
+    pub const MAX_TEXT_CHARS: usize = 20_000;
+    pub const MAX_LIST_ITEMS: usize = 100;
+
     pub fn headline(&self) -> String {
         let priority =
             if self.priority == Priority::Medium { String::new() } else { format!(", {}", self.priority) };
@@ -126,6 +131,11 @@ impl TaskStatus {
 
     pub fn is_open(self) -> bool {
         matches!(self, Self::Pending | Self::InProgress | Self::Blocked)
+    }
+
+    /// Whether the tasks that depend on it can go on.
+    pub fn is_out_of_the_way(self) -> bool {
+        self.is_done() || self == Self::Skipped
     }
 
     pub fn is_done(self) -> bool {

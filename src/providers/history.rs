@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
+use super::Written;
 use crate::messages::{Api, Content, Image, Piece, Pin, Reply, ToolCall, Turn};
 
 #[derive(Clone)]
@@ -18,6 +19,7 @@ pub struct Conversation {
     pub is_rewritten: bool,
     /// The most tokens that the window has left for the reply.
     pub output_room: Option<u64>,
+    pub written: Written,
 }
 
 /// What the model gets for an image.
@@ -38,6 +40,7 @@ impl Conversation {
             sights: HashMap::new(),
             is_rewritten: false,
             output_room: None,
+            written: Written::default(),
         }
     }
 
@@ -108,18 +111,26 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    pub fn rounds(self, conversation: &Conversation) -> serde_json::Result<Vec<Round<'_>>> {
-        let (mut rounds, mut round) = (Vec::with_capacity(conversation.turns.len()), Round::default());
+    /// Hands over those that follow the reply which ends the first `known` turns.
+    pub fn rounds(
+        self,
+        conversation: &Conversation,
+        known: usize,
+        mut take: impl FnMut(Round) -> serde_json::Result<()>,
+    ) -> serde_json::Result<()> {
+        let (turns, mut round) = (conversation.turns.iter().zip(1..), Round::default());
         let mut shown = HashSet::new();
         let mut said = |content| Said::new(content, &conversation.sights, &mut shown);
-        for turn in &conversation.turns {
+        for (turn, number) in turns.skip(known.saturating_sub(1)) {
             match &**turn {
                 Turn::User(content) => round.messages.push(said(content)),
-                Turn::Assistant { reply, .. } if reply.calls.is_empty() && reply.text.trim().is_empty() => {}
+                Turn::Assistant { .. } if spoken(turn).is_none() => {}
                 Turn::Assistant { reply, results } => {
                     let calls = reply.calls.iter().map(|call| self.call(reply, call));
                     let calls: Vec<Call> = calls.collect::<serde_json::Result<_>>()?;
-                    rounds.push(Round { reply: self.parts(reply, &calls), ..round.never_silent() });
+                    if number > known {
+                        take(Round { reply: self.parts(reply, &calls), ..round.never_silent() })?;
+                    }
                     let answers = calls.into_iter().zip(results);
                     let answers = answers.map(|(call, result)| Answer {
                         call,
@@ -130,8 +141,16 @@ impl Reader<'_> {
                 }
             }
         }
-        rounds.push(round.never_silent());
-        Ok(rounds)
+        take(round.never_silent())
+    }
+
+    /// The opaque pieces that go back to the model.
+    pub fn echoes(self, conversation: &Conversation) -> impl Iterator<Item = &str> {
+        let replies = conversation.turns.iter().filter_map(|turn| spoken(turn));
+        let own =
+            replies.filter(move |reply| !reply.echo.is_empty() && self.takes_echoes && self.wrote(reply));
+        own.flat_map(|reply| &reply.echo)
+            .filter_map(|piece| if let Piece::Opaque(json) = piece { Some(&**json) } else { None })
     }
 
     fn wrote(self, reply: &Reply) -> bool {
@@ -172,6 +191,12 @@ impl Reader<'_> {
         parts.retain(|part| !matches!(part, Part::Text { text, .. } if text.trim().is_empty()));
         parts
     }
+}
+
+/// A reply that ends a round, as an empty one does not.
+pub fn spoken(turn: &Turn) -> Option<&Reply> {
+    let Turn::Assistant { reply, .. } = turn else { return None };
+    Some(reply).filter(|reply| !reply.calls.is_empty() || !reply.text.trim().is_empty())
 }
 
 impl Round<'_> {

@@ -22,6 +22,7 @@ mod sse;
 mod survey;
 mod think;
 mod wire;
+mod written;
 
 use std::time::Duration;
 
@@ -31,6 +32,7 @@ pub use history::{Conversation, Sight};
 pub use lineup::Models;
 pub use local::{LocalLine, LocalServer};
 pub use model::Model;
+pub use written::Written;
 
 use crate::messages::{Timestamp, Usage};
 

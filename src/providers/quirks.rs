@@ -61,7 +61,7 @@ const CLUES: &[(&[&str], Quirk)] = &[
 /// The largest output that the model allows follows these words.
 const OUTPUT_LIMITS: &[&str] = &["supports at most", "max_tokens is [1,", "less than or equal to"];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quirks {
     list: Vec<Quirk>,
     pub output_limit: Option<u64>,

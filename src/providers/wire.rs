@@ -1,19 +1,24 @@
 //! What the four wires have in common, and the choice between them.
 
+use std::mem::take;
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::assembly::Decoder;
-use super::history::{Conversation, Reader, Round};
+use super::history::{Conversation, Reader, Round, spoken};
 use super::quirks::{Quirk, Quirks};
+use super::written::Manner;
 use super::{anthropic, chat, gemini, responses};
 use crate::config::{Effort, ModelConfig, Thinking, merge};
 use crate::messages::text::head;
-use crate::messages::{Api, Digest};
+use crate::messages::{Api, Digest, Turn};
 
 /// Holds until a reply runs into it.
 const USUAL_OUTPUT_TOKENS: u64 = 8_192;
+const USUAL_HEAD_BYTES: usize = 16_000;
+const LIST_END: &[u8] = b"]}";
 
 /// All that a request is made from.
 pub struct Brief<'a> {
@@ -21,9 +26,11 @@ pub struct Brief<'a> {
     pub quirks: &'a Quirks,
     pub system: &'a str,
     pub tools: Vec<Tool<'a>>,
-    pub rounds: Vec<Round<'a>>,
+    /// Some earlier reply has Chat Completions' `reasoning_content`.
+    pub has_reasoning: bool,
     pub is_rewritten: bool,
-    output_room: Option<u64>,
+    reader: Reader<'a>,
+    conversation: &'a Conversation,
     /// Gemini's token for the rest of a reply that it stopped on its own.
     pub continuation: Option<&'a str>,
 }
@@ -56,9 +63,10 @@ pub fn encode(
         quirks,
         system: &conversation.pin.system,
         tools: tools.collect::<serde_json::Result<_>>()?,
-        rounds: reader.rounds(conversation)?,
+        has_reasoning: model.api == Api::Chat && reader.echoes(conversation).any(chat::has_reasoning),
         is_rewritten: conversation.is_rewritten,
-        output_room: conversation.output_room,
+        reader,
+        conversation,
         continuation,
     };
     match model.api {
@@ -84,17 +92,51 @@ pub fn decoder(api: Api) -> Box<dyn Decoder> {
 }
 
 impl Brief<'_> {
-    /// A body of `options`, with `extra_body` on top and nulls left out, followed by the fields of `conversation`.
-    pub fn body(&self, options: Value, conversation: impl Serialize) -> serde_json::Result<Vec<u8>> {
-        let Value::Object(mut options) = options else { return serde_json::to_vec(&conversation) };
+    /// A body of `options`, with `extra_body` on top and nulls left out, followed by the fields of `head`.
+    /// The last of those is a list, to which `write` adds each round.
+    pub fn body(
+        &self,
+        options: Value,
+        head: impl Serialize,
+        write: impl Fn(&Round, &mut List) -> serde_json::Result<()>,
+    ) -> serde_json::Result<Vec<u8>> {
+        let (Conversation { turns, sights, written, .. }, Reader { api, model, server, .. }) =
+            (self.conversation, self.reader);
+        // Which images are shown, and how, changes from one request to the next.
+        let manner = sights.is_empty().then(|| Manner {
+            reader: (api, model.to_owned(), server.to_owned()),
+            quirks: self.quirks.clone(),
+            has_reasoning: self.has_reasoning,
+        });
+        let (is_kept, mut written) = (manner.is_some(), written.start_of(turns, manner));
+        let (mut known, mut items) = (take(&mut written.turns), List(take(&mut written.items)));
+        let mut settled = items.0.len();
+        self.reader.rounds(self.conversation, known.len(), |round| {
+            write(&round, &mut items)?;
+            settled = if round.reply.is_empty() { settled } else { items.0.len() };
+            Ok(())
+        })?;
+
+        let mut options = if let Value::Object(options) = options { options } else { Map::new() };
         merge(&mut options, &self.model.extra_body);
         prune(&mut options);
         // Joined as text, since serde cannot flatten raw JSON.
-        let mut body = serde_json::to_vec(&options)?;
+        let mut body = Vec::with_capacity(items.0.len() + USUAL_HEAD_BYTES);
+        serde_json::to_writer(&mut body, &options)?;
         body.pop();
         let joint = body.len();
-        serde_json::to_writer(&mut body, &conversation)?;
+        serde_json::to_writer(&mut body, &head)?;
         body[joint] = if options.is_empty() { b' ' } else { b',' };
+        body.truncate(body.len() - LIST_END.len());
+        body.extend_from_slice(&items.0[usize::from(body.ends_with(b"["))..]);
+        body.extend_from_slice(LIST_END);
+
+        if is_kept {
+            let last_reply = turns.iter().rposition(|turn| spoken(turn).is_some());
+            known.extend_from_slice(&turns[known.len()..last_reply.map_or(0, |at| at + 1)]);
+            items.0.truncate(settled);
+            (written.turns, written.items) = (known, items.0);
+        }
         Ok(body)
     }
 
@@ -107,7 +149,7 @@ impl Brief<'_> {
     pub fn output_limit(&self, required: Option<u64>) -> Option<u64> {
         let usual = if self.quirks.has(Quirk::WritesAtLength) { required } else { Some(USUAL_OUTPUT_TOKENS) };
         let wanted = self.model.max_output_tokens.or(usual)?;
-        [Some(wanted), self.quirks.output_limit, self.output_room].into_iter().flatten().min()
+        [Some(wanted), self.quirks.output_limit, self.conversation.output_room].into_iter().flatten().min()
     }
 
     /// As configured, unless the server takes no such setting.
@@ -130,9 +172,23 @@ impl Brief<'_> {
 
     /// The same for all the requests of one conversation, which sends them to the same cache.
     pub fn cache_key(&self) -> Value {
-        let first = self.rounds.iter().flat_map(|round| &round.messages).next();
-        let start = [self.system, first.map_or("", |said| head(&said.text, 1000))].concat();
+        let mut turns = self.conversation.turns.iter();
+        let first =
+            turns.find_map(|turn| if let Turn::User(content) = &**turn { Some(&content.text) } else { None });
+        let start = [self.system, first.map_or("", |text| head(text, 1000))].concat();
         self.unless(Quirk::NoCacheHints, Digest::of(start.as_bytes()).short().into())
+    }
+}
+
+/// The items of a JSON array, each after a comma.
+pub struct List(Vec<u8>);
+
+impl List {
+    pub fn add(&mut self, items: impl IntoIterator<Item = impl Serialize>) -> serde_json::Result<()> {
+        items.into_iter().try_for_each(|item| {
+            self.0.push(b',');
+            serde_json::to_writer(&mut self.0, &item)
+        })
     }
 }
 

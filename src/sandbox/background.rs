@@ -3,16 +3,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::process::until_unlocked;
-use super::{Exit, cage, is_keeper_alive, wait_for_keeper, write_privately};
+use super::until_unlocked;
+use super::{Exit, await_unlock, cage, is_locked, write_privately};
 use crate::config::{Home, Secrets};
 use crate::messages::text::tail;
 use crate::messages::{Entry, Launch, SessionId};
@@ -87,7 +87,7 @@ impl JobFolder {
     }
 
     pub fn is_running(&self) -> bool {
-        !self.0.join("exit").exists() && is_keeper_alive(&self.lock())
+        !self.0.join("exit").exists() && is_locked(&self.lock())
     }
 
     /// For a job that is not running. With no record, its keeper was killed or the machine restarted.
@@ -123,7 +123,7 @@ impl JobFolder {
         if let Some(keeper) = keeper.filter(|_| self.is_running()) {
             let _ = kill_process(keeper, Signal::TERM);
         }
-        wait_for_keeper(&self.lock()).await
+        await_unlock(&self.lock()).await
     }
 
     pub async fn until_ended(&self) {
@@ -138,19 +138,18 @@ pub(super) struct Scribe {
 }
 
 impl Scribe {
-    /// Sends what the command will print to the log.
-    pub fn attach(background: &Background, command: &mut Command) -> io::Result<Self> {
+    /// What is written to the stream goes to the log.
+    pub fn start(background: &Background) -> io::Result<(Self, OwnedFd)> {
         cage::hide_own_memory();
         let (folder, secrets) = (background.folder.clone(), background.secrets.clone());
         fs::write(folder.lock(), std::process::id().to_string())?;
         let ((reader, writer), (done, copied)) = (io::pipe()?, mpsc::channel());
-        command.stdout(writer.try_clone()?).stderr(writer);
         let path = folder.0.join("log");
         std::thread::spawn(move || {
             copy(reader, &path, &secrets);
             done.send(())
         });
-        Ok(Self { folder, copied })
+        Ok((Self { folder, copied }, writer.into()))
     }
 
     pub fn finish(self, ending: &Ending) {

@@ -2,14 +2,14 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
 use super::linux::enter;
 #[cfg(target_os = "linux")]
-pub(super) use super::linux::{hide_own_memory, landlock_abi};
+pub(super) use super::linux::{Prepared, hide_own_memory, landlock_abi, withhold_inherited_files};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Cage {
@@ -18,7 +18,7 @@ pub struct Cage {
 }
 
 /// The rules for Landlock. Everything that is not hidden can be read.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fence {
     pub abi: u8,
     pub write: Vec<PathBuf>,
@@ -29,13 +29,18 @@ pub(super) struct Fence {
 
 impl Cage {
     /// Restrictions bind a thread and its children. The keeper's main thread stays free, and out of their reach.
-    pub(super) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+    pub(super) fn spawn(
+        &self,
+        prepared: &mut Prepared,
+        start: impl FnOnce() -> io::Result<Child> + Send,
+    ) -> io::Result<Child> {
         if self.fence.is_none() && !self.closes_network {
-            return command.spawn();
+            return start();
         }
         let caged = || {
-            enter(self).map_err(|error| io::Error::other(format!("the sandbox failed: {error}")))?;
-            command.spawn()
+            enter(self, prepared)
+                .map_err(|error| io::Error::other(format!("the sandbox failed: {error}")))?;
+            start()
         };
         std::thread::scope(|scope| scope.spawn(caged).join())
             .unwrap_or_else(|_| Err(io::Error::other("the sandbox failed")))
@@ -43,7 +48,11 @@ impl Cage {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn enter(_: &Cage) -> Result<(), &'static str> {
+#[derive(Default)]
+pub(super) struct Prepared;
+
+#[cfg(not(target_os = "linux"))]
+fn enter(_: &Cage, _: &mut Prepared) -> Result<(), &'static str> {
     Err("it needs Linux")
 }
 
@@ -54,3 +63,6 @@ pub(super) fn landlock_abi() -> u8 {
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn hide_own_memory() {}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn withhold_inherited_files() {}

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::Home;
+use super::is_locked;
+use crate::config::{Environment, Home};
 use crate::messages::Timestamp;
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
@@ -39,10 +40,11 @@ pub fn start(home: &Home) -> io::Result<()> {
 /// Runs the daemon again whenever it dies, until it ends in order. Returns at once if another process does that.
 pub async fn supervise(home: &Home) -> io::Result<()> {
     let _ = rustix::process::setsid();
-    let lock = File::create(home.run().join("supervisor.lock"))?;
+    let mut lock = OpenOptions::new().append(true).create(true).open(lock_file(home))?;
     if lock.try_lock().is_err() {
         return Ok(());
     }
+    lock.set_len(0).and_then(|()| lock.write_all(std::process::id().to_string().as_bytes()))?;
     let (program, mut stop, mut delay) = (executable()?, signal(SignalKind::terminate())?, FIRST_DELAY);
     while home.database().exists() {
         let began = Instant::now();
@@ -72,6 +74,27 @@ pub async fn supervise(home: &Home) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// The supervisor holds it for as long as it lives.
+pub fn lock_file(home: &Home) -> PathBuf {
+    home.run().join("supervisor.lock")
+}
+
+pub fn supervisor(home: &Home) -> Option<i32> {
+    let file = lock_file(home);
+    is_locked(&file).then(|| fs::read_to_string(&file).ok()?.parse().ok()).flatten().filter(|pid| *pid > 1)
+}
+
+/// The variables that a daemon was started with, where the system tells them.
+pub fn environment(pid: i32) -> Option<Environment> {
+    let all = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/environ")).ok()?).into_owned();
+    Some(
+        all.split('\0')
+            .filter_map(|line| line.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
+    )
 }
 
 pub fn terminate(pid: i32) {

@@ -1,47 +1,43 @@
-//! The keeper: a small copy of our executable that runs one program and outlives none of its descendants.
+//! The keeper: a copy of our executable that runs one program at a time and outlives none of its descendants.
 //!
-//! Its standard input is a socket to hakase. The job comes in, reports go out, and when the socket closes,
+//! Its standard input is a socket to hakase. A job comes in, and then a byte that says go, so that the keeper
+//! can get ready while the job's intent is synced. Reports go out, and when the socket closes,
 //! because hakase cancelled the job or died, the keeper ends everything below it. A process group or a
 //! parent-death signal would miss a `setsid` child or a double fork; a subreaper sees them all.
 //!
+//! Starting a keeper costs more than most commands, so one whose job has ended by itself waits for the next.
 //! The keeper of a [background job](super::background) stops listening to the socket once the job has started.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::background::{Background, Cause, Ending, Scribe};
-use super::cage::Cage;
-use super::descendants;
+use super::cage::{Cage, Prepared, withhold_inherited_files};
+use super::family::{Family, Wake, Watch};
+use super::{descendants, shortcut};
 use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
 pub(super) const NAME: &str = "command-keeper";
 
-/// For a pipeline's last stage or a `tee` to finish by itself after the program has.
-const LINGER: Duration = Duration::from_millis(100);
-/// Between SIGTERM and SIGKILL: enough to remove a lock file.
-const GRACE: Duration = Duration::from_millis(200);
-/// For SIGKILL to work. It may never, on a setuid program or one stuck in the kernel.
-const LAST_RESORT: Duration = Duration::from_secs(5);
-
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub program: PathBuf,
     pub args: Vec<String>,
+    /// Words that do the same with no shell. They are tried first.
+    pub shortcut: Vec<String>,
     pub folder: PathBuf,
     /// Set on top of the scrubbed environment.
     pub env: Vec<(String, String)>,
@@ -59,8 +55,15 @@ pub struct Job {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Report {
-    Started { pid: u32 },
-    Ended { exit: Exit, stragglers: usize },
+    Started {
+        pid: u32,
+    },
+    /// With `is_ready`, the keeper takes another job.
+    Ended {
+        exit: Exit,
+        stragglers: usize,
+        is_ready: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,169 +94,119 @@ pub fn main() -> ExitCode {
     let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
         return ExitCode::FAILURE;
     };
-    let mut hatches = Vec::new();
-    let last = keep(&socket, &mut hatches)
-        .unwrap_or_else(|error| Report::Ended { exit: Exit::NotStarted(error.to_string()), stragglers: 0 });
-    if !report(&socket, &last) {
-        hatches.iter().for_each(|hatch| drop(std::fs::remove_file(hatch)));
+    if let Err(error) = serve(&socket) {
+        report(&socket, &not_started(error));
     }
     ExitCode::SUCCESS
 }
 
-fn keep(socket: &UnixStream, hatches: &mut Vec<PathBuf>) -> io::Result<Report> {
+fn serve(socket: &UnixStream) -> io::Result<()> {
     // A session of its own keeps the terminal's signals from the keeper, and the terminal from the program.
     rustix::process::setsid()?;
     descendants::adopt_orphans()?;
-    let mut watch = Watch::new(socket)?;
+    withhold_inherited_files();
+    let (mut watch, mut prepared) = (Watch::new(socket)?, Prepared::default());
+    while watch.await_job(socket) {
+        let (first, streams) = receive(socket)?;
+        let (mut orders, mut line) = (BufReader::new(first.as_slice().chain(socket)), Vec::new());
+        orders.read_until(b'\n', &mut line)?;
+        let job: Job = serde_json::from_slice(&line)?;
+        let last =
+            keep(&job, streams, (&mut orders, socket), &mut watch, &mut prepared).unwrap_or_else(not_started);
+        if !report(socket, &last) {
+            job.hatches.iter().for_each(|hatch| drop(std::fs::remove_file(hatch)));
+        }
+        if !matches!(last, Report::Ended { is_ready: true, .. }) {
+            break;
+        }
+    }
+    Ok(())
+}
 
-    let mut line = String::new();
-    BufReader::new(socket).read_line(&mut line)?;
-    let job: Job = serde_json::from_str(&line)?;
-    *hatches = job.hatches;
+/// The start of a job's line, to which the program's standard output and error are attached.
+fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, [OwnedFd; 2])> {
+    let (mut line, mut space) =
+        (vec![0; 16 * 1024], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+    let mut attached = RecvAncillaryBuffer::new(&mut space);
+    let length = recvmsg(socket, &mut [IoSliceMut::new(&mut line)], &mut attached, RecvFlags::empty())?.bytes;
+    let streams: Vec<OwnedFd> = match attached.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(streams)) => streams.collect(),
+        _ => Vec::new(),
+    };
+    streams.iter().try_for_each(|stream| fcntl_setfd(stream, FdFlags::CLOEXEC))?;
+    let streams = streams.try_into().map_err(|_| io::Error::other("cancelled"))?;
+    line.truncate(length);
+    Ok((line, streams))
+}
+
+fn keep(
+    job: &Job,
+    [stdout, stderr]: [OwnedFd; 2],
+    (orders, socket): (&mut (impl Read + Send), &UnixStream),
+    watch: &mut Watch,
+    prepared: &mut Prepared,
+) -> io::Result<Report> {
     let lock = job.lock.as_ref().map(File::open).transpose()?;
     lock.as_ref().map(File::lock_shared).transpose()?;
-    // If hakase died before the lock was taken, a successor may already have declared this job over.
-    if watch.wait(Some(Duration::ZERO)) == Wake::Cancelled {
-        return Err(io::Error::other("cancelled"));
-    }
-
-    let mut command = Command::new(&job.program);
-    for name in &job.unset {
-        command.env_remove(name);
-    }
-    command.args(&job.args).envs(job.env).current_dir(&job.folder).stdin(Stdio::null()).process_group(0);
-    if job.converses {
-        command.stdin(io::stdout().as_fd().try_clone_to_owned()?);
-    }
-    let scribe =
-        job.background.as_ref().map(|background| Scribe::attach(background, &mut command)).transpose()?;
-    let child = job.cage.spawn(&mut command);
-    // It holds the writing end of the log's pipe.
-    drop(command);
+    let (scribe, streams) = match job.background.as_ref().map(Scribe::start).transpose()? {
+        Some((scribe, log)) => (Some(scribe), [log.try_clone()?, log]),
+        None => (None, [stdout, stderr]),
+    };
+    let child = job.cage.spawn(prepared, || {
+        let shortcut = shortcut::command(job, &streams);
+        // If hakase died before the lock was taken, a successor may already have declared this job over.
+        if orders.read_exact(&mut [0]).is_err() || watch.wait(Some(Duration::ZERO)) == Wake::Cancelled {
+            return Err(io::Error::other("cancelled"));
+        }
+        // Whatever stands in the way of the shortcut, the shell has words for it.
+        match shortcut.map(|mut command| command.spawn()) {
+            Some(Ok(child)) => Ok(child),
+            _ => job.command(&job.program, &job.args, &streams)?.spawn(),
+        }
+    });
+    drop(streams);
     let child = child?;
     report(socket, &Report::Started { pid: child.id() });
 
-    let deadline = job.background.map(|background| Instant::now() + background.lifetime);
+    let deadline = job.background.as_ref().map(|background| Instant::now() + background.lifetime);
     watch.socket.take_if(|_| deadline.is_some());
     let mut family = Family { head: Pid::from_child(&child), exit: None };
-    let cause = family.wait(&mut watch, deadline);
+    let cause = family.wait(watch, deadline);
     watch.socket = None;
-    let stragglers = family.end(&mut watch);
+    let stragglers = family.end(watch);
+    let is_ready = cause == Cause::Itself && scribe.is_none() && !job.converses && !family.reap();
     let exit = family.exit.unwrap_or(Exit::Unknown);
     if let Some(scribe) = scribe {
         scribe.finish(&Ending { exit: exit.clone(), cause });
     }
     // After a crash of hakase, this tells the job's changes from those that the user made later.
     let _ = lock.map(|lock| lock.set_modified(SystemTime::now()));
-    Ok(Report::Ended { exit, stragglers })
+    Ok(Report::Ended { exit, stragglers, is_ready })
+}
+
+impl Job {
+    pub(super) fn command(
+        &self,
+        program: &Path,
+        args: &[String],
+        [stdout, stderr]: &[OwnedFd; 2],
+    ) -> io::Result<Command> {
+        let mut command = Command::new(program);
+        for name in &self.unset {
+            command.env_remove(name);
+        }
+        command.args(args).envs(self.env.iter().cloned()).current_dir(&self.folder).process_group(0);
+        command.stdin(if self.converses { stdout.try_clone()?.into() } else { Stdio::null() });
+        command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        Ok(command)
+    }
+}
+
+fn not_started(error: io::Error) -> Report {
+    Report::Ended { exit: Exit::NotStarted(error.to_string()), stragglers: 0, is_ready: false }
 }
 
 /// Returns whether anybody is still listening.
 fn report(mut socket: &UnixStream, report: &Report) -> bool {
     serde_json::to_string(report).is_ok_and(|line| socket.write_all((line + "\n").as_bytes()).is_ok())
-}
-
-/// The program and everything that it started.
-struct Family {
-    head: Pid,
-    exit: Option<Exit>,
-}
-
-impl Family {
-    /// Collects the dead. Returns whether anyone is left.
-    fn reap(&mut self) -> bool {
-        loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.head => {
-                    self.exit = status
-                        .exit_status()
-                        .map(Exit::Code)
-                        .or(status.terminating_signal().map(Exit::Signal));
-                }
-                Ok(Some(_)) | Err(Errno::INTR) => {}
-                Ok(None) => return true,
-                Err(_) => return false,
-            }
-        }
-    }
-
-    /// Until the program has ended, or is to be ended.
-    fn wait(&mut self, watch: &mut Watch, deadline: Option<Instant>) -> Cause {
-        while self.reap() && self.exit.is_none() {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
-                return Cause::Lifetime;
-            } else if watch.wait(left) == Wake::Cancelled {
-                return Cause::Stopped;
-            }
-        }
-        Cause::Itself
-    }
-
-    /// Ends whoever is left, and returns how many they were.
-    fn end(&mut self, watch: &mut Watch) -> usize {
-        let patience = if self.exit.is_some() { LINGER } else { Duration::ZERO };
-        if self.is_gone_within(patience, watch) {
-            return 0;
-        }
-        let left = descendants::signal_all(self.head, Signal::TERM);
-        let deadline = Instant::now() + GRACE + LAST_RESORT;
-        let mut patience = GRACE;
-        // Repeated, because a process may fork between being listed and being killed.
-        while !self.is_gone_within(patience, watch) && Instant::now() < deadline {
-            descendants::signal_all(self.head, Signal::KILL);
-            patience = Duration::from_millis(20);
-        }
-        left
-    }
-
-    fn is_gone_within(&mut self, patience: Duration, watch: &mut Watch) -> bool {
-        let deadline = Instant::now() + patience;
-        while self.reap() {
-            match deadline.checked_duration_since(Instant::now()) {
-                Some(left) => watch.wait(Some(left)),
-                None => return false,
-            };
-        }
-        true
-    }
-}
-
-#[derive(PartialEq)]
-enum Wake {
-    Cancelled,
-    Other,
-}
-
-/// Sleeps until a child ends, a signal arrives or the socket closes.
-struct Watch<'a> {
-    socket: Option<&'a UnixStream>,
-    signals: UnixStream,
-    told_to_end: Arc<AtomicBool>,
-}
-
-impl<'a> Watch<'a> {
-    fn new(socket: &'a UnixStream) -> io::Result<Self> {
-        let (signals, bell) = UnixStream::pair()?;
-        signals.set_nonblocking(true)?;
-        let told_to_end = Arc::new(AtomicBool::new(false));
-        for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
-            signal_hook::flag::register(signal, told_to_end.clone())?;
-            signal_hook::low_level::pipe::register(signal, bell.try_clone()?)?;
-        }
-        signal_hook::low_level::pipe::register(SIGCHLD, bell)?;
-        Ok(Self { socket: Some(socket), signals, told_to_end })
-    }
-
-    fn wait(&mut self, limit: Option<Duration>) -> Wake {
-        let sources = [Some(&self.signals), self.socket].into_iter().flatten();
-        let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::IN)).collect();
-        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
-        // An interrupted poll is one more reason for the caller to look again.
-        let _ = poll(&mut sources, limit.as_ref());
-        // Nothing follows the job, so a readable socket is a closed one.
-        let is_closed = sources.get(1).is_some_and(|socket| !socket.revents().is_empty());
-        let _ = self.signals.read(&mut [0; 256]);
-        if is_closed || self.told_to_end.load(Ordering::SeqCst) { Wake::Cancelled } else { Wake::Other }
-    }
 }

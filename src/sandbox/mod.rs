@@ -8,10 +8,12 @@ mod cage;
 pub mod daemon;
 mod denial;
 mod descendants;
+mod family;
 mod hatch;
 pub mod keeper;
 #[cfg(target_os = "linux")]
 mod linux;
+mod locks;
 mod operands;
 mod own_process;
 mod paths;
@@ -20,6 +22,7 @@ mod policy;
 mod process;
 mod secret_files;
 pub mod shell;
+mod shortcut;
 mod users_program;
 mod wall;
 
@@ -28,14 +31,13 @@ pub use background::{Background, Cause, Ending, JobFolder};
 pub use descendants::is_run_by_agent;
 pub use hatch::{Hatch, read_plainly};
 pub use keeper::{Exit, Job};
+pub use locks::{await_unlock, is_locked, until_unlocked};
 pub use own_process::{
     is_hang_up_ignored, limit_own_memory, make_room_for_agents, survive_file_size_limit,
     suspend_process_group,
 };
 pub use paths::{Access, Confinement, Refusal};
 pub use policy::{Network, Sandbox};
-pub use process::{
-    Keepers, Output, Process, Stream, is_keeper_alive, own_executable, until_unlocked, wait_for_keeper,
-};
+pub use process::{Keepers, Output, Process, Stream, own_executable};
 pub use secret_files::is_secret_file;
 pub use wall::Wall;

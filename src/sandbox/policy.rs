@@ -29,6 +29,7 @@ pub struct Sandbox {
     temp: PathBuf,
     /// Looked up for the first command, since many runs have none.
     outside: OnceLock<Outside>,
+    fence: OnceLock<Fence>,
 }
 
 impl Sandbox {
@@ -55,6 +56,7 @@ impl Sandbox {
             env: env.clone(),
             temp,
             outside: OnceLock::new(),
+            fence: OnceLock::new(),
         }
     }
 
@@ -85,7 +87,7 @@ impl Sandbox {
         }
         let fence = match &self.wall {
             Wall::Off | Wall::Paths => None,
-            Wall::Landlock { abi } => Some(self.fence(*abi)),
+            Wall::Landlock { abi } => Some(self.fence.get_or_init(|| self.make_fence(*abi)).clone()),
             Wall::Bubblewrap { program } => {
                 return Ok(bubblewrap::wrap(program, job, &self.paths, self.outside(), has_network));
             }
@@ -113,7 +115,7 @@ impl Sandbox {
         Ok(Hatch::within(&self.temp))
     }
 
-    fn fence(&self, abi: u8) -> Fence {
+    fn make_fence(&self, abi: u8) -> Fence {
         let (roots, hidden) = (&self.paths.roots, self.paths.hidden());
         let is_open = |path: &&PathBuf| !self.paths.is_closed(path);
         // A rule for such a root would uncover what is hidden in it. It can be read like any other folder.

@@ -1,13 +1,15 @@
 //! hakase's side of the keeper: starts a job, reads what it prints, and learns how it ended.
 
 use std::ffi::OsString;
-use std::fs::{File, TryLockError};
-use std::io;
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
@@ -23,13 +25,17 @@ const READ_BYTES: usize = 16 * 1024;
 /// The largest pipe that an unprivileged program can ask for, and so the most that can be left in one.
 const MAX_PIPE_BYTES: usize = 1 << 20;
 
+/// Keepers that wait for another job.
+const MAX_IDLE: usize = 4;
+
 type Reports = Lines<BufReader<UnixStream>>;
 
-/// Starts programs, each under a keeper of its own.
+/// Starts programs, each under a keeper that has no other.
 #[derive(Clone)]
 pub struct Keepers {
-    pub(super) env: std::sync::Arc<[(OsString, OsString)]>,
+    pub(super) env: Arc<[(OsString, OsString)]>,
     alive: TaskTracker,
+    idle: Arc<Mutex<Vec<Reports>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,9 +53,25 @@ pub enum Output {
     },
 }
 
+/// A job that its keeper has in hand. If this is dropped, it never starts.
+pub struct Ready(Process);
+
+impl Ready {
+    pub async fn start(self) -> Process {
+        let Self(mut process) = self;
+        if let Some(reports) = &mut process.reports {
+            say_go(reports).await;
+        }
+        process
+    }
+}
+
 /// A running job. Dropping it ends the job.
 pub struct Process {
-    reports: Reports,
+    /// `None` once the keeper has gone back to `keepers`.
+    reports: Option<Reports>,
+    /// `None` once the job has been cancelled.
+    keepers: Option<Keepers>,
     stdout: Option<pipe::Receiver>,
     stderr: Option<pipe::Receiver>,
     pid: Option<Pid>,
@@ -64,7 +86,7 @@ impl Keepers {
             !is_secret_variable(&name.to_string_lossy()) && !secrets.occur_in(&value.to_string_lossy())
         };
         let env = env.iter().filter(is_harmless).map(|(name, value)| (name.clone(), value.clone())).collect();
-        Self { env, alive: TaskTracker::new() }
+        Self { env, alive: TaskTracker::new(), idle: Arc::default() }
     }
 
     /// Lets the variables that the user has chosen through.
@@ -76,18 +98,17 @@ impl Keepers {
 
     /// With `merge`, both streams share one pipe, which keeps their order.
     pub async fn start(&self, job: &Job, merge: bool) -> io::Result<Process> {
+        Ok(self.prepare(job, merge).await?.start().await)
+    }
+
+    /// Has a keeper do all but the start.
+    pub async fn prepare(&self, job: &Job, merge: bool) -> io::Result<Ready> {
         let (stdout, keepers_stdout) = io::pipe()?;
-        let (stderr, keepers_stderr) = if merge {
-            (None, keepers_stdout.try_clone()?)
-        } else {
-            io::pipe().map(|(reader, writer)| (Some(reader), writer))?
-        };
-        let (stdout, stderr) = (Some(receiver(stdout)?), stderr.map(receiver).transpose()?);
-        Ok(Process {
-            stdout,
-            stderr,
-            ..self.supervise(job, keepers_stdout.into(), keepers_stderr.into()).await?
-        })
+        let apart = (!merge).then(io::pipe).transpose()?;
+        let keepers_stderr = apart.as_ref().map_or(&keepers_stdout, |(_, writer)| writer);
+        let Ready(process) = self.supervise(job, [keepers_stdout.as_fd(), keepers_stderr.as_fd()]).await?;
+        let stderr = apart.map(|(reader, _)| receiver(reader)).transpose()?;
+        Ok(Ready(Process { stdout: Some(receiver(stdout)?), stderr, ..process }))
     }
 
     /// The stream is the program's standard input and output. The process tells what it prints on standard error.
@@ -96,20 +117,35 @@ impl Keepers {
             (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
         line.set_nonblocking(true)?;
         let job = Job { converses: true, ..job };
-        let process = self.supervise(&job, OwnedFd::from(theirs).into(), keepers_stderr.into()).await?;
+        let process = self.supervise(&job, [theirs.as_fd(), keepers_stderr.as_fd()]).await?.start().await;
         Ok((Process { stderr: Some(receiver(stderr)?), ..process }, UnixStream::from_std(line)?))
     }
 
-    async fn supervise(&self, job: &Job, stdout: Stdio, stderr: Stdio) -> io::Result<Process> {
-        let (mut keeper, reports) = self.spawn(job, stdout, stderr).await?;
-        self.alive.spawn(async move { keeper.wait().await });
-        Ok(Process { reports, stdout: None, stderr: None, pid: None, end: None, drained: 0 })
+    async fn supervise(&self, job: &Job, streams: [BorrowedFd<'_>; 2]) -> io::Result<Ready> {
+        let waiting = self.idle().pop();
+        // One that was killed while it waited takes nothing.
+        let handed = match waiting {
+            Some(keeper) => hand_over(keeper, job, streams).await.ok(),
+            None => None,
+        };
+        let reports = match handed {
+            Some(reports) => reports,
+            None => {
+                let (mut keeper, reports) = self.spawn()?;
+                self.alive.spawn(async move { keeper.wait().await });
+                hand_over(reports, job, streams).await?
+            }
+        };
+        let (reports, keepers) = (Some(reports), Some(self.clone()));
+        Ok(Ready(Process { reports, keepers, stdout: None, stderr: None, pid: None, end: None, drained: 0 }))
     }
 
     /// Starts a job that has [`Job::background`] set, and lets go of it.
     pub async fn launch(&self, job: &Job) -> io::Result<()> {
-        let (mut keeper, mut reports) = self.spawn(job, Stdio::null(), Stdio::null()).await?;
+        let ((mut keeper, reports), nowhere) = (self.spawn()?, File::open("/dev/null")?);
         tokio::spawn(async move { keeper.wait().await });
+        let mut reports = hand_over(reports, job, [nowhere.as_fd(); 2]).await?;
+        say_go(&mut reports).await;
         match reports.next_line().await?.and_then(|line| serde_json::from_str(&line).ok()) {
             Some(Report::Started { .. }) => Ok(()),
             Some(Report::Ended { exit: Exit::NotStarted(cause), .. }) => Err(io::Error::other(cause)),
@@ -117,20 +153,22 @@ impl Keepers {
         }
     }
 
-    async fn spawn(&self, job: &Job, stdout: Stdio, stderr: Stdio) -> io::Result<(Child, Reports)> {
+    fn spawn(&self) -> io::Result<(Child, Reports)> {
         let (socket, keepers_socket) = std::os::unix::net::UnixStream::pair()?;
         let keeper = Command::new(own_executable()?)
             .arg0(keeper::NAME)
             .env_clear()
             .envs(self.env.iter().map(|(name, value)| (name, value)))
             .stdin(OwnedFd::from(keepers_socket))
-            .stdout(stdout)
-            .stderr(stderr)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
             .spawn()?;
         socket.set_nonblocking(true)?;
-        let mut socket = UnixStream::from_std(socket)?;
-        socket.write_all((serde_json::to_string(job)? + "\n").as_bytes()).await?;
-        Ok((keeper, BufReader::with_capacity(256, socket).lines()))
+        Ok((keeper, BufReader::with_capacity(256, UnixStream::from_std(socket)?).lines()))
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Reports>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Runs a short program to its end, and keeps the start of what it prints.
@@ -156,8 +194,27 @@ impl Keepers {
     /// Resolves once every keeper has exited, and with it every process that we started.
     pub async fn all_gone(&self) {
         self.alive.close();
+        self.idle().clear();
         self.alive.wait().await;
     }
+}
+
+/// Sends the job with the program's standard output and error.
+async fn hand_over(mut keeper: Reports, job: &Job, streams: [BorrowedFd<'_>; 2]) -> io::Result<Reports> {
+    let (line, socket) = (serde_json::to_string(job)? + "\n", keeper.get_mut().get_mut());
+    let sent = {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        attached.push(SendAncillaryMessage::ScmRights(&streams));
+        sendmsg(&*socket, &[IoSlice::new(line.as_bytes())], &mut attached, SendFlags::empty())?
+    };
+    socket.write_all(&line.as_bytes()[sent..]).await?;
+    Ok(keeper)
+}
+
+/// A keeper that could not get ready has gone, and its report says why.
+async fn say_go(keeper: &mut Reports) {
+    let _ = keeper.get_mut().get_mut().write_all(&[0]).await;
 }
 
 fn receiver(reader: io::PipeReader) -> io::Result<pipe::Receiver> {
@@ -179,20 +236,30 @@ impl Process {
             tokio::select! {
                 bytes = read(&mut self.stdout) => return Output::Printed(Stream::Stdout, bytes),
                 bytes = read(&mut self.stderr) => return Output::Printed(Stream::Stderr, bytes),
-                line = self.reports.next_line() => self.hear(line.ok().flatten()),
+                line = async { self.reports.as_mut()?.next_line().await.ok()? } => self.hear(line),
             }
         }
     }
 
     /// Asks the keeper to end the job. [`Self::next`] goes on until it has.
     pub async fn cancel(&mut self) {
-        let _ = self.reports.get_mut().get_mut().shutdown().await;
+        self.keepers = None;
+        if let Some(reports) = &mut self.reports {
+            let _ = reports.get_mut().get_mut().shutdown().await;
+        }
     }
 
     fn hear(&mut self, line: Option<String>) {
         match line.and_then(|line| serde_json::from_str(&line).ok()) {
             Some(Report::Started { pid }) => self.pid = i32::try_from(pid).ok().and_then(Pid::from_raw),
-            Some(Report::Ended { exit, stragglers }) => self.end = Some((exit, stragglers)),
+            Some(Report::Ended { exit, stragglers, is_ready }) => {
+                self.end = Some((exit, stragglers));
+                let has_room =
+                    |keepers: &Keepers| !keepers.alive.is_closed() && keepers.idle().len() < MAX_IDLE;
+                if let Some(keepers) = self.keepers.take().filter(|keepers| is_ready && has_room(keepers)) {
+                    keepers.idle().extend(self.reports.take());
+                }
+            }
             None => {
                 // Somebody killed the keeper. The process group is all that can still be found.
                 let _ = self.pid.map(|group| kill_process_group(group, Signal::KILL));
@@ -224,25 +291,4 @@ async fn read(pipe: &mut Option<pipe::Receiver>) -> Vec<u8> {
         *pipe = None;
     }
     std::future::pending().await
-}
-
-pub fn is_keeper_alive(lock: &Path) -> bool {
-    File::open(lock).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
-}
-
-/// Waits until the keeper that locked `lock` has exited. Returns false if it is still there after ten seconds.
-pub async fn wait_for_keeper(lock: &Path) -> bool {
-    tokio::time::timeout(Duration::from_secs(10), until_unlocked(lock)).await.is_ok()
-}
-
-/// Waits on a thread of its own, since it may wait for hours.
-pub async fn until_unlocked(lock: &Path) {
-    let Ok(lock) = File::open(lock) else { return };
-    let (sender, gone) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || {
-        let _ = lock.lock();
-        drop(lock);
-        sender.send(())
-    });
-    let _ = gone.await;
 }

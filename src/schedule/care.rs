@@ -10,7 +10,7 @@ use crate::journal::{Journal, Result, SessionInfo, Timetable};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{
     AgentId, Charge, CronJob, Digest, Entry, Firing, JobState, Letter, Outcome, Parcel, ParcelState,
-    RunStatus, Seq, SessionId, Setup, StopCause, Target, Timestamp, Ward,
+    RunStatus, Seq, SessionId, Setup, Status, StopCause, Target, Timestamp, Ward,
 };
 
 /// Runs in a row that do not succeed before a job is paused.
@@ -35,6 +35,7 @@ pub struct End {
     pub outcome: Outcome,
     pub seq: Seq,
     pub is_outage: bool,
+    pub awaits_approval: bool,
     /// A message or a decision has been stored since.
     pub has_news: bool,
     /// The last entry that this was read from.
@@ -63,7 +64,9 @@ impl End {
         let is_outage = matches!(outcome, Outcome::Paused { .. })
             && latest(&["outage", "opened", "resumed"])?.is_some_and(|record| record.entry == Entry::Outage);
         let has_news = latest(&["message", "decided"])?.is_some_and(|record| record.seq > seq);
-        Ok(Self { outcome, seq, is_outage, has_news, seen })
+        let awaits_approval =
+            outcome.status() == Status::Paused && !journal.open_requests(session)?.is_empty();
+        Ok(Self { outcome, seq, is_outage, awaits_approval, has_news, seen })
     }
 
     /// For a run that could not begin.
@@ -72,6 +75,7 @@ impl End {
             outcome: Outcome::Failed { reason },
             seq: Seq::END,
             is_outage: false,
+            awaits_approval: false,
             has_news: false,
             seen: Seq::START,
         }
@@ -79,6 +83,15 @@ impl End {
 
     pub fn was_cut_off(&self) -> bool {
         matches!(self.outcome, Outcome::Interrupted { cause: StopCause::Crash | StopCause::Shutdown })
+    }
+
+    /// "has failed", "is paused".
+    pub fn in_words(&self) -> String {
+        let status = self.outcome.status();
+        format!(
+            "{} {status}",
+            if matches!(status, Status::Completed | Status::Failed) { "has" } else { "is" }
+        )
     }
 
     fn was_stopped(&self) -> bool {
@@ -171,7 +184,10 @@ pub fn conclude(
         ward.tries = if end.is_outage { ward.tries + 1 } else { 0 };
         let delay =
             circumstances.base_delay.saturating_mul(RETRY_FACTOR << ward.tries.saturating_sub(1).min(16));
-        ward.retry = (1..=MAX_RETRIES).contains(&ward.tries).then(|| now.after(delay.min(MAX_RETRY_DELAY)));
+        let job = if let Charge::Job(job) = &ward.charge { timetable.job(job)? } else { None };
+        let is_wanted = job.is_none_or(|job| job.state != JobState::Paused);
+        ward.retry = (is_wanted && (1..=MAX_RETRIES).contains(&ward.tries))
+            .then(|| now.after(delay.min(MAX_RETRY_DELAY)));
         match (digest, timetable.firing_of(session)?) {
             (Some((verdict, output)), Some(firing)) => {
                 conclude_firing(timetable, Firing { output, ..firing }, verdict, end, circumstances)?
@@ -239,7 +255,7 @@ fn conclude_firing(
             &Vec::from_iter(verdict.sources.iter().map(String::as_str)),
         )?;
         let late = if firing.is_late { " (late)" } else { "" };
-        let subject = format!("{}, {}{late}", job.label(), calendar(&job).zone.words(firing.planned));
+        let subject = format!("{}, {}{late}", job.title(), calendar(&job).zone.words(firing.planned));
         post(timetable, "digest", &job.targets, letter(&job, subject, verdict.text.clone()))?;
     }
     if verdict.status.is_success() {
@@ -248,9 +264,9 @@ fn conclude_firing(
         if job.state == JobState::Failing {
             (job.state, job.next) = (JobState::Scheduled, calendar(&job).next(now));
         }
-    } else if !firing.is_counted && !end.was_stopped() {
-        job.failures += 1;
-        if job.failures == 1 {
+    } else if !end.was_stopped() {
+        job.failures += u32::from(!firing.is_counted);
+        if (job.failures == 1 && !firing.is_counted) || end.awaits_approval {
             let subject = format!(
                 "the job \"{}\" {}",
                 job.label(),
@@ -264,7 +280,7 @@ fn conclude_firing(
             let targets = if circumstances.has_alert_command { &[Target::Alert][..] } else { &job.targets };
             post(timetable, "failure", targets, Letter { marks: Vec::new(), ..letter(&job, subject, text) })?;
         }
-        if job.failures >= MAX_FAILURES && job.state == JobState::Scheduled {
+        if job.failures >= MAX_FAILURES && !firing.is_counted && job.state == JobState::Scheduled {
             job.state = JobState::Failing;
         }
     }
@@ -275,10 +291,7 @@ fn conclude_firing(
 
 fn alert(ward: &Ward, end: &End, circumstances: &Circumstances) -> Letter {
     let (session, outcome) = (&ward.session, &end.outcome);
-    let subject = format!(
-        "session {session} {}",
-        if end.is_complete() { "has completed".to_owned() } else { format!("is {}", outcome.status()) }
-    );
+    let subject = format!("session {session} {}", end.in_words());
     let detail = outcome.reason().map_or_else(
         || clip(outcome.text(), MAX_ALERT_CHARS).into_owned(),
         |reason| one_line(reason, MAX_ALERT_CHARS),

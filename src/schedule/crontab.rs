@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{NaiveDateTime, Offset, TimeDelta};
+use chrono::{NaiveDateTime, TimeDelta};
 use cron::Schedule;
 
 use super::Zone;
@@ -70,7 +70,8 @@ impl Crontab {
     pub fn next(&self, after: Timestamp, zone: Zone) -> Option<Timestamp> {
         let now = zone.at(after);
         // Just before the clocks go back, a time that has passed on the wall is yet to come again.
-        let goes_back = (now + LONGEST_REPEAT).offset().fix() != now.offset().fix();
+        let goes_back =
+            zone.at(Timestamp(after.0 + LONGEST_REPEAT.num_milliseconds())).offset() != now.offset();
         let mut wall = now.naive_local() - if goes_back { LONGEST_REPEAT } else { TimeDelta::zero() };
         let mut best: Option<Timestamp> = None;
         loop {
@@ -188,12 +189,13 @@ mod tests {
         let (mut rng, oracle) =
             (Rng::with_seed(6), CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build());
         let changes_at = |zone: Zone, from: i64| {
-            let offset = |hour: i64| zone.at(Timestamp(hour * 3_600_000)).offset().fix();
+            let offset = |hour: i64| *zone.at(Timestamp(hour * 3_600_000)).offset();
             (from..from + 400 * 24).step_by(12).find(|hour| offset(*hour) != offset(hour + 12))
         };
         let mut compared = 0;
         for _ in 0..1500 {
-            let zone = Zone(chrono_tz::TZ_VARIANTS[rng.usize(..chrono_tz::TZ_VARIANTS.len())]);
+            let their_zone = chrono_tz::TZ_VARIANTS[rng.usize(..chrono_tz::TZ_VARIANTS.len())];
+            let zone = Zone::named(their_zone.name()).unwrap();
             let hour = rng.i64(491_000..520_000);
             let change = changes_at(zone, hour).filter(|_| rng.u8(..4) > 0);
             let is_greenland =
@@ -214,8 +216,16 @@ mod tests {
                 change.unwrap_or(hour) * 3_600_000 + rng.i64(..12 * 3600).rem_euclid(12 * 3600) * 1000,
             );
             for _ in 0..12 {
-                let expected = theirs.find_next_occurrence(&zone.at(after), false).unwrap();
+                let expected =
+                    theirs.find_next_occurrence(&zone.at(after).with_timezone(&their_zone), false).unwrap();
                 let found = ours.next(after, zone).unwrap();
+                // The two have databases of their own, which may be of different years.
+                let is_agreed = |at| {
+                    *zone.at(at).offset() == *zone.at(at).with_timezone(&their_zone).fixed_offset().offset()
+                };
+                if ![after, found, Timestamp(expected.timestamp_millis())].into_iter().all(is_agreed) {
+                    break;
+                }
                 assert_eq!(zone.at(found), expected, "{text} in {} after {}", zone.name(), zone.at(after));
                 (after, compared) = (found, compared + usize::from(change.is_some()));
             }

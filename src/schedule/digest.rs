@@ -6,12 +6,13 @@ use super::Zone;
 use crate::journal::{Journal, Result, Selection, Timetable};
 use crate::messages::text::{clip, clip_bytes, one_line};
 use crate::messages::{
-    CronJob, Entry, Firing, Found, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp,
+    CronJob, Entry, Firing, Found, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
 };
 
 const SILENT: &str = "[SILENT]";
+const FAILED: &str = "[FAILED]";
 /// Beside the marker, more than this is a report all the same.
-const MAX_SILENT_CHARS: usize = 200;
+const MAX_SILENT_CHARS: usize = 60;
 
 #[derive(Clone)]
 pub struct Verdict {
@@ -70,7 +71,7 @@ impl Verdict {
             Outcome::Completed { .. } if text.is_empty() => {
                 (RunStatus::Failed, Some("the model gave no answer".to_owned()))
             }
-            Outcome::Completed { .. } => match obstacle(journal, session)? {
+            Outcome::Completed { .. } => match obstacle(journal, session)?.or_else(|| admission(text)) {
                 Some(reason) => (RunStatus::Failed, Some(reason)),
                 None => (if is_silent(text) { RunStatus::Silent } else { RunStatus::Ok }, None),
             },
@@ -80,7 +81,11 @@ impl Verdict {
         Ok(Self {
             status,
             reason,
-            text: if status == RunStatus::Silent { "Nothing to report.".to_owned() } else { text.to_owned() },
+            text: if status == RunStatus::Silent {
+                format!("Nothing to report: {text}")
+            } else {
+                text.to_owned()
+            },
             marks: outcome.caveats().iter().cloned().chain(audit.marks()).collect(),
             sources: cited.map(|citation| citation.url.clone()).collect(),
         })
@@ -126,6 +131,15 @@ fn is_silent(text: &str) -> bool {
     rest.is_some_and(|rest| rest.chars().count() <= MAX_SILENT_CHARS && !rest.contains("://"))
 }
 
+/// The reason in an answer that opens with the marker of a failure.
+fn admission(text: &str) -> Option<String> {
+    let (marker, rest) = text.trim_start_matches(['*', '_', '`', '#', ' ']).split_at_checked(FAILED.len())?;
+    let reason = one_line(rest.trim_start_matches(['*', '_', '`', ':']), 300);
+    marker
+        .eq_ignore_ascii_case(FAILED)
+        .then(|| format!("the model says that it could not do the job: {reason}"))
+}
+
 /// Why the run cannot have done its job, whatever it says.
 fn obstacle(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
     let (mut refusals, mut unreached, mut has_read) = (HashMap::new(), None, false);
@@ -133,13 +147,11 @@ fn obstacle(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
         session,
         Selection::Kinds(&["call_finished", "visited"], Seq::START),
         |record| match record.entry {
-            Entry::CallFinished { tool, result, .. } if result.was_refused => {
+            Entry::CallFinished { tool, result, .. } if result.was_refused || lacked_program(&result) => {
+                let what = if result.was_refused { "was refused" } else { "could not start its program" };
                 refusals.insert(
                     record.agent,
-                    format!(
-                        "{tool} was refused, and nothing worked after that: {}",
-                        one_line(&result.text, 200)
-                    ),
+                    format!("{tool} {what}, and nothing worked after that: {}", one_line(&result.text, 200)),
                 );
             }
             // Neither the board nor the word of a sub-agent makes up for a refusal.
@@ -162,6 +174,11 @@ fn obstacle(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
         },
     )?;
     Ok(refusals.into_values().min().or(unreached.filter(|_| !has_read)))
+}
+
+/// Any other exit code may be an answer, as grep's 1 is.
+fn lacked_program(result: &ToolResult) -> bool {
+    !result.ok && result.text.lines().any(|line| matches!(line, "[exit code 126]" | "[exit code 127]"))
 }
 
 #[cfg(test)]

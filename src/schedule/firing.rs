@@ -101,9 +101,24 @@ fn start(timetable: &Timetable, job: &CronJob, firing: Firing, now: Timestamp) -
     let (true, Some(session)) = (timetable.claim(&firing)?, &firing.session) else {
         return Ok(skipped("it has just been started".to_owned()));
     };
-    earlier.iter().try_for_each(|ward| timetable.remove_ward(&ward.session))?;
+    earlier.iter().try_for_each(|ward| give_up(timetable, &ward.session))?;
     timetable.put_ward(&Ward::new(session, Charge::Job(job.id.clone()), &job.setup), Some(now))?;
     Ok(firing)
+}
+
+/// One that the user has finished by hand still has its digest to deliver.
+fn give_up(timetable: &Timetable, session: &SessionId) -> Result<()> {
+    if timetable.is_complete(session)? {
+        return Ok(());
+    }
+    if let Some(firing) = timetable.firing_of(session)? {
+        let reason = format!(
+            "a later run has taken its place. It had paused: {}",
+            firing.reason.as_deref().unwrap_or_default()
+        );
+        timetable.update_firing(&Firing { reason: Some(reason), ..firing })?;
+    }
+    timetable.remove_ward(session)
 }
 
 fn session_name(job: &CronJob, planned: Timestamp, suffix: &str) -> SessionId {

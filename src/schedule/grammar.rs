@@ -40,7 +40,13 @@ fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
     if let Some(rest) = text.strip_prefix("every ").or(text.strip_prefix("@every ")) {
         return match rest.split_once(" at ") {
             Some((days, time)) => weekly(days, time).map(Timing::Cron).ok_or_else(|| FORMS.to_owned()),
-            None => Ok(Timing::Every { ms: interval(rest)?, from: now }),
+            None if weekly(rest, "0").is_some() && rest != "day" => {
+                Err(format!("say when, as in \"every {rest} at 8:00\""))
+            }
+            None => match rest.rsplit_once(' ').and_then(|(days, time)| weekly(days, time)) {
+                Some(fields) => Ok(Timing::Cron(fields)),
+                None => Ok(Timing::Every { ms: interval(rest)?, from: now }),
+            },
         };
     }
     if let Some(at) = instant(text, zone, now) {
@@ -147,6 +153,7 @@ mod tests {
             ("every hour", "03-26T13:00:00+01"),
             ("every weekday at 8", "03-29T08:00:00+02"),
             ("every tues and Sunday at 6:30pm", "03-28T18:30:00+02"),
+            ("every weekday 08:00", "03-29T08:00:00+02"),
             ("30m", "03-26T12:30:00+01"),
             ("IN 1h 30m", "03-26T13:30:00+01"),
             ("Tomorrow 09:00", "03-27T09:00:00+01"),
@@ -172,6 +179,7 @@ mod tests {
             ("every 0s", "between 1s"),
             ("every 5", "has a unit"),
             ("every month", "has a unit"),
+            ("every monday", "every monday at 8:00"),
             ("30", "write it like"),
             ("2027-04-01", "write it like"),
             ("@reboot", "write it like"),

@@ -7,10 +7,10 @@ use crate::config::Home;
 use crate::control::bell::Scheduler;
 use crate::journal::{Error, Result, Timetable};
 use crate::messages::text::{clip, did_you_mean, one_line};
-use crate::messages::{CronJob, JobState, Limits, SessionId, Setup, Timestamp, Timing};
+use crate::messages::{CronJob, JobState, Limits, RunStatus, SessionId, Setup, Timestamp, Timing, Ward};
 
-const MAX_NAME_CHARS: usize = 100;
-const MAX_PROMPT_BYTES: usize = 100_000;
+pub const MAX_NAME_CHARS: usize = 100;
+pub const MAX_PROMPT_BYTES: usize = 100_000;
 pub const NO_SCHEDULER: &str = "no scheduler is running, so nothing fires until `hakase daemon`, the TUI or `hakase cron tick` \
                                 runs; `hakase service install` keeps one running";
 
@@ -61,6 +61,7 @@ pub fn find(timetable: &Timetable, key: &str) -> Result<CronJob> {
         Some(job) => Ok(job),
         None => {
             let hint = did_you_mean(key, timetable.jobs()?.iter().map(CronJob::label));
+            let hint = if hint.is_empty() { "; give a name or an id from the list" } else { &hint };
             Err(Error::Refused(format!("there is no job \"{}\"{hint}", clip(key, 60))))
         }
     }
@@ -109,7 +110,7 @@ pub fn save(timetable: &Timetable, mut job: CronJob, change: Change, now: Timest
 }
 
 /// Makes the state and the next time agree.
-pub(super) fn settle(job: &mut CronJob) {
+pub fn settle(job: &mut CronJob) {
     let is_used_up = job.next.is_none() || job.repeat.is_some_and(|times| job.fired >= times);
     if job.state == JobState::Scheduled && is_used_up {
         job.state = JobState::Completed;
@@ -117,7 +118,7 @@ pub(super) fn settle(job: &mut CronJob) {
     job.next.take_if(|_| job.state != JobState::Scheduled);
 }
 
-/// The times in a pause are not missed. A single one that has passed is run late.
+/// The times in a pause are not missed. A single one that has passed is run late. No outage is waited out in a pause.
 pub fn set_paused(
     timetable: &Timetable,
     mut job: CronJob,
@@ -129,7 +130,12 @@ pub fn set_paused(
             return Err(Error::Refused(format!("\"{}\" is completed; give it a new schedule", job.label())));
         }
         (JobState::Scheduled, false) => {}
-        (_, true) => job.state = JobState::Paused,
+        (_, true) => {
+            job.state = JobState::Paused;
+            for ward in timetable.wards_of(&job.id)? {
+                timetable.put_ward(&Ward { retry: None, ..ward }, Some(now))?;
+            }
+        }
         (_, false) => {
             (job.state, job.failures) = (JobState::Scheduled, 0);
             job.next = if let Timing::Once(at) = job.timing { Some(at) } else { calendar(&job).next(now) };
@@ -143,6 +149,20 @@ pub fn remove(timetable: &Timetable, job: &CronJob, home: &Home) -> Result<()> {
     timetable.remove_job(&job.id).map(|()| delivery::forget_addresses(home, &job.id))
 }
 
+/// The session of its run that is under way.
+pub fn active_run(timetable: &Timetable, job: &CronJob) -> Result<Option<SessionId>> {
+    Ok(timetable
+        .last_run(&job.id)?
+        .filter(|run| run.status == RunStatus::Running)
+        .and_then(|run| run.session))
+}
+
+/// A sentence for one who has paused or removed a job, if that leaves a run at work.
+pub fn still_running(timetable: &Timetable, job: &CronJob) -> Result<String> {
+    let words = |session| format!(" The run under way goes on; `hakase stop {session}` ends it.");
+    Ok(active_run(timetable, job)?.map(words).unwrap_or_default())
+}
+
 /// Its next three times in words.
 pub fn outlook(job: &CronJob, schedulers: &[Scheduler]) -> String {
     let (calendar, left) =
@@ -154,7 +174,11 @@ pub fn outlook(job: &CronJob, schedulers: &[Scheduler]) -> String {
         .take(left as usize)
         .map(|time| calendar.zone.words(time))
         .collect();
-    let lead = if times.len() == 1 { "It runs once, on" } else { "It next runs on" };
+    let lead = match times.len() {
+        1 if next < Timestamp::now() => "It runs once, right away, having been due on",
+        1 => "It runs once, on",
+        _ => "It next runs on",
+    };
     let caveat = match crate::control::bell::has_daemon(schedulers) {
         true => String::new(),
         false if schedulers.is_empty() => format!("\nBut {NO_SCHEDULER}."),

@@ -73,9 +73,9 @@ impl Registry {
 
     /// Those that can be imported in this workspace, the latest first.
     pub fn usable(&self, workspace: &Path) -> impl Iterator<Item = Module<'_>> {
-        self.skills()
-            .rev()
-            .filter(move |skill| module_name(skill.name).is_ok() && skill.file(workspace).is_file())
+        self.skills().rev().filter(move |skill| {
+            module_name(skill.name).is_ok_and(|name| name == skill.name) && skill.file(workspace).is_file()
+        })
     }
 
     pub fn put(&mut self, name: &str, description: &str) {

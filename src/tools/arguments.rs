@@ -16,13 +16,13 @@ pub fn spec<T: JsonSchema>(name: &str) -> ToolSpec {
     ToolSpec { name: name.to_owned(), description, parameters: schema.to_string() }
 }
 
-/// The error says what is wrong and what the tool takes.
-pub fn parse<T: JsonSchema + DeserializeOwned>(
-    name: &str,
+/// By the schema that the model was shown. The error says what is wrong and what the tool takes.
+pub fn parse<T: DeserializeOwned>(
+    ToolSpec { name, parameters, .. }: &ToolSpec,
     text: &str,
     tidy: fn(&mut Map<String, Value>),
 ) -> Result<T, String> {
-    let (_, schema) = schema::<T>();
+    let schema = serde_json::from_str(parameters).unwrap_or_default();
     let parsed = serde_json::from_str(text)
         .map_err(|error| error.to_string())
         .and_then(|mut given| {
@@ -142,7 +142,7 @@ mod tests {
             r#"{"path": 7, "limit": "5", "all": "True", "globs": "*.rs", "reason": "why not"}"#,
             r#"{"path": "7", "limit": 5.0, "all": true, "globs": "[\"*.rs\"]", "other": null}"#,
         ] {
-            assert_eq!(parse::<Sample>("t", text, |_| {}).unwrap(), meant);
+            assert_eq!(parse::<Sample>(&spec::<Sample>("t"), text, |_| {}).unwrap(), meant);
         }
     }
 
@@ -153,7 +153,7 @@ mod tests {
             (r#"{"file_path": "a"}"#, "did you mean \"path\"?"),
             (r#"{"path": "a", "limit": "many"}"#, "\"limit\" must be of type integer"),
         ] {
-            let error = parse::<Sample>("t", text, |_| {}).unwrap_err();
+            let error = parse::<Sample>(&spec::<Sample>("t"), text, |_| {}).unwrap_err();
             assert!(error.contains(words) && error.contains("t(path: string, limit?: integer,"), "{error}");
         }
     }

@@ -182,11 +182,21 @@ impl Call {
         text: &str,
         work: impl Future<Output = Result<ToolResult, Problem>>,
     ) -> Result<ToolResult, Problem> {
+        let watch = self.watch_workspace(text).await?;
+        self.with_changes(work.await, Some(watch)).await
+    }
+
+    pub(super) async fn watch_workspace(&self, text: &str) -> journal::Result<Watch> {
         let lock = self.bench.log.spool_path(&self.id);
-        let watch = self.watch(Scope::Workspace { text: text.to_owned(), lock, is_job: false }).await?;
-        let result = work.await;
+        self.watch(Scope::Workspace { text: text.to_owned(), lock, is_job: false }).await
+    }
+
+    pub(super) async fn with_changes(
+        &self,
+        result: Result<ToolResult, Problem>,
+        _watch: Option<Watch>,
+    ) -> Result<ToolResult, Problem> {
         let changed = self.bench.changes_of(&self.agent, &self.id).await?;
-        drop(watch);
         Ok(ToolResult { changed, ..result? })
     }
 

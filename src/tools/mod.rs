@@ -152,9 +152,9 @@ pub fn prepare(
     shell: &ShellState,
 ) -> Result<Prepared, String> {
     let names = || offered.iter().map(|spec| spec.name.as_str());
-    let tool = TOOLS.iter().find(|tool| tool.name == call.name && names().any(|name| name == tool.name));
-    match (tool, &call.flaw) {
-        (Some(tool), None) => (tool.prepare)(&call.arguments, rules, shell),
+    let tool = TOOLS.iter().find(|tool| tool.name == call.name);
+    match (tool.zip(offered.iter().find(|spec| spec.name == call.name)), &call.flaw) {
+        (Some((tool, spec)), None) => (tool.prepare)(spec, &call.arguments, rules, shell),
         (Some(_), Some(flaw)) => Err(flaw.clone()),
         (None, _) if offered.is_empty() => {
             Err(format!("There is no tool \"{}\": you have no tools.", call.name))
@@ -174,7 +174,7 @@ struct Listing {
     lane: Lane,
     toolsets: &'static [Toolset],
     spec: fn() -> ToolSpec,
-    prepare: fn(&str, &Rules, &ShellState) -> Result<Prepared, String>,
+    prepare: fn(&ToolSpec, &str, &Rules, &ShellState) -> Result<Prepared, String>,
 }
 
 impl Listing {
@@ -184,8 +184,8 @@ impl Listing {
             lane: T::LANE,
             toolsets: T::TOOLSETS,
             spec: || arguments::spec::<T>(T::NAME),
-            prepare: |text, rules, shell| {
-                let tool = arguments::parse::<T>(T::NAME, text, T::tidy)?;
+            prepare: |spec, text, rules, shell| {
+                let tool = arguments::parse::<T>(spec, text, T::tidy)?;
                 let summary = one_line(&tool.summary(), 500);
                 let command = tool.command();
                 let ruling = ruling::judge(rules, T::NAME, command.as_ref());

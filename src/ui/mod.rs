@@ -12,6 +12,7 @@ mod tree;
 pub mod tui;
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::SyncSender;
 
 pub use markdown::markdown;
 pub use requests::describe_request;
@@ -39,6 +40,8 @@ enum Form {
     Progress(Narrator, Option<Live>),
     /// Everything in full, on standard output.
     Transcript(Narrator),
+    /// To the program that embeds the run.
+    Embedded(SyncSender<Event>),
 }
 
 impl Screen {
@@ -54,6 +57,14 @@ impl Screen {
 
     pub fn transcript(env: &Environment) -> Self {
         Self::new(Form::Transcript(Narrator::new(Palette::new(env, &io::stdout()), Detail::Full)))
+    }
+
+    pub fn embedded(events: SyncSender<Event>) -> Self {
+        Self::new(Form::Embedded(events))
+    }
+
+    pub fn is_embedded(&self) -> bool {
+        matches!(self.form, Form::Embedded(_))
     }
 
     fn progress(env: &Environment, json: bool, detail: Detail) -> Self {
@@ -89,6 +100,9 @@ impl Form {
     fn show(&mut self, event: &Event) -> io::Result<()> {
         let (narrator, live) = match self {
             Self::Json => return print_json(event),
+            Self::Embedded(events) => {
+                return events.send(event.clone()).map_err(|_| io::ErrorKind::BrokenPipe.into());
+            }
             Self::Transcript(narrator) => {
                 return io::stdout()
                     .write_all((narrator.tell(event) + &narrator.postscript(event)).as_bytes());
@@ -130,7 +144,7 @@ pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 pub fn json_line(value: &impl serde::Serialize) -> io::Result<String> {
     let json = serde_json::to_string(value)?;
     let is_risky = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-    if !json.contains(is_risky) {
+    if style::is_plain(&json) || !json.contains(is_risky) {
         return Ok(json);
     }
     Ok(json

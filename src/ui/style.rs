@@ -47,7 +47,7 @@ impl Palette {
             Tone::Warning => AnsiColor::Yellow.on_default(),
             Tone::Bad => AnsiColor::Red.on_default(),
         };
-        format!("{style}{}{style:#}", inert(text))
+        if style.is_plain() { inert(text).into_owned() } else { format!("{style}{}{style:#}", inert(text)) }
     }
 }
 
@@ -55,11 +55,22 @@ impl Palette {
 pub fn inert(text: &str) -> Cow<'_, str> {
     let is_active =
         |c: char| (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202d}' | '\u{202e}');
-    if !text.contains(is_active) {
+    if is_plain(text) || !text.contains(is_active) {
         return text.into();
     }
     let escape = |c: char| if is_active(c) { c.escape_default().to_string() } else { c.into() };
     text.replace("\r\n", "\n").chars().map(escape).collect::<String>().into()
+}
+
+/// Whether it is all printable ASCII, which is quick to tell and needs no further look.
+pub(super) fn is_plain(text: &str) -> bool {
+    const LOW: u64 = u64::MAX / 255;
+    // Eight bytes at once: the top bit ends up set in a byte below 0x20, and in one above 0x7e.
+    let is_plain_word =
+        |word: u64| (word.wrapping_sub(LOW * 0x20) | word.wrapping_add(LOW) | word) & (LOW * 0x80) == 0;
+    let (words, rest) = text.as_bytes().as_chunks::<8>();
+    words.iter().all(|word| is_plain_word(u64::from_le_bytes(*word)))
+        && rest.iter().all(|byte| matches!(byte, b' '..=b'~'))
 }
 
 /// "0.4s", "12s", "3m 05s", "2h 10m".
@@ -69,5 +80,19 @@ pub fn duration(time: Duration) -> String {
         seconds @ 10..60 => format!("{seconds}s"),
         seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
         seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_character_but_printable_ascii_is_noticed_in_any_place() {
+        for (c, place) in ('\0'..='\u{2ff}').flat_map(|c| (0..18).map(move |place| (c, place))) {
+            let mut text = " ~".repeat(9);
+            text.insert(place, c);
+            assert_eq!(is_plain(&text), matches!(c, ' '..='~'), "{text:?}");
+        }
     }
 }

@@ -2,22 +2,32 @@
 
 use unicode_width::UnicodeWidthStr;
 
+use super::style::is_plain;
 use super::{Palette, Tone, inert};
 
 /// Each cell has its own tone. The last column is not padded, so it may be long.
 pub fn table<const N: usize>(palette: Palette, header: [&str; N], rows: Vec<[(Tone, String); N]>) -> String {
     let header = header.map(|title| (Tone::Strong, title.to_owned()));
-    let one_line = |(tone, text): (Tone, String)| (tone, inert(&text).replace(['\n', '\t'], " "));
-    let rows: Vec<[(Tone, String); N]> =
-        [header].into_iter().chain(rows).map(|row| row.map(one_line)).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].1.width()).max().unwrap_or(0));
-    let line = |row: &[(Tone, String); N]| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|((tone, text), width)| palette.paint(*tone, text) + &" ".repeat(width - text.width() + 2));
-        cells.collect::<String>().trim_end().to_owned()
+    let cell = |(tone, text): (Tone, String)| {
+        let is_plain = is_plain(&text);
+        let text = if is_plain { text } else { inert(&text).replace(['\n', '\t'], " ") };
+        (tone, if is_plain { text.len() } else { text.width() }, text)
     };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let rows: Vec<[(Tone, usize, String); N]> =
+        [header].into_iter().chain(rows).map(|row| row.map(cell)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].1).max().unwrap_or(0));
+    let mut table = String::new();
+    for row in &rows {
+        let mut gap = 0;
+        for ((tone, width, text), room) in row.iter().zip(widths) {
+            table += &" ".repeat(gap);
+            table += &palette.paint(*tone, text);
+            gap = room - width + 2;
+        }
+        table.truncate(table.trim_end_matches(' ').len());
+        table.push('\n');
+    }
+    table.pop();
+    table
 }

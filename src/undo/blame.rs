@@ -10,7 +10,7 @@ use super::scan::Difference;
 use crate::journal::Result;
 use crate::journal::snapshots::{Ledger, StoredWatch};
 use crate::messages::Timestamp;
-use crate::sandbox::is_keeper_alive;
+use crate::sandbox::is_locked;
 
 /// How long the write of a file tool that a crash cut off may have taken.
 const WRITE_TIME: Duration = Duration::from_secs(2);
@@ -44,7 +44,7 @@ impl Suspect {
         let until = match &scope {
             _ if is_open => None,
             Scope::File(_) => Some(watch.since.after(WRITE_TIME)),
-            Scope::Workspace { lock, .. } if is_keeper_alive(lock) => None,
+            Scope::Workspace { lock, .. } if is_locked(lock) => None,
             Scope::Workspace { lock, .. } => {
                 Some(lock.metadata().and_then(|lock| lock.modified()).map_or(watch.since, Timestamp::from))
             }

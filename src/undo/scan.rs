@@ -31,25 +31,36 @@ pub struct Scanner {
     pub paths: Confinement,
     pub secrets: Secrets,
     pub max_files: usize,
+    closed: Vec<PathBuf>,
 }
 
 impl Scanner {
+    pub fn new(paths: Confinement, secrets: Secrets, max_files: usize) -> Self {
+        Self { closed: paths.closed_in(paths.workspace()), paths, secrets, max_files }
+    }
+
     /// The error says why the workspace is too large.
     pub fn list(&self) -> std::result::Result<Vec<(PathBuf, Status)>, String> {
         let workspace = self.paths.workspace();
-        let found = self.walk(workspace.ancestors().any(|folder| folder.join(".git").exists()))?;
+        let repository = workspace.ancestors().find(|folder| folder.join(".git").exists());
+        let found = self.walk(repository.is_some())?;
         // A repository further up, such as one for dotfiles, may ignore everything.
-        if found.is_empty() && !workspace.join(".git").exists() { self.walk(false) } else { Ok(found) }
+        if found.is_empty() && repository.is_some_and(|root| root != workspace) {
+            self.walk(false)
+        } else {
+            Ok(found)
+        }
     }
 
     fn walk(&self, is_in_repository: bool) -> std::result::Result<Vec<(PathBuf, Status)>, String> {
         let workspace = self.paths.workspace();
-        let closed = self.paths.closed_in(workspace);
+        let closed = self.closed.clone();
         let walk = WalkBuilder::new(workspace)
             .hidden(false)
             .ignore(false)
             .require_git(is_in_repository)
             .parents(is_in_repository)
+            .git_global(is_in_repository)
             .filter_entry(move |entry| {
                 LEFT_OUT.iter().all(|name| entry.file_name() != *name)
                     && closed.iter().all(|path| path != entry.path())

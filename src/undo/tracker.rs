@@ -17,6 +17,7 @@ use crate::sandbox::Confinement;
 const MAX_NAMED: usize = 100;
 /// A scan that takes longer also serves a command that starts just after it.
 const SLOW_SCAN: Duration = Duration::from_millis(50);
+const QUICK_SCAN: Duration = Duration::from_millis(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 type OpenCalls = Arc<Mutex<HashSet<CallId>>>;
@@ -79,10 +80,17 @@ impl Tracker {
             turn: journal.last_turn(session)?.0,
             since: Timestamp::now(),
             file: Snapshots::file(journal.home(), paths.workspace()),
-            scanner: Scanner { paths: paths.clone(), secrets: secrets.clone(), max_files },
+            scanner: Scanner::new(paths.clone(), secrets.clone(), max_files),
             state: Mutex::default(),
             open_calls: Arc::default(),
             notice: Mutex::default(),
+        })
+    }
+
+    /// Whether the last snapshot took next to no time, and none is being taken. Does not block.
+    pub fn is_quick(&self) -> bool {
+        self.state.try_lock().is_ok_and(|state| {
+            state.progress.last_scan.is_some_and(|(began, ended)| ended - began < QUICK_SCAN)
         })
     }
 

@@ -59,4 +59,15 @@ fn the_example_is_valid() {
     let mut command = rig.command(&["run", "go", "--config", example]);
     let printed = Running::start(command.env("HAKASE_BASE_URL", rig.url())).finish(0);
     assert!(!printed.err.contains("warning"), "{}", printed.err);
+
+    let text = std::fs::read_to_string(example).unwrap();
+    let suggestions =
+        text.lines().filter_map(|line| line.trim().strip_prefix("// ")).filter(|line| line.starts_with('"'));
+    let suggestions: Vec<&str> = suggestions.collect();
+    assert!(suggestions.len() > 10);
+    for suggestion in suggestions {
+        rig.write("one.json", format!("{{{suggestion}}}"));
+        let printed = rig.run(&["rules", "list", "--config", "one.json"]);
+        assert!(!printed.err.contains("warning"), "{suggestion}: {}", printed.err);
+    }
 }

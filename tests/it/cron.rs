@@ -122,7 +122,9 @@ fn no_kind_of_failure_reads_ok_and_a_streak_alerts_once_and_pauses_the_job() {
     rig.script(steps([]));
     rig.run(&["cron", "run", "job"]);
     assert_eq!(rig.listing(&["cron", "list"])[0]["state"], "scheduled");
-    rig.configure(json!({"alert_command": "echo again >> alerts", "provider": "gemini", "base_url": "", "api_key": ""}));
+    rig.configure(
+        json!({"alert_command": "echo again >> alerts", "provider": "gemini", "base_url": "", "api_key": ""}),
+    );
     fails(1, "key");
     assert_eq!(rig.words("alerts").last().unwrap(), "again");
 }
@@ -153,4 +155,58 @@ fn the_tui_runs_the_scheduler_and_sees_a_job_from_another_process() {
     terminal.send("/cron");
     terminal.see("LAST RUN");
     assert_eq!(rig.actor("scheduler")["parent"], "root");
+}
+
+#[test]
+fn an_admitted_failure_or_a_missing_program_is_a_failure_and_a_report_is_not_silent() {
+    let rig = Rig::new(steps([say("**[FAILED]** The disk is gone.")]));
+    rig.add_job("@daily", &[]);
+    has(&rig.start(&["cron", "run", "job"]).finish(1).err, &["could not do the job: The disk is gone."]);
+    rig.script(steps([exec("no-such-backup"), say("[SILENT]")]));
+    has(&rig.start(&["cron", "run", "job"]).finish(1).err, &["could not start its program"]);
+    rig.script(|_| refusal(401, "bad key"));
+    has(&rig.start(&["cron", "run", "job"]).finish(1).err, &["have paused the job"]);
+    rig.script(steps([
+        exec("grep -s error log"),
+        say("The disk is at 97% and the backup has failed twice. Nothing else is new: [SILENT]"),
+    ]));
+    has(&rig.run(&["cron", "run", "job"]).out, &["97%"]);
+}
+
+#[test]
+fn nothing_of_a_paused_or_removed_job_runs_again() {
+    let rig = Rig::new(|_| refusal(503, "down"))
+        .configured(json!({"retry": {"max_attempts": 1, "base_delay_ms": 0}}));
+    for (name, verb) in [("a", "pause"), ("b", "remove")] {
+        rig.run(&["cron", "add", "@yearly", name, "--name", name]);
+        rig.start(&["cron", "run", name]).finish(3);
+        rig.run(&["cron", verb, name]);
+    }
+    rig.script(steps([exec(HELD)]));
+    let _daemon = rig.daemon();
+    rig.add_job("in 1s", &[]);
+    wait_for("the command", || !rig.words("log").is_empty());
+    has(&rig.run(&["cron", "remove", "job"]).err, &["is stopped"]);
+    wait_for("the stop", || rig.status() == "interrupted");
+    assert_eq!(rig.request_count(), 3);
+}
+
+#[test]
+fn a_run_that_is_finished_by_hand_is_still_delivered_and_each_approval_alerts() {
+    let settings =
+        json!({"alert_command": "echo >> alerts", "sandbox": {"permissions": {"system_exec": "ask"}}});
+    let rig = Rig::new(steps([exec("true")])).configured(settings);
+    rig.add_job("@daily", &["--command", "cat >> got"]);
+    (0..2).for_each(|_| drop(rig.start(&["cron", "run", "job"]).finish(3)));
+    assert_eq!(rig.read("alerts"), "\n\n");
+    has(rig.runs()[0]["reason"].as_str().unwrap(), &["a later run has taken its place"]);
+    let session = rig.runs()[1]["session"].as_str().unwrap().to_owned();
+    ["approve", "resume"].iter().for_each(|verb| drop(rig.run(&[verb, &session])));
+    rig.script(steps([say("[SILENT]")]));
+    rig.run(&["cron", "run", "job"]);
+    rig.run(&["cron", "tick"]);
+    assert_eq!(
+        (rig.statuses().join(" "), rig.read("got")),
+        ("paused ok silent".to_owned(), "DONE\n".to_owned())
+    );
 }

@@ -118,3 +118,17 @@ fn an_agent_cannot_leave_the_sandbox_by_way_of_the_daemon() {
     ));
     rig.results().iter().for_each(|result| has(result, &["an agent cannot run it"]));
 }
+
+#[test]
+fn a_stop_between_two_restarts_holds_and_other_variables_are_named() {
+    let rig = Rig::new(steps([]));
+    let _guard = DaemonGuard(&rig);
+    rig.run(&["run", "go", "--detach"]);
+    has(
+        &rig.run_with(&[("HAKASE_MODEL", "other")], &["run", "go", "--detach"], 0).err,
+        &["this shell's HAKASE_MODEL"],
+    );
+    kill_process(Pid::from_raw(rig.daemon_pid().unwrap() as i32).unwrap(), Signal::KILL).unwrap();
+    has(&rig.run(&["daemon", "--stop"]).err, &["has stopped"]);
+    std::fs::File::open(rig.home.join("run/supervisor.lock")).unwrap().try_lock().unwrap();
+}

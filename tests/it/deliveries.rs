@@ -164,3 +164,28 @@ fn a_real_mail_server_takes_a_digest_over_starttls() {
         &["me@example.com <!channel>", "Bcc: x@example.com 世界"],
     );
 }
+
+#[test]
+fn a_digest_that_could_not_be_delivered_goes_to_the_mended_address() {
+    let (rig, hook) = (Rig::new(in_turn([say("NEWS"), say("[SILENT]")])), Hook::start(&[404]));
+    rig.add_job("@daily", &["--webhook", &hook.at("/wrong")]);
+    (0..2).for_each(|_| drop(rig.run(&["cron", "run", "job"])));
+    has(&rig.run(&["cron", "status"]).out, &["failed after 1 attempt"]);
+    rig.run(&["cron", "edit", "job", "--webhook", &hook.at("/right")]);
+    rig.run(&["cron", "tick"]);
+    assert!(hook.posts()[1].path == "/right" && hook.posts()[1].body.contains("NEWS"));
+    assert!(!rig.run(&["cron", "status"]).out.contains("failed"));
+}
+
+#[test]
+fn a_kill_just_after_a_delivery_repeats_it_with_the_same_key() {
+    let rig = Rig::new(steps([]));
+    rig.add_job("@daily", &["--command", "echo $HAKASE_IDEMPOTENCY_KEY >> keys; [ -e release ] || sleep 20"]);
+    let running = rig.start(&["cron", "run", "job"]);
+    wait_for("the delivery", || !rig.words("keys").is_empty());
+    running.kill();
+    rig.write("release", "");
+    rig.run(&["cron", "tick"]);
+    let keys = rig.words("keys");
+    assert!(keys.len() == 2 && keys[0] == keys[1] && rig.request_count() == 1, "{keys:?}");
+}

@@ -251,3 +251,17 @@ fn an_image_that_nobody_can_see_stops_a_prompt_but_not_a_tool() {
     rig.run(&["resume", "s"]);
     has(&rig.last().goal, &["A dot."]);
 }
+
+#[test]
+fn many_turns_with_one_large_image_add_only_what_is_new() {
+    let (rig, mut noise) = (Rig::new(steps([])), fastrand::Rng::with_seed(1));
+    let image = image::RgbImage::from_fn(400, 400, |_, _| [noise.u8(..), noise.u8(..), noise.u8(..)].into());
+    image.save(rig.work.join("noise.png")).unwrap();
+    let stored_after = |turns| {
+        (0..turns).for_each(|_| drop(rig.run(&["run", "go", "--session", "s", "--attach", "noise.png"])));
+        let files = ignore::WalkBuilder::new(&rig.home).standard_filters(false).build().flatten();
+        files.map(|file| file.metadata().unwrap().len()).sum::<u64>()
+    };
+    let first = stored_after(1);
+    assert!(first > 480_000 && stored_after(10) - first < 100_000);
+}

@@ -253,3 +253,16 @@ fn only_the_user_can_open_a_folder_outside_the_workspace() {
         .for_each(|(result, words)| has(result, &[words]));
     assert!(rig.root.join("vault/t.md").exists());
 }
+
+#[test]
+fn a_part_of_a_word_is_found_and_an_index_that_is_only_outdated_is_kept_up() {
+    let rig = Rig::new(steps([]));
+    rig.write("knowledge/index.md", "# Knowledge Index\n\n- [[a]] - Old words\n- [[b]] - See [[a]]\n");
+    let index = std::fs::File::open(rig.work.join("knowledge/index.md")).unwrap();
+    index.set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
+    rig.write("knowledge/a.md", "---\nsummary: New words\n---\nWe use PostgreSQL.");
+    rig.write("knowledge/b.md", "---\nsummary: See [[a]]\n---\n");
+    assert_eq!(rig.listing(&["knowledge", "search", "sql"])[0]["slug"], "a");
+    rig.run(&["knowledge", "create", "C"]);
+    has(&rig.read("knowledge/index.md"), &["New words", "[[C]]"]);
+}

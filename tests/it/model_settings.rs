@@ -125,3 +125,30 @@ fn a_setting_that_cannot_work_is_named() {
         has(&rig.run_with(&[("HTTPS_PROXY", rig.origin())], &["run", "go"], 2).err, &[words]);
     }
 }
+
+#[test]
+fn a_project_with_its_own_provider_and_key_does_not_get_the_server_and_model_of_another() {
+    let (rig, gemini) = (Rig::new(steps([])), Rig::new(steps([])));
+    rig.write(
+        "config.json",
+        r#"{"provider": "gemini", "api_key": "AIza-made-up-key", "base_url": "", "model_name": ""}"#,
+    );
+    rig.run_with(&[("GOOGLE_GEMINI_BASE_URL", gemini.origin())], &["run", "go"], 0);
+    assert!(rig.request_count() == 0 && gemini.last().model.starts_with("gemini"));
+}
+
+#[test]
+fn the_vision_variables_name_a_model_on_another_server() {
+    let (rig, eyes) = (Rig::new(steps([])), Rig::new(steps([say("A dot.")])));
+    rig.write("dot.png", crate::images::picture(2, 2, image::ImageFormat::Png));
+    let variables = [
+        ("HAKASE_MODEL_VISION", "no"),
+        ("HAKASE_VISION_MODEL", "eye"),
+        ("HAKASE_VISION_PROVIDER", "anthropic"),
+        ("HAKASE_VISION_BASE_URL", eyes.origin()),
+        ("HAKASE_VISION_API_KEY", "made-up-key-of-the-eye"),
+    ];
+    rig.run_with(&variables, &["run", "go", "--attach", "dot.png"], 0);
+    assert_eq!((eyes.last().model.as_str(), eyes.last().key()), ("eye", Some("made-up-key-of-the-eye")));
+    has(&rig.last().body.to_string(), &["A dot."]);
+}

@@ -77,3 +77,13 @@ fn it_wakes_a_session_at_rest_in_the_daemon_and_in_the_tui() {
     terminal.see("AWAKE");
     terminal.see("reminder #");
 }
+
+#[test]
+fn a_reminder_does_not_renew_the_users_budget() {
+    let rig = Rig::new(steps([remind(json!({"text": "tick", "every": "1s"}))]));
+    rig.run(&["run", "go", "--session", "s", "--budget-tokens", "350"]);
+    has(&rig.run(&["cron", "status"]).out, &["session s wakes at"]);
+    let _daemon = rig.daemon();
+    wait_for("the pause", || rig.run(&["sessions", "show", "s"]).out.contains("budget"));
+    assert_eq!((rig.status(), rig.request_count()), (json!("paused"), 4));
+}

@@ -213,3 +213,11 @@ fn with_no_terminal_or_a_mistyped_command_nothing_is_run() {
     has(&rig.start(&["--session", "s", "run", "go"]).finish(2).err, &["put the command first"]);
     assert_eq!(rig.request_count(), 0);
 }
+
+#[test]
+fn a_mute_sub_agent_shows_for_how_long() {
+    let rig = Rig::new(team(steps([delegate("dig")]), |_| Answer::Mute));
+    let terminal = Terminal::open(&rig);
+    terminal.send("go");
+    terminal.see("  idle ");
+}

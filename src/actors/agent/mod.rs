@@ -21,8 +21,9 @@ use crate::agent::{Question, Room, Snapshot, Step, Transcript, Window, next_step
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::count;
 use crate::messages::{
-    AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Reply, Role, Seq, Task, Terms, ToolCall,
+    AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Record, Reply, Role, Seq, Task, Terms, ToolCall,
 };
+use crate::providers::Written;
 use equipment::Equipment;
 
 pub enum Message {
@@ -45,6 +46,7 @@ pub struct Agent {
     id: AgentId,
     role: Role,
     transcript: Transcript,
+    written: Written,
     /// No step is taken while there is one.
     errand: Option<Errand>,
     /// The calls that the tool runner has been given.
@@ -80,6 +82,7 @@ pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
         id: agent.clone(),
         role,
         transcript: Transcript::default(),
+        written: Written::default(),
         errand: None,
         sent: HashSet::new(),
         seen_at_start: Seq::START,
@@ -132,12 +135,17 @@ impl Worker for Agent {
 
 impl Agent {
     fn catch_up(&mut self) -> journal::Result<()> {
-        self.session.log.scan(Selection::Agent(&self.id, self.transcript.seen()), |record| {
+        let (log, seen) = (&self.session.log, self.transcript.seen());
+        let take = |record: Record| {
             if let Entry::Damaged { .. } = record.entry {
                 self.session.preview(Some(&self.id), EventKind::damage_warning(record.seq));
             }
             self.transcript.apply(record);
-        })
+        };
+        match seen {
+            Seq::START => log.ask(|journal, session| journal.replay(session, &self.id, take)),
+            _ => log.scan(Selection::Agent(&self.id, seen), take),
+        }
     }
 
     fn take_step(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
@@ -224,7 +232,10 @@ impl Agent {
         if let JobWait::Begun(wait) = std::mem::replace(&mut self.job_wait, JobWait::NotBegun) {
             wait.abort();
         }
-        tasks.spawn(async move { Message::ModelAnswered(Box::new(ask(&session, &id, role, latest).await)) });
+        let written = self.written.clone();
+        tasks.spawn(async move {
+            Message::ModelAnswered(Box::new(ask(&session, &id, role, latest, written).await))
+        });
         Ok(())
     }
 

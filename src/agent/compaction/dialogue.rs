@@ -14,6 +14,8 @@ pub(in crate::agent) struct Dialogue {
     pub past: Vec<Passage>,
     /// Messages that no reply has heard yet.
     pub inbox: Vec<Passage>,
+    /// How many of `past` can no longer change, and their weight.
+    settled: (usize, usize),
 }
 
 impl Dialogue {
@@ -22,7 +24,21 @@ impl Dialogue {
     }
 
     pub fn weight(&self) -> usize {
-        self.all().map(|passage| passage.weight).sum()
+        let (count, weight) = self.settled;
+        weight + self.all().skip(count).map(|passage| passage.weight).sum::<usize>()
+    }
+
+    /// A reply has come that heard the first messages of the inbox. Returns the weight of all that it heard.
+    pub fn settle(&mut self, heard: usize, voids_echoes: bool) -> usize {
+        self.past.extend(self.inbox.drain(..heard));
+        if voids_echoes {
+            self.past.iter_mut().for_each(Passage::drop_echo);
+            self.settled = (0, 0);
+        }
+        let (count, weight) = self.settled;
+        let weight = weight + self.past.iter().skip(count).map(|passage| passage.weight).sum::<usize>();
+        self.settled = (self.past.len(), weight);
+        weight
     }
 
     /// Everything before the last steps.
@@ -34,6 +50,7 @@ impl Dialogue {
 
     pub fn compact(&mut self, seq: Seq, compaction: &Compaction) {
         let Compaction { keeps_from, request_from, hand_off, result_limit, message_limit, .. } = compaction;
+        self.settled = (0, 0);
         let mut last = self.past.split_off(self.earlier(*keeps_from).len());
         match hand_off {
             Some(hand_off) => {

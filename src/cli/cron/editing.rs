@@ -1,10 +1,11 @@
 //! `cron add` and `cron edit`, which check now all that could make a run fail unseen.
 
 use std::mem::discriminant;
+use std::path::PathBuf;
 
 use super::report;
 use crate::cli::limits::LimitFlags;
-use crate::cli::{Context, Error, Result, attachments, launch, library, prompt, trust};
+use crate::cli::{Context, Error, Result, attachments, daemon, launch, library, prompt, trust};
 use crate::control::bell;
 use crate::messages::{CronJob, Setup, Target, Timestamp, WebhookFormat};
 use crate::schedule::jobs::{self, Change};
@@ -23,7 +24,10 @@ pub struct JobFlags {
     /// What to call it
     #[arg(long)]
     name: Option<String>,
-    /// Its time zone, such as Europe/Berlin [default: yours]
+    /// The folder that it works in; for a new job, by default this one
+    #[arg(long, value_name = "FOLDER")]
+    workspace: Option<PathBuf>,
+    /// Its time zone, such as Europe/Berlin; for a new job, by default yours
     #[arg(long, value_name = "ZONE")]
     tz: Option<String>,
     /// Load this skill in each run; may be repeated
@@ -71,6 +75,9 @@ impl JobFlags {
                 jobs::blank(&context.current_folder()?, &Setup::default(), zone, now)
             }
         };
+        if let Some(folder) = &self.workspace {
+            job.workspace = context.folder(Some(folder))?;
+        }
         let Setup { model, config } = context.setup();
         job.setup = Setup {
             model: model.or(job.setup.model).filter(|name| !name.is_empty()),
@@ -104,6 +111,7 @@ impl JobFlags {
         let job = journal.change_timetable(|timetable| {
             // A scheduler may have moved it on meanwhile.
             let latest = timetable.job(&job.id)?.map(|latest| CronJob {
+                workspace: job.workspace.clone(),
                 setup: job.setup.clone(),
                 limits: job.limits.clone(),
                 targets: job.targets.clone(),
@@ -123,9 +131,13 @@ impl JobFlags {
                     })?);
             }
             job.targets.retain(|old| targets.iter().all(|new| discriminant(new) != discriminant(old)));
-            job.targets.append(&mut targets);
+            job.targets.extend(targets.iter().cloned());
+            if !is_new {
+                delivery::redirect(timetable, &job, &targets, now)?;
+            }
             timetable.put_job(&job, now).map(|()| job)
         })?;
+        daemon::warn_of_other_variables(context);
         let outlook = jobs::outlook(&job, &bell::ring(&context.home));
         if self.json {
             context.note(&outlook);

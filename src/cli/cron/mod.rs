@@ -6,17 +6,14 @@ pub mod report;
 use std::process::ExitCode;
 
 use self::editing::JobFlags;
-use super::{Context, Error, Result, launch, unattended};
+use super::{Context, Error, Result, import, launch, prune, remote, unattended};
 use crate::actors::{Office, Stops};
 use crate::control::bell;
 use crate::journal::{self, Journal};
-use crate::messages::{CronJob, RunStatus, Setup, Timestamp};
+use crate::messages::{Command, CronJob, JobState, RunStatus, Setup, Timestamp};
 use crate::schedule::care::End;
 use crate::schedule::{self, Calendar, Zone, fire_now, jobs};
 use crate::ui::{self, Tone};
-
-pub const EXAMPLES: &str = "Examples:\n  hakase cron add \"every weekday at 8\" \"What is new in Rust?\" --name rust --email me@example.com\n  \
-                            hakase cron run rust\n  hakase cron history rust";
 
 #[derive(clap::Subcommand)]
 pub enum Cron {
@@ -105,6 +102,9 @@ impl Cron {
         if !matches!(self, Self::List(_) | Self::Status(_) | Self::History { .. } | Self::Next { .. }) {
             context.refuse_agents("cron")?;
         }
+        if let (Self::List(_) | Self::Status(_), Ok(here)) = (&self, context.current_folder()) {
+            import::mention(context, &context.journal()?, &here);
+        }
         let find = |journal: &Journal, key: &str| journal.timetable(|timetable| jobs::find(timetable, key));
         match self {
             Self::Add { schedule, prompt, flags } => {
@@ -127,23 +127,17 @@ impl Cron {
             }
             Self::Pause(Named { job }) => set_paused(context, &job, true)?,
             Self::Resume(Named { job }) => set_paused(context, &job, false)?,
-            Self::Remove(Named { job }) => {
-                let journal = context.journal()?;
-                let job = find(&journal, &job)?;
-                journal.change_timetable(|timetable| jobs::remove(timetable, &job, &context.home))?;
-                ui::print(&ui::inert(&format!("Removed \"{}\".", job.label())))?;
-            }
+            Self::Remove(Named { job }) => remove(context, &job).await?,
             Self::Run(Named { job }) => {
                 let journal = context.journal()?;
                 return run(context, &journal, &find(&journal, &job)?).await;
             }
             Self::Tick => {
                 let office = office(context, &context.journal()?);
-                return Ok(if until_stopped(&office, office.tick()).await? {
-                    ExitCode::SUCCESS
-                } else {
-                    ExitCode::from(130)
-                });
+                if !until_stopped(&office, office.tick()).await? {
+                    return Ok(ExitCode::from(130));
+                }
+                prune::as_set(context).await;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -175,14 +169,29 @@ fn next(
 }
 
 fn set_paused(context: &Context, key: &str, is_paused: bool) -> Result<()> {
-    let job = context.journal()?.change_timetable(|timetable| {
-        jobs::set_paused(timetable, jobs::find(timetable, key)?, is_paused, Timestamp::now())
+    let (job, running) = context.journal()?.change_timetable(|timetable| {
+        let job = jobs::set_paused(timetable, jobs::find(timetable, key)?, is_paused, Timestamp::now())?;
+        let running = if is_paused { jobs::still_running(timetable, &job)? } else { String::new() };
+        Ok((job, running))
     })?;
-    Ok(ui::print(&ui::inert(&format!(
-        "\"{}\": {}",
-        job.label(),
-        jobs::outlook(&job, &bell::ring(&context.home))
-    )))?)
+    let outlook = jobs::outlook(&job, &bell::ring(&context.home));
+    Ok(ui::print(&ui::inert(&format!("\"{}\": {outlook}{running}", job.label())))?)
+}
+
+async fn remove(context: &Context, key: &str) -> Result<()> {
+    let journal = context.journal()?;
+    let (job, run) = journal.change_timetable(|timetable| {
+        let job = jobs::find(timetable, key)?;
+        let run = jobs::active_run(timetable, &job)?;
+        jobs::remove(timetable, &job, &context.home).map(|()| (job, run))
+    })?;
+    ui::print(&ui::inert(&format!("Removed \"{}\".", job.label())))?;
+    if let Some(session) = run
+        && remote::ask(&journal, &session, &Command::Stop).await?.is_some()
+    {
+        context.note(&format!("its run {session} is stopped"));
+    }
+    Ok(())
 }
 
 fn office(context: &Context, journal: &Journal) -> std::sync::Arc<Office> {
@@ -214,11 +223,8 @@ async fn run(context: &Context, journal: &Journal, job: &CronJob) -> Result {
     let job = CronJob { setup, ..job.clone() };
     let (office, mut ownership) = (office(context, journal), None);
     // A run that a crash has cut off would stand in the way for as long as no scheduler comes.
-    let unfinished = journal
-        .timetable(|timetable| timetable.last_run(&job.id))?
-        .filter(|run| run.status == RunStatus::Running);
-    if let Some(session) = unfinished.and_then(|run| run.session).filter(|session| !journal.is_owned(session))
-    {
+    let unfinished = journal.timetable(|timetable| jobs::active_run(timetable, &job))?;
+    if let Some(session) = unfinished.filter(|session| !journal.is_owned(session)) {
         context.note(&format!(
             "the last run, {session}, is unfinished, so it is carried on in place of a new one"
         ));
@@ -241,6 +247,15 @@ async fn run(context: &Context, journal: &Journal, job: &CronJob) -> Result {
         journal.timetable(|timetable| timetable.firing_of(&session))?.map(|run| run.status),
         End::of(journal, &session)?.outcome,
     );
+    if journal
+        .timetable(|timetable| timetable.job(&job.id))?
+        .is_some_and(|job| job.state == JobState::Failing)
+    {
+        context.warn(&format!(
+            "its failures have paused the job, until a run succeeds or `hakase cron resume {}`",
+            job.id
+        ));
+    }
     if status == Some(RunStatus::Ok) {
         let marks: Vec<String> = outcome.caveats().iter().cloned().chain(outcome.audit().marks()).collect();
         ui::unless_reader_left(ui::print(&ui::inert(

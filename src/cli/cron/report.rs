@@ -6,7 +6,7 @@ use crate::cli::{Context, Result};
 use crate::control::bell::{self, Scheduler};
 use crate::journal::{self, Journal};
 use crate::messages::text::{count, one_line};
-use crate::messages::{CronJob, Firing, JobState, Parcel, ParcelState, RunStatus, Timestamp};
+use crate::messages::{Charge, CronJob, Firing, JobState, Parcel, RunStatus, Timestamp, Ward};
 use crate::schedule::Zone;
 use crate::schedule::jobs::NO_SCHEDULER;
 use crate::ui::{self, Palette, Tone};
@@ -18,33 +18,26 @@ const SHOWN_RUNS: u32 = 20;
 pub struct Survey {
     pub schedulers: Vec<Scheduler>,
     pub jobs: Vec<(CronJob, Option<Firing>)>,
-    /// The pending ones, and those that failed for a job's last run.
-    pub undelivered: Vec<Parcel>,
+    undelivered: Vec<Parcel>,
+    /// The sessions that a reminder or a retry will wake, and when.
+    sleepers: Vec<(Timestamp, Ward)>,
 }
 
 impl Survey {
     pub fn take(journal: &Journal) -> Result<Self> {
         let schedulers = bell::schedulers(journal.home());
-        let (jobs, pending, failed) = journal.timetable(|timetable| {
+        let (jobs, undelivered, mut sleepers) = journal.timetable(|timetable| {
             let with_run = |job: CronJob| timetable.last_run(&job.id).map(|run| (job, run));
             let jobs = timetable.jobs()?.into_iter().map(with_run).collect::<journal::Result<Vec<_>>>()?;
-            Ok((
-                jobs,
-                timetable.parcels(ParcelState::Pending, 1000)?,
-                timetable.parcels(ParcelState::Failed, 1000)?,
-            ))
+            Ok((jobs, timetable.undelivered()?, timetable.wards_due()?))
         })?;
-        let is_latest = |parcel: &Parcel| {
-            jobs.iter().any(|(_, run)| {
-                run.as_ref().is_some_and(|run| run.session.as_ref() == Some(&parcel.letter.session))
-            })
-        };
-        let undelivered = pending.into_iter().chain(failed.into_iter().filter(is_latest)).collect();
+        sleepers
+            .retain(|(_, ward)| !matches!(ward.charge, Charge::Job(_)) && !journal.is_owned(&ward.session));
         let jobs = jobs
             .into_iter()
             .map(|(job, run)| (job, run.map(|run| truthful(journal, run, &schedulers))))
             .collect();
-        Ok(Self { schedulers, jobs, undelivered })
+        Ok(Self { schedulers, jobs, undelivered, sleepers })
     }
 
     pub fn scheduler_line(&self) -> String {
@@ -85,7 +78,12 @@ impl Survey {
         };
         let of_parcel =
             |parcel: &Parcel| format!("\"{}\": {}", parcel.letter.subject, delivery_words(parcel));
-        self.jobs.iter().flat_map(of_job).flatten().chain(self.undelivered.iter().map(of_parcel)).collect()
+        self.jobs
+            .iter()
+            .flat_map(of_job)
+            .flatten()
+            .chain(self.undelivered.iter().rev().take(SHOWN_RUNS as usize).map(of_parcel))
+            .collect()
     }
 
     /// `None` if there are no jobs.
@@ -95,7 +93,7 @@ impl Survey {
                 job.next.map_or(job.state.name().to_owned(), |next| Zone::stored(&job.zone).words(next));
             [
                 (Tone::Quiet, job.id.clone()),
-                (Tone::Name, one_line(if job.name.is_empty() { &job.prompt } else { &job.name }, 30)),
+                (Tone::Name, one_line(&job.title(), 30)),
                 (Tone::Plain, format!("{} ({})", job.schedule, job.zone)),
                 (if job.state == JobState::Failing { Tone::Bad } else { Tone::Plain }, next),
                 run.as_ref().map_or((Tone::Quiet, "-".to_owned()), |run| {
@@ -173,8 +171,10 @@ pub fn status(context: &Context, journal: &Journal, json: bool) -> Result<()> {
     let ([scheduled, paused, completed], troubles) =
         (["scheduled", "paused", "completed"].map(|state| survey.counted(state)), survey.troubles());
     if json {
+        let wakes =
+            survey.sleepers.iter().map(|(at, ward)| json!({"session": ward.session, "at": at.rfc3339()}));
         return Ok(ui::print_json(
-            &json!({"schedulers": survey.schedulers, "scheduled": scheduled, "paused": paused,
+            &json!({"wakes": wakes.collect::<Vec<_>>(), "schedulers": survey.schedulers, "scheduled": scheduled, "paused": paused,
             "completed": completed, "troubles": troubles, "database": context.home.database()}),
         )?);
     }
@@ -200,8 +200,10 @@ pub fn status(context: &Context, journal: &Journal, json: bool) -> Result<()> {
             )
         }),
     ];
+    let wakes =
+        survey.sleepers.iter().map(|(at, ward)| format!("session {} wakes at {}", ward.session, at.local()));
     let troubles = troubles.iter().map(|line| palette.paint(Tone::Warning, line));
-    Ok(ui::print(&lines.into_iter().flatten().chain(troubles).collect::<Vec<_>>().join("\n"))?)
+    Ok(ui::print(&lines.into_iter().flatten().chain(wakes).chain(troubles).collect::<Vec<_>>().join("\n"))?)
 }
 
 pub fn history(
@@ -233,7 +235,7 @@ pub fn history(
     let row = |(run, parcels): (Firing, Vec<Parcel>)| {
         let notes = [
             (run.is_late, " (late)".to_owned()),
-            (run.is_manual, " (by hand)".to_owned()),
+            (run.is_manual && run.session.is_some(), " (by hand)".to_owned()),
             (run.count > 1, format!(" ({} times)", run.count)),
         ];
         let notes: String = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();

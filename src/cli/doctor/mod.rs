@@ -14,7 +14,7 @@ use serde::Serialize;
 use self::machine::{output_of, python, sandbox, terminal};
 use self::outside::{mcp, web};
 use super::library::Library;
-use super::{Context, Result};
+use super::{Context, Result, import};
 use crate::agent::over_budget;
 use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
 use crate::journal::Journal;
@@ -115,6 +115,10 @@ impl Doctor {
             findings.extend(library::library(&Library::of(context, config.library.clone())).await);
         }
         findings.extend(schedule::schedule(context));
+        let invitation = context.journal().ok().and_then(|journal| import::invitation(&journal, &workspace));
+        findings.extend(invitation.map(|text| {
+            Verdict::Warning.of("import", text).remedy("`hakase import --dry-run` shows what it would do.")
+        }));
         findings.extend([database(context), terminal(context)]);
         if let Ok(config) = &config {
             findings.extend([approvals(&config.terms.rules), undo(context, config, &workspace)]);
@@ -243,7 +247,7 @@ fn approvals(rules: &Rules) -> Finding {
 
 fn undo(context: &Context, config: &Config, workspace: &Path) -> Finding {
     let paths = Confinement::of_workspace(workspace, &config.terms.roots, &context.home, &context.env);
-    match (Scanner { paths, secrets: config.secrets.clone(), max_files: config.undo_max_files }).list() {
+    match Scanner::new(paths, config.secrets.clone(), config.undo_max_files).list() {
         Ok(found) => Verdict::Ok.of("undo", format!("follows {} here", count(found.len(), "path"))),
         Err(cause) => Verdict::Warning
             .of("undo", format!("off for what commands change, since {cause}"))
@@ -255,7 +259,11 @@ fn database(context: &Context) -> Finding {
     let path = context.home.database().display().to_string();
     match Journal::open(&context.home).and_then(|journal| journal.examine()) {
         Ok(health) if health.damaged == 0 && health.fault.is_none() => {
-            Verdict::Ok.of("database", format!("{path} is sound, with {}", count(health.sessions, "session")))
+            let kept = context.retention().ok().flatten().map_or("until `hakase prune`".to_owned(), |time| {
+                format!("for {}", count((time.as_secs() / 86_400) as usize, "day"))
+            });
+            let sessions = count(health.sessions, "session");
+            Verdict::Ok.of("database", format!("{path} is sound, with {sessions}, kept {kept}"))
         }
         Ok(health) => match health.fault {
             Some(fault) => Verdict::Failed

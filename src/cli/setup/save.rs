@@ -6,7 +6,7 @@ use std::path::Path;
 use secrecy::ExposeSecret;
 
 use crate::cli::{Context, Error, Result};
-use crate::config::{Connection, Draft, Flags, Home, Warnings};
+use crate::config::{Connection, Draft, Flags, Home, Sources, Warnings};
 use crate::sandbox::write_privately;
 use crate::ui::{self, Tone};
 
@@ -37,8 +37,10 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
     ui::print(&ui::inert(&lines.join("\n")))?;
 
     let here = context.current_folder()?;
-    let in_force =
-        Connection::load(&context.env, &context.home, &here, &Flags::default(), &mut Warnings::default());
+    let in_force = Connection::load(
+        Sources { env: &context.env, home: &context.home, workspace: &here, flags: &Flags::default() },
+        &mut Warnings::default(),
+    );
     let key_file = draft.key_file.as_ref().map(|(path, _)| path.display().to_string());
     let saved = (&model.name, model.provider, model.origin(), key_file.as_deref().or(model.key_source()));
     if !in_force.is_ok_and(|Connection { model, .. }| {

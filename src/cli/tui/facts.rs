@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::host::Host;
 use super::lists;
-use crate::cli::{Error, Result, launch, mcp, remote, trust};
+use crate::cli::{Error, Result, import, launch, mcp, remote, trust};
 use crate::messages::{Command, Response, Role, ServerView, Status};
 use crate::sandbox::Wall;
 use crate::ui::Tone;
@@ -51,6 +51,7 @@ impl Host {
         {
             self.await_wake();
         }
+        import::mention(&self.context, &self.journal, &self.workspace);
         if let Some(offer) = trust::offer(&self.context, &self.workspace) {
             self.tell(News::Offer(offer));
             return Ok(());

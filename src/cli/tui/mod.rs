@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 
 pub use files::editor;
 
-use super::{Arguments, Context, Error, Result, debug_log, launch, setup, trust};
+use super::{Arguments, Context, Error, Result, debug_log, launch, prune, setup, trust};
 use crate::actors::{Stage, Stops};
 use crate::journal::{Journal, SessionInfo};
 use crate::messages::text::clip;
@@ -152,6 +152,7 @@ async fn show(context: &Context, journal: Journal, start: Start) -> Result {
     let (was_cut_off, farewell) = host.close(cause.as_ref().ok().copied()).await;
     drop(lease);
     farewell.iter().for_each(|farewell| context.note(farewell));
+    prune::as_set(context).await;
     cause.map(|_| if was_cut_off { ExitCode::from(130) } else { ExitCode::SUCCESS })
 }
 

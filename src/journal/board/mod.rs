@@ -47,11 +47,7 @@ impl Journal {
     pub fn with_board<T>(&self, workspace: &Path, work: impl FnOnce(&Board) -> Done<T>) -> Done<T> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let done = work(&Board {
-            connection: &transaction,
-            workspace: workspace.to_string_lossy().into(),
-            session: None,
-        })?;
+        let done = work(&Board::of_user(&transaction, workspace))?;
         transaction.commit()?;
         Ok(done)
     }
@@ -106,10 +102,17 @@ impl Log {
     }
 }
 
-impl Board<'_> {
+impl<'a> Board<'a> {
+    pub(super) fn of_user(connection: &'a Connection, workspace: &Path) -> Self {
+        Self { connection, workspace: workspace.to_string_lossy().into(), session: None }
+    }
+
+    pub fn find(&self, id: TaskId) -> Result<Option<Task>> {
+        Ok(select(self.connection, "workspace = ? AND id = ?", params![self.workspace, id.0])?.pop())
+    }
+
     pub fn get(&self, id: TaskId) -> Done<Task> {
-        let found = select(self.connection, "workspace = ? AND id = ?", params![self.workspace, id.0])?.pop();
-        Ok(found.ok_or_else(|| format!("there is no task {id} on this folder's board"))?)
+        Ok(self.find(id)?.ok_or_else(|| format!("there is no task {id} on this folder's board"))?)
     }
 
     /// The open ones first, by priority and then by age.
@@ -145,14 +148,19 @@ impl Board<'_> {
         )
     }
 
-    fn new_id(&self) -> Done<TaskId> {
+    pub fn new_id(&self) -> Result<TaskId> {
         self.connection.execute("INSERT INTO tasks (workspace, body) VALUES (?, '{}')", [&self.workspace])?;
         Ok(TaskId(self.connection.last_insert_rowid()))
     }
 
     fn save(&self, task: &mut Task) -> Done<()> {
         task.updated_at = Timestamp::now();
-        let body = serde_json::to_string(task).map_err(Error::from)?;
+        Ok(self.put(task)?)
+    }
+
+    /// Stores a task as it is, under an id from [`Self::new_id`].
+    pub fn put(&self, task: &Task) -> Result<()> {
+        let body = serde_json::to_string(task)?;
         self.connection.execute("UPDATE tasks SET body = ? WHERE id = ?", params![body, task.id.0])?;
         Ok(())
     }

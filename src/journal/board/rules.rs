@@ -8,10 +8,6 @@ use crate::messages::TaskStatus::{
 };
 use crate::messages::{Priority, Task, TaskId, Timestamp};
 
-const MAX_TITLE_CHARS: usize = 500;
-const MAX_TEXT_CHARS: usize = 20_000;
-const MAX_LIST_ITEMS: usize = 100;
-
 /// The fields to set. An empty text clears its field.
 #[derive(Default)]
 pub struct Change {
@@ -119,7 +115,7 @@ impl Board<'_> {
         self.check_no_cycle(task.id, &dependencies, |task| task.dependencies.clone())?;
         let was_waiting = !std::mem::take(&mut task.blocked_by).is_empty();
         for &id in &dependencies {
-            task.blocked_by.extend((!is_out_of_the_way(self.get(id)?.status)).then_some(id));
+            task.blocked_by.extend((!self.get(id)?.status.is_out_of_the_way()).then_some(id));
         }
         task.dependencies = dependencies;
         task.status = match (task.status, task.blocked_by.is_empty()) {
@@ -157,7 +153,7 @@ impl Board<'_> {
         if status == InProgress {
             self.adopt(task)?;
         }
-        if is_out_of_the_way(status) {
+        if status.is_out_of_the_way() {
             self.mentioning(id)?
                 .into_iter()
                 .filter(|other| other.id != id)
@@ -190,26 +186,24 @@ impl Board<'_> {
     }
 }
 
-fn is_out_of_the_way(status: TaskStatus) -> bool {
-    matches!(status, Completed | Skipped | Archived)
-}
-
 fn check_sizes(task: &Task, dependencies: usize) -> Result<(), String> {
     let is_over = |text: &String, limit: usize| text.chars().nth(limit).is_some();
     let mut names = [&task.title].into_iter().chain(&task.assignee).chain(&task.tags);
     let mut texts = [&task.description].into_iter().chain(&task.result).chain(&task.error);
     if task.title.is_empty() {
         Err("a task needs a title".to_owned())
-    } else if names.any(|name| is_over(name, MAX_TITLE_CHARS)) {
+    } else if names.any(|name| is_over(name, Task::MAX_TITLE_CHARS)) {
         Err(format!(
-            "a title, tag or assignee has at most {MAX_TITLE_CHARS} characters; put the rest in the description"
+            "a title, tag or assignee has at most {} characters; put the rest in the description",
+            Task::MAX_TITLE_CHARS
         ))
-    } else if texts.any(|text| is_over(text, MAX_TEXT_CHARS)) {
+    } else if texts.any(|text| is_over(text, Task::MAX_TEXT_CHARS)) {
         Err(format!(
-            "a description, result or error has at most {MAX_TEXT_CHARS} characters; put the rest in a file"
+            "a description, result or error has at most {} characters; put the rest in a file",
+            Task::MAX_TEXT_CHARS
         ))
-    } else if task.tags.len().max(dependencies) > MAX_LIST_ITEMS {
-        Err(format!("a task has at most {MAX_LIST_ITEMS} tags and as many dependencies"))
+    } else if task.tags.len().max(dependencies) > Task::MAX_LIST_ITEMS {
+        Err(format!("a task has at most {} tags and as many dependencies", Task::MAX_LIST_ITEMS))
     } else {
         Ok(())
     }

@@ -54,6 +54,10 @@ impl Timetable<'_> {
 
     /// With its history and what it has yet to deliver.
     pub fn remove_job(&self, id: &str) -> Result<()> {
+        self.execute(
+            "UPDATE sessions SET is_orphan = 1 WHERE id IN (SELECT session FROM firings WHERE job = ?)",
+            [id],
+        )?;
         self.execute("DELETE FROM cron_jobs WHERE id = ?", [id]).map(drop)
     }
 
@@ -81,10 +85,11 @@ impl Timetable<'_> {
         Ok(self.bodies(query, params![job, limit])?.into_iter().rev().collect())
     }
 
-    /// The latest that was started.
+    /// The latest that was started, here or before an import.
     pub fn last_run(&self, job: &str) -> Result<Option<Firing>> {
         self.body(
-            "SELECT body FROM firings WHERE job = ? AND session IS NOT NULL ORDER BY planned DESC LIMIT 1",
+            "SELECT body FROM firings WHERE job = ? AND (session IS NOT NULL OR json_valid(body) AND body ->> 'finished')
+             ORDER BY planned DESC LIMIT 1",
             [job],
         )
     }

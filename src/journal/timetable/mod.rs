@@ -13,7 +13,7 @@ use super::{Error, Journal, Log, Result, entries};
 use crate::messages::{AgentId, Entry};
 
 /// Those tables, within one transaction.
-pub struct Timetable<'a>(&'a Connection);
+pub struct Timetable<'a>(pub(super) &'a Connection);
 
 impl Journal {
     /// For reading.

@@ -4,7 +4,7 @@ use rusqlite::params;
 
 use super::Timetable;
 use crate::journal::Result;
-use crate::messages::{Parcel, ParcelState, SessionId, Timestamp};
+use crate::messages::{Parcel, SessionId, Timestamp};
 
 impl Timetable<'_> {
     /// One with the same key stays as it is.
@@ -35,11 +35,17 @@ impl Timetable<'_> {
         self.bodies("SELECT body FROM outbox WHERE session = ? ORDER BY rowid", [session.as_str()])
     }
 
-    /// The latest first.
-    pub fn parcels(&self, state: ParcelState, limit: u32) -> Result<Vec<Parcel>> {
-        self.bodies(
-            "SELECT body FROM outbox WHERE state = ? ORDER BY rowid DESC LIMIT ?",
-            params![state.name(), limit],
-        )
+    /// The pending ones, and those that failed with no success for their job and target since. The oldest first.
+    pub fn undelivered(&self) -> Result<Vec<Parcel>> {
+        let query = "SELECT body FROM outbox AS own WHERE due IS NOT NULL OR (state = 'failed' AND job IS NOT NULL
+                     AND json_valid(body) AND NOT EXISTS (
+                         SELECT 1 FROM outbox WHERE job = own.job AND rowid > own.rowid AND state = 'delivered'
+                         AND json_valid(body) AND body -> 'target' = own.body -> 'target'
+                     )) ORDER BY rowid";
+        self.bodies(query, [])
+    }
+
+    pub fn remove_parcel(&self, key: &str) -> Result<()> {
+        self.execute("DELETE FROM outbox WHERE key = ?", [key]).map(drop)
     }
 }

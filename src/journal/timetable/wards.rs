@@ -82,6 +82,12 @@ impl Timetable<'_> {
         .map(drop)
     }
 
+    pub fn is_complete(&self, session: &SessionId) -> Result<bool> {
+        let mut query =
+            self.0.prepare_cached("SELECT 1 FROM sessions WHERE id = ? AND status = 'completed'")?;
+        Ok(query.exists([session.as_str()])?)
+    }
+
     pub fn last_seq(&self, session: &SessionId) -> Result<Seq> {
         entries::last_seq(self.0, session)
     }

@@ -6,9 +6,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::config::Thinking;
-use crate::providers::history::{Part, Said};
+use crate::providers::history::{Part, Round, Said};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::Brief;
+use crate::providers::wire::{Brief, List};
 
 /// The API demands a limit. A model that allows less says so, and gets that.
 const MOST_OUTPUT_TOKENS: u64 = 64_000;
@@ -37,29 +37,24 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         description: tool.description,
         input_schema: tool.parameters,
     });
-
-    let mut messages = Vec::new();
-    for round in &brief.rounds {
-        let results = round.results.iter().map(|result| Block::ToolResult {
-            tool_use_id: result.call.id,
-            content: blocks(&result.said).collect(),
-            is_error: !result.ok && result.said.pictures.is_empty(),
-        });
-        messages.push(Message {
-            role: "user",
-            content: results.chain(round.messages.iter().flat_map(blocks)).collect(),
-        });
-        let reply = round.reply.iter().map(|part| match *part {
-            Part::Opaque(block) => Block::Echoed(block),
-            Part::Text { text, .. } => Block::Text { text, cache_control: Value::Null },
-            Part::Call { call, .. } => Block::ToolUse { id: call.id, name: call.name, input: call.arguments },
-        });
-        messages.extend(
-            (!round.reply.is_empty()).then(|| Message { role: "assistant", content: reply.collect() }),
-        );
-    }
     let system = [Block::Text { text: brief.system, cache_control }];
-    brief.body(options, Conversation { system, tools: tools.collect(), messages })
+    brief.body(options, Conversation { system, tools: tools.collect(), messages: [] }, write)
+}
+
+fn write(round: &Round, messages: &mut List) -> serde_json::Result<()> {
+    let results = round.results.iter().map(|result| Block::ToolResult {
+        tool_use_id: result.call.id,
+        content: blocks(&result.said).collect(),
+        is_error: !result.ok && result.said.pictures.is_empty(),
+    });
+    let content = results.chain(round.messages.iter().flat_map(blocks)).collect();
+    messages.add([Message { role: "user", content }])?;
+    let reply = round.reply.iter().map(|part| match *part {
+        Part::Opaque(block) => Block::Echoed(block),
+        Part::Text { text, .. } => Block::Text { text, cache_control: Value::Null },
+        Part::Call { call, .. } => Block::ToolUse { id: call.id, name: call.name, input: call.arguments },
+    });
+    messages.add((!round.reply.is_empty()).then(|| Message { role: "assistant", content: reply.collect() }))
 }
 
 /// The options come first in a body, and within a text its quotes would be escaped.
@@ -80,7 +75,7 @@ struct Conversation<'a> {
     system: [Block<'a>; 1],
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
-    messages: Vec<Message<'a>>,
+    messages: [Message<'a>; 0],
 }
 
 #[derive(Serialize)]

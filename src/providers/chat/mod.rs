@@ -3,5 +3,5 @@
 mod request;
 mod stream;
 
-pub use request::encode;
+pub use request::{encode, has_reasoning};
 pub use stream::Stream;

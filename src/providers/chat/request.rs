@@ -10,7 +10,7 @@ use crate::config::Provider;
 use crate::providers::gemini::FOREIGN_SIGNATURE;
 use crate::providers::history::{Part, Picture, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::Brief;
+use crate::providers::wire::{Brief, List};
 
 pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     let Brief { model, quirks, .. } = brief;
@@ -33,38 +33,35 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     let tools = brief.tools.iter().map(|tool| Tool::Function {
         function: Function { name: tool.name, description: tool.description, parameters: tool.parameters },
     });
-    brief.body(options, Conversation { tools: tools.collect(), messages: messages(brief)? })
+    let head = Conversation { tools: tools.collect(), messages: [Message::System { content: brief.system }] };
+    brief.body(options, head, |round, messages| write(brief, round, messages))
 }
 
-fn messages<'a>(brief: &'a Brief) -> serde_json::Result<Vec<Message<'a>>> {
-    let mut messages = vec![Message::System { content: brief.system }];
-    // A server that sends this field wants it on every turn with calls, even if it is empty there.
-    let parts = || brief.rounds.iter().flat_map(|round| &round.reply);
-    let wants_reasoning = brief.quirks.has(Quirk::NeedsReasoningContent)
-        || parts()
-            .any(|part| Reasoning::of(part).is_some_and(|reasoning| reasoning.reasoning_content.is_some()));
-    for round in &brief.rounds {
-        let results = round.results.iter();
-        messages.extend(
-            results.map(|result| Message::Tool { tool_call_id: result.call.id, content: &result.said.text }),
-        );
-        let mut said = user_side(round);
-        if brief.quirks.has(Quirk::StrictTurns) && !said.is_empty() {
-            if !round.results.is_empty() {
-                messages
-                    .push(Message::Assistant(Assistant { content: "Noted.".into(), ..Assistant::default() }));
-            }
-            let (texts, pictures): (Vec<_>, Vec<_>) = said.into_iter().unzip();
-            said = vec![(texts.join("\n\n").into(), pictures.concat())];
+/// Whether an opaque piece holds `reasoning_content`.
+pub fn has_reasoning(json: &str) -> bool {
+    serde_json::from_str::<Reasoning>(json).is_ok_and(|reasoning| reasoning.reasoning_content.is_some())
+}
+
+fn write(brief: &Brief, round: &Round, messages: &mut List) -> serde_json::Result<()> {
+    let results = round.results.iter();
+    messages.add(
+        results.map(|result| Message::Tool { tool_call_id: result.call.id, content: &result.said.text }),
+    )?;
+    let mut said = user_side(round);
+    if brief.quirks.has(Quirk::StrictTurns) && !said.is_empty() {
+        if !round.results.is_empty() {
+            messages
+                .add([Message::Assistant(Assistant { content: "Noted.".into(), ..Assistant::default() })])?;
         }
-        messages.extend(
-            said.into_iter().map(|(text, pictures)| Message::User { content: content(text, &pictures) }),
-        );
-        if !round.reply.is_empty() {
-            messages.push(Message::Assistant(assistant(brief, &round.reply, wants_reasoning)?));
-        }
+        let (texts, pictures): (Vec<_>, Vec<_>) = said.into_iter().unzip();
+        said = vec![(texts.join("\n\n").into(), pictures.concat())];
     }
-    Ok(messages)
+    messages
+        .add(said.into_iter().map(|(text, pictures)| Message::User { content: content(text, &pictures) }))?;
+    if round.reply.is_empty() {
+        return Ok(());
+    }
+    messages.add([Message::Assistant(assistant(brief, &round.reply)?)])
 }
 
 /// A result can hold only text, so the images of all results follow in a message.
@@ -87,17 +84,13 @@ fn content<'a>(text: Cow<'a, str>, pictures: &[Picture]) -> Content<'a> {
     )
 }
 
-fn assistant<'a>(
-    brief: &Brief,
-    parts: &[Part<'a>],
-    wants_reasoning: bool,
-) -> serde_json::Result<Assistant<'a>> {
+fn assistant<'a>(brief: &Brief, parts: &[Part<'a>]) -> serde_json::Result<Assistant<'a>> {
     let mut message = Assistant::default();
     for part in parts {
         match *part {
-            Part::Opaque(_) => {
+            Part::Opaque(json) => {
                 let Reasoning { reasoning_content, reasoning_details } =
-                    Reasoning::of(part).unwrap_or_default();
+                    serde_json::from_str(json.get()).unwrap_or_default();
                 (message.reasoning_content, message.reasoning_details) =
                     (reasoning_content, reasoning_details);
             }
@@ -114,6 +107,8 @@ fn assistant<'a>(
             }
         }
     }
+    // A server that sends this field wants it on every turn with calls, even if it is empty there.
+    let wants_reasoning = brief.has_reasoning || brief.quirks.has(Quirk::NeedsReasoningContent);
     if brief.quirks.has(Quirk::NoReasoningContent) {
         message.reasoning_content = None;
     } else if wants_reasoning && !message.tool_calls.is_empty() && message.reasoning_content.is_none() {
@@ -131,17 +126,11 @@ struct Reasoning<'a> {
     reasoning_details: Option<&'a RawValue>,
 }
 
-impl<'a> Reasoning<'a> {
-    fn of(part: &Part<'a>) -> Option<Self> {
-        if let Part::Opaque(json) = part { serde_json::from_str(json.get()).ok() } else { None }
-    }
-}
-
 #[derive(Serialize)]
 struct Conversation<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
-    messages: Vec<Message<'a>>,
+    messages: [Message<'a>; 1],
 }
 
 #[derive(Serialize)]

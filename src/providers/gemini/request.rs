@@ -6,9 +6,9 @@ use serde_json::value::RawValue;
 
 use super::FOREIGN_SIGNATURE;
 use crate::config::{Effort, Thinking};
-use crate::providers::history::{self, Said};
+use crate::providers::history::{self, Round, Said};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::Brief;
+use crate::providers::wire::{Brief, List};
 
 pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     let level = match brief.thinking() {
@@ -30,27 +30,25 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         parameters_json_schema: tool.parameters,
     });
     let tools = (!brief.tools.is_empty()).then(|| [Tools { function_declarations: declarations.collect() }]);
-
-    let mut contents = Vec::new();
-    for round in &brief.rounds {
-        let results = round.results.iter().map(|result| Part::FunctionResponse {
-            id: models_id(result.call),
-            name: result.call.name,
-            response: if result.ok {
-                Outcome::Output(&result.said.text)
-            } else {
-                Outcome::Error(&result.said.text)
-            },
-            parts: images(&result.said).collect(),
-        });
-        let messages =
-            round.messages.iter().flat_map(|said| [Part::Text(&said.text)].into_iter().chain(images(said)));
-        contents.push(Content { role: "user", parts: results.chain(messages).collect() });
-        contents
-            .extend((!round.reply.is_empty()).then(|| Content { role: "model", parts: reply(&round.reply) }));
-    }
     let system_instruction = Instruction { parts: [Part::Text(brief.system)] };
-    brief.body(options, Conversation { system_instruction, tools, contents })
+    brief.body(options, Conversation { system_instruction, tools, contents: [] }, write)
+}
+
+fn write(round: &Round, contents: &mut List) -> serde_json::Result<()> {
+    let results = round.results.iter().map(|result| Part::FunctionResponse {
+        id: models_id(result.call),
+        name: result.call.name,
+        response: if result.ok {
+            Outcome::Output(&result.said.text)
+        } else {
+            Outcome::Error(&result.said.text)
+        },
+        parts: images(&result.said).collect(),
+    });
+    let messages =
+        round.messages.iter().flat_map(|said| [Part::Text(&said.text)].into_iter().chain(images(said)));
+    contents.add([Content { role: "user", parts: results.chain(messages).collect() }])?;
+    contents.add((!round.reply.is_empty()).then(|| Content { role: "model", parts: reply(&round.reply) }))
 }
 
 /// Only the first call of a turn is signed, and it must be.
@@ -87,7 +85,7 @@ struct Conversation<'a> {
     system_instruction: Instruction<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tools: Option<[Tools<'a>; 1]>,
-    contents: Vec<Content<'a>>,
+    contents: [Content<'a>; 0],
 }
 
 #[derive(Serialize)]

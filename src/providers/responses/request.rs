@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::providers::history::{Part, Said};
+use crate::providers::history::{Part, Round, Said};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::Brief;
+use crate::providers::wire::{Brief, List};
 
 /// The least that the API accepts.
 const MIN_OUTPUT_TOKENS: u64 = 16;
@@ -30,31 +30,30 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         parameters: tool.parameters,
         strict: false,
     });
+    brief.body(options, Conversation { instructions: brief.system, tools: tools.collect(), input: [] }, write)
+}
 
-    let mut input = Vec::new();
-    for round in &brief.rounds {
-        input.extend(round.results.iter().map(|result| {
-            let is_plain = result.said.pictures.is_empty();
-            let output =
-                if is_plain { Output::Text(&result.said.text) } else { Output::Parts(parts(&result.said)) };
-            Item::FunctionCallOutput { call_id: result.call.id, output }
-        }));
-        input.extend(round.messages.iter().map(|said| Item::Message {
-            role: "user",
-            content: parts(said),
-            phase: None,
-        }));
-        input.extend(round.reply.iter().map(|part| match *part {
-            Part::Opaque(item) => Item::Echoed(item),
-            Part::Text { text, mark } => {
-                Item::Message { role: "assistant", content: vec![Content::OutputText { text }], phase: mark }
-            }
-            Part::Call { call, .. } => {
-                Item::FunctionCall { call_id: call.id, name: call.name, arguments: call.arguments.get() }
-            }
-        }));
-    }
-    brief.body(options, Conversation { instructions: brief.system, tools: tools.collect(), input })
+fn write(round: &Round, input: &mut List) -> serde_json::Result<()> {
+    input.add(round.results.iter().map(|result| {
+        let is_plain = result.said.pictures.is_empty();
+        let output =
+            if is_plain { Output::Text(&result.said.text) } else { Output::Parts(parts(&result.said)) };
+        Item::FunctionCallOutput { call_id: result.call.id, output }
+    }))?;
+    input.add(round.messages.iter().map(|said| Item::Message {
+        role: "user",
+        content: parts(said),
+        phase: None,
+    }))?;
+    input.add(round.reply.iter().map(|part| match *part {
+        Part::Opaque(item) => Item::Echoed(item),
+        Part::Text { text, mark } => {
+            Item::Message { role: "assistant", content: vec![Content::OutputText { text }], phase: mark }
+        }
+        Part::Call { call, .. } => {
+            Item::FunctionCall { call_id: call.id, name: call.name, arguments: call.arguments.get() }
+        }
+    }))
 }
 
 fn parts<'a>(said: &'a Said) -> Vec<Content<'a>> {
@@ -70,7 +69,7 @@ struct Conversation<'a> {
     instructions: &'a str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
-    input: Vec<Item<'a>>,
+    input: [Item<'a>; 0],
 }
 
 #[derive(Serialize)]

@@ -1,10 +1,12 @@
 //! Turns a fence into Landlock rules.
 //!
 //! Landlock can only allow. To hide `~/.ssh`, each of its siblings is allowed, and each sibling of every folder
-//! above it.
+//! above it. That takes hundreds of system calls, so the rules are kept while the folders stay as they were.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
@@ -21,6 +23,27 @@ const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "
 const RESOLVER_SOCKETS: &[&str] =
     &["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss"];
 
+/// A mount leaves no trace in the folder above it, so rules are made anew after this long.
+const SHELF_LIFE: Duration = Duration::from_secs(10);
+
+/// The rules of a keeper's last job.
+#[derive(Default)]
+pub struct Prepared(Option<Rules>);
+
+struct Rules {
+    created: RulesetCreated,
+    abi: ABI,
+    fence: Fence,
+    /// `None` if a folder had only just changed, and might do so again unseen.
+    good_until: Option<Instant>,
+    /// Rules hold for inodes. These are the paths that the fence names, and where they led.
+    named: Vec<(PathBuf, Option<Inode>)>,
+    /// The folders whose entries got rules, and when each had last changed.
+    listed: Vec<(PathBuf, Option<(Inode, Duration)>)>,
+}
+
+type Inode = (u64, u64, Option<SystemTime>);
+
 /// The version that the kernel offers, or 0.
 #[expect(unsafe_code, reason = "the landlock crate does not tell the version")]
 pub fn abi() -> u8 {
@@ -32,41 +55,70 @@ pub fn abi() -> u8 {
     u8::try_from(version).unwrap_or(0)
 }
 
-pub fn restrict(fence: &Fence) -> Result {
-    let abi = ABI::from(i32::from(fence.abi));
-    let (everything, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
-    let (mut ruleset, scopes) = (Ruleset::default().handle_access(everything)?, Scope::from_all(abi));
-    if !scopes.is_empty() {
-        ruleset = ruleset.scope(scopes)?;
+impl Prepared {
+    /// Confines the calling thread.
+    pub fn restrict(&mut self, fence: &Fence) -> Result {
+        let kept = self.0.take().filter(|rules| rules.fence == *fence && rules.are_current());
+        let rules = self.0.insert(kept.map_or_else(|| Rules::of(fence), Ok)?);
+        match rules.created.try_clone()?.restrict_self()?.ruleset {
+            RulesetStatus::NotEnforced => Err("the kernel did not enforce Landlock".into()),
+            _ => Ok(()),
+        }
     }
-    let mut rules = Rules { created: ruleset.create()?, abi };
-
-    let hidden = fence.hidden.iter().filter(|path| path.exists()).map(PathBuf::as_path);
-    rules.allow(Path::new("/"), AccessFs::ReadDir.into())?;
-    rules.allow_around(Path::new("/"), &Vec::from_iter(hidden.chain([Path::new("/dev")])), read)?;
-
-    let write = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    let is_harmless = |name: &str| DEVICES.contains(&name) || name.starts_with("nvidia");
-    let devices =
-        entries(Path::new("/dev")).filter(|entry| entry.file_name().to_str().is_some_and(is_harmless));
-    for path in devices.map(|entry| entry.path()).chain(fence.write.iter().cloned()) {
-        rules.allow(&path, write)?;
-    }
-    for path in fence.read.iter().map(PathBuf::as_path).chain(RESOLVER_SOCKETS.iter().map(Path::new)) {
-        rules.allow(path, everything & (read | AccessFs::ResolveUnix))?;
-    }
-    match rules.created.restrict_self()?.ruleset {
-        RulesetStatus::NotEnforced => Err("the kernel did not enforce Landlock".into()),
-        _ => Ok(()),
-    }
-}
-
-struct Rules {
-    created: RulesetCreated,
-    abi: ABI,
 }
 
 impl Rules {
+    fn of(fence: &Fence) -> Result<Self> {
+        let abi = ABI::from(i32::from(fence.abi));
+        let (everything, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
+        let (mut ruleset, scopes) = (Ruleset::default().handle_access(everything)?, Scope::from_all(abi));
+        if !scopes.is_empty() {
+            ruleset = ruleset.scope(scopes)?;
+        }
+        let readable =
+            || fence.read.iter().map(PathBuf::as_path).chain(RESOLVER_SOCKETS.iter().map(Path::new));
+        let named = fence.hidden.iter().chain(&fence.write).map(PathBuf::as_path).chain(readable());
+        let mut rules = Self {
+            created: ruleset.create()?,
+            abi,
+            fence: fence.clone(),
+            good_until: Some(Instant::now() + SHELF_LIFE),
+            named: named.map(|path| (path.to_owned(), inode(path))).collect(),
+            listed: Vec::new(),
+        };
+
+        let hidden = fence.hidden.iter().filter(|path| path.exists()).map(PathBuf::as_path);
+        rules.allow(Path::new("/"), AccessFs::ReadDir.into())?;
+        rules.allow_around(Path::new("/"), &Vec::from_iter(hidden.chain([Path::new("/dev")])), read)?;
+
+        let write = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+        let is_harmless = |name: &str| DEVICES.contains(&name) || name.starts_with("nvidia");
+        let devices =
+            rules.list(Path::new("/dev")).filter(|entry| entry.file_name().to_str().is_some_and(is_harmless));
+        for path in devices.map(|entry| entry.path()).chain(fence.write.iter().cloned()) {
+            rules.allow(&path, write)?;
+        }
+        for path in readable() {
+            rules.allow(path, everything & (read | AccessFs::ResolveUnix))?;
+        }
+        Ok(rules)
+    }
+
+    fn are_current(&self) -> bool {
+        self.good_until.is_some_and(|until| Instant::now() < until)
+            && self.listed.iter().all(|(folder, then)| last_change(folder) == *then)
+            && self.named.iter().all(|(path, then)| inode(path) == *then)
+    }
+
+    fn list(&mut self, folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+        let (change, now) = (last_change(folder), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        // Two changes within one tick of the clock have the same time. Some file systems tick in seconds.
+        let tick = |at: Duration| Duration::from_millis(if at.subsec_nanos() == 0 { 2000 } else { 20 });
+        self.good_until.take_if(|_| change.is_some_and(|(_, at)| now.abs_diff(at) < tick(at)));
+        self.listed.push((folder.to_owned(), change));
+        fs::read_dir(folder).into_iter().flatten().flatten()
+    }
+
     /// A link gets no rule: its target has one, or is meant to have none.
     fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -87,11 +139,17 @@ impl Rules {
         } else if below.contains(&path) {
             Ok(())
         } else {
-            entries(path).try_for_each(|entry| self.allow_around(&entry.path(), &below, access))
+            self.list(path).try_for_each(|entry| self.allow_around(&entry.path(), &below, access))
         }
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
+fn inode(path: &Path) -> Option<Inode> {
+    last_change(path).map(|(inode, _)| inode)
+}
+
+fn last_change(path: &Path) -> Option<(Inode, Duration)> {
+    let file = path.metadata().ok()?;
+    let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+    Some(((file.dev(), file.ino(), file.created().ok()), changed))
 }

@@ -6,7 +6,7 @@ mod seccomp;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_no_new_privs};
 
-pub(super) use self::landlock::abi as landlock_abi;
+pub(super) use self::landlock::{Prepared, abi as landlock_abi};
 use super::cage::Cage;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -15,10 +15,10 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const GOVERNS_TRUNCATION: u8 = 3;
 
 /// Cannot be undone.
-pub(super) fn enter(cage: &Cage) -> Result {
+pub(super) fn enter(cage: &Cage, prepared: &mut Prepared) -> Result {
     set_no_new_privs(true)?;
     if let Some(fence) = &cage.fence {
-        landlock::restrict(fence)?;
+        prepared.restrict(fence)?;
         drop_powers()?;
         if fence.abi < GOVERNS_TRUNCATION {
             seccomp::forbid_truncation()?;
@@ -33,6 +33,13 @@ pub(super) fn enter(cage: &Cage) -> Result {
 /// Keeps the user's other processes from reading our environment and memory, where the keys are.
 pub(super) fn hide_own_memory() {
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+}
+
+/// Files and sockets that hakase was itself handed by accident would let a command reach past the sandbox.
+#[expect(unsafe_code, reason = "no safe wrapper marks descriptors that we do not own")]
+pub(super) fn withhold_inherited_files() {
+    // SAFETY: with this flag the call closes nothing, and touches no memory.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) };
 }
 
 /// Root keeps what builds and archives need, and loses what would let it step around Landlock.

@@ -4,6 +4,7 @@ mod mail;
 mod webhook;
 
 use std::fs;
+use std::mem::discriminant;
 use std::time::Duration;
 
 pub use mail::check_address;
@@ -13,7 +14,7 @@ use super::{care, digest};
 use crate::config::{Delivery, Environment, Home};
 use crate::journal::{Result, Timetable};
 use crate::messages::text::{clip, one_line};
-use crate::messages::{Letter, Parcel, ParcelState, Target, Timestamp};
+use crate::messages::{CronJob, Letter, Parcel, ParcelState, Target, Timestamp};
 use crate::sandbox::{Exit, Job, Keepers, write_privately};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -92,8 +93,11 @@ pub fn record(
         (state, parcel.attempts + 1, sent.err().map(|setback| setback.cause));
     let can_alert =
         parcel.target != Target::Alert && settings.is_some_and(|settings| settings.alert_command.is_some());
-    let is_still_wanted = timetable.pending_parcel(&parcel.key)?.is_some();
-    if let (ParcelState::Failed, Some(error), true) = (state, &parcel.error, can_alert && is_still_wanted) {
+    // It may have been withdrawn or redirected during the attempt.
+    if timetable.pending_parcel(&parcel.key)?.is_none_or(|(_, stored)| stored.target != parcel.target) {
+        return Ok(parcel);
+    }
+    if let (ParcelState::Failed, Some(error), true) = (state, &parcel.error, can_alert) {
         let subject = format!("\"{}\" could not be delivered", parcel.letter.subject);
         let text = format!("hakase: {subject} to {}: {error}", parcel.target);
         let letter = Letter {
@@ -107,6 +111,31 @@ pub fn record(
         care::post(timetable, &parcel.key, &[Target::Alert], letter)?;
     }
     timetable.update_parcel(&parcel, due).map(|()| parcel)
+}
+
+/// After a job's targets have changed, its undelivered digests go to the `given` ones of their kind, or to none.
+pub fn redirect(timetable: &Timetable, job: &CronJob, given: &[Target], now: Timestamp) -> Result<()> {
+    let is_own = |parcel: &Parcel| {
+        parcel.target != Target::Alert && parcel.letter.job.as_ref().is_some_and(|(id, _)| *id == job.id)
+    };
+    for parcel in timetable.undelivered()?.into_iter().filter(is_own) {
+        let of_kind = given.iter().find(|target| discriminant(*target) == discriminant(&parcel.target));
+        match given.iter().find(|target| **target == parcel.target).or(of_kind) {
+            Some(target) => {
+                let anew = Parcel {
+                    target: target.clone(),
+                    state: ParcelState::Pending,
+                    attempts: 0,
+                    error: None,
+                    ..parcel
+                };
+                timetable.update_parcel(&anew, Some(now))?;
+            }
+            None if job.targets.contains(&parcel.target) => {}
+            None => timetable.remove_parcel(&parcel.key)?,
+        }
+    }
+    Ok(())
 }
 
 /// With its marks, which no cut may take.

@@ -19,8 +19,8 @@ pub(super) use self::running::{Run, not_started, timeout};
 pub use self::state::Shells;
 use self::state::{Shell, Snoop};
 use super::{Answer, Call, CommandLine, Lane, Problem, Tool};
-use crate::messages::{Effect, Entry, ShellState, ToolResult, Toolset};
-use crate::sandbox::{Job, Network, wait_for_keeper};
+use crate::messages::{Entry, ShellState, ToolResult, Toolset};
+use crate::sandbox::{Job, Network, await_unlock};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(3_600);
@@ -88,7 +88,7 @@ impl Tool for SystemExec {
             merge: self.merge_output.unwrap_or(true),
             is_confined: !self.outside_sandbox,
         };
-        let result = call.tracked(&line, run.finish(&call, || call.intend(Effect::Command))).await?;
+        let result = run.tracked(&call, &line).await?;
         snoop.into_iter().for_each(|snoop| shell.take_in(&snoop));
         Ok(Answer::Done(shell.annotate(ToolResult { validates: self.validates(&call), ..result })))
     }
@@ -122,7 +122,9 @@ pub async fn verify(call: Call, command: String) -> Entry {
     let result = async {
         let job =
             sandbox.confine(check.job(&call, &Shell::of(&call), "")?, Network::AsSet).map_err(not_started)?;
-        Run { job, timeout: VERIFY_TIMEOUT, merge: true, is_confined: true }.finish(&call, || Ok(())).await
+        Run { job, timeout: VERIFY_TIMEOUT, merge: true, is_confined: true }
+            .finish(&call, async { Ok(()) })
+            .await
     };
     let result = result.await.unwrap_or_else(|problem| ToolResult::failure(problem.to_string()));
     call.bench.log.discard_spool(&call.id);
@@ -131,7 +133,7 @@ pub async fn verify(call: Call, command: String) -> Entry {
 
 /// The result of a command that was started and has none. It is never run again.
 pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, Problem> {
-    let has_ended = wait_for_keeper(&call.bench.log.spool_path(&call.id)).await;
+    let has_ended = await_unlock(&call.bench.log.spool_path(&call.id)).await;
     let changed = call.bench.changes_of(&call.agent, &call.id).await?;
     let printed = match call.bench.log.spool_excerpt(&call.id, call.room())? {
         output if output.is_empty() => "It had printed nothing.".to_owned(),
@@ -142,7 +144,8 @@ pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, P
          done all, part or none of its work. Check before you run it again. {printed}",
         if has_ended { "" } else { ", and it may still be running" }
     );
-    let command = super::arguments::parse::<SystemExec>(SystemExec::NAME, arguments, SystemExec::tidy);
+    let spec = super::arguments::spec::<SystemExec>(SystemExec::NAME);
+    let command = super::arguments::parse::<SystemExec>(&spec, arguments, SystemExec::tidy);
     let validates = command.ok().and_then(|command| command.validates(&call));
     Ok(Answer::Done(ToolResult { validates, changed, ..ToolResult::failure(text) }))
 }

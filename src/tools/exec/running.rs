@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use futures_util::future::join;
+
 use crate::config::{Redactor, Secrets};
 use crate::journal::{self, Spool};
-use crate::messages::ToolResult;
 use crate::messages::text::count;
+use crate::messages::{Effect, ToolResult};
 use crate::sandbox::{Exit, Job, Output, Process, Stream};
 use crate::tools::{Call, Problem};
 
@@ -21,18 +23,35 @@ pub struct Run {
 }
 
 impl Run {
-    /// `before_start` is called when nothing else can fail any more.
+    /// Stores the intent, runs it, and notes which files it changes. `line` is what it was told.
+    pub async fn tracked(self, call: &Call, line: &str) -> Result<ToolResult, Problem> {
+        // A stop during a slow snapshot must find a command that has not begun.
+        if !call.bench.tracker.is_quick() {
+            return call.tracked(line, self.finish(call, async { call.intend(Effect::Command) })).await;
+        }
+        let mut watch = None;
+        let begin = async {
+            let (watched, intended) =
+                join(call.watch_workspace(line), async { call.intend(Effect::Command) }).await;
+            watch = Some(watched?);
+            intended
+        };
+        let result = self.finish(call, begin).await;
+        call.with_changes(result, watch).await
+    }
+
+    /// `before_start` is awaited when nothing else can fail any more.
     pub async fn finish(
-        mut self,
+        self,
         call: &Call,
-        before_start: impl FnOnce() -> journal::Result<()>,
+        before_start: impl Future<Output = journal::Result<()>>,
     ) -> Result<ToolResult, Problem> {
         let bench = &call.bench;
         let spool = bench.log.create_spool(&call.id)?;
-        self.job.lock = Some(bench.log.spool_path(&call.id));
-        before_start()?;
-        let process = bench.keepers.start(&self.job, self.merge).await.map_err(not_started)?;
-        let end = follow(process, Recorder::new(spool, &bench.secrets), self.timeout).await?;
+        let job = bench.keepers.with_shortcut(Job { lock: Some(bench.log.spool_path(&call.id)), ..self.job });
+        let ready = bench.keepers.prepare(&job, self.merge).await.map_err(not_started)?;
+        before_start.await?;
+        let end = follow(ready.start().await, Recorder::new(spool, &bench.secrets), self.timeout).await?;
 
         let output = bench.log.spool_excerpt(&call.id, call.room())?;
         let output =

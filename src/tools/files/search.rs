@@ -12,6 +12,7 @@ use grep_searcher::{BinaryDetection, SearcherBuilder};
 use ignore::{Walk, WalkBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{MAX_FILE_BYTES, missing};
 use crate::messages::text::{clip, count};
@@ -54,6 +55,10 @@ impl Tool for SearchFiles {
     const NAME: &str = "search_files";
     const LANE: Lane = Lane::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
+
+    fn tidy(arguments: &mut Map<String, Value>) {
+        arguments.retain(|name, value| name != "output_mode" || value != "");
+    }
 
     fn summary(&self) -> String {
         if self.path.is_empty() { self.pattern.clone() } else { format!("{} in {}", self.pattern, self.path) }

@@ -90,7 +90,8 @@ fn weight(specs: &[ToolSpec]) -> usize {
 }
 
 pub(super) fn prepare_search(call: &ToolCall, role: Role) -> Result<Prepared, String> {
-    let FindTools { query } = arguments::parse(FIND_TOOLS, &call.arguments, |_| {})?;
+    let FindTools { query } =
+        arguments::parse(&arguments::spec::<FindTools>(FIND_TOOLS), &call.arguments, |_| {})?;
     Ok(Prepared {
         summary: one_line(&query, 500),
         ruling: Ruling::Run,

@@ -74,7 +74,7 @@ impl<'a> Environment<'a> {
                 &["-u", "-c", RUN, &script.name(), name, &report.name()],
                 Network::AsSet,
             )?;
-            let intend = || if reruns == 0 { call.intend(Effect::Command) } else { Ok(()) };
+            let intend = async { if reruns == 0 { call.intend(Effect::Command) } else { Ok(()) } };
             let result = Run { job, timeout, merge: true, is_confined: true }.finish(call, intend).await?;
             match report.read().filter(|_| !result.ok && reruns < MAX_RERUNS) {
                 Some(module) if self.install(&module).await => reruns += 1,

@@ -98,12 +98,16 @@ impl Cronjob {
                 )
             }
             "update" | "edit" => told("Updated", &jobs::save(timetable, own()?, change, now)?),
-            "pause" => told("Paused", &jobs::set_paused(timetable, own()?, true, now)?),
+            "pause" => {
+                told("Paused", &jobs::set_paused(timetable, own()?, true, now)?)
+                    + &jobs::still_running(timetable, &own()?)?
+            }
             "resume" => told("Resumed", &jobs::set_paused(timetable, own()?, false, now)?),
             "remove" | "delete" => {
                 let job = own()?;
+                let running = jobs::still_running(timetable, &job)?;
                 jobs::remove(timetable, &job, call.bench.log.journal().home())?;
-                format!("Removed \"{}\".", job.label())
+                format!("Removed \"{}\".{running}", job.label())
             }
             "run" => match fire_now(timetable, &own()?, now, |_| Ok(()))?.reason {
                 Some(reason) => format!("The run is skipped: {reason}."),

@@ -74,7 +74,7 @@ impl Remind {
                 "a session has at most {MAX_REMINDERS} reminders; cancel one"
             )));
         }
-        let zone = Zone::chosen(None, &call.bench.library.env).unwrap_or(Zone::stored("UTC"));
+        let zone = Zone::chosen(None, &call.bench.library.env).unwrap_or(Zone::UTC);
         let reminder = self.reminder(zone, now).map_err(Error::Refused)?;
         let number = timetable.put_reminder(log.session(), None, &reminder)?;
         reminders::entrust(timetable, log.session(), &call.bench.library.setup, now)?;

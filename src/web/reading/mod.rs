@@ -76,8 +76,8 @@ fn explain(error: FetchError) -> String {
 
 async fn interpret(keepers: &Keepers, url: &Url, media_type: &str, body: Vec<u8>) -> Reading {
     let work = async {
-        let args = vec![reader::FLAG.to_owned()];
-        let job = Job { program: own_executable()?, args, folder: "/".into(), ..Job::default() };
+        let (args, env) = (vec![reader::FLAG.to_owned()], vec![(reader::MARK.to_owned(), "1".to_owned())]);
+        let job = Job { program: own_executable()?, args, env, folder: "/".into(), ..Job::default() };
         let (_process, mut line) = keepers.converse(job).await?;
         line.write_all(format!("{url}\n{media_type}\n").as_bytes()).await?;
         line.write_all(&body).await?;

@@ -12,12 +12,14 @@ use crate::messages::text::{head, one_line};
 use crate::sandbox::limit_own_memory;
 
 pub(super) const FLAG: &str = "--page-reader";
+/// A variable, since the arguments of a program that embeds us are its own.
+pub(super) const MARK: &str = "HAKASE_PAGE_READER";
 const MEMORY_BYTES: u64 = 2 << 30;
 const STACK_BYTES: usize = 64 << 20;
 const MAX_TEXT_CHARS: usize = 4_000_000;
 
 pub fn is_this_process() -> bool {
-    std::env::args_os().nth(1).is_some_and(|arg| arg == FLAG)
+    std::env::var_os(MARK).is_some() && std::env::args_os().nth(1).is_some_and(|arg| arg == FLAG)
 }
 
 pub fn main() -> ExitCode {

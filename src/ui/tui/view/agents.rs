@@ -1,5 +1,7 @@
 //! The supervision tree, with each agent's goal, step, time, tokens and restarts.
 
+use std::time::Duration;
+
 use super::status::{clock, spinner};
 use crate::messages::{ActorState, Status};
 use crate::ui::tui::app::{App, Focus};
@@ -7,6 +9,9 @@ use crate::ui::tui::pane::highlighted;
 use crate::ui::tui::roll::Member;
 use crate::ui::tui::story::Agent;
 use crate::ui::tui::text::{Ink, Row, amount};
+
+/// A shorter silence is not worth showing.
+const QUIET: Duration = Duration::from_secs(3);
 
 /// Those that fit, and whether more follow. The selected actor is among them.
 pub fn rows(app: &App, width: usize, height: usize) -> (Vec<Row>, bool) {
@@ -57,7 +62,13 @@ fn member(
         Some(status) => Some(status.name()),
         None => app.story.is_running().then_some(agent.step.as_str()),
     };
-    rows.extend(step.map(|step| lead.and(Ink::Muted, step).clipped(width)));
+    let idle = Duration::from_millis(actor.idle_ms);
+    let idle = if agent.end.is_none() && idle >= QUIET {
+        format!("idle {} · ", clock(idle))
+    } else {
+        String::new()
+    };
+    rows.extend(step.map(|step| lead.and(Ink::Muted, &(idle + step)).clipped(width)));
     rows
 }
 

@@ -1,11 +1,10 @@
-"""Times the knowledge commands on a vault of generated notes: knowledge.py BINARY [NOTES]."""
+"""Times the knowledge commands on a vault of generated notes."""
 
 import itertools
 import os
 import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -28,8 +27,7 @@ def fill(vault: Path, notes: int) -> list[str]:
     return words
 
 
-def main() -> None:
-    binary, notes = Path(sys.argv[1]).resolve(), int(sys.argv[2]) if len(sys.argv) > 2 else 10_000
+def on_vault(binary: Path, notes: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         vault = Path(scratch, "work/knowledge")
         words = fill(vault, notes)
@@ -57,5 +55,6 @@ def main() -> None:
             print(f"{name}: median {statistics.median(times):.1f} ms")
 
 
-if __name__ == "__main__":
-    main()
+def measure(binary: Path) -> None:
+    for notes in (1_000, 10_000):
+        on_vault(binary, notes)

@@ -1,30 +1,25 @@
-"""Measures what snapshots add to a command in a workspace of 50,000 files.
-
-Usage: python3 benches/undo.py target/release/hakase
-"""
+"""Measures what snapshots add to a command in a workspace of 50,000 files."""
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from scripted import Json, calls, serve
+from scripted import Json, Request, calls, serve
 
 FILES, FILE_BYTES, COMMANDS = 50_000, 2_000, 11
 # Long enough that no command reuses the snapshot after the one before it.
 THINKING_SECONDS = 1.5
 
 
-def main() -> None:
-    binary = Path(sys.argv[1]).resolve()
+def measure(binary: Path) -> None:
     answered: list[float] = []
     steps: list[float] = []
 
-    def script(_: list[Json]) -> Iterator[Json]:
+    def script(_: Request) -> Iterator[Json]:
         """Asks for `true` again and again, and notes how long each result takes to come."""
         steps.extend(time.monotonic() - last for last in answered[-1:])
         time.sleep(THINKING_SECONDS)
@@ -41,6 +36,3 @@ def main() -> None:
     first, *later = steps
     print(f"the first command, which stores every file: {first:.2f} s")
     print(f"a later one, with two unchanged snapshots:  {median(later):.2f} s (median of {len(later)})")
-
-
-main()

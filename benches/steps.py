@@ -1,0 +1,66 @@
+"""What hakase adds to a model's own time: the launch, the first request, and each step."""
+
+import subprocess
+import time
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from rig import fresh, peak_mib
+from scripted import Json, Request, calls
+
+LAUNCHES, STEPS, RUNS, SPAWNS, SAMPLE = 21, 500, 7, 200, 50
+
+
+def launch(binary: Path) -> None:
+    with fresh(binary) as rig:
+        curl = ["curl", "-q", "-s", "--noproxy", "*", "-d", "{}", rig.env["HAKASE_BASE_URL"] + "/chat/completions"]
+        ours, theirs = [], []
+        for _ in range(LAUNCHES):
+            ours.append(rig.until_request("run", "hi"))
+            size, began = len(rig.last.body), time.monotonic()
+            subprocess.run(curl, check=True, capture_output=True)
+            theirs.append((rig.last.arrived - began) * 1000)
+        print(f"launch to first request: {median(ours):.1f} ms, {median(ours) / median(theirs):.2f} x curl")
+        rig.configure(context_tokens=8192)
+        rig.run("run", "hi")
+        print(f"first request: {size} bytes; {len(rig.last.body)} in an 8k window")
+
+
+def bare_spawn() -> float:
+    began = time.monotonic()
+    subprocess.run(["sh", "-c", "echo 1"], check=True, stdout=subprocess.PIPE)
+    return (time.monotonic() - began) * 1000
+
+
+def one_run(binary: Path, line: str) -> tuple[float, float, float, float]:
+    """A step's milliseconds, those over a bare spawn's, the last steps over the first, and the peak MiB."""
+    requests: list[Request] = []
+    peaks: list[float] = []
+    with fresh(binary) as rig:
+
+        def script(request: Request) -> Iterator[Json]:
+            requests.append(request)
+            if len(requests) <= STEPS:
+                yield calls(("system_exec", {"command": line.format(len(requests))}))
+            else:
+                peaks.append(peak_mib(rig.process.pid))
+                yield {"content": "done"}
+
+        rig.script, bare = script, median(bare_spawn() for _ in range(SPAWNS))
+        rig.run("run", "go")
+    if rig.last.messages[-1]["content"] != f"{STEPS}\n[exit code 0]":
+        raise RuntimeError(f"the commands did not run: {rig.last.messages[-1]}")
+    gaps = [(later.arrived - earlier.answered) * 1000 for earlier, later in pairwise(requests)]
+    return median(gaps), median(gaps) / bare, median(gaps[-SAMPLE:]) / median(gaps[:SAMPLE]), peaks[0]
+
+
+def measure(binary: Path) -> None:
+    launch(binary)
+    names = ["ms a step", "x a bare spawn", f"step {STEPS} over step 1", "peak MiB"]
+    # Only the second needs bash.
+    for line in ("echo {}", 'echo "{}"'):
+        print(line.format("N"))
+        for name, values in zip(names, zip(*(one_run(binary, line) for _ in range(RUNS)), strict=True), strict=True):
+            print(f"  {name}: {median(values):.2f} (from {min(values):.2f} to {max(values):.2f} in {RUNS} runs)")

@@ -1,0 +1,47 @@
+//! Takes in the jobs and tasks of another program, and remembers which.
+
+use std::path::Path;
+
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+
+use super::{Board, Journal, Result, Timetable};
+
+/// The journal, within the one transaction of an import.
+pub struct Intake<'a>(&'a Connection);
+
+impl Journal {
+    /// All of it or nothing. A rehearsal does the same work, and keeps none of it.
+    pub fn import<T>(&self, is_rehearsal: bool, work: impl FnOnce(&Intake) -> Result<T>) -> Result<T> {
+        let mut connection = self.connection();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let done = work(&Intake(&transaction))?;
+        if !is_rehearsal {
+            transaction.commit()?;
+        }
+        Ok(done)
+    }
+
+    pub fn imported_as(&self, source: &str) -> Result<Option<String>> {
+        Intake(&self.connection()).imported_as(source)
+    }
+}
+
+impl Intake<'_> {
+    pub fn imported_as(&self, source: &str) -> Result<Option<String>> {
+        let mut query = self.0.prepare_cached("SELECT target FROM imports WHERE source = ?")?;
+        Ok(query.query_row([source], |row| row.get(0)).optional()?)
+    }
+
+    pub fn remember(&self, source: &str, target: &str) -> Result<()> {
+        self.0.prepare_cached("REPLACE INTO imports VALUES (?, ?)")?.execute([source, target])?;
+        Ok(())
+    }
+
+    pub fn timetable(&self) -> Timetable<'_> {
+        Timetable(self.0)
+    }
+
+    pub fn board(&self, workspace: &Path) -> Board<'_> {
+        Board::of_user(self.0, workspace)
+    }
+}

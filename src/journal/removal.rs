@@ -1,0 +1,114 @@
+//! Deletes sessions, and the other records that have grown old.
+
+use std::fs;
+use std::time::Duration;
+
+use rusqlite::TransactionBehavior;
+
+use super::sessions::{SELECT, decode};
+use super::{Journal, Ownership, Result, SessionInfo, schema, spending, timetable};
+use crate::messages::Timestamp;
+
+/// How many records went, other than those of sessions.
+pub struct Sweepings {
+    pub runs: usize,
+    pub deliveries: usize,
+}
+
+impl Journal {
+    /// Those that have been at rest since `time`, and that no reminder, delivery or scheduler waits for.
+    /// The paused run of a job counts as finished once a later one has taken its place.
+    pub fn sessions_idle_since(&self, time: Timestamp, with_unfinished: bool) -> Result<Vec<SessionInfo>> {
+        let connection = self.connection();
+        let mut query = connection.prepare(&format!(
+            "{SELECT} WHERE updated < ?1
+             AND (?2 OR is_orphan OR status IN ('completed', 'failed') OR (id NOT IN (SELECT session FROM wards)
+                  AND EXISTS (SELECT 1 FROM firings WHERE session = sessions.id)))
+             AND coalesce((SELECT at FROM entries WHERE session = sessions.id ORDER BY seq DESC LIMIT 1), 0) < ?1
+             AND id NOT IN (SELECT session FROM reminders)
+             AND id NOT IN (SELECT session FROM wards WHERE due IS NOT NULL)
+             AND id NOT IN (SELECT session FROM outbox WHERE due IS NOT NULL) ORDER BY updated"
+        ))?;
+        let sessions = query.query_map((time.0, with_unfinished), decode)?;
+        sessions.map(|session| Ok(self.with_true_status(session?))).collect()
+    }
+
+    /// Removes sessions and the outputs that only they used. [`Self::scrub`] must follow.
+    pub fn delete(&self, sessions: &[Ownership]) -> Result<()> {
+        let mut connection = self.connection();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut unshared: Vec<String> = Vec::new();
+        for session in sessions {
+            let id = [session.id().as_str()];
+            let mut own_blobs = transaction.prepare_cached(
+                "SELECT digest FROM blobs AS own WHERE session = ?1
+                 AND NOT EXISTS (SELECT 1 FROM blobs WHERE digest = own.digest AND session != ?1)",
+            )?;
+            unshared
+                .extend(own_blobs.query_map(id, |row| row.get(0))?.collect::<rusqlite::Result<Vec<_>>>()?);
+            transaction.execute(
+                "DELETE FROM search WHERE rowid IN (SELECT id FROM entries WHERE session = ?)",
+                id,
+            )?;
+            spending::disown(&transaction, session.id())?;
+            transaction.execute("DELETE FROM sessions WHERE id = ?", id)?;
+            timetable::forget(&transaction, session.id())?;
+        }
+        // Inside the transaction, so that no other session can start to use one of them meanwhile.
+        for digest in unshared {
+            let _ = fs::remove_file(self.home.blobs().join(digest));
+        }
+        transaction.commit()?;
+        for session in sessions {
+            self.discard_leftovers(session.id());
+            let _ = fs::remove_dir_all(self.home.copies(session.id()));
+        }
+        Ok(())
+    }
+
+    /// Overwrites what the search index and the log still hold of deleted text.
+    pub fn scrub(&self) -> Result<()> {
+        let connection = self.connection();
+        connection.execute("INSERT INTO search (search) VALUES ('optimize')", [])?;
+        // This blocks running sessions while it waits for a reader, so it does not.
+        connection.busy_timeout(Duration::ZERO)?;
+        connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+        Ok(connection.busy_timeout(schema::PATIENCE)?)
+    }
+
+    /// Removes the history of jobs and deliveries from before `time`. Each job keeps its last run.
+    pub fn sweep(&self, time: Timestamp, is_rehearsal: bool) -> Result<Sweepings> {
+        let mut connection = self.connection();
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let sessions: Vec<Option<String>> = transaction
+            .prepare(
+                "DELETE FROM firings AS old WHERE job IN (SELECT id FROM cron_jobs) AND planned < ?
+                 AND planned < (SELECT planned FROM firings WHERE job = old.job AND session IS NOT NULL
+                                ORDER BY planned DESC LIMIT 1)
+                 AND NOT EXISTS (SELECT 1 FROM wards WHERE session = old.session) RETURNING session",
+            )?
+            .query_map([time.0], |row| row.get(0))?
+            .collect::<rusqlite::Result<_>>()?;
+        for session in sessions.iter().flatten() {
+            transaction
+                .prepare_cached("UPDATE sessions SET is_orphan = 1 WHERE id = ?")?
+                .execute([session])?;
+        }
+        let deliveries = transaction.execute(
+            "DELETE FROM outbox WHERE due IS NULL AND iif(json_valid(body), body ->> '$.letter.at', 0) < ?",
+            [time.0],
+        )?;
+        transaction
+            .execute("DELETE FROM spending WHERE day < ? AND session GLOB 'deleted/*'", [time.day()])?;
+        if !is_rehearsal {
+            transaction.commit()?;
+        }
+        Ok(Sweepings { runs: sessions.len(), deliveries })
+    }
+
+    /// Gives the free pages back to the file system. Nobody else can write meanwhile.
+    pub fn shrink(&self) -> Result<()> {
+        self.connection().execute_batch("VACUUM")?;
+        self.scrub()
+    }
+}
