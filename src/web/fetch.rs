@@ -1,13 +1,15 @@
 //! Fetches an address that a model chose, through the guard.
 
+use std::io::Read;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use reqwest::cookie::Jar;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::header::{ACCEPT, ACCEPT_ENCODING, HeaderName, LOCATION};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderName, LOCATION};
 use reqwest::{Response, StatusCode, Url};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -59,9 +61,11 @@ pub struct Fetcher {
     pub limits: WebLimits,
     allow_hosts: Vec<String>,
     has_proxy: bool,
-    unpacking: Pair,
+    /// Leaves `deflate` to [`unpack`].
+    pages: Pair,
+    files: Pair,
     /// For archives, which a server may label as if it had only packed them for the way.
-    verbatim: Pair,
+    archives: Pair,
     hosts: DashMap<String, Arc<Semaphore>>,
 }
 
@@ -86,14 +90,18 @@ impl Fetcher {
         let (has_proxy, resolver) = (!proxies.is_empty(), Arc::new(PublicOnly { proxies }));
         let (jar, anonymous) =
             (Arc::new(Jar::default()), Network { identity_files: Vec::new(), ..network.clone() });
-        let pair = |unpacks: bool| {
+        let pair = |gzip: bool, deflate: bool| {
             let (jar, same_jar, resolver) = (jar.clone(), jar.clone(), resolver.clone());
             Pair {
                 listed: Clients::adjusted(network, move |builder| {
-                    builder.gzip(unpacks).cookie_provider(jar.clone())
+                    builder.gzip(gzip).deflate(deflate).cookie_provider(jar.clone())
                 }),
                 guarded: Clients::adjusted(&anonymous, move |builder| {
-                    builder.gzip(unpacks).cookie_provider(same_jar.clone()).dns_resolver(resolver.clone())
+                    builder
+                        .gzip(gzip)
+                        .deflate(deflate)
+                        .cookie_provider(same_jar.clone())
+                        .dns_resolver(resolver.clone())
                 }),
             }
         };
@@ -101,8 +109,9 @@ impl Fetcher {
             limits: network.limits,
             allow_hosts: network.allow_hosts.clone(),
             has_proxy,
-            unpacking: pair(true),
-            verbatim: pair(false),
+            pages: pair(true, false),
+            files: pair(true, true),
+            archives: pair(false, true),
             hosts: DashMap::new(),
         }
     }
@@ -130,11 +139,13 @@ impl Fetcher {
             let (queued, place) = (Instant::now(), self.place_at(&url).await);
             deadline += queued.elapsed();
             let send = async {
-                let client = self
-                    .clients_for(verdict, header.0 == ACCEPT_ENCODING && is_archive(&url))
-                    .await?
-                    .for_url(&url)
-                    .map_err(FetchError::Connection)?;
+                let pair = match header.0 {
+                    ACCEPT => &self.pages,
+                    _ if is_archive(&url) => &self.archives,
+                    _ => &self.files,
+                };
+                let client =
+                    self.clients_for(verdict, pair).await?.for_url(&url).map_err(FetchError::Connection)?;
                 let request =
                     form.as_ref().map_or(client.get(url.clone()), |form| client.post(url.clone()).form(form));
                 Ok(request.header(&header.0, header.1).send().await?)
@@ -162,8 +173,7 @@ impl Fetcher {
         places.acquire_owned().await.ok()
     }
 
-    async fn clients_for(&self, verdict: Verdict, is_verbatim: bool) -> Result<&Clients, Blocked> {
-        let pair = if is_verbatim { &self.verbatim } else { &self.unpacking };
+    async fn clients_for<'a>(&self, verdict: Verdict, pair: &'a Pair) -> Result<&'a Clients, Blocked> {
         match verdict {
             Verdict::Listed => return Ok(&pair.listed),
             // A proxy makes the connection itself, so our own lookup is all that there is to judge.
@@ -201,10 +211,14 @@ impl Arrival {
         if self.length().is_some_and(|length| length > limit as u64) {
             return Err(too_large);
         }
+        let packing = self.header(CONTENT_ENCODING).trim().to_lowercase();
         let body = timeout_at(self.deadline, read_body(self.response, limit)).await;
-        Some(body.map_err(|_| FetchError::Slow(self.timeout))??)
-            .filter(|body| body.len() <= limit)
-            .ok_or(too_large)
+        let mut body = body.map_err(|_| FetchError::Slow(self.timeout))??;
+        if body.len() <= limit {
+            let broken = |error| FetchError::Connection(format!("its {packing} data is broken: {error}"));
+            body = unpack(&packing, body, limit).map_err(broken)?;
+        }
+        if body.len() <= limit { Ok(body) } else { Err(too_large) }
     }
 
     /// The next piece of the body. Only silence times out.
@@ -233,6 +247,20 @@ impl Resolve for PublicOnly {
     }
 }
 
+/// What browsers accept and reqwest does not: `deflate` without its zlib frame, and other spellings of `gzip`. Stops
+/// once it has more than `limit` bytes.
+fn unpack(packing: &str, body: Vec<u8>, limit: usize) -> std::io::Result<Vec<u8>> {
+    let read = |reader: &mut dyn Read| {
+        let mut unpacked = Vec::new();
+        reader.take(limit as u64 + 1).read_to_end(&mut unpacked).map(|_| unpacked)
+    };
+    match packing {
+        "gzip" | "x-gzip" => read(&mut MultiGzDecoder::new(&*body)),
+        "deflate" => read(&mut ZlibDecoder::new(&*body)).or_else(|_| read(&mut DeflateDecoder::new(&*body))),
+        _ => Ok(body),
+    }
+}
+
 fn is_archive(url: &Url) -> bool {
     url.path()
         .rsplit_once('.')
@@ -253,7 +281,7 @@ mod tests {
         listener.set_nonblocking(true).unwrap();
         let url =
             Url::parse(&format!("http://localhost:{}/", listener.local_addr().unwrap().port())).unwrap();
-        let client = Fetcher::new(&Network::default()).unpacking.guarded.for_url(&url).unwrap();
+        let client = Fetcher::new(&Network::default()).pages.guarded.for_url(&url).unwrap();
         let error = FetchError::from(client.get(url).send().await.unwrap_err());
         assert!(error.to_string().contains("web.allow_hosts"), "{error}");
         assert!(listener.accept().is_err());

@@ -1,6 +1,9 @@
 //! `fetch_url`.
 
-use std::io::Write;
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -19,10 +22,14 @@ fn read_all<const N: usize>(rig: &Rig, urls: [String; N]) -> [String; N] {
     rig.results().try_into().unwrap()
 }
 
+fn packed(label: &str, mut packer: impl Read) -> Answer {
+    let mut bytes = Vec::new();
+    packer.read_to_end(&mut bytes).unwrap();
+    Answer::Http(200, vec![("content-encoding", label.into())], bytes)
+}
+
 fn gzip(bytes: &[u8]) -> Answer {
-    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    packer.write_all(bytes).unwrap();
-    Answer::Http(200, vec![("content-encoding", "gzip".into())], packer.finish().unwrap())
+    packed("gzip", GzEncoder::new(bytes, Compression::fast()))
 }
 
 #[test]
@@ -86,7 +93,11 @@ fn any_charset_and_compression_is_read() {
     let (rig, words) = (Rig::browsing(json!({})), "潮の満ち引きは、月と太陽の引力によって起こる現象です。");
     let shift_jis = |start: &str| encoding_rs::SHIFT_JIS.encode(&format!("{start}<p>{words}")).0.into_owned();
     let utf16: Vec<u8> = format!("\u{feff}<p>{words}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    rig.serve("/packed", gzip(words.as_bytes()));
+    let (bytes, level) = (words.as_bytes(), Compression::fast());
+    rig.serve("/packed", gzip(bytes));
+    rig.serve("/x-gzip", packed("X-GZip", GzEncoder::new(bytes, level)));
+    rig.serve("/zlib", packed("deflate", ZlibEncoder::new(bytes, level)));
+    rig.serve("/bare", packed("deflate", DeflateEncoder::new(bytes, level)));
     let urls = [
         rig.page("/header", "Text/HTML; Charset=\"Shift_JIS\"", shift_jis("")),
         rig.page("/meta", HTML, shift_jis("<meta charset='shift_jis'>")),
@@ -94,6 +105,9 @@ fn any_charset_and_compression_is_read() {
         rig.page("/mark", HTML, utf16),
         rig.page("/mislabelled", "text/plain; charset=iso-8859-1", words),
         rig.at("/packed"),
+        rig.at("/x-gzip"),
+        rig.at("/zlib"),
+        rig.at("/bare"),
     ];
     read_all(&rig, urls).iter().for_each(|text| has(text, &[words]));
 }
@@ -209,18 +223,23 @@ fn every_hop_passes_the_guard() {
 fn what_is_too_large_slow_deep_or_circular_is_refused() {
     let rig = Rig::browsing(json!({}));
     rig.serve("/bomb", gzip(&vec![b'a'; 11 << 20]));
+    rig.serve(
+        "/bare-bomb",
+        packed("deflate", DeflateEncoder::new(&*vec![b'a'; 11 << 20], Compression::fast())),
+    );
     rig.serve("/circle", http(301, "").header("location", "/circle"));
-    let [bomb, circle, refresh, deep, scheme] = read_all(
+    let [bomb, bare_bomb, circle, refresh, deep, scheme] = read_all(
         &rig,
         [
             rig.at("/bomb"),
+            rig.at("/bare-bomb"),
             rig.at("/circle"),
             rig.page("/refresh", HTML, "<meta http-equiv=refresh content='0;url=/refresh'>"),
             rig.page("/deep", HTML, "<div>".repeat(200_000)),
             "ftp://127.0.0.1/a".to_owned(),
         ],
     );
-    has(&bomb, &["larger than 10 MiB", "download_file"]);
+    [bomb, bare_bomb].iter().for_each(|text| has(text, &["larger than 10 MiB", "download_file"]));
     has(&circle, &["redirects more than 10"]);
     has(&refresh, &["redirects more than 5"]);
     has(&deep, &["nested more than 1000"]);
