@@ -153,7 +153,7 @@ fn the_tui_runs_the_scheduler_and_sees_a_job_from_another_process() {
     has(&rig.add_job("1s", &[]), &["Only a TUI"]);
     terminal.see("job \"job\": ok");
     terminal.send("/cron");
-    terminal.see("LAST RUN");
+    terminal.see("last run: ok");
     assert_eq!(rig.actor("scheduler")["parent"], "root");
 }
 

@@ -109,3 +109,27 @@ fn ctrl_z_gives_the_terminal_to_the_shell_and_fg_takes_it_back() {
     terminal.press("\x03");
     terminal.finish(0);
 }
+
+#[test]
+fn text_that_was_not_sent_is_printed_on_leaving() {
+    let rig = Rig::new(steps([]));
+    let terminal = Terminal::open(&rig);
+    terminal.press("half a thought");
+    terminal.see("half a thought");
+    terminal.press("\x03");
+    let output = terminal.finish(0);
+    has(output.rsplit("\x1b[?1049l").next().unwrap(), &["not sent", "half a thought"]);
+}
+
+#[test]
+fn the_wheel_scrolls_the_chat() {
+    let rig = Rig::new(steps([say(&(1..=90).map(|n| format!("line-{n}.\n\n")).collect::<String>())]));
+    let terminal = Terminal::open(&rig);
+    terminal.send("go");
+    terminal.see("Ask anything");
+    terminal.see("line-90.");
+    terminal.press(&"\x1b[<64;5;5M".repeat(70));
+    terminal.see("line-1.");
+    terminal.press(&"\x1b[<65;5;5M".repeat(70));
+    terminal.see("line-90.");
+}

@@ -9,7 +9,7 @@ use crate::messages::text::{count, one_line};
 use crate::messages::{Charge, CronJob, Firing, JobState, Parcel, RunStatus, Timestamp, Ward};
 use crate::schedule::Zone;
 use crate::schedule::jobs::NO_SCHEDULER;
-use crate::ui::{self, Palette, Tone};
+use crate::ui::{self, Tone};
 
 pub const NONE: &str = "there are no jobs; `hakase cron add` schedules one";
 const SHOWN_RUNS: u32 = 20;
@@ -86,8 +86,15 @@ impl Survey {
             .collect()
     }
 
-    /// `None` if there are no jobs.
-    pub fn table(&self, palette: Palette) -> Option<String> {
+    /// Two lines for each job, for a pane that is too narrow for the table.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.rows().into_iter().flat_map(|row| {
+            let [id, name, schedule, next, last] = row.map(|(_, text)| text);
+            [format!("{name} · {id} · {schedule}"), format!("  next: {next} · last run: {last}")]
+        })
+    }
+
+    fn rows(&self) -> Vec<[(Tone, String); 5]> {
         let row = |(job, run): &(CronJob, Option<Firing>)| {
             let next =
                 job.next.map_or(job.state.name().to_owned(), |next| Zone::stored(&job.zone).words(next));
@@ -101,13 +108,7 @@ impl Survey {
                 }),
             ]
         };
-        (!self.jobs.is_empty()).then(|| {
-            ui::table(
-                palette,
-                ["ID", "NAME", "SCHEDULE", "NEXT", "LAST RUN"],
-                self.jobs.iter().map(row).collect(),
-            )
-        })
+        self.jobs.iter().map(row).collect()
     }
 }
 
@@ -153,12 +154,13 @@ pub fn described(job: &CronJob, run: Option<&Firing>) -> Value {
 
 pub fn list(context: &Context, journal: &Journal, json: bool) -> Result<()> {
     let survey = Survey::take(journal)?;
-    match survey.table(context.palette()) {
-        _ if json => ui::print_json(&Vec::from_iter(
-            survey.jobs.iter().map(|(job, run)| described(job, run.as_ref())),
-        ))?,
-        Some(table) => ui::print(&table)?,
-        None => context.note(NONE),
+    if json {
+        ui::print_json(&Vec::from_iter(survey.jobs.iter().map(|(job, run)| described(job, run.as_ref()))))?;
+    } else if survey.jobs.is_empty() {
+        context.note(NONE);
+    } else {
+        let header = ["ID", "NAME", "SCHEDULE", "NEXT", "LAST RUN"];
+        ui::print(&ui::table(context.palette(), header, survey.rows()))?;
     }
     if survey.schedulers.is_empty() && survey.counted("scheduled") > 0 {
         context.warn(NO_SCHEDULER);

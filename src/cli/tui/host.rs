@@ -40,6 +40,7 @@ pub struct Host {
     pub(super) job_watch: Option<AbortOnDropHandle<()>>,
     pub(super) facts: Facts,
     pub(super) is_detached: bool,
+    pub(super) unsent: String,
     office: Arc<Office>,
     news: UnboundedSender<News>,
     clipboard: Clipboard,
@@ -70,6 +71,7 @@ impl Host {
         Self {
             office: unattended::office(&context.without_model(), &journal, Some(bell::Host::Tui), say),
             is_detached: false,
+            unsent: String::new(),
             context,
             journal,
             stage,
@@ -260,6 +262,7 @@ impl Host {
             Wish::Edit(text) => self.editor = Some(self.edit(text)),
             Wish::Tree => self.look_at_tree(),
             Wish::Jobs => self.look_up(move || library::jobs(&journal)),
+            Wish::Keep(text) => self.unsent = text,
             Wish::Quit(_) | Wish::Detach => {}
         }
         Ok(())

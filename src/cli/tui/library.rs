@@ -41,13 +41,12 @@ pub fn notes(context: &Context, workspace: &Path, words: &str) -> Result<News> {
 
 pub fn jobs(journal: &Journal) -> Result<News> {
     let survey = Survey::take(journal)?;
-    Ok(match survey.table(Palette::PLAIN) {
-        Some(table) => News::Report(
-            "Jobs".to_owned(),
-            [vec![table, survey.scheduler_line()], survey.troubles()].concat().join("\n"),
-        ),
-        None => News::Note(Tone::Quiet, report::NONE.to_owned()),
-    })
+    if survey.jobs.is_empty() {
+        return Ok(News::Note(Tone::Quiet, report::NONE.to_owned()));
+    }
+    let lines: Vec<String> =
+        survey.lines().chain([survey.scheduler_line()]).chain(survey.troubles()).collect();
+    Ok(News::Report("Jobs".to_owned(), lines.join("\n")))
 }
 
 /// A message that begins with `/name` invokes that skill.

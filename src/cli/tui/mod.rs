@@ -28,6 +28,7 @@ use crate::ui::tui::{Facts, Tty, Tui, Wish};
 use host::Host;
 
 const QUIT_PATIENCE: Duration = Duration::from_millis(1_500);
+const MAX_UNSENT_CHARS: usize = 20_000;
 const CRASHED: &str = "the TUI has crashed for good, and the session is stored. `--debug` logs the cause, and \
                        `hakase resume` goes on without it";
 
@@ -151,6 +152,9 @@ async fn show(context: &Context, journal: Journal, start: Start) -> Result {
     let cause = served.unwrap_or_else(|_| Err(Error::Failed(CRASHED.to_owned())));
     let (was_cut_off, farewell) = host.close(cause.as_ref().ok().copied()).await;
     drop(lease);
+    if !host.unsent.trim().is_empty() {
+        context.note(&format!("this was not sent:\n{}", clip(&host.unsent, MAX_UNSENT_CHARS)));
+    }
     farewell.iter().for_each(|farewell| context.note(farewell));
     prune::as_set(context).await;
     cause.map(|_| if was_cut_off { ExitCode::from(130) } else { ExitCode::SUCCESS })

@@ -55,7 +55,10 @@ impl App {
         self.proposed.take_if(|(until, earlier, _)| *until <= self.now || *earlier != key);
         let is_typing = self.focus == Focus::Input && !self.composer.text().is_empty();
         match key {
-            Key::Ctrl('c') => self.wish(Wish::Quit(StopCause::User)),
+            Key::Ctrl('c') => {
+                self.wish(Wish::Keep(self.composer.text().to_owned()));
+                self.wish(Wish::Quit(StopCause::User));
+            }
             Key::Ctrl('z') => self.wants_suspension = true,
             Key::Ctrl('l') => self.wants_repaint = true,
             _ if self.overlay.is_some() => self.key_in_overlay(key),

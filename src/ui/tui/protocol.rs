@@ -72,6 +72,8 @@ pub enum Wish {
     Copy(String),
     /// The terminal is lent to the user's editor until `Edited` comes.
     Edit(String),
+    /// Text that was typed and not sent, to be shown once the terminal is given back.
+    Keep(String),
     Quit(StopCause),
 }
 
