@@ -51,6 +51,8 @@ pub struct Agent {
     errand: Option<Errand>,
     /// The calls that the tool runner has been given.
     sent: HashSet<CallId>,
+    /// As of this entry, the agent only waits for calls. Thousands of them would make each needless look dear.
+    waits_at: Option<Seq>,
     seen_at_start: Seq,
     /// The open question's entry, and the task that waits for its expiry.
     question: Option<(Seq, AbortHandle)>,
@@ -85,6 +87,7 @@ pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
         written: Written::default(),
         errand: None,
         sent: HashSet::new(),
+        waits_at: None,
         seen_at_start: Seq::START,
         question: None,
         job_wait: JobWait::NotBegun,
@@ -108,6 +111,7 @@ impl Worker for Agent {
         }
         // Storing rings this actor again.
         match message {
+            Message::Look if self.waits_at == Some(self.transcript.seen()) => return Ok(()),
             Message::Look => {}
             Message::Resend => self.sent.clear(),
             Message::Unanswered(asked) => match next_step(&self.transcript) {
@@ -149,11 +153,16 @@ impl Agent {
     }
 
     fn take_step(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        let mut step = next_step(&self.transcript);
         // Whether a skill can be handed to a sub-agent depends on the tools.
-        if matches!(next_step(&self.transcript), Step::Invoke(_)) && !self.equip(tasks)? {
-            return Ok(());
+        if matches!(step, Step::Invoke(_)) {
+            if !self.equip(tasks)? {
+                return Ok(());
+            }
+            step = next_step(&self.transcript);
         }
-        let step = next_step(&self.transcript);
+        self.waits_at =
+            matches!(step, Step::RunCalls(_) | Step::AwaitSubAgents(_)).then(|| self.transcript.seen());
         let is_open = |asked: Seq| matches!(step, Step::AwaitAnswer(question) if question.seq == asked);
         self.question.take_if(|(asked, _)| !is_open(*asked)).inspect(|(_, wait)| wait.abort());
         match step {
