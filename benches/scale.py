@@ -18,7 +18,7 @@ ROUNDS, IDLE_SECONDS = 11, 20
 
 
 def sub_agents(rig: Rig, number: int) -> str:
-    """No sub-agent is answered until all have asked."""
+    """No sub-agent is answered until all have asked. The clock would mostly time the server's threads."""
     peaks: list[float] = []
     everyone = threading.Barrier(number, lambda: peaks.append(peak_mib(rig.process.pid)), timeout=120)
 
@@ -34,7 +34,19 @@ def sub_agents(rig: Rig, number: int) -> str:
 
     rig.script = script
     rig.configure(max_parallel_agents=number)
-    return f"{rig.run('run', 'lead them') / 1000:.1f} s in all, {peaks[-1]:.0f} MiB"
+    times, sizes = [], []
+    for _ in range(5):
+        before = cpu_seconds_of_children()
+        rig.run("run", "lead them")
+        times.append(cpu_seconds_of_children() - before)
+        sizes.append(peaks[-1])
+        peaks.clear()
+    return f"{median(times):.2f} s of CPU, {median(sizes):.0f} MiB"
+
+
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def resume(rig: Rig, number: int) -> str:
