@@ -171,7 +171,7 @@ impl Run {
             },
             text: outcome.text().to_owned(),
             reason: outcome.reason().map(str::to_owned),
-            caveats: outcome.caveats().iter().cloned().chain(outcome.audit().marks()).collect(),
+            caveats: outcome.marks(),
         })
     }
 

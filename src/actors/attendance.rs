@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use super::{Office, Stage, outbox};
+use crate::config::BASE_DELAY;
 use crate::journal::{self, Guard, Ownership};
 use crate::messages::text::one_line;
 use crate::messages::{
@@ -104,7 +104,7 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
         workspace: workspace.clone(),
         // Settings that cannot be read may have one, and the alert waits for them to be mended.
         has_alert_command: settings.as_ref().is_none_or(|settings| settings.alert_command.is_some()),
-        base_delay: settings.map_or(Duration::from_secs(1), |settings| settings.base_delay),
+        base_delay: settings.map_or(BASE_DELAY, |settings| settings.base_delay),
         now,
     };
     let digest = digest.as_ref().map(|(verdict, output)| (verdict, output.clone()));

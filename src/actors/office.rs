@@ -166,7 +166,10 @@ impl Office {
                 Some(Desk::Resting(until)) if until > now => later.push(until),
                 _ if due > now => later.push(due),
                 _ if is_job && self.runs(true) >= MAX_RUNS => {}
-                _ => self.claim(&session)?.into_iter().for_each(|ownership| self.take_up(ownership, is_job)),
+                _ => match self.journal.try_own(&session)? {
+                    Some(ownership) => self.take_up(ownership, is_job),
+                    None => self.watch(&session),
+                },
             }
         }
         Ok(later.into_iter().min())
@@ -174,7 +177,7 @@ impl Office {
 
     /// Takes in what a crash or an outage has cut off in another process.
     fn adopt(self: &Arc<Self>, now: Timestamp) -> journal::Result<()> {
-        for info in self.journal.unfinished_strays(Timestamp(now.0 - ADOPTED_WITHIN.as_millis() as i64))? {
+        for info in self.journal.unfinished_strays(now.before(ADOPTED_WITHIN))? {
             let desk = self.desks().get(&info.id).copied();
             if matches!(desk, Some(Desk::Running { .. } | Desk::Watched))
                 || desk == Some(Desk::Passed(info.updated))
@@ -189,16 +192,6 @@ impl Office {
             }
         }
         Ok(())
-    }
-
-    fn claim(self: &Arc<Self>, session: &SessionId) -> journal::Result<Option<Ownership>> {
-        match (!self.journal.is_owned(session)).then(|| self.journal.own(session)) {
-            None | Some(Err(journal::Error::Owned(_))) => {
-                self.watch(session);
-                Ok(None)
-            }
-            owned => owned.transpose(),
-        }
     }
 
     /// Looks again when its owner has let go of it, or died.

@@ -100,12 +100,9 @@ impl Office {
     /// Under a lock like a session's, so that two processes never send it side by side.
     async fn deliver(&self, key: &str, horizon: Timestamp) -> journal::Result<()> {
         let (journal, name) = (&self.journal, SessionId::from(format!("outbox/{key}").as_str()));
-        let _lock = match (!journal.is_owned(&name)).then(|| journal.own(&name)) {
-            None | Some(Err(journal::Error::Owned(_))) => {
-                journal.until_disowned(&name).await;
-                return Ok(());
-            }
-            owned => owned.transpose()?,
+        let Some(_lock) = journal.try_own(&name)? else {
+            journal.until_disowned(&name).await;
+            return Ok(());
         };
         let Some((_, parcel)) =
             journal.timetable(|timetable| timetable.pending_parcel(key))?.filter(|(due, _)| *due <= horizon)

@@ -85,13 +85,17 @@ async fn serve(context: &Context) -> Result {
 }
 
 pub fn is_running(context: &Context) -> bool {
-    bell::has_daemon(&bell::schedulers(&context.home))
+    !pids(context).is_empty()
+}
+
+fn pids(context: &Context) -> Vec<i32> {
+    let schedulers = bell::schedulers(&context.home).into_iter();
+    schedulers.filter(|scheduler| scheduler.host == Host::Daemon).map(|daemon| daemon.pid).collect()
 }
 
 /// A daemon that is running already has the variables of wherever it was started.
 pub fn warn_of_other_variables(context: &Context) {
-    let daemon = bell::schedulers(&context.home).into_iter().find(|scheduler| scheduler.host == Host::Daemon);
-    let Some(theirs) = daemon.and_then(|running| daemon::environment(running.pid)) else { return };
+    let Some(theirs) = pids(context).first().and_then(|pid| daemon::environment(*pid)) else { return };
     let file = context.home.daemon_variables();
     let theirs = theirs.with_file(&file);
     let differs = |name: &&str| context.env.get(name).is_some_and(|ours| theirs.get(name) != Some(ours));
@@ -124,11 +128,8 @@ pub async fn ensure_running(context: &Context) -> Result<()> {
 pub async fn stop(context: &Context) -> Result<bool> {
     // First, or it would start again a daemon that has just died.
     let supervisor = daemon::supervisor(&context.home).inspect(|pid| daemon::terminate(*pid));
-    let daemons: Vec<_> = bell::schedulers(&context.home)
-        .into_iter()
-        .filter(|scheduler| scheduler.host == Host::Daemon)
-        .collect();
-    daemons.iter().for_each(|running| daemon::terminate(running.pid));
+    let daemons = pids(context);
+    daemons.iter().copied().for_each(daemon::terminate);
     await_unlock(&daemon::lock_file(&context.home)).await;
     match await_state(context, false).await {
         true => Ok(!daemons.is_empty() || supervisor.is_some()),

@@ -54,9 +54,8 @@ impl Prune {
         let age = self.older_than.map_or_else(|| context.retention()?.ok_or_else(no_age), Ok)?;
         let journal = context.journal()?;
         let removed = self.remove(context, &journal, age).await?;
-        let is_quiet = journal.sessions()?.iter().all(|session| session.status != Status::Running);
         if !self.dry_run
-            && is_quiet
+            && journal.sessions()?.iter().all(|session| session.status != Status::Running)
             && let Err(error) = journal.shrink()
         {
             context.warn(&format!("the database keeps its size, and reuses the room: {error}"));
@@ -86,15 +85,15 @@ impl Prune {
     }
 
     async fn remove(&self, context: &Context, journal: &Journal, age: Duration) -> Result<Removed> {
-        let (time, mut sessions) = (Timestamp(Timestamp::now().0 - age.as_millis() as i64), Vec::new());
+        let (time, mut sessions) = (Timestamp::now().before(age), Vec::new());
         let Sweepings { runs, deliveries } = journal.sweep(time, self.dry_run)?;
         for batch in journal.sessions_idle_since(time, self.unfinished)?.chunks(BATCH) {
             let mut owned = Vec::new();
-            for info in batch.iter().filter(|info| !journal.is_owned(&info.id)) {
+            for info in batch {
                 // Somebody may have taken it up since it was listed.
                 let is_unchanged =
                     |_: &Ownership| journal.session(&info.id).is_ok_and(|now| now.updated == info.updated);
-                owned.extend(journal.own(&info.id).ok().filter(is_unchanged));
+                owned.extend(journal.try_own(&info.id).ok().flatten().filter(is_unchanged));
             }
             sessions.extend(owned.iter().map(|session| session.id().clone()));
             if !self.dry_run {

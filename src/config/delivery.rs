@@ -5,7 +5,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::home::expand_variables;
-use super::{ConfigError, Network, Secrets, Settings, Sources, Warnings, sandbox};
+use super::{ConfigError, Network, Secrets, Settings, Sources, Warnings, model, sandbox};
 use crate::messages::SandboxTerms;
 
 pub const UNATTENDED_TOKENS: u64 = 5_000_000;
@@ -45,7 +45,7 @@ impl Delivery {
         Ok(Self {
             alert_command: settings.text("alert_command").map(str::to_owned),
             smtp: settings.text("smtp.host").map(|host| Smtp::resolve(&settings, host)),
-            base_delay: Duration::from_millis(settings.number("retry.base_delay_ms").unwrap_or(1000).max(10)),
+            base_delay: model::base_delay(&settings).max(Duration::from_millis(10)),
             network: Network::resolve(&settings, warnings)?,
             secrets: Secrets::in_settings(&settings),
             sandbox: sandbox::terms(&settings),

@@ -35,7 +35,7 @@ pub use layers::{Flags, Sources};
 pub use library::LibraryConfig;
 pub use local::{LocalModel, ModelSource};
 pub use mcp::{McpServer, Transport, Wiring, edit as mcp_edit};
-pub use model::{Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
+pub use model::{BASE_DELAY, Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
 pub use models::ModelsConfig;
 pub use network::{Network, WebLimits};
 pub use preferences::Preferences;

@@ -16,6 +16,8 @@ use crate::messages::Api;
 /// The parts of a request that carry the conversation, which `extra_body` may not replace.
 const RESERVED_FIELDS: &[&str] =
     &["messages", "input", "contents", "system", "instructions", "systemInstruction", "tools", "stream"];
+/// The default of `retry.base_delay_ms`.
+pub const BASE_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct ModelConfig {
@@ -275,7 +277,11 @@ fn retry(settings: &Settings, provider: Provider) -> Retry {
     let idle_seconds = if provider == Provider::Local { 1800 } else { 300 };
     Retry {
         max_attempts: settings.number("retry.max_attempts").unwrap_or(6),
-        base_delay: Duration::from_millis(settings.number("retry.base_delay_ms").unwrap_or(1000)),
+        base_delay: base_delay(settings),
         idle: Duration::from_secs(settings.number("retry.idle_seconds").unwrap_or(idle_seconds)),
     }
+}
+
+pub(super) fn base_delay(settings: &Settings) -> Duration {
+    settings.number("retry.base_delay_ms").map_or(BASE_DELAY, Duration::from_millis)
 }

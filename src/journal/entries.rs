@@ -1,6 +1,6 @@
 //! Appends entries and reads them back.
 
-use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params};
+use rusqlite::{Connection, Row, ToSql, params};
 
 use super::{Error, Journal, Result, spending, timetable};
 use crate::messages::{AgentId, CallId, Entry, MessageKind, Record, Seq, SessionId, Status, Timestamp};
@@ -41,7 +41,6 @@ impl Journal {
         guard: Guard,
         entries: &[(AgentId, Entry)],
     ) -> Result<Option<Seq>> {
-        let mut connection = self.connection();
         // An intent must outlast a power cut, and so must what the user was told is stored.
         // Other entries need only outlast the process.
         let must_sync = entries.iter().any(|(_, entry)| {
@@ -52,22 +51,9 @@ impl Journal {
                     | Entry::Message { kind: MessageKind::Interjection, .. }
             )
         });
-        if must_sync {
-            connection.execute_batch("PRAGMA synchronous = FULL")?;
-        }
-        let mut commit = || {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let last = holds(&transaction, session, guard)?
-                .then(|| insert(&transaction, session, entries))
-                .transpose()?;
-            transaction.commit()?;
-            Ok(last)
-        };
-        let result = commit();
-        if must_sync {
-            connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-        }
-        result
+        self.commit(must_sync, |connection| {
+            holds(connection, session, guard)?.then(|| insert(connection, session, entries)).transpose()
+        })
     }
 
     /// Hands each selected entry to `take`, in order, without holding them all. `take` may not use the journal.

@@ -26,7 +26,7 @@ mod timetable;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, TransactionBehavior};
 
 pub use board::{Board, BoardError, Change, Filter};
 pub use entries::{Guard, Selection};
@@ -109,6 +109,25 @@ impl Journal {
 
     pub fn is_newer(&self) -> bool {
         schema::is_newer(&self.connection())
+    }
+
+    /// All of `work` or none. With `must_sync` it outlasts a power cut, and otherwise only the process.
+    fn commit<T>(&self, must_sync: bool, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let mut connection = self.connection();
+        if must_sync {
+            connection.execute_batch("PRAGMA synchronous = FULL")?;
+        }
+        let commit = || {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let done = work(&transaction)?;
+            transaction.commit()?;
+            Ok(done)
+        };
+        let result = commit();
+        if must_sync {
+            connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        }
+        result
     }
 
     /// A panic while this is held rolls its transaction back, so the connection stays usable.

@@ -51,6 +51,14 @@ impl Journal {
         }
     }
 
+    /// `None` if somebody else has it. Unlike [`Self::own`], it does not wait for a known owner.
+    pub fn try_own(&self, id: &SessionId) -> Result<Option<Ownership>> {
+        match (!self.is_owned(id)).then(|| self.own(id)) {
+            Some(Err(Error::Owned(_))) => Ok(None),
+            owned => owned.transpose(),
+        }
+    }
+
     /// Resolves once nobody owns the session.
     pub fn until_disowned(&self, id: &SessionId) -> impl Future<Output = ()> + use<> {
         let lock = self.home.run_file(id, "lock");

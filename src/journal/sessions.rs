@@ -8,7 +8,7 @@ use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 use super::{Error, Journal, Result, board, entries};
 use crate::messages::text::one_line;
 use crate::messages::{
-    AgentId, Attachment, Entry, MessageKind, Outcome, SessionId, Status, StopCause, Terms, Timestamp,
+    AgentId, Attachment, Entry, MessageKind, Outcome, Seq, SessionId, Status, StopCause, Terms, Timestamp,
 };
 
 #[derive(Clone, Debug)]
@@ -65,11 +65,11 @@ impl Journal {
 
     /// Opens a turn for the messages that are waiting, which gives it a budget of its own.
     pub fn open_next_turn(&self, session: &SessionId, terms: &Terms) -> Result<()> {
-        let mut connection = self.connection();
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        board::begin_turn(&transaction, session)?;
-        entries::insert(&transaction, session, &[(AgentId::orchestrator(), Entry::Opened(terms.clone()))])?;
-        Ok(transaction.commit()?)
+        self.commit(false, |connection| {
+            board::begin_turn(connection, session)?;
+            entries::insert(connection, session, &[(AgentId::orchestrator(), Entry::Opened(terms.clone()))])
+                .map(drop)
+        })
     }
 
     /// Those that are neither complete nor failed, that have been active since then, and that nobody looks after.
@@ -107,17 +107,25 @@ impl Journal {
 
     /// How the last run of a session that nobody is running came to its end.
     pub fn outcome(&self, id: &SessionId) -> Result<Outcome> {
-        let orchestrator = AgentId::orchestrator();
-        let latest = |kinds| self.latest(id, Some(&orchestrator), kinds);
-        Ok(match latest(&["ended", "opened", "resumed"])?.map(|record| (record.seq, record.entry)) {
-            Some((end, Entry::Ended(Outcome::Completed { .. })))
-                if latest(&["message"])?.is_some_and(|message| message.seq > end) =>
+        let last_message = || self.latest(id, Some(&AgentId::orchestrator()), &["message"]);
+        Ok(match self.last_end(id)? {
+            Some((end, Outcome::Completed { .. }))
+                if last_message()?.is_some_and(|message| message.seq > end) =>
             {
                 Outcome::Paused { reason: "a message waits to be answered".to_owned() }
             }
-            Some((_, Entry::Ended(outcome))) => outcome,
-            _ => Outcome::Interrupted { cause: StopCause::Crash },
+            Some((_, outcome)) => outcome,
+            None => Outcome::Interrupted { cause: StopCause::Crash },
         })
+    }
+
+    /// `None` if the last run has stored no end.
+    pub fn last_end(&self, id: &SessionId) -> Result<Option<(Seq, Outcome)>> {
+        let last = self.latest(id, Some(&AgentId::orchestrator()), &["ended", "opened", "resumed"])?;
+        Ok(last.and_then(|record| match record.entry {
+            Entry::Ended(outcome) => Some((record.seq, outcome)),
+            _ => None,
+        }))
     }
 
     /// Makes `copy` a session with the same history as `original`.

@@ -177,11 +177,18 @@ impl Timestamp {
         Self(self.0.saturating_add(i64::try_from(time.as_millis()).unwrap_or(i64::MAX)))
     }
 
+    pub fn before(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(i64::try_from(time.as_millis()).unwrap_or(i64::MAX)))
+    }
+
+    pub fn utc(self) -> chrono::DateTime<chrono::Utc> {
+        chrono::DateTime::from_timestamp_millis(self.0).unwrap_or_default()
+    }
+
     /// To the minute, in the user's time zone.
     pub fn local(self) -> String {
         // A listing has thousands, and a format string would be parsed for each.
-        let instant = chrono::DateTime::from_timestamp_millis(self.0).unwrap_or_default();
-        let wall = instant.with_timezone(&chrono::Local).naive_local();
+        let wall = self.utc().with_timezone(&chrono::Local).naive_local();
         format!("{} {:02}:{:02}", wall.date(), wall.hour(), wall.minute())
     }
 
@@ -196,12 +203,10 @@ impl Timestamp {
     }
 
     fn format_local(self, format: &str) -> String {
-        let instant = chrono::DateTime::from_timestamp_millis(self.0).unwrap_or_default();
-        instant.with_timezone(&chrono::Local).format(format).to_string()
+        self.utc().with_timezone(&chrono::Local).format(format).to_string()
     }
 
     pub fn rfc3339(self) -> String {
-        let instant = chrono::DateTime::from_timestamp_millis(self.0).unwrap_or_default();
-        instant.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
+        self.utc().to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
     }
 }

@@ -91,6 +91,11 @@ impl Outcome {
         if let Self::Completed { audit, .. } = self { audit.clone() } else { Audit::default() }
     }
 
+    /// The caveats and the citations' marks, for a reader who gets no events.
+    pub fn marks(&self) -> Vec<String> {
+        self.caveats().iter().cloned().chain(self.audit().marks()).collect()
+    }
+
     /// Why there is no answer.
     pub fn reason(&self) -> Option<&str> {
         match self {

@@ -195,6 +195,13 @@ pub struct Reminder {
     pub zone: String,
 }
 
+impl Setup {
+    /// What this leaves open is taken from `earlier`.
+    pub fn or(self, earlier: Self) -> Self {
+        Self { model: self.model.or(earlier.model), config: self.config.or(earlier.config) }
+    }
+}
+
 impl CronJob {
     /// Its name, or else the start of its prompt.
     pub fn title(&self) -> String {

@@ -9,8 +9,8 @@ use super::reminders;
 use crate::journal::{Journal, Result, SessionInfo, Timetable};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{
-    AgentId, Charge, CronJob, Digest, Entry, Firing, JobState, Letter, Outcome, Parcel, ParcelState,
-    RunStatus, Seq, SessionId, Setup, Status, StopCause, Target, Timestamp, Ward,
+    Charge, CronJob, Digest, Entry, Firing, JobState, Letter, Outcome, Parcel, ParcelState, RunStatus, Seq,
+    SessionId, Setup, Status, StopCause, Target, Timestamp, Ward,
 };
 
 /// Runs in a row that do not succeed before a job is paused.
@@ -54,12 +54,8 @@ impl End {
     /// For a session that nobody is running.
     pub fn of(journal: &Journal, session: &SessionId) -> Result<Self> {
         let seen = journal.last_seq(session)?;
-        let last =
-            journal.latest(session, Some(&AgentId::orchestrator()), &["ended", "opened", "resumed"])?;
-        let (seq, outcome) = match last.map(|record| (record.seq, record.entry)) {
-            Some((seq, Entry::Ended(outcome))) => (seq, outcome),
-            _ => (seen, Outcome::Interrupted { cause: StopCause::Crash }),
-        };
+        let (seq, outcome) =
+            journal.last_end(session)?.unwrap_or((seen, Outcome::Interrupted { cause: StopCause::Crash }));
         let latest = |kinds| journal.latest(session, None, kinds);
         let is_outage = matches!(outcome, Outcome::Paused { .. })
             && latest(&["outage", "opened", "resumed"])?.is_some_and(|record| record.entry == Entry::Outage);
@@ -308,7 +304,7 @@ fn alert(ward: &Ward, end: &End, circumstances: &Circumstances) -> Letter {
             if ward.retry.is_some() { "\nIt is tried again by itself." } else { "" }
         ),
         subject,
-        marks: outcome.caveats().iter().cloned().chain(outcome.audit().marks()).collect(),
+        marks: outcome.marks(),
         output: None,
     }
 }

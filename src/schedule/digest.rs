@@ -86,7 +86,7 @@ impl Verdict {
             } else {
                 text.to_owned()
             },
-            marks: outcome.caveats().iter().cloned().chain(audit.marks()).collect(),
+            marks: outcome.marks(),
             sources: cited.map(|citation| citation.url.clone()).collect(),
         })
     }

@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use chrono::DateTime;
-
 use super::jobs::{calendar, settle};
 use crate::journal::{Journal, Result, Timetable};
 use crate::messages::{Charge, CronJob, Firing, RunStatus, SessionId, Timestamp, Timing, Ward};
@@ -122,6 +120,6 @@ fn give_up(timetable: &Timetable, session: &SessionId) -> Result<()> {
 }
 
 fn session_name(job: &CronJob, planned: Timestamp, suffix: &str) -> SessionId {
-    let stamp = DateTime::from_timestamp_millis(planned.0).unwrap_or_default().format("%Y%m%d-%H%M%S");
+    let stamp = planned.utc().format("%Y%m%d-%H%M%S");
     format!("cron-{}-{stamp}{suffix}", job.id).as_str().into()
 }

@@ -10,7 +10,7 @@ use crate::messages::text::{clip, did_you_mean, one_line};
 use crate::messages::{CronJob, JobState, Limits, RunStatus, SessionId, Setup, Timestamp, Timing, Ward};
 
 pub const MAX_NAME_CHARS: usize = 100;
-pub const MAX_PROMPT_BYTES: usize = 100_000;
+const MAX_PROMPT_BYTES: usize = 100_000;
 pub const NO_SCHEDULER: &str = "no scheduler is running, so nothing fires until `hakase daemon`, the TUI or `hakase cron tick` \
                                 runs; `hakase service install` keeps one running";
 
@@ -78,9 +78,8 @@ pub fn save(timetable: &Timetable, mut job: CronJob, change: Change, now: Timest
         job.timing = parse(&text, Zone::stored(&job.zone), now).map_err(Error::Refused)?;
         job.schedule = one_line(&text, usize::MAX);
     }
-    if job.prompt.trim().is_empty() || job.prompt.len() > MAX_PROMPT_BYTES {
-        return refuse(format!("a job needs a prompt, of at most {MAX_PROMPT_BYTES} bytes"));
-    } else if job.name.chars().count() > MAX_NAME_CHARS {
+    check_prompt(&job.prompt).map_err(Error::Refused)?;
+    if job.name.chars().count() > MAX_NAME_CHARS {
         return refuse(format!("a job's name has at most {MAX_NAME_CHARS} characters"));
     }
     let is_replanned = change.schedule.is_some() || change.repeat.is_some();
@@ -107,6 +106,13 @@ pub fn save(timetable: &Timetable, mut job: CronJob, change: Change, now: Timest
         ));
     }
     timetable.put_job(&job, now).map(|()| job)
+}
+
+pub fn check_prompt(prompt: &str) -> std::result::Result<(), String> {
+    if prompt.trim().is_empty() || prompt.len() > MAX_PROMPT_BYTES {
+        return Err(format!("a job needs a prompt, of at most {MAX_PROMPT_BYTES} bytes"));
+    }
+    Ok(())
 }
 
 /// Makes the state and the next time agree.

@@ -55,9 +55,7 @@ impl Zone {
 
     pub(super) fn at(self, instant: Timestamp) -> DateTime<FixedOffset> {
         let offset = FixedOffset::east_opt(self.rules().to_offset(exact(instant)).seconds());
-        DateTime::from_timestamp_millis(instant.0)
-            .unwrap_or_default()
-            .with_timezone(&offset.unwrap_or(Utc.fix()))
+        instant.utc().with_timezone(&offset.unwrap_or(Utc.fix()))
     }
 
     /// None in a gap, and two in a repeated hour.

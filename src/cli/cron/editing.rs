@@ -78,11 +78,8 @@ impl JobFlags {
         if let Some(folder) = &self.workspace {
             job.workspace = context.folder(Some(folder))?;
         }
-        let Setup { model, config } = context.setup();
-        job.setup = Setup {
-            model: model.or(job.setup.model).filter(|name| !name.is_empty()),
-            config: config.or(job.setup.config),
-        };
+        job.setup = context.setup().or(job.setup);
+        job.setup.model.take_if(|name| name.is_empty());
         let context = &context.without_model().with_setup(&job.setup);
         let mut config = launch::settings(context, &job.workspace)?;
         let text =

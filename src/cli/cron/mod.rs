@@ -10,7 +10,7 @@ use super::{Context, Error, Result, import, launch, prune, remote, unattended};
 use crate::actors::{Office, Stops};
 use crate::control::bell;
 use crate::journal::{self, Journal};
-use crate::messages::{Command, CronJob, JobState, RunStatus, Setup, Timestamp};
+use crate::messages::{Command, CronJob, JobState, RunStatus, Timestamp};
 use crate::schedule::care::End;
 use crate::schedule::{self, Calendar, Zone, fire_now, jobs};
 use crate::ui::{self, Tone};
@@ -217,10 +217,7 @@ async fn until_stopped(office: &Office, work: impl Future<Output = journal::Resu
 }
 
 async fn run(context: &Context, journal: &Journal, job: &CronJob) -> Result {
-    let Setup { model, config } = context.setup();
-    let setup =
-        Setup { model: model.or(job.setup.model.clone()), config: config.or(job.setup.config.clone()) };
-    let job = CronJob { setup, ..job.clone() };
+    let job = CronJob { setup: context.setup().or(job.setup.clone()), ..job.clone() };
     let (office, mut ownership) = (office(context, journal), None);
     // A run that a crash has cut off would stand in the way for as long as no scheduler comes.
     let unfinished = journal.timetable(|timetable| jobs::active_run(timetable, &job))?;
@@ -257,9 +254,8 @@ async fn run(context: &Context, journal: &Journal, job: &CronJob) -> Result {
         ));
     }
     if status == Some(RunStatus::Ok) {
-        let marks: Vec<String> = outcome.caveats().iter().cloned().chain(outcome.audit().marks()).collect();
         ui::unless_reader_left(ui::print(&ui::inert(
-            &(outcome.text().trim().to_owned() + &schedule::digest::marks(&marks)),
+            &(outcome.text().trim().to_owned() + &schedule::digest::marks(&outcome.marks())),
         )))?;
     }
     Ok(match status {

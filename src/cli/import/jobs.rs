@@ -9,7 +9,7 @@ use super::{Destination, Item};
 use crate::journal::{Intake, Result, Timetable};
 use crate::messages::text::{head, one_line};
 use crate::messages::{CronJob, Digest, Firing, JobState, RunStatus, Setup, Timestamp, Timing};
-use crate::schedule::jobs::{self, MAX_NAME_CHARS, MAX_PROMPT_BYTES};
+use crate::schedule::jobs::{self, MAX_NAME_CHARS};
 use crate::schedule::{self, Zone};
 
 /// With that, the name of a run's session is still valid.
@@ -81,9 +81,8 @@ impl GoJob {
             return Err(format!("it is the built-in job \"{}\", which has no counterpart here", self.native));
         } else if item.source.is_empty() {
             return Err("it has no id".to_owned());
-        } else if self.prompt.trim().is_empty() || self.prompt.len() > MAX_PROMPT_BYTES {
-            return Err(format!("a job needs a prompt, of at most {MAX_PROMPT_BYTES} bytes"));
         }
+        jobs::check_prompt(&self.prompt)?;
         let (zone, state) = (Zone::UTC, self.state.trim().to_lowercase());
         let mut job = CronJob {
             id: file_safe(&item.source),

@@ -4,7 +4,7 @@ mod jobs;
 mod outbox;
 mod wards;
 
-use rusqlite::{Connection, Params, TransactionBehavior};
+use rusqlite::{Connection, Params};
 use serde::de::DeserializeOwned;
 
 pub(super) use wards::{forget, stir};
@@ -24,17 +24,7 @@ impl Journal {
 
     /// All of the changes or none, and on disk before this returns.
     pub fn change_timetable<T>(&self, change: impl FnOnce(&Timetable) -> Result<T>) -> Result<T> {
-        let mut connection = self.connection();
-        connection.execute_batch("PRAGMA synchronous = FULL")?;
-        let commit = || {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let result = change(&Timetable(&transaction))?;
-            transaction.commit()?;
-            Ok(result)
-        };
-        let result = commit();
-        connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-        result
+        self.commit(true, |connection| change(&Timetable(connection)))
     }
 }
 

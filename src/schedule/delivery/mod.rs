@@ -11,7 +11,7 @@ pub use mail::check_address;
 pub use webhook::{forget_addresses, store_address};
 
 use super::{care, digest};
-use crate::config::{Delivery, Environment, Home};
+use crate::config::{BASE_DELAY, Delivery, Environment, Home};
 use crate::journal::{Result, Timetable};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{CronJob, Letter, Parcel, ParcelState, Target, Timestamp};
@@ -80,7 +80,7 @@ pub fn record(
     settings: Option<&Delivery>,
     now: Timestamp,
 ) -> Result<Parcel> {
-    let base = settings.map_or(Duration::from_secs(1), |settings| settings.base_delay);
+    let base = settings.map_or(BASE_DELAY, |settings| settings.base_delay);
     let delay = base.saturating_mul(RETRY_FACTOR << parcel.attempts.min(20));
     // After a long downtime, one failure is too little to go by.
     let is_overdue = now.since(parcel.letter.at) > GIVE_UP_AFTER && parcel.attempts >= 10;

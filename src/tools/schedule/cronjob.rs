@@ -99,8 +99,8 @@ impl Cronjob {
             }
             "update" | "edit" => told("Updated", &jobs::save(timetable, own()?, change, now)?),
             "pause" => {
-                told("Paused", &jobs::set_paused(timetable, own()?, true, now)?)
-                    + &jobs::still_running(timetable, &own()?)?
+                let job = jobs::set_paused(timetable, own()?, true, now)?;
+                told("Paused", &job) + &jobs::still_running(timetable, &job)?
             }
             "resume" => told("Resumed", &jobs::set_paused(timetable, own()?, false, now)?),
             "remove" | "delete" => {
