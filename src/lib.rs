@@ -35,8 +35,11 @@ mod control;
 mod journal;
 mod web;
 
-mod documents;
 mod sandbox;
+
+mod workspace;
+
+mod documents;
 
 mod config;
 
@@ -59,6 +62,8 @@ pub fn main() -> ExitCode {
 pub fn init() -> Hakase {
     let helper = if sandbox::keeper::is_this_process() {
         sandbox::keeper::main
+    } else if sandbox::is_probe() {
+        sandbox::probe
     } else if web::reading::reader::is_this_process() {
         web::reading::reader::main
     } else {

@@ -61,7 +61,10 @@ async fn expiry(session: &Session, agent: &AgentId, call: &CallId) -> journal::R
     session.stage.audience.until_present().await;
     sleep(Duration::from_secs(seconds)).await;
     let note = format!("no answer came within {seconds} s");
-    session.log.append(agent, Entry::Decided(Decision { call: call.clone(), approved: false, note }))?;
+    session.log.append(
+        agent,
+        Entry::Decided(Decision { call: call.clone(), approved: false, always: false, note }),
+    )?;
     // Another process may have been quicker.
     decision(session, call).await
 }
@@ -87,12 +90,19 @@ async fn pause_when_alone(session: &Session) -> journal::Error {
 
 fn reason(session: &Session, open: &[(AgentId, Request)]) -> String {
     let line = |(agent, request): &(AgentId, Request)| {
-        format!("{agent} asks for {} `{}`", request.tool, one_line(&request.action, 200))
+        format!(
+            "{agent} asks for {} `{}`, since {}",
+            request.tool,
+            one_line(&request.action, 200),
+            request.reason
+        )
     };
     let lines: Vec<String> = open.iter().take(MAX_LISTED).map(line).collect();
     let id = &session.info.id;
+    let offers_always = open.iter().any(|(_, request)| request.offers_always());
+    let always = if offers_always { " (with --always, for this project from now on)" } else { "" };
     format!(
-        "approval is needed: {}. Answer with `hakase approve {id}` or `hakase deny {id}`",
+        "approval is needed: {}. Answer with `hakase approve {id}`{always} or `hakase deny {id}`",
         lines.join("; ")
     )
 }

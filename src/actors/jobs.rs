@@ -12,7 +12,7 @@ use super::supervision::{Child, Tasks, Worker};
 use crate::journal::{self, Guard, JobRecord, Journal};
 use crate::messages::text::count;
 use crate::messages::{AgentId, CallId, Entry, Launch, MessageKind, Outcome, SessionId, StopCause};
-use crate::sandbox::{Cause, JobFolder};
+use crate::sandbox::{Cause, GitGuard, JobFolder};
 
 const ID: &str = "jobs";
 /// How much of a job's output the news of its end holds.
@@ -86,6 +86,8 @@ impl Jobs {
     /// The orchestrator inherits the jobs of a sub-agent that has ended.
     fn tell(&self, JobRecord { owner, launch, .. }: JobRecord, changed: Vec<String>) -> journal::Result<()> {
         let (log, folder) = (&self.session.log, folder(&self.session, &launch));
+        // Its keeper has done this, unless that was killed too.
+        GitGuard::enforce(&folder.git_note(), Some(&self.session.bench.sandbox.listing));
         let has_left = log.ask(|journal, id| journal.has_left(id, &owner))?;
         let (agent, output) =
             (if has_left { AgentId::orchestrator() } else { owner }, folder.output(OUTPUT_CHARS));

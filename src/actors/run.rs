@@ -72,7 +72,13 @@ impl Stage {
         (library, sandbox.paths) = Library::open(&config, &env, journal.home(), sandbox.paths);
         let (watched, id) = (board.clone(), info.id.clone());
         let bench = Workbench {
-            tracker: Tracker::new(journal, &info.id, &sandbox.paths, &config.secrets, config.undo_max_files)?,
+            tracker: Tracker::new(
+                journal,
+                &info.id,
+                (&sandbox.paths, sandbox.listing.clone()),
+                &config.secrets,
+                config.undo,
+            )?,
             shells: Default::default(),
             log: log.clone(),
             sandbox,

@@ -12,9 +12,9 @@ use super::supervision::{Child, Tasks, Worker, panic_message};
 use super::{agent, approval};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Effect, Entry, Request, ShellState, ToolCall, ToolResult, Toolset};
+use crate::messages::{AgentId, CallId, Effect, Entry, ShellState, ToolCall, ToolResult, Toolset};
 use crate::skills::allowed;
-use crate::tools::{self, Answer, Call, KnownFiles, Prepared, Problem, Ruling, Standing};
+use crate::tools::{self, Answer, Call, KnownFiles, Problem, Ruling, Standing};
 
 pub enum Message {
     /// May be sent any number of times for one call.
@@ -78,13 +78,14 @@ async fn run(
     Job { agent, call, standing, known_files, shell, result_chars }: Job,
 ) -> journal::Result<()> {
     let mut activity = session.meter.begin(false);
-    let (mut cut_off, mut launch) = (None, None);
+    let (mut cut_off, mut launch, mut request) = (None, None, None);
     for record in session.log.read(Selection::Call(&call.id))? {
         match record.entry {
             // These reconcile themselves when they are run again.
             Entry::CallStarted { .. }
             | Entry::Intent { effect: Effect::Write { .. } | Effect::SkillCommands, .. } => {}
-            Entry::Requested(_) | Entry::Decided(_) | Entry::JobEnded { .. } => {}
+            Entry::Decided(_) | Entry::JobEnded { .. } => {}
+            Entry::Requested(earlier) => request = Some(earlier),
             Entry::Intent { effect, .. } => cut_off = Some(effect),
             Entry::Launched(job) => launch = Some(job),
             // It has its result, or somebody else will give it one.
@@ -114,25 +115,35 @@ async fn run(
         .log
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
     let was_sound = prepared.is_ok();
-    match &prepared {
-        _ if cut_off.is_some() => {}
-        Ok(Prepared { ruling: Ruling::Refuse(reason), .. }) => prepared = Err(reason.clone()),
-        Ok(Prepared { ruling: Ruling::Ask(reason), action, .. }) => {
-            let (tool, action, reason) = (call.name.clone(), action.clone(), reason.clone());
-            drop(activity);
-            let leave =
-                approval::obtain(session, &agent, Request { call: call.id.clone(), tool, action, reason })
-                    .await?;
-            activity = session.meter.begin(false);
-            prepared = leave.and(prepared);
+    let (bench, id) = (session.bench.clone(), call.id.clone());
+    let permit = bench.sandbox.permit(&[]).into();
+    let mut context =
+        Call { bench, agent: agent.clone(), id, permit, known_files, shell, result_chars, standing };
+    // The first look at a large workspace takes a while.
+    session.board.pulses.excuse(agent.as_str(), &step);
+    if let Some(tool) = prepared.as_ref().ok().filter(|_| cut_off.is_none()) {
+        // A request that has been made stands, whatever has changed since: its answer may have been a no.
+        let due = match request.filter(|_| !matches!(tool.ruling, Ruling::Refuse(_))) {
+            Some(earlier) => Ok(Some(earlier)),
+            None => tools::request_for(&context, &call.name, tool, rules).await,
+        };
+        match due {
+            Ok(None) => {}
+            Ok(Some(request)) => {
+                drop(activity);
+                let grants = request.grants.clone();
+                let leave = approval::obtain(session, &agent, request).await?;
+                activity = session.meter.begin(false);
+                session.board.pulses.excuse(agent.as_str(), &step);
+                context.permit = session.bench.sandbox.permit(&grants).into();
+                prepared = leave.and(prepared);
+            }
+            Err(Problem::Journal(error)) => return Err(error),
+            Err(refusal) => prepared = Err(refusal.to_string()),
         }
-        _ => {}
     }
     let (_activity, is_forbidden) = (activity, was_sound && prepared.is_err());
-    session.board.pulses.excuse(agent.as_str(), &step);
 
-    let (bench, id) = (session.bench.clone(), call.id.clone());
-    let context = Call { bench, agent: agent.clone(), id, known_files, shell, result_chars, standing };
     let work = async {
         match launch {
             Some(launch) => Ok(tools::report_launch(&context, &launch)),

@@ -113,6 +113,7 @@ async fn answer_questions(session: Arc<Session>, _present: Counted) {
                 let Some(line) = line else { return };
                 let text = session.bench.secrets.hide(&line).into_owned();
                 if let Ok((agent, entry)) = session.log.ask(|journal, id| journal.typed_answer(id, text)) {
+                    let _ = session.log.journal().keep_grants(&session.info.id, &entry);
                     let _ = session.log.append(&agent, entry);
                 }
             }

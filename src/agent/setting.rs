@@ -15,13 +15,19 @@ pub fn place(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
     if !toolsets.contains(&Toolset::Exec) && !toolsets.contains(&Toolset::Python) {
         return place;
     }
-    let files = match sandbox.wall {
+    let files = match &sandbox.wall {
         Wall::Off => "",
-        Wall::Paths => "keep to this folder and $TMPDIR; ",
-        _ => "commands write only here and in $TMPDIR, and read no credentials; ",
+        wall if wall.has_mounts() => {
+            "only what you write here reaches the user, since /tmp and ~ are private; their other files are closed, \
+             and secrets in files such as .env are stand-ins; "
+        }
+        wall if wall.is_enforced() => {
+            "write here or in $TMPDIR; ~ is private, and the user's other files are closed; "
+        }
+        _ => "keep to this folder and $TMPDIR; ",
     };
     let network = if sandbox.terms.allow_network { "open" } else { "closed" };
-    format!("{place} Sandbox {}: {files}the network is {network}.", sandbox.wall)
+    format!("{place} Sandbox {}: {files}the network is {network}.", sandbox.wall.name())
 }
 
 /// The latest first. Empty if there are none, or if the agent could use none.

@@ -57,6 +57,7 @@ async fn send_typed_lines(context: &Context, journal: &Journal, session: &Sessio
     if !io::stdin().is_terminal() || !journal.is_owned(&session.id) {
         return Ok(());
     }
+    context.refuse_agents("attach")?;
     context.note("type a line to steer or to answer; Ctrl-C leaves the session running");
     let (sender, mut lines) = mpsc::channel(1);
     std::thread::spawn(move || {

@@ -19,6 +19,15 @@ pub struct Choice {
 }
 
 #[derive(clap::Args)]
+pub struct Approve {
+    #[command(flatten)]
+    choice: Choice,
+    /// Grant the same for this project from now on; `hakase permissions` takes it back
+    #[arg(long)]
+    always: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Deny {
     #[command(flatten)]
     choice: Choice,
@@ -27,19 +36,29 @@ pub struct Deny {
     reason: String,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    No,
+    Once,
+    Always,
+}
+
+impl Approve {
+    pub async fn execute(self, context: &Context) -> Result {
+        context.refuse_agents("approve")?;
+        self.choice.decide(context, if self.always { Answer::Always } else { Answer::Once }, "").await
+    }
+}
+
 impl Deny {
     pub async fn execute(self, context: &Context) -> Result {
-        self.choice.decide(context, false, &self.reason).await
+        self.choice.decide(context, Answer::No, &self.reason).await
     }
 }
 
 impl Choice {
-    pub async fn approve(self, context: &Context) -> Result {
-        context.refuse_agents("approve")?;
-        self.decide(context, true, "").await
-    }
-
-    async fn decide(self, context: &Context, approved: bool, note: &str) -> Result {
+    async fn decide(self, context: &Context, answer: Answer, note: &str) -> Result {
+        let (approved, always) = (answer != Answer::No, answer == Answer::Always);
         let (journal, id) = (context.journal()?, &self.id);
         let info = journal.session(id)?;
         let (note, mut open) =
@@ -68,7 +87,8 @@ impl Choice {
 
         let mut is_running = false;
         for (agent, request) in chosen {
-            let decision = Decision { call: request.call.clone(), approved, note: note.clone() };
+            let decision = Decision { call: request.call.clone(), approved, always, note: note.clone() };
+            let lasting: Vec<String> = request.lasting_grants(&decision).map(ToString::to_string).collect();
             is_running = remote::deliver(&journal, id, agent.clone(), Entry::Decided(decision)).await?;
             let text = format!(
                 "{}: {}",
@@ -76,6 +96,9 @@ impl Choice {
                 ui::describe_request(&agent, &request)
             );
             ui::unless_reader_left(ui::print(&context.palette().paint(Tone::Plain, &text)))?;
+            for grant in lasting {
+                context.note(&format!("from now on, agents in this project may {}", one_line(&grant, 200)));
+            }
         }
         if !rest.is_empty() {
             context.note(&format!("still open:{rest}"));

@@ -18,6 +18,7 @@ mod library;
 mod limits;
 mod mcp;
 mod models;
+mod permissions;
 mod prompt;
 mod prune;
 mod remote;
@@ -86,9 +87,11 @@ enum Command {
     /// Stop a session, leaving it resumable, or cancel one of its sub-agents
     Stop(stop::Stop),
     /// Let a call that waits for approval run
-    Approve(decide::Choice),
+    Approve(decide::Approve),
     /// Refuse a call that waits for approval
     Deny(decide::Deny),
+    /// List or revoke what `approve --always` has granted for this project
+    Permissions(permissions::Permissions),
     /// Preview and revert the file changes of a session's last turn
     Undo(undo::Undo),
     /// Open the TUI on a session that another process runs, or follow it line by line
@@ -181,8 +184,9 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Resume(resume) => resume.execute(&context).await,
             Command::Send(send) => send.execute(&context).await,
             Command::Stop(stop) => stop.execute(&context).await,
-            Command::Approve(choice) => choice.approve(&context).await,
+            Command::Approve(approve) => approve.execute(&context).await,
             Command::Deny(deny) => deny.execute(&context).await,
+            Command::Permissions(permissions) => permissions.execute(&context),
             Command::Undo(undo) => undo.execute(&context).await,
             Command::Attach(attach) => attach.execute(&context).await,
             Command::Tree(tree) => tree.execute(&context).await,

@@ -5,14 +5,14 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{Context, Error, Result};
-use crate::config::Config;
+use crate::journal::snapshots::Snapshots;
 use crate::journal::{Guard, Journal};
 use crate::messages::text::count;
 use crate::messages::{AgentId, Entry, SessionId, Timestamp};
 use crate::sandbox::{Confinement, JobFolder};
 use crate::ui::tui::{News, Offer, Wish};
 use crate::ui::{self, Palette, Tone, keyboard};
-use crate::undo::{Action, MAX_FILE_BYTES, Plan, Tracker};
+use crate::undo::{Action, Item, Plan, Tracker};
 
 /// Of the files that are reverted. Those that are not are all named.
 const MAX_NAMED: usize = 100;
@@ -39,6 +39,9 @@ struct Line {
     action: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    /// For a repository, which references go where.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    moves: Vec<String>,
 }
 
 impl Undo {
@@ -61,11 +64,8 @@ impl Undo {
             let question = format!("Revert {}?", count(number, "file"));
             if number == 0 || self.json || !keyboard::is_ours() || !keyboard::confirm(&question).await {
                 context.note(&match number {
-                    0 => format!("nothing to undo; {}", limits()),
-                    _ => format!(
-                        "nothing was changed; `hakase undo {id} --yes` reverts this. Note that {}",
-                        limits()
-                    ),
+                    0 => "nothing to undo".to_owned(),
+                    _ => format!("nothing was changed; `hakase undo {id} --yes` reverts this"),
                 });
                 return Ok(ExitCode::SUCCESS);
             }
@@ -111,9 +111,7 @@ pub fn in_tui(
         ));
     }
     let preview = lines(&plan);
-    let details = [rows(Palette::PLAIN, &preview), plan.gap.iter().cloned().collect(), vec![limits()]]
-        .concat()
-        .join("\n");
+    let details = [rows(Palette::PLAIN, &preview), plan.gap.iter().cloned().collect()].concat().join("\n");
     Ok(match reverted(&preview) {
         0 => News::Report("Nothing to undo".to_owned(), details),
         number => {
@@ -135,7 +133,11 @@ fn revert(
     plan.apply(&copies);
     let outcome = lines(plan);
     record(journal, id, plan)?;
-    let mut summary = format!("reverted {}; {}", count(reverted(&outcome), "file"), limits());
+    let mut summary = format!("reverted {}", count(reverted(&outcome), "file"));
+    let jobs = JobFolder::running(journal.home(), id).len();
+    if jobs > 0 {
+        summary += &format!("; {} went on running, and may need a restart", count(jobs, "background job"));
+    }
     if copies.exists() {
         summary += &format!("\nwhat was removed or overwritten is in {}", copies.display());
     }
@@ -150,8 +152,9 @@ fn rows(palette: Palette, lines: &[Line]) -> Vec<String> {
     let (reverted, left): (Vec<&Line>, Vec<&Line>) = lines.iter().partition(|line| line.reason.is_none());
     let paint = |line: &&Line| {
         let tone = if line.reason.is_some() { Tone::Warning } else { Tone::Good };
-        let reason = line.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-        let text = format!("{}{reason}", line.path.replace('\n', "\\n"));
+        let details = line.reason.iter().chain(&line.moves).cloned().collect::<Vec<_>>().join("; ");
+        let details = if details.is_empty() { details } else { format!(" ({details})") };
+        let text = format!("{}{details}", line.path.replace('\n', "\\n"));
         format!(
             "{} {}",
             palette.paint(tone, &format!("{:7}", line.action)),
@@ -164,11 +167,6 @@ fn rows(palette: Palette, lines: &[Line]) -> Vec<String> {
 }
 
 fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Result<Option<Plan>> {
-    if !JobFolder::running(journal.home(), id).is_empty() {
-        return Err(Error::Failed(format!(
-            "a background job may still change files; end it with `hakase stop {id}`"
-        )));
-    }
     let (workspace, (_, terms)) = (journal.session(id)?.workspace, journal.last_turn(id)?);
     if !workspace.is_dir() {
         return Err(Error::Failed(format!(
@@ -179,13 +177,15 @@ fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Resu
     let roots = terms.map(|terms| terms.roots).unwrap_or_default();
     let paths = Confinement::of_workspace(&workspace, &roots, &context.home, &context.env);
     let config = context.config_quietly(&workspace, &mut Default::default());
-    let max_files = config.map_or(Config::UNDO_MAX_FILES, |config| config.undo_max_files);
-    let tracker = Tracker::new(journal, id, &paths, &context.secrets(&workspace), max_files)?;
-    Ok(Plan::new(&tracker, all)?)
+    let limits = config.map(|config| config.undo).unwrap_or_default();
+    let tracker =
+        Tracker::new(journal, id, (&paths, paths.listing().into()), &context.secrets(&workspace), limits)?;
+    let database = Snapshots::file(&context.home, paths.workspace());
+    Plan::new(tracker, all).map_err(|error| Error::Failed(Snapshots::explain(&database, &error)))
 }
 
 fn lines(plan: &Plan) -> Vec<Line> {
-    let line = |(path, action): (String, &Action)| {
+    let line = |Item { name, action, moves }| {
         let (action, reason) = match action {
             Action::Nothing => return None,
             Action::Restore => ("restore", None),
@@ -194,25 +194,25 @@ fn lines(plan: &Plan) -> Vec<Line> {
             Action::Lost(reason) => ("lost", Some(reason.clone())),
             Action::Failed(cause) => ("failed", Some(cause.clone())),
         };
-        Some(Line { path, action, reason })
+        Some(Line { path: name, action, reason, moves: moves.to_vec() })
     };
-    plan.steps().filter_map(line).collect()
+    plan.items().filter_map(line).collect()
 }
 
 /// The model hears of it at its next call. That covers what an earlier undo did before it was cut off.
 fn record(journal: &Journal, id: &SessionId, plan: &mut Plan) -> Result<()> {
-    let mut reverted = plan.steps().filter(|(_, action)| action.reverts());
-    let files: Vec<String> = reverted.by_ref().take(MAX_NAMED).map(|(path, _)| path).collect();
+    let mut reverted = plan.items().filter(|item| item.action.reverts());
+    let describe = |item: Item| {
+        [item.name]
+            .into_iter()
+            .chain(item.moves.iter().map(|each| format!("({each})")))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let files: Vec<String> = reverted.by_ref().take(MAX_NAMED).map(describe).collect();
     let more = reverted.count();
     if !files.is_empty() {
         journal.append(id, Guard::None, &[(AgentId::orchestrator(), Entry::Undone { files, more })])?;
     }
     Ok(plan.finish()?)
-}
-
-fn limits() -> String {
-    format!(
-        "undo does not cover .git, files over {} MiB, or what commands did to ignored files",
-        MAX_FILE_BYTES >> 20
-    )
 }

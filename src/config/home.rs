@@ -184,6 +184,20 @@ impl Home {
         self.0.join("tmp").join(file_name(session))
     }
 
+    /// What the user has granted the commands of a project.
+    pub fn grants(&self, workspace: &Path) -> PathBuf {
+        self.0.join("trust/grants").join(folder_name(workspace))
+    }
+
+    pub fn private_homes(&self) -> PathBuf {
+        self.0.join("projects")
+    }
+
+    /// The home folder and the layers that a project's commands write to.
+    pub fn private_home(&self, workspace: &Path) -> PathBuf {
+        self.private_homes().join(folder_name(workspace))
+    }
+
     /// Creates a folder, and any parents, that only the user can enter.
     pub fn create_private(folder: &Path) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)
@@ -193,6 +207,10 @@ impl Home {
 /// Hashed, so that the length and the case of a session's name do not matter.
 fn file_name(session: &SessionId) -> String {
     Digest::of(session.as_str().as_bytes()).short().to_owned()
+}
+
+fn folder_name(workspace: &Path) -> String {
+    Digest::of(workspace.as_os_str().as_encoded_bytes()).short().to_owned()
 }
 
 pub(super) fn expand_tilde(path: &str, user_home: Option<&Path>) -> PathBuf {

@@ -149,6 +149,7 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("sandbox.allow_pip_install", Shape::Switch),
     ("sandbox.pass_env", Shape::List),
     ("sandbox.landlock_abi", Shape::Number(0, 255)),
+    ("sandbox.namespaces", Shape::Switch),
     ("sandbox.workspace_roots", Shape::List),
     ("sandbox.read_roots", Shape::List),
     ("sandbox.deny_roots", Shape::List),
@@ -165,6 +166,7 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("retention_days", Shape::Number(0, 36_500)),
     ("undo", Shape::Section),
     ("undo.max_files", Shape::Number(0, 10_000_000)),
+    ("undo.max_mb", Shape::Number(1, 1 << 30)),
 ];
 
 /// Many programs have settings of these names. One shows that a project's file is ours only with one of these inside.
@@ -174,7 +176,7 @@ pub const COMMONPLACE: &[(&str, &[&str])] = &[
     ("budget", &["max_steps", "timeout", "tokens", "usd", "unattended_tokens"]),
     ("smtp", &[]),
     ("prices", &["input"]),
-    ("undo", &["max_files"]),
+    ("undo", &["max_files", "max_mb"]),
     ("headers", &[]),
     ("notify", &[]),
     ("retention_days", &[]),

@@ -19,6 +19,7 @@ mod preferences;
 mod rules;
 mod sandbox;
 mod search;
+pub mod secret_values;
 mod secrets;
 mod trust;
 mod vendors;
@@ -39,8 +40,9 @@ pub use model::{BASE_DELAY, Effort, LoopGuard, ModelConfig, Remote, Server, Thin
 pub use models::ModelsConfig;
 pub use network::{Network, WebLimits};
 pub use preferences::Preferences;
+pub use sandbox::UndoLimits;
 pub use search::{Backend, Search};
-pub use secrets::{Redactor, Secrets, is_secret_variable};
+pub use secrets::{Redactor, Secrets, is_withheld_variable};
 pub use trust::Trust;
 pub use vendors::{Provider, VENDORS};
 
@@ -91,8 +93,7 @@ pub struct Config {
     pub secrets: Secrets,
     /// Closed to tools and commands, like the user's other credentials.
     pub key_files: Vec<PathBuf>,
-    /// In a workspace with more files, undo does not follow commands.
-    pub undo_max_files: usize,
+    pub undo: UndoLimits,
     pub debug: bool,
     /// The keys of `models`.
     pub model_names: Vec<String>,
@@ -118,8 +119,6 @@ pub struct Tooling {
 }
 
 impl Config {
-    pub const UNDO_MAX_FILES: usize = 100_000;
-
     /// Reads every layer. Warnings are collected even when an error follows, since they often explain it.
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let (settings, workspace) = (Settings::load(sources, warnings)?, sources.workspace);
@@ -160,7 +159,7 @@ impl Config {
             setup: sources.flags.setup(),
             secrets,
             key_files: sandbox::key_files(&settings, workspace),
-            undo_max_files: settings.number("undo.max_files").unwrap_or(Self::UNDO_MAX_FILES),
+            undo: UndoLimits::of(&settings),
             debug,
             model_names: settings.model_names.into_iter().collect(),
             files: settings.files,

@@ -1,10 +1,34 @@
-//! The settings of the sandbox.
+//! The settings of the sandbox and of undo.
 
 use std::path::{Path, PathBuf};
 
 use super::Settings;
 use super::layers::Rank;
 use crate::messages::{Roots, SandboxMode, SandboxTerms};
+
+/// How much undo copies of one workspace. What git holds does not count.
+#[derive(Clone, Copy, Debug)]
+pub struct UndoLimits {
+    /// With 0, undo does not follow commands.
+    pub files: usize,
+    pub bytes: u64,
+}
+
+impl Default for UndoLimits {
+    fn default() -> Self {
+        Self { files: 100_000, bytes: 2 << 30 }
+    }
+}
+
+impl UndoLimits {
+    pub(super) fn of(settings: &Settings) -> Self {
+        let usual = Self::default();
+        Self {
+            files: settings.number("undo.max_files").unwrap_or(usual.files),
+            bytes: settings.number("undo.max_mb").map_or(usual.bytes, |megabytes: u64| megabytes << 20),
+        }
+    }
+}
 
 pub(super) fn terms(settings: &Settings) -> SandboxTerms {
     let mode = SandboxMode::named(settings.text("sandbox.mode"));
@@ -14,6 +38,7 @@ pub(super) fn terms(settings: &Settings) -> SandboxTerms {
         allow_pip_install: settings.switch("sandbox.allow_pip_install").unwrap_or(true),
         allow_fallback: settings.is_on("sandbox.allow_fallback"),
         pass_env: settings.list("sandbox.pass_env").unwrap_or_default().to_vec(),
+        namespaces: settings.switch("sandbox.namespaces").unwrap_or(true),
         landlock_abi: settings.number("sandbox.landlock_abi"),
     }
 }

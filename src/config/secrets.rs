@@ -1,41 +1,44 @@
 //! Knows the user's keys, in order to keep them out of the journal, the logs and child processes.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::secret_values::{is_secret_variable, random_parts, secret_parts_of_variable};
 use super::{Environment, Settings, Sources, Warnings, credentials};
 
-/// Variables that no command inherits.
-const SCRUBBED_PREFIXES: &[&str] =
-    &["HAKASE_", "AWS_", "GITHUB_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "OPENROUTER_"];
-const SCRUBBED_SUFFIXES: &[&str] =
-    &["_API_KEY", "_ACCESS_KEY", "_PRIVATE_KEY", "_SECRET_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
-const SCRUBBED_NAMES: &[&str] = &["API_KEY", "SECRET_KEY", "PGPASSWORD"];
-
-pub fn is_secret_variable(name: &str) -> bool {
-    let name = name.to_uppercase();
-    SCRUBBED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || SCRUBBED_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-        || SCRUBBED_NAMES.contains(&name.as_str())
+/// Whether no child process inherits this variable, for its name or for its value.
+pub fn is_withheld_variable(name: &str, value: &str) -> bool {
+    is_secret_variable(name) || !secret_parts_of_variable(name, value).is_empty()
 }
 
+/// All copies share the values, so a secret that the sandbox finds in a file is hidden everywhere from then on.
 #[derive(Clone, Debug, Default)]
-pub struct Secrets(Arc<[SecretString]>);
+pub struct Secrets(Arc<RwLock<Arc<[SecretString]>>>);
 
 impl Secrets {
     /// What stands in a text where a secret was.
     pub const MARK: &str = "[secret hidden]";
 
+    pub fn new(values: Vec<String>) -> Self {
+        let secrets = Self::default();
+        secrets.add(values);
+        secrets
+    }
+
     /// Placeholders such as "ollama" or "not-needed" are left out: hiding them would mangle ordinary text.
-    pub fn new(mut values: Vec<String>) -> Self {
-        values.retain(|value| {
+    pub fn add(&self, values: impl IntoIterator<Item = String>) {
+        let is_distinctive = |value: &String| {
             value.len() >= 12 || (value.len() >= 8 && value.contains(|c: char| c.is_ascii_digit()))
-        });
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        Self(values.into_iter().map(SecretString::from).collect())
+        };
+        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut values: Vec<String> = values.into_iter().filter(is_distinctive).collect();
+        values.extend(exposed(&known).map(str::to_owned));
+        values.sort_by(|first, second| (second.len(), second).cmp(&(first.len(), first)));
+        values.dedup();
+        *known = values.into_iter().map(SecretString::from).collect();
     }
 
     /// The keys in the settings, for a command that must work even if those name no model or cannot be read.
@@ -50,22 +53,26 @@ impl Secrets {
         )
     }
 
-    /// The values of the scrubbed variables that hold credentials, as opposed to regions or paths.
-    fn in_environment(env: &Environment) -> impl Iterator<Item = String> {
-        env.iter().filter_map(|(name, value)| {
-            let name = name.to_str()?;
+    /// The credentials in the withheld variables, as opposed to regions, paths and plain words.
+    fn in_environment(env: &Environment) -> Vec<String> {
+        let mut values = Vec::new();
+        for (name, value) in env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?))) {
             let is_credential =
                 ["_KEY", "_TOKEN", "_SECRET", "_PASSWORD"].iter().any(|end| name.ends_with(end));
-            (is_credential && is_secret_variable(name)).then(|| value.to_str().map(str::to_owned))?
-        })
+            values.extend((is_credential && is_secret_variable(name)).then_some(value));
+            let parts = secret_parts_of_variable(name, value).into_iter().filter_map(|part| value.get(part));
+            values
+                .extend(parts.filter(|part| part.len() < value.len() || random_parts(part).next().is_some()));
+        }
+        values.into_iter().map(str::to_owned).collect()
     }
 
     pub fn occur_in(&self, text: &str) -> bool {
-        self.values().any(|secret| text.contains(secret))
+        exposed(&self.values()).any(|secret| text.contains(secret))
     }
 
     pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.values().fold(text.into(), |text, secret| {
+        exposed(&self.values()).fold(text.into(), |text, secret| {
             if text.contains(secret) { text.replace(secret, Self::MARK).into() } else { text }
         })
     }
@@ -93,15 +100,19 @@ impl Secrets {
         Redactor { secrets: self.clone(), held: String::new(), decoder: encoding_rs::UTF_8.new_decoder() }
     }
 
-    fn values(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(ExposeSecret::expose_secret)
+    fn values(&self) -> Arc<[SecretString]> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
+}
+
+fn exposed(values: &[SecretString]) -> impl Iterator<Item = &str> {
+    values.iter().map(ExposeSecret::expose_secret)
 }
 
 /// Only for the socket to a job's keeper, which must hide them in its log when we are gone.
 impl Serialize for Secrets {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.values())
+        serializer.collect_seq(exposed(&self.values()))
     }
 }
 
@@ -131,7 +142,7 @@ impl Redactor {
                 .find(|start| safe.ends_with(start))
                 .map(str::len)
         };
-        let doubtful = self.secrets.values().filter_map(started).max().unwrap_or(0);
+        let doubtful = exposed(&self.secrets.values()).filter_map(started).max().unwrap_or(0);
         self.held = safe.split_off(safe.len() - doubtful);
         safe
     }

@@ -173,7 +173,9 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         ("sandbox.allow_network", _) => (is_on && !switch(mode.opens_network()), LOOSEN),
         ("sandbox.allow_pip_install", _) => (is_on && !switch(true), LOOSEN),
         ("sandbox.allow_fallback", _) => (is_on && !switch(false), LOOSEN),
-        ("sandbox.landlock_abi" | "undo.max_files", _) => (true, LOOSEN),
+        ("sandbox.landlock_abi" | "sandbox.namespaces" | "undo.max_files" | "undo.max_mb", _) => {
+            (true, LOOSEN)
+        }
         ("sandbox.allowed_commands", _) => (
             own_list.is_some_and(|own| !own.is_empty() && (setting.list().is_empty() || adds_to(own))),
             LOOSEN,

@@ -1,8 +1,9 @@
 //! What a session has begun and not closed: its turn, requests for approval, and background jobs.
 
 use super::entries::BETWEEN_STEPS;
-use super::{Journal, Result, Selection};
+use super::{Error, Journal, Result, Selection};
 use crate::messages::{AgentId, Decision, Entry, Launch, MessageKind, Request, Seq, SessionId, Terms};
+use crate::sandbox::Grants;
 
 /// A background job as the journal knows it.
 pub struct JobRecord {
@@ -35,6 +36,22 @@ impl Journal {
             Some((agent, request)) => (agent, Entry::Decided(Decision::typed(request.call, &line))),
             None => (AgentId::orchestrator(), Entry::message(MessageKind::Interjection, line)),
         })
+    }
+
+    /// If this entry answers an open request, stores what it grants for the project from now on.
+    pub fn keep_grants(&self, session: &SessionId, entry: &Entry) -> Result<()> {
+        let Entry::Decided(decision) = entry else { return Ok(()) };
+        let workspace = self.session(session)?.workspace;
+        let (grants, folder) = (Grants::of(self.home(), &workspace), self.home().grants(&workspace));
+        for (_, request) in
+            self.open_requests(session)?.iter().filter(|(_, request)| request.call == decision.call)
+        {
+            request
+                .lasting_grants(decision)
+                .try_for_each(|grant| grants.add(grant))
+                .map_err(Error::file(&folder))?;
+        }
+        Ok(())
     }
 
     /// Where the latest turn began, and its terms.

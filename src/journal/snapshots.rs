@@ -2,27 +2,40 @@
 //!
 //! It is apart from the journal because it is large, short-lived, and no loss to a session.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, TransactionBehavior, params};
 
 use super::{Error, Result, schema};
 use crate::config::Home;
 use crate::messages::{CallId, Digest, Seq, SessionId, Timestamp};
 
-const FORMAT: u32 = 1;
-const KEPT_FOR: Duration = Duration::from_secs(14 * 86_400);
+/// The first makes format 1, and each further one makes the next.
+const MIGRATIONS: &[&str] = &[include_str!("snapshots_1.sql"), include_str!("snapshots_2.sql")];
+pub const KEPT_FOR: Duration = Duration::from_secs(14 * 86_400);
 const KEPT_SESSIONS: u32 = 20;
-/// Another process may be taking the first snapshot.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// No transaction takes this long, unless its process has been suspended.
+const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+/// A draft of a large file that is this old was left by a crash.
+const DRAFT_LIFE: Duration = Duration::from_secs(3_600);
 
-/// A file, link or folder at one moment, as `DIGEST MODE`. `undo/` gives it its meaning.
+/// A file, link or folder at one moment. One that starts with a digest names its contents; `undo/` knows the rest.
 pub type Version = String;
+
+/// How contents are stored.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Plain = 0,
+    Sealed = 1,
+    /// In [`Snapshots::large_files`], named by the digest.
+    File = 2,
+}
 
 pub struct Change {
     pub path: PathBuf,
@@ -57,6 +70,26 @@ impl Snapshots {
         home.snapshots().join(format!("{}.db", Digest::of(workspace.as_os_str().as_bytes()).short()))
     }
 
+    pub fn large_files(database: &Path) -> PathBuf {
+        database.with_extension("files")
+    }
+
+    pub fn git_objects(database: &Path) -> PathBuf {
+        database.with_extension("objects")
+    }
+
+    /// Says what went wrong with this database, which the error itself would call the journal, and what to do.
+    pub fn explain(file: &Path, error: &Error) -> String {
+        let (file, Error::Database(cause)) = (file.display(), error) else { return error.to_string() };
+        match cause.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy) => {
+                format!("another hakase, perhaps a suspended one, has locked {file}")
+            }
+            Some(ErrorCode::DiskFull) => format!("the disk that holds {file} is full"),
+            _ => format!("{file} cannot be used ({cause}); remove it to start afresh"),
+        }
+    }
+
     pub fn open(file: &Path) -> Result<Self> {
         Home::create_private(file.parent().unwrap_or(file)).map_err(Error::file(file))?;
         let connection = Connection::open(file)?;
@@ -66,20 +99,28 @@ impl Snapshots {
         )?;
         let mut snapshots = Self(connection);
         match schema::version(&snapshots.0)? {
-            0 => snapshots.create()?,
-            FORMAT => {}
-            found => return Err(Error::Newer { path: file.to_owned(), found, known: FORMAT as usize }),
+            found if found as usize > MIGRATIONS.len() => {
+                return Err(Error::Newer { path: file.to_owned(), found, known: MIGRATIONS.len() });
+            }
+            found if found as usize == MIGRATIONS.len() => {}
+            _ => snapshots.migrate()?,
         }
         Ok(snapshots)
     }
 
-    fn create(&mut self) -> Result<()> {
+    fn migrate(&mut self) -> Result<()> {
         self.0.execute_batch("PRAGMA auto_vacuum = FULL")?;
         schema::enter_wal_mode(&self.0)?;
-        self.change(|Ledger(connection)| match schema::version(connection)? {
-            0 => Ok(connection.execute_batch(include_str!("snapshots.sql"))?),
-            _ => Ok(()),
+        // Another process may have been quicker.
+        self.change(|Ledger(connection)| {
+            let mut due = MIGRATIONS.iter().skip(schema::version(connection)? as usize);
+            Ok(due.try_for_each(|migration| connection.execute_batch(migration))?)
         })
+    }
+
+    /// A lock that has outlasted one wait is likely to outlast the next.
+    pub fn be_impatient(&self) -> Result<()> {
+        Ok(self.0.busy_timeout(PATIENCE_AFTER_FAILURE)?)
     }
 
     /// All of it or nothing, and one process at a time.
@@ -103,6 +144,9 @@ impl Snapshots {
             }
             ledger.run("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
             ledger.run("DELETE FROM scan WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
+            if ledger.last_scan()?.is_none() {
+                let _ = fs::remove_dir_all(Self::git_objects(ledger.database()));
+            }
             ledger.prune()
         })
     }
@@ -114,8 +158,8 @@ impl Snapshots {
             !file.exists() || matches!(age, Ok(Ok(age)) if age > KEPT_FOR)
         };
         for entry in fs::read_dir(home.snapshots()).into_iter().flatten().flatten() {
-            let parts =
-                ["db", "db-wal", "db-shm", "copies"].map(|ending| entry.path().with_extension(ending));
+            let parts = ["db", "db-wal", "db-shm", "files", "objects", "copies"]
+                .map(|ending| entry.path().with_extension(ending));
             if parts.iter().all(is_old) {
                 parts
                     .iter()
@@ -126,9 +170,11 @@ impl Snapshots {
 }
 
 impl Ledger<'_> {
-    /// Each path with its stamp.
-    pub fn files(&self) -> Result<HashMap<PathBuf, i64>> {
-        self.all("SELECT path, stamp FROM files", [], |row| Ok((path(row, 0)?, row.get(1)?)))
+    /// Each path with its stamp and version.
+    pub fn files(&self) -> Result<HashMap<OsString, (i64, Version)>> {
+        self.all("SELECT path, stamp, version FROM files", [], |row| {
+            Ok((path(row, 0)?.into(), (row.get(1)?, row.get(2)?)))
+        })
     }
 
     pub fn file(&self, path: &Path) -> Result<Option<(i64, Version)>> {
@@ -137,28 +183,57 @@ impl Ledger<'_> {
         })
     }
 
+    /// Returns false, and does nothing, if the path is on record.
+    pub fn add_file(&self, path: &Path, stamp: i64, version: &str) -> Result<bool> {
+        Ok(self.run("INSERT OR IGNORE INTO files VALUES (?, ?, ?)", params![bytes(path), stamp, version])?
+            > 0)
+    }
+
     pub fn put_file(&self, path: &Path, stamp: i64, version: &str) -> Result<()> {
         self.run("REPLACE INTO files VALUES (?, ?, ?)", params![bytes(path), stamp, version]).map(drop)
     }
 
-    pub fn remove_file(&self, path: &Path) -> Result<()> {
-        self.run("DELETE FROM files WHERE path = ?", [bytes(path)]).map(drop)
+    /// Returns the version that was on record.
+    pub fn remove_file(&self, path: &Path) -> Result<Option<Version>> {
+        self.one("DELETE FROM files WHERE path = ? RETURNING version", [bytes(path)], |row| row.get(0))
     }
 
-    pub fn put_contents(&self, digest: &str, contents: &[u8]) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO contents VALUES (?, ?)", params![digest, contents]).map(drop)
+    /// Returns whether they are new.
+    pub fn put_contents(&self, digest: &str, form: Form, stored: &[u8], size: u64) -> Result<bool> {
+        let values = params![digest, stored, form as u8, size as i64];
+        Ok(self.run("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", values)? > 0)
     }
 
-    pub fn contents(&self, digest: &str) -> Result<Option<Vec<u8>>> {
-        self.one("SELECT bytes FROM contents WHERE digest = ?", [digest], |row| row.get(0))
+    pub fn contents(&self, digest: &str) -> Result<Option<(Form, Vec<u8>)>> {
+        self.one("SELECT form, bytes FROM contents WHERE digest = ?", [digest], |row| {
+            let number = row.get::<_, u8>(0)?;
+            let form = [Form::Sealed, Form::File].into_iter().find(|form| *form as u8 == number);
+            Ok((form.unwrap_or(Form::Plain), row.get(1)?))
+        })
     }
 
-    pub fn last_scan(&self) -> Result<Option<Timestamp>> {
-        self.one("SELECT at FROM scan", [], |row| row.get(0).map(Timestamp))
+    /// How many contents are stored, and their bytes.
+    pub fn usage(&self) -> Result<(usize, u64)> {
+        let read = |row: &Row| Ok((row.get::<_, i64>(0)? as usize, row.get::<_, i64>(1)? as u64));
+        Ok(self.one("SELECT files, bytes FROM usage", [], read)?.unwrap_or_default())
+    }
+
+    /// Drops the contents of this version, unless something else needs them.
+    pub fn release(&self, version: &str) -> Result<()> {
+        let sql = "DELETE FROM contents WHERE digest = substr(?1, 1, 64)
+                   AND NOT EXISTS (SELECT 1 FROM files WHERE substr(version, 1, 4) != 'git:' AND substr(version, 1, 64) = substr(?1, 1, 64))
+                   AND NOT EXISTS (SELECT 1 FROM changes WHERE substr(before, 1, 64) = substr(?1, 1, 64))
+                   RETURNING digest, form";
+        self.remove_contents(sql, [version])
+    }
+
+    /// When the workspace was last scanned, and whether that scan took in ignored files and `.git`.
+    pub fn last_scan(&self) -> Result<Option<(Timestamp, bool)>> {
+        self.one("SELECT at, covers_all FROM scan", [], |row| Ok((Timestamp(row.get(0)?), row.get(1)?)))
     }
 
     pub fn mark_scan(&self, at: Timestamp) -> Result<()> {
-        self.run("REPLACE INTO scan VALUES (1, ?)", [at.0]).map(drop)
+        self.run("REPLACE INTO scan VALUES (1, ?, 1)", [at.0]).map(drop)
     }
 
     /// Drops what the session's earlier turn, and sessions that are long over, have left.
@@ -200,9 +275,30 @@ impl Ledger<'_> {
 
     /// Drops the contents that no version needs.
     pub fn prune(&self) -> Result<()> {
-        let sql = "DELETE FROM contents WHERE digest NOT IN (SELECT substr(version, 1, 64) FROM files
-                   UNION ALL SELECT substr(before, 1, 64) FROM changes WHERE before IS NOT NULL)";
-        self.run(sql, []).map(drop)
+        for file in fs::read_dir(Snapshots::large_files(self.database())).into_iter().flatten().flatten() {
+            let age = file.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
+            let is_known = self.contents(&file.file_name().to_string_lossy())?.is_some();
+            if !is_known && matches!(age, Ok(Ok(age)) if age > DRAFT_LIFE) {
+                let _ = fs::remove_file(file.path());
+            }
+        }
+        let sql = "DELETE FROM contents WHERE digest NOT IN (
+                   SELECT substr(version, 1, 64) FROM files WHERE substr(version, 1, 4) != 'git:'
+                   UNION ALL SELECT substr(before, 1, 64) FROM changes WHERE before IS NOT NULL)
+                   RETURNING digest, form";
+        self.remove_contents(sql, [])
+    }
+
+    fn remove_contents(&self, sql: &str, values: impl Params) -> Result<()> {
+        let removed: Vec<(String, u8)> = self.all(sql, values, |row| Ok((row.get(0)?, row.get(1)?)))?;
+        for (digest, _) in removed.iter().filter(|(_, form)| *form == Form::File as u8) {
+            let _ = fs::remove_file(Snapshots::large_files(self.database()).join(digest));
+        }
+        Ok(())
+    }
+
+    fn database(&self) -> &Path {
+        Path::new(self.0.path().unwrap_or_default())
     }
 
     pub fn watches(&self) -> Result<Vec<StoredWatch>> {
@@ -253,8 +349,15 @@ impl Ledger<'_> {
         })
     }
 
-    pub fn changed_paths(&self) -> Result<HashSet<PathBuf>> {
-        self.all("SELECT path FROM changes", [], |row| path(row, 0))
+    pub fn has_change(&self, session: &SessionId, path: &Path) -> Result<bool> {
+        let sql = "SELECT 1 FROM changes WHERE session = ? AND path = ?";
+        Ok(self.one(sql, params![session.as_str(), bytes(path)], |_| Ok(()))?.is_some())
+    }
+
+    /// For a file that is as it was, and whose contents are now kept in another way.
+    pub fn rename_version(&self, path: &Path, old: &str, new: &str) -> Result<()> {
+        let sql = "UPDATE changes SET after = ? WHERE session IN (SELECT session FROM turns) AND path = ? AND after = ?";
+        self.run(sql, params![new, bytes(path), old]).map(drop)
     }
 
     pub fn remove_change(&self, session: &SessionId, path: &Path) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::CallId;
+use super::{CallId, Grant};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -80,12 +80,30 @@ pub struct Request {
     pub action: String,
     /// Why it needs leave.
     pub reason: String,
+    /// What a yes opens.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+}
+
+impl Request {
+    /// Whether "always" would mean more than "yes".
+    pub fn offers_always(&self) -> bool {
+        self.grants.iter().any(|grant| !grant.is_asked_once())
+    }
+
+    /// The grants that this answer makes for the project from now on.
+    pub fn lasting_grants(&self, decision: &Decision) -> impl Iterator<Item = &Grant> {
+        self.grants.iter().filter(|grant| decision.approved && (decision.always || grant.is_asked_once()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub call: CallId,
     pub approved: bool,
+    /// Whether the approval holds for the project from now on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub always: bool,
     /// For the model, with a denial.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
@@ -95,8 +113,10 @@ impl Decision {
     /// From a typed line. Whatever is not a yes denies, and tells the model why.
     pub fn typed(call: CallId, line: &str) -> Self {
         let words = line.to_lowercase().replace(['.', ',', '!'], "").replace("please", "");
-        let approved = matches!(words.trim(), "y" | "yes" | "ok" | "okay" | "sure" | "approve" | "go ahead");
+        let always = matches!(words.trim(), "always" | "yes always");
+        let approved =
+            always || matches!(words.trim(), "y" | "yes" | "ok" | "okay" | "sure" | "approve" | "go ahead");
         let is_bare = approved || matches!(words.trim(), "n" | "no" | "deny");
-        Self { call, approved, note: if is_bare { String::new() } else { line.trim().to_owned() } }
+        Self { call, approved, always, note: if is_bare { String::new() } else { line.trim().to_owned() } }
     }
 }

@@ -9,6 +9,7 @@ mod conversation;
 mod delegation;
 mod entry;
 mod event;
+mod grant;
 mod guidance;
 mod ids;
 mod limits;
@@ -30,6 +31,7 @@ pub use conversation::{
 pub use delegation::{Order, Origin, Role};
 pub use entry::{Effect, Entry, FileVersion, MessageKind, Objection, Record, ResumePhase, ToolResult};
 pub use event::{Event, EventKind, Method};
+pub use grant::{Gap, Grant};
 pub use guidance::{Brief, Invocation, Restriction, Versions};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};

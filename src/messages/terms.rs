@@ -85,6 +85,8 @@ pub struct SandboxTerms {
     pub pass_env: Vec<String>,
     /// The newest version of Landlock to use, whatever the kernel offers.
     pub landlock_abi: Option<u8>,
+    /// Whether to use namespaces where the system offers them.
+    pub namespaces: bool,
 }
 
 impl Default for SandboxTerms {
@@ -96,6 +98,7 @@ impl Default for SandboxTerms {
             allow_fallback: false,
             pass_env: Vec::new(),
             landlock_abi: None,
+            namespaces: true,
         }
     }
 }

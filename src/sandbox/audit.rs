@@ -3,27 +3,32 @@
 use std::path::{Path, PathBuf};
 
 use super::paths::is_under;
-use super::places::Outside;
 use super::{Access, Confinement, Refusal, operands, shell};
 
-const SYSTEM: &[&str] = &[
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib64",
-    "/etc",
-    "/opt",
-    "/nix",
-    "/proc",
-    "/sys",
-    "/run",
-    "/private/etc",
-];
 const SCRATCH: &[&str] = &["/dev", "/tmp", "/var/tmp", "/private/tmp", "/proc/self"];
 
-pub fn check(line: &str, folder: &Path, paths: &Confinement, outside: &Outside) -> Result<(), Refusal> {
-    let mut audit = Audit { paths, outside, folder: Some(folder.to_owned()) };
+impl Confinement {
+    /// Refuses a command line that names a place which is not open.
+    pub fn audit(&self, line: &str, folder: &Path) -> Result<(), Refusal> {
+        if self.surroundings.is_some() { check(line, folder, self) } else { Ok(()) }
+    }
+
+    /// Whether a line plainly writes a file in `/tmp`, which the user may have asked for.
+    pub(super) fn writes_to_tmp(&self, line: &str) -> bool {
+        let is_in_tmp = |word: &str| self.is_in_tmp(Path::new(word)) && !self.is_in_roots(Path::new(word));
+        line.contains("/tmp")
+            && shell::commands(line).iter().any(|command| {
+                let copied =
+                    operands::paths(command).into_iter().filter(|(_, access)| *access == Access::Write);
+                let mut written =
+                    copied.map(|(word, _)| word).chain(command.outputs.iter().map(String::as_str));
+                !matches!(command.program(), "rm" | "mkdir") && written.any(is_in_tmp)
+            })
+    }
+}
+
+fn check(line: &str, folder: &Path, paths: &Confinement) -> Result<(), Refusal> {
+    let mut audit = Audit { paths, folder: Some(folder.to_owned()) };
     for command in shell::commands(line) {
         operands::paths(&command).into_iter().try_for_each(|(path, access)| audit.judge(path, access))?;
         command.inputs.iter().try_for_each(|path| audit.judge(path, Access::Read))?;
@@ -39,7 +44,6 @@ pub fn check(line: &str, folder: &Path, paths: &Confinement, outside: &Outside) 
 
 struct Audit<'a> {
     paths: &'a Confinement,
-    outside: &'a Outside,
     /// `None` once the line has changed to a folder that only the shell knows.
     folder: Option<PathBuf>,
 }
@@ -50,23 +54,36 @@ impl Audit<'_> {
             return Ok(());
         }
         let Some(real) = self.locate(word) else { return Ok(()) };
-        self.paths.check_open(word, &real, access)?;
-        let is_in_user_home = self
-            .paths
-            .user_home
-            .as_ref()
-            .is_some_and(|home| home.parent().is_some() && real.starts_with(home));
-        let is_common = |places: &[&str]| is_under(&real, places) && !is_in_user_home;
-        let is_readable = !word.starts_with(['/', '~', '$'])
-            || is_common(SYSTEM)
-            || is_under(&real, &self.outside.toolchains);
-        if is_common(SCRATCH)
-            || is_under(&real, &self.outside.caches)
-            || (access == Access::Read && is_readable)
-        {
+        let paths = self.paths;
+        paths.check_open(word, &real, access)?;
+        let refusal = paths.check_roots(word, &real, access);
+        if refusal.is_ok() || (is_under(&real, SCRATCH) && !paths.is_in_user_home(&real)) {
             return Ok(());
         }
-        self.paths.check_roots(word, &real, access)
+        let is_allowed = match access {
+            // A relative word that names nothing is no path, and `cd ..` is often on its way back in.
+            Access::Read
+                if !word.starts_with(['/', '~', '$'])
+                    && (!real.exists() || paths.workspace().starts_with(&real)) =>
+            {
+                true
+            }
+            Access::Read => {
+                paths.is_around(&real) || paths.readable_roots().any(|root| real.starts_with(root))
+            }
+            Access::Write => is_under(&real, &paths.places().caches),
+        };
+        if is_allowed || self.is_in_private_home(&real) { Ok(()) } else { refusal }
+    }
+
+    /// Whether this is a place for a tool's own files. What a person keeps in the home folder is meant to be real.
+    fn is_in_private_home(&self, real: &Path) -> bool {
+        let paths = self.paths;
+        let name = paths.user_home.as_ref().and_then(|home| real.strip_prefix(home).ok());
+        let is_hidden = name.is_some_and(|name| name.as_os_str().as_encoded_bytes().starts_with(b"."));
+        let is_tools = (is_hidden && !real.exists()) || is_under(real, &paths.places().toolchains);
+        paths.private_home().is_some()
+            && (is_tools || (!real.exists() && paths.in_private_home(real).is_some()))
     }
 
     /// `None` for a word that is no path, such as `/api/v1`, or that only the shell can work out.
@@ -90,7 +107,10 @@ impl Audit<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Home;
     use crate::messages::Roots;
+    use crate::sandbox::surroundings::Surroundings;
+    use crate::sandbox::{PrivateHome, Wall};
 
     fn audit(line: &str) -> Result<(), Refusal> {
         let scratch = tempfile::tempdir().unwrap();
@@ -100,9 +120,16 @@ mod tests {
             read: vec![top.join("library")],
             deny: vec![work.join("private")],
         };
+        let surroundings = Surroundings {
+            wall: Wall::Paths,
+            env: Default::default(),
+            home: PrivateHome::of(&Home::at(top), &work, false),
+            temp: top.join(".hakase/tmp"),
+            places: Default::default(),
+        };
         let paths = Confinement::new(&work, &roots, &top.join(".hakase"), Some(top.to_owned()))
-            .guarding(&[top.join(".ssh")], &top.join(".hakase/tmp"));
-        check(line, paths.workspace(), &paths, &Outside { caches: Vec::new(), toolchains: Vec::new() })
+            .guarding(&[top.join(".ssh")], surroundings);
+        check(line, paths.workspace(), &paths)
     }
 
     #[test]

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::until_unlocked;
-use super::{Exit, await_unlock, cage, is_locked, write_privately};
+use super::{Exit, GitGuard, await_unlock, is_locked, write_privately};
 use crate::config::{Home, Secrets};
 use crate::messages::text::tail;
 use crate::messages::{Entry, Launch, SessionId};
@@ -78,6 +78,10 @@ impl JobFolder {
         self.0.join("lock")
     }
 
+    pub fn git_note(&self) -> PathBuf {
+        self.0.join("git")
+    }
+
     /// The job counts as running for as long as the file that this returns is open, or its keeper lives.
     pub fn create(&self) -> io::Result<File> {
         let _ = fs::remove_dir_all(&self.0);
@@ -108,6 +112,12 @@ impl JobFolder {
             let _ = file.seek(SeekFrom::End(-4 * (chars as i64 + 1)));
             let _ = file.read_to_end(&mut bytes);
         }
+        bytes.extend(
+            GitGuard::report(&self.git_note())
+                .map(|report| format!("\n[{report}]"))
+                .unwrap_or_default()
+                .bytes(),
+        );
         let all = String::from_utf8_lossy(&bytes);
         match tail(all.trim_end(), chars) {
             "" => "(no output)".to_owned(),
@@ -140,7 +150,6 @@ pub(super) struct Scribe {
 impl Scribe {
     /// What is written to the stream goes to the log.
     pub fn start(background: &Background) -> io::Result<(Self, OwnedFd)> {
-        cage::hide_own_memory();
         let (folder, secrets) = (background.folder.clone(), background.secrets.clone());
         fs::write(folder.lock(), std::process::id().to_string())?;
         let ((reader, writer), (done, copied)) = (io::pipe()?, mpsc::channel());

@@ -7,62 +7,110 @@ use std::process::Child;
 use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
-use super::linux::enter;
-#[cfg(target_os = "linux")]
-pub(super) use super::linux::{Prepared, hide_own_memory, landlock_abi, withhold_inherited_files};
+pub(super) use super::linux::{
+    Prepared, can_broker, hide_own_memory, landlock_abi, rehearse_namespaces, withhold_inherited_files,
+};
+use super::view::View;
+#[cfg(not(target_os = "linux"))]
+pub(super) use unsupported::*;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Cage {
+    pub(super) view: Option<View>,
     pub(super) fence: Option<Fence>,
+    pub(super) brokered: Option<Brokered>,
     pub(super) closes_network: bool,
 }
 
-/// The rules for Landlock. Everything that is not hidden can be read.
+/// The rules for Landlock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fence {
     pub abi: u8,
     pub write: Vec<PathBuf>,
-    /// Readable even inside a hidden folder.
     pub read: Vec<PathBuf>,
+    /// Closed inside `read`. Landlock cannot close anything inside `write`.
     pub hidden: Vec<PathBuf>,
+    /// The Unix sockets in these places can be reached.
+    pub sockets: Vec<PathBuf>,
+}
+
+/// The rules for the system calls that the keeper makes on a command's behalf.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Brokered {
+    /// The Unix sockets in these places can be reached.
+    pub sockets: Vec<PathBuf>,
+    /// Without mounts, the keeper also opens pseudo-terminals, and changes the modes of files in `writable`.
+    pub replaces_mounts: bool,
+    pub writable: Vec<PathBuf>,
+}
+
+impl Brokered {
+    pub fn of_sockets(sockets: Vec<PathBuf>) -> Self {
+        Self { sockets, replaces_mounts: false, writable: Vec::new() }
+    }
 }
 
 impl Cage {
+    /// Whether the kernel keeps the program from reading the keeper's memory.
+    pub(super) fn confines_files(&self) -> bool {
+        self.view.is_some() || self.fence.is_some()
+    }
+
     /// Restrictions bind a thread and its children. The keeper's main thread stays free, and out of their reach.
     pub(super) fn spawn(
         &self,
         prepared: &mut Prepared,
         start: impl FnOnce() -> io::Result<Child> + Send,
     ) -> io::Result<Child> {
-        if self.fence.is_none() && !self.closes_network {
+        if !self.confines_files() && self.brokered.is_none() && !self.closes_network {
             return start();
         }
         let caged = || {
-            enter(self, prepared)
-                .map_err(|error| io::Error::other(format!("the sandbox failed: {error}")))?;
+            prepared.enter(self).map_err(failure)?;
             start()
         };
-        std::thread::scope(|scope| scope.spawn(caged).join())
-            .unwrap_or_else(|_| Err(io::Error::other("the sandbox failed")))
+        std::thread::scope(|scope| scope.spawn(caged).join()).unwrap_or_else(|_| Err(failure("it crashed")))
     }
 }
 
-#[cfg(not(target_os = "linux"))]
-#[derive(Default)]
-pub(super) struct Prepared;
-
-#[cfg(not(target_os = "linux"))]
-fn enter(_: &Cage, _: &mut Prepared) -> Result<(), &'static str> {
-    Err("it needs Linux")
+pub(super) fn failure(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("the sandbox failed: {cause}"))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn landlock_abi() -> u8 {
-    0
+mod unsupported {
+    use super::Cage;
+
+    const NEEDS_LINUX: Result<(), &str> = Err("it needs Linux");
+
+    #[derive(Default)]
+    pub struct Prepared;
+
+    impl Prepared {
+        pub fn get_ready(&mut self, _: &Cage) -> Result<(), &'static str> {
+            Ok(())
+        }
+
+        pub fn enter(&mut self, _: &Cage) -> Result<(), &'static str> {
+            NEEDS_LINUX
+        }
+
+        pub fn attend(&mut self, _: &Cage, _: bool) {}
+    }
+
+    pub fn rehearse_namespaces() -> Result<(), &'static str> {
+        NEEDS_LINUX
+    }
+
+    pub fn landlock_abi() -> u8 {
+        0
+    }
+
+    pub fn can_broker() -> bool {
+        false
+    }
+
+    pub fn hide_own_memory() {}
+
+    pub fn withhold_inherited_files() {}
 }
-
-#[cfg(not(target_os = "linux"))]
-pub(super) fn hide_own_memory() {}
-
-#[cfg(not(target_os = "linux"))]
-pub(super) fn withhold_inherited_files() {}

@@ -24,9 +24,9 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::background::{Background, Cause, Ending, Scribe};
-use super::cage::{Cage, Prepared, withhold_inherited_files};
+use super::cage::{self, Cage, Prepared, withhold_inherited_files};
 use super::family::{Family, Wake, Watch};
-use super::{descendants, shortcut};
+use super::{GitGuard, descendants, shortcut};
 use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
@@ -48,6 +48,8 @@ pub struct Job {
     pub lock: Option<PathBuf>,
     /// Files that the job writes for hakase. The keeper removes them if hakase is no longer there to.
     pub hatches: Vec<PathBuf>,
+    /// The note of a [`GitGuard`]. The keeper enforces it if hakase may not be there to.
+    pub git_note: Option<PathBuf>,
     pub background: Option<Background>,
     /// Its standard output is a socket, and that is its standard input too.
     pub converses: bool,
@@ -115,6 +117,7 @@ fn serve(socket: &UnixStream) -> io::Result<()> {
             keep(&job, streams, (&mut orders, socket), &mut watch, &mut prepared).unwrap_or_else(not_started);
         if !report(socket, &last) {
             job.hatches.iter().for_each(|hatch| drop(std::fs::remove_file(hatch)));
+            job.guard_git();
         }
         if !matches!(last, Report::Ended { is_ready: true, .. }) {
             break;
@@ -148,6 +151,12 @@ fn keep(
 ) -> io::Result<Report> {
     let lock = job.lock.as_ref().map(File::open).transpose()?;
     lock.as_ref().map(File::lock_shared).transpose()?;
+    // This comes before any thread is started, since only a process with one thread can enter a user namespace.
+    prepared.get_ready(&job.cage).map_err(cage::failure)?;
+    // A job's keeper holds the secrets that it hides in the log. Other keepers may have to join its namespaces.
+    if job.background.is_some() && !job.cage.confines_files() {
+        cage::hide_own_memory();
+    }
     let (scribe, streams) = match job.background.as_ref().map(Scribe::start).transpose()? {
         Some((scribe, log)) => (Some(scribe), [log.try_clone()?, log]),
         None => (None, [stdout, stderr]),
@@ -166,6 +175,7 @@ fn keep(
     });
     drop(streams);
     let child = child?;
+    prepared.attend(&job.cage, job.background.is_some());
     report(socket, &Report::Started { pid: child.id() });
 
     let deadline = job.background.as_ref().map(|background| Instant::now() + background.lifetime);
@@ -176,6 +186,9 @@ fn keep(
     let stragglers = family.end(watch);
     let is_ready = cause == Cause::Itself && scribe.is_none() && !job.converses && !family.reap();
     let exit = family.exit.unwrap_or(Exit::Unknown);
+    if cause != Cause::Itself || scribe.is_some() {
+        job.guard_git();
+    }
     if let Some(scribe) = scribe {
         scribe.finish(&Ending { exit: exit.clone(), cause });
     }
@@ -185,6 +198,12 @@ fn keep(
 }
 
 impl Job {
+    fn guard_git(&self) {
+        if let Some(note) = &self.git_note {
+            GitGuard::enforce(note, None);
+        }
+    }
+
     pub(super) fn command(
         &self,
         program: &Path,

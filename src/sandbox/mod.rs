@@ -6,30 +6,40 @@ mod background;
 mod bubblewrap;
 mod cage;
 pub mod daemon;
-mod denial;
 mod descendants;
 mod family;
+mod git_guard;
+mod git_settings;
+mod grants;
 mod hatch;
 pub mod keeper;
+mod links;
 #[cfg(target_os = "linux")]
 mod linux;
 mod locks;
+mod notes;
 mod operands;
 mod own_process;
 mod paths;
 mod places;
 mod policy;
+mod private_home;
 mod process;
 mod secret_files;
 pub mod shell;
 mod shortcut;
+mod stand_ins;
+mod surroundings;
 mod users_program;
+mod view;
 mod wall;
 
 pub use atomic::{discard_draft, place_new, write_atomically, write_privately};
 pub use background::{Background, Cause, Ending, JobFolder};
 pub use descendants::is_run_by_agent;
-pub use hatch::{Hatch, read_plainly};
+pub use git_guard::GitGuard;
+pub use grants::{Grants, StoredGrant};
+pub use hatch::Hatch;
 pub use keeper::{Exit, Job};
 pub use locks::{await_unlock, is_locked, until_unlocked};
 pub use own_process::{
@@ -37,7 +47,9 @@ pub use own_process::{
     suspend_process_group,
 };
 pub use paths::{Access, Confinement, Refusal};
-pub use policy::{Network, Sandbox};
+pub use policy::{GitWatch, Network, Permit, Sandbox};
+pub use private_home::PrivateHome;
 pub use process::{Keepers, Output, Process, Stream, own_executable};
 pub use secret_files::is_secret_file;
-pub use wall::Wall;
+pub use stand_ins::Author;
+pub use wall::{Wall, is_probe, probe};

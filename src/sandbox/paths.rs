@@ -1,16 +1,21 @@
 //! Decides which paths the file tools may read and write.
 
-use std::ffi::OsString;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::places;
-use super::secret_files::{is_named_like_secret, is_secret_file};
+use super::links::{self, real};
+use super::secret_files::{is_secret_file, redact_linked};
+use super::surroundings::Surroundings;
+use super::{git_guard, places};
 use crate::config::{Environment, Home};
-use crate::messages::Roots;
+use crate::messages::{Digest, Grant, Roots};
+use crate::workspace::git::{self, Repository};
+use crate::workspace::{Listing, read_plainly};
 
-/// The kernel's own limit on the links in one path.
-const MAX_LINKS: usize = 40;
+/// Of a list of paths in a sentence.
+const MAX_SHOWN: usize = 3;
+const MAX_SECRET_FILE_BYTES: u64 = 1 << 20;
 const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,16 +27,27 @@ pub enum Access {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error(
-        "{0} is outside the workspace. Try a relative path. Only the user can open other folders, with {1}."
+        "{0} is outside the workspace. A command can ask the user for it, with needs: [\"{prefix}{0}\"]. The user can \
+         also name it in {setting}.",
+        prefix = .1.prefix(),
+        setting = .1.setting()
     )]
-    Outside(String, &'static str),
+    Outside(String, Access),
     #[error("{0} is closed to you by sandbox.deny_roots in config.json.")]
     Denied(String),
     #[error("{0} is in hakase's own home folder, which holds keys and is closed to tools.")]
     Home(String),
-    #[error("{0} holds secrets, so it is closed to you. Only the user can open it, by naming it in {1}.")]
-    Secret(String, &'static str),
-    #[error("{0} is a git hook, which would run outside the sandbox. Only the user can write it.")]
+    #[error(
+        "{0} holds secrets, so it is closed to you. A command can ask the user for it, with needs: [\"{prefix}{0}\"]. \
+         The user can also name it in {setting}.",
+        prefix = .1.prefix(),
+        setting = .1.setting()
+    )]
+    Secret(String, Access),
+    #[error(
+        "{0} is a git hook or a setting, which would take effect outside the sandbox. Use git itself, or ask the user \
+         in a command, with needs: [\"write:{0}\"]."
+    )]
     Hook(String),
     #[error("{0} leads through a loop of symbolic links.")]
     Loop(String),
@@ -42,8 +58,16 @@ pub enum Refusal {
 }
 
 impl Access {
+    /// What stands before a path in a tool's `needs`.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Read => "",
+            Self::Write => "write:",
+        }
+    }
+
     /// The setting that grants it.
-    fn setting(self) -> &'static str {
+    pub fn setting(self) -> &'static str {
         match self {
             Self::Read => "sandbox.read_roots",
             Self::Write => "sandbox.workspace_roots",
@@ -56,11 +80,16 @@ impl Access {
 pub struct Confinement {
     workspace: PathBuf,
     pub(super) roots: Roots,
-    home: PathBuf,
+    pub(super) home: PathBuf,
     pub(super) user_home: Option<PathBuf>,
-    temp: Option<PathBuf>,
     /// The user's credentials. `None` with the sandbox off, when no file counts as secret.
-    stores: Option<Vec<PathBuf>>,
+    stores: Option<Arc<[PathBuf]>>,
+    /// `None` with the sandbox off, and outside a run.
+    pub(super) surroundings: Option<Arc<Surroundings>>,
+    /// The repository that the workspace is a part of. Its folders are among the roots, though the user named neither.
+    repository: Option<Arc<Repository>>,
+    /// The roots that an approval has opened.
+    granted: Vec<PathBuf>,
 }
 
 impl Confinement {
@@ -72,21 +101,91 @@ impl Confinement {
         let open = |paths: &[PathBuf]| paths.iter().filter(is_intact).map(|path| real(path)).collect();
         let deny = roots.deny.iter().map(|path| real(path)).collect();
         let roots = Roots { write: open(&roots.write), read: open(&roots.read), deny };
-        let user_home = user_home.as_deref().map(real);
-        Self { workspace: real(workspace), roots, home: real(home), user_home, temp: None, stores: None }
+        Self {
+            workspace: real(workspace),
+            roots,
+            home: real(home),
+            user_home: user_home.as_deref().map(real).filter(|home| home.parent().is_some()),
+            stores: None,
+            surroundings: None,
+            repository: None,
+            granted: Vec::new(),
+        }
     }
 
     /// For a look at a session's workspace from outside any run.
     pub fn of_workspace(workspace: &Path, roots: &Roots, home: &Home, env: &Environment) -> Self {
         let stores = Some(places::credential_stores(env).iter().map(|path| real(path)).collect());
-        Self { stores, ..Self::new(workspace, roots, home.path(), env.user_home()) }
+        Self { stores, ..Self::new(workspace, roots, home.path(), env.user_home()).with_repository() }
     }
 
-    /// Opens a temporary folder, and closes these stores and all secret files.
-    pub(super) fn guarding(mut self, stores: &[PathBuf], temp: &Path) -> Self {
-        self.temp = Some(real(temp));
-        self.roots.write.extend(self.temp.clone());
-        Self { stores: Some(stores.iter().map(|path| real(path)).collect()), ..self }
+    /// In a sub-folder or a linked worktree, opens the rest of the work tree for reading, and git's folder for commits.
+    pub(super) fn with_repository(mut self) -> Self {
+        // A repository of dotfiles must not open the home folder.
+        let holds_home =
+            |top: &Path| self.user_home.iter().any(|home| home.starts_with(top)) || top.parent().is_none();
+        let repository = Repository::around(&self.workspace).filter(|repository| {
+            !repository.common.starts_with(&self.workspace) && !holds_home(&repository.top)
+        });
+        if let Some(repository) = repository.filter(|_| is_under(&self.workspace, &self.roots.write)) {
+            self.roots.read.push(repository.top.clone());
+            self.roots.write.push(repository.common.clone());
+            self.repository = Some(Arc::new(repository));
+        }
+        self
+    }
+
+    /// Opens a temporary folder and what is installed, and closes these stores and all secret files.
+    pub(super) fn guarding(mut self, stores: &[PathBuf], surroundings: Surroundings) -> Self {
+        self.roots.write.push(surroundings.temp.clone());
+        let stores = Some(stores.iter().map(|path| real(path)).collect());
+        Self { stores, surroundings: Some(Arc::new(surroundings)), ..self }
+    }
+
+    pub(super) fn granting(mut self, grants: &[Grant]) -> Self {
+        for grant in grants {
+            let (path, roots) = match grant {
+                Grant::Read(path) => (path, &mut self.roots.read),
+                Grant::Write(path) => (path, &mut self.roots.write),
+                _ => continue,
+            };
+            // A command may have put a link in its place since.
+            if real(path) == *path {
+                roots.push(path.clone());
+                self.granted.push(path.clone());
+            }
+        }
+        self
+    }
+
+    /// What would open this path.
+    pub fn grant_for(&self, path: &str, access: Access) -> Result<Grant, Refusal> {
+        let real = self.locate(&self.workspace, &path.replacen("$HOME", "~", 1))?;
+        self.may_be_granted(&real)?;
+        match access {
+            _ if real.to_str().is_none() => Err(Refusal::NotUtf8(path.to_owned())),
+            Access::Read => Ok(Grant::Read(real)),
+            Access::Write => Ok(Grant::Write(real)),
+        }
+    }
+
+    /// Whether commands can use the real file at this resolved path as it is.
+    pub fn is_open_to_commands(&self, real: &Path, access: Access) -> bool {
+        let is_reachable =
+            self.check_roots("", real, access).is_ok() || (access == Access::Read && self.is_around(real));
+        let has_stand_in =
+            self.is_secret(real) || (self.places().stand_ins.contains_key(real) && !self.is_opened(real));
+        let is_guarded =
+            || access == Access::Write && !self.opens_git_file(real) && git_guard::is_run_by_git(real, self);
+        is_reachable && !self.is_closed(real) && !has_stand_in && !is_guarded()
+    }
+
+    /// No approval opens hakase's home, where the grants themselves are, or what the user has denied.
+    pub(super) fn may_be_granted(&self, real: &Path) -> Result<(), Refusal> {
+        match self.check_open(&self.show(real), real, Access::Read) {
+            Err(Refusal::Secret(..)) => Ok(()),
+            other => other,
+        }
     }
 
     /// Opens these places for reading, even inside our home.
@@ -110,7 +209,7 @@ impl Confinement {
         self.check_open(&name, &real, Access::Read)?;
         let is_markdown = real.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
         if self.is_secret(&real) {
-            return Err(Refusal::Secret(name, Access::Read.setting()));
+            return Err(Refusal::Secret(name, Access::Read));
         } else if !is_markdown && !real.starts_with(self::real(project)) {
             self.check_roots(&name, &real, Access::Read)?;
         }
@@ -122,25 +221,53 @@ impl Confinement {
     }
 
     pub fn temp(&self) -> Option<&Path> {
-        self.temp.as_deref()
+        self.surroundings.as_ref().map(|around| around.temp.as_path())
     }
 
-    /// Where `path` really leads, if that place is open to the file tools. It need not exist.
+    /// Where `path` is stored, if that place is open to the file tools. It need not exist.
     pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, Refusal> {
-        let real = self.locate(&self.workspace, path)?;
+        let mut real = self.locate(&self.workspace, path)?;
         self.check_open(path, &real, access)?;
-        self.check_roots(path, &real, access)?;
-        let is_hook = || real.ancestors().any(|folder| folder.ends_with(".git/hooks"));
-        let is_secret_alias = || is_named_like_secret(Path::new(path)) && !real.is_dir();
+        if self.check_roots(path, &real, access).is_err() {
+            real = self.resolve_outside(path, real, access)?;
+        }
+        let is_guarded_for_git = || self.stores.is_some() && !self.opens_git_file(&real);
+        let is_secret_alias = || {
+            let name = self.workspace.join(path);
+            self.stores.is_some()
+                && !self.is_opened(&real)
+                && name.is_symlink()
+                && redact_linked(&name).is_some()
+        };
         if real.to_str().is_none() {
             Err(Refusal::NotUtf8(path.to_owned()))
-        } else if self.is_secret(&real) || (self.is_guarded(&real) && is_secret_alias()) {
-            Err(Refusal::Secret(path.to_owned(), access.setting()))
-        } else if access == Access::Write && self.stores.is_some() && is_hook() {
+        } else if self.is_secret(&real) || is_secret_alias() {
+            Err(Refusal::Secret(path.to_owned(), access))
+        } else if access == Access::Write && is_guarded_for_git() && git_guard::is_run_by_git(&real, self) {
             Err(Refusal::Hook(path.to_owned()))
         } else {
             Ok(real)
         }
+    }
+
+    /// Outside the roots, the file tools can use `/tmp`, and read what is installed.
+    fn resolve_outside(&self, path: &str, real: PathBuf, access: Access) -> Result<PathBuf, Refusal> {
+        let is_reading = access == Access::Read;
+        let private =
+            self.in_private_tmp(&real).or_else(|| self.in_private_home(&real).filter(|_| is_reading));
+        // A command may have made a link there, to any place at all.
+        let stored = private.as_deref().map_or(real, links::real);
+        if Some(&stored) != private.as_ref() {
+            self.check_open(path, &stored, access)?;
+            let is_open = (self.shares_tmp() && self.is_in_tmp(&stored))
+                || (is_reading
+                    && self.is_installed(&stored)
+                    && !self.places().stand_ins.contains_key(&stored));
+            if !is_open {
+                self.check_roots(path, &stored, access)?;
+            }
+        }
+        Ok(stored)
     }
 
     /// Where `path` leads from `folder`.
@@ -148,12 +275,11 @@ impl Confinement {
         if path.len() > MAX_PATH_BYTES {
             return Err(Refusal::TooLong);
         }
-        let expand = |name: &str, place: &Option<PathBuf>| {
-            Some(place.as_ref()?.join(Path::new(path).strip_prefix(name).ok()?))
-        };
-        let absolute = expand("~", &self.user_home).or_else(|| expand("$TMPDIR", &self.temp));
-        follow_links(&absolute.unwrap_or_else(|| folder.join(path)))
-            .ok_or_else(|| Refusal::Loop(path.to_owned()))
+        let expand =
+            |name: &str, place: Option<&Path>| Some(place?.join(Path::new(path).strip_prefix(name).ok()?));
+        let absolute = expand("~", self.user_home.as_deref()).or_else(|| expand("$TMPDIR", self.temp()));
+        let followed = links::follow(&absolute.unwrap_or_else(|| folder.join(path)));
+        followed.map(|(real, _)| real).ok_or_else(|| Refusal::Loop(path.to_owned()))
     }
 
     /// Refuses the places that are closed even inside a root.
@@ -162,8 +288,8 @@ impl Confinement {
             Err(Refusal::Denied(path.to_owned()))
         } else if self.is_hidden_by(&self.home, real) {
             Err(Refusal::Home(path.to_owned()))
-        } else if self.stores.iter().flatten().any(|store| self.is_hidden_by(store, real)) {
-            Err(Refusal::Secret(path.to_owned(), access.setting()))
+        } else if self.stores().any(|store| self.is_hidden_by(store, real)) {
+            Err(Refusal::Secret(path.to_owned(), access))
         } else {
             Ok(())
         }
@@ -173,7 +299,7 @@ impl Confinement {
         if is_under(real, &self.roots.write) || (access == Access::Read && is_under(real, &self.roots.read)) {
             return Ok(());
         }
-        Err(Refusal::Outside(path.to_owned(), access.setting()))
+        Err(Refusal::Outside(path.to_owned(), access))
     }
 
     /// Whether this resolved path is closed even inside a root.
@@ -188,30 +314,152 @@ impl Confinement {
 
     /// Whether the contents of this file must not be shown. This may read it.
     pub fn is_secret(&self, real: &Path) -> bool {
-        self.is_guarded(real) && is_secret_file(real)
+        let is_agents = || {
+            read_plainly(real, MAX_SECRET_FILE_BYTES).is_ok_and(|bytes| self.is_agents(&Digest::of(&bytes)))
+        };
+        let is_in_temp = self.temp().is_some_and(|temp| real.starts_with(temp));
+        self.stores.is_some() && !self.is_opened(real) && !is_in_temp && is_secret_file(real) && !is_agents()
+    }
+
+    /// Notes that the agent has written this file, so that it stays open even if it looks secret.
+    pub fn note_written(&self, real: &Path) {
+        if self.surroundings.is_some() && is_secret_file(real) && !self.is_opened(real) {
+            let _ = read_plainly(real, MAX_SECRET_FILE_BYTES)
+                .map(|bytes| self.mark_as_agents(&Digest::of(&bytes)));
+        }
+    }
+
+    pub(super) fn mark_as_agents(&self, contents: &Digest) {
+        if let Some(folder) = self.surroundings.as_ref().map(|around| around.home.agents_files()) {
+            let _ =
+                Home::create_private(&folder).and_then(|()| fs::write(folder.join(contents.to_string()), ""));
+        }
+    }
+
+    pub(super) fn is_agents(&self, contents: &Digest) -> bool {
+        self.surroundings
+            .as_ref()
+            .is_some_and(|around| around.home.agents_files().join(contents.to_string()).exists())
+    }
+
+    /// The places whose changes undo follows.
+    pub fn followed(&self) -> Vec<PathBuf> {
+        let is_lasting = |root: &&PathBuf| root.parent().is_some() && Some(root.as_path()) != self.temp();
+        let mut roots: Vec<PathBuf> = self.roots.write.iter().filter(is_lasting).cloned().collect();
+        roots.extend((!is_under(&self.workspace, &roots)).then(|| self.workspace.clone()));
+        roots
+    }
+
+    /// Those, and the rest of the repository, whose secret files commands must not see either.
+    pub(super) fn listed(&self) -> Vec<PathBuf> {
+        self.followed().into_iter().chain(self.rest_of_repository().map(Path::to_owned)).collect()
+    }
+
+    /// The top of the work tree, if the workspace is only a part of it.
+    pub fn rest_of_repository(&self) -> Option<&Path> {
+        self.repository
+            .as_ref()
+            .map(|repository| repository.top.as_path())
+            .filter(|top| *top != self.workspace)
+    }
+
+    pub fn listing(&self) -> Listing {
+        let roots = self.listed();
+        let closed = self.hidden().into_iter().filter(|path| is_under(path, &roots)).collect();
+        Listing::new(roots, closed)
+    }
+
+    pub(super) fn readable_roots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.roots.read.iter().chain([&self.workspace])
+    }
+
+    /// The roots that the user has named in the settings or in an approval.
+    pub(super) fn named_for_reading(&self) -> impl Iterator<Item = &PathBuf> {
+        self.roots
+            .read
+            .iter()
+            .filter(|root| self.repository.as_ref().is_none_or(|repository| repository.top != **root))
+    }
+
+    pub(super) fn named_for_writing(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_named = |root: &&PathBuf| {
+            self.repository.as_ref().is_none_or(|repository| repository.common != **root)
+                || self.granted.contains(root)
+        };
+        self.roots.write.iter().filter(is_named)
+    }
+
+    /// Whether the user has opened this hook or setting itself, and not merely a project that holds it.
+    pub fn opens_git_file(&self, real: &Path) -> bool {
+        let is_project = |root: &Path| root.join(".git").exists() || self.workspace.starts_with(root);
+        let is_about_git = |root: &PathBuf| {
+            git::is_in_git_folder(root) || (root.starts_with(&self.workspace) && self.granted.contains(root))
+        };
+        self.named_for_writing()
+            .any(|root| real.starts_with(root) && (root == real || is_about_git(root)) && !is_project(root))
+    }
+
+    pub(super) fn granted_for_writing(&self) -> impl Iterator<Item = &PathBuf> {
+        self.granted.iter().filter(|path| self.roots.write.contains(path) && path.parent().is_some())
+    }
+
+    pub(super) fn is_in_roots(&self, real: &Path) -> bool {
+        self.check_roots("", real, Access::Read).is_ok()
+    }
+
+    pub(super) fn is_in_user_home(&self, real: &Path) -> bool {
+        self.user_home.as_ref().is_some_and(|home| real.starts_with(home))
     }
 
     /// What commands must not read, apart from the roots inside it.
     pub(super) fn hidden(&self) -> Vec<PathBuf> {
-        let private = self.stores.iter().flatten().chain([&self.home]).filter(|path| !self.is_root(path));
+        let private = self.stores().chain([&self.home]).filter(|path| !self.is_root(path));
         private.chain(&self.roots.deny).cloned().collect()
     }
 
     /// A resolved path as the user would write it: relative to the workspace, where it lies inside.
     pub fn show(&self, real: &Path) -> String {
+        let as_commands_see = || {
+            let tmp =
+                self.temp().filter(|_| self.has_private_tmp()).map(|temp| ("/tmp".into(), temp.to_owned()));
+            let mut folders = tmp.into_iter().chain(self.private_folders());
+            folders.find_map(|(seen, stored): (PathBuf, PathBuf)| {
+                Some(seen.join(real.strip_prefix(stored).ok()?))
+            })
+        };
         match real.strip_prefix(&self.workspace) {
+            _ if real.starts_with(&self.home)
+                && let Some(seen) = as_commands_see() =>
+            {
+                seen.components().as_path().display().to_string()
+            }
             Ok(inside) if inside.as_os_str().is_empty() => ".".to_owned(),
             inside => inside.unwrap_or(real).display().to_string(),
         }
     }
 
-    /// A file that is itself a root was opened by the user.
-    pub(super) fn is_guarded(&self, real: &Path) -> bool {
-        self.stores.is_some() && !self.is_root(real)
+    /// The first few of these paths, and how many more there are.
+    pub fn show_some(&self, paths: &[PathBuf]) -> String {
+        let shown: Vec<String> = paths.iter().take(MAX_SHOWN).map(|path| self.show(path)).collect();
+        match paths.len() - shown.len() {
+            0 => shown.join(", "),
+            more => format!("{} and {more} more", shown.join(", ")),
+        }
     }
 
-    fn is_root(&self, real: &Path) -> bool {
+    /// Whether the user has opened this secret file: by naming it, or by granting a folder apart from the workspace.
+    pub(super) fn is_opened(&self, real: &Path) -> bool {
+        let is_apart =
+            |folder: &PathBuf| !folder.starts_with(&self.workspace) && !self.workspace.starts_with(folder);
+        self.is_root(real) || self.granted.iter().any(|folder| real.starts_with(folder) && is_apart(folder))
+    }
+
+    pub(super) fn is_root(&self, real: &Path) -> bool {
         self.roots.write.iter().chain(&self.roots.read).any(|root| root == real)
+    }
+
+    fn stores(&self) -> impl Iterator<Item = &PathBuf> {
+        self.stores.iter().flat_map(|stores| stores.iter())
     }
 
     /// A root that the user placed inside a hidden folder stays open.
@@ -223,36 +471,6 @@ impl Confinement {
 
 pub(super) fn is_under(path: &Path, roots: &[impl AsRef<Path>]) -> bool {
     roots.iter().any(|root| path.starts_with(root))
-}
-
-fn real(path: &Path) -> PathBuf {
-    follow_links(path).unwrap_or_else(|| path.to_owned())
-}
-
-/// Like `canonicalize`, but for paths whose end does not exist yet and for links that dangle.
-fn follow_links(absolute: &Path) -> Option<PathBuf> {
-    let steps = |path: &Path| -> Vec<OsString> {
-        path.components().rev().map(|step| step.as_os_str().to_owned()).collect()
-    };
-    let (mut real, mut remaining, mut links) = (PathBuf::new(), steps(absolute), 0);
-    while let Some(step) = remaining.pop() {
-        match Path::new(&step).components().next() {
-            Some(Component::CurDir) | None => {}
-            Some(Component::ParentDir) => drop(real.pop()),
-            Some(_) => {
-                real.push(&step);
-                if let Ok(target) = fs::read_link(&real) {
-                    links += 1;
-                    if links > MAX_LINKS {
-                        return None;
-                    }
-                    real.pop();
-                    remaining.extend(steps(&target));
-                }
-            }
-        }
-    }
-    Some(real)
 }
 
 #[cfg(test)]

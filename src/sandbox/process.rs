@@ -18,7 +18,7 @@ use tokio::process::{Child, Command};
 use tokio_util::task::TaskTracker;
 
 use super::keeper::{self, Exit, Job, Report};
-use crate::config::{Environment, Secrets, is_secret_variable};
+use crate::config::{Environment, Secrets, is_withheld_variable};
 use crate::messages::SandboxTerms;
 
 const READ_BYTES: usize = 16 * 1024;
@@ -35,7 +35,8 @@ type Reports = Lines<BufReader<UnixStream>>;
 pub struct Keepers {
     pub(super) env: Arc<[(OsString, OsString)]>,
     alive: TaskTracker,
-    idle: Arc<Mutex<Vec<Reports>>>,
+    /// Each with whether it has entered the project's namespaces, which it cannot leave again.
+    idle: Arc<Mutex<Vec<(Reports, bool)>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,6 +73,7 @@ pub struct Process {
     reports: Option<Reports>,
     /// `None` once the job has been cancelled.
     keepers: Option<Keepers>,
+    has_namespaces: bool,
     stdout: Option<pipe::Receiver>,
     stderr: Option<pipe::Receiver>,
     pid: Option<Pid>,
@@ -83,7 +85,8 @@ impl Keepers {
     /// Programs inherit `env` without the variables that are named like secrets or that hold one.
     pub fn new(env: &Environment, secrets: &Secrets) -> Self {
         let is_harmless = |(name, value): &(&OsString, &OsString)| {
-            !is_secret_variable(&name.to_string_lossy()) && !secrets.occur_in(&value.to_string_lossy())
+            let value = value.to_string_lossy();
+            !is_withheld_variable(&name.to_string_lossy(), &value) && !secrets.occur_in(&value)
         };
         let env = env.iter().filter(is_harmless).map(|(name, value)| (name.clone(), value.clone())).collect();
         Self { env, alive: TaskTracker::new(), idle: Arc::default() }
@@ -122,10 +125,11 @@ impl Keepers {
     }
 
     async fn supervise(&self, job: &Job, streams: [BorrowedFd<'_>; 2]) -> io::Result<Ready> {
-        let waiting = self.idle().pop();
+        let has_namespaces = job.cage.view.is_some();
+        let waiting = self.idle().extract_if(.., |(_, has_entered)| *has_entered == has_namespaces).next();
         // One that was killed while it waited takes nothing.
         let handed = match waiting {
-            Some(keeper) => hand_over(keeper, job, streams).await.ok(),
+            Some((keeper, _)) => hand_over(keeper, job, streams).await.ok(),
             None => None,
         };
         let reports = match handed {
@@ -137,7 +141,16 @@ impl Keepers {
             }
         };
         let (reports, keepers) = (Some(reports), Some(self.clone()));
-        Ok(Ready(Process { reports, keepers, stdout: None, stderr: None, pid: None, end: None, drained: 0 }))
+        Ok(Ready(Process {
+            reports,
+            keepers,
+            has_namespaces,
+            stdout: None,
+            stderr: None,
+            pid: None,
+            end: None,
+            drained: 0,
+        }))
     }
 
     /// Starts a job that has [`Job::background`] set, and lets go of it.
@@ -167,7 +180,7 @@ impl Keepers {
         Ok((keeper, BufReader::with_capacity(256, UnixStream::from_std(socket)?).lines()))
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Reports>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<(Reports, bool)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -257,7 +270,7 @@ impl Process {
                 let has_room =
                     |keepers: &Keepers| !keepers.alive.is_closed() && keepers.idle().len() < MAX_IDLE;
                 if let Some(keepers) = self.keepers.take().filter(|keepers| is_ready && has_room(keepers)) {
-                    keepers.idle().extend(self.reports.take());
+                    keepers.idle().extend(self.reports.take().map(|reports| (reports, self.has_namespaces)));
                 }
             }
             None => {

@@ -1,62 +1,286 @@
-//! Recognises the files in a project that hold secrets.
+//! Recognises the files that hold secrets, and makes a copy of one with stand-ins in their place.
 
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
-use super::read_plainly;
+use crate::config::secret_values::{evident_secrets, random_parts, secret_parts};
+use crate::workspace::{Status, read_plainly};
 
-const NAMES: &[&str] = &[".envrc", ".netrc", ".pgpass", ".pypirc", ".git-credentials"];
+/// How every stand-in that is long enough begins.
+pub const STAND_IN: &str = "StandIn0";
+
 const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
-const KEY_ENDINGS: &[&str] = &["pem", "key", "p12", "pfx", "ppk", "jks", "keystore"];
-/// With one of these words, an environment file shows the names and holds no values.
+const KEY_ENDINGS: &[&str] = &["pem", "key", "p12", "pfx", "ppk", "jks", "keystore", "kdbx"];
+const CREDENTIAL_NAMES: &[&str] =
+    &[".netrc", "_netrc", ".pgpass", ".git-credentials", ".htpasswd", ".vault_pass"];
+const SETTINGS_NAMES: &[&str] = &[
+    ".envrc",
+    ".npmrc",
+    ".yarnrc.yml",
+    ".pypirc",
+    ".dev.vars",
+    "auth.json",
+    "local.settings.json",
+    "kubeconfig",
+];
+const SETTINGS_ENDINGS: &[&str] = &["json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "xml"];
+/// With one of these words, a file shows the names and holds no values.
 const TEMPLATES: &[&str] = &["example", "sample", "template", "dist"];
-/// No private key is longer.
-const MAX_KEY_BYTES: u64 = 16 * 1024;
+/// No private key is longer, so a longer file is read only if its name suggests secrets.
+const MAX_KEY_BYTES: u64 = 16 << 10;
+const MAX_BYTES: u64 = 1 << 20;
+
+/// What commands see of a secret file.
+pub struct Redacted {
+    pub contents: Vec<u8>,
+    /// The secrets that were replaced.
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Lines of `NAME=value`, in which whatever looks random is a secret too.
+    Environment,
+    /// Any format of names and values.
+    Settings,
+    /// A secret from its first byte to its last.
+    Key,
+}
 
 /// For a path whose links are resolved. This may read the file.
 pub fn is_secret_file(path: &Path) -> bool {
-    (is_named_like_secret(path) && !path.is_dir()) || holds_key(path)
+    Status::at(path).is_some_and(|status| redact_file(path, &status).is_some())
 }
 
 pub fn is_named_like_secret(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
-    let is_key = KEY_ENDINGS.contains(&ending)
-        || (ending.is_empty() && KEY_NAMES.iter().any(|key| stem.starts_with(key)));
-    is_key || NAMES.contains(&name.as_str()) || is_environment_file(&name)
+    kind_by_name(path).is_some()
 }
 
-pub fn is_environment_file(name: &str) -> bool {
-    (name.starts_with(".env.") || name.ends_with(".env"))
-        && !name.split('.').any(|word| TEMPLATES.contains(&word))
+/// `None` if the file holds no secret.
+pub fn redact_file(path: &Path, status: &Status) -> Option<Redacted> {
+    redact_as(kind_by_name(path), path, status)
 }
 
-/// A key as `ssh-keygen` or `openssl` writes it, a cloud's service account, or npm's settings with a token.
-fn holds_key(path: &Path) -> bool {
-    let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_KEY_BYTES);
-    let Some(Ok(bytes)) = is_small.then(|| read_plainly(path, MAX_KEY_BYTES)) else { return false };
+/// For a link with a name such as `.env`: the file that it leads to, whatever that is called.
+pub fn redact_linked(link: &Path) -> Option<(PathBuf, Redacted)> {
+    let (kind, target) = (kind_by_name(link)?, link.canonicalize().ok()?);
+    let is_template = target.to_string_lossy().split('.').any(|word| TEMPLATES.contains(&word));
+    let redacted = redact_as(Some(kind), &target, &Status::at(&target)?)?;
+    (!is_template).then_some((target, redacted))
+}
+
+pub fn is_environment_file(path: &Path) -> bool {
+    kind_by_name(path) == Some(Kind::Environment)
+}
+
+fn redact_as(named: Option<Kind>, path: &Path, status: &Status) -> Option<Redacted> {
+    if !status.is_file() || status.size == 0 || (named.is_none() && status.size > MAX_KEY_BYTES) {
+        return None;
+    }
+    let bytes = read_plainly(path, MAX_BYTES).ok()?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
-    let first = text.trim_start().lines().next().unwrap_or_default();
-    let is_token = |line: &str| line.contains("_auth") && !line.contains("${");
-    (path.ends_with(".npmrc") && text.lines().any(is_token))
-        || (first.starts_with("-----BEGIN ") && first.contains("PRIVATE KEY"))
-        || (first.starts_with('{') && text.contains("\"private_key\"") && text.contains("PRIVATE KEY-----"))
+    // A certificate is public, and a presentation may end in `.key` too.
+    let is_public =
+        (text.contains("-----BEGIN ") && !text.contains("PRIVATE KEY")) || bytes.starts_with(b"PK\x03");
+    match named {
+        Some(Kind::Key) if is_public => None,
+        Some(Kind::Key) => Some(redact_whole(&text)),
+        Some(kind) => redact(&text, kind),
+        None => is_private_key(&text).then(|| redact_whole(&text)),
+    }
+}
+
+/// For a tool's settings, whatever their file is called. `None` if they hold no secret.
+pub fn redact_settings(path: &Path) -> Option<Redacted> {
+    redact(&encoding_rs::UTF_8.decode(&read_plainly(path, MAX_BYTES).ok()?).0, Kind::Settings)
+}
+
+pub fn is_named_like_settings(path: &Path) -> bool {
+    path.ends_with("config")
+        || path.extension().is_some_and(|ending| SETTINGS_ENDINGS.iter().any(|each| *each == ending))
+}
+
+fn kind_by_name(path: &Path) -> Option<Kind> {
+    let name = path.file_name()?.to_string_lossy().to_lowercase();
+    let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
+    let is_named_secret =
+        ["secrets", ".secrets", "credentials", "client_secret"].iter().any(|start| stem.starts_with(start));
+    let kind = if name.starts_with(".env.") || name.ends_with(".env") {
+        Kind::Environment
+    } else if SETTINGS_NAMES.contains(&name.as_str())
+        || matches!(ending, "tfvars" | "tfstate")
+        || (is_named_secret && (ending.is_empty() || SETTINGS_ENDINGS.contains(&ending)))
+    {
+        Kind::Settings
+    } else if KEY_ENDINGS.contains(&ending)
+        || CREDENTIAL_NAMES.contains(&name.as_str())
+        || (ending.is_empty() && KEY_NAMES.iter().any(|key| stem.starts_with(key)))
+    {
+        Kind::Key
+    } else {
+        return None;
+    };
+    (!name.split('.').any(|word| TEMPLATES.contains(&word))).then_some(kind)
+}
+
+/// A key as `ssh-keygen` or `openssl` writes it, or a cloud's service account.
+fn is_private_key(text: &str) -> bool {
+    let text = text.trim_start();
+    text.contains("PRIVATE KEY")
+        && (text.starts_with("-----BEGIN ") || (text.starts_with('{') && text.contains("\"private_key\"")))
+}
+
+fn redact_whole(text: &str) -> Redacted {
+    let lines = text.lines().map(str::trim).filter(|line| random_parts(line).next().is_some());
+    Redacted { contents: format!("{STAND_IN}\n").into(), values: lines.map(str::to_owned).collect() }
+}
+
+fn redact(text: &str, kind: Kind) -> Option<Redacted> {
+    let mut secrets = evident_secrets(text);
+    secrets.extend(named_secrets(text));
+    if kind == Kind::Environment {
+        secrets.extend(random_parts(text).chain(stray_lines(text)));
+    }
+    secrets.sort_by_key(|secret| (secret.start, std::cmp::Reverse(secret.end)));
+
+    let (mut copy, mut values, mut done) = (String::new(), Vec::new(), 0);
+    for secret in secrets {
+        let Some(value) = text.get(secret.start.max(done)..secret.end).filter(|value| !value.is_empty())
+        else {
+            continue;
+        };
+        copy += text.get(done..secret.start).unwrap_or_default();
+        copy += &stand_in(value);
+        values.push(value.to_owned());
+        done = secret.end;
+    }
+    copy += text.get(done..).unwrap_or_default();
+    (!values.is_empty()).then(|| Redacted { contents: copy.into(), values })
+}
+
+/// Finds `name=value`, `"name": "value"` and `<name>value<`, in comments too.
+fn named_secrets(text: &str) -> Vec<Range<usize>> {
+    let mut secrets = Vec::new();
+    for (at, separator) in text.match_indices(['=', ':', '>']) {
+        let (before, after) = (text.split_at(at).0, text.split_at(at + 1).1);
+        let name = before.trim_end_matches([' ', '\t', '"', '\'']);
+        let name =
+            name.rsplit(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).next().unwrap_or_default();
+        if name.is_empty() || after.starts_with("//") {
+            continue;
+        }
+        let unspaced = after.trim_start_matches([' ', '\t']);
+        let (skipped, value) = match unspaced.chars().next() {
+            Some(quote @ ('"' | '\'')) => (1, quoted(unspaced.split_at(1).1, quote)),
+            Some('{' | '[' | '|' | '#') => continue,
+            _ => (0, unquoted(unspaced, separator)),
+        };
+        let start = text.len() - unspaced.len() + skipped;
+        secrets
+            .extend(secret_parts(name, value).into_iter().map(|part| start + part.start..start + part.end));
+    }
+    secrets
+}
+
+/// The text up to the closing quote, which may stand on a later line.
+fn quoted(text: &str, quote: char) -> &str {
+    let mut ends = text.match_indices(quote).map(|(at, _)| text.split_at(at).0);
+    ends.find(|value| !value.ends_with('\\')).unwrap_or_else(|| unquoted(text, "="))
+}
+
+fn unquoted<'a>(text: &'a str, separator: &str) -> &'a str {
+    let line = text.lines().next().unwrap_or_default();
+    let end = if separator == ">" { "<" } else { " #" };
+    let value = line.split(end).next().unwrap_or_default().trim_end();
+    if separator == ":" { value.trim_end_matches(',') } else { value }
+}
+
+/// Lines of an environment file that are neither assignments nor comments, such as those of a pasted key.
+fn stray_lines(text: &str) -> Vec<Range<usize>> {
+    let (mut stray, mut start) = (Vec::new(), 0);
+    for line in text.split_inclusive('\n') {
+        let words = line.trim_end().trim_end_matches(['"', '\'']);
+        if !words.trim().is_empty() && !words.contains('=') && !words.trim_start().starts_with('#') {
+            stray.push(start..start + words.len());
+        }
+        start += line.len();
+    }
+    stray
+}
+
+/// As long as the value and of the same alphabet, since programs check the form of a key when they start.
+fn stand_in(value: &str) -> String {
+    let prefix = if value.starts_with("base64:") { "base64:" } else { "" };
+    let body = value.split_at(prefix.len()).1.trim_end_matches('=');
+    let padding = value.split_at(prefix.len() + body.len()).1;
+    let word = if body.chars().all(|c| c.is_ascii_hexdigit()) { "" } else { STAND_IN };
+    format!("{prefix}{word:0<width$}{padding}", width = body.len())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn shown(text: &str, kind: Kind) -> String {
+        redact(text, kind).map_or(text.to_owned(), |redacted| String::from_utf8(redacted.contents).unwrap())
+    }
+
     #[test]
     fn secrets_are_told_from_their_templates_and_public_halves() {
-        for name in
-            [".env", "a/.ENV", ".env.local", "prod.env", "tls.PEM", "id_rsa", "id_ed25519_work", "a.key"]
+        for name in [".env", "a/.ENV", ".env.local", "prod.env", "tls.PEM", "id_rsa", "a.key", "secrets.toml"]
         {
             assert!(is_named_like_secret(Path::new(name)), "{name}");
         }
-        for name in
-            [".env.example", ".env.local.sample", "example.env", "id_rsa.pub", "env.rs", "key", "pem.md"]
+        for name in [".env.example", ".env.local.sample", "example.env", "id_rsa.pub", "env.rs", "secrets.rs"]
         {
             assert!(!is_named_like_secret(Path::new(name)), "{name}");
+        }
+    }
+
+    #[test]
+    fn an_environment_file_keeps_all_but_its_secrets() {
+        let kept = "PORT=3000\r\nAPP_NAME=\"My Shop\"\nAPI=http://localhost:8080/v1\nKEY_PATH=./k\n# note\nEMPTY_KEY=\n";
+        assert_eq!(shown(kept, Kind::Environment), kept);
+        for (line, expected) in [
+            ("export DB_PASS = 'two words' # old\r\n", "export DB_PASS = 'StandIn00' # old\r\n"),
+            ("# TOKEN=abc\n", "# TOKEN=StandIn0\n"),
+            ("URL=postgres://app:pw@localhost:5432/db", "URL=postgres://app:StandIn0@localhost:5432/db"),
+            ("APP_KEY=base64:xyzXYZxyzXY=", "APP_KEY=base64:StandIn0000="),
+            ("ID=0a1b2c3d4e5f6a7b", "ID=0000000000000000"),
+            ("KEY=\"one\ntwo\\\"x\"\nA=b", "KEY=\"StandIn000\"\nA=b"),
+        ] {
+            assert_eq!(shown(line, Kind::Environment), expected);
+        }
+    }
+
+    #[test]
+    fn settings_of_any_format_lose_their_secrets() {
+        for (text, expected) in [
+            (
+                "<server><id>a</id><password>pw</password></server>",
+                "<server><id>a</id><password>StandIn0</password></server>",
+            ),
+            (
+                r#"{"user": "a", "apiKey": "xyz", "auth": {"port": 1}}"#,
+                r#"{"user": "a", "apiKey": "StandIn0", "auth": {"port": 1}}"#,
+            ),
+            ("npmAuthToken: xyz\nnodeLinker: pnp\n", "npmAuthToken: StandIn0\nnodeLinker: pnp\n"),
+            ("//example.com/:_authToken=xyz\n", "//example.com/:_authToken=StandIn0\n"),
+        ] {
+            assert_eq!(shown(text, Kind::Settings), expected);
+        }
+    }
+
+    #[test]
+    fn no_text_hides_a_password_that_follows_it() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let signs: Vec<char> = "aK1é =:>\"'#@/\n\\".chars().collect();
+        for _ in 0..3_000 {
+            let noise: String = (0..random.usize(..20)).map(|_| signs[random.usize(..signs.len())]).collect();
+            assert!(
+                !shown(&format!("{noise}\nDB_PASSWORD=hunter\n"), Kind::Environment).contains("hunter"),
+                "{noise:?}"
+            );
         }
     }
 }

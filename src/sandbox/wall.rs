@@ -2,18 +2,30 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Stdio};
 
-use super::{Keepers, bubblewrap, cage};
+use super::{Keepers, bubblewrap, cage, own_executable};
 use crate::config::Environment;
 use crate::messages::{SandboxMode, Terms};
+
+/// The `argv[0]` that makes our executable try namespaces, and exit.
+const PROBE: &str = "namespace-probe";
+/// The first version of Landlock that governs connections to Unix sockets.
+const GOVERNS_SOCKETS: u8 = 9;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wall {
     Off,
-    /// Only the audit of command lines.
+    /// Only the audit of command lines, as the user has chosen.
     Paths,
-    Landlock {
-        abi: u8,
+    /// Only the audit, since nothing better can start. No command runs until the user accepts that.
+    Missing {
+        cause: String,
+    },
+    /// Our own mounts, Landlock, or both. A version of 0 stands for no Landlock.
+    Kernel {
+        landlock_abi: u8,
+        has_namespaces: bool,
     },
     Bubblewrap {
         program: PathBuf,
@@ -34,40 +46,44 @@ impl Wall {
                 "the network can be closed only on Linux; set sandbox.allow_network to true".to_owned()
             );
         }
-        let landlock = match cage::landlock_abi().min(abi_limit) {
-            0 if abi_limit == 0 => Err("sandbox.landlock_abi is 0".to_owned()),
-            0 => {
-                Err("the kernel has no Landlock, which needs Linux 5.13 and \"landlock\" in lsm=".to_owned())
-            }
-            abi => Ok(Self::Landlock { abi }),
+        let landlock_abi = cage::landlock_abi().min(abi_limit);
+        let no_landlock = match abi_limit {
+            0 => "sandbox.landlock_abi is 0",
+            _ => "the kernel has no Landlock, which needs Linux 5.13 and \"landlock\" in lsm=",
         };
+        let kernel = |has_namespaces| Self::Kernel { landlock_abi, has_namespaces };
+        let has_namespaces = async || terms.sandbox.namespaces && can_use_namespaces().await;
         let bubblewrap = async || {
             bubblewrap::find(terms, workspace, env, keepers).await.map(|program| Self::Bubblewrap { program })
         };
-        let best = async || match landlock.clone() {
-            // The first version lets no file move to another folder, which compilers do.
-            Ok(first @ Self::Landlock { abi: 1 }) => Ok(bubblewrap().await.unwrap_or(first)),
-            Ok(wall) => Ok(wall),
-            Err(first) => bubblewrap().await.map_err(|second| format!("{first}, and {second}")),
+        let best = async || {
+            if has_namespaces().await {
+                return kernel(true);
+            }
+            // A system that withholds namespaces from most programs may grant them to bwrap.
+            let wrapped = if terms.sandbox.namespaces {
+                bubblewrap().await
+            } else {
+                Err("sandbox.namespaces is false".to_owned())
+            };
+            wrapped.unwrap_or_else(|cause| match landlock_abi {
+                0 => Self::Missing { cause: format!("{no_landlock}, and {cause}") },
+                _ => kernel(false),
+            })
         };
         let wanted = match mode {
             SandboxMode::Off => Ok(Self::Off),
             SandboxMode::Paths => Ok(Self::Paths),
-            SandboxMode::Auto => best().await,
-            SandboxMode::Landlock => landlock.clone(),
+            SandboxMode::Auto => Ok(best().await),
+            SandboxMode::Landlock if landlock_abi == 0 => Err(no_landlock.to_owned()),
+            SandboxMode::Landlock => Ok(kernel(has_namespaces().await)),
             SandboxMode::Bubblewrap => bubblewrap().await,
         };
         let name = mode.name();
         match wanted {
             Ok(wall) => Ok((wall, None)),
-            Err(cause) if mode == SandboxMode::Auto => {
-                let warning = format!(
-                    "commands run with your rights, since {cause}. Setting sandbox.mode to \"paths\" accepts this"
-                );
-                Ok((Self::Paths, Some(warning)))
-            }
             Err(cause) if terms.sandbox.allow_fallback => {
-                let wall = best().await.unwrap_or(Self::Paths);
+                let wall = best().await;
                 let warning =
                     format!("sandbox.mode \"{name}\" cannot start, since {cause}; falling back to {wall}");
                 Ok((wall, Some(warning)))
@@ -82,23 +98,64 @@ impl Wall {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Off => "off",
-            Self::Paths => "paths",
-            Self::Landlock { .. } => "landlock",
+            Self::Paths | Self::Missing { .. } => "paths",
+            Self::Kernel { landlock_abi: 0, .. } => "namespaces",
+            Self::Kernel { .. } => "landlock",
             Self::Bubblewrap { .. } => "bubblewrap",
         }
     }
 
     /// Whether the kernel keeps commands to their roots.
     pub fn is_enforced(&self) -> bool {
-        matches!(self, Self::Landlock { .. } | Self::Bubblewrap { .. })
+        matches!(self, Self::Kernel { .. } | Self::Bubblewrap { .. })
+    }
+
+    /// Whether commands get a file system of their own, in which a place inside the workspace can be closed too.
+    pub fn has_mounts(&self) -> bool {
+        matches!(self, Self::Kernel { has_namespaces: true, .. } | Self::Bubblewrap { .. })
+    }
+
+    pub(super) fn landlock_governs_sockets(&self) -> bool {
+        matches!(self, Self::Kernel { landlock_abi: GOVERNS_SOCKETS.., has_namespaces: true })
+    }
+
+    /// Whether commands can use Unix sockets of their own. Where nothing can judge a connection, they have none.
+    pub fn allows_own_sockets(&self) -> bool {
+        !self.is_enforced() || self.landlock_governs_sockets() || cage::can_broker()
     }
 }
 
 impl fmt::Display for Wall {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Landlock { abi } => write!(out, "{} (ABI {abi})", self.name()),
+            Self::Kernel { landlock_abi: abi @ 1.., has_namespaces } => {
+                write!(
+                    out,
+                    "landlock (ABI {abi}) {} namespaces",
+                    if *has_namespaces { "with" } else { "without" }
+                )
+            }
             other => out.write_str(other.name()),
         }
     }
+}
+
+/// Only a trial tells: a system may let a namespace be made, and then refuse every mount in it.
+async fn can_use_namespaces() -> bool {
+    let Ok(executable) = own_executable() else { return false };
+    let mut probe = tokio::process::Command::new(executable);
+    probe.arg0(PROBE).env_clear().stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    // Taking the namespaces down again takes longer than all the rest, so its word counts and not its exit.
+    let Some(mut output) = probe.spawn().ok().and_then(|mut probe| probe.stdout.take()) else { return false };
+    tokio::io::AsyncReadExt::read_u8(&mut output).await.is_ok()
+}
+
+pub fn is_probe() -> bool {
+    std::env::args_os().next().is_some_and(|name| name == PROBE)
+}
+
+/// Prints a line if namespaces work.
+pub fn probe() -> ExitCode {
+    let told = cage::rehearse_namespaces().map(|()| rustix::io::write(rustix::stdio::stdout(), b"\n"));
+    if told.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -12,8 +12,8 @@ use crate::mcp::Servers;
 use crate::messages::{
     AgentId, CallId, Digest, Effect, Entry, Pin, Restriction, Role, ShellState, ToolResult,
 };
-use crate::sandbox::{Confinement, Keepers, Refusal, Sandbox, write_atomically};
-use crate::undo::{Scope, Tracker, Watch};
+use crate::sandbox::{Confinement, Keepers, Permit, Refusal, Sandbox, write_atomically};
+use crate::undo::{Scope, Tracker};
 use crate::web::{Fetcher, Searcher};
 
 /// Only a dead disk or network mount keeps a file tool busy for this long.
@@ -48,6 +48,7 @@ pub struct Call {
     pub bench: Arc<Workbench>,
     pub agent: AgentId,
     pub id: CallId,
+    pub permit: Arc<Permit>,
     pub known_files: KnownFiles,
     pub shell: Arc<ShellState>,
     /// The most characters in the result.
@@ -134,7 +135,7 @@ pub(super) async fn on_thread<T: Send + 'static>(
 
 impl Call {
     pub(super) fn paths(&self) -> &Confinement {
-        &self.bench.sandbox.paths
+        &self.permit.paths
     }
 
     /// Nothing may be changed until this has returned `Ok`.
@@ -169,42 +170,14 @@ impl Call {
     ) -> std::io::Result<()> {
         let tracker = &self.bench.tracker;
         let _watch = tracker.watch(&self.id, &Scope::File(path.to_owned()));
-        let written = work();
+        let written = match self.uncopied().iter().find(|place| path.starts_with(place) && path.exists()) {
+            Some(place) => Err(std::io::Error::other(self.without_copy(place))),
+            None => work().inspect(|()| self.paths().note_written(path)),
+        };
         tracker.conclude(&self.id);
         // A journal that fails here fails for the result too.
         let _ = self.bench.pass_on_notice(&self.agent);
         written
-    }
-
-    /// Does work that runs programs, and notes which files they change. `text` is what they were told.
-    pub(super) async fn tracked(
-        &self,
-        text: &str,
-        work: impl Future<Output = Result<ToolResult, Problem>>,
-    ) -> Result<ToolResult, Problem> {
-        let watch = self.watch_workspace(text).await?;
-        self.with_changes(work.await, Some(watch)).await
-    }
-
-    pub(super) async fn watch_workspace(&self, text: &str) -> journal::Result<Watch> {
-        let lock = self.bench.log.spool_path(&self.id);
-        self.watch(Scope::Workspace { text: text.to_owned(), lock, is_job: false }).await
-    }
-
-    pub(super) async fn with_changes(
-        &self,
-        result: Result<ToolResult, Problem>,
-        _watch: Option<Watch>,
-    ) -> Result<ToolResult, Problem> {
-        let changed = self.bench.changes_of(&self.agent, &self.id).await?;
-        Ok(ToolResult { changed, ..result? })
-    }
-
-    /// From now on, changes within `scope` are this call's.
-    pub(super) async fn watch(&self, scope: Scope) -> journal::Result<Watch> {
-        let (bench, call) = (self.bench.clone(), self.id.clone());
-        let watch = on_thread(move || bench.tracker.watch(&call, &scope)).await?;
-        self.bench.pass_on_notice(&self.agent).map(|()| watch)
     }
 
     /// The characters that a result may use for content, leaving room for the notes around it.

@@ -3,13 +3,16 @@
 mod arguments;
 mod call;
 mod clarify;
+mod clearance;
 mod delegate;
 mod exec;
 mod files;
 mod knowledge;
 mod library;
+mod loss;
 pub mod mcp;
 mod output;
+mod programs;
 mod python;
 mod ruling;
 mod schedule;
@@ -24,6 +27,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use call::{Answer, Call, KnownFiles, Problem, Standing, Workbench};
+pub use clearance::request as request_for;
 pub use exec::{Shells, report_interrupted, report_launch, verify};
 pub use library::Library;
 use ruling::CommandLine;
@@ -49,7 +53,7 @@ pub enum Lane {
 ///
 /// A tool that changes anything stores an [`Effect`](crate::messages::Effect) first, and that decides its
 /// recovery. A call without one is simply repeated.
-trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
+trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &str;
     const LANE: Lane;
     /// An agent with any of these gets the tool.
@@ -63,6 +67,11 @@ trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
 
     /// What the user's rules for commands apply to.
     fn command(&self) -> Option<CommandLine> {
+        None
+    }
+
+    /// For a tool that runs programs, the closed places and variables that it asks for.
+    fn needs(&self) -> Option<&[String]> {
         None
     }
 
@@ -119,10 +128,12 @@ const TOOLS: &[Listing] = &[
 pub struct Prepared {
     pub summary: String,
     pub ruling: Ruling,
-    /// Empty unless the ruling is to ask.
+    /// All that a person must see in order to approve it.
     pub action: String,
+    command: Option<CommandLine>,
+    needs: Option<Vec<String>>,
     pub subject: Subject,
-    pub run: Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Answer, Problem>> + Send>,
+    pub run: Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Answer, Problem>> + Send + Sync>,
 }
 
 pub fn specs(toolsets: &[Toolset]) -> Vec<ToolSpec> {
@@ -189,13 +200,15 @@ impl Listing {
                 let summary = one_line(&tool.summary(), 500);
                 let command = tool.command();
                 let ruling = ruling::judge(rules, T::NAME, command.as_ref());
-                let action = if let Ruling::Ask(_) = ruling { tool.action(shell) } else { String::new() };
                 let file = || tool.file().map_or(Subject::Other, |path| Subject::File(path.to_owned()));
-                let subject = command.map_or_else(file, |command| Subject::Line(command.line));
+                let subject =
+                    command.as_ref().map_or_else(file, |command| Subject::Line(command.line.clone()));
                 Ok(Prepared {
                     summary,
                     ruling,
-                    action,
+                    action: tool.action(shell),
+                    command,
+                    needs: tool.needs().map(<[String]>::to_vec),
                     subject,
                     run: Box::new(|call| Box::pin(tool.run(call))),
                 })

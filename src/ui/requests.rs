@@ -22,7 +22,11 @@ impl Requests {
             _ => {}
         }
         let (agent, request) = self.0.front().filter(|(_, request)| Some(&request.call) != shown.as_ref())?;
-        Some(format!("? {}\n  Approve? y, n, or say what to do instead", describe_request(agent, request)))
+        let always = if request.offers_always() { " always (in this project)," } else { "" };
+        Some(format!(
+            "? {}\n  Approve? y, n,{always} or say what to do instead",
+            describe_request(agent, request)
+        ))
     }
 
     pub fn is_any_open(&self) -> bool {

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::file::is_about_folder;
 use super::scan::Difference;
+use super::version::is_about_folder;
 use crate::journal::Result;
 use crate::journal::snapshots::{Ledger, StoredWatch};
 use crate::messages::Timestamp;
 use crate::sandbox::is_locked;
+use crate::workspace::git;
 
 /// How long the write of a file tool that a crash cut off may have taken.
 const WRITE_TIME: Duration = Duration::from_secs(2);
@@ -27,6 +28,12 @@ pub enum Scope {
         lock: PathBuf,
         is_job: bool,
     },
+}
+
+impl Scope {
+    pub(super) fn file(&self) -> Option<&Path> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
 }
 
 /// A call that may have changed something since the last look.
@@ -52,12 +59,8 @@ impl Suspect {
         Some(Self { watch, scope, until })
     }
 
-    pub fn file(&self) -> Option<&Path> {
-        if let Scope::File(file) = &self.scope { Some(file) } else { None }
-    }
-
     /// `None` if it cannot have made this difference.
-    fn claim(&self, Difference { change, at }: &Difference, scene: &Scene) -> Option<Claim<'_>> {
+    fn claim(&self, Difference { change, at, .. }: &Difference, scene: &Scene) -> Option<Claim<'_>> {
         let (is_in_time, watch) = (self.until.is_none_or(|until| at.0 <= until.0), &self.watch);
         let (text, is_job) = match &self.scope {
             Scope::Workspace { text, is_job, .. } => (text, *is_job),
@@ -68,6 +71,10 @@ impl Suspect {
                 return is_its.then_some(Claim { strength: u8::MAX, watch, doubt: None });
             }
         };
+        // People go on committing while a server runs.
+        if is_job && git::is_in_git_folder(&change.path) && change.after.is_some() && !text.contains("git") {
+            return None;
+        }
         // Commands that run side by side cannot be told apart, except by what they name.
         let words = || text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
         let named = change.path.iter().filter(|part| words().any(|word| *part == word)).count();
@@ -81,7 +88,7 @@ impl Suspect {
             _ => None,
         };
         let strength = 2 * (u8::from(named > 0) + u8::from(is_named)) + u8::from(!is_job);
-        change.path.is_relative().then_some(Claim { strength, watch, doubt })
+        Some(Claim { strength, watch, doubt })
     }
 }
 
@@ -113,7 +120,7 @@ pub fn assign(
                 sessions.push(&watch.session);
                 ledger.add_change(&watch.session, change, change.doubt.as_deref().or(*doubt))?;
             }
-            if !is_about_folder(change) {
+            if difference.is_noteworthy && !is_about_folder(change) {
                 ledger.credit(&watch.call, &change.path)?;
             }
         }

@@ -1,16 +1,16 @@
 //! The changes that an undo makes on disk. Each is one step, and follows no link.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
 use std::path::Path;
 
 use rustix::fs::FileType;
 
-use super::file::{self, Status};
 use crate::config::Home;
+use crate::workspace::{Status, kind_of};
 
 const DRAFT: &str = ".hakase-undo.tmp";
 const PERMISSION_BITS: u32 = 0o7777;
@@ -21,7 +21,24 @@ pub fn keep_copy(path: &Path, copy: &Path) -> io::Result<()> {
         return Ok(());
     }
     Home::create_private(copy.parent().unwrap_or(copy))?;
-    fs::copy(path, copy).map(drop)
+    // The file is about to lose this name and is not written to, so a second name does as well and needs no space.
+    fs::hard_link(path, copy)
+        .or_else(|_| fs::copy(path, copy).map(drop).inspect_err(|_| drop(fs::remove_file(copy))))
+}
+
+/// Takes a whole folder away, and keeps it as `copy`.
+pub fn move_aside(folder: &Path, copy: &Path) -> io::Result<()> {
+    if leads_through_link(folder) {
+        return Err(io::Error::other("a link has taken its folder's place"));
+    }
+    Home::create_private(copy.parent().unwrap_or(copy))?;
+    fs::rename(folder, copy).or_else(|_| {
+        for entry in ignore::WalkBuilder::new(folder).standard_filters(false).build() {
+            let entry = entry.map_err(io::Error::other)?;
+            keep_copy(entry.path(), &copy.join(entry.path().strip_prefix(folder).unwrap_or(entry.path())))?;
+        }
+        fs::remove_dir_all(folder)
+    })
 }
 
 /// Lets the files in a folder that the turn made read-only be reverted.
@@ -46,7 +63,7 @@ pub fn clear(path: &Path) -> io::Result<()> {
     }
 }
 
-pub fn restore(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+pub fn restore(path: &Path, mut contents: impl Read, mode: u32) -> io::Result<()> {
     if leads_through_link(path) {
         return Err(io::Error::other("a link has taken its folder's place"));
     }
@@ -54,15 +71,18 @@ pub fn restore(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     let _ = fs::remove_file(&draft);
-    let drafted = match file::kind_of(mode) {
+    let drafted = match kind_of(mode) {
         FileType::Directory => {
             return fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, permissions));
         }
-        FileType::Symlink => symlink(OsStr::from_bytes(contents), &draft),
+        FileType::Symlink => {
+            let mut target = Vec::new();
+            contents.read_to_end(&mut target).and_then(|_| symlink(OsString::from_vec(target), &draft))
+        }
         _ => File::options().write(true).create_new(true).mode(0o600).open(&draft).and_then(|mut file| {
             let owner = path.symlink_metadata().or_else(|_| folder.metadata())?;
             let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
-            file.write_all(contents)?;
+            io::copy(&mut contents, &mut file)?;
             file.set_permissions(permissions)?;
             file.sync_all()
         }),

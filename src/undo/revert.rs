@@ -3,15 +3,18 @@
 //! Each step is decided from what is on disk now, and replaces one file at once. So an undo that was cut off is
 //! finished by running it again.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::file::{self, Status, is_about_folder, is_folder};
+use super::objects::Mirrors;
+use super::repository::{self, RepositoryPlan};
+use super::store::Retriever;
+use super::version::Version;
 use super::{Tracker, disk};
-use crate::config::Secrets;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Snapshots};
-use crate::messages::SessionId;
+use crate::workspace::Status;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -34,119 +37,245 @@ impl Action {
     }
 }
 
+/// What the turn did to one file, and what undo does about it.
+pub(super) struct Step {
+    /// Absolute.
+    pub path: PathBuf,
+    /// `None` if it did not exist.
+    pub before: Option<Version>,
+    pub after: Option<Version>,
+    pub doubt: Option<String>,
+    pub action: Action,
+}
+
+/// One line of what the user is shown.
+pub struct Item<'a> {
+    /// A folder ends in `/`.
+    pub name: String,
+    pub action: &'a Action,
+    /// For a repository, which references go where.
+    pub moves: &'a [String],
+}
+
 pub struct Plan {
+    tracker: Tracker,
     snapshots: Snapshots,
-    session: SessionId,
-    workspace: PathBuf,
+    despite_doubts: bool,
     /// Parents first.
-    steps: Vec<(Change, Action)>,
+    files: Vec<Step>,
+    repositories: Vec<RepositoryPlan>,
     /// Why the turn may have changed more than this.
     pub gap: Option<String>,
 }
 
 impl Plan {
     /// `None` if nothing is on record for the tracker's turn. With `despite_doubts`, it covers what may be the user's work.
-    pub fn new(tracker: &Tracker, despite_doubts: bool) -> Result<Option<Self>> {
-        let session = &tracker.session;
-        if !tracker.file.exists() {
+    pub fn new(tracker: Tracker, despite_doubts: bool) -> Result<Option<Self>> {
+        if !tracker.scanner.store.database.exists() {
             return Ok(None);
         }
         tracker.settle();
-        let (snapshots, workspace) =
-            (Snapshots::open(&tracker.file)?, tracker.scanner.paths.workspace().to_owned());
-        let Some(gap) = snapshots.ledger().turn(session, tracker.turn)? else { return Ok(None) };
-        let step = |mut change: Change| {
-            change.doubt.take_if(|_| despite_doubts);
-            let action = decide(&workspace.join(&change.path), &change);
-            (change, action)
+        let snapshots = Snapshots::open(&tracker.scanner.store.database)?;
+        let Some(gap) = snapshots.ledger().turn(&tracker.scanner.session, tracker.turn)? else {
+            return Ok(None);
         };
-        let steps = snapshots.ledger().changes(session)?.into_iter().map(step).collect();
-        Ok(Some(Self { snapshots, session: session.clone(), workspace, steps, gap }))
+        let mut plan =
+            Self { tracker, snapshots, despite_doubts, files: Vec::new(), repositories: Vec::new(), gap };
+        plan.decide(plan.snapshots.ledger().changes(&plan.tracker.scanner.session)?);
+        Ok(Some(plan))
     }
 
-    /// A folder ends in `/`, and is left out where the files in it say enough.
-    pub fn steps(&self) -> impl Iterator<Item = (String, &Action)> {
+    /// A folder is left out where the files in it say enough.
+    pub fn items(&self) -> impl Iterator<Item = Item<'_>> {
+        let name = |path: &Path, is_folder: bool| {
+            format!("{}{}", self.tracker.scanner.name(path).display(), if is_folder { "/" } else { "" })
+        };
         let is_parent = |folder: &Path| {
             let first_below =
-                self.steps.partition_point(|(other, _)| other.path.as_os_str() < folder.join("").as_os_str());
-            self.steps.get(first_below).is_some_and(|(other, _)| other.path.starts_with(folder))
+                self.files.partition_point(|other| other.path.as_os_str() < folder.join("").as_os_str());
+            self.files.get(first_below).is_some_and(|other| other.path.starts_with(folder))
         };
-        self.steps.iter().filter_map(move |(change, action)| {
-            let is_folder = is_about_folder(change);
-            let name = format!("{}{}", change.path.display(), if is_folder { "/" } else { "" });
-            (!(is_folder && action.reverts() && is_parent(&change.path))).then_some((name, action))
-        })
+        let files = self
+            .files
+            .iter()
+            .filter(move |step| !(step.is_about_folder() && step.action.reverts() && is_parent(&step.path)));
+        let files = files.map(move |step| Item {
+            name: name(&step.path, step.is_about_folder()),
+            action: &step.action,
+            moves: &[],
+        });
+        let repositories = self.repositories.iter().filter(|plan| plan.action != Action::Nothing);
+        repositories
+            .map(move |plan| Item {
+                name: name(&plan.folder, true),
+                action: &plan.action,
+                moves: &plan.moves,
+            })
+            .chain(files)
     }
 
     /// Whatever is removed or overwritten is first copied to `copies`, since no record of who changed what is sure.
     pub fn apply(&mut self, copies: &Path) {
-        let reverted =
-            self.steps.iter().filter(|(_, action)| matches!(action, Action::Remove | Action::Restore));
-        reverted.for_each(|(change, _)| disk::unlock(&self.workspace.join(&change.path)));
-        for (change, action) in self.steps.iter_mut().rev() {
-            let (path, name) =
-                (self.workspace.join(&change.path), change.path.strip_prefix("/").unwrap_or(&change.path));
-            // The user may have taken a while to agree.
-            *action = decide(&path, change);
-            let prepared = match action {
-                Action::Restore if !changes_kind(change) => disk::keep_copy(&path, &copies.join(name)),
-                Action::Restore | Action::Remove => {
-                    disk::keep_copy(&path, &copies.join(name)).and_then(|()| disk::clear(&path))
-                }
-                _ => Ok(()),
+        // The user may have taken a while to agree. Only what was shown is decided again.
+        let shown = self.files.iter().chain(self.repositories.iter().flat_map(|plan| &plan.steps));
+        self.decide(shown.map(|step| step.change(self.tracker.scanner.name(&step.path))).collect());
+
+        let (scanner, mirrors) = (&self.tracker.scanner, Mirrors::new(&self.tracker.scanner.store.database));
+        let retriever = Retriever::new(
+            &scanner.store,
+            self.snapshots.ledger(),
+            object_folders(&self.tracker, &self.files),
+        );
+        let copy_of = |path: &Path| {
+            let name = scanner.name(path);
+            copies.join(name.strip_prefix("/").unwrap_or(name))
+        };
+        for plan in &mut self.repositories {
+            let whole = match plan.action {
+                Action::Remove => disk::move_aside(&plan.folder, &copy_of(&plan.folder)),
+                _ => plan.object_stores().iter().try_for_each(|store| mirrors.restore(store)),
             };
-            if let Err(error) = prepared {
-                *action = failure(&error);
+            match whole {
+                Err(error) => plan.action = failure(&error),
+                Ok(()) if plan.action == Action::Remove => {}
+                Ok(()) => carry_out(&mut plan.steps, &retriever, &copy_of),
+            }
+            if let Some(failed) = plan.steps.iter().find(|step| matches!(step.action, Action::Failed(_))) {
+                plan.action = failed.action.clone();
             }
         }
-        for (change, action) in self.steps.iter_mut().filter(|(_, action)| *action == Action::Restore) {
-            let path = self.workspace.join(&change.path);
-            let version = change.before.as_deref().and_then(|version| file::parse(version).ok());
-            let contents = version
-                .and_then(|(digest, mode)| Some((self.snapshots.ledger().contents(digest).ok()??, mode)));
-            *action = match contents.map(|(bytes, mode)| disk::restore(&path, &bytes, mode)) {
-                Some(Ok(())) => Action::Restore,
-                Some(Err(error)) => failure(&error),
-                None => Action::Failed("its snapshot cannot be read".to_owned()),
-            };
-        }
+        carry_out(&mut self.files, &retriever, &copy_of);
+        self.tracker.absorb_changes();
     }
 
     /// Takes what has been reverted off the record.
     pub fn finish(&mut self) -> Result<()> {
-        let mut done = self.steps.iter().filter(|(_, action)| action.reverts());
+        let scanner = &self.tracker.scanner;
+        let repositories = self.repositories.iter().filter(|plan| plan.action.reverts());
+        let mut done = self
+            .files
+            .iter()
+            .filter(|step| step.action.reverts())
+            .chain(repositories.flat_map(|plan| &plan.steps));
         self.snapshots.change(|ledger| {
-            done.try_for_each(|(change, _)| ledger.remove_change(&self.session, &change.path))
+            done.try_for_each(|step| ledger.remove_change(&scanner.session, scanner.name(&step.path)))
         })
     }
-}
 
-fn decide(path: &Path, change: &Change) -> Action {
-    let skipped =
-        [&change.before, &change.after].into_iter().flatten().find_map(|version| file::parse(version).err());
-    let status = Status::at(path).filter(|_| !disk::leads_through_link(path));
-    let now = status.map(|status| status.capture(path, &Secrets::default()).0);
-    let is_as_left = now == change.after
-        || (now.is_none() && changes_kind(change))
-        || [&now, &change.after].iter().all(|version| version.as_deref().is_some_and(is_folder));
-    match (skipped, &change.doubt) {
-        _ if now == change.before => Action::Nothing,
-        (Some(why), _) if now.is_none() => Action::Lost(format!("it {why}, so it has no snapshot")),
-        (Some(why), _) => Action::Keep(format!("it {why}, so it has no snapshot")),
-        _ if !is_as_left => Action::Keep("it has been changed since".to_owned()),
-        (_, Some(doubt)) => Action::Keep(format!("{doubt}; --all reverts it too")),
-        _ if change.before.is_none() => Action::Remove,
-        _ => Action::Restore,
+    fn decide(&mut self, changes: Vec<Change>) {
+        let scanner = &self.tracker.scanner;
+        let (mut files, mut by_repository) = (Vec::new(), BTreeMap::<PathBuf, Vec<Step>>::new());
+        for change in changes {
+            let step = Step::new(&scanner.workspace, change, self.despite_doubts);
+            let is_git_file = step.path.ends_with(".git") && !step.is_about_folder();
+            match repository::folder_holding(&step.path).filter(|_| !is_git_file) {
+                Some(folder) => by_repository.entry(folder.to_owned()).or_default().push(step),
+                None => files.push(step),
+            }
+        }
+        files.sort_by(|first, second| first.path.as_os_str().cmp(second.path.as_os_str()));
+        let retriever = Retriever::new(&scanner.store, self.snapshots.ledger(), Vec::new());
+        let scratch = scanner.store.database.parent().unwrap_or(&scanner.store.database);
+        let repositories: Vec<RepositoryPlan> = by_repository
+            .into_iter()
+            .map(|(folder, steps)| RepositoryPlan::new(folder, steps, &retriever, scratch))
+            .collect();
+        for plan in repositories.iter().filter(|_| !self.despite_doubts) {
+            plan.hold_back(&mut files);
+        }
+        (self.files, self.repositories) = (files, repositories);
     }
 }
 
-/// A folder and a file cannot replace each other in one step.
-fn changes_kind(change: &Change) -> bool {
-    change
-        .before
-        .as_ref()
-        .zip(change.after.as_ref())
-        .is_some_and(|(before, after)| is_folder(before) != is_folder(after))
+impl Step {
+    fn new(workspace: &Path, change: Change, despite_doubts: bool) -> Self {
+        let mut step = Self {
+            path: workspace.join(change.path),
+            before: change.before.as_deref().map(Version::parse),
+            after: change.after.as_deref().map(Version::parse),
+            doubt: change.doubt.filter(|_| !despite_doubts),
+            action: Action::Nothing,
+        };
+        step.action = step.decide();
+        step
+    }
+
+    pub fn is_about_folder(&self) -> bool {
+        [&self.before, &self.after].into_iter().flatten().all(Version::is_folder)
+    }
+
+    fn change(&self, name: &Path) -> Change {
+        let text = |version: &Option<Version>| version.as_ref().map(Version::to_string);
+        Change {
+            path: name.to_owned(),
+            before: text(&self.before),
+            after: text(&self.after),
+            doubt: self.doubt.clone(),
+        }
+    }
+
+    fn decide(&self) -> Action {
+        let now = Status::at(&self.path).filter(|_| !disk::leads_through_link(&self.path));
+        let is_now = |version: &Option<Version>| match (version, &now) {
+            (Some(version), Some(status)) => version.is_at(&self.path, status),
+            (version, status) => version.is_none() && status.is_none(),
+        };
+        let is_as_left = || {
+            is_now(&self.after)
+                || (now.is_none() && self.changes_kind())
+                || (now.is_some_and(|status| status.is_folder())
+                    && self.after.as_ref().is_some_and(Version::is_folder))
+        };
+        match (self.before.as_ref().and_then(Version::why_uncopied), &self.doubt) {
+            _ if is_now(&self.before) => Action::Nothing,
+            (Some(why), _) if now.is_none() => Action::Lost(format!("it {why}, so it has no snapshot")),
+            (Some(why), _) => Action::Keep(format!("it {why}, so it has no snapshot")),
+            _ if !is_as_left() => Action::Keep("it has been changed since".to_owned()),
+            (_, Some(doubt)) => Action::Keep(format!("{doubt}; --all reverts it too")),
+            _ if self.before.is_none() => Action::Remove,
+            _ => Action::Restore,
+        }
+    }
+
+    /// A folder and a file cannot replace each other in one step.
+    fn changes_kind(&self) -> bool {
+        self.before
+            .as_ref()
+            .zip(self.after.as_ref())
+            .is_some_and(|(before, after)| before.is_folder() != after.is_folder())
+    }
+}
+
+/// The mirrors, and then the repositories themselves, in case a run ended before its mirror was complete.
+fn object_folders(tracker: &Tracker, files: &[Step]) -> Vec<PathBuf> {
+    let indexes = files.iter().filter_map(|step| tracker.scanner.listing.index_above(&step.path));
+    let mut own: Vec<PathBuf> = indexes.map(|index| index.objects.clone()).collect();
+    own.sort();
+    own.dedup();
+    [Mirrors::new(&tracker.scanner.store.database).all(), own].concat()
+}
+
+/// Removes children before their parents, and then restores parents before their children.
+fn carry_out(steps: &mut [Step], retriever: &Retriever, copy_of: &dyn Fn(&Path) -> PathBuf) {
+    let is_due = |step: &Step| {
+        matches!(step.action, Action::Remove | Action::Restore) && !repository::is_lost_objects(&step.path)
+    };
+    steps.iter().filter(|step| is_due(step)).for_each(|step| disk::unlock(&step.path));
+    for step in steps.iter_mut().rev().filter(|step| is_due(step)) {
+        let is_cleared = step.action == Action::Remove || step.changes_kind();
+        let copied = disk::keep_copy(&step.path, &copy_of(&step.path));
+        if let Err(error) = copied.and_then(|()| if is_cleared { disk::clear(&step.path) } else { Ok(()) }) {
+            step.action = failure(&error);
+        }
+    }
+    for step in steps.iter_mut().filter(|step| is_due(step) && step.action == Action::Restore) {
+        let Some(version) = &step.before else { continue };
+        if let Err(error) =
+            retriever.open(version).and_then(|contents| disk::restore(&step.path, contents, version.mode))
+        {
+            step.action = failure(&error);
+        }
+    }
 }
 
 fn failure(error: &io::Error) -> Action {

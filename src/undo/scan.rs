@@ -1,205 +1,364 @@
-//! Brings the stored picture of the workspace up to date, and says what differs.
+//! Brings the record of the workspace up to date, and says what differs.
+//!
+//! Files are read with the database unlocked, and stored a batch at a time. So a process that is suspended in the
+//! middle of a scan seldom holds another up.
 
-use std::collections::HashSet;
-use std::io::ErrorKind;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use ignore::WalkBuilder;
-use rustix::fs::FileType;
-
-use super::file::{self, MAX_FILE_BYTES, Status};
-use crate::config::Secrets;
+use super::budget::{Budget, LARGE_FILE_BYTES};
+use super::capture::{Captured, Subject, capture};
+use super::objects::Mirrors;
+use super::store::Store;
+use super::version::{Contents, MADE_IN_TURN, NO_ROOM, Version};
+use crate::config::{Secrets, UndoLimits};
 use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::journal::Result;
-use crate::journal::snapshots::{Change, Ledger, Version};
-use crate::messages::Timestamp;
-use crate::sandbox::Confinement;
+use crate::journal::snapshots::{Change, Ledger, Snapshots};
+use crate::messages::{SessionId, Timestamp};
+use crate::workspace::{Entry, Listing, Reader, Status, Update, git};
 
-const MAX_TOTAL_BYTES: u64 = 1 << 30;
-/// A repository's own state, and what a package manager can make again.
-const LEFT_OUT: &[&str] =
-    &[".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__", ".venv", ".venv-hakase"];
+const BATCH_BYTES: u64 = 2 << 20;
+const BATCH_FILES: usize = 20_000;
+/// The name, in a repository's `objects`, of the change which says that some of them are gone.
+const LOST_OBJECTS: &str = "lost";
 
 pub struct Difference {
     pub change: Change,
     /// For a deletion, the latest that it can have been.
     pub at: Timestamp,
+    /// Whether the model is told of it. Ignored files and git's own are undone, and not worth naming.
+    pub is_noteworthy: bool,
 }
 
-/// Paths are relative to the workspace, where they lie in it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    Before,
+    After,
+}
+
+/// Stores the differences of one batch, in its transaction.
+pub type Assign<'a> = &'a dyn Fn(&Ledger, &[Difference]) -> Result<()>;
+
+/// In the record, paths are relative to the workspace where they lie in it.
 pub struct Scanner {
-    pub paths: Confinement,
+    pub workspace: PathBuf,
+    pub session: SessionId,
+    pub listing: Arc<Listing>,
+    /// Places that are listed for the sandbox's sake, and that commands cannot change.
+    pub is_followed: Box<dyn Fn(&Path) -> bool + Send + Sync>,
     pub secrets: Secrets,
-    pub max_files: usize,
-    closed: Vec<PathBuf>,
+    pub limits: UndoLimits,
+    pub store: Store,
+}
+
+/// What one scan leaves for the next.
+pub struct Coverage {
+    pub mirrors: Mirrors,
+    /// The user's files that have no copy, by their absolute paths.
+    pub without_copy: BTreeSet<PathBuf>,
+}
+
+/// A path whose record is out of date.
+struct Stale {
+    path: PathBuf,
+    entry: Option<Entry>,
+    /// Its stamp and version on record.
+    row: Option<(i64, Version)>,
+}
+
+/// What the differences of one scan are judged by.
+struct Circumstances {
+    moment: Moment,
+    /// `None` for the first scan, and for that of a single file.
+    last_scan: Option<(Timestamp, bool)>,
+    is_single_file: bool,
+    /// The stamps of the files that are gone.
+    departed: HashSet<i64>,
+    has_lost_uncopied: bool,
 }
 
 impl Scanner {
-    pub fn new(paths: Confinement, secrets: Secrets, max_files: usize) -> Self {
-        Self { closed: paths.closed_in(paths.workspace()), paths, secrets, max_files }
-    }
-
-    /// The error says why the workspace is too large.
-    pub fn list(&self) -> std::result::Result<Vec<(PathBuf, Status)>, String> {
-        let workspace = self.paths.workspace();
-        let repository = workspace.ancestors().find(|folder| folder.join(".git").exists());
-        let found = self.walk(repository.is_some())?;
-        // A repository further up, such as one for dotfiles, may ignore everything.
-        if found.is_empty() && repository.is_some_and(|root| root != workspace) {
-            self.walk(false)
-        } else {
-            Ok(found)
-        }
-    }
-
-    fn walk(&self, is_in_repository: bool) -> std::result::Result<Vec<(PathBuf, Status)>, String> {
-        let workspace = self.paths.workspace();
-        let closed = self.closed.clone();
-        let walk = WalkBuilder::new(workspace)
-            .hidden(false)
-            .ignore(false)
-            .require_git(is_in_repository)
-            .parents(is_in_repository)
-            .git_global(is_in_repository)
-            .filter_entry(move |entry| {
-                LEFT_OUT.iter().all(|name| entry.file_name() != *name)
-                    && closed.iter().all(|path| path != entry.path())
-            })
-            .build();
-        let (mut found, mut files, mut bytes) = (Vec::new(), 0, 0);
-        for entry in walk.flatten().skip(1) {
-            let Some(status) = Status::at(entry.path()) else { continue };
-            if status.kind() != FileType::Directory {
-                files += 1;
-                bytes += if status.size > MAX_FILE_BYTES { 0 } else { status.size };
-            }
-            if files > self.max_files {
-                return Err(format!(
-                    "the workspace holds more than {} files (undo.max_files)",
-                    self.max_files
-                ));
-            } else if bytes > MAX_TOTAL_BYTES {
-                return Err(format!("the workspace's files hold more than {} GiB", MAX_TOTAL_BYTES >> 30));
-            }
-            found.push((self.name(entry.path()).to_owned(), status));
-        }
-        Ok(found)
-    }
-
-    /// `found` is the whole workspace, as listed from `began` on. File tools are at work on `held`.
-    pub fn compare_all(
+    pub fn scan_workspace(
         &self,
-        ledger: &Ledger,
-        found: &[(PathBuf, Status)],
-        held: &[&Path],
-        began: Timestamp,
-    ) -> Result<Vec<Difference>> {
-        let (last_scan, mut stamps) = (ledger.last_scan()?, ledger.files()?);
-        ledger.mark_scan(began)?;
-        let touched =
-            Vec::from_iter(found.iter().filter(|(path, status)| stamps.remove(path) != Some(status.stamp)));
-        let mut differences = self.compare_unlisted(ledger, stamps.into_keys().collect(), held)?;
-        let deleted = differences.iter().filter(|difference| difference.change.after.is_none());
-        let deleted: HashSet<Version> =
-            deleted.filter_map(|difference| difference.change.before.clone()).collect();
-
-        for (path, status) in touched {
-            let difference = self.compare(ledger, path, Some(*status))?;
-            let Some((mut difference, last_scan)) = difference.zip(last_scan) else { continue };
-            let (change, is_old) =
-                (&mut difference.change, |time: Timestamp| time.0 + CLOCK_SLACK_MS < last_scan.0);
-            // An old file that comes into view, and was not moved from within it, had been ignored.
-            let arrival =
-                change.after.as_ref().filter(|after| change.before.is_none() && !deleted.contains(*after));
-            if arrival.is_some() && is_old(status.changed) {
-                continue;
-            } else if arrival.is_some_and(|after| !file::is_folder(after)) && is_old(status.born) {
-                change.doubt = Some("it is older than the turn, and this may be its only copy".to_owned());
-            }
-            differences.push(difference);
+        snapshots: &mut Snapshots,
+        coverage: &mut Coverage,
+        moment: Moment,
+        assign: Assign,
+    ) -> Result<()> {
+        let began = Timestamp::now();
+        let mut update = self.listing.update(Reader::Undo);
+        update.entries.retain(|(path, _)| (self.is_followed)(path));
+        let stores = update.entries.iter().filter(|(path, entry)| {
+            entry.is_some_and(|entry| entry.status.is_folder()) && git::is_object_store(path)
+        });
+        let stores: Vec<PathBuf> =
+            stores.map(|(path, _)| path.clone()).chain(coverage.mirrors.finish(false)).collect();
+        if update.entries.is_empty() && stores.is_empty() && !update.is_whole {
+            return Ok(());
         }
-        doubt_successors(&mut differences);
-        Ok(differences)
-    }
+        let mut budget = self.budget(snapshots, coverage)?;
+        let lost: Vec<Difference> = stores
+            .iter()
+            .filter(|store| coverage.mirrors.update(store, &mut budget))
+            .map(|store| self.lost_objects(store))
+            .collect();
 
-    /// One file, ignored or not, and the folders in the workspace that lead to it.
-    pub fn compare_one(&self, ledger: &Ledger, file: &Path) -> Result<Vec<Difference>> {
-        let name = self.name(file);
-        if name.iter().any(|step| step == ".git")
-            || self.paths.temp().is_some_and(|temp| file.starts_with(temp))
-        {
-            return Ok(Vec::new());
-        }
-        let steps =
-            name.ancestors().filter(|step| *step == name || (step.is_relative() && *step != Path::new("")));
-        let compare = |step| self.compare(ledger, step, Status::at(&self.paths.workspace().join(step)));
-        steps.filter_map(|step| compare(step).transpose()).collect()
-    }
-
-    /// Those that are gone, and those that are ignored. Of the latter, only what a turn has changed is followed.
-    fn compare_unlisted(
-        &self,
-        ledger: &Ledger,
-        paths: Vec<PathBuf>,
-        held: &[&Path],
-    ) -> Result<Vec<Difference>> {
-        let changed = if paths.is_empty() { HashSet::new() } else { ledger.changed_paths()? };
-        let mut differences = Vec::new();
-        for path in paths {
-            let place = self.paths.workspace().join(&path);
-            let is_followed = changed.contains(&path) || held.iter().any(|file| file.starts_with(&place));
-            match place.symlink_metadata().map_err(|error| error.kind()) {
-                Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                    differences.extend(self.compare(ledger, &path, None)?)
-                }
-                Ok(file) if is_followed => {
-                    differences.extend(self.compare(ledger, &path, Status::of(&file))?)
-                }
-                _ => ledger.remove_file(&path)?,
-            }
-        }
-        Ok(differences)
-    }
-
-    fn compare(&self, ledger: &Ledger, path: &Path, now: Option<Status>) -> Result<Option<Difference>> {
-        let ((stamp, before), place) = (ledger.file(path)?.unzip(), self.paths.workspace().join(path));
-        let after = match now {
-            Some(status) if stamp == Some(status.stamp) => return Ok(None),
-            Some(status) => Some(self.store(ledger, path, status)?),
-            None => ledger.remove_file(path).map(|()| None)?,
+        let last_scan = snapshots.ledger().last_scan()?;
+        let stale = self.find_stale(&snapshots.ledger(), update)?;
+        let gone =
+            || stale.iter().filter(|stale| stale.entry.is_none()).filter_map(|stale| stale.row.as_ref());
+        let circumstances = Circumstances {
+            moment,
+            last_scan,
+            is_single_file: false,
+            departed: gone().map(|(stamp, _)| *stamp).collect(),
+            has_lost_uncopied: gone()
+                .any(|(_, version)| version.why_uncopied().is_some_and(|why| why != MADE_IN_TURN)),
         };
-        let at = now
-            .or_else(|| place.ancestors().find_map(Status::at))
-            .map_or_else(Timestamp::now, |status| status.changed);
-        Ok((before != after)
-            .then(|| Difference { change: Change { path: path.to_owned(), before, after, doubt: None }, at }))
+        self.record(snapshots, coverage, stale, &mut budget, &circumstances, assign)?;
+        snapshots.change(|ledger| {
+            assign(ledger, if last_scan.is_some() { &lost } else { &[] })?;
+            ledger.mark_scan(began)
+        })
     }
 
-    fn store(&self, ledger: &Ledger, path: &Path, status: Status) -> Result<Version> {
-        let stamp = if status.is_settled(Timestamp::now()) { status.stamp } else { 0 };
-        let (version, contents) = status.capture(&self.paths.workspace().join(path), &self.secrets);
-        if let Some((bytes, (digest, _))) = contents.zip(file::parse(&version).ok()) {
-            ledger.put_contents(digest, &bytes)?;
+    /// One file, listed or not, and the folders in the workspace that lead to it.
+    pub fn scan_file(
+        &self,
+        snapshots: &mut Snapshots,
+        coverage: &mut Coverage,
+        file: &Path,
+        moment: Moment,
+        assign: Assign,
+    ) -> Result<()> {
+        let steps = file
+            .ancestors()
+            .filter(|step| *step == file || (step.starts_with(&self.workspace) && *step != self.workspace));
+        let entries =
+            steps.map(|step| (step.to_owned(), Status::at(step).map(|status| Entry { status, blob: None })));
+        let stale =
+            self.find_stale(&snapshots.ledger(), Update { is_whole: false, entries: entries.collect() })?;
+        let circumstances = Circumstances {
+            moment,
+            last_scan: None,
+            is_single_file: true,
+            departed: HashSet::new(),
+            has_lost_uncopied: false,
+        };
+        let mut budget = self.budget(snapshots, coverage)?;
+        self.record(snapshots, coverage, stale, &mut budget, &circumstances, assign)
+    }
+
+    pub fn name<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.workspace).unwrap_or(path)
+    }
+
+    fn budget(&self, snapshots: &Snapshots, coverage: &Coverage) -> Result<Budget> {
+        let (files, bytes) = snapshots.ledger().usage()?;
+        Ok(Budget::new(self.limits, &self.store.database, (files, bytes + coverage.mirrors.bytes())))
+    }
+
+    fn find_stale(&self, ledger: &Ledger, update: Update) -> Result<Vec<Stale>> {
+        let mut rows = if update.is_whole { ledger.files()? } else { HashMap::new() };
+        let mut stale = Vec::new();
+        for (path, entry) in update.entries.into_iter().filter(|(path, _)| *path != self.workspace) {
+            let row = if update.is_whole {
+                rows.remove(self.name(&path).as_os_str())
+            } else {
+                ledger.file(self.name(&path))?
+            };
+            let row = row.map(|(stamp, version)| (stamp, Version::parse(&version)));
+            let is_current = match (&entry, &row) {
+                (None, None) => true,
+                (Some(entry), Some((stamp, version))) if *stamp == entry.status.stamp => {
+                    match &version.contents {
+                        Contents::Stored(_) => true,
+                        // Git may drop a blob that is no longer staged.
+                        Contents::InGit { blob, .. } => !update.is_whole || entry.blob == Some(*blob),
+                        Contents::Uncopied { .. } => false,
+                    }
+                }
+                _ => false,
+            };
+            stale.extend((!is_current).then_some(Stale { path, entry, row }));
         }
-        ledger.put_file(path, stamp, &version).map(|()| version)
+        for (name, (stamp, version)) in rows {
+            stale.push(Stale {
+                path: self.workspace.join(name),
+                entry: None,
+                row: Some((stamp, Version::parse(&version))),
+            });
+        }
+        // What needs no room comes first, and then the smallest. Otherwise the order of names stays, which is the table's.
+        stale.sort_by_key(|stale| {
+            stale
+                .entry
+                .filter(|entry| entry.blob.is_none() && !entry.status.is_folder())
+                .map(|entry| entry.status.size)
+        });
+        Ok(stale)
     }
 
-    fn name<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(self.paths.workspace()).unwrap_or(path)
+    fn record(
+        &self,
+        snapshots: &mut Snapshots,
+        coverage: &mut Coverage,
+        stale: Vec<Stale>,
+        budget: &mut Budget,
+        circumstances: &Circumstances,
+        assign: Assign,
+    ) -> Result<()> {
+        let mut remaining = stale.into_iter().peekable();
+        while remaining.peek().is_some() {
+            let (mut batch, mut bytes, read_at) = (Vec::new(), 0, Timestamp::now());
+            while let Some(stale) = remaining.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_FILES) {
+                let captured = self.capture(&snapshots.ledger(), &stale, budget, circumstances)?;
+                bytes += captured
+                    .as_ref()
+                    .and_then(|captured| captured.payload.as_ref())
+                    .map_or(0, |payload| payload.size);
+                if captured.as_ref().is_some_and(|captured| captured.version.why_uncopied() == Some(NO_ROOM))
+                {
+                    coverage.without_copy.insert(stale.path.clone());
+                } else {
+                    coverage.without_copy.remove(&stale.path);
+                }
+                batch.push((stale, captured));
+            }
+            snapshots.change(|ledger| {
+                let (mut differences, mut superseded) = (Vec::new(), Vec::new());
+                for (stale, captured) in &batch {
+                    let change =
+                        self.store_row(ledger, stale, captured.as_ref(), read_at, &mut superseded)?;
+                    differences.extend(change.and_then(|change| self.judge(change, stale, circumstances)));
+                }
+                assign(ledger, &differences)?;
+                superseded.iter().try_for_each(|version| ledger.release(version))
+            })?;
+        }
+        Ok(())
     }
-}
 
-/// Where a file that cannot be restored has gone, as after `gzip`, the new files may be all that is left of it.
-fn doubt_successors(differences: &mut [Difference]) {
-    let is_skipped =
-        |version: &Option<Version>| version.as_deref().is_some_and(|version| file::parse(version).is_err());
-    let changes = || differences.iter().map(|difference| &difference.change);
-    let lost = changes().filter(|change| change.after.is_none() && is_skipped(&change.before)).count();
-    if lost > changes().filter(|change| change.before.is_none() && is_skipped(&change.after)).count() {
-        for Difference { change, .. } in
-            differences.iter_mut().filter(|difference| difference.change.before.is_none())
-        {
-            change.doubt = Some("it may hold what is left of a lost file".to_owned());
+    fn capture(
+        &self,
+        ledger: &Ledger,
+        stale: &Stale,
+        budget: &mut Budget,
+        circumstances: &Circumstances,
+    ) -> Result<Option<Captured>> {
+        let (Some(entry), path) = (&stale.entry, stale.path.as_path()) else { return Ok(None) };
+        let needs_reading = entry.blob.is_none() && !entry.status.is_folder();
+        // Git's objects are kept only once the workspace has been scanned.
+        let may_be_staged = needs_reading && !circumstances.is_single_file && !git::is_in_git_folder(path);
+        let staged = may_be_staged.then(|| self.listing.index_above(path)?.restorable_blob(path)).flatten();
+        let is_copied_anyway =
+            entry.status.size <= LARGE_FILE_BYTES && budget.has_room_for(entry.status.size);
+        let before = stale.row.as_ref().map(|(_, version)| version);
+        let is_touched = stale.row.as_ref().is_none_or(|(stamp, _)| *stamp != entry.status.stamp);
+        // An index is told from the last by what it stages, for which both are needed.
+        let is_turns_work = needs_reading
+            && !is_copied_anyway
+            && !(path.ends_with("index") && git::is_in_git_folder(path))
+            && ((circumstances.moment == Moment::After && is_touched)
+                || ledger.has_change(&self.session, self.name(path))?);
+        Ok(Some(capture(
+            &Subject { path, entry, before, staged, is_turns_work },
+            &self.store,
+            budget,
+            &self.secrets,
+        )))
+    }
+
+    /// Returns the change, if there is one. Versions that the row no longer names are added to `superseded`.
+    fn store_row(
+        &self,
+        ledger: &Ledger,
+        stale: &Stale,
+        captured: Option<&Captured>,
+        read_at: Timestamp,
+        superseded: &mut Vec<String>,
+    ) -> Result<Option<Change>> {
+        let name = self.name(&stale.path);
+        let change = |before, after| Some(Change { path: name.to_owned(), before, after, doubt: None });
+        let Some((captured, entry)) = captured.zip(stale.entry) else {
+            let before = ledger.remove_file(name)?;
+            superseded.extend(before.clone());
+            // A file that is no longer listed may be there still, as in a folder that has become build output.
+            return Ok(before
+                .filter(|_| Status::at(&stale.path).is_none())
+                .and_then(|before| change(Some(before), None)));
+        };
+        let stamp = if entry.status.is_settled(read_at) || entry.status.size > LARGE_FILE_BYTES {
+            entry.status.stamp
+        } else {
+            0
+        };
+        let after = captured.version.to_string();
+        captured.payload.iter().try_for_each(|payload| self.store.put(ledger, payload))?;
+        if stale.row.is_none() && ledger.add_file(name, stamp, &after)? {
+            return Ok(change(None, Some(after)));
+        }
+        let (recorded, before) = ledger.file(name)?.unzip();
+        let is_as_read =
+            before.as_deref().map(Version::parse).as_ref() == stale.row.as_ref().map(|(_, version)| version);
+        // Another session has recorded this file since we read it.
+        if !is_as_read && recorded == Status::at(&stale.path).map(|status| status.stamp) {
+            superseded.push(after);
+            return Ok(None);
+        }
+        ledger.put_file(name, stamp, &after)?;
+        superseded.extend(before.clone());
+        match before {
+            Some(before) if before == after => Ok(None),
+            Some(before) if captured.is_unchanged && is_as_read => {
+                ledger.rename_version(name, &before, &after).map(|()| None)
+            }
+            before => Ok(change(before, Some(after))),
+        }
+    }
+
+    /// `None` if it is no change on disk, but a file that has come into view.
+    fn judge(&self, mut change: Change, stale: &Stale, circumstances: &Circumstances) -> Option<Difference> {
+        let path = stale.path.as_path();
+        if !circumstances.is_single_file && circumstances.last_scan.is_none() {
+            return None;
+        }
+        let is_quiet = path.ancestors().any(|folder| folder.ends_with(".git") || git::is_git_folder(folder))
+            || self.listing.is_ignored(path);
+        if let Some(Entry { status, .. }) = stale.entry.filter(|_| change.before.is_none()) {
+            match circumstances.last_scan {
+                // A file that was not on record need not be new: it may lie in build output.
+                None if circumstances.moment == Moment::Before => return None,
+                None => {}
+                Some((_, false)) if is_quiet => return None,
+                Some((last_scan, _)) => {
+                    let is_old = |time: Timestamp| time.0 + CLOCK_SLACK_MS < last_scan.0;
+                    if is_old(status.changed) && !circumstances.departed.contains(&status.stamp) {
+                        return None;
+                    } else if circumstances.has_lost_uncopied {
+                        change.doubt = Some("it may hold what is left of a lost file".to_owned());
+                    } else if is_old(status.born) && circumstances.departed.is_empty() && !status.is_folder()
+                    {
+                        change.doubt =
+                            Some("it is older than the turn, and this may be its only copy".to_owned());
+                    }
+                }
+            }
+        }
+        let nearest = stale.entry.map(|entry| entry.status).or_else(|| path.ancestors().find_map(Status::at));
+        let at = nearest.map_or_else(Timestamp::now, |status| status.changed);
+        Some(Difference { change, at, is_noteworthy: !is_quiet || circumstances.is_single_file })
+    }
+
+    fn lost_objects(&self, store: &Path) -> Difference {
+        let path = self.name(store).join(LOST_OBJECTS);
+        let change = Change { path, before: Some(LOST_OBJECTS.to_owned()), after: None, doubt: None };
+        Difference {
+            change,
+            at: Status::at(store).map_or_else(Timestamp::now, |status| status.changed),
+            is_noteworthy: false,
         }
     }
 }

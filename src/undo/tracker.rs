@@ -6,54 +6,52 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::blame::{self, Scene, Scope, Suspect};
-use super::scan::Scanner;
-use crate::config::Secrets;
+use super::budget;
+use super::objects::Mirrors;
+use super::scan::{Coverage, Difference, Moment, Scanner};
+use super::store::{Retriever, Store};
+use super::version::{Contents, Version};
+use crate::config::{Secrets, UndoLimits};
 use crate::journal::snapshots::{Ledger, Snapshots, StoredWatch};
 use crate::journal::{Journal, Result};
 use crate::messages::{CallId, Seq, SessionId, Timestamp};
-use crate::sandbox::Confinement;
+use crate::sandbox::{Confinement, PrivateHome};
+use crate::workspace::{Listing, Reader, git};
 
 /// For one call. Undo itself knows them all.
 const MAX_NAMED: usize = 100;
-/// A scan that takes longer also serves a command that starts just after it.
-const SLOW_SCAN: Duration = Duration::from_millis(50);
-const QUICK_SCAN: Duration = Duration::from_millis(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 type OpenCalls = Arc<Mutex<HashSet<CallId>>>;
 
 pub struct Tracker {
     journal: Journal,
-    pub(super) session: SessionId,
     pub(super) turn: Seq,
     since: Timestamp,
     pub(super) scanner: Scanner,
-    pub(super) file: PathBuf,
+    temp: Option<PathBuf>,
     state: Mutex<State>,
     open_calls: OpenCalls,
+    /// Kept apart from `state`, so that asking for them waits for no scan.
+    unprotected: Mutex<Unprotected>,
     notice: Mutex<Option<String>>,
 }
 
-#[derive(Default)]
 struct State {
-    /// Opened for the first call that can write.
+    /// Opened for the first call that can write, and again after a failure.
     snapshots: Option<Snapshots>,
-    progress: Progress,
+    coverage: Coverage,
+    last_prune: Option<Instant>,
     has_failed: bool,
 }
 
-#[derive(Default)]
-struct Progress {
-    /// When the last scan began and ended.
-    last_scan: Option<(Instant, Instant)>,
-    last_prune: Option<Instant>,
-    is_too_large: bool,
-}
-
-#[derive(PartialEq)]
-enum Moment {
-    Before,
-    After,
+/// What could not be had back if a command destroyed it now.
+#[derive(Clone, Default)]
+pub struct Unprotected {
+    /// Files that have no copy, or folders of them.
+    pub uncopied: Vec<PathBuf>,
+    /// Folders of git objects that are still being linked.
+    pub unlinked: Vec<PathBuf>,
 }
 
 /// The call counts as at work until this is dropped.
@@ -70,91 +68,163 @@ impl Tracker {
     pub fn new(
         journal: &Journal,
         session: &SessionId,
-        paths: &Confinement,
+        (paths, listing): (&Confinement, Arc<Listing>),
         secrets: &Secrets,
-        max_files: usize,
+        limits: UndoLimits,
     ) -> Result<Self> {
+        let store = Store::new(journal.home(), paths.workspace());
+        let coverage = Coverage { mirrors: Mirrors::new(&store.database), without_copy: Default::default() };
+        let (followed, read_only) = (paths.followed(), paths.rest_of_repository().map(Path::to_owned));
+        let is_followed = Box::new(move |path: &Path| {
+            read_only.as_ref().is_none_or(|top| {
+                !path.starts_with(top) || followed.iter().any(|root| path.starts_with(root))
+            })
+        });
+        let (workspace, session, secrets) = (paths.workspace().to_owned(), session.clone(), secrets.clone());
         Ok(Self {
             journal: journal.clone(),
-            session: session.clone(),
-            turn: journal.last_turn(session)?.0,
+            turn: journal.last_turn(&session)?.0,
             since: Timestamp::now(),
-            file: Snapshots::file(journal.home(), paths.workspace()),
-            scanner: Scanner::new(paths.clone(), secrets.clone(), max_files),
-            state: Mutex::default(),
+            scanner: Scanner { workspace, session, listing, is_followed, secrets, limits, store },
+            temp: paths.temp().map(Path::to_owned),
+            state: Mutex::new(State { snapshots: None, coverage, last_prune: None, has_failed: false }),
             open_calls: Arc::default(),
+            unprotected: Mutex::default(),
             notice: Mutex::default(),
         })
     }
 
-    /// Whether the last snapshot took next to no time, and none is being taken. Does not block.
-    pub fn is_quick(&self) -> bool {
-        self.state.try_lock().is_ok_and(|state| {
-            state.progress.last_scan.is_some_and(|(began, ended)| ended - began < QUICK_SCAN)
-        })
+    /// Brings the copies up to date, so that [`Self::unprotected`] is.
+    pub fn catch_up(&self) {
+        if self.follows_commands() {
+            self.with_record(|snapshots, state| {
+                self.begin_turn(snapshots, state)?;
+                self.look(snapshots, &mut state.coverage, None, Moment::Before)
+            });
+        }
     }
 
     /// Takes a snapshot. What differs from it later is this call's doing.
     pub fn watch(&self, call: &CallId, scope: &Scope) -> Watch {
-        let asked = Instant::now();
-        self.with_ledger(|ledger, progress| {
-            let is_fresh = |(began, ended): (Instant, Instant)| {
-                began >= asked
-                    || (ended - began > SLOW_SCAN && asked.saturating_duration_since(ended) < ended - began)
-            };
-            if matches!(scope, Scope::File(_)) || !progress.last_scan.is_some_and(is_fresh) {
-                self.look(ledger, progress, scope, Moment::Before)?;
-            }
-            if progress.last_prune.is_none_or(|last| last.elapsed() > PRUNE_EVERY) {
-                progress.last_prune = Some(Instant::now());
-                Snapshots::discard_old(self.journal.home());
-                ledger.begin_turn(&self.session, self.turn)?;
-            }
-            ledger.keep_turn(&self.session, self.turn)?;
-            if progress.is_too_large && matches!(scope, Scope::Workspace { .. }) {
-                return ledger
-                    .note_gap(&self.session, "undo was off for commands, so their changes are not known");
-            }
-            let (call, session, scope) = (call.clone(), self.session.clone(), serde_json::to_string(scope)?);
-            lock(&self.open_calls).insert(call.clone());
-            ledger.put_watch(&StoredWatch { call, session, since: Timestamp::now(), scope })
-        });
+        let (session, file) = (&self.scanner.session, scope.file());
+        let is_temporary = file.zip(self.temp.as_ref()).is_some_and(|(file, temp)| file.starts_with(temp));
+        if !is_temporary {
+            self.with_record(|snapshots, state| {
+                self.begin_turn(snapshots, state)?;
+                if file.is_none() && !self.follows_commands() {
+                    return snapshots
+                        .ledger()
+                        .note_gap(session, "undo was off for commands, so their changes are not known");
+                }
+                self.look(snapshots, &mut state.coverage, file, Moment::Before)?;
+                lock(&self.open_calls).insert(call.clone());
+                let scope = serde_json::to_string(scope)?;
+                let watch = StoredWatch {
+                    call: call.clone(),
+                    session: session.clone(),
+                    since: Timestamp::now(),
+                    scope,
+                };
+                snapshots.change(|ledger| {
+                    ledger.keep_turn(session, self.turn)?;
+                    ledger.put_watch(&watch)
+                })
+            });
+        }
         Watch(self.open_calls.clone(), call.clone())
     }
 
     /// Ends a watch, also one from before a crash. Returns the files that the call changed.
     pub fn conclude(&self, call: &CallId) -> Vec<String> {
-        let asked = Instant::now();
-        let changed = self.with_ledger(|ledger, progress| {
-            let watch = ledger.watches()?.into_iter().find(|watch| watch.call == *call);
-            let Some(scope) = watch.and_then(|watch| serde_json::from_str(&watch.scope).ok()) else {
+        if !self.scanner.store.database.exists() {
+            return Vec::new();
+        }
+        let changed = self.with_record(|snapshots, state| {
+            let watch = snapshots.ledger().watches()?.into_iter().find(|watch| watch.call == *call);
+            let Some(scope) = watch.and_then(|watch| serde_json::from_str::<Scope>(&watch.scope).ok()) else {
                 return Ok(Vec::new());
             };
-            // Another call may have had the same look while this one waited.
-            if matches!(scope, Scope::File(_)) || progress.last_scan.is_none_or(|(began, _)| began < asked) {
-                self.look(ledger, progress, &scope, Moment::After)?;
-            }
-            if progress.is_too_large && matches!(scope, Scope::Workspace { .. }) {
-                ledger.note_gap(
-                    &self.session,
-                    "a command made the workspace too large, so its changes are not known",
-                )?;
-            }
-            let changed = ledger.credits(call)?;
-            ledger.remove_watch(call).map(|()| changed)
+            self.look(snapshots, &mut state.coverage, scope.file(), Moment::After)?;
+            snapshots.change(|ledger| {
+                let changed = ledger.credits(call)?;
+                ledger.remove_watch(call).map(|()| changed)
+            })
         });
         let changed = changed.unwrap_or_default();
         let more = changed.len().checked_sub(MAX_NAMED + 1).map(|more| format!("({} more)", more + 1));
         changed.iter().take(MAX_NAMED).map(|path| path.display().to_string()).chain(more).collect()
     }
 
-    /// Ends the watches of calls that were cut off, and of jobs. None of them may be running.
+    /// Ends the watches of calls that were cut off and of jobs that are over, and notes what running jobs have done.
     pub fn settle(&self) {
         lock(&self.open_calls).clear();
-        let watches = self.file.exists().then(|| self.with_ledger(|ledger, _| ledger.watches())).flatten();
-        for watch in watches.iter().flatten().filter(|watch| watch.session == self.session) {
-            self.conclude(&watch.call);
+        if !self.scanner.store.database.exists() {
+            return;
         }
+        let suspects =
+            self.with_record(|snapshots, _| self.suspects(&snapshots.ledger(), true)).unwrap_or_default();
+        for suspect in suspects.iter().filter(|suspect| suspect.watch.session == self.scanner.session) {
+            if suspect.until.is_some() {
+                self.conclude(&suspect.watch.call);
+            } else {
+                self.with_record(|snapshots, state| {
+                    self.look(snapshots, &mut state.coverage, None, Moment::After)
+                });
+            }
+        }
+    }
+
+    /// Records the workspace as it is now, and blames nobody. A running job did not do what an undo has done.
+    pub(super) fn absorb_changes(&self) {
+        let is_any_at_work = self
+            .with_record(|snapshots, _| snapshots.ledger().watches())
+            .is_some_and(|watches| !watches.is_empty());
+        if is_any_at_work && self.follows_commands() {
+            self.with_record(|snapshots, state| {
+                self.scanner.scan_workspace(snapshots, &mut state.coverage, Moment::Before, &|_, _| Ok(()))
+            });
+        }
+    }
+
+    /// As of the last snapshot. Does not block.
+    pub fn unprotected(&self) -> Unprotected {
+        lock(&self.unprotected).clone()
+    }
+
+    pub fn wait_until_objects_are_linked(&self) {
+        self.with_record(|snapshots, state| {
+            if !state.coverage.mirrors.finish(true).is_empty() {
+                // That finds what has been added since, and what could not be linked.
+                self.scanner.listing.rewind(Reader::Undo);
+            }
+            self.look(snapshots, &mut state.coverage, None, Moment::Before)
+        });
+    }
+
+    /// The files that hold no work of the user's: this turn made them, or changed them from what git has.
+    pub fn changed_from_clean(&self) -> HashSet<PathBuf> {
+        let own = self.with_record(|snapshots, state| {
+            self.begin_turn(snapshots, state)?;
+            let retriever = Retriever::new(&self.scanner.store, snapshots.ledger(), Vec::new());
+            let was_clean = |path: &Path, before: Version| {
+                let staged = || self.scanner.listing.index_above(path)?.blob(path);
+                matches!(before.contents, Contents::InGit { .. })
+                    || staged()
+                        .zip(retriever.read(&before))
+                        .is_some_and(|(blob, bytes)| git::is_blob_of(blob, &bytes))
+            };
+            let changes = snapshots
+                .ledger()
+                .changes(&self.scanner.session)?
+                .into_iter()
+                .filter(|change| change.doubt.is_none());
+            let changes = changes.map(|change| (self.scanner.workspace.join(change.path), change.before));
+            let own = changes.filter(|(path, before)| {
+                before.as_ref().is_none_or(|before| was_clean(path, Version::parse(before)))
+            });
+            Ok(own.map(|(path, _)| path).collect())
+        });
+        own.unwrap_or_default()
     }
 
     /// What the user should be told, once.
@@ -162,74 +232,86 @@ impl Tracker {
         lock(&self.notice).take()
     }
 
-    fn look(&self, ledger: &Ledger, progress: &mut Progress, scope: &Scope, moment: Moment) -> Result<()> {
-        // First, since a call that ends during the scan may have changed a file just after it was passed.
-        let suspects = self.suspects(ledger)?;
-        let held: Vec<&Path> = suspects.iter().filter_map(Suspect::file).collect();
-        let (began, at) = (Instant::now(), Timestamp::now());
-        let differences = match scope {
-            Scope::File(file) => {
-                let mut differences = self.scanner.compare_one(ledger, file)?;
-                // A file that was not on record need not be new: it may be ignored.
-                differences
-                    .retain(|difference| moment == Moment::After || difference.change.before.is_some());
-                differences
-            }
-            Scope::Workspace { .. } if progress.is_too_large => return Ok(()),
-            Scope::Workspace { .. } => match self.scanner.list() {
-                Ok(found) => self.scanner.compare_all(ledger, &found, &held, at)?,
-                Err(cause) => {
-                    progress.is_too_large = true;
-                    let notice = format!("undo is off for what commands change, since {cause}");
-                    *lock(&self.notice) = (self.scanner.max_files > 0).then_some(notice);
-                    return Ok(());
-                }
-            },
-        };
-        blame::assign(
-            ledger,
-            &differences,
-            &suspects,
-            &Scene { workspace: self.scanner.paths.workspace(), since: self.since },
-        )?;
-        if let Scope::Workspace { .. } = scope {
-            progress.last_scan = Some((began, Instant::now()));
-            // All that an ended call did has been seen now. It stays on record until its result is made.
-            for Suspect { watch, .. } in suspects.iter().filter(|suspect| suspect.until.is_some()) {
-                ledger.retire_watch(&watch.call)?;
-            }
+    fn follows_commands(&self) -> bool {
+        self.scanner.limits.files > 0
+    }
+
+    fn begin_turn(&self, snapshots: &mut Snapshots, state: &mut State) -> Result<()> {
+        if state.last_prune.is_none_or(|last| last.elapsed() > PRUNE_EVERY) {
+            snapshots.change(|ledger| ledger.begin_turn(&self.scanner.session, self.turn))?;
+            state.last_prune = Some(Instant::now());
+            Snapshots::discard_old(self.journal.home());
+            PrivateHome::discard_unused(self.journal.home());
         }
         Ok(())
     }
 
-    fn suspects(&self, ledger: &Ledger) -> Result<Vec<Suspect>> {
-        let is_open = |watch: &StoredWatch| match watch.session == self.session {
+    /// Looks at one file, or else at the whole workspace.
+    fn look(
+        &self,
+        snapshots: &mut Snapshots,
+        coverage: &mut Coverage,
+        file: Option<&Path>,
+        moment: Moment,
+    ) -> Result<()> {
+        // First, since a call that ends during the scan may have changed a file just after it was passed.
+        let suspects = self.suspects(&snapshots.ledger(), false)?;
+        let scene = Scene { workspace: &self.scanner.workspace, since: self.since };
+        let assign = |ledger: &Ledger, differences: &[Difference]| {
+            blame::assign(ledger, differences, &suspects, &scene)
+        };
+        match file {
+            Some(file) => self.scanner.scan_file(snapshots, coverage, file, moment, &assign)?,
+            None => {
+                self.scanner.scan_workspace(snapshots, coverage, moment, &assign)?;
+                // All that an ended call did has been seen now. It stays on record until its result is made.
+                for Suspect { watch, .. } in suspects.iter().filter(|suspect| suspect.until.is_some()) {
+                    snapshots.ledger().retire_watch(&watch.call)?;
+                }
+            }
+        }
+        let uncopied = coverage.without_copy.iter().chain(coverage.mirrors.without_copy()).cloned().collect();
+        let unlinked = coverage.mirrors.unfinished().cloned().collect();
+        *lock(&self.unprotected) = Unprotected { uncopied: budget::places_to_protect(uncopied), unlinked };
+        Ok(())
+    }
+
+    fn suspects(&self, ledger: &Ledger, with_retired: bool) -> Result<Vec<Suspect>> {
+        let is_open = |watch: &StoredWatch| match watch.session == self.scanner.session {
             true => lock(&self.open_calls).contains(&watch.call),
             false => self.journal.is_owned(&watch.session),
         };
-        let watches = ledger.watches()?.into_iter().filter(|watch| !watch.is_retired());
+        let watches = ledger.watches()?.into_iter().filter(|watch| with_retired || !watch.is_retired());
         Ok(watches.filter_map(|watch| Suspect::new(is_open(&watch), watch)).collect())
     }
 
-    fn with_ledger<T>(&self, work: impl FnOnce(&Ledger, &mut Progress) -> Result<T>) -> Option<T> {
-        let State { snapshots, progress, has_failed } = &mut *lock(&self.state);
-        if *has_failed {
-            return None;
-        }
-        let opened = snapshots.take().map_or_else(|| Snapshots::open(&self.file), Ok);
-        let error = match opened
-            .and_then(|opened| snapshots.insert(opened).change(|ledger| work(ledger, progress)))
-        {
-            Ok(outcome) => return Some(outcome),
-            Err(error) => error,
-        };
-        *has_failed = true;
-        let file = self.file.display();
-        *lock(&self.notice) =
-            Some(format!("undo is off for the rest of this run ({error}); {file} may be removed"));
-        let gap = "the record broke off, so later changes are not known";
-        let _ = snapshots.as_ref().map(|snapshots| snapshots.ledger().note_gap(&self.session, gap));
-        None
+    /// After a failure the next call tries again, since a lock or a full disk may have passed.
+    fn with_record<T>(&self, work: impl FnOnce(&mut Snapshots, &mut State) -> Result<T>) -> Option<T> {
+        let (state, file) = (&mut *lock(&self.state), &self.scanner.store.database);
+        let opened = state.snapshots.take().map_or_else(|| Snapshots::open(file), Ok);
+        let outcome = opened.and_then(|mut snapshots| {
+            if state.has_failed {
+                snapshots.be_impatient()?;
+                let gap = "the record broke off, so some changes are not known";
+                snapshots.change(|ledger| {
+                    ledger.keep_turn(&self.scanner.session, self.turn)?;
+                    ledger.note_gap(&self.scanner.session, gap)
+                })?;
+            }
+            // With an error the connection closes, which gives back the space of its log.
+            let outcome = work(&mut snapshots, state)?;
+            state.snapshots = Some(snapshots);
+            Ok(outcome)
+        });
+        outcome
+            .inspect_err(|error| {
+                self.scanner.listing.rewind(Reader::Undo);
+                if !std::mem::replace(&mut state.has_failed, true) {
+                    *lock(&self.notice) =
+                        Some(format!("undo cannot follow some changes: {}", Snapshots::explain(file, error)));
+                }
+            })
+            .ok()
     }
 }
 

@@ -11,7 +11,9 @@ const LAYERS: &[&[&str]] = &[
     &["tools"],
     &["providers", "images", "mcp", "skills", "knowledge", "rules", "schedule", "undo"],
     &["journal", "control", "web"],
-    &["sandbox", "documents"],
+    &["sandbox"],
+    &["workspace"],
+    &["documents"],
     &["config"],
     &["messages"],
 ];

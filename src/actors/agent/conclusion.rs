@@ -40,6 +40,7 @@ impl Agent {
                 let (bench, agent, result_chars) =
                     (session.bench.clone(), self.id.clone(), self.result_chars());
                 let call = Call {
+                    permit: bench.sandbox.permit(&[]).into(),
                     bench,
                     agent,
                     id: CallId::random(),

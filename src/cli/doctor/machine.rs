@@ -1,65 +1,15 @@
-//! The checks of the machine: the sandbox, Python and the terminal.
+//! The checks of the machine: Python and the terminal.
 
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Finding, Verdict, listed};
-use crate::cli::{Context, trust, tui};
-use crate::config::Config;
-use crate::messages::SessionId;
+use super::{Finding, Verdict};
+use crate::cli::{Context, tui};
 use crate::messages::text::one_line;
-use crate::sandbox::{Exit, Job, Keepers, Network, Sandbox, Wall};
+use crate::sandbox::{Exit, Keepers};
 use crate::ui::tui::Tty;
 
 const PROGRAM_TIME_LIMIT: Duration = Duration::from_secs(20);
-const GET_A_WALL: &str = "Use Linux 5.13 or later, or install bubblewrap, and set sandbox.mode to \"auto\".";
-
-/// Starts a command in it, as a run would.
-pub async fn sandbox(
-    context: &Context,
-    config: Option<&Config>,
-    workspace: &Path,
-    keepers: &Keepers,
-) -> Finding {
-    let Some(config) = config else {
-        return Verdict::Skipped.of("sandbox", "not checked, since the settings cannot be used");
-    };
-    let (wall, warning) = match Wall::choose(&config.terms, workspace, &context.env, keepers).await {
-        Ok(chosen) => chosen,
-        Err(cause) => return Verdict::Failed.of("sandbox", "it cannot start, so no run can").remedy(cause),
-    };
-    let trial = SessionId::random();
-    let sandbox = Sandbox::new(wall, config, &context.env, &context.home, (&trial, workspace));
-    let job = Job {
-        program: "sh".into(),
-        args: vec!["-c".into(), ":".into()],
-        folder: workspace.into(),
-        ..Job::default()
-    };
-    let tried = match sandbox.confine(job, Network::AsSet) {
-        Ok(job) => finish(keepers.run(&job)).await,
-        Err(error) => Err(format!("cannot be started: {error}")),
-    };
-    let _ = fs::remove_dir_all(context.home.temp(&trial));
-
-    let (wall, roots) = (&sandbox.wall, listed(&config.terms.roots.write));
-    let files = match wall {
-        Wall::Off => "tools and commands are not confined".to_owned(),
-        Wall::Paths => format!("the file tools write only in {roots}; commands are not confined"),
-        _ => format!("commands write only in {roots}, a temporary folder and package caches"),
-    };
-    let network = if sandbox.terms.allow_network { "open" } else { "closed" };
-    let detail = format!("{wall}: {files}; the network is {network}");
-    match (tried, warning.or_else(|| trust::objection(context, &config.terms, workspace))) {
-        (Err(cause), _) => Verdict::Failed
-            .of("sandbox", format!("{wall}: no command can run: sh {cause}"))
-            .remedy("Put a shell on PATH, or choose another sandbox.mode."),
-        (_, Some(warning)) => Verdict::Warning.of("sandbox", detail).remedy(warning),
-        _ if wall.is_enforced() => Verdict::Ok.of("sandbox", detail),
-        _ => Verdict::Warning.of("sandbox", detail).remedy(GET_A_WALL),
-    }
-}
 
 pub async fn python(context: &Context, keepers: &Keepers) -> Finding {
     let has = async |module: &str| {
@@ -86,7 +36,7 @@ pub async fn output_of(keepers: &Keepers, program: &Path, args: &[&str]) -> Resu
     finish(keepers.output_of(program, args)).await
 }
 
-async fn finish(run: impl Future<Output = std::io::Result<(Exit, String)>>) -> Result<String, String> {
+pub async fn finish(run: impl Future<Output = std::io::Result<(Exit, String)>>) -> Result<String, String> {
     match tokio::time::timeout(PROGRAM_TIME_LIMIT, run).await {
         Ok(Ok((Exit::Code(0), output))) => Ok(one_line(&output, 200)),
         Ok(Ok((Exit::NotStarted(error), _))) => Err(format!("cannot be started: {error}")),

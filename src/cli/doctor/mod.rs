@@ -3,16 +3,18 @@
 mod library;
 mod machine;
 mod outside;
+mod protection;
 mod schedule;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use self::machine::{output_of, python, sandbox, terminal};
+use self::machine::{output_of, python, terminal};
 use self::outside::{mcp, web};
+use self::protection::{grants, sandbox, undo};
 use super::library::Library;
 use super::{Context, Result, import};
 use crate::agent::over_budget;
@@ -21,9 +23,8 @@ use crate::journal::Journal;
 use crate::messages::text::{count, dollars, one_line};
 use crate::messages::{Limits, Permission, Rules, Spent};
 use crate::providers::{Cause, Model, Prospect, close_names, find_offer};
-use crate::sandbox::{Confinement, Keepers};
+use crate::sandbox::Keepers;
 use crate::ui::{self, Palette, Tone};
-use crate::undo::Scanner;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -122,6 +123,7 @@ impl Doctor {
         findings.extend([database(context), terminal(context)]);
         if let Ok(config) = &config {
             findings.extend([approvals(&config.terms.rules), undo(context, config, &workspace)]);
+            findings.extend(grants(context, &workspace));
         }
         findings.iter_mut().for_each(|finding| secrets.hide_in(&mut finding.detail));
 
@@ -231,10 +233,12 @@ fn budget(context: &Context, config: &Config) -> Option<Finding> {
 
 fn approvals(rules: &Rules) -> Finding {
     let tools = |permission| rules.permissions.iter().filter(move |(_, given)| **given == permission);
-    let mut asks = vec!["leaving the sandbox"];
+    let mut asks = vec!["leaving the sandbox or opening a closed place"];
     if rules.answer != Permission::Allow {
         asks.extend(match rules.ask_commands.as_deref() {
-            None => Some("commands that publish or delete remotely"),
+            None => {
+                Some("commands that publish, delete remotely, or discard your uncommitted work or history")
+            }
             Some([]) => None,
             Some(_) => Some("sandbox.ask_commands"),
         });
@@ -243,16 +247,6 @@ fn approvals(rules: &Rules) -> Finding {
     let denied: String = tools(Permission::Deny).map(|(tool, _)| format!("; {tool} is denied")).collect();
     let fate = if rules.answer == Permission::Deny { "always denied" } else { "needed" };
     Verdict::Ok.of("approval", format!("{fate} for {}{denied}", asks.join(", ")))
-}
-
-fn undo(context: &Context, config: &Config, workspace: &Path) -> Finding {
-    let paths = Confinement::of_workspace(workspace, &config.terms.roots, &context.home, &context.env);
-    match Scanner::new(paths, config.secrets.clone(), config.undo_max_files).list() {
-        Ok(found) => Verdict::Ok.of("undo", format!("follows {} here", count(found.len(), "path"))),
-        Err(cause) => Verdict::Warning
-            .of("undo", format!("off for what commands change, since {cause}"))
-            .remedy("Name generated files and data in .gitignore, or work in a smaller folder."),
-    }
 }
 
 fn database(context: &Context) -> Finding {

@@ -76,11 +76,12 @@ pub async fn edit(context: &Context, keepers: &Keepers, text: &str) -> Result<St
 
 fn open(paths: &Confinement, path: &str) -> io::Result<PathBuf> {
     let real = paths.resolve(path, Access::Read).map_err(|refusal| match refusal {
-        Refusal::Outside(_, setting) => io::Error::other(format!(
-            "it is outside the workspace; copy it in, or add its folder to {setting}"
+        Refusal::Outside(_, access) => io::Error::other(format!(
+            "it is outside the workspace; copy it in, or add its folder to {}",
+            access.setting()
         )),
-        Refusal::Secret(_, setting) => {
-            io::Error::other(format!("it holds secrets; naming it in {setting} opens it"))
+        Refusal::Secret(_, access) => {
+            io::Error::other(format!("it holds secrets; naming it in {} opens it", access.setting()))
         }
         other => io::Error::other(other),
     })?;

@@ -215,6 +215,12 @@ impl Host {
                 ));
                 self.tell(News::Tasks(board::tasks(&journal, &workspace)));
             }
+            Wish::Permissions(words) => {
+                self.tell(News::Report(
+                    "Permissions".to_owned(),
+                    crate::cli::permissions::in_tui(&context, &workspace, &words)?,
+                ));
+            }
             Wish::Tasks => self.tell(News::Tasks(board::tasks(&journal, &workspace))),
             Wish::Usage => self.tell(News::Report("Usage".to_owned(), usage::report(&journal, &id)?)),
             Wish::Servers => self.report_servers(),

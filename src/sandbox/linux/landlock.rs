@@ -1,6 +1,6 @@
 //! Turns a fence into Landlock rules.
 //!
-//! Landlock can only allow. To hide `~/.ssh`, each of its siblings is allowed, and each sibling of every folder
+//! Landlock can only allow. To hide `/etc/shadow`, each of its siblings is allowed, and each sibling of every folder
 //! above it. That takes hundreds of system calls, so the rules are kept while the folders stay as they were.
 
 use std::fs;
@@ -14,21 +14,16 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::Result;
+use super::{Identity, Result, identity};
 use crate::sandbox::cage::Fence;
-
-/// The rest of `/dev` holds the disks, and the terminals into which the user types.
-const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "shm", "dri", "kfd", "dxg"];
-/// Through these the C library looks up hosts and users.
-const RESOLVER_SOCKETS: &[&str] =
-    &["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss"];
+use crate::sandbox::view::is_harmless_device;
 
 /// A mount leaves no trace in the folder above it, so rules are made anew after this long.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
 
 /// The rules of a keeper's last job.
 #[derive(Default)]
-pub struct Prepared(Option<Rules>);
+pub struct KeptRules(Option<Rules>);
 
 struct Rules {
     created: RulesetCreated,
@@ -37,12 +32,10 @@ struct Rules {
     /// `None` if a folder had only just changed, and might do so again unseen.
     good_until: Option<Instant>,
     /// Rules hold for inodes. These are the paths that the fence names, and where they led.
-    named: Vec<(PathBuf, Option<Inode>)>,
+    named: Vec<(PathBuf, Option<Identity>)>,
     /// The folders whose entries got rules, and when each had last changed.
-    listed: Vec<(PathBuf, Option<(Inode, Duration)>)>,
+    listed: Vec<(PathBuf, Option<(Identity, Duration)>)>,
 }
-
-type Inode = (u64, u64, Option<SystemTime>);
 
 /// The version that the kernel offers, or 0.
 #[expect(unsafe_code, reason = "the landlock crate does not tell the version")]
@@ -55,7 +48,7 @@ pub fn abi() -> u8 {
     u8::try_from(version).unwrap_or(0)
 }
 
-impl Prepared {
+impl KeptRules {
     /// Confines the calling thread.
     pub fn restrict(&mut self, fence: &Fence) -> Result {
         let kept = self.0.take().filter(|rules| rules.fence == *fence && rules.are_current());
@@ -75,31 +68,33 @@ impl Rules {
         if !scopes.is_empty() {
             ruleset = ruleset.scope(scopes)?;
         }
-        let readable =
-            || fence.read.iter().map(PathBuf::as_path).chain(RESOLVER_SOCKETS.iter().map(Path::new));
-        let named = fence.hidden.iter().chain(&fence.write).map(PathBuf::as_path).chain(readable());
+        let named = fence.hidden.iter().chain(&fence.write).chain(&fence.read).chain(&fence.sockets);
         let mut rules = Self {
             created: ruleset.create()?,
             abi,
             fence: fence.clone(),
             good_until: Some(Instant::now() + SHELF_LIFE),
-            named: named.map(|path| (path.to_owned(), inode(path))).collect(),
+            named: named.map(|path| (path.to_owned(), identity(path))).collect(),
             listed: Vec::new(),
         };
 
         let hidden = fence.hidden.iter().filter(|path| path.exists()).map(PathBuf::as_path);
+        let hidden: Vec<&Path> = hidden.collect();
+        // Programs list the folders above the workspace in search of their settings.
         rules.allow(Path::new("/"), AccessFs::ReadDir.into())?;
-        rules.allow_around(Path::new("/"), &Vec::from_iter(hidden.chain([Path::new("/dev")])), read)?;
+        for path in &fence.read {
+            rules.allow_around(path, &hidden, read & !AccessFs::ResolveUnix)?;
+        }
 
-        let write = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-        let is_harmless = |name: &str| DEVICES.contains(&name) || name.starts_with("nvidia");
+        let write = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
+        let is_open = |name: &str| is_harmless_device(name) || matches!(name, "ptmx" | "shm");
         let devices =
-            rules.list(Path::new("/dev")).filter(|entry| entry.file_name().to_str().is_some_and(is_harmless));
+            rules.list(Path::new("/dev")).filter(|entry| entry.file_name().to_str().is_some_and(is_open));
         for path in devices.map(|entry| entry.path()).chain(fence.write.iter().cloned()) {
             rules.allow(&path, write)?;
         }
-        for path in readable() {
-            rules.allow(path, everything & (read | AccessFs::ResolveUnix))?;
+        for path in fence.sockets.iter().filter(|_| everything.contains(AccessFs::ResolveUnix)) {
+            rules.allow(path, AccessFs::ResolveUnix.into())?;
         }
         Ok(rules)
     }
@@ -107,7 +102,7 @@ impl Rules {
     fn are_current(&self) -> bool {
         self.good_until.is_some_and(|until| Instant::now() < until)
             && self.listed.iter().all(|(folder, then)| last_change(folder) == *then)
-            && self.named.iter().all(|(path, then)| inode(path) == *then)
+            && self.named.iter().all(|(path, then)| identity(path) == *then)
     }
 
     fn list(&mut self, folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
@@ -144,12 +139,7 @@ impl Rules {
     }
 }
 
-fn inode(path: &Path) -> Option<Inode> {
-    last_change(path).map(|(inode, _)| inode)
-}
-
-fn last_change(path: &Path) -> Option<(Inode, Duration)> {
+fn last_change(path: &Path) -> Option<(Identity, Duration)> {
     let file = path.metadata().ok()?;
-    let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
-    Some(((file.dev(), file.ino(), file.created().ok()), changed))
+    Some((identity(path)?, Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32)))
 }

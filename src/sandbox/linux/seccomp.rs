@@ -1,12 +1,16 @@
 //! System call filters for what Landlock does not govern, or governs only on new kernels.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
 use super::Result;
+use super::broker::SYS_FCHMODAT2;
+use crate::sandbox::cage::Brokered;
 
 /// On x86-64 each call has a second number, with this bit set.
 const X32: i64 = 0x4000_0000;
@@ -38,16 +42,66 @@ pub fn forbid_truncation() -> Result {
     refuse(libc::ENOSYS, vec![(libc::SYS_openat2, Vec::new()), (libc::SYS_io_uring_setup, Vec::new())])
 }
 
+/// Refuses the Unix sockets whose peers nobody can check. A pair of stream sockets always works.
+pub fn close_unix_sockets(has_broker: bool) -> Result {
+    let is_unix = || condition(0, SeccompCmpOp::Eq, libc::AF_UNIX);
+    // A datagram names its receiver each time that it is sent, and needs no `connect`.
+    let of_kind = |kind: i32| -> Result<SeccompRule> {
+        Ok(SeccompRule::new(vec![is_unix()?, condition(1, SeccompCmpOp::MaskedEq(0xf), kind)?])?)
+    };
+    let datagrams = vec![of_kind(libc::SOCK_DGRAM)?, of_kind(libc::SOCK_RAW)?];
+    let sockets = if has_broker { datagrams.clone() } else { vec![SeccompRule::new(vec![is_unix()?])?] };
+    refuse(libc::EACCES, vec![(libc::SYS_socket, sockets), (libc::SYS_socketpair, datagrams)])?;
+    refuse(libc::ENOSYS, vec![(libc::SYS_io_uring_setup, Vec::new())])
+}
+
+/// From now on these calls wait for an answer from whoever holds the returned descriptor.
+#[expect(unsafe_code, reason = "seccompiler cannot make a listener")]
+pub fn hand_to_broker(brokered: &Brokered) -> Result<OwnedFd> {
+    let mut calls = vec![(libc::SYS_connect, Vec::new())];
+    if brokered.replaces_mounts {
+        let opens_terminal =
+            SeccompRule::new(vec![condition(1, SeccompCmpOp::Eq, libc::TIOCGPTPEER as i32)?])?;
+        calls.push((libc::SYS_ioctl, vec![opens_terminal]));
+        calls.extend([libc::SYS_fchmod, libc::SYS_fchmodat, SYS_FCHMODAT2].map(|call| (call, Vec::new())));
+        #[cfg(target_arch = "x86_64")]
+        calls.push((libc::SYS_chmod, Vec::new()));
+    }
+    // seccompiler has no action for a listener, so another is compiled and then exchanged.
+    let mut program = compile(SeccompAction::Log, calls)?;
+    for step in &mut program {
+        if u32::from(step.code) == libc::BPF_RET | libc::BPF_K && step.k == libc::SECCOMP_RET_LOG {
+            step.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+    }
+    let filter = libc::sock_fprog { len: program.len().try_into()?, filter: program.as_mut_ptr().cast() };
+    // With the second flag, from Linux 5.19 on, a signal does not restart a call that the broker has begun.
+    for flags in [libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0] {
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags;
+        // SAFETY: the kernel copies the program, and returns a new descriptor that nothing else owns.
+        unsafe {
+            if let listener @ 0.. =
+                libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &filter)
+            {
+                return Ok(OwnedFd::from_raw_fd(listener as RawFd));
+            }
+        }
+    }
+    Err(io::Error::last_os_error().into())
+}
+
 fn condition(argument: u8, comparison: SeccompCmpOp, value: i32) -> Result<SeccompCondition> {
     Ok(SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value as u64)?)
 }
 
-/// A call with no rules is always refused.
 fn refuse(error: i32, calls: Vec<(i64, Vec<SeccompRule>)>) -> Result {
+    Ok(seccompiler::apply_filter(&compile(SeccompAction::Errno(error as u32), calls)?)?)
+}
+
+/// A call with no rules always gets the action.
+fn compile(action: SeccompAction, calls: Vec<(i64, Vec<SeccompRule>)>) -> Result<BpfProgram> {
     let twins = calls.clone().into_iter().map(|(number, rules)| (number | X32, rules));
     let calls: BTreeMap<_, _> = calls.into_iter().chain(twins).collect();
-    let (refusal, machine) = (SeccompAction::Errno(error as u32), std::env::consts::ARCH.try_into()?);
-    let program: BpfProgram =
-        SeccompFilter::new(calls, SeccompAction::Allow, refusal, machine)?.try_into()?;
-    Ok(seccompiler::apply_filter(&program)?)
+    let machine = std::env::consts::ARCH.try_into()?;
+    Ok(SeccompFilter::new(calls, SeccompAction::Allow, action, machine)?.try_into()?)
 }

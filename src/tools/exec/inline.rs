@@ -7,7 +7,7 @@ use super::invocation::Invocation;
 use super::not_started;
 use super::state::Shell;
 use crate::messages::text::{one_line, size};
-use crate::sandbox::{Exit, Output, Stream};
+use crate::sandbox::{Exit, Network, Output, Stream};
 use crate::tools::{Call, Problem};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,7 +25,9 @@ impl Inline<'_> {
     pub async fn output(&self, call: &Call) -> Result<String, Problem> {
         let (bench, &Self { command, arguments, variables: env }) = (&call.bench, self);
         let invocation = Invocation { command, args: &[], working_dir: ".", env, is_check: false };
-        let mut job = invocation.shell_job(call, &Shell::of(call).without_variables(), arguments)?;
+        let mut job = invocation.audited(call, &Shell::of(call).without_variables(), "")?;
+        job.args.extend(["sh"].iter().chain(arguments).map(|word| (*word).to_owned()));
+        let mut job = call.confine(job, Network::AsSet)?;
         bench.log.create_spool_file(&call.id)?;
         job.lock = Some(bench.log.spool_path(&call.id));
         let mut process = bench.keepers.start(&job, false).await.map_err(not_started)?;

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::not_started;
 use super::state::Shell;
 use crate::messages::ShellState;
 use crate::sandbox::shell::quote;
-use crate::sandbox::{Access, Job, Network};
+use crate::sandbox::{Access, Job};
 use crate::tools::{Call, Problem};
 
 /// Just under what Linux allows in one argument.
@@ -40,22 +39,13 @@ impl Invocation<'_> {
         format!("{folder}{env}{}", self.line())
     }
 
-    /// Audited, and inside the sandbox.
-    pub fn confined(&self, call: &Call, shell: &Shell, preamble: &str) -> Result<Job, Problem> {
-        self.confine(call, self.job(call, shell, preamble)?)
-    }
-
-    /// Likewise, for a command with no `args`, whose shell gets these as its own arguments.
-    pub fn shell_job(&self, call: &Call, shell: &Shell, arguments: &[&str]) -> Result<Job, Problem> {
-        let mut job = self.job(call, shell, "")?;
-        job.args.extend(["sh"].iter().chain(arguments).map(|word| (*word).to_owned()));
-        self.confine(call, job)
-    }
-
-    fn confine(&self, call: &Call, job: Job) -> Result<Job, Problem> {
-        let sandbox = &call.bench.sandbox;
-        sandbox.audit(&self.line(), &job.folder).map_err(|refusal| format!("Nothing was run: {refusal}"))?;
-        sandbox.confine(job, Network::AsSet).map_err(not_started)
+    /// For the sandbox, which is yet to confine it.
+    pub fn audited(&self, call: &Call, shell: &Shell, preamble: &str) -> Result<Job, Problem> {
+        let job = self.job(call, shell, preamble)?;
+        call.paths()
+            .audit(&self.line(), &job.folder)
+            .map_err(|refusal| format!("Nothing was run: {refusal}"))?;
+        Ok(job)
     }
 
     /// `preamble` is run first, by the same shell.

@@ -33,6 +33,8 @@ pub struct StartJob {
     env: BTreeMap<String, String>,
     /// Default: a day.
     timeout_seconds: Option<f64>,
+    #[serde(default)]
+    needs: Vec<String>,
 }
 
 impl StartJob {
@@ -55,6 +57,10 @@ impl Tool for StartJob {
         Some(CommandLine { line: self.summary(), is_outside: false })
     }
 
+    fn needs(&self) -> Option<&[String]> {
+        Some(&self.needs)
+    }
+
     fn action(&self, shell: &ShellState) -> String {
         self.invocation().in_full(shell)
     }
@@ -65,7 +71,7 @@ impl Tool for StartJob {
         }
         let (bench, shell, line) = (&call.bench, Shell::of(&call), self.summary());
         let lifetime = timeout(self.timeout_seconds, MAX_LIFETIME)?;
-        let job = self.invocation().confined(&call, &shell, "")?;
+        let job = self.invocation().audited(&call, &shell, "")?;
         // The number is taken before anything is awaited, since other agents start jobs too.
         let jobs = bench.log.ask(Journal::jobs)?;
         if jobs.iter().filter(|job| job.end.is_none()).count() >= MAX_RUNNING {
@@ -79,12 +85,16 @@ impl Tool for StartJob {
             [Entry::Intent { call: call.id.clone(), effect: Effect::Command }, Entry::Launched(launch)];
         bench.log.append_all(Guard::None, &entries.map(|entry| (call.agent.clone(), entry)))?;
 
-        let _watch = call.watch(Scope::Workspace { text: line, lock: folder.lock(), is_job: true }).await?;
-        let background = Background { folder: folder.clone(), lifetime, secrets: bench.secrets.clone() };
-        let job = Job { lock: Some(folder.lock()), background: Some(background), ..job };
-        if let Err(error) = bench.keepers.launch(&job).await {
-            folder.record(&Ending { exit: Exit::NotStarted(error.to_string()), cause: Cause::Itself });
-            return Err(not_started(error));
+        let launched = async {
+            let scope = Scope::Workspace { text: line, lock: folder.lock(), is_job: true };
+            let (job, _watch) = call.prepare_job(job, scope, folder.git_note()).await?;
+            let background = Background { folder: folder.clone(), lifetime, secrets: bench.secrets.clone() };
+            let job = Job { lock: Some(folder.lock()), background: Some(background), ..job };
+            bench.keepers.launch(&job).await.map_err(not_started)
+        };
+        if let Err(problem) = launched.await {
+            folder.record(&Ending { exit: Exit::NotStarted(problem.to_string()), cause: Cause::Itself });
+            return Err(problem);
         }
         Ok(Answer::Done(shell.annotate(started(process_id))))
     }
@@ -131,7 +141,9 @@ impl Tool for JobStatus {
             let _ = tokio::time::timeout(patience, folder.until_ended()).await;
         }
         let (state, output) = (headline(&call, &job), folder.output(call.room()));
-        let hint = call.bench.sandbox.explain(&output);
+        let has_succeeded = !folder.is_running() && folder.ending().exit == Exit::Code(0);
+        let hints = if has_succeeded { Vec::new() } else { call.explain_failure(&output) };
+        let hint: String = hints.iter().map(|hint| format!("\n[{hint}]")).collect();
         Ok(Answer::Done(ToolResult::success(format!("{output}\n[{state}]{hint}"))))
     }
 }

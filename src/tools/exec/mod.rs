@@ -18,8 +18,9 @@ pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, report_launch};
 pub(super) use self::running::{Run, not_started, timeout};
 pub use self::state::Shells;
 use self::state::{Shell, Snoop};
+use super::programs::Confined;
 use super::{Answer, Call, CommandLine, Lane, Problem, Tool};
-use crate::messages::{Entry, ShellState, ToolResult, Toolset};
+use crate::messages::{Effect, Entry, ShellState, ToolResult, Toolset};
 use crate::sandbox::{Job, Network, await_unlock};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -46,6 +47,9 @@ pub struct SystemExec {
     /// "validation" for a test or check of your work.
     #[serde(default)]
     purpose: String,
+    /// Ask the user to open these for it: "PATH", "write:PATH", "$VARIABLE".
+    #[serde(default)]
+    needs: Vec<String>,
     /// Ask the user to run it unconfined, as git push needs.
     #[serde(default)]
     outside_sandbox: bool,
@@ -64,6 +68,10 @@ impl Tool for SystemExec {
         Some(CommandLine { line: self.invocation().line(), is_outside: self.outside_sandbox })
     }
 
+    fn needs(&self) -> Option<&[String]> {
+        Some(&self.needs)
+    }
+
     fn action(&self, shell: &ShellState) -> String {
         self.invocation().in_full(shell)
     }
@@ -76,19 +84,23 @@ impl Tool for SystemExec {
         let (timeout, line) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, invocation.line());
         let mut shell = Shell::of(&call);
         let snoop = Snoop::for_line(&line, &call).filter(|_| !self.outside_sandbox).transpose()?;
-        let job = if self.outside_sandbox {
+        let (job, confined) = if self.outside_sandbox {
             // The user approves what they see, and an earlier export could change what that does.
-            invocation.job(&call, &shell.without_variables(), "")?
+            (invocation.job(&call, &shell.without_variables(), "")?, Confined::No)
         } else {
-            invocation.confined(&call, &shell, &snoop.as_ref().map(Snoop::preamble).unwrap_or_default())?
+            let preamble = snoop.as_ref().map(Snoop::preamble).unwrap_or_default();
+            (invocation.audited(&call, &shell, &preamble)?, Confined::Yes)
         };
-        let run = Run {
-            job: Job { hatches: snoop.as_ref().map(Snoop::files).unwrap_or_default(), ..job },
-            timeout,
-            merge: self.merge_output.unwrap_or(true),
-            is_confined: !self.outside_sandbox,
+        let mut job = Job { hatches: snoop.as_ref().map(Snoop::files).unwrap_or_default(), ..job };
+        let run = async {
+            match confined {
+                Confined::Yes => job = call.confine(job, Network::AsSet)?,
+                Confined::No => job.env.extend(call.bench.sandbox.granted_variables(&call.permit)),
+            }
+            let merge = self.merge_output.unwrap_or(true);
+            Run { job, timeout, merge }.finish(&call, async { call.intend(Effect::Command) }).await
         };
-        let result = run.tracked(&call, &line).await?;
+        let result = call.tracked(&line, confined, run).await?;
         snoop.into_iter().for_each(|snoop| shell.take_in(&snoop));
         Ok(Answer::Done(shell.annotate(ToolResult { validates: self.validates(&call), ..result })))
     }
@@ -118,15 +130,15 @@ impl SystemExec {
 pub async fn verify(call: Call, command: String) -> Entry {
     let check =
         Invocation { command: &command, args: &[], working_dir: "", env: &BTreeMap::new(), is_check: true };
-    let sandbox = &call.bench.sandbox;
-    let result = async {
-        let job =
-            sandbox.confine(check.job(&call, &Shell::of(&call), "")?, Network::AsSet).map_err(not_started)?;
-        Run { job, timeout: VERIFY_TIMEOUT, merge: true, is_confined: true }
-            .finish(&call, async { Ok(()) })
-            .await
+    let run = async {
+        let job = call.confine(check.job(&call, &Shell::of(&call), "")?, Network::AsSet)?;
+        Run { job, timeout: VERIFY_TIMEOUT, merge: true }.finish(&call, async { Ok(()) }).await
     };
-    let result = result.await.unwrap_or_else(|problem| ToolResult::failure(problem.to_string()));
+    // What a check leaves behind can be undone, and is no edit that would make it stale.
+    let result = match call.tracked(&command, Confined::Yes, run).await {
+        Ok(result) => ToolResult { changed: Vec::new(), ..result },
+        Err(problem) => ToolResult::failure(problem.to_string()),
+    };
     call.bench.log.discard_spool(&call.id);
     Entry::Verified { command, result }
 }
@@ -134,7 +146,7 @@ pub async fn verify(call: Call, command: String) -> Entry {
 /// The result of a command that was started and has none. It is never run again.
 pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, Problem> {
     let has_ended = await_unlock(&call.bench.log.spool_path(&call.id)).await;
-    let changed = call.bench.changes_of(&call.agent, &call.id).await?;
+    let (taken_back, changed) = call.finish(None).await?;
     let printed = match call.bench.log.spool_excerpt(&call.id, call.room())? {
         output if output.is_empty() => "It had printed nothing.".to_owned(),
         output => format!("It had printed:\n{output}"),
@@ -144,6 +156,7 @@ pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, P
          done all, part or none of its work. Check before you run it again. {printed}",
         if has_ended { "" } else { ", and it may still be running" }
     );
+    let text = text + &taken_back.map(|note| format!("\n[{note}]")).unwrap_or_default();
     let spec = super::arguments::spec::<SystemExec>(SystemExec::NAME);
     let command = super::arguments::parse::<SystemExec>(&spec, arguments, SystemExec::tidy);
     let validates = command.ok().and_then(|command| command.validates(&call));

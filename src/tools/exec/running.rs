@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::future::join;
-
 use crate::config::{Redactor, Secrets};
 use crate::journal::{self, Spool};
+use crate::messages::ToolResult;
 use crate::messages::text::count;
-use crate::messages::{Effect, ToolResult};
 use crate::sandbox::{Exit, Job, Output, Process, Stream};
 use crate::tools::{Call, Problem};
 
@@ -19,27 +17,9 @@ pub struct Run {
     pub timeout: Duration,
     /// Whether both streams share one pipe.
     pub merge: bool,
-    pub is_confined: bool,
 }
 
 impl Run {
-    /// Stores the intent, runs it, and notes which files it changes. `line` is what it was told.
-    pub async fn tracked(self, call: &Call, line: &str) -> Result<ToolResult, Problem> {
-        // A stop during a slow snapshot must find a command that has not begun.
-        if !call.bench.tracker.is_quick() {
-            return call.tracked(line, self.finish(call, async { call.intend(Effect::Command) })).await;
-        }
-        let mut watch = None;
-        let begin = async {
-            let (watched, intended) =
-                join(call.watch_workspace(line), async { call.intend(Effect::Command) }).await;
-            watch = Some(watched?);
-            intended
-        };
-        let result = self.finish(call, begin).await;
-        call.with_changes(result, watch).await
-    }
-
     /// `before_start` is awaited when nothing else can fail any more.
     pub async fn finish(
         self,
@@ -56,8 +36,7 @@ impl Run {
         let output = bench.log.spool_excerpt(&call.id, call.room())?;
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
-        let hint = if self.is_confined { bench.sandbox.explain(output) } else { String::new() };
-        let text = format!("{output}\n[{}]{hint}", end.describe(self.timeout));
+        let text = format!("{output}\n[{}]", end.describe(self.timeout));
         Ok(ToolResult { text, ok: end.exit == Exit::Code(0) && !end.timed_out, ..ToolResult::default() })
     }
 }

@@ -60,7 +60,10 @@ pub fn edit_at(
 
     let known = call.known_files.get(&path);
     let is_stale = known.is_some() && known != before.as_ref();
-    let change = change(&Target { path: &path, name: &name, bytes: bytes.as_deref(), is_stale })?;
+    let mut change = change(&Target { path: &path, name: &name, bytes: bytes.as_deref(), is_stale })?;
+    if call.paths().is_in_private_tmp(&path) {
+        change.said += " This /tmp is private: the user does not see it, and it goes when the task ends.";
+    }
     let after = Digest::of(&change.bytes);
     let is_known = change.is_whole || (known.is_some() && !is_stale);
     let result = ToolResult {

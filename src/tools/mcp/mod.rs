@@ -38,6 +38,8 @@ pub fn prepare(
             summary: one_line(&arguments.values().map(words).collect::<Vec<_>>().join(", "), 500),
             ruling: ruling::judge(rules, &name, None),
             action: format!("{:#}", Value::from(arguments.clone())),
+            command: None,
+            needs: None,
             subject: Default::default(),
             run: Box::new(move |call| Box::pin(run(call, server, name, arguments))),
         }

@@ -96,6 +96,8 @@ pub(super) fn prepare_search(call: &ToolCall, role: Role) -> Result<Prepared, St
         summary: one_line(&query, 500),
         ruling: Ruling::Run,
         action: String::new(),
+        command: None,
+        needs: None,
         subject: Default::default(),
         run: Box::new(move |call| {
             Box::pin(async move { Ok(Answer::Done(search(&call.bench.servers, role, &query))) })

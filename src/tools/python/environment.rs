@@ -19,8 +19,6 @@ const RUN: &str = include_str!("run.py");
 /// The second is for a workspace whose `.venv` is the user's own.
 const FOLDERS: [&str; 2] = [".venv", ".venv-hakase"];
 const MAX_INSTALLS: usize = 12;
-/// For modules that show to be missing only while the code runs.
-const MAX_RERUNS: usize = 3;
 const STEP_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Environment<'a> {
@@ -66,36 +64,45 @@ impl<'a> Environment<'a> {
             }
         }
 
-        let mut reruns = 0;
-        loop {
-            let report = sandbox.hatch().map_err(not_started)?;
-            let job = self.job(
-                self.python(),
-                &["-u", "-c", RUN, &script.name(), name, &report.name()],
-                Network::AsSet,
-            )?;
-            let intend = async { if reruns == 0 { call.intend(Effect::Command) } else { Ok(()) } };
-            let result = Run { job, timeout, merge: true, is_confined: true }.finish(call, intend).await?;
-            match report.read().filter(|_| !result.ok && reruns < MAX_RERUNS) {
-                Some(module) if self.install(&module).await => reruns += 1,
-                _ => return Ok(self.annotate(result)),
-            }
-            self.notes.push("the code had begun by then, and was run again from its start".to_owned());
+        let report = sandbox.hatch().map_err(not_started)?;
+        let job = self.job(
+            self.python(),
+            &["-u", "-c", RUN, &script.name(), name, &report.name()],
+            Network::AsSet,
+        )?;
+        let result =
+            Run { job, timeout, merge: true }.finish(call, async { call.intend(Effect::Command) }).await?;
+        // The code has had its effects up to that import, so only the model can say whether to run it again.
+        if let Some(module) = report.read().filter(|_| !result.ok)
+            && self.install(&module).await
+        {
+            self.notes
+                .push("the code was not run again; what it did before that import has happened".to_owned());
         }
+        Ok(self.annotate(result))
     }
 
     /// Returns whether the module should now be there.
     async fn install(&mut self, module: &str) -> bool {
-        let Some(package) = package_of(module).filter(|_| self.tried.iter().all(|tried| tried != module))
-        else {
+        let is_name = module.starts_with(|c: char| c.is_ascii_alphabetic())
+            && module.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_name || self.tried.iter().any(|tried| tried == module) {
             return false;
+        }
+        let package = match package_of(module, self.call.paths().workspace()) {
+            Ok(package) => package,
+            Err(reason) => {
+                self.tried.push(module.to_owned());
+                self.notes.push(format!("{module} was not installed: {reason}"));
+                return false;
+            }
         };
         let installed = if !self.call.bench.sandbox.terms.allow_pip_install {
             Err("sandbox.allow_pip_install is false, and only the user can change that".to_owned())
         } else if self.tried.len() >= MAX_INSTALLS {
             Err(format!("one call installs at most {MAX_INSTALLS} packages"))
         } else {
-            self.provide("install", &[module, package], Network::Open).await
+            self.provide("install", &[module, &package], Network::Open).await
         };
         self.tried.push(module.to_owned());
         self.notes.push(match &installed {
@@ -132,7 +139,7 @@ impl<'a> Environment<'a> {
             env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
             ..Job::default()
         };
-        self.call.bench.sandbox.confine(job, network).map_err(not_started)
+        self.call.confine(job, network)
     }
 
     fn python(&self) -> PathBuf {

@@ -14,18 +14,22 @@ use self::environment::Environment;
 use self::outputs::Outputs;
 pub use self::save_skill::SaveSkill;
 use super::exec::timeout;
+use super::programs::Confined;
 use super::{Answer, Call, Lane, Problem, Tool};
 use crate::messages::Toolset;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Run a Python script in the workspace, and get what it prints. Each call starts afresh.
-/// Missing modules are installed for you.
+/// Well-known and declared packages are installed for you.
 #[derive(Deserialize, JsonSchema)]
 pub struct PythonInterpreter {
     code: String,
     /// Default 300.
     timeout_seconds: Option<f64>,
+    /// Ask the user to open these for it: "PATH", "write:PATH", "$VARIABLE".
+    #[serde(default)]
+    needs: Vec<String>,
 }
 
 impl Tool for PythonInterpreter {
@@ -37,11 +41,15 @@ impl Tool for PythonInterpreter {
         self.code.clone()
     }
 
+    fn needs(&self) -> Option<&[String]> {
+        Some(&self.needs)
+    }
+
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         let (timeout, code) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, source(&self.code)?);
         let before = Outputs::scan(&call).await?;
         let run = async { Environment::open(&call).await?.run(code, "__main__", timeout).await };
-        let mut result = call.tracked(code, run).await?;
+        let mut result = call.tracked(code, Confined::Yes, run).await?;
         result.text.extend(Outputs::scan(&call).await?.news_since(&before));
         Ok(Answer::Done(result))
     }

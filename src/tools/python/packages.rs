@@ -1,48 +1,113 @@
-//! Which package gives a module.
+//! Which package gives a module. Only a well-known or a declared one is installed without being asked for by name,
+//! since anybody can publish a package under a misspelt or an invented name.
 
-/// Where the two names differ.
-const PACKAGES: &[(&str, &str)] = &[
-    ("Bio", "biopython"),
-    ("Crypto", "pycryptodome"),
-    ("OpenSSL", "pyOpenSSL"),
-    ("PIL", "pillow"),
-    ("attr", "attrs"),
-    ("bs4", "beautifulsoup4"),
-    ("cv2", "opencv-python-headless"),
-    ("dateutil", "python-dateutil"),
-    ("docx", "python-docx"),
-    ("dotenv", "python-dotenv"),
-    ("faiss", "faiss-cpu"),
-    ("fitz", "pymupdf"),
-    ("fpdf", "fpdf2"),
-    ("git", "GitPython"),
-    ("imblearn", "imbalanced-learn"),
-    ("jwt", "PyJWT"),
-    ("magic", "python-magic"),
-    ("mpl_toolkits", "matplotlib"),
-    ("odf", "odfpy"),
-    ("pdfminer", "pdfminer.six"),
-    ("pkg_resources", "setuptools"),
-    ("pptx", "python-pptx"),
-    ("psycopg2", "psycopg2-binary"),
-    ("pylab", "matplotlib"),
-    ("serial", "pyserial"),
-    ("skimage", "scikit-image"),
-    ("sklearn", "scikit-learn"),
-    ("slugify", "python-slugify"),
-    ("umap", "umap-learn"),
-    ("yaml", "PyYAML"),
-    ("zmq", "pyzmq"),
-];
+use std::fs;
+use std::path::Path;
 
-/// These would be somebody's own code, or a namespace that many packages share.
-const NEVER: &[&str] =
-    &["skills", "src", "lib", "utils", "helpers", "config", "app", "main", "google", "azure"];
+use crate::messages::text::did_you_mean;
+use crate::workspace::read_plainly;
 
-/// `None` for a name that must not be given to the installer.
-pub fn package_of(module: &str) -> Option<&str> {
-    let is_name = module.starts_with(|c: char| c.is_ascii_alphabetic())
-        && module.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let known = PACKAGES.iter().find(|(name, _)| *name == module).map(|(_, package)| *package);
-    known.or((is_name && !NEVER.contains(&module)).then_some(module))
+const WELL_KNOWN: &str = include_str!("packages.txt");
+const MANIFESTS: &[&str] =
+    &["pyproject.toml", "Pipfile", "setup.cfg", "setup.py", "environment.yml", "environment.yaml"];
+/// In a manifest, the names of packages follow a heading or a key with one of these in it.
+const LIST_NAMES: &[&str] = &["dependenc", "require", "packages]"];
+const MAX_BYTES: u64 = 1 << 20;
+
+/// The error says, for the model, why there is none.
+pub fn package_of(module: &str, workspace: &Path) -> Result<String, String> {
+    if let Some((_, package)) = well_known().find(|(name, _)| *name == module) {
+        return Ok(package.to_owned());
+    }
+    let wanted = normalise(module);
+    let spellings = [format!("python-{wanted}"), format!("py{wanted}"), wanted];
+    declared(workspace).into_iter().find(|package| spellings.contains(package)).ok_or_else(|| {
+        let nearest = did_you_mean(module, well_known().map(|(name, _)| name));
+        format!(
+            "it is neither a well-known package nor among the project's requirements{nearest} If you are sure of \
+             the package's name, add it to requirements.txt"
+        )
+    })
+}
+
+/// Each module with its package.
+fn well_known() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let words = WELL_KNOWN.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+    words.map(|word| word.split_once('=').unwrap_or((word, word)))
+}
+
+/// The packages that the project takes from an index.
+fn declared(workspace: &Path) -> Vec<String> {
+    let names_in =
+        |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut packages = Vec::new();
+    for file in names_in(workspace).chain(names_in(&workspace.join("requirements"))) {
+        let name = file.strip_prefix(workspace).unwrap_or(&file).to_string_lossy().to_lowercase();
+        let text =
+            || encoding_rs::UTF_8.decode(&read_plainly(&file, MAX_BYTES).unwrap_or_default()).0.into_owned();
+        if name.contains("requirements") && (name.ends_with(".txt") || name.ends_with(".in")) {
+            packages.extend(text().lines().filter_map(requirement));
+        } else if MANIFESTS.iter().any(|manifest| name.eq_ignore_ascii_case(manifest)) {
+            packages.extend(in_manifest(&text()));
+        }
+    }
+    packages
+}
+
+/// Reads TOML, INI, YAML and Python alike, since each lists packages in a table or under a key.
+fn in_manifest(text: &str) -> Vec<String> {
+    let names_list =
+        |words: &str| LIST_NAMES.iter().any(|name| words.contains(name)) && !words.contains("python");
+    let (mut packages, mut is_in_table, mut list_indent) = (Vec::new(), false, None);
+    for line in text.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#')) {
+        let (words, indent) = (line.trim(), line.len() - line.trim_start().len());
+        let (key, value) = words.split_once(['=', ':']).unwrap_or(("", words));
+        let quoted = |text: &str| {
+            text.split(['"', '\'']).skip(1).step_by(2).filter_map(requirement).collect::<Vec<_>>()
+        };
+        list_indent.take_if(|outer| indent <= *outer && !words.starts_with('-'));
+        if words.starts_with('[') {
+            is_in_table = names_list(words);
+        } else if list_indent.is_some() && words.contains(['"', '\'']) {
+            packages.extend(quoted(words));
+        } else if list_indent.is_some() {
+            packages.extend(requirement(words.trim_start_matches("- ")));
+        } else if names_list(key) || (is_in_table && value.trim_start().starts_with('[')) {
+            list_indent = Some(indent);
+            packages.extend(quoted(value));
+        } else if is_in_table && !["git", "path", "url"].iter().any(|source| value.contains(source)) {
+            packages.extend(requirement(key));
+        }
+    }
+    packages
+}
+
+/// The name in a line such as `Pillow[xmp]>=10`. `None` for an option, a path or an address.
+fn requirement(line: &str) -> Option<String> {
+    let line = line.split(['#', ';']).next()?.trim();
+    let name = line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;
+    (name.starts_with(|c: char| c.is_ascii_alphabetic()) && !line.contains(['@', '/']))
+        .then(|| normalise(name))
+}
+
+fn normalise(name: &str) -> String {
+    name.to_lowercase().replace(['_', '.'], "-")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_gives_its_packages_and_none_of_its_other_words() {
+        for manifest in [
+            "[project]\nname = \"own\"\nrequires-python = \"py\"\ndependencies = [\n  \"One_A>=1\",\n  \"x @ git+https://a\",\n]\nreadme = \"b\"\n[dependency-groups]\ndev = [\"two\"]",
+            "[tool.poetry]\nname = \"own\"\n[tool.poetry.dependencies]\none-a = \"^1\"\nx = { path = \"../x\" }\ntwo = \"*\"",
+            "[options]\r\ninstall_requires =\r\n    one.a>=1\r\n    two\r\nzip_safe = no\r\n",
+            "name: own\ndependencies:\n- one-a=1\n- two\nprefix: b",
+            "setup(\n    name='own',\n    install_requires=['one-a', 'two'],\n    author='b',\n)",
+        ] {
+            assert_eq!(in_manifest(manifest), ["one-a", "two"], "{manifest}");
+        }
+    }
 }

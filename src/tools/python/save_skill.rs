@@ -11,6 +11,7 @@ use super::{DEFAULT_TIMEOUT, Environment, source};
 use crate::messages::{ShellState, ToolResult, Toolset};
 use crate::sandbox::Access;
 use crate::skills::python::{self, Registry};
+use crate::tools::programs::Confined;
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 
 /// Save Python that has worked, as a module that later runs can import. A skill of the same name is replaced.
@@ -37,6 +38,10 @@ impl Tool for SaveSkill {
         format!("# skills/{}.py\n{}", self.name, self.code)
     }
 
+    fn needs(&self) -> Option<&[String]> {
+        Some(&[])
+    }
+
     async fn run(self, call: Call) -> Result<Answer, Problem> {
         let (name, code) =
             (python::module_name(&self.name)?, source(&self.code)?.trim_end().to_owned() + "\n");
@@ -46,7 +51,7 @@ impl Tool for SaveSkill {
         open_registry(&call, &name, &code)?;
         let module = format!("skills.{name}");
         let trial = async { Environment::open(&call).await?.run(&code, &module, DEFAULT_TIMEOUT).await };
-        let trial = call.tracked(&code, trial).await?;
+        let trial = call.tracked(&code, Confined::Yes, trial).await?;
         if !trial.ok {
             return Err(format!("The skill was not saved, since it does not import:\n{}", trial.text).into());
         }

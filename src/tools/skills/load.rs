@@ -6,14 +6,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::config::is_secret_variable;
 use crate::messages::text::{count, one_line};
-use crate::messages::{Effect, Entry, Invocation, Order, Restriction, Role, ToolCall, ToolResult, Toolset};
+use crate::messages::{
+    Effect, Entry, Grant, Invocation, Order, Restriction, Role, ToolCall, ToolResult, Toolset,
+};
 use crate::skills::template::{Piece, Variables};
 use crate::skills::{Contents, Scope, Skill};
 use crate::tools::call::on_thread;
 use crate::tools::delegate::DelegateTask;
 use crate::tools::exec::{Inline, SystemExec};
+use crate::tools::programs::Confined;
 use crate::tools::{Answer, Call, CommandLine, Lane, Problem, Ruling, Tool, ruling};
 
 const MAX_COMMANDS: usize = 20;
@@ -152,7 +154,11 @@ impl LoadSkill {
             }
             Ok(ToolResult::success(text))
         };
-        if runs_commands { call.tracked(&contents.body, expansion).await } else { expansion.await }
+        if runs_commands {
+            call.tracked(&contents.body, Confined::Yes, expansion).await
+        } else {
+            expansion.await
+        }
     }
 }
 
@@ -173,7 +179,9 @@ fn heading(call: &Call, skill: &Skill, contents: &Contents) -> String {
     let names: Vec<_> =
         contents.files.iter().take(MAX_LISTED_FILES).map(|file| file.to_string_lossy()).collect();
     let more = contents.files.len() - names.len();
-    let is_withheld = |name: &&String| is_secret_variable(name) && !call.bench.sandbox.terms.passes(name);
+    let is_withheld = |name: &&String| {
+        call.bench.sandbox.withholds(name) && !call.permit.allows(&Grant::Variable((*name).clone()))
+    };
     let withheld: Vec<&str> = skill.needs.variables.iter().filter(is_withheld).map(String::as_str).collect();
     let lines = [
         Some(format!("Skill: {}\nFolder: {}", skill.name, skill.folder().display())),

@@ -8,6 +8,9 @@ use super::protocol::{Draft, Offer, Wish};
 use super::text::{Ink, Row};
 use crate::messages::{AgentId, CallId, Decision, Request};
 
+/// What the choices of an approval or an offer stand for.
+const ANSWERS: [&str; 3] = ["yes", "no", "always"];
+
 pub struct Ask {
     pub subject: Subject,
     pub title: String,
@@ -44,12 +47,14 @@ impl Ask {
         }
     }
 
-    pub fn approval(agent: &AgentId, Request { call, tool, action, reason }: &Request) -> Self {
+    pub fn approval(agent: &AgentId, request: &Request) -> Self {
+        let Request { call, tool, action, reason, .. } = request;
         let ink =
             if matches!(tool.as_str(), "write_file" | "patch") { change_ink } else { |_: &str| Ink::Accent };
         let reason = format!("{agent} asks, since {reason}:");
         let body = lines(&reason, |_| Ink::Plain).chain(lines(action.trim(), ink));
-        let choices = vec!["Yes, do it".to_owned(), "No".to_owned()];
+        let mut choices = vec!["Yes, do it".to_owned(), "No".to_owned()];
+        choices.extend(request.offers_always().then(|| "Always, in this project".to_owned()));
         Self {
             choices,
             ..Self::new(Subject::Approval(agent.clone(), call.clone()), &format!("Approve {tool}?"), body)
@@ -77,6 +82,7 @@ impl Ask {
         match self.subject {
             Subject::Question(_) if self.choices.is_empty() => "Type your answer",
             Subject::Question(_) => "Choose, or type your own answer",
+            Subject::Approval(..) if self.choices.len() > 2 => "y, n, always, or say what to do instead",
             Subject::Approval(..) => "y, n, or say what to do instead",
             Subject::Offer(_) => "y or n",
         }
@@ -100,9 +106,10 @@ impl Ask {
     /// To what was typed or, if nothing was, to what is picked. `None` if that is nothing too.
     pub fn reply(&self, typed: &str) -> Option<Reply> {
         let yes_or_no = match typed.trim() {
-            "" => self.picked.map(|picked| if picked == 0 { "yes" } else { "no" }),
+            "" => self.picked.and_then(|picked| ANSWERS.get(picked).copied()).or(self.picked.map(|_| "no")),
             "1" => Some("yes"),
             "2" => Some("no"),
+            "3" if self.choices.len() > 2 => Some("always"),
             words => Some(words),
         };
         Some(match &self.subject {

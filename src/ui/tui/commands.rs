@@ -52,6 +52,9 @@ pub const COMMANDS: &[Command] = &[
     command("mcp", "", "Show the MCP servers and their state", |app, _| app.ask_for(Wish::Servers)),
     command("model", "[name]", "Choose the model for the next turns", model),
     command("new", "", "Start a fresh session", |app, _| app.ask_for(Wish::Open(None))),
+    command("permissions", "[revoke]", "List or revoke this project's grants", |app, words| {
+        app.ask_for(Wish::Permissions(words.into()))
+    }),
     command("resume", "", "Carry an unfinished turn on", |app, _| app.ask_for(Wish::Resume(None))),
     command("rules", "", "Show the rule files that agents read", |app, _| app.ask_for(Wish::Rules)),
     command("sessions", "", "Search and open earlier sessions", |app, _| {

@@ -29,6 +29,8 @@ pub enum Wish {
     Compact(String),
     /// The words after `/board`. Answered by `Report`.
     Board(String),
+    /// The words after `/permissions`. Answered by `Report`.
+    Permissions(String),
     /// Answered by `Report`.
     Usage,
     /// Answered by `Report`.

@@ -1,0 +1,67 @@
+//! What one approval opens, for one call or for a project.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "subject", rename_all = "snake_case")]
+pub enum Grant {
+    /// A closed file, folder or socket, with its links resolved.
+    Read(PathBuf),
+    Write(PathBuf),
+    /// A secret variable, by its name.
+    Variable(String),
+    /// Exactly this command, inside the sandbox.
+    Command(String),
+    /// Exactly this command, outside the sandbox.
+    Unconfined(String),
+    /// Any call of a tool for which `sandbox.permissions` says to ask.
+    Tool(String),
+    /// Running commands although a protection cannot be enforced here.
+    Despite(Gap),
+}
+
+/// A protection that cannot be enforced on this machine or in this workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    NoSandbox,
+    /// Without namespaces, nothing inside the workspace can be closed.
+    OpenSecrets,
+    /// Undo has no copy of some files, and they cannot be made read-only.
+    UncopiedFiles,
+    /// The workspace is too large to list.
+    UnlistedFiles,
+}
+
+impl Grant {
+    /// Whether any yes holds for the project, since the question would be the same for every command.
+    pub fn is_asked_once(&self) -> bool {
+        matches!(self, Self::Despite(_))
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Read(path) => write!(out, "read {}", path.display()),
+            Self::Write(path) => write!(out, "change {}", path.display()),
+            Self::Variable(name) => write!(out, "get the variable {name}"),
+            Self::Command(line) => write!(out, "run `{line}`"),
+            Self::Unconfined(line) => write!(out, "run `{line}` outside the sandbox"),
+            Self::Tool(name) => write!(out, "use {name}"),
+            Self::Despite(Gap::NoSandbox) => out.write_str("run commands with no sandbox"),
+            Self::Despite(Gap::OpenSecrets) => {
+                out.write_str("run commands that can read the workspace's secrets")
+            }
+            Self::Despite(Gap::UncopiedFiles) => {
+                out.write_str("run commands that can destroy files with no copy")
+            }
+            Self::Despite(Gap::UnlistedFiles) => {
+                out.write_str("run commands in a workspace too large to protect")
+            }
+        }
+    }
+}

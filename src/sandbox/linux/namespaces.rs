@@ -1,0 +1,126 @@
+//! Moves a keeper into the namespaces in which a project's private layers are mounted.
+//!
+//! Two overlays must not share a layer, or each misses the other's changes. So all keepers of a project share one
+//! mount namespace, also across hakase processes: the first makes it, and later ones join a keeper that is alive.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, fsconfig_create,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, mount_change, move_mount,
+};
+use rustix::process::{getegid, geteuid};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+
+use super::Result;
+use crate::config::Home;
+use crate::sandbox::private_home::remove_tree;
+use crate::sandbox::{PrivateHome, is_locked};
+
+/// A keeper's place in a project's namespaces, for the rest of its life.
+pub struct Layers {
+    home: PrivateHome,
+    /// Locked while this keeper lives. `None` if other keepers hold the layers and cannot be joined.
+    membership: Option<File>,
+}
+
+impl Layers {
+    /// The process must have no other thread.
+    pub fn enter(home: &PrivateHome) -> Result<Self> {
+        let _turn = take_turn(home)?;
+        let mut alive = Vec::new();
+        for member in fs::read_dir(home.keepers())?.flatten().map(|entry| entry.path()) {
+            if is_locked(&member) {
+                alive.push(member);
+            } else {
+                fs::remove_file(member)?;
+            }
+        }
+        let has_joined = alive.iter().any(|member| join(member).is_ok());
+        if !has_joined {
+            create()?;
+        }
+        let membership = (has_joined || alive.is_empty()).then(|| register(home)).transpose()?;
+        Ok(Self { home: home.clone(), membership })
+    }
+
+    /// Where this folder can be found under its private layer, or `None` if it cannot have one.
+    pub fn layered(&self, place: &Path) -> Option<PathBuf> {
+        self.membership.as_ref()?;
+        let (_turn, merged) = (take_turn(&self.home).ok()?, self.home.part("merged", place));
+        let device = |path: &Path| path.metadata().ok().map(|folder| folder.dev());
+        let is_mounted = device(&merged).is_some_and(|own| Some(own) != merged.parent().and_then(device));
+        (is_mounted || self.mount_overlay(place, &merged).is_ok()).then_some(merged)
+    }
+
+    fn mount_overlay(&self, place: &Path, merged: &Path) -> Result {
+        let (upper, work) = (self.home.changes(place), self.home.part("work", place));
+        // A volatile overlay leaves a mark in its work folder that bars the next mount.
+        remove_tree(&work);
+        for folder in [&upper, &work, merged] {
+            Home::create_private(folder)?;
+        }
+        let overlay = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        // An option has few bytes and some reserved characters, so each folder is named by a descriptor.
+        let folders = [File::open(place)?, File::open(upper)?, File::open(work)?];
+        for (option, folder) in ["lowerdir", "upperdir", "workdir"].into_iter().zip(&folders) {
+            fsconfig_set_string(&overlay, option, format!("/proc/self/fd/{}", folder.as_raw_fd()))?;
+        }
+        fsconfig_set_flag(&overlay, "userxattr")?;
+        // Otherwise unmounting would sync the whole disk.
+        fsconfig_set_flag(&overlay, "volatile")?;
+        fsconfig_create(&overlay)?;
+        let mount = fsmount(&overlay, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
+        Ok(move_mount(&mount, "", rustix::fs::CWD, merged, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    }
+}
+
+/// Enters a new mount namespace and, unless we may mount already, a new user namespace in which we stay ourselves.
+pub fn create() -> Result {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    if unshare(UnshareFlags::NEWNS).is_err() {
+        unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    }
+    Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
+}
+
+#[expect(unsafe_code, reason = "unsharing has no safe wrapper")]
+pub fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: the danger lies in unsharing the table of descriptors, which is taken out of the flags.
+    unsafe { rustix::thread::unshare_unsafe(flags - UnshareFlags::FILES) }
+}
+
+fn take_turn(home: &PrivateHome) -> Result<File> {
+    Home::create_private(&home.keepers())?;
+    let folder = File::open(home.keepers())?;
+    folder.lock()?;
+    Ok(folder)
+}
+
+/// The file is named by our process id, and holds the number of our mount namespace.
+fn register(home: &PrivateHome) -> Result<File> {
+    let path = home.keepers().join(std::process::id().to_string());
+    fs::write(&path, fs::metadata("/proc/self/ns/mnt")?.ino().to_string())?;
+    let file = File::open(path)?;
+    file.lock_shared()?;
+    Ok(file)
+}
+
+fn join(member: &Path) -> Result {
+    let namespaces = Path::new("/proc").join(member.file_name().unwrap_or_default()).join("ns");
+    let (user, mount) = (File::open(namespaces.join("user"))?, File::open(namespaces.join("mnt"))?);
+    // A keeper in a container that shares our home has a process id that means another process here.
+    if mount.metadata()?.ino().to_string() != fs::read_to_string(member)? {
+        return Err("that process is not the keeper".into());
+    }
+    if user.metadata()?.ino() != fs::metadata("/proc/self/ns/user")?.ino() {
+        move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
+    }
+    Ok(move_into_link_name_space(mount.as_fd(), Some(LinkNameSpaceType::Mount))?)
+}

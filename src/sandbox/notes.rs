@@ -1,0 +1,140 @@
+//! Tells the model what the sandbox has done to a command. The kernel says only "Permission denied", or nothing.
+
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use super::secret_files::STAND_IN;
+use super::{Access, Permit, Sandbox, Wall, links};
+use crate::messages::Timestamp;
+
+const MAX_HINTS: usize = 2;
+/// How many of the paths in an output are looked up.
+const MAX_PATHS: usize = 100;
+
+struct Hint {
+    applies: fn(&Sandbox) -> bool,
+    /// In lower case, between bars.
+    signs: &'static str,
+    text: &'static str,
+}
+
+const HINTS: &[Hint] = &[
+    Hint {
+        applies: |sandbox| !sandbox.terms.allow_network,
+        signs: "network is unreachable|enetunreach|could not resolve|couldn't resolve|name resolution|eai_again|\
+                name or service not known|failed to connect|couldn't connect|connection refused",
+        text: "The sandbox has closed the network. Only the user can open it, with sandbox.allow_network.",
+    },
+    Hint {
+        applies: |sandbox| sandbox.wall.is_enforced(),
+        signs: "could not read username|host key verification failed|couldn't load public key|gpg failed to sign|\
+                (publickey|unable to locate credentials|auth login|not logged in|unauthorized|authentication failed|\
+                proxy authentication|eneedauth|invalid api key|incorrect api key",
+        text: "In the sandbox a command has no credentials, and those in .env are stand-ins. Ask the user for just \
+               what it needs, as in needs: [\".env\", \"~/.aws\", \"$API_TOKEN\"], or use outside_sandbox.",
+    },
+    Hint {
+        applies: |sandbox| sandbox.wall.is_enforced(),
+        signs: "permission denied|read-only file system|eacces|erofs|device or resource busy",
+        text: "This may be the sandbox: commands change only the workspace, /tmp and a private home, and not secret \
+               files or git's hooks. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",
+    },
+    Hint {
+        applies: |sandbox| sandbox.wall == Wall::Kernel { landlock_abi: 1, has_namespaces: false },
+        signs: "cross-device link",
+        text: "This kernel's Landlock lets no file move between folders. With user namespaces the sandbox would.",
+    },
+    Hint {
+        applies: |sandbox| matches!(sandbox.wall, Wall::Kernel { landlock_abi: 6.., .. }),
+        signs: ") - operation not permitted|failed: operation not permitted",
+        text: "In the sandbox a command can signal only what it started itself. Use system_exec_kill for a job.",
+    },
+];
+
+impl Sandbox {
+    /// For a command that has failed: what may lie behind its output, and what would allow it.
+    pub fn explain_failure(&self, permit: &Permit, output: &str) -> Vec<String> {
+        let lower = output.to_lowercase();
+        let fits =
+            |hint: &&Hint| (hint.applies)(self) && hint.signs.split('|').any(|sign| lower.contains(sign));
+        let hints = HINTS.iter().filter(fits).map(|hint| hint.text.to_owned());
+        let withheld = self.withheld_note(permit, |name| words(output).any(|word| word == name));
+        self.closed_place_in(permit, output)
+            .into_iter()
+            .chain(withheld)
+            .chain(hints)
+            .take(MAX_HINTS)
+            .collect()
+    }
+
+    /// For any command: where what it saw or wrote is not the real thing. `text` is what it was told to do.
+    pub fn caveats(&self, permit: &Permit, text: &str, output: &str, began: Timestamp) -> Vec<String> {
+        let (paths, mut notes) = (&permit.paths, Vec::new());
+        let is_named = |path: &Path| words(text).any(|word| path.ends_with(word.trim_start_matches("./")));
+        let has_stand_ins = self.wall.has_mounts()
+            && self.stand_ins().files().keys().any(|path| is_named(path) && !paths.is_opened(path));
+        if has_stand_ins || output.contains(STAND_IN) {
+            notes.push(format!(
+                "Secret values such as {STAND_IN}… are stand-ins, and their files are read-only. For the real ones, \
+                 name the file in needs."
+            ));
+        }
+        notes.extend(self.withheld_note(permit, |name| {
+            text.contains(&format!("${name}")) || text.contains(&format!("${{{name}"))
+        }));
+        if paths.has_private_tmp()
+            && paths.writes_to_tmp(text)
+            && !self.has_told_of_tmp.swap(true, Ordering::Relaxed)
+        {
+            notes.push(
+                "This /tmp is private: the user does not see it, and it goes when the task ends.".to_owned(),
+            );
+        }
+        if let Some((home, seen)) = paths.private_home().zip(paths.user_home.as_deref()) {
+            let written = home.written_since(began, paths.places(), seen);
+            if !written.is_empty() {
+                notes.push(format!(
+                    "Written only to this project's private home, so the user's real files are unchanged: {}.",
+                    paths.show_some(&written)
+                ));
+            }
+        }
+        notes
+    }
+
+    fn withheld_note(&self, permit: &Permit, is_mentioned: impl Fn(&str) -> bool) -> Option<String> {
+        let mut names =
+            self.env.iter().filter_map(|(name, _)| name.to_str()).filter(|name| is_mentioned(name));
+        let name =
+            names.find(|name| self.withholds(name) && permit.variables().all(|granted| granted != *name))?;
+        Some(format!(
+            "The user's ${name} is secret, and is not set for commands. needs: [\"${name}\"] asks for it."
+        ))
+    }
+
+    /// With mounts a closed place seems not to exist, which would mislead the model.
+    fn closed_place_in(&self, permit: &Permit, output: &str) -> Option<String> {
+        let paths = &permit.paths;
+        let named =
+            words(output).filter(|word| word.starts_with('/') || word.starts_with("../")).take(MAX_PATHS);
+        let mut places = named.map(|word| links::real(&paths.workspace().join(word.trim_end_matches('.'))));
+        let closed = places.find(|real| {
+            let is_open = paths.check_roots("", real, Access::Read).is_ok() || paths.is_around(real);
+            let is_private = ["/dev", "/tmp", "/var/tmp"]
+                .iter()
+                .any(|own| real.starts_with(own) && !paths.is_in_user_home(real));
+            let is_on_the_way = paths.workspace().starts_with(real) || Some(real) == paths.user_home.as_ref();
+            !is_open && !is_private && !is_on_the_way && real.exists() && paths.may_be_granted(real).is_ok()
+        });
+        let closed = closed.filter(|_| self.wall.is_enforced())?;
+        Some(format!(
+            "{0} exists, and the sandbox closes it. needs: [\"{0}\"] asks the user to open it.",
+            closed.display()
+        ))
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "\"'`‘’=:;,<>|&()[]".contains(c))
+        .filter(|word| !word.trim_start_matches("./").is_empty())
+}

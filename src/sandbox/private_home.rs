@@ -1,0 +1,175 @@
+//! The home folder that a project's commands get in the place of the user's.
+//!
+//! It lasts from session to session, so caches stay warm. With namespaces it is mounted over the real one, and each
+//! toolchain and cache shows through with a private layer for changes. Without them, `HOME` points to it, toolchains
+//! are linked into it, and caches start empty.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::hatch::{link_beneath, write_beneath};
+use super::paths::is_under;
+use super::places::{self, Places};
+use super::{is_locked, links};
+use crate::config::{Environment, Home};
+use crate::messages::{Digest, Timestamp};
+use crate::workspace::Status;
+
+const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
+/// How many names are looked through for what a command has written.
+const MAX_SEARCHED: usize = 300;
+
+/// The folder in hakase's home with all that is private to one project's commands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PrivateHome {
+    folder: PathBuf,
+    /// Whether it is mounted over the real one.
+    is_mounted: bool,
+}
+
+impl PrivateHome {
+    pub fn of(home: &Home, workspace: &Path, is_mounted: bool) -> Self {
+        Self { folder: home.private_home(workspace), is_mounted }
+    }
+
+    /// Removes those of the projects in which no command has run for a month.
+    pub fn discard_unused(home: &Home) {
+        for project in fs::read_dir(home.private_homes()).into_iter().flatten().flatten() {
+            let unused = Self { folder: project.path(), is_mounted: true };
+            let age =
+                unused.last_use().metadata().and_then(|mark| mark.modified()).map(|time| time.elapsed());
+            let mut keepers = fs::read_dir(unused.keepers()).into_iter().flatten().flatten();
+            if matches!(age, Ok(Ok(age)) if age > KEPT_FOR)
+                && !keepers.any(|keeper| is_locked(&keeper.path()))
+            {
+                remove_tree(&unused.folder);
+            }
+        }
+    }
+
+    /// The home folder itself.
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(if self.is_mounted { "home" } else { "linked-home" })
+    }
+
+    /// What commands have changed in this toolchain or cache.
+    pub fn changes(&self, place: &Path) -> PathBuf {
+        self.part("changes", place)
+    }
+
+    pub fn part(&self, kind: &str, place: &Path) -> PathBuf {
+        self.folder.join(kind).join(Digest::of(place.as_os_str().as_encoded_bytes()).short())
+    }
+
+    pub fn stand_ins(&self) -> PathBuf {
+        self.folder.join("stand-ins")
+    }
+
+    /// Holds an empty file for each secret file that the agent wrote, named by the digest of its contents.
+    pub fn agents_files(&self) -> PathBuf {
+        self.folder.join("agents-files")
+    }
+
+    /// Holds a locked file for each keeper that has the layers mounted.
+    pub fn keepers(&self) -> PathBuf {
+        self.folder.join("keepers")
+    }
+
+    fn last_use(&self) -> PathBuf {
+        self.folder.join("last-use")
+    }
+
+    /// Puts the user's settings into it, and the links that lead to toolchains.
+    pub fn prepare(&self, places: &Places, user_home: Option<&Path>) -> io::Result<()> {
+        Home::create_private(&self.path())?;
+        File::create(self.last_use())?.set_modified(SystemTime::now())?;
+        // A command may have put anything in the way of these. That costs it only the setting or the link.
+        if self.is_mounted {
+            for link in &places.links {
+                let name = user_home.and_then(|home| link.path.strip_prefix(home).ok());
+                let _ = name.map(|name| link_beneath(&self.path(), name, &link.target));
+            }
+        } else {
+            for toolchain in &places.toolchains {
+                let _ = link_beneath(&self.path(), &name_in_home(toolchain, user_home), toolchain);
+            }
+        }
+        for (file, contents) in &places.settings {
+            // A copy that commands have edited stays until the user changes the original.
+            let copied = self.part(if self.is_mounted { "copied" } else { "linked-copied" }, file);
+            let (name, digest) = (name_in_home(file, user_home), Digest::of(contents).to_string());
+            let is_current = fs::read_to_string(&copied).is_ok_and(|last| last == digest);
+            if (!is_current || !self.path().join(&name).exists())
+                && write_beneath(&self.path(), &name, contents).is_ok()
+            {
+                Home::create_private(copied.parent().unwrap_or(&copied))?;
+                fs::write(&copied, digest)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The variables that send programs here when it is not mounted.
+    pub fn variables(&self, env: &Environment, user_home: Option<&Path>) -> Vec<(String, String)> {
+        let home = self.path().display().to_string();
+        // Java finds the home folder in the user database.
+        let maven = format!("-Duser.home={home} {}", env.get("MAVEN_OPTS").unwrap_or_default());
+        let mut variables =
+            vec![("GRADLE_USER_HOME", format!("{home}/.gradle")), ("MAVEN_OPTS", maven), ("HOME", home)];
+        for (name, folder) in places::folder_variables(env) {
+            let private = self.path().join(name_in_home(&links::real(&folder), user_home));
+            variables.push((name, private.display().to_string()));
+        }
+        variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
+    /// The files outside caches that commands have written since then, by the names that commands use.
+    pub fn written_since(&self, since: Timestamp, places: &Places, user_home: &Path) -> Vec<PathBuf> {
+        let layers = places.toolchains.iter().map(|place| (place.clone(), self.changes(place)));
+        let mut folders: VecDeque<_> =
+            [(user_home.to_owned(), self.path())].into_iter().chain(layers).collect();
+        let (mut written, mut searched) = (Vec::new(), 0..MAX_SEARCHED);
+        while let Some((seen, stored)) = folders.pop_front() {
+            for (entry, _) in fs::read_dir(stored).into_iter().flatten().flatten().zip(&mut searched) {
+                let name = seen.join(entry.file_name());
+                match entry.metadata().ok().as_ref().and_then(Status::of) {
+                    _ if seen.starts_with(user_home)
+                        && is_under(&name, &places.caches)
+                        && !is_under(&name, &places.toolchains) => {}
+                    Some(status) if status.is_folder() => folders.push_back((name, entry.path())),
+                    // An empty file may be no more than the place of a mount.
+                    Some(status) if status.size > 0 && status.changed.0 >= since.0 => written.push(name),
+                    _ => {}
+                }
+            }
+        }
+        written.sort();
+        written
+    }
+}
+
+/// Where a place has its counterpart in the private home.
+fn name_in_home(place: &Path, user_home: Option<&Path>) -> PathBuf {
+    match user_home.and_then(|home| place.strip_prefix(home).ok()) {
+        Some(name) => name.to_owned(),
+        None => Path::new(".elsewhere").join(place.strip_prefix("/").unwrap_or(place)),
+    }
+}
+
+/// Also removes folders that are read-only, as Go's modules and an overlay's work folder are.
+pub fn remove_tree(folder: &Path) {
+    if !Status::at(folder).is_some_and(|status| status.is_folder()) || fs::remove_dir_all(folder).is_ok() {
+        return;
+    }
+    let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        remove_tree(&entry.path());
+    }
+    let _ = fs::remove_dir_all(folder);
+}

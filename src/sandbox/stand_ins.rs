@@ -1,0 +1,152 @@
+//! Keeps track of the secret files in a workspace, and of the copies that commands see in their place.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::FileType;
+
+use super::Confinement;
+use super::secret_files::{self, Redacted};
+use crate::config::secret_values::random_parts;
+use crate::config::{Home, Secrets};
+use crate::messages::Digest;
+use crate::workspace::git::{self, ObjectStore};
+use crate::workspace::{Entry, Listing, Reader, Status, read_plainly};
+
+const MAX_BYTES: u64 = 1 << 20;
+/// How many names of a folder that is not listed are looked through.
+const MAX_NAMES: usize = 500;
+
+#[derive(Default)]
+pub struct StandIns {
+    /// What commands see of each of the user's secret files.
+    files: BTreeMap<PathBuf, Vec<u8>>,
+    /// The links with a secret file's name.
+    links: BTreeSet<PathBuf>,
+    /// The contents that have been the user's, so that moving a file does not make it the agent's.
+    users_contents: HashSet<Digest>,
+}
+
+/// Who made the changes that a look finds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Author<'a> {
+    /// A key that the agent generated, or a `.env` that it wrote, holds nothing that it does not know.
+    /// The text is the command or the code.
+    Agent(&'a str),
+    User,
+}
+
+impl Author<'_> {
+    /// People paste a key into `.env` while a command runs, so that is the agent's only if the command names it.
+    fn may_have_written(self, path: &Path, redacted: &Redacted) -> bool {
+        let Self::Agent(text) = self else { return false };
+        let is_named = path.file_name().is_some_and(|name| text.contains(&*name.to_string_lossy()));
+        let holds_key = unmistakable(redacted.values.clone()).next().is_some();
+        is_named || !holds_key || !secret_files::is_environment_file(path)
+    }
+}
+
+impl StandIns {
+    pub fn files(&self) -> &BTreeMap<PathBuf, Vec<u8>> {
+        &self.files
+    }
+
+    /// Takes in what has changed on disk, and adds the values that it finds to `secrets`.
+    pub fn refresh(&mut self, listing: &Listing, paths: &Confinement, secrets: &Secrets, author: Author) {
+        let update = listing.update(Reader::Sandbox);
+        let author = if update.is_whole { Author::User } else { author };
+        let (mut found, mut was_covered) = (Vec::new(), HashSet::new());
+        for (path, entry) in update.entries {
+            was_covered.extend(self.files.remove_entry(&path).map(|(path, _)| path));
+            self.links.remove(&path);
+            match entry {
+                Some(entry)
+                    if entry.status.kind() == FileType::Symlink
+                        && secret_files::is_named_like_secret(&path) =>
+                {
+                    self.links.insert(path);
+                }
+                Some(entry) => found.extend(redact(&path, &entry, secrets).map(|redacted| (path, redacted))),
+                None => {}
+            }
+        }
+        let linked = self.links.iter().filter_map(|link| secret_files::redact_linked(link));
+        found.extend(
+            linked.filter(|(target, _)| !self.files.contains_key(target) && paths.is_in_roots(target)),
+        );
+
+        for (path, redacted) in found {
+            let contents = read_plainly(&path, MAX_BYTES).unwrap_or_default();
+            let digest = Digest::of(&contents);
+            let is_known_as_users = was_covered.contains(&path) || self.users_contents.contains(&digest);
+            if !is_known_as_users && author.may_have_written(&path, &redacted) {
+                paths.mark_as_agents(&digest);
+            }
+            if paths.is_agents(&digest) {
+                continue;
+            }
+            self.users_contents.insert(digest);
+            let index = listing.index_above(&path);
+            let staged = index.as_ref().and_then(|index| index.blob(&path));
+            if staged.is_some_and(|blob| git::is_blob_of(blob, &contents)) {
+                // Git would show it anyway, and tests need their keys. Only the model is kept from it.
+                secrets.add(unmistakable(redacted.values));
+                continue;
+            }
+            secrets.add(redacted.values);
+            // A tracked file looks unedited, so that no commit takes the stand-ins in.
+            let committed = index
+                .zip(staged)
+                .and_then(|(index, blob)| ObjectStore::open(&index.objects, blob)?.read(blob));
+            self.files.insert(path, committed.unwrap_or(redacted.contents));
+        }
+    }
+}
+
+/// Leaves out values such as "change-me-please", which may stand in the project's code and documents too.
+pub fn unmistakable(values: Vec<String>) -> impl Iterator<Item = String> {
+    values.into_iter().filter(|value| random_parts(value).next().is_some())
+}
+
+fn redact(path: &Path, entry: &Entry, secrets: &Secrets) -> Option<Redacted> {
+    if path.ends_with("config") && path.parent().is_some_and(git::is_git_folder) {
+        // The address of a remote may hold a token.
+        return secret_files::redact_settings(path)
+            .filter(|redacted| redacted.values.iter().any(|value| value.len() >= 8));
+    }
+    if git::is_in_git_folder(path) || (entry.blob.is_some() && !secret_files::is_named_like_secret(path)) {
+        return None;
+    }
+    // hakase's own settings for the project may hold a provider's key.
+    let holds_key = |redacted: &Redacted| redacted.values.iter().any(|value| secrets.occur_in(value));
+    let own_settings = || path.ends_with("config.json").then(|| secret_files::redact_settings(path))?;
+    secret_files::redact_file(path, &entry.status).or_else(|| own_settings().filter(holds_key))
+}
+
+/// The secret files directly in a folder, for the places that are open and not listed, such as a toolchain.
+/// With `has_settings`, any file of settings in it is searched for credentials.
+pub fn directly_in(folder: &Path, has_settings: bool) -> Vec<(PathBuf, Redacted)> {
+    let names = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_NAMES);
+    let redact = |path: PathBuf| {
+        let redacted = if secret_files::is_named_like_secret(&path) {
+            secret_files::redact_file(&path, &Status::at(&path)?)
+        } else if has_settings && secret_files::is_named_like_settings(&path) {
+            secret_files::redact_settings(&path)
+        } else {
+            None
+        };
+        Some((path, redacted?))
+    };
+    names.filter_map(|name| redact(name.path())).collect()
+}
+
+/// A file in `folder` with these contents, for mounting in the place of another.
+pub fn store(folder: &Path, contents: &[u8]) -> io::Result<PathBuf> {
+    let file = folder.join(Digest::of(contents).short());
+    if !file.exists() {
+        Home::create_private(folder)?;
+        super::write_privately(&file, contents)?;
+    }
+    Ok(file)
+}

@@ -1,0 +1,147 @@
+//! What lies around the roots: the system, toolchains, `/tmp` and the private home, as commands find them.
+//!
+//! The file tools run outside the sandbox, and use this to find the same files as a command would.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::hatch::write_beneath;
+use super::paths::is_under;
+use super::places::Places;
+use super::{Confinement, PrivateHome, Wall, is_secret_file, links};
+use crate::config::Environment;
+use crate::workspace::read_plainly;
+
+const TMP: &str = "/tmp";
+const MAX_IMPORT_BYTES: u64 = 64 << 20;
+const MAX_IMPORTS: usize = 20;
+
+pub(super) struct Surroundings {
+    pub wall: Wall,
+    pub env: Environment,
+    pub home: PrivateHome,
+    /// The session's temporary folder.
+    pub temp: PathBuf,
+    /// Looked up when first needed, since many runs never do.
+    pub places: OnceLock<Places>,
+}
+
+impl std::fmt::Debug for Surroundings {
+    /// The environment holds secrets.
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Surroundings").field("wall", &self.wall).finish_non_exhaustive()
+    }
+}
+
+impl Confinement {
+    pub(super) fn places(&self) -> &Places {
+        const NONE: &Places = &Places::NONE;
+        let Some(around) = &self.surroundings else { return NONE };
+        around.places.get_or_init(|| Places::find(&around.env))
+    }
+
+    /// Whether `/tmp` is the session's temporary folder.
+    pub fn has_private_tmp(&self) -> bool {
+        self.surroundings.as_ref().is_some_and(|around| around.wall.has_mounts())
+    }
+
+    pub fn is_in_private_tmp(&self, stored: &Path) -> bool {
+        self.has_private_tmp() && self.temp().is_some_and(|temp| stored.starts_with(temp))
+    }
+
+    /// Whether commands use the real `/tmp`. Landlock could not close a home folder inside it.
+    pub(super) fn shares_tmp(&self) -> bool {
+        let holds_home = self.user_home.iter().chain([&self.home]).any(|home| home.starts_with(TMP));
+        self.surroundings.is_some()
+            && !self.has_private_tmp()
+            && !holds_home
+            && !self.roots.deny.iter().any(|root| root.starts_with(TMP))
+    }
+
+    pub(super) fn private_home(&self) -> Option<&PrivateHome> {
+        let around = self.surroundings.as_ref().filter(|around| around.wall.is_enforced())?;
+        self.user_home.as_ref().is_none_or(|home| !is_under(home, &self.roots.write)).then_some(&around.home)
+    }
+
+    /// Whether commands can read this place, although it is no root.
+    pub(super) fn is_around(&self, real: &Path) -> bool {
+        is_under(real, &self.places().system)
+            || self.places().settings.contains_key(real)
+            || self.is_installed(real)
+    }
+
+    /// Whether this is a part of a program, a library or a package cache.
+    pub(super) fn is_installed(&self, real: &Path) -> bool {
+        let Places { programs, toolchains, caches, .. } = self.places();
+        [programs, toolchains, caches].into_iter().any(|places| is_under(real, places))
+    }
+
+    pub(super) fn is_in_tmp(&self, real: &Path) -> bool {
+        real.starts_with(TMP) && !self.is_in_user_home(real)
+    }
+
+    /// Where a file of the private `/tmp` is stored.
+    pub(super) fn in_private_tmp(&self, real: &Path) -> Option<PathBuf> {
+        let temp = self.temp().filter(|_| self.has_private_tmp() && self.is_in_tmp(real))?;
+        self.import_into_tmp(real);
+        Some(temp.join(real.strip_prefix(TMP).ok()?).components().collect())
+    }
+
+    /// Where a file is stored that commands have made in the home folder, a toolchain or a cache.
+    pub(super) fn in_private_home(&self, real: &Path) -> Option<PathBuf> {
+        let stored = self
+            .private_folders()
+            .into_iter()
+            .find_map(|(seen, stored)| Some(stored.join(real.strip_prefix(seen).ok()?)))?;
+        // A folder in a layer holds only what is new, so the real one tells more.
+        let is_partial = stored.is_dir() && real.is_dir();
+        (!is_partial && (stored.is_file() || stored.is_dir())).then_some(stored)
+    }
+
+    /// Each private folder by the name that commands know it by, and where it is stored. Inner ones come first.
+    pub(super) fn private_folders(&self) -> Vec<(PathBuf, PathBuf)> {
+        let Some(home) = self.private_home() else { return Vec::new() };
+        let layered = self.places().toolchains.iter().chain(&self.places().caches);
+        let layered = layered.filter(|place| self.has_private_tmp() && place.is_dir());
+        let mut folders: Vec<_> = layered.map(|place| (place.clone(), home.changes(place))).collect();
+        folders.extend(self.user_home.clone().map(|seen| (seen, home.path())));
+        folders.sort_by(|first, second| second.cmp(first));
+        folders
+    }
+
+    /// Copies the files of the real `/tmp` that a command or a script names into the private one.
+    pub fn import_named_into_tmp(&self, text: &str) {
+        let words = text.split(|c: char| c.is_whitespace() || "\"'`=:;,<>|&()".contains(c));
+        for word in words.filter(|word| word.starts_with("/tmp/")).take(MAX_IMPORTS) {
+            let real = links::real(Path::new(word));
+            if self.has_private_tmp() && self.is_in_tmp(&real) && !self.is_in_roots(&real) {
+                self.import_into_tmp(&real);
+            }
+        }
+    }
+
+    /// Only a file that every user of the machine may read, and so is nobody's private one.
+    fn import_into_tmp(&self, real: &Path) {
+        let (Some(temp), Ok(name), Ok(file)) = (self.temp(), real.strip_prefix(TMP), real.metadata()) else {
+            return;
+        };
+        let is_public = file.mode() & 0o004 != 0
+            && real
+                .ancestors()
+                .skip(1)
+                .all(|folder| folder.metadata().is_ok_and(|folder| folder.mode() & 0o001 != 0));
+        let is_copied =
+            temp.join(name).symlink_metadata().is_ok_and(|copy| copy.modified().ok() >= file.modified().ok());
+        if file.is_file()
+            && file.len() <= MAX_IMPORT_BYTES
+            && is_public
+            && !is_copied
+            && !self.is_closed(real)
+            && !is_secret_file(real)
+        {
+            let _ = read_plainly(real, MAX_IMPORT_BYTES)
+                .and_then(|contents| write_beneath(temp, name, &contents));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Plans the file system that a command sees where mount namespaces can be had.
+//!
+//! It starts empty, and only what is open is mounted into it. What must stay closed inside an open folder is
+//! covered by a further mount.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::paths::is_under;
+use super::{Confinement, PrivateHome, stand_ins};
+
+/// The rest of `/dev` holds the disks, and the terminals into which the user types.
+const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub home: PrivateHome,
+    /// By where they are mounted, so parents come first.
+    pub mounts: BTreeMap<PathBuf, Mount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mount {
+    ReadOnly(PathBuf),
+    Writable(PathBuf),
+    /// The real folder under a private layer. Where layers cannot be had, it is read-only.
+    Toolchain,
+    /// The real folder under a private layer. Where layers cannot be had, it is private and starts empty.
+    Cache,
+    /// An empty folder that is read-only.
+    Empty,
+    /// This file in the place of a real one, read-only.
+    Cover(PathBuf),
+    Link(PathBuf),
+}
+
+/// What must be covered or read-only inside the open folders.
+pub struct Protections<'a> {
+    /// What commands see of each secret file.
+    pub stand_ins: Vec<(&'a Path, &'a [u8])>,
+    pub read_only: Vec<PathBuf>,
+}
+
+pub fn is_harmless_device(name: &str) -> bool {
+    DEVICES.contains(&name) || name.starts_with("nvidia")
+}
+
+impl View {
+    pub fn plan(paths: &Confinement, home: &PrivateHome, protections: &Protections) -> io::Result<Self> {
+        let mut view = Self { home: home.clone(), mounts: BTreeMap::new() };
+        view.add_open_places(paths);
+        view.add_settings(paths)?;
+        view.add_covers(paths, protections)?;
+        // A link in the private home or in a real folder is there already.
+        let needs_link = |path: &Path| view.enclosing(path).is_none();
+        let links: Vec<_> = paths.places().links.iter().filter(|link| needs_link(&link.path)).collect();
+        view.mounts
+            .extend(links.into_iter().map(|link| (link.path.clone(), Mount::Link(link.target.clone()))));
+        Ok(view)
+    }
+
+    /// The places in which commands can make files.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        let is_writable =
+            |mount: &Mount| matches!(mount, Mount::Writable(_) | Mount::Toolchain | Mount::Cache);
+        let mounts = self.mounts.iter().filter(|(_, mount)| is_writable(mount));
+        mounts.map(|(path, _)| path.clone()).chain(["/dev/shm".into()]).collect()
+    }
+
+    fn add_open_places(&mut self, paths: &Confinement) {
+        let (places, roots) = (paths.places(), &paths.roots);
+        if let Some(temp) = paths.temp() {
+            for target in ["/tmp", "/var/tmp"] {
+                self.mounts.insert(target.into(), Mount::Writable(temp.to_owned()));
+            }
+        }
+        let home = paths.user_home.clone().unwrap_or_else(|| self.home.path());
+        if !is_under(&home, &roots.write) {
+            self.mounts.insert(home, Mount::Writable(self.home.path()));
+        }
+        let is_apart = |path: &&PathBuf| !is_under(path, &roots.write) && !paths.is_closed(path);
+        for path in places.programs.iter().chain(&places.system).filter(is_apart) {
+            self.mounts.insert(path.clone(), Mount::ReadOnly(path.clone()));
+        }
+        for path in places.toolchains.iter().filter(is_apart) {
+            let mount = if path.is_dir() { Mount::Toolchain } else { Mount::ReadOnly(path.clone()) };
+            self.mounts.insert(path.clone(), mount);
+        }
+        for path in places.caches.iter().filter(is_apart) {
+            if path.is_dir() {
+                self.mounts.insert(path.clone(), Mount::Cache);
+            } else if !paths.is_in_user_home(path) {
+                self.mounts.insert(path.clone(), Mount::Writable(self.home.changes(path)));
+            }
+        }
+        for path in paths.readable_roots().filter(is_apart).filter(|path| path.exists()) {
+            self.mounts.insert(path.clone(), Mount::ReadOnly(path.clone()));
+        }
+        for path in roots.write.iter().filter(|path| !paths.is_closed(path) && path.exists()) {
+            // A root inside another needs no mount, and with one no file could be renamed into it.
+            let is_writable =
+                matches!(self.enclosing(path), Some((outer, Mount::Writable(source))) if outer == source);
+            if !is_writable || paths.hidden().iter().any(|hidden| path.starts_with(hidden)) {
+                self.mounts.insert(path.clone(), Mount::Writable(path.clone()));
+            }
+        }
+    }
+
+    /// The private home has copies of the settings in it. Those that lie elsewhere are mounted.
+    fn add_settings(&mut self, paths: &Confinement) -> io::Result<()> {
+        for (file, contents) in &paths.places().settings {
+            let is_copied = matches!(self.enclosing(file), Some((_, Mount::Writable(source))) if *source == self.home.path());
+            if !is_copied && !paths.is_root(file) && !file.is_symlink() {
+                self.mounts.insert(
+                    file.clone(),
+                    Mount::ReadOnly(stand_ins::store(&self.home.stand_ins(), contents)?),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn add_covers(&mut self, paths: &Confinement, protections: &Protections) -> io::Result<()> {
+        let (mut pinned, folder) = (BTreeSet::new(), self.home.stand_ins());
+        for path in paths.hidden() {
+            // Otherwise the places of mounts below our home would be made in the private one, and pile up.
+            let holds_mounts = || {
+                self.mounts.range(path.clone()..).next().is_some_and(|(inner, _)| inner.starts_with(&path))
+            };
+            if (self.shows_real(&path) || holds_mounts()) && path.exists() {
+                let cover =
+                    if path.is_dir() { Mount::Empty } else { Mount::Cover(stand_ins::store(&folder, b"")?) };
+                pinned.extend(self.movable_folders_above(&path));
+                self.mounts.insert(path, cover);
+            }
+        }
+        for path in &protections.read_only {
+            if self.shows_real(path) {
+                pinned.extend(self.movable_folders_above(path));
+                self.mounts.insert(path.clone(), Mount::ReadOnly(path.clone()));
+            }
+        }
+        let outside =
+            paths.places().stand_ins.iter().map(|(path, contents)| (path.as_path(), contents.as_slice()));
+        for (path, contents) in outside.chain(protections.stand_ins.iter().copied()) {
+            if self.shows_real(path) && !paths.is_opened(path) {
+                self.mounts.insert(path.to_owned(), Mount::Cover(stand_ins::store(&folder, contents)?));
+            }
+        }
+        // A mount moves with its folder, and the next command would find the place uncovered under its new name.
+        for folder in pinned {
+            self.mounts.entry(folder.clone()).or_insert(Mount::Writable(folder));
+        }
+        Ok(())
+    }
+
+    /// The innermost mount at or above this path.
+    fn enclosing<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
+        path.ancestors().find_map(|folder| Some((folder, self.mounts.get(folder)?)))
+    }
+
+    /// Whether commands would find the real file at this path.
+    fn shows_real(&self, path: &Path) -> bool {
+        self.enclosing(path).is_some_and(|(target, mount)| match mount {
+            Mount::ReadOnly(source) | Mount::Writable(source) => source == target,
+            Mount::Toolchain | Mount::Cache => true,
+            Mount::Empty | Mount::Cover(_) | Mount::Link(_) => false,
+        })
+    }
+
+    fn movable_folders_above(&self, path: &Path) -> Vec<PathBuf> {
+        match self.enclosing(path) {
+            Some((root, Mount::Writable(source))) if source == root => {
+                let folders =
+                    path.ancestors().skip(1).take_while(|folder| folder.starts_with(root) && *folder != root);
+                folders.map(Path::to_owned).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Works out the version of one file, and copies its contents unless git holds them.
+
+use std::path::Path;
+
+use super::budget::{Budget, LARGE_FILE_BYTES};
+use super::store::{Payload, Store};
+use super::version::{self, Contents, MADE_IN_TURN, NO_ROOM, UNREADABLE, Version};
+use crate::config::Secrets;
+use crate::messages::Digest;
+use crate::sandbox::is_secret_file;
+use crate::workspace::git::{self, ObjectId};
+use crate::workspace::{Entry, Status};
+
+/// A larger file is not read into memory to see whether it is a blob.
+const MAX_COMPARED_BYTES: u64 = 16 << 20;
+
+pub struct Captured {
+    pub version: Version,
+    pub payload: Option<Payload>,
+    /// Whether the file is as it was, although its version may now be kept in another way.
+    pub is_unchanged: bool,
+}
+
+/// A file whose record is out of date.
+pub struct Subject<'a> {
+    pub path: &'a Path,
+    pub entry: &'a Entry,
+    pub before: Option<&'a Version>,
+    /// The blob that git has staged for it, which it may or may not equal.
+    pub staged: Option<ObjectId>,
+    /// What is large and the turn's own work is not copied until the next turn.
+    pub is_turns_work: bool,
+}
+
+pub fn capture(subject: &Subject, store: &Store, budget: &mut Budget, secrets: &Secrets) -> Captured {
+    let Subject { path, before, entry: Entry { status, blob }, .. } = *subject;
+    let without_payload = |version: Version| {
+        let is_unchanged = before.is_some_and(|before| match (&before.contents, &version.contents) {
+            (Contents::InGit { .. }, Contents::InGit { .. }) => *before == version,
+            _ => before.is_at(path, status),
+        });
+        Captured { version, payload: None, is_unchanged }
+    };
+    if status.is_folder() {
+        return without_payload(Version::stored(&Digest::of(b""), status));
+    } else if let Some(blob) = blob {
+        return without_payload(Version::in_git(*blob, status));
+    }
+    let is_large = status.size > LARGE_FILE_BYTES;
+    let may_be_blob = subject.staged.is_some() && status.size <= MAX_COMPARED_BYTES;
+    let bytes = match (!is_large || may_be_blob).then(|| version::read(path, status)).transpose() {
+        Ok(bytes) => bytes,
+        Err(_) => return without_payload(Version::uncopied(UNREADABLE, status)),
+    };
+    if let Some((blob, _)) =
+        subject.staged.zip(bytes.as_ref()).filter(|(blob, bytes)| git::is_blob_of(*blob, bytes))
+    {
+        return without_payload(Version::in_git(blob, status));
+    }
+
+    let has_room = budget.has_room_for(status.size);
+    if !has_room || (is_large && subject.is_turns_work) {
+        // A file that was only touched keeps the copy that it has.
+        let kept = before
+            .filter(|before| matches!(before.contents, Contents::Stored(_)) && before.is_at(path, status));
+        return match kept {
+            Some(version) => Captured { version: version.clone(), payload: None, is_unchanged: true },
+            None => uncopied(subject, if subject.is_turns_work { MADE_IN_TURN } else { NO_ROOM }),
+        };
+    }
+    let was_same = bytes.as_ref().zip(before).map(|(bytes, before)| before.describes(status, bytes));
+    let packed = match bytes.filter(|_| !is_large) {
+        Some(bytes) => {
+            let is_secret = is_secret_file(path) || secrets.occur_in(&String::from_utf8_lossy(&bytes));
+            store.pack(bytes, is_secret)
+        }
+        None => store.pack_large(path),
+    };
+    let Ok(payload) = packed else {
+        return uncopied(subject, if is_readable(path) { NO_ROOM } else { UNREADABLE });
+    };
+    budget.spend(payload.size);
+    let version = Version::stored(&payload.digest, status);
+    let is_unchanged = was_same
+        .unwrap_or_else(|| before.is_some_and(|before| *before == version || has_stamp(before, status)));
+    Captured { version, payload: Some(payload), is_unchanged }
+}
+
+fn uncopied(subject: &Subject, why: &str) -> Captured {
+    let status = &subject.entry.status;
+    let is_unchanged = subject.before.is_some_and(|before| has_stamp(before, status));
+    Captured { version: Version::uncopied(why, status), payload: None, is_unchanged }
+}
+
+fn has_stamp(version: &Version, status: &Status) -> bool {
+    matches!(version.contents, Contents::Uncopied { stamp, .. } if stamp == status.stamp)
+}
+
+fn is_readable(path: &Path) -> bool {
+    crate::workspace::open_plainly(path).is_ok()
+}

@@ -1,0 +1,175 @@
+//! Where the contents of a version are: in the database, in a file beside it, or among git's objects.
+
+use std::fs::{self, File};
+use std::io::{self, Cursor, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::digest::{SHA256, digest};
+
+use super::version::{self, Contents, Version};
+use crate::config::Home;
+use crate::journal::snapshots::{Form, Ledger, Snapshots};
+use crate::journal::{self, hash_file};
+use crate::messages::{CallId, Digest};
+use crate::workspace::git::{ObjectId, ObjectStore};
+use crate::workspace::open_plainly;
+
+/// Contents on their way into the store.
+pub struct Payload {
+    pub digest: Digest,
+    pub size: u64,
+    form: Form,
+    bytes: Vec<u8>,
+    draft: Option<Draft>,
+}
+
+/// A copy of a large file, which is removed unless it is stored.
+struct Draft(PathBuf);
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+pub struct Store {
+    pub database: PathBuf,
+    key_file: PathBuf,
+    key: OnceLock<LessSafeKey>,
+}
+
+impl Store {
+    pub fn new(home: &Home, workspace: &Path) -> Self {
+        Self {
+            database: Snapshots::file(home, workspace),
+            key_file: home.keys().join("undo"),
+            key: OnceLock::new(),
+        }
+    }
+
+    /// A secret is sealed, so that it does not show in a backup or a bug report that leaves `keys/` out.
+    pub fn pack(&self, mut bytes: Vec<u8>, is_secret: bool) -> io::Result<Payload> {
+        let (digest, size) = (Digest::of(&bytes), bytes.len() as u64);
+        if is_secret {
+            let sealed =
+                self.key()?.seal_in_place_append_tag(nonce(&digest.to_string()), Aad::empty(), &mut bytes);
+            sealed.map_err(|_| io::Error::other("it cannot be sealed"))?;
+        }
+        Ok(Payload {
+            digest,
+            size,
+            form: if is_secret { Form::Sealed } else { Form::Plain },
+            bytes,
+            draft: None,
+        })
+    }
+
+    /// The copy is hashed, and not the file, which may change meanwhile.
+    pub fn pack_large(&self, path: &Path) -> io::Result<Payload> {
+        let folder = Snapshots::large_files(&self.database);
+        Home::create_private(&folder)?;
+        let draft = Draft(folder.join(format!("draft-{}", CallId::random())));
+        let size = io::copy(&mut open_plainly(path)?, &mut create_private(&draft.0)?)?;
+        Ok(Payload {
+            digest: hash_file(&draft.0)?,
+            size,
+            form: Form::File,
+            bytes: Vec::new(),
+            draft: Some(draft),
+        })
+    }
+
+    pub fn put(&self, ledger: &Ledger, payload: &Payload) -> journal::Result<()> {
+        let name = payload.digest.to_string();
+        if ledger.put_contents(&name, payload.form, &payload.bytes, payload.size)?
+            && let Some(Draft(draft)) = &payload.draft
+        {
+            let path = draft.with_file_name(name);
+            fs::rename(draft, &path).map_err(|source| journal::Error::File { path, source })?;
+        }
+        Ok(())
+    }
+
+    fn key(&self) -> io::Result<&LessSafeKey> {
+        if let Some(key) = self.key.get() {
+            return Ok(key);
+        }
+        if !self.key_file.exists() {
+            // Of two processes that get here at once, only one can make the link.
+            let draft = Draft(self.key_file.with_extension(CallId::random().as_str()));
+            Home::create_private(draft.0.parent().unwrap_or(&draft.0))?;
+            let mut file = create_private(&draft.0)?;
+            file.write_all(Digest::random()?.to_string().as_bytes())?;
+            file.sync_all()?;
+            let _ = fs::hard_link(&draft.0, &self.key_file);
+        }
+        let key = UnboundKey::new(&CHACHA20_POLY1305, digest(&SHA256, &fs::read(&self.key_file)?).as_ref());
+        let key = key.map_err(|_| io::Error::other("undo's key cannot be used"))?;
+        Ok(self.key.get_or_init(|| LessSafeKey::new(key)))
+    }
+}
+
+/// Reads versions back.
+pub struct Retriever<'a> {
+    store: &'a Store,
+    ledger: Ledger<'a>,
+    /// The folders of git objects to look in.
+    object_folders: Vec<PathBuf>,
+    opened: OnceLock<Vec<ObjectStore>>,
+}
+
+impl<'a> Retriever<'a> {
+    pub fn new(store: &'a Store, ledger: Ledger<'a>, object_folders: Vec<PathBuf>) -> Self {
+        Self { store, ledger, object_folders, opened: OnceLock::new() }
+    }
+
+    pub fn open(&self, version: &Version) -> io::Result<Box<dyn Read>> {
+        let missing = || io::Error::other("its snapshot cannot be read");
+        let bytes = match &version.contents {
+            _ if version.is_folder() => Vec::new(),
+            Contents::Uncopied { .. } => return Err(missing()),
+            Contents::InGit { blob, size } => {
+                version::checked_out(self.blob(*blob).ok_or_else(missing)?, *size)
+            }
+            Contents::Stored(digest) => {
+                match self.ledger.contents(digest).ok().flatten().ok_or_else(missing)? {
+                    (Form::Plain, bytes) => bytes,
+                    (Form::Sealed, mut bytes) => {
+                        let opened = self.store.key()?.open_in_place(nonce(digest), Aad::empty(), &mut bytes);
+                        opened.map_err(|_| missing())?.to_vec()
+                    }
+                    (Form::File, _) => {
+                        return Ok(Box::new(File::open(
+                            Snapshots::large_files(&self.store.database).join(digest),
+                        )?));
+                    }
+                }
+            }
+        };
+        Ok(Box::new(Cursor::new(bytes)))
+    }
+
+    pub fn read(&self, version: &Version) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open(version).ok()?.read_to_end(&mut bytes).ok().map(|_| bytes)
+    }
+
+    fn blob(&self, id: ObjectId) -> Option<Vec<u8>> {
+        let open = || self.object_folders.iter().filter_map(|folder| ObjectStore::open(folder, id)).collect();
+        self.opened.get_or_init(open).iter().find_map(|objects| objects.read(id))
+    }
+}
+
+/// Only the same contents ever get the same one.
+fn nonce(name: &str) -> Nonce {
+    let mut nonce = [0; NONCE_LEN];
+    nonce.copy_from_slice(&digest(&SHA256, name.as_bytes()).as_ref()[..NONCE_LEN]);
+    Nonce::assume_unique_for_key(nonce)
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(0o600).open(path)
+}

@@ -1,0 +1,148 @@
+//! A file, link or folder at one moment, and the text that stands for it in the record.
+
+use std::fmt;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use rustix::fs::FileType;
+
+use crate::journal::hash_file;
+use crate::journal::snapshots::Change;
+use crate::messages::Digest;
+use crate::workspace::git::{self, ObjectId};
+use crate::workspace::{Status, kind_of, read_plainly};
+
+/// The reasons why contents were not copied. Each completes "it …".
+pub const NO_ROOM: &str = "did not fit into undo's budget";
+pub const MADE_IN_TURN: &str = "was written by an agent";
+pub const UNREADABLE: &str = "could not be read";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Version {
+    pub contents: Contents,
+    pub mode: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Contents {
+    /// By their SHA-256 in hexadecimal. Those of a folder are empty.
+    Stored(String),
+    /// Git holds them. The size tells whether the file had CRLF where the blob has LF.
+    InGit {
+        blob: ObjectId,
+        size: u64,
+    },
+    Uncopied {
+        why: String,
+        stamp: i64,
+    },
+}
+
+impl Version {
+    pub fn stored(digest: &Digest, status: &Status) -> Self {
+        Self { contents: Contents::Stored(digest.to_string()), mode: status.mode }
+    }
+
+    pub fn in_git(blob: ObjectId, status: &Status) -> Self {
+        Self { contents: Contents::InGit { blob, size: status.size }, mode: status.mode }
+    }
+
+    pub fn uncopied(why: &str, status: &Status) -> Self {
+        Self { contents: Contents::Uncopied { why: why.to_owned(), stamp: status.stamp }, mode: status.mode }
+    }
+
+    /// A text that cannot be read gives a version that cannot be restored.
+    pub fn parse(text: &str) -> Self {
+        let parse = || {
+            let (contents, mode) = text.rsplit_once(' ')?;
+            let contents = if let Some(rest) = contents.strip_prefix('!') {
+                let (why, stamp) = rest.split_once(':')?;
+                Contents::Uncopied { why: why.to_owned(), stamp: stamp.parse().ok()? }
+            } else if let Some(rest) = contents.strip_prefix("git:") {
+                let (blob, size) = rest.split_once(':')?;
+                Contents::InGit { blob: blob.parse().ok()?, size: size.parse().ok()? }
+            } else {
+                Contents::Stored(contents.to_owned())
+            };
+            Some(Self { contents, mode: mode.parse().ok()? })
+        };
+        let damaged =
+            || Self { contents: Contents::Uncopied { why: "is damaged".to_owned(), stamp: 0 }, mode: 0 };
+        parse().unwrap_or_else(damaged)
+    }
+
+    pub fn is_folder(&self) -> bool {
+        kind_of(self.mode) == FileType::Directory
+    }
+
+    /// Why it cannot be restored, if it cannot.
+    pub fn why_uncopied(&self) -> Option<&str> {
+        if let Contents::Uncopied { why, .. } = &self.contents { Some(why) } else { None }
+    }
+
+    /// Whether a file with this status and these contents is this version.
+    pub fn describes(&self, status: &Status, bytes: &[u8]) -> bool {
+        self.mode == status.mode
+            && match &self.contents {
+                Contents::Stored(digest) => *digest == Digest::of(bytes).to_string(),
+                Contents::InGit { blob, size } => {
+                    *size == status.size
+                        && (git::is_blob_of(*blob, bytes) || git::is_blob_of(*blob, &without_cr(bytes)))
+                }
+                Contents::Uncopied { stamp, .. } => *stamp == status.stamp,
+            }
+    }
+
+    /// Like [`Self::describes`], reading no more of the file than it must.
+    pub fn is_at(&self, path: &Path, status: &Status) -> bool {
+        match &self.contents {
+            _ if self.mode != status.mode => false,
+            Contents::Uncopied { stamp, .. } => *stamp == status.stamp,
+            Contents::InGit { size, .. } if *size != status.size => false,
+            Contents::Stored(digest) if status.is_file() => {
+                hash_file(path).is_ok_and(|now| now.to_string() == *digest)
+            }
+            _ => read(path, status).is_ok_and(|bytes| self.describes(status, &bytes)),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.contents {
+            Contents::Stored(digest) => write!(out, "{digest} {}", self.mode),
+            Contents::InGit { blob, size } => write!(out, "git:{blob}:{size} {}", self.mode),
+            Contents::Uncopied { why, stamp } => write!(out, "!{why}:{stamp} {}", self.mode),
+        }
+    }
+}
+
+/// A file's bytes, a link's target, or nothing for a folder.
+pub fn read(path: &Path, status: &Status) -> io::Result<Vec<u8>> {
+    match status.kind() {
+        FileType::Directory => Ok(Vec::new()),
+        FileType::Symlink => fs::read_link(path).map(|target| target.into_os_string().into_vec()),
+        _ => read_plainly(path, status.size),
+    }
+}
+
+/// What git checks out for this blob, given the size that the file had.
+pub fn checked_out(blob: Vec<u8>, size: u64) -> Vec<u8> {
+    let with_cr = || blob.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(b"\r\n".as_slice());
+    Some(&blob)
+        .filter(|blob| blob.len() as u64 != size)
+        .map(|_| with_cr())
+        .filter(|bytes| bytes.len() as u64 == size)
+        .unwrap_or(blob)
+}
+
+fn without_cr(bytes: &[u8]) -> Vec<u8> {
+    let is_kept = |(at, byte): &(usize, &u8)| **byte != b'\r' || bytes.get(at + 1) != Some(&b'\n');
+    bytes.iter().enumerate().filter(is_kept).map(|(_, byte)| *byte).collect()
+}
+
+pub fn is_about_folder(change: &Change) -> bool {
+    [&change.before, &change.after].into_iter().flatten().all(|version| Version::parse(version).is_folder())
+}

@@ -1,0 +1,54 @@
+//! Applies `.gitignore` files, with or without a repository.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::{Status, read_plainly};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// The rule files that have been read, each with the stamp that it had.
+#[derive(Default)]
+pub struct IgnoreRules(HashMap<PathBuf, (i64, Gitignore)>);
+
+impl IgnoreRules {
+    /// Only the rule files in `root` and below it count.
+    pub fn is_ignored(&mut self, root: &Path, path: &Path, is_folder: bool) -> bool {
+        for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(root)) {
+            for name in [".gitignore", ".git/info/exclude"] {
+                let Some(rules) = self.rules(folder, name) else { continue };
+                let verdict = rules.matched_path_or_any_parents(path, is_folder);
+                if !verdict.is_none() {
+                    return verdict.is_ignore();
+                }
+            }
+        }
+        false
+    }
+
+    fn rules(&mut self, folder: &Path, name: &str) -> Option<&Gitignore> {
+        let file = folder.join(name);
+        let stamp = Status::at(&file)?.stamp;
+        if self.0.get(&file).is_none_or(|(known, _)| *known != stamp) {
+            let rules = compile(folder, read_text(&file).lines());
+            self.0.insert(file.clone(), (stamp, rules));
+        }
+        self.0.get(&file).map(|(_, rules)| rules)
+    }
+}
+
+/// Empty if the file cannot be read.
+pub(super) fn read_text(file: &Path) -> String {
+    encoding_rs::UTF_8.decode(&read_plainly(file, MAX_BYTES).unwrap_or_default()).0.into_owned()
+}
+
+/// A pattern that is not valid is left out, as git leaves it out.
+pub(super) fn compile<'a>(folder: &Path, patterns: impl Iterator<Item = &'a str>) -> Gitignore {
+    let mut builder = GitignoreBuilder::new(folder);
+    for pattern in patterns {
+        let _ = builder.add_line(None, pattern);
+    }
+    builder.build().unwrap_or_else(|_| Gitignore::empty())
+}

@@ -1,0 +1,14 @@
+//! What is on disk in a workspace: its files, kept current as they change, and its git repositories.
+//!
+//! The sandbox reads the listing to find secret files and repositories, and undo reads it to find changes.
+
+pub mod git;
+mod ignored;
+mod listing;
+mod notifier;
+mod status;
+mod walk;
+
+pub use listing::{Listing, MAX_ENTRIES, Reader, Update};
+pub use status::{Status, kind_of, open_plainly, read_plainly};
+pub use walk::{Entry, is_named_like_build_output};
