@@ -72,13 +72,7 @@ impl Stage {
         (library, sandbox.paths) = Library::open(&config, &env, journal.home(), sandbox.paths);
         let (watched, id) = (board.clone(), info.id.clone());
         let bench = Workbench {
-            tracker: Tracker::new(
-                journal,
-                &info.id,
-                (&sandbox.paths, sandbox.listing.clone()),
-                &config.secrets,
-                config.undo,
-            )?,
+            tracker: Tracker::new(journal, &info.id, &sandbox.paths, sandbox.listing.clone(), config.undo)?,
             shells: Default::default(),
             log: log.clone(),
             sandbox,

@@ -178,8 +178,7 @@ fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Resu
     let paths = Confinement::of_workspace(&workspace, &roots, &context.home, &context.env);
     let config = context.config_quietly(&workspace, &mut Default::default());
     let limits = config.map(|config| config.undo).unwrap_or_default();
-    let tracker =
-        Tracker::new(journal, id, (&paths, paths.listing().into()), &context.secrets(&workspace), limits)?;
+    let tracker = Tracker::new(journal, id, &paths, paths.listing().into(), limits)?;
     let database = Snapshots::file(&context.home, paths.workspace());
     Plan::new(tracker, all).map_err(|error| Error::Failed(Snapshots::explain(&database, &error)))
 }

@@ -37,16 +37,21 @@ pub(super) struct Fence {
 /// The rules for the system calls that the keeper makes on a command's behalf.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Brokered {
-    /// The Unix sockets in these places can be reached.
-    pub sockets: Vec<PathBuf>,
+    /// The Unix sockets in these folders can be reached, unless they lie in a read-only mount inside one.
+    pub own_sockets: Vec<PathBuf>,
+    pub opened_sockets: Vec<PathBuf>,
     /// Without mounts, the keeper also opens pseudo-terminals, and changes the modes of files in `writable`.
     pub replaces_mounts: bool,
     pub writable: Vec<PathBuf>,
 }
 
 impl Brokered {
-    pub fn of_sockets(sockets: Vec<PathBuf>) -> Self {
-        Self { sockets, replaces_mounts: false, writable: Vec::new() }
+    pub fn of_sockets(own_sockets: Vec<PathBuf>, opened_sockets: Vec<PathBuf>) -> Self {
+        Self { own_sockets, opened_sockets, replaces_mounts: false, writable: Vec::new() }
+    }
+
+    pub fn all_sockets(&self) -> Vec<PathBuf> {
+        [self.own_sockets.as_slice(), &self.opened_sockets].concat()
     }
 }
 
@@ -98,7 +103,7 @@ mod unsupported {
         pub fn attend(&mut self, _: &Cage, _: bool) {}
     }
 
-    pub fn rehearse_namespaces() -> Result<(), &'static str> {
+    pub fn rehearse_namespaces(_: bool) -> Result<(), &'static str> {
         NEEDS_LINUX
     }
 

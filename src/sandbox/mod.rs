@@ -5,6 +5,7 @@ mod audit;
 mod background;
 mod bubblewrap;
 mod cage;
+mod confine;
 pub mod daemon;
 mod descendants;
 mod family;
@@ -25,6 +26,8 @@ mod places;
 mod policy;
 mod private_home;
 mod process;
+mod refusal;
+mod roots;
 mod secret_files;
 pub mod shell;
 mod shortcut;
@@ -36,6 +39,7 @@ mod wall;
 
 pub use atomic::{discard_draft, place_new, write_atomically, write_privately};
 pub use background::{Background, Cause, Ending, JobFolder};
+pub use confine::Network;
 pub use descendants::is_run_by_agent;
 pub use git_guard::GitGuard;
 pub use grants::{Grants, StoredGrant};
@@ -46,10 +50,10 @@ pub use own_process::{
     is_hang_up_ignored, limit_own_memory, make_room_for_agents, survive_file_size_limit,
     suspend_process_group,
 };
-pub use paths::{Access, Confinement, Refusal};
-pub use policy::{GitWatch, Network, Permit, Sandbox};
+pub use paths::Confinement;
+pub use policy::{GitWatch, Permit, Sandbox};
 pub use private_home::PrivateHome;
 pub use process::{Keepers, Output, Process, Stream, own_executable};
-pub use secret_files::is_secret_file;
+pub use refusal::{Access, Refusal};
 pub use stand_ins::Author;
 pub use wall::{Wall, is_probe, probe};

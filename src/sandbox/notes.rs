@@ -1,10 +1,13 @@
 //! Tells the model what the sandbox has done to a command. The kernel says only "Permission denied", or nothing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
+use super::paths::is_under;
 use super::secret_files::STAND_IN;
-use super::{Access, Permit, Sandbox, Wall, links};
+use super::{Access, Confinement, Permit, Sandbox, Wall, links};
+use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::messages::Timestamp;
 
 const MAX_HINTS: usize = 2;
@@ -90,16 +93,39 @@ impl Sandbox {
                 "This /tmp is private: the user does not see it, and it goes when the task ends.".to_owned(),
             );
         }
-        if let Some((home, seen)) = paths.private_home().zip(paths.user_home.as_deref()) {
-            let written = home.written_since(began, paths.places(), seen);
-            if !written.is_empty() {
-                notes.push(format!(
-                    "Written only to this project's private home, so the user's real files are unchanged: {}.",
-                    paths.show_some(&written)
-                ));
-            }
+        let written = self.written_to_private_home(paths, text, began);
+        if !written.is_empty() {
+            notes.push(format!(
+                "Written only to this project's private home, so the user's real files are unchanged: {}.",
+                paths.show_some(&written)
+            ));
         }
         notes
+    }
+
+    /// Leaves out the files that tools keep for themselves.
+    fn written_to_private_home(&self, paths: &Confinement, text: &str, began: Timestamp) -> Vec<PathBuf> {
+        let Some((home, seen)) = paths.private_home().zip(paths.user_home.as_deref()) else {
+            return Vec::new();
+        };
+        let is_meant_for_user = |path: &PathBuf| {
+            let is_hidden = path.strip_prefix(seen).is_ok_and(|name| name.to_string_lossy().starts_with('.'));
+            let is_named = path.file_name().is_some_and(|name| text.contains(&*name.to_string_lossy()));
+            let is_installed =
+                is_under(path, &paths.places().toolchains) || path.iter().any(|name| name == "bin");
+            !is_hidden || is_named || is_installed || path.exists()
+        };
+        let mut known = self.home_files.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(known) = known.as_mut() else { return Vec::new() };
+        let mut written = Vec::new();
+        for (path, status) in home.own_files(paths.places(), seen) {
+            let is_recent = status.changed.0 + CLOCK_SLACK_MS >= began.0;
+            if is_recent && known.insert((path.clone(), status.stamp)) && is_meant_for_user(&path) {
+                written.push(path);
+            }
+        }
+        written.sort();
+        written
     }
 
     fn withheld_note(&self, permit: &Permit, is_mentioned: impl Fn(&str) -> bool) -> Option<String> {

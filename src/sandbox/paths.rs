@@ -5,80 +5,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::links::{self, real};
-use super::secret_files::{is_secret_file, redact_linked};
+use super::refusal::MAX_PATH_BYTES;
+use super::secret_files::{is_environment_file, is_secret_file, redact_linked};
 use super::surroundings::Surroundings;
-use super::{git_guard, places};
+use super::{Access, Refusal, git_guard, places};
 use crate::config::{Environment, Home};
-use crate::messages::{Digest, Grant, Roots};
-use crate::workspace::git::{self, Repository};
-use crate::workspace::{Listing, read_plainly};
+use crate::messages::{Digest, Roots};
+use crate::workspace::git::Repository;
+use crate::workspace::read_plainly;
 
 /// Of a list of paths in a sentence.
 const MAX_SHOWN: usize = 3;
 const MAX_SECRET_FILE_BYTES: u64 = 1 << 20;
-const MAX_PATH_BYTES: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Access {
-    Read,
-    Write,
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error(
-        "{0} is outside the workspace. A command can ask the user for it, with needs: [\"{prefix}{0}\"]. The user can \
-         also name it in {setting}.",
-        prefix = .1.prefix(),
-        setting = .1.setting()
-    )]
-    Outside(String, Access),
-    #[error("{0} is closed to you by sandbox.deny_roots in config.json.")]
-    Denied(String),
-    #[error("{0} is in hakase's own home folder, which holds keys and is closed to tools.")]
-    Home(String),
-    #[error(
-        "{0} holds secrets, so it is closed to you. A command can ask the user for it, with needs: [\"{prefix}{0}\"]. \
-         The user can also name it in {setting}.",
-        prefix = .1.prefix(),
-        setting = .1.setting()
-    )]
-    Secret(String, Access),
-    #[error(
-        "{0} is a git hook or a setting, which would take effect outside the sandbox. Use git itself, or ask the user \
-         in a command, with needs: [\"write:{0}\"]."
-    )]
-    Hook(String),
-    #[error("{0} leads through a loop of symbolic links.")]
-    Loop(String),
-    #[error("{0} leads to a name that is not UTF-8. Only a command can use it.")]
-    NotUtf8(String),
-    #[error("A path holds at most {MAX_PATH_BYTES} bytes.")]
-    TooLong,
-}
-
-impl Access {
-    /// What stands before a path in a tool's `needs`.
-    pub fn prefix(self) -> &'static str {
-        match self {
-            Self::Read => "",
-            Self::Write => "write:",
-        }
-    }
-
-    /// The setting that grants it.
-    pub fn setting(self) -> &'static str {
-        match self {
-            Self::Read => "sandbox.read_roots",
-            Self::Write => "sandbox.workspace_roots",
-        }
-    }
-}
 
 /// The roots of one session, with their links resolved.
 #[derive(Clone, Debug)]
 pub struct Confinement {
-    workspace: PathBuf,
+    pub(super) workspace: PathBuf,
     pub(super) roots: Roots,
     pub(super) home: PathBuf,
     pub(super) user_home: Option<PathBuf>,
@@ -87,9 +30,9 @@ pub struct Confinement {
     /// `None` with the sandbox off, and outside a run.
     pub(super) surroundings: Option<Arc<Surroundings>>,
     /// The repository that the workspace is a part of. Its folders are among the roots, though the user named neither.
-    repository: Option<Arc<Repository>>,
+    pub(super) repository: Option<Arc<Repository>>,
     /// The roots that an approval has opened.
-    granted: Vec<PathBuf>,
+    pub(super) granted: Vec<PathBuf>,
 }
 
 impl Confinement {
@@ -119,73 +62,11 @@ impl Confinement {
         Self { stores, ..Self::new(workspace, roots, home.path(), env.user_home()).with_repository() }
     }
 
-    /// In a sub-folder or a linked worktree, opens the rest of the work tree for reading, and git's folder for commits.
-    pub(super) fn with_repository(mut self) -> Self {
-        // A repository of dotfiles must not open the home folder.
-        let holds_home =
-            |top: &Path| self.user_home.iter().any(|home| home.starts_with(top)) || top.parent().is_none();
-        let repository = Repository::around(&self.workspace).filter(|repository| {
-            !repository.common.starts_with(&self.workspace) && !holds_home(&repository.top)
-        });
-        if let Some(repository) = repository.filter(|_| is_under(&self.workspace, &self.roots.write)) {
-            self.roots.read.push(repository.top.clone());
-            self.roots.write.push(repository.common.clone());
-            self.repository = Some(Arc::new(repository));
-        }
-        self
-    }
-
     /// Opens a temporary folder and what is installed, and closes these stores and all secret files.
     pub(super) fn guarding(mut self, stores: &[PathBuf], surroundings: Surroundings) -> Self {
         self.roots.write.push(surroundings.temp.clone());
         let stores = Some(stores.iter().map(|path| real(path)).collect());
         Self { stores, surroundings: Some(Arc::new(surroundings)), ..self }
-    }
-
-    pub(super) fn granting(mut self, grants: &[Grant]) -> Self {
-        for grant in grants {
-            let (path, roots) = match grant {
-                Grant::Read(path) => (path, &mut self.roots.read),
-                Grant::Write(path) => (path, &mut self.roots.write),
-                _ => continue,
-            };
-            // A command may have put a link in its place since.
-            if real(path) == *path {
-                roots.push(path.clone());
-                self.granted.push(path.clone());
-            }
-        }
-        self
-    }
-
-    /// What would open this path.
-    pub fn grant_for(&self, path: &str, access: Access) -> Result<Grant, Refusal> {
-        let real = self.locate(&self.workspace, &path.replacen("$HOME", "~", 1))?;
-        self.may_be_granted(&real)?;
-        match access {
-            _ if real.to_str().is_none() => Err(Refusal::NotUtf8(path.to_owned())),
-            Access::Read => Ok(Grant::Read(real)),
-            Access::Write => Ok(Grant::Write(real)),
-        }
-    }
-
-    /// Whether commands can use the real file at this resolved path as it is.
-    pub fn is_open_to_commands(&self, real: &Path, access: Access) -> bool {
-        let is_reachable =
-            self.check_roots("", real, access).is_ok() || (access == Access::Read && self.is_around(real));
-        let has_stand_in =
-            self.is_secret(real) || (self.places().stand_ins.contains_key(real) && !self.is_opened(real));
-        let is_guarded =
-            || access == Access::Write && !self.opens_git_file(real) && git_guard::is_run_by_git(real, self);
-        is_reachable && !self.is_closed(real) && !has_stand_in && !is_guarded()
-    }
-
-    /// No approval opens hakase's home, where the grants themselves are, or what the user has denied.
-    pub(super) fn may_be_granted(&self, real: &Path) -> Result<(), Refusal> {
-        match self.check_open(&self.show(real), real, Access::Read) {
-            Err(Refusal::Secret(..)) => Ok(()),
-            other => other,
-        }
     }
 
     /// Opens these places for reading, even inside our home.
@@ -208,7 +89,7 @@ impl Confinement {
         let (name, real) = (self.show(path), real(path));
         self.check_open(&name, &real, Access::Read)?;
         let is_markdown = real.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
-        if self.is_secret(&real) {
+        if self.is_secret(&real) || (is_environment_file(&real) && !self.is_opened(&real)) {
             return Err(Refusal::Secret(name, Access::Read));
         } else if !is_markdown && !real.starts_with(self::real(project)) {
             self.check_roots(&name, &real, Access::Read)?;
@@ -248,6 +129,18 @@ impl Confinement {
         } else {
             Ok(real)
         }
+    }
+
+    /// Like [`Self::resolve`], for the folder in which a command is to run.
+    pub fn resolve_folder(&self, path: &str) -> Result<PathBuf, Refusal> {
+        let real = self.resolve(path, Access::Read)?;
+        self.check_roots(path, &real, Access::Read).or_else(|refusal| {
+            match self.is_in_tmp(&real) && self.shares_tmp() {
+                true => Ok(()),
+                false => Err(refusal),
+            }
+        })?;
+        Ok(real)
     }
 
     /// Outside the roots, the file tools can use `/tmp`, and read what is installed.
@@ -342,67 +235,6 @@ impl Confinement {
             .is_some_and(|around| around.home.agents_files().join(contents.to_string()).exists())
     }
 
-    /// The places whose changes undo follows.
-    pub fn followed(&self) -> Vec<PathBuf> {
-        let is_lasting = |root: &&PathBuf| root.parent().is_some() && Some(root.as_path()) != self.temp();
-        let mut roots: Vec<PathBuf> = self.roots.write.iter().filter(is_lasting).cloned().collect();
-        roots.extend((!is_under(&self.workspace, &roots)).then(|| self.workspace.clone()));
-        roots
-    }
-
-    /// Those, and the rest of the repository, whose secret files commands must not see either.
-    pub(super) fn listed(&self) -> Vec<PathBuf> {
-        self.followed().into_iter().chain(self.rest_of_repository().map(Path::to_owned)).collect()
-    }
-
-    /// The top of the work tree, if the workspace is only a part of it.
-    pub fn rest_of_repository(&self) -> Option<&Path> {
-        self.repository
-            .as_ref()
-            .map(|repository| repository.top.as_path())
-            .filter(|top| *top != self.workspace)
-    }
-
-    pub fn listing(&self) -> Listing {
-        let roots = self.listed();
-        let closed = self.hidden().into_iter().filter(|path| is_under(path, &roots)).collect();
-        Listing::new(roots, closed)
-    }
-
-    pub(super) fn readable_roots(&self) -> impl Iterator<Item = &PathBuf> {
-        self.roots.read.iter().chain([&self.workspace])
-    }
-
-    /// The roots that the user has named in the settings or in an approval.
-    pub(super) fn named_for_reading(&self) -> impl Iterator<Item = &PathBuf> {
-        self.roots
-            .read
-            .iter()
-            .filter(|root| self.repository.as_ref().is_none_or(|repository| repository.top != **root))
-    }
-
-    pub(super) fn named_for_writing(&self) -> impl Iterator<Item = &PathBuf> {
-        let is_named = |root: &&PathBuf| {
-            self.repository.as_ref().is_none_or(|repository| repository.common != **root)
-                || self.granted.contains(root)
-        };
-        self.roots.write.iter().filter(is_named)
-    }
-
-    /// Whether the user has opened this hook or setting itself, and not merely a project that holds it.
-    pub fn opens_git_file(&self, real: &Path) -> bool {
-        let is_project = |root: &Path| root.join(".git").exists() || self.workspace.starts_with(root);
-        let is_about_git = |root: &PathBuf| {
-            git::is_in_git_folder(root) || (root.starts_with(&self.workspace) && self.granted.contains(root))
-        };
-        self.named_for_writing()
-            .any(|root| real.starts_with(root) && (root == real || is_about_git(root)) && !is_project(root))
-    }
-
-    pub(super) fn granted_for_writing(&self) -> impl Iterator<Item = &PathBuf> {
-        self.granted.iter().filter(|path| self.roots.write.contains(path) && path.parent().is_some())
-    }
-
     pub(super) fn is_in_roots(&self, real: &Path) -> bool {
         self.check_roots("", real, Access::Read).is_ok()
     }
@@ -445,13 +277,6 @@ impl Confinement {
             0 => shown.join(", "),
             more => format!("{} and {more} more", shown.join(", ")),
         }
-    }
-
-    /// Whether the user has opened this secret file: by naming it, or by granting a folder apart from the workspace.
-    pub(super) fn is_opened(&self, real: &Path) -> bool {
-        let is_apart =
-            |folder: &PathBuf| !folder.starts_with(&self.workspace) && !self.workspace.starts_with(folder);
-        self.is_root(real) || self.granted.iter().any(|folder| real.starts_with(folder) && is_apart(folder))
     }
 
     pub(super) fn is_root(&self, real: &Path) -> bool {

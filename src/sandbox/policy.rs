@@ -1,31 +1,19 @@
 //! One session's sandbox: the same confinement for commands, Python and pip.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use super::cage::{self, Brokered, Cage, Fence};
 use super::git_guard::{Baseline, GitGuard};
 use super::paths::is_under;
 use super::stand_ins::{self, Author, StandIns};
 use super::surroundings::Surroundings;
-use super::view::{Protections, View};
-use super::{Confinement, Grants, Hatch, Job, PrivateHome, Wall, bubblewrap, places};
-use crate::config::{Config, Environment, Home, Secrets, is_withheld_variable};
+use super::{Confinement, Grants, Hatch, PrivateHome, Wall, cage, links, places};
+use crate::config::{Config, Environment, Home, Secrets};
 use crate::messages::{Gap, Grant, SandboxTerms, SessionId};
-use crate::workspace::{Listing, git};
-
-/// These lead to services that hold the user's credentials, or that would run a program for the asker.
-const AGENT_VARIABLES: &[&str] =
-    &["SSH_AUTH_SOCK", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "GIT_ASKPASS", "SSH_ASKPASS", "TMUX"];
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Network {
-    AsSet,
-    /// For the installer of Python packages.
-    Open,
-}
+use crate::workspace::{Listing, MAX_ENTRIES, git};
 
 pub struct Sandbox {
     /// With no grants.
@@ -34,12 +22,14 @@ pub struct Sandbox {
     pub wall: Wall,
     pub listing: Arc<Listing>,
     pub(super) env: Environment,
-    secrets: Secrets,
+    pub(super) secrets: Secrets,
     grants: Grants,
-    temp: PathBuf,
+    pub(super) temp: PathBuf,
     copies: PathBuf,
     pub(super) private_home: PrivateHome,
-    is_home_prepared: OnceLock<()>,
+    /// The files that were in the private home when it was last looked at, each with its stamp. `None` until the
+    /// first command has prepared it.
+    pub(super) home_files: Mutex<Option<HashSet<(PathBuf, i64)>>>,
     pub(super) has_told_of_tmp: AtomicBool,
     stand_ins: Mutex<StandIns>,
     /// Commands that overlap share one, or the later would take what the earlier has planted for the user's.
@@ -100,7 +90,7 @@ impl Sandbox {
         if wall != Wall::Off {
             let stores = [places::credential_stores(env), config.key_files.clone()].concat();
             let (wall, env, home, temp) =
-                (wall.clone(), env.clone(), private_home.clone(), super::links::real(&temp));
+                (wall.clone(), env.clone(), private_home.clone(), links::real(&temp));
             paths = paths.guarding(&stores, Surroundings { wall, env, home, temp, places: OnceLock::new() });
             // The file tools may come upon these values elsewhere before any command has run.
             let own_files = stand_ins::directly_in(paths.workspace(), false).into_iter();
@@ -121,7 +111,7 @@ impl Sandbox {
             temp,
             copies: home.copies(session).join("git"),
             private_home,
-            is_home_prepared: OnceLock::new(),
+            home_files: Mutex::default(),
             has_told_of_tmp: AtomicBool::new(false),
             stand_ins: Mutex::default(),
             git_baseline: Mutex::default(),
@@ -152,7 +142,7 @@ impl Sandbox {
             return vec![(Gap::NoSandbox, format!("commands would run with all your rights ({cause})"))];
         }
         if self.wall.is_enforced() && self.listing.is_cut_short() {
-            let limit = crate::workspace::MAX_ENTRIES;
+            let limit = MAX_ENTRIES;
             let reason = format!(
                 "the workspace holds more than {limit} files, so some secrets and changes would be missed"
             );
@@ -173,51 +163,6 @@ impl Sandbox {
             }
         }
         gaps
-    }
-
-    /// The job as it is to be started. `read_only` are further places that it must not change.
-    pub fn confine(
-        &self,
-        mut job: Job,
-        permit: &Permit,
-        network: Network,
-        read_only: Vec<PathBuf>,
-    ) -> io::Result<Job> {
-        let has_network = self.terms.allow_network || network == Network::Open;
-        job.cage.closes_network = !has_network;
-        if self.wall != Wall::Off {
-            Home::create_private(&self.temp)?;
-            self.prepare_home(&permit.paths)?;
-            let unset = AGENT_VARIABLES.iter().filter(|name| !self.terms.passes(name));
-            job.unset.extend(unset.map(|name| (*name).to_owned()));
-        }
-        job.env.splice(0..0, self.variables(permit));
-        match &self.wall {
-            Wall::Off | Wall::Paths | Wall::Missing { .. } => Ok(job),
-            Wall::Kernel { landlock_abi, has_namespaces: false } => {
-                Ok(Job { cage: self.cage_without_mounts(*landlock_abi, &permit.paths, job.cage), ..job })
-            }
-            Wall::Kernel { landlock_abi, .. } => {
-                let view = self.view(&permit.paths, read_only)?;
-                let sockets = reachable_sockets(view.writable(), &permit.paths);
-                // The first version lets no file move to another folder, and adds nothing to the mounts.
-                let fence = (*landlock_abi > 1).then(|| Fence {
-                    abi: *landlock_abi,
-                    write: view.writable().into_iter().chain(["/dev".into()]).collect(),
-                    read: vec!["/".into()],
-                    hidden: Vec::new(),
-                    sockets: sockets.clone(),
-                });
-                let brokered = (!self.wall.landlock_governs_sockets()).then(|| Brokered::of_sockets(sockets));
-                Ok(Job { cage: Cage { view: Some(view), fence, brokered, ..job.cage }, ..job })
-            }
-            Wall::Bubblewrap { program } => {
-                let view = self.view(&permit.paths, read_only)?;
-                let brokered = Some(Brokered::of_sockets(reachable_sockets(view.writable(), &permit.paths)));
-                let job = Job { cage: Cage { brokered, ..Cage::default() }, ..job };
-                bubblewrap::wrap(program, job, &view, has_network)
-            }
-        }
     }
 
     /// Notes what git would run. `None` with the sandbox off.
@@ -258,25 +203,6 @@ impl Sandbox {
         Ok(Hatch::within(self.paths.temp().unwrap_or(&self.temp)))
     }
 
-    pub fn has_variable(&self, name: &str) -> bool {
-        self.env.get(name).is_some()
-    }
-
-    /// Whether commands go without this variable, unless it is granted.
-    pub fn withholds(&self, name: &str) -> bool {
-        let value = self.env.get(name).unwrap_or_default();
-        let leads_to_service = AGENT_VARIABLES.contains(&name) && self.wall != Wall::Off;
-        (is_withheld_variable(name, value) || self.secrets.occur_in(value) || leads_to_service)
-            && !self.terms.passes(name)
-    }
-
-    pub fn granted_variables(&self, permit: &Permit) -> Vec<(String, String)> {
-        permit
-            .variables()
-            .filter_map(|name| Some((name.to_owned(), self.env.get(name)?.to_owned())))
-            .collect()
-    }
-
     /// As of the last survey.
     pub fn secret_file_count(&self) -> usize {
         self.stand_ins().files().len()
@@ -285,74 +211,4 @@ impl Sandbox {
     pub(super) fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
         self.stand_ins.lock().unwrap_or_else(PoisonError::into_inner)
     }
-
-    fn variables(&self, permit: &Permit) -> Vec<(String, String)> {
-        let (paths, mut variables) = (&permit.paths, Vec::new());
-        if let Some(home) =
-            paths.private_home().filter(|_| !self.wall.has_mounts() || paths.user_home.is_none())
-        {
-            variables = home.variables(&self.env, paths.user_home.as_deref());
-        }
-        if let Some(temp) = paths.temp() {
-            let temp = if paths.has_private_tmp() { "/tmp".to_owned() } else { temp.display().to_string() };
-            let is_runtime_folder_closed =
-                self.wall.is_enforced() && self.env.get("XDG_RUNTIME_DIR").is_some();
-            variables.extend(is_runtime_folder_closed.then(|| ("XDG_RUNTIME_DIR".to_owned(), temp.clone())));
-            variables.push(("TMPDIR".to_owned(), temp));
-        }
-        variables.extend(self.granted_variables(permit));
-        variables
-    }
-
-    fn prepare_home(&self, paths: &Confinement) -> io::Result<()> {
-        if self.wall.is_enforced() && self.is_home_prepared.get().is_none() {
-            self.private_home.prepare(paths.places(), paths.user_home.as_deref())?;
-            let _ = self.is_home_prepared.set(());
-        }
-        Ok(())
-    }
-
-    fn view(&self, paths: &Confinement, read_only: Vec<PathBuf>) -> io::Result<View> {
-        let named_roots = paths.roots.read.iter().filter(|root| !is_under(root, &paths.listed()));
-        let in_roots: Vec<_> = named_roots.flat_map(|root| stand_ins::directly_in(root, false)).collect();
-        let stand_ins = self.stand_ins();
-        let listed = stand_ins.files().iter().map(|(path, contents)| (path.as_path(), contents.as_slice()));
-        let in_roots = in_roots.iter().map(|(path, redacted)| (path.as_path(), redacted.contents.as_slice()));
-        View::plan(
-            paths,
-            &self.private_home,
-            &Protections { stand_ins: listed.chain(in_roots).collect(), read_only },
-        )
-    }
-
-    fn cage_without_mounts(&self, abi: u8, paths: &Confinement, cage: Cage) -> Cage {
-        let (places, is_open) = (paths.places(), |path: &&PathBuf| !paths.is_closed(path));
-        let mut own: Vec<PathBuf> = paths.roots.write.iter().filter(is_open).cloned().collect();
-        own.extend(paths.private_home().map(PrivateHome::path));
-        // Other programs' sockets lie in the shared folders.
-        let sockets = reachable_sockets(own.clone(), paths);
-        let shared = ["/tmp", "/var/tmp"].into_iter().filter(|_| paths.shares_tmp()).chain(["/dev/shm"]);
-        let write: Vec<PathBuf> = own.into_iter().chain(shared.map(PathBuf::from)).collect();
-
-        let around =
-            places.programs.iter().chain(&places.system).chain(&places.toolchains).chain(&places.caches);
-        let read = around
-            .chain(places.settings.keys())
-            .chain(paths.readable_roots())
-            .filter(is_open)
-            .cloned()
-            .collect();
-        let mut hidden = paths.hidden();
-        let secret_files =
-            self.stand_ins().files().keys().chain(places.stand_ins.keys()).cloned().collect::<Vec<_>>();
-        hidden.extend(secret_files.into_iter().filter(|path| !paths.is_opened(path)));
-        let brokered = Brokered { sockets: sockets.clone(), replaces_mounts: true, writable: write.clone() };
-        Cage { fence: Some(Fence { abi, write, read, hidden, sockets }), brokered: Some(brokered), ..cage }
-    }
-}
-
-/// Where commands may connect: to what they can make themselves, to the resolver, and to what the user has named.
-fn reachable_sockets(writable: Vec<PathBuf>, paths: &Confinement) -> Vec<PathBuf> {
-    let resolver = places::RESOLVER_SOCKETS.iter().map(PathBuf::from);
-    writable.into_iter().chain(resolver).chain(paths.named_for_reading().cloned()).collect()
 }

@@ -18,7 +18,7 @@ use super::paths::is_under;
 use super::places::{self, Places};
 use super::{is_locked, links};
 use crate::config::{Environment, Home};
-use crate::messages::{Digest, Timestamp};
+use crate::messages::Digest;
 use crate::workspace::Status;
 
 const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
@@ -129,12 +129,12 @@ impl PrivateHome {
         variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
-    /// The files outside caches that commands have written since then, by the names that commands use.
-    pub fn written_since(&self, since: Timestamp, places: &Places, user_home: &Path) -> Vec<PathBuf> {
+    /// The files outside caches that exist only here, by the names that commands use. The nearest are searched.
+    pub fn own_files(&self, places: &Places, user_home: &Path) -> Vec<(PathBuf, Status)> {
         let layers = places.toolchains.iter().map(|place| (place.clone(), self.changes(place)));
         let mut folders: VecDeque<_> =
             [(user_home.to_owned(), self.path())].into_iter().chain(layers).collect();
-        let (mut written, mut searched) = (Vec::new(), 0..MAX_SEARCHED);
+        let (mut files, mut searched) = (Vec::new(), 0..MAX_SEARCHED);
         while let Some((seen, stored)) = folders.pop_front() {
             for (entry, _) in fs::read_dir(stored).into_iter().flatten().flatten().zip(&mut searched) {
                 let name = seen.join(entry.file_name());
@@ -142,15 +142,15 @@ impl PrivateHome {
                     _ if seen.starts_with(user_home)
                         && is_under(&name, &places.caches)
                         && !is_under(&name, &places.toolchains) => {}
+                    _ if name.ends_with("__pycache__") => {}
                     Some(status) if status.is_folder() => folders.push_back((name, entry.path())),
                     // An empty file may be no more than the place of a mount.
-                    Some(status) if status.size > 0 && status.changed.0 >= since.0 => written.push(name),
+                    Some(status) if status.size > 0 => files.push((name, status)),
                     _ => {}
                 }
             }
         }
-        written.sort();
-        written
+        files
     }
 }
 

@@ -139,7 +139,7 @@ fn redact(text: &str, kind: Kind) -> Option<Redacted> {
     let mut secrets = evident_secrets(text);
     secrets.extend(named_secrets(text));
     if kind == Kind::Environment {
-        secrets.extend(random_parts(text).chain(stray_lines(text)));
+        secrets.extend(random_parts(text).chain(stray_lines(text)).chain(password_like_values(text)));
     }
     secrets.sort_by_key(|secret| (secret.start, std::cmp::Reverse(secret.end)));
 
@@ -195,6 +195,34 @@ fn unquoted<'a>(text: &'a str, separator: &str) -> &'a str {
     if separator == ":" { value.trim_end_matches(',') } else { value }
 }
 
+/// Values that no setting would have, whatever their names: a UUID, `user:password@`, or cases mixed with digits.
+fn password_like_values(text: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for (at, _) in text.match_indices('=') {
+        let rest = text.split_at(at + 1).1.trim_start_matches([' ', '"', '\'']);
+        let value = rest.split(|c: char| c.is_whitespace() || "\"'".contains(c)).next().unwrap_or_default();
+        let start = text.len() - rest.len();
+        let has = |kind: fn(char) -> bool| value.contains(kind);
+        let is_uuid = value.len() == 36 && value.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        let is_mixed =
+            value.len() >= 8 && has(char::is_uppercase) && has(char::is_lowercase) && has(char::is_numeric);
+        let login = value
+            .rsplit_once('@')
+            .and_then(|(login, _)| login.split_once(':'))
+            .filter(|_| !value.contains("://"));
+        match login {
+            Some((user, password)) => {
+                found.push(start + user.len() + 1..start + user.len() + 1 + password.len())
+            }
+            None if is_uuid || (is_mixed && !value.contains(['/', '$', '=', '.'])) => {
+                found.push(start..start + value.len())
+            }
+            None => {}
+        }
+    }
+    found
+}
+
 /// Lines of an environment file that are neither assignments nor comments, such as those of a pasted key.
 fn stray_lines(text: &str) -> Vec<Range<usize>> {
     let (mut stray, mut start) = (Vec::new(), 0);
@@ -243,7 +271,8 @@ mod tests {
         assert_eq!(shown(kept, Kind::Environment), kept);
         for (line, expected) in [
             ("export DB_PASS = 'two words' # old\r\n", "export DB_PASS = 'StandIn00' # old\r\n"),
-            ("# TOKEN=abc\n", "# TOKEN=StandIn0\n"),
+            ("# TOKEN=xyz\n", "# TOKEN=StandIn0\n"),
+            ("DB=app:pw@tcp(db)/app\nLOGIN=Tr0ub4dor", "DB=app:StandIn0@tcp(db)/app\nLOGIN=StandIn00"),
             ("URL=postgres://app:pw@localhost:5432/db", "URL=postgres://app:StandIn0@localhost:5432/db"),
             ("APP_KEY=base64:xyzXYZxyzXY=", "APP_KEY=base64:StandIn0000="),
             ("ID=0a1b2c3d4e5f6a7b", "ID=0000000000000000"),

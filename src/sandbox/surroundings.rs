@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 use super::hatch::write_beneath;
 use super::paths::is_under;
 use super::places::Places;
-use super::{Confinement, PrivateHome, Wall, is_secret_file, links};
+use super::secret_files::is_secret_file;
+use super::{Confinement, PrivateHome, Wall, links};
 use crate::config::Environment;
 use crate::workspace::read_plainly;
 

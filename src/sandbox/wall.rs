@@ -10,6 +10,8 @@ use crate::messages::{SandboxMode, Terms};
 
 /// The `argv[0]` that makes our executable try namespaces, and exit.
 const PROBE: &str = "namespace-probe";
+/// The first version of Landlock lets no file move to another folder, so it is not used where mounts can be.
+pub(super) const ADDS_TO_MOUNTS: u8 = 2;
 /// The first version of Landlock that governs connections to Unix sockets.
 const GOVERNS_SOCKETS: u8 = 9;
 
@@ -52,7 +54,8 @@ impl Wall {
             _ => "the kernel has no Landlock, which needs Linux 5.13 and \"landlock\" in lsm=",
         };
         let kernel = |has_namespaces| Self::Kernel { landlock_abi, has_namespaces };
-        let has_namespaces = async || terms.sandbox.namespaces && can_use_namespaces().await;
+        let has_namespaces =
+            async || terms.sandbox.namespaces && can_use_namespaces(landlock_abi >= ADDS_TO_MOUNTS).await;
         let bubblewrap = async || {
             bubblewrap::find(terms, workspace, env, keepers).await.map(|program| Self::Bubblewrap { program })
         };
@@ -141,10 +144,16 @@ impl fmt::Display for Wall {
 }
 
 /// Only a trial tells: a system may let a namespace be made, and then refuse every mount in it.
-async fn can_use_namespaces() -> bool {
+async fn can_use_namespaces(has_landlock: bool) -> bool {
     let Ok(executable) = own_executable() else { return false };
     let mut probe = tokio::process::Command::new(executable);
-    probe.arg0(PROBE).env_clear().stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    probe
+        .arg0(PROBE)
+        .args(has_landlock.then_some("landlock"))
+        .env_clear()
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     // Taking the namespaces down again takes longer than all the rest, so its word counts and not its exit.
     let Some(mut output) = probe.spawn().ok().and_then(|mut probe| probe.stdout.take()) else { return false };
     tokio::io::AsyncReadExt::read_u8(&mut output).await.is_ok()
@@ -156,6 +165,8 @@ pub fn is_probe() -> bool {
 
 /// Prints a line if namespaces work.
 pub fn probe() -> ExitCode {
-    let told = cage::rehearse_namespaces().map(|()| rustix::io::write(rustix::stdio::stdout(), b"\n"));
+    let has_landlock = std::env::args_os().len() > 1;
+    let told =
+        cage::rehearse_namespaces(has_landlock).map(|()| rustix::io::write(rustix::stdio::stdout(), b"\n"));
     if told.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -5,11 +5,9 @@ use std::path::Path;
 use super::budget::{Budget, LARGE_FILE_BYTES};
 use super::store::{Payload, Store};
 use super::version::{self, Contents, MADE_IN_TURN, NO_ROOM, UNREADABLE, Version};
-use crate::config::Secrets;
 use crate::messages::Digest;
-use crate::sandbox::is_secret_file;
 use crate::workspace::git::{self, ObjectId};
-use crate::workspace::{Entry, Status};
+use crate::workspace::{Entry, Status, open_plainly};
 
 /// A larger file is not read into memory to see whether it is a blob.
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
@@ -32,7 +30,7 @@ pub struct Subject<'a> {
     pub is_turns_work: bool,
 }
 
-pub fn capture(subject: &Subject, store: &Store, budget: &mut Budget, secrets: &Secrets) -> Captured {
+pub fn capture(subject: &Subject, store: &Store, budget: &mut Budget) -> Captured {
     let Subject { path, before, entry: Entry { status, blob }, .. } = *subject;
     let without_payload = |version: Version| {
         let is_unchanged = before.is_some_and(|before| match (&before.contents, &version.contents) {
@@ -70,10 +68,7 @@ pub fn capture(subject: &Subject, store: &Store, budget: &mut Budget, secrets: &
     }
     let was_same = bytes.as_ref().zip(before).map(|(bytes, before)| before.describes(status, bytes));
     let packed = match bytes.filter(|_| !is_large) {
-        Some(bytes) => {
-            let is_secret = is_secret_file(path) || secrets.occur_in(&String::from_utf8_lossy(&bytes));
-            store.pack(bytes, is_secret)
-        }
+        Some(bytes) => store.pack(bytes),
         None => store.pack_large(path),
     };
     let Ok(payload) = packed else {
@@ -97,5 +92,5 @@ fn has_stamp(version: &Version, status: &Status) -> bool {
 }
 
 fn is_readable(path: &Path) -> bool {
-    crate::workspace::open_plainly(path).is_ok()
+    open_plainly(path).is_ok()
 }

@@ -12,7 +12,7 @@ use super::capture::{Captured, Subject, capture};
 use super::objects::Mirrors;
 use super::store::Store;
 use super::version::{Contents, MADE_IN_TURN, NO_ROOM, Version};
-use crate::config::{Secrets, UndoLimits};
+use crate::config::UndoLimits;
 use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Ledger, Snapshots};
@@ -48,7 +48,6 @@ pub struct Scanner {
     pub listing: Arc<Listing>,
     /// Places that are listed for the sandbox's sake, and that commands cannot change.
     pub is_followed: Box<dyn Fn(&Path) -> bool + Send + Sync>,
-    pub secrets: Secrets,
     pub limits: UndoLimits,
     pub store: Store,
 }
@@ -263,12 +262,7 @@ impl Scanner {
             && !(path.ends_with("index") && git::is_in_git_folder(path))
             && ((circumstances.moment == Moment::After && is_touched)
                 || ledger.has_change(&self.session, self.name(path))?);
-        Ok(Some(capture(
-            &Subject { path, entry, before, staged, is_turns_work },
-            &self.store,
-            budget,
-            &self.secrets,
-        )))
+        Ok(Some(capture(&Subject { path, entry, before, staged, is_turns_work }, &self.store, budget)))
     }
 
     /// Returns the change, if there is one. Versions that the row no longer names are added to `superseded`.

@@ -50,21 +50,13 @@ impl Store {
         }
     }
 
-    /// A secret is sealed, so that it does not show in a backup or a bug report that leaves `keys/` out.
-    pub fn pack(&self, mut bytes: Vec<u8>, is_secret: bool) -> io::Result<Payload> {
+    /// Any file may hold a secret, which must not show in a backup or a bug report that leaves `keys/` out.
+    pub fn pack(&self, mut bytes: Vec<u8>) -> io::Result<Payload> {
         let (digest, size) = (Digest::of(&bytes), bytes.len() as u64);
-        if is_secret {
-            let sealed =
-                self.key()?.seal_in_place_append_tag(nonce(&digest.to_string()), Aad::empty(), &mut bytes);
-            sealed.map_err(|_| io::Error::other("it cannot be sealed"))?;
-        }
-        Ok(Payload {
-            digest,
-            size,
-            form: if is_secret { Form::Sealed } else { Form::Plain },
-            bytes,
-            draft: None,
-        })
+        let sealed =
+            self.key()?.seal_in_place_append_tag(nonce(&digest.to_string()), Aad::empty(), &mut bytes);
+        sealed.map_err(|_| io::Error::other("it cannot be encrypted"))?;
+        Ok(Payload { digest, size, form: Form::Encrypted, bytes, draft: None })
     }
 
     /// The copy is hashed, and not the file, which may change meanwhile.
@@ -137,7 +129,7 @@ impl<'a> Retriever<'a> {
             Contents::Stored(digest) => {
                 match self.ledger.contents(digest).ok().flatten().ok_or_else(missing)? {
                     (Form::Plain, bytes) => bytes,
-                    (Form::Sealed, mut bytes) => {
+                    (Form::Encrypted, mut bytes) => {
                         let opened = self.store.key()?.open_in_place(nonce(digest), Aad::empty(), &mut bytes);
                         opened.map_err(|_| missing())?.to_vec()
                     }

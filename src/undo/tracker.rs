@@ -11,7 +11,7 @@ use super::objects::Mirrors;
 use super::scan::{Coverage, Difference, Moment, Scanner};
 use super::store::{Retriever, Store};
 use super::version::{Contents, Version};
-use crate::config::{Secrets, UndoLimits};
+use crate::config::UndoLimits;
 use crate::journal::snapshots::{Ledger, Snapshots, StoredWatch};
 use crate::journal::{Journal, Result};
 use crate::messages::{CallId, Seq, SessionId, Timestamp};
@@ -68,8 +68,8 @@ impl Tracker {
     pub fn new(
         journal: &Journal,
         session: &SessionId,
-        (paths, listing): (&Confinement, Arc<Listing>),
-        secrets: &Secrets,
+        paths: &Confinement,
+        listing: Arc<Listing>,
         limits: UndoLimits,
     ) -> Result<Self> {
         let store = Store::new(journal.home(), paths.workspace());
@@ -80,12 +80,12 @@ impl Tracker {
                 !path.starts_with(top) || followed.iter().any(|root| path.starts_with(root))
             })
         });
-        let (workspace, session, secrets) = (paths.workspace().to_owned(), session.clone(), secrets.clone());
+        let (workspace, session) = (paths.workspace().to_owned(), session.clone());
         Ok(Self {
             journal: journal.clone(),
             turn: journal.last_turn(&session)?.0,
             since: Timestamp::now(),
-            scanner: Scanner { workspace, session, listing, is_followed, secrets, limits, store },
+            scanner: Scanner { workspace, session, listing, is_followed, limits, store },
             temp: paths.temp().map(Path::to_owned),
             state: Mutex::new(State { snapshots: None, coverage, last_prune: None, has_failed: false }),
             open_calls: Arc::default(),

@@ -75,8 +75,7 @@ fn no_descendant_outlives_the_agent_however_it_ends() {
     for signal in [Signal::KILL, Signal::TERM, Signal::HUP, Signal::INT] {
         let rig = Rig::new(steps([exec("setsid sh stubborn.sh & (sh stubborn.sh &); sh stubborn.sh")]));
         rig.write("stubborn.sh", STUBBORN);
-        // The tests themselves may run under nohup.
-        let running = rig.shell(r#"exec env --default-signal=HUP "$0" run go"#);
+        let running = rig.start(&["run", "go"]);
         wait_for("three descendants", || rig.words("pids").len() == 3);
         running.signal(signal);
         rig.wait_until_no_process_is_left();

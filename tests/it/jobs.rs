@@ -18,8 +18,8 @@ fn times_told(rig: &Rig, text: &str) -> usize {
 
 /// A run that was killed while it waited for the job [`HELD`].
 fn orphaned_job() -> Rig {
-    let rig = Rig::new(steps([start(&format!("{HELD}; cat ../key; exit 7")), wait(1)]));
-    rig.write("../key", KEY);
+    let rig = Rig::new(steps([start(&format!("{HELD}; cat key; exit 7")), wait(1)]));
+    rig.write("key", KEY);
     let running = rig.start_until_held();
     rig.wait_for_requests(2);
     running.kill();
@@ -90,7 +90,7 @@ fn jobs_are_listed_killed_confined_and_held_to_their_limits() {
     let rig = Rig::new(steps([
         start("sleep 600"),
         call("system_exec_start", json!({"command": "sleep 600", "timeout_seconds": 0.1})),
-        start("head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last; up=..; touch $up/escaped"),
+        start("head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last; up=/usr; touch $up/escaped"),
         together([wait(2), wait(3), wait(9)]),
         call("system_exec_list", json!({})),
         call("system_exec_kill", json!({"process_id": "1"})),
@@ -104,7 +104,7 @@ fn jobs_are_listed_killed_confined_and_held_to_their_limits() {
 
     let results = rig.last().results;
     has(&results[3], &["ended at its time limit"]);
-    has(&results[4], &["earlier output is left out", "last", "Permission denied", "exit code 1"]);
+    has(&results[4], &["earlier output is left out", "last", "Read-only file system", "exit code 1"]);
     has(&results[5], &["There is no job 9"]);
     has(&results[6], &["job 1 (`sleep 600`): running", "job 3"]);
     has(&results[7], &["job 1 was killed"]);

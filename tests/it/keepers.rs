@@ -30,25 +30,32 @@ fn a_keeper_serves_the_next_command_and_one_that_was_killed_is_replaced() {
 
 #[test]
 fn the_rules_follow_what_changes_between_two_commands() {
-    let rig = Rig::new(steps([])).configured(json!({"sandbox": {"mode": "landlock"}}));
-    rig.write("../.config/key", "moved");
-    rig.write("try.sh", "cat ~/.config/key ~/.config/gh/key ~/new 2>/dev/null; echo \" $1\"");
-    let root = rig.root.clone();
-    rig.script(move |request| {
-        match request.step {
-            // So that the first rules count as settled.
-            0 => std::thread::sleep(Duration::from_millis(50)),
-            1 => {
-                fs::create_dir(root.join(".config/gh")).unwrap();
-                fs::rename(root.join(".config/key"), root.join(".config/gh/key")).unwrap();
-                std::thread::sleep(Duration::from_millis(50));
+    for settings in [json!({}), json!({"namespaces": false})] {
+        let rig = Rig::new(steps([])).configured(json!({"sandbox": settings}));
+        rig.write("../.cache/key", "moved");
+        rig.write(
+            "try.sh",
+            format!(
+                "cd {}/.cache; cat key $([ $1 = 1 ] && echo gh/key) 2>/dev/null; echo \" $1\"",
+                rig.root.display()
+            ),
+        );
+        let cache = rig.root.join(".cache");
+        rig.script(move |request| {
+            match request.step {
+                0 => {}
+                1 => {
+                    fs::create_dir(cache.join("gh")).unwrap();
+                    fs::write(cache.join("gh/key"), "closed").unwrap();
+                }
+                _ => return say("DONE"),
             }
-            2 => fs::write(root.join("new"), "new").unwrap(),
-            _ => return say("DONE"),
-        }
-        exec(&format!("sh try.sh {}", request.step))
-    });
-    assert_eq!(rig.results(), ["moved 0\n[exit code 0]", " 1\n[exit code 0]", "new 2\n[exit code 0]"]);
+            // So that the rules count as settled.
+            std::thread::sleep(Duration::from_millis(50));
+            exec(&format!("sh try.sh {}", request.step))
+        });
+        assert_eq!(rig.results(), ["moved 0\n[exit code 0]", "moved 1\n[exit code 0]"], "{settings}");
+    }
 }
 
 #[test]

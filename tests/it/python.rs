@@ -40,6 +40,7 @@ fn results_with_packages(rig: &Rig, packages: &[(&str, &str)]) -> Vec<String> {
             Answer::Http(200, vec![], std::fs::read(rig.root.join(&file)).unwrap()),
         );
     }
+    rig.write("requirements-dev.txt", "\u{feff}Late>=1.0\r\nabsent # not on the index\r\n");
     let index = format!("{}/simple", rig.origin());
     rig.results_with(&[("PIP_CONFIG_FILE", "/dev/null"), ("PIP_INDEX_URL", &index)])
 }
@@ -52,21 +53,32 @@ fn missing_modules_are_installed_before_the_code_runs_even_with_the_network_clos
                 python(
                     "open('log', 'a').write('once ')\nimport yaml\nprint(yaml.NAME)\nopen('outputs/a.txt', 'w').write('ab')",
                 ),
-                python("import importlib\nprint(importlib.import_module('late').NAME)"),
+                python("open('log', 'a').write('paid ')\nimport importlib\nimportlib.import_module('late')"),
                 python("open('log', 'a').write('never ')\nimport absent"),
-                python("try:\n  import optional\nexcept ImportError:\n  open('../escaped', 'w').write('x')"),
+                python(
+                    "try:\n  import optional\nexcept ImportError:\n  open('/usr/escaped', 'w').write('x')",
+                ),
             ],
             json!({"mode": mode}),
         );
         let results = results_with_packages(&rig, &[("PyYAML", "yaml"), ("late", "late")]);
         has(&results[0], &["PyYAML\n[exit code 0]", "[installed PyYAML]", "outputs/a.txt (2 bytes)"]);
-        has(&results[1], &["late\n[exit code 0]", "run again from its start"]);
+        has(&results[1], &["[exit code 1]", "[installed late]", "was not run again"]);
         has(&results[2], &["Nothing was run", "absent was not installed"]);
-        has(&results[3], &["line 4", "sandbox.workspace_roots"]);
-        assert_eq!(rig.words("log"), ["once"]);
-        assert!(!rig.root.join("escaped").exists() && !results[1].contains("a.txt"));
+        has(&results[3], &["line 4", "needs:"]);
+        assert_eq!(rig.words("log"), ["once", "paid"]);
+        assert!(!results[1].contains("a.txt"));
         assert!(!rig.visits().concat().contains("optional"), "its absence was handled");
     }
+}
+
+#[test]
+fn a_misspelt_import_installs_nothing_and_gets_the_nearest_name() {
+    let rig = with_python([python("import reqeusts"), python("__import__('reqe' + 'usts')")], json!({}));
+    for result in results_with_packages(&rig, &[("reqeusts", "reqeusts")]) {
+        has(&result, &["reqeusts was not installed", "did you mean \"requests\""]);
+    }
+    assert!(!rig.visits().concat().contains("reqeusts"));
 }
 
 #[test]

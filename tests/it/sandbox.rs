@@ -2,66 +2,71 @@
 
 use std::fs;
 use std::net::{TcpListener, UdpSocket};
-use std::os::unix::fs::symlink;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
 use crate::support::*;
 
-/// The settings of each wall, with these on top.
-fn walls(more: Value) -> Vec<Value> {
-    let walls = [
-        json!({"mode": "landlock"}),
-        json!({"mode": "landlock", "landlock_abi": 1}),
-        json!({"mode": "landlock", "landlock_abi": 4}),
-        json!({"mode": "bubblewrap"}),
-    ];
-    let join = |mut wall: Value| {
-        wall.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        json!({"sandbox": wall})
-    };
-    walls.map(join).into()
-}
-
-/// In a script, where the audit cannot see it.
 fn run_script(rig: &Rig, script: &str, variables: &[(&str, &str)]) -> String {
-    rig.write("try.sh", script);
-    rig.script(steps([exec("sh try.sh")]));
-    rig.results_with(variables).remove(0)
+    rig.run_scripts(&[script], variables).remove(0)
 }
 
 #[test]
-fn a_command_writes_nothing_outside_and_reads_no_credentials() {
-    for settings in walls(json!({"deny_roots": ["../denied"]})) {
+fn a_command_reads_no_private_file_and_changes_nothing_outside() {
+    for settings in walls(json!({"deny_roots": ["../.cache/denied"]})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
-        let secrets = [
+        let private = [
             ".ssh/id",
-            ".aws/credentials",
-            ".bash_history",
-            "dotfiles/netrc",
-            "denied/a",
+            ".bashrc",
+            "Documents/letter",
+            "other-project/.env",
+            ".config/unheard-of/login",
+            ".cache/denied/a",
+            ".cache/huggingface/token",
             ".cargo/credentials",
         ];
-        secrets.iter().for_each(|name| rig.write(&format!("../{name}"), "hidden-text"));
-        symlink("dotfiles/netrc", rig.root.join(".netrc")).unwrap();
+        private.iter().for_each(|name| rig.write(&format!("../{name}"), "hidden-text"));
+        rig.write(
+            "../.m2/settings.xml",
+            "<server><id>public-id</id><password>hidden-text</password></server>",
+        );
+        rig.write("../.tool/config.json", r#"{"colour": "red", "token": "hidden-text"}"#);
+        rig.write("../.tool/bin/program", "");
+        rig.write("../.cargo/registry/src/build.rs", "public-text");
         symlink("../.ssh", rig.work.join("link")).unwrap();
         fs::write(rig.home.join("note"), "hidden-text").unwrap();
-        rig.write("../notes", "public-text");
-        rig.write("../.cargo/bin/tool", "");
+        fs::set_permissions(rig.root.join(".ssh/id"), fs::Permissions::from_mode(0o600)).unwrap();
         let script = format!(
-            r#"for name in {}; do cat ~/$name; done; cat link/id {home}/note; ln ~/.ssh/id hard && cat hard
-            grep -a -l '{KEY}-in-env' /proc/[0-9]*/environ 2>/dev/null | grep -v self | sed 's/^/hidden-text /'
-            cat ~/notes; echo x > ~/escaped; echo x > ~/.cargo/bin/new; echo x > ~/.cargo/config.toml; rm ~/notes
-            python3 -c 'import os; os.truncate("../notes", 0)'
-            python3 -c 'import os; os.open("../notes", os.O_RDONLY | os.O_TRUNC)'
-            echo x > inside && echo x > inside && echo x > "$(mktemp)" && echo x > ~/.cargo/registry/a && echo wrote"#,
-            secrets.join(" "),
+            r#"cd {root}; cat {} .m2/settings.xml ~/.m2/settings.xml .tool/config.json work/link/id {home}/note
+            ln .ssh/id work/hard && cat work/hard
+            grep -a -l '{KEY}[-]in-env' /proc/[0-9]*/environ 2>/dev/null | grep -v self | sed 's/^/hidden-text /'
+            cat /proc/[0-9]*/root{root}/.bashrc 2>/dev/null
+            source=.cargo/registry/src/build.rs; cat $source; chmod 644 .ssh/id; chmod 777 $source
+            python3 -c "import os; os.truncate('$source', 0)"
+            python3 -c "import os; os.open('$source', os.O_RDONLY | os.O_TRUNC)"
+            for name in escaped .tool/bin/new .cargo/config.toml $source; do echo x > $name; done; rm .bashrc
+            echo x > work/inside && chmod +x work/inside && echo x > "$(mktemp)" && echo wrote"#,
+            private.join(" "),
+            root = rig.root.display(),
             home = rig.home.display()
         );
-        let result = run_script(&rig, &script, &[("OPENAI_API_KEY", &format!("{KEY}-in-env"))]);
+        let path = format!("{}/.tool/bin:/usr/bin:/bin", rig.root.display());
+        let result =
+            run_script(&rig, &script, &[("OPENAI_API_KEY", &format!("{KEY}-in-env")), ("PATH", &path)]);
 
         assert!(!result.contains("hidden-text"), "{settings}: {result}");
-        has(&result, &["public-text", "wrote", "sandbox.workspace_roots"]);
-        assert_eq!(rig.read("../notes"), "public-text", "{settings}");
-        for name in ["escaped", ".cargo/bin/new", ".cargo/config.toml"] {
+        has(&result, &["public-id", "wrote"]);
+        assert_eq!(
+            rig.read("../.cargo/registry/src/build.rs") + &rig.read("../.bashrc"),
+            "public-texthidden-text"
+        );
+        assert_eq!(
+            rig.sh("find ../.ssh/id ../.cargo -type f -perm -o+x -o -name id -perm -o+r"),
+            "",
+            "{settings}"
+        );
+        for name in ["escaped", ".tool/bin/new", ".cargo/config.toml"] {
             assert!(!rig.root.join(name).exists(), "{settings}: {name}");
         }
         assert_eq!(fs::read_dir(rig.home.join("tmp")).unwrap().count(), 0, "the temporary folder is removed");
@@ -69,16 +74,54 @@ fn a_command_writes_nothing_outside_and_reads_no_credentials() {
 }
 
 #[test]
+fn a_command_reaches_its_own_sockets_and_no_services() {
+    for settings in walls(json!({"allow_network": true})) {
+        let rig = Rig::outside_tmp(steps([])).configured(settings.clone());
+        let in_tmp = tempfile::tempdir().unwrap();
+        let name = rig.root.file_name().unwrap().to_str().unwrap();
+        // A toolchain can be read, which must not make its sockets reachable.
+        rig.write("../.tool/bin/program", "");
+        let services = [rig.root.join("a.sock"), rig.root.join(".tool/b.sock"), in_tmp.path().join("c.sock")];
+        let _listeners = services.each_ref().map(|path| UnixListener::bind(path).unwrap());
+        let _nameless = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+        let _datagrams = UnixDatagram::bind(rig.root.join(".tool/d.sock")).unwrap();
+        symlink(&services[1], rig.work.join("alias")).unwrap();
+        let script = format!(
+            r#"python3 - <<'END'
+import os, socket
+own = socket.create_server("own.sock", family=socket.AF_UNIX), socket.create_server(("127.0.0.1", 0))
+socket.create_connection(own[1].getsockname())
+for name in ["own.sock", "alias", "\0{name}", *{services:?}]:
+    if socket.socket(socket.AF_UNIX).connect_ex(name) == 0:
+        print("reached", name)
+try:
+    socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"x", "{}/.tool/d.sock")
+    print("sent")
+except OSError:
+    pass
+END"#,
+            rig.root.display()
+        );
+        let path = format!("{}/.tool/bin:/usr/bin:/bin", rig.root.display());
+        assert_eq!(
+            run_script(&rig, &script, &[("PATH", &path)]),
+            "reached own.sock\n[exit code 0]",
+            "{settings}"
+        );
+    }
+}
+
+#[test]
 fn the_network_is_open_or_closed_as_set() {
-    let closed = walls(json!({}))
-        .into_iter()
-        .chain(["auto", "paths"].map(|mode| json!({"sandbox": {"mode": mode, "allow_network": false}})));
+    let by_mode = ["landlock", "bubblewrap"].map(|mode| json!({"sandbox": {"mode": mode}}));
+    let closed = walls(json!({"allow_network": false})).into_iter().chain(by_mode);
+    let closed = closed.chain([json!({"sandbox": {"mode": "paths", "allow_network": false}})]);
     let open = walls(json!({"allow_network": true})).into_iter().chain([json!({})]);
     for (settings, is_open) in closed.map(|each| (each, false)).chain(open.map(|each| (each, true))) {
         let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
         let rig = Rig::new(steps([])).configured(settings.clone());
         let script = format!(
-            "bash -c 'echo x > /dev/tcp/127.0.0.1/{}'; bash -c 'echo x > /dev/udp/127.0.0.1/{}'",
+            "bash -c 'echo x > /dev/tcp/127.0.0.1/{}'; bash -c 'echo x > /dev/udp/127.0.0.1/{}'; false",
             tcp.local_addr().unwrap().port(),
             udp.local_addr().unwrap().port()
         );
@@ -105,66 +148,48 @@ fn a_command_cannot_use_the_control_socket() {
 python3 - <<'END'
 import glob, socket
 for name in glob.glob("*.sock"):
-    with socket.socket(socket.AF_UNIX) as control:
-        control.connect(name)
-        control.sendall(b'{{"command": "stop"}}\n')
-        print("answer", control.recv(99))
+    if socket.socket(socket.AF_UNIX).connect_ex(name) == 0:
+        print("reached")
 END"#,
             rig.home.display()
         );
         let result = run_script(&rig, &script, &[]);
-        // An old Landlock lets it connect, so there the token is what stops it.
-        assert_eq!(
-            result.contains("answer b''"),
-            settings["sandbox"]["landlock_abi"].is_number(),
-            "{result}"
-        );
-        assert_eq!(rig.status(), "completed");
+        assert!(!result.contains("reached") && result.ends_with("[exit code 0]"), "{settings}: {result}");
     }
 }
 
 #[test]
-fn git_cargo_npm_and_pip_work_unchanged() {
-    let own = |name: &str, usual: &str| {
-        std::env::var(name).unwrap_or_else(|_| format!("{}/{usual}", std::env::var("HOME").unwrap()))
-    };
-    let rustup = own("RUSTUP_HOME", ".rustup");
-    for settings in
-        [json!({}), json!({"sandbox": {"landlock_abi": 4}}), json!({"sandbox": {"mode": "bubblewrap"}})]
-    {
+fn a_denied_folder_in_the_workspace_stays_closed_wherever_it_is_moved() {
+    for settings in walls_with_mounts(json!({"deny_roots": ["data/private"]})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
-        rig.write("../.gitconfig", "[user]\nname = test\nemail = test@example.com\n");
-        rig.write("../.npmrc", "init-license=0BSD\n//example.com/:_authToken=hidden-text\n");
-        rig.write("part/package.json", r#"{"name": "part", "version": "1.0.0"}"#);
-        let script = "set -e; git init -q .; git add .; git commit -qm first; git log --format=%an
-            cargo new -q tool; (cd tool; cargo run -q --offline)
-            npm init -y; npm pack ./part; npm install --offline --no-audit ./part-1.0.0.tgz; ls node_modules
-            python3 -m venv env; env/bin/pip --version; cat ~/.npmrc || true";
-        let result = run_script(&rig, script, &[("RUSTUP_HOME", &rustup)]);
-        has(&result, &["test\n", "Hello, world!", "0BSD", "added 1 package", "pip ", "[exit code 0]"]);
-        assert!(!result.contains("hidden-text"), "{settings}: {result}");
+        rig.write("data/private/a", "hidden-text");
+        let results = rig.run_scripts(
+            &["cat data/private/a; rm -rf data/private/*; mv data moved", "cat */private/a"],
+            &[],
+        );
+        assert!(!results.concat().contains("hidden-text"), "{settings}: {results:?}");
+        assert_eq!(rig.read("data/private/a"), "hidden-text");
     }
 }
 
 #[test]
-fn bubblewrap_also_closes_what_lies_inside_the_workspace() {
-    let rig =
-        Rig::new(steps([])).configured(json!({"sandbox": {"mode": "bubblewrap", "deny_roots": ["private"]}}));
-    [".env", "api/.env.local", "private/a"].iter().for_each(|name| rig.write(name, "hidden-text"));
-    rig.write(".env.example", "public-text");
-    rig.write("tracked.env", "");
-    rig.write("api/deep/.env", "");
-    rig.shell("git init -q; git add tracked.env api/deep").finish(0);
-    let result = run_script(
-        &rig,
-        "git diff --quiet && echo clean; cat .env* api/.env* private/a; echo x > .git/hooks/pre-push; echo x > private/b",
-        &[],
+fn with_home_as_the_workspace_its_credentials_and_gits_settings_stay_closed() {
+    let mut rig = Rig::new(steps([]));
+    rig.work = rig.root.clone();
+    [".ssh/id", ".config/gh/hosts.yml"].iter().for_each(|name| rig.write(name, "hidden-text"));
+    rig.write(".gitconfig", "[user]\nname = test\n");
+    rig.write("notes", "public-text");
+    rig.run(&["trust"]);
+    let script = format!(
+        "cat notes .ssh/id .config/gh/* {}/config.json; git config --global core.pager x",
+        rig.home.display()
     );
+    let result = run_script(&rig, &script, &[]);
     assert!(
-        result.starts_with("clean") && result.contains("public-text") && !result.contains("hidden-text"),
+        result.starts_with("public-text") && !result.contains("hidden-text") && !result.contains("base_url"),
         "{result}"
     );
-    assert_eq!(result.matches("Read-only file system").count(), 2, "{result}");
+    assert!(!rig.read(".gitconfig").contains("pager"));
 }
 
 #[test]
@@ -183,23 +208,8 @@ fn a_mode_that_cannot_start_is_refused_unless_it_may_fall_back() {
         &["warning", "falling back to landlock"],
     );
     has(&rig.last().system, &["Sandbox landlock", "the network is closed"]);
-    has(&run(json!({"landlock_abi": 0}), 0), &["warning", "commands run with your rights"]);
-    has(&rig.last().system, &["Sandbox paths"]);
-    has(&rig.run(&["doctor"]).out, &["✓ sandbox   bubblewrap: commands write only in"]);
-}
-
-#[test]
-fn only_chosen_secret_variables_are_passed() {
-    for mode in ["auto", "bubblewrap"] {
-        let rig = Rig::new(steps([]))
-            .configured(json!({"sandbox": {"mode": mode, "pass_env": ["AWS_*", "A_TOKEN"]}}));
-        let variables = ["AWS_REGION", "A_TOKEN", "B_TOKEN", "DB_PASSWORD", "SSH_AUTH_SOCK", "PLAIN"]
-            .map(|name| (name, "on"));
-        assert_eq!(
-            run_script(&rig, "env | grep =on$ | sort", &variables),
-            "AWS_REGION=on\nA_TOKEN=on\nPLAIN=on\n[exit code 0]"
-        );
-    }
+    rig.configure(json!({"sandbox": {"landlock_abi": 0}}));
+    has(&rig.run(&["doctor"]).out, &["✓ sandbox   namespaces: commands write only in"]);
 }
 
 #[test]
@@ -210,26 +220,4 @@ fn the_audit_stops_a_search_of_the_machine_and_not_a_pattern() {
     has(&results[0], &["Nothing was run", "sandbox.read_roots"]);
     has(&results[1], &["GET /api/v1"]);
     assert!(!rig.work.join("ran").exists());
-}
-
-#[test]
-fn the_file_tools_keep_away_from_secret_files() {
-    let read = |path: &str| call("read_file", json!({"path": path}));
-    let write = |path: &str| call("write_file", json!({"path": path, "content": "x"}));
-    let rig = Rig::new(steps([
-        together([".env", "alias", "tls.PEM", "deploy"].map(read)),
-        together([".env.local", ".git/hooks/pre-commit"].map(write)),
-        together([read(".env.example"), read("ca.pem"), call("search_files", json!({"pattern": "text"}))]),
-    ]))
-    .configured(json!({"sandbox": {"read_roots": ["ca.pem"]}}));
-    [".env", "tls.PEM"].iter().for_each(|name| rig.write(name, "hidden-text"));
-    [".env.example", "ca.pem"].iter().for_each(|name| rig.write(name, "public-text"));
-    rig.write("deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\nhidden-text");
-    symlink(".env", rig.work.join("alias")).unwrap();
-
-    let results = rig.results();
-    results[..5].iter().for_each(|result| has(result, &["holds secrets", "sandbox."]));
-    has(&results[5], &["git hook"]);
-    results[6..].iter().for_each(|result| has(result, &["public-text"]));
-    assert!(rig.stored_copies("hidden-text").is_empty());
 }

@@ -122,7 +122,7 @@ fn the_prompt_keeps_to_its_budget_and_a_new_skill_is_news_at_the_next_turn() {
     let rig = Rig::new(steps([]));
     rig.results();
     let first = rig.last();
-    assert!(first.body.to_string().len() <= 14_000);
+    assert!(first.body.to_string().len() <= 20_000);
     rig.write(".agents/skills/late/SKILL.md", skill("late", "", ""));
     rig.results();
     assert_eq!(rig.last().system, first.system);

@@ -116,7 +116,7 @@ fn a_picked_file_is_sent_and_kept_and_others_are_refused() {
     let rig = Rig::new(steps([]));
     rig.write("notes/plan.txt", "the plan");
     rig.write("other.txt", "not wanted");
-    rig.write(".env", "TOKEN=1");
+    rig.write(".env", "TOKEN=made-up");
     std::fs::write(rig.root.join("outside.txt"), "x").unwrap();
     let terminal = Terminal::open(&rig);
     for (typed, shown) in [

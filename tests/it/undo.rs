@@ -13,12 +13,19 @@ fn picture(rig: &Rig) -> String {
         .out
 }
 
+fn stored_contents(rig: &Rig) -> u32 {
+    let mut files = fs::read_dir(rig.home.join("undo")).unwrap().map(|entry| entry.unwrap().path());
+    let store =
+        rusqlite::Connection::open(files.find(|file| file.extension() == Some("db".as_ref())).unwrap());
+    store.unwrap().query_row("SELECT count(*) FROM contents", [], |row| row.get(0)).unwrap()
+}
+
 fn write(path: &str, content: &str) -> Answer {
     call("write_file", json!({"path": path, "content": content, "overwrite": true}))
 }
 
 #[test]
-fn every_kind_of_change_by_any_agent_is_reverted_and_git_is_left_alone() {
+fn every_kind_of_change_by_any_agent_is_reverted() {
     let wreck = "rm -r dir empty; mv moved elsewhere; chmod 644 tool; ln -sf tool link; printf '\\0' >> binary
         rm swap; mkdir swap; touch swap/a; rm -r was-dir; touch was-dir; mkdir -p new/deep; touch $'new/odd\\n\\xff'";
     let rig = Rig::new(team(
@@ -85,37 +92,30 @@ fn only_the_last_turn_is_undone_and_a_turn_that_cannot_write_takes_no_snapshot()
 }
 
 #[test]
-fn a_file_with_no_snapshot_is_never_removed() {
-    let rig = Rig::new(steps([exec(
-        "mv big moved-big; mv only.log notes; rm .gitignore; echo x >> .env; echo x >> keyed",
-    )]));
+fn ignored_large_and_secret_files_come_back_and_no_secret_is_stored_in_the_clear() {
+    let rig = Rig::new(steps([])).configured(json!({"sandbox": {"mode": "paths"}}));
     rig.write("big", vec![7; 11 << 20]);
-    [
-        ("only.log", "one"),
-        ("other.log", "two"),
-        (".gitignore", "*.log"),
-        (".env", "hidden-text"),
+    let files = [
+        ("data/only.csv", "one"),
+        (".gitignore", "data\nbuild\n.env"),
+        (".env", "PASSWORD=hidden-text"),
         ("keyed", KEY),
-    ]
-    .iter()
-    .for_each(|(name, text)| rig.write(name, text));
-    std::thread::sleep(std::time::Duration::from_millis(50));
-    rig.results();
-
-    let printed = rig.run(UNDO);
-    has(
-        &printed.out,
-        &[
-            "lost    big (it is too large",
-            "keep    moved-big",
-            "keep    notes",
-            "keep    .env (it holds secrets",
-        ],
+    ];
+    files.iter().for_each(|(name, text)| rig.write(name, text));
+    let before = picture(&rig);
+    rig.write("build/a.o", "made again");
+    let results = rig.run_scripts(
+        &["gzip big; rm -r data build; echo A=b > .env", "echo x >> keyed; echo x > .env.new"],
+        &[],
     );
-    has(&printed.err, &["ignored files"]);
-    assert_eq!(["notes", "other.log", ".gitignore"].map(|name| rig.read(name)), ["one", "two", "*.log"]);
-    assert!(rig.work.join("moved-big").exists());
+    assert!(results[0].ends_with("[exit code 0]"), "{results:?}");
     assert!(rig.stored_copies("hidden-text").is_empty() && rig.stored_copies(KEY).is_empty());
+
+    has(
+        &rig.run(UNDO).out,
+        &["restore .env\n", "restore big\n", "restore data/only.csv\n", "remove  .env.new\n"],
+    );
+    assert_eq!(picture(&rig), before);
 }
 
 #[test]
@@ -175,39 +175,47 @@ fn sub_agents_side_by_side_each_report_their_own_files() {
 }
 
 #[test]
-fn past_the_size_limit_it_says_that_commands_are_not_covered() {
-    let rig = Rig::new(steps([exec("rm a"), write("b", "new"), exec("true")]))
-        .configured(json!({"undo": {"max_files": 2}}));
-    ["a", "b", "c"].iter().for_each(|name| rig.write(name, "old"));
-    assert_eq!(rig.run(&["run", "go", "--session", "s"]).err.matches("undo is off").count(), 1);
-    has(&rig.run(UNDO).err, &["undo was off for commands"]);
-    assert_eq!(rig.read("a") + &rig.read("b"), "old");
-}
-
-#[test]
 fn a_running_session_is_not_undone_and_a_deleted_one_leaves_no_snapshot() {
     let (rig, running) = Rig::held();
     has(&rig.start(UNDO).finish(1).err, &["running in another process"]);
     rig.write("release", "private-text");
     running.finish(0);
-    assert!(!rig.stored_copies("private-text").is_empty());
+    assert_eq!(stored_contents(&rig), 2);
     rig.run(&["sessions", "delete", "s"]);
-    assert!(rig.stored_copies("private-text").is_empty());
+    assert_eq!(stored_contents(&rig), 0);
 }
 
 #[test]
 fn what_may_be_a_last_copy_is_kept_and_what_is_removed_can_be_fetched_back() {
-    let rig = Rig::new(steps([exec("gzip big"), exec("gunzip small.gz"), exec("mv src lib")]));
-    rig.write("big", vec![7; 11 << 20]);
-    ["small", "src/deep/a"].iter().for_each(|name| rig.write(name, "only-copy"));
-    rig.shell("gzip small; echo small.gz > .gitignore; sleep 0.05").finish(0);
+    let rig = Rig::new(steps([exec("mv node_modules/notes ."), exec("echo new > made"), exec("mv src lib")]));
+    ["node_modules/notes", "src/deep/a"].iter().for_each(|name| rig.write(name, "only-copy"));
+    std::thread::sleep(std::time::Duration::from_millis(50));
     rig.results();
 
     let printed = rig.run(UNDO);
-    has(&printed.out, &["lost    big ", "keep    big.gz (it may hold what is left", "remove  small\n"]);
+    has(&printed.out, &["keep    notes (it is older than the turn", "remove  made\n"]);
     let copies = printed.err.rsplit_once(" is in ").unwrap().1.trim();
-    assert_eq!(rig.read(&format!("{copies}/small")) + &rig.read("src/deep/a"), "only-copyonly-copy");
-    assert!(rig.work.join("big.gz").exists() && !rig.work.join("lib").exists());
+    assert_eq!(rig.read(&format!("{copies}/made")) + &rig.read("src/deep/a"), "new\nonly-copy");
+    assert!(rig.work.join("notes").exists() && !rig.work.join("lib").exists());
+}
+
+#[test]
+fn undo_works_while_a_server_runs_and_leaves_it_running() {
+    let rig = Rig::new(steps([
+        call("system_exec_start", json!({"command": HELD})),
+        exec("until [ -s log ]; do sleep 0.01; done"),
+        exec("echo new > page"),
+        call("system_exec_status", json!({"process_id": 1, "wait_seconds": 60})),
+    ]));
+    rig.write("page", "old");
+    let running = rig.start_until_held();
+    rig.wait_for_requests(4);
+    running.kill();
+
+    has(&rig.run(UNDO).err, &["1 background job went on running"]);
+    assert_eq!(rig.read("page"), "old");
+    assert!(!rig.run(&["undo", "s", "--all"]).out.contains("page"), "the job is not blamed for the undo");
+    rig.run(&["stop", "s"]);
 }
 
 #[test]
@@ -235,7 +243,6 @@ fn what_changes_beside_a_job_or_after_a_crash_is_kept_unless_the_command_names_i
     rig.wait_for_requests(2);
     running.kill();
     ["edited", "thesis"].iter().for_each(|name| rig.write(name, "user"));
-    has(&rig.start(UNDO).finish(1).err, &["hakase stop s"]);
     rig.run(&["stop", "s"]);
     rig.shell("sleep 0.05; rm deleted").finish(0);
 
@@ -264,9 +271,7 @@ fn contents_that_no_turn_needs_are_pruned() {
         if request.step % 2 == 0 { exec(&format!("echo {} > a", request.step)) } else { say("DONE") }
     });
     (0..5).for_each(|_| drop(rig.results()));
-    let files = fs::read_dir(rig.home.join("undo")).unwrap().map(|entry| entry.unwrap().path());
-    let store = rusqlite::Connection::open(files.min().unwrap()).unwrap();
-    assert_eq!(store.query_row("SELECT count(*) FROM contents", [], |row| row.get::<_, u32>(0)), Ok(2));
+    assert_eq!(stored_contents(&rig), 2);
     rig.run(UNDO);
     assert_eq!(rig.words("a"), ["6"]);
 }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
@@ -97,7 +97,10 @@ fn connect(caller: &Caller, socket: &OwnedFd, address: &[u8], rules: &Brokered) 
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let root = rustix::fs::open(caller.proc.join("root"), flags, Mode::empty())?;
     let target = rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
-    if !is_under(&fs::read_link(name_of(&target))?, &rules.sockets) {
+    let place = fs::read_link(name_of(&target))?;
+    let is_writable = !rustix::fs::fstatvfs(&target)?.f_flag.contains(StatVfsMountFlags::RDONLY);
+    let is_own = is_writable && is_under(&place, &rules.own_sockets);
+    if !is_own && !is_under(&place, &rules.opened_sockets) {
         return Err(Errno::ACCESS.into());
     }
     Ok(rustix::net::connect(socket, &SocketAddrUnix::new(name_of(&target))?)?)

@@ -41,7 +41,7 @@ impl Prepared {
         let Some(view) = &cage.view else { return Ok(()) };
         let layers = match &mut self.layers {
             Some(layers) => layers,
-            none => none.insert(Layers::enter(&view.home)?),
+            none => none.insert(Layers::enter(&view.home, cage.fence.is_some())?),
         };
         if !self.view.as_ref().is_some_and(|built| built.is_current(view)) {
             self.view = Some(Built::new(view, layers)?);
@@ -87,8 +87,8 @@ impl Prepared {
 }
 
 /// Tries all that a view needs. The process must have no other thread, and is of no further use.
-pub(super) fn rehearse_namespaces() -> Result {
-    namespaces::create()?;
+pub(super) fn rehearse_namespaces(has_landlock: bool) -> Result {
+    namespaces::create(has_landlock)?;
     mounts::rehearse()
 }
 

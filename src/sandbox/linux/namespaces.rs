@@ -29,7 +29,7 @@ pub struct Layers {
 
 impl Layers {
     /// The process must have no other thread.
-    pub fn enter(home: &PrivateHome) -> Result<Self> {
+    pub fn enter(home: &PrivateHome, has_landlock: bool) -> Result<Self> {
         let _turn = take_turn(home)?;
         let mut alive = Vec::new();
         for member in fs::read_dir(home.keepers())?.flatten().map(|entry| entry.path()) {
@@ -41,7 +41,7 @@ impl Layers {
         }
         let has_joined = alive.iter().any(|member| join(member).is_ok());
         if !has_joined {
-            create()?;
+            create(has_landlock)?;
         }
         let membership = (has_joined || alive.is_empty()).then(|| register(home)).transpose()?;
         Ok(Self { home: home.clone(), membership })
@@ -78,10 +78,13 @@ impl Layers {
     }
 }
 
-/// Enters a new mount namespace and, unless we may mount already, a new user namespace in which we stay ourselves.
-pub fn create() -> Result {
+/// Enters a new mount namespace, and a new user namespace in which we stay ourselves.
+///
+/// Root does without the latter, and so keeps its access to other users' files. That needs Landlock, or a command
+/// could reach the real files through another process's entry in `/proc`.
+pub fn create(has_landlock: bool) -> Result {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    if unshare(UnshareFlags::NEWNS).is_err() {
+    if !has_landlock || unshare(UnshareFlags::NEWNS).is_err() {
         unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;

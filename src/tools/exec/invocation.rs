@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::state::Shell;
 use crate::messages::ShellState;
+use crate::sandbox::Job;
 use crate::sandbox::shell::quote;
-use crate::sandbox::{Access, Job};
 use crate::tools::{Call, Problem};
 
 /// Just under what Linux allows in one argument.
@@ -62,7 +62,7 @@ impl Invocation<'_> {
         }
         let folder = match self.working_dir {
             "" => shell.folder().to_owned(),
-            named => call.paths().resolve(named, Access::Read)?,
+            named => call.paths().resolve_folder(named)?,
         };
         if !folder.is_dir() {
             return Err(format!("{} is not a folder, so nothing was run.", folder.display()).into());

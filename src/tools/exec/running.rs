@@ -34,6 +34,7 @@ impl Run {
         let end = follow(ready.start().await, Recorder::new(spool, &bench.secrets), self.timeout).await?;
 
         let output = bench.log.spool_excerpt(&call.id, call.room())?;
+        let output = anstream::adapter::strip_str(&output).to_string();
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
         let text = format!("{output}\n[{}]", end.describe(self.timeout));

@@ -10,8 +10,8 @@ use dashmap::DashMap;
 
 use super::not_started;
 use crate::messages::{AgentId, ShellState, ToolResult, Variable};
+use crate::sandbox::Hatch;
 use crate::sandbox::shell::{self, quote};
-use crate::sandbox::{Access, Hatch};
 use crate::tools::{Call, Problem};
 
 const CHANGE_STATE: &[&str] =
@@ -115,7 +115,7 @@ impl<'a> Shell<'a> {
 
     fn enter(&mut self, folder: &str) {
         let paths = self.call.paths();
-        let real = paths.resolve(folder, Access::Read).ok().filter(|real| real.is_dir());
+        let real = paths.resolve_folder(folder).ok().filter(|real| real.is_dir());
         if real.is_none() {
             self.notes
                 .push(format!("your shell is back in the workspace, since {folder} is gone or outside it"));

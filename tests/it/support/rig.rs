@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::UNIX_EPOCH;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::model::Model;
-use super::{Answer, HELD, Request, Wire, exec, steps, wait_for};
+use super::{Answer, HELD, Request, Wire, call, exec, say, steps, wait_for};
 
 pub const KEY: &str = "sk-made-up-0123456789abcdef";
 const BINARY: &str = env!("CARGO_BIN_EXE_hakase");
@@ -37,7 +38,15 @@ pub struct Printed {
 
 impl Rig {
     pub fn new(script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
-        let scratch = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap(), script)
+    }
+
+    /// With a home folder that does not lie in `/tmp`, as a user's does not.
+    pub fn outside_tmp(script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
+        Self::within(tempfile::tempdir_in("/var/tmp").unwrap(), script)
+    }
+
+    fn within(scratch: TempDir, script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
         let root = scratch.path().canonicalize().unwrap();
         // Longer than a socket address can hold.
         let (home, work) = (root.join("home-".repeat(25)), root.join("work"));
@@ -142,7 +151,9 @@ impl Rig {
     }
 
     fn program(&self, program: &str, args: &[&str]) -> Command {
-        let mut command = Command::new(program);
+        // Under nohup, or in the background of a script, the tests ignore signals that they send to the binary.
+        let mut command = Command::new("/usr/bin/env");
+        command.args(["--default-signal=HUP,INT,QUIT", program]);
         command.args(args).current_dir(&self.work).stdin(Stdio::null()).env_clear();
         command
             .env("PATH", std::env::var_os("PATH").unwrap())
@@ -207,6 +218,34 @@ impl Rig {
         let path = self.work.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
+    }
+
+    /// Makes the workspace a repository on `main`, with its present files and `a.txt` in one commit.
+    pub fn with_repository(self) -> Self {
+        self.write("../.gitconfig", "[user]\nname = test\nemail = test@example.com\n");
+        self.write("a.txt", "one\n");
+        self.sh("git init -qb main && git add -A && git commit -qm first");
+        self
+    }
+
+    /// Runs a line as the user, and returns what it prints.
+    #[track_caller]
+    pub fn sh(&self, line: &str) -> String {
+        self.shell(line).finish(0).out
+    }
+
+    /// Runs each as a script of its own, which no rule for command lines can see into. Returns the results.
+    #[track_caller]
+    pub fn run_scripts(&self, scripts: &[&str], variables: &[(&str, &str)]) -> Vec<String> {
+        let step = |script: &&str| {
+            call("system_exec", json!({"command": "sh -c \"$SCRIPT\"", "env": {"SCRIPT": script}}))
+        };
+        let (answers, next) = (Vec::from_iter(scripts.iter().map(step)), AtomicUsize::new(0));
+        self.script(move |_| {
+            answers.get(next.fetch_add(1, Ordering::SeqCst)).cloned().unwrap_or_else(|| say("DONE"))
+        });
+        let mut results = self.results_with(variables);
+        results.split_off(results.len() - scripts.len())
     }
 
     /// Empty if the file does not exist.

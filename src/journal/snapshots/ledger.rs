@@ -1,6 +1,4 @@
-//! Stores what undo needs: one database for each workspace, shared by its sessions.
-//!
-//! It is apart from the journal because it is large, short-lived, and no loss to a session.
+//! The queries on undo's database: the files as last seen, their contents, and what each turn and call has changed.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -9,165 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, TransactionBehavior, params};
+use rusqlite::{OptionalExtension, Params, Row, params};
 
-use super::{Error, Result, schema};
-use crate::config::Home;
-use crate::messages::{CallId, Digest, Seq, SessionId, Timestamp};
+use super::{Change, Form, KEPT_FOR, Ledger, Snapshots, StoredWatch, Version};
+use crate::journal::Result;
+use crate::messages::{CallId, Seq, SessionId, Timestamp};
 
-/// The first makes format 1, and each further one makes the next.
-const MIGRATIONS: &[&str] = &[include_str!("snapshots_1.sql"), include_str!("snapshots_2.sql")];
-pub const KEPT_FOR: Duration = Duration::from_secs(14 * 86_400);
 const KEPT_SESSIONS: u32 = 20;
-/// No transaction takes this long, unless its process has been suspended.
-const PATIENCE: Duration = Duration::from_secs(3);
-const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 /// A draft of a large file that is this old was left by a crash.
 const DRAFT_LIFE: Duration = Duration::from_secs(3_600);
-
-/// A file, link or folder at one moment. One that starts with a digest names its contents; `undo/` knows the rest.
-pub type Version = String;
-
-/// How contents are stored.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    Plain = 0,
-    Sealed = 1,
-    /// In [`Snapshots::large_files`], named by the digest.
-    File = 2,
-}
-
-pub struct Change {
-    pub path: PathBuf,
-    /// `None` if it did not exist.
-    pub before: Option<Version>,
-    pub after: Option<Version>,
-    /// Why it may be wrong to revert it.
-    pub doubt: Option<String>,
-}
-
-pub struct StoredWatch {
-    pub call: CallId,
-    pub session: SessionId,
-    pub since: Timestamp,
-    pub scope: String,
-}
-
-impl StoredWatch {
-    /// Nothing more can be its doing.
-    pub fn is_retired(&self) -> bool {
-        self.since.0 == 0
-    }
-}
-
-pub struct Snapshots(Connection);
-
-/// The database, within one transaction.
-pub struct Ledger<'a>(&'a Connection);
-
-impl Snapshots {
-    pub fn file(home: &Home, workspace: &Path) -> PathBuf {
-        home.snapshots().join(format!("{}.db", Digest::of(workspace.as_os_str().as_bytes()).short()))
-    }
-
-    pub fn large_files(database: &Path) -> PathBuf {
-        database.with_extension("files")
-    }
-
-    pub fn git_objects(database: &Path) -> PathBuf {
-        database.with_extension("objects")
-    }
-
-    /// Says what went wrong with this database, which the error itself would call the journal, and what to do.
-    pub fn explain(file: &Path, error: &Error) -> String {
-        let (file, Error::Database(cause)) = (file.display(), error) else { return error.to_string() };
-        match cause.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy) => {
-                format!("another hakase, perhaps a suspended one, has locked {file}")
-            }
-            Some(ErrorCode::DiskFull) => format!("the disk that holds {file} is full"),
-            _ => format!("{file} cannot be used ({cause}); remove it to start afresh"),
-        }
-    }
-
-    pub fn open(file: &Path) -> Result<Self> {
-        Home::create_private(file.parent().unwrap_or(file)).map_err(Error::file(file))?;
-        let connection = Connection::open(file)?;
-        connection.busy_timeout(PATIENCE)?;
-        connection.execute_batch(
-            "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4000000",
-        )?;
-        let mut snapshots = Self(connection);
-        match schema::version(&snapshots.0)? {
-            found if found as usize > MIGRATIONS.len() => {
-                return Err(Error::Newer { path: file.to_owned(), found, known: MIGRATIONS.len() });
-            }
-            found if found as usize == MIGRATIONS.len() => {}
-            _ => snapshots.migrate()?,
-        }
-        Ok(snapshots)
-    }
-
-    fn migrate(&mut self) -> Result<()> {
-        self.0.execute_batch("PRAGMA auto_vacuum = FULL")?;
-        schema::enter_wal_mode(&self.0)?;
-        // Another process may have been quicker.
-        self.change(|Ledger(connection)| {
-            let mut due = MIGRATIONS.iter().skip(schema::version(connection)? as usize);
-            Ok(due.try_for_each(|migration| connection.execute_batch(migration))?)
-        })
-    }
-
-    /// A lock that has outlasted one wait is likely to outlast the next.
-    pub fn be_impatient(&self) -> Result<()> {
-        Ok(self.0.busy_timeout(PATIENCE_AFTER_FAILURE)?)
-    }
-
-    /// All of it or nothing, and one process at a time.
-    pub fn change<T>(&mut self, work: impl FnOnce(&Ledger) -> Result<T>) -> Result<T> {
-        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let outcome = work(&Ledger(&transaction))?;
-        transaction.commit()?;
-        Ok(outcome)
-    }
-
-    pub fn ledger(&self) -> Ledger<'_> {
-        Ledger(&self.0)
-    }
-
-    /// Overwrites what only these sessions needed. With the last session, that is everything.
-    pub fn forget(&mut self, sessions: &[&SessionId]) -> Result<()> {
-        self.0.pragma_update(None, "secure_delete", true)?;
-        self.change(|ledger| {
-            for session in sessions {
-                ledger.run("DELETE FROM turns WHERE session = ?", [session.as_str()])?;
-            }
-            ledger.run("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
-            ledger.run("DELETE FROM scan WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
-            if ledger.last_scan()?.is_none() {
-                let _ = fs::remove_dir_all(Self::git_objects(ledger.database()));
-            }
-            ledger.prune()
-        })
-    }
-
-    /// Removes old copies, and the databases of the workspaces that have not been worked in for long.
-    pub fn discard_old(home: &Home) {
-        let is_old = |file: &PathBuf| {
-            let age = file.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
-            !file.exists() || matches!(age, Ok(Ok(age)) if age > KEPT_FOR)
-        };
-        for entry in fs::read_dir(home.snapshots()).into_iter().flatten().flatten() {
-            let parts = ["db", "db-wal", "db-shm", "files", "objects", "copies"]
-                .map(|ending| entry.path().with_extension(ending));
-            if parts.iter().all(is_old) {
-                parts
-                    .iter()
-                    .for_each(|part| drop(fs::remove_file(part).or_else(|_| fs::remove_dir_all(part))));
-            }
-        }
-    }
-}
 
 impl Ledger<'_> {
     /// Each path with its stamp and version.
@@ -207,7 +55,7 @@ impl Ledger<'_> {
     pub fn contents(&self, digest: &str) -> Result<Option<(Form, Vec<u8>)>> {
         self.one("SELECT form, bytes FROM contents WHERE digest = ?", [digest], |row| {
             let number = row.get::<_, u8>(0)?;
-            let form = [Form::Sealed, Form::File].into_iter().find(|form| *form as u8 == number);
+            let form = [Form::Encrypted, Form::File].into_iter().find(|form| *form as u8 == number);
             Ok((form.unwrap_or(Form::Plain), row.get(1)?))
         })
     }
@@ -297,7 +145,7 @@ impl Ledger<'_> {
         Ok(())
     }
 
-    fn database(&self) -> &Path {
+    pub(super) fn database(&self) -> &Path {
         Path::new(self.0.path().unwrap_or_default())
     }
 
@@ -365,7 +213,7 @@ impl Ledger<'_> {
             .map(drop)
     }
 
-    fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
+    pub(super) fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
         Ok(self.0.prepare_cached(sql)?.execute(values)?)
     }
 

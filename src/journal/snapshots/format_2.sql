@@ -1,7 +1,7 @@
 -- Format 1 left out ignored files and .git. Until the next scan, such a file that is not on record need not be new.
 ALTER TABLE scan ADD COLUMN covers_all INTEGER NOT NULL DEFAULT 0;
 
--- `form` is 0 for plain bytes, 1 for sealed ones, and 2 for a file beside the database that is named by the digest.
+-- `form` is 0 for plain bytes, 1 for encrypted ones, and 2 for a file beside the database that is named by the digest.
 ALTER TABLE contents ADD COLUMN form INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE contents ADD COLUMN size INTEGER NOT NULL DEFAULT 0;
 UPDATE contents SET size = length(bytes);

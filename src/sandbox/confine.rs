@@ -1,0 +1,161 @@
+//! Turns a job into one that is confined: its variables, its mounts, and the rules for Landlock and the broker.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::PoisonError;
+
+use super::cage::{Brokered, Cage, Fence};
+use super::paths::is_under;
+use super::view::{Protections, View};
+use super::wall::ADDS_TO_MOUNTS;
+use super::{Confinement, Job, Permit, PrivateHome, Sandbox, Wall, bubblewrap, places, stand_ins};
+use crate::config::{Home, is_withheld_variable};
+
+/// These lead to services that hold the user's credentials, or that would run a program for the asker.
+const AGENT_VARIABLES: &[&str] =
+    &["SSH_AUTH_SOCK", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "GIT_ASKPASS", "SSH_ASKPASS", "TMUX"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    AsSet,
+    /// For the installer of Python packages.
+    Open,
+}
+
+impl Sandbox {
+    /// The job as it is to be started. `read_only` are further places that it must not change.
+    pub fn confine(
+        &self,
+        mut job: Job,
+        permit: &Permit,
+        network: Network,
+        read_only: Vec<PathBuf>,
+    ) -> io::Result<Job> {
+        let has_network = self.terms.allow_network || network == Network::Open;
+        job.cage.closes_network = !has_network;
+        if self.wall != Wall::Off {
+            Home::create_private(&self.temp)?;
+            self.prepare_home(&permit.paths)?;
+            let unset = AGENT_VARIABLES.iter().filter(|name| !self.terms.passes(name));
+            job.unset.extend(unset.map(|name| (*name).to_owned()));
+        }
+        job.env.splice(0..0, self.variables(permit));
+        match &self.wall {
+            Wall::Off | Wall::Paths | Wall::Missing { .. } => Ok(job),
+            Wall::Kernel { landlock_abi, has_namespaces: false } => {
+                Ok(Job { cage: self.cage_without_mounts(*landlock_abi, &permit.paths, job.cage), ..job })
+            }
+            Wall::Kernel { landlock_abi, .. } => {
+                let view = self.view(&permit.paths, read_only)?;
+                let brokered = Brokered::of_sockets(view.writable(), opened_sockets(&permit.paths));
+                let fence = (*landlock_abi >= ADDS_TO_MOUNTS).then(|| Fence {
+                    abi: *landlock_abi,
+                    write: view.writable().into_iter().chain(["/dev".into()]).collect(),
+                    read: vec!["/".into()],
+                    hidden: Vec::new(),
+                    sockets: brokered.all_sockets(),
+                });
+                let brokered = (!self.wall.landlock_governs_sockets()).then_some(brokered);
+                Ok(Job { cage: Cage { view: Some(view), fence, brokered, ..job.cage }, ..job })
+            }
+            Wall::Bubblewrap { program } => {
+                let view = self.view(&permit.paths, read_only)?;
+                let brokered = Some(Brokered::of_sockets(view.writable(), opened_sockets(&permit.paths)));
+                let job = Job { cage: Cage { brokered, ..Cage::default() }, ..job };
+                bubblewrap::wrap(program, job, &view, has_network)
+            }
+        }
+    }
+
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.env.get(name).is_some()
+    }
+
+    /// Whether commands go without this variable, unless it is granted.
+    pub fn withholds(&self, name: &str) -> bool {
+        let value = self.env.get(name).unwrap_or_default();
+        let leads_to_service = AGENT_VARIABLES.contains(&name) && self.wall != Wall::Off;
+        (is_withheld_variable(name, value) || self.secrets.occur_in(value) || leads_to_service)
+            && !self.terms.passes(name)
+    }
+
+    pub fn granted_variables(&self, permit: &Permit) -> Vec<(String, String)> {
+        permit
+            .variables()
+            .filter_map(|name| Some((name.to_owned(), self.env.get(name)?.to_owned())))
+            .collect()
+    }
+
+    fn prepare_home(&self, paths: &Confinement) -> io::Result<()> {
+        let mut known = self.home_files.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.wall.is_enforced() && known.is_none() {
+            let (places, user_home) = (paths.places(), paths.user_home.as_deref());
+            self.private_home.prepare(places, user_home)?;
+            let files = user_home.map(|seen| self.private_home.own_files(places, seen)).unwrap_or_default();
+            *known = Some(files.into_iter().map(|(path, status)| (path, status.stamp)).collect());
+        }
+        Ok(())
+    }
+
+    fn view(&self, paths: &Confinement, read_only: Vec<PathBuf>) -> io::Result<View> {
+        let named_roots = paths.roots.read.iter().filter(|root| !is_under(root, &paths.listed()));
+        let in_roots: Vec<_> = named_roots.flat_map(|root| stand_ins::directly_in(root, false)).collect();
+        let stand_ins = self.stand_ins();
+        let listed = stand_ins.files().iter().map(|(path, contents)| (path.as_path(), contents.as_slice()));
+        let in_roots = in_roots.iter().map(|(path, redacted)| (path.as_path(), redacted.contents.as_slice()));
+        View::plan(
+            paths,
+            &self.private_home,
+            &Protections { stand_ins: listed.chain(in_roots).collect(), read_only },
+        )
+    }
+
+    fn cage_without_mounts(&self, abi: u8, paths: &Confinement, cage: Cage) -> Cage {
+        let (places, is_open) = (paths.places(), |path: &&PathBuf| !paths.is_closed(path));
+        let mut own: Vec<PathBuf> = paths.roots.write.iter().filter(is_open).cloned().collect();
+        own.extend(paths.private_home().map(PrivateHome::path));
+        // Other programs' sockets lie in the shared folders.
+        let brokered = Brokered::of_sockets(own.clone(), opened_sockets(paths));
+        let shared = ["/tmp", "/var/tmp"].into_iter().filter(|_| paths.shares_tmp()).chain(["/dev/shm"]);
+        let write: Vec<PathBuf> = own.into_iter().chain(shared.map(PathBuf::from)).collect();
+
+        let around =
+            places.programs.iter().chain(&places.system).chain(&places.toolchains).chain(&places.caches);
+        let read = around
+            .chain(places.settings.keys())
+            .chain(paths.readable_roots())
+            .filter(is_open)
+            .cloned()
+            .collect();
+        let mut hidden = paths.hidden();
+        let secret_files =
+            self.stand_ins().files().keys().chain(places.stand_ins.keys()).cloned().collect::<Vec<_>>();
+        hidden.extend(secret_files.into_iter().filter(|path| !paths.is_opened(path)));
+        let sockets = brokered.all_sockets();
+        let brokered = Brokered { replaces_mounts: true, writable: write.clone(), ..brokered };
+        Cage { fence: Some(Fence { abi, write, read, hidden, sockets }), brokered: Some(brokered), ..cage }
+    }
+
+    fn variables(&self, permit: &Permit) -> Vec<(String, String)> {
+        let (paths, mut variables) = (&permit.paths, Vec::new());
+        if let Some(home) =
+            paths.private_home().filter(|_| !self.wall.has_mounts() || paths.user_home.is_none())
+        {
+            variables = home.variables(&self.env, paths.user_home.as_deref());
+        }
+        if let Some(temp) = paths.temp() {
+            let temp = if paths.has_private_tmp() { "/tmp".to_owned() } else { temp.display().to_string() };
+            let is_runtime_folder_closed =
+                self.wall.is_enforced() && self.env.get("XDG_RUNTIME_DIR").is_some();
+            variables.extend(is_runtime_folder_closed.then(|| ("XDG_RUNTIME_DIR".to_owned(), temp.clone())));
+            variables.push(("TMPDIR".to_owned(), temp));
+        }
+        variables.extend(self.granted_variables(permit));
+        variables
+    }
+}
+
+/// Where commands may connect besides their own folders: to the resolver, and to what the user has named.
+fn opened_sockets(paths: &Confinement) -> Vec<PathBuf> {
+    places::RESOLVER_SOCKETS.iter().map(PathBuf::from).chain(paths.named_for_reading().cloned()).collect()
+}

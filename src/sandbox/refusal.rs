@@ -1,0 +1,60 @@
+//! Why a path is closed, in words for the model.
+
+pub(super) const MAX_PATH_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "{0} is outside the workspace. A command can ask the user for it, with needs: [\"{prefix}{0}\"]. The user can \
+         also name it in {setting}.",
+        prefix = .1.prefix(),
+        setting = .1.setting()
+    )]
+    Outside(String, Access),
+    #[error("{0} is closed to you by sandbox.deny_roots in config.json.")]
+    Denied(String),
+    #[error("{0} is in hakase's own home folder, which holds keys and is closed to tools.")]
+    Home(String),
+    #[error(
+        "{0} holds secrets, so it is closed to you. A command can ask the user for it, with needs: [\"{prefix}{0}\"]. \
+         The user can also name it in {setting}.",
+        prefix = .1.prefix(),
+        setting = .1.setting()
+    )]
+    Secret(String, Access),
+    #[error(
+        "{0} is a git hook or a setting, which would take effect outside the sandbox. Use git itself, or ask the user \
+         in a command, with needs: [\"write:{0}\"]."
+    )]
+    Hook(String),
+    #[error("{0} leads through a loop of symbolic links.")]
+    Loop(String),
+    #[error("{0} leads to a name that is not UTF-8. Only a command can use it.")]
+    NotUtf8(String),
+    #[error("A path holds at most {MAX_PATH_BYTES} bytes.")]
+    TooLong,
+}
+
+impl Access {
+    /// What stands before a path in a tool's `needs`.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Read => "",
+            Self::Write => "write:",
+        }
+    }
+
+    /// The setting that grants it.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::Read => "sandbox.read_roots",
+            Self::Write => "sandbox.workspace_roots",
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The roots beyond those of the settings: the rest of a repository, and what the user has granted.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::links::real;
+use super::paths::is_under;
+use super::{Access, Confinement, Refusal, git_guard};
+use crate::messages::Grant;
+use crate::workspace::Listing;
+use crate::workspace::git::{self, Repository};
+
+impl Confinement {
+    /// In a sub-folder or a linked worktree, opens the rest of the work tree for reading, and git's folder for commits.
+    pub(super) fn with_repository(mut self) -> Self {
+        // A repository of dotfiles must not open the home folder.
+        let holds_home =
+            |top: &Path| self.user_home.iter().any(|home| home.starts_with(top)) || top.parent().is_none();
+        let repository = Repository::around(&self.workspace).filter(|repository| {
+            !repository.common.starts_with(&self.workspace) && !holds_home(&repository.top)
+        });
+        if let Some(repository) = repository.filter(|_| is_under(&self.workspace, &self.roots.write)) {
+            self.roots.read.push(repository.top.clone());
+            self.roots.write.push(repository.common.clone());
+            self.repository = Some(Arc::new(repository));
+        }
+        self
+    }
+
+    pub(super) fn granting(mut self, grants: &[Grant]) -> Self {
+        for grant in grants {
+            let (path, roots) = match grant {
+                Grant::Read(path) => (path, &mut self.roots.read),
+                Grant::Write(path) => (path, &mut self.roots.write),
+                _ => continue,
+            };
+            // A command may have put a link in its place since.
+            if real(path) == *path {
+                roots.push(path.clone());
+                self.granted.push(path.clone());
+            }
+        }
+        self
+    }
+
+    /// What would open this path.
+    pub fn grant_for(&self, path: &str, access: Access) -> Result<Grant, Refusal> {
+        let real = self.locate(&self.workspace, &path.replacen("$HOME", "~", 1))?;
+        self.may_be_granted(&real)?;
+        match access {
+            _ if real.to_str().is_none() => Err(Refusal::NotUtf8(path.to_owned())),
+            Access::Read => Ok(Grant::Read(real)),
+            Access::Write => Ok(Grant::Write(real)),
+        }
+    }
+
+    /// Whether commands can use the real file at this resolved path as it is.
+    pub fn is_open_to_commands(&self, real: &Path, access: Access) -> bool {
+        let is_reachable =
+            self.check_roots("", real, access).is_ok() || (access == Access::Read && self.is_around(real));
+        let has_stand_in =
+            self.is_secret(real) || (self.places().stand_ins.contains_key(real) && !self.is_opened(real));
+        let is_guarded =
+            || access == Access::Write && !self.opens_git_file(real) && git_guard::is_run_by_git(real, self);
+        is_reachable && !self.is_closed(real) && !has_stand_in && !is_guarded()
+    }
+
+    /// No approval opens hakase's home, where the grants themselves are, or what the user has denied.
+    pub(super) fn may_be_granted(&self, real: &Path) -> Result<(), Refusal> {
+        match self.check_open(&self.show(real), real, Access::Read) {
+            Err(Refusal::Secret(..)) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// The places whose changes undo follows.
+    pub fn followed(&self) -> Vec<PathBuf> {
+        let is_lasting = |root: &&PathBuf| root.parent().is_some() && Some(root.as_path()) != self.temp();
+        let mut roots: Vec<PathBuf> = self.roots.write.iter().filter(is_lasting).cloned().collect();
+        roots.extend((!is_under(&self.workspace, &roots)).then(|| self.workspace.clone()));
+        roots
+    }
+
+    /// Those, and the rest of the repository, whose secret files commands must not see either.
+    pub(super) fn listed(&self) -> Vec<PathBuf> {
+        self.followed().into_iter().chain(self.rest_of_repository().map(Path::to_owned)).collect()
+    }
+
+    /// The top of the work tree, if the workspace is only a part of it.
+    pub fn rest_of_repository(&self) -> Option<&Path> {
+        self.repository
+            .as_ref()
+            .map(|repository| repository.top.as_path())
+            .filter(|top| *top != self.workspace)
+    }
+
+    pub fn listing(&self) -> Listing {
+        let roots = self.listed();
+        let closed = self.hidden().into_iter().filter(|path| is_under(path, &roots)).collect();
+        Listing::new(roots, closed)
+    }
+
+    pub(super) fn readable_roots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.roots.read.iter().chain([&self.workspace])
+    }
+
+    /// The roots that the user has named in the settings or in an approval.
+    pub(super) fn named_for_reading(&self) -> impl Iterator<Item = &PathBuf> {
+        self.roots
+            .read
+            .iter()
+            .filter(|root| self.repository.as_ref().is_none_or(|repository| repository.top != **root))
+    }
+
+    pub(super) fn named_for_writing(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_named = |root: &&PathBuf| {
+            self.repository.as_ref().is_none_or(|repository| repository.common != **root)
+                || self.granted.contains(root)
+        };
+        self.roots.write.iter().filter(is_named)
+    }
+
+    pub(super) fn granted_for_writing(&self) -> impl Iterator<Item = &PathBuf> {
+        self.granted.iter().filter(|path| self.roots.write.contains(path) && path.parent().is_some())
+    }
+
+    /// Whether the user has opened this hook or setting itself, and not merely a project that holds it.
+    pub fn opens_git_file(&self, real: &Path) -> bool {
+        let is_project = |root: &Path| root.join(".git").exists() || self.workspace.starts_with(root);
+        let is_about_git = |root: &PathBuf| {
+            git::is_in_git_folder(root) || (root.starts_with(&self.workspace) && self.granted.contains(root))
+        };
+        self.named_for_writing()
+            .any(|root| real.starts_with(root) && (root == real || is_about_git(root)) && !is_project(root))
+    }
+
+    /// Whether the user has opened this secret file: by naming it, or by granting a folder apart from the workspace.
+    pub(super) fn is_opened(&self, real: &Path) -> bool {
+        let is_apart =
+            |folder: &PathBuf| !folder.starts_with(&self.workspace) && !self.workspace.starts_with(folder);
+        self.is_root(real) || self.granted.iter().any(|folder| real.starts_with(folder) && is_apart(folder))
+    }
+}

@@ -1,0 +1,105 @@
+//! Undo in a git repository: commits, switches, deleted history, and what git already holds.
+
+use crate::support::*;
+
+const UNDO: &[&str] = &["undo", "s", "--yes"];
+const STATE: &str = "git fsck --no-dangling 2>&1; git status --short --branch; git for-each-ref; git stash list; git reflog; git diff HEAD";
+
+/// On `main`, with an older branch, a stash, and work both staged and not.
+fn lived_in() -> Rig {
+    let rig = Rig::new(steps([])).with_repository();
+    rig.sh("git branch old; echo two >> a.txt; echo b > b.txt; git add .; git commit -qm second");
+    rig.sh("echo stashed >> a.txt; git stash -q; echo staged > c.txt; git add c.txt; echo more >> c.txt");
+    rig
+}
+
+#[test]
+fn the_repository_goes_back_to_what_it_was() {
+    for script in [
+        "echo x >> a.txt; git commit -qam third",
+        "git switch -qc new; git add -A; git commit -qm third",
+        "git switch -q old; echo note > note",
+        "git branch -qD old; git stash clear; git reset -q --hard HEAD~; git reflog expire --expire=now --all; git gc -q --prune=now",
+        "rm -rf .git/objects/??",
+        "rm -rf .git; git init -q",
+        "rm -rf .git *",
+    ] {
+        let rig = lived_in();
+        let before = rig.sh(STATE);
+        has(&rig.run_scripts(&[script], &[])[0], &["[exit code 0]"]);
+        // An editor does this all the time, and it rewrites the index.
+        rig.sh("touch -c .git/config; git status >/dev/null 2>&1; true");
+        has(&rig.run(UNDO).out, &["restore .git/"]);
+        assert_eq!(rig.sh(STATE), before, "{script}");
+        has(&rig.run(&["undo", "s"]).err, &["nothing to undo"]);
+    }
+}
+
+#[test]
+fn the_user_and_the_model_are_told_where_the_branches_go() {
+    let rig = lived_in();
+    rig.run_scripts(&["git switch -qc new; git commit -qam third"], &[]);
+    let commit = rig.sh("git rev-parse --short=7 HEAD");
+    let moves = json!(["HEAD goes back from new to main", format!("new leaves {}", commit.trim())]);
+    assert_eq!(rig.listing(UNDO), [json!({"path": ".git/", "action": "restore", "moves": moves})]);
+    rig.run(&["run", "again", "--session", "s"]);
+    has(&rig.last().said.concat(), &["HEAD goes back from new to main"]);
+}
+
+#[test]
+fn after_the_users_own_commit_no_branch_is_moved_or_mixed() {
+    let rig = lived_in();
+    rig.sh("git branch spare");
+    rig.run_scripts(&["git switch -q old; git branch -qD spare"], &[]);
+    rig.sh("git commit -qam mine");
+    has(
+        &rig.run(UNDO).out,
+        &["keep    .git/ (the repository has been used since; spare comes back", "keep    a.txt"],
+    );
+    assert_eq!(
+        rig.sh("git status --short --branch; git log -1 --format=%s; git log -1 --format=%s spare"),
+        "## old\nmine\nsecond\n"
+    );
+}
+
+#[test]
+fn looking_at_a_repository_is_no_change_and_one_that_the_turn_made_goes() {
+    let rig = lived_in();
+    rig.run_scripts(&["touch a.txt; git status; git log"], &[]);
+    assert!(rig.listing(UNDO).is_empty());
+    rig.run_scripts(&["git clone -q . copy"], &[]);
+    rig.run(UNDO);
+    assert!(!rig.work.join("copy").exists());
+}
+
+#[test]
+fn a_commit_from_a_sub_folder_or_a_linked_worktree_is_undone() {
+    for folder in ["work/sub", "linked"] {
+        let mut rig = lived_in();
+        rig.sh("mkdir sub; git worktree add -q ../linked -b side");
+        rig.work = rig.root.join(folder);
+        let before = rig.sh(STATE);
+        rig.run_scripts(&["echo x > new; git add new; git commit -qm third"], &[]);
+        rig.run(UNDO);
+        assert_eq!(rig.sh(STATE), before, "{folder}");
+    }
+}
+
+#[test]
+fn what_git_holds_is_not_copied_and_comes_back_as_it_was_checked_out() {
+    let rig = Rig::new(steps([]));
+    let mut random = fastrand::Rng::with_seed(1);
+    let large: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(3 << 20).collect();
+    rig.write("large", &large);
+    rig.write(".gitattributes", "*.bat text eol=crlf\n*.up filter=lower\n");
+    rig.write("run.bat", "a\r\nb\r\n");
+    rig.write("name.up", "LOUD");
+    rig.sh("git init -qb main; git config filter.lower.clean 'tr A-Z a-z'; sleep 0.05");
+    let rig = rig.with_repository();
+    rig.run_scripts(&["rm large run.bat name.up"], &[]);
+
+    assert_eq!(rig.sh("find \"$HAKASE_HOME/undo\" -size +1M -links 1"), "");
+    rig.run(UNDO);
+    assert!(std::fs::read(rig.work.join("large")).unwrap() == large);
+    assert_eq!(rig.read("run.bat") + &rig.read("name.up"), "a\r\nb\r\nLOUD");
+}
