@@ -97,7 +97,7 @@ impl Sandbox {
             let own_files = own_files.filter(|(path, _)| paths.is_secret(path));
             config.secrets.add(own_files.flat_map(|(_, redacted)| stand_ins::unmistakable(redacted.values)));
         }
-        if wall == Wall::Paths {
+        if wall != Wall::Off && !wall.is_enforced() {
             cage::hide_own_memory();
         }
         Self {
