@@ -76,7 +76,9 @@ impl Sandbox {
         let is_named = |path: &Path| words(text).any(|word| path.ends_with(word.trim_start_matches("./")));
         let has_stand_ins = self.wall.has_mounts()
             && self.stand_ins().files().keys().any(|path| is_named(path) && !paths.is_opened(path));
-        if has_stand_ins || output.contains(STAND_IN) {
+        if (has_stand_ins && !self.has_told_of_stand_ins.swap(true, Ordering::Relaxed))
+            || output.contains(STAND_IN)
+        {
             notes.push(format!(
                 "Secret values such as {STAND_IN}… are stand-ins, and their files are read-only. For the real ones, \
                  name the file in needs."

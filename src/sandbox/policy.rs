@@ -31,6 +31,7 @@ pub struct Sandbox {
     /// first command has prepared it.
     pub(super) home_files: Mutex<Option<HashSet<(PathBuf, i64)>>>,
     pub(super) has_told_of_tmp: AtomicBool,
+    pub(super) has_told_of_stand_ins: AtomicBool,
     stand_ins: Mutex<StandIns>,
     /// Commands that overlap share one, or the later would take what the earlier has planted for the user's.
     git_baseline: Mutex<Weak<Baseline>>,
@@ -113,6 +114,7 @@ impl Sandbox {
             private_home,
             home_files: Mutex::default(),
             has_told_of_tmp: AtomicBool::new(false),
+            has_told_of_stand_ins: AtomicBool::new(false),
             stand_ins: Mutex::default(),
             git_baseline: Mutex::default(),
         }

@@ -24,6 +24,7 @@ const SETTINGS_NAMES: &[&str] = &[
     "kubeconfig",
 ];
 const SETTINGS_ENDINGS: &[&str] = &["json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "xml"];
+const SECRET_STEMS: &[&str] = &["secrets", ".secrets", "credentials", "client_secret"];
 /// With one of these words, a file shows the names and holds no values.
 const TEMPLATES: &[&str] = &["example", "sample", "template", "dist"];
 /// No private key is longer, so a longer file is read only if its name suggests secrets.
@@ -103,8 +104,7 @@ pub fn is_named_like_settings(path: &Path) -> bool {
 fn kind_by_name(path: &Path) -> Option<Kind> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
-    let is_named_secret =
-        ["secrets", ".secrets", "credentials", "client_secret"].iter().any(|start| stem.starts_with(start));
+    let is_named_secret = SECRET_STEMS.iter().any(|start| stem.starts_with(start));
     let kind = if name.starts_with(".env.") || name.ends_with(".env") {
         Kind::Environment
     } else if SETTINGS_NAMES.contains(&name.as_str())

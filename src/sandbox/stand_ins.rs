@@ -58,6 +58,13 @@ impl StandIns {
         let author = if update.is_whole { Author::User } else { author };
         let (mut found, mut was_covered) = (Vec::new(), HashSet::new());
         for (path, entry) in update.entries {
+            // Most files of a large workspace end here.
+            if update.is_whole
+                && entry.is_some_and(|entry| entry.blob.is_some())
+                && !secret_files::is_named_like_secret(&path)
+            {
+                continue;
+            }
             was_covered.extend(self.files.remove_entry(&path).map(|(path, _)| path));
             self.links.remove(&path);
             match entry {

@@ -4,6 +4,8 @@
 //! middle of a scan seldom holds another up.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -98,13 +100,11 @@ impl Scanner {
             return Ok(());
         }
         let mut budget = self.budget(snapshots, coverage)?;
-        let lost: Vec<Difference> = stores
-            .iter()
-            .filter(|store| coverage.mirrors.update(store, &mut budget))
-            .map(|store| self.lost_objects(store))
-            .collect();
 
         let last_scan = snapshots.ledger().last_scan()?;
+        if update.is_whole && last_scan.is_none() {
+            self.bundle_tracked_files(snapshots, &mut update)?;
+        }
         let stale = self.find_stale(&snapshots.ledger(), update)?;
         let gone =
             || stale.iter().filter(|stale| stale.entry.is_none()).filter_map(|stale| stale.row.as_ref());
@@ -117,6 +117,8 @@ impl Scanner {
                 .any(|(_, version)| version.why_uncopied().is_some_and(|why| why != MADE_IN_TURN)),
         };
         self.record(snapshots, coverage, stale, &mut budget, &circumstances, assign)?;
+        let have_lost = stores.iter().filter(|store| coverage.mirrors.update(store, &mut budget));
+        let lost: Vec<Difference> = have_lost.map(|store| self.lost_objects(store)).collect();
         snapshots.change(|ledger| {
             assign(ledger, if last_scan.is_some() { &lost } else { &[] })?;
             ledger.mark_scan(began)
@@ -151,7 +153,11 @@ impl Scanner {
     }
 
     pub fn name<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(&self.workspace).unwrap_or(path)
+        // This runs several times for each file, and comparing bytes is much quicker than comparing components.
+        let inside = path.as_os_str().as_bytes().strip_prefix(self.workspace.as_os_str().as_bytes());
+        inside
+            .and_then(|rest| rest.strip_prefix(b"/"))
+            .map_or(path, |name| Path::new(OsStr::from_bytes(name)))
     }
 
     fn budget(&self, snapshots: &Snapshots, coverage: &Coverage) -> Result<Budget> {
@@ -159,10 +165,36 @@ impl Scanner {
         Ok(Budget::new(self.limits, &self.store.database, (files, bytes + coverage.mirrors.bytes())))
     }
 
+    /// Records the files that git holds all at once, and leaves the others in `update`.
+    fn bundle_tracked_files(&self, snapshots: &mut Snapshots, update: &mut Update) -> Result<()> {
+        // The file tools may have put some on record before the first scan.
+        let (now, known) = (Timestamp::now(), snapshots.ledger().files()?);
+        let row_of = |(path, entry): &(PathBuf, Option<Entry>)| {
+            let (name, entry) = (self.name(path), entry.as_ref()?);
+            let is_new = name.is_relative() && !known.contains_key(name.as_os_str());
+            Some((entry.status, entry.blob.filter(|_| is_new && entry.status.is_settled(now))?))
+        };
+        let rows = update.entries.iter().filter_map(|listed| {
+            let (status, blob) = row_of(listed)?;
+            Some((self.name(&listed.0), status.stamp, Version::in_git(blob, &status).to_string()))
+        });
+        let rows: Vec<_> = rows.collect();
+        if snapshots.change(|ledger| ledger.add_bundles(&rows))? {
+            update.entries.retain(|listed| row_of(listed).is_none());
+            let deleted =
+                known.keys().map(|name| self.workspace.join(name)).filter(|path| Status::at(path).is_none());
+            update.entries.extend(deleted.map(|path| (path, None)));
+            update.is_whole = false;
+        }
+        Ok(())
+    }
+
     fn find_stale(&self, ledger: &Ledger, update: Update) -> Result<Vec<Stale>> {
         let mut rows = if update.is_whole { ledger.files()? } else { HashMap::new() };
         let mut stale = Vec::new();
-        for (path, entry) in update.entries.into_iter().filter(|(path, _)| *path != self.workspace) {
+        for (path, entry) in
+            update.entries.into_iter().filter(|(path, _)| path.as_os_str() != self.workspace.as_os_str())
+        {
             let row = if update.is_whole {
                 rows.remove(self.name(&path).as_os_str())
             } else {
@@ -191,7 +223,7 @@ impl Scanner {
             });
         }
         // What needs no room comes first, and then the smallest. Otherwise the order of names stays, which is the table's.
-        stale.sort_by_key(|stale| {
+        stale.sort_by_cached_key(|stale| {
             stale
                 .entry
                 .filter(|entry| entry.blob.is_none() && !entry.status.is_folder())
@@ -291,9 +323,6 @@ impl Scanner {
         };
         let after = captured.version.to_string();
         captured.payload.iter().try_for_each(|payload| self.store.put(ledger, payload))?;
-        if stale.row.is_none() && ledger.add_file(name, stamp, &after)? {
-            return Ok(change(None, Some(after)));
-        }
         let (recorded, before) = ledger.file(name)?.unzip();
         let is_as_read =
             before.as_deref().map(Version::parse).as_ref() == stale.row.as_ref().map(|(_, version)| version);

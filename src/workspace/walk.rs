@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
 
 use super::git::{self, Index, ObjectId};
 use super::ignored::IgnoreRules;
@@ -18,6 +19,8 @@ const BUILD_OUTPUT: &str = "node_modules __pycache__ .venv .venv-hakase .tox .no
 const BUILD_OUTPUT_IF_IGNORED: &str = "build dist target _build .build obj zig-out Pods";
 /// A folder with one of these files in it is a cache or a virtual environment.
 const MARKERS: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
+const FOLDERS_FOR_ONE_THREAD: usize = 32;
+const MAX_THREADS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Entry {
@@ -47,14 +50,22 @@ fn is_named(folder: &Path, names: &str) -> bool {
 }
 
 impl Walker {
-    /// The entry of `path` and, for a folder, those of all that is in it. Stops after [`MAX_ENTRIES`].
+    /// The entry of `path` and, for a folder, those of all that is in it. Stops soon after [`MAX_ENTRIES`].
     pub fn walk(&mut self, path: &Path) -> Vec<(OsString, Entry)> {
-        let mut found = Vec::new();
-        if let Ok(metadata) = path.symlink_metadata() {
-            let index = self.index_above(path);
-            self.visit(path.to_owned(), &metadata, index.as_ref(), &mut found);
+        let mut level = Level::default();
+        if let Some(metadata) =
+            path.symlink_metadata().ok().filter(|_| self.closed.iter().all(|closed| closed != path))
+        {
+            level.add(path.to_owned(), &metadata, self.index_above(path).as_ref());
         }
-        found
+        let (mut found, closed, walker) = (Vec::new(), self.closed.clone(), Mutex::new(self));
+        loop {
+            found.append(&mut level.entries);
+            if level.folders.is_empty() || found.len() > MAX_ENTRIES {
+                return found;
+            }
+            level = list_all(&level.folders, &closed, &walker);
+        }
     }
 
     /// The index of the nearest repository that holds this path.
@@ -82,46 +93,11 @@ impl Walker {
         self.indexes.get(top).cloned()
     }
 
-    fn visit(
-        &mut self,
-        path: PathBuf,
-        metadata: &Metadata,
-        index: Option<&Arc<Index>>,
-        found: &mut Vec<(OsString, Entry)>,
-    ) {
-        let Some(status) = Status::of(metadata) else { return };
-        if found.len() > MAX_ENTRIES || self.closed.contains(&path) {
-            return;
-        }
-        if !status.is_folder() {
-            let blob = index.and_then(|index| index.unchanged_blob(&path, metadata));
-            return found.push((path.into(), Entry { status, blob }));
-        }
-        let may_skip = |walker: &Self| {
-            !walker.roots.contains(&path)
-                && !git::is_in_git_folder(&path)
-                && !index.is_some_and(|index| index.tracks_something_in(&path))
-        };
-        if self.is_build_output(&path) && may_skip(self) {
-            return;
-        }
-        self.watch(&path);
-        let children: Vec<fs::DirEntry> = fs::read_dir(&path).into_iter().flatten().flatten().collect();
-        let names: Vec<OsString> = children.iter().map(fs::DirEntry::file_name).collect();
-        let has = |wanted: &str| names.iter().any(|name| name == wanted);
-        if MARKERS.iter().any(|marker| has(marker)) && may_skip(self) {
-            return;
-        }
-        found.push((path.clone().into(), Entry { status, blob: None }));
-        if git::is_object_store(&path) {
-            return children.iter().for_each(|child| self.watch(&child.path()));
-        }
-        let index = if has(".git") { self.index_of(&path) } else { index.cloned() };
-        for child in children {
-            if let Ok(metadata) = child.metadata() {
-                self.visit(child.path(), &metadata, index.as_ref(), found);
-            }
-        }
+    /// Whether this folder is walked whatever it looks like.
+    fn must_keep(&self, Folder { path, index, .. }: &Folder) -> bool {
+        self.roots.contains(path)
+            || git::is_in_git_folder(path)
+            || index.as_ref().is_some_and(|index| index.tracks_something_in(path))
     }
 
     fn is_build_output(&mut self, folder: &Path) -> bool {
@@ -134,6 +110,90 @@ impl Walker {
             notifier.watch(folder);
         }
     }
+}
+
+/// A folder that is yet to be listed.
+struct Folder {
+    path: PathBuf,
+    status: Status,
+    /// That of the repository which holds it.
+    index: Option<Arc<Index>>,
+}
+
+/// What listing some folders has found.
+#[derive(Default)]
+struct Level {
+    entries: Vec<(OsString, Entry)>,
+    folders: Vec<Folder>,
+}
+
+impl Level {
+    fn add(&mut self, path: PathBuf, metadata: &Metadata, index: Option<&Arc<Index>>) {
+        match Status::of(metadata) {
+            None => {}
+            Some(status) if status.is_folder() => {
+                self.folders.push(Folder { path, status, index: index.cloned() })
+            }
+            Some(status) => {
+                let blob = index.and_then(|index| index.unchanged_blob(&path, metadata));
+                self.entries.push((path.into(), Entry { status, blob }));
+            }
+        }
+    }
+
+    fn list(&mut self, folder: &Folder, closed: &[PathBuf], shared: &Mutex<&mut Walker>) {
+        let walker = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let path = &folder.path;
+        let is_build_output = walker().is_build_output(path);
+        if is_build_output && !walker().must_keep(folder) {
+            return;
+        }
+        walker().watch(path);
+        let children = fs::read_dir(path).into_iter().flatten().flatten();
+        let mut children: Vec<(OsString, fs::DirEntry)> =
+            children.map(|child| (child.file_name(), child)).collect();
+        // A listing that is nearly in order is much quicker to sort.
+        children.sort_unstable_by(|first, second| first.0.cmp(&second.0));
+        let has = |wanted: &str| children.iter().any(|(name, _)| name == wanted);
+        if MARKERS.iter().any(|marker| has(marker)) && !walker().must_keep(folder) {
+            return;
+        }
+        self.entries.push((path.into(), Entry { status: folder.status, blob: None }));
+        if git::is_object_store(path) {
+            return children.iter().for_each(|(name, _)| walker().watch(&path.join(name)));
+        }
+        let index = if has(".git") { walker().index_of(path) } else { folder.index.clone() };
+        for (name, child) in &children {
+            let child_path = path.join(name);
+            if let Some(metadata) = child.metadata().ok().filter(|_| !closed.contains(&child_path)) {
+                self.add(child_path, &metadata, index.as_ref());
+            }
+        }
+    }
+}
+
+/// Nearly all the time goes to one system call for each file, so many folders are shared out among threads.
+fn list_all(folders: &[Folder], closed: &[PathBuf], walker: &Mutex<&mut Walker>) -> Level {
+    let list = |folders: &[Folder]| {
+        let mut level = Level::default();
+        folders.iter().for_each(|folder| level.list(folder, closed, walker));
+        level
+    };
+    if folders.len() <= FOLDERS_FOR_ONE_THREAD {
+        return list(folders);
+    }
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    thread::scope(|scope| {
+        let shares = folders.chunks(folders.len().div_ceil(threads));
+        let running: Vec<_> = shares.map(|share| scope.spawn(move || list(share))).collect();
+        let mut all = Level::default();
+        for thread in running {
+            let mut level = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            all.entries.append(&mut level.entries);
+            all.folders.append(&mut level.folders);
+        }
+        all
+    })
 }
 
 /// The path to walk again when this one has changed.

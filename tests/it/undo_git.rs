@@ -86,6 +86,19 @@ fn a_commit_from_a_sub_folder_or_a_linked_worktree_is_undone() {
 }
 
 #[test]
+fn tracked_files_are_followed_from_turn_to_turn_among_many() {
+    let rig = Rig::new(steps([]));
+    (0..600).for_each(|number| rig.write(&format!("{}/{number}", number % 3), number.to_string()));
+    rig.sh("sleep 0.05");
+    let rig = rig.with_repository();
+    rig.run_scripts(&["rm 0/0; echo x >> 1/301"], &[]);
+    rig.sh("git commit -qam mine; rm 2/5; echo mine > 1/1");
+    rig.run_scripts(&["echo x > 0/0; echo x > 2/5; rm -r 1 2/599"], &[]);
+    rig.run(UNDO);
+    assert_eq!(rig.sh("git status --short; cat 1/1"), " M 1/1\n D 2/5\nmine\n");
+}
+
+#[test]
 fn what_git_holds_is_not_copied_and_comes_back_as_it_was_checked_out() {
     let rig = Rig::new(steps([]));
     let mut random = fastrand::Rng::with_seed(1);

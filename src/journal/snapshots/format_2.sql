@@ -6,6 +6,9 @@ ALTER TABLE contents ADD COLUMN form INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE contents ADD COLUMN size INTEGER NOT NULL DEFAULT 0;
 UPDATE contents SET size = length(bytes);
 
+-- More of `files`, many to a row: for each its path, a zero, its stamp and version, and a zero. `first` is the least path.
+CREATE TABLE bundles (first BLOB PRIMARY KEY, files BLOB NOT NULL);
+
 -- These find out whether anything still needs some contents. Most rows of `files` name a git object instead.
 CREATE INDEX files_by_contents ON files (substr(version, 1, 64)) WHERE substr(version, 1, 4) != 'git:';
 CREATE INDEX changes_by_contents ON changes (substr(before, 1, 64));

@@ -20,30 +20,29 @@ const DRAFT_LIFE: Duration = Duration::from_secs(3_600);
 impl Ledger<'_> {
     /// Each path with its stamp and version.
     pub fn files(&self) -> Result<HashMap<OsString, (i64, Version)>> {
-        self.all("SELECT path, stamp, version FROM files", [], |row| {
-            Ok((path(row, 0)?.into(), (row.get(1)?, row.get(2)?)))
-        })
+        let read = |row: &Row| Ok((path(row, 0)?.into(), (row.get(1)?, row.get(2)?)));
+        let rows: Vec<_> = self.all("SELECT path, stamp, version FROM files", [], read)?;
+        Ok(self.bundled_files()?.into_iter().chain(rows).collect())
     }
 
     pub fn file(&self, path: &Path) -> Result<Option<(i64, Version)>> {
-        self.one("SELECT stamp, version FROM files WHERE path = ?", [bytes(path)], |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        })
-    }
-
-    /// Returns false, and does nothing, if the path is on record.
-    pub fn add_file(&self, path: &Path, stamp: i64, version: &str) -> Result<bool> {
-        Ok(self.run("INSERT OR IGNORE INTO files VALUES (?, ?, ?)", params![bytes(path), stamp, version])?
-            > 0)
+        let read = |row: &Row| Ok((row.get(0)?, row.get(1)?));
+        match self.one("SELECT stamp, version FROM files WHERE path = ?", [bytes(path)], read)? {
+            None => self.bundled_file(path),
+            found => Ok(found),
+        }
     }
 
     pub fn put_file(&self, path: &Path, stamp: i64, version: &str) -> Result<()> {
+        self.unbundle(path)?;
         self.run("REPLACE INTO files VALUES (?, ?, ?)", params![bytes(path), stamp, version]).map(drop)
     }
 
     /// Returns the version that was on record.
     pub fn remove_file(&self, path: &Path) -> Result<Option<Version>> {
-        self.one("DELETE FROM files WHERE path = ? RETURNING version", [bytes(path)], |row| row.get(0))
+        let own =
+            self.one("DELETE FROM files WHERE path = ? RETURNING version", [bytes(path)], |row| row.get(0))?;
+        Ok(own.or(self.unbundle(path)?))
     }
 
     /// Returns whether they are new.
@@ -217,7 +216,7 @@ impl Ledger<'_> {
         Ok(self.0.prepare_cached(sql)?.execute(values)?)
     }
 
-    fn one<T>(
+    pub(super) fn one<T>(
         &self,
         sql: &str,
         values: impl Params,
@@ -226,7 +225,7 @@ impl Ledger<'_> {
         Ok(self.0.prepare_cached(sql)?.query_row(values, read).optional()?)
     }
 
-    fn all<T, C: FromIterator<T>>(
+    pub(super) fn all<T, C: FromIterator<T>>(
         &self,
         sql: &str,
         values: impl Params,

@@ -2,6 +2,7 @@
 //!
 //! It is apart from the journal because it is large, short-lived, and no loss to a session.
 
+mod bundles;
 mod ledger;
 
 use std::fs;
@@ -93,7 +94,8 @@ impl Snapshots {
         let connection = Connection::open(file)?;
         connection.busy_timeout(PATIENCE)?;
         connection.execute_batch(
-            "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4000000",
+            "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4000000;
+             PRAGMA wal_autocheckpoint = 3000",
         )?;
         let mut snapshots = Self(connection);
         match schema::version(&snapshots.0)? {
@@ -141,6 +143,7 @@ impl Snapshots {
                 ledger.run("DELETE FROM turns WHERE session = ?", [session.as_str()])?;
             }
             ledger.run("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
+            ledger.run("DELETE FROM bundles WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
             ledger.run("DELETE FROM scan WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
             if ledger.last_scan()?.is_none() {
                 let _ = fs::remove_dir_all(Self::git_objects(ledger.database()));

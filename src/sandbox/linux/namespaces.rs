@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::mount::{
@@ -65,7 +65,7 @@ impl Layers {
         }
         let overlay = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
         // An option has few bytes and some reserved characters, so each folder is named by a descriptor.
-        let folders = [File::open(place)?, File::open(upper)?, File::open(work)?];
+        let folders = [File::open(place)?, File::open(upper)?, File::open(&work)?];
         for (option, folder) in ["lowerdir", "upperdir", "workdir"].into_iter().zip(&folders) {
             fsconfig_set_string(&overlay, option, format!("/proc/self/fd/{}", folder.as_raw_fd()))?;
         }
@@ -73,6 +73,10 @@ impl Layers {
         // Otherwise unmounting would sync the whole disk.
         fsconfig_set_flag(&overlay, "volatile")?;
         fsconfig_create(&overlay)?;
+        // The kernel makes these with no permissions, which would keep the user from deleting hakase's home.
+        for folder in ["work", "work/incompat", "work/incompat/volatile"] {
+            let _ = fs::set_permissions(work.join(folder), fs::Permissions::from_mode(0o700));
+        }
         let mount = fsmount(&overlay, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
         Ok(move_mount(&mount, "", rustix::fs::CWD, merged, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
     }

@@ -58,7 +58,7 @@ pub fn is_git_folder(folder: &Path) -> bool {
 }
 
 pub fn is_in_git_folder(path: &Path) -> bool {
-    path.iter().any(|name| name == ".git")
+    path.as_os_str().as_encoded_bytes().split(|&byte| byte == b'/').any(|name| name == b".git")
 }
 
 pub fn is_object_store(folder: &Path) -> bool {
