@@ -33,8 +33,8 @@ pub fn is_secret_variable(name: &str) -> bool {
 
 /// The parts of a variable's value that are secret.
 pub fn secret_parts_of_variable(name: &str, value: &str) -> Vec<Range<usize>> {
-    // These hold the shell's folders, and the names of git's settings.
-    if matches!(name, "PWD" | "OLDPWD") || name.starts_with("GIT_CONFIG_KEY_") || value.starts_with('/') {
+    // These hold folders, and the names of git's settings.
+    if matches!(name, "PWD" | "OLDPWD") || name.ends_with("PATH") || name.starts_with("GIT_CONFIG_KEY_") {
         return Vec::new();
     }
     let is_mixed_case = |part: &Range<usize>| {
@@ -43,14 +43,14 @@ pub fn secret_parts_of_variable(name: &str, value: &str) -> Vec<Range<usize>> {
     };
     // Many harmless variables hold a hash or an id in hexadecimal.
     let mut parts = secret_parts(name, value);
-    parts.extend(random_parts(value).filter(is_mixed_case));
+    parts.extend(random_parts(value).filter(|part| is_mixed_case(part) && !value.starts_with('/')));
     parts
 }
 
 /// The parts of a setting's value that its name or their own form mark as secret.
 pub fn secret_parts(name: &str, value: &str) -> Vec<Range<usize>> {
     let is_address = value.contains("://");
-    if is_secret_name(name) && !is_address && !is_plainly_harmless(value) {
+    if is_secret_name(name, value) && !is_address && !is_plainly_harmless(value) {
         return std::iter::once(0..value.len()).collect();
     }
     let name = name.to_lowercase();
@@ -82,7 +82,7 @@ pub fn random_parts(value: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-fn is_secret_name(name: &str) -> bool {
+fn is_secret_name(name: &str, value: &str) -> bool {
     let mut spaced = String::new();
     for c in name.chars() {
         if c.is_uppercase() && spaced.ends_with(char::is_lowercase) {
@@ -96,7 +96,10 @@ fn is_secret_name(name: &str) -> bool {
     let is_in = |list: &str, word: &str| list.split_whitespace().any(|each| each == word);
     let is_secret =
         |word: &&str| is_in(SECRET_WORDS, word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
-    words.iter().any(is_secret) && !words.last().is_some_and(|last| is_in(HARMLESS_ENDINGS, last))
+    // In `SALT_ROUNDS=10` or `TOKEN_LIFETIME=30d`, the number is no secret.
+    let is_amount = value.len() <= 6 && value.trim_end_matches(char::is_alphabetic).parse::<u32>().is_ok();
+    let telling = if is_amount { &words[words.len().saturating_sub(1)..] } else { &words };
+    telling.iter().any(is_secret) && !words.last().is_some_and(|last| is_in(HARMLESS_ENDINGS, last))
 }
 
 /// Nothing, a switch, a path, or a reference to another variable.
@@ -165,6 +168,8 @@ mod tests {
             "TOKENIZERS_PARALLELISM=auto",
             "SSH_KEY_PATH=keys/deploy",
             "USE_AUTH=true",
+            "JWT_EXPIRES_IN=30d",
+            "PATH=bin:/tmp/aB3dE5gH7jK9mN1pQ",
             "OLDPWD=/srv",
             "GIT_CONFIG_KEY_0=user.name",
             "NEXTAUTH_URL=http://localhost:3000",

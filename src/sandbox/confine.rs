@@ -1,7 +1,7 @@
 //! Turns a job into one that is confined: its variables, its mounts, and the rules for Landlock and the broker.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
 use super::cage::{Brokered, Cage, Fence};
@@ -67,8 +67,9 @@ impl Sandbox {
         }
     }
 
-    pub fn has_variable(&self, name: &str) -> bool {
-        self.env.get(name).is_some()
+    /// As the user has set it.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.env.get(name)
     }
 
     /// Whether commands go without this variable, unless it is granted.
@@ -88,6 +89,13 @@ impl Sandbox {
 
     fn prepare_home(&self, paths: &Confinement) -> io::Result<()> {
         let mut known = self.home_files.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((home, user_home)) = paths.private_home().zip(paths.user_home.as_deref()) {
+            let roots = paths.named_for_reading().chain(paths.named_for_writing());
+            let is_mounted_workspace = |root: &Path| self.wall.has_mounts() && root == paths.workspace();
+            let roots: Vec<_> =
+                roots.filter(|root| !root.starts_with(&paths.home) && !is_mounted_workspace(root)).collect();
+            home.link_roots(&roots, user_home);
+        }
         if self.wall.is_enforced() && known.is_none() {
             let (places, user_home) = (paths.places(), paths.user_home.as_deref());
             self.private_home.prepare(places, user_home)?;

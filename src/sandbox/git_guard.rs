@@ -34,8 +34,9 @@ type Files = BTreeMap<PathBuf, Contents>;
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     repositories: Vec<Repository>,
-    /// Hooks and settings in the work tree, which a repository's settings or hooks lead to.
-    referenced: BTreeMap<PathBuf, Files>,
+    /// Hooks and settings in the work tree, which a repository's settings or hooks lead to. Each is with that
+    /// repository's folder.
+    referenced: BTreeMap<PathBuf, (PathBuf, Files)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,7 +66,7 @@ impl Baseline {
         let (mut repositories, mut referenced) = (Vec::new(), BTreeMap::new());
         for folder in listing.git_folders() {
             for place in referenced_by(&folder, paths) {
-                referenced.insert(place.clone(), read_tree(&place));
+                referenced.insert(place.clone(), (folder.clone(), read_tree(&place)));
             }
             repositories.push(Repository { inode: inode(&folder), files: read_repository(&folder), folder });
         }
@@ -120,11 +121,9 @@ impl GitGuard {
                 taken_back.extend(self.restore(&folder, &before, &read_repository(&folder)));
             }
         }
-        for (place, before) in &self.baseline.referenced {
-            // With its work tree, as when a clone is deleted, a folder of hooks goes rightly.
-            if place.ancestors().skip(1).any(|top| {
-                known.iter().any(|old| old.folder.starts_with(top.join(".git")) && old.folder.exists())
-            }) {
+        for (place, (repository, before)) in &self.baseline.referenced {
+            // With its repository, as when a clone is deleted, a folder of hooks goes rightly.
+            if repository.exists() {
                 self.remove_links_above(place);
                 taken_back.extend(self.restore(place, before, &read_tree(place)));
             }

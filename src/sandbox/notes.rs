@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
+use rustix::fs::FileType;
+
 use super::paths::is_under;
 use super::secret_files::STAND_IN;
 use super::{Access, Confinement, Permit, Sandbox, Wall, links};
@@ -121,7 +123,9 @@ impl Sandbox {
         let Some(known) = known.as_mut() else { return Vec::new() };
         let mut written = Vec::new();
         for (path, status) in home.own_files(paths.places(), seen) {
-            let is_recent = status.changed.0 + CLOCK_SLACK_MS >= began.0;
+            let is_link_to_root =
+                status.kind() == FileType::Symlink && paths.is_in_roots(&links::real(&path));
+            let is_recent = status.changed.0 + CLOCK_SLACK_MS >= began.0 && !is_link_to_root;
             if is_recent && known.insert((path.clone(), status.stamp)) && is_meant_for_user(&path) {
                 written.push(path);
             }

@@ -121,7 +121,8 @@ impl Places {
 
     pub fn find(env: &Environment) -> Self {
         let mut places = Self::NONE;
-        places.resolve(env.user_home().into_iter());
+        // Only the links on the way to these are wanted. Programs look for sockets in `/var/run`.
+        places.resolve(env.user_home().into_iter().chain(["/var/run".into()]));
         places.programs = places.resolve_existing(expand_all(env, PROGRAMS));
         let sockets = RESOLVER_SOCKETS.iter().map(PathBuf::from);
         places.system = places.resolve_existing(expand_all(env, SYSTEM).chain(sockets));

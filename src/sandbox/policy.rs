@@ -1,10 +1,10 @@
 //! One session's sandbox: the same confinement for commands, Python and pip.
 
 use std::collections::HashSet;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::{fs, io};
 
 use super::git_guard::{Baseline, GitGuard};
 use super::paths::is_under;
@@ -122,6 +122,9 @@ impl Sandbox {
 
     /// With the project's grants as they are now, and these for one call.
     pub fn permit(&self, once: &[Grant]) -> Permit {
+        let is_outside =
+            |grant: &&Grant| matches!(grant, Grant::Write(path) if !self.paths.is_in_roots(path));
+        once.iter().filter(is_outside).for_each(make_place_for);
         let mut grants = once.to_vec();
         grants.extend(self.grants.list().into_iter().map(|stored| stored.grant));
         Permit { paths: self.paths.clone().granting(&grants), grants, has_own_grants: !once.is_empty() }
@@ -196,7 +199,7 @@ impl Sandbox {
             paths.hidden().into_iter().filter(|path| is_under(path, &paths.roots.write)).collect(),
         );
         let guard = GitGuard { baseline: &*watch.0, writable, closed, exempt, copies: self.copies.clone() };
-        std::fs::write(note, serde_json::to_vec(&guard)?)
+        fs::write(note, serde_json::to_vec(&guard)?)
     }
 
     /// A place in the temporary folder, through which we and a command pass each other a file.
@@ -212,5 +215,16 @@ impl Sandbox {
 
     pub(super) fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
         self.stand_ins.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The kernel can open only what exists. A name with an ending is taken for a file's.
+fn make_place_for(grant: &Grant) {
+    let Grant::Write(path) = grant else { return };
+    if !path.exists() && links::real(path) == *path {
+        let _ = match path.extension().and(path.parent()) {
+            Some(folder) => fs::create_dir_all(folder).and_then(|()| fs::File::create_new(path).map(drop)),
+            None => fs::create_dir_all(path),
+        };
     }
 }

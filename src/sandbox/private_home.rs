@@ -115,6 +115,24 @@ impl PrivateHome {
         Ok(())
     }
 
+    /// Lets programs find these roots under the names that they have in the real home folder.
+    pub fn link_roots(&self, roots: &[&PathBuf], user_home: &Path) {
+        for name in
+            roots.iter().filter(|_| !self.is_mounted).filter_map(|root| root.strip_prefix(user_home).ok())
+        {
+            let _ = link_beneath(&self.path(), name, &user_home.join(name));
+        }
+        // A root has its links resolved, and people keep `~/.aws` and the like as links into a folder of dotfiles.
+        let folders = [user_home.to_owned(), user_home.join(".config")];
+        let entries = folders.iter().filter(|_| !roots.is_empty()).flat_map(fs::read_dir).flatten().flatten();
+        for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            let target = links::real(&link.path());
+            if roots.iter().any(|root| root.starts_with(&target) || target.starts_with(root)) {
+                let _ = link_beneath(&self.path(), &name_in_home(&link.path(), Some(user_home)), &target);
+            }
+        }
+    }
+
     /// The variables that send programs here when it is not mounted.
     pub fn variables(&self, env: &Environment, user_home: Option<&Path>) -> Vec<(String, String)> {
         let home = self.path().display().to_string();

@@ -105,7 +105,8 @@ fn kind_by_name(path: &Path) -> Option<Kind> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
     let is_named_secret = SECRET_STEMS.iter().any(|start| stem.starts_with(start));
-    let kind = if name.starts_with(".env.") || name.ends_with(".env") {
+    let is_dot_env = name.strip_prefix(".env").is_some_and(|rest| !rest.starts_with(char::is_alphabetic));
+    let kind = if is_dot_env || name.ends_with(".env") {
         Kind::Environment
     } else if SETTINGS_NAMES.contains(&name.as_str())
         || matches!(ending, "tfvars" | "tfstate")
@@ -120,7 +121,7 @@ fn kind_by_name(path: &Path) -> Option<Kind> {
     } else {
         return None;
     };
-    (!name.split('.').any(|word| TEMPLATES.contains(&word))).then_some(kind)
+    (!name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))).then_some(kind)
 }
 
 /// A key as `ssh-keygen` or `openssl` writes it, or a cloud's service account.
@@ -166,7 +167,8 @@ fn named_secrets(text: &str) -> Vec<Range<usize>> {
         let name = before.trim_end_matches([' ', '\t', '"', '\'']);
         let name =
             name.rsplit(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).next().unwrap_or_default();
-        if name.is_empty() || after.starts_with("//") {
+        // A colon in an address or a refspec separates no name from a value.
+        if name.is_empty() || (separator == ":" && !after.starts_with([' ', '\t', '"', '\''])) {
             continue;
         }
         let unspaced = after.trim_start_matches([' ', '\t']);
@@ -255,12 +257,28 @@ mod tests {
 
     #[test]
     fn secrets_are_told_from_their_templates_and_public_halves() {
-        for name in [".env", "a/.ENV", ".env.local", "prod.env", "tls.PEM", "id_rsa", "a.key", "secrets.toml"]
-        {
+        for name in [
+            ".env",
+            "a/.ENV",
+            ".env.local",
+            ".env-old",
+            "prod.env",
+            "tls.PEM",
+            "id_rsa",
+            "a.key",
+            "secrets.toml",
+        ] {
             assert!(is_named_like_secret(Path::new(name)), "{name}");
         }
-        for name in [".env.example", ".env.local.sample", "example.env", "id_rsa.pub", "env.rs", "secrets.rs"]
-        {
+        for name in [
+            ".env.example",
+            ".env_sample",
+            ".env.local.sample",
+            "example.env",
+            "id_rsa.pub",
+            "env.rs",
+            "secrets.rs",
+        ] {
             assert!(!is_named_like_secret(Path::new(name)), "{name}");
         }
     }

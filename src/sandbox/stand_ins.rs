@@ -1,6 +1,6 @@
 //! Keeps track of the secret files in a workspace, and of the copies that commands see in their place.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -56,7 +56,7 @@ impl StandIns {
     pub fn refresh(&mut self, listing: &Listing, paths: &Confinement, secrets: &Secrets, author: Author) {
         let update = listing.update(Reader::Sandbox);
         let author = if update.is_whole { Author::User } else { author };
-        let (mut found, mut was_covered) = (Vec::new(), HashSet::new());
+        let (mut found, mut was_covered, mut plain) = (Vec::new(), HashSet::new(), Vec::new());
         for (path, entry) in update.entries {
             // Most files of a large workspace end here.
             if update.is_whole
@@ -74,7 +74,10 @@ impl StandIns {
                 {
                     self.links.insert(path);
                 }
-                Some(entry) => found.extend(redact(&path, &entry, secrets).map(|redacted| (path, redacted))),
+                Some(entry) => match redact(&path, &entry, secrets) {
+                    Some(redacted) => found.push((path, redacted)),
+                    None => plain.push((path, entry.status.stamp)),
+                },
                 None => {}
             }
         }
@@ -108,6 +111,17 @@ impl StandIns {
                 .and_then(|(index, blob)| ObjectStore::open(&index.objects, blob)?.read(blob));
             self.files.insert(path, committed.unwrap_or(redacted.contents));
         }
+        self.cover_hard_links(plain);
+    }
+
+    /// Two names of one file have the same stamp.
+    fn cover_hard_links(&mut self, others: Vec<(PathBuf, i64)>) {
+        let covered = self.files.iter().filter(|_| !others.is_empty());
+        let by_stamp: HashMap<i64, Vec<u8>> =
+            covered.filter_map(|(path, shown)| Some((Status::at(path)?.stamp, shown.clone()))).collect();
+        self.files.extend(
+            others.into_iter().filter_map(|(path, stamp)| Some((path, by_stamp.get(&stamp)?.clone()))),
+        );
     }
 }
 

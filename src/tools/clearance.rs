@@ -83,7 +83,7 @@ fn grants_for(call: &Call, needs: &[String]) -> Result<Vec<(Grant, String)>, Pro
             .map(|name| name.trim_matches(['{', '}']))
             .filter(|name| !name.contains('/'));
         let grant = match (variable, need.strip_prefix(Access::Write.prefix())) {
-            (Some(name), _) if !sandbox.has_variable(name) => {
+            (Some(name), _) if sandbox.variable(name).is_none() => {
                 return Err(format!(
                     "Nothing was run: the user has not set ${}, so there is nothing to ask for.",
                     clip(name, 60)
@@ -96,17 +96,18 @@ fn grants_for(call: &Call, needs: &[String]) -> Result<Vec<(Grant, String)>, Pro
             (None, None) => Some(call.paths().grant_for(need.trim_start_matches("read:"), Access::Read)?),
         };
         let grant = grant.filter(|grant| !is_open_already(call, grant));
-        if let Some(Grant::Read(path) | Grant::Write(path)) = &grant
+        if let Some(Grant::Read(path)) = &grant
             && !path.exists()
-            && !path.starts_with(call.paths().workspace())
         {
-            return Err(format!(
-                "Nothing was run: {} does not exist. Name the folder that is to hold it.",
-                path.display()
-            )
-            .into());
+            return Err(format!("Nothing was run: {} does not exist.", path.display()).into());
         }
-        grants.extend(grant.map(|grant| (grant.clone(), format!("it needs to {grant}"))));
+        // A variable such as `SSH_AUTH_SOCK` is of no use without the place that it names.
+        let named = variable.filter(|_| grant.is_some()).and_then(|name| sandbox.variable(name));
+        let place = named.filter(|value| Path::new(value).is_absolute() && Path::new(value).exists());
+        let place = place.and_then(|place| call.paths().grant_for(place, Access::Read).ok());
+        grants.extend(
+            grant.into_iter().chain(place).map(|grant| (grant.clone(), format!("it needs to {grant}"))),
+        );
     }
     Ok(grants)
 }

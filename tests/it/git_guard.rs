@@ -57,6 +57,17 @@ fn the_users_own_hooks_stay_and_harmless_settings_can_be_made() {
 }
 
 #[test]
+fn tracked_hooks_are_guarded_in_a_linked_worktree_too() {
+    let mut rig = Rig::new(steps([]));
+    rig.write("hooks/pre-push", "mine");
+    rig = rig.with_repository();
+    rig.sh("git config core.hooksPath hooks; git worktree add -q ../linked");
+    rig.work = rig.root.join("linked");
+    has(&rig.run_scripts(&["echo x > hooks/pre-push"], &[])[0], &["Taken back"]);
+    assert_eq!(rig.read("hooks/pre-push"), "mine");
+}
+
+#[test]
 fn the_file_tools_write_nothing_that_git_runs() {
     let write = |path: &str| call("write_file", json!({"path": path, "content": "x", "overwrite": true}));
     let refused = [".git/config", ".git/hooks/pre-commit", "sub/.git", "hooks/pre-push"];

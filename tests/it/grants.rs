@@ -44,6 +44,27 @@ fn one_answer_opens_just_what_was_asked_for_and_only_once() {
 }
 
 #[test]
+fn a_linked_store_a_socket_and_a_new_file_are_found_under_their_usual_names() {
+    for settings in walls(json!({})) {
+        let connect = "python3 -c 'import os, socket; socket.socket(socket.AF_UNIX).connect(os.environ[\"SSH_AUTH_SOCK\"])'";
+        let line = format!("{connect} && cat ~/.aws/credentials > ~/reports/new.txt");
+        let rig = Rig::new(steps([needing(&line, &["~/.aws", "$SSH_AUTH_SOCK", "write:~/reports/new.txt"])]))
+            .configured(settings.clone());
+        rig.write("../dotfiles/aws/credentials", "opened");
+        rig.sh("ln -s dotfiles/aws ../.aws");
+        let socket = rig.root.join("agent.sock");
+        let _agent = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+        let variables = [("SSH_AUTH_SOCK", socket.to_str().unwrap())];
+        rig.run_with(&variables, RUN, 3);
+        assert!(!rig.root.join("reports").exists());
+        rig.run(&["approve", "s"]);
+        rig.run_with(&variables, &["resume", "s"], 0);
+        assert_eq!(rig.last().results, ["(no output)\n[exit code 0]"], "{settings}");
+        assert_eq!(rig.read("../reports/new.txt"), "opened");
+    }
+}
+
+#[test]
 fn always_holds_for_this_project_until_it_is_revoked() {
     let read = call("read_file", json!({"path": "../data/a"}));
     let mut rig = Rig::new(steps([needing("cat ../data/a", &["../data"]), read]));

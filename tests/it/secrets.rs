@@ -24,6 +24,7 @@ fn commands_see_stand_ins_and_the_model_is_told() {
         ["tls.key", "deploy"].iter().for_each(|name| rig.write(name, PRIVATE_KEY));
         rig.write("config/values", format!("TOKEN={SECRET}"));
         symlink("config/values", rig.work.join("prod.env")).unwrap();
+        rig.sh("ln .env second-name");
         let results = rig.run_scripts(
             &[
                 ". ./.env; echo $PORT $DB_PASSWORD",
