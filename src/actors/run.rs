@@ -14,7 +14,7 @@ use super::{agent, dispatcher, jobs, local_model, reminders, summariser, tool_ru
 use crate::config::{Config, Environment};
 use crate::control::bell;
 use crate::journal::{self, Guard, Log, SessionInfo, Signal};
-use crate::messages::{AgentId, Entry, Event, Outcome, Role, StopCause};
+use crate::messages::{AgentId, Entry, Event, Outcome, Role, StopCause, Timestamp};
 use crate::providers::Models;
 use crate::sandbox::{Keepers, Sandbox, Wall, make_room_for_agents};
 use crate::tools::{Library, Workbench};
@@ -73,6 +73,7 @@ impl Stage {
         let (watched, id) = (board.clone(), info.id.clone());
         let bench = Workbench {
             tracker: Tracker::new(journal, &info.id, &sandbox.paths, sandbox.listing.clone(), config.undo)?,
+            began: Timestamp::now(),
             shells: Default::default(),
             log: log.clone(),
             sandbox,

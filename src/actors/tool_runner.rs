@@ -12,9 +12,9 @@ use super::supervision::{Child, Tasks, Worker, panic_message};
 use super::{agent, approval};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Effect, Entry, ShellState, ToolCall, ToolResult, Toolset};
+use crate::messages::{AgentId, CallId, Effect, Entry, Grant, ShellState, ToolCall, ToolResult, Toolset};
 use crate::skills::allowed;
-use crate::tools::{self, Answer, Call, KnownFiles, Problem, Ruling, Standing};
+use crate::tools::{self, Answer, Call, KnownFiles, Prepared, Problem, Ruling, Standing};
 
 pub enum Message {
     /// May be sent any number of times for one call.
@@ -116,7 +116,9 @@ async fn run(
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
     let was_sound = prepared.is_ok();
     let (bench, id) = (session.bench.clone(), call.id.clone());
-    let permit = bench.sandbox.permit(&[]).into();
+    let line = prepared.as_ref().ok().and_then(Prepared::line).unwrap_or_default().to_owned();
+    let permit_with = |grants: &[Grant]| Arc::new(session.bench.sandbox.permit(grants).for_line(&line));
+    let permit = permit_with(&[]);
     let mut context =
         Call { bench, agent: agent.clone(), id, permit, known_files, shell, result_chars, standing };
     // The first look at a large workspace takes a while.
@@ -135,7 +137,7 @@ async fn run(
                 let leave = approval::obtain(session, &agent, request).await?;
                 activity = session.meter.begin(false);
                 session.board.pulses.excuse(agent.as_str(), &step);
-                context.permit = session.bench.sandbox.permit(&grants).into();
+                context.permit = permit_with(&grants);
                 prepared = leave.and(prepared);
             }
             Err(Problem::Journal(error)) => return Err(error),

@@ -17,6 +17,8 @@ const SECRET_ENDINGS: &[&str] = &["password", "passwd", "secret", "secrets", "to
 /// A name that ends in one of these words is about a secret, and is not one.
 const HARMLESS_ENDINGS: &str = "path file dir host port name user username email domain type mode method provider \
     driver algorithm ttl timeout expiry expiration length size limit enabled required helper store backend sock prefix";
+/// Before the word "key", these name something that opens nothing.
+const ORDINARY_KEYS: &str = "sort partition primary foreign cache routing group queue public";
 /// How the tokens of well-known services begin.
 const TOKEN_PREFIXES: &str = "sk- sk_live_ sk_test_ rk_live_ whsec_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xoxb- \
                               xoxp- xapp- AKIA ASIA AIza npm_ pypi- hf_ dop_v1_ shpat_ eyJ";
@@ -99,7 +101,10 @@ fn is_secret_name(name: &str, value: &str) -> bool {
     // In `SALT_ROUNDS=10` or `TOKEN_LIFETIME=30d`, the number is no secret.
     let is_amount = value.len() <= 6 && value.trim_end_matches(char::is_alphabetic).parse::<u32>().is_ok();
     let telling = if is_amount { &words[words.len().saturating_sub(1)..] } else { &words };
-    telling.iter().any(is_secret) && !words.last().is_some_and(|last| is_in(HARMLESS_ENDINGS, last))
+    let is_ordinary_key = matches!(words[..], [.., kind, "key"] if is_in(ORDINARY_KEYS, kind));
+    !is_ordinary_key
+        && telling.iter().any(is_secret)
+        && !words.last().is_some_and(|last| is_in(HARMLESS_ENDINGS, last))
 }
 
 /// Nothing, a switch, a path, or a reference to another variable.

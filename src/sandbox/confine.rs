@@ -109,7 +109,12 @@ impl Sandbox {
         let named_roots = paths.roots.read.iter().filter(|root| !is_under(root, &paths.listed()));
         let in_roots: Vec<_> = named_roots.flat_map(|root| stand_ins::directly_in(root, false)).collect();
         let stand_ins = self.stand_ins();
-        let listed = stand_ins.files().iter().map(|(path, contents)| (path.as_path(), contents.as_slice()));
+        let exclude_files = stand_ins.exclude_files();
+        let listed = stand_ins
+            .files()
+            .iter()
+            .chain(&exclude_files)
+            .map(|(path, contents)| (path.as_path(), contents.as_slice()));
         let in_roots = in_roots.iter().map(|(path, redacted)| (path.as_path(), redacted.contents.as_slice()));
         View::plan(
             paths,

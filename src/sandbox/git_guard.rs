@@ -16,7 +16,7 @@ use super::private_home::remove_tree;
 use super::{Confinement, git_settings, links, write_privately};
 use crate::config::Home;
 use crate::messages::Timestamp;
-use crate::workspace::git::{self, Settings};
+use crate::workspace::git::{self, Index, ObjectStore, Settings, references};
 use crate::workspace::{Listing, Status, read_plainly};
 
 const SETTINGS_FILES: [&str; 2] = ["config", "config.worktree"];
@@ -34,9 +34,18 @@ type Files = BTreeMap<PathBuf, Contents>;
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     repositories: Vec<Repository>,
-    /// Hooks and settings in the work tree, which a repository's settings or hooks lead to. Each is with that
-    /// repository's folder.
-    referenced: BTreeMap<PathBuf, (PathBuf, Files)>,
+    /// Hooks and settings in the work tree, which a repository's settings or hooks lead to.
+    referenced: BTreeMap<PathBuf, Referenced>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Referenced {
+    /// The git folder of the repository that refers to it.
+    repository: PathBuf,
+    files: Files,
+    /// A checkout may put back what was there, or in the history of these commits, before the run's first command.
+    first_files: Files,
+    first_commits: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,11 +71,21 @@ pub struct GitGuard<B = Baseline> {
 }
 
 impl Baseline {
-    pub fn take(listing: &Listing, paths: &Confinement) -> Self {
+    /// `last` is the run's baseline before this one.
+    pub fn take(listing: &Listing, paths: &Confinement, last: Option<&Self>) -> Self {
         let (mut repositories, mut referenced) = (Vec::new(), BTreeMap::new());
         for folder in listing.git_folders() {
             for place in referenced_by(&folder, paths) {
-                referenced.insert(place.clone(), (folder.clone(), read_tree(&place)));
+                let files = read_tree(&place);
+                let first = last.and_then(|last| last.referenced.get(&place).cloned()).unwrap_or_else(|| {
+                    Referenced {
+                        repository: folder.clone(),
+                        files: Files::new(),
+                        first_files: files.clone(),
+                        first_commits: references::all(&git::common_folder(&folder)).into_values().collect(),
+                    }
+                });
+                referenced.insert(place, Referenced { files, ..first });
             }
             repositories.push(Repository { inode: inode(&folder), files: read_repository(&folder), folder });
         }
@@ -81,6 +100,40 @@ impl Baseline {
         own.chain(self.referenced.keys().cloned())
             .filter(|path| path.exists() && !path.is_symlink())
             .collect()
+    }
+}
+
+impl Referenced {
+    /// The files as they should be: as before the command, except where it has checked out a version of the user's.
+    fn accepting_checkouts(&self, place: &Path, now: &Files) -> Files {
+        let (mut wanted, commits) =
+            (self.files.clone(), Vec::from_iter(self.first_commits.iter().filter_map(|id| id.parse().ok())));
+        let top = place.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(place);
+        for name in self.files.keys().chain(now.keys()).filter(|name| self.files.get(*name) != now.get(*name))
+        {
+            let path: PathBuf = place.join(name).components().collect();
+            let objects = commits
+                .first()
+                .and_then(|id| ObjectStore::open(&git::common_folder(&self.repository).join("objects"), *id));
+            let versions = objects
+                .map(|objects| objects.versions_of(path.strip_prefix(top).unwrap_or(&path), &commits))
+                .unwrap_or_default();
+            match now.get(name) {
+                Some(new @ Contents::File { bytes, .. })
+                    if self.first_files.get(name) == Some(new)
+                        || versions.iter().any(|blob| git::is_blob_of(*blob, bytes)) =>
+                {
+                    wanted.insert(name.clone(), new.clone());
+                }
+                None if !versions.is_empty()
+                    && Index::of_work_tree(top).is_some_and(|index| index.blob(&path).is_none()) =>
+                {
+                    wanted.remove(name);
+                }
+                _ => {}
+            }
+        }
+        wanted
     }
 }
 
@@ -121,12 +174,12 @@ impl GitGuard {
                 taken_back.extend(self.restore(&folder, &before, &read_repository(&folder)));
             }
         }
-        for (place, (repository, before)) in &self.baseline.referenced {
-            // With its repository, as when a clone is deleted, a folder of hooks goes rightly.
-            if repository.exists() {
-                self.remove_links_above(place);
-                taken_back.extend(self.restore(place, before, &read_tree(place)));
-            }
+        // With its repository, as when a clone is deleted, a folder of hooks goes rightly.
+        for (place, referenced) in self.baseline.referenced.iter().filter(|(_, own)| own.repository.exists())
+        {
+            self.remove_links_above(place);
+            let now = read_tree(place);
+            taken_back.extend(self.restore(place, &referenced.accepting_checkouts(place, &now), &now));
         }
         taken_back
     }

@@ -6,7 +6,7 @@ use crate::workspace::git::{Setting, Settings};
 
 /// Git has too many settings that name a program to list those, so this lists the ones that cannot.
 const HARMLESS_SECTIONS: &str =
-    "user author committer color advice rerere index status log column feature pack";
+    "user author committer color advice rerere index status log column feature pack grep blame";
 const HARMLESS_KEYS: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase \
     core.precomposeunicode core.symlinks core.autocrlf core.eol core.safecrlf core.quotepath core.abbrev \
     core.whitespace core.commentchar core.compression core.untrackedcache core.longpaths core.sparsecheckout \
@@ -18,7 +18,8 @@ const HARMLESS_KEYS: &str = "core.repositoryformatversion core.filemode core.bar
     extensions.relativeworktrees init.defaultbranch pull.rebase pull.ff push.default push.autosetupremote \
     push.followtags fetch.prune commit.gpgsign commit.verbose tag.gpgsign tag.sort merge.ff merge.conflictstyle \
     rebase.autostash rebase.autosquash rebase.updaterefs diff.renames diff.algorithm diff.colormoved gc.auto \
-    maintenance.auto blame.ignorerevsfile lfs.repositoryformatversion lfs.access";
+    maintenance.auto diff.noprefix diff.context diff.mnemonicprefix core.excludesfile commit.template \
+    receive.denycurrentbranch lfs.repositoryformatversion lfs.access";
 
 /// What a settings file should hold, given what it held before a command and what it holds now, and the settings
 /// that this takes back. `None` if it can stay as it is.

@@ -33,7 +33,7 @@ const HINTS: &[Hint] = &[
     Hint {
         applies: |sandbox| sandbox.wall.is_enforced(),
         signs: "could not read username|host key verification failed|couldn't load public key|gpg failed to sign|\
-                (publickey|unable to locate credentials|auth login|not logged in|unauthorized|authentication failed|\
+                (publickey|unable to locate credentials|auth login|not logged in|401 unauthorized|401: unauthorized|error 401|authentication failed|\
                 proxy authentication|eneedauth|invalid api key|incorrect api key",
         text: "In the sandbox a command has no credentials, and those in .env are stand-ins. Ask the user for just \
                what it needs, as in needs: [\".env\", \"~/.aws\", \"$API_TOKEN\"], or use outside_sandbox.",
@@ -84,6 +84,13 @@ impl Sandbox {
             notes.push(format!(
                 "Secret values such as {STAND_IN}… are stand-ins, and their files are read-only. For the real ones, \
                  name the file in needs."
+            ));
+        }
+        let spoilt = std::mem::take(&mut self.stand_ins().spoilt);
+        if !spoilt.is_empty() {
+            notes.push(format!(
+                "{} now holds stand-ins, and not the user's real values.",
+                paths.show_some(&spoilt)
             ));
         }
         notes.extend(self.withheld_note(permit, |name| {

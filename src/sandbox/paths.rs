@@ -122,7 +122,10 @@ impl Confinement {
         };
         if real.to_str().is_none() {
             Err(Refusal::NotUtf8(path.to_owned()))
-        } else if self.is_secret(&real) || is_secret_alias() {
+        } else if self.is_secret(&real)
+            || is_secret_alias()
+            || (access == Access::Write && self.is_granted_read_only(&real))
+        {
             Err(Refusal::Secret(path.to_owned(), access))
         } else if access == Access::Write && is_guarded_for_git() && git_guard::is_run_by_git(&real, self) {
             Err(Refusal::Hook(path.to_owned()))

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{fs, io};
 
 use super::git_guard::{Baseline, GitGuard};
 use super::paths::is_under;
 use super::stand_ins::{self, Author, StandIns};
 use super::surroundings::Surroundings;
-use super::{Confinement, Grants, Hatch, PrivateHome, Wall, cage, links, places};
+use super::{Confinement, Grants, Hatch, PrivateHome, Wall, cage, links, places, shell};
 use crate::config::{Config, Environment, Home, Secrets};
 use crate::messages::{Gap, Grant, SandboxTerms, SessionId};
 use crate::workspace::{Listing, MAX_ENTRIES, git};
@@ -34,7 +34,7 @@ pub struct Sandbox {
     pub(super) has_told_of_stand_ins: AtomicBool,
     stand_ins: Mutex<StandIns>,
     /// Commands that overlap share one, or the later would take what the earlier has planted for the user's.
-    git_baseline: Mutex<Weak<Baseline>>,
+    git_baseline: Mutex<Option<Arc<Baseline>>>,
 }
 
 /// What one call may reach: the session's roots, and what the user has granted.
@@ -50,6 +50,13 @@ pub struct GitWatch(Arc<Baseline>);
 impl Permit {
     pub fn allows(&self, grant: &Grant) -> bool {
         self.grants.contains(grant)
+    }
+
+    /// In a sub-folder, git would otherwise switch the branch and leave the other folders as they were.
+    pub fn for_line(self, line: &str) -> Self {
+        let top =
+            self.paths.rest_of_repository().filter(|_| shell::changes_work_tree(line)).map(Path::to_owned);
+        Self { paths: top.iter().fold(self.paths, |paths, top| paths.writing(top)), ..self }
     }
 
     /// Whether something has been opened for this call in particular.
@@ -176,9 +183,10 @@ impl Sandbox {
             return None;
         }
         let mut shared = self.git_baseline.lock().unwrap_or_else(PoisonError::into_inner);
-        let baseline =
-            shared.upgrade().unwrap_or_else(|| Arc::new(Baseline::take(&self.listing, &permit.paths)));
-        *shared = Arc::downgrade(&baseline);
+        let in_use = shared.as_ref().filter(|last| Arc::strong_count(last) > 1).cloned();
+        let baseline = in_use
+            .unwrap_or_else(|| Arc::new(Baseline::take(&self.listing, &permit.paths, shared.as_deref())));
+        *shared = Some(baseline.clone());
         Some(GitWatch(baseline))
     }
 

@@ -11,6 +11,18 @@ use crate::workspace::Listing;
 use crate::workspace::git::{self, Repository};
 
 impl Confinement {
+    /// Whether this place or a part of it lies in a writable root.
+    pub fn may_change(&self, place: &Path) -> bool {
+        self.roots.write.iter().any(|root| place.starts_with(root) || root.starts_with(place))
+    }
+
+    /// Whether an approval has opened this secret file of the workspace to be read, and no more.
+    pub(super) fn is_granted_read_only(&self, real: &Path) -> bool {
+        self.granted.iter().any(|path| path == real)
+            && self.roots.write.iter().all(|root| root != real)
+            && real.is_file()
+    }
+
     /// In a sub-folder or a linked worktree, opens the rest of the work tree for reading, and git's folder for commits.
     pub(super) fn with_repository(mut self) -> Self {
         // A repository of dotfiles must not open the home folder.
@@ -58,11 +70,12 @@ impl Confinement {
     pub fn is_open_to_commands(&self, real: &Path, access: Access) -> bool {
         let is_reachable =
             self.check_roots("", real, access).is_ok() || (access == Access::Read && self.is_around(real));
+        let is_read_only = access == Access::Write && self.is_granted_read_only(real);
         let has_stand_in =
             self.is_secret(real) || (self.places().stand_ins.contains_key(real) && !self.is_opened(real));
         let is_guarded =
             || access == Access::Write && !self.opens_git_file(real) && git_guard::is_run_by_git(real, self);
-        is_reachable && !self.is_closed(real) && !has_stand_in && !is_guarded()
+        is_reachable && !self.is_closed(real) && !is_read_only && !has_stand_in && !is_guarded()
     }
 
     /// No approval opens hakase's home, where the grants themselves are, or what the user has denied.

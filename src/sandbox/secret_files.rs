@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::config::secret_values::{evident_secrets, random_parts, secret_parts};
+use crate::documents::TextFile;
 use crate::workspace::{Status, read_plainly};
 
 /// How every stand-in that is long enough begins.
 pub const STAND_IN: &str = "StandIn0";
 
+const ENVIRONMENT_NAMES: &[&str] = &[".flaskenv", "env.local", "env.production", "env.development"];
 const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"];
 const KEY_ENDINGS: &[&str] = &["pem", "key", "p12", "pfx", "ppk", "jks", "keystore", "kdbx"];
 const CREDENTIAL_NAMES: &[&str] =
@@ -86,14 +88,14 @@ fn redact_as(named: Option<Kind>, path: &Path, status: &Status) -> Option<Redact
     match named {
         Some(Kind::Key) if is_public => None,
         Some(Kind::Key) => Some(redact_whole(&text)),
-        Some(kind) => redact(&text, kind),
+        Some(kind) => redact_encoded(&bytes, kind),
         None => is_private_key(&text).then(|| redact_whole(&text)),
     }
 }
 
 /// For a tool's settings, whatever their file is called. `None` if they hold no secret.
 pub fn redact_settings(path: &Path) -> Option<Redacted> {
-    redact(&encoding_rs::UTF_8.decode(&read_plainly(path, MAX_BYTES).ok()?).0, Kind::Settings)
+    redact_encoded(&read_plainly(path, MAX_BYTES).ok()?, Kind::Settings)
 }
 
 pub fn is_named_like_settings(path: &Path) -> bool {
@@ -106,7 +108,7 @@ fn kind_by_name(path: &Path) -> Option<Kind> {
     let (stem, ending) = name.rsplit_once('.').unwrap_or((&name, ""));
     let is_named_secret = SECRET_STEMS.iter().any(|start| stem.starts_with(start));
     let is_dot_env = name.strip_prefix(".env").is_some_and(|rest| !rest.starts_with(char::is_alphabetic));
-    let kind = if is_dot_env || name.ends_with(".env") {
+    let kind = if is_dot_env || name.ends_with(".env") || ENVIRONMENT_NAMES.contains(&name.as_str()) {
         Kind::Environment
     } else if SETTINGS_NAMES.contains(&name.as_str())
         || matches!(ending, "tfvars" | "tfstate")
@@ -134,6 +136,13 @@ fn is_private_key(text: &str) -> bool {
 fn redact_whole(text: &str) -> Redacted {
     let lines = text.lines().map(str::trim).filter(|line| random_parts(line).next().is_some());
     Redacted { contents: format!("{STAND_IN}\n").into(), values: lines.map(str::to_owned).collect() }
+}
+
+/// The copy has the file's own encoding. What is not text cannot be searched, and is hidden as a whole.
+fn redact_encoded(bytes: &[u8], kind: Kind) -> Option<Redacted> {
+    let Some(file) = TextFile::decode(bytes) else { return Some(redact_whole("")) };
+    let Redacted { contents, values } = redact(file.text(), kind)?;
+    Some(Redacted { contents: file.rewrite(&String::from_utf8_lossy(&contents)).unwrap_or(contents), values })
 }
 
 fn redact(text: &str, kind: Kind) -> Option<Redacted> {
@@ -206,8 +215,11 @@ fn password_like_values(text: &str) -> Vec<Range<usize>> {
         let start = text.len() - rest.len();
         let has = |kind: fn(char) -> bool| value.contains(kind);
         let is_uuid = value.len() == 36 && value.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-        let is_mixed =
-            value.len() >= 8 && has(char::is_uppercase) && has(char::is_lowercase) && has(char::is_numeric);
+        let switches =
+            value.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
+        // `MyApp2024` is a name, and `Tr0ub4dor` is not.
+        let is_scrambled = switches.count() >= 3 || value.contains(['!', '#', '%', '&', '*']);
+        let is_mixed = value.len() >= 8 && has(char::is_uppercase) && has(char::is_lowercase) && is_scrambled;
         let login = value
             .rsplit_once('@')
             .and_then(|(login, _)| login.split_once(':'))
@@ -230,7 +242,9 @@ fn stray_lines(text: &str) -> Vec<Range<usize>> {
     let (mut stray, mut start) = (Vec::new(), 0);
     for line in text.split_inclusive('\n') {
         let words = line.trim_end().trim_end_matches(['"', '\'']);
-        if !words.trim().is_empty() && !words.contains('=') && !words.trim_start().starts_with('#') {
+        // A line of the shell, or a variable's name alone, is no secret.
+        let is_one_word = !words.trim().contains([' ', '=']) && words.contains(char::is_lowercase);
+        if is_one_word && words.len() >= 8 && !words.trim_start().starts_with('#') {
             stray.push(start..start + words.len());
         }
         start += line.len();
@@ -285,7 +299,7 @@ mod tests {
 
     #[test]
     fn an_environment_file_keeps_all_but_its_secrets() {
-        let kept = "PORT=3000\r\nAPP_NAME=\"My Shop\"\nAPI=http://localhost:8080/v1\nKEY_PATH=./k\n# note\nEMPTY_KEY=\n";
+        let kept = "PORT=3000\r\nAPP_NAME=\"My Shop\"\nAPI=http://localhost:8080/v1\nKEY_PATH=./k\n# note\nEMPTY_KEY=\nset -a\nDEBUG\nA=MyApp2024\nSORT_KEY=name\n";
         assert_eq!(shown(kept, Kind::Environment), kept);
         for (line, expected) in [
             ("export DB_PASS = 'two words' # old\r\n", "export DB_PASS = 'StandIn00' # old\r\n"),

@@ -56,6 +56,20 @@ pub fn commands(line: &str) -> Vec<Simple> {
     found
 }
 
+/// Whether a line has git check files out, which it does all over the work tree. Hooks do so around a commit.
+pub fn changes_work_tree(line: &str) -> bool {
+    const VERBS: &str = "checkout switch stash pull merge rebase reset cherry-pick revert bisect am";
+    let commands = commands(line);
+    let has_verb = |verbs: &str| {
+        let of_git = commands.iter().filter(|command| command.program() == "git");
+        let mut first_words =
+            of_git.filter_map(|command| command.arguments().iter().find(|word| !word.starts_with('-')));
+        first_words.any(|word| verbs.split(' ').any(|verb| verb == word))
+    };
+    has_verb(VERBS)
+        || (has_verb("commit") && commands.iter().all(|command| matches!(command.program(), "git" | "cd")))
+}
+
 /// A word that the shell reads as exactly this text.
 pub fn quote(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,+@".contains(c);

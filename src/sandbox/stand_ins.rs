@@ -22,6 +22,10 @@ const MAX_NAMES: usize = 500;
 pub struct StandIns {
     /// What commands see of each of the user's secret files.
     files: BTreeMap<PathBuf, Vec<u8>>,
+    /// Those that git would add, each with the top of its work tree.
+    unignored: BTreeMap<PathBuf, PathBuf>,
+    /// The secret files that a command has written stand-ins into, and that the model is yet to hear of.
+    pub spoilt: Vec<PathBuf>,
     /// The links with a secret file's name.
     links: BTreeSet<PathBuf>,
     /// The contents that have been the user's, so that moving a file does not make it the agent's.
@@ -52,6 +56,21 @@ impl StandIns {
         &self.files
     }
 
+    /// What commands see of each repository's `info/exclude`, so that `git add -A` and `git stash -u` pass stand-ins by.
+    pub fn exclude_files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let mut files = BTreeMap::new();
+        for (path, top) in &self.unignored {
+            let file = git::folder_of(top).map(|folder| git::common_folder(&folder).join("info/exclude"));
+            let Some((own, file)) = file.and_then(|file| Some((read_plainly(&file, MAX_BYTES).ok()?, file)))
+            else {
+                continue;
+            };
+            let name = path.strip_prefix(top).unwrap_or(path).to_string_lossy().replace('[', r"\[");
+            files.entry(file).or_insert(own).extend(format!("\n/{name}\n").bytes());
+        }
+        files
+    }
+
     /// Takes in what has changed on disk, and adds the values that it finds to `secrets`.
     pub fn refresh(&mut self, listing: &Listing, paths: &Confinement, secrets: &Secrets, author: Author) {
         let update = listing.update(Reader::Sandbox);
@@ -67,6 +86,7 @@ impl StandIns {
             }
             was_covered.extend(self.files.remove_entry(&path).map(|(path, _)| path));
             self.links.remove(&path);
+            self.unignored.remove(&path);
             match entry {
                 Some(entry)
                     if entry.status.kind() == FileType::Symlink
@@ -89,6 +109,9 @@ impl StandIns {
         for (path, redacted) in found {
             let contents = read_plainly(&path, MAX_BYTES).unwrap_or_default();
             let digest = Digest::of(&contents);
+            if !update.is_whole && String::from_utf8_lossy(&contents).contains(secret_files::STAND_IN) {
+                self.spoilt.push(path.clone());
+            }
             let is_known_as_users = was_covered.contains(&path) || self.users_contents.contains(&digest);
             if !is_known_as_users && author.may_have_written(&path, &redacted) {
                 paths.mark_as_agents(&digest);
@@ -105,6 +128,12 @@ impl StandIns {
                 continue;
             }
             secrets.add(redacted.values);
+            let top = path.ancestors().find(|folder| folder.join(".git").exists());
+            if let Some(top) = top
+                .filter(|_| staged.is_none() && !git::is_in_git_folder(&path) && !listing.is_ignored(&path))
+            {
+                self.unignored.insert(path.clone(), top.to_owned());
+            }
             // A tracked file looks unedited, so that no commit takes the stand-ins in.
             let committed = index
                 .zip(staged)

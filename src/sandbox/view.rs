@@ -146,7 +146,9 @@ impl View {
         let outside =
             paths.places().stand_ins.iter().map(|(path, contents)| (path.as_path(), contents.as_slice()));
         for (path, contents) in outside.chain(protections.stand_ins.iter().copied()) {
-            if self.shows_real(path) && !paths.is_opened(path) {
+            if self.shows_real(path) && paths.is_granted_read_only(path) {
+                self.mounts.insert(path.to_owned(), Mount::ReadOnly(path.to_owned()));
+            } else if self.shows_real(path) && !paths.is_opened(path) {
                 self.mounts.insert(path.to_owned(), Mount::Cover(stand_ins::store(&folder, contents)?));
             }
         }

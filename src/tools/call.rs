@@ -10,7 +10,7 @@ use crate::config::Secrets;
 use crate::journal::{self, Log, Selection};
 use crate::mcp::Servers;
 use crate::messages::{
-    AgentId, CallId, Digest, Effect, Entry, Pin, Restriction, Role, ShellState, ToolResult,
+    AgentId, CallId, Digest, Effect, Entry, Pin, Restriction, Role, ShellState, Timestamp, ToolResult,
 };
 use crate::sandbox::{Confinement, Keepers, Permit, Refusal, Sandbox, write_atomically};
 use crate::undo::{Scope, Tracker};
@@ -28,6 +28,8 @@ type Progress = Box<dyn Fn(&AgentId, String) + Send + Sync>;
 /// What the tools of one session share.
 pub struct Workbench {
     pub log: Log,
+    /// When this run began.
+    pub began: Timestamp,
     pub sandbox: Sandbox,
     pub keepers: Keepers,
     pub secrets: Secrets,

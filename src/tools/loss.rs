@@ -12,7 +12,7 @@ use super::{Call, Problem};
 use crate::messages::text::clip;
 use crate::sandbox::shell::{self, Simple};
 use crate::sandbox::{Exit, Job, Network};
-use crate::workspace::{git, is_named_like_build_output};
+use crate::workspace::{Status, git, is_named_like_build_output};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
 /// Git's own options that take the next word.
@@ -24,11 +24,13 @@ enum Threat {
     Edits(Vec<String>),
     /// To what `git clean` would remove with these arguments.
     Untracked(Vec<String>),
-    /// To the commits that `git rev-list` finds with these arguments.
+    /// To the commits that `git log` finds with these arguments.
     Commits(Vec<String>),
     Stashes,
     /// To the repository at this path.
     Repository(PathBuf),
+    /// To the worktree at this path.
+    Worktree(String),
     History,
 }
 
@@ -56,6 +58,7 @@ pub async fn assess(call: &Call, line: &str, may_probe: bool) -> Result<Option<S
 /// Each with the command that makes it, and the folder in which that runs.
 fn threats(line: &str, workspace: &Path) -> Vec<(String, PathBuf, Threat)> {
     let (mut found, mut folder) = (Vec::new(), workspace.to_owned());
+    let mut has_stashed = false;
     let enter = |folder: &Path, target: &str| {
         // Where only the shell knows the folder, the present one is the best guess.
         let next = if target.contains('$') { folder.to_owned() } else { folder.join(target) };
@@ -80,7 +83,11 @@ fn threats(line: &str, workspace: &Path) -> Vec<(String, PathBuf, Threat)> {
                     words =
                         rest.get(usize::from(VALUE_OPTIONS.contains(&option.as_str()))..).unwrap_or_default();
                 }
-                words.split_first().map(|(verb, arguments)| git_threats(verb, arguments)).unwrap_or_default()
+                let Some((verb, arguments)) = words.split_first() else { continue };
+                let threats = git_threats(verb, arguments, has_stashed);
+                has_stashed |= verb == "stash"
+                    && arguments.first().is_none_or(|word| word.starts_with('-') || word == "push");
+                threats
             }
             _ => continue,
         };
@@ -89,12 +96,18 @@ fn threats(line: &str, workspace: &Path) -> Vec<(String, PathBuf, Threat)> {
     found
 }
 
-fn git_threats(verb: &str, arguments: &[String]) -> Vec<Threat> {
+/// `has_stashed` if the same line has run `git stash` before.
+fn git_threats(verb: &str, arguments: &[String], has_stashed: bool) -> Vec<Threat> {
     let has = |long: &str, short: char| has_option(arguments, long, short);
     let has_long = |long: &str| arguments.iter().any(|word| word == long);
     let operands: Vec<String> = arguments.iter().filter(|word| !word.starts_with('-')).cloned().collect();
     let first = operands.first().map_or("", String::as_str);
     let words = |text: String| text.split(' ').map(str::to_owned).collect();
+    let resets_branch = match verb {
+        "checkout" => has("-B", 'B'),
+        "switch" => has("--force-create", 'C'),
+        _ => has("--force", 'f') && !has("--delete", 'd') && !has("-D", 'D'),
+    };
     let threat = match verb {
         _ if has_long("--help") || has_long("--dry-run") => return Vec::new(),
         "reset" if has_long("--hard") && first.is_empty() => Threat::Edits(Vec::new()),
@@ -104,16 +117,25 @@ fn git_threats(verb: &str, arguments: &[String]) -> Vec<Threat> {
                 Threat::Commits(words(format!("HEAD --not {first} --remotes"))),
             ];
         }
+        "checkout" | "switch" | "branch" if resets_branch => {
+            let start = operands.get(1).map_or("HEAD", String::as_str);
+            Threat::Commits(words(format!(
+                "{first} --not {start} --exclude={first} --branches --remotes --tags"
+            )))
+        }
         "checkout" | "switch" if has("--force", 'f') || has_long("--discard-changes") => {
             Threat::Edits(Vec::new())
         }
         "checkout" | "restore" if has_long("--ours") || has_long("--theirs") || operands.is_empty() => {
             return Vec::new();
         }
-        "checkout" if !has("--orphan", 'b') && !has("--detach", 'B') => Threat::Edits(operands),
+        "checkout" if !has("--orphan", 'b') => Threat::Edits(operands),
         "restore" if !has("--staged", 'S') || has("--worktree", 'W') => Threat::Edits(operands),
         "rm" if has("--force", 'f') && !has_long("--cached") => Threat::Edits(operands),
         "clean" if has("--force", 'f') && !has("--dry-run", 'n') => Threat::Untracked(arguments.to_vec()),
+        "stash" if matches!(first, "drop" | "clear") && has_stashed => {
+            return vec![Threat::Stashes, Threat::Edits(Vec::new())];
+        }
         "stash" if matches!(first, "drop" | "clear") => Threat::Stashes,
         "branch" if has("-D", 'D') || (has("--delete", 'd') && has("--force", 'f')) => {
             let only_there =
@@ -123,7 +145,9 @@ fn git_threats(verb: &str, arguments: &[String]) -> Vec<Threat> {
         "reflog" if matches!(first, "expire" | "delete") => Threat::History,
         "gc" if has_long("--prune=now") || has_long("--prune=all") => Threat::History,
         "update-ref" if has("-d", 'd') => Threat::History,
-        "worktree" if first == "remove" && has("--force", 'f') => Threat::History,
+        "worktree" if first == "remove" && has("--force", 'f') => {
+            Threat::Worktree(operands.last().cloned().unwrap_or_default())
+        }
         "filter-branch" | "filter-repo" => Threat::History,
         _ => return Vec::new(),
     };
@@ -181,9 +205,22 @@ impl Probe<'_> {
                 let is_followed = self.call.paths().followed().iter().any(|root| real.starts_with(root));
                 users(vec![real]).filter(|_| is_followed).map(|name| format!("the history in {name}"))
             }
-            Threat::Stashes => self.git("stash list", &[]).await.map(|_| "stashed work".to_owned()),
+            Threat::Worktree(path) => {
+                let real = self
+                    .folder
+                    .join(path)
+                    .canonicalize()
+                    .ok()
+                    .filter(|real| self.call.paths().may_change(real))?;
+                users(vec![real]).map(|name| format!("the worktree {name}"))
+            }
+            Threat::Stashes => {
+                let is_users =
+                    self.holds_users_work(&["--walk-reflogs".to_owned(), "refs/stash".to_owned()]).await;
+                is_users.then(|| "stashed work".to_owned())
+            }
             Threat::Commits(range) => {
-                self.git("rev-list -1", &range).await.map(|_| "commits that no other branch has".to_owned())
+                self.holds_users_work(&range).await.then(|| "commits that no other branch has".to_owned())
             }
             Threat::Edits(paths) => {
                 let top = self.folder.ancestors().find(|folder| folder.join(".git").exists())?;
@@ -206,6 +243,28 @@ impl Probe<'_> {
                     .map(|names| format!("the untracked {names}"))
             }
         }
+    }
+
+    /// Whether any of these commits is older than the run, or changes a file that holds more than the agent's work.
+    async fn holds_users_work(&self, range: &[String]) -> bool {
+        let Some(log) = self.git("log -m --name-only --no-relative --format=/%H", range).await else {
+            return false;
+        };
+        let Some(top) = self.folder.ancestors().find(|folder| folder.join(".git").exists()) else {
+            return true;
+        };
+        let objects =
+            git::folder_of(top).map(|folder| git::common_folder(&folder).join("objects")).unwrap_or_default();
+        // A new commit is a loose object, whose file tells when it was made.
+        let is_new = |commit: &str| {
+            let file = commit
+                .split_at_checked(2)
+                .and_then(|(folder, name)| Status::at(&objects.join(folder).join(name)));
+            file.is_some_and(|file| file.born.0 >= self.call.bench.began.0)
+        };
+        let is_agents =
+            |line: &str| line.strip_prefix('/').map_or_else(|| self.agents.contains(&top.join(line)), is_new);
+        !log.lines().filter(|line| !line.is_empty()).all(is_agents)
     }
 
     /// What git prints, or `None` if that is nothing or if it fails, as the command itself then would.

@@ -136,6 +136,13 @@ pub struct Prepared {
     pub run: Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Answer, Problem>> + Send + Sync>,
 }
 
+impl Prepared {
+    /// What it gives to a shell, if anything.
+    pub fn line(&self) -> Option<&str> {
+        self.command.as_ref().map(|command| command.line.as_str())
+    }
+}
+
 pub fn specs(toolsets: &[Toolset]) -> Vec<ToolSpec> {
     let is_given = |tool: &&Listing| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
     TOOLS.iter().filter(is_given).map(|tool| (tool.spec)()).collect()

@@ -136,7 +136,7 @@ impl Call {
     /// The files that undo could not restore, and that the user has not opened all the same.
     pub(super) fn uncopied(&self) -> Vec<PathBuf> {
         let mut places = self.bench.tracker.unprotected().uncopied;
-        places.retain(|place| !self.permit.opens_for_writing(place));
+        places.retain(|place| self.paths().may_change(place) && !self.permit.opens_for_writing(place));
         places
     }
 

@@ -1,22 +1,23 @@
 //! Decides which calls a difference belongs to.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::references;
 use super::scan::Difference;
 use super::version::is_about_folder;
 use crate::journal::Result;
-use crate::journal::snapshots::{Ledger, StoredWatch};
+use crate::journal::snapshots::{Change, Ledger, StoredWatch};
 use crate::messages::Timestamp;
-use crate::sandbox::is_locked;
+use crate::sandbox::{is_locked, shell};
 use crate::workspace::git;
 
 /// How long the write of a file tool that a crash cut off may have taken.
 const WRITE_TIME: Duration = Duration::from_secs(2);
-/// The new files of a job that has just begun are its own. Later, the user may well be at work beside it.
-const YOUNG_JOB: Duration = Duration::from_secs(60);
 
 /// What a call may change.
 #[derive(Serialize, Deserialize)]
@@ -71,6 +72,9 @@ impl Suspect {
                 return is_its.then_some(Claim { strength: u8::MAX, watch, doubt: None });
             }
         };
+        if !scene.is_within_reach(change, text) {
+            return None;
+        }
         // People go on committing while a server runs.
         if is_job && git::is_in_git_folder(&change.path) && change.after.is_some() && !text.contains("git") {
             return None;
@@ -79,11 +83,9 @@ impl Suspect {
         let words = || text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
         let named = change.path.iter().filter(|part| words().any(|word| *part == word)).count();
         let is_named = named == change.path.iter().count();
-        let is_young = scene.since.0 <= watch.since.0 && at.since(watch.since) < YOUNG_JOB;
         let doubt = match (is_in_time, &change.before, &change.after) {
             (false, _, Some(_)) => return None,
             (false, ..) if named == 0 => Some("you may have deleted it yourself"),
-            (true, None, _) if is_young => None,
             (true, ..) if is_job && !is_named => Some("it changed while a job ran, and may be your work"),
             _ => None,
         };
@@ -98,10 +100,30 @@ struct Claim<'a> {
     doubt: Option<&'static str>,
 }
 
+/// Where a command could have made a change.
 pub struct Scene<'a> {
-    pub workspace: &'a Path,
-    /// When this run began.
-    pub since: Timestamp,
+    workspace: &'a Path,
+    rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>,
+    of_other_worktrees: OnceCell<BTreeSet<PathBuf>>,
+}
+
+impl<'a> Scene<'a> {
+    /// `rest_of_repository` is the top of the work tree, with the places in it that any command can write.
+    pub fn new(workspace: &'a Path, rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>) -> Self {
+        Self { workspace, rest_of_repository, of_other_worktrees: OnceCell::new() }
+    }
+
+    /// Other agents and people work beside a command in the same repository, and their changes are not its own.
+    fn is_within_reach(&self, change: &Change, text: &str) -> bool {
+        let path = self.workspace.join(&change.path);
+        let is_in_rest = self.rest_of_repository.is_some_and(|(top, writable)| {
+            path.starts_with(top) && !writable.iter().any(|root| path.starts_with(root))
+        });
+        let others =
+            || self.of_other_worktrees.get_or_init(|| references::of_other_worktrees(self.workspace));
+        let is_others = change.after.is_some() && git::is_in_git_folder(&path) && others().contains(&path);
+        !is_others && (!is_in_rest || shell::changes_work_tree(text))
+    }
 }
 
 /// Records each difference for the likeliest of the calls that could have made it. The rest are the user's.
@@ -118,7 +140,8 @@ pub fn assign(
         for Claim { watch, doubt, .. } in claims.iter().filter(|claim| Some(claim.strength) == best) {
             if !sessions.contains(&&watch.session) {
                 sessions.push(&watch.session);
-                ledger.add_change(&watch.session, change, change.doubt.as_deref().or(*doubt))?;
+                let doubt = change.doubt.as_deref().or(*doubt).or(interleaving(ledger, watch, change)?);
+                ledger.add_change(&watch.session, change, doubt)?;
             }
             if difference.is_noteworthy && !is_about_folder(change) {
                 ledger.credit(&watch.call, &change.path)?;
@@ -126,4 +149,15 @@ pub fn assign(
         }
     }
     Ok(())
+}
+
+/// If the user has committed between two of the turn's commits, the later alone must not be taken back.
+fn interleaving(ledger: &Ledger, watch: &StoredWatch, change: &Change) -> Result<Option<&'static str>> {
+    if !change.path.ends_with("logs/HEAD") {
+        return Ok(None);
+    }
+    let earlier = ledger.change(&watch.session, &change.path)?;
+    let is_interleaved =
+        earlier.is_some_and(|earlier| earlier.after != change.before || earlier.doubt.is_some());
+    Ok(is_interleaved.then_some("you used the repository during the turn"))
 }

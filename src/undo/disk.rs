@@ -10,6 +10,7 @@ use std::path::Path;
 use rustix::fs::FileType;
 
 use crate::config::Home;
+use crate::workspace::git::references;
 use crate::workspace::{Status, kind_of};
 
 const DRAFT: &str = ".hakase-undo.tmp";
@@ -61,6 +62,14 @@ pub fn clear(path: &Path) -> io::Result<()> {
         Some(FileType::Directory) => fs::remove_dir(path),
         Some(_) => fs::remove_file(path),
     }
+}
+
+pub fn remove_packed_reference(path: &Path) -> io::Result<()> {
+    let Some((folder, rest)) = references::folder_of(path).zip(references::packed_without(path)) else {
+        return Ok(());
+    };
+    let file = folder.join(references::PACKED);
+    restore(&file, rest.as_bytes(), file.symlink_metadata()?.mode())
 }
 
 pub fn restore(path: &Path, mut contents: impl Read, mode: u32) -> io::Result<()> {

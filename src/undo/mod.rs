@@ -9,6 +9,7 @@ mod budget;
 mod capture;
 mod disk;
 mod objects;
+mod references;
 mod repository;
 mod revert;
 mod scan;

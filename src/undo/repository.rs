@@ -46,18 +46,24 @@ impl RepositoryPlan {
         let has_unseen_history = is_new
             && folder.join("logs/HEAD").exists()
             && steps.iter().all(|step| name(step) != Path::new("logs/HEAD"));
-        let has_moved_on = has_unseen_history
-            || steps.iter().any(|step| is_reference(&name(step)) && !step.action.reverts());
         let moves_references = steps.iter().any(|step| is_reference(&name(step)));
+        for step in steps.iter_mut().filter(|step| is_index(&name(step))) {
+            step.action = decide_index(step, retriever, scratch);
+        }
+        // What the user has staged since would be lost with the index that a moved branch needs.
+        let is_essential = |name: &Path| is_reference(name) || (moves_references && is_index(name));
+        let has_moved_on = has_unseen_history
+            || steps
+                .iter()
+                .any(|step| is_essential(&name(step)) && !step.is_about_folder() && !step.action.reverts());
 
         for step in &mut steps {
-            let (name, is_deleted) = (name(step), step.after.is_none() && !step.path.exists());
+            let (name, is_deleted) = (name(step), step.after.is_none() && step.action == Action::Restore);
             let is_safe_alone = is_deleted && (name.starts_with("refs") || name.starts_with("logs/refs"));
             step.action = match &step.action {
                 _ if is_lost_objects(&step.path) => Action::Restore,
                 _ if has_moved_on && !is_safe_alone => Action::Nothing,
                 _ if is_incidental(&name) && !is_deleted => Action::Nothing,
-                _ if is_index(&name) => decide_index(step, moves_references, retriever, scratch),
                 other => other.clone(),
             };
         }
@@ -120,8 +126,7 @@ pub fn is_lost_objects(path: &Path) -> bool {
 
 fn is_reference(name: &Path) -> bool {
     let has = |part: &str| name.iter().any(|each| each == part);
-    !is_incidental(name)
-        && (name.ends_with("HEAD") || name.ends_with("packed-refs") || has("refs") || has("reftable"))
+    !is_incidental(name) && (name.ends_with("HEAD") || (has("refs") && !has("logs")) || has("reftable"))
 }
 
 /// What a fetch, a push or any command leaves behind. Undo cannot take back what the remote has.
@@ -134,11 +139,11 @@ fn is_incidental(name: &Path) -> bool {
 }
 
 fn is_index(name: &Path) -> bool {
-    name.ends_with("index") && !is_reference(name)
+    name.ends_with("index") && name.iter().all(|part| part != "refs")
 }
 
 /// Any `git status` rewrites the index, so only what it stages counts.
-fn decide_index(step: &Step, moves_references: bool, retriever: &Retriever, scratch: &Path) -> Action {
+fn decide_index(step: &Step, retriever: &Retriever, scratch: &Path) -> Action {
     let common = git::common_folder(step.path.parent().unwrap_or(&step.path));
     let staged = |version: &Option<Version>| -> Option<Digest> {
         let copy = scratch.join(format!("index-{}", CallId::random()));
@@ -151,14 +156,8 @@ fn decide_index(step: &Step, moves_references: bool, retriever: &Retriever, scra
     match &step.action {
         Action::Nothing | Action::Lost(_) => step.action.clone(),
         _ if now.is_some() && now == staged(&step.before) => Action::Nothing,
-        Action::Keep(_)
-            if moves_references || (step.doubt.is_none() && now.is_some() && now == staged(&step.after)) =>
-        {
-            if step.before.is_some() {
-                Action::Restore
-            } else {
-                Action::Remove
-            }
+        Action::Keep(_) if step.doubt.is_none() && now.is_some() && now == staged(&step.after) => {
+            if step.before.is_some() { Action::Restore } else { Action::Remove }
         }
         other => other.clone(),
     }

@@ -15,6 +15,7 @@ use super::{Tracker, disk};
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Snapshots};
 use crate::workspace::Status;
+use crate::workspace::git::references;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -121,11 +122,7 @@ impl Plan {
         self.decide(shown.map(|step| step.change(self.tracker.scanner.name(&step.path))).collect());
 
         let (scanner, mirrors) = (&self.tracker.scanner, Mirrors::new(&self.tracker.scanner.store.database));
-        let retriever = Retriever::new(
-            &scanner.store,
-            self.snapshots.ledger(),
-            object_folders(&self.tracker, &self.files),
-        );
+        let retriever = Retriever::new(&scanner.store, self.snapshots.ledger(), Vec::new());
         let copy_of = |path: &Path| {
             let name = scanner.name(path);
             copies.join(name.strip_prefix("/").unwrap_or(name))
@@ -144,6 +141,12 @@ impl Plan {
                 plan.action = failed.action.clone();
             }
         }
+        // Only now can the repositories that have come back be read.
+        let retriever = Retriever::new(
+            &scanner.store,
+            self.snapshots.ledger(),
+            object_folders(&self.tracker, &self.files),
+        );
         carry_out(&mut self.files, &retriever, &copy_of);
         self.tracker.absorb_changes();
     }
@@ -165,7 +168,7 @@ impl Plan {
     fn decide(&mut self, changes: Vec<Change>) {
         let scanner = &self.tracker.scanner;
         let (mut files, mut by_repository) = (Vec::new(), BTreeMap::<PathBuf, Vec<Step>>::new());
-        for change in changes {
+        for change in changes.into_iter().filter(|change| change.before != change.after) {
             let step = Step::new(&scanner.workspace, change, self.despite_doubts);
             let is_git_file = step.path.ends_with(".git") && !step.is_about_folder();
             match repository::folder_holding(&step.path).filter(|_| !is_git_file) {
@@ -204,6 +207,10 @@ impl Step {
         [&self.before, &self.after].into_iter().flatten().all(Version::is_folder)
     }
 
+    pub fn is_about_reference(&self) -> bool {
+        [&self.before, &self.after].into_iter().flatten().any(Version::is_reference)
+    }
+
     fn change(&self, name: &Path) -> Change {
         let text = |version: &Option<Version>| version.as_ref().map(Version::to_string);
         Change {
@@ -217,6 +224,9 @@ impl Step {
     fn decide(&self) -> Action {
         let now = Status::at(&self.path).filter(|_| !disk::leads_through_link(&self.path));
         let is_now = |version: &Option<Version>| match (version, &now) {
+            _ if self.is_about_reference() => {
+                *version == references::value(&self.path).map(Version::reference)
+            }
             (Some(version), Some(status)) => version.is_at(&self.path, status),
             (version, status) => version.is_none() && status.is_none(),
         };
@@ -263,7 +273,10 @@ fn carry_out(steps: &mut [Step], retriever: &Retriever, copy_of: &dyn Fn(&Path) 
     steps.iter().filter(|step| is_due(step)).for_each(|step| disk::unlock(&step.path));
     for step in steps.iter_mut().rev().filter(|step| is_due(step)) {
         let is_cleared = step.action == Action::Remove || step.changes_kind();
-        let copied = disk::keep_copy(&step.path, &copy_of(&step.path));
+        let mut copied = disk::keep_copy(&step.path, &copy_of(&step.path));
+        if step.is_about_reference() && is_cleared {
+            copied = copied.and_then(|()| disk::remove_packed_reference(&step.path));
+        }
         if let Err(error) = copied.and_then(|()| if is_cleared { disk::clear(&step.path) } else { Ok(()) }) {
             step.action = failure(&error);
         }

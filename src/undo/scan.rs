@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use super::budget::{Budget, LARGE_FILE_BYTES};
 use super::capture::{Captured, Subject, capture};
+use super::disk;
 use super::objects::Mirrors;
 use super::store::Store;
 use super::version::{Contents, MADE_IN_TURN, NO_ROOM, Version};
@@ -19,7 +20,8 @@ use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Ledger, Snapshots};
 use crate::messages::{SessionId, Timestamp};
-use crate::workspace::{Entry, Listing, Reader, Status, Update, git};
+use crate::workspace::git::{self, references};
+use crate::workspace::{Entry, Listing, Reader, Status, Update};
 
 const BATCH_BYTES: u64 = 2 << 20;
 const BATCH_FILES: usize = 20_000;
@@ -48,8 +50,6 @@ pub struct Scanner {
     pub workspace: PathBuf,
     pub session: SessionId,
     pub listing: Arc<Listing>,
-    /// Places that are listed for the sandbox's sake, and that commands cannot change.
-    pub is_followed: Box<dyn Fn(&Path) -> bool + Send + Sync>,
     pub limits: UndoLimits,
     pub store: Store,
 }
@@ -67,6 +67,15 @@ struct Stale {
     entry: Option<Entry>,
     /// Its stamp and version on record.
     row: Option<(i64, Version)>,
+}
+
+impl Stale {
+    /// These are recorded by their values, and not as files.
+    fn is_about_references(&self) -> bool {
+        let is_file = self.entry.is_some_and(|entry| !entry.status.is_folder());
+        self.row.as_ref().is_some_and(|(_, version)| version.is_reference())
+            || (is_file && references::folder_of(&self.path).is_some())
+    }
 }
 
 /// What the differences of one scan are judged by.
@@ -90,7 +99,6 @@ impl Scanner {
     ) -> Result<()> {
         let began = Timestamp::now();
         let mut update = self.listing.update(Reader::Undo);
-        update.entries.retain(|(path, _)| (self.is_followed)(path));
         let stores = update.entries.iter().filter(|(path, entry)| {
             entry.is_some_and(|entry| entry.status.is_folder()) && git::is_object_store(path)
         });
@@ -105,7 +113,16 @@ impl Scanner {
         if update.is_whole && last_scan.is_none() {
             self.bundle_tracked_files(snapshots, &mut update)?;
         }
-        let stale = self.find_stale(&snapshots.ledger(), update)?;
+        let mut git_folders: BTreeSet<PathBuf> = update
+            .entries
+            .iter()
+            .filter_map(|(path, _)| references::folder_of(path))
+            .map(Path::to_owned)
+            .collect();
+        let mut stale = self.find_stale(&snapshots.ledger(), update)?;
+        let of_references = stale.extract_if(.., |stale| stale.is_about_references());
+        git_folders
+            .extend(of_references.filter_map(|stale| references::folder_of(&stale.path).map(Path::to_owned)));
         let gone =
             || stale.iter().filter(|stale| stale.entry.is_none()).filter_map(|stale| stale.row.as_ref());
         let circumstances = Circumstances {
@@ -118,9 +135,12 @@ impl Scanner {
         };
         self.record(snapshots, coverage, stale, &mut budget, &circumstances, assign)?;
         let have_lost = stores.iter().filter(|store| coverage.mirrors.update(store, &mut budget));
-        let lost: Vec<Difference> = have_lost.map(|store| self.lost_objects(store)).collect();
+        let mut in_git: Vec<Difference> = have_lost.map(|store| self.lost_objects(store)).collect();
         snapshots.change(|ledger| {
-            assign(ledger, if last_scan.is_some() { &lost } else { &[] })?;
+            for folder in &git_folders {
+                in_git.extend(self.compare_references(ledger, folder)?);
+            }
+            assign(ledger, if matches!(last_scan, Some((_, true))) { &in_git } else { &[] })?;
             ledger.mark_scan(began)
         })
     }
@@ -205,7 +225,9 @@ impl Scanner {
                 (None, None) => true,
                 (Some(entry), Some((stamp, version))) if *stamp == entry.status.stamp => {
                     match &version.contents {
-                        Contents::Stored(_) => true,
+                        Contents::Reference(_) => true,
+                        // A file that has been committed since needs its copy no longer.
+                        Contents::Stored(_) => entry.blob.is_none(),
                         // Git may drop a blob that is no longer staged.
                         Contents::InGit { blob, .. } => !update.is_whole || entry.blob == Some(*blob),
                         Contents::Uncopied { .. } => false,
@@ -281,8 +303,7 @@ impl Scanner {
     ) -> Result<Option<Captured>> {
         let (Some(entry), path) = (&stale.entry, stale.path.as_path()) else { return Ok(None) };
         let needs_reading = entry.blob.is_none() && !entry.status.is_folder();
-        // Git's objects are kept only once the workspace has been scanned.
-        let may_be_staged = needs_reading && !circumstances.is_single_file && !git::is_in_git_folder(path);
+        let may_be_staged = needs_reading && !git::is_in_git_folder(path);
         let staged = may_be_staged.then(|| self.listing.index_above(path)?.restorable_blob(path)).flatten();
         let is_copied_anyway =
             entry.status.size <= LARGE_FILE_BYTES && budget.has_room_for(entry.status.size);
@@ -293,7 +314,7 @@ impl Scanner {
             && !is_copied_anyway
             && !(path.ends_with("index") && git::is_in_git_folder(path))
             && ((circumstances.moment == Moment::After && is_touched)
-                || ledger.has_change(&self.session, self.name(path))?);
+                || ledger.change(&self.session, self.name(path))?.is_some());
         Ok(Some(capture(&Subject { path, entry, before, staged, is_turns_work }, &self.store, budget)))
     }
 
@@ -313,7 +334,7 @@ impl Scanner {
             superseded.extend(before.clone());
             // A file that is no longer listed may be there still, as in a folder that has become build output.
             return Ok(before
-                .filter(|_| Status::at(&stale.path).is_none())
+                .filter(|_| Status::at(&stale.path).is_none() || disk::leads_through_link(&stale.path))
                 .and_then(|before| change(Some(before), None)));
         };
         let stamp = if entry.status.is_settled(read_at) || entry.status.size > LARGE_FILE_BYTES {

@@ -122,6 +122,7 @@ impl<'a> Retriever<'a> {
         let missing = || io::Error::other("its snapshot cannot be read");
         let bytes = match &version.contents {
             _ if version.is_folder() => Vec::new(),
+            Contents::Reference(value) => format!("{value}\n").into(),
             Contents::Uncopied { .. } => return Err(missing()),
             Contents::InGit { blob, size } => {
                 version::checked_out(self.blob(*blob).ok_or_else(missing)?, *size)

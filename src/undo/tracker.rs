@@ -27,7 +27,8 @@ type OpenCalls = Arc<Mutex<HashSet<CallId>>>;
 pub struct Tracker {
     journal: Journal,
     pub(super) turn: Seq,
-    since: Timestamp,
+    /// The top of the work tree, if the workspace is only a part of it, and the places in it that commands can write.
+    rest_of_repository: Option<(PathBuf, Vec<PathBuf>)>,
     pub(super) scanner: Scanner,
     temp: Option<PathBuf>,
     state: Mutex<State>,
@@ -74,18 +75,12 @@ impl Tracker {
     ) -> Result<Self> {
         let store = Store::new(journal.home(), paths.workspace());
         let coverage = Coverage { mirrors: Mirrors::new(&store.database), without_copy: Default::default() };
-        let (followed, read_only) = (paths.followed(), paths.rest_of_repository().map(Path::to_owned));
-        let is_followed = Box::new(move |path: &Path| {
-            read_only.as_ref().is_none_or(|top| {
-                !path.starts_with(top) || followed.iter().any(|root| path.starts_with(root))
-            })
-        });
         let (workspace, session) = (paths.workspace().to_owned(), session.clone());
         Ok(Self {
             journal: journal.clone(),
             turn: journal.last_turn(&session)?.0,
-            since: Timestamp::now(),
-            scanner: Scanner { workspace, session, listing, is_followed, limits, store },
+            rest_of_repository: paths.rest_of_repository().map(|top| (top.to_owned(), paths.followed())),
+            scanner: Scanner { workspace, session, listing, limits, store },
             temp: paths.temp().map(Path::to_owned),
             state: Mutex::new(State { snapshots: None, coverage, last_prune: None, has_failed: false }),
             open_calls: Arc::default(),
@@ -256,7 +251,7 @@ impl Tracker {
     ) -> Result<()> {
         // First, since a call that ends during the scan may have changed a file just after it was passed.
         let suspects = self.suspects(&snapshots.ledger(), false)?;
-        let scene = Scene { workspace: &self.scanner.workspace, since: self.since };
+        let scene = Scene::new(&self.scanner.workspace, self.rest_of_repository.as_ref());
         let assign = |ledger: &Ledger, differences: &[Difference]| {
             blame::assign(ledger, differences, &suspects, &scene)
         };

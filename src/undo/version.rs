@@ -18,6 +18,8 @@ use crate::workspace::{Status, kind_of, read_plainly};
 pub const NO_ROOM: &str = "did not fit into undo's budget";
 pub const MADE_IN_TURN: &str = "was written by an agent";
 pub const UNREADABLE: &str = "could not be read";
+/// That of an ordinary file.
+const REFERENCE_MODE: u32 = 0o100644;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Version {
@@ -34,6 +36,8 @@ pub enum Contents {
         blob: ObjectId,
         size: u64,
     },
+    /// A branch, a tag or the stash, with what it names. Its file need not exist.
+    Reference(String),
     Uncopied {
         why: String,
         stamp: i64,
@@ -49,6 +53,10 @@ impl Version {
         Self { contents: Contents::InGit { blob, size: status.size }, mode: status.mode }
     }
 
+    pub fn reference(value: String) -> Self {
+        Self { contents: Contents::Reference(value), mode: REFERENCE_MODE }
+    }
+
     pub fn uncopied(why: &str, status: &Status) -> Self {
         Self { contents: Contents::Uncopied { why: why.to_owned(), stamp: status.stamp }, mode: status.mode }
     }
@@ -60,6 +68,8 @@ impl Version {
             let contents = if let Some(rest) = contents.strip_prefix('!') {
                 let (why, stamp) = rest.split_once(':')?;
                 Contents::Uncopied { why: why.to_owned(), stamp: stamp.parse().ok()? }
+            } else if let Some(value) = contents.strip_prefix("ref:") {
+                Contents::Reference(value.to_owned())
             } else if let Some(rest) = contents.strip_prefix("git:") {
                 let (blob, size) = rest.split_once(':')?;
                 Contents::InGit { blob: blob.parse().ok()?, size: size.parse().ok()? }
@@ -77,6 +87,10 @@ impl Version {
         kind_of(self.mode) == FileType::Directory
     }
 
+    pub fn is_reference(&self) -> bool {
+        matches!(self.contents, Contents::Reference(_))
+    }
+
     /// Why it cannot be restored, if it cannot.
     pub fn why_uncopied(&self) -> Option<&str> {
         if let Contents::Uncopied { why, .. } = &self.contents { Some(why) } else { None }
@@ -91,6 +105,7 @@ impl Version {
                     *size == status.size
                         && (git::is_blob_of(*blob, bytes) || git::is_blob_of(*blob, &without_cr(bytes)))
                 }
+                Contents::Reference(value) => bytes.trim_ascii() == value.as_bytes(),
                 Contents::Uncopied { stamp, .. } => *stamp == status.stamp,
             }
     }
@@ -114,6 +129,7 @@ impl fmt::Display for Version {
         match &self.contents {
             Contents::Stored(digest) => write!(out, "{digest} {}", self.mode),
             Contents::InGit { blob, size } => write!(out, "git:{blob}:{size} {}", self.mode),
+            Contents::Reference(value) => write!(out, "ref:{value} {}", self.mode),
             Contents::Uncopied { why, stamp } => write!(out, "!{why}:{stamp} {}", self.mode),
         }
     }

@@ -68,6 +68,19 @@ fn tracked_hooks_are_guarded_in_a_linked_worktree_too() {
 }
 
 #[test]
+fn a_checkout_or_a_stash_may_bring_the_users_own_tracked_hooks() {
+    let rig = Rig::new(steps([]));
+    rig.write("hooks/pre-push", "first");
+    let rig = rig.with_repository();
+    rig.sh("git config core.hooksPath hooks; git switch -qc side; echo second > hooks/pre-push; echo new > hooks/update");
+    rig.sh("git add -A; git commit -qm second; git switch -q main; echo edited > hooks/pre-push");
+    let lines = ["git stash -q", "git switch -q side", "git switch -q main", "git stash pop -q"];
+    assert_eq!(rig.run_scripts(&lines, &[]), ["(no output)\n[exit code 0]"; 4]);
+    has(&rig.run_scripts(&["echo x > hooks/pre-push; git commit -qam planted"], &[])[0], &["Taken back"]);
+    assert_eq!(rig.sh("cat hooks/*"), "edited\n");
+}
+
+#[test]
 fn the_file_tools_write_nothing_that_git_runs() {
     let write = |path: &str| call("write_file", json!({"path": path, "content": "x", "overwrite": true}));
     let refused = [".git/config", ".git/hooks/pre-commit", "sub/.git", "hooks/pre-push"];

@@ -18,7 +18,7 @@ fn request(rig: &Rig) -> String {
 #[test]
 fn one_answer_opens_just_what_was_asked_for_and_only_once() {
     for settings in walls_with_mounts(json!({})) {
-        let show = "h=~; cat $h/.aws/credentials $h/.ssh/id .env > seen; echo $A_TOKEN $B_TOKEN >> seen; date > $h/out/a";
+        let show = "h=~; cat $h/.aws/credentials $h/.ssh/id .env > seen; echo $A_TOKEN $B_TOKEN >> seen; date > $h/out/a; echo > .env";
         let needs = ["~/.aws", ".env", "$A_TOKEN", "write:~/out"];
         let rig = Rig::new(steps([needing(show, &needs), exec(&show.replace("seen", "later"))]))
             .configured(settings.clone());
@@ -39,6 +39,7 @@ fn one_answer_opens_just_what_was_asked_for_and_only_once() {
             ["aws KEY=real first\n", "KEY=StandIn0 \n"],
             "{settings}"
         );
+        assert_eq!(rig.read(".env"), "KEY=real ", "it was opened for reading");
         assert!(rig.root.join("out/a").exists() && rig.listing(&["permissions"]).is_empty());
     }
 }
@@ -163,12 +164,17 @@ fn a_line_that_discards_the_users_work_asks_first() {
         ("git clean -fdq", "the untracked notes"),
         ("git stash clear", "stashed work"),
         ("git branch -D side", "commits that no other branch has"),
+        ("git checkout -B main HEAD~1", "commits that no other branch has"),
         ("rm -rf .git", "the history in .git"),
     ] {
         rig.script(steps([exec(line)]));
         has(&request(&rig), &[loss]);
     }
-    rig.sh("git checkout -q a.txt");
+    rig.sh("git stash clear");
+    rig.script(steps([exec("git stash && git stash drop")]));
+    has(&request(&rig), &["uncommitted changes to a.txt"]);
+    rig.script(steps([exec("git stash"), exec("git stash drop")]));
+    has(&request(&rig), &["stashed work"]);
     rig.script(steps([exec("git reset --hard HEAD~1")]));
     has(&request(&rig), &["commits that no other branch has"]);
 }
@@ -179,6 +185,8 @@ fn discarding_only_the_agents_own_work_asks_nothing() {
         call("patch", json!({"path": "a.txt", "old_string": "one", "new_string": "two"})),
         exec("mkdir made; touch made/a; git branch copy; git clone -q . clone"),
         exec("git checkout a.txt && rm -rf clone && git clean -fdxq && git reset -q --hard && git branch -qD copy"),
+        exec("echo x >> a.txt; git commit -qam own; echo y >> a.txt; git stash -q"),
+        exec("git stash drop -q; git reset -q --hard HEAD~1"),
     ]))
     .with_repository();
     rig.write("node_modules/a", "");

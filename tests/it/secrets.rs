@@ -82,6 +82,37 @@ fn a_tracked_file_is_shown_as_it_was_committed_so_no_commit_takes_a_stand_in() {
 }
 
 #[test]
+fn git_passes_an_untracked_secret_file_by_and_a_copy_of_one_is_named() {
+    let rig = Rig::new(steps([])).with_repository();
+    rig.write(".env", format!("PASSWORD={SECRET}\n"));
+    let results = rig.run_scripts(
+        &[
+            "touch b; git stash -qu && git stash pop >/dev/null && git add -A && git commit -qm all",
+            "cp .env .env.bak",
+        ],
+        &[],
+    );
+    assert_eq!((&*results[0], &*rig.sh("git ls-files")), ("(no output)\n[exit code 0]", "a.txt\nb\n"));
+    has(&results[1], &[".env.bak now holds stand-ins"]);
+}
+
+#[test]
+fn a_secret_file_keeps_its_encoding() {
+    let rig = Rig::new(steps([]));
+    let wide: Vec<u8> =
+        format!("NAME=café\r\nPASSWORD={SECRET}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    rig.write("marked.env", [&[0xff, 0xfe], wide.as_slice()].concat());
+    rig.write("unmarked.env", &wide);
+    rig.run_scripts(
+        &["iconv -f utf-16 -t utf-8 marked.env > seen; tr -d '\\0\\351' < unmarked.env >> seen"],
+        &[],
+    );
+    assert!(
+        rig.read("seen").starts_with("NAME=café\r\nPASSWORD=StandIn0") && !rig.read("seen").contains(SECRET)
+    );
+}
+
+#[test]
 fn what_the_agent_writes_itself_stays_open_to_it_in_later_turns() {
     let rig = Rig::new(steps([
         write(".env.test", "TOKEN=for-tests\n"),

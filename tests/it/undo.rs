@@ -163,6 +163,16 @@ fn a_link_in_a_folders_place_does_not_lead_undo_outside() {
 }
 
 #[test]
+fn a_folder_that_a_link_has_replaced_comes_back_with_its_files() {
+    let rig = Rig::new(steps([exec("mv data store; ln -s store data; rm -r own; ln -s other own")]));
+    ["data/a", "own/a", "other/a"].iter().for_each(|name| rig.write(name, name));
+    let before = picture(&rig);
+    rig.results();
+    rig.run(UNDO);
+    assert_eq!(picture(&rig), before);
+}
+
+#[test]
 fn sub_agents_side_by_side_each_report_their_own_files() {
     let member = |request: &Request| {
         let name = if request.goal.contains("left") { "left" } else { "right" };

@@ -63,6 +63,68 @@ fn after_the_users_own_commit_no_branch_is_moved_or_mixed() {
 }
 
 #[test]
+fn it_makes_no_difference_when_git_packs_its_references() {
+    let rig = lived_in();
+    rig.sh("git tag -am old v1; git gc -q");
+    let before = rig.sh(STATE);
+    rig.run_scripts(&["git commit -qam third; git branch new; git tag -am new v2; git tag -d v1"], &[]);
+    rig.sh("git gc -q");
+    has(&rig.run(UNDO).out, &["main goes back from", "tags/v1 comes back"]);
+    assert_eq!(rig.sh(STATE), before);
+}
+
+#[test]
+fn what_the_user_commits_during_the_turn_or_stages_after_it_stays() {
+    let commit = |name: &str| format!("echo x > {name}; git add {name}; git commit -qm {name} {name}");
+    let rig = lived_in();
+    let (work, home) = (rig.work.clone(), rig.root.clone());
+    rig.script(move |request| match request.step {
+        0 => exec(&commit("first")),
+        1 => {
+            let mut git = std::process::Command::new("git");
+            git.args(["commit", "-qm", "mine"]).current_dir(&work).env("HOME", &home).status().unwrap();
+            exec(&commit("last"))
+        }
+        _ => say("DONE"),
+    });
+    rig.results();
+    let before = rig.sh(STATE);
+    has(&rig.run(UNDO).out, &["keep    .git/", "keep    first"]);
+    assert_eq!(rig.sh(STATE), before);
+
+    rig.run_scripts(&[&commit("later")], &[]);
+    rig.sh("echo staged >> b.txt; git add b.txt; echo b > b.txt");
+    let before = rig.sh(STATE);
+    has(&rig.run(UNDO).out, &["keep    .git/"]);
+    assert_eq!(rig.sh(STATE), before);
+}
+
+#[test]
+fn a_switch_from_a_sub_folder_is_whole_and_so_is_its_undo() {
+    let mut rig = lived_in();
+    rig.sh("mkdir sub");
+    rig.work.push("sub");
+    let before = rig.sh(STATE);
+    rig.script(steps([exec("git stash -q && git switch -q old && git status --short")]));
+    assert_eq!(rig.results(), ["(no output)\n[exit code 0]"]);
+    rig.run(UNDO);
+    assert_eq!(rig.sh(STATE), before);
+}
+
+#[test]
+fn what_others_do_in_the_repository_during_a_command_is_not_undone() {
+    let mut rig = lived_in();
+    rig.sh("mkdir sub; git worktree add -q ../linked -b side");
+    rig.work.push("sub");
+    rig.script(steps([exec(HELD)]));
+    let running = rig.start_until_held();
+    rig.sh("echo theirs > ../b.txt; git -C ../../linked commit -q --allow-empty -m theirs; touch release");
+    running.finish(0);
+    rig.run(UNDO);
+    assert_eq!(rig.sh("cat ../b.txt; git log -1 --format=%s side"), "theirs\ntheirs\n");
+}
+
+#[test]
 fn looking_at_a_repository_is_no_change_and_one_that_the_turn_made_goes() {
     let rig = lived_in();
     rig.run_scripts(&["touch a.txt; git status; git log"], &[]);

@@ -33,6 +33,15 @@ impl Ledger<'_> {
         }
     }
 
+    /// Those in a folder of git's, where no bundle has any.
+    pub fn files_below(&self, folder: &Path) -> Result<Vec<(PathBuf, Version)>> {
+        // `0` is the character after `/`.
+        let bounds = [b"/", b"0"].map(|last| [bytes(folder), last].concat());
+        self.all("SELECT path, version FROM files WHERE path > ? AND path < ?", bounds, |row| {
+            Ok((path(row, 0)?, row.get(1)?))
+        })
+    }
+
     pub fn put_file(&self, path: &Path, stamp: i64, version: &str) -> Result<()> {
         self.unbundle(path)?;
         self.run("REPLACE INTO files VALUES (?, ?, ?)", params![bytes(path), stamp, version]).map(drop)
@@ -188,17 +197,19 @@ impl Ledger<'_> {
             .map(drop)
     }
 
-    /// Parents come before their children.
+    /// Parents come before their children. Those that the turn has itself taken back are among them.
     pub fn changes(&self, session: &SessionId) -> Result<Vec<Change>> {
-        let sql = "SELECT path, before, after, doubt FROM changes WHERE session = ? AND before IS NOT after ORDER BY path";
-        self.all(sql, [session.as_str()], |row| {
-            Ok(Change { path: path(row, 0)?, before: row.get(1)?, after: row.get(2)?, doubt: row.get(3)? })
-        })
+        self.all(
+            "SELECT path, before, after, doubt FROM changes WHERE session = ? ORDER BY path",
+            [session.as_str()],
+            change,
+        )
     }
 
-    pub fn has_change(&self, session: &SessionId, path: &Path) -> Result<bool> {
-        let sql = "SELECT 1 FROM changes WHERE session = ? AND path = ?";
-        Ok(self.one(sql, params![session.as_str(), bytes(path)], |_| Ok(()))?.is_some())
+    /// What the turn has done to this file so far.
+    pub fn change(&self, session: &SessionId, file: &Path) -> Result<Option<Change>> {
+        let sql = "SELECT path, before, after, doubt FROM changes WHERE session = ? AND path = ?";
+        self.one(sql, params![session.as_str(), bytes(file)], change)
     }
 
     /// For a file that is as it was, and whose contents are now kept in another way.
@@ -241,4 +252,8 @@ fn bytes(path: &Path) -> &[u8] {
 
 fn path(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
     Ok(OsStr::from_bytes(row.get_ref(column)?.as_blob()?).into())
+}
+
+fn change(row: &Row) -> rusqlite::Result<Change> {
+    Ok(Change { path: path(row, 0)?, before: row.get(1)?, after: row.get(2)?, doubt: row.get(3)? })
 }

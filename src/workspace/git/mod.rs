@@ -3,14 +3,19 @@
 mod config;
 mod index;
 mod layout;
+pub mod references;
 
+use std::collections::{HashSet, VecDeque};
 use std::path::Path;
 
 pub use config::{Setting, Settings};
 pub use gix_hash::ObjectId;
-use gix_object::Find;
+use gix_object::{Find, FindExt};
 pub use index::Index;
 pub use layout::{Repository, common_folder, folder_of, is_git_folder, is_in_git_folder, is_object_store};
+
+/// How far back [`ObjectStore::versions_of`] looks.
+const MAX_COMMITS: usize = 2_000;
 
 /// Whether this is the id that git gives these contents.
 pub fn is_blob_of(id: ObjectId, contents: &[u8]) -> bool {
@@ -24,6 +29,29 @@ impl ObjectStore {
     /// `example` tells which hash the store uses.
     pub fn open(folder: &Path, example: ObjectId) -> Option<Self> {
         gix_odb::at(folder, example.kind()).ok().map(Self)
+    }
+
+    /// The blobs that a file has had in these commits and their recent ancestors.
+    pub fn versions_of(&self, name: &Path, commits: &[ObjectId]) -> HashSet<ObjectId> {
+        let (mut queue, mut seen) = (VecDeque::from(commits.to_vec()), HashSet::new());
+        let (mut blobs, mut buffer) = (HashSet::new(), Vec::new());
+        while let Some(id) = queue.pop_front().filter(|_| seen.len() < MAX_COMMITS) {
+            let Some(commit) = seen.insert(id).then(|| self.0.find_commit(&id, &mut buffer).ok()).flatten()
+            else {
+                continue;
+            };
+            let tree = commit.tree();
+            queue.extend(commit.parents());
+            drop(commit);
+            blobs.extend(name.iter().try_fold(tree, |tree, step| {
+                let entries = self.0.find_tree(&tree, &mut buffer).ok()?.entries;
+                entries
+                    .iter()
+                    .find(|entry| entry.filename == step.as_encoded_bytes())
+                    .map(|entry| entry.oid.to_owned())
+            }));
+        }
+        blobs
     }
 
     /// `None` if the blob is missing or damaged.

@@ -1,0 +1,76 @@
+//! Records git's references by their values, so that it makes no difference when git packs them.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::scan::{Difference, Scanner};
+use super::version::{Contents, Version};
+use crate::journal::Result;
+use crate::journal::snapshots::{Change, Ledger};
+use crate::messages::Timestamp;
+use crate::workspace::git::{self, references};
+use crate::workspace::{Status, read_plainly};
+
+impl Scanner {
+    /// Brings the record of this git folder's references up to date.
+    pub(super) fn compare_references(&self, ledger: &Ledger, folder: &Path) -> Result<Vec<Difference>> {
+        let mut now = references::all(folder);
+        let mut changes = Vec::new();
+        for (name, before) in ledger.files_below(self.name(&folder.join("refs")))? {
+            if matches!(Version::parse(&before).contents, Contents::Reference(_)) {
+                let after = now.remove(&self.workspace.join(&name));
+                changes.push((name, Some(before), after));
+            }
+        }
+        changes.extend(now.into_iter().map(|(path, value)| (self.name(&path).to_owned(), None, Some(value))));
+
+        let mut differences = Vec::new();
+        for (name, before, value) in changes {
+            let after = value.map(|value| Version::reference(value).to_string());
+            match &after {
+                _ if before == after => continue,
+                Some(version) => ledger.put_file(&name, 0, version)?,
+                None => drop(ledger.remove_file(&name)?),
+            }
+            let path = self.workspace.join(&name);
+            let holders = [path.clone(), folder.join(references::PACKED)];
+            let changed = path
+                .ancestors()
+                .skip(1)
+                .find_map(Status::at)
+                .into_iter()
+                .chain(holders.iter().filter_map(|file| Status::at(file)));
+            let at =
+                changed.map(|status| status.changed).max_by_key(|at| at.0).unwrap_or_else(Timestamp::now);
+            differences.push(Difference {
+                change: Change { path: name, before, after, doubt: None },
+                at,
+                is_noteworthy: false,
+            });
+        }
+        Ok(differences)
+    }
+}
+
+/// The parts of a shared git folder that belong to other worktrees: their heads, indexes and branches.
+pub fn of_other_worktrees(workspace: &Path) -> BTreeSet<PathBuf> {
+    let Some(own) = workspace.ancestors().find_map(git::folder_of) else { return BTreeSet::new() };
+    let (common, mut parts) = (git::common_folder(&own), BTreeSet::new());
+    let text = |file: PathBuf| {
+        String::from_utf8_lossy(&read_plainly(&file, 4096).unwrap_or_default()).trim().to_owned()
+    };
+    let linked =
+        std::fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());
+    // One that lies in the workspace, or that is gone as one in the private `/tmp` seems to be, may be the agent's.
+    let is_apart = |folder: &PathBuf| {
+        let mark = folder.join(text(folder.join("gitdir")));
+        mark.exists() && !mark.starts_with(workspace)
+    };
+    for folder in linked.filter(is_apart).chain([common.clone()]).filter(|folder| *folder != own) {
+        parts.extend(["HEAD", "index", "logs/HEAD"].map(|name| folder.join(name)));
+        if let Some(branch) = text(folder.join("HEAD")).strip_prefix("ref: ") {
+            parts.extend([common.join(branch), common.join("logs").join(branch)]);
+        }
+    }
+    parts
+}
