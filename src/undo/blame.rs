@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::difference::Difference;
 use super::references;
-use super::scan::Difference;
 use super::version::is_about_folder;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Ledger, StoredWatch};

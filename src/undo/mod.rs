@@ -7,6 +7,7 @@
 mod blame;
 mod budget;
 mod capture;
+mod difference;
 mod disk;
 mod objects;
 mod references;

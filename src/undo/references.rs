@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::scan::{Difference, Scanner};
+use super::difference::Difference;
+use super::scan::Scanner;
 use super::version::{Contents, Version};
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Ledger};

@@ -6,6 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::difference::LOST_OBJECTS;
 use super::revert::{Action, Step};
 use super::store::Retriever;
 use super::version::{Contents, Version};
@@ -121,7 +122,7 @@ impl RepositoryPlan {
 
 /// The change which says that objects are gone, and stands for no file.
 pub fn is_lost_objects(path: &Path) -> bool {
-    path.parent().is_some_and(|parent| parent.ends_with("objects")) && path.ends_with("lost")
+    path.parent().is_some_and(|parent| parent.ends_with("objects")) && path.ends_with(LOST_OBJECTS)
 }
 
 fn is_reference(name: &Path) -> bool {

@@ -11,12 +11,12 @@ use std::sync::Arc;
 
 use super::budget::{Budget, LARGE_FILE_BYTES};
 use super::capture::{Captured, Subject, capture};
+use super::difference::{Circumstances, Difference};
 use super::disk;
 use super::objects::Mirrors;
 use super::store::Store;
 use super::version::{Contents, MADE_IN_TURN, NO_ROOM, Version};
 use crate::config::UndoLimits;
-use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, Ledger, Snapshots};
 use crate::messages::{SessionId, Timestamp};
@@ -25,16 +25,6 @@ use crate::workspace::{Entry, Listing, Reader, Status, Update};
 
 const BATCH_BYTES: u64 = 2 << 20;
 const BATCH_FILES: usize = 20_000;
-/// The name, in a repository's `objects`, of the change which says that some of them are gone.
-const LOST_OBJECTS: &str = "lost";
-
-pub struct Difference {
-    pub change: Change,
-    /// For a deletion, the latest that it can have been.
-    pub at: Timestamp,
-    /// Whether the model is told of it. Ignored files and git's own are undone, and not worth naming.
-    pub is_noteworthy: bool,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
@@ -62,9 +52,9 @@ pub struct Coverage {
 }
 
 /// A path whose record is out of date.
-struct Stale {
-    path: PathBuf,
-    entry: Option<Entry>,
+pub struct Stale {
+    pub path: PathBuf,
+    pub entry: Option<Entry>,
     /// Its stamp and version on record.
     row: Option<(i64, Version)>,
 }
@@ -76,17 +66,6 @@ impl Stale {
         self.row.as_ref().is_some_and(|(_, version)| version.is_reference())
             || (is_file && references::folder_of(&self.path).is_some())
     }
-}
-
-/// What the differences of one scan are judged by.
-struct Circumstances {
-    moment: Moment,
-    /// `None` for the first scan, and for that of a single file.
-    last_scan: Option<(Timestamp, bool)>,
-    is_single_file: bool,
-    /// The stamps of the files that are gone.
-    departed: HashSet<i64>,
-    has_lost_uncopied: bool,
 }
 
 impl Scanner {
@@ -360,49 +339,6 @@ impl Scanner {
                 ledger.rename_version(name, &before, &after).map(|()| None)
             }
             before => Ok(change(before, Some(after))),
-        }
-    }
-
-    /// `None` if it is no change on disk, but a file that has come into view.
-    fn judge(&self, mut change: Change, stale: &Stale, circumstances: &Circumstances) -> Option<Difference> {
-        let path = stale.path.as_path();
-        if !circumstances.is_single_file && circumstances.last_scan.is_none() {
-            return None;
-        }
-        let is_quiet = path.ancestors().any(|folder| folder.ends_with(".git") || git::is_git_folder(folder))
-            || self.listing.is_ignored(path);
-        if let Some(Entry { status, .. }) = stale.entry.filter(|_| change.before.is_none()) {
-            match circumstances.last_scan {
-                // A file that was not on record need not be new: it may lie in build output.
-                None if circumstances.moment == Moment::Before => return None,
-                None => {}
-                Some((_, false)) if is_quiet => return None,
-                Some((last_scan, _)) => {
-                    let is_old = |time: Timestamp| time.0 + CLOCK_SLACK_MS < last_scan.0;
-                    if is_old(status.changed) && !circumstances.departed.contains(&status.stamp) {
-                        return None;
-                    } else if circumstances.has_lost_uncopied {
-                        change.doubt = Some("it may hold what is left of a lost file".to_owned());
-                    } else if is_old(status.born) && circumstances.departed.is_empty() && !status.is_folder()
-                    {
-                        change.doubt =
-                            Some("it is older than the turn, and this may be its only copy".to_owned());
-                    }
-                }
-            }
-        }
-        let nearest = stale.entry.map(|entry| entry.status).or_else(|| path.ancestors().find_map(Status::at));
-        let at = nearest.map_or_else(Timestamp::now, |status| status.changed);
-        Some(Difference { change, at, is_noteworthy: !is_quiet || circumstances.is_single_file })
-    }
-
-    fn lost_objects(&self, store: &Path) -> Difference {
-        let path = self.name(store).join(LOST_OBJECTS);
-        let change = Change { path, before: Some(LOST_OBJECTS.to_owned()), after: None, doubt: None };
-        Difference {
-            change,
-            at: Status::at(store).map_or_else(Timestamp::now, |status| status.changed),
-            is_noteworthy: false,
         }
     }
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::blame::{self, Scene, Scope, Suspect};
 use super::budget;
+use super::difference::Difference;
 use super::objects::Mirrors;
-use super::scan::{Coverage, Difference, Moment, Scanner};
+use super::scan::{Coverage, Moment, Scanner};
 use super::store::{Retriever, Store};
 use super::version::{Contents, Version};
 use crate::config::UndoLimits;

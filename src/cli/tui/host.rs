@@ -14,7 +14,7 @@ use super::{CRASHED, Start, files, library, lists};
 use crate::actors::{self, Launch, Office, Stage, Stops};
 use crate::agent::Question;
 use crate::cli::remote::{self, Follower};
-use crate::cli::{Context, Error, Result, board, setup, stop, trust, unattended, undo, usage};
+use crate::cli::{Context, Error, Result, board, permissions, setup, stop, trust, unattended, undo, usage};
 use crate::control::bell;
 use crate::journal::{self, Feed, Journal};
 use crate::messages::{AgentId, Command, Entry, Event, Seq, SessionId, Status, StopCause};
@@ -218,7 +218,7 @@ impl Host {
             Wish::Permissions(words) => {
                 self.tell(News::Report(
                     "Permissions".to_owned(),
-                    crate::cli::permissions::in_tui(&context, &workspace, &words)?,
+                    permissions::in_tui(&context, &workspace, &words)?,
                 ));
             }
             Wish::Tasks => self.tell(News::Tasks(board::tasks(&journal, &workspace))),
