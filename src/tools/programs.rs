@@ -7,8 +7,12 @@ use super::exec::not_started;
 use super::{Call, Problem};
 use crate::journal;
 use crate::messages::{Gap, Grant, Timestamp, ToolResult};
-use crate::sandbox::{Author, GitGuard, GitWatch, Job, Network};
+use crate::sandbox::{Author, GitGuard, GitWatch, Job, Network, shell};
 use crate::undo::{Scope, Watch};
+
+/// Programs that start no other.
+const UTILITIES: &str =
+    "cd pwd echo printf true ls cat head tail wc grep rg sed sort cut tr diff touch mkdir cp mv tee";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Confined {
@@ -126,9 +130,6 @@ impl Call {
             |place: &PathBuf| place.file_name().is_some_and(|name| output.contains(&*name.to_string_lossy()));
         match self.uncopied().into_iter().find(is_named) {
             Some(place) if was_stopped => vec![self.without_copy(&place)],
-            _ if was_stopped && lower.contains("unable to create temporary file") => {
-                vec!["Git's objects were read-only while undo was backing them up. Run it again.".to_owned()]
-            }
             _ => self.bench.sandbox.explain_failure(&self.permit, output),
         }
     }
@@ -162,10 +163,14 @@ impl Call {
             let (tracker, sandbox) = (&bench.tracker, &bench.sandbox);
             if let Scope::Workspace { text, is_job, .. } = &scope {
                 permit.paths.import_named_into_tmp(text);
-                // Other commands need not wait, since they get git's objects read-only meanwhile.
-                let needs_objects =
-                    *is_job || text.contains("git") || confined == Confined::No || !sandbox.wall.has_mounts();
-                if needs_objects && !tracker.unprotected().unlinked.is_empty() {
+                // A line that cannot run git need not wait, and gets git's objects read-only meanwhile.
+                let may_go_ahead = || {
+                    !*is_job
+                        && confined == Confined::Yes
+                        && sandbox.wall.has_mounts()
+                        && runs_only_utilities(text)
+                };
+                if !tracker.unprotected().unlinked.is_empty() && !may_go_ahead() {
                     tracker.wait_until_objects_are_linked();
                 }
             }
@@ -184,4 +189,8 @@ impl Call {
     fn git_note(&self) -> PathBuf {
         self.bench.log.spool_path(&self.id).with_extension("git")
     }
+}
+
+fn runs_only_utilities(line: &str) -> bool {
+    shell::commands(line).iter().all(|command| UTILITIES.split(' ').any(|name| name == command.program()))
 }

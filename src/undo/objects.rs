@@ -7,7 +7,10 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
+use std::time::Duration;
 use std::{fs, io};
 
 use super::budget::Budget;
@@ -20,6 +23,8 @@ use crate::workspace::{Status, open_plainly};
 /// With more new objects than this in one of the 256 folders, linking takes too long to wait for. Git packs its
 /// loose objects well before that, unless it has been told not to.
 const MANY_IN_ONE_FOLDER: usize = 32;
+/// Between two folders in the background. Each sync of the journal has to write out the links made before it.
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// The mirrors of one workspace's repositories.
 pub struct Mirrors {
@@ -28,6 +33,8 @@ pub struct Mirrors {
     seen: HashMap<PathBuf, Seen>,
     /// The stores that are being linked in the background.
     linking: Vec<(PathBuf, JoinHandle<()>)>,
+    /// Set once a command waits for that.
+    is_awaited: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -43,7 +50,12 @@ struct Seen {
 
 impl Mirrors {
     pub fn new(database: &Path) -> Self {
-        Self { folder: Snapshots::git_objects(database), seen: HashMap::new(), linking: Vec::new() }
+        Self {
+            folder: Snapshots::git_objects(database),
+            seen: HashMap::new(),
+            linking: Vec::new(),
+            is_awaited: Arc::default(),
+        }
     }
 
     /// Takes in the new objects of this store. Returns whether it has lost any since the last call.
@@ -55,9 +67,11 @@ impl Mirrors {
         let count = |folder: &Path| names_in(&folder.join("17")).len();
         let is_first = !self.seen.contains_key(&store.join("pack"));
         if is_first && count(store) > count(&mirror) + MANY_IN_ONE_FOLDER && self.is_on_same_disk(store) {
-            let (source, target) = (store.to_owned(), mirror);
-            self.linking
-                .push((store.to_owned(), std::thread::spawn(move || drop(link_all(&source, &target)))));
+            let (source, is_awaited) = (store.to_owned(), self.is_awaited.clone());
+            self.linking.push((
+                store.to_owned(),
+                std::thread::spawn(move || drop(link_all(&source, &mirror, &is_awaited))),
+            ));
             self.seen.insert(store.join("pack"), Seen::default());
             return false;
         }
@@ -82,6 +96,7 @@ impl Mirrors {
 
     /// Waits for the linking in the background, and returns the stores that it was for.
     pub fn finish(&mut self, waits: bool) -> Vec<PathBuf> {
+        self.is_awaited.fetch_or(waits, Ordering::Relaxed);
         let finished = self.linking.extract_if(.., |(_, thread)| waits || thread.is_finished());
         finished.filter_map(|(store, thread)| thread.join().ok().map(|()| store)).collect()
     }
@@ -165,8 +180,11 @@ fn update_folder(source: &Path, mirror: &Path, budget: &mut Budget) -> Seen {
     seen
 }
 
-fn link_all(store: &Path, mirror: &Path) -> io::Result<()> {
+fn link_all(store: &Path, mirror: &Path, is_awaited: &AtomicBool) -> io::Result<()> {
     for name in object_folders(store) {
+        if !is_awaited.load(Ordering::Relaxed) {
+            std::thread::sleep(PAUSE);
+        }
         let (source, target) = (store.join(&name), mirror.join(&name));
         Home::create_private(&target)?;
         for object in names_in(&source).difference(&names_in(&target)) {

@@ -23,7 +23,7 @@ use crate::messages::{SessionId, Timestamp};
 use crate::workspace::git::{self, references};
 use crate::workspace::{Entry, Listing, Reader, Status, Update};
 
-const BATCH_BYTES: u64 = 2 << 20;
+const BATCH_BYTES: u64 = 8 << 20;
 const BATCH_FILES: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -178,7 +178,7 @@ impl Scanner {
             Some((self.name(&listed.0), status.stamp, Version::in_git(blob, &status).to_string()))
         });
         let rows: Vec<_> = rows.collect();
-        if snapshots.change(|ledger| ledger.add_bundles(&rows))? {
+        if !rows.is_empty() && snapshots.change(|ledger| ledger.add_bundles(&rows))? {
             update.entries.retain(|listed| row_of(listed).is_none());
             let deleted =
                 known.keys().map(|name| self.workspace.join(name)).filter(|path| Status::at(path).is_none());

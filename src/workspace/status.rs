@@ -68,7 +68,8 @@ pub fn open_plainly(path: &Path) -> io::Result<File> {
 
 /// The start of a file, opened as [`open_plainly`] does.
 pub fn read_plainly(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    // With room for most files from the start, one call reads the file and a second finds its end.
+    let mut bytes = Vec::with_capacity(limit.min(16 << 10) as usize + 1);
     open_plainly(path)?.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -161,6 +161,23 @@ fn tracked_files_are_followed_from_turn_to_turn_among_many() {
 }
 
 #[test]
+fn objects_that_are_too_many_to_link_at_once_are_safe_meanwhile() {
+    let commit = exec("git commit -q --allow-empty -m second && sh remove.sh");
+    let rig = Rig::new(steps([exec("mv .git/objects/17 moved"), commit])).with_repository();
+    rig.write("remove.sh", "rm -rf .git");
+    // Only this folder is counted, so it stands for a repository with thousands of loose objects.
+    (0..40).for_each(|number| rig.write(&format!(".git/objects/17/{number:038}"), "object"));
+    (0..=255).for_each(|number| {
+        std::fs::create_dir_all(rig.work.join(format!(".git/objects/{number:02x}"))).unwrap()
+    });
+    let results = rig.results();
+    has(&results[0], &["Read-only file system"]);
+    has(&results[1], &["[exit code 0]"]);
+    rig.run(UNDO);
+    assert_eq!(rig.sh("git log --format=%s; ls .git/objects/17 | grep -c ^000"), "first\n40\n");
+}
+
+#[test]
 fn what_git_holds_is_not_copied_and_comes_back_as_it_was_checked_out() {
     let rig = Rig::new(steps([]));
     let mut random = fastrand::Rng::with_seed(1);

@@ -95,7 +95,7 @@ impl Snapshots {
         connection.busy_timeout(PATIENCE)?;
         connection.execute_batch(
             "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4000000;
-             PRAGMA wal_autocheckpoint = 3000",
+             PRAGMA wal_autocheckpoint = 3000; PRAGMA cache_size = -16000",
         )?;
         let mut snapshots = Self(connection);
         match schema::version(&snapshots.0)? {
