@@ -77,11 +77,13 @@ pub fn evident_secrets(text: &str) -> Vec<Range<usize>> {
 
 /// Long runs of letters and digits that no person would have chosen as a word.
 pub fn random_parts(value: &str) -> impl Iterator<Item = Range<usize>> {
-    runs(value, |c| c.is_ascii_alphanumeric()).filter(|run| {
-        let bytes = &value.as_bytes()[run.clone()];
-        let switches = bytes.windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
-        run.len() >= 16 && switches.count() >= 3
-    })
+    runs(value, |c| c.is_ascii_alphanumeric())
+        .filter(|run| run.len() >= 16 && has_scattered_digits(&value.as_bytes()[run.clone()]))
+}
+
+/// Whether digits and other characters alternate, as they do in `Tr0ub4dor` and do not in `MyApp2024`.
+pub fn has_scattered_digits(text: &[u8]) -> bool {
+    text.windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit()).count() >= 3
 }
 
 fn is_secret_name(name: &str, value: &str) -> bool {

@@ -108,7 +108,7 @@ impl Referenced {
     fn accepting_checkouts(&self, place: &Path, now: &Files) -> Files {
         let (mut wanted, commits) =
             (self.files.clone(), Vec::from_iter(self.first_commits.iter().filter_map(|id| id.parse().ok())));
-        let top = place.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(place);
+        let top = git::top_of(place).unwrap_or(place);
         for name in self.files.keys().chain(now.keys()).filter(|name| self.files.get(*name) != now.get(*name))
         {
             let path: PathBuf = place.join(name).components().collect();

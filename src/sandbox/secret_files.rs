@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::config::secret_values::{evident_secrets, random_parts, secret_parts};
+use crate::config::secret_values::{evident_secrets, has_scattered_digits, random_parts, secret_parts};
 use crate::documents::TextFile;
 use crate::workspace::{Status, read_plainly};
 
@@ -215,10 +215,8 @@ fn password_like_values(text: &str) -> Vec<Range<usize>> {
         let start = text.len() - rest.len();
         let has = |kind: fn(char) -> bool| value.contains(kind);
         let is_uuid = value.len() == 36 && value.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-        let switches =
-            value.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
-        // `MyApp2024` is a name, and `Tr0ub4dor` is not.
-        let is_scrambled = switches.count() >= 3 || value.contains(['!', '#', '%', '&', '*']);
+        let is_scrambled =
+            has_scattered_digits(value.as_bytes()) || value.contains(['!', '#', '%', '&', '*']);
         let is_mixed = value.len() >= 8 && has(char::is_uppercase) && has(char::is_lowercase) && is_scrambled;
         let login = value
             .rsplit_once('@')

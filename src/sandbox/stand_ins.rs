@@ -128,7 +128,7 @@ impl StandIns {
                 continue;
             }
             secrets.add(redacted.values);
-            let top = path.ancestors().find(|folder| folder.join(".git").exists());
+            let top = git::top_of(&path);
             if let Some(top) = top
                 .filter(|_| staged.is_none() && !git::is_in_git_folder(&path) && !listing.is_ignored(&path))
             {

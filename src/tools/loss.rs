@@ -223,7 +223,7 @@ impl Probe<'_> {
                 self.holds_users_work(&range).await.then(|| "commits that no other branch has".to_owned())
             }
             Threat::Edits(paths) => {
-                let top = self.folder.ancestors().find(|folder| folder.join(".git").exists())?;
+                let top = git::top_of(self.folder)?;
                 // A file that is only deleted loses nothing by coming back.
                 let edited =
                     self.git("diff --name-only --no-relative --diff-filter=d HEAD --", &paths).await?;
@@ -250,7 +250,7 @@ impl Probe<'_> {
         let Some(log) = self.git("log -m --name-only --no-relative --format=/%H", range).await else {
             return false;
         };
-        let Some(top) = self.folder.ancestors().find(|folder| folder.join(".git").exists()) else {
+        let Some(top) = git::top_of(self.folder) else {
             return true;
         };
         let objects =

@@ -40,7 +40,7 @@ impl IgnoreRules {
 }
 
 /// Empty if the file cannot be read.
-pub(super) fn read_text(file: &Path) -> String {
+pub fn read_text(file: &Path) -> String {
     encoding_rs::UTF_8.decode(&read_plainly(file, MAX_BYTES).unwrap_or_default()).0.into_owned()
 }
 

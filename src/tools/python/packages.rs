@@ -5,14 +5,13 @@ use std::fs;
 use std::path::Path;
 
 use crate::messages::text::did_you_mean;
-use crate::workspace::read_plainly;
+use crate::workspace::read_text;
 
 const WELL_KNOWN: &str = include_str!("packages.txt");
 const MANIFESTS: &[&str] =
     &["pyproject.toml", "Pipfile", "setup.cfg", "setup.py", "environment.yml", "environment.yaml"];
 /// In a manifest, the names of packages follow a heading or a key with one of these in it.
 const LIST_NAMES: &[&str] = &["dependenc", "require", "packages]"];
-const MAX_BYTES: u64 = 1 << 20;
 
 /// The error says, for the model, why there is none.
 pub fn package_of(module: &str, workspace: &Path) -> Result<String, String> {
@@ -43,12 +42,10 @@ fn declared(workspace: &Path) -> Vec<String> {
     let mut packages = Vec::new();
     for file in names_in(workspace).chain(names_in(&workspace.join("requirements"))) {
         let name = file.strip_prefix(workspace).unwrap_or(&file).to_string_lossy().to_lowercase();
-        let text =
-            || encoding_rs::UTF_8.decode(&read_plainly(&file, MAX_BYTES).unwrap_or_default()).0.into_owned();
         if name.contains("requirements") && (name.ends_with(".txt") || name.ends_with(".in")) {
-            packages.extend(text().lines().filter_map(requirement));
+            packages.extend(read_text(&file).lines().filter_map(requirement));
         } else if MANIFESTS.iter().any(|manifest| name.eq_ignore_ascii_case(manifest)) {
-            packages.extend(in_manifest(&text()));
+            packages.extend(in_manifest(&read_text(&file)));
         }
     }
     packages

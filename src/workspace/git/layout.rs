@@ -17,7 +17,7 @@ pub struct Repository {
 impl Repository {
     /// A command can write a `.git` file, so one counts only if the repository that it names points back.
     pub fn around(workspace: &Path) -> Option<Self> {
-        let top = workspace.ancestors().find(|folder| folder.join(".git").exists())?;
+        let top = top_of(workspace)?;
         let (mark, folder) = (top.join(".git"), folder_of(top)?);
         let leads_to = |relative: &str, place: &Path| {
             folder.join(relative.trim()).canonicalize().is_ok_and(|real| real == place)
@@ -32,6 +32,11 @@ impl Repository {
         };
         is_git_folder(&common).then(|| Self { top: top.to_owned(), common })
     }
+}
+
+/// The top of the nearest work tree that holds this path.
+pub fn top_of(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.join(".git").exists())
 }
 
 /// The real folder that the `.git` of this work tree is or names.

@@ -12,7 +12,9 @@ pub use config::{Setting, Settings};
 pub use gix_hash::ObjectId;
 use gix_object::{Find, FindExt};
 pub use index::Index;
-pub use layout::{Repository, common_folder, folder_of, is_git_folder, is_in_git_folder, is_object_store};
+pub use layout::{
+    Repository, common_folder, folder_of, is_git_folder, is_in_git_folder, is_object_store, top_of,
+};
 
 /// How far back [`ObjectStore::versions_of`] looks.
 const MAX_COMMITS: usize = 2_000;
