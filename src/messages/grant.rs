@@ -28,8 +28,10 @@ pub enum Grant {
 #[serde(rename_all = "snake_case")]
 pub enum Gap {
     NoSandbox,
-    /// Without namespaces, nothing inside the workspace can be closed.
+    /// Without namespaces, nothing inside the workspace or the shared `/tmp` can be closed.
     OpenSecrets,
+    /// Neither Landlock nor the keeper can check where a signal goes.
+    OpenSignals,
     /// Undo has no copy of some files, and they cannot be made read-only.
     UncopiedFiles,
     /// The workspace is too large to list.
@@ -56,6 +58,7 @@ impl fmt::Display for Grant {
             Self::Despite(Gap::OpenSecrets) => {
                 out.write_str("run commands that can read the workspace's secrets")
             }
+            Self::Despite(Gap::OpenSignals) => out.write_str("run commands that can end your other programs"),
             Self::Despite(Gap::UncopiedFiles) => {
                 out.write_str("run commands that can destroy files with no copy")
             }

@@ -40,14 +40,22 @@ pub(super) struct Brokered {
     /// The Unix sockets in these folders can be reached, unless they lie in a read-only mount inside one.
     pub own_sockets: Vec<PathBuf>,
     pub opened_sockets: Vec<PathBuf>,
-    /// Without mounts, the keeper also opens pseudo-terminals, and changes the modes of files in `writable`.
+    /// Whether the keeper checks that a signal goes to one of the job's own processes.
+    pub checks_signals: bool,
+    /// Without mounts, the keeper also opens pseudo-terminals, and changes the modes and times of files in `writable`.
     pub replaces_mounts: bool,
     pub writable: Vec<PathBuf>,
 }
 
 impl Brokered {
     pub fn of_sockets(own_sockets: Vec<PathBuf>, opened_sockets: Vec<PathBuf>) -> Self {
-        Self { own_sockets, opened_sockets, replaces_mounts: false, writable: Vec::new() }
+        Self {
+            own_sockets,
+            opened_sockets,
+            checks_signals: false,
+            replaces_mounts: false,
+            writable: Vec::new(),
+        }
     }
 
     pub fn all_sockets(&self) -> Vec<PathBuf> {

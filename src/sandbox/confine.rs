@@ -7,7 +7,7 @@ use std::sync::PoisonError;
 use super::cage::{Brokered, Cage, Fence};
 use super::paths::is_under;
 use super::view::{Protections, View};
-use super::wall::ADDS_TO_MOUNTS;
+use super::wall::{ADDS_TO_MOUNTS, GOVERNS_SIGNALS};
 use super::{Confinement, Job, Permit, PrivateHome, Sandbox, Wall, bubblewrap, places, stand_ins};
 use crate::config::{Home, is_withheld_variable};
 
@@ -55,6 +55,7 @@ impl Sandbox {
                     hidden: Vec::new(),
                     sockets: brokered.all_sockets(),
                 });
+                let brokered = Brokered { checks_signals: *landlock_abi < GOVERNS_SIGNALS, ..brokered };
                 let brokered = (!self.wall.landlock_governs_sockets()).then_some(brokered);
                 Ok(Job { cage: Cage { view: Some(view), fence, brokered, ..job.cage }, ..job })
             }
@@ -145,7 +146,12 @@ impl Sandbox {
             self.stand_ins().files().keys().chain(places.stand_ins.keys()).cloned().collect::<Vec<_>>();
         hidden.extend(secret_files.into_iter().filter(|path| !paths.is_opened(path)));
         let sockets = brokered.all_sockets();
-        let brokered = Brokered { replaces_mounts: true, writable: write.clone(), ..brokered };
+        let brokered = Brokered {
+            checks_signals: abi < GOVERNS_SIGNALS,
+            replaces_mounts: true,
+            writable: write.clone(),
+            ..brokered
+        };
         Cage { fence: Some(Fence { abi, write, read, hidden, sockets }), brokered: Some(brokered), ..cage }
     }
 

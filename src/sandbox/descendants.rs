@@ -48,17 +48,41 @@ pub fn is_run_by_agent() -> bool {
     })
 }
 
+/// Whether this process or thread is below us. `None` if there is no such process.
+#[cfg(target_os = "linux")]
+pub fn includes(pid: Pid) -> Option<bool> {
+    let parent_of = |pid: &Pid| Some(Process::read(*pid)?.parent);
+    let mut ancestors = std::iter::successors(parent_of(&pid), parent_of);
+    let exists = std::path::Path::new(&format!("/proc/{}", pid.as_raw_nonzero())).exists();
+    exists.then(|| ancestors.any(|ancestor| ancestor == getpid()))
+}
+
+/// Any process of this group.
+#[cfg(target_os = "linux")]
+pub fn member_of(group: Pid) -> Option<Pid> {
+    processes().find(|process| process.group == Some(group)).map(|process| process.pid)
+}
+
 struct Process {
     pid: Pid,
     parent: Pid,
+    /// The kernel's own threads have none.
+    group: Option<Pid>,
+}
+
+impl Process {
+    fn read(pid: Pid) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+        // The name in parentheses may hold any byte. The state, the parent and the group follow it.
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let field = |index: usize| {
+            Pid::from_raw(after_name.split_whitespace().nth(index)?.parse::<i32>().ok()?.max(0))
+        };
+        Some(Self { pid, parent: field(1)?, group: field(2) })
+    }
 }
 
 fn processes() -> impl Iterator<Item = Process> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name in parentheses may hold any byte. The state and the parent follow it.
-        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        Some(Process { pid, parent: Pid::from_raw(after_name.split_whitespace().nth(1)?.parse().ok()?)? })
-    })
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Process::read(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?))
 }

@@ -33,6 +33,8 @@ pub struct Sandbox {
     pub(super) has_told_of_tmp: AtomicBool,
     pub(super) has_told_of_stand_ins: AtomicBool,
     stand_ins: Mutex<StandIns>,
+    /// Those that were in the shared `/tmp` before the first command. Later ones may be the commands' own.
+    secret_files_in_tmp: OnceLock<Vec<PathBuf>>,
     /// Commands that overlap share one, or the later would take what the earlier has planted for the user's.
     git_baseline: Mutex<Option<Arc<Baseline>>>,
 }
@@ -123,6 +125,7 @@ impl Sandbox {
             has_told_of_tmp: AtomicBool::new(false),
             has_told_of_stand_ins: AtomicBool::new(false),
             stand_ins: Mutex::default(),
+            secret_files_in_tmp: OnceLock::new(),
             git_baseline: Mutex::default(),
         }
     }
@@ -164,8 +167,11 @@ impl Sandbox {
             let secret_files: Vec<PathBuf> =
                 self.stand_ins().files().keys().filter(|path| !paths.is_opened(path)).cloned().collect();
             let closed = paths.hidden().into_iter().filter(|path| path.exists());
-            let exposed: Vec<PathBuf> =
+            let mut exposed: Vec<PathBuf> =
                 closed.chain(secret_files).filter(|path| is_under(path, &paths.roots.write)).collect();
+            if paths.shares_tmp() {
+                exposed.extend(self.secret_files_in_tmp.get_or_init(secret_files_in_tmp).iter().cloned());
+            }
             if !exposed.is_empty() {
                 let reason = format!(
                     "commands could read {} (this system gives hakase no namespaces)",
@@ -173,6 +179,10 @@ impl Sandbox {
                 );
                 gaps.push((Gap::OpenSecrets, reason));
             }
+        }
+        if self.wall.is_enforced() && !self.wall.confines_signals() {
+            let reason = "commands could end your other programs (the kernel is older than Linux 6.12, and hakase may not trace them)";
+            gaps.push((Gap::OpenSignals, reason.to_owned()));
         }
         gaps
     }
@@ -224,6 +234,10 @@ impl Sandbox {
     pub(super) fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
         self.stand_ins.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn secret_files_in_tmp() -> Vec<PathBuf> {
+    stand_ins::directly_in(Path::new("/tmp"), false).into_iter().map(|(path, _)| path).collect()
 }
 
 /// The kernel can open only what exists. A name with an ending is taken for a file's.

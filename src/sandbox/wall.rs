@@ -12,6 +12,8 @@ use crate::messages::{SandboxMode, Terms};
 const PROBE: &str = "namespace-probe";
 /// The first version of Landlock lets no file move to another folder, so it is not used where mounts can be.
 pub(super) const ADDS_TO_MOUNTS: u8 = 2;
+/// The first version of Landlock that keeps signals inside the sandbox.
+pub(super) const GOVERNS_SIGNALS: u8 = 6;
 /// The first version of Landlock that governs connections to Unix sockets.
 const GOVERNS_SOCKETS: u8 = 9;
 
@@ -120,6 +122,15 @@ impl Wall {
 
     pub(super) fn landlock_governs_sockets(&self) -> bool {
         matches!(self, Self::Kernel { landlock_abi: GOVERNS_SOCKETS.., has_namespaces: true })
+    }
+
+    /// Whether a command's signals reach only its own processes.
+    pub(super) fn confines_signals(&self) -> bool {
+        match self {
+            Self::Kernel { landlock_abi, .. } => *landlock_abi >= GOVERNS_SIGNALS || cage::can_broker(),
+            Self::Bubblewrap { .. } => true,
+            Self::Off | Self::Paths | Self::Missing { .. } => false,
+        }
     }
 
     /// Whether commands can use Unix sockets of their own. Where nothing can judge a connection, they have none.

@@ -46,8 +46,10 @@ pub async fn assess(call: &Call, line: &str, may_probe: bool) -> Result<Option<S
     let agents = on_thread(move || bench.tracker.changed_from_clean()).await?;
     for (words, folder, threat) in threats {
         let probe = Probe { call, folder: &folder, agents: &agents };
-        let loss =
-            if may_probe { probe.loss(threat).await } else { Some("uncommitted work or history".to_owned()) };
+        let answer =
+            if may_probe { tokio::time::timeout(PROBE_LIMIT, probe.loss(threat)).await.ok() } else { None };
+        // Without git's answer, the worst is assumed.
+        let loss = answer.unwrap_or_else(|| Some("uncommitted work or history".to_owned()));
         if let Some(loss) = loss {
             return Ok(Some(format!("`{}` would throw away {loss}", clip(&words, 60))));
         }
@@ -280,14 +282,9 @@ impl Probe<'_> {
             ..Job::default()
         };
         let job = self.call.confine(job, Network::AsSet).ok()?;
-        match tokio::time::timeout(PROBE_LIMIT, self.call.bench.keepers.run(&job)).await {
-            Ok(Ok((Exit::Code(0), output))) => {
-                let lines: Vec<&str> = output.lines().filter(|line| !line.starts_with("warning: ")).collect();
-                (!lines.is_empty()).then(|| lines.join("\n"))
-            }
-            Ok(_) => None,
-            Err(_) => Some("Would remove files that git took too long to list".to_owned()),
-        }
+        let (exit, output) = self.call.bench.keepers.run(&job).await.ok()?;
+        let lines: Vec<&str> = output.lines().filter(|line| !line.starts_with("warning: ")).collect();
+        (exit == Exit::Code(0) && !lines.is_empty()).then(|| lines.join("\n"))
     }
 }
 

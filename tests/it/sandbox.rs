@@ -5,6 +5,8 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -108,6 +110,41 @@ END"#,
             "reached own.sock\n[exit code 0]",
             "{settings}"
         );
+    }
+}
+
+#[test]
+fn a_command_signals_its_own_processes_and_no_others() {
+    for settings in walls(json!({})) {
+        let rig = Rig::new(steps([])).configured(settings.clone());
+        let mut bystander = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
+        let script = format!(
+            r#"kill {pid} 2>/dev/null; kill -- -{pid} 2>/dev/null
+            timeout 0.05 sleep 60; echo "timed out: $?"
+            sleep 60 & kill $!; wait $!; echo "ended: $?""#,
+            pid = bystander.id()
+        );
+        let result = run_script(&rig, &script, &[]);
+        let has_survived = bystander.try_wait().unwrap().is_none();
+        bystander.kill().unwrap();
+        bystander.wait().unwrap();
+
+        assert!(has_survived, "{settings}");
+        has(&result, &["timed out: 124", "ended: 143"]);
+    }
+}
+
+#[test]
+fn a_command_sets_the_times_of_its_own_files_and_of_no_others() {
+    for settings in walls_without_mounts(json!({})) {
+        let rig = Rig::new(steps([])).configured(settings.clone());
+        rig.write("../letter", "");
+        let script = r#"touch -d 2001-02-03 own; ln -s own link; touch -h -d 2002-03-04 link; touch new
+            python3 -c "import os; os.utime(os.path.dirname(os.getcwd()) + '/letter', (0, 0))" 2>/dev/null"#;
+        run_script(&rig, script, &[]);
+
+        assert_eq!(rig.sh("stat -c %.10y own link"), "2001-02-03\n2002-03-04\n", "{settings}");
+        assert_eq!(rig.sh("find new ../letter -mtime -1"), "new\n../letter\n", "{settings}");
     }
 }
 

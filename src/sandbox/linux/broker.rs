@@ -1,9 +1,9 @@
 //! Makes system calls on a command's behalf where neither Landlock nor a mount can judge them.
 //!
-//! Before version 9, Landlock lets a command connect to any Unix socket. It never governs a change of mode, and it
-//! cannot tell a new pseudo-terminal from the user's. A seccomp filter hands these calls to a thread of the keeper.
-//! That thread copies the arguments, judges them, and makes the call itself, so the command cannot swap them after
-//! the check.
+//! Before version 9, Landlock lets a command connect to any Unix socket. It never governs a change of mode or
+//! times, and it cannot tell a new pseudo-terminal from the user's. A seccomp filter hands these calls to a thread of
+//! the keeper. That thread copies the arguments, judges them, and makes the call itself, so the command cannot swap
+//! them after the check. A signal's target is a plain number that cannot be swapped, so that call is only checked.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
@@ -15,11 +15,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
+use rustix::fs::{
+    AtFlags, CWD, Mode, OFlags, ResolveFlags, StatVfsMountFlags, Timespec, Timestamps, UTIME_NOW,
+};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
+use super::signals;
 use crate::sandbox::cage::Brokered;
 use crate::sandbox::paths::is_under;
 
@@ -41,6 +44,13 @@ pub fn serve(listener: OwnedFd, rules: Brokered) {
     let (listener, rules) = (Arc::new(listener), Arc::new(rules));
     std::thread::spawn(move || {
         while let Some(call) = next_call(&listener) {
+            if signals::SYSTEM_CALLS.contains(&i64::from(call.data.nr)) {
+                match signals::check(call.pid, call.data.args[0] as i32) {
+                    Ok(()) => let_through(&listener, call.id),
+                    Err(error) => respond(&listener, call.id, Err(error.into())),
+                }
+                continue;
+            }
             let (listener, rules) = (listener.clone(), rules.clone());
             let is_connect = i64::from(call.data.nr) == libc::SYS_connect;
             let answer = move || respond(&listener, call.id, perform(&listener, &call, &rules));
@@ -59,14 +69,7 @@ fn perform(listener: &OwnedFd, call: &libc::seccomp_notif, rules: &Brokered) -> 
     let caller = Caller::of(listener, call)?;
     let [first, second, third, fourth, ..] = call.data.args;
     let change_mode = |file: OwnedFd, mode: u64| {
-        // What has no path, such as a pipe or shared memory, is the command's own.
-        let path = fs::read_link(name_of(&file))?;
-        if path.is_absolute()
-            && !is_under(&path, &rules.writable)
-            && !path.to_string_lossy().starts_with("/memfd:")
-        {
-            return Err(Errno::ACCESS.into());
-        }
+        check_is_writable(&file, rules)?;
         rustix::fs::chmod(name_of(&file), Mode::from_raw_mode(mode as u32))?;
         Ok(0)
     };
@@ -80,8 +83,21 @@ fn perform(listener: &OwnedFd, call: &libc::seccomp_notif, rules: &Brokered) -> 
         SYS_FCHMODAT2 => change_mode(caller.open(first, second, fourth)?, third),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_chmod => change_mode(caller.open(libc::AT_FDCWD as u64, first, 0)?, second),
+        libc::SYS_utimensat => {
+            let file = if second == 0 { caller.file(first)? } else { caller.open(first, second, fourth)? };
+            check_is_writable(&file, rules)?;
+            rustix::fs::utimensat(CWD, name_of(&file), &caller.times(third)?, AtFlags::empty())?;
+            Ok(0)
+        }
         _ => Err(Errno::NOSYS.into()),
     }
+}
+
+/// What has no path, such as a pipe or shared memory, is the command's own.
+fn check_is_writable(file: &OwnedFd, rules: &Brokered) -> io::Result<()> {
+    let path = fs::read_link(name_of(file))?;
+    let is_own = !path.is_absolute() || path.to_string_lossy().starts_with("/memfd:");
+    if is_own || is_under(&path, &rules.writable) { Ok(()) } else { Err(Errno::ACCESS.into()) }
 }
 
 fn connect(caller: &Caller, socket: &OwnedFd, address: &[u8], rules: &Brokered) -> io::Result<()> {
@@ -137,6 +153,22 @@ impl Caller {
         Ok(address)
     }
 
+    /// The two `timespec`s at this pointer. A null pointer stands for the present time.
+    fn times(&self, pointer: u64) -> io::Result<Timestamps> {
+        let number = |index: u64| {
+            let mut bytes = [0; 8];
+            self.memory
+                .read_exact_at(&mut bytes, pointer.saturating_add(index * 8))
+                .map_err(|_| Errno::FAULT)?;
+            io::Result::Ok(i64::from_ne_bytes(bytes))
+        };
+        let time = |index: u64| match pointer {
+            0 => io::Result::Ok(Timespec { tv_sec: 0, tv_nsec: UTIME_NOW }),
+            _ => Ok(Timespec { tv_sec: number(index)?, tv_nsec: number(index + 1)? }),
+        };
+        Ok(Timestamps { last_access: time(0)?, last_modification: time(2)? })
+    }
+
     fn current_folder(&self) -> io::Result<PathBuf> {
         fs::read_link(self.proc.join("cwd"))
     }
@@ -190,6 +222,13 @@ fn respond(listener: &OwnedFd, id: u64, result: io::Result<i64>) {
         Err(error) => (0, -error.raw_os_error().unwrap_or(libc::EACCES)),
     };
     let mut response = libc::seccomp_notif_resp { id, val, error, flags: 0 };
+    let _ = control(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+}
+
+/// Has the kernel make the call as the caller has asked for it.
+fn let_through(listener: &OwnedFd, id: u64) {
+    let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+    let mut response = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
     let _ = control(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
 }
 

@@ -5,6 +5,7 @@ mod landlock;
 mod mounts;
 mod namespaces;
 mod seccomp;
+mod signals;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -71,6 +72,9 @@ impl Prepared {
         if let Some(brokered) = &cage.brokered {
             self.listener = broker::is_available().then(|| seccomp::hand_to_broker(brokered).ok()).flatten();
             seccomp::close_unix_sockets(self.listener.is_some())?;
+            if brokered.checks_signals {
+                seccomp::forbid_signals_by_descriptor()?;
+            }
         }
         Ok(())
     }

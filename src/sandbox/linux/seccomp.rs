@@ -8,8 +8,8 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::Result;
 use super::broker::SYS_FCHMODAT2;
+use super::{Result, signals};
 use crate::sandbox::cage::Brokered;
 
 /// On x86-64 each call has a second number, with this bit set.
@@ -55,17 +55,32 @@ pub fn close_unix_sockets(has_broker: bool) -> Result {
     refuse(libc::ENOSYS, vec![(libc::SYS_io_uring_setup, Vec::new())])
 }
 
+/// The descriptor could be swapped after the broker's check. Programs fall back to `kill`.
+pub fn forbid_signals_by_descriptor() -> Result {
+    refuse(libc::ENOSYS, vec![(libc::SYS_pidfd_send_signal, Vec::new())])
+}
+
 /// From now on these calls wait for an answer from whoever holds the returned descriptor.
 #[expect(unsafe_code, reason = "seccompiler cannot make a listener")]
 pub fn hand_to_broker(brokered: &Brokered) -> Result<OwnedFd> {
     let mut calls = vec![(libc::SYS_connect, Vec::new())];
+    if brokered.checks_signals {
+        calls.extend(signals::SYSTEM_CALLS.map(|call| (call, Vec::new())));
+    }
     if brokered.replaces_mounts {
         let opens_terminal =
             SeccompRule::new(vec![condition(1, SeccompCmpOp::Eq, libc::TIOCGPTPEER as i32)?])?;
         calls.push((libc::SYS_ioctl, vec![opens_terminal]));
-        calls.extend([libc::SYS_fchmod, libc::SYS_fchmodat, SYS_FCHMODAT2].map(|call| (call, Vec::new())));
+        let change_metadata = [libc::SYS_fchmod, libc::SYS_fchmodat, SYS_FCHMODAT2, libc::SYS_utimensat];
+        calls.extend(change_metadata.map(|call| (call, Vec::new())));
         #[cfg(target_arch = "x86_64")]
         calls.push((libc::SYS_chmod, Vec::new()));
+        // The C libraries set times with `utimensat` alone.
+        #[cfg(target_arch = "x86_64")]
+        refuse(
+            libc::ENOSYS,
+            [libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat].map(|call| (call, Vec::new())).into(),
+        )?;
     }
     // seccompiler has no action for a listener, so another is compiled and then exchanged.
     let mut program = compile(SeccompAction::Log, calls)?;

@@ -1,0 +1,34 @@
+//! Keeps a command's signals among its own processes, where Landlock is too old to (before Linux 6.12).
+
+use rustix::io::Errno;
+use rustix::process::{Pid, getpgrp};
+
+use crate::sandbox::descendants;
+
+/// The calls whose first argument is the process or thread that gets the signal.
+pub const SYSTEM_CALLS: [i64; 5] = [
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+];
+
+/// Checks that `target`, which is read as `kill` reads it, holds only processes below the keeper.
+pub fn check(sender: u32, target: i32) -> Result<(), Errno> {
+    let is_own = match target {
+        1.. => descendants::includes(Pid::from_raw(target).ok_or(Errno::SRCH)?).ok_or(Errno::SRCH)?,
+        -1 => false,
+        0 => {
+            let group = rustix::process::getpgid(Pid::from_raw(sender.cast_signed()))?;
+            group != getpgrp()
+        }
+        _ => {
+            // A group lies within one session, and the keeper has a session of its own. So one member tells of all.
+            let group = target.checked_neg().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+            let member = descendants::member_of(group).ok_or(Errno::SRCH)?;
+            group != getpgrp() && descendants::includes(member).ok_or(Errno::SRCH)?
+        }
+    };
+    if is_own { Ok(()) } else { Err(Errno::PERM) }
+}
