@@ -10,8 +10,8 @@ use crate::agent::{Duty, Findings, Roster, Ticket, briefing, in_background};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::clip;
 use crate::messages::{
-    AgentId, Attachment, CallId, Entry, MessageKind, Order, Origin, Outcome, Role, Seq, Status, Terms,
-    Timestamp, ToolResult,
+    AgentId, Attachment, CallId, Entry, FileVersion, MessageKind, Order, Origin, Outcome, Role, Seq, Status,
+    Terms, Timestamp, ToolResult,
 };
 use crate::sandbox::{await_unlock, is_locked};
 
@@ -81,7 +81,9 @@ impl Worker for Dispatcher {
 
 impl Dispatcher {
     fn assignment(&self, call: &CallId, order: &Order) -> journal::Result<Vec<(AgentId, Entry)>> {
-        let (sub_agent, origin) = match self.roster.twin(order, Timestamp::now()) {
+        let is_current =
+            |read: &FileVersion| journal::hash_file(&read.path).is_ok_and(|now| now == read.digest);
+        let (sub_agent, origin) = match self.roster.twin(order, Timestamp::now(), is_current) {
             Some(twin) => twin,
             None => (self.unused_name(order.role)?, Origin::Fresh),
         };

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -12,7 +13,7 @@ use super::supervision::{Child, Tasks, Worker};
 use crate::journal::{self, Guard, JobRecord, Journal};
 use crate::messages::text::count;
 use crate::messages::{AgentId, CallId, Entry, Launch, MessageKind, Outcome, SessionId, StopCause};
-use crate::sandbox::{Cause, GitGuard, JobFolder};
+use crate::sandbox::{Cause, GitGuard, JobActivity, JobFolder};
 
 const ID: &str = "jobs";
 /// How much of a job's output the news of its end holds.
@@ -110,6 +111,35 @@ pub fn unfinished(session: &Session, agent: &AgentId) -> journal::Result<Vec<Lau
     }
     let jobs = session.log.ask(open)?.into_iter();
     Ok(jobs.filter(|job| agent.is_orchestrator() || job.owner == *agent).map(|job| job.launch).collect())
+}
+
+/// Resolves once each of these jobs is a server with nothing to do, or else after `patience`. Gives the numbers of
+/// those that are servers.
+pub fn until_only_servers(
+    session: &Session,
+    jobs: &[Launch],
+    patience: Duration,
+) -> impl Future<Output = Vec<u32>> + use<> {
+    let jobs: Vec<(u32, JobFolder)> = jobs.iter().map(|job| (job.process_id, folder(session, job))).collect();
+    let deadline = Instant::now() + patience;
+    async move {
+        let mut earlier: Vec<JobActivity> = Vec::new();
+        loop {
+            let folders: Vec<JobFolder> = jobs.iter().map(|(_, folder)| folder.clone()).collect();
+            let look =
+                tokio::task::spawn_blocking(move || Vec::from_iter(folders.iter().map(JobActivity::of)));
+            let now = look.await.unwrap_or_default();
+            let is_server = |at: &usize| {
+                earlier.get(*at).zip(now.get(*at)).is_some_and(|(earlier, now)| now.is_idle_server(earlier))
+            };
+            let servers: Vec<u32> = (0..jobs.len()).filter(is_server).map(|at| jobs[at].0).collect();
+            if !earlier.is_empty() && (servers.len() == jobs.len() || Instant::now() >= deadline) {
+                return servers;
+            }
+            earlier = now;
+            tokio::time::sleep(JobActivity::INTERVAL).await;
+        }
+    }
 }
 
 fn open(journal: &Journal, id: &SessionId) -> journal::Result<Vec<JobRecord>> {

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use super::Ticket;
+use super::review::has_run_code;
 use crate::messages::text::{clip, count};
-use crate::messages::{CallId, Entry, Finish, Origin, Outcome, Status};
+use crate::messages::{CallId, Entry, FailedVisits, Finish, Origin, Outcome, Status};
 
 /// How many of its last notes and results stand in for an answer that never came.
 const NOTES_KEPT: usize = 20;
@@ -17,6 +18,8 @@ pub struct Findings {
     outcome: Option<Outcome>,
     tool_calls: usize,
     files_written: Vec<String>,
+    has_run_code: bool,
+    failed_visits: FailedVisits,
     notes: VecDeque<String>,
     results: VecDeque<String>,
     /// Its whole answers. A message that overtakes one leads to another, which may only acknowledge it.
@@ -40,8 +43,10 @@ impl Findings {
             Entry::CallFinished { call, tool, result } => {
                 self.acting.take_if(|acting| *acting == call);
                 keep_last(&mut self.results, RESULTS_KEPT, &format!("[{tool}] {}", result.text));
+                self.has_run_code |= has_run_code(&tool, &result);
                 self.take_files(result.wrote.into_iter().chain(result.changed));
             }
+            Entry::Visited(visit) => self.failed_visits.add(visit),
             Entry::JobEnded { changed, .. } => self.take_files(changed),
             Entry::Ended(outcome) => drop(self.outcome.get_or_insert(outcome)),
             _ => {}
@@ -79,6 +84,7 @@ impl Findings {
             status: self.status(),
             tool_calls: self.tool_calls,
             files_written: self.files_written.clone(),
+            has_run_code: self.has_run_code,
             caveats: self.outcome.as_ref().map(Outcome::caveats).unwrap_or_default().to_vec(),
             audit: self.outcome.as_ref().map(Outcome::audit).unwrap_or_default(),
         }
@@ -95,6 +101,11 @@ impl Findings {
         };
         let (agent, status, calls) = (&ticket.sub_agent, self.status(), count(self.tool_calls, "tool call"));
         let facts = format!("[{agent}{task}: {status}; {calls}; files written: {files}{origin}]");
+        let facts = self
+            .failed_visits
+            .lines()
+            .iter()
+            .fold(facts, |facts, line| format!("{facts}\n[From the record: {line}]"));
         match &self.outcome {
             Some(Outcome::Completed { text, caveats, audit }) => {
                 let earlier = self.answers.iter().rev().skip(1).rev();

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use crate::messages::{
-    AgentId, CallId, Digest, Entry, MessageKind, Order, Origin, Outcome, Record, Role, Seq, Status,
-    StopCause, Timestamp, ToolResult,
+    AgentId, CallId, Digest, Entry, FileVersion, MessageKind, Order, Origin, Outcome, Record, Role, Seq,
+    Status, StopCause, Timestamp, ToolResult,
 };
 
 const REUSE_WINDOW: Duration = Duration::from_secs(600);
@@ -48,6 +48,19 @@ struct Member {
     ended: Option<(Status, Timestamp)>,
     /// The user stopped its session and then asked for something else.
     is_abandoned: bool,
+    /// The files that its report rests on. `None` if it has read something whose changes cannot be seen.
+    files_read: Option<Vec<FileVersion>>,
+}
+
+impl Member {
+    fn take_reading(&mut self, tool: &str, saw: Option<FileVersion>) {
+        match (&mut self.files_read, saw) {
+            (Some(files), Some(version)) => files.push(version),
+            // A search shows no version of a file. A page counts as current for the few minutes of a reuse.
+            _ if matches!(tool, "web_search" | "fetch_url" | "read_output") => {}
+            _ => self.files_read = None,
+        }
+    }
 }
 
 pub enum Duty<'a> {
@@ -79,6 +92,11 @@ impl Roster {
                 self.was_stopped_by_user = false;
             }
             Entry::Resumed(_) => self.was_stopped_by_user = false,
+            // The user may have changed anything before writing, and a reminder comes because time has passed.
+            Entry::Message {
+                kind: MessageKind::Prompt | MessageKind::Interjection | MessageKind::Reminder,
+                ..
+            } if record.agent.is_orchestrator() => self.last_effect = record.seq,
             // A sub-agent that was steered no longer works on just its order.
             Entry::Message { kind: MessageKind::Interjection | MessageKind::Steering, .. } => {
                 self.places.get(&record.agent).into_iter().for_each(|&at| self.members[at].is_steered = true);
@@ -86,6 +104,11 @@ impl Roster {
             Entry::Intent { call, .. } => drop(self.acting.insert(record.agent, call)),
             Entry::CallFinished { call, .. } if self.acting.get(&record.agent) == Some(&call) => {
                 self.settle(&record.agent)
+            }
+            Entry::CallFinished { tool, result, .. } => {
+                if let Some(&at) = self.places.get(&record.agent) {
+                    self.members[at].take_reading(&tool, result.saw);
+                }
             }
             Entry::Delegated { call, order } => self.orders.push_back((call, order)),
             Entry::Assigned { call, sub_agent, role, origin, .. } => {
@@ -149,13 +172,22 @@ impl Roster {
         self.members.len()
     }
 
-    /// A sub-agent whose work also answers `order`.
-    pub fn twin(&self, order: &Order, now: Timestamp) -> Option<(AgentId, Origin)> {
+    /// A sub-agent whose work also answers `order`. `is_current` says whether a file is still as it was read.
+    pub fn twin(
+        &self,
+        order: &Order,
+        now: Timestamp,
+        is_current: impl Fn(&FileVersion) -> bool,
+    ) -> Option<(AgentId, Origin)> {
         let twin = Some(&self.members[*self.latest.get(&key(order))?]).filter(|twin| !twin.is_steered)?;
-        let is_unchanged = self.acting.is_empty() && self.last_effect < twin.assigned;
+        let is_unchanged = || {
+            let are_files_current =
+                || twin.files_read.as_ref().is_some_and(|files| files.iter().all(&is_current));
+            self.acting.is_empty() && self.last_effect < twin.assigned && are_files_current()
+        };
         let origin = match twin.ended {
             None => Origin::Joined,
-            Some((Status::Completed, at)) if is_unchanged && now.since(at) < REUSE_WINDOW => Origin::Reused,
+            Some((Status::Completed, at)) if now.since(at) < REUSE_WINDOW && is_unchanged() => Origin::Reused,
             Some(_) => return None,
         };
         Some((twin.id.clone(), origin))
@@ -166,7 +198,15 @@ impl Roster {
         self.places.insert(id.clone(), at);
         self.latest.extend(order.map(|order| (key(order), at)));
         self.unfinished.insert(at);
-        self.members.push(Member { id, role, is_steered: false, assigned, ended: None, is_abandoned: false });
+        self.members.push(Member {
+            id,
+            role,
+            is_steered: false,
+            assigned,
+            ended: None,
+            is_abandoned: false,
+            files_read: Some(Vec::new()),
+        });
         at
     }
 
@@ -245,7 +285,7 @@ mod tests {
         let same = order(Role::GeneralPurpose, " count THE rows\n", "In a.csv");
         let success =
             || Some(Outcome::Completed { text: "7".into(), caveats: vec![], audit: Default::default() });
-        let origin = |outcome, now| roster(outcome).twin(&same, Timestamp(now)).map(|twin| twin.1);
+        let origin = |outcome, now| roster(outcome).twin(&same, Timestamp(now), |_| true).map(|twin| twin.1);
         assert_eq!(origin(None, 999_999), Some(Origin::Joined));
         assert_eq!(origin(success(), 599_000), Some(Origin::Reused));
         assert_eq!(origin(success(), 601_000), None);
@@ -258,7 +298,7 @@ mod tests {
             order(Role::CodeInterpreter, "Count the rows", "in a.csv"),
             order(Role::GeneralPurpose, "Count the rows", "in b.csv"),
         ] {
-            assert!(roster(None).twin(&other, Timestamp(0)).is_none());
+            assert!(roster(None).twin(&other, Timestamp(0), |_| true).is_none());
         }
     }
 }

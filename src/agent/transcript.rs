@@ -1,6 +1,6 @@
 //! An agent's state: a fold over its entries.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Question;
@@ -8,10 +8,11 @@ use super::bearings::Bearings;
 use super::compaction::{Dialogue, Gauge};
 use super::passage::{Kind, Passage, weigh_text};
 use super::repetition::{NUDGE, Repetition, STOP_AFTER, hash};
-use super::review::Evidence;
+use super::review::{Evidence, Suspect};
 use crate::messages::{
     AgentId, Attachment, CallId, CallResult, Content, Description, Entry, Finish, Image, MessageKind,
-    Outcome, Pin, Record, Reply, ResumePhase, Role, Seq, ShellState, ToolCall, ToolResult, Turn, Versions,
+    Objection, Outcome, Pin, Record, Reply, ResumePhase, Role, Seq, ShellState, ToolCall, ToolResult, Turn,
+    Versions,
 };
 use crate::tools::{KnownFiles, Standing};
 
@@ -114,9 +115,9 @@ impl Transcript {
                 self.advance(&call, CallState::Delegated(Some(sub_agent)));
                 self.awaited.insert(call);
             }
-            Entry::Reported { call, files_written, caveats, .. } => {
+            Entry::Reported { call, files_written, has_run_code, caveats, .. } => {
                 self.awaited.remove(&call);
-                self.evidence.take_report(!files_written.is_empty(), caveats);
+                self.evidence.take_report(&files_written, has_run_code, caveats);
             }
             Entry::Asked { call, choices, .. } => {
                 self.advance(&call.clone(), CallState::Asked(Question { call, seq, choices }));
@@ -211,7 +212,17 @@ impl Transcript {
 
     /// Whether an answer of this turn has gone back for its running jobs.
     pub fn was_told_of_jobs(&self) -> bool {
-        self.evidence.has_mentioned_jobs
+        self.evidence.has_raised(Objection::Jobs)
+    }
+
+    /// The files that the agent and its sub-agents have changed in this turn.
+    pub fn edited_files(&self) -> &BTreeSet<String> {
+        self.evidence.work.edited()
+    }
+
+    /// Those of them that may belong to a check which has passed.
+    pub fn suspect_files(&self, verify: Option<&str>) -> Vec<Suspect> {
+        self.evidence.work.suspects(verify)
     }
 
     /// `None` until the prompt and tools are pinned.
@@ -329,7 +340,7 @@ impl Transcript {
     }
 
     fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, mut result: ToolResult) {
-        self.evidence.take_result(&result);
+        self.evidence.take_result(tool, &result);
         if let Some(text) = self.bearings.finish(call, &result) {
             // As a part of the request, it outlasts a hand-off.
             return self.dialogue.inbox.push(Passage::message(seq, MessageKind::Prompt, &text, Vec::new()));

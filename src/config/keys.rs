@@ -131,6 +131,7 @@ pub const KEYS: &[(&str, Shape)] = &[
     ),
     ("max_parallel_agents", Shape::Number(1, 10_000)),
     ("delegate_timeout_seconds", Shape::Number(0, 30 * DAY)),
+    ("job_wait_seconds", Shape::Number(0, 30 * DAY)),
     ("debug", Shape::Switch),
     ("clarify", Shape::Section),
     ("clarify.expiry_seconds", Shape::Number(0, 30 * DAY)),

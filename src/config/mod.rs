@@ -141,6 +141,9 @@ impl Config {
                 .number("clarify.expiry_seconds")
                 .filter(|&n| n > 0)
                 .unwrap_or(120),
+            job_wait_seconds: settings
+                .number("job_wait_seconds")
+                .unwrap_or_else(Terms::default_job_wait_seconds),
             limits: budget::default_limits(&settings),
         };
         let network = Network::resolve(&settings, warnings)?;

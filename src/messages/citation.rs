@@ -1,5 +1,7 @@
 //! What was read on the web, and how the links and quotations of an answer stand against that.
 
+use std::collections::{BTreeMap, HashSet};
+
 use serde::{Deserialize, Serialize};
 
 use super::Digest;
@@ -27,6 +29,40 @@ pub enum Found {
     Nothing(String),
 }
 
+/// The addresses that were tried and never read.
+#[derive(Default)]
+pub struct FailedVisits {
+    /// Each with the reason of its last failure.
+    failed: BTreeMap<String, String>,
+    read: HashSet<String>,
+}
+
+impl FailedVisits {
+    const MAX_LINES: usize = 10;
+
+    pub fn add(&mut self, visit: Visit) {
+        match visit.found {
+            Found::Nothing(reason) => drop(self.failed.insert(visit.url, reason)),
+            Found::Page(_) | Found::View(_) | Found::File => self.read.extend([visit.url, visit.final_url]),
+        }
+    }
+
+    pub fn has_read_any(&self) -> bool {
+        !self.read.is_empty()
+    }
+
+    /// A line for each address, as far as there is room.
+    pub fn lines(&self) -> Vec<String> {
+        let unread = self.failed.iter().filter(|(url, _)| !self.read.contains(*url));
+        let lines = unread.map(|(url, reason)| failure_mark(url, reason));
+        lines.take(Self::MAX_LINES).collect()
+    }
+}
+
+fn failure_mark(url: &str, reason: &str) -> String {
+    format!("failed to load: {url} ({})", one_line(reason, 100))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Audit {
@@ -43,6 +79,9 @@ pub struct Citation {
     /// Why it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The report or note that holds it, if the answer does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +97,9 @@ pub struct Quotation {
     pub quote: String,
     /// The source that it is attributed to.
     pub url: String,
+    /// The report or note that holds it, if the answer does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
 }
 
 impl Audit {
@@ -67,19 +109,35 @@ impl Audit {
         self.citations.is_empty() && self.unfound_quotes.is_empty()
     }
 
+    /// Adds the audit of a file. A link that is listed already is listed again only if it needs mending there too.
+    pub fn add_file(&mut self, file: &str, audit: Self) {
+        let file = Some(file.to_owned());
+        for citation in audit.citations {
+            if citation.status != Reading::Read
+                || self.citations.iter().all(|known| known.url != citation.url)
+            {
+                self.citations.push(Citation { file: file.clone(), ..citation });
+            }
+        }
+        let quotes = audit.unfound_quotes.into_iter();
+        self.unfound_quotes.extend(quotes.map(|quote| Quotation { file: file.clone(), ..quote }));
+    }
+
     pub fn count(&self, status: Reading) -> usize {
         self.citations.iter().filter(|citation| citation.status == status).count()
     }
 
     /// A line for each link and quotation that the record does not bear out.
     pub fn marks(&self) -> Vec<String> {
-        let links = self.citations.iter().filter_map(|Citation { url, status, reason }| match status {
+        let place =
+            |file: &Option<String>| file.as_ref().map(|file| format!(", in {file}")).unwrap_or_default();
+        let links = self.citations.iter().filter_map(|Citation { url, status, reason, file }| match status {
             Reading::Read => None,
-            Reading::Failed => Some(format!("failed to load: {url} ({})", one_line(reason.as_deref()?, 100))),
-            Reading::Unread => Some(format!("unread: {url}")),
+            Reading::Failed => Some(failure_mark(url, reason.as_deref()?) + &place(file)),
+            Reading::Unread => Some(format!("unread: {url}{}", place(file))),
         });
-        let quotes = (self.unfound_quotes.iter()).map(|Quotation { quote, url }| {
-            format!("quotation not found in {url}: \"{}\"", one_line(quote, 160))
+        let quotes = (self.unfound_quotes.iter()).map(|Quotation { quote, url, file }| {
+            format!("quotation not found in {url}: \"{}\"{}", one_line(quote, 160), place(file))
         });
         let mut marks: Vec<String> = quotes.chain(links).collect();
         if marks.len() > Self::MAX_MARKS {

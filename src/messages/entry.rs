@@ -116,6 +116,9 @@ pub enum Entry {
         status: Status,
         tool_calls: usize,
         files_written: Vec<String>,
+        /// Whether it has run any code with success.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_run_code: bool,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         caveats: Vec<String>,
         #[serde(default, skip_serializing_if = "Audit::is_empty")]
@@ -257,12 +260,14 @@ impl Entry {
 pub enum Objection {
     OpenTasks,
     Verify,
-    /// A check that the model itself marked has failed, or is older than an edit.
+    /// A check that the model itself marked has failed or is older than an edit, or changed code was not run.
     Validation,
     /// Background jobs are still running.
     Jobs,
     /// It cites what was not read, or quotes what a source does not say.
     Citations,
+    /// It only writes a tool call out as text.
+    SpelledCall,
 }
 
 impl std::fmt::Display for Objection {
@@ -270,9 +275,10 @@ impl std::fmt::Display for Objection {
         f.write_str(match self {
             Self::OpenTasks => "tasks are still open",
             Self::Verify => "--verify fails",
-            Self::Validation => "a validation failed, or predates the last edit",
+            Self::Validation => "a validation failed, or the last edit is unchecked",
             Self::Jobs => "a background job is still running",
             Self::Citations => "it has links that were not read, or quotations that were not found",
+            Self::SpelledCall => "it writes a tool call out as text",
         })
     }
 }
@@ -350,6 +356,9 @@ pub struct ToolResult {
     /// The call ran this command as a check of the work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub validates: Option<String>,
+    /// The call ran this command for any other purpose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ran: Option<String>,
     /// The call deleted this unfinished task of its run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abandons: Option<String>,

@@ -22,7 +22,7 @@ pub mod text;
 
 pub use approval::{Decision, Permission, Request, Rules};
 pub use attachment::{Attachment, Description, Image};
-pub use citation::{Audit, Citation, Found, Quotation, Reading, Visit};
+pub use citation::{Audit, Citation, FailedVisits, Found, Quotation, Reading, Visit};
 pub use command::{ActorState, ActorView, Command, Response, ServerState, ServerView};
 pub use compaction::{Compaction, HandOff};
 pub use conversation::{

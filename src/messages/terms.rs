@@ -16,6 +16,9 @@ pub struct Terms {
     pub max_parallel_agents: usize,
     pub delegate_timeout_seconds: u64,
     pub clarify_expiry_seconds: u64,
+    /// How long a run that has its answer waits for its background jobs.
+    #[serde(default = "Terms::default_job_wait_seconds")]
+    pub job_wait_seconds: u64,
     #[serde(default)]
     pub limits: Limits,
     #[serde(default)]
@@ -28,6 +31,10 @@ impl Terms {
     /// The most characters in one tool result, however large the window.
     const MAX_RESULT_CHARS: usize = 32_000;
     const MIN_RESULT_CHARS: usize = 2_000;
+
+    pub fn default_job_wait_seconds() -> u64 {
+        3_600
+    }
 
     /// Whether a window is so small that the prompt and the default tools must shrink.
     pub fn is_small(context_tokens: Option<u64>) -> bool {

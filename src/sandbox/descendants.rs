@@ -1,6 +1,7 @@
 //! Finds and signals every process below this one.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::{fs, io};
 
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, kill_process_group};
@@ -22,21 +23,26 @@ pub fn adopt_orphans() -> io::Result<()> {
 
 /// Signals all living descendants, and returns their number. `group` is signalled where there is no `/proc`.
 pub fn signal_all(group: Pid, signal: Signal) -> usize {
-    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    for process in processes() {
-        children.entry(process.parent).or_default().push(process.pid);
-    }
-    if children.is_empty() {
+    if !Path::new("/proc/self").exists() {
         let _ = kill_process_group(group, signal);
     }
-    let (mut parents, mut signalled) = (vec![getpid()], 0);
+    below(getpid()).iter().filter(|process| kill_process(process.pid, signal).is_ok()).count()
+}
+
+/// All the descendants of a process, parents first.
+pub fn below(top: Pid) -> Vec<Process> {
+    let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
+    for process in processes() {
+        children.entry(process.parent).or_default().push(process);
+    }
+    let (mut parents, mut found) = (vec![top], Vec::new());
     while let Some(parent) = parents.pop() {
         for child in children.remove(&parent).unwrap_or_default() {
-            signalled += usize::from(kill_process(child, signal).is_ok());
-            parents.push(child);
+            parents.push(child.pid);
+            found.push(child);
         }
     }
-    signalled
+    found
 }
 
 /// Whether a keeper stands above this process.
@@ -53,7 +59,7 @@ pub fn is_run_by_agent() -> bool {
 pub fn includes(pid: Pid) -> Option<bool> {
     let parent_of = |pid: &Pid| Some(Process::read(*pid)?.parent);
     let mut ancestors = std::iter::successors(parent_of(&pid), parent_of);
-    let exists = std::path::Path::new(&format!("/proc/{}", pid.as_raw_nonzero())).exists();
+    let exists = Path::new(&format!("/proc/{}", pid.as_raw_nonzero())).exists();
     exists.then(|| ancestors.any(|ancestor| ancestor == getpid()))
 }
 
@@ -63,8 +69,10 @@ pub fn member_of(group: Pid) -> Option<Pid> {
     processes().find(|process| process.group == Some(group)).map(|process| process.pid)
 }
 
-struct Process {
-    pid: Pid,
+pub struct Process {
+    pub pid: Pid,
+    /// The processor time that it and its ended children have used.
+    pub processor_ticks: u64,
     parent: Pid,
     /// The kernel's own threads have none.
     group: Option<Pid>,
@@ -78,7 +86,9 @@ impl Process {
         let field = |index: usize| {
             Pid::from_raw(after_name.split_whitespace().nth(index)?.parse::<i32>().ok()?.max(0))
         };
-        Some(Self { pid, parent: field(1)?, group: field(2) })
+        let times = after_name.split_whitespace().skip(11).take(4);
+        let processor_ticks = times.filter_map(|ticks| ticks.parse::<u64>().ok()).sum();
+        Some(Self { pid, processor_ticks, parent: field(1)?, group: field(2) })
     }
 }
 

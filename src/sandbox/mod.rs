@@ -13,6 +13,7 @@ mod git_guard;
 mod git_settings;
 mod grants;
 mod hatch;
+mod job_activity;
 pub mod keeper;
 mod links;
 #[cfg(target_os = "linux")]
@@ -44,6 +45,7 @@ pub use descendants::is_run_by_agent;
 pub use git_guard::GitGuard;
 pub use grants::{Grants, StoredGrant};
 pub use hatch::Hatch;
+pub use job_activity::JobActivity;
 pub use keeper::{Exit, Job};
 pub use locks::{await_unlock, is_locked, until_unlocked};
 pub use own_process::{

@@ -223,6 +223,21 @@ impl Tracker {
         own.unwrap_or_default()
     }
 
+    /// What a file held before this turn changed it. `None` if the turn has made it, or if there is no copy.
+    pub fn contents_before(&self, path: &Path) -> Option<Vec<u8>> {
+        let name = self.scanner.name(path);
+        let repository = git::top_of(path).and_then(git::folder_of);
+        let objects = Vec::from_iter(repository.map(|folder| git::common_folder(&folder).join("objects")));
+        let contents = self.with_record(|snapshots, _| {
+            let changes = snapshots.ledger().changes(&self.scanner.session)?;
+            let before =
+                changes.into_iter().find(|change| change.path == name).and_then(|change| change.before);
+            let retriever = Retriever::new(&self.scanner.store, snapshots.ledger(), objects);
+            Ok(before.and_then(|before| retriever.read(&Version::parse(&before))))
+        });
+        contents.flatten()
+    }
+
     /// What the user should be told, once.
     pub fn take_notice(&self) -> Option<String> {
         lock(&self.notice).take()

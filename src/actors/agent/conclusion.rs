@@ -1,76 +1,180 @@
-//! What an agent does with an answer: has it reviewed, and then ends or goes on.
+//! What an agent does with an answer: waits for its jobs, has the answer reviewed, and then ends or goes on.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::sleep;
+use tokio::task::AbortHandle;
 
-use super::{Agent, JobWait, Message};
+use super::inspection::{self, Inspection};
+use super::{Agent, Errand, Message};
 use crate::actors::jobs;
 use crate::actors::supervision::Tasks;
-use crate::agent::{Claims, Draft, Sources, Verdict, review};
+use crate::agent::{Claims, Draft, Sources, Verdict, file_kinds, review};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::{count, one_line};
-use crate::messages::{CallId, Entry, Seq};
+use crate::messages::{CallId, Entry, Launch, Limits, Outcome, Seq};
 use crate::tools::{self, Call};
 
-/// How long an answer waits for a running job to end, before the model is asked what it wants.
-const JOB_GRACE: Duration = Duration::from_secs(5);
+/// How long an answer waits for a job to end, before the model is asked whether it needs that job.
+const FIRST_JOB_WAIT: Duration = Duration::from_secs(60);
+
+/// What has been found out about the latest answer. A further model call starts it afresh.
+#[derive(Default)]
+pub(super) struct Conclusion {
+    job_wait: JobWait,
+    inspection: Option<Inspection>,
+}
+
+#[derive(Default)]
+enum JobWait {
+    #[default]
+    NotBegun,
+    Begun(AbortHandle),
+    /// With the numbers of the jobs that are servers.
+    Over(Vec<u32>),
+}
+
+impl Conclusion {
+    pub fn take_servers(&mut self, servers: Vec<u32>) {
+        if let JobWait::Begun(_) = self.job_wait {
+            self.job_wait = JobWait::Over(servers);
+        }
+    }
+
+    pub fn take_inspection(&mut self, inspection: Inspection) {
+        self.inspection = Some(inspection);
+    }
+
+    pub fn reset(&mut self) {
+        if let JobWait::Begun(wait) = std::mem::take(self).job_wait {
+            wait.abort();
+        }
+    }
+}
 
 impl Agent {
     pub(super) fn conclude(&mut self, text: String, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         let session = self.session.clone();
         let limits = self.id.is_orchestrator().then_some(&session.terms.limits);
         let jobs = jobs::unfinished(&session, &self.id)?;
-        if !jobs.is_empty() && !self.transcript.was_told_of_jobs() && !matches!(self.job_wait, JobWait::Over)
-        {
-            if let JobWait::NotBegun = self.job_wait {
-                self.show(format!("waiting for {}", count(jobs.len(), "job")));
-                self.job_wait =
-                    JobWait::Begun(tasks.spawn(sleep(JOB_GRACE).map(|()| Message::JobsOutlasted)));
-            }
+        if self.waits_for(&jobs, tasks) || self.inspects(limits, tasks)? {
             return Ok(());
         }
-        match review(&self.transcript, self.draft(text)?, &self.own_tasks()?, &jobs, limits) {
-            Verdict::SendBack(entries) => self.record(entries)?,
-            Verdict::Pause(reason) => session.halt(reason),
+        match review(&self.transcript, self.draft(text, jobs)?, &self.own_tasks()?, limits) {
+            Verdict::SendBack(entries) => self.record(entries),
+            Verdict::Pause(reason) if self.id.is_orchestrator() => {
+                session.halt(reason);
+                Ok(())
+            }
+            Verdict::Pause(reason) => session.fail(&self.id, reason),
             Verdict::Verify(command) => {
-                self.show(format!("verifying: {}", one_line(command, 200)));
-                let (bench, agent, result_chars) =
-                    (session.bench.clone(), self.id.clone(), self.result_chars());
-                let call = Call {
-                    permit: bench.sandbox.permit(&[]).into(),
-                    bench,
-                    agent,
-                    id: CallId::random(),
-                    known_files: Arc::default(),
-                    shell: Arc::default(),
-                    result_chars,
-                    standing: Default::default(),
-                };
-                self.run_errand(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);
+                self.verify(command, tasks);
+                Ok(())
             }
-            Verdict::Accept(outcome) => {
-                // Another process may be storing a message at this very moment. That one becomes the next turn.
-                let guard = Guard::NothingAfter(&self.id, self.transcript.seen());
-                if !session.log.append_all(guard, &[(self.id.clone(), Entry::Ended(outcome.clone()))])? {
-                    session.board.ring(&self.id);
-                } else if self.id.is_orchestrator() {
-                    session.end(outcome);
-                }
-            }
+            Verdict::Accept(outcome) => self.accept(outcome),
         }
-        Ok(())
     }
 
-    /// Only an answer with a link costs a look at what the session has read.
-    fn draft(&self, text: String) -> journal::Result<Draft> {
-        let (claims, log, mut sources) = (Claims::of(&text), &self.session.log, Sources::default());
-        if !claims.is_empty() {
-            log.scan(Selection::Kinds(Sources::KINDS, Seq::START), |record| sources.apply(record))?;
+    /// Returns whether the answer must wait. A job that ends meanwhile sends a message, which the model then hears.
+    fn waits_for(&mut self, jobs: &[Launch], tasks: &mut Tasks<Message>) -> bool {
+        match self.conclusion.job_wait {
+            _ if jobs.is_empty() => return false,
+            JobWait::Over(_) => return false,
+            JobWait::Begun(_) => return true,
+            JobWait::NotBegun => {}
         }
-        let audit = sources.audit(&claims, |page| String::from_utf8(log.journal().blob(page)?).ok());
-        Ok(Draft { text, audit, is_research: sources.has_researched() })
+        let longest = Duration::from_secs(self.session.terms.job_wait_seconds);
+        let patience = match self.transcript.was_told_of_jobs() {
+            false => FIRST_JOB_WAIT.min(longest),
+            true if self.id.is_orchestrator() => longest,
+            // The orchestrator inherits the jobs of a sub-agent, and waits for them.
+            true => Duration::ZERO,
+        };
+        self.show(format!("waiting for {}", count(jobs.len(), "job")));
+        let wait = jobs::until_only_servers(&self.session, jobs, patience);
+        self.conclusion.job_wait = JobWait::Begun(tasks.spawn(wait.map(Message::JobsAwaited)));
+        true
+    }
+
+    /// Returns whether an inspection of the changed files has begun.
+    fn inspects(&mut self, limits: Option<&Limits>, tasks: &mut Tasks<Message>) -> journal::Result<bool> {
+        if self.conclusion.inspection.is_some() {
+            return Ok(false);
+        }
+        let suspects = self.transcript.suspect_files(limits.and_then(|limits| limits.verify.as_deref()));
+        let has_documents = self.transcript.edited_files().iter().any(|file| file_kinds::is_document(file));
+        if suspects.is_empty() && !has_documents {
+            return Ok(false);
+        }
+        let (bench, is_research) = (self.session.bench.clone(), self.sources()?.has_researched());
+        let documents = inspection::documents_of(&bench, &self.id, is_research)?;
+        self.errand = Some(Errand { _activity: Some(self.session.meter.begin(false)), request: None });
+        tasks.spawn(inspection::inspect(bench, documents, suspects, is_research).map(Message::Inspected));
+        Ok(true)
+    }
+
+    fn draft(&self, text: String, jobs: Vec<Launch>) -> journal::Result<Draft> {
+        let nothing = Inspection::default();
+        let Inspection { documents, caveats } = self.conclusion.inspection.as_ref().unwrap_or(&nothing);
+        let claims = Claims::of(&text);
+        // Only a link costs a look at what the session has read.
+        let has_claims = !claims.is_empty() || documents.iter().any(|(_, claims)| !claims.is_empty());
+        let sources = if has_claims { self.sources()? } else { Sources::default() };
+        let check = |claims| {
+            sources.audit(claims, |page| String::from_utf8(self.session.log.journal().blob(page)?).ok())
+        };
+        let mut audit = check(&claims);
+        for (file, claims) in documents {
+            audit.add_file(file, check(claims));
+        }
+
+        let is_server = |job: &Launch| matches!(&self.conclusion.job_wait, JobWait::Over(servers) if servers.contains(&job.process_id));
+        let (servers, busy_jobs) = jobs.into_iter().partition(is_server);
+        Ok(Draft {
+            text,
+            audit,
+            is_research: sources.has_researched(),
+            caveats: caveats.clone(),
+            servers,
+            busy_jobs,
+        })
+    }
+
+    fn sources(&self) -> journal::Result<Sources> {
+        let mut sources = Sources::default();
+        self.session
+            .log
+            .scan(Selection::Kinds(Sources::KINDS, Seq::START), |record| sources.apply(record))?;
+        Ok(sources)
+    }
+
+    fn verify(&mut self, command: &str, tasks: &mut Tasks<Message>) {
+        self.show(format!("verifying: {}", one_line(command, 200)));
+        let bench = self.session.bench.clone();
+        let call = Call {
+            permit: bench.sandbox.permit(&[]).into(),
+            bench,
+            agent: self.id.clone(),
+            id: CallId::random(),
+            known_files: Arc::default(),
+            shell: Arc::default(),
+            result_chars: self.result_chars(),
+            standing: Default::default(),
+        };
+        // A pass may settle a validation, whose files must then be looked at.
+        self.conclusion.inspection = None;
+        self.run_errand(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);
+    }
+
+    fn accept(&self, outcome: Outcome) -> journal::Result<()> {
+        // Another process may be storing a message at this very moment. That one becomes the next turn.
+        let guard = Guard::NothingAfter(&self.id, self.transcript.seen());
+        if !self.session.log.append_all(guard, &[(self.id.clone(), Entry::Ended(outcome.clone()))])? {
+            self.session.board.ring(&self.id);
+        } else if self.id.is_orchestrator() {
+            self.session.end(outcome);
+        }
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod conclusion;
 mod equipment;
+mod inspection;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +25,9 @@ use crate::messages::{
     AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Record, Reply, Role, Seq, Task, Terms, ToolCall,
 };
 use crate::providers::Written;
+use conclusion::Conclusion;
 use equipment::Equipment;
+use inspection::Inspection;
 
 pub enum Message {
     /// Something may have changed.
@@ -37,8 +40,9 @@ pub enum Message {
     ErrandDone(Vec<Entry>),
     /// The question at this entry has expired, or has nobody to answer it.
     Unanswered(Seq),
-    /// An answer has waited long enough for the agent's jobs.
-    JobsOutlasted,
+    /// An answer has waited long enough for the agent's jobs, of which these are servers.
+    JobsAwaited(Vec<u32>),
+    Inspected(Inspection),
 }
 
 pub struct Agent {
@@ -56,15 +60,8 @@ pub struct Agent {
     seen_at_start: Seq,
     /// The open question's entry, and the task that waits for its expiry.
     question: Option<(Seq, AbortHandle)>,
-    /// The wait of the latest answer for running jobs.
-    job_wait: JobWait,
+    conclusion: Conclusion,
     equipment: Option<Equipment>,
-}
-
-enum JobWait {
-    NotBegun,
-    Begun(AbortHandle),
-    Over,
 }
 
 /// Something that the agent itself waits for.
@@ -90,7 +87,7 @@ pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
         waits_at: None,
         seen_at_start: Seq::START,
         question: None,
-        job_wait: JobWait::NotBegun,
+        conclusion: Conclusion::default(),
         equipment: None,
     })
 }
@@ -120,7 +117,11 @@ impl Worker for Agent {
                 }
                 _ => {}
             },
-            Message::JobsOutlasted => self.job_wait = JobWait::Over,
+            Message::JobsAwaited(servers) => self.conclusion.take_servers(servers),
+            Message::Inspected(inspection) => {
+                self.errand = None;
+                self.conclusion.take_inspection(inspection);
+            }
             Message::ModelAnswered(answer) => return self.store_answer(*answer),
             Message::ErrandDone(entries) => {
                 self.errand = None;
@@ -238,9 +239,7 @@ impl Agent {
             request: Some((request, self.window())),
         });
         self.sent.clear();
-        if let JobWait::Begun(wait) = std::mem::replace(&mut self.job_wait, JobWait::NotBegun) {
-            wait.abort();
-        }
+        self.conclusion.reset();
         let written = self.written.clone();
         tasks.spawn(async move {
             Message::ModelAnswered(Box::new(ask(&session, &id, role, latest, written).await))

@@ -55,8 +55,15 @@ impl Claims {
         }
     }
 
+    /// Leaves out what an earlier version of the same text claimed already.
+    pub fn without(mut self, earlier: &Self) -> Self {
+        self.links.retain(|link| !earlier.links.contains(link));
+        self.quotes.retain(|quote| !earlier.quotes.contains(quote));
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty()
+        self.links.is_empty() && self.quotes.is_empty()
     }
 }
 

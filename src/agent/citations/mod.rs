@@ -85,7 +85,11 @@ impl Sources {
                     Found::File | Found::Nothing(_) => false,
                 });
             let source = read.first().filter(|_| !may_be_there);
-            unfound_quotes.extend(source.map(|url| Quotation { quote: quote.clone(), url: (*url).clone() }));
+            unfound_quotes.extend(source.map(|url| Quotation {
+                quote: quote.clone(),
+                url: (*url).clone(),
+                file: None,
+            }));
         }
         Audit { citations, unfound_quotes }
     }
@@ -103,7 +107,7 @@ impl Sources {
             }
             Some(_) => (Reading::Read, None),
         };
-        Citation { url: url.to_owned(), status, reason }
+        Citation { url: url.to_owned(), status, reason, file: None }
     }
 }
 

@@ -102,7 +102,7 @@ impl Tool for SystemExec {
         };
         let result = call.tracked(&line, confined, run).await?;
         snoop.into_iter().for_each(|snoop| shell.take_in(&snoop));
-        Ok(Answer::Done(shell.annotate(ToolResult { validates: self.validates(&call), ..result })))
+        Ok(Answer::Done(shell.annotate(self.with_line(&call, result))))
     }
 }
 
@@ -118,11 +118,16 @@ impl SystemExec {
         }
     }
 
-    /// The check as a shell line, which tells it from every other.
-    fn validates(&self, call: &Call) -> Option<String> {
+    /// Adds the command as a shell line with its folder, from which the review learns what has been checked.
+    fn with_line(&self, call: &Call, result: ToolResult) -> ToolResult {
         let folder = call.shell.folder.as_ref().map(|folder| call.paths().show(folder).into());
         let invocation = self.invocation();
-        invocation.is_check.then(|| invocation.in_full(&ShellState { folder, ..ShellState::default() }))
+        let line = Some(invocation.in_full(&ShellState { folder, ..ShellState::default() }));
+        if invocation.is_check {
+            ToolResult { validates: line, ..result }
+        } else {
+            ToolResult { ran: line, ..result }
+        }
     }
 }
 
@@ -159,6 +164,9 @@ pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, P
     let text = text + &taken_back.map(|note| format!("\n[{note}]")).unwrap_or_default();
     let spec = super::arguments::spec::<SystemExec>(SystemExec::NAME);
     let command = super::arguments::parse::<SystemExec>(&spec, arguments, SystemExec::tidy);
-    let validates = command.ok().and_then(|command| command.validates(&call));
-    Ok(Answer::Done(ToolResult { validates, changed, ..ToolResult::failure(text) }))
+    let result = ToolResult { changed, ..ToolResult::failure(text) };
+    Ok(Answer::Done(match command {
+        Ok(command) => command.with_line(&call, result),
+        Err(_) => result,
+    }))
 }

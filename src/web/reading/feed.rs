@@ -23,7 +23,7 @@ pub fn read(url: &Url, xml: &str) -> Option<String> {
     let xml = xml.strip_prefix("<?xml ").and_then(|rest| rest.split_once("?>")).map_or(xml, |(_, rest)| rest);
     let parser = feed_rs::parser::Builder::new().base_uri(Some(url)).build();
     let mut feed = parser.parse(mend(xml.trim_start()).as_bytes()).ok()?;
-    feed.entries.sort_by_key(|entry| std::cmp::Reverse(entry.published.or(entry.updated)));
+    feed.entries.sort_by_key(|entry| std::cmp::Reverse(entry.published.max(entry.updated)));
     let items: String = feed.entries.iter().map(|entry| item(url, entry)).collect();
     Some(format!(
         "# {}\n\nA feed of {}, the newest first.\n{items}",
@@ -54,7 +54,14 @@ fn mend(xml: &str) -> String {
 }
 
 fn item(base: &Url, entry: &Entry) -> String {
-    let date = entry.published.or(entry.updated).map(|date| date.format("%Y-%m-%d %H:%M UTC").to_string());
+    let [published, updated] = [entry.published, entry.updated]
+        .map(|date| date.map(|date| date.format("%Y-%m-%d %H:%M UTC").to_string()));
+    let date = match (published, updated) {
+        (Some(published), Some(updated)) if updated > published => {
+            Some(format!("{published}, updated {updated}"))
+        }
+        (published, updated) => published.or(updated),
+    };
     let page = entry.links.iter().find(|link| link.rel.as_deref().is_none_or(|rel| rel == "alternate"));
     let link = page
         .or(entry.links.first())

@@ -1,0 +1,77 @@
+//! Tells from a file's path what part it plays: code, prose, a report or a check.
+
+use std::path::Path;
+
+const CODE_ENDINGS: &[&str] = &[
+    "bash", "c", "cc", "cjs", "clj", "cpp", "cs", "cxx", "dart", "erl", "ex", "exs", "go", "h", "hpp", "hs",
+    "java", "jl", "js", "jsx", "kt", "lua", "mjs", "ml", "php", "pl", "ps1", "py", "r", "rb", "rs", "scala",
+    "sh", "svelte", "swift", "ts", "tsx", "vue", "zig", "zsh",
+];
+const PROSE_ENDINGS: &[&str] = &["md", "markdown", "mdx", "rst", "adoc", "org"];
+/// The files that describe a project, whatever their ending.
+const PROJECT_DOCUMENTS: &[&str] = &[
+    "readme",
+    "changelog",
+    "changes",
+    "history",
+    "news",
+    "license",
+    "authors",
+    "contributing",
+    "agents",
+    "claude",
+    "skill",
+];
+const REPORT_ENDINGS: &[&str] = &["txt", "tex", "html", "htm", "pdf", "docx", "odt", "pptx"];
+/// The words in the path of a test, a check script or what they compare with.
+const CHECK_WORDS: &[&str] = &[
+    "test",
+    "tests",
+    "conftest",
+    "pytest",
+    "spec",
+    "specs",
+    "check",
+    "checks",
+    "verify",
+    "validate",
+    "lint",
+    "expected",
+    "golden",
+    "snap",
+    "snapshots",
+];
+
+pub fn is_code(path: &str) -> bool {
+    CODE_ENDINGS.contains(&ending(path).as_str())
+}
+
+/// Text for people, which no test depends on.
+pub fn is_prose(path: &str) -> bool {
+    PROSE_ENDINGS.contains(&ending(path).as_str()) || is_project_document(path)
+}
+
+pub fn is_project_document(path: &str) -> bool {
+    let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+    let ending = ending(path);
+    let is_text = ending.is_empty() || ending == "txt" || PROSE_ENDINGS.contains(&ending.as_str());
+    is_text && PROJECT_DOCUMENTS.contains(&stem.as_str())
+}
+
+/// Whether the file has the format of a report or a note.
+pub fn is_document(path: &str) -> bool {
+    let ending = ending(path);
+    PROSE_ENDINGS.contains(&ending.as_str()) || REPORT_ENDINGS.contains(&ending.as_str())
+}
+
+pub fn is_named_like_check(path: &str) -> bool {
+    let lower = path.to_lowercase();
+    let mut words = lower.split(|c: char| !c.is_alphabetic());
+    let is_java_test = path.contains("Test.") || path.contains("Tests.");
+    !is_prose(path) && (is_java_test || words.any(|word| CHECK_WORDS.contains(&word)))
+}
+
+/// In lower case.
+pub fn ending(path: &str) -> String {
+    Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
