@@ -157,7 +157,7 @@ fn seconds(text: &str) -> Option<f64> {
                 "" if number == text => 1.0,
                 "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
                 "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
-                "h" | "hr" | "hour" | "hours" => 3600.0,
+                "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
                 "d" | "day" | "days" => 86_400.0,
                 "w" | "week" | "weeks" => 604_800.0,
                 _ => return None,

@@ -1,14 +1,18 @@
 //! The ways in which people say when.
 
-use chrono::{DateTime, Days, NaiveDate, NaiveTime, Timelike};
+mod phrase;
 
-use super::crontab::{Crontab, WEEKDAYS, position};
+use chrono::{DateTime, NaiveDate};
+
+use self::phrase::{Phrase, time_of_day};
+use super::crontab::Crontab;
 use super::{Calendar, Zone};
 use crate::config::parse_duration;
 use crate::messages::text::{clip, one_line};
 use crate::messages::{Timestamp, Timing};
 
-const NICKNAMES: [(&str, &str); 7] = [
+const NICKNAMES: [(&str, &str); 8] = [
+    ("hourly", "0 * * * *"),
     ("@hourly", "0 * * * *"),
     ("@daily", "0 0 * * *"),
     ("@midnight", "0 0 * * *"),
@@ -17,7 +21,7 @@ const NICKNAMES: [(&str, &str); 7] = [
     ("@yearly", "0 0 1 1 *"),
     ("@annually", "0 0 1 1 *"),
 ];
-const FORMS: &str = "write it like \"0 8 * * 1-5\", \"@daily\", \"every 2h\", \"every weekday at 8:00\", \"in 1h30m\", \
+const FORMS: &str = "write it like \"0 8 * * 1-5\", \"@daily\", \"every 2h\", \"weekdays at 9am\", \"in 1h30m\", \
                      \"tomorrow 09:00\" or \"2027-01-31T09:00\"";
 const MAX_CHARS: usize = 500;
 
@@ -37,17 +41,25 @@ fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
     if let Some((_, fields)) = NICKNAMES.iter().find(|(name, _)| *name == text) {
         return Ok(Timing::Cron((*fields).to_owned()));
     }
-    if let Some(rest) = text.strip_prefix("every ").or(text.strip_prefix("@every ")) {
-        return match rest.split_once(" at ") {
-            Some((days, time)) => weekly(days, time).map(Timing::Cron).ok_or_else(|| FORMS.to_owned()),
-            None if weekly(rest, "0").is_some() && rest != "day" => {
-                Err(format!("say when, as in \"every {rest} at 8:00\""))
+    let span = ["every ", "each ", "@every "].into_iter().find_map(|word| text.strip_prefix(word));
+    if let Some(Ok(ms)) = span.map(interval) {
+        return Ok(Timing::Every { ms, from: now });
+    }
+    if let Some(phrase) = Phrase::parse(text).filter(Phrase::is_recurring) {
+        let at_eight = || Phrase::parse(&format!("{text} at 8:00"))?.cron();
+        match phrase.cron() {
+            Some(fields) => return fields.map(Timing::Cron),
+            None if !phrase.has_time() && at_eight().is_some() => {
+                return Err(format!("say when, as in \"{text} at 8:00\""));
             }
-            None => match rest.rsplit_once(' ').and_then(|(days, time)| weekly(days, time)) {
-                Some(fields) => Ok(Timing::Cron(fields)),
-                None => Ok(Timing::Every { ms: interval(rest)?, from: now }),
-            },
-        };
+            None => {}
+        }
+    }
+    if let Some(span) = span {
+        return Err(interval(span)
+            .err()
+            .filter(|_| !span.contains(" at "))
+            .unwrap_or_else(|| FORMS.to_owned()));
     }
     if let Some(at) = instant(text, zone, now) {
         return Ok(Timing::Once(at));
@@ -56,7 +68,9 @@ fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
         Ok(ms) if text.starts_with(|c: char| c.is_ascii_digit()) || text.starts_with("in ") => {
             Ok(Timing::Once(Timestamp(now.0 + ms)))
         }
-        _ if text.contains('*') || text.split(' ').count() >= 5 => {
+        _ if text.contains('*')
+            || (text.split(' ').count() >= 5 && !text.starts_with(char::is_alphabetic)) =>
+        {
             Crontab::parse(text).map(|_| Timing::Cron(text.to_owned()))
         }
         _ => Err(FORMS.to_owned()),
@@ -77,7 +91,7 @@ pub fn interval(text: &str) -> Result<i64, String> {
     })
 }
 
-/// `09:00` for the next such time, `today 17:00`, `tomorrow at 9am`, or a date and a time. Without an offset, in `zone`.
+/// `09:00` for the next such time, `tomorrow at 9am`, `friday at noon`, or a date and a time. Without an offset, in `zone`.
 pub fn instant(text: &str, zone: Zone, now: Timestamp) -> Option<Timestamp> {
     let text = text.trim().to_lowercase();
     let iso = text.to_uppercase().replacen(' ', "T", 1);
@@ -86,51 +100,14 @@ pub fn instant(text: &str, zone: Zone, now: Timestamp) -> Option<Timestamp> {
     if let Ok(time) = with_offset.or_else(|_| DateTime::parse_from_str(&iso, "%FT%T%#z")) {
         return Some(Timestamp(time.timestamp_millis()));
     }
-    let today = zone.at(now).date_naive();
-    let (day, rest) = text.split_once(' ').or(text.split_once('t')).unwrap_or(("", &text));
-    let days = match day {
-        "today" => Some(today),
-        "tomorrow" => today.checked_add_days(Days::new(1)),
-        date => NaiveDate::parse_from_str(date, "%F").ok(),
-    };
-    if let Some(day) = days {
+    let (date, rest) = text.split_once(' ').or(text.split_once('t')).unwrap_or_default();
+    if let Ok(day) = NaiveDate::parse_from_str(date, "%F") {
         return zone.instant(day.and_time(time_of_day(rest.trim_start_matches("at "))?));
     }
-    // A bare number could as well be a span of time.
-    let time = time_of_day(text.trim_start_matches("at ")).filter(|_| text.parse::<u32>().is_err())?;
-    today
-        .iter_days()
-        .take(3)
-        .filter_map(|day| zone.instant(day.and_time(time)))
-        .find(|instant| *instant > now)
-}
-
-/// `9`, `9:30`, `09:30:15`, `9am` or `9:30 pm`.
-fn time_of_day(text: &str) -> Option<NaiveTime> {
-    let half = [("am", 0), ("pm", 12)]
-        .into_iter()
-        .find_map(|(mark, hours)| Some((text.strip_suffix(mark)?.trim_end(), hours)));
-    let parts: Option<Vec<u32>> =
-        half.map_or(text, |(digits, _)| digits).split(':').map(|part| part.parse().ok()).collect();
-    let parts = parts.filter(|parts| parts.len() <= 3)?;
-    let part = |at: usize| parts.get(at).copied().unwrap_or(0);
-    let hour =
-        half.map_or(Some(part(0)), |(_, added)| (1..=12).contains(&part(0)).then(|| part(0) % 12 + added))?;
-    NaiveTime::from_hms_opt(hour, part(1), part(2))
-}
-
-/// The cron fields for `day`, `weekday`, `weekend` or `mon, wed and fri`, at a time of day.
-fn weekly(days: &str, time: &str) -> Option<String> {
-    let day = |word: &str| match word.strip_suffix('s').unwrap_or(word) {
-        "day" => Some("*".to_owned()),
-        "weekday" => Some("1-5".to_owned()),
-        "weekend" => Some("0,6".to_owned()),
-        name => position(WEEKDAYS, name).map(|number| number.to_string()),
-    };
-    let days: Option<Vec<String>> =
-        days.split([',', ' ']).filter(|word| !matches!(*word, "" | "and")).map(day).collect();
-    let time = time_of_day(time).filter(|time| time.second() == 0)?;
-    Some(format!("{} {} * * {}", time.minute(), time.hour(), days?.join(",")))
+    let (days, time) = Phrase::parse(&text)?.once(zone.at(now).date_naive())?;
+    let instants: Vec<Timestamp> = days.iter().filter_map(|day| zone.instant(day.and_time(time))).collect();
+    // A time that has passed is returned all the same, so that the caller can say so.
+    instants.iter().find(|instant| **instant > now).or(instants.last()).copied()
 }
 
 #[cfg(test)]
@@ -158,6 +135,14 @@ mod tests {
             ("IN 1h 30m", "03-26T13:30:00+01"),
             ("Tomorrow 09:00", "03-27T09:00:00+01"),
             ("tomorrow at 12am", "03-27T00:00:00+01"),
+            ("tomorrow 9", "03-27T09:00:00+01"),
+            ("9 PM tomorrow", "03-27T21:00:00+01"),
+            ("this evening at 6", "03-26T18:00:00+01"),
+            ("every 2hrs", "03-26T14:00:00+01"),
+            ("tonight at 9", "03-26T21:00:00+01"),
+            ("midnight", "03-27T00:00:00+01"),
+            ("on Friday at 11", "04-02T11:00:00+02"),
+            ("2027-04-01 at noon", "04-01T12:00:00+02"),
             ("at 11:00", "03-27T11:00:00+01"),
             ("2027-03-28t02:30", "03-28T03:00:00+02"),
             ("2027-04-01 09:00:30", "04-01T09:00:30+02"),
@@ -165,6 +150,41 @@ mod tests {
             ("2027-04-01T09:00:00.5-05:00", "04-01T16:00:00+02"),
         ] {
             assert_eq!(first(text), Ok(format!("2027-{expected}:00")), "{text}");
+        }
+    }
+
+    #[test]
+    fn everyday_wordings_become_cron_fields() {
+        for (text, fields) in [
+            ("weekdays at 9am", "0 9 * * 1-5"),
+            ("On Weekdays, at 9 A.M.", "0 9 * * 1-5"),
+            ("daily at 6:30pm", "30 18 * * *"),
+            ("daily 6.30 pm", "30 18 * * *"),
+            ("every day at noon", "0 12 * * *"),
+            ("everyday at 12 midnight", "0 0 * * *"),
+            ("each day at 9am and 5pm", "0 9,17 * * *"),
+            ("weekends at 10", "0 10 * * 0,6"),
+            ("mondays and fridays at 8", "0 8 * * 1,5"),
+            ("fridays at 8 o'clock", "0 8 * * 5"),
+            ("Mon/Wed/Fri 7:15", "15 7 * * 1,3,5"),
+            ("mon-fri at 9", "0 9 * * 1-5"),
+            ("every friday through monday at 9", "0 9 * * 0,1,5,6"),
+            ("every business day at 17:00", "0 17 * * 1-5"),
+            ("9am every weekday", "0 9 * * 1-5"),
+            ("at 8 on tuesdays", "0 8 * * 2"),
+            ("weekly on thurs at 4pm", "0 16 * * 4"),
+            ("every morning at 7", "0 7 * * *"),
+            ("every sunday evening at 6", "0 18 * * 0"),
+            ("daily at 6 in the evening", "0 18 * * *"),
+            ("nightly at 2", "0 2 * * *"),
+            ("every night at 11", "0 23 * * *"),
+            ("every night at midnight", "0 0 * * *"),
+            ("monthly on the 1st and 15th at 9am", "0 9 1,15 * *"),
+            ("on the first of every month at noon", "0 12 1 * *"),
+            ("Hourly", "0 * * * *"),
+        ] {
+            let timing = parse(text, Zone::named("UTC").unwrap(), Timestamp(0));
+            assert_eq!(timing, Ok(Timing::Cron(fields.to_owned())), "{text}");
         }
     }
 
@@ -180,6 +200,20 @@ mod tests {
             ("every 5", "has a unit"),
             ("every month", "has a unit"),
             ("every monday", "every monday at 8:00"),
+            ("weekdays", "weekdays at 8:00"),
+            ("daily at 9:15 and 17:30", "one job for each"),
+            ("daily at 2 and 4pm", "write it like"),
+            ("daily at 13pm", "write it like"),
+            ("every other monday at 9", "write it like"),
+            ("every 2 days at 9", "write it like"),
+            ("at 9 every 2 days", "write it like"),
+            ("at 9 in 2 days", "write it like"),
+            ("this weekend at 10", "write it like"),
+            ("every 2nd day at 9", "write it like"),
+            ("every first monday at 9", "write it like"),
+            ("every week at 9", "write it like"),
+            ("friday nights at 1", "write it like"),
+            ("every day except on sunday at 9", "write it like"),
             ("30", "write it like"),
             ("2027-04-01", "write it like"),
             ("@reboot", "write it like"),

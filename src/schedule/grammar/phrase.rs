@@ -1,0 +1,282 @@
+//! Days and times of day in everyday words, such as `mondays and fridays at 8` or `9pm tomorrow`.
+//!
+//! The words may come in any order. A phrase with a word that is not known here is no phrase at all, so that
+//! `every other monday` is refused and never runs weekly.
+
+use std::collections::BTreeSet;
+
+use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
+
+use crate::schedule::crontab::{WEEKDAYS, position};
+
+const FILLERS: &[&str] = &["on", "the", "of", "o'clock", "o’clock", "oclock"];
+const RANGE_WORDS: &[&str] = &["-", "to", "through", "thru"];
+
+/// Weekdays count from 0 for Sunday.
+#[derive(Default)]
+pub struct Phrase {
+    repeats: bool,
+    says_this: bool,
+    says_pm: bool,
+    is_daily: bool,
+    is_weekly: bool,
+    is_monthly: bool,
+    weekdays: BTreeSet<u32>,
+    days_of_month: BTreeSet<u32>,
+    days_ahead: Option<usize>,
+    part_of_day: Option<PartOfDay>,
+    clock_times: Vec<ClockTime>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum PartOfDay {
+    Morning,
+    Afternoon,
+    Night,
+}
+
+#[derive(Clone, Copy)]
+struct ClockTime {
+    time: NaiveTime,
+    /// Its hour is 1 to 12, and it has no `am` or `pm`.
+    could_be_either_half: bool,
+}
+
+impl Phrase {
+    /// From text in lower case.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = spaced(text);
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let mut phrase = Self::default();
+        let mut rest = words.as_slice();
+        // A bare number is an hour after "at", and in the list of times that follows it.
+        let mut expects_time = false;
+        while let [word, after @ ..] = rest {
+            let times_so_far = phrase.clock_times.len();
+            rest = match *word {
+                "at" | "@" | "and" | "&" => after,
+                "in" if after.first() == Some(&"the") => after,
+                word if FILLERS.contains(&word) => after,
+                _ => phrase.take(rest, expects_time)?,
+            };
+            expects_time = match *word {
+                "at" | "@" => true,
+                "and" | "&" => expects_time,
+                _ => expects_time && phrase.clock_times.len() > times_so_far,
+            };
+        }
+        // "This weekend" does not repeat, and is no single moment either.
+        if phrase.says_this && phrase.is_recurring() {
+            return None;
+        }
+        Some(phrase)
+    }
+
+    /// Whether it names days that come again and again. A single `monday` is the next one.
+    pub fn is_recurring(&self) -> bool {
+        self.repeats || self.weekdays.len() > 1
+    }
+
+    pub fn has_time(&self) -> bool {
+        !self.clock_times.is_empty()
+    }
+
+    /// The five cron fields of a recurring phrase. `None` if it is incomplete or contradicts itself.
+    pub fn cron(&self) -> Option<Result<String, String>> {
+        let has_weekdays = !self.weekdays.is_empty();
+        let has_dates = !self.days_of_month.is_empty();
+        let is_daily = self.is_daily || self.part_of_day.is_some();
+        let names_its_days = match (has_weekdays, has_dates) {
+            (true, true) => false,
+            (true, false) => !self.is_monthly,
+            // "Every 2nd day" is no date.
+            (false, true) => !self.is_weekly && (self.is_monthly || !self.is_daily),
+            (false, false) => is_daily && !self.is_weekly && !self.is_monthly,
+        };
+        let times = self.times().filter(|_| names_its_days && self.days_ahead.is_none())?;
+        if times.is_empty() || times.iter().any(|time| time.second() != 0) {
+            return None;
+        }
+        let minutes: BTreeSet<u32> = times.iter().map(Timelike::minute).collect();
+        let hours: BTreeSet<u32> = times.iter().map(Timelike::hour).collect();
+        if minutes.len() * hours.len() != times.len() {
+            return Some(Err("its times have different hours and minutes; add one job for each".to_owned()));
+        }
+        let weekdays =
+            if self.weekdays.iter().copied().eq(1..=5) { "1-5".to_owned() } else { field(&self.weekdays) };
+        Some(Ok(format!("{} {} {} * {weekdays}", field(&minutes), field(&hours), field(&self.days_of_month))))
+    }
+
+    /// For a phrase that names one moment: the days that it may fall on, the earliest first, and its time.
+    pub fn once(&self, today: NaiveDate) -> Option<(Vec<NaiveDate>, NaiveTime)> {
+        let times = self.times()?;
+        let names_two_days = self.days_ahead.is_some() && !self.weekdays.is_empty();
+        let names_a_period = self.is_daily || self.is_weekly || self.is_monthly;
+        if times.len() != 1
+            || names_a_period
+            || self.is_recurring()
+            || names_two_days
+            || !self.days_of_month.is_empty()
+        {
+            return None;
+        }
+        let fits = |day: &NaiveDate| self.weekdays.iter().all(|n| *n == day.weekday().num_days_from_sunday());
+        let days = match self.days_ahead {
+            Some(ahead) => vec![today.iter_days().nth(ahead)?],
+            None => today.iter_days().filter(fits).take(3).collect(),
+        };
+        Some((days, *times.first()?))
+    }
+
+    /// Takes in the first word or words, and returns the others.
+    fn take<'a>(&mut self, words: &'a [&'a str], expects_time: bool) -> Option<&'a [&'a str]> {
+        match words {
+            ["this", rest @ ..] => {
+                self.says_this = true;
+                Some(rest)
+            }
+            ["business" | "working" | "work" | "week", day @ ("day" | "days"), rest @ ..] => {
+                self.repeats |= *day == "days";
+                self.weekdays.extend(1..=5);
+                Some(rest)
+            }
+            [first, between, last, rest @ ..] if RANGE_WORDS.contains(between) => {
+                let (first, last) = (weekday(first)?, weekday(last)?);
+                self.weekdays.extend((0..=(last + 7 - first) % 7).map(|step| (first + step) % 7));
+                Some(rest)
+            }
+            ["12" | "12:00", word @ ("noon" | "midnight"), rest @ ..] => self.take_time(word).map(|()| rest),
+            [digits, half @ ("am" | "pm"), rest @ ..] => {
+                self.take_time(&format!("{digits}{half}")).map(|()| rest)
+            }
+            // The 2 in "every 2 days" is no hour, and the 8 in "every day 8" is one.
+            [number, rest @ ..] if number.parse::<u32>().is_ok() => {
+                let has_days = self.is_daily || self.days_ahead.is_some() || !self.weekdays.is_empty();
+                let ends_phrase = rest.is_empty() && has_days;
+                let is_hour =
+                    expects_time || ends_phrase || rest.first().is_some_and(|next| next.ends_with("clock"));
+                is_hour.then(|| self.take_time(number))?.map(|()| rest)
+            }
+            [word, rest @ ..] => self.take_day(word).or_else(|| self.take_time(word)).map(|()| rest),
+            [] => None,
+        }
+    }
+
+    fn take_day(&mut self, word: &str) -> Option<()> {
+        let singular = word.strip_suffix('s').unwrap_or(word);
+        match singular {
+            "every" | "@every" | "each" | "daily" | "everyday" | "nightly" | "weekly" | "monthly" => {
+                self.repeats = true;
+                self.is_daily |= matches!(word, "daily" | "everyday" | "nightly");
+                self.is_weekly |= word == "weekly";
+                self.is_monthly |= word == "monthly";
+                self.part_of_day = self.part_of_day.or((word == "nightly").then_some(PartOfDay::Night));
+            }
+            "day" => self.is_daily = true,
+            "week" => self.is_weekly = true,
+            "month" => self.is_monthly = true,
+            "weekday" | "workday" => self.weekdays.extend(1..=5),
+            "weekend" => self.weekdays.extend([0, 6]),
+            "morning" => self.set_part_of_day(PartOfDay::Morning)?,
+            "afternoon" | "evening" => self.set_part_of_day(PartOfDay::Afternoon)?,
+            "night" => self.set_part_of_day(PartOfDay::Night)?,
+            "today" | "tonight" | "tomorrow" if self.days_ahead.is_none() => {
+                self.days_ahead = Some(usize::from(word == "tomorrow"));
+                self.part_of_day = self.part_of_day.or((word == "tonight").then_some(PartOfDay::Night));
+            }
+            _ => match weekday(word) {
+                Some(day) => self.weekdays.extend([day]),
+                None => self.days_of_month.extend([day_of_month(word)?]),
+            },
+        }
+        // The short forms "tues", "weds" and "thurs" are no plurals.
+        self.repeats |= word != singular && !matches!(word, "tues" | "weds" | "thurs");
+        Some(())
+    }
+
+    /// One phrase has one part of the day.
+    fn set_part_of_day(&mut self, part: PartOfDay) -> Option<()> {
+        self.part_of_day.replace(part).is_none_or(|earlier| earlier == part).then_some(())
+    }
+
+    fn take_time(&mut self, word: &str) -> Option<()> {
+        let time = time_of_day(word)?;
+        self.says_pm |= word.ends_with("pm");
+        let is_bare = word.ends_with(|c: char| c.is_ascii_digit()) && !word.starts_with('0');
+        self.clock_times
+            .push(ClockTime { time, could_be_either_half: is_bare && (1..=12).contains(&time.hour()) });
+        Some(())
+    }
+
+    /// On the 24-hour clock. `None` where people would disagree about what is meant.
+    fn times(&self) -> Option<BTreeSet<NaiveTime>> {
+        let names_a_day =
+            self.days_ahead.is_some() || !self.weekdays.is_empty() || !self.days_of_month.is_empty();
+        let resolve = |clock: &ClockTime| {
+            let hour = match (self.part_of_day, clock.time.hour()) {
+                (_, hour) if !clock.could_be_either_half => hour,
+                (Some(PartOfDay::Afternoon), hour) => hour % 12 + 12,
+                (Some(PartOfDay::Night), hour @ 6..=11) => hour + 12,
+                (Some(PartOfDay::Night | PartOfDay::Morning), hour) => hour % 12,
+                // The 2 in "at 2 and 4pm" may be either.
+                (None, _) if self.says_pm => return None,
+                (None, hour) => hour,
+            };
+            // "Friday night at 1" may be on Friday or on Saturday.
+            let is_past_midnight = self.part_of_day == Some(PartOfDay::Night) && hour < 12;
+            clock.time.with_hour(hour).filter(|_| !(is_past_midnight && names_a_day))
+        };
+        self.clock_times.iter().map(resolve).collect()
+    }
+}
+
+/// `9`, `9:30`, `09:30:15`, `9am`, `9.30 p.m.`, `noon` or `midnight`.
+pub fn time_of_day(text: &str) -> Option<NaiveTime> {
+    let text = spaced(text);
+    let text = match text.trim() {
+        "noon" | "midday" => "12:00",
+        "midnight" => "0:00",
+        text => text,
+    };
+    let half = [("am", 0), ("pm", 12)]
+        .into_iter()
+        .find_map(|(mark, hours)| Some((text.strip_suffix(mark)?.trim_end(), hours)));
+    let digits = half.map_or(text, |(digits, _)| digits);
+    // People write 9.5 for half past nine too, so minutes after a full stop have two digits.
+    if digits.split('.').skip(1).any(|part| part.len() != 2) {
+        return None;
+    }
+    let parts: Option<Vec<u32>> = digits.split([':', '.']).map(|part| part.parse().ok()).collect();
+    let parts = parts.filter(|parts| parts.len() <= 3)?;
+    let part = |at: usize| parts.get(at).copied().unwrap_or(0);
+    let hour =
+        half.map_or(Some(part(0)), |(_, added)| (1..=12).contains(&part(0)).then(|| part(0) % 12 + added))?;
+    NaiveTime::from_hms_opt(hour, part(1), part(2))
+}
+
+/// The text with its punctuation turned into spaces, and with a dash as a word of its own.
+fn spaced(text: &str) -> String {
+    let text = text.trim_end_matches('.').replace("a.m", "am").replace("p.m", "pm").replace(". ", " ");
+    text.replace([',', '/'], " ").replace(['-', '–'], " - ")
+}
+
+fn weekday(word: &str) -> Option<u32> {
+    position(WEEKDAYS, word.strip_suffix('s').unwrap_or(word))
+}
+
+/// `1st`, `22nd` or `first`.
+fn day_of_month(word: &str) -> Option<u32> {
+    if word == "first" {
+        return Some(1);
+    }
+    let digits = ["st", "nd", "rd", "th"].iter().find_map(|ending| word.strip_suffix(ending))?;
+    digits.parse().ok().filter(|day| (1..=31).contains(day))
+}
+
+/// A cron field, in which no value means every value.
+fn field(values: &BTreeSet<u32>) -> String {
+    if values.is_empty() {
+        return "*".to_owned();
+    }
+    values.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+}
