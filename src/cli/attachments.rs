@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Error, Result};
 use crate::config::Secrets;
-use crate::documents;
+use crate::documents::{self, NotText};
 use crate::images::{self, MAX_INPUT_BYTES};
 use crate::journal::Prompt;
 use crate::messages::Attachment;
@@ -71,17 +71,28 @@ pub fn gather(
         }
         let remedy =
             "put it in the workspace and name it in the prompt, so that the agent opens it with its tools";
-        let text = documents::decode(&bytes).filter(|_| !bytes.starts_with(b"%PDF-")).ok_or_else(|| {
-            format!("{name} is neither text nor a PNG, JPEG, GIF, WebP, BMP or TIFF image; {remedy}")
-        })?;
+        let not_attached = format!("{name} is neither text nor a PNG, JPEG, GIF, WebP, BMP or TIFF image");
+        let text = match documents::decode(&bytes) {
+            _ if bytes.starts_with(b"%PDF-") => return Err(format!("{not_attached}; {remedy}")),
+            // The read stopped at its limit, which may lie inside a character.
+            _ if bytes.len() > MAX_INPUT_BYTES => return Err(too_long(&name, remedy)),
+            Ok(text) => text,
+            Err(problem @ NotText::Nul { .. }) => {
+                return Err(format!("{not_attached}: it {}; {remedy}", problem.cause()));
+            }
+            Err(problem) => return Err(format!("{name} cannot be attached: {problem}")),
+        };
         text_bytes += text.len();
         if text_bytes > MAX_TEXT_BYTES {
-            let mebibytes = MAX_TEXT_BYTES >> 20;
-            return Err(format!("{name} takes the attached text past {mebibytes} MiB; {remedy}"));
+            return Err(too_long(&name, remedy));
         }
         prompt.attachments.push(Attachment::Text { text: secrets.hide(&text).into_owned(), name });
     }
     Ok(prompt)
+}
+
+fn too_long(name: &str, remedy: &str) -> String {
+    format!("{name} takes the attached text past {} MiB; {remedy}", MAX_TEXT_BYTES >> 20)
 }
 
 /// Reads one byte past the largest size that is of any use.

@@ -140,11 +140,13 @@ pub fn report(vault: &Vault, text: &str, palette: Palette) -> Result<String> {
     let query = Query { text, tags: &[], includes_archived: false, limit: DEFAULT_HITS };
     let found = vault.search(&query).map_err(Error::Failed)?;
     let table = (!found.hits.is_empty()).then(|| table(&found, palette));
-    Ok(table.into_iter().chain(remark(vault, &query, &found)).collect::<Vec<_>>().join("\n"))
+    let remark = remark(vault, &query, &found);
+    Ok(table.into_iter().chain(remark).chain(found.unsearched).collect::<Vec<_>>().join("\n"))
 }
 
 fn list(context: &Context, vault: &Vault, query: &Query, json: bool) -> Result<()> {
     let found = vault.search(query).map_err(Error::Failed)?;
+    found.unsearched.iter().for_each(|unsearched| context.warn(unsearched));
     if json {
         let with_snippet =
             |(note, snippet): &(Note, String)| described(vault, note, json!({"snippet": snippet}));
@@ -161,7 +163,7 @@ fn table(found: &Found, palette: Palette) -> String {
         [
             (Tone::Name, note.slug()),
             (Tone::Plain, one_line(&note.title, 50)),
-            (Tone::Quiet, one_line(snippet, 160)),
+            (Tone::Quiet, one_line(note.problem.as_ref().unwrap_or(snippet), 160)),
         ]
     };
     ui::table(palette, ["SLUG", "TITLE", "TEXT"], found.hits.iter().map(row).collect())
@@ -173,6 +175,7 @@ fn remark(vault: &Vault, query: &Query, found: &Found) -> Option<String> {
         0 if query.text.is_empty() && query.tags.is_empty() => {
             Some(format!("there are no notes in {root}; `hakase knowledge create` writes one"))
         }
+        0 if found.unsearched.is_some() => Some(format!("nothing was found in the readable notes of {root}")),
         0 => Some(format!("no note in {root} matches")),
         _ if found.is_partial => Some("no note has all the words; these have some".to_owned()),
         hits => (hits == query.limit).then(|| format!("these are the first {hits}")),

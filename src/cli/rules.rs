@@ -11,7 +11,8 @@ use crate::messages::text::clip;
 use crate::rules::{Flaw, Rule, Rulebook};
 use crate::ui::{self, Palette, Tone};
 
-pub const NONE: &str = "there are no rule files; write an AGENTS.md in this folder";
+pub const NONE: &str =
+    "there are no rule files, or only empty ones; write your rules in an AGENTS.md in this folder";
 
 #[derive(clap::Subcommand)]
 pub enum Rules {
@@ -54,13 +55,13 @@ impl Rules {
                 None => context.note(NONE),
             },
             Self::Show { file } => {
-                let rule = named(&library, &book, &file)?;
+                let rule = named(&library, &book, &context.env.expand_tilde(file).to_string_lossy())?;
                 rule.warning().iter().for_each(|warning| context.warn(warning));
                 rule.render(book.max_chars()).map(say).transpose()?;
             }
             Self::Allow { file, revoke } => {
                 context.refuse_agents("rules allow")?;
-                let rule = named(&library, &book, &file)?;
+                let rule = named(&library, &book, &context.env.expand_tilde(file).to_string_lossy())?;
                 match &rule.flaw {
                     _ if revoke && book.revoke(&rule) => {
                         say(format!("{} is no longer allowed.", rule.source))?
@@ -71,7 +72,7 @@ impl Rules {
                         say(format!("{} is allowed, although", rule.source))?;
                         objections.iter().try_for_each(|objection| say(format!("  {objection}")))?;
                     }
-                    Some(Flaw::Unreadable(_)) => {
+                    Some(Flaw::Unreadable(_) | Flaw::NotText(_)) => {
                         return Err(Error::Failed(rule.warning().unwrap_or_default()));
                     }
                     None => say(format!("{} is not blocked.", rule.source))?,
@@ -105,7 +106,7 @@ pub fn report(book: &Rulebook, palette: Palette) -> Option<String> {
 fn state(book: &Rulebook, rule: &Rule) -> (Tone, &'static str) {
     match rule.flaw {
         Some(Flaw::Blocked(_)) => (Tone::Bad, "blocked"),
-        Some(Flaw::Unreadable(_)) => (Tone::Warning, "skipped"),
+        Some(Flaw::Unreadable(_) | Flaw::NotText(_)) => (Tone::Warning, "skipped"),
         None if rule.text.trim().chars().count() > book.max_chars() => (Tone::Warning, "truncated"),
         None => (Tone::Good, "loaded"),
     }

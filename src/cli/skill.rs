@@ -92,7 +92,7 @@ impl SkillCommand {
                 ui::print_json(&listed)?;
             }
             Self::Show { name } => {
-                let skill = named(&places.discover(), &name)?.clone();
+                let skill = named(context, &places.discover(), &name)?.clone();
                 let contents = places.open(&skill).map_err(Error::Failed)?;
                 context.note(&format!("{}: {}", skill.path.display(), skill.about()));
                 ui::print(&ui::inert(&contents.body))?;
@@ -181,8 +181,8 @@ fn survey(library: &Library, places: &Places, shelf: &Shelf) -> (Vec<Listed>, Ve
 }
 
 /// By its name, its folder or its file.
-fn named<'a>(shelf: &'a Shelf, name: &str) -> Result<&'a Skill> {
-    let real = Path::new(name).canonicalize().ok();
+fn named<'a>(context: &Context, shelf: &'a Shelf, name: &str) -> Result<&'a Skill> {
+    let real = context.env.expand_tilde(name).canonicalize().ok();
     let is_there = |path: &Path| real.is_some() && path.canonicalize().ok() == real;
     let at_path = shelf
         .skills
@@ -214,7 +214,7 @@ fn validate(context: &Context, places: &Places, paths: &[PathBuf]) -> Result {
 fn verify(context: &Context, places: &Places, name: &str, revoke: bool) -> Result<()> {
     context.refuse_agents("skill verify")?;
     let shelf = places.discover();
-    let skill = named(&shelf, name)?;
+    let skill = named(context, &shelf, name)?;
     let say = |text: String| Ok(ui::print(&ui::inert(&text))?);
     if skill.scope == Scope::Builtin {
         return say(format!("{} is built in, and needs no verifying.", skill.name));

@@ -1,7 +1,9 @@
-//! Text files as people save them: their encodings, their front matter and their Markdown.
+//! Text as people save it and programs print it: encodings, escape sequences, front matter and Markdown.
 
+mod decoding;
 pub mod front_matter;
 mod markdown;
+mod screen;
 pub mod stamp;
 mod text_file;
 
@@ -13,17 +15,19 @@ use std::path::Path;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+pub use decoding::{BadBytes, NotText, StreamDecoder, encoding_named, first_malformed};
 pub use markdown::{Outline, fenced_blocks, is_within, literal_parts};
-pub use text_file::TextFile;
+pub use screen::{Screen, Update};
+pub use text_file::{NotEncodable, TextFile, encode_new_file};
 
 use crate::messages::text::size;
 
 /// A range of a text, and what takes its place.
 pub type Edit = (Range<usize>, String);
 
-/// With plain line feeds. `None` for a binary file.
-pub fn decode(bytes: &[u8]) -> Option<String> {
-    Some(TextFile::decode(bytes)?.text().to_owned())
+/// UTF-8, or UTF-16 with a byte order mark, as text with plain line feeds.
+pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    Ok(TextFile::decode(bytes)?.text().to_owned())
 }
 
 /// The bytes of a regular file of at most `limit` bytes.
@@ -40,7 +44,7 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 pub fn read(path: &Path, limit: u64) -> io::Result<String> {
-    decode(&read_bytes(path, limit)?).ok_or_else(|| io::Error::other("it is not text"))
+    Ok(decode(&read_bytes(path, limit)?)?)
 }
 
 pub fn is_markdown(name: &str) -> bool {
@@ -73,10 +77,10 @@ pub fn slug(name: &str) -> String {
 }
 
 /// The edits must ascend, and not overlap.
-pub fn apply(text: &str, edits: &[Edit]) -> String {
+pub fn apply(text: &str, edits: &[(Range<usize>, impl AsRef<str>)]) -> String {
     let (mut edited, mut copied) = (String::new(), 0);
     for (range, new) in edits {
-        edited.extend([text.get(copied..range.start).unwrap_or_default(), new]);
+        edited.extend([text.get(copied..range.start).unwrap_or_default(), new.as_ref()]);
         copied = range.end;
     }
     edited + text.get(copied..).unwrap_or_default()

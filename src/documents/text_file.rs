@@ -3,11 +3,20 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use similar::{DiffTag, TextDiff};
 
-/// How much of a file is looked at to tell what it is.
-const SAMPLE_BYTES: usize = 64 * 1024;
+use super::decoding::{NotText, first_malformed};
+
+/// Why a text cannot be written in an encoding.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NotEncodable {
+    #[error("{} cannot hold the character {character:?} (U+{:04X})", encoding.name(), u32::from(*character))]
+    Character { encoding: &'static Encoding, character: char },
+    /// The encoding has shift states, or two characters share their bytes.
+    #[error("{} cannot hold this edit without a change to the text around it", .0.name())]
+    Context(&'static Encoding),
+}
 
 pub struct TextFile<'a> {
     bytes: &'a [u8],
@@ -22,11 +31,31 @@ pub struct TextFile<'a> {
 }
 
 impl<'a> TextFile<'a> {
-    /// `None` for a binary file.
-    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let (encoding, bom_length) =
-            Encoding::for_bom(bytes).or_else(|| Some((guess_encoding(bytes)?, 0)))?;
-        let mut text = encoding.decode_without_bom_handling(&bytes[bom_length..]).0;
+    /// Reads UTF-8, or UTF-16 with a byte order mark.
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, NotText> {
+        Self::decode_as(bytes, None)
+    }
+
+    /// Reads the `named` encoding, unless a byte order mark names another. Without a name, a NUL means "not text".
+    pub fn decode_as(bytes: &'a [u8], named: Option<&'static Encoding>) -> Result<Self, NotText> {
+        let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or((named.unwrap_or(UTF_8), 0));
+        let refuse_nul = |text: &[u8]| match memchr::memchr(0, text).filter(|_| named.is_none()) {
+            Some(at) => Err(NotText::Nul { line: memchr::memchr_iter(b'\n', &text[..at]).count() + 1 }),
+            None => Ok(()),
+        };
+        let Some(mut text) =
+            encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_length..])
+        else {
+            if encoding == UTF_8 {
+                refuse_nul(bytes)?;
+            }
+            return Err(first_malformed(bytes, encoding).unwrap_or(NotText::Malformed {
+                encoding,
+                byte: 0,
+                line: 1,
+            }));
+        };
+        refuse_nul(text.as_bytes())?;
         let crlfs: Vec<usize> = text.match_indices("\r\n").enumerate().map(|(n, (at, _))| at - n).collect();
         let mut line_end = if crlfs.len() * 2 > text.matches('\n').count() { "\r\n" } else { "\n" };
         if !crlfs.is_empty() {
@@ -34,52 +63,75 @@ impl<'a> TextFile<'a> {
         } else if !text.contains('\n') && text.contains('\r') {
             (text, line_end) = (text.replace('\r', "\n").into(), "\r");
         }
-        Some(Self { bytes, encoding, bom_length, text, crlfs, line_end })
+        Ok(Self { bytes, encoding, bom_length, text, crlfs, line_end })
     }
 
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    pub fn encoding(&self) -> &'static str {
-        self.encoding.name()
+    pub fn encoding(&self) -> &'static Encoding {
+        self.encoding
     }
 
-    /// New contents in this file's encoding and line ends. `None` if the encoding lacks a character.
-    pub fn rewrite(&self, content: &str) -> Option<Vec<u8>> {
+    /// New contents in this file's encoding and line ends.
+    pub fn rewrite(&self, content: &str) -> Result<Vec<u8>, NotEncodable> {
         let content = if self.bom_length > 0 { content.trim_start_matches('\u{feff}') } else { content };
         // Carriage returns that the model wrote are meant.
         let content =
             if content.contains('\r') { content.into() } else { content.replace('\n', self.line_end) };
-        Some([&self.bytes[..self.bom_length], &self.encode(&content)?].concat())
+        Ok([&self.bytes[..self.bom_length], &encode(&content, self.encoding)?].concat())
     }
 
-    /// New contents with this file's line ends, for when its encoding will not do.
-    pub fn in_utf8(&self, content: &str) -> Vec<u8> {
-        content.replace('\n', self.line_end).into_bytes()
+    /// The bytes for a new version of [`Self::text`]. The lines that are the same keep their bytes.
+    pub fn update(&self, new: &str) -> Result<Vec<u8>, NotEncodable> {
+        let old_lines: Vec<&str> = self.text.split_inclusive('\n').collect();
+        let new_lines: Vec<&str> = new.split_inclusive('\n').collect();
+        let (mut edits, mut start) = (Vec::new(), 0);
+        for change in TextDiff::from_slices(&old_lines, &new_lines).ops() {
+            let end = start + old_lines[change.old_range()].iter().map(|line| line.len()).sum::<usize>();
+            if change.tag() != DiffTag::Equal {
+                edits.push((start..end, new_lines[change.new_range()].concat()));
+            }
+            start = end;
+        }
+        self.revise(&edits)
     }
 
-    /// The bytes with each of these ascending ranges of [`Self::text`] replaced. `None` if that cannot be
-    /// written in the file's encoding.
-    pub fn splice(&self, ranges: &[Range<usize>], new: &str) -> Option<Vec<u8>> {
+    /// The bytes with each of these ascending ranges of [`Self::text`] replaced.
+    pub fn splice(&self, ranges: &[Range<usize>], new: &str) -> Result<Vec<u8>, NotEncodable> {
         self.revise(&Vec::from_iter(ranges.iter().map(|range| (range.clone(), new))))
     }
 
     /// Like [`Self::splice`], with a text of its own for each range.
-    pub fn revise(&self, edits: &[(Range<usize>, impl AsRef<str>)]) -> Option<Vec<u8>> {
+    pub fn revise(&self, edits: &[(Range<usize>, impl AsRef<str>)]) -> Result<Vec<u8>, NotEncodable> {
+        let inexact = || NotEncodable::Context(self.encoding);
         let with_returns = |at: usize| at + self.crlfs.partition_point(|&crlf| crlf < at);
         let bounds: Vec<usize> =
             edits.iter().flat_map(|(range, _)| [range.start, range.end]).map(with_returns).collect();
         let (mut bytes, mut copied) = (Vec::with_capacity(self.bytes.len()), 0);
-        for ((range, new), bounds) in edits.iter().zip(self.byte_offsets(&bounds)?.chunks(2)) {
+        for ((range, new), bounds) in
+            edits.iter().zip(self.byte_offsets(&bounds).ok_or_else(inexact)?.chunks(2))
+        {
             let new = new.as_ref();
-            bytes.extend(self.bytes.get(copied..bounds[0])?);
+            bytes.extend(self.bytes.get(copied..bounds[0]).ok_or_else(inexact)?);
             let line_end = if new.contains('\n') { self.line_end_at(range.start) } else { "\n" };
-            bytes.extend(self.encode(&new.replace('\n', line_end))?);
+            bytes.extend(encode(&new.replace('\n', line_end), self.encoding)?);
             copied = bounds[1];
         }
         bytes.extend(&self.bytes[copied..]);
-        Some(bytes)
+        if self.encoding != UTF_8 && !self.reads_as_edited(&bytes, edits) {
+            return Err(inexact());
+        }
+        Ok(bytes)
+    }
+
+    /// Whether these bytes decode to the text with the edits made, line ends aside.
+    fn reads_as_edited(&self, bytes: &[u8], edits: &[(Range<usize>, impl AsRef<str>)]) -> bool {
+        let meant = super::apply(&self.text, edits);
+        let read =
+            self.encoding.decode_without_bom_handling_and_without_replacement(&bytes[self.bom_length..]);
+        read.is_some_and(|read| read.replace(['\r', '\n'], "") == meant.replace(['\r', '\n'], ""))
     }
 
     /// In a file that mixes them, new lines end like the line that they go into.
@@ -93,95 +145,63 @@ impl<'a> TextFile<'a> {
 
     /// Maps ascending offsets in the decoded text to offsets in the file.
     fn byte_offsets(&self, wanted: &[usize]) -> Option<Vec<usize>> {
-        let (mut widths, mut decoded, mut read) = (self.widths(), 0, self.bom_length);
+        if self.encoding == UTF_8 {
+            return Some(wanted.iter().map(|offset| self.bom_length + offset).collect());
+        }
+        let mut decoder = self.encoding.new_decoder_without_bom_handling();
+        let (mut decoded, mut read) = (0, self.bom_length);
         let find = |&offset: &usize| {
             while decoded < offset {
-                let (in_text, in_file) = widths.next()?;
-                (decoded, read) = (decoded + in_text, read + in_file);
+                decoded += decoder.decode_to_utf8(self.bytes.get(read..=read)?, &mut [0; 32], false).2;
+                read += 1;
             }
             (decoded == offset).then_some(read)
         };
         wanted.iter().map(find).collect()
     }
-
-    /// The file in small steps: how many bytes each has in the decoded text, and how many in the file.
-    fn widths(&self) -> Box<dyn Iterator<Item = (usize, usize)> + '_> {
-        let body = &self.bytes[self.bom_length..];
-        if self.encoding == UTF_8 {
-            return Box::new(body.utf8_chunks().flat_map(|chunk| {
-                let invalid = (char::REPLACEMENT_CHARACTER.len_utf8(), chunk.invalid().len());
-                std::iter::repeat_n((1, 1), chunk.valid().len())
-                    .chain(Some(invalid).filter(|width| width.1 > 0))
-            }));
-        }
-        let mut decoder = self.encoding.new_decoder_without_bom_handling();
-        Box::new(body.chunks(1).map(move |byte| (decoder.decode_to_utf8(byte, &mut [0; 32], false).2, 1)))
-    }
-
-    fn encode(&self, text: &str) -> Option<Vec<u8>> {
-        if self.encoding == UTF_16LE {
-            Some(text.encode_utf16().flat_map(u16::to_le_bytes).collect())
-        } else if self.encoding == UTF_16BE {
-            Some(text.encode_utf16().flat_map(u16::to_be_bytes).collect())
-        } else {
-            let (bytes, _, lacks_a_character) = self.encoding.encode(text);
-            (!lacks_a_character).then(|| bytes.into_owned())
-        }
-    }
 }
 
-fn guess_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
-    let sample = &bytes[..bytes.len().min(SAMPLE_BYTES)];
-    if sample.contains(&0) {
-        return guess_utf16(sample);
+/// The bytes of a new file. UTF-16 gets a byte order mark, without which it could not be told from binary data.
+pub fn encode_new_file(content: &str, encoding: &'static Encoding) -> Result<Vec<u8>, NotEncodable> {
+    if [UTF_16LE, UTF_16BE].contains(&encoding) && !content.starts_with('\u{feff}') {
+        return encode(&format!("\u{feff}{content}"), encoding);
     }
-    let Err(error) = str::from_utf8(bytes) else { return Some(UTF_8) };
-    if sample.iter().filter(|&&byte| is_unlike_text(byte)).count() * 20 > sample.len() {
-        return None;
-    }
-    // A few stray bytes among real UTF-8 do not make it another encoding.
-    let wide = |chunk: &std::str::Utf8Chunk| chunk.valid().chars().filter(|c| !c.is_ascii()).count();
-    let (valid, invalid) = bytes.utf8_chunks().fold((0, 0), |(valid, invalid), chunk| {
-        (valid + wide(&chunk), invalid + usize::from(!chunk.invalid().is_empty()))
-    });
-    if valid >= invalid {
-        return Some(UTF_8);
-    }
-    if is_japanese(sample) {
-        return Some(SHIFT_JIS);
-    }
-    let telling = &bytes[error.valid_up_to().saturating_sub(1024)..];
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&telling[..telling.len().min(SAMPLE_BYTES)], telling.len() <= SAMPLE_BYTES);
-    Some(detector.guess(None, Utf8Detection::Deny))
+    encode(content, encoding)
 }
 
-/// The detector takes a few words in Shift_JIS for Cyrillic. Their kana give them away.
-fn is_japanese(sample: &[u8]) -> bool {
-    let text = SHIFT_JIS.decode_without_bom_handling_and_without_replacement(sample).unwrap_or_default();
-    let kana = text.chars().filter(|c| ('ぁ'..='ヶ').contains(c)).count();
-    kana >= 2 && kana * 4 >= text.chars().filter(|c| !c.is_ascii()).count()
-}
-
-/// Without a byte order mark, UTF-16 shows in Latin text as a zero in every second byte.
-fn guess_utf16(sample: &[u8]) -> Option<&'static Encoding> {
-    let is_latin = |low: usize| {
-        let latin = sample.chunks_exact(2).filter(|pair| pair[1 - low] == 0 && !is_unlike_text(pair[low]));
-        sample.len().is_multiple_of(2) && latin.count() * 2 * 10 >= sample.len() * 9
+fn encode(text: &str, encoding: &'static Encoding) -> Result<Vec<u8>, NotEncodable> {
+    if encoding == UTF_16LE {
+        return Ok(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    } else if encoding == UTF_16BE {
+        return Ok(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
+    }
+    // Some encoders put a similar character in the place of one that they lack, so the bytes are read back.
+    let exactly = |text: &str| {
+        let bytes = encoding.encode(text).0;
+        (encoding.decode_without_bom_handling(&bytes).0 == text).then(|| bytes.into_owned())
     };
-    [UTF_16LE, UTF_16BE].into_iter().enumerate().find(|(low, _)| is_latin(*low)).map(|(_, encoding)| encoding)
-}
-
-fn is_unlike_text(byte: u8) -> bool {
-    byte < 0x20 && !b"\t\n\r\x0c\x1b".contains(&byte)
+    exactly(text).ok_or_else(|| {
+        let lacking = text.chars().find(|character| exactly(character.encode_utf8(&mut [0; 4])).is_none());
+        lacking.map_or(NotEncodable::Context(encoding), |character| NotEncodable::Character {
+            encoding,
+            character,
+        })
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use encoding_rs::{ISO_2022_JP, SHIFT_JIS, WINDOWS_1252};
+
     use super::*;
 
-    fn replace(bytes: &[u8], old: &str, new: &str) -> Option<Vec<u8>> {
-        let file = TextFile::decode(bytes).unwrap();
+    fn replace(
+        bytes: &[u8],
+        named: &'static Encoding,
+        old: &str,
+        new: &str,
+    ) -> Result<Vec<u8>, NotEncodable> {
+        let file = TextFile::decode_as(bytes, Some(named)).unwrap();
         let ranges: Vec<_> = file.text().match_indices(old).map(|(at, _)| at..at + old.len()).collect();
         assert!(!ranges.is_empty(), "{old:?} is not in {:?}", file.text());
         file.splice(&ranges, new)
@@ -190,30 +210,47 @@ mod tests {
     #[test]
     fn an_edit_changes_only_its_own_bytes() {
         let utf16 = |text: &str| -> Vec<u8> { text.encode_utf16().flat_map(u16::to_le_bytes).collect() };
-        let japanese = |text: &str| SHIFT_JIS.encode(text).0.into_owned();
-        let cases: [(Vec<u8>, &str, &str, Vec<u8>); 7] = [
-            (b"a\r\nx\nb\r\nx\r\n".into(), "x", "1\n2", b"a\r\n1\n2\nb\r\n1\r\n2\r\n".into()),
-            (b"a\rx\r".into(), "x\n", "1\n2\n", b"a\r1\r2\r".into()),
-            (b"caf\xe9 cr\xe8me x".into(), "crème", "thé", b"caf\xe9 th\xe9 x".into()),
-            (b"\xc3\xa9\xc3\xa9\xe9\xc3\xa9 x".into(), "é x", "y", b"\xc3\xa9\xc3\xa9\xe9y".into()),
-            (utf16("\u{feff}😀 x\r\nz"), "x\n", "é\n\n", utf16("\u{feff}😀 é\r\n\r\nz")),
-            (utf16("one\ntwo\n"), "two", "2", utf16("one\n2\n")),
-            (japanese("これは日本語の表です。"), "表", "本", japanese("これは日本語の本です。")),
+        let cases: [(Vec<u8>, _, &str, &str, Vec<u8>); 6] = [
+            (b"a\r\nx\nb\r\nx\r\n".into(), UTF_8, "x", "1\n2", b"a\r\n1\n2\nb\r\n1\r\n2\r\n".into()),
+            (b"a\rx\r".into(), UTF_8, "x\n", "1\n2\n", b"a\r1\r2\r".into()),
+            (b"caf\xe9 cr\xe8me x".into(), WINDOWS_1252, "crème", "thé", b"caf\xe9 th\xe9 x".into()),
+            (utf16("\u{feff}😀 x\r\nz"), UTF_8, "x\n", "é\n\n", utf16("\u{feff}😀 é\r\n\r\nz")),
+            (utf16("one\ntwo\n"), UTF_16LE, "two", "2", utf16("one\n2\n")),
+            // An encoder would write the first character as 81 E0.
+            (b"\x87\x90\x95\x5c".into(), SHIFT_JIS, "表", "本", b"\x87\x90\x96\x7b".into()),
         ];
-        for (before, old, new, after) in cases {
-            assert_eq!(replace(&before, old, new), Some(after), "{old:?}");
+        for (before, named, old, new, after) in cases {
+            assert_eq!(replace(&before, named, old, new), Ok(after), "{old:?}");
         }
     }
 
     #[test]
-    fn a_character_that_the_encoding_lacks_is_refused() {
-        assert_eq!(replace(b"caf\xe9 au lait", "lait", "世界"), None);
+    fn a_character_that_the_encoding_lacks_or_would_change_is_refused() {
+        for (encoding, character) in [(WINDOWS_1252, '世'), (SHIFT_JIS, '¥')] {
+            let edited = replace(b"a b", encoding, "b", &format!("c{character}"));
+            assert_eq!(edited, Err(NotEncodable::Character { encoding, character }));
+        }
     }
 
     #[test]
-    fn binary_files_are_told_from_text() {
-        assert!(TextFile::decode(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR").is_none());
-        assert!(TextFile::decode(&[0; 64]).is_none());
-        assert!(TextFile::decode(b"").is_some());
+    fn an_edit_that_would_garble_the_text_after_it_is_refused() {
+        let bytes = ISO_2022_JP.encode("日本語").0;
+        assert_eq!(replace(&bytes, ISO_2022_JP, "本", "x"), Err(NotEncodable::Context(ISO_2022_JP)));
+    }
+
+    #[test]
+    fn what_is_not_text_is_named_with_its_byte_and_line() {
+        let problem = |bytes: &[u8]| TextFile::decode(bytes).err();
+        assert_eq!(problem(b"a\n\xa35"), Some(NotText::Malformed { encoding: UTF_8, byte: 0xa3, line: 2 }));
+        assert_eq!(problem(b"caf\xe9"), Some(NotText::Malformed { encoding: UTF_8, byte: 0xe9, line: 1 }));
+        assert_eq!(problem(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"), Some(NotText::Nul { line: 3 }));
+        assert_eq!(problem(b"a\0b\0"), Some(NotText::Nul { line: 1 }));
+        assert_eq!(problem(b""), None);
+    }
+
+    #[test]
+    fn an_update_keeps_the_line_end_of_each_unchanged_line() {
+        let file = TextFile::decode("\u{feff}a\r\nb\nc\r\nd\r\n".as_bytes()).unwrap();
+        assert_eq!(file.update("A\nb\nc\nd\ne\n").unwrap(), "\u{feff}A\r\nb\nc\r\nd\r\ne\r\n".as_bytes());
     }
 }

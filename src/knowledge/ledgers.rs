@@ -1,7 +1,7 @@
 //! `index.md` and `log.md`, which we keep unless a person has written files of those names.
 
 use std::fs;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::{Catalog, Note, Vault};
@@ -17,7 +17,7 @@ const INDEX_HEADING: &str = "# Knowledge Index";
 const LOG_HEADING: &str = "# Knowledge Log";
 const MAX_BYTES: u64 = 256 << 20;
 
-pub type Write<'a> = &'a dyn Fn(&Path, &[u8]) -> std::io::Result<()>;
+pub type Write<'a> = &'a dyn Fn(&Path, &[u8]) -> io::Result<()>;
 
 /// `path` is the name of `file` in the vault.
 pub fn is_ours(path: &str, file: &Path) -> bool {
@@ -100,7 +100,7 @@ impl Vault {
         let line = |note: &&Note| format!("- [[{}]] - {}\n", entry(catalog, note), summary(note));
         let text = format!("{INDEX_HEADING}\n\n{}", notes.iter().map(line).collect::<String>());
         let mark = Digest::of(text.as_bytes());
-        self.keep(catalog, INDEX, write, |old| Some(text.into_bytes()).filter(|new| new != old))?;
+        self.keep(catalog, INDEX, write, |old| Ok(Some(text.into_bytes()).filter(|new| new != old)))?;
         let _ = Home::create_private(&self.home.cache())
             .and_then(|()| fs::write(self.index_mark(), mark.as_str()));
         Ok(())
@@ -126,7 +126,10 @@ impl Vault {
                 "\n"
             };
             let is_there = is_repeat && text.trim_end().ends_with(entry);
-            (!is_there).then(|| super::revision::revised(&log, &[(end..end, format!("{lead}{line}"))]))
+            if is_there {
+                return Ok(None);
+            }
+            log.revise(&[(end..end, format!("{lead}{line}"))]).map(Some).map_err(io::Error::other)
         })
     }
 
@@ -135,7 +138,7 @@ impl Vault {
         catalog: &Catalog,
         name: &str,
         write: Write,
-        change: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+        change: impl FnOnce(&[u8]) -> io::Result<Option<Vec<u8>>>,
     ) -> Result<(), String> {
         // Beside Index.md, an index.md would clash wherever letter case does not count.
         if catalog.notes().any(|note| note.path.eq_ignore_ascii_case(name)) {
@@ -147,7 +150,7 @@ impl Vault {
             true => documents::read_bytes(&file, MAX_BYTES),
             false => Ok(Vec::new()),
         };
-        let written = written.and_then(|old| change(&old).map_or(Ok(()), |new| write(&file, &new)));
+        let written = written.and_then(|old| change(&old)?.map_or(Ok(()), |new| write(&file, &new)));
         written.map_err(|error| format!("{} cannot be written: {error}", self.show(name)))
     }
 }

@@ -25,12 +25,14 @@ use crate::documents::{self, fold};
 use crate::journal;
 use crate::journal::notes::{Indexed, NoteIndex};
 use crate::messages::Digest;
+use crate::messages::text::count;
 use crate::sandbox::{Access, Confinement, Refusal};
 use scan::Scan;
 
 const MAX_NOTE_BYTES: u64 = 8 << 20;
 /// Part of the cache's name. Raise it when a note would be indexed differently.
-const EDITION: u32 = 1;
+const EDITION: u32 = 2;
+const MAX_NAMED_UNREADABLE: usize = 3;
 
 pub struct Vault {
     root: PathBuf,
@@ -53,6 +55,8 @@ pub struct Found {
     pub hits: Vec<(Note, String)>,
     /// No note has all the words, so these have some.
     pub is_partial: bool,
+    /// Names the notes that cannot be read, where no other note has all the words.
+    pub unsearched: Option<String>,
 }
 
 impl Vault {
@@ -90,11 +94,11 @@ impl Vault {
             let notes = catalog.notes().filter(|note| fits(note)).take(query.limit);
             return Ok(Found {
                 hits: notes.map(|note| (note.clone(), note.summary.clone())).collect(),
-                is_partial: false,
+                ..Found::default()
             });
         }
         let attempts = words::queries(query.text)?;
-        self.indexed(&Scan::of(self)?, |index| {
+        let mut found = self.indexed(&Scan::of(self)?, |index| {
             let pick = |card: &str| serde_json::from_str(card).ok().filter(fits);
             for attempt in &attempts {
                 let hits = match attempt {
@@ -104,11 +108,30 @@ impl Vault {
                 if !hits.is_empty() {
                     let hits =
                         hits.into_iter().map(|(note, snippet)| (note, words::readable(&snippet))).collect();
-                    return Ok(Found { hits, is_partial: matches!(attempt, Attempt::Any(_)) });
+                    return Ok(Found {
+                        hits,
+                        is_partial: matches!(attempt, Attempt::Any(_)),
+                        unsearched: None,
+                    });
                 }
             }
             Ok(Found::default())
-        })
+        })?;
+        if found.hits.is_empty() || found.is_partial {
+            found.unsearched = self.unreadable_notes()?;
+        }
+        Ok(found)
+    }
+
+    /// A sentence on the notes whose text is not in the index, if there are any.
+    fn unreadable_notes(&self) -> Result<Option<String>, String> {
+        let catalog = self.catalog()?;
+        let describe = |note: &Note| Some(format!("{}: {}", self.show(&note.path), note.problem.as_ref()?));
+        let mut notes: Vec<String> = catalog.notes().filter_map(describe).collect();
+        let total = notes.len();
+        notes.truncate(MAX_NAMED_UNREADABLE);
+        Ok((total > 0)
+            .then(|| format!("{} could not be searched. {}", count(total, "note"), notes.join(". "))))
     }
 
     /// The real path of a file of the vault, and its bytes.
@@ -120,8 +143,12 @@ impl Vault {
 
     /// For a text that is to be shown.
     pub fn text(&self, note: &Note) -> Result<String, String> {
-        let text = documents::decode(&self.read(&note.path)?.1);
-        text.ok_or_else(|| format!("{} is not text", self.show(&note.path)))
+        self.decode(&note.path, &self.read(&note.path)?.1)
+    }
+
+    /// The text of the note at `path`, from its bytes.
+    pub fn decode(&self, path: &str, bytes: &[u8]) -> Result<String, String> {
+        documents::decode(bytes).map_err(|problem| format!("{} cannot be read: {problem}", self.show(path)))
     }
 
     fn locate(&self, path: &str, access: Access) -> Result<PathBuf, String> {

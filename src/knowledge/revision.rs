@@ -5,7 +5,7 @@ use chrono::Local;
 use super::links::hashtags;
 use super::note::{alias_items, plain, tag_items};
 use crate::documents::front_matter::{FrontMatter, Value, list_lines, quote};
-use crate::documents::{self, Edit, TextFile, fold, is_within, literal_parts};
+use crate::documents::{Edit, fold, is_within, literal_parts};
 use crate::messages::Timestamp;
 use crate::messages::text::{clip, one_line};
 
@@ -174,11 +174,6 @@ pub fn link_edits(text: &str, link: &str) -> Vec<Edit> {
         None => (text.len()..text.len(), format!("{}## Related\n\n- {link}\n", gap(text))),
     };
     finish(text, &matter, Vec::new(), Some(edit))
-}
-
-/// In the file's own encoding, unless that lacks a character.
-pub fn revised(file: &TextFile, edits: &[Edit]) -> Vec<u8> {
-    file.revise(edits).unwrap_or_else(|| file.in_utf8(&documents::apply(file.text(), edits)))
 }
 
 /// A note that tells when it was updated goes on doing so, if it has the date in a form that we know.

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use super::ledgers::Write;
-use super::revision::{compose, link_edits, revised};
+use super::revision::{compose, link_edits};
 use super::{Catalog, Fields, MAX_NOTE_BYTES, Note, Revision, Vault};
-use crate::documents::{self, TextFile, fold, slug};
+use crate::documents::{self, Edit, TextFile, fold, slug};
 use crate::messages::text::{head, one_line, size};
 use crate::sandbox::Access;
 
@@ -132,8 +132,13 @@ impl Writing<'_> {
     /// The new contents of the file, and a sentence on what they are.
     pub fn make(&mut self, old: Option<&[u8]>) -> Result<(Vec<u8>, String), String> {
         let shown = self.vault.show(&self.note.path);
-        let file =
-            || old.and_then(TextFile::decode).ok_or_else(|| format!("{shown} is gone, or is not text"));
+        let unchanged = |problem: &dyn std::fmt::Display| format!("{shown} was not changed: {problem}");
+        let file = || {
+            let old = old.ok_or_else(|| format!("{shown} is gone"))?;
+            TextFile::decode(old).map_err(|problem| unchanged(&problem))
+        };
+        let revised =
+            |file: &TextFile, edits: &[Edit]| file.revise(edits).map_err(|problem| unchanged(&problem));
         let (bytes, done) = match &self.request {
             Request::Save { .. } if old.is_some() => {
                 return Err(format!(
@@ -146,7 +151,7 @@ impl Writing<'_> {
             }
             Request::Update { revision, .. } => {
                 let file = file()?;
-                (revised(&file, &revision.edits(file.text())?), "Updated".to_owned())
+                (revised(&file, &revision.edits(file.text())?)?, "Updated".to_owned())
             }
             Request::Link { to, label, .. } => {
                 let (file, to) = (
@@ -165,10 +170,10 @@ impl Writing<'_> {
                     if label == target { format!("[[{target}]]") } else { format!("[[{target}|{label}]]") };
                 let is_there = is_linked && file.text().contains(&link);
                 let edits = if is_there { Vec::new() } else { link_edits(file.text(), &link) };
-                (revised(&file, &edits), format!("Added {link} to"))
+                (revised(&file, &edits)?, format!("Added {link} to"))
             }
         };
-        let text = documents::decode(&bytes).filter(|_| bytes.len() as u64 <= MAX_NOTE_BYTES);
+        let text = documents::decode(&bytes).ok().filter(|_| bytes.len() as u64 <= MAX_NOTE_BYTES);
         let text = text.ok_or_else(|| format!("a note is text, of at most {}", size(MAX_NOTE_BYTES)))?;
         self.note = Note::parse(&self.note.path, &text).0;
         self.catalog.put(self.note.clone());

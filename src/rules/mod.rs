@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 pub use scan::Objection;
 
 use crate::config::{Home, LibraryConfig};
-use crate::documents::{self, stamp};
+use crate::documents::{self, NotText, stamp};
 use crate::messages::text::{head, size, tail};
 use crate::messages::{Digest, Role, Timestamp};
 use crate::sandbox::{Confinement, write_privately};
@@ -48,6 +48,7 @@ pub struct Rule {
 #[derive(Clone)]
 pub enum Flaw {
     Unreadable(String),
+    NotText(NotText),
     Blocked(Vec<Objection>),
 }
 
@@ -140,8 +141,9 @@ impl Rulebook {
             true => Ok(path.to_owned()),
             false => self.paths.admit(path, self.config.root()).map_err(|refusal| refusal.to_string()),
         };
-        let text = real.and_then(|real| documents::read(&real, MAX_BYTES).map_err(|error| error.to_string()));
-        self.judge(path.display().to_string(), scope, text)
+        let bytes =
+            real.and_then(|real| documents::read_bytes(&real, MAX_BYTES).map_err(|error| error.to_string()));
+        self.judge(path.display().to_string(), scope, bytes)
     }
 
     /// Lets the lines through that the scan objects to, until one of them changes.
@@ -183,24 +185,23 @@ impl Rulebook {
                 bytes if bytes.len() as u64 > MAX_BYTES => {
                     Err(format!("it is larger than {}", size(MAX_BYTES)))
                 }
-                bytes => documents::decode(&bytes).ok_or_else(|| "it is not text".to_owned()),
+                bytes => Ok(bytes),
             }
         };
         let slow = |_| Err(format!("there was no answer within {} s", FETCH_TIMEOUT.as_secs()));
-        let text = tokio::time::timeout(FETCH_TIMEOUT, get).await.unwrap_or_else(slow);
+        let bytes = tokio::time::timeout(FETCH_TIMEOUT, get).await.unwrap_or_else(slow);
         // The query and the user name may hold a token.
         let mark = url.query().map(|query| format!("?{}", head(Digest::of(query.as_bytes()).as_str(), 6)));
         let source =
             format!("{}{}{}", url.origin().ascii_serialization(), url.path(), mark.unwrap_or_default());
-        self.judge(source, Scope::Custom, text)
+        self.judge(source, Scope::Custom, bytes)
     }
 
-    fn judge(&self, source: String, scope: Scope, text: Result<String, String>) -> Rule {
-        let text = match text {
+    fn judge(&self, source: String, scope: Scope, bytes: Result<Vec<u8>, String>) -> Rule {
+        let decode = |bytes: Vec<u8>| documents::decode(&bytes).map_err(Flaw::NotText);
+        let text = match bytes.map_err(Flaw::Unreadable).and_then(decode) {
             Ok(text) => text,
-            Err(cause) => {
-                return Rule { source, scope, text: String::new(), flaw: Some(Flaw::Unreadable(cause)) };
-            }
+            Err(flaw) => return Rule { source, scope, text: String::new(), flaw: Some(flaw) },
         };
         let is_allowed = |objections: &[Objection]| {
             fs::read_to_string(self.voucher(&source))
@@ -229,6 +230,9 @@ impl Rule {
         let (text, length) = (self.text.trim(), self.text.trim().chars().count());
         let text = match &self.flaw {
             Some(Flaw::Unreadable(_)) => return None,
+            Some(Flaw::NotText(problem)) => {
+                format!("[These rules are not loaded, since {problem}. Tell the user.]")
+            }
             Some(Flaw::Blocked(objections)) => {
                 let Objection { line, reason, .. } = objections.first()?;
                 format!(
@@ -252,6 +256,7 @@ impl Rule {
         let source = &self.source;
         Some(match self.flaw.as_ref()? {
             Flaw::Unreadable(cause) => format!("the rules in {source} are skipped: {cause}"),
+            Flaw::NotText(problem) => format!("the rules in {source} are skipped: {problem}"),
             Flaw::Blocked(objections) => format!(
                 "{source} is blocked as a possible prompt injection: {}. If it is fine, run `hakase rules allow {source}`",
                 objections.first()?

@@ -161,6 +161,9 @@ impl Validation {
             ("context", _) if !["fork", "conversation"].contains(&value.text().as_str()) => {
                 self.problems.push("\"context\" must be fork or conversation".to_owned());
             }
+            ("auto-invoke" | "disable-model-invocation", _) if value.switch().is_none() => {
+                self.problems.push(format!("\"{key}\" must be true or false"));
+            }
             ("allowed-tools", _) => {
                 let unknown = value.clone().words().into_iter().filter(|tool| allowed::is_foreign(tool));
                 self.advice.extend(unknown.map(|tool| {

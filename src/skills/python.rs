@@ -7,6 +7,7 @@ use chrono::{Local, SecondsFormat};
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions};
 use serde_json::{Map, Value, json};
 
+use crate::documents;
 use crate::messages::text::clip;
 
 pub const REGISTRY: &str = "skills/skills.json";
@@ -47,7 +48,7 @@ impl Registry {
             return Err(broken(&"it is no file of at most 4 MiB"));
         }
         let bytes = fs::read(path).map_err(|error| broken(&error))?;
-        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        let text = documents::decode(&bytes).map_err(|problem| broken(&problem))?;
         if text.trim().is_empty() {
             return Ok(Self::default());
         }

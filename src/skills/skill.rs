@@ -87,7 +87,7 @@ impl Skill {
             fork: line("context").eq_ignore_ascii_case("fork").then(|| role(&line("agent"))),
             is_automatic: switch("auto-invoke") != Some(false)
                 && switch("disable-model-invocation") != Some(true)
-                && !is_kept_from_codex(path),
+                && !is_kept_from_codex(path)?,
             is_undescribed,
         })
     }
@@ -133,9 +133,12 @@ pub(super) fn name_on_disk(path: &Path) -> String {
 }
 
 /// Codex has this switch in a file of its own.
-fn is_kept_from_codex(path: &Path) -> bool {
-    let settings = documents::read(&path.with_file_name("agents/openai.yaml"), MAX_BYTES).unwrap_or_default();
-    FrontMatter::of_yaml(&settings).get("policy").get("allow_implicit_invocation").switch() == Some(false)
+fn is_kept_from_codex(path: &Path) -> Result<bool, String> {
+    const FILE: &str = "agents/openai.yaml";
+    let bytes = documents::read_bytes(&path.with_file_name(FILE), MAX_BYTES).unwrap_or_default();
+    let settings =
+        documents::decode(&bytes).map_err(|problem| format!("its {FILE} cannot be read: {problem}"))?;
+    Ok(FrontMatter::of_yaml(&settings).get("policy").get("allow_implicit_invocation").switch() == Some(false))
 }
 
 /// Other agents have sub-agents of other names.

@@ -177,14 +177,14 @@ fn an_update_changes_only_its_own_bytes() {
         "knowledge/wide.md",
         utf16("\u{feff}---\r\n# mine\r\nTags: [old]  # why\r\nv: 1.10\r\n---\r\nText  \r\n"),
     );
-    rig.write("knowledge/bare.md", b"caf\xe9 au lait");
+    rig.write("knowledge/bare.md", "café au lait");
     rig.results();
     let read = |name: &str| std::fs::read(rig.work.join("knowledge").join(name)).unwrap();
     let wide = "\u{feff}---\r\n# mine\r\nTags: [old, \"new\"]  # why\r\nv: 1.10\r\nconfidence: \"low\"\r\n---\r\nText  \r\n\r\nNé\r\n";
     assert_eq!(read("wide.md"), utf16(wide));
     assert_eq!(
         read("bare.md"),
-        b"---\nconfidence: \"low\"\ntags:\n  - \"new\"\n  - \"OLD\"\n---\ncaf\xe9 au lait\n\nN\xe9\n"
+        "---\nconfidence: \"low\"\ntags:\n  - \"new\"\n  - \"OLD\"\n---\ncafé au lait\n\nNé\n".as_bytes()
     );
 
     let name = json!({"name": "bare"});
@@ -265,4 +265,20 @@ fn a_part_of_a_word_is_found_and_an_index_that_is_only_outdated_is_kept_up() {
     assert_eq!(rig.listing(&["knowledge", "search", "sql"])[0]["slug"], "a");
     rig.run(&["knowledge", "create", "C"]);
     has(&rig.read("knowledge/index.md"), &["New words", "[[C]]"]);
+}
+
+#[test]
+fn a_note_that_is_not_unicode_is_named_and_never_rewritten() {
+    let rig = Rig::new(steps([
+        call("recall_knowledge", json!({"name": "prices"})),
+        call("update_knowledge", json!({"name": "prices", "append_text": "£6"})),
+        call("search_knowledge", json!({"query": "tea"})),
+        call("list_knowledge", json!({})),
+    ]));
+    let bytes = b"# Prices\ntea \xa35\n";
+    rig.write("knowledge/prices.md", bytes);
+    for result in rig.results() {
+        has(&result, &["prices.md", "not UTF-8 (line 2 has the byte 0xA3)"]);
+    }
+    assert_eq!(std::fs::read(rig.work.join("knowledge/prices.md")).unwrap(), bytes);
 }

@@ -89,7 +89,7 @@ fn a_page_that_is_no_article_comes_whole_and_one_that_needs_javascript_says_so()
 }
 
 #[test]
-fn any_charset_and_compression_is_read() {
+fn a_declared_charset_and_any_compression_is_read() {
     let (rig, words) = (Rig::browsing(json!({})), "潮の満ち引きは、月と太陽の引力によって起こる現象です。");
     let shift_jis = |start: &str| encoding_rs::SHIFT_JIS.encode(&format!("{start}<p>{words}")).0.into_owned();
     let utf16: Vec<u8> = format!("\u{feff}<p>{words}").encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -101,15 +101,24 @@ fn any_charset_and_compression_is_read() {
     let urls = [
         rig.page("/header", "Text/HTML; Charset=\"Shift_JIS\"", shift_jis("")),
         rig.page("/meta", HTML, shift_jis("<meta charset='shift_jis'>")),
-        rig.page("/guessed", HTML, shift_jis("")),
         rig.page("/mark", HTML, utf16),
-        rig.page("/mislabelled", "text/plain; charset=iso-8859-1", words),
+        rig.page("/unlabelled", "text/plain", words),
         rig.at("/packed"),
         rig.at("/x-gzip"),
         rig.at("/zlib"),
         rig.at("/bare"),
     ];
     read_all(&rig, urls).iter().for_each(|text| has(text, &[words]));
+}
+
+#[test]
+fn a_page_that_is_not_in_its_charset_is_named_as_such() {
+    let rig = Rig::browsing(json!({}));
+    let [page] = read_all(&rig, [rig.page("/old", HTML, *b"<p>Tea costs \xa35 today.")]);
+    has(
+        &page,
+        &["This page is not UTF-8 (line 1 has the byte 0xA3)", "Tea costs \u{fffd}5", "download_file"],
+    );
 }
 
 fn pdf(words: &str) -> String {

@@ -160,3 +160,13 @@ fn a_project_cannot_have_just_any_file_read_out() {
         assert!(!rig.last().system.contains("PRIVATE") && !rig.visits().contains(&"/".to_owned()));
     }
 }
+
+#[test]
+fn rules_that_are_not_unicode_are_named_to_the_user_and_the_model() {
+    let rig = Rig::new(steps([]));
+    rig.write("AGENTS.md", b"# Rules\nSpend at most \xa35.\n");
+    let cause = "not UTF-8 (line 2 has the byte 0xA3)";
+    has(&rig.run(&["run", "go"]).err, &["AGENTS.md are skipped", cause, "iconv"]);
+    has(&rig.last().system, &["not loaded", cause]);
+    assert!(!rig.last().system.contains("Spend at most"));
+}

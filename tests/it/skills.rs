@@ -202,3 +202,21 @@ fn the_self_skill_serves_the_manual() {
     has(&results[0], &["docs/rules.md"]);
     results[1..].iter().for_each(|result| has(result, &["# Project rules"]));
 }
+
+#[test]
+fn a_skill_that_is_not_unicode_is_named() {
+    let rig = Rig::new(steps([]));
+    rig.write("skills/old/SKILL.md", b"---\nname: old\ndescription: Caf\xe9\n---\nText\n");
+    has(&rig.run(&["skill", "list"]).out, &["old/SKILL.md", "not UTF-8 (line 3 has the byte 0xE9)"]);
+}
+
+#[test]
+fn a_misspelt_switch_is_invalid() {
+    let rig = Rig::new(steps([]));
+    rig.write(
+        "skills/a/SKILL.md",
+        "---\nname: a\ndescription: A\ndisable-model-invocation: ture\n---\nText\n",
+    );
+    let printed = rig.start(&["skill", "validate", "skills/a"]).finish(1);
+    has(&(printed.out + &printed.err), &["must be true or false"]);
+}

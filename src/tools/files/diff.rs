@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use encoding_rs::Encoding;
 use similar::TextDiff;
 
 use crate::config::Secrets;
-use crate::documents::TextFile;
+use crate::documents::{NotText, TextFile};
 use crate::messages::text::{clip, count};
 
 const MAX_FILE_BYTES: usize = 2 << 20;
@@ -14,13 +15,24 @@ const MAX_LINE_CHARS: usize = 500;
 /// After this, the diff is still right, but may not be the shortest.
 const PATIENCE: Duration = Duration::from_millis(30);
 
-/// The hunks of a unified diff. `None` for a binary or a large file, and if nothing changed.
-pub fn diff(old: &[u8], new: &[u8], secrets: &Secrets) -> Option<String> {
-    let decode = |bytes: &[u8]| {
-        let file = (bytes.len() <= MAX_FILE_BYTES).then(|| TextFile::decode(bytes))??;
-        Some(secrets.hide(file.text()).into_owned())
+/// The hunks of a unified diff, or why there are none. `None` for a large file, and if nothing changed.
+pub fn diff(
+    old: &[u8],
+    new: &[u8],
+    encoding: Option<&'static Encoding>,
+    secrets: &Secrets,
+) -> Option<String> {
+    if old.len().max(new.len()) > MAX_FILE_BYTES {
+        return None;
+    }
+    let decode = |bytes: &[u8]| -> Result<String, NotText> {
+        Ok(secrets.hide(TextFile::decode_as(bytes, encoding)?.text()).into_owned())
     };
-    let (old, new) = (decode(old)?, decode(new)?);
+    let (old, new) = match (decode(old), decode(new)) {
+        (Ok(old), Ok(new)) => (old, new),
+        (Err(problem), _) => return Some(format!("(no diff: the earlier version {})", problem.cause())),
+        (_, Err(problem)) => return Some(format!("(no diff: the new version {})", problem.cause())),
+    };
     let changes = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
     let whole = changes.unified_diff().context_radius(2).missing_newline_hint(false).to_string();
     let mut lines = whole.lines();

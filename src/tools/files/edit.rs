@@ -6,6 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
+use encoding_rs::Encoding;
+
 use super::diff::diff;
 use super::load;
 use crate::config::Secrets;
@@ -31,6 +33,8 @@ pub struct Change {
     pub said: String,
     /// Whether the agent knows all of the new contents without reading them.
     pub is_whole: bool,
+    /// The encoding in which the diff reads the file, if one is known.
+    pub encoding: Option<&'static Encoding>,
 }
 
 pub fn edit(
@@ -69,7 +73,7 @@ pub fn edit_at(
     let result = ToolResult {
         saw: is_known.then(|| FileVersion { path: path.clone(), digest: after.clone() }),
         wrote: Some(name.clone()),
-        diff: diff(bytes.as_deref().unwrap_or_default(), &change.bytes, &call.bench.secrets),
+        diff: diff(bytes.as_deref().unwrap_or_default(), &change.bytes, change.encoding, &call.bench.secrets),
         ..ToolResult::success(call.bench.secrets.hide(&change.said))
     };
     call.intend(Effect::Write { path: path.clone(), before, after, result: result.clone().into() })?;

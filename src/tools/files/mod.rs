@@ -12,12 +12,14 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::Encoding;
 pub use patch::Patch;
 pub use read::ReadFile;
 pub use search::SearchFiles;
 pub use write::WriteFile;
 
 use super::Problem;
+use crate::documents::{NotText, encoding_named};
 use crate::messages::text::did_you_mean;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -58,6 +60,27 @@ pub(super) fn missing(path: &Path, name: &str) -> Problem {
         neighbours.take(1000).filter_map(|entry| entry.file_name().into_string().ok()).collect();
     let wanted = path.file_name().unwrap_or_default().to_string_lossy();
     format!("{name} does not exist{}", did_you_mean(&wanted, names.iter().map(String::as_str))).into()
+}
+
+/// The encoding that a tool's `encoding` argument names. `None` if the argument is empty.
+fn named_encoding(label: &str) -> Result<Option<&'static Encoding>, Problem> {
+    if label.trim().is_empty() { Ok(None) } else { Ok(Some(encoding_named(label)?)) }
+}
+
+/// Tells a model why a file is not text, and how to get at it.
+fn explain_not_text(name: &str, bytes: &[u8], problem: NotText) -> String {
+    let remedy = match problem {
+        NotText::Malformed { .. } if Encoding::for_bom(bytes).is_some() => {
+            "Its byte order mark names that encoding, so the file is damaged. Look at it with a command."
+        }
+        NotText::Malformed { .. } => {
+            "Give its encoding in the argument encoding, such as windows-1252, gbk or shift_jis."
+        }
+        NotText::Nul { .. } => {
+            "If it is text, give its encoding in the argument encoding: utf-16le, say, or utf-8 to allow NUL bytes."
+        }
+    };
+    format!("{name} {}. {remedy}", problem.cause())
 }
 
 /// A line as `read_file` shows it.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::edit::{Change, Target, edit, marked, protect_secrets};
-use super::{matching, missing};
+use super::{explain_not_text, matching, missing, named_encoding};
 use crate::documents::TextFile;
 use crate::messages::{ShellState, Toolset};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
@@ -17,6 +17,8 @@ pub struct Patch {
     new_string: String,
     #[serde(default)]
     replace_all: bool,
+    #[serde(default)]
+    encoding: String,
 }
 
 impl Tool for Patch {
@@ -45,14 +47,15 @@ impl Patch {
     fn change(&self, call: &Call, target: &Target) -> Result<Change, Problem> {
         let name = target.name;
         let bytes = target.bytes.ok_or_else(|| missing(target.path, name))?;
-        let file = TextFile::decode(bytes)
-            .ok_or_else(|| format!("{name} is a binary file, which patch cannot edit."))?;
+        let file = TextFile::decode_as(bytes, named_encoding(&self.encoding)?)
+            .map_err(|problem| format!("Nothing was changed: {}", explain_not_text(name, bytes, problem)))?;
         protect_secrets(call, target, file.text(), &self.new_string)?;
         let found = matching::find(file.text(), &self.old_string, &self.new_string, self.replace_all)
             .map_err(|problem| format!("{name} was not changed: {problem}"))?;
-        let bytes = file.splice(&found.ranges, &found.new).ok_or_else(|| {
-            format!("{name} was not changed: it is in {}, which cannot hold new_string.", file.encoding())
+        let bytes = file.splice(&found.ranges, &found.new).map_err(|problem| {
+            format!("{name} was not changed: {problem}. Write it otherwise, or convert the file with iconv.")
         })?;
-        Ok(Change { bytes, said: format!("Patched {name} at {}.", found.places), is_whole: false })
+        let said = format!("Patched {name} at {}.", found.places);
+        Ok(Change { bytes, said, is_whole: false, encoding: Some(file.encoding()) })
     }
 }

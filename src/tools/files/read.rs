@@ -6,8 +6,8 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{load, missing, numbered};
-use crate::documents::TextFile;
+use super::{explain_not_text, load, missing, named_encoding, numbered};
+use crate::documents::{NotText, TextFile};
 use crate::images;
 use crate::messages::text::{count, head};
 use crate::messages::{Digest, FileVersion, ToolResult, Toolset};
@@ -26,6 +26,9 @@ pub struct ReadFile {
     offset: Option<usize>,
     /// Lines, at most 2000.
     limit: Option<usize>,
+    /// If not UTF-8, such as gbk.
+    #[serde(default)]
+    encoding: String,
 }
 
 impl Tool for ReadFile {
@@ -61,17 +64,19 @@ impl ReadFile {
             );
         }
         let bytes = load(&path, &name)?.ok_or_else(|| missing(&path, &name))?;
-        let page = match TextFile::decode(&bytes) {
+        let page = match TextFile::decode_as(&bytes, named_encoding(&self.encoding)?) {
             // Hidden before the cut, which could fall inside a key.
-            Some(file) => self.page(&call.bench.secrets.hide(file.text()), "line", call.room(), numbered)?,
-            None if images::is_image(&bytes) => Page::whole(format!(
+            Ok(file) => self.page(&call.bench.secrets.hide(file.text()), "line", call.room(), numbered)?,
+            Err(_) if images::is_image(&bytes) => Page::whole(format!(
                 "{name} is a binary file of {}: an image, which the vision tool shows.",
                 count(bytes.len(), "byte")
             )),
-            None => Page::whole(format!(
-                "{name} is a binary file of {}, and cannot be shown as text.",
-                count(bytes.len(), "byte")
+            Err(problem @ NotText::Nul { .. }) => Page::whole(format!(
+                "{name} is taken for a binary file of {}. {}",
+                count(bytes.len(), "byte"),
+                explain_not_text("It", &bytes, problem)
             )),
+            Err(problem) => return Err(explain_not_text(&name, &bytes, problem).into()),
         };
         // A glance at the start of a file that has changed does not make it safe to overwrite.
         let is_known = page.is_last || !call.known_files.contains_key(&path);

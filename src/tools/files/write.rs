@@ -1,10 +1,12 @@
 //! `write_file`.
 
+use encoding_rs::UTF_8;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::edit::{Change, Target, edit, marked, protect_secrets};
-use crate::documents::TextFile;
+use super::{explain_not_text, named_encoding};
+use crate::documents::{NotEncodable, TextFile, encode_new_file};
 use crate::messages::text::count;
 use crate::messages::{ShellState, Toolset};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
@@ -17,6 +19,8 @@ pub struct WriteFile {
     /// Needed to replace a file that exists.
     #[serde(default)]
     overwrite: bool,
+    #[serde(default)]
+    encoding: String,
 }
 
 impl Tool for WriteFile {
@@ -47,12 +51,18 @@ impl Tool for WriteFile {
 impl WriteFile {
     fn change(&self, call: &Call, target: &Target) -> Result<Change, Problem> {
         let (name, lines) = (target.name, count(self.content.lines().count(), "line"));
-        let as_given = || self.content.clone().into_bytes();
+        let encoding = named_encoding(&self.encoding)?;
+        let as_new_file = || encode_new_file(&self.content, encoding.unwrap_or(UTF_8));
+        let not_written = |problem: NotEncodable| {
+            format!("{name} was not written: {problem}. Write it otherwise, or set encoding to utf-8.")
+        };
         let Some(old) = target.bytes else {
+            let bytes = as_new_file().map_err(not_written)?;
             return Ok(Change {
-                bytes: as_given(),
+                bytes,
                 said: format!("Created {name} ({lines})."),
                 is_whole: true,
+                encoding,
             });
         };
         if target.is_stale {
@@ -64,20 +74,24 @@ impl WriteFile {
         if !self.overwrite {
             return Err(format!("{name} already exists. Set overwrite to replace it, or use patch.").into());
         }
-        let mut said = format!("Replaced {name} ({lines}).");
-        let bytes = match TextFile::decode(old) {
-            Some(old) => {
-                protect_secrets(call, target, old.text(), &self.content)?;
-                old.rewrite(&self.content).unwrap_or_else(|| {
-                    said += &format!(
-                        " It is now UTF-8, because {} lacks some of its characters.",
-                        old.encoding()
-                    );
-                    as_given()
-                })
+        let bytes = match (TextFile::decode_as(old, encoding), encoding) {
+            (Err(problem), None) => {
+                let cause = explain_not_text(name, old, problem);
+                return Err(
+                    format!("Nothing was replaced: {cause} With utf-8, it becomes a UTF-8 file.").into()
+                );
             }
-            None => as_given(),
+            (Ok(file), _) if encoding.is_none_or(|named| named == file.encoding()) => {
+                protect_secrets(call, target, file.text(), &self.content)?;
+                file.rewrite(&self.content)
+            }
+            // The model has named another encoding than the file has, and so converts it.
+            _ => {
+                protect_secrets(call, target, &UTF_8.decode(old).0, &self.content)?;
+                as_new_file()
+            }
         };
-        Ok(Change { bytes, said, is_whole: true })
+        let bytes = bytes.map_err(not_written)?;
+        Ok(Change { bytes, said: format!("Replaced {name} ({lines})."), is_whole: true, encoding })
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 pub use writes::{Link, Save, Update};
 
 use super::{Answer, Call, Lane, Problem, Tool};
-use crate::documents::{self, front_matter::FrontMatter};
+use crate::documents::front_matter::FrontMatter;
 use crate::knowledge::{Note, Query, Vault};
 use crate::messages::text::{clip, count, one_line};
 use crate::messages::{Digest, FileVersion, Timestamp, ToolResult, Toolset};
@@ -88,7 +88,14 @@ impl Search {
         let lead = found.is_partial.then(|| "No note has all the words. These have some:".to_owned());
         let more = (found.hits.len() > MAX_HITS).then(|| "[more notes match; add words or tags]".to_owned());
         let text = lead.into_iter().chain(hits).chain(more).collect::<Vec<_>>().join("\n");
-        Ok(ToolResult::success(if text.is_empty() { "No note matches.".to_owned() } else { text }))
+        Ok(ToolResult::success(match (text.as_str(), found.unsearched) {
+            ("", None) => "No note matches.".to_owned(),
+            ("", Some(unsearched)) => {
+                format!("Nothing was found in the notes that could be read.\n[{unsearched}]")
+            }
+            (_, Some(unsearched)) => format!("{text}\n[{unsearched}]"),
+            (_, None) => text,
+        }))
     }
 }
 
@@ -97,8 +104,7 @@ impl Recall {
         let catalog = vault.catalog()?;
         let (note, namesakes) = catalog.find(&self.name, &vault.show(""))?;
         let (path, bytes) = vault.read(&note.path)?;
-        let text =
-            documents::decode(&bytes).ok_or_else(|| format!("{} is not text", vault.show(&note.path)))?;
+        let text = vault.decode(&note.path, &bytes)?;
         let backlinks =
             catalog.backlinks(note).into_iter().map(|note| format!("{} ({})", note.title, note.slug()));
         let facts = [
@@ -161,7 +167,9 @@ impl Lint {
 fn line(note: &Note) -> String {
     let tags: String = note.tags.iter().take(10).map(|tag| format!(" #{tag}")).collect();
     let facts = [&note.path, &note.status, &note.updated].into_iter().filter(|fact| !fact.is_empty());
-    format!("- {} ({}){tags}", note.title, facts.map(String::as_str).collect::<Vec<_>>().join(", "))
+    let problem =
+        note.problem.as_ref().map(|problem| format!(" [unreadable: {problem}]")).unwrap_or_default();
+    format!("- {} ({}){tags}{problem}", note.title, facts.map(String::as_str).collect::<Vec<_>>().join(", "))
 }
 
 /// A line of its own, or nothing.

@@ -133,7 +133,7 @@ async fn write(call: Call, request: Request) -> Result<Answer, Problem> {
                 protect_secrets(
                     call,
                     target,
-                    &target.bytes.and_then(documents::decode).unwrap_or_default(),
+                    &target.bytes.and_then(|bytes| documents::decode(bytes).ok()).unwrap_or_default(),
                     content,
                 )?;
             }
@@ -142,6 +142,7 @@ async fn write(call: Call, request: Request) -> Result<Answer, Problem> {
                 bytes,
                 said: said + &dangling(&writing.dangling()),
                 is_whole: target.bytes.is_none(),
+                encoding: None,
             })
         })?;
         if let Err(problem) = writing.finish(&|path, bytes| call.write(path, bytes)) {

@@ -170,7 +170,7 @@ impl CreateSkill {
                 .into());
             }
             let said = format!("Created {}. Its scripts and references belong in that folder.", target.name);
-            Ok(Change { bytes: text.into_bytes(), said, is_whole: true })
+            Ok(Change { bytes: text.into_bytes(), said, is_whole: true, encoding: None })
         })
     }
 }

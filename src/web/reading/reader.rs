@@ -3,11 +3,11 @@
 use std::io::{self, BufRead, Read, Write};
 use std::process::ExitCode;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8};
 use reqwest::Url;
 
 use super::{Reading, USE_DOWNLOAD, feed, html};
+use crate::documents::first_malformed;
 use crate::messages::text::{head, one_line};
 use crate::sandbox::limit_own_memory;
 
@@ -60,29 +60,42 @@ fn read(url: &Url, media_type: &str, body: &[u8]) -> Reading {
     } else if kind.starts_with("image/") && !kind.contains("svg") {
         return Reading::Unreadable("it is an image; look at it with vision".to_owned());
     }
-    let text = encoding(media_type, body).decode(body).0;
-    if head(&text, 1024).contains('\0') {
+    let declared = declared_encoding(media_type, body).unwrap_or(UTF_8);
+    let (text, _, is_malformed) = declared.decode(body);
+    let problem = is_malformed.then(|| first_malformed(body, declared)).flatten();
+    match (read_text(url, kind, &text), problem) {
+        (Reading::Text(text), Some(problem)) => Reading::Text(format!(
+            "[This page {}, so each \u{fffd} stands for bytes that could not be read, and other non-ASCII \
+             characters may be wrong. For the exact text, {USE_DOWNLOAD} and read it with its encoding.]\n{text}",
+            problem.cause()
+        )),
+        (reading, _) => reading,
+    }
+}
+
+/// `kind` is the media type without its parameters.
+fn read_text(url: &Url, kind: &str, text: &str) -> Reading {
+    if head(text, 1024).contains('\0') {
         return Reading::Unreadable(format!("it is not text ({}); {USE_DOWNLOAD}", one_line(kind, 60)));
     }
     let opening = head(text.trim_start(), 1024).to_lowercase();
     let has_tag = |tags: &[&str]| opening.starts_with('<') && tags.iter().any(|tag| opening.contains(tag));
     if has_tag(&["<rss", "<feed", "<rdf:rdf"])
-        && let Some(list) = feed::read(url, &text)
+        && let Some(list) = feed::read(url, text)
     {
         return Reading::Text(list);
-    } else if opening.starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok()
-    {
+    } else if opening.starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
         return Reading::Text(text.trim().to_owned());
     } else if kind.contains("html")
         || (kind != "text/plain" && has_tag(&["<!doctype html", "<html", "<body"]))
     {
-        return html::read(url, &text);
+        return html::read(url, text);
     }
     Reading::Text(text.replace("\r\n", "\n"))
 }
 
-/// What the header says, or the page itself, or else the bytes. A byte order mark overrules them all.
-fn encoding(media_type: &str, body: &[u8]) -> &'static Encoding {
+/// What the header says, or else the page itself. In decoding, a byte order mark overrules both.
+fn declared_encoding(media_type: &str, body: &[u8]) -> Option<&'static Encoding> {
     let after = |text: &str, key: &str| {
         let label = text.split_once(key)?.1.trim_start_matches(['=', '"', '\'', ' ']);
         Encoding::for_label(label.split(['"', '\'', ';', ' ', '>', '/']).next()?.as_bytes())
@@ -90,17 +103,7 @@ fn encoding(media_type: &str, body: &[u8]) -> &'static Encoding {
     let start = String::from_utf8_lossy(&body[..body.len().min(4096)]).to_lowercase();
     let in_page = || after(&start, "charset").or_else(|| after(start.strip_prefix("<?xml")?, "encoding"));
     let in_page = || in_page().filter(|_| start.trim_start().starts_with('<')).map(Encoding::output_encoding);
-    // Text in another encoding is next to never valid UTF-8, and old servers call everything Latin-1.
-    let is_utf8 = !body.is_ascii() && str::from_utf8(body).is_ok();
-    match after(media_type, "charset").or_else(in_page) {
-        Some(named) if named.is_single_byte() && is_utf8 => UTF_8,
-        Some(named) => named,
-        None => {
-            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-            detector.feed(body, true);
-            detector.guess(None, Utf8Detection::Allow)
-        }
-    }
+    after(media_type, "charset").or_else(in_page)
 }
 
 fn pdf(body: &[u8]) -> Reading {

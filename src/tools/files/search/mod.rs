@@ -1,0 +1,361 @@
+//! `search_files`, over ripgrep's crates.
+
+mod skipped;
+mod text_reader;
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use globset::{Glob, GlobSet};
+use grep_matcher::Matcher;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::SearcherBuilder;
+use grep_searcher::sinks::Lossy;
+use ignore::{DirEntry, Walk, WalkBuilder};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use self::skipped::{Reason, Skipped};
+use self::text_reader::TextReader;
+use super::{MAX_FILE_BYTES, missing};
+use crate::config::Secrets;
+use crate::documents::NotText;
+use crate::messages::text::{clip, count, tail};
+use crate::messages::{ToolResult, Toolset};
+use crate::sandbox::Access;
+use crate::tools::{Answer, Call, Lane, Problem, Tool};
+
+const DEFAULT_RESULTS: usize = 100;
+const MAX_ENTRIES: usize = 50_000;
+const MAX_TIME: Duration = Duration::from_secs(30);
+const MAX_LINE_CHARS: usize = 400;
+/// How much of a long line is shown before its first match.
+const LEAD_CHARS: usize = 120;
+const READ_BYTES: usize = 64 << 10;
+
+/// Search file contents, leaving out what .gitignore names.
+#[derive(Deserialize, JsonSchema)]
+pub struct SearchFiles {
+    /// A regular expression; (?i) ignores case.
+    pattern: String,
+    /// Default: the workspace.
+    #[serde(default)]
+    path: String,
+    /// File name globs, such as *.rs.
+    #[serde(default)]
+    include: Vec<String>,
+    #[serde(default)]
+    output_mode: Mode,
+    /// Default 100.
+    head_limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    #[default]
+    Content,
+    FilesWithMatches,
+    Count,
+}
+
+impl Tool for SearchFiles {
+    const NAME: &str = "search_files";
+    const LANE: Lane = Lane::Read;
+    const TOOLSETS: &[Toolset] = &[Toolset::Files];
+
+    fn tidy(arguments: &mut Map<String, Value>) {
+        arguments.retain(|name, value| name != "output_mode" || value != "");
+    }
+
+    fn summary(&self) -> String {
+        if self.path.is_empty() { self.pattern.clone() } else { format!("{} in {}", self.pattern, self.path) }
+    }
+
+    async fn run(self, call: Call) -> Result<Answer, Problem> {
+        call.blocking(move |call| self.search(call)).await
+    }
+}
+
+impl SearchFiles {
+    fn search(&self, call: &Call) -> Result<ToolResult, Problem> {
+        let root = call.paths().resolve(&self.path, Access::Read)?;
+        if !root.exists() {
+            return Err(missing(&root, &self.path));
+        }
+        let matcher = RegexMatcherBuilder::new()
+            .multi_line(true)
+            .crlf(true)
+            .line_terminator(Some(b'\n'))
+            .build(&self.pattern);
+        let matcher =
+            matcher.map_err(|error| format!("The pattern is not a valid regular expression: {error}"))?;
+        let globs = self.include.iter().map(|glob| Glob::new(glob.trim_start_matches("./")));
+        let globs =
+            globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new).map_err(|error| error.to_string())?;
+        let limit = self.head_limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_RESULTS);
+        let mut search = Search {
+            request: self,
+            call,
+            root: &root,
+            matcher,
+            globs,
+            deadline: Instant::now() + MAX_TIME,
+            scratch: vec![0; READ_BYTES],
+            hits: Hits { text: String::new(), lines_left: limit, room: call.room(), cut: None },
+            places: vec![root.clone()],
+            folders: Vec::new(),
+            visited: HashSet::new(),
+            searched: Vec::new(),
+            skipped: Skipped::default(),
+            usually_skipped: Skipped::default(),
+        };
+        search.walk();
+        let text = search.report();
+        search.places.dedup();
+        let places: Vec<&Path> = search.places.iter().map(AsRef::as_ref).collect();
+        Ok(call.with_rules(&places, ToolResult::success(text)))
+    }
+}
+
+/// One search in progress.
+struct Search<'a> {
+    request: &'a SearchFiles,
+    call: &'a Call,
+    root: &'a Path,
+    matcher: RegexMatcher,
+    globs: GlobSet,
+    deadline: Instant,
+    scratch: Vec<u8>,
+    hits: Hits,
+    /// The folders with hits, whose rules go with the result.
+    places: Vec<PathBuf>,
+    /// The folders that the walk has entered.
+    folders: Vec<PathBuf>,
+    /// Every path that the walk has come to. Whatever else lies in `folders` was left out.
+    visited: HashSet<PathBuf>,
+    searched: Vec<PathBuf>,
+    /// What the model is always told about.
+    skipped: Skipped,
+    /// What most searches pass over, such as images. The model is told about it if nothing is found.
+    usually_skipped: Skipped,
+}
+
+impl Search<'_> {
+    fn walk(&mut self) {
+        for (number, entry) in walk(self.call, self.root).enumerate() {
+            match entry {
+                Ok(entry) => self.visit(entry),
+                Err(error) => self.skipped.add(Reason::Unreadable, &error.to_string()),
+            }
+            if number == MAX_ENTRIES {
+                self.hits.cut = Some(format!("the search stopped after {MAX_ENTRIES} entries"));
+            }
+            if self.is_cut() {
+                break;
+            }
+        }
+    }
+
+    fn is_cut(&mut self) -> bool {
+        if Instant::now() > self.deadline {
+            self.hits.cut = Some(format!("the search stopped after {} s", MAX_TIME.as_secs()));
+        }
+        self.hits.cut.is_some()
+    }
+
+    fn is_included(&self, path: &Path) -> bool {
+        let bases = [path.parent().unwrap_or(path), self.root, self.call.paths().workspace()];
+        self.globs.is_empty()
+            || bases.iter().any(|base| path.strip_prefix(base).is_ok_and(|rest| self.globs.is_match(rest)))
+    }
+
+    fn visit(&mut self, entry: DirEntry) {
+        let Some(kind) = entry.file_type() else { return };
+        let path = entry.into_path();
+        if kind.is_dir() {
+            self.folders.push(path.clone());
+        } else if kind.is_symlink() && (self.is_included(&path) || path.is_dir()) {
+            self.usually_skipped.add(Reason::Link, &self.call.paths().show(&path));
+        } else if kind.is_file() && self.is_included(&path) {
+            let name = self.call.paths().show(&path);
+            if let Err(error) = self.search_file(&path, &name) {
+                // The searcher's own error, for a line beyond its heap limit, has no other mark.
+                let reason =
+                    if error.kind() == io::ErrorKind::Other { Reason::LongLine } else { Reason::Unreadable };
+                self.skipped.add(reason, &format!("{name} ({error})"));
+            }
+            self.searched.push(path.clone());
+        }
+        self.visited.insert(path);
+    }
+
+    fn search_file(&mut self, path: &Path, name: &str) -> io::Result<()> {
+        let (call, mode) = (self.call, self.request.output_mode);
+        let mut reader = TextReader::new(File::open(path)?, self.deadline, &mut self.scratch);
+        let mut matches = 0;
+        let mut is_secret = None;
+        let sink = Lossy(|number, line: &str| {
+            // Telling a secret may take a second read, so it waits for a match. A secret file is read to its end
+            // either way, so that no note on it shows whether it has matched.
+            if *is_secret.get_or_insert_with(|| call.paths().is_secret(path)) {
+                return Ok(true);
+            }
+            matches += 1;
+            Ok(match mode {
+                Mode::Content => {
+                    let line = around_match(&call.bench.secrets.hide(line), &self.matcher);
+                    self.hits.add(&format!("{name}:{number}:{line}"))
+                }
+                Mode::FilesWithMatches => false,
+                Mode::Count => true,
+            })
+        });
+        SearcherBuilder::new()
+            .bom_sniffing(false)
+            .heap_limit(Some(MAX_FILE_BYTES as usize))
+            .build()
+            .search_reader(&self.matcher, &mut reader, sink)?;
+        match mode {
+            Mode::FilesWithMatches if matches > 0 => self.hits.add(name),
+            Mode::Count if matches > 0 => self.hits.add(&format!("{name}:{matches}")),
+            _ => true,
+        };
+        self.places.extend(path.parent().filter(|_| matches > 0).map(Path::to_owned));
+        if let Some(problem) = reader.problem() {
+            let reason =
+                if matches!(problem, NotText::Nul { .. }) { Reason::Binary } else { Reason::NotUnicode };
+            let may_hide_a_match = reason == Reason::NotUnicode && !self.request.pattern.is_ascii();
+            let list =
+                if matches > 0 || may_hide_a_match { &mut self.skipped } else { &mut self.usually_skipped };
+            list.add(reason, &format!("{name} ({})", problem.place()));
+        }
+        Ok(())
+    }
+
+    /// The hits, and notes on what was not searched.
+    fn report(&mut self) -> String {
+        let mut text = std::mem::take(&mut self.hits.text);
+        if text.is_empty() {
+            text = self.report_no_hits();
+        }
+        if let Some(cause) = &self.hits.cut {
+            text += &format!("[truncated: {cause}; narrow the path or the pattern]\n");
+        }
+        text + &self.skipped.notes()
+    }
+
+    /// "No matches" is said only if all the text was looked at.
+    fn report_no_hits(&mut self) -> String {
+        self.skipped.absorb(std::mem::take(&mut self.usually_skipped));
+        let has_git_folder = self.note_left_out();
+        let searched = std::mem::take(&mut self.searched);
+        for path in &searched {
+            if self.is_cut() {
+                break;
+            } else if self.call.paths().is_secret(path) {
+                self.skipped.add(Reason::Secret, &self.call.paths().show(path));
+            }
+        }
+        let headline = if searched.is_empty() && !self.globs.is_empty() {
+            "No file was searched, since none fits include.".to_owned()
+        } else if searched.is_empty() {
+            "No file was searched.".to_owned()
+        } else if !self.skipped.is_empty() || self.hits.cut.is_some() {
+            format!("Nothing was found in {}, but some text was not searched.", count(searched.len(), "file"))
+        } else if has_git_folder {
+            "No matches outside .git.".to_owned()
+        } else {
+            "No matches.".to_owned()
+        };
+        headline + "\n"
+    }
+
+    /// Notes what the walk has left out of its folders. Returns whether a `.git` was among it.
+    fn note_left_out(&mut self) -> bool {
+        // A walk that was cut has not come to all of its entries.
+        if self.hits.cut.is_some() {
+            return false;
+        }
+        let paths = self.call.paths();
+        let entries = self.folders.iter().flat_map(fs::read_dir).flatten().flatten();
+        let mut left_out: Vec<PathBuf> =
+            entries.map(|entry| entry.path()).filter(|path| !self.visited.contains(path)).collect();
+        // Folders hold the most text, and those near the top are the best known.
+        left_out.sort_by_cached_key(|path| (path.components().count(), !path.is_dir(), path.clone()));
+        let has_git_folder = left_out.iter().any(|path| path.ends_with(".git"));
+        for path in left_out.iter().filter(|path| !path.ends_with(".git")) {
+            if path.is_dir() || self.is_included(path) {
+                let reason = if paths.is_closed(path) { Reason::Closed } else { Reason::Ignored };
+                self.skipped.add(reason, &paths.show(path));
+            }
+        }
+        has_git_folder
+    }
+}
+
+/// The line, or the part of a long line that shows its first match.
+fn around_match(line: &str, matcher: &RegexMatcher) -> String {
+    if line.trim_end().chars().nth(MAX_LINE_CHARS).is_none() {
+        return line.trim_end().to_owned();
+    }
+    let found = matcher.find(line.as_bytes()).ok().flatten().map(|found| found.start());
+    // The match is gone if it lay in a secret.
+    let start = found.or_else(|| line.find(Secrets::MARK)).unwrap_or(0);
+    let (before, from_match) = line.split_at(line.floor_char_boundary(start));
+    let lead = tail(before, LEAD_CHARS);
+    let gap = if lead.len() < before.len() { "…" } else { "" };
+    let room = MAX_LINE_CHARS - gap.chars().count() - lead.chars().count();
+    format!("{gap}{lead}{}", clip(from_match.trim_end(), room))
+}
+
+/// Links are not followed, so the walk stays inside the roots.
+fn walk(call: &Call, root: &Path) -> Walk {
+    let closed = call.paths().closed_in(root);
+    // A .gitignore counts with no repository too, but not one from above the repository or the workspace.
+    let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
+    let (mut walk, workspace) = (WalkBuilder::new(root), call.paths().workspace());
+    if !is_in_repository {
+        let above: Vec<&Path> =
+            root.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace)).collect();
+        for folder in above.into_iter().rev() {
+            // Most folders have none.
+            let _ = walk.current_dir(folder).add_ignore(folder.join(".gitignore"));
+        }
+    }
+    walk.hidden(false)
+        .require_git(is_in_repository)
+        .parents(is_in_repository)
+        .sort_by_file_name(Ord::cmp)
+        .filter_entry(move |entry| {
+            entry.file_name() != ".git" && closed.iter().all(|path| path != entry.path())
+        })
+        .build()
+}
+
+struct Hits {
+    text: String,
+    lines_left: usize,
+    room: usize,
+    /// Why there may be more.
+    cut: Option<String>,
+}
+
+impl Hits {
+    /// Returns whether the search goes on.
+    fn add(&mut self, line: &str) -> bool {
+        match (self.lines_left.checked_sub(1), self.room.checked_sub(line.chars().count() + 1)) {
+            (Some(lines_left), Some(room)) => {
+                (self.lines_left, self.room) = (lines_left, room);
+                self.text.extend([line, "\n"]);
+            }
+            (None, _) => self.cut = Some("there are more matches than head_limit".to_owned()),
+            (_, None) => self.cut = Some("there are more matches than fit in a result".to_owned()),
+        }
+        self.cut.is_none()
+    }
+}
