@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::secret_values::{is_secret_variable, random_parts, secret_parts_of_variable};
 use super::{Environment, Settings, Sources, Warnings, credentials};
+use crate::documents::{BadBytes, StreamDecoder};
 
 /// Whether no child process inherits this variable, for its name or for its value.
 pub fn is_withheld_variable(name: &str, value: &str) -> bool {
@@ -97,7 +98,11 @@ impl Secrets {
     }
 
     pub fn redactor(&self) -> Redactor {
-        Redactor { secrets: self.clone(), held: String::new(), decoder: encoding_rs::UTF_8.new_decoder() }
+        Redactor {
+            secrets: self.clone(),
+            held: String::new(),
+            decoder: StreamDecoder::new(BadBytes::Escaped),
+        }
     }
 
     fn values(&self) -> Arc<[SecretString]> {
@@ -126,7 +131,7 @@ impl<'de> Deserialize<'de> for Secrets {
 pub struct Redactor {
     secrets: Secrets,
     held: String,
-    decoder: encoding_rs::Decoder,
+    decoder: StreamDecoder,
 }
 
 impl Redactor {
@@ -149,11 +154,17 @@ impl Redactor {
 
     /// Like [`Self::push`], for what a program prints. The last piece brings out all that was held back.
     pub fn push_bytes(&mut self, bytes: &[u8], is_last: bool) -> String {
-        let mut decoded =
-            String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
-        let _ = self.decoder.decode_to_string(bytes, &mut decoded, is_last);
+        let mut decoded = self.decoder.push(bytes);
+        if is_last {
+            decoded += &self.decoder.finish();
+        }
         let safe = self.push(&decoded);
         if is_last { safe + &self.finish() } else { safe }
+    }
+
+    /// Says so if the bytes so far were not Unicode.
+    pub fn encoding_note(&self) -> Option<String> {
+        self.decoder.note_on_output()
     }
 
     pub fn finish(&mut self) -> String {

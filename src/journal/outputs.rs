@@ -4,7 +4,7 @@
 //! result becomes a blob, stored once under its hash, which the model pages through by a handle.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,20 @@ impl Spool {
             self.end = tail(&self.end, END_CHARS).to_owned();
         }
         Ok(())
+    }
+
+    /// Takes back the last `bytes` that were written, for output that is redrawn.
+    pub fn erase(&mut self, bytes: usize) -> Result<()> {
+        let from_end = bytes.min(self.beyond_limit);
+        self.beyond_limit -= from_end;
+        self.end.truncate(self.end.len().saturating_sub(from_end));
+        if bytes == from_end {
+            return Ok(());
+        }
+        self.written -= bytes - from_end;
+        let length = self.written as u64;
+        let erased = self.file.set_len(length).and_then(|()| self.file.seek(SeekFrom::Start(length)));
+        self.log.vital(erased.map(drop).map_err(Error::file(&self.path)))
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -229,7 +243,7 @@ fn character_start(file: &File, offset: u64) -> u64 {
 
 fn read_text(mut file: &File, offset: u64, length: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
-    io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+    file.seek(SeekFrom::Start(offset))?;
     file.take(length).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -1,9 +1,11 @@
 //! A job that outlives hakase. All that there is to know about it is in a folder that its keeper writes:
-//! `lock` (held while it lives, with the keeper's pid), `log` and `log.old`, and at last `exit`.
+//! `lock` (held while it lives, with the keeper's pid), `log` and `log.old`, `encoding` (a note, if the output is not
+//! Unicode), and at last `exit`.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -14,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::until_unlocked;
 use super::{Exit, GitGuard, await_unlock, is_locked, write_privately};
 use crate::config::{Home, Secrets};
+use crate::documents::{Screen, Update};
 use crate::messages::text::tail;
 use crate::messages::{Entry, Launch, SessionId};
 
@@ -82,6 +85,10 @@ impl JobFolder {
         self.0.join("git")
     }
 
+    fn encoding_note(&self) -> PathBuf {
+        self.0.join("encoding")
+    }
+
     /// The job counts as running for as long as the file that this returns is open, or its keeper lives.
     pub fn create(&self) -> io::Result<File> {
         let _ = fs::remove_dir_all(&self.0);
@@ -112,12 +119,10 @@ impl JobFolder {
             let _ = file.seek(SeekFrom::End(-4 * (chars as i64 + 1)));
             let _ = file.read_to_end(&mut bytes);
         }
-        bytes.extend(
-            GitGuard::report(&self.git_note())
-                .map(|report| format!("\n[{report}]"))
-                .unwrap_or_default()
-                .bytes(),
-        );
+        let notes = [fs::read_to_string(self.encoding_note()).ok(), GitGuard::report(&self.git_note())];
+        for note in notes.into_iter().flatten() {
+            bytes.extend(format!("\n[{note}]").bytes());
+        }
         let all = String::from_utf8_lossy(&bytes);
         match tail(all.trim_end(), chars) {
             "" => "(no output)".to_owned(),
@@ -153,9 +158,9 @@ impl Scribe {
         let (folder, secrets) = (background.folder.clone(), background.secrets.clone());
         fs::write(folder.lock(), std::process::id().to_string())?;
         let ((reader, writer), (done, copied)) = (io::pipe()?, mpsc::channel());
-        let path = folder.0.join("log");
+        let written_folder = folder.clone();
         std::thread::spawn(move || {
-            copy(reader, &path, &secrets);
+            copy(reader, &written_folder, &secrets);
             done.send(())
         });
         Ok((Self { folder, copied }, writer.into()))
@@ -168,24 +173,54 @@ impl Scribe {
     }
 }
 
-/// A full disk costs the log, and does not block the job.
-fn copy(mut output: impl Read, path: &Path, secrets: &Secrets) {
-    let (mut log, mut written) = (File::create(path), 0);
-    let (mut buffer, mut redactor) = ([0; 16 * 1024], secrets.redactor());
+/// Logs the output as a terminal would show it.
+fn copy(mut output: impl Read, folder: &JobFolder, secrets: &Secrets) {
+    let path = folder.0.join("log");
+    let mut log = LogFile::create(&path);
+    let mut screen = Screen::default();
+    let mut redactor = secrets.redactor();
+    let mut is_encoding_noted = false;
+    let mut buffer = [0; 16 * 1024];
     loop {
         let length = match output.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             read => read.unwrap_or(0),
         };
         let text = redactor.push_bytes(&buffer[..length], length == 0);
-        if written + text.len() > MAX_LOG_BYTES {
-            let _ = fs::rename(path, path.with_extension("old"));
-            (log, written) = (File::create(path), 0);
+        if !is_encoding_noted && let Some(note) = redactor.encoding_note() {
+            is_encoding_noted = write_privately(&folder.encoding_note(), note.as_bytes()).is_ok();
         }
-        written += text.len();
-        let _ = log.as_mut().map(|log| log.write_all(text.as_bytes()));
+        if log.length + text.len() > MAX_LOG_BYTES {
+            let _ = fs::rename(&path, path.with_extension("old"));
+            log = LogFile::create(&path);
+            screen = Screen::default();
+        }
+        log.apply(&screen.print(&text, |text| secrets.hide(text)));
         if length == 0 {
             return;
+        }
+    }
+}
+
+/// A full disk costs the log, and does not block the job.
+struct LogFile {
+    file: Option<File>,
+    length: usize,
+}
+
+impl LogFile {
+    fn create(path: &Path) -> Self {
+        Self { file: File::create(path).ok(), length: 0 }
+    }
+
+    fn apply(&mut self, update: &Update) {
+        let start = self.length - update.erased;
+        self.length = start + update.text.len();
+        let Some(file) = &self.file else { return };
+        // The text is written before the file is shortened, so that a reader never finds a redrawn line missing.
+        let _ = file.write_all_at(update.text.as_bytes(), start as u64);
+        if update.erased > update.text.len() {
+            let _ = file.set_len(self.length as u64);
         }
     }
 }

@@ -19,6 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::keeper::{self, Exit, Job, Report};
 use crate::config::{Environment, Secrets, is_withheld_variable};
+use crate::documents::{BadBytes, Screen, StreamDecoder};
 use crate::messages::SandboxTerms;
 
 const READ_BYTES: usize = 16 * 1024;
@@ -28,12 +29,39 @@ const MAX_PIPE_BYTES: usize = 1 << 20;
 /// Keepers that wait for another job.
 const MAX_IDLE: usize = 4;
 
+/// What every job has in the place of the user's editors, pagers and password prompts, since nobody is there to answer.
+/// Git and Mercurial get an editor that accepts the prepared message. They still refuse an empty one.
+const NO_PROMPTS: &[(&str, &str)] = &[
+    ("EDITOR", "false"),
+    ("VISUAL", "false"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("HGEDITOR", "true"),
+    ("JJ_EDITOR", "false"),
+    ("SVN_EDITOR", "false"),
+    ("GH_EDITOR", "false"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    // An empty value also overrules git's `core.askPass`.
+    ("GIT_ASKPASS", ""),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GCM_INTERACTIVE", "never"),
+    ("SSH_ASKPASS", "false"),
+    ("SUDO_ASKPASS", "/usr/bin/false"),
+    // With a value, gpg's agent would ask on the user's terminal.
+    ("GPG_TTY", ""),
+];
+/// Any other variable of the user's whose name ends like this is replaced too.
+const NO_PROMPT_ENDINGS: &[(&str, &str)] = &[("_EDITOR", "false"), ("PAGER", "cat"), ("_ASKPASS", "false")];
+
 type Reports = Lines<BufReader<UnixStream>>;
 
 /// Starts programs, each under a keeper that has no other.
 #[derive(Clone)]
 pub struct Keepers {
     pub(super) env: Arc<[(OsString, OsString)]>,
+    /// Set on top of `env` for jobs. The programs that the user starts do not get them.
+    no_prompts: Arc<[(OsString, &'static str)]>,
     alive: TaskTracker,
     /// Each with whether it has entered the project's namespaces, which it cannot leave again.
     idle: Arc<Mutex<Vec<(Reports, bool)>>>,
@@ -88,15 +116,19 @@ impl Keepers {
             let value = value.to_string_lossy();
             !is_withheld_variable(&name.to_string_lossy(), &value) && !secrets.occur_in(&value)
         };
+        let no_prompts = no_prompts(env).into();
         let env = env.iter().filter(is_harmless).map(|(name, value)| (name.clone(), value.clone())).collect();
-        Self { env, alive: TaskTracker::new(), idle: Arc::default() }
+        Self { env, no_prompts, alive: TaskTracker::new(), idle: Arc::default() }
     }
 
     /// Lets the variables that the user has chosen through.
     pub fn passing(self, env: &Environment, terms: &SandboxTerms) -> Self {
+        // An askpass program that the user names in the settings supplies a password by itself.
+        let is_replaced = |(name, _): &&(OsString, &str)| !is_chosen_askpass(&name.to_string_lossy(), terms);
+        let no_prompts = self.no_prompts.iter().filter(is_replaced).cloned().collect();
         let chosen = env.iter().filter(|(name, _)| terms.passes(&name.to_string_lossy()));
         let chosen = chosen.map(|(name, value)| (name.clone(), value.clone()));
-        Self { env: self.env.iter().cloned().chain(chosen).collect(), ..self }
+        Self { env: self.env.iter().cloned().chain(chosen).collect(), no_prompts, ..self }
     }
 
     /// With `merge`, both streams share one pipe, which keeps their order.
@@ -172,6 +204,7 @@ impl Keepers {
             .arg0(keeper::NAME)
             .env_clear()
             .envs(self.env.iter().map(|(name, value)| (name, value)))
+            .envs(self.no_prompts.iter().cloned())
             .stdin(OwnedFd::from(keepers_socket))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -198,7 +231,8 @@ impl Keepers {
                 Output::Printed(_, bytes) if printed.len() < READ_BYTES => printed.extend(bytes),
                 Output::Printed(..) => {}
                 Output::Ended { exit, .. } => {
-                    return Ok((exit, String::from_utf8_lossy(&printed).into_owned()));
+                    let text = StreamDecoder::new(BadBytes::Escaped).push(&printed);
+                    return Ok((exit, Screen::render(&text)));
                 }
             }
         }
@@ -210,6 +244,20 @@ impl Keepers {
         self.idle().clear();
         self.alive.wait().await;
     }
+}
+
+/// Of two values for one name, the later one counts.
+fn no_prompts(env: &Environment) -> Vec<(OsString, &'static str)> {
+    let by_ending = env.iter().filter_map(|(name, _)| {
+        let text = name.to_str()?;
+        let (_, value) = NO_PROMPT_ENDINGS.iter().find(|(ending, _)| text.ends_with(ending))?;
+        Some((name.clone(), *value))
+    });
+    by_ending.chain(NO_PROMPTS.iter().map(|(name, value)| (name.into(), *value))).collect()
+}
+
+fn is_chosen_askpass(name: &str, terms: &SandboxTerms) -> bool {
+    name.ends_with("_ASKPASS") && terms.pass_env.iter().any(|chosen| chosen == name)
 }
 
 /// Sends the job with the program's standard output and error.

@@ -192,3 +192,10 @@ if __name__ == '__main__':
     );
     assert!(rig.read("log").starts_with("once then") && !rig.visits().concat().contains("own"));
 }
+
+#[test]
+fn what_a_script_prints_is_shown_as_on_a_terminal_and_bad_bytes_are_named() {
+    let code = r"import os; os.write(1, b'\x1b[32m1%\r99%\x1b[0m\n\xa35\n')";
+    let result = with_python([python(code)], json!({})).results().remove(0);
+    assert!(result.starts_with("99%\n\\xA35\n[the output is not UTF-8"), "{result}");
+}

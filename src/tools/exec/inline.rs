@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::invocation::Invocation;
 use super::not_started;
 use super::state::Shell;
+use crate::documents::Screen;
 use crate::messages::text::{one_line, size};
 use crate::sandbox::{Exit, Network, Output, Stream};
 use crate::tools::{Call, Problem};
@@ -51,14 +52,25 @@ impl Inline<'_> {
             }
         };
         // Hidden before the cut, which could fall inside a key.
-        let [printed, complaints] =
-            [printed, complaints].map(|bytes| bench.secrets.redactor().push_bytes(&bytes, true));
+        let show = |bytes: &[u8]| {
+            let mut redactor = bench.secrets.redactor();
+            // Our own cut may fall inside a character, which is no fault of the output.
+            let is_whole = bytes.len() < 2 * MAX_BYTES;
+            let shown = Screen::render(&redactor.push_bytes(bytes, is_whole));
+            (bench.secrets.hide(&shown).into_owned(), redactor.encoding_note())
+        };
+        let (printed, encoding_note) = show(&printed);
+        let (complaints, _) = show(&complaints);
         let printed = printed.split_at(printed.floor_char_boundary(MAX_BYTES)).0.trim_end();
+        let printed = match encoding_note {
+            Some(note) => format!("{printed} [{note}]"),
+            None => printed.to_owned(),
+        };
         let failure =
             (exit != Exit::Code(0)).then(|| format!("failed with {exit}: {}", one_line(&complaints, 300)));
         Ok(match cut.or(failure) {
             Some(note) => format!("{printed} [`{}` {note}]", one_line(command, 100)),
-            None => printed.to_owned(),
+            None => printed,
         })
     }
 }

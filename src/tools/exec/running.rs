@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{Redactor, Secrets};
+use crate::documents::Screen;
 use crate::journal::{self, Spool};
 use crate::messages::ToolResult;
 use crate::messages::text::count;
@@ -34,10 +35,10 @@ impl Run {
         let end = follow(ready.start().await, Recorder::new(spool, &bench.secrets), self.timeout).await?;
 
         let output = bench.log.spool_excerpt(&call.id, call.room())?;
-        let output = anstream::adapter::strip_str(&output).to_string();
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
-        let text = format!("{output}\n[{}]", end.describe(self.timeout));
+        let note = end.encoding_note.as_ref().map(|note| format!("\n[{note}]")).unwrap_or_default();
+        let text = format!("{output}{note}\n[{}]", end.describe(self.timeout));
         Ok(ToolResult { text, ok: end.exit == Exit::Code(0) && !end.timed_out, ..ToolResult::default() })
     }
 }
@@ -60,6 +61,8 @@ struct End {
     exit: Exit,
     timed_out: bool,
     stragglers: usize,
+    /// Says that the output is not Unicode.
+    encoding_note: Option<String>,
 }
 
 impl End {
@@ -84,8 +87,8 @@ async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration)
             output = process.next() => match output {
                 Output::Printed(stream, bytes) => recorder.record(stream, &bytes, false)?,
                 Output::Ended { exit, stragglers } => {
-                    recorder.finish()?;
-                    return Ok(End { exit, timed_out, stragglers });
+                    let encoding_note = recorder.finish()?;
+                    return Ok(End { exit, timed_out, stragglers, encoding_note });
                 }
             },
             () = &mut deadline, if !timed_out => {
@@ -96,29 +99,46 @@ async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration)
     }
 }
 
-/// Turns the bytes of both streams into stored text with no secret in it.
+/// Turns the bytes of both streams into stored text, as a terminal would show it and with no secret in it.
 struct Recorder {
     spool: Spool,
+    secrets: Secrets,
     streams: [Redactor; 2],
     current: Stream,
+    screen: Screen,
 }
 
 impl Recorder {
     fn new(spool: Spool, secrets: &Secrets) -> Self {
-        Self { spool, streams: [secrets.redactor(), secrets.redactor()], current: Stream::Stdout }
+        Self {
+            spool,
+            secrets: secrets.clone(),
+            streams: [secrets.redactor(), secrets.redactor()],
+            current: Stream::Stdout,
+            screen: Screen::default(),
+        }
     }
 
     fn record(&mut self, stream: Stream, bytes: &[u8], is_last: bool) -> Result<(), Problem> {
         let text = self.streams[usize::from(stream == Stream::Stderr)].push_bytes(bytes, is_last);
-        if !text.is_empty() && std::mem::replace(&mut self.current, stream) != stream {
-            self.spool.write(if stream == Stream::Stderr { "\n[stderr]\n" } else { "\n[stdout]\n" })?;
+        if text.is_empty() {
+            return Ok(());
         }
-        Ok(self.spool.write(&text)?)
+        if std::mem::replace(&mut self.current, stream) != stream {
+            self.spool.write(if stream == Stream::Stderr { "\n[stderr]\n" } else { "\n[stdout]\n" })?;
+            // One stream must not draw over the other.
+            self.screen = Screen::default();
+        }
+        let update = self.screen.print(&text, |text| self.secrets.hide(text));
+        self.spool.erase(update.erased)?;
+        Ok(self.spool.write(&update.text)?)
     }
 
-    fn finish(mut self) -> Result<(), Problem> {
+    /// Returns a note if the output was not Unicode.
+    fn finish(mut self) -> Result<Option<String>, Problem> {
         self.record(Stream::Stdout, &[], true)?;
         self.record(Stream::Stderr, &[], true)?;
-        Ok(self.spool.finish()?)
+        self.spool.finish()?;
+        Ok(self.streams.iter().find_map(Redactor::encoding_note))
     }
 }
