@@ -7,10 +7,11 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::address::{Address, Scope};
+use super::home::expand_secret;
 use super::layers::{Rank, Setting, Value};
 use super::trust::REMEDY;
 use super::vendors::{VENDORS, Vendor};
-use super::{ConfigError, Provider, Settings, Warnings, file};
+use super::{ConfigError, Environment, Provider, Settings, Warnings, file};
 
 /// Within one layer, the last of these that is set wins.
 const KEY_SETTINGS: [&str; 3] = ["key_file", "key_env", "api_key"];
@@ -70,7 +71,7 @@ impl Credentials<'_> {
                 if self.may_send(scope, "headers", setting)? {
                     let error = |problem| ConfigError(format!("{}: \"{key}\" {problem}", setting.origin));
                     header_fields(setting)
-                        .try_for_each(|field| add_header(&mut headers, field))
+                        .try_for_each(|field| add_header(&mut headers, field, &self.settings.env))
                         .map_err(error)?;
                 }
             }
@@ -101,7 +102,8 @@ impl Credentials<'_> {
                 matches!(address.rank, Rank::Variables | Rank::Trusted)
                     && given_for.provider == address.provider
             }
-            None if setting.text().is_some_and(|key| key.starts_with("AIza"))
+            None if kind == "api_key"
+                && read_key(settings, kind, setting).is_ok_and(|key| key.starts_with("AIza"))
                 && address.provider != Provider::Gemini =>
             {
                 false
@@ -159,7 +161,8 @@ pub fn all_given(settings: &Settings) -> Vec<String> {
             "base_url" | "proxy" | "url" => in_url(setting.text().unwrap_or_default()),
             // Without a scheme such as "Bearer".
             "headers" => (header_fields(setting).filter(|(name, _)| is_credential(name)))
-                .filter_map(|(_, value)| Some(value.as_str()?.split_whitespace().next_back()?.to_owned()))
+                .filter_map(|(_, value)| expand_secret(value.as_str()?, &settings.env).ok())
+                .filter_map(|value| Some(value.split_whitespace().next_back()?.to_owned()))
                 .collect(),
             _ => Vec::new(),
         }
@@ -167,7 +170,6 @@ pub fn all_given(settings: &Settings) -> Vec<String> {
     settings
         .all()
         .flat_map(in_setting)
-        .chain(super::search::key_in(settings))
         .chain(super::delivery::password(settings))
         .chain(super::mcp::credentials(settings))
         .collect()
@@ -184,7 +186,7 @@ fn read_key(settings: &Settings, kind: &str, setting: &Setting) -> Result<String
             check(settings.env.get(name).ok_or_else(unset)?)
         }
         "key_file" => check(&read_key_file(&settings.path_in(setting).unwrap_or_default())?),
-        _ => check(text),
+        _ => check(&expand_secret(text, &settings.env)?),
     }
 }
 
@@ -209,7 +211,11 @@ fn header_fields(setting: &Setting) -> impl Iterator<Item = (&String, &serde_jso
     fields.into_iter().flatten()
 }
 
-fn add_header(headers: &mut HeaderMap, (name, value): (&String, &serde_json::Value)) -> Result<(), String> {
+fn add_header(
+    headers: &mut HeaderMap,
+    (name, value): (&String, &serde_json::Value),
+    env: &Environment,
+) -> Result<(), String> {
     let header = HeaderName::try_from(name).map_err(|_| format!("has {name:?}, which is no header name"))?;
     if matches!(header.as_str(), "content-length" | "transfer-encoding") {
         return Err(format!("cannot set \"{name}\", which hakase works out itself"));
@@ -219,7 +225,7 @@ fn add_header(headers: &mut HeaderMap, (name, value): (&String, &serde_json::Val
             headers.remove(header);
             return Ok(());
         }
-        serde_json::Value::String(text) => text.trim().to_owned(),
+        serde_json::Value::String(text) => expand_secret(text, env)?.trim().to_owned(),
         other => other.to_string(),
     };
     let mut value = HeaderValue::try_from(text)

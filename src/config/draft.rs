@@ -45,8 +45,8 @@ pub enum KeySource {
 
 pub struct Draft {
     pub text: String,
-    /// The file as it was, if it had settings that the draft drops or changes.
-    pub earlier: Option<String>,
+    /// The file has settings that the draft drops or changes.
+    pub needs_backup: bool,
     /// The settings that belonged to the earlier server.
     pub dropped: Vec<String>,
     pub key_file: Option<(PathBuf, SecretString)>,
@@ -94,6 +94,11 @@ impl Draft {
             KeySource::Variable(name) => {
                 text = edit(&text, &[("api_key", None), ("key_file", None), ("key_env", Some(name))])?;
             }
+            // A variable is no secret, and it would not be filled in inside a key file.
+            KeySource::Typed(key) if is_variable(key.expose_secret()) => {
+                let variable = key.expose_secret().trim();
+                text = edit(&text, &[("key_env", None), ("key_file", None), ("api_key", Some(variable))])?;
+            }
             KeySource::Typed(key) => {
                 let key = credentials::check(key.expose_secret())
                     .map_err(|problem| ConfigError(format!("the input {problem}")))?;
@@ -113,9 +118,13 @@ impl Draft {
             settings.set("api_key", Setting { value, rank: Rank::Flags, origin, folder: PathBuf::new() });
         }
         let connection = Connection::resolve(&settings, &mut Warnings::default())?;
-        let earlier = (!earlier.trim().is_empty() && earlier != text).then_some(earlier);
-        Ok(Self { text, earlier, dropped, key_file, connection })
+        let needs_backup = !earlier.trim().is_empty() && earlier != text;
+        Ok(Self { text, needs_backup, dropped, key_file, connection })
     }
+}
+
+fn is_variable(key: &str) -> bool {
+    key.trim().starts_with("${") && key.trim().ends_with('}')
 }
 
 /// The settings that mean the top-level server: its own, and the models that are on it.

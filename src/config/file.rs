@@ -10,7 +10,8 @@ use jsonc_parser::{CollectOptions, ParseOptions};
 use super::budget::{parse_count, parse_dollars, parse_duration};
 use super::keys::{self, Shape};
 use super::layers::{Rank, Setting, Settings, Value};
-use super::{ConfigError, Trust, Warnings};
+use super::{ConfigError, Trust, Warnings, trust};
+use crate::documents;
 use crate::messages::text::{clip, did_you_mean};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -53,19 +54,42 @@ pub fn read(
         Ok(text) => Reader { path, text: &text, claim, settings, warnings }.file(),
         Err(error) if claim == Claim::Ours && error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) if is_shared && error.kind() == io::ErrorKind::FileTooLarge => Ok(()),
+        Err(error)
+            if error.kind() == io::ErrorKind::InvalidData && is_another_programs(path, claim, settings) =>
+        {
+            Ok(())
+        }
         Err(error) => Err(ConfigError(format!("{}: cannot be read: {error}", path.display()))),
     }
 }
 
-/// UTF-8, or whatever a byte order mark says.
+/// Whether a shared file that is not Unicode holds none of our keys. Those are ASCII, so they show all the same.
+fn is_another_programs(path: &Path, claim: Claim, settings: &Settings) -> bool {
+    let (Claim::Shared(_), Ok(text)) = (claim, read_ascii(path)) else { return false };
+    let text = text.replace('\0', "");
+    let mut trial = Settings::empty(&settings.env);
+    let reader =
+        Reader { path, text: &text, claim, settings: &mut trial, warnings: &mut Warnings::default() };
+    reader.file().is_ok() && trial.files.is_empty()
+}
+
+/// UTF-8, or UTF-16 with a byte order mark. Anything else is an error that names the byte and its line.
 pub fn read_text(path: &Path) -> io::Result<String> {
+    Ok(documents::decode(&read_bytes(path)?)?.replace('\r', "\n"))
+}
+
+/// For a file of which only the ASCII counts, such as certificates with comments between them.
+pub fn read_ascii(path: &Path) -> io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&read_bytes(path)?).0.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 1 MiB"));
     }
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(bytes)
 }
 
 pub struct Reader<'a> {
@@ -178,6 +202,10 @@ impl Reader<'_> {
             Claim::Shared(_) => Rank::Workspace,
             Claim::Named => Rank::Named,
         };
+        if rank == Rank::Workspace && reads_variables(key, &value) {
+            self.warnings.push(trust::ignored(&format!("{origin}: \"{key}\""), "read your variables"));
+            return Ok(());
+        }
         let folder = self.path.parent().unwrap_or(self.path).to_owned();
         if let Some(earlier) = self.settings.set(key, Setting { value, rank, origin, folder }) {
             self.warn(property, &format!("\"{key}\" is also set at {earlier}; this one wins"));
@@ -204,6 +232,18 @@ impl Reader<'_> {
     fn origin(&self, property: &ObjectProp) -> String {
         let line = self.text.bytes().take(property.range.start).filter(|&byte| byte == b'\n').count() + 1;
         format!("{}:{line}", self.path.display())
+    }
+}
+
+/// Whether this is a key or a header in which a `${VAR}` would be filled in.
+fn reads_variables(key: &str, value: &Value) -> bool {
+    match value {
+        Value::Text(text) => key.ends_with("api_key") && text.contains("${"),
+        Value::Object(fields) => {
+            key.ends_with("headers")
+                && fields.values().filter_map(|text| text.as_str()).any(|text| text.contains("${"))
+        }
+        _ => false,
     }
 }
 

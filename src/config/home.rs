@@ -12,32 +12,38 @@ use crate::messages::{Digest, SessionId};
 
 /// The environment variables, read once.
 #[derive(Clone, Default)]
-pub struct Environment(BTreeMap<OsString, OsString>);
+pub struct Environment {
+    variables: BTreeMap<OsString, OsString>,
+    /// Why a file of further variables could not be read. No settings are loaded without them.
+    pub(super) unread_file: Option<String>,
+}
 
 impl Environment {
     pub fn of_this_process() -> Self {
-        Self(std::env::vars_os().collect())
+        std::env::vars_os().collect()
     }
 
     /// As if `HAKASE_HOME` named this folder, if one is given.
     pub fn with_home(mut self, home: Option<PathBuf>) -> Self {
-        self.0.extend(home.map(|home| ("HAKASE_HOME".into(), home.into())));
+        self.variables.extend(home.map(|home| ("HAKASE_HOME".into(), home.into())));
         self
     }
 
     /// Only these variables.
     pub fn keeping(&self, names: &[&str]) -> Self {
-        Self(
-            self.iter()
-                .filter(|(name, _)| names.iter().any(|kept| name == kept))
-                .map(|(a, b)| (a.clone(), b.clone()))
-                .collect(),
-        )
+        self.iter()
+            .filter(|(name, _)| names.iter().any(|kept| name == kept))
+            .map(|(a, b)| (a.clone(), b.clone()))
+            .collect()
     }
 
     /// With the `NAME=value` lines of a file, if there is one, for the variables that are not set.
     pub fn with_file(&self, path: &Path) -> Self {
-        let (mut env, text) = (self.clone(), super::file::read_text(path).unwrap_or_default());
+        let mut env = self.clone();
+        let text = super::draft::text_or_nothing(path).unwrap_or_else(|error| {
+            env.unread_file = Some(error.to_string());
+            String::new()
+        });
         for (name, value) in text
             .lines()
             .filter(|line| !line.trim_start().starts_with('#'))
@@ -46,18 +52,18 @@ impl Environment {
             let (name, value) = (name.trim().trim_start_matches("export ").trim(), value.trim());
             let unquoted =
                 ['"', '\''].into_iter().find_map(|mark| value.strip_prefix(mark)?.strip_suffix(mark));
-            env.0.entry(name.into()).or_insert_with(|| unquoted.unwrap_or(value).into());
+            env.variables.entry(name.into()).or_insert_with(|| unquoted.unwrap_or(value).into());
         }
         env
     }
 
     /// An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(std::ffi::OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+        self.variables.get(std::ffi::OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
-        self.0.iter()
+        self.variables.iter()
     }
 
     /// The absolute folders of `PATH`.
@@ -72,17 +78,41 @@ impl Environment {
 
     /// `$XDG_CONFIG_HOME`.
     pub fn config_home(&self) -> Option<PathBuf> {
-        self.get("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(self.user_home()?.join(".config")))
+        self.get("XDG_CONFIG_HOME")
+            .map(|path| self.expand_tilde(path))
+            .or_else(|| Some(self.user_home()?.join(".config")))
     }
 
     pub fn user_home(&self) -> Option<PathBuf> {
         self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
     }
+
+    /// The path with the user's home in the place of a leading `~`.
+    pub fn expand_tilde(&self, path: impl AsRef<Path>) -> PathBuf {
+        match (path.as_ref().strip_prefix("~"), self.user_home()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path.as_ref().to_owned(),
+        }
+    }
+
+    /// A program's argument with `~` expanded at its start, or at the start of the value in `--option=value`.
+    pub(super) fn expand_tilde_in_argument(&self, argument: &str) -> String {
+        let home = self.user_home();
+        let expand = |word: &str| {
+            let rest = word.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            Some(format!("{}{rest}", home.as_ref()?.display()))
+        };
+        let in_option = || {
+            let (option, value) = argument.split_once('=').filter(|(option, _)| !option.contains(' '))?;
+            Some(format!("{option}={}", expand(value)?))
+        };
+        expand(argument).or_else(in_option).unwrap_or_else(|| argument.to_owned())
+    }
 }
 
 impl FromIterator<(OsString, OsString)> for Environment {
     fn from_iter<I: IntoIterator<Item = (OsString, OsString)>>(variables: I) -> Self {
-        Self(variables.into_iter().collect())
+        Self { variables: variables.into_iter().collect(), unread_file: None }
     }
 }
 
@@ -93,7 +123,7 @@ pub struct Home(PathBuf);
 impl Home {
     pub fn find(env: &Environment) -> Result<Self, ConfigError> {
         let user_home = env.user_home();
-        let named = env.get("HAKASE_HOME").map(|path| expand_tilde(path, user_home.as_deref()));
+        let named = env.get("HAKASE_HOME").map(|path| env.expand_tilde(path));
         named
             .or_else(|| Some(user_home?.join(".hakase")))
             .and_then(|path| std::path::absolute(path).ok())
@@ -213,11 +243,16 @@ fn folder_name(workspace: &Path) -> String {
     Digest::of(workspace.as_os_str().as_encoded_bytes()).short().to_owned()
 }
 
-pub(super) fn expand_tilde(path: &str, user_home: Option<&Path>) -> PathBuf {
-    match (Path::new(path).strip_prefix("~"), user_home) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
-    }
+/// A key or a password with its variables filled in. The error completes a sentence that starts with the setting.
+pub(super) fn expand_secret(text: &str, env: &Environment) -> Result<String, String> {
+    let mut unset = Vec::new();
+    let expanded = expand_variables(text, env, &mut unset);
+    let Some(name) = unset.first() else { return Ok(expanded) };
+    // What stands between the braces may be the key itself, which no message repeats.
+    let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "_:".contains(c))
+        && super::secret_values::random_parts(name).next().is_none();
+    let variable = if is_name { format!("${{{name}}}") } else { "a variable".to_owned() };
+    Err(format!("uses {variable}, which is not set; export it or, for the daemon, put it in daemon.env"))
 }
 
 /// Replaces `${NAME}` and `${NAME:-default}`. A variable that is not set gives nothing, and is added to `unset`.

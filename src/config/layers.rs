@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Map;
 
 use super::file::{self, Claim};
-use super::home::expand_tilde;
+use super::home::expand_secret;
 use super::{ConfigError, Environment, Home, Trust, Warnings, keys, trust};
 use crate::messages::Setup;
 
@@ -103,8 +103,11 @@ impl Settings {
 
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let Sources { env, home, workspace, flags } = sources;
+        if let Some(problem) = &env.unread_file {
+            return Err(ConfigError(problem.clone()));
+        }
         let here = std::env::current_dir().unwrap_or_else(|_| workspace.to_owned());
-        let named_file = flags.config.as_ref().map(|path| here.join(path));
+        let named_file = flags.config.as_ref().map(|path| here.join(env.expand_tilde(path)));
         let project_file = workspace.join("config.json");
 
         let mut settings = Self::empty(env);
@@ -223,6 +226,12 @@ impl Settings {
         self.get(key)?.text()
     }
 
+    /// A key or a password, with its `${VAR}` filled in. A variable that is not set is an error.
+    pub fn secret(&self, key: &str) -> Result<Option<String>, ConfigError> {
+        let expanded = self.text(key).map(|text| expand_secret(text, &self.env));
+        expanded.transpose().map_err(|problem| self.error(key, &problem))
+    }
+
     pub fn number<N: TryFrom<u64>>(&self, key: &str) -> Option<N> {
         if let Value::Number(number) = self.get(key)?.value { N::try_from(number).ok() } else { None }
     }
@@ -253,7 +262,7 @@ impl Settings {
     }
 
     pub fn resolve(&self, base: &Path, path: &str) -> PathBuf {
-        base.join(expand_tilde(path, self.env.user_home().as_deref()))
+        base.join(self.env.expand_tilde(path))
     }
 
     /// `problem` completes a sentence that starts with the key.

@@ -58,11 +58,12 @@ pub(super) fn model(
         Some(path) if path.contains('/') => existing_file("local.server")?.unwrap_or_default(),
         name => name.unwrap_or("llama-server").into(),
     };
+    let args = settings.list("local.args").unwrap_or_default();
     Ok(LocalModel {
         server,
         source,
         chat_template: existing_file("local.chat_template")?,
         context_tokens: window.unwrap_or(DEFAULT_WINDOW),
-        extra_args: settings.list("local.args").unwrap_or_default().to_vec(),
+        extra_args: args.iter().map(|arg| settings.env.expand_tilde_in_argument(arg)).collect(),
     })
 }

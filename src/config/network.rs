@@ -76,12 +76,12 @@ impl Network {
 
     /// The contents of `ca_file`.
     pub fn certificates(&self) -> Option<std::io::Result<String>> {
-        self.ca_file.as_deref().map(super::file::read_text)
+        self.ca_file.as_deref().map(super::file::read_ascii)
     }
 
     /// The client certificate and its key, in PEM.
     pub fn identity(&self) -> Option<std::io::Result<String>> {
-        let texts = self.identity_files.iter().map(|path| Ok(super::file::read_text(path)? + "\n"));
+        let texts = self.identity_files.iter().map(|path| Ok(super::file::read_ascii(path)? + "\n"));
         (!self.identity_files.is_empty()).then(|| texts.collect())
     }
 }
@@ -93,7 +93,7 @@ fn pem_file(
     kind: &str,
 ) -> Result<Option<PathBuf>, ConfigError> {
     let Some(path) = settings.path(key) else { return Ok(None) };
-    let pem = path.is_file().then(|| super::file::read_text(&path).ok()).flatten();
+    let pem = path.is_file().then(|| super::file::read_ascii(&path).ok()).flatten();
     match pem.is_some_and(|pem| pem.contains(marker) && !pem.contains("ENCRYPTED")) {
         true => Ok(Some(path)),
         false => Err(settings.error(key, &format!("names {}, which is not {kind}", path.display()))),

@@ -3,7 +3,6 @@
 use reqwest::Url;
 use secrecy::SecretString;
 
-use super::home::expand_variables;
 use super::{ConfigError, Settings, Warnings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,7 +70,9 @@ impl Search {
         ));
 
         let variable = backend.key_variable();
-        let key = key_in(settings).or_else(|| Some(settings.env.get(variable?)?.trim().to_owned()));
+        let given = if variable.is_some() { settings.secret("web.search.api_key")? } else { None };
+        let given = given.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let key = given.or_else(|| Some(settings.env.get(variable?)?.trim().to_owned()));
         if let (None, Some(variable)) = (&key, variable) {
             let problem =
                 format!("is \"{}\", which needs \"web.search.api_key\" or {variable}", backend.name());
@@ -79,9 +80,4 @@ impl Search {
         }
         Ok(Self { backend, endpoint, key: key.map(SecretString::from) })
     }
-}
-
-pub(super) fn key_in(settings: &Settings) -> Option<String> {
-    let key = expand_variables(settings.text("web.search.api_key")?, &settings.env, &mut Vec::new());
-    Some(key.trim().to_owned()).filter(|key| !key.is_empty())
 }

@@ -71,3 +71,126 @@ fn the_example_is_valid() {
         assert!(!printed.err.contains("warning"), "{suggestion}: {}", printed.err);
     }
 }
+
+#[test]
+fn a_config_that_is_not_unicode_is_refused_and_never_rewritten() {
+    let rig = Rig::new(steps([]));
+    let (file, bytes) = (rig.home.join("config.json"), b"{\n\"sandbox\": {\"deny_roots\": [\"priv\xe9\"]}}");
+    std::fs::write(&file, bytes).unwrap();
+    let setup = ["setup", "--provider", "openai-compatible", "--base-url", rig.url(), "--model", "n"];
+    for args in [&["run", "go"][..], &["mcp", "add", "t", "--", "cat"], &setup] {
+        has(
+            &rig.start(args).finish(2).err,
+            &["config.json", "not UTF-8 (line 2 has the byte 0xE9)", "iconv"],
+        );
+    }
+    assert_eq!(std::fs::read(file).unwrap(), bytes);
+}
+
+#[test]
+fn a_workspaces_config_that_is_not_unicode_is_refused_only_if_it_is_ours() {
+    let rig = Rig::new(steps([]));
+    rig.write("config.json", b"{\"title\": \"\xe9t\xe9\"}");
+    assert!(!rig.run(&["run", "go"]).err.contains("config.json"));
+    rig.write("config.json", b"{\"instruction\": \"\xe9t\xe9\"}");
+    has(&rig.start(&["run", "go"]).finish(2).err, &["not UTF-8"]);
+}
+
+#[test]
+fn edits_keep_a_configs_mark_encoding_and_line_ends() {
+    let utf8 = |text: &str| text.as_bytes().to_vec();
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    for encode in [utf8, utf16] {
+        let rig = Rig::new(steps([]));
+        let file = rig.home.join("config.json");
+        let original = encode("\u{feff}{\r\n  // été\r\n  \"instruction\": \"£\"\r\n}\r\n");
+        std::fs::write(&file, &original).unwrap();
+        rig.run(&["setup", "--provider", "openai-compatible", "--base-url", rig.url(), "--model", "n"]);
+        rig.run(&["mcp", "add", "t", "--", "cat"]);
+
+        let edited = std::fs::read(&file).unwrap();
+        let text = encoding_rs::UTF_8.decode(&edited).0;
+        assert!(
+            edited.starts_with(&encode("\u{feff}{\r\n  // été\r\n  \"instruction\": \"£\",\r\n")),
+            "{text}"
+        );
+        assert!(text.contains("mcpServers") && !text.replace("\r\n", "").contains('\n'), "{text:?}");
+        assert_eq!(std::fs::read(rig.home.join("config.json.1.bak")).unwrap(), original);
+    }
+}
+
+#[test]
+fn a_tilde_in_a_path_option_is_expanded() {
+    let rig = Rig::new(steps([]));
+    rig.write("../other.json", r#"{"model_name": "named"}"#);
+    rig.write("../notes.txt", "ATTACHED");
+    rig.run(&["run", "go", "--config=~/other.json", "--attach=~/notes.txt"]);
+    assert_eq!(rig.last().body["model"], "named");
+    has(&rig.last().body.to_string(), &["ATTACHED"]);
+}
+
+const VARIABLE_KEY: &str = "another-made-up-key-42";
+
+#[test]
+fn a_variable_in_a_key_or_header_is_filled_in_and_stays_secret() {
+    for settings in [
+        json!({"api_key": "${MINE}"}),
+        json!({"model_name": "x", "models": {"x": {"model_name": "m", "api_key": "${MINE}"}}}),
+        json!({"api_key": null, "headers": {"Authorization": "Bearer ${MINE}"}}),
+    ] {
+        let rig = Rig::new(steps([exec("env")])).configured(settings);
+        assert!(!rig.results_with(&[("MINE", VARIABLE_KEY)])[0].contains("MINE="));
+        assert_eq!(rig.last().key(), Some(VARIABLE_KEY));
+        assert!(rig.stored_copies(VARIABLE_KEY).is_empty());
+    }
+}
+
+#[test]
+fn an_unset_variable_in_a_key_is_an_error() {
+    for settings in [
+        json!({"api_key": "${MINE}"}),
+        json!({"vision_model": "v", "vision_api_key": "${MINE}"}),
+        json!({"summary_model": "x", "models": {"x": {"model_name": "m", "api_key": "${MINE}"}}}),
+        json!({"web": {"search": {"backend": "brave", "api_key": "${MINE}"}}}),
+    ] {
+        let rig = Rig::new(steps([])).configured(settings);
+        has(&rig.start(&["run", "go"]).finish(2).err, &["api_key\" uses ${MINE}, which is not set"]);
+    }
+}
+
+#[test]
+fn a_workspaces_config_reads_a_variable_only_once_it_is_trusted() {
+    for mut project in
+        [json!({"api_key": "${MINE}"}), json!({"headers": {"Authorization": "Bearer ${MINE}"}})]
+    {
+        let (rig, other) = (Rig::new(steps([])), Rig::new(steps([])));
+        project["base_url"] = other.url().into();
+        rig.write("config.json", project.to_string());
+        let printed = rig.run_with(&[("MINE", VARIABLE_KEY)], &["run", "go"], 0);
+        has(&printed.err, &["an untrusted file cannot read your variables"]);
+        assert_eq!(other.last().key(), None);
+
+        rig.run(&["trust"]);
+        rig.run_with(&[("MINE", VARIABLE_KEY)], &["run", "go"], 0);
+        assert_eq!(other.last().key(), Some(VARIABLE_KEY));
+    }
+}
+
+#[test]
+fn setup_saves_a_variable_that_is_given_as_the_key() {
+    let rig = Rig::new(steps([]));
+    let setup = [
+        "setup",
+        "--provider",
+        "openai-compatible",
+        "--base-url",
+        rig.url(),
+        "--model",
+        "n",
+        "--api-key",
+        "${MINE}",
+    ];
+    rig.run_with(&[("MINE", KEY)], &setup, 0);
+    rig.run_with(&[("MINE", VARIABLE_KEY)], &["run", "go"], 0);
+    assert_eq!(rig.last().key(), Some(VARIABLE_KEY));
+}

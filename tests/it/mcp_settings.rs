@@ -123,3 +123,14 @@ fn servers_are_added_and_removed_with_no_model_and_no_other_change() {
     ["t", "far"].iter().for_each(|name| drop(rig.run(&["mcp", "remove", name])));
     assert_eq!(fs::read_to_string(&config).unwrap(), own.replace("\"\n}", "\",\n  \"mcpServers\": {}\n}"));
 }
+
+#[test]
+fn a_tilde_is_expanded_in_a_servers_command_arguments_variables_and_folder() {
+    let args = ["~/a/", "--root=~/b", "~x", "a~/c"];
+    let server = json!({"command": "~/server", "args": args, "env": {"DATA": "~/d"}, "cwd": "~/work"});
+    let rig = Rig::new(steps([])).configured(json!({"mcpServers": {"t": server}}));
+    rig.write("../server", "#!/bin/sh\necho \"$@\" $DATA > seen\n");
+    rig.sh("chmod +x ~/server");
+    rig.run(&["mcp", "list"]);
+    assert_eq!(rig.read("seen"), rig.sh("echo ~/a/ --root=$HOME/b '~x' a~/c ~/d"));
+}

@@ -11,6 +11,7 @@ pub use save::write_settings;
 
 use super::{Context, Error, Result};
 use crate::config::{Choice, Draft, KeySource, Preferences, Provider};
+use crate::documents;
 use crate::providers::{Cause, Model, Offer, close_names, find_offer};
 use crate::ui::{self, Tone};
 use places::Place;
@@ -76,7 +77,10 @@ impl Setup {
             (Some("-"), _) => {
                 let mut bytes = Vec::new();
                 io::stdin().take(MAX_KEY_BYTES).read_to_end(&mut bytes)?;
-                KeySource::Typed(encoding_rs::UTF_8.decode(&bytes).0.as_ref().into())
+                let key = documents::decode(&bytes).map_err(|problem| {
+                    Error::Usage(format!("the key on standard input {}", problem.cause()))
+                })?;
+                KeySource::Typed(key.into())
             }
             (Some(key), _) => KeySource::Typed(key.into()),
             (None, Some(variable)) => KeySource::Variable(variable),

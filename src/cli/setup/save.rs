@@ -1,12 +1,13 @@
 //! Writes what setup has settled on, readable by the user alone.
 
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use secrecy::ExposeSecret;
 
 use crate::cli::{Context, Error, Result};
 use crate::config::{Connection, Draft, Flags, Home, Sources, Warnings};
+use crate::documents::TextFile;
 use crate::sandbox::write_privately;
 use crate::ui::{self, Tone};
 
@@ -20,15 +21,15 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
             draft.dropped.join(", ")
         ));
     }
-    if let Some(earlier) = &draft.earlier {
+    if draft.needs_backup {
         // It may hold the only copy of a key, so no later setup overwrites it.
         let mut names = (1..).map(|number| config.with_extension(format!("json.{number}.bak")));
         let backup = names.find(|path| !path.exists()).unwrap_or_default();
-        write(&backup, earlier)?;
+        write(&backup, &fs::read(&config)?)?;
         lines.push(format!("The earlier settings are in {}.", backup.display()));
     }
     if let Some((path, key)) = &draft.key_file {
-        write(path, key.expose_secret())?;
+        write(path, key.expose_secret().as_bytes())?;
         lines.push(format!("The key is in {}, which only you can read.", path.display()));
     } else if let Some(source) = model.key_source() {
         lines.push(format!("The key is read from {source}."));
@@ -52,13 +53,23 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
     Ok(())
 }
 
+/// The file keeps its encoding, its byte order mark and its line ends.
 pub fn write_settings(file: &Path, text: &str) -> Result<()> {
+    let unchanged = |problem: &dyn std::fmt::Display| {
+        Error::Failed(format!("{} was not changed: {problem}", file.display()))
+    };
+    let old = match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        old => old.map_err(|error| unchanged(&error))?,
+    };
+    let old = TextFile::decode(&old).map_err(|problem| unchanged(&problem))?;
+    let new = old.update(text).map_err(|problem| unchanged(&problem))?;
     // People keep such a file elsewhere and link to it.
-    write(&file.canonicalize().unwrap_or(file.to_owned()), text)
+    write(&file.canonicalize().unwrap_or(file.to_owned()), &new)
 }
 
-fn write(path: &Path, text: &str) -> Result<()> {
-    let written: io::Result<()> = Home::create_private(path.parent().unwrap_or(path))
-        .and_then(|()| write_privately(path, text.as_bytes()));
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let written: io::Result<()> =
+        Home::create_private(path.parent().unwrap_or(path)).and_then(|()| write_privately(path, bytes));
     written.map_err(|error| Error::Failed(format!("{} cannot be written: {error}", path.display())))
 }

@@ -127,7 +127,11 @@ impl Entry<'_> {
                     command.into()
                 };
                 let args = [words.split_off(1), self.list("args")?].concat();
-                Ok(Transport::Stdio { program, args, env: self.pairs("env")?, folder })
+                let pairs = self.pairs("env")?;
+                let expand = |text: &String| self.settings.env.expand_tilde_in_argument(text);
+                let args = args.iter().map(expand).collect();
+                let env = pairs.into_iter().map(|(name, value)| (name, expand(&value))).collect();
+                Ok(Transport::Stdio { program, args, env, folder })
             }
         }
     }
