@@ -13,6 +13,8 @@ use vte::{Params, Parser, Perform};
 const ROWS: usize = 50;
 /// No cursor movement goes further to the right.
 const COLUMNS: usize = 500;
+/// Past this point in a line the cursor stays where it is, since counting its column for each move would take too long.
+const REDRAWN_LINE_BYTES: usize = 4096;
 /// At least this much of the latest text can still be redrawn.
 const WINDOW_BYTES: usize = 64 << 10;
 /// How far before a change a secret may start.
@@ -103,6 +105,11 @@ impl Window {
         before.chars().count() + self.padding
     }
 
+    fn can_move(&self) -> bool {
+        let Some(start) = self.cursor.checked_sub(REDRAWN_LINE_BYTES) else { return true };
+        memchr::memrchr(b'\n', &self.text.as_bytes()[start..self.cursor]).is_some()
+    }
+
     /// The start of the screen's first line.
     fn top(&self) -> usize {
         let above = memchr::memrchr_iter(b'\n', self.text.as_bytes()).nth(ROWS - 1);
@@ -119,7 +126,7 @@ impl Window {
     /// Puts the cursor in a column of the line that holds the offset `line`.
     fn go_to(&mut self, line: usize, column: usize) {
         self.cursor = self.line_start(line);
-        self.padding = column;
+        self.padding = column.min(REDRAWN_LINE_BYTES);
         while self.padding > 0
             && let Some(next) = self.under_cursor()
         {
@@ -250,7 +257,7 @@ impl Perform for Window {
     fn execute(&mut self, byte: u8) {
         match byte {
             b'\t' => self.print('\t'),
-            b'\r' => self.go_to(self.cursor, 0),
+            b'\r' if self.can_move() => self.go_to(self.cursor, 0),
             0x08 => self.left(1),
             0x0b | 0x0c => self.line_feed(),
             _ => {}
@@ -262,6 +269,7 @@ impl Perform for Window {
             |at: usize| params.iter().nth(at).and_then(<[u16]>::first).map_or(0, |n| usize::from(*n));
         let count = number(0).max(1);
         match (intermediates, action) {
+            _ if !self.can_move() => {}
             ([], 'A') => self.up(count, self.column()),
             ([], 'B') => self.down(count, self.column()),
             ([], 'C') => self.go_to(self.cursor, self.column() + count),
@@ -286,6 +294,7 @@ impl Perform for Window {
 
     fn esc_dispatch(&mut self, intermediates: &[u8], _: bool, byte: u8) {
         match (intermediates, byte) {
+            _ if !self.can_move() => {}
             ([], b'7') => self.save_cursor(),
             ([], b'8') => self.restore_cursor(),
             ([], b'M') => self.up(1, self.column()),
@@ -346,6 +355,13 @@ mod tests {
     fn long_output_is_kept_whole_and_its_end_can_be_redrawn() {
         let lines = "a line of output é\n".repeat(20_000);
         assert_eq!(stored(&format!("{lines}1%\r99%"), 5000), format!("{lines}99%"));
+    }
+
+    #[test]
+    fn a_very_long_line_is_not_redrawn() {
+        let line = "x".repeat(100_000);
+        let output = format!("{line}{}\r\nend", "\x1b[C\x1b[A\ry".repeat(5000));
+        assert_eq!(Screen::render(&output), format!("{line}{}\nend", "y".repeat(5000)));
     }
 
     #[test]
