@@ -1,11 +1,15 @@
 //! The command line as it describes itself: `--help` with examples, and `hakase completions`.
 
+use std::any::TypeId;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches};
 use clap_complete::Shell;
 
 use super::{Arguments, Context, Error, Result};
+use crate::config::Environment;
 use crate::ui;
 
 /// Each line is shown in the help of its command.
@@ -47,7 +51,19 @@ impl Completions {
 pub fn parse() -> Arguments {
     let command =
         Arguments::command().after_help(OVERVIEW).mut_subcommands(|one| with_examples("hakase", one));
-    Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    Arguments::from_arg_matches(&expanding_tilde(command).get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+/// Expands `~` in every path argument, since a shell leaves it alone in quotes and in `--option=~/path`.
+fn expanding_tilde(command: clap::Command) -> clap::Command {
+    let expand = |path: PathBuf| Environment::of_this_process().expand_tilde(path);
+    let command = command.mut_args(|argument| match argument.get_value_parser().type_id() {
+        kind if kind == TypeId::of::<PathBuf>() => {
+            argument.value_parser(PathBufValueParser::new().map(expand))
+        }
+        _ => argument,
+    });
+    command.mut_subcommands(expanding_tilde)
 }
 
 fn with_examples(parent: &str, command: clap::Command) -> clap::Command {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
-use super::home::expand_variables;
 use super::{ConfigError, Network, Secrets, Settings, Sources, Warnings, model, sandbox};
 use crate::messages::SandboxTerms;
 
@@ -26,8 +25,8 @@ pub struct Smtp {
     pub host: String,
     pub port: u16,
     pub security: Security,
-    /// A user name and its password.
-    pub login: Option<(String, SecretString)>,
+    /// A user name, and its password or why there is none. The other targets work either way.
+    pub login: Option<(String, Result<SecretString, String>)>,
     pub from: Option<String>,
 }
 
@@ -65,7 +64,8 @@ impl Smtp {
             None if is_local => (Security::None, 25),
             _ => (Security::StartTls, 587),
         };
-        let login = |name: &str| (name.to_owned(), password(settings).unwrap_or_default().into());
+        let password = settings.secret("smtp.password").map_err(|error| error.to_string());
+        let login = |name: &str| (name.to_owned(), password.map(|text| text.unwrap_or_default().into()));
         Self {
             host: host.to_owned(),
             port: port.unwrap_or(usual_port),
@@ -77,5 +77,5 @@ impl Smtp {
 }
 
 pub(super) fn password(settings: &Settings) -> Option<String> {
-    Some(expand_variables(settings.text("smtp.password")?, &settings.env, &mut Vec::new()))
+    settings.secret("smtp.password").ok()?
 }

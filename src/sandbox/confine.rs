@@ -36,7 +36,9 @@ impl Sandbox {
         if self.wall != Wall::Off {
             Home::create_private(&self.temp)?;
             self.prepare_home(&permit.paths)?;
-            let unset = AGENT_VARIABLES.iter().filter(|name| !self.terms.passes(name));
+            // The keeper has replaced the askpass variables. Without them, git would fall back on `core.askPass`.
+            let unset =
+                AGENT_VARIABLES.iter().filter(|name| !self.terms.passes(name) && !name.ends_with("_ASKPASS"));
             job.unset.extend(unset.map(|name| (*name).to_owned()));
         }
         job.env.splice(0..0, self.variables(permit));

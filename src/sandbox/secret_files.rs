@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::config::secret_values::{evident_secrets, has_scattered_digits, random_parts, secret_parts};
-use crate::documents::TextFile;
+use crate::documents::{NotText, TextFile};
 use crate::workspace::{Status, read_plainly};
 
 /// How every stand-in that is long enough begins.
@@ -140,7 +140,12 @@ fn redact_whole(text: &str) -> Redacted {
 
 /// The copy has the file's own encoding. What is not text cannot be searched, and is hidden as a whole.
 fn redact_encoded(bytes: &[u8], kind: Kind) -> Option<Redacted> {
-    let Some(file) = TextFile::decode(bytes) else { return Some(redact_whole("")) };
+    let file = match TextFile::decode(bytes) {
+        // Names and secrets are ASCII. Windows-1252 has a character for every other byte, so the copy keeps them all.
+        Err(NotText::Malformed { .. }) => TextFile::decode_as(bytes, Some(encoding_rs::WINDOWS_1252)),
+        file => file,
+    };
+    let Ok(file) = file else { return Some(redact_whole("")) };
     let Redacted { contents, values } = redact(file.text(), kind)?;
     Some(Redacted { contents: file.rewrite(&String::from_utf8_lossy(&contents)).unwrap_or(contents), values })
 }

@@ -13,8 +13,8 @@ const LAYERS: &[&[&str]] = &[
     &["journal", "control", "web"],
     &["sandbox"],
     &["workspace"],
-    &["documents"],
     &["config"],
+    &["documents"],
     &["messages"],
 ];
 

@@ -70,7 +70,7 @@ pub async fn edit(context: &Context, keepers: &Keepers, text: &str) -> Result<St
         )));
     }
     let text = documents::decode(&bytes?)
-        .ok_or_else(|| Error::Failed("what the editor saved is not text".to_owned()))?;
+        .map_err(|problem| Error::Failed(format!("what the editor saved cannot be used: {problem}")))?;
     Ok(text.replace("\r\n", "\n").trim_end_matches('\n').to_owned())
 }
 

@@ -53,6 +53,7 @@ pub async fn send(parcel: &Parcel, address: &str, settings: &Delivery) -> Result
     let mut server =
         AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&smtp.host).port(smtp.port).tls(tls);
     if let Some((name, password)) = &smtp.login {
+        let password = password.clone()?;
         server = server.credentials(Credentials::new(name.clone(), password.expose_secret().to_owned()));
     }
     server.build::<Tokio1Executor>().send(message).await.map(drop).map_err(|error| {
