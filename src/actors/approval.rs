@@ -9,8 +9,6 @@ use crate::journal::{self, Journal, Selection, Signal};
 use crate::messages::text::one_line;
 use crate::messages::{AgentId, CallId, Decision, Entry, EventKind, Outcome, Request};
 
-/// With nothing under way for this long, the other agents have done all that they can.
-const QUIET: Duration = Duration::from_millis(100);
 const MAX_LISTED: usize = 10;
 
 /// The inner error is a denial, in words for the model.
@@ -72,11 +70,7 @@ async fn expiry(session: &Session, agent: &AgentId, call: &CallId) -> journal::R
 /// Ends the run once nobody is there to answer, and nothing would be cut off.
 async fn pause_when_alone(session: &Session) -> journal::Error {
     loop {
-        session.stage.audience.hold_question(false).await;
-        tokio::select! {
-            () = session.meter.until_idle_for(QUIET) => {}
-            () = session.stage.audience.until_present() => continue,
-        }
+        session.until_alone_and_idle().await;
         match session.log.ask(Journal::open_requests) {
             Ok(open) if open.is_empty() => {}
             Ok(open) => {

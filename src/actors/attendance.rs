@@ -6,14 +6,14 @@ use std::sync::{Arc, Weak};
 
 use super::{Office, Stage, outbox};
 use crate::config::BASE_DELAY;
-use crate::journal::{self, Guard, Ownership};
+use crate::journal::{self, Guard, Journal, Ownership};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, CallId, Charge, CronJob, Entry, Firing, Outcome, Roots, SessionId, StopCause, Timestamp, Ward,
 };
 use crate::sandbox::{Access, Confinement, write_atomically};
 use crate::schedule::care::{self, Circumstances, End};
-use crate::schedule::digest::Verdict;
+use crate::schedule::digest::{self, Verdict};
 
 /// The error is one of our own, after which the session is as it was.
 pub async fn attend(office: &Office, ownership: Ownership) -> Result<(), String> {
@@ -40,18 +40,7 @@ async fn run(
     journal.change_timetable(|timetable| care::begin(timetable, session, Timestamp::now()))?;
     let launch = match office.clerk.launch(journal.clone(), ward.clone(), need).await {
         Ok(launch) => launch,
-        Err(reason) if journal.find_session(session)?.is_none() => {
-            return conclude(office, &ward, End::failure(reason));
-        }
-        Err(reason) => {
-            let outcome = if let Charge::Job(_) = ward.charge {
-                Outcome::Failed { reason }
-            } else {
-                Outcome::Paused { reason }
-            };
-            journal.append(session, Guard::None, &[(AgentId::orchestrator(), Entry::Ended(outcome))])?;
-            return conclude(office, &ward, End::of(journal, session)?);
-        }
+        Err(reason) => return conclude(office, &ward, store_failed_launch(journal, &ward, reason)?),
     };
     office.clerk.say(&format!("{session} is {}", if launch.is_resume { "resumed" } else { "started" }));
     stage.plant(None);
@@ -71,6 +60,32 @@ async fn run(
         // Its end could not be stored.
         _ => Err(journal::Error::Refused(outcome.reason().unwrap_or_default().to_owned())),
     }
+}
+
+/// A workspace that is missing may be on a disk that comes back, so that counts as an outage.
+fn store_failed_launch(journal: &Journal, ward: &Ward, reason: String) -> journal::Result<End> {
+    let session = journal.find_session(&ward.session)?;
+    let job = match &ward.charge {
+        Charge::Job(job) => journal.timetable(|timetable| timetable.job(job))?,
+        Charge::Detached | Charge::Reminders => None,
+    };
+    let workspace =
+        session.as_ref().map(|session| &session.workspace).or(job.as_ref().map(|job| &job.workspace));
+    let is_away = workspace.is_some_and(|folder| !folder.is_dir());
+    let outcome = match ward.charge {
+        Charge::Job(_) if !is_away => Outcome::Failed { reason },
+        _ => Outcome::Paused { reason },
+    };
+    if session.is_none() {
+        return Ok(End::before_start(outcome));
+    }
+    let entries = is_away.then_some(Entry::Outage).into_iter().chain([Entry::Ended(outcome)]);
+    journal.append(
+        &ward.session,
+        Guard::None,
+        &Vec::from_iter(entries.map(|entry| (AgentId::orchestrator(), entry))),
+    )?;
+    End::of(journal, &ward.session)
 }
 
 fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
@@ -102,8 +117,7 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
     let settings = office.clerk.delivery(workspace, &ward.setup).ok();
     let circumstances = Circumstances {
         workspace: workspace.clone(),
-        // Settings that cannot be read may have one, and the alert waits for them to be mended.
-        has_alert_command: settings.as_ref().is_none_or(|settings| settings.alert_command.is_some()),
+        failed_sources: digest::failed_visits(journal, session, journal.last_turn(session)?.0)?.lines(),
         base_delay: settings.map_or(BASE_DELAY, |settings| settings.base_delay),
         now,
     };

@@ -12,7 +12,7 @@ use crate::agent::{Findings, Headway, Overtime, over_budget};
 use crate::config::{Config, DailyBudget};
 use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
-use crate::messages::{AgentId, Entry, Outcome, SessionId, Spent, Usage};
+use crate::messages::{AgentId, Entry, Limits, Outcome, SessionId, Spent, Timestamp, Usage};
 use crate::ui;
 
 /// How much of each agent's work a partial result shows, and for how many agents.
@@ -149,6 +149,21 @@ impl Session {
     fn out_of_time(&self) -> String {
         let limit = ui::duration(Duration::from_millis(self.terms.limits.timeout_ms.unwrap_or_default()));
         format!("the time limit of {limit} is reached. Resume with a longer --timeout")
+    }
+
+    /// Pauses for the reason that [`Self::limit_reached`] has given. The daily budget holds only until midnight.
+    pub fn halt_at_limit(&self, reason: String) -> journal::Result<()> {
+        let today = self.log.ask(|journal, _| journal.spent_today())?;
+        if over_budget(&Limits::default(), Spent::default(), self.meter.daily, today).as_ref()
+            == Some(&reason)
+        {
+            self.log.append(
+                &AgentId::orchestrator(),
+                Entry::Postponed { until: Timestamp::now().next_midnight() },
+            )?;
+        }
+        self.halt(reason);
+        Ok(())
     }
 
     /// Pauses with what the agents that are at work have so far.

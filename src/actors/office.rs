@@ -21,14 +21,14 @@ use crate::control::bell::Host;
 use crate::journal::{self, Journal, Ownership};
 use crate::messages::{Charge, SessionId, Setup, StopCause, Timestamp, Ward};
 use crate::schedule::care::{self, Need};
-use crate::schedule::claim_due;
+use crate::schedule::{claim_due, reminders};
 
 /// Of jobs, in one process. The others queue.
 const MAX_RUNS: usize = 16;
 /// After a failure of our own, such as a full disk.
 pub(super) const REST: Duration = Duration::from_secs(30);
-/// Older work is more likely abandoned than cut off.
-const ADOPTED_WITHIN: Duration = Duration::from_secs(7 * 86_400);
+/// A foreground session that has stored no reply for this long is no longer watched.
+const WATCHED_WITHIN: Duration = Duration::from_secs(7 * 86_400);
 
 /// What takes the user's settings. Implemented in `cli/`. An error is a sentence for the user.
 pub trait Clerk: Send + Sync {
@@ -65,6 +65,8 @@ enum Desk {
     },
     /// Another process has it.
     Watched,
+    /// That process let go of it at this time.
+    Released(Timestamp),
     Resting(Timestamp),
     /// As it was at this time, it is none of our business.
     Passed(Timestamp),
@@ -147,7 +149,14 @@ impl Office {
             self.adopt(now)?;
         }
         let next_ward = self.take_up_due(now)?;
-        Ok(self.journal.timetable(|timetable| timetable.next_firing(now))?.into_iter().chain(next_ward).min())
+        // A reminder or an alert may have been posted, and the former is shown in its session too.
+        self.outbox.tell(outbox::Message::Look);
+        if let Some(stage) = self.stage.get().and_then(Weak::upgrade) {
+            stage.announce();
+        }
+        let next_firing = self.journal.timetable(|timetable| timetable.next_firing(now))?;
+        let next_reminder = self.journal.timetable(reminders::next_direct)?.filter(|time| *time > now);
+        Ok([next_ward, next_firing, next_reminder].into_iter().flatten().min())
     }
 
     fn take_up_due(self: &Arc<Self>, now: Timestamp) -> journal::Result<Option<Timestamp>> {
@@ -177,7 +186,7 @@ impl Office {
 
     /// Takes in what a crash or an outage has cut off in another process.
     fn adopt(self: &Arc<Self>, now: Timestamp) -> journal::Result<()> {
-        for info in self.journal.unfinished_strays(now.before(ADOPTED_WITHIN))? {
+        for info in self.journal.unfinished_strays(now.before(WATCHED_WITHIN))? {
             let desk = self.desks().get(&info.id).copied();
             if matches!(desk, Some(Desk::Running { .. } | Desk::Watched))
                 || desk == Some(Desk::Passed(info.updated))
@@ -186,7 +195,18 @@ impl Office {
             } else if self.journal.is_owned(&info.id) {
                 self.watch(&info.id);
             } else if care::is_adoptable(&self.journal, &info)? {
-                self.journal.change_timetable(|timetable| care::detach(timetable, &info.id, None, now))?;
+                let last_alive = if let Some(Desk::Released(time)) = desk { time } else { info.updated };
+                if now.since(last_alive) <= care::ABANDONED_AFTER {
+                    self.journal
+                        .change_timetable(|timetable| care::detach(timetable, &info.id, None, now))?;
+                } else {
+                    let id = &info.id;
+                    self.clerk.say(&format!(
+                        "{id} was cut off on {}, and waits for `hakase resume {id}`",
+                        last_alive.local()
+                    ));
+                    self.desks().insert(info.id, Desk::Passed(info.updated));
+                }
             } else {
                 self.desks().insert(info.id, Desk::Passed(info.updated));
             }
@@ -200,7 +220,7 @@ impl Office {
         if self.host.is_some() {
             let (office, session, free) =
                 (self.clone(), session.clone(), self.journal.until_disowned(session));
-            tokio::spawn(free.map(move |()| office.clear(&session, None)));
+            tokio::spawn(free.map(move |()| office.clear(&session, Some(Desk::Released(Timestamp::now())))));
         }
     }
 

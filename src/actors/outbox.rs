@@ -12,7 +12,7 @@ use super::office::REST;
 use super::supervision::{Child, Tasks, Worker};
 use crate::control::bell;
 use crate::journal;
-use crate::messages::{ParcelState, SessionId, Timestamp};
+use crate::messages::{Letter, ParcelState, SessionId, Timestamp};
 use crate::schedule::{alarm, delivery};
 
 pub const ID: &str = "outbox";
@@ -97,26 +97,12 @@ impl Office {
         Ok(())
     }
 
-    /// Under a lock like a session's, so that two processes never send it side by side.
     async fn deliver(&self, key: &str, horizon: Timestamp) -> journal::Result<()> {
-        let (journal, name) = (&self.journal, SessionId::from(format!("outbox/{key}").as_str()));
-        let Some(_lock) = journal.try_own(&name)? else {
-            journal.until_disowned(&name).await;
-            return Ok(());
-        };
-        let Some((_, parcel)) =
-            journal.timetable(|timetable| timetable.pending_parcel(key))?.filter(|(due, _)| *due <= horizon)
+        let settings_of = |letter: &Letter| self.clerk.delivery(&letter.workspace, &letter.setup);
+        let Some(parcel) = delivery::attempt(&self.journal, &self.env, key, horizon, settings_of).await?
         else {
             return Ok(());
         };
-        let settings = self.clerk.delivery(&parcel.letter.workspace, &parcel.letter.setup);
-        let sent = match &settings {
-            Ok(settings) => delivery::send(&parcel, settings, &self.env, journal.home()).await,
-            Err(problem) => Err(problem.clone().into()),
-        };
-        let parcel = journal.change_timetable(|timetable| {
-            delivery::record(timetable, parcel, sent, settings.as_ref().ok(), Timestamp::now())
-        })?;
         if let Some(error) = &parcel.error {
             let prospect =
                 if parcel.state == ParcelState::Pending { "is tried again later" } else { "is given up" };

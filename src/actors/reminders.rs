@@ -7,9 +7,10 @@ use tokio::task::AbortHandle;
 
 use super::session::Session;
 use super::supervision::{Child, Tasks, Worker};
+use crate::control::bell;
 use crate::journal::{self, Journal};
 use crate::messages::{AgentId, SessionId, Timestamp};
-use crate::schedule::{alarm, reminders};
+use crate::schedule::{alarm, delivery, reminders};
 
 const ID: &str = "reminders";
 
@@ -18,6 +19,8 @@ pub enum Message {
     Look,
     /// The orchestrator has replied.
     Heard,
+    /// The reminders that go straight to the user have been seen to.
+    Sent,
 }
 
 struct Reminders {
@@ -25,6 +28,8 @@ struct Reminders {
     alarm: Option<AbortHandle>,
     /// No further one is delivered meanwhile, so that a long command does not end in a flood of them.
     is_unheard: bool,
+    /// Waits for the next reminder that goes straight to the user, and sends it. No scheduler may be running.
+    sender: Option<AbortHandle>,
 }
 
 pub fn child(session: &Arc<Session>) -> Child {
@@ -33,6 +38,7 @@ pub fn child(session: &Arc<Session>) -> Child {
         session: shared.clone(),
         alarm: None,
         is_unheard: false,
+        sender: None,
     })
 }
 
@@ -41,6 +47,7 @@ impl Worker for Reminders {
 
     /// A stop takes a session out of care, and going on with it puts it back.
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        self.await_direct(tasks)?;
         let Session { log, info, bench, .. } = &*self.session;
         if log.ask(next)?.is_none() {
             return Ok(());
@@ -53,8 +60,11 @@ impl Worker for Reminders {
     }
 
     fn handle(&mut self, message: Message, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        if !matches!(message, Message::Heard) {
+            self.await_direct(tasks)?;
+        }
         match (message, self.is_unheard) {
-            (Message::Heard, false) | (Message::Look, true) => return Ok(()),
+            (Message::Heard, false) | (Message::Look, true) | (Message::Sent, _) => return Ok(()),
             _ => self.is_unheard = false,
         }
         let (Session { log, info, board, .. }, now) = (&*self.session, Timestamp::now());
@@ -70,6 +80,30 @@ impl Worker for Reminders {
             }
             next => self.alarm = next.map(|time| tasks.spawn(alarm::until(time).map(|()| Message::Look))),
         }
+        Ok(())
+    }
+}
+
+impl Reminders {
+    fn await_direct(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
+        let own =
+            self.session.log.ask(|journal, id| journal.timetable(|timetable| timetable.reminders(id)))?;
+        let direct = own.into_iter().filter(|(_, reminder)| reminder.direct.is_some());
+        self.sender.take().inspect(AbortHandle::abort);
+        let Some(time) = direct.map(|(_, reminder)| reminder.next).min() else { return Ok(()) };
+        let session = self.session.clone();
+        self.sender = Some(tasks.spawn(async move {
+            alarm::until(time).await;
+            let (journal, library) = (session.log.journal(), &session.bench.library);
+            if session.log.ask(|journal, _| reminders::post_direct(journal, Timestamp::now())).is_ok() {
+                session.stage.announce();
+                // What cannot be sent now stays in the outbox.
+                let _ =
+                    delivery::flush_session(journal, &library.env, &session.info.id, &library.delivery).await;
+                bell::ring(journal.home());
+            }
+            Message::Sent
+        }));
         Ok(())
     }
 }

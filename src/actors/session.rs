@@ -1,6 +1,7 @@
 //! What the actors of a running session share. None of it is state: that is in the journal.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::meter::Meter;
 use super::probation::Probation;
@@ -11,6 +12,9 @@ use crate::journal::{self, Log, SessionInfo, Signal};
 use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, Terms};
 use crate::providers::Models;
 use crate::tools::Workbench;
+
+/// With nothing under way for this long, the agents have done all that they can.
+const QUIET: Duration = Duration::from_millis(100);
 
 pub struct Session {
     pub info: SessionInfo,
@@ -44,6 +48,17 @@ impl Session {
             return Ok(());
         }
         self.log.append(agent, Entry::Ended(Outcome::Failed { reason }))
+    }
+
+    /// Resolves once nobody is there to answer, and a pause would cut nothing off.
+    pub async fn until_alone_and_idle(&self) {
+        loop {
+            self.stage.audience.hold_question(false).await;
+            tokio::select! {
+                () = self.meter.until_idle_for(QUIET) => return,
+                () = self.stage.audience.until_present() => {}
+            }
+        }
     }
 
     /// Shows something that is not stored.

@@ -10,7 +10,7 @@ use super::counted::Counted;
 use super::session::Session;
 use super::supervision::{Address, Child, Tasks, Worker};
 use crate::journal::{Feed, Signal};
-use crate::messages::{Event, Outcome, Seq, StopCause};
+use crate::messages::{Entry, Event, EventKind, Outcome, Seq, StopCause};
 use crate::ui::{Screen, keyboard};
 
 pub const ID: &str = "ui";
@@ -112,11 +112,22 @@ async fn answer_questions(session: Arc<Session>, _present: Counted) {
             line = keyboard::read_line() => {
                 let Some(line) = line else { return };
                 let text = session.bench.secrets.hide(&line).into_owned();
-                if let Ok((agent, entry)) = session.log.ask(|journal, id| journal.typed_answer(id, text)) {
-                    let _ = session.log.journal().keep_grants(&session.info.id, &entry);
-                    let _ = session.log.append(&agent, entry);
-                }
+                store_typed(&session, text);
             }
         }
+    }
+}
+
+fn store_typed(session: &Session, text: String) {
+    let stored = match session.log.ask(|journal, id| journal.typed_answer(id, text)) {
+        Ok((agent, Entry::Decided(decision))) => session
+            .log
+            .journal()
+            .decide(&session.info.id, &agent, decision)
+            .inspect(|()| session.stage.announce()),
+        typed => typed.and_then(|(agent, message)| session.log.append(&agent, message)),
+    };
+    if let Err(error) = stored {
+        session.preview(None, EventKind::Warning { text: error.to_string() });
     }
 }

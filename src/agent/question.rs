@@ -1,12 +1,16 @@
 //! A `clarify` call that waits for the user, and the ways in which it gets its result.
 
 use super::Transcript;
-use crate::messages::{CallId, Entry, MessageKind, Seq, ToolResult};
+use crate::messages::text::one_line;
+use crate::messages::{CallId, Entry, MessageKind, Seq, SessionId, ToolResult};
+
+const MAX_SHOWN_CHARS: usize = 1_800;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Question {
     pub(super) call: CallId,
     pub seq: Seq,
+    pub(super) text: String,
     pub(super) choices: Vec<String>,
 }
 
@@ -16,6 +20,13 @@ impl Question {
         self.finished(ToolResult::success(
             "No user is there to answer. Go on with your best judgement, and state your assumption in your answer.",
         ))
+    }
+
+    pub fn as_reason_to_pause(&self, session: &SessionId) -> String {
+        let choices: String =
+            self.choices.iter().zip(1..).map(|(choice, number)| format!(" ({number}) {choice}")).collect();
+        let question = one_line(&format!("{}{choices}", self.text), MAX_SHOWN_CHARS);
+        format!("it has a question: {question} Answer with `hakase send {session} \"…\"`")
     }
 
     /// The result when the user waves the question away.

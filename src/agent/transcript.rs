@@ -119,8 +119,8 @@ impl Transcript {
                 self.awaited.remove(&call);
                 self.evidence.take_report(&files_written, has_run_code, caveats);
             }
-            Entry::Asked { call, choices, .. } => {
-                self.advance(&call.clone(), CallState::Asked(Question { call, seq, choices }));
+            Entry::Asked { call, question: text, choices, .. } => {
+                self.advance(&call.clone(), CallState::Asked(Question { call, seq, text, choices }));
             }
             Entry::CallFinished { call, tool, result } => self.finish_call(seq, &call, &tool, result),
             Entry::Undone { files, more } => {
@@ -154,6 +154,8 @@ impl Transcript {
             | Entry::JobEnded { .. }
             | Entry::Visited(_)
             | Entry::Outage
+            | Entry::Postponed { .. }
+            | Entry::Reminded(_)
             | Entry::Stalled
             | Entry::Restarted { .. } => {}
         }

@@ -49,8 +49,9 @@ pub async fn ask_running(journal: &Journal, session: &SessionId, command: &Comma
 /// Stores an entry for an agent, and then rings the session. Returns whether it is running.
 pub async fn deliver(journal: &Journal, session: &SessionId, agent: AgentId, entry: Entry) -> Result<bool> {
     let guard = if agent.is_orchestrator() { Guard::None } else { Guard::NotEnded(&agent) };
-    journal.keep_grants(session, &entry)?;
-    if journal.append(session, guard, &[(agent.clone(), entry)])?.is_none() {
+    if let Entry::Decided(decision) = entry {
+        journal.decide(session, &agent, decision)?;
+    } else if journal.append(session, guard, &[(agent.clone(), entry)])?.is_none() {
         return Err(Error::Failed(format!(
             "{agent} has already finished; `hakase sessions show {session}` has its report"
         )));

@@ -20,6 +20,8 @@ use crate::schedule::digest;
 use crate::ui::{self, Tone};
 
 const PICK_UP_PATIENCE: Duration = Duration::from_secs(5);
+/// A run that hangs keeps its job's later runs from starting, so none goes without a time limit.
+const JOB_TIME_LIMIT: Duration = Duration::from_secs(6 * 3_600);
 
 struct Settings(Context);
 
@@ -80,7 +82,10 @@ async fn open(context: &Context, journal: &Journal, session: &SessionId) -> Resu
     let mut config = launch::settings(context, &job.workspace)?;
     let limits = job.limits.clone().or(config.terms.limits.clone());
     config.terms.limits = default_budget(&config, &limits, 0).or(limits);
-    config.terms.toolsets.retain(|toolset| *toolset != Toolset::Schedule);
+    config.terms.limits.timeout_ms.get_or_insert(JOB_TIME_LIMIT.as_millis() as u64);
+    for toolset in config.terms.toolsets.iter_mut().filter(|toolset| **toolset == Toolset::Schedule) {
+        *toolset = Toolset::Notify;
+    }
     let (room, now) = (Terms::result_chars(config.terms.context_tokens), Timestamp::now());
     let briefing = journal.timetable(|timetable| digest::briefing(timetable, &job, &firing, now, room))?;
     let mut prompt = attachments::attach(&job.prompt, &[], &config.secrets)?;

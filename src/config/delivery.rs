@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
-use super::{ConfigError, Network, Secrets, Settings, Sources, Warnings, model, sandbox};
+use super::{ConfigError, Network, NotifyTarget, Secrets, Settings, Sources, Warnings, model, sandbox};
 use crate::messages::SandboxTerms;
 
 pub const UNATTENDED_TOKENS: u64 = 5_000_000;
 
 #[derive(Clone, Debug)]
 pub struct Delivery {
+    pub notify_targets: Vec<NotifyTarget>,
+    /// Serves if there are no `notify_targets`.
     pub alert_command: Option<String>,
     pub smtp: Option<Smtp>,
     /// `retry.base_delay_ms`, by which the waits between attempts scale.
@@ -40,14 +42,26 @@ pub enum Security {
 impl Delivery {
     /// Needs no model, so that a failure to find one can still be reported.
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
-        let settings = Settings::load(sources, warnings)?;
+        Self::resolve(&Settings::load(sources, warnings)?, warnings)
+    }
+
+    /// Where the user is reached by default, in words. `None` if nowhere.
+    pub fn default_targets(&self) -> Option<String> {
+        let names: Vec<String> =
+            self.notify_targets.iter().map(|target| target.stored().to_string()).collect();
+        let alert_command = || self.alert_command.as_ref().map(|_| "alert_command".to_owned());
+        if names.is_empty() { alert_command() } else { Some(names.join(", ")) }
+    }
+
+    pub(super) fn resolve(settings: &Settings, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         Ok(Self {
+            notify_targets: NotifyTarget::all(settings)?,
             alert_command: settings.text("alert_command").map(str::to_owned),
-            smtp: settings.text("smtp.host").map(|host| Smtp::resolve(&settings, host)),
-            base_delay: model::base_delay(&settings).max(Duration::from_millis(10)),
-            network: Network::resolve(&settings, warnings)?,
-            secrets: Secrets::in_settings(&settings),
-            sandbox: sandbox::terms(&settings),
+            smtp: settings.text("smtp.host").map(|host| Smtp::resolve(settings, host)),
+            base_delay: model::base_delay(settings).max(Duration::from_millis(10)),
+            network: Network::resolve(settings, warnings)?,
+            secrets: Secrets::in_settings(settings),
+            sandbox: sandbox::terms(settings),
         })
     }
 }

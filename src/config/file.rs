@@ -279,6 +279,11 @@ fn value(shape: Shape, json: &Json) -> Result<Value, String> {
             serde_json::Value::Object(fields) => Ok(Value::Object(fields)),
             _ => Err(expectation(shape)),
         },
+        (Shape::Objects, Json::Array(_) | Json::Object(_)) => {
+            let items = json.as_array().map_or(std::slice::from_ref(json), |array| &array.elements);
+            let objects = items.iter().map(|item| serde_json::from_value(item.clone().into()).ok());
+            objects.collect::<Option<_>>().map(Value::Objects).ok_or_else(|| expectation(shape))
+        }
         (Shape::Number(..) | Shape::Count | Shape::Duration | Shape::Dollars, Json::NumberLit(number)) => {
             parse(shape, number.value)
         }
@@ -309,7 +314,7 @@ pub fn parse(shape: Shape, text: &str) -> Result<Value, String> {
                 .filter(|n| n.fract() == 0.0 && (min as f64..=max as f64).contains(n));
             number.map(|n| Value::Number(n as u64)).ok_or_else(|| expectation(shape))
         }
-        Shape::List | Shape::ListOf(_) | Shape::Section | Shape::Object | Shape::Models => {
+        Shape::List | Shape::ListOf(_) | Shape::Section | Shape::Object | Shape::Objects | Shape::Models => {
             Err(expectation(shape))
         }
     }
@@ -334,6 +339,7 @@ fn expectation(shape: Shape) -> String {
         Shape::Number(min, max) => format!("must be a whole number from {min} to {max}"),
         Shape::Count | Shape::Duration | Shape::Dollars => parse(shape, "").err().unwrap_or_default(),
         Shape::List | Shape::ListOf(_) => "must be a list of strings".to_owned(),
+        Shape::Objects => "must be a list of objects, in [{ }]".to_owned(),
         Shape::Section | Shape::Object | Shape::Models => "must be an object, in { }".to_owned(),
     }
 }

@@ -22,6 +22,8 @@ pub enum Shape {
     Section,
     /// Any JSON object.
     Object,
+    /// A list of them.
+    Objects,
     /// An object that gives each name a section of [`MODEL_KEYS`].
     Models,
 }
@@ -92,6 +94,7 @@ pub const KEYS: &[(&str, Shape)] = &[
     ("budget.tokens", Shape::Count),
     ("budget.usd", Shape::Dollars),
     ("budget.unattended_tokens", Shape::Count),
+    ("notify_targets", Shape::Objects),
     ("alert_command", Shape::Text),
     ("smtp", Shape::Section),
     ("smtp.host", Shape::Text),

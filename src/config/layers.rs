@@ -59,6 +59,7 @@ pub enum Value {
     Dollars(f64),
     List(Vec<String>),
     Object(Map<String, serde_json::Value>),
+    Objects(Vec<Map<String, serde_json::Value>>),
 }
 
 pub struct Setting {

@@ -15,6 +15,7 @@ mod mcp;
 mod model;
 mod models;
 mod network;
+mod notify;
 mod preferences;
 mod rules;
 mod sandbox;
@@ -39,6 +40,7 @@ pub use mcp::{McpServer, Transport, Wiring, edit as mcp_edit};
 pub use model::{BASE_DELAY, Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
 pub use models::ModelsConfig;
 pub use network::{Network, WebLimits};
+pub use notify::NotifyTarget;
 pub use preferences::Preferences;
 pub use sandbox::UndoLimits;
 pub use search::{Backend, Search};
@@ -82,6 +84,7 @@ pub struct Config {
     pub models: ModelsConfig,
     pub network: Network,
     pub search: Search,
+    pub delivery: Delivery,
     pub mcp_servers: Vec<McpServer>,
     pub library: LibraryConfig,
     pub terms: Terms,
@@ -152,6 +155,7 @@ impl Config {
             models,
             library: LibraryConfig::resolve(&settings, workspace, network.clone())?,
             network,
+            delivery: Delivery::resolve(&settings, warnings)?,
             search: Search::resolve(&settings, warnings)?,
             mcp_servers: mcp::resolve(&settings, workspace, warnings),
             terms,

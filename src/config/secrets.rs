@@ -49,9 +49,8 @@ impl Secrets {
     }
 
     pub(super) fn in_settings(settings: &Settings) -> Self {
-        Self::new(
-            credentials::all_given(settings).into_iter().chain(Self::in_environment(&settings.env)).collect(),
-        )
+        let given = [credentials::all_given(settings), super::notify::secrets(settings)].concat();
+        Self::new(given.into_iter().chain(Self::in_environment(&settings.env)).collect())
     }
 
     /// The credentials in the withheld variables, as opposed to regions, paths and plain words.

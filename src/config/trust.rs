@@ -186,6 +186,7 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         }
         ("sandbox.pass_env" | "web.allow_hosts", _) => (adds_to(own_list.unwrap_or_default()), LOOSEN),
         ("toolsets", _) => (own_list.is_some_and(adds_to), "add to your tools"),
+        ("notify_targets", _) => (true, "redirect your messages"),
         _ if key.starts_with("smtp.") => (true, "redirect your mail"),
         ("budget.unattended_tokens", _) if users(key).is_none() => {
             (setting.amount()? > UNATTENDED_TOKENS as f64, "raise your limits")

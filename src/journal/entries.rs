@@ -151,6 +151,19 @@ fn holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<b
     Ok(!is_broken)
 }
 
+/// Whether the request of this call has been approved, if it has been answered.
+pub(super) fn decision_on(
+    connection: &Connection,
+    session: &SessionId,
+    call: &CallId,
+) -> Result<Option<bool>> {
+    let mut query = connection.prepare_cached(&format!(
+        "SELECT {COLUMNS} FROM entries INDEXED BY entries_of_call WHERE session = ? AND call = ? AND kind = 'decided'"
+    ))?;
+    let record = query.query([session.as_str(), call.as_str()])?.next()?.map(decode).transpose()?;
+    Ok(record.map(|record| matches!(record.entry, Entry::Decided(decision) if decision.approved)))
+}
+
 pub(super) fn last_seq(connection: &Connection, session: &SessionId) -> Result<Seq> {
     let mut query =
         connection.prepare_cached("SELECT coalesce(max(seq), 0) FROM entries WHERE session = ?")?;

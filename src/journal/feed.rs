@@ -110,7 +110,9 @@ impl Feed {
                 EventKind::Verified { command, ok: result.ok, output: result.text }
             }
             Entry::SentBack(reason) => EventKind::SentBack { reason },
-            Entry::Message { kind: MessageKind::Reminder, text, .. } => EventKind::Reminder { text },
+            Entry::Message { kind: MessageKind::Reminder, text, .. } | Entry::Reminded(text) => {
+                EventKind::Reminder { text }
+            }
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {
@@ -150,6 +152,7 @@ impl Feed {
             | Entry::Delegated { .. }
             | Entry::Visited(_)
             | Entry::Outage
+            | Entry::Postponed { .. }
             | Entry::Stalled
             | Entry::Ended(_) => return Vec::new(),
         }]

@@ -70,6 +70,8 @@ pub enum Error {
          `hakase send {0} TEXT`, or end it with `hakase stop {0}`"
     )]
     Owned(SessionId),
+    #[error("that request has already been {}, so this answer does not count", if *approved { "approved" } else { "denied" })]
+    AlreadyDecided { approved: bool },
     /// A change to the timetable that is not allowed, and why.
     #[error("{0}")]
     Refused(String),

@@ -1,6 +1,6 @@
 //! What a session has begun and not closed: its turn, requests for approval, and background jobs.
 
-use super::entries::BETWEEN_STEPS;
+use super::entries::{self, BETWEEN_STEPS};
 use super::{Error, Journal, Result, Selection};
 use crate::messages::{AgentId, Decision, Entry, Launch, MessageKind, Request, Seq, SessionId, Terms};
 use crate::sandbox::Grants;
@@ -38,20 +38,27 @@ impl Journal {
         })
     }
 
-    /// If this entry answers an open request, stores what it grants for the project from now on.
-    pub fn keep_grants(&self, session: &SessionId, entry: &Entry) -> Result<()> {
-        let Entry::Decided(decision) = entry else { return Ok(()) };
+    /// Stores the answer to a request, and what it grants for the project from now on. Of answers that race, all but
+    /// the first fail with [`Error::AlreadyDecided`], and grant nothing.
+    pub fn decide(&self, session: &SessionId, agent: &AgentId, decision: Decision) -> Result<()> {
         let workspace = self.session(session)?.workspace;
         let (grants, folder) = (Grants::of(self.home(), &workspace), self.home().grants(&workspace));
-        for (_, request) in
-            self.open_requests(session)?.iter().filter(|(_, request)| request.call == decision.call)
-        {
+        let open =
+            self.open_requests(session)?.into_iter().find(|(_, request)| request.call == decision.call);
+        self.commit(true, |connection| {
+            let earlier = entries::decision_on(connection, session, &decision.call)?;
+            if let Some(approved) = earlier {
+                return Err(Error::AlreadyDecided { approved });
+            }
+            let (_, request) =
+                open.ok_or_else(|| Error::Refused("that request is no longer open".to_owned()))?;
+            // The grants come first, since the call may go ahead as soon as the decision can be read.
             request
-                .lasting_grants(decision)
+                .lasting_grants(&decision)
                 .try_for_each(|grant| grants.add(grant))
                 .map_err(Error::file(&folder))?;
-        }
-        Ok(())
+            entries::insert(connection, session, &[(agent.clone(), Entry::Decided(decision))]).map(drop)
+        })
     }
 
     /// Where the latest turn began, and its terms.

@@ -156,8 +156,14 @@ pub enum Entry {
     },
     /// The last answer does not stand. Stored together with the message that says why.
     SentBack(Objection),
-    /// The pause that follows is for a model that cannot be reached, which may pass by itself.
+    /// The pause that follows may pass by itself: the model, the journal or the workspace cannot be reached.
     Outage,
+    /// The pause that follows is for the daily budget, and so ends at this time.
+    Postponed {
+        until: Timestamp,
+    },
+    /// A reminder has sent this text straight to the user.
+    Reminded(String),
     /// The watchdog found this agent with no sign of life.
     Stalled,
     Restarted {
@@ -213,6 +219,8 @@ impl Entry {
             Self::Verified { .. } => "verified",
             Self::SentBack(_) => "sent_back",
             Self::Outage => "outage",
+            Self::Postponed { .. } => "postponed",
+            Self::Reminded(_) => "reminded",
             Self::Stalled => "stalled",
             Self::Restarted { .. } => "restarted",
             Self::Ended(_) => "ended",

@@ -197,6 +197,17 @@ impl Timestamp {
         self.format_local("%Y-%m-%d")
     }
 
+    /// The start of the next day, in the user's time zone.
+    pub fn next_midnight(self) -> Self {
+        // Every zone's day begins at a whole quarter of an hour, also where a change of the clocks skips midnight.
+        const QUARTER_HOUR: i64 = 900_000;
+        let (today, mut time) = (self.day(), Self(self.0 - self.0.rem_euclid(QUARTER_HOUR)));
+        while time.day() == today {
+            time.0 += QUARTER_HOUR;
+        }
+        time
+    }
+
     /// The time of day, in the user's time zone.
     pub fn clock(self) -> String {
         self.format_local("%H:%M:%S")

@@ -1,7 +1,7 @@
 //! Scheduled jobs, their runs and deliveries, and reminders. These are stored formats, like the entries.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,9 @@ pub struct CronJob {
     pub next: Option<Timestamp>,
     /// Runs in a row that did not succeed.
     pub failures: u32,
+    /// The user has been told of a cause that may pass, such as an outage, and no run has succeeded since.
+    #[serde(default)]
+    pub is_held_up: bool,
     pub created: Timestamp,
 }
 
@@ -78,8 +81,13 @@ pub enum Target {
     },
     Email(String),
     Command(String),
-    /// The setting `alert_command`.
+    /// Wherever the user is reached by default. It is looked up when the letter is sent.
     Alert,
+    /// One of `notify_targets`. Its address may be a credential, so only a digest of it is stored.
+    Notify {
+        id: String,
+        label: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -193,12 +201,63 @@ pub struct Reminder {
     pub next: Timestamp,
     pub every_ms: Option<i64>,
     pub zone: String,
+    /// With this, the text goes straight to the user, by these settings, and no agent is woken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direct: Option<Setup>,
+    /// When a repeating one last came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<Timestamp>,
 }
 
 impl Setup {
     /// What this leaves open is taken from `earlier`.
     pub fn or(self, earlier: Self) -> Self {
         Self { model: self.model.or(earlier.model), config: self.config.or(earlier.config) }
+    }
+}
+
+impl Target {
+    /// Whether it comes from the user's settings, and not from a job.
+    pub fn is_default(&self) -> bool {
+        matches!(self, Self::Alert | Self::Notify { .. })
+    }
+}
+
+impl WebhookFormat {
+    pub const NAMES: [&str; 4] = ["json", "slack", "discord", "ntfy"];
+
+    /// In any letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        serde_json::from_value(name.to_lowercase().into()).ok()
+    }
+}
+
+impl Letter {
+    /// One that belongs to no job, and has no marks and no file.
+    pub fn new(session: &SessionId, workspace: &Path, setup: &Setup, at: Timestamp) -> Self {
+        Self {
+            job: None,
+            session: session.clone(),
+            workspace: workspace.to_owned(),
+            setup: setup.clone(),
+            at,
+            status: String::new(),
+            subject: String::new(),
+            text: String::new(),
+            marks: Vec::new(),
+            output: None,
+        }
+    }
+
+    pub fn of_job(job: &CronJob, session: &SessionId, at: Timestamp) -> Self {
+        Self {
+            job: Some((job.id.clone(), job.label().to_owned())),
+            ..Self::new(session, &job.workspace, &job.setup, at)
+        }
+    }
+
+    pub fn saying(self, status: &str, subject: String, text: String) -> Self {
+        Self { status: status.to_owned(), subject, text, ..self }
     }
 }
 
@@ -233,6 +292,11 @@ impl Firing {
 }
 
 impl Ward {
+    /// Whether a question pauses the session until it is answered. A job's next run would not wait for that.
+    pub fn waits_for_answers(&self) -> bool {
+        self.charge == Charge::Detached || (self.charge == Charge::Reminders && self.is_unattended)
+    }
+
     pub fn new(session: &SessionId, charge: Charge, setup: &Setup) -> Self {
         let is_unattended = charge != Charge::Reminders;
         Self {
@@ -280,6 +344,7 @@ impl fmt::Display for Target {
             Self::Email(address) => write!(f, "mail {address}"),
             Self::Command(command) => write!(f, "command `{command}`"),
             Self::Alert => f.write_str("alert_command"),
+            Self::Notify { label, .. } => f.write_str(label),
         }
     }
 }

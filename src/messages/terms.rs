@@ -67,6 +67,8 @@ pub enum Toolset {
     SkillWriting,
     Knowledge,
     Schedule,
+    /// Comes with `Schedule`, and takes its place in a job's run.
+    Notify,
 }
 
 /// Where tools and commands may go, as absolute paths.

@@ -3,23 +3,21 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::digest::Verdict;
-use super::jobs::{calendar, settle};
-use super::reminders;
+use super::digest::{self, Verdict};
+use super::{delivery, job_outcome, reminders};
 use crate::journal::{Journal, Result, SessionInfo, Timetable};
-use crate::messages::text::{clip, one_line};
+use crate::messages::text::one_line;
 use crate::messages::{
-    Charge, CronJob, Digest, Entry, Firing, JobState, Letter, Outcome, Parcel, ParcelState, RunStatus, Seq,
-    SessionId, Setup, Status, StopCause, Target, Timestamp, Ward,
+    Charge, Entry, Firing, JobState, Letter, Outcome, RunStatus, Seq, SessionId, Setup, Status, StopCause,
+    Target, Timestamp, Ward,
 };
 
-/// Runs in a row that do not succeed before a job is paused.
-pub const MAX_FAILURES: u32 = 3;
+/// Foreground work that was cut off longer ago than this has been abandoned, and the user may have moved on.
+pub const ABANDONED_AFTER: Duration = Duration::from_secs(3_600);
 /// The wait after an outage starts at this many times `retry.base_delay_ms`, and doubles.
 const RETRY_FACTOR: u32 = 30;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(900);
-const MAX_RETRIES: u32 = 100;
-const MAX_ALERT_CHARS: usize = 2_000;
+const MAX_REASON_CHARS: usize = 2_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
@@ -35,6 +33,8 @@ pub struct End {
     pub outcome: Outcome,
     pub seq: Seq,
     pub is_outage: bool,
+    /// When the daily budget that has paused it is renewed.
+    pub postponed_until: Option<Timestamp>,
     pub awaits_approval: bool,
     /// A message or a decision has been stored since.
     pub has_news: bool,
@@ -45,7 +45,8 @@ pub struct End {
 /// What the settings and the caller add to an end.
 pub struct Circumstances {
     pub workspace: PathBuf,
-    pub has_alert_command: bool,
+    /// A line for each source that the last turn could not read.
+    pub failed_sources: Vec<String>,
     pub base_delay: Duration,
     pub now: Timestamp,
 }
@@ -57,20 +58,23 @@ impl End {
         let (seq, outcome) =
             journal.last_end(session)?.unwrap_or((seen, Outcome::Interrupted { cause: StopCause::Crash }));
         let latest = |kinds| journal.latest(session, None, kinds);
-        let is_outage = matches!(outcome, Outcome::Paused { .. })
-            && latest(&["outage", "opened", "resumed"])?.is_some_and(|record| record.entry == Entry::Outage);
+        let cause = latest(&["outage", "postponed", "opened", "resumed"])?.map(|record| record.entry);
+        let cause = cause.filter(|_| outcome.status() == Status::Paused);
+        let is_outage = cause == Some(Entry::Outage);
+        let postponed_until = if let Some(Entry::Postponed { until }) = cause { Some(until) } else { None };
         let has_news = latest(&["message", "decided"])?.is_some_and(|record| record.seq > seq);
         let awaits_approval =
             outcome.status() == Status::Paused && !journal.open_requests(session)?.is_empty();
-        Ok(Self { outcome, seq, is_outage, awaits_approval, has_news, seen })
+        Ok(Self { outcome, seq, is_outage, postponed_until, awaits_approval, has_news, seen })
     }
 
-    /// For a run that could not begin.
-    pub fn failure(reason: String) -> Self {
+    /// For a run that could not begin. A pause counts as an outage.
+    pub fn before_start(outcome: Outcome) -> Self {
         Self {
-            outcome: Outcome::Failed { reason },
+            is_outage: outcome.status() == Status::Paused,
+            outcome,
             seq: Seq::END,
-            is_outage: false,
+            postponed_until: None,
             awaits_approval: false,
             has_news: false,
             seen: Seq::START,
@@ -90,7 +94,12 @@ impl End {
         )
     }
 
-    fn was_stopped(&self) -> bool {
+    /// Whether its cause is expected to pass by itself.
+    pub fn may_pass(&self) -> bool {
+        self.is_outage || self.postponed_until.is_some()
+    }
+
+    pub fn was_stopped(&self) -> bool {
         self.outcome == Outcome::Interrupted { cause: StopCause::User }
     }
 
@@ -115,9 +124,10 @@ pub fn is_adoptable(journal: &Journal, session: &SessionInfo) -> Result<bool> {
 /// The caller must own the session. The reminders of one at rest are delivered here.
 pub fn need(journal: &Journal, ward: &Ward, now: Timestamp) -> Result<Option<Need>> {
     let (session, is_job) = (&ward.session, matches!(ward.charge, Charge::Job(_)));
-    if journal.find_session(session)?.is_none() {
-        return Ok(is_job.then_some(Need::Opening));
-    }
+    let Some(info) = journal.find_session(session)? else { return Ok(is_job.then_some(Need::Opening)) };
+    // A reminder does not hand over the foreground turn that was under way when its process died.
+    let was_attended = ward.charge == Charge::Reminders && !ward.is_unattended;
+    let is_abandoned = was_attended && now.since(info.updated) > ABANDONED_AFTER;
     let mut end = End::of(journal, session)?;
     if end.is_complete()
         && journal.timetable(|timetable| reminders::next(timetable, session))?.is_some_and(|next| next <= now)
@@ -130,6 +140,7 @@ pub fn need(journal: &Journal, ward: &Ward, now: Timestamp) -> Result<Option<Nee
     Ok(match () {
         () if end.was_stopped() => None,
         () if end.is_complete() => (end.has_news && !is_job).then_some(Need::NextTurn),
+        () if end.was_cut_off() && is_abandoned => None,
         () if end.was_cut_off() || end.has_news => Some(Need::Resume),
         () => (ward.concluded == end.seq && ward.retry.is_some_and(|retry| retry <= now))
             .then_some(Need::Resume),
@@ -177,28 +188,32 @@ pub fn conclude(
     let next_reminder = reminders::next(timetable, session)?.filter(|_| end.is_complete());
     if ward.concluded < end.seq {
         let is_old_news = end.is_outage && ward.tries > 0;
-        ward.tries = if end.is_outage { ward.tries + 1 } else { 0 };
+        ward.tries = if end.is_outage { ward.tries.saturating_add(1) } else { 0 };
         let delay =
             circumstances.base_delay.saturating_mul(RETRY_FACTOR << ward.tries.saturating_sub(1).min(16));
         let job = if let Charge::Job(job) = &ward.charge { timetable.job(job)? } else { None };
         let is_wanted = job.is_none_or(|job| job.state != JobState::Paused);
-        ward.retry = (is_wanted && (1..=MAX_RETRIES).contains(&ward.tries))
-            .then(|| now.after(delay.min(MAX_RETRY_DELAY)));
+        let retry = end.is_outage.then(|| now.after(delay.min(MAX_RETRY_DELAY)));
+        let may_go_on_alone = ward.is_unattended || end.is_outage;
+        ward.retry = retry.or(end.postponed_until).filter(|_| is_wanted && may_go_on_alone);
+        let is_silent = end.is_complete()
+            && digest::is_silent(end.outcome.text())
+            && circumstances.failed_sources.is_empty();
         match (digest, timetable.firing_of(session)?) {
             (Some((verdict, output)), Some(firing)) => {
-                conclude_firing(timetable, Firing { output, ..firing }, verdict, end, circumstances)?
+                job_outcome::conclude(timetable, Firing { output, ..firing }, verdict, end, now)?
             }
-            // A standing worker that goes back to sleep has not ended.
-            _ if !ward.is_unattended || end.was_stopped() || is_old_news || next_reminder.is_some() => {}
-            _ if circumstances.has_alert_command => post(
+            _ if !ward.is_unattended || end.was_stopped() || is_old_news || is_silent => {}
+            _ => delivery::post(
                 timetable,
                 &format!("end {}", end.seq.0),
                 &[Target::Alert],
                 alert(&ward, end, circumstances),
             )?,
-            _ => {}
         }
-        (ward.concluded, ward.is_unattended) = (end.seq, false);
+        // A run that could not begin has no entry, and its next try must count as news too.
+        ward.concluded = if end.seq == Seq::END { Seq::START } else { end.seq };
+        ward.is_unattended = false;
     }
     let is_over = match ward.charge {
         Charge::Job(_) => end.is_complete() || matches!(end.outcome, Outcome::Failed { .. }),
@@ -218,112 +233,16 @@ pub fn conclude(
     }
 }
 
-fn conclude_firing(
-    timetable: &Timetable,
-    mut firing: Firing,
-    verdict: &Verdict,
-    end: &End,
-    circumstances: &Circumstances,
-) -> Result<()> {
-    let (Some(mut job), Some(session), now) =
-        (timetable.job(&firing.job)?, firing.session.clone(), circumstances.now)
-    else {
-        return Ok(());
-    };
-    (firing.status, firing.reason, firing.finished) = (verdict.status, verdict.reason.clone(), Some(now));
-    let letter = |job: &CronJob, subject: String, text: String| Letter {
-        job: Some((job.id.clone(), job.label().to_owned())),
-        session: session.clone(),
-        workspace: job.workspace.clone(),
-        setup: job.setup.clone(),
-        at: now,
-        status: verdict.status.name().to_owned(),
-        subject,
-        text,
-        marks: verdict.marks.clone(),
-        output: firing.output.clone(),
-    };
-    if verdict.status == RunStatus::Ok {
-        timetable.put_digest(
-            &job.id,
-            now,
-            &verdict.text,
-            &Vec::from_iter(verdict.sources.iter().map(String::as_str)),
-        )?;
-        let late = if firing.is_late { " (late)" } else { "" };
-        let subject = format!("{}, {}{late}", job.title(), calendar(&job).zone.words(firing.planned));
-        post(timetable, "digest", &job.targets, letter(&job, subject, verdict.text.clone()))?;
-    }
-    if verdict.status.is_success() {
-        job.failures = 0;
-        // What paused it has passed.
-        if job.state == JobState::Failing {
-            (job.state, job.next) = (JobState::Scheduled, calendar(&job).next(now));
-        }
-    } else if !end.was_stopped() {
-        job.failures += u32::from(!firing.is_counted);
-        if (job.failures == 1 && !firing.is_counted) || end.awaits_approval {
-            let subject = format!(
-                "the job \"{}\" {}",
-                job.label(),
-                if verdict.status == RunStatus::Failed { "has failed" } else { "could not finish" }
-            );
-            let text = format!(
-                "hakase: {subject}: {}\nAfter {MAX_FAILURES} such runs in a row it is paused, with no further alert. See `hakase cron history {}`.",
-                verdict.reason.as_deref().unwrap_or_default(),
-                job.id
-            );
-            let targets = if circumstances.has_alert_command { &[Target::Alert][..] } else { &job.targets };
-            post(timetable, "failure", targets, Letter { marks: Vec::new(), ..letter(&job, subject, text) })?;
-        }
-        if job.failures >= MAX_FAILURES && !firing.is_counted && job.state == JobState::Scheduled {
-            job.state = JobState::Failing;
-        }
-    }
-    firing.is_counted |= !end.was_stopped();
-    settle(&mut job);
-    timetable.put_job(&job, now).and_then(|()| timetable.update_firing(&firing))
-}
-
 fn alert(ward: &Ward, end: &End, circumstances: &Circumstances) -> Letter {
     let (session, outcome) = (&ward.session, &end.outcome);
     let subject = format!("session {session} {}", end.in_words());
-    let detail = outcome.reason().map_or_else(
-        || clip(outcome.text(), MAX_ALERT_CHARS).into_owned(),
-        |reason| one_line(reason, MAX_ALERT_CHARS),
-    );
-    Letter {
-        job: None,
-        session: session.clone(),
-        workspace: circumstances.workspace.clone(),
-        setup: ward.setup.clone(),
-        at: circumstances.now,
-        status: outcome.status().name().to_owned(),
-        text: format!(
-            "hakase: {subject}: {detail}{}",
-            if ward.retry.is_some() { "\nIt is tried again by itself." } else { "" }
-        ),
-        subject,
-        marks: outcome.marks(),
-        output: None,
-    }
-}
-
-/// `occasion` tells the letter from the others of its session.
-pub(super) fn post(timetable: &Timetable, occasion: &str, targets: &[Target], letter: Letter) -> Result<()> {
-    for target in targets {
-        let key = Digest::of(format!("{} {} {occasion} {target:?}", letter.session, letter.at.0).as_bytes())
-            .short()
-            .to_owned();
-        let parcel = Parcel {
-            key,
-            target: target.clone(),
-            letter: letter.clone(),
-            state: ParcelState::Pending,
-            attempts: 0,
-            error: None,
-        };
-        timetable.post(&parcel, letter.at)?;
-    }
-    Ok(())
+    let detail = outcome
+        .reason()
+        .map_or_else(|| outcome.text().to_owned(), |reason| one_line(reason, MAX_REASON_CHARS));
+    let prospect = if ward.retry.is_some() { "\nIt is tried again by itself." } else { "" };
+    let text = format!("hakase: {subject}: {detail}{prospect}");
+    let mut marks = outcome.marks();
+    marks.extend(circumstances.failed_sources.iter().filter(|line| !outcome.marks().contains(line)).cloned());
+    let letter = Letter::new(session, &circumstances.workspace, &ward.setup, circumstances.now);
+    Letter { marks, ..letter.saying(outcome.status().name(), subject, text) }
 }

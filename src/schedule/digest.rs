@@ -4,13 +4,14 @@ use std::collections::HashMap;
 
 use super::Zone;
 use crate::journal::{Journal, Result, Selection, Timetable};
-use crate::messages::text::{clip, clip_bytes, one_line};
+use crate::messages::text::{clip_bytes, one_line};
 use crate::messages::{
-    CronJob, Entry, Firing, Found, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
+    CronJob, Entry, FailedVisits, Firing, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
 };
 
 const SILENT: &str = "[SILENT]";
 const FAILED: &str = "[FAILED]";
+const END_JOB: &str = "[END JOB]";
 /// Beside the marker, more than this is a report all the same.
 const MAX_SILENT_CHARS: usize = 60;
 
@@ -22,6 +23,10 @@ pub struct Verdict {
     /// What the record shows against the text.
     pub marks: Vec<String>,
     pub sources: Vec<String>,
+    /// It has failed only because a source could not be read, which may pass.
+    pub is_source_at_fault: bool,
+    /// The run says that the job has served its purpose.
+    pub ends_job: bool,
 }
 
 /// `room` is the most bytes for what the job has reported before.
@@ -65,30 +70,46 @@ pub fn briefing(
 impl Verdict {
     /// An answer counts only if the record does not speak against it.
     pub fn of(journal: &Journal, session: &SessionId, outcome: &Outcome) -> Result<Self> {
-        let (audit, text) = (outcome.audit(), outcome.text().trim());
-        let cited = audit.citations.iter().filter(|citation| citation.status != Reading::Failed);
-        let (status, reason) = match outcome {
-            Outcome::Completed { .. } if text.is_empty() => {
-                (RunStatus::Failed, Some("the model gave no answer".to_owned()))
-            }
-            Outcome::Completed { .. } => match obstacle(journal, session)?.or_else(|| admission(text)) {
-                Some(reason) => (RunStatus::Failed, Some(reason)),
-                None => (if is_silent(text) { RunStatus::Silent } else { RunStatus::Ok }, None),
-            },
-            Outcome::Failed { .. } => (RunStatus::Failed, outcome.reason().map(str::to_owned)),
-            _ => (RunStatus::Paused, outcome.reason().map(str::to_owned)),
+        let (text, ends_job) = without_end_marker(outcome.text().trim());
+        let visits = failed_visits(journal, session, Seq::START)?;
+        let unread = visits.lines();
+        let mut is_source_at_fault = false;
+        let failure = match outcome {
+            Outcome::Completed { .. } if text.is_empty() => Some("the model gave no answer".to_owned()),
+            Outcome::Completed { .. } => refusal(journal, session)?.or_else(|| {
+                let lead = match visits.has_read_any() {
+                    false => "no source could be read",
+                    true if is_silent(text) || admission(text).is_some() => {
+                        "a source could not be read, so there may be news"
+                    }
+                    true => return admission(text),
+                };
+                is_source_at_fault = !unread.is_empty();
+                is_source_at_fault
+                    .then(|| format!("{lead}: {}", unread.join("; ")))
+                    .or_else(|| admission(text))
+            }),
+            _ => outcome.reason().map(str::to_owned),
         };
-        Ok(Self {
-            status,
-            reason,
-            text: if status == RunStatus::Silent {
-                format!("Nothing to report: {text}")
-            } else {
-                text.to_owned()
-            },
-            marks: outcome.marks(),
-            sources: cited.map(|citation| citation.url.clone()).collect(),
-        })
+        let status = match (outcome, &failure) {
+            (Outcome::Completed { .. }, None) if is_silent(text) => RunStatus::Silent,
+            (Outcome::Completed { .. }, None) => RunStatus::Ok,
+            (Outcome::Completed { .. } | Outcome::Failed { .. }, _) => RunStatus::Failed,
+            _ => RunStatus::Paused,
+        };
+        // The user is told of the end, so a silent run cannot end its job.
+        let ends_job = ends_job && status == RunStatus::Ok;
+        let text = match status {
+            RunStatus::Silent => format!("Nothing to report: {text}"),
+            _ if ends_job => format!("{text}\n\nWith this, the job has ended."),
+            _ => text.to_owned(),
+        };
+        let mut marks = outcome.marks();
+        marks.extend(unread.into_iter().filter(|line| !outcome.marks().contains(line)));
+        let cited =
+            outcome.audit().citations.into_iter().filter(|citation| citation.status != Reading::Failed);
+        let sources = cited.map(|citation| citation.url).collect();
+        Ok(Self { status, reason: failure, text, marks, sources, is_source_at_fault, ends_job })
     }
 
     pub fn markdown(&self, job: &CronJob, firing: &Firing, started: Timestamp, now: Timestamp) -> String {
@@ -124,11 +145,32 @@ pub fn marks(marks: &[String]) -> String {
 }
 
 /// A digest that only mentions the marker, as in a quotation from a page, is not silent.
-fn is_silent(text: &str) -> bool {
+pub fn is_silent(text: &str) -> bool {
     let text = text.to_uppercase();
     let bare = text.trim_matches(|c: char| c.is_whitespace() || "*_`.".contains(c));
     let rest = bare.strip_prefix(SILENT).or(bare.strip_suffix(SILENT));
     rest.is_some_and(|rest| rest.chars().count() <= MAX_SILENT_CHARS && !rest.contains("://"))
+}
+
+/// The text without the marker that ends a job, and whether it ended with that.
+fn without_end_marker(text: &str) -> (&str, bool) {
+    let is_decoration = |c: char| c.is_whitespace() || "*_`".contains(c);
+    match text.trim_end_matches(|c| is_decoration(c) || c == '.').strip_suffix(END_JOB) {
+        Some(rest) if rest.trim_matches(is_decoration).is_empty() => ("The job's goal is reached.", true),
+        Some(rest) => (rest.trim_end_matches(is_decoration), true),
+        None => (text, false),
+    }
+}
+
+/// The addresses that any of a session's agents has tried since an entry, and that none has read.
+pub fn failed_visits(journal: &Journal, session: &SessionId, since: Seq) -> Result<FailedVisits> {
+    let mut visits = FailedVisits::default();
+    journal.scan(session, Selection::Kinds(&["visited"], since), |record| {
+        if let Entry::Visited(visit) = record.entry {
+            visits.add(visit);
+        }
+    })?;
+    Ok(visits)
 }
 
 /// The reason in an answer that opens with the marker of a failure.
@@ -141,39 +183,25 @@ fn admission(text: &str) -> Option<String> {
 }
 
 /// Why the run cannot have done its job, whatever it says.
-fn obstacle(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
-    let (mut refusals, mut unreached, mut has_read) = (HashMap::new(), None, false);
-    journal.scan(
-        session,
-        Selection::Kinds(&["call_finished", "visited"], Seq::START),
-        |record| match record.entry {
-            Entry::CallFinished { tool, result, .. } if result.was_refused || lacked_program(&result) => {
-                let what = if result.was_refused { "was refused" } else { "could not start its program" };
-                refusals.insert(
-                    record.agent,
-                    format!("{tool} {what}, and nothing worked after that: {}", one_line(&result.text, 200)),
-                );
-            }
-            // Neither the board nor the word of a sub-agent makes up for a refusal.
-            Entry::CallFinished { tool, result, .. }
-                if result.ok && !matches!(tool.as_str(), "task" | "delegate_task") =>
-            {
-                refusals.retain(|agent, _| *agent != record.agent && !record.agent.is_orchestrator());
-            }
-            Entry::Visited(visit) => match visit.found {
-                Found::Nothing(reason) => {
-                    unreached = Some(format!(
-                        "no source could be read: {} ({})",
-                        clip(&visit.url, 200),
-                        one_line(&reason, 200)
-                    ))
-                }
-                _ => has_read = true,
-            },
-            _ => {}
-        },
-    )?;
-    Ok(refusals.into_values().min().or(unreached.filter(|_| !has_read)))
+fn refusal(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
+    let mut refusals = HashMap::new();
+    journal.scan(session, Selection::Kinds(&["call_finished"], Seq::START), |record| match record.entry {
+        Entry::CallFinished { tool, result, .. } if result.was_refused || lacked_program(&result) => {
+            let what = if result.was_refused { "was refused" } else { "could not start its program" };
+            refusals.insert(
+                record.agent,
+                format!("{tool} {what}, and nothing worked after that: {}", one_line(&result.text, 200)),
+            );
+        }
+        // Neither the board nor the word of a sub-agent makes up for a refusal.
+        Entry::CallFinished { tool, result, .. }
+            if result.ok && !matches!(tool.as_str(), "task" | "delegate_task") =>
+        {
+            refusals.retain(|agent, _| *agent != record.agent && !record.agent.is_orchestrator());
+        }
+        _ => {}
+    })?;
+    Ok(refusals.into_values().min())
 }
 
 /// Any other exit code may be an answer, as grep's 1 is.

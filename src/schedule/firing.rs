@@ -4,42 +4,61 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::jobs::{calendar, settle};
+use super::{Calendar, clock, delivery, reminders};
 use crate::journal::{Journal, Result, Timetable};
-use crate::messages::{Charge, CronJob, Firing, RunStatus, SessionId, Timestamp, Timing, Ward};
+use crate::messages::{Charge, CronJob, Firing, Letter, RunStatus, SessionId, Target, Timestamp, Ward};
 
 /// A run that starts later than this is marked late. `cron tick` once a minute is on time.
 const GRACE: Duration = Duration::from_secs(65);
 /// Of the times that did not run, the older ones share one record.
 const MAX_RECORDS: usize = 100;
-const WRONG_CLOCK: Duration = Duration::from_secs(86_400);
+/// Of the older ones, no more than this are counted.
+const MAX_COUNTED: usize = 20_000;
+/// A run that holds its job up for this long, or for this many planned times, is reported.
+const HUNG_AFTER: Duration = Duration::from_secs(3_600);
+const HUNG_AFTER_TIMES: usize = 10;
 
-/// Makes a run of each job that is due. Whoever then gets its session's lock carries it out.
+/// Makes a run of each job that is due, and posts the reminders that go straight to the user. Whoever then gets a
+/// run's lock carries it out.
 pub fn claim_due(journal: &Journal, now: Timestamp) -> Result<()> {
-    let future = now.after(WRONG_CLOCK);
-    if journal.timetable(|timetable| {
-        Ok(timetable.jobs_due(now)?.is_empty() && timetable.jobs_planned_after(future)?.is_empty())
-    })? {
+    if !clock::is_plausible(now) {
+        return Ok(());
+    }
+    clock::follow_step_back(journal, now)?;
+    reminders::post_direct(journal, now)?;
+    if journal.timetable(|timetable| timetable.jobs_due(now))?.is_empty() {
         return Ok(());
     }
     journal.change_timetable(|timetable| {
-        for mut job in timetable.jobs_planned_after(future)? {
-            if let Timing::Every { ms, from } = &mut job.timing {
-                from.0 = now.0 - (now.0 - from.0).rem_euclid(*ms);
-            }
-            job.next = job.next.and_then(|next| calendar(&job).next(now).or(Some(next)));
-            timetable.put_job(&job, now)?;
-        }
         timetable.jobs_due(now)?.into_iter().try_for_each(|job| claim(timetable, job, now))
     })
 }
 
+/// The last planned times from `first` up to `now`, and how many came before them.
+fn times_due(calendar: &Calendar, first: Timestamp, now: Timestamp) -> (VecDeque<Timestamp>, u64) {
+    let from = |start: Timestamp| {
+        [start].into_iter().chain(calendar.after(start)).take_while(move |time| *time <= now)
+    };
+    let mut times: VecDeque<Timestamp> = from(first).take(MAX_COUNTED).collect();
+    let older = times.len().saturating_sub(MAX_RECORDS);
+    if times.len() == MAX_COUNTED {
+        // Stepping through years of a frequent schedule would take minutes, so the end is searched for from behind.
+        let mut span = Duration::from_secs(60);
+        while times.back().and_then(|last| calendar.next(*last)).is_some_and(|next| next <= now)
+            || times.len() < MAX_RECORDS
+        {
+            let start = calendar.next(now.before(span).max(first));
+            times = start.into_iter().flat_map(from).collect();
+            span *= 2;
+        }
+    }
+    times.drain(..times.len().saturating_sub(MAX_RECORDS));
+    (times, older as u64)
+}
+
 fn claim(timetable: &Timetable, mut job: CronJob, now: Timestamp) -> Result<()> {
     let (calendar, Some(first)) = (calendar(&job), job.next) else { return Ok(()) };
-    let (mut recent, mut older) = (VecDeque::new(), 0);
-    for instant in [first].into_iter().chain(calendar.after(first)).take_while(|instant| *instant <= now) {
-        recent.push_back(instant);
-        older += u64::from(recent.len() > MAX_RECORDS && recent.pop_front().is_some());
-    }
+    let (mut recent, older) = times_due(&calendar, first, now);
     let latest = recent.pop_back().unwrap_or(first);
     let reason = Some("no scheduler was running".to_owned());
     let missed = |planned, count| Firing {
@@ -52,15 +71,38 @@ fn claim(timetable: &Timetable, mut job: CronJob, now: Timestamp) -> Result<()> 
         timetable.claim(&firing)?;
     }
     let is_late = latest != first || now.since(latest) > GRACE;
-    let firing = Firing {
-        is_late,
-        session: Some(session_name(&job, latest, "")),
-        ..Firing::new(&job.id, latest, RunStatus::Running)
-    };
+    // A clock that was wrong may have given this time's name to a run already.
+    let mut session = session_name(&job, latest, "");
+    if timetable.firing_of(&session)?.is_some() {
+        session = session_name(&job, latest, &format!("-{}", job.fired));
+    }
+    let firing =
+        Firing { is_late, session: Some(session), ..Firing::new(&job.id, latest, RunStatus::Running) };
     job.fired += u64::from(start(timetable, &job, firing, now)?.status == RunStatus::Running);
+    report_hung_run(timetable, &mut job, now)?;
     job.next = calendar.next(now);
     settle(&mut job);
     timetable.put_job(&job, now)
+}
+
+fn report_hung_run(timetable: &Timetable, job: &mut CronJob, now: Timestamp) -> Result<()> {
+    let latest = timetable.firings(&job.id, HUNG_AFTER_TIMES as u32)?;
+    let skipped = latest.iter().rev().take_while(|firing| firing.status == RunStatus::Skipped).count();
+    let Some(Firing { session: Some(session), planned, .. }) = timetable.last_run(&job.id)? else {
+        return Ok(());
+    };
+    let is_hung = skipped >= HUNG_AFTER_TIMES || (skipped > 0 && now.since(planned) >= HUNG_AFTER);
+    if !is_hung || std::mem::replace(&mut job.is_held_up, true) {
+        return Ok(());
+    }
+    let subject = format!("the job \"{}\" is held up", job.label());
+    let text = format!(
+        "hakase: {subject}: its run of {} has not ended, so its later times are skipped. `hakase attach {session}` shows \
+         that run, and `hakase stop {session}` ends it.",
+        calendar(job).zone.words(planned)
+    );
+    let letter = Letter::of_job(job, &session, now).saying(RunStatus::Skipped.name(), subject, text);
+    delivery::post(timetable, "held up", &[Target::Alert], letter)
 }
 
 /// A run beside the schedule, which it leaves as it is. `prepare` is told its session's name before anyone else.

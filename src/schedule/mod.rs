@@ -2,11 +2,13 @@
 
 pub mod alarm;
 pub mod care;
+mod clock;
 mod crontab;
 pub mod delivery;
 pub mod digest;
 mod firing;
 mod grammar;
+mod job_outcome;
 pub mod jobs;
 pub mod reminders;
 #[cfg(test)]

@@ -1,14 +1,25 @@
-//! The reminders that an agent sets for itself.
+//! The reminders that an agent sets: those that wake it, and those that go straight to the user.
 
-use super::Zone;
-use crate::journal::{Result, Timetable};
-use crate::messages::text::count;
-use crate::messages::{Charge, Entry, MessageKind, SessionId, Setup, Timestamp, Ward};
+use super::{Zone, delivery};
+use crate::journal::{Journal, Result, Timetable};
+use crate::messages::text::{count, one_line};
+use crate::messages::{
+    Charge, Entry, Letter, MessageKind, Reminder, SessionId, Setup, Target, Timestamp, Ward,
+};
 
 const LATE_MS: i64 = 5_000;
+/// A message to the user says that it is late only after this long.
+const LATE_FOR_USER_MS: i64 = 120_000;
 
+/// When a reminder next wakes the session's agent.
 pub fn next(timetable: &Timetable, session: &SessionId) -> Result<Option<Timestamp>> {
-    Ok(timetable.reminders(session)?.iter().map(|(_, reminder)| reminder.next).min())
+    Ok(waking(timetable, session)?.iter().map(|(_, reminder)| reminder.next).min())
+}
+
+/// When a reminder of any session next goes straight to the user.
+pub fn next_direct(timetable: &Timetable) -> Result<Option<Timestamp>> {
+    let reminders = timetable.active_reminders()?.into_iter().map(|(.., reminder)| reminder);
+    Ok(reminders.filter(|reminder| reminder.direct.is_some()).map(|reminder| reminder.next).min())
 }
 
 /// Sees to it that a session with reminders is woken when nobody runs it.
@@ -17,32 +28,72 @@ pub fn entrust(timetable: &Timetable, session: &SessionId, setup: &Setup, now: T
     timetable.put_ward(&ward, Some(now))
 }
 
-/// One message for each that is due, however often that was. They must be stored in the same commit.
+/// One message for each that wakes the agent and is due, however often that was. They must be stored in the same
+/// commit.
 pub fn take_due(timetable: &Timetable, session: &SessionId, now: Timestamp) -> Result<Vec<Entry>> {
     let mut messages = Vec::new();
-    for (number, mut reminder) in
-        timetable.reminders(session)?.into_iter().filter(|(_, reminder)| reminder.next <= now)
+    for (number, reminder) in
+        waking(timetable, session)?.into_iter().filter(|(_, reminder)| reminder.next <= now)
     {
-        let (zone, delay) = (Zone::stored(&reminder.zone), now.0 - reminder.next.0);
-        let missed = reminder.every_ms.map_or(0, |every| delay / every.max(1));
-        let late = match missed {
-            0 if delay > LATE_MS => ", so it is late".to_owned(),
+        let late = match times_missed(&reminder, now) {
+            0 if now.0 - reminder.next.0 > LATE_MS => ", so it is late".to_owned(),
             0 => String::new(),
             missed => format!(", so it is late: {} missed", count(missed as usize, "time")),
         };
-        let times = [reminder.set, reminder.next, now].map(|time| zone.words(time));
-        let text = format!(
-            "#{number}, set {} for {}. It is now {}{late}.\n{}",
-            times[0], times[1], times[2], reminder.text
-        );
+        let zone = Zone::stored(&reminder.zone);
+        let [set, planned, present] = [reminder.set, reminder.next, now].map(|time| zone.words(time));
+        let text =
+            format!("#{number}, set {set} for {planned}. It is now {present}{late}.\n{}", reminder.text);
         messages.push(Entry::message(MessageKind::Reminder, text));
-        match reminder.every_ms {
-            Some(every) => {
-                reminder.next.0 += (missed + 1) * every;
-                timetable.put_reminder(session, Some(number), &reminder)?;
-            }
-            None => drop(timetable.remove_reminder(session, number)?),
-        }
+        advance(timetable, session, number, reminder, now)?;
     }
     Ok(messages)
+}
+
+/// Puts the direct reminders that are due into the outbox, and notes each in its session. That needs no owner.
+pub fn post_direct(journal: &Journal, now: Timestamp) -> Result<()> {
+    if journal.timetable(next_direct)?.is_none_or(|next| next > now) {
+        return Ok(());
+    }
+    journal.change_timetable(|timetable| {
+        for (session, workspace, number, reminder) in timetable.active_reminders()? {
+            let Some(setup) = reminder.direct.as_ref().filter(|_| reminder.next <= now) else { continue };
+            let mut text = reminder.text.clone();
+            if now.0 - reminder.next.0 > LATE_FOR_USER_MS {
+                text +=
+                    &format!("\n(This was due on {}.)", Zone::stored(&reminder.zone).words(reminder.next));
+            }
+            let subject = format!("Reminder: {}", one_line(&reminder.text, 60));
+            let letter =
+                Letter::new(&session, &workspace, setup, now).saying("reminder", subject, text.clone());
+            delivery::post(timetable, &format!("reminder {number}"), &[Target::Alert], letter)?;
+            timetable.append(&session, vec![Entry::Reminded(text)])?;
+            advance(timetable, &session, number, reminder, now)?;
+        }
+        Ok(())
+    })
+}
+
+fn waking(timetable: &Timetable, session: &SessionId) -> Result<Vec<(i64, Reminder)>> {
+    let mut reminders = timetable.reminders(session)?;
+    reminders.retain(|(_, reminder)| reminder.direct.is_none());
+    Ok(reminders)
+}
+
+fn times_missed(reminder: &Reminder, now: Timestamp) -> i64 {
+    reminder.every_ms.map_or(0, |every| (now.0 - reminder.next.0) / every.max(1))
+}
+
+/// Moves a reminder that has come on to its next time, or removes it.
+fn advance(
+    timetable: &Timetable,
+    session: &SessionId,
+    number: i64,
+    mut reminder: Reminder,
+    now: Timestamp,
+) -> Result<()> {
+    let Some(every) = reminder.every_ms else { return timetable.remove_reminder(session, number).map(drop) };
+    reminder.next.0 += (times_missed(&reminder, now) + 1) * every;
+    reminder.last = Some(now);
+    timetable.put_reminder(session, Some(number), &reminder).map(drop)
 }

@@ -89,7 +89,7 @@ impl World {
                     let verdict = Verdict::of(journal, session, &end.outcome).unwrap();
                     let circumstances = Circumstances {
                         workspace: "/".into(),
-                        has_alert_command: false,
+                        failed_sources: Vec::new(),
                         base_delay: Duration::ZERO,
                         now,
                     };

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Call, Workbench};
-use crate::config::{Config, Environment, Home, LibraryConfig, Secrets};
+use crate::config::{Config, Delivery, Environment, Home, LibraryConfig, Secrets};
 use crate::knowledge::Vault;
 use crate::messages::{Digest, Setup, Terms, ToolResult};
 use crate::rules::{MAX_NESTED_CHARS, Rulebook};
@@ -20,8 +20,9 @@ pub struct Library {
     pub rules: Rulebook,
     pub vault: Vault,
     pub setup: Setup,
+    pub delivery: Delivery,
     pub(super) terms: Terms,
-    pub(super) env: Environment,
+    pub env: Environment,
 }
 
 impl Library {
@@ -40,6 +41,7 @@ impl Library {
                 rules,
                 vault,
                 setup: config.setup.clone(),
+                delivery: config.delivery.clone(),
                 terms: terms.clone(),
                 env: env.clone(),
             },

@@ -121,6 +121,7 @@ const TOOLS: &[Listing] = &[
     Listing::of::<task::TaskTool>(),
     Listing::of::<schedule::Cronjob>(),
     Listing::of::<schedule::Remind>(),
+    Listing::of::<schedule::NotifyUser>(),
     Listing::of::<clarify::Clarify>(),
 ];
 

@@ -178,7 +178,7 @@ impl Agent {
             Step::Record(entries) => self.record(entries)?,
             Step::AwaitAnswer(_) if self.question.is_some() => {}
             Step::AwaitAnswer(question) => {
-                self.question = Some((question.seq, self.await_answer(question, tasks)))
+                self.question = Some((question.seq, self.await_answer(question, tasks)?))
             }
             Step::AwaitSubAgents(number) => self.show(format!("waiting for {}", count(number, "sub-agent"))),
             Step::Answer(text) => return self.conclude(text, tasks),
@@ -193,10 +193,7 @@ impl Agent {
         let (session, id, role) = (self.session.clone(), self.id.clone(), self.role);
         match session.limit_reached()? {
             None => {}
-            Some(reason) if session.meter.is_idle() => {
-                session.halt(reason);
-                return Ok(());
-            }
+            Some(reason) if session.meter.is_idle() => return session.halt_at_limit(reason),
             // What the others have begun is paid for, so it is finished and stored.
             Some(_) => {
                 self.show("at a limit; waiting for the other agents".to_owned());
@@ -300,16 +297,26 @@ impl Agent {
         self.session.board.tool_runner.tell(tool_runner::Message::Run(job));
     }
 
-    /// With nobody there, the model goes on at once. A question that outlived a restart had somebody.
-    fn await_answer(&self, question: &Question, tasks: &mut Tasks<Message>) -> AbortHandle {
+    /// A session in the daemon's care pauses until its user answers. Elsewhere, with nobody there, the model goes on
+    /// at once. A question that outlived a restart had somebody.
+    fn await_answer(&self, question: &Question, tasks: &mut Tasks<Message>) -> journal::Result<AbortHandle> {
         let (session, had_audience) = (self.session.clone(), question.seq <= self.seen_at_start);
+        session.board.pulses.excuse(self.id.as_str(), "waiting for the user's answer");
+        let ward = session.log.ask(|journal, id| journal.timetable(|timetable| timetable.ward(id)))?;
+        if ward.is_some_and(|ward| ward.waits_for_answers()) {
+            let reason = question.as_reason_to_pause(&session.info.id);
+            return Ok(tasks.spawn(async move {
+                session.until_alone_and_idle().await;
+                session.end(Outcome::Paused { reason });
+                Message::Look
+            }));
+        }
         let expiry = Duration::from_secs(session.terms.clarify_expiry_seconds);
         let unanswered = Message::Unanswered(question.seq);
-        session.board.pulses.excuse(self.id.as_str(), "waiting for the user's answer");
-        tasks.spawn(async move {
+        Ok(tasks.spawn(async move {
             let _ = tokio::time::timeout(expiry, session.stage.audience.hold_question(had_audience)).await;
             unanswered
-        })
+        }))
     }
 
     fn window(&self) -> Option<u64> {

@@ -12,13 +12,6 @@ use crate::schedule::jobs::{self, Change};
 use crate::schedule::{Zone, delivery};
 use crate::ui;
 
-const FORMATS: [(&str, WebhookFormat); 4] = [
-    ("json", WebhookFormat::Json),
-    ("slack", WebhookFormat::Slack),
-    ("discord", WebhookFormat::Discord),
-    ("ntfy", WebhookFormat::Ntfy),
-];
-
 #[derive(clap::Args)]
 pub struct JobFlags {
     /// What to call it
@@ -40,7 +33,7 @@ pub struct JobFlags {
     #[arg(long, value_name = "URL")]
     webhook: Vec<String>,
     /// [default: told from the address]
-    #[arg(long, value_name = "FORMAT", requires = "webhook", ignore_case = true, value_parser = FORMATS.map(|(name, _)| name))]
+    #[arg(long, value_name = "FORMAT", requires = "webhook", ignore_case = true, value_parser = WebhookFormat::NAMES)]
     webhook_format: Option<String>,
     /// Mail each digest, through the server in the setting "smtp"
     #[arg(long, value_name = "ADDRESS")]
@@ -102,9 +95,7 @@ impl JobFlags {
 
         let prompt = text.map(|text| config.secrets.hide(&text).into_owned());
         let change = Change { name: self.name, prompt, schedule, zone, skills, repeat: self.repeat };
-        let format = FORMATS.iter().find(|(name, _)| {
-            self.webhook_format.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(name))
-        });
+        let format = self.webhook_format.as_deref().and_then(WebhookFormat::named);
         let job = journal.change_timetable(|timetable| {
             // A scheduler may have moved it on meanwhile.
             let latest = timetable.job(&job.id)?.map(|latest| CronJob {
@@ -116,12 +107,7 @@ impl JobFlags {
             });
             let mut job = jobs::save(timetable, latest.unwrap_or(job), change, now)?;
             for address in &self.webhook {
-                let target = delivery::store_address(
-                    &context.home,
-                    &job.id,
-                    address,
-                    format.map(|(_, format)| *format),
-                );
+                let target = delivery::store_address(&context.home, &job.id, address, format);
                 targets
                     .push(target.map_err(|problem| {
                         crate::journal::Error::Refused(format!("--webhook: {problem}"))
@@ -135,6 +121,13 @@ impl JobFlags {
             timetable.put_job(&job, now).map(|()| job)
         })?;
         daemon::warn_of_other_variables(context);
+        let default_targets = config.delivery.default_targets().filter(|_| job.targets.is_empty());
+        if job.targets.is_empty() && default_targets.is_none() {
+            context.warn(&format!(
+                "each digest is only saved, since {}, or give --webhook or --email",
+                delivery::NOWHERE
+            ));
+        }
         let outlook = jobs::outlook(&job, &bell::ring(&context.home));
         if self.json {
             context.note(&outlook);
@@ -142,7 +135,11 @@ impl JobFlags {
         }
         let (done, sent) = (
             if is_new { "Added" } else { "Changed" },
-            job.targets.iter().map(|target| format!(", {target}")),
+            job.targets
+                .iter()
+                .map(ToString::to_string)
+                .chain(default_targets)
+                .map(|target| format!(", {target}")),
         );
         let place = format!(
             "Digests go to {}{}.",

@@ -48,8 +48,27 @@ impl Timetable<'_> {
             serde_json::to_string(job)?
         ];
         let statement = "INSERT INTO cron_jobs (id, name, next, planned, body) VALUES (?1, ?2, ?3, ?4, ?5)
-                         ON CONFLICT DO UPDATE SET name = ?2, next = ?3, planned = ?4, body = ?5";
+                         ON CONFLICT DO UPDATE SET name = ?2, next = ?3, body = ?5, planned = iif(next IS ?3, planned, ?4)";
         self.execute(statement, values).map(drop)
+    }
+
+    pub fn mark_planned(&self, job: &str, now: Timestamp) -> Result<()> {
+        self.execute("UPDATE cron_jobs SET planned = ? WHERE id = ?", params![now.0, job]).map(drop)
+    }
+
+    /// Removes the records of the missed and skipped times after `now`, which are yet to come.
+    pub fn forget_times_without_run(&self, job: &str, now: Timestamp) -> Result<()> {
+        let statement = "DELETE FROM firings WHERE job = ? AND planned > ? AND json_valid(body)
+                         AND body ->> 'status' IN ('missed', 'skipped')";
+        self.execute(statement, params![job, now.0]).map(drop)
+    }
+
+    /// Keeps the runs after `now` as runs beside the schedule, so that their times can be claimed again.
+    pub fn release_times_of_runs(&self, job: &str, now: Timestamp) -> Result<()> {
+        let statement =
+            "UPDATE OR IGNORE firings SET manual = 1, body = json_set(body, '$.is_manual', json('true'))
+                         WHERE job = ? AND planned > ? AND json_valid(body)";
+        self.execute(statement, params![job, now.0]).map(drop)
     }
 
     /// With its history and what it has yet to deliver.
@@ -89,7 +108,7 @@ impl Timetable<'_> {
     pub fn last_run(&self, job: &str) -> Result<Option<Firing>> {
         self.body(
             "SELECT body FROM firings WHERE job = ? AND (session IS NOT NULL OR json_valid(body) AND body ->> 'finished')
-             ORDER BY planned DESC LIMIT 1",
+             ORDER BY session IS NOT NULL DESC, rowid DESC LIMIT 1",
             [job],
         )
     }

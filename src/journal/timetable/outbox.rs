@@ -37,12 +37,17 @@ impl Timetable<'_> {
 
     /// The pending ones, and those that failed with no success for their job and target since. The oldest first.
     pub fn undelivered(&self) -> Result<Vec<Parcel>> {
-        let query = "SELECT body FROM outbox AS own WHERE due IS NOT NULL OR (state = 'failed' AND job IS NOT NULL
+        let query = "SELECT body FROM outbox AS own WHERE due IS NOT NULL OR (state = 'failed'
                      AND json_valid(body) AND NOT EXISTS (
-                         SELECT 1 FROM outbox WHERE job = own.job AND rowid > own.rowid AND state = 'delivered'
+                         SELECT 1 FROM outbox WHERE (job = own.job OR own.job IS NULL) AND rowid > own.rowid AND state = 'delivered'
                          AND json_valid(body) AND body -> 'target' = own.body -> 'target'
                      )) ORDER BY rowid";
         self.bodies(query, [])
+    }
+
+    /// Makes those due now that are due later than `limit`.
+    pub fn bring_parcels_forward(&self, limit: Timestamp, now: Timestamp) -> Result<()> {
+        self.execute("UPDATE outbox SET due = ? WHERE due > ?", [now.0, limit.0]).map(drop)
     }
 
     pub fn remove_parcel(&self, key: &str) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The sessions that are looked after, and their reminders.
 
+use std::path::PathBuf;
+
 use rusqlite::{Connection, params};
 
 use super::Timetable;
@@ -53,6 +55,20 @@ impl Timetable<'_> {
     pub fn reminders(&self, session: &SessionId) -> Result<Vec<(i64, Reminder)>> {
         let query = "SELECT json_array(id, json(body)) FROM reminders WHERE session = ? AND json_valid(body) ORDER BY id";
         self.bodies(query, [session.as_str()])
+    }
+
+    /// Those of all sessions, each with its session, its workspace and its number. One that repeats rests while its
+    /// session is stopped.
+    pub fn active_reminders(&self) -> Result<Vec<(SessionId, PathBuf, i64, Reminder)>> {
+        let query = "SELECT json_array(session, workspace, reminders.id, json(body))
+                     FROM reminders JOIN sessions ON sessions.id = session
+                     WHERE json_valid(body) AND (status != 'interrupted' OR body ->> 'every_ms' IS NULL)";
+        self.bodies(query, [])
+    }
+
+    /// Has whoever looks after the session look at it again.
+    pub fn stir(&self, session: &SessionId, now: Timestamp) -> Result<()> {
+        stir(self.0, session, now)
     }
 
     /// Returns its number.

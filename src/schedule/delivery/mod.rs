@@ -1,17 +1,22 @@
 //! Sends one parcel of the outbox, and decides what a failure means.
 
 mod mail;
+mod outbox;
 mod webhook;
 
 use std::fs;
 use std::mem::discriminant;
 use std::time::Duration;
 
+use reqwest::Url;
+use secrecy::ExposeSecret;
+
 pub use mail::check_address;
+pub use outbox::{NOWHERE, attempt, flush_session, post};
 pub use webhook::{forget_addresses, store_address};
 
-use super::{care, digest};
-use crate::config::{BASE_DELAY, Delivery, Environment, Home};
+use super::digest;
+use crate::config::{BASE_DELAY, Delivery, Environment, Home, NotifyTarget};
 use crate::journal::{Result, Timetable};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{CronJob, Letter, Parcel, ParcelState, Target, Timestamp};
@@ -20,7 +25,7 @@ use crate::sandbox::{Exit, Job, Keepers, write_privately};
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The wait starts at this many times `retry.base_delay_ms`, and doubles.
 const RETRY_FACTOR: u32 = 5;
-const MAX_DELAY: Duration = Duration::from_secs(3600);
+pub(super) const MAX_DELAY: Duration = Duration::from_secs(3600);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 86_400);
 /// A variable holds no more than 128 KiB.
 const MAX_VARIABLE_CHARS: usize = 30_000;
@@ -45,7 +50,7 @@ impl Setback {
     }
 }
 
-pub async fn send(
+async fn send(
     parcel: &Parcel,
     settings: &Delivery,
     env: &Environment,
@@ -54,13 +59,31 @@ pub async fn send(
     let attempt = async {
         match (&parcel.target, &settings.alert_command) {
             (Target::Webhook { key, format, .. }, _) => {
-                webhook::send(parcel, &home.keys().join(key), *format, &settings.network).await
+                webhook::send(
+                    parcel,
+                    webhook::stored_address(&home.keys().join(key))?,
+                    *format,
+                    &settings.network,
+                )
+                .await
             }
             (Target::Email(address), _) => mail::send(parcel, address, settings).await,
             (Target::Command(command), _) | (Target::Alert, Some(command)) => {
                 pipe(parcel, command, settings, env, home).await
             }
             (Target::Alert, None) => Err(Setback::lasting("it is no longer set")),
+            (Target::Notify { .. }, _) => {
+                match settings.notify_targets.iter().find(|target| target.stored() == parcel.target) {
+                    Some(NotifyTarget::Webhook { address, format }) => {
+                        let url = Url::parse(address.expose_secret()).map_err(Setback::lasting)?;
+                        let format = format.unwrap_or_else(|| webhook::format_of(&url));
+                        webhook::send(parcel, url, format, &settings.network).await
+                    }
+                    Some(NotifyTarget::Email(address)) => mail::send(parcel, address, settings).await,
+                    Some(NotifyTarget::Command(command)) => pipe(parcel, command, settings, env, home).await,
+                    None => Err(Setback::lasting("it is no longer among notify_targets")),
+                }
+            }
         }
     };
     let sent = tokio::time::timeout(TIMEOUT, attempt).await;
@@ -73,7 +96,7 @@ pub async fn send(
 }
 
 /// Stores how an attempt went. A digest that cannot be delivered is cause for an alert.
-pub fn record(
+fn record(
     timetable: &Timetable,
     mut parcel: Parcel,
     sent: std::result::Result<(), Setback>,
@@ -92,7 +115,7 @@ pub fn record(
     (parcel.state, parcel.attempts, parcel.error) =
         (state, parcel.attempts + 1, sent.err().map(|setback| setback.cause));
     let can_alert =
-        parcel.target != Target::Alert && settings.is_some_and(|settings| settings.alert_command.is_some());
+        !parcel.target.is_default() && settings.is_some_and(|settings| settings.default_targets().is_some());
     // It may have been withdrawn or redirected during the attempt.
     if timetable.pending_parcel(&parcel.key)?.is_none_or(|(_, stored)| stored.target != parcel.target) {
         return Ok(parcel);
@@ -108,7 +131,7 @@ pub fn record(
             at: now,
             ..parcel.letter.clone()
         };
-        care::post(timetable, &parcel.key, &[Target::Alert], letter)?;
+        post(timetable, &parcel.key, &[Target::Alert], letter)?;
     }
     timetable.update_parcel(&parcel, due).map(|()| parcel)
 }
@@ -116,7 +139,7 @@ pub fn record(
 /// After a job's targets have changed, its undelivered digests go to the `given` ones of their kind, or to none.
 pub fn redirect(timetable: &Timetable, job: &CronJob, given: &[Target], now: Timestamp) -> Result<()> {
     let is_own = |parcel: &Parcel| {
-        parcel.target != Target::Alert && parcel.letter.job.as_ref().is_some_and(|(id, _)| *id == job.id)
+        !parcel.target.is_default() && parcel.letter.job.as_ref().is_some_and(|(id, _)| *id == job.id)
     };
     for parcel in timetable.undelivered()?.into_iter().filter(is_own) {
         let of_kind = given.iter().find(|target| discriminant(*target) == discriminant(&parcel.target));
@@ -168,7 +191,7 @@ async fn pipe(
     let text = body(letter, usize::MAX, |_| 1);
     write_privately(&input, format!("{text}\n").as_bytes())
         .map_err(|error| format!("{} cannot be written: {error}", input.display()))?;
-    let alert = (parcel.target == Target::Alert).then(|| clip(&text, MAX_VARIABLE_CHARS).into_owned());
+    let alert = parcel.target.is_default().then(|| clip(&text, MAX_VARIABLE_CHARS).into_owned());
     let variables = [
         ("HAKASE_ALERT", alert),
         ("HAKASE_SUBJECT", Some(letter.subject.clone())),

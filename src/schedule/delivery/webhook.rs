@@ -31,20 +31,32 @@ pub fn store_address(
 ) -> Result<Target, String> {
     let url = Url::parse(address.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("a webhook is an address that begins with https:// or http://")?;
-    let (host, path) = (url.host_str().unwrap_or_default(), url.path());
-    let format = format.unwrap_or(match () {
-        () if host == "hooks.slack.com" || path.starts_with("/services/T") || path.ends_with("/slack") => {
-            WebhookFormat::Slack
-        }
-        () if path.starts_with("/api/") && path.contains("/webhooks/") => WebhookFormat::Discord,
-        () if host.starts_with("ntfy.") => WebhookFormat::Ntfy,
-        () => WebhookFormat::Json,
-    });
+    let format = format.unwrap_or_else(|| format_of(&url));
     let key = format!("webhook-{job}-{}", Digest::of(url.as_str().as_bytes()).short());
     let written = Home::create_private(&home.keys())
         .and_then(|()| write_privately(&home.keys().join(&key), url.as_str().as_bytes()));
     written.map_err(|error| format!("{} cannot be written: {error}", home.keys().display()))?;
     Ok(Target::Webhook { key, origin: url.origin().ascii_serialization(), format })
+}
+
+pub(super) fn format_of(url: &Url) -> WebhookFormat {
+    let (host, path) = (url.host_str().unwrap_or_default(), url.path());
+    if host == "hooks.slack.com" || path.starts_with("/services/T") || path.ends_with("/slack") {
+        WebhookFormat::Slack
+    } else if path.starts_with("/api/") && path.contains("/webhooks/") {
+        WebhookFormat::Discord
+    } else if host.starts_with("ntfy.") {
+        WebhookFormat::Ntfy
+    } else {
+        WebhookFormat::Json
+    }
+}
+
+pub(super) fn stored_address(file: &Path) -> Result<Url, Setback> {
+    let url = fs::read_to_string(file).ok().and_then(|text| Url::parse(&text).ok());
+    url.ok_or_else(|| {
+        Setback::lasting(format!("its address is gone from {}; give --webhook again", file.display()))
+    })
 }
 
 pub fn forget_addresses(home: &Home, job: &str) {
@@ -55,14 +67,10 @@ pub fn forget_addresses(home: &Home, job: &str) {
 
 pub async fn send(
     parcel: &Parcel,
-    address: &Path,
+    url: Url,
     format: WebhookFormat,
     network: &Network,
 ) -> Result<(), Setback> {
-    let url = fs::read_to_string(address).ok().and_then(|text| Url::parse(&text).ok());
-    let url = url.ok_or_else(|| {
-        Setback::lasting(format!("its address is gone from {}; give --webhook again", address.display()))
-    })?;
     let request = Clients::new(network).for_url(&url)?.post(url).header("Idempotency-Key", &parcel.key);
     let (letter, subject) = (&parcel.letter, clip(&parcel.letter.subject, 120));
     let fields = match format {

@@ -60,7 +60,10 @@ impl Tool for Cronjob {
             skills.iter().try_for_each(|name| shelf.find(name).map(drop))?;
         }
         let schedulers = bell::schedulers(call.bench.log.journal().home());
-        commit(&call, Self::NAME, |timetable| self.act(timetable, &call, &schedulers))
+        let is_new = matches!(self.action.trim().to_lowercase().as_str(), "create" | "add");
+        commit(&call, Self::NAME, is_new.then_some("a job"), |timetable| {
+            self.act(timetable, &call, &schedulers)
+        })
     }
 }
 
@@ -91,9 +94,8 @@ impl Cronjob {
                 let zone = Zone::chosen(timezone.as_deref(), &library.env).map_err(Error::Refused)?;
                 let job =
                     jobs::save(timetable, jobs::blank(workspace, &library.setup, zone, now), change, now)?;
-                let delivery = format!("`hakase cron edit {} --email ADDRESS` or `--webhook URL`", job.id);
                 format!(
-                    "{}\nIts digests go to outputs/cron/. To have them sent, the user runs {delivery}.",
+                    "{}\nIts results are saved in outputs/cron/. A run can stay silent, or end the job, if your prompt says when.",
                     told("Created", &job)
                 )
             }

@@ -15,11 +15,14 @@ use crate::tools::{Answer, Call, Lane, Problem, Tool};
 const MAX_REMINDERS: usize = 100;
 const MAX_CHARS: usize = 4_000;
 
-/// Wake yourself later, in this session. With no arguments, list your reminders.
+/// Remind the user (say), or wake yourself (text) later. When woken, your answer is sent to the user unless it is
+/// [SILENT]. With no arguments, list your reminders.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Remind {
     text: String,
+    /// Sent to the user as it is, without waking you.
+    say: String,
     /// Like 1h30m
     r#in: String,
     /// Like tomorrow 09:00
@@ -42,10 +45,16 @@ impl Tool for Remind {
                 arguments.entry("text").or_insert(text);
             }
         }
+        // Some models take `say` for a switch.
+        if let Some(is_on) = arguments.get("say").and_then(Value::as_bool) {
+            arguments.remove("say");
+            let text = arguments.get("text").filter(|_| is_on).cloned();
+            arguments.extend(text.map(|text| ("say".to_owned(), text)));
+        }
     }
 
     fn summary(&self) -> String {
-        let parts = [("in", &self.r#in), ("at", &self.at), ("every", &self.every), ("", &self.text)];
+        let parts = [("in", &self.r#in), ("at", &self.at), ("every", &self.every), ("", self.words())];
         let parts = parts
             .iter()
             .filter(|(_, value)| !value.is_empty())
@@ -54,11 +63,16 @@ impl Tool for Remind {
     }
 
     async fn run(self, call: Call) -> Result<Answer, Problem> {
-        commit(&call, Self::NAME, |timetable| self.act(timetable, &call))
+        let is_new = self.cancel.is_none() && !self.words().is_empty();
+        commit(&call, Self::NAME, is_new.then_some("a reminder"), |timetable| self.act(timetable, &call))
     }
 }
 
 impl Remind {
+    fn words(&self) -> &String {
+        if self.say.trim().is_empty() { &self.text } else { &self.say }
+    }
+
     fn act(&self, timetable: &Timetable, call: &Call) -> journal::Result<String> {
         let (log, now) = (&call.bench.log, Timestamp::now());
         let set = timetable.reminders(log.session())?;
@@ -67,7 +81,7 @@ impl Remind {
                 true => Ok(format!("Reminder #{number} is cancelled.")),
                 false => Err(Error::Refused(format!("there is no reminder #{number}. {}", listing(&set)))),
             };
-        } else if [&self.text, &self.r#in, &self.at, &self.every].iter().all(|given| given.is_empty()) {
+        } else if [self.words(), &self.r#in, &self.at, &self.every].iter().all(|given| given.is_empty()) {
             return Ok(listing(&set));
         } else if set.len() >= MAX_REMINDERS {
             return Err(Error::Refused(format!(
@@ -75,9 +89,13 @@ impl Remind {
             )));
         }
         let zone = Zone::chosen(None, &call.bench.library.env).unwrap_or(Zone::UTC);
-        let reminder = self.reminder(zone, now).map_err(Error::Refused)?;
+        let setup = &call.bench.library.setup;
+        let direct = (!self.say.trim().is_empty()).then(|| setup.clone());
+        let reminder = Reminder { direct, ..self.reminder(zone, now).map_err(Error::Refused)? };
         let number = timetable.put_reminder(log.session(), None, &reminder)?;
-        reminders::entrust(timetable, log.session(), &call.bench.library.setup, now)?;
+        if reminder.direct.is_none() {
+            reminders::entrust(timetable, log.session(), setup, now)?;
+        }
         let again = match self.every.is_empty() {
             true => ", once".to_owned(),
             false => {
@@ -90,14 +108,16 @@ impl Remind {
                 " No daemon is running: if this process ends first, it comes late, once the user runs `hakase daemon`."
             }
         };
-        Ok(format!(
-            "Reminder #{number} is set for {}{again}. To wait for it, just answer.{caveat}",
-            zone.words(reminder.next)
-        ))
+        let advice = if reminder.direct.is_some() {
+            "It needs nothing more from you."
+        } else {
+            "To wait for it, just answer."
+        };
+        Ok(format!("Reminder #{number} is set for {}{again}. {advice}{caveat}", zone.words(reminder.next)))
     }
 
     fn reminder(&self, zone: Zone, now: Timestamp) -> Result<Reminder, String> {
-        if self.text.trim().is_empty() || self.text.chars().count() > MAX_CHARS {
+        if self.words().trim().is_empty() || self.words().chars().count() > MAX_CHARS {
             return Err(format!("a reminder needs a text, of at most {MAX_CHARS} characters"));
         }
         let span =
@@ -116,11 +136,13 @@ impl Remind {
             (Some(_), _) => return Err("give in or at, not both".to_owned()),
         };
         Ok(Reminder {
-            text: self.text.trim().to_owned(),
+            text: self.words().trim().to_owned(),
             set: now,
             next,
             every_ms,
             zone: zone.name().to_owned(),
+            direct: None,
+            last: None,
         })
     }
 }
