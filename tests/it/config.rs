@@ -194,3 +194,27 @@ fn setup_saves_a_variable_that_is_given_as_the_key() {
     rig.run_with(&[("MINE", VARIABLE_KEY)], &["run", "go"], 0);
     assert_eq!(rig.last().key(), Some(VARIABLE_KEY));
 }
+
+#[test]
+fn an_unset_variable_in_the_mail_password_fails_the_mail_by_name() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let smtp =
+        json!({"host": "127.0.0.1", "port": port, "username": "bot@example.com", "password": "${MINE}"});
+    let rig = Rig::new(steps([])).configured(json!({"smtp": smtp}));
+    rig.add_job("@daily", &["--email", "me@example.com"]);
+    rig.run(&["cron", "run", "job"]);
+    has(
+        &rig.runs()[0]["deliveries"][0]["error"].to_string(),
+        &["smtp.password", "${MINE}, which is not set"],
+    );
+}
+
+#[test]
+fn the_daemons_variables_are_refused_if_they_are_not_unicode() {
+    let rig = Rig::new(steps([]));
+    rig.add_job("@daily", &[]);
+    std::fs::write(rig.home.join("daemon.env"), b"A=1\nB=\xa35\n").unwrap();
+    let printed = rig.start(&["cron", "run", "job"]).finish(1);
+    has(&(printed.out + &printed.err), &["daemon.env", "not UTF-8 (line 2 has the byte 0xA3)"]);
+}
