@@ -46,7 +46,10 @@ pub async fn run(
         return Ok(outcome);
     }
     tokio::select! {
-        shown = last_words => unless_reader_left(shown).map(|()| outcome),
+        shown = last_words => match unless_reader_left(shown) {
+            Ok(()) => Ok(outcome),
+            Err(error) => Err(io::Error::other(format!("the output cannot be written: {error}; the session is {}", outcome.status()))),
+        },
         // A program that embeds the run reads on, and must learn how it really ended.
         cause = stops.next(), if matches!(stops, Stops::Signals { .. }) => Ok(Outcome::Interrupted { cause }),
     }

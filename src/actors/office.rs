@@ -51,7 +51,7 @@ pub struct Office {
     pub(super) closing: CancellationToken,
     /// Why, if not for a shutdown.
     pub(super) cause: OnceLock<StopCause>,
-    /// A newer hakase has migrated the database.
+    /// A newer hakase has migrated the database, or another file has taken its place.
     pub outdated: CancellationToken,
     desks: Mutex<HashMap<SessionId, Desk>>,
     desk_cleared: Notify,

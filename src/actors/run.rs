@@ -1,6 +1,7 @@
 //! One run of a session: mounts its actors on the stage, waits for the outcome, and takes them down in order.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::time::{Instant, timeout_at};
 
@@ -136,11 +137,13 @@ async fn take_down(session: &Session, outcome: &Outcome) {
     let (stage, id) = (&session.stage, &session.info.id);
     let is_completed = matches!(outcome, Outcome::Completed { .. });
     if !is_completed {
+        let outage = session.board.has_storage_failed.load(Ordering::SeqCst).then_some(Entry::Outage);
+        let entries = outage.into_iter().chain([Entry::Ended(outcome.clone())]);
         // If this fails too, the session reads as crashed, and can be resumed just the same.
         let _ = stage.journal.append(
             id,
             Guard::None,
-            &[(AgentId::orchestrator(), Entry::Ended(outcome.clone()))],
+            &Vec::from_iter(entries.map(|entry| (AgentId::orchestrator(), entry))),
         );
     }
     let deadline = Instant::now() + SHUTDOWN_LIMIT;

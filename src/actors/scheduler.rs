@@ -41,8 +41,14 @@ impl Worker for Scheduler {
     fn handle(&mut self, (): (), tasks: &mut Tasks<()>) -> journal::Result<()> {
         let office = &self.office;
         self.alarm.take().inspect(AbortHandle::abort);
-        if office.journal.is_newer() {
-            office.clerk.say("a newer hakase has upgraded the database, so this one schedules nothing more");
+        let is_replaced = office.journal.is_replaced();
+        if is_replaced || office.journal.is_newer() {
+            let cause = if is_replaced {
+                "the database has been removed or replaced"
+            } else {
+                "a newer hakase has upgraded the database"
+            };
+            office.clerk.say(&format!("{cause}, so this process schedules nothing more"));
             office.outdated.cancel();
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! Connects the journal to the actors: each stored entry rings whoever must look at it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use dashmap::DashMap;
 use tokio::sync::{broadcast, watch};
 
@@ -19,6 +21,8 @@ pub struct Switchboard {
     pub pulses: Pulses,
     /// Set once, when the run is over.
     pub outcome: watch::Sender<Option<Outcome>>,
+    /// Whether that is because the journal has failed.
+    pub has_storage_failed: AtomicBool,
 }
 
 impl Switchboard {
@@ -32,6 +36,7 @@ impl Switchboard {
             signals,
             pulses: Pulses::default(),
             outcome: watch::Sender::new(None),
+            has_storage_failed: AtomicBool::new(false),
         }
     }
 
@@ -81,6 +86,7 @@ impl Listener for Switchboard {
     }
 
     fn failed(&self, error: &journal::Error) {
+        self.has_storage_failed.fetch_or(self.outcome.borrow().is_none(), Ordering::SeqCst);
         self.conclude(error.pause());
     }
 }

@@ -91,13 +91,21 @@ impl Worker for Ui {
         let Self { session, display } = self.clone();
         let mut doorbell = session.board.signals.subscribe();
         tasks.spawn(async move {
-            while display.clone().refresh(None).await.is_ok() {
+            let error = loop {
+                if let Err(error) = display.clone().refresh(None).await {
+                    break error;
+                }
                 let _ = doorbell.recv().await;
                 // One refresh shows everything up to now.
                 doorbell = doorbell.resubscribe();
-            }
-            // Whoever read the events has gone.
-            session.end(Outcome::Interrupted { cause: StopCause::Shutdown });
+            };
+            session.end(match error.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+                    Outcome::Paused { reason: format!("the output cannot be written: {error}") }
+                }
+                // Whoever read the events has gone.
+                _ => Outcome::Interrupted { cause: StopCause::Shutdown },
+            });
         });
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use crate::messages::text::{clip, count};
 use crate::messages::{Brief, Digest, Pin, Versions};
-use crate::rules::{Flaw, Rule};
+use crate::rules::{self, Flaw, Rule};
 use crate::skills::Skill;
 
 /// Stands for the list of skills among the sources.
@@ -16,20 +16,24 @@ pub struct Guidance {
     sections: Vec<(String, String)>,
     /// Sources that could not be read. What the agent was told of them stands.
     unknown: Vec<String>,
+    /// Sources that are too long to be given whole.
+    pub truncated: Vec<String>,
 }
 
 impl Guidance {
     /// Together the rules get no more than about a quarter of the window.
     pub fn new(rules: &[Rule], max_chars: usize, skills: &str, window: Option<u64>) -> Self {
-        let room = window.map_or(usize::MAX, |tokens| tokens as usize / 4 * 3);
+        let room = rules::room_in(window);
         let limit = max_chars
             .min(share(rules.iter().map(|rule| rule.text.chars().count().min(max_chars)).collect(), room));
         let skills = (!skills.is_empty()).then(|| (SKILLS.to_owned(), skills.to_owned()));
         let rendered = rules.iter().filter_map(|rule| Some((rule.source.clone(), rule.render(limit)?)));
         let is_unreachable =
             |rule: &&Rule| matches!(rule.flaw, Some(Flaw::Unreadable(_))) && rule.source.contains("://");
+        let is_cut = |rule: &&Rule| rule.flaw.is_none() && rule.text.trim().chars().count() > limit;
         Self {
             sections: skills.into_iter().chain(rendered).collect(),
+            truncated: rules.iter().filter(is_cut).map(|rule| rule.source.clone()).collect(),
             unknown: rules.iter().filter(is_unreachable).map(|rule| rule.source.clone()).collect(),
         }
     }

@@ -80,6 +80,7 @@ impl Roster {
         "assigned",
         "reported",
         "undone",
+        "moved",
         "job_ended",
         "ended",
     ];
@@ -132,7 +133,9 @@ impl Roster {
                 self.was_stopped_by_user = outcome == Outcome::Interrupted { cause: StopCause::User };
             }
             Entry::Ended(outcome) => self.end(&record.agent, outcome.status(), record.at),
-            Entry::Undone { .. } | Entry::JobEnded { .. } => self.last_effect = record.seq,
+            Entry::Undone { .. } | Entry::Moved { .. } | Entry::JobEnded { .. } => {
+                self.last_effect = record.seq
+            }
             Entry::Damaged { kind, .. } if kind == "intent" || kind == "call_finished" => {
                 self.last_effect = record.seq
             }

@@ -130,6 +130,17 @@ impl Transcript {
                     &format!("The user has undone the last turn's changes to: {}{more}", files.join(", ")),
                 );
             }
+            Entry::Moved { from, to } => {
+                // The system prompt names the folder, and the shell may stand in it or have it on its PATH.
+                (self.bearings.is_pin_outdated, self.shell) = (true, Arc::default());
+                let (from, to) = (from.display(), to.display());
+                self.notify(
+                    seq,
+                    &format!(
+                        "The user has moved your work from {from} to {to}, and your shell is a fresh one."
+                    ),
+                );
+            }
             Entry::Verified { command, result } => self.evidence.take_verification(command, result),
             Entry::SentBack(objection) => {
                 self.evidence.take_objection(objection, self.repetition.discoveries);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Error, Result};
+use super::{Error, Result, piped};
 use crate::config::Secrets;
 use crate::documents::{self, NotText};
 use crate::images::{self, MAX_INPUT_BYTES};
@@ -26,11 +26,24 @@ pub fn is_standard_input(path: &Path) -> bool {
 
 /// For `--attach`.
 pub fn attach(text: &str, paths: &[PathBuf], secrets: &Secrets) -> Result<Prompt> {
-    let files = paths.iter().map(|path| {
-        let name = if is_standard_input(path) { "standard input".into() } else { path.to_string_lossy() };
-        (name.into_owned(), read(path))
-    });
-    gather(text, files, secrets).map_err(|problem| Error::Usage(format!("--attach: {problem}")))
+    attach_with_input(text, paths, None, secrets)
+}
+
+/// Likewise, with what has been piped in as one more file.
+pub fn attach_with_input(
+    text: &str,
+    paths: &[PathBuf],
+    input: Option<Vec<u8>>,
+    secrets: &Secrets,
+) -> Result<Prompt> {
+    let file = |at: usize| match paths.get(at) {
+        Some(path) if is_standard_input(path) => (piped::NAME.to_owned(), read(path)),
+        Some(path) => (path.to_string_lossy().into_owned(), read(path)),
+        None => (piped::NAME.to_owned(), Ok(input.clone().unwrap_or_default())),
+    };
+    let files = (0..paths.len() + usize::from(input.is_some())).map(file);
+    let flag = if paths.is_empty() { "" } else { "--attach: " };
+    gather(text, files, secrets).map_err(|problem| Error::Usage(format!("{flag}{problem}")))
 }
 
 /// The message with its files, each given by its name and contents, and with the user's keys hidden.

@@ -68,6 +68,7 @@ async fn serve(context: &Context) -> Result {
     let prune_daily = async {
         loop {
             prune::as_set(&context.speaking_through(move |_, text| say(text))).await;
+            daemon::rotate_own_log(&context.home);
             sleep(Duration::from_secs(86_400)).await;
         }
     };
@@ -75,8 +76,11 @@ async fn serve(context: &Context) -> Result {
         never = prune_daily => never,
         cause = stops.next() => Ok(if cause == StopCause::User { ExitCode::from(130) } else { ExitCode::SUCCESS }),
         () = stage.ui_lost() => Err(Error::Failed("the scheduler has crashed for good; `--debug` logs the cause".to_owned())),
-        // Nothing more may be written in the old format, so the runs are left as a crash would leave them.
-        () = office.outdated.cancelled() => return Err(Error::Failed(format!("the new hakase cannot be started: {}", daemon::restart()))),
+        // Nothing more may be written to the old database, so the runs are left as a crash would leave them.
+        () = office.outdated.cancelled() => return Err(Error::Failed(match context.home.path().is_dir() {
+            true => format!("the daemon cannot be started again: {}", daemon::restart()),
+            false => format!("{} is gone", context.home.path().display()),
+        })),
     };
     office.close().await;
     stage.close().await;

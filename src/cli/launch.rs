@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Context, Error, Result, debug_log, trust};
 use crate::actors::Launch;
 use crate::config::Config;
-use crate::journal::{Journal, Prompt};
+use crate::journal::{Journal, Prompt, SessionInfo};
 use crate::messages::{Event, Outcome, Role, SessionId};
 use crate::sandbox::{Keepers, Wall};
 use crate::ui::{self, Screen};
@@ -13,9 +13,10 @@ use crate::ui::{self, Screen};
 /// The settings of a workspace.
 pub fn settings(context: &Context, workspace: &Path) -> Result<Config> {
     if !workspace.is_dir() {
-        let folder = workspace.display();
         return Err(Error::Failed(format!(
-            "the session's workspace {folder} is gone; put it back, or start a new session"
+            "the workspace {} is gone. Put it back or, if it was renamed, follow it with `hakase sessions move ID FOLDER` \
+             or `hakase cron edit JOB --workspace FOLDER`",
+            workspace.display()
         )));
     }
     let config = context.config(workspace)?;
@@ -30,6 +31,18 @@ pub fn settings(context: &Context, workspace: &Path) -> Result<Config> {
         ));
     }
     Ok(config)
+}
+
+/// Names the very command that brings a session whose folder has been renamed to this one.
+pub fn check_workspace(session: &SessionInfo) -> Result<()> {
+    let (id, folder) = (&session.id, session.workspace.display());
+    match session.workspace.is_dir() {
+        true => Ok(()),
+        false => Err(Error::Failed(format!(
+            "the session's workspace {folder} is gone. Put it back or, if it was renamed, run `hakase sessions move {id} .` \
+             in the new folder"
+        ))),
+    }
 }
 
 /// For a headless run: the settings, with logging set up by them.

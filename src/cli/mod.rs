@@ -19,6 +19,7 @@ mod limits;
 mod mcp;
 mod models;
 mod permissions;
+mod piped;
 mod prompt;
 mod prune;
 mod remote;

@@ -52,7 +52,7 @@ impl Prune {
         let no_age =
             || Error::Usage("say what is old, as in `--older-than 90d`, or set retention_days".to_owned());
         let age = self.older_than.map_or_else(|| context.retention()?.ok_or_else(no_age), Ok)?;
-        let journal = context.journal()?;
+        let journal = Journal::open_for_cleanup(&context.home)?;
         let removed = self.remove(context, &journal, age).await?;
         if !self.dry_run
             && journal.sessions()?.iter().all(|session| session.status != Status::Running)

@@ -48,6 +48,7 @@ async fn resume(context: &Context, id: &SessionId, json: bool, detach: bool, fla
         }
         return Ok(exit_code(&launch::conclude(screen, id, outcome)?));
     }
+    launch::check_workspace(&info)?;
     let config = launch::prepare(context, &info.workspace)?;
     let limits = flags.into_limits(&config.secrets);
     let launch = take_up(context, &journal, info, config, limits).await?;

@@ -57,6 +57,8 @@ pub enum Sessions {
         /// The name of the copy; random by default
         name: Option<SessionId>,
     },
+    /// Have a session go on in another folder, as after its own was renamed
+    Move { id: SessionId, folder: PathBuf },
     /// Delete sessions and their stored outputs
     Delete {
         #[arg(required = true)]
@@ -74,7 +76,10 @@ pub enum Format {
 
 impl Sessions {
     pub async fn execute(self, context: &Context) -> Result {
-        let journal = context.journal()?;
+        let journal = match self {
+            Self::List { .. } | Self::Delete { .. } => Journal::open_for_cleanup(&context.home)?,
+            _ => context.journal()?,
+        };
         match self {
             Self::List { json } => {
                 list(context, json, journal.sessions()?.into_iter().map(|info| (info, None)).collect())?;
@@ -99,6 +104,12 @@ impl Sessions {
                     context.note(&format!("{id} is unfinished: if you resume both, each does the remaining work, in the same folder"));
                 }
                 ui::print(copy.as_str())?;
+            }
+            Self::Move { id, folder } => {
+                context.refuse_agents("sessions move")?;
+                let folder = context.folder(Some(&folder))?;
+                journal.move_session(&journal.own(&id)?, &folder)?;
+                context.note(&format!("session {id} now works in {}", folder.display()));
             }
             Self::Delete { mut ids } => {
                 ids.sort();
@@ -195,12 +206,24 @@ fn show(context: &Context, journal: &Journal, session: &SessionInfo, json: bool)
 }
 
 fn export(journal: &Journal, session: &SessionInfo, format: Format, path: Option<&Path>) -> Result<()> {
-    let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match path {
-        Some(path) => Box::new(File::create_new(path).map_err(|error| {
-            Error::Usage(format!("{} cannot be created: {error}; name another file", path.display()))
-        })?),
-        None => Box::new(io::stdout()),
-    });
+    let Some(path) = path else {
+        return write_session(journal, session, format, BufWriter::new(io::stdout()));
+    };
+    let file = File::create_new(path).map_err(|error| {
+        Error::Usage(format!("{} cannot be created: {error}; name another file", path.display()))
+    })?;
+    write_session(journal, session, format, BufWriter::new(file)).map_err(|error| {
+        let _ = std::fs::remove_file(path);
+        Error::Failed(format!("{} was not written: {error}", path.display()))
+    })
+}
+
+fn write_session(
+    journal: &Journal,
+    session: &SessionInfo,
+    format: Format,
+    mut out: impl Write,
+) -> Result<()> {
     match format {
         Format::Markdown => {
             let SessionInfo { id, status, created, .. } = session;

@@ -180,6 +180,17 @@ impl Home {
         self.0.join("trust").join(kind).join(Digest::of(source.as_bytes()).short())
     }
 
+    /// A file that only takes up room, which is given back when the disk is full.
+    pub fn reserve(&self) -> PathBuf {
+        self.path().join("reserve")
+    }
+
+    /// The second lock of a session's owner.
+    pub fn owner_lock(&self, session: &SessionId) -> PathBuf {
+        let first = self.run_file(session, "lock");
+        self.path().join("owners").join(first.file_name().unwrap_or_default())
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
     }

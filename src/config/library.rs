@@ -8,8 +8,6 @@ use super::{ConfigError, Network, Settings, Sources, Warnings, sandbox};
 use crate::messages::text::clip;
 use crate::messages::{Role, Roots};
 
-const DEFAULT_MAX_CHARS: usize = 20_000;
-
 #[derive(Clone, Debug)]
 pub struct LibraryConfig {
     /// The workspace and the folders above it, up to the git root.
@@ -18,7 +16,7 @@ pub struct LibraryConfig {
     pub knowledge_dir: PathBuf,
     pub instruction_files: Vec<PathBuf>,
     pub instruction_urls: Vec<Url>,
-    /// Of each rule file.
+    /// Of each rule file. By default only the window limits them.
     pub max_chars: usize,
     /// The agents that get the rules. Empty means all.
     pub apply_to: Vec<Role>,
@@ -69,10 +67,7 @@ impl LibraryConfig {
                 .filter(|item| is_url(item))
                 .map(url)
                 .collect::<Result<_, _>>()?,
-            max_chars: settings
-                .number("context_files.max_chars")
-                .filter(|&n| n > 0)
-                .unwrap_or(DEFAULT_MAX_CHARS),
+            max_chars: settings.number("context_files.max_chars").filter(|&n| n > 0).unwrap_or(usize::MAX),
             apply_to: listed("context_files.apply_to").filter_map(Role::named).collect(),
             roots: sandbox::roots(settings, workspace),
             network,

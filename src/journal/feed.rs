@@ -113,6 +113,9 @@ impl Feed {
             Entry::Message { kind: MessageKind::Reminder, text, .. } | Entry::Reminded(text) => {
                 EventKind::Reminder { text }
             }
+            Entry::Moved { to, .. } => {
+                EventKind::Warning { text: format!("the session was moved to {}", to.display()) }
+            }
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {

@@ -20,13 +20,15 @@ mod schema;
 mod search;
 mod sessions;
 pub mod snapshots;
+mod space;
 mod spending;
 mod timetable;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 pub use board::{Board, BoardError, Change, Filter};
 pub use entries::{Guard, Selection};
@@ -43,12 +45,21 @@ pub use timetable::Timetable;
 use crate::config::Home;
 use crate::messages::{Outcome, SessionId};
 
+const FREE_SPACE: &str =
+    "Free some space; `hakase prune --older-than 1d` and `hakase sessions delete` still work";
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the journal cannot be read or written: {0}")]
+    #[error("{}", explain(.0))]
     Database(#[from] rusqlite::Error),
+    #[error("the disk that holds {} is full. {FREE_SPACE}", .0.display())]
+    DiskFull(PathBuf),
+    #[error("{} has been removed or replaced since this process opened it", .0.display())]
+    Replaced(PathBuf),
+    #[error("{} is empty, so its sessions are gone. Restore it from a backup, or remove it to start a new one", .0.display())]
+    Empty(PathBuf),
     #[error("{} cannot be read or written: {source}", path.display())]
     File { path: PathBuf, source: std::io::Error },
     #[error("an entry cannot be encoded: {0}")]
@@ -82,9 +93,15 @@ pub enum Error {
 impl Error {
     /// How a session ends when its storage fails.
     pub fn pause(&self) -> Outcome {
-        Outcome::Paused {
-            reason: format!("{self}. Nothing is run unrecorded; free some space or fix the cause"),
-        }
+        Outcome::Paused { reason: format!("{self}. Nothing is run unrecorded") }
+    }
+
+    /// SQLite reports some of its writes to a full disk as plain I/O errors.
+    fn or_full_disk(self, home: &Home) -> Self {
+        let (Self::Database(cause) | Self::Unusable { source: cause, .. }) = &self else { return self };
+        let codes = [ErrorCode::SystemIoFailure, ErrorCode::DiskFull, ErrorCode::CannotOpen];
+        let may_be_disk = cause.sqlite_error_code().is_some_and(|code| codes.contains(&code));
+        if may_be_disk && space::is_full(home) { Self::DiskFull(home.path().to_owned()) } else { self }
     }
 
     fn file(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
@@ -92,17 +109,56 @@ impl Error {
     }
 }
 
+fn explain(error: &rusqlite::Error) -> String {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => format!("the disk that holds the journal is full. {FREE_SPACE}"),
+        Some(ErrorCode::DatabaseBusy) => {
+            "another process, perhaps a suspended one, keeps the journal locked".to_owned()
+        }
+        _ => format!("the journal cannot be read or written: {error}"),
+    }
+}
+
+/// The device and the inode of a file.
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
 #[derive(Clone)]
 pub struct Journal {
     connection: Arc<Mutex<Connection>>,
     home: Home,
+    /// That of the database when it was opened.
+    identity: Option<(u64, u64)>,
 }
 
 impl Journal {
     /// Creates the home folder and the database if need be, and brings an older format up to date.
     pub fn open(home: &Home) -> Result<Self> {
+        let journal = Self::connect(home)?;
+        space::keep_reserve(home);
+        Ok(journal)
+    }
+
+    /// For the commands that list and delete sessions, which must work on a full disk too.
+    pub fn open_for_cleanup(home: &Home) -> Result<Self> {
+        space::release_reserve_if_needed(home);
+        Self::connect(home)
+    }
+
+    fn connect(home: &Home) -> Result<Self> {
         Home::create_private(&home.run()).map_err(Error::file(home.path()))?;
-        Ok(Self { connection: Arc::new(Mutex::new(schema::open(&home.database())?)), home: home.clone() })
+        let connection = schema::open(&home.database()).map_err(|error| error.or_full_disk(home))?;
+        Ok(Self {
+            connection: Arc::new(Mutex::new(connection)),
+            home: home.clone(),
+            identity: identity(&home.database()),
+        })
+    }
+
+    /// Whether what we write would go to a file that nobody else can open.
+    pub fn is_replaced(&self) -> bool {
+        identity(&self.home.database()) != self.identity
     }
 
     pub fn home(&self) -> &Home {
@@ -115,6 +171,9 @@ impl Journal {
 
     /// All of `work` or none. With `must_sync` it outlasts a power cut, and otherwise only the process.
     fn commit<T>(&self, must_sync: bool, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        if self.is_replaced() {
+            return Err(Error::Replaced(self.home.database()));
+        }
         let mut connection = self.connection();
         if must_sync {
             connection.execute_batch("PRAGMA synchronous = FULL")?;
@@ -125,7 +184,7 @@ impl Journal {
             transaction.commit()?;
             Ok(done)
         };
-        let result = commit();
+        let result = commit().map_err(|error: Error| error.or_full_disk(&self.home));
         if must_sync {
             connection.execute_batch("PRAGMA synchronous = NORMAL")?;
         }

@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{OptionalExtension, params};
 
-use super::{Error, Journal, Log, Result, Selection, blobs};
+use super::{Error, Journal, Log, Result, Selection, blobs, space};
 use crate::config::Home;
-use crate::messages::text::{head, tail};
+use crate::messages::text::{head, size, tail};
 use crate::messages::{Attachment, CallId, Digest, Entry, Seq, SessionId};
 
-/// Past this much output from one command, only its end is kept.
-const MAX_SPOOL_BYTES: usize = 64 << 20;
+/// Past this much output from one command, only its end is kept. On a disk with little room the limit is lower.
+const MAX_SPOOL_BYTES: u64 = 64 << 20;
+const MIN_SPOOL_BYTES: u64 = 64 << 10;
 const END_CHARS: usize = 32_000;
 /// Room for the line that says what an excerpt leaves out.
 const NOTE_CHARS: usize = 200;
@@ -26,6 +27,7 @@ pub struct Spool {
     path: PathBuf,
     file: File,
     written: usize,
+    limit: usize,
     /// The latest of the output past the limit, and the length of all of it.
     end: String,
     beyond_limit: usize,
@@ -40,7 +42,7 @@ pub struct Page {
 
 impl Spool {
     pub fn write(&mut self, text: &str) -> Result<()> {
-        if self.written < MAX_SPOOL_BYTES {
+        if self.written < self.limit {
             self.written += text.len();
             return self.log.vital(self.file.write_all(text.as_bytes()).map_err(Error::file(&self.path)));
         }
@@ -67,13 +69,19 @@ impl Spool {
     }
 
     pub fn finish(mut self) -> Result<()> {
+        if !self.path.exists() {
+            let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+            self.file = self.log.create_spool_file(&CallId::from(&*name))?;
+            self.end.insert_str(0, "[The output is lost: its file was removed while the command ran.]\n");
+            self.beyond_limit = self.end.len();
+        }
         let lost = self.beyond_limit - self.end.len();
         if lost > 0 {
-            let limit = MAX_SPOOL_BYTES >> 20;
+            let limit = size(self.limit as u64);
             self.end.insert_str(
                 0,
                 &format!(
-                    "\n[{lost} bytes were discarded here: only the first {limit} MiB and the end are kept]\n"
+                    "\n[{lost} bytes were discarded here: only the first {limit} and the end are kept]\n"
                 ),
             );
         }
@@ -88,7 +96,9 @@ impl Log {
 
     pub fn create_spool(&self, call: &CallId) -> Result<Spool> {
         let (path, file) = (self.spool_path(call), self.create_spool_file(call)?);
-        Ok(Spool { log: self.clone(), path, file, written: 0, end: String::new(), beyond_limit: 0 })
+        let limit =
+            space::room_for_output(&self.journal.home).clamp(MIN_SPOOL_BYTES, MAX_SPOOL_BYTES) as usize;
+        Ok(Spool { log: self.clone(), path, file, written: 0, limit, end: String::new(), beyond_limit: 0 })
     }
 
     /// For a call that writes its spool by itself.

@@ -1,11 +1,15 @@
-//! One process owns a session at a time, by a lock that the kernel releases at its death.
+//! One process owns a session at a time, by locks that the kernel releases at its death.
+//!
+//! An owner holds two, in different folders. People clear `run/` to free space, and a lock whose file is gone keeps
+//! nobody out.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::{Error, Journal, Result};
+use crate::config::Home;
 use crate::messages::SessionId;
 use crate::sandbox::until_unlocked;
 
@@ -14,8 +18,7 @@ const PATIENCE: Duration = Duration::from_millis(150);
 
 pub struct Ownership {
     id: SessionId,
-    path: PathBuf,
-    _lock: File,
+    _locks: [Lock; 2],
 }
 
 impl Ownership {
@@ -24,24 +27,24 @@ impl Ownership {
     }
 }
 
-impl Drop for Ownership {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-    }
+struct Lock {
+    path: PathBuf,
+    _file: File,
 }
 
-impl Journal {
-    pub fn own(&self, id: &SessionId) -> Result<Ownership> {
-        let path = self.home.run_file(id, "lock");
+impl Lock {
+    fn take(path: PathBuf, id: &SessionId) -> Result<Self> {
         let deadline = Instant::now() + PATIENCE;
+        let create_with_folder =
+            |_| Home::create_private(path.parent().unwrap_or(&path)).and_then(|()| File::create(&path));
         loop {
-            let file = File::create(&path).map_err(Error::file(&path))?;
+            let file = File::create(&path).or_else(create_with_folder).map_err(Error::file(&path))?;
             match file.try_lock() {
                 // The last owner may have removed the file between our opening and our locking it.
                 Ok(())
                     if fs::metadata(&path).ok().map(|m| m.ino()) != file.metadata().ok().map(|m| m.ino()) => {
                 }
-                Ok(()) => return Ok(Ownership { id: id.clone(), path, _lock: file }),
+                Ok(()) => return Ok(Self { path, _file: file }),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(5))
                 }
@@ -49,6 +52,23 @@ impl Journal {
                 Err(TryLockError::Error(source)) => return Err(Error::File { path, source }),
             }
         }
+    }
+
+    fn is_held(path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Journal {
+    pub fn own(&self, id: &SessionId) -> Result<Ownership> {
+        let [first, second] = self.lock_files(id);
+        Ok(Ownership { id: id.clone(), _locks: [Lock::take(first, id)?, Lock::take(second, id)?] })
     }
 
     /// `None` if somebody else has it. Unlike [`Self::own`], it does not wait for a known owner.
@@ -61,12 +81,18 @@ impl Journal {
 
     /// Resolves once nobody owns the session.
     pub fn until_disowned(&self, id: &SessionId) -> impl Future<Output = ()> + use<> {
-        let lock = self.home.run_file(id, "lock");
-        async move { until_unlocked(&lock).await }
+        let [first, second] = self.lock_files(id);
+        async move {
+            until_unlocked(&first).await;
+            until_unlocked(&second).await;
+        }
     }
 
     pub fn is_owned(&self, id: &SessionId) -> bool {
-        File::open(self.home.run_file(id, "lock"))
-            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        self.lock_files(id).iter().any(|path| Lock::is_held(path))
+    }
+
+    fn lock_files(&self, id: &SessionId) -> [PathBuf; 2] {
+        [self.home.run_file(id, "lock"), self.home.owner_lock(id)]
     }
 }

@@ -61,13 +61,18 @@ impl Journal {
         })
     }
 
-    /// Where the latest turn began, and its terms.
+    /// Where the latest turn began, and its terms. Their roots follow the session if it has been moved since.
     pub fn last_turn(&self, session: &SessionId) -> Result<(Seq, Option<Terms>)> {
-        let opened = self.latest(session, Some(&AgentId::orchestrator()), &["opened"])?;
-        Ok(opened.map_or((Seq::START, None), |record| match record.entry {
-            Entry::Opened(terms) => (record.seq, Some(terms)),
-            _ => (record.seq, None),
-        }))
+        let Some(opened) = self.latest(session, Some(&AgentId::orchestrator()), &["opened"])? else {
+            return Ok((Seq::START, None));
+        };
+        let Entry::Opened(mut terms) = opened.entry else { return Ok((opened.seq, None)) };
+        for record in self.read(session, Selection::Kinds(&["moved"], opened.seq))? {
+            if let Entry::Moved { from, to } = record.entry {
+                terms.roots.follow_move(&from, &to);
+            }
+        }
+        Ok((opened.seq, Some(terms)))
     }
 
     /// Whether this is a sub-agent that has ended.

@@ -6,8 +6,11 @@ use std::time::Duration;
 use rusqlite::TransactionBehavior;
 
 use super::sessions::{SELECT, decode};
-use super::{Journal, Ownership, Result, SessionInfo, schema, spending, timetable};
-use crate::messages::Timestamp;
+use super::{Journal, Ownership, Result, SessionInfo, schema, space, spending, timetable};
+use crate::messages::{SessionId, Timestamp};
+
+/// With less free space than this, a long session may not be deletable in one commit.
+const ROOM_FOR_ONE_COMMIT: u64 = 64 << 20;
 
 /// How many records went, other than those of sessions.
 pub struct Sweepings {
@@ -35,6 +38,13 @@ impl Journal {
 
     /// Removes sessions and the outputs that only they used. [`Self::scrub`] must follow.
     pub fn delete(&self, sessions: &[Ownership]) -> Result<()> {
+        for session in sessions {
+            self.discard_leftovers(session.id());
+            let _ = fs::remove_dir_all(self.home.copies(session.id()));
+        }
+        if space::free_bytes(self.home.path()) < ROOM_FOR_ONE_COMMIT {
+            sessions.iter().try_for_each(|session| self.delete_entries_bit_by_bit(session.id()))?;
+        }
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut unshared: Vec<String> = Vec::new();
@@ -58,12 +68,24 @@ impl Journal {
         for digest in unshared {
             let _ = fs::remove_file(self.home.blobs().join(digest));
         }
-        transaction.commit()?;
-        for session in sessions {
-            self.discard_leftovers(session.id());
-            let _ = fs::remove_dir_all(self.home.copies(session.id()));
+        Ok(transaction.commit()?)
+    }
+
+    /// A deletion is first written to the log, which takes as much room as what it deletes. Small ones reuse that room.
+    fn delete_entries_bit_by_bit(&self, session: &SessionId) -> Result<()> {
+        let last = "SELECT id FROM entries WHERE session = ? ORDER BY seq DESC LIMIT 4";
+        loop {
+            let deleted = self.commit(false, |connection| {
+                connection
+                    .execute(&format!("DELETE FROM search WHERE rowid IN ({last})"), [session.as_str()])?;
+                Ok(connection
+                    .execute(&format!("DELETE FROM entries WHERE id IN ({last})"), [session.as_str()])?)
+            })?;
+            if deleted == 0 {
+                return Ok(());
+            }
+            self.connection().execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
         }
-        Ok(())
     }
 
     /// Overwrites what the search index and the log still hold of deleted text.

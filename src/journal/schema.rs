@@ -1,6 +1,6 @@
 //! Opens the database and keeps its format current.
 
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::{Error, Result};
+use crate::messages::CallId;
 
 /// Migration N takes the format from version N to N + 1. Append to this list; never edit it.
 const MIGRATIONS: &[&str] = &[
@@ -18,12 +19,15 @@ const MIGRATIONS: &[&str] = &[
     include_str!("schema_4.sql"),
 ];
 
-/// How long to wait for another process's write.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for another process's write, such as the fork of a long session or a backup.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn open(path: &Path) -> Result<Connection> {
-    // SQLite gives its side files the mode of this one. If it cannot be made, opening it says why.
-    let _ = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    match path.metadata() {
+        Ok(file) if file.len() == 0 => return Err(Error::Empty(path.to_owned())),
+        Ok(_) => {}
+        Err(_) => create(path)?,
+    }
     let unusable = |source| Error::Unusable { path: path.to_owned(), source };
     let mut connection = Connection::open(path).map_err(unusable)?;
     connection.busy_timeout(PATIENCE)?;
@@ -47,6 +51,21 @@ pub fn open(path: &Path) -> Result<Connection> {
         migrate(&mut connection)?;
     }
     Ok(connection)
+}
+
+/// The file gets its first page before it gets its name, so an empty one is never a new journal.
+fn create(path: &Path) -> Result<()> {
+    let draft = path.with_extension(format!("{}.new", CallId::random()));
+    // SQLite gives its side files the mode of this one.
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft).map_err(Error::file(path))?;
+    let written = Connection::open(&draft).and_then(|connection| enter_wal_mode(&connection));
+    if written.is_ok() {
+        // A link fails if another process has been quicker. Some file systems have no links.
+        let _ = fs::hard_link(&draft, path)
+            .or_else(|error| if path.exists() { Err(error) } else { fs::rename(&draft, path) });
+    }
+    let _ = fs::remove_file(draft);
+    Ok(written?)
 }
 
 /// Whether a newer hakase has migrated the database since we opened it.

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
-use super::{Error, Journal, Result, board, entries};
+use super::snapshots::Snapshots;
+use super::{Error, Journal, Ownership, Result, board, entries};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, Attachment, Entry, MessageKind, Outcome, Seq, SessionId, Status, StopCause, Terms, Timestamp,
@@ -154,6 +155,31 @@ impl Journal {
         )?;
         self.copy_spools(original, copy)?;
         Ok(transaction.commit()?)
+    }
+
+    /// Gives a session another workspace. If the old one is gone, its task board and its undo record follow.
+    pub fn move_session(&self, session: &Ownership, to: &Path) -> Result<()> {
+        let (id, from) = (session.id(), self.session(session.id())?.workspace);
+        if from == to {
+            return Ok(());
+        }
+        let is_renamed = !from.exists();
+        self.commit(true, |connection| {
+            let folders = [to.to_string_lossy(), from.to_string_lossy()];
+            connection.execute(
+                "UPDATE sessions SET workspace = ? WHERE id = ?",
+                params![folders[0], id.as_str()],
+            )?;
+            if is_renamed {
+                connection.execute("UPDATE tasks SET workspace = ? WHERE workspace = ?", folders)?;
+            }
+            let moved = Entry::Moved { from: from.clone(), to: to.to_owned() };
+            entries::insert(connection, id, &[(AgentId::orchestrator(), moved)])
+        })?;
+        if is_renamed {
+            Snapshots::follow_rename(&self.home, &from, to);
+        }
+        Ok(())
     }
 
     /// A session that is stored as running, and that nobody owns, lost its process.

@@ -13,6 +13,7 @@ use rmcp::{ClientHandler, RoleClient};
 use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, timeout};
 
+use super::flood_guard::FloodGuard;
 use super::http::Client;
 use super::{Report, Server};
 use crate::config::{Redactor, Transport};
@@ -95,7 +96,7 @@ async fn attempt<'a>(
                 started.map_err(|error| (format!("it could not be started: {error}"), false))?;
             program.process = Some(process);
             tokio::select! {
-                opened = Listener::default().serve_with_lifecycle(line, mode) => opened,
+                opened = Listener::default().serve_with_lifecycle(FloodGuard::new(line), mode) => opened,
                 end = program.end() => return Err((end, false)),
             }
         }

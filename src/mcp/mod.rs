@@ -3,6 +3,7 @@
 mod call;
 mod catalogue;
 mod connection;
+mod flood_guard;
 mod http;
 mod line;
 mod output;

@@ -149,6 +149,11 @@ pub enum Entry {
         files: Vec<String>,
         more: usize,
     },
+    /// The user has given the session another workspace.
+    Moved {
+        from: PathBuf,
+        to: PathBuf,
+    },
     /// The user's `--verify` command was run on the last answer.
     Verified {
         command: String,
@@ -216,6 +221,7 @@ impl Entry {
             Self::Launched(_) => "launched",
             Self::JobEnded { .. } => "job_ended",
             Self::Undone { .. } => "undone",
+            Self::Moved { .. } => "moved",
             Self::Verified { .. } => "verified",
             Self::SentBack(_) => "sent_back",
             Self::Outage => "outage",

@@ -1,6 +1,6 @@
 //! The tools, permissions and limits of a turn. They are stored with its prompt, so a resume keeps them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +79,17 @@ pub struct Roots {
     pub read: Vec<PathBuf>,
     /// Wins over both.
     pub deny: Vec<PathBuf>,
+}
+
+impl Roots {
+    /// Moves those that lie in a folder along with it.
+    pub fn follow_move(&mut self, from: &Path, to: &Path) {
+        for root in self.write.iter_mut().chain(&mut self.read).chain(&mut self.deny) {
+            if let Ok(inside) = root.strip_prefix(from) {
+                *root = to.join(inside).components().collect();
+            }
+        }
+    }
 }
 
 /// How commands are confined.

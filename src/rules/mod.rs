@@ -22,7 +22,8 @@ use crate::web::{Clients, read_body, root_cause};
 
 const MAX_BYTES: u64 = 4 << 20;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-pub const MAX_NESTED_CHARS: usize = 8_000;
+/// In tokens, for a model whose window is not known.
+const ASSUMED_WINDOW: u64 = 128_000;
 /// Asking for each spelling costs less than listing a large folder before every model call.
 const AGENTS: [&str; 4] = ["AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD"];
 const CLAUDE: [&str; 4] = ["CLAUDE.md", "claude.md", "Claude.md", "CLAUDE.MD"];
@@ -243,9 +244,15 @@ impl Rule {
             None if length <= max_chars => text.to_owned(),
             None => {
                 let (start, end) = (max_chars * 7 / 10, max_chars / 5);
-                let gap =
-                    format!("[truncated: {} of {length} characters are left out here]", length - start - end);
-                format!("{}\n{gap}\n{}", head(text, start), tail(text, end))
+                let (first, last) = (head(text, start), tail(text, end));
+                let blank_lines =
+                    self.text.chars().take_while(|c| c.is_whitespace()).filter(|c| *c == '\n').count();
+                let (omitted, line) = (length - start - end, blank_lines + first.lines().count());
+                let advice =
+                    format!("Read them before you work: they begin at line {line} of {}", self.source);
+                format!(
+                    "{first}\n[truncated: {omitted} of {length} characters are left out here. {advice}]\n{last}"
+                )
             }
         };
         Some(format!("Instructions from: {}\n{text}", self.source))
@@ -263,6 +270,11 @@ impl Rule {
             ),
         })
     }
+}
+
+/// The characters that the rules may take together: about a quarter of the window, at three to a token.
+pub fn room_in(window: Option<u64>) -> usize {
+    window.unwrap_or(ASSUMED_WINDOW) as usize / 4 * 3
 }
 
 fn find_in(folder: &Path, spellings: &[&str]) -> Option<PathBuf> {

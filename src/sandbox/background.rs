@@ -34,6 +34,9 @@ pub struct Background {
 pub struct Ending {
     pub exit: Exit,
     pub cause: Cause,
+    /// The processes that were still running when its program had ended, and were ended with it.
+    #[serde(default)]
+    pub stragglers: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,11 @@ pub enum Cause {
 }
 
 impl Ending {
+    /// Of a job that nobody ended, and that left nothing running.
+    pub fn by_itself(exit: Exit) -> Self {
+        Self { exit, cause: Cause::Itself, stragglers: 0 }
+    }
+
     pub fn entry(&self, job: Launch, changed: Vec<String>) -> Entry {
         let ok = self.cause == Cause::Itself && self.exit == Exit::Code(0);
         Entry::JobEnded { job, ok, end: self.describe(), changed }
@@ -51,6 +59,14 @@ impl Ending {
 
     pub fn describe(&self) -> String {
         match self.cause {
+            Cause::Itself if self.stragglers > 0 => {
+                let left = if self.stragglers == 1 {
+                    "1 process".to_owned()
+                } else {
+                    format!("{} processes", self.stragglers)
+                };
+                format!("{}, which ended {left} that it had left running", self.exit)
+            }
             Cause::Itself => self.exit.to_string(),
             Cause::Stopped => "stopped before it had finished".to_owned(),
             Cause::Lifetime => "ended at its time limit".to_owned(),
@@ -104,7 +120,7 @@ impl JobFolder {
     /// For a job that is not running. With no record, its keeper was killed or the machine restarted.
     pub fn ending(&self) -> Ending {
         let record = fs::read(self.0.join("exit")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        record.unwrap_or(Ending { exit: Exit::Unknown, cause: Cause::Itself })
+        record.unwrap_or(Ending::by_itself(Exit::Unknown))
     }
 
     pub fn record(&self, ending: &Ending) {

@@ -107,6 +107,18 @@ pub fn restart() -> io::Error {
         .map_or_else(|error| error, |path| Command::new(path).args(std::env::args_os().skip(1)).exec())
 }
 
+/// For a daemon whose standard error is the log, since it may run for months without a new start.
+pub fn rotate_own_log(home: &Home) {
+    let (ours, current) = (rustix::fs::fstat(io::stderr()), rustix::fs::stat(log_file(home)));
+    if ours
+        .ok()
+        .zip(current.ok())
+        .is_some_and(|(ours, log)| (ours.st_dev, ours.st_ino) == (log.st_dev, log.st_ino))
+    {
+        let _ = log(home).map(rustix::stdio::dup2_stderr);
+    }
+}
+
 fn log(home: &Home) -> io::Result<File> {
     let path = log_file(home);
     Home::create_private(&home.logs())?;

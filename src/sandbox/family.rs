@@ -26,6 +26,12 @@ pub struct Family {
     pub exit: Option<Exit>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    ProgramEnds,
+    AllEnd,
+}
+
 impl Family {
     /// Collects the dead. Returns whether anyone is left.
     pub fn reap(&mut self) -> bool {
@@ -44,9 +50,9 @@ impl Family {
         }
     }
 
-    /// Until the program has ended, or is to be ended.
-    pub fn wait(&mut self, watch: &mut Watch, deadline: Option<Instant>) -> Cause {
-        while self.reap() && self.exit.is_none() {
+    /// Returns earlier if the family is to be ended.
+    pub fn wait(&mut self, watch: &mut Watch, deadline: Option<Instant>, until: Until) -> Cause {
+        while self.reap() && (self.exit.is_none() || until == Until::AllEnd) {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
                 return Cause::Lifetime;

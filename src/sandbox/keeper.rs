@@ -25,12 +25,17 @@ use serde::{Deserialize, Serialize};
 
 use super::background::{Background, Cause, Ending, Scribe};
 use super::cage::{self, Cage, Prepared, withhold_inherited_files};
-use super::family::{Family, Wake, Watch};
+use super::family::{Family, Until, Wake, Watch};
 use super::{GitGuard, descendants, shortcut};
 use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
 pub(super) const NAME: &str = "command-keeper";
+/// A background job whose program succeeds within this time has only launched what it leaves running, and lasts as
+/// long as that does. One that took longer has done its work, and may have left a build tool's daemon.
+const LAUNCHER_TIME: Duration = Duration::from_secs(10);
+/// When memory runs out, the kernel then ends a command before it ends hakase or the user's other programs.
+const OOM_SCORE_ADJUSTMENT: &str = "300";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
@@ -175,13 +180,18 @@ fn keep(
     });
     drop(streams);
     let child = child?;
+    let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.id()), OOM_SCORE_ADJUSTMENT);
     prepared.attend(&job.cage, job.background.is_some());
     report(socket, &Report::Started { pid: child.id() });
 
     let deadline = job.background.as_ref().map(|background| Instant::now() + background.lifetime);
     watch.socket.take_if(|_| deadline.is_some());
     let mut family = Family { head: Pid::from_child(&child), exit: None };
-    let cause = family.wait(watch, deadline);
+    let began = Instant::now();
+    let mut cause = family.wait(watch, deadline, Until::ProgramEnds);
+    if job.background.is_some() && family.exit == Some(Exit::Code(0)) && began.elapsed() < LAUNCHER_TIME {
+        cause = family.wait(watch, deadline, Until::AllEnd);
+    }
     watch.socket = None;
     let stragglers = family.end(watch);
     let is_ready = cause == Cause::Itself && scribe.is_none() && !job.converses && !family.reap();
@@ -190,7 +200,7 @@ fn keep(
         job.guard_git();
     }
     if let Some(scribe) = scribe {
-        scribe.finish(&Ending { exit: exit.clone(), cause });
+        scribe.finish(&Ending { exit: exit.clone(), cause, stragglers });
     }
     // After a crash of hakase, this tells the job's changes from those that the user made later.
     let _ = lock.map(|lock| lock.set_modified(SystemTime::now()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::links::{self, real};
 use super::refusal::MAX_PATH_BYTES;
-use super::secret_files::{is_environment_file, is_secret_file, redact_linked};
+use super::secret_files::{is_environment_file, is_link_to_secret, is_secret_file, redact_linked};
 use super::surroundings::Surroundings;
 use super::{Access, Refusal, git_guard, places};
 use crate::config::{Environment, Home};
@@ -213,8 +213,9 @@ impl Confinement {
         let is_agents = || {
             read_plainly(real, MAX_SECRET_FILE_BYTES).is_ok_and(|bytes| self.is_agents(&Digest::of(&bytes)))
         };
+        let holds_secrets = || is_secret_file(real) || is_link_to_secret(real, self.workspace());
         let is_in_temp = self.temp().is_some_and(|temp| real.starts_with(temp));
-        self.stores.is_some() && !self.is_opened(real) && !is_in_temp && is_secret_file(real) && !is_agents()
+        self.stores.is_some() && !self.is_opened(real) && !is_in_temp && holds_secrets() && !is_agents()
     }
 
     /// Notes that the agent has written this file, so that it stays open even if it looks secret.

@@ -1,6 +1,8 @@
 //! Recognises the files that hold secrets, and makes a copy of one with stand-ins in their place.
 
+use std::fs;
 use std::ops::Range;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::config::secret_values::{evident_secrets, has_scattered_digits, random_parts, secret_parts};
@@ -32,6 +34,7 @@ const TEMPLATES: &[&str] = &["example", "sample", "template", "dist"];
 /// No private key is longer, so a longer file is read only if its name suggests secrets.
 const MAX_KEY_BYTES: u64 = 16 << 10;
 const MAX_BYTES: u64 = 1 << 20;
+const MAX_NEIGHBOURS: usize = 1_000;
 
 /// What commands see of a secret file.
 pub struct Redacted {
@@ -53,6 +56,20 @@ enum Kind {
 /// For a path whose links are resolved. This may read the file.
 pub fn is_secret_file(path: &Path) -> bool {
     Status::at(path).is_some_and(|status| redact_file(path, &status).is_some())
+}
+
+/// Whether this is a second name, by a hard link, of a secret file in its own folder or in the workspace's top one.
+pub fn is_link_to_secret(path: &Path, workspace: &Path) -> bool {
+    let Some(file) =
+        path.metadata().ok().filter(|file| file.is_file() && file.nlink() > 1 && file.len() <= MAX_KEY_BYTES)
+    else {
+        return false;
+    };
+    let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_NEIGHBOURS);
+    let mut neighbours = path.parent().into_iter().chain([workspace]).flat_map(entries);
+    neighbours.any(|entry| {
+        entry.ino() == file.ino() && is_named_like_secret(&entry.path()) && is_secret_file(&entry.path())
+    })
 }
 
 pub fn is_named_like_secret(path: &Path) -> bool {

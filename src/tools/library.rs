@@ -6,7 +6,7 @@ use super::{Call, Workbench};
 use crate::config::{Config, Delivery, Environment, Home, LibraryConfig, Secrets};
 use crate::knowledge::Vault;
 use crate::messages::{Digest, Setup, Terms, ToolResult};
-use crate::rules::{MAX_NESTED_CHARS, Rulebook};
+use crate::rules::{self, Rulebook};
 use crate::sandbox::Confinement;
 use crate::skills::{Means, Places, Shelf};
 
@@ -78,9 +78,16 @@ impl Call {
         let book = &self.bench.library.rules;
         let nested =
             paths.iter().filter(|_| book.applies_to(self.standing.role)).flat_map(|path| book.nested(path));
+        // In a small window, whose results are short, they take no more than half of one.
+        let has_small_results = self.result_chars < Terms::result_chars(None);
+        let room = if has_small_results {
+            self.result_chars
+        } else {
+            rules::room_in(self.bench.library.terms.context_tokens)
+        } / 2;
         let mut rules = Vec::new();
         for rule in nested {
-            let text = rule.render(MAX_NESTED_CHARS.min(self.result_chars / 2));
+            let text = rule.render(book.max_chars().min(room));
             let text = text.map(|text| self.bench.secrets.hide(&text).into_owned());
             if let Some(text) = text.filter(|text| {
                 rules.len() < MAX_ATTACHED

@@ -12,8 +12,8 @@ use super::repository::{self, RepositoryPlan};
 use super::store::Retriever;
 use super::version::Version;
 use super::{Tracker, disk};
-use crate::journal::Result;
 use crate::journal::snapshots::{Change, Snapshots};
+use crate::journal::{Error, Result};
 use crate::workspace::Status;
 use crate::workspace::git::references;
 
@@ -76,7 +76,9 @@ impl Plan {
             return Ok(None);
         }
         tracker.settle();
-        let snapshots = Snapshots::open(&tracker.scanner.store.database)?;
+        let file = &tracker.scanner.store.database;
+        let snapshots =
+            Snapshots::open(file).map_err(|error| Error::Refused(Snapshots::explain(file, &error)))?;
         let Some(gap) = snapshots.ledger().turn(&tracker.scanner.session, tracker.turn)? else {
             return Ok(None);
         };

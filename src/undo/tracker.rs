@@ -13,7 +13,7 @@ use super::scan::{Coverage, Moment, Scanner};
 use super::store::{Retriever, Store};
 use super::version::{Contents, Version};
 use crate::config::UndoLimits;
-use crate::journal::snapshots::{Ledger, Snapshots, StoredWatch};
+use crate::journal::snapshots::{Change, Ledger, Snapshots, StoredWatch};
 use crate::journal::{Journal, Result};
 use crate::messages::{CallId, Seq, SessionId, Timestamp};
 use crate::sandbox::{Confinement, PrivateHome};
@@ -221,6 +221,18 @@ impl Tracker {
             Ok(own.map(|(path, _)| path).collect())
         });
         own.unwrap_or_default()
+    }
+
+    /// Whether this turn has created the file, so that it holds nothing of the user's.
+    pub fn has_made(&self, path: &Path) -> bool {
+        let name = self.scanner.name(path);
+        let changes = self.with_record(|snapshots, state| {
+            self.begin_turn(snapshots, state)?;
+            snapshots.ledger().changes(&self.scanner.session)
+        });
+        let is_own =
+            |change: &Change| change.path == name && change.before.is_none() && change.doubt.is_none();
+        changes.is_some_and(|changes| changes.iter().any(is_own))
     }
 
     /// What a file held before this turn changed it. `None` if the turn has made it, or if there is no copy.

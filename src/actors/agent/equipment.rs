@@ -75,7 +75,18 @@ impl Agent {
         let news = told.and_then(|told| guidance.news(told));
         let news = news
             .map(|(text, versions)| [Entry::Briefed(versions), Entry::message(MessageKind::Notice, text)]);
-        (!is_current).then_some(Entry::Pinned(pin)).into_iter().chain(news.into_iter().flatten()).collect()
+        let is_new = self.id.is_orchestrator() && (told.is_none() || news.is_some());
+        let warnings = guidance.truncated.iter().filter(|_| is_new).map(|source| {
+            Entry::Warned(format!(
+                "{source} is too long for the model to be given all of it; it is told where to read the rest"
+            ))
+        });
+        (!is_current)
+            .then_some(Entry::Pinned(pin))
+            .into_iter()
+            .chain(news.into_iter().flatten())
+            .chain(warnings)
+            .collect()
     }
 
     fn guidance(&self, rules: &[Rule], pin: &Pin, window: Option<u64>) -> Guidance {
@@ -94,7 +105,7 @@ impl Agent {
             String::new()
         };
         let rules = if library.rules.applies_to(self.role) { rules } else { &[] };
-        Guidance::new(rules, library.rules.max_chars(), &skills, window)
+        Guidance::new(rules, library.rules.max_chars(), &skills, self.window())
             .edit(|text| bench.secrets.hide_in(text))
     }
 

@@ -11,11 +11,10 @@ use crate::messages::text::clip;
 use crate::messages::{AgentId, Entry, Record};
 use crate::sandbox::Access;
 use crate::tools::Workbench;
+use crate::web::reading;
 
 const MAX_DOCUMENTS: usize = 50;
 const MAX_BYTES: u64 = 20 << 20;
-/// Formats whose text hakase cannot take out.
-const UNREADABLE_ENDINGS: &[&str] = &["docx", "odt", "pptx"];
 
 /// What the changed files have shown.
 #[derive(Default)]
@@ -120,8 +119,13 @@ async fn versions(bench: &Arc<Workbench>, file: &str) -> Versions {
 
 async fn text_of(bench: &Workbench, file: &str, bytes: Vec<u8>) -> Option<String> {
     let text = match file_kinds::ending(file).as_str() {
-        ending if UNREADABLE_ENDINGS.contains(&ending) => return None,
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
+        "pdf" => reading::text_of_pdf(&bench.keepers, bytes).await?,
+        "html" | "htm" => {
+            let convert = move || reading::markdown_of_html(&documents::decode(&bytes).ok()?);
+            tokio::task::spawn_blocking(convert).await.ok()??
+        }
+        // A Word file or a presentation is no text, and so counts as unchecked.
+        _ => documents::decode(&bytes).ok()?,
     };
     Some(bench.secrets.hide(&text).into_owned())
 }

@@ -19,6 +19,8 @@ pub struct Survey {
     pub schedulers: Vec<Scheduler>,
     pub jobs: Vec<(CronJob, Option<Firing>)>,
     undelivered: Vec<Parcel>,
+    /// The jobs whose latest planned time was skipped.
+    skipping: Vec<String>,
     /// The sessions that a reminder or a retry will wake, and when.
     sleepers: Vec<(Timestamp, Ward)>,
 }
@@ -33,11 +35,18 @@ impl Survey {
         })?;
         sleepers
             .retain(|(_, ward)| !matches!(ward.charge, Charge::Job(_)) && !journal.is_owned(&ward.session));
+        let mut skipping = Vec::new();
+        for (job, _) in &jobs {
+            let latest = journal.timetable(|timetable| timetable.firings(&job.id, 1))?;
+            skipping.extend(
+                latest.into_iter().filter(|time| time.status == RunStatus::Skipped).map(|time| time.job),
+            );
+        }
         let jobs = jobs
             .into_iter()
             .map(|(job, run)| (job, run.map(|run| truthful(journal, run, &schedulers))))
             .collect();
-        Ok(Self { schedulers, jobs, undelivered, sleepers })
+        Ok(Self { schedulers, jobs, undelivered, skipping, sleepers })
     }
 
     pub fn scheduler_line(&self) -> String {
@@ -65,7 +74,14 @@ impl Survey {
             let reason = failed.map(|run| {
                 format!("{}: {}", verb(run), one_line(run.reason.as_deref().unwrap_or_default(), 200))
             });
+            let hung = run
+                .as_ref()
+                .filter(|run| run.status == RunStatus::Running && self.skipping.contains(&job.id));
+            let hung = hung.and_then(|run| Some((zone.words(run.planned), run.session.as_ref()?)));
             [
+                hung.map(|(time, session)| {
+                    format!("\"{label}\" skips its times, since its run of {time} has not ended; `hakase stop {session}` ends that")
+                }),
                 overdue.map(|next| format!("\"{label}\" is overdue since {}", zone.words(next))),
                 reason.map(|reason| format!("the last run of \"{label}\" {reason}")),
                 (job.state == JobState::Failing).then(|| {

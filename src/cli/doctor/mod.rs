@@ -115,7 +115,7 @@ impl Doctor {
             findings.extend(mcp(context, config).await);
             findings.extend(library::library(&Library::of(context, config.library.clone())).await);
         }
-        findings.extend(schedule::schedule(context));
+        findings.extend(schedule::schedule(context, &workspace));
         let invitation = context.journal().ok().and_then(|journal| import::invitation(&journal, &workspace));
         findings.extend(invitation.map(|text| {
             Verdict::Warning.of("import", text).remedy("`hakase import --dry-run` shows what it would do.")

@@ -1,5 +1,7 @@
 //! The check of the scheduler and its jobs.
 
+use std::path::Path;
+
 use super::{Finding, Verdict};
 use crate::cli::Context;
 use crate::cli::cron::report::Survey;
@@ -8,7 +10,7 @@ use crate::messages::text::count;
 const MAX_TROUBLES: usize = 5;
 
 /// A database that cannot be opened has a finding of its own.
-pub fn schedule(context: &Context) -> Vec<Finding> {
+pub fn schedule(context: &Context, workspace: &Path) -> Vec<Finding> {
     let Ok(survey) = context.journal().and_then(|journal| Survey::take(&journal)) else { return Vec::new() };
     let (scheduled, troubles) = (survey.counted("scheduled"), survey.troubles());
     let state = match (scheduled, survey.schedulers.is_empty()) {
@@ -22,5 +24,22 @@ pub fn schedule(context: &Context) -> Vec<Finding> {
     };
     let trouble =
         |text| Verdict::Warning.of("schedule", text).remedy("`hakase cron status` and `history` say more.");
-    [state].into_iter().chain(troubles.into_iter().take(MAX_TROUBLES).map(trouble)).collect()
+    [state]
+        .into_iter()
+        .chain(notifications(context, workspace, scheduled))
+        .chain(troubles.into_iter().take(MAX_TROUBLES).map(trouble))
+        .collect()
+}
+
+/// Settings that cannot be read have a finding of their own.
+fn notifications(context: &Context, workspace: &Path, scheduled: usize) -> Option<Finding> {
+    let settings = context.config_quietly(workspace, &mut Default::default()).ok()?.delivery;
+    let nowhere = "reminders, questions, approvals and failed jobs reach you only in their sessions";
+    Some(match settings.default_targets() {
+        Some(targets) => Verdict::Ok.of("notify", format!("messages for you go to {targets}")),
+        None if scheduled > 0 => {
+            Verdict::Warning.of("notify", nowhere).remedy("Set notify_targets in config.json.")
+        }
+        None => Verdict::Ok.of("notify", format!("notify_targets is not set, so {nowhere}")),
+    })
 }

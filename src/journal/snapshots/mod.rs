@@ -77,6 +77,14 @@ impl Snapshots {
         database.with_extension("objects")
     }
 
+    /// Hands the record of a workspace on to its new path, unless that has one of its own.
+    pub fn follow_rename(home: &Home, from: &Path, to: &Path) {
+        let (old, new) = (Self::file(home, from), Self::file(home, to));
+        for ending in ["files", "db-wal", "db"].into_iter().filter(|_| !new.exists()) {
+            let _ = fs::rename(old.with_extension(ending), new.with_extension(ending));
+        }
+    }
+
     /// Says what went wrong with this database, which the error itself would call the journal, and what to do.
     pub fn explain(file: &Path, error: &Error) -> String {
         let (file, Error::Database(cause)) = (file.display(), error) else { return error.to_string() };

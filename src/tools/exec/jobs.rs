@@ -12,7 +12,7 @@ use super::{not_started, timeout};
 use crate::journal::{Guard, JobRecord, Journal};
 use crate::messages::text::one_line;
 use crate::messages::{Effect, Entry, Launch, ShellState, ToolResult, Toolset};
-use crate::sandbox::{Background, Cause, Ending, Exit, Job, JobFolder};
+use crate::sandbox::{Background, Ending, Exit, Job, JobFolder};
 use crate::tools::{Answer, Call, CommandLine, Lane, Problem, Tool};
 use crate::undo::Scope;
 
@@ -93,7 +93,7 @@ impl Tool for StartJob {
             bench.keepers.launch(&job).await.map_err(not_started)
         };
         if let Err(problem) = launched.await {
-            folder.record(&Ending { exit: Exit::NotStarted(problem.to_string()), cause: Cause::Itself });
+            folder.record(&Ending::by_itself(Exit::NotStarted(problem.to_string())));
             return Err(problem);
         }
         Ok(Answer::Done(shell.annotate(started(process_id))))

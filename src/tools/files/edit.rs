@@ -25,6 +25,8 @@ pub struct Target<'a> {
     pub bytes: Option<&'a [u8]>,
     /// It has changed since this agent last read or wrote it.
     pub is_stale: bool,
+    /// This agent has never read or written it.
+    pub is_unread: bool,
 }
 
 pub struct Change {
@@ -64,7 +66,13 @@ pub fn edit_at(
 
     let known = call.known_files.get(&path);
     let is_stale = known.is_some() && known != before.as_ref();
-    let mut change = change(&Target { path: &path, name: &name, bytes: bytes.as_deref(), is_stale })?;
+    let mut change = change(&Target {
+        path: &path,
+        name: &name,
+        bytes: bytes.as_deref(),
+        is_stale,
+        is_unread: known.is_none(),
+    })?;
     if call.paths().is_in_private_tmp(&path) {
         change.said += " This /tmp is private: the user does not see it, and it goes when the task ends.";
     }

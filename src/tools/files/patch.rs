@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::edit::{Change, Target, edit, marked, protect_secrets};
-use super::{explain_not_text, matching, missing, named_encoding};
+use super::{MAX_FILE_BYTES, explain_not_text, matching, missing, named_encoding};
 use crate::documents::TextFile;
+use crate::messages::text::size;
 use crate::messages::{ShellState, Toolset};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 
@@ -52,6 +53,18 @@ impl Patch {
         protect_secrets(call, target, file.text(), &self.new_string)?;
         let found = matching::find(file.text(), &self.old_string, &self.new_string, self.replace_all)
             .map_err(|problem| format!("{name} was not changed: {problem}"))?;
+        let removed: usize = found.ranges.iter().map(|range| range.len()).sum();
+        let length = bytes
+            .len()
+            .saturating_sub(removed)
+            .saturating_add(found.ranges.len().saturating_mul(found.new.len()));
+        if length as u64 > MAX_FILE_BYTES {
+            let limit = size(MAX_FILE_BYTES);
+            return Err(format!(
+                "{name} was not changed: it would grow past {limit}. Use a command for such a file."
+            )
+            .into());
+        }
         let bytes = file.splice(&found.ranges, &found.new).map_err(|problem| {
             format!("{name} was not changed: {problem}. Write it otherwise, or convert the file with iconv.")
         })?;

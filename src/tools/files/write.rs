@@ -16,7 +16,7 @@ use crate::tools::{Answer, Call, Lane, Problem, Tool};
 pub struct WriteFile {
     path: String,
     content: String,
-    /// Needed to replace a file that exists.
+    /// Needed to replace a file, which you must have read.
     #[serde(default)]
     overwrite: bool,
     #[serde(default)]
@@ -68,6 +68,15 @@ impl WriteFile {
         if target.is_stale {
             return Err(format!(
                 "{name} has changed since you read it, so it was not replaced. Read it again, to its end."
+            )
+            .into());
+        }
+        let is_scratch =
+            || call.paths().is_in_private_tmp(target.path) || call.bench.tracker.has_made(target.path);
+        if target.is_unread && !old.is_empty() && !is_scratch() {
+            return Err(format!(
+                "{name} already exists, and you have not read it, so it was not replaced. Read it, and then use patch or \
+                 set overwrite."
             )
             .into());
         }

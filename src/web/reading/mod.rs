@@ -67,6 +67,21 @@ pub async fn read(fetcher: &Fetcher, keepers: &Keepers, mut url: Url) -> Result<
     Err(format!("it redirects more than {MAX_HOPS} times by refreshes or forms"))
 }
 
+/// The text of a PDF that lies on the disk, if it has any.
+pub async fn text_of_pdf(keepers: &Keepers, bytes: Vec<u8>) -> Option<String> {
+    match interpret(keepers, &Url::parse("file:///report.pdf").ok()?, "application/pdf", bytes).await {
+        Reading::Text(text) => Some(text),
+        Reading::Onward { .. } | Reading::Unreadable(_) => None,
+    }
+}
+
+/// A whole HTML file as Markdown. Unlike a page that is fetched, it keeps its footer, where the sources may stand.
+pub fn markdown_of_html(html: &str) -> Option<String> {
+    let converter =
+        htmd::HtmlToMarkdown::builder().skip_tags(vec!["head", "script", "style", "img", "svg"]).build();
+    (!is_nested_too_deeply(html)).then(|| converter.convert(html).ok()).flatten()
+}
+
 fn explain(error: FetchError) -> String {
     match error {
         FetchError::TooLarge(_) => format!("{error}; {USE_DOWNLOAD}"),
