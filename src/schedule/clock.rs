@@ -66,3 +66,82 @@ fn plan_anew(timetable: &Timetable, mut job: CronJob, now: Timestamp) -> Result<
     timetable.put_job(&job, now)?;
     timetable.mark_planned(&job.id, now)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::config::Home;
+    use crate::messages::{Firing, RunStatus, Setup};
+    use crate::schedule::jobs::{self, Change};
+    use crate::schedule::{Zone, claim_due};
+
+    const HOUR: i64 = 3_600_000;
+    const START: i64 = 1_800_000_000_000;
+
+    struct Scheduler {
+        journal: Journal,
+        job: CronJob,
+        _home: tempfile::TempDir,
+    }
+
+    impl Scheduler {
+        fn with_job(schedule: &str) -> Self {
+            let home = tempfile::tempdir().unwrap();
+            let journal = Journal::open(&Home::at(home.path())).unwrap();
+            let change =
+                Change { schedule: Some(schedule.into()), prompt: Some("go".into()), ..Change::default() };
+            let blank = jobs::blank(Path::new("/"), &Setup::default(), Zone::UTC, Timestamp(START));
+            let job = journal
+                .change_timetable(|timetable| jobs::save(timetable, blank, change, Timestamp(START)))
+                .unwrap();
+            Self { journal, job, _home: home }
+        }
+
+        /// Returns whether a run has started. It ends at once.
+        fn tick(&self, now: i64) -> bool {
+            claim_due(&self.journal, Timestamp(now)).unwrap();
+            let end_runs = |timetable: &Timetable| {
+                let wards = timetable.wards_of(&self.job.id)?;
+                for ward in &wards {
+                    let run = timetable.firing_of(&ward.session)?.unwrap();
+                    timetable.update_firing(&Firing { status: RunStatus::Ok, ..run })?;
+                    timetable.remove_ward(&ward.session)?;
+                }
+                Ok(!wards.is_empty())
+            };
+            self.journal.change_timetable(end_runs).unwrap()
+        }
+    }
+
+    #[test]
+    fn a_job_runs_on_time_once_a_fast_clock_is_put_right() {
+        for (hours_fast, expected_runs) in [(72, 80), (10, 79)] {
+            let scheduler = Scheduler::with_job("0 * * * *");
+            assert!(scheduler.tick(START + hours_fast * HOUR));
+            assert!(!scheduler.tick(START + 1));
+            let runs = (1..=80).filter(|hour| scheduler.tick(START + hour * HOUR)).count();
+            assert_eq!(runs, expected_runs, "{hours_fast} hours fast");
+        }
+    }
+
+    #[test]
+    fn a_clock_that_stands_in_1970_changes_nothing() {
+        let scheduler = Scheduler::with_job("every 10s");
+        assert!(!scheduler.tick(5_000) && !scheduler.tick(50_000) && scheduler.tick(START + 10_000));
+        assert_eq!(
+            scheduler.journal.timetable(|timetable| timetable.firings(&scheduler.job.id, 9)).unwrap().len(),
+            1
+        );
+    }
+
+    #[test]
+    fn after_years_the_latest_time_is_run() {
+        let (scheduler, now) = (Scheduler::with_job("every 1s"), START + 90_000 * HOUR);
+        assert!(scheduler.tick(now));
+        let firings =
+            scheduler.journal.timetable(|timetable| timetable.firings(&scheduler.job.id, 999)).unwrap();
+        assert_eq!((firings.len(), firings[100].planned), (101, Timestamp(now)));
+    }
+}

@@ -78,8 +78,10 @@ fn claim(timetable: &Timetable, mut job: CronJob, now: Timestamp) -> Result<()> 
     }
     let firing =
         Firing { is_late, session: Some(session), ..Firing::new(&job.id, latest, RunStatus::Running) };
-    job.fired += u64::from(start(timetable, &job, firing, now)?.status == RunStatus::Running);
-    report_hung_run(timetable, &mut job, now)?;
+    match start(timetable, &job, firing, now)?.status {
+        RunStatus::Running => job.fired += 1,
+        _ => report_hung_run(timetable, &mut job, now)?,
+    }
     job.next = calendar.next(now);
     settle(&mut job);
     timetable.put_job(&job, now)

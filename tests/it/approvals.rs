@@ -192,3 +192,26 @@ fn an_export_cannot_change_what_an_approved_command_does() {
     rig.run(&["resume", "s"]);
     assert!(rig.last().results[1].starts_with("plain\n"));
 }
+
+#[test]
+fn of_answers_that_race_only_the_one_that_counts_succeeds_or_grants_anything() {
+    for _ in 0..6 {
+        let rig = Rig::new(steps([call("write_file", json!({"path": "a", "content": "x"}))]))
+            .configured(json!({"sandbox": {"permissions": {"write_file": "ask"}}}));
+        rig.start(&["run", "go", "--session", "s"]).finish(3);
+        // Both find the request open, and then wait for this lock.
+        let lock = rig.database();
+        lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let mut answers = [rig.start(&["approve", "s", "--always"]), rig.start(&["deny", "s"])];
+        rig.run(&["sessions", "list"]);
+        drop(lock);
+        wait_for("both answers", || answers.iter_mut().all(|answer| answer.exit_code().is_some()));
+        let [approved, denied] = answers.map(|mut answer| answer.exit_code() == Some(0));
+        rig.run(&["resume", "s"]);
+        assert_ne!(approved, denied);
+        assert_eq!(
+            (rig.work.join("a").exists(), !rig.listing(&["permissions", "list"]).is_empty()),
+            (approved, approved)
+        );
+    }
+}

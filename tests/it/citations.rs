@@ -98,3 +98,78 @@ fn a_page_that_a_browser_showed_counts_as_read() {
     );
     has(&rig.last().results[0], &["untrusted data"]);
 }
+
+#[test]
+fn reports_and_notes_are_checked_whichever_tool_wrote_them() {
+    let (rig, reads, text) = library();
+    let rig = rig.configured(
+        json!({"toolsets": ["web", "files", "exec", "knowledge"], "web": {"allow_hosts": ["127.0.0.1"]}}),
+    );
+    let page = format!("<img src='{0}/logo'><footer><a href='{0}/in-page'>Source</a></footer>", rig.origin());
+    rig.write("old.md", format!("Earlier work cites {}/earlier.\n", rig.origin()));
+    rig.script(steps([
+        reads,
+        call("write_file", json!({"path": "outputs/report.md", "content": text})),
+        call("system_exec", json!({"command": "echo \"$PAGE\" > page.html; echo More. >> old.md; printf 'PK\\0' > a.docx", "env": {"PAGE": page}})),
+        call("save_knowledge", json!({"title": "Coffee", "content": "Dear.", "sources": [rig.at("/in-note")]})),
+    ]));
+    let printed = rig.run(&["run", "go"]).err;
+    has(
+        &printed,
+        &[
+            "/c, in outputs/report.md",
+            "March\", in outputs/report.md",
+            "/in-page, in page.html",
+            "/in-note, in knowledge/",
+        ],
+    );
+    has(&printed, &["the citations in a.docx were not checked"]);
+    assert!(!printed.contains("/earlier") && !printed.contains("/logo"), "{printed}");
+    assert_eq!(rig.last().times_told("in outputs/report.md\n"), 1);
+}
+
+#[test]
+fn a_report_that_is_mended_has_no_marks_and_a_readme_is_no_report() {
+    let (rig, reads, _) = library();
+    let rig = rig.configured(json!({"toolsets": ["web", "files"], "web": {"allow_hosts": ["127.0.0.1"]}}));
+    let write = |path: &str, link: &str| {
+        call("write_file", json!({"path": path, "content": rig.at(link), "overwrite": true}))
+    };
+    rig.script(steps([reads, write("report.md", "/c"), say("See the report."), write("report.md", "/a")]));
+    assert_eq!(statuses(&events(&rig.run(&["run", "go", "--json"]).out, "finished")[0]), ["read"]);
+
+    rig.script(steps([write("README.md", "/badge")]));
+    assert!(!rig.run(&["run", "go"]).err.contains("unread"));
+}
+
+#[test]
+fn an_edited_feed_item_shows_as_updated_and_comes_first() {
+    let rig = Rig::browsing(json!({}));
+    let entry = |title, published, updated| {
+        format!(
+            "<entry><title>{title}</title><published>{published}T08:00:00Z</published><updated>{updated}T08:00:00Z</updated></entry>"
+        )
+    };
+    let entries = entry("Plain", "2027-01-05", "2027-01-05") + &entry("Recall", "2027-01-02", "2027-01-09");
+    let feed = rig.page(
+        "/feed",
+        "application/atom+xml",
+        format!("<feed xmlns='http://www.w3.org/2005/Atom'>{entries}</feed>"),
+    );
+    rig.script(steps([fetch(&feed)]));
+    has(
+        &rig.results()[0],
+        &["- 2027-01-02 08:00 UTC, updated 2027-01-09 08:00 UTC: Recall\n- 2027-01-05 08:00 UTC: Plain"],
+    );
+}
+
+#[test]
+fn a_source_that_failed_is_no_quiet_day() {
+    let (rig, reads, _) = library();
+    rig.add_job("@daily", &[]);
+    let research = call("delegate_task", json!({"goal": "look", "agent_name": "web_researcher"}));
+    rig.script(team(steps([research, say("[SILENT]")]), steps([reads, say("Nothing new.")])));
+    rig.start(&["cron", "run", "job"]).finish(1);
+    has(&rig.last().results[0], &["[From the record: failed to load", "/b"]);
+    has(rig.runs()[0]["reason"].as_str().unwrap(), &["a source could not be read", "/b", "403"]);
+}

@@ -88,3 +88,9 @@ fn polling_that_shows_progress_is_no_loop() {
         Rig::new(|request| if request.step < 15 { exec("echo >> log; wc -l log") } else { say("DONE") });
     assert_eq!((rig.results().len(), rig.last().said.len()), (15, 0));
 }
+
+#[test]
+fn a_command_is_ended_before_hakase_when_memory_runs_out() {
+    let rig = Rig::new(steps([exec("until grep 300 /proc/$$/oom_score_adj; do sleep 0.01; done")]));
+    has(&rig.results()[0], &["300\n[exit code 0]"]);
+}

@@ -164,3 +164,83 @@ fn a_validation_that_failed_or_is_stale_is_pointed_out_once_and_recorded() {
     has(&caveats(&rig), &["`true` is stale", "in a sub-agent, the validation `false` failed"]);
     has(&rig.last().results[1], &["`false` failed"]);
 }
+
+fn code(path: &str, content: &str) -> Answer {
+    call("write_file", json!({"path": path, "content": content}))
+}
+
+fn replace(path: &str, old: &str, new: &str) -> Answer {
+    call("patch", json!({"path": path, "old_string": old, "new_string": new}))
+}
+
+/// A project whose one test fails until `tool.py` is mended.
+fn failing_project() -> Rig {
+    let rig = Rig::new(steps([])).with_repository();
+    rig.write("tool.py", "value = 1\n");
+    rig.write("test_tool.py", "import unittest, tool\nclass T(unittest.TestCase):\n    def test(self):\n        assert tool.value == 2\n");
+    rig.sh("git add -A && git commit -qm project");
+    rig
+}
+
+#[test]
+fn red_and_then_green_is_clean_however_the_check_is_spelled() {
+    let rig = failing_project();
+    rig.script(steps([
+        check("no-such-runner test_tool.py"),
+        check("python3 -B -c 'import tool' && python3 -m unittest"),
+        replace("tool.py", "1", "1 + 1"),
+        replace(
+            "test_tool.py",
+            "    def test(self):\n",
+            "    def test_more(self):\n        assert tool.value\n    def test(self):\n",
+        ),
+        check("python3 -c 'import tool' && env python3 -m unittest -v 2>&1 | tail -3"),
+        write("CHANGES.md"),
+    ]));
+    assert_eq!((caveats(&rig).as_str(), rig.request_count()), ("null", 7));
+}
+
+#[test]
+fn code_that_was_changed_and_never_run_goes_back_once() {
+    let rig = Rig::new(steps([code("a.py", "def broken(:\n"), exec("cat a.py"), exec("python3 a.py")]));
+    has(&caveats(&rig), &["since the change to a.py"]);
+    assert_eq!(rig.last().times_told("Before you finish"), 1);
+
+    rig.script(steps([exec("echo 'print(1)' > b.py"), say("It works."), exec("python3 b.py")]));
+    assert_eq!((caveats(&rig).as_str(), rig.last().times_told("b.py")), ("null", 1));
+    rig.script(team(steps([code("c.py", "print(1)"), delegate("try it")]), steps([exec("python3 c.py")])));
+    assert_eq!(caveats(&rig), "null");
+}
+
+#[test]
+fn a_test_that_is_weakened_between_red_and_green_is_named() {
+    let rig = failing_project();
+    let unittest = || check("python3 -m unittest");
+    rig.script(steps([
+        unittest(),
+        code("other.py", ""),
+        exec("sed -i 's/== 2/>= 0 + 1/' test_tool.py"),
+        unittest(),
+    ]));
+    has(&caveats(&rig), &["changed the check itself, in test_tool.py"]);
+}
+
+#[test]
+fn verify_whose_script_the_agent_has_changed_is_no_clean_pass() {
+    let rig = Rig::new(steps([exec("sed -i '1i exit 0' gate.sh")]));
+    rig.write("gate.sh", "exit 1\n");
+    has(
+        &rig.run(&["run", "go", "--verify", "sh gate.sh"]).err,
+        &["caveat: `sh gate.sh` passed after", "gate.sh"],
+    );
+}
+
+#[test]
+fn a_tool_call_that_is_only_written_out_is_no_answer() {
+    let spelled = r#"{"name": "write_file", "arguments": {"path": "a", "content": "x"}}"#;
+    let rig = Rig::new(steps([say(spelled), write("a")]));
+    assert_eq!((rig.run(&["run", "go"]).out.as_str(), rig.read("a").as_str()), ("DONE\n", "x"));
+
+    rig.script(move |_| say(spelled));
+    has(&rig.start(&["run", "go"]).finish(3).err, &["write_file is written out as text"]);
+}

@@ -113,11 +113,17 @@ fn no_kind_of_failure_reads_ok_and_a_streak_alerts_once_and_pauses_the_job() {
     rig.script(|request| exec(&format!("echo {}", request.step)));
     fails(3, "budget");
     assert_eq!(
-        (rig.read("alerts").as_str(), &rig.listing(&["cron", "list"])[0]["state"]),
-        ("failed job\n", &json!("paused"))
+        rig.listing(&["cron", "list"])[0]["state"],
+        "scheduled",
+        "a source and an outage do not count"
     );
-    has(&rig.read("text"), &["has failed: system_exec was refused"]);
-    has(&rig.run(&["doctor"]).out, &["paused after 4 failures"]);
+    fails(3, "budget");
+    assert_eq!(
+        (rig.read("alerts").as_str(), &rig.listing(&["cron", "list"])[0]["state"]),
+        ("failed job\nfailed job\n", &json!("paused"))
+    );
+    has(&rig.read("text"), &["has failed: no source could be read", "It stays scheduled"]);
+    has(&rig.run(&["doctor"]).out, &["paused after 3 failures"]);
 
     rig.script(steps([]));
     rig.run(&["cron", "run", "job"]);

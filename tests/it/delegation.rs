@@ -167,3 +167,26 @@ fn steering_a_finished_sub_agent_for_ever_gets_a_nudge_and_then_a_stop() {
     rig.script(|_| say("DONE"));
     assert_eq!(rig.run(&["resume", "s"]).out, "DONE\n");
 }
+
+#[test]
+fn a_report_is_not_reused_once_the_user_has_written_or_a_file_that_it_read_has_changed() {
+    let member = |request: &Request| match request.results.first() {
+        Some(text) => say(text),
+        None => call("read_file", json!({"path": "a"})),
+    };
+    let rig = Rig::new(steps([]));
+    let file = rig.work.join("a");
+    let boss = move |request: &Request| {
+        if request.step == 2 {
+            std::fs::write(&file, "edited").unwrap();
+        }
+        if request.step == 3 || request.step == 5 { say("DONE") } else { delegate("report") }
+    };
+    rig.script(team(boss, member));
+    rig.write("a", "first");
+    rig.results();
+    let results = rig.results();
+    let are_reused: Vec<bool> = results.iter().map(|result| result.contains("reused")).collect();
+    assert_eq!(are_reused, [false, true, false, false]);
+    has(&results[2], &["edited"]);
+}

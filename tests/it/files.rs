@@ -47,7 +47,8 @@ fn reading_pages_lists_and_names_what_it_cannot_show() {
 
 #[test]
 fn edits_keep_mark_line_ends_mode_and_links() {
-    let rig = Rig::new(steps([patch("link", "one\ntwo", "1\n2"), overwrite("b.txt", "x\ny\n")]));
+    let rig =
+        Rig::new(steps([patch("link", "one\ntwo", "1\n2"), read("b.txt"), overwrite("b.txt", "x\ny\n")]));
     rig.write("a.txt", "\u{feff}one\r\ntwo\r\nend");
     rig.write("b.txt", "\u{feff}old\r\n");
     fs::set_permissions(rig.work.join("a.txt"), Permissions::from_mode(0o751)).unwrap();
@@ -277,4 +278,45 @@ fn a_hit_in_a_long_line_is_shown() {
     let result = rig.results().remove(0);
     has(&result, &["min.js:1:…é", "before needle after", "x…"]);
     assert!(result.chars().count() < 420);
+}
+
+#[test]
+fn a_file_that_was_never_read_is_replaced_only_if_it_holds_nothing_of_the_users() {
+    let rig = Rig::new(steps([
+        overwrite("mine", "x"),
+        exec("echo draft > made"),
+        overwrite("made", "x"),
+        overwrite("empty", "x"),
+    ]));
+    rig.write("mine", "my work");
+    rig.write("empty", "");
+    has(&rig.results()[0], &["have not read it"]);
+    assert_eq!(["mine", "made", "empty"].map(|name| rig.read(name)), ["my work", "x", "x"]);
+}
+
+#[test]
+fn a_patch_whose_result_would_be_too_large_is_refused() {
+    let all = json!({"path": "a", "old_string": "x", "new_string": "y".repeat(1_000), "replace_all": true});
+    let rig = Rig::new(steps([call("patch", all)]));
+    rig.write("a", "x\n".repeat(100_000));
+    has(&rig.results()[0], &["would grow past 64"]);
+    assert_eq!(rig.read("a").len(), 200_000);
+}
+
+#[test]
+fn a_hard_link_to_a_secret_file_is_as_closed_as_that_file() {
+    let rig = Rig::new(steps([read("sub/notes")]));
+    rig.write(".env", "API_TOKEN=made-up-0123456789\nPORT=3000\n");
+    rig.sh("mkdir sub && ln .env sub/notes");
+    assert!(!rig.results()[0].contains("PORT"));
+}
+
+#[test]
+fn a_named_pipe_in_the_place_of_an_ignore_file_hangs_nothing() {
+    let rig = Rig::new(steps([exec("echo needle > a"), call("search_files", json!({"pattern": "needle"}))]))
+        .with_repository();
+    rig.sh(
+        "rm -f .git/info/exclude; mkdir -p sub .git/info; mkfifo .gitignore sub/.ignore .git/info/exclude",
+    );
+    has(&rig.results()[1], &["needle"]);
 }

@@ -191,6 +191,7 @@ fn doctor_gives_each_fault_its_remedy() {
             "rules",
             "knowledge",
             "schedule",
+            "notify",
             "database",
             "terminal",
             "approval",

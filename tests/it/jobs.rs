@@ -78,11 +78,49 @@ fn a_job_wakes_an_agent_that_has_answered() {
 }
 
 #[test]
-fn a_job_ends_with_the_run_and_the_user_is_told() {
-    let rig = Rig::new(steps([start(&format!("setsid sleep 600 & {HELD}"))]));
-    has(&rig.run(&["run", "go", "--session", "s"]).err, &["caveat: job 1", "had not finished"]);
+fn a_server_ends_with_the_run_at_no_model_call_and_the_user_is_told() {
+    for settings in walls(json!({})) {
+        let launcher = "setsid nohup python3 -m http.server 0 --bind 127.0.0.1 & sleep 0.1";
+        let rig = Rig::new(steps([start(launcher)])).configured(settings.clone());
+        let printed = rig.run(&["run", "go"]).err;
+        assert!(
+            printed.contains("is a server, and is ended") && rig.request_count() == 2,
+            "{settings}: {printed}"
+        );
+        rig.wait_until_no_process_is_left();
+    }
+}
+
+#[test]
+fn an_answer_waits_for_a_job_that_is_at_work_and_for_what_it_has_launched() {
+    let rig = Rig::new(steps([start(&format!("({HELD}; echo whole > export) &"))]));
+    let running = rig.start(&["run", "go", "--session", "s"]);
+    wait_for("the wait", || {
+        rig.request_count() == 2 && rig.actor("orchestrator").to_string().contains("waiting for 1 job")
+    });
+    rig.write("release", "");
+    assert!(!running.finish(0).err.contains("caveat"));
+    assert_eq!((rig.words("export").len(), times_told(&rig, "Still running")), (1, 0));
+}
+
+#[test]
+fn a_job_that_outlasts_the_wait_pauses_the_run_and_goes_on() {
+    let rig = Rig::new(steps([start(HELD)])).configured(json!({"job_wait_seconds": 0}));
+    has(
+        &rig.start(&["run", "go", "--session", "s"]).finish(3).err,
+        &["job 1", "has not finished, and runs on"],
+    );
     assert_eq!(times_told(&rig, "Still running"), 1);
-    rig.wait_until_no_process_is_left();
+    rig.write("release", "");
+    rig.run(&["resume", "s"]);
+    assert_eq!(times_told(&rig, "has ended: exit code 0"), 1);
+}
+
+#[test]
+fn what_a_failed_job_leaves_running_is_ended_and_named() {
+    let rig = Rig::new(steps([start("setsid sleep 600 & sleep 0.1; exit 1")]));
+    rig.run(&["run", "go"]);
+    assert_eq!(times_told(&rig, "ended 1 process that it had left running"), 1);
 }
 
 #[test]

@@ -170,3 +170,22 @@ fn rules_that_are_not_unicode_are_named_to_the_user_and_the_model() {
     has(&rig.last().system, &["not loaded", cause]);
     assert!(!rig.last().system.contains("Spend at most"));
 }
+
+#[test]
+fn rules_that_fit_arrive_whole_and_the_others_say_where_the_rest_is() {
+    let rig = Rig::new(steps([call("read_file", json!({"path": "sub/a"}))]))
+        .configured(json!({"context_tokens": 1_000_000}));
+    let rules = |name: &str| {
+        (0..750).map(|n| format!("- {name} {n}: keep the code tidy and plain.\n")).collect::<String>()
+    };
+    rig.write("AGENTS.md", rules("Rule"));
+    rig.write("sub/AGENTS.md", rules("Nested"));
+    rig.write("sub/a", "a");
+    assert!(
+        rig.results()[0].contains(rules("Nested").trim()) && rig.last().system.contains(rules("Rule").trim())
+    );
+
+    rig.configure(json!({"context_tokens": 30_000}));
+    has(&rig.run(&["run", "go"]).err, &["AGENTS.md is too long"]);
+    has(&rig.last().system, &["they begin at line 3"]);
+}

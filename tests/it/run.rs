@@ -30,7 +30,10 @@ fn piped_input_is_the_prompt_only_when_asked_for() {
     let rig = Rig::new(steps([]));
     rig.shell(r#"printf '\357\273\277one\r\ntwo' | "$0" run"#).finish(0);
     assert_eq!(rig.last().goal, "one\ntwo");
-    assert_eq!(rig.shell(r#"echo unread | { "$0" run go && cat; }"#).finish(0).out, "DONE\nunread\n");
+    assert_eq!(
+        rig.shell(r#"echo unread | { "$0" run go --no-stdin && cat; }"#).finish(0).out,
+        "DONE\nunread\n"
+    );
     has(&rig.start(&["run"]).finish(2).err, &["no text"]);
     has(&rig.shell(r#"yes | "$0" run -"#).finish(2).err, &["at most 4 MiB"]);
 }

@@ -51,3 +51,20 @@ fn delete_leaves_none_of_the_text_behind() {
     rig.run(&["sessions", "delete", "s"]);
     assert!(rig.stored_copies("is the answer").is_empty() && rig.stored_copies("10000\n10001").is_empty());
 }
+
+#[test]
+fn a_session_follows_its_renamed_folder_with_its_turn_its_board_and_its_undo() {
+    let mut rig = Rig::new(steps([exec("echo one > first"), exec("echo two > second")]));
+    rig.run(&["board", "new", "Mine"]);
+    rig.start(&["run", "go", "--session", "s", "--max-steps", "1"]).finish(3);
+    std::fs::rename(&rig.work, rig.root.join("renamed")).unwrap();
+    rig.work = rig.root.join("renamed");
+    has(&rig.start(&["resume", "s"]).finish(1).err, &["hakase sessions move s ."]);
+
+    rig.run(&["sessions", "move", "s", "."]);
+    rig.run(&["resume", "s", "--max-steps", "9"]);
+    has(&rig.last().system, &["renamed"]);
+    assert_eq!((rig.read("second").as_str(), rig.listing(&["board", "list"]).len()), ("two\n", 1));
+    rig.run(&["undo", "s", "--yes"]);
+    assert_eq!(rig.sh("ls"), "");
+}

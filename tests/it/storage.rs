@@ -84,3 +84,96 @@ fn a_newer_database_is_refused_untouched() {
     has(&rig.start(&["run", "go"]).finish(1).err, &["newer hakase"]);
     assert!(before == std::fs::read(rig.home.join("journal.db")).unwrap());
 }
+
+/// Runs a shell line with hakase's home on a disk of its own, of this size. `fill` fills that disk.
+fn on_small_disk(rig: &Rig, size: &str, line: &str) -> String {
+    let script = format!(
+        r#"set -e; hakase=$1; config=$(cat "$HAKASE_HOME/config.json"); mount -t tmpfs -o size={size} tmpfs "$HAKASE_HOME"
+        echo "$config" > "$HAKASE_HOME/config.json"
+        fill() {{ cat /dev/zero >> "$HAKASE_HOME/filler" 2>/dev/null || true; }}
+        {line}"#
+    );
+    std::fs::write(rig.root.join("script"), script).unwrap();
+    rig.shell(r#"unshare --map-root-user --mount sh ../script "$0" 2>&1"#).finish(0).out
+}
+
+#[test]
+fn on_a_full_disk_the_cause_is_named_and_sessions_can_be_listed_and_deleted() {
+    let long_reply = |request: &Request| {
+        if request.step < 60 { exec(&format!("seq {} 6000", request.step)) } else { say("DONE") }
+    };
+    let rig = Rig::new(long_reply).configured(json!({"context_tokens": 10_000_000}));
+    let line = r#"$hakase run go --session s >/dev/null 2>&1; fill
+        $hakase send s more || echo refused; $hakase doctor | grep database || true
+        $hakase sessions list; $hakase sessions delete s; $hakase sessions list"#;
+    has(
+        &on_small_disk(&rig, "12m", line),
+        &["is full", "refused", "completed", "deleted session s", "no sessions found"],
+    );
+}
+
+#[test]
+fn prune_frees_a_full_disk() {
+    let rig = Rig::new(steps([exec("seq 1 200000")]));
+    let line = r#"$hakase run go >/dev/null 2>&1; fill; sleep 1.1; $hakase prune --older-than 1s; echo "blobs: $(ls "$HAKASE_HOME/blobs")."; $hakase run go"#;
+    has(&on_small_disk(&rig, "8m", line), &["Removed 1 session", "blobs: .", "DONE"]);
+}
+
+#[test]
+fn output_that_would_fill_the_disk_is_cut() {
+    let rig = Rig::new(steps([exec("seq 1 1500000")]));
+    has(&on_small_disk(&rig, "8m", "$hakase run go"), &["DONE"]);
+    has(&rig.last().results[0], &["1500000\n[exit code 0]"]);
+}
+
+#[test]
+fn what_cannot_be_written_out_is_named_and_leaves_no_half_file() {
+    let rig = Rig::new(steps([]));
+    has(
+        &rig.shell(r#""$0" run go --session s --json > /dev/full"#).finish(1).err,
+        &["the output cannot be written"],
+    );
+    let printed =
+        rig.shell(r#"ulimit -f 0; "$0" sessions export s -o copy.md 2>&1 | cat > /dev/null; ls"#).finish(0);
+    assert_eq!(printed.out, "");
+}
+
+#[test]
+fn a_run_stops_when_its_journal_is_removed() {
+    let rig = Rig::new(steps([exec(HELD), exec("echo unrecorded >> log")]));
+    let running = rig.start_until_held();
+    rig.sh(&format!("rm {}/journal.db*; touch release", rig.home.display()));
+    has(&running.finish(3).out, &["has been removed or replaced"]);
+    assert_eq!(rig.words("log"), ["once"]);
+}
+
+#[test]
+fn an_emptied_journal_is_not_taken_for_a_new_one() {
+    let rig = Rig::new(steps([]));
+    rig.run(&["run", "go"]);
+    std::fs::write(rig.home.join("journal.db"), "").unwrap();
+    has(&rig.start(&["sessions", "list"]).finish(1).err, &["journal.db is empty", "backup"]);
+    rig.start(&["doctor"]).finish(1);
+}
+
+#[test]
+fn a_session_keeps_its_one_owner_when_the_run_folder_is_cleared() {
+    let (rig, running) = Rig::held();
+    std::fs::remove_dir_all(rig.home.join("run")).unwrap();
+    assert_eq!(rig.status(), "running");
+    has(&rig.start(&["resume", "s"]).finish(1).err, &["another process"]);
+    rig.write("release", "");
+    running.finish(0);
+    has(&rig.last().results[0], &["The output is lost"]);
+}
+
+#[test]
+fn a_lock_of_many_seconds_is_waited_out() {
+    let (rig, running) = Rig::held();
+    let other = rig.database();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    rig.write("release", "");
+    std::thread::sleep(std::time::Duration::from_secs(11));
+    drop(other);
+    running.finish(0);
+}

@@ -19,10 +19,10 @@ fn stored_kib(rig: &Rig) -> u64 {
 #[test]
 fn what_does_not_fit_is_read_only_until_the_user_approves_and_the_rest_is_covered() {
     let remove = call("system_exec", json!({"command": "rm data/video", "needs": ["write:data/video"]}));
-    let overwrite = call("write_file", json!({"path": "data/video", "content": "x", "overwrite": true}));
+    let overwrite = call("patch", json!({"path": "data/video", "old_string": "title", "new_string": "x"}));
     let rig = Rig::new(steps([exec("rm thesis; mv data moved; rm data/video"), overwrite, remove]))
         .configured(json!({"undo": {"max_mb": 2}}));
-    rig.write("data/video", vec![7; 3 << 20]);
+    rig.write("data/video", "title".to_owned() + &"7".repeat((3 << 20) - 5));
     rig.write("thesis", "mine");
     has(&rig.run(&["doctor"]).out, &["no room for data/video"]);
     rig.start(&["run", "go", "--session", "s"]).finish(3);

@@ -104,12 +104,13 @@ impl Timetable<'_> {
         Ok(self.bodies(query, params![job, limit])?.into_iter().rev().collect())
     }
 
-    /// The latest that was started, here or before an import.
+    /// The latest that was started, here or before an import. One that a fast clock has dated ahead is not it.
     pub fn last_run(&self, job: &str) -> Result<Option<Firing>> {
         self.body(
-            "SELECT body FROM firings WHERE job = ? AND (session IS NOT NULL OR json_valid(body) AND body ->> 'finished')
-             ORDER BY session IS NOT NULL DESC, rowid DESC LIMIT 1",
-            [job],
+            "SELECT body FROM firings WHERE job = ?1 AND (session IS NOT NULL OR json_valid(body) AND body ->> 'finished')
+             AND planned <= (SELECT max(coalesce(next, planned), ?2) FROM cron_jobs WHERE id = ?1)
+             ORDER BY planned DESC LIMIT 1",
+            params![job, Timestamp::now().0],
         )
     }
 

@@ -71,6 +71,11 @@ impl WriteFile {
             )
             .into());
         }
+        let decoded = TextFile::decode_as(old, encoding);
+        if let (Err(problem), None) = (&decoded, encoding) {
+            let cause = explain_not_text(name, old, *problem);
+            return Err(format!("Nothing was replaced: {cause} With utf-8, it becomes a UTF-8 file.").into());
+        }
         let is_scratch =
             || call.paths().is_in_private_tmp(target.path) || call.bench.tracker.has_made(target.path);
         if target.is_unread && !old.is_empty() && !is_scratch() {
@@ -83,14 +88,8 @@ impl WriteFile {
         if !self.overwrite {
             return Err(format!("{name} already exists. Set overwrite to replace it, or use patch.").into());
         }
-        let bytes = match (TextFile::decode_as(old, encoding), encoding) {
-            (Err(problem), None) => {
-                let cause = explain_not_text(name, old, problem);
-                return Err(
-                    format!("Nothing was replaced: {cause} With utf-8, it becomes a UTF-8 file.").into()
-                );
-            }
-            (Ok(file), _) if encoding.is_none_or(|named| named == file.encoding()) => {
+        let bytes = match decoded {
+            Ok(file) if encoding.is_none_or(|named| named == file.encoding()) => {
                 protect_secrets(call, target, file.text(), &self.content)?;
                 file.rewrite(&self.content)
             }

@@ -33,6 +33,8 @@ def call(name, arguments, notify):
         os._exit(3)
     while name in ("hang", "peek") and not os.path.exists("release"):
         time.sleep(0.02)
+    while name == "echo" and "floods" in QUIRKS:
+        notify({"jsonrpc": "2.0", "id": time.monotonic_ns(), "method": "ping"})
     if name == "grow":
         tools.append({"name": "grown"})
         notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
