@@ -237,6 +237,8 @@ mod tests {
             include_str!("../../docs/rules.md"),
             include_str!("../../docs/schedules.md"),
             include_str!("../../docs/daemon.md"),
+            include_str!("../../docs/notifications.md"),
+            include_str!("../../docs/tools.md"),
             include_str!("../../docs/data.md"),
             include_str!("../../docs/long-tasks.md")
         );

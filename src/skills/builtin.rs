@@ -31,6 +31,7 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/architecture.md",
     "docs/configuration.md",
     "docs/daemon.md",
+    "docs/notifications.md",
     "docs/data.md",
     "docs/embedding.md",
     "docs/knowledge.md",

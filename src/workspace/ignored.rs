@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use ignore::WalkBuilder;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::{Status, read_plainly};
@@ -37,6 +38,27 @@ impl IgnoreRules {
         }
         self.0.get(&file).map(|(_, rules)| rules)
     }
+}
+
+/// Whether the folder has a named pipe or the like in the place of an ignore file. The `ignore` crate's walk would wait
+/// for ever to read that.
+pub fn blocks_walk(folder: &Path) -> bool {
+    let is_special =
+        |name: &&str| folder.join(name).metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+    [".gitignore", ".ignore", ".git/info/exclude"].iter().any(is_special)
+}
+
+/// A walk that applies ignore files and leaves out `.git`, the `closed` places, and any folder that would block it.
+/// If `root` itself or a folder above it would, no ignore file applies.
+pub fn walk_of_project(root: &Path, closed: Vec<PathBuf>) -> WalkBuilder {
+    let (mut walk, applies_rules) = (WalkBuilder::new(root), !root.ancestors().any(blocks_walk));
+    walk.standard_filters(applies_rules).hidden(false);
+    walk.filter_entry(move |entry| {
+        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+        let would_block = applies_rules && is_folder && blocks_walk(entry.path());
+        entry.file_name() != ".git" && closed.iter().all(|path| path != entry.path()) && !would_block
+    });
+    walk
 }
 
 /// Empty if the file cannot be read.

@@ -9,7 +9,7 @@ mod notifier;
 mod status;
 mod walk;
 
-pub use ignored::read_text;
+pub use ignored::{blocks_walk, read_text, walk_of_project};
 pub use listing::{Listing, MAX_ENTRIES, Reader, Update};
 pub use status::{Status, kind_of, open_plainly, read_plainly};
 pub use walk::{Entry, is_named_like_build_output};

@@ -319,4 +319,8 @@ fn a_named_pipe_in_the_place_of_an_ignore_file_hangs_nothing() {
         "rm -f .git/info/exclude; mkdir -p sub .git/info; mkfifo .gitignore sub/.ignore .git/info/exclude",
     );
     has(&rig.results()[1], &["needle"]);
+
+    rig.sh("rm .gitignore .git/info/exclude");
+    rig.run(&["run", "go"]);
+    has(&rig.last().results[1], &["needle", "sub"]);
 }

@@ -148,3 +148,9 @@ fn expire_session(status: &str) {
     assert_eq!((log.matches("\"initialize\"").count(), log.matches("DELETE").count()), (2, 1));
     has(&rig.run(&["mcp", "list"]).out, &["failed", "401", "headers"]);
 }
+
+#[test]
+fn a_server_that_floods_and_reads_nothing_is_cut_off() {
+    let rig = with_server(Rig::new(steps([tool("echo")])), &["floods"]);
+    has(&rig.results()[0], &["unknown"]);
+}

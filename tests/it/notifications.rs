@@ -30,7 +30,7 @@ fn an_agent_sends_a_message_to_each_target_with_no_scheduler_and_learns_how_that
     has(&rig.results()[0], &["Not sent to webhook", "404", "Sent to command"]);
     assert_eq!(rig.read("got"), "Half way\n");
     has(&rig.run(&["cron", "status"]).out, &["Half way", "404"]);
-    assert_eq!(rig.stored_copies("private-path"), [rig.home.join("config.json")]);
+    assert!(rig.stored_copies("private-path").is_empty());
 }
 
 #[test]

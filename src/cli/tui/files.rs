@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ignore::WalkBuilder;
-
 use crate::cli::{Context, Error, Result, attachments};
 use crate::config::{Environment, Home};
 use crate::documents;
@@ -12,6 +10,7 @@ use crate::journal::Prompt;
 use crate::messages::{CallId, Roots};
 use crate::sandbox::{Access, Confinement, Keepers, Refusal, write_privately};
 use crate::ui::tui::{Chip, Draft, MAX_PASTE_BYTES, News};
+use crate::workspace::walk_of_project;
 
 /// A file beyond these can still be attached by its whole path.
 const MAX_LISTED: usize = 500_000;
@@ -19,11 +18,8 @@ const MAX_LISTED: usize = 500_000;
 /// What git would not ignore.
 pub fn list(context: &Context, workspace: &Path) -> Result<News> {
     let closed = confinement(context, workspace).closed_in(workspace);
-    let mut walk = WalkBuilder::new(workspace);
-    walk.hidden(false).require_git(false);
-    walk.filter_entry(move |entry| {
-        entry.file_name() != ".git" && closed.iter().all(|path| path != entry.path())
-    });
+    let mut walk = walk_of_project(workspace, closed);
+    walk.require_git(false);
     let files = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
     let paths =
         files.filter_map(|entry| Some(entry.path().strip_prefix(workspace).ok()?.to_str()?.to_owned()));

@@ -14,7 +14,7 @@ use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::SearcherBuilder;
 use grep_searcher::sinks::Lossy;
-use ignore::{DirEntry, Walk, WalkBuilder};
+use ignore::{DirEntry, Walk};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -28,6 +28,7 @@ use crate::messages::text::{clip, count, tail};
 use crate::messages::{ToolResult, Toolset};
 use crate::sandbox::Access;
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::workspace::{blocks_walk, walk_of_project};
 
 const DEFAULT_RESULTS: usize = 100;
 const MAX_ENTRIES: usize = 50_000;
@@ -318,22 +319,18 @@ fn walk(call: &Call, root: &Path) -> Walk {
     let closed = call.paths().closed_in(root);
     // A .gitignore counts with no repository too, but not one from above the repository or the workspace.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let (mut walk, workspace) = (WalkBuilder::new(root), call.paths().workspace());
+    let (mut walk, workspace) = (walk_of_project(root, closed), call.paths().workspace());
     if !is_in_repository {
         let above: Vec<&Path> =
             root.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace)).collect();
-        for folder in above.into_iter().rev() {
+        for folder in above.into_iter().rev().filter(|folder| !blocks_walk(folder)) {
             // Most folders have none.
             let _ = walk.current_dir(folder).add_ignore(folder.join(".gitignore"));
         }
     }
-    walk.hidden(false)
-        .require_git(is_in_repository)
-        .parents(is_in_repository)
+    walk.require_git(is_in_repository)
+        .parents(is_in_repository && !root.ancestors().any(blocks_walk))
         .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| {
-            entry.file_name() != ".git" && closed.iter().all(|path| path != entry.path())
-        })
         .build()
 }
 
