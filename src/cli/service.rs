@@ -53,10 +53,7 @@ impl Unit {
         let folder =
             context.env.config_home().ok_or(Error::Usage("HOME is not set".to_owned()))?.join("systemd/user");
         let named = |name: String| Self { file: folder.join(&name), name };
-        let own = named(format!(
-            "hakase-{}.service",
-            Digest::of(context.home.path().as_os_str().as_encoded_bytes()).short()
-        ));
+        let own = named(format!("hakase-{}.service", Digest::of_path(context.home.path()).short()));
         let (plain, line) = (
             named("hakase.service".to_owned()),
             variable("HAKASE_HOME", &context.home.path().to_string_lossy()),

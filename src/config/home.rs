@@ -251,7 +251,7 @@ fn file_name(session: &SessionId) -> String {
 }
 
 fn folder_name(workspace: &Path) -> String {
-    Digest::of(workspace.as_os_str().as_encoded_bytes()).short().to_owned()
+    Digest::of_path(workspace).short().to_owned()
 }
 
 /// A key or a password with its variables filled in. The error completes a sentence that starts with the setting.

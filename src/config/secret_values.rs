@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::messages::text::is_in;
+
 /// Variables that no command inherits, whatever they hold.
 const SCRUBBED_PREFIXES: &[&str] =
     &["HAKASE_", "AWS_", "GITHUB_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "OPENROUTER_"];
@@ -97,7 +99,6 @@ fn is_secret_name(name: &str, value: &str) -> bool {
     let spaced = spaced.to_lowercase();
     let words: Vec<&str> =
         spaced.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect();
-    let is_in = |list: &str, word: &str| list.split_whitespace().any(|each| each == word);
     let is_secret =
         |word: &&str| is_in(SECRET_WORDS, word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
     // In `SALT_ROUNDS=10` or `TOKEN_LIFETIME=30d`, the number is no secret.

@@ -45,7 +45,7 @@ impl Trust {
     }
 
     pub fn file(&self, home: &Home) -> PathBuf {
-        let name = Digest::of(self.workspace.as_os_str().as_encoded_bytes());
+        let name = Digest::of_path(&self.workspace);
         home.path().join("trust").join(format!("{}.json", name.short()))
     }
 

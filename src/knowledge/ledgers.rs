@@ -85,7 +85,7 @@ impl Vault {
 
     fn index_mark(&self) -> PathBuf {
         let root = self.locate("", Access::Read).unwrap_or_default();
-        self.home.cache().join(format!("index-{}", Digest::of(root.as_os_str().as_encoded_bytes()).short()))
+        self.home.cache().join(format!("index-{}", Digest::of_path(&root).short()))
     }
 
     /// Brings `index.md` up to date, if it is ours.

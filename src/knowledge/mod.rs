@@ -174,7 +174,7 @@ impl Vault {
 
     /// A damaged cache is made anew, and one that cannot be stored is kept in memory.
     fn indexed<T>(&self, scan: &Scan, ask: impl Fn(&NoteIndex) -> journal::Result<T>) -> Result<T, String> {
-        let name = Digest::of(scan.root.as_os_str().as_encoded_bytes());
+        let name = Digest::of_path(&scan.root);
         let file = self.home.cache().join(format!("notes-{EDITION}-{}.db", name.short()));
         let attempt = |index: journal::Result<NoteIndex>| {
             let mut index = index?;

@@ -8,13 +8,13 @@ use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService,
 };
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
-use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
+use rmcp::transport::{DynamicTransportError, IntoTransport, StreamableHttpClientTransport};
 use rmcp::{ClientHandler, RoleClient};
 use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, timeout};
 
-use super::flood_guard::FloodGuard;
 use super::http::Client;
+use super::request_limit::RequestLimit;
 use super::{Report, Server};
 use crate::config::{Redactor, Transport};
 use crate::messages::text::{clip, one_line};
@@ -95,8 +95,9 @@ async fn attempt<'a>(
             let (process, line) =
                 started.map_err(|error| (format!("it could not be started: {error}"), false))?;
             program.process = Some(process);
+            let transport = RequestLimit::new(IntoTransport::<RoleClient, _, _>::into_transport(line));
             tokio::select! {
-                opened = Listener::default().serve_with_lifecycle(FloodGuard::new(line), mode) => opened,
+                opened = Listener::default().serve_with_lifecycle(transport, mode) => opened,
                 end = program.end() => return Err((end, false)),
             }
         }

@@ -3,10 +3,10 @@
 mod call;
 mod catalogue;
 mod connection;
-mod flood_guard;
 mod http;
 mod line;
 mod output;
+mod request_limit;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};

@@ -114,6 +114,10 @@ impl Digest {
         ))
     }
 
+    pub fn of_path(path: &std::path::Path) -> Self {
+        Self::of(path.as_os_str().as_encoded_bytes())
+    }
+
     pub fn of(content: &[u8]) -> Self {
         ring::digest::digest(&ring::digest::SHA256, content).into()
     }

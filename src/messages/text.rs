@@ -85,6 +85,11 @@ pub fn suggest<'a>(limit: usize, typed: &str, known: impl IntoIterator<Item = &'
     if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
 
+/// Whether a list of words, which white space separates, holds this one.
+pub fn is_in(words: &str, word: &str) -> bool {
+    words.split_whitespace().any(|each| each == word)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,7 +17,7 @@ use super::{Confinement, git_settings, links, write_privately};
 use crate::config::Home;
 use crate::messages::Timestamp;
 use crate::workspace::git::{self, Index, ObjectStore, Settings, references};
-use crate::workspace::{Listing, Status, read_plainly};
+use crate::workspace::{Listing, Status, read_no_follow};
 
 const SETTINGS_FILES: [&str; 2] = ["config", "config.worktree"];
 const MAX_BYTES: u64 = 64 << 20;
@@ -251,7 +251,7 @@ pub fn is_run_by_git(real: &Path, paths: &Confinement) -> bool {
 fn referenced_by(folder: &Path, paths: &Confinement) -> Vec<PathBuf> {
     let common = git::common_folder(folder);
     let settings = Settings::read(&common.join("config"));
-    let top = match (read_plainly(&folder.join("gitdir"), 4096), settings.last("core.worktree")) {
+    let top = match (read_no_follow(&folder.join("gitdir"), 4096), settings.last("core.worktree")) {
         (Ok(mark), _) => folder.join(String::from_utf8_lossy(&mark).trim()).join(".."),
         (_, tree) => folder.join(tree.unwrap_or("..")),
     };
@@ -308,7 +308,7 @@ fn collect(path: &Path, name: &Path, files: &mut Files) {
     } else if let Ok(target) = fs::read_link(path) {
         files.insert(name.to_owned(), Contents::Link(target));
     } else {
-        let bytes = read_plainly(path, MAX_BYTES).unwrap_or_default();
+        let bytes = read_no_follow(path, MAX_BYTES).unwrap_or_default();
         files.insert(name.to_owned(), Contents::File { bytes, mode: status.mode & 0o777 });
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::messages::text::is_in;
 use crate::workspace::git::{Setting, Settings};
 
 /// Git has too many settings that name a program to list those, so this lists the ones that cannot.
@@ -49,7 +50,6 @@ pub fn repair(file: &Path, before: &[u8], now: &[u8]) -> Option<(Vec<u8>, Vec<St
 }
 
 fn is_harmless(setting: &Setting, file: &Path) -> bool {
-    let is_in = |list: &str, word: &str| list.split_whitespace().any(|each| each == word);
     let key = setting.key();
     // An address such as `ext::sh` names a program.
     let names_helper = setting.value.split('/').next().is_some_and(|start| start.contains("::"));

@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 
 use crate::config::Home;
 use crate::messages::CallId;
-use crate::workspace::read_plainly;
+use crate::workspace::read_no_follow;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -31,7 +31,7 @@ impl Hatch {
     }
 
     pub fn read(&self) -> Option<String> {
-        read_plainly(&self.0, MAX_BYTES).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        read_no_follow(&self.0, MAX_BYTES).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 

@@ -86,11 +86,11 @@ impl Sandbox {
                  name the file in needs."
             ));
         }
-        let spoilt = std::mem::take(&mut self.stand_ins().spoilt);
-        if !spoilt.is_empty() {
+        let overwritten = std::mem::take(&mut self.stand_ins().overwritten);
+        if !overwritten.is_empty() {
             notes.push(format!(
                 "{} now holds stand-ins, and not the user's real values.",
-                paths.show_some(&spoilt)
+                paths.show_some(&overwritten)
             ));
         }
         notes.extend(self.withheld_note(permit, |name| {

@@ -2,6 +2,7 @@
 
 use super::Access;
 use super::shell::Simple;
+use crate::messages::text::is_in;
 
 /// Their arguments are text, or paths on another machine.
 const TAKE_NO_PATHS: &str =
@@ -63,8 +64,4 @@ pub fn paths(command: &Simple) -> Vec<(&str, Access)> {
         *access = Access::Write;
     }
     paths
-}
-
-fn is_in(words: &str, word: &str) -> bool {
-    words.split_whitespace().any(|each| each == word)
 }

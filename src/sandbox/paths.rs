@@ -12,7 +12,7 @@ use super::{Access, Refusal, git_guard, places};
 use crate::config::{Environment, Home};
 use crate::messages::{Digest, Roots};
 use crate::workspace::git::Repository;
-use crate::workspace::read_plainly;
+use crate::workspace::read_no_follow;
 
 /// Of a list of paths in a sentence.
 const MAX_SHOWN: usize = 3;
@@ -211,7 +211,7 @@ impl Confinement {
     /// Whether the contents of this file must not be shown. This may read it.
     pub fn is_secret(&self, real: &Path) -> bool {
         let is_agents = || {
-            read_plainly(real, MAX_SECRET_FILE_BYTES).is_ok_and(|bytes| self.is_agents(&Digest::of(&bytes)))
+            read_no_follow(real, MAX_SECRET_FILE_BYTES).is_ok_and(|bytes| self.is_agents(&Digest::of(&bytes)))
         };
         let holds_secrets = || is_secret_file(real) || is_link_to_secret(real, self.workspace());
         let is_in_temp = self.temp().is_some_and(|temp| real.starts_with(temp));
@@ -221,7 +221,7 @@ impl Confinement {
     /// Notes that the agent has written this file, so that it stays open even if it looks secret.
     pub fn note_written(&self, real: &Path) {
         if self.surroundings.is_some() && is_secret_file(real) && !self.is_opened(real) {
-            let _ = read_plainly(real, MAX_SECRET_FILE_BYTES)
+            let _ = read_no_follow(real, MAX_SECRET_FILE_BYTES)
                 .map(|bytes| self.mark_as_agents(&Digest::of(&bytes)));
         }
     }

@@ -12,7 +12,7 @@ use super::secret_files::{self, Redacted};
 use super::stand_ins;
 use crate::config::Environment;
 use crate::workspace::git::Settings;
-use crate::workspace::read_plainly;
+use crate::workspace::read_no_follow;
 
 // In these lists a leading `~` or `$VARIABLE` is expanded.
 
@@ -158,7 +158,7 @@ impl Places {
 
     fn add_settings(&mut self, file: PathBuf) {
         let real = links::real(&file);
-        let Some(contents) = real.is_file().then(|| read_plainly(&real, 1 << 20).ok()).flatten() else {
+        let Some(contents) = real.is_file().then(|| read_no_follow(&real, 1 << 20).ok()).flatten() else {
             return;
         };
         let shown = match secret_files::redact_settings(&real) {
@@ -266,7 +266,7 @@ fn linked_programs(bin: &Path) -> Vec<PathBuf> {
     let mut programs = Vec::new();
     for entry in fs::read_dir(bin).into_iter().flatten().flatten().take(MAX_PROGRAMS) {
         let Some((real, links)) = links::follow(&entry.path()) else { continue };
-        let start = read_plainly(&real, 256).unwrap_or_default();
+        let start = read_no_follow(&real, 256).unwrap_or_default();
         let interpreter = str::from_utf8(start.split(|&byte| byte == b'\n').next().unwrap_or_default())
             .ok()
             .and_then(|line| line.strip_prefix("#!")?.split_whitespace().next())

@@ -64,7 +64,7 @@ impl PrivateHome {
     }
 
     pub fn part(&self, kind: &str, place: &Path) -> PathBuf {
-        self.folder.join(kind).join(Digest::of(place.as_os_str().as_encoded_bytes()).short())
+        self.folder.join(kind).join(Digest::of_path(place).short())
     }
 
     pub fn stand_ins(&self) -> PathBuf {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::secret_values::{evident_secrets, has_scattered_digits, random_parts, secret_parts};
 use crate::documents::{NotText, TextFile};
-use crate::workspace::{Status, read_plainly};
+use crate::workspace::{Status, read_no_follow};
 
 /// How every stand-in that is long enough begins.
 pub const STAND_IN: &str = "StandIn0";
@@ -97,7 +97,7 @@ fn redact_as(named: Option<Kind>, path: &Path, status: &Status) -> Option<Redact
     if !status.is_file() || status.size == 0 || (named.is_none() && status.size > MAX_KEY_BYTES) {
         return None;
     }
-    let bytes = read_plainly(path, MAX_BYTES).ok()?;
+    let bytes = read_no_follow(path, MAX_BYTES).ok()?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     // A certificate is public, and a presentation may end in `.key` too.
     let is_public =
@@ -112,7 +112,7 @@ fn redact_as(named: Option<Kind>, path: &Path, status: &Status) -> Option<Redact
 
 /// For a tool's settings, whatever their file is called. `None` if they hold no secret.
 pub fn redact_settings(path: &Path) -> Option<Redacted> {
-    redact_encoded(&read_plainly(path, MAX_BYTES).ok()?, Kind::Settings)
+    redact_encoded(&read_no_follow(path, MAX_BYTES).ok()?, Kind::Settings)
 }
 
 pub fn is_named_like_settings(path: &Path) -> bool {

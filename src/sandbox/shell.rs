@@ -6,6 +6,8 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+use crate::messages::text::is_in;
+
 const MAX_DEPTH: usize = 32;
 /// What stands in a word for the output of a command.
 const UNKNOWN: &str = "$(…)";
@@ -64,7 +66,7 @@ pub fn changes_work_tree(line: &str) -> bool {
         let of_git = commands.iter().filter(|command| command.program() == "git");
         let mut first_words =
             of_git.filter_map(|command| command.arguments().iter().find(|word| !word.starts_with('-')));
-        first_words.any(|word| verbs.split(' ').any(|verb| verb == word))
+        first_words.any(|word| is_in(verbs, word))
     };
     has_verb(VERBS)
         || (has_verb("commit") && commands.iter().all(|command| matches!(command.program(), "git" | "cd")))

@@ -12,7 +12,7 @@ use crate::config::secret_values::random_parts;
 use crate::config::{Home, Secrets};
 use crate::messages::Digest;
 use crate::workspace::git::{self, ObjectStore};
-use crate::workspace::{Entry, Listing, Reader, Status, read_plainly};
+use crate::workspace::{Entry, Listing, Reader, Status, read_no_follow};
 
 const MAX_BYTES: u64 = 1 << 20;
 /// How many names of a folder that is not listed are looked through.
@@ -25,7 +25,7 @@ pub struct StandIns {
     /// Those that git would add, each with the top of its work tree.
     unignored: BTreeMap<PathBuf, PathBuf>,
     /// The secret files that a command has written stand-ins into, and that the model is yet to hear of.
-    pub spoilt: Vec<PathBuf>,
+    pub overwritten: Vec<PathBuf>,
     /// The links with a secret file's name.
     links: BTreeSet<PathBuf>,
     /// The contents that have been the user's, so that moving a file does not make it the agent's.
@@ -61,7 +61,8 @@ impl StandIns {
         let mut files = BTreeMap::new();
         for (path, top) in &self.unignored {
             let file = git::folder_of(top).map(|folder| git::common_folder(&folder).join("info/exclude"));
-            let Some((own, file)) = file.and_then(|file| Some((read_plainly(&file, MAX_BYTES).ok()?, file)))
+            let Some((own, file)) =
+                file.and_then(|file| Some((read_no_follow(&file, MAX_BYTES).ok()?, file)))
             else {
                 continue;
             };
@@ -107,10 +108,10 @@ impl StandIns {
         );
 
         for (path, redacted) in found {
-            let contents = read_plainly(&path, MAX_BYTES).unwrap_or_default();
+            let contents = read_no_follow(&path, MAX_BYTES).unwrap_or_default();
             let digest = Digest::of(&contents);
             if !update.is_whole && String::from_utf8_lossy(&contents).contains(secret_files::STAND_IN) {
-                self.spoilt.push(path.clone());
+                self.overwritten.push(path.clone());
             }
             let is_known_as_users = was_covered.contains(&path) || self.users_contents.contains(&digest);
             if !is_known_as_users && author.may_have_written(&path, &redacted) {

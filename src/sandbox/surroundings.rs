@@ -12,7 +12,7 @@ use super::places::Places;
 use super::secret_files::is_secret_file;
 use super::{Confinement, PrivateHome, Wall, links};
 use crate::config::Environment;
-use crate::workspace::read_plainly;
+use crate::workspace::read_no_follow;
 
 const TMP: &str = "/tmp";
 const MAX_IMPORT_BYTES: u64 = 64 << 20;
@@ -141,7 +141,7 @@ impl Confinement {
             && !self.is_closed(real)
             && !is_secret_file(real)
         {
-            let _ = read_plainly(real, MAX_IMPORT_BYTES)
+            let _ = read_no_follow(real, MAX_IMPORT_BYTES)
                 .and_then(|contents| write_beneath(temp, name, &contents));
         }
     }

@@ -6,6 +6,7 @@ use super::call::on_thread;
 use super::exec::not_started;
 use super::{Call, Problem};
 use crate::journal;
+use crate::messages::text::is_in;
 use crate::messages::{Gap, Grant, Timestamp, ToolResult};
 use crate::sandbox::{Author, GitGuard, GitWatch, Job, Network, shell};
 use crate::undo::{Scope, Watch};
@@ -192,5 +193,5 @@ impl Call {
 }
 
 fn runs_only_utilities(line: &str) -> bool {
-    shell::commands(line).iter().all(|command| UTILITIES.split(' ').any(|name| name == command.program()))
+    shell::commands(line).iter().all(|command| is_in(UTILITIES, command.program()))
 }

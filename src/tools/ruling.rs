@@ -3,7 +3,7 @@
 use globset::Glob;
 use regex_automata::meta::Regex;
 
-use crate::messages::text::clip;
+use crate::messages::text::{clip, is_in};
 use crate::messages::{Permission, Rules};
 use crate::sandbox::shell::{self, Simple};
 
@@ -66,7 +66,7 @@ fn prohibition(rules: &Rules, line: &str, programs: &[Simple]) -> Option<String>
     let allowed = &rules.allowed_commands;
     let is_allowed = |name: &&str| {
         name.is_empty()
-            || HARMLESS.split(' ').any(|each| each == *name)
+            || is_in(HARMLESS, name)
             || allowed.iter().any(|each| each.rsplit('/').next() == Some(name))
     };
     let name = programs.iter().map(Simple::program).find(|name| !allowed.is_empty() && !is_allowed(name))?;

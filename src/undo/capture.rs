@@ -7,7 +7,7 @@ use super::store::{Payload, Store};
 use super::version::{self, Contents, MADE_IN_TURN, NO_ROOM, UNREADABLE, Version};
 use crate::messages::Digest;
 use crate::workspace::git::{self, ObjectId};
-use crate::workspace::{Entry, Status, open_plainly};
+use crate::workspace::{Entry, Status, open_no_follow};
 
 /// A larger file is not read into memory to see whether it is a blob.
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
@@ -92,5 +92,5 @@ fn has_stamp(version: &Version, status: &Status) -> bool {
 }
 
 fn is_readable(path: &Path) -> bool {
-    open_plainly(path).is_ok()
+    open_no_follow(path).is_ok()
 }

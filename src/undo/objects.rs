@@ -18,7 +18,7 @@ use crate::config::Home;
 use crate::documents::stamp;
 use crate::journal::snapshots::{KEPT_FOR, Snapshots};
 use crate::messages::{Digest, Timestamp};
-use crate::workspace::{Status, open_plainly};
+use crate::workspace::{Status, open_no_follow};
 
 /// With more new objects than this in one of the 256 folders, linking takes too long to wait for. Git packs its
 /// loose objects well before that, unless it has been told not to.
@@ -133,7 +133,7 @@ impl Mirrors {
     }
 
     fn mirror_of(&self, store: &Path) -> PathBuf {
-        self.folder.join(Digest::of(store.as_os_str().as_encoded_bytes()).short())
+        self.folder.join(Digest::of_path(store).short())
     }
 
     fn is_on_same_disk(&self, store: &Path) -> bool {
@@ -197,7 +197,7 @@ fn link_all(store: &Path, mirror: &Path, is_awaited: &AtomicBool) -> io::Result<
 /// A kill must not leave half an object under its name.
 fn copy(source: &Path, target: &Path) -> io::Result<()> {
     let draft = target.with_file_name(format!("tmp_{}", std::process::id()));
-    let copied = io::copy(&mut open_plainly(source)?, &mut fs::File::create(&draft)?);
+    let copied = io::copy(&mut open_no_follow(source)?, &mut fs::File::create(&draft)?);
     copied.and_then(|_| fs::rename(&draft, target)).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 

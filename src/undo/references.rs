@@ -10,7 +10,7 @@ use crate::journal::Result;
 use crate::journal::snapshots::{Change, Ledger};
 use crate::messages::Timestamp;
 use crate::workspace::git::{self, references};
-use crate::workspace::{Status, read_plainly};
+use crate::workspace::{Status, read_no_follow};
 
 impl Scanner {
     /// Brings the record of this git folder's references up to date.
@@ -58,7 +58,7 @@ pub fn of_other_worktrees(workspace: &Path) -> BTreeSet<PathBuf> {
     let Some(own) = workspace.ancestors().find_map(git::folder_of) else { return BTreeSet::new() };
     let (common, mut parts) = (git::common_folder(&own), BTreeSet::new());
     let text = |file: PathBuf| {
-        String::from_utf8_lossy(&read_plainly(&file, 4096).unwrap_or_default()).trim().to_owned()
+        String::from_utf8_lossy(&read_no_follow(&file, 4096).unwrap_or_default()).trim().to_owned()
     };
     let linked =
         std::fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());

@@ -15,7 +15,7 @@ use crate::journal::snapshots::{Form, Ledger, Snapshots};
 use crate::journal::{self, hash_file};
 use crate::messages::{CallId, Digest};
 use crate::workspace::git::{ObjectId, ObjectStore};
-use crate::workspace::open_plainly;
+use crate::workspace::open_no_follow;
 
 /// Contents on their way into the store.
 pub struct Payload {
@@ -64,7 +64,7 @@ impl Store {
         let folder = Snapshots::large_files(&self.database);
         Home::create_private(&folder)?;
         let draft = Draft(folder.join(format!("draft-{}", CallId::random())));
-        let size = io::copy(&mut open_plainly(path)?, &mut create_private(&draft.0)?)?;
+        let size = io::copy(&mut open_no_follow(path)?, &mut create_private(&draft.0)?)?;
         Ok(Payload {
             digest: hash_file(&draft.0)?,
             size,

@@ -12,7 +12,7 @@ use crate::journal::hash_file;
 use crate::journal::snapshots::Change;
 use crate::messages::Digest;
 use crate::workspace::git::{self, ObjectId};
-use crate::workspace::{Status, kind_of, read_plainly};
+use crate::workspace::{Status, kind_of, read_no_follow};
 
 /// The reasons why contents were not copied. Each completes "it …".
 pub const NO_ROOM: &str = "did not fit into undo's budget";
@@ -140,7 +140,7 @@ pub fn read(path: &Path, status: &Status) -> io::Result<Vec<u8>> {
     match status.kind() {
         FileType::Directory => Ok(Vec::new()),
         FileType::Symlink => fs::read_link(path).map(|target| target.into_os_string().into_vec()),
-        _ => read_plainly(path, status.size),
+        _ => read_no_follow(path, status.size),
     }
 }
 

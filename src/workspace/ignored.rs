@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ignore::WalkBuilder;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{Status, read_plainly};
+use super::{Status, read_no_follow};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -63,7 +63,7 @@ pub fn walk_of_project(root: &Path, closed: Vec<PathBuf>) -> WalkBuilder {
 
 /// Empty if the file cannot be read.
 pub fn read_text(file: &Path) -> String {
-    encoding_rs::UTF_8.decode(&read_plainly(file, MAX_BYTES).unwrap_or_default()).0.into_owned()
+    encoding_rs::UTF_8.decode(&read_no_follow(file, MAX_BYTES).unwrap_or_default()).0.into_owned()
 }
 
 /// A pattern that is not valid is left out, as git leaves it out.

@@ -11,5 +11,5 @@ mod walk;
 
 pub use ignored::{blocks_walk, read_text, walk_of_project};
 pub use listing::{Listing, MAX_ENTRIES, Reader, Update};
-pub use status::{Status, kind_of, open_plainly, read_plainly};
+pub use status::{Status, kind_of, open_no_follow, read_no_follow};
 pub use walk::{Entry, is_named_like_build_output};

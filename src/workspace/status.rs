@@ -61,15 +61,15 @@ pub fn kind_of(mode: u32) -> FileType {
 }
 
 /// Opens a file for reading. Follows no link and waits for no pipe.
-pub fn open_plainly(path: &Path) -> io::Result<File> {
+pub fn open_no_follow(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
-/// The start of a file, opened as [`open_plainly`] does.
-pub fn read_plainly(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+/// The start of a file, opened as [`open_no_follow`] does.
+pub fn read_no_follow(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // With room for most files from the start, one call reads the file and a second finds its end.
     let mut bytes = Vec::with_capacity(limit.min(16 << 10) as usize + 1);
-    open_plainly(path)?.take(limit).read_to_end(&mut bytes)?;
+    open_no_follow(path)?.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

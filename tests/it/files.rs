@@ -321,6 +321,7 @@ fn a_named_pipe_in_the_place_of_an_ignore_file_hangs_nothing() {
     has(&rig.results()[1], &["needle"]);
 
     rig.sh("rm .gitignore .git/info/exclude");
+    rig.script(steps([call("search_files", json!({"pattern": "absent"}))]));
     rig.run(&["run", "go"]);
-    has(&rig.last().results[1], &["needle", "sub"]);
+    has(&rig.last().results[0], &["not searched", "sub"]);
 }

@@ -150,7 +150,9 @@ fn expire_session(status: &str) {
 }
 
 #[test]
-fn a_server_that_floods_and_reads_nothing_is_cut_off() {
-    let rig = with_server(Rig::new(steps([tool("echo")])), &["floods"]);
+fn a_call_times_out_although_its_server_floods_us_with_requests() {
+    let mut server = mock_mcp(&["floods"]);
+    server["timeout_ms"] = 2_000.into();
+    let rig = Rig::new(steps([tool("echo")])).configured(json!({"mcpServers": {"t": server}}));
     has(&rig.results()[0], &["unknown"]);
 }

@@ -11,6 +11,7 @@ use reqwest::Url;
 pub use answer::Claims;
 use wording::Wording;
 
+use crate::messages::text::is_in;
 use crate::messages::{
     Attachment, Audit, Citation, Digest, Entry, Found, MessageKind, Quotation, Reading, Record, Role,
 };
@@ -114,7 +115,7 @@ impl Sources {
 /// What all spellings of one page's address have in common.
 fn identity(url: &str) -> String {
     let Ok(url) = Url::parse(url) else { return url.to_owned() };
-    let is_tracking = |name: &str| name.starts_with("utm_") || TRACKING.split(' ').any(|known| known == name);
+    let is_tracking = |name: &str| name.starts_with("utm_") || is_in(TRACKING, name);
     let mut query: Vec<_> =
         url.query_pairs().filter(|(name, _)| !is_tracking(&name.to_lowercase())).collect();
     query.sort();

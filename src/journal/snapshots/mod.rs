@@ -6,7 +6,6 @@ mod bundles;
 mod ledger;
 
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -66,7 +65,7 @@ pub struct Ledger<'a>(&'a Connection);
 
 impl Snapshots {
     pub fn file(home: &Home, workspace: &Path) -> PathBuf {
-        home.snapshots().join(format!("{}.db", Digest::of(workspace.as_os_str().as_bytes()).short()))
+        home.snapshots().join(format!("{}.db", Digest::of_path(workspace).short()))
     }
 
     pub fn large_files(database: &Path) -> PathBuf {

@@ -1,5 +1,7 @@
 //! Measures how deeply HTML nests before it is parsed, which takes time by the square of that depth.
 
+use crate::messages::text::is_in;
+
 pub const MAX_DEPTH: usize = 1_000;
 /// They have no end tag, or need none.
 const UNCLOSED: &str = "a area base body br col colgroup dd dt embed frame head hr html img input li link meta option \
@@ -16,7 +18,7 @@ pub fn is_nested_too_deeply(html: &str) -> bool {
         match name {
             "" if tag.starts_with("!--") => rest = after("-->"),
             "script" | "style" | "textarea" if !is_end => rest = after(&format!("</{name}")),
-            _ if !name.starts_with(char::is_alphabetic) || UNCLOSED.split(' ').any(|each| each == name) => {}
+            _ if !name.starts_with(char::is_alphabetic) || is_in(UNCLOSED, name) => {}
             _ if is_end => open.truncate(open.iter().rposition(|each| *each == name).unwrap_or(open.len())),
             _ if tag.split_once(['>', '<']).is_some_and(|(inside, _)| inside.ends_with('/')) => {}
             _ if open.len() == MAX_DEPTH => return true,

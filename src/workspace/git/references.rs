@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{is_git_folder, is_in_git_folder};
-use crate::workspace::read_plainly;
+use crate::workspace::read_no_follow;
 
 pub const PACKED: &str = "packed-refs";
 const MAX_BYTES: u64 = 256 << 20;
@@ -74,5 +74,5 @@ fn packed_lines(packed: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 fn text(path: &Path) -> String {
-    String::from_utf8_lossy(&read_plainly(path, MAX_BYTES).unwrap_or_default()).into_owned()
+    String::from_utf8_lossy(&read_no_follow(path, MAX_BYTES).unwrap_or_default()).into_owned()
 }
