@@ -14,6 +14,7 @@ use crate::messages::{
 use crate::sandbox::{Access, Confinement, write_atomically};
 use crate::schedule::care::{self, Circumstances, End};
 use crate::schedule::digest::{self, Verdict};
+use crate::schedule::reminders;
 
 /// The error is one of our own, after which the session is as it was.
 pub async fn attend(office: &Office, ownership: Ownership) -> Result<(), String> {
@@ -115,9 +116,11 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
     let reason = digest.as_ref().map_or(end.outcome.reason(), |(verdict, _)| verdict.reason.as_deref());
     news.extend(reason.map(|reason| format!(" ({})", one_line(reason, 300))));
     let settings = office.clerk.delivery(workspace, &ward.setup).ok();
+    let (turn, _) = journal.last_turn(session)?;
     let circumstances = Circumstances {
         workspace: workspace.clone(),
-        failed_sources: digest::failed_visits(journal, session, journal.last_turn(session)?.0)?.lines(),
+        failed_sources: digest::failed_visits(journal, session, turn)?.lines(),
+        earlier_answers: reminders::overtaken_answers(journal, session, ward.concluded.max(turn))?,
         base_delay: settings.map_or(BASE_DELAY, |settings| settings.base_delay),
         now,
     };

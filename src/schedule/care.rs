@@ -47,6 +47,8 @@ pub struct Circumstances {
     pub workspace: PathBuf,
     /// A line for each source that the last turn could not read.
     pub failed_sources: Vec<String>,
+    /// The answers of this run that a reminder has overtaken.
+    pub earlier_answers: Vec<String>,
     pub base_delay: Duration,
     pub now: Timestamp,
 }
@@ -198,7 +200,8 @@ pub fn conclude(
         ward.retry = retry.or(end.postponed_until).filter(|_| is_wanted && may_go_on_alone);
         let is_silent = end.is_complete()
             && digest::is_silent(end.outcome.text())
-            && circumstances.failed_sources.is_empty();
+            && circumstances.failed_sources.is_empty()
+            && circumstances.earlier_answers.is_empty();
         match (digest, timetable.firing_of(session)?) {
             (Some((verdict, output)), Some(firing)) => {
                 job_outcome::conclude(timetable, Firing { output, ..firing }, verdict, end, now)?
@@ -239,6 +242,10 @@ fn alert(ward: &Ward, end: &End, circumstances: &Circumstances) -> Letter {
     let detail = outcome
         .reason()
         .map_or_else(|| outcome.text().to_owned(), |reason| one_line(reason, MAX_REASON_CHARS));
+    let mut parts = circumstances.earlier_answers.clone();
+    parts.extend(Some(detail).filter(|detail| !digest::is_silent(detail)));
+    parts.dedup();
+    let detail = if parts.is_empty() { "it has found nothing new".to_owned() } else { parts.join("\n\n") };
     let prospect = if ward.retry.is_some() { "\nIt is tried again by itself." } else { "" };
     let text = format!("hakase: {subject}: {detail}{prospect}");
     let mut marks = outcome.marks();

@@ -1,10 +1,11 @@
 //! The reminders that an agent sets: those that wake it, and those that go straight to the user.
 
+use super::digest::is_silent;
 use super::{Zone, delivery};
-use crate::journal::{Journal, Result, Timetable};
+use crate::journal::{Journal, Result, Selection, Timetable};
 use crate::messages::text::{count, one_line};
 use crate::messages::{
-    Charge, Entry, Letter, MessageKind, Reminder, SessionId, Setup, Target, Timestamp, Ward,
+    AgentId, Charge, Entry, Letter, MessageKind, Reminder, Seq, SessionId, Setup, Target, Timestamp, Ward,
 };
 
 const LATE_MS: i64 = 5_000;
@@ -72,6 +73,31 @@ pub fn post_direct(journal: &Journal, now: Timestamp) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// The answers since an entry that a reminder has overtaken. They were meant for the user, like the one that stands.
+pub fn overtaken_answers(journal: &Journal, session: &SessionId, since: Seq) -> Result<Vec<String>> {
+    let mut reminders = journal.read(session, Selection::Kinds(&["message"], since))?;
+    reminders.retain(|record| matches!(record.entry, Entry::Message { kind: MessageKind::Reminder, .. }));
+    if reminders.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (mut answers, mut last_answer) = (Vec::new(), None);
+    journal.scan(session, Selection::Agent(&AgentId::orchestrator(), since), |record| {
+        match record.entry {
+            Entry::Replied { heard, reply } => {
+                let is_overtaken = |(earlier, _): &(Seq, String)| {
+                    reminders.iter().any(|reminder| reminder.seq > *earlier && reminder.seq <= heard)
+                };
+                answers.extend(last_answer.take().filter(is_overtaken).map(|(_, text)| text));
+                last_answer =
+                    (reply.calls.is_empty() && !is_silent(&reply.text)).then_some((heard, reply.text));
+            }
+            Entry::SentBack(_) | Entry::Ended(_) => last_answer = None,
+            _ => {}
+        }
+    })?;
+    Ok(answers)
 }
 
 fn waking(timetable: &Timetable, session: &SessionId) -> Result<Vec<(i64, Reminder)>> {

@@ -90,6 +90,7 @@ impl World {
                     let circumstances = Circumstances {
                         workspace: "/".into(),
                         failed_sources: Vec::new(),
+                        earlier_answers: Vec::new(),
                         base_delay: Duration::ZERO,
                         now,
                     };

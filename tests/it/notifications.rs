@@ -144,3 +144,24 @@ fn a_detached_sessions_question_waits_for_its_answer_across_a_kill_and_a_resume(
     wait_for("the end", || rig.status() == "completed");
     assert_eq!((rig.request_count(), rig.last().results[0].as_str()), (2, "The user answered: APEX"));
 }
+
+#[test]
+fn an_answer_that_the_next_reminder_overtakes_is_still_sent() {
+    let (rig, hook) = reachable(steps([]));
+    let journal = rig.home.join("journal.db");
+    rig.script(move |request| match request.step {
+        0 => remind(json!({"text": "look", "in": "1s"})),
+        1 => {
+            let database = rusqlite::Connection::open(&journal).unwrap();
+            wait_for("the reminder", || {
+                !database.prepare("SELECT 1 FROM reminders").unwrap().exists([]).unwrap()
+            });
+            say("A new ticket")
+        }
+        _ => say("[SILENT]"),
+    });
+    let _daemon = rig.daemon();
+    rig.run(&["run", "go", "--detach"]);
+    wait_for("the news", || times_sent(&hook, "A new ticket") == 1);
+    assert_eq!(times_sent(&hook, "SILENT"), 0);
+}
