@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 
-use super::{Office, Stage, outbox};
+use super::{LaunchFailure, Office, Stage, outbox};
 use crate::config::BASE_DELAY;
 use crate::journal::{self, Guard, Journal, Ownership};
 use crate::messages::text::one_line;
@@ -13,8 +13,8 @@ use crate::messages::{
 };
 use crate::sandbox::{Access, Confinement, write_atomically};
 use crate::schedule::care::{self, Circumstances, End};
-use crate::schedule::digest::{self, Verdict};
-use crate::schedule::reminders;
+use crate::schedule::digest::Verdict;
+use crate::schedule::{reminders, sources};
 
 /// The error is one of our own, after which the session is as it was.
 pub async fn attend(office: &Office, ownership: Ownership) -> Result<(), String> {
@@ -41,7 +41,7 @@ async fn run(
     journal.change_timetable(|timetable| care::begin(timetable, session, Timestamp::now()))?;
     let launch = match office.clerk.launch(journal.clone(), ward.clone(), need).await {
         Ok(launch) => launch,
-        Err(reason) => return conclude(office, &ward, store_failed_launch(journal, &ward, reason)?),
+        Err(failure) => return conclude(office, &ward, store_failed_launch(journal, &ward, failure)?),
     };
     office.clerk.say(&format!("{session} is {}", if launch.is_resume { "resumed" } else { "started" }));
     stage.plant(None);
@@ -63,8 +63,9 @@ async fn run(
     }
 }
 
-/// A workspace that is missing may be on a disk that comes back, so that counts as an outage.
-fn store_failed_launch(journal: &Journal, ward: &Ward, reason: String) -> journal::Result<End> {
+/// A missing workspace may be on a disk that comes back, and settings may be mended, so both count as an outage.
+fn store_failed_launch(journal: &Journal, ward: &Ward, failure: LaunchFailure) -> journal::Result<End> {
+    let LaunchFailure { reason, is_in_settings } = failure;
     let session = journal.find_session(&ward.session)?;
     let job = match &ward.charge {
         Charge::Job(job) => journal.timetable(|timetable| timetable.job(job))?,
@@ -73,14 +74,15 @@ fn store_failed_launch(journal: &Journal, ward: &Ward, reason: String) -> journa
     let workspace =
         session.as_ref().map(|session| &session.workspace).or(job.as_ref().map(|job| &job.workspace));
     let is_away = workspace.is_some_and(|folder| !folder.is_dir());
+    let is_outage = is_away || (is_in_settings && session.is_some());
     let outcome = match ward.charge {
-        Charge::Job(_) if !is_away => Outcome::Failed { reason },
+        Charge::Job(_) if !is_outage => Outcome::Failed { reason },
         _ => Outcome::Paused { reason },
     };
     if session.is_none() {
         return Ok(End::before_start(outcome));
     }
-    let entries = is_away.then_some(Entry::Outage).into_iter().chain([Entry::Ended(outcome)]);
+    let entries = is_outage.then_some(Entry::Outage).into_iter().chain([Entry::Ended(outcome)]);
     journal.append(
         &ward.session,
         Guard::None,
@@ -119,7 +121,7 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
     let (turn, _) = journal.last_turn(session)?;
     let circumstances = Circumstances {
         workspace: workspace.clone(),
-        failed_sources: digest::failed_visits(journal, session, turn)?.lines(),
+        failed_sources: sources::failed(journal, session, turn)?.lines(),
         earlier_answers: reminders::overtaken_answers(journal, session, ward.concluded.max(turn))?,
         base_delay: settings.map_or(BASE_DELAY, |settings| settings.base_delay),
         now,

@@ -113,31 +113,36 @@ pub fn unfinished(session: &Session, agent: &AgentId) -> journal::Result<Vec<Lau
     Ok(jobs.filter(|job| agent.is_orchestrator() || job.owner == *agent).map(|job| job.launch).collect())
 }
 
-/// Resolves once each of these jobs is a server with nothing to do, or else after `patience`. Gives the numbers of
-/// those that are servers.
+/// Resolves once each of these jobs is a server, or else after `patience`. Gives the numbers of those that are servers.
+/// `is_server` is given two looks at a job, the later first.
 pub fn until_only_servers(
     session: &Session,
     jobs: &[Launch],
     patience: Duration,
+    is_server: fn(&JobActivity, &JobActivity) -> bool,
 ) -> impl Future<Output = Vec<u32>> + use<> {
-    let jobs: Vec<(u32, JobFolder)> = jobs.iter().map(|job| (job.process_id, folder(session, job))).collect();
+    let numbers: Vec<u32> = jobs.iter().map(|job| job.process_id).collect();
+    let folders: Arc<[JobFolder]> = jobs.iter().map(|job| folder(session, job)).collect();
+    let look = move || {
+        let folders = folders.clone();
+        tokio::task::spawn_blocking(move || Vec::from_iter(folders.iter().map(JobActivity::of)))
+    };
     let deadline = Instant::now() + patience;
     async move {
-        let mut earlier: Vec<JobActivity> = Vec::new();
+        let mut earlier = look().await.unwrap_or_default();
         loop {
-            let folders: Vec<JobFolder> = jobs.iter().map(|(_, folder)| folder.clone()).collect();
-            let look =
-                tokio::task::spawn_blocking(move || Vec::from_iter(folders.iter().map(JobActivity::of)));
-            let now = look.await.unwrap_or_default();
-            let is_server = |at: &usize| {
-                earlier.get(*at).zip(now.get(*at)).is_some_and(|(earlier, now)| now.is_idle_server(earlier))
-            };
-            let servers: Vec<u32> = (0..jobs.len()).filter(is_server).map(|at| jobs[at].0).collect();
-            if !earlier.is_empty() && (servers.len() == jobs.len() || Instant::now() >= deadline) {
+            tokio::time::sleep(JobActivity::INTERVAL).await;
+            let now = look().await.unwrap_or_default();
+            let verdicts = now.iter().zip(&earlier).map(|(now, earlier)| is_server(now, earlier));
+            let servers: Vec<u32> = verdicts
+                .zip(&numbers)
+                .filter(|(is_server, _)| *is_server)
+                .map(|(_, number)| *number)
+                .collect();
+            if servers.len() == numbers.len() || Instant::now() >= deadline {
                 return servers;
             }
             earlier = now;
-            tokio::time::sleep(JobActivity::INTERVAL).await;
         }
     }
 }

@@ -37,7 +37,7 @@ mod watchdog;
 
 pub use headless::run;
 pub use jobs::{end_all as end_jobs, until_one_ends as until_a_job_ends};
-pub use office::{Clerk, Office};
+pub use office::{Clerk, LaunchFailure, Office};
 pub use probation::begin_resume;
 pub use reminders::until_one_is_due as until_a_reminder;
 pub use run::Launch;

@@ -33,9 +33,20 @@ const WATCHED_WITHIN: Duration = Duration::from_secs(7 * 86_400);
 /// What takes the user's settings. Implemented in `cli/`. An error is a sentence for the user.
 pub trait Clerk: Send + Sync {
     /// Stores the opening or the resume, as the commands do.
-    fn launch(&self, journal: Journal, ward: Ward, need: Need) -> BoxFuture<'static, Result<Launch, String>>;
+    fn launch(
+        &self,
+        journal: Journal,
+        ward: Ward,
+        need: Need,
+    ) -> BoxFuture<'static, Result<Launch, LaunchFailure>>;
     fn delivery(&self, workspace: &Path, setup: &Setup) -> Result<Delivery, String>;
     fn say(&self, text: &str);
+}
+
+pub struct LaunchFailure {
+    pub reason: String,
+    /// Whether the settings cannot be used as they stand.
+    pub is_in_settings: bool,
 }
 
 pub struct Office {

@@ -23,7 +23,7 @@ pub use compaction::{Plan, Room, Window};
 pub use guidance::{Guidance, keep_brief, list_skills};
 pub use question::Question;
 pub use report::Findings;
-pub use review::{Draft, Suspect, Verdict, file_kinds, imports_files, review, weakens};
+pub use review::{Draft, Suspect, Verdict, file_kinds, imports, review};
 pub use role::{describing, pin};
 pub use roster::{Duty, Roster, Ticket, briefing, in_background};
 pub use step::{Step, next_step};

@@ -150,6 +150,9 @@ impl Transcript {
                     (self.completed, self.evidence) = (seq, Evidence::default());
                 }
             }
+            Entry::JobEnded { job, ok: false, end, .. } if end.starts_with("exit code") => {
+                self.evidence.work.take_failed_job(&job.call);
+            }
             Entry::Damaged { kind, call } => self.bridge_damage(seq, &kind, call),
             Entry::Resumed(_)
             | Entry::Limited(_)
@@ -353,7 +356,7 @@ impl Transcript {
     }
 
     fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, mut result: ToolResult) {
-        self.evidence.take_result(tool, &result);
+        self.evidence.take_result(call, tool, &result);
         if let Some(text) = self.bearings.finish(call, &result) {
             // As a part of the request, it outlasts a hand-off.
             return self.dialogue.inbox.push(Passage::message(seq, MessageKind::Prompt, &text, Vec::new()));

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Context, attachments, remote};
 use crate::config::Secrets;
+use crate::documents::Screen;
 use crate::images::MAX_INPUT_BYTES;
 use crate::journal::Journal;
 use crate::messages::{AgentId, Entry, MessageKind, SessionId};
@@ -113,8 +114,19 @@ impl Pipe {
         let is_cut_short = |error: &std::str::Utf8Error| error.error_len().is_none() && !self.has_ended;
         let cut = str::from_utf8(&self.pending).err().filter(is_cut_short);
         let rest = self.pending.split_off(cut.map_or(self.pending.len(), |error| error.valid_up_to()));
-        Some(std::mem::replace(&mut self.pending, rest)).filter(|bytes| !bytes.trim_ascii().is_empty())
+        let bytes = std::mem::replace(&mut self.pending, rest);
+        match str::from_utf8(&bytes) {
+            Ok(text) if text.trim().is_empty() => None,
+            // This is a program's output for a terminal, such as a coloured log.
+            Ok(text) if text.contains("\x1b[") => Some(Screen::render(text).into_bytes()),
+            _ => Some(bytes),
+        }
     }
+}
+
+/// Whether something is piped in and waits to be read. This takes none of it.
+pub fn is_waiting() -> bool {
+    !io::stdin().is_terminal() && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
 }
 
 async fn send(

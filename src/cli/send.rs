@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{Context, Result, prompt, remote, unattended};
+use super::{Context, Result, piped, prompt, remote, unattended};
 use crate::messages::{Entry, MessageKind, SessionId};
 
 #[derive(clap::Args)]
@@ -20,6 +20,9 @@ impl Send {
     pub async fn execute(self, context: &Context) -> Result {
         let text = prompt::read(Some(self.text), "hakase send ID \"your message\"")?;
         let (journal, id) = (context.journal()?, &self.id);
+        if piped::is_waiting() {
+            context.warn(&format!("standard input is left unread; `hakase send {id} -` sends that"));
+        }
         let text = context.secrets(&journal.session(id)?.workspace).hide(&text).into_owned();
         let agent = remote::find_agent(&journal, id, self.agent.as_deref())?;
         let message = Entry::message(MessageKind::Interjection, text);

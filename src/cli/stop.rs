@@ -12,6 +12,7 @@ use crate::messages::text::count;
 use crate::messages::{Charge, Command, Entry, Outcome, Response, SessionId, Status, StopCause};
 use crate::sandbox::JobFolder;
 use crate::schedule::care::End;
+use crate::schedule::reminders;
 
 /// More than a run needs to shut down.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -30,6 +31,12 @@ impl Stop {
         let (journal, id) = (context.journal()?, &self.id);
         journal.session(id)?;
         let agent = remote::find_agent(&journal, id, self.agent.as_deref())?;
+        if agent.is_orchestrator() && !journal.timetable(|timetable| timetable.reminders(id))?.is_empty() {
+            match journal.change_timetable(|timetable| reminders::cancel_repeating_direct(timetable, id))? {
+                0 => {}
+                number => context.note(&format!("cancelled {}", count(number, "repeating reminder"))),
+            }
+        }
         if !agent.is_orchestrator() {
             remote::deliver(&journal, id, agent.clone(), cancellation()).await?;
             context.note(&format!("{agent} is cancelled; the orchestrator gets what it had found"));

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::{Context, Error, Result, attachments, daemon, launch, library, remote, resume};
-use crate::actors::{self, Clerk, Launch, Office};
+use crate::actors::{self, Clerk, Launch, LaunchFailure, Office};
 use crate::config::{Config, Delivery};
 use crate::control::bell::{self, Host};
 use crate::journal::{self, Journal, Ownership, Selection};
@@ -43,14 +43,17 @@ impl Clerk for Settings {
         journal: Journal,
         ward: Ward,
         need: Need,
-    ) -> BoxFuture<'static, std::result::Result<Launch, String>> {
+    ) -> BoxFuture<'static, std::result::Result<Launch, LaunchFailure>> {
         let context = self.0.with_setup(&ward.setup);
         async move {
             let launch = match need {
                 Need::Opening => open(&context, &journal, &ward.session).await,
                 _ => go_on(&context, &journal, &ward.session, need).await,
             };
-            launch.map_err(|error| error.to_string())
+            launch.map_err(|error| LaunchFailure {
+                reason: error.to_string(),
+                is_in_settings: matches!(error, Error::Config(_)),
+            })
         }
         .boxed()
     }

@@ -56,8 +56,17 @@ impl From<NotText> for std::io::Error {
 /// The encoding with this label in the WHATWG Encoding Standard. Hyphens and underscores may be spelt otherwise.
 pub fn encoding_named(label: &str) -> Result<&'static Encoding, String> {
     let hyphenated = label.trim().to_lowercase().replace(['_', ' '], "-");
+    // Python's names for some of them.
+    let alias = match hyphenated.replace('-', "").as_str() {
+        "cp932" => "shift_jis",
+        "cp936" => "gbk",
+        "cp949" => "euc-kr",
+        "cp950" => "big5",
+        "utf8sig" => "utf-8",
+        _ => label,
+    };
     let spellings = [
-        label.to_owned(),
+        alias.to_owned(),
         hyphenated.replace('-', ""),
         hyphenated.replace("16-le", "16le").replace("16-be", "16be"),
     ];

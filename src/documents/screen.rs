@@ -58,6 +58,13 @@ impl Screen {
         Update { erased: stored - unchanged, text }
     }
 
+    /// A warning for output in which carriage returns may be data, as in a file with such line ends.
+    pub fn note(&self) -> Option<&'static str> {
+        (self.window.has_overwritten && !self.window.has_escape_sequences).then_some(
+            "carriage returns have overwritten some text, as on a terminal; `| cat -v` shows all of it",
+        )
+    }
+
     fn parse(&mut self, line: &str) {
         let content = line.strip_suffix('\n');
         self.parser.advance(&mut self.window, content.unwrap_or(line).as_bytes());
@@ -89,6 +96,9 @@ struct Window {
     scrollback: usize,
     /// The start of the line and the column of a saved cursor.
     saved: Option<(usize, usize)>,
+    /// Text has been printed over other text that does not look like a progress line.
+    has_overwritten: bool,
+    has_escape_sequences: bool,
 }
 
 impl Window {
@@ -249,6 +259,11 @@ impl Perform for Window {
             self.text.extend(std::iter::repeat_n(' ', padding).chain([character]));
         } else {
             let covered = self.under_cursor().map_or(0, char::len_utf8);
+            if self.cursor == self.line_start(self.cursor) {
+                let line = self.text.get(self.cursor..self.line_end(self.cursor)).unwrap_or_default();
+                self.has_overwritten |=
+                    !line.trim().is_empty() && !line.contains('%') && !line.contains("--:--");
+            }
             self.replace(self.cursor..self.cursor + covered, &format!("{:padding$}{character}", ""));
         }
         self.cursor += padding + character.len_utf8();
@@ -256,6 +271,8 @@ impl Perform for Window {
 
     fn execute(&mut self, byte: u8) {
         match byte {
+            // It separates the names that `find -print0` prints, and betrays UTF-16.
+            0 => "\\x00".chars().for_each(|character| self.print(character)),
             b'\t' => self.print('\t'),
             b'\r' if self.can_move() => self.go_to(self.cursor, 0),
             0x08 => self.left(1),
@@ -268,6 +285,7 @@ impl Perform for Window {
         let number =
             |at: usize| params.iter().nth(at).and_then(<[u16]>::first).map_or(0, |n| usize::from(*n));
         let count = number(0).max(1);
+        self.has_escape_sequences = true;
         match (intermediates, action) {
             _ if !self.can_move() => {}
             ([], 'A') => self.up(count, self.column()),
@@ -328,6 +346,7 @@ mod tests {
         for (output, shown) in [
             ("a\tb  \n\n世界", "a\tb  \n\n世界"),
             ("one\r\ntwo\r\n", "one\ntwo\n"),
+            ("a\0b\0", "a\\x00b\\x00"),
             ("\x1b[1;31merror\x1b(B\x1b[m: x\x07", "error: x"),
             ("\x1b]8;;http://a.test\x1b\\link\x1b]8;;\x07", "link"),
             ("1%\r50%\r100%\ndone", "100%\ndone"),

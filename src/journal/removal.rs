@@ -73,6 +73,10 @@ impl Journal {
 
     /// A deletion is first written to the log, which takes as much room as what it deletes. Small ones reuse that room.
     fn delete_entries_bit_by_bit(&self, session: &SessionId) -> Result<()> {
+        // What is left if this is cut off lacks its last steps, which a resume would repeat. Without a workspace it has none.
+        let retire =
+            "UPDATE sessions SET workspace = '', title = '(partly deleted)', status = 'failed' WHERE id = ?";
+        self.commit(true, |connection| Ok(connection.execute(retire, [session.as_str()])?))?;
         let last = "SELECT id FROM entries WHERE session = ? ORDER BY seq DESC LIMIT 4";
         loop {
             let deleted = self.commit(false, |connection| {

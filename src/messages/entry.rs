@@ -161,7 +161,8 @@ pub enum Entry {
     },
     /// The last answer does not stand. Stored together with the message that says why.
     SentBack(Objection),
-    /// The pause that follows may pass by itself: the model, the journal or the workspace cannot be reached.
+    /// The pause that follows may pass by itself: the model, the journal or the settings cannot be used, or a
+    /// background job has yet to end.
     Outage,
     /// The pause that follows is for the daily budget, and so ends at this time.
     Postponed {

@@ -37,8 +37,8 @@ pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
 pub use schedule::{
-    Charge, CronJob, Firing, JobState, Letter, Parcel, ParcelState, Reminder, RunStatus, Setup, Target,
-    Timing, Ward, WebhookFormat,
+    Charge, CronJob, Firing, HoldUp, JobState, Letter, Parcel, ParcelState, Reminder, RunStatus, Setup,
+    Target, Timing, Ward, WebhookFormat,
 };
 pub use shell::{Launch, ShellState, Variable};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};

@@ -53,9 +53,9 @@ pub struct CronJob {
     pub next: Option<Timestamp>,
     /// Runs in a row that did not succeed.
     pub failures: u32,
-    /// The user has been told of a cause that may pass, such as an outage, and no run has succeeded since.
+    /// The cause that the user has last been told of, if no run has succeeded since.
     #[serde(default)]
-    pub is_held_up: bool,
+    pub held_up_by: Option<HoldUp>,
     pub created: Timestamp,
 }
 
@@ -67,6 +67,18 @@ pub enum JobState {
     /// Paused by its own failures.
     Failing,
     Completed,
+}
+
+/// What keeps a job's runs from succeeding, and may pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldUp {
+    Outage,
+    DailyBudget,
+    /// Its runs cannot begin, as with a mistake in the settings.
+    Setup,
+    Source,
+    HungRun,
 }
 
 /// Where a digest or an alert goes.
@@ -182,6 +194,9 @@ pub struct Ward {
     /// Resumes after an outage, in a row, and when the next is due.
     pub tries: u32,
     pub retry: Option<Timestamp>,
+    /// The sources that its last turn could not read. The user has been told of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_sources: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -307,6 +322,7 @@ impl Ward {
             concluded: Seq::START,
             tries: 0,
             retry: None,
+            failed_sources: Vec::new(),
         }
     }
 }

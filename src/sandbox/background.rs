@@ -127,6 +127,10 @@ impl JobFolder {
         let _ = serde_json::to_vec(ending).map(|bytes| write_privately(&self.0.join("exit"), &bytes));
     }
 
+    pub(super) fn log_length(&self) -> u64 {
+        self.0.join("log").metadata().map_or(0, |log| log.len())
+    }
+
     /// The end of its output.
     pub fn output(&self, chars: usize) -> String {
         let mut bytes = Vec::new();

@@ -9,34 +9,53 @@ use super::{JobFolder, descendants};
 
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
-/// A tenth of a processor over [`JobActivity::INTERVAL`], in the kernel's ticks of 10 ms.
+/// A twentieth of a processor over [`JobActivity::INTERVAL`], in the kernel's ticks of 10 ms.
 const MAX_IDLE_TICKS: u64 = 10;
 
 /// What a background job's processes are doing at one moment.
 pub struct JobActivity {
     listens: bool,
+    /// One of its processes is `sleep`, so a script is between two steps.
+    sleeps: bool,
     processor_ticks: u64,
+    /// Changes when the job prints, writes to the disk, or starts or ends a process.
+    progress: (u64, u64, Vec<Pid>),
 }
 
 impl JobActivity {
     /// The time that must lie between two looks.
-    pub const INTERVAL: Duration = Duration::from_secs(1);
+    pub const INTERVAL: Duration = Duration::from_secs(2);
 
     pub fn of(job: &JobFolder) -> Self {
         let keeper = fs::read_to_string(job.lock()).ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
         let processes = keeper.map(descendants::below).unwrap_or_default();
+        let pids: Vec<Pid> = processes.iter().map(|process| process.pid).collect();
         Self {
-            listens: processes.iter().any(|process| listens(process.pid)),
+            listens: pids.iter().copied().any(listens),
+            sleeps: pids.iter().any(|pid| read(*pid, "comm") == "sleep\n"),
             processor_ticks: processes.iter().map(|process| process.processor_ticks).sum(),
+            progress: (job.log_length(), pids.iter().copied().filter_map(bytes_written).sum(), pids),
         }
     }
 
-    /// A test run may listen on a port too, but it keeps the processor busy.
-    pub fn is_idle_server(&self, earlier: &Self) -> bool {
-        self.listens
-            && earlier.listens
-            && self.processor_ticks.abs_diff(earlier.processor_ticks) <= MAX_IDLE_TICKS
+    pub fn is_listening(&self, earlier: &Self) -> bool {
+        self.listens && earlier.listens
     }
+
+    /// A test run or a download may hold a port too, but it does something meanwhile.
+    pub fn is_idle_server(&self, earlier: &Self) -> bool {
+        let is_idle = self.processor_ticks.abs_diff(earlier.processor_ticks) <= MAX_IDLE_TICKS;
+        self.is_listening(earlier) && is_idle && !self.sleeps && self.progress == earlier.progress
+    }
+}
+
+fn bytes_written(pid: Pid) -> Option<u64> {
+    read(pid, "io").lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok())
+}
+
+/// One of a process's files in `/proc`, or nothing.
+fn read(pid: Pid, name: &str) -> String {
+    fs::read_to_string(format!("/proc/{}/{name}", pid.as_raw_nonzero())).unwrap_or_default()
 }
 
 /// Whether the process holds a TCP socket that waits for connections.
@@ -53,6 +72,6 @@ fn listens(pid: Pid) -> bool {
         fields.get(3) == Some(&LISTENING)
             && fields.get(9).is_some_and(|inode| sockets.iter().any(|own| own == inode))
     };
-    let table = |name: &str| fs::read_to_string(format!("{folder}/net/{name}")).unwrap_or_default();
-    !sockets.is_empty() && ["tcp", "tcp6"].into_iter().any(|name| table(name).lines().any(is_own_listener))
+    !sockets.is_empty()
+        && ["net/tcp", "net/tcp6"].into_iter().any(|table| read(pid, table).lines().any(is_own_listener))
 }

@@ -8,8 +8,8 @@ use super::{delivery, job_outcome, reminders};
 use crate::journal::{Journal, Result, SessionInfo, Timetable};
 use crate::messages::text::one_line;
 use crate::messages::{
-    Charge, Entry, Firing, JobState, Letter, Outcome, RunStatus, Seq, SessionId, Setup, Status, StopCause,
-    Target, Timestamp, Ward,
+    Charge, Entry, Firing, HoldUp, JobState, Letter, Outcome, RunStatus, Seq, SessionId, Setup, Status,
+    StopCause, Target, Timestamp, Ward,
 };
 
 /// Foreground work that was cut off longer ago than this has been abandoned, and the user may have moved on.
@@ -96,9 +96,15 @@ impl End {
         )
     }
 
-    /// Whether its cause is expected to pass by itself.
-    pub fn may_pass(&self) -> bool {
-        self.is_outage || self.postponed_until.is_some()
+    /// Its cause, if that is expected to pass.
+    pub fn hold_up(&self) -> Option<HoldUp> {
+        if self.is_outage {
+            Some(HoldUp::Outage)
+        } else if self.postponed_until.is_some() {
+            Some(HoldUp::DailyBudget)
+        } else {
+            (self.seq == Seq::END).then_some(HoldUp::Setup)
+        }
     }
 
     pub fn was_stopped(&self) -> bool {
@@ -198,10 +204,13 @@ pub fn conclude(
         let retry = end.is_outage.then(|| now.after(delay.min(MAX_RETRY_DELAY)));
         let may_go_on_alone = ward.is_unattended || end.is_outage;
         ward.retry = retry.or(end.postponed_until).filter(|_| is_wanted && may_go_on_alone);
-        let is_silent = end.is_complete()
-            && digest::is_silent(end.outcome.text())
-            && circumstances.failed_sources.is_empty()
-            && circumstances.earlier_answers.is_empty();
+        let has_new_failure =
+            circumstances.failed_sources.iter().any(|line| !ward.failed_sources.contains(line));
+        let text = end.outcome.text();
+        let has_no_news = digest::is_silent(text) || delivery::was_just_sent(timetable, session, text, now)?;
+        let is_silent =
+            end.is_complete() && has_no_news && !has_new_failure && circumstances.earlier_answers.is_empty();
+        ward.failed_sources.clone_from(&circumstances.failed_sources);
         match (digest, timetable.firing_of(session)?) {
             (Some((verdict, output)), Some(firing)) => {
                 job_outcome::conclude(timetable, Firing { output, ..firing }, verdict, end, now)?

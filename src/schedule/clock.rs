@@ -25,7 +25,7 @@ pub fn follow_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
     let has_late_retry = |ward: &Ward| ward.retry.is_some_and(|retry| retry > last_retry);
     let has_stepped_back = journal.timetable(|timetable| {
         Ok(!timetable.jobs_planned_after(future)?.is_empty()
-            || timetable.active_reminders()?.iter().any(|(.., reminder)| reminder.last > Some(future))
+            || timetable.all_reminders()?.iter().any(|(.., reminder)| reminder.last > Some(future))
             || timetable.parcels_due()?.iter().any(|(due, _)| *due > last_attempt)
             || timetable.wards_due()?.iter().any(|(_, ward)| has_late_retry(ward)))
     })?;
@@ -37,7 +37,7 @@ pub fn follow_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
             .jobs_planned_after(future)?
             .into_iter()
             .try_for_each(|job| plan_anew(timetable, job, now))?;
-        for (session, _, number, mut reminder) in timetable.active_reminders()? {
+        for (session, _, number, mut reminder) in timetable.all_reminders()? {
             if let Some(every) = reminder.every_ms.filter(|_| reminder.last > Some(future)) {
                 reminder.next.0 = now.0 + (reminder.next.0 - now.0).rem_euclid(every.max(1));
                 reminder.last = None;

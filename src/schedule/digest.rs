@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::Zone;
+use super::{Zone, sources};
 use crate::journal::{Journal, Result, Selection, Timetable};
 use crate::messages::text::{clip_bytes, one_line};
 use crate::messages::{
-    CronJob, Entry, FailedVisits, Firing, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
+    CronJob, Entry, Firing, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
 };
 
 const SILENT: &str = "[SILENT]";
@@ -71,7 +71,8 @@ impl Verdict {
     /// An answer counts only if the record does not speak against it.
     pub fn of(journal: &Journal, session: &SessionId, outcome: &Outcome) -> Result<Self> {
         let (text, ends_job) = without_end_marker(outcome.text().trim());
-        let visits = failed_visits(journal, session, Seq::START)?;
+        let text = text.as_str();
+        let visits = sources::failed(journal, session, Seq::START)?;
         let unread = visits.lines();
         let mut is_source_at_fault = false;
         let failure = match outcome {
@@ -110,6 +111,14 @@ impl Verdict {
             outcome.audit().citations.into_iter().filter(|citation| citation.status != Reading::Failed);
         let sources = cited.map(|citation| citation.url).collect();
         Ok(Self { status, reason: failure, text, marks, sources, is_source_at_fault, ends_job })
+    }
+
+    /// Whether its answer says more than that there is nothing to report, or that the job could not be done.
+    pub fn has_news(&self) -> bool {
+        self.status == RunStatus::Failed
+            && !self.text.is_empty()
+            && !is_silent(&self.text)
+            && admission(&self.text).is_none()
     }
 
     pub fn markdown(&self, job: &CronJob, firing: &Firing, started: Timestamp, now: Timestamp) -> String {
@@ -152,25 +161,17 @@ pub fn is_silent(text: &str) -> bool {
     rest.is_some_and(|rest| rest.chars().count() <= MAX_SILENT_CHARS && !rest.contains("://"))
 }
 
-/// The text without the marker that ends a job, and whether it ended with that.
-fn without_end_marker(text: &str) -> (&str, bool) {
-    let is_decoration = |c: char| c.is_whitespace() || "*_`".contains(c);
-    match text.trim_end_matches(|c| is_decoration(c) || c == '.').strip_suffix(END_JOB) {
-        Some(rest) if rest.trim_matches(is_decoration).is_empty() => ("The job's goal is reached.", true),
-        Some(rest) => (rest.trim_end_matches(is_decoration), true),
-        None => (text, false),
+/// The text without the marker that ends a job, and whether a line began or ended with that.
+fn without_end_marker(text: &str) -> (String, bool) {
+    let is_marked = |line: &str| {
+        let bare = line.trim_matches(|c: char| c.is_whitespace() || "*_`.".contains(c));
+        !line.starts_with('>') && (bare.starts_with(END_JOB) || bare.ends_with(END_JOB))
+    };
+    if !text.lines().any(is_marked) {
+        return (text.to_owned(), false);
     }
-}
-
-/// The addresses that any of a session's agents has tried since an entry, and that none has read.
-pub fn failed_visits(journal: &Journal, session: &SessionId, since: Seq) -> Result<FailedVisits> {
-    let mut visits = FailedVisits::default();
-    journal.scan(session, Selection::Kinds(&["visited"], since), |record| {
-        if let Entry::Visited(visit) = record.entry {
-            visits.add(visit);
-        }
-    })?;
-    Ok(visits)
+    let rest = text.replace(&format!("**{END_JOB}**"), "").replace(END_JOB, "");
+    (if rest.trim().is_empty() { "The job's goal is reached." } else { rest.trim() }.to_owned(), true)
 }
 
 /// The reason in an answer that opens with the marker of a failure.

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::jobs::{calendar, settle};
 use super::{Calendar, clock, delivery, reminders};
 use crate::journal::{Journal, Result, Timetable};
-use crate::messages::{Charge, CronJob, Firing, Letter, RunStatus, SessionId, Target, Timestamp, Ward};
+use crate::messages::{
+    Charge, CronJob, Firing, HoldUp, Letter, RunStatus, SessionId, Target, Timestamp, Ward,
+};
 
 /// A run that starts later than this is marked late. `cron tick` once a minute is on time.
 const GRACE: Duration = Duration::from_secs(65);
@@ -94,7 +96,7 @@ fn report_hung_run(timetable: &Timetable, job: &mut CronJob, now: Timestamp) -> 
         return Ok(());
     };
     let is_hung = skipped >= HUNG_AFTER_TIMES || (skipped > 0 && now.since(planned) >= HUNG_AFTER);
-    if !is_hung || std::mem::replace(&mut job.is_held_up, true) {
+    if !is_hung || job.held_up_by.replace(HoldUp::HungRun) == Some(HoldUp::HungRun) {
         return Ok(());
     }
     let subject = format!("the job \"{}\" is held up", job.label());

@@ -1,14 +1,19 @@
 //! What the end of a run means for its job: the digest, the alert, and whether the job goes on.
 
+use std::time::Duration;
+
 use super::care::End;
-use super::delivery::post;
+use super::delivery::{post, was_just_sent};
 use super::digest::Verdict;
 use super::jobs::{calendar, settle};
 use crate::journal::{Result, Timetable};
-use crate::messages::{CronJob, Firing, JobState, Letter, RunStatus, Target, Timestamp};
+use crate::messages::{CronJob, Firing, HoldUp, JobState, Letter, RunStatus, Target, Timestamp, Timing};
 
 /// Runs in a row that do not succeed before a job is paused. Those with a cause that may pass are not counted.
 const MAX_FAILURES: u32 = 3;
+/// How often a one-time job is run in all if such a cause fails it, and how far apart.
+const MAX_TRIES: u64 = 4;
+const RETRY_DELAY: Duration = Duration::from_secs(1_800);
 
 pub fn conclude(
     timetable: &Timetable,
@@ -26,22 +31,31 @@ pub fn conclude(
         send_digest(timetable, &job, &firing, verdict, letter.clone())?;
     }
     if verdict.status.is_success() {
-        (job.failures, job.is_held_up) = (0, false);
+        (job.failures, job.held_up_by) = (0, None);
         if verdict.ends_job {
             job.state = JobState::Completed;
         } else if job.state == JobState::Failing {
             // What paused it has passed.
             (job.state, job.next) = (JobState::Scheduled, calendar(&job).next(now));
         }
-    } else if end.may_pass() || verdict.is_source_at_fault {
-        if !std::mem::replace(&mut job.is_held_up, true) {
-            alert(
-                timetable,
-                &job,
-                verdict,
-                letter,
-                "It stays scheduled, with no further alert until a run succeeds.",
-            )?;
+    } else if let Some(cause) = end.hold_up().or(verdict.is_source_at_fault.then_some(HoldUp::Source)) {
+        // A run that is paused goes on by itself, but one that has failed would be a one-time job's last.
+        let is_once = matches!(job.timing, Timing::Once(_)) && !firing.is_manual;
+        if is_once
+            && verdict.status == RunStatus::Failed
+            && job.fired < MAX_TRIES
+            && job.state == JobState::Completed
+        {
+            (job.state, job.next) = (JobState::Scheduled, Some(now.after(RETRY_DELAY)));
+        }
+        let is_last = job.state == JobState::Completed && verdict.status == RunStatus::Failed;
+        let prospect = if is_last {
+            "That was its last run."
+        } else {
+            "It stays scheduled, and this cause is not reported again."
+        };
+        if job.held_up_by.replace(cause) != Some(cause) || verdict.has_news() || is_last {
+            alert(timetable, &job, verdict, letter, prospect)?;
         }
     } else if !end.was_stopped() {
         let is_new = !std::mem::replace(&mut firing.is_counted, true);
@@ -69,6 +83,12 @@ fn send_digest(
 ) -> Result<()> {
     let sources: Vec<&str> = verdict.sources.iter().map(String::as_str).collect();
     timetable.put_digest(&job.id, letter.at, &verdict.text, &sources)?;
+    if job.targets.is_empty()
+        && verdict.marks.is_empty()
+        && was_just_sent(timetable, &letter.session, &verdict.text, letter.at)?
+    {
+        return Ok(());
+    }
     let late = if firing.is_late { " (late)" } else { "" };
     let subject = format!("{}, {}{late}", job.title(), calendar(job).zone.words(firing.planned));
     let letter = letter.saying(verdict.status.name(), subject, verdict.text.clone());
@@ -86,6 +106,9 @@ fn alert(
     let what = if verdict.status == RunStatus::Failed { "has failed" } else { "could not finish" };
     let subject = format!("the job \"{}\" {what}", job.label());
     let reason = verdict.reason.as_deref().unwrap_or_default();
-    let text = format!("hakase: {subject}: {reason}\n{prospect} See `hakase cron history {}`.", job.id);
+    let answer =
+        if verdict.has_news() { format!("\n\nIts answer was:\n{}", verdict.text) } else { String::new() };
+    let text =
+        format!("hakase: {subject}: {reason}\n{prospect} See `hakase cron history {}`.{answer}", job.id);
     post(timetable, "failure", &[Target::Alert], letter.saying(verdict.status.name(), subject, text))
 }

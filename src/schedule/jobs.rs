@@ -45,7 +45,7 @@ pub fn blank(workspace: &Path, setup: &Setup, zone: Zone, now: Timestamp) -> Cro
         state: JobState::Scheduled,
         next: None,
         failures: 0,
-        is_held_up: false,
+        held_up_by: None,
         created: now,
     }
 }

@@ -13,6 +13,7 @@ pub mod jobs;
 pub mod reminders;
 #[cfg(test)]
 mod simulation;
+pub mod sources;
 mod zone;
 
 pub use firing::{claim_due, fire_now};

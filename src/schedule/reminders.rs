@@ -1,5 +1,7 @@
 //! The reminders that an agent sets: those that wake it, and those that go straight to the user.
 
+use chrono::TimeDelta;
+
 use super::digest::is_silent;
 use super::{Zone, delivery};
 use crate::journal::{Journal, Result, Selection, Timetable};
@@ -8,6 +10,7 @@ use crate::messages::{
     AgentId, Charge, Entry, Letter, MessageKind, Reminder, Seq, SessionId, Setup, Target, Timestamp, Ward,
 };
 
+const DAY_MS: i64 = 86_400_000;
 const LATE_MS: i64 = 5_000;
 /// A message to the user says that it is late only after this long.
 const LATE_FOR_USER_MS: i64 = 120_000;
@@ -19,7 +22,7 @@ pub fn next(timetable: &Timetable, session: &SessionId) -> Result<Option<Timesta
 
 /// When a reminder of any session next goes straight to the user.
 pub fn next_direct(timetable: &Timetable) -> Result<Option<Timestamp>> {
-    let reminders = timetable.active_reminders()?.into_iter().map(|(.., reminder)| reminder);
+    let reminders = timetable.all_reminders()?.into_iter().map(|(.., reminder)| reminder);
     Ok(reminders.filter(|reminder| reminder.direct.is_some()).map(|reminder| reminder.next).min())
 }
 
@@ -57,7 +60,7 @@ pub fn post_direct(journal: &Journal, now: Timestamp) -> Result<()> {
         return Ok(());
     }
     journal.change_timetable(|timetable| {
-        for (session, workspace, number, reminder) in timetable.active_reminders()? {
+        for (session, workspace, number, reminder) in timetable.all_reminders()? {
             let Some(setup) = reminder.direct.as_ref().filter(|_| reminder.next <= now) else { continue };
             let mut text = reminder.text.clone();
             if now.0 - reminder.next.0 > LATE_FOR_USER_MS {
@@ -100,6 +103,14 @@ pub fn overtaken_answers(journal: &Journal, session: &SessionId, since: Seq) -> 
     Ok(answers)
 }
 
+/// Returns how many there were. Nothing else would end one whose session is never run again.
+pub fn cancel_repeating_direct(timetable: &Timetable, session: &SessionId) -> Result<usize> {
+    let mut reminders = timetable.reminders(session)?;
+    reminders.retain(|(_, reminder)| reminder.direct.is_some() && reminder.every_ms.is_some());
+    reminders.iter().try_for_each(|(number, _)| timetable.remove_reminder(session, *number).map(drop))?;
+    Ok(reminders.len())
+}
+
 fn waking(timetable: &Timetable, session: &SessionId) -> Result<Vec<(i64, Reminder)>> {
     let mut reminders = timetable.reminders(session)?;
     reminders.retain(|(_, reminder)| reminder.direct.is_none());
@@ -119,7 +130,14 @@ fn advance(
     now: Timestamp,
 ) -> Result<()> {
     let Some(every) = reminder.every_ms else { return timetable.remove_reminder(session, number).map(drop) };
-    reminder.next.0 += (times_missed(&reminder, now) + 1) * every;
+    let step = (times_missed(&reminder, now) + 1) * every;
+    // Whole days keep the time of day, also across a change of the clocks.
+    let zone = Zone::stored(&reminder.zone);
+    let wall_time = zone.at(reminder.next).naive_local();
+    let after = |ms: i64| zone.instant(wall_time.checked_add_signed(TimeDelta::milliseconds(ms))?);
+    let candidates = [step - every, step, step + every].into_iter().filter(|_| every % DAY_MS == 0);
+    let by_wall_clock = candidates.filter_map(after).find(|time| *time > now);
+    reminder.next = by_wall_clock.unwrap_or(Timestamp(reminder.next.0 + step));
     reminder.last = Some(now);
     timetable.put_reminder(session, Some(number), &reminder).map(drop)
 }

@@ -94,3 +94,10 @@ fn a_command_is_ended_before_hakase_when_memory_runs_out() {
     let rig = Rig::new(steps([exec("until grep 300 /proc/$$/oom_score_adj; do sleep 0.01; done")]));
     has(&rig.results()[0], &["300\n[exit code 0]"]);
 }
+
+#[test]
+fn text_that_carriage_returns_overwrite_is_pointed_out_unless_it_is_progress() {
+    let results = Rig::new(steps([exec(r"printf 'a,1\rb,2\r'"), exec(r"printf '1%%\r100%%\n'")])).results();
+    has(&results[0], &["b,2", "cat -v"]);
+    assert_eq!(results[1], "100%\n[exit code 0]");
+}

@@ -242,5 +242,44 @@ fn a_tool_call_that_is_only_written_out_is_no_answer() {
     assert_eq!((rig.run(&["run", "go"]).out.as_str(), rig.read("a").as_str()), ("DONE\n", "x"));
 
     rig.script(move |_| say(spelled));
-    has(&rig.start(&["run", "go"]).finish(3).err, &["write_file is written out as text"]);
+    has(&rig.start(&["run", "go"]).finish(3).err, &["tool call is written out as text"]);
+}
+
+#[test]
+fn a_test_run_that_shows_a_failure_counts_although_it_is_not_marked_or_its_exit_code_is_hidden() {
+    for run in [exec("python3 -m unittest 2>&1 | tail -5"), check("python3 -m unittest; echo $?")] {
+        let rig = failing_project();
+        rig.script(steps([replace("tool.py", "1", "30"), run, exec("python3 -c 'import tool'")]));
+        has(&caveats(&rig), &["python3 -m unittest", "failed"]);
+    }
+    let rig = failing_project();
+    rig.script(steps([exec("python3 -m unittest")]));
+    assert_eq!(caveats(&rig), "null", "it has only looked at what fails");
+}
+
+#[test]
+fn neither_the_command_that_edits_code_nor_a_job_that_crashes_has_run_it() {
+    let rig = Rig::new(steps([exec("python3 - <<END\nopen('a.py', 'w').write('def broken(:')\nEND")]));
+    has(&caveats(&rig), &["since the change to a.py"]);
+    rig.script(steps([
+        code("b.py", "def broken(:"),
+        call("system_exec_start", json!({"command": "python3 b.py"})),
+    ]));
+    has(&caveats(&rig), &["since the change to b.py"]);
+}
+
+#[test]
+fn a_test_that_is_all_that_changed_is_named_unless_the_turn_made_it() {
+    let rig = failing_project();
+    rig.script(steps([replace("test_tool.py", "== 2", "== 1"), exec("python3 -m unittest")]));
+    has(&caveats(&rig), &["changed the check itself, in test_tool.py"]);
+
+    let run = || check("python3 test_new.py");
+    rig.script(steps([
+        code("test_new.py", "assert os\n"),
+        run(),
+        replace("test_new.py", "assert os", "import os; assert os"),
+        run(),
+    ]));
+    assert_eq!(caveats(&rig), "null");
 }

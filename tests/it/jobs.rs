@@ -148,3 +148,22 @@ fn jobs_are_listed_killed_confined_and_held_to_their_limits() {
     has(&results[7], &["job 1 was killed"]);
     assert_eq!((times_told(&rig, "has ended"), times_told(&rig, "job 1")), (2, 0));
 }
+
+#[test]
+fn a_job_that_holds_a_port_while_it_works_is_waited_for() {
+    let job = "python3 -m http.server 0 --bind 127.0.0.1 & for n in 1 2 3 4 5; do sleep 1; echo $n >> out; done; kill $!";
+    let rig = Rig::new(steps([start(job)]));
+    rig.run(&["run", "go"]);
+    assert_eq!(rig.words("out").len(), 5);
+}
+
+#[test]
+fn the_daemon_goes_on_with_a_session_when_the_job_that_paused_it_ends() {
+    let rig = Rig::new(steps([start(HELD)]))
+        .configured(json!({"job_wait_seconds": 0, "alert_command": "echo $HAKASE_STATUS >> ../alerts"}));
+    let _daemon = rig.daemon();
+    rig.run(&["run", "go", "--session", "s", "--detach"]);
+    wait_for("the pause", || !rig.words("../alerts").is_empty());
+    rig.write("release", "");
+    wait_for("the end", || rig.words("../alerts") == ["paused", "completed"]);
+}

@@ -165,3 +165,44 @@ fn an_answer_that_the_next_reminder_overtakes_is_still_sent() {
     wait_for("the news", || times_sent(&hook, "A new ticket") == 1);
     assert_eq!(times_sent(&hook, "SILENT"), 0);
 }
+
+#[test]
+fn an_answer_that_repeats_a_message_is_not_sent_again() {
+    let (rig, hook) = reachable(steps([notify("It is 5"), say("It is 5")]));
+    rig.add_job("@daily", &[]);
+    rig.run(&["cron", "run", "job"]);
+    assert_eq!(hook.posts().len(), 1);
+}
+
+#[test]
+fn a_source_that_a_command_could_not_fetch_is_told_once_and_news_always() {
+    let (rig, hook) = reachable(steps([]));
+    rig.write("curl", "#!/bin/sh\nexit 22\n");
+    rig.sh("chmod +x curl");
+    rig.add_job("@daily", &[]);
+    for answer in ["[SILENT]", "[SILENT]", "The site is down."] {
+        rig.script(steps([exec("./curl -sf http://127.0.0.1/feed"), say(answer)]));
+        rig.start(&["cron", "run", "job"]).finish(1);
+    }
+    assert_eq!((times_sent(&hook, "/feed (exit code 22)"), times_sent(&hook, "The site is down.")), (2, 1));
+}
+
+#[test]
+fn a_daily_reminder_keeps_its_time_of_day_and_a_stop_ends_it() {
+    let (rig, hook) = reachable(steps([remind(json!({"say": "stretch", "at": "09:00", "every": "1d"}))]));
+    rig.results_with(&[("TZ", "Europe/London")]);
+    // These are at 09:00 in winter and in summer, so a change of the clocks lies between today and one of them.
+    for long_ago in [1_704_099_600_000_i64, 1_719_820_800_000] {
+        rig.database()
+            .execute("UPDATE reminders SET body = json_set(body, '$.next', ?)", [long_ago])
+            .unwrap();
+        rig.run(&["cron", "tick"]);
+        let next =
+            rig.database().query_row("SELECT body ->> 'next' FROM reminders", [], |row| row.get(0)).unwrap();
+        let next =
+            chrono::DateTime::from_timestamp_millis(next).unwrap().with_timezone(&chrono_tz::Europe::London);
+        assert_eq!(next.format("%H:%M").to_string(), "09:00");
+    }
+    assert_eq!(times_sent(&hook, "This was due on"), 2);
+    has(&rig.run(&["stop", "s"]).err, &["cancelled 1 repeating reminder"]);
+}

@@ -121,3 +121,24 @@ fn the_daemon_resumes_a_session_that_a_failure_of_the_journal_has_paused() {
     wait_for("the end", || rig.status() == "completed");
     assert_eq!(rig.words("log"), ["once"]);
 }
+
+#[test]
+fn a_job_runs_again_once_the_settings_are_mended() {
+    let rig = Rig::new(steps([]));
+    rig.add_job("every 1h", &[]);
+    rig.configure(json!({"provider": "nobody"}));
+    (0..4).for_each(|_| next_time(&rig));
+    rig.configure(json!({}));
+    next_time(&rig);
+    assert_eq!(rig.statuses(), ["failed", "failed", "failed", "failed", "ok"]);
+}
+
+#[test]
+fn a_one_time_job_whose_source_is_down_gets_another_try() {
+    let rig = Rig::browsing(json!({}));
+    rig.script(steps([fetch(&rig.at("/down")), say("[FAILED] It is down.")]));
+    rig.add_job("1s", &[]);
+    let _daemon = rig.daemon();
+    wait_for("the run", || rig.statuses() == ["failed"]);
+    assert_eq!(state(&rig), "scheduled");
+}

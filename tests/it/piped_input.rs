@@ -39,3 +39,11 @@ fn a_pipe_that_stays_open_holds_nothing_up_and_is_named() {
     let printed = rig.shell(r#"mkfifo pipe; "$0" run go <> pipe"#).finish(0);
     has(&printed.err, &["standard input had not ended", "--attach -"]);
 }
+
+#[test]
+fn escape_codes_are_dropped_and_send_says_that_it_leaves_a_pipe_unread() {
+    let rig = Rig::new(steps([]));
+    rig.shell(r#"printf '\033[31merror\033[0m: x' | "$0" run review --session s"#).finish(0);
+    has(&rig.last().goal, &["error: x"]);
+    has(&rig.shell(r#"echo x > input; "$0" send s more < input"#).finish(0).err, &["left unread"]);
+}

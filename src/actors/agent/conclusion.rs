@@ -14,6 +14,7 @@ use crate::agent::{Claims, Draft, Sources, Verdict, file_kinds, review};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::{count, one_line};
 use crate::messages::{CallId, Entry, Launch, Limits, Outcome, Seq};
+use crate::sandbox::JobActivity;
 use crate::tools::{self, Call};
 
 /// How long an answer waits for a job to end, before the model is asked whether it needs that job.
@@ -68,6 +69,12 @@ impl Agent {
                 Ok(())
             }
             Verdict::Pause(reason) => session.fail(&self.id, reason),
+            Verdict::AwaitJobs(reason) => {
+                // A daemon then resumes the session, which waits for the jobs again and needs no model for that.
+                self.record([Entry::Outage])?;
+                session.halt(reason);
+                Ok(())
+            }
             Verdict::Verify(command) => {
                 self.verify(command, tasks);
                 Ok(())
@@ -85,14 +92,17 @@ impl Agent {
             JobWait::NotBegun => {}
         }
         let longest = Duration::from_secs(self.session.terms.job_wait_seconds);
-        let patience = match self.transcript.was_told_of_jobs() {
+        let was_told = self.transcript.was_told_of_jobs();
+        let patience = match was_told {
             false => FIRST_JOB_WAIT.min(longest),
             true if self.id.is_orchestrator() => longest,
             // The orchestrator inherits the jobs of a sub-agent, and waits for them.
             true => Duration::ZERO,
         };
         self.show(format!("waiting for {}", count(jobs.len(), "job")));
-        let wait = jobs::until_only_servers(&self.session, jobs, patience);
+        // The model has been told that a job which listens is ended if it answers again.
+        let is_server = if was_told { JobActivity::is_listening } else { JobActivity::is_idle_server };
+        let wait = jobs::until_only_servers(&self.session, jobs, patience, is_server);
         self.conclusion.job_wait = JobWait::Begun(tasks.spawn(wait.map(Message::JobsAwaited)));
         true
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::agent::{Claims, Suspect, file_kinds, imports_files, weakens};
+use crate::agent::{Claims, Suspect, file_kinds, imports};
 use crate::documents;
 use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
@@ -14,6 +14,7 @@ use crate::tools::Workbench;
 use crate::web::reading;
 
 const MAX_DOCUMENTS: usize = 50;
+const MAX_SUSPECTS: usize = 200;
 const MAX_BYTES: u64 = 20 << 20;
 
 /// What the changed files have shown.
@@ -33,24 +34,20 @@ pub fn documents_of(bench: &Workbench, agent: &AgentId, is_research: bool) -> jo
     };
     let mut written = BTreeSet::new();
     bench.log.scan(selection, |record| written.extend(own_files(record)))?;
-    // Without research, the links in a web page or in a project's own manual are not meant as sources.
-    let is_report = |file: &String| {
-        let is_markdown = documents::is_markdown(file) && !file.starts_with("docs/");
-        let is_handed_on = is_markdown && !file_kinds::is_project_document(file);
-        file_kinds::is_document(file) && (is_research || is_handed_on || file.starts_with("outputs/"))
-    };
-    Ok(written.into_iter().filter(is_report).collect())
+    Ok(written.into_iter().filter(|file| file_kinds::is_report(file, is_research)).collect())
 }
 
 /// The files that a call has changed, unless somebody else wrote their text.
 fn own_files(record: Record) -> Vec<String> {
-    match record.entry {
-        Entry::CallFinished { tool, .. } if tool == "download_file" => Vec::new(),
-        Entry::CallFinished { result, .. } if result.ran.as_deref().is_some_and(imports_files) => Vec::new(),
-        Entry::CallFinished { result, .. } => result.wrote.into_iter().chain(result.changed).collect(),
-        Entry::JobEnded { job, changed, .. } if !imports_files(&job.command) => changed,
-        _ => Vec::new(),
-    }
+    let (line, mut files) = match record.entry {
+        Entry::CallFinished { tool, result, .. } if tool != "download_file" => {
+            (result.ran.unwrap_or_default(), Vec::from_iter(result.wrote.into_iter().chain(result.changed)))
+        }
+        Entry::JobEnded { job, changed, .. } => (job.command, changed),
+        _ => return Vec::new(),
+    };
+    files.retain(|file| !imports(&line, file));
+    files
 }
 
 pub async fn inspect(
@@ -71,7 +68,9 @@ pub async fn inspect(
             Some(bytes) => text_of(&bench, &file, bytes).await.unwrap_or_default(),
             None => String::new(),
         };
-        inspection.documents.push((file, Claims::of(&text).without(&Claims::of(&earlier))));
+        inspection
+            .documents
+            .push((file, Claims::of(&text).without(&Claims::of(&earlier)).without_localhost()));
     }
     if is_research && !unchecked.is_empty() {
         inspection
@@ -80,21 +79,22 @@ pub async fn inspect(
     }
 
     let mut rewritten = BTreeSet::new();
-    for Suspect { line, file, is_certain } in suspects {
-        if !rewritten.contains(&file) && (is_certain || is_weakened(&bench, &file).await) {
-            inspection.caveats.push(format!(
-                "`{}` passed after the agent had changed the check itself, in {file}",
-                clip(&line, 200)
-            ));
-            rewritten.insert(file);
+    for suspect in suspects.into_iter().take(MAX_SUSPECTS) {
+        if !rewritten.contains(&suspect.file) && is_rewritten(&bench, &suspect).await {
+            let (line, file) = (clip(&suspect.line, 200), &suspect.file);
+            inspection
+                .caveats
+                .push(format!("`{line}` passed after the agent had changed the check itself, in {file}"));
+            rewritten.insert(suspect.file);
         }
     }
     inspection
 }
 
-async fn is_weakened(bench: &Arc<Workbench>, file: &str) -> bool {
-    let Versions { before: Some(before), now } = versions(bench, file).await else { return false };
-    weakens(&String::from_utf8_lossy(&before), &String::from_utf8_lossy(&now.unwrap_or_default()))
+async fn is_rewritten(bench: &Arc<Workbench>, suspect: &Suspect) -> bool {
+    let Versions { before, now } = versions(bench, &suspect.file).await;
+    let before = before.as_deref().map(String::from_utf8_lossy);
+    suspect.is_rewritten(before.as_deref(), &String::from_utf8_lossy(&now.unwrap_or_default()))
 }
 
 /// A file's contents before this turn and now, where it has any.

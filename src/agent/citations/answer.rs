@@ -62,6 +62,12 @@ impl Claims {
         self
     }
 
+    /// Instructions often give the address of a server on the reader's own machine, which is no source.
+    pub fn without_localhost(mut self) -> Self {
+        self.links.retain(|link| !["://localhost", "://0.0.0.0"].iter().any(|host| link.contains(host)));
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.links.is_empty() && self.quotes.is_empty()
     }

@@ -1,71 +1,60 @@
 //! Works out what a command line checks, so that two spellings of one check count as the same.
 //!
 //! `pytest -q`, `.venv/bin/pytest | tail` and `python -m pytest` all run the Python tests of the whole folder. A
-//! pass settles an earlier failure if it runs the same kind of check on at least the same files.
+//! pass settles an earlier failure if it runs the same kind of check on at least the same files, and has no further
+//! option that could leave tests out.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use crate::sandbox::shell::{self, Simple};
+use super::commands::{AUXILIARY, FILTERS};
+use crate::messages::text::is_in;
+use crate::sandbox::shell;
 
-/// Programs that prepare a check, wrap it or filter its output.
-const AUXILIARY: &[&str] = &[
-    ".", ":", "cat", "cd", "chmod", "cp", "cut", "echo", "env", "export", "head", "ls", "mkdir", "nice",
-    "npx", "pip", "pip3", "printf", "pwd", "rm", "set", "sleep", "sort", "source", "tail", "tee", "timeout",
-    "tr", "true", "uniq", "wc", "xargs",
-];
-/// Programs that check something by themselves, and that only filter beside another.
-const FILTERS: &[&str] = &["grep", "egrep", "rg", "sed", "awk"];
-/// Further programs that look at files or move them, and run none.
-const PASSIVE: &[&str] =
-    &["git", "find", "tree", "stat", "file", "mv", "touch", "which", "nl", "du", "date", "patch"];
-/// Programs that write text which the model has composed.
-const EDITORS: &[&str] = &["cat", "echo", "printf", "tee", "sed", "awk", "patch"];
-/// Programs that bring in files which somebody else has written.
-const IMPORTERS: &[&str] =
-    &["git", "gh", "curl", "wget", "unzip", "tar", "npm", "yarn", "pnpm", "pip", "pip3"];
 /// Programs whose first operand says what they do.
-const DISPATCHERS: &[&str] = &[
-    "cargo", "go", "npm", "yarn", "pnpm", "bun", "deno", "make", "just", "mvn", "mvnw", "gradle", "gradlew",
-    "dotnet", "mix", "git", "ruff",
-];
-const INTERPRETERS: &[&str] = &["python", "node", "sh", "bash", "ruby", "perl", "php"];
+const DISPATCHERS: &str =
+    "cargo go npm yarn pnpm bun deno make just mvn mvnw gradle gradlew dotnet mix git ruff";
+const INTERPRETERS: &str = "python node sh bash ruby perl php";
 /// Programs that run another in a project's environment, after the word `run` or `exec`.
-const ENVIRONMENTS: &[&str] = &["uv", "poetry", "pipenv", "pdm", "hatch", "bundle"];
-/// Different programs that run the same tests.
+const ENVIRONMENTS: &str = "uv poetry pipenv pdm hatch bundle";
+const PYTHON_TESTS: &str = "python test";
+/// A task that runs whatever tests the project has.
+const ALL_TESTS: &str = "make test";
+/// Different programs that run the same check.
 const SYNONYMS: &[(&str, &[&str])] = &[
-    ("python test", &["pytest", "py.test", "unittest", "tox", "nox"]),
+    (PYTHON_TESTS, &["pytest", "py.test", "unittest", "tox", "nox"]),
     (
         "npm test",
         &["jest", "vitest", "mocha", "ava", "tap", "tape", "npm t", "yarn test", "pnpm test", "bun test"],
     ),
     ("cargo test", &["cargo nextest", "cargo t"]),
+    ("cargo build", &["cargo check", "cargo b", "cargo c"]),
+    (ALL_TESTS, &["make check", "make tests", "just test"]),
 ];
-/// Options whose value picks some of the tests.
-const SELECTORS: &[&str] = &["-k", "-t", "-run", "--grep", "--filter", "--test", "--package"];
+/// Checks that cannot pass unless another would.
+const IMPLICATIONS: &[(&str, &str)] =
+    &[("cargo test", "cargo build"), ("cargo clippy", "cargo build"), ("go test", "go build")];
+/// Options that change how a check runs or reports, and leave nothing out. Any other option may.
+const HARMLESS_SWITCHES: &str = "-- -q -qq -v -vv -vvv -x -xq -xv -xvs -s -sv -vs -b -ra -rA -rf -l -race --quiet --verbose \
+    --silent --exitfirst --failfast --bail --no-fail-fast --no-header --no-color --disable-warnings --nocapture \
+    --show-output --locked --offline --frozen --release --all --workspace --all-targets --all-features --ci --run \
+    --runInBand --coverage --cov --no-cov --watch --watchAll";
+/// Likewise, with a value.
+const HARMLESS_OPTIONS: &str = "-n -j -W -count -timeout --tb --color --maxfail --durations --jobs --timeout --reporter \
+    --message-format --test-threads --cov-report --junitxml";
 /// Operands that stand for all of a project's tests.
-const EVERYTHING: &[&str] = &["test", "tests", "discover", "run", "..."];
-/// How programs complain of a word in their command line.
-const COMPLAINTS: &[&str] = &[
-    "not found",
-    "no such file",
-    "unrecognized",
-    "unknown option",
-    "unexpected argument",
-    "invalid option",
-    "invalid choice",
-    "no such command",
-    "missing script",
-    "no rule to make target",
-    "no module named",
-];
+const EVERYTHING: &str = "test tests discover run ...";
 
 /// One program of a command line, and what it is run on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check {
     /// Such as `cargo test` or `check.sh`.
     name: String,
-    /// The files, folders and names of tests, each joined to the folder in which the program runs.
+    folder: PathBuf,
+    /// The files, folders and names of tests, each joined to the folder.
     scope: Vec<PathBuf>,
+    /// The options that may leave something out, each with the word after it.
+    restrictions: BTreeSet<String>,
 }
 
 impl Check {
@@ -73,13 +62,15 @@ impl Check {
         let (mut folder, mut found) = (PathBuf::new(), Vec::new());
         for command in shell::commands(line) {
             if command.program() == "cd" {
-                folder = join(&folder, command.arguments().first().map_or("", String::as_str));
+                // A variable, such as `$PWD`, most likely leads to the project's own folder.
+                let target = command.arguments().first().filter(|target| !target.contains('$'));
+                folder = join(&folder, target.map_or("", String::as_str));
             } else if !command.words.is_empty() {
                 found.push(Self::of(&command.words, &folder));
             }
         }
         for lesser in [AUXILIARY, FILTERS] {
-            let is_lesser = |check: &Self| lesser.contains(&check.name.as_str()) || check.is_preparation();
+            let is_lesser = |check: &Self| is_in(lesser, &check.name) || check.is_preparation();
             if !found.iter().all(is_lesser) {
                 found.retain(|check| !is_lesser(check));
             }
@@ -88,49 +79,52 @@ impl Check {
     }
 
     fn of(words: &[String], folder: &Path) -> Self {
-        let program = words.first().map_or("", |word| file_name(word));
-        let program = if program.starts_with("python") { "python" } else { program };
-        let arguments = words.get(1..).unwrap_or_default();
-        let first = arguments.first().map_or("", String::as_str);
-        let is_interpreter = INTERPRETERS.contains(&program);
-        if (program == "python" && first == "-m")
-            || (ENVIRONMENTS.contains(&program) && matches!(first, "run" | "exec"))
-        {
-            return Self::of(&arguments[1..], folder);
-        } else if is_interpreter && !first.is_empty() && !first.starts_with('-') {
-            return Self::of(arguments, folder);
-        }
-
-        let mut name = program.to_owned();
-        let mut operands = operands(arguments);
-        if DISPATCHERS.contains(&program) {
-            let skipped = usize::from(operands.first() == Some(&"run") && program.ends_with(['m', 'n']));
-            let is_task = |word: &&String| !word.starts_with(['-', '+']) && (skipped == 0 || *word != "run");
-            if let Some(task) = arguments.iter().find(is_task) {
-                name = format!("{program} {task}");
-                operands.retain(|operand| operand != task);
-            }
-        }
-        if let Some((common, _)) = SYNONYMS.iter().find(|(_, names)| names.contains(&name.as_str())) {
-            name = (*common).to_owned();
-        }
-        let is_everything =
-            |operand: &&str| EVERYTHING.contains(&operand.trim_matches('/').trim_start_matches("./"));
-        let mut scope: Vec<PathBuf> = operands
-            .into_iter()
-            .filter(|operand| !is_everything(operand))
-            .map(|operand| join(folder, operand))
-            .collect();
+        let words = without_launcher(words);
+        let (name, arguments) = name_and_arguments(words);
+        let (mut operands, restrictions) = split_arguments(&arguments);
+        operands.retain(|operand| !is_in(EVERYTHING, operand.trim_matches('/').trim_start_matches("./")));
+        // `tests/test_a.py` and `tests.test_a` are the same module.
+        let path_of = |operand: &str| match name == PYTHON_TESTS {
+            true if operand.contains('/') => join(folder, &operand.replace(".py", "")),
+            true => join(folder, operand.replace(".py", "").replace('.', "/").trim_start_matches('/')),
+            false => join(folder, operand),
+        };
+        let mut scope: Vec<PathBuf> = operands.into_iter().map(path_of).collect();
         if scope.is_empty() {
             scope.push(folder.to_owned());
         }
-        Self { name, scope }
+        Self { name, folder: folder.to_owned(), scope, restrictions }
     }
 
     /// Whether a pass of this check shows that the other would pass.
     pub fn covers(&self, other: &Self) -> bool {
+        let are_suites = self.is_test_suite() && other.is_test_suite();
+        let is_same_kind = self.name == other.name
+            || IMPLICATIONS.contains(&(self.name.as_str(), other.name.as_str()))
+            || (are_suites && (self.name == ALL_TESTS || other.name == ALL_TESTS));
         let is_within = |part: &PathBuf| self.scope.iter().any(|whole| part.starts_with(whole));
-        self.name == other.name && other.scope.iter().all(is_within)
+        is_same_kind && other.scope.iter().all(is_within) && self.restrictions.is_subset(&other.restrictions)
+    }
+
+    /// Whether this is a likely second try at the other, after the work has been changed. What a spot check or a
+    /// filter by name has looked at cannot be told, so the same program has to do.
+    pub fn follows_up(&self, other: &Self) -> bool {
+        let is_comparable =
+            !other.is_test_suite() || (self.restrictions.is_empty() && !other.restrictions.is_empty());
+        self.name == other.name && self.folder == other.folder && is_comparable
+    }
+
+    /// Whether this is the other with a slip of the pen put right. Two test files may be named almost alike.
+    pub fn corrects(&self, other: &Self) -> bool {
+        let words = |check: &Self| {
+            let operands = check.scope.iter().map(|path| path.display().to_string());
+            operands.chain(check.restrictions.iter().cloned()).collect::<Vec<_>>()
+        };
+        let (own, others) = (words(self), words(other));
+        let is_close =
+            |(own, other): (&String, &String)| strsim::normalized_damerau_levenshtein(own, other) >= 0.8;
+        let is_alike = own.len() == others.len() && own.iter().zip(&others).all(is_close);
+        self.name == other.name && self.folder == other.folder && !other.is_test_suite() && is_alike
     }
 
     pub fn is_test_suite(&self) -> bool {
@@ -141,8 +135,8 @@ impl Check {
     pub fn is_defined_by(&self, path: &str) -> bool {
         let program = self.name.split(' ').next().unwrap_or_default();
         match file_name(path) {
-            "Makefile" => program == "make",
-            "justfile" => program == "just",
+            "Makefile" | "justfile" => matches!(program, "make" | "just"),
+            "package.json" => self.name == "npm test",
             name => name == self.name,
         }
     }
@@ -152,62 +146,61 @@ impl Check {
     }
 }
 
-/// Whether a line failed because of how it was written, which says nothing about the work.
-pub fn is_mistake(line: &str, output: &str) -> bool {
-    let commands = shell::commands(line);
-    let words: Vec<&String> =
-        commands.iter().flat_map(|command| &command.words).filter(|word| word.len() > 2).collect();
-    output.lines().any(|printed| {
-        let lower = printed.to_lowercase();
-        // The last part of a complaint names its cause. The first may only name the program that complains.
-        let subject = printed.split_once(": ").map_or(printed, |(_, rest)| rest);
-        let is_about_line = words.iter().any(|word| subject.contains(word.as_str()));
-        matches!(printed, "[exit code 126]" | "[exit code 127]")
-            || (lower.contains("sh: -c: line") && lower.contains("syntax error"))
-            || (is_about_line && COMPLAINTS.iter().any(|complaint| lower.contains(complaint)))
-    })
+/// The program or script that `uv run`, `python -m`, `bash` and the like start.
+fn without_launcher(words: &[String]) -> &[String] {
+    let Some((first, arguments)) = words.split_first() else { return words };
+    let program = program_name(first);
+    let switches =
+        arguments.iter().take_while(|word| is_in("-B -u -O -E -I -x -e", word) && program != "node").count();
+    match arguments[switches..].split_first() {
+        Some((word, rest)) if is_in(ENVIRONMENTS, program) && matches!(word.as_str(), "run" | "exec") => {
+            without_launcher(rest)
+        }
+        Some((word, rest)) if program == "python" && word == "-m" => rest,
+        Some((word, _)) if is_in(INTERPRETERS, program) && !word.starts_with('-') => &arguments[switches..],
+        _ => words,
+    }
 }
 
-/// Whether the line's exit code is 0 only if each of its programs succeeds, with no `pipefail`.
-pub fn shows_every_failure(line: &str) -> bool {
-    !line.trim().contains(['|', ';', '\n'])
+fn name_and_arguments(words: &[String]) -> (String, Vec<&str>) {
+    let mut arguments: Vec<&str> = words.iter().map(String::as_str).collect();
+    let Some(first) = arguments.first().copied() else { return Default::default() };
+    let program = program_name(first);
+    if program.starts_with("test_") && program.ends_with(".py") {
+        return (PYTHON_TESTS.to_owned(), arguments);
+    }
+    arguments.remove(0);
+    let mut name = program.to_owned();
+    if is_in(DISPATCHERS, program) {
+        let runs_scripts = matches!(program, "npm" | "yarn" | "pnpm");
+        let is_task = |word: &&str| !(word.starts_with(['-', '+']) || (runs_scripts && *word == "run"));
+        if let Some(at) = arguments.iter().position(is_task) {
+            name = format!("{program} {}", arguments.remove(at));
+        }
+    }
+    let common = SYNONYMS.iter().find(|(_, names)| names.contains(&name.as_str()));
+    (common.map_or(name, |(common, _)| (*common).to_owned()), arguments)
 }
 
-/// Whether the line starts any program that could compile or run the project's code.
-pub fn runs_code(line: &str) -> bool {
-    let is_passive = |command: &Simple| {
-        let program = command.program();
-        program.is_empty() || [AUXILIARY, FILTERS, PASSIVE].iter().any(|list| list.contains(&program))
-    };
-    !shell::commands(line).iter().all(is_passive)
+/// The operands, and the options that may leave something out.
+fn split_arguments<'a>(arguments: &[&'a str]) -> (Vec<&'a str>, BTreeSet<String>) {
+    let (mut operands, mut restrictions) = (Vec::new(), BTreeSet::new());
+    let mut words = arguments.iter().copied().peekable();
+    while let Some(word) = words.next() {
+        let option = word.split('=').next().unwrap_or(word);
+        if !word.starts_with('-') {
+            operands.extend(Some(word).filter(|word| !word.starts_with('+') && word.parse::<f64>().is_err()));
+        } else if !is_in(HARMLESS_SWITCHES, option) {
+            let value = words.next_if(|next| option == word && !next.starts_with('-')).unwrap_or_default();
+            if !is_in(HARMLESS_OPTIONS, option) && !value.starts_with("no:") {
+                restrictions.insert(format!("{word} {value}"));
+            }
+        }
+    }
+    (operands, restrictions)
 }
 
-/// Whether the files that the line changes hold the model's own text.
-pub fn edits_by_hand(line: &str) -> bool {
-    starts_any(line, EDITORS) && !imports_files(line)
-}
-
-pub fn imports_files(line: &str) -> bool {
-    starts_any(line, IMPORTERS)
-}
-
-fn starts_any(line: &str, programs: &[&str]) -> bool {
-    shell::commands(line).iter().any(|command| programs.contains(&command.program()))
-}
-
-/// The arguments that narrow a check down. A plain word after an option is taken for that option's value.
-fn operands(arguments: &[String]) -> Vec<&str> {
-    let previous = std::iter::once("").chain(arguments.iter().map(String::as_str));
-    let is_operand = |(word, previous): &(&String, &str)| {
-        let is_path = word.contains(['/', '.']) && !word.contains(char::is_whitespace) && !word.contains('(');
-        let is_value =
-            previous.starts_with('-') && *previous != "--" && !SELECTORS.contains(previous) && !is_path;
-        !word.starts_with(['-', '+']) && word.parse::<f64>().is_err() && !is_value
-    };
-    arguments.iter().zip(previous).filter(is_operand).map(|(word, _)| word.as_str()).collect()
-}
-
-/// A test within a file, as in `a.py::test_b`, becomes a path below that file.
+/// A test within a file, as in `a::test_b`, becomes a path below that file.
 fn join(folder: &Path, operand: &str) -> PathBuf {
     let mut joined = PathBuf::new();
     for part in folder.join(operand.replace("::", "/")).components() {
@@ -220,6 +213,12 @@ fn join(folder: &Path, operand: &str) -> PathBuf {
     joined
 }
 
+/// Without its folder, and Python without its version.
+fn program_name(word: &str) -> &str {
+    let name = file_name(word);
+    if name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" { "python" } else { name }
+}
+
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -228,25 +227,27 @@ fn file_name(path: &str) -> &str {
 mod tests {
     use super::*;
 
-    fn settles(pass: &str, failure: &str) -> bool {
+    fn holds(relation: fn(&Check, &Check) -> bool, pass: &str, failure: &str) -> bool {
         let passes = Check::all_in(pass);
-        Check::all_in(failure).iter().all(|failed| passes.iter().any(|passed| passed.covers(failed)))
+        Check::all_in(failure).iter().all(|failed| passes.iter().any(|passed| relation(passed, failed)))
     }
 
     #[test]
-    fn a_pass_settles_the_same_check_however_it_is_spelled() {
+    fn a_pass_covers_the_same_check_however_it_is_spelled() {
         for (pass, failure) in [
             ("pytest -q 2>&1 | tail -5", "pytest -q"),
-            (".venv/bin/pytest --tb short", "source .venv/bin/activate && pytest -x"),
-            ("uv run python3.12 -m pytest tests/", "pytest tests/test_a.py::test_b | grep FAIL"),
-            ("pytest tests/test_a.py", "timeout 60 pytest ./tests/test_a.py::test_b"),
+            (".venv/bin/pytest --tb short -p no:cacheprovider", "source .venv/bin/activate && pytest -x"),
+            ("uv run python3.12 -B -m pytest tests/", "pytest tests/test_a.py::test_b -k b | grep FAIL"),
+            ("pytest -q tests/test_a.py", "timeout 60 pytest ./tests/test_a.py::test_b"),
+            ("python -m unittest -v test_a.py", "python -m unittest test_a.T.test_b"),
+            ("cd \"$PWD\" && python -m unittest", "python3 test_a.py"),
+            ("make test", "pytest"),
             ("npm run test", "npm ci && npx jest src/a.test.js"),
-            ("cargo build && cargo nextest run", "cargo test parser"),
+            ("cargo nextest run --workspace", "cargo build && cargo test parser"),
             ("go test ./...", "cd pkg && go test -run TestA"),
             ("./check.sh", "bash check.sh"),
-            ("python3 -c 'import a; a.f()'", "python -c 'import a; a.f('"),
         ] {
-            assert!(settles(pass, failure), "{pass} after {failure}");
+            assert!(holds(Check::covers, pass, failure), "{pass} after {failure}");
         }
     }
 
@@ -257,21 +258,30 @@ mod tests {
             ("ruff check", "pytest"),
             ("pytest tests/test_a.py", "pytest"),
             ("pytest -k easy", "pytest"),
+            ("pytest --ignore=tests/test_bad.py", "pytest"),
+            ("pytest -q -m 'not slow'", "pytest"),
+            ("pytest --collect-only", "pytest"),
             ("pytest tests/test_b.py", "pytest tests/test_a.py"),
+            ("python -m unittest -v test_other", "python -m unittest"),
             ("cargo build", "cargo build && cargo test"),
+            ("cargo test --no-run", "cargo test"),
+            ("cargo test -q good", "cargo test"),
+            ("cargo test -- --skip bad", "cargo test"),
             ("npm run lint", "npm test"),
             ("cd b && npm test", "cd a && npm test"),
             ("python b.py", "python a.py"),
         ] {
-            assert!(!settles(pass, failure), "{pass} after {failure}");
+            for relation in [Check::covers, Check::follows_up, Check::corrects] {
+                assert!(!holds(relation, pass, failure), "{pass} after {failure}");
+            }
         }
     }
 
     #[test]
-    fn a_complaint_about_the_line_is_told_from_a_failure_of_the_work() {
-        assert!(is_mistake("pytest tset.py", "ERROR: file or directory not found: tset.py\n[exit code 4]"));
-        assert!(is_mistake("pytets", "bash: line 1: pytets: command not found\n[exit code 127]"));
-        assert!(!is_mistake("pytest a.py", "E   FileNotFoundError: No such file or directory: 'data.csv'"));
-        assert!(!is_mistake("cargo test", "error: cannot find value `x`\n[exit code 101]"));
+    fn a_spot_check_is_corrected_only_by_one_that_is_almost_the_same() {
+        assert!(holds(Check::corrects, "grep -q hello out.txt", "grep -q helo out.txt"));
+        assert!(holds(Check::corrects, "python -c 'import a; a.f()'", "python3 -c 'import a; a.f('"));
+        assert!(!holds(Check::corrects, "python -c 'print(1)'", "python -c 'assert add(1, 2) == 3'"));
+        assert!(!holds(Check::corrects, "test -f b", "test -f a"));
     }
 }

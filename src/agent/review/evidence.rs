@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::work::Work;
 use crate::agent::repetition::hash;
-use crate::messages::{Objection, ToolResult};
+use crate::messages::{CallId, Objection, ToolResult};
 
 const MAX_INHERITED: usize = 8;
 
@@ -34,14 +34,14 @@ impl Evidence {
         (self.verified, self.has_new_output) = (None, false);
     }
 
-    pub fn take_result(&mut self, tool: &str, result: &ToolResult) {
+    pub fn take_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
         self.has_acted |= result.ok;
         self.remarks
             .extend(result.abandons.iter().map(|task| format!("a task was deleted, not done: {task}")));
         if result.validates.is_some() && result.ok {
             self.inherited.clear();
         }
-        self.work.take_result(tool, result);
+        self.work.take_result(call, tool, result);
     }
 
     pub fn take_report(&mut self, files_written: &[String], has_run_code: bool, caveats: Vec<String>) {

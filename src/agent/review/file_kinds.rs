@@ -23,24 +23,11 @@ const PROJECT_DOCUMENTS: &[&str] = &[
     "skill",
 ];
 const REPORT_ENDINGS: &[&str] = &["txt", "tex", "html", "htm", "pdf", "docx", "odt", "pptx"];
-/// The words in the path of a test, a check script or what they compare with.
-const CHECK_WORDS: &[&str] = &[
-    "test",
-    "tests",
-    "conftest",
-    "pytest",
-    "spec",
-    "specs",
-    "check",
-    "checks",
-    "verify",
-    "validate",
-    "lint",
-    "expected",
-    "golden",
-    "snap",
-    "snapshots",
-];
+/// The words in the path of a test, or of what it compares with.
+const TEST_WORDS: &[&str] =
+    &["test", "tests", "conftest", "pytest", "spec", "specs", "expected", "golden", "snap", "snapshots"];
+/// How the name of a script that checks something begins.
+const CHECK_WORDS: &[&str] = &["check", "verify", "validate", "lint", "test", "run_tests", "run-tests"];
 
 pub fn is_code(path: &str) -> bool {
     CODE_ENDINGS.contains(&ending(path).as_str())
@@ -51,11 +38,22 @@ pub fn is_prose(path: &str) -> bool {
     PROSE_ENDINGS.contains(&ending(path).as_str()) || is_project_document(path)
 }
 
-pub fn is_project_document(path: &str) -> bool {
+fn is_project_document(path: &str) -> bool {
     let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
     let ending = ending(path);
     let is_text = ending.is_empty() || ending == "txt" || PROSE_ENDINGS.contains(&ending.as_str());
     is_text && PROJECT_DOCUMENTS.contains(&stem.as_str())
+}
+
+/// Whether the links in this file are meant as sources. Those in a project's own pages and settings are not.
+pub fn is_report(path: &str, is_research: bool) -> bool {
+    const PROJECT_FILES: &[&str] =
+        &["requirements", "constraints", "robots.txt", "CMakeLists.txt", "index.html"];
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_projects_own =
+        is_project_document(path) || PROJECT_FILES.iter().any(|start| name.starts_with(start));
+    let is_note = ending(path) == "md" && !path.starts_with("docs/");
+    is_document(path) && (path.starts_with("outputs/") || (!is_projects_own && (is_research || is_note)))
 }
 
 /// Whether the file has the format of a report or a note.
@@ -64,11 +62,16 @@ pub fn is_document(path: &str) -> bool {
     PROSE_ENDINGS.contains(&ending.as_str()) || REPORT_ENDINGS.contains(&ending.as_str())
 }
 
-pub fn is_named_like_check(path: &str) -> bool {
+pub fn is_test(path: &str) -> bool {
     let lower = path.to_lowercase();
     let mut words = lower.split(|c: char| !c.is_alphabetic());
     let is_java_test = path.contains("Test.") || path.contains("Tests.");
-    !is_prose(path) && (is_java_test || words.any(|word| CHECK_WORDS.contains(&word)))
+    !is_prose(path) && (is_java_test || words.any(|word| TEST_WORDS.contains(&word)))
+}
+
+pub fn is_named_like_check(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
+    CHECK_WORDS.iter().any(|word| name.starts_with(word))
 }
 
 /// In lower case.

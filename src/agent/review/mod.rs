@@ -2,15 +2,17 @@
 //! checks, and the citations in the answer and in the files that go with it.
 
 mod checks;
+mod commands;
 mod evidence;
 pub mod file_kinds;
+mod rewrites;
 mod spelled_call;
 mod work;
 
-pub use checks::imports_files;
+pub use commands::imports;
 pub(super) use evidence::Evidence;
+pub use rewrites::Suspect;
 pub(super) use work::has_run_code;
-pub use work::{Suspect, weakens};
 
 use super::Transcript;
 use crate::messages::text::clip;
@@ -44,6 +46,8 @@ pub enum Verdict<'a> {
     Verify(&'a str),
     /// The work is unfinished, and another try would not help.
     Pause(String),
+    /// The run pauses for this reason, which passes when its jobs have ended.
+    AwaitJobs(String),
 }
 
 /// `tasks` are the run's own. A sub-agent has no tasks and no limits.
@@ -75,10 +79,12 @@ struct Review<'r, 'a> {
 
 impl<'a> Review<'_, 'a> {
     fn spelled_call(&self, draft: &Draft) -> Option<Verdict<'a>> {
-        let tool = spelled_call::find(&draft.text, self.tools())?;
-        let trouble = format!("a call of {tool} is written out as text, so nothing was run");
+        if !spelled_call::is_in(&draft.text, &self.transcript.pin()?.tools) {
+            return None;
+        }
+        let trouble = "a tool call is written out as text, so nothing was run";
         let advice = "Make the call itself, through your tool-calling interface. If the work is done, answer in words.";
-        Some(self.insist(Objection::SpelledCall, &trouble, advice))
+        Some(self.insist(Objection::SpelledCall, trouble, advice))
     }
 
     fn busy_jobs(&self, draft: &Draft) -> Option<Verdict<'a>> {
@@ -88,7 +94,9 @@ impl<'a> Review<'_, 'a> {
         let jobs = draft.busy_jobs.iter().map(name_of).collect::<Vec<_>>().join(", ");
         if !self.evidence.has_raised(Objection::Jobs) {
             let prospect = match self.limits {
-                Some(_) => "To wait for it, answer in full again: you are told when it ends.",
+                Some(_) => {
+                    "If you answer in full again, one that listens on a port is ended, and any other is waited for."
+                }
                 None => {
                     "To wait for it, call system_exec_status with wait_seconds. Otherwise answer in full again."
                 }
@@ -98,9 +106,7 @@ impl<'a> Review<'_, 'a> {
             );
             return Some(send_back(Objection::Jobs, text));
         }
-        self.limits.map(|_| {
-            Verdict::Pause(format!("{jobs} has not finished, and runs on. A resume waits for it again"))
-        })
+        self.limits.map(|_| Verdict::AwaitJobs(format!("{jobs} has not finished, and runs on")))
     }
 
     fn open_tasks(&self) -> Option<Verdict<'a>> {

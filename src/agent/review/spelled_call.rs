@@ -1,109 +1,134 @@
 //! Recognises a reply that writes a tool call out as text, as small models do, and so has done nothing.
+//!
+//! An answer may rightly hold JSON or code with a name such as `patch` in it. So the reply must end with the call, and
+//! the call must have a model's own marker, or else name a tool together with one of that tool's arguments.
 
-/// A reply with more words than this around the call explains it, and is an answer.
-const MAX_PROSE_CHARS: usize = 240;
-/// What stands before a tool's name in the notations that models are trained on, with white space removed.
-const NAME_MARKERS: &[&str] = &[
-    "\"name\":\"",
-    "'name':'",
-    "\"tool\":\"",
-    "\"tool_name\":\"",
-    "\"function\":\"",
-    "\"action\":\"",
-    "<function=",
+use crate::messages::ToolSpec;
+
+/// More text than this after the call explains it, and makes the reply an answer.
+const MAX_TRAILING_CHARS: usize = 100;
+/// The tokens with which models are trained to begin a call, with white space removed.
+const CALL_MARKERS: &[&str] = &[
     "<tool_call>",
-    "<invokename=\"",
+    "<function=",
+    "<invokename=",
     "[TOOL_CALLS]",
+    "<|python_tag|>",
+    "tool▁sep",
     "to=functions.",
-    "Action:",
+    "default_api.",
 ];
-/// What begins a call that is set apart from the prose before it.
-const OPENERS: &[&str] = &["```", "{", "[", "<", "Action:"];
+/// What stands around a tool's name in the other notations, likewise.
+const AROUND_NAME: &[(&str, &str)] = &[
+    ("\"name\":\"", "\""),
+    ("\"tool\":\"", "\""),
+    ("\"tool_name\":\"", "\""),
+    ("\"function\":\"", "\""),
+    ("\"action\":\"", "\""),
+    ("{\"", "\":{"),
+    ("Action:", "ActionInput"),
+    ("<", "><"),
+    ("", "{\""),
+];
+const INTRODUCTIONS: &[&str] = &["example", "like this", "e.g.", "would look"];
 
-/// The first of `tools` that the text does nothing but call.
-pub fn find<'a>(text: &str, mut tools: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let compact: String = text.split_whitespace().collect();
-    tools.find(|tool| {
-        let has_marker = NAME_MARKERS.iter().any(|marker| compact.contains(&format!("{marker}{tool}")));
-        let is_tag = compact.contains(&format!("<{tool}>")) && compact.contains(&format!("</{tool}>"));
-        let has_arguments =
-            compact.contains("\":") || compact.contains("':") || compact.contains(['<', '(', '{']);
-        let is_notation = is_tag || (has_marker && has_arguments && is_whole_name(&compact, tool));
-        (is_notation && prose_around_notation(text) <= MAX_PROSE_CHARS) || is_written_like_code(text, tool)
-    })
+pub fn is_in(text: &str, tools: &[ToolSpec]) -> bool {
+    let text = text.trim();
+    let compact = text.split_whitespace().collect::<String>().replace('\'', "\"");
+    let end = text.rfind(['}', ']', '>', ')']).map_or(0, |at| at + 1);
+    let introduction = text.split(['{', '<', '`']).next().unwrap_or_default().to_lowercase();
+    let is_example = INTRODUCTIONS.iter().any(|words| introduction.contains(words));
+    if end == 0 || text.len() - end > MAX_TRAILING_CHARS || is_example {
+        return false;
+    }
+    let is_marked = |marker: &&str| compact.contains(marker) && !compact.contains(&format!("`{marker}`"));
+    CALL_MARKERS.iter().any(is_marked) || tools.iter().any(|tool| calls(text, &compact, tool))
 }
 
-/// A product called "patchwork" in a JSON answer is no call of `patch`, and neither is `{"name": "task"}` alone.
-fn is_whole_name(compact: &str, tool: &str) -> bool {
-    const ARGUMENT_KEYS: &[&str] =
-        &["arguments", "parameter", "args", "input", "Input", "<function=", "TOOL_CALLS", "<tool_call>"];
-    let ends_there = |rest: &str| !rest.starts_with(|c: char| c.is_lowercase() || c == '_');
-    let has_arguments = tool.contains('_') || ARGUMENT_KEYS.iter().any(|key| compact.contains(key));
-    has_arguments && compact.split(tool).skip(1).any(ends_there)
-}
-
-fn prose_around_notation(text: &str) -> usize {
-    let start = OPENERS.iter().filter_map(|opener| text.find(opener)).min().unwrap_or(0);
-    let end = text.rfind(['`', '}', ']', '>', ')']).map_or(text.len(), |at| at + 1);
-    start + text.len().saturating_sub(end)
-}
-
-/// As in `read_file(path="a.txt")`, on a line of its own.
-fn is_written_like_code(text: &str, tool: &str) -> bool {
-    let is_call = |line: &str| {
-        let line = line.trim_start_matches([' ', '`', '[']).trim_start_matches("functions.");
-        let rest = line.strip_prefix(tool).unwrap_or_default();
-        // A plain word such as `patch` is also an ordinary function's name.
-        let has_named_argument = tool.contains('_') || rest.contains(['=', '{']);
-        (rest.starts_with('(') || rest.trim_start().starts_with("{\"")) && has_named_argument
+fn calls(text: &str, compact: &str, tool: &ToolSpec) -> bool {
+    let name = &tool.name;
+    let arguments = argument_names(tool);
+    let has_key = |key: &String| {
+        [format!("\"{key}\":"), format!("\"{key}\\\":"), format!("<{key}>")]
+            .iter()
+            .any(|form| compact.contains(form))
     };
-    let lines: Vec<&str> = text.lines().filter(|line| !line.trim_start().starts_with("```")).collect();
-    let Some(first) = lines.iter().position(|line| is_call(line)) else { return false };
-    let last = lines.iter().rposition(|line| line.trim_end_matches([' ', '`', ']']).ends_with([')', '}']));
-    let after = lines.iter().skip(last.unwrap_or(first).max(first) + 1);
-    let prose: Vec<&&str> = lines.iter().take(first).chain(after).collect();
-    let is_in_program = prose.iter().any(|line| line.contains(['=', '(']));
-    !is_in_program && prose.iter().map(|line| line.len()).sum::<usize>() <= MAX_PROSE_CHARS
+    let is_named =
+        AROUND_NAME.iter().any(|(before, after)| compact.contains(&format!("{before}{name}{after}")));
+    // A word such as `task` with a key such as `title` may be anybody's data.
+    let is_distinct =
+        name.contains('_') || ["arguments", "parameters"].iter().any(|key| has_key(&(*key).to_owned()));
+    let is_data = is_named && is_distinct && arguments.iter().any(has_key);
+
+    let is_code_line = |line: &str| {
+        let Some(rest) = line.trim_start_matches([' ', '`', '[']).strip_prefix(&format!("{name}(")) else {
+            return false;
+        };
+        let rest = rest.trim_start().trim_start_matches(['{', '"']);
+        arguments
+            .iter()
+            .any(|key| rest.strip_prefix(key).is_some_and(|rest| rest.starts_with(['=', '"', ':'])))
+    };
+    let is_whole_reply = name.contains('_') && text.starts_with(&format!("{name}(")) && text.ends_with(')');
+    is_data || is_whole_reply || text.lines().any(is_code_line)
+}
+
+fn argument_names(tool: &ToolSpec) -> Vec<String> {
+    let schema: serde_json::Value = serde_json::from_str(&tool.parameters).unwrap_or_default();
+    schema["properties"]
+        .as_object()
+        .map(|properties| properties.keys().cloned().collect())
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::messages::Toolset;
 
-    fn found(text: &str) -> Option<&'static str> {
-        find(text, ["patch", "read_file", "task"].into_iter())
+    fn is_call(text: &str) -> bool {
+        is_in(text, &crate::tools::specs(&[Toolset::Files, Toolset::Tasks]))
     }
 
     #[test]
     fn a_call_is_found_in_each_notation() {
+        let after_preamble = format!(
+            "{}\n{{\"name\": \"read_file\", \"arguments\": {{\"path\": \"a\"}}}}",
+            "I must read it. ".repeat(40)
+        );
         for text in [
-            r#"{"name": "read_file", "arguments": {"path": "a"}}"#,
             "I will read it.\n```json\n{\n  \"name\": \"read_file\",\n  \"parameters\": {\"path\": \"a\"}\n}\n```",
-            r#"<tool_call>[{"name": "read_file", "arguments": {"path": "a"}}]</tool_call>"#,
+            r#"{"name": "patch", "arguments": "{\"path\": \"a\"}"}"#,
+            r#"<tool_call>{"name": "bash", "arguments": {"cmd": "ls"}}</tool_call>"#,
             "<function=read_file>\n<parameter=path>a</parameter>\n</function>",
             r#"[TOOL_CALLS]read_file{"path": "a"}"#,
             "<read_file>\n<path>a</path>\n</read_file>",
             "Action: read_file\nAction Input: {\"path\": \"a\"}",
             "Let me look.\n```python\nread_file(path=\"a\")\n```",
+            "```tool_code\nprint(default_api.read_file(path='a'))\n```",
+            r#"{"write_file": {"path": "a", "content": "x"}}"#,
             r#"read_file {"path": "a"}"#,
+            r#"read_file("a")"#,
+            &after_preamble,
         ] {
-            assert_eq!(found(text), Some("read_file"), "{text}");
+            assert!(is_call(text), "{text}");
         }
     }
 
     #[test]
-    fn an_answer_that_mentions_a_tool_or_holds_json_is_left_alone() {
-        let explained =
-            format!("{}\n{{\"name\": \"read_file\", \"arguments\": {{}}}}", "This is the form. ".repeat(20));
+    fn an_answer_that_mentions_a_tool_or_holds_json_or_code_is_left_alone() {
         for text in [
             "I used read_file(path) to look, and the answer is 4.",
-            r#"{"name": "patchwork", "arguments": 3}"#,
-            r#"[{"name": "task", "count": 3}]"#,
-            "```python\nfrom unittest.mock import patch\npatch(\"os.getcwd\")\n```",
-            "```python\nname = input()\nread_file(name)\n```",
-            &explained,
+            r#"{"functions": [{"name": "read_file", "line": 10}]}"#,
+            r#"{"name": "task", "title": "Buy milk"}"#,
+            "```xml\n<task>Buy milk</task>\n```",
+            "```python\npatch(\"os.getcwd\", return_value=None)\n```",
+            "Call it so:\n```python\nread_file(\"data.csv\")\n```",
+            "```js\ntask(\"build\", () => {})\n```",
+            "For example:\n{\"name\": \"read_file\", \"arguments\": {\"path\": \"a\"}}",
+            "The parser now accepts `<tool_call>`",
         ] {
-            assert_eq!(found(text), None, "{text}");
+            assert!(!is_call(text), "{text}");
         }
     }
 }

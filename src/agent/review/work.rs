@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::checks::{self, Check};
-use super::file_kinds::{is_code, is_named_like_check, is_prose};
-use crate::messages::ToolResult;
+use super::checks::Check;
+use super::commands;
+use super::file_kinds::{is_code, is_prose};
+use super::rewrites::{self, Suspect};
 use crate::messages::text::clip;
+use crate::messages::{CallId, ToolResult};
 
 const MAX_CHECKS: usize = 8;
 const MAX_NAMED_FILES: usize = 5;
@@ -13,13 +15,18 @@ const MAX_NAMED_FILES: usize = 5;
 /// A fold over the results of an agent's calls in one turn.
 #[derive(Default)]
 pub struct Work {
-    /// The commands that the model marked as validation, and that no later pass has settled.
+    /// The checks that no later pass has settled: those that the model marked as validation, and failed test runs.
     validations: Vec<Validation>,
     /// The code that the model has changed since any code was last run with success.
     unrun: BTreeSet<String>,
+    /// The call that has last started a background job, and the code that was unrun until then.
+    left_to_job: Option<(CallId, BTreeSet<String>)>,
     /// Every file that was changed, by the agent or by its sub-agents.
     edited: BTreeSet<String>,
-    recoveries: Vec<Recovery>,
+    /// Each line that has passed after a failure, with the files that were changed in between.
+    recoveries: Vec<(String, BTreeSet<String>)>,
+    /// The last line with which a test suite has passed.
+    passed_suite: Option<String>,
 }
 
 struct Validation {
@@ -27,6 +34,7 @@ struct Validation {
     /// The programs of the line that have not passed since.
     checks: Vec<Check>,
     result: Standing,
+    is_marked: bool,
     edited_since: BTreeSet<String>,
 }
 
@@ -34,46 +42,45 @@ struct Validation {
 enum Standing {
     Passed,
     Failed,
-    /// The line itself was wrong, so any later pass settles it.
+    /// The line itself was wrong, so a later check of any kind settles it.
     Mistaken,
 }
 
-/// A validation that failed and later passed, with the files that were changed in between.
-struct Recovery {
-    line: String,
-    edited: BTreeSet<String>,
-}
-
-/// A changed file that may be a part of a check which has passed.
-pub struct Suspect {
-    pub line: String,
-    pub file: String,
-    /// The change is a rewrite of the check whatever it was, so the file's old text need not be compared.
-    pub is_certain: bool,
-}
-
 impl Work {
-    pub fn take_result(&mut self, tool: &str, result: &ToolResult) {
-        let line = result.validates.as_deref().or(result.ran.as_deref());
-        // A check may write reports or caches, which says nothing against the others.
-        let changed = result.changed.iter().filter(|_| result.validates.is_none());
-        let is_by_hand = result.wrote.is_some() || line.is_some_and(checks::edits_by_hand);
-        for file in result.wrote.iter().chain(changed) {
-            self.take_edit(file);
-            if is_by_hand && is_code(file) && tool != "download_file" {
-                self.unrun.insert(file.clone());
-            }
+    pub fn take_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
+        self.take_edits(tool, result);
+        if tool == "system_exec_start" && result.ok {
+            self.left_to_job = Some((call.clone(), std::mem::take(&mut self.unrun)));
+        } else if has_run_code(tool, result) {
+            (self.unrun, self.left_to_job) = Default::default();
         }
-        if has_run_code(tool, result) {
-            self.unrun.clear();
-        }
-        let Some(line) = line else { return };
-        let is_marked = result.validates.is_some();
-        if result.ok && (is_marked || checks::shows_every_failure(line)) {
+        let Some(line) = line_of(result) else { return };
+        let (is_marked, checks) = (result.validates.is_some(), Check::all_in(line));
+        let has_passed = commands::has_passed(line, result);
+        if has_passed == Some(true) {
             self.take_pass(line, is_marked);
         }
-        if is_marked {
-            self.add_validation(line, result);
+        let standing = match has_passed {
+            None => return,
+            Some(true) => Standing::Passed,
+            Some(false) if commands::is_mistake(line, &result.text) => Standing::Mistaken,
+            Some(false) => Standing::Failed,
+        };
+        if is_marked || (standing == Standing::Failed && checks.iter().any(Check::is_test_suite)) {
+            self.add(Validation {
+                line: line.to_owned(),
+                checks,
+                result: standing,
+                is_marked,
+                edited_since: BTreeSet::new(),
+            });
+        }
+    }
+
+    /// A job that fails by itself has not shown that the code works.
+    pub fn take_failed_job(&mut self, call: &CallId) {
+        if let Some((_, files)) = self.left_to_job.take_if(|(starter, _)| starter == call) {
+            self.unrun.extend(files);
         }
     }
 
@@ -94,10 +101,29 @@ impl Work {
         &self.edited
     }
 
+    fn take_edits(&mut self, tool: &str, result: &ToolResult) {
+        // A check may write reports or caches, which says nothing against the others.
+        let changed = result.changed.iter().filter(|_| result.validates.is_none());
+        let removes = line_of(result).is_some_and(commands::only_removes_files);
+        for file in result.wrote.iter().chain(changed) {
+            if removes && self.edited.contains(file) {
+                // The agent is clearing away a scratch file of its own.
+                self.unrun.remove(file);
+                continue;
+            }
+            self.take_edit(file);
+            let is_by_hand = matches!(tool, "write_file" | "patch" | "python_interpreter")
+                || line_of(result).is_some_and(|line| commands::edits_by_hand(line, file));
+            if is_by_hand && is_code(file) {
+                self.unrun.insert(file.clone());
+            }
+        }
+    }
+
     fn take_edit(&mut self, file: &str) {
         self.edited.insert(file.to_owned());
         for validation in &mut self.validations {
-            if !is_prose(file) || validation.line.contains(file) {
+            if !(is_prose(file) || file.ends_with(".gitignore")) || validation.line.contains(file) {
                 validation.edited_since.insert(file.to_owned());
             }
         }
@@ -105,36 +131,42 @@ impl Work {
 
     fn take_pass(&mut self, line: &str, is_marked: bool) {
         let passes = Check::all_in(line);
+        if passes.iter().any(Check::is_test_suite) {
+            self.passed_suite = Some(line.to_owned());
+        }
         for mut earlier in std::mem::take(&mut self.validations) {
-            earlier.checks.retain(|check| !passes.iter().any(|pass| pass.covers(check)));
+            let has_edits = !earlier.edited_since.is_empty();
+            let settles = |pass: &Check, check: &Check| {
+                pass.covers(check)
+                    || (is_marked && (pass.corrects(check) || (has_edits && pass.follows_up(check))))
+            };
+            earlier.checks.retain(|check| !passes.iter().any(|pass| settles(pass, check)));
             match earlier.result {
                 Standing::Failed if earlier.checks.is_empty() => {
-                    self.recoveries.push(Recovery { line: line.to_owned(), edited: earlier.edited_since });
+                    self.recoveries.push((line.to_owned(), earlier.edited_since))
                 }
                 _ if earlier.checks.is_empty() => {}
-                Standing::Mistaken if is_marked => {}
+                Standing::Mistaken
+                    if is_marked
+                        && (commands::runs_code(line, false)
+                            || !commands::runs_code(&earlier.line, false)) => {}
                 // An old spot check need not be repeated once a newer check has passed, but the tests must be.
                 Standing::Passed
-                    if is_marked
-                        && !earlier.edited_since.is_empty()
-                        && !earlier.checks.iter().any(Check::is_test_suite) => {}
+                    if is_marked && has_edits && !earlier.checks.iter().any(Check::is_test_suite) => {}
                 _ => self.validations.push(earlier),
             }
         }
     }
 
-    fn add_validation(&mut self, line: &str, result: &ToolResult) {
-        let standing = match result.ok {
-            true => Standing::Passed,
-            false if checks::is_mistake(line, &result.text) => Standing::Mistaken,
-            false => Standing::Failed,
-        };
-        let checks = Check::all_in(line);
-        let repeated = self.validations.iter().position(|earlier| earlier.checks == checks);
-        let earlier = repeated.map(|at| self.validations.remove(at));
-        let still_failing = earlier.filter(|earlier| earlier.result == Standing::Failed);
-        let edited_since = still_failing.map(|earlier| earlier.edited_since).unwrap_or_default();
-        self.validations.push(Validation { line: line.to_owned(), checks, result: standing, edited_since });
+    fn add(&mut self, mut new: Validation) {
+        if let Some(at) = self.validations.iter().position(|earlier| earlier.checks == new.checks) {
+            let earlier = self.validations.remove(at);
+            new.is_marked |= earlier.is_marked;
+            if earlier.result == Standing::Failed {
+                new.edited_since = earlier.edited_since;
+            }
+        }
+        self.validations.push(new);
         if self.validations.len() > MAX_CHECKS {
             // A failure is never crowded out by checks that passed.
             let spare = self.validations.iter().position(|earlier| earlier.result != Standing::Failed);
@@ -144,6 +176,8 @@ impl Work {
 
     /// What speaks against the work, and could be settled by running it.
     pub fn doubts(&self) -> Vec<String> {
+        // An agent that has changed no code may have been asked only what fails.
+        let has_changed_code = self.edited.iter().any(|file| is_code(file));
         let doubt = |validation: &Validation| {
             let line = clip(&validation.line, 200);
             match validation.result {
@@ -151,7 +185,9 @@ impl Work {
                 Standing::Passed => {
                     Some(format!("the validation `{line}` is stale: it ran before the last edit"))
                 }
-                Standing::Failed | Standing::Mistaken => Some(format!("the validation `{line}` failed")),
+                _ if validation.is_marked => Some(format!("the validation `{line}` failed")),
+                _ => has_changed_code
+                    .then(|| format!("the test run `{line}` failed, and has not passed since")),
             }
         };
         let mut doubts: Vec<String> = self.validations.iter().filter_map(doubt).collect();
@@ -163,61 +199,30 @@ impl Work {
         doubts
     }
 
-    /// The changed files that `--verify`, or a validation that went from failing to passing, may consist of.
+    /// The changed files that may be a part of `--verify`, or of a check of the model's that has passed.
     pub fn suspects(&self, verify: Option<&str>) -> Vec<Suspect> {
-        let mut suspects = Vec::new();
-        for Recovery { line, edited } in &self.recoveries {
-            let parts = parts_of_check(line, edited);
-            let is_all_that_changed = edited.iter().all(|file| is_named_like_check(file) && is_code(file));
-            suspects.extend(
-                parts
-                    .into_iter()
-                    .map(|part| Suspect { is_certain: part.is_certain || is_all_that_changed, ..part }),
-            );
-        }
-        if let Some(line) = verify {
-            suspects.extend(parts_of_check(line, &self.edited));
-            // A shell script that the user has named as the check is one, whatever it is called.
-            let checks = Check::all_in(line);
-            let is_script = |file: &&String| {
-                file.ends_with(".sh") && checks.iter().any(|check| check.is_defined_by(file))
-            };
-            let scripts = self.edited.iter().filter(is_script);
-            suspects.extend(scripts.map(|file| Suspect {
-                line: line.to_owned(),
-                file: file.clone(),
-                is_certain: true,
-            }));
-        }
-        suspects
+        let after_failure =
+            self.recoveries.iter().flat_map(|(line, edited)| rewrites::after_failure(line, edited));
+        let of_verify = verify.into_iter().flat_map(|line| rewrites::of_verify(line, &self.edited));
+        let of_suite = self.passed_suite.iter().flat_map(|line| rewrites::of_suite(line, &self.edited));
+        of_verify.chain(after_failure).chain(of_suite).collect()
     }
 }
 
-/// Whether a call has run code, and succeeded.
+/// Whether a call has run code, with no sign of a failure.
 pub fn has_run_code(tool: &str, result: &ToolResult) -> bool {
-    let line = result.validates.as_deref().or(result.ran.as_deref());
-    result.ok
-        && (matches!(tool, "python_interpreter" | "system_exec_start") || line.is_some_and(checks::runs_code))
+    let has_changed_code = result.changed.iter().any(|file| is_code(file));
+    match line_of(result) {
+        Some(line) => {
+            commands::has_passed(line, result).unwrap_or(result.ok)
+                && commands::runs_code(line, has_changed_code)
+        }
+        None => {
+            result.ok && (tool == "system_exec_start" || (tool == "python_interpreter" && !has_changed_code))
+        }
+    }
 }
 
-fn parts_of_check(line: &str, edited: &BTreeSet<String>) -> Vec<Suspect> {
-    let checks = Check::all_in(line);
-    let suspect = |file: &String| {
-        let is_run = checks.iter().any(|check| check.is_defined_by(file));
-        // A program that the line runs may be the work itself, as in `python solve.py`.
-        let is_part = is_named_like_check(file) || (is_run && !is_code(file));
-        let is_certain = is_run && is_named_like_check(file);
-        is_part.then(|| Suspect { line: line.to_owned(), file: file.clone(), is_certain })
-    };
-    edited.iter().filter_map(suspect).collect()
-}
-
-/// Whether an edit takes something away from a file of tests. One that only adds tests does not.
-pub fn weakens(before: &str, after: &str) -> bool {
-    const WAYS_TO_SKIP: &[&str] = &["skip", "xfail", "#[ignore", "exit 0", "exit(0)", "@Disabled", ".only("];
-    let old: BTreeSet<&str> = before.lines().map(str::trim).collect();
-    let new: BTreeSet<&str> = after.lines().map(str::trim).collect();
-    let is_import = |line: &str| ["import ", "from ", "use "].iter().any(|word| line.starts_with(word));
-    old.difference(&new).any(|removed| !removed.is_empty() && !is_import(removed))
-        || new.difference(&old).any(|added| WAYS_TO_SKIP.iter().any(|way| added.contains(way)))
+fn line_of(result: &ToolResult) -> Option<&str> {
+    result.validates.as_deref().or(result.ran.as_deref())
 }

@@ -57,12 +57,10 @@ impl Timetable<'_> {
         self.bodies(query, [session.as_str()])
     }
 
-    /// Those of all sessions, each with its session, its workspace and its number. One that repeats rests while its
-    /// session is stopped.
-    pub fn active_reminders(&self) -> Result<Vec<(SessionId, PathBuf, i64, Reminder)>> {
+    /// Those of all sessions, each with its session, its workspace and its number.
+    pub fn all_reminders(&self) -> Result<Vec<(SessionId, PathBuf, i64, Reminder)>> {
         let query = "SELECT json_array(session, workspace, reminders.id, json(body))
-                     FROM reminders JOIN sessions ON sessions.id = session
-                     WHERE json_valid(body) AND (status != 'interrupted' OR body ->> 'every_ms' IS NULL)";
+                     FROM reminders JOIN sessions ON sessions.id = session WHERE json_valid(body)";
         self.bodies(query, [])
     }
 

@@ -12,7 +12,7 @@ use reqwest::Url;
 use secrecy::ExposeSecret;
 
 pub use mail::check_address;
-pub use outbox::{NOWHERE, attempt, flush_session, post};
+pub use outbox::{AGENTS_MESSAGE, NOWHERE, attempt, flush_session, post, was_just_sent};
 pub use webhook::{forget_addresses, store_address};
 
 use super::digest;

@@ -4,12 +4,15 @@
 //! when it is sent, so posting needs no settings, and settings that are broken for a while lose no letter.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::{record, send};
 use crate::config::{Delivery, Environment};
 use crate::journal::{Journal, Result, Timetable};
 use crate::messages::{Digest, Letter, Parcel, ParcelState, SessionId, Target, Timestamp};
 
+/// The status of a letter that an agent has sent with `notify_user`.
+pub const AGENTS_MESSAGE: &str = "message";
 pub const NOWHERE: &str = "there is nowhere to send it: set \"notify_targets\" in config.json";
 
 /// `occasion` tells the letter from the others of its session. Posting it again changes nothing.
@@ -27,6 +30,18 @@ pub fn post(timetable: &Timetable, occasion: &str, targets: &[Target], letter: L
         timetable.post(&parcel, letter.at)?;
     }
     Ok(())
+}
+
+/// Whether the session's agent has itself sent this very text a moment ago, so that its answer only repeats it.
+pub fn was_just_sent(timetable: &Timetable, session: &SessionId, text: &str, now: Timestamp) -> Result<bool> {
+    let is_same = |Parcel { letter, state, .. }: &Parcel| {
+        let is_recent = now.since(letter.at) < Duration::from_secs(120);
+        letter.status == AGENTS_MESSAGE
+            && letter.text == text.trim()
+            && is_recent
+            && *state != ParcelState::Failed
+    };
+    Ok(timetable.parcels_of(session)?.iter().any(is_same))
 }
 
 /// Tries to send the parcel if it is due by `horizon`, and returns it as it then stands. It may instead give way to

@@ -79,7 +79,10 @@ fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
 
 /// In milliseconds, from `2h`, `1h 30m`, `2 weeks` or `day`.
 pub fn interval(text: &str) -> Result<i64, String> {
-    let text = text.trim().to_lowercase();
+    let text = match text.trim().to_lowercase() {
+        text if ["half hour", "half an hour", "half-hour"].contains(&text.as_str()) => "30m".to_owned(),
+        text => text,
+    };
     let counted = if text.starts_with(char::is_alphabetic) {
         format!("1 {}", text.trim_start_matches("an ").trim_start_matches("a "))
     } else {
@@ -138,6 +141,7 @@ mod tests {
             ("tomorrow 9", "03-27T09:00:00+01"),
             ("9 PM tomorrow", "03-27T21:00:00+01"),
             ("this evening at 6", "03-26T18:00:00+01"),
+            ("every half hour", "03-26T12:30:00+01"),
             ("every 2hrs", "03-26T14:00:00+01"),
             ("tonight at 9", "03-26T21:00:00+01"),
             ("midnight", "03-27T00:00:00+01"),

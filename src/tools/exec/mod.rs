@@ -122,7 +122,9 @@ impl SystemExec {
     fn with_line(&self, call: &Call, result: ToolResult) -> ToolResult {
         let folder = call.shell.folder.as_ref().map(|folder| call.paths().show(folder).into());
         let invocation = self.invocation();
-        let line = Some(invocation.in_full(&ShellState { folder, ..ShellState::default() }));
+        let line = invocation.in_full(&ShellState { folder, ..ShellState::default() });
+        // Models name the workspace by its full path in one line, and leave it out in the next.
+        let line = Some(line.replace(&format!("cd {}", call.paths().workspace().display()), "cd ."));
         if invocation.is_check {
             ToolResult { validates: line, ..result }
         } else {

@@ -37,7 +37,7 @@ impl Run {
         let output = bench.log.spool_excerpt(&call.id, call.room())?;
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
-        let note = end.encoding_note.as_ref().map(|note| format!("\n[{note}]")).unwrap_or_default();
+        let note = end.note.as_ref().map(|note| format!("\n[{note}]")).unwrap_or_default();
         let text = format!("{output}{note}\n[{}]", end.describe(self.timeout));
         Ok(ToolResult { text, ok: end.exit == Exit::Code(0) && !end.timed_out, ..ToolResult::default() })
     }
@@ -61,8 +61,8 @@ struct End {
     exit: Exit,
     timed_out: bool,
     stragglers: usize,
-    /// Says that the output is not Unicode.
-    encoding_note: Option<String>,
+    /// Says that the output is not Unicode, or that some of it was overwritten.
+    note: Option<String>,
 }
 
 impl End {
@@ -87,8 +87,8 @@ async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration)
             output = process.next() => match output {
                 Output::Printed(stream, bytes) => recorder.record(stream, &bytes, false)?,
                 Output::Ended { exit, stragglers } => {
-                    let encoding_note = recorder.finish()?;
-                    return Ok(End { exit, timed_out, stragglers, encoding_note });
+                    let note = recorder.finish()?;
+                    return Ok(End { exit, timed_out, stragglers, note });
                 }
             },
             () = &mut deadline, if !timed_out => {
@@ -134,11 +134,11 @@ impl Recorder {
         Ok(self.spool.write(&update.text)?)
     }
 
-    /// Returns a note if the output was not Unicode.
+    /// Returns a note if the stored text may mislead.
     fn finish(mut self) -> Result<Option<String>, Problem> {
         self.record(Stream::Stdout, &[], true)?;
         self.record(Stream::Stderr, &[], true)?;
         self.spool.finish()?;
-        Ok(self.streams.iter().find_map(Redactor::encoding_note))
+        Ok(self.streams.iter().find_map(Redactor::encoding_note).or(self.screen.note().map(str::to_owned)))
     }
 }

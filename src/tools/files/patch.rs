@@ -50,6 +50,11 @@ impl Patch {
         let bytes = target.bytes.ok_or_else(|| missing(target.path, name))?;
         let file = TextFile::decode_as(bytes, named_encoding(&self.encoding)?)
             .map_err(|problem| format!("Nothing was changed: {}", explain_not_text(name, bytes, problem)))?;
+        let is_mislabelled =
+            file.encoding().is_single_byte() && !bytes.is_ascii() && str::from_utf8(bytes).is_ok();
+        if is_mislabelled && !self.new_string.is_ascii() {
+            return Err(format!("{name} was not changed: it is valid UTF-8, and would then hold two encodings. Leave encoding out.").into());
+        }
         protect_secrets(call, target, file.text(), &self.new_string)?;
         let found = matching::find(file.text(), &self.old_string, &self.new_string, self.replace_all)
             .map_err(|problem| format!("{name} was not changed: {problem}"))?;

@@ -78,9 +78,8 @@ impl ReadFile {
             )),
             Err(problem) => return Err(explain_not_text(&name, &bytes, problem).into()),
         };
-        // A glance at the start of a file that has changed does not make it safe to overwrite.
-        let is_known = page.is_last || !call.known_files.contains_key(&path);
-        let saw = is_known.then(|| FileVersion { path: path.clone(), digest: Digest::of(&bytes) });
+        // A glance at the start of a file does not make it safe to overwrite.
+        let saw = page.is_last.then(|| FileVersion { path: path.clone(), digest: Digest::of(&bytes) });
         Ok(call.with_rules(&[&path], ToolResult { saw, ..ToolResult::success(page.text) }))
     }
 

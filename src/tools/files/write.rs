@@ -80,7 +80,7 @@ impl WriteFile {
             || call.paths().is_in_private_tmp(target.path) || call.bench.tracker.has_made(target.path);
         if target.is_unread && !old.is_empty() && !is_scratch() {
             return Err(format!(
-                "{name} already exists, and you have not read it, so it was not replaced. Read it, and then use patch or \
+                "{name} already exists, and you have not read it to its end, so it was not replaced. Read it, and then use patch or \
                  set overwrite."
             )
             .into());

@@ -14,6 +14,7 @@ use crate::journal::{self, Timetable};
 use crate::messages::text::clip;
 use crate::messages::{Entry, ToolResult};
 use crate::schedule::delivery::NOWHERE;
+use crate::schedule::jobs::NO_SCHEDULER;
 
 /// Stores a change and the call's result in one commit. `made` names what it makes, if that is to reach the user.
 fn commit(
@@ -24,7 +25,9 @@ fn commit(
 ) -> Result<Answer, Problem> {
     let log = &call.bench.log;
     let targets = call.bench.library.delivery.default_targets();
-    let warning = made.filter(|_| targets.is_none()).map(|made| format!("{made} is set up, but {NOWHERE}"));
+    let has_scheduler = !bell::schedulers(log.journal().home()).is_empty();
+    let obstacle = if targets.is_none() { Some(NOWHERE) } else { (!has_scheduler).then_some(NO_SCHEDULER) };
+    let warning = made.zip(obstacle).map(|(made, obstacle)| format!("{made} is set up, but {obstacle}"));
     let stored = log.change_timetable(&call.agent, |timetable| {
         let mut text = change(timetable)?;
         text.extend(

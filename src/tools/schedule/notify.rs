@@ -7,13 +7,12 @@ use crate::control::bell;
 use crate::journal::Selection;
 use crate::messages::text::one_line;
 use crate::messages::{Letter, Parcel, ParcelState, Target, Timestamp, ToolResult, Toolset};
-use crate::schedule::delivery::{self, NOWHERE};
+use crate::schedule::delivery::{self, AGENTS_MESSAGE, NOWHERE};
 use crate::tools::{Answer, Call, Lane, Problem, Tool};
 
 const MAX_CHARS: usize = 20_000;
-const STATUS: &str = "message";
 
-/// Send the user a message now, wherever they are.
+/// Send the user a message now, while you go on working. Your final answer reaches them without this.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotifyUser {
     text: String,
@@ -43,7 +42,7 @@ impl Tool for NotifyUser {
             log.read(Selection::Call(&call.id))?.first().map_or_else(Timestamp::now, |record| record.at);
         let text = call.bench.secrets.hide(self.text.trim()).into_owned();
         let letter = Letter::new(log.session(), call.paths().workspace(), &library.setup, began);
-        let letter = letter.saying(STATUS, one_line(&text, 60), text);
+        let letter = letter.saying(AGENTS_MESSAGE, one_line(&text, 60), text);
         log.change_timetable(&call.agent, |timetable| {
             delivery::post(timetable, call.id.as_str(), &[Target::Alert], letter.clone()).map(|()| Vec::new())
         })?;
