@@ -26,7 +26,7 @@ pub fn follow_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
     let has_stepped_back = journal.timetable(|timetable| {
         Ok(!timetable.jobs_planned_after(future)?.is_empty()
             || timetable.all_reminders()?.iter().any(|(.., reminder)| reminder.last > Some(future))
-            || timetable.parcels_due()?.iter().any(|(due, _)| *due > last_attempt)
+            || timetable.has_parcel_due_after(last_attempt)?
             || timetable.wards_due()?.iter().any(|(_, ward)| has_late_retry(ward)))
     })?;
     if !has_stepped_back {

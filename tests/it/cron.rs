@@ -120,9 +120,9 @@ fn no_kind_of_failure_reads_ok_and_a_streak_alerts_once_and_pauses_the_job() {
     fails(3, "budget");
     assert_eq!(
         (rig.read("alerts").as_str(), &rig.listing(&["cron", "list"])[0]["state"]),
-        ("failed job\nfailed job\n", &json!("paused"))
+        ("failed job\nfailed job\npaused job\n", &json!("paused"))
     );
-    has(&rig.read("text"), &["has failed: no source could be read", "It stays scheduled"]);
+    has(&rig.read("text"), &["could not finish", "It stays scheduled"]);
     has(&rig.run(&["doctor"]).out, &["paused after 3 failures"]);
 
     rig.script(steps([]));

@@ -45,6 +45,10 @@ impl Timetable<'_> {
         self.bodies(query, [])
     }
 
+    pub fn has_parcel_due_after(&self, limit: Timestamp) -> Result<bool> {
+        Ok(self.0.prepare_cached("SELECT 1 FROM outbox WHERE due > ?")?.exists([limit.0])?)
+    }
+
     /// Makes those due now that are due later than `limit`.
     pub fn bring_parcels_forward(&self, limit: Timestamp, now: Timestamp) -> Result<()> {
         self.execute("UPDATE outbox SET due = ? WHERE due > ?", [now.0, limit.0]).map(drop)
