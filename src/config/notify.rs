@@ -45,7 +45,7 @@ impl NotifyTarget {
         }
         let text = |name: &str| {
             let (_, value) = fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
-            Some(value.as_str().unwrap_or_default().trim())
+            Some(value.as_str()?.trim()).filter(|text| !text.is_empty())
         };
         match KINDS.map(text) {
             [Some(address), None, None] => {
@@ -67,7 +67,7 @@ impl NotifyTarget {
                 Err("has an email, which needs a server: set \"smtp\": {\"host\": …}".to_owned())
             }
             [None, Some(address), None] => Ok(Self::Email(address.to_owned())),
-            [None, None, Some(line)] if !line.is_empty() => Ok(Self::Command(line.to_owned())),
+            [None, None, Some(line)] => Ok(Self::Command(line.to_owned())),
             _ => Err("needs one target in each object, such as {\"webhook\": \"https://…\"}".to_owned()),
         }
     }

@@ -201,6 +201,18 @@ fn red_and_then_green_is_clean_however_the_check_is_spelled() {
 }
 
 #[test]
+fn a_mistaken_line_and_a_real_failure_are_both_settled_by_an_unmarked_test_run() {
+    let rig = failing_project();
+    rig.script(steps([
+        check("no-such-runner -k test"),
+        check("python3 -m unittest"),
+        replace("tool.py", "1", "1 + 1"),
+        exec(&format!("cd {} && python3 -m unittest 2>&1 | tail -4", rig.work.display())),
+    ]));
+    assert_eq!((caveats(&rig).as_str(), rig.request_count()), ("null", 5));
+}
+
+#[test]
 fn code_that_was_changed_and_never_run_goes_back_once() {
     let rig = Rig::new(steps([code("a.py", "def broken(:\n"), exec("cat a.py"), exec("python3 a.py")]));
     has(&caveats(&rig), &["since the change to a.py"]);

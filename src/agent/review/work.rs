@@ -131,14 +131,17 @@ impl Work {
 
     fn take_pass(&mut self, line: &str, is_marked: bool) {
         let passes = Check::all_in(line);
-        if passes.iter().any(Check::is_test_suite) {
+        let is_suite = passes.iter().any(Check::is_test_suite);
+        if is_suite {
             self.passed_suite = Some(line.to_owned());
         }
+        // A test run is a check, whether or not the model has said so.
+        let is_check = is_marked || is_suite;
         for mut earlier in std::mem::take(&mut self.validations) {
             let has_edits = !earlier.edited_since.is_empty();
             let settles = |pass: &Check, check: &Check| {
                 pass.covers(check)
-                    || (is_marked && (pass.corrects(check) || (has_edits && pass.follows_up(check))))
+                    || (is_check && (pass.corrects(check) || (has_edits && pass.follows_up(check))))
             };
             earlier.checks.retain(|check| !passes.iter().any(|pass| settles(pass, check)));
             match earlier.result {
@@ -147,12 +150,12 @@ impl Work {
                 }
                 _ if earlier.checks.is_empty() => {}
                 Standing::Mistaken
-                    if is_marked
+                    if is_check
                         && (commands::runs_code(line, false)
                             || !commands::runs_code(&earlier.line, false)) => {}
                 // An old spot check need not be repeated once a newer check has passed, but the tests must be.
                 Standing::Passed
-                    if is_marked && has_edits && !earlier.checks.iter().any(Check::is_test_suite) => {}
+                    if is_check && has_edits && !earlier.checks.iter().any(Check::is_test_suite) => {}
                 _ => self.validations.push(earlier),
             }
         }
