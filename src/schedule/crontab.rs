@@ -12,7 +12,8 @@ use super::Zone;
 use crate::messages::Timestamp;
 use crate::messages::text::clip;
 
-const MONTHS: &str = "january february march april may june july august september october november december";
+pub const MONTHS: &str =
+    "january february march april may june july august september october november december";
 pub const WEEKDAYS: &str = "sunday monday tuesday wednesday thursday friday saturday";
 /// Each field's name, its range, and the names of its values from the first on.
 const FIELDS: [(&str, u32, u32, &str); 5] = [

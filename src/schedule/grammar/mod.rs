@@ -73,6 +73,9 @@ fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
         {
             Crontab::parse(text).map(|_| Timing::Cron(text.to_owned()))
         }
+        _ if text.contains("next ") && instant(&text.replace("next ", ""), zone, now).is_some() => {
+            Err("\"next\" may mean this week or the one after; leave it out, or give the date".to_owned())
+        }
         _ => Err(FORMS.to_owned()),
     }
 }
@@ -144,6 +147,14 @@ mod tests {
             ("every half hour", "03-26T12:30:00+01"),
             ("every 2hrs", "03-26T14:00:00+01"),
             ("tonight at 9", "03-26T21:00:00+01"),
+            ("tonight at midnight", "03-27T00:00:00+01"),
+            ("tonight at 1", "03-27T01:00:00+01"),
+            ("next monday at 9", "03-29T09:00:00+02"),
+            ("Next Friday at 3pm", "04-02T15:00:00+02"),
+            ("Apr 5 at 9am", "04-05T09:00:00+02"),
+            ("5 april, 9:30", "04-05T09:30:00+02"),
+            ("at 9 april 5", "04-05T09:00:00+02"),
+            ("monday the 5th of april at noon", "04-05T12:00:00+02"),
             ("midnight", "03-27T00:00:00+01"),
             ("on Friday at 11", "04-02T11:00:00+02"),
             ("2027-04-01 at noon", "04-01T12:00:00+02"),
@@ -218,6 +229,14 @@ mod tests {
             ("every week at 9", "write it like"),
             ("friday nights at 1", "write it like"),
             ("every day except on sunday at 9", "write it like"),
+            ("next saturday at 9", "this week or the one after"),
+            ("march 26 at 9", "has passed"),
+            ("tuesday april 5 at 9", "write it like"),
+            ("april 31 at 9", "write it like"),
+            ("every april 5 at 9", "write it like"),
+            ("april at 9", "write it like"),
+            ("tomorrow night at 1", "write it like"),
+            ("tonight at 5", "write it like"),
             ("30", "write it like"),
             ("2027-04-01", "write it like"),
             ("@reboot", "write it like"),

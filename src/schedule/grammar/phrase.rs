@@ -7,22 +7,26 @@ use std::collections::BTreeSet;
 
 use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
 
-use crate::schedule::crontab::{WEEKDAYS, position};
+use crate::schedule::crontab::{MONTHS, WEEKDAYS, position};
 
 const FILLERS: &[&str] = &["on", "the", "of", "o'clock", "o’clock", "oclock"];
 const RANGE_WORDS: &[&str] = &["-", "to", "through", "thru"];
+/// The 29th of February can be eight years away.
+const MAX_DAYS_TO_A_DATE: usize = 8 * 366;
 
-/// Weekdays count from 0 for Sunday.
+/// Weekdays count from 0 for Sunday, and months from 0 for January.
 #[derive(Default)]
 pub struct Phrase {
     repeats: bool,
     says_this: bool,
+    says_next: bool,
     says_pm: bool,
     is_daily: bool,
     is_weekly: bool,
     is_monthly: bool,
     weekdays: BTreeSet<u32>,
     days_of_month: BTreeSet<u32>,
+    month: Option<u32>,
     days_ahead: Option<usize>,
     part_of_day: Option<PartOfDay>,
     clock_times: Vec<ClockTime>,
@@ -66,7 +70,7 @@ impl Phrase {
             };
         }
         // "This weekend" does not repeat, and is no single moment either.
-        if phrase.says_this && phrase.is_recurring() {
+        if (phrase.says_this || phrase.says_next) && phrase.is_recurring() {
             return None;
         }
         Some(phrase)
@@ -93,7 +97,8 @@ impl Phrase {
             (false, true) => !self.is_weekly && (self.is_monthly || !self.is_daily),
             (false, false) => is_daily && !self.is_weekly && !self.is_monthly,
         };
-        let times = self.times().filter(|_| names_its_days && self.days_ahead.is_none())?;
+        let names_one_day = self.days_ahead.is_some() || self.month.is_some();
+        let times = self.times().filter(|_| names_its_days && !names_one_day)?;
         if times.is_empty() || times.iter().any(|time| time.second() != 0) {
             return None;
         }
@@ -110,22 +115,36 @@ impl Phrase {
     /// For a phrase that names one moment: the days that it may fall on, the earliest first, and its time.
     pub fn once(&self, today: NaiveDate) -> Option<(Vec<NaiveDate>, NaiveTime)> {
         let times = self.times()?;
-        let names_two_days = self.days_ahead.is_some() && !self.weekdays.is_empty();
         let names_a_period = self.is_daily || self.is_weekly || self.is_monthly;
-        if times.len() != 1
-            || names_a_period
-            || self.is_recurring()
-            || names_two_days
-            || !self.days_of_month.is_empty()
-        {
+        if times.len() != 1 || names_a_period || self.is_recurring() {
             return None;
         }
+        let time = *times.first()?;
         let fits = |day: &NaiveDate| self.weekdays.iter().all(|n| *n == day.weekday().num_days_from_sunday());
+        let names_a_date = self.month.is_some() || !self.days_of_month.is_empty();
         let days = match self.days_ahead {
+            Some(_) if names_a_date || !self.weekdays.is_empty() => return None,
+            // The small hours of tonight are on tomorrow's date, unless they have already begun.
+            Some(0) if self.part_of_day == Some(PartOfDay::Night) && time.hour() < 12 => {
+                today.iter_days().take(2).collect()
+            }
             Some(ahead) => vec![today.iter_days().nth(ahead)?],
+            None if names_a_date => vec![self.date(today).filter(fits)?],
+            None if self.says_next => {
+                // Early in a week, "next friday" is this week's to some people and the following week's to others.
+                let day = today.iter_days().skip(1).find(fits)?;
+                vec![Some(day).filter(|day| day.iso_week() != today.iso_week())?]
+            }
             None => today.iter_days().filter(fits).take(3).collect(),
         };
-        Some((days, *times.first()?))
+        Some((days, time))
+    }
+
+    /// The first day from `today` on that has the phrase's month and its one day of the month.
+    fn date(&self, today: NaiveDate) -> Option<NaiveDate> {
+        let month = self.month.filter(|_| self.days_of_month.len() == 1)?;
+        let mut days = today.iter_days().take(MAX_DAYS_TO_A_DATE);
+        days.find(|day| day.month0() == month && self.days_of_month.contains(&day.day()))
     }
 
     /// Takes in the first word or words, and returns the others.
@@ -134,6 +153,15 @@ impl Phrase {
             ["this", rest @ ..] => {
                 self.says_this = true;
                 Some(rest)
+            }
+            ["next", rest @ ..] if rest.first().is_some_and(|day| weekday(day).is_some()) => {
+                self.says_next = true;
+                Some(rest)
+            }
+            [name, number, rest @ ..] if is_date(name, number) => self.take_date(name, number).map(|()| rest),
+            // The 9 in "at 9 jan 5" is an hour.
+            [number, name, rest @ ..] if !expects_time && is_date(name, number) => {
+                self.take_date(name, number).map(|()| rest)
             }
             ["business" | "working" | "work" | "week", day @ ("day" | "days"), rest @ ..] => {
                 self.repeats |= *day == "days";
@@ -184,14 +212,20 @@ impl Phrase {
                 self.days_ahead = Some(usize::from(word == "tomorrow"));
                 self.part_of_day = self.part_of_day.or((word == "tonight").then_some(PartOfDay::Night));
             }
-            _ => match weekday(word) {
-                Some(day) => self.weekdays.extend([day]),
-                None => self.days_of_month.extend([day_of_month(word)?]),
+            _ => match (weekday(word), position(MONTHS, word)) {
+                (Some(day), _) => self.weekdays.extend([day]),
+                (_, Some(month)) if self.month.is_none() => self.month = Some(month),
+                _ => self.days_of_month.extend([day_of_month(word)?]),
             },
         }
         // The short forms "tues", "weds" and "thurs" are no plurals.
         self.repeats |= word != singular && !matches!(word, "tues" | "weds" | "thurs");
         Some(())
+    }
+
+    fn take_date(&mut self, month: &str, day: &str) -> Option<()> {
+        self.days_of_month.insert(day.parse().ok()?);
+        self.take_day(month)
     }
 
     /// One phrase has one part of the day.
@@ -224,7 +258,9 @@ impl Phrase {
             };
             // "Friday night at 1" may be on Friday or on Saturday.
             let is_past_midnight = self.part_of_day == Some(PartOfDay::Night) && hour < 12;
-            clock.time.with_hour(hour).filter(|_| !(is_past_midnight && names_a_day))
+            // "Tonight at 1" is clear, but "tonight at 5" may be in the afternoon.
+            let is_late_tonight = self.days_ahead == Some(0) && hour < 4;
+            clock.time.with_hour(hour).filter(|_| is_late_tonight || !(is_past_midnight && names_a_day))
         };
         self.clock_times.iter().map(resolve).collect()
     }
@@ -262,6 +298,11 @@ fn spaced(text: &str) -> String {
 
 fn weekday(word: &str) -> Option<u32> {
     position(WEEKDAYS, word.strip_suffix('s').unwrap_or(word))
+}
+
+/// Whether these are a month's name and a bare number, as in `jan 5`.
+fn is_date(month: &str, day: &str) -> bool {
+    position(MONTHS, month).is_some() && day.parse::<u32>().is_ok()
 }
 
 /// `1st`, `22nd` or `first`.
