@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 
 use super::{LaunchFailure, Office, Stage, outbox};
 use crate::config::BASE_DELAY;
-use crate::journal::{self, Guard, Journal, Ownership};
+use crate::journal::{self, Journal, Ownership};
 use crate::messages::text::one_line;
 use crate::messages::{
-    AgentId, CallId, Charge, CronJob, Entry, Firing, Outcome, Roots, SessionId, StopCause, Timestamp, Ward,
+    CallId, Charge, CronJob, Firing, Outcome, Roots, SessionId, StopCause, Timestamp, Ward,
 };
 use crate::sandbox::{Access, Confinement, write_atomically};
 use crate::schedule::care::{self, Circumstances, End};
@@ -82,12 +82,7 @@ fn store_failed_launch(journal: &Journal, ward: &Ward, failure: LaunchFailure) -
     if session.is_none() {
         return Ok(End::before_start(outcome));
     }
-    let entries = is_outage.then_some(Entry::Outage).into_iter().chain([Entry::Ended(outcome)]);
-    journal.append(
-        &ward.session,
-        Guard::None,
-        &Vec::from_iter(entries.map(|entry| (AgentId::orchestrator(), entry))),
-    )?;
+    journal.store_end(&ward.session, outcome, is_outage)?;
     End::of(journal, &ward.session)
 }
 

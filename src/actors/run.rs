@@ -14,8 +14,8 @@ use super::switchboard::Switchboard;
 use super::{agent, dispatcher, jobs, local_model, reminders, summariser, tool_runner, watchdog};
 use crate::config::{Config, Environment};
 use crate::control::bell;
-use crate::journal::{self, Guard, Log, SessionInfo, Signal};
-use crate::messages::{AgentId, Entry, Event, Outcome, Role, StopCause, Timestamp};
+use crate::journal::{self, Log, SessionInfo, Signal};
+use crate::messages::{AgentId, Event, Outcome, Role, StopCause, Timestamp};
 use crate::providers::Models;
 use crate::sandbox::{Keepers, Sandbox, Wall, make_room_for_agents};
 use crate::tools::{Library, Workbench};
@@ -137,14 +137,9 @@ async fn take_down(session: &Session, outcome: &Outcome) {
     let (stage, id) = (&session.stage, &session.info.id);
     let is_completed = matches!(outcome, Outcome::Completed { .. });
     if !is_completed {
-        let outage = session.board.has_storage_failed.load(Ordering::SeqCst).then_some(Entry::Outage);
-        let entries = outage.into_iter().chain([Entry::Ended(outcome.clone())]);
+        let is_outage = session.board.has_storage_failed.load(Ordering::SeqCst);
         // If this fails too, the session reads as crashed, and can be resumed just the same.
-        let _ = stage.journal.append(
-            id,
-            Guard::None,
-            &Vec::from_iter(entries.map(|entry| (AgentId::orchestrator(), entry))),
-        );
+        let _ = stage.journal.store_end(id, outcome.clone(), is_outage);
     }
     let deadline = Instant::now() + SHUTDOWN_LIMIT;
     stage.sessions.retire(ID, deadline).await;

@@ -29,7 +29,7 @@ pub fn attach(text: &str, paths: &[PathBuf], secrets: &Secrets) -> Result<Prompt
     attach_with_input(text, paths, None, secrets)
 }
 
-/// Likewise, with what has been piped in as one more file.
+/// Attaches the files, and what has been piped in as one more file.
 pub fn attach_with_input(
     text: &str,
     paths: &[PathBuf],

@@ -128,7 +128,7 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 pub struct Journal {
     connection: Arc<Mutex<Connection>>,
     home: Home,
-    /// That of the database when it was opened.
+    /// The database file had this device and inode when it was opened.
     identity: Option<(u64, u64)>,
 }
 

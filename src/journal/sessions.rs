@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
 use super::snapshots::Snapshots;
-use super::{Error, Journal, Ownership, Result, board, entries};
+use super::{Error, Guard, Journal, Ownership, Result, board, entries};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, Attachment, Entry, MessageKind, Outcome, Seq, SessionId, Status, StopCause, Terms, Timestamp,
@@ -118,6 +118,13 @@ impl Journal {
             Some((_, outcome)) => outcome,
             None => Outcome::Interrupted { cause: StopCause::Crash },
         })
+    }
+
+    /// Stores how a run has ended. With `is_outage`, its cause may pass, so a daemon tries the session again.
+    pub fn store_end(&self, id: &SessionId, outcome: Outcome, is_outage: bool) -> Result<()> {
+        let entries = is_outage.then_some(Entry::Outage).into_iter().chain([Entry::Ended(outcome)]);
+        let entries: Vec<_> = entries.map(|entry| (AgentId::orchestrator(), entry)).collect();
+        self.append(id, Guard::None, &entries).map(drop)
     }
 
     /// `None` if the last run has stored no end.

@@ -389,6 +389,11 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
+    /// Returns the shell line that the call ran, whether or not it was a validation.
+    pub fn command_line(&self) -> Option<&str> {
+        self.validates.as_deref().or(self.ran.as_deref())
+    }
+
     pub fn success(text: impl Into<String>) -> Self {
         Self { text: text.into(), ok: true, ..Self::default() }
     }

@@ -96,6 +96,13 @@ impl Outcome {
         self.caveats().iter().cloned().chain(self.audit().marks()).collect()
     }
 
+    /// Returns [`Self::marks`], followed by those of these lines that are not among them.
+    pub fn marks_with(&self, lines: &[String]) -> Vec<String> {
+        let marks = self.marks();
+        let further = lines.iter().filter(|line| !marks.contains(line));
+        marks.iter().chain(further).cloned().collect()
+    }
+
     /// Why there is no answer.
     pub fn reason(&self) -> Option<&str> {
         match self {

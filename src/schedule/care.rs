@@ -257,8 +257,7 @@ fn alert(ward: &Ward, end: &End, circumstances: &Circumstances) -> Letter {
     let detail = if parts.is_empty() { "it has found nothing new".to_owned() } else { parts.join("\n\n") };
     let prospect = if ward.retry.is_some() { "\nIt is tried again by itself." } else { "" };
     let text = format!("hakase: {subject}: {detail}{prospect}");
-    let mut marks = outcome.marks();
-    marks.extend(circumstances.failed_sources.iter().filter(|line| !outcome.marks().contains(line)).cloned());
+    let marks = outcome.marks_with(&circumstances.failed_sources);
     let letter = Letter::new(session, &circumstances.workspace, &ward.setup, circumstances.now);
     Letter { marks, ..letter.saying(outcome.status().name(), subject, text) }
 }

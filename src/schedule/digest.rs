@@ -105,8 +105,7 @@ impl Verdict {
             _ if ends_job => format!("{text}\n\nWith this, the job has ended."),
             _ => text.to_owned(),
         };
-        let mut marks = outcome.marks();
-        marks.extend(unread.into_iter().filter(|line| !outcome.marks().contains(line)));
+        let marks = outcome.marks_with(&unread);
         let cited =
             outcome.audit().citations.into_iter().filter(|citation| citation.status != Reading::Failed);
         let sources = cited.map(|citation| citation.url).collect();
@@ -156,15 +155,20 @@ pub fn marks(marks: &[String]) -> String {
 /// A digest that only mentions the marker, as in a quotation from a page, is not silent.
 pub fn is_silent(text: &str) -> bool {
     let text = text.to_uppercase();
-    let bare = text.trim_matches(|c: char| c.is_whitespace() || "*_`.".contains(c));
+    let bare = without_emphasis(&text);
     let rest = bare.strip_prefix(SILENT).or(bare.strip_suffix(SILENT));
     rest.is_some_and(|rest| rest.chars().count() <= MAX_SILENT_CHARS && !rest.contains("://"))
+}
+
+/// Models wrap a marker in Markdown emphasis, and put a full stop after it.
+fn without_emphasis(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || "*_`.".contains(c))
 }
 
 /// The text without the marker that ends a job, and whether a line began or ended with that.
 fn without_end_marker(text: &str) -> (String, bool) {
     let is_marked = |line: &str| {
-        let bare = line.trim_matches(|c: char| c.is_whitespace() || "*_`.".contains(c));
+        let bare = without_emphasis(line);
         !line.starts_with('>') && (bare.starts_with(END_JOB) || bare.ends_with(END_JOB))
     };
     if !text.lines().any(is_marked) {

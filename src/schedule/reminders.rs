@@ -103,7 +103,8 @@ pub fn overtaken_answers(journal: &Journal, session: &SessionId, since: Seq) -> 
     Ok(answers)
 }
 
-/// Returns how many there were. Nothing else would end one whose session is never run again.
+/// Cancels a session's repeating direct reminders, and returns their number. Nothing else would end one whose session
+/// is never run again.
 pub fn cancel_repeating_direct(timetable: &Timetable, session: &SessionId) -> Result<usize> {
     let mut reminders = timetable.reminders(session)?;
     reminders.retain(|(_, reminder)| reminder.direct.is_some() && reminder.every_ms.is_some());

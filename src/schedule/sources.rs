@@ -11,7 +11,7 @@ const UNREACHED_CODES: &str = "4 6 7 8 22 28 35 52 56 60";
 const UNREACHED_SIGNS: &[&str] =
     &["curl: (", "urllib.error.", "requests.exceptions.", "httpx.ConnectError", "httpx.HTTPStatusError"];
 
-/// Of all of a session's agents, since an entry.
+/// Collects what all of a session's agents have tried to read since an entry.
 pub fn failed(journal: &Journal, session: &SessionId, since: Seq) -> Result<FailedVisits> {
     let mut visits = FailedVisits::default();
     journal.scan(session, Selection::Kinds(&["visited", "call_finished"], since), |record| {
@@ -43,7 +43,7 @@ fn attempts(tool: &str, result: &ToolResult) -> Vec<(String, Option<String>)> {
         let has_told = result.ok || sign.is_some();
         return Vec::from_iter(has_told.then(|| (tool.to_owned(), sign.filter(|_| !result.ok))));
     }
-    let Some(line) = result.ran.as_deref().or(result.validates.as_deref()) else { return Vec::new() };
+    let Some(line) = result.command_line() else { return Vec::new() };
     let is_unreached = |text: &&str| {
         text.strip_prefix("[exit code ")
             .is_some_and(|code| is_in(UNREACHED_CODES, code.trim_end_matches(']')))

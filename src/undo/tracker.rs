@@ -13,7 +13,7 @@ use super::scan::{Coverage, Moment, Scanner};
 use super::store::{Retriever, Store};
 use super::version::{Contents, Version};
 use crate::config::UndoLimits;
-use crate::journal::snapshots::{Change, Ledger, Snapshots, StoredWatch};
+use crate::journal::snapshots::{Ledger, Snapshots, StoredWatch};
 use crate::journal::{Journal, Result};
 use crate::messages::{CallId, Seq, SessionId, Timestamp};
 use crate::sandbox::{Confinement, PrivateHome};
@@ -226,13 +226,11 @@ impl Tracker {
     /// Whether this turn has created the file, so that it holds nothing of the user's.
     pub fn has_made(&self, path: &Path) -> bool {
         let name = self.scanner.name(path);
-        let changes = self.with_record(|snapshots, state| {
+        let change = self.with_record(|snapshots, state| {
             self.begin_turn(snapshots, state)?;
-            snapshots.ledger().changes(&self.scanner.session)
+            snapshots.ledger().change(&self.scanner.session, name)
         });
-        let is_own =
-            |change: &Change| change.path == name && change.before.is_none() && change.doubt.is_none();
-        changes.is_some_and(|changes| changes.iter().any(is_own))
+        change.flatten().is_some_and(|change| change.before.is_none() && change.doubt.is_none())
     }
 
     /// What a file held before this turn changed it. `None` if the turn has made it, or if there is no copy.
@@ -241,9 +239,8 @@ impl Tracker {
         let repository = git::top_of(path).and_then(git::folder_of);
         let objects = Vec::from_iter(repository.map(|folder| git::common_folder(&folder).join("objects")));
         let contents = self.with_record(|snapshots, _| {
-            let changes = snapshots.ledger().changes(&self.scanner.session)?;
             let before =
-                changes.into_iter().find(|change| change.path == name).and_then(|change| change.before);
+                snapshots.ledger().change(&self.scanner.session, name)?.and_then(|change| change.before);
             let retriever = Retriever::new(&self.scanner.store, snapshots.ledger(), objects);
             Ok(before.and_then(|before| retriever.read(&Version::parse(&before))))
         });

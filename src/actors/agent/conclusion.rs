@@ -32,7 +32,7 @@ enum JobWait {
     #[default]
     NotBegun,
     Begun(AbortHandle),
-    /// With the numbers of the jobs that are servers.
+    /// The wait has ended, and the jobs with these numbers are servers.
     Over(Vec<u32>),
 }
 

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use super::commands::{AUXILIARY, FILTERS};
+use super::file_kinds::file_name;
 use crate::messages::text::is_in;
 use crate::sandbox::shell;
 
@@ -39,7 +40,7 @@ const HARMLESS_SWITCHES: &str = "-- -q -qq -v -vv -vvv -x -xq -xv -xvs -s -sv -v
     --silent --exitfirst --failfast --bail --no-fail-fast --no-header --no-color --disable-warnings --nocapture \
     --show-output --locked --offline --frozen --release --all --workspace --all-targets --all-features --ci --run \
     --runInBand --coverage --cov --no-cov --watch --watchAll";
-/// Likewise, with a value.
+/// These options are as harmless, and each takes a value.
 const HARMLESS_OPTIONS: &str = "-n -j -W -count -timeout --tb --color --maxfail --durations --jobs --timeout --reporter \
     --message-format --test-threads --cov-report --junitxml";
 /// Operands that stand for all of a project's tests.
@@ -114,7 +115,7 @@ impl Check {
         self.name == other.name && self.folder == other.folder && is_comparable
     }
 
-    /// Whether this is the other with a slip of the pen put right. Two test files may be named almost alike.
+    /// Whether this is the other check with a typo corrected. Two test files may be named almost alike.
     pub fn corrects(&self, other: &Self) -> bool {
         let words = |check: &Self| {
             let operands = check.scope.iter().map(|path| path.display().to_string());
@@ -213,14 +214,10 @@ fn join(folder: &Path, operand: &str) -> PathBuf {
     joined
 }
 
-/// Without its folder, and Python without its version.
+/// Returns the name without its folder and, for Python, without its version.
 fn program_name(word: &str) -> &str {
     let name = file_name(word);
     if name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" { "python" } else { name }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! What a command line does to code and files, and what its output says about how it went.
 
+use super::file_kinds::file_name;
 use crate::messages::ToolResult;
 use crate::messages::text::is_in;
 use crate::sandbox::shell::{self, Simple};
@@ -119,7 +120,7 @@ pub fn edits_by_hand(line: &str, file: &str) -> bool {
 /// Whether a file that the line has changed may have been downloaded, unpacked or checked out.
 pub fn imports(line: &str, file: &str) -> bool {
     let commands = shell::commands(line);
-    let name = file.rsplit('/').next().unwrap_or(file);
+    let name = file_name(file);
     let is_importer = |command: &Simple| match (
         command.program(),
         command.arguments().first().map_or("", String::as_str),
@@ -145,9 +146,8 @@ pub fn imports(line: &str, file: &str) -> bool {
 }
 
 pub fn only_removes_files(line: &str) -> bool {
-    shell::commands(line)
-        .iter()
-        .all(|command| is_in("rm cd ls git", command.program()) && !shell::changes_work_tree(line))
+    shell::commands(line).iter().all(|command| is_in("rm cd ls git", command.program()))
+        && !shell::changes_work_tree(line)
 }
 
 fn is_inline_script(command: &Simple) -> bool {

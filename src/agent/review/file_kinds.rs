@@ -49,7 +49,7 @@ fn is_project_document(path: &str) -> bool {
 pub fn is_report(path: &str, is_research: bool) -> bool {
     const PROJECT_FILES: &[&str] =
         &["requirements", "constraints", "robots.txt", "CMakeLists.txt", "index.html"];
-    let name = path.rsplit('/').next().unwrap_or(path);
+    let name = file_name(path);
     let is_projects_own =
         is_project_document(path) || PROJECT_FILES.iter().any(|start| name.starts_with(start));
     let is_note = ending(path) == "md" && !path.starts_with("docs/");
@@ -70,11 +70,15 @@ pub fn is_test(path: &str) -> bool {
 }
 
 pub fn is_named_like_check(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
+    let name = file_name(path).to_lowercase();
     CHECK_WORDS.iter().any(|word| name.starts_with(word))
 }
 
-/// In lower case.
+pub(super) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Returns the file's extension in lower case.
 pub fn ending(path: &str) -> String {
     Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }

@@ -54,7 +54,7 @@ impl Work {
         } else if has_run_code(tool, result) {
             (self.unrun, self.left_to_job) = Default::default();
         }
-        let Some(line) = line_of(result) else { return };
+        let Some(line) = result.command_line() else { return };
         let (is_marked, checks) = (result.validates.is_some(), Check::all_in(line));
         let has_passed = commands::has_passed(line, result);
         if has_passed == Some(true) {
@@ -104,7 +104,7 @@ impl Work {
     fn take_edits(&mut self, tool: &str, result: &ToolResult) {
         // A check may write reports or caches, which says nothing against the others.
         let changed = result.changed.iter().filter(|_| result.validates.is_none());
-        let removes = line_of(result).is_some_and(commands::only_removes_files);
+        let removes = result.command_line().is_some_and(commands::only_removes_files);
         for file in result.wrote.iter().chain(changed) {
             if removes && self.edited.contains(file) {
                 // The agent is clearing away a scratch file of its own.
@@ -113,7 +113,7 @@ impl Work {
             }
             self.take_edit(file);
             let is_by_hand = matches!(tool, "write_file" | "patch" | "python_interpreter")
-                || line_of(result).is_some_and(|line| commands::edits_by_hand(line, file));
+                || result.command_line().is_some_and(|line| commands::edits_by_hand(line, file));
             if is_by_hand && is_code(file) {
                 self.unrun.insert(file.clone());
             }
@@ -215,7 +215,7 @@ impl Work {
 /// Whether a call has run code, with no sign of a failure.
 pub fn has_run_code(tool: &str, result: &ToolResult) -> bool {
     let has_changed_code = result.changed.iter().any(|file| is_code(file));
-    match line_of(result) {
+    match result.command_line() {
         Some(line) => {
             commands::has_passed(line, result).unwrap_or(result.ok)
                 && commands::runs_code(line, has_changed_code)
@@ -224,8 +224,4 @@ pub fn has_run_code(tool: &str, result: &ToolResult) -> bool {
             result.ok && (tool == "system_exec_start" || (tool == "python_interpreter" && !has_changed_code))
         }
     }
-}
-
-fn line_of(result: &ToolResult) -> Option<&str> {
-    result.validates.as_deref().or(result.ran.as_deref())
 }

@@ -33,7 +33,7 @@ impl Ledger<'_> {
         }
     }
 
-    /// Those in a folder of git's, where no bundle has any.
+    /// Returns the files on record in one of git's own folders. No bundle holds any of those.
     pub fn files_below(&self, folder: &Path) -> Result<Vec<(PathBuf, Version)>> {
         // `0` is the character after `/`.
         let bounds = [b"/", b"0"].map(|last| [bytes(folder), last].concat());

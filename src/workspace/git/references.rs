@@ -42,7 +42,7 @@ pub fn all(folder: &Path) -> BTreeMap<PathBuf, String> {
     references
 }
 
-/// Of the reference whose own file this is or would be.
+/// Returns the value of the reference whose own file this is or would be.
 pub fn value(path: &Path) -> Option<String> {
     loose(path).or_else(|| {
         let (folder, packed) = folder_of(path).map(|folder| (folder, text(&folder.join(PACKED))))?;
