@@ -129,6 +129,19 @@ fn reports_and_notes_are_checked_whichever_tool_wrote_them() {
 }
 
 #[test]
+fn a_link_in_a_word_file_is_checked() {
+    let (rig, reads, _) = library();
+    let rig = rig.configured(json!({"toolsets": ["web", "exec"], "web": {"allow_hosts": ["127.0.0.1"]}}));
+    let xml = format!("<w:p><w:t>See {}</w:t></w:p>", rig.at("/in-word"));
+    let script = format!(
+        "import zipfile\nwith zipfile.ZipFile('a.docx', 'w') as z: z.writestr('word/document.xml', '{xml}')"
+    );
+    let write = json!({"command": "python3 -c \"$SCRIPT\"", "env": {"SCRIPT": script}});
+    rig.script(steps([reads, call("system_exec", write)]));
+    has(&rig.run(&["run", "go"]).err, &["/in-word, in a.docx"]);
+}
+
+#[test]
 fn a_report_that_is_mended_has_no_marks_and_a_readme_is_no_report() {
     let (rig, reads, _) = library();
     let rig = rig.configured(json!({"toolsets": ["web", "files"], "web": {"allow_hosts": ["127.0.0.1"]}}));

@@ -124,7 +124,9 @@ async fn text_of(bench: &Workbench, file: &str, bytes: Vec<u8>) -> Option<String
             let convert = move || reading::markdown_of_html(&documents::decode(&bytes).ok()?);
             tokio::task::spawn_blocking(convert).await.ok()??
         }
-        // A Word file or a presentation is no text, and so counts as unchecked.
+        "docx" | "odt" | "pptx" => {
+            tokio::task::spawn_blocking(move || documents::text_of_office_file(&bytes)).await.ok()??
+        }
         _ => documents::decode(&bytes).ok()?,
     };
     Some(bench.secrets.hide(&text).into_owned())
