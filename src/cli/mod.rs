@@ -93,7 +93,7 @@ enum Command {
     Deny(decide::Deny),
     /// List or revoke what `approve --always` has granted for this project
     Permissions(permissions::Permissions),
-    /// Preview and revert the file changes of a session's last turn
+    /// Preview and revert the file changes of a session, one turn at a time
     Undo(undo::Undo),
     /// Open the TUI on a session that another process runs, or follow it line by line
     Attach(attach::Attach),

@@ -16,12 +16,15 @@ use crate::undo::{Action, Item, Plan, Tracker};
 
 /// Of the files that are reverted. Those that are not are all named.
 const MAX_NAMED: usize = 100;
-const NO_RECORD: &str = "nothing to undo: no change of the last turn is on record";
+const NO_RECORD: &str = "nothing to undo: no change is on record";
 
 #[derive(clap::Args)]
 pub struct Undo {
     /// The session
     id: SessionId,
+    /// The prompt whose changes to revert, counted from 1; by default the latest that has any left
+    #[arg(long, value_name = "N")]
+    turn: Option<usize>,
     /// Revert without asking
     #[arg(long, short)]
     yes: bool,
@@ -50,7 +53,7 @@ impl Undo {
         let (journal, id) = (context.journal()?, &self.id);
         journal.session(id)?;
         let _ownership = journal.own(id)?;
-        let Some(mut plan) = plan(context, &journal, id, self.all)? else {
+        let Some(mut plan) = plan(context, &journal, id, self.turn, self.all)? else {
             self.show(context, &[])?;
             context.note(NO_RECORD);
             return Ok(ExitCode::SUCCESS);
@@ -61,11 +64,13 @@ impl Undo {
         let number = reverted(&preview);
         if !self.yes {
             self.show(context, &preview)?;
-            let question = format!("Revert {}?", count(number, "file"));
+            let of_turn = which_turn(&journal, id, &plan)?;
+            let question = format!("Revert {}{of_turn}?", count(number, "file"));
             if number == 0 || self.json || !keyboard::is_ours() || !keyboard::confirm(&question).await {
+                let turn = self.turn.map(|turn| format!(" --turn {turn}")).unwrap_or_default();
                 context.note(&match number {
-                    0 => "nothing to undo".to_owned(),
-                    _ => format!("nothing was changed; `hakase undo {id} --yes` reverts this"),
+                    0 => format!("nothing to undo{of_turn}"),
+                    _ => format!("nothing was changed; `hakase undo {id}{turn} --yes` reverts this{of_turn}"),
                 });
                 return Ok(ExitCode::SUCCESS);
             }
@@ -99,7 +104,7 @@ pub fn in_tui(
     all: bool,
     is_confirmed: bool,
 ) -> Result<News> {
-    let Some(mut plan) = plan(context, journal, id, all)? else {
+    let Some(mut plan) = plan(context, journal, id, None, all)? else {
         return Ok(News::Note(Tone::Quiet, NO_RECORD.to_owned()));
     };
     if is_confirmed {
@@ -115,8 +120,8 @@ pub fn in_tui(
     Ok(match reverted(&preview) {
         0 => News::Report("Nothing to undo".to_owned(), details),
         number => {
-            let (question, yes) =
-                (format!("Revert {}?", count(number, "file")), Wish::Undo { all, is_confirmed: true });
+            let question = format!("Revert {}{}?", count(number, "file"), which_turn(journal, id, &plan)?);
+            let yes = Wish::Undo { all, is_confirmed: true };
             News::Offer(Offer { question, details, yes })
         }
     })
@@ -130,10 +135,11 @@ fn revert(
     plan: &mut Plan,
 ) -> Result<(Vec<Line>, String)> {
     let copies = context.home.copies(id).join(Timestamp::now().0.to_string());
-    plan.apply(&copies);
+    plan.apply(&copies)?;
     let outcome = lines(plan);
     record(journal, id, plan)?;
-    let mut summary = format!("reverted {}", count(reverted(&outcome), "file"));
+    let mut summary =
+        format!("reverted {}{}", count(reverted(&outcome), "file"), which_turn(journal, id, plan)?);
     let jobs = JobFolder::running(journal.home(), id).len();
     if jobs > 0 {
         summary += &format!("; {} went on running, and may need a restart", count(jobs, "background job"));
@@ -142,6 +148,15 @@ fn revert(
         summary += &format!("\nwhat was removed or overwritten is in {}", copies.display());
     }
     Ok((outcome, summary))
+}
+
+/// Returns ` (turn 2 of 3)`, or nothing for a session of one turn.
+fn which_turn(journal: &Journal, id: &SessionId, plan: &Plan) -> Result<String> {
+    let starts = journal.turn_starts(id)?;
+    Ok(match starts.iter().position(|start| *start == plan.turn) {
+        Some(index) if starts.len() > 1 => format!(" (turn {} of {})", index + 1, starts.len()),
+        _ => String::new(),
+    })
 }
 
 fn reverted(lines: &[Line]) -> usize {
@@ -166,7 +181,22 @@ fn rows(palette: Palette, lines: &[Line]) -> Vec<String> {
     reverted.iter().take(MAX_NAMED).map(paint).chain(more).chain(left.iter().map(paint)).collect()
 }
 
-fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Result<Option<Plan>> {
+fn plan(
+    context: &Context,
+    journal: &Journal,
+    id: &SessionId,
+    turn: Option<usize>,
+    all: bool,
+) -> Result<Option<Plan>> {
+    let starts = journal.turn_starts(id)?;
+    let start_of = |number: usize| {
+        let missing = || format!("session {id} has {}, counted from 1", count(starts.len(), "turn"));
+        number
+            .checked_sub(1)
+            .and_then(|index| starts.get(index).copied())
+            .ok_or_else(|| Error::Usage(missing()))
+    };
+    let turn = turn.map(start_of).transpose()?;
     let (workspace, (_, terms)) = (journal.session(id)?.workspace, journal.last_turn(id)?);
     if !workspace.is_dir() {
         return Err(Error::Failed(format!(
@@ -180,7 +210,7 @@ fn plan(context: &Context, journal: &Journal, id: &SessionId, all: bool) -> Resu
     let limits = config.map(|config| config.undo).unwrap_or_default();
     let tracker = Tracker::new(journal, id, &paths, paths.listing().into(), limits)?;
     let database = Snapshots::file(&context.home, paths.workspace());
-    Plan::new(tracker, all).map_err(|error| Error::Failed(Snapshots::explain(&database, &error)))
+    Plan::new(tracker, turn, all).map_err(|error| Error::Failed(Snapshots::explain(&database, &error)))
 }
 
 fn lines(plan: &Plan) -> Vec<Line> {

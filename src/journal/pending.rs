@@ -75,6 +75,12 @@ impl Journal {
         Ok((opened.seq, Some(terms)))
     }
 
+    /// Where each of the session's turns began, in order.
+    pub fn turn_starts(&self, session: &SessionId) -> Result<Vec<Seq>> {
+        let opened = self.read(session, Selection::Kinds(&["opened"], Seq::START))?.into_iter();
+        Ok(opened.filter(|record| record.agent.is_orchestrator()).map(|record| record.seq).collect())
+    }
+
     /// Whether this is a sub-agent that has ended.
     pub fn has_left(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
         Ok(!agent.is_orchestrator() && self.latest(session, Some(agent), &["ended"])?.is_some())

@@ -36,6 +36,11 @@ impl Budget {
         self.bytes + size <= allowed && (self.files < self.allowed_files || self.allowed_files == 0)
     }
 
+    /// Earlier turns take at most a third, so that the present files have room.
+    pub fn bytes_for_history(&self) -> u64 {
+        self.allowed_bytes / 3
+    }
+
     pub fn spend(&mut self, size: u64) {
         self.bytes += size;
         self.files += 1;

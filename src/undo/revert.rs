@@ -12,8 +12,9 @@ use super::repository::{self, RepositoryPlan};
 use super::store::Retriever;
 use super::version::Version;
 use super::{Tracker, disk};
-use crate::journal::snapshots::{Change, Snapshots};
+use crate::journal::snapshots::{Change, Snapshots, StoredTurn, TurnState};
 use crate::journal::{Error, Result};
+use crate::messages::Seq;
 use crate::workspace::Status;
 use crate::workspace::git::references;
 
@@ -65,13 +66,16 @@ pub struct Plan {
     /// Parents first.
     files: Vec<Step>,
     repositories: Vec<RepositoryPlan>,
+    /// Where the turn began in the journal.
+    pub turn: Seq,
     /// Why the turn may have changed more than this.
     pub gap: Option<String>,
 }
 
 impl Plan {
-    /// `None` if nothing is on record for the tracker's turn. With `despite_doubts`, it covers what may be the user's work.
-    pub fn new(tracker: Tracker, despite_doubts: bool) -> Result<Option<Self>> {
+    /// Plans the undo of this turn, or else of the latest that has something to undo. `None` if there is no such turn
+    /// on record. With `despite_doubts`, it covers what may be the user's work.
+    pub fn new(tracker: Tracker, wanted: Option<Seq>, despite_doubts: bool) -> Result<Option<Self>> {
         if !tracker.scanner.store.database.exists() {
             return Ok(None);
         }
@@ -79,13 +83,32 @@ impl Plan {
         let file = &tracker.scanner.store.database;
         let snapshots =
             Snapshots::open(file).map_err(|error| Error::Refused(Snapshots::explain(file, &error)))?;
-        let Some(gap) = snapshots.ledger().turn(&tracker.scanner.session, tracker.turn)? else {
-            return Ok(None);
-        };
+        let turns = snapshots.ledger().turns(&tracker.scanner.session)?;
+        let (files, repositories) = (Vec::new(), Vec::new());
         let mut plan =
-            Self { tracker, snapshots, despite_doubts, files: Vec::new(), repositories: Vec::new(), gap };
-        plan.decide(plan.snapshots.ledger().changes(&plan.tracker.scanner.session)?);
-        Ok(Some(plan))
+            Self { tracker, snapshots, despite_doubts, files, repositories, turn: Seq::START, gap: None };
+        for StoredTurn { start, gap, state } in turns {
+            if wanted.is_some_and(|wanted| wanted != start) {
+                continue;
+            }
+            (plan.turn, plan.gap) = (start, gap);
+            plan.decide(plan.snapshots.ledger().changes(&plan.tracker.scanner.session, start)?);
+            if wanted.is_some() || plan.has_work(state) {
+                return Ok(Some(plan));
+            }
+        }
+        Ok(None)
+    }
+
+    fn has_work(&self, state: TurnState) -> bool {
+        let mut actions = self.items().map(|item| item.action);
+        match state {
+            TurnState::Standing => self.gap.is_some() || actions.any(|action| *action != Action::Nothing),
+            // Running an undo again finishes it, and must not go on to the turn before.
+            TurnState::BeingUndone => true,
+            // What the first undo kept can be reverted with --all, or once the user has taken back their own change.
+            TurnState::Undone => actions.any(|action| matches!(action, Action::Restore | Action::Remove)),
+        }
     }
 
     /// A folder is left out where the files in it say enough.
@@ -118,7 +141,12 @@ impl Plan {
     }
 
     /// Whatever is removed or overwritten is first copied to `copies`, since no record of who changed what is sure.
-    pub fn apply(&mut self, copies: &Path) {
+    pub fn apply(&mut self, copies: &Path) -> Result<()> {
+        self.snapshots.ledger().set_state(
+            &self.tracker.scanner.session,
+            self.turn,
+            TurnState::BeingUndone,
+        )?;
         // The user may have taken a while to agree. Only what was shown is decided again.
         let shown = self.files.iter().chain(self.repositories.iter().flat_map(|plan| &plan.steps));
         self.decide(shown.map(|step| step.change(self.tracker.scanner.name(&step.path))).collect());
@@ -151,11 +179,14 @@ impl Plan {
         );
         carry_out(&mut self.files, &retriever, &copy_of);
         self.tracker.absorb_changes();
+        Ok(())
     }
 
     /// Takes what has been reverted off the record.
     pub fn finish(&mut self) -> Result<()> {
-        let scanner = &self.tracker.scanner;
+        let (scanner, turn) = (&self.tracker.scanner, self.turn);
+        let has_failed = self.items().any(|item| matches!(item.action, Action::Failed(_)));
+        let state = if has_failed { TurnState::BeingUndone } else { TurnState::Undone };
         let repositories = self.repositories.iter().filter(|plan| plan.action.reverts());
         let mut done = self
             .files
@@ -163,7 +194,8 @@ impl Plan {
             .filter(|step| step.action.reverts())
             .chain(repositories.flat_map(|plan| &plan.steps));
         self.snapshots.change(|ledger| {
-            done.try_for_each(|step| ledger.remove_change(&scanner.session, scanner.name(&step.path)))
+            done.try_for_each(|step| ledger.remove_change(&scanner.session, turn, scanner.name(&step.path)))?;
+            ledger.set_state(&scanner.session, turn, state)
         })
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::blame::{self, Scene, Scope, Suspect};
-use super::budget;
+use super::budget::{self, Budget};
 use super::difference::Difference;
 use super::objects::Mirrors;
 use super::scan::{Coverage, Moment, Scanner};
@@ -27,7 +27,7 @@ type OpenCalls = Arc<Mutex<HashSet<CallId>>>;
 
 pub struct Tracker {
     journal: Journal,
-    pub(super) turn: Seq,
+    turn: Seq,
     /// The top of the work tree, if the workspace is only a part of it, and the places in it that commands can write.
     rest_of_repository: Option<(PathBuf, Vec<PathBuf>)>,
     pub(super) scanner: Scanner,
@@ -108,9 +108,11 @@ impl Tracker {
             self.with_record(|snapshots, state| {
                 self.begin_turn(snapshots, state)?;
                 if file.is_none() && !self.follows_commands() {
-                    return snapshots
-                        .ledger()
-                        .note_gap(session, "undo was off for commands, so their changes are not known");
+                    return snapshots.ledger().note_gap(
+                        session,
+                        self.turn,
+                        "undo was off for commands, so their changes are not known",
+                    );
                 }
                 self.look(snapshots, &mut state.coverage, file, Moment::Before)?;
                 lock(&self.open_calls).insert(call.clone());
@@ -211,7 +213,7 @@ impl Tracker {
             };
             let changes = snapshots
                 .ledger()
-                .changes(&self.scanner.session)?
+                .changes(&self.scanner.session, self.turn)?
                 .into_iter()
                 .filter(|change| change.doubt.is_none());
             let changes = changes.map(|change| (self.scanner.workspace.join(change.path), change.before));
@@ -238,7 +240,8 @@ impl Tracker {
         let name = self.scanner.name(path);
         let repository = git::top_of(path).and_then(git::folder_of);
         let objects = Vec::from_iter(repository.map(|folder| git::common_folder(&folder).join("objects")));
-        let contents = self.with_record(|snapshots, _| {
+        let contents = self.with_record(|snapshots, state| {
+            self.begin_turn(snapshots, state)?;
             let before =
                 snapshots.ledger().change(&self.scanner.session, name)?.and_then(|change| change.before);
             let retriever = Retriever::new(&self.scanner.store, snapshots.ledger(), objects);
@@ -258,7 +261,11 @@ impl Tracker {
 
     fn begin_turn(&self, snapshots: &mut Snapshots, state: &mut State) -> Result<()> {
         if state.last_prune.is_none_or(|last| last.elapsed() > PRUNE_EVERY) {
-            snapshots.change(|ledger| ledger.begin_turn(&self.scanner.session, self.turn))?;
+            snapshots.change(|ledger| {
+                ledger.begin_turn(&self.scanner.session, self.turn)?;
+                let budget = Budget::new(self.scanner.limits, &self.scanner.store.database, ledger.usage()?);
+                ledger.trim_history(budget.bytes_for_history())
+            })?;
             state.last_prune = Some(Instant::now());
             Snapshots::discard_old(self.journal.home());
             PrivateHome::discard_unused(self.journal.home());
@@ -315,7 +322,7 @@ impl Tracker {
                 let gap = "the record broke off, so some changes are not known";
                 snapshots.change(|ledger| {
                     ledger.keep_turn(&self.scanner.session, self.turn)?;
-                    ledger.note_gap(&self.scanner.session, gap)
+                    ledger.note_gap(&self.scanner.session, self.turn, gap)
                 })?;
             }
             // With an error the connection closes, which gives back the space of its log.

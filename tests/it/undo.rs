@@ -53,6 +53,41 @@ fn every_kind_of_change_by_any_agent_is_reverted() {
 }
 
 #[test]
+fn each_undo_goes_back_one_turn_that_changed_something() {
+    let rig = Rig::new(steps([]));
+    rig.shell("git init -q; echo 0 > a; echo only > b; git add a").finish(0);
+    for command in ["rm b", "echo 1 > a", "touch a; git status", "echo 2 > a; echo c > c", "true"] {
+        rig.script(in_turn([exec(command)]));
+        rig.run(&["run", command, "--session", "s"]);
+    }
+    rig.write("c", "mine");
+    has(&rig.run(UNDO).err, &["reverted 1 file (turn 4 of 5)"]);
+    assert_eq!([rig.read("a"), rig.read("c")], ["1\n", "mine"]);
+
+    rig.run(&["undo", "s", "--turn", "1", "--yes"]);
+    assert_eq!([rig.read("a"), rig.read("b")], ["1\n", "only\n"]);
+    has(&rig.run(UNDO).err, &["(turn 2 of 5)"]);
+    assert_eq!(rig.read("a"), "0\n");
+    has(&rig.run(UNDO).err, &["nothing to undo"]);
+    has(&rig.start(&["undo", "s", "--turn", "6"]).finish(2).err, &["has 5 turns"]);
+}
+
+#[test]
+fn old_turns_give_way_before_the_present_files_lose_their_copies() {
+    let rig = Rig::new(steps([]));
+    rig.configure(json!({"undo": {"max_mb": 3}}));
+    for turn in 0..9 {
+        rig.script(in_turn([exec(&format!("yes {turn} | head -c 450000 > data"))]));
+        rig.run(&["run", "again", "--session", "s"]);
+    }
+    for turn in ["7", "6"] {
+        rig.run(UNDO);
+        assert!(rig.read("data").starts_with(turn));
+    }
+    has(&rig.run(&["undo", "s", "--turn", "2"]).err, &["no change is on record"]);
+}
+
+#[test]
 fn what_the_user_changed_during_or_after_the_turn_is_kept() {
     let rig = Rig::new(steps([]));
     let work = rig.work.clone();
@@ -278,10 +313,10 @@ fn a_cancelled_sub_agents_report_names_what_its_command_had_changed() {
 #[test]
 fn contents_that_no_turn_needs_are_pruned() {
     let rig = Rig::new(|request| {
-        if request.step % 2 == 0 { exec(&format!("echo {} > a", request.step)) } else { say("DONE") }
+        if request.step % 4 < 3 { exec(&format!("echo {} > a", request.step)) } else { say("DONE") }
     });
-    (0..5).for_each(|_| drop(rig.results()));
-    assert_eq!(stored_contents(&rig), 2);
+    (0..3).for_each(|_| drop(rig.results()));
+    assert_eq!(stored_contents(&rig), 3, "only what each turn ended with");
     rig.run(UNDO);
     assert_eq!(rig.words("a"), ["6"]);
 }

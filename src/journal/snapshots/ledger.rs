@@ -1,4 +1,4 @@
-//! The queries on undo's database: the files as last seen, their contents, and what each turn and call has changed.
+//! The queries on undo's database: the files as last seen, their contents, and the calls that may change them.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use rusqlite::{OptionalExtension, Params, Row, params};
 
-use super::{Change, Form, KEPT_FOR, Ledger, Snapshots, StoredWatch, Version};
+use super::{Form, Ledger, Snapshots, StoredWatch, Version};
 use crate::journal::Result;
-use crate::messages::{CallId, Seq, SessionId, Timestamp};
+use crate::messages::{CallId, Timestamp};
 
-const KEPT_SESSIONS: u32 = 20;
 /// A draft of a large file that is this old was left by a crash.
 const DRAFT_LIFE: Duration = Duration::from_secs(3_600);
 
@@ -92,43 +91,6 @@ impl Ledger<'_> {
         self.run("REPLACE INTO scan VALUES (1, ?, 1)", [at.0]).map(drop)
     }
 
-    /// Drops what the session's earlier turn, and sessions that are long over, have left.
-    pub fn begin_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
-        let (id, now) = (session.as_str(), Timestamp::now().0);
-        self.run("DELETE FROM changes WHERE session IN (SELECT session FROM turns WHERE session = ? AND turn != ?)", params![id, turn.0])?;
-        self.run(
-            "INSERT INTO turns VALUES (?1, ?2, ?3, NULL)
-             ON CONFLICT DO UPDATE SET gap = iif(turn = ?2, gap, NULL), turn = ?2, at = ?3",
-            params![id, turn.0, now],
-        )?;
-        self.run(
-            "DELETE FROM turns WHERE at < ?1 OR (session NOT IN (SELECT session FROM watches) AND session IN
-             (SELECT session FROM turns WHERE session IN (SELECT session FROM changes) ORDER BY at DESC LIMIT -1 OFFSET ?2))",
-            params![now - KEPT_FOR.as_millis() as i64, KEPT_SESSIONS],
-        )?;
-        self.prune()
-    }
-
-    /// Keeps a turn that is at work from being dropped.
-    pub fn keep_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
-        let values = params![session.as_str(), turn.0, Timestamp::now().0];
-        self.run("INSERT INTO turns VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET at = ?3", values)
-            .map(drop)
-    }
-
-    /// `None` if nothing is known of this turn. Otherwise why its record is not whole, if it is not.
-    pub fn turn(&self, session: &SessionId, turn: Seq) -> Result<Option<Option<String>>> {
-        self.one(
-            "SELECT gap FROM turns WHERE session = ? AND turn = ?",
-            params![session.as_str(), turn.0],
-            |row| row.get(0),
-        )
-    }
-
-    pub fn note_gap(&self, session: &SessionId, gap: &str) -> Result<()> {
-        self.run("UPDATE turns SET gap = ? WHERE session = ?", [gap, session.as_str()]).map(drop)
-    }
-
     /// Drops the contents that no version needs.
     pub fn prune(&self) -> Result<()> {
         for file in fs::read_dir(Snapshots::large_files(self.database())).into_iter().flatten().flatten() {
@@ -189,40 +151,6 @@ impl Ledger<'_> {
         self.all("SELECT path FROM credits WHERE call = ? ORDER BY path", [call.as_str()], |row| path(row, 0))
     }
 
-    /// Joins it to the turn's earlier change of that file, unless somebody else may have changed the file since.
-    pub fn add_change(&self, session: &SessionId, change: &Change, doubt: Option<&str>) -> Result<()> {
-        let sql = "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
-                   SET before = iif(after IS ?3 AND (doubt IS NULL OR ?5 IS NOT NULL), before, ?3), after = ?4, doubt = ?5";
-        self.run(sql, params![session.as_str(), bytes(&change.path), change.before, change.after, doubt])
-            .map(drop)
-    }
-
-    /// Parents come before their children. Those that the turn has itself taken back are among them.
-    pub fn changes(&self, session: &SessionId) -> Result<Vec<Change>> {
-        self.all(
-            "SELECT path, before, after, doubt FROM changes WHERE session = ? ORDER BY path",
-            [session.as_str()],
-            change,
-        )
-    }
-
-    /// What the turn has done to this file so far.
-    pub fn change(&self, session: &SessionId, file: &Path) -> Result<Option<Change>> {
-        let sql = "SELECT path, before, after, doubt FROM changes WHERE session = ? AND path = ?";
-        self.one(sql, params![session.as_str(), bytes(file)], change)
-    }
-
-    /// For a file that is as it was, and whose contents are now kept in another way.
-    pub fn rename_version(&self, path: &Path, old: &str, new: &str) -> Result<()> {
-        let sql = "UPDATE changes SET after = ? WHERE session IN (SELECT session FROM turns) AND path = ? AND after = ?";
-        self.run(sql, params![new, bytes(path), old]).map(drop)
-    }
-
-    pub fn remove_change(&self, session: &SessionId, path: &Path) -> Result<()> {
-        self.run("DELETE FROM changes WHERE session = ? AND path = ?", params![session.as_str(), bytes(path)])
-            .map(drop)
-    }
-
     pub(super) fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
         Ok(self.0.prepare_cached(sql)?.execute(values)?)
     }
@@ -246,14 +174,10 @@ impl Ledger<'_> {
     }
 }
 
-fn bytes(path: &Path) -> &[u8] {
+pub(super) fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
-fn path(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
+pub(super) fn path(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
     Ok(OsStr::from_bytes(row.get_ref(column)?.as_blob()?).into())
-}
-
-fn change(row: &Row) -> rusqlite::Result<Change> {
-    Ok(Change { path: path(row, 0)?, before: row.get(1)?, after: row.get(2)?, doubt: row.get(3)? })
 }

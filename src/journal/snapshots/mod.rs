@@ -4,6 +4,7 @@
 
 mod bundles;
 mod ledger;
+mod turns;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,12 +12,14 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+pub use self::turns::{StoredTurn, TurnState};
 use super::{Error, Result, schema};
 use crate::config::Home;
 use crate::messages::{CallId, Digest, SessionId, Timestamp};
 
 /// The first makes format 1, and each further one makes the next.
-const MIGRATIONS: &[&str] = &[include_str!("format_1.sql"), include_str!("format_2.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
 pub const KEPT_FOR: Duration = Duration::from_secs(14 * 86_400);
 /// No transaction takes this long, unless its process has been suspended.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -116,13 +119,18 @@ impl Snapshots {
     }
 
     fn migrate(&mut self) -> Result<()> {
+        // A new database has nothing to lose, and a sync can take a second while the disk writes out a fresh checkout.
+        if schema::version(&self.0)? == 0 {
+            self.0.execute_batch("PRAGMA synchronous = OFF")?;
+        }
         self.0.execute_batch("PRAGMA auto_vacuum = FULL")?;
         schema::enter_wal_mode(&self.0)?;
         // Another process may have been quicker.
         self.change(|Ledger(connection)| {
             let mut due = MIGRATIONS.iter().skip(schema::version(connection)? as usize);
             Ok(due.try_for_each(|migration| connection.execute_batch(migration))?)
-        })
+        })?;
+        Ok(self.0.execute_batch("PRAGMA synchronous = NORMAL")?)
     }
 
     /// A lock that has outlasted one wait is likely to outlast the next.
@@ -147,11 +155,11 @@ impl Snapshots {
         self.0.pragma_update(None, "secure_delete", true)?;
         self.change(|ledger| {
             for session in sessions {
-                ledger.run("DELETE FROM turns WHERE session = ?", [session.as_str()])?;
+                ledger.run("DELETE FROM sessions WHERE session = ?", [session.as_str()])?;
             }
-            ledger.run("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
-            ledger.run("DELETE FROM bundles WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
-            ledger.run("DELETE FROM scan WHERE NOT EXISTS (SELECT 1 FROM turns)", [])?;
+            ledger.run("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM sessions)", [])?;
+            ledger.run("DELETE FROM bundles WHERE NOT EXISTS (SELECT 1 FROM sessions)", [])?;
+            ledger.run("DELETE FROM scan WHERE NOT EXISTS (SELECT 1 FROM sessions)", [])?;
             if ledger.last_scan()?.is_none() {
                 let _ = fs::remove_dir_all(Self::git_objects(ledger.database()));
             }

@@ -63,7 +63,7 @@ pub const COMMANDS: &[Command] = &[
     command("skills", "", "List the skills; /NAME invokes one", |app, _| app.ask_for(Wish::Skills)),
     command("stop", "", "Interrupt the turn, and end background jobs", stop),
     command("theme", "[name]", "Choose the colours", theme),
-    command("undo", "[all]", "Revert the files that the last turn changed", undo),
+    command("undo", "[all]", "Revert the latest turn that changed files", undo),
     command("usage", "", "Show tokens and cost by agent", |app, _| app.ask_for(Wish::Usage)),
     command("quit", "", "Leave hakase", quit),
     command("exit", "", "The same as /quit", quit),

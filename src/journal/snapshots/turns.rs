@@ -1,0 +1,136 @@
+//! The queries on undo's record of turns, and of what each has changed.
+
+use std::path::Path;
+
+use rusqlite::{Row, params};
+
+use super::ledger::{bytes, path};
+use super::{Change, KEPT_FOR, Ledger};
+use crate::journal::Result;
+use crate::messages::{Seq, SessionId, Timestamp};
+
+const KEPT_SESSIONS: u32 = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TurnState {
+    Standing = 0,
+    /// An undo has begun, and was cut off or could not write some file.
+    BeingUndone = 1,
+    Undone = 2,
+}
+
+pub struct StoredTurn {
+    /// Where it began in the journal.
+    pub start: Seq,
+    /// Why its record is not whole.
+    pub gap: Option<String>,
+    pub state: TurnState,
+}
+
+impl Ledger<'_> {
+    /// Makes this the turn that the session's changes belong to, and drops the sessions that are long over.
+    pub fn begin_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
+        self.keep_turn(session, turn)?;
+        self.run(
+            "DELETE FROM sessions WHERE at < ?1 OR (session NOT IN (SELECT session FROM watches) AND session IN
+             (SELECT session FROM sessions WHERE session IN (SELECT session FROM changes) ORDER BY at DESC LIMIT -1 OFFSET ?2))",
+            params![Timestamp::now().0 - KEPT_FOR.as_millis() as i64, KEPT_SESSIONS],
+        )?;
+        self.prune()
+    }
+
+    /// Keeps a turn that is at work from being dropped. If it has been undone, it has new work to undo from now on.
+    pub fn keep_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
+        let id = session.as_str();
+        self.run(
+            "INSERT INTO sessions VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET turn = ?2, at = ?3",
+            params![id, turn.0, Timestamp::now().0],
+        )?;
+        self.run(
+            "INSERT INTO turns VALUES (?, ?, NULL, 0) ON CONFLICT DO UPDATE SET state = 0",
+            params![id, turn.0],
+        )
+        .map(drop)
+    }
+
+    /// Drops the oldest turns while the copies that only undo still has are larger than this.
+    /// Each session keeps its latest turn that changed something.
+    pub fn trim_history(&self, max_bytes: u64) -> Result<()> {
+        let size = "SELECT total(size) FROM contents WHERE digest NOT IN
+                    (SELECT substr(version, 1, 64) FROM files WHERE substr(version, 1, 4) != 'git:')";
+        let drop_oldest = "DELETE FROM turns WHERE (session, turn) = (
+                           SELECT session, old.turn FROM turns AS old JOIN sessions USING (session)
+                           WHERE old.turn < (SELECT max(turn) FROM changes WHERE session = old.session)
+                           ORDER BY at, old.turn LIMIT 1)";
+        while self.usage()?.1 > max_bytes
+            && self.one(size, [], |row| row.get::<_, f64>(0))?.is_some_and(|size| size > max_bytes as f64)
+            && self.run(drop_oldest, [])? > 0
+        {
+            self.prune()?;
+        }
+        Ok(())
+    }
+
+    /// The latest comes first.
+    pub fn turns(&self, session: &SessionId) -> Result<Vec<StoredTurn>> {
+        let sql = "SELECT turn, gap, state FROM turns WHERE session = ? ORDER BY turn DESC";
+        self.all(sql, [session.as_str()], |row| {
+            let state = match row.get(2)? {
+                0 => TurnState::Standing,
+                1 => TurnState::BeingUndone,
+                _ => TurnState::Undone,
+            };
+            Ok(StoredTurn { start: Seq(row.get(0)?), gap: row.get(1)?, state })
+        })
+    }
+
+    pub fn set_state(&self, session: &SessionId, turn: Seq, state: TurnState) -> Result<()> {
+        let values = params![state as u8, session.as_str(), turn.0];
+        self.run("UPDATE turns SET state = ? WHERE session = ? AND turn = ?", values).map(drop)
+    }
+
+    pub fn note_gap(&self, session: &SessionId, turn: Seq, gap: &str) -> Result<()> {
+        let values = params![gap, session.as_str(), turn.0];
+        self.run("UPDATE turns SET gap = ? WHERE session = ? AND turn = ?", values).map(drop)
+    }
+
+    /// Adds it to the session's latest turn. It is joined to that turn's earlier change of the file, unless somebody
+    /// else may have changed the file since.
+    pub fn add_change(&self, session: &SessionId, change: &Change, doubt: Option<&str>) -> Result<()> {
+        let sql = "INSERT INTO changes SELECT session, turn, ?2, ?3, ?4, ?5 FROM sessions WHERE session = ?1
+                   ON CONFLICT DO UPDATE
+                   SET before = iif(after IS ?3 AND (doubt IS NULL OR ?5 IS NOT NULL), before, ?3), after = ?4, doubt = ?5";
+        self.run(sql, params![session.as_str(), bytes(&change.path), change.before, change.after, doubt])
+            .map(drop)
+    }
+
+    /// Parents come before their children. Those that the turn has itself taken back are among them.
+    pub fn changes(&self, session: &SessionId, turn: Seq) -> Result<Vec<Change>> {
+        let sql =
+            "SELECT path, before, after, doubt FROM changes WHERE session = ? AND turn = ? ORDER BY path";
+        self.all(sql, params![session.as_str(), turn.0], change)
+    }
+
+    /// What the session's latest turn has done to this file so far.
+    pub fn change(&self, session: &SessionId, file: &Path) -> Result<Option<Change>> {
+        let sql = "SELECT path, before, after, doubt FROM sessions JOIN changes USING (session, turn)
+                   WHERE session = ? AND path = ?";
+        self.one(sql, params![session.as_str(), bytes(file)], change)
+    }
+
+    /// For a file that is as it was, and whose contents are now kept in another way.
+    pub fn rename_version(&self, path: &Path, old: &str, new: &str) -> Result<()> {
+        let sql = "UPDATE changes SET after = ?
+                   WHERE (session, turn) IN (SELECT session, turn FROM turns) AND path = ? AND after = ?";
+        self.run(sql, params![new, bytes(path), old]).map(drop)
+    }
+
+    pub fn remove_change(&self, session: &SessionId, turn: Seq, path: &Path) -> Result<()> {
+        let values = params![session.as_str(), turn.0, bytes(path)];
+        self.run("DELETE FROM changes WHERE session = ? AND turn = ? AND path = ?", values).map(drop)
+    }
+}
+
+fn change(row: &Row) -> rusqlite::Result<Change> {
+    Ok(Change { path: path(row, 0)?, before: row.get(1)?, after: row.get(2)?, doubt: row.get(3)? })
+}
