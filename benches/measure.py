@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import cache
 import notes
 import scale
 import snapshots
@@ -21,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "notes": notes.measure,
     "undo": snapshots.measure,
     "tui": tui.measure,
+    "cache": cache.measure,
 }
 
 

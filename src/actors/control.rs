@@ -15,7 +15,7 @@ use super::{dispatcher, jobs, outbox, scheduler};
 use crate::control::{Connection, Listener};
 use crate::journal::{self, Feed, Signal};
 use crate::messages::text::did_you_mean;
-use crate::messages::{ActorState, ActorView, AgentId, Command, Event, Response, Seq, SessionId, StopCause};
+use crate::messages::{ActorState, ActorView, AgentId, Command, Response, Seq, SessionId, StopCause};
 
 pub const ID: &str = "control";
 const MAX_CLIENTS: usize = 128;
@@ -154,7 +154,7 @@ impl Control {
                 }
             }
             signal = match last_end.take().filter(|_| stage.run().is_none()) {
-                Some(outcome) => Signal::Live(Event::finished(session, &outcome)),
+                Some(outcome) => Signal::Live(stage.journal.finished_event(session, &outcome)),
                 None => tokio::select! {
                     () = connection.closed() => return Ok(()),
                     signal = signals.recv() => match signal {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::ui::{self, Display};
 use super::{Launch, Stage, Stops};
 use crate::journal::{Feed, Journal, Ownership};
-use crate::messages::{Event, Outcome, Seq};
+use crate::messages::{Outcome, Seq};
 use crate::ui::{Screen, unless_reader_left};
 
 /// For a reader to take the last lines of a run that was told to stop.
@@ -40,7 +40,7 @@ pub async fn run(
     };
     stage.close().await;
 
-    let last_words = display.refresh(Some(Event::finished(&session.info.id, &outcome)));
+    let last_words = display.refresh(Some(journal.finished_event(&session.info.id, &outcome)));
     if let Outcome::Interrupted { .. } = outcome {
         let _ = timeout(LAST_WORDS_LIMIT, last_words).await;
         return Ok(outcome);

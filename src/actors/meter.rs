@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::counted::Counted;
 use super::session::Session;
-use crate::agent::{Findings, Headway, Overtime, over_budget};
+use crate::agent::{Cap, Findings, Headway, Overtime, over_budget};
 use crate::config::{Config, DailyBudget};
 use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
@@ -24,6 +24,8 @@ const UNPRICED: &str = "the server did not say what a call cost, so the dollar b
 pub struct Meter {
     daily: DailyBudget,
     has_dollar_budget: bool,
+    /// `None` if the turn has a budget of its own.
+    cap: Option<Cap>,
     deadline: Option<Instant>,
     /// The steps, summaries and tool calls that are under way.
     activities: watch::Sender<usize>,
@@ -47,18 +49,17 @@ impl Meter {
             journal.time_in_turn(session).map(|used| Duration::from_millis(limit).saturating_sub(used))
         };
         let has_dollar_budget = config.has_dollar_budget();
+        let spent = journal.spent_in_turn(session)?;
+        let cap = Cap::above(spent.cost_usd, journal.costless_tokens_in_turn(session)?);
         Ok(Self {
+            cap: (limits.tokens.is_none() && limits.usd.is_none()).then_some(cap),
             daily: config.daily_budget,
             has_dollar_budget,
             deadline: limits.timeout_ms.map(left).transpose()?.map(|left| Instant::now() + left),
             activities: Default::default(),
             steps: Default::default(),
             headway: Mutex::default(),
-            unpriced_before: if has_dollar_budget {
-                journal.spent_in_turn(session)?.unpriced_calls
-            } else {
-                0
-            },
+            unpriced_before: spent.unpriced_calls,
         })
     }
 
@@ -103,17 +104,16 @@ impl Session {
 
     /// Why not even another attempt may be made.
     pub fn budget_spent(&self) -> journal::Result<Option<String>> {
-        let (limits, Meter { daily, unpriced_before, .. }) = (&self.terms.limits, &self.meter);
-        if limits.tokens.is_none() && limits.usd.is_none() && !daily.is_set() {
-            return Ok(None);
-        }
+        let (limits, Meter { daily, cap, unpriced_before, .. }) = (&self.terms.limits, &self.meter);
         let turn = self.log.ask(|journal, id| journal.spent_in_turn(id))?;
         if self.meter.has_dollar_budget && turn.unpriced_calls > *unpriced_before {
             return Ok(Some(UNPRICED.to_owned()));
         }
         let today =
             if daily.is_set() { self.log.ask(|journal, _| journal.spent_today())? } else { Spent::default() };
-        Ok(over_budget(limits, turn, *daily, today))
+        let costless_tokens = self.log.ask(|journal, id| journal.costless_tokens_in_turn(id))?;
+        Ok(over_budget(limits, turn, *daily, today)
+            .or_else(|| cap.as_ref()?.check(turn.cost_usd, costless_tokens)))
     }
 
     /// The run may end with this reply, before any pause could say so.

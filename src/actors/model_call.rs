@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::session::Session;
 use super::sights;
 use crate::agent::Snapshot;
-use crate::messages::{AgentId, Entry, EventKind, Outcome, Reply, Role, Seq, Timestamp};
+use crate::messages::{AgentId, Entry, EventKind, MessageKind, Outcome, Reply, Role, Seq, Timestamp};
 use crate::providers::{Caller, Cause, Conversation, Failure, Fault, Model, Progress, Prospect, Written};
 
 /// With `--until-done` and no deadline, an outage gets this many further rounds of attempts.
@@ -38,7 +38,13 @@ pub async fn ask(
     written: Written,
 ) -> Result<(Seq, Reply), Setback> {
     let (lineup, limits) = (session.models.of(role), &session.terms.limits);
-    let call = Call { reporter: Reporter::new(session, agent), latest, written, heard: 0.into() };
+    let call = Call {
+        reporter: Reporter::new(session, agent),
+        latest,
+        written,
+        heard: 0.into(),
+        is_nudged: false.into(),
+    };
     let mut round = 0;
     loop {
         let answer = lineup.complete(&call).await;
@@ -77,12 +83,18 @@ struct Call<'a> {
     latest: watch::Receiver<Snapshot>,
     written: Written,
     heard: AtomicI64,
+    /// A notice has been stored that the next request must hold.
+    is_nudged: AtomicBool,
 }
 
 impl Caller for Call<'_> {
     async fn conversation(&self, model: &Model) -> Result<Conversation, Failure> {
         if let Ok(Some(reason)) = self.reporter.session.budget_spent() {
             return Err(Failure::lasting(reason));
+        }
+        if self.is_nudged.swap(false, Relaxed) {
+            let _ =
+                self.latest.clone().wait_for(|snapshot| snapshot.heard.0 > self.heard.load(Relaxed)).await;
         }
         let snapshot = self.latest.borrow().clone();
         self.heard.store(snapshot.heard.0, Relaxed);
@@ -93,6 +105,9 @@ impl Caller for Call<'_> {
     }
 
     fn observe(&self, progress: Progress) {
+        if let Progress::Nudge(_) = progress {
+            self.is_nudged.store(true, Relaxed);
+        }
         self.reporter.observe(progress);
     }
 }
@@ -109,7 +124,7 @@ impl Caller for Aside<'_> {
     }
 
     fn observe(&self, progress: Progress) {
-        if !matches!(progress, Progress::Text(_) | Progress::Thinking(_)) {
+        if !matches!(progress, Progress::Text(_) | Progress::Thinking(_) | Progress::Nudge(_)) {
             self.reporter.observe(progress);
         }
     }
@@ -179,7 +194,8 @@ impl<'a> Reporter<'a> {
                 });
             }
             Progress::Wasted { model, usage } => store(Entry::Wasted { model: model.to_owned(), usage }),
-            Progress::Warning(text) => store(Entry::Warned(text)),
+            Progress::Nudge(text) => store(Entry::message(MessageKind::Notice, text)),
+            Progress::Warning(text) => store(Entry::Warned(self.session.bench.secrets.hide_clipped(&text))),
         }
     }
 

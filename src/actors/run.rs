@@ -15,7 +15,7 @@ use super::{agent, dispatcher, jobs, local_model, reminders, summariser, tool_ru
 use crate::config::{Config, Environment};
 use crate::control::bell;
 use crate::journal::{self, Log, SessionInfo, Signal};
-use crate::messages::{AgentId, Event, Outcome, Role, StopCause, Timestamp};
+use crate::messages::{AgentId, Outcome, Role, StopCause, Timestamp};
 use crate::providers::Models;
 use crate::sandbox::{Keepers, Sandbox, Wall, make_room_for_agents};
 use crate::tools::{Library, Workbench};
@@ -155,6 +155,6 @@ async fn take_down(session: &Session, outcome: &Outcome) {
     (state.run, state.window) = (None, window);
     if stage.is_interactive {
         stage.announce();
-        stage.signal(Signal::Live(Event::finished(id, outcome)));
+        stage.signal(Signal::Live(stage.journal.finished_event(id, outcome)));
     }
 }

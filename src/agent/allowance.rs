@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::repetition::fingerprint;
-use crate::config::DailyBudget;
-use crate::messages::text::{count, dollars};
+use crate::config::{DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD, DailyBudget};
+use crate::messages::text::{amount, count, dollars};
 use crate::messages::{CallId, Entry, Limits, Outcome, Record, Seq, Spent};
 
 /// Why no call may start, if a budget says so.
@@ -31,6 +31,38 @@ pub fn over_budget(limits: &Limits, turn: Spent, daily: DailyBudget, today: Spen
             let (spent, limit) = (dollars(today.cost_usd), dollars(limit));
             format!("the daily budget is spent: {spent} of {limit}. Resume after midnight, or raise \"daily_budget_usd\"")
         })
+    }
+}
+
+/// Where a turn that has no budget pauses: at the next multiple of the default cap, so that a resume goes on.
+#[derive(Clone, Copy)]
+pub struct Cap {
+    usd: f64,
+    /// Of the calls that are free or have no known price.
+    tokens: u64,
+}
+
+impl Cap {
+    pub fn above(spent_usd: f64, costless_tokens: u64) -> Self {
+        Self {
+            usd: ((spent_usd / DEFAULT_CAP_USD).floor() + 1.0) * DEFAULT_CAP_USD,
+            tokens: (costless_tokens / DEFAULT_CAP_TOKENS + 1).saturating_mul(DEFAULT_CAP_TOKENS),
+        }
+    }
+
+    /// Why no call may start, if the cap is reached.
+    pub fn check(self, spent_usd: f64, costless_tokens: u64) -> Option<String> {
+        let (spent, step, flag) = if spent_usd >= self.usd {
+            (format!("cost {}", dollars(spent_usd)), format!("${DEFAULT_CAP_USD}"), "--budget-usd")
+        } else if costless_tokens >= self.tokens {
+            let step = format!("{} tokens", amount(DEFAULT_CAP_TOKENS));
+            (format!("used {} tokens", amount(costless_tokens)), step, "--budget-tokens")
+        } else {
+            return None;
+        };
+        Some(format!(
+            "this task has {spent}, and with no budget it pauses after every {step}. Resume to go on; {flag} sets a budget"
+        ))
     }
 }
 

@@ -17,7 +17,7 @@ mod step;
 mod strikes;
 mod transcript;
 
-pub use allowance::{Headway, Overtime, over_budget};
+pub use allowance::{Cap, Headway, Overtime, over_budget};
 pub use citations::{Claims, Sources};
 pub use compaction::{Plan, Room, Window};
 pub use guidance::{Guidance, keep_brief, list_skills};

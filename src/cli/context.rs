@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::{Error, Result};
 use crate::config::{
-    self, Config, Connection, Delivery, Environment, Flags, Home, LibraryConfig, Preferences, Secrets,
-    Sources, Tooling, Warnings,
+    self, Config, Connection, Delivery, Environment, Flags, Home, LibraryConfig, ModelConfig, Preferences,
+    Secrets, Sources, Tooling, Warnings,
 };
 use crate::journal::Journal;
 use crate::messages::Setup;
@@ -113,6 +113,11 @@ impl Context {
     /// To the main model's server. Prints the warnings.
     pub fn connection(&self, workspace: &Path) -> Result<Connection> {
         self.warning(|warnings| Ok(Connection::load(self.sources(workspace), warnings)?))
+    }
+
+    /// The settings that each of these models would have on the main model's server.
+    pub fn models_on_server(&self, names: &[&str]) -> Result<Vec<ModelConfig>> {
+        Ok(Connection::others(self.sources(&self.current_folder()?), names)?)
     }
 
     /// Prints the warnings.

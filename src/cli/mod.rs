@@ -16,6 +16,7 @@ mod knowledge;
 mod launch;
 mod library;
 mod limits;
+mod login;
 mod mcp;
 mod models;
 mod permissions;
@@ -129,11 +130,15 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Choose a provider and a model, try them, and save them
     Setup(setup::Setup),
+    /// Sign in, to use your ChatGPT plan in place of a key
+    Login(login::Login),
+    /// Sign out of ChatGPT
+    Logout(login::Logout),
     /// Let this folder's config.json, as it is now, set anything
     Trust(trust::TrustCommand),
     /// Check the settings, the models and the machine
     Doctor(doctor::Doctor),
-    /// List the models that the server offers
+    /// List the models that the server offers, with their windows and prices
     Models(models::Models),
     /// Take over the scheduled jobs and the tasks of the Go hakase
     Import(import::Import),
@@ -203,6 +208,8 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Rules(rules) => rules.execute(&context).await,
             Command::Mcp(mcp) => mcp.execute(&context).await,
             Command::Setup(setup) => setup.execute(&context).await,
+            Command::Login(login) => login.execute(&context).await,
+            Command::Logout(logout) => logout.execute(&context).await,
             Command::Trust(trust) => trust.execute(&context),
             Command::Doctor(doctor) => doctor.execute(&context).await,
             Command::Models(models) => models.execute(&context).await,

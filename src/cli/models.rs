@@ -1,49 +1,116 @@
 //! `hakase models`.
 
 use std::process::ExitCode;
+use std::time::Duration;
+
+use reqwest::Url;
+use serde::Serialize;
 
 use super::{Context, Error, Result};
+use crate::config::{Catalogue, Home, ModelConfig, Rates};
+use crate::messages::text::count;
 use crate::providers::{Model, Offer, find_offer};
+use crate::sandbox::write_privately;
 use crate::ui::{self, Tone};
+use crate::web::{Clients, read_body, root_cause};
+
+const CATALOGUE_URL: &str = "https://models.dev/api.json";
+const MAX_CATALOGUE_BYTES: usize = 64 << 20;
+const REFRESH_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Models {
     /// Show only the names that hold this text
     filter: Option<String>,
+    /// Fetch today's prices and windows from models.dev, or from a copy of its list at this address
+    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = CATALOGUE_URL, conflicts_with_all = ["filter", "json"])]
+    refresh: Option<Url>,
     /// Print one JSON array
     #[arg(long)]
     json: bool,
 }
 
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    offer: Offer,
+    price: Option<Rates>,
+}
+
 impl Models {
     pub async fn execute(self, context: &Context) -> Result {
-        let model = Model::alone(&context.connection(&context.current_folder()?)?, &context.home);
+        if let Some(url) = self.refresh {
+            return refresh(context, url).await;
+        }
+        let connection = context.connection(&context.current_folder()?)?;
+        let model = Model::alone(&connection, &context.home);
         let mut offers = model.offers().await.map_err(|failure| Error::Failed(failure.message))?;
         let in_use = find_offer(&offers, model.name()).map(|offer| offer.id.clone());
         let filter = self.filter.unwrap_or_default().to_lowercase();
         offers.retain(|offer| offer.id.to_lowercase().contains(&filter));
         offers.sort_by(|a, b| a.id.cmp(&b.id));
+        let names: Vec<&str> = offers.iter().map(|offer| offer.id.as_str()).collect();
+        let configs = context.models_on_server(&names)?;
+        let row = |(offer, config): (Offer, ModelConfig)| Row {
+            offer: Offer { context_tokens: offer.context_tokens.or(config.listed_window), ..offer },
+            price: config.price.and_then(|price| price.rates()),
+        };
+        let rows: Vec<Row> = offers.into_iter().zip(configs).map(row).collect();
         if self.json {
-            ui::print_json(&offers)?;
-        } else if offers.is_empty() {
+            ui::print_json(&rows)?;
+        } else if rows.is_empty() {
             context.note(if filter.is_empty() {
                 "the server offers no models"
             } else {
                 "no name holds that text"
             });
         } else {
-            let row = |Offer { id, context_tokens, vision, .. }: Offer| {
-                let is_in_use = in_use.as_ref() == Some(&id);
-                [
-                    (if is_in_use { Tone::Name } else { Tone::Plain }, id),
-                    (Tone::Plain, context_tokens.map_or("-".to_owned(), |tokens| tokens.to_string())),
-                    (Tone::Plain, vision.map_or("-", |sees| if sees { "yes" } else { "no" }).to_owned()),
-                    (Tone::Quiet, if is_in_use { "in use" } else { "" }.to_owned()),
-                ]
-            };
-            let rows = offers.into_iter().map(row).collect();
-            ui::print(&ui::table(context.palette(), ["MODEL", "WINDOW", "IMAGES", ""], rows))?;
+            let rows = rows.into_iter().map(|row| cells(row, in_use.as_deref())).collect();
+            ui::print(&ui::table(context.palette(), ["MODEL", "WINDOW", "IMAGES", "$ IN/OUT", ""], rows))?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn cells(Row { offer, price }: Row, in_use: Option<&str>) -> [(Tone, String); 5] {
+    let is_in_use = in_use == Some(&offer.id);
+    [
+        (if is_in_use { Tone::Name } else { Tone::Plain }, offer.id),
+        (Tone::Plain, offer.context_tokens.map_or("-".to_owned(), |tokens| tokens.to_string())),
+        (Tone::Plain, offer.vision.map_or("-", |sees| if sees { "yes" } else { "no" }).to_owned()),
+        (Tone::Plain, price.map_or("-".to_owned(), |rates| format!("{}/{}", rates.input, rates.output))),
+        (Tone::Quiet, if is_in_use { "in use" } else { "" }.to_owned()),
+    ]
+}
+
+async fn refresh(context: &Context, url: Url) -> Result {
+    context.refuse_agents("models --refresh")?;
+    let source = url.host_str().unwrap_or_default().to_owned();
+    let failed = |cause: String| {
+        Error::Failed(format!("the prices at {source} {cause}; those that hakase had stay in use"))
+    };
+    let client = Clients::following(&context.tooling(&context.current_folder()?)?.network)
+        .for_url(&url)
+        .map_err(Error::Failed)?;
+    let fetch = async {
+        let response = client.get(url).timeout(REFRESH_TIME_LIMIT).send().await?.error_for_status()?;
+        read_body(response, MAX_CATALOGUE_BYTES).await
+    };
+    let body = fetch
+        .await
+        .map_err(|error| failed(format!("cannot be fetched: {}", root_cause(&error.without_url()))))?;
+    if body.len() > MAX_CATALOGUE_BYTES {
+        return Err(failed(format!("are over {} MiB", MAX_CATALOGUE_BYTES >> 20)));
+    }
+    let catalogue = Catalogue::from_models_dev(&body, source.clone())
+        .ok_or_else(|| failed("are not in the form of models.dev's api.json".to_owned()))?;
+    let file = context.home.catalogue();
+    Home::create_private(context.home.path())?;
+    write_privately(&file, &serde_json::to_vec(&catalogue).map_err(std::io::Error::other)?)?;
+    ui::print(&format!(
+        "Saved the prices and windows of {} in {}.",
+        count(catalogue.model_count(), "model"),
+        file.display()
+    ))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::{Context, Result};
 use crate::journal::Journal;
-use crate::messages::text::dollars;
 use crate::messages::{AgentId, SessionId, Spent};
 use crate::ui::{self, Palette, Tone};
 
@@ -29,6 +28,7 @@ struct Row {
     model: Option<String>,
     #[serde(flatten)]
     spent: Spent,
+    cached_share: f64,
 }
 
 struct Account {
@@ -61,11 +61,12 @@ pub fn report(journal: &Journal, id: &SessionId) -> Result<String> {
 impl Account {
     fn of_session(journal: &Journal, id: &SessionId) -> Result<Self> {
         let total = journal.spent_by_session()?.into_iter().find(|(session, _)| session == id);
-        let row = |(agent, model, spent)| Row {
+        let row = |(agent, model, spent): (AgentId, String, Spent)| Row {
             session: id.clone(),
             agent: Some(agent),
             model: Some(model),
             spent,
+            cached_share: spent.cached_share(),
         };
         let rows = journal.spent_by_agent(id)?.into_iter().map(row).collect();
         Ok(Self {
@@ -78,7 +79,8 @@ impl Account {
     fn of_all(journal: &Journal) -> Result<Self> {
         let mut by_session: HashMap<SessionId, Spent> = journal.spent_by_session()?.into_iter().collect();
         let row = |session: SessionId| {
-            Some(Row { spent: by_session.remove(&session)?, session, agent: None, model: None })
+            let spent = by_session.remove(&session)?;
+            Some(Row { spent, cached_share: spent.cached_share(), session, agent: None, model: None })
         };
         let rows = journal.sessions()?.into_iter().map(|session| session.id).filter_map(row).collect();
         Ok(Self { rows, header: "SESSION", footer: ("today, in all", journal.spent_today()?) })
@@ -96,13 +98,8 @@ impl Account {
 }
 
 fn cells(tone: Tone, name: String, spent: Spent) -> [(Tone, String); 6] {
-    let cost = match (spent.unpriced_calls, spent.cost_usd) {
-        (0, cost) => dollars(cost),
-        (_, 0.0) => "unknown".to_owned(),
-        (_, cost) => format!("over {}", dollars(cost)),
-    };
-    let [steps, input, cached, output] =
-        [spent.steps, spent.input_tokens, spent.cached_tokens, spent.output_tokens]
-            .map(|number| number.to_string());
-    [name, steps, input, cached, output, cost].map(|text| (tone, text))
+    let [steps, input, output] =
+        [spent.steps, spent.input_tokens, spent.output_tokens].map(|number| number.to_string());
+    let cached = format!("{} ({:.0}%)", spent.cached_tokens, spent.cached_share() * 100.0);
+    [name, steps, input, cached, output, spent.cost()].map(|text| (tone, text))
 }

@@ -4,7 +4,7 @@ use reqwest::Url;
 
 use super::layers::{Rank, Setting};
 use super::vendors::{VENDORS, Vendor};
-use super::{ConfigError, Provider, Settings};
+use super::{ChatGptAccount, ConfigError, Provider, Settings};
 
 /// A group of keys that describes a model. What it leaves out comes from the top level.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Scope {
 #[derive(Clone, Debug)]
 pub struct Address {
     pub provider: Provider,
-    /// None for `local`, and for `openai-compatible` with no `base_url`.
+    /// None for `local` and `chatgpt`, and for `openai-compatible` with no `base_url`.
     pub url: Option<Url>,
     /// The layer that chose this server.
     pub rank: Rank,
@@ -53,7 +53,7 @@ impl Address {
         };
         let named = provider_in(given("provider"));
 
-        if let Some(base_url) = given("base_url").filter(|_| named != Some(Provider::Local)) {
+        if let Some(base_url) = given("base_url").filter(|_| named.is_none_or(Provider::takes_address)) {
             let provider = named.or(unnamed).unwrap_or(Provider::Gemini);
             let meant_for = provider_in(settings.get_upto(&scope.key("provider"), base_url.rank));
             let url = parse_url(base_url.text().unwrap_or_default()).map_err(|problem| {
@@ -72,10 +72,14 @@ impl Address {
         }
     }
 
-    /// As all the layers have it, or else as the keys in the environment suggest.
+    /// As all the layers have it, or else as the keys in the environment or a sign-in suggest.
     pub fn of(settings: &Settings, scope: &Scope) -> Result<Option<Self>, ConfigError> {
         match Self::upto(settings, scope, Rank::Flags)? {
-            None => detect(settings).map(|provider| Self::usual(settings, provider, Rank::Home)).transpose(),
+            None => {
+                let signed_in = || ChatGptAccount::signed_in(settings).map(|_| Provider::ChatGpt);
+                let provider = detect(settings).or_else(signed_in);
+                provider.map(|provider| Self::usual(settings, provider, Rank::Home)).transpose()
+            }
             address => Ok(address),
         }
     }
@@ -110,7 +114,7 @@ fn detect(settings: &Settings) -> Option<Provider> {
         return Some(Provider::Gemini);
     }
     let model = settings.text("model_name").unwrap_or_default();
-    let mut with_key = VENDORS.iter().filter(|vendor| settings.env.get(vendor.key_variable).is_some());
+    let with_key = VENDORS.iter().filter(|vendor| vendor.key_variable_in(&settings.env).is_some());
     let fitting = with_key.clone().find(|vendor| model.starts_with(vendor.model_prefix));
     let at_address = || Vendor::at(&parse_url(settings.text("base_url")?).ok()?);
     let is_in_file = |key| settings.get(key).is_some_and(|setting| setting.rank < Rank::Variables);
@@ -118,7 +122,10 @@ fn detect(settings: &Settings) -> Option<Provider> {
         Some(vendor) => Some(vendor.provider),
         // Such a file describes a server of its own, which no key in the environment was meant for.
         None if is_in_file("base_url") && is_in_file("model_name") => Some(Provider::Compatible),
-        None => with_key.next().map(|vendor| vendor.provider),
+        // `GOOGLE_API_KEY` may be meant for another of Google's services, so the usual variables come first.
+        None => with_key
+            .min_by_key(|vendor| settings.env.get(vendor.usual_key_variable()).is_none())
+            .map(|vendor| vendor.provider),
     }
 }
 

@@ -1,16 +1,15 @@
-//! Budgets and prices, and the ways in which people write amounts.
+//! Budgets, and the ways in which people write amounts.
 
 use std::time::Duration;
 
-use serde_json::Value as Json;
-
-use super::layers::Value;
-use super::{ConfigError, Settings};
-use crate::messages::text::did_you_mean;
-use crate::messages::{Limits, Usage};
+use super::Settings;
+use crate::messages::Limits;
 
 const MAX_TIMEOUT_DAYS: f64 = 365.0;
-const PRICE_FIELDS: [&str; 4] = ["input", "output", "cached_input", "cache_write"];
+/// A turn that has no budget pauses each time that it has cost this many dollars.
+pub const DEFAULT_CAP_USD: f64 = 50.0;
+/// It also pauses each time that it has used this many tokens of models that are free or have no known price.
+pub const DEFAULT_CAP_TOKENS: u64 = 20_000_000;
 
 /// For all sessions together, from midnight to midnight.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,71 +18,9 @@ pub struct DailyBudget {
     pub tokens: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Price {
-    /// In dollars for a million tokens.
-    Listed { input: f64, output: f64, cached_input: f64, cache_write: f64 },
-    /// The server says what each call has cost.
-    Reported,
-}
-
 impl DailyBudget {
     pub fn is_set(self) -> bool {
         self.usd.is_some() || self.tokens.is_some()
-    }
-}
-
-impl Price {
-    pub const FREE: Self = Self::Listed { input: 0.0, output: 0.0, cached_input: 0.0, cache_write: 0.0 };
-
-    pub fn of(self, usage: &Usage) -> Option<f64> {
-        let Self::Listed { input, output, cached_input, cache_write } = self else { return None };
-        let plain =
-            usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
-        let parts = [
-            (plain, input),
-            (usage.cached_tokens, cached_input),
-            (usage.cache_write_tokens, cache_write),
-            (usage.output_tokens, output),
-        ];
-        Some(parts.iter().map(|(tokens, rate)| *tokens as f64 * rate).sum::<f64>() / 1e6)
-    }
-
-    /// From `prices`, in the latest layer that names the model.
-    pub(super) fn listed(settings: &Settings, model: &str) -> Result<Option<Self>, ConfigError> {
-        for setting in settings.layers("prices").iter().rev() {
-            let Value::Object(prices) = &setting.value else { continue };
-            if let Some((name, price)) = prices.iter().find(|(name, _)| name.eq_ignore_ascii_case(model)) {
-                let error = |problem| ConfigError(format!("{}: \"prices.{name}\" {problem}", setting.origin));
-                return Self::read(price).map(Some).map_err(error);
-            }
-        }
-        Ok(None)
-    }
-
-    fn read(price: &Json) -> Result<Self, String> {
-        if price.as_str().is_some_and(|word| word.eq_ignore_ascii_case("reported")) {
-            return Ok(Self::Reported);
-        }
-        let form = "must be {\"input\": 3, \"output\": 15}, in dollars for a million tokens, or \"reported\"";
-        let mut rates = [None; PRICE_FIELDS.len()];
-        for (name, rate) in price.as_object().ok_or(form)? {
-            let unknown = || format!("has no field \"{name}\"{}", did_you_mean(name, PRICE_FIELDS));
-            let at =
-                PRICE_FIELDS.iter().position(|field| field.eq_ignore_ascii_case(name)).ok_or_else(unknown)?;
-            let rate = rate.as_f64().or_else(|| rate.as_str()?.trim_start_matches('$').parse().ok());
-            rates[at] = Some(rate.filter(|rate| rate.is_finite() && *rate >= 0.0).ok_or(form)?);
-        }
-        let [Some(input), Some(output), cached_input, cache_write] = rates else {
-            return Err(form.to_owned());
-        };
-        // The guesses err on the dear side: no discount for reading the cache, and Anthropic's surcharge for writing it.
-        Ok(Self::Listed {
-            input,
-            output,
-            cached_input: cached_input.unwrap_or(input),
-            cache_write: cache_write.unwrap_or(input * 1.25),
-        })
     }
 }
 

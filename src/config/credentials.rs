@@ -54,7 +54,9 @@ impl Credentials<'_> {
         let Address { provider, meant_for, rank, .. } = *self.address;
         let is_users_gateway = provider == meant_for && rank != Rank::Workspace;
         let vendor = self.address.owner(self.settings).or(provider.vendor().filter(|_| is_users_gateway));
-        let Some(variable) = vendor.map(|vendor| vendor.key_variable) else { return Ok(None) };
+        let Some(variable) = vendor.and_then(|vendor| vendor.key_variable_in(&self.settings.env)) else {
+            return Ok(None);
+        };
         let key = |text| match check(text) {
             Ok(value) => Ok(Key { value: value.into(), source: variable.to_owned() }),
             Err(problem) => Err(ConfigError(format!("{variable} {problem}"))),
@@ -94,7 +96,8 @@ impl Credentials<'_> {
             // An untrusted file may come from anyone, so it cannot fetch the user's secrets for its own server.
             _ if is_users && !is_known => false,
             _ if is_users && setting.rank == Rank::Workspace => !VENDORS.iter().any(|vendor: &Vendor| {
-                Some(vendor.key_variable) == setting.text() && vendor.provider != address.provider
+                vendor.key_variables.contains(&setting.text().unwrap_or_default().trim_start_matches('$'))
+                    && vendor.provider != address.provider
             }),
             given_for if is_here(&given_for) => true,
             // This is how the user says that the same provider has another address.

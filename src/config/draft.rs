@@ -58,7 +58,7 @@ impl Draft {
     pub fn new(env: &Environment, home: &Home, choice: &Choice) -> Result<Self, ConfigError> {
         let earlier = home_text(home)?;
         let read = |text: &str| {
-            let (path, mut settings) = (home.config_file(), Settings::empty(env));
+            let (path, mut settings) = (home.config_file(), Settings::in_home(env, home));
             Reader {
                 path: &path,
                 text,

@@ -175,6 +175,16 @@ impl Home {
         self.0.join("cache")
     }
 
+    /// The prices and windows that `hakase models --refresh` has fetched.
+    pub fn catalogue(&self) -> PathBuf {
+        self.path().join("catalogue.json")
+    }
+
+    /// The tokens of the user's sign-in with ChatGPT.
+    pub fn chatgpt_account(&self) -> PathBuf {
+        self.keys().join("chatgpt.json")
+    }
+
     /// Holds the digest of what the user has vouched for in a skill or a rule file.
     pub fn voucher(&self, kind: &str, source: &str) -> PathBuf {
         self.0.join("trust").join(kind).join(Digest::of(source.as_bytes()).short())

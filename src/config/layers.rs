@@ -95,11 +95,23 @@ pub struct Settings {
     pub model_names: BTreeSet<String>,
     pub files: Vec<PathBuf>,
     pub env: Environment,
+    /// Where the sign-in and the fetched catalogue are. `None` for settings that are only being tried out.
+    pub home: Option<Home>,
 }
 
 impl Settings {
     pub fn empty(env: &Environment) -> Self {
-        Self { values: HashMap::new(), model_names: BTreeSet::new(), files: Vec::new(), env: env.clone() }
+        Self {
+            values: HashMap::new(),
+            model_names: BTreeSet::new(),
+            files: Vec::new(),
+            env: env.clone(),
+            home: None,
+        }
+    }
+
+    pub fn in_home(env: &Environment, home: &Home) -> Self {
+        Self { home: Some(home.clone()), ..Self::empty(env) }
     }
 
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
@@ -111,7 +123,7 @@ impl Settings {
         let named_file = flags.config.as_ref().map(|path| here.join(env.expand_tilde(path)));
         let project_file = workspace.join("config.json");
 
-        let mut settings = Self::empty(env);
+        let mut settings = Self::in_home(env, home);
         file::read(&home.config_file(), Claim::Ours, &mut settings, warnings)?;
         if project_file != home.config_file() && named_file.as_ref() != Some(&project_file) {
             let trust = Trust::of(home, workspace);

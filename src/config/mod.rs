@@ -2,6 +2,8 @@
 
 mod address;
 mod budget;
+mod catalogue;
+mod chatgpt;
 mod credentials;
 mod delivery;
 mod draft;
@@ -17,6 +19,7 @@ mod models;
 mod network;
 mod notify;
 mod preferences;
+mod price;
 mod rules;
 mod sandbox;
 mod search;
@@ -28,7 +31,12 @@ mod vendors;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use budget::{DailyBudget, Price, parse_age, parse_count, parse_dollars, parse_duration};
+pub use budget::{
+    DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD, DailyBudget, parse_age, parse_count, parse_dollars, parse_duration,
+};
+pub use catalogue::Catalogue;
+pub use chatgpt::{ChatGptAccount, ChatGptTokens};
+pub use credentials::Key;
 pub use delivery::{Delivery, Security, Smtp};
 pub use draft::{Choice, Draft, KeySource};
 pub use home::{Environment, Home};
@@ -42,6 +50,7 @@ pub use models::ModelsConfig;
 pub use network::{Network, WebLimits};
 pub use notify::NotifyTarget;
 pub use preferences::Preferences;
+pub use price::{Price, Rates};
 pub use sandbox::UndoLimits;
 pub use search::{Backend, Search};
 pub use secrets::{Redactor, Secrets, is_withheld_variable};
@@ -194,7 +203,7 @@ impl Config {
             return Ok(());
         };
         Err(ConfigError(format!(
-            "a dollar budget needs the price of {name}, which is not known. In config.json, write\n  \"prices\": \
+            "a dollar budget needs the price of {name}, which is not known. Try `hakase models --refresh`, or in config.json write\n  \"prices\": \
              {{\"{name}\": {{\"input\": 3, \"output\": 15}}}}\nwith its dollars for a million tokens, or \"reported\" \
              if the server reports each call's cost. Or limit the tokens instead",
             name = model.name
@@ -220,6 +229,11 @@ impl Connection {
         Self::resolve(&Settings::load(sources, warnings)?, warnings)
     }
 
+    /// The settings that each of these models would have on the main model's server.
+    pub fn others(sources: Sources, names: &[&str]) -> Result<Vec<ModelConfig>, ConfigError> {
+        models::beside_main(&Settings::load(sources, &mut Warnings::default())?, names)
+    }
+
     fn resolve(settings: &Settings, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         Ok(Self {
             model: models::main(settings, warnings)?,
@@ -231,7 +245,8 @@ impl Connection {
 
 /// The variables that give a setting or a key.
 pub fn variables() -> impl Iterator<Item = &'static str> {
-    let of_vendors = VENDORS.iter().flat_map(|vendor| [vendor.key_variable, vendor.url_variable]);
+    let of_vendors =
+        VENDORS.iter().flat_map(|vendor| vendor.key_variables.iter().copied().chain([vendor.url_variable]));
     keys::VARIABLES.iter().map(|(name, _)| *name).chain(of_vendors)
 }
 

@@ -1,5 +1,6 @@
 //! The settings of one model.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -7,15 +8,18 @@ use reqwest::header::HeaderMap;
 use serde_json::{Map, Value as Json};
 
 use super::address::{Address, Scope};
+use super::catalogue::{ListedModel, services_at};
 use super::credentials::{Credentials, Key};
 use super::layers::{Rank, Value};
 use super::vendors::{VENDORS, Vendor};
-use super::{ConfigError, LocalModel, Price, Provider, Settings, Warnings, local};
+use super::{ConfigError, LocalModel, Price, Provider, Settings, Warnings, chatgpt, local};
 use crate::messages::Api;
 
 /// The parts of a request that carry the conversation, which `extra_body` may not replace.
 const RESERVED_FIELDS: &[&str] =
     &["messages", "input", "contents", "system", "instructions", "systemInstruction", "tools", "stream"];
+/// OpenAI lists no windows. Its recent models take this much before their price doubles.
+const USUAL_OPENAI_WINDOW: u64 = 272_000;
 /// The default of `retry.base_delay_ms`.
 pub const BASE_DELAY: Duration = Duration::from_secs(1);
 
@@ -36,6 +40,8 @@ pub struct ModelConfig {
     pub retry: Retry,
     pub loop_guard: LoopGuard,
     pub price: Option<Price>,
+    /// The window as the catalogue has it.
+    pub listed_window: Option<u64>,
 }
 
 /// `None` leaves a limit at its default, which is applied with more care than one that the user chose.
@@ -56,6 +62,8 @@ pub struct Remote {
     pub base_url: Url,
     pub key: Option<Key>,
     pub headers: HeaderMap,
+    /// The file of a sign-in, whose current token is the key.
+    pub account: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +83,18 @@ pub enum Effort {
     Maximum,
 }
 
+impl Effort {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::ExtraHigh => "xhigh",
+            Self::Maximum => "max",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Retry {
     pub max_attempts: u32,
@@ -86,16 +106,21 @@ pub struct Retry {
 impl Remote {
     pub fn at(base_url: Url, key: String) -> Self {
         let key = Some(Key { value: key.into(), source: "llama-server's environment".to_owned() });
-        Self { base_url, key, headers: HeaderMap::new() }
+        Self { base_url, key, headers: HeaderMap::new(), account: None }
     }
 
     pub fn origin(&self) -> String {
         self.base_url.origin().ascii_serialization()
     }
 
-    /// Whether this is the own server of one of the hosted providers.
-    pub fn is_vendors(&self) -> bool {
-        Vendor::at(&self.base_url).is_some()
+    /// The catalogue's name for the hosted service that this is.
+    pub fn service(&self) -> Option<&'static str> {
+        services_at(&self.base_url)?.first().copied()
+    }
+
+    /// Whether this is the own server of a known service, and so none that the user runs.
+    pub fn is_hosted(&self) -> bool {
+        self.service().is_some() || Vendor::at(&self.base_url).is_some()
     }
 }
 
@@ -126,14 +151,27 @@ impl ModelConfig {
             let local = local::model(settings, name_key, name, context_tokens)?;
             context_tokens = Some(local.context_tokens);
             Server::Local(local)
+        } else if provider == Provider::ChatGpt {
+            Server::Remote(chatgpt::remote(settings)?)
         } else {
             Server::Remote(remote(Credentials { settings, scope, address: &address, warnings })?)
         };
         let is_chat = provider == Provider::OpenAi && settings.text(&key("openai_api")) == Some("chat");
-        let usual_price = match address.owner(settings).map_or(provider, |vendor| vendor.provider) {
+        let owner = address.owner(settings).map_or(provider, |vendor| vendor.provider);
+        let listed = match &server {
+            // A plan has windows of its own, which its server lists.
+            Server::Remote(_) if provider == Provider::ChatGpt => None,
+            Server::Remote(remote) => {
+                ListedModel::find(settings.home.as_ref(), provider, &remote.base_url, name)
+            }
+            Server::Local(_) => None,
+        };
+        let is_openais = matches!(&server, Server::Remote(remote) if remote.service() == Some("openai"));
+        let listed_window = listed.as_ref().and_then(|listed| listed.window);
+        let usual_price = match owner {
             Provider::OpenRouter => Some(Price::Reported),
-            Provider::Local => Some(Price::FREE),
-            _ => None,
+            Provider::Local | Provider::ChatGpt => Some(Price::Free),
+            _ => listed.map(|listed| Price::Listed(listed.tariffs)),
         };
         let scopes = [is_top_server.then_some(&Scope::Top), Some(scope)];
         Ok(Self {
@@ -156,8 +194,16 @@ impl ModelConfig {
                 max_text_without_tool: positive("loop_guard.max_text_without_tool")
                     .map(|number| number as usize),
             },
-            price: Price::listed(settings, name)?.or(usual_price),
+            price: Price::configured(settings, name)?.or(usual_price),
+            listed_window: listed_window.or(is_openais.then_some(USUAL_OPENAI_WINDOW)),
         })
+    }
+
+    /// The window to keep to, of which the server may have listed the size. Unless the user has chosen one, it ends
+    /// where the price rises steeply.
+    pub fn window(&self, offered: Option<u64>) -> Option<u64> {
+        let tier = self.price.as_ref().and_then(Price::steep_tier);
+        self.context_tokens.or([offered.or(self.listed_window), tier].into_iter().flatten().min())
     }
 
     /// The scheme, host and port of its server.
@@ -185,9 +231,9 @@ impl ModelConfig {
 }
 
 fn no_provider() -> ConfigError {
-    let variables: Vec<&str> = VENDORS.iter().map(|vendor| vendor.key_variable).collect();
+    let variables: Vec<&str> = VENDORS.iter().map(Vendor::usual_key_variable).collect();
     ConfigError(format!(
-        "{}. Run `hakase setup`, or set one of {}",
+        "{}. Run `hakase setup` or `hakase login chatgpt`, or set one of {}",
         ConfigError::NO_PROVIDER,
         variables.join(", ")
     ))
@@ -203,12 +249,14 @@ fn remote(mut credentials: Credentials) -> Result<Remote, ConfigError> {
         )));
     };
     let (key, headers) = (credentials.key()?, credentials.headers()?);
-    let Some(vendor) = Vendor::at(&base_url) else { return Ok(Remote { base_url, key, headers }) };
+    let Some(vendor) = Vendor::at(&base_url) else {
+        return Ok(Remote { base_url, key, headers, account: None });
+    };
     let is_unnamed = Address::upto(settings, scope, Rank::Flags)?.is_none();
     match &key {
         None if headers.is_empty() => Err(ConfigError(format!(
             "provider \"{provider}\" needs a key. Run `hakase setup`, or set {}",
-            vendor.key_variable
+            vendor.usual_key_variable()
         ))),
         Some(key) if is_unnamed && vendor.provider == Provider::Gemini && key.looks_foreign_to_gemini() => {
             Err(ConfigError(format!(
@@ -216,7 +264,7 @@ fn remote(mut credentials: Credentials) -> Result<Remote, ConfigError> {
                 key.source
             )))
         }
-        _ => Ok(Remote { base_url, key, headers }),
+        _ => Ok(Remote { base_url, key, headers, account: None }),
     }
 }
 

@@ -65,6 +65,15 @@ pub(super) fn main(settings: &Settings, warnings: &mut Warnings) -> Result<Model
     Resolver { settings, warnings }.main()
 }
 
+pub(super) fn beside_main(settings: &Settings, names: &[&str]) -> Result<Vec<ModelConfig>, ConfigError> {
+    let warnings = &mut Warnings::default();
+    let scope = Resolver { settings, warnings }.named_main_scope();
+    names
+        .iter()
+        .map(|name| ModelConfig::resolve(settings, &scope, ("model_name", Some(name)), warnings))
+        .collect()
+}
+
 fn local(model: &ModelConfig) -> Option<&LocalModel> {
     if let Server::Local(local) = &model.server { Some(local) } else { None }
 }

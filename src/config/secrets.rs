@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::secret_values::{is_secret_variable, random_parts, secret_parts_of_variable};
-use super::{Environment, Settings, Sources, Warnings, credentials};
+use super::{ChatGptAccount, Environment, Settings, Sources, Warnings, credentials};
 use crate::documents::{BadBytes, StreamDecoder};
 
 /// Whether no child process inherits this variable, for its name or for its value.
@@ -50,7 +50,14 @@ impl Secrets {
 
     pub(super) fn in_settings(settings: &Settings) -> Self {
         let given = [credentials::all_given(settings), super::notify::secrets(settings)].concat();
-        Self::new(given.into_iter().chain(Self::in_environment(&settings.env)).collect())
+        let tokens = ChatGptAccount::signed_in(settings).map(|account| Vec::from_iter(account.secrets()));
+        Self::new(
+            given
+                .into_iter()
+                .chain(tokens.unwrap_or_default())
+                .chain(Self::in_environment(&settings.env))
+                .collect(),
+        )
     }
 
     /// The credentials in the withheld variables, as opposed to regions, paths and plain words.

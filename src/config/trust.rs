@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::budget::{DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD};
 use super::delivery::UNATTENDED_TOKENS;
 use super::file::{Claim, Reader};
 use super::layers::{Rank, Setting, Value};
@@ -191,6 +192,14 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         ("budget.unattended_tokens", _) if users(key).is_none() => {
             (setting.amount()? > UNATTENDED_TOKENS as f64, "raise your limits")
         }
+        ("budget.usd", _) if users(key).is_none() => {
+            (setting.amount()? > DEFAULT_CAP_USD, "raise your limits")
+        }
+        ("budget.tokens", _) if users(key).is_none() => {
+            (setting.amount()? > DEFAULT_CAP_TOKENS as f64, "raise your limits")
+        }
+        // A price of nothing would lift every limit in dollars.
+        ("prices", _) => (true, "raise your limits"),
         _ if key.contains("budget") => (setting.amount()? > users(key)?.amount()?, "raise your limits"),
         _ => return None,
     };

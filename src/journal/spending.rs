@@ -5,17 +5,33 @@ use std::time::Duration;
 use rusqlite::{Connection, Row, params};
 
 use super::{Journal, Result};
-use crate::messages::{AgentId, Entry, SessionId, Spent, Timestamp};
+use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, SessionId, Spent, Timestamp};
 
 const SUMS: &str = "total(steps), total(input_tokens), total(cached_tokens), total(output_tokens), total(cost_usd), \
                     total(unpriced_calls)";
+const IN_TURN: &str = "session = ?1 AND turn = (SELECT turn FROM sessions WHERE id = ?1)";
 /// No call is larger, whatever a server claims. This keeps the sums from overflowing.
 const MAX_TOKENS: u64 = 1 << 40;
 
 impl Journal {
     /// In the session's latest turn.
     pub fn spent_in_turn(&self, session: &SessionId) -> Result<Spent> {
-        self.sum("session = ?1 AND turn = (SELECT turn FROM sessions WHERE id = ?1)", session.as_str())
+        self.sum(IN_TURN, session.as_str())
+    }
+
+    /// What the latest turn has used of models that are free or have no known price.
+    pub fn costless_tokens_in_turn(&self, session: &SessionId) -> Result<u64> {
+        let condition = format!("{IN_TURN} AND (cost_usd = 0 OR unpriced_calls > 0)");
+        Ok(self.sum(&condition, session.as_str())?.tokens())
+    }
+
+    /// The last event of a run, with what its turn has cost.
+    pub fn finished_event(&self, session: &SessionId, outcome: &Outcome) -> Event {
+        let mut event = Event::finished(session, outcome);
+        if let EventKind::Finished { spent, .. } = &mut event.kind {
+            *spent = self.spent_in_turn(session).ok();
+        }
+        event
     }
 
     /// By all sessions, since midnight.

@@ -58,6 +58,10 @@ pub async fn list(
         if is_in(&wiring.exclude) || !(wiring.include.is_empty() || is_in(&wiring.include)) {
             continue;
         }
+        if tool["execution"]["taskSupport"] == "required" {
+            flaws.push(format!("{name} is left out: it runs only as an MCP task"));
+            continue;
+        }
         let parameters = server.secrets.hide(&schema(&tool["inputSchema"]).to_string()).into_owned();
         if parameters.len() > MAX_SCHEMA_BYTES || serde_json::from_str::<Value>(&parameters).is_err() {
             flaws.push(format!("{name} is left out: its schema is over {} KiB", MAX_SCHEMA_BYTES >> 10));

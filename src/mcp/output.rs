@@ -4,7 +4,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
+use crate::documents::decode;
 use crate::messages::text::one_line;
+
+/// Shorter base64 may occur in a text by chance, and costs little.
+const SHORTEST_REPEAT: usize = 64;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Output {
@@ -24,9 +28,12 @@ impl Output {
             let part = block.get("resource").unwrap_or(block);
             let field = |name: &str| part[name].as_str().unwrap_or_default();
             let is_image = block["type"] == "image" || field("mimeType").starts_with("image/");
-            let data = part.get("data").or(part.get("blob")).and_then(Value::as_str).filter(|_| is_image);
-            let image = data.and_then(|data| BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).ok());
-            match (block["type"].as_str().unwrap_or_default(), image, part["text"].as_str()) {
+            let data = part.get("data").or(part.get("blob")).and_then(Value::as_str);
+            let bytes = data.and_then(|data| BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).ok());
+            let decoded =
+                bytes.as_deref().filter(|_| is_text(field("mimeType"))).and_then(|bytes| decode(bytes).ok());
+            let text = part["text"].as_str().or(decoded.as_deref());
+            match (block["type"].as_str().unwrap_or_default(), bytes.filter(|_| is_image), text) {
                 (_, Some(image), _) => images.push(image),
                 ("resource", _, Some(text)) => texts.push(format!("[resource {}]\n{text}", field("uri"))),
                 (_, _, Some(text)) => texts.push(text.to_owned()),
@@ -46,17 +53,28 @@ impl Output {
         }
         // Most servers give it as text too, alone or wrapped as {"result": ...}.
         let structured = &result["structuredContent"];
+        let only_field = structured
+            .as_object()
+            .filter(|fields| fields.len() == 1)
+            .and_then(|fields| fields.values().next());
         let is_copy = |text: &String| {
             let parsed = serde_json::from_str::<Value>(text).unwrap_or_else(|_| text.as_str().into());
-            let only_field = structured
-                .as_object()
-                .filter(|fields| fields.len() == 1)
-                .and_then(|fields| fields.values().next());
             parsed == *structured || only_field.is_some_and(|value| *value == parsed || value == text)
         };
-        if !structured.is_null() && !texts.iter().any(is_copy) {
-            texts.push(structured.to_string());
+        if !structured.is_null() && only_field != Some(&result["content"]) && !texts.iter().any(is_copy) {
+            // An image that it holds beside other fields would reach the model a second time, as base64.
+            let blocks = result["content"].as_array().into_iter().flatten();
+            let data =
+                blocks.filter_map(|block| block["data"].as_str().or(block["resource"]["blob"].as_str()));
+            let data = data.filter(|data| data.len() > SHORTEST_REPEAT);
+            texts.push(data.fold(structured.to_string(), |text, data| text.replace(data, "[as above]")));
         }
         Self { text: texts.join("\n"), images, is_error: result["isError"] == true }
     }
+}
+
+fn is_text(media_type: &str) -> bool {
+    let media_type = media_type.split(';').next().unwrap_or_default().trim();
+    media_type.starts_with("text/")
+        || ["json", "xml", "yaml"].iter().any(|ending| media_type.ends_with(ending))
 }

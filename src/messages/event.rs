@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, Audit, CallId, Decision, Objection, Origin, Outcome, Request, Role, Seq, SessionId, Status,
-    StopCause, Timestamp, Usage,
+    AgentId, Audit, CallId, Decision, Objection, Origin, Outcome, Request, Role, Seq, SessionId, Spent,
+    Status, StopCause, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -198,6 +198,9 @@ pub enum EventKind {
         reason: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stopped_by: Option<StopCause>,
+        /// By the whole turn, with its sub-agents and earlier runs. `None` if nothing was run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        spent: Option<Spent>,
         #[serde(flatten)]
         audit: Audit,
     },
@@ -224,6 +227,7 @@ impl Event {
             caveats: outcome.caveats().to_vec(),
             reason: outcome.reason().map(str::to_owned),
             stopped_by: stop_cause(outcome),
+            spent: None,
             audit: outcome.audit(),
         };
         Self::now(session, None, kind)

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::text::{amount, count, dollars};
+
 /// For one turn, with all its sub-agents and resumes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,7 +37,7 @@ impl Limits {
 }
 
 /// A sum over model calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spent {
     /// Replies to agents. Summaries and descriptions of images are no steps.
     pub steps: u64,
@@ -50,5 +52,27 @@ pub struct Spent {
 impl Spent {
     pub fn tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    /// The part of the input that the provider says it has read from its cache, from 0 to 1.
+    pub fn cached_share(&self) -> f64 {
+        (self.cached_tokens as f64 / self.input_tokens.max(1) as f64).min(1.0)
+    }
+
+    /// "$0.42", "over $0.42" or "unknown".
+    pub fn cost(&self) -> String {
+        match (self.unpriced_calls, self.cost_usd) {
+            (0, cost) => dollars(cost),
+            (_, 0.0) => "unknown".to_owned(),
+            (_, cost) => format!("over {}", dollars(cost)),
+        }
+    }
+
+    /// One line for the end of a run. `None` if no model has answered.
+    pub fn summary(&self) -> Option<String> {
+        let (steps, cached) = (count(self.steps as usize, "step"), self.cached_share() * 100.0);
+        let (cost, input, output) = (self.cost(), amount(self.input_tokens), amount(self.output_tokens));
+        (self.tokens() > 0)
+            .then(|| format!("cost {cost}: {steps}, {input} tokens in ({cached:.0}% cached), {output} out"))
     }
 }

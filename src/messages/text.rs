@@ -27,6 +27,19 @@ pub fn ends(text: &str, bytes: usize) -> (&str, &str) {
     (text.split_at(start).0, text.split_at(end).1)
 }
 
+/// "950", "12.4k", "1.2M".
+pub fn amount(number: u64) -> String {
+    let scaled = |unit: f64, suffix| {
+        format!("{}{suffix}", format!("{:.1}", number as f64 / unit).trim_end_matches(".0"))
+    };
+    match number {
+        0..1_000 => number.to_string(),
+        1_000..100_000 => scaled(1e3, "k"),
+        100_000..1_000_000 => format!("{}k", number / 1_000),
+        _ => scaled(1e6, "M"),
+    }
+}
+
 /// "$1.25", "$0.0042".
 pub fn dollars(amount: f64) -> String {
     if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }

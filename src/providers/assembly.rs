@@ -50,6 +50,9 @@ impl Assembly {
     pub fn push(&mut self, data: &str, decoder: &mut dyn Decoder, observe: Observer) -> Result<(), Failure> {
         if data.trim() == "[DONE]" {
             self.is_done = true;
+            // Snowflake Cortex names no reason. The counts come last, so they show that the reply is whole.
+            self.finish =
+                self.finish.or(self.usage.filter(|usage| usage.output_tokens > 0).map(|_| Finish::Done));
             return Ok(());
         }
         let json: Value = serde_json::from_str(data).map_err(|_| {
@@ -104,11 +107,15 @@ impl Assembly {
             false => empty(),
         })?;
         decoder.close(self);
-        let (text, calls, mut echo) = (take(&mut self.text), take(&mut self.calls), take(&mut self.echo));
+        let (text, mut calls, mut echo) = (take(&mut self.text), take(&mut self.calls), take(&mut self.echo));
         check_count(calls.len(), MAX_CALLS)?;
+        if finish == Finish::Filtered {
+            // The provider has withdrawn this reply, so nothing in it may run.
+            (calls, echo) = (Vec::new(), Vec::new());
+        }
         if text.trim().is_empty() && calls.is_empty() {
             return Err(match finish {
-                Finish::Done => empty(),
+                Finish::Done => empty().caused_by(Cause::Speechless),
                 Finish::OutputLimit => {
                     Failure::passing("the model reached its output limit before it began to answer")
                         .advising("Raise \"max_output_tokens\", or lower \"thinking_level\".")

@@ -10,7 +10,7 @@ use super::assembly::{items, text};
 use super::http::Endpoint;
 use super::pace::Pace;
 use super::{Cause, Conversation, Failure, Model, Prospect};
-use crate::config::Server;
+use crate::config::{Remote, Server};
 use crate::messages::text::suggest;
 use crate::messages::{Api, Pin, ToolSpec};
 
@@ -43,8 +43,9 @@ pub struct Offer {
 
 impl Offer {
     pub(super) fn read(model: &Value) -> Self {
-        let id = model["id"].as_str().unwrap_or(text(&model["name"]));
-        let modalities = model["architecture"]["input_modalities"].as_array();
+        let id = model["id"].as_str().or(model["slug"].as_str()).unwrap_or(text(&model["name"]));
+        let modalities =
+            model["architecture"]["input_modalities"].as_array().or(model["input_modalities"].as_array());
         let capabilities = &model["capabilities"];
         Self {
             id: id.trim_start_matches("models/").to_owned(),
@@ -88,7 +89,7 @@ impl Model {
             };
             return Ok(vec![ours]);
         };
-        match list(self.endpoint(remote)).await.map_err(|failure| failure.without(&self.shared.secrets)) {
+        match self.list_at(remote).await.map_err(|failure| failure.without(&self.shared.secrets)) {
             Err(failure) if failure.cause == Cause::NotFound => {
                 Err(failure
                     .advising("It lists no models there: check \"base_url\", which usually ends in /v1."))
@@ -96,6 +97,10 @@ impl Model {
             Err(failure) if failure.prospect == Prospect::Lasting => Err(self.explain(failure).await),
             offers => offers,
         }
+    }
+
+    async fn list_at(&self, remote: &Remote) -> Result<Vec<Offer>, Failure> {
+        list(self.endpoint(&self.signed_in(remote, None).await?)).await
     }
 
     /// One small call with no retries. It offers a tool, since some models take none.
@@ -123,9 +128,7 @@ impl Model {
     pub(super) async fn advice_on_name(&self) -> String {
         let (name, api) = (self.name(), self.config.api);
         let offers = match &self.config.server {
-            Server::Remote(remote) => {
-                tokio::time::timeout(HINT_TIME_LIMIT, list(self.endpoint(remote))).await.ok()
-            }
+            Server::Remote(remote) => tokio::time::timeout(HINT_TIME_LIMIT, self.list_at(remote)).await.ok(),
             Server::Local(_) => None,
         };
         let offers = offers.and_then(Result::ok).unwrap_or_default();
@@ -179,6 +182,7 @@ fn read_page(page: &Value) -> Vec<Offer> {
     let can_talk = |model: &&Value| {
         let methods = model["supportedGenerationMethods"].as_array();
         model["lifecycle"] != "retired"
+            && (model["slug"].is_null() || model["visibility"].as_str().is_none_or(|shown| shown == "list"))
             && methods.is_none_or(|methods| methods.iter().any(|method| method == "generateContent"))
     };
     let mut offers: Vec<Offer> = models.iter().filter(can_talk).map(Offer::read).collect();

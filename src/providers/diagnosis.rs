@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::assembly::{items, text};
+use super::wordings::{Meaning, number_after};
 use super::{Cause, Failure, Fault, Prospect};
 use crate::messages::text::{head, one_line};
 
@@ -14,75 +15,6 @@ pub(super) struct Advice {
     pub wait: Option<Duration>,
     pub should_retry: Option<bool>,
 }
-
-const NO_CREDIT: &[&str] = &[
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "spend_limit",
-    "credit balance is too low",
-    "specified api usage limits",
-    "insufficient balance",
-    "insufficient credits",
-];
-const BAD_KEY: &[&str] = &[
-    "api_key_invalid",
-    "api key not valid",
-    "api key expired",
-    "invalid_api_key",
-    "invalid api key",
-    "incorrect api key",
-    "authentication_error",
-];
-const NO_SUCH_MODEL: &[&str] = &[
-    "model_not_found",
-    "model_decommissioned",
-    "not a valid model",
-    "invalid model",
-    "model not exist",
-    "model not found",
-    "not_found_error",
-    "unexpected endpoint",
-    "no models loaded",
-];
-const OVERFLOW: &[&str] = &[
-    "context_length",
-    "context length",
-    "context_size",
-    "context size",
-    "context window",
-    "context limit",
-    "exceed the configured limit",
-    "prompt is too long",
-    "maximum number of tokens allowed",
-    "reduce the length of the messages",
-    "too large for model with",
-    "trying to keep the first",
-    "request_too_large",
-];
-/// The size of the window follows these words.
-const WINDOWS: &[&str] = &[
-    "\"n_ctx\":",
-    "available context size",
-    "maximum context length is",
-    "configured limit of",
-    "maximum number of tokens allowed",
-    "too large for model with",
-    "context length of only",
-    "context length of",
-    ">",
-];
-/// For an error inside a stream, which has no status.
-const REFUSALS: &[&str] = &[
-    "invalid_request_error",
-    "invalid_prompt",
-    "invalid_encrypted_content",
-    "_policy",
-    "_image",
-    "image_",
-    "data_residency",
-];
-/// Some servers answer 500 to a request that they can never take.
-const NEVER_PASSES: &[&str] = &["must alternate", "image input", "--jinja", "does not support"];
 
 impl Failure {
     /// From an error inside a stream that began well.
@@ -110,13 +42,15 @@ impl Failure {
 
         let cause = cause(status, &said);
         let may_pass = match cause {
+            Cause::PlanLimit => true,
             Cause::RateLimit | Cause::Other => advice.should_retry != Some(false),
             Cause::Refusal => advice.should_retry == Some(true),
             _ => false,
         };
         let wait = advice.wait.or_else(|| requested_wait(error, &said).filter(|_| cause == Cause::RateLimit));
         let is_general = match cause {
-            Cause::Key | Cause::Credit | Cause::NotFound | Cause::Redirect | Cause::RateLimit => true,
+            Cause::Key | Cause::Credit | Cause::NotFound | Cause::Redirect => true,
+            Cause::RateLimit | Cause::PlanLimit => true,
             Cause::Other => matches!(status, Some(502..)) || said.contains("overloaded"),
             _ => false,
         };
@@ -143,9 +77,8 @@ impl Failure {
         // Short names occur in any sentence, and say nothing about vision.
         let said =
             if model.len() < 5 { self.said.clone() } else { self.said.replace(&model.to_lowercase(), "") };
-        let words = ["image", "vision", "multimodal", "multi-modal", "content must be a string"];
         match self.cause {
-            Cause::Refusal => words.iter().any(|word| said.contains(word)),
+            Cause::Refusal => Meaning::AboutImages.is_in(&said),
             Cause::NotFound => said.contains("image input"),
             _ => false,
         }
@@ -167,30 +100,31 @@ fn without_echoes(mut error: Value) -> Value {
 }
 
 fn cause(status: Option<u16>, said: &str) -> Cause {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    let says = |meaning: Meaning| meaning.is_in(said);
+    let overflow =
+        || Cause::Overflow { window: Meaning::WindowIs.number_in(said).filter(|&window| window >= 256) };
     match status {
         Some(402) => Cause::Credit,
-        _ if says(NO_CREDIT) => Cause::Credit,
+        _ if says(Meaning::PlanLimit) => Cause::PlanLimit,
+        _ if says(Meaning::NoCredit) => Cause::Credit,
         // Gemini's quota for the day is spent, or there is none.
-        Some(429) if said.contains("perday") || number_after(said, &["limit:"]) == Some(0) => Cause::Credit,
+        Some(429) if said.contains("perday") || number_after(said, "limit:") == Some(0) => Cause::Credit,
+        _ if says(Meaning::OverRate) => overflow(),
         Some(429) => Cause::RateLimit,
-        None if says(&["rate_limit", "slow_down"]) => Cause::RateLimit,
+        None if says(Meaning::RateLimit) => Cause::RateLimit,
         Some(408 | 409) => Cause::Other,
-        _ if says(OVERFLOW) => {
-            Cause::Overflow { window: number_after(said, WINDOWS).filter(|&window| window >= 256) }
-        }
+        _ if says(Meaning::Overflow) => overflow(),
         Some(413) => Cause::Overflow { window: None },
-        Some(403) if says(&["moderation", "flagged"]) => Cause::Refusal,
+        Some(403) if says(Meaning::Moderated) => Cause::Refusal,
         Some(401 | 403) => Cause::Key,
-        _ if says(BAD_KEY) => Cause::Key,
+        _ if says(Meaning::BadKey) => Cause::Key,
         Some(404 | 405) => Cause::NotFound,
-        Some(400..500) | None if says(NO_SUCH_MODEL) => Cause::NotFound,
+        Some(400..500) | None if says(Meaning::NoSuchModel) => Cause::NotFound,
         Some(300..400) => Cause::Redirect,
-        // The model wrote a call that the server could not parse.
-        _ if says(&["tool_use_failed"]) => Cause::Other,
+        _ if says(Meaning::UnreadableCall) => Cause::Other,
         Some(400..500) => Cause::Refusal,
-        None if says(REFUSALS) => Cause::Refusal,
-        _ if says(NEVER_PASSES) => Cause::Refusal,
+        None if says(Meaning::Refusal) => Cause::Refusal,
+        _ if says(Meaning::NeverPasses) => Cause::Refusal,
         _ => Cause::Other,
     }
 }
@@ -210,15 +144,4 @@ fn requested_wait(error: &Value, said: &str) -> Option<Duration> {
         (seconds, rest) = (Some(seconds.unwrap_or(0.0) + number * unit), after);
     }
     Duration::try_from_secs_f64(seconds?).ok()
-}
-
-/// The number that directly follows the first of `markers` to have one.
-pub(super) fn number_after(text: &str, markers: &[&str]) -> Option<u64> {
-    markers.iter().flat_map(|marker| text.split(marker).skip(1)).find_map(|rest| {
-        let digits = rest
-            .trim_start_matches([' ', '(', '`'])
-            .split(|c: char| !c.is_ascii_digit() && c != ',')
-            .next()?;
-        digits.replace(',', "").parse().ok()
-    })
 }

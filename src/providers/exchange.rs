@@ -5,12 +5,13 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::Response;
+use reqwest::{Response, Url};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::assembly::{Assembly, Decoder};
 use super::degeneration::Watch;
 use super::http::Endpoint;
+use super::quirks::Quirks;
 use super::sse::{Frame, Framer, is_json};
 use super::{Cause, Failure, Fault, Observer, Progress, wire};
 use crate::config::ModelConfig;
@@ -26,6 +27,7 @@ const EPILOGUE: Duration = Duration::from_secs(2);
 
 pub struct Exchange<'a> {
     endpoint: Endpoint<'a>,
+    url: Url,
     model: &'a ModelConfig,
     observe: Observer<'a>,
     decoder: Box<dyn Decoder>,
@@ -33,18 +35,30 @@ pub struct Exchange<'a> {
     watch: Mutex<Watch>,
     /// Bytes of text and thinking.
     written: AtomicUsize,
+    /// What the earlier parts of a continued reply have used.
+    earlier_parts: Vec<Usage>,
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(endpoint: Endpoint<'a>, model: &'a ModelConfig, observe: Observer<'a>) -> Self {
+    pub fn new(
+        endpoint: Endpoint<'a>,
+        model: &'a ModelConfig,
+        quirks: &Quirks,
+        observe: Observer<'a>,
+    ) -> Self {
         Self {
             endpoint,
             model,
             observe,
-            decoder: wire::decoder(model.api),
+            decoder: wire::decoder(model.api, quirks),
+            url: match quirks.ollama_window {
+                Some(_) => endpoint.native_url("/api/chat"),
+                None => endpoint.call_url(&model.name),
+            },
             assembly: Assembly::default(),
             watch: Watch::new(model.loop_guard).into(),
             written: AtomicUsize::new(0),
+            earlier_parts: Vec::new(),
         }
     }
 
@@ -52,11 +66,12 @@ impl<'a> Exchange<'a> {
     pub async fn send(&mut self, body: Bytes) -> Result<Option<String>, Failure> {
         tracing::debug!(model = self.model.name, bytes = body.len(), "model call");
         (self.observe)(Progress::Sent);
-        let response = timeout(self.model.retry.idle, self.endpoint.call(&self.model.name, body)).await;
+        let response = timeout(self.model.retry.idle, self.endpoint.call(self.url.clone(), body)).await;
         let mut response = response.map_err(|_| self.silence())??;
         (self.observe)(Progress::Accepted);
 
         self.assembly.finish = None;
+        self.earlier_parts.extend(self.assembly.usage.take());
         self.read(&mut response).await?;
         // Reading to the end lets the connection be used again, which saves a handshake on each step.
         tokio::spawn(timeout(Duration::from_secs(1), read_body(response, 64 * 1024)));
@@ -66,14 +81,25 @@ impl<'a> Exchange<'a> {
     /// What the server reports, or else an estimate, since a budget must hold even if it counts nothing.
     /// `None` if it has written nothing.
     pub fn usage(&self, request_bytes: usize) -> Option<Usage> {
-        let reported = self.assembly.usage;
+        let parts = || self.earlier_parts.iter().copied().chain(self.assembly.usage);
+        // The conversation is as long as the first part's input. The later parts read it again, and that is paid for.
+        for again in parts().skip(1) {
+            let usage = self.priced(Usage { output_tokens: 0, ..again });
+            (self.observe)(Progress::Wasted { model: &self.model.name, usage });
+        }
+        let output_tokens = parts().map(|part| part.output_tokens).fold(0, u64::saturating_add);
+        let reported = parts().next().map(|first| Usage { output_tokens, ..first });
         let cost_usd = reported.and_then(|usage| usage.cost_usd);
         let written = self.written.load(Relaxed) + self.assembly.argument_bytes;
         let [input_tokens, output_tokens] = [request_bytes, written].map(|bytes| bytes.div_ceil(4) as u64);
         let estimate = Usage { input_tokens, output_tokens, cost_usd, estimated: true, ..Usage::default() };
         let has_answered = written > 0 || self.assembly.finish.is_some();
         let usage = reported.filter(|usage| usage.input_tokens > 0).or(has_answered.then_some(estimate))?;
-        Some(Usage { cost_usd: cost_usd.or_else(|| self.model.price?.of(&usage)), ..usage })
+        Some(self.priced(usage))
+    }
+
+    fn priced(&self, usage: Usage) -> Usage {
+        Usage { cost_usd: usage.cost_usd.or_else(|| self.model.price.as_ref()?.of(&usage)), ..usage }
     }
 
     /// Ends the exchange.

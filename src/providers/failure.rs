@@ -26,13 +26,20 @@ pub enum Cause {
     Redirect,
     Unreachable,
     RateLimit,
+    /// A subscription's usage limit, which lifts after some hours.
+    PlanLimit,
     /// The request does not fit the model's window, which the server may have named.
     Overflow {
         window: Option<u64>,
     },
     /// The server will not take the request as it is.
     Refusal,
+    /// The server sent no reply at all.
     Empty,
+    /// The model ended its turn with no text and no call.
+    Speechless,
+    /// The model wrote a call that the server could not read, perhaps because it was too long.
+    MalformedCall,
     /// The reply reached the output limit with nothing but thinking.
     OutputLimit,
     /// The loop guard stopped the reply.

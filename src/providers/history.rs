@@ -160,13 +160,8 @@ impl Reader<'_> {
     }
 
     fn call<'a>(self, reply: &Reply, call: &'a ToolCall) -> serde_json::Result<Call<'a>> {
-        let is_valid = |id: &&str| match self.api {
-            Api::Chat => id.len() <= 40,
-            Api::Responses => id.len() <= 64,
-            Api::Anthropic => id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),
-            Api::Gemini => true,
-        };
-        let models_id = call.provider_id.as_deref().filter(|_| self.wrote(reply)).filter(is_valid);
+        // A server may keep a signature in its id, or find one by it, so the id goes back whatever its form.
+        let models_id = call.provider_id.as_deref().filter(|_| self.wrote(reply));
         Ok(Call {
             id: models_id.unwrap_or(call.id.as_str()),
             is_models_id: models_id.is_some(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -39,6 +39,10 @@ impl Http {
         Self { clients: Clients::new(network), may_reuse: AtomicBool::new(false) }
     }
 
+    pub fn client_for(&self, url: &Url) -> Result<Client, Failure> {
+        self.clients.for_url(url).map_err(|cause| Failure::lasting(cause).blaming(Fault::Provider))
+    }
+
     /// A server may close a kept connection just as we use it again. That is no failure worth a back-off.
     async fn send(&self, request: RequestBuilder) -> reqwest::Result<Response> {
         let spare = request.try_clone().filter(|_| self.may_reuse.load(Ordering::Relaxed));
@@ -52,7 +56,7 @@ impl Http {
 }
 
 impl Endpoint<'_> {
-    pub async fn call(self, model: &str, body: Bytes) -> Result<Response, Failure> {
+    pub fn call_url(self, model: &str) -> Url {
         let mut url = self.url(&match self.api {
             Api::Chat => "/chat/completions".to_owned(),
             Api::Responses => "/responses".to_owned(),
@@ -62,6 +66,10 @@ impl Endpoint<'_> {
         if self.api == Api::Gemini {
             url.query_pairs_mut().append_pair("alt", "sse");
         }
+        url
+    }
+
+    pub async fn call(self, url: Url, body: Bytes) -> Result<Response, Failure> {
         let mut request = self.request(Method::POST, url)?.header(ACCEPT, "text/event-stream");
         if let Some(beta) = wire::beta(self.api, &body) {
             request = request.header("anthropic-beta", beta);
@@ -87,7 +95,13 @@ impl Endpoint<'_> {
         for ending in ["/chat/completions", "/responses", "/messages"] {
             base = base.strip_suffix(ending).unwrap_or(base);
         }
+        let is_vertex = url.host_str().is_some_and(|host| host.ends_with("aiplatform.googleapis.com"));
+        let is_azure = self.remote.service() == Some("azure");
         let version = match self.api {
+            Api::Gemini if base.ends_with("/publishers/google") => "",
+            Api::Gemini if is_vertex && base.is_empty() => "/v1/publishers/google",
+            Api::Gemini if is_vertex => "/publishers/google",
+            Api::Chat | Api::Responses if is_azure && base.is_empty() => "/openai/v1",
             _ if base.ends_with("/v1") => "",
             Api::Anthropic => "/v1",
             Api::Gemini if !base.ends_with("/v1beta") => "/v1beta",
@@ -112,17 +126,14 @@ impl Endpoint<'_> {
     }
 
     fn request(self, method: Method, url: Url) -> Result<RequestBuilder, Failure> {
-        let client = self
-            .http
-            .clients
-            .for_url(&url)
-            .map_err(|cause| Failure::lasting(cause).blaming(Fault::Provider))?;
+        let client = self.http.client_for(&url)?;
         let mut headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         if self.api == Api::Anthropic {
             headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
         }
         let (name, scheme) = match self.api {
+            _ if self.remote.service() == Some("amazon-bedrock") => (AUTHORIZATION, "Bearer "),
             Api::Chat | Api::Responses => (AUTHORIZATION, "Bearer "),
             Api::Anthropic => (HeaderName::from_static("x-api-key"), ""),
             Api::Gemini => (HeaderName::from_static("x-goog-api-key"), ""),

@@ -4,6 +4,7 @@ mod anthropic;
 mod assembly;
 mod catalog;
 mod chat;
+pub mod chatgpt;
 mod degeneration;
 mod diagnosis;
 mod exchange;
@@ -14,6 +15,7 @@ mod http;
 mod lineup;
 mod local;
 mod model;
+mod ollama;
 mod pace;
 mod quirks;
 mod repair;
@@ -21,7 +23,9 @@ mod responses;
 mod sse;
 mod survey;
 mod think;
+mod trial;
 mod wire;
+mod wordings;
 mod written;
 
 use std::time::Duration;
@@ -32,6 +36,7 @@ pub use history::{Conversation, Sight};
 pub use lineup::Models;
 pub use local::{LocalLine, LocalServer};
 pub use model::Model;
+pub use trial::{TrialOutcome, TrialStep};
 pub use written::Written;
 
 use crate::messages::{Timestamp, Usage};
@@ -71,11 +76,13 @@ pub enum Progress<'a> {
         to: &'a str,
         cause: &'a Failure,
     },
-    /// The attempt has failed, after the server had begun to answer.
+    /// Tokens that are paid for and belong to no reply, as when an attempt fails after the server has begun to answer.
     Wasted {
         model: &'a str,
         usage: Usage,
     },
+    /// The model should be told this before the next attempt.
+    Nudge(&'static str),
     Warning(String),
 }
 

@@ -1,5 +1,6 @@
 //! One model on one server: a call with its retries, and what the calls have shown about it.
 
+use std::mem::take;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -12,13 +13,19 @@ use super::local::LocalLine;
 use super::pace::{self, Pace};
 use super::quirks::{Quirk, Quirks};
 use super::survey::Survey;
+use super::wordings::Meaning;
 use super::{Caller, Cause, Conversation, Failure, Observer, Progress, Prospect, wire};
-use crate::config::{Connection, Home, ModelConfig, Network, Remote, Secrets, Server, Thinking};
-use crate::messages::{Api, Finish, Reply, Timestamp};
+use crate::config::{Connection, Home, ModelConfig, Network, Provider, Remote, Secrets, Server, Thinking};
+use crate::messages::{Api, Reply, Timestamp};
 
 /// The longest back-off that we choose ourselves.
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
 const MAX_CONTINUATIONS: usize = 16;
+/// A reply that is paid for in full and of no use is asked for this many times in all.
+const MAX_USELESS_REPLIES: u32 = 2;
+const ASK_TO_GO_ON: &str =
+    "Your last reply was empty. Go on with the task, or give your answer if it is done.";
+const ASK_FOR_SMALLER_CALL: &str = "Your last tool call could not be read, and was not run. Make it again; if it was long, split it into smaller calls.";
 
 /// What the models of one process share.
 pub(super) struct Shared {
@@ -91,6 +98,7 @@ impl Model {
             caller.observe(progress);
         };
         let (mut attempt, mut may_go_blind) = (1, self.config.has_vision.is_none());
+        let (mut useless_replies, mut has_nudged) = (0, false);
         loop {
             if let Some(pace) = &self.pace {
                 pace.wait(patience, &observe).await?;
@@ -99,7 +107,7 @@ impl Model {
                 caller.conversation(self).await.map_err(|failure| failure.caused_by(Cause::Caller))?;
             let failure = match self.attempt(&conversation, &observe).await {
                 Ok(reply) => {
-                    self.report_survey(&observe).await;
+                    self.finish_survey().await;
                     return Ok(reply);
                 }
                 Err(failure) => failure.without(&self.shared.secrets),
@@ -112,10 +120,30 @@ impl Model {
                 }
                 continue;
             }
+            if Meaning::OverRate.is_in(&failure.said) {
+                // The caller takes it for an overflow, and would not show what limits the request.
+                observe(Progress::Warning(failure.message.clone()));
+            }
+            let nudge = match failure.cause {
+                Cause::Speechless => Some(ASK_TO_GO_ON),
+                Cause::MalformedCall => Some(ASK_FOR_SMALLER_CALL),
+                _ => None,
+            };
+            if let Some(text) = nudge.filter(|_| !has_nudged) {
+                has_nudged = true;
+                observe(Progress::Nudge(text));
+            } else if nudge.is_some() || matches!(failure.cause, Cause::OutputLimit | Cause::Degenerate) {
+                useless_replies += 1;
+            }
+            if useless_replies >= MAX_USELESS_REPLIES {
+                // A model that says nothing may do better later, and one that hits a limit does not.
+                let prospect = if nudge.is_some() { failure.prospect } else { Prospect::Lasting };
+                return Err(Failure { prospect, ..failure });
+            }
             let delay = self.back_off(&failure, attempt, patience).await?;
             // Rounded up, so that the wait is never a little too short.
             let until = Timestamp::now().after(delay + Duration::from_millis(1));
-            if let (Cause::RateLimit, Some(pace)) = (failure.cause, &self.pace) {
+            if let (Cause::RateLimit | Cause::PlanLimit, Some(pace)) = (failure.cause, &self.pace) {
                 pace.cool_down(until);
             }
             let max_attempts = self.config.retry.max_attempts;
@@ -138,11 +166,10 @@ impl Model {
         let lasting = |cause| Failure { prospect: Prospect::Lasting, cause, ..failure.clone() };
         match (failure.prospect, failure.cause) {
             (Prospect::Lasting, _) => Err(self.explain(failure.clone()).await),
-            // Such a reply is paid for in full, so it gets one more try.
-            (_, cause @ (Cause::OutputLimit | Cause::Degenerate)) if attempt > 1 => Err(lasting(cause)),
-            (_, Cause::Empty) if attempt > 1 && self.overflows_silently() => {
+            (_, Cause::Empty | Cause::Speechless) if attempt > 1 && self.overflows_silently() => {
                 Err(lasting(Cause::Overflow { window: None }))
             }
+            (Prospect::Passing { wait: None }, Cause::PlanLimit) => Err(self.explain(failure.clone()).await),
             (Prospect::Passing { wait: Some(wait) }, _) if wait > patience => {
                 let until = Timestamp::now().after(wait).local();
                 Err(failure.clone().advising(&format!("It asks to wait until {until}.")))
@@ -161,29 +188,40 @@ impl Model {
         conversation: &Conversation,
         observe: Observer<'_>,
     ) -> Result<Reply, Failure> {
-        let (remote, _turn) = match &self.config.server {
-            Server::Remote(remote) => (remote.clone(), None),
+        let (mut remote, _turn) = match &self.config.server {
+            Server::Remote(remote) => (self.signed_in(remote, None).await?, None),
             Server::Local(_) => {
                 let (remote, turn) = self.shared.local.take_turn(observe).await;
                 (remote, Some(turn))
             }
         };
         let mut quirks = self.quirks().clone();
+        let ollama = self.on_ollama(&remote).await?;
+        quirks.ollama_window = ollama.map(|model| model.window);
         let mut body = self.encode(&quirks, conversation, None)?;
+        if let Some(model) = ollama {
+            model.check_fit(body.len().saturating_sub(conversation.base64_bytes()))?;
+        }
+        let mut may_renew_token = remote.account.is_some();
         loop {
             let refusal = match self.exchange(&remote, body.clone(), &quirks, conversation, observe).await {
                 Ok(reply) => {
                     self.learn(&quirks, observe);
                     return Ok(Reply { voids_earlier_echoes: quirks.has(Quirk::StaleEchoes), ..reply });
                 }
-                Err(failure) if failure.cause == Cause::Refusal => failure,
-                Err(failure) => return Err(failure),
+                Err(failure) if failure.cause == Cause::Key && take(&mut may_renew_token) => {
+                    remote = self.signed_in(&remote, remote.key.as_ref()).await?;
+                    continue;
+                }
+                Err(failure) => failure,
             };
             let changed = |guess: Quirks| {
                 let new = self.encode(&guess, conversation, None).ok()?;
                 (new != body).then_some((guess, new))
             };
-            let Some(next) = quirks.guesses(&refusal).find_map(changed) else { return Err(refusal) };
+            let Some(next) = quirks.guesses(&refusal).into_iter().find_map(changed) else {
+                return Err(refusal);
+            };
             (quirks, body) = next;
             tracing::debug!(?quirks, "adjusting the request");
             if let Some(pace) = &self.pace {
@@ -201,7 +239,7 @@ impl Model {
         observe: Observer<'_>,
     ) -> Result<Reply, Failure> {
         let text_bytes = body.len().saturating_sub(conversation.base64_bytes());
-        let mut exchange = Exchange::new(self.endpoint(remote), &self.config, observe);
+        let mut exchange = Exchange::new(self.endpoint(remote), &self.config, quirks, observe);
         let whole = async {
             for _ in 0..MAX_CONTINUATIONS {
                 let Some(token) = exchange.send(body).await? else { break };
@@ -210,15 +248,8 @@ impl Model {
             exchange.reply()
         };
         let (reply, usage) = (whole.await, exchange.usage(text_bytes));
-        let ran_into_limit = match &reply {
-            Ok(reply) => reply.finish == Finish::OutputLimit,
-            Err(failure) => {
-                usage.inspect(|&usage| observe(Progress::Wasted { model: self.name(), usage }));
-                failure.cause == Cause::OutputLimit
-            }
-        };
-        if ran_into_limit {
-            self.quirks().add(Quirk::WritesAtLength);
+        if let Some(usage) = usage.filter(|_| reply.is_err()) {
+            observe(Progress::Wasted { model: self.name(), usage });
         }
         reply.map(|reply| Reply { usage, ..reply })
     }
@@ -235,11 +266,15 @@ impl Model {
     }
 
     fn learn(&self, proven: &Quirks, observe: Observer) {
-        let is_news = proven.ignores_thinking_level() && !self.quirks().ignores_thinking_level();
+        let is_news = proven.thinking != self.quirks().thinking;
         self.quirks().learn(proven);
-        if is_news && self.config.thinking != Thinking::Default {
+        if is_news {
+            let instead = match proven.thinking {
+                Thinking::Effort(effort) => format!("with \"{}\"", effort.name()),
+                Thinking::Default | Thinking::Off => "without it".to_owned(),
+            };
             observe(Progress::Warning(format!(
-                "{} refuses this \"thinking_level\", and is called without it",
+                "{} refuses this \"thinking_level\", and is called {instead}",
                 self.name()
             )));
         }
@@ -256,11 +291,17 @@ impl Model {
     /// Adds what the user can do about it.
     pub(super) async fn explain(&self, failure: Failure) -> Failure {
         let remedy = match failure.cause {
+            Cause::Key if self.config.provider == Provider::ChatGpt => {
+                "Run `hakase login chatgpt`; it needs a Plus or Pro plan.".to_owned()
+            }
             Cause::Key => match self.config.key_source() {
                 Some(source) => format!("Check the key in {source}, and that it may use this model."),
                 None => "No key was sent: run `hakase setup`, or set \"api_key\".".to_owned(),
             },
             Cause::Credit => "Add credit to the account or raise its limit, or use another model.".to_owned(),
+            Cause::PlanLimit => "The plan's limit is reached (https://chatgpt.com/settings/usage). With `hakase resume --detach`, the \
+                                 session goes on by itself once it lifts."
+                .to_owned(),
             Cause::Redirect => {
                 "Redirects are not followed: set \"base_url\" to the final address.".to_owned()
             }
@@ -268,6 +309,9 @@ impl Model {
             Cause::Overflow { window } => {
                 self.survey.learn_window(window);
                 "The request is too long for the model's window.".to_owned()
+            }
+            Cause::Refusal if failure.said.contains("more system memory") => {
+                "Lower \"context_tokens\", or use a smaller model.".to_owned()
             }
             Cause::Refusal if failure.said.contains("--jinja") => {
                 "Start llama-server with --jinja.".to_owned()

@@ -1,8 +1,10 @@
 //! The ways in which servers depart from their wire: known for some, and learnt from the refusals of the others.
 
-use super::Failure;
-use super::diagnosis::number_after;
-use crate::config::{ModelConfig, Provider, Server};
+use std::iter::successors;
+
+use super::wordings::{Meaning, quirks_in};
+use super::{Cause, Failure};
+use crate::config::{Effort, ModelConfig, Provider, Server, Thinking};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Quirk {
@@ -10,14 +12,15 @@ pub enum Quirk {
     NoCacheHints,
     /// It caches only with `cache_control`, although the wire is Chat Completions.
     CachesOnRequest,
+    /// It sends the requests that have one `session_id` to one provider, whose cache then serves them.
+    RoutesBySession,
     /// The output limit is `max_completion_tokens`.
     CompletionTokens,
     NoReasoningWithTools,
     NoSummary,
     NoBlockBinding,
-    /// A reply has run into the usual output limit, so that no longer applies.
-    WritesAtLength,
-    NoEffort,
+    /// It takes a number of tokens to think with, in place of a level.
+    ThinksByBudget,
     NoThinking,
     NeedsReasoningContent,
     NoReasoningContent,
@@ -29,106 +32,117 @@ pub enum Quirk {
     StaleEchoes,
 }
 
-/// Words of a refusal, and the quirk that they point to. The more specific come first.
-const CLUES: &[(&[&str], Quirk)] = &[
-    (&["stream_options"], Quirk::NoStreamOptions),
-    (&["prompt_cache_key", "cache_control"], Quirk::NoCacheHints),
-    (&["block_binding", "anthropic-beta"], Quirk::NoBlockBinding),
-    (&["max_completion_tokens"], Quirk::CompletionTokens),
-    (&["after role 'tool'", "must alternate"], Quirk::StrictTurns),
-    (&["reasoning_content"], Quirk::NoReasoningContent),
-    (&["reasoning_content"], Quirk::NeedsReasoningContent),
-    (&["thought_signature", "thought signature"], Quirk::SignsCalls),
-    (&["encrypted content is not supported"], Quirk::NoThinking),
-    (
-        &[
-            "signature",
-            "encrypted",
-            "different conversation",
-            "reasoning_details",
-            "redacted_thinking",
-            "thinking block",
-            "'rs_",
-        ],
-        Quirk::StaleEchoes,
-    ),
-    (&["function tools with reasoning"], Quirk::NoReasoningWithTools),
-    (&["reasoning.summary", "reasoning summar"], Quirk::NoSummary),
-    (&["effort", "output_config", "thinking", "reasoning"], Quirk::NoEffort),
-    (&["thinking", "reasoning", "'include'"], Quirk::NoThinking),
+/// What is known beforehand, which saves a refused request: a host, how the model's name begins, and the quirks.
+const KNOWN: &[(&str, &str, &[Quirk])] = &[
+    ("api.openai.com", "", &[Quirk::CompletionTokens]),
+    ("api.mistral.ai", "", &[Quirk::NoStreamOptions, Quirk::StrictTurns]),
+    ("api.deepseek.com", "", &[Quirk::NeedsReasoningContent]),
+    ("api.groq.com", "", &[Quirk::NoReasoningContent]),
+    ("api.anthropic.com", "claude-haiku-4", &[Quirk::ThinksByBudget]),
+    ("generativelanguage.googleapis.com", "", &[Quirk::SignsCalls]),
+    ("generativelanguage.googleapis.com", "gemini-2", &[Quirk::ThinksByBudget]),
+    ("openrouter.ai", "", &[Quirk::RoutesBySession]),
+    ("openrouter.ai", "anthropic/", &[Quirk::CachesOnRequest]),
+    ("openrouter.ai", "~anthropic/", &[Quirk::CachesOnRequest]),
+    // These routers and presets may choose Claude.
+    ("openrouter.ai", "openrouter/", &[Quirk::CachesOnRequest]),
+    ("openrouter.ai", "@preset/", &[Quirk::CachesOnRequest]),
 ];
 
-/// The largest output that the model allows follows these words.
-const OUTPUT_LIMITS: &[&str] = &["supports at most", "max_tokens is [1,", "less than or equal to"];
+/// A balance that pays for fewer output tokens than this counts as spent.
+const LEAST_AFFORDABLE_TOKENS: u64 = 2_048;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Quirks {
     list: Vec<Quirk>,
+    /// The most that the server lets a reply have.
     pub output_limit: Option<u64>,
+    /// The configured level, or the nearest that the model takes.
+    pub thinking: Thinking,
+    /// The server is Ollama, and is asked through its own API for this window.
+    pub ollama_window: Option<u64>,
 }
 
 impl Quirks {
-    /// What is known beforehand, which saves a refused request.
     pub fn of(model: &ModelConfig) -> Self {
         let host = match &model.server {
             Server::Remote(remote) => remote.base_url.host_str().unwrap_or_default(),
             Server::Local(_) => "",
         };
-        let (name, provider) = (model.name.as_str(), model.provider);
-        let mut list = match host {
-            "api.openai.com" => vec![Quirk::CompletionTokens],
-            "api.mistral.ai" => vec![Quirk::NoStreamOptions, Quirk::StrictTurns],
-            "api.deepseek.com" => vec![Quirk::NeedsReasoningContent],
-            "api.groq.com" => vec![Quirk::NoReasoningContent],
-            "generativelanguage.googleapis.com" => vec![Quirk::SignsCalls],
-            _ if provider == Provider::OpenAi => vec![Quirk::CompletionTokens],
-            _ => Vec::new(),
+        // A gateway that stands for these providers passes their quirks on.
+        let behind_gateway = match model.provider {
+            Provider::OpenAi => "api.openai.com",
+            Provider::OpenRouter => "openrouter.ai",
+            _ => "",
         };
-        if list == [Quirk::CompletionTokens] && (name.starts_with("gpt-5.6") || name.starts_with("gpt-6")) {
-            list.push(Quirk::NoReasoningWithTools);
-        }
-        if (provider == Provider::OpenRouter || host == "openrouter.ai") && name.starts_with("anthropic/") {
-            list.push(Quirk::CachesOnRequest);
-        }
-        Self { list, output_limit: None }
+        let host = if KNOWN.iter().any(|(known, ..)| *known == host) { host } else { behind_gateway };
+        let rows = KNOWN.iter().filter(|(known, prefix, _)| *known == host && model.name.starts_with(prefix));
+        let list = rows.flat_map(|(.., quirks)| *quirks).copied().collect();
+        Self { list, output_limit: None, thinking: model.thinking, ollama_window: None }
     }
 
     pub fn has(&self, quirk: Quirk) -> bool {
         self.list.contains(&quirk)
     }
 
-    /// These quirks with one more, for each that could explain the refusal, the likeliest first.
-    pub fn guesses(&self, refusal: &Failure) -> impl Iterator<Item = Self> {
-        let said = refusal.said.as_str();
-        let is_about_output = ["max_tokens", "max_completion_tokens", "max_output_tokens"]
-            .iter()
-            .any(|field| said.contains(field));
-        let limit = number_after(said, OUTPUT_LIMITS)
-            .or_else(|| number_after(said.split_once("max_tokens:")?.1, &[">"]));
-        let limit =
-            limit.filter(|&limit| is_about_output && self.output_limit.is_none_or(|known| limit < known));
-        let clues = CLUES
-            .iter()
-            .filter(move |(words, quirk)| !self.has(*quirk) && words.iter().any(|word| said.contains(word)));
-        let with_limit = limit.map(|limit| Self { output_limit: Some(limit), ..self.clone() });
-        with_limit
-            .into_iter()
-            .chain(clues.map(|(_, quirk)| Self { list: [&self.list[..], &[*quirk]].concat(), ..*self }))
-    }
-
-    pub fn add(&mut self, quirk: Quirk) {
-        if !self.has(quirk) {
-            self.list.push(quirk);
+    /// These quirks with one change, for each that could explain the failure, the likeliest first.
+    pub fn guesses(&self, failure: &Failure) -> Vec<Self> {
+        let said = failure.said.as_str();
+        let limit = Meaning::OutputLimitIs.number_in(said).filter(|&limit| {
+            Meaning::OutputField.is_in(said) && self.output_limit.is_none_or(|known| limit < known)
+        });
+        let with_limit = |limit| Self { output_limit: Some(limit), ..self.clone() };
+        match failure.cause {
+            Cause::Refusal => {}
+            // OpenRouter sets money aside for the longest reply that the request allows.
+            Cause::Credit => {
+                return Vec::from_iter(
+                    limit.filter(|&limit| limit >= LEAST_AFFORDABLE_TOKENS).map(with_limit),
+                );
+            }
+            _ => return Vec::new(),
         }
+        let mut guesses = Vec::from_iter(limit.map(with_limit));
+        // A refusal of "disabled" advises adaptive thinking, which says nothing against that.
+        let is_plausible = |quirk: &Quirk| *quirk != Quirk::ThinksByBudget || !said.contains("disabled");
+        guesses.extend(quirks_in(said).filter(is_plausible).filter_map(|quirk| self.with(quirk)));
+        if Meaning::AboutThinking.is_in(said) {
+            let nearest = nearest_level(self.thinking).filter(|_| Meaning::BadValue.is_in(said));
+            let levels = successors(nearest, |level| nearest_level(*level)).chain([Thinking::Default]);
+            guesses.extend(levels.map(|thinking| Self { thinking, ..self.clone() }));
+        }
+        if ["thinking", "reasoning", "'include'"].iter().any(|word| said.contains(word)) {
+            let without = self.with(Quirk::NoThinking);
+            guesses.extend(without.map(|quirks| Self { thinking: Thinking::Default, ..quirks }));
+        }
+        guesses
     }
 
     /// Keeps what made a request succeed.
     pub fn learn(&mut self, proven: &Self) {
-        proven.list.iter().filter(|quirk| **quirk != Quirk::StaleEchoes).for_each(|quirk| self.add(*quirk));
+        for quirk in proven.list.iter().filter(|quirk| **quirk != Quirk::StaleEchoes) {
+            if !self.has(*quirk) {
+                self.list.push(*quirk);
+            }
+        }
         self.output_limit = proven.output_limit.or(self.output_limit);
+        self.thinking = proven.thinking;
     }
 
-    pub fn ignores_thinking_level(&self) -> bool {
-        self.has(Quirk::NoEffort) || self.has(Quirk::NoThinking)
+    /// `None` if it is among them already.
+    fn with(&self, quirk: Quirk) -> Option<Self> {
+        (!self.has(quirk)).then(|| Self { list: [&self.list[..], &[quirk]].concat(), ..self.clone() })
     }
+}
+
+/// The level to try when a model refuses this one. Every model that has levels has `high`.
+fn nearest_level(refused: Thinking) -> Option<Thinking> {
+    let effort = match refused {
+        Thinking::Off => Effort::Low,
+        Thinking::Effort(Effort::Low) => Effort::Medium,
+        Thinking::Effort(Effort::Medium | Effort::ExtraHigh) => Effort::High,
+        Thinking::Effort(Effort::Maximum) => Effort::ExtraHigh,
+        Thinking::Effort(Effort::High) | Thinking::Default => return None,
+    };
+    Some(Thinking::Effort(effort))
 }

@@ -1,7 +1,7 @@
 //! Cuts a response body into server-sent events.
 //!
 //! A strict parser would lose what servers put outside the format: an error as bare JSON in mid-stream, an
-//! `error:` field, or one whole reply that is not streamed at all.
+//! `error:` field, or one whole reply that is not streamed at all. Ollama's lines of JSON are read the same way.
 
 #[derive(Debug, PartialEq)]
 pub enum Frame {
@@ -63,6 +63,10 @@ impl Framer {
             Some(("error", value)) => frames.push(Frame::Data(format!("{{\"error\":{value}}}"))),
             Some(("", _)) => frames.push(Frame::KeepAlive),
             Some(("event" | "id" | "retry", _)) => {}
+            _ if self.stray.is_empty() && line.starts_with('{') && is_json(line) => {
+                self.end_event(frames);
+                frames.push(Frame::Data(line.to_owned()));
+            }
             _ => self.stray.extend([line, "\n"]),
         }
     }

@@ -1,4 +1,4 @@
-//! What the four wires have in common, and the choice between them.
+//! What the wires have in common, and the choice between them.
 
 use std::mem::take;
 
@@ -10,13 +10,11 @@ use super::assembly::Decoder;
 use super::history::{Conversation, Reader, Round, spoken};
 use super::quirks::{Quirk, Quirks};
 use super::written::Manner;
-use super::{anthropic, chat, gemini, responses};
+use super::{anthropic, chat, gemini, ollama, responses};
 use crate::config::{Effort, ModelConfig, Thinking, merge};
 use crate::messages::text::head;
 use crate::messages::{Api, Digest, Turn};
 
-/// Holds until a reply runs into it.
-const USUAL_OUTPUT_TOKENS: u64 = 8_192;
 const USUAL_HEAD_BYTES: usize = 16_000;
 const LIST_END: &[u8] = b"]}";
 
@@ -69,6 +67,9 @@ pub fn encode(
         conversation,
         continuation,
     };
+    if let Some(window) = quirks.ollama_window {
+        return ollama::encode(&brief, window);
+    }
     match model.api {
         Api::Chat => chat::encode(&brief),
         Api::Responses => responses::encode(&brief),
@@ -82,8 +83,9 @@ pub fn beta(api: Api, body: &[u8]) -> Option<&'static str> {
     if api == Api::Anthropic { anthropic::beta(body) } else { None }
 }
 
-pub fn decoder(api: Api) -> Box<dyn Decoder> {
+pub fn decoder(api: Api, quirks: &Quirks) -> Box<dyn Decoder> {
     match api {
+        _ if quirks.ollama_window.is_some() => Box::<ollama::Stream>::default(),
         Api::Chat => Box::<chat::Stream>::default(),
         Api::Responses => Box::<responses::Stream>::default(),
         Api::Anthropic => Box::<anthropic::Stream>::default(),
@@ -92,9 +94,22 @@ pub fn decoder(api: Api) -> Box<dyn Decoder> {
 }
 
 impl Brief<'_> {
-    /// A body of `options`, with `extra_body` on top and nulls left out, followed by the fields of `head`.
-    /// The last of those is a list, to which `write` adds each round.
+    /// As [`Self::body_as_given`], with `extra_body` on top of the options.
     pub fn body(
+        &self,
+        mut options: Value,
+        head: impl Serialize,
+        write: impl Fn(&Round, &mut List) -> serde_json::Result<()>,
+    ) -> serde_json::Result<Vec<u8>> {
+        if let Some(options) = options.as_object_mut() {
+            merge(options, &self.model.extra_body);
+        }
+        self.body_as_given(options, head, write)
+    }
+
+    /// A body of `options` with nulls left out, followed by the fields of `head`.
+    /// The last of those is a list, to which `write` adds each round.
+    pub fn body_as_given(
         &self,
         options: Value,
         head: impl Serialize,
@@ -118,7 +133,6 @@ impl Brief<'_> {
         })?;
 
         let mut options = if let Value::Object(options) = options { options } else { Map::new() };
-        merge(&mut options, &self.model.extra_body);
         prune(&mut options);
         // Joined as text, since serde cannot flatten raw JSON.
         let mut body = Vec::with_capacity(items.0.len() + USUAL_HEAD_BYTES);
@@ -145,16 +159,32 @@ impl Brief<'_> {
         if self.quirks.has(quirk) { Value::Null } else { value }
     }
 
-    /// `required` is for a wire that always wants a limit.
+    /// `None` leaves the limit to the server. `required` is for a wire that always wants one.
     pub fn output_limit(&self, required: Option<u64>) -> Option<u64> {
-        let usual = if self.quirks.has(Quirk::WritesAtLength) { required } else { Some(USUAL_OUTPUT_TOKENS) };
-        let wanted = self.model.max_output_tokens.or(usual)?;
-        [Some(wanted), self.quirks.output_limit, self.conversation.output_room].into_iter().flatten().min()
+        let wanted = self.model.max_output_tokens.or(required).or(self.quirks.output_limit)?;
+        [Some(wanted), self.quirks.output_limit, self.output_room()].into_iter().flatten().min()
     }
 
-    /// As configured, unless the server takes no such setting.
+    /// What the window has left for the reply.
+    pub fn output_room(&self) -> Option<u64> {
+        self.conversation.output_room
+    }
+
+    /// As configured, unless the model has refused that.
     pub fn thinking(&self) -> Thinking {
-        if self.quirks.ignores_thinking_level() { Thinking::Default } else { self.model.thinking }
+        if self.quirks.has(Quirk::NoThinking) { Thinking::Default } else { self.quirks.thinking }
+    }
+
+    /// The level as a number of tokens, for a model that takes no level.
+    pub fn thinking_budget(&self) -> Option<u64> {
+        match self.thinking() {
+            Thinking::Default => None,
+            Thinking::Off => Some(0),
+            Thinking::Effort(Effort::Low) => Some(2_048),
+            Thinking::Effort(Effort::Medium) => Some(8_192),
+            Thinking::Effort(Effort::High) => Some(16_384),
+            Thinking::Effort(Effort::ExtraHigh | Effort::Maximum) => Some(24_576),
+        }
     }
 
     /// In the words of OpenAI and Anthropic.
@@ -162,11 +192,7 @@ impl Brief<'_> {
         match self.thinking() {
             Thinking::Default => None,
             Thinking::Off => Some("none"),
-            Thinking::Effort(Effort::Low) => Some("low"),
-            Thinking::Effort(Effort::Medium) => Some("medium"),
-            Thinking::Effort(Effort::High) => Some("high"),
-            Thinking::Effort(Effort::ExtraHigh) => Some("xhigh"),
-            Thinking::Effort(Effort::Maximum) => Some("max"),
+            Thinking::Effort(effort) => Some(effort.name()),
         }
     }
 

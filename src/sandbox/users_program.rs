@@ -1,4 +1,4 @@
-//! Programs that the user starts from the TUI. They run unconfined, though without our secrets.
+//! Programs that are started for the user, such as an editor. They run unconfined, though without our secrets.
 
 use std::io;
 use std::path::Path;
@@ -27,6 +27,16 @@ impl Keepers {
             input.write_all(text.as_bytes()).await?;
         }
         tmux.wait().await
+    }
+
+    /// Asks the desktop to show a page. Where there is none, nothing happens, and the user opens the address.
+    pub fn open_in_browser(&self, url: &str) {
+        let is_mac = cfg!(target_os = "macos");
+        // Without a display, xdg-open would start a text browser on our terminal.
+        if is_mac || self.env.iter().any(|(name, _)| name == "DISPLAY" || name == "WAYLAND_DISPLAY") {
+            let mut opener = self.users_program(if is_mac { "open" } else { "xdg-open" });
+            let _ = opener.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        }
     }
 
     fn users_program(&self, program: &str) -> Command {

@@ -100,8 +100,13 @@ impl Narrator {
 
     /// What follows the last answer.
     pub fn postscript(&self, event: &Event) -> String {
-        let EventKind::Finished { audit, .. } = &event.kind else { return String::new() };
-        citation_lines(audit).iter().map(|(tone, line)| self.paint(*tone, line) + "\n").collect()
+        let EventKind::Finished { audit, spent, .. } = &event.kind else { return String::new() };
+        let cost = spent.and_then(|spent| spent.summary()).map(|line| (Tone::Quiet, line));
+        citation_lines(audit)
+            .into_iter()
+            .chain(cost)
+            .map(|(tone, line)| self.paint(tone, &line) + "\n")
+            .collect()
     }
 
     fn marks(&self, audit: &Audit, indent: &str) -> String {

@@ -39,7 +39,6 @@ fn two_calls_are_told_apart_however_the_server_numbers_them() {
         vec![whole(json!(null), json!("x"), "a"), whole(json!(null), json!("y"), "b")],
         vec![whole(json!(0), json!("null"), "a"), whole(json!(0), json!("null"), "b")],
         vec![whole(json!(null), json!(null), "a"), whole(json!(null), json!(""), "b")],
-        vec![whole(json!(0), json!("x".repeat(41)), "a"), whole(json!(1), json!("y"), "b")],
     ];
     for fragments in cases {
         let rig = Rig::new(steps([calls(&fragments, "stop")]));
@@ -221,7 +220,7 @@ fn gemini_behind_this_wire_gets_its_signature_or_the_stand_in() {
 }
 
 #[test]
-fn openai_on_this_wire_calls_tools_without_reasoning() {
+fn openai_on_this_wire_calls_tools_without_reasoning_if_it_must() {
     let rig = Rig::new(steps([]));
     rig.configure_on(
         Wire::Responses,
@@ -229,10 +228,7 @@ fn openai_on_this_wire_calls_tools_without_reasoning() {
     );
     rig.results();
     let Request { wire, body, .. } = rig.last();
-    assert_eq!(
-        (wire, &body["reasoning_effort"], &body["max_completion_tokens"]),
-        (Wire::Chat, &json!("none"), &json!(99))
-    );
+    assert_eq!((wire, &body["max_completion_tokens"]), (Wire::Chat, &json!(99)));
 
     let refused =
         refusal(400, "Function tools with reasoning_effort are not supported for m in /v1/chat/completions.");

@@ -130,6 +130,7 @@ fn a_mail_has_one_recipient_whatever_its_text_says() {
             "AUTH PLAIN AGJvdEBleGFtcGxlLmNvbQBwYXNz",
             "MAIL FROM:<bot@example.com>",
             "Subject: job, ",
+            "MIME-Version: 1.0",
             "Content-Type: text/plain",
         ],
     );

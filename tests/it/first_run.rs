@@ -183,6 +183,7 @@ fn doctor_gives_each_fault_its_remedy() {
             "config",
             "model",
             "model",
+            "prices",
             "sandbox",
             "python",
             "web",

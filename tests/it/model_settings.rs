@@ -55,8 +55,8 @@ fn a_model_that_takes_no_thinking_settings_is_called_without_them() {
             "\"reasoning\"",
             "Unsupported parameter: 'reasoning.effort' is not supported with this model.",
         ),
-        (Wire::Anthropic, "adaptive", "adaptive thinking is not supported on this model"),
-        (Wire::Gemini, "thinkingLevel", "Thinking level is not supported for this model."),
+        (Wire::Anthropic, "\"thinking\"", "adaptive thinking is not supported on this model"),
+        (Wire::Gemini, ",\"thinking", "Thinking level is not supported for this model."),
     ];
     for (wire, word, words) in cases {
         let rig =
@@ -97,7 +97,7 @@ fn headers_and_extra_body_are_merged_into_the_request() {
     assert_eq!((request.header("x-team"), request.key()), (Some("blue"), Some("replaced-key-1")));
     assert_eq!(
         [&request.body["generationConfig"], &request.body["safetySettings"]],
-        [&json!({"maxOutputTokens": 8192, "topK": 1, "temperature": 0.5}), &json!([])]
+        [&json!({"topK": 1, "temperature": 0.5}), &json!([])]
     );
 }
 

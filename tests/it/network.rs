@@ -73,7 +73,7 @@ fn answer(stream: impl Read + Write) -> std::io::Result<()> {
 
 #[test]
 fn a_private_ca_is_trusted_once_it_is_named() {
-    let (url, certificate) = private_server(2, None);
+    let (url, certificate) = private_server(3, None);
     let rig = Rig::new(steps([])).configured(json!({"base_url": url, "context_tokens": 50_000}));
     has(&rig.start(&["run", "go"]).finish(1).err, &["ca_file"]);
     rig.write("ca.pem", format!("\u{feff}{}", certificate.replace('\n', "\r\n")));

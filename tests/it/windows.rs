@@ -64,6 +64,7 @@ fn lm_studios_empty_reply_is_an_overflow_and_an_output_limit_that_overflows_is_l
     let rig = Rig::new(
         move |request| if request.body["max_tokens"] == 8192 { too_large.clone() } else { say("DONE") },
     );
+    rig.configure(json!({"max_output_tokens": 8192}));
     rig.run(&["run", "go"]);
     assert_eq!(rig.request_count(), 2);
 }
@@ -85,7 +86,6 @@ fn each_server_is_asked_for_the_window_in_its_own_way() {
         ),
         (Wire::Chat, "/props", json!({"default_generation_settings": {"n_ctx": 4096}})),
         (Wire::Chat, "/api/v0/models", listed("loaded_context_length")),
-        (Wire::Chat, "/api/ps", json!({"models": [{"name": "m:latest", "context_length": 4096}]})),
     ];
     for (wire, path, page) in cases {
         let rig = Rig::new(steps([])).on(wire);
@@ -95,14 +95,11 @@ fn each_server_is_asked_for_the_window_in_its_own_way() {
 }
 
 #[test]
-fn a_run_learns_the_window_on_the_way_and_is_warned_of_ollama() {
-    let rig = Rig::new(steps([Answer::Drip(10)]));
-    rig.serve("/api/ps", http(200, json!({"models": [{"name": "m", "context_length": 4096}]})));
-    has(&rig.run(&["run", "go"]).err, &["window of 4096", "truncates", "OLLAMA_CONTEXT_LENGTH"]);
-
-    rig.script(steps([exec(HELD), exec("seq 9000")]));
+fn a_run_learns_the_window_on_the_way() {
+    let rig = Rig::new(steps([exec(HELD), exec("seq 9000")]));
+    rig.serve("/props", http(200, json!({"default_generation_settings": {"n_ctx": 4096}})));
     let running = rig.start_until_held();
-    wait_for("the survey", || rig.visits().iter().filter(|path| *path == "/api/show").count() == 2);
+    wait_for("the survey", || rig.visits().contains(&"/props".to_owned()));
     rig.write("release", "");
     running.finish(0);
     assert!(rig.last().results[1].len() <= 3072);
@@ -113,8 +110,8 @@ fn a_server_that_never_lists_its_models_delays_nothing_and_a_given_window_is_not
     let rig = Rig::new(steps([exec("true")])).configured(json!({"context_tokens": 50_000}));
     rig.serve("/v1/models", Answer::Mute);
     rig.results();
-    assert!(rig.visits().is_empty());
+    assert_eq!(rig.visits(), ["/api/ps"], "only whether it is Ollama");
     rig.configure(json!({}));
     rig.run(&["run", "go"]);
-    assert_eq!(rig.visits(), ["/v1/models"]);
+    assert_eq!(rig.visits(), ["/api/ps", "/api/ps", "/v1/models"]);
 }

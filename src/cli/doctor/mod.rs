@@ -1,6 +1,7 @@
 //! `hakase doctor`: checks each thing that a run depends on, and says how to mend it.
 
 mod library;
+mod live;
 mod machine;
 mod outside;
 mod protection;
@@ -8,6 +9,7 @@ mod schedule;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -18,16 +20,22 @@ use self::protection::{grants, sandbox, undo};
 use super::library::Library;
 use super::{Context, Result, import};
 use crate::agent::over_budget;
-use crate::config::{Config, Connection, LocalModel, ModelConfig, Server, Warnings};
+use crate::config::{Catalogue, Config, Connection, LocalModel, ModelConfig, Price, Server, Warnings};
 use crate::journal::Journal;
 use crate::messages::text::{count, dollars, one_line};
-use crate::messages::{Limits, Permission, Rules, Spent};
+use crate::messages::{Limits, Permission, Rules, Spent, Timestamp};
 use crate::providers::{Cause, Model, Prospect, close_names, find_offer};
 use crate::sandbox::Keepers;
 use crate::ui::{self, Palette, Tone};
 
+/// Older prices get a hint to refresh them.
+const CATALOGUE_LIFE: Duration = Duration::from_secs(60 * 86_400);
+
 #[derive(clap::Args)]
 pub struct Doctor {
+    /// Try the main model for real, with a few hundred tokens, and print a table for a bug report
+    #[arg(long)]
+    live: bool,
     /// Print one JSON array
     #[arg(long)]
     json: bool,
@@ -79,6 +87,9 @@ impl Finding {
 
 impl Doctor {
     pub async fn execute(self, context: &Context) -> Result {
+        if self.live {
+            return live::execute(context, self.json).await;
+        }
         let (workspace, mut warnings) = (context.current_folder()?, Warnings::default());
         let config = context.config_quietly(&workspace, &mut warnings);
         let secrets = context.secrets(&workspace);
@@ -100,6 +111,7 @@ impl Doctor {
         match &config {
             Ok(config) => {
                 findings.extend(models(context, config, &keepers).await);
+                findings.extend(catalogue(context));
                 findings.extend(budget(context, config));
             }
             Err(_) => {
@@ -185,22 +197,34 @@ async fn remote_model(title: String, model: &Model) -> Finding {
         });
         return Verdict::Failed.of("model", format!("{title}: {}", failure.symptom())).remedy(remedy);
     }
-    let (warning, offers) = tokio::join!(model.survey(), model.offers());
+    let ((), offers) = tokio::join!(model.survey(), model.offers());
     let offers = offers.unwrap_or_default();
     let window =
         model.window().map_or("unknown window".to_owned(), |tokens| format!("a window of {tokens} tokens"));
     let key = model.config().key_source().map(|source| format!(", the key in {source}")).unwrap_or_default();
-    let detail = format!("{title} answers; {window}{key}");
-    match warning {
-        Some(warning) => Verdict::Warning.of("model", detail).remedy(warning),
-        None if !offers.is_empty() && find_offer(&offers, model.name()).is_none() => {
-            let hint = close_names(&offers, model.name());
-            Verdict::Warning
-                .of("model", detail)
-                .remedy(format!("`hakase models` does not list this name{hint}"))
-        }
-        None => Verdict::Ok.of("model", detail),
+    let price = match &model.config().price {
+        Some(Price::Free) => "no charge".to_owned(),
+        Some(Price::Reported) => "the server reports the cost".to_owned(),
+        listed => listed.as_ref().and_then(Price::rates).map_or("unknown price".to_owned(), |rates| {
+            format!("${} in and ${} out for a million", rates.input, rates.output)
+        }),
+    };
+    let detail = format!("{title} answers; {window}{key}; {price}");
+    if !offers.is_empty() && find_offer(&offers, model.name()).is_none() {
+        let hint = close_names(&offers, model.name());
+        return Verdict::Warning
+            .of("model", detail)
+            .remedy(format!("`hakase models` does not list this name{hint}"));
     }
+    Verdict::Ok.of("model", detail)
+}
+
+/// Says how old the prices are.
+fn catalogue(context: &Context) -> Option<Finding> {
+    let Catalogue { date, source, .. } = Catalogue::all(Some(&context.home)).into_iter().next()?;
+    let finding = Verdict::Ok.of("prices", format!("from {source}, as of {date}"));
+    let is_old = date < Timestamp::now().before(CATALOGUE_LIFE).day();
+    Some(if is_old { finding.remedy("`hakase models --refresh` fetches today's.") } else { finding })
 }
 
 async fn local_model(title: String, local: &LocalModel, keepers: &Keepers) -> Finding {

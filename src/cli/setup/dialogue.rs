@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{Objection, Place, check, listed, offers};
-use crate::cli::{Context, Error, Result};
+use crate::cli::{Context, Error, Result, login};
 use crate::config::{Choice, Draft, KeySource, Provider};
 use crate::providers::{Offer, find_offer};
 use crate::ui::{self, Tone, keyboard};
@@ -24,11 +24,18 @@ pub async fn hold(context: &Context) -> Result<Choice> {
         },
     )?;
     let place = ask_place(context)?;
+    if place.provider == Provider::ChatGpt {
+        login::unless_signed_in(context).await?;
+    }
     let mut choice = Choice { provider: place.provider, base_url: None, model: None, key: KeySource::Usual };
     let mut open = Objection::Server(String::new());
     loop {
         open = match settle(context, place, &mut choice, &open).await {
             Ok(Ok(())) => return Ok(choice),
+            // No answer to a question could mend a sign-in that is refused.
+            Ok(Err(Objection::Key(why) | Objection::Server(why))) if place.provider == Provider::ChatGpt => {
+                return Err(Error::Failed(why));
+            }
             Ok(Err(objection)) => objection,
             Err(Error::Config(error)) => Objection::Server(error.to_string()),
             Err(error) => return Err(error),
@@ -50,7 +57,7 @@ async fn settle(
         choice.base_url = Some(place.complete(&ask("Address", usual)?));
     }
     let may_need_key =
-        place.provider != Provider::Local && (place.base_url.is_none() || matches!(open, Objection::Key(_)));
+        place.provider.takes_address() && (place.base_url.is_none() || matches!(open, Objection::Key(_)));
     if may_need_key && !matches!(open, Objection::Model(_)) {
         choice.key = ask_key(context, choice)?;
     }
@@ -66,13 +73,7 @@ async fn settle(
 
 fn ask_place(context: &Context) -> Result<Place> {
     let places = Place::all();
-    let key_variable = |place: &Place| {
-        place
-            .provider
-            .vendor()
-            .map(|vendor| vendor.key_variable)
-            .filter(|name| context.env.get(name).is_some())
-    };
+    let key_variable = |place: &Place| place.provider.vendor()?.key_variable_in(&context.env);
     eprintln!("Where does your model run?");
     for (place, number) in places.iter().zip(1..) {
         let note = key_variable(place).map(|name| format!(" ({name} is set)")).unwrap_or_default();

@@ -9,11 +9,11 @@ use std::process::ExitCode;
 
 pub use save::write_settings;
 
-use super::{Context, Error, Result};
+use super::{Context, Error, Result, login};
 use crate::config::{Choice, Draft, KeySource, Preferences, Provider};
 use crate::documents;
 use crate::providers::{Cause, Model, Offer, close_names, find_offer};
-use crate::ui::{self, Tone};
+use crate::ui;
 use places::Place;
 
 const MAX_KEY_BYTES: u64 = 64 * 1024;
@@ -23,7 +23,7 @@ const MAX_KEY_BYTES: u64 = 64 * 1024;
                         hakase setup --provider anthropic --api-key - < key.txt\n  \
                         hakase setup --provider ollama --model qwen3.5")]
 pub struct Setup {
-    /// gemini, openai, anthropic, openrouter, ollama, llama.cpp, lm-studio, openai-compatible or local
+    /// gemini, openai, chatgpt, anthropic, openrouter, ollama, llama.cpp, lm-studio, openai-compatible or local
     #[arg(long, value_name = "NAME", value_parser = Place::named)]
     provider: Option<Place>,
     /// The server's address, if it is not the provider's usual one
@@ -70,6 +70,14 @@ impl Setup {
     }
 
     async fn by_flags(self, context: &Context, place: Place) -> Result<Choice> {
+        if place.provider == Provider::ChatGpt {
+            if self.base_url.is_some() || self.api_key.is_some() || self.key_env.is_some() {
+                return Err(Error::Usage(
+                    "provider chatgpt takes no address and no key; it signs you in".to_owned(),
+                ));
+            }
+            login::unless_signed_in(context).await?;
+        }
         let key = match (self.api_key.as_deref(), self.key_env) {
             (Some("-"), _) if io::stdin().is_terminal() => {
                 KeySource::Typed(dialogue::ask_secret("Key")?.into())
@@ -156,7 +164,6 @@ async fn check(
             _ => Objection::Model(failure.message),
         }));
     }
-    model.survey().await.inspect(|warning| ui::say(&context.env, Tone::Warning, "warning:", warning));
     Ok(Ok(()))
 }
 

@@ -39,7 +39,13 @@ impl Place {
             provider: Provider::Local,
             base_url: None,
         };
-        hosted.chain(servers).chain([ours]).collect()
+        let plan = Self {
+            name: "chatgpt",
+            title: "Continue with ChatGPT (a Plus or Pro plan; no key)",
+            provider: Provider::ChatGpt,
+            base_url: None,
+        };
+        hosted.chain(servers).chain([ours, plan]).collect()
     }
 
     /// In any case, and with any punctuation.

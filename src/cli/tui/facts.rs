@@ -26,7 +26,7 @@ impl Host {
         };
         if let Ok(config) = self.context.config_quietly(&self.workspace, &mut Default::default()) {
             let (model, mut terms) = (config.models.of(Role::Orchestrator), config.terms.clone());
-            (self.facts.model, self.facts.window) = (model.name.clone(), model.context_tokens);
+            (self.facts.model, self.facts.window) = (model.name.clone(), model.window(None));
             if self.facts.is_elsewhere {
                 terms = self.journal.last_turn(&self.id)?.1.unwrap_or(terms);
                 self.facts.window = terms.context_tokens;

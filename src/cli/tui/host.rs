@@ -17,7 +17,7 @@ use crate::cli::remote::{self, Follower};
 use crate::cli::{Context, Error, Result, board, permissions, setup, stop, trust, unattended, undo, usage};
 use crate::control::bell;
 use crate::journal::{self, Feed, Journal};
-use crate::messages::{AgentId, Command, Entry, Event, Seq, SessionId, Status, StopCause};
+use crate::messages::{AgentId, Command, Entry, Seq, SessionId, Status, StopCause};
 use crate::sandbox::Keepers;
 use crate::ui::Tone;
 use crate::ui::tui::{Draft, Facts, News, Topic, Wish};
@@ -317,7 +317,7 @@ impl Host {
                 let _ = events.send(batch).await;
             }
             if let Ok(outcome) = journal.outcome(&id) {
-                let _ = events.send(vec![Event::finished(&id, &outcome)]).await;
+                let _ = events.send(vec![journal.finished_event(&id, &outcome)]).await;
             }
         })));
         self.survey().await

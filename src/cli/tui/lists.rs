@@ -7,9 +7,10 @@ use super::host::off_thread;
 use crate::cli::{Context, Result};
 use crate::config::Config;
 use crate::journal::{Journal, Selection, SessionInfo};
+use crate::messages::text::amount;
 use crate::messages::{Entry, MessageKind, Role, Seq, SessionId, Status, Timestamp};
 use crate::providers::Model;
-use crate::ui::tui::{Choice, News, Offer, Topic, Wish, amount};
+use crate::ui::tui::{Choice, News, Offer, Topic, Wish};
 
 /// A search waits this long for the next key.
 const TYPING_PAUSE: Duration = Duration::from_millis(120);

@@ -89,7 +89,7 @@ impl Host {
     fn start(&mut self, launch: Launch) -> Result<()> {
         let model = launch.config.models.of(Role::Orchestrator);
         if self.facts.model != model.name {
-            (self.facts.model, self.facts.window) = (model.name.clone(), model.context_tokens);
+            (self.facts.model, self.facts.window) = (model.name.clone(), model.window(None));
         }
         self.facts.sandbox = launch.wall.name().to_owned();
         self.tell(News::Facts(self.facts.clone()));

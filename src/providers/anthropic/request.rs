@@ -12,14 +12,22 @@ use crate::providers::wire::{Brief, List};
 
 /// The API demands a limit. A model that allows less says so, and gets that.
 const MOST_OUTPUT_TOKENS: u64 = 64_000;
+const LEAST_THINKING_BUDGET: u64 = 1_024;
 const BLOCK_BINDING: &str = "thinking-binding-controls-2026-08-01";
 
 pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     // A signature is bound to all that came before it. This has the server drop those that no longer hold.
     let binding = brief.is_rewritten.then(|| json!({"prefix_mismatch_behavior": "drop_block"}));
     let binding = brief.unless(Quirk::NoBlockBinding, binding.into());
+    let max_tokens = brief.output_limit(Some(MOST_OUTPUT_TOKENS));
     let (thinking, effort) = match brief.thinking() {
         Thinking::Off => (json!({"type": "disabled"}), None),
+        _ if brief.quirks.has(Quirk::ThinksByBudget) => {
+            // The budget counts towards the limit, and must leave room for the answer.
+            let budget = brief.thinking_budget().zip(max_tokens).map(|(budget, limit)| budget.min(limit / 2));
+            let budget = budget.filter(|&budget| budget >= LEAST_THINKING_BUDGET);
+            (budget.map(|budget| json!({"type": "enabled", "budget_tokens": budget})).into(), None)
+        }
         _ => (json!({"type": "adaptive", "display": "summarized", "block_binding": binding}), brief.effort()),
     };
     // At the top level this caches the whole conversation. On the system prompt it lets agents share that part.
@@ -27,7 +35,7 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     let options = json!({
         "model": brief.model.name,
         "stream": true,
-        "max_tokens": brief.output_limit(Some(MOST_OUTPUT_TOKENS)),
+        "max_tokens": max_tokens,
         "thinking": brief.unless(Quirk::NoThinking, thinking),
         "output_config": {"effort": effort},
         "cache_control": cache_control,

@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
+use crate::messages::text::one_line;
 use crate::messages::{Finish, Piece, Usage};
 use crate::providers::assembly::{Assembly, Decoder, PartialCall, append, check_blocks, items, text};
-use crate::providers::{Failure, Observer};
+use crate::providers::{Failure, Observer, Progress};
 
 #[derive(Default)]
 pub struct Stream {
+    id: Option<Value>,
     blocks: Vec<Block>,
     stop_reason: String,
     /// Each count is cumulative, and an event may leave any of them out.
@@ -26,14 +28,21 @@ struct Block {
 impl Decoder for Stream {
     fn take(&mut self, event: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
         match text(&event["type"]) {
-            "message_start" => self.count(&event["message"]["usage"]),
+            "message_start" => {
+                let id = &event["message"]["id"];
+                // A gateway that has retried in mid-stream sends a second generation after part of the first.
+                if self.id.get_or_insert_with(|| id.clone()) != id {
+                    return Err(Failure::passing("the model's reply broke off, and another began"));
+                }
+                self.count(&event["message"]["usage"]);
+            }
             "content_block_start" => {
                 self.open(event["index"].as_u64(), &event["content_block"], assembly, observe)?
             }
             "content_block_delta" => self.extend(event, assembly, observe)?,
             "message_delta" => {
                 self.count(&event["usage"]);
-                self.stop_reason.push_str(text(&event["delta"]["stop_reason"]));
+                self.take_stop_reason(&event["delta"], observe);
             }
             "message_stop" => self.stop(assembly)?,
             // A whole message, from a server that does not stream.
@@ -42,7 +51,7 @@ impl Decoder for Stream {
                     .iter()
                     .try_for_each(|block| self.open(None, block, assembly, observe))?;
                 self.count(&event["usage"]);
-                self.stop_reason.push_str(text(&event["stop_reason"]));
+                self.take_stop_reason(event, observe);
                 self.stop(assembly)?;
             }
             _ => {}
@@ -109,6 +118,16 @@ impl Stream {
             _ => {}
         }
         Ok(())
+    }
+
+    fn take_stop_reason(&mut self, fields: &Value, observe: Observer) {
+        self.stop_reason.push_str(text(&fields["stop_reason"]));
+        if let Some(explanation) = fields["stop_details"]["explanation"].as_str() {
+            observe(Progress::Warning(format!(
+                "the provider stopped the reply: {}",
+                one_line(explanation, 500)
+            )));
+        }
     }
 
     fn count(&mut self, usage: &Value) {

@@ -3,5 +3,5 @@
 mod request;
 mod stream;
 
-pub use request::{encode, has_reasoning};
+pub use request::{Tool, encode, has_reasoning, tools};
 pub use stream::Stream;

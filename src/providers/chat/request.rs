@@ -15,6 +15,8 @@ use crate::providers::wire::{Brief, List};
 pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     let Brief { model, quirks, .. } = brief;
     let is_openai = model.provider == Provider::OpenAi;
+    // A small model that rambles would otherwise fill its window, which takes a processor many minutes.
+    let is_local = model.provider == Provider::Local;
     let limit_field =
         if quirks.has(Quirk::CompletionTokens) { "max_completion_tokens" } else { "max_tokens" };
     let needs_no_reasoning = quirks.has(Quirk::NoReasoningWithTools) && !brief.tools.is_empty();
@@ -23,18 +25,23 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         "model": model.name,
         "stream": true,
         "stream_options": brief.unless(Quirk::NoStreamOptions, json!({"include_usage": true})),
-        limit_field: brief.output_limit(None),
+        limit_field: brief.output_limit(brief.output_room().filter(|_| is_local)),
         "reasoning_effort": if needs_no_reasoning { Some("none") } else { brief.effort() },
         "prompt_cache_key": is_openai.then(|| brief.cache_key()),
+        "session_id": quirks.has(Quirk::RoutesBySession).then(|| brief.cache_key()),
         "cache_control": brief.unless(Quirk::NoCacheHints, cache_control.into()),
         // This makes llama.cpp report while it reads the prompt, which shows that it is alive.
-        "return_progress": (model.provider == Provider::Local).then_some(true),
+        "return_progress": is_local.then_some(true),
     });
+    let head = Conversation { tools: tools(brief), messages: [Message::System { content: brief.system }] };
+    brief.body(options, head, |round, messages| write(brief, round, messages))
+}
+
+pub fn tools<'a>(brief: &Brief<'a>) -> Vec<Tool<'a>> {
     let tools = brief.tools.iter().map(|tool| Tool::Function {
         function: Function { name: tool.name, description: tool.description, parameters: tool.parameters },
     });
-    let head = Conversation { tools: tools.collect(), messages: [Message::System { content: brief.system }] };
-    brief.body(options, head, |round, messages| write(brief, round, messages))
+    tools.collect()
 }
 
 /// Whether an opaque piece holds `reasoning_content`.
@@ -51,7 +58,7 @@ fn write(brief: &Brief, round: &Round, messages: &mut List) -> serde_json::Resul
     if brief.quirks.has(Quirk::StrictTurns) && !said.is_empty() {
         if !round.results.is_empty() {
             messages
-                .add([Message::Assistant(Assistant { content: "Noted.".into(), ..Assistant::default() })])?;
+                .add([Message::Assistant(assistant(brief, &[Part::Text { text: "Noted.", mark: None }])?)])?;
         }
         let (texts, pictures): (Vec<_>, Vec<_>) = said.into_iter().unzip();
         said = vec![(texts.join("\n\n").into(), pictures.concat())];
@@ -88,12 +95,7 @@ fn assistant<'a>(brief: &Brief, parts: &[Part<'a>]) -> serde_json::Result<Assist
     let mut message = Assistant::default();
     for part in parts {
         match *part {
-            Part::Opaque(json) => {
-                let Reasoning { reasoning_content, reasoning_details } =
-                    serde_json::from_str(json.get()).unwrap_or_default();
-                (message.reasoning_content, message.reasoning_details) =
-                    (reasoning_content, reasoning_details);
-            }
+            Part::Opaque(json) => message.reasoning = serde_json::from_str(json.get()).unwrap_or_default(),
             Part::Text { text, .. } => message.content += text,
             Part::Call { call, mark } => {
                 let needs_signature = brief.quirks.has(Quirk::SignsCalls) && message.tool_calls.is_empty();
@@ -107,22 +109,25 @@ fn assistant<'a>(brief: &Brief, parts: &[Part<'a>]) -> serde_json::Result<Assist
             }
         }
     }
-    // A server that sends this field wants it on every turn with calls, even if it is empty there.
+    // A server that sends this field wants it on every reply, even if it is empty there.
     let wants_reasoning = brief.has_reasoning || brief.quirks.has(Quirk::NeedsReasoningContent);
+    let Reasoning { reasoning_content, reasoning, .. } = &mut message.reasoning;
     if brief.quirks.has(Quirk::NoReasoningContent) {
-        message.reasoning_content = None;
-    } else if wants_reasoning && !message.tool_calls.is_empty() && message.reasoning_content.is_none() {
-        message.reasoning_content = Some(serde_json::from_str("\"\"")?);
+        (*reasoning_content, *reasoning) = (None, None);
+    } else if wants_reasoning && reasoning_content.is_none() {
+        *reasoning_content = Some(serde_json::from_str("\"\"")?);
     }
     Ok(message)
 }
 
 /// The opaque piece of a reply on this wire.
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Reasoning<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
     reasoning_content: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    reasoning: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
     reasoning_details: Option<&'a RawValue>,
 }
 
@@ -152,10 +157,8 @@ enum Content<'a> {
 #[derive(Default, Serialize)]
 struct Assistant<'a> {
     content: Cow<'a, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reasoning_content: Option<&'a RawValue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reasoning_details: Option<&'a RawValue>,
+    #[serde(flatten)]
+    reasoning: Reasoning<'a>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<Call<'a>>,
 }
@@ -179,12 +182,12 @@ struct CalledFunction<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-enum Tool<'a> {
+pub enum Tool<'a> {
     Function { function: Function<'a> },
 }
 
 #[derive(Serialize)]
-struct Function<'a> {
+pub struct Function<'a> {
     name: &'a str,
     description: &'a str,
     parameters: &'a RawValue,

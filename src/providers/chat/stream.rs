@@ -14,8 +14,10 @@ use crate::providers::{Failure, Observer};
 pub struct Stream {
     splitter: Splitter,
     calls: Vec<OpenCall>,
-    /// DeepSeek's field, which must go back with the calls that it led to.
+    /// DeepSeek's field, which must go back with every reply.
     reasoning_content: Option<String>,
+    /// That of Ollama and vLLM, which goes back with the calls that it led to.
+    reasoning: String,
     /// OpenRouter's, which may be signed.
     reasoning_details: Vec<Value>,
 }
@@ -52,18 +54,19 @@ impl Decoder for Stream {
     }
 
     fn close(&mut self, assembly: &mut Assembly) {
-        let Self { splitter, calls, reasoning_content, reasoning_details } = std::mem::take(self);
+        let Self { splitter, calls, reasoning_content, reasoning, reasoning_details } = std::mem::take(self);
         (assembly.text, assembly.thinking) = splitter.finish();
-        let mut reasoning = Map::new();
-        if let Some(content) = reasoning_content.filter(|_| !calls.is_empty()) {
-            reasoning.insert("reasoning_content".to_owned(), content.into());
+        let mut fields = Map::new();
+        if let Some(content) = reasoning_content {
+            fields.insert("reasoning_content".to_owned(), content.into());
         }
         if !reasoning_details.is_empty() {
-            reasoning.insert("reasoning_details".to_owned(), reasoning_details.into());
+            fields.insert("reasoning_details".to_owned(), reasoning_details.into());
         }
-        assembly
-            .echo
-            .extend((!reasoning.is_empty()).then(|| Piece::Opaque(Value::from(reasoning).to_string())));
+        if fields.is_empty() && !reasoning.is_empty() && !calls.is_empty() {
+            fields.insert("reasoning".to_owned(), reasoning.into());
+        }
+        assembly.echo.extend((!fields.is_empty()).then(|| Piece::Opaque(Value::from(fields).to_string())));
         assembly.echo.push(Piece::Text { text: assembly.text.clone(), mark: None });
         calls.into_iter().for_each(|open| assembly.add_call(open.call, open.extra_content));
     }
@@ -74,6 +77,7 @@ impl Stream {
         if let Some(piece) = delta["reasoning_content"].as_str() {
             self.reasoning_content.get_or_insert_default().push_str(piece);
         }
+        self.reasoning.push_str(text(&delta["reasoning"]));
         let details = items(&delta["reasoning_details"]);
         // A server that has several of these fields says the same in each.
         let fields = [&delta["reasoning_content"], &delta["reasoning"]].into_iter();
@@ -152,11 +156,14 @@ fn usage(usage: &Value) -> Option<Usage> {
     let cached = usage["prompt_tokens_details"]["cached_tokens"]
         .as_u64()
         .or(usage["prompt_cache_hit_tokens"].as_u64());
+    let input_tokens = usage["prompt_tokens"].as_u64()?;
+    // xAI and Gemini count reasoning only in the total.
+    let beyond_input = usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input_tokens);
     Some(Usage {
-        input_tokens: usage["prompt_tokens"].as_u64()?,
+        input_tokens,
         cached_tokens: cached.unwrap_or(0),
         cache_write_tokens: usage["prompt_tokens_details"]["cache_write_tokens"].as_u64().unwrap_or(0),
-        output_tokens: usage["completion_tokens"].as_u64().unwrap_or(0),
+        output_tokens: usage["completion_tokens"].as_u64().unwrap_or(0).max(beyond_input),
         cost_usd: reported_cost(usage),
         estimated: false,
     })

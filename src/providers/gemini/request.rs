@@ -19,7 +19,11 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         Thinking::Effort(Effort::High) => Some("HIGH"),
         Thinking::Effort(Effort::ExtraHigh | Effort::Maximum) => Some("XHIGH"),
     };
-    let thinking = brief.unless(Quirk::NoThinking, json!({"includeThoughts": true, "thinkingLevel": level}));
+    let thinking = match brief.quirks.has(Quirk::ThinksByBudget) {
+        true => json!({"includeThoughts": true, "thinkingBudget": brief.thinking_budget()}),
+        false => json!({"includeThoughts": true, "thinkingLevel": level}),
+    };
+    let thinking = brief.unless(Quirk::NoThinking, thinking);
     let options = json!({
         "generationConfig": {"maxOutputTokens": brief.output_limit(None), "thinkingConfig": thinking},
         "continuationToken": brief.continuation,

@@ -4,16 +4,10 @@ use serde_json::{Value, json};
 
 use crate::messages::{Finish, Piece, Usage};
 use crate::providers::assembly::{Assembly, Decoder, PartialCall, check_blocks, items, text};
-use crate::providers::{Failure, Observer};
+use crate::providers::{Cause, Failure, Observer};
 
 /// The model went wrong, and may do better the next time.
-const MISHAPS: &[&str] = &[
-    "MALFORMED_FUNCTION_CALL",
-    "MALFORMED_RESPONSE",
-    "UNEXPECTED_TOOL_CALL",
-    "TOO_MANY_TOOL_CALLS",
-    "OTHER",
-];
+const MISHAPS: &[&str] = &["MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "OTHER"];
 
 #[derive(Default)]
 pub struct Stream;
@@ -34,22 +28,27 @@ impl Decoder for Stream {
         match text(&candidate["finishReason"]) {
             "" | "FINISH_REASON_UNSPECIFIED" => {}
             "STOP" => assembly.finish = Some(Finish::Done),
-            "MAX_TOKENS" | "CONTINUATION" => {
+            // This may come with a token too, but the output limit is for all parts together, and it is used up.
+            "MAX_TOKENS" => assembly.finish = Some(Finish::OutputLimit),
+            "CONTINUATION" => {
                 assembly.finish = Some(Finish::OutputLimit);
                 assembly.continuation = candidate["continuationToken"].as_str().map(str::to_owned);
             }
+            reason @ "MALFORMED_FUNCTION_CALL" => return Err(mishap(reason).caused_by(Cause::MalformedCall)),
             "MISSING_THOUGHT_SIGNATURE" => {
                 return Err(Failure::in_stream(
                     &json!({"code": 400, "message": "a thought signature is missing"}),
                 ));
             }
-            reason if MISHAPS.contains(&reason) => {
-                return Err(Failure::passing(format!("the model's reply ended with {reason}")));
-            }
+            reason if MISHAPS.contains(&reason) => return Err(mishap(reason)),
             _ => assembly.finish = Some(Finish::Filtered),
         }
         Ok(())
     }
+}
+
+fn mishap(reason: &str) -> Failure {
+    Failure::passing(format!("the model's reply ended with {reason}"))
 }
 
 /// A signature must go back on the very part that it came with, so a signed part is never joined to another.

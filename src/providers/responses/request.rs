@@ -4,14 +4,19 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use crate::config::Provider;
 use crate::providers::history::{Part, Round, Said};
 use crate::providers::quirks::Quirk;
 use crate::providers::wire::{Brief, List};
 
 /// The least that the API accepts.
 const MIN_OUTPUT_TOKENS: u64 = 16;
+const NAMESPACE: &str = "hakase";
 
 pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+    // A ChatGPT plan takes no output limit, and functions only inside a namespace.
+    let is_plan = brief.model.provider == Provider::ChatGpt;
+    let (limit, namespace) = if is_plan { (None, Some(NAMESPACE)) } else { (brief.output_limit(None), None) };
     let reasoning =
         json!({"effort": brief.effort(), "summary": brief.unless(Quirk::NoSummary, json!("auto"))});
     let options = json!({
@@ -20,7 +25,7 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         "store": false,
         "include": brief.unless(Quirk::NoThinking, json!(["reasoning.encrypted_content"])),
         "reasoning": brief.unless(Quirk::NoThinking, reasoning),
-        "max_output_tokens": brief.output_limit(None).map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
+        "max_output_tokens": limit.map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
         "prompt_cache_key": brief.cache_key(),
     });
     // Without `strict`, the server may make every optional argument a required one.
@@ -30,29 +35,36 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
         parameters: tool.parameters,
         strict: false,
     });
-    brief.body(options, Conversation { instructions: brief.system, tools: tools.collect(), input: [] }, write)
+    let mut tools: Vec<Tool> = tools.collect();
+    if let Some(name) = namespace.filter(|_| !tools.is_empty()) {
+        tools = vec![Tool::Namespace { name, description: "The tools of this agent.", tools }];
+    }
+    let head = Conversation { instructions: brief.system, tools, input: [] };
+    brief.body(options, head, |round, input| write(round, namespace, input))
 }
 
-fn write(round: &Round, input: &mut List) -> serde_json::Result<()> {
+fn write(round: &Round, namespace: Option<&str>, input: &mut List) -> serde_json::Result<()> {
     input.add(round.results.iter().map(|result| {
         let is_plain = result.said.pictures.is_empty();
-        let output =
-            if is_plain { Output::Text(&result.said.text) } else { Output::Parts(parts(&result.said)) };
+        let output = if is_plain { Body::Text(&result.said.text) } else { Body::Parts(parts(&result.said)) };
         Item::FunctionCallOutput { call_id: result.call.id, output }
     }))?;
     input.add(round.messages.iter().map(|said| Item::Message {
         role: "user",
-        content: parts(said),
+        content: Body::Parts(parts(said)),
         phase: None,
     }))?;
     input.add(round.reply.iter().map(|part| match *part {
         Part::Opaque(item) => Item::Echoed(item),
         Part::Text { text, mark } => {
-            Item::Message { role: "assistant", content: vec![Content::OutputText { text }], phase: mark }
+            Item::Message { role: "assistant", content: Body::Text(text), phase: mark }
         }
-        Part::Call { call, .. } => {
-            Item::FunctionCall { call_id: call.id, name: call.name, arguments: call.arguments.get() }
-        }
+        Part::Call { call, .. } => Item::FunctionCall {
+            call_id: call.id,
+            namespace,
+            name: call.name,
+            arguments: call.arguments.get(),
+        },
     }))
 }
 
@@ -77,18 +89,20 @@ struct Conversation<'a> {
 enum Item<'a> {
     Message {
         role: &'static str,
-        content: Vec<Content<'a>>,
+        content: Body<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a str>,
     },
     FunctionCall {
         call_id: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<&'a str>,
         name: &'a str,
         arguments: &'a str,
     },
     FunctionCallOutput {
         call_id: &'a str,
-        output: Output<'a>,
+        output: Body<'a>,
     },
     #[serde(untagged)]
     Echoed(&'a RawValue),
@@ -96,7 +110,7 @@ enum Item<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Output<'a> {
+enum Body<'a> {
     Text(&'a str),
     Parts(Vec<Content<'a>>),
 }
@@ -106,11 +120,11 @@ enum Output<'a> {
 enum Content<'a> {
     InputText { text: &'a str },
     InputImage { image_url: String, detail: &'static str },
-    OutputText { text: &'a str },
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Tool<'a> {
     Function { name: &'a str, description: &'a str, parameters: &'a RawValue, strict: bool },
+    Namespace { name: &'a str, description: &'a str, tools: Vec<Tool<'a>> },
 }

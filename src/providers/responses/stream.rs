@@ -75,12 +75,18 @@ impl Decoder for Stream {
                             .thinking
                             .extend(summary.iter().flat_map(|part| [text(&part["text"]), "\n\n"]));
                     }
-                    // The blob in `output_item.added` may be cut short, and an item without one cannot be sent back.
-                    if is_whole && !blob.is_empty() {
-                        let echoed =
-                            json!({"type": "reasoning", "summary": summary, "encrypted_content": blob});
-                        assembly.echo.push(Piece::Opaque(echoed.to_string()));
-                    }
+                    let content = items(&item["content"]);
+                    let echoed = match blob {
+                        // The blob in `output_item.added` may be cut short.
+                        _ if !is_whole => continue,
+                        "" if content.is_empty() => continue,
+                        // DeepSeek and vLLM reason in the open. They store nothing, and validate that there is an id.
+                        "" => {
+                            json!({"type": "reasoning", "id": text(&item["id"]), "summary": summary, "content": content})
+                        }
+                        _ => json!({"type": "reasoning", "summary": summary, "encrypted_content": blob}),
+                    };
+                    assembly.echo.push(Piece::Opaque(echoed.to_string()));
                 }
                 _ => {}
             }
@@ -143,6 +149,7 @@ impl Stream {
         assembly.usage = usage["input_tokens"].as_u64().map(|input_tokens| Usage {
             input_tokens,
             cached_tokens: usage["input_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0),
+            cache_write_tokens: usage["input_tokens_details"]["cache_write_tokens"].as_u64().unwrap_or(0),
             output_tokens: usage["output_tokens"].as_u64().unwrap_or(0),
             cost_usd: reported_cost(usage),
             ..Usage::default()

@@ -1,7 +1,7 @@
 //! Sends a letter by SMTP, as plain text.
 
 use lettre::message::Mailbox;
-use lettre::message::header::ContentType;
+use lettre::message::header::{ContentType, MIME_VERSION_1_0};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
@@ -42,6 +42,7 @@ pub async fn send(parcel: &Parcel, address: &str, settings: &Delivery) -> Result
         .from(from)
         .to(to)
         .subject(one_line(&parcel.letter.subject.replace(char::is_control, " "), 200))
+        .header(MIME_VERSION_1_0)
         .header(ContentType::TEXT_PLAIN)
         .body(body(&parcel.letter, usize::MAX, |_| 1))
         .map_err(Setback::lasting)?;

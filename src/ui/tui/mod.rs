@@ -27,7 +27,6 @@ use std::time::Duration;
 pub use commands::{slashed, unknown};
 pub use protocol::{Chip, Choice, Draft, Facts, News, Offer, Suggestion, Topic, Wish};
 pub use terminal::{Keyboard, MAX_PASTE_BYTES, Tty};
-pub use text::amount;
 
 use crate::config::{Environment, Preferences};
 use crate::messages::{Event, Timestamp};

@@ -213,19 +213,6 @@ pub fn wrap(line: &str, width: usize, spaces: Spaces) -> Vec<Range<usize>> {
     rows
 }
 
-/// "950", "12.4k", "1.2M".
-pub fn amount(number: u64) -> String {
-    let scaled = |unit: f64, suffix| {
-        format!("{}{suffix}", format!("{:.1}", number as f64 / unit).trim_end_matches(".0"))
-    };
-    match number {
-        0..1_000 => number.to_string(),
-        1_000..100_000 => scaled(1e3, "k"),
-        100_000..1_000_000 => format!("{}k", number / 1_000),
-        _ => scaled(1e6, "M"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -120,7 +120,11 @@ impl App {
             }
             Some(Err(problem)) if self.ask().is_none() => self.complain(problem),
             _ if self.answer(&text) => {}
-            _ if text.trim().is_empty() && self.composer.draft.chips.is_empty() => {}
+            _ if text.trim().is_empty() && self.composer.draft.chips.is_empty() => {
+                if std::mem::take(&mut self.story.is_paused) {
+                    self.wish(Wish::Resume(None));
+                }
+            }
             _ => {
                 let draft = Draft {
                     text: self.composer.take_text(),

@@ -19,6 +19,8 @@ tools += [{"name": "bare"}, {"name": "peek", "annotations": {"readOnlyHint": Tru
 if "many" in QUIRKS:
     tools += [{"name": f"tool{n}", "description": "Filler. " * 40} for n in range(400)]
     tools += [{"name": "forecast", "description": "The weather of a city."}]
+if "media" in QUIRKS:
+    tools += [{"name": "media"}, {"name": "research", "execution": {"taskSupport": "required"}}]
 sessions = []
 printing = threading.Lock()
 
@@ -48,6 +50,10 @@ def call(name, arguments, notify):
         status = "\n- HTTP status: 404 Not Found" if "gone" in arguments["url"] else ""
         tree = '- paragraph [ref=e1]:\n  - text: The moon\n  - link "pulls the" [ref=e2]:\n    - /url: /x\n  - text: sea'
         return text(f"### Page\n- Page URL: {arguments['url']}/final{status}\n{tree}")
+    if name == "media":
+        blob = {"uri": "note://2", "mimeType": "text/plain", "blob": "aW4gYSBibG9i"}
+        content = [{"type": "image", "mimeType": "image/png", "data": PIXEL}, {"type": "resource", "resource": blob}]
+        return {"content": content, "structuredContent": {"content": content, **arguments}}
     if name == "rich":
         content = [
             {"type": "image", "mimeType": "image/png", "data": PIXEL},

@@ -1,6 +1,7 @@
 //! A scratch home and workspace around the binary, and the model that it talks to.
 
 mod cron;
+pub mod issuer;
 mod model;
 mod rig;
 mod script;
@@ -11,7 +12,7 @@ mod wires;
 use std::time::{Duration, Instant};
 
 pub use cron::{DaemonGuard, Hook};
-pub use rig::{KEY, Rig, Running, events};
+pub use rig::{KEY, Printed, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};
 pub use site::{MCP_SERVER, Site, fetch, mock_mcp};

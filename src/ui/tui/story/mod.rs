@@ -9,7 +9,8 @@ pub use agent::Agent;
 use super::ask::{Ask, Subject};
 use super::block::{Block, CallState};
 use super::pane::Pane;
-use super::text::{Ink, amount};
+use super::text::Ink;
+use crate::messages::text::amount;
 use crate::messages::text::{count, one_line};
 use crate::messages::{AgentId, Decision, Event, EventKind, Status, Timestamp};
 use crate::ui::notices::{LINE_CHARS, failure_cause, notice};
@@ -33,6 +34,8 @@ pub struct Story {
     /// The next usage of the orchestrator is that of a reply, not of a summary.
     is_replying: bool,
     is_finished: bool,
+    /// Whether the last run ended in a pause, so that Enter resumes it.
+    pub is_paused: bool,
 }
 
 impl Default for Story {
@@ -51,6 +54,7 @@ impl Default for Story {
             model: None,
             is_replying: false,
             is_finished: false,
+            is_paused: false,
         }
     }
 }
@@ -83,6 +87,7 @@ impl Story {
         match &kind {
             EventKind::SessionStarted { .. } => {
                 (self.running_since, self.model, self.is_finished) = (Some(at), None, false);
+                self.is_paused = false;
                 self.mark_open_calls(CallState::Running);
             }
             EventKind::TurnEnded { status, reason, audit, .. } => {
@@ -91,9 +96,12 @@ impl Story {
             }
             // Each new connection repeats it.
             EventKind::Finished { .. } if std::mem::replace(&mut self.is_finished, true) => return,
-            EventKind::Finished { status, reason, caveats, .. } => {
+            EventKind::Finished { status, reason, caveats, spent, .. } => {
                 self.end_run(*status, reason.as_deref());
                 caveats.iter().for_each(|caveat| self.note(Ink::Warning, format!("caveat: {caveat}")));
+                if let Some(cost) = spent.and_then(|spent| spent.summary()) {
+                    self.note(Ink::Muted, cost);
+                }
                 return;
             }
             // The result of the call shows the answer.
@@ -164,6 +172,7 @@ impl Story {
     }
 
     fn end_run(&mut self, status: Status, reason: Option<&str>) {
+        self.is_paused = status == Status::Paused;
         if self.running_since.take().is_none() {
             return;
         }
@@ -173,9 +182,10 @@ impl Story {
                 if status == Status::Failed { Ink::Bad } else { Ink::Warning },
                 format!("{status}: {reason}"),
             );
+            let way = if self.is_paused { "Enter" } else { "/resume" };
             self.note(
                 Ink::Muted,
-                "The work so far is stored. /resume goes on, and so does a new message.".to_owned(),
+                format!("The work so far is stored. {way} goes on, and so does a new message."),
             );
         }
     }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::status::{clock, spinner};
+use crate::messages::text::amount;
 use crate::messages::{ActorState, Status};
 use crate::ui::tui::app::{App, Focus};
 use crate::ui::tui::pane::highlighted;
 use crate::ui::tui::roll::Member;
 use crate::ui::tui::story::Agent;
-use crate::ui::tui::text::{Ink, Row, amount};
+use crate::ui::tui::text::{Ink, Row};
 
 /// A shorter silence is not worth showing.
 const QUIET: Duration = Duration::from_secs(3);

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use ratatui::layout::Rect;
 
+use crate::messages::text::amount;
 use crate::messages::text::{count, dollars, one_line, tail};
 use crate::ui::duration;
 use crate::ui::tui::app::{App, Focus, Overlay, PULSE};
 use crate::ui::tui::ask::Subject;
-use crate::ui::tui::text::{Ink, Row, amount};
+use crate::ui::tui::text::{Ink, Row};
 
 const SPINNER: [&str; 8] = ["⠋", "⠙", "⠸", "⢰", "⣠", "⣄", "⡆", "⠇"];
 const QUEUED_SHOWN: usize = 3;

@@ -26,6 +26,8 @@ pub const WIRES: [Wire; 4] = [Wire::Chat, Wire::Responses, Wire::Anthropic, Wire
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub wire: Wire,
+    /// The path and the query or, through a proxy, the whole address.
+    pub uri: String,
     pub headers: HeaderMap,
     pub body: Value,
     pub size: usize,
@@ -64,12 +66,8 @@ type Checked = Result<(), String>;
 
 impl Wire {
     pub fn at(path: &str) -> Option<Self> {
-        match path {
-            "/v1/chat/completions" => Some(Self::Chat),
-            "/v1/responses" => Some(Self::Responses),
-            "/v1/messages" => Some(Self::Anthropic),
-            _ => path.ends_with(":streamGenerateContent").then_some(Self::Gemini),
-        }
+        let endings = ["/v1/chat/completions", "/v1/responses", "/v1/messages", ":streamGenerateContent"];
+        endings.iter().position(|ending| path.ends_with(ending)).map(|at| WIRES[at])
     }
 
     pub fn provider(self) -> &'static str {
@@ -90,7 +88,8 @@ impl Request {
         need(body.get("tools").is_none_or(|tools| !list(tools).is_empty()), "a tool list is not empty")?;
         let in_path = uri.split_once("/models/").and_then(|(_, rest)| Some(rest.split_once(':')?.0));
         let model = body["model"].as_str().or(in_path).ok_or("a call names its model")?.to_owned();
-        let mut request = Self { wire, headers, size: raw.len(), model, ..Self::default() };
+        let mut request =
+            Self { wire, uri: uri.to_owned(), headers, size: raw.len(), model, ..Self::default() };
         [chat::read, responses::read, anthropic::read, gemini::read][wire as usize](&mut request, &body)?;
         need(request.open.is_empty(), "every call is answered")?;
         need(!request.said.is_empty() && !request.has_spoken_last, "the model does not speak last")?;
@@ -162,8 +161,9 @@ impl Request {
             !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         };
         self.open.insert(0, id.to_owned());
+        // OpenRouter takes back the long ids that it gives Gemini's calls, which start with `tool_`.
         need(
-            is_word(text(name)) && is_word(id) && id.len() <= longest_id,
+            is_word(text(name)) && is_word(id) && (id.len() <= longest_id || id.starts_with("tool_")),
             "names and ids are plain and short",
         )?;
         need(arguments.is_object(), "arguments are a JSON object")?;

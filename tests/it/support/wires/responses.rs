@@ -7,7 +7,8 @@ use super::*;
 pub fn read(request: &mut Request, body: &Value) -> Checked {
     need(body["store"] == false, "nothing is stored")?;
     request.system = text(&body["instructions"]).to_owned();
-    for tool in list(&body["tools"]) {
+    let namespace = Some(&body["tools"][0]).filter(|tool| tool["type"] == "namespace");
+    for tool in list(&namespace.unwrap_or(body)["tools"]) {
         need(tool["strict"] == false, "a tool is not strict")?;
         request.take_tool(&tool["name"], &tool["parameters"])?;
     }
@@ -16,11 +17,13 @@ pub fn read(request: &mut Request, body: &Value) -> Checked {
         item["role"] == "assistant" || matches!(text(&item["type"]), "reasoning" | "function_call")
     };
     for (at, item) in items.iter().enumerate() {
-        need(item.get("id").is_none(), "an item has no id to look up")?;
+        let is_open_reasoning = item["type"] == "reasoning" && item["content"].is_array();
+        need(item.get("id").is_some() == is_open_reasoning, "an item has no id to look up")?;
         if is_models(item) && !request.has_spoken_last {
             request.take_reply()?;
         }
         match (text(&item["type"]), text(&item["role"])) {
+            ("reasoning", _) if is_open_reasoning => {}
             ("reasoning", _) => {
                 need(
                     item["summary"].is_array() && items.get(at + 1).is_some_and(is_models),
@@ -36,7 +39,7 @@ pub fn read(request: &mut Request, body: &Value) -> Checked {
             }
             ("message", "user") => request.take_message(&texts(&item["content"]))?,
             ("message", "assistant") => {
-                need(item["content"][0]["type"] == "output_text", "a reply is output text")?
+                need(item["content"].is_string(), "a reply without an id is a plain string")?
             }
             _ => return Err(format!("{item} is no item")),
         }

@@ -1,0 +1,178 @@
+//! A short real conversation that tries each thing an agent needs of a model and its server.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::{Conversation, Failure, Model, Progress, Sight};
+use crate::messages::text::{count, one_line};
+use crate::messages::{CallResult, Content, Image, Piece, Pin, Reply, ToolSpec, Turn, Usage};
+
+/// A model on a processor may need this long for one short reply.
+const STEP_TIME_LIMIT: Duration = Duration::from_secs(300);
+const SYSTEM: &str = "You are being tested. Follow each instruction exactly, and answer briefly.";
+const ASK_TO_COUNT: &str = "Count from one to ten in words.";
+const ASK_FOR_CALLS: &str =
+    "Get the weather in Paris and in Tokyo. Call get_weather twice now, once for each city.";
+const WEATHER_SCHEMA: &str =
+    r#"{"type":"object","properties":{"city":{"type":"string"}},"required":["city"]}"#;
+const WEATHER: &str = "It is 17 degrees.";
+const ASK_AGAIN: &str = "How many degrees was it? Answer with the number, and call no tool.";
+const ASK_COLOUR: &str = "What colour is this image? Answer with one word.";
+
+pub struct TrialStep {
+    pub name: &'static str,
+    pub outcome: TrialOutcome,
+}
+
+/// Each variant has a description for the user.
+pub enum TrialOutcome {
+    Passed(String),
+    /// The server took the request, and the model did not do as it was asked.
+    Doubtful(String),
+    Failed(Failure),
+    Skipped(&'static str),
+}
+
+struct Trial<'a> {
+    model: &'a Model,
+    steps: Vec<TrialStep>,
+    usage: Vec<Usage>,
+    /// How many pieces the last reply came in.
+    pieces: usize,
+}
+
+impl Model {
+    /// Makes at most five small calls, with no retries. `red_image` is all red, and comes with its base64.
+    pub async fn run_trial(&self, red_image: (Image, String)) -> (Vec<TrialStep>, Vec<Usage>) {
+        let mut trial = Trial { model: self, steps: Vec::new(), usage: Vec::new(), pieces: 0 };
+        if trial.stream().await {
+            trial.use_tools().await;
+            trial.show(red_image).await;
+        }
+        (trial.steps, trial.usage)
+    }
+}
+
+impl Trial<'_> {
+    /// Returns whether the model answers at all.
+    async fn stream(&mut self) -> bool {
+        let answer = self.ask(&Conversation::single(SYSTEM, ASK_TO_COUNT.to_owned().into())).await;
+        let has_answered = answer.is_ok();
+        let outcome = match answer {
+            Ok(_) if self.pieces > 1 => TrialOutcome::Passed(format!("it came in {} pieces", self.pieces)),
+            Ok(_) => TrialOutcome::Doubtful("it came in one piece".to_owned()),
+            Err(failure) => TrialOutcome::Failed(failure),
+        };
+        self.note("streamed reply", outcome);
+        has_answered
+    }
+
+    async fn use_tools(&mut self) {
+        let tool = ToolSpec {
+            name: "get_weather".to_owned(),
+            description: "Gets the weather in one city.".to_owned(),
+            parameters: WEATHER_SCHEMA.to_owned(),
+        };
+        let mut conversation = Conversation::single(SYSTEM, ASK_FOR_CALLS.to_owned().into());
+        conversation.pin = Arc::new(Pin { system: SYSTEM.to_owned(), tools: vec![tool], ..Pin::default() });
+        let reply = match self.ask(&conversation).await {
+            Ok(reply) => reply,
+            Err(failure) => return self.note("parallel tool calls", TrialOutcome::Failed(failure)),
+        };
+        let valid =
+            reply.calls.iter().filter(|call| call.flaw.is_none() && call.arguments.contains("city")).count();
+        let made = format!("{} of the 2 asked for", count(valid, "valid call"));
+        self.note(
+            "parallel tool calls",
+            if valid == 2 { TrialOutcome::Passed(made) } else { TrialOutcome::Doubtful(made) },
+        );
+
+        let (has_calls, mut has_thought) = (!reply.calls.is_empty(), carries_thinking(&reply));
+        add_reply(&mut conversation, reply);
+        if has_calls {
+            match self.ask(&conversation).await {
+                Ok(reply) => {
+                    self.note("tool results", TrialOutcome::Passed("they were accepted".to_owned()));
+                    has_thought |= carries_thinking(&reply);
+                    add_reply(&mut conversation, reply);
+                }
+                Err(failure) => return self.note("tool results", TrialOutcome::Failed(failure)),
+            }
+        } else {
+            self.note("tool results", TrialOutcome::Skipped("the model made no call"));
+        }
+
+        conversation.turns.push(Arc::new(Turn::User(ASK_AGAIN.to_owned().into())));
+        let reply = match self.ask(&conversation).await {
+            Ok(reply) => reply,
+            Err(failure) => return self.note("second turn", TrialOutcome::Failed(failure)),
+        };
+        let thinking = match (has_thought, reply.voids_earlier_echoes) {
+            (false, _) => TrialOutcome::Skipped("the model sent none to send back"),
+            (true, false) => TrialOutcome::Passed("it was accepted".to_owned()),
+            (true, true) => TrialOutcome::Doubtful("the server refused it, so it is left out".to_owned()),
+        };
+        self.note("thinking sent back", thinking);
+        self.note("second turn", judge(&reply, if has_calls { "17" } else { "" }));
+    }
+
+    async fn show(&mut self, (image, base64): (Image, String)) {
+        if !self.model.can_see(true).await {
+            return self.note("image", TrialOutcome::Skipped("the model cannot see images"));
+        }
+        let content = Content { text: ASK_COLOUR.to_owned(), images: vec![image.clone()] };
+        let mut conversation = Conversation::single(SYSTEM, content);
+        conversation.sights.insert(image, Sight::Base64(base64));
+        let outcome = match self.ask(&conversation).await {
+            Ok(reply) => judge(&reply, "red"),
+            Err(failure) if failure.is_about_images(self.model.name()) => {
+                TrialOutcome::Skipped("the server takes no images")
+            }
+            Err(failure) => TrialOutcome::Failed(failure),
+        };
+        self.note("image", outcome);
+    }
+
+    async fn ask(&mut self, conversation: &Conversation) -> Result<Reply, Failure> {
+        let pieces = AtomicUsize::new(0);
+        let observe = |progress: Progress| {
+            if let Progress::Text(_) | Progress::Thinking(_) = progress {
+                pieces.fetch_add(1, Relaxed);
+            }
+        };
+        let answer = tokio::time::timeout(STEP_TIME_LIMIT, self.model.attempt(conversation, &observe)).await;
+        let late =
+            || Failure::passing(format!("the model gave no answer in {} s", STEP_TIME_LIMIT.as_secs()));
+        match answer.unwrap_or_else(|_| Err(late())) {
+            Ok(reply) => {
+                self.pieces = pieces.load(Relaxed);
+                self.usage.extend(reply.usage);
+                Ok(reply)
+            }
+            Err(failure) => Err(self.model.explain(failure.without(&self.model.shared.secrets)).await),
+        }
+    }
+
+    fn note(&mut self, name: &'static str, outcome: TrialOutcome) {
+        self.steps.push(TrialStep { name, outcome });
+    }
+}
+
+fn carries_thinking(reply: &Reply) -> bool {
+    let is_signed = |piece: &Piece| matches!(piece, Piece::Opaque(_) | Piece::Call { mark: Some(_) });
+    reply.echo.iter().any(is_signed)
+}
+
+fn add_reply(conversation: &mut Conversation, reply: Reply) {
+    let results = vec![CallResult { content: WEATHER.to_owned().into(), ok: true }; reply.calls.len()];
+    conversation.turns.push(Arc::new(Turn::Assistant { reply, results }));
+}
+
+fn judge(reply: &Reply, expected: &str) -> TrialOutcome {
+    let said = format!("it answered \"{}\"", one_line(&reply.text, 60));
+    match reply.text.to_lowercase().contains(expected) {
+        true => TrialOutcome::Passed(said),
+        false => TrialOutcome::Doubtful(format!("{said}, and not \"{expected}\"")),
+    }
+}
