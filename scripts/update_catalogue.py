@@ -47,7 +47,7 @@ def rates(prices: Any, input_tokens: int) -> dict[str, Any]:
     found = {}
     for name, attribute in RATES.items():
         price = getattr(prices, attribute, None)
-        if hasattr(price, "tiers"):
+        if price is not None and hasattr(price, "tiers"):
             price = [price.base, *(tier.price for tier in price.tiers if input_tokens > tier.start)][-1]
         if price is not None:
             found[name] = float(price)

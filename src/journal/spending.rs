@@ -29,7 +29,7 @@ impl Journal {
     pub fn finished_event(&self, session: &SessionId, outcome: &Outcome) -> Event {
         let mut event = Event::finished(session, outcome);
         if let EventKind::Finished { spent, .. } = &mut event.kind {
-            *spent = self.spent_in_turn(session).ok();
+            *spent = self.spent_in_turn(session).ok().map(Box::new);
         }
         event
     }

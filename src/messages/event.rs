@@ -200,7 +200,7 @@ pub enum EventKind {
         stopped_by: Option<StopCause>,
         /// By the whole turn, with its sub-agents and earlier runs. `None` if nothing was run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        spent: Option<Spent>,
+        spent: Option<Box<Spent>>,
         #[serde(flatten)]
         audit: Audit,
     },

@@ -101,7 +101,7 @@ impl Narrator {
     /// What follows the last answer.
     pub fn postscript(&self, event: &Event) -> String {
         let EventKind::Finished { audit, spent, .. } = &event.kind else { return String::new() };
-        let cost = spent.and_then(|spent| spent.summary()).map(|line| (Tone::Quiet, line));
+        let cost = spent.as_ref().and_then(|spent| spent.summary()).map(|line| (Tone::Quiet, line));
         citation_lines(audit)
             .into_iter()
             .chain(cost)

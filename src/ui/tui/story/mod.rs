@@ -99,7 +99,7 @@ impl Story {
             EventKind::Finished { status, reason, caveats, spent, .. } => {
                 self.end_run(*status, reason.as_deref());
                 caveats.iter().for_each(|caveat| self.note(Ink::Warning, format!("caveat: {caveat}")));
-                if let Some(cost) = spent.and_then(|spent| spent.summary()) {
+                if let Some(cost) = spent.as_ref().and_then(|spent| spent.summary()) {
                     self.note(Ink::Muted, cost);
                 }
                 return;
