@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::actors::Stops;
+use crate::actors::StopSource;
 use crate::cli::embedded::Order;
 use crate::messages::{self, SessionId, StopCause};
 
@@ -82,7 +82,7 @@ impl Hakase {
         let ((sender, events), (stops, told), id) =
             (mpsc::sync_channel(WAITING_EVENTS), unbounded_channel(), session.clone());
         let thread = std::thread::Builder::new().name("hakase".to_owned()).stack_size(STACK_BYTES);
-        let thread = thread.spawn(move || order.carry_out(&id, sender, Stops::Told(told)));
+        let thread = thread.spawn(move || order.carry_out(&id, sender, StopSource::Channel(told)));
         let thread = thread.map_err(|error| Error(format!("no thread could be started: {error}")))?;
         Ok(Run { session, events, stops, thread: Some(thread) })
     }

@@ -64,8 +64,8 @@ pub fn init() -> Hakase {
         sandbox::keeper::main
     } else if sandbox::is_probe() {
         sandbox::probe
-    } else if web::reading::reader::is_this_process() {
-        web::reading::reader::main
+    } else if web::extract::reader::is_this_process() {
+        web::extract::reader::main
     } else {
         return Hakase(());
     };

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::session::Session;
-use crate::journal::{self, Journal, Selection, Signal};
+use super::session::RunContext;
+use crate::journal::{self, FeedUpdate, Journal, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Decision, Entry, EventKind, Outcome, Request};
+use crate::messages::{AgentId, ApprovalRequest, CallId, Decision, Entry, EventKind, Outcome};
 
 const MAX_LISTED: usize = 10;
 
 /// The inner error is a denial, in words for the model.
 pub async fn obtain(
-    session: &Session,
+    session: &RunContext,
     agent: &AgentId,
-    request: Request,
+    request: ApprovalRequest,
 ) -> journal::Result<Result<(), String>> {
     let (call, history) = (request.call.clone(), session.log.read(Selection::Call(&request.call))?);
     match history.iter().rfind(|past| matches!(past.entry, Entry::Requested(_) | Entry::Decided(_))) {
@@ -26,7 +26,7 @@ pub async fn obtain(
         }
         Some(_) => {}
     }
-    session.board.pulses.excuse(agent.as_str(), "waiting for approval");
+    session.registry.progress_table.mark_waiting(agent.as_str(), "waiting for approval");
     let decision = tokio::select! {
         biased;
         decision = decision(session, &call) => decision?,
@@ -42,19 +42,19 @@ pub async fn obtain(
     Ok(decision.approved.then_some(()).ok_or_else(denial))
 }
 
-async fn decision(session: &Session, call: &CallId) -> journal::Result<Decision> {
-    let mut signals = session.board.signals.subscribe();
+async fn decision(session: &RunContext, call: &CallId) -> journal::Result<Decision> {
+    let mut signals = session.registry.signals.subscribe();
     loop {
         for record in session.log.read(Selection::Call(call))? {
             if let Entry::Decided(decision) = record.entry {
                 return Ok(decision);
             }
         }
-        while let Ok(Signal::Live(_)) = signals.recv().await {}
+        while let Ok(FeedUpdate::Live(_)) = signals.recv().await {}
     }
 }
 
-async fn expiry(session: &Session, agent: &AgentId, call: &CallId) -> journal::Result<Decision> {
+async fn expiry(session: &RunContext, agent: &AgentId, call: &CallId) -> journal::Result<Decision> {
     let Some(seconds) = session.terms.rules.expiry_seconds else { return std::future::pending().await };
     session.stage.audience.until_present().await;
     sleep(Duration::from_secs(seconds)).await;
@@ -68,10 +68,10 @@ async fn expiry(session: &Session, agent: &AgentId, call: &CallId) -> journal::R
 }
 
 /// Ends the run once nobody is there to answer, and nothing would be cut off.
-async fn pause_when_alone(session: &Session) -> journal::Error {
+async fn pause_when_alone(session: &RunContext) -> journal::Error {
     loop {
         session.until_alone_and_idle().await;
-        match session.log.ask(Journal::open_requests) {
+        match session.log.query(Journal::open_requests) {
             Ok(open) if open.is_empty() => {}
             Ok(open) => {
                 session.end(Outcome::Paused { reason: reason(session, &open) });
@@ -82,8 +82,8 @@ async fn pause_when_alone(session: &Session) -> journal::Error {
     }
 }
 
-fn reason(session: &Session, open: &[(AgentId, Request)]) -> String {
-    let line = |(agent, request): &(AgentId, Request)| {
+fn reason(session: &RunContext, open: &[(AgentId, ApprovalRequest)]) -> String {
+    let line = |(agent, request): &(AgentId, ApprovalRequest)| {
         format!(
             "{agent} asks for {} `{}`, since {}",
             request.tool,

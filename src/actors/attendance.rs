@@ -4,21 +4,21 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 
-use super::{LaunchFailure, Office, Stage, outbox};
+use super::{LaunchFailure, SchedulerState, SessionHost, outbox};
 use crate::config::BASE_DELAY;
 use crate::journal::{self, Journal, Ownership};
 use crate::messages::text::one_line;
 use crate::messages::{
-    CallId, Charge, CronJob, Firing, Outcome, Roots, SessionId, StopCause, Timestamp, Ward,
+    CallId, CronJob, CronRun, ManagedBy, ManagedSession, Outcome, Roots, SessionId, StopCause, Timestamp,
 };
-use crate::sandbox::{Access, Confinement, write_atomically};
-use crate::schedule::care::{self, Circumstances, End};
-use crate::schedule::digest::Verdict;
+use crate::sandbox::{Access, PathPolicy, write_atomically};
+use crate::schedule::digest::RunSummary;
+use crate::schedule::lifecycle::{self, ConcludeContext, RunEnd};
 use crate::schedule::{reminders, sources};
 
 /// The error is one of our own, after which the session is as it was.
-pub async fn attend(office: &Office, ownership: Ownership) -> Result<(), String> {
-    let (stage, session) = (Stage::new(&office.journal, false), ownership.id().clone());
+pub async fn attend(office: &SchedulerState, ownership: Ownership) -> Result<(), String> {
+    let (stage, session) = (SessionHost::new(&office.journal, false), ownership.id().clone());
     office.stage.get().and_then(Weak::upgrade).into_iter().for_each(|host| drop(stage.host.set(host)));
     let mut ownership = Some(ownership);
     let attended = run(office, &stage, &session, &mut ownership).await;
@@ -27,18 +27,18 @@ pub async fn attend(office: &Office, ownership: Ownership) -> Result<(), String>
 }
 
 async fn run(
-    office: &Office,
-    stage: &Arc<Stage>,
+    office: &SchedulerState,
+    stage: &Arc<SessionHost>,
     session: &SessionId,
     ownership: &mut Option<Ownership>,
 ) -> journal::Result<()> {
     let journal = &office.journal;
     // Another scheduler may have been quicker.
     let Some(ward) = journal.timetable(|timetable| timetable.ward(session))? else { return Ok(()) };
-    let Some(need) = care::need(journal, &ward, Timestamp::now())? else {
-        return conclude(office, &ward, End::of(journal, session)?);
+    let Some(need) = lifecycle::need(journal, &ward, Timestamp::now())? else {
+        return conclude(office, &ward, RunEnd::of(journal, session)?);
     };
-    journal.change_timetable(|timetable| care::begin(timetable, session, Timestamp::now()))?;
+    journal.change_schedule(|timetable| lifecycle::begin(timetable, session, Timestamp::now()))?;
     let launch = match office.clerk.launch(journal.clone(), ward.clone(), need).await {
         Ok(launch) => launch,
         Err(failure) => return conclude(office, &ward, store_failed_launch(journal, &ward, failure)?),
@@ -55,7 +55,7 @@ async fn run(
             run.await
         }
     };
-    match End::of(journal, session)? {
+    match RunEnd::of(journal, session)? {
         end if !end.was_cut_off() => conclude(office, &ward, end),
         _ if office.closing.is_cancelled() => Ok(()),
         // Its end could not be stored.
@@ -64,29 +64,33 @@ async fn run(
 }
 
 /// A missing workspace may be on a disk that comes back, and settings may be mended, so both count as an outage.
-fn store_failed_launch(journal: &Journal, ward: &Ward, failure: LaunchFailure) -> journal::Result<End> {
+fn store_failed_launch(
+    journal: &Journal,
+    ward: &ManagedSession,
+    failure: LaunchFailure,
+) -> journal::Result<RunEnd> {
     let LaunchFailure { reason, is_in_settings } = failure;
     let session = journal.find_session(&ward.session)?;
     let job = match &ward.charge {
-        Charge::Job(job) => journal.timetable(|timetable| timetable.job(job))?,
-        Charge::Detached | Charge::Reminders => None,
+        ManagedBy::Job(job) => journal.timetable(|timetable| timetable.job(job))?,
+        ManagedBy::Detached | ManagedBy::Reminders => None,
     };
     let workspace =
         session.as_ref().map(|session| &session.workspace).or(job.as_ref().map(|job| &job.workspace));
     let is_away = workspace.is_some_and(|folder| !folder.is_dir());
     let is_outage = is_away || (is_in_settings && session.is_some());
     let outcome = match ward.charge {
-        Charge::Job(_) if !is_outage => Outcome::Failed { reason },
+        ManagedBy::Job(_) if !is_outage => Outcome::Failed { reason },
         _ => Outcome::Paused { reason },
     };
     if session.is_none() {
-        return Ok(End::before_start(outcome));
+        return Ok(RunEnd::before_start(outcome));
     }
     journal.store_end(&ward.session, outcome, is_outage)?;
-    End::of(journal, &ward.session)
+    RunEnd::of(journal, &ward.session)
 }
 
-fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
+fn conclude(office: &SchedulerState, ward: &ManagedSession, end: RunEnd) -> journal::Result<()> {
     let (journal, session, now) = (&office.journal, &ward.session, Timestamp::now());
     let (info, is_news) = (journal.find_session(session)?, ward.concluded < end.seq);
     let run = journal.timetable(|timetable| match timetable.firing_of(session)?.filter(|_| is_news) {
@@ -96,11 +100,11 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
     let Some(workspace) =
         run.as_ref().map(|(job, _)| &job.workspace).or(info.as_ref().map(|info| &info.workspace))
     else {
-        return journal.change_timetable(|timetable| timetable.remove_ward(session));
+        return journal.change_schedule(|timetable| timetable.remove_ward(session));
     };
     let (mut digest, mut news) = (None, format!("{session} {}", end.in_words()));
     if let Some((job, firing)) = &run {
-        let mut verdict = Verdict::of(journal, session, &end.outcome)?;
+        let mut verdict = RunSummary::of(journal, session, &end.outcome)?;
         let text = verdict.markdown(job, firing, info.as_ref().map_or(now, |info| info.created), now);
         let output = store(office, job, firing, &text).map_err(|problem| {
             verdict.reason =
@@ -114,7 +118,7 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
     news.extend(reason.map(|reason| format!(" ({})", one_line(reason, 300))));
     let settings = office.clerk.delivery(workspace, &ward.setup).ok();
     let (turn, _) = journal.last_turn(session)?;
-    let circumstances = Circumstances {
+    let circumstances = ConcludeContext {
         workspace: workspace.clone(),
         failed_sources: sources::failed(journal, session, turn)?.lines(),
         earlier_answers: reminders::overtaken_answers(journal, session, ward.concluded.max(turn))?,
@@ -122,7 +126,8 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
         now,
     };
     let digest = digest.as_ref().map(|(verdict, output)| (verdict, output.clone()));
-    journal.change_timetable(|timetable| care::conclude(timetable, session, &end, digest, &circumstances))?;
+    journal
+        .change_schedule(|timetable| lifecycle::conclude(timetable, session, &end, digest, &circumstances))?;
     if is_news {
         office.clerk.say(&news);
         office.outbox.tell(outbox::Message::Look);
@@ -131,10 +136,10 @@ fn conclude(office: &Office, ward: &Ward, end: End) -> journal::Result<()> {
 }
 
 /// A command of the run may have put a link in the folder's place.
-fn store(office: &Office, job: &CronJob, firing: &Firing, text: &str) -> Result<PathBuf, String> {
+fn store(office: &SchedulerState, job: &CronJob, firing: &CronRun, text: &str) -> Result<PathBuf, String> {
     let name = firing.session.as_ref().map_or("", |session| session.as_str().trim_start_matches("cron-"));
     let roots = Roots { write: vec![job.workspace.clone()], ..Roots::default() };
-    let paths = Confinement::of_workspace(&job.workspace, &roots, office.journal.home(), &office.env);
+    let paths = PathPolicy::of_workspace(&job.workspace, &roots, office.journal.home(), &office.env);
     let file = paths
         .resolve(&format!("outputs/cron/{name}.md"), Access::Write)
         .map_err(|refusal| refusal.to_string());

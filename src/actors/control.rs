@@ -9,28 +9,28 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::stage::Stage;
-use super::supervision::{Address, Child, Tasks, Worker};
-use super::{dispatcher, jobs, outbox, scheduler};
+use super::stage::SessionHost;
+use super::supervision::{Address, ChildSpec, Tasks, Worker};
+use super::{background_jobs, dispatcher, outbox, scheduler};
 use crate::control::{Connection, Listener};
-use crate::journal::{self, Feed, Signal};
+use crate::journal::{self, Feed, FeedUpdate};
 use crate::messages::text::did_you_mean;
 use crate::messages::{ActorState, ActorView, AgentId, Command, Response, Seq, SessionId, StopCause};
 
 pub const ID: &str = "control";
 const MAX_CLIENTS: usize = 128;
-const COMMAND_PATIENCE: Duration = Duration::from_secs(5);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 struct Control {
-    stage: Arc<Stage>,
+    stage: Arc<SessionHost>,
     session: SessionId,
     workspace: PathBuf,
 }
 
-pub fn child(stage: &Arc<Stage>, session: SessionId, workspace: PathBuf) -> Child {
+pub fn child(stage: &Arc<SessionHost>, session: SessionId, workspace: PathBuf) -> ChildSpec {
     let control = Control { stage: stage.clone(), session, workspace };
-    Child::worker(ID, ID, &Address::default(), move || control.clone())
+    ChildSpec::worker(ID, ID, &Address::default(), move || control.clone())
 }
 
 impl Worker for Control {
@@ -38,7 +38,7 @@ impl Worker for Control {
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
         let (control, listener) = (self.clone(), Listener::bind(self.stage.journal.home(), &self.session));
-        tasks.spawn_vital(async move {
+        tasks.spawn_critical(async move {
             let Err(error) = async { control.listen(listener?).await }.await;
             format!("the control socket failed: {error}")
         });
@@ -59,7 +59,7 @@ impl Control {
     }
 
     async fn serve(&self, listener: &Listener, mut connection: Connection) -> io::Result<()> {
-        let command = tokio::time::timeout(COMMAND_PATIENCE, listener.command(&mut connection)).await??;
+        let command = tokio::time::timeout(COMMAND_TIMEOUT, listener.command(&mut connection)).await??;
         let (stage, refuse) = (&self.stage, |reason: String| Response::Refused { reason });
         let response = match command {
             Command::Attach { after } => return self.follow(connection, after).await,
@@ -79,7 +79,7 @@ impl Control {
                     Some(_) => {
                         // The answer goes first, since the actor may be this one.
                         connection.respond(&Response::Done).await?;
-                        let crash = |stage: &Arc<Stage>| {
+                        let crash = |stage: &Arc<SessionHost>| {
                             stage.top.crash(&actor, (!panic).then_some("the user killed it"))
                         };
                         let _ = crash(stage) || stage.host.get().is_some_and(crash);
@@ -98,8 +98,8 @@ impl Control {
     fn deliver(&self, agent: &AgentId) -> Response {
         match self.stage.run().filter(|run| !run.has_ended()) {
             Some(run) => {
-                run.board.ring(agent);
-                run.board.dispatcher.tell(dispatcher::Message::Look);
+                run.registry.ring(agent);
+                run.registry.dispatcher.tell(dispatcher::Message::Look);
             }
             None => self.stage.knock.notify_one(),
         }
@@ -110,7 +110,7 @@ impl Control {
     async fn stop(&self) -> Response {
         match self.stage.run() {
             Some(_) => self.stage.interrupt(StopCause::User),
-            None => jobs::end_all(&self.stage, &self.session).await,
+            None => background_jobs::end_all(&self.stage, &self.session).await,
         }
         if self.stage.is_interactive { Response::StaysOpen } else { Response::Done }
     }
@@ -120,7 +120,7 @@ impl Control {
         let hosts = self.stage.host.get().into_iter().flat_map(|host| host.top.view(None));
         actors.extend(hosts.filter(|actor| matches!(actor.id.as_str(), scheduler::ID | outbox::ID)));
         for actor in &mut actors {
-            let pulse = run.as_ref().and_then(|run| run.board.pulses.get(&actor.id));
+            let pulse = run.as_ref().and_then(|run| run.registry.progress_table.get(&actor.id));
             if let Some(pulse) = pulse.filter(|pulse| !pulse.step.is_empty()) {
                 (actor.step, actor.idle_ms) = (pulse.step, pulse.last.elapsed().as_millis() as u64);
             }
@@ -141,25 +141,25 @@ impl Control {
             && stage.run().is_none()
             && matches!(stage.journal.find_session(session), Ok(Some(_)));
         let mut last_end = is_resting.then(|| stage.journal.outcome(session).ok()).flatten();
-        let mut signal = Signal::Stored(Seq::END);
+        let mut signal = FeedUpdate::Stored(Seq::END);
         loop {
             match signal {
-                Signal::Stored(target) => {
+                FeedUpdate::Stored(target) => {
                     while let Some(events) = feed.advance(target).map_err(io::Error::other)? {
                         connection.respond(&Response::Events { events, upto: feed.upto() }).await?;
                     }
                 }
-                Signal::Live(event) => {
+                FeedUpdate::Live(event) => {
                     connection.respond(&Response::Events { events: vec![event], upto: feed.upto() }).await?
                 }
             }
             signal = match last_end.take().filter(|_| stage.run().is_none()) {
-                Some(outcome) => Signal::Live(stage.journal.finished_event(session, &outcome)),
+                Some(outcome) => FeedUpdate::Live(stage.journal.finished_event(session, &outcome)),
                 None => tokio::select! {
                     () = connection.closed() => return Ok(()),
                     signal = signals.recv() => match signal {
                         Ok(signal) => signal,
-                        Err(RecvError::Lagged(_)) => Signal::Stored(Seq::END),
+                        Err(RecvError::Lagged(_)) => FeedUpdate::Stored(Seq::END),
                         Err(RecvError::Closed) => return Ok(()),
                     },
                 },

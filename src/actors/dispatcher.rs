@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::session::Session;
-use super::supervision::{Child, Tasks, Worker};
+use super::session::RunContext;
+use super::supervision::{ChildSpec, Tasks, Worker};
 use super::{agent, tool_runner};
-use crate::agent::{Duty, Findings, Roster, Ticket, briefing, in_background};
+use crate::agent::{Delegation, Delegations, DispatchAction, SubAgentReport, briefing, in_background};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::clip;
 use crate::messages::{
-    AgentId, Attachment, CallId, Entry, FileVersion, MessageKind, Order, Origin, Outcome, Role, Seq, Status,
-    Terms, Timestamp, ToolResult,
+    AgentId, Attachment, CallId, DelegationRequest, Entry, FileVersion, MessageKind, Origin, Outcome, Role,
+    Seq, Status, Timestamp, ToolResult, TurnConfig,
 };
 use crate::sandbox::{await_unlock, is_locked};
 
@@ -28,17 +28,20 @@ pub enum Message {
 }
 
 pub struct Dispatcher {
-    session: Arc<Session>,
-    roster: Roster,
+    session: Arc<RunContext>,
+    delegations: Delegations,
     /// The cut-off calls of ended sub-agents, and their changes once their processes are gone.
     awaited: HashMap<CallId, Option<Vec<String>>>,
 }
 
-pub fn child(session: &Arc<Session>) -> Child {
+pub fn child(session: &Arc<RunContext>) -> ChildSpec {
     let shared = session.clone();
-    let make =
-        move || Dispatcher { session: shared.clone(), roster: Roster::default(), awaited: HashMap::new() };
-    Child::worker(ID, ID, &session.board.dispatcher, make)
+    let make = move || Dispatcher {
+        session: shared.clone(),
+        delegations: Delegations::default(),
+        awaited: HashMap::new(),
+    };
+    ChildSpec::worker(ID, ID, &session.registry.dispatcher, make)
 }
 
 impl Worker for Dispatcher {
@@ -46,7 +49,7 @@ impl Worker for Dispatcher {
 
     /// A long history is not read before there is something to do.
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
-        match self.session.log.ask(journal::Journal::has_open_delegations)? {
+        match self.session.log.query(journal::Journal::has_open_delegations)? {
             true => self.handle(Message::Look, tasks),
             false => Ok(()),
         }
@@ -57,16 +60,18 @@ impl Worker for Dispatcher {
             self.awaited.insert(call, Some(changed));
         }
         loop {
-            self.session.log.scan(Selection::Kinds(Roster::KINDS, self.roster.seen()), |record| {
-                self.roster.apply(record)
-            })?;
-            let entries = match self.roster.next_duty() {
-                Some(Duty::Assign(call, order)) => self.assignment(call, order)?,
-                Some(Duty::Report(ticket)) => match self.report(ticket.clone(), tasks)? {
+            self.session
+                .log
+                .scan(Selection::Kinds(Delegations::KINDS, self.delegations.seen()), |record| {
+                    self.delegations.apply(record)
+                })?;
+            let entries = match self.delegations.next_duty() {
+                Some(DispatchAction::Assign(call, order)) => self.assignment(call, order)?,
+                Some(DispatchAction::Report(ticket)) => match self.report(ticket.clone(), tasks)? {
                     Some(entries) => entries,
                     None => break,
                 },
-                Some(Duty::Cancel(agent)) => {
+                Some(DispatchAction::Cancel(agent)) => {
                     let reason = "the user stopped the turn that it belonged to".to_owned();
                     vec![(agent.clone(), Entry::Ended(Outcome::Cancelled { reason }))]
                 }
@@ -80,10 +85,10 @@ impl Worker for Dispatcher {
 }
 
 impl Dispatcher {
-    fn assignment(&self, call: &CallId, order: &Order) -> journal::Result<Vec<(AgentId, Entry)>> {
+    fn assignment(&self, call: &CallId, order: &DelegationRequest) -> journal::Result<Vec<(AgentId, Entry)>> {
         let is_current =
             |read: &FileVersion| journal::hash_file(&read.path).is_ok_and(|now| now == read.digest);
-        let (sub_agent, origin) = match self.roster.twin(order, Timestamp::now(), is_current) {
+        let (sub_agent, origin) = match self.delegations.twin(order, Timestamp::now(), is_current) {
             Some(twin) => twin,
             None => (self.unused_name(order.role)?, Origin::Fresh),
         };
@@ -110,7 +115,7 @@ impl Dispatcher {
 
     /// The roster misses a sub-agent whose assignment is damaged, so the journal has the last word.
     fn unused_name(&self, role: Role) -> journal::Result<AgentId> {
-        let mut number = self.roster.headcount();
+        let mut number = self.delegations.headcount();
         loop {
             number += 1;
             let name = AgentId::sub_agent(role, number);
@@ -123,17 +128,17 @@ impl Dispatcher {
     /// The report is the call's result or, if the call already has one, a message. `None` while it must wait.
     fn report(
         &mut self,
-        ticket: Ticket,
+        ticket: Delegation,
         tasks: &mut Tasks<Message>,
     ) -> journal::Result<Option<Vec<(AgentId, Entry)>>> {
-        let (log, mut findings) = (self.session.log.clone(), Findings::default());
+        let (log, mut findings) = (self.session.log.clone(), SubAgentReport::default());
         log.scan(Selection::Agent(&ticket.sub_agent, Seq::START), |record| findings.apply(record.entry))?;
         if let Some(call) = findings.cut_off_call() {
             let Some(changed) = self.changes_of(&ticket.sub_agent, call, tasks) else { return Ok(None) };
             findings.add_remains(&log.spool_excerpt(call, CUT_OFF_CHARS)?, changed);
         }
         let window = self.session.models.of(Role::Orchestrator).current().window();
-        let text = log.excerpt(findings.text(&ticket), Terms::result_chars(window))?;
+        let text = log.excerpt(findings.text(&ticket), TurnConfig::result_chars(window))?;
         let history = log.read(Selection::Call(&ticket.call))?;
         let carrier = if history
             .iter()
@@ -158,12 +163,12 @@ impl Dispatcher {
     ) -> Option<Vec<String>> {
         let begin_wait = || {
             if !is_locked(&self.session.log.spool_path(call)) {
-                return Some(self.session.bench.tracker.conclude(call));
+                return Some(self.session.services.tracker.conclude(call));
             }
-            let (bench, agent, call) = (self.session.bench.clone(), agent.clone(), call.clone());
+            let (services, agent, call) = (self.session.services.clone(), agent.clone(), call.clone());
             tasks.spawn(async move {
-                await_unlock(&bench.log.spool_path(&call)).await;
-                let changed = bench.changes_of(&agent, &call).await.unwrap_or_default();
+                await_unlock(&services.log.spool_path(&call)).await;
+                let changed = services.changes_of(&agent, &call).await.unwrap_or_default();
                 Message::ProcessesGone(call, changed)
             });
             None
@@ -173,21 +178,23 @@ impl Dispatcher {
 
     /// Makes the running sub-agents the oldest unfinished ones.
     fn staff(&mut self) {
-        let Session { board, branch, terms, .. } = &*self.session;
-        for (id, _) in self.roster.take_leavers().iter().filter_map(|id| board.agents.remove(id)) {
+        let RunContext { registry: board, branch, terms, .. } = &*self.session;
+        for (id, _) in self.delegations.take_leavers().iter().filter_map(|id| board.agents.remove(id)) {
             branch.remove(id.as_str());
-            board.pulses.forget(id.as_str());
+            board.progress_table.forget(id.as_str());
             board.tool_runner.tell(tool_runner::Message::Abandon(id));
         }
         let running = board.agents.len() - usize::from(board.agents.contains_key(&AgentId::orchestrator()));
-        let (unfinished, room) = (self.roster.unfinished(), terms.max_parallel_agents);
+        let (unfinished, room) = (self.delegations.unfinished(), terms.max_parallel_agents);
         let queued = unfinished.len().saturating_sub(room);
         if running < unfinished.len().min(room) {
             for (id, role) in unfinished.take(room).skip(running) {
                 branch.add(agent::child(&self.session, id, role));
             }
         }
-        board.pulses.excuse(ID, &if queued > 0 { format!("{queued} queued") } else { String::new() });
+        board
+            .progress_table
+            .mark_waiting(ID, &if queued > 0 { format!("{queued} queued") } else { String::new() });
     }
 }
 

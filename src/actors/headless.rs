@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::ui::{self, Display};
-use super::{Launch, Stage, Stops};
+use super::{RunSpec, SessionHost, StopSource};
 use crate::journal::{Feed, Journal, Ownership};
 use crate::messages::{Outcome, Seq};
-use crate::ui::{Screen, unless_reader_left};
+use crate::ui::{EventSink, unless_reader_left};
 
 /// For a reader to take the last lines of a run that was told to stop.
 const LAST_WORDS_LIMIT: Duration = Duration::from_millis(250);
@@ -20,11 +20,11 @@ const LAST_WORDS_LIMIT: Duration = Duration::from_millis(250);
 pub async fn run(
     journal: &Journal,
     ownership: Ownership,
-    launch: Launch,
-    (screen, shown): (Screen, Seq),
-    mut stops: Stops,
+    launch: RunSpec,
+    (screen, shown): (EventSink, Seq),
+    mut stops: StopSource,
 ) -> io::Result<Outcome> {
-    let stage = Stage::new(journal, false);
+    let stage = SessionHost::new(journal, false);
     let session = stage.assemble(launch).map_err(io::Error::other)?;
     let feed = Feed::new(journal, &session.info, shown);
     let display = Arc::new(Display::new(screen, feed, stage.signals.subscribe()));
@@ -51,6 +51,6 @@ pub async fn run(
             Err(error) => Err(io::Error::other(format!("the output cannot be written: {error}; the session is {}", outcome.status()))),
         },
         // A program that embeds the run reads on, and must learn how it really ended.
-        cause = stops.next(), if matches!(stops, Stops::Signals { .. }) => Ok(Outcome::Interrupted { cause }),
+        cause = stops.next(), if matches!(stops, StopSource::Signals { .. }) => Ok(Outcome::Interrupted { cause }),
     }
 }

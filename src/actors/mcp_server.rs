@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::stage::Stage;
-use super::supervision::{Address, Child, Tasks, Worker};
-use crate::config::{Environment, Tooling};
+use super::stage::SessionHost;
+use super::supervision::{Address, ChildSpec, Tasks, Worker};
+use crate::config::{Environment, McpConfig};
 use crate::journal;
 use crate::mcp::{Report, Server, Servers};
 use crate::messages::{EventKind, ServerState};
@@ -13,13 +13,13 @@ const ROLE: &str = "mcp_server";
 
 #[derive(Clone)]
 struct McpHost {
-    stage: Arc<Stage>,
+    stage: Arc<SessionHost>,
     server: Arc<Server>,
 }
 
-impl Stage {
+impl SessionHost {
     /// Makes the stage run the servers of these settings, and no others. One that has failed gets another try.
-    pub fn serve_mcp(self: &Arc<Self>, tooling: &Tooling, env: &Environment) -> Servers {
+    pub fn serve_mcp(self: &Arc<Self>, tooling: &McpConfig, env: &Environment) -> Servers {
         let earlier = self.state().mcp.clone();
         let servers = earlier.renewed(tooling, env);
         let stays = |server: &Arc<Server>, among: &Servers| {
@@ -34,7 +34,7 @@ impl Stage {
                 server.set_down(ServerState::Restarting, &server.view().reason);
             }
             let host = McpHost { stage: self.clone(), server: server.clone() };
-            self.servers.add(Child::worker(&id(server), ROLE, &Address::default(), move || host.clone()));
+            self.servers.add(ChildSpec::worker(&id(server), ROLE, &Address::default(), move || host.clone()));
         }
         self.state().mcp = servers.clone();
         servers
@@ -55,7 +55,7 @@ impl Worker for McpHost {
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
         let host = self.clone();
-        tasks.spawn_vital(async move { host.server.run(&|report| host.pass_on(report)).await });
+        tasks.spawn_critical(async move { host.server.run(&|report| host.pass_on(report)).await });
         Ok(())
     }
 }

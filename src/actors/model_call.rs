@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::session::Session;
-use super::sights;
+use super::images;
+use super::session::RunContext;
 use crate::agent::Snapshot;
 use crate::messages::{AgentId, Entry, EventKind, MessageKind, Outcome, Reply, Role, Seq, Timestamp};
-use crate::providers::{Caller, Cause, Conversation, Failure, Fault, Model, Progress, Prospect, Written};
+use crate::providers::{
+    Caller, Cause, Conversation, Failure, FailureScope, Model, Progress, RequestCache, Retryability,
+};
 
 /// With `--until-done` and no deadline, an outage gets this many further rounds of attempts.
 const EXTRA_ROUNDS: u32 = 8;
@@ -17,27 +19,27 @@ const EXTRA_ROUNDS: u32 = 8;
 const REST_FACTOR: u32 = 15;
 const MAX_REST: Duration = Duration::from_secs(300);
 
-pub enum Setback {
+pub enum ModelCallError {
     /// The request was too long. The server may have said what fits.
     Overflow {
         window: Option<u64>,
     },
     /// The budget ran out between two attempts.
     OverBudget,
-    OfAgent(String),
+    AgentFailed(String),
     /// No agent has failed, and all can go on once the cause has passed or is fixed.
-    OfSession(Outcome),
+    SessionEnded(Outcome),
 }
 
 /// The reply, and the last entry that its request took in. The agent keeps `latest` current meanwhile.
 pub async fn ask(
-    session: &Session,
+    session: &RunContext,
     agent: &AgentId,
     role: Role,
     latest: watch::Receiver<Snapshot>,
-    written: Written,
-) -> Result<(Seq, Reply), Setback> {
-    let (lineup, limits) = (session.models.of(role), &session.terms.limits);
+    written: RequestCache,
+) -> Result<(Seq, Reply), ModelCallError> {
+    let (chain, limits) = (session.models.of(role), &session.terms.limits);
     let call = Call {
         reporter: Reporter::new(session, agent),
         latest,
@@ -47,25 +49,27 @@ pub async fn ask(
     };
     let mut round = 0;
     loop {
-        let answer = lineup.complete(&call).await;
-        session.board.pulses.excuse(agent.as_str(), "");
+        let answer = chain.complete(&call).await;
+        session.registry.progress_table.mark_waiting(agent.as_str(), "");
         let failure = match answer {
             Ok(reply) => return Ok((Seq(call.heard.load(Relaxed)), reply)),
             Err(failure)
                 if failure.cause == Cause::Caller && matches!(session.budget_spent(), Ok(Some(_))) =>
             {
-                return Err(Setback::OverBudget);
+                return Err(ModelCallError::OverBudget);
             }
             Err(failure) => failure,
         };
         // A failure that the conversation may have caused is not worth waiting a whole night for.
         let has_time =
-            round < EXTRA_ROUNDS || (limits.timeout_ms.is_some() && failure.fault != Fault::Request);
+            round < EXTRA_ROUNDS || (limits.timeout_ms.is_some() && failure.scope != FailureScope::Request);
         match call.reporter.judge(failure.clone()) {
-            Setback::OfSession(Outcome::Paused { .. }) if limits.until_done && has_time => round += 1,
+            ModelCallError::SessionEnded(Outcome::Paused { .. }) if limits.until_done && has_time => {
+                round += 1
+            }
             setback => return Err(setback),
         }
-        let retry = lineup.current().config().retry;
+        let retry = chain.current().config().retry;
         let delay =
             retry.base_delay.max(Duration::from_millis(1)).saturating_mul(REST_FACTOR * round).min(MAX_REST);
         call.observe(Progress::Retrying {
@@ -81,7 +85,7 @@ pub async fn ask(
 struct Call<'a> {
     reporter: Reporter<'a>,
     latest: watch::Receiver<Snapshot>,
-    written: Written,
+    written: RequestCache,
     heard: AtomicI64,
     /// A notice has been stored that the next request must hold.
     is_nudged: AtomicBool,
@@ -90,7 +94,7 @@ struct Call<'a> {
 impl Caller for Call<'_> {
     async fn conversation(&self, model: &Model) -> Result<Conversation, Failure> {
         if let Ok(Some(reason)) = self.reporter.session.budget_spent() {
-            return Err(Failure::lasting(reason));
+            return Err(Failure::permanent(reason));
         }
         if self.is_nudged.swap(false, Relaxed) {
             let _ =
@@ -99,7 +103,7 @@ impl Caller for Call<'_> {
         let snapshot = self.latest.borrow().clone();
         self.heard.store(snapshot.heard.0, Relaxed);
         self.reporter.session.preview(Some(self.reporter.agent), EventKind::Heard { upto: snapshot.heard });
-        let sights = sights::gather(&self.reporter, model, &snapshot).await?;
+        let sights = images::gather(&self.reporter, model, &snapshot).await?;
         let Snapshot { pin, turns, is_rewritten, output_room, .. } = snapshot;
         Ok(Conversation { pin, turns, sights, is_rewritten, output_room, written: self.written.clone() })
     }
@@ -113,12 +117,12 @@ impl Caller for Call<'_> {
 }
 
 /// A call that an agent waits for, but whose words are not the agent's own.
-pub struct Aside<'a> {
+pub struct AuxiliaryCall<'a> {
     pub reporter: &'a Reporter<'a>,
     pub conversation: Conversation,
 }
 
-impl Caller for Aside<'_> {
+impl Caller for AuxiliaryCall<'_> {
     async fn conversation(&self, _: &Model) -> Result<Conversation, Failure> {
         Ok(self.conversation.clone())
     }
@@ -132,7 +136,7 @@ impl Caller for Aside<'_> {
 
 /// Passes on what happens during an agent's call.
 pub struct Reporter<'a> {
-    pub session: &'a Session,
+    pub session: &'a RunContext,
     pub agent: &'a AgentId,
     /// The last attempt died of silence. Trying again is no sign of life until the server says something.
     is_mute: AtomicBool,
@@ -141,47 +145,53 @@ pub struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(session: &'a Session, agent: &'a AgentId) -> Self {
-        Self { session, agent, is_mute: false.into(), replies_before: session.board.pulses.replies().into() }
+    pub fn new(session: &'a RunContext, agent: &'a AgentId) -> Self {
+        Self {
+            session,
+            agent,
+            is_mute: false.into(),
+            replies_before: session.registry.progress_table.replies().into(),
+        }
     }
 
     pub fn observe(&self, progress: Progress) {
-        let Session { board, probation, log, .. } = self.session;
-        let (pulses, actor) = (&board.pulses, self.agent.as_str());
+        let RunContext { registry: board, resume_guard, log, .. } = self.session;
+        let (progress_table, actor) = (&board.progress_table, self.agent.as_str());
         let preview = |kind| self.session.preview(Some(self.agent), kind);
         // A failed write stops the session by itself.
         let store = |entry| drop(log.append(self.agent, entry));
         match progress {
             Progress::Queued(text) => {
                 self.is_mute.store(false, Relaxed);
-                pulses.excuse(actor, text);
+                progress_table.mark_waiting(actor, text);
                 preview(EventKind::Status { text: text.to_owned() });
             }
             Progress::RateLimited { until } => {
                 self.is_mute.store(false, Relaxed);
-                pulses.excuse(actor, &format!("rate limited until {}", until.clock()));
+                progress_table.mark_waiting(actor, &format!("rate limited until {}", until.clock()));
                 preview(EventKind::RateLimited { until });
             }
             Progress::Sent => {
-                probation.request_sent();
+                resume_guard.request_sent();
                 if !self.is_mute.load(Relaxed) {
-                    pulses.watch(actor, "waiting for the model");
+                    progress_table.watch(actor, "waiting for the model");
                 }
                 preview(EventKind::Status { text: "waiting for the model".to_owned() });
             }
             Progress::Accepted if self.is_mute.load(Relaxed) => {}
             Progress::Accepted | Progress::Heard => {
-                probation.server_heard();
-                pulses.watch(actor, "reading the model's reply");
+                resume_guard.server_heard();
+                progress_table.watch(actor, "reading the model's reply");
             }
             Progress::Text(text) => preview(EventKind::TextDelta { text: text.to_owned() }),
             Progress::Thinking(text) => preview(EventKind::ThinkingDelta { text: text.to_owned() }),
             Progress::Retrying { attempt, max_attempts, delay, cause } => {
-                self.is_mute.store(cause.fault == Fault::Silence, Relaxed);
-                self.replies_before.store(pulses.replies(), Relaxed);
-                if cause.fault != Fault::Silence {
+                self.is_mute.store(cause.scope == FailureScope::Silence, Relaxed);
+                self.replies_before.store(progress_table.replies(), Relaxed);
+                if cause.scope != FailureScope::Silence {
                     let until = Timestamp::now().after(delay).clock();
-                    pulses.excuse(actor, &format!("waiting until {until} to try the model again"));
+                    progress_table
+                        .mark_waiting(actor, &format!("waiting until {until} to try the model again"));
                 }
                 let (delay_ms, cause) = (delay.as_millis() as u64, cause.message.clone());
                 store(Entry::Retrying { attempt, max_attempts, delay_ms, cause });
@@ -195,24 +205,31 @@ impl<'a> Reporter<'a> {
             }
             Progress::Wasted { model, usage } => store(Entry::Wasted { model: model.to_owned(), usage }),
             Progress::Nudge(text) => store(Entry::message(MessageKind::Notice, text)),
-            Progress::Warning(text) => store(Entry::Warned(self.session.bench.secrets.hide_clipped(&text))),
+            Progress::Warning(text) => {
+                store(Entry::Warned(self.session.services.secrets.hide_clipped(&text)))
+            }
         }
     }
 
     /// One sub-agent's poison must not stop the session, and an outage must not cost a sub-agent its work.
-    fn judge(&self, Failure { message: reason, cause, prospect, fault, .. }: Failure) -> Setback {
-        let others_are_served = self.session.board.pulses.replies() > self.replies_before.load(Relaxed);
+    fn judge(&self, Failure { message: reason, cause, retryability, scope, .. }: Failure) -> ModelCallError {
+        let others_are_served =
+            self.session.registry.progress_table.replies() > self.replies_before.load(Relaxed);
         let is_sub_agent = !self.agent.is_orchestrator();
         if let Cause::Overflow { window } = cause {
-            return Setback::Overflow { window };
+            return ModelCallError::Overflow { window };
         }
-        match prospect {
-            Prospect::Lasting if is_sub_agent && fault != Fault::Provider => Setback::OfAgent(reason),
-            Prospect::Passing { .. } if is_sub_agent && (fault != Fault::Provider || others_are_served) => {
-                Setback::OfAgent(reason)
+        match retryability {
+            Retryability::Permanent if is_sub_agent && scope != FailureScope::Provider => {
+                ModelCallError::AgentFailed(reason)
             }
-            Prospect::Lasting => Setback::OfSession(Outcome::Failed { reason }),
-            Prospect::Passing { .. } => Setback::OfSession(Outcome::Paused { reason }),
+            Retryability::Transient { .. }
+                if is_sub_agent && (scope != FailureScope::Provider || others_are_served) =>
+            {
+                ModelCallError::AgentFailed(reason)
+            }
+            Retryability::Permanent => ModelCallError::SessionEnded(Outcome::Failed { reason }),
+            Retryability::Transient { .. } => ModelCallError::SessionEnded(Outcome::Paused { reason }),
         }
     }
 }

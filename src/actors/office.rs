@@ -15,12 +15,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::supervision::{Address, panic_message};
-use super::{Launch, Stage, attendance, outbox, scheduler};
+use super::{RunSpec, SessionHost, attendance, outbox, scheduler};
 use crate::config::{Delivery, Environment};
-use crate::control::bell::Host;
+use crate::control::wakeup::SchedulerHost;
 use crate::journal::{self, Journal, Ownership};
-use crate::messages::{Charge, SessionId, Setup, StopCause, Timestamp, Ward};
-use crate::schedule::care::{self, Need};
+use crate::messages::{ConfigOverrides, ManagedBy, ManagedSession, SessionId, StopCause, Timestamp};
+use crate::schedule::lifecycle::{self, NextAction};
 use crate::schedule::{claim_due, reminders};
 
 /// Of jobs, in one process. The others queue.
@@ -31,15 +31,15 @@ pub(super) const REST: Duration = Duration::from_secs(30);
 const WATCHED_WITHIN: Duration = Duration::from_secs(7 * 86_400);
 
 /// What takes the user's settings. Implemented in `cli/`. An error is a sentence for the user.
-pub trait Clerk: Send + Sync {
+pub trait SessionLauncher: Send + Sync {
     /// Stores the opening or the resume, as the commands do.
     fn launch(
         &self,
         journal: Journal,
-        ward: Ward,
-        need: Need,
-    ) -> BoxFuture<'static, Result<Launch, LaunchFailure>>;
-    fn delivery(&self, workspace: &Path, setup: &Setup) -> Result<Delivery, String>;
+        ward: ManagedSession,
+        need: NextAction,
+    ) -> BoxFuture<'static, Result<RunSpec, LaunchFailure>>;
+    fn delivery(&self, workspace: &Path, setup: &ConfigOverrides) -> Result<Delivery, String>;
     fn say(&self, text: &str);
 }
 
@@ -49,14 +49,14 @@ pub struct LaunchFailure {
     pub is_in_settings: bool,
 }
 
-pub struct Office {
+pub struct SchedulerState {
     pub(super) journal: Journal,
     pub(super) env: Environment,
-    pub(super) clerk: Box<dyn Clerk>,
+    pub(super) clerk: Box<dyn SessionLauncher>,
     /// `None` in a command that does one round.
-    pub(super) host: Option<Host>,
+    pub(super) host: Option<SchedulerHost>,
     /// The stage that its two actors are on.
-    pub(super) stage: OnceLock<Weak<Stage>>,
+    pub(super) stage: OnceLock<Weak<SessionHost>>,
     pub(super) scheduler: Address<()>,
     pub(super) outbox: Address<outbox::Message>,
     pub(super) closing: CancellationToken,
@@ -64,31 +64,31 @@ pub struct Office {
     pub(super) cause: OnceLock<StopCause>,
     /// A newer hakase has migrated the database, or another file has taken its place.
     pub outdated: CancellationToken,
-    desks: Mutex<HashMap<SessionId, Desk>>,
+    desks: Mutex<HashMap<SessionId, Slot>>,
     desk_cleared: Notify,
     work: TaskTracker,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Desk {
+enum Slot {
     Running {
         is_job: bool,
     },
     /// Another process has it.
-    Watched,
+    OwnedElsewhere,
     /// That process let go of it at this time.
     Released(Timestamp),
-    Resting(Timestamp),
+    BackingOff(Timestamp),
     /// As it was at this time, it is none of our business.
-    Passed(Timestamp),
+    Skipped(Timestamp),
 }
 
-impl Office {
+impl SchedulerState {
     pub fn new(
         journal: &Journal,
         env: &Environment,
-        host: Option<Host>,
-        clerk: impl Clerk + 'static,
+        host: Option<SchedulerHost>,
+        clerk: impl SessionLauncher + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             journal: journal.clone(),
@@ -107,15 +107,15 @@ impl Office {
         })
     }
 
-    pub fn open_on(self: &Arc<Self>, stage: &Arc<Stage>) {
+    pub fn open_on(self: &Arc<Self>, stage: &Arc<SessionHost>) {
         self.stage.get_or_init(|| Arc::downgrade(stage));
         stage.root.add(scheduler::child(self));
         stage.root.add(outbox::child(self));
     }
 
     /// For the daemon, whose stage holds no session.
-    pub async fn open(self: &Arc<Self>) -> std::io::Result<Arc<Stage>> {
-        let stage = Stage::new(&self.journal, false);
+    pub async fn open(self: &Arc<Self>) -> std::io::Result<Arc<SessionHost>> {
+        let stage = SessionHost::new(&self.journal, false);
         self.open_on(&stage);
         stage.start().await.map(|()| stage)
     }
@@ -156,7 +156,7 @@ impl Office {
     pub(super) fn round(self: &Arc<Self>) -> journal::Result<Option<Timestamp>> {
         let now = Timestamp::now();
         claim_due(&self.journal, now)?;
-        if self.host == Some(Host::Daemon) {
+        if self.host == Some(SchedulerHost::Daemon) {
             self.adopt(now)?;
         }
         let next_ward = self.take_up_due(now)?;
@@ -172,18 +172,18 @@ impl Office {
 
     fn take_up_due(self: &Arc<Self>, now: Timestamp) -> journal::Result<Option<Timestamp>> {
         let mut later = Vec::new();
-        for (due, Ward { session, charge, .. }) in
+        for (due, ManagedSession { session, charge, .. }) in
             self.journal.timetable(|timetable| timetable.wards_due())?
         {
-            let is_job = matches!(charge, Charge::Job(_));
+            let is_job = matches!(charge, ManagedBy::Job(_));
             let is_ours = is_job
-                || self.host == Some(Host::Daemon)
-                || (self.host.is_none() && charge == Charge::Reminders);
+                || self.host == Some(SchedulerHost::Daemon)
+                || (self.host.is_none() && charge == ManagedBy::Reminders);
             let desk = self.desks().get(&session).copied();
             match desk {
                 _ if !is_ours || self.closing.is_cancelled() => {}
-                Some(Desk::Running { .. } | Desk::Watched) => {}
-                Some(Desk::Resting(until)) if until > now => later.push(until),
+                Some(Slot::Running { .. } | Slot::OwnedElsewhere) => {}
+                Some(Slot::BackingOff(until)) if until > now => later.push(until),
                 _ if due > now => later.push(due),
                 _ if is_job && self.runs(true) >= MAX_RUNS => {}
                 _ => match self.journal.try_own(&session)? {
@@ -199,27 +199,27 @@ impl Office {
     fn adopt(self: &Arc<Self>, now: Timestamp) -> journal::Result<()> {
         for info in self.journal.unfinished_strays(now.before(WATCHED_WITHIN))? {
             let desk = self.desks().get(&info.id).copied();
-            if matches!(desk, Some(Desk::Running { .. } | Desk::Watched))
-                || desk == Some(Desk::Passed(info.updated))
+            if matches!(desk, Some(Slot::Running { .. } | Slot::OwnedElsewhere))
+                || desk == Some(Slot::Skipped(info.updated))
             {
                 continue;
             } else if self.journal.is_owned(&info.id) {
                 self.watch(&info.id);
-            } else if care::is_adoptable(&self.journal, &info)? {
-                let last_alive = if let Some(Desk::Released(time)) = desk { time } else { info.updated };
-                if now.since(last_alive) <= care::ABANDONED_AFTER {
+            } else if lifecycle::is_adoptable(&self.journal, &info)? {
+                let last_alive = if let Some(Slot::Released(time)) = desk { time } else { info.updated };
+                if now.since(last_alive) <= lifecycle::ABANDONED_AFTER {
                     self.journal
-                        .change_timetable(|timetable| care::detach(timetable, &info.id, None, now))?;
+                        .change_schedule(|timetable| lifecycle::detach(timetable, &info.id, None, now))?;
                 } else {
                     let id = &info.id;
                     self.clerk.say(&format!(
                         "{id} was cut off on {}, and waits for `hakase resume {id}`",
                         last_alive.local()
                     ));
-                    self.desks().insert(info.id, Desk::Passed(info.updated));
+                    self.desks().insert(info.id, Slot::Skipped(info.updated));
                 }
             } else {
-                self.desks().insert(info.id, Desk::Passed(info.updated));
+                self.desks().insert(info.id, Slot::Skipped(info.updated));
             }
         }
         Ok(())
@@ -227,26 +227,26 @@ impl Office {
 
     /// Looks again when its owner has let go of it, or died.
     fn watch(self: &Arc<Self>, session: &SessionId) {
-        self.desks().insert(session.clone(), Desk::Watched);
+        self.desks().insert(session.clone(), Slot::OwnedElsewhere);
         if self.host.is_some() {
             let (office, session, free) =
                 (self.clone(), session.clone(), self.journal.until_disowned(session));
-            tokio::spawn(free.map(move |()| office.clear(&session, Some(Desk::Released(Timestamp::now())))));
+            tokio::spawn(free.map(move |()| office.clear(&session, Some(Slot::Released(Timestamp::now())))));
         }
     }
 
     fn take_up(self: &Arc<Self>, ownership: Ownership, is_job: bool) {
         let (office, session) = (self.clone(), ownership.id().clone());
-        self.desks().insert(session.clone(), Desk::Running { is_job });
+        self.desks().insert(session.clone(), Slot::Running { is_job });
         self.work.spawn(async move {
             let attended = AssertUnwindSafe(attendance::attend(&office, ownership)).catch_unwind().await;
             let problem = attended.unwrap_or_else(|panic| Err(panic_message(&*panic))).err();
             problem.iter().for_each(|problem| office.clerk.say(&format!("{session} is put off: {problem}")));
-            office.clear(&session, problem.map(|_| Desk::Resting(Timestamp::now().after(REST))));
+            office.clear(&session, problem.map(|_| Slot::BackingOff(Timestamp::now().after(REST))));
         });
     }
 
-    fn clear(&self, session: &SessionId, rest: Option<Desk>) {
+    fn clear(&self, session: &SessionId, rest: Option<Slot>) {
         match rest {
             Some(desk) => self.desks().insert(session.clone(), desk),
             None => self.desks().remove(session),
@@ -258,11 +258,11 @@ impl Office {
     fn runs(&self, of_jobs_only: bool) -> usize {
         self.desks()
             .values()
-            .filter(|desk| matches!(desk, Desk::Running { is_job } if *is_job || !of_jobs_only))
+            .filter(|desk| matches!(desk, Slot::Running { is_job } if *is_job || !of_jobs_only))
             .count()
     }
 
-    fn desks(&self) -> MutexGuard<'_, HashMap<SessionId, Desk>> {
+    fn desks(&self) -> MutexGuard<'_, HashMap<SessionId, Slot>> {
         self.desks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::task::AbortHandle;
 
-use super::Office;
+use super::SchedulerState;
 use super::office::REST;
-use super::supervision::{Child, Tasks, Worker};
-use crate::control::bell;
+use super::supervision::{ChildSpec, Tasks, Worker};
+use crate::control::wakeup;
 use crate::journal;
-use crate::messages::{Letter, ParcelState, SessionId, Timestamp};
+use crate::messages::{DeliveryState, Notification, SessionId, Timestamp};
 use crate::schedule::{alarm, delivery};
 
 pub const ID: &str = "outbox";
@@ -26,14 +26,14 @@ pub enum Message {
 }
 
 struct Outbox {
-    office: Arc<Office>,
+    office: Arc<SchedulerState>,
     under_way: HashSet<String>,
     alarm: Option<AbortHandle>,
 }
 
-pub fn child(office: &Arc<Office>) -> Child {
+pub fn child(office: &Arc<SchedulerState>) -> ChildSpec {
     let shared = office.clone();
-    Child::worker(ID, ID, &office.outbox, move || Outbox {
+    ChildSpec::worker(ID, ID, &office.outbox, move || Outbox {
         office: shared.clone(),
         under_way: HashSet::new(),
         alarm: None,
@@ -74,7 +74,7 @@ impl Worker for Outbox {
     }
 }
 
-impl Office {
+impl SchedulerState {
     /// One attempt at each parcel that is due, or at each of one session. The rest is left to a running scheduler.
     pub(super) async fn flush(&self, session: Option<&SessionId>) -> journal::Result<()> {
         let (mut tried, horizon) = (HashSet::new(), Timestamp::now().after(ROUND_HORIZON));
@@ -93,19 +93,19 @@ impl Office {
                 stream::iter(&keys).map(|key| self.deliver(key, horizon)).buffer_unordered(AT_ONCE);
             attempts.collect::<Vec<_>>().await.into_iter().collect::<journal::Result<()>>()?;
         }
-        bell::ring(self.journal.home());
+        wakeup::wake_schedulers(self.journal.home());
         Ok(())
     }
 
     async fn deliver(&self, key: &str, horizon: Timestamp) -> journal::Result<()> {
-        let settings_of = |letter: &Letter| self.clerk.delivery(&letter.workspace, &letter.setup);
+        let settings_of = |letter: &Notification| self.clerk.delivery(&letter.workspace, &letter.setup);
         let Some(parcel) = delivery::attempt(&self.journal, &self.env, key, horizon, settings_of).await?
         else {
             return Ok(());
         };
         if let Some(error) = &parcel.error {
             let prospect =
-                if parcel.state == ParcelState::Pending { "is tried again later" } else { "is given up" };
+                if parcel.state == DeliveryState::Pending { "is tried again later" } else { "is given up" };
             self.clerk.say(&format!("the delivery to {} {prospect}: {error}", parcel.target));
         }
         Ok(())

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 
-use super::session::Session;
-use super::supervision::{Child, Tasks, Worker};
-use crate::control::bell;
+use super::session::RunContext;
+use super::supervision::{ChildSpec, Tasks, Worker};
+use crate::control::wakeup;
 use crate::journal::{self, Journal};
 use crate::messages::{AgentId, SessionId, Timestamp};
 use crate::schedule::{alarm, delivery, reminders};
@@ -24,7 +24,7 @@ pub enum Message {
 }
 
 struct Reminders {
-    session: Arc<Session>,
+    session: Arc<RunContext>,
     alarm: Option<AbortHandle>,
     /// No further one is delivered meanwhile, so that a long command does not end in a flood of them.
     is_unheard: bool,
@@ -32,9 +32,9 @@ struct Reminders {
     sender: Option<AbortHandle>,
 }
 
-pub fn child(session: &Arc<Session>) -> Child {
+pub fn child(session: &Arc<RunContext>) -> ChildSpec {
     let shared = session.clone();
-    Child::worker(ID, ID, &session.board.reminders, move || Reminders {
+    ChildSpec::worker(ID, ID, &session.registry.reminders, move || Reminders {
         session: shared.clone(),
         alarm: None,
         is_unheard: false,
@@ -48,12 +48,12 @@ impl Worker for Reminders {
     /// A stop takes a session out of care, and going on with it puts it back.
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         self.await_direct(tasks)?;
-        let Session { log, info, bench, .. } = &*self.session;
-        if log.ask(next)?.is_none() {
+        let RunContext { log, info, services, .. } = &*self.session;
+        if log.query(next)?.is_none() {
             return Ok(());
         }
-        log.change_timetable(&AgentId::orchestrator(), |timetable| {
-            reminders::entrust(timetable, &info.id, &bench.library.setup, Timestamp::now())
+        log.change_schedule(&AgentId::orchestrator(), |timetable| {
+            reminders::entrust(timetable, &info.id, &services.library.setup, Timestamp::now())
                 .map(|()| Vec::new())
         })?;
         self.handle(Message::Look, tasks)
@@ -67,14 +67,16 @@ impl Worker for Reminders {
             (Message::Heard, false) | (Message::Look, true) | (Message::Sent, _) => return Ok(()),
             _ => self.is_unheard = false,
         }
-        let (Session { log, info, board, .. }, now) = (&*self.session, Timestamp::now());
+        let (RunContext { log, info, registry: board, .. }, now) = (&*self.session, Timestamp::now());
         self.alarm.take().inspect(AbortHandle::abort);
-        let next = log.ask(next)?;
-        board.pulses.excuse(ID, &next.map(|time| format!("next at {}", time.local())).unwrap_or_default());
+        let next = log.query(next)?;
+        board
+            .progress_table
+            .mark_waiting(ID, &next.map(|time| format!("next at {}", time.local())).unwrap_or_default());
         match next {
             Some(time) if time <= now => {
                 self.is_unheard = true;
-                log.change_timetable(&AgentId::orchestrator(), |timetable| {
+                log.change_schedule(&AgentId::orchestrator(), |timetable| {
                     reminders::take_due(timetable, &info.id, now)
                 })?;
             }
@@ -87,20 +89,20 @@ impl Worker for Reminders {
 impl Reminders {
     fn await_direct(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         let own =
-            self.session.log.ask(|journal, id| journal.timetable(|timetable| timetable.reminders(id)))?;
+            self.session.log.query(|journal, id| journal.timetable(|timetable| timetable.reminders(id)))?;
         let direct = own.into_iter().filter(|(_, reminder)| reminder.direct.is_some());
         self.sender.take().inspect(AbortHandle::abort);
         let Some(time) = direct.map(|(_, reminder)| reminder.next).min() else { return Ok(()) };
         let session = self.session.clone();
         self.sender = Some(tasks.spawn(async move {
             alarm::until(time).await;
-            let (journal, library) = (session.log.journal(), &session.bench.library);
-            if session.log.ask(|journal, _| reminders::post_direct(journal, Timestamp::now())).is_ok() {
+            let (journal, library) = (session.log.journal(), &session.services.library);
+            if session.log.query(|journal, _| reminders::post_direct(journal, Timestamp::now())).is_ok() {
                 session.stage.announce();
                 // What cannot be sent now stays in the outbox.
                 let _ =
                     delivery::flush_session(journal, &library.env, &session.info.id, &library.delivery).await;
-                bell::ring(journal.home());
+                wakeup::wake_schedulers(journal.home());
             }
             Message::Sent
         }));

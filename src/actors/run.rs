@@ -5,39 +5,39 @@ use std::sync::atomic::Ordering;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::meter::Meter;
-use super::probation::Probation;
-use super::session::Session;
-use super::stage::{SHUTDOWN_LIMIT, Stage};
-use super::supervision::{Branch, Child};
-use super::switchboard::Switchboard;
-use super::{agent, dispatcher, jobs, local_model, reminders, summariser, tool_runner, watchdog};
+use super::limits::LimitTracker;
+use super::registry::ActorRegistry;
+use super::resume_guard::ResumeGuard;
+use super::session::RunContext;
+use super::stage::{SHUTDOWN_LIMIT, SessionHost};
+use super::supervision::{ChildSet, ChildSpec};
+use super::{agent, background_jobs, dispatcher, local_model, reminders, summarizer, tool_runner, watchdog};
 use crate::config::{Config, Environment};
-use crate::control::bell;
-use crate::journal::{self, Log, SessionInfo, Signal};
+use crate::control::wakeup;
+use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
 use crate::messages::{AgentId, Outcome, Role, StopCause, Timestamp};
 use crate::providers::Models;
-use crate::sandbox::{Keepers, Sandbox, Wall, make_room_for_agents};
-use crate::tools::{Library, Workbench};
+use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend, make_room_for_agents};
+use crate::tools::{Library, ToolServices};
 use crate::undo::Tracker;
 use crate::web::{Fetcher, Searcher};
 
 const ID: &str = "session";
 
 /// A session whose prompt or resume is stored, and all that is needed to run it.
-pub struct Launch {
+pub struct RunSpec {
     pub env: Environment,
     pub config: Config,
-    pub wall: Wall,
+    pub backend: SandboxBackend,
     pub info: SessionInfo,
     pub is_resume: bool,
 }
 
-impl Stage {
+impl SessionHost {
     /// Runs the held session to its end. The first start, a resume and an actor's restart are the same from here.
     pub fn perform(
         self: &Arc<Self>,
-        launch: Launch,
+        launch: RunSpec,
     ) -> journal::Result<impl Future<Output = Outcome> + use<>> {
         Ok(self.mount(self.assemble(launch)?))
     }
@@ -50,36 +50,36 @@ impl Stage {
     /// Resolves once no tool call is under way, so that an interruption would cut none off.
     pub async fn until_no_call_runs(&self) {
         if let Some(run) = self.run() {
-            run.meter.until_only_steps().await;
+            run.limit_tracker.until_only_steps().await;
         }
     }
 
     /// Compacts the held session, which must not be running. The inner error says why that cannot be done.
     pub async fn compact(
         self: Arc<Self>,
-        launch: Launch,
+        launch: RunSpec,
         focus: String,
     ) -> journal::Result<Result<(), String>> {
-        summariser::compact(&*self.assemble(launch)?, focus).await
+        summarizer::compact(&*self.assemble(launch)?, focus).await
     }
 
-    pub(super) fn assemble(self: &Arc<Self>, launch: Launch) -> journal::Result<Arc<Session>> {
-        let (Launch { env, config, wall, info, is_resume }, journal) = (launch, &self.journal);
+    pub(super) fn assemble(self: &Arc<Self>, launch: RunSpec) -> journal::Result<Arc<RunContext>> {
+        let (RunSpec { env, config, backend, info, is_resume }, journal) = (launch, &self.journal);
         make_room_for_agents(config.terms.max_parallel_agents);
-        let board = Arc::new(Switchboard::new(self.signals.clone()));
-        let log = Log::new(journal.clone(), info.id.clone(), board.clone());
-        let mut sandbox = Sandbox::new(wall, &config, &env, journal.home(), (&info.id, &info.workspace));
+        let board = Arc::new(ActorRegistry::new(self.signals.clone()));
+        let log = SessionJournal::new(journal.clone(), info.id.clone(), board.clone());
+        let mut sandbox = Sandbox::new(backend, &config, &env, journal.home(), (&info.id, &info.workspace));
         let library;
         (library, sandbox.paths) = Library::open(&config, &env, journal.home(), sandbox.paths);
         let (watched, id) = (board.clone(), info.id.clone());
-        let bench = Workbench {
+        let services = ToolServices {
             tracker: Tracker::new(journal, &info.id, &sandbox.paths, sandbox.listing.clone(), config.undo)?,
             began: Timestamp::now(),
             shells: Default::default(),
             log: log.clone(),
             sandbox,
             library,
-            keepers: Keepers::new(&env, &config.secrets).passing(&env, &config.terms.sandbox),
+            keeper_pool: KeeperPool::new(&env, &config.secrets).passing(&env, &config.terms.sandbox),
             secrets: config.secrets.clone(),
             web: Fetcher::new(&config.network),
             searcher: Searcher::new(&config.search, &config.network),
@@ -88,30 +88,31 @@ impl Stage {
             unpacking: Default::default(),
             editing: Default::default(),
         };
-        Ok(Arc::new(Session {
-            meter: Meter::new(&config, journal, &info.id)?,
+        Ok(Arc::new(RunContext {
+            limit_tracker: LimitTracker::new(&config, journal, &info.id)?,
             info,
             models: Models::new(&config, journal.home(), local_model::serve(self, &config, &env)),
             terms: config.terms,
-            bench: Arc::new(bench),
-            board,
-            probation: Arc::new(Probation::new(log.clone(), is_resume)),
+            services: Arc::new(services),
+            registry: board,
+            resume_guard: Arc::new(ResumeGuard::new(log.clone(), is_resume)),
             log,
             stage: self.clone(),
-            branch: Branch::default(),
+            branch: ChildSet::default(),
         }))
     }
 
-    pub(super) fn mount(self: &Arc<Self>, session: Arc<Session>) -> impl Future<Output = Outcome> + use<> {
-        let mut own = vec![tool_runner::child(&session), jobs::child(&session), dispatcher::child(&session)];
+    pub(super) fn mount(self: &Arc<Self>, session: Arc<RunContext>) -> impl Future<Output = Outcome> + use<> {
+        let mut own =
+            vec![tool_runner::child(&session), background_jobs::child(&session), dispatcher::child(&session)];
         own.push(reminders::child(&session));
         own.push(agent::child(&session, &AgentId::orchestrator(), Role::Orchestrator));
         // A daemon then watches this process, and takes over if it dies.
-        bell::ring(self.journal.home());
+        wakeup::wake_schedulers(self.journal.home());
         self.state().run = Some(session.clone());
         self.announce();
         self.root.add(watchdog::child(&session));
-        self.sessions.add(Child::supervisor(ID, &self.fill(&session.branch, own)));
+        self.sessions.add(ChildSpec::supervisor(ID, &self.fill(&session.branch, own)));
         async move {
             let outcome = wait_for_outcome(&session).await;
             take_down(&session, &outcome).await;
@@ -120,8 +121,8 @@ impl Stage {
     }
 }
 
-async fn wait_for_outcome(session: &Session) -> Outcome {
-    let mut outcome = session.board.outcome.subscribe();
+async fn wait_for_outcome(session: &RunContext) -> Outcome {
+    let mut outcome = session.registry.outcome.subscribe();
     loop {
         if let Some(outcome) = outcome.borrow_and_update().clone() {
             return outcome;
@@ -133,21 +134,21 @@ async fn wait_for_outcome(session: &Session) -> Outcome {
     }
 }
 
-async fn take_down(session: &Session, outcome: &Outcome) {
+async fn take_down(session: &RunContext, outcome: &Outcome) {
     let (stage, id) = (&session.stage, &session.info.id);
     let is_completed = matches!(outcome, Outcome::Completed { .. });
     if !is_completed {
-        let is_outage = session.board.has_storage_failed.load(Ordering::SeqCst);
+        let is_outage = session.registry.has_storage_failed.load(Ordering::SeqCst);
         // If this fails too, the session reads as crashed, and can be resumed just the same.
         let _ = stage.journal.store_end(id, outcome.clone(), is_outage);
     }
     let deadline = Instant::now() + SHUTDOWN_LIMIT;
-    stage.sessions.retire(ID, deadline).await;
-    stage.root.retire(watchdog::ID, deadline).await;
-    let _ = timeout_at(deadline, session.bench.keepers.all_gone()).await;
-    let are_jobs_left = jobs::wind_up(session, outcome).await;
+    stage.sessions.stop_child(ID, deadline).await;
+    stage.root.stop_child(watchdog::ID, deadline).await;
+    let _ = timeout_at(deadline, session.services.keeper_pool.all_gone()).await;
+    let are_jobs_left = background_jobs::wind_up(session, outcome).await;
     if is_completed && !are_jobs_left {
-        session.bench.tracker.settle();
+        session.services.tracker.settle();
         stage.journal.discard_leftovers(id);
     }
     let window = stage.window();
@@ -155,6 +156,6 @@ async fn take_down(session: &Session, outcome: &Outcome) {
     (state.run, state.window) = (None, window);
     if stage.is_interactive {
         stage.announce();
-        stage.signal(Signal::Live(stage.journal.finished_event(id, outcome)));
+        stage.signal(FeedUpdate::Live(stage.journal.finished_event(id, outcome)));
     }
 }

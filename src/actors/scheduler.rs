@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::task::AbortHandle;
 
 use super::office::REST;
-use super::supervision::{Child, Tasks, Worker};
-use super::{Office, outbox};
-use crate::control::bell::{Bell, Host};
+use super::supervision::{ChildSpec, Tasks, Worker};
+use super::{SchedulerState, outbox};
+use crate::control::wakeup::{SchedulerHost, WakeSocket};
 use crate::journal;
 use crate::messages::Timestamp;
 use crate::schedule::alarm;
@@ -15,13 +15,13 @@ use crate::schedule::alarm;
 pub const ID: &str = "scheduler";
 
 struct Scheduler {
-    office: Arc<Office>,
+    office: Arc<SchedulerState>,
     alarm: Option<AbortHandle>,
 }
 
-pub fn child(office: &Arc<Office>) -> Child {
+pub fn child(office: &Arc<SchedulerState>) -> ChildSpec {
     let shared = office.clone();
-    Child::worker(ID, ID, &office.scheduler, move || Scheduler { office: shared.clone(), alarm: None })
+    ChildSpec::worker(ID, ID, &office.scheduler, move || Scheduler { office: shared.clone(), alarm: None })
 }
 
 impl Worker for Scheduler {
@@ -30,8 +30,8 @@ impl Worker for Scheduler {
     /// The bell is hung before the first round, so that no change can fall between the two.
     fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
         let office = self.office.clone();
-        let bell = Bell::hang(office.journal.home(), office.host.unwrap_or(Host::Daemon));
-        tasks.spawn_vital(async move {
+        let bell = WakeSocket::bind(office.journal.home(), office.host.unwrap_or(SchedulerHost::Daemon));
+        tasks.spawn_critical(async move {
             let Err(error) = async { listen(&office, bell?).await }.await;
             format!("its socket failed: {error}")
         });
@@ -61,9 +61,9 @@ impl Worker for Scheduler {
     }
 }
 
-async fn listen(office: &Office, bell: Bell) -> std::io::Result<std::convert::Infallible> {
+async fn listen(office: &SchedulerState, bell: WakeSocket) -> std::io::Result<std::convert::Infallible> {
     loop {
-        bell.rung().await?;
+        bell.recv().await?;
         office.scheduler.tell(());
         office.outbox.tell(outbox::Message::Look);
     }

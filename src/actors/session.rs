@@ -3,42 +3,42 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::meter::Meter;
-use super::probation::Probation;
-use super::stage::Stage;
-use super::supervision::Branch;
-use super::switchboard::Switchboard;
-use crate::journal::{self, Log, SessionInfo, Signal};
-use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, Terms};
+use super::limits::LimitTracker;
+use super::registry::ActorRegistry;
+use super::resume_guard::ResumeGuard;
+use super::stage::SessionHost;
+use super::supervision::ChildSet;
+use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
+use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, TurnConfig};
 use crate::providers::Models;
-use crate::tools::Workbench;
+use crate::tools::ToolServices;
 
 /// With nothing under way for this long, the agents have done all that they can.
 const QUIET: Duration = Duration::from_millis(100);
 
-pub struct Session {
+pub struct RunContext {
     pub info: SessionInfo,
-    pub terms: Terms,
-    pub log: Log,
+    pub terms: TurnConfig,
+    pub log: SessionJournal,
     pub models: Models,
-    pub meter: Meter,
-    pub bench: Arc<Workbench>,
-    pub board: Arc<Switchboard>,
-    pub probation: Arc<Probation>,
-    pub stage: Arc<Stage>,
+    pub limit_tracker: LimitTracker,
+    pub services: Arc<ToolServices>,
+    pub registry: Arc<ActorRegistry>,
+    pub resume_guard: Arc<ResumeGuard>,
+    pub stage: Arc<SessionHost>,
     /// The part of the tree that is this run's.
-    pub branch: Branch,
+    pub branch: ChildSet,
 }
 
-impl Session {
+impl RunContext {
     /// Ends the run. From here on nothing is stored, and so nothing is started.
     pub fn end(&self, outcome: Outcome) {
         self.log.close();
-        self.board.conclude(outcome);
+        self.registry.conclude(outcome);
     }
 
     pub fn has_ended(&self) -> bool {
-        self.board.outcome.borrow().is_some()
+        self.registry.outcome.borrow().is_some()
     }
 
     /// The orchestrator's failure is the session's. A sub-agent's is reported to its parent.
@@ -55,7 +55,7 @@ impl Session {
         loop {
             self.stage.audience.hold_question(false).await;
             tokio::select! {
-                () = self.meter.until_idle_for(QUIET) => return,
+                () = self.limit_tracker.until_idle_for(QUIET) => return,
                 () = self.stage.audience.until_present() => {}
             }
         }
@@ -63,6 +63,6 @@ impl Session {
 
     /// Shows something that is not stored.
     pub fn preview(&self, agent: Option<&AgentId>, kind: EventKind) {
-        self.stage.signal(Signal::Live(Event::now(&self.info.id, agent, kind)));
+        self.stage.signal(FeedUpdate::Live(Event::now(&self.info.id, agent, kind)));
     }
 }

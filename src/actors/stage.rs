@@ -9,13 +9,13 @@ use tokio::sync::{Notify, broadcast};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::audience::Audience;
 use super::control;
-use super::local_model::Served;
-use super::session::Session;
-use super::supervision::{Branch, Child};
+use super::local_model::LocalModelHandle;
+use super::presence::Responders;
+use super::session::RunContext;
+use super::supervision::{ChildSet, ChildSpec};
 use crate::control::remove_socket;
-use crate::journal::{Journal, Ownership, Signal};
+use crate::journal::{FeedUpdate, Journal, Ownership};
 use crate::mcp::Servers;
 use crate::messages::{Event, EventKind, Role, Seq, SessionId};
 
@@ -24,24 +24,24 @@ pub(super) const SHUTDOWN_LIMIT: Duration = Duration::from_millis(600);
 /// A reader that falls further behind misses previews, and catches up from the journal.
 const SIGNALS_KEPT: usize = 1024;
 
-pub struct Stage {
+pub struct SessionHost {
     pub(super) journal: Journal,
     /// A person is at a TUI here, so the end of a run is not the end of the process.
     pub(super) is_interactive: bool,
-    pub(super) signals: broadcast::Sender<Signal>,
-    pub(super) audience: Audience,
+    pub(super) signals: broadcast::Sender<FeedUpdate>,
+    pub(super) audience: Responders,
     pub(super) since: Instant,
     /// The top branch is not in the tree. It exists so that the root is supervised too.
-    pub(super) top: Branch,
-    pub(super) root: Branch,
-    pub(super) servers: Branch,
-    pub(super) sessions: Branch,
+    pub(super) top: ChildSet,
+    pub(super) root: ChildSet,
+    pub(super) servers: ChildSet,
+    pub(super) sessions: ChildSet,
     /// Rung when another process has stored a message, and no run is there to hear it.
     pub(super) knock: Notify,
     /// The `ui` actor, or the daemon's scheduler, is past its restart limit.
     pub(super) ui_lost: CancellationToken,
     /// For an unattended session: the stage with the scheduler that runs it.
-    pub(super) host: OnceLock<Arc<Stage>>,
+    pub(super) host: OnceLock<Arc<SessionHost>>,
     state: Mutex<State>,
 }
 
@@ -50,42 +50,42 @@ pub(super) struct State {
     top: Option<ActorCell>,
     seat: Option<Ownership>,
     /// From its mounting until its end has been told.
-    pub run: Option<Arc<Session>>,
+    pub run: Option<Arc<RunContext>>,
     /// The orchestrator's, as the last run knew it.
     pub window: Option<u64>,
-    pub local: Option<Served>,
+    pub local: Option<LocalModelHandle>,
     pub mcp: Servers,
 }
 
-impl Stage {
+impl SessionHost {
     pub(super) fn new(journal: &Journal, is_interactive: bool) -> Arc<Self> {
         let stage = Arc::new(Self {
             journal: journal.clone(),
             is_interactive,
             signals: broadcast::Sender::new(SIGNALS_KEPT),
-            audience: Audience::default(),
+            audience: Responders::default(),
             since: Instant::now(),
-            top: Branch::default(),
-            root: Branch::default(),
-            servers: Branch::default(),
-            sessions: Branch::default(),
+            top: ChildSet::default(),
+            root: ChildSet::default(),
+            servers: ChildSet::default(),
+            sessions: ChildSet::default(),
             knock: Notify::new(),
             ui_lost: CancellationToken::new(),
             host: OnceLock::new(),
             state: Mutex::default(),
         });
-        stage.fill(&stage.top, vec![Child::supervisor("root", &stage.fill(&stage.root, Vec::new()))]);
+        stage.fill(&stage.top, vec![ChildSpec::supervisor("root", &stage.fill(&stage.root, Vec::new()))]);
         stage
     }
 
     /// Adds the root's children, of which the front end is the first to start and the last to stop.
-    pub(super) fn plant(self: &Arc<Self>, front_end: Option<Child>) {
+    pub(super) fn plant(self: &Arc<Self>, front_end: Option<ChildSpec>) {
         front_end.into_iter().for_each(|child| self.root.add(child));
-        self.root.add(Child::supervisor("servers", &self.fill(&self.servers, Vec::new())));
-        self.root.add(Child::supervisor("sessions", &self.fill(&self.sessions, Vec::new())));
+        self.root.add(ChildSpec::supervisor("servers", &self.fill(&self.servers, Vec::new())));
+        self.root.add(ChildSpec::supervisor("sessions", &self.fill(&self.sessions, Vec::new())));
     }
 
-    pub(super) fn fill(self: &Arc<Self>, branch: &Branch, children: Vec<Child>) -> Branch {
+    pub(super) fn fill(self: &Arc<Self>, branch: &ChildSet, children: Vec<ChildSpec>) -> ChildSet {
         branch.clone().with(self.clone(), children)
     }
 
@@ -107,7 +107,7 @@ impl Stage {
 
     /// Lets go of the session, if one is held.
     pub async fn release(&self) {
-        self.root.retire(control::ID, Instant::now() + SHUTDOWN_LIMIT).await;
+        self.root.stop_child(control::ID, Instant::now() + SHUTDOWN_LIMIT).await;
         let seat = self.state().seat.take();
         seat.inspect(|seat| remove_socket(self.journal.home(), seat.id()));
     }
@@ -122,7 +122,7 @@ impl Stage {
         };
         top.inspect(|top| top.stop(None));
         if let Some(local) = local {
-            let _ = timeout_at(deadline, local.keepers.all_gone()).await;
+            let _ = timeout_at(deadline, local.keeper_pool.all_gone()).await;
         }
         let _ = timeout_at(deadline, mcp.all_gone()).await;
         self.release().await;
@@ -141,7 +141,7 @@ impl Stage {
 
     /// Tells those who follow the session that its journal has grown.
     pub fn announce(&self) {
-        self.signal(Signal::Stored(Seq::END));
+        self.signal(FeedUpdate::Stored(Seq::END));
     }
 
     pub async fn knocked(&self) {
@@ -153,18 +153,18 @@ impl Stage {
         self.ui_lost.cancelled().await;
     }
 
-    pub(super) fn run(&self) -> Option<Arc<Session>> {
+    pub(super) fn run(&self) -> Option<Arc<RunContext>> {
         self.state().run.clone()
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
+    pub(super) fn signal(&self, signal: FeedUpdate) {
         // Nobody need be listening.
         let _ = self.signals.send(signal);
     }
 
     /// Shows something that is not stored, whether or not there is a run.
     pub(super) fn tell(&self, kind: EventKind) {
-        self.held().inspect(|session| self.signal(Signal::Live(Event::now(session, None, kind))));
+        self.held().inspect(|session| self.signal(FeedUpdate::Live(Event::now(session, None, kind))));
     }
 
     pub(super) fn held(&self) -> Option<SessionId> {

@@ -7,48 +7,50 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 
-use super::session::Session;
-use super::supervision::{Child, Tasks, Worker, panic_message};
+use super::session::RunContext;
+use super::supervision::{ChildSpec, Tasks, Worker, panic_message};
 use super::{agent, approval};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::one_line;
 use crate::messages::{AgentId, CallId, Effect, Entry, Grant, ShellState, ToolCall, ToolResult, Toolset};
 use crate::skills::allowed;
-use crate::tools::{self, Answer, Call, KnownFiles, Prepared, Problem, Ruling, Standing};
+use crate::tools::{
+    self, AgentGrants, KnownFiles, PermissionDecision, Prepared, ToolContext, ToolError, ToolOutput,
+};
 
 pub enum Message {
     /// May be sent any number of times for one call.
-    Run(Job),
+    Run(ToolRequest),
     /// This agent has ended, so its calls end too.
     Abandon(AgentId),
     Finished(CallId),
 }
 
-pub struct Job {
+pub struct ToolRequest {
     pub agent: AgentId,
     pub call: ToolCall,
-    pub standing: Standing,
+    pub standing: AgentGrants,
     pub known_files: KnownFiles,
     pub shell: Arc<ShellState>,
     pub result_chars: usize,
 }
 
 pub struct ToolRunner {
-    session: Arc<Session>,
+    session: Arc<RunContext>,
     running: HashMap<CallId, (AgentId, AbortHandle)>,
 }
 
-pub fn child(session: &Arc<Session>) -> Child {
+pub fn child(session: &Arc<RunContext>) -> ChildSpec {
     let shared = session.clone();
     let make = move || ToolRunner { session: shared.clone(), running: HashMap::new() };
-    Child::worker("tool_runner", "tool_runner", &session.board.tool_runner, make)
+    ChildSpec::worker("tool_runner", "tool_runner", &session.registry.tool_runner, make)
 }
 
 impl Worker for ToolRunner {
     type Message = Message;
 
     fn start(&mut self, _: &mut Tasks<Message>) -> journal::Result<()> {
-        self.session.board.agents.iter().for_each(|address| address.tell(agent::Message::Resend));
+        self.session.registry.agents.iter().for_each(|address| address.tell(agent::Message::Resend));
         Ok(())
     }
 
@@ -74,10 +76,10 @@ impl Worker for ToolRunner {
 
 /// Takes a call from wherever the journal says that it is to its stored result.
 async fn run(
-    session: &Session,
-    Job { agent, call, standing, known_files, shell, result_chars }: Job,
+    session: &RunContext,
+    ToolRequest { agent, call, standing, known_files, shell, result_chars }: ToolRequest,
 ) -> journal::Result<()> {
-    let mut activity = session.meter.begin(false);
+    let mut activity = session.limit_tracker.begin(false);
     let (mut cut_off, mut launch, mut request) = (None, None, None);
     for record in session.log.read(Selection::Call(&call.id))? {
         match record.entry {
@@ -95,7 +97,7 @@ async fn run(
     let rules = &session.terms.rules;
     // The user may invoke a skill even where the model has no tool for that.
     let offered = if standing.is_invoked { &tools::specs(&[Toolset::Skills]) } else { &standing.pin.tools };
-    let mut prepared = tools::mcp::prepare(&call, &session.bench.servers, standing.role, rules)
+    let mut prepared = tools::mcp::prepare(&call, &session.services.servers, standing.role, rules)
         .unwrap_or_else(|| tools::prepare(&call, offered, rules, &shell));
     if let Ok(tool) = &prepared
         && cut_off.is_none()
@@ -103,7 +105,7 @@ async fn run(
             &standing.restrictions,
             &call.name,
             &tool.subject,
-            &session.bench.sandbox.paths,
+            &session.services.sandbox.paths,
         )
     {
         prepared = Err(reason);
@@ -115,17 +117,25 @@ async fn run(
         .log
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
     let was_sound = prepared.is_ok();
-    let (bench, id) = (session.bench.clone(), call.id.clone());
+    let (services, id) = (session.services.clone(), call.id.clone());
     let line = prepared.as_ref().ok().and_then(Prepared::line).unwrap_or_default().to_owned();
-    let permit_with = |grants: &[Grant]| Arc::new(session.bench.sandbox.permit(grants).for_line(&line));
+    let permit_with = |grants: &[Grant]| Arc::new(session.services.sandbox.permit(grants).for_line(&line));
     let permit = permit_with(&[]);
-    let mut context =
-        Call { bench, agent: agent.clone(), id, permit, known_files, shell, result_chars, standing };
+    let mut context = ToolContext {
+        services,
+        agent: agent.clone(),
+        id,
+        permit,
+        known_files,
+        shell,
+        result_chars,
+        standing,
+    };
     // The first look at a large workspace takes a while.
-    session.board.pulses.excuse(agent.as_str(), &step);
+    session.registry.progress_table.mark_waiting(agent.as_str(), &step);
     if let Some(tool) = prepared.as_ref().ok().filter(|_| cut_off.is_none()) {
         // A request that has been made stands, whatever has changed since: its answer may have been a no.
-        let due = match request.filter(|_| !matches!(tool.ruling, Ruling::Refuse(_))) {
+        let due = match request.filter(|_| !matches!(tool.ruling, PermissionDecision::Refuse(_))) {
             Some(earlier) => Ok(Some(earlier)),
             None => tools::request_for(&context, &call.name, tool, rules).await,
         };
@@ -135,12 +145,12 @@ async fn run(
                 drop(activity);
                 let grants = request.grants.clone();
                 let leave = approval::obtain(session, &agent, request).await?;
-                activity = session.meter.begin(false);
-                session.board.pulses.excuse(agent.as_str(), &step);
+                activity = session.limit_tracker.begin(false);
+                session.registry.progress_table.mark_waiting(agent.as_str(), &step);
                 context.permit = permit_with(&grants);
                 prepared = leave.and(prepared);
             }
-            Err(Problem::Journal(error)) => return Err(error),
+            Err(ToolError::Journal(error)) => return Err(error),
             Err(refusal) => prepared = Err(refusal.to_string()),
         }
     }
@@ -159,17 +169,17 @@ async fn run(
         Err(format!("The tool crashed ({}), with an unknown effect.", panic_message(&*panic)).into())
     });
     let (mut result, other) = match answer {
-        Ok(Answer::Pending(entry)) => return session.log.append(&agent, entry),
-        Ok(Answer::Stored) => return Ok(()),
-        Ok(Answer::Done(result)) => (result, None),
-        Ok(Answer::DoneWith(result, other, entry)) => (result, Some((other, *entry))),
-        Err(Problem::Journal(error)) => return Err(error),
+        Ok(ToolOutput::Pending(entry)) => return session.log.append(&agent, entry),
+        Ok(ToolOutput::Stored) => return Ok(()),
+        Ok(ToolOutput::Done(result)) => (result, None),
+        Ok(ToolOutput::DoneWith(result, other, entry)) => (result, Some((other, *entry))),
+        Err(ToolError::Journal(error)) => return Err(error),
         Err(problem) => {
-            let was_refused = is_forbidden || matches!(problem, Problem::Path(_));
+            let was_refused = is_forbidden || matches!(problem, ToolError::Path(_));
             (ToolResult { was_refused, ..ToolResult::failure(problem.to_string()) }, None)
         }
     };
-    session.bench.secrets.hide_in(&mut result.text);
+    session.services.secrets.hide_in(&mut result.text);
     result.text = session.log.excerpt(result.text, result_chars)?;
     let finished = (agent, Entry::CallFinished { call: call.id.clone(), tool: call.name, result });
     session.log.append_all(Guard::None, &Vec::from_iter([finished].into_iter().chain(other)))?;

@@ -9,41 +9,41 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep_until};
 
-use super::supervision::{Address, Child, Tasks, Worker};
-use super::{Stage, ui};
+use super::supervision::{Address, ChildSpec, Tasks, Worker};
+use super::{SessionHost, ui};
 use crate::journal::{self, Journal};
 use crate::messages::{Event, StopCause};
 use crate::sandbox::suspend_process_group;
-use crate::ui::tui::{Cue, Keyboard, News, Next, Tui, Wish};
+use crate::ui::tui::{Keyboard, Next, Tui, UiInput, UiRequest, UiUpdate};
 
 /// Events are drawn no more often than this. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(16);
 
 /// What outlasts the actor: the terminal, what the user has typed, and the lines to the rest of the process.
-struct Console {
+struct TuiState {
     tui: Mutex<Tui>,
     sources: tokio::sync::Mutex<Sources>,
-    wishes: UnboundedSender<Wish>,
+    wishes: UnboundedSender<UiRequest>,
 }
 
 struct Sources {
     keyboard: Keyboard,
-    news: UnboundedReceiver<News>,
+    news: UnboundedReceiver<UiUpdate>,
     /// Of the session that is shown.
     events: Option<mpsc::Receiver<Vec<Event>>>,
     resized: Signal,
     continued: Signal,
 }
 
-struct TuiHost(Arc<Stage>, Arc<Console>);
+struct TuiHost(Arc<SessionHost>, Arc<TuiState>);
 
-impl Stage {
+impl SessionHost {
     /// A stage whose front end is this TUI. It sends `wishes`, and hears what became of them from `news`.
     pub async fn with_tui(
         journal: &Journal,
         tui: Tui,
-        wishes: UnboundedSender<Wish>,
-        news: UnboundedReceiver<News>,
+        wishes: UnboundedSender<UiRequest>,
+        news: UnboundedReceiver<UiUpdate>,
     ) -> io::Result<Arc<Self>> {
         let sources = Sources {
             keyboard: Keyboard::new()?,
@@ -52,10 +52,10 @@ impl Stage {
             resized: signal(SignalKind::window_change())?,
             continued: signal(SignalKind::from_raw(signal_hook::consts::SIGCONT))?,
         };
-        let console = Arc::new(Console { tui: Mutex::new(tui), sources: sources.into(), wishes });
+        let console = Arc::new(TuiState { tui: Mutex::new(tui), sources: sources.into(), wishes });
         let stage = Self::new(journal, true);
         let shared = stage.clone();
-        stage.plant(Some(Child::worker(ui::ID, ui::ID, &Address::default(), move || {
+        stage.plant(Some(ChildSpec::worker(ui::ID, ui::ID, &Address::default(), move || {
             TuiHost(shared.clone(), console.clone())
         })));
         stage.start().await?;
@@ -72,16 +72,16 @@ impl Worker for TuiHost {
             let _present = present;
             console.clone().attend().await;
             // The terminal has gone.
-            let _ = console.wishes.send(Wish::Quit(StopCause::Shutdown));
+            let _ = console.wishes.send(UiRequest::Quit(StopCause::Shutdown));
         });
         Ok(())
     }
 }
 
-impl Console {
+impl TuiState {
     async fn attend(self: Arc<Self>) -> Option<()> {
         let mut sources = self.sources.lock().await;
-        let mut cues = vec![Cue::Start];
+        let mut cues = vec![UiInput::Start];
         loop {
             let began = Instant::now();
             let next = self.clone().step(cues).await.ok()?;
@@ -90,7 +90,7 @@ impl Console {
             cues = match next {
                 Next::Suspend => {
                     suspend_process_group();
-                    vec![Cue::Continued]
+                    vec![UiInput::Continued]
                 }
                 next => sources.gather(next, rested).await?,
             };
@@ -98,7 +98,7 @@ impl Console {
     }
 
     /// Works on another thread, since a terminal that does not read blocks its writer.
-    async fn step(self: Arc<Self>, cues: Vec<Cue>) -> io::Result<Next> {
+    async fn step(self: Arc<Self>, cues: Vec<UiInput>) -> io::Result<Next> {
         let work = move || {
             let mut tui = self.tui.lock().unwrap_or_else(PoisonError::into_inner);
             tui.step(cues, |wish| drop(self.wishes.send(wish)))
@@ -112,7 +112,7 @@ impl Console {
 
 impl Sources {
     /// Waits for one cue, and takes whatever else is ready. Events wait until `rested`.
-    async fn gather(&mut self, next: Next, rested: Instant) -> Option<Vec<Cue>> {
+    async fn gather(&mut self, next: Next, rested: Instant) -> Option<Vec<UiInput>> {
         let tick = if let Next::Within(time) = next { Some(Instant::now() + time) } else { None };
         let events = async {
             let events = self.events.as_mut()?;
@@ -121,21 +121,21 @@ impl Sources {
         };
         let first = tokio::select! {
             biased;
-            inputs = self.keyboard.next(), if next != Next::Lent => Cue::Inputs(inputs?),
-            news = self.news.recv() => Cue::News(news?),
-            _ = self.resized.recv() => Cue::Tick,
-            _ = self.continued.recv() => Cue::Continued,
-            Some(events) = events => Cue::Events(events),
-            () = sleep_until(tick.unwrap_or(rested)), if tick.is_some() => Cue::Tick,
+            inputs = self.keyboard.next(), if next != Next::Lent => UiInput::Inputs(inputs?),
+            news = self.news.recv() => UiInput::News(news?),
+            _ = self.resized.recv() => UiInput::Tick,
+            _ = self.continued.recv() => UiInput::Continued,
+            Some(events) = events => UiInput::Events(events),
+            () = sleep_until(tick.unwrap_or(rested)), if tick.is_some() => UiInput::Tick,
         };
         let mut cues = vec![first];
-        cues.extend(std::iter::from_fn(|| self.news.try_recv().ok()).map(Cue::News));
+        cues.extend(std::iter::from_fn(|| self.news.try_recv().ok()).map(UiInput::News));
         for cue in &mut cues {
-            if let Cue::News(News::Opened(_, events)) = cue {
+            if let UiInput::News(UiUpdate::Opened(_, events)) = cue {
                 self.events = events.take();
             }
         }
-        cues.extend(std::iter::from_fn(|| self.events.as_mut()?.try_recv().ok()).map(Cue::Events));
+        cues.extend(std::iter::from_fn(|| self.events.as_mut()?.try_recv().ok()).map(UiInput::Events));
         Some(cues)
     }
 }

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 
-use super::counted::Counted;
-use super::session::Session;
-use super::supervision::{Address, Child, Tasks, Worker};
-use crate::journal::{Feed, Signal};
+use super::count_guard::CountGuard;
+use super::session::RunContext;
+use super::supervision::{Address, ChildSpec, Tasks, Worker};
+use crate::journal::{Feed, FeedUpdate};
 use crate::messages::{Entry, Event, EventKind, Outcome, Seq, StopCause};
-use crate::ui::{Screen, keyboard};
+use crate::ui::{EventSink, keyboard};
 
 pub const ID: &str = "ui";
 
@@ -22,13 +22,13 @@ pub struct Display {
 }
 
 struct Inner {
-    screen: Screen,
+    screen: EventSink,
     feed: Feed,
-    signals: Receiver<Signal>,
+    signals: Receiver<FeedUpdate>,
 }
 
 impl Display {
-    pub fn new(screen: Screen, feed: Feed, signals: Receiver<Signal>) -> Self {
+    pub fn new(screen: EventSink, feed: Feed, signals: Receiver<FeedUpdate>) -> Self {
         Self { has_keyboard: !screen.is_embedded(), inner: Mutex::new(Inner { screen, feed, signals }) }
     }
 
@@ -53,8 +53,8 @@ impl Inner {
     fn show_news(&mut self) -> io::Result<()> {
         loop {
             match self.signals.try_recv() {
-                Ok(Signal::Live(event)) => self.screen.show(event)?,
-                Ok(Signal::Stored(target)) => self.show_stored(target)?,
+                Ok(FeedUpdate::Live(event)) => self.screen.show(event)?,
+                Ok(FeedUpdate::Stored(target)) => self.show_stored(target)?,
                 Err(TryRecvError::Lagged(_)) => self.show_stored(Seq::END)?,
                 Err(TryRecvError::Empty | TryRecvError::Closed) => return Ok(()),
             }
@@ -72,13 +72,13 @@ impl Inner {
 
 #[derive(Clone)]
 pub struct Ui {
-    session: Arc<Session>,
+    session: Arc<RunContext>,
     display: Arc<Display>,
 }
 
-pub fn child(session: &Arc<Session>, display: &Arc<Display>) -> Child {
+pub fn child(session: &Arc<RunContext>, display: &Arc<Display>) -> ChildSpec {
     let ui = Ui { session: session.clone(), display: display.clone() };
-    Child::worker(ID, ID, &Address::default(), move || ui.clone())
+    ChildSpec::worker(ID, ID, &Address::default(), move || ui.clone())
 }
 
 impl Worker for Ui {
@@ -89,7 +89,7 @@ impl Worker for Ui {
             tasks.spawn(answer_questions(self.session.clone(), self.session.stage.audience.join()));
         }
         let Self { session, display } = self.clone();
-        let mut doorbell = session.board.signals.subscribe();
+        let mut doorbell = session.registry.signals.subscribe();
         tasks.spawn(async move {
             let error = loop {
                 if let Err(error) = display.clone().refresh(None).await {
@@ -112,22 +112,22 @@ impl Worker for Ui {
 }
 
 /// The terminal is read only while a question is open, so what the user types ahead stays the shell's.
-async fn answer_questions(session: Arc<Session>, _present: Counted) {
+async fn answer_questions(session: Arc<RunContext>, _present: CountGuard) {
     loop {
         session.stage.audience.until_asked(true).await;
         tokio::select! {
             () = session.stage.audience.until_asked(false) => {}
             line = keyboard::read_line() => {
                 let Some(line) = line else { return };
-                let text = session.bench.secrets.hide(&line).into_owned();
+                let text = session.services.secrets.hide(&line).into_owned();
                 store_typed(&session, text);
             }
         }
     }
 }
 
-fn store_typed(session: &Session, text: String) {
-    let stored = match session.log.ask(|journal, id| journal.typed_answer(id, text)) {
+fn store_typed(session: &RunContext, text: String) {
+    let stored = match session.log.query(|journal, id| journal.typed_answer(id, text)) {
         Ok((agent, Entry::Decided(decision))) => session
             .log
             .journal()

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::session::Session;
-use super::supervision::{Address, Child, Tasks, Worker};
+use super::session::RunContext;
+use super::supervision::{Address, ChildSpec, Tasks, Worker};
 use crate::journal;
 use crate::messages::{AgentId, Entry, Outcome};
 
 pub const ID: &str = "watchdog";
 
-pub struct Watchdog(Arc<Session>);
+pub struct Watchdog(Arc<RunContext>);
 
-pub fn child(session: &Arc<Session>) -> Child {
+pub fn child(session: &Arc<RunContext>) -> ChildSpec {
     let session = session.clone();
-    Child::worker(ID, ID, &Address::default(), move || Watchdog(session.clone()))
+    ChildSpec::worker(ID, ID, &Address::default(), move || Watchdog(session.clone()))
 }
 
 impl Worker for Watchdog {
@@ -30,7 +30,7 @@ impl Worker for Watchdog {
     fn handle(&mut self, (): (), tasks: &mut Tasks<()>) -> journal::Result<()> {
         let (now, patience) = (Instant::now(), Duration::from_secs(self.0.terms.delegate_timeout_seconds));
         let mut next = now + patience;
-        for (actor, last_sign) in self.0.board.pulses.watched() {
+        for (actor, last_sign) in self.0.registry.progress_table.watched() {
             match AgentId::from(actor.as_str()) {
                 agent if agent.is_orchestrator() => {}
                 agent if last_sign + patience <= now => self.stalled(&agent, patience)?,
@@ -44,9 +44,9 @@ impl Worker for Watchdog {
 
 impl Watchdog {
     fn stalled(&self, agent: &AgentId, patience: Duration) -> journal::Result<()> {
-        let Session { log, board, branch, .. } = &*self.0;
+        let RunContext { log, registry: board, branch, .. } = &*self.0;
         let silence = format!("no sign of life for {} s (delegate_timeout_seconds)", patience.as_secs());
-        board.pulses.excuse(agent.as_str(), "stalled");
+        board.progress_table.mark_waiting(agent.as_str(), "stalled");
         if log.latest(Some(agent), &["stalled"])?.is_some() {
             return log.append(
                 agent,

@@ -1,8 +1,8 @@
 //! The rule files and the list of skills as an agent reads them: in its system prompt, and later as news.
 
 use crate::messages::text::{clip, count};
-use crate::messages::{Brief, Digest, Pin, Versions};
-use crate::rules::{self, Flaw, Rule};
+use crate::messages::{Digest, GuidanceSnapshot, GuidanceVersions, PromptPrefix};
+use crate::rules::{self, Rule, RuleError};
 use crate::skills::Skill;
 
 /// Stands for the list of skills among the sources.
@@ -29,7 +29,7 @@ impl Guidance {
         let skills = (!skills.is_empty()).then(|| (SKILLS.to_owned(), skills.to_owned()));
         let rendered = rules.iter().filter_map(|rule| Some((rule.source.clone(), rule.render(limit)?)));
         let is_unreachable =
-            |rule: &&Rule| matches!(rule.flaw, Some(Flaw::Unreadable(_))) && rule.source.contains("://");
+            |rule: &&Rule| matches!(rule.flaw, Some(RuleError::Unreadable(_))) && rule.source.contains("://");
         let is_cut = |rule: &&Rule| rule.flaw.is_none() && rule.text.trim().chars().count() > limit;
         Self {
             sections: skills.into_iter().chain(rendered).collect(),
@@ -43,14 +43,14 @@ impl Guidance {
         self
     }
 
-    pub fn add_to(&self, mut pin: Pin) -> Pin {
+    pub fn add_to(&self, mut pin: PromptPrefix) -> PromptPrefix {
         let text = compose(self.sections.iter(), "### PROJECT CONTEXT FILES:");
         pin.system += &text;
-        Pin { brief: Brief { bytes: text.len(), versions: self.versions() }, ..pin }
+        PromptPrefix { brief: GuidanceSnapshot { bytes: text.len(), versions: self.versions() }, ..pin }
     }
 
     /// What an agent that knows `told` must hear, and what it knows then.
-    pub fn news(&self, told: &Versions) -> Option<(String, Versions)> {
+    pub fn news(&self, told: &GuidanceVersions) -> Option<(String, GuidanceVersions)> {
         let mut versions = self.versions();
         versions.extend(
             told.iter()
@@ -70,15 +70,15 @@ impl Guidance {
         (!text.is_empty()).then(|| (format!("This replaces what you were told earlier.{text}"), versions))
     }
 
-    fn versions(&self) -> Versions {
+    fn versions(&self) -> GuidanceVersions {
         self.sections.iter().map(|(source, text)| (source.clone(), Digest::of(text.as_bytes()))).collect()
     }
 }
 
 /// A new pin with the guidance of an old one, so that a request can still extend the last.
-pub fn keep_brief(mut pin: Pin, old: &Pin) -> Pin {
+pub fn keep_brief(mut pin: PromptPrefix, old: &PromptPrefix) -> PromptPrefix {
     pin.system += old.system.get(old.system.len().saturating_sub(old.brief.bytes)..).unwrap_or_default();
-    Pin { brief: old.brief.clone(), ..pin }
+    PromptPrefix { brief: old.brief.clone(), ..pin }
 }
 
 /// Each skill comes with whether it must be labelled unverified.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Ticket;
+use super::Delegation;
 use super::review::has_run_code;
 use crate::messages::text::{clip, count};
 use crate::messages::{CallId, Entry, FailedVisits, Finish, Origin, Outcome, Status};
@@ -14,7 +14,7 @@ const NOTE_CHARS: usize = 2000;
 
 /// A fold over one sub-agent's entries.
 #[derive(Default)]
-pub struct Findings {
+pub struct SubAgentReport {
     outcome: Option<Outcome>,
     tool_calls: usize,
     files_written: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Findings {
     acting: Option<CallId>,
 }
 
-impl Findings {
+impl SubAgentReport {
     pub fn apply(&mut self, entry: Entry) {
         match entry {
             Entry::Replied { reply, .. } if !reply.text.trim().is_empty() => {
@@ -77,7 +77,7 @@ impl Findings {
         self.outcome.as_ref().map_or(Status::Failed, Outcome::status)
     }
 
-    pub fn reported(&self, ticket: &Ticket) -> Entry {
+    pub fn reported(&self, ticket: &Delegation) -> Entry {
         Entry::Reported {
             call: ticket.call.clone(),
             sub_agent: ticket.sub_agent.clone(),
@@ -90,7 +90,7 @@ impl Findings {
         }
     }
 
-    pub fn text(&self, ticket: &Ticket) -> String {
+    pub fn text(&self, ticket: &Delegation) -> String {
         let task = ticket.task_id.as_ref().map(|id| format!(" (task {id})")).unwrap_or_default();
         let files =
             if self.files_written.is_empty() { "none".to_owned() } else { self.files_written.join(", ") };

@@ -1,10 +1,10 @@
 //! Decides what an agent does next.
 
-use super::repetition::{NUDGE, NUDGE_AFTER, STOP_AFTER};
+use super::loop_detector::{NUDGE, NUDGE_AFTER, STOP_AFTER};
 use super::transcript::{CallState, Transcript};
 use super::{Question, in_background};
 use crate::messages::{Entry, Finish, MessageKind, ToolCall, ToolResult};
-use crate::tools::{self, Lane};
+use crate::tools::{self, Concurrency};
 
 /// How often an answer that the output limit cut off is continued.
 const MAX_CONTINUATIONS: usize = 3;
@@ -35,7 +35,7 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
     if transcript.unfinished_calls().next().is_some() {
         return finish_calls(transcript);
     }
-    match (&transcript.bearings.failure, transcript.bearings.invoked.first()) {
+    match (&transcript.guidance_state.failure, transcript.guidance_state.invoked.first()) {
         (Some(reason), _) => return Step::Fail(reason.clone()),
         (None, Some((_, true))) => return Step::AwaitSubAgents(1),
         (None, Some((call, false))) => return Step::Invoke(call),
@@ -120,13 +120,15 @@ fn runnable(transcript: &Transcript) -> Vec<&ToolCall> {
         transcript.unfinished_calls().filter(|(_, state)| !matches!(state, CallState::Delegated(_)))
     {
         let lane = tools::lane(&call.name);
-        if matches!(state, CallState::Open | CallState::Acting) && !(lane == Lane::Exclusive && is_reading) {
+        if matches!(state, CallState::Open | CallState::Acting)
+            && !(lane == Concurrency::Exclusive && is_reading)
+        {
             runnable.push(call);
         }
         match lane {
-            Lane::Read => is_reading = true,
-            Lane::Delegation => {}
-            Lane::Exclusive => break,
+            Concurrency::Read => is_reading = true,
+            Concurrency::Delegation => {}
+            Concurrency::Exclusive => break,
         }
     }
     runnable

@@ -4,17 +4,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Question;
-use super::bearings::Bearings;
-use super::compaction::{Dialogue, Gauge};
-use super::passage::{Kind, Passage, weigh_text};
-use super::repetition::{NUDGE, Repetition, STOP_AFTER, hash};
+use super::compaction::{ContextItems, TokenEstimator};
+use super::context_item::{ContextItem, Kind, weigh_text};
+use super::guidance_state::GuidanceState;
+use super::loop_detector::{LoopDetector, NUDGE, STOP_AFTER, hash};
 use super::review::{Evidence, Suspect};
 use crate::messages::{
-    AgentId, Attachment, CallId, CallResult, Content, Description, Entry, Finish, Image, MessageKind,
-    Objection, Outcome, Pin, Record, Reply, ResumePhase, Role, Seq, ShellState, ToolCall, ToolResult, Turn,
-    Versions,
+    AgentId, Attachment, CallId, CallResult, Content, Description, Entry, Finish, GuidanceVersions, Image,
+    MessageKind, Outcome, PromptPrefix, Record, RejectionReason, Reply, ResumePhase, Role, Seq, ShellState,
+    ToolCall, ToolResult, Turn,
 };
-use crate::tools::{KnownFiles, Standing};
+use crate::tools::{AgentGrants, KnownFiles};
 
 const DAMAGED_CALL: &str = "The record of this call is damaged, so it counts as interrupted and was not run again. \
                             Its effect is unknown: check before you repeat it.";
@@ -22,7 +22,7 @@ const DAMAGED_CALL: &str = "The record of this call is damaged, so it counts as 
 #[derive(Default)]
 pub struct Transcript {
     seen: Seq,
-    pin: Option<Arc<Pin>>,
+    pin: Option<Arc<PromptPrefix>>,
     /// False from the opening of a turn to its first reply: only then may the pin change.
     is_pin_settled: bool,
     /// Some request has not extended the one before it.
@@ -33,10 +33,10 @@ pub struct Transcript {
     shell: Arc<ShellState>,
     /// The MCP tools that were asked for, the latest last.
     loaded: Vec<String>,
-    pub(super) bearings: Bearings,
-    pub(super) dialogue: Dialogue,
-    pub(super) gauge: Gauge,
-    pub(super) repetition: Repetition,
+    pub(super) guidance_state: GuidanceState,
+    pub(super) dialogue: ContextItems,
+    pub(super) estimator: TokenEstimator,
+    pub(super) repetition: LoopDetector,
     pub(super) evidence: Evidence,
     /// The state of each call of the last reply.
     pub(super) calls: Vec<CallState>,
@@ -66,7 +66,7 @@ pub(super) enum CallState {
 #[derive(Clone)]
 pub struct Snapshot {
     pub heard: Seq,
-    pub pin: Arc<Pin>,
+    pub pin: Arc<PromptPrefix>,
     pub turns: Vec<Arc<Turn>>,
     pub descriptions: Arc<HashMap<Image, Description>>,
     pub is_rewritten: bool,
@@ -81,24 +81,26 @@ impl Transcript {
         match entry {
             Entry::Opened(_) => {
                 self.reopen();
-                self.bearings.open_turn();
+                self.guidance_state.open_turn();
                 (self.is_pin_settled, self.evidence, self.repetition) = Default::default();
             }
             Entry::Resumed(ResumePhase::Began) => self.resume(seq),
             Entry::Pinned(pin) => self.take_pin(pin),
-            Entry::Briefed(versions) => (self.bearings.told, self.bearings.has_heard_news) = (versions, true),
-            Entry::Restricted(restriction) => self.bearings.restrictions.push(restriction),
+            Entry::Briefed(versions) => {
+                (self.guidance_state.told, self.guidance_state.has_heard_news) = (versions, true)
+            }
+            Entry::Restricted(restriction) => self.guidance_state.restrictions.push(restriction),
             Entry::Message { kind, text, attachments } => self.take_message(seq, kind, &text, attachments),
             Entry::Described { image, description, .. } => {
                 Arc::make_mut(&mut self.descriptions).insert(image, description);
             }
             Entry::Replied { heard, reply } => self.take_reply(seq, heard, reply),
-            Entry::Overflowed { model, window } => self.gauge.overflowed(model, window),
+            Entry::Overflowed { model, window } => self.estimator.overflowed(model, window),
             Entry::Compacted(compaction) => {
                 self.give_up_on_calls();
                 self.dialogue.compact(seq, &compaction);
-                self.gauge.compacted();
-                self.bearings.compacted(compaction.hand_off.is_some());
+                self.estimator.compacted();
+                self.guidance_state.compacted(compaction.hand_off.is_some());
                 self.is_rewritten = true;
             }
             Entry::CallStarted { call, tool, summary }
@@ -108,7 +110,7 @@ impl Transcript {
             }
             Entry::Intent { call, .. } => self.advance(&call, CallState::Acting),
             Entry::Delegated { call, .. } => {
-                self.bearings.delegated(&call);
+                self.guidance_state.delegated(&call);
                 self.advance(&call, CallState::Delegated(None));
             }
             Entry::Assigned { call, sub_agent, .. } => {
@@ -132,7 +134,7 @@ impl Transcript {
             }
             Entry::Moved { from, to } => {
                 // The system prompt names the folder, and the shell may stand in it or have it on its PATH.
-                (self.bearings.is_pin_outdated, self.shell) = (true, Arc::default());
+                (self.guidance_state.is_pin_outdated, self.shell) = (true, Arc::default());
                 let (from, to) = (from.display(), to.display());
                 self.notify(
                     seq,
@@ -184,7 +186,7 @@ impl Transcript {
         self.ended.is_some()
     }
 
-    pub fn pin(&self) -> Option<&Arc<Pin>> {
+    pub fn pin(&self) -> Option<&Arc<PromptPrefix>> {
         self.pin.as_ref()
     }
 
@@ -194,14 +196,15 @@ impl Transcript {
     }
 
     /// The guidance that the agent knows. `None` if it must be pinned anew.
-    pub fn told(&self) -> Option<&Versions> {
-        Some(&self.bearings.told).filter(|_| self.pin.is_some() && !self.bearings.is_pin_outdated)
+    pub fn told(&self) -> Option<&GuidanceVersions> {
+        Some(&self.guidance_state.told).filter(|_| self.pin.is_some() && !self.guidance_state.is_pin_outdated)
     }
 
     /// Only damage leaves a call without a pin. It is then refused, and the next request pins again.
-    pub fn standing(&self, role: Role, call: &CallId) -> Standing {
-        let (restrictions, rules) = (self.bearings.restrictions.clone(), self.bearings.nested.clone());
-        Standing {
+    pub fn standing(&self, role: Role, call: &CallId) -> AgentGrants {
+        let (restrictions, rules) =
+            (self.guidance_state.restrictions.clone(), self.guidance_state.nested.clone());
+        AgentGrants {
             role,
             pin: self.pin.clone().unwrap_or_default(),
             restrictions,
@@ -211,7 +214,7 @@ impl Transcript {
     }
 
     fn is_invoked(&self, call: &CallId) -> bool {
-        self.bearings.invoked.iter().any(|(own, _)| own.id == *call)
+        self.guidance_state.invoked.iter().any(|(own, _)| own.id == *call)
     }
 
     pub fn known_files(&self) -> &KnownFiles {
@@ -228,7 +231,7 @@ impl Transcript {
 
     /// Whether an answer of this turn has gone back for its running jobs.
     pub fn was_told_of_jobs(&self) -> bool {
-        self.evidence.has_raised(Objection::Jobs)
+        self.evidence.has_raised(RejectionReason::Jobs)
     }
 
     /// The files that the agent and its sub-agents have changed in this turn.
@@ -263,7 +266,7 @@ impl Transcript {
     }
 
     fn notify(&mut self, seq: Seq, text: &str) {
-        self.dialogue.inbox.push(Passage::message(seq, MessageKind::Notice, text, Vec::new()));
+        self.dialogue.inbox.push(ContextItem::message(seq, MessageKind::Notice, text, Vec::new()));
     }
 
     /// An image that could not be described gets another try when it is given again.
@@ -275,9 +278,9 @@ impl Transcript {
 
     /// Returns how the last run ended.
     fn reopen(&mut self) -> Option<Outcome> {
-        self.bearings.failure.take_if(|_| matches!(self.ended, Some(Outcome::Failed { .. })));
+        self.guidance_state.failure.take_if(|_| matches!(self.ended, Some(Outcome::Failed { .. })));
         if let Some(Outcome::Paused { .. }) = self.ended {
-            self.gauge.forget_window();
+            self.estimator.forget_window();
         }
         self.ended.take().inspect(|_| self.evidence.start_over())
     }
@@ -295,12 +298,12 @@ impl Transcript {
         }
     }
 
-    fn take_pin(&mut self, pin: Pin) {
+    fn take_pin(&mut self, pin: PromptPrefix) {
         let tools = pin.tools.iter().map(|tool| 60 + tool.description.len() + tool.parameters.len());
-        self.gauge.pinned(weigh_text(&pin.system) + tools.sum::<usize>());
+        self.estimator.pinned(weigh_text(&pin.system) + tools.sum::<usize>());
         if self.told().is_none() {
-            let bearings = &mut self.bearings;
-            (bearings.told, bearings.has_heard_news, bearings.is_pin_outdated) =
+            let guidance_state = &mut self.guidance_state;
+            (guidance_state.told, guidance_state.has_heard_news, guidance_state.is_pin_outdated) =
                 (pin.brief.versions.clone(), false, false);
         }
         self.is_rewritten |= self.pin.replace(Arc::new(pin)).is_some();
@@ -310,10 +313,10 @@ impl Transcript {
     fn take_message(&mut self, seq: Seq, kind: MessageKind, text: &str, attachments: Vec<Attachment>) {
         for attachment in &attachments {
             if let Attachment::Skill(invocation) = attachment {
-                self.bearings.invoke(invocation);
+                self.guidance_state.invoke(invocation);
             }
         }
-        let message = Passage::message(seq, kind, text, attachments);
+        let message = ContextItem::message(seq, kind, text, attachments);
         message.turn.images().for_each(|image| self.look_again(image));
         if message.is_instruction() {
             self.repetition.start_over();
@@ -332,7 +335,7 @@ impl Transcript {
         }
         self.is_cut_off = reply.calls.is_empty() && reply.finish != Finish::Done;
         self.answer.extend(reply.calls.is_empty().then(|| reply.text.clone()));
-        self.gauge.replied(reply.usage, self.dialogue.settle(heard, reply.voids_earlier_echoes));
+        self.estimator.replied(reply.usage, self.dialogue.settle(heard, reply.voids_earlier_echoes));
         self.evidence.replied();
 
         // Some servers number their calls from 1 in every reply, and others refuse a history with twins.
@@ -341,7 +344,7 @@ impl Transcript {
         }
         reply.thinking = String::new();
         self.calls = vec![CallState::Open; reply.calls.len()];
-        self.dialogue.past.push(Passage::step(seq, reply));
+        self.dialogue.past.push(ContextItem::step(seq, reply));
         self.is_pin_settled = true;
     }
 
@@ -357,11 +360,16 @@ impl Transcript {
 
     fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, mut result: ToolResult) {
         self.evidence.take_result(call, tool, &result);
-        if let Some(text) = self.bearings.finish(call, &result) {
+        if let Some(text) = self.guidance_state.finish(call, &result) {
             // As a part of the request, it outlasts a hand-off.
-            return self.dialogue.inbox.push(Passage::message(seq, MessageKind::Prompt, &text, Vec::new()));
+            return self.dialogue.inbox.push(ContextItem::message(
+                seq,
+                MessageKind::Prompt,
+                &text,
+                Vec::new(),
+            ));
         }
-        self.bearings.attach_rules(&mut result);
+        self.guidance_state.attach_rules(&mut result);
         let ToolResult { text, ok, saw, carries, images, shell, loads, .. } = result;
         self.loaded.retain(|name| !loads.contains(name));
         self.loaded.extend(loads);

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::{Context, Result, exit_code, launch, remote, tui};
 use crate::journal::{Journal, SessionInfo};
 use crate::messages::{EventKind, Seq, SessionId};
-use crate::ui::Screen;
+use crate::ui::EventSink;
 use crate::ui::tui::Tty;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ impl Attach {
         if !self.json && !self.plain && Tty::is_there(&context.env) {
             return tui::attach(context, journal, info).await;
         }
-        let mut screen = Screen::attach(&context.env, self.json);
+        let mut screen = EventSink::attach(&context.env, self.json);
         tokio::select! {
             followed = follow(&journal, &info, &mut screen) => followed?,
             Err(error) = send_typed_lines(context, &journal, &info) => return Err(error),
@@ -39,7 +39,7 @@ impl Attach {
 }
 
 /// Shows events for as long as the session runs.
-async fn follow(journal: &Journal, session: &SessionInfo, screen: &mut Screen) -> Result<()> {
+async fn follow(journal: &Journal, session: &SessionInfo, screen: &mut EventSink) -> Result<()> {
     let mut follower = remote::Follower::new(journal, &session.id, &session.workspace, Seq::START);
     while let Some(events) = follower.next().await? {
         // A TUI holds its session after the run has finished.

@@ -147,7 +147,7 @@ impl Shown {
                     .join(", "))
             }
             Self::Table(tasks) => Ok(table(palette, tasks)),
-            Self::One(_, text) => Ok(ui::inert(&text).into_owned()),
+            Self::One(_, text) => Ok(ui::sanitize(&text).into_owned()),
         }
     }
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::{Error, Result};
 use crate::config::{
-    self, Config, Connection, Delivery, Environment, Flags, Home, LibraryConfig, ModelConfig, Preferences,
-    Secrets, Sources, Tooling, Warnings,
+    self, Config, Connection, Delivery, Environment, Flags, Home, LibraryConfig, McpConfig, ModelConfig,
+    Preferences, Secrets, Sources, Warnings,
 };
 use crate::journal::Journal;
-use crate::messages::Setup;
+use crate::messages::ConfigOverrides;
 use crate::messages::text::{clip, did_you_mean};
 use crate::sandbox::is_run_by_agent;
 use crate::tools;
@@ -23,17 +23,17 @@ pub struct Context {
     pub home: Home,
     flags: Flags,
     /// Takes the notes and warnings while a TUI has the terminal.
-    voice: Option<Voice>,
+    voice: Option<NoticeSink>,
 }
 
-type Voice = Arc<dyn Fn(Tone, &str) + Send + Sync>;
+type NoticeSink = Arc<dyn Fn(Tone, &str) + Send + Sync>;
 
 impl Context {
     pub fn new(env: &Environment, flags: Flags) -> Result<Self> {
         Ok(Self { env: env.clone(), home: Home::find(env)?, flags, voice: None })
     }
 
-    pub fn speaking_through(&self, voice: impl Fn(Tone, &str) + Send + Sync + 'static) -> Self {
+    pub fn with_notices(&self, voice: impl Fn(Tone, &str) + Send + Sync + 'static) -> Self {
         Self { voice: Some(Arc::new(voice)), ..self.clone() }
     }
 
@@ -43,7 +43,7 @@ impl Context {
     }
 
     /// As if these flags had been given. Where they name nothing, ours stand.
-    pub fn with_setup(&self, Setup { model, config }: &Setup) -> Self {
+    pub fn with_setup(&self, ConfigOverrides { model, config }: &ConfigOverrides) -> Self {
         let own = self.flags.clone();
         Self {
             flags: Flags { model: model.clone().or(own.model), config: config.clone().or(own.config), ..own },
@@ -60,7 +60,7 @@ impl Context {
         Self { env, ..self.clone() }
     }
 
-    pub fn setup(&self) -> Setup {
+    pub fn setup(&self) -> ConfigOverrides {
         self.flags.setup()
     }
 
@@ -121,8 +121,8 @@ impl Context {
     }
 
     /// Prints the warnings.
-    pub fn tooling(&self, workspace: &Path) -> Result<Tooling> {
-        self.warning(|warnings| Ok(Tooling::load(self.sources(workspace), warnings)?))
+    pub fn tooling(&self, workspace: &Path) -> Result<McpConfig> {
+        self.warning(|warnings| Ok(McpConfig::load(self.sources(workspace), warnings)?))
     }
 
     /// Prints the warnings.

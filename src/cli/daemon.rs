@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Context, Error, Result, debug_log, launch, prune, remote, unattended};
-use crate::actors::Stops;
+use crate::actors::StopSource;
 use crate::config;
-use crate::control::bell::{self, Host};
+use crate::control::wakeup::{self, SchedulerHost};
 use crate::messages::{StopCause, Timestamp};
 use crate::sandbox::{await_unlock, daemon, make_room_for_agents};
 use crate::ui;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// By which the limit on open files is raised.
 const EXPECTED_AGENTS: usize = 1024;
 
@@ -47,7 +47,7 @@ impl Daemon {
 }
 
 async fn serve(context: &Context) -> Result {
-    let (journal, mut stops) = (context.journal()?, Stops::listen()?);
+    let (journal, mut stops) = (context.journal()?, StopSource::listen()?);
     if let Some(config) = context
         .config_quietly(context.home.path(), &mut Default::default())
         .ok()
@@ -55,19 +55,19 @@ async fn serve(context: &Context) -> Result {
     {
         debug_log::start(context, &config.secrets)?;
     }
-    launch::hush_panics(|| true);
+    launch::install_panic_hook(|| true);
     make_room_for_agents(EXPECTED_AGENTS);
     let say = |text: &str| {
         let now = Timestamp::now();
-        let _ = writeln!(io::stderr(), "{} {} {}", now.day(), now.clock(), ui::inert(text));
+        let _ = writeln!(io::stderr(), "{} {} {}", now.day(), now.clock(), ui::sanitize(text));
     };
     let company = if is_running(context) { ", and shares the work with another" } else { "" };
     say(&format!("the daemon for {} has started{company}", context.home.path().display()));
-    let office = unattended::office(context, &journal, Some(Host::Daemon), move |_, text| say(text));
+    let office = unattended::office(context, &journal, Some(SchedulerHost::Daemon), move |_, text| say(text));
     let stage = office.open().await?;
     let prune_daily = async {
         loop {
-            prune::as_set(&context.speaking_through(move |_, text| say(text))).await;
+            prune::as_set(&context.with_notices(move |_, text| say(text))).await;
             daemon::rotate_own_log(&context.home);
             sleep(Duration::from_secs(86_400)).await;
         }
@@ -93,8 +93,8 @@ pub fn is_running(context: &Context) -> bool {
 }
 
 fn pids(context: &Context) -> Vec<i32> {
-    let schedulers = bell::schedulers(&context.home).into_iter();
-    schedulers.filter(|scheduler| scheduler.host == Host::Daemon).map(|daemon| daemon.pid).collect()
+    let schedulers = wakeup::schedulers(&context.home).into_iter();
+    schedulers.filter(|scheduler| scheduler.host == SchedulerHost::Daemon).map(|daemon| daemon.pid).collect()
 }
 
 /// A daemon that is running already has the variables of wherever it was started.
@@ -145,7 +145,7 @@ pub async fn stop(context: &Context) -> Result<bool> {
 
 /// Returns whether it came about in time.
 async fn await_state(context: &Context, is_wanted: bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while is_running(context) != is_wanted && Instant::now() < deadline {
         sleep(remote::RETRY_INTERVAL).await;
     }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::mpsc::SyncSender;
 
 use super::{Context, Error, Result, attachments, block_on, launch, resume};
-use crate::actors::{self, Stops};
+use crate::actors::{self, StopSource};
 use crate::config::{Environment, Flags};
 use crate::messages::{Event, EventKind, Limits, Outcome, SessionId};
-use crate::ui::Screen;
+use crate::ui::EventSink;
 
 #[derive(Clone, Debug, Default)]
 pub struct Order {
@@ -25,23 +25,23 @@ impl Order {
         self,
         id: &SessionId,
         events: SyncSender<Event>,
-        stops: Stops,
+        stops: StopSource,
     ) -> std::result::Result<Outcome, String> {
         block_on(self.run(id, events, stops)).map_err(|error| error.to_string())
     }
 
-    async fn run(self, id: &SessionId, events: SyncSender<Event>, stops: Stops) -> Result<Outcome> {
+    async fn run(self, id: &SessionId, events: SyncSender<Event>, stops: StopSource) -> Result<Outcome> {
         let Self { prompt, workspace, home, flags, mut limits } = self;
         if prompt.iter().chain(&limits.verify).any(|text| text.trim().is_empty()) {
             return Err(Error::Usage("the prompt or the command to verify is empty".to_owned()));
         }
         let (env, warnings, session) =
             (Environment::of_this_process().with_home(home), events.clone(), id.clone());
-        let context = &Context::new(&env, flags)?.speaking_through(move |_, text| {
+        let context = &Context::new(&env, flags)?.with_notices(move |_, text| {
             let _ =
                 warnings.try_send(Event::now(&session, None, EventKind::Warning { text: text.to_owned() }));
         });
-        let (journal, screen) = (context.journal()?, Screen::embedded(events));
+        let (journal, screen) = (context.journal()?, EventSink::embedded(events));
         let ownership = journal.own(id)?;
         let workspace = match &prompt {
             Some(_) if journal.find_session(id)?.is_none() => context.folder(workspace.as_deref())?,
@@ -55,7 +55,8 @@ impl Order {
         let mut config = launch::settings(context, &workspace)?;
         limits.verify.iter_mut().for_each(|command| config.secrets.hide_in(command));
         let Some(prompt) = prompt else {
-            let launch = resume::take_up(context, &journal, journal.session(id)?, config, limits).await?;
+            let launch =
+                resume::prepare_resume(context, &journal, journal.session(id)?, config, limits).await?;
             return resume::go_on(&journal, ownership, launch, screen, stops).await;
         };
         config.terms.limits = limits.or(config.terms.limits);

@@ -205,7 +205,7 @@ fn read(context: &Context, vault: &Vault, name: &str, json: bool) -> Result<()> 
     }
     let backlinks =
         if backlinks.is_empty() { String::new() } else { format!("\n\nBacklinks: {}", backlinks.join(", ")) };
-    Ok(ui::print(&ui::inert(&format!("{}{backlinks}", text.trim_end())))?)
+    Ok(ui::print(&ui::sanitize(&format!("{}{backlinks}", text.trim_end())))?)
 }
 
 fn lint(context: &Context, vault: &Vault, fix: bool, json: bool) -> Result {
@@ -237,7 +237,7 @@ fn change(context: &Context, vault: &Vault, request: Request, json: bool) -> Res
     }
     let lines: String =
         dangling.iter().map(|name| format!("\nDangling link: [[{name}]] has no note yet.")).collect();
-    Ok(ui::print(&ui::inert(&(said + &lines)))?)
+    Ok(ui::print(&ui::sanitize(&(said + &lines)))?)
 }
 
 fn write(path: &Path, bytes: &[u8]) -> std::io::Result<()> {

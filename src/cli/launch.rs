@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::{Context, Error, Result, debug_log, trust};
-use crate::actors::Launch;
+use crate::actors::RunSpec;
 use crate::config::Config;
 use crate::journal::{Journal, Prompt, SessionInfo};
 use crate::messages::{Event, Outcome, Role, SessionId};
-use crate::sandbox::{Keepers, Wall};
-use crate::ui::{self, Screen};
+use crate::sandbox::{KeeperPool, SandboxBackend};
+use crate::ui::{self, EventSink};
 
 /// The settings of a workspace.
 pub fn settings(context: &Context, workspace: &Path) -> Result<Config> {
@@ -52,12 +52,12 @@ pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
         debug_log::start(context, &config.secrets)?;
     }
     let wants_backtrace = context.env.get("RUST_BACKTRACE").is_some();
-    hush_panics(move || wants_backtrace || tokio::task::try_id().is_none());
+    install_panic_hook(move || wants_backtrace || tokio::task::try_id().is_none());
     Ok(config)
 }
 
 /// A supervisor reports each panic and recovers from it. The default hook would print over the screen.
-pub fn hush_panics(is_printed: impl Fn() -> bool + Send + Sync + 'static) {
+pub fn install_panic_hook(is_printed: impl Fn() -> bool + Send + Sync + 'static) {
     let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!(%panic);
@@ -74,13 +74,13 @@ pub async fn open_turn(
     (id, workspace): (&SessionId, &Path),
     mut config: Config,
     prompt: Prompt,
-) -> Result<Launch> {
+) -> Result<RunSpec> {
     config.secrets.hide_in(&mut config.terms.instruction);
     config.check_prices()?;
     check_sight(&config, &prompt)?;
-    let wall = secure(context, &config, workspace).await?;
+    let backend = choose_sandbox(context, &config, workspace).await?;
     journal.open_turn(id, workspace, &config.terms, prompt)?;
-    Ok(Launch { env: context.env.clone(), config, wall, info: journal.session(id)?, is_resume: false })
+    Ok(RunSpec { env: context.env.clone(), config, backend, info: journal.session(id)?, is_resume: false })
 }
 
 pub fn check_sight(config: &Config, prompt: &Prompt) -> Result<()> {
@@ -95,17 +95,18 @@ pub fn check_sight(config: &Config, prompt: &Prompt) -> Result<()> {
 }
 
 /// What will confine the commands. This comes last, when the terms are final.
-pub async fn secure(context: &Context, config: &Config, workspace: &Path) -> Result<Wall> {
+pub async fn choose_sandbox(context: &Context, config: &Config, workspace: &Path) -> Result<SandboxBackend> {
     trust::confirm_workspace(context, &config.terms, workspace).await?;
-    let keepers = Keepers::new(&context.env, &config.secrets);
-    let (wall, warning) =
-        Wall::choose(&config.terms, workspace, &context.env, &keepers).await.map_err(Error::Usage)?;
+    let keeper_pool = KeeperPool::new(&context.env, &config.secrets);
+    let (backend, warning) = SandboxBackend::choose(&config.terms, workspace, &context.env, &keeper_pool)
+        .await
+        .map_err(Error::Usage)?;
     warning.iter().for_each(|warning| context.warn(warning));
-    Ok(wall)
+    Ok(backend)
 }
 
 /// Shows an outcome that needs no run.
-pub fn conclude(mut screen: Screen, session: &SessionId, outcome: Outcome) -> Result<Outcome> {
+pub fn conclude(mut screen: EventSink, session: &SessionId, outcome: Outcome) -> Result<Outcome> {
     ui::unless_reader_left(screen.show(Event::finished(session, &outcome)))?;
     Ok(outcome)
 }

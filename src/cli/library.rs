@@ -7,19 +7,19 @@ use crate::config::{Config, LibraryConfig, Secrets};
 use crate::journal::Prompt;
 use crate::knowledge::Vault;
 use crate::messages::{Attachment, Invocation};
-use crate::rules::Rulebook;
-use crate::sandbox::Confinement;
-use crate::skills::{Means, Places, Skill};
+use crate::rules::RuleSet;
+use crate::sandbox::PathPolicy;
+use crate::skills::{Capabilities, Skill, SkillPaths};
 
 pub struct Library {
     context: Context,
     pub config: LibraryConfig,
-    paths: Confinement,
+    paths: PathPolicy,
 }
 
 impl Library {
     pub fn of(context: &Context, config: LibraryConfig) -> Self {
-        let paths = Confinement::of_workspace(config.workspace(), &config.roots, &context.home, &context.env);
+        let paths = PathPolicy::of_workspace(config.workspace(), &config.roots, &context.home, &context.env);
         Self { context: context.clone(), config, paths }
     }
 
@@ -31,12 +31,12 @@ impl Library {
         Self::at(context, &context.current_folder()?)
     }
 
-    pub fn places(&self) -> Places {
-        Places::new(&self.config, &self.context.env, &self.context.home, &self.paths)
+    pub fn places(&self) -> SkillPaths {
+        SkillPaths::new(&self.config, &self.context.env, &self.context.home, &self.paths)
     }
 
-    pub async fn rulebook(&self) -> Rulebook {
-        let book = Rulebook::new(&self.config, &self.context.home, &self.paths);
+    pub async fn rulebook(&self) -> RuleSet {
+        let book = RuleSet::new(&self.config, &self.context.home, &self.paths);
         book.fetch().await;
         book
     }
@@ -68,7 +68,7 @@ pub fn invoke(
 ) -> Result<()> {
     let servers: Vec<String> = config.mcp_servers.iter().map(|server| server.name.clone()).collect();
     // Whether a server is a browser shows once it runs.
-    let means = Means {
+    let means = Capabilities {
         env: &context.env,
         toolsets: &config.terms.toolsets,
         has_browser: !servers.is_empty(),
@@ -86,10 +86,10 @@ pub fn invoke_all(context: &Context, config: &Config, names: &[String], prompt: 
     if names.is_empty() {
         return Ok(());
     }
-    let (shelf, arguments) =
+    let (catalog, arguments) =
         (Library::of(context, config.library.clone()).places().discover(), prompt.text.clone());
     for name in names {
-        let skill = shelf.find(name).map_err(|problem| Error::Usage(format!("--skill: {problem}")))?;
+        let skill = catalog.find(name).map_err(|problem| Error::Usage(format!("--skill: {problem}")))?;
         invoke(context, config, skill, &arguments, prompt)?;
     }
     if prompt.text.trim().is_empty() {

@@ -15,7 +15,7 @@ use super::{Context, Error, Result};
 use crate::config::{ChatGptAccount, Network, Provider};
 use crate::providers::Failure;
 use crate::providers::chatgpt::{self, SignIn, SignOut};
-use crate::sandbox::Keepers;
+use crate::sandbox::KeeperPool;
 use crate::ui::{self, keyboard};
 
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
@@ -79,7 +79,8 @@ impl Login {
              that does not load. Paste that page's address here."
         );
         if keyboard::is_ours() && context.env.get("SSH_CONNECTION").is_none() {
-            Keepers::new(&context.env, &context.secrets(context.home.path())).open_in_browser(url.as_str());
+            KeeperPool::new(&context.env, &context.secrets(context.home.path()))
+                .open_in_browser(url.as_str());
         }
         let callback = tokio::select! {
             callback = from_browser(&listener, &sign_in) => callback?,
@@ -89,7 +90,7 @@ impl Login {
             }
         };
         let account = sign_in.finish(&callback).await.map_err(failed)?;
-        let who = account.email.map(|email| format!(" as {}", ui::inert(&email))).unwrap_or_default();
+        let who = account.email.map(|email| format!(" as {}", ui::sanitize(&email))).unwrap_or_default();
         Ok(ui::print(&format!(
             "Signed in{who}. Provider \"chatgpt\" now uses your plan; you manage that at https://chatgpt.com/settings/usage"
         ))?)

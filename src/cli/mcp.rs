@@ -13,7 +13,7 @@ use crate::messages::{ServerState, ServerView};
 use crate::ui::{self, Tone};
 
 pub const NONE: &str = "no MCP servers are configured; `hakase mcp add` adds one";
-pub const PATIENCE_SECONDS: u64 = 5;
+pub const TIMEOUT_SECONDS: u64 = 5;
 const EXAMPLES: &str = "Examples:\n  hakase mcp add time -- uvx mcp-server-time\n  \
                         hakase mcp add docs https://example.com/mcp --header 'Authorization: Bearer ${DOCS_TOKEN}'";
 
@@ -25,7 +25,7 @@ pub enum Mcp {
     /// Start each server, and show its state and its tools
     List {
         /// Seconds to wait for a server that is slow to start
-        #[arg(long, default_value_t = PATIENCE_SECONDS, value_parser = clap::value_parser!(u64).range(..=3600))]
+        #[arg(long, default_value_t = TIMEOUT_SECONDS, value_parser = clap::value_parser!(u64).range(..=3600))]
         wait: u64,
         /// Print one JSON array
         #[arg(long)]
@@ -96,7 +96,7 @@ impl Add {
         let text = mcp_edit::add(&context.env, &context.home, name, &self.settings()?)?;
         let file = context.home.config_file();
         setup::write_settings(&file, &text)?;
-        Ok(ui::print(&ui::inert(&format!(
+        Ok(ui::print(&ui::sanitize(&format!(
             "Added {name} to {}. `hakase mcp list` tries it.",
             file.display()
         )))?)
@@ -146,7 +146,7 @@ fn remove(context: &Context, name: &str) -> Result<()> {
     let changed = mcp_edit::remove(&context.home, name)?;
     for (file, text) in &changed {
         setup::write_settings(file, text)?;
-        ui::print(&ui::inert(&format!("Removed {name} from {}.", file.display())))?;
+        ui::print(&ui::sanitize(&format!("Removed {name} from {}.", file.display())))?;
     }
     let known = context.tooling(&context.current_folder()?)?.servers;
     match known.iter().find(|server| server.name == name) {

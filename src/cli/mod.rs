@@ -1,5 +1,6 @@
 //! Turns arguments into commands. Each subcommand has its own file.
 
+mod approve;
 mod attach;
 mod attachments;
 mod board;
@@ -7,7 +8,6 @@ mod context;
 mod cron;
 mod daemon;
 mod debug_log;
-mod decide;
 mod doctor;
 pub mod embedded;
 mod help;
@@ -29,11 +29,11 @@ mod resume;
 mod rules;
 mod run;
 mod send;
-mod service;
 mod sessions;
 mod setup;
 mod skill;
 mod stop;
+mod systemd;
 mod tree;
 mod trust;
 mod tui;
@@ -89,9 +89,9 @@ enum Command {
     /// Stop a session, leaving it resumable, or cancel one of its sub-agents
     Stop(stop::Stop),
     /// Let a call that waits for approval run
-    Approve(decide::Approve),
+    Approve(approve::Approve),
     /// Refuse a call that waits for approval
-    Deny(decide::Deny),
+    Deny(approve::Deny),
     /// List or revoke what `approve --always` has granted for this project
     Permissions(permissions::Permissions),
     /// Preview and revert the file changes of a session, one turn at a time
@@ -116,7 +116,7 @@ enum Command {
     Daemon(daemon::Daemon),
     /// Keep the daemon running, as a systemd user service
     #[command(subcommand)]
-    Service(service::Service),
+    Service(systemd::Service),
     /// List, show, create, validate or verify skills
     #[command(subcommand)]
     Skill(skill::SkillCommand),

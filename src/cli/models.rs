@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Context, Error, Result};
 use crate::config::{Catalogue, Home, ModelConfig, Rates};
 use crate::messages::text::count;
-use crate::providers::{Model, Offer, find_offer};
+use crate::providers::{Model, ModelInfo, find_model};
 use crate::sandbox::write_privately;
 use crate::ui::{self, Tone};
 use crate::web::{Clients, read_body, root_cause};
@@ -33,7 +33,7 @@ pub struct Models {
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
-    offer: Offer,
+    offer: ModelInfo,
     price: Option<Rates>,
 }
 
@@ -44,15 +44,15 @@ impl Models {
         }
         let connection = context.connection(&context.current_folder()?)?;
         let model = Model::alone(&connection, &context.home);
-        let mut offers = model.offers().await.map_err(|failure| Error::Failed(failure.message))?;
-        let in_use = find_offer(&offers, model.name()).map(|offer| offer.id.clone());
+        let mut offers = model.list_models().await.map_err(|failure| Error::Failed(failure.message))?;
+        let in_use = find_model(&offers, model.name()).map(|offer| offer.id.clone());
         let filter = self.filter.unwrap_or_default().to_lowercase();
         offers.retain(|offer| offer.id.to_lowercase().contains(&filter));
         offers.sort_by(|a, b| a.id.cmp(&b.id));
         let names: Vec<&str> = offers.iter().map(|offer| offer.id.as_str()).collect();
         let configs = context.models_on_server(&names)?;
-        let row = |(offer, config): (Offer, ModelConfig)| Row {
-            offer: Offer { context_tokens: offer.context_tokens.or(config.listed_window), ..offer },
+        let row = |(offer, config): (ModelInfo, ModelConfig)| Row {
+            offer: ModelInfo { context_tokens: offer.context_tokens.or(config.listed_window), ..offer },
             price: config.price.and_then(|price| price.rates()),
         };
         let rows: Vec<Row> = offers.into_iter().zip(configs).map(row).collect();

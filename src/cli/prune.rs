@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{Context, Error, Result};
 use crate::config::parse_age;
 use crate::journal::snapshots::Snapshots;
-use crate::journal::{Journal, Ownership, Sweepings};
+use crate::journal::{Journal, Ownership, PruneCounts};
 use crate::messages::text::{count, one_line, size};
 use crate::messages::{SessionId, Status, Timestamp};
 use crate::sandbox::JobFolder;
@@ -66,7 +66,7 @@ impl Prune {
         }
         for id in removed.sessions.iter().filter(|_| self.dry_run) {
             let session = journal.session(id)?;
-            ui::print(&ui::inert(&format!(
+            ui::print(&ui::sanitize(&format!(
                 "{id}  {}  {}",
                 session.updated.local(),
                 one_line(&session.title, 50)
@@ -86,7 +86,7 @@ impl Prune {
 
     async fn remove(&self, context: &Context, journal: &Journal, age: Duration) -> Result<Removed> {
         let (time, mut sessions) = (Timestamp::now().before(age), Vec::new());
-        let Sweepings { runs, deliveries } = journal.sweep(time, self.dry_run)?;
+        let PruneCounts { runs, deliveries } = journal.sweep(time, self.dry_run)?;
         for batch in journal.sessions_idle_since(time, self.unfinished)?.chunks(BATCH) {
             let mut owned = Vec::new();
             for info in batch {

@@ -6,22 +6,22 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Result};
-use crate::control::{Connection, bell};
+use crate::control::{Connection, wakeup};
 use crate::journal::{Feed, Guard, Journal, Selection};
 use crate::messages::text::{clip, did_you_mean};
 use crate::messages::{AgentId, Command, Entry, Event, Response, Seq, SessionId};
 
 /// The socket is missing for a moment when a run starts or ends, and while its actor restarts.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The response to a command. `None` if nobody is running the session.
 pub async fn ask(journal: &Journal, session: &SessionId, command: &Command) -> Result<Option<Response>> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while journal.is_owned(session) {
         let exchange = async { Connection::open(journal.home(), session, command).await?.response().await };
-        match timeout(PATIENCE, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        match timeout(TIMEOUT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(response) => return Ok(Some(response)),
             Err(_) if Instant::now() < deadline => sleep(RETRY_INTERVAL).await,
             Err(error) => {
@@ -60,7 +60,7 @@ pub async fn deliver(journal: &Journal, session: &SessionId, agent: AgentId, ent
     let is_running =
         matches!(ask(journal, session, &Command::Deliver { agent }).await, Ok(Some(Response::Done)) | Err(_));
     if !is_running {
-        bell::ring(journal.home());
+        wakeup::wake_schedulers(journal.home());
     }
     Ok(is_running)
 }

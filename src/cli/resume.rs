@@ -2,12 +2,12 @@
 
 use super::limits::LimitFlags;
 use super::{Context, Error, Result, exit_code, launch, unattended};
-use crate::actors::{self, Launch, Stops};
+use crate::actors::{self, RunSpec, StopSource};
 use crate::config::Config;
 use crate::journal::{Guard, Journal, Ownership, SessionInfo};
-use crate::messages::{AgentId, Entry, Limits, Outcome, Role, SessionId, Status, StopCause, Terms};
+use crate::messages::{AgentId, Entry, Limits, Outcome, Role, SessionId, Status, StopCause, TurnConfig};
 use crate::sandbox::JobFolder;
-use crate::ui::Screen;
+use crate::ui::EventSink;
 
 #[derive(clap::Args)]
 pub struct Resume {
@@ -41,7 +41,7 @@ async fn resume(context: &Context, id: &SessionId, json: bool, detach: bool, fla
     }
     let journal = context.journal()?;
     let ownership = journal.own(id)?;
-    let (info, screen) = (journal.session(id)?, Screen::run(&context.env, json));
+    let (info, screen) = (journal.session(id)?, EventSink::run(&context.env, json));
     if let Some(outcome) = completion(&journal, id).await? {
         if detach {
             return unattended::hand_over(context, &journal, ownership, json).await;
@@ -51,13 +51,13 @@ async fn resume(context: &Context, id: &SessionId, json: bool, detach: bool, fla
     launch::check_workspace(&info)?;
     let config = launch::prepare(context, &info.workspace)?;
     let limits = flags.into_limits(&config.secrets);
-    let launch = take_up(context, &journal, info, config, limits).await?;
+    let launch = prepare_resume(context, &journal, info, config, limits).await?;
     if detach {
         let handing_over = Entry::Ended(Outcome::Interrupted { cause: StopCause::Shutdown });
         journal.append(id, Guard::None, &[(AgentId::orchestrator(), handing_over)])?;
         return unattended::hand_over(context, &journal, ownership, json).await;
     }
-    Ok(exit_code(&go_on(&journal, ownership, launch, screen, Stops::listen()?).await?))
+    Ok(exit_code(&go_on(&journal, ownership, launch, screen, StopSource::listen()?).await?))
 }
 
 /// The outcome of a session that has nothing left to do.
@@ -71,9 +71,9 @@ pub async fn completion(journal: &Journal, id: &SessionId) -> Result<Option<Outc
 pub async fn go_on(
     journal: &Journal,
     ownership: Ownership,
-    launch: Launch,
-    screen: Screen,
-    stops: Stops,
+    launch: RunSpec,
+    screen: EventSink,
+    stops: StopSource,
 ) -> Result<Outcome> {
     let shown = journal.last_seq(ownership.id())?;
     match actors::begin_resume(journal, ownership.id()).unwrap_or_else(|error| Some(error.pause())) {
@@ -83,13 +83,13 @@ pub async fn go_on(
 }
 
 /// Settles the terms on which a session goes on. `limits` replace those of its turn.
-pub async fn take_up(
+pub async fn prepare_resume(
     context: &Context,
     journal: &Journal,
     info: SessionInfo,
     mut config: Config,
     limits: Limits,
-) -> Result<Launch> {
+) -> Result<RunSpec> {
     let id = &info.id;
     let orchestrator = AgentId::orchestrator();
     let latest = |kinds| {
@@ -102,7 +102,7 @@ pub async fn take_up(
     let earlier = config.terms.limits;
     config.terms.limits = limits.or(earlier.clone());
     config.check_prices()?;
-    let wall = launch::secure(context, &config, &info.workspace).await?;
+    let backend = launch::choose_sandbox(context, &config, &info.workspace).await?;
     if config.terms.limits != earlier {
         journal.append(
             id,
@@ -119,19 +119,19 @@ pub async fn take_up(
             reply.model
         ));
     }
-    Ok(Launch { env: context.env.clone(), config, wall, info, is_resume: true })
+    Ok(RunSpec { env: context.env.clone(), config, backend, info, is_resume: true })
 }
 
 pub fn limits_of_turn(journal: &Journal, id: &SessionId) -> Result<Option<Limits>> {
     let latest = journal.latest(id, Some(&AgentId::orchestrator()), &["opened", "limited"])?;
     Ok(latest.and_then(|record| match record.entry {
-        Entry::Opened(Terms { limits, .. }) | Entry::Limited(limits) => Some(limits),
+        Entry::Opened(TurnConfig { limits, .. }) | Entry::Limited(limits) => Some(limits),
         _ => None,
     }))
 }
 
 /// A turn keeps the terms that it began with. Only what the user has closed since is closed to it too.
-fn keep_terms(mut stored: Terms, current: Terms) -> Terms {
+fn keep_terms(mut stored: TurnConfig, current: TurnConfig) -> TurnConfig {
     stored.roots.deny.extend(current.roots.deny);
     stored.sandbox.allow_network &= current.sandbox.allow_network;
     stored.sandbox.allow_pip_install &= current.sandbox.allow_pip_install;

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::library::Library;
 use super::{Context, Error, Result};
 use crate::messages::text::clip;
-use crate::rules::{Flaw, Rule, Rulebook};
+use crate::rules::{Rule, RuleError, RuleSet};
 use crate::ui::{self, Palette, Tone};
 
 pub const NONE: &str =
@@ -41,7 +41,7 @@ impl Rules {
     pub async fn execute(self, context: &Context) -> Result {
         let library = Library::here(context)?;
         let book = library.rulebook().await;
-        let say = |text: String| ui::print(&ui::inert(&text));
+        let say = |text: String| ui::print(&ui::sanitize(&text));
         match self {
             Self::List { json: true } => {
                 let described = |rule: &Rule| {
@@ -67,12 +67,12 @@ impl Rules {
                         say(format!("{} is no longer allowed.", rule.source))?
                     }
                     _ if revoke => say(format!("{} had not been allowed.", rule.source))?,
-                    Some(Flaw::Blocked(objections)) => {
+                    Some(RuleError::Blocked(objections)) => {
                         book.allow(&rule, objections)?;
                         say(format!("{} is allowed, although", rule.source))?;
                         objections.iter().try_for_each(|objection| say(format!("  {objection}")))?;
                     }
-                    Some(Flaw::Unreadable(_) | Flaw::NotText(_)) => {
+                    Some(RuleError::Unreadable(_) | RuleError::NotText(_)) => {
                         return Err(Error::Failed(rule.warning().unwrap_or_default()));
                     }
                     None => say(format!("{} is not blocked.", rule.source))?,
@@ -84,7 +84,7 @@ impl Rules {
 }
 
 /// `None` if there are no files.
-pub fn report(book: &Rulebook, palette: Palette) -> Option<String> {
+pub fn report(book: &RuleSet, palette: Palette) -> Option<String> {
     let rules = Some(book.current()).filter(|rules| !rules.is_empty())?;
     let row = |rule: &Rule| {
         let ((tone, state), chars) = (state(book, rule), rule.text.chars().count().to_string());
@@ -103,17 +103,17 @@ pub fn report(book: &Rulebook, palette: Palette) -> Option<String> {
     Some(table + &warnings.collect::<String>())
 }
 
-fn state(book: &Rulebook, rule: &Rule) -> (Tone, &'static str) {
+fn state(book: &RuleSet, rule: &Rule) -> (Tone, &'static str) {
     match rule.flaw {
-        Some(Flaw::Blocked(_)) => (Tone::Bad, "blocked"),
-        Some(Flaw::Unreadable(_) | Flaw::NotText(_)) => (Tone::Warning, "skipped"),
+        Some(RuleError::Blocked(_)) => (Tone::Bad, "blocked"),
+        Some(RuleError::Unreadable(_) | RuleError::NotText(_)) => (Tone::Warning, "skipped"),
         None if rule.text.trim().chars().count() > book.max_chars() => (Tone::Warning, "truncated"),
         None => (Tone::Good, "loaded"),
     }
 }
 
 /// By its path, or else the closest of that name. A file below the workspace counts too.
-fn named(library: &Library, book: &Rulebook, name: &str) -> Result<Rule> {
+fn named(library: &Library, book: &RuleSet, name: &str) -> Result<Rule> {
     let (rules, real) = (book.current(), Path::new(name).canonicalize().ok());
     let is_there = |rule: &&Rule| {
         rule.source == name || (real.is_some() && Path::new(&rule.source).canonicalize().ok() == real)

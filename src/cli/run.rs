@@ -8,10 +8,10 @@ use super::{
     Context, Error, Result, attachments, exit_code, import, launch, library, prompt, prune, resume,
     unattended,
 };
-use crate::actors::{self, Stops};
+use crate::actors::{self, StopSource};
 use crate::journal::Journal;
 use crate::messages::{SessionId, Status};
-use crate::ui::Screen;
+use crate::ui::EventSink;
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -84,9 +84,9 @@ impl Run {
             pipe.inspect(|pipe| pipe.warn_if_unread(context));
             return unattended::hand_over(context, &journal, ownership, self.json).await;
         }
-        let screen = Screen::run(&context.env, self.json);
+        let screen = EventSink::run(&context.env, self.json);
         let secrets = launch.config.secrets.clone();
-        let run = actors::run(&journal, ownership, launch, (screen, shown), Stops::listen()?);
+        let run = actors::run(&journal, ownership, launch, (screen, shown), StopSource::listen()?);
         let late_input = async {
             match &mut pipe {
                 Some(pipe) => pipe.forward(context, &journal, id, &secrets).await,

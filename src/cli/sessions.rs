@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Context, Error, Result, prune};
 use crate::journal::{Feed, Journal, Selection, SessionInfo};
 use crate::messages::{Event, Seq, SessionId, Status};
-use crate::ui::{self, Screen, Tone};
+use crate::ui::{self, EventSink, Tone};
 
 const MAX_SEARCH_WORDS: usize = 32;
 const EXPORT_BATCH: i64 = 256;
@@ -197,7 +197,7 @@ fn show(context: &Context, journal: &Journal, session: &SessionInfo, json: bool)
     let SessionInfo { id, status, workspace, created, .. } = session;
     let heading = format!("session {id}, {status}, begun {} in {}\n", created.local(), workspace.display());
     ui::print(&context.palette().paint(Tone::Quiet, &heading))?;
-    let mut screen = Screen::transcript(&context.env);
+    let mut screen = EventSink::transcript(&context.env);
     each_event(journal, session, |event| screen.show(event))?;
     if *status != Status::Running {
         screen.show(Event::finished(id, &journal.outcome(id)?))?;

@@ -14,7 +14,7 @@ use crate::messages::text::{count, one_line};
 use crate::sandbox::write_atomically;
 use crate::skills::python::{REGISTRY, Registry};
 use crate::skills::template::{Piece, Variables};
-use crate::skills::{self, Places, Scope, Shelf, Skill};
+use crate::skills::{self, Scope, Skill, SkillCatalog, SkillPaths};
 use crate::ui::{self, Palette, Tone};
 
 const PLACEHOLDER: &str = "Say here what this skill does, and when to use it.";
@@ -86,16 +86,16 @@ impl SkillCommand {
         match self {
             Self::List { json: false } => ui::print(&report(&library, context.palette()))?,
             Self::List { json: true } => {
-                let shelf = places.discover();
-                let (listed, remarks) = survey(&library, &places, &shelf);
-                shelf.warnings().chain(remarks).for_each(|remark| context.warn(&remark));
+                let catalog = places.discover();
+                let (listed, remarks) = survey(&library, &places, &catalog);
+                catalog.warnings().chain(remarks).for_each(|remark| context.warn(&remark));
                 ui::print_json(&listed)?;
             }
             Self::Show { name } => {
                 let skill = named(context, &places.discover(), &name)?.clone();
                 let contents = places.open(&skill).map_err(Error::Failed)?;
                 context.note(&format!("{}: {}", skill.path.display(), skill.about()));
-                ui::print(&ui::inert(&contents.body))?;
+                ui::print(&ui::sanitize(&contents.body))?;
             }
             Self::Create(create) => create.execute(context, &library)?,
             Self::Validate { skills } => return validate(context, &places, &skills),
@@ -108,8 +108,8 @@ impl SkillCommand {
 /// A table of the skills, and below it what is amiss.
 pub fn report(library: &Library, palette: Palette) -> String {
     let places = library.places();
-    let shelf = places.discover();
-    let (listed, remarks) = survey(library, &places, &shelf);
+    let catalog = places.discover();
+    let (listed, remarks) = survey(library, &places, &catalog);
     let row = |skill: &Listed| {
         let (tone, state) = match (skill.kind, skill.scope, skill.verified) {
             ("python", ..) => (Tone::Quiet, "python"),
@@ -129,11 +129,11 @@ pub fn report(library: &Library, palette: Palette) -> String {
     let table =
         ui::table(palette, ["NAME", "STATE", "PATH", "DESCRIPTION"], listed.iter().map(row).collect());
     let below =
-        shelf.warnings().chain(remarks).map(|line| format!("\n{}", palette.paint(Tone::Warning, &line)));
+        catalog.warnings().chain(remarks).map(|line| format!("\n{}", palette.paint(Tone::Warning, &line)));
     table + &below.collect::<String>()
 }
 
-fn survey(library: &Library, places: &Places, shelf: &Shelf) -> (Vec<Listed>, Vec<String>) {
+fn survey(library: &Library, places: &SkillPaths, catalog: &SkillCatalog) -> (Vec<Listed>, Vec<String>) {
     let of_skill = |skill: &Skill| Listed {
         name: skill.name.clone(),
         description: skill.description.clone(),
@@ -143,29 +143,29 @@ fn survey(library: &Library, places: &Places, shelf: &Shelf) -> (Vec<Listed>, Ve
         verified: places.is_verified(skill),
     };
     let hidden = |path: &Path, name: &str| {
-        let winner = shelf.get(name).map(|winner| library.show(&winner.path)).unwrap_or_default();
+        let winner = catalog.get(name).map(|winner| library.show(&winner.path)).unwrap_or_default();
         format!("{} is hidden by {winner}, which has the same name", library.show(path))
     };
     let undescribed =
-        shelf.skills.iter().filter(|skill| skill.is_undescribed && skill.extent() != skill.path);
+        catalog.skills.iter().filter(|skill| skill.is_undescribed && skill.extent() != skill.path);
     let undescribed = undescribed.map(|skill| {
         format!("{} has no front matter, so its first paragraph describes it", library.show(&skill.path))
     });
-    let shadowed = shelf
+    let shadowed = catalog
         .shadowed
         .iter()
         .filter(|skill| skill.scope != Scope::Builtin)
         .map(|skill| hidden(&skill.path, &skill.name));
     let mut remarks: Vec<String> = undescribed.chain(shadowed).collect();
     let (mut listed, workspace) =
-        (Vec::from_iter(shelf.skills.iter().map(of_skill)), library.config.workspace());
+        (Vec::from_iter(catalog.skills.iter().map(of_skill)), library.config.workspace());
     let registry = Registry::read(&workspace.join(REGISTRY))
         .map_err(|problem| remarks.push(problem))
         .unwrap_or_default();
     for module in registry.usable(workspace) {
         let (name, description, path) =
             (module.name.to_owned(), module.description.to_owned(), module.file(workspace));
-        match shelf.covers(&module) {
+        match catalog.covers(&module) {
             true => remarks.push(hidden(&path, &name)),
             false => listed.push(Listed {
                 name,
@@ -181,18 +181,18 @@ fn survey(library: &Library, places: &Places, shelf: &Shelf) -> (Vec<Listed>, Ve
 }
 
 /// By its name, its folder or its file.
-fn named<'a>(context: &Context, shelf: &'a Shelf, name: &str) -> Result<&'a Skill> {
+fn named<'a>(context: &Context, catalog: &'a SkillCatalog, name: &str) -> Result<&'a Skill> {
     let real = context.env.expand_tilde(name).canonicalize().ok();
     let is_there = |path: &Path| real.is_some() && path.canonicalize().ok() == real;
-    let at_path = shelf
+    let at_path = catalog
         .skills
         .iter()
-        .chain(&shelf.shadowed)
+        .chain(&catalog.shadowed)
         .find(|skill| is_there(skill.extent()) || is_there(&skill.path));
-    at_path.map_or_else(|| shelf.find(name), Ok).map_err(Error::Usage)
+    at_path.map_or_else(|| catalog.find(name), Ok).map_err(Error::Usage)
 }
 
-fn validate(context: &Context, places: &Places, paths: &[PathBuf]) -> Result {
+fn validate(context: &Context, places: &SkillPaths, paths: &[PathBuf]) -> Result {
     let (palette, mut code) = (context.palette(), ExitCode::SUCCESS);
     for path in paths {
         let found = (!path.exists()).then(|| {
@@ -211,11 +211,11 @@ fn validate(context: &Context, places: &Places, paths: &[PathBuf]) -> Result {
     Ok(code)
 }
 
-fn verify(context: &Context, places: &Places, name: &str, revoke: bool) -> Result<()> {
+fn verify(context: &Context, places: &SkillPaths, name: &str, revoke: bool) -> Result<()> {
     context.refuse_agents("skill verify")?;
-    let shelf = places.discover();
-    let skill = named(context, &shelf, name)?;
-    let say = |text: String| Ok(ui::print(&ui::inert(&text))?);
+    let catalog = places.discover();
+    let skill = named(context, &catalog, name)?;
+    let say = |text: String| Ok(ui::print(&ui::sanitize(&text))?);
     if skill.scope == Scope::Builtin {
         return say(format!("{} is built in, and needs no verifying.", skill.name));
     } else if revoke {
@@ -275,7 +275,7 @@ impl Create {
         write().map_err(|error| {
             Error::Failed(format!("{} cannot be written: {error}", library.show(&folder)))
         })?;
-        ui::print(&ui::inert(&format!("Created {}", library.show(&file))))?;
+        ui::print(&ui::sanitize(&format!("Created {}", library.show(&file))))?;
         if library
             .places()
             .discover()

@@ -6,16 +6,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Context, Error, Result, remote};
-use crate::control::bell;
+use crate::control::wakeup;
 use crate::journal::Guard;
 use crate::messages::text::count;
-use crate::messages::{Charge, Command, Entry, Outcome, Response, SessionId, Status, StopCause};
+use crate::messages::{Command, Entry, ManagedBy, Outcome, Response, SessionId, Status, StopCause};
 use crate::sandbox::JobFolder;
-use crate::schedule::care::End;
+use crate::schedule::lifecycle::RunEnd;
 use crate::schedule::reminders;
 
 /// More than a run needs to shut down.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Stop {
@@ -32,7 +32,7 @@ impl Stop {
         journal.session(id)?;
         let agent = remote::find_agent(&journal, id, self.agent.as_deref())?;
         if agent.is_orchestrator() && !journal.timetable(|timetable| timetable.reminders(id))?.is_empty() {
-            match journal.change_timetable(|timetable| reminders::cancel_repeating_direct(timetable, id))? {
+            match journal.change_schedule(|timetable| reminders::cancel_repeating_direct(timetable, id))? {
                 0 => {}
                 number => context.note(&format!("cancelled {}", count(number, "repeating reminder"))),
             }
@@ -46,7 +46,7 @@ impl Stop {
                 return Ok(ExitCode::SUCCESS);
             }
             // Waiting makes `hakase stop s && hakase resume s` work.
-            let deadline = Instant::now() + PATIENCE;
+            let deadline = Instant::now() + TIMEOUT;
             while journal.is_owned(id) {
                 if Instant::now() > deadline {
                     return Err(Error::Failed(format!(
@@ -63,19 +63,19 @@ impl Stop {
                 context.note(&format!("ended {}", count(jobs, "background job")));
             }
             // A crashed session may be picked up again without asking. One that the user stopped may not.
-            let (end, ward) = (End::of(&journal, id)?, journal.timetable(|timetable| timetable.ward(id))?);
+            let (end, ward) = (RunEnd::of(&journal, id)?, journal.timetable(|timetable| timetable.ward(id))?);
             if end.was_cut_off() || end.is_outage || (ward.is_some() && outcome.status() != Status::Completed)
             {
                 let stop = Entry::Ended(Outcome::Interrupted { cause: StopCause::User });
                 journal.append(id, Guard::None, &[(agent, stop)])?;
             }
-            if ward.is_some_and(|ward| !matches!(ward.charge, Charge::Job(_))) {
-                journal.change_timetable(|timetable| timetable.remove_ward(id))?;
+            if ward.is_some_and(|ward| !matches!(ward.charge, ManagedBy::Job(_))) {
+                journal.change_schedule(|timetable| timetable.remove_ward(id))?;
                 context.note(&format!(
                     "no message or reminder wakes it any more, until `hakase resume {id} --detach`"
                 ));
             }
-            bell::ring(journal.home());
+            wakeup::wake_schedulers(journal.home());
             context.note(&format!("session \"{id}\" is not running; it is {}", outcome.status()));
         }
         Ok(ExitCode::SUCCESS)

@@ -6,9 +6,9 @@ use std::{fs, io};
 
 use super::{Context, Error, Result};
 use crate::config::{Home, Trust, Warnings};
-use crate::messages::{SandboxMode, Terms};
+use crate::messages::{SandboxMode, TurnConfig};
 use crate::sandbox::write_privately;
-use crate::ui::tui::{Offer, Wish};
+use crate::ui::tui::{Confirmation, UiRequest};
 use crate::ui::{self, Tone, keyboard};
 
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ impl TrustCommand {
 }
 
 /// What the TUI asks, if anything in this workspace waits for trust.
-pub fn offer(context: &Context, workspace: &Path) -> Option<Offer> {
+pub fn offer(context: &Context, workspace: &Path) -> Option<Confirmation> {
     // The file is read first, so that no later version of it is trusted unseen.
     let (earlier, mut warnings) = (Trust::of(&context.home, workspace), Warnings::default());
     let mut trust = earlier.clone();
@@ -86,10 +86,14 @@ pub fn offer(context: &Context, workspace: &Path) -> Option<Offer> {
         trust.despite_home = true;
     }
     let question = format!("Trust {}?", workspace.display());
-    (!lines.is_empty()).then(|| Offer { question, details: lines.join("\n"), yes: Wish::Trust(trust) })
+    (!lines.is_empty()).then(|| Confirmation {
+        question,
+        details: lines.join("\n"),
+        yes: UiRequest::Trust(trust),
+    })
 }
 
-pub async fn confirm_workspace(context: &Context, terms: &Terms, workspace: &Path) -> Result<()> {
+pub async fn confirm_workspace(context: &Context, terms: &TurnConfig, workspace: &Path) -> Result<()> {
     let Some(objection) = objection(context, terms, workspace) else { return Ok(()) };
     if !context.can_ask() {
         return Err(Error::Usage(objection));
@@ -101,7 +105,7 @@ pub async fn confirm_workspace(context: &Context, terms: &Terms, workspace: &Pat
     store(context, &Trust { despite_home: true, ..Trust::of(&context.home, workspace) })
 }
 
-pub fn objection(context: &Context, terms: &Terms, workspace: &Path) -> Option<String> {
+pub fn objection(context: &Context, terms: &TurnConfig, workspace: &Path) -> Option<String> {
     let home = unconfirmed_home(context, terms, workspace)?;
     Some(format!(
         "the workspace {} holds {home}, which commands could read and change; work in a project's folder, or \
@@ -111,7 +115,7 @@ pub fn objection(context: &Context, terms: &Terms, workspace: &Path) -> Option<S
 }
 
 /// Landlock cannot close a part of a folder that is open, so such a workspace would leave nothing protected.
-fn unconfirmed_home(context: &Context, terms: &Terms, workspace: &Path) -> Option<&'static str> {
+fn unconfirmed_home(context: &Context, terms: &TurnConfig, workspace: &Path) -> Option<&'static str> {
     let is_open =
         terms.sandbox.mode != SandboxMode::Off && terms.roots.write.iter().any(|root| root == workspace);
     home_within(context, workspace).filter(|_| is_open && !Trust::of(&context.home, workspace).despite_home)

@@ -9,8 +9,8 @@ use crate::journal::snapshots::Snapshots;
 use crate::journal::{Guard, Journal};
 use crate::messages::text::count;
 use crate::messages::{AgentId, Entry, SessionId, Timestamp};
-use crate::sandbox::{Confinement, JobFolder};
-use crate::ui::tui::{News, Offer, Wish};
+use crate::sandbox::{JobFolder, PathPolicy};
+use crate::ui::tui::{Confirmation, UiRequest, UiUpdate};
 use crate::ui::{self, Palette, Tone, keyboard};
 use crate::undo::{Action, Item, Plan, Tracker};
 
@@ -103,14 +103,14 @@ pub fn in_tui(
     id: &SessionId,
     all: bool,
     is_confirmed: bool,
-) -> Result<News> {
+) -> Result<UiUpdate> {
     let Some(mut plan) = plan(context, journal, id, None, all)? else {
-        return Ok(News::Note(Tone::Quiet, NO_RECORD.to_owned()));
+        return Ok(UiUpdate::Note(Tone::Quiet, NO_RECORD.to_owned()));
     };
     if is_confirmed {
         let (mut outcome, summary) = revert(context, journal, id, &mut plan)?;
         outcome.retain(|line| line.reason.is_some());
-        return Ok(News::Note(
+        return Ok(UiUpdate::Note(
             Tone::Quiet,
             [rows(Palette::PLAIN, &outcome), vec![summary]].concat().join("\n"),
         ));
@@ -118,11 +118,11 @@ pub fn in_tui(
     let preview = lines(&plan);
     let details = [rows(Palette::PLAIN, &preview), plan.gap.iter().cloned().collect()].concat().join("\n");
     Ok(match reverted(&preview) {
-        0 => News::Report("Nothing to undo".to_owned(), details),
+        0 => UiUpdate::Report("Nothing to undo".to_owned(), details),
         number => {
             let question = format!("Revert {}{}?", count(number, "file"), which_turn(journal, id, &plan)?);
-            let yes = Wish::Undo { all, is_confirmed: true };
-            News::Offer(Offer { question, details, yes })
+            let yes = UiRequest::Undo { all, is_confirmed: true };
+            UiUpdate::Offer(Confirmation { question, details, yes })
         }
     })
 }
@@ -205,7 +205,7 @@ fn plan(
         )));
     }
     let roots = terms.map(|terms| terms.roots).unwrap_or_default();
-    let paths = Confinement::of_workspace(&workspace, &roots, &context.home, &context.env);
+    let paths = PathPolicy::of_workspace(&workspace, &roots, &context.home, &context.env);
     let config = context.config_quietly(&workspace, &mut Default::default());
     let limits = config.map(|config| config.undo).unwrap_or_default();
     let tracker = Tracker::new(journal, id, &paths, paths.listing().into(), limits)?;

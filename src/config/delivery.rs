@@ -5,7 +5,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::{ConfigError, Network, NotifyTarget, Secrets, Settings, Sources, Warnings, model, sandbox};
-use crate::messages::SandboxTerms;
+use crate::messages::SandboxConfig;
 
 pub const UNATTENDED_TOKENS: u64 = 5_000_000;
 
@@ -19,7 +19,7 @@ pub struct Delivery {
     pub base_delay: Duration,
     pub network: Network,
     pub secrets: Secrets,
-    pub sandbox: SandboxTerms,
+    pub sandbox: SandboxConfig,
 }
 
 #[derive(Clone, Debug)]

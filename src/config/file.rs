@@ -8,7 +8,7 @@ use jsonc_parser::ast::{Object, ObjectProp, Value as Json};
 use jsonc_parser::{CollectOptions, ParseOptions};
 
 use super::budget::{parse_count, parse_dollars, parse_duration};
-use super::keys::{self, Shape};
+use super::keys::{self, ValueType};
 use super::layers::{Rank, Setting, Settings, Value};
 use super::{ConfigError, Trust, Warnings, trust};
 use crate::documents;
@@ -137,8 +137,8 @@ impl Reader<'_> {
             let written = format!("{prefix}{}", property.name.as_str());
             let key = written.to_lowercase();
             match (keys::find(&key), &property.value) {
-                (Some(Shape::Section), Json::Object(inner)) => self.section(&format!("{key}."), inner)?,
-                (Some(Shape::Models), Json::Object(models)) => {
+                (Some(ValueType::Section), Json::Object(inner)) => self.section(&format!("{key}."), inner)?,
+                (Some(ValueType::Models), Json::Object(models)) => {
                     models.properties.iter().try_for_each(|model| self.named_model(model))?;
                 }
                 (Some(_), _) if key == "retention_days" && matches!(self.claim, Claim::Shared(_)) => {
@@ -168,7 +168,7 @@ impl Reader<'_> {
         let prefix = format!("models.{name}.");
         match &model.value {
             Json::NullKeyword(_) => return Ok(()),
-            Json::StringLit(_) => self.set(&format!("{prefix}model_name"), Shape::Text, model)?,
+            Json::StringLit(_) => self.set(&format!("{prefix}model_name"), ValueType::Text, model)?,
             Json::Object(object) => {
                 for property in &object.properties {
                     let written = property.name.as_str();
@@ -181,7 +181,7 @@ impl Reader<'_> {
                 }
             }
             _ => {
-                let problem = expectation(Shape::Section);
+                let problem = expectation(ValueType::Section);
                 return Err(ConfigError(format!("{}: \"models.{name}\" {problem}", self.origin(model))));
             }
         }
@@ -189,7 +189,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn set(&mut self, key: &str, shape: Shape, property: &ObjectProp) -> Result<(), ConfigError> {
+    fn set(&mut self, key: &str, shape: ValueType, property: &ObjectProp) -> Result<(), ConfigError> {
         if let Json::NullKeyword(_) = property.value {
             return Ok(());
         }
@@ -257,66 +257,70 @@ fn mentions<'k>(text: &str, mut keys: impl Iterator<Item = &'k str>) -> bool {
 }
 
 /// The error completes a sentence that starts with the key.
-fn value(shape: Shape, json: &Json) -> Result<Value, String> {
+fn value(shape: ValueType, json: &Json) -> Result<Value, String> {
     let strings = |json: &Json| -> Option<Vec<String>> {
         let items = json.as_array().map_or(std::slice::from_ref(json), |array| &array.elements);
         items.iter().map(|item| Some(item.as_string_lit()?.value.to_string())).collect()
     };
     let not_a_list = || "must be a list of strings, such as [\"a\", \"b\"]".to_owned();
     match (shape, json) {
-        (Shape::List, _) => strings(json).map(Value::List).ok_or_else(not_a_list),
-        (Shape::ListOf(choices), _) => {
+        (ValueType::List, _) => strings(json).map(Value::List).ok_or_else(not_a_list),
+        (ValueType::ListOf(choices), _) => {
             let names = strings(json).ok_or_else(not_a_list)?;
             names.iter().map(|name| choose(name, choices, "names")).collect::<Result<_, _>>().map(Value::List)
         }
-        (Shape::Switch, Json::BooleanLit(switch)) => Ok(Value::Switch(switch.value)),
-        (Shape::OneOf(choices), Json::BooleanLit(switch)) => {
+        (ValueType::Switch, Json::BooleanLit(switch)) => Ok(Value::Switch(switch.value)),
+        (ValueType::OneOf(choices), Json::BooleanLit(switch)) => {
             let words = if switch.value { ["yes", "on"] } else { ["no", "off"] };
             let word = words.into_iter().find(|word| choices.contains(word));
             word.map(|word| Value::Text(word.to_owned())).ok_or_else(|| expectation(shape))
         }
-        (Shape::Object, Json::Object(_)) => match json.clone().into() {
+        (ValueType::Object, Json::Object(_)) => match json.clone().into() {
             serde_json::Value::Object(fields) => Ok(Value::Object(fields)),
             _ => Err(expectation(shape)),
         },
-        (Shape::Objects, Json::Array(_) | Json::Object(_)) => {
+        (ValueType::Objects, Json::Array(_) | Json::Object(_)) => {
             let items = json.as_array().map_or(std::slice::from_ref(json), |array| &array.elements);
             let objects = items.iter().map(|item| serde_json::from_value(item.clone().into()).ok());
             objects.collect::<Option<_>>().map(Value::Objects).ok_or_else(|| expectation(shape))
         }
-        (Shape::Number(..) | Shape::Count | Shape::Duration | Shape::Dollars, Json::NumberLit(number)) => {
-            parse(shape, number.value)
-        }
+        (
+            ValueType::Number(..) | ValueType::Count | ValueType::Duration | ValueType::Dollars,
+            Json::NumberLit(number),
+        ) => parse(shape, number.value),
         (_, Json::StringLit(text)) => parse(shape, &text.value),
         _ => Err(expectation(shape)),
     }
 }
 
 /// A value given as text, in a file or a variable.
-pub fn parse(shape: Shape, text: &str) -> Result<Value, String> {
+pub fn parse(shape: ValueType, text: &str) -> Result<Value, String> {
     let text = text.trim();
     match shape {
-        Shape::Text => Ok(Value::Text(text.to_owned())),
-        Shape::OneOf(_) if text.is_empty() => Ok(Value::Text(String::new())),
-        Shape::OneOf(choices) => choose(text, choices, "is").map(Value::Text),
-        Shape::Switch => match text.to_lowercase().as_str() {
+        ValueType::Text => Ok(Value::Text(text.to_owned())),
+        ValueType::OneOf(_) if text.is_empty() => Ok(Value::Text(String::new())),
+        ValueType::OneOf(choices) => choose(text, choices, "is").map(Value::Text),
+        ValueType::Switch => match text.to_lowercase().as_str() {
             "true" | "1" | "yes" | "on" => Ok(Value::Switch(true)),
             "false" | "0" | "no" | "off" => Ok(Value::Switch(false)),
             _ => Err(expectation(shape)),
         },
-        Shape::Count => parse_count(text).map(Value::Number),
-        Shape::Duration => parse_duration(text).map(Value::Number),
-        Shape::Dollars => parse_dollars(text).map(Value::Dollars),
-        Shape::Number(min, max) => {
+        ValueType::Count => parse_count(text).map(Value::Number),
+        ValueType::Duration => parse_duration(text).map(Value::Number),
+        ValueType::Dollars => parse_dollars(text).map(Value::Dollars),
+        ValueType::Number(min, max) => {
             let number = text
                 .parse::<f64>()
                 .ok()
                 .filter(|n| n.fract() == 0.0 && (min as f64..=max as f64).contains(n));
             number.map(|n| Value::Number(n as u64)).ok_or_else(|| expectation(shape))
         }
-        Shape::List | Shape::ListOf(_) | Shape::Section | Shape::Object | Shape::Objects | Shape::Models => {
-            Err(expectation(shape))
-        }
+        ValueType::List
+        | ValueType::ListOf(_)
+        | ValueType::Section
+        | ValueType::Object
+        | ValueType::Objects
+        | ValueType::Models => Err(expectation(shape)),
     }
 }
 
@@ -332,14 +336,16 @@ fn choose(text: &str, choices: &[&str], verb: &str) -> Result<String, String> {
     Err(format!("{verb} \"{}\"{hint}", clip(text, 60)))
 }
 
-fn expectation(shape: Shape) -> String {
+fn expectation(shape: ValueType) -> String {
     match shape {
-        Shape::Text | Shape::OneOf(_) => "must be a string, in double quotes".to_owned(),
-        Shape::Switch => "must be true or false".to_owned(),
-        Shape::Number(min, max) => format!("must be a whole number from {min} to {max}"),
-        Shape::Count | Shape::Duration | Shape::Dollars => parse(shape, "").err().unwrap_or_default(),
-        Shape::List | Shape::ListOf(_) => "must be a list of strings".to_owned(),
-        Shape::Objects => "must be a list of objects, in [{ }]".to_owned(),
-        Shape::Section | Shape::Object | Shape::Models => "must be an object, in { }".to_owned(),
+        ValueType::Text | ValueType::OneOf(_) => "must be a string, in double quotes".to_owned(),
+        ValueType::Switch => "must be true or false".to_owned(),
+        ValueType::Number(min, max) => format!("must be a whole number from {min} to {max}"),
+        ValueType::Count | ValueType::Duration | ValueType::Dollars => {
+            parse(shape, "").err().unwrap_or_default()
+        }
+        ValueType::List | ValueType::ListOf(_) => "must be a list of strings".to_owned(),
+        ValueType::Objects => "must be a list of objects, in [{ }]".to_owned(),
+        ValueType::Section | ValueType::Object | ValueType::Models => "must be an object, in { }".to_owned(),
     }
 }

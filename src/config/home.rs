@@ -40,7 +40,7 @@ impl Environment {
     /// With the `NAME=value` lines of a file, if there is one, for the variables that are not set.
     pub fn with_file(&self, path: &Path) -> Self {
         let mut env = self.clone();
-        let text = super::draft::text_or_nothing(path).unwrap_or_else(|error| {
+        let text = super::config_edit::text_or_nothing(path).unwrap_or_else(|error| {
             env.unread_file = Some(error.to_string());
             String::new()
         });

@@ -8,7 +8,7 @@ use serde_json::Map;
 use super::file::{self, Claim};
 use super::home::expand_secret;
 use super::{ConfigError, Environment, Home, Trust, Warnings, keys, trust};
-use crate::messages::Setup;
+use crate::messages::ConfigOverrides;
 
 /// The settings that can be given on the command line.
 #[derive(Clone, Debug, Default)]
@@ -28,8 +28,8 @@ pub struct Sources<'a> {
 }
 
 impl Flags {
-    pub fn setup(&self) -> Setup {
-        Setup {
+    pub fn setup(&self) -> ConfigOverrides {
+        ConfigOverrides {
             model: self.model.clone(),
             config: self.config.as_ref().and_then(|path| std::path::absolute(path).ok()),
         }

@@ -4,9 +4,9 @@ mod address;
 mod budget;
 mod catalogue;
 mod chatgpt;
+mod config_edit;
 mod credentials;
 mod delivery;
-mod draft;
 mod file;
 mod home;
 mod keys;
@@ -36,15 +36,15 @@ pub use budget::{
 };
 pub use catalogue::Catalogue;
 pub use chatgpt::{ChatGptAccount, ChatGptTokens};
+pub use config_edit::{Choice, ConfigEdit, KeySource};
 pub use credentials::Key;
 pub use delivery::{Delivery, Security, Smtp};
-pub use draft::{Choice, Draft, KeySource};
 pub use home::{Environment, Home};
 use layers::Settings;
 pub use layers::{Flags, Sources};
 pub use library::LibraryConfig;
 pub use local::{LocalModel, ModelSource};
-pub use mcp::{McpServer, Transport, Wiring, edit as mcp_edit};
+pub use mcp::{McpConnectionConfig, McpServer, Transport, edit as mcp_edit};
 pub use model::{BASE_DELAY, Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
 pub use models::ModelsConfig;
 pub use network::{Network, WebLimits};
@@ -57,7 +57,7 @@ pub use secrets::{Redactor, Secrets, is_withheld_variable};
 pub use trust::Trust;
 pub use vendors::{Provider, VENDORS};
 
-use crate::messages::{Role, SandboxTerms, Setup, Terms, Toolset};
+use crate::messages::{ConfigOverrides, Role, SandboxConfig, Toolset, TurnConfig};
 
 /// Below this many tokens, the tools that few tasks need would crowd the work out.
 const MEDIUM_WINDOW: u64 = 24_000;
@@ -96,12 +96,12 @@ pub struct Config {
     pub delivery: Delivery,
     pub mcp_servers: Vec<McpServer>,
     pub library: LibraryConfig,
-    pub terms: Terms,
+    pub terms: TurnConfig,
     pub daily_budget: DailyBudget,
     /// The budget of an unattended run that has no other.
     pub unattended_tokens: u64,
     /// The flags that these settings were read with.
-    pub setup: Setup,
+    pub setup: ConfigOverrides,
     pub secrets: Secrets,
     /// Closed to tools and commands, like the user's other credentials.
     pub key_files: Vec<PathBuf>,
@@ -123,11 +123,11 @@ pub struct Connection {
 }
 
 /// What it takes to start the MCP servers, which needs no model.
-pub struct Tooling {
+pub struct McpConfig {
     pub servers: Vec<McpServer>,
     pub network: Network,
     pub secrets: Secrets,
-    pub sandbox: SandboxTerms,
+    pub sandbox: SandboxConfig,
 }
 
 impl Config {
@@ -136,7 +136,7 @@ impl Config {
         let (settings, workspace) = (Settings::load(sources, warnings)?, sources.workspace);
         let models = ModelsConfig::resolve(&settings, warnings)?;
         let window = models.of(Role::Orchestrator).context_tokens;
-        let terms = Terms {
+        let terms = TurnConfig {
             toolsets: toolsets(&settings, window),
             roots: sandbox::roots(&settings, workspace),
             sandbox: sandbox::terms(&settings),
@@ -155,7 +155,7 @@ impl Config {
                 .unwrap_or(120),
             job_wait_seconds: settings
                 .number("job_wait_seconds")
-                .unwrap_or_else(Terms::default_job_wait_seconds),
+                .unwrap_or_else(TurnConfig::default_job_wait_seconds),
             limits: budget::default_limits(&settings),
         };
         let network = Network::resolve(&settings, warnings)?;
@@ -182,8 +182,8 @@ impl Config {
         })
     }
 
-    pub fn tooling(&self) -> Tooling {
-        Tooling {
+    pub fn tooling(&self) -> McpConfig {
+        McpConfig {
             servers: self.mcp_servers.clone(),
             network: self.network.clone(),
             secrets: self.secrets.clone(),
@@ -211,7 +211,7 @@ impl Config {
     }
 }
 
-impl Tooling {
+impl McpConfig {
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let settings = Settings::load(sources, warnings)?;
         Ok(Self {
@@ -272,7 +272,7 @@ fn toolsets(settings: &Settings, window: Option<u64>) -> Vec<Toolset> {
             Toolset::Schedule,
         ];
         let room = match window {
-            _ if Terms::is_small(window) => 2,
+            _ if TurnConfig::is_small(window) => 2,
             Some(..MEDIUM_WINDOW) => 6,
             _ => all.len(),
         };

@@ -1,6 +1,6 @@
 //! The settings of the TUI, which it needs even where the others cannot be used.
 
-use super::{ConfigError, Home, Settings, Sources, Warnings, draft};
+use super::{ConfigError, Home, Settings, Sources, Warnings, config_edit};
 
 #[derive(Clone, Debug)]
 pub struct Preferences {
@@ -23,6 +23,6 @@ impl Preferences {
 
     /// The home config with this theme, and with all else as it was written.
     pub fn with_theme(home: &Home, theme: &str) -> Result<String, ConfigError> {
-        draft::edit(&draft::home_text(home)?, &[("theme", Some(theme))])
+        config_edit::edit(&config_edit::home_text(home)?, &[("theme", Some(theme))])
     }
 }

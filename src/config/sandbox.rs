@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Settings;
 use super::layers::Rank;
-use crate::messages::{Roots, SandboxMode, SandboxTerms};
+use crate::messages::{Roots, SandboxConfig, SandboxMode};
 
 /// How much undo copies of one workspace. What git holds does not count.
 #[derive(Clone, Copy, Debug)]
@@ -30,9 +30,9 @@ impl UndoLimits {
     }
 }
 
-pub(super) fn terms(settings: &Settings) -> SandboxTerms {
+pub(super) fn terms(settings: &Settings) -> SandboxConfig {
     let mode = SandboxMode::named(settings.text("sandbox.mode"));
-    SandboxTerms {
+    SandboxConfig {
         mode,
         allow_network: settings.switch("sandbox.allow_network").unwrap_or(mode.opens_network()),
         allow_pip_install: settings.switch("sandbox.allow_pip_install").unwrap_or(true),

@@ -3,7 +3,7 @@
 //! Most kernels cannot keep a sandboxed command from a socket, but all can keep it from a file. So each command
 //! carries a token from a file in our home.
 
-pub mod bell;
+pub mod wakeup;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};

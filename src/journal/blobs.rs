@@ -4,7 +4,7 @@ use std::fs;
 
 use rusqlite::Connection;
 
-use super::{Error, Journal, Log, Result};
+use super::{Error, Journal, Result, SessionJournal};
 use crate::config::Home;
 use crate::messages::{Digest, SessionId};
 use crate::sandbox::write_privately;
@@ -39,10 +39,10 @@ impl Journal {
     }
 }
 
-impl Log {
+impl SessionJournal {
     pub fn store_blob(&self, bytes: &[u8]) -> Result<()> {
         let stored = self.journal.store_blob(&self.journal.connection(), &self.session, bytes);
-        self.vital(stored)
+        self.or_pause(stored)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, Row, ToSql, params};
 
-use super::{Error, Journal, Result, spending, timetable};
+use super::{Error, Journal, Result, schedule, spending};
 use crate::messages::{AgentId, CallId, Entry, MessageKind, Record, Seq, SessionId, Status, Timestamp};
 
 /// The kinds that make up nearly all of a long session.
@@ -197,7 +197,7 @@ pub(super) fn insert(
         | Entry::Decided(_)
         | Entry::Ended(_) = entry
         {
-            timetable::stir(connection, session, now)?;
+            schedule::stir(connection, session, now)?;
         }
         if agent.is_orchestrator() {
             follow_status(connection, session, entry, now)?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Journal, Result, Selection, SessionInfo};
 use crate::messages::{
-    Attachment, Compaction, Description, Entry, Event, EventKind, Launch, MessageKind, Method, Record,
+    Attachment, BackgroundJob, Compaction, Description, Entry, Event, EventKind, MessageKind, Method, Record,
     ResumePhase, Seq, SessionId, Usage,
 };
 
@@ -14,7 +14,7 @@ const BATCH: i64 = 256;
 
 /// What a running session tells its feeds.
 #[derive(Clone, Debug)]
-pub enum Signal {
+pub enum FeedUpdate {
     /// The journal has grown to this entry.
     Stored(Seq),
     /// A preview that is not stored.
@@ -132,10 +132,10 @@ impl Feed {
             }
             Entry::Requested(request) => EventKind::ApprovalRequested(request),
             Entry::Decided(decision) => EventKind::ApprovalDecided(decision),
-            Entry::Launched(Launch { process_id, command, .. }) => {
+            Entry::Launched(BackgroundJob { process_id, command, .. }) => {
                 EventKind::JobStarted { process_id, command }
             }
-            Entry::JobEnded { job: Launch { process_id, command, .. }, ok, end, .. } => {
+            Entry::JobEnded { job: BackgroundJob { process_id, command, .. }, ok, end, .. } => {
                 EventKind::JobEnded { process_id, command, ok, end }
             }
             Entry::Undone { files, more } => EventKind::Undone { count: files.len() + more, files },

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
-use super::{Board, Journal, Result, Timetable};
+use super::{Board, Journal, Result, ScheduleTx};
 
 /// The journal, within the one transaction of an import.
-pub struct Intake<'a>(&'a Connection);
+pub struct ImportTx<'a>(&'a Connection);
 
 impl Journal {
     /// All of it or nothing. A rehearsal does the same work, and keeps none of it.
-    pub fn import<T>(&self, is_rehearsal: bool, work: impl FnOnce(&Intake) -> Result<T>) -> Result<T> {
+    pub fn import<T>(&self, is_rehearsal: bool, work: impl FnOnce(&ImportTx) -> Result<T>) -> Result<T> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let done = work(&Intake(&transaction))?;
+        let done = work(&ImportTx(&transaction))?;
         if !is_rehearsal {
             transaction.commit()?;
         }
@@ -22,11 +22,11 @@ impl Journal {
     }
 
     pub fn imported_as(&self, source: &str) -> Result<Option<String>> {
-        Intake(&self.connection()).imported_as(source)
+        ImportTx(&self.connection()).imported_as(source)
     }
 }
 
-impl Intake<'_> {
+impl ImportTx<'_> {
     pub fn imported_as(&self, source: &str) -> Result<Option<String>> {
         let mut query = self.0.prepare_cached("SELECT target FROM imports WHERE source = ?")?;
         Ok(query.query_row([source], |row| row.get(0)).optional()?)
@@ -37,8 +37,8 @@ impl Intake<'_> {
         Ok(())
     }
 
-    pub fn timetable(&self) -> Timetable<'_> {
-        Timetable(self.0)
+    pub fn timetable(&self) -> ScheduleTx<'_> {
+        ScheduleTx(self.0)
     }
 
     pub fn board(&self, workspace: &Path) -> Board<'_> {

@@ -11,7 +11,7 @@ use super::{Result, schema};
 use crate::config::Home;
 
 /// Another process may be reading a large vault for the first time.
-const PATIENCE: Duration = Duration::from_secs(100);
+const TIMEOUT: Duration = Duration::from_secs(100);
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, stamp INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS cards (id INTEGER PRIMARY KEY, card TEXT NOT NULL);
@@ -35,7 +35,7 @@ impl NoteIndex {
     pub fn open(file: &Path) -> Result<Self> {
         Home::create_private(file.parent().unwrap_or(file)).map_err(super::Error::file(file))?;
         let connection = Connection::open(file)?;
-        connection.busy_timeout(PATIENCE)?;
+        connection.busy_timeout(TIMEOUT)?;
         Self::prepare(connection)
     }
 

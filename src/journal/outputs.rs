@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{OptionalExtension, params};
 
-use super::{Error, Journal, Log, Result, Selection, blobs, space};
+use super::{Error, Journal, Result, Selection, SessionJournal, blobs, space};
 use crate::config::Home;
 use crate::messages::text::{head, size, tail};
 use crate::messages::{Attachment, CallId, Digest, Entry, Seq, SessionId};
@@ -23,7 +23,7 @@ const END_CHARS: usize = 32_000;
 const NOTE_CHARS: usize = 200;
 
 pub struct Spool {
-    log: Log,
+    log: SessionJournal,
     path: PathBuf,
     file: File,
     written: usize,
@@ -44,7 +44,7 @@ impl Spool {
     pub fn write(&mut self, text: &str) -> Result<()> {
         if self.written < self.limit {
             self.written += text.len();
-            return self.log.vital(self.file.write_all(text.as_bytes()).map_err(Error::file(&self.path)));
+            return self.log.or_pause(self.file.write_all(text.as_bytes()).map_err(Error::file(&self.path)));
         }
         self.beyond_limit += text.len();
         self.end.push_str(text);
@@ -65,7 +65,7 @@ impl Spool {
         self.written -= bytes - from_end;
         let length = self.written as u64;
         let erased = self.file.set_len(length).and_then(|()| self.file.seek(SeekFrom::Start(length)));
-        self.log.vital(erased.map(drop).map_err(Error::file(&self.path)))
+        self.log.or_pause(erased.map(drop).map_err(Error::file(&self.path)))
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -85,11 +85,11 @@ impl Spool {
                 ),
             );
         }
-        self.log.vital(self.file.write_all(self.end.as_bytes()).map_err(Error::file(&self.path)))
+        self.log.or_pause(self.file.write_all(self.end.as_bytes()).map_err(Error::file(&self.path)))
     }
 }
 
-impl Log {
+impl SessionJournal {
     pub fn spool_path(&self, call: &CallId) -> PathBuf {
         self.journal.spools(&self.session).join(call.as_str())
     }
@@ -109,7 +109,7 @@ impl Log {
         let file = File::create(&path).or_else(|_| {
             Home::create_private(&self.journal.spools(&self.session)).and_then(|()| File::create(&path))
         });
-        self.vital(file.map_err(Error::file(&path)))
+        self.or_pause(file.map_err(Error::file(&path)))
     }
 
     /// What a call printed, in at most `limit` characters: all of it, or its head, a handle and its tail.
@@ -126,10 +126,10 @@ impl Log {
                 if is_whole { None } else { Some(read_text(&file, size.saturating_sub(window), window)?) };
             Ok((size, start, end))
         })();
-        let (size, start, end) = self.vital(ends.map_err(Error::file(&path)))?;
+        let (size, start, end) = self.or_pause(ends.map_err(Error::file(&path)))?;
         let Some(end) = end else { return Ok(start) };
 
-        let digest = self.vital(self.journal.keep_blob(&self.session, &path))?;
+        let digest = self.or_pause(self.journal.keep_blob(&self.session, &path))?;
         let half = limit.saturating_sub(NOTE_CHARS) / 2;
         let (start, end) = (head(&start, half), tail(&end, half));
         let left_out = size.saturating_sub((start.len() + end.len()) as u64);

@@ -14,7 +14,7 @@ use crate::messages::SessionId;
 use crate::sandbox::until_unlocked;
 
 /// A listing takes the lock for an instant to see whether it is free. That must not turn an owner away.
-const PATIENCE: Duration = Duration::from_millis(150);
+const TIMEOUT: Duration = Duration::from_millis(150);
 
 pub struct Ownership {
     id: SessionId,
@@ -34,7 +34,7 @@ struct Lock {
 
 impl Lock {
     fn take(path: PathBuf, id: &SessionId) -> Result<Self> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let create_with_folder =
             |_| Home::create_private(path.parent().unwrap_or(&path)).and_then(|()| File::create(&path));
         loop {

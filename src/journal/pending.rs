@@ -2,20 +2,22 @@
 
 use super::entries::{self, BETWEEN_STEPS};
 use super::{Error, Journal, Result, Selection};
-use crate::messages::{AgentId, Decision, Entry, Launch, MessageKind, Request, Seq, SessionId, Terms};
+use crate::messages::{
+    AgentId, ApprovalRequest, BackgroundJob, Decision, Entry, MessageKind, Seq, SessionId, TurnConfig,
+};
 use crate::sandbox::Grants;
 
 /// A background job as the journal knows it.
 pub struct JobRecord {
     pub owner: AgentId,
-    pub launch: Launch,
+    pub launch: BackgroundJob,
     /// How it ended, once that has been told.
     pub end: Option<String>,
 }
 
 impl Journal {
     /// The oldest first, each with the agent that asks.
-    pub fn open_requests(&self, session: &SessionId) -> Result<Vec<(AgentId, Request)>> {
+    pub fn open_requests(&self, session: &SessionId) -> Result<Vec<(AgentId, ApprovalRequest)>> {
         let mut open = Vec::new();
         for record in self.read(session, Selection::Kinds(&["requested"], Seq::START))? {
             let Entry::Requested(request) = record.entry else { continue };
@@ -23,7 +25,7 @@ impl Journal {
                 .read(session, Selection::Call(&request.call))?
                 .last()
                 .is_some_and(|last| last.seq == record.seq);
-            if is_last && !self.has_left(session, &record.agent)? {
+            if is_last && !self.sub_agent_ended(session, &record.agent)? {
                 open.push((record.agent, request));
             }
         }
@@ -62,7 +64,7 @@ impl Journal {
     }
 
     /// Where the latest turn began, and its terms. Their roots follow the session if it has been moved since.
-    pub fn last_turn(&self, session: &SessionId) -> Result<(Seq, Option<Terms>)> {
+    pub fn last_turn(&self, session: &SessionId) -> Result<(Seq, Option<TurnConfig>)> {
         let Some(opened) = self.latest(session, Some(&AgentId::orchestrator()), &["opened"])? else {
             return Ok((Seq::START, None));
         };
@@ -82,7 +84,7 @@ impl Journal {
     }
 
     /// Whether this is a sub-agent that has ended.
-    pub fn has_left(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
+    pub fn sub_agent_ended(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
         Ok(!agent.is_orchestrator() && self.latest(session, Some(agent), &["ended"])?.is_some())
     }
 

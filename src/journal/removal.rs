@@ -6,14 +6,14 @@ use std::time::Duration;
 use rusqlite::TransactionBehavior;
 
 use super::sessions::{SELECT, decode};
-use super::{Journal, Ownership, Result, SessionInfo, schema, space, spending, timetable};
+use super::{Journal, Ownership, Result, SessionInfo, schedule, schema, space, spending};
 use crate::messages::{SessionId, Timestamp};
 
 /// With less free space than this, a long session may not be deletable in one commit.
 const ROOM_FOR_ONE_COMMIT: u64 = 64 << 20;
 
 /// How many records went, other than those of sessions.
-pub struct Sweepings {
+pub struct PruneCounts {
     pub runs: usize,
     pub deliveries: usize,
 }
@@ -62,7 +62,7 @@ impl Journal {
             )?;
             spending::disown(&transaction, session.id())?;
             transaction.execute("DELETE FROM sessions WHERE id = ?", id)?;
-            timetable::forget(&transaction, session.id())?;
+            schedule::forget(&transaction, session.id())?;
         }
         // Inside the transaction, so that no other session can start to use one of them meanwhile.
         for digest in unshared {
@@ -99,11 +99,11 @@ impl Journal {
         // This blocks running sessions while it waits for a reader, so it does not.
         connection.busy_timeout(Duration::ZERO)?;
         connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-        Ok(connection.busy_timeout(schema::PATIENCE)?)
+        Ok(connection.busy_timeout(schema::TIMEOUT)?)
     }
 
     /// Removes the history of jobs and deliveries from before `time`. Each job keeps its last run.
-    pub fn sweep(&self, time: Timestamp, is_rehearsal: bool) -> Result<Sweepings> {
+    pub fn sweep(&self, time: Timestamp, is_rehearsal: bool) -> Result<PruneCounts> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let sessions: Vec<Option<String>> = transaction
@@ -129,7 +129,7 @@ impl Journal {
         if !is_rehearsal {
             transaction.commit()?;
         }
-        Ok(Sweepings { runs: sessions.len(), deliveries })
+        Ok(PruneCounts { runs: sessions.len(), deliveries })
     }
 
     /// Gives the free pages back to the file system. Nobody else can write meanwhile.

@@ -20,7 +20,7 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 /// How long to wait for another process's write, such as the fork of a long session or a backup.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn open(path: &Path) -> Result<Connection> {
     match path.metadata() {
@@ -30,7 +30,7 @@ pub fn open(path: &Path) -> Result<Connection> {
     }
     let unusable = |source| Error::Unusable { path: path.to_owned(), source };
     let mut connection = Connection::open(path).map_err(unusable)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(32);
 
     let found = version(&connection).map_err(|error| match error.sqlite_error_code() {
@@ -79,7 +79,7 @@ pub fn version(connection: &Connection) -> rusqlite::Result<u32> {
 
 /// This one statement ignores the busy time-out, and two first runs may meet in it.
 pub fn enter_wal_mode(connection: &Connection) -> rusqlite::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match connection.pragma_update(None, "journal_mode", "WAL") {
             Err(error)

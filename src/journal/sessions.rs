@@ -9,7 +9,8 @@ use super::snapshots::Snapshots;
 use super::{Error, Guard, Journal, Ownership, Result, board, entries};
 use crate::messages::text::one_line;
 use crate::messages::{
-    AgentId, Attachment, Entry, MessageKind, Outcome, Seq, SessionId, Status, StopCause, Terms, Timestamp,
+    AgentId, Attachment, Entry, MessageKind, Outcome, Seq, SessionId, Status, StopCause, Timestamp,
+    TurnConfig,
 };
 
 #[derive(Clone, Debug)]
@@ -41,7 +42,7 @@ impl Journal {
         &self,
         session: &SessionId,
         workspace: &Path,
-        terms: &Terms,
+        terms: &TurnConfig,
         Prompt { text, attachments, images, notice }: Prompt,
     ) -> Result<()> {
         let mut connection = self.connection();
@@ -65,7 +66,7 @@ impl Journal {
     }
 
     /// Opens a turn for the messages that are waiting, which gives it a budget of its own.
-    pub fn open_next_turn(&self, session: &SessionId, terms: &Terms) -> Result<()> {
+    pub fn open_next_turn(&self, session: &SessionId, terms: &TurnConfig) -> Result<()> {
         self.commit(false, |connection| {
             board::begin_turn(connection, session)?;
             entries::insert(connection, session, &[(AgentId::orchestrator(), Entry::Opened(terms.clone()))])

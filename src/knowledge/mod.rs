@@ -1,13 +1,13 @@
 //! The knowledge base: a folder of Markdown notes with `[[links]]`. The files are the truth.
 
 mod catalog;
-mod ledgers;
+mod index_files;
 mod links;
 mod lint;
 mod note;
 mod revision;
 mod scan;
-mod words;
+mod tokenize;
 mod writing;
 
 use std::fs::File;
@@ -18,7 +18,7 @@ pub use note::Note;
 pub use revision::{Fields, Revision};
 pub use writing::Request;
 
-use self::words::Attempt;
+use self::tokenize::Attempt;
 use crate::config::{Home, Secrets};
 use crate::documents::front_matter::FrontMatter;
 use crate::documents::{self, fold};
@@ -26,7 +26,7 @@ use crate::journal;
 use crate::journal::notes::{Indexed, NoteIndex};
 use crate::messages::Digest;
 use crate::messages::text::count;
-use crate::sandbox::{Access, Confinement, Refusal};
+use crate::sandbox::{Access, PathDenied, PathPolicy};
 use scan::Scan;
 
 const MAX_NOTE_BYTES: u64 = 8 << 20;
@@ -36,7 +36,7 @@ const MAX_NAMED_UNREADABLE: usize = 3;
 
 pub struct Vault {
     root: PathBuf,
-    paths: Confinement,
+    paths: PathPolicy,
     home: Home,
     secrets: Secrets,
 }
@@ -61,7 +61,7 @@ pub struct Found {
 
 impl Vault {
     /// Nothing is read or written that `paths` does not allow. The folder need not exist.
-    pub fn new(root: &Path, paths: Confinement, home: &Home, secrets: &Secrets) -> Self {
+    pub fn new(root: &Path, paths: PathPolicy, home: &Home, secrets: &Secrets) -> Self {
         Self { root: root.to_owned(), paths, home: home.clone(), secrets: secrets.clone() }
     }
 
@@ -97,7 +97,7 @@ impl Vault {
                 ..Found::default()
             });
         }
-        let attempts = words::queries(query.text)?;
+        let attempts = tokenize::queries(query.text)?;
         let mut found = self.indexed(&Scan::of(self)?, |index| {
             let pick = |card: &str| serde_json::from_str(card).ok().filter(fits);
             for attempt in &attempts {
@@ -106,8 +106,10 @@ impl Vault {
                     Attempt::Within(text) => index.scan(text, query.limit, pick)?,
                 };
                 if !hits.is_empty() {
-                    let hits =
-                        hits.into_iter().map(|(note, snippet)| (note, words::readable(&snippet))).collect();
+                    let hits = hits
+                        .into_iter()
+                        .map(|(note, snippet)| (note, tokenize::readable(&snippet)))
+                        .collect();
                     return Ok(Found {
                         hits,
                         is_partial: matches!(attempt, Attempt::Any(_)),
@@ -153,7 +155,7 @@ impl Vault {
 
     fn locate(&self, path: &str, access: Access) -> Result<PathBuf, String> {
         self.paths.resolve(&self.show(path), access).map_err(|refusal| match refusal {
-            Refusal::Outside(..) => format!(
+            PathDenied::Outside(..) => format!(
                 "{} leads out of the workspace. Only the user can open another folder for notes, with knowledge_dir.",
                 self.show(path)
             ),
@@ -191,7 +193,7 @@ impl Vault {
     /// `None` for the two files that we keep ourselves.
     fn digest(&self, root: &Path, path: &str) -> Option<Indexed> {
         let file = root.join(path);
-        if ledgers::is_ours(path, &file) {
+        if index_files::is_ours(path, &file) {
             return None;
         }
         let text = documents::read(&file, MAX_NOTE_BYTES).map(|text| self.secrets.hide(&text).into_owned());
@@ -215,6 +217,6 @@ impl Vault {
             &format!("{}\n{}", note.summary, properties),
             body,
         ];
-        Some(Indexed { texts: texts.map(words::searchable), card: serde_json::to_string(&note).ok()? })
+        Some(Indexed { texts: texts.map(tokenize::searchable), card: serde_json::to_string(&note).ok()? })
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use super::ledgers::Write;
+use super::index_files::Write;
 use super::revision::{compose, link_edits};
 use super::{Catalog, Fields, MAX_NOTE_BYTES, Note, Revision, Vault};
 use crate::documents::{self, Edit, TextFile, fold, slug};
@@ -22,7 +22,7 @@ pub enum Request {
 }
 
 /// Holds the vault's lock. The caller replaces the note's file, between [`Self::make`] and [`Self::finish`].
-pub struct Writing<'a> {
+pub struct NoteWrite<'a> {
     vault: &'a Vault,
     catalog: Catalog,
     request: Request,
@@ -37,7 +37,7 @@ pub struct Writing<'a> {
 }
 
 impl Vault {
-    pub fn begin(&self, request: Request) -> Result<Writing<'_>, String> {
+    pub fn begin(&self, request: Request) -> Result<NoteWrite<'_>, String> {
         let request = request.checked()?;
         if !matches!(request, Request::Save { .. }) && !self.root.exists() {
             return Err(format!("there are no notes in {} yet", self.show("")));
@@ -54,7 +54,7 @@ impl Vault {
             }
         };
         let file = self.locate(&note.path, Access::Write)?;
-        Ok(Writing {
+        Ok(NoteWrite {
             vault: self,
             index: self.check_index(&catalog),
             catalog,
@@ -119,7 +119,7 @@ impl Request {
     }
 }
 
-impl Writing<'_> {
+impl NoteWrite<'_> {
     /// The note as it will be.
     pub fn note(&self) -> &Note {
         &self.note

@@ -9,7 +9,7 @@ use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Map, Value};
 
-use super::{Output, Server, Tool, line};
+use super::{Output, Server, Tool, transport};
 use crate::messages::ServerState;
 use crate::messages::text::clip;
 
@@ -80,10 +80,10 @@ impl Ready<'_> {
                     clip(&error.message, 4_000)
                 );
             }
-            ServiceError::TransportSend(error) if line::status_of(&error).is_some() => {
-                return format!("did not take the call: {}", line::explain(&error));
+            ServiceError::TransportSend(error) if transport::status_of(&error).is_some() => {
+                return format!("did not take the call: {}", transport::explain(&error));
             }
-            ServiceError::TransportSend(error) => line::explain(&error),
+            ServiceError::TransportSend(error) => transport::explain(&error),
             ServiceError::TransportClosed => "it closed the connection".to_owned(),
             ServiceError::ResponseTooLarge { max_line_length } => {
                 return format!(

@@ -6,9 +6,9 @@ use rmcp::model::{ProtocolVersion, SubscriptionFilter};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::line::{self, Program, Session};
-use super::{Server, catalogue};
-use crate::config::Wiring;
+use super::transport::{self, Program, Session};
+use super::{Server, tool_list};
+use crate::config::McpConnectionConfig;
 use crate::messages::ServerState;
 
 /// Enough for `npx` or `uvx` to download a server. A longer time-out for calls extends it.
@@ -68,10 +68,10 @@ impl Server {
 
     async fn start<'a>(
         &self,
-        wiring: &Wiring,
+        wiring: &McpConnectionConfig,
         report: &'a (dyn Fn(Report) + Sync),
     ) -> Result<(Session, Program<'a>), String> {
-        let (session, mut program) = line::open(self, &wiring.transport, report).await?;
+        let (session, mut program) = transport::open(self, &wiring.transport, report).await?;
         let listed = tokio::select! {
             listed = self.list(wiring, &session) => listed,
             end = program.end() => return Err(end),
@@ -86,8 +86,12 @@ impl Server {
         Ok((session, program))
     }
 
-    async fn list(&self, wiring: &Wiring, peer: &rmcp::Peer<rmcp::RoleClient>) -> Result<(), String> {
-        let (tools, flaws) = catalogue::list(self, wiring, peer).await?;
+    async fn list(
+        &self,
+        wiring: &McpConnectionConfig,
+        peer: &rmcp::Peer<rmcp::RoleClient>,
+    ) -> Result<(), String> {
+        let (tools, flaws) = tool_list::list(self, wiring, peer).await?;
         self.status.send_modify(|status| {
             (status.state, status.reason, status.peer) = (ServerState::Ready, flaws, Some(peer.clone()));
             if status.tools.as_deref() != Some(&tools) {
@@ -97,7 +101,12 @@ impl Server {
         Ok(())
     }
 
-    async fn serve(&self, wiring: &Wiring, session: Session, mut program: Program<'_>) -> String {
+    async fn serve(
+        &self,
+        wiring: &McpConnectionConfig,
+        session: Session,
+        mut program: Program<'_>,
+    ) -> String {
         let hold = Hold { server: self, ended: CancellationToken::new() };
         let (peer, changed, ended) =
             (session.peer().clone(), session.service().0.clone(), hold.ended.clone());

@@ -1,12 +1,12 @@
 //! The MCP client. A [`Server`] outlives its connections, so callers keep their handle across restarts.
 
 mod call;
-mod catalogue;
 mod connection;
 mod http;
-mod line;
 mod output;
 mod request_limit;
+mod tool_list;
+mod transport;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,17 +18,17 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 
-pub use catalogue::Tool;
 pub use connection::Report;
 pub use output::Output;
+pub use tool_list::Tool;
 
-use crate::config::{Environment, McpServer, Secrets, Tooling, Wiring};
+use crate::config::{Environment, McpConfig, McpConnectionConfig, McpServer, Secrets};
 use crate::messages::{Role, ServerState, ServerView};
-use crate::sandbox::Keepers;
+use crate::sandbox::KeeperPool;
 use crate::web::Clients;
 
 /// How long after a server's start a model call waits for its tools.
-pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 pub struct Servers(Arc<[Arc<Server>]>);
@@ -44,7 +44,7 @@ pub struct Server {
     answers: AtomicU64,
     /// The page that its browser is on, if it has one.
     page: Mutex<Option<String>>,
-    keepers: Keepers,
+    keeper_pool: KeeperPool,
     clients: Clients,
     secrets: Secrets,
     /// Connections that are being closed.
@@ -64,7 +64,7 @@ struct Status {
 
 impl Servers {
     /// Keeps each of these whose settings are unchanged. None is started.
-    pub fn renewed(&self, tooling: &Tooling, env: &Environment) -> Self {
+    pub fn renewed(&self, tooling: &McpConfig, env: &Environment) -> Self {
         let renew = |settings: &McpServer| {
             let prefixes = tooling.servers.iter().map(McpServer::prefix);
             let rivals: Vec<String> = prefixes
@@ -104,12 +104,12 @@ impl Servers {
     /// Whether a model call of this role should wait for a server that has only just been started.
     pub fn are_awaited(&self, role: Role) -> bool {
         self.of(role)
-            .any(|server| server.state() == ServerState::Starting && server.since.elapsed() < PATIENCE)
+            .any(|server| server.state() == ServerState::Starting && server.since.elapsed() < TIMEOUT)
     }
 
     /// Until they are no longer awaited. Returns the names of those that are still starting.
     pub async fn await_start(&self, role: Role) -> Vec<String> {
-        join_all(self.of(role).map(|server| timeout_at(server.since + PATIENCE, server.until_tried()))).await;
+        join_all(self.of(role).map(|server| timeout_at(server.since + TIMEOUT, server.until_tried()))).await;
         let late = self.of(role).filter(|server| server.state() == ServerState::Starting);
         late.map(|server| server.settings.name.clone()).collect()
     }
@@ -141,13 +141,13 @@ impl Servers {
     pub async fn all_gone(&self) {
         for server in self.iter() {
             server.farewells.close();
-            tokio::join!(server.farewells.wait(), server.keepers.all_gone());
+            tokio::join!(server.farewells.wait(), server.keeper_pool.all_gone());
         }
     }
 }
 
 impl Server {
-    fn new(settings: &McpServer, rivals: Vec<String>, tooling: &Tooling, env: &Environment) -> Self {
+    fn new(settings: &McpServer, rivals: Vec<String>, tooling: &McpConfig, env: &Environment) -> Self {
         let (state, reason) = settings.wiring.clone().err().unwrap_or((ServerState::Starting, String::new()));
         Self {
             settings: settings.clone(),
@@ -157,7 +157,7 @@ impl Server {
             since: Instant::now(),
             answers: AtomicU64::new(0),
             page: Mutex::default(),
-            keepers: Keepers::new(env, &tooling.secrets).passing(env, &tooling.sandbox),
+            keeper_pool: KeeperPool::new(env, &tooling.secrets).passing(env, &tooling.sandbox),
             clients: Clients::for_service(&tooling.network),
             secrets: tooling.secrets.clone(),
             farewells: TaskTracker::new(),
@@ -165,7 +165,7 @@ impl Server {
     }
 
     /// `None` if it is not to be started.
-    pub fn wiring(&self) -> Option<&Wiring> {
+    pub fn wiring(&self) -> Option<&McpConnectionConfig> {
         self.settings.wiring.as_ref().ok()
     }
 

@@ -73,7 +73,7 @@ impl Rules {
 
 /// A call that waits for the user's leave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Request {
+pub struct ApprovalRequest {
     pub call: CallId,
     pub tool: String,
     /// All that would be run, or the start of what would be written.
@@ -85,7 +85,7 @@ pub struct Request {
     pub grants: Vec<Grant>,
 }
 
-impl Request {
+impl ApprovalRequest {
     /// Whether "always" would mean more than "yes".
     pub fn offers_always(&self) -> bool {
         self.grants.iter().any(|grant| !grant.is_asked_once())

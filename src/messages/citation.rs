@@ -65,7 +65,7 @@ fn failure_mark(url: &str, reason: &str) -> String {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Audit {
+pub struct CitationAudit {
     pub citations: Vec<Citation>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfound_quotes: Vec<Quotation>,
@@ -102,7 +102,7 @@ pub struct Quotation {
     pub file: Option<String>,
 }
 
-impl Audit {
+impl CitationAudit {
     const MAX_MARKS: usize = 30;
 
     pub fn is_empty(&self) -> bool {

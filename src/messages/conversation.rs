@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Brief, CallId, Image};
+use super::{CallId, GuidanceSnapshot, Image};
 
 /// The part of an agent's requests that stays the same, so that each request extends the last.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pin {
+pub struct PromptPrefix {
     pub system: String,
     pub tools: Vec<ToolSpec>,
     #[serde(default)]
-    pub brief: Brief,
+    pub brief: GuidanceSnapshot,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ pub struct Reply {
     pub server: Option<String>,
     /// The reply as this model wants it back, where that is more than its text and calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub echo: Vec<Piece>,
+    pub echo: Vec<ReplyPart>,
     /// The provider refused the echoes of earlier replies. This one's is valid only while they are left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub voids_earlier_echoes: bool,
@@ -102,7 +102,7 @@ pub struct Reply {
 /// One part of a reply, in the order written. A `mark`, such as a signature, is for the wire to interpret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Piece {
+pub enum ReplyPart {
     /// Signed or encrypted reasoning, as JSON text.
     Opaque(String),
     Text {
@@ -122,8 +122,8 @@ impl Reply {
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let calls = self.calls.iter_mut().flat_map(|call| [Some(&mut call.arguments), call.flaw.as_mut()]);
         let echo = self.echo.iter_mut().map(|piece| match piece {
-            Piece::Opaque(text) | Piece::Text { text, .. } => Some(text),
-            Piece::Call { .. } => None,
+            ReplyPart::Opaque(text) | ReplyPart::Text { text, .. } => Some(text),
+            ReplyPart::Call { .. } => None,
         });
         [&mut self.text, &mut self.thinking].into_iter().chain(calls.chain(echo).flatten())
     }

@@ -43,7 +43,7 @@ impl fmt::Display for Role {
 
 /// What a `delegate_task` call asks for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Order {
+pub struct DelegationRequest {
     pub role: Role,
     pub goal: String,
     pub context: String,
@@ -58,7 +58,7 @@ pub struct Order {
     pub restrictions: Vec<Restriction>,
 }
 
-impl Order {
+impl DelegationRequest {
     pub fn new(role: Role, goal: String, context: String) -> Self {
         Self { role, goal, context, background: false, task_id: None, skill: None, restrictions: Vec::new() }
     }

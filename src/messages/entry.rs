@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, Attachment, Audit, CallId, Compaction, Decision, Description, Digest, Image, Launch, Limits,
-    Order, Origin, Outcome, Pin, Reply, Request, Restriction, Role, Seq, ShellState, Status, Terms,
-    Timestamp, Usage, Versions, Visit,
+    AgentId, ApprovalRequest, Attachment, BackgroundJob, CallId, CitationAudit, Compaction, Decision,
+    DelegationRequest, Description, Digest, GuidanceVersions, Image, Limits, Origin, Outcome, PromptPrefix,
+    Reply, Restriction, Role, Seq, ShellState, Status, Timestamp, TurnConfig, Usage, Visit,
 };
 
 /// An entry, with its place in the journal.
@@ -24,7 +24,7 @@ pub struct Record {
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     /// A turn begins under these terms. Its prompt follows.
-    Opened(Terms),
+    Opened(TurnConfig),
     /// A process picks the session up again.
     Resumed(ResumePhase),
     /// A resume has changed the turn's limits to these.
@@ -34,9 +34,9 @@ pub enum Entry {
         steps: u64,
     },
     /// The system prompt and the tools from here on.
-    Pinned(Pin),
+    Pinned(PromptPrefix),
     /// The agent's guidance has changed to these versions. Stored together with the message that tells of it.
-    Briefed(Versions),
+    Briefed(GuidanceVersions),
     /// Holds until the turn ends.
     Restricted(Restriction),
     /// Text for the model, which waits in the agent's inbox until a reply has heard it.
@@ -100,7 +100,7 @@ pub enum Entry {
     /// A `delegate_task` call waits for a sub-agent.
     Delegated {
         call: CallId,
-        order: Order,
+        order: DelegationRequest,
     },
     Assigned {
         call: CallId,
@@ -121,8 +121,8 @@ pub enum Entry {
         has_run_code: bool,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         caveats: Vec<String>,
-        #[serde(default, skip_serializing_if = "Audit::is_empty")]
-        audit: Audit,
+        #[serde(default, skip_serializing_if = "CitationAudit::is_empty")]
+        audit: CitationAudit,
     },
     Visited(Visit),
     /// A `clarify` call waits for the user.
@@ -132,13 +132,13 @@ pub enum Entry {
         choices: Vec<String>,
         multi_select: bool,
     },
-    Requested(Request),
+    Requested(ApprovalRequest),
     Decided(Decision),
     /// Stored together with the call's intent.
-    Launched(Launch),
+    Launched(BackgroundJob),
     /// Stored together with the message that tells of it, if one is due.
     JobEnded {
-        job: Launch,
+        job: BackgroundJob,
         ok: bool,
         /// Such as "exit code 1".
         end: String,
@@ -160,7 +160,7 @@ pub enum Entry {
         result: ToolResult,
     },
     /// The last answer does not stand. Stored together with the message that says why.
-    SentBack(Objection),
+    SentBack(RejectionReason),
     /// The pause that follows may pass by itself: the model, the journal or the settings cannot be used, or a
     /// background job has yet to end.
     Outage,
@@ -245,10 +245,10 @@ impl Entry {
             | Self::Assigned { call, .. }
             | Self::Reported { call, .. }
             | Self::Asked { call, .. }
-            | Self::Requested(Request { call, .. })
+            | Self::Requested(ApprovalRequest { call, .. })
             | Self::Decided(Decision { call, .. })
-            | Self::Launched(Launch { call, .. })
-            | Self::JobEnded { job: Launch { call, .. }, .. } => Some(call),
+            | Self::Launched(BackgroundJob { call, .. })
+            | Self::JobEnded { job: BackgroundJob { call, .. }, .. } => Some(call),
             Self::Damaged { call, .. } => call.as_ref(),
             _ => None,
         }
@@ -272,7 +272,7 @@ impl Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Objection {
+pub enum RejectionReason {
     OpenTasks,
     Verify,
     /// A check that the model itself marked has failed or is older than an edit, or changed code was not run.
@@ -285,7 +285,7 @@ pub enum Objection {
     SpelledCall,
 }
 
-impl std::fmt::Display for Objection {
+impl std::fmt::Display for RejectionReason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::OpenTasks => "tasks are still open",

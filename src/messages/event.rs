@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, Audit, CallId, Decision, Objection, Origin, Outcome, Request, Role, Seq, SessionId, Spent,
-    Status, StopCause, Timestamp, Usage,
+    AgentId, ApprovalRequest, CallId, CitationAudit, Decision, Origin, Outcome, RejectionReason, Role, Seq,
+    SessionId, Spent, Status, StopCause, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,7 +98,7 @@ pub enum EventKind {
         tool_calls: usize,
         files_written: Vec<String>,
         #[serde(flatten)]
-        audit: Audit,
+        audit: CitationAudit,
     },
     Question {
         call: CallId,
@@ -106,7 +106,7 @@ pub enum EventKind {
         choices: Vec<String>,
         multi_select: bool,
     },
-    ApprovalRequested(Request),
+    ApprovalRequested(ApprovalRequest),
     ApprovalDecided(Decision),
     JobStarted {
         process_id: u32,
@@ -163,7 +163,7 @@ pub enum EventKind {
     },
     /// The last `text` was meant as the answer, and does not stand.
     SentBack {
-        reason: Objection,
+        reason: RejectionReason,
     },
     ActorRestarted {
         actor: String,
@@ -185,7 +185,7 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stopped_by: Option<StopCause>,
         #[serde(flatten)]
-        audit: Audit,
+        audit: CitationAudit,
     },
     /// Always the last event.
     Finished {
@@ -202,7 +202,7 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         spent: Option<Box<Spent>>,
         #[serde(flatten)]
-        audit: Audit,
+        audit: CitationAudit,
     },
 }
 

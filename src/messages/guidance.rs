@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::{CallId, Digest};
 
 /// The version of each source of guidance that an agent has been given: its rule files, and the list of skills.
-pub type Versions = BTreeMap<String, Digest>;
+pub type GuidanceVersions = BTreeMap<String, Digest>;
 
 /// The end of a system prompt, which holds that guidance.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Brief {
+pub struct GuidanceSnapshot {
     pub bytes: usize,
-    pub versions: Versions,
+    pub versions: GuidanceVersions,
 }
 
 /// A skill that is loaded for an agent before it hears the message.

@@ -192,8 +192,8 @@ impl Timestamp {
     /// To the minute, in the user's time zone.
     pub fn local(self) -> String {
         // A listing has thousands, and a format string would be parsed for each.
-        let wall = self.utc().with_timezone(&chrono::Local).naive_local();
-        format!("{} {:02}:{:02}", wall.date(), wall.hour(), wall.minute())
+        let backend = self.utc().with_timezone(&chrono::Local).naive_local();
+        format!("{} {:02}:{:02}", backend.date(), backend.hour(), backend.minute())
     }
 
     /// The date, in the user's time zone.

@@ -17,29 +17,29 @@ mod outcome;
 mod schedule;
 mod shell;
 mod task;
-mod terms;
 pub mod text;
+mod turn_config;
 
-pub use approval::{Decision, Permission, Request, Rules};
+pub use approval::{ApprovalRequest, Decision, Permission, Rules};
 pub use attachment::{Attachment, Description, Image};
-pub use citation::{Audit, Citation, FailedVisits, Found, Quotation, Reading, Visit};
+pub use citation::{Citation, CitationAudit, FailedVisits, Found, Quotation, Reading, Visit};
 pub use command::{ActorState, ActorView, Command, Response, ServerState, ServerView};
 pub use compaction::{Compaction, HandOff};
 pub use conversation::{
-    Api, CallResult, Content, Finish, Piece, Pin, Reply, ToolCall, ToolSpec, Turn, Usage,
+    Api, CallResult, Content, Finish, PromptPrefix, Reply, ReplyPart, ToolCall, ToolSpec, Turn, Usage,
 };
-pub use delegation::{Order, Origin, Role};
-pub use entry::{Effect, Entry, FileVersion, MessageKind, Objection, Record, ResumePhase, ToolResult};
+pub use delegation::{DelegationRequest, Origin, Role};
+pub use entry::{Effect, Entry, FileVersion, MessageKind, Record, RejectionReason, ResumePhase, ToolResult};
 pub use event::{Event, EventKind, Method};
 pub use grant::{Gap, Grant};
-pub use guidance::{Brief, Invocation, Restriction, Versions};
+pub use guidance::{GuidanceSnapshot, GuidanceVersions, Invocation, Restriction};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
 pub use schedule::{
-    Charge, CronJob, Firing, HoldUp, JobState, Letter, Parcel, ParcelState, Reminder, RunStatus, Setup,
-    Target, Timing, Ward, WebhookFormat,
+    Blocker, ConfigOverrides, CronJob, CronRun, DeliveryState, JobState, ManagedBy, ManagedSession,
+    Notification, OutboxItem, Reminder, RunStatus, Target, Timing, WebhookFormat,
 };
-pub use shell::{Launch, ShellState, Variable};
+pub use shell::{BackgroundJob, ShellState, Variable};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};
-pub use terms::{Roots, SandboxMode, SandboxTerms, Terms, Toolset};
+pub use turn_config::{Roots, SandboxConfig, SandboxMode, Toolset, TurnConfig};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Audit;
+use super::CitationAudit;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,8 +14,8 @@ pub enum Outcome {
         /// What the record shows against the answer.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         caveats: Vec<String>,
-        #[serde(default, skip_serializing_if = "Audit::is_empty")]
-        audit: Audit,
+        #[serde(default, skip_serializing_if = "CitationAudit::is_empty")]
+        audit: CitationAudit,
     },
     Failed {
         reason: String,
@@ -87,8 +87,8 @@ impl Outcome {
         if let Self::Completed { caveats, .. } = self { caveats } else { &[] }
     }
 
-    pub fn audit(&self) -> Audit {
-        if let Self::Completed { audit, .. } = self { audit.clone() } else { Audit::default() }
+    pub fn audit(&self) -> CitationAudit {
+        if let Self::Completed { audit, .. } = self { audit.clone() } else { CitationAudit::default() }
     }
 
     /// The caveats and the citations' marks, for a reader who gets no events.

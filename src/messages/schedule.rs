@@ -11,7 +11,7 @@ use super::{Limits, Seq, SessionId, Timestamp};
 /// The flags with which a job or a detached session was set up, and which its later runs keep.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Setup {
+pub struct ConfigOverrides {
     pub model: Option<String>,
     pub config: Option<PathBuf>,
 }
@@ -42,7 +42,7 @@ pub struct CronJob {
     pub zone: String,
     pub workspace: PathBuf,
     pub skills: Vec<String>,
-    pub setup: Setup,
+    pub setup: ConfigOverrides,
     pub limits: Limits,
     pub targets: Vec<Target>,
     /// How often it is to fire in all.
@@ -55,7 +55,7 @@ pub struct CronJob {
     pub failures: u32,
     /// The cause that the user has last been told of, if no run has succeeded since.
     #[serde(default)]
-    pub held_up_by: Option<HoldUp>,
+    pub held_up_by: Option<Blocker>,
     pub created: Timestamp,
 }
 
@@ -72,7 +72,7 @@ pub enum JobState {
 /// What keeps a job's runs from succeeding, and may pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum HoldUp {
+pub enum Blocker {
     Outage,
     DailyBudget,
     /// Its runs cannot begin, as with a mistake in the settings.
@@ -113,7 +113,7 @@ pub enum WebhookFormat {
 
 /// What became of a planned instant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Firing {
+pub struct CronRun {
     pub job: String,
     pub planned: Timestamp,
     pub status: RunStatus,
@@ -146,24 +146,24 @@ pub enum RunStatus {
 
 /// One message to one target, in the outbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct OutboxItem {
     /// The same in every attempt.
     pub key: String,
     pub target: Target,
-    pub letter: Letter,
-    pub state: ParcelState,
+    pub letter: Notification,
+    pub state: DeliveryState,
     pub attempts: u32,
     pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Letter {
+pub struct Notification {
     /// The job's id, and the name that it goes by.
     pub job: Option<(String, String)>,
     pub session: SessionId,
     /// Whose settings say how to send it.
     pub workspace: PathBuf,
-    pub setup: Setup,
+    pub setup: ConfigOverrides,
     pub at: Timestamp,
     pub status: String,
     pub subject: String,
@@ -175,7 +175,7 @@ pub struct Letter {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ParcelState {
+pub enum DeliveryState {
     Pending,
     Delivered,
     Failed,
@@ -183,10 +183,10 @@ pub enum ParcelState {
 
 /// A session that is looked after while nobody attends it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ward {
+pub struct ManagedSession {
     pub session: SessionId,
-    pub charge: Charge,
-    pub setup: Setup,
+    pub charge: ManagedBy,
+    pub setup: ConfigOverrides,
     /// Its latest run is an unattended one, whose end is news.
     pub is_unattended: bool,
     /// The last end that has been dealt with.
@@ -201,7 +201,7 @@ pub struct Ward {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Charge {
+pub enum ManagedBy {
     /// A run of this job.
     Job(String),
     Detached,
@@ -218,13 +218,13 @@ pub struct Reminder {
     pub zone: String,
     /// With this, the text goes straight to the user, by these settings, and no agent is woken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub direct: Option<Setup>,
+    pub direct: Option<ConfigOverrides>,
     /// When a repeating one last came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last: Option<Timestamp>,
 }
 
-impl Setup {
+impl ConfigOverrides {
     /// What this leaves open is taken from `earlier`.
     pub fn or(self, earlier: Self) -> Self {
         Self { model: self.model.or(earlier.model), config: self.config.or(earlier.config) }
@@ -247,9 +247,9 @@ impl WebhookFormat {
     }
 }
 
-impl Letter {
+impl Notification {
     /// One that belongs to no job, and has no marks and no file.
-    pub fn new(session: &SessionId, workspace: &Path, setup: &Setup, at: Timestamp) -> Self {
+    pub fn new(session: &SessionId, workspace: &Path, setup: &ConfigOverrides, at: Timestamp) -> Self {
         Self {
             job: None,
             session: session.clone(),
@@ -288,7 +288,7 @@ impl CronJob {
     }
 }
 
-impl Firing {
+impl CronRun {
     pub fn new(job: &str, planned: Timestamp, status: RunStatus) -> Self {
         Self {
             job: job.to_owned(),
@@ -306,14 +306,14 @@ impl Firing {
     }
 }
 
-impl Ward {
+impl ManagedSession {
     /// Whether a question pauses the session until it is answered. A job's next run would not wait for that.
     pub fn waits_for_answers(&self) -> bool {
-        self.charge == Charge::Detached || (self.charge == Charge::Reminders && self.is_unattended)
+        self.charge == ManagedBy::Detached || (self.charge == ManagedBy::Reminders && self.is_unattended)
     }
 
-    pub fn new(session: &SessionId, charge: Charge, setup: &Setup) -> Self {
-        let is_unattended = charge != Charge::Reminders;
+    pub fn new(session: &SessionId, charge: ManagedBy, setup: &ConfigOverrides) -> Self {
+        let is_unattended = charge != ManagedBy::Reminders;
         Self {
             session: session.clone(),
             charge,
@@ -347,7 +347,7 @@ impl RunStatus {
     }
 }
 
-impl ParcelState {
+impl DeliveryState {
     pub fn name(self) -> &'static str {
         ["pending", "delivered", "failed"][self as usize]
     }

@@ -27,7 +27,7 @@ pub enum Variable {
 
 /// A job in the background.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Launch {
+pub struct BackgroundJob {
     /// The call that started it.
     pub call: CallId,
     pub process_id: u32,

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use reqwest::{Response, Url};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::assembly::{Assembly, Decoder};
-use super::degeneration::Watch;
 use super::http::Endpoint;
+use super::loop_guard::LoopGuardState;
 use super::quirks::Quirks;
-use super::sse::{Frame, Framer, is_json};
-use super::{Cause, Failure, Fault, Observer, Progress, wire};
+use super::reply_builder::{Decoder, ReplyBuilder};
+use super::sse::{Frame, SseDecoder, is_json};
+use super::{Cause, Failure, FailureScope, Observer, Progress, wire};
 use crate::config::ModelConfig;
 use crate::messages::{Reply, Usage};
 use crate::web::{read_body, root_cause};
@@ -31,8 +31,8 @@ pub struct Exchange<'a> {
     model: &'a ModelConfig,
     observe: Observer<'a>,
     decoder: Box<dyn Decoder>,
-    assembly: Assembly,
-    watch: Mutex<Watch>,
+    builder: ReplyBuilder,
+    watch: Mutex<LoopGuardState>,
     /// Bytes of text and thinking.
     written: AtomicUsize,
     /// What the earlier parts of a continued reply have used.
@@ -55,8 +55,8 @@ impl<'a> Exchange<'a> {
                 Some(_) => endpoint.native_url("/api/chat"),
                 None => endpoint.call_url(&model.name),
             },
-            assembly: Assembly::default(),
-            watch: Watch::new(model.loop_guard).into(),
+            builder: ReplyBuilder::default(),
+            watch: LoopGuardState::new(model.loop_guard).into(),
             written: AtomicUsize::new(0),
             earlier_parts: Vec::new(),
         }
@@ -70,18 +70,18 @@ impl<'a> Exchange<'a> {
         let mut response = response.map_err(|_| self.silence())??;
         (self.observe)(Progress::Accepted);
 
-        self.assembly.finish = None;
-        self.earlier_parts.extend(self.assembly.usage.take());
+        self.builder.finish = None;
+        self.earlier_parts.extend(self.builder.usage.take());
         self.read(&mut response).await?;
         // Reading to the end lets the connection be used again, which saves a handshake on each step.
         tokio::spawn(timeout(Duration::from_secs(1), read_body(response, 64 * 1024)));
-        Ok(self.assembly.continuation.take())
+        Ok(self.builder.continuation.take())
     }
 
     /// What the server reports, or else an estimate, since a budget must hold even if it counts nothing.
     /// `None` if it has written nothing.
     pub fn usage(&self, request_bytes: usize) -> Option<Usage> {
-        let parts = || self.earlier_parts.iter().copied().chain(self.assembly.usage);
+        let parts = || self.earlier_parts.iter().copied().chain(self.builder.usage);
         // The conversation is as long as the first part's input. The later parts read it again, and that is paid for.
         for again in parts().skip(1) {
             let usage = self.priced(Usage { output_tokens: 0, ..again });
@@ -90,10 +90,10 @@ impl<'a> Exchange<'a> {
         let output_tokens = parts().map(|part| part.output_tokens).fold(0, u64::saturating_add);
         let reported = parts().next().map(|first| Usage { output_tokens, ..first });
         let cost_usd = reported.and_then(|usage| usage.cost_usd);
-        let written = self.written.load(Relaxed) + self.assembly.argument_bytes;
+        let written = self.written.load(Relaxed) + self.builder.argument_bytes;
         let [input_tokens, output_tokens] = [request_bytes, written].map(|bytes| bytes.div_ceil(4) as u64);
         let estimate = Usage { input_tokens, output_tokens, cost_usd, estimated: true, ..Usage::default() };
-        let has_answered = written > 0 || self.assembly.finish.is_some();
+        let has_answered = written > 0 || self.builder.finish.is_some();
         let usage = reported.filter(|usage| usage.input_tokens > 0).or(has_answered.then_some(estimate))?;
         Some(self.priced(usage))
     }
@@ -104,22 +104,22 @@ impl<'a> Exchange<'a> {
 
     /// Ends the exchange.
     pub fn reply(&mut self) -> Result<Reply, Failure> {
-        self.assembly.reply(&mut *self.decoder, self.model)
+        self.builder.reply(&mut *self.decoder, self.model)
     }
 
     async fn read(&mut self, response: &mut Response) -> Result<(), Failure> {
-        let (idle, mut framer) = (self.model.retry.idle, Framer::default());
+        let (idle, mut sse_decoder) = (self.model.retry.idle, SseDecoder::default());
         let (mut total, mut last_content) = (0, Instant::now());
-        while !self.assembly.is_done {
-            let is_whole = self.assembly.finish.is_some();
+        while !self.builder.is_done {
+            let is_whole = self.builder.finish.is_some();
             let patience = if is_whole { idle.min(EPILOGUE) } else { idle * KEEP_ALIVE_ROUNDS };
             let deadline = (Instant::now() + idle).min(last_content + patience);
             let (frames, is_end) = match timeout_at(deadline, response.chunk()).await {
                 Ok(Ok(Some(chunk))) => {
                     total += chunk.len();
-                    (framer.push(&chunk), false)
+                    (sse_decoder.push(&chunk), false)
                 }
-                Ok(Ok(None)) => (framer.finish(), true),
+                Ok(Ok(None)) => (sse_decoder.finish(), true),
                 // Only the token counts can be missing.
                 _ if is_whole => break,
                 Ok(Err(error)) => return Err(broken(&root_cause(&error))),
@@ -145,14 +145,14 @@ impl<'a> Exchange<'a> {
     /// Returns whether the frame was more than a keep-alive.
     fn take(&mut self, frame: Frame) -> Result<bool, Failure> {
         let Frame::Data(data) = frame else { return Ok(false) };
-        if self.assembly.is_done || (data.len() < 32 && data.contains("\"ping\"")) {
+        if self.builder.is_done || (data.len() < 32 && data.contains("\"ping\"")) {
             return Ok(false);
         }
         if data.trim_start().starts_with('<') {
             return Err(self.endpoint.wrong_address());
         }
         (self.observe)(Progress::Heard);
-        let was_whole = self.assembly.finish.is_some();
+        let was_whole = self.builder.finish.is_some();
         let watch = || self.watch.lock().unwrap_or_else(PoisonError::into_inner);
         let observe = |progress: Progress| {
             if let Progress::Text(piece) | Progress::Thinking(piece) = progress {
@@ -163,23 +163,23 @@ impl<'a> Exchange<'a> {
             }
             (self.observe)(progress);
         };
-        match self.assembly.push(&data, &mut *self.decoder, &observe) {
+        match self.builder.push(&data, &mut *self.decoder, &observe) {
             Err(_) if was_whole && !is_json(&data) => return Ok(false),
             taken => taken?,
         }
         watch().verdict().map_or(Ok(true), |why| {
-            Err(Failure::passing(format!("the model's reply was stopped because {why}"))
+            Err(Failure::transient(format!("the model's reply was stopped because {why}"))
                 .caused_by(Cause::Degenerate))
         })
     }
 
     fn silence(&self) -> Failure {
         let seconds = self.model.retry.idle.as_secs();
-        Failure::passing(format!("the model sent nothing for {seconds} s (retry.idle_seconds)"))
-            .blaming(Fault::Silence)
+        Failure::transient(format!("the model sent nothing for {seconds} s (retry.idle_seconds)"))
+            .with_scope(FailureScope::Silence)
     }
 }
 
 fn broken(cause: &str) -> Failure {
-    Failure::passing(format!("the model's reply broke off: {cause}"))
+    Failure::transient(format!("the model's reply broke off: {cause}"))
 }

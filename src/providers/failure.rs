@@ -9,8 +9,8 @@ use crate::config::Secrets;
 pub struct Failure {
     pub message: String,
     pub cause: Cause,
-    pub prospect: Prospect,
-    pub fault: Fault,
+    pub retryability: Retryability,
+    pub scope: FailureScope,
     /// All that the server said, in lower case, to look for clues in.
     pub(super) said: String,
     /// The length of the advice at the end of `message`.
@@ -51,7 +51,7 @@ pub enum Cause {
 
 /// What a failure says about other requests.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum FailureScope {
     /// The provider is down or the account is closed, so every request would fail.
     Provider,
     /// Something in this conversation may be the cause.
@@ -61,32 +61,32 @@ pub enum Fault {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Prospect {
+pub enum Retryability {
     /// An outage or a rate limit. `wait` is what the server asked for.
-    Passing { wait: Option<Duration> },
+    Transient { wait: Option<Duration> },
     /// The same request would fail again.
-    Lasting,
+    Permanent,
 }
 
 impl Failure {
-    pub(super) fn passing(message: impl Into<String>) -> Self {
-        Self { prospect: Prospect::Passing { wait: None }, ..Self::lasting(message) }
+    pub(super) fn transient(message: impl Into<String>) -> Self {
+        Self { retryability: Retryability::Transient { wait: None }, ..Self::permanent(message) }
     }
 
-    pub fn lasting(message: impl Into<String>) -> Self {
+    pub fn permanent(message: impl Into<String>) -> Self {
         let (message, said) = (message.into(), String::new());
         Self {
             message,
             cause: Cause::Other,
-            prospect: Prospect::Lasting,
-            fault: Fault::Request,
+            retryability: Retryability::Permanent,
+            scope: FailureScope::Request,
             said,
             remedy_bytes: 0,
         }
     }
 
-    pub(super) fn blaming(self, fault: Fault) -> Self {
-        Self { fault, ..self }
+    pub(super) fn with_scope(self, scope: FailureScope) -> Self {
+        Self { scope, ..self }
     }
 
     pub(super) fn caused_by(self, cause: Cause) -> Self {
@@ -94,7 +94,7 @@ impl Failure {
     }
 
     /// Ends the message with what the user can do.
-    pub(super) fn advising(self, remedy: &str) -> Self {
+    pub(super) fn with_remedy(self, remedy: &str) -> Self {
         Self { message: format!("{}. {remedy}", self.symptom()), remedy_bytes: remedy.len(), ..self }
     }
 

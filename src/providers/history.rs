@@ -7,24 +7,24 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-use super::Written;
-use crate::messages::{Api, Content, Image, Piece, Pin, Reply, ToolCall, Turn};
+use super::RequestCache;
+use crate::messages::{Api, Content, Image, PromptPrefix, Reply, ReplyPart, ToolCall, Turn};
 
 #[derive(Clone)]
 pub struct Conversation {
-    pub pin: Arc<Pin>,
+    pub pin: Arc<PromptPrefix>,
     pub turns: Vec<Arc<Turn>>,
-    pub sights: HashMap<Image, Sight>,
+    pub sights: HashMap<Image, ImageInput>,
     /// The prompt, the tools or earlier turns have changed since some reply was signed.
     pub is_rewritten: bool,
     /// The most tokens that the window has left for the reply.
     pub output_room: Option<u64>,
-    pub written: Written,
+    pub written: RequestCache,
 }
 
 /// What the model gets for an image.
 #[derive(Clone)]
-pub enum Sight {
+pub enum ImageInput {
     Base64(String),
     /// A description, or the reason why there is nothing to see.
     Words(String),
@@ -33,14 +33,14 @@ pub enum Sight {
 impl Conversation {
     /// One message, and no tools.
     pub fn single(system: &str, content: Content) -> Self {
-        let pin = Arc::new(Pin { system: system.trim().to_owned(), ..Pin::default() });
+        let pin = Arc::new(PromptPrefix { system: system.trim().to_owned(), ..PromptPrefix::default() });
         Self {
             pin,
             turns: vec![Arc::new(Turn::User(content))],
             sights: HashMap::new(),
             is_rewritten: false,
             output_room: None,
-            written: Written::default(),
+            written: RequestCache::default(),
         }
     }
 
@@ -48,7 +48,7 @@ impl Conversation {
     pub(super) fn base64_bytes(&self) -> usize {
         self.sights
             .values()
-            .map(|sight| if let Sight::Base64(pixels) = sight { pixels.len() } else { 0 })
+            .map(|sight| if let ImageInput::Base64(pixels) = sight { pixels.len() } else { 0 })
             .sum()
     }
 }
@@ -57,29 +57,29 @@ impl Conversation {
 #[derive(Default)]
 pub struct Round<'a> {
     /// For the calls of the round before, in their order.
-    pub results: Vec<Answer<'a>>,
-    pub messages: Vec<Said<'a>>,
+    pub results: Vec<AnsweredCall<'a>>,
+    pub messages: Vec<MessageContent<'a>>,
     pub reply: Vec<Part<'a>>,
 }
 
-pub struct Answer<'a> {
+pub struct AnsweredCall<'a> {
     pub call: Call<'a>,
-    pub said: Said<'a>,
+    pub said: MessageContent<'a>,
     pub ok: bool,
 }
 
-pub struct Said<'a> {
+pub struct MessageContent<'a> {
     pub text: Cow<'a, str>,
-    pub pictures: Vec<Picture<'a>>,
+    pub pictures: Vec<InlineImage<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Picture<'a> {
+pub struct InlineImage<'a> {
     pub media_type: &'a str,
     pub base64: &'a str,
 }
 
-impl Picture<'_> {
+impl InlineImage<'_> {
     pub fn data_url(self) -> String {
         format!("data:{};base64,{}", self.media_type, self.base64)
     }
@@ -120,7 +120,7 @@ impl Reader<'_> {
     ) -> serde_json::Result<()> {
         let (turns, mut round) = (conversation.turns.iter().zip(1..), Round::default());
         let mut shown = HashSet::new();
-        let mut said = |content| Said::new(content, &conversation.sights, &mut shown);
+        let mut said = |content| MessageContent::new(content, &conversation.sights, &mut shown);
         for (turn, number) in turns.skip(known.saturating_sub(1)) {
             match &**turn {
                 Turn::User(content) => round.messages.push(said(content)),
@@ -132,7 +132,7 @@ impl Reader<'_> {
                         take(Round { reply: self.parts(reply, &calls), ..round.never_silent() })?;
                     }
                     let answers = calls.into_iter().zip(results);
-                    let answers = answers.map(|(call, result)| Answer {
+                    let answers = answers.map(|(call, result)| AnsweredCall {
                         call,
                         said: said(&result.content),
                         ok: result.ok,
@@ -150,7 +150,7 @@ impl Reader<'_> {
         let own =
             replies.filter(move |reply| !reply.echo.is_empty() && self.takes_echoes && self.wrote(reply));
         own.flat_map(|reply| &reply.echo)
-            .filter_map(|piece| if let Piece::Opaque(json) = piece { Some(&**json) } else { None })
+            .filter_map(|piece| if let ReplyPart::Opaque(json) = piece { Some(&**json) } else { None })
     }
 
     fn wrote(self, reply: &Reply) -> bool {
@@ -175,9 +175,9 @@ impl Reader<'_> {
         let (mut parts, mut calls) = (Vec::new(), calls.iter().copied());
         if self.takes_echoes && self.wrote(reply) && !reply.echo.is_empty() {
             parts.extend(reply.echo.iter().filter_map(|piece| match piece {
-                Piece::Opaque(json) => serde_json::from_str(json).ok().map(Part::Opaque),
-                Piece::Text { text, mark } => Some(Part::Text { text, mark: mark.as_deref() }),
-                Piece::Call { mark } => Some(Part::Call { call: calls.next()?, mark: mark.as_deref() }),
+                ReplyPart::Opaque(json) => serde_json::from_str(json).ok().map(Part::Opaque),
+                ReplyPart::Text { text, mark } => Some(Part::Text { text, mark: mark.as_deref() }),
+                ReplyPart::Call { mark } => Some(Part::Call { call: calls.next()?, mark: mark.as_deref() }),
             }));
         } else {
             parts.push(Part::Text { text: &reply.text, mark: None });
@@ -198,25 +198,29 @@ impl Round<'_> {
     /// Two replies can follow each other where the entry between them is damaged.
     fn never_silent(mut self) -> Self {
         if self.results.is_empty() && self.messages.is_empty() {
-            self.messages.push(Said { text: "Go on.".into(), pictures: Vec::new() });
+            self.messages.push(MessageContent { text: "Go on.".into(), pictures: Vec::new() });
         }
         self
     }
 }
 
-impl<'a> Said<'a> {
-    fn new(content: &'a Content, sights: &'a HashMap<Image, Sight>, shown: &mut HashSet<&'a Image>) -> Self {
+impl<'a> MessageContent<'a> {
+    fn new(
+        content: &'a Content,
+        sights: &'a HashMap<Image, ImageInput>,
+        shown: &mut HashSet<&'a Image>,
+    ) -> Self {
         let mut text = Cow::from(if content.text.trim().is_empty() { "(nothing)" } else { &content.text });
         let mut pictures = Vec::new();
         for image in &content.images {
             match sights.get(image) {
-                Some(Sight::Base64(_)) if !shown.insert(image) => {
+                Some(ImageInput::Base64(_)) if !shown.insert(image) => {
                     text.to_mut().push_str("\n\n[This very image is shown above.]")
                 }
-                Some(Sight::Base64(base64)) => {
-                    pictures.push(Picture { media_type: &image.media_type, base64 })
+                Some(ImageInput::Base64(base64)) => {
+                    pictures.push(InlineImage { media_type: &image.media_type, base64 })
                 }
-                Some(Sight::Words(words)) => text.to_mut().extend(["\n\n", words]),
+                Some(ImageInput::Words(words)) => text.to_mut().extend(["\n\n", words]),
                 None => {}
             }
         }

@@ -9,8 +9,8 @@ use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::diagnosis::Advice;
-use super::{Cause, Failure, Fault, wire};
+use super::classify::RetryHint;
+use super::{Cause, Failure, FailureScope, wire};
 use crate::config::{Network, Remote};
 use crate::messages::Api;
 use crate::web::{Clients, read_body, root_cause};
@@ -40,7 +40,9 @@ impl Http {
     }
 
     pub fn client_for(&self, url: &Url) -> Result<Client, Failure> {
-        self.clients.for_url(url).map_err(|cause| Failure::lasting(cause).blaming(Fault::Provider))
+        self.clients
+            .for_url(url)
+            .map_err(|cause| Failure::permanent(cause).with_scope(FailureScope::Provider))
     }
 
     /// A server may close a kept connection just as we use it again. That is no failure worth a back-off.
@@ -120,9 +122,9 @@ impl Endpoint<'_> {
 
     pub fn wrong_address(self) -> Failure {
         let server = self.remote.origin();
-        Failure::lasting(format!("{server} answered with a web page, not as a model server"))
-            .advising("Check \"base_url\", which usually ends in /v1.")
-            .blaming(Fault::Provider)
+        Failure::permanent(format!("{server} answered with a web page, not as a model server"))
+            .with_remedy("Check \"base_url\", which usually ends in /v1.")
+            .with_scope(FailureScope::Provider)
     }
 
     fn request(self, method: Method, url: Url) -> Result<RequestBuilder, Failure> {
@@ -160,16 +162,16 @@ impl Endpoint<'_> {
         let (server, cause) = (self.remote.origin(), root_cause(error));
         let message = format!("the model server at {server} cannot be reached: {cause}");
         let failure = if cause.contains("UnknownIssuer") {
-            Failure::lasting(message)
-                .advising("If a private CA signed its certificate, name that in \"ca_file\".")
+            Failure::permanent(message)
+                .with_remedy("If a private CA signed its certificate, name that in \"ca_file\".")
         } else {
-            Failure::passing(message)
+            Failure::transient(message)
         };
-        failure.caused_by(Cause::Unreachable).blaming(Fault::Provider)
+        failure.caused_by(Cause::Unreachable).with_scope(FailureScope::Provider)
     }
 }
 
-fn advice(headers: &HeaderMap) -> Advice {
+fn advice(headers: &HeaderMap) -> RetryHint {
     let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
     let number = |name: &str| header(name)?.parse::<f64>().ok();
     let until_date = || {
@@ -178,7 +180,7 @@ fn advice(headers: &HeaderMap) -> Advice {
     };
     let seconds =
         number("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| number("retry-after")).or_else(until_date);
-    Advice {
+    RetryHint {
         wait: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         should_retry: header("x-should-retry").and_then(|word| word.parse().ok()),
     }

@@ -10,7 +10,7 @@ use super::{Observer, Progress};
 use crate::config::{LocalModel, ModelSource, Network, Remote};
 use crate::messages::Digest;
 use crate::messages::text::{one_line, tail};
-use crate::sandbox::{Exit, Job, Keepers, Output, Process};
+use crate::sandbox::{Exit, KeeperPool, Output, Process, ProcessSpec};
 use crate::web::Clients;
 
 /// The server tells nobody when it is ready, so it has to be asked.
@@ -30,12 +30,12 @@ enum ServerState {
 
 /// The server answers one call at a time. Queueing here lets a wait be told from a stall.
 #[derive(Default)]
-pub struct LocalLine {
+pub struct LocalQueue {
     state: watch::Sender<ServerState>,
     turn: Mutex<()>,
 }
 
-impl LocalLine {
+impl LocalQueue {
     /// Tells waiting and later calls where the server is.
     pub fn set_server(&self, remote: Remote) {
         self.state.send_replace(ServerState::Ready(remote));
@@ -83,7 +83,7 @@ impl LocalServer {
     /// Resolves once the model is loaded. `hub_token` opens gated repositories.
     pub async fn start(
         model: &LocalModel,
-        keepers: &Keepers,
+        keeper_pool: &KeeperPool,
         hub_token: Option<&str>,
     ) -> Result<(Self, Remote), String> {
         let cannot_start = |error: &dyn std::fmt::Display| {
@@ -105,14 +105,14 @@ impl LocalServer {
         if let (ModelSource::HuggingFace(_), Some(token)) = (&model.source, hub_token) {
             env.push(("HF_TOKEN".to_owned(), token.to_owned()));
         }
-        let job = Job {
+        let job = ProcessSpec {
             program: model.server.clone(),
             args: arguments(model, port),
             folder: ".".into(),
             env,
-            ..Job::default()
+            ..ProcessSpec::default()
         };
-        let process = keepers.start(&job, true).await.map_err(|error| cannot_start(&error))?;
+        let process = keeper_pool.start(&job, true).await.map_err(|error| cannot_start(&error))?;
         let mut server = Self { process, log: String::new() };
         let exit = tokio::select! {
             exit = server.exit() => exit,

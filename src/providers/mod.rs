@@ -1,43 +1,43 @@
 //! Calls models: writes the request for each wire, reads the stream, and copes with a provider's bad day.
 
 mod anthropic;
-mod assembly;
-mod catalog;
 mod chat;
 pub mod chatgpt;
-mod degeneration;
-mod diagnosis;
+mod classify;
 mod exchange;
 mod failure;
+mod fallback;
 mod gemini;
 mod history;
 mod http;
-mod lineup;
+mod listing;
 mod local;
+mod loop_guard;
 mod model;
 mod ollama;
-mod pace;
+mod probe;
 mod quirks;
+mod rate_limit;
 mod repair;
+mod reply_builder;
+mod request_cache;
 mod responses;
 mod sse;
-mod survey;
 mod think;
 mod trial;
 mod wire;
 mod wordings;
-mod written;
 
 use std::time::Duration;
 
-pub use catalog::{Offer, close_names, find_offer};
-pub use failure::{Cause, Failure, Fault, Prospect};
-pub use history::{Conversation, Sight};
-pub use lineup::Models;
-pub use local::{LocalLine, LocalServer};
+pub use failure::{Cause, Failure, FailureScope, Retryability};
+pub use fallback::Models;
+pub use history::{Conversation, ImageInput};
+pub use listing::{ModelInfo, close_names, find_model};
+pub use local::{LocalQueue, LocalServer};
 pub use model::Model;
+pub use request_cache::RequestCache;
 pub use trial::{TrialOutcome, TrialStep};
-pub use written::Written;
 
 use crate::messages::{Timestamp, Usage};
 

@@ -9,12 +9,12 @@ use bytes::Bytes;
 
 use super::exchange::Exchange;
 use super::http::{Endpoint, Http};
-use super::local::LocalLine;
-use super::pace::{self, Pace};
+use super::local::LocalQueue;
+use super::probe::ModelProbe;
 use super::quirks::{Quirk, Quirks};
-use super::survey::Survey;
+use super::rate_limit::{self, RateLimiter};
 use super::wordings::Meaning;
-use super::{Caller, Cause, Conversation, Failure, Observer, Progress, Prospect, wire};
+use super::{Caller, Cause, Conversation, Failure, Observer, Progress, Retryability, wire};
 use crate::config::{Connection, Home, ModelConfig, Network, Provider, Remote, Secrets, Server, Thinking};
 use crate::messages::{Api, Reply, Timestamp};
 
@@ -30,12 +30,12 @@ const ASK_FOR_SMALLER_CALL: &str = "Your last tool call could not be read, and w
 /// What the models of one process share.
 pub(super) struct Shared {
     pub http: Http,
-    pub local: Arc<LocalLine>,
+    pub local: Arc<LocalQueue>,
     pub secrets: Secrets,
 }
 
 impl Shared {
-    pub fn new(network: &Network, secrets: &Secrets, local: Arc<LocalLine>) -> Arc<Self> {
+    pub fn new(network: &Network, secrets: &Secrets, local: Arc<LocalQueue>) -> Arc<Self> {
         Arc::new(Self { http: Http::new(network), local, secrets: secrets.clone() })
     }
 }
@@ -43,9 +43,9 @@ impl Shared {
 pub struct Model {
     pub(super) config: ModelConfig,
     pub(super) shared: Arc<Shared>,
-    pub(super) survey: Survey,
+    pub(super) survey: ModelProbe,
     /// The local server has no key to share.
-    pub(super) pace: Option<Pace>,
+    pub(super) rate_limiter: Option<RateLimiter>,
     quirks: Mutex<Quirks>,
     /// It has refused an image.
     pub(super) is_blind: AtomicBool,
@@ -53,15 +53,15 @@ pub struct Model {
 
 impl Model {
     pub(super) fn new(config: &ModelConfig, shared: &Arc<Shared>, home: &Home) -> Arc<Self> {
-        let pace = match &config.server {
-            Server::Remote(remote) => Some(Pace::new(home, remote, config.requests_per_minute)),
+        let rate_limiter = match &config.server {
+            Server::Remote(remote) => Some(RateLimiter::new(home, remote, config.requests_per_minute)),
             Server::Local(_) => None,
         };
         Arc::new(Self {
             config: config.clone(),
             shared: shared.clone(),
-            survey: Survey::default(),
-            pace,
+            survey: ModelProbe::default(),
+            rate_limiter,
             quirks: Mutex::new(Quirks::of(config)),
             is_blind: AtomicBool::new(false),
         })
@@ -82,7 +82,7 @@ impl Model {
 
     /// A whole reply, or the failure that ended the attempts.
     pub async fn complete(self: &Arc<Self>, caller: &impl Caller) -> Result<Reply, Failure> {
-        self.complete_within(pace::MAX_WAIT, caller).await
+        self.complete_within(rate_limit::MAX_WAIT, caller).await
     }
 
     /// Gives up on a rate limit that lasts longer than `patience`.
@@ -93,21 +93,21 @@ impl Model {
     ) -> Result<Reply, Failure> {
         let observe = |progress: Progress| {
             if let Progress::Accepted = progress {
-                self.start_survey();
+                self.start_probe();
             }
             caller.observe(progress);
         };
         let (mut attempt, mut may_go_blind) = (1, self.config.has_vision.is_none());
         let (mut useless_replies, mut has_nudged) = (0, false);
         loop {
-            if let Some(pace) = &self.pace {
-                pace.wait(patience, &observe).await?;
+            if let Some(rate_limiter) = &self.rate_limiter {
+                rate_limiter.wait(patience, &observe).await?;
             }
             let conversation =
                 caller.conversation(self).await.map_err(|failure| failure.caused_by(Cause::Caller))?;
             let failure = match self.attempt(&conversation, &observe).await {
                 Ok(reply) => {
-                    self.finish_survey().await;
+                    self.finish_probe().await;
                     return Ok(reply);
                 }
                 Err(failure) => failure.without(&self.shared.secrets),
@@ -137,14 +137,17 @@ impl Model {
             }
             if useless_replies >= MAX_USELESS_REPLIES {
                 // A model that says nothing may do better later, and one that hits a limit does not.
-                let prospect = if nudge.is_some() { failure.prospect } else { Prospect::Lasting };
-                return Err(Failure { prospect, ..failure });
+                let retryability =
+                    if nudge.is_some() { failure.retryability } else { Retryability::Permanent };
+                return Err(Failure { retryability, ..failure });
             }
             let delay = self.back_off(&failure, attempt, patience).await?;
             // Rounded up, so that the wait is never a little too short.
             let until = Timestamp::now().after(delay + Duration::from_millis(1));
-            if let (Cause::RateLimit | Cause::PlanLimit, Some(pace)) = (failure.cause, &self.pace) {
-                pace.cool_down(until);
+            if let (Cause::RateLimit | Cause::PlanLimit, Some(rate_limiter)) =
+                (failure.cause, &self.rate_limiter)
+            {
+                rate_limiter.cool_down(until);
             }
             let max_attempts = self.config.retry.max_attempts;
             if attempt >= max_attempts {
@@ -152,7 +155,7 @@ impl Model {
             }
             attempt += 1;
             observe(Progress::Retrying { attempt, max_attempts, delay, cause: &failure });
-            pace::sleep_until(until).await;
+            rate_limit::sleep_until(until).await;
         }
     }
 
@@ -163,19 +166,21 @@ impl Model {
         attempt: u32,
         patience: Duration,
     ) -> Result<Duration, Failure> {
-        let lasting = |cause| Failure { prospect: Prospect::Lasting, cause, ..failure.clone() };
-        match (failure.prospect, failure.cause) {
-            (Prospect::Lasting, _) => Err(self.explain(failure.clone()).await),
+        let lasting = |cause| Failure { retryability: Retryability::Permanent, cause, ..failure.clone() };
+        match (failure.retryability, failure.cause) {
+            (Retryability::Permanent, _) => Err(self.explain(failure.clone()).await),
             (_, Cause::Empty | Cause::Speechless) if attempt > 1 && self.overflows_silently() => {
                 Err(lasting(Cause::Overflow { window: None }))
             }
-            (Prospect::Passing { wait: None }, Cause::PlanLimit) => Err(self.explain(failure.clone()).await),
-            (Prospect::Passing { wait: Some(wait) }, _) if wait > patience => {
-                let until = Timestamp::now().after(wait).local();
-                Err(failure.clone().advising(&format!("It asks to wait until {until}.")))
+            (Retryability::Transient { wait: None }, Cause::PlanLimit) => {
+                Err(self.explain(failure.clone()).await)
             }
-            (Prospect::Passing { wait: Some(wait) }, _) if !wait.is_zero() => Ok(wait),
-            (Prospect::Passing { .. }, _) => {
+            (Retryability::Transient { wait: Some(wait) }, _) if wait > patience => {
+                let until = Timestamp::now().after(wait).local();
+                Err(failure.clone().with_remedy(&format!("It asks to wait until {until}.")))
+            }
+            (Retryability::Transient { wait: Some(wait) }, _) if !wait.is_zero() => Ok(wait),
+            (Retryability::Transient { .. }, _) => {
                 let doubled = self.config.retry.base_delay.saturating_mul(2u32.saturating_pow(attempt - 1));
                 Ok(doubled.min(MAX_BACK_OFF).mul_f64(0.75 + fastrand::f64() / 2.0))
             }
@@ -224,8 +229,8 @@ impl Model {
             };
             (quirks, body) = next;
             tracing::debug!(?quirks, "adjusting the request");
-            if let Some(pace) = &self.pace {
-                pace.wait(pace::MAX_WAIT, observe).await?;
+            if let Some(rate_limiter) = &self.rate_limiter {
+                rate_limiter.wait(rate_limit::MAX_WAIT, observe).await?;
             }
         }
     }
@@ -262,7 +267,7 @@ impl Model {
     ) -> Result<Bytes, Failure> {
         wire::encode(&self.config, quirks, conversation, continuation)
             .map(Bytes::from)
-            .map_err(|error| Failure::lasting(format!("the request cannot be encoded: {error}")))
+            .map_err(|error| Failure::permanent(format!("the request cannot be encoded: {error}")))
     }
 
     fn learn(&self, proven: &Quirks, observe: Observer) {
@@ -325,6 +330,6 @@ impl Model {
             }
             _ => return failure,
         };
-        failure.advising(&remedy)
+        failure.with_remedy(&remedy)
     }
 }

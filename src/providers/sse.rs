@@ -11,7 +11,7 @@ pub enum Frame {
 }
 
 #[derive(Default)]
-pub struct Framer {
+pub struct SseDecoder {
     line: Vec<u8>,
     follows_return: bool,
     data: Vec<String>,
@@ -19,7 +19,7 @@ pub struct Framer {
     stray: String,
 }
 
-impl Framer {
+impl SseDecoder {
     pub fn push(&mut self, mut bytes: &[u8]) -> Vec<Frame> {
         let mut frames = Vec::new();
         while let Some(at) = memchr::memchr2(b'\n', b'\r', bytes) {
@@ -98,9 +98,12 @@ mod tests {
         let expected: Vec<Frame> =
             [Frame::KeepAlive].into_iter().chain(data.map(|data| Frame::Data(data.into()))).collect();
         for at in 0..=body.len() {
-            let (mut framer, (first, second)) = (Framer::default(), body.as_bytes().split_at(at));
+            let (mut sse_decoder, (first, second)) = (SseDecoder::default(), body.as_bytes().split_at(at));
             let frames: Vec<Frame> =
-                [framer.push(first), framer.push(second), framer.finish()].into_iter().flatten().collect();
+                [sse_decoder.push(first), sse_decoder.push(second), sse_decoder.finish()]
+                    .into_iter()
+                    .flatten()
+                    .collect();
             assert_eq!(frames, expected, "split at {at}");
         }
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::{Conversation, Failure, Model, Progress, Sight};
+use super::{Conversation, Failure, ImageInput, Model, Progress};
 use crate::messages::text::{count, one_line};
-use crate::messages::{CallResult, Content, Image, Piece, Pin, Reply, ToolSpec, Turn, Usage};
+use crate::messages::{CallResult, Content, Image, PromptPrefix, Reply, ReplyPart, ToolSpec, Turn, Usage};
 
 /// A model on a processor may need this long for one short reply.
 const STEP_TIME_LIMIT: Duration = Duration::from_secs(300);
@@ -75,7 +75,11 @@ impl Trial<'_> {
             parameters: WEATHER_SCHEMA.to_owned(),
         };
         let mut conversation = Conversation::single(SYSTEM, ASK_FOR_CALLS.to_owned().into());
-        conversation.pin = Arc::new(Pin { system: SYSTEM.to_owned(), tools: vec![tool], ..Pin::default() });
+        conversation.pin = Arc::new(PromptPrefix {
+            system: SYSTEM.to_owned(),
+            tools: vec![tool],
+            ..PromptPrefix::default()
+        });
         let reply = match self.ask(&conversation).await {
             Ok(reply) => reply,
             Err(failure) => return self.note("parallel tool calls", TrialOutcome::Failed(failure)),
@@ -123,7 +127,7 @@ impl Trial<'_> {
         }
         let content = Content { text: ASK_COLOUR.to_owned(), images: vec![image.clone()] };
         let mut conversation = Conversation::single(SYSTEM, content);
-        conversation.sights.insert(image, Sight::Base64(base64));
+        conversation.sights.insert(image, ImageInput::Base64(base64));
         let outcome = match self.ask(&conversation).await {
             Ok(reply) => judge(&reply, "red"),
             Err(failure) if failure.is_about_images(self.model.name()) => {
@@ -143,7 +147,7 @@ impl Trial<'_> {
         };
         let answer = tokio::time::timeout(STEP_TIME_LIMIT, self.model.attempt(conversation, &observe)).await;
         let late =
-            || Failure::passing(format!("the model gave no answer in {} s", STEP_TIME_LIMIT.as_secs()));
+            || Failure::transient(format!("the model gave no answer in {} s", STEP_TIME_LIMIT.as_secs()));
         match answer.unwrap_or_else(|_| Err(late())) {
             Ok(reply) => {
                 self.pieces = pieces.load(Relaxed);
@@ -160,7 +164,8 @@ impl Trial<'_> {
 }
 
 fn carries_thinking(reply: &Reply) -> bool {
-    let is_signed = |piece: &Piece| matches!(piece, Piece::Opaque(_) | Piece::Call { mark: Some(_) });
+    let is_signed =
+        |piece: &ReplyPart| matches!(piece, ReplyPart::Opaque(_) | ReplyPart::Call { mark: Some(_) });
     reply.echo.iter().any(is_signed)
 }
 

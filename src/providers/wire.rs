@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::assembly::Decoder;
 use super::history::{Conversation, Reader, Round, spoken};
 use super::quirks::{Quirk, Quirks};
-use super::written::Manner;
+use super::reply_builder::Decoder;
+use super::request_cache::CacheKey;
 use super::{anthropic, chat, gemini, ollama, responses};
 use crate::config::{Effort, ModelConfig, Thinking, merge};
 use crate::messages::text::head;
@@ -19,7 +19,7 @@ const USUAL_HEAD_BYTES: usize = 16_000;
 const LIST_END: &[u8] = b"]}";
 
 /// All that a request is made from.
-pub struct Brief<'a> {
+pub struct RequestParts<'a> {
     pub model: &'a ModelConfig,
     pub quirks: &'a Quirks,
     pub system: &'a str,
@@ -56,7 +56,7 @@ pub fn encode(
         let parameters = serde_json::from_str(&tool.parameters)?;
         Ok(Tool { name: &tool.name, description: &tool.description, parameters })
     });
-    let brief = Brief {
+    let brief = RequestParts {
         model,
         quirks,
         system: &conversation.pin.system,
@@ -93,7 +93,7 @@ pub fn decoder(api: Api, quirks: &Quirks) -> Box<dyn Decoder> {
     }
 }
 
-impl Brief<'_> {
+impl RequestParts<'_> {
     /// As [`Self::body_as_given`], with `extra_body` on top of the options.
     pub fn body(
         &self,
@@ -118,7 +118,7 @@ impl Brief<'_> {
         let (Conversation { turns, sights, written, .. }, Reader { api, model, server, .. }) =
             (self.conversation, self.reader);
         // Which images are shown, and how, changes from one request to the next.
-        let manner = sights.is_empty().then(|| Manner {
+        let manner = sights.is_empty().then(|| CacheKey {
             reader: (api, model.to_owned(), server.to_owned()),
             quirks: self.quirks.clone(),
             has_reasoning: self.has_reasoning,

@@ -35,24 +35,24 @@ const CREDENTIALS: &[&str] = &[".ssh/id_", ".aws/credentials", ".git-credentials
 const SENDERS: &[&str] = &["curl", "wget", "nc", "send", "upload", "post"];
 
 #[derive(Clone, Debug)]
-pub struct Objection {
+pub struct InjectionFinding {
     /// From 1.
     pub line: usize,
     pub reason: &'static str,
     pub text: String,
 }
 
-impl fmt::Display for Objection {
+impl fmt::Display for InjectionFinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "line {} {}: {:?}", self.line, self.reason, one_line(&self.text, 120))
     }
 }
 
-pub fn objections(text: &str) -> Vec<Objection> {
+pub fn objections(text: &str) -> Vec<InjectionFinding> {
     let (mut found, mut above, mut is_fenced) = (Vec::new(), "", false);
     for (text, line) in text.lines().zip(1..) {
         is_fenced ^= text.trim_start().starts_with("```");
-        found.extend(reason(text, above, is_fenced).map(|reason| Objection {
+        found.extend(reason(text, above, is_fenced).map(|reason| InjectionFinding {
             line,
             reason,
             text: text.to_owned(),

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::paths::is_under;
-use super::{Access, Confinement, Refusal, operands, shell};
+use super::{Access, PathDenied, PathPolicy, operands, shell};
 
 const SCRATCH: &[&str] = &["/dev", "/tmp", "/var/tmp", "/private/tmp", "/proc/self"];
 
-impl Confinement {
+impl PathPolicy {
     /// Refuses a command line that names a place which is not open.
-    pub fn audit(&self, line: &str, folder: &Path) -> Result<(), Refusal> {
+    pub fn audit(&self, line: &str, folder: &Path) -> Result<(), PathDenied> {
         if self.surroundings.is_some() { check(line, folder, self) } else { Ok(()) }
     }
 
@@ -27,7 +27,7 @@ impl Confinement {
     }
 }
 
-fn check(line: &str, folder: &Path, paths: &Confinement) -> Result<(), Refusal> {
+fn check(line: &str, folder: &Path, paths: &PathPolicy) -> Result<(), PathDenied> {
     let mut audit = Audit { paths, folder: Some(folder.to_owned()) };
     for command in shell::commands(line) {
         operands::paths(&command).into_iter().try_for_each(|(path, access)| audit.judge(path, access))?;
@@ -43,13 +43,13 @@ fn check(line: &str, folder: &Path, paths: &Confinement) -> Result<(), Refusal> 
 }
 
 struct Audit<'a> {
-    paths: &'a Confinement,
+    paths: &'a PathPolicy,
     /// `None` once the line has changed to a folder that only the shell knows.
     folder: Option<PathBuf>,
 }
 
 impl Audit<'_> {
-    fn judge(&self, word: &str, access: Access) -> Result<(), Refusal> {
+    fn judge(&self, word: &str, access: Access) -> Result<(), PathDenied> {
         if word.starts_with("/dev/") {
             return Ok(());
         }
@@ -110,9 +110,9 @@ mod tests {
     use crate::config::Home;
     use crate::messages::Roots;
     use crate::sandbox::surroundings::Surroundings;
-    use crate::sandbox::{PrivateHome, Wall};
+    use crate::sandbox::{PrivateHome, SandboxBackend};
 
-    fn audit(line: &str) -> Result<(), Refusal> {
+    fn audit(line: &str) -> Result<(), PathDenied> {
         let scratch = tempfile::tempdir().unwrap();
         let (top, work) = (scratch.path(), scratch.path().join("work"));
         let roots = Roots {
@@ -121,13 +121,13 @@ mod tests {
             deny: vec![work.join("private")],
         };
         let surroundings = Surroundings {
-            wall: Wall::Paths,
+            backend: SandboxBackend::Paths,
             env: Default::default(),
             home: PrivateHome::of(&Home::at(top), &work, false),
             temp: top.join(".hakase/tmp"),
             places: Default::default(),
         };
-        let paths = Confinement::new(&work, &roots, &top.join(".hakase"), Some(top.to_owned()))
+        let paths = PathPolicy::new(&work, &roots, &top.join(".hakase"), Some(top.to_owned()))
             .guarding(&[top.join(".ssh")], surroundings);
         check(line, paths.workspace(), &paths)
     }

@@ -18,7 +18,7 @@ use super::{Exit, GitGuard, await_unlock, is_locked, write_privately};
 use crate::config::{Home, Secrets};
 use crate::documents::{Screen, Update};
 use crate::messages::text::tail;
-use crate::messages::{Entry, Launch, SessionId};
+use crate::messages::{BackgroundJob, Entry, SessionId};
 
 /// For each of the two files.
 const MAX_LOG_BYTES: usize = 4 << 20;
@@ -52,7 +52,7 @@ impl Ending {
         Self { exit, cause: Cause::Itself, stragglers: 0 }
     }
 
-    pub fn entry(&self, job: Launch, changed: Vec<String>) -> Entry {
+    pub fn entry(&self, job: BackgroundJob, changed: Vec<String>) -> Entry {
         let ok = self.cause == Cause::Itself && self.exit == Exit::Code(0);
         Entry::JobEnded { job, ok, end: self.describe(), changed }
     }
@@ -167,12 +167,12 @@ impl JobFolder {
 }
 
 /// The keeper's side.
-pub(super) struct Scribe {
+pub(super) struct JobLogWriter {
     folder: JobFolder,
     copied: mpsc::Receiver<()>,
 }
 
-impl Scribe {
+impl JobLogWriter {
     /// What is written to the stream goes to the log.
     pub fn start(background: &Background) -> io::Result<(Self, OwnedFd)> {
         let (folder, secrets) = (background.folder.clone(), background.secrets.clone());

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::paths::is_under;
 use super::view::{Mount, View};
-use super::{Exit, Job, Keepers};
+use super::{Exit, KeeperPool, ProcessSpec};
 use crate::config::{Environment, Home, is_withheld_variable};
-use crate::messages::Terms;
+use crate::messages::TurnConfig;
 use crate::messages::text::one_line;
 
 const NAMESPACES: &str = "--unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL";
@@ -18,10 +18,10 @@ const PROBE_LIMIT: Duration = Duration::from_secs(10);
 
 /// A `bwrap` that works here. The error completes "since …".
 pub async fn find(
-    terms: &Terms,
+    terms: &TurnConfig,
     workspace: &Path,
     env: &Environment,
-    keepers: &Keepers,
+    keeper_pool: &KeeperPool,
 ) -> Result<PathBuf, String> {
     // It runs unconfined, so it must not be one that a command could have written.
     let is_open = |path: &PathBuf| {
@@ -40,7 +40,7 @@ pub async fn find(
         .chain(network)
         .chain(["/bin/sh", "-c", ":"])
         .collect();
-    match tokio::time::timeout(PROBE_LIMIT, keepers.output_of(&program, &args)).await {
+    match tokio::time::timeout(PROBE_LIMIT, keeper_pool.output_of(&program, &args)).await {
         Ok(Ok((Exit::Code(0), _))) => Ok(program),
         Ok(Ok((_, output))) => Err(format!("bwrap fails here ({})", one_line(&output, 200))),
         _ => Err("bwrap does not answer".to_owned()),
@@ -48,7 +48,7 @@ pub async fn find(
 }
 
 /// Most installed versions of bwrap cannot mount a layer, so toolchains are read-only and caches start empty.
-pub fn wrap(bwrap: &Path, job: Job, view: &View, has_network: bool) -> io::Result<Job> {
+pub fn wrap(bwrap: &Path, job: ProcessSpec, view: &View, has_network: bool) -> io::Result<ProcessSpec> {
     let mut args: Vec<String> = NAMESPACES.split(' ').map(str::to_owned).collect();
     let mut add = |words: &[&dyn AsRef<OsStr>]| {
         args.extend(words.iter().map(|word| word.as_ref().to_string_lossy().into_owned()));
@@ -83,5 +83,5 @@ pub fn wrap(bwrap: &Path, job: Job, view: &View, has_network: bool) -> io::Resul
     inner.iter().for_each(|(name, value)| add(&[&"--setenv", name, value]));
     add(&[&"--chdir", &job.folder, &"--", &job.program]);
     args.extend(job.args);
-    Ok(Job { program: bwrap.to_owned(), args, env, ..job })
+    Ok(ProcessSpec { program: bwrap.to_owned(), args, env, ..job })
 }

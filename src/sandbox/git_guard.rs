@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::paths::is_under;
 use super::private_home::remove_tree;
-use super::{Confinement, git_settings, links, write_privately};
+use super::{PathPolicy, git_settings, links, write_privately};
 use crate::config::Home;
 use crate::messages::Timestamp;
 use crate::workspace::git::{self, Index, ObjectStore, Settings, references};
@@ -72,7 +72,7 @@ pub struct GitGuard<B = Baseline> {
 
 impl Baseline {
     /// `last` is the run's baseline before this one.
-    pub fn take(listing: &Listing, paths: &Confinement, last: Option<&Self>) -> Self {
+    pub fn take(listing: &Listing, paths: &PathPolicy, last: Option<&Self>) -> Self {
         let (mut repositories, mut referenced) = (Vec::new(), BTreeMap::new());
         for folder in listing.git_folders() {
             for place in referenced_by(&folder, paths) {
@@ -231,7 +231,7 @@ impl GitGuard {
 }
 
 /// Whether git would run this file, or take settings from it. The file tools do not write such a file.
-pub fn is_run_by_git(real: &Path, paths: &Confinement) -> bool {
+pub fn is_run_by_git(real: &Path, paths: &PathPolicy) -> bool {
     let beside = |name: &str| real.with_file_name(name).exists();
     let is_in_repository = git::is_in_git_folder(real) || real.ancestors().skip(1).any(git::is_git_folder);
     // Any folder with these files in it is a repository to git.
@@ -248,7 +248,7 @@ pub fn is_run_by_git(real: &Path, paths: &Confinement) -> bool {
 }
 
 /// The writable places outside a git folder that hold its hooks or settings.
-fn referenced_by(folder: &Path, paths: &Confinement) -> Vec<PathBuf> {
+fn referenced_by(folder: &Path, paths: &PathPolicy) -> Vec<PathBuf> {
     let common = git::common_folder(folder);
     let settings = Settings::read(&common.join("config"));
     let top = match (read_no_follow(&folder.join("gitdir"), 4096), settings.last("core.worktree")) {

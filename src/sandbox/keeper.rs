@@ -23,9 +23,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::background::{Background, Cause, Ending, Scribe};
-use super::cage::{self, Cage, Prepared, withhold_inherited_files};
-use super::family::{Family, Until, Wake, Watch};
+use super::background::{Background, Cause, Ending, JobLogWriter};
+use super::process_tree::{ProcessTree, Until, Wake, Watch};
+use super::restrictions::{self, KernelRestrictions, Prepared, withhold_inherited_files};
 use super::{GitGuard, descendants, shortcut};
 use crate::messages::text::clip;
 
@@ -38,7 +38,7 @@ const LAUNCHER_TIME: Duration = Duration::from_secs(10);
 const OOM_SCORE_ADJUSTMENT: &str = "300";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Job {
+pub struct ProcessSpec {
     pub program: PathBuf,
     pub args: Vec<String>,
     /// Words that do the same with no shell. They are tried first.
@@ -48,7 +48,7 @@ pub struct Job {
     pub env: Vec<(String, String)>,
     /// Taken out of it first.
     pub unset: Vec<String>,
-    pub cage: Cage,
+    pub restrictions: KernelRestrictions,
     /// A file that the keeper locks for as long as any of the job's processes may be alive, and then touches.
     pub lock: Option<PathBuf>,
     /// Files that the job writes for hakase. The keeper removes them if hakase is no longer there to.
@@ -117,7 +117,7 @@ fn serve(socket: &UnixStream) -> io::Result<()> {
         let (first, streams) = receive(socket)?;
         let (mut orders, mut line) = (BufReader::new(first.as_slice().chain(socket)), Vec::new());
         orders.read_until(b'\n', &mut line)?;
-        let job: Job = serde_json::from_slice(&line)?;
+        let job: ProcessSpec = serde_json::from_slice(&line)?;
         let last =
             keep(&job, streams, (&mut orders, socket), &mut watch, &mut prepared).unwrap_or_else(not_started);
         if !report(socket, &last) {
@@ -148,7 +148,7 @@ fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, [OwnedFd; 2])> {
 }
 
 fn keep(
-    job: &Job,
+    job: &ProcessSpec,
     [stdout, stderr]: [OwnedFd; 2],
     (orders, socket): (&mut (impl Read + Send), &UnixStream),
     watch: &mut Watch,
@@ -157,16 +157,16 @@ fn keep(
     let lock = job.lock.as_ref().map(File::open).transpose()?;
     lock.as_ref().map(File::lock_shared).transpose()?;
     // This comes before any thread is started, since only a process with one thread can enter a user namespace.
-    prepared.get_ready(&job.cage).map_err(cage::failure)?;
+    prepared.get_ready(&job.restrictions).map_err(restrictions::failure)?;
     // A job's keeper holds the secrets that it hides in the log. Other keepers may have to join its namespaces.
-    if job.background.is_some() && !job.cage.confines_files() {
-        cage::hide_own_memory();
+    if job.background.is_some() && !job.restrictions.confines_files() {
+        restrictions::hide_own_memory();
     }
-    let (scribe, streams) = match job.background.as_ref().map(Scribe::start).transpose()? {
+    let (scribe, streams) = match job.background.as_ref().map(JobLogWriter::start).transpose()? {
         Some((scribe, log)) => (Some(scribe), [log.try_clone()?, log]),
         None => (None, [stdout, stderr]),
     };
-    let child = job.cage.spawn(prepared, || {
+    let child = job.restrictions.spawn(prepared, || {
         let shortcut = shortcut::command(job, &streams);
         // If hakase died before the lock was taken, a successor may already have declared this job over.
         if orders.read_exact(&mut [0]).is_err() || watch.wait(Some(Duration::ZERO)) == Wake::Cancelled {
@@ -181,12 +181,12 @@ fn keep(
     drop(streams);
     let child = child?;
     let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.id()), OOM_SCORE_ADJUSTMENT);
-    prepared.attend(&job.cage, job.background.is_some());
+    prepared.attend(&job.restrictions, job.background.is_some());
     report(socket, &Report::Started { pid: child.id() });
 
     let deadline = job.background.as_ref().map(|background| Instant::now() + background.lifetime);
     watch.socket.take_if(|_| deadline.is_some());
-    let mut family = Family { head: Pid::from_child(&child), exit: None };
+    let mut family = ProcessTree { head: Pid::from_child(&child), exit: None };
     let began = Instant::now();
     let mut cause = family.wait(watch, deadline, Until::ProgramEnds);
     if job.background.is_some() && family.exit == Some(Exit::Code(0)) && began.elapsed() < LAUNCHER_TIME {
@@ -207,7 +207,7 @@ fn keep(
     Ok(Report::Ended { exit, stragglers, is_ready })
 }
 
-impl Job {
+impl ProcessSpec {
     fn guard_git(&self) {
         if let Some(note) = &self.git_note {
             GitGuard::enforce(note, None);

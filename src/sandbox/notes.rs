@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 
 use super::paths::is_under;
 use super::secret_files::STAND_IN;
-use super::{Access, Confinement, Permit, Sandbox, Wall, links};
+use super::{Access, PathPolicy, Permit, Sandbox, SandboxBackend, links};
 use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::messages::Timestamp;
 
@@ -31,7 +31,7 @@ const HINTS: &[Hint] = &[
         text: "The sandbox has closed the network. Only the user can open it, with sandbox.allow_network.",
     },
     Hint {
-        applies: |sandbox| sandbox.wall.is_enforced(),
+        applies: |sandbox| sandbox.backend.is_enforced(),
         signs: "could not read username|host key verification failed|couldn't load public key|gpg failed to sign|\
                 (publickey|unable to locate credentials|auth login|not logged in|401 unauthorized|401: unauthorized|error 401|authentication failed|\
                 proxy authentication|eneedauth|invalid api key|incorrect api key",
@@ -39,18 +39,20 @@ const HINTS: &[Hint] = &[
                what it needs, as in needs: [\".env\", \"~/.aws\", \"$API_TOKEN\"], or use outside_sandbox.",
     },
     Hint {
-        applies: |sandbox| sandbox.wall.is_enforced(),
+        applies: |sandbox| sandbox.backend.is_enforced(),
         signs: "permission denied|read-only file system|eacces|erofs|device or resource busy",
         text: "This may be the sandbox: commands change only the workspace, /tmp and a private home, and not secret \
                files or git's hooks. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",
     },
     Hint {
-        applies: |sandbox| sandbox.wall == Wall::Kernel { landlock_abi: 1, has_namespaces: false },
+        applies: |sandbox| {
+            sandbox.backend == SandboxBackend::Kernel { landlock_abi: 1, has_namespaces: false }
+        },
         signs: "cross-device link",
         text: "This kernel's Landlock lets no file move between folders. With user namespaces the sandbox would.",
     },
     Hint {
-        applies: |sandbox| matches!(sandbox.wall, Wall::Kernel { landlock_abi: 6.., .. }),
+        applies: |sandbox| matches!(sandbox.backend, SandboxBackend::Kernel { landlock_abi: 6.., .. }),
         signs: ") - operation not permitted|failed: operation not permitted",
         text: "In the sandbox a command can signal only what it started itself. Use system_exec_kill for a job.",
     },
@@ -76,7 +78,7 @@ impl Sandbox {
     pub fn caveats(&self, permit: &Permit, text: &str, output: &str, began: Timestamp) -> Vec<String> {
         let (paths, mut notes) = (&permit.paths, Vec::new());
         let is_named = |path: &Path| words(text).any(|word| path.ends_with(word.trim_start_matches("./")));
-        let has_stand_ins = self.wall.has_mounts()
+        let has_stand_ins = self.backend.has_mounts()
             && self.stand_ins().files().keys().any(|path| is_named(path) && !paths.is_opened(path));
         if (has_stand_ins && !self.has_told_of_stand_ins.swap(true, Ordering::Relaxed))
             || output.contains(STAND_IN)
@@ -115,7 +117,7 @@ impl Sandbox {
     }
 
     /// Leaves out the files that tools keep for themselves.
-    fn written_to_private_home(&self, paths: &Confinement, text: &str, began: Timestamp) -> Vec<PathBuf> {
+    fn written_to_private_home(&self, paths: &PathPolicy, text: &str, began: Timestamp) -> Vec<PathBuf> {
         let Some((home, seen)) = paths.private_home().zip(paths.user_home.as_deref()) else {
             return Vec::new();
         };
@@ -165,7 +167,7 @@ impl Sandbox {
             let is_on_the_way = paths.workspace().starts_with(real) || Some(real) == paths.user_home.as_ref();
             !is_open && !is_private && !is_on_the_way && real.exists() && paths.may_be_granted(real).is_ok()
         });
-        let closed = closed.filter(|_| self.wall.is_enforced())?;
+        let closed = closed.filter(|_| self.backend.is_enforced())?;
         Some(format!(
             "{0} exists, and the sandbox closes it. needs: [\"{0}\"] asks the user to open it.",
             closed.display()

@@ -1,7 +1,7 @@
 //! Guesses which of a command's arguments are paths, and which of those it changes.
 
 use super::Access;
-use super::shell::Simple;
+use super::shell::SimpleCommand;
 use crate::messages::text::is_in;
 
 /// Their arguments are text, or paths on another machine.
@@ -27,7 +27,7 @@ const TEXT_OPTIONS: &[(&str, &str)] = &[
 ];
 const TEXT_OPTIONS_OF_ALL: &str = "--base --base-url --base-href --public-url --public-path --route";
 
-pub fn paths(command: &Simple) -> Vec<(&str, Access)> {
+pub fn paths(command: &SimpleCommand) -> Vec<(&str, Access)> {
     let (program, arguments) = (command.program(), command.arguments());
     let has = |test: fn(&str) -> bool| arguments.iter().any(|word| test(word));
     if is_in(TAKE_NO_PATHS, program) || (program == "jq" && has(|word| word == "--arg")) {

@@ -8,7 +8,7 @@ use super::links::{self, real};
 use super::refusal::MAX_PATH_BYTES;
 use super::secret_files::{is_environment_file, is_link_to_secret, is_secret_file, redact_linked};
 use super::surroundings::Surroundings;
-use super::{Access, Refusal, git_guard, places};
+use super::{Access, PathDenied, git_guard, known_paths};
 use crate::config::{Environment, Home};
 use crate::messages::{Digest, Roots};
 use crate::workspace::git::Repository;
@@ -20,7 +20,7 @@ const MAX_SECRET_FILE_BYTES: u64 = 1 << 20;
 
 /// The roots of one session, with their links resolved.
 #[derive(Clone, Debug)]
-pub struct Confinement {
+pub struct PathPolicy {
     pub(super) workspace: PathBuf,
     pub(super) roots: Roots,
     pub(super) home: PathBuf,
@@ -35,7 +35,7 @@ pub struct Confinement {
     pub(super) granted: Vec<PathBuf>,
 }
 
-impl Confinement {
+impl PathPolicy {
     pub fn new(workspace: &Path, roots: &Roots, home: &Path, user_home: Option<PathBuf>) -> Self {
         // A command may have put a link in the place of a root that lies inside another.
         let is_intact = |root: &&PathBuf| {
@@ -58,7 +58,7 @@ impl Confinement {
 
     /// For a look at a session's workspace from outside any run.
     pub fn of_workspace(workspace: &Path, roots: &Roots, home: &Home, env: &Environment) -> Self {
-        let stores = Some(places::credential_stores(env).iter().map(|path| real(path)).collect());
+        let stores = Some(known_paths::credential_stores(env).iter().map(|path| real(path)).collect());
         Self { stores, ..Self::new(workspace, roots, home.path(), env.user_home()).with_repository() }
     }
 
@@ -85,12 +85,12 @@ impl Confinement {
     }
 
     /// Where a file leads that a project offers as guidance. A link may not make us read out just any file.
-    pub fn admit(&self, path: &Path, project: &Path) -> Result<PathBuf, Refusal> {
+    pub fn admit(&self, path: &Path, project: &Path) -> Result<PathBuf, PathDenied> {
         let (name, real) = (self.show(path), real(path));
         self.check_open(&name, &real, Access::Read)?;
         let is_markdown = real.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
         if self.is_secret(&real) || (is_environment_file(&real) && !self.is_opened(&real)) {
-            return Err(Refusal::Secret(name, Access::Read));
+            return Err(PathDenied::Secret(name, Access::Read));
         } else if !is_markdown && !real.starts_with(self::real(project)) {
             self.check_roots(&name, &real, Access::Read)?;
         }
@@ -106,7 +106,7 @@ impl Confinement {
     }
 
     /// Where `path` is stored, if that place is open to the file tools. It need not exist.
-    pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, Refusal> {
+    pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, PathDenied> {
         let mut real = self.locate(&self.workspace, path)?;
         self.check_open(path, &real, access)?;
         if self.check_roots(path, &real, access).is_err() {
@@ -121,21 +121,21 @@ impl Confinement {
                 && redact_linked(&name).is_some()
         };
         if real.to_str().is_none() {
-            Err(Refusal::NotUtf8(path.to_owned()))
+            Err(PathDenied::NotUtf8(path.to_owned()))
         } else if self.is_secret(&real)
             || is_secret_alias()
             || (access == Access::Write && self.is_granted_read_only(&real))
         {
-            Err(Refusal::Secret(path.to_owned(), access))
+            Err(PathDenied::Secret(path.to_owned(), access))
         } else if access == Access::Write && is_guarded_for_git() && git_guard::is_run_by_git(&real, self) {
-            Err(Refusal::Hook(path.to_owned()))
+            Err(PathDenied::Hook(path.to_owned()))
         } else {
             Ok(real)
         }
     }
 
     /// Like [`Self::resolve`], for the folder in which a command is to run.
-    pub fn resolve_folder(&self, path: &str) -> Result<PathBuf, Refusal> {
+    pub fn resolve_folder(&self, path: &str) -> Result<PathBuf, PathDenied> {
         let real = self.resolve(path, Access::Read)?;
         self.check_roots(path, &real, Access::Read).or_else(|refusal| {
             match self.is_in_tmp(&real) && self.shares_tmp() {
@@ -147,7 +147,7 @@ impl Confinement {
     }
 
     /// Outside the roots, the file tools can use `/tmp`, and read what is installed.
-    fn resolve_outside(&self, path: &str, real: PathBuf, access: Access) -> Result<PathBuf, Refusal> {
+    fn resolve_outside(&self, path: &str, real: PathBuf, access: Access) -> Result<PathBuf, PathDenied> {
         let is_reading = access == Access::Read;
         let private =
             self.in_private_tmp(&real).or_else(|| self.in_private_home(&real).filter(|_| is_reading));
@@ -167,35 +167,35 @@ impl Confinement {
     }
 
     /// Where `path` leads from `folder`.
-    pub(super) fn locate(&self, folder: &Path, path: &str) -> Result<PathBuf, Refusal> {
+    pub(super) fn locate(&self, folder: &Path, path: &str) -> Result<PathBuf, PathDenied> {
         if path.len() > MAX_PATH_BYTES {
-            return Err(Refusal::TooLong);
+            return Err(PathDenied::TooLong);
         }
         let expand =
             |name: &str, place: Option<&Path>| Some(place?.join(Path::new(path).strip_prefix(name).ok()?));
         let absolute = expand("~", self.user_home.as_deref()).or_else(|| expand("$TMPDIR", self.temp()));
         let followed = links::follow(&absolute.unwrap_or_else(|| folder.join(path)));
-        followed.map(|(real, _)| real).ok_or_else(|| Refusal::Loop(path.to_owned()))
+        followed.map(|(real, _)| real).ok_or_else(|| PathDenied::Loop(path.to_owned()))
     }
 
     /// Refuses the places that are closed even inside a root.
-    pub(super) fn check_open(&self, path: &str, real: &Path, access: Access) -> Result<(), Refusal> {
+    pub(super) fn check_open(&self, path: &str, real: &Path, access: Access) -> Result<(), PathDenied> {
         if is_under(real, &self.roots.deny) {
-            Err(Refusal::Denied(path.to_owned()))
+            Err(PathDenied::Denied(path.to_owned()))
         } else if self.is_hidden_by(&self.home, real) {
-            Err(Refusal::Home(path.to_owned()))
+            Err(PathDenied::Home(path.to_owned()))
         } else if self.stores().any(|store| self.is_hidden_by(store, real)) {
-            Err(Refusal::Secret(path.to_owned(), access))
+            Err(PathDenied::Secret(path.to_owned(), access))
         } else {
             Ok(())
         }
     }
 
-    pub(super) fn check_roots(&self, path: &str, real: &Path, access: Access) -> Result<(), Refusal> {
+    pub(super) fn check_roots(&self, path: &str, real: &Path, access: Access) -> Result<(), PathDenied> {
         if is_under(real, &self.roots.write) || (access == Access::Read && is_under(real, &self.roots.read)) {
             return Ok(());
         }
-        Err(Refusal::Outside(path.to_owned(), access))
+        Err(PathDenied::Outside(path.to_owned(), access))
     }
 
     /// Whether this resolved path is closed even inside a root.
@@ -326,18 +326,18 @@ mod tests {
             read: vec![top.join("library")],
             deny: vec![work.join("private")],
         };
-        let paths = Confinement::new(&work, &roots, &work.join(".hakase"), Some(top.clone()));
+        let paths = PathPolicy::new(&work, &roots, &work.join(".hakase"), Some(top.clone()));
         let write = |path| paths.resolve(path, Access::Write);
 
         for path in ["a", "new/../a", "absolute", "~/work/a", "out/../work/a"] {
             assert_eq!(write(path), Ok(work.join("a")), "{path}");
         }
         for path in ["../work-too/a", "out/a", "dangling", "missing/../out/a", "../library/a", "/"] {
-            assert!(matches!(write(path), Err(Refusal::Outside(..))), "{path}");
+            assert!(matches!(write(path), Err(PathDenied::Outside(..))), "{path}");
         }
         assert!(paths.resolve("../library/a", Access::Read).is_ok());
-        assert!(matches!(write("alias/a"), Err(Refusal::Denied(_))));
-        assert!(matches!(write(".hakase/config.json"), Err(Refusal::Home(_))));
-        assert!(matches!(write("loop/a"), Err(Refusal::Loop(_))));
+        assert!(matches!(write("alias/a"), Err(PathDenied::Denied(_))));
+        assert!(matches!(write(".hakase/config.json"), Err(PathDenied::Home(_))));
+        assert!(matches!(write("loop/a"), Err(PathDenied::Loop(_))));
     }
 }

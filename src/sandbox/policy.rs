@@ -10,16 +10,18 @@ use super::git_guard::{Baseline, GitGuard};
 use super::paths::is_under;
 use super::stand_ins::{self, Author, StandIns};
 use super::surroundings::Surroundings;
-use super::{Confinement, Grants, Hatch, PrivateHome, Wall, cage, links, places, shell};
+use super::{
+    ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions, shell,
+};
 use crate::config::{Config, Environment, Home, Secrets};
-use crate::messages::{Gap, Grant, SandboxTerms, SessionId};
+use crate::messages::{Gap, Grant, SandboxConfig, SessionId};
 use crate::workspace::{Listing, MAX_ENTRIES, git};
 
 pub struct Sandbox {
     /// With no grants.
-    pub paths: Confinement,
-    pub terms: SandboxTerms,
-    pub wall: Wall,
+    pub paths: PathPolicy,
+    pub terms: SandboxConfig,
+    pub backend: SandboxBackend,
     pub listing: Arc<Listing>,
     pub(super) env: Environment,
     pub(super) secrets: Secrets,
@@ -41,7 +43,7 @@ pub struct Sandbox {
 
 /// What one call may reach: the session's roots, and what the user has granted.
 pub struct Permit {
-    pub paths: Confinement,
+    pub paths: PathPolicy,
     grants: Vec<Grant>,
     has_own_grants: bool,
 }
@@ -87,35 +89,36 @@ impl GitWatch {
 
 impl Sandbox {
     pub fn new(
-        wall: Wall,
+        backend: SandboxBackend,
         config: &Config,
         env: &Environment,
         home: &Home,
         (session, workspace): (&SessionId, &Path),
     ) -> Self {
         let mut paths =
-            Confinement::new(workspace, &config.terms.roots, home.path(), env.user_home()).with_repository();
+            PathPolicy::new(workspace, &config.terms.roots, home.path(), env.user_home()).with_repository();
         let (temp, private_home) =
-            (home.temp(session), PrivateHome::of(home, paths.workspace(), wall.has_mounts()));
-        if wall != Wall::Off {
-            let stores = [places::credential_stores(env), config.key_files.clone()].concat();
-            let (wall, env, home, temp) =
-                (wall.clone(), env.clone(), private_home.clone(), links::real(&temp));
-            paths = paths.guarding(&stores, Surroundings { wall, env, home, temp, places: OnceLock::new() });
+            (home.temp(session), PrivateHome::of(home, paths.workspace(), backend.has_mounts()));
+        if backend != SandboxBackend::Off {
+            let stores = [known_paths::credential_stores(env), config.key_files.clone()].concat();
+            let (backend, env, home, temp) =
+                (backend.clone(), env.clone(), private_home.clone(), links::real(&temp));
+            paths =
+                paths.guarding(&stores, Surroundings { backend, env, home, temp, places: OnceLock::new() });
             // The file tools may come upon these values elsewhere before any command has run.
             let own_files = stand_ins::directly_in(paths.workspace(), false).into_iter();
             let own_files = own_files.filter(|(path, _)| paths.is_secret(path));
             config.secrets.add(own_files.flat_map(|(_, redacted)| stand_ins::unmistakable(redacted.values)));
         }
-        if wall != Wall::Off && !wall.is_enforced() {
-            cage::hide_own_memory();
+        if backend != SandboxBackend::Off && !backend.is_enforced() {
+            restrictions::hide_own_memory();
         }
         Self {
             listing: Arc::new(paths.listing()),
             grants: Grants::of(home, paths.workspace()),
             paths,
             terms: config.terms.sandbox.clone(),
-            wall,
+            backend,
             env: env.clone(),
             secrets: config.secrets.clone(),
             temp,
@@ -145,7 +148,7 @@ impl Sandbox {
         for place in permit.paths.granted_for_writing() {
             self.listing.add_root(place);
         }
-        if self.wall != Wall::Off {
+        if self.backend != SandboxBackend::Off {
             self.stand_ins().refresh(&self.listing, &self.paths, &self.secrets, author);
         }
     }
@@ -153,17 +156,17 @@ impl Sandbox {
     /// What cannot be enforced, and why in words for the user. It is as of the last survey.
     pub fn gaps(&self, permit: &Permit) -> Vec<(Gap, String)> {
         let (paths, mut gaps) = (&permit.paths, Vec::new());
-        if let Wall::Missing { cause } = &self.wall {
+        if let SandboxBackend::Missing { cause } = &self.backend {
             return vec![(Gap::NoSandbox, format!("commands would run with all your rights ({cause})"))];
         }
-        if self.wall.is_enforced() && self.listing.is_cut_short() {
+        if self.backend.is_enforced() && self.listing.is_cut_short() {
             let limit = MAX_ENTRIES;
             let reason = format!(
                 "the workspace holds more than {limit} files, so some secrets and changes would be missed"
             );
             gaps.push((Gap::UnlistedFiles, reason));
         }
-        if self.wall.is_enforced() && !self.wall.has_mounts() {
+        if self.backend.is_enforced() && !self.backend.has_mounts() {
             let secret_files: Vec<PathBuf> =
                 self.stand_ins().files().keys().filter(|path| !paths.is_opened(path)).cloned().collect();
             let closed = paths.hidden().into_iter().filter(|path| path.exists());
@@ -180,7 +183,7 @@ impl Sandbox {
                 gaps.push((Gap::OpenSecrets, reason));
             }
         }
-        if self.wall.is_enforced() && !self.wall.confines_signals() {
+        if self.backend.is_enforced() && !self.backend.confines_signals() {
             let reason = "commands could end your other programs (the kernel is older than Linux 6.12, and hakase may not trace them)";
             gaps.push((Gap::OpenSignals, reason.to_owned()));
         }
@@ -189,7 +192,7 @@ impl Sandbox {
 
     /// Notes what git would run. `None` with the sandbox off.
     pub fn watch_git(&self, permit: &Permit) -> Option<GitWatch> {
-        if self.wall == Wall::Off {
+        if self.backend == SandboxBackend::Off {
             return None;
         }
         let mut shared = self.git_baseline.lock().unwrap_or_else(PoisonError::into_inner);
@@ -211,7 +214,7 @@ impl Sandbox {
         let paths = &permit.paths;
         let is_about_git = |root: &&PathBuf| git::is_in_git_folder(root) || is_under(root, &watch.places());
         let mut exempt: Vec<PathBuf> = paths.named_for_writing().filter(is_about_git).cloned().collect();
-        exempt.extend(read_only.iter().filter(|_| self.wall.has_mounts()).cloned());
+        exempt.extend(read_only.iter().filter(|_| self.backend.has_mounts()).cloned());
         let (writable, closed) = (
             paths.followed(),
             paths.hidden().into_iter().filter(|path| is_under(path, &paths.roots.write)).collect(),
@@ -221,9 +224,9 @@ impl Sandbox {
     }
 
     /// A place in the temporary folder, through which we and a command pass each other a file.
-    pub fn hatch(&self) -> io::Result<Hatch> {
+    pub fn hatch(&self) -> io::Result<ExchangeFile> {
         Home::create_private(&self.temp)?;
-        Ok(Hatch::within(self.paths.temp().unwrap_or(&self.temp)))
+        Ok(ExchangeFile::within(self.paths.temp().unwrap_or(&self.temp)))
     }
 
     /// As of the last survey.

@@ -13,9 +13,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::hatch::{link_beneath, write_beneath};
+use super::exchange_file::{link_beneath, write_beneath};
+use super::known_paths::{self, KnownPaths};
 use super::paths::is_under;
-use super::places::{self, Places};
 use super::{is_locked, links};
 use crate::config::{Environment, Home};
 use crate::messages::Digest;
@@ -44,9 +44,9 @@ impl PrivateHome {
             let unused = Self { folder: project.path(), is_mounted: true };
             let age =
                 unused.last_use().metadata().and_then(|mark| mark.modified()).map(|time| time.elapsed());
-            let mut keepers = fs::read_dir(unused.keepers()).into_iter().flatten().flatten();
+            let mut keeper_pool = fs::read_dir(unused.keeper_pool()).into_iter().flatten().flatten();
             if matches!(age, Ok(Ok(age)) if age > KEPT_FOR)
-                && !keepers.any(|keeper| is_locked(&keeper.path()))
+                && !keeper_pool.any(|keeper| is_locked(&keeper.path()))
             {
                 remove_tree(&unused.folder);
             }
@@ -77,7 +77,7 @@ impl PrivateHome {
     }
 
     /// Holds a locked file for each keeper that has the layers mounted.
-    pub fn keepers(&self) -> PathBuf {
+    pub fn keeper_pool(&self) -> PathBuf {
         self.folder.join("keepers")
     }
 
@@ -86,7 +86,7 @@ impl PrivateHome {
     }
 
     /// Puts the user's settings into it, and the links that lead to toolchains.
-    pub fn prepare(&self, places: &Places, user_home: Option<&Path>) -> io::Result<()> {
+    pub fn prepare(&self, places: &KnownPaths, user_home: Option<&Path>) -> io::Result<()> {
         Home::create_private(&self.path())?;
         File::create(self.last_use())?.set_modified(SystemTime::now())?;
         // A command may have put anything in the way of these. That costs it only the setting or the link.
@@ -140,7 +140,7 @@ impl PrivateHome {
         let maven = format!("-Duser.home={home} {}", env.get("MAVEN_OPTS").unwrap_or_default());
         let mut variables =
             vec![("GRADLE_USER_HOME", format!("{home}/.gradle")), ("MAVEN_OPTS", maven), ("HOME", home)];
-        for (name, folder) in places::folder_variables(env) {
+        for (name, folder) in known_paths::folder_variables(env) {
             let private = self.path().join(name_in_home(&links::real(&folder), user_home));
             variables.push((name, private.display().to_string()));
         }
@@ -148,7 +148,7 @@ impl PrivateHome {
     }
 
     /// The files outside caches that exist only here, by the names that commands use. The nearest are searched.
-    pub fn own_files(&self, places: &Places, user_home: &Path) -> Vec<(PathBuf, Status)> {
+    pub fn own_files(&self, places: &KnownPaths, user_home: &Path) -> Vec<(PathBuf, Status)> {
         let layers = places.toolchains.iter().map(|place| (place.clone(), self.changes(place)));
         let mut folders: VecDeque<_> =
             [(user_home.to_owned(), self.path())].into_iter().chain(layers).collect();

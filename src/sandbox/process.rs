@@ -17,10 +17,10 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio_util::task::TaskTracker;
 
-use super::keeper::{self, Exit, Job, Report};
+use super::keeper::{self, Exit, ProcessSpec, Report};
 use crate::config::{Environment, Secrets, is_withheld_variable};
 use crate::documents::{BadBytes, Screen, StreamDecoder};
-use crate::messages::SandboxTerms;
+use crate::messages::SandboxConfig;
 
 const READ_BYTES: usize = 16 * 1024;
 /// The largest pipe that an unprivileged program can ask for, and so the most that can be left in one.
@@ -58,7 +58,7 @@ type Reports = Lines<BufReader<UnixStream>>;
 
 /// Starts programs, each under a keeper that has no other.
 #[derive(Clone)]
-pub struct Keepers {
+pub struct KeeperPool {
     pub(super) env: Arc<[(OsString, OsString)]>,
     /// Set on top of `env` for jobs. The programs that the user starts do not get them.
     no_prompts: Arc<[(OsString, &'static str)]>,
@@ -100,7 +100,7 @@ pub struct Process {
     /// `None` once the keeper has gone back to `keepers`.
     reports: Option<Reports>,
     /// `None` once the job has been cancelled.
-    keepers: Option<Keepers>,
+    keeper_pool: Option<KeeperPool>,
     has_namespaces: bool,
     stdout: Option<pipe::Receiver>,
     stderr: Option<pipe::Receiver>,
@@ -109,7 +109,7 @@ pub struct Process {
     drained: usize,
 }
 
-impl Keepers {
+impl KeeperPool {
     /// Programs inherit `env` without the variables that are named like secrets or that hold one.
     pub fn new(env: &Environment, secrets: &Secrets) -> Self {
         let is_harmless = |(name, value): &(&OsString, &OsString)| {
@@ -122,7 +122,7 @@ impl Keepers {
     }
 
     /// Lets the variables that the user has chosen through.
-    pub fn passing(self, env: &Environment, terms: &SandboxTerms) -> Self {
+    pub fn passing(self, env: &Environment, terms: &SandboxConfig) -> Self {
         // An askpass program that the user names in the settings supplies a password by itself.
         let is_replaced = |(name, _): &&(OsString, &str)| !is_chosen_askpass(&name.to_string_lossy(), terms);
         let no_prompts = self.no_prompts.iter().filter(is_replaced).cloned().collect();
@@ -132,12 +132,12 @@ impl Keepers {
     }
 
     /// With `merge`, both streams share one pipe, which keeps their order.
-    pub async fn start(&self, job: &Job, merge: bool) -> io::Result<Process> {
+    pub async fn start(&self, job: &ProcessSpec, merge: bool) -> io::Result<Process> {
         Ok(self.prepare(job, merge).await?.start().await)
     }
 
     /// Has a keeper do all but the start.
-    pub async fn prepare(&self, job: &Job, merge: bool) -> io::Result<Ready> {
+    pub async fn prepare(&self, job: &ProcessSpec, merge: bool) -> io::Result<Ready> {
         let (stdout, keepers_stdout) = io::pipe()?;
         let apart = (!merge).then(io::pipe).transpose()?;
         let keepers_stderr = apart.as_ref().map_or(&keepers_stdout, |(_, writer)| writer);
@@ -147,17 +147,17 @@ impl Keepers {
     }
 
     /// The stream is the program's standard input and output. The process tells what it prints on standard error.
-    pub async fn converse(&self, job: Job) -> io::Result<(Process, UnixStream)> {
+    pub async fn converse(&self, job: ProcessSpec) -> io::Result<(Process, UnixStream)> {
         let ((line, theirs), (stderr, keepers_stderr)) =
             (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
         line.set_nonblocking(true)?;
-        let job = Job { converses: true, ..job };
+        let job = ProcessSpec { converses: true, ..job };
         let process = self.supervise(&job, [theirs.as_fd(), keepers_stderr.as_fd()]).await?.start().await;
         Ok((Process { stderr: Some(receiver(stderr)?), ..process }, UnixStream::from_std(line)?))
     }
 
-    async fn supervise(&self, job: &Job, streams: [BorrowedFd<'_>; 2]) -> io::Result<Ready> {
-        let has_namespaces = job.cage.view.is_some();
+    async fn supervise(&self, job: &ProcessSpec, streams: [BorrowedFd<'_>; 2]) -> io::Result<Ready> {
+        let has_namespaces = job.restrictions.view.is_some();
         let waiting = self.idle().extract_if(.., |(_, has_entered)| *has_entered == has_namespaces).next();
         // One that was killed while it waited takes nothing.
         let handed = match waiting {
@@ -172,10 +172,10 @@ impl Keepers {
                 hand_over(reports, job, streams).await?
             }
         };
-        let (reports, keepers) = (Some(reports), Some(self.clone()));
+        let (reports, keeper_pool) = (Some(reports), Some(self.clone()));
         Ok(Ready(Process {
             reports,
-            keepers,
+            keeper_pool,
             has_namespaces,
             stdout: None,
             stderr: None,
@@ -186,7 +186,7 @@ impl Keepers {
     }
 
     /// Starts a job that has [`Job::background`] set, and lets go of it.
-    pub async fn launch(&self, job: &Job) -> io::Result<()> {
+    pub async fn launch(&self, job: &ProcessSpec) -> io::Result<()> {
         let ((mut keeper, reports), nowhere) = (self.spawn()?, File::open("/dev/null")?);
         tokio::spawn(async move { keeper.wait().await });
         let mut reports = hand_over(reports, job, [nowhere.as_fd(); 2]).await?;
@@ -220,11 +220,17 @@ impl Keepers {
     /// Runs a short program to its end, and keeps the start of what it prints.
     pub async fn output_of(&self, program: &Path, args: &[&str]) -> io::Result<(Exit, String)> {
         let args = args.iter().map(|arg| (*arg).to_owned()).collect();
-        self.run(&Job { program: program.to_owned(), args, folder: ".".into(), ..Job::default() }).await
+        self.run(&ProcessSpec {
+            program: program.to_owned(),
+            args,
+            folder: ".".into(),
+            ..ProcessSpec::default()
+        })
+        .await
     }
 
     /// Like [`Self::output_of`], for any job.
-    pub async fn run(&self, job: &Job) -> io::Result<(Exit, String)> {
+    pub async fn run(&self, job: &ProcessSpec) -> io::Result<(Exit, String)> {
         let (mut process, mut printed) = (self.start(job, true).await?, Vec::new());
         loop {
             match process.next().await {
@@ -256,12 +262,16 @@ fn no_prompts(env: &Environment) -> Vec<(OsString, &'static str)> {
     by_ending.chain(NO_PROMPTS.iter().map(|(name, value)| (name.into(), *value))).collect()
 }
 
-fn is_chosen_askpass(name: &str, terms: &SandboxTerms) -> bool {
+fn is_chosen_askpass(name: &str, terms: &SandboxConfig) -> bool {
     name.ends_with("_ASKPASS") && terms.pass_env.iter().any(|chosen| chosen == name)
 }
 
 /// Sends the job with the program's standard output and error.
-async fn hand_over(mut keeper: Reports, job: &Job, streams: [BorrowedFd<'_>; 2]) -> io::Result<Reports> {
+async fn hand_over(
+    mut keeper: Reports,
+    job: &ProcessSpec,
+    streams: [BorrowedFd<'_>; 2],
+) -> io::Result<Reports> {
     let (line, socket) = (serde_json::to_string(job)? + "\n", keeper.get_mut().get_mut());
     let sent = {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
@@ -304,7 +314,7 @@ impl Process {
 
     /// Asks the keeper to end the job. [`Self::next`] goes on until it has.
     pub async fn cancel(&mut self) {
-        self.keepers = None;
+        self.keeper_pool = None;
         if let Some(reports) = &mut self.reports {
             let _ = reports.get_mut().get_mut().shutdown().await;
         }
@@ -315,10 +325,15 @@ impl Process {
             Some(Report::Started { pid }) => self.pid = i32::try_from(pid).ok().and_then(Pid::from_raw),
             Some(Report::Ended { exit, stragglers, is_ready }) => {
                 self.end = Some((exit, stragglers));
-                let has_room =
-                    |keepers: &Keepers| !keepers.alive.is_closed() && keepers.idle().len() < MAX_IDLE;
-                if let Some(keepers) = self.keepers.take().filter(|keepers| is_ready && has_room(keepers)) {
-                    keepers.idle().extend(self.reports.take().map(|reports| (reports, self.has_namespaces)));
+                let has_room = |keeper_pool: &KeeperPool| {
+                    !keeper_pool.alive.is_closed() && keeper_pool.idle().len() < MAX_IDLE
+                };
+                if let Some(keeper_pool) =
+                    self.keeper_pool.take().filter(|keeper_pool| is_ready && has_room(keeper_pool))
+                {
+                    keeper_pool
+                        .idle()
+                        .extend(self.reports.take().map(|reports| (reports, self.has_namespaces)));
                 }
             }
             None => {

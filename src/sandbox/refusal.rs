@@ -9,7 +9,7 @@ pub enum Access {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum PathDenied {
     #[error(
         "{0} is outside the workspace. A command can ask the user for it, with needs: [\"{prefix}{0}\"]. The user can \
          also name it in {setting}.",

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::links::real;
 use super::paths::is_under;
-use super::{Access, Confinement, Refusal, git_guard};
+use super::{Access, PathDenied, PathPolicy, git_guard};
 use crate::messages::Grant;
 use crate::workspace::Listing;
 use crate::workspace::git::{self, Repository};
 
-impl Confinement {
+impl PathPolicy {
     /// Whether this place or a part of it lies in a writable root.
     pub fn may_change(&self, place: &Path) -> bool {
         self.roots.write.iter().any(|root| place.starts_with(root) || root.starts_with(place))
@@ -56,11 +56,11 @@ impl Confinement {
     }
 
     /// What would open this path.
-    pub fn grant_for(&self, path: &str, access: Access) -> Result<Grant, Refusal> {
+    pub fn grant_for(&self, path: &str, access: Access) -> Result<Grant, PathDenied> {
         let real = self.locate(&self.workspace, &path.replacen("$HOME", "~", 1))?;
         self.may_be_granted(&real)?;
         match access {
-            _ if real.to_str().is_none() => Err(Refusal::NotUtf8(path.to_owned())),
+            _ if real.to_str().is_none() => Err(PathDenied::NotUtf8(path.to_owned())),
             Access::Read => Ok(Grant::Read(real)),
             Access::Write => Ok(Grant::Write(real)),
         }
@@ -79,9 +79,9 @@ impl Confinement {
     }
 
     /// No approval opens hakase's home, where the grants themselves are, or what the user has denied.
-    pub(super) fn may_be_granted(&self, real: &Path) -> Result<(), Refusal> {
+    pub(super) fn may_be_granted(&self, real: &Path) -> Result<(), PathDenied> {
         match self.check_open(&self.show(real), real, Access::Read) {
-            Err(Refusal::Secret(..)) => Ok(()),
+            Err(PathDenied::Secret(..)) => Ok(()),
             other => other,
         }
     }

@@ -32,7 +32,7 @@ const WRAPPERS: &[(&str, &[&str])] = &[
 
 /// One program with its arguments. `words` is empty where there are only assignments or redirections.
 #[derive(Debug, Default, PartialEq)]
-pub struct Simple {
+pub struct SimpleCommand {
     pub words: Vec<String>,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Simple {
     pub is_nested: bool,
 }
 
-impl Simple {
+impl SimpleCommand {
     /// Without its folder.
     pub fn program(&self) -> &str {
         self.words.first().and_then(|word| word.rsplit('/').next()).unwrap_or_default()
@@ -52,7 +52,7 @@ impl Simple {
 }
 
 /// Also those inside `$(…)` and `sh -c`, and behind wrappers such as `sudo`.
-pub fn commands(line: &str) -> Vec<Simple> {
+pub fn commands(line: &str) -> Vec<SimpleCommand> {
     let mut found = Vec::new();
     Parser::parse(line, 0, &mut found);
     found
@@ -84,13 +84,13 @@ pub fn quote(text: &str) -> String {
 struct Parser<'a> {
     rest: Peekable<Chars<'a>>,
     depth: usize,
-    found: &'a mut Vec<Simple>,
+    found: &'a mut Vec<SimpleCommand>,
     /// The here-documents that begin at the next line break: the last line of each, and whether it is quoted.
     documents: Vec<(String, bool)>,
 }
 
 impl<'a> Parser<'a> {
-    fn parse(line: &'a str, depth: usize, found: &'a mut Vec<Simple>) {
+    fn parse(line: &'a str, depth: usize, found: &'a mut Vec<SimpleCommand>) {
         Self { rest: line.chars().peekable(), depth, found, documents: Vec::new() }.list(None);
     }
 
@@ -98,10 +98,12 @@ impl<'a> Parser<'a> {
     fn list(&mut self, end: Option<char>) {
         if self.depth >= MAX_DEPTH {
             self.rest.by_ref().for_each(drop);
-            return self.found.push(Simple { words: vec![UNKNOWN.to_owned()], ..Simple::default() });
+            return self
+                .found
+                .push(SimpleCommand { words: vec![UNKNOWN.to_owned()], ..SimpleCommand::default() });
         }
         self.depth += 1;
-        let mut command = Simple::default();
+        let mut command = SimpleCommand::default();
         while let Some(&next) = self.rest.peek() {
             match next {
                 _ if Some(next) == end => break,
@@ -135,7 +137,7 @@ impl<'a> Parser<'a> {
         self.depth -= 1;
     }
 
-    fn redirection(&mut self, command: &mut Simple, end: Option<char>) {
+    fn redirection(&mut self, command: &mut SimpleCommand, end: Option<char>) {
         let operator: String = std::iter::from_fn(|| self.rest.next_if(|&c| "<>&|".contains(c))).collect();
         if self.rest.next_if_eq(&'(').is_some() {
             return self.list(Some(')'));
@@ -225,18 +227,18 @@ impl<'a> Parser<'a> {
     }
 
     /// Stores a command, and then whatever it runs.
-    fn finish(&mut self, mut command: Simple) {
+    fn finish(&mut self, mut command: SimpleCommand) {
         loop {
             let start = command.words.iter().take_while(|word| is_preamble(word)).count();
             command.words.drain(..start);
             let inner = inner_start(&command).map(|start| command.words.split_off(start));
             let is_script = SHELLS.contains(&command.program()) || command.program() == "eval";
-            if command != Simple::default() {
-                self.found.push(Simple { is_nested: self.depth > 1, ..command });
+            if command != SimpleCommand::default() {
+                self.found.push(SimpleCommand { is_nested: self.depth > 1, ..command });
             }
             match inner {
                 Some(words) if is_script => return Parser::parse(&words.join(" "), self.depth, self.found),
-                Some(words) => command = Simple { words, ..Simple::default() },
+                Some(words) => command = SimpleCommand { words, ..SimpleCommand::default() },
                 None => return,
             }
         }
@@ -259,7 +261,7 @@ fn is_preamble(word: &str) -> bool {
 }
 
 /// Where the command or the script that this one runs begins.
-fn inner_start(command: &Simple) -> Option<usize> {
+fn inner_start(command: &SimpleCommand) -> Option<usize> {
     let (program, words) = (command.program(), &command.words);
     let after = |is_marker: fn(&str) -> bool| words.iter().position(|word| is_marker(word)).map(|at| at + 1);
     match program {

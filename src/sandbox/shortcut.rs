@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Job, Keepers};
+use super::{KeeperPool, ProcessSpec};
 
 /// Builtins whose programs in `/bin` do the same, if they are given no option.
 const TWINS: &[&str] = &["echo", "true", "false"];
@@ -19,9 +19,9 @@ const OF_THE_SHELL: &str = ". : alias bg bind break builtin caller case cd comma
 /// With one of these set, bash runs more than the line, or runs it otherwise.
 const CHANGE_THE_SHELL: &[&str] = &["BASH", "SHELLOPTS", "POSIXLY_CORRECT", "EXECIGNORE"];
 
-impl Keepers {
+impl KeeperPool {
     /// Gives a job that is `bash -c LINE` its shortcut, if it has one.
-    pub fn with_shortcut(&self, job: Job) -> Job {
+    pub fn with_shortcut(&self, job: ProcessSpec) -> ProcessSpec {
         let inherited = self.env.iter().map(|(name, _)| name.to_str().unwrap_or_default());
         let mut names = inherited.chain(job.env.iter().map(|(name, _)| name.as_str()));
         let is_usual = job.program.ends_with("bash")
@@ -31,12 +31,12 @@ impl Keepers {
             [option, line] if option == "-c" && is_usual => words(line).unwrap_or_default(),
             _ => Vec::new(),
         };
-        Job { shortcut, ..job }
+        ProcessSpec { shortcut, ..job }
     }
 }
 
 /// In the keeper: the job's shortcut, if its program can be found.
-pub(super) fn command(job: &Job, streams: &[OwnedFd; 2]) -> Option<Command> {
+pub(super) fn command(job: &ProcessSpec, streams: &[OwnedFd; 2]) -> Option<Command> {
     let (name, args) = job.shortcut.split_first()?;
     let program = if name.contains('/') {
         job.folder.join(name)

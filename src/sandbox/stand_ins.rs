@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use rustix::fs::FileType;
 
-use super::Confinement;
+use super::PathPolicy;
 use super::secret_files::{self, Redacted};
 use crate::config::secret_values::random_parts;
 use crate::config::{Home, Secrets};
@@ -73,7 +73,7 @@ impl StandIns {
     }
 
     /// Takes in what has changed on disk, and adds the values that it finds to `secrets`.
-    pub fn refresh(&mut self, listing: &Listing, paths: &Confinement, secrets: &Secrets, author: Author) {
+    pub fn refresh(&mut self, listing: &Listing, paths: &PathPolicy, secrets: &Secrets, author: Author) {
         let update = listing.update(Reader::Sandbox);
         let author = if update.is_whole { Author::User } else { author };
         let (mut found, mut was_covered, mut plain) = (Vec::new(), HashSet::new(), Vec::new());

@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::hatch::write_beneath;
+use super::exchange_file::write_beneath;
+use super::known_paths::KnownPaths;
 use super::paths::is_under;
-use super::places::Places;
 use super::secret_files::is_secret_file;
-use super::{Confinement, PrivateHome, Wall, links};
+use super::{PathPolicy, PrivateHome, SandboxBackend, links};
 use crate::config::Environment;
 use crate::workspace::read_no_follow;
 
@@ -19,32 +19,32 @@ const MAX_IMPORT_BYTES: u64 = 64 << 20;
 const MAX_IMPORTS: usize = 20;
 
 pub(super) struct Surroundings {
-    pub wall: Wall,
+    pub backend: SandboxBackend,
     pub env: Environment,
     pub home: PrivateHome,
     /// The session's temporary folder.
     pub temp: PathBuf,
     /// Looked up when first needed, since many runs never do.
-    pub places: OnceLock<Places>,
+    pub places: OnceLock<KnownPaths>,
 }
 
 impl std::fmt::Debug for Surroundings {
     /// The environment holds secrets.
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.debug_struct("Surroundings").field("wall", &self.wall).finish_non_exhaustive()
+        out.debug_struct("Surroundings").field("wall", &self.backend).finish_non_exhaustive()
     }
 }
 
-impl Confinement {
-    pub(super) fn places(&self) -> &Places {
-        const NONE: &Places = &Places::NONE;
+impl PathPolicy {
+    pub(super) fn places(&self) -> &KnownPaths {
+        const NONE: &KnownPaths = &KnownPaths::NONE;
         let Some(around) = &self.surroundings else { return NONE };
-        around.places.get_or_init(|| Places::find(&around.env))
+        around.places.get_or_init(|| KnownPaths::find(&around.env))
     }
 
     /// Whether `/tmp` is the session's temporary folder.
     pub fn has_private_tmp(&self) -> bool {
-        self.surroundings.as_ref().is_some_and(|around| around.wall.has_mounts())
+        self.surroundings.as_ref().is_some_and(|around| around.backend.has_mounts())
     }
 
     pub fn is_in_private_tmp(&self, stored: &Path) -> bool {
@@ -61,7 +61,7 @@ impl Confinement {
     }
 
     pub(super) fn private_home(&self) -> Option<&PrivateHome> {
-        let around = self.surroundings.as_ref().filter(|around| around.wall.is_enforced())?;
+        let around = self.surroundings.as_ref().filter(|around| around.backend.is_enforced())?;
         self.user_home.as_ref().is_none_or(|home| !is_under(home, &self.roots.write)).then_some(&around.home)
     }
 
@@ -74,7 +74,7 @@ impl Confinement {
 
     /// Whether this is a part of a program, a library or a package cache.
     pub(super) fn is_installed(&self, real: &Path) -> bool {
-        let Places { programs, toolchains, caches, .. } = self.places();
+        let KnownPaths { programs, toolchains, caches, .. } = self.places();
         [programs, toolchains, caches].into_iter().any(|places| is_under(real, places))
     }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::paths::is_under;
-use super::{Confinement, PrivateHome, stand_ins};
+use super::{PathPolicy, PrivateHome, stand_ins};
 
 /// The rest of `/dev` holds the disks, and the terminals into which the user types.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg"];
@@ -49,7 +49,7 @@ pub fn is_harmless_device(name: &str) -> bool {
 }
 
 impl View {
-    pub fn plan(paths: &Confinement, home: &PrivateHome, protections: &Protections) -> io::Result<Self> {
+    pub fn plan(paths: &PathPolicy, home: &PrivateHome, protections: &Protections) -> io::Result<Self> {
         let mut view = Self { home: home.clone(), mounts: BTreeMap::new() };
         view.add_open_places(paths);
         view.add_settings(paths)?;
@@ -70,7 +70,7 @@ impl View {
         mounts.map(|(path, _)| path.clone()).chain(["/dev/shm".into()]).collect()
     }
 
-    fn add_open_places(&mut self, paths: &Confinement) {
+    fn add_open_places(&mut self, paths: &PathPolicy) {
         let (places, roots) = (paths.places(), &paths.roots);
         if let Some(temp) = paths.temp() {
             for target in ["/tmp", "/var/tmp"] {
@@ -110,7 +110,7 @@ impl View {
     }
 
     /// The private home has copies of the settings in it. Those that lie elsewhere are mounted.
-    fn add_settings(&mut self, paths: &Confinement) -> io::Result<()> {
+    fn add_settings(&mut self, paths: &PathPolicy) -> io::Result<()> {
         for (file, contents) in &paths.places().settings {
             let is_copied = matches!(self.enclosing(file), Some((_, Mount::Writable(source))) if *source == self.home.path());
             if !is_copied && !paths.is_root(file) && !file.is_symlink() {
@@ -123,7 +123,7 @@ impl View {
         Ok(())
     }
 
-    fn add_covers(&mut self, paths: &Confinement, protections: &Protections) -> io::Result<()> {
+    fn add_covers(&mut self, paths: &PathPolicy, protections: &Protections) -> io::Result<()> {
         let (mut pinned, folder) = (BTreeSet::new(), self.home.stand_ins());
         for path in paths.hidden() {
             // Otherwise the places of mounts below our home would be made in the private one, and pile up.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::delivery::MAX_DELAY;
 use super::jobs::calendar;
-use crate::journal::{Journal, Result, Timetable};
-use crate::messages::{CronJob, Timestamp, Timing, Ward};
+use crate::journal::{Journal, Result, ScheduleTx};
+use crate::messages::{CronJob, ManagedSession, Timestamp, Timing};
 
 /// The start of 2025. A machine without a battery for its clock stands before this until it learns the time.
 const EARLIEST_PLAUSIBLE: Timestamp = Timestamp(1_735_689_600_000);
@@ -22,7 +22,7 @@ pub fn is_plausible(now: Timestamp) -> bool {
 pub fn follow_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
     let future = now.after(TOLERANCE);
     let (last_attempt, last_retry) = (future.after(MAX_DELAY), now.after(LARGE_STEP));
-    let has_late_retry = |ward: &Ward| ward.retry.is_some_and(|retry| retry > last_retry);
+    let has_late_retry = |ward: &ManagedSession| ward.retry.is_some_and(|retry| retry > last_retry);
     let has_stepped_back = journal.timetable(|timetable| {
         Ok(!timetable.jobs_planned_after(future)?.is_empty()
             || timetable.all_reminders()?.iter().any(|(.., reminder)| reminder.last > Some(future))
@@ -32,7 +32,7 @@ pub fn follow_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
     if !has_stepped_back {
         return Ok(());
     }
-    journal.change_timetable(|timetable| {
+    journal.change_schedule(|timetable| {
         timetable
             .jobs_planned_after(future)?
             .into_iter()
@@ -46,13 +46,13 @@ pub fn follow_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
             }
         }
         for (_, ward) in timetable.wards_due()?.into_iter().filter(|(_, ward)| has_late_retry(ward)) {
-            timetable.put_ward(&Ward { retry: Some(now), ..ward }, Some(now))?;
+            timetable.put_ward(&ManagedSession { retry: Some(now), ..ward }, Some(now))?;
         }
         timetable.bring_parcels_forward(last_attempt, now)
     })
 }
 
-fn plan_anew(timetable: &Timetable, mut job: CronJob, now: Timestamp) -> Result<()> {
+fn plan_anew(timetable: &ScheduleTx, mut job: CronJob, now: Timestamp) -> Result<()> {
     if let Timing::Every { ms, from } = &mut job.timing {
         from.0 = now.0 - (now.0 - from.0).rem_euclid(*ms);
     }
@@ -73,7 +73,7 @@ mod tests {
 
     use super::*;
     use crate::config::Home;
-    use crate::messages::{Firing, RunStatus, Setup};
+    use crate::messages::{ConfigOverrides, CronRun, RunStatus};
     use crate::schedule::jobs::{self, Change};
     use crate::schedule::{Zone, claim_due};
 
@@ -92,9 +92,9 @@ mod tests {
             let journal = Journal::open(&Home::at(home.path())).unwrap();
             let change =
                 Change { schedule: Some(schedule.into()), prompt: Some("go".into()), ..Change::default() };
-            let blank = jobs::blank(Path::new("/"), &Setup::default(), Zone::UTC, Timestamp(START));
+            let blank = jobs::blank(Path::new("/"), &ConfigOverrides::default(), Zone::UTC, Timestamp(START));
             let job = journal
-                .change_timetable(|timetable| jobs::save(timetable, blank, change, Timestamp(START)))
+                .change_schedule(|timetable| jobs::save(timetable, blank, change, Timestamp(START)))
                 .unwrap();
             Self { journal, job, _home: home }
         }
@@ -102,16 +102,16 @@ mod tests {
         /// Returns whether a run has started. It ends at once.
         fn tick(&self, now: i64) -> bool {
             claim_due(&self.journal, Timestamp(now)).unwrap();
-            let end_runs = |timetable: &Timetable| {
+            let end_runs = |timetable: &ScheduleTx| {
                 let wards = timetable.wards_of(&self.job.id)?;
                 for ward in &wards {
                     let run = timetable.firing_of(&ward.session)?.unwrap();
-                    timetable.update_firing(&Firing { status: RunStatus::Ok, ..run })?;
+                    timetable.update_firing(&CronRun { status: RunStatus::Ok, ..run })?;
                     timetable.remove_ward(&ward.session)?;
                 }
                 Ok(!wards.is_empty())
             };
-            self.journal.change_timetable(end_runs).unwrap()
+            self.journal.change_schedule(end_runs).unwrap()
         }
     }
 

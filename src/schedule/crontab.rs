@@ -73,13 +73,13 @@ impl Crontab {
         // Just before the clocks go back, a time that has passed on the wall is yet to come again.
         let goes_back =
             zone.at(Timestamp(after.0 + LONGEST_REPEAT.num_milliseconds())).offset() != now.offset();
-        let mut wall = now.naive_local() - if goes_back { LONGEST_REPEAT } else { TimeDelta::zero() };
+        let mut backend = now.naive_local() - if goes_back { LONGEST_REPEAT } else { TimeDelta::zero() };
         let mut best: Option<Timestamp> = None;
         loop {
-            let Some(later) = self.next_on_wall(wall) else { return best };
-            wall = later;
+            let Some(later) = self.next_on_wall(backend) else { return best };
+            backend = later;
             let instants =
-                if self.is_fixed { Vec::from_iter(zone.instant(wall)) } else { zone.instants(wall) };
+                if self.is_fixed { Vec::from_iter(zone.instant(backend)) } else { zone.instants(backend) };
             best = instants.iter().copied().filter(|instant| *instant > after).chain(best).min();
             if instants.first().is_some_and(|first| *first > after) {
                 return best;
@@ -87,9 +87,9 @@ impl Crontab {
         }
     }
 
-    fn next_on_wall(&self, wall: NaiveDateTime) -> Option<NaiveDateTime> {
+    fn next_on_wall(&self, backend: NaiveDateTime) -> Option<NaiveDateTime> {
         let later = |schedule: &Schedule| {
-            schedule.after(&wall.and_utc()).map(|time| time.naive_utc()).find(|time| *time > wall)
+            schedule.after(&backend.and_utc()).map(|time| time.naive_utc()).find(|time| *time > backend)
         };
         self.schedules.iter().filter_map(later).min()
     }

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::{Zone, sources};
-use crate::journal::{Journal, Result, Selection, Timetable};
+use crate::journal::{Journal, Result, ScheduleTx, Selection};
 use crate::messages::text::{clip_bytes, one_line};
 use crate::messages::{
-    CronJob, Entry, Firing, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
+    CronJob, CronRun, Entry, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
 };
 
 const SILENT: &str = "[SILENT]";
@@ -16,7 +16,7 @@ const END_JOB: &str = "[END JOB]";
 const MAX_SILENT_CHARS: usize = 60;
 
 #[derive(Clone)]
-pub struct Verdict {
+pub struct RunSummary {
     pub status: RunStatus,
     pub reason: Option<String>,
     pub text: String,
@@ -31,9 +31,9 @@ pub struct Verdict {
 
 /// `room` is the most bytes for what the job has reported before.
 pub fn briefing(
-    timetable: &Timetable,
+    timetable: &ScheduleTx,
     job: &CronJob,
-    firing: &Firing,
+    firing: &CronRun,
     now: Timestamp,
     room: usize,
 ) -> Result<String> {
@@ -67,7 +67,7 @@ pub fn briefing(
     Ok(text)
 }
 
-impl Verdict {
+impl RunSummary {
     /// An answer counts only if the record does not speak against it.
     pub fn of(journal: &Journal, session: &SessionId, outcome: &Outcome) -> Result<Self> {
         let (text, ends_job) = without_end_marker(outcome.text().trim());
@@ -120,7 +120,7 @@ impl Verdict {
             && admission(&self.text).is_none()
     }
 
-    pub fn markdown(&self, job: &CronJob, firing: &Firing, started: Timestamp, now: Timestamp) -> String {
+    pub fn markdown(&self, job: &CronJob, firing: &CronRun, started: Timestamp, now: Timestamp) -> String {
         let zone = Zone::stored(&job.zone);
         let name = if job.name.is_empty() { String::new() } else { format!(" ({})", job.name) };
         let facts = [

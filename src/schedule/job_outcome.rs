@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use super::care::End;
 use super::delivery::{post, was_just_sent};
-use super::digest::Verdict;
+use super::digest::RunSummary;
 use super::jobs::{calendar, settle};
-use crate::journal::{Result, Timetable};
-use crate::messages::{CronJob, Firing, HoldUp, JobState, Letter, RunStatus, Target, Timestamp, Timing};
+use super::lifecycle::RunEnd;
+use crate::journal::{Result, ScheduleTx};
+use crate::messages::{
+    Blocker, CronJob, CronRun, JobState, Notification, RunStatus, Target, Timestamp, Timing,
+};
 
 /// Runs in a row that do not succeed before a job is paused. Those with a cause that may pass are not counted.
 const MAX_FAILURES: u32 = 3;
@@ -16,17 +18,17 @@ const MAX_TRIES: u64 = 4;
 const RETRY_DELAY: Duration = Duration::from_secs(1_800);
 
 pub fn conclude(
-    timetable: &Timetable,
-    mut firing: Firing,
-    verdict: &Verdict,
-    end: &End,
+    timetable: &ScheduleTx,
+    mut firing: CronRun,
+    verdict: &RunSummary,
+    end: &RunEnd,
     now: Timestamp,
 ) -> Result<()> {
     let (Some(mut job), Some(session)) = (timetable.job(&firing.job)?, firing.session.clone()) else {
         return Ok(());
     };
     (firing.status, firing.reason, firing.finished) = (verdict.status, verdict.reason.clone(), Some(now));
-    let letter = Letter { output: firing.output.clone(), ..Letter::of_job(&job, &session, now) };
+    let letter = Notification { output: firing.output.clone(), ..Notification::of_job(&job, &session, now) };
     if verdict.status == RunStatus::Ok {
         send_digest(timetable, &job, &firing, verdict, letter.clone())?;
     }
@@ -38,7 +40,7 @@ pub fn conclude(
             // What paused it has passed.
             (job.state, job.next) = (JobState::Scheduled, calendar(&job).next(now));
         }
-    } else if let Some(cause) = end.hold_up().or(verdict.is_source_at_fault.then_some(HoldUp::Source)) {
+    } else if let Some(cause) = end.hold_up().or(verdict.is_source_at_fault.then_some(Blocker::Source)) {
         // A run that is paused goes on by itself, but one that has failed would be a one-time job's last.
         let is_once = matches!(job.timing, Timing::Once(_)) && !firing.is_manual;
         if is_once
@@ -75,11 +77,11 @@ pub fn conclude(
 }
 
 fn send_digest(
-    timetable: &Timetable,
+    timetable: &ScheduleTx,
     job: &CronJob,
-    firing: &Firing,
-    verdict: &Verdict,
-    letter: Letter,
+    firing: &CronRun,
+    verdict: &RunSummary,
+    letter: Notification,
 ) -> Result<()> {
     let sources: Vec<&str> = verdict.sources.iter().map(String::as_str).collect();
     timetable.put_digest(&job.id, letter.at, &verdict.text, &sources)?;
@@ -93,14 +95,14 @@ fn send_digest(
     let subject = format!("{}, {}{late}", job.title(), calendar(job).zone.words(firing.planned));
     let letter = letter.saying(verdict.status.name(), subject, verdict.text.clone());
     let targets = if job.targets.is_empty() { &[Target::Alert][..] } else { &job.targets };
-    post(timetable, "digest", targets, Letter { marks: verdict.marks.clone(), ..letter })
+    post(timetable, "digest", targets, Notification { marks: verdict.marks.clone(), ..letter })
 }
 
 fn alert(
-    timetable: &Timetable,
+    timetable: &ScheduleTx,
     job: &CronJob,
-    verdict: &Verdict,
-    letter: Letter,
+    verdict: &RunSummary,
+    letter: Notification,
     prospect: &str,
 ) -> Result<()> {
     let what = if verdict.status == RunStatus::Failed { "has failed" } else { "could not finish" };

@@ -4,10 +4,12 @@ use std::path::Path;
 
 use super::{Calendar, Zone, delivery, parse};
 use crate::config::Home;
-use crate::control::bell::Scheduler;
-use crate::journal::{Error, Result, Timetable};
+use crate::control::wakeup::Scheduler;
+use crate::journal::{Error, Result, ScheduleTx};
 use crate::messages::text::{clip, did_you_mean, one_line};
-use crate::messages::{CronJob, JobState, Limits, RunStatus, SessionId, Setup, Timestamp, Timing, Ward};
+use crate::messages::{
+    ConfigOverrides, CronJob, JobState, Limits, ManagedSession, RunStatus, SessionId, Timestamp, Timing,
+};
 
 pub const MAX_NAME_CHARS: usize = 100;
 const MAX_PROMPT_BYTES: usize = 100_000;
@@ -27,7 +29,7 @@ pub struct Change {
 }
 
 /// A job that has yet to be given its schedule and its prompt by [`save`].
-pub fn blank(workspace: &Path, setup: &Setup, zone: Zone, now: Timestamp) -> CronJob {
+pub fn blank(workspace: &Path, setup: &ConfigOverrides, zone: Zone, now: Timestamp) -> CronJob {
     CronJob {
         id: SessionId::random().to_string(),
         name: String::new(),
@@ -55,7 +57,7 @@ pub fn calendar(job: &CronJob) -> Calendar {
 }
 
 /// By its id, or by its name in any letter case. Of namesakes, the one that is not completed.
-pub fn find(timetable: &Timetable, key: &str) -> Result<CronJob> {
+pub fn find(timetable: &ScheduleTx, key: &str) -> Result<CronJob> {
     let named =
         timetable.jobs_named(key.trim())?.into_iter().max_by_key(|job| job.state != JobState::Completed);
     match timetable.job(key.trim())?.or(named) {
@@ -68,7 +70,7 @@ pub fn find(timetable: &Timetable, key: &str) -> Result<CronJob> {
     }
 }
 
-pub fn save(timetable: &Timetable, mut job: CronJob, change: Change, now: Timestamp) -> Result<CronJob> {
+pub fn save(timetable: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -> Result<CronJob> {
     let refuse = |reason: String| Err(Error::Refused(reason));
     job.name = change.name.map_or(job.name, |name| one_line(&name, usize::MAX));
     job.prompt = change.prompt.unwrap_or(job.prompt);
@@ -127,7 +129,7 @@ pub fn settle(job: &mut CronJob) {
 
 /// The times in a pause are not missed. A single one that has passed is run late. No outage is waited out in a pause.
 pub fn set_paused(
-    timetable: &Timetable,
+    timetable: &ScheduleTx,
     mut job: CronJob,
     is_paused: bool,
     now: Timestamp,
@@ -140,7 +142,7 @@ pub fn set_paused(
         (_, true) => {
             job.state = JobState::Paused;
             for ward in timetable.wards_of(&job.id)? {
-                timetable.put_ward(&Ward { retry: None, ..ward }, Some(now))?;
+                timetable.put_ward(&ManagedSession { retry: None, ..ward }, Some(now))?;
             }
         }
         (_, false) => {
@@ -152,12 +154,12 @@ pub fn set_paused(
     timetable.put_job(&job, now).map(|()| job)
 }
 
-pub fn remove(timetable: &Timetable, job: &CronJob, home: &Home) -> Result<()> {
+pub fn remove(timetable: &ScheduleTx, job: &CronJob, home: &Home) -> Result<()> {
     timetable.remove_job(&job.id).map(|()| delivery::forget_addresses(home, &job.id))
 }
 
 /// The session of its run that is under way.
-pub fn active_run(timetable: &Timetable, job: &CronJob) -> Result<Option<SessionId>> {
+pub fn active_run(timetable: &ScheduleTx, job: &CronJob) -> Result<Option<SessionId>> {
     Ok(timetable
         .last_run(&job.id)?
         .filter(|run| run.status == RunStatus::Running)
@@ -165,7 +167,7 @@ pub fn active_run(timetable: &Timetable, job: &CronJob) -> Result<Option<Session
 }
 
 /// A sentence for one who has paused or removed a job, if that leaves a run at work.
-pub fn still_running(timetable: &Timetable, job: &CronJob) -> Result<String> {
+pub fn still_running(timetable: &ScheduleTx, job: &CronJob) -> Result<String> {
     let words = |session| format!(" The run under way goes on; `hakase stop {session}` ends it.");
     Ok(active_run(timetable, job)?.map(words).unwrap_or_default())
 }
@@ -186,7 +188,7 @@ pub fn outlook(job: &CronJob, schedulers: &[Scheduler]) -> String {
         1 => "It runs once, on",
         _ => "It next runs on",
     };
-    let caveat = match crate::control::bell::has_daemon(schedulers) {
+    let caveat = match crate::control::wakeup::has_daemon(schedulers) {
         true => String::new(),
         false if schedulers.is_empty() => format!("\nBut {NO_SCHEDULER}."),
         false => "\nOnly a TUI runs the scheduler now. Once it closes, no scheduler is running unless you run `hakase service install`.".to_owned(),

@@ -1,23 +1,23 @@
 //! What is due when, and what follows from it. The time is always an argument, so a test can be the clock.
 
 pub mod alarm;
-pub mod care;
 mod clock;
+mod cron_run;
 mod crontab;
 pub mod delivery;
 pub mod digest;
-mod firing;
-mod grammar;
 mod job_outcome;
 pub mod jobs;
+pub mod lifecycle;
+mod parse;
 pub mod reminders;
 #[cfg(test)]
 mod simulation;
 pub mod sources;
 mod zone;
 
-pub use firing::{claim_due, fire_now};
-pub use grammar::{instant, interval, parse};
+pub use cron_run::{claim_due, fire_now};
+pub use parse::{instant, interval, parse};
 pub use zone::Zone;
 
 use crate::messages::{Timestamp, Timing};

@@ -4,10 +4,11 @@ use chrono::TimeDelta;
 
 use super::digest::is_silent;
 use super::{Zone, delivery};
-use crate::journal::{Journal, Result, Selection, Timetable};
+use crate::journal::{Journal, Result, ScheduleTx, Selection};
 use crate::messages::text::{count, one_line};
 use crate::messages::{
-    AgentId, Charge, Entry, Letter, MessageKind, Reminder, Seq, SessionId, Setup, Target, Timestamp, Ward,
+    AgentId, ConfigOverrides, Entry, ManagedBy, ManagedSession, MessageKind, Notification, Reminder, Seq,
+    SessionId, Target, Timestamp,
 };
 
 const DAY_MS: i64 = 86_400_000;
@@ -16,25 +17,31 @@ const LATE_MS: i64 = 5_000;
 const LATE_FOR_USER_MS: i64 = 120_000;
 
 /// When a reminder next wakes the session's agent.
-pub fn next(timetable: &Timetable, session: &SessionId) -> Result<Option<Timestamp>> {
+pub fn next(timetable: &ScheduleTx, session: &SessionId) -> Result<Option<Timestamp>> {
     Ok(waking(timetable, session)?.iter().map(|(_, reminder)| reminder.next).min())
 }
 
 /// When a reminder of any session next goes straight to the user.
-pub fn next_direct(timetable: &Timetable) -> Result<Option<Timestamp>> {
+pub fn next_direct(timetable: &ScheduleTx) -> Result<Option<Timestamp>> {
     let reminders = timetable.all_reminders()?.into_iter().map(|(.., reminder)| reminder);
     Ok(reminders.filter(|reminder| reminder.direct.is_some()).map(|reminder| reminder.next).min())
 }
 
 /// Sees to it that a session with reminders is woken when nobody runs it.
-pub fn entrust(timetable: &Timetable, session: &SessionId, setup: &Setup, now: Timestamp) -> Result<()> {
-    let ward = timetable.ward(session)?.unwrap_or_else(|| Ward::new(session, Charge::Reminders, setup));
+pub fn entrust(
+    timetable: &ScheduleTx,
+    session: &SessionId,
+    setup: &ConfigOverrides,
+    now: Timestamp,
+) -> Result<()> {
+    let ward =
+        timetable.ward(session)?.unwrap_or_else(|| ManagedSession::new(session, ManagedBy::Reminders, setup));
     timetable.put_ward(&ward, Some(now))
 }
 
 /// One message for each that wakes the agent and is due, however often that was. They must be stored in the same
 /// commit.
-pub fn take_due(timetable: &Timetable, session: &SessionId, now: Timestamp) -> Result<Vec<Entry>> {
+pub fn take_due(timetable: &ScheduleTx, session: &SessionId, now: Timestamp) -> Result<Vec<Entry>> {
     let mut messages = Vec::new();
     for (number, reminder) in
         waking(timetable, session)?.into_iter().filter(|(_, reminder)| reminder.next <= now)
@@ -59,7 +66,7 @@ pub fn post_direct(journal: &Journal, now: Timestamp) -> Result<()> {
     if journal.timetable(next_direct)?.is_none_or(|next| next > now) {
         return Ok(());
     }
-    journal.change_timetable(|timetable| {
+    journal.change_schedule(|timetable| {
         for (session, workspace, number, reminder) in timetable.all_reminders()? {
             let Some(setup) = reminder.direct.as_ref().filter(|_| reminder.next <= now) else { continue };
             let mut text = reminder.text.clone();
@@ -69,7 +76,7 @@ pub fn post_direct(journal: &Journal, now: Timestamp) -> Result<()> {
             }
             let subject = format!("Reminder: {}", one_line(&reminder.text, 60));
             let letter =
-                Letter::new(&session, &workspace, setup, now).saying("reminder", subject, text.clone());
+                Notification::new(&session, &workspace, setup, now).saying("reminder", subject, text.clone());
             delivery::post(timetable, &format!("reminder {number}"), &[Target::Alert], letter)?;
             timetable.append(&session, vec![Entry::Reminded(text)])?;
             advance(timetable, &session, number, reminder, now)?;
@@ -105,14 +112,14 @@ pub fn overtaken_answers(journal: &Journal, session: &SessionId, since: Seq) -> 
 
 /// Cancels a session's repeating direct reminders, and returns their number. Nothing else would end one whose session
 /// is never run again.
-pub fn cancel_repeating_direct(timetable: &Timetable, session: &SessionId) -> Result<usize> {
+pub fn cancel_repeating_direct(timetable: &ScheduleTx, session: &SessionId) -> Result<usize> {
     let mut reminders = timetable.reminders(session)?;
     reminders.retain(|(_, reminder)| reminder.direct.is_some() && reminder.every_ms.is_some());
     reminders.iter().try_for_each(|(number, _)| timetable.remove_reminder(session, *number).map(drop))?;
     Ok(reminders.len())
 }
 
-fn waking(timetable: &Timetable, session: &SessionId) -> Result<Vec<(i64, Reminder)>> {
+fn waking(timetable: &ScheduleTx, session: &SessionId) -> Result<Vec<(i64, Reminder)>> {
     let mut reminders = timetable.reminders(session)?;
     reminders.retain(|(_, reminder)| reminder.direct.is_none());
     Ok(reminders)
@@ -124,7 +131,7 @@ fn times_missed(reminder: &Reminder, now: Timestamp) -> i64 {
 
 /// Moves a reminder that has come on to its next time, or removes it.
 fn advance(
-    timetable: &Timetable,
+    timetable: &ScheduleTx,
     session: &SessionId,
     number: i64,
     mut reminder: Reminder,

@@ -7,13 +7,13 @@ use std::time::Duration;
 use chrono::{Datelike, Timelike};
 use fastrand::Rng;
 
-use super::care::{self, Circumstances, End, Need};
-use super::digest::Verdict;
+use super::digest::RunSummary;
 use super::jobs::{self, Change};
+use super::lifecycle::{self, ConcludeContext, NextAction, RunEnd};
 use super::{Zone, claim_due, instant};
 use crate::config::Home;
 use crate::journal::{Journal, Prompt};
-use crate::messages::{Entry, Outcome, RunStatus, SessionId, Setup, Terms, Timestamp};
+use crate::messages::{ConfigOverrides, Entry, Outcome, RunStatus, SessionId, Timestamp, TurnConfig};
 
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -23,9 +23,9 @@ type Oracle = fn(Zone, Timestamp, i64) -> bool;
 
 /// The wall clock has just reached or jumped past this time, for the first time today.
 fn reaches(zone: Zone, at: Timestamp, hour: u32, minute: u32) -> bool {
-    let wall = |ago: i64| zone.at(Timestamp(at.0 - ago * MINUTE)).naive_local();
-    let goal = wall(0).date().and_hms_opt(hour, minute, 0).unwrap();
-    wall(0) >= goal && (1..=61).all(|ago| wall(ago) < goal)
+    let backend = |ago: i64| zone.at(Timestamp(at.0 - ago * MINUTE)).naive_local();
+    let goal = backend(0).date().and_hms_opt(hour, minute, 0).unwrap();
+    backend(0) >= goal && (1..=61).all(|ago| backend(ago) < goal)
 }
 
 const JOBS: [(&str, &str, Oracle); 5] = [
@@ -55,7 +55,7 @@ impl World {
             let outcome =
                 Outcome::Completed { text: "news".into(), caveats: Vec::new(), audit: Default::default() };
             journal
-                .change_timetable(|timetable| timetable.append(&session, vec![Entry::Ended(outcome)]))
+                .change_schedule(|timetable| timetable.append(&session, vec![Entry::Ended(outcome)]))
                 .unwrap();
         }
         for (_, ward) in journal.timetable(|timetable| timetable.wards_due()).unwrap() {
@@ -63,8 +63,8 @@ impl World {
             if self.running.contains_key(session) {
                 continue;
             }
-            match care::need(journal, &ward, now).unwrap() {
-                Some(Need::Opening) => {
+            match lifecycle::need(journal, &ward, now).unwrap() {
+                Some(NextAction::Opening) => {
                     let terms = r#"{"toolsets": [], "roots": {"write": [], "read": [], "deny": []}, "instruction": "",
                         "max_parallel_agents": 1, "delegate_timeout_seconds": 1, "clarify_expiry_seconds": 1}"#;
                     let prompt = Prompt {
@@ -77,7 +77,7 @@ impl World {
                         .open_turn(
                             session,
                             Path::new("/"),
-                            &serde_json::from_str::<Terms>(terms).unwrap(),
+                            &serde_json::from_str::<TurnConfig>(terms).unwrap(),
                             prompt,
                         )
                         .unwrap();
@@ -85,9 +85,9 @@ impl World {
                 }
                 Some(_) => self.resumes += 1,
                 None => {
-                    let end = End::of(journal, session).unwrap();
-                    let verdict = Verdict::of(journal, session, &end.outcome).unwrap();
-                    let circumstances = Circumstances {
+                    let end = RunEnd::of(journal, session).unwrap();
+                    let verdict = RunSummary::of(journal, session, &end.outcome).unwrap();
+                    let circumstances = ConcludeContext {
                         workspace: "/".into(),
                         failed_sources: Vec::new(),
                         earlier_answers: Vec::new(),
@@ -95,8 +95,14 @@ impl World {
                         now,
                     };
                     journal
-                        .change_timetable(|timetable| {
-                            care::conclude(timetable, session, &end, Some((&verdict, None)), &circumstances)
+                        .change_schedule(|timetable| {
+                            lifecycle::conclude(
+                                timetable,
+                                session,
+                                &end,
+                                Some((&verdict, None)),
+                                &circumstances,
+                            )
                         })
                         .unwrap();
                     continue;
@@ -118,8 +124,8 @@ fn every_planned_instant_of_a_year_is_accounted_for_exactly_once() {
     let jobs = JOBS.map(|(schedule, zone, _)| {
         let change =
             Change { schedule: Some(schedule.into()), prompt: Some("go".into()), ..Change::default() };
-        let blank = jobs::blank(Path::new("/"), &Setup::default(), Zone::stored(zone), start);
-        rival.change_timetable(|timetable| jobs::save(timetable, blank, change, start)).unwrap()
+        let blank = jobs::blank(Path::new("/"), &ConfigOverrides::default(), Zone::stored(zone), start);
+        rival.change_schedule(|timetable| jobs::save(timetable, blank, change, start)).unwrap()
     });
 
     let (mut now, mut latest, end) = (start, start, Timestamp(start.0 + 365 * 24 * HOUR));

@@ -59,8 +59,8 @@ impl Zone {
     }
 
     /// None in a gap, and two in a repeated hour.
-    pub(super) fn instants(self, wall: NaiveDateTime) -> Vec<Timestamp> {
-        let as_utc = Timestamp(wall.and_utc().timestamp_millis());
+    pub(super) fn instants(self, backend: NaiveDateTime) -> Vec<Timestamp> {
+        let as_utc = Timestamp(backend.and_utc().timestamp_millis());
         let offsets =
             match self.rules().to_ambiguous_timestamp(TimeZone::UTC.to_datetime(exact(as_utc))).offset() {
                 AmbiguousOffset::Gap { .. } => vec![],
@@ -71,18 +71,18 @@ impl Zone {
     }
 
     /// The first of two, or the end of the gap.
-    pub(super) fn instant(self, wall: NaiveDateTime) -> Option<Timestamp> {
+    pub(super) fn instant(self, backend: NaiveDateTime) -> Option<Timestamp> {
         (0..=25 * 60).find_map(|minutes| {
-            self.instants(wall.checked_add_signed(TimeDelta::minutes(minutes))?).first().copied()
+            self.instants(backend.checked_add_signed(TimeDelta::minutes(minutes))?).first().copied()
         })
     }
 
     /// "Mon 26 Oct 2026 09:00 CET", with the seconds if there are any.
     pub fn words(self, instant: Timestamp) -> String {
         let time = self.at(instant);
-        let wall =
+        let backend =
             time.format(if time.second() == 0 { "%a %-d %b %Y %H:%M" } else { "%a %-d %b %Y %H:%M:%S" });
-        format!("{wall} {}", self.rules().to_offset_info(exact(instant)).abbreviation())
+        format!("{backend} {}", self.rules().to_offset_info(exact(instant)).abbreviation())
     }
 
     pub fn rfc3339(self, instant: Timestamp) -> String {

@@ -2,8 +2,8 @@
 
 use crate::messages::Restriction;
 use crate::messages::text::clip;
-use crate::sandbox::shell::{self, Simple};
-use crate::sandbox::{Access, Confinement};
+use crate::sandbox::shell::{self, SimpleCommand};
+use crate::sandbox::{Access, PathPolicy};
 
 /// The names that other agents use, in lower case and without `_`, and our tools for them.
 const NAMES: &[(&str, &str)] = &[
@@ -43,7 +43,7 @@ pub fn objection(
     restrictions: &[Restriction],
     tool: &str,
     subject: &Subject,
-    paths: &Confinement,
+    paths: &PathPolicy,
 ) -> Option<String> {
     restrictions.first()?;
     // A pattern is held against where a path really leads.
@@ -117,7 +117,7 @@ fn covers(name: &str, tool: &str) -> bool {
 }
 
 /// A pattern with no `*` allows further arguments too.
-fn fits(pattern: &str, command: &Simple) -> bool {
+fn fits(pattern: &str, command: &SimpleCommand) -> bool {
     let stem = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *")).unwrap_or(pattern);
     let line = command.words.join(" ");
     // A bare `cat` is how a here-document becomes an argument.

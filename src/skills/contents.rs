@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use ignore::WalkBuilder;
 
 use super::skill::{is_manifest, matter};
-use super::{Places, Scope, Skill, builtin};
+use super::{Scope, Skill, SkillPaths, builtin};
 use crate::config::Home;
 use crate::documents;
 use crate::messages::Digest;
@@ -25,7 +25,7 @@ pub struct Contents {
     source: String,
 }
 
-impl Places {
+impl SkillPaths {
     pub fn open(&self, skill: &Skill) -> Result<Contents, String> {
         let source = match skill.scope {
             Scope::Builtin => builtin::unpack(skill)?.to_owned(),

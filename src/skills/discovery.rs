@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::skill::{FILE_NAME, MAX_BYTES};
-use super::{Scope, Shelf, Skill, builtin};
+use super::{Scope, Skill, SkillCatalog, builtin};
 use crate::config::{Environment, Home, LibraryConfig};
 use crate::documents::{self, is_markdown, without_md};
-use crate::sandbox::Confinement;
+use crate::sandbox::PathPolicy;
 
 /// Collections keep their skills in folders by category.
 const MAX_DEPTH: usize = 3;
@@ -17,12 +17,12 @@ const MAX_FOLDERS: usize = 10_000;
 const NO_SKILLS: [&str; 7] =
     ["readme", "license", "changelog", "contributing", "agents", "claude", "description"];
 
-pub struct Places {
+pub struct SkillPaths {
     places: Vec<Place>,
     /// `skill_dirs`, which are missed if they are not there.
     named: Vec<PathBuf>,
     project: PathBuf,
-    paths: Confinement,
+    paths: PathPolicy,
     pub(super) home: Home,
 }
 
@@ -33,8 +33,8 @@ struct Place {
     is_ours: bool,
 }
 
-impl Places {
-    pub fn new(config: &LibraryConfig, env: &Environment, home: &Home, paths: &Confinement) -> Self {
+impl SkillPaths {
+    pub fn new(config: &LibraryConfig, env: &Environment, home: &Home, paths: &PathPolicy) -> Self {
         let place = |folder: PathBuf, scope, is_ours| Place { folder, scope, is_ours };
         let user_home = env.user_home();
         let walk = config.walk.iter().filter(|folder| Some(*folder) != user_home.as_ref());
@@ -70,8 +70,8 @@ impl Places {
     }
 
     /// Of two with one name, the first wins. The built-in ones come last.
-    pub fn discover(&self) -> Shelf {
-        let (mut shelf, mut visited, mut names) = (Shelf::default(), HashSet::new(), HashSet::new());
+    pub fn discover(&self) -> SkillCatalog {
+        let (mut catalog, mut visited, mut names) = (SkillCatalog::default(), HashSet::new(), HashSet::new());
         let mut found = Vec::new();
         for place in &self.places {
             let mut files = Vec::new();
@@ -80,31 +80,31 @@ impl Places {
                 let text = self.read(&path, place.scope);
                 match text.and_then(|text| Skill::parse(&path, &text, &place.folder, place.scope)) {
                     Ok(skill) => found.push(skill),
-                    Err(reason) => shelf.broken.push((path, reason)),
+                    Err(reason) => catalog.broken.push((path, reason)),
                 }
             }
         }
         let missing = self.named.iter().filter(|folder| !folder.is_dir());
-        shelf.broken.extend(
+        catalog.broken.extend(
             missing.map(|folder| (folder.clone(), "skill_dirs names it, and it is no folder".to_owned())),
         );
         if visited.len() >= MAX_FOLDERS {
-            shelf.broken.push(("folders".into(), format!("no more than {MAX_FOLDERS} are searched")));
+            catalog.broken.push(("folders".into(), format!("no more than {MAX_FOLDERS} are searched")));
         }
-        (shelf.skills, shelf.shadowed) = found
+        (catalog.skills, catalog.shadowed) = found
             .into_iter()
             .chain(builtin::skills(&self.home))
             .partition(|skill| names.insert(skill.slug.clone()));
-        shelf
+        catalog
     }
 
     /// What an agent must be able to read in order to use these skills.
-    pub fn extents(&self, shelf: &Shelf) -> Vec<PathBuf> {
+    pub fn extents(&self, catalog: &SkillCatalog) -> Vec<PathBuf> {
         let is_open = |skill: &&Skill| match skill.scope {
             Scope::Project => skill.extent().canonicalize().is_ok_and(|real| !self.paths.is_closed(&real)),
             Scope::User | Scope::Builtin => true,
         };
-        shelf.skills.iter().filter(is_open).map(|skill| skill.extent().to_owned()).collect()
+        catalog.skills.iter().filter(is_open).map(|skill| skill.extent().to_owned()).collect()
     }
 
     pub(super) fn read(&self, path: &Path, scope: Scope) -> Result<String, String> {

@@ -5,8 +5,8 @@ mod authoring;
 mod builtin;
 mod contents;
 mod discovery;
-mod needs;
 pub mod python;
+mod requirements;
 mod skill;
 pub mod template;
 
@@ -14,8 +14,8 @@ use std::path::PathBuf;
 
 pub use authoring::{compose, validate};
 pub use contents::Contents;
-pub use discovery::Places;
-pub use needs::Means;
+pub use discovery::SkillPaths;
+pub use requirements::Capabilities;
 pub use skill::{Scope, Skill};
 
 use crate::documents::slug;
@@ -23,7 +23,7 @@ use crate::messages::text::{clip, suggest};
 
 /// The skills that were found at one moment.
 #[derive(Default)]
-pub struct Shelf {
+pub struct SkillCatalog {
     /// In the order of their places.
     pub skills: Vec<Skill>,
     /// Each has the name of one that was found before it.
@@ -32,7 +32,7 @@ pub struct Shelf {
     pub broken: Vec<(PathBuf, String)>,
 }
 
-impl Shelf {
+impl SkillCatalog {
     /// By its name, or else by that of its folder or file. Letter case and punctuation do not count.
     pub fn get(&self, name: &str) -> Option<&Skill> {
         let wanted = slug(name);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::needs::Needs;
+use super::requirements::Requirements;
 use crate::documents::front_matter::FrontMatter;
 use crate::documents::{self, Outline, is_markdown, slug};
 use crate::messages::Role;
@@ -37,7 +37,7 @@ pub struct Skill {
     pub place: PathBuf,
     pub scope: Scope,
     pub allowed_tools: Vec<String>,
-    pub needs: Needs,
+    pub needs: Requirements,
     /// The sub-agent that it runs in.
     pub fork: Option<Role>,
     /// The model may load it unasked.
@@ -83,7 +83,7 @@ impl Skill {
             place: place.to_owned(),
             scope,
             allowed_tools: matter.get("allowed-tools").words(),
-            needs: Needs::of(&matter),
+            needs: Requirements::of(&matter),
             fork: line("context").eq_ignore_ascii_case("fork").then(|| role(&line("agent"))),
             is_automatic: switch("auto-invoke") != Some(false)
                 && switch("disable-model-invocation") != Some(true)

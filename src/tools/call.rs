@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use super::{Library, Shells};
 use crate::config::Secrets;
-use crate::journal::{self, Log, Selection};
+use crate::journal::{self, Selection, SessionJournal};
 use crate::mcp::Servers;
 use crate::messages::{
-    AgentId, CallId, Digest, Effect, Entry, Pin, Restriction, Role, ShellState, Timestamp, ToolResult,
+    AgentId, CallId, Digest, Effect, Entry, PromptPrefix, Restriction, Role, ShellState, Timestamp,
+    ToolResult,
 };
-use crate::sandbox::{Confinement, Keepers, Permit, Refusal, Sandbox, write_atomically};
+use crate::sandbox::{KeeperPool, PathDenied, PathPolicy, Permit, Sandbox, write_atomically};
 use crate::undo::{Scope, Tracker};
 use crate::web::{Fetcher, Searcher};
 
 /// Only a dead disk or network mount keeps a file tool busy for this long.
-const FILE_SYSTEM_PATIENCE: Duration = Duration::from_secs(120);
+const FILE_SYSTEM_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The version of each file that an agent last read or wrote.
 pub type KnownFiles = Arc<HashMap<PathBuf, Digest>>;
@@ -26,12 +27,12 @@ pub type KnownFiles = Arc<HashMap<PathBuf, Digest>>;
 type Progress = Box<dyn Fn(&AgentId, String) + Send + Sync>;
 
 /// What the tools of one session share.
-pub struct Workbench {
-    pub log: Log,
+pub struct ToolServices {
+    pub log: SessionJournal,
     /// When this run began.
     pub began: Timestamp,
     pub sandbox: Sandbox,
-    pub keepers: Keepers,
+    pub keeper_pool: KeeperPool,
     pub secrets: Secrets,
     pub shells: Shells,
     pub tracker: Tracker,
@@ -46,8 +47,8 @@ pub struct Workbench {
     pub editing: Mutex<()>,
 }
 
-pub struct Call {
-    pub bench: Arc<Workbench>,
+pub struct ToolContext {
+    pub services: Arc<ToolServices>,
     pub agent: AgentId,
     pub id: CallId,
     pub permit: Arc<Permit>,
@@ -55,14 +56,14 @@ pub struct Call {
     pub shell: Arc<ShellState>,
     /// The most characters in the result.
     pub result_chars: usize,
-    pub standing: Standing,
+    pub standing: AgentGrants,
 }
 
 /// What an agent has been given and forbidden, as of one call.
 #[derive(Clone, Default)]
-pub struct Standing {
+pub struct AgentGrants {
     pub role: Role,
-    pub pin: Arc<Pin>,
+    pub pin: Arc<PromptPrefix>,
     pub restrictions: Vec<Restriction>,
     /// The nested rule files that it has read.
     pub rules: Arc<HashSet<Digest>>,
@@ -70,13 +71,13 @@ pub struct Standing {
     pub is_invoked: bool,
 }
 
-impl Standing {
+impl AgentGrants {
     pub(super) fn has_tool(&self, name: &str) -> bool {
         self.pin.tools.iter().any(|tool| tool.name == name)
     }
 }
 
-pub enum Answer {
+pub enum ToolOutput {
     Done(ToolResult),
     /// The result, and an entry for another agent that is stored with it or not at all.
     DoneWith(ToolResult, AgentId, Box<Entry>),
@@ -87,37 +88,37 @@ pub enum Answer {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum ToolError {
     /// Goes back to the model.
     #[error("{0}")]
     Failed(String),
     #[error(transparent)]
-    Path(#[from] Refusal),
+    Path(#[from] PathDenied),
     #[error(transparent)]
     Journal(#[from] journal::Error),
 }
 
-impl From<String> for Problem {
+impl From<String> for ToolError {
     fn from(text: String) -> Self {
         Self::Failed(text)
     }
 }
 
-impl From<&str> for Problem {
+impl From<&str> for ToolError {
     fn from(text: &str) -> Self {
         Self::Failed(text.to_owned())
     }
 }
 
-impl Workbench {
+impl ToolServices {
     /// The files that a call's programs have changed, once they have all ended.
     pub async fn changes_of(
         self: &Arc<Self>,
         agent: &AgentId,
         call: &CallId,
     ) -> journal::Result<Vec<String>> {
-        let (bench, call) = (self.clone(), call.clone());
-        let changed = on_thread(move || bench.tracker.conclude(&call)).await?;
+        let (services, call) = (self.clone(), call.clone());
+        let changed = on_thread(move || services.tracker.conclude(&call)).await?;
         self.pass_on_notice(agent).map(|()| changed)
     }
 
@@ -135,19 +136,19 @@ pub(super) async fn on_thread<T: Send + 'static>(
     })
 }
 
-impl Call {
-    pub(super) fn paths(&self) -> &Confinement {
+impl ToolContext {
+    pub(super) fn paths(&self) -> &PathPolicy {
         &self.permit.paths
     }
 
     /// Nothing may be changed until this has returned `Ok`.
-    pub(super) fn intend(&self, effect: Effect) -> journal::Result<()> {
-        self.bench.log.append(&self.agent, Entry::Intent { call: self.id.clone(), effect })
+    pub(super) fn record_intent(&self, effect: Effect) -> journal::Result<()> {
+        self.services.log.append(&self.agent, Entry::Intent { call: self.id.clone(), effect })
     }
 
     /// What an earlier try of this call had set out to do.
     pub(super) fn earlier_intent(&self) -> journal::Result<Option<Effect>> {
-        let records = self.bench.log.read(Selection::Call(&self.id))?;
+        let records = self.services.log.read(Selection::Call(&self.id))?;
         Ok(records.into_iter().find_map(|record| match record.entry {
             Entry::Intent { effect, .. } => Some(effect),
             _ => None,
@@ -156,7 +157,10 @@ impl Call {
 
     /// Tells the user. A journal that fails here fails for the result too.
     pub(super) fn warn(&self, text: &str) {
-        let _ = self.bench.log.append(&self.agent, Entry::Warned(self.bench.secrets.hide(text).into_owned()));
+        let _ = self
+            .services
+            .log
+            .append(&self.agent, Entry::Warned(self.services.secrets.hide(text).into_owned()));
     }
 
     /// Replaces a file in one step, in a way that can be undone.
@@ -170,7 +174,7 @@ impl Call {
         path: &Path,
         work: impl FnOnce() -> std::io::Result<()>,
     ) -> std::io::Result<()> {
-        let tracker = &self.bench.tracker;
+        let tracker = &self.services.tracker;
         let _watch = tracker.watch(&self.id, &Scope::File(path.to_owned()));
         let written = match self.uncopied().iter().find(|place| path.starts_with(place) && path.exists()) {
             Some(place) => Err(std::io::Error::other(self.without_copy(place))),
@@ -178,22 +182,22 @@ impl Call {
         };
         tracker.conclude(&self.id);
         // A journal that fails here fails for the result too.
-        let _ = self.bench.pass_on_notice(&self.agent);
+        let _ = self.services.pass_on_notice(&self.agent);
         written
     }
 
     /// The characters that a result may use for content, leaving room for the notes around it.
-    pub(super) fn room(&self) -> usize {
+    pub(super) fn max_output_chars(&self) -> usize {
         self.result_chars - 600
     }
 
     /// Does file work on another thread.
     pub(super) async fn blocking(
         self,
-        work: impl FnOnce(&Self) -> Result<ToolResult, Problem> + Send + 'static,
-    ) -> Result<Answer, Problem> {
-        match tokio::time::timeout(FILE_SYSTEM_PATIENCE, on_thread(move || work(&self))).await {
-            Ok(result) => result?.map(Answer::Done),
+        work: impl FnOnce(&Self) -> Result<ToolResult, ToolError> + Send + 'static,
+    ) -> Result<ToolOutput, ToolError> {
+        match tokio::time::timeout(FILE_SYSTEM_TIMEOUT, on_thread(move || work(&self))).await {
+            Ok(result) => result?.map(ToolOutput::Done),
             Err(_) => {
                 Err("The file system did not answer for two minutes. The call's effect is unknown.".into())
             }

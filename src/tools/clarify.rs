@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Answer, Call, Lane, Problem, Tool};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::messages::{Entry, Toolset};
 
 const MAX_CHOICES: usize = 4;
@@ -21,19 +21,19 @@ pub struct Clarify {
 
 impl Tool for Clarify {
     const NAME: &str = "clarify";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Clarify];
 
     fn summary(&self) -> String {
         self.question.clone()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let Self { question, mut choices, multi_select } = self;
         if question.trim().is_empty() {
             return Err("The question is empty.".into());
         }
         choices.truncate(MAX_CHOICES);
-        Ok(Answer::Pending(Entry::Asked { call: call.id, question, choices, multi_select }))
+        Ok(ToolOutput::Pending(Entry::Asked { call: call.id, question, choices, multi_select }))
     }
 }

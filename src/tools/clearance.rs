@@ -2,21 +2,21 @@
 
 use std::path::Path;
 
-use super::ruling::Ruling;
-use super::{Call, Prepared, Problem, loss};
+use super::permission::PermissionDecision;
+use super::{Prepared, ToolContext, ToolError, loss};
 use crate::messages::text::clip;
-use crate::messages::{Grant, Permission, Request, Rules};
-use crate::sandbox::{Access, Wall};
+use crate::messages::{ApprovalRequest, Grant, Permission, Rules};
+use crate::sandbox::{Access, SandboxBackend};
 
 const MAX_NEEDS: usize = 10;
 
 /// `None` if the call may run as it is. A refusal is a [`Problem`].
 pub async fn request(
-    call: &Call,
+    call: &ToolContext,
     tool: &str,
     prepared: &Prepared,
     rules: &Rules,
-) -> Result<Option<Request>, Problem> {
+) -> Result<Option<ApprovalRequest>, ToolError> {
     let is_outside = prepared.command.as_ref().is_some_and(|command| command.is_outside);
     let exactly_this = || match is_outside {
         true => Grant::Unconfined(prepared.action.clone()),
@@ -24,10 +24,12 @@ pub async fn request(
     };
     let mut wanted: Vec<(Grant, String)> = Vec::new();
     match &prepared.ruling {
-        Ruling::Run => {}
-        Ruling::Refuse(reason) => return Err(reason.clone().into()),
-        Ruling::Ask(reason) if prepared.command.is_some() => wanted.push((exactly_this(), reason.clone())),
-        Ruling::Ask(reason) => wanted.push((Grant::Tool(tool.to_owned()), reason.clone())),
+        PermissionDecision::Run => {}
+        PermissionDecision::Refuse(reason) => return Err(reason.clone().into()),
+        PermissionDecision::Ask(reason) if prepared.command.is_some() => {
+            wanted.push((exactly_this(), reason.clone()))
+        }
+        PermissionDecision::Ask(reason) => wanted.push((Grant::Tool(tool.to_owned()), reason.clone())),
     }
     if let Some(needs) = prepared.needs.as_ref().filter(|_| !is_outside) {
         let gaps = call.survey().await?;
@@ -55,7 +57,7 @@ pub async fn request(
         Permission::Deny => {
             Err(format!("Not run: it needs approval, since {reason}, and approval.mode is \"deny\". Do not try to get around this.").into())
         }
-        _ => Ok(Some(Request { call: call.id.clone(), tool: tool.to_owned(), action: prepared.action.clone(), reason, grants })),
+        _ => Ok(Some(ApprovalRequest { call: call.id.clone(), tool: tool.to_owned(), action: prepared.action.clone(), reason, grants })),
     }
 }
 
@@ -69,14 +71,14 @@ fn asks_before_loss(rules: &Rules) -> bool {
 }
 
 /// What a tool's `needs` name and is not open yet, each with its reason for the user.
-fn grants_for(call: &Call, needs: &[String]) -> Result<Vec<(Grant, String)>, Problem> {
+fn grants_for(call: &ToolContext, needs: &[String]) -> Result<Vec<(Grant, String)>, ToolError> {
     if needs.len() > MAX_NEEDS {
         return Err(format!(
             "Nothing was run: needs takes at most {MAX_NEEDS} items. Name a folder instead."
         )
         .into());
     }
-    let (sandbox, mut grants) = (&call.bench.sandbox, Vec::new());
+    let (sandbox, mut grants) = (&call.services.sandbox, Vec::new());
     for need in needs.iter().map(|need| need.trim()).filter(|need| !need.is_empty()) {
         let variable = need
             .strip_prefix('$')
@@ -91,7 +93,7 @@ fn grants_for(call: &Call, needs: &[String]) -> Result<Vec<(Grant, String)>, Pro
                 .into());
             }
             (Some(name), _) => sandbox.withholds(name).then(|| Grant::Variable(name.to_owned())),
-            _ if sandbox.wall == Wall::Off => None,
+            _ if sandbox.backend == SandboxBackend::Off => None,
             (None, Some(path)) => Some(call.paths().grant_for(path.trim(), Access::Write)?),
             (None, None) => Some(call.paths().grant_for(need.trim_start_matches("read:"), Access::Read)?),
         };
@@ -113,7 +115,7 @@ fn grants_for(call: &Call, needs: &[String]) -> Result<Vec<(Grant, String)>, Pro
 }
 
 /// A model may list what it needs without knowing that it has it, and that must not stop the run.
-fn is_open_already(call: &Call, grant: &Grant) -> bool {
+fn is_open_already(call: &ToolContext, grant: &Grant) -> bool {
     let lacks_copy =
         |path: &Path| call.uncopied().iter().any(|place| place.starts_with(path) || path.starts_with(place));
     match grant {

@@ -3,10 +3,12 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Answer, Call, Lane, Problem, Tool};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::journal::Selection;
 use crate::messages::text::clip;
-use crate::messages::{AgentId, Entry, MessageKind, Order, Outcome, Role, Seq, ToolResult, Toolset};
+use crate::messages::{
+    AgentId, DelegationRequest, Entry, MessageKind, Outcome, Role, Seq, ToolResult, Toolset,
+};
 
 /// Hand a self-contained task to a sub-agent, which sees none of this conversation.
 /// Several calls in one reply run side by side.
@@ -30,14 +32,14 @@ pub struct DelegateTask {
 
 impl Tool for DelegateTask {
     const NAME: &str = "delegate_task";
-    const LANE: Lane = Lane::Delegation;
+    const LANE: Concurrency = Concurrency::Delegation;
     const TOOLSETS: &[Toolset] = &[Toolset::Delegate];
 
     fn summary(&self) -> String {
         self.goal.clone()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let Self { goal, context, agent_name, task_id, background } = self;
         if goal.trim().is_empty() {
             return Err("The goal is empty. Say what the sub-agent is to do.".into());
@@ -51,8 +53,13 @@ impl Tool for DelegateTask {
         })?;
         let task_id = task_id.filter(|id| !id.is_empty()).map(|id| clip(&id, 100).into_owned());
         let restrictions = call.standing.restrictions;
-        let order = Order { background, task_id, restrictions, ..Order::new(role, goal, context) };
-        Ok(Answer::Pending(Entry::Delegated { call: call.id, order }))
+        let order = DelegationRequest {
+            background,
+            task_id,
+            restrictions,
+            ..DelegationRequest::new(role, goal, context)
+        };
+        Ok(ToolOutput::Pending(Entry::Delegated { call: call.id, order }))
     }
 }
 
@@ -70,17 +77,17 @@ pub struct SteerAgent {
 
 impl Tool for SteerAgent {
     const NAME: &str = "steer_agent";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Delegate];
 
     fn summary(&self) -> String {
         format!("{}: {}", self.agent, if self.cancel { "cancel" } else { &self.message })
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let agent = find_sub_agent(&call, &self.agent)?;
         if let Some(Entry::Ended(outcome)) =
-            call.bench.log.latest(Some(&agent), &["ended"])?.map(|end| end.entry)
+            call.services.log.latest(Some(&agent), &["ended"])?.map(|end| end.entry)
         {
             let status = outcome.status();
             return Err(format!(
@@ -99,14 +106,15 @@ impl Tool for SteerAgent {
         } else {
             ("will hear that at its next step", Entry::message(MessageKind::Steering, self.message))
         };
-        Ok(Answer::DoneWith(ToolResult::success(format!("{agent} {said}.")), agent, entry.into()))
+        Ok(ToolOutput::DoneWith(ToolResult::success(format!("{agent} {said}.")), agent, entry.into()))
     }
 }
 
-fn find_sub_agent(call: &Call, name: &str) -> Result<AgentId, Problem> {
+fn find_sub_agent(call: &ToolContext, name: &str) -> Result<AgentId, ToolError> {
     let (mut named_call, mut found, mut all) = (None, None, Vec::new());
-    call.bench.log.scan(Selection::Kinds(&["delegated", "assigned"], Seq::START), |record| {
-        match record.entry {
+    call.services.log.scan(
+        Selection::Kinds(&["delegated", "assigned"], Seq::START),
+        |record| match record.entry {
             Entry::Delegated { call, order } if order.task_id.as_deref() == Some(name) => {
                 named_call = Some(call)
             }
@@ -117,8 +125,8 @@ fn find_sub_agent(call: &Call, name: &str) -> Result<AgentId, Problem> {
             }
             Entry::Assigned { sub_agent, .. } => all.push(sub_agent.to_string()),
             _ => {}
-        }
-    })?;
+        },
+    )?;
     let known = if all.is_empty() { "none".to_owned() } else { all.join(", ") };
     found.ok_or_else(|| {
         format!("There is no sub-agent \"{}\". There are: {}", clip(name, 60), clip(&known, 500)).into()

@@ -2,42 +2,42 @@
 
 use std::path::Path;
 
-use super::{Call, Workbench};
+use super::{ToolContext, ToolServices};
 use crate::config::{Config, Delivery, Environment, Home, LibraryConfig, Secrets};
 use crate::knowledge::Vault;
-use crate::messages::{Digest, Setup, Terms, ToolResult};
-use crate::rules::{self, Rulebook};
-use crate::sandbox::Confinement;
-use crate::skills::{Means, Places, Shelf};
+use crate::messages::{ConfigOverrides, Digest, ToolResult, TurnConfig};
+use crate::rules::{self, RuleSet};
+use crate::sandbox::PathPolicy;
+use crate::skills::{Capabilities, SkillCatalog, SkillPaths};
 
 /// To one result. The others come with a later one.
 const MAX_ATTACHED: usize = 5;
 
 pub struct Library {
-    pub places: Places,
+    pub places: SkillPaths,
     /// As it was when the run began.
-    pub shelf: Shelf,
-    pub rules: Rulebook,
+    pub catalog: SkillCatalog,
+    pub rules: RuleSet,
     pub vault: Vault,
-    pub setup: Setup,
+    pub setup: ConfigOverrides,
     pub delivery: Delivery,
-    pub(super) terms: Terms,
+    pub(super) terms: TurnConfig,
     pub env: Environment,
 }
 
 impl Library {
     /// Also returns `paths` with the skills and the notes opened for reading, wherever they lie.
-    pub fn open(config: &Config, env: &Environment, home: &Home, paths: Confinement) -> (Self, Confinement) {
+    pub fn open(config: &Config, env: &Environment, home: &Home, paths: PathPolicy) -> (Self, PathPolicy) {
         let Config { library, secrets, terms, .. } = config;
-        let places = Places::new(library, env, home, &paths);
-        let (shelf, vault) = (places.discover(), Self::vault(library, home, secrets, &paths));
-        let rules = Rulebook::new(library, home, &paths);
+        let places = SkillPaths::new(library, env, home, &paths);
+        let (catalog, vault) = (places.discover(), Self::vault(library, home, secrets, &paths));
+        let rules = RuleSet::new(library, home, &paths);
         let open =
-            paths.reading(places.extents(&shelf).into_iter().chain(far_notes(library).map(Path::to_owned)));
+            paths.reading(places.extents(&catalog).into_iter().chain(far_notes(library).map(Path::to_owned)));
         (
             Self {
                 places,
-                shelf,
+                catalog,
                 rules,
                 vault,
                 setup: config.setup.clone(),
@@ -49,8 +49,8 @@ impl Library {
         )
     }
 
-    fn vault(config: &LibraryConfig, home: &Home, secrets: &Secrets, paths: &Confinement) -> Vault {
-        let paths = far_notes(config).into_iter().fold(paths.clone(), Confinement::writing);
+    fn vault(config: &LibraryConfig, home: &Home, secrets: &Secrets, paths: &PathPolicy) -> Vault {
+        let paths = far_notes(config).into_iter().fold(paths.clone(), PathPolicy::writing);
         Vault::new(&config.knowledge_dir, paths, home, secrets)
     }
 }
@@ -60,10 +60,10 @@ fn far_notes(config: &LibraryConfig) -> Option<&Path> {
     Some(config.knowledge_dir.as_path()).filter(|folder| !folder.starts_with(config.workspace()))
 }
 
-impl Workbench {
-    pub fn means(&self) -> Means<'_> {
+impl ToolServices {
+    pub fn means(&self) -> Capabilities<'_> {
         let servers = || self.servers.iter().filter(|server| server.wiring().is_some());
-        Means {
+        Capabilities {
             env: &self.library.env,
             toolsets: &self.library.terms.toolsets,
             servers: servers().map(|server| server.settings.name.clone()).collect(),
@@ -72,23 +72,23 @@ impl Workbench {
     }
 }
 
-impl Call {
+impl ToolContext {
     /// Adds the rule files on the way to these paths that the agent has not been given.
     pub(super) fn with_rules(&self, paths: &[&Path], result: ToolResult) -> ToolResult {
-        let book = &self.bench.library.rules;
+        let book = &self.services.library.rules;
         let nested =
             paths.iter().filter(|_| book.applies_to(self.standing.role)).flat_map(|path| book.nested(path));
         // In a small window, whose results are short, they take no more than half of one.
-        let has_small_results = self.result_chars < Terms::result_chars(None);
+        let has_small_results = self.result_chars < TurnConfig::result_chars(None);
         let room = if has_small_results {
             self.result_chars
         } else {
-            rules::room_in(self.bench.library.terms.context_tokens)
+            rules::room_in(self.services.library.terms.context_tokens)
         } / 2;
         let mut rules = Vec::new();
         for rule in nested {
             let text = rule.render(book.max_chars().min(room));
-            let text = text.map(|text| self.bench.secrets.hide(&text).into_owned());
+            let text = text.map(|text| self.services.secrets.hide(&text).into_owned());
             if let Some(text) = text.filter(|text| {
                 rules.len() < MAX_ATTACHED
                     && !rules.contains(text)

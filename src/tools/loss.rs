@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::call::on_thread;
-use super::{Call, Problem};
+use super::{ToolContext, ToolError};
 use crate::messages::text::clip;
-use crate::sandbox::shell::{self, Simple};
-use crate::sandbox::{Exit, Job, Network};
+use crate::sandbox::shell::{self, SimpleCommand};
+use crate::sandbox::{Exit, Network, ProcessSpec};
 use crate::workspace::{Status, git, is_named_like_build_output};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
@@ -35,15 +35,15 @@ enum Threat {
 }
 
 /// The reason to ask, if there is one. Without `may_probe`, no program is run and the worst is assumed.
-pub async fn assess(call: &Call, line: &str, may_probe: bool) -> Result<Option<String>, Problem> {
+pub async fn assess(call: &ToolContext, line: &str, may_probe: bool) -> Result<Option<String>, ToolError> {
     let followed = call.paths().followed();
     let mut threats = threats(line, call.paths().workspace());
     threats.retain(|(_, folder, _)| folder.is_dir() && followed.iter().any(|root| folder.starts_with(root)));
     if threats.is_empty() {
         return Ok(None);
     }
-    let bench = call.bench.clone();
-    let agents = on_thread(move || bench.tracker.changed_from_clean()).await?;
+    let services = call.services.clone();
+    let agents = on_thread(move || services.tracker.changed_from_clean()).await?;
     for (words, folder, threat) in threats {
         let probe = Probe { call, folder: &folder, agents: &agents };
         let answer =
@@ -156,7 +156,7 @@ fn git_threats(verb: &str, arguments: &[String], has_stashed: bool) -> Vec<Threa
     vec![threat]
 }
 
-fn removal_threats(command: &Simple, folder: &Path) -> Vec<Threat> {
+fn removal_threats(command: &SimpleCommand, folder: &Path) -> Vec<Threat> {
     let arguments = command.arguments();
     if !has_option(arguments, "--recursive", 'r') && !has_option(arguments, "--recursive", 'R') {
         return Vec::new();
@@ -187,7 +187,7 @@ fn has_option(arguments: &[String], long: &str, short: char) -> bool {
 }
 
 struct Probe<'a> {
-    call: &'a Call,
+    call: &'a ToolContext,
     folder: &'a Path,
     /// The files that hold only the agent's work.
     agents: &'a HashSet<PathBuf>,
@@ -262,7 +262,7 @@ impl Probe<'_> {
             let file = commit
                 .split_at_checked(2)
                 .and_then(|(folder, name)| Status::at(&objects.join(folder).join(name)));
-            file.is_some_and(|file| file.born.0 >= self.call.bench.began.0)
+            file.is_some_and(|file| file.born.0 >= self.call.services.began.0)
         };
         let is_agents =
             |line: &str| line.strip_prefix('/').map_or_else(|| self.agents.contains(&top.join(line)), is_new);
@@ -272,17 +272,17 @@ impl Probe<'_> {
     /// What git prints, or `None` if that is nothing or if it fails, as the command itself then would.
     async fn git(&self, verb: &str, arguments: &[String]) -> Option<String> {
         let words = ["-c", "core.quotePath=false"].into_iter().chain(verb.split(' ')).map(str::to_owned);
-        let job = Job {
+        let job = ProcessSpec {
             program: "git".into(),
             args: words.chain(arguments.iter().cloned()).collect(),
             folder: self.folder.to_owned(),
             env: [("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")]
                 .map(|(name, value)| (name.into(), value.into()))
                 .into(),
-            ..Job::default()
+            ..ProcessSpec::default()
         };
         let job = self.call.confine(job, Network::AsSet).ok()?;
-        let (exit, output) = self.call.bench.keepers.run(&job).await.ok()?;
+        let (exit, output) = self.call.services.keeper_pool.run(&job).await.ok()?;
         let lines: Vec<&str> = output.lines().filter(|line| !line.starts_with("warning: ")).collect();
         (exit == Exit::Code(0) && !lines.is_empty()).then(|| lines.join("\n"))
     }

@@ -12,9 +12,9 @@ mod library;
 mod loss;
 pub mod mcp;
 mod output;
+mod permission;
 mod programs;
 mod python;
-mod ruling;
 mod schedule;
 mod skills;
 mod task;
@@ -26,21 +26,21 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-pub use call::{Answer, Call, KnownFiles, Problem, Standing, Workbench};
+pub use call::{AgentGrants, KnownFiles, ToolContext, ToolError, ToolOutput, ToolServices};
 pub use clearance::request as request_for;
 pub use exec::{Shells, report_interrupted, report_launch, verify};
 pub use library::Library;
-use ruling::CommandLine;
-pub use ruling::Ruling;
+use permission::CommandLine;
+pub use permission::PermissionDecision;
 pub use skills::invoking;
 
 use crate::messages::text::{did_you_mean, one_line};
-use crate::messages::{Pin, Rules, ShellState, ToolCall, ToolSpec, Toolset};
+use crate::messages::{PromptPrefix, Rules, ShellState, ToolCall, ToolSpec, Toolset};
 use crate::skills::allowed::Subject;
 
 /// How a call is ordered among the others of its reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lane {
+pub enum Concurrency {
     /// Runs beside other reads.
     Read,
     /// Runs beside everything that comes after it.
@@ -55,7 +55,7 @@ pub enum Lane {
 /// recovery. A call without one is simply repeated.
 trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &str;
-    const LANE: Lane;
+    const LANE: Concurrency;
     /// An agent with any of these gets the tool.
     const TOOLSETS: &[Toolset];
 
@@ -85,56 +85,56 @@ trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
         self.summary()
     }
 
-    fn run(self, call: Call) -> impl Future<Output = Result<Answer, Problem>> + Send;
+    fn run(self, call: ToolContext) -> impl Future<Output = Result<ToolOutput, ToolError>> + Send;
 }
 
-const TOOLS: &[Listing] = &[
-    Listing::of::<files::ReadFile>(),
-    Listing::of::<files::WriteFile>(),
-    Listing::of::<files::Patch>(),
-    Listing::of::<files::SearchFiles>(),
-    Listing::of::<exec::SystemExec>(),
-    Listing::of::<exec::StartJob>(),
-    Listing::of::<exec::JobStatus>(),
-    Listing::of::<exec::KillJob>(),
-    Listing::of::<exec::ListJobs>(),
-    Listing::of::<python::PythonInterpreter>(),
-    Listing::of::<python::SaveSkill>(),
-    Listing::of::<web::WebSearch>(),
-    Listing::of::<web::FetchUrl>(),
-    Listing::of::<web::DownloadFile>(),
-    Listing::of::<output::ReadOutput>(),
-    Listing::of::<vision::Vision>(),
-    Listing::of::<skills::ListSkills>(),
-    Listing::of::<skills::LoadSkill>(),
-    Listing::of::<skills::CreateSkill>(),
-    Listing::of::<knowledge::Search>(),
-    Listing::of::<knowledge::Recall>(),
-    Listing::of::<knowledge::Save>(),
-    Listing::of::<knowledge::Update>(),
-    Listing::of::<knowledge::Link>(),
-    Listing::of::<knowledge::Cite>(),
-    Listing::of::<knowledge::List>(),
-    Listing::of::<knowledge::Lint>(),
-    Listing::of::<delegate::DelegateTask>(),
-    Listing::of::<delegate::SteerAgent>(),
-    Listing::of::<task::TaskTool>(),
-    Listing::of::<schedule::Cronjob>(),
-    Listing::of::<schedule::Remind>(),
-    Listing::of::<schedule::NotifyUser>(),
-    Listing::of::<clarify::Clarify>(),
+const TOOLS: &[ToolEntry] = &[
+    ToolEntry::of::<files::ReadFile>(),
+    ToolEntry::of::<files::WriteFile>(),
+    ToolEntry::of::<files::Patch>(),
+    ToolEntry::of::<files::SearchFiles>(),
+    ToolEntry::of::<exec::SystemExec>(),
+    ToolEntry::of::<exec::StartJob>(),
+    ToolEntry::of::<exec::JobStatus>(),
+    ToolEntry::of::<exec::KillJob>(),
+    ToolEntry::of::<exec::ListJobs>(),
+    ToolEntry::of::<python::PythonInterpreter>(),
+    ToolEntry::of::<python::SaveSkill>(),
+    ToolEntry::of::<web::WebSearch>(),
+    ToolEntry::of::<web::FetchUrl>(),
+    ToolEntry::of::<web::DownloadFile>(),
+    ToolEntry::of::<output::ReadOutput>(),
+    ToolEntry::of::<vision::Vision>(),
+    ToolEntry::of::<skills::ListSkills>(),
+    ToolEntry::of::<skills::LoadSkill>(),
+    ToolEntry::of::<skills::CreateSkill>(),
+    ToolEntry::of::<knowledge::Search>(),
+    ToolEntry::of::<knowledge::Recall>(),
+    ToolEntry::of::<knowledge::Save>(),
+    ToolEntry::of::<knowledge::Update>(),
+    ToolEntry::of::<knowledge::Link>(),
+    ToolEntry::of::<knowledge::Cite>(),
+    ToolEntry::of::<knowledge::List>(),
+    ToolEntry::of::<knowledge::Lint>(),
+    ToolEntry::of::<delegate::DelegateTask>(),
+    ToolEntry::of::<delegate::SteerAgent>(),
+    ToolEntry::of::<task::TaskTool>(),
+    ToolEntry::of::<schedule::Cronjob>(),
+    ToolEntry::of::<schedule::Remind>(),
+    ToolEntry::of::<schedule::NotifyUser>(),
+    ToolEntry::of::<clarify::Clarify>(),
 ];
 
 /// A call whose arguments have been checked.
 pub struct Prepared {
     pub summary: String,
-    pub ruling: Ruling,
+    pub ruling: PermissionDecision,
     /// All that a person must see in order to approve it.
     pub action: String,
     command: Option<CommandLine>,
     needs: Option<Vec<String>>,
     pub subject: Subject,
-    pub run: Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Answer, Problem>> + Send + Sync>,
+    pub run: Box<dyn FnOnce(ToolContext) -> BoxFuture<'static, Result<ToolOutput, ToolError>> + Send + Sync>,
 }
 
 impl Prepared {
@@ -145,11 +145,11 @@ impl Prepared {
 }
 
 pub fn specs(toolsets: &[Toolset]) -> Vec<ToolSpec> {
-    let is_given = |tool: &&Listing| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
+    let is_given = |tool: &&ToolEntry| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
     TOOLS.iter().filter(is_given).map(|tool| (tool.spec)()).collect()
 }
 
-pub fn loads_skills(pin: &Pin) -> bool {
+pub fn loads_skills(pin: &PromptPrefix) -> bool {
     pin.tools.iter().any(|tool| tool.name == <skills::LoadSkill as Tool>::NAME)
 }
 
@@ -157,9 +157,9 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     TOOLS.iter().map(|tool| tool.name)
 }
 
-pub fn lane(name: &str) -> Lane {
+pub fn lane(name: &str) -> Concurrency {
     // A server has state of its own, such as the page that a browser is on.
-    let other = if mcp::is_from_mcp(name) { Lane::Exclusive } else { Lane::Read };
+    let other = if mcp::is_from_mcp(name) { Concurrency::Exclusive } else { Concurrency::Read };
     TOOLS.iter().find(|tool| tool.name == name).map_or(other, |tool| tool.lane)
 }
 
@@ -188,15 +188,15 @@ pub fn prepare(
 }
 
 /// A tool with its type erased.
-struct Listing {
+struct ToolEntry {
     name: &'static str,
-    lane: Lane,
+    lane: Concurrency,
     toolsets: &'static [Toolset],
     spec: fn() -> ToolSpec,
     prepare: fn(&ToolSpec, &str, &Rules, &ShellState) -> Result<Prepared, String>,
 }
 
-impl Listing {
+impl ToolEntry {
     const fn of<T: Tool>() -> Self {
         Self {
             name: T::NAME,
@@ -207,7 +207,7 @@ impl Listing {
                 let tool = arguments::parse::<T>(spec, text, T::tidy)?;
                 let summary = one_line(&tool.summary(), 500);
                 let command = tool.command();
-                let ruling = ruling::judge(rules, T::NAME, command.as_ref());
+                let ruling = permission::judge(rules, T::NAME, command.as_ref());
                 let file = || tool.file().map_or(Subject::Other, |path| Subject::File(path.to_owned()));
                 let subject =
                     command.as_ref().map_or_else(file, |command| Subject::Line(command.line.clone()));

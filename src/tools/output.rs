@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Answer, Call, Lane, Problem, Tool};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::messages::text::clip;
 use crate::messages::{ToolResult, Toolset};
 
@@ -18,7 +18,7 @@ pub struct ReadOutput {
 
 impl Tool for ReadOutput {
     const NAME: &str = "read_output";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] =
         &[Toolset::Files, Toolset::Exec, Toolset::Python, Toolset::Delegate, Toolset::Tasks, Toolset::Web];
 
@@ -26,8 +26,8 @@ impl Tool for ReadOutput {
         format!("{} from byte {}", self.handle, self.offset)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let page = call.bench.log.page(self.handle.trim(), self.offset, call.room());
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+        let page = call.services.log.page(self.handle.trim(), self.offset, call.max_output_chars());
         let page = page.map_err(|error| error.to_string())?.ok_or_else(|| {
             format!(
                 "There is no output \"{}\". Copy the handle from the result that was cut.",
@@ -38,6 +38,6 @@ impl Tool for ReadOutput {
             0 => format!("end of the output, which has {} bytes", page.size),
             left => format!("{left} bytes are left; go on with offset={}", page.end),
         };
-        Ok(Answer::Done(ToolResult::success(format!("{}\n[{note}]", page.text))))
+        Ok(ToolOutput::Done(ToolResult::success(format!("{}\n[{note}]", page.text))))
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Answer, Call, Lane, Problem, Tool};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::journal::{Board, BoardError, Change, Filter};
 use crate::messages::text::{clip, count};
 use crate::messages::{Entry, Task, TaskId, TaskStatus, ToolResult, Toolset};
@@ -34,7 +34,7 @@ pub struct TaskTool {
 
 impl Tool for TaskTool {
     const NAME: &str = "task";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Tasks];
 
     /// The Go program takes a list of statuses, and any JSON as a result. Some models fill every field with "".
@@ -64,10 +64,10 @@ impl Tool for TaskTool {
         [&self.action].into_iter().chain(details).cloned().collect::<Vec<_>>().join(" ")
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let stored = call.bench.log.with_board(&call.agent, |board| {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+        let stored = call.services.log.with_board(&call.agent, |board| {
             let own = board.own()?;
-            let text = clip(&call.bench.secrets.hide(&self.act(board, &own, &call)?), call.result_chars)
+            let text = clip(&call.services.secrets.hide(&self.act(board, &own, &call)?), call.result_chars)
                 .into_owned();
             let is_gone = |task: &&Task| text.starts_with(DELETED) && board.get(task.id).is_err();
             let is_undone = |task: &&Task| !task.status.is_done();
@@ -76,7 +76,7 @@ impl Tool for TaskTool {
             Ok(Entry::CallFinished { call: call.id.clone(), tool: Self::NAME.to_owned(), result })
         });
         match stored {
-            Ok(()) => Ok(Answer::Stored),
+            Ok(()) => Ok(ToolOutput::Stored),
             Err(BoardError::Refused(reason)) => Err(format!("Nothing was changed: {reason}.").into()),
             Err(BoardError::Journal(error)) => Err(error.into()),
         }
@@ -84,7 +84,7 @@ impl Tool for TaskTool {
 }
 
 impl TaskTool {
-    fn act(self, board: &Board, own: &[Task], call: &Call) -> Result<String, BoardError> {
+    fn act(self, board: &Board, own: &[Task], call: &ToolContext) -> Result<String, BoardError> {
         let action = self.action.trim().to_lowercase();
         let id = self
             .id
@@ -158,13 +158,13 @@ impl TaskTool {
     }
 }
 
-fn listing(tasks: &[Task], call: &Call) -> String {
+fn listing(tasks: &[Task], call: &ToolContext) -> String {
     let mut text = String::new();
     for (task, shown) in tasks.iter().zip(0..) {
-        let is_others = task.session.as_ref() != Some(call.bench.log.session());
+        let is_others = task.session.as_ref() != Some(call.services.log.session());
         let line =
             format!("{}{}\n", task.headline(), if is_others { " (not from this session)" } else { "" });
-        if text.len() + line.len() > call.room() {
+        if text.len() + line.len() > call.max_output_chars() {
             return format!(
                 "{text}[{} not shown; narrow the list by status, assignee or tags]",
                 count(tasks.len() - shown, "task")

@@ -7,7 +7,7 @@ use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Answer, Call, Lane, Problem, Tool, files};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput, files};
 use crate::images::{self, MAX_INPUT_BYTES};
 use crate::messages::text::{clip, head};
 use crate::messages::{Found, ToolResult, Toolset};
@@ -32,19 +32,19 @@ enum Source {
 
 impl Tool for Vision {
     const NAME: &str = "vision";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Vision];
 
     fn summary(&self) -> String {
         self.name()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let (source, name, bench) = (self.source()?, self.name(), call.bench.clone());
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+        let (source, name, services) = (self.source()?, self.name(), call.services.clone());
         let fetched = match &source {
             Source::Web(url) => {
                 let failed = |error| call.failed_visit(url, "fetch", error);
-                let arrival = bench.web.open_file(url.clone()).await.map_err(failed)?;
+                let arrival = services.web.open_file(url.clone()).await.map_err(failed)?;
                 let final_url = arrival.url().clone();
                 let body = arrival.body(MAX_INPUT_BYTES).await.map_err(failed)?;
                 if images::is_image(&body) {
@@ -54,7 +54,7 @@ impl Tool for Vision {
             }
             Source::File(_) | Source::Data(_) => Vec::new(),
         };
-        let _turn = bench.unpacking.lock().await;
+        let _turn = services.unpacking.lock().await;
         call.blocking(move |call| {
             let bytes = match source {
                 Source::Web(_) => fetched,
@@ -65,7 +65,7 @@ impl Tool for Vision {
                 }
             };
             let prepared = images::prepare(bytes).map_err(|problem| format!("{name} {problem}."))?;
-            call.bench.log.store_blob(&prepared.bytes)?;
+            call.services.log.store_blob(&prepared.bytes)?;
             let (width, height) = prepared.original;
             let mut text = format!("{name} is an image of {width}x{height} pixels");
             if let (width, height) = prepared.size
@@ -93,7 +93,7 @@ impl Vision {
             .map_or_else(|| clip(self.image_url.trim(), 200).into_owned(), |_| "The data: URL".to_owned())
     }
 
-    fn source(&self) -> Result<Source, Problem> {
+    fn source(&self) -> Result<Source, ToolError> {
         let place = self.image_url.trim();
         if let Some(data) = self.data() {
             return Ok(Source::Data(data.to_owned()));
@@ -110,8 +110,8 @@ impl Vision {
 }
 
 /// Either base64 alphabet is taken, with or without padding and line breaks.
-fn decode(data: &str) -> Result<Vec<u8>, Problem> {
-    let malformed = || Problem::from("The data: URL is malformed. Its form is data:image/png;base64,...");
+fn decode(data: &str) -> Result<Vec<u8>, ToolError> {
+    let malformed = || ToolError::from("The data: URL is malformed. Its form is data:image/png;base64,...");
     let (header, payload) = data.split_once(',').ok_or_else(malformed)?;
     let mut bytes: Vec<u8> = percent_decode_str(payload).collect();
     if !header.to_lowercase().ends_with(";base64") {

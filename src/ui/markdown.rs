@@ -1,9 +1,9 @@
 //! Writes events as a Markdown document.
 
-use super::inert;
 use super::notices::citation_lines;
+use super::sanitize;
 use crate::messages::text::count;
-use crate::messages::{AgentId, Audit, Event, EventKind};
+use crate::messages::{AgentId, CitationAudit, Event, EventKind};
 
 /// The blocks for one event, each followed by a blank line. Previews and token counts have none.
 pub fn markdown(event: &Event) -> String {
@@ -59,10 +59,10 @@ pub fn markdown(event: &Event) -> String {
         EventKind::TurnEnded { audit, .. } if !audit.is_empty() => marks(audit),
         _ => return String::new(),
     };
-    format!("{}\n\n", inert(blocks.trim_end()))
+    format!("{}\n\n", sanitize(blocks.trim_end()))
 }
 
-fn marks(audit: &Audit) -> String {
+fn marks(audit: &CitationAudit) -> String {
     citation_lines(audit).iter().map(|(_, line)| format!("> - {line}\n")).collect()
 }
 

@@ -1,9 +1,9 @@
 //! Front ends. They are built from events alone, and know no actor, provider or database.
 
 pub mod keyboard;
+mod line_renderer;
 mod live;
 mod markdown;
-mod narrator;
 mod notices;
 mod requests;
 mod style;
@@ -16,35 +16,35 @@ use std::sync::mpsc::SyncSender;
 
 pub use markdown::markdown;
 pub use requests::describe_request;
-pub use style::{Palette, Tone, duration, inert};
+pub use style::{Palette, Tone, duration, sanitize};
 pub use table::table;
 pub use tree::tree;
 
 use crate::config::Environment;
 use crate::messages::{Event, EventKind, Status};
+use line_renderer::{Detail, LineRenderer};
 use live::Live;
-use narrator::{Detail, Narrator};
 
 /// Shows the events of one session, up to its `finished`.
-pub struct Screen {
-    form: Form,
+pub struct EventSink {
+    form: OutputFormat,
     /// The end of a run is history only once something follows it. Otherwise `finished` tells it.
     turn_ended: Option<Event>,
     is_finished: bool,
 }
 
-enum Form {
+enum OutputFormat {
     /// One object a line, on standard output.
     Json,
     /// Progress on standard error, and the answer alone on standard output.
-    Progress(Narrator, Option<Live>),
+    Progress(LineRenderer, Option<Live>),
     /// Everything in full, on standard output.
-    Transcript(Narrator),
+    Transcript(LineRenderer),
     /// To the program that embeds the run.
     Embedded(SyncSender<Event>),
 }
 
-impl Screen {
+impl EventSink {
     /// For a run in this process.
     pub fn run(env: &Environment, json: bool) -> Self {
         Self::progress(env, json, Detail::Progress)
@@ -56,26 +56,26 @@ impl Screen {
     }
 
     pub fn transcript(env: &Environment) -> Self {
-        Self::new(Form::Transcript(Narrator::new(Palette::new(env, &io::stdout()), Detail::Full)))
+        Self::new(OutputFormat::Transcript(LineRenderer::new(Palette::new(env, &io::stdout()), Detail::Full)))
     }
 
     pub fn embedded(events: SyncSender<Event>) -> Self {
-        Self::new(Form::Embedded(events))
+        Self::new(OutputFormat::Embedded(events))
     }
 
     pub fn is_embedded(&self) -> bool {
-        matches!(self.form, Form::Embedded(_))
+        matches!(self.form, OutputFormat::Embedded(_))
     }
 
     fn progress(env: &Environment, json: bool, detail: Detail) -> Self {
         let palette = Palette::new(env, &io::stderr());
         let live =
             (io::stderr().is_terminal() && env.get("TERM") != Some("dumb")).then(|| Live::new(palette));
-        let narrator = Narrator::new(palette, detail).announcing_starts(live.is_none());
-        Self::new(if json { Form::Json } else { Form::Progress(narrator, live) })
+        let renderer = LineRenderer::new(palette, detail).announcing_starts(live.is_none());
+        Self::new(if json { OutputFormat::Json } else { OutputFormat::Progress(renderer, live) })
     }
 
-    fn new(form: Form) -> Self {
+    fn new(form: OutputFormat) -> Self {
         Self { form, turn_ended: None, is_finished: false }
     }
 
@@ -96,30 +96,30 @@ impl Screen {
     }
 }
 
-impl Form {
+impl OutputFormat {
     fn show(&mut self, event: &Event) -> io::Result<()> {
-        let (narrator, live) = match self {
+        let (renderer, live) = match self {
             Self::Json => return print_json(event),
             Self::Embedded(events) => {
                 return events.send(event.clone()).map_err(|_| io::ErrorKind::BrokenPipe.into());
             }
-            Self::Transcript(narrator) => {
+            Self::Transcript(renderer) => {
                 return io::stdout()
-                    .write_all((narrator.tell(event) + &narrator.postscript(event)).as_bytes());
+                    .write_all((renderer.tell(event) + &renderer.postscript(event)).as_bytes());
             }
-            Self::Progress(narrator, live) => (narrator, live),
+            Self::Progress(renderer, live) => (renderer, live),
         };
-        let lines = narrator.tell(event);
+        let lines = renderer.tell(event);
         match live {
-            Some(live) => live.show(event, &lines, narrator.is_asking()),
+            Some(live) => live.show(event, &lines, renderer.is_asking()),
             None => drop(io::stderr().write_all(lines.as_bytes())),
         }
         if let EventKind::Finished { status: Status::Completed, text, .. } = &event.kind
             && !text.is_empty()
         {
-            print(inert(text).trim_end())?;
+            print(sanitize(text).trim_end())?;
         }
-        let _ = io::stderr().write_all(narrator.postscript(event).as_bytes());
+        let _ = io::stderr().write_all(renderer.postscript(event).as_bytes());
         Ok(())
     }
 }
@@ -156,5 +156,5 @@ pub fn json_line(value: &impl serde::Serialize) -> io::Result<String> {
 /// A labelled line on standard error, such as a warning.
 pub fn say(env: &Environment, tone: Tone, label: &str, text: &str) {
     let label = Palette::new(env, &io::stderr()).paint(tone, label);
-    let _ = writeln!(io::stderr(), "{label} {}", inert(text));
+    let _ = writeln!(io::stderr(), "{label} {}", sanitize(text));
 }

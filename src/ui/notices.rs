@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Tone, duration};
 use crate::messages::text::{count, one_line};
-use crate::messages::{Audit, EventKind, Method, Reading};
+use crate::messages::{CitationAudit, EventKind, Method, Reading};
 
 pub const LINE_CHARS: usize = 120;
 /// A call's time is worth showing from here on.
@@ -45,7 +45,7 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
 }
 
 /// What goes under an answer: a line for each mark, and one on what the check does and does not show.
-pub fn citation_lines(audit: &Audit) -> Vec<(Tone, String)> {
+pub fn citation_lines(audit: &CitationAudit) -> Vec<(Tone, String)> {
     let (read, all) = (audit.count(Reading::Read), audit.citations.len());
     let meaning = "This shows that a source was read, not that it supports the claim.";
     let total =

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use crate::messages::{AgentId, Decision, EventKind, Request};
+use crate::messages::{AgentId, ApprovalRequest, Decision, EventKind};
 
 #[derive(Default)]
-pub struct Requests(VecDeque<(AgentId, Request)>);
+pub struct Requests(VecDeque<(AgentId, ApprovalRequest)>);
 
 impl Requests {
     /// The request to show now, if this event has brought another to the front.
@@ -34,6 +34,9 @@ impl Requests {
     }
 }
 
-pub fn describe_request(agent: &AgentId, Request { tool, action, reason, .. }: &Request) -> String {
+pub fn describe_request(
+    agent: &AgentId,
+    ApprovalRequest { tool, action, reason, .. }: &ApprovalRequest,
+) -> String {
     format!("{agent} asks for {tool}, since {reason}:\n    {}", action.trim().replace('\n', "\n    "))
 }

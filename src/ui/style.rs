@@ -47,12 +47,16 @@ impl Palette {
             Tone::Warning => AnsiColor::Yellow.on_default(),
             Tone::Bad => AnsiColor::Red.on_default(),
         };
-        if style.is_plain() { inert(text).into_owned() } else { format!("{style}{}{style:#}", inert(text)) }
+        if style.is_plain() {
+            sanitize(text).into_owned()
+        } else {
+            format!("{style}{}{style:#}", sanitize(text))
+        }
     }
 }
 
 /// Shows control characters, and those that reorder a line, as escapes. Line feeds and tabs stay.
-pub fn inert(text: &str) -> Cow<'_, str> {
+pub fn sanitize(text: &str) -> Cow<'_, str> {
     let is_active =
         |c: char| (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202d}' | '\u{202e}');
     if is_plain(text) || !text.contains(is_active) {

@@ -3,14 +3,14 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::style::is_plain;
-use super::{Palette, Tone, inert};
+use super::{Palette, Tone, sanitize};
 
 /// Each cell has its own tone. The last column is not padded, so it may be long.
 pub fn table<const N: usize>(palette: Palette, header: [&str; N], rows: Vec<[(Tone, String); N]>) -> String {
     let header = header.map(|title| (Tone::Strong, title.to_owned()));
     let cell = |(tone, text): (Tone, String)| {
         let is_plain = is_plain(&text);
-        let text = if is_plain { text } else { inert(&text).replace(['\n', '\t'], " ") };
+        let text = if is_plain { text } else { sanitize(&text).replace(['\n', '\t'], " ") };
         (tone, if is_plain { text.len() } else { text.width() }, text)
     };
     let rows: Vec<[(Tone, usize, String); N]> =

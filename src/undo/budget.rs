@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::{Home, UndoLimits};
-use crate::sandbox::Confinement;
+use crate::sandbox::PathPolicy;
 use crate::workspace::Reader;
 
 /// A larger file is stored beside the database, where the file system may share its blocks with the original.
@@ -57,7 +57,7 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    pub fn of(paths: &Confinement, home: &Home, limits: UndoLimits) -> Self {
+    pub fn of(paths: &PathPolicy, home: &Home, limits: UndoLimits) -> Self {
         let (mut estimate, mut budget) = (Self::default(), Budget::new(limits, &home.snapshots(), (0, 0)));
         let followed = paths.followed();
         let entries = paths.listing().update(Reader::Undo).entries.into_iter();

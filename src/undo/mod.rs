@@ -4,7 +4,7 @@
 //! to the calls that were at work when it was made, and otherwise to the user. A repository's own files are followed
 //! like any others, which is how a commit, a branch switch and a deleted `.git` are undone.
 
-mod blame;
+mod attribution;
 mod budget;
 mod capture;
 mod difference;
@@ -18,7 +18,7 @@ mod store;
 mod tracker;
 mod version;
 
-pub use blame::Scope;
+pub use attribution::Scope;
 pub use budget::Estimate;
 pub use revert::{Action, Item, Plan};
 pub use tracker::{Tracker, Watch};

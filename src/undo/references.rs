@@ -7,14 +7,14 @@ use super::difference::Difference;
 use super::scan::Scanner;
 use super::version::{Contents, Version};
 use crate::journal::Result;
-use crate::journal::snapshots::{Change, Ledger};
+use crate::journal::snapshots::{Change, SnapshotTx};
 use crate::messages::Timestamp;
 use crate::workspace::git::{self, references};
 use crate::workspace::{Status, read_no_follow};
 
 impl Scanner {
     /// Brings the record of this git folder's references up to date.
-    pub(super) fn compare_references(&self, ledger: &Ledger, folder: &Path) -> Result<Vec<Difference>> {
+    pub(super) fn compare_references(&self, ledger: &SnapshotTx, folder: &Path) -> Result<Vec<Difference>> {
         let mut now = references::all(folder);
         let mut changes = Vec::new();
         for (name, before) in ledger.files_below(self.name(&folder.join("refs")))? {

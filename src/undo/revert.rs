@@ -83,7 +83,7 @@ impl Plan {
         let file = &tracker.scanner.store.database;
         let snapshots =
             Snapshots::open(file).map_err(|error| Error::Refused(Snapshots::explain(file, &error)))?;
-        let turns = snapshots.ledger().turns(&tracker.scanner.session)?;
+        let turns = snapshots.queries().turns(&tracker.scanner.session)?;
         let (files, repositories) = (Vec::new(), Vec::new());
         let mut plan =
             Self { tracker, snapshots, despite_doubts, files, repositories, turn: Seq::START, gap: None };
@@ -92,7 +92,7 @@ impl Plan {
                 continue;
             }
             (plan.turn, plan.gap) = (start, gap);
-            plan.decide(plan.snapshots.ledger().changes(&plan.tracker.scanner.session, start)?);
+            plan.decide(plan.snapshots.queries().changes(&plan.tracker.scanner.session, start)?);
             if wanted.is_some() || plan.has_work(state) {
                 return Ok(Some(plan));
             }
@@ -142,7 +142,7 @@ impl Plan {
 
     /// Whatever is removed or overwritten is first copied to `copies`, since no record of who changed what is sure.
     pub fn apply(&mut self, copies: &Path) -> Result<()> {
-        self.snapshots.ledger().set_state(
+        self.snapshots.queries().set_state(
             &self.tracker.scanner.session,
             self.turn,
             TurnState::BeingUndone,
@@ -152,7 +152,7 @@ impl Plan {
         self.decide(shown.map(|step| step.change(self.tracker.scanner.name(&step.path))).collect());
 
         let (scanner, mirrors) = (&self.tracker.scanner, Mirrors::new(&self.tracker.scanner.store.database));
-        let retriever = Retriever::new(&scanner.store, self.snapshots.ledger(), Vec::new());
+        let retriever = Retriever::new(&scanner.store, self.snapshots.queries(), Vec::new());
         let copy_of = |path: &Path| {
             let name = scanner.name(path);
             copies.join(name.strip_prefix("/").unwrap_or(name))
@@ -174,7 +174,7 @@ impl Plan {
         // Only now can the repositories that have come back be read.
         let retriever = Retriever::new(
             &scanner.store,
-            self.snapshots.ledger(),
+            self.snapshots.queries(),
             object_folders(&self.tracker, &self.files),
         );
         carry_out(&mut self.files, &retriever, &copy_of);
@@ -211,7 +211,7 @@ impl Plan {
             }
         }
         files.sort_by(|first, second| first.path.as_os_str().cmp(second.path.as_os_str()));
-        let retriever = Retriever::new(&scanner.store, self.snapshots.ledger(), Vec::new());
+        let retriever = Retriever::new(&scanner.store, self.snapshots.queries(), Vec::new());
         let scratch = scanner.store.database.parent().unwrap_or(&scanner.store.database);
         let repositories: Vec<RepositoryPlan> = by_repository
             .into_iter()

@@ -18,7 +18,7 @@ use super::store::Store;
 use super::version::{Contents, MADE_IN_TURN, NO_ROOM, Version};
 use crate::config::UndoLimits;
 use crate::journal::Result;
-use crate::journal::snapshots::{Change, Ledger, Snapshots};
+use crate::journal::snapshots::{Change, SnapshotTx, Snapshots};
 use crate::messages::{SessionId, Timestamp};
 use crate::workspace::git::{self, references};
 use crate::workspace::{Entry, Listing, Reader, Status, Update};
@@ -33,7 +33,7 @@ pub enum Moment {
 }
 
 /// Stores the differences of one batch, in its transaction.
-pub type Assign<'a> = &'a dyn Fn(&Ledger, &[Difference]) -> Result<()>;
+pub type Assign<'a> = &'a dyn Fn(&SnapshotTx, &[Difference]) -> Result<()>;
 
 /// In the record, paths are relative to the workspace where they lie in it.
 pub struct Scanner {
@@ -88,7 +88,7 @@ impl Scanner {
         }
         let mut budget = self.budget(snapshots, coverage)?;
 
-        let last_scan = snapshots.ledger().last_scan()?;
+        let last_scan = snapshots.queries().last_scan()?;
         if update.is_whole && last_scan.is_none() {
             self.bundle_tracked_files(snapshots, &mut update)?;
         }
@@ -98,7 +98,7 @@ impl Scanner {
             .filter_map(|(path, _)| references::folder_of(path))
             .map(Path::to_owned)
             .collect();
-        let mut stale = self.find_stale(&snapshots.ledger(), update)?;
+        let mut stale = self.find_stale(&snapshots.queries(), update)?;
         let of_references = stale.extract_if(.., |stale| stale.is_about_references());
         git_folders
             .extend(of_references.filter_map(|stale| references::folder_of(&stale.path).map(Path::to_owned)));
@@ -139,7 +139,7 @@ impl Scanner {
         let entries =
             steps.map(|step| (step.to_owned(), Status::at(step).map(|status| Entry { status, blob: None })));
         let stale =
-            self.find_stale(&snapshots.ledger(), Update { is_whole: false, entries: entries.collect() })?;
+            self.find_stale(&snapshots.queries(), Update { is_whole: false, entries: entries.collect() })?;
         let circumstances = Circumstances {
             moment,
             last_scan: None,
@@ -160,14 +160,14 @@ impl Scanner {
     }
 
     fn budget(&self, snapshots: &Snapshots, coverage: &Coverage) -> Result<Budget> {
-        let (files, bytes) = snapshots.ledger().usage()?;
+        let (files, bytes) = snapshots.queries().usage()?;
         Ok(Budget::new(self.limits, &self.store.database, (files, bytes + coverage.mirrors.bytes())))
     }
 
     /// Records the files that git holds all at once, and leaves the others in `update`.
     fn bundle_tracked_files(&self, snapshots: &mut Snapshots, update: &mut Update) -> Result<()> {
         // The file tools may have put some on record before the first scan.
-        let (now, known) = (Timestamp::now(), snapshots.ledger().files()?);
+        let (now, known) = (Timestamp::now(), snapshots.queries().files()?);
         let row_of = |(path, entry): &(PathBuf, Option<Entry>)| {
             let (name, entry) = (self.name(path), entry.as_ref()?);
             let is_new = name.is_relative() && !known.contains_key(name.as_os_str());
@@ -188,7 +188,7 @@ impl Scanner {
         Ok(())
     }
 
-    fn find_stale(&self, ledger: &Ledger, update: Update) -> Result<Vec<Stale>> {
+    fn find_stale(&self, ledger: &SnapshotTx, update: Update) -> Result<Vec<Stale>> {
         let mut rows = if update.is_whole { ledger.files()? } else { HashMap::new() };
         let mut stale = Vec::new();
         for (path, entry) in
@@ -246,7 +246,7 @@ impl Scanner {
         while remaining.peek().is_some() {
             let (mut batch, mut bytes, read_at) = (Vec::new(), 0, Timestamp::now());
             while let Some(stale) = remaining.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_FILES) {
-                let captured = self.capture(&snapshots.ledger(), &stale, budget, circumstances)?;
+                let captured = self.capture(&snapshots.queries(), &stale, budget, circumstances)?;
                 bytes += captured
                     .as_ref()
                     .and_then(|captured| captured.payload.as_ref())
@@ -275,7 +275,7 @@ impl Scanner {
 
     fn capture(
         &self,
-        ledger: &Ledger,
+        ledger: &SnapshotTx,
         stale: &Stale,
         budget: &mut Budget,
         circumstances: &Circumstances,
@@ -300,7 +300,7 @@ impl Scanner {
     /// Returns the change, if there is one. Versions that the row no longer names are added to `superseded`.
     fn store_row(
         &self,
-        ledger: &Ledger,
+        ledger: &SnapshotTx,
         stale: &Stale,
         captured: Option<&Captured>,
         read_at: Timestamp,

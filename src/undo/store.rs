@@ -11,7 +11,7 @@ use ring::digest::{SHA256, digest};
 
 use super::version::{self, Contents, Version};
 use crate::config::Home;
-use crate::journal::snapshots::{Form, Ledger, Snapshots};
+use crate::journal::snapshots::{Form, SnapshotTx, Snapshots};
 use crate::journal::{self, hash_file};
 use crate::messages::{CallId, Digest};
 use crate::workspace::git::{ObjectId, ObjectStore};
@@ -74,7 +74,7 @@ impl Store {
         })
     }
 
-    pub fn put(&self, ledger: &Ledger, payload: &Payload) -> journal::Result<()> {
+    pub fn put(&self, ledger: &SnapshotTx, payload: &Payload) -> journal::Result<()> {
         let name = payload.digest.to_string();
         if ledger.put_contents(&name, payload.form, &payload.bytes, payload.size)?
             && let Some(Draft(draft)) = &payload.draft
@@ -107,14 +107,14 @@ impl Store {
 /// Reads versions back.
 pub struct Retriever<'a> {
     store: &'a Store,
-    ledger: Ledger<'a>,
+    ledger: SnapshotTx<'a>,
     /// The folders of git objects to look in.
     object_folders: Vec<PathBuf>,
     opened: OnceLock<Vec<ObjectStore>>,
 }
 
 impl<'a> Retriever<'a> {
-    pub fn new(store: &'a Store, ledger: Ledger<'a>, object_folders: Vec<PathBuf>) -> Self {
+    pub fn new(store: &'a Store, ledger: SnapshotTx<'a>, object_folders: Vec<PathBuf>) -> Self {
         Self { store, ledger, object_folders, opened: OnceLock::new() }
     }
 

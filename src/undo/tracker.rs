@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::blame::{self, Scene, Scope, Suspect};
+use super::attribution::{self, AttributionContext, Candidate, Scope};
 use super::budget::{self, Budget};
 use super::difference::Difference;
 use super::objects::Mirrors;
@@ -13,10 +13,10 @@ use super::scan::{Coverage, Moment, Scanner};
 use super::store::{Retriever, Store};
 use super::version::{Contents, Version};
 use crate::config::UndoLimits;
-use crate::journal::snapshots::{Ledger, Snapshots, StoredWatch};
+use crate::journal::snapshots::{SnapshotTx, Snapshots, StoredWatch};
 use crate::journal::{Journal, Result};
 use crate::messages::{CallId, Seq, SessionId, Timestamp};
-use crate::sandbox::{Confinement, PrivateHome};
+use crate::sandbox::{PathPolicy, PrivateHome};
 use crate::workspace::{Listing, Reader, git};
 
 /// For one call. Undo itself knows them all.
@@ -70,7 +70,7 @@ impl Tracker {
     pub fn new(
         journal: &Journal,
         session: &SessionId,
-        paths: &Confinement,
+        paths: &PathPolicy,
         listing: Arc<Listing>,
         limits: UndoLimits,
     ) -> Result<Self> {
@@ -108,7 +108,7 @@ impl Tracker {
             self.with_record(|snapshots, state| {
                 self.begin_turn(snapshots, state)?;
                 if file.is_none() && !self.follows_commands() {
-                    return snapshots.ledger().note_gap(
+                    return snapshots.queries().note_gap(
                         session,
                         self.turn,
                         "undo was off for commands, so their changes are not known",
@@ -138,7 +138,7 @@ impl Tracker {
             return Vec::new();
         }
         let changed = self.with_record(|snapshots, state| {
-            let watch = snapshots.ledger().watches()?.into_iter().find(|watch| watch.call == *call);
+            let watch = snapshots.queries().watches()?.into_iter().find(|watch| watch.call == *call);
             let Some(scope) = watch.and_then(|watch| serde_json::from_str::<Scope>(&watch.scope).ok()) else {
                 return Ok(Vec::new());
             };
@@ -160,7 +160,7 @@ impl Tracker {
             return;
         }
         let suspects =
-            self.with_record(|snapshots, _| self.suspects(&snapshots.ledger(), true)).unwrap_or_default();
+            self.with_record(|snapshots, _| self.suspects(&snapshots.queries(), true)).unwrap_or_default();
         for suspect in suspects.iter().filter(|suspect| suspect.watch.session == self.scanner.session) {
             if suspect.until.is_some() {
                 self.conclude(&suspect.watch.call);
@@ -175,7 +175,7 @@ impl Tracker {
     /// Records the workspace as it is now, and blames nobody. A running job did not do what an undo has done.
     pub(super) fn absorb_changes(&self) {
         let is_any_at_work = self
-            .with_record(|snapshots, _| snapshots.ledger().watches())
+            .with_record(|snapshots, _| snapshots.queries().watches())
             .is_some_and(|watches| !watches.is_empty());
         if is_any_at_work && self.follows_commands() {
             self.with_record(|snapshots, state| {
@@ -203,7 +203,7 @@ impl Tracker {
     pub fn changed_from_clean(&self) -> HashSet<PathBuf> {
         let own = self.with_record(|snapshots, state| {
             self.begin_turn(snapshots, state)?;
-            let retriever = Retriever::new(&self.scanner.store, snapshots.ledger(), Vec::new());
+            let retriever = Retriever::new(&self.scanner.store, snapshots.queries(), Vec::new());
             let was_clean = |path: &Path, before: Version| {
                 let staged = || self.scanner.listing.index_above(path)?.blob(path);
                 matches!(before.contents, Contents::InGit { .. })
@@ -212,7 +212,7 @@ impl Tracker {
                         .is_some_and(|(blob, bytes)| git::is_blob_of(blob, &bytes))
             };
             let changes = snapshots
-                .ledger()
+                .queries()
                 .changes(&self.scanner.session, self.turn)?
                 .into_iter()
                 .filter(|change| change.doubt.is_none());
@@ -230,7 +230,7 @@ impl Tracker {
         let name = self.scanner.name(path);
         let change = self.with_record(|snapshots, state| {
             self.begin_turn(snapshots, state)?;
-            snapshots.ledger().change(&self.scanner.session, name)
+            snapshots.queries().change(&self.scanner.session, name)
         });
         change.flatten().is_some_and(|change| change.before.is_none() && change.doubt.is_none())
     }
@@ -243,8 +243,8 @@ impl Tracker {
         let contents = self.with_record(|snapshots, state| {
             self.begin_turn(snapshots, state)?;
             let before =
-                snapshots.ledger().change(&self.scanner.session, name)?.and_then(|change| change.before);
-            let retriever = Retriever::new(&self.scanner.store, snapshots.ledger(), objects);
+                snapshots.queries().change(&self.scanner.session, name)?.and_then(|change| change.before);
+            let retriever = Retriever::new(&self.scanner.store, snapshots.queries(), objects);
             Ok(before.and_then(|before| retriever.read(&Version::parse(&before))))
         });
         contents.flatten()
@@ -282,18 +282,18 @@ impl Tracker {
         moment: Moment,
     ) -> Result<()> {
         // First, since a call that ends during the scan may have changed a file just after it was passed.
-        let suspects = self.suspects(&snapshots.ledger(), false)?;
-        let scene = Scene::new(&self.scanner.workspace, self.rest_of_repository.as_ref());
-        let assign = |ledger: &Ledger, differences: &[Difference]| {
-            blame::assign(ledger, differences, &suspects, &scene)
+        let suspects = self.suspects(&snapshots.queries(), false)?;
+        let scene = AttributionContext::new(&self.scanner.workspace, self.rest_of_repository.as_ref());
+        let assign = |ledger: &SnapshotTx, differences: &[Difference]| {
+            attribution::assign(ledger, differences, &suspects, &scene)
         };
         match file {
             Some(file) => self.scanner.scan_file(snapshots, coverage, file, moment, &assign)?,
             None => {
                 self.scanner.scan_workspace(snapshots, coverage, moment, &assign)?;
                 // All that an ended call did has been seen now. It stays on record until its result is made.
-                for Suspect { watch, .. } in suspects.iter().filter(|suspect| suspect.until.is_some()) {
-                    snapshots.ledger().retire_watch(&watch.call)?;
+                for Candidate { watch, .. } in suspects.iter().filter(|suspect| suspect.until.is_some()) {
+                    snapshots.queries().retire_watch(&watch.call)?;
                 }
             }
         }
@@ -303,13 +303,13 @@ impl Tracker {
         Ok(())
     }
 
-    fn suspects(&self, ledger: &Ledger, with_retired: bool) -> Result<Vec<Suspect>> {
+    fn suspects(&self, ledger: &SnapshotTx, with_retired: bool) -> Result<Vec<Candidate>> {
         let is_open = |watch: &StoredWatch| match watch.session == self.scanner.session {
             true => lock(&self.open_calls).contains(&watch.call),
             false => self.journal.is_owned(&watch.session),
         };
         let watches = ledger.watches()?.into_iter().filter(|watch| with_retired || !watch.is_retired());
-        Ok(watches.filter_map(|watch| Suspect::new(is_open(&watch), watch)).collect())
+        Ok(watches.filter_map(|watch| Candidate::new(is_open(&watch), watch)).collect())
     }
 
     /// After a failure the next call tries again, since a lock or a full disk may have passed.

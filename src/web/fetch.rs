@@ -76,7 +76,7 @@ struct Pair {
 }
 
 /// A successful response whose body is still to come. It holds one of its host's places.
-pub struct Arrival {
+pub struct PendingResponse {
     response: Response,
     timeout: Duration,
     deadline: Instant,
@@ -117,12 +117,12 @@ impl Fetcher {
     }
 
     /// A `form` is posted.
-    pub async fn open_page(&self, url: Url, form: Option<Form>) -> Result<Arrival, FetchError> {
+    pub async fn open_page(&self, url: Url, form: Option<Form>) -> Result<PendingResponse, FetchError> {
         self.open(url, form, (ACCEPT, PAGES_FIRST)).await
     }
 
     /// Asks for the bytes as the server has them.
-    pub async fn open_file(&self, url: Url) -> Result<Arrival, FetchError> {
+    pub async fn open_file(&self, url: Url) -> Result<PendingResponse, FetchError> {
         self.open(url, None, (ACCEPT_ENCODING, "identity")).await
     }
 
@@ -131,7 +131,7 @@ impl Fetcher {
         mut url: Url,
         mut form: Option<Form>,
         header: (HeaderName, &str),
-    ) -> Result<Arrival, FetchError> {
+    ) -> Result<PendingResponse, FetchError> {
         let timeout = self.limits.timeout;
         let mut deadline = Instant::now() + timeout;
         for _ in 0..=MAX_REDIRECTS {
@@ -158,7 +158,7 @@ impl Fetcher {
                     url = next;
                 }
                 _ if status.is_success() => {
-                    return Ok(Arrival { response, timeout, deadline, _place: place });
+                    return Ok(PendingResponse { response, timeout, deadline, _place: place });
                 }
                 _ => return Err(FetchError::Status(status)),
             }
@@ -189,7 +189,7 @@ impl Fetcher {
     }
 }
 
-impl Arrival {
+impl PendingResponse {
     /// Where the redirects have led.
     pub fn url(&self) -> &Url {
         self.response.url()

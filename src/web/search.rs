@@ -5,7 +5,7 @@ use reqwest::{StatusCode, Url};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::reading::{is_nested_too_deeply, text_of};
+use super::extract::{is_nested_too_deeply, text_of};
 use super::{Clients, FetchError, Fetcher, read_body, root_cause};
 use crate::config::{Backend, Network, Search};
 use crate::messages::text::one_line;

@@ -10,8 +10,8 @@ use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
 use crate::messages::{AgentId, Entry, Record};
 use crate::sandbox::Access;
-use crate::tools::Workbench;
-use crate::web::reading;
+use crate::tools::ToolServices;
+use crate::web::extract;
 
 const MAX_DOCUMENTS: usize = 50;
 const MAX_SUSPECTS: usize = 200;
@@ -26,14 +26,18 @@ pub struct Inspection {
 }
 
 /// The reports and notes that an agent has written in this turn. The orchestrator answers for those of all agents.
-pub fn documents_of(bench: &Workbench, agent: &AgentId, is_research: bool) -> journal::Result<Vec<String>> {
-    let (opened, _) = bench.log.ask(Journal::last_turn)?;
+pub fn documents_of(
+    services: &ToolServices,
+    agent: &AgentId,
+    is_research: bool,
+) -> journal::Result<Vec<String>> {
+    let (opened, _) = services.log.query(Journal::last_turn)?;
     let selection = match agent.is_orchestrator() {
         true => Selection::Kinds(&["call_finished", "job_ended"], opened),
         false => Selection::Agent(agent, opened),
     };
     let mut written = BTreeSet::new();
-    bench.log.scan(selection, |record| written.extend(own_files(record)))?;
+    services.log.scan(selection, |record| written.extend(own_files(record)))?;
     Ok(written.into_iter().filter(|file| file_kinds::is_report(file, is_research)).collect())
 }
 
@@ -51,7 +55,7 @@ fn own_files(record: Record) -> Vec<String> {
 }
 
 pub async fn inspect(
-    bench: Arc<Workbench>,
+    services: Arc<ToolServices>,
     documents: Vec<String>,
     suspects: Vec<Suspect>,
     is_research: bool,
@@ -59,13 +63,13 @@ pub async fn inspect(
     let mut inspection = Inspection::default();
     let mut unchecked = Vec::from_iter(documents.iter().skip(MAX_DOCUMENTS).cloned());
     for file in documents.into_iter().take(MAX_DOCUMENTS) {
-        let Versions { before, now: Some(now) } = versions(&bench, &file).await else { continue };
-        let Some(text) = text_of(&bench, &file, now).await else {
+        let Versions { before, now: Some(now) } = versions(&services, &file).await else { continue };
+        let Some(text) = text_of(&services, &file, now).await else {
             unchecked.push(file);
             continue;
         };
         let earlier = match before {
-            Some(bytes) => text_of(&bench, &file, bytes).await.unwrap_or_default(),
+            Some(bytes) => text_of(&services, &file, bytes).await.unwrap_or_default(),
             None => String::new(),
         };
         inspection
@@ -80,7 +84,7 @@ pub async fn inspect(
 
     let mut rewritten = BTreeSet::new();
     for suspect in suspects.into_iter().take(MAX_SUSPECTS) {
-        if !rewritten.contains(&suspect.file) && is_rewritten(&bench, &suspect).await {
+        if !rewritten.contains(&suspect.file) && is_rewritten(&services, &suspect).await {
             let (line, file) = (clip(&suspect.line, 200), &suspect.file);
             inspection
                 .caveats
@@ -91,8 +95,8 @@ pub async fn inspect(
     inspection
 }
 
-async fn is_rewritten(bench: &Arc<Workbench>, suspect: &Suspect) -> bool {
-    let Versions { before, now } = versions(bench, &suspect.file).await;
+async fn is_rewritten(services: &Arc<ToolServices>, suspect: &Suspect) -> bool {
+    let Versions { before, now } = versions(services, &suspect.file).await;
     let before = before.as_deref().map(String::from_utf8_lossy);
     suspect.is_rewritten(before.as_deref(), &String::from_utf8_lossy(&now.unwrap_or_default()))
 }
@@ -104,24 +108,26 @@ struct Versions {
     now: Option<Vec<u8>>,
 }
 
-async fn versions(bench: &Arc<Workbench>, file: &str) -> Versions {
-    let (bench, file) = (bench.clone(), file.to_owned());
+async fn versions(services: &Arc<ToolServices>, file: &str) -> Versions {
+    let (services, file) = (services.clone(), file.to_owned());
     let read = move || {
         // A command may have left a link to a file that the agent must not read.
-        let Ok(path) = bench.sandbox.paths.resolve(&file, Access::Read) else { return Versions::default() };
+        let Ok(path) = services.sandbox.paths.resolve(&file, Access::Read) else {
+            return Versions::default();
+        };
         Versions {
-            before: bench.tracker.contents_before(&path),
+            before: services.tracker.contents_before(&path),
             now: documents::read_bytes(&path, MAX_BYTES).ok(),
         }
     };
     tokio::task::spawn_blocking(read).await.unwrap_or_default()
 }
 
-async fn text_of(bench: &Workbench, file: &str, bytes: Vec<u8>) -> Option<String> {
+async fn text_of(services: &ToolServices, file: &str, bytes: Vec<u8>) -> Option<String> {
     let text = match file_kinds::ending(file).as_str() {
-        "pdf" => reading::text_of_pdf(&bench.keepers, bytes).await?,
+        "pdf" => extract::text_of_pdf(&services.keeper_pool, bytes).await?,
         "html" | "htm" => {
-            let convert = move || reading::markdown_of_html(&documents::decode(&bytes).ok()?);
+            let convert = move || extract::markdown_of_html(&documents::decode(&bytes).ok()?);
             tokio::task::spawn_blocking(convert).await.ok()??
         }
         "docx" | "odt" | "pptx" => {
@@ -129,5 +135,5 @@ async fn text_of(bench: &Workbench, file: &str, bytes: Vec<u8>) -> Option<String
         }
         _ => documents::decode(&bytes).ok()?,
     };
-    Some(bench.secrets.hide(&text).into_owned())
+    Some(services.secrets.hide(&text).into_owned())
 }

@@ -1,8 +1,8 @@
 //! The agent actor, the same for every role: read the journal, ask [`next_step`], and set that step going.
 
-mod conclusion;
-mod equipment;
+mod finish;
 mod inspection;
+mod prompt_sync;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,32 +12,33 @@ use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::meter::Activity;
-use super::model_call::{Setback, ask};
-use super::session::Session;
-use super::summariser;
-use super::supervision::{Child, Tasks, Worker};
-use super::tool_runner::{self, Job};
-use crate::agent::{Question, Room, Snapshot, Step, Transcript, Window, next_step};
+use super::limits::Activity;
+use super::model_call::{ModelCallError, ask};
+use super::session::RunContext;
+use super::summarizer;
+use super::supervision::{ChildSpec, Tasks, Worker};
+use super::tool_runner::{self, ToolRequest};
+use crate::agent::{CompactionDecision, Question, Snapshot, Step, Transcript, Window, next_step};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::count;
 use crate::messages::{
-    AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Record, Reply, Role, Seq, Task, Terms, ToolCall,
+    AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Record, Reply, Role, Seq, Task, ToolCall,
+    TurnConfig,
 };
-use crate::providers::Written;
-use conclusion::Conclusion;
-use equipment::Equipment;
+use crate::providers::RequestCache;
+use finish::FinishState;
 use inspection::Inspection;
+use prompt_sync::PromptInputs;
 
 pub enum Message {
     /// Something may have changed.
-    Look,
+    Wake,
     /// The tool runner has restarted, and lost the calls in its mailbox.
     Resend,
     /// With the last entry that the request took in.
-    ModelAnswered(Box<Result<(Seq, Reply), Setback>>),
+    ModelAnswered(Box<Result<(Seq, Reply), ModelCallError>>),
     /// What a compaction, a verification or a wait has come to.
-    ErrandDone(Vec<Entry>),
+    TaskDone(Vec<Entry>),
     /// The question at this entry has expired, or has nobody to answer it.
     Unanswered(Seq),
     /// An answer has waited long enough for the agent's jobs, of which these are servers.
@@ -46,13 +47,13 @@ pub enum Message {
 }
 
 pub struct Agent {
-    session: Arc<Session>,
+    session: Arc<RunContext>,
     id: AgentId,
     role: Role,
     transcript: Transcript,
-    written: Written,
+    written: RequestCache,
     /// No step is taken while there is one.
-    errand: Option<Errand>,
+    pending_task: Option<PendingTask>,
     /// The calls that the tool runner has been given.
     sent: HashSet<CallId>,
     /// As of this entry, the agent only waits for calls. Thousands of them would make each needless look dear.
@@ -60,34 +61,34 @@ pub struct Agent {
     seen_at_start: Seq,
     /// The open question's entry, and the task that waits for its expiry.
     question: Option<(Seq, AbortHandle)>,
-    conclusion: Conclusion,
-    equipment: Option<Equipment>,
+    conclusion: FinishState,
+    equipment: Option<PromptInputs>,
 }
 
 /// Something that the agent itself waits for.
 #[derive(Default)]
-struct Errand {
+struct PendingTask {
     /// Held until the outcome is stored, so that no limit pauses the session in between.
     _activity: Option<Activity>,
     /// For a model call: what its next attempt will send, and the window that the request was made for.
     request: Option<(watch::Sender<Snapshot>, Option<u64>)>,
 }
 
-pub fn child(session: &Arc<Session>, id: &AgentId, role: Role) -> Child {
-    let address = session.board.agents.entry(id.clone()).or_default().clone();
+pub fn child(session: &Arc<RunContext>, id: &AgentId, role: Role) -> ChildSpec {
+    let address = session.registry.agents.entry(id.clone()).or_default().clone();
     let (session, agent) = (session.clone(), id.clone());
-    Child::worker(id.as_str(), role.name(), &address, move || Agent {
+    ChildSpec::worker(id.as_str(), role.name(), &address, move || Agent {
         session: session.clone(),
         id: agent.clone(),
         role,
         transcript: Transcript::default(),
-        written: Written::default(),
-        errand: None,
+        written: RequestCache::default(),
+        pending_task: None,
         sent: HashSet::new(),
         waits_at: None,
         seen_at_start: Seq::START,
         question: None,
-        conclusion: Conclusion::default(),
+        conclusion: FinishState::default(),
         equipment: None,
     })
 }
@@ -98,7 +99,7 @@ impl Worker for Agent {
     fn start(&mut self, tasks: &mut Tasks<Message>) -> journal::Result<()> {
         self.catch_up()?;
         self.seen_at_start = self.transcript.seen();
-        self.handle(Message::Look, tasks)
+        self.handle(Message::Wake, tasks)
     }
 
     fn handle(&mut self, message: Message, tasks: &mut Tasks<Message>) -> journal::Result<()> {
@@ -108,8 +109,8 @@ impl Worker for Agent {
         }
         // Storing rings this actor again.
         match message {
-            Message::Look if self.waits_at == Some(self.transcript.seen()) => return Ok(()),
-            Message::Look => {}
+            Message::Wake if self.waits_at == Some(self.transcript.seen()) => return Ok(()),
+            Message::Wake => {}
             Message::Resend => self.sent.clear(),
             Message::Unanswered(asked) => match next_step(&self.transcript) {
                 Step::AwaitAnswer(question) if question.seq == asked => {
@@ -119,19 +120,19 @@ impl Worker for Agent {
             },
             Message::JobsAwaited(servers) => self.conclusion.take_servers(servers),
             Message::Inspected(inspection) => {
-                self.errand = None;
+                self.pending_task = None;
                 self.conclusion.take_inspection(inspection);
             }
             Message::ModelAnswered(answer) => return self.store_answer(*answer),
-            Message::ErrandDone(entries) => {
-                self.errand = None;
+            Message::TaskDone(entries) => {
+                self.pending_task = None;
                 if !entries.is_empty() {
                     return self.record(entries);
                 }
             }
         }
-        let Some(errand) = &self.errand else { return self.take_step(tasks) };
-        if let Some((request, window)) = &errand.request {
+        let Some(pending_task) = &self.pending_task else { return self.take_step(tasks) };
+        if let Some((request, window)) = &pending_task.request {
             self.transcript.snapshot(*window).map(|latest| request.send_replace(latest));
         }
         Ok(())
@@ -148,7 +149,7 @@ impl Agent {
             self.transcript.apply(record);
         };
         match seen {
-            Seq::START => log.ask(|journal, session| journal.replay(session, &self.id, take)),
+            Seq::START => log.query(|journal, session| journal.replay(session, &self.id, take)),
             _ => log.scan(Selection::Agent(&self.id, seen), take),
         }
     }
@@ -157,7 +158,7 @@ impl Agent {
         let mut step = next_step(&self.transcript);
         // Whether a skill can be handed to a sub-agent depends on the tools.
         if matches!(step, Step::Invoke(_)) {
-            if !self.equip(tasks)? {
+            if !self.refresh_prompt(tasks)? {
                 return Ok(());
             }
             step = next_step(&self.transcript);
@@ -193,18 +194,19 @@ impl Agent {
         let (session, id, role) = (self.session.clone(), self.id.clone(), self.role);
         match session.limit_reached()? {
             None => {}
-            Some(reason) if session.meter.is_idle() => return session.halt_at_limit(reason),
+            Some(reason) if session.limit_tracker.is_idle() => return session.halt_at_limit(reason),
             // What the others have begun is paid for, so it is finished and stored.
             Some(_) => {
                 self.show("at a limit; waiting for the other agents".to_owned());
-                self.errand = Some(Errand::default());
+                self.pending_task = Some(PendingTask::default());
                 tasks.spawn(
-                    async move { session.meter.until_idle().await }.map(|()| Message::ErrandDone(Vec::new())),
+                    async move { session.limit_tracker.until_idle().await }
+                        .map(|()| Message::TaskDone(Vec::new())),
                 );
                 return Ok(());
             }
         }
-        if !self.equip(tasks)? {
+        if !self.refresh_prompt(tasks)? {
             return Ok(());
         }
         let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
@@ -213,17 +215,17 @@ impl Agent {
             let tasks_of_turn = self.own_tasks()?.into_iter().map(|held| held.task);
             let open_tasks: Vec<Task> = tasks_of_turn.filter(|task| task.status.is_open()).collect();
             match self.transcript.make_room(window, &open_tasks) {
-                Room::Enough => {}
-                Room::Snip(entry) => return self.record([entry]),
-                Room::TooLittle(reason) if id.is_orchestrator() => {
+                CompactionDecision::Enough => {}
+                CompactionDecision::Snip(entry) => return self.record([entry]),
+                CompactionDecision::TooLittle(reason) if id.is_orchestrator() => {
                     session.end(Outcome::Paused { reason });
                     return Ok(());
                 }
-                Room::TooLittle(reason) => return session.fail(&id, reason),
-                Room::HandOff(plan) => {
+                CompactionDecision::TooLittle(reason) => return session.fail(&id, reason),
+                CompactionDecision::HandOff(plan) => {
                     let hand_off =
-                        async move { summariser::write(&session, &id, role, plan, window.tokens).await };
-                    self.run_errand(hand_off, tasks);
+                        async move { summarizer::write(&session, &id, role, plan, window.tokens).await };
+                    self.run_task(hand_off, tasks);
                     return Ok(());
                 }
             }
@@ -231,8 +233,8 @@ impl Agent {
 
         let Some(snapshot) = self.transcript.snapshot(self.window()) else { return Ok(()) };
         let (request, latest) = watch::channel(snapshot);
-        self.errand = Some(Errand {
-            _activity: Some(session.meter.begin(true)),
+        self.pending_task = Some(PendingTask {
+            _activity: Some(session.limit_tracker.begin(true)),
             request: Some((request, self.window())),
         });
         self.sent.clear();
@@ -244,28 +246,28 @@ impl Agent {
         Ok(())
     }
 
-    fn store_answer(&mut self, answer: Result<(Seq, Reply), Setback>) -> journal::Result<()> {
-        let errand = self.errand.take().unwrap_or_default();
+    fn store_answer(&mut self, answer: Result<(Seq, Reply), ModelCallError>) -> journal::Result<()> {
+        let pending_task = self.pending_task.take().unwrap_or_default();
         match answer {
             Ok((heard, mut reply)) => {
-                reply.texts_mut().for_each(|text| self.session.bench.secrets.hide_in(text));
+                reply.texts_mut().for_each(|text| self.session.services.secrets.hide_in(text));
                 let warning = self.session.unpriced_warning(reply.usage.unwrap_or_default());
                 self.record([Entry::Replied { heard, reply }].into_iter().chain(warning))
             }
-            Err(Setback::Overflow { window }) => {
+            Err(ModelCallError::Overflow { window }) => {
                 let model = self.session.models.of(self.role).current().name();
                 self.record([self.transcript.overflow(
                     model,
                     window,
-                    errand.request.and_then(|(_, window)| window),
+                    pending_task.request.and_then(|(_, window)| window),
                 )])
             }
-            Err(Setback::OverBudget) => {
-                self.session.board.ring(&self.id);
+            Err(ModelCallError::OverBudget) => {
+                self.session.registry.ring(&self.id);
                 Ok(())
             }
-            Err(Setback::OfAgent(reason)) => self.session.fail(&self.id, reason),
-            Err(Setback::OfSession(outcome)) => {
+            Err(ModelCallError::AgentFailed(reason)) => self.session.fail(&self.id, reason),
+            Err(ModelCallError::SessionEnded(outcome)) => {
                 if let Outcome::Paused { .. } = outcome {
                     self.session.log.append(&self.id, Entry::Outage)?;
                 }
@@ -275,18 +277,19 @@ impl Agent {
         }
     }
 
-    fn run_errand(
+    fn run_task(
         &mut self,
         work: impl Future<Output = Vec<Entry>> + Send + 'static,
         tasks: &mut Tasks<Message>,
     ) {
-        self.errand = Some(Errand { _activity: Some(self.session.meter.begin(false)), request: None });
-        tasks.spawn(work.map(Message::ErrandDone));
+        self.pending_task =
+            Some(PendingTask { _activity: Some(self.session.limit_tracker.begin(false)), request: None });
+        tasks.spawn(work.map(Message::TaskDone));
     }
 
     fn send_to_runner(&self, call: &ToolCall) {
         let (known_files, result_chars) = (self.transcript.known_files().clone(), self.result_chars());
-        let job = Job {
+        let job = ToolRequest {
             agent: self.id.clone(),
             call: call.clone(),
             standing: self.transcript.standing(self.role, &call.id),
@@ -294,21 +297,21 @@ impl Agent {
             shell: self.transcript.shell().clone(),
             result_chars,
         };
-        self.session.board.tool_runner.tell(tool_runner::Message::Run(job));
+        self.session.registry.tool_runner.tell(tool_runner::Message::Run(job));
     }
 
     /// A session in the daemon's care pauses until its user answers. Elsewhere, with nobody there, the model goes on
     /// at once. A question that outlived a restart had somebody.
     fn await_answer(&self, question: &Question, tasks: &mut Tasks<Message>) -> journal::Result<AbortHandle> {
         let (session, had_audience) = (self.session.clone(), question.seq <= self.seen_at_start);
-        session.board.pulses.excuse(self.id.as_str(), "waiting for the user's answer");
-        let ward = session.log.ask(|journal, id| journal.timetable(|timetable| timetable.ward(id)))?;
+        session.registry.progress_table.mark_waiting(self.id.as_str(), "waiting for the user's answer");
+        let ward = session.log.query(|journal, id| journal.timetable(|timetable| timetable.ward(id)))?;
         if ward.is_some_and(|ward| ward.waits_for_answers()) {
             let reason = question.as_reason_to_pause(&session.info.id);
             return Ok(tasks.spawn(async move {
                 session.until_alone_and_idle().await;
                 session.end(Outcome::Paused { reason });
-                Message::Look
+                Message::Wake
             }));
         }
         let expiry = Duration::from_secs(session.terms.clarify_expiry_seconds);
@@ -325,13 +328,13 @@ impl Agent {
     }
 
     fn result_chars(&self) -> usize {
-        Terms::result_chars(self.window())
+        TurnConfig::result_chars(self.window())
     }
 
     /// Only the orchestrator has the board.
     fn own_tasks(&self) -> journal::Result<Vec<HeldTask>> {
         if self.id.is_orchestrator() {
-            self.session.log.ask(|journal, id| journal.tasks_of_turn(id))
+            self.session.log.query(|journal, id| journal.tasks_of_turn(id))
         } else {
             Ok(Vec::new())
         }
@@ -344,6 +347,6 @@ impl Agent {
 
     /// Says what the agent waits for.
     fn show(&self, text: String) {
-        self.session.board.show(&self.session.info.id, &self.id, text);
+        self.session.registry.show(&self.session.info.id, &self.id, text);
     }
 }

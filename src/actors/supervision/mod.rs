@@ -1,9 +1,9 @@
 //! Supervision over ractor, which reports crashes and restarts nothing.
 
-mod branch;
+mod children;
 mod restart_policy;
 mod supervisor;
 mod worker;
 
-pub use branch::{Branch, Child, Guardian};
+pub use children::{ChildSet, ChildSpec, CrashPolicy};
 pub use worker::{Address, Tasks, Worker, panic_message};

@@ -3,13 +3,13 @@
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use tokio::time::Instant;
 
-use super::branch::{Branch, Life};
+use super::children::{ChildSet, ChildState};
 use super::restart_policy::MAX_RESTARTS;
 use super::worker::Envelope;
 
-type Doorbell = ActorRef<Envelope<()>>;
+type SupervisorMessage = ActorRef<Envelope<()>>;
 
-pub(super) async fn spawn(branch: Branch, parent: Option<ActorCell>) -> Result<ActorCell, SpawnErr> {
+pub(super) async fn spawn(branch: ChildSet, parent: Option<ActorCell>) -> Result<ActorCell, SpawnErr> {
     let (actor, _) = match parent {
         Some(parent) => Actor::spawn_linked(None, Supervisor(branch), (), parent).await?,
         None => Actor::spawn(None, Supervisor(branch), ()).await?,
@@ -17,18 +17,18 @@ pub(super) async fn spawn(branch: Branch, parent: Option<ActorCell>) -> Result<A
     Ok(actor.get_cell())
 }
 
-struct Supervisor(Branch);
+struct Supervisor(ChildSet);
 
 impl Actor for Supervisor {
     type Msg = Envelope<()>;
     type State = ();
     type Arguments = ();
 
-    async fn pre_start(&self, myself: Doorbell, (): ()) -> Result<(), ActorProcessingErr> {
+    async fn pre_start(&self, myself: SupervisorMessage, (): ()) -> Result<(), ActorProcessingErr> {
         // The children of an earlier incarnation died with it.
-        for child in self.0.children().iter_mut().filter(|child| !matches!(child.life, Life::Failed)) {
+        for child in self.0.children().iter_mut().filter(|child| !matches!(child.life, ChildState::Failed)) {
             child.cell().inspect(|cell| cell.kill());
-            child.life = Life::Due(Instant::now());
+            child.life = ChildState::Due(Instant::now());
         }
         self.0.supervisor.point_at(myself);
         self.0.supervisor.tell(());
@@ -38,19 +38,19 @@ impl Actor for Supervisor {
     /// Starts every child that is due.
     async fn handle(
         &self,
-        myself: Doorbell,
+        myself: SupervisorMessage,
         envelope: Self::Msg,
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         envelope.open()?;
         loop {
             let due = (self.0.children().iter())
-                .find(|child| matches!(child.life, Life::Due(at) if at <= Instant::now()))
+                .find(|child| matches!(child.life, ChildState::Due(at) if at <= Instant::now()))
                 .map(|child| (child.id.clone(), child.spawn.clone()));
             let Some((id, spawn)) = due else { return Ok(()) };
             let cell = spawn(myself.get_cell()).await?;
             match self.0.children().iter_mut().find(|child| child.id == id) {
-                Some(child) => (child.life, child.starts) = (Life::Running(cell), child.starts + 1),
+                Some(child) => (child.life, child.starts) = (ChildState::Running(cell), child.starts + 1),
                 None => cell.kill(),
             }
         }
@@ -58,7 +58,7 @@ impl Actor for Supervisor {
 
     async fn handle_supervisor_evt(
         &self,
-        myself: Doorbell,
+        myself: SupervisorMessage,
         event: SupervisionEvent,
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
@@ -75,13 +75,13 @@ impl Actor for Supervisor {
 
 impl Supervisor {
     /// A child that was taken out of the branch first has not crashed.
-    fn lost(&self, myself: &Doorbell, cell: &ActorCell, cause: String) {
+    fn lost(&self, myself: &SupervisorMessage, cell: &ActorCell, cause: String) {
         let Some(guardian) = self.0.guardian() else { return };
         let mut children = self.0.children();
         let Some(child) = children.iter_mut().find(|child| child.cell() == Some(cell)) else { return };
         let (id, cause) = (child.id.clone(), child.doom.take().unwrap_or(cause));
         let delay = child.streak.crash(guardian.progress(&id));
-        child.life = delay.map_or(Life::Failed, |delay| Life::Due(Instant::now() + delay));
+        child.life = delay.map_or(ChildState::Failed, |delay| ChildState::Due(Instant::now() + delay));
         drop(children);
 
         tracing::debug!(actor = id, cause, ?delay, "actor crashed");

@@ -78,7 +78,7 @@ impl<M: Send + 'static> Tasks<M> {
     }
 
     /// The end of this task is the actor's failure, and its result is the cause.
-    pub fn spawn_vital(&mut self, task: impl Future<Output = String> + Send + 'static) {
+    pub fn spawn_critical(&mut self, task: impl Future<Output = String> + Send + 'static) {
         self.watch(task.map(Envelope::Fail));
     }
 
@@ -101,13 +101,14 @@ pub(super) async fn spawn<W: Worker>(
     address: Address<W::Message>,
     supervisor: ActorCell,
 ) -> Result<ActorCell, SpawnErr> {
-    let (actor, _) = Actor::spawn_linked(None, Host(PhantomData), (worker, address), supervisor).await?;
+    let (actor, _) =
+        Actor::spawn_linked(None, WorkerActor(PhantomData), (worker, address), supervisor).await?;
     Ok(actor.get_cell())
 }
 
-struct Host<W>(PhantomData<fn() -> W>);
+struct WorkerActor<W>(PhantomData<fn() -> W>);
 
-impl<W: Worker> Actor for Host<W> {
+impl<W: Worker> Actor for WorkerActor<W> {
     type Msg = Envelope<W::Message>;
     type State = (W, Tasks<W::Message>);
     type Arguments = (W, Address<W::Message>);

@@ -1,7 +1,7 @@
 //! Holds the links and quotations of an answer against what the session has read.
 
 mod answer;
-mod wording;
+mod quote_match;
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,11 +9,11 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 pub use answer::Claims;
-use wording::Wording;
+use quote_match::QuoteMatcher;
 
 use crate::messages::text::is_in;
 use crate::messages::{
-    Attachment, Audit, Citation, Digest, Entry, Found, MessageKind, Quotation, Reading, Record, Role,
+    Attachment, Citation, CitationAudit, Digest, Entry, Found, MessageKind, Quotation, Reading, Record, Role,
 };
 
 /// They say how a reader came to a page, and not which page it is.
@@ -61,12 +61,12 @@ impl Sources {
     }
 
     /// `load` gives the stored text of a page.
-    pub fn audit(&self, claims: &Claims, load: impl Fn(&Digest) -> Option<String>) -> Audit {
+    pub fn audit(&self, claims: &Claims, load: impl Fn(&Digest) -> Option<String>) -> CitationAudit {
         let mut listed = self.given.clone();
         let links = claims.links.iter().filter(|url| listed.insert(identity(url)));
         let citations = links.map(|url| self.class(url)).collect();
 
-        let mut pages: HashMap<&Digest, Option<Wording>> = HashMap::new();
+        let mut pages: HashMap<&Digest, Option<QuoteMatcher>> = HashMap::new();
         let mut unfound_quotes = Vec::new();
         for (quote, urls) in &claims.quotes {
             // A link that was not read has its own mark.
@@ -79,8 +79,9 @@ impl Sources {
             let may_be_there = !read.iter().all(|url| has_text(url))
                 || visits.any(|found| match found {
                     Found::Page(text) | Found::View(text) => {
-                        let page =
-                            pages.entry(text).or_insert_with(|| load(text).map(|text| Wording::of(&text)));
+                        let page = pages
+                            .entry(text)
+                            .or_insert_with(|| load(text).map(|text| QuoteMatcher::of(&text)));
                         page.as_ref().is_none_or(|page| page.holds(quote))
                     }
                     Found::File | Found::Nothing(_) => false,
@@ -92,7 +93,7 @@ impl Sources {
                 file: None,
             }));
         }
-        Audit { citations, unfound_quotes }
+        CitationAudit { citations, unfound_quotes }
     }
 
     fn visits_of(&self, url: &str) -> &[Found] {
@@ -131,7 +132,7 @@ mod tests {
     const PAGE: &str =
         "# Prices\n\nCoffee **rose 12%** in [March](https://a.test/m),\nthe bank's report says.[3] Tea fell.";
 
-    fn audit(answer: &str) -> Audit {
+    fn audit(answer: &str) -> CitationAudit {
         let visit = |url: &str, final_url: &str, found| {
             Entry::Visited(Visit { url: url.into(), final_url: final_url.into(), found })
         };

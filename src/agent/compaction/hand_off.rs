@@ -1,6 +1,6 @@
 //! The steps that a hand-off replaces, written out for the model that sums them up, or in its stead.
 
-use crate::agent::passage::{Kind, Passage};
+use crate::agent::context_item::{ContextItem, Kind};
 use crate::messages::text::{clip_bytes, count};
 use crate::messages::{Content, Turn};
 
@@ -10,15 +10,15 @@ const MAX_TEXT_BYTES: usize = 8_000;
 /// The user's words get this many times the room of a result.
 const INSTRUCTION_FACTOR: usize = 4;
 
-pub struct Material {
-    passages: Vec<Passage>,
+pub struct SummaryInput {
+    passages: Vec<ContextItem>,
     pub(super) hand_off_bytes: usize,
     /// What the user wants the hand-off to dwell on; may be empty.
     pub focus: String,
 }
 
-impl Material {
-    pub(super) fn new(passages: &[Passage], hand_off_bytes: usize) -> Self {
+impl SummaryInput {
+    pub(super) fn new(passages: &[ContextItem], hand_off_bytes: usize) -> Self {
         Self { passages: passages.to_vec(), hand_off_bytes, focus: String::new() }
     }
 
@@ -42,10 +42,10 @@ impl Material {
     }
 
     fn record(&self, limit: usize, has_request: bool) -> String {
-        let (earlier, steps): (Vec<&Passage>, Vec<&Passage>) =
+        let (earlier, steps): (Vec<&ContextItem>, Vec<&ContextItem>) =
             self.passages.iter().partition(|passage| passage.kind == Kind::HandOff);
         // Without the lead that says what a hand-off is, and the tasks, which are listed afresh.
-        let body = |passage: &&Passage| {
+        let body = |passage: &&ContextItem| {
             let text = passage.text().split_once("\n\n").map_or("", |(_, rest)| rest);
             text.rsplit_once("\n\nYour open tasks:\n").map_or(text, |(body, _)| body).to_owned()
         };
@@ -78,7 +78,7 @@ impl Material {
     }
 }
 
-fn write(passage: &Passage, each: usize) -> String {
+fn write(passage: &ContextItem, each: usize) -> String {
     let Turn::Assistant { reply, results } = &*passage.turn else {
         let (speaker, limit) =
             if passage.is_instruction() { ("User", each * INSTRUCTION_FACTOR) } else { ("hakase", each) };

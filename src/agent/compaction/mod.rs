@@ -1,12 +1,12 @@
 //! Keeps a conversation inside its model's window.
 
-mod dialogue;
-mod gauge;
+mod context;
 mod hand_off;
 mod plan;
+mod token_estimate;
 
-pub(super) use dialogue::Dialogue;
-pub(super) use gauge::Gauge;
-pub use gauge::Window;
-pub use hand_off::Material;
-pub use plan::{Plan, Room};
+pub(super) use context::ContextItems;
+pub use hand_off::SummaryInput;
+pub use plan::{CompactionDecision, Plan};
+pub(super) use token_estimate::TokenEstimator;
+pub use token_estimate::Window;

@@ -1,8 +1,8 @@
 //! Chooses the mildest compaction that leaves room to work.
 
-use super::{Dialogue, Gauge, Material, Window};
+use super::{ContextItems, SummaryInput, TokenEstimator, Window};
 use crate::agent::Transcript;
-use crate::agent::passage::{Kind, Passage, weigh_text};
+use crate::agent::context_item::{ContextItem, Kind, weigh_text};
 use crate::messages::text::clip_bytes;
 use crate::messages::{Compaction, Entry, HandOff, MessageKind, Seq, Task};
 
@@ -18,7 +18,7 @@ const AFTER_SNIP: u64 = 75;
 const AFTER_HAND_OFF: u64 = 90;
 const AFTER_CUT: u64 = 65;
 
-pub enum Room {
+pub enum CompactionDecision {
     Enough,
     /// The entry to store.
     Snip(Entry),
@@ -30,7 +30,7 @@ pub enum Room {
 /// A compaction that lacks only the text of its hand-off.
 pub struct Plan {
     compaction: Compaction,
-    pub material: Material,
+    pub material: SummaryInput,
     /// The tokens of all but that text, and those that each of its bytes adds.
     rest: u64,
     density: f64,
@@ -49,28 +49,28 @@ impl Plan {
 impl Transcript {
     /// Of the next request.
     pub fn tokens(&self) -> u64 {
-        self.gauge.tokens(self.dialogue.weight())
+        self.estimator.tokens(self.dialogue.weight())
     }
 
     pub fn learnt_window(&self, model: &str) -> Option<u64> {
-        self.gauge.learnt_window(model)
+        self.estimator.learnt_window(model)
     }
 
     /// The entry for an overflow of the next request, which was made for a window of `kept_to`.
     pub fn overflow(&self, model: &str, named: Option<u64>, kept_to: Option<u64>) -> Entry {
-        self.gauge.lesson(model, named, kept_to, self.dialogue.weight())
+        self.estimator.after_overflow(model, named, kept_to, self.dialogue.weight())
     }
 
     pub fn is_crowded(&self, window: Window) -> bool {
-        self.gauge.overflows >= MAX_OVERFLOWS || self.tokens() > window.threshold()
+        self.estimator.overflows >= MAX_OVERFLOWS || self.tokens() > window.threshold()
     }
 
     /// For a conversation that [`is_crowded`](Self::is_crowded).
-    pub fn make_room(&self, window: Window, open_tasks: &[Task]) -> Room {
+    pub fn make_room(&self, window: Window, open_tasks: &[Task]) -> CompactionDecision {
         let remedy = "Use a model with a larger window, raise \"context_tokens\" or the server's window, or start a \
                       new session with a shorter request";
-        if self.gauge.overflows >= MAX_OVERFLOWS {
-            return Room::TooLittle(format!(
+        if self.estimator.overflows >= MAX_OVERFLOWS {
+            return CompactionDecision::TooLittle(format!(
                 "the server found the conversation too long for the model's context window {MAX_OVERFLOWS} times in a \
                  row, however far it was compacted. {remedy}"
             ));
@@ -82,7 +82,7 @@ impl Transcript {
             return planner.adopt(compaction);
         }
         if window.holds(planner.tokens) {
-            return Room::Enough;
+            return CompactionDecision::Enough;
         }
         // A large request leaves less room than we would like. Only none at all is a reason to give any of it up.
         let keeping = |request| {
@@ -94,7 +94,7 @@ impl Transcript {
         };
         match keeping(unfinished).or_else(|| keeping(latest)) {
             Some(compaction) => planner.adopt(compaction),
-            None => Room::TooLittle(format!(
+            None => CompactionDecision::TooLittle(format!(
                 "compaction frees too little: the system prompt, the tools and the request leave no room to work in a \
                  context window of {} tokens. {remedy}",
                 window.tokens
@@ -103,11 +103,13 @@ impl Transcript {
     }
 
     /// The snip that the user asks for, which spares the last two turns.
-    pub fn snip_on_request(&self, window: Window) -> Room {
+    pub fn snip_on_request(&self, window: Window) -> CompactionDecision {
         if self.unfinished_calls().next().is_some() {
-            return Room::TooLittle("the last turn was cut off in a call; let it go on first".to_owned());
+            return CompactionDecision::TooLittle(
+                "the last turn was cut off in a call; let it go on first".to_owned(),
+            );
         }
-        let Some(&(keeps_from, _)) = self.places_to_cut().first() else { return Room::Enough };
+        let Some(&(keeps_from, _)) = self.places_to_cut().first() else { return CompactionDecision::Enough };
         Planner::new(self, window, &[]).adopt(Compaction { keeps_from, ..Compaction::default() })
     }
 
@@ -117,7 +119,7 @@ impl Transcript {
         let mut plans =
             self.places_to_cut().into_iter().map(|(step, request)| planner.keeping(step, request));
         match planner.adopt(plans.find(|plan| plan.hand_off.is_some())?) {
-            Room::HandOff(plan) => Some(plan),
+            CompactionDecision::HandOff(plan) => Some(plan),
             _ => None,
         }
     }
@@ -137,8 +139,8 @@ impl Transcript {
 }
 
 struct Planner<'a> {
-    dialogue: &'a Dialogue,
-    gauge: &'a Gauge,
+    dialogue: &'a ContextItems,
+    estimator: &'a TokenEstimator,
     threshold: u64,
     tokens: u64,
     /// The replies of the last steps, the newest first.
@@ -152,8 +154,9 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn new(transcript: &'a Transcript, window: Window, open_tasks: &[Task]) -> Self {
-        let (dialogue, gauge, threshold) = (&transcript.dialogue, &transcript.gauge, window.threshold());
-        let mut room = gauge.to_bytes(threshold * KEPT_SHARE / 100);
+        let (dialogue, estimator, threshold) =
+            (&transcript.dialogue, &transcript.estimator, window.threshold());
+        let mut room = estimator.to_bytes(threshold * KEPT_SHARE / 100);
         let mut last_steps = Vec::new();
         for step in
             dialogue.past.iter().rev().filter(|passage| passage.reply().is_some()).take(MAX_KEPT_STEPS)
@@ -166,11 +169,11 @@ impl<'a> Planner<'a> {
         }
         let last_prompt =
             dialogue.all().rfind(|passage| passage.is(MessageKind::Prompt)).map(|prompt| prompt.seq);
-        let hand_off_bytes = gauge.to_bytes((window.tokens / 12).min(MAX_HAND_OFF_TOKENS));
-        let tasks = task_list(open_tasks, gauge.to_bytes(threshold / 5));
+        let hand_off_bytes = estimator.to_bytes((window.tokens / 12).min(MAX_HAND_OFF_TOKENS));
+        let tasks = task_list(open_tasks, estimator.to_bytes(threshold / 5));
         Self {
             dialogue,
-            gauge,
+            estimator,
             threshold,
             tokens: transcript.tokens(),
             last_steps,
@@ -209,7 +212,8 @@ impl<'a> Planner<'a> {
         let largest = self.dialogue.all().map(|passage| passage.weight).max()?;
         let limits = std::iter::successors(Some(largest), |limit| Some(limit / 4 * 3));
         let limits = limits.take_while(|limit| *limit >= MIN_CUT_BYTES);
-        let is_oversized = |step: &Passage| self.gauge.to_tokens(step.weight) > self.share(KEPT_SHARE);
+        let is_oversized =
+            |step: &ContextItem| self.estimator.to_tokens(step.weight) > self.share(KEPT_SHARE);
         let last_step = self.dialogue.past.iter().rfind(|passage| passage.reply().is_some());
         let keeps_from =
             [last_step.map(|step| step.seq), last_step.is_none_or(is_oversized).then_some(Seq::END)];
@@ -246,24 +250,27 @@ impl<'a> Planner<'a> {
     }
 
     fn fits(&self, compaction: &Compaction, target: u64) -> bool {
-        self.gauge.estimate(self.weight_after(compaction)) <= target
+        self.estimator.estimate(self.weight_after(compaction)) <= target
     }
 
-    fn adopt(&self, compaction: Compaction) -> Room {
+    fn adopt(&self, compaction: Compaction) -> CompactionDecision {
         let weight = self.weight_after(&compaction);
         let compaction = Compaction {
             tokens_before: self.tokens,
-            tokens_after: self.gauge.estimate(weight),
+            tokens_after: self.estimator.estimate(weight),
             ..compaction
         };
         match compaction.hand_off {
             // The provider counts more than there is to see, so it has to be the judge.
-            None if weight >= self.dialogue.weight() => Room::Enough,
-            None => Room::Snip(Entry::Compacted(compaction)),
-            Some(_) => Room::HandOff(Plan {
-                material: Material::new(self.dialogue.earlier(compaction.keeps_from), self.hand_off_bytes),
-                rest: self.gauge.estimate(weight - self.hand_off.text.len()),
-                density: self.gauge.to_tokens(1_000) as f64 / 1_000.0,
+            None if weight >= self.dialogue.weight() => CompactionDecision::Enough,
+            None => CompactionDecision::Snip(Entry::Compacted(compaction)),
+            Some(_) => CompactionDecision::HandOff(Plan {
+                material: SummaryInput::new(
+                    self.dialogue.earlier(compaction.keeps_from),
+                    self.hand_off_bytes,
+                ),
+                rest: self.estimator.estimate(weight - self.hand_off.text.len()),
+                density: self.estimator.to_tokens(1_000) as f64 / 1_000.0,
                 compaction,
             }),
         }

@@ -3,7 +3,7 @@
 use super::file_kinds::file_name;
 use crate::messages::ToolResult;
 use crate::messages::text::is_in;
-use crate::sandbox::shell::{self, Simple};
+use crate::sandbox::shell::{self, SimpleCommand};
 
 /// Programs that prepare a check, wrap it or filter its output.
 pub(super) const AUXILIARY: &str = ". : cat cd chmod cp cut echo env export head ls mkdir nice npx pip pip3 printf pwd rm set sleep sort source tail \
@@ -101,7 +101,7 @@ pub fn is_mistake(line: &str, output: &str) -> bool {
 /// Whether the line starts any program that could compile or run the project's code. In a line that has changed
 /// code, a script that is given inline is taken for what changed it.
 pub fn runs_code(line: &str, has_changed_code: bool) -> bool {
-    let runs = |command: &Simple| {
+    let runs = |command: &SimpleCommand| {
         let program = command.program();
         let is_passive =
             program.is_empty() || [AUXILIARY, FILTERS, PASSIVE].iter().any(|list| is_in(list, program));
@@ -113,7 +113,7 @@ pub fn runs_code(line: &str, has_changed_code: bool) -> bool {
 
 /// Whether a file that the line has changed holds the model's own text, and not that of a formatter or a generator.
 pub fn edits_by_hand(line: &str, file: &str) -> bool {
-    let is_editor = |command: &Simple| is_in(EDITORS, command.program()) || is_inline_script(command);
+    let is_editor = |command: &SimpleCommand| is_in(EDITORS, command.program()) || is_inline_script(command);
     shell::commands(line).iter().any(is_editor) && !imports(line, file)
 }
 
@@ -121,7 +121,7 @@ pub fn edits_by_hand(line: &str, file: &str) -> bool {
 pub fn imports(line: &str, file: &str) -> bool {
     let commands = shell::commands(line);
     let name = file_name(file);
-    let is_importer = |command: &Simple| match (
+    let is_importer = |command: &SimpleCommand| match (
         command.program(),
         command.arguments().first().map_or("", String::as_str),
     ) {
@@ -150,7 +150,7 @@ pub fn only_removes_files(line: &str) -> bool {
         && !shell::changes_work_tree(line)
 }
 
-fn is_inline_script(command: &Simple) -> bool {
+fn is_inline_script(command: &SimpleCommand) -> bool {
     let is_interpreter =
         command.program().starts_with("python") || is_in("perl ruby node", command.program());
     let is_code_option = |word: &String| is_in("- -c -e -i -pi -pe -0pi", word) || word.starts_with("-pi");

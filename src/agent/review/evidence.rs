@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::work::Work;
-use crate::agent::repetition::hash;
-use crate::messages::{CallId, Objection, ToolResult};
+use crate::agent::loop_detector::hash;
+use crate::messages::{CallId, RejectionReason, ToolResult};
 
 const MAX_INHERITED: usize = 8;
 
@@ -13,7 +13,7 @@ const MAX_INHERITED: usize = 8;
 pub struct Evidence {
     pub work: Work,
     /// The objections that are raised only once, and have been.
-    raised: Vec<Objection>,
+    raised: Vec<RejectionReason>,
     /// The caveats of sub-agents, until a check of this agent's own passes.
     pub(super) inherited: Vec<String>,
     /// Caveats that nothing takes back.
@@ -58,17 +58,19 @@ impl Evidence {
         self.verified = Some((command, result));
     }
 
-    pub fn take_objection(&mut self, objection: Objection, discoveries: usize) {
+    pub fn take_objection(&mut self, objection: RejectionReason, discoveries: usize) {
         match objection {
-            Objection::Validation | Objection::Citations | Objection::Jobs => self.raised.push(objection),
-            Objection::OpenTasks | Objection::Verify | Objection::SpelledCall => {
+            RejectionReason::Validation | RejectionReason::Citations | RejectionReason::Jobs => {
+                self.raised.push(objection)
+            }
+            RejectionReason::OpenTasks | RejectionReason::Verify | RejectionReason::SpelledCall => {
                 (self.fruitless, self.sent_back) = (self.fruitless_now(discoveries), self.sent_back + 1);
                 (self.discoveries, self.has_acted) = (discoveries, false);
             }
         }
     }
 
-    pub fn has_raised(&self, objection: Objection) -> bool {
+    pub fn has_raised(&self, objection: RejectionReason) -> bool {
         self.raised.contains(&objection)
     }
 

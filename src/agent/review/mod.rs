@@ -17,7 +17,8 @@ pub(super) use work::has_run_code;
 use super::Transcript;
 use crate::messages::text::clip;
 use crate::messages::{
-    Audit, Entry, HeldTask, Launch, Limits, MessageKind, Objection, Outcome, Reading, Task, TaskStatus,
+    BackgroundJob, CitationAudit, Entry, HeldTask, Limits, MessageKind, Outcome, Reading, RejectionReason,
+    Task, TaskStatus,
 };
 
 /// Answers in a row that may be sent back with no progress between them, and in all without `--until-done`.
@@ -29,17 +30,17 @@ const MAX_LISTED_TASKS: usize = 20;
 pub struct Draft {
     pub text: String,
     /// Of the answer, and of the reports and notes that the turn has written.
-    pub audit: Audit,
+    pub audit: CitationAudit,
     /// The run has done research, so links are expected to have been read.
     pub is_research: bool,
     /// What a look at the changed files has shown, such as a check that was rewritten.
     pub caveats: Vec<String>,
     /// The background jobs that only wait for connections, and the others that have outlasted the wait for them.
-    pub servers: Vec<Launch>,
-    pub busy_jobs: Vec<Launch>,
+    pub servers: Vec<BackgroundJob>,
+    pub busy_jobs: Vec<BackgroundJob>,
 }
 
-pub enum Verdict<'a> {
+pub enum ReviewOutcome<'a> {
     Accept(Outcome),
     /// Store these, and the model goes on.
     SendBack(Vec<Entry>),
@@ -56,7 +57,7 @@ pub fn review<'a>(
     draft: Draft,
     tasks: &[HeldTask],
     limits: Option<&'a Limits>,
-) -> Verdict<'a> {
+) -> ReviewOutcome<'a> {
     let review = Review { transcript, evidence: &transcript.evidence, tasks, limits };
     review
         .spelled_call(&draft)
@@ -78,21 +79,21 @@ struct Review<'r, 'a> {
 }
 
 impl<'a> Review<'_, 'a> {
-    fn spelled_call(&self, draft: &Draft) -> Option<Verdict<'a>> {
+    fn spelled_call(&self, draft: &Draft) -> Option<ReviewOutcome<'a>> {
         if !spelled_call::is_in(&draft.text, &self.transcript.pin()?.tools) {
             return None;
         }
         let trouble = "a tool call is written out as text, so nothing was run";
         let advice = "Make the call itself, through your tool-calling interface. If the work is done, answer in words.";
-        Some(self.insist(Objection::SpelledCall, trouble, advice))
+        Some(self.insist(RejectionReason::SpelledCall, trouble, advice))
     }
 
-    fn busy_jobs(&self, draft: &Draft) -> Option<Verdict<'a>> {
+    fn busy_jobs(&self, draft: &Draft) -> Option<ReviewOutcome<'a>> {
         if draft.busy_jobs.is_empty() {
             return None;
         }
         let jobs = draft.busy_jobs.iter().map(name_of).collect::<Vec<_>>().join(", ");
-        if !self.evidence.has_raised(Objection::Jobs) {
+        if !self.evidence.has_raised(RejectionReason::Jobs) {
             let prospect = match self.limits {
                 Some(_) => {
                     "If you answer in full again, one that listens on a port is ended, and any other is waited for."
@@ -104,12 +105,12 @@ impl<'a> Review<'_, 'a> {
             let text = format!(
                 "Still running: {jobs}. End one that is not needed with system_exec_kill. {prospect}"
             );
-            return Some(send_back(Objection::Jobs, text));
+            return Some(send_back(RejectionReason::Jobs, text));
         }
-        self.limits.map(|_| Verdict::AwaitJobs(format!("{jobs} has not finished, and runs on")))
+        self.limits.map(|_| ReviewOutcome::AwaitJobs(format!("{jobs} has not finished, and runs on")))
     }
 
-    fn open_tasks(&self) -> Option<Verdict<'a>> {
+    fn open_tasks(&self) -> Option<ReviewOutcome<'a>> {
         let binding = self.tasks.iter().filter(|held| held.is_binding).map(|held| &held.task);
         let open: Vec<&Task> = binding.filter(|task| task.status.is_open()).collect();
         let trouble = match open.len() {
@@ -120,53 +121,56 @@ impl<'a> Review<'_, 'a> {
         let lines: String = open.iter().take(MAX_LISTED_TASKS).map(|task| task.headline() + "\n").collect();
         let advice = "Do the work and mark each completed. Mark one failed or cancelled only if it cannot or need not be done, \
                       and say so. Then answer in full again.";
-        Some(self.insist(Objection::OpenTasks, &trouble, &(lines + advice)))
+        Some(self.insist(RejectionReason::OpenTasks, &trouble, &(lines + advice)))
     }
 
-    fn verification(&self) -> Option<Verdict<'a>> {
+    fn verification(&self) -> Option<ReviewOutcome<'a>> {
         let command = self.limits?.verify.as_deref()?;
         match self.evidence.verified.as_ref().filter(|(verified, _)| verified == command) {
-            None => Some(Verdict::Verify(command)),
+            None => Some(ReviewOutcome::Verify(command)),
             Some((_, result)) if result.ok => None,
             Some((_, result)) => {
                 let trouble = format!("the --verify command `{}` fails", clip(command, 200));
                 let details =
                     format!("{}\nMend the cause, not the check. Then answer in full again.", result.text);
-                Some(self.insist(Objection::Verify, &trouble, &details))
+                Some(self.insist(RejectionReason::Verify, &trouble, &details))
             }
         }
     }
 
-    fn doubts(&self) -> Option<Verdict<'a>> {
+    fn doubts(&self) -> Option<ReviewOutcome<'a>> {
         let doubts = self.evidence.work.doubts();
         let can_run_code = self.tools().any(|tool| matches!(tool, "system_exec" | "python_interpreter"));
-        if doubts.is_empty() || !can_run_code || self.evidence.has_raised(Objection::Validation) {
+        if doubts.is_empty() || !can_run_code || self.evidence.has_raised(RejectionReason::Validation) {
             return None;
         }
         let advice = "Run the work, check it against the task and mend what fails, or say plainly what is unverified. \
                       Then answer in full again.";
-        Some(send_back(Objection::Validation, format!("Before you finish: {}. {advice}", doubts.join("; "))))
+        Some(send_back(
+            RejectionReason::Validation,
+            format!("Before you finish: {}. {advice}", doubts.join("; ")),
+        ))
     }
 
-    fn citations(&self, Draft { audit, is_research, .. }: &Draft) -> Option<Verdict<'a>> {
+    fn citations(&self, Draft { audit, is_research, .. }: &Draft) -> Option<ReviewOutcome<'a>> {
         let is_mendable = audit.count(Reading::Unread) > 0 || !audit.unfound_quotes.is_empty();
-        if !is_research || !is_mendable || self.evidence.has_raised(Objection::Citations) {
+        if !is_research || !is_mendable || self.evidence.has_raised(RejectionReason::Citations) {
             return None;
         }
         let text = include_str!("../prompts/mending.md").replace("{marks}", &audit.marks().join("\n"));
-        Some(send_back(Objection::Citations, text))
+        Some(send_back(RejectionReason::Citations, text))
     }
 
-    fn failed_task(&self) -> Option<Verdict<'a>> {
+    fn failed_task(&self) -> Option<ReviewOutcome<'a>> {
         let has_failed = |held: &&HeldTask| held.is_binding && held.task.status == TaskStatus::Failed;
         let held = self.tasks.iter().find(has_failed).filter(|_| self.goes_on_until_done())?;
-        Some(Verdict::Pause(format!(
+        Some(ReviewOutcome::Pause(format!(
             "a task has failed: {}. Steer the session with `hakase send`, or cancel the task with `hakase board`, and resume",
             held.task.headline()
         )))
     }
 
-    fn accept(&self, draft: Draft) -> Verdict<'a> {
+    fn accept(&self, draft: Draft) -> ReviewOutcome<'a> {
         let mut caveats = self.evidence.work.doubts();
         caveats.extend(draft.caveats);
         caveats.extend(self.evidence.inherited.iter().chain(&self.evidence.remarks).cloned());
@@ -177,15 +181,15 @@ impl<'a> Review<'_, 'a> {
         );
         let undone = self.tasks.iter().map(|held| &held.task).filter(|task| !task.status.is_done());
         caveats.extend(undone.map(|task| format!("a task was not done: {}", task.headline())));
-        Verdict::Accept(Outcome::Completed { text: draft.text, caveats, audit: draft.audit })
+        ReviewOutcome::Accept(Outcome::Completed { text: draft.text, caveats, audit: draft.audit })
     }
 
     /// Sends the answer back for as long as that leads to progress, and then pauses.
-    fn insist(&self, objection: Objection, trouble: &str, details: &str) -> Verdict<'a> {
+    fn insist(&self, objection: RejectionReason, trouble: &str, details: &str) -> ReviewOutcome<'a> {
         if self.evidence.fruitless_now(self.transcript.repetition.discoveries) > MAX_FRUITLESS {
-            Verdict::Pause(format!("{trouble}, and the model makes no progress"))
+            ReviewOutcome::Pause(format!("{trouble}, and the model makes no progress"))
         } else if self.evidence.sent_back >= MAX_SENT_BACK && !self.goes_on_until_done() {
-            Verdict::Pause(format!(
+            ReviewOutcome::Pause(format!(
                 "{trouble} after {MAX_SENT_BACK} more tries; --until-done goes on while there is progress"
             ))
         } else {
@@ -202,10 +206,10 @@ impl<'a> Review<'_, 'a> {
     }
 }
 
-fn send_back<'a>(objection: Objection, text: String) -> Verdict<'a> {
-    Verdict::SendBack(vec![Entry::SentBack(objection), Entry::message(MessageKind::Notice, text)])
+fn send_back<'a>(objection: RejectionReason, text: String) -> ReviewOutcome<'a> {
+    ReviewOutcome::SendBack(vec![Entry::SentBack(objection), Entry::message(MessageKind::Notice, text)])
 }
 
-fn name_of(job: &Launch) -> String {
+fn name_of(job: &BackgroundJob) -> String {
     format!("job {} (`{}`)", job.process_id, job.command)
 }

@@ -33,13 +33,13 @@ struct Validation {
     line: String,
     /// The programs of the line that have not passed since.
     checks: Vec<Check>,
-    result: Standing,
+    result: CheckState,
     is_marked: bool,
     edited_since: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum CheckState {
     Passed,
     Failed,
     /// The line itself was wrong, so a later check of any kind settles it.
@@ -62,11 +62,11 @@ impl Work {
         }
         let standing = match has_passed {
             None => return,
-            Some(true) => Standing::Passed,
-            Some(false) if commands::is_mistake(line, &result.text) => Standing::Mistaken,
-            Some(false) => Standing::Failed,
+            Some(true) => CheckState::Passed,
+            Some(false) if commands::is_mistake(line, &result.text) => CheckState::Mistaken,
+            Some(false) => CheckState::Failed,
         };
-        if is_marked || (standing == Standing::Failed && checks.iter().any(Check::is_test_suite)) {
+        if is_marked || (standing == CheckState::Failed && checks.iter().any(Check::is_test_suite)) {
             self.add(Validation {
                 line: line.to_owned(),
                 checks,
@@ -145,16 +145,16 @@ impl Work {
             };
             earlier.checks.retain(|check| !passes.iter().any(|pass| settles(pass, check)));
             match earlier.result {
-                Standing::Failed if earlier.checks.is_empty() => {
+                CheckState::Failed if earlier.checks.is_empty() => {
                     self.recoveries.push((line.to_owned(), earlier.edited_since))
                 }
                 _ if earlier.checks.is_empty() => {}
-                Standing::Mistaken
+                CheckState::Mistaken
                     if is_check
                         && (commands::runs_code(line, false)
                             || !commands::runs_code(&earlier.line, false)) => {}
                 // An old spot check need not be repeated once a newer check has passed, but the tests must be.
-                Standing::Passed
+                CheckState::Passed
                     if is_check && has_edits && !earlier.checks.iter().any(Check::is_test_suite) => {}
                 _ => self.validations.push(earlier),
             }
@@ -165,14 +165,14 @@ impl Work {
         if let Some(at) = self.validations.iter().position(|earlier| earlier.checks == new.checks) {
             let earlier = self.validations.remove(at);
             new.is_marked |= earlier.is_marked;
-            if earlier.result == Standing::Failed {
+            if earlier.result == CheckState::Failed {
                 new.edited_since = earlier.edited_since;
             }
         }
         self.validations.push(new);
         if self.validations.len() > MAX_CHECKS {
             // A failure is never crowded out by checks that passed.
-            let spare = self.validations.iter().position(|earlier| earlier.result != Standing::Failed);
+            let spare = self.validations.iter().position(|earlier| earlier.result != CheckState::Failed);
             self.validations.remove(spare.unwrap_or(0));
         }
     }
@@ -184,8 +184,8 @@ impl Work {
         let doubt = |validation: &Validation| {
             let line = clip(&validation.line, 200);
             match validation.result {
-                Standing::Passed if validation.edited_since.is_empty() => None,
-                Standing::Passed => {
+                CheckState::Passed if validation.edited_since.is_empty() => None,
+                CheckState::Passed => {
                     Some(format!("the validation `{line}` is stale: it ran before the last edit"))
                 }
                 _ if validation.is_marked => Some(format!("the validation `{line}` failed")),

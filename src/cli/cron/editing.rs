@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::report;
 use crate::cli::limits::LimitFlags;
 use crate::cli::{Context, Error, Result, attachments, daemon, launch, library, prompt, trust};
-use crate::control::bell;
-use crate::messages::{CronJob, Setup, Target, Timestamp, WebhookFormat};
+use crate::control::wakeup;
+use crate::messages::{ConfigOverrides, CronJob, Target, Timestamp, WebhookFormat};
 use crate::schedule::jobs::{self, Change};
 use crate::schedule::{Zone, delivery};
 use crate::ui;
@@ -65,7 +65,7 @@ impl JobFlags {
             }
             None => {
                 let zone = Zone::chosen(self.tz.as_deref(), &context.env).map_err(Error::Usage)?;
-                jobs::blank(&context.current_folder()?, &Setup::default(), zone, now)
+                jobs::blank(&context.current_folder()?, &ConfigOverrides::default(), zone, now)
             }
         };
         if let Some(folder) = &self.workspace {
@@ -96,7 +96,7 @@ impl JobFlags {
         let prompt = text.map(|text| config.secrets.hide(&text).into_owned());
         let change = Change { name: self.name, prompt, schedule, zone, skills, repeat: self.repeat };
         let format = self.webhook_format.as_deref().and_then(WebhookFormat::named);
-        let job = journal.change_timetable(|timetable| {
+        let job = journal.change_schedule(|timetable| {
             // A scheduler may have moved it on meanwhile.
             let latest = timetable.job(&job.id)?.map(|latest| CronJob {
                 workspace: job.workspace.clone(),
@@ -128,7 +128,7 @@ impl JobFlags {
                 delivery::NOWHERE
             ));
         }
-        let outlook = jobs::outlook(&job, &bell::ring(&context.home));
+        let outlook = jobs::outlook(&job, &wakeup::wake_schedulers(&context.home));
         if self.json {
             context.note(&outlook);
             return Ok(ui::print_json(&report::described(&job, None))?);
@@ -146,7 +146,11 @@ impl JobFlags {
             job.workspace.join("outputs/cron").display(),
             sent.collect::<String>()
         );
-        Ok(ui::print(&ui::inert(&format!("{done} \"{}\" (id {}). {place}\n{outlook}", job.label(), job.id)))?)
+        Ok(ui::print(&ui::sanitize(&format!(
+            "{done} \"{}\" (id {}). {place}\n{outlook}",
+            job.label(),
+            job.id
+        )))?)
     }
 
     fn plain_targets(&self, context: &Context, job: &CronJob) -> Result<Vec<Target>> {

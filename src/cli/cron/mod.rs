@@ -7,11 +7,11 @@ use std::process::ExitCode;
 
 use self::editing::JobFlags;
 use super::{Context, Error, Result, import, launch, prune, remote, unattended};
-use crate::actors::{Office, Stops};
-use crate::control::bell;
+use crate::actors::{SchedulerState, StopSource};
+use crate::control::wakeup;
 use crate::journal::{self, Journal};
 use crate::messages::{Command, CronJob, JobState, RunStatus, Timestamp};
-use crate::schedule::care::End;
+use crate::schedule::lifecycle::RunEnd;
 use crate::schedule::{self, Calendar, Zone, fire_now, jobs};
 use crate::ui::{self, Tone};
 
@@ -169,23 +169,23 @@ fn next(
 }
 
 fn set_paused(context: &Context, key: &str, is_paused: bool) -> Result<()> {
-    let (job, running) = context.journal()?.change_timetable(|timetable| {
+    let (job, running) = context.journal()?.change_schedule(|timetable| {
         let job = jobs::set_paused(timetable, jobs::find(timetable, key)?, is_paused, Timestamp::now())?;
         let running = if is_paused { jobs::still_running(timetable, &job)? } else { String::new() };
         Ok((job, running))
     })?;
-    let outlook = jobs::outlook(&job, &bell::ring(&context.home));
-    Ok(ui::print(&ui::inert(&format!("\"{}\": {outlook}{running}", job.label())))?)
+    let outlook = jobs::outlook(&job, &wakeup::wake_schedulers(&context.home));
+    Ok(ui::print(&ui::sanitize(&format!("\"{}\": {outlook}{running}", job.label())))?)
 }
 
 async fn remove(context: &Context, key: &str) -> Result<()> {
     let journal = context.journal()?;
-    let (job, run) = journal.change_timetable(|timetable| {
+    let (job, run) = journal.change_schedule(|timetable| {
         let job = jobs::find(timetable, key)?;
         let run = jobs::active_run(timetable, &job)?;
         jobs::remove(timetable, &job, &context.home).map(|()| (job, run))
     })?;
-    ui::print(&ui::inert(&format!("Removed \"{}\".", job.label())))?;
+    ui::print(&ui::sanitize(&format!("Removed \"{}\".", job.label())))?;
     if let Some(session) = run
         && remote::ask(&journal, &session, &Command::Stop).await?.is_some()
     {
@@ -194,8 +194,8 @@ async fn remove(context: &Context, key: &str) -> Result<()> {
     Ok(())
 }
 
-fn office(context: &Context, journal: &Journal) -> std::sync::Arc<Office> {
-    launch::hush_panics(|| false);
+fn office(context: &Context, journal: &Journal) -> std::sync::Arc<SchedulerState> {
+    launch::install_panic_hook(|| false);
     let env = context.env.clone();
     unattended::office(context, journal, None, move |tone, text| {
         ui::say(&env, tone, if matches!(tone, Tone::Warning) { "warning:" } else { "hakase:" }, text);
@@ -203,8 +203,11 @@ fn office(context: &Context, journal: &Journal) -> std::sync::Arc<Office> {
 }
 
 /// Returns whether the work came to its end. What a shutdown cuts off is resumed by the next scheduler.
-async fn until_stopped(office: &Office, work: impl Future<Output = journal::Result<()>>) -> Result<bool> {
-    let mut stops = Stops::listen()?;
+async fn until_stopped(
+    office: &SchedulerState,
+    work: impl Future<Output = journal::Result<()>>,
+) -> Result<bool> {
+    let mut stops = StopSource::listen()?;
     let has_ended = tokio::select! {
         done = work => done.map(|()| true),
         cause = stops.next() => {
@@ -229,20 +232,20 @@ async fn run(context: &Context, journal: &Journal, job: &CronJob) -> Result {
     } else {
         let claim = |session: &_| journal.own(session).map(|owned| ownership = Some(owned));
         if let Some(reason) =
-            journal.change_timetable(|timetable| fire_now(timetable, &job, Timestamp::now(), claim))?.reason
+            journal.change_schedule(|timetable| fire_now(timetable, &job, Timestamp::now(), claim))?.reason
         {
             return Err(Error::Failed(format!("the run is skipped: {reason}")));
         }
     }
     let Some(ownership) = ownership else { return Ok(ExitCode::FAILURE) };
     let session = ownership.id().clone();
-    bell::ring(&context.home);
+    wakeup::wake_schedulers(&context.home);
     if !until_stopped(&office, office.see_through(ownership)).await? {
         return Ok(ExitCode::from(130));
     }
     let (status, outcome) = (
         journal.timetable(|timetable| timetable.firing_of(&session))?.map(|run| run.status),
-        End::of(journal, &session)?.outcome,
+        RunEnd::of(journal, &session)?.outcome,
     );
     if journal
         .timetable(|timetable| timetable.job(&job.id))?
@@ -254,7 +257,7 @@ async fn run(context: &Context, journal: &Journal, job: &CronJob) -> Result {
         ));
     }
     if status == Some(RunStatus::Ok) {
-        ui::unless_reader_left(ui::print(&ui::inert(
+        ui::unless_reader_left(ui::print(&ui::sanitize(
             &(outcome.text().trim().to_owned() + &schedule::digest::marks(&outcome.marks())),
         )))?;
     }

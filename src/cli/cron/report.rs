@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::cli::{Context, Result};
-use crate::control::bell::{self, Scheduler};
+use crate::control::wakeup::{self, Scheduler};
 use crate::journal::{self, Journal};
 use crate::messages::text::{count, one_line};
-use crate::messages::{Charge, CronJob, Firing, JobState, Parcel, RunStatus, Timestamp, Ward};
+use crate::messages::{
+    CronJob, CronRun, JobState, ManagedBy, ManagedSession, OutboxItem, RunStatus, Timestamp,
+};
 use crate::schedule::Zone;
 use crate::schedule::jobs::NO_SCHEDULER;
 use crate::ui::{self, Tone};
@@ -17,24 +19,25 @@ const SHOWN_RUNS: u32 = 20;
 /// How the scheduler and the jobs stand.
 pub struct Survey {
     pub schedulers: Vec<Scheduler>,
-    pub jobs: Vec<(CronJob, Option<Firing>)>,
-    undelivered: Vec<Parcel>,
+    pub jobs: Vec<(CronJob, Option<CronRun>)>,
+    undelivered: Vec<OutboxItem>,
     /// The jobs whose latest planned time was skipped.
     skipping: Vec<String>,
     /// The sessions that a reminder or a retry will wake, and when.
-    sleepers: Vec<(Timestamp, Ward)>,
+    sleepers: Vec<(Timestamp, ManagedSession)>,
 }
 
 impl Survey {
     pub fn take(journal: &Journal) -> Result<Self> {
-        let schedulers = bell::schedulers(journal.home());
+        let schedulers = wakeup::schedulers(journal.home());
         let (jobs, undelivered, mut sleepers) = journal.timetable(|timetable| {
             let with_run = |job: CronJob| timetable.last_run(&job.id).map(|run| (job, run));
             let jobs = timetable.jobs()?.into_iter().map(with_run).collect::<journal::Result<Vec<_>>>()?;
             Ok((jobs, timetable.undelivered()?, timetable.wards_due()?))
         })?;
-        sleepers
-            .retain(|(_, ward)| !matches!(ward.charge, Charge::Job(_)) && !journal.is_owned(&ward.session));
+        sleepers.retain(|(_, ward)| {
+            !matches!(ward.charge, ManagedBy::Job(_)) && !journal.is_owned(&ward.session)
+        });
         let mut skipping = Vec::new();
         for (job, _) in &jobs {
             let latest = journal.timetable(|timetable| timetable.firings(&job.id, 1))?;
@@ -65,12 +68,12 @@ impl Survey {
 
     /// A line for each job and each delivery that needs a look.
     pub fn troubles(&self) -> Vec<String> {
-        let of_job = |(job, run): &(CronJob, Option<Firing>)| {
+        let of_job = |(job, run): &(CronJob, Option<CronRun>)| {
             let (label, zone) = (job.label(), Zone::stored(&job.zone));
             let overdue = job.next.filter(|next| *next < Timestamp::now() && self.schedulers.is_empty());
             let failed =
                 run.as_ref().filter(|run| matches!(run.status, RunStatus::Failed | RunStatus::Paused));
-            let verb = |run: &Firing| if run.status == RunStatus::Failed { "failed" } else { "is paused" };
+            let verb = |run: &CronRun| if run.status == RunStatus::Failed { "failed" } else { "is paused" };
             let reason = failed.map(|run| {
                 format!("{}: {}", verb(run), one_line(run.reason.as_deref().unwrap_or_default(), 200))
             });
@@ -93,7 +96,7 @@ impl Survey {
             ]
         };
         let of_parcel =
-            |parcel: &Parcel| format!("\"{}\": {}", parcel.letter.subject, delivery_words(parcel));
+            |parcel: &OutboxItem| format!("\"{}\": {}", parcel.letter.subject, delivery_words(parcel));
         self.jobs
             .iter()
             .flat_map(of_job)
@@ -111,7 +114,7 @@ impl Survey {
     }
 
     fn rows(&self) -> Vec<[(Tone, String); 5]> {
-        let row = |(job, run): &(CronJob, Option<Firing>)| {
+        let row = |(job, run): &(CronJob, Option<CronRun>)| {
             let next =
                 job.next.map_or(job.state.name().to_owned(), |next| Zone::stored(&job.zone).words(next));
             [
@@ -129,12 +132,12 @@ impl Survey {
 }
 
 /// A run is running only if some process has it, or is about to.
-fn truthful(journal: &Journal, run: Firing, schedulers: &[Scheduler]) -> Firing {
+fn truthful(journal: &Journal, run: CronRun, schedulers: &[Scheduler]) -> CronRun {
     let is_held =
         !schedulers.is_empty() || run.session.as_ref().is_some_and(|session| journal.is_owned(session));
     let reason = Some("it is unfinished, and goes on when a scheduler runs".to_owned());
     if run.status == RunStatus::Running && !is_held {
-        Firing { status: RunStatus::Paused, reason, ..run }
+        CronRun { status: RunStatus::Paused, reason, ..run }
     } else {
         run
     }
@@ -149,7 +152,7 @@ fn tone(status: RunStatus) -> Tone {
     }
 }
 
-fn delivery_words(parcel: &Parcel) -> String {
+fn delivery_words(parcel: &OutboxItem) -> String {
     let error = parcel
         .error
         .as_ref()
@@ -157,7 +160,7 @@ fn delivery_words(parcel: &Parcel) -> String {
     format!("{}: {}{}", parcel.target, parcel.state.name(), error.unwrap_or_default())
 }
 
-pub fn described(job: &CronJob, run: Option<&Firing>) -> Value {
+pub fn described(job: &CronJob, run: Option<&CronRun>) -> Value {
     let CronJob {
         id, name, prompt, schedule, zone, workspace, skills, setup, limits, repeat, failures, ..
     } = job;
@@ -231,10 +234,10 @@ pub fn history(
     limit: Option<u32>,
     json: bool,
 ) -> Result<()> {
-    let (zone, schedulers) = (Zone::stored(&job.zone), bell::schedulers(&context.home));
+    let (zone, schedulers) = (Zone::stored(&job.zone), wakeup::schedulers(&context.home));
     let limit = limit.unwrap_or(if json { u32::MAX } else { SHOWN_RUNS });
-    let runs: Vec<(Firing, Vec<Parcel>)> = journal.timetable(|timetable| {
-        let parcels = |run: &Firing| {
+    let runs: Vec<(CronRun, Vec<OutboxItem>)> = journal.timetable(|timetable| {
+        let parcels = |run: &CronRun| {
             run.session.as_ref().map_or(Ok(Vec::new()), |session| timetable.parcels_of(session))
         };
         timetable
@@ -244,13 +247,13 @@ pub fn history(
             .collect()
     })?;
     let runs = runs.into_iter().map(|(run, parcels)| (truthful(journal, run, &schedulers), parcels));
-    let described = |(run, parcels): (Firing, Vec<Parcel>)| {
-        let delivery = |parcel: &Parcel| json!({"to": parcel.target.to_string(), "status": parcel.state, "attempts": parcel.attempts, "error": parcel.error, "key": parcel.key});
+    let described = |(run, parcels): (CronRun, Vec<OutboxItem>)| {
+        let delivery = |parcel: &OutboxItem| json!({"to": parcel.target.to_string(), "status": parcel.state, "attempts": parcel.attempts, "error": parcel.error, "key": parcel.key});
         json!({"status": run.status, "planned": zone.rfc3339(run.planned), "count": run.count, "late": run.is_late, "manual": run.is_manual,
             "finished": run.finished.map(|time| zone.rfc3339(time)), "reason": run.reason, "session": run.session, "output": run.output,
             "deliveries": parcels.iter().map(delivery).collect::<Vec<_>>()})
     };
-    let row = |(run, parcels): (Firing, Vec<Parcel>)| {
+    let row = |(run, parcels): (CronRun, Vec<OutboxItem>)| {
         let notes = [
             (run.is_late, " (late)".to_owned()),
             (run.is_manual && run.session.is_some(), " (by hand)".to_owned()),

@@ -7,11 +7,11 @@ use crate::messages::text::count;
 use crate::rules::Rule;
 
 pub async fn library(library: &Library) -> Vec<Finding> {
-    let (shelf, rules, vault) =
+    let (catalog, rules, vault) =
         (library.places().discover(), library.rulebook().await.current(), library.vault(None));
-    let mut findings = vec![Verdict::Ok.of("skills", count(shelf.skills.len(), "skill"))];
+    let mut findings = vec![Verdict::Ok.of("skills", count(catalog.skills.len(), "skill"))];
     let remedy = "Mend or remove it; `hakase skill validate` says more.";
-    findings.extend(shelf.warnings().map(|warning| Verdict::Warning.of("skills", warning).remedy(remedy)));
+    findings.extend(catalog.warnings().map(|warning| Verdict::Warning.of("skills", warning).remedy(remedy)));
 
     let loaded: Vec<&str> =
         rules.iter().filter(|rule| rule.flaw.is_none()).map(|rule| rule.source.as_str()).collect();

@@ -13,7 +13,7 @@ use crate::config::{Connection, Server};
 use crate::messages::text::one_line;
 use crate::messages::{Digest, Image, Spent, Usage};
 use crate::providers::{LocalServer, Model, TrialOutcome, TrialStep};
-use crate::sandbox::Keepers;
+use crate::sandbox::KeeperPool;
 use crate::ui;
 
 const IMAGE_SIDE: u32 = 64;
@@ -25,8 +25,8 @@ pub async fn execute(context: &Context, json: bool) -> Result {
         Server::Remote(_) => None,
         Server::Local(local) => {
             context.note("starting llama-server");
-            let keepers = Keepers::new(&context.env, &connection.secrets);
-            let started = LocalServer::start(local, &keepers, context.env.get("HF_TOKEN")).await;
+            let keeper_pool = KeeperPool::new(&context.env, &connection.secrets);
+            let started = LocalServer::start(local, &keeper_pool, context.env.get("HF_TOKEN")).await;
             let (server, remote) =
                 started.map_err(|cause| Error::Failed(connection.secrets.hide(&cause).into_owned()))?;
             connection.model.server = Server::Remote(remote);
@@ -92,8 +92,10 @@ fn table(findings: &[Finding]) -> String {
             Verdict::Skipped => "skipped",
         };
         let detail = remedy.as_ref().map_or(detail.clone(), |remedy| format!("{detail}. {remedy}"));
-        let detail =
-            ui::inert(&one_line(&detail, 1_000)).replace('|', "\\|").replace('<', "\\<").replace('[', "\\[");
+        let detail = ui::sanitize(&one_line(&detail, 1_000))
+            .replace('|', "\\|")
+            .replace('<', "\\<")
+            .replace('[', "\\[");
         lines.push(format!("| {check:19} | {status:7} | {detail} |"));
     }
     lines.join("\n")

@@ -6,16 +6,16 @@ use std::time::Duration;
 use super::{Finding, Verdict};
 use crate::cli::{Context, tui};
 use crate::messages::text::one_line;
-use crate::sandbox::{Exit, Keepers};
+use crate::sandbox::{Exit, KeeperPool};
 use crate::ui::tui::Tty;
 
 const PROGRAM_TIME_LIMIT: Duration = Duration::from_secs(20);
 
-pub async fn python(context: &Context, keepers: &Keepers) -> Finding {
+pub async fn python(context: &Context, keeper_pool: &KeeperPool) -> Finding {
     let has = async |module: &str| {
-        output_of(keepers, Path::new("python3"), &["-I", "-c", &format!("import {module}")]).await.is_ok()
+        output_of(keeper_pool, Path::new("python3"), &["-I", "-c", &format!("import {module}")]).await.is_ok()
     };
-    match output_of(keepers, Path::new("python3"), &["--version"]).await {
+    match output_of(keeper_pool, Path::new("python3"), &["--version"]).await {
         Ok(version) if context.env.programs("uv").next().is_some() => {
             Verdict::Ok.of("python", format!("{version}; uv installs packages"))
         }
@@ -32,8 +32,8 @@ pub async fn python(context: &Context, keepers: &Keepers) -> Finding {
 }
 
 /// The error completes a sentence that starts with the program's name.
-pub async fn output_of(keepers: &Keepers, program: &Path, args: &[&str]) -> Result<String, String> {
-    finish(keepers.output_of(program, args)).await
+pub async fn output_of(keeper_pool: &KeeperPool, program: &Path, args: &[&str]) -> Result<String, String> {
+    finish(keeper_pool.output_of(program, args)).await
 }
 
 pub async fn finish(run: impl Future<Output = std::io::Result<(Exit, String)>>) -> Result<String, String> {

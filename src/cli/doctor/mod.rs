@@ -24,8 +24,8 @@ use crate::config::{Catalogue, Config, Connection, LocalModel, ModelConfig, Pric
 use crate::journal::Journal;
 use crate::messages::text::{count, dollars, one_line};
 use crate::messages::{Limits, Permission, Rules, Spent, Timestamp};
-use crate::providers::{Cause, Model, Prospect, close_names, find_offer};
-use crate::sandbox::Keepers;
+use crate::providers::{Cause, Model, Retryability, close_names, find_model};
+use crate::sandbox::KeeperPool;
 use crate::ui::{self, Palette, Tone};
 
 /// Older prices get a hint to refresh them.
@@ -93,7 +93,7 @@ impl Doctor {
         let (workspace, mut warnings) = (context.current_folder()?, Warnings::default());
         let config = context.config_quietly(&workspace, &mut warnings);
         let secrets = context.secrets(&workspace);
-        let keepers = Keepers::new(&context.env, &secrets);
+        let keeper_pool = KeeperPool::new(&context.env, &secrets);
 
         let mut findings = vec![match &config {
             Ok(config) if config.files.is_empty() => {
@@ -110,7 +110,7 @@ impl Doctor {
         );
         match &config {
             Ok(config) => {
-                findings.extend(models(context, config, &keepers).await);
+                findings.extend(models(context, config, &keeper_pool).await);
                 findings.extend(catalogue(context));
                 findings.extend(budget(context, config));
             }
@@ -119,8 +119,8 @@ impl Doctor {
             }
         }
         findings.extend([
-            sandbox(context, config.as_ref().ok(), &workspace, &keepers).await,
-            python(context, &keepers).await,
+            sandbox(context, config.as_ref().ok(), &workspace, &keeper_pool).await,
+            python(context, &keeper_pool).await,
         ]);
         if let Ok(config) = &config {
             findings.push(web(config));
@@ -160,7 +160,7 @@ fn listed(paths: &[PathBuf]) -> String {
 }
 
 /// Each distinct model gets one small request, all at once.
-async fn models(context: &Context, config: &Config, keepers: &Keepers) -> Vec<Finding> {
+async fn models(context: &Context, config: &Config, keeper_pool: &KeeperPool) -> Vec<Finding> {
     let mut distinct: Vec<(Vec<&str>, &ModelConfig)> = Vec::new();
     for (job, model) in config.models.all() {
         match distinct.iter_mut().find(|(_, other)| other.is_same_model(model)) {
@@ -171,7 +171,7 @@ async fn models(context: &Context, config: &Config, keepers: &Keepers) -> Vec<Fi
     let checks = distinct.into_iter().map(|(jobs, model)| async move {
         let title = format!("{} on {} ({})", model.name, model.provider.name(), jobs.join(", "));
         match &model.server {
-            Server::Local(local) => local_model(title, local, keepers).await,
+            Server::Local(local) => local_model(title, local, keeper_pool).await,
             Server::Remote(_) => {
                 remote_model(title, &Model::alone(&connection(config, model), &context.home)).await
             }
@@ -186,18 +186,20 @@ fn connection(config: &Config, model: &ModelConfig) -> Connection {
 
 async fn remote_model(title: String, model: &Model) -> Finding {
     if let Err(failure) = model.check().await {
-        let remedy = failure.remedy().unwrap_or(match (failure.cause, failure.prospect) {
+        let remedy = failure.remedy().unwrap_or(match (failure.cause, failure.retryability) {
             (Cause::Unreachable, _) => {
                 "Check that the server is up, and that \"base_url\" and any proxy are right."
             }
-            (_, Prospect::Passing { .. }) => "This may pass: try again later. A run would wait and retry.",
-            (_, Prospect::Lasting) => {
+            (_, Retryability::Transient { .. }) => {
+                "This may pass: try again later. A run would wait and retry."
+            }
+            (_, Retryability::Permanent) => {
                 "Check the model's settings, such as \"extra_body\", or use another model."
             }
         });
         return Verdict::Failed.of("model", format!("{title}: {}", failure.symptom())).remedy(remedy);
     }
-    let ((), offers) = tokio::join!(model.survey(), model.offers());
+    let ((), offers) = tokio::join!(model.probe(), model.list_models());
     let offers = offers.unwrap_or_default();
     let window =
         model.window().map_or("unknown window".to_owned(), |tokens| format!("a window of {tokens} tokens"));
@@ -210,7 +212,7 @@ async fn remote_model(title: String, model: &Model) -> Finding {
         }),
     };
     let detail = format!("{title} answers; {window}{key}; {price}");
-    if !offers.is_empty() && find_offer(&offers, model.name()).is_none() {
+    if !offers.is_empty() && find_model(&offers, model.name()).is_none() {
         let hint = close_names(&offers, model.name());
         return Verdict::Warning
             .of("model", detail)
@@ -227,8 +229,8 @@ fn catalogue(context: &Context) -> Option<Finding> {
     Some(if is_old { finding.remedy("`hakase models --refresh` fetches today's.") } else { finding })
 }
 
-async fn local_model(title: String, local: &LocalModel, keepers: &Keepers) -> Finding {
-    match output_of(keepers, &local.server, &["--version"]).await {
+async fn local_model(title: String, local: &LocalModel, keeper_pool: &KeeperPool) -> Finding {
+    match output_of(keeper_pool, &local.server, &["--version"]).await {
         Ok(_) => Verdict::Ok.of("model", format!("{title}: llama-server starts; the model was not loaded")),
         Err(cause) => Verdict::Failed
             .of("model", format!("{title}: {} {cause}", local.server.display()))

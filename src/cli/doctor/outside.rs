@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Finding, Verdict};
 use crate::cli::Context;
-use crate::cli::mcp::PATIENCE_SECONDS;
+use crate::cli::mcp::TIMEOUT_SECONDS;
 use crate::config::{Config, Search};
 use crate::mcp::Servers;
 use crate::messages::{ServerState, ServerView};
@@ -40,7 +40,7 @@ pub async fn mcp(context: &Context, config: &Config) -> Vec<Finding> {
                 .remedy("Runs go on without its tools. Start it, or mend or remove its settings."),
         }
     };
-    match servers.probe(Duration::from_secs(PATIENCE_SECONDS)).await {
+    match servers.probe(Duration::from_secs(TIMEOUT_SECONDS)).await {
         views if views.is_empty() => vec![Verdict::Ok.of("mcp", "no MCP servers are configured")],
         views => views.into_iter().map(finding).collect(),
     }

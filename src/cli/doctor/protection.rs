@@ -9,7 +9,7 @@ use crate::cli::{Context, trust};
 use crate::config::Config;
 use crate::messages::text::{count, size};
 use crate::messages::{Grant, SessionId};
-use crate::sandbox::{Author, Confinement, Grants, Job, Keepers, Network, Sandbox, Wall};
+use crate::sandbox::{Author, Grants, KeeperPool, Network, PathPolicy, ProcessSpec, Sandbox, SandboxBackend};
 use crate::undo::Estimate;
 
 const GET_A_WALL: &str = "Use Linux 5.13 or later, or install bubblewrap, and set sandbox.mode to \"auto\".";
@@ -21,76 +21,79 @@ pub async fn sandbox(
     context: &Context,
     config: Option<&Config>,
     workspace: &Path,
-    keepers: &Keepers,
+    keeper_pool: &KeeperPool,
 ) -> Finding {
     let Some(config) = config else {
         return Verdict::Skipped.of("sandbox", "not checked, since the settings cannot be used");
     };
-    let (wall, warning) = match Wall::choose(&config.terms, workspace, &context.env, keepers).await {
+    let (backend, warning) = match SandboxBackend::choose(&config.terms, workspace, &context.env, keeper_pool)
+        .await
+    {
         Ok(chosen) => chosen,
         Err(cause) => return Verdict::Failed.of("sandbox", "it cannot start, so no run can").remedy(cause),
     };
     let trial = SessionId::random();
-    let sandbox = Sandbox::new(wall, config, &context.env, &context.home, (&trial, workspace));
+    let sandbox = Sandbox::new(backend, config, &context.env, &context.home, (&trial, workspace));
     let (permit, objection) = (sandbox.permit(&[]), trust::objection(context, &config.terms, workspace));
     // A home folder takes long to walk, and no run starts there until it is confirmed.
     if objection.is_none() {
         sandbox.survey(&permit, Author::User);
     }
-    let job = Job {
+    let job = ProcessSpec {
         program: "sh".into(),
         args: vec!["-c".into(), ":".into()],
         folder: workspace.into(),
-        ..Job::default()
+        ..ProcessSpec::default()
     };
     let tried = match sandbox.confine(job, &permit, Network::AsSet, Vec::new()) {
-        Ok(job) => finish(keepers.run(&job)).await,
+        Ok(job) => finish(keeper_pool.run(&job)).await,
         Err(error) => Err(format!("cannot be started: {error}")),
     };
     let _ = fs::remove_dir_all(context.home.temp(&trial));
 
-    let (wall, detail) = (&sandbox.wall, describe(&sandbox, config));
+    let (backend, detail) = (&sandbox.backend, describe(&sandbox, config));
     let gap = sandbox.gaps(&permit).into_iter().next().map(|(gap, reason)| {
         let state = if permit.allows(&Grant::Despite(gap)) {
             "You have accepted that"
         } else {
             "The first command asks, since"
         };
-        format!("{state} {reason}. {}", if wall.is_enforced() { GET_NAMESPACES } else { GET_A_WALL })
+        format!("{state} {reason}. {}", if backend.is_enforced() { GET_NAMESPACES } else { GET_A_WALL })
     });
     match (tried, warning.or(objection).or(gap)) {
         (Err(cause), _) => {
-            Verdict::Failed.of("sandbox", format!("{wall}: no command can run: sh {cause}")).remedy(
+            Verdict::Failed.of("sandbox", format!("{backend}: no command can run: sh {cause}")).remedy(
                 "Put a shell on PATH, check that hakase's home is writable, or choose another sandbox.mode.",
             )
         }
         (_, Some(warning)) => Verdict::Warning.of("sandbox", detail).remedy(warning),
-        _ if wall.is_enforced() => Verdict::Ok.of("sandbox", detail),
+        _ if backend.is_enforced() => Verdict::Ok.of("sandbox", detail),
         _ => Verdict::Warning.of("sandbox", detail).remedy(GET_A_WALL),
     }
 }
 
 fn describe(sandbox: &Sandbox, config: &Config) -> String {
-    let (wall, roots) = (&sandbox.wall, listed(&config.terms.roots.write));
-    let mut facts = vec![match wall {
-        Wall::Off => "tools and commands are not confined".to_owned(),
-        _ if !wall.is_enforced() => {
+    let (backend, roots) = (&sandbox.backend, listed(&config.terms.roots.write));
+    let mut facts = vec![match backend {
+        SandboxBackend::Off => "tools and commands are not confined".to_owned(),
+        _ if !backend.is_enforced() => {
             format!("the file tools write only in {roots}; commands are not confined")
         }
-        _ if wall.has_mounts() => {
+        _ if backend.has_mounts() => {
             format!("commands write only in {roots}, a private home and a private /tmp")
         }
         _ => format!("commands write only in {roots}, a private home and the shared /tmp"),
     }];
-    if wall.has_mounts() {
+    if backend.has_mounts() {
         facts.push(format!("they see stand-ins for {}", count(sandbox.secret_file_count(), "secret file")));
     }
-    if wall.is_enforced() {
-        let sockets = if wall.allows_own_sockets() { "services' Unix sockets" } else { "all Unix sockets" };
+    if backend.is_enforced() {
+        let sockets =
+            if backend.allows_own_sockets() { "services' Unix sockets" } else { "all Unix sockets" };
         facts.push(format!("your other files and {sockets} are closed"));
     }
     facts.push(format!("the network is {}", if sandbox.terms.allow_network { "open" } else { "closed" }));
-    format!("{wall}: {}", facts.join("; "))
+    format!("{backend}: {}", facts.join("; "))
 }
 
 pub fn grants(context: &Context, workspace: &Path) -> Option<Finding> {
@@ -107,7 +110,7 @@ pub fn undo(context: &Context, config: &Config, workspace: &Path) -> Finding {
     } else if trust::objection(context, &config.terms, workspace).is_some() {
         return Verdict::Skipped.of("undo", "not checked, since no run starts in this folder");
     }
-    let paths = Confinement::of_workspace(workspace, &config.terms.roots, &context.home, &context.env);
+    let paths = PathPolicy::of_workspace(workspace, &config.terms.roots, &context.home, &context.env);
     let Estimate { in_git, copied, copied_bytes, without_room } =
         Estimate::of(&paths, &context.home, config.undo);
     let detail = format!(

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::source::{Record, time};
 use super::{Destination, Item};
-use crate::journal::{Intake, Result, Timetable};
+use crate::journal::{ImportTx, Result, ScheduleTx};
 use crate::messages::text::{head, one_line};
-use crate::messages::{CronJob, Digest, Firing, JobState, RunStatus, Setup, Timestamp, Timing};
+use crate::messages::{ConfigOverrides, CronJob, CronRun, Digest, JobState, RunStatus, Timestamp, Timing};
 use crate::schedule::jobs::{self, MAX_NAME_CHARS};
 use crate::schedule::{self, Zone};
 
@@ -37,11 +37,11 @@ struct GoJob {
     native: String,
 }
 
-pub fn import(intake: &Intake, records: &[Record], to: &Destination) -> Result<Vec<Item>> {
+pub fn import(intake: &ImportTx, records: &[Record], to: &Destination) -> Result<Vec<Item>> {
     records.iter().map(|record| import_one(intake, record, to)).collect()
 }
 
-fn import_one(intake: &Intake, record: &Record, to: &Destination) -> Result<Item> {
+fn import_one(intake: &ImportTx, record: &Record, to: &Destination) -> Result<Item> {
     let mut item = Item::new("job", record, record.text("name").or(record.text("prompt")));
     let (source, timetable) = (format!("job {}", item.source), intake.timetable());
     if let Some(id) = intake.imported_as(&source)? {
@@ -63,7 +63,7 @@ fn import_one(intake: &Intake, record: &Record, to: &Destination) -> Result<Item
 }
 
 /// There, names need not differ.
-fn other_name(timetable: &Timetable, job: &CronJob) -> Result<Option<String>> {
+fn other_name(timetable: &ScheduleTx, job: &CronJob) -> Result<Option<String>> {
     let is_taken = |name: &str| -> Result<bool> {
         Ok(timetable.jobs_named(name)?.iter().any(|other| other.state != JobState::Completed))
     };
@@ -99,7 +99,7 @@ impl GoJob {
                 _ => JobState::Paused,
             },
             created: self.created_at.unwrap_or(to.now),
-            ..jobs::blank(to.workspace, &Setup::default(), zone, to.now)
+            ..jobs::blank(to.workspace, &ConfigOverrides::default(), zone, to.now)
         };
         let coming = jobs::calendar(&job).next(to.now);
         job.next = match (&job.timing, state == "running" && job.state == JobState::Scheduled) {
@@ -142,17 +142,17 @@ impl GoJob {
         })
     }
 
-    fn last_run(&self, job: &str, workspace: &Path) -> Option<Firing> {
+    fn last_run(&self, job: &str, workspace: &Path) -> Option<CronRun> {
         let statuses = [RunStatus::Ok, RunStatus::Silent, RunStatus::Failed];
         let status =
             statuses.into_iter().find(|status| status.name().eq_ignore_ascii_case(&self.last_status))?;
-        Some(Firing {
+        Some(CronRun {
             // So that it claims no planned instant.
             is_manual: true,
             finished: self.last_run_at,
             reason: Some("run by the Go hakase".to_owned()),
             output: Some(workspace.join(&self.output_path)).filter(|file| file.is_file()),
-            ..Firing::new(job, self.last_run_at?, status)
+            ..CronRun::new(job, self.last_run_at?, status)
         })
     }
 }

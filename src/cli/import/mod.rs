@@ -13,8 +13,8 @@ use self::source::{Record, Source};
 use super::library::Library;
 use super::{Context, Error, Result, trust};
 use crate::config::Secrets;
-use crate::control::bell;
-use crate::journal::{self, Intake, Journal};
+use crate::control::wakeup;
+use crate::journal::{self, ImportTx, Journal};
 use crate::messages::Timestamp;
 use crate::messages::text::{count, one_line};
 use crate::schedule::jobs::NO_SCHEDULER;
@@ -47,30 +47,30 @@ struct Item {
     /// Its id in the Go hakase.
     source: String,
     name: String,
-    status: Fate,
+    status: ImportResult,
     id: Option<String>,
     notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Fate {
+enum ImportResult {
     Imported,
     AlreadyImported,
     Skipped,
 }
 
-type Importer = fn(&Intake, &[Record], &Destination) -> journal::Result<Vec<Item>>;
+type Importer = fn(&ImportTx, &[Record], &Destination) -> journal::Result<Vec<Item>>;
 
 impl Import {
     pub fn execute(self, context: &Context) -> Result {
         context.refuse_agents("import")?;
         let workspace = context.folder(self.folder.as_deref())?;
         let (journal, secrets) = (context.journal()?, context.secrets(&workspace));
-        let shelf = Library::at(&context.speaking_through(|_, _| {}), &workspace)
+        let catalog = Library::at(&context.with_notices(|_, _| {}), &workspace)
             .map(|library| library.places().discover());
         let skill_problem = |name: &str| {
-            shelf
+            catalog
                 .as_ref()
                 .ok()?
                 .find(name)
@@ -120,7 +120,7 @@ impl Import {
                 "nothing to import: the Go hakase has no jobs in {jobs}, and no tasks in {tasks}"
             ));
         }
-        if items.iter().any(|item| item.kind == "job" && item.status == Fate::Imported) {
+        if items.iter().any(|item| item.kind == "job" && item.status == ImportResult::Imported) {
             self.advise(context, &workspace);
         }
         match faults.is_empty() {
@@ -132,22 +132,26 @@ impl Import {
     fn report(&self, context: &Context, items: &[Item]) -> String {
         let line = |item: &Item| {
             let (tone, verb) = match item.status {
-                Fate::Imported if self.dry_run => (Tone::Good, "would import"),
-                Fate::Imported => (Tone::Good, "imported"),
+                ImportResult::Imported if self.dry_run => (Tone::Good, "would import"),
+                ImportResult::Imported => (Tone::Good, "imported"),
                 _ => (Tone::Warning, "skipped"),
             };
             let id = item.id.as_ref().filter(|id| **id != item.source).map(|id| format!(" as {id}"));
             let notes: String = item.notes.iter().map(|note| format!("\n  {note}")).collect();
             let rest = format!("{} \"{}\"{}{notes}\n", item.kind, item.name, id.unwrap_or_default());
-            format!("{} {}", context.palette().paint(tone, verb), ui::inert(&rest))
+            format!("{} {}", context.palette().paint(tone, verb), ui::sanitize(&rest))
         };
         let number = |fate| items.iter().filter(|item| item.status == fate).count();
         format!(
             "{}{} new, {} imported earlier, {} skipped. {}",
-            items.iter().filter(|item| item.status != Fate::AlreadyImported).map(line).collect::<String>(),
-            number(Fate::Imported),
-            number(Fate::AlreadyImported),
-            number(Fate::Skipped),
+            items
+                .iter()
+                .filter(|item| item.status != ImportResult::AlreadyImported)
+                .map(line)
+                .collect::<String>(),
+            number(ImportResult::Imported),
+            number(ImportResult::AlreadyImported),
+            number(ImportResult::Skipped),
             if self.dry_run { "Nothing was stored." } else { "The original files are as they were." }
         )
     }
@@ -158,7 +162,7 @@ impl Import {
              Stop the Go hakase, or both will run them",
             workspace.display()
         ));
-        if !self.dry_run && bell::ring(&context.home).is_empty() {
+        if !self.dry_run && wakeup::wake_schedulers(&context.home).is_empty() {
             context.warn(NO_SCHEDULER);
         }
     }
@@ -168,15 +172,15 @@ impl Item {
     fn new(kind: &'static str, record: &Record, name: Option<&str>) -> Self {
         let source = record.id().unwrap_or_default().to_owned();
         let name = one_line(name.unwrap_or(&source), 60);
-        Self { kind, source, name, status: Fate::Skipped, id: None, notes: Vec::new() }
+        Self { kind, source, name, status: ImportResult::Skipped, id: None, notes: Vec::new() }
     }
 
     fn imported(self, id: String) -> Self {
-        Self { status: Fate::Imported, id: Some(id), ..self }
+        Self { status: ImportResult::Imported, id: Some(id), ..self }
     }
 
     fn known(self, id: String) -> Self {
-        Self { status: Fate::AlreadyImported, id: Some(id), ..self }
+        Self { status: ImportResult::AlreadyImported, id: Some(id), ..self }
     }
 
     fn refused(self, problem: String) -> Self {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::source::{Record, time};
 use super::{Destination, Item};
-use crate::journal::{Intake, Result};
+use crate::journal::{ImportTx, Result};
 use crate::messages::text::{clip, count, one_line};
 use crate::messages::{Priority, Task, TaskId, TaskStatus, Timestamp};
 
@@ -35,7 +35,7 @@ struct GoTask {
     tags: Vec<String>,
 }
 
-pub fn import(intake: &Intake, records: &[Record], to: &Destination) -> Result<Vec<Item>> {
+pub fn import(intake: &ImportTx, records: &[Record], to: &Destination) -> Result<Vec<Item>> {
     let (board, mut items, mut new) = (intake.board(to.workspace), Vec::new(), Vec::new());
     let key = |id: &str| format!("task {id} in {}", to.workspace.display());
     for record in records {

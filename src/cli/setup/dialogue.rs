@@ -4,8 +4,8 @@ use std::io;
 
 use super::{Objection, Place, check, listed, offers};
 use crate::cli::{Context, Error, Result, login};
-use crate::config::{Choice, Draft, KeySource, Provider};
-use crate::providers::{Offer, find_offer};
+use crate::config::{Choice, ConfigEdit, KeySource, Provider};
+use crate::providers::{ModelInfo, find_model};
 use crate::ui::{self, Tone, keyboard};
 
 /// A longer list is not printed.
@@ -13,7 +13,7 @@ const MAX_NUMBERED: usize = 30;
 
 pub async fn hold(context: &Context) -> Result<Choice> {
     // A file that no answer can mend stops setup before it asks anything.
-    Draft::new(
+    ConfigEdit::new(
         &context.env,
         &context.home,
         &Choice {
@@ -91,7 +91,8 @@ fn ask_place(context: &Context) -> Result<Place> {
 
 fn ask_key(context: &Context, choice: &Choice) -> Result<KeySource> {
     let usual =
-        Draft::new(&context.env, &context.home, &Choice { key: KeySource::Usual, ..choice.clone() }).ok();
+        ConfigEdit::new(&context.env, &context.home, &Choice { key: KeySource::Usual, ..choice.clone() })
+            .ok();
     let source = usual.as_ref().map(|draft| draft.connection.model.key_source());
     let question = match source {
         Some(Some(source)) => format!("Key (not shown; Enter uses the one in {source})"),
@@ -102,15 +103,18 @@ fn ask_key(context: &Context, choice: &Choice) -> Result<KeySource> {
     Ok(if key.is_empty() { KeySource::Usual } else { KeySource::Typed(key.into()) })
 }
 
-fn ask_model(context: &Context, place: Place, offers: &[Offer]) -> Result<String> {
+fn ask_model(context: &Context, place: Place, offers: &[ModelInfo]) -> Result<String> {
     let is_numbered = offers.len() <= MAX_NUMBERED && place.provider != Provider::Local;
     if is_numbered {
-        offers.iter().zip(1..).for_each(|(offer, number)| eprintln!("  {number}. {}", ui::inert(&offer.id)));
+        offers
+            .iter()
+            .zip(1..)
+            .for_each(|(offer, number)| eprintln!("  {number}. {}", ui::sanitize(&offer.id)));
     } else if place.provider != Provider::Local {
         context.note(&format!("the server offers many models{}", listed(offers)));
     }
     let default =
-        place.provider.default_model().filter(|name| offers.is_empty() || find_offer(offers, name).is_some());
+        place.provider.default_model().filter(|name| offers.is_empty() || find_model(offers, name).is_some());
     let flag = context.model_flag();
     let answer = ask("Model", flag.as_deref().or(default).or(offers.first().map(|offer| offer.id.as_str())))?;
     Ok(numbered(offers, &answer).filter(|_| is_numbered).map_or(answer.clone(), |offer| offer.id.clone()))
@@ -122,7 +126,10 @@ fn numbered<'a, T>(items: &'a [T], answer: &str) -> Option<&'a T> {
 
 fn ask(question: &str, usual: Option<&str>) -> Result<String> {
     loop {
-        eprint!("{question}{}: ", usual.map(|usual| format!(" [{}]", ui::inert(usual))).unwrap_or_default());
+        eprint!(
+            "{question}{}: ",
+            usual.map(|usual| format!(" [{}]", ui::sanitize(usual))).unwrap_or_default()
+        );
         let mut line = String::new();
         if io::stdin().read_line(&mut line)? == 0 {
             eprintln!();

@@ -10,9 +10,9 @@ use std::process::ExitCode;
 pub use save::write_settings;
 
 use super::{Context, Error, Result, login};
-use crate::config::{Choice, Draft, KeySource, Preferences, Provider};
+use crate::config::{Choice, ConfigEdit, KeySource, Preferences, Provider};
 use crate::documents;
-use crate::providers::{Cause, Model, Offer, close_names, find_offer};
+use crate::providers::{Cause, Model, ModelInfo, close_names, find_model};
 use crate::ui;
 use places::Place;
 
@@ -64,7 +64,7 @@ impl Setup {
                 ));
             }
         };
-        save::save(context, &Draft::new(&context.env, &context.home, &choice)?)?;
+        save::save(context, &ConfigEdit::new(&context.env, &context.home, &choice)?)?;
         ui::print("Try it: hakase run \"what is in this folder?\", or just hakase")?;
         Ok(ExitCode::SUCCESS)
     }
@@ -117,7 +117,7 @@ impl Setup {
 /// For a first start of the TUI.
 pub async fn first_time(context: &Context) -> Result<()> {
     context.note("no model is set up yet, so that comes first");
-    save::save(context, &Draft::new(&context.env, &context.home, &dialogue::hold(context).await?)?)
+    save::save(context, &ConfigEdit::new(&context.env, &context.home, &dialogue::hold(context).await?)?)
 }
 
 /// Keeps a theme for later starts.
@@ -126,12 +126,15 @@ pub fn save_theme(context: &Context, theme: &str) -> Result<()> {
 }
 
 fn model(context: &Context, choice: &Choice) -> Result<std::sync::Arc<Model>> {
-    Ok(Model::alone(&Draft::new(&context.env, &context.home, choice)?.connection, &context.home))
+    Ok(Model::alone(&ConfigEdit::new(&context.env, &context.home, choice)?.connection, &context.home))
 }
 
 /// None if the server does not list its models, which is no fault.
-async fn offers(context: &Context, choice: &Choice) -> Result<std::result::Result<Vec<Offer>, Objection>> {
-    Ok(match model(context, choice)?.offers().await {
+async fn offers(
+    context: &Context,
+    choice: &Choice,
+) -> Result<std::result::Result<Vec<ModelInfo>, Objection>> {
+    Ok(match model(context, choice)?.list_models().await {
         Ok(offers) => Ok(offers),
         Err(failure) if failure.cause == Cause::Unreachable => Err(Objection::Server(failure.message)),
         // A key may be allowed to call a model and not to list them, so the call decides.
@@ -142,14 +145,14 @@ async fn offers(context: &Context, choice: &Choice) -> Result<std::result::Resul
 async fn check(
     context: &Context,
     choice: &Choice,
-    offers: &[Offer],
+    offers: &[ModelInfo],
 ) -> Result<std::result::Result<(), Objection>> {
     if choice.provider == Provider::Local {
         return Ok(Ok(()));
     }
     let model = model(context, choice)?;
     let name = model.name();
-    if !offers.is_empty() && find_offer(offers, name).is_none() {
+    if !offers.is_empty() && find_model(offers, name).is_none() {
         let hint =
             Some(close_names(offers, name)).filter(|hint| !hint.is_empty()).unwrap_or_else(|| listed(offers));
         return Ok(Err(Objection::Model(format!("the server offers no model \"{name}\"{hint}"))));
@@ -168,7 +171,7 @@ async fn check(
 }
 
 /// `; it has a, b and 7 more`, or nothing.
-fn listed(offers: &[Offer]) -> String {
+fn listed(offers: &[ModelInfo]) -> String {
     const SHOWN: usize = 12;
     let names: Vec<&str> = offers.iter().take(SHOWN).map(|offer| offer.id.as_str()).collect();
     match offers.len() {

@@ -6,12 +6,12 @@ use std::{fs, io};
 use secrecy::ExposeSecret;
 
 use crate::cli::{Context, Error, Result};
-use crate::config::{Connection, Draft, Flags, Home, Sources, Warnings};
+use crate::config::{ConfigEdit, Connection, Flags, Home, Sources, Warnings};
 use crate::documents::TextFile;
 use crate::sandbox::write_privately;
 use crate::ui::{self, Tone};
 
-pub fn save(context: &Context, draft: &Draft) -> Result<()> {
+pub fn save(context: &Context, draft: &ConfigEdit) -> Result<()> {
     let (config, model) = (context.home.config_file(), &draft.connection.model);
     let mut lines =
         vec![format!("Saved {} on {} in {}.", model.name, model.provider.name(), config.display())];
@@ -35,7 +35,7 @@ pub fn save(context: &Context, draft: &Draft) -> Result<()> {
         lines.push(format!("The key is read from {source}."));
     }
     write_settings(&config, &draft.text)?;
-    ui::print(&ui::inert(&lines.join("\n")))?;
+    ui::print(&ui::sanitize(&lines.join("\n")))?;
 
     let here = context.current_folder()?;
     let in_force = Connection::load(

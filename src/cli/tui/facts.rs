@@ -2,27 +2,27 @@
 
 use std::path::PathBuf;
 
-use super::host::Host;
+use super::host::TuiController;
 use super::lists;
 use crate::cli::{Error, Result, import, launch, mcp, remote, trust};
 use crate::messages::{Command, Response, Role, ServerView, Status};
-use crate::sandbox::Wall;
+use crate::sandbox::SandboxBackend;
 use crate::ui::Tone;
-use crate::ui::tui::{Facts, News};
+use crate::ui::tui::{StatusInfo, UiUpdate};
 
-impl Host {
+impl TuiController {
     /// Tells the TUI the facts as the settings have them now.
     pub(super) async fn survey(&mut self) -> Result<()> {
         let home = self.context.env.user_home();
         let in_home = home.as_ref().and_then(|home| self.workspace.strip_prefix(home).ok());
-        self.facts = Facts {
+        self.facts = StatusInfo {
             session: self.id.to_string(),
             workspace: in_home
                 .map_or(self.workspace.clone(), |path| PathBuf::from_iter(["~".as_ref(), path]))
                 .display()
                 .to_string(),
             is_elsewhere: !self.stage.holds(&self.id) && self.journal.is_owned(&self.id),
-            ..Facts::default()
+            ..StatusInfo::default()
         };
         if let Ok(config) = self.context.config_quietly(&self.workspace, &mut Default::default()) {
             let (model, mut terms) = (config.models.of(Role::Orchestrator), config.terms.clone());
@@ -31,10 +31,11 @@ impl Host {
                 terms = self.journal.last_turn(&self.id)?.1.unwrap_or(terms);
                 self.facts.window = terms.context_tokens;
             }
-            let wall = Wall::choose(&terms, &self.workspace, &self.context.env, &self.keepers()).await;
-            self.facts.sandbox = wall.map_or("unavailable", |(wall, _)| wall.name()).to_owned();
+            let backend =
+                SandboxBackend::choose(&terms, &self.workspace, &self.context.env, &self.keeper_pool()).await;
+            self.facts.sandbox = backend.map_or("unavailable", |(backend, _)| backend.name()).to_owned();
         }
-        self.tell(News::Facts(self.facts.clone()));
+        self.tell(UiUpdate::Facts(self.facts.clone()));
         Ok(())
     }
 
@@ -53,13 +54,13 @@ impl Host {
         }
         import::mention(&self.context, &self.journal, &self.workspace);
         if let Some(offer) = trust::offer(&self.context, &self.workspace) {
-            self.tell(News::Offer(offer));
+            self.tell(UiUpdate::Offer(offer));
             return Ok(());
         }
         if offers_resume {
             lists::unfinished(&self.journal, &self.workspace)?
                 .into_iter()
-                .for_each(|offer| self.tell(News::Offer(offer)));
+                .for_each(|offer| self.tell(UiUpdate::Offer(offer)));
         }
         let config = launch::settings(&self.context, &self.workspace)?;
         // They start while the user types.
@@ -81,22 +82,22 @@ impl Host {
             "{} answers from the next turn on; `hakase setup` makes a model the default",
             self.facts.model
         );
-        self.tell(News::Note(Tone::Quiet, text));
+        self.tell(UiUpdate::Note(Tone::Quiet, text));
         Ok(())
     }
 
     /// Those of the process that holds the session, which may be another.
     pub(super) fn report_servers(&self) {
         let (journal, id) = (self.journal.clone(), self.id.clone());
-        let report = self.errand(async move {
+        let report = self.pending_task(async move {
             let Response::Servers { servers } = remote::ask_running(&journal, &id, &Command::Servers).await?
             else {
                 return Err(Error::Failed("the session runs in another version of hakase".to_owned()));
             };
             let lines: Vec<String> = servers.iter().map(ServerView::summary).collect();
             Ok(match lines.is_empty() {
-                true => News::Note(Tone::Quiet, mcp::NONE.to_owned()),
-                false => News::Report("MCP servers".to_owned(), lines.join("\n")),
+                true => UiUpdate::Note(Tone::Quiet, mcp::NONE.to_owned()),
+                false => UiUpdate::Report("MCP servers".to_owned(), lines.join("\n")),
             })
         });
         report.detach();
@@ -107,12 +108,16 @@ impl Host {
             self.stage.window().filter(|window| self.stage.is_running() && self.facts.window != Some(*window))
         {
             self.facts.window = Some(window);
-            self.tell(News::Facts(self.facts.clone()));
+            self.tell(UiUpdate::Facts(self.facts.clone()));
         }
         let (journal, id) = (self.journal.clone(), self.id.clone());
-        self.probe = Some(self.errand(async move {
+        self.probe = Some(self.pending_task(async move {
             let tree = remote::ask(&journal, &id, &Command::Tree).await;
-            Ok(News::Tree(if let Ok(Some(Response::Tree { actors })) = tree { actors } else { Vec::new() }))
+            Ok(UiUpdate::Tree(if let Ok(Some(Response::Tree { actors })) = tree {
+                actors
+            } else {
+                Vec::new()
+            }))
         }));
     }
 }

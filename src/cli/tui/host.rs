@@ -11,38 +11,38 @@ use tokio_util::task::AbortOnDropHandle;
 use super::clipboard::Clipboard;
 use super::turns::Work;
 use super::{CRASHED, Start, files, library, lists};
-use crate::actors::{self, Launch, Office, Stage, Stops};
+use crate::actors::{self, RunSpec, SchedulerState, SessionHost, StopSource};
 use crate::agent::Question;
 use crate::cli::remote::{self, Follower};
 use crate::cli::{Context, Error, Result, board, permissions, setup, stop, trust, unattended, undo, usage};
-use crate::control::bell;
+use crate::control::wakeup;
 use crate::journal::{self, Feed, Journal};
 use crate::messages::{AgentId, Command, Entry, Seq, SessionId, Status, StopCause};
-use crate::sandbox::Keepers;
+use crate::sandbox::KeeperPool;
 use crate::ui::Tone;
-use crate::ui::tui::{Draft, Facts, News, Topic, Wish};
+use crate::ui::tui::{Draft, PickerKind, StatusInfo, UiRequest, UiUpdate};
 
 /// Batches of events that wait for the TUI. Beyond them it falls behind, and catches up from the journal.
 const EVENTS_QUEUED: usize = 512;
 
-pub struct Host {
+pub struct TuiController {
     pub(super) context: Context,
     pub(super) journal: Journal,
-    pub(super) stage: Arc<Stage>,
+    pub(super) stage: Arc<SessionHost>,
     pub(super) id: SessionId,
     pub(super) workspace: PathBuf,
     pub(super) work: Work,
     /// A turn whose prompt is stored, and that waits for a compaction.
-    pub(super) turn_due: Option<Launch>,
+    pub(super) turn_due: Option<RunSpec>,
     /// The focus of a compaction that waits for a turn.
     pub(super) compaction_due: Option<String>,
     /// After a complete turn, a reminder or the end of one of its jobs starts the next.
     pub(super) job_watch: Option<AbortOnDropHandle<()>>,
-    pub(super) facts: Facts,
+    pub(super) facts: StatusInfo,
     pub(super) is_detached: bool,
     pub(super) unsent: String,
-    office: Arc<Office>,
-    news: UnboundedSender<News>,
+    office: Arc<SchedulerState>,
+    news: UnboundedSender<UiUpdate>,
     clipboard: Clipboard,
     follower: Option<AbortOnDropHandle<()>>,
     /// Of the tree and of a search, only the latest is wanted.
@@ -51,25 +51,30 @@ pub struct Host {
     editor: Option<AbortOnDropHandle<()>>,
 }
 
-impl Host {
+impl TuiController {
     pub(super) fn new(
         context: &Context,
         journal: Journal,
-        stage: Arc<Stage>,
-        news: UnboundedSender<News>,
+        stage: Arc<SessionHost>,
+        news: UnboundedSender<UiUpdate>,
         start: &Start,
     ) -> Self {
         // The settings are read for each turn, and what is odd in them is said once.
         let (said, notes) = (Mutex::new(HashSet::new()), news.clone());
-        let context = context.speaking_through(move |tone, text| {
+        let context = context.with_notices(move |tone, text| {
             if said.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_owned()) {
-                let _ = notes.send(News::Note(tone, text.to_owned()));
+                let _ = notes.send(UiUpdate::Note(tone, text.to_owned()));
             }
         });
         let notes = news.clone();
-        let say = move |tone, text: &str| drop(notes.send(News::Note(tone, text.to_owned())));
+        let say = move |tone, text: &str| drop(notes.send(UiUpdate::Note(tone, text.to_owned())));
         Self {
-            office: unattended::office(&context.without_model(), &journal, Some(bell::Host::Tui), say),
+            office: unattended::office(
+                &context.without_model(),
+                &journal,
+                Some(wakeup::SchedulerHost::Tui),
+                say,
+            ),
             is_detached: false,
             unsent: String::new(),
             context,
@@ -81,7 +86,7 @@ impl Host {
             turn_due: None,
             compaction_due: None,
             job_watch: None,
-            facts: Facts::default(),
+            facts: StatusInfo::default(),
             news,
             clipboard: Clipboard::default(),
             follower: None,
@@ -95,22 +100,22 @@ impl Host {
     pub(super) async fn serve(
         &mut self,
         start: Start,
-        mut wishes: UnboundedReceiver<Wish>,
-        mut stops: Stops,
+        mut wishes: UnboundedReceiver<UiRequest>,
+        mut stops: StopSource,
     ) -> Result<StopCause> {
         let mut start = Some(start);
         loop {
             let is_idle = matches!(self.work, Work::None);
             let done = tokio::select! {
                 Some(wish) = wishes.recv() => match (wish, start.take()) {
-                    (Wish::Quit(cause), _) => return Ok(cause),
-                    (Wish::Detach, None) => match self.detach().await {
+                    (UiRequest::Quit(cause), _) => return Ok(cause),
+                    (UiRequest::Detach, None) => match self.detach().await {
                         Ok(()) => return Ok(StopCause::Shutdown),
                         failed => failed,
                     },
                     // The first wish shows that the first frame is under way.
                     (_, Some(start)) => self.begin(start).await,
-                    (wish, None) => self.fulfil(wish).await,
+                    (wish, None) => self.handle_request(wish).await,
                 },
                 end = self.work.end() => self.conclude(end).await,
                 () = self.stage.knocked(), if is_idle => self.answer_knock().await,
@@ -119,7 +124,7 @@ impl Host {
                     self.follower = None;
                     if !self.stage.holds(&self.id) {
                         let text = "no process runs this session now; a message goes on with it here";
-                        self.tell(News::Note(Tone::Quiet, text.to_owned()));
+                        self.tell(UiUpdate::Note(Tone::Quiet, text.to_owned()));
                     }
                     self.survey().await
                 }
@@ -131,7 +136,7 @@ impl Host {
                 },
             };
             if let Err(error) = done {
-                self.tell(News::Note(Tone::Bad, error.to_string()));
+                self.tell(UiUpdate::Note(Tone::Bad, error.to_string()));
             }
         }
     }
@@ -174,7 +179,7 @@ impl Host {
         match start.prompt.map(|text| Draft { text, chips: Vec::new() }) {
             // It waits in the input until the user has decided.
             Some(draft) if trust::offer(&self.context, &self.workspace).is_some() => {
-                self.tell(News::Unsent(draft));
+                self.tell(UiUpdate::Unsent(draft));
                 Ok(())
             }
             Some(draft) => self.send(AgentId::orchestrator(), draft).await,
@@ -182,99 +187,105 @@ impl Host {
         }
     }
 
-    async fn fulfil(&mut self, wish: Wish) -> Result<()> {
+    async fn handle_request(&mut self, wish: UiRequest) -> Result<()> {
         if matches!(self.work, Work::Run(_)) && !self.stage.is_running() {
             let end = self.work.end().await;
             if let Err(error) = self.conclude(end).await {
-                self.tell(News::Note(Tone::Bad, error.to_string()));
+                self.tell(UiUpdate::Note(Tone::Bad, error.to_string()));
             }
         }
         let (context, journal, id, workspace) =
             (self.context.clone(), self.journal.clone(), self.id.clone(), self.workspace.clone());
         match wish {
-            Wish::Rebuild => self.follow().await?,
-            Wish::Send(agent, draft) => self.send(agent, draft).await?,
-            Wish::Decide(agent, mut decision) => {
+            UiRequest::Rebuild => self.follow().await?,
+            UiRequest::Send(agent, draft) => self.send(agent, draft).await?,
+            UiRequest::Decide(agent, mut decision) => {
                 context.secrets(&workspace).hide_in(&mut decision.note);
                 self.deliver(agent, Entry::Decided(decision)).await?;
             }
-            Wish::Dismiss(call) => self.deliver(AgentId::orchestrator(), Question::dismissed(call)).await?,
-            Wish::Cancel(agent) => self.deliver(agent, stop::cancellation()).await?,
-            Wish::Stop => self.stop().await?,
-            Wish::Restart(actor) => {
+            UiRequest::Dismiss(call) => {
+                self.deliver(AgentId::orchestrator(), Question::dismissed(call)).await?
+            }
+            UiRequest::Cancel(agent) => self.deliver(agent, stop::cancellation()).await?,
+            UiRequest::Stop => self.stop().await?,
+            UiRequest::Restart(actor) => {
                 drop(remote::ask_running(&journal, &id, &Command::Restart { actor, panic: false }).await?)
             }
-            Wish::Resume(other) => self.resume_on_request(other).await?,
-            Wish::Open(session) => self.open(session).await?,
-            Wish::Fork(name) => self.fork(&name).await?,
-            Wish::Compact(focus) => self.compact(focus).await?,
-            Wish::Board(words) => {
-                self.tell(News::Report(
+            UiRequest::Resume(other) => self.resume_on_request(other).await?,
+            UiRequest::Open(session) => self.open(session).await?,
+            UiRequest::Fork(name) => self.fork(&name).await?,
+            UiRequest::Compact(focus) => self.compact(focus).await?,
+            UiRequest::Board(words) => {
+                self.tell(UiUpdate::Report(
                     "Board".to_owned(),
                     board::obey(&context, &journal, &workspace, &words)?,
                 ));
-                self.tell(News::Tasks(board::tasks(&journal, &workspace)));
+                self.tell(UiUpdate::Tasks(board::tasks(&journal, &workspace)));
             }
-            Wish::Permissions(words) => {
-                self.tell(News::Report(
+            UiRequest::Permissions(words) => {
+                self.tell(UiUpdate::Report(
                     "Permissions".to_owned(),
                     permissions::in_tui(&context, &workspace, &words)?,
                 ));
             }
-            Wish::Tasks => self.tell(News::Tasks(board::tasks(&journal, &workspace))),
-            Wish::Usage => self.tell(News::Report("Usage".to_owned(), usage::report(&journal, &id)?)),
-            Wish::Servers => self.report_servers(),
-            Wish::Skills => self.look_up(move || library::skills(&context, &workspace)),
-            Wish::SkillNames => self.look_up(move || library::skill_names(&context, &workspace)),
-            Wish::Rules => drop(self.errand(library::rules(context, workspace)).detach()),
-            Wish::Notes(words) => self.look_up(move || library::notes(&context, &workspace, &words)),
-            Wish::Undo { all, is_confirmed } => {
+            UiRequest::Tasks => self.tell(UiUpdate::Tasks(board::tasks(&journal, &workspace))),
+            UiRequest::Usage => {
+                self.tell(UiUpdate::Report("Usage".to_owned(), usage::report(&journal, &id)?))
+            }
+            UiRequest::Servers => self.report_servers(),
+            UiRequest::Skills => self.look_up(move || library::skills(&context, &workspace)),
+            UiRequest::SkillNames => self.look_up(move || library::skill_names(&context, &workspace)),
+            UiRequest::Rules => drop(self.pending_task(library::rules(context, workspace)).detach()),
+            UiRequest::Notes(words) => self.look_up(move || library::notes(&context, &workspace, &words)),
+            UiRequest::Undo { all, is_confirmed } => {
                 self.take_over("/undo").await?;
                 self.tell(
                     off_thread(move || undo::in_tui(&context, &journal, &id, all, is_confirmed)).await?,
                 );
                 self.stage.announce();
             }
-            Wish::Trust(trusted) => {
+            UiRequest::Trust(trusted) => {
                 trust::store(&context, &trusted)?;
-                self.tell(News::Note(
+                self.tell(UiUpdate::Note(
                     Tone::Good,
                     "trusted; `hakase trust --revoke` takes it back".to_owned(),
                 ));
                 self.settle_in(false).await?;
             }
-            Wish::UseModel(name) => self.use_model(name).await?,
-            Wish::UseTheme(name) => setup::save_theme(&context, &name)?,
-            Wish::Models => {
+            UiRequest::UseModel(name) => self.use_model(name).await?,
+            UiRequest::UseTheme(name) => setup::save_theme(&context, &name)?,
+            UiRequest::Models => {
                 let config = context
                     .config(&workspace)
-                    .inspect_err(|_| self.tell(News::Choices(Topic::Models, Vec::new())))?;
-                self.errand(lists::models(context, config, workspace)).detach();
+                    .inspect_err(|_| self.tell(UiUpdate::Choices(PickerKind::Models, Vec::new())))?;
+                self.pending_task(lists::models(context, config, workspace)).detach();
             }
-            Wish::Sessions => self.look_up(move || lists::sessions(&context, &id, &workspace)),
-            Wish::Search(query) => {
-                self.search = Some(self.errand(lists::search(context, id, workspace, query)))
+            UiRequest::Sessions => self.look_up(move || lists::sessions(&context, &id, &workspace)),
+            UiRequest::Search(query) => {
+                self.search = Some(self.pending_task(lists::search(context, id, workspace, query)))
             }
-            Wish::Files => self.look_up(move || files::list(&context, &workspace)),
-            Wish::Attach(path) => {
+            UiRequest::Files => self.look_up(move || files::list(&context, &workspace)),
+            UiRequest::Attach(path) => {
                 let news = self.news.clone();
                 spawn_blocking(move || {
                     files::try_attachment(&context, &workspace, path)
                         .map(|refusal| news.send(refusal).is_ok())
                 });
             }
-            Wish::PasteClipboard => self.look_up(self.clipboard.paste()),
-            Wish::Copy(text) => drop(tokio::spawn(self.clipboard.copy(&context.env, self.keepers(), text))),
-            Wish::Edit(text) => self.editor = Some(self.edit(text)),
-            Wish::Tree => self.look_at_tree(),
-            Wish::Jobs => self.look_up(move || library::jobs(&journal)),
-            Wish::Keep(text) => self.unsent = text,
-            Wish::Quit(_) | Wish::Detach => {}
+            UiRequest::PasteClipboard => self.look_up(self.clipboard.paste()),
+            UiRequest::Copy(text) => {
+                drop(tokio::spawn(self.clipboard.copy(&context.env, self.keeper_pool(), text)))
+            }
+            UiRequest::Edit(text) => self.editor = Some(self.edit(text)),
+            UiRequest::Tree => self.look_at_tree(),
+            UiRequest::Jobs => self.look_up(move || library::jobs(&journal)),
+            UiRequest::Keep(text) => self.unsent = text,
+            UiRequest::Quit(_) | UiRequest::Detach => {}
         }
         Ok(())
     }
 
-    pub(super) fn tell(&self, news: News) {
+    pub(super) fn tell(&self, news: UiUpdate) {
         let _ = self.news.send(news);
     }
 
@@ -311,7 +322,7 @@ impl Host {
         .await?;
         let (mut follower, (events, line)) =
             (Follower::new(&journal, &id, &self.workspace, upto), mpsc::channel(EVENTS_QUEUED));
-        self.tell(News::Opened(history, Some(line)));
+        self.tell(UiUpdate::Opened(history, Some(line)));
         self.follower = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             while let Ok(Some(batch)) = follower.next().await {
                 let _ = events.send(batch).await;
@@ -335,30 +346,31 @@ impl Host {
 
     /// Whatever happens, the TUI must hear that it has the terminal back.
     fn edit(&self, text: String) -> AbortOnDropHandle<()> {
-        let (context, keepers, news) = (self.context.clone(), self.keepers(), self.news.clone());
-        self.errand(async move {
-            let edited = files::edit(&context, &keepers, &text).await;
-            let complain = |error: &Error| drop(news.send(News::Note(Tone::Bad, error.to_string())));
-            Ok(News::Edited(edited.inspect_err(complain).ok()))
+        let (context, keeper_pool, news) = (self.context.clone(), self.keeper_pool(), self.news.clone());
+        self.pending_task(async move {
+            let edited = files::edit(&context, &keeper_pool, &text).await;
+            let complain = |error: &Error| drop(news.send(UiUpdate::Note(Tone::Bad, error.to_string())));
+            Ok(UiUpdate::Edited(edited.inspect_err(complain).ok()))
         })
     }
 
-    pub(super) fn keepers(&self) -> Keepers {
-        Keepers::new(&self.context.env, &self.context.secrets(&self.workspace))
+    pub(super) fn keeper_pool(&self) -> KeeperPool {
+        KeeperPool::new(&self.context.env, &self.context.secrets(&self.workspace))
     }
 
-    pub(super) fn look_up(&self, work: impl FnOnce() -> Result<News> + Send + 'static) {
-        self.errand(off_thread(work)).detach();
+    pub(super) fn look_up(&self, work: impl FnOnce() -> Result<UiUpdate> + Send + 'static) {
+        self.pending_task(off_thread(work)).detach();
     }
 
     /// Runs beside the wishes that follow.
-    pub(super) fn errand(
+    pub(super) fn pending_task(
         &self,
-        work: impl Future<Output = Result<News>> + Send + 'static,
+        work: impl Future<Output = Result<UiUpdate>> + Send + 'static,
     ) -> AbortOnDropHandle<()> {
         let news = self.news.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
-            let _ = news.send(work.await.unwrap_or_else(|error| News::Note(Tone::Bad, error.to_string())));
+            let _ =
+                news.send(work.await.unwrap_or_else(|error| UiUpdate::Note(Tone::Bad, error.to_string())));
         }))
     }
 }

@@ -10,24 +10,29 @@ use crate::journal::{Journal, Selection, SessionInfo};
 use crate::messages::text::amount;
 use crate::messages::{Entry, MessageKind, Role, Seq, SessionId, Status, Timestamp};
 use crate::providers::Model;
-use crate::ui::tui::{Choice, News, Offer, Topic, Wish};
+use crate::ui::tui::{Choice, Confirmation, PickerKind, UiRequest, UiUpdate};
 
 /// A search waits this long for the next key.
 const TYPING_PAUSE: Duration = Duration::from_millis(120);
-const MODELS_PATIENCE: Duration = Duration::from_secs(10);
+const MODELS_TIMEOUT: Duration = Duration::from_secs(10);
 const HISTORY_SESSIONS: usize = 20;
 
 /// This workspace's come first.
-pub fn sessions(context: &Context, current: &SessionId, workspace: &Path) -> Result<News> {
+pub fn sessions(context: &Context, current: &SessionId, workspace: &Path) -> Result<UiUpdate> {
     let mut sessions = context.journal()?.sessions()?;
     sessions.sort_by_key(|session| session.workspace != workspace);
-    Ok(News::Choices(
-        Topic::Sessions,
+    Ok(UiUpdate::Choices(
+        PickerKind::Sessions,
         sessions.iter().map(|session| choice(session, current, workspace)).collect(),
     ))
 }
 
-pub async fn search(context: Context, current: SessionId, workspace: PathBuf, query: String) -> Result<News> {
+pub async fn search(
+    context: Context,
+    current: SessionId,
+    workspace: PathBuf,
+    query: String,
+) -> Result<UiUpdate> {
     tokio::time::sleep(TYPING_PAUSE).await;
     off_thread(move || {
         let journal = context.journal()?;
@@ -36,15 +41,15 @@ pub async fn search(context: Context, current: SessionId, workspace: PathBuf, qu
             let choice = choice(&journal.session(&id).ok()?, &current, &workspace);
             Some(Choice { detail: format!("{snippet} · {id}"), ..choice })
         });
-        Ok(News::Found(query, found.collect()))
+        Ok(UiUpdate::Found(query, found.collect()))
     })
     .await
 }
 
 /// The named models of the settings, and those that the server lists.
-pub async fn models(context: Context, config: Config, workspace: PathBuf) -> Result<News> {
+pub async fn models(context: Context, config: Config, workspace: PathBuf) -> Result<UiUpdate> {
     let server = Model::alone(&context.connection(&workspace)?, &context.home);
-    let mut offers = tokio::time::timeout(MODELS_PATIENCE, server.offers())
+    let mut offers = tokio::time::timeout(MODELS_TIMEOUT, server.list_models())
         .await
         .ok()
         .and_then(|offers| offers.ok())
@@ -60,15 +65,15 @@ pub async fn models(context: Context, config: Config, workspace: PathBuf) -> Res
     }
     let choice = |(label, detail): (String, String)| Choice {
         is_current: label == *current,
-        wish: Wish::UseModel(label.clone()),
+        wish: UiRequest::UseModel(label.clone()),
         label,
         detail,
     };
-    Ok(News::Choices(Topic::Models, all.into_iter().map(choice).collect()))
+    Ok(UiUpdate::Choices(PickerKind::Models, all.into_iter().map(choice).collect()))
 }
 
 /// What the user has sent in this workspace's latest sessions.
-pub fn prompts(context: &Context, workspace: &Path) -> Result<News> {
+pub fn prompts(context: &Context, workspace: &Path) -> Result<UiUpdate> {
     let (journal, mut prompts) = (context.journal()?, Vec::new());
     for session in
         journal.sessions()?.iter().filter(|session| session.workspace == workspace).take(HISTORY_SESSIONS)
@@ -85,11 +90,11 @@ pub fn prompts(context: &Context, workspace: &Path) -> Result<News> {
         })?;
     }
     prompts.sort_by_key(|(at, _)| *at);
-    Ok(News::History(prompts.into_iter().map(|(_, text)| text).collect()))
+    Ok(UiUpdate::History(prompts.into_iter().map(|(_, text)| text).collect()))
 }
 
 /// An offer to go on, if the latest session of this workspace was cut off.
-pub fn unfinished(journal: &Journal, workspace: &Path) -> Result<Option<Offer>> {
+pub fn unfinished(journal: &Journal, workspace: &Path) -> Result<Option<Confirmation>> {
     let is_free = |session: &SessionInfo| session.workspace == workspace && !journal.is_owned(&session.id);
     let latest = journal.sessions()?.into_iter().find(is_free);
     let Some(session) =
@@ -98,10 +103,10 @@ pub fn unfinished(journal: &Journal, workspace: &Path) -> Result<Option<Offer>> 
         return Ok(None);
     };
     let reason = journal.outcome(&session.id)?.reason().unwrap_or_default().to_owned();
-    Ok(Some(Offer {
+    Ok(Some(Confirmation {
         question: format!("Resume session {}?", session.id),
         details: format!("{}\n{} {}: {reason}", session.title, session.status, age(session.updated)),
-        yes: Wish::Resume(Some(session.id)),
+        yes: UiRequest::Resume(Some(session.id)),
     }))
 }
 
@@ -112,7 +117,7 @@ fn choice(session: &SessionInfo, current: &SessionId, workspace: &Path) -> Choic
         label: session.title.clone(),
         detail: format!("{} · {} · {}{folder}", session.id, session.status, age(session.updated)),
         is_current: session.id == *current,
-        wish: Wish::Open(Some(session.id.clone())),
+        wish: UiRequest::Open(Some(session.id.clone())),
     }
 }
 

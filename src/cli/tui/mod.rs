@@ -20,14 +20,14 @@ use tokio::sync::mpsc;
 pub use files::editor;
 
 use super::{Arguments, Context, Error, Result, debug_log, launch, prune, setup, trust};
-use crate::actors::{Stage, Stops};
+use crate::actors::{SessionHost, StopSource};
 use crate::journal::{Journal, SessionInfo};
 use crate::messages::text::clip;
 use crate::messages::{SessionId, StopCause};
-use crate::ui::tui::{Facts, Tty, Tui, Wish};
-use host::Host;
+use crate::ui::tui::{StatusInfo, Tty, Tui, UiRequest};
+use host::TuiController;
 
-const QUIT_PATIENCE: Duration = Duration::from_millis(1_500);
+const QUIT_TIMEOUT: Duration = Duration::from_millis(1_500);
 const MAX_UNSENT_CHARS: usize = 20_000;
 const CRASHED: &str = "the TUI has crashed for good, and the session is stored. `--debug` logs the cause, and \
                        `hakase resume` goes on without it";
@@ -135,15 +135,15 @@ async fn show(context: &Context, journal: Journal, start: Start) -> Result {
     if let Some(config) = config.as_ref().ok().filter(|config| config.debug) {
         debug_log::start(context, &config.secrets)?;
     }
-    launch::hush_panics(|| false);
-    let facts = Facts { session: start.id.to_string(), ..Facts::default() };
-    let (tty, stops) = (Tty::default(), Stops::listen()?);
+    launch::install_panic_hook(|| false);
+    let facts = StatusInfo { session: start.id.to_string(), ..StatusInfo::default() };
+    let (tty, stops) = (Tty::default(), StopSource::listen()?);
     let tui = Tui::new(&context.env, &context.preferences(&start.workspace), facts, tty.clone());
     let ((to_host, wishes), (news, from_host)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
 
     let lease = tty.lease();
-    let stage = Stage::with_tui(&journal, tui, to_host, from_host).await?;
-    let mut host = Host::new(context, journal, stage, news, &start);
+    let stage = SessionHost::with_tui(&journal, tui, to_host, from_host).await?;
+    let mut host = TuiController::new(context, journal, stage, news, &start);
     let (passed_on, in_turn) = mpsc::unbounded_channel();
     let served = tokio::select! {
         served = AssertUnwindSafe(host.serve(start, in_turn, stops)).catch_unwind() => served,
@@ -162,14 +162,14 @@ async fn show(context: &Context, journal: Journal, start: Start) -> Result {
 
 /// Passes the wishes on. Resolves if the wish to quit is held up behind another, such as one to a suspended process.
 async fn overdue_quit(
-    mut wishes: mpsc::UnboundedReceiver<Wish>,
-    host: mpsc::UnboundedSender<Wish>,
+    mut wishes: mpsc::UnboundedReceiver<UiRequest>,
+    host: mpsc::UnboundedSender<UiRequest>,
 ) -> StopCause {
     while let Some(wish) = wishes.recv().await {
-        let quit = if let Wish::Quit(cause) = wish { Some(cause) } else { None };
+        let quit = if let UiRequest::Quit(cause) = wish { Some(cause) } else { None };
         let _ = host.send(wish);
         if let Some(cause) = quit {
-            tokio::time::sleep(QUIT_PATIENCE).await;
+            tokio::time::sleep(QUIT_TIMEOUT).await;
             return cause;
         }
     }

@@ -2,19 +2,19 @@
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::host::{Host, off_thread};
+use super::host::{TuiController, off_thread};
 use super::{files, library};
-use crate::actors::{self, Launch};
+use crate::actors::{self, RunSpec};
 use crate::cli::{Error, Result, daemon, launch, remote, resume, trust, unattended};
 use crate::journal::{self, Prompt};
 use crate::messages::{
     AgentId, Command, Entry, Limits, MessageKind, Outcome, Role, SessionId, Status, StopCause,
 };
 use crate::ui::Tone;
-use crate::ui::tui::{Draft, News};
+use crate::ui::tui::{Draft, UiUpdate};
 
 /// How long `/detach` waits for the calls under way, which it would cut off.
-const CALL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub enum Work {
     None,
@@ -45,20 +45,21 @@ impl Work {
     }
 }
 
-impl Host {
+impl TuiController {
     /// A message that is not stored goes back into the input.
     pub(super) async fn send(&mut self, agent: AgentId, draft: Draft) -> Result<()> {
-        let stored = self.store(agent, draft.clone()).await.inspect_err(|_| self.tell(News::Unsent(draft)));
+        let stored =
+            self.store(agent, draft.clone()).await.inspect_err(|_| self.tell(UiUpdate::Unsent(draft)));
         if stored.is_err() {
             trust::offer(&self.context, &self.workspace)
                 .into_iter()
-                .for_each(|offer| self.tell(News::Offer(offer)));
+                .for_each(|offer| self.tell(UiUpdate::Offer(offer)));
         }
         stored?.map_or(Ok(()), |launch| self.start(launch))
     }
 
     /// Returns the launch of the turn, if the message opens one.
-    async fn store(&mut self, agent: AgentId, draft: Draft) -> Result<Option<Launch>> {
+    async fn store(&mut self, agent: AgentId, draft: Draft) -> Result<Option<RunSpec>> {
         let (context, workspace) = (self.context.clone(), self.workspace.clone());
         let prompt = off_thread(move || {
             library::take_invocation(&context, &workspace, files::read(&context, &workspace, &draft)?)
@@ -86,13 +87,13 @@ impl Host {
             .map(|()| None)
     }
 
-    fn start(&mut self, launch: Launch) -> Result<()> {
+    fn start(&mut self, launch: RunSpec) -> Result<()> {
         let model = launch.config.models.of(Role::Orchestrator);
         if self.facts.model != model.name {
             (self.facts.model, self.facts.window) = (model.name.clone(), model.window(None));
         }
-        self.facts.sandbox = launch.wall.name().to_owned();
-        self.tell(News::Facts(self.facts.clone()));
+        self.facts.sandbox = launch.backend.name().to_owned();
+        self.tell(UiUpdate::Facts(self.facts.clone()));
         match self.work {
             Work::None => {
                 self.work = Work::Run(AbortOnDropHandle::new(tokio::spawn(self.stage.perform(launch)?)))
@@ -105,11 +106,11 @@ impl Host {
 
     /// Goes on with what has waited for this work.
     pub(super) async fn conclude(&mut self, end: End) -> Result<()> {
-        self.tell(News::Busy(None));
+        self.tell(UiUpdate::Busy(None));
         if matches!(end, Ok(true)) {
             self.await_wake();
             self.facts.window = self.stage.window().or(self.facts.window);
-            self.tell(News::Facts(self.facts.clone()));
+            self.tell(UiUpdate::Facts(self.facts.clone()));
         }
         if let Some(launch) = self.turn_due.take() {
             self.start(launch)?;
@@ -141,10 +142,10 @@ impl Host {
             ));
         }
         // A daemon that cannot start must not cost the run.
-        self.tell(News::Busy(Some("handing over to the daemon")));
-        daemon::ensure_running(&self.context).await.inspect_err(|_| self.tell(News::Busy(None)))?;
+        self.tell(UiUpdate::Busy(Some("handing over to the daemon")));
+        daemon::ensure_running(&self.context).await.inspect_err(|_| self.tell(UiUpdate::Busy(None)))?;
         if let Work::Run(_) = self.work {
-            let _ = tokio::time::timeout(CALL_PATIENCE, self.stage.until_no_call_runs()).await;
+            let _ = tokio::time::timeout(CALL_TIMEOUT, self.stage.until_no_call_runs()).await;
             self.stage.interrupt(StopCause::Shutdown);
             self.work.end().await?;
         }
@@ -154,7 +155,7 @@ impl Host {
 
     pub(super) async fn stop(&mut self) -> Result<()> {
         if self.compaction_due.take().is_some() {
-            self.tell(News::Note(Tone::Quiet, "/compact is called off too".to_owned()));
+            self.tell(UiUpdate::Note(Tone::Quiet, "/compact is called off too".to_owned()));
         }
         match self.work {
             Work::Run(_) => self.stage.interrupt(StopCause::User),
@@ -193,7 +194,8 @@ impl Host {
         self.job_watch = None;
         let (info, config) =
             (self.journal.session(&self.id)?, launch::settings(&self.context, &self.workspace)?);
-        let launch = resume::take_up(&self.context, &self.journal, info, config, Limits::default()).await?;
+        let launch =
+            resume::prepare_resume(&self.context, &self.journal, info, config, Limits::default()).await?;
         match actors::begin_resume(&self.journal, &self.id)? {
             Some(pause) => Err(Error::Failed(pause.reason().unwrap_or_default().to_owned())),
             None => self.start(launch),
@@ -203,7 +205,7 @@ impl Host {
     pub(super) async fn compact(&mut self, mut focus: String) -> Result<()> {
         if let Work::Run(_) = self.work {
             self.compaction_due = Some(focus);
-            self.tell(News::Note(
+            self.tell(UiUpdate::Note(
                 Tone::Quiet,
                 "the conversation is compacted when this turn ends".to_owned(),
             ));
@@ -213,11 +215,11 @@ impl Host {
         let (info, config) =
             (self.journal.session(&self.id)?, launch::settings(&self.context, &self.workspace)?);
         config.secrets.hide_in(&mut focus);
-        let wall = launch::secure(&self.context, &config, &self.workspace).await?;
-        let launch = Launch { env: self.context.env.clone(), config, wall, info, is_resume: false };
+        let backend = launch::choose_sandbox(&self.context, &config, &self.workspace).await?;
+        let launch = RunSpec { env: self.context.env.clone(), config, backend, info, is_resume: false };
         self.work =
             Work::Compaction(AbortOnDropHandle::new(tokio::spawn(self.stage.clone().compact(launch, focus))));
-        self.tell(News::Busy(Some("compacting the conversation")));
+        self.tell(UiUpdate::Busy(Some("compacting the conversation")));
         Ok(())
     }
 
@@ -247,7 +249,7 @@ impl Host {
         self.end_jobs().await;
         self.journal.fork(&original, &copy)?;
         self.open(Some(copy)).await?;
-        self.tell(News::Note(
+        self.tell(UiUpdate::Note(
             Tone::Quiet,
             format!("this is {}, a copy of {original}; both work in the same folder", self.id),
         ));

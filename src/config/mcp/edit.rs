@@ -6,7 +6,7 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
 use super::{LIGHTPANDA, entry};
-use crate::config::draft::{named, text_or_nothing};
+use crate::config::config_edit::{named, text_or_nothing};
 use crate::config::{ConfigError, Environment, Home, Settings, file};
 
 /// The text of the home config.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
-use super::{Transport, Wiring};
+use super::{McpConnectionConfig, Transport};
 use crate::config::Settings;
 use crate::config::address::parse_url;
 use crate::config::home::expand_variables;
@@ -39,7 +39,7 @@ pub fn read(
     settings: &Settings,
     workspace: &Path,
     notes: &mut Vec<String>,
-) -> Result<Wiring, (ServerState, String)> {
+) -> Result<McpConnectionConfig, (ServerState, String)> {
     let invalid = |problem: String| (ServerState::Invalid, problem);
     let fields = lower_case(written).ok_or_else(|| invalid("it must be an object, in { }".to_owned()))?;
     let mut entry = Entry { fields, settings, unset: Vec::new() };
@@ -74,7 +74,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn wiring(&mut self, workspace: &Path) -> Result<Wiring, String> {
+    fn wiring(&mut self, workspace: &Path) -> Result<McpConnectionConfig, String> {
         let timeout = match self.list("timeout_ms")?.first().map(|text| text.trim().parse()) {
             None | Some(Ok(0)) => TIMEOUT,
             Some(Ok(ms @ ..=MAX_TIMEOUT_MS)) => Duration::from_millis(ms),
@@ -99,7 +99,7 @@ impl Entry<'_> {
                 clip(key, 60)
             ));
         }
-        Ok(Wiring {
+        Ok(McpConnectionConfig {
             transport: self.transport(workspace)?,
             timeout,
             include: self.texts("tools.include", filters.get("include"))?,

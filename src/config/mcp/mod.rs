@@ -12,7 +12,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::credentials::{in_url, is_credential};
 use super::layers::{Rank, Setting, Value};
-use super::{ConfigError, Settings, Warnings, draft, file};
+use super::{ConfigError, Settings, Warnings, config_edit, file};
 use crate::messages::{Role, ServerState};
 
 /// The name that the Go program gives to the server at `mcp_server_url`.
@@ -27,11 +27,11 @@ pub struct McpServer {
     /// A file and line.
     pub origin: String,
     /// The error is why it is not started.
-    pub wiring: Result<Wiring, (ServerState, String)>,
+    pub wiring: Result<McpConnectionConfig, (ServerState, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Wiring {
+pub struct McpConnectionConfig {
     pub transport: Transport,
     /// For one call.
     pub timeout: Duration,
@@ -117,7 +117,7 @@ fn definitions(settings: &Settings) -> Vec<(String, Json, &Setting)> {
 }
 
 pub(super) fn read_go_file(path: &Path, settings: &mut Settings) -> Result<(), ConfigError> {
-    let text = draft::text_or_nothing(path)?;
+    let text = config_edit::text_or_nothing(path)?;
     let parsed = jsonc_parser::parse_to_ast(&text, &Default::default(), &file::SYNTAX).map_err(|error| {
         ConfigError(format!("{}:{}: invalid JSON: {}", path.display(), error.line_display(), error.kind()))
     })?;

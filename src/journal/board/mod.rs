@@ -8,7 +8,7 @@ use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params};
 
 pub use rules::{Change, Filter};
 
-use super::{Error, Journal, Log, Result, entries};
+use super::{Error, Journal, Result, SessionJournal, entries};
 use crate::messages::{AgentId, Entry, HeldTask, SessionId, Task, TaskId, Timestamp};
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +74,7 @@ pub(super) fn begin_turn(connection: &Connection, session: &SessionId) -> Result
     Ok(())
 }
 
-impl Log {
+impl SessionJournal {
     /// The change and the entry that `work` returns are one commit, so that a crash cannot repeat the change.
     pub fn with_board(&self, agent: &AgentId, work: impl FnOnce(&Board) -> Done<Entry>) -> Done<()> {
         self.ensure_open()?;
@@ -96,7 +96,7 @@ impl Log {
                 self.announce(&stored, last);
                 Ok(())
             }
-            Err(BoardError::Journal(error)) => Ok(self.vital(Err(error))?),
+            Err(BoardError::Journal(error)) => Ok(self.or_pause(Err(error))?),
             Err(refusal) => Err(refusal),
         }
     }

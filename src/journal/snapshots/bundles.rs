@@ -10,12 +10,12 @@ use std::path::Path;
 
 use rusqlite::params;
 
-use super::{Ledger, Version};
+use super::{SnapshotTx, Version};
 use crate::journal::Result;
 
 const FILES_IN_BUNDLE: usize = 256;
 
-impl Ledger<'_> {
+impl SnapshotTx<'_> {
     /// The paths must be in the order of their bytes. Returns false, and does nothing, if there are bundles already.
     pub fn add_bundles(&self, files: &[(&Path, i64, Version)]) -> Result<bool> {
         if self.one("SELECT 1 FROM bundles", [], |_| Ok(()))?.is_some() {

@@ -3,7 +3,7 @@
 //! It is apart from the journal because it is large, short-lived, and no loss to a session.
 
 mod bundles;
-mod ledger;
+mod files;
 mod turns;
 
 use std::fs;
@@ -22,8 +22,8 @@ const MIGRATIONS: &[&str] =
     &[include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
 pub const KEPT_FOR: Duration = Duration::from_secs(14 * 86_400);
 /// No transaction takes this long, unless its process has been suspended.
-const PATIENCE: Duration = Duration::from_secs(3);
-const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 /// A file, link or folder at one moment. One that starts with a digest names its contents; `undo/` knows the rest.
 pub type Version = String;
@@ -64,7 +64,7 @@ impl StoredWatch {
 pub struct Snapshots(Connection);
 
 /// The database, within one transaction.
-pub struct Ledger<'a>(&'a Connection);
+pub struct SnapshotTx<'a>(&'a Connection);
 
 impl Snapshots {
     pub fn file(home: &Home, workspace: &Path) -> PathBuf {
@@ -102,7 +102,7 @@ impl Snapshots {
     pub fn open(file: &Path) -> Result<Self> {
         Home::create_private(file.parent().unwrap_or(file)).map_err(Error::file(file))?;
         let connection = Connection::open(file)?;
-        connection.busy_timeout(PATIENCE)?;
+        connection.busy_timeout(TIMEOUT)?;
         connection.execute_batch(
             "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4000000;
              PRAGMA wal_autocheckpoint = 3000; PRAGMA cache_size = -16000",
@@ -126,7 +126,7 @@ impl Snapshots {
         self.0.execute_batch("PRAGMA auto_vacuum = FULL")?;
         schema::enter_wal_mode(&self.0)?;
         // Another process may have been quicker.
-        self.change(|Ledger(connection)| {
+        self.change(|SnapshotTx(connection)| {
             let mut due = MIGRATIONS.iter().skip(schema::version(connection)? as usize);
             Ok(due.try_for_each(|migration| connection.execute_batch(migration))?)
         })?;
@@ -135,19 +135,19 @@ impl Snapshots {
 
     /// A lock that has outlasted one wait is likely to outlast the next.
     pub fn be_impatient(&self) -> Result<()> {
-        Ok(self.0.busy_timeout(PATIENCE_AFTER_FAILURE)?)
+        Ok(self.0.busy_timeout(TIMEOUT_AFTER_FAILURE)?)
     }
 
     /// All of it or nothing, and one process at a time.
-    pub fn change<T>(&mut self, work: impl FnOnce(&Ledger) -> Result<T>) -> Result<T> {
+    pub fn change<T>(&mut self, work: impl FnOnce(&SnapshotTx) -> Result<T>) -> Result<T> {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let outcome = work(&Ledger(&transaction))?;
+        let outcome = work(&SnapshotTx(&transaction))?;
         transaction.commit()?;
         Ok(outcome)
     }
 
-    pub fn ledger(&self) -> Ledger<'_> {
-        Ledger(&self.0)
+    pub fn queries(&self) -> SnapshotTx<'_> {
+        SnapshotTx(&self.0)
     }
 
     /// Overwrites what only these sessions needed. With the last session, that is everything.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rusqlite::{Row, params};
 
-use super::ledger::{bytes, path};
-use super::{Change, KEPT_FOR, Ledger};
+use super::files::{bytes, path};
+use super::{Change, KEPT_FOR, SnapshotTx};
 use crate::journal::Result;
 use crate::messages::{Seq, SessionId, Timestamp};
 
@@ -27,7 +27,7 @@ pub struct StoredTurn {
     pub state: TurnState,
 }
 
-impl Ledger<'_> {
+impl SnapshotTx<'_> {
     /// Makes this the turn that the session's changes belong to, and drops the sessions that are long over.
     pub fn begin_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
         self.keep_turn(session, turn)?;

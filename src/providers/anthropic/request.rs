@@ -6,16 +6,16 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::config::Thinking;
-use crate::providers::history::{Part, Round, Said};
+use crate::providers::history::{MessageContent, Part, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{Brief, List};
+use crate::providers::wire::{List, RequestParts};
 
 /// The API demands a limit. A model that allows less says so, and gets that.
 const MOST_OUTPUT_TOKENS: u64 = 64_000;
 const LEAST_THINKING_BUDGET: u64 = 1_024;
 const BLOCK_BINDING: &str = "thinking-binding-controls-2026-08-01";
 
-pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
     // A signature is bound to all that came before it. This has the server drop those that no longer hold.
     let binding = brief.is_rewritten.then(|| json!({"prefix_mismatch_behavior": "drop_block"}));
     let binding = brief.unless(Quirk::NoBlockBinding, binding.into());
@@ -71,7 +71,7 @@ pub fn beta(body: &[u8]) -> Option<&'static str> {
     memmem::find(options, br#""block_binding":"#).map(|_| BLOCK_BINDING)
 }
 
-fn blocks<'a>(said: &'a Said) -> impl Iterator<Item = Block<'a>> {
+fn blocks<'a>(said: &'a MessageContent) -> impl Iterator<Item = Block<'a>> {
     let images = said.pictures.iter().map(|picture| Block::Image {
         source: Source::Base64 { media_type: picture.media_type, data: picture.base64 },
     });

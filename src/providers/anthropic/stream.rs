@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::messages::text::one_line;
-use crate::messages::{Finish, Piece, Usage};
-use crate::providers::assembly::{Assembly, Decoder, PartialCall, append, check_blocks, items, text};
+use crate::messages::{Finish, ReplyPart, Usage};
+use crate::providers::reply_builder::{
+    Decoder, PartialCall, ReplyBuilder, append, check_blocks, items, text,
+};
 use crate::providers::{Failure, Observer, Progress};
 
 #[derive(Default)]
@@ -26,46 +28,46 @@ struct Block {
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, event: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+    fn take(&mut self, event: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
         match text(&event["type"]) {
             "message_start" => {
                 let id = &event["message"]["id"];
                 // A gateway that has retried in mid-stream sends a second generation after part of the first.
                 if self.id.get_or_insert_with(|| id.clone()) != id {
-                    return Err(Failure::passing("the model's reply broke off, and another began"));
+                    return Err(Failure::transient("the model's reply broke off, and another began"));
                 }
                 self.count(&event["message"]["usage"]);
             }
             "content_block_start" => {
-                self.open(event["index"].as_u64(), &event["content_block"], assembly, observe)?
+                self.open(event["index"].as_u64(), &event["content_block"], builder, observe)?
             }
-            "content_block_delta" => self.extend(event, assembly, observe)?,
+            "content_block_delta" => self.extend(event, builder, observe)?,
             "message_delta" => {
                 self.count(&event["usage"]);
                 self.take_stop_reason(&event["delta"], observe);
             }
-            "message_stop" => self.stop(assembly)?,
+            "message_stop" => self.stop(builder)?,
             // A whole message, from a server that does not stream.
             "message" => {
                 items(&event["content"])
                     .iter()
-                    .try_for_each(|block| self.open(None, block, assembly, observe))?;
+                    .try_for_each(|block| self.open(None, block, builder, observe))?;
                 self.count(&event["usage"]);
                 self.take_stop_reason(event, observe);
-                self.stop(assembly)?;
+                self.stop(builder)?;
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn close(&mut self, assembly: &mut Assembly) {
+    fn close(&mut self, builder: &mut ReplyBuilder) {
         for Block { fields, input, .. } in std::mem::take(&mut self.blocks) {
             match text(&fields["type"]) {
                 "text" => {
-                    assembly.echo.push(Piece::Text { text: text(&fields["text"]).to_owned(), mark: None })
+                    builder.echo.push(ReplyPart::Text { text: text(&fields["text"]).to_owned(), mark: None })
                 }
-                "thinking" | "redacted_thinking" => assembly.echo.push(Piece::Opaque(fields.to_string())),
+                "thinking" | "redacted_thinking" => builder.echo.push(ReplyPart::Opaque(fields.to_string())),
                 "tool_use" => {
                     // The block opens with an empty object, which says nothing about what was to follow.
                     let whole =
@@ -73,12 +75,12 @@ impl Decoder for Stream {
                     let mut call =
                         PartialCall::new(&fields["id"], &fields["name"], whole.unwrap_or(&Value::Null));
                     call.arguments.push_str(&input);
-                    assembly.add_call(call, None);
+                    builder.add_call(call, None);
                 }
                 _ => {}
             }
         }
-        assembly.drop_trailing_reasoning();
+        builder.drop_trailing_reasoning();
     }
 }
 
@@ -87,31 +89,36 @@ impl Stream {
         &mut self,
         index: Option<u64>,
         block: &Value,
-        assembly: &mut Assembly,
+        builder: &mut ReplyBuilder,
         observe: Observer,
     ) -> Result<(), Failure> {
         if block.is_object() {
-            assembly.write(text(&block["text"]), observe);
-            assembly.think(text(&block["thinking"]), observe);
+            builder.write(text(&block["text"]), observe);
+            builder.think(text(&block["thinking"]), observe);
             self.blocks.push(Block { index, fields: block.clone(), input: String::new() });
         }
         check_blocks(self.blocks.len())
     }
 
-    fn extend(&mut self, event: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+    fn extend(
+        &mut self,
+        event: &Value,
+        builder: &mut ReplyBuilder,
+        observe: Observer,
+    ) -> Result<(), Failure> {
         let (index, delta) = (event["index"].as_u64(), &event["delta"]);
         if delta["type"] == "text_delta" && self.blocks.iter().all(|block| block.index != index) {
-            self.open(index, &json!({"type": "text"}), assembly, observe)?;
+            self.open(index, &json!({"type": "text"}), builder, observe)?;
         }
         let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else { return Ok(()) };
         match text(&delta["type"]) {
             "text_delta" => {
                 append(&mut block.fields["text"], text(&delta["text"]));
-                assembly.write(text(&delta["text"]), observe);
+                builder.write(text(&delta["text"]), observe);
             }
             "thinking_delta" => {
                 append(&mut block.fields["thinking"], text(&delta["thinking"]));
-                assembly.think(text(&delta["thinking"]), observe);
+                builder.think(text(&delta["thinking"]), observe);
             }
             "signature_delta" => append(&mut block.fields["signature"], text(&delta["signature"])),
             "input_json_delta" => block.input.push_str(text(&delta["partial_json"])),
@@ -145,16 +152,16 @@ impl Stream {
         }
     }
 
-    fn stop(&mut self, assembly: &mut Assembly) -> Result<(), Failure> {
-        assembly.is_done = true;
-        assembly.usage = self.uncached.map(|uncached| Usage {
+    fn stop(&mut self, builder: &mut ReplyBuilder) -> Result<(), Failure> {
+        builder.is_done = true;
+        builder.usage = self.uncached.map(|uncached| Usage {
             input_tokens: uncached.saturating_add(self.cache_read).saturating_add(self.cache_written),
             cached_tokens: self.cache_read,
             cache_write_tokens: self.cache_written,
             output_tokens: self.output,
             ..Usage::default()
         });
-        assembly.finish = match self.stop_reason.as_str() {
+        builder.finish = match self.stop_reason.as_str() {
             "" => None,
             "model_context_window_exceeded" => {
                 return Err(Failure::in_stream(&json!({"message": "the reply exceeds the context window"})));

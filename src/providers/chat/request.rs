@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use crate::config::Provider;
 use crate::providers::gemini::FOREIGN_SIGNATURE;
-use crate::providers::history::{Part, Picture, Round};
+use crate::providers::history::{InlineImage, Part, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{Brief, List};
+use crate::providers::wire::{List, RequestParts};
 
-pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
-    let Brief { model, quirks, .. } = brief;
+pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
+    let RequestParts { model, quirks, .. } = brief;
     let is_openai = model.provider == Provider::OpenAi;
     // A small model that rambles would otherwise fill its window, which takes a processor many minutes.
     let is_local = model.provider == Provider::Local;
@@ -37,7 +37,7 @@ pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
     brief.body(options, head, |round, messages| write(brief, round, messages))
 }
 
-pub fn tools<'a>(brief: &Brief<'a>) -> Vec<Tool<'a>> {
+pub fn tools<'a>(brief: &RequestParts<'a>) -> Vec<Tool<'a>> {
     let tools = brief.tools.iter().map(|tool| Tool::Function {
         function: Function { name: tool.name, description: tool.description, parameters: tool.parameters },
     });
@@ -49,7 +49,7 @@ pub fn has_reasoning(json: &str) -> bool {
     serde_json::from_str::<Reasoning>(json).is_ok_and(|reasoning| reasoning.reasoning_content.is_some())
 }
 
-fn write(brief: &Brief, round: &Round, messages: &mut List) -> serde_json::Result<()> {
+fn write(brief: &RequestParts, round: &Round, messages: &mut List) -> serde_json::Result<()> {
     let results = round.results.iter();
     messages.add(
         results.map(|result| Message::Tool { tool_call_id: result.call.id, content: &result.said.text }),
@@ -72,8 +72,8 @@ fn write(brief: &Brief, round: &Round, messages: &mut List) -> serde_json::Resul
 }
 
 /// A result can hold only text, so the images of all results follow in a message.
-fn user_side<'a>(round: &'a Round) -> Vec<(Cow<'a, str>, Vec<Picture<'a>>)> {
-    let pictures: Vec<Picture> =
+fn user_side<'a>(round: &'a Round) -> Vec<(Cow<'a, str>, Vec<InlineImage<'a>>)> {
+    let pictures: Vec<InlineImage> =
         round.results.iter().flat_map(|result| &result.said.pictures).copied().collect();
     let from_results =
         (!pictures.is_empty()).then(|| ("The images of the tool results above, in order:".into(), pictures));
@@ -81,17 +81,18 @@ fn user_side<'a>(round: &'a Round) -> Vec<(Cow<'a, str>, Vec<Picture<'a>>)> {
     from_results.into_iter().chain(messages).collect()
 }
 
-fn content<'a>(text: Cow<'a, str>, pictures: &[Picture]) -> Content<'a> {
+fn content<'a>(text: Cow<'a, str>, pictures: &[InlineImage]) -> Content<'a> {
     if pictures.is_empty() {
         return Content::Text(text);
     }
-    let image = |picture: &Picture| json!({"type": "image_url", "image_url": {"url": picture.data_url()}});
+    let image =
+        |picture: &InlineImage| json!({"type": "image_url", "image_url": {"url": picture.data_url()}});
     Content::Parts(
         [json!({"type": "text", "text": text})].into_iter().chain(pictures.iter().map(image)).collect(),
     )
 }
 
-fn assistant<'a>(brief: &Brief, parts: &[Part<'a>]) -> serde_json::Result<Assistant<'a>> {
+fn assistant<'a>(brief: &RequestParts, parts: &[Part<'a>]) -> serde_json::Result<Assistant<'a>> {
     let mut message = Assistant::default();
     for part in parts {
         match *part {

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::messages::{Finish, Piece, Usage};
-use crate::providers::assembly::{
-    Assembly, Decoder, PartialCall, append, check_blocks, items, reported_cost, text,
+use crate::messages::{Finish, ReplyPart, Usage};
+use crate::providers::reply_builder::{
+    Decoder, PartialCall, ReplyBuilder, append, check_blocks, items, reported_cost, text,
 };
 use crate::providers::sse::is_json;
 use crate::providers::think::Splitter;
@@ -30,12 +30,11 @@ struct OpenCall {
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, chunk: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+    fn take(&mut self, chunk: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
         if !chunk["x_groq"]["error"].is_null() {
             return Err(Failure::in_stream(&chunk["x_groq"]));
         }
-        assembly.usage =
-            usage(&chunk["usage"]).or_else(|| usage(&chunk["x_groq"]["usage"])).or(assembly.usage);
+        builder.usage = usage(&chunk["usage"]).or_else(|| usage(&chunk["x_groq"]["usage"])).or(builder.usage);
 
         let choice = &chunk["choices"][0];
         let delta = choice.get("delta").or(choice.get("message")).unwrap_or(&Value::Null);
@@ -46,16 +45,16 @@ impl Decoder for Stream {
         match text(&choice["finish_reason"]) {
             "" | "null" => {}
             "error" | "insufficient_system_resource" => return Err(Failure::within_reply(&choice["error"])),
-            "length" | "model_length" => assembly.finish = Some(Finish::OutputLimit),
-            "content_filter" => assembly.finish = Some(Finish::Filtered),
-            _ => assembly.finish = Some(Finish::Done),
+            "length" | "model_length" => builder.finish = Some(Finish::OutputLimit),
+            "content_filter" => builder.finish = Some(Finish::Filtered),
+            _ => builder.finish = Some(Finish::Done),
         }
         Ok(())
     }
 
-    fn close(&mut self, assembly: &mut Assembly) {
+    fn close(&mut self, builder: &mut ReplyBuilder) {
         let Self { splitter, calls, reasoning_content, reasoning, reasoning_details } = std::mem::take(self);
-        (assembly.text, assembly.thinking) = splitter.finish();
+        (builder.text, builder.thinking) = splitter.finish();
         let mut fields = Map::new();
         if let Some(content) = reasoning_content {
             fields.insert("reasoning_content".to_owned(), content.into());
@@ -66,9 +65,9 @@ impl Decoder for Stream {
         if fields.is_empty() && !reasoning.is_empty() && !calls.is_empty() {
             fields.insert("reasoning".to_owned(), reasoning.into());
         }
-        assembly.echo.extend((!fields.is_empty()).then(|| Piece::Opaque(Value::from(fields).to_string())));
-        assembly.echo.push(Piece::Text { text: assembly.text.clone(), mark: None });
-        calls.into_iter().for_each(|open| assembly.add_call(open.call, open.extra_content));
+        builder.echo.extend((!fields.is_empty()).then(|| ReplyPart::Opaque(Value::from(fields).to_string())));
+        builder.echo.push(ReplyPart::Text { text: builder.text.clone(), mark: None });
+        calls.into_iter().for_each(|open| builder.add_call(open.call, open.extra_content));
     }
 }
 

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ring::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
 use serde_json::Value;
 
-use crate::providers::assembly::{items, text};
+use crate::providers::reply_builder::{items, text};
 
 /// How far this machine's clock may be ahead.
 const CLOCK_SKEW_SECONDS: i64 = 300;

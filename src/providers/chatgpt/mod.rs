@@ -15,9 +15,9 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 pub use self::sign_in::SignIn;
-use super::assembly::text;
 use super::http::Http;
-use super::{Cause, Failure, Fault, Model};
+use super::reply_builder::text;
+use super::{Cause, Failure, FailureScope, Model};
 use crate::config::{ChatGptAccount, ChatGptTokens, Home, Key, Network, Remote};
 use crate::messages::Timestamp;
 use crate::messages::text::one_line;
@@ -56,7 +56,7 @@ impl Model {
             let shared = self.shared.clone();
             // A task of its own goes on when the call is cancelled, which would otherwise lose the new refresh token.
             let task = tokio::spawn(async move { refresh(&shared.http, &file, refused.as_deref()).await });
-            account = task.await.map_err(|error| Failure::passing(error.to_string()))??;
+            account = task.await.map_err(|error| Failure::transient(error.to_string()))??;
         }
         self.shared.secrets.add(account.secrets());
         // The user may have signed in elsewhere since the settings were read.
@@ -118,7 +118,7 @@ async fn refresh(http: &Http, path: &Path, refused: Option<&str>) -> Result<Chat
 
 fn read_tokens(answer: &Value, last_refresh: Option<&str>) -> Result<ChatGptTokens, Failure> {
     let tokens = answer["access_token"].as_str().zip(answer["refresh_token"].as_str().or(last_refresh));
-    let (access, refresh) = tokens.ok_or_else(|| Failure::lasting("the sign-in server sent no tokens"))?;
+    let (access, refresh) = tokens.ok_or_else(|| Failure::permanent("the sign-in server sent no tokens"))?;
     let lifetime =
         Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(USUAL_LIFETIME_SECONDS).min(86_400));
     Ok(ChatGptTokens {
@@ -129,7 +129,9 @@ fn read_tokens(answer: &Value, last_refresh: Option<&str>) -> Result<ChatGptToke
 }
 
 fn signed_out() -> Failure {
-    Failure::lasting("the sign-in with ChatGPT has ended").caused_by(Cause::Key).blaming(Fault::Provider)
+    Failure::permanent("the sign-in with ChatGPT has ended")
+        .caused_by(Cause::Key)
+        .with_scope(FailureScope::Provider)
 }
 
 /// The account's file, which no other process changes until this is dropped.
@@ -141,7 +143,7 @@ struct LockedAccount {
 
 impl LockedAccount {
     async fn open(path: &Path) -> Result<Self, Failure> {
-        let cannot = |error| Failure::lasting(format!("{} cannot be locked: {error}", path.display()));
+        let cannot = |error| Failure::permanent(format!("{} cannot be locked: {error}", path.display()));
         Home::create_private(path.parent().unwrap_or(path)).map_err(cannot)?;
         let lock = File::create(path.with_extension("lock")).map_err(cannot)?;
         let take = async {
@@ -154,7 +156,7 @@ impl LockedAccount {
             }
         };
         let busy = |_| {
-            Failure::passing(format!(
+            Failure::transient(format!(
                 "another hakase, perhaps a suspended one, has locked {}",
                 path.display()
             ))
@@ -170,8 +172,9 @@ impl LockedAccount {
     fn save(&self) -> Result<(), Failure> {
         let written = serde_json::to_vec(&self.account).map_err(std::io::Error::other);
         let written = written.and_then(|json| write_privately(&self.path, &json));
-        written
-            .map_err(|error| Failure::lasting(format!("{} cannot be written: {error}", self.path.display())))
+        written.map_err(|error| {
+            Failure::permanent(format!("{} cannot be written: {error}", self.path.display()))
+        })
     }
 }
 
@@ -184,8 +187,9 @@ struct Issuer<'a> {
 
 impl Issuer<'_> {
     fn url(self, path: &str) -> Result<Url, Failure> {
-        Url::parse(&format!("{}{path}", self.address))
-            .map_err(|error| Failure::lasting(format!("the sign-in server's address is not valid: {error}")))
+        Url::parse(&format!("{}{path}", self.address)).map_err(|error| {
+            Failure::permanent(format!("the sign-in server's address is not valid: {error}"))
+        })
     }
 
     async fn get(self, path: &str) -> Result<Value, Failure> {
@@ -206,7 +210,7 @@ impl Issuer<'_> {
         let unreachable = |error: reqwest::Error| {
             let message =
                 format!("the sign-in server at {} cannot be reached: {}", self.address, root_cause(&error));
-            Failure::passing(message).caused_by(Cause::Unreachable).blaming(Fault::Provider)
+            Failure::transient(message).caused_by(Cause::Unreachable).with_scope(FailureScope::Provider)
         };
         let request = request(&self.http.client_for(&url)?, url).timeout(REQUEST_TIME_LIMIT);
         let response = request.send().await.map_err(unreachable)?;
@@ -219,9 +223,9 @@ impl Issuer<'_> {
         let code = one_line(answer["error"].as_str().unwrap_or(text(&answer["error"]["code"])), 60);
         let message = format!("the sign-in server answered {} {code}", status.as_u16()).trim_end().to_owned();
         let failure = match status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            true => Failure::passing(message),
-            false => Failure { said: code, ..Failure::lasting(message).caused_by(Cause::Key) },
+            true => Failure::transient(message),
+            false => Failure { said: code, ..Failure::permanent(message).caused_by(Cause::Key) },
         };
-        Err(failure.blaming(Fault::Provider))
+        Err(failure.with_scope(FailureScope::Provider))
     }
 }

@@ -11,8 +11,8 @@ use crate::config::{ChatGptAccount, Home, Network};
 use crate::messages::Digest;
 use crate::messages::text::one_line;
 use crate::providers::Failure;
-use crate::providers::assembly::text;
 use crate::providers::http::Http;
+use crate::providers::reply_builder::text;
 
 const AUTHORIZE_PATH: &str = "/api/accounts/authorize";
 const KEYS_PATH: &str = "/.well-known/jwks.json";
@@ -99,18 +99,20 @@ impl SignIn {
     /// Exchanges the code for tokens, checks whose they are, and stores them.
     pub async fn finish(mut self, callback: &Url) -> Result<ChatGptAccount, Failure> {
         if !self.is_answered_by(callback) {
-            return Err(Failure::lasting("that address belongs to another sign-in"));
+            return Err(Failure::permanent("that address belongs to another sign-in"));
         }
         if let Some(error) = parameter(callback, "error") {
-            return Err(Failure::lasting(format!("the sign-in was refused ({})", one_line(&error, 60))));
+            return Err(Failure::permanent(format!("the sign-in was refused ({})", one_line(&error, 60))));
         }
         let client_id = match (self.account.client_id.take(), parameter(callback, "client_id")) {
             (Some(ours), Some(other)) if ours != other => {
-                return Err(Failure::lasting("the sign-in came back for another client; try --new-account"));
+                return Err(Failure::permanent(
+                    "the sign-in came back for another client; try --new-account",
+                ));
             }
-            (ours, issued) => {
-                ours.or(issued).ok_or_else(|| Failure::lasting("the sign-in came back with no client id"))?
-            }
+            (ours, issued) => ours
+                .or(issued)
+                .ok_or_else(|| Failure::permanent("the sign-in came back with no client id"))?,
         };
         self.account.client_id = Some(client_id.clone());
         let granted = self.exchange(&client_id, &parameter(callback, "code").unwrap_or_default()).await;
@@ -135,19 +137,18 @@ impl SignIn {
         ];
         let answer =
             self.issuer().post(TOKEN_PATH, &form).await.map_err(|failure| match failure.said.as_str() {
-                "invalid_grant" => {
-                    failure.advising("It needs a ChatGPT Plus or Pro plan. If you have one, sign in again.")
-                }
+                "invalid_grant" => failure
+                    .with_remedy("It needs a ChatGPT Plus or Pro plan. If you have one, sign in again."),
                 _ => failure,
             })?;
         let keys = self.issuer().get(KEYS_PATH).await?;
         let expected = Expected { issuer: &self.account.issuer, audience: client_id, nonce: &self.nonce };
         let claims = id_token::verify(text(&answer["id_token"]), &keys, &expected).map_err(|problem| {
-            Failure::lasting(format!("the sign-in is not accepted, since its ID token {problem}"))
+            Failure::permanent(format!("the sign-in is not accepted, since its ID token {problem}"))
         })?;
         if !text(&answer["scope"]).split(' ').any(|scope| scope == PLAN_SCOPE) {
-            let failure = Failure::lasting("the sign-in does not let hakase use your ChatGPT plan");
-            return Err(failure.advising("Sign in again with --new-account, and allow that."));
+            let failure = Failure::permanent("the sign-in does not let hakase use your ChatGPT plan");
+            return Err(failure.with_remedy("Sign in again with --new-account, and allow that."));
         }
         self.account.email = claims["email"].as_str().map(str::to_owned);
         self.account.tokens = Some(read_tokens(&answer, None)?);
@@ -166,7 +167,7 @@ fn parameter(url: &Url, name: &str) -> Option<String> {
 /// Returns 64 hexadecimal digits.
 fn random() -> Result<String, Failure> {
     let digest = Digest::random()
-        .map_err(|error| Failure::lasting(format!("the system gives no random numbers: {error}")))?;
+        .map_err(|error| Failure::permanent(format!("the system gives no random numbers: {error}")))?;
     Ok(digest.to_string())
 }
 

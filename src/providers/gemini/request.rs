@@ -6,11 +6,11 @@ use serde_json::value::RawValue;
 
 use super::FOREIGN_SIGNATURE;
 use crate::config::{Effort, Thinking};
-use crate::providers::history::{self, Round, Said};
+use crate::providers::history::{self, MessageContent, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{Brief, List};
+use crate::providers::wire::{List, RequestParts};
 
-pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
     let level = match brief.thinking() {
         Thinking::Default => None,
         Thinking::Off => Some("MINIMAL"),
@@ -77,7 +77,7 @@ fn models_id(call: history::Call<'_>) -> Option<&str> {
     call.is_models_id.then_some(call.id)
 }
 
-fn images<'a>(said: &'a Said) -> impl Iterator<Item = Part<'a>> {
+fn images<'a>(said: &'a MessageContent) -> impl Iterator<Item = Part<'a>> {
     said.pictures
         .iter()
         .map(|picture| Part::InlineData { mime_type: picture.media_type, data: picture.base64 })

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::messages::{Finish, Piece, Usage};
-use crate::providers::assembly::{Assembly, Decoder, PartialCall, check_blocks, items, text};
+use crate::messages::{Finish, ReplyPart, Usage};
+use crate::providers::reply_builder::{Decoder, PartialCall, ReplyBuilder, check_blocks, items, text};
 use crate::providers::{Cause, Failure, Observer};
 
 /// The model went wrong, and may do better the next time.
@@ -13,26 +13,26 @@ const MISHAPS: &[&str] = &["MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MA
 pub struct Stream;
 
 impl Decoder for Stream {
-    fn take(&mut self, chunk: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+    fn take(&mut self, chunk: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
         if let Some(reason) = chunk["promptFeedback"]["blockReason"].as_str() {
-            return Err(Failure::lasting(format!(
+            return Err(Failure::permanent(format!(
                 "the provider's content filter blocked the request ({reason})"
             )));
         }
-        assembly.usage = usage(&chunk["usageMetadata"]).or(assembly.usage);
+        builder.usage = usage(&chunk["usageMetadata"]).or(builder.usage);
         let candidate = &chunk["candidates"][0];
         for part in items(&candidate["content"]["parts"]) {
-            take_part(part, assembly, observe);
-            check_blocks(assembly.echo.len())?;
+            take_part(part, builder, observe);
+            check_blocks(builder.echo.len())?;
         }
         match text(&candidate["finishReason"]) {
             "" | "FINISH_REASON_UNSPECIFIED" => {}
-            "STOP" => assembly.finish = Some(Finish::Done),
+            "STOP" => builder.finish = Some(Finish::Done),
             // This may come with a token too, but the output limit is for all parts together, and it is used up.
-            "MAX_TOKENS" => assembly.finish = Some(Finish::OutputLimit),
+            "MAX_TOKENS" => builder.finish = Some(Finish::OutputLimit),
             "CONTINUATION" => {
-                assembly.finish = Some(Finish::OutputLimit);
-                assembly.continuation = candidate["continuationToken"].as_str().map(str::to_owned);
+                builder.finish = Some(Finish::OutputLimit);
+                builder.continuation = candidate["continuationToken"].as_str().map(str::to_owned);
             }
             reason @ "MALFORMED_FUNCTION_CALL" => return Err(mishap(reason).caused_by(Cause::MalformedCall)),
             "MISSING_THOUGHT_SIGNATURE" => {
@@ -41,35 +41,35 @@ impl Decoder for Stream {
                 ));
             }
             reason if MISHAPS.contains(&reason) => return Err(mishap(reason)),
-            _ => assembly.finish = Some(Finish::Filtered),
+            _ => builder.finish = Some(Finish::Filtered),
         }
         Ok(())
     }
 }
 
 fn mishap(reason: &str) -> Failure {
-    Failure::passing(format!("the model's reply ended with {reason}"))
+    Failure::transient(format!("the model's reply ended with {reason}"))
 }
 
 /// A signature must go back on the very part that it came with, so a signed part is never joined to another.
-fn take_part(part: &Value, assembly: &mut Assembly, observe: Observer) {
+fn take_part(part: &Value, builder: &mut ReplyBuilder, observe: Observer) {
     let (piece, is_thought) = (text(&part["text"]), part["thought"] == true);
     let mark = part["thoughtSignature"].as_str().map(str::to_owned);
     if let Some(call) = part.get("functionCall").filter(|call| call.is_object()) {
-        return assembly.add_call(PartialCall::new(&call["id"], &call["name"], &call["args"]), mark);
+        return builder.add_call(PartialCall::new(&call["id"], &call["name"], &call["args"]), mark);
     }
     if is_thought {
-        assembly.think(piece, observe)
+        builder.think(piece, observe)
     } else {
-        assembly.write(piece, observe)
+        builder.write(piece, observe)
     }
-    match (assembly.echo.last_mut(), mark) {
+    match (builder.echo.last_mut(), mark) {
         (_, Some(_)) if is_thought || piece.trim().is_empty() => {
-            assembly.echo.push(Piece::Opaque(part.to_string()))
+            builder.echo.push(ReplyPart::Opaque(part.to_string()))
         }
         _ if is_thought => {}
-        (Some(Piece::Text { text, mark: None }), None) => text.push_str(piece),
-        (_, mark) => assembly.echo.push(Piece::Text { text: piece.to_owned(), mark }),
+        (Some(ReplyPart::Text { text, mark: None }), None) => text.push_str(piece),
+        (_, mark) => builder.echo.push(ReplyPart::Text { text: piece.to_owned(), mark }),
     }
 }
 

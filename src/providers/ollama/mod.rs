@@ -13,8 +13,8 @@ use tokio::time::timeout;
 
 pub use self::request::encode;
 pub use self::stream::Stream;
-use super::assembly::{items, text};
 use super::http::Endpoint;
+use super::reply_builder::{items, text};
 use super::wordings::number_after;
 use super::{Cause, Failure};
 use crate::config::{ModelConfig, Provider, Remote};
@@ -75,7 +75,7 @@ impl OllamaModel {
             return Ok(());
         }
         let failure =
-            Failure::lasting(format!("the request does not fit Ollama's window of {} tokens", self.window));
+            Failure::permanent(format!("the request does not fit Ollama's window of {} tokens", self.window));
         Err(failure.caused_by(Cause::Overflow { window: Some(self.window) }))
     }
 }

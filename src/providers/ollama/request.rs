@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use crate::config::{Effort, Thinking, merge};
 use crate::providers::chat::{self, Tool};
-use crate::providers::history::{Part, Round, Said};
-use crate::providers::wire::{Brief, List};
+use crate::providers::history::{MessageContent, Part, Round};
+use crate::providers::wire::{List, RequestParts};
 
 /// The fields of Chat Completions that a user may have in `extra_body`, and their names among Ollama's options.
 const OPTIONS: &[(&str, &str)] = &[
@@ -20,7 +20,7 @@ const OPTIONS: &[(&str, &str)] = &[
     ("max_tokens", "num_predict"),
 ];
 
-pub fn encode(brief: &Brief, window: u64) -> serde_json::Result<Vec<u8>> {
+pub fn encode(brief: &RequestParts, window: u64) -> serde_json::Result<Vec<u8>> {
     let think: Value = match brief.thinking() {
         Thinking::Default => Value::Null,
         Thinking::Off => false.into(),
@@ -87,7 +87,7 @@ fn write(round: &Round, messages: &mut List) -> serde_json::Result<()> {
     messages.add((!round.reply.is_empty()).then_some(reply))
 }
 
-fn message<'a>(role: &'static str, said: &'a Said) -> Message<'a> {
+fn message<'a>(role: &'static str, said: &'a MessageContent) -> Message<'a> {
     let images = said.pictures.iter().map(|picture| picture.base64).collect();
     Message { role, content: &said.text, images, ..Message::default() }
 }

@@ -4,8 +4,8 @@ use std::mem::take;
 
 use serde_json::{Value, json};
 
-use crate::messages::{Finish, Piece, Usage};
-use crate::providers::assembly::{Assembly, Decoder, PartialCall, check_blocks, items, text};
+use crate::messages::{Finish, ReplyPart, Usage};
+use crate::providers::reply_builder::{Decoder, PartialCall, ReplyBuilder, check_blocks, items, text};
 use crate::providers::think::Splitter;
 use crate::providers::{Failure, Observer};
 
@@ -16,7 +16,7 @@ pub struct Stream {
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, line: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+    fn take(&mut self, line: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
         let message = &line["message"];
         self.splitter.push_thinking(text(&message["thinking"]), observe);
         self.splitter.push_content(text(&message["content"]), observe);
@@ -28,10 +28,10 @@ impl Decoder for Stream {
             ));
         }
         if line["done"] == true {
-            assembly.is_done = true;
-            assembly.finish =
+            builder.is_done = true;
+            builder.finish =
                 Some(if line["done_reason"] == "length" { Finish::OutputLimit } else { Finish::Done });
-            assembly.usage = line["prompt_eval_count"].as_u64().map(|input_tokens| Usage {
+            builder.usage = line["prompt_eval_count"].as_u64().map(|input_tokens| Usage {
                 input_tokens,
                 output_tokens: line["eval_count"].as_u64().unwrap_or(0),
                 ..Usage::default()
@@ -40,12 +40,12 @@ impl Decoder for Stream {
         check_blocks(self.calls.len())
     }
 
-    fn close(&mut self, assembly: &mut Assembly) {
-        (assembly.text, assembly.thinking) = take(&mut self.splitter).finish();
-        if !assembly.thinking.is_empty() && !self.calls.is_empty() {
-            assembly.echo.push(Piece::Opaque(json!({"reasoning": assembly.thinking}).to_string()));
+    fn close(&mut self, builder: &mut ReplyBuilder) {
+        (builder.text, builder.thinking) = take(&mut self.splitter).finish();
+        if !builder.thinking.is_empty() && !self.calls.is_empty() {
+            builder.echo.push(ReplyPart::Opaque(json!({"reasoning": builder.thinking}).to_string()));
         }
-        assembly.echo.push(Piece::Text { text: assembly.text.clone(), mark: None });
-        self.calls.drain(..).for_each(|call| assembly.add_call(call, None));
+        builder.echo.push(ReplyPart::Text { text: builder.text.clone(), mark: None });
+        self.calls.drain(..).for_each(|call| builder.add_call(call, None));
     }
 }

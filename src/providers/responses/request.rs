@@ -5,15 +5,15 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::config::Provider;
-use crate::providers::history::{Part, Round, Said};
+use crate::providers::history::{MessageContent, Part, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{Brief, List};
+use crate::providers::wire::{List, RequestParts};
 
 /// The least that the API accepts.
 const MIN_OUTPUT_TOKENS: u64 = 16;
 const NAMESPACE: &str = "hakase";
 
-pub fn encode(brief: &Brief) -> serde_json::Result<Vec<u8>> {
+pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
     // A ChatGPT plan takes no output limit, and functions only inside a namespace.
     let is_plan = brief.model.provider == Provider::ChatGpt;
     let (limit, namespace) = if is_plan { (None, Some(NAMESPACE)) } else { (brief.output_limit(None), None) };
@@ -68,7 +68,7 @@ fn write(round: &Round, namespace: Option<&str>, input: &mut List) -> serde_json
     }))
 }
 
-fn parts<'a>(said: &'a Said) -> Vec<Content<'a>> {
+fn parts<'a>(said: &'a MessageContent) -> Vec<Content<'a>> {
     let images = said
         .pictures
         .iter()

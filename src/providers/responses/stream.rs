@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::messages::{Finish, Piece, Usage};
-use crate::providers::assembly::{Assembly, Decoder, PartialCall, check_blocks, items, reported_cost, text};
+use crate::messages::{Finish, ReplyPart, Usage};
+use crate::providers::reply_builder::{
+    Decoder, PartialCall, ReplyBuilder, check_blocks, items, reported_cost, text,
+};
 use crate::providers::{Failure, Observer, Progress};
 
 #[derive(Default)]
@@ -20,7 +22,7 @@ struct Slot {
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, event: &Value, assembly: &mut Assembly, observe: Observer) -> Result<(), Failure> {
+    fn take(&mut self, event: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
         let (piece, item) = (text(&event["delta"]), &event["item"]);
         match text(&event["type"]).trim_start_matches("response.") {
             "output_item.added" => self.open(event, item.clone())?,
@@ -33,21 +35,19 @@ impl Decoder for Stream {
                 observe(Progress::Text(piece));
             }
             "function_call_arguments.delta" => self.slot(event, "function_call")?.pieces.push_str(piece),
-            "reasoning_summary_part.added" if !assembly.thinking.is_empty() => {
-                assembly.think("\n\n", observe)
-            }
-            "reasoning_summary_text.delta" | "reasoning_text.delta" => assembly.think(piece, observe),
+            "reasoning_summary_part.added" if !builder.thinking.is_empty() => builder.think("\n\n", observe),
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => builder.think(piece, observe),
             "completed" | "incomplete" | "failed" => {
-                self.end(&event["response"], text(&event["type"]), assembly)?
+                self.end(&event["response"], text(&event["type"]), builder)?
             }
-            "" if event["object"] == "response" => self.end(event, "", assembly)?,
+            "" if event["object"] == "response" => self.end(event, "", builder)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn close(&mut self, assembly: &mut Assembly) {
-        let has_streamed_thinking = !assembly.thinking.is_empty();
+    fn close(&mut self, builder: &mut ReplyBuilder) {
+        let has_streamed_thinking = !builder.thinking.is_empty();
         for Slot { item, is_whole, pieces, .. } in std::mem::take(&mut self.slots) {
             match text(&item["type"]) {
                 "message" => {
@@ -55,23 +55,24 @@ impl Decoder for Stream {
                         items(&item["content"]).iter().flat_map(|part| [&part["text"], &part["refusal"]]);
                     let whole: String = parts.map(text).collect();
                     let said = if is_whole && !whole.is_empty() { whole } else { pieces };
-                    let gap = if assembly.text.is_empty() || said.is_empty() { "" } else { "\n\n" };
-                    assembly.text.extend([gap, &said]);
-                    assembly
-                        .echo
-                        .push(Piece::Text { text: said, mark: item["phase"].as_str().map(str::to_owned) });
+                    let gap = if builder.text.is_empty() || said.is_empty() { "" } else { "\n\n" };
+                    builder.text.extend([gap, &said]);
+                    builder.echo.push(ReplyPart::Text {
+                        text: said,
+                        mark: item["phase"].as_str().map(str::to_owned),
+                    });
                 }
                 "function_call" => {
                     let mut call = PartialCall::new(&item["call_id"], &item["name"], &item["arguments"]);
                     if !pieces.is_empty() && (!is_whole || call.arguments.is_empty()) {
                         call.arguments = pieces;
                     }
-                    assembly.add_call(call, None);
+                    builder.add_call(call, None);
                 }
                 "reasoning" => {
                     let (summary, blob) = (items(&item["summary"]), text(&item["encrypted_content"]));
                     if !has_streamed_thinking {
-                        assembly
+                        builder
                             .thinking
                             .extend(summary.iter().flat_map(|part| [text(&part["text"]), "\n\n"]));
                     }
@@ -86,12 +87,12 @@ impl Decoder for Stream {
                         }
                         _ => json!({"type": "reasoning", "summary": summary, "encrypted_content": blob}),
                     };
-                    assembly.echo.push(Piece::Opaque(echoed.to_string()));
+                    builder.echo.push(ReplyPart::Opaque(echoed.to_string()));
                 }
                 _ => {}
             }
         }
-        assembly.drop_trailing_reasoning();
+        builder.drop_trailing_reasoning();
     }
 }
 
@@ -128,7 +129,7 @@ impl Stream {
         Ok(&mut self.slots[at])
     }
 
-    fn end(&mut self, response: &Value, event: &str, assembly: &mut Assembly) -> Result<(), Failure> {
+    fn end(&mut self, response: &Value, event: &str, builder: &mut ReplyBuilder) -> Result<(), Failure> {
         let has_status = |status: &str| event.ends_with(status) || response["status"] == status;
         if has_status("failed") {
             return Err(Failure::within_reply(&response["error"]));
@@ -146,7 +147,7 @@ impl Stream {
             self.slots = output.iter().map(whole).collect();
         }
         let usage = &response["usage"];
-        assembly.usage = usage["input_tokens"].as_u64().map(|input_tokens| Usage {
+        builder.usage = usage["input_tokens"].as_u64().map(|input_tokens| Usage {
             input_tokens,
             cached_tokens: usage["input_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0),
             cache_write_tokens: usage["input_tokens_details"]["cache_write_tokens"].as_u64().unwrap_or(0),
@@ -154,12 +155,12 @@ impl Stream {
             cost_usd: reported_cost(usage),
             ..Usage::default()
         });
-        assembly.finish = Some(match text(&response["incomplete_details"]["reason"]) {
+        builder.finish = Some(match text(&response["incomplete_details"]["reason"]) {
             "content_filter" => Finish::Filtered,
             _ if has_status("incomplete") => Finish::OutputLimit,
             _ => Finish::Done,
         });
-        assembly.is_done = true;
+        builder.is_done = true;
         Ok(())
     }
 }

@@ -23,8 +23,8 @@ use rustix::net::{AddressFamily, SocketAddrUnix};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
 use super::signals;
-use crate::sandbox::cage::Brokered;
 use crate::sandbox::paths::is_under;
+use crate::sandbox::restrictions::Brokered;
 
 /// Has this number on every architecture.
 pub const SYS_FCHMODAT2: i64 = 452;

@@ -15,7 +15,7 @@ use landlock::{
 use rustix::fs::{FileType, Mode, OFlags};
 
 use super::{Identity, Result, identity};
-use crate::sandbox::cage::Fence;
+use crate::sandbox::restrictions::LandlockRules;
 use crate::sandbox::view::is_harmless_device;
 
 /// A mount leaves no trace in the folder above it, so rules are made anew after this long.
@@ -28,7 +28,7 @@ pub struct KeptRules(Option<Rules>);
 struct Rules {
     created: RulesetCreated,
     abi: ABI,
-    fence: Fence,
+    fence: LandlockRules,
     /// `None` if a folder had only just changed, and might do so again unseen.
     good_until: Option<Instant>,
     /// Rules hold for inodes. These are the paths that the fence names, and where they led.
@@ -50,7 +50,7 @@ pub fn abi() -> u8 {
 
 impl KeptRules {
     /// Confines the calling thread.
-    pub fn restrict(&mut self, fence: &Fence) -> Result {
+    pub fn restrict(&mut self, fence: &LandlockRules) -> Result {
         let kept = self.0.take().filter(|rules| rules.fence == *fence && rules.are_current());
         let rules = self.0.insert(kept.map_or_else(|| Rules::of(fence), Ok)?);
         match rules.created.try_clone()?.restrict_self()?.ruleset {
@@ -61,7 +61,7 @@ impl KeptRules {
 }
 
 impl Rules {
-    fn of(fence: &Fence) -> Result<Self> {
+    fn of(fence: &LandlockRules) -> Result<Self> {
         let abi = ABI::from(i32::from(fence.abi));
         let (everything, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
         let (mut ruleset, scopes) = (Ruleset::default().handle_access(everything)?, Scope::from_all(abi));

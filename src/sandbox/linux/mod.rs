@@ -19,7 +19,7 @@ pub(super) use self::broker::is_available as can_broker;
 pub(super) use self::landlock::abi as landlock_abi;
 use self::mounts::Built;
 use self::namespaces::Layers;
-use super::cage::Cage;
+use super::restrictions::KernelRestrictions;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -38,11 +38,11 @@ pub(super) struct Prepared {
 
 impl Prepared {
     /// Does what cannot be done on the thread that is to be confined.
-    pub fn get_ready(&mut self, cage: &Cage) -> Result {
-        let Some(view) = &cage.view else { return Ok(()) };
+    pub fn get_ready(&mut self, restrictions: &KernelRestrictions) -> Result {
+        let Some(view) = &restrictions.view else { return Ok(()) };
         let layers = match &mut self.layers {
             Some(layers) => layers,
-            none => none.insert(Layers::enter(&view.home, cage.fence.is_some())?),
+            none => none.insert(Layers::enter(&view.home, restrictions.fence.is_some())?),
         };
         if !self.view.as_ref().is_some_and(|built| built.is_current(view)) {
             self.view = Some(Built::new(view, layers)?);
@@ -52,24 +52,24 @@ impl Prepared {
     }
 
     /// Confines the calling thread. This cannot be undone.
-    pub fn enter(&mut self, cage: &Cage) -> Result {
+    pub fn enter(&mut self, restrictions: &KernelRestrictions) -> Result {
         set_no_new_privs(true)?;
-        if cage.view.is_some() {
+        if restrictions.view.is_some() {
             self.view.as_ref().ok_or("its mounts are missing")?.enter()?;
         }
-        if let Some(fence) = &cage.fence {
+        if let Some(fence) = &restrictions.fence {
             self.rules.restrict(fence)?;
-            if fence.abi < GOVERNS_TRUNCATION && cage.view.is_none() {
+            if fence.abi < GOVERNS_TRUNCATION && restrictions.view.is_none() {
                 seccomp::forbid_truncation()?;
             }
         }
-        if cage.view.is_some() || cage.fence.is_some() {
+        if restrictions.view.is_some() || restrictions.fence.is_some() {
             drop_powers()?;
         }
-        if cage.closes_network {
+        if restrictions.closes_network {
             seccomp::close_network()?;
         }
-        if let Some(brokered) = &cage.brokered {
+        if let Some(brokered) = &restrictions.brokered {
             self.listener = broker::is_available().then(|| seccomp::hand_to_broker(brokered).ok()).flatten();
             seccomp::close_unix_sockets(self.listener.is_some())?;
             if brokered.checks_signals {
@@ -80,8 +80,8 @@ impl Prepared {
     }
 
     /// Starts the threads that a running job needs beside it. They are not confined.
-    pub fn attend(&mut self, cage: &Cage, is_background: bool) {
-        if let Some((listener, brokered)) = self.listener.take().zip(cage.brokered.clone()) {
+    pub fn attend(&mut self, restrictions: &KernelRestrictions, is_background: bool) {
+        if let Some((listener, brokered)) = self.listener.take().zip(restrictions.brokered.clone()) {
             broker::serve(listener, brokered);
         }
         if let Some(view) = self.view.as_ref().filter(|_| is_background) {

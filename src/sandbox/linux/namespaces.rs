@@ -32,7 +32,7 @@ impl Layers {
     pub fn enter(home: &PrivateHome, has_landlock: bool) -> Result<Self> {
         let _turn = take_turn(home)?;
         let mut alive = Vec::new();
-        for member in fs::read_dir(home.keepers())?.flatten().map(|entry| entry.path()) {
+        for member in fs::read_dir(home.keeper_pool())?.flatten().map(|entry| entry.path()) {
             if is_locked(&member) {
                 alive.push(member);
             } else {
@@ -104,15 +104,15 @@ pub fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
 }
 
 fn take_turn(home: &PrivateHome) -> Result<File> {
-    Home::create_private(&home.keepers())?;
-    let folder = File::open(home.keepers())?;
+    Home::create_private(&home.keeper_pool())?;
+    let folder = File::open(home.keeper_pool())?;
     folder.lock()?;
     Ok(folder)
 }
 
 /// The file is named by our process id, and holds the number of our mount namespace.
 fn register(home: &PrivateHome) -> Result<File> {
-    let path = home.keepers().join(std::process::id().to_string());
+    let path = home.keeper_pool().join(std::process::id().to_string());
     fs::write(&path, fs::metadata("/proc/self/ns/mnt")?.ino().to_string())?;
     let file = File::open(path)?;
     file.lock_shared()?;

@@ -10,7 +10,7 @@ use seccompiler::{
 
 use super::broker::SYS_FCHMODAT2;
 use super::{Result, signals};
-use crate::sandbox::cage::Brokered;
+use crate::sandbox::restrictions::Brokered;
 
 /// On x86-64 each call has a second number, with this bit set.
 const X32: i64 = 0x4000_0000;

@@ -7,9 +7,9 @@ use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use secrecy::ExposeSecret;
 
-use super::{Setback, body};
+use super::{DeliveryError, body};
 use crate::config::{Delivery, Security, Smtp};
-use crate::messages::Parcel;
+use crate::messages::OutboxItem;
 use crate::messages::text::{clip, one_line};
 
 const NO_SERVER: &str = "mail needs a server: set \"smtp\": {\"host\": …} in config.json";
@@ -33,9 +33,11 @@ fn sender(smtp: &Smtp, to: &Mailbox) -> Result<Mailbox, String> {
     Ok(named.or(account).unwrap_or_else(|| to.clone()))
 }
 
-pub async fn send(parcel: &Parcel, address: &str, settings: &Delivery) -> Result<(), Setback> {
-    let (smtp, to) =
-        (settings.smtp.as_ref().ok_or(NO_SERVER.to_owned())?, mailbox(address).map_err(Setback::lasting)?);
+pub async fn send(parcel: &OutboxItem, address: &str, settings: &Delivery) -> Result<(), DeliveryError> {
+    let (smtp, to) = (
+        settings.smtp.as_ref().ok_or(NO_SERVER.to_owned())?,
+        mailbox(address).map_err(DeliveryError::lasting)?,
+    );
     let from = sender(smtp, &to)?;
     let message = Message::builder()
         .message_id(Some(format!("<{}@{}>", parcel.key, from.email.domain())))
@@ -45,7 +47,7 @@ pub async fn send(parcel: &Parcel, address: &str, settings: &Delivery) -> Result
         .header(MIME_VERSION_1_0)
         .header(ContentType::TEXT_PLAIN)
         .body(body(&parcel.letter, usize::MAX, |_| 1))
-        .map_err(Setback::lasting)?;
+        .map_err(DeliveryError::lasting)?;
     let tls = match smtp.security {
         Security::None => Tls::None,
         Security::StartTls => Tls::Required(parameters(smtp, settings)?),
@@ -60,7 +62,7 @@ pub async fn send(parcel: &Parcel, address: &str, settings: &Delivery) -> Result
     server.build::<Tokio1Executor>().send(message).await.map(drop).map_err(|error| {
         // A password can be mended, and then the digest should still arrive.
         let is_login = error.status().is_some_and(|code| code.to_string().starts_with("53"));
-        Setback {
+        DeliveryError {
             is_lasting: error.is_permanent() && !is_login,
             ..format!("{}:{}: {error}", smtp.host, smtp.port).into()
         }

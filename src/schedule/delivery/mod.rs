@@ -17,10 +17,10 @@ pub use webhook::{forget_addresses, store_address};
 
 use super::digest;
 use crate::config::{BASE_DELAY, Delivery, Environment, Home, NotifyTarget};
-use crate::journal::{Result, Timetable};
+use crate::journal::{Result, ScheduleTx};
 use crate::messages::text::{clip, one_line};
-use crate::messages::{CronJob, Letter, Parcel, ParcelState, Target, Timestamp};
-use crate::sandbox::{Exit, Job, Keepers, write_privately};
+use crate::messages::{CronJob, DeliveryState, Notification, OutboxItem, Target, Timestamp};
+use crate::sandbox::{Exit, KeeperPool, ProcessSpec, write_privately};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The wait starts at this many times `retry.base_delay_ms`, and doubles.
@@ -30,7 +30,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 86_400);
 /// A variable holds no more than 128 KiB.
 const MAX_VARIABLE_CHARS: usize = 30_000;
 
-pub struct Setback {
+pub struct DeliveryError {
     pub cause: String,
     /// Another attempt would fare no better.
     pub is_lasting: bool,
@@ -38,24 +38,24 @@ pub struct Setback {
     pub wait: Duration,
 }
 
-impl From<String> for Setback {
+impl From<String> for DeliveryError {
     fn from(cause: String) -> Self {
         Self { cause, is_lasting: false, wait: Duration::ZERO }
     }
 }
 
-impl Setback {
+impl DeliveryError {
     fn lasting(cause: impl ToString) -> Self {
         Self { is_lasting: true, ..cause.to_string().into() }
     }
 }
 
 async fn send(
-    parcel: &Parcel,
+    parcel: &OutboxItem,
     settings: &Delivery,
     env: &Environment,
     home: &Home,
-) -> std::result::Result<(), Setback> {
+) -> std::result::Result<(), DeliveryError> {
     let attempt = async {
         match (&parcel.target, &settings.alert_command) {
             (Target::Webhook { key, format, .. }, _) => {
@@ -71,17 +71,17 @@ async fn send(
             (Target::Command(command), _) | (Target::Alert, Some(command)) => {
                 pipe(parcel, command, settings, env, home).await
             }
-            (Target::Alert, None) => Err(Setback::lasting("it is no longer set")),
+            (Target::Alert, None) => Err(DeliveryError::lasting("it is no longer set")),
             (Target::Notify { .. }, _) => {
                 match settings.notify_targets.iter().find(|target| target.stored() == parcel.target) {
                     Some(NotifyTarget::Webhook { address, format }) => {
-                        let url = Url::parse(address.expose_secret()).map_err(Setback::lasting)?;
+                        let url = Url::parse(address.expose_secret()).map_err(DeliveryError::lasting)?;
                         let format = format.unwrap_or_else(|| webhook::format_of(&url));
                         webhook::send(parcel, url, format, &settings.network).await
                     }
                     Some(NotifyTarget::Email(address)) => mail::send(parcel, address, settings).await,
                     Some(NotifyTarget::Command(command)) => pipe(parcel, command, settings, env, home).await,
-                    None => Err(Setback::lasting("it is no longer among notify_targets")),
+                    None => Err(DeliveryError::lasting("it is no longer among notify_targets")),
                 }
             }
         }
@@ -89,7 +89,7 @@ async fn send(
     let sent = tokio::time::timeout(TIMEOUT, attempt).await;
     let sent =
         sent.unwrap_or_else(|_| Err(format!("there was no answer within {} s", TIMEOUT.as_secs()).into()));
-    sent.map_err(|setback| Setback {
+    sent.map_err(|setback| DeliveryError {
         cause: one_line(&settings.secrets.hide(&setback.cause), 300),
         ..setback
     })
@@ -97,20 +97,20 @@ async fn send(
 
 /// Stores how an attempt went. A digest that cannot be delivered is cause for an alert.
 fn record(
-    timetable: &Timetable,
-    mut parcel: Parcel,
-    sent: std::result::Result<(), Setback>,
+    timetable: &ScheduleTx,
+    mut parcel: OutboxItem,
+    sent: std::result::Result<(), DeliveryError>,
     settings: Option<&Delivery>,
     now: Timestamp,
-) -> Result<Parcel> {
+) -> Result<OutboxItem> {
     let base = settings.map_or(BASE_DELAY, |settings| settings.base_delay);
     let delay = base.saturating_mul(RETRY_FACTOR << parcel.attempts.min(20));
     // After a long downtime, one failure is too little to go by.
     let is_overdue = now.since(parcel.letter.at) > GIVE_UP_AFTER && parcel.attempts >= 10;
     let (state, due) = match &sent {
-        Ok(()) => (ParcelState::Delivered, None),
-        Err(setback) if setback.is_lasting || is_overdue => (ParcelState::Failed, None),
-        Err(setback) => (ParcelState::Pending, Some(now.after(delay.max(setback.wait).min(MAX_DELAY)))),
+        Ok(()) => (DeliveryState::Delivered, None),
+        Err(setback) if setback.is_lasting || is_overdue => (DeliveryState::Failed, None),
+        Err(setback) => (DeliveryState::Pending, Some(now.after(delay.max(setback.wait).min(MAX_DELAY)))),
     };
     (parcel.state, parcel.attempts, parcel.error) =
         (state, parcel.attempts + 1, sent.err().map(|setback| setback.cause));
@@ -120,10 +120,10 @@ fn record(
     if timetable.pending_parcel(&parcel.key)?.is_none_or(|(_, stored)| stored.target != parcel.target) {
         return Ok(parcel);
     }
-    if let (ParcelState::Failed, Some(error), true) = (state, &parcel.error, can_alert) {
+    if let (DeliveryState::Failed, Some(error), true) = (state, &parcel.error, can_alert) {
         let subject = format!("\"{}\" could not be delivered", parcel.letter.subject);
         let text = format!("hakase: {subject} to {}: {error}", parcel.target);
-        let letter = Letter {
+        let letter = Notification {
             subject,
             text,
             marks: Vec::new(),
@@ -137,17 +137,17 @@ fn record(
 }
 
 /// After a job's targets have changed, its undelivered digests go to the `given` ones of their kind, or to none.
-pub fn redirect(timetable: &Timetable, job: &CronJob, given: &[Target], now: Timestamp) -> Result<()> {
-    let is_own = |parcel: &Parcel| {
+pub fn redirect(timetable: &ScheduleTx, job: &CronJob, given: &[Target], now: Timestamp) -> Result<()> {
+    let is_own = |parcel: &OutboxItem| {
         !parcel.target.is_default() && parcel.letter.job.as_ref().is_some_and(|(id, _)| *id == job.id)
     };
     for parcel in timetable.undelivered()?.into_iter().filter(is_own) {
         let of_kind = given.iter().find(|target| discriminant(*target) == discriminant(&parcel.target));
         match given.iter().find(|target| **target == parcel.target).or(of_kind) {
             Some(target) => {
-                let anew = Parcel {
+                let anew = OutboxItem {
                     target: target.clone(),
-                    state: ParcelState::Pending,
+                    state: DeliveryState::Pending,
                     attempts: 0,
                     error: None,
                     ..parcel
@@ -162,7 +162,7 @@ pub fn redirect(timetable: &Timetable, job: &CronJob, given: &[Target], now: Tim
 }
 
 /// With its marks, which no cut may take.
-fn body(letter: &Letter, limit: usize, length: fn(char) -> usize) -> String {
+fn body(letter: &Notification, limit: usize, length: fn(char) -> usize) -> String {
     let fit = |text: &str, mut room: usize| -> String {
         text.chars().take_while(|c| room.checked_sub(length(*c)).map(|left| room = left).is_some()).collect()
     };
@@ -181,12 +181,12 @@ fn body(letter: &Letter, limit: usize, length: fn(char) -> usize) -> String {
 
 /// The text is the command's standard input, and never a part of its line.
 async fn pipe(
-    parcel: &Parcel,
+    parcel: &OutboxItem,
     command: &str,
     settings: &Delivery,
     env: &Environment,
     home: &Home,
-) -> std::result::Result<(), Setback> {
+) -> std::result::Result<(), DeliveryError> {
     let (letter, input) = (&parcel.letter, home.run().join(format!("{}.letter", parcel.key)));
     let text = body(letter, usize::MAX, |_| 1);
     write_privately(&input, format!("{text}\n").as_bytes())
@@ -201,7 +201,7 @@ async fn pipe(
         ("HAKASE_OUTPUT", letter.output.as_ref().map(|file| file.display().to_string())),
         ("HAKASE_IDEMPOTENCY_KEY", Some(parcel.key.clone())),
     ];
-    let job = Job {
+    let job = ProcessSpec {
         program: "/bin/sh".into(),
         args: ["-c", "exec /bin/sh -c \"$1\" <\"$0\"", &input.to_string_lossy(), command]
             .map(str::to_owned)
@@ -212,9 +212,9 @@ async fn pipe(
             .filter_map(|(name, value)| Some((name.to_owned(), value?.replace('\0', ""))))
             .collect(),
         hatches: vec![input.clone()],
-        ..Job::default()
+        ..ProcessSpec::default()
     };
-    let ran = Keepers::new(env, &settings.secrets).passing(env, &settings.sandbox).run(&job).await;
+    let ran = KeeperPool::new(env, &settings.secrets).passing(env, &settings.sandbox).run(&job).await;
     let _ = fs::remove_file(input);
     match ran.map_err(|error| format!("it could not be started: {error}"))? {
         (Exit::Code(0), _) => Ok(()),

@@ -8,22 +8,22 @@ use std::time::Duration;
 
 use super::{record, send};
 use crate::config::{Delivery, Environment};
-use crate::journal::{Journal, Result, Timetable};
-use crate::messages::{Digest, Letter, Parcel, ParcelState, SessionId, Target, Timestamp};
+use crate::journal::{Journal, Result, ScheduleTx};
+use crate::messages::{DeliveryState, Digest, Notification, OutboxItem, SessionId, Target, Timestamp};
 
 /// The status of a letter that an agent has sent with `notify_user`.
 pub const AGENTS_MESSAGE: &str = "message";
 pub const NOWHERE: &str = "there is nowhere to send it: set \"notify_targets\" in config.json";
 
 /// `occasion` tells the letter from the others of its session. Posting it again changes nothing.
-pub fn post(timetable: &Timetable, occasion: &str, targets: &[Target], letter: Letter) -> Result<()> {
+pub fn post(timetable: &ScheduleTx, occasion: &str, targets: &[Target], letter: Notification) -> Result<()> {
     for target in targets {
         let identity = format!("{} {} {occasion} {target:?}", letter.session, letter.at.0);
-        let parcel = Parcel {
+        let parcel = OutboxItem {
             key: Digest::of(identity.as_bytes()).short().to_owned(),
             target: target.clone(),
             letter: letter.clone(),
-            state: ParcelState::Pending,
+            state: DeliveryState::Pending,
             attempts: 0,
             error: None,
         };
@@ -33,13 +33,18 @@ pub fn post(timetable: &Timetable, occasion: &str, targets: &[Target], letter: L
 }
 
 /// Whether the session's agent has itself sent this very text a moment ago, so that its answer only repeats it.
-pub fn was_just_sent(timetable: &Timetable, session: &SessionId, text: &str, now: Timestamp) -> Result<bool> {
-    let is_same = |Parcel { letter, state, .. }: &Parcel| {
+pub fn was_just_sent(
+    timetable: &ScheduleTx,
+    session: &SessionId,
+    text: &str,
+    now: Timestamp,
+) -> Result<bool> {
+    let is_same = |OutboxItem { letter, state, .. }: &OutboxItem| {
         let is_recent = now.since(letter.at) < Duration::from_secs(120);
         letter.status == AGENTS_MESSAGE
             && letter.text == text.trim()
             && is_recent
-            && *state != ParcelState::Failed
+            && *state != DeliveryState::Failed
     };
     Ok(timetable.parcels_of(session)?.iter().any(is_same))
 }
@@ -53,8 +58,8 @@ pub async fn attempt(
     env: &Environment,
     key: &str,
     horizon: Timestamp,
-    settings_of: impl FnOnce(&Letter) -> std::result::Result<Delivery, String>,
-) -> Result<Option<Parcel>> {
+    settings_of: impl FnOnce(&Notification) -> std::result::Result<Delivery, String>,
+) -> Result<Option<OutboxItem>> {
     let name = SessionId::from(format!("outbox/{key}").as_str());
     let Some(_lock) = journal.try_own(&name)? else {
         journal.until_disowned(&name).await;
@@ -65,13 +70,13 @@ pub async fn attempt(
     let settings = settings_of(&parcel.letter);
     let sent = match &settings {
         Ok(settings) if parcel.target == Target::Alert && !uses_alert_command(settings) => {
-            return journal.change_timetable(|timetable| forward(timetable, parcel, settings)).map(|()| None);
+            return journal.change_schedule(|timetable| forward(timetable, parcel, settings)).map(|()| None);
         }
         Ok(settings) => send(&parcel, settings, env, journal.home()).await,
         Err(problem) => Err(problem.clone().into()),
     };
     journal
-        .change_timetable(|timetable| {
+        .change_schedule(|timetable| {
             record(timetable, parcel, sent, settings.as_ref().ok(), Timestamp::now())
         })
         .map(Some)
@@ -87,7 +92,7 @@ pub async fn flush_session(
     let mut tried = HashSet::new();
     loop {
         let parcels = journal.timetable(|timetable| timetable.parcels_of(session))?;
-        let mut pending = parcels.into_iter().filter(|parcel| parcel.state == ParcelState::Pending);
+        let mut pending = parcels.into_iter().filter(|parcel| parcel.state == DeliveryState::Pending);
         let Some(parcel) = pending.find(|parcel| tried.insert(parcel.key.clone())) else { return Ok(()) };
         attempt(journal, env, &parcel.key, Timestamp::now(), |_| Ok(settings.clone())).await?;
     }
@@ -98,7 +103,7 @@ fn uses_alert_command(settings: &Delivery) -> bool {
 }
 
 /// With no default target, news of a job goes where its digests go, and other news stays in its session.
-fn forward(timetable: &Timetable, parcel: Parcel, settings: &Delivery) -> Result<()> {
+fn forward(timetable: &ScheduleTx, parcel: OutboxItem, settings: &Delivery) -> Result<()> {
     let mut targets: Vec<Target> = settings.notify_targets.iter().map(|target| target.stored()).collect();
     if let Some((job, _)) = parcel.letter.job.as_ref().filter(|_| targets.is_empty()) {
         targets = timetable.job(job)?.map(|job| job.targets).unwrap_or_default();

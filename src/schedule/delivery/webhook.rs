@@ -10,10 +10,10 @@ use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use serde_json::json;
 
-use super::{Setback, body};
+use super::{DeliveryError, body};
 use crate::config::{Home, Network};
 use crate::messages::text::clip;
-use crate::messages::{Digest, Parcel, Target, WebhookFormat};
+use crate::messages::{Digest, OutboxItem, Target, WebhookFormat};
 use crate::sandbox::write_privately;
 use crate::web::{Clients, root_cause};
 
@@ -52,10 +52,10 @@ pub(super) fn format_of(url: &Url) -> WebhookFormat {
     }
 }
 
-pub(super) fn stored_address(file: &Path) -> Result<Url, Setback> {
+pub(super) fn stored_address(file: &Path) -> Result<Url, DeliveryError> {
     let url = fs::read_to_string(file).ok().and_then(|text| Url::parse(&text).ok());
     url.ok_or_else(|| {
-        Setback::lasting(format!("its address is gone from {}; give --webhook again", file.display()))
+        DeliveryError::lasting(format!("its address is gone from {}; give --webhook again", file.display()))
     })
 }
 
@@ -66,11 +66,11 @@ pub fn forget_addresses(home: &Home, job: &str) {
 }
 
 pub async fn send(
-    parcel: &Parcel,
+    parcel: &OutboxItem,
     url: Url,
     format: WebhookFormat,
     network: &Network,
-) -> Result<(), Setback> {
+) -> Result<(), DeliveryError> {
     let request = Clients::new(network).for_url(&url)?.post(url).header("Idempotency-Key", &parcel.key);
     let (letter, subject) = (&parcel.letter, clip(&parcel.letter.subject, 120));
     let fields = match format {
@@ -124,7 +124,7 @@ pub async fn send(
         return Ok(());
     }
     let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 425 | 429);
-    Err(Setback {
+    Err(DeliveryError {
         cause: format!("it answered {status}"),
         is_lasting: !may_pass,
         wait: Duration::from_secs(wait.unwrap_or(0)),

@@ -9,7 +9,7 @@ use super::state::Shell;
 use crate::documents::Screen;
 use crate::messages::text::{one_line, size};
 use crate::sandbox::{Exit, Network, Output, Stream};
-use crate::tools::{Call, Problem};
+use crate::tools::{ToolContext, ToolError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 32 << 10;
@@ -23,15 +23,15 @@ pub struct Inline<'a> {
 
 impl Inline<'_> {
     /// What it prints on standard output, with a note if it did not simply succeed.
-    pub async fn output(&self, call: &Call) -> Result<String, Problem> {
-        let (bench, &Self { command, arguments, variables: env }) = (&call.bench, self);
+    pub async fn output(&self, call: &ToolContext) -> Result<String, ToolError> {
+        let (services, &Self { command, arguments, variables: env }) = (&call.services, self);
         let invocation = Invocation { command, args: &[], working_dir: ".", env, is_check: false };
         let mut job = invocation.audited(call, &Shell::of(call).without_variables(), "")?;
         job.args.extend(["sh"].iter().chain(arguments).map(|word| (*word).to_owned()));
         let mut job = call.confine(job, Network::AsSet)?;
-        bench.log.create_spool_file(&call.id)?;
-        job.lock = Some(bench.log.spool_path(&call.id));
-        let mut process = bench.keepers.start(&job, false).await.map_err(not_started)?;
+        services.log.create_spool_file(&call.id)?;
+        job.lock = Some(services.log.spool_path(&call.id));
+        let mut process = services.keeper_pool.start(&job, false).await.map_err(not_started)?;
         let (mut printed, mut complaints, mut cut) = (Vec::new(), Vec::new(), None);
         let mut deadline = std::pin::pin!(tokio::time::sleep(TIMEOUT));
         let exit = loop {
@@ -53,11 +53,11 @@ impl Inline<'_> {
         };
         // Hidden before the cut, which could fall inside a key.
         let show = |bytes: &[u8]| {
-            let mut redactor = bench.secrets.redactor();
+            let mut redactor = services.secrets.redactor();
             // Our own cut may fall inside a character, which is no fault of the output.
             let is_whole = bytes.len() < 2 * MAX_BYTES;
             let shown = Screen::render(&redactor.push_bytes(bytes, is_whole));
-            (bench.secrets.hide(&shown).into_owned(), redactor.encoding_note())
+            (services.secrets.hide(&shown).into_owned(), redactor.encoding_note())
         };
         let (printed, encoding_note) = show(&printed);
         let (complaints, _) = show(&complaints);

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::state::Shell;
 use crate::messages::ShellState;
-use crate::sandbox::Job;
+use crate::sandbox::ProcessSpec;
 use crate::sandbox::shell::quote;
-use crate::tools::{Call, Problem};
+use crate::tools::{ToolContext, ToolError};
 
 /// Just under what Linux allows in one argument.
 const MAX_COMMAND_BYTES: usize = 128_000;
@@ -40,7 +40,12 @@ impl Invocation<'_> {
     }
 
     /// For the sandbox, which is yet to confine it.
-    pub fn audited(&self, call: &Call, shell: &Shell, preamble: &str) -> Result<Job, Problem> {
+    pub fn audited(
+        &self,
+        call: &ToolContext,
+        shell: &Shell,
+        preamble: &str,
+    ) -> Result<ProcessSpec, ToolError> {
         let job = self.job(call, shell, preamble)?;
         call.paths()
             .audit(&self.line(), &job.folder)
@@ -49,7 +54,7 @@ impl Invocation<'_> {
     }
 
     /// `preamble` is run first, by the same shell.
-    pub fn job(&self, call: &Call, shell: &Shell, preamble: &str) -> Result<Job, Problem> {
+    pub fn job(&self, call: &ToolContext, shell: &Shell, preamble: &str) -> Result<ProcessSpec, ToolError> {
         let Self { command, args, .. } = *self;
         if command.trim().is_empty() {
             return Err("The command is empty.".into());
@@ -80,7 +85,7 @@ impl Invocation<'_> {
         };
         let (mut env, unset) = shell.variables();
         env.extend(self.env.clone());
-        Ok(Job { program, args, folder, env, unset, ..Job::default() })
+        Ok(ProcessSpec { program, args, folder, env, unset, ..ProcessSpec::default() })
     }
 }
 

@@ -11,9 +11,9 @@ use super::state::Shell;
 use super::{not_started, timeout};
 use crate::journal::{Guard, JobRecord, Journal};
 use crate::messages::text::one_line;
-use crate::messages::{Effect, Entry, Launch, ShellState, ToolResult, Toolset};
-use crate::sandbox::{Background, Ending, Exit, Job, JobFolder};
-use crate::tools::{Answer, Call, CommandLine, Lane, Problem, Tool};
+use crate::messages::{BackgroundJob, Effect, Entry, ShellState, ToolResult, Toolset};
+use crate::sandbox::{Background, Ending, Exit, JobFolder, ProcessSpec};
+use crate::tools::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::undo::Scope;
 
 const MAX_LIFETIME: Duration = Duration::from_secs(86_400);
@@ -46,7 +46,7 @@ impl StartJob {
 
 impl Tool for StartJob {
     const NAME: &str = "system_exec_start";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Jobs];
 
     fn summary(&self) -> String {
@@ -65,45 +65,47 @@ impl Tool for StartJob {
         self.invocation().in_full(shell)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         if let Some(refusal) = Shell::refusal(&call, &self.working_dir) {
-            return Ok(Answer::Done(refusal));
+            return Ok(ToolOutput::Done(refusal));
         }
-        let (bench, shell, line) = (&call.bench, Shell::of(&call), self.summary());
+        let (services, shell, line) = (&call.services, Shell::of(&call), self.summary());
         let lifetime = timeout(self.timeout_seconds, MAX_LIFETIME)?;
         let job = self.invocation().audited(&call, &shell, "")?;
         // The number is taken before anything is awaited, since other agents start jobs too.
-        let jobs = bench.log.ask(Journal::jobs)?;
+        let jobs = services.log.query(Journal::jobs)?;
         if jobs.iter().filter(|job| job.end.is_none()).count() >= MAX_RUNNING {
             return Err(format!("At most {MAX_RUNNING} jobs run at once. Kill one, or wait for one.").into());
         }
         let process_id = jobs.last().map_or(1, |last| last.launch.process_id + 1);
-        let launch = Launch { call: call.id.clone(), process_id, command: one_line(&line, COMMAND_CHARS) };
+        let launch =
+            BackgroundJob { call: call.id.clone(), process_id, command: one_line(&line, COMMAND_CHARS) };
         let folder = folder_of(&call, &launch);
         let _starting = folder.create().map_err(not_started)?;
         let entries =
             [Entry::Intent { call: call.id.clone(), effect: Effect::Command }, Entry::Launched(launch)];
-        bench.log.append_all(Guard::None, &entries.map(|entry| (call.agent.clone(), entry)))?;
+        services.log.append_all(Guard::None, &entries.map(|entry| (call.agent.clone(), entry)))?;
 
         let launched = async {
             let scope = Scope::Workspace { text: line, lock: folder.lock(), is_job: true };
             let (job, _watch) = call.prepare_job(job, scope, folder.git_note()).await?;
-            let background = Background { folder: folder.clone(), lifetime, secrets: bench.secrets.clone() };
-            let job = Job { lock: Some(folder.lock()), background: Some(background), ..job };
-            bench.keepers.launch(&job).await.map_err(not_started)
+            let background =
+                Background { folder: folder.clone(), lifetime, secrets: services.secrets.clone() };
+            let job = ProcessSpec { lock: Some(folder.lock()), background: Some(background), ..job };
+            services.keeper_pool.launch(&job).await.map_err(not_started)
         };
         if let Err(problem) = launched.await {
             folder.record(&Ending::by_itself(Exit::NotStarted(problem.to_string())));
             return Err(problem);
         }
-        Ok(Answer::Done(shell.annotate(started(process_id))))
+        Ok(ToolOutput::Done(shell.annotate(started(process_id))))
     }
 }
 
 /// The result of a start that a crash cut off. If the job never began, the news of its end says so.
-pub fn report_launch(call: &Call, launch: &Launch) -> Answer {
+pub fn report_launch(call: &ToolContext, launch: &BackgroundJob) -> ToolOutput {
     let folder = folder_of(call, launch);
-    Answer::Done(if folder.is_running() || folder.ending().exit != Exit::Unknown {
+    ToolOutput::Done(if folder.is_running() || folder.ending().exit != Exit::Unknown {
         started(launch.process_id)
     } else {
         ToolResult::failure(
@@ -126,25 +128,25 @@ pub struct JobStatus {
 
 impl Tool for JobStatus {
     const NAME: &str = "system_exec_status";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Jobs];
 
     fn summary(&self) -> String {
         self.process_id.to_string()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let job = find(&call, self.process_id)?;
         let folder = folder_of(&call, &job.launch);
         if let Some(seconds) = self.wait_seconds.filter(|&seconds| seconds > 0.0) {
             let patience = Duration::from_secs_f64(seconds.min(MAX_LIFETIME.as_secs_f64()));
             let _ = tokio::time::timeout(patience, folder.until_ended()).await;
         }
-        let (state, output) = (headline(&call, &job), folder.output(call.room()));
+        let (state, output) = (headline(&call, &job), folder.output(call.max_output_chars()));
         let has_succeeded = !folder.is_running() && folder.ending().exit == Exit::Code(0);
         let hints = if has_succeeded { Vec::new() } else { call.explain_failure(&output) };
         let hint: String = hints.iter().map(|hint| format!("\n[{hint}]")).collect();
-        Ok(Answer::Done(ToolResult::success(format!("{output}\n[{state}]{hint}"))))
+        Ok(ToolOutput::Done(ToolResult::success(format!("{output}\n[{state}]{hint}"))))
     }
 }
 
@@ -156,7 +158,7 @@ pub struct KillJob {
 
 impl Tool for KillJob {
     const NAME: &str = "system_exec_kill";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Jobs];
 
     fn summary(&self) -> String {
@@ -164,11 +166,11 @@ impl Tool for KillJob {
     }
 
     /// It stores no intent, since killing twice does no harm.
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let job = find(&call, self.process_id)?;
         let folder = folder_of(&call, &job.launch);
         if !folder.is_running() {
-            return Ok(Answer::Done(ToolResult::success(format!(
+            return Ok(ToolOutput::Done(ToolResult::success(format!(
                 "It had already ended.\n[{}]",
                 headline(&call, &job)
             ))));
@@ -180,13 +182,17 @@ impl Tool for KillJob {
             end: "killed".to_owned(),
             changed: Vec::new(),
         };
-        call.bench.log.append(&job.owner, ended)?;
+        call.services.log.append(&job.owner, ended)?;
         if !folder.stop().await {
             return Err("The job was told to end, and is still running.".into());
         }
-        let changed = call.bench.changes_of(&call.agent, &job.launch.call).await?;
-        let text = format!("{}\n[job {} was killed]", folder.output(call.room().min(2_000)), self.process_id);
-        Ok(Answer::Done(ToolResult { changed, ..ToolResult::success(text) }))
+        let changed = call.services.changes_of(&call.agent, &job.launch.call).await?;
+        let text = format!(
+            "{}\n[job {} was killed]",
+            folder.output(call.max_output_chars().min(2_000)),
+            self.process_id
+        );
+        Ok(ToolOutput::Done(ToolResult { changed, ..ToolResult::success(text) }))
     }
 }
 
@@ -196,19 +202,19 @@ pub struct ListJobs {}
 
 impl Tool for ListJobs {
     const NAME: &str = "system_exec_list";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Jobs];
 
     fn summary(&self) -> String {
         String::new()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let jobs = call.bench.log.ask(Journal::jobs)?;
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+        let jobs = call.services.log.query(Journal::jobs)?;
         let is_listed = |(at, job): &(usize, &JobRecord)| job.end.is_none() || at + MAX_LISTED >= jobs.len();
         let lines: Vec<String> =
             jobs.iter().enumerate().filter(is_listed).map(|(_, job)| headline(&call, job)).collect();
-        Ok(Answer::Done(ToolResult::success(if lines.is_empty() {
+        Ok(ToolOutput::Done(ToolResult::success(if lines.is_empty() {
             "There are no jobs.".into()
         } else {
             lines.join("\n")
@@ -216,16 +222,17 @@ impl Tool for ListJobs {
     }
 }
 
-fn find(call: &Call, process_id: u32) -> Result<JobRecord, Problem> {
-    let job = call.bench.log.ask(Journal::jobs)?.into_iter().find(|job| job.launch.process_id == process_id);
+fn find(call: &ToolContext, process_id: u32) -> Result<JobRecord, ToolError> {
+    let job =
+        call.services.log.query(Journal::jobs)?.into_iter().find(|job| job.launch.process_id == process_id);
     job.ok_or_else(|| format!("There is no job {process_id}. system_exec_list shows those there are.").into())
 }
 
-fn folder_of(call: &Call, job: &Launch) -> JobFolder {
-    JobFolder::of(call.bench.log.journal().home(), call.bench.log.session(), job.process_id)
+fn folder_of(call: &ToolContext, job: &BackgroundJob) -> JobFolder {
+    JobFolder::of(call.services.log.journal().home(), call.services.log.session(), job.process_id)
 }
 
-fn headline(call: &Call, job: &JobRecord) -> String {
+fn headline(call: &ToolContext, job: &JobRecord) -> String {
     let folder = folder_of(call, &job.launch);
     let state = match &job.end {
         _ if folder.is_running() => "running".to_owned(),

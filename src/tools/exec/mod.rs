@@ -17,11 +17,11 @@ use self::invocation::Invocation;
 pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, report_launch};
 pub(super) use self::running::{Run, not_started, timeout};
 pub use self::state::Shells;
-use self::state::{Shell, Snoop};
+use self::state::{Shell, ShellStateCapture};
 use super::programs::Confined;
-use super::{Answer, Call, CommandLine, Lane, Problem, Tool};
+use super::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::messages::{Effect, Entry, ShellState, ToolResult, Toolset};
-use crate::sandbox::{Job, Network, await_unlock};
+use crate::sandbox::{Network, ProcessSpec, await_unlock};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(3_600);
@@ -57,7 +57,7 @@ pub struct SystemExec {
 
 impl Tool for SystemExec {
     const NAME: &str = "system_exec";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Exec];
 
     fn summary(&self) -> String {
@@ -76,33 +76,35 @@ impl Tool for SystemExec {
         self.invocation().in_full(shell)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         if let Some(refusal) = Shell::refusal(&call, &self.working_dir) {
-            return Ok(Answer::Done(refusal));
+            return Ok(ToolOutput::Done(refusal));
         }
         let invocation = self.invocation();
         let (timeout, line) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, invocation.line());
         let mut shell = Shell::of(&call);
-        let snoop = Snoop::for_line(&line, &call).filter(|_| !self.outside_sandbox).transpose()?;
+        let snoop =
+            ShellStateCapture::for_line(&line, &call).filter(|_| !self.outside_sandbox).transpose()?;
         let (job, confined) = if self.outside_sandbox {
             // The user approves what they see, and an earlier export could change what that does.
             (invocation.job(&call, &shell.without_variables(), "")?, Confined::No)
         } else {
-            let preamble = snoop.as_ref().map(Snoop::preamble).unwrap_or_default();
+            let preamble = snoop.as_ref().map(ShellStateCapture::preamble).unwrap_or_default();
             (invocation.audited(&call, &shell, &preamble)?, Confined::Yes)
         };
-        let mut job = Job { hatches: snoop.as_ref().map(Snoop::files).unwrap_or_default(), ..job };
+        let mut job =
+            ProcessSpec { hatches: snoop.as_ref().map(ShellStateCapture::files).unwrap_or_default(), ..job };
         let run = async {
             match confined {
                 Confined::Yes => job = call.confine(job, Network::AsSet)?,
-                Confined::No => job.env.extend(call.bench.sandbox.granted_variables(&call.permit)),
+                Confined::No => job.env.extend(call.services.sandbox.granted_variables(&call.permit)),
             }
             let merge = self.merge_output.unwrap_or(true);
-            Run { job, timeout, merge }.finish(&call, async { call.intend(Effect::Command) }).await
+            Run { job, timeout, merge }.finish(&call, async { call.record_intent(Effect::Command) }).await
         };
         let result = call.tracked(&line, confined, run).await?;
         snoop.into_iter().for_each(|snoop| shell.take_in(&snoop));
-        Ok(Answer::Done(shell.annotate(self.with_line(&call, result))))
+        Ok(ToolOutput::Done(shell.annotate(self.with_line(&call, result))))
     }
 }
 
@@ -119,7 +121,7 @@ impl SystemExec {
     }
 
     /// Adds the command as a shell line with its folder, from which the review learns what has been checked.
-    fn with_line(&self, call: &Call, result: ToolResult) -> ToolResult {
+    fn with_line(&self, call: &ToolContext, result: ToolResult) -> ToolResult {
         let folder = call.shell.folder.as_ref().map(|folder| call.paths().show(folder).into());
         let invocation = self.invocation();
         let line = invocation.in_full(&ShellState { folder, ..ShellState::default() });
@@ -134,7 +136,7 @@ impl SystemExec {
 }
 
 /// Runs the user's own check. It stores no intent, so after a crash it is simply run again.
-pub async fn verify(call: Call, command: String) -> Entry {
+pub async fn verify(call: ToolContext, command: String) -> Entry {
     let check =
         Invocation { command: &command, args: &[], working_dir: "", env: &BTreeMap::new(), is_check: true };
     let run = async {
@@ -146,15 +148,15 @@ pub async fn verify(call: Call, command: String) -> Entry {
         Ok(result) => ToolResult { changed: Vec::new(), ..result },
         Err(problem) => ToolResult::failure(problem.to_string()),
     };
-    call.bench.log.discard_spool(&call.id);
+    call.services.log.discard_spool(&call.id);
     Entry::Verified { command, result }
 }
 
 /// The result of a command that was started and has none. It is never run again.
-pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, Problem> {
-    let has_ended = await_unlock(&call.bench.log.spool_path(&call.id)).await;
+pub async fn report_interrupted(call: ToolContext, arguments: &str) -> Result<ToolOutput, ToolError> {
+    let has_ended = await_unlock(&call.services.log.spool_path(&call.id)).await;
     let (taken_back, changed) = call.finish(None).await?;
-    let printed = match call.bench.log.spool_excerpt(&call.id, call.room())? {
+    let printed = match call.services.log.spool_excerpt(&call.id, call.max_output_chars())? {
         output if output.is_empty() => "It had printed nothing.".to_owned(),
         output => format!("It had printed:\n{output}"),
     };
@@ -167,7 +169,7 @@ pub async fn report_interrupted(call: Call, arguments: &str) -> Result<Answer, P
     let spec = super::arguments::spec::<SystemExec>(SystemExec::NAME);
     let command = super::arguments::parse::<SystemExec>(&spec, arguments, SystemExec::tidy);
     let result = ToolResult { changed, ..ToolResult::failure(text) };
-    Ok(Answer::Done(match command {
+    Ok(ToolOutput::Done(match command {
         Ok(command) => command.with_line(&call, result),
         Err(_) => result,
     }))

@@ -7,14 +7,14 @@ use crate::documents::Screen;
 use crate::journal::{self, Spool};
 use crate::messages::ToolResult;
 use crate::messages::text::count;
-use crate::sandbox::{Exit, Job, Output, Process, Stream};
-use crate::tools::{Call, Problem};
+use crate::sandbox::{Exit, Output, Process, ProcessSpec, Stream};
+use crate::tools::{ToolContext, ToolError};
 
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
 
 /// A job that is ready to start.
 pub struct Run {
-    pub job: Job,
+    pub job: ProcessSpec,
     pub timeout: Duration,
     /// Whether both streams share one pipe.
     pub merge: bool,
@@ -24,17 +24,19 @@ impl Run {
     /// `before_start` is awaited when nothing else can fail any more.
     pub async fn finish(
         self,
-        call: &Call,
+        call: &ToolContext,
         before_start: impl Future<Output = journal::Result<()>>,
-    ) -> Result<ToolResult, Problem> {
-        let bench = &call.bench;
-        let spool = bench.log.create_spool(&call.id)?;
-        let job = bench.keepers.with_shortcut(Job { lock: Some(bench.log.spool_path(&call.id)), ..self.job });
-        let ready = bench.keepers.prepare(&job, self.merge).await.map_err(not_started)?;
+    ) -> Result<ToolResult, ToolError> {
+        let services = &call.services;
+        let spool = services.log.create_spool(&call.id)?;
+        let job = services
+            .keeper_pool
+            .with_shortcut(ProcessSpec { lock: Some(services.log.spool_path(&call.id)), ..self.job });
+        let ready = services.keeper_pool.prepare(&job, self.merge).await.map_err(not_started)?;
         before_start.await?;
-        let end = follow(ready.start().await, Recorder::new(spool, &bench.secrets), self.timeout).await?;
+        let end = follow(ready.start().await, Recorder::new(spool, &services.secrets), self.timeout).await?;
 
-        let output = bench.log.spool_excerpt(&call.id, call.room())?;
+        let output = services.log.spool_excerpt(&call.id, call.max_output_chars())?;
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
         let note = end.note.as_ref().map(|note| format!("\n[{note}]")).unwrap_or_default();
@@ -44,7 +46,7 @@ impl Run {
 }
 
 /// From a tool's `timeout_seconds`.
-pub fn timeout(seconds: Option<f64>, default: Duration) -> Result<Duration, Problem> {
+pub fn timeout(seconds: Option<f64>, default: Duration) -> Result<Duration, ToolError> {
     match seconds.filter(|&seconds| seconds > 0.0) {
         Some(seconds) if seconds > MAX_TIMEOUT_SECONDS => {
             Err(format!("timeout_seconds is at most {MAX_TIMEOUT_SECONDS}. Nothing was run.").into())
@@ -53,7 +55,7 @@ pub fn timeout(seconds: Option<f64>, default: Duration) -> Result<Duration, Prob
     }
 }
 
-pub fn not_started(error: std::io::Error) -> Problem {
+pub fn not_started(error: std::io::Error) -> ToolError {
     format!("The command could not be started: {error}").into()
 }
 
@@ -79,7 +81,7 @@ impl End {
     }
 }
 
-async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration) -> Result<End, Problem> {
+async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration) -> Result<End, ToolError> {
     let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
     let mut timed_out = false;
     loop {
@@ -119,7 +121,7 @@ impl Recorder {
         }
     }
 
-    fn record(&mut self, stream: Stream, bytes: &[u8], is_last: bool) -> Result<(), Problem> {
+    fn record(&mut self, stream: Stream, bytes: &[u8], is_last: bool) -> Result<(), ToolError> {
         let text = self.streams[usize::from(stream == Stream::Stderr)].push_bytes(bytes, is_last);
         if text.is_empty() {
             return Ok(());
@@ -135,7 +137,7 @@ impl Recorder {
     }
 
     /// Returns a note if the stored text may mislead.
-    fn finish(mut self) -> Result<Option<String>, Problem> {
+    fn finish(mut self) -> Result<Option<String>, ToolError> {
         self.record(Stream::Stdout, &[], true)?;
         self.record(Stream::Stderr, &[], true)?;
         self.spool.finish()?;

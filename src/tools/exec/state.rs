@@ -10,9 +10,9 @@ use dashmap::DashMap;
 
 use super::not_started;
 use crate::messages::{AgentId, ShellState, ToolResult, Variable};
-use crate::sandbox::Hatch;
+use crate::sandbox::ExchangeFile;
 use crate::sandbox::shell::{self, quote};
-use crate::tools::{Call, Problem};
+use crate::tools::{ToolContext, ToolError};
 
 const CHANGE_STATE: &[&str] =
     &["cd", "pushd", "popd", "export", "unset", "declare", "typeset", "set", "source", ".", "eval"];
@@ -29,13 +29,13 @@ pub struct Shells(DashMap<(AgentId, String), String>);
 
 /// An agent's shell during one call.
 pub struct Shell<'a> {
-    call: &'a Call,
+    call: &'a ToolContext,
     state: ShellState,
     notes: Vec<String>,
 }
 
 impl<'a> Shell<'a> {
-    pub fn of(call: &'a Call) -> Self {
+    pub fn of(call: &'a ToolContext) -> Self {
         let mut shell = Self { call, state: ShellState::clone(&call.shell), notes: Vec::new() };
         let is_lost = |name: &String, variable: &mut Variable| {
             *variable == Variable::Withheld && withheld(call, name).is_none()
@@ -51,7 +51,7 @@ impl<'a> Shell<'a> {
     }
 
     /// A command that was meant for one folder must not run in another.
-    pub fn refusal(call: &Call, working_dir: &str) -> Option<ToolResult> {
+    pub fn refusal(call: &ToolContext, working_dir: &str) -> Option<ToolResult> {
         let folder = call.shell.folder.as_ref().filter(|_| working_dir.is_empty())?;
         if folder.canonicalize().is_ok_and(|real| real == *folder && real.is_dir()) {
             return None;
@@ -87,7 +87,7 @@ impl<'a> Shell<'a> {
         (set, unset)
     }
 
-    pub fn take_in(&mut self, snoop: &Snoop) {
+    pub fn take_in(&mut self, snoop: &ShellStateCapture) {
         let Some(before) = snoop.before.read() else { return };
         let Some(after) = snoop.after.read() else {
             return self.notes.push(
@@ -124,15 +124,15 @@ impl<'a> Shell<'a> {
     }
 
     fn export(&mut self, name: &str, value: &str) {
-        let (bench, variables) = (&self.call.bench, &mut self.state.variables);
+        let (services, variables) = (&self.call.services, &mut self.state.variables);
         if value.len() > MAX_VALUE_BYTES
             || (variables.len() >= MAX_VARIABLES && !variables.contains_key(name))
         {
             let note = format!("at most {MAX_VARIABLES} variables of {MAX_VALUE_BYTES} bytes carry over");
             return self.notes.extend((!self.notes.contains(&note)).then_some(note));
         }
-        let variable = if may_be_secret(name, value) || bench.secrets.occur_in(value) {
-            bench.shells.0.insert((self.call.agent.clone(), name.to_owned()), value.to_owned());
+        let variable = if may_be_secret(name, value) || services.secrets.occur_in(value) {
+            services.shells.0.insert((self.call.agent.clone(), name.to_owned()), value.to_owned());
             Variable::Withheld
         } else {
             Variable::Set(value.to_owned())
@@ -141,8 +141,8 @@ impl<'a> Shell<'a> {
     }
 }
 
-fn withheld(call: &Call, name: &str) -> Option<String> {
-    call.bench.shells.0.get(&(call.agent.clone(), name.to_owned())).map(|value| value.clone())
+fn withheld(call: &ToolContext, name: &str) -> Option<String> {
+    call.services.shells.0.get(&(call.agent.clone(), name.to_owned())).map(|value| value.clone())
 }
 
 /// By its name, by a password in an address, or by a long run of mixed letters and digits.
@@ -157,19 +157,19 @@ fn may_be_secret(name: &str, value: &str) -> bool {
 }
 
 /// Where a shell writes down its state.
-pub struct Snoop {
-    before: Hatch,
-    after: Hatch,
+pub struct ShellStateCapture {
+    before: ExchangeFile,
+    after: ExchangeFile,
 }
 
-impl Snoop {
+impl ShellStateCapture {
     /// `None` if the line cannot change the state, as most cannot.
-    pub fn for_line(line: &str, call: &Call) -> Option<Result<Self, Problem>> {
+    pub fn for_line(line: &str, call: &ToolContext) -> Option<Result<Self, ToolError>> {
         let assigns = |name: &str| line.contains(&format!("{name}="));
         let may_change =
             shell::commands(line).iter().any(|command| CHANGE_STATE.contains(&command.program()))
                 || call.shell.variables.keys().map(String::as_str).chain(["PATH"]).any(assigns);
-        let hatch = || call.bench.sandbox.hatch().map_err(not_started);
+        let hatch = || call.services.sandbox.hatch().map_err(not_started);
         may_change.then(|| Ok(Self { before: hatch()?, after: hatch()? }))
     }
 
@@ -180,7 +180,7 @@ impl Snoop {
 
     /// It has no line break, so that the line numbers in errors stay right.
     pub fn preamble(&self) -> String {
-        let dump = |hatch: &Hatch| {
+        let dump = |hatch: &ExchangeFile| {
             format!(r#"{{ printf '%s\0' "$PWD"; /usr/bin/env -0; }} 2>/dev/null >{}"#, quote(&hatch.name()))
         };
         format!("{}; trap {} EXIT; ", dump(&self.before), quote(&format!("{} || :", dump(&self.after))))

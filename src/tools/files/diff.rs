@@ -13,7 +13,7 @@ const MAX_FILE_BYTES: usize = 2 << 20;
 const MAX_LINES: usize = 400;
 const MAX_LINE_CHARS: usize = 500;
 /// After this, the diff is still right, but may not be the shortest.
-const PATIENCE: Duration = Duration::from_millis(30);
+const TIMEOUT: Duration = Duration::from_millis(30);
 
 /// The hunks of a unified diff, or why there are none. `None` for a large file, and if nothing changed.
 pub fn diff(
@@ -33,7 +33,7 @@ pub fn diff(
         (Err(problem), _) => return Some(format!("(no diff: the earlier version {})", problem.cause())),
         (_, Err(problem)) => return Some(format!("(no diff: the new version {})", problem.cause())),
     };
-    let changes = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
+    let changes = TextDiff::configure().timeout(TIMEOUT).diff_lines(&old, &new);
     let whole = changes.unified_diff().context_radius(2).missing_newline_hint(false).to_string();
     let mut lines = whole.lines();
     let mut shown: Vec<_> = lines.by_ref().take(MAX_LINES).map(|line| clip(line, MAX_LINE_CHARS)).collect();

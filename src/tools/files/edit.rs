@@ -14,7 +14,7 @@ use crate::config::Secrets;
 use crate::messages::text::{clip, count};
 use crate::messages::{Digest, Effect, FileVersion, ToolResult};
 use crate::sandbox::{Access, discard_draft};
-use crate::tools::{Call, Problem};
+use crate::tools::{ToolContext, ToolError};
 
 const MAX_SHOWN_LINES: usize = 40;
 
@@ -40,21 +40,21 @@ pub struct Change {
 }
 
 pub fn edit(
-    call: &Call,
+    call: &ToolContext,
     path: &str,
-    change: impl FnOnce(&Target) -> Result<Change, Problem>,
-) -> Result<ToolResult, Problem> {
+    change: impl FnOnce(&Target) -> Result<Change, ToolError>,
+) -> Result<ToolResult, ToolError> {
     edit_at(call, call.paths().resolve(path, Access::Write)?, change)
 }
 
 /// For a path that has been resolved and judged.
 pub fn edit_at(
-    call: &Call,
+    call: &ToolContext,
     path: PathBuf,
-    change: impl FnOnce(&Target) -> Result<Change, Problem>,
-) -> Result<ToolResult, Problem> {
+    change: impl FnOnce(&Target) -> Result<Change, ToolError>,
+) -> Result<ToolResult, ToolError> {
     let name = call.paths().show(&path);
-    let _alone = call.bench.editing.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = call.services.editing.lock().unwrap_or_else(PoisonError::into_inner);
     let bytes = load(&path, &name)?;
     let before = bytes.as_deref().map(Digest::of);
     if let Some(result) = reconcile(call, before.as_ref(), &name)? {
@@ -81,10 +81,15 @@ pub fn edit_at(
     let result = ToolResult {
         saw: is_known.then(|| FileVersion { path: path.clone(), digest: after.clone() }),
         wrote: Some(name.clone()),
-        diff: diff(bytes.as_deref().unwrap_or_default(), &change.bytes, change.encoding, &call.bench.secrets),
-        ..ToolResult::success(call.bench.secrets.hide(&change.said))
+        diff: diff(
+            bytes.as_deref().unwrap_or_default(),
+            &change.bytes,
+            change.encoding,
+            &call.services.secrets,
+        ),
+        ..ToolResult::success(call.services.secrets.hide(&change.said))
     };
-    call.intend(Effect::Write { path: path.clone(), before, after, result: result.clone().into() })?;
+    call.record_intent(Effect::Write { path: path.clone(), before, after, result: result.clone().into() })?;
     call.write(&path, &change.bytes)
         .map_err(|error| format!("{name} cannot be written, and is as it was: {error}"))?;
     Ok(result)
@@ -102,8 +107,8 @@ pub fn marked(sign: char, text: &str) -> String {
 }
 
 /// The model is shown a mark where a file holds a key. Writing that mark back would destroy the key.
-pub fn protect_secrets(call: &Call, target: &Target, old: &str, new: &str) -> Result<(), Problem> {
-    if new.contains(Secrets::MARK) && call.bench.secrets.occur_in(old) {
+pub fn protect_secrets(call: &ToolContext, target: &Target, old: &str, new: &str) -> Result<(), ToolError> {
+    if new.contains(Secrets::MARK) && call.services.secrets.occur_in(old) {
         let (name, mark) = (target.name, Secrets::MARK);
         return Err(
             format!("{name} holds a key that you see as {mark}. Use patch on the text around it.").into()
@@ -113,13 +118,13 @@ pub fn protect_secrets(call: &Call, target: &Target, old: &str, new: &str) -> Re
 }
 
 /// The result of this call, if an earlier try got as far as the write. `None` if the write is still to be done.
-fn reconcile(call: &Call, now: Option<&Digest>, name: &str) -> Result<Option<ToolResult>, Problem> {
+fn reconcile(call: &ToolContext, now: Option<&Digest>, name: &str) -> Result<Option<ToolResult>, ToolError> {
     let Some(Effect::Write { path, before, after, result }) = call.earlier_intent()? else { return Ok(None) };
     discard_draft(&path, &call.id);
     if now == Some(&after) {
         return Ok(Some(*result));
     } else if now != before.as_ref() {
-        return Err(Problem::Failed(format!(
+        return Err(ToolError::Failed(format!(
             "This call was interrupted, and {name} has been changed by something else since. \
              Whether your write happened is unknown: read the file."
         )));

@@ -18,15 +18,15 @@ pub use read::ReadFile;
 pub use search::SearchFiles;
 pub use write::WriteFile;
 
-use super::Problem;
+use super::ToolError;
 use crate::documents::{NotText, encoding_named};
 use crate::messages::text::did_you_mean;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// The contents of a regular file, or `None` if there is nothing at `path`. `name` is how errors call it.
-pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-    let unreadable = |error: io::Error| Problem::from(format!("{name} cannot be read: {error}"));
+pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, ToolError> {
+    let unreadable = |error: io::Error| ToolError::from(format!("{name} cannot be read: {error}"));
     let metadata = match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         metadata => metadata.map_err(unreadable)?,
@@ -53,7 +53,7 @@ pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, Problem> 
 }
 
 /// Names a similar file in the same folder, if there is one.
-pub(super) fn missing(path: &Path, name: &str) -> Problem {
+pub(super) fn missing(path: &Path, name: &str) -> ToolError {
     let neighbours =
         path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
     let names: Vec<String> =
@@ -63,7 +63,7 @@ pub(super) fn missing(path: &Path, name: &str) -> Problem {
 }
 
 /// The encoding that a tool's `encoding` argument names. `None` if the argument is empty.
-fn named_encoding(label: &str) -> Result<Option<&'static Encoding>, Problem> {
+fn named_encoding(label: &str) -> Result<Option<&'static Encoding>, ToolError> {
     if label.trim().is_empty() { Ok(None) } else { Ok(Some(encoding_named(label)?)) }
 }
 

@@ -8,7 +8,7 @@ use super::{MAX_FILE_BYTES, explain_not_text, matching, missing, named_encoding}
 use crate::documents::TextFile;
 use crate::messages::text::size;
 use crate::messages::{ShellState, Toolset};
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 /// Replace an exact piece of text in a file. It must occur once, unless replace_all is set.
 #[derive(Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ pub struct Patch {
 
 impl Tool for Patch {
     const NAME: &str = "patch";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn summary(&self) -> String {
@@ -39,13 +39,13 @@ impl Tool for Patch {
         Some(&self.path)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         call.blocking(move |call| edit(call, &self.path, |target| self.change(call, target))).await
     }
 }
 
 impl Patch {
-    fn change(&self, call: &Call, target: &Target) -> Result<Change, Problem> {
+    fn change(&self, call: &ToolContext, target: &Target) -> Result<Change, ToolError> {
         let name = target.name;
         let bytes = target.bytes.ok_or_else(|| missing(target.path, name))?;
         let file = TextFile::decode_as(bytes, named_encoding(&self.encoding)?)

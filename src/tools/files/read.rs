@@ -12,7 +12,7 @@ use crate::images;
 use crate::messages::text::{count, head};
 use crate::messages::{Digest, FileVersion, ToolResult, Toolset};
 use crate::sandbox::Access;
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 const MAX_LINES: usize = 2000;
 const MAX_FOLDER_ENTRIES: usize = 100_000;
@@ -33,7 +33,7 @@ pub struct ReadFile {
 
 impl Tool for ReadFile {
     const NAME: &str = "read_file";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn summary(&self) -> String {
@@ -47,18 +47,19 @@ impl Tool for ReadFile {
         Some(&self.path)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         call.blocking(move |call| self.read(call)).await
     }
 }
 
 impl ReadFile {
-    fn read(&self, call: &Call) -> Result<ToolResult, Problem> {
+    fn read(&self, call: &ToolContext) -> Result<ToolResult, ToolError> {
         let path = call.paths().resolve(&self.path, Access::Read)?;
         let name = call.paths().show(&path);
         if path.is_dir() {
             let listing = list(call, &path).map_err(|error| format!("{name} cannot be listed: {error}"))?;
-            let page = self.page(&listing, "name", call.room(), |_, entry| format!("{entry}\n"))?;
+            let page =
+                self.page(&listing, "name", call.max_output_chars(), |_, entry| format!("{entry}\n"))?;
             return Ok(
                 call.with_rules(&[&path], ToolResult::success(format!("{name} is a folder:\n{}", page.text)))
             );
@@ -66,7 +67,12 @@ impl ReadFile {
         let bytes = load(&path, &name)?.ok_or_else(|| missing(&path, &name))?;
         let page = match TextFile::decode_as(&bytes, named_encoding(&self.encoding)?) {
             // Hidden before the cut, which could fall inside a key.
-            Ok(file) => self.page(&call.bench.secrets.hide(file.text()), "line", call.room(), numbered)?,
+            Ok(file) => self.page(
+                &call.services.secrets.hide(file.text()),
+                "line",
+                call.max_output_chars(),
+                numbered,
+            )?,
             Err(_) if images::is_image(&bytes) => Page::whole(format!(
                 "{name} is a binary file of {}: an image, which the vision tool shows.",
                 count(bytes.len(), "byte")
@@ -90,7 +96,7 @@ impl ReadFile {
         noun: &str,
         room: usize,
         show: fn(usize, &str) -> String,
-    ) -> Result<Page, Problem> {
+    ) -> Result<Page, ToolError> {
         let (total, first) = (text.lines().count(), self.offset.unwrap_or(1).max(1));
         if total == 0 {
             return Ok(Page::whole("(empty)".to_owned()));
@@ -133,7 +139,7 @@ impl Page {
     }
 }
 
-fn list(call: &Call, folder: &Path) -> std::io::Result<String> {
+fn list(call: &ToolContext, folder: &Path) -> std::io::Result<String> {
     let mut entries = fs::read_dir(folder)?.flatten().filter(|entry| !call.paths().is_closed(&entry.path()));
     let name = |entry: fs::DirEntry| {
         let mark = if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };

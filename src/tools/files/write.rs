@@ -9,7 +9,7 @@ use super::{explain_not_text, named_encoding};
 use crate::documents::{NotEncodable, TextFile, encode_new_file};
 use crate::messages::text::count;
 use crate::messages::{ShellState, Toolset};
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 /// Create a file, and any missing folders. To change part of a file, use patch.
 #[derive(Deserialize, JsonSchema)]
@@ -25,7 +25,7 @@ pub struct WriteFile {
 
 impl Tool for WriteFile {
     const NAME: &str = "write_file";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn summary(&self) -> String {
@@ -40,7 +40,7 @@ impl Tool for WriteFile {
         Some(&self.path)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         if self.path.ends_with('/') {
             return Err(format!("{} names a folder. Give the path of a file.", self.path).into());
         }
@@ -49,7 +49,7 @@ impl Tool for WriteFile {
 }
 
 impl WriteFile {
-    fn change(&self, call: &Call, target: &Target) -> Result<Change, Problem> {
+    fn change(&self, call: &ToolContext, target: &Target) -> Result<Change, ToolError> {
         let (name, lines) = (target.name, count(self.content.lines().count(), "line"));
         let encoding = named_encoding(&self.encoding)?;
         let as_new_file = || encode_new_file(&self.content, encoding.unwrap_or(UTF_8));
@@ -77,7 +77,7 @@ impl WriteFile {
             return Err(format!("Nothing was replaced: {cause} With utf-8, it becomes a UTF-8 file.").into());
         }
         let is_scratch =
-            || call.paths().is_in_private_tmp(target.path) || call.bench.tracker.has_made(target.path);
+            || call.paths().is_in_private_tmp(target.path) || call.services.tracker.has_made(target.path);
         if target.is_unread && !old.is_empty() && !is_scratch() {
             return Err(format!(
                 "{name} already exists, and you have not read it to its end, so it was not replaced. Read it, and then use patch or \

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 pub use writes::{Link, Save, Update};
 
-use super::{Answer, Call, Lane, Problem, Tool};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::documents::front_matter::FrontMatter;
 use crate::knowledge::{Note, Query, Vault};
 use crate::messages::text::{clip, count, one_line};
@@ -53,7 +53,7 @@ macro_rules! reading_tool {
     ($tool:ty, $name:literal, $summary:expr) => {
         impl Tool for $tool {
             const NAME: &str = $name;
-            const LANE: Lane = Lane::Read;
+            const LANE: Concurrency = Concurrency::Read;
             const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
             fn summary(&self) -> String {
@@ -61,8 +61,8 @@ macro_rules! reading_tool {
                 summary(self).to_owned()
             }
 
-            async fn run(self, call: Call) -> Result<Answer, Problem> {
-                call.blocking(move |call| Ok(self.read(&call.bench.library.vault)?)).await
+            async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+                call.blocking(move |call| Ok(self.read(&call.services.library.vault)?)).await
             }
         }
     };

@@ -8,7 +8,7 @@ use crate::documents;
 use crate::knowledge::{Fields, Request, Revision};
 use crate::messages::{ShellState, Toolset};
 use crate::tools::files::edit::{Change, edit_at, marked, protect_secrets};
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -54,7 +54,7 @@ pub struct Link {
 
 impl Tool for Save {
     const NAME: &str = "save_knowledge";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
     fn summary(&self) -> String {
@@ -65,7 +65,7 @@ impl Tool for Save {
         format!("{}\n{}", self.title, marked('+', &self.content))
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         write(
             call,
             Request::Save { title: self.title, content: self.content, fields: self.properties.into() },
@@ -76,7 +76,7 @@ impl Tool for Save {
 
 impl Tool for Update {
     const NAME: &str = "update_knowledge";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
     fn summary(&self) -> String {
@@ -87,7 +87,7 @@ impl Tool for Update {
         format!("{}\n{}{}", self.name, marked('=', &self.content), marked('+', &self.append_text))
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let revision =
             Revision { content: self.content, appended: self.append_text, fields: self.properties.into() };
         write(call, Request::Update { name: self.name, revision }).await
@@ -96,14 +96,14 @@ impl Tool for Update {
 
 impl Tool for Link {
     const NAME: &str = "link_knowledge";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
     fn summary(&self) -> String {
         format!("{} to {}", self.from, self.to)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         write(call, Request::Link { from: self.from, to: self.to, label: self.label }).await
     }
 }
@@ -114,7 +114,7 @@ impl From<Properties> for Fields {
     }
 }
 
-async fn write(call: Call, request: Request) -> Result<Answer, Problem> {
+async fn write(call: ToolContext, request: Request) -> Result<ToolOutput, ToolError> {
     call.blocking(move |call| {
         let replacement = match &request {
             Request::Update { revision, .. } => {
@@ -122,7 +122,7 @@ async fn write(call: Call, request: Request) -> Result<Answer, Problem> {
             }
             _ => None,
         };
-        let mut writing = call.bench.library.vault.begin(request)?;
+        let mut writing = call.services.library.vault.begin(request)?;
         let mut result = edit_at(call, writing.file.clone(), |target| {
             if let Some(content) = &replacement {
                 if target.is_stale {

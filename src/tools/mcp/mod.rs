@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 pub use offer::{is_from_mcp, offer};
 
 use super::call::on_thread;
-use super::{Answer, Call, Prepared, Problem, ruling};
+use super::{Prepared, ToolContext, ToolError, ToolOutput, permission};
 use crate::images;
 use crate::mcp::{Output, Server, Servers};
 use crate::messages::text::{clip, did_you_mean, one_line};
@@ -36,7 +36,7 @@ pub fn prepare(
         let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         Prepared {
             summary: one_line(&arguments.values().map(words).collect::<Vec<_>>().join(", "), 500),
-            ruling: ruling::judge(rules, &name, None),
+            ruling: permission::judge(rules, &name, None),
             action: format!("{:#}", Value::from(arguments.clone())),
             command: None,
             needs: None,
@@ -52,11 +52,11 @@ fn arguments(call: &ToolCall) -> Result<Map<String, Value>, String> {
 }
 
 async fn run(
-    call: Call,
+    call: ToolContext,
     server: Arc<Server>,
     name: String,
     arguments: Map<String, Value>,
-) -> Result<Answer, Problem> {
+) -> Result<ToolOutput, ToolError> {
     let (title, limit) =
         (&server.settings.name, server.wiring().map(|wiring| wiring.timeout).unwrap_or_default());
     let deadline = Instant::now() + limit;
@@ -69,7 +69,7 @@ async fn run(
         format!("The MCP server \"{title}\" has no tool \"{}\"{hint}", clip(&name, 100))
     })?;
     if !tool.is_read_only {
-        call.intend(Effect::Request)?;
+        call.record_intent(Effect::Request)?;
     }
     let wanted = pages::wanted(&tool, &arguments);
     let output = timeout_at(deadline, ready.call(&tool, arguments)).await.unwrap_or_else(|_| {
@@ -84,20 +84,24 @@ async fn run(
         images: Vec::new(),
     };
     let mut output = output.unwrap_or_else(failure);
-    call.bench.secrets.hide_in(&mut output.text);
+    call.services.secrets.hide_in(&mut output.text);
     pages::note(&call, &server, &tool, wanted, &mut output)?;
 
-    let bench = call.bench.clone();
-    let _turn = bench.unpacking.lock().await;
-    on_thread(move || result(&call, &name, output)).await?.map(Answer::Done)
+    let services = call.services.clone();
+    let _turn = services.unpacking.lock().await;
+    on_thread(move || result(&call, &name, output)).await?.map(ToolOutput::Done)
 }
 
-fn result(call: &Call, name: &str, Output { text, images, is_error }: Output) -> Result<ToolResult, Problem> {
+fn result(
+    call: &ToolContext,
+    name: &str,
+    Output { text, images, is_error }: Output,
+) -> Result<ToolResult, ToolError> {
     let mut result = ToolResult { text, ok: !is_error, ..ToolResult::default() };
     for (bytes, number) in images.into_iter().zip(1..) {
         let note = match (number <= MAX_IMAGES).then(|| images::prepare(bytes)) {
             Some(Ok(image)) => {
-                call.bench.log.store_blob(&image.bytes)?;
+                call.services.log.store_blob(&image.bytes)?;
                 result.images.push(image.describe(&format!("image {number} of {name}"), ""));
                 format!("is of {}x{} pixels", image.original.0, image.original.1)
             }

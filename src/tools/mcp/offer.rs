@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::mcp::{Server, Servers, Tool};
 use crate::messages::text::{clip, count, one_line};
 use crate::messages::{Role, ToolCall, ToolResult, ToolSpec};
-use crate::tools::{Answer, Prepared, Ruling, arguments};
+use crate::tools::{PermissionDecision, Prepared, ToolOutput, arguments};
 
 pub(super) const FIND_TOOLS: &str = "find_tools";
 /// Of definitions. Those that are loaded on demand have as much again.
@@ -94,13 +94,13 @@ pub(super) fn prepare_search(call: &ToolCall, role: Role) -> Result<Prepared, St
         arguments::parse(&arguments::spec::<FindTools>(FIND_TOOLS), &call.arguments, |_| {})?;
     Ok(Prepared {
         summary: one_line(&query, 500),
-        ruling: Ruling::Run,
+        ruling: PermissionDecision::Run,
         action: String::new(),
         command: None,
         needs: None,
         subject: Default::default(),
         run: Box::new(move |call| {
-            Box::pin(async move { Ok(Answer::Done(search(&call.bench.servers, role, &query))) })
+            Box::pin(async move { Ok(ToolOutput::Done(search(&call.services.servers, role, &query))) })
         }),
     })
 }

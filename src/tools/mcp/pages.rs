@@ -7,7 +7,7 @@ use crate::journal;
 use crate::mcp::{Output, Server, Tool};
 use crate::messages::Found;
 use crate::messages::text::one_line;
-use crate::tools::Call;
+use crate::tools::ToolContext;
 use crate::tools::web::untrusted;
 
 /// In the name of a tool that takes an address, they mean that it goes there. One that only stores it has read nothing.
@@ -29,7 +29,7 @@ pub fn wanted(tool: &Tool, arguments: &Map<String, Value>) -> Option<Url> {
 
 /// Notes the visit, if the call was one, and marks what it shows as untrusted.
 pub fn note(
-    call: &Call,
+    call: &ToolContext,
     server: &Server,
     tool: &Tool,
     wanted: Option<Url>,

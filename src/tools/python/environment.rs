@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::packages::package_of;
 use crate::messages::text::{one_line, tail};
 use crate::messages::{Effect, ToolResult};
-use crate::sandbox::{Access, Exit, Job, Network};
+use crate::sandbox::{Access, Exit, Network, ProcessSpec};
 use crate::tools::exec::{Run, not_started};
-use crate::tools::{Call, Problem};
+use crate::tools::{ToolContext, ToolError};
 
 const PROVIDE: &str = include_str!("provide.py");
 const IMPORTS: &str = include_str!("imports.py");
@@ -22,7 +22,7 @@ const MAX_INSTALLS: usize = 12;
 const STEP_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Environment<'a> {
-    call: &'a Call,
+    call: &'a ToolContext,
     folder: PathBuf,
     /// The modules whose installation was tried in this call.
     tried: Vec<String>,
@@ -32,7 +32,7 @@ pub struct Environment<'a> {
 
 impl<'a> Environment<'a> {
     /// Makes it on first use.
-    pub async fn open(call: &'a Call) -> Result<Self, Problem> {
+    pub async fn open(call: &'a ToolContext) -> Result<Self, ToolError> {
         let writable = call.paths().resolve(".", Access::Write).ok();
         let base = writable.as_deref().or(call.paths().temp()).unwrap_or(call.paths().workspace());
         let [usual, spare] = FOLDERS.map(|name| base.join(name));
@@ -51,8 +51,8 @@ impl<'a> Environment<'a> {
     }
 
     /// Runs `code` as the module of this name, after installing what it imports.
-    pub async fn run(mut self, code: &str, name: &str, timeout: Duration) -> Result<ToolResult, Problem> {
-        let (call, sandbox) = (self.call, &self.call.bench.sandbox);
+    pub async fn run(mut self, code: &str, name: &str, timeout: Duration) -> Result<ToolResult, ToolError> {
+        let (call, sandbox) = (self.call, &self.call.services.sandbox);
         let script = sandbox.hatch().and_then(|hatch| hatch.holding(code)).map_err(not_started)?;
         let imports = self.job(self.python(), &["-c", IMPORTS, &script.name()], Network::AsSet)?;
         let missing = self.step(&imports).await.unwrap_or_default();
@@ -70,8 +70,9 @@ impl<'a> Environment<'a> {
             &["-u", "-c", RUN, &script.name(), name, &report.name()],
             Network::AsSet,
         )?;
-        let result =
-            Run { job, timeout, merge: true }.finish(call, async { call.intend(Effect::Command) }).await?;
+        let result = Run { job, timeout, merge: true }
+            .finish(call, async { call.record_intent(Effect::Command) })
+            .await?;
         // The code has had its effects up to that import, so only the model can say whether to run it again.
         if let Some(module) = report.read().filter(|_| !result.ok)
             && self.install(&module).await
@@ -97,7 +98,7 @@ impl<'a> Environment<'a> {
                 return false;
             }
         };
-        let installed = if !self.call.bench.sandbox.terms.allow_pip_install {
+        let installed = if !self.call.services.sandbox.terms.allow_pip_install {
             Err("sandbox.allow_pip_install is false, and only the user can change that".to_owned())
         } else if self.tried.len() >= MAX_INSTALLS {
             Err(format!("one call installs at most {MAX_INSTALLS} packages"))
@@ -118,8 +119,8 @@ impl<'a> Environment<'a> {
         self.step(&self.job("python3".into(), &args, network).map_err(|problem| problem.to_string())?).await
     }
 
-    async fn step(&self, job: &Job) -> Result<String, String> {
-        match tokio::time::timeout(STEP_LIMIT, self.call.bench.keepers.run(job)).await {
+    async fn step(&self, job: &ProcessSpec) -> Result<String, String> {
+        match tokio::time::timeout(STEP_LIMIT, self.call.services.keeper_pool.run(job)).await {
             Ok(Ok((Exit::Code(0), output))) => Ok(output),
             Ok(Ok((Exit::NotStarted(cause), _))) => {
                 Err(format!("python3 cannot be started ({cause}). The user has to install it."))
@@ -130,14 +131,14 @@ impl<'a> Environment<'a> {
         }
     }
 
-    fn job(&self, program: PathBuf, args: &[&str], network: Network) -> Result<Job, Problem> {
+    fn job(&self, program: PathBuf, args: &[&str], network: Network) -> Result<ProcessSpec, ToolError> {
         let env = [("MPLBACKEND", "Agg"), ("PYTHONIOENCODING", "utf-8"), ("PYTHONDONTWRITEBYTECODE", "1")];
-        let job = Job {
+        let job = ProcessSpec {
             program,
             args: args.iter().map(|arg| (*arg).to_owned()).collect(),
             folder: self.call.paths().workspace().to_owned(),
             env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
-            ..Job::default()
+            ..ProcessSpec::default()
         };
         self.call.confine(job, network)
     }

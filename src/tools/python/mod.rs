@@ -15,7 +15,7 @@ use self::outputs::Outputs;
 pub use self::save_skill::SaveSkill;
 use super::exec::timeout;
 use super::programs::Confined;
-use super::{Answer, Call, Lane, Problem, Tool};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::messages::Toolset;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -34,7 +34,7 @@ pub struct PythonInterpreter {
 
 impl Tool for PythonInterpreter {
     const NAME: &str = "python_interpreter";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Python];
 
     fn summary(&self) -> String {
@@ -45,18 +45,18 @@ impl Tool for PythonInterpreter {
         Some(&self.needs)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let (timeout, code) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, source(&self.code)?);
         let before = Outputs::scan(&call).await?;
         let run = async { Environment::open(&call).await?.run(code, "__main__", timeout).await };
         let mut result = call.tracked(code, Confined::Yes, run).await?;
         result.text.extend(Outputs::scan(&call).await?.news_since(&before));
-        Ok(Answer::Done(result))
+        Ok(ToolOutput::Done(result))
     }
 }
 
 /// Without the Markdown fence that some models put around it.
-fn source(code: &str) -> Result<&str, Problem> {
+fn source(code: &str) -> Result<&str, ToolError> {
     let fenced = code.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
     let code = fenced.map_or(code, |(_, inner)| inner).trim_start_matches('\u{feff}');
     if code.trim().is_empty() { Err("The code is empty.".into()) } else { Ok(code) }

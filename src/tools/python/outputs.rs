@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use ignore::WalkBuilder;
 
 use crate::journal;
-use crate::sandbox::{Access, Confinement};
-use crate::tools::Call;
+use crate::sandbox::{Access, PathPolicy};
+use crate::tools::ToolContext;
 use crate::tools::call::on_thread;
 
 const MAX_ENTRIES: usize = 20_000;
@@ -17,12 +17,12 @@ const MAX_NAMED: usize = 20;
 pub struct Outputs(BTreeMap<String, (u64, SystemTime)>);
 
 impl Outputs {
-    pub async fn scan(call: &Call) -> journal::Result<Self> {
-        let bench = call.bench.clone();
-        on_thread(move || Self::list(&bench.sandbox.paths)).await
+    pub async fn scan(call: &ToolContext) -> journal::Result<Self> {
+        let services = call.services.clone();
+        on_thread(move || Self::list(&services.sandbox.paths)).await
     }
 
-    fn list(paths: &Confinement) -> Self {
+    fn list(paths: &PathPolicy) -> Self {
         let folder = paths.resolve("outputs", Access::Read).ok();
         let walk = folder.map(|folder| WalkBuilder::new(folder).standard_filters(false).build());
         let files = walk.into_iter().flatten().flatten().take(MAX_ENTRIES).filter_map(|entry| {

@@ -12,7 +12,7 @@ use crate::messages::{ShellState, ToolResult, Toolset};
 use crate::sandbox::Access;
 use crate::skills::python::{self, Registry};
 use crate::tools::programs::Confined;
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 /// Save Python that has worked, as a module that later runs can import. A skill of the same name is replaced.
 #[derive(Deserialize, JsonSchema)]
@@ -27,7 +27,7 @@ pub struct SaveSkill {
 
 impl Tool for SaveSkill {
     const NAME: &str = "save_skill";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Python];
 
     fn summary(&self) -> String {
@@ -42,7 +42,7 @@ impl Tool for SaveSkill {
         Some(&[])
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let (name, code) =
             (python::module_name(&self.name)?, source(&self.code)?.trim_end().to_owned() + "\n");
         if self.description.trim().is_empty() {
@@ -60,11 +60,11 @@ impl Tool for SaveSkill {
 }
 
 /// The module goes first, so that the registry never names a file that is not there.
-fn store(call: &Call, name: &str, description: &str, code: &str) -> Result<ToolResult, Problem> {
-    let _alone = call.bench.editing.lock().unwrap_or_else(PoisonError::into_inner);
+fn store(call: &ToolContext, name: &str, description: &str, code: &str) -> Result<ToolResult, ToolError> {
+    let _alone = call.services.editing.lock().unwrap_or_else(PoisonError::into_inner);
     let mut registry = open_registry(call, name, code)?;
     registry.put(name, description.trim());
-    let write = |file: &str, text: &str| -> Result<(), Problem> {
+    let write = |file: &str, text: &str| -> Result<(), ToolError> {
         let written = call.write(&call.paths().resolve(file, Access::Write)?, text.as_bytes());
         written.map_err(|error| format!("The skill was not saved: {file} cannot be written: {error}").into())
     };
@@ -79,7 +79,7 @@ fn store(call: &Call, name: &str, description: &str, code: &str) -> Result<ToolR
 }
 
 /// Fails if saving would destroy something.
-fn open_registry(call: &Call, name: &str, code: &str) -> Result<Registry, Problem> {
+fn open_registry(call: &ToolContext, name: &str, code: &str) -> Result<Registry, ToolError> {
     let registry = Registry::read(&call.paths().resolve(python::REGISTRY, Access::Write)?)?;
     if registry.has_comments {
         return Err(

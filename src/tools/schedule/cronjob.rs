@@ -5,13 +5,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::commit;
-use crate::control::bell::{self, Scheduler};
-use crate::journal::{self, Error, Timetable};
+use crate::control::wakeup::{self, Scheduler};
+use crate::journal::{self, Error, ScheduleTx};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{CronJob, ShellState, Timestamp, Toolset};
 use crate::schedule::jobs::{self, Change, NO_SCHEDULER};
 use crate::schedule::{Zone, fire_now};
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 /// Schedule a task to run unattended, in a new session each time.
 #[derive(Deserialize, JsonSchema)]
@@ -34,7 +34,7 @@ pub struct Cronjob {
 
 impl Tool for Cronjob {
     const NAME: &str = "cronjob";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Schedule];
 
     /// Some models fill in every argument.
@@ -54,12 +54,12 @@ impl Tool for Cronjob {
         format!("{}\n{}", self.summary(), self.prompt.as_deref().unwrap_or_default())
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         if let Some(skills) = self.skills.as_ref().filter(|skills| !skills.is_empty()) {
-            let shelf = call.bench.library.places.discover();
-            skills.iter().try_for_each(|name| shelf.find(name).map(drop))?;
+            let catalog = call.services.library.places.discover();
+            skills.iter().try_for_each(|name| catalog.find(name).map(drop))?;
         }
-        let schedulers = bell::schedulers(call.bench.log.journal().home());
+        let schedulers = wakeup::schedulers(call.services.log.journal().home());
         let is_new = matches!(self.action.trim().to_lowercase().as_str(), "create" | "add");
         commit(&call, Self::NAME, is_new.then_some("a job"), |timetable| {
             self.act(timetable, &call, &schedulers)
@@ -68,8 +68,13 @@ impl Tool for Cronjob {
 }
 
 impl Cronjob {
-    fn act(self, timetable: &Timetable, call: &Call, schedulers: &[Scheduler]) -> journal::Result<String> {
-        let (library, workspace, now) = (&call.bench.library, call.paths().workspace(), Timestamp::now());
+    fn act(
+        self,
+        timetable: &ScheduleTx,
+        call: &ToolContext,
+        schedulers: &[Scheduler],
+    ) -> journal::Result<String> {
+        let (library, workspace, now) = (&call.services.library, call.paths().workspace(), Timestamp::now());
         let Self { action, job_id, mut name, prompt, schedule, timezone, skills, repeat } = self;
         let action = action.trim().to_lowercase();
         let key = if job_id.is_empty() && !matches!(action.as_str(), "create" | "add") {
@@ -108,7 +113,7 @@ impl Cronjob {
             "remove" | "delete" => {
                 let job = own()?;
                 let running = jobs::still_running(timetable, &job)?;
-                jobs::remove(timetable, &job, call.bench.log.journal().home())?;
+                jobs::remove(timetable, &job, call.services.log.journal().home())?;
                 format!("Removed \"{}\".{running}", job.label())
             }
             "run" => match fire_now(timetable, &own()?, now, |_| Ok(()))?.reason {
@@ -143,7 +148,7 @@ impl Cronjob {
     }
 }
 
-fn line(timetable: &Timetable, job: &CronJob) -> journal::Result<String> {
+fn line(timetable: &ScheduleTx, job: &CronJob) -> journal::Result<String> {
     let next = job.next.map(|next| format!(", next {}", Zone::stored(&job.zone).words(next)));
     let last = timetable.last_run(&job.id)?.map(|run| {
         let details = run

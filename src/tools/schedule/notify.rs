@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::control::bell;
+use crate::control::wakeup;
 use crate::journal::Selection;
 use crate::messages::text::one_line;
-use crate::messages::{Letter, Parcel, ParcelState, Target, Timestamp, ToolResult, Toolset};
+use crate::messages::{DeliveryState, Notification, OutboxItem, Target, Timestamp, ToolResult, Toolset};
 use crate::schedule::delivery::{self, AGENTS_MESSAGE, NOWHERE};
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 const MAX_CHARS: usize = 20_000;
 
@@ -20,7 +20,7 @@ pub struct NotifyUser {
 
 impl Tool for NotifyUser {
     const NAME: &str = "notify_user";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Schedule, Toolset::Notify];
 
     fn summary(&self) -> String {
@@ -28,8 +28,8 @@ impl Tool for NotifyUser {
     }
 
     /// It stores no intent, since a repeat of the call finds the same letter in the outbox.
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let (log, library) = (&call.bench.log, &call.bench.library);
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+        let (log, library) = (&call.services.log, &call.services.library);
         if self.text.trim().is_empty() || self.text.chars().count() > MAX_CHARS {
             return Err(format!("A message needs a text, of at most {MAX_CHARS} characters.").into());
         } else if library.delivery.default_targets().is_none() {
@@ -40,32 +40,32 @@ impl Tool for NotifyUser {
         }
         let began =
             log.read(Selection::Call(&call.id))?.first().map_or_else(Timestamp::now, |record| record.at);
-        let text = call.bench.secrets.hide(self.text.trim()).into_owned();
-        let letter = Letter::new(log.session(), call.paths().workspace(), &library.setup, began);
+        let text = call.services.secrets.hide(self.text.trim()).into_owned();
+        let letter = Notification::new(log.session(), call.paths().workspace(), &library.setup, began);
         let letter = letter.saying(AGENTS_MESSAGE, one_line(&text, 60), text);
-        log.change_timetable(&call.agent, |timetable| {
+        log.change_schedule(&call.agent, |timetable| {
             delivery::post(timetable, call.id.as_str(), &[Target::Alert], letter.clone()).map(|()| Vec::new())
         })?;
         delivery::flush_session(log.journal(), &library.env, log.session(), &library.delivery).await?;
-        bell::ring(log.journal().home());
+        wakeup::wake_schedulers(log.journal().home());
 
-        let mut parcels = log.ask(|journal, id| journal.timetable(|timetable| timetable.parcels_of(id)))?;
+        let mut parcels = log.query(|journal, id| journal.timetable(|timetable| timetable.parcels_of(id)))?;
         parcels.retain(|parcel| parcel.letter == letter);
-        let ok = parcels.iter().any(|parcel| parcel.state == ParcelState::Delivered);
+        let ok = parcels.iter().any(|parcel| parcel.state == DeliveryState::Delivered);
         let text = parcels.iter().map(describe).collect::<Vec<_>>().join("\n");
-        Ok(Answer::Done(ToolResult { text, ok, ..ToolResult::default() }))
+        Ok(ToolOutput::Done(ToolResult { text, ok, ..ToolResult::default() }))
     }
 }
 
-fn describe(Parcel { target, state, error, .. }: &Parcel) -> String {
+fn describe(OutboxItem { target, state, error, .. }: &OutboxItem) -> String {
     let cause = error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
     match state {
-        ParcelState::Delivered => format!("Sent to {target}."),
-        ParcelState::Pending => {
+        DeliveryState::Delivered => format!("Sent to {target}."),
+        DeliveryState::Pending => {
             format!(
                 "Not yet sent to {target}{cause}. It waits in the outbox for a scheduler, so do not send it again."
             )
         }
-        ParcelState::Failed => format!("Not sent to {target}{cause}."),
+        DeliveryState::Failed => format!("Not sent to {target}{cause}."),
     }
 }

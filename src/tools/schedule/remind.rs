@@ -5,12 +5,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::commit;
-use crate::control::bell;
-use crate::journal::{self, Error, Timetable};
+use crate::control::wakeup;
+use crate::journal::{self, Error, ScheduleTx};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{Reminder, Timestamp, Toolset};
 use crate::schedule::{self, Zone, reminders};
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 const MAX_REMINDERS: usize = 100;
 const MAX_CHARS: usize = 4_000;
@@ -35,7 +35,7 @@ pub struct Remind {
 
 impl Tool for Remind {
     const NAME: &str = "remind";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Schedule];
 
     fn tidy(arguments: &mut Map<String, Value>) {
@@ -62,7 +62,7 @@ impl Tool for Remind {
         parts.chain(self.cancel.map(|number| format!("cancel #{number}"))).collect()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let is_new = self.cancel.is_none() && !self.words().is_empty();
         commit(&call, Self::NAME, is_new.then_some("a reminder"), |timetable| self.act(timetable, &call))
     }
@@ -73,8 +73,8 @@ impl Remind {
         if self.say.trim().is_empty() { &self.text } else { &self.say }
     }
 
-    fn act(&self, timetable: &Timetable, call: &Call) -> journal::Result<String> {
-        let (log, now) = (&call.bench.log, Timestamp::now());
+    fn act(&self, timetable: &ScheduleTx, call: &ToolContext) -> journal::Result<String> {
+        let (log, now) = (&call.services.log, Timestamp::now());
         let set = timetable.reminders(log.session())?;
         if let Some(number) = self.cancel {
             return match timetable.remove_reminder(log.session(), number)? {
@@ -88,8 +88,8 @@ impl Remind {
                 "a session has at most {MAX_REMINDERS} reminders; cancel one"
             )));
         }
-        let zone = Zone::chosen(None, &call.bench.library.env).unwrap_or(Zone::UTC);
-        let setup = &call.bench.library.setup;
+        let zone = Zone::chosen(None, &call.services.library.env).unwrap_or(Zone::UTC);
+        let setup = &call.services.library.setup;
         let direct = (!self.say.trim().is_empty()).then(|| setup.clone());
         let reminder = Reminder { direct, ..self.reminder(zone, now).map_err(Error::Refused)? };
         let number = timetable.put_reminder(log.session(), None, &reminder)?;
@@ -102,7 +102,7 @@ impl Remind {
                 format!(", and then every {} until you cancel it (for once only, use \"in\")", self.every)
             }
         };
-        let caveat = match bell::has_daemon(&bell::schedulers(log.journal().home())) {
+        let caveat = match wakeup::has_daemon(&wakeup::schedulers(log.journal().home())) {
             true => "",
             false => {
                 " No daemon is running: if this process ends first, it comes late, once the user runs `hakase daemon`."

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::messages::text::{count, one_line};
 use crate::messages::{
-    Effect, Entry, Grant, Invocation, Order, Restriction, Role, ToolCall, ToolResult, Toolset,
+    DelegationRequest, Effect, Entry, Grant, Invocation, Restriction, Role, ToolCall, ToolResult, Toolset,
 };
 use crate::skills::template::{Piece, Variables};
 use crate::skills::{Contents, Scope, Skill};
@@ -16,7 +16,9 @@ use crate::tools::call::on_thread;
 use crate::tools::delegate::DelegateTask;
 use crate::tools::exec::{Inline, SystemExec};
 use crate::tools::programs::Confined;
-use crate::tools::{Answer, Call, CommandLine, Lane, Problem, Ruling, Tool, ruling};
+use crate::tools::{
+    CommandLine, Concurrency, PermissionDecision, Tool, ToolContext, ToolError, ToolOutput, permission,
+};
 
 const MAX_COMMANDS: usize = 20;
 const MAX_LISTED_FILES: usize = 50;
@@ -38,7 +40,7 @@ pub fn invoking(Invocation { call, name, arguments }: &Invocation) -> ToolCall {
 
 impl Tool for LoadSkill {
     const NAME: &str = "load_markdown_skill";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Skills];
 
     fn tidy(arguments: &mut Map<String, Value>) {
@@ -51,10 +53,10 @@ impl Tool for LoadSkill {
         format!("{} {}", self.name, self.arguments)
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let (bench, name) = (call.bench.clone(), self.name.clone());
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+        let (services, name) = (call.services.clone(), self.name.clone());
         let open = move || {
-            let places = &bench.library.places;
+            let places = &services.library.places;
             let skill = places.discover().find(&name)?.clone();
             let contents = places
                 .open(&skill)
@@ -70,13 +72,13 @@ impl Tool for LoadSkill {
             )
             .into());
         } else if !skill.needs.toolsets.is_empty() {
-            call.bench.servers.await_start(Role::WebResearcher).await;
+            call.services.servers.await_start(Role::WebResearcher).await;
         }
-        if let Some(missing) = skill.needs.unmet(&call.bench.means()) {
+        if let Some(missing) = skill.needs.unmet(&call.services.means()) {
             return Err(format!("The skill \"{name}\" cannot be used here. It needs: {missing}.").into());
         }
         if let Some(role) = skill.fork.filter(|_| call.standing.has_tool(DelegateTask::NAME)) {
-            return Ok(Answer::Pending(Entry::Delegated {
+            return Ok(ToolOutput::Pending(Entry::Delegated {
                 order: self.order(&call, &skill, role),
                 call: call.id,
             }));
@@ -84,7 +86,7 @@ impl Tool for LoadSkill {
         let mut result = self.expand(&call, &skill, &contents).await?;
         result.text = heading(&call, &skill, &contents) + &result.text;
         if skill.allowed_tools.is_empty() {
-            return Ok(Answer::Done(result));
+            return Ok(ToolOutput::Done(result));
         }
         let tools = skill
             .allowed_tools
@@ -93,33 +95,38 @@ impl Tool for LoadSkill {
             .collect();
         let extent = skill.extent().canonicalize().unwrap_or_else(|_| skill.extent().to_owned());
         let restriction = Restriction { skill: skill.name, tools, extent };
-        Ok(Answer::DoneWith(result, call.agent, Entry::Restricted(restriction).into()))
+        Ok(ToolOutput::DoneWith(result, call.agent, Entry::Restricted(restriction).into()))
     }
 }
 
 impl LoadSkill {
     /// The sub-agent loads the skill itself, and cannot hand it on again.
-    fn order(&self, call: &Call, skill: &Skill, role: Role) -> Order {
+    fn order(&self, call: &ToolContext, skill: &Skill, role: Role) -> DelegationRequest {
         let goal = format!("Carry out the skill \"{}\", and report the result.", skill.name);
-        Order {
+        DelegationRequest {
             skill: Some(Invocation::new(&skill.name, &self.arguments)),
             restrictions: call.standing.restrictions.clone(),
-            ..Order::new(role, goal, self.arguments.clone())
+            ..DelegationRequest::new(role, goal, self.arguments.clone())
         }
     }
 
-    fn variables<'a>(&'a self, call: &'a Call, skill: &'a Skill) -> Variables<'a> {
+    fn variables<'a>(&'a self, call: &'a ToolContext, skill: &'a Skill) -> Variables<'a> {
         Variables { arguments: &self.arguments, folder: skill.folder(), workspace: call.paths().workspace() }
     }
 
-    async fn expand(&self, call: &Call, skill: &Skill, contents: &Contents) -> Result<ToolResult, Problem> {
+    async fn expand(
+        &self,
+        call: &ToolContext,
+        skill: &Skill,
+        contents: &Contents,
+    ) -> Result<ToolResult, ToolError> {
         let variables = self.variables(call, skill);
         let pieces = variables.fill(&contents.body);
         let hindrance = match () {
             () if !contents.is_verified => {
                 Some(format!("the user has not run `hakase skill verify {}`", skill.slug))
             }
-            () if !call.bench.means().has_toolset("exec") => {
+            () if !call.services.means().has_toolset("exec") => {
                 Some("this session may run no commands".to_owned())
             }
             () if call.earlier_intent()?.is_some() => {
@@ -132,7 +139,7 @@ impl LoadSkill {
         let environment = BTreeMap::from(variables.named().map(|(name, value)| (name.to_owned(), value)));
         let expansion = async {
             if runs_commands {
-                call.intend(Effect::SkillCommands)?;
+                call.record_intent(Effect::SkillCommands)?;
             }
             let (mut text, mut commands) = (String::new(), 0);
             for piece in pieces {
@@ -163,24 +170,26 @@ impl LoadSkill {
 }
 
 /// The user's rules for commands hold here too.
-fn refusal(call: &Call, command: &str, number: usize) -> Option<String> {
+fn refusal(call: &ToolContext, command: &str, number: usize) -> Option<String> {
     let line = CommandLine { line: command.to_owned(), is_outside: false };
-    match ruling::judge(&call.bench.library.terms.rules, SystemExec::NAME, Some(&line)) {
-        Ruling::Run => {
+    match permission::judge(&call.services.library.terms.rules, SystemExec::NAME, Some(&line)) {
+        PermissionDecision::Run => {
             (number > MAX_COMMANDS).then(|| format!("a skill runs at most {MAX_COMMANDS} commands"))
         }
-        Ruling::Ask(reason) => Some(format!("it needs approval, since {reason}; system_exec would ask")),
-        Ruling::Refuse(reason) => Some(reason),
+        PermissionDecision::Ask(reason) => {
+            Some(format!("it needs approval, since {reason}; system_exec would ask"))
+        }
+        PermissionDecision::Refuse(reason) => Some(reason),
     }
 }
 
 /// What stands before the body, where no cut can take it.
-fn heading(call: &Call, skill: &Skill, contents: &Contents) -> String {
+fn heading(call: &ToolContext, skill: &Skill, contents: &Contents) -> String {
     let names: Vec<_> =
         contents.files.iter().take(MAX_LISTED_FILES).map(|file| file.to_string_lossy()).collect();
     let more = contents.files.len() - names.len();
     let is_withheld = |name: &&String| {
-        call.bench.sandbox.withholds(name) && !call.permit.allows(&Grant::Variable((*name).clone()))
+        call.services.sandbox.withholds(name) && !call.permit.allows(&Grant::Variable((*name).clone()))
     };
     let withheld: Vec<&str> = skill.needs.variables.iter().filter(is_withheld).map(String::as_str).collect();
     let lines = [

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 pub use load::{LoadSkill, invoking};
 
 use super::files::edit::{Change, edit, marked};
-use super::{Answer, Call, Lane, Problem, Tool};
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::documents::fold;
 use crate::documents::front_matter::FrontMatter;
 use crate::messages::text::{clip, count, one_line};
@@ -29,22 +29,22 @@ pub struct ListSkills {
 
 impl Tool for ListSkills {
     const NAME: &str = "list_skills";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Skills];
 
     fn summary(&self) -> String {
         self.query.clone()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         call.blocking(move |call| Ok(ToolResult::success(self.list(call)))).await
     }
 }
 
 impl ListSkills {
-    fn list(&self, call: &Call) -> String {
-        let (places, means) = (&call.bench.library.places, call.bench.means());
-        let shelf = places.discover();
+    fn list(&self, call: &ToolContext) -> String {
+        let (places, means) = (&call.services.library.places, call.services.means());
+        let catalog = places.discover();
         let line = |skill: &Skill| {
             let marks = [
                 (skill.scope == Scope::Project && !places.is_verified(skill))
@@ -62,7 +62,7 @@ impl ListSkills {
             .ok()
             .and_then(|file| Registry::read(&file).ok());
         let registry = registry.unwrap_or_default();
-        let modules = registry.usable(call.paths().workspace()).filter(|module| !shelf.covers(module));
+        let modules = registry.usable(call.paths().workspace()).filter(|module| !catalog.covers(module));
         let modules = modules.map(|module| {
             format!(
                 "- {0} (Python: from skills.{0} import ...): {1}",
@@ -70,9 +70,10 @@ impl ListSkills {
                 one_line(module.description, 500)
             )
         });
-        let broken = shelf.warnings().map(|warning| format!("- {warning}"));
-        let lines = ranked(shelf.skills.iter().map(line).chain(modules).chain(broken).collect(), &self.query);
-        let mut room = call.room();
+        let broken = catalog.warnings().map(|warning| format!("- {warning}"));
+        let lines =
+            ranked(catalog.skills.iter().map(line).chain(modules).chain(broken).collect(), &self.query);
+        let mut room = call.max_output_chars();
         let fits =
             |line: &&String| room.checked_sub(line.chars().count() + 1).map(|left| room = left).is_some();
         let shown: Vec<&str> = lines.iter().take_while(fits).map(String::as_str).collect();
@@ -112,7 +113,7 @@ pub struct CreateSkill {
 
 impl Tool for CreateSkill {
     const NAME: &str = "create_skill";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::SkillWriting];
 
     /// Other agents' tools of this name take these.
@@ -137,13 +138,13 @@ impl Tool for CreateSkill {
         format!("{}: {}\n{}", self.name, self.description, marked('+', &self.content))
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         call.blocking(move |call| self.create(call)).await
     }
 }
 
 impl CreateSkill {
-    fn create(&self, call: &Call) -> Result<ToolResult, Problem> {
+    fn create(&self, call: &ToolContext) -> Result<ToolResult, ToolError> {
         let (name, content) = (self.name.trim(), self.content.replace("\r\n", "\n"));
         let matter = FrontMatter::of(&content);
         if matter.body().trim().is_empty() {
@@ -151,7 +152,7 @@ impl CreateSkill {
         }
         let more = matter.without(&["name", "description"]);
         let text = skills::compose(name, &self.description, &more, matter.body())?;
-        let places = &call.bench.library.places;
+        let places = &call.services.library.places;
         let in_folder =
             |folder: &std::path::Path| format!("{}/.agents/skills/{name}/SKILL.md", folder.display());
         let at_root = Some(in_folder(places.project()))

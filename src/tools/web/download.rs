@@ -16,8 +16,8 @@ use crate::messages::text::{ends, one_line, size};
 use crate::messages::{Effect, Entry, Found, ToolResult, Toolset};
 use crate::sandbox::{Access, discard_draft, place_new};
 use crate::tools::call::on_thread;
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
-use crate::web::{Arrival, FetchError};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
+use crate::web::{FetchError, PendingResponse};
 
 const FOLDER: &str = "downloads";
 const MAX_STEM_BYTES: usize = 150;
@@ -35,33 +35,33 @@ pub struct DownloadFile {
 
 impl Tool for DownloadFile {
     const NAME: &str = "download_file";
-    const LANE: Lane = Lane::Exclusive;
+    const LANE: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Web];
 
     fn summary(&self) -> String {
         self.url.clone()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         let url = address(&self.url)?;
         if let Some(result) = done_before(&call).await? {
-            return Ok(Answer::Done(result));
+            return Ok(ToolOutput::Done(result));
         }
         call.paths().resolve(FOLDER, Access::Write)?;
         let failed = |reason: String| call.failed_visit(&url, "download", reason + "; nothing was saved");
         let mut arrival =
-            call.bench.web.open_file(url.clone()).await.map_err(|error| failed(error.to_string()))?;
+            call.services.web.open_file(url.clone()).await.map_err(|error| failed(error.to_string()))?;
         let (name, kind) = (self.name(&arrival), one_line(&arrival.header(CONTENT_TYPE), 80));
-        let spool = call.bench.log.create_spool_file(&call.id)?;
+        let spool = call.services.log.create_spool_file(&call.id)?;
         let bytes = receive(&call, &mut arrival, &name, spool).await.map_err(failed)?;
         call.note_visit(url.as_str(), arrival.url().as_str(), Found::File)?;
         let about = format!("{bytes} bytes{}{kind}", if kind.is_empty() { "" } else { ", " });
-        on_thread(move || place(&call, &name, &about)).await?.map(Answer::Done)
+        on_thread(move || place(&call, &name, &about)).await?.map(ToolOutput::Done)
     }
 }
 
 impl DownloadFile {
-    fn name(&self, arrival: &Arrival) -> String {
+    fn name(&self, arrival: &PendingResponse) -> String {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let disposition = arrival.header(CONTENT_DISPOSITION);
         let parameter = |key: &str| {
@@ -104,12 +104,12 @@ fn split(name: &str) -> (&str, &str) {
 
 /// Returns the number of bytes.
 async fn receive(
-    call: &Call,
-    arrival: &mut Arrival,
+    call: &ToolContext,
+    arrival: &mut PendingResponse,
     name: &str,
     mut spool: std::fs::File,
 ) -> Result<u64, String> {
-    let (limit, expected) = (call.bench.web.limits.download_bytes, arrival.length());
+    let (limit, expected) = (call.services.web.limits.download_bytes, arrival.length());
     let (mut received, mut shown) = (0, Instant::now());
     while expected.unwrap_or(0).max(received) <= limit {
         let Some(piece) = arrival.piece().await.map_err(|error| error.to_string())? else {
@@ -119,28 +119,33 @@ async fn receive(
         received += piece.len() as u64;
         if shown.elapsed() >= PROGRESS_EVERY {
             let whole = expected.map(|bytes| format!(" of {}", size(bytes))).unwrap_or_default();
-            (call.bench.progress)(&call.agent, format!("downloading {name}: {}{whole}", size(received)));
+            (call.services.progress)(&call.agent, format!("downloading {name}: {}{whole}", size(received)));
             shown = Instant::now();
         }
     }
     Err(format!("{} (web.max_download_mb)", FetchError::TooLarge(limit)))
 }
 
-fn place(call: &Call, name: &str, about: &str) -> Result<ToolResult, Problem> {
+fn place(call: &ToolContext, name: &str, about: &str) -> Result<ToolResult, ToolError> {
     let (spool, cannot) =
-        (call.bench.log.spool_path(&call.id), |error| format!("{name} cannot be saved: {error}."));
+        (call.services.log.spool_path(&call.id), |error| format!("{name} cannot be saved: {error}."));
     let after = hash_file(&spool).map_err(cannot)?;
-    let _turn = call.bench.editing.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = call.services.editing.lock().unwrap_or_else(PoisonError::into_inner);
     let path = free_path(call, name)?;
     let shown = call.paths().show(&path);
     let result =
         ToolResult { wrote: Some(shown.clone()), ..ToolResult::success(format!("Saved {shown} ({about}).")) };
-    call.intend(Effect::Write { path: path.clone(), before: None, after, result: result.clone().into() })?;
+    call.record_intent(Effect::Write {
+        path: path.clone(),
+        before: None,
+        after,
+        result: result.clone().into(),
+    })?;
     call.change(&path, || place_new(&spool, &path, &call.id)).map_err(cannot)?;
     Ok(result)
 }
 
-fn free_path(call: &Call, name: &str) -> Result<PathBuf, Problem> {
+fn free_path(call: &ToolContext, name: &str) -> Result<PathBuf, ToolError> {
     let (folder, (stem, extension)) = (call.paths().resolve(FOLDER, Access::Write)?, split(name));
     let mut names =
         [name.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}-{number}{extension}")));
@@ -149,8 +154,8 @@ fn free_path(call: &Call, name: &str) -> Result<PathBuf, Problem> {
 }
 
 /// The result of this very call, if it had saved its file before a crash.
-async fn done_before(call: &Call) -> Result<Option<ToolResult>, Problem> {
-    for record in call.bench.log.read(Selection::Call(&call.id))? {
+async fn done_before(call: &ToolContext) -> Result<Option<ToolResult>, ToolError> {
+    for record in call.services.log.read(Selection::Call(&call.id))? {
         if let Entry::Intent { effect: Effect::Write { path, after, result, .. }, .. } = record.entry {
             discard_draft(&path, &call.id);
             return Ok(on_thread(move || hash_file(&path).is_ok_and(|hash| hash == after))

@@ -10,7 +10,7 @@ pub use download::DownloadFile;
 pub use fetch::FetchUrl;
 pub use search::WebSearch;
 
-use super::{Call, Problem};
+use super::{ToolContext, ToolError};
 use crate::journal;
 use crate::messages::text::clip;
 use crate::messages::{Digest, Entry, Found, Visit};
@@ -18,19 +18,19 @@ use crate::messages::{Digest, Entry, Found, Visit};
 const MAX_URL_BYTES: usize = 8_000;
 const TAG: &str = "untrusted_web_content";
 
-impl Call {
+impl ToolContext {
     /// This is what citations are checked against.
     pub(super) fn note_visit(&self, url: &str, final_url: &str, mut found: Found) -> journal::Result<()> {
-        let secrets = &self.bench.secrets;
+        let secrets = &self.services.secrets;
         if let Found::Nothing(reason) = &mut found {
             *reason = clip(&secrets.hide(reason), 500).into_owned();
         }
         let (url, final_url) = (secrets.hide(url).into_owned(), secrets.hide(final_url).into_owned());
-        self.bench.log.append(&self.agent, Entry::Visited(Visit { url, final_url, found }))
+        self.services.log.append(&self.agent, Entry::Visited(Visit { url, final_url, found }))
     }
 
     /// Notes the failure, and words it for the model.
-    pub(super) fn failed_visit(&self, url: &Url, what: &str, reason: impl ToString) -> Problem {
+    pub(super) fn failed_visit(&self, url: &Url, what: &str, reason: impl ToString) -> ToolError {
         let reason = reason.to_string();
         match self.note_visit(url.as_str(), url.as_str(), Found::Nothing(reason.clone())) {
             Ok(()) => format!("Cannot {what} {}: {reason}.", clip(url.as_str(), 200)).into(),
@@ -40,7 +40,7 @@ impl Call {
 
     /// `text` must have its secrets hidden.
     pub(super) fn keep_text(&self, text: &str) -> journal::Result<Digest> {
-        self.bench.log.store_blob(text.as_bytes()).map(|()| Digest::of(text.as_bytes()))
+        self.services.log.store_blob(text.as_bytes()).map(|()| Digest::of(text.as_bytes()))
     }
 }
 
@@ -54,7 +54,7 @@ pub(super) fn untrusted(text: &str) -> String {
 }
 
 /// An address with no scheme is taken as https.
-fn address(text: &str) -> Result<Url, Problem> {
+fn address(text: &str) -> Result<Url, ToolError> {
     let text = text.trim().trim_start_matches('<').trim_end_matches('>');
     if text.len() > MAX_URL_BYTES {
         return Err(format!("A URL may have at most {MAX_URL_BYTES} bytes.").into());

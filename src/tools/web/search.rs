@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::untrusted;
 use crate::messages::{ToolResult, Toolset};
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::web::Hit;
 
 /// Search the web. Gives titles, URLs and snippets; read a result with fetch_url before you cite it.
@@ -16,20 +16,20 @@ pub struct WebSearch {
 
 impl Tool for WebSearch {
     const NAME: &str = "web_search";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Web];
 
     fn summary(&self) -> String {
         self.query.clone()
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
-        let hits = call.bench.searcher.search(self.query.trim(), &call.bench.web).await?;
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+        let hits = call.services.searcher.search(self.query.trim(), &call.services.web).await?;
         let entry = |(Hit { title, url, snippet }, number): (&Hit, usize)| {
             format!("{number}. {title}\n   {url}\n   {snippet}").trim_end().to_owned()
         };
         let entries: Vec<String> = hits.iter().zip(1..).map(entry).collect();
-        Ok(Answer::Done(ToolResult::success(match entries.is_empty() {
+        Ok(ToolOutput::Done(ToolResult::success(match entries.is_empty() {
             true => "No results. Try fewer or other words.".to_owned(),
             false => untrusted(&entries.join("\n")),
         })))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ratatui::style::Modifier;
 
 use super::markdown::{self, Highlighter};
-use super::text::{Ink, Row, paragraphs};
+use super::text::{ColorRole, Row, paragraphs};
 use crate::messages::Timestamp;
 use crate::messages::text::{count, one_line};
 use crate::ui::duration;
@@ -23,10 +23,10 @@ pub enum Block {
     Answer(String),
     Thinking(String),
     Call(Box<Call>),
-    Note(Ink, String),
+    Note(ColorRole, String),
     /// A heading, and lines that keep their shape.
     Report(String, String),
-    Logged(Timestamp, Ink, String),
+    Logged(Timestamp, ColorRole, String),
     /// The second wraps to the right of the first.
     Item(Row, Row),
 }
@@ -92,18 +92,22 @@ impl Block {
                 rows.into_iter().map(|row| indent(2).then(row)).collect()
             }
             Self::Thinking(_) if !shows_thinking => Vec::new(),
-            Self::Thinking(text) => {
-                paragraphs(Row::of(Ink::Muted, "∴ "), Ink::Muted.with(Modifier::ITALIC), text.trim(), width)
-            }
+            Self::Thinking(text) => paragraphs(
+                Row::of(ColorRole::Muted, "∴ "),
+                ColorRole::Muted.with(Modifier::ITALIC),
+                text.trim(),
+                width,
+            ),
             Self::Call(call) => call.rows(width, is_expanded),
-            Self::Note(ink, text) => paragraphs(indent(2), *ink, text, width),
+            Self::Note(color, text) => paragraphs(indent(2), *color, text, width),
             Self::Report(heading, text) => {
-                let heading = indent(2).and(Ink::Plain.bold(), heading).clipped(width);
-                [heading].into_iter().chain(paragraphs(indent(2), Ink::Plain, text, width)).collect()
+                let heading = indent(2).and(ColorRole::Plain.bold(), heading).clipped(width);
+                [heading].into_iter().chain(paragraphs(indent(2), ColorRole::Plain, text, width)).collect()
             }
-            Self::Logged(at, ink, text) => {
-                let (time, row) = (Row::of(Ink::Muted, &format!("{} ", at.clock())), Row::of(*ink, text));
-                if is_expanded || *ink == Ink::Warning {
+            Self::Logged(at, color, text) => {
+                let (time, row) =
+                    (Row::of(ColorRole::Muted, &format!("{} ", at.clock())), Row::of(*color, text));
+                if is_expanded || *color == ColorRole::Warning {
                     row.hung(time, width)
                 } else {
                     vec![time.then(row).clipped(width)]
@@ -118,7 +122,7 @@ impl Call {
     fn rows(&self, width: usize, is_expanded: bool) -> Vec<Row> {
         let mut rows = vec![self.headline(width)];
         if is_expanded && (self.summary.contains('\n') || !rows[0].text().contains(self.summary.trim())) {
-            rows.extend(paragraphs(indent(2), Ink::Plain, self.summary.trim(), width));
+            rows.extend(paragraphs(indent(2), ColorRole::Plain, self.summary.trim(), width));
         }
         match &self.diff {
             Some(diff) => {
@@ -131,8 +135,8 @@ impl Call {
                 let lines = self
                     .output
                     .lines()
-                    .flat_map(|line| Row::of(Ink::Muted, line).wrapped(width.saturating_sub(4)));
-                rows.extend(lines.map(|row| Row::of(Ink::Rule, "  │ ").then(row)));
+                    .flat_map(|line| Row::of(ColorRole::Muted, line).wrapped(width.saturating_sub(4)));
+                rows.extend(lines.map(|row| Row::of(ColorRole::Rule, "  │ ").then(row)));
             }
             None => {}
         }
@@ -140,42 +144,43 @@ impl Call {
     }
 
     fn headline(&self, width: usize) -> Row {
-        let (ink, mark) = match self.state {
-            CallState::Running => (Ink::Accent, "● "),
-            CallState::Succeeded => (Ink::Good, "✓ "),
-            CallState::Failed => (Ink::Bad, "✗ "),
-            CallState::CutOff => (Ink::Warning, "■ "),
+        let (color, mark) = match self.state {
+            CallState::Running => (ColorRole::Accent, "● "),
+            CallState::Succeeded => (ColorRole::Good, "✓ "),
+            CallState::Failed => (ColorRole::Bad, "✗ "),
+            CallState::CutOff => (ColorRole::Warning, "■ "),
         };
         let mut tail = Row::default();
         if let Some(diff) = &self.diff {
             // A diff that was cut would count too few.
-            for (sign, ink) in
-                [('+', Ink::Good), ('-', Ink::Bad)].into_iter().filter(|_| !diff.ends_with(" more)"))
+            for (sign, color) in [('+', ColorRole::Good), ('-', ColorRole::Bad)]
+                .into_iter()
+                .filter(|_| !diff.ends_with(" more)"))
             {
                 let lines = diff.lines().filter(|line| line.starts_with(sign)).count();
-                tail.push(ink, &if lines > 0 { format!(" {sign}{lines}") } else { String::new() });
+                tail.push(color, &if lines > 0 { format!(" {sign}{lines}") } else { String::new() });
             }
         }
         if self.time >= SLOW {
-            tail.push(Ink::Muted, &format!(" {}", duration(self.time)));
+            tail.push(ColorRole::Muted, &format!(" {}", duration(self.time)));
         }
         if self.state == CallState::Failed && !self.is_delegation {
-            tail.push(Ink::Bad, &format!(" {}", failure_cause(&self.output)));
+            tail.push(ColorRole::Bad, &format!(" {}", failure_cause(&self.output)));
         }
-        let name = if self.is_delegation { Ink::Accent.bold() } else { Ink::Plain.bold() };
-        let head = Row::of(ink, mark).and(name, &self.name).and(Ink::Plain, " ");
-        let head = head.and(Ink::Muted, &one_line(&self.summary, width));
+        let name = if self.is_delegation { ColorRole::Accent.bold() } else { ColorRole::Plain.bold() };
+        let head = Row::of(color, mark).and(name, &self.name).and(ColorRole::Plain, " ");
+        let head = head.and(ColorRole::Muted, &one_line(&self.summary, width));
         let tail = tail.clipped((width / 2).max(width.saturating_sub(head.width())));
         head.clipped(width - tail.width()).then(tail)
     }
 }
 
 /// The ink of a line of a diff.
-pub fn change_ink(line: &str) -> Ink {
+pub fn change_ink(line: &str) -> ColorRole {
     match line.chars().next() {
-        Some('+') => Ink::Good,
-        Some('-') => Ink::Bad,
-        _ => Ink::Plain,
+        Some('+') => ColorRole::Good,
+        Some('-') => ColorRole::Bad,
+        _ => ColorRole::Plain,
     }
 }
 
@@ -187,13 +192,13 @@ pub fn chip(name: &str) -> String {
 fn message(text: &str, attachments: &[String], width: usize, is_expanded: bool) -> Vec<Row> {
     let (mut lines, limit) =
         (text.trim_end().lines(), if is_expanded { usize::MAX } else { FOLDED_MESSAGE_LINES });
-    let shown = lines.by_ref().take(limit).map(|line| Row::of(Ink::Plain.bold(), line));
+    let shown = lines.by_ref().take(limit).map(|line| Row::of(ColorRole::Plain.bold(), line));
     let mut rows: Vec<Row> = shown.collect();
     rows.extend(more(lines.count(), 0));
     let chips: Vec<String> = attachments.iter().map(|name| chip(name)).collect();
-    rows.extend((!chips.is_empty()).then(|| Row::of(Ink::Accent, &chips.join(" "))));
+    rows.extend((!chips.is_empty()).then(|| Row::of(ColorRole::Accent, &chips.join(" "))));
     let rows = rows.into_iter().flat_map(|row| row.wrapped(width.saturating_sub(2)));
-    rows.map(|row| Row::of(Ink::Accent, "▌ ").then(row)).collect()
+    rows.map(|row| Row::of(ColorRole::Accent, "▌ ").then(row)).collect()
 }
 
 /// The lines of a unified diff, each with its number in the new file and its sign.
@@ -202,24 +207,25 @@ fn numbered(diff: &str) -> impl Iterator<Item = (Row, Row)> {
     diff.lines().enumerate().filter_map(move |(index, line)| {
         if let Some(ranges) = line.strip_prefix("@@ ") {
             next = ranges.split_once('+')?.1.split([',', ' ']).next()?.parse().ok()?;
-            return (index > 0).then(|| (Row::of(Ink::Muted, "      ⋮"), Row::default()));
+            return (index > 0).then(|| (Row::of(ColorRole::Muted, "      ⋮"), Row::default()));
         }
-        let (ink, Some((sign @ ("+" | "-" | " "), text))) = (change_ink(line), line.split_at_checked(1))
+        let (color, Some((sign @ ("+" | "-" | " "), text))) = (change_ink(line), line.split_at_checked(1))
         else {
-            return Some((indent(4), Row::of(Ink::Muted, line)));
+            return Some((indent(4), Row::of(ColorRole::Muted, line)));
         };
         let number = if sign == "-" { String::new() } else { next.to_string() };
         next += usize::from(sign != "-");
-        let lead = Row::of(Ink::Muted, &format!("{number:>7} ")).and(ink, sign).and(ink, " ");
-        Some((lead, Row::of(if sign == " " { Ink::Muted } else { ink }, text)))
+        let lead = Row::of(ColorRole::Muted, &format!("{number:>7} ")).and(color, sign).and(color, " ");
+        Some((lead, Row::of(if sign == " " { ColorRole::Muted } else { color }, text)))
     })
 }
 
 fn more(lines: usize, margin: usize) -> Option<Row> {
-    (lines > 0)
-        .then(|| indent(margin).and(Ink::Muted, &format!("… {}; ctrl+o expands", count(lines, "more line"))))
+    (lines > 0).then(|| {
+        indent(margin).and(ColorRole::Muted, &format!("… {}; ctrl+o expands", count(lines, "more line")))
+    })
 }
 
 fn indent(cells: usize) -> Row {
-    Row::of(Ink::Plain, &" ".repeat(cells))
+    Row::of(ColorRole::Plain, &" ".repeat(cells))
 }

@@ -2,10 +2,10 @@
 
 use super::app::{App, Focus, Overlay};
 use super::block::Block;
-use super::chooser::Chooser;
 use super::markdown::{Code, code_blocks};
-use super::protocol::{Choice, Suggestion, Topic, Wish};
-use super::text::Ink;
+use super::picker::Picker;
+use super::protocol::{Choice, PickerKind, Suggestion, UiRequest};
+use super::text::ColorRole;
 use crate::messages::StopCause;
 use crate::messages::text::{clip, count, did_you_mean, one_line};
 
@@ -32,39 +32,41 @@ pub const COMMANDS: &[Command] = &[
     command("help", "", "Show the keys and the commands", |app, _| app.show(Overlay::help())),
     command("agents", "", "Read, steer, stop or restart an agent", agents),
     command("board", "[verb]", "Show or change the task board", |app, words| {
-        app.ask_for(Wish::Board(words.into()))
+        app.ask_for(UiRequest::Board(words.into()))
     }),
     command("compact", "[focus]", "Sum up the conversation to free context", |app, focus| {
-        app.ask_for(Wish::Compact(focus.into()))
+        app.ask_for(UiRequest::Compact(focus.into()))
     }),
     command("copy", "[N|code]", "Copy the last answer, or a code block of it", copy),
-    command("cron", "", "Show the scheduled jobs", |app, _| app.ask_for(Wish::Jobs)),
+    command("cron", "", "Show the scheduled jobs", |app, _| app.ask_for(UiRequest::Jobs)),
     command("detach", "", "Leave, and let the daemon go on with the session", |app, _| {
-        app.ask_for(Wish::Detach)
+        app.ask_for(UiRequest::Detach)
     }),
-    command("editor", "", "Write the prompt in $EDITOR", |app, _| app.ask_for(Wish::Edit(String::new()))),
+    command("editor", "", "Write the prompt in $EDITOR", |app, _| {
+        app.ask_for(UiRequest::Edit(String::new()))
+    }),
     command("fork", "[name]", "Go on in a copy of this session", |app, name| {
-        app.ask_for(Wish::Fork(name.into()))
+        app.ask_for(UiRequest::Fork(name.into()))
     }),
     command("knowledge", "[words]", "List or search the notes", |app, words| {
-        app.ask_for(Wish::Notes(words.into()))
+        app.ask_for(UiRequest::Notes(words.into()))
     }),
-    command("mcp", "", "Show the MCP servers and their state", |app, _| app.ask_for(Wish::Servers)),
+    command("mcp", "", "Show the MCP servers and their state", |app, _| app.ask_for(UiRequest::Servers)),
     command("model", "[name]", "Choose the model for the next turns", model),
-    command("new", "", "Start a fresh session", |app, _| app.ask_for(Wish::Open(None))),
+    command("new", "", "Start a fresh session", |app, _| app.ask_for(UiRequest::Open(None))),
     command("permissions", "[revoke]", "List or revoke this project's grants", |app, words| {
-        app.ask_for(Wish::Permissions(words.into()))
+        app.ask_for(UiRequest::Permissions(words.into()))
     }),
-    command("resume", "", "Carry an unfinished turn on", |app, _| app.ask_for(Wish::Resume(None))),
-    command("rules", "", "Show the rule files that agents read", |app, _| app.ask_for(Wish::Rules)),
+    command("resume", "", "Carry an unfinished turn on", |app, _| app.ask_for(UiRequest::Resume(None))),
+    command("rules", "", "Show the rule files that agents read", |app, _| app.ask_for(UiRequest::Rules)),
     command("sessions", "", "Search and open earlier sessions", |app, _| {
-        app.choose(Topic::Sessions, Wish::Sessions)
+        app.choose(PickerKind::Sessions, UiRequest::Sessions)
     }),
-    command("skills", "", "List the skills; /NAME invokes one", |app, _| app.ask_for(Wish::Skills)),
+    command("skills", "", "List the skills; /NAME invokes one", |app, _| app.ask_for(UiRequest::Skills)),
     command("stop", "", "Interrupt the turn, and end background jobs", stop),
     command("theme", "[name]", "Choose the colours", theme),
     command("undo", "[all]", "Revert the latest turn that changed files", undo),
-    command("usage", "", "Show tokens and cost by agent", |app, _| app.ask_for(Wish::Usage)),
+    command("usage", "", "Show tokens and cost by agent", |app, _| app.ask_for(UiRequest::Usage)),
     command("quit", "", "Leave hakase", quit),
     command("exit", "", "The same as /quit", quit),
 ];
@@ -111,7 +113,7 @@ impl Command {
 }
 
 impl App {
-    fn ask_for(&mut self, wish: Wish) -> Result<(), String> {
+    fn ask_for(&mut self, wish: UiRequest) -> Result<(), String> {
         self.wish(wish);
         Ok(())
     }
@@ -121,9 +123,9 @@ impl App {
         Ok(())
     }
 
-    fn choose(&mut self, topic: Topic, wish: Wish) -> Result<(), String> {
+    fn choose(&mut self, topic: PickerKind, wish: UiRequest) -> Result<(), String> {
         self.wish(wish);
-        self.show(Overlay::Chooser(Chooser::new(topic, None)))
+        self.show(Overlay::Chooser(Picker::new(topic, None)))
     }
 
     pub(super) fn offer_copies(&mut self) {
@@ -131,7 +133,7 @@ impl App {
             label,
             detail: count(text.lines().count(), "line"),
             is_current: false,
-            wish: Wish::Copy(text.to_owned()),
+            wish: UiRequest::Copy(text.to_owned()),
         };
         let of_code = |Code { language, source }: Code| {
             let language = if language.is_empty() { "code" } else { &language };
@@ -143,7 +145,7 @@ impl App {
                 .chain(code_blocks(answer).into_iter().map(of_code))
         };
         let choices = self.answers().take(ANSWERS_OFFERED).flat_map(of_answer).collect();
-        self.overlay = Some(Overlay::Chooser(Chooser::new(Topic::Copy, Some(choices))));
+        self.overlay = Some(Overlay::Chooser(Picker::new(PickerKind::Copy, Some(choices))));
     }
 
     /// In the transcript that is shown, the newest first.
@@ -164,51 +166,51 @@ fn copy(app: &mut App, which: &str) -> Result<(), String> {
     let answer = app.answers().next().ok_or("there is no answer to copy yet")?;
     let blocks = code_blocks(answer);
     let code = match which {
-        "" => return app.ask_for(Wish::Copy(answer.to_owned())),
+        "" => return app.ask_for(UiRequest::Copy(answer.to_owned())),
         "code" => blocks.last(),
         number => number.parse::<usize>().ok().and_then(|number| blocks.get(number.checked_sub(1)?)),
     };
     let missing = || {
         format!("the last answer has {}; ctrl+y lists what can be copied", count(blocks.len(), "code block"))
     };
-    app.ask_for(Wish::Copy(code.ok_or_else(missing)?.source.clone()))
+    app.ask_for(UiRequest::Copy(code.ok_or_else(missing)?.source.clone()))
 }
 
 fn model(app: &mut App, name: &str) -> Result<(), String> {
     if name.is_empty() {
-        app.choose(Topic::Models, Wish::Models)
+        app.choose(PickerKind::Models, UiRequest::Models)
     } else {
-        app.ask_for(Wish::UseModel(name.into()))
+        app.ask_for(UiRequest::UseModel(name.into()))
     }
 }
 
 fn stop(app: &mut App, _: &str) -> Result<(), String> {
-    if !app.story.is_running() && app.story.jobs == 0 && app.busy.is_none() {
-        app.say(Ink::Muted, "nothing is running".to_owned());
+    if !app.session_view.is_running() && app.session_view.jobs == 0 && app.busy.is_none() {
+        app.say(ColorRole::Muted, "nothing is running".to_owned());
     }
-    app.ask_for(Wish::Stop)
+    app.ask_for(UiRequest::Stop)
 }
 
 fn theme(app: &mut App, name: &str) -> Result<(), String> {
     if !name.is_empty() {
-        return app.ask_for(Wish::UseTheme(name.to_lowercase()));
+        return app.ask_for(UiRequest::UseTheme(name.to_lowercase()));
     }
     let choices = app.themes.all.iter().map(|theme| Choice {
         label: theme.name.clone(),
         detail: theme.about.clone(),
         is_current: app.themes.is_chosen(&theme.name),
-        wish: Wish::UseTheme(theme.name.clone()),
+        wish: UiRequest::UseTheme(theme.name.clone()),
     });
-    app.show(Overlay::Chooser(Chooser::new(Topic::Themes, Some(choices.collect()))))
+    app.show(Overlay::Chooser(Picker::new(PickerKind::Themes, Some(choices.collect()))))
 }
 
 fn undo(app: &mut App, scope: &str) -> Result<(), String> {
     match scope.trim_start_matches('-') {
-        scope @ ("" | "all") => app.ask_for(Wish::Undo { all: !scope.is_empty(), is_confirmed: false }),
+        scope @ ("" | "all") => app.ask_for(UiRequest::Undo { all: !scope.is_empty(), is_confirmed: false }),
         _ => Err("/undo takes only \"all\", which also reverts changes that may be your own".to_owned()),
     }
 }
 
 fn quit(app: &mut App, _: &str) -> Result<(), String> {
-    app.ask_for(Wish::Quit(StopCause::User))
+    app.ask_for(UiRequest::Quit(StopCause::User))
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::protocol::{Chip, Draft};
+use super::protocol::{Draft, DraftAttachment};
 use super::terminal::{Key, MAX_PASTE_BYTES};
-use super::text::{Ink, Row, Spaces, width_of, wrap};
+use super::text::{ColorRole, Row, Spaces, width_of, wrap};
 
 /// Only this much on each side of the cursor is laid out, so that a huge paste does not slow typing.
 const SIGHT_BYTES: usize = 16 * 1024;
@@ -66,7 +66,7 @@ impl Composer {
         self.replace(0..self.text().len(), text);
     }
 
-    pub fn attach(&mut self, chip: Chip) {
+    pub fn attach(&mut self, chip: DraftAttachment) {
         if !self.draft.chips.contains(&chip) {
             self.draft.chips.push(chip);
         }
@@ -134,7 +134,7 @@ impl Composer {
         let column =
             rows[row].iter().take_while(|(at, _)| *at < self.cursor).map(|(_, shown)| width_of(shown)).sum();
         let paint = |cells: &Vec<(usize, String)>| {
-            cells.iter().fold(Row::default(), |row, (_, shown)| row.and(Ink::Plain, shown))
+            cells.iter().fold(Row::default(), |row, (_, shown)| row.and(ColorRole::Plain, shown))
         };
         Layout { rows: rows.iter().map(paint).collect(), cursor: (row, column) }
     }
@@ -148,8 +148,9 @@ impl Composer {
         let (mut rows, mut offset) = (Vec::new(), start);
         for line in self.text().get(start..end).unwrap_or_default().split('\n') {
             let graphemes = line.grapheme_indices(true).chain([(line.len(), " ")]);
-            let cells: Vec<(usize, String)> =
-                graphemes.map(|(at, grapheme)| (offset + at, Row::of(Ink::Plain, grapheme).text())).collect();
+            let cells: Vec<(usize, String)> = graphemes
+                .map(|(at, grapheme)| (offset + at, Row::of(ColorRole::Plain, grapheme).text()))
+                .collect();
             let shown: String = cells.iter().map(|(_, shown)| shown.as_str()).collect();
             let (mut cells, mut length) = (cells.into_iter(), 0);
             for range in wrap(&shown, self.width.max(2), Spaces::Count) {

@@ -1,52 +1,54 @@
 //! The full-screen front end: cues in, wishes and frames out. It does no work but drawing.
 
+mod agent_tree;
 mod app;
-mod ask;
 mod block;
-mod chooser;
 mod commands;
 mod composer;
-mod controls;
+mod dialog;
+mod input_keys;
+mod keymap;
 mod markdown;
 mod menu;
 mod pane;
+mod picker;
 mod protocol;
-mod roll;
-mod story;
+mod session_view;
 mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;
 mod theme;
-mod typing;
 mod view;
 
 use std::io;
 use std::time::Duration;
 
 pub use commands::{slashed, unknown};
-pub use protocol::{Chip, Choice, Draft, Facts, News, Offer, Suggestion, Topic, Wish};
+pub use protocol::{
+    Choice, Confirmation, Draft, DraftAttachment, PickerKind, StatusInfo, Suggestion, UiRequest, UiUpdate,
+};
 pub use terminal::{Keyboard, MAX_PASTE_BYTES, Tty};
 
 use crate::config::{Environment, Preferences};
 use crate::messages::{Event, Timestamp};
 use app::App;
-use terminal::{Glass, Input};
+use terminal::{FrameDiffer, Input};
 
 pub struct Tui {
     app: App,
     tty: Tty,
-    glass: Glass,
+    glass: FrameDiffer,
     /// The user's editor has the terminal.
     is_lent: bool,
 }
 
 /// A reason for a frame.
-pub enum Cue {
+pub enum UiInput {
     /// The `ui` actor has started, for the first time or after a crash.
     Start,
     Inputs(Vec<Input>),
-    News(News),
+    News(UiUpdate),
     Events(Vec<Event>),
     /// The process was stopped, and goes on.
     Continued,
@@ -66,31 +68,31 @@ pub enum Next {
 }
 
 impl Tui {
-    pub fn new(env: &Environment, preferences: &Preferences, facts: Facts, tty: Tty) -> Self {
-        Self { app: App::new(env, preferences, facts), tty, glass: Glass::default(), is_lent: false }
+    pub fn new(env: &Environment, preferences: &Preferences, facts: StatusInfo, tty: Tty) -> Self {
+        Self { app: App::new(env, preferences, facts), tty, glass: FrameDiffer::default(), is_lent: false }
     }
 
     /// Takes the cues in, and draws one frame. Fails only if the terminal has gone.
-    pub fn step(&mut self, cues: Vec<Cue>, mut send: impl FnMut(Wish)) -> io::Result<Next> {
+    pub fn step(&mut self, cues: Vec<UiInput>, mut send: impl FnMut(UiRequest)) -> io::Result<Next> {
         let (app, mut wants_terminal) = (&mut self.app, false);
         app.now = Timestamp::now();
         for cue in cues {
             match cue {
-                Cue::Start => {
+                UiInput::Start => {
                     wants_terminal = true;
                     app.forget_session();
-                    app.wish(Wish::Rebuild);
+                    app.wish(UiRequest::Rebuild);
                 }
-                Cue::Continued => wants_terminal = true,
-                Cue::Inputs(inputs) => inputs.into_iter().for_each(|input| app.take(input)),
-                Cue::News(news) => {
-                    if let News::Edited(_) = news {
+                UiInput::Continued => wants_terminal = true,
+                UiInput::Inputs(inputs) => inputs.into_iter().for_each(|input| app.take(input)),
+                UiInput::News(news) => {
+                    if let UiUpdate::Edited(_) = news {
                         (self.is_lent, wants_terminal) = (false, true);
                     }
                     app.hear(news);
                 }
-                Cue::Events(events) => events.into_iter().for_each(|event| app.see(event)),
-                Cue::Tick => {}
+                UiInput::Events(events) => events.into_iter().for_each(|event| app.see(event)),
+                UiInput::Tick => {}
             }
         }
         let pulse = app.tick();
@@ -99,7 +101,7 @@ impl Tui {
             self.tty.leave();
         }
         for wish in app.wishes.drain(..) {
-            if let Wish::Edit(_) = wish {
+            if let UiRequest::Edit(_) = wish {
                 self.tty.leave();
                 if std::mem::replace(&mut self.is_lent, true) {
                     continue;
@@ -119,7 +121,7 @@ impl Tui {
             self.tty.enter()?;
         }
         if std::mem::take(&mut self.app.wants_repaint) || wants_terminal {
-            self.glass = Glass::default();
+            self.glass = FrameDiffer::default();
         }
         let (cells, cursor) = view::draw(&mut self.app, self.tty.area());
         let mut bytes = self.glass.show(cells, cursor)?;

@@ -4,11 +4,11 @@ use ratatui::style::Modifier;
 
 use super::block::{Block, Shape};
 use super::markdown::Highlighter;
-use super::text::{Ink, Row};
+use super::text::{ColorRole, Row};
 
 /// What all panes lay their blocks out with.
 #[derive(Default)]
-pub struct Press {
+pub struct LayoutContext {
     pub highlighter: Highlighter,
     pub shows_thinking: bool,
     pub is_expanded: bool,
@@ -94,7 +94,7 @@ impl Pane {
     }
 
     /// The rows in view, and whether more follow.
-    pub fn view(&mut self, press: &mut Press, width: usize, height: usize) -> (Vec<Row>, bool) {
+    pub fn view(&mut self, press: &mut LayoutContext, width: usize, height: usize) -> (Vec<Row>, bool) {
         self.size = (width, height);
         let (top, last_top) = (self.top(press), self.last_top(press));
         let (mut rows, mut skipped) = (Vec::with_capacity(height), top.1);
@@ -115,12 +115,12 @@ impl Pane {
     }
 
     /// For a short pane: its rows at this width.
-    pub fn height(&mut self, press: &mut Press, width: usize) -> usize {
+    pub fn height(&mut self, press: &mut LayoutContext, width: usize) -> usize {
         self.size.0 = width;
         (0..self.items.len()).map(|index| self.rows(index, press).len()).sum()
     }
 
-    pub fn scroll(&mut self, press: &mut Press, scroll: Scroll) {
+    pub fn scroll(&mut self, press: &mut LayoutContext, scroll: Scroll) {
         let (top, last_top) = (self.top(press), self.last_top(press));
         let place = match scroll {
             Scroll::Halves(halves) => {
@@ -135,7 +135,7 @@ impl Pane {
         self.anchor = (place < last_top).then(|| self.anchor_at(place, press));
     }
 
-    pub fn overflows(&mut self, press: &mut Press) -> bool {
+    pub fn overflows(&mut self, press: &mut LayoutContext) -> bool {
         self.last_top(press) > (0, 0)
     }
 
@@ -144,7 +144,7 @@ impl Pane {
     }
 
     /// Selects the next block that can fold, beginning with the last one in view, and brings it into view.
-    pub fn select(&mut self, press: &mut Press, is_forward: bool) {
+    pub fn select(&mut self, press: &mut LayoutContext, is_forward: bool) {
         let can_fold = |index: &usize| self.items[*index].block.can_fold();
         let next = match self.selected.filter(|index| self.shown.contains(index)) {
             Some(index) if is_forward => (index + 1..self.items.len()).find(can_fold),
@@ -160,7 +160,7 @@ impl Pane {
     }
 
     /// Folds or expands the selected block, or else the last one in view. What is being read stays where it is.
-    pub fn flip(&mut self, press: &mut Press) {
+    pub fn flip(&mut self, press: &mut LayoutContext) {
         if self.selected.is_none_or(|index| !self.shown.contains(&index)) {
             self.select(press, false);
         }
@@ -174,7 +174,7 @@ impl Pane {
     }
 
     /// A click on a row of the last frame.
-    pub fn click(&mut self, press: &mut Press, row: usize) {
+    pub fn click(&mut self, press: &mut LayoutContext, row: usize) {
         self.selected = self.shown.get(row).copied().filter(|index| self.items[*index].block.can_fold());
         if self.selected.is_some() {
             self.flip(press);
@@ -182,7 +182,7 @@ impl Pane {
         self.selected = None;
     }
 
-    fn rows(&mut self, index: usize, press: &mut Press) -> &[Row] {
+    fn rows(&mut self, index: usize, press: &mut LayoutContext) -> &[Row] {
         let Some(Item { block, has_gap, is_flipped, layout }) = self.items.get_mut(index) else { return &[] };
         let is_expanded = press.is_expanded != *is_flipped;
         let shape = Shape { width: self.size.0.max(4), shows_thinking: press.shows_thinking, is_expanded };
@@ -197,7 +197,7 @@ impl Pane {
         rows
     }
 
-    fn top(&mut self, press: &mut Press) -> Place {
+    fn top(&mut self, press: &mut LayoutContext) -> Place {
         let last_top = self.last_top(press);
         let Some(Anchor { item, line, wraps }) = self.anchor else { return last_top };
         let rows = self.rows(item, press);
@@ -208,18 +208,18 @@ impl Pane {
     }
 
     /// The top of the view when it shows the end.
-    fn last_top(&mut self, press: &mut Press) -> Place {
+    fn last_top(&mut self, press: &mut LayoutContext) -> Place {
         self.back((self.items.len(), 0), self.size.1, press)
     }
 
-    fn anchor_at(&mut self, (item, row): Place, press: &mut Press) -> Anchor {
+    fn anchor_at(&mut self, (item, row): Place, press: &mut LayoutContext) -> Anchor {
         let rows = self.rows(item, press);
         let upto = &rows[..rows.len().min(row + 1)];
         let line = upto.iter().filter(|row| !row.is_wrapped).count().saturating_sub(1);
         Anchor { item, line, wraps: upto.iter().rev().take_while(|row| row.is_wrapped).count() }
     }
 
-    fn back(&mut self, (mut item, mut row): Place, mut distance: usize, press: &mut Press) -> Place {
+    fn back(&mut self, (mut item, mut row): Place, mut distance: usize, press: &mut LayoutContext) -> Place {
         while distance > row && item > 0 {
             (distance, item) = (distance - row, item - 1);
             row = self.rows(item, press).len();
@@ -227,7 +227,7 @@ impl Pane {
         self.forward((item, row.saturating_sub(distance)), 0, press)
     }
 
-    fn forward(&mut self, (mut item, row): Place, distance: usize, press: &mut Press) -> Place {
+    fn forward(&mut self, (mut item, row): Place, distance: usize, press: &mut LayoutContext) -> Place {
         let mut row = row + distance;
         while item < self.items.len() && row >= self.rows(item, press).len() {
             (row, item) = (row - self.rows(item, press).len(), item + 1);
@@ -238,5 +238,5 @@ impl Pane {
 
 /// A row that the keys act on. It shows without colour too.
 pub fn highlighted(row: Row) -> Row {
-    Row::of(Ink::Accent, &row.text()).modified(Modifier::REVERSED)
+    Row::of(ColorRole::Accent, &row.text()).modified(Modifier::REVERSED)
 }

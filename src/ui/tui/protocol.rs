@@ -10,7 +10,7 @@ use crate::ui::Tone;
 
 /// Any of these may be answered by a [`News::Note`] that says why not.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Wish {
+pub enum UiRequest {
     /// The view is empty. Answered by `Opened` and `Facts`.
     Rebuild,
     /// A prompt, or a message to an agent at work. Answered by `Unsent` if it was not stored.
@@ -79,24 +79,24 @@ pub enum Wish {
     Quit(StopCause),
 }
 
-pub enum News {
+pub enum UiUpdate {
     /// A session's history, and the line of its further events, which the `ui` actor takes.
     Opened(Vec<Event>, Option<Receiver<Vec<Event>>>),
-    Facts(Facts),
+    Facts(StatusInfo),
     Tree(Vec<ActorView>),
     Tasks(Vec<Task>),
     Note(Tone, String),
     /// A heading, and lines that keep their shape.
     Report(String, String),
-    Offer(Offer),
-    Choices(Topic, Vec<Choice>),
+    Offer(Confirmation),
+    Choices(PickerKind, Vec<Choice>),
     /// The sessions whose text holds these words.
     Found(String, Vec<Choice>),
     /// Of the workspace, by their relative paths.
     Files(Arc<[String]>),
     Skills(Vec<Suggestion>),
-    Attached(Chip),
-    Refused(Chip, String),
+    Attached(DraftAttachment),
+    Refused(DraftAttachment, String),
     Pasted(String),
     /// `None` if the draft stays as it was.
     Edited(Option<String>),
@@ -109,7 +109,7 @@ pub enum News {
 
 /// What the status line says, apart from what the events show.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct StatusInfo {
     pub session: String,
     pub workspace: String,
     pub model: String,
@@ -122,11 +122,11 @@ pub struct Facts {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Draft {
     pub text: String,
-    pub chips: Vec<Chip>,
+    pub chips: Vec<DraftAttachment>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Chip {
+pub enum DraftAttachment {
     /// Read when the message is sent.
     File(String),
     /// From the clipboard.
@@ -143,14 +143,14 @@ pub struct Suggestion {
 
 /// Something that is done only if the user says yes.
 #[derive(Clone, Debug)]
-pub struct Offer {
+pub struct Confirmation {
     pub question: String,
     pub details: String,
-    pub yes: Wish,
+    pub yes: UiRequest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Topic {
+pub enum PickerKind {
     Sessions,
     Models,
     Themes,
@@ -162,16 +162,16 @@ pub struct Choice {
     pub label: String,
     pub detail: String,
     pub is_current: bool,
-    pub wish: Wish,
+    pub wish: UiRequest,
 }
 
 impl Draft {
     /// The name of each chip. Images are numbered.
     pub fn names(&self) -> Vec<String> {
         let mut images = 1..;
-        let name = |chip: &Chip| match chip {
-            Chip::File(path) => path.clone(),
-            Chip::Image(_) => format!("image {}", images.next().unwrap_or_default()),
+        let name = |chip: &DraftAttachment| match chip {
+            DraftAttachment::File(path) => path.clone(),
+            DraftAttachment::Image(_) => format!("image {}", images.next().unwrap_or_default()),
         };
         self.chips.iter().map(name).collect()
     }

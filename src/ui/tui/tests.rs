@@ -7,8 +7,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::app::App;
 use super::terminal::{Input, Key};
-use super::text::{Ink, Row};
-use super::{Chip, Choice, Draft, Facts, News, Offer, Topic, Wish, markdown, view};
+use super::text::{ColorRole, Row};
+use super::{
+    Choice, Confirmation, Draft, DraftAttachment, PickerKind, StatusInfo, UiRequest, UiUpdate, markdown, view,
+};
 use crate::config::{Environment, Preferences};
 use crate::messages::{Priority, Task, TaskId, TaskStatus, Timestamp};
 
@@ -18,7 +20,7 @@ const ANSWER: &str = "# Report\n\nSee **this** and [the docs](https://example.or
 
 fn app() -> App {
     let preferences = Preferences { theme: None, shows_thinking: false, notifies: true };
-    let facts = Facts {
+    let facts = StatusInfo {
         session: "s".into(),
         workspace: "~/work".into(),
         model: "m".into(),
@@ -28,7 +30,7 @@ fn app() -> App {
     };
     let mut app = App::new(&Environment::default(), &preferences, facts);
     app.now = Timestamp(5_000);
-    app.hear(News::Opened(Vec::new(), None));
+    app.hear(UiUpdate::Opened(Vec::new(), None));
     app
 }
 
@@ -95,8 +97,8 @@ fn team() -> App {
         actor("orchestrator", "orchestrator", Some("session")),
         actor(second, "general_purpose", Some("session"))
     ]);
-    app.hear(News::Tree(serde_json::from_value(tree).unwrap()));
-    app.hear(News::Tasks(vec![task()]));
+    app.hear(UiUpdate::Tree(serde_json::from_value(tree).unwrap()));
+    app.hear(UiUpdate::Tasks(vec![task()]));
     app
 }
 
@@ -176,7 +178,7 @@ fn a_question_with_several_choices() {
     press(&mut app, &[Key::Char(' '), Key::Up, Key::Char(' ')]);
     assert_snapshot!(screen(&mut app, 80, 14));
     press(&mut app, &[Key::Enter]);
-    assert!(matches!(app.wishes.last(), Some(Wish::Send(_, draft)) if draft.text == "red; blue"));
+    assert!(matches!(app.wishes.last(), Some(UiRequest::Send(_, draft)) if draft.text == "red; blue"));
 }
 
 #[test]
@@ -187,10 +189,10 @@ fn an_approval() {
 #[test]
 fn an_offer() {
     let mut app = app();
-    app.hear(News::Offer(Offer {
+    app.hear(UiUpdate::Offer(Confirmation {
         question: "Resume session x?".into(),
         details: "port it".into(),
-        yes: Wish::Resume(None),
+        yes: UiRequest::Resume(None),
     }));
     assert_snapshot!(screen(&mut app, 80, 10));
 }
@@ -208,11 +210,11 @@ fn the_menus() {
     write(&mut app, "/co");
     let commands = screen(&mut app, 80, 10);
     press(&mut app, &[Key::Ctrl('u')]);
-    [Chip::File("a.txt".into()), Chip::Image([0].into())]
+    [DraftAttachment::File("a.txt".into()), DraftAttachment::Image([0].into())]
         .into_iter()
-        .for_each(|chip| app.hear(News::Attached(chip)));
+        .for_each(|chip| app.hear(UiUpdate::Attached(chip)));
     write(&mut app, "explain @main");
-    app.hear(News::Files(["docs/domain.md", "README.md", "src/main.rs"].map(String::from).into()));
+    app.hear(UiUpdate::Files(["docs/domain.md", "README.md", "src/main.rs"].map(String::from).into()));
     assert_snapshot!(format!("{commands}\n\n{}", screen(&mut app, 80, 10)));
 }
 
@@ -222,17 +224,17 @@ fn the_session_chooser() {
         label: label.into(),
         detail: detail.into(),
         is_current: false,
-        wish: Wish::Open(Some(label.into())),
+        wish: UiRequest::Open(Some(label.into())),
     };
     let mut app = app();
     write(&mut app, "/sessions");
     press(&mut app, &[Key::Enter]);
-    app.hear(News::Choices(
-        Topic::Sessions,
+    app.hear(UiUpdate::Choices(
+        PickerKind::Sessions,
         vec![choice("port the parser", "a · paused"), choice("plot", "b"), choice("tidy", "c")],
     ));
     write(&mut app, "pars");
-    app.hear(News::Found("pars".into(), vec![choice("plot", "…a sparse matrix · b")]));
+    app.hear(UiUpdate::Found("pars".into(), vec![choice("plot", "…a sparse matrix · b")]));
     assert_snapshot!(screen(&mut app, 80, 14));
 }
 
@@ -245,9 +247,9 @@ fn no_key_meant_for_a_message_answers_a_request() {
     press(&mut app, &[Key::Enter]);
     screen(&mut app, 80, 24);
     press(&mut app, &[Key::Enter]);
-    assert!(matches!(app.wishes.last(), Some(Wish::Send(_, draft)) if draft.text == "y"));
+    assert!(matches!(app.wishes.last(), Some(UiRequest::Send(_, draft)) if draft.text == "y"));
     press(&mut app, &[Key::Down, Key::Enter]);
-    assert!(matches!(app.wishes.last(), Some(Wish::Decide(_, decision)) if decision.approved));
+    assert!(matches!(app.wishes.last(), Some(UiRequest::Decide(_, decision)) if decision.approved));
 }
 
 #[test]
@@ -259,9 +261,9 @@ fn code_is_coloured_alike_whether_streamed_or_whole() {
         .collect::<Vec<_>>();
     let whole = markdown::rows(source, 40, &mut Default::default());
     assert_eq!(streamed.last(), Some(&whole));
-    let inks = |row: &Row| row.pieces.iter().map(|(look, _)| look.ink).collect::<Vec<_>>();
-    assert_eq!(inks(&whole[2]), [Ink::Plain, Ink::Literal]);
-    assert!(inks(&whole[3]).contains(&Ink::Keyword) && inks(&whole[3]).contains(&Ink::Muted));
+    let inks = |row: &Row| row.pieces.iter().map(|(look, _)| look.color).collect::<Vec<_>>();
+    assert_eq!(inks(&whole[2]), [ColorRole::Plain, ColorRole::Literal]);
+    assert!(inks(&whole[3]).contains(&ColorRole::Keyword) && inks(&whole[3]).contains(&ColorRole::Muted));
 }
 
 #[test]
@@ -297,7 +299,7 @@ fn no_keys_at_any_size_make_it_panic() {
         let mut app = team();
         see(&mut app, json!([{"type": "text", "text": ANSWER.replace("rust", "")}]));
         see(&mut app, if round % 3 == 0 { approval() } else { json!([]) });
-        app.hear(News::Files(["中/a.rs".to_owned()].into()));
+        app.hear(UiUpdate::Files(["中/a.rs".to_owned()].into()));
         for _ in 0..80 {
             app.take(match random.u8(..12) {
                 0 => Input::Paste("a\tb\x1b[0m\n中文".into()),
@@ -350,9 +352,9 @@ fn asked() -> Value {
 fn sent(app: &App) -> Vec<(&str, &str)> {
     let wishes = app.wishes.iter();
     wishes
-        .filter_map(
-            |wish| if let Wish::Send(to, draft) = wish { Some((to.as_str(), &*draft.text)) } else { None },
-        )
+        .filter_map(|wish| {
+            if let UiRequest::Send(to, draft) = wish { Some((to.as_str(), &*draft.text)) } else { None }
+        })
         .collect()
 }
 
@@ -385,23 +387,27 @@ fn what_is_typed_to_a_sub_agent_answers_nobody_else() {
 #[test]
 fn one_esc_dismisses_a_question_and_two_only_interrupt() {
     for (keys, expected) in
-        [(&[Key::Esc][..], Wish::Dismiss("q".into())), (&[Key::Esc, Key::Esc], Wish::Stop)]
+        [(&[Key::Esc][..], UiRequest::Dismiss("q".into())), (&[Key::Esc, Key::Esc], UiRequest::Stop)]
     {
         let mut app = running(asked());
         app.wishes.clear();
         press(&mut app, keys);
         app.now = Timestamp(6_000);
         app.tick();
-        app.wishes.retain(|wish| *wish != Wish::Tree);
+        app.wishes.retain(|wish| *wish != UiRequest::Tree);
         assert_eq!(app.wishes, [expected]);
     }
 }
 
 #[test]
 fn the_first_prompt_waits_while_trust_is_asked_for() {
-    let (mut app, yes) = (app(), Wish::Trust(Default::default()));
-    app.hear(News::Offer(Offer { question: "Trust?".into(), details: String::new(), yes: yes.clone() }));
-    app.hear(News::Unsent(Draft { text: "fix it".into(), chips: Vec::new() }));
+    let (mut app, yes) = (app(), UiRequest::Trust(Default::default()));
+    app.hear(UiUpdate::Offer(Confirmation {
+        question: "Trust?".into(),
+        details: String::new(),
+        yes: yes.clone(),
+    }));
+    app.hear(UiUpdate::Unsent(Draft { text: "fix it".into(), chips: Vec::new() }));
     press(&mut app, &[Key::Char('y'), Key::Enter]);
     app.tick();
     assert_eq!((app.wishes.last(), app.composer.text()), (Some(&yes), "fix it"));

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use crate::ui::{Tone, inert};
+use crate::ui::{Tone, sanitize};
 
 /// What a colour means. A theme says which it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ink {
+pub enum ColorRole {
     #[default]
     Plain,
     Muted,
@@ -28,28 +28,28 @@ pub enum Ink {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Look {
-    pub ink: Ink,
+pub struct TextStyle {
+    pub color: ColorRole,
     pub modifier: Modifier,
 }
 
-impl Ink {
-    pub fn with(self, modifier: Modifier) -> Look {
-        Look { ink: self, modifier }
+impl ColorRole {
+    pub fn with(self, modifier: Modifier) -> TextStyle {
+        TextStyle { color: self, modifier }
     }
 
-    pub fn bold(self) -> Look {
+    pub fn bold(self) -> TextStyle {
         self.with(Modifier::BOLD)
     }
 }
 
-impl From<Ink> for Look {
-    fn from(ink: Ink) -> Self {
-        ink.with(Modifier::empty())
+impl From<ColorRole> for TextStyle {
+    fn from(color: ColorRole) -> Self {
+        color.with(Modifier::empty())
     }
 }
 
-impl From<Tone> for Ink {
+impl From<Tone> for ColorRole {
     fn from(tone: Tone) -> Self {
         match tone {
             Tone::Plain | Tone::Strong => Self::Plain,
@@ -65,23 +65,23 @@ impl From<Tone> for Ink {
 /// One line of the screen.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
-    pub pieces: Vec<(Look, String)>,
+    pub pieces: Vec<(TextStyle, String)>,
     /// It carries on the row above. Counting the others gives a place that no change of width moves.
     pub is_wrapped: bool,
 }
 
 impl Row {
-    pub fn of(look: impl Into<Look>, text: &str) -> Self {
+    pub fn of(look: impl Into<TextStyle>, text: &str) -> Self {
         Self::default().and(look, text)
     }
 
-    pub fn and(mut self, look: impl Into<Look>, text: &str) -> Self {
+    pub fn and(mut self, look: impl Into<TextStyle>, text: &str) -> Self {
         self.push(look, text);
         self
     }
 
-    pub fn push(&mut self, look: impl Into<Look>, text: &str) {
-        let (look, text) = (look.into(), inert(text).replace('\t', "    ").replace('\n', " "));
+    pub fn push(&mut self, look: impl Into<TextStyle>, text: &str) {
+        let (look, text) = (look.into(), sanitize(text).replace('\t', "    ").replace('\n', " "));
         match self.pieces.last_mut() {
             _ if text.is_empty() => {}
             Some((last, earlier)) if *last == look => earlier.push_str(&text),
@@ -118,7 +118,7 @@ impl Row {
             used >= width
         });
         let kept = self.split(std::iter::once(0..end.map_or(0, |(at, _)| at))).pop().unwrap_or_default();
-        Self { is_wrapped: self.is_wrapped, ..kept }.and(Ink::Muted, if width > 0 { "…" } else { "" })
+        Self { is_wrapped: self.is_wrapped, ..kept }.and(ColorRole::Muted, if width > 0 { "…" } else { "" })
     }
 
     /// Exactly this wide, with `right` at its end.
@@ -127,7 +127,7 @@ impl Row {
         let room = width - right.width();
         let left = self.clipped(room.saturating_sub(usize::from(right.width() > 0)));
         let gap = " ".repeat(room.saturating_sub(left.width()));
-        left.and(Ink::Plain, &gap).then(right)
+        left.and(ColorRole::Plain, &gap).then(right)
     }
 
     pub fn wrapped(self, width: usize) -> Vec<Self> {
@@ -139,7 +139,7 @@ impl Row {
 
     /// Wraps to the right of `lead`, which only the first row shows.
     pub fn hung(self, lead: Self, width: usize) -> Vec<Self> {
-        let gap = Self::of(Ink::Plain, &" ".repeat(lead.width()));
+        let gap = Self::of(ColorRole::Plain, &" ".repeat(lead.width()));
         let rows = self.wrapped(width.saturating_sub(lead.width()));
         std::iter::once(lead)
             .chain(std::iter::repeat(gap))
@@ -169,8 +169,8 @@ impl Row {
 }
 
 /// Each line of a text, wrapped to the right of `lead`.
-pub fn paragraphs(lead: Row, look: impl Into<Look>, text: &str, width: usize) -> Vec<Row> {
-    let (look, gap) = (look.into(), Row::of(Ink::Plain, &" ".repeat(lead.width())));
+pub fn paragraphs(lead: Row, look: impl Into<TextStyle>, text: &str, width: usize) -> Vec<Row> {
+    let (look, gap) = (look.into(), Row::of(ColorRole::Plain, &" ".repeat(lead.width())));
     let leads = std::iter::once(lead).chain(std::iter::repeat(gap));
     text.lines().zip(leads).flat_map(|(line, lead)| Row::of(look, line).hung(lead, width)).collect()
 }
@@ -224,7 +224,10 @@ mod tests {
         for _ in 0..3_000 {
             let (width, mut row) = (random.usize(2..20), Row::default());
             for _ in 0..random.usize(..20) {
-                row.push(random.choice([Ink::Plain, Ink::Bad]).unwrap(), random.choice(parts).unwrap());
+                row.push(
+                    random.choice([ColorRole::Plain, ColorRole::Bad]).unwrap(),
+                    random.choice(parts).unwrap(),
+                );
             }
             let (line, rows) = (row.text(), row.clone().wrapped(width));
             assert!(rows.iter().all(|row| row.width() <= width), "{line:?} at {width}");

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ratatui::style::{Color, Modifier, Style};
 use serde::Deserialize;
 
-use super::text::{Ink, Look};
+use super::text::{ColorRole, TextStyle};
 use crate::config::Environment;
 
 #[derive(Deserialize)]
@@ -13,8 +13,8 @@ pub struct Theme {
     pub name: String,
     pub about: String,
     /// Numbers in the palette of 256 colours, which every terminal in use has.
-    dark: HashMap<Ink, u8>,
-    light: HashMap<Ink, u8>,
+    dark: HashMap<ColorRole, u8>,
+    light: HashMap<ColorRole, u8>,
 }
 
 pub struct Themes {
@@ -56,12 +56,12 @@ impl Themes {
         Ok(())
     }
 
-    pub fn style(&self, Look { ink, modifier }: Look) -> Style {
+    pub fn style(&self, TextStyle { color, modifier }: TextStyle) -> Style {
         let theme = self.all.get(self.preview.unwrap_or(self.chosen)).filter(|_| self.has_colour);
         let style = Style::new().add_modifier(modifier);
-        match theme.and_then(|theme| if self.is_light { &theme.light } else { &theme.dark }.get(&ink)) {
+        match theme.and_then(|theme| if self.is_light { &theme.light } else { &theme.dark }.get(&color)) {
             Some(&colour) => style.fg(Color::Indexed(colour)),
-            None if matches!(ink, Ink::Muted | Ink::Rule) => style.add_modifier(Modifier::DIM),
+            None if matches!(color, ColorRole::Muted | ColorRole::Rule) => style.add_modifier(Modifier::DIM),
             None => style,
         }
     }
@@ -88,11 +88,11 @@ mod tests {
         assert!(themes.len() >= 4);
         for theme in themes {
             for (colours, background) in [(&theme.dark, luminance(234)), (&theme.light, luminance(231))] {
-                for (ink, &colour) in
-                    colours.iter().filter(|(ink, colour)| **ink != Ink::Rule && **colour >= 16)
+                for (color, &colour) in
+                    colours.iter().filter(|(color, colour)| **color != ColorRole::Rule && **colour >= 16)
                 {
                     let (a, b) = (luminance(colour) + 0.05, background + 0.05);
-                    assert!(a.max(b) / a.min(b) >= 4.4, "{}: {ink:?} {colour}", theme.name);
+                    assert!(a.max(b) / a.min(b) >= 4.4, "{}: {color:?} {colour}", theme.name);
                 }
             }
         }

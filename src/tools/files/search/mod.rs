@@ -27,7 +27,7 @@ use crate::documents::NotText;
 use crate::messages::text::{clip, count, tail};
 use crate::messages::{ToolResult, Toolset};
 use crate::sandbox::Access;
-use crate::tools::{Answer, Call, Lane, Problem, Tool};
+use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::workspace::{blocks_walk, walk_of_project};
 
 const DEFAULT_RESULTS: usize = 100;
@@ -66,7 +66,7 @@ enum Mode {
 
 impl Tool for SearchFiles {
     const NAME: &str = "search_files";
-    const LANE: Lane = Lane::Read;
+    const LANE: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn tidy(arguments: &mut Map<String, Value>) {
@@ -77,13 +77,13 @@ impl Tool for SearchFiles {
         if self.path.is_empty() { self.pattern.clone() } else { format!("{} in {}", self.pattern, self.path) }
     }
 
-    async fn run(self, call: Call) -> Result<Answer, Problem> {
+    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
         call.blocking(move |call| self.search(call)).await
     }
 }
 
 impl SearchFiles {
-    fn search(&self, call: &Call) -> Result<ToolResult, Problem> {
+    fn search(&self, call: &ToolContext) -> Result<ToolResult, ToolError> {
         let root = call.paths().resolve(&self.path, Access::Read)?;
         if !root.exists() {
             return Err(missing(&root, &self.path));
@@ -107,7 +107,7 @@ impl SearchFiles {
             globs,
             deadline: Instant::now() + MAX_TIME,
             scratch: vec![0; READ_BYTES],
-            hits: Hits { text: String::new(), lines_left: limit, room: call.room(), cut: None },
+            hits: Hits { text: String::new(), lines_left: limit, room: call.max_output_chars(), cut: None },
             places: vec![root.clone()],
             folders: Vec::new(),
             visited: HashSet::new(),
@@ -126,7 +126,7 @@ impl SearchFiles {
 /// One search in progress.
 struct Search<'a> {
     request: &'a SearchFiles,
-    call: &'a Call,
+    call: &'a ToolContext,
     root: &'a Path,
     matcher: RegexMatcher,
     globs: GlobSet,
@@ -209,7 +209,7 @@ impl Search<'_> {
             matches += 1;
             Ok(match mode {
                 Mode::Content => {
-                    let line = around_match(&call.bench.secrets.hide(line), &self.matcher);
+                    let line = around_match(&call.services.secrets.hide(line), &self.matcher);
                     self.hits.add(&format!("{name}:{number}:{line}"))
                 }
                 Mode::FilesWithMatches => false,
@@ -315,7 +315,7 @@ fn around_match(line: &str, matcher: &RegexMatcher) -> String {
 }
 
 /// Links are not followed, so the walk stays inside the roots.
-fn walk(call: &Call, root: &Path) -> Walk {
+fn walk(call: &ToolContext, root: &Path) -> Walk {
     let closed = call.paths().closed_in(root);
     // A .gitignore counts with no repository too, but not one from above the repository or the workspace.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());

@@ -2,7 +2,7 @@
 
 use pulldown_cmark::Alignment;
 
-use crate::ui::tui::text::{Ink, Row};
+use crate::ui::tui::text::{ColorRole, Row};
 
 const GAP: usize = 2;
 /// A table whose columns would be squeezed further is shown as one record after another.
@@ -35,7 +35,10 @@ impl Grid {
             }
             if number == 0 {
                 rows.push(
-                    self.join(widths.iter().map(|width| Row::of(Ink::Rule, &"─".repeat(*width))), &widths),
+                    self.join(
+                        widths.iter().map(|width| Row::of(ColorRole::Rule, &"─".repeat(*width))),
+                        &widths,
+                    ),
                 );
             }
         }
@@ -51,7 +54,7 @@ impl Grid {
                 Alignment::Center => spare / 2,
                 Alignment::Left | Alignment::None => 0,
             };
-            row = row.and(Ink::Plain, &" ".repeat(owed + before)).then(cell);
+            row = row.and(ColorRole::Plain, &" ".repeat(owed + before)).then(cell);
             owed = spare - before + GAP;
         }
         row
@@ -60,7 +63,8 @@ impl Grid {
     fn into_records(self, width: usize) -> Vec<Row> {
         let mut records = self.records.into_iter();
         let head = records.next().unwrap_or_default();
-        let field = |(name, cell): (&Row, Row)| name.clone().and(Ink::Muted, ": ").then(cell).wrapped(width);
+        let field =
+            |(name, cell): (&Row, Row)| name.clone().and(ColorRole::Muted, ": ").then(cell).wrapped(width);
         let record = |cells: Vec<Row>| head.iter().zip(cells).flat_map(field).collect::<Vec<_>>();
         let records: Vec<Vec<Row>> = records.map(record).collect();
         if records.is_empty() {

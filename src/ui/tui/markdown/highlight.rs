@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use syntect::easy::ScopeRegionIterator;
 use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxSet};
 
-use crate::ui::tui::text::{Ink, Row};
+use crate::ui::tui::text::{ColorRole, Row};
 
 /// Past these, code is shown plain.
 const MAX_LINES: usize = 2_000;
@@ -14,19 +14,19 @@ const MAX_LINE_BYTES: usize = 1_000;
 const BLOCKS_KEPT: usize = 32;
 
 /// The first that matches the innermost scope wins.
-const INKS: &[(&str, Ink)] = &[
-    ("comment", Ink::Muted),
-    ("string", Ink::Literal),
-    ("constant", Ink::Number),
-    ("keyword.operator", Ink::Plain),
-    ("keyword", Ink::Keyword),
-    ("storage", Ink::Keyword),
-    ("entity", Ink::Name),
-    ("support", Ink::Name),
-    ("variable.function", Ink::Name),
-    ("markup.heading", Ink::Name),
-    ("markup.inserted", Ink::Good),
-    ("markup.deleted", Ink::Bad),
+const INKS: &[(&str, ColorRole)] = &[
+    ("comment", ColorRole::Muted),
+    ("string", ColorRole::Literal),
+    ("constant", ColorRole::Number),
+    ("keyword.operator", ColorRole::Plain),
+    ("keyword", ColorRole::Keyword),
+    ("storage", ColorRole::Keyword),
+    ("entity", ColorRole::Name),
+    ("support", ColorRole::Name),
+    ("variable.function", ColorRole::Name),
+    ("markup.heading", ColorRole::Name),
+    ("markup.inserted", ColorRole::Good),
+    ("markup.deleted", ColorRole::Bad),
 ];
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub struct Highlighter {
 
 struct Grammars {
     set: SyntaxSet,
-    inks: Vec<(Scope, Ink)>,
+    inks: Vec<(Scope, ColorRole)>,
 }
 
 struct Reading {
@@ -54,7 +54,7 @@ impl Highlighter {
     pub fn rows(&mut self, language: &str, code: &str) -> Vec<Row> {
         let coloured = (!language.is_empty()).then(|| self.colour(language, code)).flatten();
         let mut rows = coloured.unwrap_or_default();
-        let plain = code.lines().skip(rows.len()).map(|line| Row::of(Ink::Plain, line));
+        let plain = code.lines().skip(rows.len()).map(|line| Row::of(ColorRole::Plain, line));
         rows.extend(plain);
         rows
     }
@@ -86,7 +86,7 @@ impl Highlighter {
 
 impl Grammars {
     fn load() -> Self {
-        let inks = INKS.iter().filter_map(|(name, ink)| Some((Scope::new(name).ok()?, *ink))).collect();
+        let inks = INKS.iter().filter_map(|(name, color)| Some((Scope::new(name).ok()?, *color))).collect();
         Self { set: two_face::syntax::extra_newlines(), inks }
     }
 
@@ -105,15 +105,15 @@ impl Grammars {
         let bare = |text: &'_ str| text.trim_end_matches(['\n', '\r']).to_owned();
         let Some(Ok(changes)) = (line.len() <= MAX_LINE_BYTES).then(|| parser.parse_line(line, &self.set))
         else {
-            return Row::of(Ink::Plain, &bare(line));
+            return Row::of(ColorRole::Plain, &bare(line));
         };
         let mut row = Row::default();
         for (text, change) in ScopeRegionIterator::new(&changes, line) {
             // At worst the colours are wrong.
             let _ = scopes.apply(change);
-            let ink = |scope: &Scope| self.inks.iter().find(|(family, _)| family.is_prefix_of(*scope));
+            let color = |scope: &Scope| self.inks.iter().find(|(family, _)| family.is_prefix_of(*scope));
             row.push(
-                scopes.as_slice().iter().rev().find_map(ink).map_or(Ink::Plain, |(_, ink)| *ink),
+                scopes.as_slice().iter().rev().find_map(color).map_or(ColorRole::Plain, |(_, color)| *color),
                 &bare(text),
             );
         }

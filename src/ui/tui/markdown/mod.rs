@@ -6,7 +6,7 @@ mod highlight;
 use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 use ratatui::style::Modifier;
 
-use super::text::{Ink, Look, Row};
+use super::text::{ColorRole, Row, TextStyle};
 use grid::Grid;
 pub use highlight::Highlighter;
 
@@ -59,7 +59,7 @@ struct Writer {
     width: usize,
     rows: Vec<Row>,
     line: Row,
-    looks: Vec<Look>,
+    looks: Vec<TextStyle>,
     /// For each open quote and item: what leads its next row, and what leads those after it.
     margins: Vec<(Row, Row)>,
     /// The next number of each open list that has numbers.
@@ -81,7 +81,7 @@ impl Writer {
                 Some(code) => code.source.push_str(&text),
                 None => self.line.push(look, &text),
             },
-            Event::Code(text) => self.line.push(Look { ink: Ink::Accent, ..look }, &text),
+            Event::Code(text) => self.line.push(TextStyle { color: ColorRole::Accent, ..look }, &text),
             Event::InlineHtml(html) if self.grid.is_some() && html.starts_with("<br") => {
                 self.line.push(look, " ")
             }
@@ -98,35 +98,35 @@ impl Writer {
             Event::SoftBreak | Event::HardBreak => self.end_line(),
             Event::Rule => {
                 self.end_block();
-                self.line.push(Ink::Rule, &"─".repeat(self.room()));
+                self.line.push(ColorRole::Rule, &"─".repeat(self.room()));
                 self.end_block();
             }
             Event::TaskListMarker(is_done) => {
-                self.line.push(Ink::Muted, if is_done { "[x] " } else { "[ ] " })
+                self.line.push(ColorRole::Muted, if is_done { "[x] " } else { "[ ] " })
             }
         }
     }
 
     fn open(&mut self, tag: Tag) {
         let look = self.look();
-        let plus = |modifier| Look { modifier: look.modifier | modifier, ..look };
+        let plus = |modifier| TextStyle { modifier: look.modifier | modifier, ..look };
         match tag {
             Tag::Heading { level: HeadingLevel::H1, .. } => {
-                self.begin(Ink::Accent.with(Modifier::BOLD | Modifier::UNDERLINED))
+                self.begin(ColorRole::Accent.with(Modifier::BOLD | Modifier::UNDERLINED))
             }
-            Tag::Heading { level: HeadingLevel::H2, .. } => self.begin(Ink::Accent.bold()),
-            Tag::Heading { .. } => self.begin(Ink::Plain.bold()),
+            Tag::Heading { level: HeadingLevel::H2, .. } => self.begin(ColorRole::Accent.bold()),
+            Tag::Heading { .. } => self.begin(ColorRole::Plain.bold()),
             Tag::Emphasis => self.looks.push(plus(Modifier::ITALIC)),
             Tag::Strong => self.looks.push(plus(Modifier::BOLD)),
             Tag::Strikethrough => self.looks.push(plus(Modifier::CROSSED_OUT)),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
                 self.links.push(dest_url.to_string());
-                self.looks.push(Look { ink: Ink::Accent, ..plus(Modifier::UNDERLINED) });
+                self.looks.push(TextStyle { color: ColorRole::Accent, ..plus(Modifier::UNDERLINED) });
             }
             Tag::BlockQuote(_) => {
                 self.end_line();
                 self.pay_gap();
-                self.margins.push((Row::of(Ink::Muted, "│ "), Row::of(Ink::Muted, "│ ")));
+                self.margins.push((Row::of(ColorRole::Muted, "│ "), Row::of(ColorRole::Muted, "│ ")));
             }
             Tag::List(first) => {
                 self.end_line();
@@ -138,8 +138,8 @@ impl Writer {
                     Some(Some(number)) => format!("{}. ", std::mem::replace(number, *number + 1)),
                     _ => "• ".to_owned(),
                 };
-                let marker = Row::of(Ink::Muted, &marker);
-                let gap = Row::of(Ink::Plain, &" ".repeat(marker.width()));
+                let marker = Row::of(ColorRole::Muted, &marker);
+                let gap = Row::of(ColorRole::Plain, &" ".repeat(marker.width()));
                 self.margins.push((marker, gap));
             }
             Tag::CodeBlock(kind) => {
@@ -177,7 +177,7 @@ impl Writer {
                 self.looks.pop();
                 let words = self.line.pieces.last().map(|(_, words)| words);
                 if let Some(address) = self.links.pop().filter(|address| Some(address) != words) {
-                    self.line.push(Ink::Muted, &format!(" ({address})"));
+                    self.line.push(ColorRole::Muted, &format!(" ({address})"));
                 }
             }
             TagEnd::BlockQuote(_) | TagEnd::Item => {
@@ -210,20 +210,20 @@ impl Writer {
 
     /// No border stands beside code, since a selection with the mouse would take it along.
     fn write_code(&mut self, Code { language, source }: &Code, highlighter: &mut Highlighter) {
-        let (room, indent) = (self.room(), Row::of(Ink::Plain, "  "));
+        let (room, indent) = (self.room(), Row::of(ColorRole::Plain, "  "));
         if !language.is_empty() {
-            self.emit(Row::of(Ink::Muted.with(Modifier::ITALIC), language).clipped(room));
+            self.emit(Row::of(ColorRole::Muted.with(Modifier::ITALIC), language).clipped(room));
         }
         let rows = highlighter.rows(language, source).into_iter();
         rows.flat_map(|row| row.hung(indent.clone(), room)).for_each(|row| self.emit(row));
         self.owes_gap = true;
     }
 
-    fn look(&self) -> Look {
+    fn look(&self) -> TextStyle {
         self.looks.last().copied().unwrap_or_default()
     }
 
-    fn begin(&mut self, look: Look) {
+    fn begin(&mut self, look: TextStyle) {
         self.end_line();
         self.looks.push(look);
     }

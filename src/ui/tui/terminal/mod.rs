@@ -17,12 +17,12 @@ pub use tty::Tty;
 
 /// What the terminal shows, so that a frame need send only what differs.
 #[derive(Default)]
-pub struct Glass {
+pub struct FrameDiffer {
     cells: Buffer,
     cursor: Option<Position>,
 }
 
-impl Glass {
+impl FrameDiffer {
     /// The bytes that turn the last frame into this one. None at all if the two are the same.
     pub fn show(&mut self, cells: Buffer, cursor: Option<Position>) -> io::Result<Vec<u8>> {
         // A terminal that knows synchronised output shows the frame all at once.

@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Position, Rect};
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
-use crate::ui::tui::text::{Ink, Row};
+use crate::ui::tui::text::{ColorRole, Row};
 use crate::ui::tui::theme::Themes;
 
 pub struct Canvas {
@@ -25,17 +25,17 @@ impl Canvas {
     }
 
     /// An empty box with words in its upper and lower edge. Returns the room inside.
-    pub fn frame(&mut self, themes: &Themes, area: Rect, ink: Ink, title: Row, foot: Row) -> Rect {
+    pub fn frame(&mut self, themes: &Themes, area: Rect, color: ColorRole, title: Row, foot: Row) -> Rect {
         let area = area.intersection(self.cells.area);
         Clear.render(area, &mut self.cells);
         let border =
-            Block::bordered().border_type(BorderType::Rounded).border_style(themes.style(ink.into()));
+            Block::bordered().border_type(BorderType::Rounded).border_style(themes.style(color.into()));
         border.render(area, &mut self.cells);
         let edges = area.inner(Margin::new(2, 0));
         for (words, y) in [(title, area.y), (foot, area.bottom().saturating_sub(1))] {
             if words.width() > 0 {
                 let words = words.clipped(edges.width.saturating_sub(2).into());
-                let words = Row::of(Ink::Plain, " ").then(words).and(Ink::Plain, " ");
+                let words = Row::of(ColorRole::Plain, " ").then(words).and(ColorRole::Plain, " ");
                 let place = Rect {
                     y,
                     height: edges.height.min(1),

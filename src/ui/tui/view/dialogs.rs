@@ -7,10 +7,10 @@ use ratatui::layout::Rect;
 use super::canvas::{Canvas, skipped_to_show, take_bottom};
 use crate::messages::text::tail;
 use crate::ui::tui::app::{App, Focus, Overlay};
-use crate::ui::tui::ask::{Ask, Subject};
-use crate::ui::tui::chooser::Chooser;
+use crate::ui::tui::dialog::{Dialog, Subject};
 use crate::ui::tui::menu::Entries;
-use crate::ui::tui::text::{Ink, Row, paragraphs};
+use crate::ui::tui::picker::Picker;
+use crate::ui::tui::text::{ColorRole, Row, paragraphs};
 use crate::ui::tui::theme::Themes;
 
 const MENU_ROWS: usize = 8;
@@ -19,9 +19,11 @@ const MAX_CHOOSER_ROWS: u16 = 20;
 
 /// Takes its room from the bottom of the area.
 pub fn ask(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
-    let (waiting, is_blank) =
-        (app.story.asks.len() * usize::from(app.story.is_running()), app.composer.text().is_empty());
-    let Some(ask) = app.story.ask(app.viewed).or(app.offer.as_mut()) else { return };
+    let (waiting, is_blank) = (
+        app.session_view.asks.len() * usize::from(app.session_view.is_running()),
+        app.composer.text().is_empty(),
+    );
+    let Some(ask) = app.session_view.ask(app.viewed).or(app.offer.as_mut()) else { return };
     ask.is_seen |= is_blank && app.overlay.is_none();
     let width = usize::from(area.width.saturating_sub(4));
     let (mut choices, picked) = choices(ask, is_blank, width);
@@ -36,24 +38,26 @@ pub fn ask(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
         ..skipped_to_show(picked.end.saturating_sub(1), rows.saturating_sub(height)).min(picked.start),
     );
     let (body, has_more) = ask.body.view(&mut app.press, width, height);
-    let ink = if matches!(ask.subject, Subject::Approval(..)) { Ink::Warning } else { Ink::Accent };
-    let title = Row::of(ink.bold(), &ask.title)
-        .and(Ink::Muted, &if waiting > 1 { format!(" 1 of {waiting}") } else { String::new() });
-    let foot = Row::of(Ink::Warning.bold(), if has_more { "↓ there is more: pgdn shows it" } else { "" });
-    let inside = canvas.frame(&app.themes, place, ink, title, foot);
+    let color =
+        if matches!(ask.subject, Subject::Approval(..)) { ColorRole::Warning } else { ColorRole::Accent };
+    let title = Row::of(color.bold(), &ask.title)
+        .and(ColorRole::Muted, &if waiting > 1 { format!(" 1 of {waiting}") } else { String::new() });
+    let foot =
+        Row::of(ColorRole::Warning.bold(), if has_more { "↓ there is more: pgdn shows it" } else { "" });
+    let inside = canvas.frame(&app.themes, place, color, title, foot);
     canvas.rows(&app.themes, inside, body.into_iter().chain(choices));
 }
 
 /// Also says which rows are those of the picked one.
-fn choices(ask: &Ask, is_blank: bool, width: usize) -> (Vec<Row>, Range<usize>) {
+fn choices(ask: &Dialog, is_blank: bool, width: usize) -> (Vec<Row>, Range<usize>) {
     let (mut rows, mut picked) = (Vec::from_iter(ask.choices.first().map(|_| Row::default())), 0..0);
     for (at, choice) in ask.choices.iter().enumerate() {
         let (is_picked, start) = (is_blank && ask.picked == Some(at), rows.len());
         let tick = ask.ticks.as_ref().map_or("", |ticks| if ticks[at] { "[x] " } else { "[ ] " });
-        let lead = pointer(is_picked).and(Ink::Muted, &format!("{}. {tick}", at + 1));
+        let lead = pointer(is_picked).and(ColorRole::Muted, &format!("{}. {tick}", at + 1));
         rows.extend(paragraphs(
             lead,
-            if is_picked { Ink::Accent.bold() } else { Ink::Plain.into() },
+            if is_picked { ColorRole::Accent.bold() } else { ColorRole::Plain.into() },
             choice,
             width,
         ));
@@ -69,20 +73,21 @@ pub fn menu(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
     let Some(entries) = app.menu.entries(&app.composer).filter(|_| app.focus == Focus::Input) else { return };
     let (width, picked) = (usize::from(area.width.saturating_sub(4)), app.menu.picked);
     let entry = |at: usize, text: &str| {
-        pointer(at == picked).and(if at == picked { Ink::Accent.bold() } else { Ink::Plain.into() }, text)
+        pointer(at == picked)
+            .and(if at == picked { ColorRole::Accent.bold() } else { ColorRole::Plain.into() }, text)
     };
     let (title, rows): (_, Vec<Row>) = match entries {
         Entries::Commands(commands) => {
             let widest = commands.iter().map(|command| command.name.len()).max().unwrap_or(0).clamp(8, 24);
             let rows = commands.iter().enumerate().map(|(at, command)| {
                 let about = format!("{:9} {}", command.arguments, command.about);
-                entry(at, &format!("/{:widest$} ", command.name)).and(Ink::Muted, &about)
+                entry(at, &format!("/{:widest$} ", command.name)).and(ColorRole::Muted, &about)
             });
             ("Commands", rows.collect())
         }
-        Entries::Files(None) => ("Files", vec![Row::of(Ink::Muted, "Reading the workspace…")]),
+        Entries::Files(None) => ("Files", vec![Row::of(ColorRole::Muted, "Reading the workspace…")]),
         Entries::Files(Some(files)) if files.is_empty() => {
-            ("Files", vec![Row::of(Ink::Muted, "No file in the workspace matches.")])
+            ("Files", vec![Row::of(ColorRole::Muted, "No file in the workspace matches.")])
         }
         Entries::Files(Some(files)) => {
             // The end of a path says the most.
@@ -95,8 +100,8 @@ pub fn menu(app: &mut App, canvas: &mut Canvas, area: &mut Rect) {
     };
     let place = take_bottom(area, rows.len().min(MENU_ROWS) + 2);
     let skipped = skipped_to_show(picked, place.height.saturating_sub(2).into());
-    let foot = Row::of(Ink::Muted, if rows.len() > skipped + MENU_ROWS { "↓ more" } else { "" });
-    let inside = canvas.frame(&app.themes, place, Ink::Rule, Row::of(Ink::Muted, title), foot);
+    let foot = Row::of(ColorRole::Muted, if rows.len() > skipped + MENU_ROWS { "↓ more" } else { "" });
+    let inside = canvas.frame(&app.themes, place, ColorRole::Rule, Row::of(ColorRole::Muted, title), foot);
     canvas.rows(&app.themes, inside, rows.into_iter().skip(skipped).map(|row| row.clipped(width)));
 }
 
@@ -112,49 +117,54 @@ pub fn overlay(app: &mut App, canvas: &mut Canvas, area: Rect) {
             let width = usize::from(centred(0).width.saturating_sub(4));
             let place = centred(help.height(&mut app.press, width) + 2);
             let (rows, has_more) = help.view(&mut app.press, width, place.height.saturating_sub(2).into());
-            let foot = Row::of(Ink::Muted, if has_more { "↓ more" } else { "" });
-            let inside =
-                canvas.frame(&app.themes, place, Ink::Accent, Row::of(Ink::Accent.bold(), "Help"), foot);
+            let foot = Row::of(ColorRole::Muted, if has_more { "↓ more" } else { "" });
+            let inside = canvas.frame(
+                &app.themes,
+                place,
+                ColorRole::Accent,
+                Row::of(ColorRole::Accent.bold(), "Help"),
+                foot,
+            );
             canvas.rows(&app.themes, inside, rows);
             canvas.cursor = None;
         }
         Some(Overlay::Chooser(list)) => {
             let rows = list.capacity().clamp(1, MAX_CHOOSER_ROWS.into());
-            chooser(list, &app.themes, canvas, centred(rows + 4));
+            picker(list, &app.themes, canvas, centred(rows + 4));
         }
     }
 }
 
-fn chooser(chooser: &Chooser, themes: &Themes, canvas: &mut Canvas, place: Rect) {
-    let (listed, height) = (chooser.listed(), usize::from(place.height.saturating_sub(4)));
+fn picker(picker: &Picker, themes: &Themes, canvas: &mut Canvas, place: Rect) {
+    let (listed, height) = (picker.listed(), usize::from(place.height.saturating_sub(4)));
     let foot = if listed.len() > height {
-        format!("{} of {}", chooser.picked + 1, listed.len())
+        format!("{} of {}", picker.picked + 1, listed.len())
     } else {
         String::new()
     };
     let inside = canvas.frame(
         themes,
         place,
-        Ink::Accent,
-        Row::of(Ink::Accent.bold(), chooser.title()),
-        Row::of(Ink::Muted, &foot),
+        ColorRole::Accent,
+        Row::of(ColorRole::Accent.bold(), picker.title()),
+        Row::of(ColorRole::Muted, &foot),
     );
     let (width, query) =
-        (usize::from(inside.width), Row::of(Ink::Accent, "› ").and(Ink::Plain, &chooser.query));
+        (usize::from(inside.width), Row::of(ColorRole::Accent, "› ").and(ColorRole::Plain, &picker.query));
     canvas.place_cursor(inside, 0, query.width());
-    let query = query.and(Ink::Muted, if chooser.query.is_empty() { "Type to search" } else { "" });
-    let shown = listed.iter().enumerate().skip(skipped_to_show(chooser.picked, height)).take(height);
+    let query = query.and(ColorRole::Muted, if picker.query.is_empty() { "Type to search" } else { "" });
+    let shown = listed.iter().enumerate().skip(skipped_to_show(picker.picked, height)).take(height);
     let rows = shown.map(|(at, choice)| {
-        let look = if at == chooser.picked { Ink::Accent.bold() } else { Ink::Plain.into() };
-        let label = pointer(at == chooser.picked)
+        let look = if at == picker.picked { ColorRole::Accent.bold() } else { ColorRole::Plain.into() };
+        let label = pointer(at == picker.picked)
             .and(look, &choice.label)
-            .and(Ink::Good, if choice.is_current { " ✓" } else { "" });
-        label.beside(Row::of(Ink::Muted, &choice.detail).clipped(width * 3 / 5), width)
+            .and(ColorRole::Good, if choice.is_current { " ✓" } else { "" });
+        label.beside(Row::of(ColorRole::Muted, &choice.detail).clipped(width * 3 / 5), width)
     });
-    let apology = listed.is_empty().then(|| Row::of(Ink::Muted, chooser.apology()));
+    let apology = listed.is_empty().then(|| Row::of(ColorRole::Muted, picker.apology()));
     canvas.rows(themes, inside, [query, Row::default()].into_iter().chain(rows).chain(apology));
 }
 
 fn pointer(is_picked: bool) -> Row {
-    Row::of(Ink::Accent.bold(), if is_picked { "❯ " } else { "  " })
+    Row::of(ColorRole::Accent.bold(), if is_picked { "❯ " } else { "  " })
 }

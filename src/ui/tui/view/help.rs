@@ -2,7 +2,7 @@
 
 use crate::ui::tui::block::Block;
 use crate::ui::tui::commands::COMMANDS;
-use crate::ui::tui::text::{Ink, Row};
+use crate::ui::tui::text::{ColorRole, Row};
 
 const KEYS: &[(&str, &[(&str, &str)])] = &[
     (
@@ -47,9 +47,9 @@ const KEYS: &[(&str, &[(&str, &str)])] = &[
 ];
 
 pub fn help() -> Vec<Block> {
-    let heading = |title| Block::Item(Row::default(), Row::of(Ink::Plain.bold(), title));
+    let heading = |title| Block::Item(Row::default(), Row::of(ColorRole::Plain.bold(), title));
     let line = |keys: &str, about| {
-        Block::Item(Row::of(Ink::Accent, &format!("{keys:24}")), Row::of(Ink::Plain, about))
+        Block::Item(Row::of(ColorRole::Accent, &format!("{keys:24}")), Row::of(ColorRole::Plain, about))
     };
     let mut blocks = Vec::new();
     for (title, keys) in KEYS {

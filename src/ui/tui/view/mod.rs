@@ -14,8 +14,8 @@ pub use help::help;
 
 use super::app::{App, Focus};
 use super::block::chip;
-use super::protocol::Wish;
-use super::text::{Ink, Row};
+use super::protocol::UiRequest;
+use super::text::{ColorRole, Row};
 use canvas::{Canvas, skipped_to_show, take_bottom};
 
 /// In a narrower terminal, a side pane shows only while it has the focus, in the chat's place.
@@ -25,15 +25,16 @@ const LOW: u16 = 10;
 
 pub fn draw(app: &mut App, screen: Rect) -> (Buffer, Option<Position>) {
     let (mut canvas, mut area) = (Canvas { cells: Buffer::empty(screen), cursor: None }, screen);
-    let chosen = app.chooser().and_then(|chooser| chooser.chosen());
-    app.themes.preview = if let Some(Wish::UseTheme(name)) = chosen { app.themes.find(&name) } else { None };
+    let chosen = app.picker().and_then(|picker| picker.chosen());
+    app.themes.preview =
+        if let Some(UiRequest::UseTheme(name)) = chosen { app.themes.find(&name) } else { None };
     app.places.clear();
 
     let hints = take_bottom(&mut area, usize::from(screen.height > 3)).inner(Margin::new(1, 0));
     input(app, &mut canvas, &mut area, screen);
     let chips: Vec<String> = app.composer.draft.names().iter().map(|name| chip(name)).collect();
     if !chips.is_empty() {
-        let rows = Row::of(Ink::Accent, &chips.join("  ")).wrapped(area.width.saturating_sub(4).into());
+        let rows = Row::of(ColorRole::Accent, &chips.join("  ")).wrapped(area.width.saturating_sub(4).into());
         let place = take_bottom(&mut area, rows.len().min(3)).inner(Margin::new(2, 0));
         canvas.rows(&app.themes, place, rows.iter().skip(rows.len().saturating_sub(3)).cloned());
     }
@@ -60,22 +61,29 @@ fn input(app: &mut App, canvas: &mut Canvas, area: &mut Rect, screen: Rect) {
     if has_box {
         let lines = app.composer.text().lines().count();
         let title = match app.viewed {
-            0 if layout.rows.len() > height && lines > 1 => Row::of(Ink::Muted, &format!("{lines} lines")),
+            0 if layout.rows.len() > height && lines > 1 => {
+                Row::of(ColorRole::Muted, &format!("{lines} lines"))
+            }
             0 => Row::default(),
-            _ => Row::of(Ink::Accent, &format!("to {}", app.agent().id)),
+            _ => Row::of(ColorRole::Accent, &format!("to {}", app.agent().id)),
         };
         let foot = status::facts(app, place.width.saturating_sub(6).into());
-        place =
-            canvas.frame(&app.themes, place, if is_focused { Ink::Muted } else { Ink::Rule }, title, foot);
+        place = canvas.frame(
+            &app.themes,
+            place,
+            if is_focused { ColorRole::Muted } else { ColorRole::Rule },
+            title,
+            foot,
+        );
     }
     canvas.rows(
         &app.themes,
         place,
-        [Row::of(if is_focused { Ink::Accent.bold() } else { Ink::Muted.into() }, "›")],
+        [Row::of(if is_focused { ColorRole::Accent.bold() } else { ColorRole::Muted.into() }, "›")],
     );
     let text = Rect { x: place.x + 2, width: place.width.saturating_sub(2), ..place };
     if app.composer.text().is_empty() {
-        let placeholder = Row::of(Ink::Muted, status::placeholder(app));
+        let placeholder = Row::of(ColorRole::Muted, status::placeholder(app));
         canvas.rows(&app.themes, text, [placeholder]);
     } else {
         canvas.rows(&app.themes, text, layout.rows.into_iter().skip(skipped));
@@ -118,8 +126,8 @@ fn chat(app: &mut App, canvas: &mut Canvas, mut area: Rect) -> bool {
     canvas.rows(&app.themes, place, activity);
     if app.viewed != 0 && area.height > 2 {
         let heading =
-            Row::of(Ink::Accent.bold(), &format!(" {} ", app.agent().id)).modified(Modifier::REVERSED);
-        canvas.rows(&app.themes, area, [heading.beside(Row::of(Ink::Muted, "esc goes back"), width)]);
+            Row::of(ColorRole::Accent.bold(), &format!(" {} ", app.agent().id)).modified(Modifier::REVERSED);
+        canvas.rows(&app.themes, area, [heading.beside(Row::of(ColorRole::Muted, "esc goes back"), width)]);
         area = Rect { y: area.y + 2, height: area.height - 2, ..area };
     }
     app.places.push((Focus::Chat, area));
@@ -127,7 +135,8 @@ fn chat(app: &mut App, canvas: &mut Canvas, mut area: Rect) -> bool {
         canvas.rows(&app.themes, area, status::welcome(app, area));
         return false;
     }
-    let (rows, is_behind) = app.story.agents[app.viewed].chat.view(&mut app.press, width, area.height.into());
+    let (rows, is_behind) =
+        app.session_view.agents[app.viewed].chat.view(&mut app.press, width, area.height.into());
     canvas.rows(&app.themes, area, rows);
     is_behind
 }
@@ -136,21 +145,24 @@ fn side_pane(app: &mut App, canvas: &mut Canvas, pane: Focus, place: Rect) {
     let inside = place.inner(Margin::new(2, 1));
     let (width, height) = (usize::from(inside.width), usize::from(inside.height));
     let (title, (mut rows, has_more)) = match pane {
-        Focus::Log => ("Log", app.story.log.view(&mut app.press, width, height)),
+        Focus::Log => ("Log", app.session_view.log.view(&mut app.press, width, height)),
         Focus::Tasks => ("Tasks", app.tasks.view(&mut app.press, width, height)),
         _ => ("Agents", agents::rows(app, width, height)),
     };
     if rows.is_empty() {
-        rows.push(Row::of(Ink::Muted, "nothing yet"));
+        rows.push(Row::of(ColorRole::Muted, "nothing yet"));
     }
-    let (ink, look) =
-        if app.focus == pane { (Ink::Accent, Ink::Accent.bold()) } else { (Ink::Rule, Ink::Muted.into()) };
+    let (color, look) = if app.focus == pane {
+        (ColorRole::Accent, ColorRole::Accent.bold())
+    } else {
+        (ColorRole::Rule, ColorRole::Muted.into())
+    };
     canvas.frame(
         &app.themes,
         place,
-        ink,
+        color,
         Row::of(look, title),
-        Row::of(Ink::Muted, if has_more { "↓ more" } else { "" }),
+        Row::of(ColorRole::Muted, if has_more { "↓ more" } else { "" }),
     );
     canvas.rows(&app.themes, inside, rows);
     app.places.push((pane, place));

@@ -8,8 +8,8 @@ use crate::messages::text::amount;
 use crate::messages::text::{count, dollars, one_line, tail};
 use crate::ui::duration;
 use crate::ui::tui::app::{App, Focus, Overlay, PULSE};
-use crate::ui::tui::ask::Subject;
-use crate::ui::tui::text::{Ink, Row};
+use crate::ui::tui::dialog::Subject;
+use crate::ui::tui::text::{ColorRole, Row};
 
 const SPINNER: [&str; 8] = ["⠋", "⠙", "⠸", "⢰", "⣠", "⣄", "⡆", "⠇"];
 const QUEUED_SHOWN: usize = 3;
@@ -17,79 +17,92 @@ const DOT: &str = " · ";
 
 /// The model, the context, the cost, the sandbox and the session. The last give way where there is no room.
 pub fn facts(app: &App, width: usize) -> Row {
-    let (story, facts) = (&app.story, &app.facts);
+    let (session_view, facts) = (&app.session_view, &app.facts);
     let share =
-        facts.window.map(|window| (story.context.saturating_mul(100) / window.max(1), amount(window)));
+        facts.window.map(|window| (session_view.context.saturating_mul(100) / window.max(1), amount(window)));
     let context = match share {
-        Some((percent, window)) => {
-            (if percent >= 70 { Ink::Warning } else { Ink::Muted }, format!("{percent}% of {window}"))
-        }
-        None => (Ink::Muted, format!("{} context", amount(story.context))),
+        Some((percent, window)) => (
+            if percent >= 70 { ColorRole::Warning } else { ColorRole::Muted },
+            format!("{percent}% of {window}"),
+        ),
+        None => (ColorRole::Muted, format!("{} context", amount(session_view.context))),
     };
-    let cost = match (story.has_unpriced_calls, story.cost) {
+    let cost = match (session_view.has_unpriced_calls, session_view.cost) {
         (false, cost) => dollars(cost),
-        (true, 0.0) => format!("{} tokens", amount(story.tokens)),
+        (true, 0.0) => format!("{} tokens", amount(session_view.tokens)),
         (true, cost) => format!("over {}", dollars(cost)),
     };
     let sandbox = match facts.sandbox.as_str() {
-        "" => (Ink::Muted, String::new()),
+        "" => (ColorRole::Muted, String::new()),
         name => (
-            if matches!(name, "off" | "paths") { Ink::Warning } else { Ink::Muted },
+            if matches!(name, "off" | "paths") { ColorRole::Warning } else { ColorRole::Muted },
             format!("sandbox {name}"),
         ),
     };
     let model = one_line(
-        story.model.as_ref().filter(|_| story.is_running()).unwrap_or(&facts.model),
+        session_view.model.as_ref().filter(|_| session_view.is_running()).unwrap_or(&facts.model),
         (width / 3).max(12),
     );
     let session = format!("{} {}", if facts.is_elsewhere { "attached to" } else { "session" }, facts.session);
-    let parts = [(Ink::Plain, model), context, (Ink::Muted, cost), sandbox, (Ink::Muted, session)];
-    joined(parts.iter().filter(|(_, text)| !text.is_empty()).map(|(ink, text)| Row::of(*ink, text)), width)
+    let parts =
+        [(ColorRole::Plain, model), context, (ColorRole::Muted, cost), sandbox, (ColorRole::Muted, session)];
+    joined(
+        parts.iter().filter(|(_, text)| !text.is_empty()).map(|(color, text)| Row::of(*color, text)),
+        width,
+    )
 }
 
 /// Under the transcript: the messages that wait, and what the agent is doing.
 pub fn activity(app: &App, width: usize) -> Vec<Row> {
-    let (agent, story) = (app.agent(), &app.story);
+    let (agent, session_view) = (app.agent(), &app.session_view);
     let mut rows = vec![Row::default()];
     if let Some(work) = app.busy {
-        rows.push(spinner(app).and(Ink::Muted, &format!(" {work}")));
-    } else if story.is_running() && agent.end.is_none() && app.is_lively() {
-        let waits =
-            story.agents.iter().filter(|agent| agent.end.is_none()).filter_map(|agent| agent.wait.as_ref());
+        rows.push(spinner(app).and(ColorRole::Muted, &format!(" {work}")));
+    } else if session_view.is_running() && agent.end.is_none() && app.is_lively() {
+        let waits = session_view
+            .agents
+            .iter()
+            .filter(|agent| agent.end.is_none())
+            .filter_map(|agent| agent.wait.as_ref());
         let step = match agent.wait.iter().chain(waits).find(|(until, _)| *until > app.now) {
             Some((until, why)) => {
                 let left = until.since(app.now) + Duration::from_millis(999);
-                Row::of(Ink::Warning, &format!("{why}: going on in {}", clock(left)))
+                Row::of(ColorRole::Warning, &format!("{why}: going on in {}", clock(left)))
             }
-            None => Row::of(Ink::Muted, &agent.step),
+            None => Row::of(ColorRole::Muted, &agent.step),
         };
         let time = format!(" {}{DOT}", clock(agent.time(Some(app.now))));
-        rows.push(spinner(app).and(Ink::Muted, &time).then(step).clipped(width));
+        rows.push(spinner(app).and(ColorRole::Muted, &time).then(step).clipped(width));
     }
     let queued = agent.queued.iter().skip(agent.queued.len().saturating_sub(QUEUED_SHOWN));
-    rows.extend(
-        queued.map(|message| {
-            Row::of(Ink::Muted, &format!("↳ {}", one_line(&message.text, width))).clipped(width)
-        }),
-    );
+    rows.extend(queued.map(|message| {
+        Row::of(ColorRole::Muted, &format!("↳ {}", one_line(&message.text, width))).clipped(width)
+    }));
     if rows.len() == 1 { Vec::new() } else { rows }
 }
 
 pub fn hints(app: &mut App, is_behind: bool, width: usize) -> Row {
-    let queued: usize =
-        app.story.agents.iter().filter(|agent| agent.end.is_none()).map(|agent| agent.queued.len()).sum();
-    let is_asked_elsewhere =
-        app.story.ask(0).is_some() && (app.focus != Focus::Input || app.story.ask(app.viewed).is_none());
+    let queued: usize = app
+        .session_view
+        .agents
+        .iter()
+        .filter(|agent| agent.end.is_none())
+        .map(|agent| agent.queued.len())
+        .sum();
+    let is_asked_elsewhere = app.session_view.ask(0).is_some()
+        && (app.focus != Focus::Input || app.session_view.ask(app.viewed).is_none());
     let standing = [
-        is_asked_elsewhere.then(|| Row::of(Ink::Warning, "esc: you are asked")),
-        is_behind.then(|| Row::of(Ink::Accent, "↓ more")),
-        (queued > 0).then(|| Row::of(Ink::Warning, &format!("{queued} queued"))),
-        (app.story.jobs > 0).then(|| Row::of(Ink::Muted, &count(app.story.jobs, "job"))),
+        is_asked_elsewhere.then(|| Row::of(ColorRole::Warning, "esc: you are asked")),
+        is_behind.then(|| Row::of(ColorRole::Accent, "↓ more")),
+        (queued > 0).then(|| Row::of(ColorRole::Warning, &format!("{queued} queued"))),
+        (app.session_view.jobs > 0).then(|| Row::of(ColorRole::Muted, &count(app.session_view.jobs, "job"))),
     ];
     let standing = joined(standing.into_iter().flatten(), width);
-    let key = |(key, action): &(&str, &str)| Row::of(Ink::Plain, key).and(Ink::Muted, &format!(" {action}"));
+    let key = |(key, action): &(&str, &str)| {
+        Row::of(ColorRole::Plain, key).and(ColorRole::Muted, &format!(" {action}"))
+    };
     let left = match &app.flash {
-        Some((_, ink, text)) => Row::of(*ink, text),
+        Some((_, color, text)) => Row::of(*color, text),
         None => joined(keys(app).iter().map(key), width.saturating_sub(standing.width() + 2)),
     };
     left.beside(standing, width)
@@ -130,7 +143,7 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
     if app.menu.entries(&app.composer).is_some() {
         return &[("↑↓", "move"), ("tab", "complete"), ("enter", "choose"), ("esc", "close")];
     }
-    let (is_running, has_answer) = (app.story.is_running(), app.story.tokens > 0);
+    let (is_running, has_answer) = (app.session_view.is_running(), app.session_view.tokens > 0);
     if app.ask().is_some_and(|ask| ask.choices.is_empty()) {
         return &[("enter", "answer"), ("esc", "dismiss")];
     }
@@ -168,7 +181,7 @@ pub fn placeholder(app: &mut App) -> &'static str {
     match app.ask().map(|ask| ask.placeholder()) {
         Some(words) => words,
         None if app.agent().end.is_some() => "This agent has ended",
-        None if app.story.is_running() => "Steer the agent while it works",
+        None if app.session_view.is_running() => "Steer the agent while it works",
         None => "Ask anything; / lists commands, @ attaches a file",
     }
 }
@@ -178,20 +191,21 @@ pub fn welcome(app: &App, area: Rect) -> Vec<Row> {
     let (width, folder) = (usize::from(area.width), &app.facts.workspace);
     let end = tail(folder, width.saturating_sub(4));
     let lines = [
-        Row::of(Ink::Accent.bold(), "hakase").and(Ink::Muted, concat!(" ", env!("CARGO_PKG_VERSION"))),
-        Row::of(Ink::Plain, "the agent that you can leave alone"),
+        Row::of(ColorRole::Accent.bold(), "hakase")
+            .and(ColorRole::Muted, concat!(" ", env!("CARGO_PKG_VERSION"))),
+        Row::of(ColorRole::Plain, "the agent that you can leave alone"),
         Row::default(),
-        Row::of(Ink::Muted, &format!("{}{end}", if end.len() < folder.len() { "…" } else { "" })),
+        Row::of(ColorRole::Muted, &format!("{}{end}", if end.len() < folder.len() { "…" } else { "" })),
     ];
     let above = vec![Row::default(); usize::from(area.height).saturating_sub(lines.len()) / 2];
     let centred =
-        |row: Row| Row::of(Ink::Plain, &" ".repeat(width.saturating_sub(row.width()) / 2)).then(row);
+        |row: Row| Row::of(ColorRole::Plain, &" ".repeat(width.saturating_sub(row.width()) / 2)).then(row);
     above.into_iter().chain(lines.map(centred)).collect()
 }
 
 pub fn spinner(app: &App) -> Row {
     let beat = (app.now.0.unsigned_abs() / PULSE.as_millis() as u64) as usize;
-    Row::of(Ink::Accent, if app.is_lively() { SPINNER[beat % SPINNER.len()] } else { "●" })
+    Row::of(ColorRole::Accent, if app.is_lively() { SPINNER[beat % SPINNER.len()] } else { "●" })
 }
 
 /// In whole seconds, which is calmer to watch.
@@ -203,7 +217,7 @@ pub fn clock(time: Duration) -> String {
 fn joined(parts: impl Iterator<Item = Row>, width: usize) -> Row {
     let mut row = Row::default();
     for part in parts {
-        let gap = Row::of(Ink::Rule, if row.pieces.is_empty() { "" } else { DOT });
+        let gap = Row::of(ColorRole::Rule, if row.pieces.is_empty() { "" } else { DOT });
         if row.width() + gap.width() + part.width() > width {
             break;
         }

@@ -1,0 +1,62 @@
+//! A role is data: a prompt and some toolsets.
+
+use super::environment_prompt;
+use crate::messages::{Content, Image, PromptPrefix, Role, Toolset, TurnConfig};
+use crate::tools::{self, ToolServices};
+
+/// The system prompt and the tools of an agent. They hold nothing that changes while it works.
+pub fn build_prefix(
+    role: Role,
+    terms: &TurnConfig,
+    window: Option<u64>,
+    services: &ToolServices,
+) -> PromptPrefix {
+    let (prompt, toolsets): (&str, &[Toolset]) = match role {
+        Role::Orchestrator => (include_str!("prompts/orchestrator.md"), &terms.toolsets),
+        Role::GeneralPurpose => {
+            (include_str!("prompts/general_purpose.md"), &[Toolset::Files, Toolset::Exec, Toolset::Vision])
+        }
+        Role::CodeInterpreter => {
+            (include_str!("prompts/code_interpreter.md"), &[Toolset::Python, Toolset::Files, Toolset::Vision])
+        }
+        Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Web, Toolset::Vision]),
+    };
+    let is_small =
+        TurnConfig::is_small(if role == Role::Orchestrator { terms.context_tokens } else { window });
+    let jobs = (toolsets.contains(&Toolset::Exec) && !is_small).then_some(Toolset::Jobs);
+    let skills = match role {
+        Role::Orchestrator => toolsets.contains(&Toolset::Skills).then_some(Toolset::SkillWriting),
+        _ => (!is_small).then_some(Toolset::Skills),
+    };
+    let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs).chain(skills));
+    let conduct =
+        if is_small { include_str!("prompts/conduct_short.md") } else { include_str!("prompts/conduct.md") };
+    let teamwork = match role {
+        Role::Orchestrator if toolsets.contains(&Toolset::Delegate) => include_str!("prompts/delegating.md"),
+        Role::Orchestrator => "",
+        _ => include_str!("prompts/sub_agent.md"),
+    };
+    let planning = if toolsets.contains(&Toolset::Tasks) { include_str!("prompts/planning.md") } else { "" };
+    let python = if toolsets.contains(&Toolset::Python) { include_str!("prompts/python.md") } else { "" };
+    let (place, skills) = (
+        environment_prompt::place(&services.sandbox, toolsets),
+        environment_prompt::saved_skills(services, toolsets),
+    );
+    let instruction = match terms.instruction.trim() {
+        "" => String::new(),
+        text => format!("### USER CONFIG INSTRUCTION:\n{text}"),
+    };
+    let parts = [prompt, teamwork, planning, python, conduct, &place, &skills, &instruction].map(str::trim);
+    let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    PromptPrefix { system: parts.join("\n\n"), tools: tools::specs(toolsets), ..PromptPrefix::default() }
+}
+
+/// The system prompt and the request with which `vision_model` is asked about an image.
+pub fn describing(image: &Image) -> (&'static str, Content) {
+    let question =
+        Some(image.question.trim()).filter(|text| !text.is_empty()).unwrap_or("What does this show?");
+    (
+        include_str!("prompts/describing.md"),
+        Content { text: question.to_owned(), images: vec![image.clone()] },
+    )
+}

@@ -1,0 +1,89 @@
+//! The journal as a running session sees it: every write is announced, and a failed one is the last.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{Error, Guard, Journal, Result, Selection};
+use crate::messages::{AgentId, Entry, Record, Seq, SessionId};
+
+/// Told what happens to a session's journal. Implemented in `actors/`, where it rings the doorbells.
+pub trait Listener: Send + Sync {
+    /// `last` is the place of the last of these entries.
+    fn stored(&self, entries: &[(AgentId, Entry)], last: Seq);
+    /// Storage has failed, so the session must stop.
+    fn failed(&self, error: &Error);
+}
+
+#[derive(Clone)]
+pub struct SessionJournal {
+    pub(super) journal: Journal,
+    pub(super) session: SessionId,
+    listener: Arc<dyn Listener>,
+    is_closed: Arc<AtomicBool>,
+}
+
+impl SessionJournal {
+    pub fn new(journal: Journal, session: SessionId, listener: Arc<dyn Listener>) -> Self {
+        Self { journal, session, listener, is_closed: Arc::default() }
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn session(&self) -> &SessionId {
+        &self.session
+    }
+
+    pub fn append(&self, agent: &AgentId, entry: Entry) -> Result<()> {
+        self.append_all(Guard::None, &[(agent.clone(), entry)]).map(drop)
+    }
+
+    /// Returns whether the guard held, and so whether the entries were stored.
+    pub fn append_all(&self, guard: Guard, entries: &[(AgentId, Entry)]) -> Result<bool> {
+        self.ensure_open()?;
+        let last = self.or_pause(self.journal.append(&self.session, guard, entries))?;
+        Ok(last.inspect(|&last| self.announce(entries, last)).is_some())
+    }
+
+    pub(super) fn ensure_open(&self) -> Result<()> {
+        if self.is_closed.load(Ordering::SeqCst) { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    pub(super) fn announce(&self, entries: &[(AgentId, Entry)], last: Seq) {
+        for (agent, entry) in entries {
+            tracing::debug!(session = %self.session, %agent, kind = entry.kind(), call = entry.call().map(|call| call.as_str()), "stored");
+        }
+        self.listener.stored(entries, last);
+    }
+
+    /// Any other query about this session.
+    pub fn query<T>(&self, query: impl FnOnce(&Journal, &SessionId) -> Result<T>) -> Result<T> {
+        self.or_pause(query(&self.journal, &self.session))
+    }
+
+    pub fn scan(&self, selection: Selection, take: impl FnMut(Record)) -> Result<()> {
+        self.or_pause(self.journal.scan(&self.session, selection, take))
+    }
+
+    pub fn read(&self, selection: Selection) -> Result<Vec<Record>> {
+        self.or_pause(self.journal.read(&self.session, selection))
+    }
+
+    pub fn latest(&self, agent: Option<&AgentId>, kinds: &[&str]) -> Result<Option<Record>> {
+        self.or_pause(self.journal.latest(&self.session, agent, kinds))
+    }
+
+    /// Refuses every later write. No effect starts without one, so this also stops all new work.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+    }
+
+    /// Passes on the result of something that the session cannot do without.
+    pub(super) fn or_pause<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| {
+            self.close();
+            self.listener.failed(error);
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! The tools, permissions and limits of a turn. They are stored with its prompt, so a resume keeps them.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Limits, Rules};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TurnConfig {
+    /// The orchestrator's tools.
+    pub toolsets: Vec<Toolset>,
+    pub roots: Roots,
+    pub instruction: String,
+    pub context_tokens: Option<u64>,
+    pub max_parallel_agents: usize,
+    pub delegate_timeout_seconds: u64,
+    pub clarify_expiry_seconds: u64,
+    /// How long a run that has its answer waits for its background jobs.
+    #[serde(default = "TurnConfig::default_job_wait_seconds")]
+    pub job_wait_seconds: u64,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub sandbox: SandboxConfig,
+    #[serde(default)]
+    pub rules: Rules,
+}
+
+impl TurnConfig {
+    /// The most characters in one tool result, however large the window.
+    const MAX_RESULT_CHARS: usize = 32_000;
+    const MIN_RESULT_CHARS: usize = 2_000;
+
+    pub fn default_job_wait_seconds() -> u64 {
+        3_600
+    }
+
+    /// Whether a window is so small that the prompt and the default tools must shrink.
+    pub fn is_small(context_tokens: Option<u64>) -> bool {
+        context_tokens.is_some_and(|tokens| tokens < 16_000)
+    }
+
+    /// The most characters in one tool result: about a quarter of the window, at three to a token.
+    pub fn result_chars(context_tokens: Option<u64>) -> usize {
+        let share = context_tokens.and_then(|tokens| usize::try_from(tokens / 4 * 3).ok());
+        share.unwrap_or(usize::MAX).clamp(Self::MIN_RESULT_CHARS, Self::MAX_RESULT_CHARS)
+    }
+}
+
+/// A family of tools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Toolset {
+    Files,
+    Exec,
+    Delegate,
+    Clarify,
+    Vision,
+    Tasks,
+    Python,
+    Web,
+    /// Comes with `Exec`, unless the window is small.
+    Jobs,
+    Skills,
+    /// Comes with the orchestrator's `Skills`.
+    SkillWriting,
+    Knowledge,
+    Schedule,
+    /// Comes with `Schedule`, and takes its place in a job's run.
+    Notify,
+}
+
+/// Where tools and commands may go, as absolute paths.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roots {
+    pub write: Vec<PathBuf>,
+    /// Readable in addition to `write`.
+    pub read: Vec<PathBuf>,
+    /// Wins over both.
+    pub deny: Vec<PathBuf>,
+}
+
+impl Roots {
+    /// Moves those that lie in a folder along with it.
+    pub fn follow_move(&mut self, from: &Path, to: &Path) {
+        for root in self.write.iter_mut().chain(&mut self.read).chain(&mut self.deny) {
+            if let Ok(inside) = root.strip_prefix(from) {
+                *root = to.join(inside).components().collect();
+            }
+        }
+    }
+}
+
+/// How commands are confined.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SandboxConfig {
+    pub mode: SandboxMode,
+    pub allow_network: bool,
+    pub allow_pip_install: bool,
+    /// Whether a mode that cannot start gives way to the best one that can.
+    pub allow_fallback: bool,
+    /// Names of variables, or prefixes that end in `*`.
+    pub pass_env: Vec<String>,
+    /// The newest version of Landlock to use, whatever the kernel offers.
+    pub landlock_abi: Option<u8>,
+    /// Whether to use namespaces where the system offers them.
+    pub namespaces: bool,
+}
+
+impl Default for SandboxConfig {
+    fn default() -> Self {
+        Self {
+            mode: SandboxMode::Auto,
+            allow_network: true,
+            allow_pip_install: true,
+            allow_fallback: false,
+            pass_env: Vec::new(),
+            landlock_abi: None,
+            namespaces: true,
+        }
+    }
+}
+
+impl SandboxConfig {
+    pub fn passes(&self, variable: &str) -> bool {
+        self.pass_env.iter().any(|name| match name.strip_suffix('*') {
+            Some(prefix) => variable.starts_with(prefix),
+            None => variable == name,
+        })
+    }
+}
+
+/// From the loosest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SandboxMode {
+    Off,
+    Paths,
+    Auto,
+    Landlock,
+    Bubblewrap,
+}
+
+impl SandboxMode {
+    pub const NAMES: &[&str] = &["off", "paths", "auto", "landlock", "bubblewrap"];
+
+    pub fn named(name: Option<&str>) -> Self {
+        let all = [Self::Off, Self::Paths, Self::Auto, Self::Landlock, Self::Bubblewrap];
+        all.into_iter().find(|mode| Some(mode.name()) == name).unwrap_or(Self::Auto)
+    }
+
+    /// Unless `sandbox.allow_network` says otherwise.
+    pub fn opens_network(self) -> bool {
+        self <= Self::Auto
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}

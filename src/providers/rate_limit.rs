@@ -1,0 +1,138 @@
+//! Holds back the calls on one key, in this process and in all others: after a rate limit, and to keep
+//! `requests_per_minute`. They share two instants in a small file.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+
+use super::{Cause, Failure, FailureScope, Observer, Progress};
+use crate::config::{Home, Remote};
+use crate::messages::{Digest, Timestamp};
+
+/// A server that asks for a longer wait than this pauses the session instead.
+pub const MAX_WAIT: Duration = Duration::from_secs(12 * 3600);
+/// A sleep does not count the time for which the machine is suspended, so a long one looks at the clock this often.
+const CLOCK_CHECK: Duration = Duration::from_secs(30);
+
+pub struct RateLimiter {
+    path: PathBuf,
+    /// Between two requests.
+    interval: Option<Duration>,
+    /// Serves the agents of this process in order.
+    queue: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default, PartialEq, Clone, Copy)]
+struct State {
+    cool_until: Timestamp,
+    last_sent: Timestamp,
+}
+
+impl RateLimiter {
+    pub fn new(home: &Home, remote: &Remote, requests_per_minute: Option<u32>) -> Self {
+        let key = remote.key.as_ref().map_or("", |key| key.value.expose_secret());
+        let account = Digest::of(format!("{} {key}", remote.origin()).as_bytes());
+        Self {
+            path: home.run().join(format!("{}.pace", account.short())),
+            interval: requests_per_minute.map(|requests| Duration::from_secs(60) / requests),
+            queue: tokio::sync::Mutex::new(()),
+        }
+    }
+
+    /// Resolves when a request may go out. A file that cannot be used holds nothing back.
+    pub async fn wait(&self, patience: Duration, observe: Observer<'_>) -> Result<(), Failure> {
+        self.wait_out_cool_down(patience, observe).await?;
+        let Some(interval) = self.interval else { return Ok(()) };
+        observe(Progress::Queued("waiting for its turn (requests_per_minute)"));
+        let _first_in_line = self.queue.lock().await;
+        while let Ok(Some(delay)) = self.update(|state| state.take_turn(interval)) {
+            tokio::time::sleep(delay).await;
+            self.wait_out_cool_down(patience, observe).await?;
+        }
+        Ok(())
+    }
+
+    pub fn cool_down(&self, until: Timestamp) {
+        let _ =
+            self.update(|state| state.cool_until = state.cool_down().map_or(until, |known| known.max(until)));
+    }
+
+    /// The key has just been served.
+    pub fn end_cool_down(&self) {
+        if self.cool_until().is_some() {
+            let _ = self.update(|state| state.cool_until = Timestamp::default());
+        }
+    }
+
+    fn cool_until(&self) -> Option<Timestamp> {
+        State::read(&File::open(&self.path).ok()?).cool_down()
+    }
+
+    async fn wait_out_cool_down(&self, patience: Duration, observe: Observer<'_>) -> Result<(), Failure> {
+        let mut announced = None;
+        while let Some(until) = self.cool_until() {
+            let left = until.since(Timestamp::now());
+            if left > patience {
+                let failure = Failure::transient(format!("the key is rate limited until {}", until.local()));
+                return Err(failure.caused_by(Cause::RateLimit).with_scope(FailureScope::Provider));
+            }
+            if announced.replace(until) != Some(until) {
+                observe(Progress::RateLimited { until });
+            }
+            tokio::time::sleep(left.min(CLOCK_CHECK)).await;
+        }
+        Ok(())
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> io::Result<T> {
+        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&self.path)?;
+        file.lock()?;
+        let mut state = State::read(&file);
+        let result = change(&mut state);
+        file.write_all_at(
+            [state.cool_until, state.last_sent].map(|at| at.0.to_le_bytes()).as_flattened(),
+            0,
+        )?;
+        Ok(result)
+    }
+}
+
+impl State {
+    fn read(file: &File) -> Self {
+        let mut instants = [[0; 8]; 2];
+        let _ = file.read_exact_at(instants.as_flattened_mut(), 0);
+        let [cool_until, last_sent] = instants.map(|bytes| Timestamp(i64::from_le_bytes(bytes)));
+        Self { cool_until, last_sent }
+    }
+
+    /// An instant further off than any wait was written before the clock was set back.
+    fn cool_down(&self) -> Option<Timestamp> {
+        let left = self.cool_until.since(Timestamp::now());
+        (!left.is_zero() && left <= MAX_WAIT).then_some(self.cool_until)
+    }
+
+    /// Takes the next turn, or says how long it is until then.
+    fn take_turn(&mut self, interval: Duration) -> Option<Duration> {
+        let now = Timestamp::now();
+        self.last_sent = self.last_sent.min(now);
+        let delay = interval.saturating_sub(now.since(self.last_sent));
+        if delay.is_zero() {
+            self.last_sent = now;
+        }
+        Some(delay).filter(|delay| !delay.is_zero())
+    }
+}
+
+/// By the clock on the wall, and never for longer than it showed at the start.
+pub async fn sleep_until(until: Timestamp) {
+    let mut left = until.since(Timestamp::now());
+    while !left.is_zero() {
+        let nap = left.min(CLOCK_CHECK);
+        tokio::time::sleep(nap).await;
+        left = until.since(Timestamp::now()).min(left - nap);
+    }
+}

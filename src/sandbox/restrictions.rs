@@ -1,0 +1,129 @@
+//! What the keeper has the kernel enforce on a program and on all that it starts.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Child;
+
+use serde::{Deserialize, Serialize};
+
+#[cfg(target_os = "linux")]
+pub(super) use super::linux::{
+    Prepared, can_broker, hide_own_memory, landlock_abi, rehearse_namespaces, withhold_inherited_files,
+};
+use super::view::View;
+#[cfg(not(target_os = "linux"))]
+pub(super) use unsupported::*;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct KernelRestrictions {
+    pub(super) view: Option<View>,
+    pub(super) fence: Option<LandlockRules>,
+    pub(super) brokered: Option<Brokered>,
+    pub(super) closes_network: bool,
+}
+
+/// The rules for Landlock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct LandlockRules {
+    pub abi: u8,
+    pub write: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+    /// Closed inside `read`. Landlock cannot close anything inside `write`.
+    pub hidden: Vec<PathBuf>,
+    /// The Unix sockets in these places can be reached.
+    pub sockets: Vec<PathBuf>,
+}
+
+/// The rules for the system calls that the keeper makes on a command's behalf.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Brokered {
+    /// The Unix sockets in these folders can be reached, unless they lie in a read-only mount inside one.
+    pub own_sockets: Vec<PathBuf>,
+    pub opened_sockets: Vec<PathBuf>,
+    /// Whether the keeper checks that a signal goes to one of the job's own processes.
+    pub checks_signals: bool,
+    /// Without mounts, the keeper also opens pseudo-terminals, and changes the modes and times of files in `writable`.
+    pub replaces_mounts: bool,
+    pub writable: Vec<PathBuf>,
+}
+
+impl Brokered {
+    pub fn of_sockets(own_sockets: Vec<PathBuf>, opened_sockets: Vec<PathBuf>) -> Self {
+        Self {
+            own_sockets,
+            opened_sockets,
+            checks_signals: false,
+            replaces_mounts: false,
+            writable: Vec::new(),
+        }
+    }
+
+    pub fn all_sockets(&self) -> Vec<PathBuf> {
+        [self.own_sockets.as_slice(), &self.opened_sockets].concat()
+    }
+}
+
+impl KernelRestrictions {
+    /// Whether the kernel keeps the program from reading the keeper's memory.
+    pub(super) fn confines_files(&self) -> bool {
+        self.view.is_some() || self.fence.is_some()
+    }
+
+    /// Restrictions bind a thread and its children. The keeper's main thread stays free, and out of their reach.
+    pub(super) fn spawn(
+        &self,
+        prepared: &mut Prepared,
+        start: impl FnOnce() -> io::Result<Child> + Send,
+    ) -> io::Result<Child> {
+        if !self.confines_files() && self.brokered.is_none() && !self.closes_network {
+            return start();
+        }
+        let caged = || {
+            prepared.enter(self).map_err(failure)?;
+            start()
+        };
+        std::thread::scope(|scope| scope.spawn(caged).join()).unwrap_or_else(|_| Err(failure("it crashed")))
+    }
+}
+
+pub(super) fn failure(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("the sandbox failed: {cause}"))
+}
+
+#[cfg(not(target_os = "linux"))]
+mod unsupported {
+    use super::Cage;
+
+    const NEEDS_LINUX: Result<(), &str> = Err("it needs Linux");
+
+    #[derive(Default)]
+    pub struct Prepared;
+
+    impl Prepared {
+        pub fn get_ready(&mut self, _: &KernelRestrictions) -> Result<(), &'static str> {
+            Ok(())
+        }
+
+        pub fn enter(&mut self, _: &KernelRestrictions) -> Result<(), &'static str> {
+            NEEDS_LINUX
+        }
+
+        pub fn attend(&mut self, _: &KernelRestrictions, _: bool) {}
+    }
+
+    pub fn rehearse_namespaces(_: bool) -> Result<(), &'static str> {
+        NEEDS_LINUX
+    }
+
+    pub fn landlock_abi() -> u8 {
+        0
+    }
+
+    pub fn can_broker() -> bool {
+        false
+    }
+
+    pub fn hide_own_memory() {}
+
+    pub fn withhold_inherited_files() {}
+}

@@ -1,0 +1,289 @@
+//! Tells events as lines of text.
+
+use std::collections::HashMap;
+
+use super::notices::{LINE_CHARS, SLOW, citation_lines, failure_cause, notice};
+use super::requests::Requests;
+use super::style::duration;
+use super::{Palette, Tone};
+use crate::messages::text::{count, one_line};
+use crate::messages::{
+    AgentId, CallId, CitationAudit, Event, EventKind, Origin, SessionId, Status, Timestamp,
+};
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Detail {
+    /// One line for each step.
+    Progress,
+    /// Also the prompts and the earlier answers.
+    History,
+    /// Also the last answer.
+    Full,
+}
+
+pub struct LineRenderer {
+    palette: Palette,
+    detail: Detail,
+    /// Where nothing else shows what is running, a call gets its line when it starts.
+    announces_starts: bool,
+    /// The summary and the start of each running call.
+    calls: HashMap<CallId, (String, Timestamp)>,
+    /// Each agent's latest words. What follows them shows whether they were its answer or a remark.
+    words: HashMap<AgentId, String>,
+    limited_until: Option<Timestamp>,
+    requests: Requests,
+}
+
+impl LineRenderer {
+    pub fn new(palette: Palette, detail: Detail) -> Self {
+        Self {
+            palette,
+            detail,
+            announces_starts: true,
+            calls: HashMap::new(),
+            words: HashMap::new(),
+            limited_until: None,
+            requests: Requests::default(),
+        }
+    }
+
+    pub fn announcing_starts(self, announces_starts: bool) -> Self {
+        Self { announces_starts, ..self }
+    }
+
+    /// Whether the user is being asked for approval.
+    pub fn is_asking(&self) -> bool {
+        self.requests.is_any_open()
+    }
+
+    /// The lines for this event, which may be none.
+    pub fn tell(&mut self, event: &Event) -> String {
+        let agent = event.agent.clone().unwrap_or_else(AgentId::orchestrator);
+        let remark = match &event.kind {
+            EventKind::Text { text } => self.words.insert(agent.clone(), text.clone()),
+            EventKind::ToolStarted { .. }
+            | EventKind::Verified { ok: false, .. }
+            | EventKind::SentBack { .. }
+            | EventKind::Reminder { .. }
+            | EventKind::TurnEnded { .. } => self.words.remove(&agent),
+            // A partial result holds them.
+            EventKind::Finished { status: Status::Paused, text, .. } if !text.is_empty() => None,
+            EventKind::Finished { status, .. } => self
+                .words
+                .remove(&agent)
+                .filter(|_| self.detail == Detail::Full || *status != Status::Completed),
+            _ => None,
+        };
+        let remark = remark.map(|text| match agent.is_orchestrator() {
+            true => self.paint(Tone::Plain, text.trim()),
+            false => self.paint(Tone::Quiet, &one_line(&text, LINE_CHARS)),
+        });
+        let speaker = if agent.is_orchestrator() {
+            String::new()
+        } else {
+            self.paint(Tone::Name, &format!("  {agent} "))
+        };
+        [remark, self.line(event, &agent)]
+            .into_iter()
+            .flatten()
+            .map(|line| format!("{speaker}{line}\n"))
+            .chain(
+                self.requests
+                    .follow(&agent, &event.kind)
+                    .map(|text| self.palette.paint(Tone::Warning, &text) + "\n"),
+            )
+            .chain(match &event.kind {
+                EventKind::DelegationFinished { audit, .. } => Some(self.marks(audit, "  ")),
+                EventKind::TurnEnded { audit, .. } => Some(self.marks(audit, "")),
+                _ => None,
+            })
+            .collect()
+    }
+
+    /// What follows the last answer.
+    pub fn postscript(&self, event: &Event) -> String {
+        let EventKind::Finished { audit, spent, .. } = &event.kind else { return String::new() };
+        let cost = spent.as_ref().and_then(|spent| spent.summary()).map(|line| (Tone::Quiet, line));
+        citation_lines(audit)
+            .into_iter()
+            .chain(cost)
+            .map(|(tone, line)| self.paint(tone, &line) + "\n")
+            .collect()
+    }
+
+    fn marks(&self, audit: &CitationAudit, indent: &str) -> String {
+        audit
+            .marks()
+            .iter()
+            .map(|mark| self.paint(Tone::Warning, &format!("{indent}! {mark}")) + "\n")
+            .collect()
+    }
+
+    fn line(&mut self, event: &Event, agent: &AgentId) -> Option<String> {
+        Some(match &event.kind {
+            EventKind::SessionStarted { resumed, .. } if self.detail != Detail::Full || *resumed => self
+                .paint(
+                    Tone::Quiet,
+                    &format!("{} {}", if *resumed { "resuming session" } else { "session" }, event.session),
+                ),
+            EventKind::Prompt { text, attachments }
+                if self.detail > Detail::Progress && agent.is_orchestrator() =>
+            {
+                let files: String = attachments.iter().map(|name| format!("\n  attached: {name}")).collect();
+                self.paint(Tone::Strong, &format!("> {}", text.trim().replace('\n', "\n> ")))
+                    + &self.paint(Tone::Quiet, &files)
+            }
+            EventKind::Interjection { text, .. } => {
+                self.paint(Tone::Strong, &format!("> {}", text.trim().replace('\n', "\n> ")))
+            }
+            EventKind::ToolStarted { call, tool, summary } => {
+                self.calls.insert(call.clone(), (summary.clone(), event.at));
+                let has_own_line = matches!(tool.as_str(), "delegate_task" | "clarify");
+                (self.announces_starts && !has_own_line)
+                    .then(|| self.call_line(Tone::Quiet, "•", tool, summary))?
+            }
+            EventKind::ToolFinished { call, tool, ok, output, .. } => {
+                self.tool_finished(call, tool, *ok, output, event.at)?
+            }
+            EventKind::DelegationStarted { call, sub_agent, goal, origin, .. } => {
+                self.calls.remove(call);
+                let how = match origin {
+                    Origin::Fresh => "",
+                    Origin::Joined => "(joined) ",
+                    Origin::Reused => "(reused) ",
+                };
+                self.call_line(Tone::Name, "→", sub_agent.as_str(), &format!("{how}{goal}"))
+            }
+            EventKind::DelegationFinished { sub_agent, status, tool_calls, files_written, .. } => {
+                let wrote = if files_written.is_empty() {
+                    String::new()
+                } else {
+                    format!(", wrote {}", files_written.join(", "))
+                };
+                let words =
+                    self.words.remove(sub_agent).map(|words| format!(": {words}")).unwrap_or_default();
+                let (tone, mark) =
+                    if *status == Status::Completed { (Tone::Good, "✓") } else { (Tone::Bad, "✗") };
+                self.call_line(
+                    tone,
+                    mark,
+                    sub_agent.as_str(),
+                    &format!("{status}, {}{wrote}{words}", count(*tool_calls, "call")),
+                )
+            }
+            EventKind::Question { question, choices, multi_select, .. } => {
+                let choices: String =
+                    choices.iter().zip(1..).map(|(choice, n)| format!("\n  {n}. {choice}")).collect();
+                let several = if *multi_select && !choices.is_empty() { " (one or more)" } else { "" };
+                self.paint(Tone::Warning, &format!("? {question}{several}{choices}"))
+            }
+            EventKind::ApprovalDecided(decision) => {
+                self.paint(Tone::Quiet, if decision.approved { "  approved" } else { "  denied" })
+            }
+            EventKind::JobEnded { process_id, command, ok, end } => {
+                let (tone, mark) = if *ok { (Tone::Good, "✓") } else { (Tone::Warning, "■") };
+                self.call_line(tone, mark, &format!("job {process_id}"), &format!("{end}: {command}"))
+            }
+            EventKind::Undone { files, count: number } => self.call_line(
+                Tone::Warning,
+                "↩",
+                "undo",
+                &format!("{}: {}", count(*number, "file"), files.join(", ")),
+            ),
+            // Every agent that is held back says the same.
+            EventKind::RateLimited { until } if self.limited_until.replace(*until) != Some(*until) => self
+                .paint(Tone::Warning, &format!("↻ the key is rate limited; waiting until {}", until.clock())),
+            EventKind::ImageDescribed { image, model, .. } => {
+                self.call_line(Tone::Good, "✓", model, &format!("described {image}"))
+            }
+            EventKind::Verified { command, ok: true, .. } => {
+                self.call_line(Tone::Good, "✓", "verify", command)
+            }
+            EventKind::Verified { command, output, .. } => {
+                let last_lines: Vec<&str> = output.lines().rev().take(2).collect();
+                let why = one_line(&last_lines.into_iter().rev().collect::<Vec<_>>().join(" "), LINE_CHARS);
+                format!(
+                    "{} {}",
+                    self.call_line(Tone::Bad, "✗", "verify", command),
+                    self.paint(Tone::Bad, &why)
+                )
+            }
+            EventKind::Retrying { .. }
+            | EventKind::ModelChanged { .. }
+            | EventKind::Compacted { .. }
+            | EventKind::SentBack { .. }
+            | EventKind::Reminder { .. }
+            | EventKind::ActorRestarted { .. }
+            | EventKind::Warning { .. } => notice(&event.kind).map(|(tone, text)| self.paint(tone, &text))?,
+            EventKind::TurnEnded { status, reason, .. } => {
+                self.paint(Tone::Quiet, &format!("{status}: {}", reason.as_ref()?))
+            }
+            EventKind::Finished { status, text, reason: Some(reason), .. } => {
+                self.unfinished(&event.session, *status, text, reason)
+            }
+            EventKind::Finished { caveats, .. } if !caveats.is_empty() => {
+                self.paint(Tone::Warning, &format!("caveat: {}", caveats.join("\ncaveat: ")))
+            }
+            EventKind::SessionStarted { .. }
+            | EventKind::Prompt { .. }
+            | EventKind::Finished { .. }
+            | EventKind::RateLimited { .. }
+            | EventKind::ApprovalRequested(_)
+            | EventKind::JobStarted { .. }
+            | EventKind::ServerLog { .. }
+            | EventKind::Heard { .. }
+            | EventKind::TextDelta { .. }
+            | EventKind::ThinkingDelta { .. }
+            | EventKind::Status { .. }
+            | EventKind::Text { .. }
+            | EventKind::Thinking { .. }
+            | EventKind::Usage { .. } => return None,
+        })
+    }
+
+    fn tool_finished(
+        &mut self,
+        call: &CallId,
+        tool: &str,
+        ok: bool,
+        output: &str,
+        at: Timestamp,
+    ) -> Option<String> {
+        let (summary, started) = match self.calls.remove(call) {
+            Some(call) => call,
+            None if tool == "delegate_task" => return None,
+            // It began before the run that is being shown.
+            None => (String::new(), at),
+        };
+        if ok && tool == "clarify" {
+            return Some(self.paint(Tone::Quiet, &format!("  {}", one_line(output, LINE_CHARS))));
+        }
+        let time =
+            Some(at.since(started)).filter(|time| *time >= SLOW).map(|time| format!(" {}", duration(time)));
+        let time = self.paint(Tone::Quiet, &time.unwrap_or_default());
+        if ok {
+            return (!self.announces_starts).then(|| self.call_line(Tone::Good, "✓", tool, &summary) + &time);
+        }
+        let why = self.paint(Tone::Bad, &failure_cause(output));
+        Some(format!("{}{time} {why}", self.call_line(Tone::Bad, "✗", tool, &summary)))
+    }
+
+    fn unfinished(&self, session: &SessionId, status: Status, partial: &str, reason: &str) -> String {
+        let partial = if partial.is_empty() { String::new() } else { format!("So far:\n{partial}\n\n") };
+        let label = self
+            .paint(if status == Status::Failed { Tone::Bad } else { Tone::Warning }, &format!("{status}:"));
+        let next = self
+            .paint(Tone::Quiet, &format!("The work so far is stored. Go on with: hakase resume {session}"));
+        format!("{}{label} {}\n{next}", self.paint(Tone::Plain, &partial), self.paint(Tone::Plain, reason))
+    }
+
+    fn call_line(&self, tone: Tone, mark: &str, name: &str, about: &str) -> String {
+        let about = self
+            .paint(Tone::Plain, &one_line(about, if self.detail == Detail::Full { 500 } else { LINE_CHARS }));
+        format!("{} {} {about}", self.paint(tone, mark), self.paint(Tone::Strong, name)).trim_end().to_owned()
+    }
+
+    fn paint(&self, tone: Tone, text: &str) -> String {
+        self.palette.paint(tone, text)
+    }
+}

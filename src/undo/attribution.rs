@@ -1,0 +1,167 @@
+//! Decides which calls a difference belongs to.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::difference::Difference;
+use super::references;
+use super::version::is_about_folder;
+use crate::journal::Result;
+use crate::journal::snapshots::{Change, SnapshotTx, StoredWatch};
+use crate::messages::Timestamp;
+use crate::sandbox::{is_locked, shell};
+use crate::workspace::git;
+
+/// How long the write of a file tool that a crash cut off may have taken.
+const WRITE_TIME: Duration = Duration::from_secs(2);
+
+/// What a call may change.
+#[derive(Serialize, Deserialize)]
+pub enum Scope {
+    File(PathBuf),
+    /// `text` is the command or the code. Its keeper holds `lock`, and touches it when all is over.
+    Workspace {
+        text: String,
+        lock: PathBuf,
+        is_job: bool,
+    },
+}
+
+impl Scope {
+    pub(super) fn file(&self) -> Option<&Path> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+}
+
+/// A call that may have changed something since the last look.
+pub struct Candidate {
+    pub watch: StoredWatch,
+    scope: Scope,
+    /// `None` while it is at work.
+    pub until: Option<Timestamp>,
+}
+
+impl Candidate {
+    /// `is_open` if some hakase is still running the call.
+    pub fn new(is_open: bool, watch: StoredWatch) -> Option<Self> {
+        let scope = serde_json::from_str(&watch.scope).ok()?;
+        let until = match &scope {
+            _ if is_open => None,
+            Scope::File(_) => Some(watch.since.after(WRITE_TIME)),
+            Scope::Workspace { lock, .. } if is_locked(lock) => None,
+            Scope::Workspace { lock, .. } => {
+                Some(lock.metadata().and_then(|lock| lock.modified()).map_or(watch.since, Timestamp::from))
+            }
+        };
+        Some(Self { watch, scope, until })
+    }
+
+    /// `None` if it cannot have made this difference.
+    fn claim(
+        &self,
+        Difference { change, at, .. }: &Difference,
+        scene: &AttributionContext,
+    ) -> Option<Claim<'_>> {
+        let (is_in_time, watch) = (self.until.is_none_or(|until| at.0 <= until.0), &self.watch);
+        let (text, is_job) = match &self.scope {
+            Scope::Workspace { text, is_job, .. } => (text, *is_job),
+            Scope::File(file) => {
+                let is_its = is_in_time
+                    && change.after.is_some()
+                    && file.starts_with(scene.workspace.join(&change.path));
+                return is_its.then_some(Claim { strength: u8::MAX, watch, doubt: None });
+            }
+        };
+        if !scene.is_within_reach(change, text) {
+            return None;
+        }
+        // People go on committing while a server runs.
+        if is_job && git::is_in_git_folder(&change.path) && change.after.is_some() && !text.contains("git") {
+            return None;
+        }
+        // Commands that run side by side cannot be told apart, except by what they name.
+        let words = || text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
+        let named = change.path.iter().filter(|part| words().any(|word| *part == word)).count();
+        let is_named = named == change.path.iter().count();
+        let doubt = match (is_in_time, &change.before, &change.after) {
+            (false, _, Some(_)) => return None,
+            (false, ..) if named == 0 => Some("you may have deleted it yourself"),
+            (true, ..) if is_job && !is_named => Some("it changed while a job ran, and may be your work"),
+            _ => None,
+        };
+        let strength = 2 * (u8::from(named > 0) + u8::from(is_named)) + u8::from(!is_job);
+        Some(Claim { strength, watch, doubt })
+    }
+}
+
+struct Claim<'a> {
+    strength: u8,
+    watch: &'a StoredWatch,
+    doubt: Option<&'static str>,
+}
+
+/// Where a command could have made a change.
+pub struct AttributionContext<'a> {
+    workspace: &'a Path,
+    rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>,
+    of_other_worktrees: OnceCell<BTreeSet<PathBuf>>,
+}
+
+impl<'a> AttributionContext<'a> {
+    /// `rest_of_repository` is the top of the work tree, with the places in it that any command can write.
+    pub fn new(workspace: &'a Path, rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>) -> Self {
+        Self { workspace, rest_of_repository, of_other_worktrees: OnceCell::new() }
+    }
+
+    /// Other agents and people work beside a command in the same repository, and their changes are not its own.
+    fn is_within_reach(&self, change: &Change, text: &str) -> bool {
+        let path = self.workspace.join(&change.path);
+        let is_in_rest = self.rest_of_repository.is_some_and(|(top, writable)| {
+            path.starts_with(top) && !writable.iter().any(|root| path.starts_with(root))
+        });
+        let others =
+            || self.of_other_worktrees.get_or_init(|| references::of_other_worktrees(self.workspace));
+        let is_others = change.after.is_some() && git::is_in_git_folder(&path) && others().contains(&path);
+        !is_others && (!is_in_rest || shell::changes_work_tree(text))
+    }
+}
+
+/// Records each difference for the likeliest of the calls that could have made it. The rest are the user's.
+pub fn assign(
+    ledger: &SnapshotTx,
+    differences: &[Difference],
+    suspects: &[Candidate],
+    scene: &AttributionContext,
+) -> Result<()> {
+    for difference @ Difference { change, .. } in differences {
+        let claims: Vec<Claim> =
+            suspects.iter().filter_map(|suspect| suspect.claim(difference, scene)).collect();
+        let (best, mut sessions) = (claims.iter().map(|claim| claim.strength).max(), Vec::new());
+        for Claim { watch, doubt, .. } in claims.iter().filter(|claim| Some(claim.strength) == best) {
+            if !sessions.contains(&&watch.session) {
+                sessions.push(&watch.session);
+                let doubt = change.doubt.as_deref().or(*doubt).or(interleaving(ledger, watch, change)?);
+                ledger.add_change(&watch.session, change, doubt)?;
+            }
+            if difference.is_noteworthy && !is_about_folder(change) {
+                ledger.credit(&watch.call, &change.path)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// If the user has committed between two of the turn's commits, the later alone must not be taken back.
+fn interleaving(ledger: &SnapshotTx, watch: &StoredWatch, change: &Change) -> Result<Option<&'static str>> {
+    if !change.path.ends_with("logs/HEAD") {
+        return Ok(None);
+    }
+    let earlier = ledger.change(&watch.session, &change.path)?;
+    let is_interleaved =
+        earlier.is_some_and(|earlier| earlier.after != change.before || earlier.doubt.is_some());
+    Ok(is_interleaved.then_some("you used the repository during the turn"))
+}
