@@ -129,7 +129,7 @@ impl Transcript {
                 let more = if more > 0 { format!(", and {more} more") } else { String::new() };
                 self.notify(
                     seq,
-                    &format!("The user has undone the last turn's changes to: {}{more}", files.join(", ")),
+                    &format!("The user has undone an earlier turn's changes to: {}{more}", files.join(", ")),
                 );
             }
             Entry::Moved { from, to } => {

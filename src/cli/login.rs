@@ -57,7 +57,9 @@ impl Login {
             context.connection(&context.current_folder()?).map(|connection| connection.model.provider);
         ui::print(match in_use {
             Ok(Provider::ChatGpt) => "Try it: hakase run \"what is in this folder?\", or just hakase",
-            _ => "Your settings name another provider. To use the plan: hakase setup --provider chatgpt",
+            _ => {
+                "Your settings or a key in the environment choose another provider. To use the plan: hakase setup --provider chatgpt"
+            }
         })?;
         Ok(ExitCode::SUCCESS)
     }

@@ -69,7 +69,8 @@ impl Undo {
             if number == 0 || self.json || !keyboard::is_ours() || !keyboard::confirm(&question).await {
                 let turn = self.turn.map(|turn| format!(" --turn {turn}")).unwrap_or_default();
                 context.note(&match number {
-                    0 => format!("nothing to undo{of_turn}"),
+                    0 if of_turn.is_empty() => "nothing to undo".to_owned(),
+                    0 => format!("nothing to undo{of_turn}; --turn N chooses another"),
                     _ => format!("nothing was changed; `hakase undo {id}{turn} --yes` reverts this{of_turn}"),
                 });
                 return Ok(ExitCode::SUCCESS);

@@ -95,8 +95,8 @@ pub(super) fn record(
              output_tokens = output_tokens + ?8, cost_usd = cost_usd + excluded.cost_usd,
              unpriced_calls = unpriced_calls + excluded.unpriced_calls",
     )?;
-    // A server names the cost at the end of a reply, so its absence from a broken one says nothing.
-    let is_whole = !matches!(entry, Entry::Wasted { .. });
+    // A server names the counts and the cost at the end of a reply, so their absence from a broken one says nothing.
+    let is_whole = !(matches!(entry, Entry::Wasted { .. }) && usage.estimated);
     let is_step = matches!(entry, Entry::Replied { .. });
     add.execute(params![
         session.as_str(),

@@ -116,6 +116,7 @@ fn cause(status: Option<u16>, said: &str) -> Cause {
         _ if says(Meaning::Overflow) => overflow(),
         Some(413) => Cause::Overflow { window: None },
         Some(403) if says(Meaning::Moderated) => Cause::Refusal,
+        Some(403) if says(Meaning::NoSuchModel) => Cause::NotFound,
         Some(401 | 403) => Cause::Key,
         _ if says(Meaning::BadKey) => Cause::Key,
         Some(404 | 405) => Cause::NotFound,

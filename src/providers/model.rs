@@ -285,7 +285,7 @@ impl Model {
         }
     }
 
-    fn quirks(&self) -> MutexGuard<'_, Quirks> {
+    pub(super) fn quirks(&self) -> MutexGuard<'_, Quirks> {
         self.quirks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -10,9 +10,9 @@ use tokio::time::timeout;
 
 use super::http::Endpoint;
 use super::listing::{self, ModelInfo, find_model};
-use super::ollama::OllamaModel;
+use super::ollama::{OllamaModel, USUAL_PORT};
 use super::reply_builder::items;
-use super::{Failure, Model};
+use super::{Cause, Failure, Model};
 use crate::config::{Provider, Remote, Server};
 use crate::messages::Api;
 
@@ -20,6 +20,9 @@ use crate::messages::Api;
 const GRACE: Duration = Duration::from_millis(200);
 /// How long a request with an image waits to hear whether the model can see.
 const VISION_TIME_LIMIT: Duration = Duration::from_secs(3);
+
+/// After this many unclear answers, a server is taken not to be Ollama.
+const MAX_UNCLEAR_ANSWERS: u64 = 3;
 
 #[derive(Default)]
 pub struct ModelProbe {
@@ -30,6 +33,7 @@ pub struct ModelProbe {
     vision: OnceCell<Option<bool>>,
     /// This alone is asked before every first call, which is written differently for Ollama.
     ollama: OnceCell<Option<OllamaModel>>,
+    unclear_answers: AtomicU64,
     /// From an overflow error; 0 if there was none.
     proven_window: AtomicU64,
 }
@@ -97,12 +101,22 @@ impl Model {
         self.survey.facts.get().is_some_and(|facts| facts.is_lm_studio)
     }
 
+    /// Fails if the server is down, or if it is on Ollama's port and gives no clear answer. Any other server then gets
+    /// its call, since some proxies answer every unknown path as if they were down, and it is asked again before the next.
     pub(super) async fn on_ollama(&self, remote: &Remote) -> Result<Option<OllamaModel>, Failure> {
-        self.survey
-            .ollama
-            .get_or_try_init(|| OllamaModel::find(self.endpoint(remote), &self.config))
-            .await
-            .copied()
+        let find = || async {
+            match OllamaModel::find(self.endpoint(remote), &self.config).await {
+                Err(failure) if is_decisive(&failure, remote) => Err(failure),
+                Err(_) if self.survey.unclear_answers.fetch_add(1, Relaxed) >= MAX_UNCLEAR_ANSWERS => {
+                    Ok(None)
+                }
+                found => found,
+            }
+        };
+        match self.survey.ollama.get_or_try_init(find).await {
+            Err(failure) if !is_decisive(&failure, remote) => Ok(None),
+            found => found.copied(),
+        }
     }
 
     async fn find_facts(&self) -> Capabilities {
@@ -138,6 +152,11 @@ impl Model {
             is_lm_studio: !loaded.is_null(),
         }
     }
+}
+
+/// Whether a failure to ask for Ollama's state means that no call should be made now.
+fn is_decisive(failure: &Failure, remote: &Remote) -> bool {
+    failure.cause == Cause::Unreachable || remote.base_url.port() == Some(USUAL_PORT)
 }
 
 async fn listed(endpoint: Endpoint<'_>, name: &str) -> Option<ModelInfo> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use secrecy::ExposeSecret;
 
 use super::{Cause, Failure, FailureScope, Observer, Progress};
-use crate::config::{Home, Remote};
+use crate::config::{ChatGptAccount, Home, Remote};
 use crate::messages::{Digest, Timestamp};
 
 /// A server that asks for a longer wait than this pauses the session instead.
@@ -35,7 +35,10 @@ struct State {
 impl RateLimiter {
     pub fn new(home: &Home, remote: &Remote, requests_per_minute: Option<u32>) -> Self {
         let key = remote.key.as_ref().map_or("", |key| key.value.expose_secret());
-        let account = Digest::of(format!("{} {key}", remote.origin()).as_bytes());
+        // Each ChatGPT account has its own client id, which stays while the tokens change.
+        let client_id = remote.account.as_deref().and_then(|file| ChatGptAccount::read(file)?.client_id);
+        let account =
+            Digest::of(format!("{} {key}{}", remote.origin(), client_id.unwrap_or_default()).as_bytes());
         Self {
             path: home.run().join(format!("{}.pace", account.short())),
             interval: requests_per_minute.map(|requests| Duration::from_secs(60) / requests),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::quirks::Quirk;
 use super::{Conversation, Failure, ImageInput, Model, Progress};
 use crate::messages::text::{count, one_line};
 use crate::messages::{CallResult, Content, Image, PromptPrefix, Reply, ReplyPart, ToolSpec, Turn, Usage};
@@ -31,7 +32,7 @@ pub enum TrialOutcome {
     /// The server took the request, and the model did not do as it was asked.
     Doubtful(String),
     Failed(Failure),
-    Skipped(&'static str),
+    Skipped(String),
 }
 
 struct Trial<'a> {
@@ -40,12 +41,15 @@ struct Trial<'a> {
     usage: Vec<Usage>,
     /// How many pieces the last reply came in.
     pieces: usize,
+    /// The server has refused the signatures in some request.
+    has_lost_thinking: bool,
 }
 
 impl Model {
     /// Makes at most five small calls, with no retries. `red_image` is all red, and comes with its base64.
     pub async fn run_trial(&self, red_image: (Image, String)) -> (Vec<TrialStep>, Vec<Usage>) {
-        let mut trial = Trial { model: self, steps: Vec::new(), usage: Vec::new(), pieces: 0 };
+        let mut trial =
+            Trial { model: self, steps: Vec::new(), usage: Vec::new(), pieces: 0, has_lost_thinking: false };
         if trial.stream().await {
             trial.use_tools().await;
             trial.show(red_image).await;
@@ -104,7 +108,7 @@ impl Trial<'_> {
                 Err(failure) => return self.note("tool results", TrialOutcome::Failed(failure)),
             }
         } else {
-            self.note("tool results", TrialOutcome::Skipped("the model made no call"));
+            self.note("tool results", TrialOutcome::Skipped("the model made no call".to_owned()));
         }
 
         conversation.turns.push(Arc::new(Turn::User(ASK_AGAIN.to_owned().into())));
@@ -112,8 +116,9 @@ impl Trial<'_> {
             Ok(reply) => reply,
             Err(failure) => return self.note("second turn", TrialOutcome::Failed(failure)),
         };
-        let thinking = match (has_thought, reply.voids_earlier_echoes) {
-            (false, _) => TrialOutcome::Skipped("the model sent none to send back"),
+        let is_left_out = self.has_lost_thinking || self.model.quirks().has(Quirk::NoReasoningContent);
+        let thinking = match (has_thought, is_left_out) {
+            (false, _) => TrialOutcome::Skipped("the model sent none to send back".to_owned()),
             (true, false) => TrialOutcome::Passed("it was accepted".to_owned()),
             (true, true) => TrialOutcome::Doubtful("the server refused it, so it is left out".to_owned()),
         };
@@ -123,15 +128,18 @@ impl Trial<'_> {
 
     async fn show(&mut self, (image, base64): (Image, String)) {
         if !self.model.can_see(true).await {
-            return self.note("image", TrialOutcome::Skipped("the model cannot see images"));
+            return self.note("image", TrialOutcome::Skipped("the model cannot see images".to_owned()));
         }
         let content = Content { text: ASK_COLOUR.to_owned(), images: vec![image.clone()] };
         let mut conversation = Conversation::single(SYSTEM, content);
         conversation.sights.insert(image, ImageInput::Base64(base64));
         let outcome = match self.ask(&conversation).await {
             Ok(reply) => judge(&reply, "red"),
-            Err(failure) if failure.is_about_images(self.model.name()) => {
-                TrialOutcome::Skipped("the server takes no images")
+            // Unless the user has said that it can see, this is how a run too would find out that it cannot.
+            Err(failure)
+                if self.model.config.has_vision.is_none() && failure.is_about_images(self.model.name()) =>
+            {
+                TrialOutcome::Doubtful(format!("a run would show it no images, since {failure}"))
             }
             Err(failure) => TrialOutcome::Failed(failure),
         };
@@ -151,6 +159,7 @@ impl Trial<'_> {
         match answer.unwrap_or_else(|_| Err(late())) {
             Ok(reply) => {
                 self.pieces = pieces.load(Relaxed);
+                self.has_lost_thinking |= reply.voids_earlier_echoes;
                 self.usage.extend(reply.usage);
                 Ok(reply)
             }
@@ -176,7 +185,8 @@ fn add_reply(conversation: &mut Conversation, reply: Reply) {
 
 fn judge(reply: &Reply, expected: &str) -> TrialOutcome {
     let said = format!("it answered \"{}\"", one_line(&reply.text, 60));
-    match reply.text.to_lowercase().contains(expected) {
+    let text = reply.text.to_lowercase();
+    match expected.is_empty() || text.split(|c: char| !c.is_alphanumeric()).any(|word| word == expected) {
         true => TrialOutcome::Passed(said),
         false => TrialOutcome::Doubtful(format!("{said}, and not \"{expected}\"")),
     }

@@ -45,6 +45,7 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
             "specified api usage limits",
             "insufficient balance",
             "insufficient credits",
+            "used all available credits",
         ],
     ),
     (Meaning::PlanLimit, &["subscription_sharing_usage_limit_exceeded"]),

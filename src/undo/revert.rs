@@ -187,11 +187,15 @@ impl Plan {
         let (scanner, turn) = (&self.tracker.scanner, self.turn);
         let has_failed = self.items().any(|item| matches!(item.action, Action::Failed(_)));
         let state = if has_failed { TurnState::BeingUndone } else { TurnState::Undone };
-        let repositories = self.repositories.iter().filter(|plan| plan.action.reverts());
+        // A file may be as it was before this turn only because of a later one, whose undo would change that again.
+        let turns = self.snapshots.queries().turns(&scanner.session)?;
+        let is_covered = turns.iter().any(|other| other.start > turn && other.state != TurnState::Undone);
+        let is_done = |action: &Action| action.reverts() && !(is_covered && *action == Action::Nothing);
+        let repositories = self.repositories.iter().filter(|plan| is_done(&plan.action));
         let mut done = self
             .files
             .iter()
-            .filter(|step| step.action.reverts())
+            .filter(|step| is_done(&step.action))
             .chain(repositories.flat_map(|plan| &plan.steps));
         self.snapshots.change(|ledger| {
             done.try_for_each(|step| ledger.remove_change(&scanner.session, turn, scanner.name(&step.path)))?;

@@ -50,3 +50,16 @@ fn a_failure_is_named_in_the_table_with_no_secret() {
     );
     assert!(!table.contains(KEY) && !table.contains("made-up-token"), "{table}");
 }
+
+#[test]
+fn refused_thinking_and_an_unseen_image_do_not_pass() {
+    let rig = Rig::new(|request| match request.images.len() {
+        _ if request.signed > 0 => refusal(400, "Invalid signature"),
+        1 => say("I see no shared image."),
+        _ => able(request),
+    });
+    has(
+        &rig.run(&["doctor", "--live"]).out,
+        &["| thinking sent back  | warning |", "| image               | warning |"],
+    );
+}

@@ -57,6 +57,7 @@ fn every_request_asks_for_a_window_that_is_large_enough_and_that_the_model_has()
         (131_072, 65_536, json!({}), 65_536),
         (16_384, 4_096, json!({}), 16_384),
         (131_072, 4_096, json!({"context_tokens": 100_000}), 100_000),
+        (131_072, 4_096, json!({"extra_body": {"options": {"num_ctx": 9_000}}}), 9_000),
     ];
     for (trained, loaded, settings, window) in cases {
         let ollama = Ollama::start(trained, loaded);
@@ -96,4 +97,12 @@ fn a_request_that_does_not_fit_is_never_sent() {
     let ollama = Ollama::start(2_048, 2_048);
     has(&ollama.rig(json!({})).start(&["run", "go"]).finish(3).err, &["2048 tokens"]);
     assert!(ollama.requests().is_empty());
+}
+
+#[test]
+fn a_server_that_is_too_busy_to_say_what_it_is_gets_its_calls_and_is_asked_again() {
+    let rig = Rig::new(steps([exec("true")]));
+    rig.serve("/api/ps", http(503, "busy"));
+    rig.results();
+    assert!(rig.visits().iter().filter(|path| *path == "/api/ps").count() > 1);
 }

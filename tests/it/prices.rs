@@ -40,6 +40,10 @@ fn a_listed_model_is_priced_with_its_cache_rate_and_tier_unless_the_user_gives_a
     assert_rates(&rig, 272_001.0, [7.0, 7.0, 9.0]);
 
     has(&Rig::new(steps([])).run(&["run", "go"]).err, &["cost unknown: 1 step"]);
+    has(
+        &Rig::new(|_| thoughtful(cut_off(""))).start(&["run", "go"]).finish(1).err,
+        &["cost unknown: 0 steps"],
+    );
 }
 
 #[test]

@@ -320,3 +320,15 @@ fn contents_that_no_turn_needs_are_pruned() {
     rig.run(UNDO);
     assert_eq!(rig.words("a"), ["6"]);
 }
+
+#[test]
+fn a_turn_that_was_undone_out_of_order_can_be_undone_again_once_the_later_one_is() {
+    let rig = Rig::new(steps([]));
+    for command in ["echo 1 > x", "mv x y"] {
+        rig.script(in_turn([exec(command)]));
+        rig.results();
+    }
+    rig.run(&["undo", "s", "--turn", "1", "--yes"]);
+    (0..2).for_each(|_| drop(rig.run(UNDO)));
+    assert!(!rig.work.join("x").exists() && !rig.work.join("y").exists());
+}

@@ -40,6 +40,10 @@ pub async fn execute(context: &Context, json: bool) -> Result {
     let mut findings = vec![Verdict::Ok.of("model", describe(&connection))];
     findings.extend(steps.into_iter().map(finding));
     findings.extend(total(&usage).summary().map(|cost| Verdict::Ok.of("usage", cost)));
+    // A server may quote the path that it was called at.
+    if let Server::Remote(remote) = &connection.model.server {
+        connection.secrets.add(remote.base_url.path_segments().into_iter().flatten().map(str::to_owned));
+    }
     findings.iter_mut().for_each(|finding| finding.detail = connection.secrets.hide_clipped(&finding.detail));
     if json {
         ui::print_json(&findings)?;

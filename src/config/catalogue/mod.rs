@@ -96,9 +96,17 @@ impl ListedModel {
             }
         };
         let catalogues = Catalogue::all(home);
-        services
-            .iter()
-            .find_map(|service| catalogues.iter().find_map(|catalogue| catalogue.find(service, name)))
+        services.iter().find_map(|service| {
+            let mut found =
+                catalogues.iter().filter_map(|catalogue| Some((catalogue, catalogue.find(service, name)?)));
+            let (newest, mut model) = found.next()?;
+            // A fetched list has only the prices of its day, and the bundled one knows of later and hourly ones.
+            let is_unknown = |tariff: &Tariff| {
+                tariff.hours.is_some() || tariff.from.as_ref().is_some_and(|from| *from > newest.date)
+            };
+            model.tariffs.extend(found.flat_map(|(_, older)| older.tariffs).filter(is_unknown));
+            Some(model)
+        })
     }
 }
 

@@ -16,14 +16,14 @@ pub use self::stream::Stream;
 use super::http::Endpoint;
 use super::reply_builder::{items, text};
 use super::wordings::number_after;
-use super::{Cause, Failure};
+use super::{Cause, Failure, FailureScope, Retryability};
 use crate::config::{ModelConfig, Provider, Remote};
 
-const USUAL_PORT: u16 = 11434;
+pub const USUAL_PORT: u16 = 11434;
 /// Enough for an agent's work. A larger window takes memory that many machines lack.
 const DEFAULT_WINDOW: u64 = 32_768;
 /// How long a first call waits to hear whether its server is Ollama.
-const PROBE_TIME_LIMIT: Duration = Duration::from_secs(3);
+const PROBE_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// A model on a server that has turned out to be Ollama.
 #[derive(Clone, Copy, Debug)]
@@ -34,17 +34,26 @@ pub struct OllamaModel {
 }
 
 impl OllamaModel {
-    /// `None` if the server is no Ollama. Fails if it cannot be reached, and so has not said.
+    /// Returns `None` if the server is not Ollama. Fails if the server is down or busy, and so has not said.
     pub async fn find(endpoint: Endpoint<'_>, model: &ModelConfig) -> Result<Option<Self>, Failure> {
         if !may_be_ollama(endpoint.remote, model.provider) {
             return Ok(None);
         }
-        let running =
-            match timeout(PROBE_TIME_LIMIT, endpoint.ask(endpoint.native_url("/api/ps"), None)).await {
-                Ok(Ok(running)) if running["models"].is_array() => running,
-                Ok(Err(failure)) if failure.cause == Cause::Unreachable => return Err(failure),
-                _ => return Ok(None),
-            };
+        let answer = timeout(PROBE_TIME_LIMIT, endpoint.ask(endpoint.native_url("/api/ps"), None)).await;
+        let running = match answer {
+            Ok(Ok(running)) if running["models"].is_array() => running,
+            Ok(Err(failure))
+                if failure.scope == FailureScope::Provider
+                    && failure.retryability != Retryability::Permanent =>
+            {
+                return Err(failure);
+            }
+            Ok(Err(failure)) if failure.cause == Cause::Unreachable => return Err(failure),
+            Err(_) => {
+                return Err(Failure::transient("the model server did not say in time whether it is Ollama"));
+            }
+            Ok(_) => return Ok(None),
+        };
         let is_ours =
             |name: &Value| [model.name.as_str(), &format!("{}:latest", model.name)].contains(&text(name));
         let loaded =
@@ -61,8 +70,9 @@ impl OllamaModel {
             // A cloud model takes none of this machine's memory.
             trained.filter(|_| shown["remote_host"].is_string() || model.name.ends_with("cloud")),
         ];
-        let wanted =
-            model.context_tokens.unwrap_or(larger.into_iter().flatten().fold(DEFAULT_WINDOW, u64::max));
+        let chosen = model.extra_body.get("options").and_then(|options| options["num_ctx"].as_u64());
+        let usual = larger.into_iter().flatten().fold(DEFAULT_WINDOW, u64::max);
+        let wanted = chosen.or(model.context_tokens).unwrap_or(usual);
         Ok(Some(Self {
             window: wanted.min(trained.unwrap_or(u64::MAX)),
             vision: shown["capabilities"].as_array().map(|kinds| kinds.iter().any(|kind| kind == "vision")),
