@@ -1,19 +1,23 @@
 //! The library's public interface. All of it is a promise, so it names nothing of the inside.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::actors::StopSource;
-use crate::cli::embedded::Order;
-use crate::messages::{self, SessionId, StopCause};
+use crate::config::{Environment, Flags};
+use crate::messages::{self, EventKind, FrontEnd, Limits, SessionId, StopCause};
+use crate::service::{
+    self, Authority, Caller, HeadlessUi, Notice, Resumed, Service, StartTurn, StopSource, UserInput,
+};
+use crate::ui::EventSink;
 
 /// Events that wait for their reader. The run does not wait for one who falls further behind.
 const WAITING_EVENTS: usize = 256;
-/// That of a main thread, which is where the program runs its actors.
+/// The stack of a run's thread is as large as that of a main thread, where the `hakase` program runs its actors.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Starts runs. [`init`](crate::init) gives one.
@@ -24,7 +28,12 @@ pub struct Hakase(pub(crate) ());
 #[derive(Clone, Debug)]
 pub struct Task {
     session: Option<String>,
-    order: Order,
+    /// Without a prompt, the session is resumed.
+    prompt: Option<String>,
+    workspace: PathBuf,
+    home: Option<PathBuf>,
+    flags: Flags,
+    limits: Limits,
 }
 
 /// A run on a thread of its own. Iterate over it for its [`Event`]s.
@@ -77,12 +86,19 @@ pub struct Error(String);
 
 impl Hakase {
     /// Starts a task and returns at once. A fault in the settings is reported by [`Run::finish`].
-    pub fn start(self, Task { session, order }: Task) -> Result<Run, Error> {
-        let session = session.map_or_else(|| Ok(SessionId::random()), |name| name.parse()).map_err(Error)?;
-        let ((sender, events), (stops, told), id) =
-            (mpsc::sync_channel(WAITING_EVENTS), unbounded_channel(), session.clone());
-        let thread = std::thread::Builder::new().name("hakase".to_owned()).stack_size(STACK_BYTES);
-        let thread = thread.spawn(move || order.carry_out(&id, sender, StopSource::Channel(told)));
+    pub fn start(self, task: Task) -> Result<Run, Error> {
+        let session = match &task.session {
+            Some(name) => name.parse().map_err(Error)?,
+            None => SessionId::random(),
+        };
+        let id = session.clone();
+        let (sender, events) = mpsc::sync_channel(WAITING_EVENTS);
+        let (stops, stop_receiver) = unbounded_channel();
+        let run = move || match service::block_on(task.run(id, sender, StopSource::Channel(stop_receiver))) {
+            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Err(error) => Err(error.to_string()),
+        };
+        let thread = std::thread::Builder::new().name("hakase".to_owned()).stack_size(STACK_BYTES).spawn(run);
         let thread = thread.map_err(|error| Error(format!("no thread could be started: {error}")))?;
         Ok(Run { session, events, stops, thread: Some(thread) })
     }
@@ -91,12 +107,19 @@ impl Hakase {
 impl Task {
     /// A prompt, for a new session in the current folder.
     pub fn new(prompt: impl Into<String>) -> Self {
-        Self { session: None, order: Order { prompt: Some(prompt.into()), ..Order::default() } }
+        Self {
+            session: None,
+            prompt: Some(prompt.into()),
+            workspace: ".".into(),
+            home: None,
+            flags: Flags::default(),
+            limits: Limits::default(),
+        }
     }
 
     /// Carries an unfinished session on. For a finished one it gives the answer again, with no model call.
     pub fn resume(session: impl Into<String>) -> Self {
-        Self { session: Some(session.into()), order: Order::default() }
+        Self { session: Some(session.into()), prompt: None, ..Self::new("") }
     }
 
     /// Continues this session, or creates it under this name.
@@ -106,44 +129,83 @@ impl Task {
 
     /// The folder that a new session works in. One that exists keeps its own.
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.order.workspace = Some(folder.into());
+        self.workspace = folder.into();
         self
     }
 
     /// Keeps the sessions and the settings here, and not in `$HAKASE_HOME` or `~/.hakase`.
     pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.order.home = Some(folder.into());
+        self.home = Some(folder.into());
         self
     }
 
     /// Like `--config`: further settings, which is also how to give a budget.
     pub fn config(mut self, file: impl Into<PathBuf>) -> Self {
-        self.order.flags.config = Some(file.into());
+        self.flags.config = Some(file.into());
         self
     }
 
     /// Like `--model`.
     pub fn model(mut self, name: impl Into<String>) -> Self {
-        self.order.flags.model = Some(name.into());
+        self.flags.model = Some(name.into());
         self
     }
 
     /// Pauses after this many model replies, counting those of sub-agents and of earlier resumes.
     pub fn max_steps(mut self, steps: u64) -> Self {
-        self.order.limits.max_steps = Some(steps);
+        self.limits.max_steps = Some(steps);
         self
     }
 
     /// Pauses after running for this long.
     pub fn timeout(mut self, time: Duration) -> Self {
-        self.order.limits.timeout_ms = Some(u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
+        self.limits.timeout_ms = Some(u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
         self
     }
 
     /// Accepts an answer only once this shell command passes.
     pub fn verify(mut self, command: impl Into<String>) -> Self {
-        self.order.limits.verify = Some(command.into());
+        self.limits.verify = Some(command.into());
         self
+    }
+
+    /// Runs the task to its end. This touches neither the program's terminal nor its signals.
+    async fn run(
+        self,
+        session: SessionId,
+        events: SyncSender<messages::Event>,
+        stops: StopSource,
+    ) -> service::Result<messages::Outcome> {
+        let warnings = events.clone();
+        let id = session.clone();
+        let send_as_warning = move |notice: Notice| {
+            let warning = EventKind::Warning { text: notice.text().to_owned() };
+            let _ = warnings.try_send(messages::Event::now(&id, None, warning));
+        };
+        let caller = Caller {
+            front_end: FrontEnd::Library,
+            authority: Authority::User,
+            notices: Arc::new(send_as_warning),
+        };
+        let service =
+            Service::open(&Environment::of_this_process().with_home(self.home), self.flags, caller)?;
+        let mut sink = EventSink::embedded(events);
+        let turn = match self.prompt {
+            Some(text) => {
+                let input = UserInput::text(text);
+                service
+                    .start_turn(StartTurn { session, workspace: self.workspace, input, limits: self.limits })
+                    .await?
+            }
+            None => match service.resume(&session, self.limits).await? {
+                Resumed::Ready(turn) => *turn,
+                Resumed::Ended(outcome) => {
+                    sink.show(messages::Event::finished(&session, &outcome))?;
+                    return Ok(outcome);
+                }
+            },
+        };
+        turn.run(HeadlessUi { sink: Some(sink), stops }).await
     }
 }
 
@@ -171,7 +233,7 @@ impl Run {
             },
             text: outcome.text().to_owned(),
             reason: outcome.reason().map(str::to_owned),
-            caveats: outcome.marks(),
+            caveats: outcome.warnings(),
         })
     }
 

@@ -14,6 +14,8 @@ mod api;
 
 mod cli;
 
+mod service;
+
 mod actors;
 
 mod ui;

@@ -1,87 +1,162 @@
-//! Keeps `llama-server` running for provider `local`, from one run to the next.
+//! Keeps `llama-server` running for provider `local`.
+//!
+//! The sessions of a process that name the same model share one server. It is started when a call first needs it, and
+//! ends when the last of those sessions lets go of its lease.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::stage::SessionHost;
-use super::supervision::{Address, ChildSpec, Tasks, Worker};
+use super::listeners::Listeners;
+use crate::actors::supervision::{Address, ChildSet, ChildSpec, Tasks, Worker};
 use crate::config::{Config, Environment, LocalModel};
 use crate::journal;
-use crate::messages::Outcome;
 use crate::providers::{LocalQueue, LocalServer};
 use crate::sandbox::KeeperPool;
 
-pub const ID: &str = "local_model";
+/// The role of every local model's actor. It is also the id of the first such actor.
+pub const ROLE: &str = "local_model";
 
-/// The model that the stage serves.
-#[derive(Clone)]
-pub struct LocalModelHandle {
+/// The local models that this process serves.
+pub struct LocalModels {
+    actors: ChildSet,
+    listeners: Listeners,
+    served: Mutex<Vec<Weak<LocalModelLease>>>,
+}
+
+/// Keeps a server available. Dropping the last `Arc` of it ends the server.
+pub struct LocalModelLease {
+    server: Arc<ServedModel>,
+    actors: ChildSet,
+}
+
+/// The state of one server, which outlasts the restarts of its actor.
+struct ServedModel {
+    actor: String,
     model: LocalModel,
-    line: Arc<LocalQueue>,
-    pub keeper_pool: KeeperPool,
-    pub has_failed: bool,
-}
-
-#[derive(Clone)]
-struct LocalModelHost {
-    stage: Arc<SessionHost>,
-    served: LocalModelHandle,
+    queue: Arc<LocalQueue>,
+    keeper_pool: KeeperPool,
     hub_token: Option<SecretString>,
+    listeners: Listeners,
+    has_failed: AtomicBool,
 }
 
-/// Makes the stage serve the local model of these settings, or none. Returns where calls wait for it.
-pub fn serve(stage: &Arc<SessionHost>, config: &Config, env: &Environment) -> Arc<LocalQueue> {
-    let (model, earlier) = (config.models.local(), stage.state().local.take());
-    let served = earlier.filter(|served| Some(&served.model) == model && !served.has_failed).or_else(|| {
-        stage.servers.remove(ID);
-        let keeper_pool = KeeperPool::new(env, &config.secrets).passing(env, &config.terms.sandbox);
-        let served =
-            LocalModelHandle { model: model?.clone(), line: Arc::default(), keeper_pool, has_failed: false };
-        let hub_token = env.get("HF_TOKEN").map(SecretString::from);
-        let host = LocalModelHost { stage: stage.clone(), served: served.clone(), hub_token };
-        stage.servers.add(ChildSpec::worker(ID, ID, &Address::default(), move || host.clone()));
-        Some(served)
-    });
-    let line = served.as_ref().map(|served| served.line.clone()).unwrap_or_default();
-    stage.state().local = served;
-    line
+impl LocalModels {
+    pub fn new(actors: &ChildSet, listeners: &Listeners) -> Self {
+        Self { actors: actors.clone(), listeners: listeners.clone(), served: Mutex::default() }
+    }
+
+    /// Returns a lease on the local model of these settings, if they name one. A server that has failed is replaced.
+    pub fn lease(&self, config: &Config, env: &Environment) -> Option<Arc<LocalModelLease>> {
+        let model = config.models.local()?;
+        let mut served = self.served.lock();
+        served.retain(|lease| lease.strong_count() > 0);
+        let leases: Vec<Arc<LocalModelLease>> = served.iter().filter_map(Weak::upgrade).collect();
+        if let Some(lease) = leases.iter().find(|lease| lease.serves(config)) {
+            return Some(lease.clone());
+        }
+        let mut ids =
+            (1..).map(|number| if number == 1 { ROLE.to_owned() } else { format!("{ROLE}:{number}") });
+        let server = Arc::new(ServedModel {
+            actor: ids.find(|id| leases.iter().all(|lease| lease.actor() != id))?,
+            model: model.clone(),
+            queue: Arc::default(),
+            keeper_pool: KeeperPool::new(env, &config.secrets)
+                .with_passed_variables(env, &config.turn_config.sandbox),
+            hub_token: env.get("HF_TOKEN").map(SecretString::from),
+            listeners: self.listeners.clone(),
+            has_failed: AtomicBool::new(false),
+        });
+        let shared = server.clone();
+        self.actors.add(ChildSpec::worker(&server.actor, ROLE, &Address::default(), move || {
+            LocalModelActor(shared.clone())
+        }));
+        let lease = Arc::new(LocalModelLease { server, actors: self.actors.clone() });
+        served.push(Arc::downgrade(&lease));
+        Some(lease)
+    }
 }
 
-impl Worker for LocalModelHost {
+impl LocalModelLease {
+    /// Returns the id of the actor that runs the server.
+    pub fn actor(&self) -> &str {
+        &self.server.actor
+    }
+
+    /// Returns the queue in which calls wait for the server.
+    pub fn queue(&self) -> Arc<LocalQueue> {
+        self.server.queue.clone()
+    }
+
+    /// Returns whether this is a working server for the local model of these settings.
+    pub fn serves(&self, config: &Config) -> bool {
+        config.models.local() == Some(&self.server.model) && !self.server.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// Makes the next run start a new server.
+    pub fn mark_failed(&self) {
+        self.server.has_failed.store(true, Ordering::Relaxed);
+    }
+
+    /// Lets go of the lease. If it was the last, this waits until the server's process has gone.
+    pub async fn release(self: Arc<Self>) {
+        let keeper_pool = self.server.keeper_pool.clone();
+        let was_last = Arc::strong_count(&self) == 1;
+        drop(self);
+        if was_last {
+            keeper_pool.shut_down().await;
+        }
+    }
+}
+
+impl Drop for LocalModelLease {
+    fn drop(&mut self) {
+        self.actors.remove(&self.server.actor);
+    }
+}
+
+struct LocalModelActor(Arc<ServedModel>);
+
+impl Worker for LocalModelActor {
     type Message = ();
 
     fn start(&mut self, tasks: &mut Tasks<()>) -> journal::Result<()> {
-        self.served.line.forget_server();
-        tasks.spawn_critical(self.clone().serve());
+        self.0.queue.forget_server();
+        tasks.spawn_critical(self.0.clone().serve());
         Ok(())
     }
 }
 
-impl LocalModelHost {
-    /// A server that dies is restarted. One that cannot start would fail the same way again.
-    async fn serve(self) -> String {
-        let (LocalModelHandle { model, line, keeper_pool, .. }, stage) = (&self.served, &self.stage);
-        let show = |step| stage.run().inspect(|run| run.registry.progress_table.mark_waiting(ID, step));
-        line.until_wanted().await;
-        show("loading the model");
-        match LocalServer::start(model, keeper_pool, self.hub_token.as_ref().map(ExposeSecret::expose_secret))
-            .await
-        {
+impl ServedModel {
+    /// Runs the server, and returns why it ended, which gets it restarted. One that cannot start would fail in the same
+    /// way again, so that fails the runs that need it.
+    async fn serve(self: Arc<Self>) -> String {
+        self.queue.wait_until_requested().await;
+        self.show_step("loading the model");
+        let hub_token = self.hub_token.as_ref().map(ExposeSecret::expose_secret);
+        match LocalServer::start(&self.model, &self.keeper_pool, hub_token).await {
             Ok((server, remote)) => {
-                show("");
-                line.set_server(remote);
+                self.show_step("");
+                self.queue.set_server(remote);
                 let cause = server.ended().await;
-                line.forget_server();
+                self.queue.forget_server();
                 cause
             }
             Err(reason) => {
-                stage.state().local.iter_mut().for_each(|served| served.has_failed = true);
-                if let Some(run) = stage.run() {
-                    run.end(Outcome::Failed { reason: run.services.secrets.hide(&reason).into_owned() });
+                self.has_failed.store(true, Ordering::Relaxed);
+                for user in self.listeners.users_of(&self.actor) {
+                    user.fail_run(&reason);
                 }
                 std::future::pending().await
             }
+        }
+    }
+
+    fn show_step(&self, step: &str) {
+        for user in self.listeners.users_of(&self.actor) {
+            user.show_step(&self.actor, step);
         }
     }
 }

@@ -1,45 +1,30 @@
-//! The running program: a supervision tree, with one file for each actor in it.
+//! The running program, which is a supervision tree of actors.
 //!
-//! Actors hold nothing that the journal does not. A message is a doorbell, and a restart is a fresh read.
+//! An actor holds nothing that the journal does not. A message only tells it to read the journal again, and a restart
+//! is one more such read.
+//!
+//! Each module uses only those that are listed after it:
+//!
+//! - `ui` has the actors that feed a TUI or print a run line by line.
+//! - `scheduler` runs the sessions that nobody attends, and delivers the outbox.
+//! - `session` has the host of one session, and the actors of one run.
+//! - `runtime` is the part of the tree that all the sessions of a process share.
+//! - `local_model` keeps `llama-server` running.
+//! - `supervision` restarts whatever crashes.
 
-mod agent;
-mod approval;
-mod attendance;
-mod background_jobs;
-mod control;
-mod count_guard;
-mod crash_policy;
-mod dispatcher;
-mod headless;
-mod images;
-mod limits;
+mod listeners;
 mod local_model;
-mod mcp_server;
-mod model_call;
-mod office;
-mod outbox;
-mod presence;
-mod progress;
-mod registry;
-mod reminders;
-mod resume_guard;
-mod run;
+mod runtime;
 mod scheduler;
 mod session;
-mod shutdown;
-mod stage;
-mod summarizer;
+mod stop_source;
 mod supervision;
-mod tool_runner;
-mod tui;
 mod ui;
-mod watchdog;
 
-pub use background_jobs::{end_all as end_jobs, until_one_ends as until_a_job_ends};
-pub use headless::run;
-pub use office::{LaunchFailure, SchedulerState, SessionLauncher};
-pub use reminders::until_one_is_due as until_a_reminder;
-pub use resume_guard::begin_resume;
-pub use run::RunSpec;
-pub use shutdown::StopSource;
-pub use stage::SessionHost;
+pub use runtime::Runtime;
+pub use scheduler::{LaunchFailure, SchedulerState, SessionLauncher};
+pub use session::{
+    CompactionError, RunSpec, SessionHost, begin_resume, until_a_job_ends, until_a_reminder_is_due,
+};
+pub use stop_source::StopSource;
+pub use ui::{HeadlessUi, TuiActor, run_headless};

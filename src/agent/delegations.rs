@@ -1,4 +1,9 @@
-//! A session's delegations: which orders wait, who works on them, and who has still to report.
+//! Tracks a session's delegations: which requests wait for a sub-agent, who works on each, and who has yet to
+//! report.
+//!
+//! The dispatcher applies the entries of all agents to [`Delegations`], and asks it for the next
+//! [`DispatchAction`]. A request that equals an earlier one shares that sub-agent if it is still running. If
+//! it has completed recently and nothing has changed since, its report is reused.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
@@ -8,64 +13,76 @@ use crate::messages::{
     Role, Seq, Status, StopCause, Timestamp, ToolResult,
 };
 
+/// How long a completed sub-agent's report may be reused for an identical request.
 const REUSE_WINDOW: Duration = Duration::from_secs(600);
 
-/// A fold over the entries of [`Roster::KINDS`].
+/// The state of a session's delegations, built from its entries of [`Self::KINDS`].
 #[derive(Default)]
 pub struct Delegations {
     seen: Seq,
-    /// Orders without a sub-agent.
-    orders: VecDeque<(CallId, DelegationRequest)>,
-    /// Orders with a sub-agent and without a report.
-    tickets: Vec<Delegation>,
-    members: Vec<SubAgent>,
-    /// Places in `members`: of each, of the latest with each key, and of those that have not ended.
-    places: HashMap<AgentId, usize>,
-    latest: HashMap<Digest, usize>,
+    /// The requests that have no sub-agent yet.
+    unassigned: VecDeque<(CallId, DelegationRequest)>,
+    /// The requests that have a sub-agent, and no report yet.
+    unreported: Vec<Delegation>,
+    sub_agents: Vec<SubAgent>,
+    /// The index in `sub_agents` of each sub-agent.
+    index_by_id: HashMap<AgentId, usize>,
+    /// The index of the latest sub-agent for each [`request_key`].
+    latest_by_key: HashMap<Digest, usize>,
+    /// The indexes of the sub-agents that have not ended.
     unfinished: BTreeSet<usize>,
-    /// Those that have ended, until [`Self::take_leavers`].
-    leavers: Vec<AgentId>,
+    /// The sub-agents that have ended since the dispatcher last took this list.
+    newly_ended: Vec<AgentId>,
     was_stopped_by_user: bool,
-    /// The write or command that each agent has under way, and where the latest one ended.
-    acting: HashMap<AgentId, CallId>,
+    /// The write or command that each agent has in flight.
+    effects_in_flight: HashMap<AgentId, CallId>,
+    /// The latest entry at which the workspace may have changed.
     last_effect: Seq,
 }
 
+/// A `delegate_task` call that has been assigned to a sub-agent.
 #[derive(Clone, Debug)]
 pub struct Delegation {
     pub call: CallId,
     pub sub_agent: AgentId,
     pub origin: Origin,
     pub task_id: Option<String>,
-    member: usize,
+    sub_agent_index: usize,
 }
 
 struct SubAgent {
     id: AgentId,
     role: Role,
+    /// Whether it has been sent further instructions after its request.
     is_steered: bool,
     assigned: Seq,
     ended: Option<(Status, Timestamp)>,
-    /// The user stopped its session and then asked for something else.
+    /// Whether the user stopped its session and then asked for something else.
     is_abandoned: bool,
-    /// The files that its report rests on. `None` if it has read something whose changes cannot be seen.
+    /// The files that its report is based on. This is `None` if it has read something whose changes cannot be
+    /// detected.
     files_read: Option<Vec<FileVersion>>,
 }
 
 impl SubAgent {
-    fn take_reading(&mut self, tool: &str, saw: Option<FileVersion>) {
+    fn record_read(&mut self, tool: &str, saw: Option<FileVersion>) {
         match (&mut self.files_read, saw) {
             (Some(files), Some(version)) => files.push(version),
-            // A search shows no version of a file. A page counts as current for the few minutes of a reuse.
+            // These tools return no file version. A web page counts as current for the few minutes in which a
+            // report is reused.
             _ if matches!(tool, "web_search" | "fetch_url" | "read_output") => {}
             _ => self.files_read = None,
         }
     }
 }
 
+/// The next thing that the dispatcher must do.
 pub enum DispatchAction<'a> {
+    /// The dispatcher finds or creates a sub-agent for this request.
     Assign(&'a CallId, &'a DelegationRequest),
+    /// The dispatcher cancels this sub-agent, whose work is no longer wanted.
     Cancel(&'a AgentId),
+    /// The dispatcher delivers the report of this delegation, whose sub-agent has ended.
     Report(&'a Delegation),
 }
 
@@ -89,7 +106,9 @@ impl Delegations {
         self.seen = record.seq;
         match record.entry {
             Entry::Opened(_) if self.was_stopped_by_user => {
-                self.members.iter_mut().for_each(|member| member.is_abandoned = true);
+                for sub_agent in &mut self.sub_agents {
+                    sub_agent.is_abandoned = true;
+                }
                 self.was_stopped_by_user = false;
             }
             Entry::Resumed(_) => self.was_stopped_by_user = false,
@@ -98,35 +117,39 @@ impl Delegations {
                 kind: MessageKind::Prompt | MessageKind::Interjection | MessageKind::Reminder,
                 ..
             } if record.agent.is_orchestrator() => self.last_effect = record.seq,
-            // A sub-agent that was steered no longer works on just its order.
+            // A sub-agent that was steered no longer works on just its request.
             Entry::Message { kind: MessageKind::Interjection | MessageKind::Steering, .. } => {
-                self.places.get(&record.agent).into_iter().for_each(|&at| self.members[at].is_steered = true);
-            }
-            Entry::Intent { call, .. } => drop(self.acting.insert(record.agent, call)),
-            Entry::CallFinished { call, .. } if self.acting.get(&record.agent) == Some(&call) => {
-                self.settle(&record.agent)
-            }
-            Entry::CallFinished { tool, result, .. } => {
-                if let Some(&at) = self.places.get(&record.agent) {
-                    self.members[at].take_reading(&tool, result.saw);
+                if let Some(&index) = self.index_by_id.get(&record.agent) {
+                    self.sub_agents[index].is_steered = true;
                 }
             }
-            Entry::Delegated { call, order } => self.orders.push_back((call, order)),
+            Entry::Intent { call, .. } => {
+                self.effects_in_flight.insert(record.agent, call);
+            }
+            Entry::CallFinished { call, .. } if self.effects_in_flight.get(&record.agent) == Some(&call) => {
+                self.finish_effect(&record.agent)
+            }
+            Entry::CallFinished { tool, result, .. } => {
+                if let Some(&index) = self.index_by_id.get(&record.agent) {
+                    self.sub_agents[index].record_read(&tool, result.saw);
+                }
+            }
+            Entry::Delegated { call, order: request } => self.unassigned.push_back((call, request)),
             Entry::Assigned { call, sub_agent, role, origin, .. } => {
-                let order = self.take_order(&call);
-                let known = self.places.get(&sub_agent).copied();
-                let member =
-                    known.unwrap_or_else(|| self.enrol(&sub_agent, role, order.as_ref(), record.seq));
-                self.tickets.push(Delegation {
+                let request = self.take_unassigned(&call);
+                let known = self.index_by_id.get(&sub_agent).copied();
+                let sub_agent_index = known
+                    .unwrap_or_else(|| self.add_sub_agent(&sub_agent, role, request.as_ref(), record.seq));
+                self.unreported.push(Delegation {
                     call,
                     sub_agent,
                     origin,
-                    task_id: order.and_then(|order| order.task_id),
-                    member,
+                    task_id: request.and_then(|request| request.task_id),
+                    sub_agent_index,
                 });
             }
             Entry::Reported { call, sub_agent, status, .. } => {
-                self.tickets.retain(|ticket| ticket.call != call);
+                self.unreported.retain(|delegation| delegation.call != call);
                 self.end(&sub_agent, status, record.at);
             }
             Entry::Ended(outcome) if record.agent.is_orchestrator() => {
@@ -139,10 +162,10 @@ impl Delegations {
             Entry::Damaged { kind, .. } if kind == "intent" || kind == "call_finished" => {
                 self.last_effect = record.seq
             }
-            // What it stood for cannot be stored a second time, so it must not be waited for.
+            // The damaged entry cannot be stored a second time, so nothing may wait for it.
             Entry::Damaged { call: Some(call), .. } => {
-                self.take_order(&call);
-                self.tickets.retain(|ticket| ticket.call != call);
+                self.take_unassigned(&call);
+                self.unreported.retain(|delegation| delegation.call != call);
             }
             _ => {}
         }
@@ -152,56 +175,79 @@ impl Delegations {
         self.seen
     }
 
-    pub fn next_duty(&self) -> Option<DispatchAction<'_>> {
-        // All who were at work are abandoned together, so they are the oldest.
-        let abandoned =
-            || self.unfinished.first().map(|&at| &self.members[at]).filter(|member| member.is_abandoned);
-        let due = || self.tickets.iter().find(|ticket| self.members[ticket.member].ended.is_some());
-        (abandoned().map(|member| DispatchAction::Cancel(&member.id)))
-            .or_else(|| due().map(DispatchAction::Report))
-            .or_else(|| self.orders.front().map(|(call, order)| DispatchAction::Assign(call, order)))
+    pub fn next_action(&self) -> Option<DispatchAction<'_>> {
+        // All running sub-agents are abandoned together, so the abandoned ones are the oldest.
+        if let Some(&oldest) = self.unfinished.first()
+            && self.sub_agents[oldest].is_abandoned
+        {
+            return Some(DispatchAction::Cancel(&self.sub_agents[oldest].id));
+        }
+        let has_ended =
+            |delegation: &&Delegation| self.sub_agents[delegation.sub_agent_index].ended.is_some();
+        if let Some(delegation) = self.unreported.iter().find(has_ended) {
+            return Some(DispatchAction::Report(delegation));
+        }
+        self.unassigned.front().map(|(call, request)| DispatchAction::Assign(call, request))
     }
 
-    /// The sub-agents that have not ended, oldest first. The first few run; the rest queue.
+    /// Returns the sub-agents that have not ended, oldest first. The first few run, and the rest wait in
+    /// line.
     pub fn unfinished(&self) -> impl ExactSizeIterator<Item = (&AgentId, Role)> {
-        self.unfinished.iter().map(|&at| (&self.members[at].id, self.members[at].role))
+        self.unfinished.iter().map(|&index| (&self.sub_agents[index].id, self.sub_agents[index].role))
     }
 
-    pub fn take_leavers(&mut self) -> Vec<AgentId> {
-        std::mem::take(&mut self.leavers)
+    /// Returns the sub-agents that have ended since this was last called.
+    pub fn take_newly_ended(&mut self) -> Vec<AgentId> {
+        std::mem::take(&mut self.newly_ended)
     }
 
-    pub fn headcount(&self) -> usize {
-        self.members.len()
+    /// Returns the number of sub-agents that the session has ever had.
+    pub fn sub_agent_count(&self) -> usize {
+        self.sub_agents.len()
     }
 
-    /// A sub-agent whose work also answers `order`. `is_current` says whether a file is still as it was read.
-    pub fn twin(
+    /// Returns an existing sub-agent whose work also answers `request`, and whether it is joined or reused.
+    /// `is_current` says whether a file is still as that sub-agent read it.
+    pub fn find_duplicate(
         &self,
-        order: &DelegationRequest,
+        request: &DelegationRequest,
         now: Timestamp,
         is_current: impl Fn(&FileVersion) -> bool,
     ) -> Option<(AgentId, Origin)> {
-        let twin = Some(&self.members[*self.latest.get(&key(order))?]).filter(|twin| !twin.is_steered)?;
+        let earlier = &self.sub_agents[*self.latest_by_key.get(&request_key(request))?];
+        if earlier.is_steered {
+            return None;
+        }
         let is_unchanged = || {
             let are_files_current =
-                || twin.files_read.as_ref().is_some_and(|files| files.iter().all(&is_current));
-            self.acting.is_empty() && self.last_effect < twin.assigned && are_files_current()
+                || earlier.files_read.as_ref().is_some_and(|files| files.iter().all(&is_current));
+            self.effects_in_flight.is_empty() && self.last_effect < earlier.assigned && are_files_current()
         };
-        let origin = match twin.ended {
+        let origin = match earlier.ended {
             None => Origin::Joined,
-            Some((Status::Completed, at)) if now.since(at) < REUSE_WINDOW && is_unchanged() => Origin::Reused,
+            Some((Status::Completed, ended_at)) if now.since(ended_at) < REUSE_WINDOW && is_unchanged() => {
+                Origin::Reused
+            }
             Some(_) => return None,
         };
-        Some((twin.id.clone(), origin))
+        Some((earlier.id.clone(), origin))
     }
 
-    fn enrol(&mut self, id: &AgentId, role: Role, order: Option<&DelegationRequest>, assigned: Seq) -> usize {
-        let (id, at) = (id.clone(), self.members.len());
-        self.places.insert(id.clone(), at);
-        self.latest.extend(order.map(|order| (key(order), at)));
-        self.unfinished.insert(at);
-        self.members.push(SubAgent {
+    fn add_sub_agent(
+        &mut self,
+        id: &AgentId,
+        role: Role,
+        request: Option<&DelegationRequest>,
+        assigned: Seq,
+    ) -> usize {
+        let id = id.clone();
+        let index = self.sub_agents.len();
+        self.index_by_id.insert(id.clone(), index);
+        if let Some(request) = request {
+            self.latest_by_key.insert(request_key(request), index);
+        }
+        self.unfinished.insert(index);
+        self.sub_agents.push(SubAgent {
             id,
             role,
             is_steered: false,
@@ -210,47 +256,48 @@ impl Delegations {
             is_abandoned: false,
             files_read: Some(Vec::new()),
         });
-        at
+        index
     }
 
-    fn take_order(&mut self, call: &CallId) -> Option<DelegationRequest> {
-        let at = self.orders.iter().position(|(id, _)| id == call)?;
-        self.orders.remove(at).map(|(_, order)| order)
+    fn take_unassigned(&mut self, call: &CallId) -> Option<DelegationRequest> {
+        let index = self.unassigned.iter().position(|(id, _)| id == call)?;
+        self.unassigned.remove(index).map(|(_, request)| request)
     }
 
-    fn settle(&mut self, agent: &AgentId) {
-        if self.acting.remove(agent).is_some() {
+    fn finish_effect(&mut self, agent: &AgentId) {
+        if self.effects_in_flight.remove(agent).is_some() {
             self.last_effect = self.seen;
         }
     }
 
-    fn end(&mut self, agent: &AgentId, status: Status, at: Timestamp) {
-        self.settle(agent);
-        if let Some(&place) = self.places.get(agent)
-            && self.unfinished.remove(&place)
+    fn end(&mut self, agent: &AgentId, status: Status, ended_at: Timestamp) {
+        self.finish_effect(agent);
+        if let Some(&index) = self.index_by_id.get(agent)
+            && self.unfinished.remove(&index)
         {
-            self.members[place].ended = Some((status, at));
-            self.leavers.push(agent.clone());
+            self.sub_agents[index].ended = Some((status, ended_at));
+            self.newly_ended.push(agent.clone());
         }
     }
 }
 
-/// The role, the restrictions, the whole goal and the context, ignoring case and spacing.
-fn key(order: &DelegationRequest) -> Digest {
-    let plain = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
-    let DelegationRequest { role, goal, context, restrictions, .. } = order;
-    Digest::of(format!("{role}\n{}\n{}\n{restrictions:?}", plain(goal), plain(context)).as_bytes())
+/// Returns a key that is equal for identical requests. It covers the role, the restrictions, the whole goal
+/// and the context, and ignores case and spacing.
+fn request_key(request: &DelegationRequest) -> Digest {
+    let normalize = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+    let DelegationRequest { role, goal, context, restrictions, .. } = request;
+    Digest::of(format!("{role}\n{}\n{}\n{restrictions:?}", normalize(goal), normalize(context)).as_bytes())
 }
 
-/// A sub-agent's first message.
-pub fn briefing(order: &DelegationRequest) -> String {
-    match order.context.trim() {
-        "" => order.goal.clone(),
-        context => format!("{}\n\nContext:\n{context}", order.goal),
+/// Returns the first message that a sub-agent gets.
+pub fn first_message(request: &DelegationRequest) -> String {
+    match request.context.trim() {
+        "" => request.goal.clone(),
+        context => format!("{}\n\nContext:\n{context}", request.goal),
     }
 }
 
-/// The result of a delegation that does not wait for its sub-agent.
+/// Returns the result of a delegation that does not wait for its sub-agent.
 pub fn in_background(agent: &AgentId, state: &str) -> ToolResult {
     ToolResult::success(format!("{agent} {state} in the background. Its report will arrive as a message."))
 }
@@ -259,15 +306,17 @@ pub fn in_background(agent: &AgentId, state: &str) -> ToolResult {
 mod tests {
     use super::*;
 
-    fn order(role: Role, goal: &str, context: &str) -> DelegationRequest {
+    fn request(role: Role, goal: &str, context: &str) -> DelegationRequest {
         DelegationRequest::new(role, goal.into(), context.into())
     }
 
-    /// One sub-agent, assigned at entry 2, that ends at time 0 if it has an outcome.
+    /// Returns the state with one sub-agent, which is assigned at entry 2. If it has an outcome, it ends at
+    /// time 0.
     fn delegations(outcome: Option<Outcome>) -> Delegations {
-        let (role, agent) = (Role::GeneralPurpose, AgentId::from("one"));
+        let role = Role::GeneralPurpose;
+        let agent = AgentId::from("one");
         let entries = [
-            Entry::Delegated { call: "c".into(), order: order(role, "Count the  rows", "in a.csv") },
+            Entry::Delegated { call: "c".into(), order: request(role, "Count the  rows", "in a.csv") },
             Entry::Assigned {
                 call: "c".into(),
                 sub_agent: agent.clone(),
@@ -285,11 +334,12 @@ mod tests {
 
     #[test]
     fn only_a_recent_success_is_reused() {
-        let same = order(Role::GeneralPurpose, " count THE rows\n", "In a.csv");
+        let same = request(Role::GeneralPurpose, " count THE rows\n", "In a.csv");
         let success =
             || Some(Outcome::Completed { text: "7".into(), caveats: vec![], audit: Default::default() });
-        let origin =
-            |outcome, now| delegations(outcome).twin(&same, Timestamp(now), |_| true).map(|twin| twin.1);
+        let origin = |outcome, now| {
+            delegations(outcome).find_duplicate(&same, Timestamp(now), |_| true).map(|twin| twin.1)
+        };
         assert_eq!(origin(None, 999_999), Some(Origin::Joined));
         assert_eq!(origin(success(), 599_000), Some(Origin::Reused));
         assert_eq!(origin(success(), 601_000), None);
@@ -299,10 +349,10 @@ mod tests {
     #[test]
     fn role_and_context_are_part_of_the_key() {
         for other in [
-            order(Role::CodeInterpreter, "Count the rows", "in a.csv"),
-            order(Role::GeneralPurpose, "Count the rows", "in b.csv"),
+            request(Role::CodeInterpreter, "Count the rows", "in a.csv"),
+            request(Role::GeneralPurpose, "Count the rows", "in b.csv"),
         ] {
-            assert!(delegations(None).twin(&other, Timestamp(0), |_| true).is_none());
+            assert!(delegations(None).find_duplicate(&other, Timestamp(0), |_| true).is_none());
         }
     }
 }

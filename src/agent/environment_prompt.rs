@@ -1,4 +1,4 @@
-//! What the system prompt says about the place where an agent works.
+//! Writes the parts of the system prompt that describe where an agent works.
 
 use crate::messages::Toolset;
 use crate::messages::text::one_line;
@@ -9,11 +9,13 @@ use crate::tools::ToolServices;
 const MAX_SKILLS: usize = 40;
 const MAX_DESCRIPTION_CHARS: usize = 240;
 
-pub fn place(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
-    let (folder, system) = (sandbox.paths.workspace().display(), std::env::consts::OS);
-    let place = format!("You are in the folder {folder}, on {system}. Give paths relative to it.");
+/// Describes the working folder and, to an agent that can run commands, the sandbox.
+pub fn describe_workspace(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
+    let folder = sandbox.paths.workspace().display();
+    let system = std::env::consts::OS;
+    let location = format!("You are in the folder {folder}, on {system}. Give paths relative to it.");
     if !toolsets.contains(&Toolset::Exec) && !toolsets.contains(&Toolset::Python) {
-        return place;
+        return location;
     }
     let files = match &sandbox.backend {
         SandboxBackend::Off => "",
@@ -26,11 +28,12 @@ pub fn place(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
         }
         _ => "keep to this folder and $TMPDIR; ",
     };
-    let network = if sandbox.terms.allow_network { "open" } else { "closed" };
-    format!("{place} Sandbox {}: {files}the network is {network}.", sandbox.backend.name())
+    let network = if sandbox.config.allow_network { "open" } else { "closed" };
+    format!("{location} Sandbox {}: {files}the network is {network}.", sandbox.backend.name())
 }
 
-/// The latest first. Empty if there are none, or if the agent could use none.
+/// Lists the saved Python skills, the latest first. The list is empty if there are none, or if the agent
+/// could use none.
 pub fn saved_skills(ToolServices { sandbox, library, .. }: &ToolServices, toolsets: &[Toolset]) -> String {
     let heading = if toolsets.contains(&Toolset::Python) {
         "Saved skills, for `from skills.<name> import ...`:"
@@ -45,10 +48,12 @@ pub fn saved_skills(ToolServices { sandbox, library, .. }: &ToolServices, toolse
         Err(problem) => return one_line(&problem, MAX_DESCRIPTION_CHARS),
     };
     let mut usable =
-        registry.usable(sandbox.paths.workspace()).filter(|module| !library.catalog.covers(module));
+        registry.usable(sandbox.paths.workspace()).filter(|module| !library.catalog.shadows(module));
     let mut lines: Vec<String> = (usable.by_ref().take(MAX_SKILLS))
         .map(|skill| format!("- {}: {}", skill.name, one_line(skill.description, MAX_DESCRIPTION_CHARS)))
         .collect();
-    lines.extend(usable.next().map(|_| format!("- more are listed in {}", REGISTRY)));
+    if usable.next().is_some() {
+        lines.push(format!("- more are listed in {}", REGISTRY));
+    }
     if lines.is_empty() { String::new() } else { format!("{heading}\n{}", lines.join("\n")) }
 }

@@ -1,64 +1,75 @@
-//! The rule files and the list of skills as an agent reads them: in its system prompt, and later as news.
+//! Renders an agent's *guidance*, which is its rule files and the list of skills.
+//!
+//! Guidance first goes at the end of the system prompt. Later changes reach the agent as a message, so that
+//! the system prompt stays the same and the provider's cache stays valid.
 
 use crate::messages::text::{clip, count};
 use crate::messages::{Digest, GuidanceSnapshot, GuidanceVersions, PromptPrefix};
 use crate::rules::{self, Rule, RuleError};
 use crate::skills::Skill;
 
-/// Stands for the list of skills among the sources.
+/// The source name under which the list of skills is tracked.
 const SKILLS: &str = "skills";
 const MAX_SKILL_CHARS: usize = 8_000;
-/// Descriptions are cut to each of these in turn, before any skill is left out.
+/// Descriptions are cut to each of these lengths in turn, before any skill is left out.
 const DESCRIPTION_CHARS: [usize; 3] = [1100, 400, 160];
 
+/// The current text of the rule files and of the list of skills.
 pub struct Guidance {
-    /// Each source with its text.
+    /// The name of each source, with its text.
     sections: Vec<(String, String)>,
-    /// Sources that could not be read. What the agent was told of them stands.
-    unknown: Vec<String>,
-    /// Sources that are too long to be given whole.
+    /// The remote sources that could not be read. What the agent was last told about them still applies.
+    unreachable: Vec<String>,
+    /// The sources that are too long to be given whole.
     pub truncated: Vec<String>,
 }
 
 impl Guidance {
-    /// Together the rules get no more than about a quarter of the window.
+    /// Renders the guidance. Together, the rules get no more than about a quarter of the context window.
     pub fn new(rules: &[Rule], max_chars: usize, skills: &str, window: Option<u64>) -> Self {
-        let room = rules::room_in(window);
-        let limit = max_chars
-            .min(share(rules.iter().map(|rule| rule.text.chars().count().min(max_chars)).collect(), room));
+        let room = rules::max_total_chars(window);
+        let lengths = rules.iter().map(|rule| rule.text.chars().count().min(max_chars)).collect();
+        let limit = max_chars.min(fair_share(lengths, room));
         let skills = (!skills.is_empty()).then(|| (SKILLS.to_owned(), skills.to_owned()));
         let rendered = rules.iter().filter_map(|rule| Some((rule.source.clone(), rule.render(limit)?)));
-        let is_unreachable =
-            |rule: &&Rule| matches!(rule.flaw, Some(RuleError::Unreadable(_))) && rule.source.contains("://");
-        let is_cut = |rule: &&Rule| rule.flaw.is_none() && rule.text.trim().chars().count() > limit;
+        let is_unreachable = |rule: &&Rule| {
+            matches!(rule.error, Some(RuleError::Unreadable(_))) && rule.source.contains("://")
+        };
+        let is_cut = |rule: &&Rule| rule.error.is_none() && rule.text.trim().chars().count() > limit;
         Self {
             sections: skills.into_iter().chain(rendered).collect(),
             truncated: rules.iter().filter(is_cut).map(|rule| rule.source.clone()).collect(),
-            unknown: rules.iter().filter(is_unreachable).map(|rule| rule.source.clone()).collect(),
+            unreachable: rules.iter().filter(is_unreachable).map(|rule| rule.source.clone()).collect(),
         }
     }
 
+    /// Applies `change` to the name and the text of every source.
     pub fn edit(mut self, change: impl Fn(&mut String)) -> Self {
-        self.sections.iter_mut().for_each(|(source, text)| [source, text].into_iter().for_each(&change));
+        for (source, text) in &mut self.sections {
+            change(source);
+            change(text);
+        }
         self
     }
 
-    pub fn add_to(&self, mut pin: PromptPrefix) -> PromptPrefix {
+    /// Appends the guidance to the system prompt, and records its versions.
+    pub fn add_to(&self, mut prefix: PromptPrefix) -> PromptPrefix {
         let text = compose(self.sections.iter(), "### PROJECT CONTEXT FILES:");
-        pin.system += &text;
-        PromptPrefix { brief: GuidanceSnapshot { bytes: text.len(), versions: self.versions() }, ..pin }
+        prefix.system += &text;
+        PromptPrefix { brief: GuidanceSnapshot { bytes: text.len(), versions: self.versions() }, ..prefix }
     }
 
-    /// What an agent that knows `told` must hear, and what it knows then.
-    pub fn news(&self, told: &GuidanceVersions) -> Option<(String, GuidanceVersions)> {
+    /// Returns the message that updates an agent which has the `known` versions, and the versions that it has
+    /// afterwards. Returns `None` if nothing has changed.
+    pub fn update_since(&self, known: &GuidanceVersions) -> Option<(String, GuidanceVersions)> {
         let mut versions = self.versions();
-        versions.extend(
-            told.iter()
-                .filter(|(source, _)| self.unknown.contains(source))
-                .map(|(a, b)| (a.clone(), b.clone())),
-        );
-        let changed = self.sections.iter().filter(|(source, _)| told.get(source) != versions.get(source));
-        let gone = told.keys().filter(|source| !versions.contains_key(*source)).map(|source| {
+        for (source, version) in known {
+            if self.unreachable.contains(source) {
+                versions.insert(source.clone(), version.clone());
+            }
+        }
+        let changed = self.sections.iter().filter(|(source, _)| known.get(source) != versions.get(source));
+        let gone = known.keys().filter(|source| !versions.contains_key(*source)).map(|source| {
             match source.as_str() {
                 SKILLS => "\n\nThe skills that were listed are no longer on offer.".to_owned(),
                 source => {
@@ -75,30 +86,38 @@ impl Guidance {
     }
 }
 
-/// A new pin with the guidance of an old one, so that a request can still extend the last.
-pub fn keep_brief(mut pin: PromptPrefix, old: &PromptPrefix) -> PromptPrefix {
-    pin.system += old.system.get(old.system.len().saturating_sub(old.brief.bytes)..).unwrap_or_default();
-    PromptPrefix { brief: old.brief.clone(), ..pin }
+/// Appends the guidance of an old prompt prefix to a new one, so that the next request can still extend the
+/// last.
+pub fn keep_guidance(mut prefix: PromptPrefix, old: &PromptPrefix) -> PromptPrefix {
+    prefix.system += old.system.get(old.system.len().saturating_sub(old.brief.bytes)..).unwrap_or_default();
+    PromptPrefix { brief: old.brief.clone(), ..prefix }
 }
 
-/// Each skill comes with whether it must be labelled unverified.
+/// Lists skills for the system prompt, as far as they fit. Each skill comes with whether it must be labelled
+/// unverified.
 pub fn list_skills(skills: &[(&Skill, bool)], window: Option<u64>) -> String {
     let room = window.map_or(MAX_SKILL_CHARS, |tokens| MAX_SKILL_CHARS.min(tokens as usize / 8));
     let lines = |limit: usize| {
-        skills.iter().enumerate().map(move |(at, (skill, is_unverified))| {
-            let is_first_there = at == 0 || skills[at - 1].0.place != skill.place;
+        skills.iter().enumerate().map(move |(index, (skill, is_unverified))| {
+            let is_first_there = index == 0 || skills[index - 1].0.search_folder != skill.search_folder;
             let place =
                 if is_first_there { format!("\nLocation: {}", skill.location()) } else { String::new() };
             let name = format!("{} {}", skill.name, skill.argument_hint);
             let label = if *is_unverified { " (unverified)" } else { "" };
-            format!("{place}\n- {}{label}: {}", name.trim_end(), clip(&skill.about(), limit))
+            format!("{place}\n- {}{label}: {}", name.trim_end(), clip(&skill.full_description(), limit))
         })
     };
     let fits = |limit: &usize| lines(*limit).map(|line| line.len()).sum::<usize>() <= room;
-    let (limit, mut left) = (DESCRIPTION_CHARS.into_iter().find(fits).unwrap_or(DESCRIPTION_CHARS[2]), room);
-    let mut listed: Vec<String> = lines(limit)
-        .take_while(|line| left.checked_sub(line.len()).map(|rest| left = rest).is_some())
-        .collect();
+    let limit = DESCRIPTION_CHARS.into_iter().find(fits).unwrap_or(DESCRIPTION_CHARS[2]);
+    let mut listed = Vec::new();
+    let mut used = 0;
+    for line in lines(limit) {
+        used += line.len();
+        if used > room {
+            break;
+        }
+        listed.push(line);
+    }
     match skills.len() - listed.len() {
         _ if skills.is_empty() => return String::new(),
         0 => {}
@@ -107,19 +126,27 @@ pub fn list_skills(skills: &[(&Skill, bool)], window: Option<u64>) -> String {
     include_str!("prompts/skills.md").trim_end().to_owned() + &listed.concat()
 }
 
-/// The rules stand together under one heading.
+/// Joins the sections, and puts `heading` before the first rule file.
 fn compose<'a>(sections: impl Iterator<Item = &'a (String, String)>, heading: &str) -> String {
     let mut heading = Some(heading);
-    let parts =
-        sections.flat_map(|(source, text)| [heading.take_if(|_| source != SKILLS), Some(text.as_str())]);
-    parts.flatten().flat_map(|part| ["\n\n", part]).collect()
+    let mut joined = String::new();
+    for (source, text) in sections {
+        if source != SKILLS
+            && let Some(heading) = heading.take()
+        {
+            joined.extend(["\n\n", heading]);
+        }
+        joined.extend(["\n\n", text]);
+    }
+    joined
 }
 
-/// The most that each may have, if the short ones leave their share to the long ones.
-fn share(mut lengths: Vec<usize>, mut room: usize) -> usize {
+/// Returns the most room that each text may have, if the short ones leave their unused share to the long
+/// ones.
+fn fair_share(mut lengths: Vec<usize>, mut room: usize) -> usize {
     lengths.sort_unstable();
-    for (at, length) in lengths.iter().enumerate() {
-        match room / (lengths.len() - at) {
+    for (index, length) in lengths.iter().enumerate() {
+        match room / (lengths.len() - index) {
             share if *length > share => return share,
             _ => room -= length,
         }

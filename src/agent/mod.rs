@@ -1,4 +1,10 @@
-//! What agents decide, as pure functions of their journal entries. Nothing here waits, stores or calls out.
+//! Decides what agents do. Every decision is a pure function of journal entries: nothing here waits, stores
+//! anything or calls a model.
+//!
+//! A [`Transcript`] holds one agent's state, which is built by applying its entries in order. [`next_step`]
+//! reads that state and says what to do next. Before a model call, `budget` checks the limits and
+//! `compaction` makes the conversation fit the context window. Before a final answer is accepted, `review`
+//! and `citations` check it. The actors carry these decisions out and store the results as new entries.
 
 mod budget;
 mod citations;
@@ -17,15 +23,15 @@ mod step;
 mod system_prompt;
 mod transcript;
 
-pub use budget::{Cap, ProgressTracker, StepLimitAction, over_budget};
+pub use budget::{DefaultCap, ProgressTracker, StepLimitAction, over_budget};
 pub use citations::{Claims, Sources};
-pub use compaction::{CompactionDecision, Plan, Window};
+pub use compaction::{CompactionDecision, ContextWindow, SummaryPlan};
 pub use crash_loop::CrashLoopDetector;
-pub use delegations::{Delegation, Delegations, DispatchAction, briefing, in_background};
-pub use guidance::{Guidance, keep_brief, list_skills};
+pub use delegations::{Delegation, Delegations, DispatchAction, first_message, in_background};
+pub use guidance::{Guidance, keep_guidance, list_skills};
 pub use question::Question;
 pub use report::SubAgentReport;
-pub use review::{Draft, ReviewOutcome, Suspect, file_kinds, imports, review};
+pub use review::{ChangedCheckFile, DraftAnswer, ReviewOutcome, file_kinds, imports, review};
 pub use step::{Step, next_step};
-pub use system_prompt::{build_prefix, describing};
-pub use transcript::{Snapshot, Transcript};
+pub use system_prompt::{build_prefix, image_description_request};
+pub use transcript::{RequestSnapshot, Transcript};

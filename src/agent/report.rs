@@ -1,4 +1,5 @@
-//! What a parent is told about a sub-agent. The facts come from its entries, not from its own account.
+//! Builds the report that a parent gets about a sub-agent. Its facts come from the sub-agent's journal
+//! entries, not from its own account.
 
 use std::collections::VecDeque;
 
@@ -7,12 +8,13 @@ use super::review::has_run_code;
 use crate::messages::text::{clip, count};
 use crate::messages::{CallId, Entry, FailedVisits, Finish, Origin, Outcome, Status};
 
-/// How many of its last notes and results stand in for an answer that never came.
+/// If a sub-agent never answers, the report shows this many of its last notes and results instead. A note is
+/// the text of any reply.
 const NOTES_KEPT: usize = 20;
 const RESULTS_KEPT: usize = 3;
 const NOTE_CHARS: usize = 2000;
 
-/// A fold over one sub-agent's entries.
+/// What one sub-agent has done, built from its entries.
 #[derive(Default)]
 pub struct SubAgentReport {
     outcome: Option<Outcome>,
@@ -22,10 +24,11 @@ pub struct SubAgentReport {
     failed_visits: FailedVisits,
     notes: VecDeque<String>,
     results: VecDeque<String>,
-    /// Its whole answers. A message that overtakes one leads to another, which may only acknowledge it.
+    /// Its complete answers. A message that arrives while it writes one leads to another answer, which may
+    /// only acknowledge the message.
     answers: Vec<String>,
-    /// A call with an intent and no result. An agent has at most one.
-    acting: Option<CallId>,
+    /// The call that has an intent and no result. An agent has at most one.
+    effect_in_flight: Option<CallId>,
 }
 
 impl SubAgentReport {
@@ -37,23 +40,28 @@ impl SubAgentReport {
                     self.answers.push(reply.text);
                 }
             }
-            Entry::SentBack(_) => drop((self.answers.pop(), self.notes.pop_back())),
+            Entry::SentBack(_) => {
+                self.answers.pop();
+                self.notes.pop_back();
+            }
             Entry::CallStarted { .. } => self.tool_calls += 1,
-            Entry::Intent { call, .. } => self.acting = Some(call),
+            Entry::Intent { call, .. } => self.effect_in_flight = Some(call),
             Entry::CallFinished { call, tool, result } => {
-                self.acting.take_if(|acting| *acting == call);
+                if self.effect_in_flight.as_ref() == Some(&call) {
+                    self.effect_in_flight = None;
+                }
                 keep_last(&mut self.results, RESULTS_KEPT, &format!("[{tool}] {}", result.text));
                 self.has_run_code |= has_run_code(&tool, &result);
-                self.take_files(result.wrote.into_iter().chain(result.changed));
+                self.add_files(result.wrote.into_iter().chain(result.changed));
             }
             Entry::Visited(visit) => self.failed_visits.add(visit),
-            Entry::JobEnded { changed, .. } => self.take_files(changed),
-            Entry::Ended(outcome) => drop(self.outcome.get_or_insert(outcome)),
+            Entry::JobEnded { changed, .. } => self.add_files(changed),
+            Entry::Ended(outcome) if self.outcome.is_none() => self.outcome = Some(outcome),
             _ => {}
         }
     }
 
-    fn take_files(&mut self, files: impl IntoIterator<Item = String>) {
+    fn add_files(&mut self, files: impl IntoIterator<Item = String>) {
         for file in files {
             if !self.files_written.contains(&file) {
                 self.files_written.push(file);
@@ -61,13 +69,14 @@ impl SubAgentReport {
         }
     }
 
-    pub fn cut_off_call(&self) -> Option<&CallId> {
-        self.acting.as_ref()
+    /// Returns the call that had begun to change something when the sub-agent stopped.
+    pub fn interrupted_call(&self) -> Option<&CallId> {
+        self.effect_in_flight.as_ref()
     }
 
-    /// Takes what the call that was cut off had printed and changed.
-    pub fn add_remains(&mut self, output: &str, changed: Vec<String>) {
-        self.take_files(changed);
+    /// Adds what the interrupted call had printed and changed.
+    pub fn add_interrupted_output(&mut self, output: &str, changed: Vec<String>) {
+        self.add_files(changed);
         if !output.is_empty() {
             keep_last(&mut self.results, RESULTS_KEPT, &format!("[interrupted] {output}"));
         }
@@ -77,10 +86,11 @@ impl SubAgentReport {
         self.outcome.as_ref().map_or(Status::Failed, Outcome::status)
     }
 
-    pub fn reported(&self, ticket: &Delegation) -> Entry {
+    /// Returns the entry that records this report in the parent's journal.
+    pub fn reported(&self, delegation: &Delegation) -> Entry {
         Entry::Reported {
-            call: ticket.call.clone(),
-            sub_agent: ticket.sub_agent.clone(),
+            call: delegation.call.clone(),
+            sub_agent: delegation.sub_agent.clone(),
             status: self.status(),
             tool_calls: self.tool_calls,
             files_written: self.files_written.clone(),
@@ -90,22 +100,23 @@ impl SubAgentReport {
         }
     }
 
-    pub fn text(&self, ticket: &Delegation) -> String {
-        let task = ticket.task_id.as_ref().map(|id| format!(" (task {id})")).unwrap_or_default();
+    /// Returns the report as the parent reads it.
+    pub fn text(&self, delegation: &Delegation) -> String {
+        let task = delegation.task_id.as_ref().map(|id| format!(" (task {id})")).unwrap_or_default();
         let files =
             if self.files_written.is_empty() { "none".to_owned() } else { self.files_written.join(", ") };
-        let origin = match ticket.origin {
+        let origin = match delegation.origin {
             Origin::Fresh => "",
             Origin::Joined => "; shared with an identical delegation",
             Origin::Reused => "; reused from an identical delegation, not run again",
         };
-        let (agent, status, calls) = (&ticket.sub_agent, self.status(), count(self.tool_calls, "tool call"));
-        let facts = format!("[{agent}{task}: {status}; {calls}; files written: {files}{origin}]");
-        let facts = self
-            .failed_visits
-            .lines()
-            .iter()
-            .fold(facts, |facts, line| format!("{facts}\n[From the record: {line}]"));
+        let agent = &delegation.sub_agent;
+        let status = self.status();
+        let calls = count(self.tool_calls, "tool call");
+        let mut facts = format!("[{agent}{task}: {status}; {calls}; files written: {files}{origin}]");
+        for line in self.failed_visits.lines() {
+            facts += &format!("\n[From the record: {line}]");
+        }
         match &self.outcome {
             Some(Outcome::Completed { text, caveats, audit }) => {
                 let earlier = self.answers.iter().rev().skip(1).rev();
@@ -114,19 +125,19 @@ impl SubAgentReport {
                     .collect();
                 let caveats: String = caveats
                     .iter()
-                    .chain(&audit.marks())
+                    .chain(&audit.warnings())
                     .map(|caveat| format!("[From the record: {caveat}]\n"))
                     .collect();
                 format!("{facts}\n{caveats}{earlier}{text}")
             }
             outcome => {
                 let reason = outcome.as_ref().and_then(Outcome::reason).unwrap_or("its record is damaged");
-                format!("{facts}\nIt did not finish: {reason}{}", self.so_far())
+                format!("{facts}\nIt did not finish: {reason}{}", self.partial_work())
             }
         }
     }
 
-    /// Its last notes or, if it has made none, its last result.
+    /// Returns the agent's last notes or, if it has made none, its last result.
     pub fn latest(&self) -> Option<String> {
         let notes: Vec<&str> = self
             .notes
@@ -137,9 +148,10 @@ impl SubAgentReport {
         if notes.is_empty() { self.results.back().cloned() } else { Some(notes.join("\n")) }
     }
 
-    fn so_far(&self) -> String {
+    /// Describes what a sub-agent that did not finish had done.
+    fn partial_work(&self) -> String {
         let mut text = String::new();
-        if self.acting.is_some() {
+        if self.effect_in_flight.is_some() {
             text += "\nIts last call was interrupted, with an unknown effect.";
         }
         for (heading, items) in

@@ -6,50 +6,56 @@ use super::{Question, in_background};
 use crate::messages::{Entry, Finish, MessageKind, ToolCall, ToolResult};
 use crate::tools::{self, Concurrency};
 
-/// How often an answer that the output limit cut off is continued.
+/// The most times that the model is asked to continue an answer which the output limit has cut off.
 const MAX_CONTINUATIONS: usize = 3;
 
+/// The next thing that an agent must do.
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
     CallModel,
     /// These calls may run now. Some may be running already.
     RunCalls(Vec<&'a ToolCall>),
-    /// A skill came with a message, and is loaded before the model hears that.
-    Invoke(&'a ToolCall),
-    /// Store these, and decide again.
+    /// This call loads a skill that came with a message. It runs before the model sees the message.
+    LoadSkill(&'a ToolCall),
+    /// The agent stores these entries, and then decides again.
     Record(Vec<Entry>),
+    /// The agent waits for the user to answer this question.
     AwaitAnswer(&'a Question),
+    /// The agent waits for this many sub-agents.
     AwaitSubAgents(usize),
     /// The model has given this answer, which is yet to be [reviewed](super::review).
     Answer(String),
+    /// The agent fails for this reason.
     Fail(String),
-    /// It has ended.
-    Rest,
+    /// The agent has ended, and has nothing to do.
+    Idle,
 }
 
-/// Depends on the transcript alone, which is why a restart needs no code of its own.
+/// Returns what the agent must do next. This depends on the transcript alone, which is why a restart needs no
+/// code of its own.
 pub fn next_step(transcript: &Transcript) -> Step<'_> {
     if transcript.has_ended() {
-        return Step::Rest;
+        return Step::Idle;
     }
     if transcript.unfinished_calls().next().is_some() {
         return finish_calls(transcript);
     }
-    match (&transcript.guidance_state.failure, transcript.guidance_state.invoked.first()) {
-        (Some(reason), _) => return Step::Fail(reason.clone()),
-        (None, Some((_, true))) => return Step::AwaitSubAgents(1),
-        (None, Some((call, false))) => return Step::Invoke(call),
-        (None, None) => {}
+    if let Some(reason) = &transcript.guidance_state.skill_failure {
+        return Step::Fail(reason.clone());
     }
-    let (Some(answer), inbox) = (transcript.last_reply(), &transcript.dialogue.inbox) else {
+    if let Some(skill) = transcript.guidance_state.pending_skills.first() {
+        return if skill.is_delegated { Step::AwaitSubAgents(1) } else { Step::LoadSkill(&skill.call) };
+    }
+    let inbox = &transcript.context.inbox;
+    let Some(reply) = transcript.last_reply() else {
         return Step::CallModel;
     };
     let fail = |reason: &str| Step::Fail(reason.to_owned());
-    let tell = |text: &str| Step::Record(vec![Entry::message(MessageKind::Notice, text)]);
-    if let Some(call) = answer.calls.first() {
-        return match transcript.repetition.stale_steps {
+    let notify = |text: &str| Step::Record(vec![Entry::message(MessageKind::Notice, text)]);
+    if let Some(call) = reply.calls.first() {
+        return match transcript.loop_detector.stale_steps {
             _ if inbox.iter().any(|message| message.is(MessageKind::Notice)) => Step::CallModel,
-            NUDGE_AFTER => tell(NUDGE),
+            NUDGE_AFTER => notify(NUDGE),
             steps @ STOP_AFTER.. => fail(&format!(
                 "the model is in a loop: for {steps} steps it has only repeated calls, such as {}, with the same results",
                 call.name
@@ -60,19 +66,22 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
     if !inbox.is_empty() {
         return Step::CallModel;
     }
-    match answer.finish {
+    match reply.finish {
         Finish::Filtered => fail("the provider's content filter cut the answer off"),
-        Finish::OutputLimit if transcript.answer.len() > MAX_CONTINUATIONS => {
+        Finish::OutputLimit if transcript.answer_parts.len() > MAX_CONTINUATIONS => {
             fail("the answer was cut off by the model's output limit again and again")
         }
         Finish::OutputLimit => {
-            tell("The output limit cut your reply off. Go on from exactly where it stopped.")
+            notify("The output limit cut your reply off. Go on from exactly where it stopped.")
         }
-        Finish::Done if !transcript.awaited.is_empty() => Step::AwaitSubAgents(transcript.awaited.len()),
-        Finish::Done => Step::Answer(transcript.answer.concat()),
+        Finish::Done if !transcript.awaited_delegations.is_empty() => {
+            Step::AwaitSubAgents(transcript.awaited_delegations.len())
+        }
+        Finish::Done => Step::Answer(transcript.answer_parts.concat()),
     }
 }
 
+/// Returns the next step while the last reply still has unfinished calls.
 fn finish_calls(transcript: &Transcript) -> Step<'_> {
     let finished = |call: &ToolCall, result| Entry::CallFinished {
         call: call.id.clone(),
@@ -80,7 +89,7 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
         result,
     };
 
-    if transcript.dialogue.inbox.iter().any(|message| message.is(MessageKind::Prompt)) {
+    if transcript.context.inbox.iter().any(|message| message.is(MessageKind::Prompt)) {
         let open = transcript.unfinished_calls().filter(|(_, state)| **state == CallState::Open);
         let result =
             || ToolResult::failure("Not run: the turn was interrupted, and the user has sent a new request.");
@@ -98,34 +107,36 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
         match state {
             CallState::Asked(question) => {
                 return question
-                    .settle(transcript)
+                    .result_from_inbox(transcript)
                     .map_or(Step::AwaitAnswer(question), |entry| Step::Record(vec![entry]));
             }
             CallState::Delegated(Some(agent)) => still_running.push((call, agent)),
             _ => {}
         }
     }
-    // Only sub-agents are left, and the user does not wait for them.
-    if transcript.dialogue.inbox.iter().any(|message| message.is_from_user()) && !still_running.is_empty() {
+    // Only sub-agents are left. The user's message must not wait for them, so they move to the background.
+    if transcript.context.inbox.iter().any(|message| message.is_from_user()) && !still_running.is_empty() {
         let release = |(call, agent)| finished(call, in_background(agent, "is still running"));
         return Step::Record(still_running.into_iter().map(release).collect());
     }
     Step::AwaitSubAgents(transcript.unfinished_calls().count())
 }
 
-/// Reads and delegations run together up to the next exclusive call, which runs alone.
+/// Returns the calls that may run now. Reads and delegations run together up to the next exclusive call,
+/// which runs alone.
 fn runnable(transcript: &Transcript) -> Vec<&ToolCall> {
-    let (mut runnable, mut is_reading) = (Vec::new(), false);
+    let mut runnable = Vec::new();
+    let mut is_reading = false;
     for (call, state) in
         transcript.unfinished_calls().filter(|(_, state)| !matches!(state, CallState::Delegated(_)))
     {
-        let lane = tools::lane(&call.name);
+        let concurrency = tools::concurrency_of(&call.name);
         if matches!(state, CallState::Open | CallState::Acting)
-            && !(lane == Concurrency::Exclusive && is_reading)
+            && !(concurrency == Concurrency::Exclusive && is_reading)
         {
             runnable.push(call);
         }
-        match lane {
+        match concurrency {
             Concurrency::Read => is_reading = true,
             Concurrency::Delegation => {}
             Concurrency::Exclusive => break,
@@ -201,7 +212,7 @@ mod tests {
         ]);
         assert_eq!(next_step(&transcript), Step::CallModel);
         assert_eq!(
-            *transcript.dialogue.all().last().unwrap().turn,
+            *transcript.context.all().last().unwrap().turn,
             Turn::User("USER INTERJECTION: late".to_owned().into())
         );
     }

@@ -1,18 +1,18 @@
-//! A role is data: a prompt and some toolsets.
+//! Builds the system prompt and the tool list for each role. A role is only data: a prompt and some toolsets.
 
 use super::environment_prompt;
 use crate::messages::{Content, Image, PromptPrefix, Role, Toolset, TurnConfig};
 use crate::tools::{self, ToolServices};
 
-/// The system prompt and the tools of an agent. They hold nothing that changes while it works.
+/// Returns the system prompt and the tools of an agent. They hold nothing that changes while it works.
 pub fn build_prefix(
     role: Role,
-    terms: &TurnConfig,
+    config: &TurnConfig,
     window: Option<u64>,
     services: &ToolServices,
 ) -> PromptPrefix {
     let (prompt, toolsets): (&str, &[Toolset]) = match role {
-        Role::Orchestrator => (include_str!("prompts/orchestrator.md"), &terms.toolsets),
+        Role::Orchestrator => (include_str!("prompts/orchestrator.md"), &config.toolsets),
         Role::GeneralPurpose => {
             (include_str!("prompts/general_purpose.md"), &[Toolset::Files, Toolset::Exec, Toolset::Vision])
         }
@@ -22,7 +22,7 @@ pub fn build_prefix(
         Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Web, Toolset::Vision]),
     };
     let is_small =
-        TurnConfig::is_small(if role == Role::Orchestrator { terms.context_tokens } else { window });
+        TurnConfig::is_small(if role == Role::Orchestrator { config.context_tokens } else { window });
     let jobs = (toolsets.contains(&Toolset::Exec) && !is_small).then_some(Toolset::Jobs);
     let skills = match role {
         Role::Orchestrator => toolsets.contains(&Toolset::Skills).then_some(Toolset::SkillWriting),
@@ -38,21 +38,20 @@ pub fn build_prefix(
     };
     let planning = if toolsets.contains(&Toolset::Tasks) { include_str!("prompts/planning.md") } else { "" };
     let python = if toolsets.contains(&Toolset::Python) { include_str!("prompts/python.md") } else { "" };
-    let (place, skills) = (
-        environment_prompt::place(&services.sandbox, toolsets),
-        environment_prompt::saved_skills(services, toolsets),
-    );
-    let instruction = match terms.instruction.trim() {
+    let workspace = environment_prompt::describe_workspace(&services.sandbox, toolsets);
+    let skills = environment_prompt::saved_skills(services, toolsets);
+    let instruction = match config.instruction.trim() {
         "" => String::new(),
         text => format!("### USER CONFIG INSTRUCTION:\n{text}"),
     };
-    let parts = [prompt, teamwork, planning, python, conduct, &place, &skills, &instruction].map(str::trim);
+    let parts =
+        [prompt, teamwork, planning, python, conduct, &workspace, &skills, &instruction].map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     PromptPrefix { system: parts.join("\n\n"), tools: tools::specs(toolsets), ..PromptPrefix::default() }
 }
 
-/// The system prompt and the request with which `vision_model` is asked about an image.
-pub fn describing(image: &Image) -> (&'static str, Content) {
+/// Returns the system prompt and the request with which `vision_model` is asked to describe an image.
+pub fn image_description_request(image: &Image) -> (&'static str, Content) {
     let question =
         Some(image.question.trim()).filter(|text| !text.is_empty()).unwrap_or("What does this show?");
     (

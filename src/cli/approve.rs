@@ -1,14 +1,15 @@
-//! `hakase approve` and `hakase deny`.
+//! `hakase approve` and `hakase deny`: answer the tool calls that wait for approval.
 
 use std::process::ExitCode;
 
-use super::{Context, Error, Result, remote, unattended};
+use super::{Context, Error, Result, send};
 use crate::messages::text::{clip, one_line};
-use crate::messages::{Decision, Entry, SessionId};
+use crate::messages::{Decision, SessionId};
+use crate::service::Delivery;
 use crate::ui::{self, Tone};
 
 #[derive(clap::Args)]
-pub struct Choice {
+pub struct RequestSelection {
     /// The session
     id: SessionId,
     /// The request, by its call's id; by default the oldest
@@ -21,7 +22,7 @@ pub struct Choice {
 #[derive(clap::Args)]
 pub struct Approve {
     #[command(flatten)]
-    choice: Choice,
+    selection: RequestSelection,
     /// Grant the same for this project from now on; `hakase permissions` takes it back
     #[arg(long)]
     always: bool,
@@ -30,7 +31,7 @@ pub struct Approve {
 #[derive(clap::Args)]
 pub struct Deny {
     #[command(flatten)]
-    choice: Choice,
+    selection: RequestSelection,
     /// Tell the agent why, or what to do instead
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     reason: String,
@@ -38,73 +39,78 @@ pub struct Deny {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Answer {
-    No,
+    Deny,
     Once,
     Always,
 }
 
 impl Approve {
     pub async fn execute(self, context: &Context) -> Result {
-        context.refuse_agents("approve")?;
-        self.choice.decide(context, if self.always { Answer::Always } else { Answer::Once }, "").await
+        context.require_user("approve")?;
+        self.selection.decide(context, if self.always { Answer::Always } else { Answer::Once }, "").await
     }
 }
 
 impl Deny {
     pub async fn execute(self, context: &Context) -> Result {
-        self.choice.decide(context, Answer::No, &self.reason).await
+        self.selection.decide(context, Answer::Deny, &self.reason).await
     }
 }
 
-impl Choice {
+impl RequestSelection {
+    /// Gives the answer to the selected requests, and lists those that are still open. `note` goes to the
+    /// agent.
     async fn decide(self, context: &Context, answer: Answer, note: &str) -> Result {
-        let (approved, always) = (answer != Answer::No, answer == Answer::Always);
-        let (journal, id) = (context.journal()?, &self.id);
-        let info = journal.session(id)?;
-        let (note, mut open) =
-            (context.secrets(&info.workspace).hide(note).into_owned(), journal.open_requests(id)?);
-        if open.is_empty() {
+        let approved = answer != Answer::Deny;
+        let always = answer == Answer::Always;
+        let id = &self.id;
+        let info = context.session(id)?;
+        let mut pending = context.pending_approvals(id)?;
+        if pending.is_empty() {
             return Err(Error::Failed(format!(
                 "session \"{id}\" waits for no approval; it is {}",
                 info.status
             )));
         }
         let chosen: Vec<_> = match &self.call {
-            Some(call) => open.extract_if(.., |(_, request)| request.call.as_str() == call).collect(),
-            None => open.drain(..if self.all { open.len() } else { 1 }).collect(),
+            Some(call) => pending.extract_if(.., |(_, request)| request.call.as_str() == call).collect(),
+            None => pending.drain(..if self.all { pending.len() } else { 1 }).collect(),
         };
-        let rest = open.iter().map(|(agent, request)| {
+        let remaining = pending.iter().map(|(agent, request)| {
             format!("\n  {} {agent}: {} {}", request.call, request.tool, one_line(&request.action, 100))
         });
-        let rest: String = rest.collect();
+        let remaining: String = remaining.collect();
         if chosen.is_empty() {
             let call = self.call.unwrap_or_default();
             return Err(Error::Usage(format!(
-                "no request \"{}\" is open. These are:{rest}",
+                "no request \"{}\" is open. These are:{remaining}",
                 clip(&call, 60)
             )));
         }
 
-        let mut is_running = false;
+        let mut next_step = None;
         for (agent, request) in chosen {
-            let decision = Decision { call: request.call.clone(), approved, always, note: note.clone() };
-            let lasting: Vec<String> = request.lasting_grants(&decision).map(ToString::to_string).collect();
-            is_running = remote::deliver(&journal, id, agent.clone(), Entry::Decided(decision)).await?;
+            let decision =
+                Decision { call: request.call.clone(), approved, always, note: note.to_owned(), by: None };
+            let grants: Vec<String> = request.lasting_grants(&decision).map(ToString::to_string).collect();
+            let delivery = context.decide(id, agent.clone(), decision).await?;
+            next_step =
+                (delivery != Delivery::Running).then(|| send::describe_delivery(id, &agent, delivery));
             let text = format!(
                 "{}: {}",
                 if approved { "approved" } else { "denied" },
                 ui::describe_request(&agent, &request)
             );
-            ui::unless_reader_left(ui::print(&context.palette().paint(Tone::Plain, &text)))?;
-            for grant in lasting {
+            ui::ignore_broken_pipe(ui::print(&context.palette().paint(Tone::Plain, &text)))?;
+            for grant in grants {
                 context.note(&format!("from now on, agents in this project may {}", one_line(&grant, 200)));
             }
         }
-        if !rest.is_empty() {
-            context.note(&format!("still open:{rest}"));
+        if !remaining.is_empty() {
+            context.note(&format!("still open:{remaining}"));
         }
-        if !is_running {
-            context.note(&format!("stored; {}", unattended::prospect(context, &journal, id)?));
+        if let Some(next_step) = next_step {
+            context.note(&next_step);
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,12 +1,12 @@
-//! `hakase attach`.
+//! `hakase attach`: follows a session that another process runs, in the TUI or line by line.
 
 use std::io::{self, IsTerminal};
 
 use tokio::sync::mpsc;
 
-use super::{Context, Result, exit_code, launch, remote, tui};
-use crate::journal::{Journal, SessionInfo};
+use super::{Context, Result, launch, tui};
 use crate::messages::{EventKind, Seq, SessionId};
+use crate::service::{Presence, SessionInfo};
 use crate::ui::EventSink;
 use crate::ui::tui::Tty;
 
@@ -20,31 +20,42 @@ pub struct Attach {
     /// Print lines even at a terminal, where the TUI would open
     #[arg(long)]
     plain: bool,
+    /// Have the run wait for approvals and answers, which you give with `approve`, `deny` and `send`
+    #[arg(long)]
+    will_answer: bool,
 }
 
 impl Attach {
     pub async fn execute(self, context: &Context) -> Result {
-        let journal = context.journal()?;
-        let info = journal.session(&self.id)?;
-        if !self.json && !self.plain && Tty::is_there(&context.env) {
-            return tui::attach(context, journal, info).await;
+        let info = context.session(&self.id)?;
+        if !self.json && !self.plain && Tty::is_available(&context.env) {
+            return tui::attach(context, info).await;
         }
-        let mut screen = EventSink::attach(&context.env, self.json);
+        let mut sink = EventSink::attach(&context.env, self.json);
+        let can_type = io::stdin().is_terminal();
+        let presence = if can_type || self.will_answer { Presence::Responder } else { Presence::Observer };
         tokio::select! {
-            followed = follow(&journal, &info, &mut screen) => followed?,
-            Err(error) = send_typed_lines(context, &journal, &info) => return Err(error),
+            followed = follow(context, &info, presence, &mut sink) => followed?,
+            Err(error) = send_typed_lines(context, &self.id), if can_type => return Err(error),
         }
-        Ok(exit_code(&launch::conclude(screen, &self.id, journal.outcome(&self.id)?)?))
+        launch::show_outcome(sink, &self.id, &context.outcome(&self.id)?)
     }
 }
 
 /// Shows events for as long as the session runs.
-async fn follow(journal: &Journal, session: &SessionInfo, screen: &mut EventSink) -> Result<()> {
-    let mut follower = remote::Follower::new(journal, &session.id, &session.workspace, Seq::START);
-    while let Some(events) = follower.next().await? {
+async fn follow(
+    context: &Context,
+    session: &SessionInfo,
+    presence: Presence,
+    sink: &mut EventSink,
+) -> Result<()> {
+    let mut subscription = context.subscribe(&session.id, &session.workspace, Seq::START, presence)?;
+    while let Some(events) = subscription.next().await? {
         // A TUI holds its session after the run has finished.
         let is_over = events.iter().any(|event| matches!(event.kind, EventKind::Finished { .. }));
-        events.into_iter().try_for_each(|event| screen.show(event))?;
+        for event in events {
+            sink.show(event)?;
+        }
         if is_over {
             break;
         }
@@ -52,22 +63,20 @@ async fn follow(journal: &Journal, session: &SessionInfo, screen: &mut EventSink
     Ok(())
 }
 
-/// A line typed at a terminal steers the session, or answers its question.
-async fn send_typed_lines(context: &Context, journal: &Journal, session: &SessionInfo) -> Result<()> {
-    if !io::stdin().is_terminal() || !journal.is_owned(&session.id) {
+/// Sends each line that is typed at the terminal, which steers the session or answers its question.
+async fn send_typed_lines(context: &Context, session: &SessionId) -> Result<()> {
+    if !context.is_held(session) {
         return Ok(());
     }
-    context.refuse_agents("attach")?;
+    context.require_user("attach")?;
     context.note("type a line to steer or to answer; Ctrl-C leaves the session running");
     let (sender, mut lines) = mpsc::channel(1);
     std::thread::spawn(move || {
         io::stdin().lines().map_while(io::Result::ok).try_for_each(|line| sender.blocking_send(line))
     });
-    let secrets = context.secrets(&session.workspace);
     while let Some(line) = lines.recv().await {
         if !line.trim().is_empty() {
-            let (agent, entry) = journal.typed_answer(&session.id, secrets.hide(&line).into_owned())?;
-            remote::deliver(journal, &session.id, agent, entry).await?;
+            context.answer_line(session, &line).await?;
         }
     }
     Ok(())

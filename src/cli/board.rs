@@ -1,27 +1,26 @@
-//! `hakase board`.
+//! `hakase board` and `/board`: show and change a workspace's task board.
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Context, Error, Result, import};
-use crate::config::Secrets;
-use crate::journal::{self, BoardError, Change, Filter, Journal};
+use super::{Context, Error, Result};
 use crate::messages::{Priority, Task, TaskId, TaskStatus};
+use crate::service::{TaskChange, TaskFilter, TaskRequest};
 use crate::ui::{self, Palette, Tone};
 
 #[derive(clap::Args)]
 pub struct Board {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    action: Option<Action>,
     /// Print JSON: one array for a listing, one object for a task
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum Verb {
+enum Action {
     /// Count the tasks of each status (the default)
     Summary,
     /// List the tasks that are not archived, the open ones first
@@ -29,25 +28,34 @@ enum Verb {
         /// Only these, separated by commas
         #[arg(long, value_delimiter = ',')]
         status: Vec<TaskStatus>,
+        /// Only the tasks of this assignee
         #[arg(long)]
         assignee: Option<String>,
+        /// Only the tasks with all of these tags, separated by commas
         #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
         tags: Vec<String>,
+        /// Only the subtasks of this task
         #[arg(long, value_name = "ID")]
         parent: Option<TaskId>,
     },
     /// Add a task
     New {
+        /// The task's title
         #[arg(required = true)]
         title: Vec<String>,
         #[command(flatten)]
         fields: Fields,
     },
     /// Show one task in full
-    Get { id: TaskId },
+    Get {
+        /// The task's id
+        id: TaskId,
+    },
     /// Change a task
     Update {
+        /// The task's id
         id: TaskId,
+        /// A new title
         #[arg(long)]
         title: Option<String>,
         /// pending, in_progress, blocked, completed, failed, cancelled, skipped or archived
@@ -57,17 +65,37 @@ enum Verb {
         fields: Fields,
     },
     /// Mark a task completed
-    Done { id: TaskId, result: Option<String> },
+    Done {
+        /// The task's id
+        id: TaskId,
+        /// What came of it
+        result: Option<String>,
+    },
     /// Mark a task failed
-    Fail { id: TaskId, error: Option<String> },
+    Fail {
+        /// The task's id
+        id: TaskId,
+        /// What went wrong
+        error: Option<String>,
+    },
     /// Mark a task cancelled
-    Cancel { id: TaskId },
+    Cancel {
+        /// The task's id
+        id: TaskId,
+    },
     /// Remove a task
-    Delete { id: TaskId },
+    Delete {
+        /// The task's id
+        id: TaskId,
+    },
     /// Hide a completed task from the list
-    Archive { id: TaskId },
+    Archive {
+        /// The task's id
+        id: TaskId,
+    },
     /// Start a pending task; of all who try, one succeeds
     Claim {
+        /// The task's id
         id: TaskId,
         /// By default its assignee, or else you
         #[arg(long)]
@@ -77,6 +105,7 @@ enum Verb {
 
 #[derive(clap::Args)]
 struct Fields {
+    /// What is to be done, in more detail than the title
     #[arg(long)]
     description: Option<String>,
     /// critical, high, medium or low
@@ -85,59 +114,50 @@ struct Fields {
     /// The tasks to finish first, separated by commas; with no value, none
     #[arg(long, value_name = "ID", value_delimiter = ',', num_args = 0..=1)]
     depends_on: Option<Vec<TaskId>>,
+    /// Who is to do it
     #[arg(long)]
     assignee: Option<String>,
+    /// The task that it is a subtask of
     #[arg(long, value_name = "ID")]
     parent: Option<TaskId>,
+    /// Its tags, separated by commas
     #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
     tags: Option<Vec<String>>,
 }
 
-enum Shown {
+/// The result of an action, which is printed as text or as JSON.
+enum Output {
     Counts(Vec<(TaskStatus, usize)>),
     Table(Vec<Task>),
-    /// With what is printed about it.
+    /// One task, and what is printed about it.
     One(Box<Task>, String),
 }
 
 /// The words after `/board` in the TUI.
 #[derive(clap::Parser)]
 #[command(name = "/board", no_binary_name = true, about = "Show and change this folder's task board")]
-struct Typed {
+struct SlashCommand {
     #[command(subcommand)]
-    verb: Option<Verb>,
+    action: Option<Action>,
 }
 
-/// Does what `/board` is told, and returns what to show.
-pub fn obey(context: &Context, journal: &Journal, workspace: &Path, line: &str) -> Result<String> {
+/// Runs `/board` with these arguments, and returns what to show.
+pub fn in_tui(context: &Context, workspace: &Path, line: &str) -> Result<String> {
     // Only double quotes group words, since an apostrophe belongs in a title.
     let parts = line.split('"').zip([false, true].into_iter().cycle());
     let words = parts
         .flat_map(|(part, is_quoted)| if is_quoted { vec![part] } else { part.split_whitespace().collect() });
-    let verb = match <Typed as clap::Parser>::try_parse_from(words) {
-        Ok(Typed { verb }) => verb,
+    let action = match <SlashCommand as clap::Parser>::try_parse_from(words) {
+        Ok(SlashCommand { action }) => action,
         Err(error) if error.use_stderr() => return Err(Error::Usage(error.to_string().trim().to_owned())),
         Err(help) => return Ok(help.to_string()),
     };
-    Ok(consult(context, journal, workspace, verb)?.text(Palette::PLAIN).unwrap_or_else(str::to_owned))
+    let output = action.unwrap_or(Action::Summary).perform(context, workspace)?;
+    Ok(output.text(Palette::PLAIN).unwrap_or_else(str::to_owned))
 }
 
-pub fn tasks(journal: &Journal, workspace: &Path) -> Vec<Task> {
-    journal.with_board(workspace, |board| board.list(&Filter::default())).unwrap_or_default()
-}
-
-fn consult(context: &Context, journal: &Journal, workspace: &Path, verb: Option<Verb>) -> Result<Shown> {
-    let (secrets, user) = (context.secrets(workspace), context.env.get("USER").unwrap_or("user"));
-    let shown =
-        journal.with_board(workspace, |board| verb.unwrap_or(Verb::Summary).act(board, &secrets, user));
-    shown.map_err(|error| match error {
-        BoardError::Refused(reason) => Error::Failed(reason),
-        BoardError::Journal(error) => error.into(),
-    })
-}
-
-impl Shown {
-    /// The error says that there is nothing to show.
+impl Output {
+    /// Returns the text to show or, as the error, a note that there is nothing to show.
     fn text(self, palette: Palette) -> std::result::Result<String, &'static str> {
         match self {
             Self::Counts(counts) if counts.is_empty() => Err("this folder's board is empty"),
@@ -154,18 +174,18 @@ impl Shown {
 
 impl Board {
     pub fn execute(self, context: &Context) -> Result {
-        let (journal, workspace) = (context.journal()?, context.current_folder()?);
-        let shown = consult(context, &journal, &workspace, self.verb)?;
-        import::mention(context, &journal, &workspace);
-        match (shown, self.json) {
-            (Shown::Counts(counts), true) => {
+        let workspace = context.current_folder()?;
+        let output = self.action.unwrap_or(Action::Summary).perform(context, &workspace)?;
+        context.mention_import(&workspace);
+        match (output, self.json) {
+            (Output::Counts(counts), true) => {
                 ui::print_json(&Vec::from_iter(
                     counts.iter().map(|(status, count)| json!({"status": status, "count": count})),
                 ))?;
             }
-            (Shown::Table(tasks), true) => ui::print_json(&tasks)?,
-            (Shown::One(task, _), true) => ui::print_json(&task)?,
-            (shown, false) => match shown.text(context.palette()) {
+            (Output::Table(tasks), true) => ui::print_json(&tasks)?,
+            (Output::One(task, _), true) => ui::print_json(&task)?,
+            (output, false) => match output.text(context.palette()) {
                 Ok(text) => ui::print(&text)?,
                 Err(nothing) => context.note(nothing),
             },
@@ -174,69 +194,54 @@ impl Board {
     }
 }
 
-impl Verb {
-    fn act(
-        self,
-        board: &journal::Board,
-        secrets: &Secrets,
-        user: &str,
-    ) -> std::result::Result<Shown, BoardError> {
-        let hidden = |mut change: Change| {
-            let texts = [
-                &mut change.title,
-                &mut change.description,
-                &mut change.assignee,
-                &mut change.result,
-                &mut change.error,
-            ];
-            texts
-                .into_iter()
-                .flatten()
-                .chain(change.tags.iter_mut().flatten())
-                .for_each(|text| secrets.hide_in(text));
-            change
+impl Action {
+    fn perform(self, context: &Context, workspace: &Path) -> Result<Output> {
+        let set_status =
+            |id, status, change| TaskRequest::Update(id, TaskChange { status: Some(status), ..change });
+        let describe: fn(&Task) -> String = match self {
+            Self::Get { .. } => Task::in_full,
+            Self::Delete { .. } => |task| format!("deleted {}", task.headline()),
+            _ => Task::headline,
         };
-        let close = |id, status, change| board.update(id, hidden(Change { status: Some(status), ..change }));
-        let task = match self {
+        let request = match self {
             Self::Summary => {
-                let tasks = board.list(&Filter { statuses: TaskStatus::ALL.into(), ..Filter::default() })?;
+                let tasks = context.tasks(
+                    workspace,
+                    &TaskFilter { statuses: TaskStatus::ALL.into(), ..TaskFilter::default() },
+                )?;
                 let counts = TaskStatus::ALL
                     .map(|status| (status, tasks.iter().filter(|task| task.status == status).count()));
-                return Ok(Shown::Counts(counts.into_iter().filter(|(_, count)| *count > 0).collect()));
+                return Ok(Output::Counts(counts.into_iter().filter(|(_, count)| *count > 0).collect()));
             }
             Self::List { status, assignee, tags, parent } => {
-                return board
-                    .list(&Filter { statuses: status, assignee, tags, parent_id: parent })
-                    .map(Shown::Table);
+                let filter = TaskFilter { statuses: status, assignee, tags, parent_id: parent };
+                return Ok(Output::Table(context.tasks(workspace, &filter)?));
             }
-            Self::Get { id } => {
-                return board.get(id).map(|task| Shown::One(task.clone().into(), task.in_full()));
-            }
-            Self::Delete { id } => {
-                return board
-                    .delete(id)
-                    .map(|task| Shown::One(task.clone().into(), format!("deleted {}", task.headline())));
-            }
+            Self::Get { id } => TaskRequest::Get(id),
+            Self::Delete { id } => TaskRequest::Delete(id),
             Self::New { title, fields } => {
-                board.create(hidden(Change { title: Some(title.join(" ")), ..fields.into() }))?
+                TaskRequest::Create(TaskChange { title: Some(title.join(" ")), ..fields.into() })
             }
             Self::Update { id, title, status, fields } => {
-                board.update(id, hidden(Change { title, status, ..fields.into() }))?
+                TaskRequest::Update(id, TaskChange { title, status, ..fields.into() })
             }
             Self::Done { id, result } => {
-                close(id, TaskStatus::Completed, Change { result, ..Change::default() })?
+                set_status(id, TaskStatus::Completed, TaskChange { result, ..TaskChange::default() })
             }
-            Self::Fail { id, error } => close(id, TaskStatus::Failed, Change { error, ..Change::default() })?,
-            Self::Cancel { id } => close(id, TaskStatus::Cancelled, Change::default())?,
-            Self::Archive { id } => close(id, TaskStatus::Archived, Change::default())?,
-            Self::Claim { id, assignee } => board.claim(id, assignee, user)?,
+            Self::Fail { id, error } => {
+                set_status(id, TaskStatus::Failed, TaskChange { error, ..TaskChange::default() })
+            }
+            Self::Cancel { id } => set_status(id, TaskStatus::Cancelled, TaskChange::default()),
+            Self::Archive { id } => set_status(id, TaskStatus::Archived, TaskChange::default()),
+            Self::Claim { id, assignee } => TaskRequest::Claim(id, assignee),
         };
-        let headline = task.headline();
-        Ok(Shown::One(task.into(), headline))
+        let task = context.handle_task(workspace, request)?;
+        let text = describe(&task);
+        Ok(Output::One(task.into(), text))
     }
 }
 
-impl From<Fields> for Change {
+impl From<Fields> for TaskChange {
     fn from(Fields { description, priority, depends_on, assignee, parent, tags }: Fields) -> Self {
         Self {
             description,

@@ -9,29 +9,36 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::{Context, Error, Result};
-use crate::config::{Home, Secrets};
+use crate::config::{Config, Home, Secrets};
 
-pub fn start(context: &Context, secrets: &Secrets) -> Result<()> {
+/// Starts the log if `--debug` or the settings ask for it.
+pub fn start_if_wanted(context: &Context, config: &Config) -> Result<()> {
+    if !config.debug {
+        return Ok(());
+    }
     let name = format!("{}-{}.jsonl", chrono::Utc::now().format("%Y%m%dT%H%M%SZ"), std::process::id());
     let path = context.home.logs().join(name);
     let file = Home::create_private(&context.home.logs()).and_then(|()| File::create(&path));
     let file =
         file.map_err(|error| Error::Failed(format!("{} cannot be written: {error}", path.display())))?;
-    let writer = Mutex::new(Redacting { file, secrets: secrets.clone() });
+    // `tracing_subscriber` takes only std's mutex as a writer.
+    let writer = Mutex::new(Redacting { file, secrets: config.secrets.clone() });
     let layer = tracing_subscriber::fmt::layer()
         .json()
-        .with_span_list(false)
+        .with_span_list(true)
         .with_current_span(false)
         .with_writer(writer);
-    // Other crates log headers and addresses.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::DEBUG);
-    let _ =
-        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer.with_filter(ours)));
+    // Other crates' events are left out, since they hold headers and addresses.
+    let own_crate = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::DEBUG);
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(layer.with_filter(own_crate)),
+    );
     context.note(&format!("logging to {}", path.display()));
     Ok(())
 }
 
-/// The subscriber writes each line whole, so no secret is split between two writes.
+/// A writer that hides secrets. The subscriber writes each line whole, so no secret is split between two
+/// writes.
 struct Redacting {
     file: File,
     secrets: Secrets,

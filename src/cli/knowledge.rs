@@ -1,13 +1,12 @@
-//! `hakase knowledge`.
+//! `hakase knowledge`: lists, searches, checks and writes the notes of the knowledge base.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::library::Library;
 use super::{Context, Error, Result, prompt};
-use crate::knowledge::{Fields, Found, Note, Query, Request, Vault};
+use crate::knowledge::{Fields, Note, Query, SearchResults, Vault, WriteRequest};
 use crate::messages::CallId;
 use crate::messages::text::{count, one_line};
 use crate::sandbox::write_atomically;
@@ -18,7 +17,7 @@ const DEFAULT_HITS: usize = 20;
 #[derive(clap::Args)]
 pub struct Knowledge {
     #[command(subcommand)]
-    verb: Verb,
+    action: Action,
     /// The folder of notes [default: knowledge_dir, or ./knowledge]
     #[arg(long, global = true)]
     dir: Option<PathBuf>,
@@ -28,7 +27,7 @@ pub struct Knowledge {
 }
 
 #[derive(clap::Subcommand)]
-enum Verb {
+enum Action {
     /// List the notes
     List(Filter),
     /// Print a note, and name those that link to it
@@ -71,10 +70,10 @@ enum Verb {
 #[derive(clap::Args)]
 struct Filter {
     /// Only notes with all of these tags
-    #[arg(long, value_delimiter = ',', alias = "tag")]
+    #[arg(long, value_delimiter = ',')]
     tags: Vec<String>,
     /// Also the archived notes
-    #[arg(long, alias = "all")]
+    #[arg(long)]
     include_archived: bool,
 }
 
@@ -86,13 +85,13 @@ struct Create {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     content: Option<String>,
     /// With commas between them
-    #[arg(long, alias = "tag")]
+    #[arg(long)]
     tags: Vec<String>,
     /// Other names, with commas between them
-    #[arg(long, value_delimiter = ',', alias = "alias")]
+    #[arg(long, value_delimiter = ',')]
     aliases: Vec<String>,
     /// An address or a path in raw/; may be repeated
-    #[arg(long, alias = "sources")]
+    #[arg(long)]
     source: Vec<String>,
     /// draft, permanent or archived
     #[arg(long)]
@@ -104,25 +103,27 @@ struct Create {
 
 impl Knowledge {
     pub fn execute(self, context: &Context) -> Result {
-        let (vault, json) = (Library::here(context)?.vault(self.dir.as_deref()), self.json);
-        if self.dir.is_some() && !vault.root().exists() && !matches!(self.verb, Verb::Create(_)) {
-            return Err(Error::Usage(format!("--dir: there is no folder {}", vault.show(""))));
+        let vault = context.current_library()?.vault(self.dir.as_deref());
+        let json = self.json;
+        if self.dir.is_some() && !vault.root().exists() && !matches!(self.action, Action::Create(_)) {
+            return Err(Error::Usage(format!("--dir: there is no folder {}", vault.display_path(""))));
         }
-        match self.verb {
-            Verb::List(filter) => list(context, &vault, &filter.query("", usize::MAX), json)?,
-            Verb::Search { query, filter, limit } => {
+        match self.action {
+            Action::List(filter) => list(context, &vault, &filter.query("", usize::MAX), json)?,
+            Action::Search { query, filter, limit } => {
                 list(context, &vault, &filter.query(&query.join(" "), limit), json)?
             }
-            Verb::Read { name } => read(context, &vault, &name.join(" "), json)?,
-            Verb::Lint { fix } => return lint(context, &vault, fix, json),
-            Verb::Link { from, to, label } => {
-                change(context, &vault, Request::Link { from, to, label }, json)?
+            Action::Read { name } => read(context, &vault, &name.join(" "), json)?,
+            Action::Lint { fix } => return lint(context, &vault, fix, json),
+            Action::Link { from, to, label } => {
+                write_note(context, &vault, WriteRequest::Link { from, to, label }, json)?
             }
-            Verb::Create(Create { title, content, tags, aliases, source: sources, status, confidence }) => {
-                let content = prompt::read_any(content.or(Some(String::new())))?;
-                let (status, confidence) = (status.unwrap_or_default(), confidence.unwrap_or_default());
+            Action::Create(Create { title, content, tags, aliases, source: sources, status, confidence }) => {
+                let content = prompt::read_allowing_empty(content.or(Some(String::new())))?;
+                let status = status.unwrap_or_default();
+                let confidence = confidence.unwrap_or_default();
                 let fields = Fields { aliases, tags, sources, status, confidence };
-                change(context, &vault, Request::Save { title, content, fields }, json)?;
+                write_note(context, &vault, WriteRequest::Save { title, content, fields }, json)?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -135,7 +136,7 @@ impl Filter {
     }
 }
 
-/// For `/knowledge`.
+/// Searches the notes, and returns the text that `/knowledge` shows in the TUI.
 pub fn report(vault: &Vault, text: &str, palette: Palette) -> Result<String> {
     let query = Query { text, tags: &[], includes_archived: false, limit: DEFAULT_HITS };
     let found = vault.search(&query).map_err(Error::Failed)?;
@@ -146,19 +147,23 @@ pub fn report(vault: &Vault, text: &str, palette: Palette) -> Result<String> {
 
 fn list(context: &Context, vault: &Vault, query: &Query, json: bool) -> Result<()> {
     let found = vault.search(query).map_err(Error::Failed)?;
-    found.unsearched.iter().for_each(|unsearched| context.warn(unsearched));
+    if let Some(unsearched) = &found.unsearched {
+        context.warn(unsearched);
+    }
     if json {
         let with_snippet =
-            |(note, snippet): &(Note, String)| described(vault, note, json!({"snippet": snippet}));
+            |(note, snippet): &(Note, String)| note_json(vault, note, json!({"snippet": snippet}));
         return Ok(ui::print_json(&found.hits.iter().map(with_snippet).collect::<Vec<_>>())?);
     } else if !found.hits.is_empty() {
         ui::print(&table(&found, context.palette()))?;
     }
-    remark(vault, query, &found).iter().for_each(|remark| context.note(remark));
+    if let Some(remark) = remark(vault, query, &found) {
+        context.note(&remark);
+    }
     Ok(())
 }
 
-fn table(found: &Found, palette: Palette) -> String {
+fn table(found: &SearchResults, palette: Palette) -> String {
     let row = |(note, snippet): &(Note, String)| {
         [
             (Tone::Name, note.slug()),
@@ -169,8 +174,9 @@ fn table(found: &Found, palette: Palette) -> String {
     ui::table(palette, ["SLUG", "TITLE", "TEXT"], found.hits.iter().map(row).collect())
 }
 
-fn remark(vault: &Vault, query: &Query, found: &Found) -> Option<String> {
-    let root = vault.show("");
+/// Returns a line that explains why the results are empty, only partial matches, or cut off at the limit.
+fn remark(vault: &Vault, query: &Query, found: &SearchResults) -> Option<String> {
+    let root = vault.display_path("");
     match found.hits.len() {
         0 if query.text.is_empty() && query.tags.is_empty() => {
             Some(format!("there are no notes in {root}; `hakase knowledge create` writes one"))
@@ -182,26 +188,32 @@ fn remark(vault: &Vault, query: &Query, found: &Found) -> Option<String> {
     }
 }
 
-fn described(vault: &Vault, note: &Note, more: Value) -> Value {
+/// Returns a note's metadata as a JSON object, with the fields of the object `extra_fields` added.
+fn note_json(vault: &Vault, note: &Note, extra_fields: Value) -> Value {
     let Note { title, aliases, tags, summary, status, confidence, updated, sources, .. } = note;
     let mut fields = json!({"slug": note.slug(), "title": title, "path": vault.root().join(&note.path), "summary": summary,
         "aliases": aliases, "tags": tags, "status": status, "confidence": confidence, "updated": updated, "sources": sources});
-    more.as_object().into_iter().flatten().for_each(|(key, value)| fields[key] = value.clone());
+    if let Value::Object(extra_fields) = extra_fields {
+        for (key, value) in extra_fields {
+            fields[key] = value;
+        }
+    }
     fields
 }
 
 fn read(context: &Context, vault: &Vault, name: &str, json: bool) -> Result<()> {
     let catalog = vault.catalog().map_err(Error::Failed)?;
-    let (note, namesakes) = catalog.find(name, &vault.show("")).map_err(Error::Failed)?;
-    let (text, dangling) = (vault.text(note).map_err(Error::Failed)?, catalog.dangling(note));
+    let (note, same_name) = catalog.find(name, &vault.display_path("")).map_err(Error::Failed)?;
+    let text = vault.text(note).map_err(Error::Failed)?;
+    let dangling = catalog.dangling(note);
     let backlinks: Vec<String> = catalog.backlinks(note).into_iter().map(Note::slug).collect();
-    for other in namesakes {
+    for other in same_name {
         context
             .warn(&format!("the name is ambiguous: this is {}, and there is also {}", note.path, other.path));
     }
     if json {
-        let more = json!({"content": text, "backlinks": backlinks, "dangling_links": dangling});
-        return Ok(ui::print_json(&described(vault, note, more))?);
+        let extra_fields = json!({"content": text, "backlinks": backlinks, "dangling_links": dangling});
+        return Ok(ui::print_json(&note_json(vault, note, extra_fields))?);
     }
     let backlinks =
         if backlinks.is_empty() { String::new() } else { format!("\n\nBacklinks: {}", backlinks.join(", ")) };
@@ -210,7 +222,7 @@ fn read(context: &Context, vault: &Vault, name: &str, json: bool) -> Result<()> 
 
 fn lint(context: &Context, vault: &Vault, fix: bool, json: bool) -> Result {
     if fix && vault.root().exists() {
-        vault.rewrite_index(&write).map_err(Error::Failed)?;
+        vault.rewrite_index(&write_file).map_err(Error::Failed)?;
     }
     let catalog = vault.catalog().map_err(Error::Failed)?;
     let findings = vault.lint(&catalog);
@@ -219,27 +231,31 @@ fn lint(context: &Context, vault: &Vault, fix: bool, json: bool) -> Result {
     } else {
         let lines =
             findings.iter().map(|finding| context.palette().paint(Tone::Plain, &finding.to_string()) + "\n");
-        let (notes, found) = (count(catalog.notes().count(), "note"), count(findings.len(), "finding"));
+        let notes = count(catalog.notes().count(), "note");
+        let found = count(findings.len(), "finding");
         ui::print(&format!("{}{notes}, {found}", lines.collect::<String>()))
     };
-    ui::unless_reader_left(printed)?;
+    ui::ignore_broken_pipe(printed)?;
     Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn change(context: &Context, vault: &Vault, request: Request, json: bool) -> Result<()> {
-    let mut writing = vault.begin(request).map_err(Error::Failed)?;
-    let said = writing.commit(&write).map_err(Error::Failed)?;
-    let dangling: Vec<String> = writing.dangling().into_iter().map(str::to_owned).collect();
-    let note = described(vault, writing.note(), json!({"dangling_links": dangling}));
-    writing.finish(&write).err().iter().for_each(|problem| context.warn(problem));
+/// Creates or changes a note, and reports its links to notes that do not exist.
+fn write_note(context: &Context, vault: &Vault, request: WriteRequest, json: bool) -> Result<()> {
+    let mut pending = vault.begin(request).map_err(Error::Failed)?;
+    let message = pending.commit(&write_file).map_err(Error::Failed)?;
+    let dangling: Vec<String> = pending.dangling().into_iter().map(str::to_owned).collect();
+    let note = note_json(vault, pending.note(), json!({"dangling_links": dangling}));
+    if let Err(problem) = pending.finish(&write_file) {
+        context.warn(&problem);
+    }
     if json {
         return Ok(ui::print_json(&note)?);
     }
     let lines: String =
         dangling.iter().map(|name| format!("\nDangling link: [[{name}]] has no note yet.")).collect();
-    Ok(ui::print(&ui::sanitize(&(said + &lines)))?)
+    Ok(ui::print(&ui::sanitize(&(message + &lines)))?)
 }
 
-fn write(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+fn write_file(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     write_atomically(path, bytes, &CallId::random())
 }

@@ -1,117 +1,84 @@
-//! What `run`, `resume` and the TUI share: the checks before a launch, and the last line when there is none.
+//! The steps that `run` and `resume` share: confirming the workspace, running a turn at this terminal, and
+//! printing how it ended.
 
-use std::path::Path;
+use std::process::ExitCode;
 
-use super::{Context, Error, Result, debug_log, trust};
-use crate::actors::RunSpec;
-use crate::config::Config;
-use crate::journal::{Journal, Prompt, SessionInfo};
-use crate::messages::{Event, Outcome, Role, SessionId};
-use crate::sandbox::{KeeperPool, SandboxBackend};
-use crate::ui::{self, EventSink};
+use serde_json::json;
 
-/// The settings of a workspace.
-pub fn settings(context: &Context, workspace: &Path) -> Result<Config> {
-    if !workspace.is_dir() {
-        return Err(Error::Failed(format!(
-            "the workspace {} is gone. Put it back or, if it was renamed, follow it with `hakase sessions move ID FOLDER` \
-             or `hakase cron edit JOB --workspace FOLDER`",
-            workspace.display()
-        )));
+use super::{Context, Error, Result, debug_log};
+use crate::messages::{Event, Outcome, SessionId};
+use crate::service::{self, Detached, HeadlessUi, StopSource, Turn};
+use crate::ui::{self, EventSink, keyboard};
+
+/// Makes a call that starts work. If the workspace needs the user's confirmation, asks for it and calls again.
+pub async fn with_workspace_confirmation<T>(
+    context: &Context,
+    call: impl AsyncFn() -> service::Result<T>,
+) -> Result<service::Result<T>> {
+    let result = call().await;
+    let Err(error @ service::Error::UnconfirmedWorkspace { workspace, .. }) = &result else {
+        return Ok(result);
+    };
+    if !keyboard::is_interactive() {
+        return Ok(result);
     }
-    let config = context.config(workspace)?;
-    if config.models.is_detected {
-        let model = &config.models.main;
-        let key = model.key_source().map(|source| format!(", with the key in {source}")).unwrap_or_default();
-        context.note(&format!(
-            "no provider is configured, so this uses {} on {} at {}{key}",
-            model.name,
-            model.provider.name(),
-            model.origin()
-        ));
+    context.warn(&error.to_string());
+    if !keyboard::confirm("Work here all the same, from now on?").await {
+        return Err(Error::Usage("the workspace was not confirmed, so nothing was run".to_owned()));
     }
-    Ok(config)
+    context.confirm_workspace(workspace)?;
+    Ok(call().await)
 }
 
-/// Names the very command that brings a session whose folder has been renamed to this one.
-pub fn check_workspace(session: &SessionInfo) -> Result<()> {
-    let (id, folder) = (&session.id, session.workspace.display());
-    match session.workspace.is_dir() {
-        true => Ok(()),
-        false => Err(Error::Failed(format!(
-            "the session's workspace {folder} is gone. Put it back or, if it was renamed, run `hakase sessions move {id} .` \
-             in the new folder"
-        ))),
-    }
-}
-
-/// For a headless run: the settings, with logging set up by them.
-pub fn prepare(context: &Context, workspace: &Path) -> Result<Config> {
-    let config = settings(context, workspace)?;
-    if config.debug {
-        debug_log::start(context, &config.secrets)?;
+/// Runs a turn to its end, and prints its events. A signal stops it.
+pub async fn run(context: &Context, turn: Turn, json: bool) -> Result<Outcome> {
+    // The prompt is stored already, so a failure here must not leave the turn for a daemon to pick up.
+    if let Err(error) = debug_log::start_if_wanted(context, turn.config()) {
+        context.warn(&format!("there is no debug log, since {error}"));
     }
     let wants_backtrace = context.env.get("RUST_BACKTRACE").is_some();
     install_panic_hook(move || wants_backtrace || tokio::task::try_id().is_none());
-    Ok(config)
+    let ui = HeadlessUi { sink: Some(EventSink::run(&context.env, json)), stops: StopSource::listen()? };
+    Ok(turn.run(ui).await?)
 }
 
-/// A supervisor reports each panic and recovers from it. The default hook would print over the screen.
-pub fn install_panic_hook(is_printed: impl Fn() -> bool + Send + Sync + 'static) {
+/// Logs each panic, and prints it only if `should_print` says so. A supervisor reports a panic and recovers
+/// from it, and the default hook would print over the screen.
+pub fn install_panic_hook(should_print: impl Fn() -> bool + Send + Sync + 'static) {
     let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!(%panic);
-        if is_printed() {
+        if should_print() {
             default_hook(panic);
         }
     }));
 }
 
-/// Makes the checks that need the final terms, and then stores the prompt.
-pub async fn open_turn(
-    context: &Context,
-    journal: &Journal,
-    (id, workspace): (&SessionId, &Path),
-    mut config: Config,
-    prompt: Prompt,
-) -> Result<RunSpec> {
-    config.secrets.hide_in(&mut config.terms.instruction);
-    config.check_prices()?;
-    check_sight(&config, &prompt)?;
-    let backend = choose_sandbox(context, &config, workspace).await?;
-    journal.open_turn(id, workspace, &config.terms, prompt)?;
-    Ok(RunSpec { env: context.env.clone(), config, backend, info: journal.session(id)?, is_resume: false })
-}
-
-pub fn check_sight(config: &Config, prompt: &Prompt) -> Result<()> {
-    let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
-    if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {
-        return Err(Error::Usage(
-            "an image is attached, and \"model_vision\" says that the model cannot see images; set \"vision_model\" to one that can"
-                .to_owned(),
-        ));
-    }
-    Ok(())
-}
-
-/// What will confine the commands. This comes last, when the terms are final.
-pub async fn choose_sandbox(context: &Context, config: &Config, workspace: &Path) -> Result<SandboxBackend> {
-    trust::confirm_workspace(context, &config.terms, workspace).await?;
-    let keeper_pool = KeeperPool::new(&context.env, &config.secrets);
-    let (backend, warning) = SandboxBackend::choose(&config.terms, workspace, &context.env, &keeper_pool)
-        .await
-        .map_err(Error::Usage)?;
-    warning.iter().for_each(|warning| context.warn(warning));
-    Ok(backend)
-}
-
 /// Shows an outcome that needs no run.
-pub fn conclude(mut screen: EventSink, session: &SessionId, outcome: Outcome) -> Result<Outcome> {
-    ui::unless_reader_left(screen.show(Event::finished(session, &outcome)))?;
-    Ok(outcome)
+pub fn show_outcome(mut sink: EventSink, session: &SessionId, outcome: &Outcome) -> Result {
+    ui::ignore_broken_pipe(sink.show(Event::finished(session, outcome)))?;
+    Ok(super::exit_code(outcome))
 }
 
-/// With `--json` the last line is `finished`, even if the run could not begin.
+/// Says that the daemon has taken a session over, and prints the session's name.
+pub fn report_detached(
+    context: &Context,
+    Detached { session, budget_tokens }: &Detached,
+    json: bool,
+) -> Result {
+    let budget =
+        budget_tokens.map(|tokens| format!(", with a budget of {tokens} tokens")).unwrap_or_default();
+    context.note(&format!("the daemon has session {session}{budget}; `hakase attach {session}` follows it"));
+    if json {
+        ui::print_json(&json!({"type": "detached", "session": session}))?;
+    } else {
+        ui::print(session.as_str())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints a `finished` event for a run that could not begin, since with `--json` that is always the last
+/// line.
 pub fn report_failure(json: bool, session: &SessionId, error: &Error) {
     if json {
         let outcome = Outcome::Failed { reason: error.to_string() };

@@ -1,6 +1,6 @@
 //! The flags with which `run` and `resume` bound a turn.
 
-use crate::config::{Secrets, parse_count, parse_dollars, parse_duration};
+use crate::config::{parse_count, parse_dollars, parse_duration};
 use crate::messages::Limits;
 
 #[derive(clap::Args)]
@@ -22,20 +22,26 @@ pub struct LimitFlags {
     #[arg(long)]
     until_done: bool,
     /// Accept an answer only once this command passes
-    #[arg(long, value_name = "COMMAND", value_parser = command)]
+    #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
     verify: Option<String>,
 }
 
-impl LimitFlags {
-    pub fn into_limits(self, secrets: &Secrets) -> Limits {
-        let Self { max_steps, timeout, budget_tokens, budget_usd, until_done, verify } = self;
-        let verify = verify.map(|command| secrets.hide(&command).into_owned());
-        let (tokens, usd) = (budget_tokens, budget_usd);
-        Limits { max_steps, timeout_ms: timeout, tokens, is_default: false, usd, until_done, verify }
+impl From<LimitFlags> for Limits {
+    fn from(flags: LimitFlags) -> Self {
+        Self {
+            max_steps: flags.max_steps,
+            timeout_ms: flags.timeout,
+            tokens: flags.budget_tokens,
+            is_default: false,
+            usd: flags.budget_usd,
+            until_done: flags.until_done,
+            verify: flags.verify,
+        }
     }
 }
 
-/// An empty command, as from an unset variable, would pass without checking anything.
-fn command(text: &str) -> Result<String, &'static str> {
+/// Refuses an empty command, such as an unset variable gives, because it would pass without checking
+/// anything.
+fn parse_command(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("the command is empty") } else { Ok(text.to_owned()) }
 }

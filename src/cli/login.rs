@@ -1,4 +1,7 @@
-//! `hakase login` and `hakase logout`.
+//! `hakase login` and `hakase logout`: sign in to a ChatGPT plan, and out again.
+//!
+//! The user signs in with a browser, which is then redirected to a callback address on a loopback port of
+//! this process. A browser on another machine cannot reach that port, so the user can also paste the address.
 
 use std::io::{self, IsTerminal};
 use std::net::Ipv4Addr;
@@ -11,7 +14,7 @@ use reqwest::Url;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Context, Error, Result};
+use super::{Context, Error, Result, setup};
 use crate::config::{ChatGptAccount, Network, Provider};
 use crate::providers::Failure;
 use crate::providers::chatgpt::{self, SignIn, SignOut};
@@ -56,7 +59,7 @@ impl Login {
         let in_use =
             context.connection(&context.current_folder()?).map(|connection| connection.model.provider);
         ui::print(match in_use {
-            Ok(Provider::ChatGpt) => "Try it: hakase run \"what is in this folder?\", or just hakase",
+            Ok(Provider::ChatGpt) => setup::TRY_IT,
             _ => {
                 "Your settings or a key in the environment choose another provider. To use the plan: hakase setup --provider chatgpt"
             }
@@ -65,33 +68,34 @@ impl Login {
     }
 
     async fn sign_in(self, context: &Context) -> Result<()> {
-        context.refuse_agents("login")?;
+        context.require_user("login")?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let issuer = self.issuer.as_deref().unwrap_or(chatgpt::ISSUER).trim_end_matches('/');
         let resource = self.resource.as_deref().unwrap_or(chatgpt::RESOURCE);
-        let (network, port) = (network(context)?, listener.local_addr()?.port());
+        let network = network(context)?;
+        let port = listener.local_addr()?.port();
         let mut sign_in =
-            SignIn::begin(&network, &context.home, issuer, resource, port).await.map_err(failed)?;
+            SignIn::begin(&network, &context.home, issuer, resource, port).await.map_err(to_error)?;
         if self.new_account {
             sign_in.forget_client();
         }
-        let url = sign_in.url().map_err(failed)?;
+        let url = sign_in.url().map_err(to_error)?;
         eprintln!(
             "Continue with ChatGPT at this address:\n\n{url}\n\nIf your browser is on another machine, it ends at a page \
              that does not load. Paste that page's address here."
         );
-        if keyboard::is_ours() && context.env.get("SSH_CONNECTION").is_none() {
+        if keyboard::is_interactive() && context.env.get("SSH_CONNECTION").is_none() {
             KeeperPool::new(&context.env, &context.secrets(context.home.path()))
                 .open_in_browser(url.as_str());
         }
         let callback = tokio::select! {
-            callback = from_browser(&listener, &sign_in) => callback?,
-            callback = pasted(context, &sign_in) => callback,
+            callback = callback_from_browser(&listener, &sign_in) => callback?,
+            callback = callback_from_paste(context, &sign_in) => callback,
             () = tokio::time::sleep(TIME_LIMIT) => {
                 return Err(Error::Failed("nobody signed in within 15 minutes; run this again".to_owned()));
             }
         };
-        let account = sign_in.finish(&callback).await.map_err(failed)?;
+        let account = sign_in.finish(&callback).await.map_err(to_error)?;
         let who = account.email.map(|email| format!(" as {}", ui::sanitize(&email))).unwrap_or_default();
         Ok(ui::print(&format!(
             "Signed in{who}. Provider \"chatgpt\" now uses your plan; you manage that at https://chatgpt.com/settings/usage"
@@ -99,8 +103,8 @@ impl Login {
     }
 }
 
-/// For `hakase setup`.
-pub async fn unless_signed_in(context: &Context) -> Result<()> {
+/// Signs the user in, unless tokens are already stored. `hakase setup` calls this.
+pub async fn sign_in_if_needed(context: &Context) -> Result<()> {
     match ChatGptAccount::read(&context.home.chatgpt_account()).and_then(|account| account.tokens) {
         Some(_) => Ok(()),
         None => Login::default().sign_in(context).await,
@@ -109,8 +113,8 @@ pub async fn unless_signed_in(context: &Context) -> Result<()> {
 
 impl Logout {
     pub async fn execute(self, context: &Context) -> Result {
-        context.refuse_agents("logout")?;
-        match chatgpt::sign_out(&network(context)?, &context.home).await.map_err(failed)? {
+        context.require_user("logout")?;
+        match chatgpt::sign_out(&network(context)?, &context.home).await.map_err(to_error)? {
             SignOut::WasNotSignedIn => context.note("you were not signed in"),
             SignOut::Revoked => ui::print("Signed out of ChatGPT.")?,
             SignOut::NotRevoked(failure) => context.warn(&format!(
@@ -122,19 +126,20 @@ impl Logout {
 }
 
 fn network(context: &Context) -> Result<Network> {
-    Ok(context.tooling(&context.current_folder()?)?.network)
+    Ok(context.mcp_config(&context.current_folder()?)?.network)
 }
 
-fn failed(failure: Failure) -> Error {
+fn to_error(failure: Failure) -> Error {
     Error::Failed(failure.message)
 }
 
-/// Serves connections side by side, since a browser opens spare ones on which it sends nothing.
-async fn from_browser(listener: &TcpListener, sign_in: &SignIn) -> io::Result<Url> {
+/// Waits until the browser requests the callback address. It serves connections concurrently, since a browser
+/// opens spare ones on which it sends nothing.
+async fn callback_from_browser(listener: &TcpListener, sign_in: &SignIn) -> io::Result<Url> {
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
-            accepted = listener.accept() => connections.push(answer(accepted?.0, sign_in)),
+            accepted = listener.accept() => connections.push(answer_request(accepted?.0, sign_in)),
             Some(callback) = connections.next() => if let Some(callback) = callback {
                 return Ok(callback);
             },
@@ -143,9 +148,10 @@ async fn from_browser(listener: &TcpListener, sign_in: &SignIn) -> io::Result<Ur
 }
 
 /// Answers one request. Returns its address if that is the sign-in's callback.
-async fn answer(mut connection: TcpStream, sign_in: &SignIn) -> Option<Url> {
+async fn answer_request(mut connection: TcpStream, sign_in: &SignIn) -> Option<Url> {
     let mut lines = BufReader::new((&mut connection).take(MAX_REQUEST_BYTES)).lines();
     let first_line = lines.next_line().await.ok()??;
+    // Skip the headers.
     while !lines.next_line().await.ok()??.is_empty() {}
     let callback = Url::parse(&format!("http://127.0.0.1{}", first_line.split(' ').nth(1)?)).ok();
     let callback = callback.filter(|callback| sign_in.is_answered_by(callback));
@@ -161,8 +167,9 @@ async fn answer(mut connection: TcpStream, sign_in: &SignIn) -> Option<Url> {
     callback
 }
 
-/// Never resolves if standard input ends first, since the browser may still come.
-async fn pasted(context: &Context, sign_in: &SignIn) -> Url {
+/// Waits until the user pastes the callback address. If standard input ends first, this never resolves, since
+/// the browser may still call.
+async fn callback_from_paste(context: &Context, sign_in: &SignIn) -> Url {
     while let Some(line) = next_line().await {
         // Some browsers leave the scheme out of an address that is copied.
         let address = line.trim().trim_matches(['"', '\'', '<', '>']).trim_start_matches("http://");

@@ -1,4 +1,4 @@
-//! `hakase mcp`.
+//! `hakase mcp`: adds MCP servers to the settings in home, removes them, and shows their state.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use crate::messages::{ServerState, ServerView};
 use crate::ui::{self, Tone};
 
 pub const NONE: &str = "no MCP servers are configured; `hakase mcp add` adds one";
+/// How long a listing waits by default for the servers to start.
 pub const TIMEOUT_SECONDS: u64 = 5;
 const EXAMPLES: &str = "Examples:\n  hakase mcp add time -- uvx mcp-server-time\n  \
                         hakase mcp add docs https://example.com/mcp --header 'Authorization: Bearer ${DOCS_TOKEN}'";
@@ -63,10 +64,10 @@ impl Mcp {
     pub async fn execute(self, context: &Context) -> Result {
         let here = context.current_folder()?;
         match self {
-            Self::Add(add) => add.execute(context, &context.tooling(&here)?.servers)?,
+            Self::Add(add) => add.execute(context, &context.mcp_config(&here)?.servers)?,
             Self::Remove { name } => remove(context, &name)?,
             Self::List { wait, json } => {
-                let servers = Servers::default().renewed(&context.tooling(&here)?, &context.env);
+                let servers = Servers::default().reconfigured(&context.mcp_config(&here)?, &context.env);
                 match servers.probe(Duration::from_secs(wait)).await {
                     views if json => ui::print_json(&views)?,
                     views if views.is_empty() => context.note(NONE),
@@ -79,18 +80,20 @@ impl Mcp {
 }
 
 impl Add {
-    fn execute(self, context: &Context, known: &[McpServer]) -> Result<()> {
-        context.refuse_agents("mcp add")?;
+    fn execute(self, context: &Context, configured: &[McpServer]) -> Result<()> {
+        context.require_user("mcp add")?;
         let name = &self.name;
-        if name.is_empty() || name.len() > 32 || McpServer::plain_name(name) != *name {
+        if name.is_empty() || name.len() > 32 || McpServer::sanitize_name(name) != *name {
             return Err(Error::Usage(format!(
                 "\"{}\" is no name; use up to 32 letters, digits, - and _",
                 clip(name, 60)
             )));
-        } else if let Some(twin) = known.iter().find(|server| McpServer::plain_name(&server.name) == *name) {
+        } else if let Some(existing) =
+            configured.iter().find(|server| McpServer::sanitize_name(&server.name) == *name)
+        {
             return Err(Error::Usage(format!(
                 "{} has a server \"{name}\"; remove it, or choose another name",
-                twin.origin
+                existing.origin
             )));
         }
         let text = mcp_edit::add(&context.env, &context.home, name, &self.settings()?)?;
@@ -102,6 +105,7 @@ impl Add {
         )))?)
     }
 
+    /// Returns the server's entry for `config.json`, without the fields that are empty.
     fn settings(&self) -> Result<Value> {
         let pairs = |given: &[String], separator: char, flag: &str| -> Result<Map<String, Value>> {
             let pair = |text: &String| {
@@ -113,7 +117,8 @@ impl Add {
                 Error::Usage(format!("{flag} takes a name and a value, with \"{separator}\" between them"))
             })
         };
-        let (env, headers) = (pairs(&self.env, '=', "--env")?, pairs(&self.header, ':', "--header")?);
+        let env = pairs(&self.env, '=', "--env")?;
+        let headers = pairs(&self.header, ':', "--header")?;
         let url = self
             .url
             .as_ref()
@@ -121,40 +126,45 @@ impl Add {
         let mut settings = match (url, self.target.split_first()) {
             (Some(url), _) if env.is_empty() => json!({"url": url, "headers": headers}),
             (None, Some((command, args))) if headers.is_empty() => {
-                // The server is started in the folder of each session.
-                let is_relative = |word: &&String| word.starts_with("./") || word.starts_with("../");
-                let fixed = |word: &String| {
-                    Some(word).filter(is_relative).and_then(|path| std::path::absolute(path).ok())
-                };
-                let word =
-                    |word: &String| fixed(word).map_or(word.clone(), |path| path.display().to_string());
-                json!({"command": word(command), "args": args.iter().map(word).collect::<Vec<_>>(), "env": env})
+                let args: Vec<String> = args.iter().map(|arg| absolute_if_relative(arg)).collect();
+                json!({"command": absolute_if_relative(command), "args": args, "env": env})
             }
             _ => return Err(Error::Usage("--env goes with a command, and --header with a URL".to_owned())),
         };
         settings["roles"] = self.role.clone().into();
-        settings
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, value| *value != json!([]) && *value != json!({})));
+        if let Some(fields) = settings.as_object_mut() {
+            fields.retain(|_, value| *value != json!([]) && *value != json!({}));
+        }
         Ok(settings)
     }
 }
 
+/// Makes a word that starts with `./` or `../` an absolute path, since the server is started in the workspace of
+/// each session, not in the current folder.
+fn absolute_if_relative(word: &str) -> String {
+    if (word.starts_with("./") || word.starts_with("../"))
+        && let Ok(path) = std::path::absolute(word)
+    {
+        return path.display().to_string();
+    }
+    word.to_owned()
+}
+
+/// Removes a server from the settings in home. It fails if another file also defines that server.
 fn remove(context: &Context, name: &str) -> Result<()> {
-    context.refuse_agents("mcp remove")?;
+    context.require_user("mcp remove")?;
     let changed = mcp_edit::remove(&context.home, name)?;
     for (file, text) in &changed {
         setup::write_settings(file, text)?;
         ui::print(&ui::sanitize(&format!("Removed {name} from {}.", file.display())))?;
     }
-    let known = context.tooling(&context.current_folder()?)?.servers;
-    match known.iter().find(|server| server.name == name) {
+    let configured = context.mcp_config(&context.current_folder()?)?.servers;
+    match configured.iter().find(|server| server.name == name) {
         Some(server) => {
             Err(Error::Failed(format!("{} has a server \"{name}\" too; remove it there", server.origin)))
         }
         None if changed.is_empty() => {
-            let hint = did_you_mean(name, known.iter().map(|server| server.name.as_str()));
+            let hint = did_you_mean(name, configured.iter().map(|server| server.name.as_str()));
             Err(Error::Usage(format!("`hakase mcp list` has no server \"{}\"{hint}", clip(name, 60))))
         }
         None => Ok(()),
@@ -169,7 +179,8 @@ fn table(context: &Context, views: &[ServerView]) -> String {
             ServerState::Starting | ServerState::Restarting => Tone::Warning,
             ServerState::Failed | ServerState::Invalid => Tone::Bad,
         };
-        let (name, target) = (view.name.clone(), clip(&view.target, 40).into_owned());
+        let name = view.name.clone();
+        let target = clip(&view.target, 40).into_owned();
         [
             (Tone::Name, name),
             (tone, view.state.name().to_owned()),

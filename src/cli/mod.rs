@@ -2,19 +2,16 @@
 
 mod approve;
 mod attach;
-mod attachments;
 mod board;
 mod context;
 mod cron;
 mod daemon;
 mod debug_log;
 mod doctor;
-pub mod embedded;
 mod help;
 mod import;
 mod knowledge;
 mod launch;
-mod library;
 mod limits;
 mod login;
 mod mcp;
@@ -23,7 +20,6 @@ mod permissions;
 mod piped;
 mod prompt;
 mod prune;
-mod remote;
 mod restart;
 mod resume;
 mod rules;
@@ -37,7 +33,6 @@ mod systemd;
 mod tree;
 mod trust;
 mod tui;
-mod unattended;
 mod undo;
 mod usage;
 
@@ -48,13 +43,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::config::{ConfigError, Environment, Flags};
-use crate::journal;
 use crate::messages::Outcome;
+use crate::service;
 use crate::ui::{self, Tone};
 use context::Context;
-
-/// File tools and screen writes run on these. More would only wait for the same disk.
-const BLOCKING_THREADS: usize = 16;
 
 /// A terminal AI agent that you can leave alone.
 #[derive(Parser)]
@@ -102,7 +94,7 @@ enum Command {
     Tree(tree::Tree),
     /// Kill one actor; its supervisor brings it back
     Restart(restart::Restart),
-    /// List, show, search, export, fork or delete sessions
+    /// List, show, search, export, fork, move or delete sessions
     #[command(subcommand)]
     Sessions(sessions::Sessions),
     /// Show and change this folder's task board
@@ -154,8 +146,6 @@ enum Error {
     Usage(String),
     #[error(transparent)]
     Config(#[from] ConfigError),
-    #[error(transparent)]
-    Journal(#[from] journal::Error),
     #[error("{0}")]
     Failed(String),
     #[error("cancelled; nothing was saved")]
@@ -174,7 +164,7 @@ pub fn main() -> ExitCode {
         Ok(code) => code,
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            ui::say(&env, Tone::Bad, "error:", &error.to_string());
+            ui::print_labelled(&env, Tone::Bad, "error:", &error.to_string());
             error.exit_code()
         }
     }
@@ -182,7 +172,7 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: Flags) -> Result {
     let context = Context::new(env, flags)?;
-    block_on(async {
+    service::block_on(async {
         let Some(command) = command else { return tui.execute(&context).await };
         tui.refuse_beside_command()?;
         match command {
@@ -217,30 +207,29 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Prune(prune) => prune.execute(&context).await,
             Command::Completions(completions) => completions.execute(&context),
         }
-    })
-}
-
-/// All actors run on the calling thread.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(BLOCKING_THREADS)
-        .build()?;
-    let result = runtime.block_on(work);
-    // A thread may be stuck on a pipe that nobody reads.
-    runtime.shutdown_background();
-    result
+    })?
 }
 
 impl Error {
     fn exit_code(&self) -> ExitCode {
-        use journal::Error::{Exists, NoSuchSession, Refused};
         match self {
-            Self::Usage(_) | Self::Config(_) | Self::Journal(NoSuchSession(_) | Exists(_) | Refused(_)) => {
-                ExitCode::from(2)
-            }
-            Self::Journal(_) | Self::Failed(_) | Self::Io(_) => ExitCode::FAILURE,
+            Self::Usage(_) | Self::Config(_) => ExitCode::from(2),
+            Self::Failed(_) | Self::Io(_) => ExitCode::FAILURE,
             Self::Cancelled => ExitCode::from(130),
+        }
+    }
+}
+
+impl From<service::Error> for Error {
+    fn from(error: service::Error) -> Self {
+        use service::Error::{Attachment, Forbidden, Invalid, NotFound, UnconfirmedWorkspace};
+        match error {
+            Invalid(_) | Attachment(_) | NotFound(_) | Forbidden(_) | UnconfirmedWorkspace { .. } => {
+                Self::Usage(error.to_string())
+            }
+            service::Error::Config(error) => Self::Config(error),
+            service::Error::Io(error) => Self::Io(error),
+            error => Self::Failed(error.to_string()),
         }
     }
 }

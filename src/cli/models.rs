@@ -1,4 +1,4 @@
-//! `hakase models`.
+//! `hakase models`: lists the server's models, or refreshes the catalogue of windows and prices.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -33,7 +33,7 @@ pub struct Models {
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
-    offer: ModelInfo,
+    info: ModelInfo,
     price: Option<Rates>,
 }
 
@@ -43,19 +43,20 @@ impl Models {
             return refresh(context, url).await;
         }
         let connection = context.connection(&context.current_folder()?)?;
-        let model = Model::alone(&connection, &context.home);
-        let mut offers = model.list_models().await.map_err(|failure| Error::Failed(failure.message))?;
-        let in_use = find_model(&offers, model.name()).map(|offer| offer.id.clone());
+        let model = Model::standalone(&connection, &context.home);
+        let mut server_models =
+            model.list_models().await.map_err(|failure| Error::Failed(failure.message))?;
+        let in_use = find_model(&server_models, model.name()).map(|info| info.id.clone());
         let filter = self.filter.unwrap_or_default().to_lowercase();
-        offers.retain(|offer| offer.id.to_lowercase().contains(&filter));
-        offers.sort_by(|a, b| a.id.cmp(&b.id));
-        let names: Vec<&str> = offers.iter().map(|offer| offer.id.as_str()).collect();
-        let configs = context.models_on_server(&names)?;
-        let row = |(offer, config): (ModelInfo, ModelConfig)| Row {
-            offer: ModelInfo { context_tokens: offer.context_tokens.or(config.listed_window), ..offer },
+        server_models.retain(|info| info.id.to_lowercase().contains(&filter));
+        server_models.sort_by(|a, b| a.id.cmp(&b.id));
+        let names: Vec<&str> = server_models.iter().map(|info| info.id.as_str()).collect();
+        let configs = context.models_on_server(&context.current_folder()?, &names)?;
+        let row = |(info, config): (ModelInfo, ModelConfig)| Row {
+            info: ModelInfo { context_tokens: info.context_tokens.or(config.listed_window), ..info },
             price: config.price.and_then(|price| price.rates()),
         };
-        let rows: Vec<Row> = offers.into_iter().zip(configs).map(row).collect();
+        let rows: Vec<Row> = server_models.into_iter().zip(configs).map(row).collect();
         if self.json {
             ui::print_json(&rows)?;
         } else if rows.is_empty() {
@@ -72,24 +73,25 @@ impl Models {
     }
 }
 
-fn cells(Row { offer, price }: Row, in_use: Option<&str>) -> [(Tone, String); 5] {
-    let is_in_use = in_use == Some(&offer.id);
+fn cells(Row { info, price }: Row, in_use: Option<&str>) -> [(Tone, String); 5] {
+    let is_in_use = in_use == Some(&info.id);
     [
-        (if is_in_use { Tone::Name } else { Tone::Plain }, offer.id),
-        (Tone::Plain, offer.context_tokens.map_or("-".to_owned(), |tokens| tokens.to_string())),
-        (Tone::Plain, offer.vision.map_or("-", |sees| if sees { "yes" } else { "no" }).to_owned()),
+        (if is_in_use { Tone::Name } else { Tone::Plain }, info.id),
+        (Tone::Plain, info.context_tokens.map_or("-".to_owned(), |tokens| tokens.to_string())),
+        (Tone::Plain, info.vision.map_or("-", |sees| if sees { "yes" } else { "no" }).to_owned()),
         (Tone::Plain, price.map_or("-".to_owned(), |rates| format!("{}/{}", rates.input, rates.output))),
         (Tone::Quiet, if is_in_use { "in use" } else { "" }.to_owned()),
     ]
 }
 
+/// Downloads the catalogue, and stores it in home. If that fails, the earlier catalogue stays in use.
 async fn refresh(context: &Context, url: Url) -> Result {
-    context.refuse_agents("models --refresh")?;
+    context.require_user("models --refresh")?;
     let source = url.host_str().unwrap_or_default().to_owned();
     let failed = |cause: String| {
         Error::Failed(format!("the prices at {source} {cause}; those that hakase had stay in use"))
     };
-    let client = Clients::following(&context.tooling(&context.current_folder()?)?.network)
+    let client = Clients::following_redirects(&context.mcp_config(&context.current_folder()?)?.network)
         .for_url(&url)
         .map_err(Error::Failed)?;
     let fetch = async {

@@ -1,4 +1,4 @@
-//! Input that is piped in beside a prompt.
+//! Reads the input that is piped in beside a prompt.
 //!
 //! A caller may leave a pipe open and never write to it, so nothing here waits for its end. What has come by the start
 //! of the run is attached to the prompt, and what comes later is sent to the session as messages.
@@ -10,29 +10,32 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Context, attachments, remote};
+use super::Context;
 use crate::config::Secrets;
 use crate::documents::Screen;
 use crate::images::MAX_INPUT_BYTES;
-use crate::journal::Journal;
-use crate::messages::{AgentId, Entry, MessageKind, SessionId};
+use crate::messages::SessionId;
+use crate::service::{AttachedFile, FileSource, UserInput};
 
+/// The name under which piped input is attached.
 pub const NAME: &str = "standard input";
+/// How long the start of a run waits for any input. For later input, a pause of this length ends a message.
 const FIRST_BYTE_WAIT: Duration = Duration::from_secs(2);
-/// Once something has come, a program is writing, and its pauses get longer.
+/// The pause that ends the initial input. It is longer, since by then a program is known to be writing.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// For a stream that never pauses, such as a busy log.
+/// The longest time for which input is collected. It limits a stream that never pauses, such as a busy log.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+/// Standard input, read in the background.
 pub struct Pipe {
     chunks: mpsc::Receiver<Vec<u8>>,
-    /// What has been read, and not yet handed on.
+    /// The bytes that have been read, and not yet handed on.
     pending: Vec<u8>,
     has_ended: bool,
 }
 
 impl Pipe {
-    /// `None` if standard input is a terminal.
+    /// Starts to read standard input, unless that is a terminal.
     pub fn open() -> Option<Self> {
         if io::stdin().is_terminal() {
             return None;
@@ -50,35 +53,32 @@ impl Pipe {
         Some(Self { chunks, pending: Vec::new(), has_ended: false })
     }
 
-    /// What belongs with the prompt. `None` if that is nothing.
-    pub async fn start(&mut self) -> Option<Vec<u8>> {
+    /// Returns the input that belongs with the prompt, if there is any.
+    pub async fn read_initial(&mut self) -> Option<Vec<u8>> {
         if self.receive(Instant::now() + FIRST_BYTE_WAIT).await {
             self.receive_until_pause(LONGEST_PAUSE).await;
         }
-        self.take()
+        self.take_pending()
     }
 
-    /// Sends what comes from now on to the session. Never returns, and loses nothing if it is dropped while it waits.
-    pub async fn forward(
-        &mut self,
-        context: &Context,
-        journal: &Journal,
-        session: &SessionId,
-        secrets: &Secrets,
-    ) -> Infallible {
+    /// Sends all further input to the session. It never returns, and loses nothing if it is dropped while it
+    /// waits.
+    pub async fn forward(&mut self, context: &Context, session: &SessionId, secrets: &Secrets) -> Infallible {
         while !self.has_ended {
             if self.receive(Instant::now() + LONGEST_WAIT).await {
                 self.receive_until_pause(FIRST_BYTE_WAIT).await;
             }
-            let Some(bytes) = self.take() else { continue };
-            if let Err(problem) = send(journal, session, secrets, bytes).await {
+            let Some(bytes) = self.take_pending() else { continue };
+            let input =
+                UserInput { files: vec![as_file(bytes)], ..UserInput::text("More input has been piped in.") };
+            if let Err(problem) = context.send_to_own_run(session, &input, secrets).await {
                 context.warn(&format!("some of {NAME} did not reach the agent: {problem}"));
             }
         }
         std::future::pending().await
     }
 
-    /// For the end of the run, after which nothing more is read.
+    /// Warns at the end of the run if more input may have come, which nobody will read.
     pub fn warn_if_unread(&self, context: &Context) {
         if !self.has_ended || !self.pending.is_empty() {
             context.warn(&format!(
@@ -88,7 +88,7 @@ impl Pipe {
         }
     }
 
-    /// Returns whether something has come by the deadline.
+    /// Adds the next chunk to `pending`. Returns whether one has come by the deadline.
     async fn receive(&mut self, deadline: Instant) -> bool {
         match timeout_at(deadline, self.chunks.recv()).await {
             Ok(Some(chunk)) => {
@@ -109,11 +109,14 @@ impl Pipe {
         {}
     }
 
-    /// A character that has arrived only in part stays for the next time.
-    fn take(&mut self) -> Option<Vec<u8>> {
-        let is_cut_short = |error: &std::str::Utf8Error| error.error_len().is_none() && !self.has_ended;
-        let cut = str::from_utf8(&self.pending).err().filter(is_cut_short);
-        let rest = self.pending.split_off(cut.map_or(self.pending.len(), |error| error.valid_up_to()));
+    /// Takes the pending bytes, and returns them unless they are blank. A character that has arrived only in
+    /// part stays for the next call.
+    fn take_pending(&mut self) -> Option<Vec<u8>> {
+        let complete_length = match str::from_utf8(&self.pending) {
+            Err(error) if error.error_len().is_none() && !self.has_ended => error.valid_up_to(),
+            _ => self.pending.len(),
+        };
+        let rest = self.pending.split_off(complete_length);
         let bytes = std::mem::replace(&mut self.pending, rest);
         match str::from_utf8(&bytes) {
             Ok(text) if text.trim().is_empty() => None,
@@ -124,27 +127,12 @@ impl Pipe {
     }
 }
 
-/// Whether something is piped in and waits to be read. This takes none of it.
-pub fn is_waiting() -> bool {
+/// Returns whether something is piped in and waits to be read. This takes none of it.
+pub fn has_unread_input() -> bool {
     !io::stdin().is_terminal() && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
 }
 
-async fn send(
-    journal: &Journal,
-    session: &SessionId,
-    secrets: &Secrets,
-    bytes: Vec<u8>,
-) -> Result<(), String> {
-    let files = [(NAME.to_owned(), Ok(bytes))].into_iter();
-    let message = attachments::gather("More input has been piped in.", files, secrets)?;
-    journal.store_images(session, &message.images).map_err(|error| error.to_string())?;
-    let entry = Entry::Message {
-        kind: MessageKind::Interjection,
-        text: message.text,
-        attachments: message.attachments,
-    };
-    remote::deliver(journal, session, AgentId::orchestrator(), entry)
-        .await
-        .map(drop)
-        .map_err(|error| error.to_string())
+/// Wraps piped bytes as an attachment.
+pub fn as_file(bytes: Vec<u8>) -> AttachedFile {
+    AttachedFile { name: NAME.to_owned(), source: FileSource::Bytes(bytes.into()) }
 }

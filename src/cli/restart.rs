@@ -1,9 +1,9 @@
-//! `hakase restart`.
+//! `hakase restart`: ends one actor of a running session, so that its supervisor restarts it.
 
 use std::process::ExitCode;
 
-use super::{Context, Result, remote};
-use crate::messages::{Command, SessionId};
+use super::{Context, Result};
+use crate::messages::SessionId;
 
 #[derive(clap::Args)]
 pub struct Restart {
@@ -18,8 +18,7 @@ pub struct Restart {
 
 impl Restart {
     pub async fn execute(self, context: &Context) -> Result {
-        let command = Command::Restart { actor: self.actor.clone(), panic: self.panic };
-        remote::ask_running(&context.journal()?, &self.id, &command).await?;
+        context.restart_actor(&self.id, self.actor.clone(), self.panic).await?;
         context.note(&format!("{} is being restarted", self.actor));
         Ok(ExitCode::SUCCESS)
     }

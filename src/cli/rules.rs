@@ -1,17 +1,17 @@
-//! `hakase rules`.
+//! `hakase rules`: lists and shows the rule files, and allows one that the injection scan has blocked.
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::library::Library;
 use super::{Context, Error, Result};
 use crate::messages::text::clip;
 use crate::rules::{Rule, RuleError, RuleSet};
+use crate::service::Library;
 use crate::ui::{self, Palette, Tone};
 
-pub const NONE: &str =
+pub const NO_RULE_FILES: &str =
     "there are no rule files, or only empty ones; write your rules in an AGENTS.md in this folder";
 
 #[derive(clap::Subcommand)]
@@ -39,43 +39,50 @@ pub enum Rules {
 
 impl Rules {
     pub async fn execute(self, context: &Context) -> Result {
-        let library = Library::here(context)?;
-        let book = library.rulebook().await;
-        let say = |text: String| ui::print(&ui::sanitize(&text));
+        let library = context.current_library()?;
+        let rule_set = library.rules().await;
+        let print = |text: String| ui::print(&ui::sanitize(&text));
         match self {
             Self::List { json: true } => {
-                let described = |rule: &Rule| {
-                    let (chars, status) = (rule.text.chars().count(), state(&book, rule).1);
+                let to_json = |rule: &Rule| {
+                    let chars = rule.text.chars().count();
+                    let (_, status) = state(&rule_set, rule);
                     json!({"path": rule.source, "scope": rule.scope.name(), "chars": chars, "status": status, "reason": rule.warning()})
                 };
-                ui::print_json(&book.current().iter().map(described).collect::<Vec<_>>())?;
+                ui::print_json(&rule_set.current().iter().map(to_json).collect::<Vec<_>>())?;
             }
-            Self::List { json: false } => match report(&book, context.palette()) {
+            Self::List { json: false } => match report(&rule_set, context.palette()) {
                 Some(report) => ui::print(&report)?,
-                None => context.note(NONE),
+                None => context.note(NO_RULE_FILES),
             },
             Self::Show { file } => {
-                let rule = named(&library, &book, &context.env.expand_tilde(file).to_string_lossy())?;
-                rule.warning().iter().for_each(|warning| context.warn(warning));
-                rule.render(book.max_chars()).map(say).transpose()?;
+                let rule = find_rule(&library, &rule_set, &context.env.expand_tilde(file).to_string_lossy())?;
+                if let Some(warning) = rule.warning() {
+                    context.warn(&warning);
+                }
+                if let Some(text) = rule.render(rule_set.max_chars()) {
+                    print(text)?;
+                }
             }
             Self::Allow { file, revoke } => {
-                context.refuse_agents("rules allow")?;
-                let rule = named(&library, &book, &context.env.expand_tilde(file).to_string_lossy())?;
-                match &rule.flaw {
-                    _ if revoke && book.revoke(&rule) => {
-                        say(format!("{} is no longer allowed.", rule.source))?
+                context.require_user("rules allow")?;
+                let rule = find_rule(&library, &rule_set, &context.env.expand_tilde(file).to_string_lossy())?;
+                match &rule.error {
+                    _ if revoke && rule_set.revoke(&rule) => {
+                        print(format!("{} is no longer allowed.", rule.source))?
                     }
-                    _ if revoke => say(format!("{} had not been allowed.", rule.source))?,
-                    Some(RuleError::Blocked(objections)) => {
-                        book.allow(&rule, objections)?;
-                        say(format!("{} is allowed, although", rule.source))?;
-                        objections.iter().try_for_each(|objection| say(format!("  {objection}")))?;
+                    _ if revoke => print(format!("{} had not been allowed.", rule.source))?,
+                    Some(RuleError::Blocked(findings)) => {
+                        rule_set.allow(&rule, findings)?;
+                        print(format!("{} is allowed, although", rule.source))?;
+                        for finding in findings {
+                            print(format!("  {finding}"))?;
+                        }
                     }
                     Some(RuleError::Unreadable(_) | RuleError::NotText(_)) => {
                         return Err(Error::Failed(rule.warning().unwrap_or_default()));
                     }
-                    None => say(format!("{} is not blocked.", rule.source))?,
+                    None => print(format!("{} is not blocked.", rule.source))?,
                 }
             }
         }
@@ -83,11 +90,15 @@ impl Rules {
     }
 }
 
-/// `None` if there are no files.
-pub fn report(book: &RuleSet, palette: Palette) -> Option<String> {
-    let rules = Some(book.current()).filter(|rules| !rules.is_empty())?;
+/// Returns a table of the rule files with any warnings below it, or `None` if there are no files.
+pub fn report(rule_set: &RuleSet, palette: Palette) -> Option<String> {
+    let rules = rule_set.current();
+    if rules.is_empty() {
+        return None;
+    }
     let row = |rule: &Rule| {
-        let ((tone, state), chars) = (state(book, rule), rule.text.chars().count().to_string());
+        let (tone, state) = state(rule_set, rule);
+        let chars = rule.text.chars().count().to_string();
         [
             (Tone::Quiet, rule.scope.name().to_owned()),
             (tone, state.to_owned()),
@@ -103,27 +114,36 @@ pub fn report(book: &RuleSet, palette: Palette) -> Option<String> {
     Some(table + &warnings.collect::<String>())
 }
 
-fn state(book: &RuleSet, rule: &Rule) -> (Tone, &'static str) {
-    match rule.flaw {
+fn state(rule_set: &RuleSet, rule: &Rule) -> (Tone, &'static str) {
+    match rule.error {
         Some(RuleError::Blocked(_)) => (Tone::Bad, "blocked"),
         Some(RuleError::Unreadable(_) | RuleError::NotText(_)) => (Tone::Warning, "skipped"),
-        None if rule.text.trim().chars().count() > book.max_chars() => (Tone::Warning, "truncated"),
+        None if rule.text.trim().chars().count() > rule_set.max_chars() => (Tone::Warning, "truncated"),
         None => (Tone::Good, "loaded"),
     }
 }
 
-/// By its path, or else the closest of that name. A file below the workspace counts too.
-fn named(library: &Library, book: &RuleSet, name: &str) -> Result<Rule> {
-    let (rules, real) = (book.current(), Path::new(name).canonicalize().ok());
-    let is_there = |rule: &&Rule| {
-        rule.source == name || (real.is_some() && Path::new(&rule.source).canonicalize().ok() == real)
+/// Finds a rule file by its path, or else takes the closest one with that file name. A path may also name a
+/// file in a folder below the workspace.
+fn find_rule(library: &Library, rule_set: &RuleSet, name: &str) -> Result<Rule> {
+    let rules = rule_set.current();
+    let real_path = Path::new(name).canonicalize().ok();
+    let is_same_path = |rule: &&Rule| {
+        rule.source == name
+            || (real_path.is_some() && Path::new(&rule.source).canonicalize().ok() == real_path)
     };
-    let is_named = |rule: &&Rule| rule.source.to_lowercase().ends_with(&format!("/{}", name.to_lowercase()));
-    let nested =
-        || book.nested(library.config.workspace().join(name).parent()?.canonicalize().ok()?.as_path()).pop();
-    let nested = || nested().filter(|rule| is_there(&rule));
-    let found =
-        rules.iter().find(is_there).cloned().or_else(nested).or_else(|| rules.iter().find(is_named).cloned());
+    let has_file_name =
+        |rule: &&Rule| rule.source.to_lowercase().ends_with(&format!("/{}", name.to_lowercase()));
+    let nested = || {
+        let folder = library.config.workspace().join(name).parent()?.canonicalize().ok()?;
+        rule_set.nested(&folder).pop().filter(|rule| is_same_path(&rule))
+    };
+    let found = rules
+        .iter()
+        .find(is_same_path)
+        .cloned()
+        .or_else(nested)
+        .or_else(|| rules.iter().find(has_file_name).cloned());
     found.ok_or_else(|| {
         Error::Failed(format!("\"{}\" is no rule file here; `hakase rules list` shows them", clip(name, 100)))
     })

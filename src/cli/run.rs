@@ -1,17 +1,13 @@
-//! `hakase run`.
+//! `hakase run`: runs one turn without the TUI, or hands it to the daemon.
 
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 
 use super::limits::LimitFlags;
-use super::piped::Pipe;
-use super::{
-    Context, Error, Result, attachments, exit_code, import, launch, library, prompt, prune, resume,
-    unattended,
-};
-use crate::actors::{self, StopSource};
-use crate::journal::Journal;
+use super::piped::{self, Pipe};
+use super::{Context, Error, Result, exit_code, launch, prompt};
 use crate::messages::{SessionId, Status};
-use crate::ui::EventSink;
+use crate::service::{self, AttachedFile, FileSource, StartTurn, UserInput};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -41,83 +37,77 @@ pub struct Run {
 
 impl Run {
     pub async fn execute(mut self, context: &Context) -> Result {
-        let (id, json) = (self.session.take().unwrap_or_else(SessionId::random), self.json);
+        let id = self.session.take().unwrap_or_else(SessionId::random);
+        let json = self.json;
         self.run(context, &id).await.inspect_err(|error| launch::report_failure(json, &id, error))
     }
 
     async fn run(self, context: &Context, id: &SessionId) -> Result {
-        let (prompt, mut pipe) = self.read_prompt()?;
-        let piped = match &mut pipe {
-            Some(pipe) => pipe.start().await,
-            None => None,
-        };
-        let journal = context.journal()?;
-        let ownership = journal.own(id)?;
-        let here = context.current_folder();
-        let workspace = match journal.find_session(id)? {
-            Some(earlier) if here.as_ref().is_ok_and(|here| *here == earlier.workspace) => earlier.workspace,
-            Some(earlier) => {
-                launch::check_workspace(&earlier)?;
-                context.note(&format!("session {id} works in {}", earlier.workspace.display()));
-                earlier.workspace
+        let (text, mut pipe) = self.read_prompt()?;
+        let mut input = UserInput::with_skills(&text, &self.skill);
+        input.files = self.attach.iter().map(|path| attached_file(path)).collect::<Result<_>>()?;
+        if let Some(pipe) = &mut pipe {
+            input.files.extend(pipe.read_initial().await.map(piped::as_file));
+        }
+        let request =
+            StartTurn { session: id.clone(), workspace: ".".into(), input, limits: self.limits.into() };
+        let mention_attach_flag = |error| match error {
+            service::Error::Attachment(problem) if !self.attach.is_empty() => {
+                Error::Usage(format!("--attach: {problem}"))
             }
-            None => here?,
+            error => error.into(),
         };
-        let mut config = launch::prepare(context, &workspace)?;
-        import::mention(context, &journal, &workspace);
-        config.terms.limits = self.limits.into_limits(&config.secrets).or(config.terms.limits);
+
         if self.detach {
-            context.refuse_agents("run --detach")?;
-            config.terms.limits =
-                unattended::default_budget(&config, &config.terms.limits, 0).or(config.terms.limits.clone());
+            let started = launch::with_workspace_confirmation(context, async || {
+                context.start_detached(request.clone()).await
+            })
+            .await?;
+            let detached = started.map_err(mention_attach_flag)?;
+            if let Some(pipe) = pipe {
+                pipe.warn_if_unread(context);
+            }
+            return launch::report_detached(context, &detached, self.json);
         }
-        if config.terms.limits.verify.is_none() && has_unmet_verify(&journal, id)? {
-            context.note(
-                "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
-            );
-        }
-        let mut prompt = attachments::attach_with_input(&prompt, &self.attach, piped, &config.secrets)?;
-        library::invoke_all(context, &config, &self.skill, &mut prompt)?;
-        let shown = journal.last_seq(id)?;
-        let launch = launch::open_turn(context, &journal, (id, &workspace), config, prompt).await?;
-        if self.detach {
-            pipe.inspect(|pipe| pipe.warn_if_unread(context));
-            return unattended::hand_over(context, &journal, ownership, self.json).await;
-        }
-        let screen = EventSink::run(&context.env, self.json);
-        let secrets = launch.config.secrets.clone();
-        let run = actors::run(&journal, ownership, launch, (screen, shown), StopSource::listen()?);
+        let started =
+            launch::with_workspace_confirmation(context, async || context.start_turn(request.clone()).await)
+                .await?;
+        let turn = started.map_err(mention_attach_flag)?;
+        drop(request);
+        context.mention_import(&context.session(id)?.workspace);
+        let secrets = turn.config().secrets.clone();
         let late_input = async {
             match &mut pipe {
-                Some(pipe) => pipe.forward(context, &journal, id, &secrets).await,
+                Some(pipe) => pipe.forward(context, id, &secrets).await,
                 None => std::future::pending().await,
             }
         };
         let outcome = tokio::select! {
-            outcome = run => outcome?,
+            outcome = launch::run(context, turn, self.json) => outcome?,
             never = late_input => match never {},
         };
         if let Some(pipe) = pipe.filter(|_| outcome.status() == Status::Completed) {
             pipe.warn_if_unread(context);
-            if journal.session(id)?.status == Status::Paused {
+            if context.session(id)?.status == Status::Paused {
                 context
                     .warn(&format!("a message came after the answer; `hakase resume {id}` goes on with it"));
             }
         }
         if outcome.status() != Status::Interrupted {
-            prune::as_set(context).await;
+            context.apply_retention().await;
         }
         Ok(exit_code(&outcome))
     }
 
-    /// With standard input, if it is free to bring something beside the prompt.
+    /// Returns the prompt. It also opens standard input as a pipe, unless the prompt or `--attach -` reads
+    /// that, or `--no-stdin` is given.
     fn read_prompt(&self) -> Result<(String, Option<Pipe>)> {
         let is_only_skill = self.prompt.is_none() && !self.skill.is_empty();
         if is_only_skill && self.no_stdin {
             return Ok((String::new(), None));
         }
         let is_prompt_piped = self.prompt.as_deref().is_none_or(|text| text == "-");
-        let attached = self.attach.iter().filter(|path| attachments::is_standard_input(path)).count();
+        let attached = self.attach.iter().filter(|path| is_standard_input(path)).count();
         let readers = attached + usize::from(is_prompt_piped);
         if readers > 0 && self.no_stdin {
             return Err(Error::Usage(
@@ -131,13 +121,26 @@ impl Run {
         }
         let prompt = match self.skill.is_empty() {
             true => prompt::read(self.prompt.clone(), "hakase run \"your task\"")?,
-            false => prompt::read_any(self.prompt.clone())?,
+            false => prompt::read_allowing_empty(self.prompt.clone())?,
         };
         Ok((prompt, (readers == 0 && !self.no_stdin).then(Pipe::open).flatten()))
     }
 }
 
-fn has_unmet_verify(journal: &Journal, id: &SessionId) -> Result<bool> {
-    let has_verify = resume::limits_of_turn(journal, id)?.is_some_and(|limits| limits.verify.is_some());
-    Ok(has_verify && journal.session(id)?.status != Status::Completed)
+fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn attached_file(path: &Path) -> Result<AttachedFile> {
+    if is_standard_input(path) && io::stdin().is_terminal() {
+        return Err(Error::Usage(format!("--attach: {} cannot be read: nothing is piped in", piped::NAME)));
+    } else if is_standard_input(path) {
+        let bytes = FileSource::read_from(io::stdin());
+        return Ok(piped::as_file(
+            bytes.map_err(|error| {
+                Error::Usage(format!("--attach: {} cannot be read: {error}", piped::NAME))
+            })?,
+        ));
+    }
+    Ok(AttachedFile { name: path.to_string_lossy().into_owned(), source: FileSource::Path(path.to_owned()) })
 }

@@ -1,4 +1,4 @@
-//! `hakase sessions`.
+//! `hakase sessions`: lists, shows, searches, exports, forks, moves and deletes sessions.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -7,13 +7,10 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::{Context, Error, Result, prune};
-use crate::journal::{Feed, Journal, Selection, SessionInfo};
-use crate::messages::{Event, Seq, SessionId, Status};
+use super::{Context, Error, Result};
+use crate::messages::{Event, SessionId, Status};
+use crate::service::SessionInfo;
 use crate::ui::{self, EventSink, Tone};
-
-const MAX_SEARCH_WORDS: usize = 32;
-const EXPORT_BATCH: i64 = 256;
 
 #[derive(clap::Subcommand)]
 pub enum Sessions {
@@ -25,6 +22,7 @@ pub enum Sessions {
     },
     /// Show a session's conversation and steps
     Show {
+        /// The session
         id: SessionId,
         /// Print its events as one JSON array
         #[arg(long)]
@@ -32,6 +30,7 @@ pub enum Sessions {
     },
     /// Find the sessions with a message, reply or result that holds all these words
     Search {
+        /// The words to look for
         #[arg(required = true)]
         words: Vec<String>,
         /// Print one JSON array
@@ -40,6 +39,7 @@ pub enum Sessions {
     },
     /// Write a session as Markdown, or its journal entries as JSON Lines
     Export {
+        /// The session
         id: SessionId,
         /// By default jsonl if the output file ends in .jsonl, and otherwise markdown
         #[arg(long, value_enum, ignore_case = true)]
@@ -53,14 +53,21 @@ pub enum Sessions {
     },
     /// Copy a session, and print the name of the copy
     Fork {
+        /// The session
         id: SessionId,
         /// The name of the copy; random by default
         name: Option<SessionId>,
     },
     /// Have a session go on in another folder, as after its own was renamed
-    Move { id: SessionId, folder: PathBuf },
+    Move {
+        /// The session
+        id: SessionId,
+        /// Its new workspace
+        folder: PathBuf,
+    },
     /// Delete sessions and their stored outputs
     Delete {
+        /// The sessions
         #[arg(required = true)]
         ids: Vec<SessionId>,
     },
@@ -68,57 +75,48 @@ pub enum Sessions {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
-    #[value(alias = "md")]
     Markdown,
-    #[value(alias = "json")]
     Jsonl,
 }
 
 impl Sessions {
     pub async fn execute(self, context: &Context) -> Result {
-        let journal = match self {
-            Self::List { .. } | Self::Delete { .. } => Journal::open_for_cleanup(&context.home)?,
-            _ => context.journal()?,
-        };
         match self {
             Self::List { json } => {
-                list(context, json, journal.sessions()?.into_iter().map(|info| (info, None)).collect())?;
+                list(context, json, context.sessions()?.into_iter().map(|info| (info, None)).collect())?
             }
-            Self::Show { id, json } => show(context, &journal, &journal.session(&id)?, json)?,
-            Self::Search { words, json } => list(context, json, search(&journal, &words)?)?,
+            Self::Show { id, json } => show(context, &context.session(&id)?, json)?,
+            Self::Search { words, json } => {
+                let hits = context.search(words.join(" ")).await?;
+                list(context, json, hits.into_iter().map(|(info, snippet)| (info, Some(snippet))).collect())?;
+            }
             Self::Export { id, format, json, output } => {
-                let is_jsonl =
-                    |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("jsonl"));
-                let implied = if json || output.as_ref().is_some_and(is_jsonl) {
-                    Format::Jsonl
-                } else {
-                    Format::Markdown
-                };
-                export(&journal, &journal.session(&id)?, format.unwrap_or(implied), output.as_deref())?;
+                let extension = output.as_deref().and_then(Path::extension);
+                let is_jsonl = json || extension.is_some_and(|end| end.eq_ignore_ascii_case("jsonl"));
+                let format = format.unwrap_or(if is_jsonl { Format::Jsonl } else { Format::Markdown });
+                export(context, &context.session(&id)?, format, output.as_deref())?;
             }
             Self::Fork { id, name } => {
-                // A copy of a call in flight could be run by both sessions.
-                let (_ownership, copy) = (journal.own(&id)?, name.unwrap_or_else(SessionId::random));
-                journal.fork(&id, &copy)?;
-                if journal.session(&id)?.status != Status::Completed {
+                let copy = context.fork(&id, name).await?;
+                if context.session(&copy)?.status != Status::Completed {
                     context.note(&format!("{id} is unfinished: if you resume both, each does the remaining work, in the same folder"));
                 }
                 ui::print(copy.as_str())?;
             }
             Self::Move { id, folder } => {
-                context.refuse_agents("sessions move")?;
-                let folder = context.folder(Some(&folder))?;
-                journal.move_session(&journal.own(&id)?, &folder)?;
-                context.note(&format!("session {id} now works in {}", folder.display()));
+                context.move_session(&id, &folder).await?;
+                context.note(&format!(
+                    "session {id} now works in {}",
+                    context.session(&id)?.workspace.display()
+                ));
             }
             Self::Delete { mut ids } => {
                 ids.sort();
                 ids.dedup();
-                let claim = |id| journal.session(id).and_then(|_| journal.own(id));
-                let owned = ids.iter().map(claim).collect::<std::result::Result<Vec<_>, _>>()?;
-                prune::delete(context, &journal, &owned).await?;
-                journal.scrub()?;
-                ids.iter().for_each(|id| context.note(&format!("deleted session {id}")));
+                context.delete(&ids).await?;
+                for id in ids {
+                    context.note(&format!("deleted session {id}"));
+                }
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -173,22 +171,10 @@ fn list(context: &Context, json: bool, rows: Vec<Found>) -> Result<()> {
     Ok(ui::print(&ui::table(context.palette(), header, rows.into_iter().map(cells).collect()))?)
 }
 
-fn search(journal: &Journal, arguments: &[String]) -> Result<Vec<Found>> {
-    let words: Vec<&str> = arguments.iter().flat_map(|argument| argument.split_whitespace()).collect();
-    if !(1..=MAX_SEARCH_WORDS).contains(&words.len()) {
-        return Err(Error::Usage(format!("search for 1 to {MAX_SEARCH_WORDS} words")));
-    }
-    journal
-        .search(&words)?
-        .into_iter()
-        .map(|(id, snippet)| Ok((journal.session(&id)?, Some(snippet))))
-        .collect()
-}
-
-fn show(context: &Context, journal: &Journal, session: &SessionInfo, json: bool) -> Result<()> {
+fn show(context: &Context, session: &SessionInfo, json: bool) -> Result<()> {
     if json {
         let mut events = Vec::new();
-        each_event(journal, session, |event| {
+        for_each_event(context, session, |event| {
             events.push(event);
             Ok(())
         })?;
@@ -198,28 +184,28 @@ fn show(context: &Context, journal: &Journal, session: &SessionInfo, json: bool)
     let heading = format!("session {id}, {status}, begun {} in {}\n", created.local(), workspace.display());
     ui::print(&context.palette().paint(Tone::Quiet, &heading))?;
     let mut screen = EventSink::transcript(&context.env);
-    each_event(journal, session, |event| screen.show(event))?;
+    for_each_event(context, session, |event| screen.show(event))?;
     if *status != Status::Running {
-        screen.show(Event::finished(id, &journal.outcome(id)?))?;
+        screen.show(Event::finished(id, &context.outcome(id)?))?;
     }
     Ok(())
 }
 
-fn export(journal: &Journal, session: &SessionInfo, format: Format, path: Option<&Path>) -> Result<()> {
+fn export(context: &Context, session: &SessionInfo, format: Format, path: Option<&Path>) -> Result<()> {
     let Some(path) = path else {
-        return write_session(journal, session, format, BufWriter::new(io::stdout()));
+        return write_session(context, session, format, BufWriter::new(io::stdout()));
     };
     let file = File::create_new(path).map_err(|error| {
         Error::Usage(format!("{} cannot be created: {error}; name another file", path.display()))
     })?;
-    write_session(journal, session, format, BufWriter::new(file)).map_err(|error| {
+    write_session(context, session, format, BufWriter::new(file)).map_err(|error| {
         let _ = std::fs::remove_file(path);
         Error::Failed(format!("{} was not written: {error}", path.display()))
     })
 }
 
 fn write_session(
-    journal: &Journal,
+    context: &Context,
     session: &SessionInfo,
     format: Format,
     mut out: impl Write,
@@ -228,14 +214,11 @@ fn write_session(
         Format::Markdown => {
             let SessionInfo { id, status, created, .. } = session;
             writeln!(out, "# Session {id}\n\nBegun {}; {status}.\n", created.rfc3339())?;
-            each_event(journal, session, |event| out.write_all(ui::markdown(&event).as_bytes()))?;
+            for_each_event(context, session, |event| out.write_all(ui::markdown(&event).as_bytes()))?;
         }
         Format::Jsonl => {
-            // In batches, so that a slow reader keeps no transaction open.
-            for after in (0..journal.last_seq(&session.id)?.0).step_by(EXPORT_BATCH as usize) {
-                for record in
-                    journal.read(&session.id, Selection::Between(Seq(after), Seq(after + EXPORT_BATCH)))?
-                {
+            for batch in context.records(&session.id)? {
+                for record in batch? {
                     writeln!(out, "{}", ui::json_line(&record)?)?;
                 }
             }
@@ -244,14 +227,15 @@ fn write_session(
     Ok(out.flush()?)
 }
 
-fn each_event(
-    journal: &Journal,
+fn for_each_event(
+    context: &Context,
     session: &SessionInfo,
-    mut take: impl FnMut(Event) -> io::Result<()>,
+    mut handle: impl FnMut(Event) -> io::Result<()>,
 ) -> Result<()> {
-    let mut feed = Feed::new(journal, session, Seq::START);
-    while let Some(events) = feed.advance(Seq::END)? {
-        events.into_iter().try_for_each(&mut take)?;
+    for batch in context.history(session)? {
+        for event in batch? {
+            handle(event)?;
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `hakase skill`.
+//! `hakase skill`: lists, shows, creates, validates and verifies skills.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,18 +6,18 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::library::Library;
 use super::{Context, Error, Result};
 use crate::documents::front_matter::quote;
 use crate::messages::CallId;
 use crate::messages::text::{count, one_line};
 use crate::sandbox::write_atomically;
+use crate::service::Library;
 use crate::skills::python::{REGISTRY, Registry};
-use crate::skills::template::{Piece, Variables};
+use crate::skills::template::{Segment, Variables};
 use crate::skills::{self, Scope, Skill, SkillCatalog, SkillPaths};
 use crate::ui::{self, Palette, Tone};
 
-const PLACEHOLDER: &str = "Say here what this skill does, and when to use it.";
+const PLACEHOLDER_DESCRIPTION: &str = "Say here what this skill does, and when to use it.";
 
 #[derive(clap::Subcommand)]
 pub enum SkillCommand {
@@ -68,12 +68,13 @@ pub struct Create {
     force: bool,
 }
 
+/// One skill in the output of `skill list`.
 #[derive(Serialize)]
-struct Listed {
+struct SkillRow {
     name: String,
     description: String,
     path: PathBuf,
-    /// `markdown` or `python`.
+    /// This is `markdown` or `python`.
     kind: &'static str,
     scope: Scope,
     verified: bool,
@@ -81,36 +82,38 @@ struct Listed {
 
 impl SkillCommand {
     pub fn execute(self, context: &Context) -> Result {
-        let library = Library::here(context)?;
-        let places = library.places();
+        let library = context.current_library()?;
+        let skill_paths = library.skill_paths();
         match self {
             Self::List { json: false } => ui::print(&report(&library, context.palette()))?,
             Self::List { json: true } => {
-                let catalog = places.discover();
-                let (listed, remarks) = survey(&library, &places, &catalog);
-                catalog.warnings().chain(remarks).for_each(|remark| context.warn(&remark));
-                ui::print_json(&listed)?;
+                let catalog = skill_paths.discover();
+                let (rows, remarks) = collect_rows(&library, &skill_paths, &catalog);
+                for warning in catalog.warnings().chain(remarks) {
+                    context.warn(&warning);
+                }
+                ui::print_json(&rows)?;
             }
             Self::Show { name } => {
-                let skill = named(context, &places.discover(), &name)?.clone();
-                let contents = places.open(&skill).map_err(Error::Failed)?;
-                context.note(&format!("{}: {}", skill.path.display(), skill.about()));
+                let skill = find_skill(context, &skill_paths.discover(), &name)?.clone();
+                let contents = skill_paths.open(&skill).map_err(Error::Failed)?;
+                context.note(&format!("{}: {}", skill.path.display(), skill.full_description()));
                 ui::print(&ui::sanitize(&contents.body))?;
             }
             Self::Create(create) => create.execute(context, &library)?,
-            Self::Validate { skills } => return validate(context, &places, &skills),
-            Self::Verify { name, revoke } => verify(context, &places, &name, revoke)?,
+            Self::Validate { skills } => return validate(context, &skill_paths, &skills),
+            Self::Verify { name, revoke } => verify(context, &skill_paths, &name, revoke)?,
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// A table of the skills, and below it what is amiss.
+/// Returns a table of the skills, with any warnings below it.
 pub fn report(library: &Library, palette: Palette) -> String {
-    let places = library.places();
-    let catalog = places.discover();
-    let (listed, remarks) = survey(library, &places, &catalog);
-    let row = |skill: &Listed| {
+    let skill_paths = library.skill_paths();
+    let catalog = skill_paths.discover();
+    let (rows, remarks) = collect_rows(library, &skill_paths, &catalog);
+    let row = |skill: &SkillRow| {
         let (tone, state) = match (skill.kind, skill.scope, skill.verified) {
             ("python", ..) => (Tone::Quiet, "python"),
             (_, Scope::Builtin, _) => (Tone::Quiet, "built in"),
@@ -126,28 +129,33 @@ pub fn report(library: &Library, palette: Palette) -> String {
             (Tone::Plain, one_line(&skill.description, 70)),
         ]
     };
-    let table =
-        ui::table(palette, ["NAME", "STATE", "PATH", "DESCRIPTION"], listed.iter().map(row).collect());
+    let table = ui::table(palette, ["NAME", "STATE", "PATH", "DESCRIPTION"], rows.iter().map(row).collect());
     let below =
         catalog.warnings().chain(remarks).map(|line| format!("\n{}", palette.paint(Tone::Warning, &line)));
     table + &below.collect::<String>()
 }
 
-fn survey(library: &Library, places: &SkillPaths, catalog: &SkillCatalog) -> (Vec<Listed>, Vec<String>) {
-    let of_skill = |skill: &Skill| Listed {
+/// Returns a row for each Markdown and Python skill. It also returns remarks on the skills that are shadowed
+/// or have no description, and on a Python registry that cannot be read.
+fn collect_rows(
+    library: &Library,
+    skill_paths: &SkillPaths,
+    catalog: &SkillCatalog,
+) -> (Vec<SkillRow>, Vec<String>) {
+    let to_row = |skill: &Skill| SkillRow {
         name: skill.name.clone(),
         description: skill.description.clone(),
         path: skill.path.clone(),
         kind: "markdown",
         scope: skill.scope,
-        verified: places.is_verified(skill),
+        verified: skill_paths.is_verified(skill),
     };
-    let hidden = |path: &Path, name: &str| {
+    let describe_shadowed = |path: &Path, name: &str| {
         let winner = catalog.get(name).map(|winner| library.show(&winner.path)).unwrap_or_default();
         format!("{} is hidden by {winner}, which has the same name", library.show(path))
     };
     let undescribed =
-        catalog.skills.iter().filter(|skill| skill.is_undescribed && skill.extent() != skill.path);
+        catalog.skills.iter().filter(|skill| skill.lacks_description && skill.root_path() != skill.path);
     let undescribed = undescribed.map(|skill| {
         format!("{} has no front matter, so its first paragraph describes it", library.show(&skill.path))
     });
@@ -155,19 +163,24 @@ fn survey(library: &Library, places: &SkillPaths, catalog: &SkillCatalog) -> (Ve
         .shadowed
         .iter()
         .filter(|skill| skill.scope != Scope::Builtin)
-        .map(|skill| hidden(&skill.path, &skill.name));
+        .map(|skill| describe_shadowed(&skill.path, &skill.name));
     let mut remarks: Vec<String> = undescribed.chain(shadowed).collect();
-    let (mut listed, workspace) =
-        (Vec::from_iter(catalog.skills.iter().map(of_skill)), library.config.workspace());
-    let registry = Registry::read(&workspace.join(REGISTRY))
-        .map_err(|problem| remarks.push(problem))
-        .unwrap_or_default();
+    let mut rows = Vec::from_iter(catalog.skills.iter().map(to_row));
+    let workspace = library.config.workspace();
+    let registry = match Registry::read(&workspace.join(REGISTRY)) {
+        Ok(registry) => registry,
+        Err(problem) => {
+            remarks.push(problem);
+            Registry::default()
+        }
+    };
     for module in registry.usable(workspace) {
-        let (name, description, path) =
-            (module.name.to_owned(), module.description.to_owned(), module.file(workspace));
-        match catalog.covers(&module) {
-            true => remarks.push(hidden(&path, &name)),
-            false => listed.push(Listed {
+        let name = module.name.to_owned();
+        let description = module.description.to_owned();
+        let path = module.file(workspace);
+        match catalog.shadows(&module) {
+            true => remarks.push(describe_shadowed(&path, &name)),
+            false => rows.push(SkillRow {
                 name,
                 description,
                 path,
@@ -177,84 +190,106 @@ fn survey(library: &Library, places: &SkillPaths, catalog: &SkillCatalog) -> (Ve
             }),
         }
     }
-    (listed, remarks)
+    (rows, remarks)
 }
 
-/// By its name, its folder or its file.
-fn named<'a>(context: &Context, catalog: &'a SkillCatalog, name: &str) -> Result<&'a Skill> {
-    let real = context.env.expand_tilde(name).canonicalize().ok();
-    let is_there = |path: &Path| real.is_some() && path.canonicalize().ok() == real;
+/// Finds a skill by its folder, its file or its name. A path also finds a skill that is shadowed.
+fn find_skill<'a>(context: &Context, catalog: &'a SkillCatalog, name: &str) -> Result<&'a Skill> {
+    let real_path = context.env.expand_tilde(name).canonicalize().ok();
+    let is_same_path = |path: &Path| real_path.is_some() && path.canonicalize().ok() == real_path;
     let at_path = catalog
         .skills
         .iter()
         .chain(&catalog.shadowed)
-        .find(|skill| is_there(skill.extent()) || is_there(&skill.path));
+        .find(|skill| is_same_path(skill.root_path()) || is_same_path(&skill.path));
     at_path.map_or_else(|| catalog.find(name), Ok).map_err(Error::Usage)
 }
 
-fn validate(context: &Context, places: &SkillPaths, paths: &[PathBuf]) -> Result {
-    let (palette, mut code) = (context.palette(), ExitCode::SUCCESS);
+fn validate(context: &Context, skill_paths: &SkillPaths, paths: &[PathBuf]) -> Result {
+    let palette = context.palette();
+    let mut code = ExitCode::SUCCESS;
     for path in paths {
-        let found = (!path.exists()).then(|| {
-            places.discover().get(&path.to_string_lossy()).filter(|skill| places.open(skill).is_ok()).cloned()
-        });
-        let validation = skills::validate(found.flatten().as_ref().map_or(path, |skill| &skill.path));
+        // An argument that is not a path may be the name of a skill.
+        let by_name = if path.exists() {
+            None
+        } else {
+            skill_paths
+                .discover()
+                .get(&path.to_string_lossy())
+                .filter(|skill| skill_paths.open(skill).is_ok())
+                .cloned()
+        };
+        let validation = skills::validate(by_name.as_ref().map_or(path, |skill| &skill.path));
         let file = validation.file.display();
-        let line = |tone, text: &str| ui::print(&palette.paint(tone, &format!("{file}: {text}")));
-        validation.problems.iter().try_for_each(|problem| line(Tone::Bad, problem))?;
-        validation.advice.iter().try_for_each(|advice| line(Tone::Quiet, &format!("note: {advice}")))?;
-        match validation.problems.is_empty() {
-            true => line(Tone::Good, "valid")?,
-            false => code = ExitCode::FAILURE,
+        let print_line = |tone, text: &str| ui::print(&palette.paint(tone, &format!("{file}: {text}")));
+        for problem in &validation.problems {
+            print_line(Tone::Bad, problem)?;
+        }
+        for advice in &validation.advice {
+            print_line(Tone::Quiet, &format!("note: {advice}"))?;
+        }
+        if validation.problems.is_empty() {
+            print_line(Tone::Good, "valid")?;
+        } else {
+            code = ExitCode::FAILURE;
         }
     }
     Ok(code)
 }
 
-fn verify(context: &Context, places: &SkillPaths, name: &str, revoke: bool) -> Result<()> {
-    context.refuse_agents("skill verify")?;
-    let catalog = places.discover();
-    let skill = named(context, &catalog, name)?;
-    let say = |text: String| Ok(ui::print(&ui::sanitize(&text))?);
+/// Marks a skill as verified, or revokes that. It prints the inline commands that may now run.
+fn verify(context: &Context, skill_paths: &SkillPaths, name: &str, revoke: bool) -> Result<()> {
+    context.require_user("skill verify")?;
+    let catalog = skill_paths.discover();
+    let skill = find_skill(context, &catalog, name)?;
+    let print = |text: String| Ok(ui::print(&ui::sanitize(&text))?);
     if skill.scope == Scope::Builtin {
-        return say(format!("{} is built in, and needs no verifying.", skill.name));
+        return print(format!("{} is built in, and needs no verifying.", skill.name));
     } else if revoke {
-        places.revoke(skill);
-        return say(format!("{} is not verified.", skill.name));
+        skill_paths.revoke(skill);
+        return print(format!("{} is not verified.", skill.name));
     }
-    let contents = places.open(skill).map_err(Error::Failed)?;
-    places.verify(skill, &contents).map_err(Error::Failed)?;
+    let contents = skill_paths.open(skill).map_err(Error::Failed)?;
+    skill_paths.verify(skill, &contents).map_err(Error::Failed)?;
     let files = count(contents.files.len() + 1, "file");
-    say(format!(
+    print(format!(
         "{} is verified until anything changes in {} ({files}).",
         skill.name,
-        skill.extent().display()
+        skill.root_path().display()
     ))?;
     let variables = Variables { arguments: "", folder: skill.folder(), workspace: skill.folder() };
-    variables.fill(&contents.body).into_iter().try_for_each(|piece| match piece {
-        Piece::Command(command) => say(format!("  loading it runs: {command}")),
-        Piece::Text(_) => Ok(()),
-    })
+    for segment in variables.fill(&contents.body) {
+        if let Segment::Command(command) = segment {
+            print(format!("  loading it runs: {command}"))?;
+        }
+    }
+    Ok(())
 }
 
 impl Create {
     fn execute(self, context: &Context, library: &Library) -> Result<()> {
-        let (name, script) = (&self.name, format!("scripts/{}.py", self.name));
-        let description =
-            self.description.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or(PLACEHOLDER);
+        let name = &self.name;
+        let script = format!("scripts/{name}.py");
+        let description = self
+            .description
+            .as_deref()
+            .filter(|text| !text.trim().is_empty())
+            .unwrap_or(PLACEHOLDER_DESCRIPTION);
         let author = quote(context.env.get("USER").unwrap_or("unknown"));
-        let more = format!("license: MIT\nmetadata:\n  author: {author}\n  version: \"0.1.0\"\n");
+        let extra_front_matter =
+            format!("license: MIT\nmetadata:\n  author: {author}\n  version: \"0.1.0\"\n");
         let mut body = format!("# {name}\n\n{}", include_str!("templates/skill.md"));
-        body.extend(self.template.as_ref().map(|_| {
-            format!("\nRun `python3 \"$SKILL_DIR/{script}\" --help` to see what the script takes.")
-        }));
-        let text = skills::compose(name, description, &more, &body).map_err(Error::Usage)?;
+        if self.template.is_some() {
+            body += &format!("\nRun `python3 \"$SKILL_DIR/{script}\" --help` to see what the script takes.");
+        }
+        let text = skills::compose(name, description, &extra_front_matter, &body).map_err(Error::Usage)?;
 
-        let place = self.dir.map_or_else(
+        let parent = self.dir.map_or_else(
             || library.config.root().join(".agents/skills"),
             |dir| library.config.workspace().join(dir),
         );
-        let (folder, file) = (place.join(name), place.join(name).join("SKILL.md"));
+        let folder = parent.join(name);
+        let file = folder.join("SKILL.md");
         if folder.exists() && !self.force {
             return Err(Error::Failed(format!(
                 "{} exists; --force replaces its SKILL.md",
@@ -262,7 +297,9 @@ impl Create {
             )));
         }
         let write = || {
-            ["scripts", "references"].iter().try_for_each(|part| fs::create_dir_all(folder.join(part)))?;
+            for part in ["scripts", "references"] {
+                fs::create_dir_all(folder.join(part))?;
+            }
             if self.template.is_some() && !folder.join(&script).exists() {
                 write_atomically(
                     &folder.join(&script),
@@ -276,12 +313,10 @@ impl Create {
             Error::Failed(format!("{} cannot be written: {error}", library.show(&folder)))
         })?;
         ui::print(&ui::sanitize(&format!("Created {}", library.show(&file))))?;
-        if library
-            .places()
-            .discover()
-            .get(name)
-            .is_none_or(|found| found.path.canonicalize().ok() != file.canonicalize().ok())
-        {
+        let catalog = library.skill_paths().discover();
+        let is_discovered =
+            catalog.get(name).is_some_and(|found| found.path.canonicalize().ok() == file.canonicalize().ok());
+        if !is_discovered {
             context.note(
                 "agents here will not find it, or will find another of that name first; see skill_dirs",
             );

@@ -1,19 +1,19 @@
-//! `hakase service`: a systemd user unit for the daemon.
+//! `hakase service`: installs, removes and inspects a systemd user unit that keeps the daemon running.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{Context, Error, Result, daemon};
+use super::{Context, Error, Result};
 use crate::config::{Config, Environment, Secrets};
 use crate::messages::text::one_line;
 use crate::messages::{CallId, Digest};
 use crate::sandbox::{self, Exit, KeeperPool, write_atomically};
 use crate::ui;
 
-/// What the unit passes on from the shell that installs it.
-const RECORDED: [&str; 5] = ["PATH", "HOME", "TZ", "LANG", "XDG_CONFIG_HOME"];
+/// The variables that the unit copies from the shell that installs it.
+const INHERITED_VARIABLES: [&str; 5] = ["PATH", "HOME", "TZ", "LANG", "XDG_CONFIG_HOME"];
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Subcommand)]
@@ -33,13 +33,13 @@ struct Unit {
 
 impl Service {
     pub async fn execute(self, context: &Context) -> Result {
-        let unit = Unit::of(context)?;
+        let unit = Unit::for_home(context)?;
         let (lines, code) = match self {
             Self::Install => (install(context, &unit).await?, ExitCode::SUCCESS),
             Self::Remove => (remove(context, &unit).await?, ExitCode::SUCCESS),
             Self::Status => (
                 status(context, &unit).await,
-                if daemon::is_running(context) { ExitCode::SUCCESS } else { ExitCode::FAILURE },
+                if context.is_daemon_running() { ExitCode::SUCCESS } else { ExitCode::FAILURE },
             ),
         };
         ui::print(&ui::sanitize(&lines.join("\n")))?;
@@ -48,22 +48,21 @@ impl Service {
 }
 
 impl Unit {
-    /// The plain name, unless another home has taken it.
-    fn of(context: &Context) -> Result<Self> {
+    /// Returns the unit of this home. It is `hakase.service`, unless another home has taken that name. In
+    /// that case the name includes a digest of this home's path.
+    fn for_home(context: &Context) -> Result<Self> {
         let folder =
             context.env.config_home().ok_or(Error::Usage("HOME is not set".to_owned()))?.join("systemd/user");
         let named = |name: String| Self { file: folder.join(&name), name };
-        let own = named(format!("hakase-{}.service", Digest::of_path(context.home.path()).short()));
-        let (plain, line) = (
-            named("hakase.service".to_owned()),
-            variable("HAKASE_HOME", &context.home.path().to_string_lossy()),
-        );
-        let is_taken = fs::read_to_string(&plain.file).is_ok_and(|text| !text.contains(&line));
-        Ok(if is_taken || own.file.exists() { own } else { plain })
+        let per_home = named(format!("hakase-{}.service", Digest::of_path(context.home.path()).short()));
+        let plain = named("hakase.service".to_owned());
+        let home_line = environment_line("HAKASE_HOME", &context.home.path().to_string_lossy());
+        let is_taken = fs::read_to_string(&plain.file).is_ok_and(|text| !text.contains(&home_line));
+        Ok(if is_taken || per_home.file.exists() { per_home } else { plain })
     }
 }
 
-/// One word of a unit file, in which nothing is expanded.
+/// Quotes text as one word of a unit file, in which systemd expands no specifiers.
 fn quoted(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
@@ -74,34 +73,39 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
-fn variable(name: &str, value: &str) -> String {
+fn environment_line(name: &str, value: &str) -> String {
     format!("Environment={}\n", quoted(&format!("{name}={value}")))
 }
 
 fn unit_text(context: &Context) -> Result<String> {
-    let (setup, program) = (context.setup(), sandbox::daemon::executable()?);
-    let flags = [("--config", setup.config.map(|file| file.display().to_string())), ("--model", setup.model)];
+    let overrides = context.overrides();
+    let program = sandbox::daemon::executable()?;
+    let flags =
+        [("--config", overrides.config.map(|file| file.display().to_string())), ("--model", overrides.model)];
     let flags: String = flags
         .iter()
         .filter_map(|(flag, value)| Some(format!(" {flag} {}", quoted(value.as_ref()?).replace('$', "$$"))))
         .collect();
-    let recorded = RECORDED.iter().filter_map(|name| Some(variable(name, context.env.get(name)?)));
+    let inherited =
+        INHERITED_VARIABLES.iter().filter_map(|name| Some(environment_line(name, context.env.get(name)?)));
     let variables: String =
-        recorded.chain([variable("HAKASE_HOME", &context.home.path().to_string_lossy())]).collect();
+        inherited.chain([environment_line("HAKASE_HOME", &context.home.path().to_string_lossy())]).collect();
     let command = format!("{} daemon{flags}", quoted(&program.to_string_lossy()));
     Ok(format!(include_str!("templates/hakase.service"), command = command, variables = variables.trim_end()))
 }
 
-/// A service sees none of the shell's variables, which is where a key often is.
+/// Checks that the service will find the model's key. A key is often in one of the shell's variables, which a
+/// service does not see.
 fn check_key(context: &Context) -> Result<()> {
-    let (home, file) = (context.home.path(), context.home.daemon_variables());
+    let home = context.home.path();
+    let file = context.home.daemon_env_file();
     let load = |env: Environment| {
         context.with_env(env.with_file(&file)).config_quietly(home, &mut Default::default())
     };
     let source = |config: &Config| config.models.main.key_source().map(str::to_owned);
-    let ours = load(context.env.clone())?;
-    let problem = match (load(context.env.keeping(&RECORDED)), source(&ours)) {
-        (Ok(theirs), Some(source_here)) if source(&theirs).is_none() => {
+    let in_shell = load(context.env.clone())?;
+    let problem = match (load(context.env.with_only(&INHERITED_VARIABLES)), source(&in_shell)) {
+        (Ok(in_service), Some(source_here)) if source(&in_service).is_none() => {
             format!("the key is in {source_here}")
         }
         (Ok(_), _) => return Ok(()),
@@ -114,7 +118,7 @@ fn check_key(context: &Context) -> Result<()> {
     )))
 }
 
-/// What it prints. The error is what it prints when it fails.
+/// Runs a program, and returns its output as one line. If it fails, the error is its output or the cause.
 async fn run(context: &Context, program: &str, args: &[&str]) -> std::result::Result<String, String> {
     let path = context.env.programs(program).next().ok_or_else(|| format!("there is no {program}"))?;
     let keeper_pool = KeeperPool::new(&context.env, &Secrets::default());
@@ -132,21 +136,23 @@ async fn systemctl(context: &Context, args: &[&str]) -> std::result::Result<Stri
     run(context, "systemctl", &[&["--user"], args].concat()).await
 }
 
+/// Writes the unit and starts it, and returns the lines to print. Where systemd cannot be used, it starts the
+/// daemon in the background instead.
 async fn install(context: &Context, Unit { name, file }: &Unit) -> Result<Vec<String>> {
-    context.refuse_agents("service install")?;
+    context.require_user("service install")?;
     check_key(context)?;
-    context.journal()?;
+    context.prepare_database()?;
     write_atomically(file, unit_text(context)?.as_bytes(), &CallId::random())
         .map_err(|error| Error::Failed(format!("{} cannot be written: {error}", file.display())))?;
     let mut lines = vec![format!("Wrote {}, with this shell's PATH.", file.display())];
     if let Err(cause) = systemctl(context, &["daemon-reload"]).await {
-        daemon::ensure_running(context).await?;
+        context.start_daemon().await?;
         lines.push(format!("systemd cannot be used here ({cause})."));
         lines.push("The daemon runs in the background instead, and is started again if it dies, but not after a reboot.".to_owned());
         return Ok(lines);
     }
     // The service takes the place of one that was started some other way.
-    daemon::stop(context).await?;
+    context.stop_daemon().await?;
     let started = systemctl(context, &["enable", "--now", name]).await;
     started.map_err(|cause| Error::Failed(format!("systemd did not start {name}: {cause}")))?;
     lines.push(match systemctl(context, &["is-active", name]).await {
@@ -165,7 +171,7 @@ async fn install(context: &Context, Unit { name, file }: &Unit) -> Result<Vec<St
 }
 
 async fn remove(context: &Context, Unit { name, file }: &Unit) -> Result<Vec<String>> {
-    context.refuse_agents("service remove")?;
+    context.require_user("service remove")?;
     let mut lines = vec!["No service is installed.".to_owned()];
     if file.exists() {
         // Without systemd, there is only the file.
@@ -175,14 +181,16 @@ async fn remove(context: &Context, Unit { name, file }: &Unit) -> Result<Vec<Str
         let _ = systemctl(context, &["daemon-reload"]).await;
         lines = vec![format!("Removed {}.", file.display())];
     }
-    lines.extend(daemon::stop(context).await?.then(|| "The daemon has stopped.".to_owned()));
+    if context.stop_daemon().await? {
+        lines.push("The daemon has stopped.".to_owned());
+    }
     Ok(lines)
 }
 
 async fn status(context: &Context, Unit { name, file }: &Unit) -> Vec<String> {
     let mut lines = vec![format!(
         "The daemon is {}.",
-        if daemon::is_running(context) { "running" } else { "not running" }
+        if context.is_daemon_running() { "running" } else { "not running" }
     )];
     if !file.exists() {
         lines.push("No service is installed; `hakase service install` does that.".to_owned());

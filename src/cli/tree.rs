@@ -1,9 +1,9 @@
-//! `hakase tree`.
+//! `hakase tree`: prints the supervision tree of a running session.
 
 use std::process::ExitCode;
 
-use super::{Context, Error, Result, remote};
-use crate::messages::{Command, Response, SessionId};
+use super::{Context, Result};
+use crate::messages::SessionId;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -17,10 +17,11 @@ pub struct Tree {
 
 impl Tree {
     pub async fn execute(self, context: &Context) -> Result {
-        match remote::ask_running(&context.journal()?, &self.id, &Command::Tree).await? {
-            Response::Tree { actors } if self.json => ui::print_json(&actors)?,
-            Response::Tree { actors } => ui::print(&ui::tree(context.palette(), &actors))?,
-            _ => return Err(Error::Failed("the session runs in another version of hakase".to_owned())),
+        let actors = context.tree(&self.id).await?;
+        if self.json {
+            ui::print_json(&actors)?;
+        } else {
+            ui::print(&ui::tree(context.palette(), &actors))?;
         }
         Ok(ExitCode::SUCCESS)
     }

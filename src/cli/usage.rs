@@ -1,12 +1,10 @@
-//! `hakase usage`.
+//! `hakase usage`: prints the tokens and the cost of sessions.
 
-use std::collections::HashMap;
 use std::process::ExitCode;
 
 use serde::Serialize;
 
 use super::{Context, Result};
-use crate::journal::Journal;
 use crate::messages::{AgentId, SessionId, Spent};
 use crate::ui::{self, Palette, Tone};
 
@@ -31,7 +29,8 @@ struct Row {
     cached_share: f64,
 }
 
-struct Account {
+/// A table of usage, with the heading of its first column and a labelled total as its last line.
+struct UsageReport {
     rows: Vec<Row>,
     header: &'static str,
     footer: (&'static str, Spent),
@@ -39,28 +38,28 @@ struct Account {
 
 impl Usage {
     pub fn execute(self, context: &Context) -> Result {
-        let journal = context.journal()?;
-        let account = match &self.id {
-            Some(id) => Account::of_session(&journal, &journal.session(id)?.id)?,
-            None => Account::of_all(&journal)?,
+        let report = match &self.id {
+            Some(id) => UsageReport::of_session(context, &context.session(id)?.id)?,
+            None => UsageReport::of_all(context)?,
         };
         if self.json {
-            ui::print_json(&account.rows)?
+            ui::print_json(&report.rows)?
         } else {
-            ui::print(&account.table(context.palette()))?
+            ui::print(&report.table(context.palette()))?
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// For the TUI.
-pub fn report(journal: &Journal, id: &SessionId) -> Result<String> {
-    Ok(Account::of_session(journal, id)?.table(Palette::PLAIN))
+/// Returns the table that `/usage` shows.
+pub fn report(context: &Context, id: &SessionId) -> Result<String> {
+    Ok(UsageReport::of_session(context, id)?.table(Palette::PLAIN))
 }
 
-impl Account {
-    fn of_session(journal: &Journal, id: &SessionId) -> Result<Self> {
-        let total = journal.spent_by_session()?.into_iter().find(|(session, _)| session == id);
+impl UsageReport {
+    fn of_session(context: &Context, id: &SessionId) -> Result<Self> {
+        let total = context.spent_by_session()?.into_iter().find(|(session, _)| session == id);
+        let total = total.map(|(_, spent)| spent).unwrap_or_default();
         let row = |(agent, model, spent): (AgentId, String, Spent)| Row {
             session: id.clone(),
             agent: Some(agent),
@@ -68,22 +67,20 @@ impl Account {
             spent,
             cached_share: spent.cached_share(),
         };
-        let rows = journal.spent_by_agent(id)?.into_iter().map(row).collect();
-        Ok(Self {
-            rows,
-            header: "AGENT",
-            footer: ("total", total.map(|(_, spent)| spent).unwrap_or_default()),
-        })
+        let rows = context.spent_by_agent(id)?.into_iter().map(row).collect();
+        Ok(Self { rows, header: "AGENT", footer: ("total", total) })
     }
 
-    fn of_all(journal: &Journal) -> Result<Self> {
-        let mut by_session: HashMap<SessionId, Spent> = journal.spent_by_session()?.into_iter().collect();
-        let row = |session: SessionId| {
-            let spent = by_session.remove(&session)?;
-            Some(Row { spent, cached_share: spent.cached_share(), session, agent: None, model: None })
+    fn of_all(context: &Context) -> Result<Self> {
+        let row = |(session, spent): (SessionId, Spent)| Row {
+            session,
+            agent: None,
+            model: None,
+            spent,
+            cached_share: spent.cached_share(),
         };
-        let rows = journal.sessions()?.into_iter().map(|session| session.id).filter_map(row).collect();
-        Ok(Self { rows, header: "SESSION", footer: ("today, in all", journal.spent_today()?) })
+        let rows = context.spent_by_session()?.into_iter().map(row).collect();
+        Ok(Self { rows, header: "SESSION", footer: ("today, in all", context.spent_today()?) })
     }
 
     fn table(&self, palette: Palette) -> String {

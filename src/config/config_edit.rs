@@ -1,17 +1,22 @@
-//! The home config file as `hakase setup` would leave it. Comments and other settings stay as they are.
+//! Works out how `hakase setup` changes the home config file. Comments and other settings stay as they are.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::address::{Address, Scope};
-use super::file::{self, Claim, Reader};
-use super::layers::{Rank, Setting, Value};
-use super::{ConfigError, Connection, Environment, Home, Provider, Settings, Warnings, credentials};
+use super::credentials;
+use super::environment::Environment;
+use super::error::{ConfigError, Warnings};
+use super::file::{FileKind, Reader};
+use super::home::Home;
+use super::json_edit;
+use super::read::text_or_nothing;
+use super::resolved::Connection;
+use super::settings::{Layer, Setting, Settings, Value};
+use super::vendors::Provider;
 
-/// What belongs to a server or its model, and would be wrong for another.
+/// The keys that belong to one server or its model, and would be wrong for another.
 const SERVER_KEYS: &[&str] = &[
     "api_key",
     "key_env",
@@ -26,63 +31,72 @@ const SERVER_KEYS: &[&str] = &[
     "requests_per_minute",
 ];
 
+/// What the user has chosen in `hakase setup`.
 #[derive(Clone)]
-pub struct Choice {
+pub struct SetupChoice {
     pub provider: Provider,
     pub base_url: Option<String>,
     pub model: Option<String>,
     pub key: KeySource,
 }
 
+/// Where the chosen server's key comes from.
 #[derive(Clone)]
 pub enum KeySource {
     /// The key that the file already has for this server, or the vendor's variable, or none.
-    Usual,
+    Existing,
+    /// The environment variable of this name.
     Variable(String),
-    /// To be stored in a file of its own.
+    /// A key that the user has entered. It is stored in a file of its own.
     Typed(SecretString),
 }
 
+/// A change to the home config that has been checked, but not yet written.
 pub struct ConfigEdit {
+    /// The new text of the file.
     pub text: String,
-    /// The file has settings that the draft drops or changes.
+    /// Whether the file has contents that this edit changes.
     pub needs_backup: bool,
-    /// The settings that belonged to the earlier server.
+    /// The keys that are removed because they belonged to the earlier server.
     pub dropped: Vec<String>,
+    /// The key file that must be written too, and its contents.
     pub key_file: Option<(PathBuf, SecretString)>,
     /// The server as these settings will reach it.
     pub connection: Connection,
 }
 
 impl ConfigEdit {
-    pub fn new(env: &Environment, home: &Home, choice: &Choice) -> Result<Self, ConfigError> {
-        let earlier = home_text(home)?;
+    /// Applies the choice to the text of the home config, and checks the result. It writes nothing.
+    pub fn new(env: &Environment, home: &Home, choice: &SetupChoice) -> Result<Self, ConfigError> {
+        let old_text = text_or_nothing(&home.config_file())?;
         let read = |text: &str| {
-            let (path, mut settings) = (home.config_file(), Settings::in_home(env, home));
+            let path = home.config_file();
+            let mut settings = Settings::in_home(env, home);
             Reader {
                 path: &path,
                 text,
-                claim: Claim::Ours,
+                kind: FileKind::Home,
                 settings: &mut settings,
                 warnings: &mut Warnings::default(),
             }
-            .file()?;
+            .read()?;
             Ok::<_, ConfigError>(settings)
         };
         // A bad value in the file may be the very thing that the user wants replaced.
-        let old = read(&earlier).unwrap_or_else(|_| Settings::empty(env));
+        let old = read(&old_text).unwrap_or_else(|_| Settings::empty(env));
         let before = Address::of(&old, &Scope::Top).ok().flatten();
         let edit = |text: &str, changes: &[(&str, Option<&str>)]| {
-            edit(text, changes).or_else(|error| read(text).and(Err(error)))
+            json_edit::edit(text, changes).or_else(|error| read(text).and(Err(error)))
         };
 
-        let place = [
+        let server_changes = [
             ("provider", Some(choice.provider.name())),
             ("base_url", choice.base_url.as_deref()),
             ("model_name", choice.model.as_deref()),
         ];
-        let (mut text, mut dropped) = (edit(&earlier, &place)?, Vec::new());
-        let after = Address::of(&as_chosen(read(&text)?), &Scope::Top)?;
+        let mut text = edit(&old_text, &server_changes)?;
+        let mut dropped = Vec::new();
+        let after = Address::of(&with_setup_origin(read(&text)?), &Scope::Top)?;
         if !before.zip(after.as_ref()).is_some_and(|(before, after)| before.is_same_server(after)) {
             dropped = tied_to_server(&old);
             text = edit(&text, &dropped.iter().map(|key| (key.as_str(), None)).collect::<Vec<_>>())?;
@@ -90,7 +104,7 @@ impl ConfigEdit {
 
         let mut key_file = None;
         match &choice.key {
-            KeySource::Usual => {}
+            KeySource::Existing => {}
             KeySource::Variable(name) => {
                 text = edit(&text, &[("api_key", None), ("key_file", None), ("key_env", Some(name))])?;
             }
@@ -111,14 +125,14 @@ impl ConfigEdit {
             }
         }
 
-        let mut settings = as_chosen(read(&text)?);
+        let mut settings = with_setup_origin(read(&text)?);
         if let Some((_, key)) = &key_file {
-            let (value, origin) =
-                (Value::Text(key.expose_secret().to_owned()), "what you entered".to_owned());
-            settings.set("api_key", Setting { value, rank: Rank::Flags, origin, folder: PathBuf::new() });
+            let value = Value::Text(key.expose_secret().to_owned());
+            let origin = "what you entered".to_owned();
+            settings.set("api_key", Setting { value, layer: Layer::Flags, origin, folder: PathBuf::new() });
         }
         let connection = Connection::resolve(&settings, &mut Warnings::default())?;
-        let needs_backup = !earlier.trim().is_empty() && earlier != text;
+        let needs_backup = !old_text.trim().is_empty() && old_text != text;
         Ok(Self { text, needs_backup, dropped, key_file, connection })
     }
 }
@@ -127,7 +141,7 @@ fn is_variable(key: &str) -> bool {
     key.trim().starts_with("${") && key.trim().ends_with('}')
 }
 
-/// The settings that mean the top-level server: its own, and the models that are on it.
+/// Returns the keys that depend on the top-level server: its own settings, and the models that are on it.
 fn tied_to_server(settings: &Settings) -> Vec<String> {
     let is_set = |key: &str| settings.get(key).is_some();
     let has_own_server = |scope: Scope| is_set(&scope.key("provider")) || is_set(&scope.key("base_url"));
@@ -149,71 +163,27 @@ fn tied_to_server(settings: &Settings) -> Vec<String> {
                     && !setting.text().is_some_and(is_elsewhere)
             }
         };
-        keys.extend(is_tied.then(|| key.to_owned()));
+        if is_tied {
+            keys.push(key.to_owned());
+        }
     }
     keys.sort();
     keys
 }
 
-/// An error in what the user has just chosen must not point to a line of a file that is not written.
-fn as_chosen(mut settings: Settings) -> Settings {
+/// Gives the chosen keys the origin "setup". An error in them must not point to a line of a file that has not been
+/// written.
+fn with_setup_origin(mut settings: Settings) -> Settings {
     for key in ["base_url", "model_name", "key_env"] {
         settings.rename_origin(key, "setup");
     }
     settings
 }
 
-/// One file for each server, so that setting up another does not overwrite this one's key.
+/// Names the key file after its server, so that setting up another server does not overwrite this one's key.
 fn key_file_name(provider: Provider, address: Option<&Address>) -> String {
     let url = address.and_then(|address| address.url.as_ref());
     let server = url.and_then(|url| Some(format!("{}-{}", url.host_str()?, url.port_or_known_default()?)));
     let name = server.unwrap_or_else(|| provider.name().to_owned());
     name.trim_end_matches("-443").replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-")
-}
-
-/// Sets or removes keys, in whatever letter case the file has them.
-pub(super) fn edit(text: &str, changes: &[(&str, Option<&str>)]) -> Result<String, ConfigError> {
-    let root = CstRootNode::parse(text, &file::SYNTAX).map_err(|error| ConfigError(error.to_string()))?;
-    let object = root
-        .object_value_or_create()
-        .ok_or_else(|| ConfigError("the settings must be one object".to_owned()))?;
-    for (key, value) in changes {
-        let mut present = named(&object, key);
-        if let Some((section, key)) = key.split_once('.') {
-            present.extend(
-                named(&object, section)
-                    .iter()
-                    .filter_map(CstObjectProp::object_value)
-                    .flat_map(|inner| named(&inner, key)),
-            );
-        }
-        if let Some(value) = value.map(|value| CstInputValue::String(value.to_owned())) {
-            match present.pop() {
-                Some(property) => property.set_value(value),
-                None => drop(object.append(key, value)),
-            }
-        }
-        present.into_iter().for_each(|property| property.remove());
-    }
-    Ok(format!("{}\n", root.to_string().trim_end()))
-}
-
-/// The properties with this name, in any letter case.
-pub(super) fn named(object: &CstObject, key: &str) -> Vec<CstObjectProp> {
-    let key = key.to_lowercase();
-    let has_name =
-        |property: &CstObjectProp| property.decoded_name().is_some_and(|name| name.to_lowercase() == key);
-    object.properties().into_iter().filter(has_name).collect()
-}
-
-/// Empty if there is no home config yet.
-pub(super) fn home_text(home: &Home) -> Result<String, ConfigError> {
-    text_or_nothing(&home.config_file())
-}
-
-pub(super) fn text_or_nothing(path: &Path) -> Result<String, ConfigError> {
-    match file::read_text(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        text => text.map_err(|error| ConfigError(format!("{}: cannot be read: {error}", path.display()))),
-    }
 }

@@ -7,30 +7,32 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::address::{Address, Scope};
-use super::home::expand_secret;
-use super::layers::{Rank, Setting, Value};
+use super::environment::{Environment, expand_secret};
+use super::error::{ConfigError, Warnings};
+use super::read::read_text;
+use super::settings::{Layer, Setting, Settings, Value};
 use super::trust::REMEDY;
-use super::vendors::{VENDORS, Vendor};
-use super::{ConfigError, Environment, Provider, Settings, Warnings, file};
+use super::vendors::{Provider, VENDORS, Vendor};
 
-/// Within one layer, the last of these that is set wins.
+/// The settings that can give a key. Within one layer, the last of them that is set wins.
 const KEY_SETTINGS: [&str; 3] = ["key_file", "key_env", "api_key"];
 
+/// An API key.
 #[derive(Clone, Debug)]
 pub struct Key {
     pub value: SecretString,
-    /// Where the user can change it.
+    /// The setting, variable or file in which the user can change the key.
     pub source: String,
 }
 
 impl Key {
-    /// The keys of most other providers start like this.
+    /// Returns whether the key starts with `sk-`, as those of most other providers do.
     pub(super) fn looks_foreign_to_gemini(&self) -> bool {
         self.value.expose_secret().starts_with("sk-")
     }
 }
 
-/// The credentials for one scope's server.
+/// Looks up the key and the headers for one scope's server.
 pub struct Credentials<'a> {
     pub settings: &'a Settings,
     pub scope: &'a Scope,
@@ -39,10 +41,13 @@ pub struct Credentials<'a> {
 }
 
 impl Credentials<'_> {
+    /// Returns the scope's own key, or else the top-level one, or else the one in the vendor's variable. A key that
+    /// may not go to this server is skipped.
     pub fn key(&mut self) -> Result<Option<Key>, ConfigError> {
         for scope in [self.scope, &Scope::Top] {
             let given = KEY_SETTINGS.map(|kind| Some((kind, self.settings.get(&scope.key(kind))?)));
-            if let Some((kind, setting)) = given.into_iter().flatten().max_by_key(|(_, setting)| setting.rank)
+            if let Some((kind, setting)) =
+                given.into_iter().flatten().max_by_key(|(_, setting)| setting.layer)
                 && self.may_send(scope, kind, setting)?
             {
                 let name = scope.key(kind);
@@ -51,8 +56,8 @@ impl Credentials<'_> {
                 return Ok(Some(Key { value: value.into(), source: self.describe(&name, kind, setting) }));
             }
         }
-        let Address { provider, meant_for, rank, .. } = *self.address;
-        let is_users_gateway = provider == meant_for && rank != Rank::Workspace;
+        let Address { provider, meant_for, layer, .. } = *self.address;
+        let is_users_gateway = provider == meant_for && layer != Layer::Workspace;
         let vendor = self.address.owner(self.settings).or(provider.vendor().filter(|_| is_users_gateway));
         let Some(variable) = vendor.and_then(|vendor| vendor.key_variable_in(&self.settings.env)) else {
             return Ok(None);
@@ -64,7 +69,8 @@ impl Credentials<'_> {
         self.settings.env.get(variable).map(key).transpose()
     }
 
-    /// Any header may hold a credential, so all are treated as one.
+    /// Returns the configured headers that may go to this server. Any header may hold a credential, so each is
+    /// treated as one.
     pub fn headers(&mut self) -> Result<HeaderMap, ConfigError> {
         let mut headers = HeaderMap::new();
         for scope in [&Scope::Top, self.scope] {
@@ -72,37 +78,42 @@ impl Credentials<'_> {
             for setting in self.settings.layers(&key) {
                 if self.may_send(scope, "headers", setting)? {
                     let error = |problem| ConfigError(format!("{}: \"{key}\" {problem}", setting.origin));
-                    header_fields(setting)
-                        .try_for_each(|field| add_header(&mut headers, field, &self.settings.env))
-                        .map_err(error)?;
+                    for field in header_fields(setting) {
+                        add_header(&mut headers, field, &self.settings.env).map_err(error)?;
+                    }
                 }
             }
         }
         Ok(headers)
     }
 
+    /// Decides whether a key or header may go to this server. It warns if a setting of a scope that points to this
+    /// server is held back.
     fn may_send(&mut self, scope: &Scope, kind: &str, setting: &Setting) -> Result<bool, ConfigError> {
-        let (settings, address) = (self.settings, self.address);
-        let is_here =
+        let settings = self.settings;
+        let address = self.address;
+        let is_this_server =
             |other: &Option<Address>| other.as_ref().is_some_and(|other| other.is_same_server(address));
-        if !is_here(&Address::of(settings, scope)?) {
+        if !is_this_server(&Address::of(settings, scope)?) {
             return Ok(false);
         }
-        let is_known = address.rank != Rank::Workspace
+        let is_known_server = address.layer != Layer::Workspace
             || address.owner(settings).is_some()
-            || is_here(&Address::upto(settings, scope, Rank::Home)?);
-        let is_users = setting.rank != Rank::Workspace || matches!(kind, "key_env" | "key_file");
-        let is_allowed = match Address::upto(settings, scope, setting.rank)? {
+            || is_this_server(&Address::up_to(settings, scope, Layer::Home)?);
+        let is_users_secret = setting.layer != Layer::Workspace || matches!(kind, "key_env" | "key_file");
+        let is_allowed = match Address::up_to(settings, scope, setting.layer)? {
             // An untrusted file may come from anyone, so it cannot fetch the user's secrets for its own server.
-            _ if is_users && !is_known => false,
-            _ if is_users && setting.rank == Rank::Workspace => !VENDORS.iter().any(|vendor: &Vendor| {
-                vendor.key_variables.contains(&setting.text().unwrap_or_default().trim_start_matches('$'))
-                    && vendor.provider != address.provider
-            }),
-            given_for if is_here(&given_for) => true,
+            _ if is_users_secret && !is_known_server => false,
+            _ if is_users_secret && setting.layer == Layer::Workspace => {
+                !VENDORS.iter().any(|vendor: &Vendor| {
+                    vendor.key_variables.contains(&setting.text().unwrap_or_default().trim_start_matches('$'))
+                        && vendor.provider != address.provider
+                })
+            }
+            given_for if is_this_server(&given_for) => true,
             // This is how the user says that the same provider has another address.
             Some(given_for) => {
-                matches!(address.rank, Rank::Variables | Rank::Trusted)
+                matches!(address.layer, Layer::Variables | Layer::Trusted)
                     && given_for.provider == address.provider
             }
             None if kind == "api_key"
@@ -111,9 +122,9 @@ impl Credentials<'_> {
             {
                 false
             }
-            None => address.rank != Rank::Workspace || setting.rank >= Rank::Workspace,
+            None => address.layer != Layer::Workspace || setting.layer >= Layer::Workspace,
         };
-        if !is_allowed && is_users && (setting.rank == Rank::Workspace || !is_known) {
+        if !is_allowed && is_users_secret && (setting.layer == Layer::Workspace || !is_known_server) {
             self.warnings.push(format!(
                 "{}: \"{}\" is not sent to {}, since an untrusted config.json cannot choose which of your \
                  secrets a server gets; {REMEDY}",
@@ -136,33 +147,33 @@ impl Credentials<'_> {
         match kind {
             "key_env" => setting.text().unwrap_or_default().to_owned(),
             "key_file" => self.settings.path_in(setting).unwrap_or_default().display().to_string(),
-            _ if setting.rank >= Rank::Variables => setting.origin.clone(),
+            _ if setting.layer >= Layer::Variables => setting.origin.clone(),
             _ => format!("\"{name}\" at {}", setting.origin),
         }
     }
 }
 
-/// Whether a header, a variable or a parameter of this name holds a credential.
+/// Returns whether a header, a variable or a parameter of this name holds a credential.
 pub fn is_credential(name: &str) -> bool {
     let name = name.to_lowercase();
     ["auth", "key", "token", "secret", "cookie", "password"].iter().any(|word| name.contains(word))
 }
 
-/// The credentials in an address.
+/// Returns the credentials in a URL's password and query.
 pub fn in_url(text: &str) -> Vec<String> {
     let Ok(url) = Url::parse(text) else { return Vec::new() };
     let in_query = url.query_pairs().filter(|(name, _)| is_credential(name)).map(|(_, value)| value.into());
     in_query.chain(url.password().map(str::to_owned)).collect()
 }
 
-/// Every credential in any layer, used or not.
+/// Returns the credentials in the keys, URLs and headers of every layer, whether they are used or not.
 pub fn all_given(settings: &Settings) -> Vec<String> {
     let in_setting = |(key, setting): (&str, &Setting)| {
         let kind = key.rsplit('.').next().unwrap_or(key).trim_start_matches("vision_");
         match kind {
             "api_key" | "key_env" | "key_file" => read_key(settings, kind, setting).into_iter().collect(),
             "base_url" | "proxy" | "url" => in_url(setting.text().unwrap_or_default()),
-            // Without a scheme such as "Bearer".
+            // The secret is the last word, which leaves out a scheme such as "Bearer".
             "headers" => (header_fields(setting).filter(|(name, _)| is_credential(name)))
                 .filter_map(|(_, value)| expand_secret(value.as_str()?, &settings.env).ok())
                 .filter_map(|value| Some(value.split_whitespace().next_back()?.to_owned()))
@@ -170,15 +181,11 @@ pub fn all_given(settings: &Settings) -> Vec<String> {
             _ => Vec::new(),
         }
     };
-    settings
-        .all()
-        .flat_map(in_setting)
-        .chain(super::delivery::password(settings))
-        .chain(super::mcp::credentials(settings))
-        .collect()
+    settings.all().flat_map(in_setting).collect()
 }
 
-/// The error completes a sentence that starts with the setting. It never repeats what may be a key.
+/// Reads the key that a setting gives or points to. The error completes a sentence that starts with the setting. It
+/// never repeats what may be a key.
 fn read_key(settings: &Settings, kind: &str, setting: &Setting) -> Result<String, String> {
     let text = setting.text().unwrap_or_default();
     match kind {
@@ -197,10 +204,10 @@ fn read_key_file(path: &Path) -> Result<String, String> {
     if !path.is_file() {
         return Err(format!("names {}, which is not a file", path.display()));
     }
-    file::read_text(path).map_err(|error| format!("names {}, which cannot be read: {error}", path.display()))
+    read_text(path).map_err(|error| format!("names {}, which cannot be read: {error}", path.display()))
 }
 
-/// The key without the white space around it.
+/// Returns the key without the white space around it, or says why it cannot be a key.
 pub fn check(key: &str) -> Result<String, String> {
     match key.trim() {
         "" => Err("gives an empty key".to_owned()),

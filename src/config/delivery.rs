@@ -1,37 +1,46 @@
-//! The settings of unattended work: mail, alerts, and the default budget.
+//! The settings for delivering the results and alerts of unattended work.
 
 use std::time::Duration;
 
 use secrecy::SecretString;
 
-use super::{ConfigError, Network, NotifyTarget, Secrets, Settings, Sources, Warnings, model, sandbox};
+use super::error::{ConfigError, Warnings};
+use super::layers::{self, Sources};
+use super::model;
+use super::network::Network;
+use super::notify::NotifyTarget;
+use super::sandbox;
+use super::secrets::Secrets;
+use super::settings::Settings;
 use crate::messages::SandboxConfig;
 
-pub const UNATTENDED_TOKENS: u64 = 5_000_000;
-
+/// Everything that is needed to send a result or an alert to the user.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub notify_targets: Vec<NotifyTarget>,
-    /// Serves if there are no `notify_targets`.
+    /// The command that is used if there are no `notify_targets`.
     pub alert_command: Option<String>,
     pub smtp: Option<Smtp>,
-    /// `retry.base_delay_ms`, by which the waits between attempts scale.
+    /// The value of `retry.base_delay_ms`, which scales the waits between attempts.
     pub base_delay: Duration,
     pub network: Network,
     pub secrets: Secrets,
     pub sandbox: SandboxConfig,
 }
 
+/// The server through which mail is sent.
 #[derive(Clone, Debug)]
 pub struct Smtp {
     pub host: String,
     pub port: u16,
     pub security: Security,
-    /// A user name, and its password or why there is none. The other targets work either way.
+    /// The user name, with its password or the reason why that cannot be read. A missing password is no error here,
+    /// so that the other targets still work.
     pub login: Option<(String, Result<SecretString, String>)>,
     pub from: Option<String>,
 }
 
+/// How the connection to the mail server is encrypted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Security {
     Tls,
@@ -40,15 +49,15 @@ pub enum Security {
 }
 
 impl Delivery {
-    /// Needs no model, so that a failure to find one can still be reported.
+    /// Loads these settings alone. They need no model, so that a failure to find one can still be reported.
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
-        Self::resolve(&Settings::load(sources, warnings)?, warnings)
+        Self::resolve(&layers::load(sources, warnings)?, warnings)
     }
 
-    /// Where the user is reached by default, in words. `None` if nowhere.
+    /// Describes where the user is reached by default. Returns `None` if no target is configured.
     pub fn default_targets(&self) -> Option<String> {
         let names: Vec<String> =
-            self.notify_targets.iter().map(|target| target.stored().to_string()).collect();
+            self.notify_targets.iter().map(|target| target.to_outbox_target().to_string()).collect();
         let alert_command = || self.alert_command.as_ref().map(|_| "alert_command".to_owned());
         if names.is_empty() { alert_command() } else { Some(names.join(", ")) }
     }
@@ -61,7 +70,7 @@ impl Delivery {
             base_delay: model::base_delay(settings).max(Duration::from_millis(10)),
             network: Network::resolve(settings, warnings)?,
             secrets: Secrets::in_settings(settings),
-            sandbox: sandbox::terms(settings),
+            sandbox: sandbox::resolve(settings),
         })
     }
 }
@@ -88,8 +97,4 @@ impl Smtp {
             from: settings.text("smtp.from").map(str::to_owned),
         }
     }
-}
-
-pub(super) fn password(settings: &Settings) -> Option<String> {
-    settings.secret("smtp.password").ok()?
 }

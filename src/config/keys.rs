@@ -1,9 +1,10 @@
 //! Every key that a config file may hold, and the variables that override them.
 
-use super::{Backend, Provider};
+use super::search_backend::Backend;
+use super::vendors::Provider;
 use crate::messages::SandboxMode;
 
-/// What a key's value looks like.
+/// The type of value that a key takes.
 #[derive(Clone, Copy, Debug)]
 pub enum ValueType {
     Text,
@@ -12,7 +13,7 @@ pub enum ValueType {
     Number(u64, u64),
     /// A whole number above 0, which may end in `k` or `M`.
     Count,
-    /// In milliseconds, from a text such as `30m`.
+    /// A duration such as `30m`, which is stored in milliseconds.
     Duration,
     Dollars,
     OneOf(&'static [&'static str]),
@@ -22,7 +23,7 @@ pub enum ValueType {
     Section,
     /// Any JSON object.
     Object,
-    /// A list of them.
+    /// A list of JSON objects.
     Objects,
     /// An object that gives each name a section of [`MODEL_KEYS`].
     Models,
@@ -31,7 +32,7 @@ pub enum ValueType {
 const DAY: u64 = 86_400;
 const MAX_TOKENS: u64 = 1_000_000_000;
 
-/// These describe a model: the main one at the top level, or a named one.
+/// The keys that describe a model. They stand at the top level for the main model, or in an entry of `models`.
 pub const MODEL_KEYS: &[(&str, ValueType)] = &[
     ("provider", ValueType::OneOf(Provider::NAMES)),
     ("model_name", ValueType::Text),
@@ -45,7 +46,7 @@ pub const MODEL_KEYS: &[(&str, ValueType)] = &[
     ("provider_options", ValueType::Object),
     (
         "thinking_level",
-        ValueType::OneOf(&["default", "off", "on", "low", "medium", "high", "xhigh", "maximum", "max"]),
+        ValueType::OneOf(&["default", "off", "on", "low", "medium", "high", "xhigh", "maximum"]),
     ),
     ("model_vision", ValueType::OneOf(&["auto", "yes", "no"])),
     ("context_tokens", ValueType::Number(1024, MAX_TOKENS)),
@@ -53,6 +54,7 @@ pub const MODEL_KEYS: &[(&str, ValueType)] = &[
     ("requests_per_minute", ValueType::Number(0, 60_000)),
 ];
 
+/// All other keys. A key inside a section is written with a dot.
 pub const KEYS: &[(&str, ValueType)] = &[
     ("models", ValueType::Models),
     ("role_models", ValueType::Section),
@@ -173,8 +175,9 @@ pub const KEYS: &[(&str, ValueType)] = &[
     ("undo.max_mb", ValueType::Number(1, 1 << 30)),
 ];
 
-/// Many programs have settings of these names. One shows that a project's file is ours only with one of these inside.
-pub const COMMONPLACE: &[(&str, &[&str])] = &[
+/// Keys that many other programs use too. Such a key marks a project's `config.json` as ours only if it contains
+/// one of the inner keys that are listed with it.
+pub const GENERIC_KEYS: &[(&str, &[&str])] = &[
     ("models", &["model_name"]),
     ("web", &["allow_hosts", "backend", "client_cert", "max_per_host", "max_download_mb"]),
     ("budget", &["max_steps", "timeout", "tokens", "usd", "unattended_tokens"]),
@@ -194,6 +197,7 @@ pub const COMMONPLACE: &[(&str, &[&str])] = &[
 pub const NOT_HONOURED: &[&str] =
     &["chat_buffer_size", "env_overrides", "sandbox.risk_threshold", "task_checkpoint"];
 
+/// The environment variables that override a setting, each with its key.
 pub const VARIABLES: &[(&str, &str)] = &[
     ("HAKASE_PROVIDER", "provider"),
     ("HAKASE_MODEL", "model_name"),
@@ -209,11 +213,16 @@ pub const VARIABLES: &[(&str, &str)] = &[
     ("HAKASE_MAX_OUTPUT_TOKENS", "loop_guard.max_output_tokens"),
 ];
 
+/// Returns the type of a key, which may be written in any letter case.
 pub fn find(name: &str) -> Option<ValueType> {
-    MODEL_KEYS.iter().chain(KEYS).find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, shape)| *shape)
+    MODEL_KEYS
+        .iter()
+        .chain(KEYS)
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        .map(|(_, value_type)| *value_type)
 }
 
-/// The keys that we honour and those that we only recognise.
+/// Returns all known keys, including those in [`NOT_HONOURED`].
 pub fn recognised() -> impl Iterator<Item = &'static str> {
     MODEL_KEYS.iter().chain(KEYS).map(|(key, _)| *key).chain(NOT_HONOURED.iter().copied())
 }
@@ -224,27 +233,11 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_key_and_variable() {
-        let manual = concat!(
-            include_str!("../../docs/configuration.md"),
-            include_str!("../../docs/models.md"),
-            include_str!("../../docs/sandbox.md"),
-            include_str!("../../docs/approvals.md"),
-            include_str!("../../docs/tui.md"),
-            include_str!("../../docs/research.md"),
-            include_str!("../../docs/mcp.md"),
-            include_str!("../../docs/skills.md"),
-            include_str!("../../docs/knowledge.md"),
-            include_str!("../../docs/rules.md"),
-            include_str!("../../docs/schedules.md"),
-            include_str!("../../docs/daemon.md"),
-            include_str!("../../docs/notifications.md"),
-            include_str!("../../docs/tools.md"),
-            include_str!("../../docs/data.md"),
-            include_str!("../../docs/long-tasks.md")
-        );
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md")).unwrap();
         let keys = recognised().filter(|key| !matches!(find(key), Some(ValueType::Section)));
         for name in keys.chain(VARIABLES.iter().map(|(variable, _)| *variable)) {
-            assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
+            assert!(manual.contains(&format!("`{name}`")), "{name} is not in docs/settings.md");
         }
     }
 }

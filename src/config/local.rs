@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use super::error::ConfigError;
+use super::settings::Settings;
 use super::vendors::DEFAULT_LOCAL_MODEL;
-use super::{ConfigError, Settings};
 
 const DEFAULT_WINDOW: u64 = 8192;
 
-/// How to start `llama-server`.
+/// The settings with which `llama-server` is started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalModel {
     pub server: PathBuf,
@@ -17,6 +18,7 @@ pub struct LocalModel {
     pub extra_args: Vec<String>,
 }
 
+/// Where `llama-server` gets the model from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ModelSource {
     File(PathBuf),
@@ -24,7 +26,7 @@ pub enum ModelSource {
     HuggingFace(String),
 }
 
-/// `key` is the setting that gave the name.
+/// Resolves the local model called `name`. `key` is the setting that gave the name, which errors point to.
 pub(super) fn model(
     settings: &Settings,
     key: &str,

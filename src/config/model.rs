@@ -7,32 +7,37 @@ use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value as Json};
 
-use super::address::{Address, Scope};
+use super::address::{Address, Scope, has_configured_key};
 use super::catalogue::{ListedModel, services_at};
+use super::chatgpt::ChatGptAccount;
 use super::credentials::{Credentials, Key};
-use super::layers::{Rank, Value};
-use super::vendors::{VENDORS, Vendor};
-use super::{ConfigError, LocalModel, Price, Provider, Settings, Warnings, chatgpt, local};
+use super::error::{ConfigError, Warnings};
+use super::local::{self, LocalModel};
+use super::price::Price;
+use super::settings::{Layer, Settings, Value};
+use super::vendors::{Provider, VENDORS, Vendor};
 use crate::messages::Api;
 
 /// The parts of a request that carry the conversation, which `extra_body` may not replace.
 const RESERVED_FIELDS: &[&str] =
     &["messages", "input", "contents", "system", "instructions", "systemInstruction", "tools", "stream"];
-/// OpenAI lists no windows. Its recent models take this much before their price doubles.
+/// The context window that is assumed for OpenAI, which lists none. Its recent models take this many tokens before
+/// their price doubles.
 const USUAL_OPENAI_WINDOW: u64 = 272_000;
 /// The default of `retry.base_delay_ms`.
 pub const BASE_DELAY: Duration = Duration::from_secs(1);
 
+/// Everything that is needed to call one model.
 #[derive(Clone, Debug)]
 pub struct ModelConfig {
-    /// The server's name for it.
+    /// The name by which the server knows the model.
     pub name: String,
     pub provider: Provider,
     pub api: Api,
     pub server: Server,
     pub extra_body: Map<String, Json>,
     pub thinking: Thinking,
-    /// `None` leaves it to be found out.
+    /// Whether the model takes images. With `None`, this is found out at run time.
     pub has_vision: Option<bool>,
     pub context_tokens: Option<u64>,
     pub max_output_tokens: Option<u64>,
@@ -40,35 +45,39 @@ pub struct ModelConfig {
     pub retry: Retry,
     pub loop_guard: LoopGuard,
     pub price: Option<Price>,
-    /// The window as the catalogue has it.
+    /// The context window that the catalogue lists.
     pub listed_window: Option<u64>,
 }
 
-/// `None` leaves a limit at its default, which is applied with more care than one that the user chose.
+/// The limits that stop a runaway reply. `None` leaves a limit at its default, which is applied more cautiously
+/// than one that the user chose.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LoopGuard {
     pub repetition_limit: Option<usize>,
     pub max_text_without_tool: Option<usize>,
 }
 
+/// The server that runs a model: one that is already running, or one that hakase starts.
 #[derive(Clone, Debug)]
 pub enum Server {
     Remote(Remote),
     Local(LocalModel),
 }
 
+/// The address and the credentials of a running server.
 #[derive(Clone, Debug)]
 pub struct Remote {
     pub base_url: Url,
     pub key: Option<Key>,
     pub headers: HeaderMap,
-    /// The file of a sign-in, whose current token is the key.
+    /// The file of a sign-in, whose current token is used as the key.
     pub account: Option<PathBuf>,
 }
 
+/// How much the model reasons before it answers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Thinking {
-    /// As much as the provider sees fit.
+    /// The provider decides.
     Default,
     Off,
     Effort(Effort),
@@ -84,6 +93,7 @@ pub enum Effort {
 }
 
 impl Effort {
+    /// Returns the level's name in the providers' APIs.
     pub fn name(self) -> &'static str {
         match self {
             Self::Low => "low",
@@ -95,6 +105,7 @@ impl Effort {
     }
 }
 
+/// The settings for repeating a failed request.
 #[derive(Clone, Copy, Debug)]
 pub struct Retry {
     pub max_attempts: u32,
@@ -104,6 +115,7 @@ pub struct Retry {
 }
 
 impl Remote {
+    /// Describes a `llama-server` that hakase has started with this key.
     pub fn at(base_url: Url, key: String) -> Self {
         let key = Some(Key { value: key.into(), source: "llama-server's environment".to_owned() });
         Self { base_url, key, headers: HeaderMap::new(), account: None }
@@ -113,19 +125,20 @@ impl Remote {
         self.base_url.origin().ascii_serialization()
     }
 
-    /// The catalogue's name for the hosted service that this is.
+    /// Returns the catalogue's name for this server, if it is a known hosted service.
     pub fn service(&self) -> Option<&'static str> {
         services_at(&self.base_url)?.first().copied()
     }
 
-    /// Whether this is the own server of a known service, and so none that the user runs.
+    /// Returns whether this server belongs to a known service, and so is not one that the user runs.
     pub fn is_hosted(&self) -> bool {
         self.service().is_some() || Vendor::at(&self.base_url).is_some()
     }
 }
 
 impl ModelConfig {
-    /// `name_key` is the setting that holds `name`. With no name, the provider's default model is meant.
+    /// Resolves the model `name` on the scope's server. `name_key` is the setting that holds the name. With no
+    /// name, the provider's default model is used.
     pub(super) fn resolve(
         settings: &Settings,
         scope: &Scope,
@@ -135,15 +148,18 @@ impl ModelConfig {
         let address = Address::of(settings, scope)?.ok_or_else(no_provider)?;
         let provider = address.provider;
         let name = name.or(provider.default_model()).unwrap_or_default();
+        if provider == Provider::Gemini {
+            check_assumed_gemini(settings, scope, name)?;
+        }
 
         // What describes a server is inherited only on that server.
         let top = Address::of(settings, &Scope::Top)?;
         let is_top_server = top.is_some_and(|top| top.provider == provider && top.is_same_server(&address));
-        let own_or = |key: &str, inherits: bool| match scope.key(key) {
+        let own_or_inherited = |key: &str, inherits: bool| match scope.key(key) {
             own if settings.get(&own).is_none() && inherits => key.to_owned(),
             own => own,
         };
-        let key = |key: &str| own_or(key, is_top_server);
+        let key = |key: &str| own_or_inherited(key, is_top_server);
         let positive = |key: &str| settings.number::<u64>(key).filter(|&number| number > 0);
 
         let mut context_tokens = settings.number(&key("context_tokens"));
@@ -152,7 +168,7 @@ impl ModelConfig {
             context_tokens = Some(local.context_tokens);
             Server::Local(local)
         } else if provider == Provider::ChatGpt {
-            Server::Remote(chatgpt::remote(settings)?)
+            Server::Remote(chatgpt_remote(settings)?)
         } else {
             Server::Remote(remote(Credentials { settings, scope, address: &address, warnings })?)
         };
@@ -166,7 +182,8 @@ impl ModelConfig {
             }
             Server::Local(_) => None,
         };
-        let is_openais = matches!(&server, Server::Remote(remote) if remote.service() == Some("openai"));
+        let is_openai_server =
+            matches!(&server, Server::Remote(remote) if remote.service() == Some("openai"));
         let listed_window = listed.as_ref().and_then(|listed| listed.window);
         let usual_price = match owner {
             Provider::OpenRouter => Some(Price::Reported),
@@ -180,7 +197,7 @@ impl ModelConfig {
             api: if is_chat { Api::Chat } else { provider.api() },
             server,
             extra_body: extra_body(settings, scopes.into_iter().flatten())?,
-            thinking: thinking(settings.text(&own_or("thinking_level", true))),
+            thinking: thinking(settings.text(&own_or_inherited("thinking_level", true))),
             has_vision: settings
                 .text(&key("model_vision"))
                 .filter(|&word| word != "auto")
@@ -195,18 +212,18 @@ impl ModelConfig {
                     .map(|number| number as usize),
             },
             price: Price::configured(settings, name)?.or(usual_price),
-            listed_window: listed_window.or(is_openais.then_some(USUAL_OPENAI_WINDOW)),
+            listed_window: listed_window.or(is_openai_server.then_some(USUAL_OPENAI_WINDOW)),
         })
     }
 
-    /// The window to keep to, of which the server may have listed the size. Unless the user has chosen one, it ends
-    /// where the price rises steeply.
+    /// Returns the context window to keep to. `offered` is the size that the server has listed, if any. Unless the
+    /// user has chosen a window, it ends where the price rises steeply.
     pub fn window(&self, offered: Option<u64>) -> Option<u64> {
         let tier = self.price.as_ref().and_then(Price::steep_tier);
         self.context_tokens.or([offered.or(self.listed_window), tier].into_iter().flatten().min())
     }
 
-    /// The scheme, host and port of its server.
+    /// Returns the scheme, host and port of the model's server.
     pub fn origin(&self) -> String {
         match &self.server {
             Server::Remote(remote) => remote.origin(),
@@ -214,12 +231,12 @@ impl ModelConfig {
         }
     }
 
-    /// Where the key comes from, if there is one.
+    /// Returns where the key comes from, if there is one.
     pub fn key_source(&self) -> Option<&str> {
         if let Server::Remote(remote) = &self.server { Some(&remote.key.as_ref()?.source) } else { None }
     }
 
-    /// Whether two settings mean one model on one server.
+    /// Returns whether both settings mean the same model on the same server.
     pub fn is_same_model(&self, other: &Self) -> bool {
         let url = |model: &Self| match &model.server {
             Server::Remote(remote) => Some(remote.base_url.clone()),
@@ -239,6 +256,27 @@ fn no_provider() -> ConfigError {
     ))
 }
 
+/// Refuses to take a key for Gemini's when no provider is named and the model belongs to another vendor.
+///
+/// The model's name does not choose the provider instead, because `--model` or an untrusted file could then send
+/// the key to a vendor that it was not meant for.
+fn check_assumed_gemini(settings: &Settings, scope: &Scope, model: &str) -> Result<(), ConfigError> {
+    let names_provider =
+        [scope, &Scope::Top].iter().any(|scope| settings.get(&scope.key("provider")).is_some());
+    match Vendor::of_model(model) {
+        Some(vendor)
+            if vendor.provider != Provider::Gemini && !names_provider && has_configured_key(settings) =>
+        {
+            Err(ConfigError(format!(
+                "a key is set without a provider, and \"{model}\" is a model of {}; say whose key it is with \
+                 \"provider\" or HAKASE_PROVIDER",
+                vendor.title
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn remote(mut credentials: Credentials) -> Result<Remote, ConfigError> {
     let Credentials { settings, scope, address, .. } = credentials;
     let provider = address.provider.name();
@@ -248,11 +286,12 @@ fn remote(mut credentials: Credentials) -> Result<Remote, ConfigError> {
             scope.key("base_url")
         )));
     };
-    let (key, headers) = (credentials.key()?, credentials.headers()?);
+    let key = credentials.key()?;
+    let headers = credentials.headers()?;
     let Some(vendor) = Vendor::at(&base_url) else {
         return Ok(Remote { base_url, key, headers, account: None });
     };
-    let is_unnamed = Address::upto(settings, scope, Rank::Flags)?.is_none();
+    let is_unnamed = Address::up_to(settings, scope, Layer::Flags)?.is_none();
     match &key {
         None if headers.is_empty() => Err(ConfigError(format!(
             "provider \"{provider}\" needs a key. Run `hakase setup`, or set {}",
@@ -288,23 +327,26 @@ fn extra_body<'a>(
     Ok(body)
 }
 
-/// Objects are merged field by field. Any other value replaces the one before it.
+/// Merges `patch` into `target`. Objects are merged field by field. Any other value replaces the one before it.
 pub fn merge(target: &mut Map<String, Json>, patch: &Map<String, Json>) {
     for (name, value) in patch {
         match (target.get_mut(name), value) {
             (Some(Json::Object(target)), Json::Object(patch)) => merge(target, patch),
-            _ => drop(target.insert(name.clone(), value.clone())),
+            _ => {
+                target.insert(name.clone(), value.clone());
+            }
         }
     }
 }
 
-/// `loop_guard.max_output_tokens` is for every model that has no limit of its own, unless a later layer sets it.
+/// Returns the model's limit on output tokens. `loop_guard.max_output_tokens` applies to every model that has no
+/// limit of its own, and overrides a top-level `max_output_tokens` from an earlier layer.
 fn output_limit(settings: &Settings, scope: &Scope, own: &str) -> Option<u64> {
     let general = "loop_guard.max_output_tokens";
-    let rank = |key: &str| settings.get(key).map(|setting| setting.rank);
-    let is_named = *scope != Scope::Top && rank(&scope.key("max_output_tokens")).is_some();
+    let layer = |key: &str| settings.get(key).map(|setting| setting.layer);
+    let is_named = *scope != Scope::Top && layer(&scope.key("max_output_tokens")).is_some();
     settings
-        .number(if is_named || rank(own) >= rank(general) { own } else { general })
+        .number(if is_named || layer(own) >= layer(general) { own } else { general })
         .filter(|&limit| limit > 0)
 }
 
@@ -315,13 +357,13 @@ fn thinking(level: Option<&str>) -> Thinking {
         Some("on" | "medium") => Thinking::Effort(Effort::Medium),
         Some("high") => Thinking::Effort(Effort::High),
         Some("xhigh") => Thinking::Effort(Effort::ExtraHigh),
-        Some("maximum" | "max") => Thinking::Effort(Effort::Maximum),
+        Some("maximum") => Thinking::Effort(Effort::Maximum),
         _ => Thinking::Default,
     }
 }
 
 fn retry(settings: &Settings, provider: Provider) -> Retry {
-    // A processor may take many minutes to read a long prompt.
+    // A local model on a CPU may take many minutes to read a long prompt.
     let idle_seconds = if provider == Provider::Local { 1800 } else { 300 };
     Retry {
         max_attempts: settings.number("retry.max_attempts").unwrap_or(6),
@@ -332,4 +374,14 @@ fn retry(settings: &Settings, provider: Provider) -> Retry {
 
 pub(super) fn base_delay(settings: &Settings) -> Duration {
     settings.number("retry.base_delay_ms").map_or(BASE_DELAY, Duration::from_millis)
+}
+
+/// Returns the server of provider `chatgpt`. No setting can change it, since it gets the sign-in's tokens.
+fn chatgpt_remote(settings: &Settings) -> Result<Remote, ConfigError> {
+    let base_url = ChatGptAccount::signed_in(settings).and_then(|account| Url::parse(&account.resource).ok());
+    let base_url = base_url.ok_or_else(|| {
+        ConfigError("provider \"chatgpt\" needs a sign-in. Run `hakase login chatgpt`".to_owned())
+    })?;
+    let account = settings.home.as_ref().map(|home| home.chatgpt_account());
+    Ok(Remote { base_url, key: None, headers: HeaderMap::new(), account })
 }

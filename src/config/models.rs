@@ -1,20 +1,24 @@
-//! Which model does which job.
+//! Works out which model is used for each role, for summaries, for images and as a fallback.
 
 use super::address::{Address, Scope};
-use super::layers::Rank;
-use super::{ConfigError, LocalModel, ModelConfig, Provider, Server, Settings, Warnings};
+use super::error::{ConfigError, Warnings};
+use super::local::LocalModel;
+use super::model::{ModelConfig, Server};
+use super::settings::{Layer, Settings};
+use super::vendors::Provider;
 use crate::messages::Role;
 
+/// All the models that a run may call.
 #[derive(Debug)]
 pub struct ModelsConfig {
     pub main: ModelConfig,
     /// The roles that do not use the main model.
     pub roles: Vec<(Role, ModelConfig)>,
-    /// In the order in which they are tried.
+    /// The fallback models, in the order in which they are tried.
     pub fallbacks: Vec<ModelConfig>,
     pub summary: Option<ModelConfig>,
     pub vision: Option<ModelConfig>,
-    /// No provider is configured, so the main model was chosen by a key that was found.
+    /// Whether no provider is configured, so that the main model was chosen by a key that was found.
     pub is_detected: bool,
 }
 
@@ -22,17 +26,15 @@ impl ModelsConfig {
     pub(super) fn resolve(settings: &Settings, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let mut resolver = Resolver { settings, warnings };
         let models = Self {
-            main: named(resolver.main()?)?,
+            main: require_name(resolver.main()?)?,
             roles: resolver.roles()?,
             fallbacks: resolver.fallbacks(),
             summary: resolver.setting("summary_model")?,
             vision: resolver.vision()?,
             is_detected: settings.get("provider").is_none() && resolver.named_main_scope() == Scope::Top,
         };
-        let mut locals = models.all().filter_map(|(_, model)| local(model));
-        let has_two = locals.next().is_some_and(|first| locals.any(|other| other != first));
-        drop(locals);
-        if has_two {
+        let locals: Vec<&LocalModel> = models.all().filter_map(|(_, model)| local(model)).collect();
+        if locals.windows(2).any(|pair| pair[0] != pair[1]) {
             return Err(ConfigError(
                 "provider \"local\" runs one model, and the settings name two. Start the other server yourself, \
                  and use provider \"openai-compatible\" for it"
@@ -42,20 +44,21 @@ impl ModelsConfig {
         Ok(models)
     }
 
+    /// Returns the model that a role uses.
     pub fn of(&self, role: Role) -> &ModelConfig {
         self.roles.iter().find(|(other, _)| *other == role).map_or(&self.main, |(_, model)| model)
     }
 
-    /// Each model with the name of its job.
+    /// Returns each model with the name of its purpose, such as "main" or "fallback".
     pub fn all(&self) -> impl Iterator<Item = (&'static str, &ModelConfig)> {
         let roles = self.roles.iter().map(|(role, model)| (role.name(), model));
         let fallbacks = self.fallbacks.iter().map(|model| ("fallback", model));
         let helpers = [("summary", &self.summary), ("vision", &self.vision)];
-        let helpers = helpers.into_iter().filter_map(|(job, model)| Some((job, model.as_ref()?)));
+        let helpers = helpers.into_iter().filter_map(|(purpose, model)| Some((purpose, model.as_ref()?)));
         [("main", &self.main)].into_iter().chain(roles).chain(fallbacks).chain(helpers)
     }
 
-    /// The server that we have to start, if any model needs it.
+    /// Returns the server that hakase has to start, if any model needs it.
     pub fn local(&self) -> Option<&LocalModel> {
         self.all().find_map(|(_, model)| local(model))
     }
@@ -65,7 +68,8 @@ pub(super) fn main(settings: &Settings, warnings: &mut Warnings) -> Result<Model
     Resolver { settings, warnings }.main()
 }
 
-pub(super) fn beside_main(settings: &Settings, names: &[&str]) -> Result<Vec<ModelConfig>, ConfigError> {
+/// Resolves each of these model names on the main model's server.
+pub(super) fn on_main_server(settings: &Settings, names: &[&str]) -> Result<Vec<ModelConfig>, ConfigError> {
     let warnings = &mut Warnings::default();
     let scope = Resolver { settings, warnings }.named_main_scope();
     names
@@ -78,7 +82,8 @@ fn local(model: &ModelConfig) -> Option<&LocalModel> {
     if let Server::Local(local) = &model.server { Some(local) } else { None }
 }
 
-fn named(model: ModelConfig) -> Result<ModelConfig, ConfigError> {
+/// Passes the model on if it has a name, and fails otherwise.
+fn require_name(model: ModelConfig) -> Result<ModelConfig, ConfigError> {
     if model.name.is_empty() {
         let provider = model.provider.name();
         return Err(ConfigError(format!(
@@ -105,7 +110,8 @@ impl Resolver<'_> {
         self.settings.model_names.get(&name.to_lowercase()).cloned().map(Scope::Named)
     }
 
-    /// `name` is one of `models`, or else a model on the top-level server.
+    /// Resolves the name that the setting `key` gives. It is an entry of `models`, or else a model on the top-level
+    /// server.
     fn reference(&mut self, key: &str, name: &str) -> Result<ModelConfig, ConfigError> {
         let settings = self.settings;
         if let Some(scope) = self.scope_named(name) {
@@ -116,12 +122,13 @@ impl Resolver<'_> {
             let name = settings.text(&own_key).or((!(is_elsewhere && has_default)).then_some(name));
             return ModelConfig::resolve(settings, &scope, (&own_key, name), self.warnings);
         }
-        let has_top_server = Address::upto(settings, &Scope::Top, Rank::Flags)?.is_some();
+        let has_top_server = Address::up_to(settings, &Scope::Top, Layer::Flags)?.is_some();
         let scope = if has_top_server { Scope::Top } else { self.named_main_scope() };
         ModelConfig::resolve(settings, &scope, (key, Some(name)), self.warnings)
     }
 
-    /// The named model that `model_name` gives in any layer, so that `--model` can pick another on its server.
+    /// Returns the entry of `models` that `model_name` names in any layer, so that `--model` can pick another model
+    /// on its server.
     fn named_main_scope(&self) -> Scope {
         let mut names = self.settings.layers("model_name").iter().rev().filter_map(|setting| setting.text());
         names.find_map(|name| self.scope_named(name)).unwrap_or(Scope::Top)
@@ -135,17 +142,19 @@ impl Resolver<'_> {
         let mut roles = Vec::new();
         for role in [Role::Orchestrator].into_iter().chain(Role::SUB_AGENTS) {
             let key = format!("role_models.{role}");
-            let rank = |key: &str| self.settings.get(key).map(|setting| setting.rank);
+            let layer = |key: &str| self.settings.get(key).map(|setting| setting.layer);
             // The user who passes --model means to talk to that model.
-            if role != Role::Orchestrator || rank(&key) >= rank("model_name") {
-                roles.extend(self.setting(&key)?.map(|model| (role, model)));
+            if role != Role::Orchestrator || layer(&key) >= layer("model_name") {
+                let model = self.setting(&key)?;
+                roles.extend(model.map(|model| (role, model)));
             }
         }
         Ok(roles)
     }
 
     fn vision(&mut self) -> Result<Option<ModelConfig>, ConfigError> {
-        let (settings, key) = (self.settings, "vision_model");
+        let settings = self.settings;
+        let key = "vision_model";
         let is_set = |key: &str| settings.get(&Scope::Vision.key(key)).is_some();
         let name = settings.text(key);
         let is_named = name.is_some_and(|name| self.scope_named(name).is_some());
@@ -167,7 +176,7 @@ impl Resolver<'_> {
         Ok(model.map(|model| ModelConfig { has_vision: Some(true), ..model }))
     }
 
-    /// A fallback that cannot be used is no reason not to start.
+    /// Resolves the fallback models. One that cannot be used gives a warning, since it is no reason not to start.
     fn fallbacks(&mut self) -> Vec<ModelConfig> {
         let mut fallbacks = Vec::new();
         for key in ["fallback_models", "fallback_providers"] {
@@ -187,20 +196,20 @@ impl Resolver<'_> {
         fallbacks
     }
 
-    /// The first named model that says it is this provider's, or else the provider's default.
+    /// Returns the first entry of `models` that names this provider, or else the provider's default model.
     fn default_of(&mut self, provider: Provider) -> Result<ModelConfig, ConfigError> {
         let settings = self.settings;
-        let is_its = |name: &&String| {
+        let has_provider = |name: &&String| {
             settings.text(&Scope::Named((*name).clone()).key("provider")) == Some(provider.name())
         };
-        match settings.model_names.iter().find(is_its) {
+        match settings.model_names.iter().find(has_provider) {
             Some(name) => self.reference("fallback_providers", name),
             None if provider == Provider::Compatible => {
                 Err(ConfigError("it has no default address or model; define one in \"models\"".to_owned()))
             }
             None => ModelConfig::resolve(
                 settings,
-                &Scope::Bare(provider),
+                &Scope::ProviderDefault(provider),
                 ("fallback_providers", None),
                 self.warnings,
             ),

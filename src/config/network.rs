@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use reqwest::Url;
 
-use super::{ConfigError, Settings, Warnings};
+use super::error::{ConfigError, Warnings};
+use super::read::read_ascii;
+use super::settings::Settings;
 
+/// The settings that apply to HTTP connections.
 #[derive(Clone, Debug, Default)]
 pub struct Network {
     pub http_proxy: Option<Url>,
@@ -21,11 +24,12 @@ pub struct Network {
     pub limits: WebLimits,
 }
 
+/// The limits on what the web tools fetch.
 #[derive(Clone, Copy, Debug)]
 pub struct WebLimits {
-    /// Requests at once.
+    /// How many requests may go to one host at a time.
     pub per_host: usize,
-    /// For a whole page, and for each piece of a download.
+    /// The time limit for a whole page, and for each chunk of a download.
     pub timeout: Duration,
     pub download_bytes: u64,
 }
@@ -48,15 +52,20 @@ impl Network {
             (Some(setting), _) => parse_proxy(setting.text().unwrap_or_default())
                 .map(Some)
                 .map_err(|problem| ConfigError(format!("{}: \"proxy\" {problem}", setting.origin))),
-            (None, Some((text, name))) => Ok(parse_proxy(text)
-                .inspect_err(|problem| warnings.push(format!("{name} is ignored: it {problem}")))
-                .ok()),
+            (None, Some((text, name))) => match parse_proxy(text) {
+                Ok(url) => Ok(Some(url)),
+                Err(problem) => {
+                    warnings.push(format!("{name} is ignored: it {problem}"));
+                    Ok(None)
+                }
+            },
             (None, None) => Ok(None),
         };
-        let (http_proxy, https_proxy) = (proxy("HTTP_PROXY")?, proxy("HTTPS_PROXY")?);
+        let http_proxy = proxy("HTTP_PROXY")?;
+        let https_proxy = proxy("HTTPS_PROXY")?;
 
         let ca_file = pem_file(settings, "ca_file", "BEGIN CERTIFICATE", "a file of PEM certificates")?;
-        let usual = WebLimits::default();
+        let defaults = WebLimits::default();
         Ok(Self {
             http_proxy,
             https_proxy,
@@ -65,27 +74,28 @@ impl Network {
             allow_hosts: settings.list("web.allow_hosts").unwrap_or_default().to_vec(),
             identity_files: identity_files(settings)?,
             limits: WebLimits {
-                per_host: settings.number("web.max_per_host").unwrap_or(usual.per_host),
-                timeout: settings.number("web.timeout_seconds").map_or(usual.timeout, Duration::from_secs),
+                per_host: settings.number("web.max_per_host").unwrap_or(defaults.per_host),
+                timeout: settings.number("web.timeout_seconds").map_or(defaults.timeout, Duration::from_secs),
                 download_bytes: settings
                     .number("web.max_download_mb")
-                    .map_or(usual.download_bytes, |mb: u64| mb << 20),
+                    .map_or(defaults.download_bytes, |mb: u64| mb << 20),
             },
         })
     }
 
-    /// The contents of `ca_file`.
+    /// Reads the contents of `ca_file`, if it is set.
     pub fn certificates(&self) -> Option<std::io::Result<String>> {
-        self.ca_file.as_deref().map(super::file::read_ascii)
+        self.ca_file.as_deref().map(read_ascii)
     }
 
-    /// The client certificate and its key, in PEM.
+    /// Reads the client certificate and its key as PEM, if they are set.
     pub fn identity(&self) -> Option<std::io::Result<String>> {
-        let texts = self.identity_files.iter().map(|path| Ok(super::file::read_ascii(path)? + "\n"));
+        let texts = self.identity_files.iter().map(|path| Ok(read_ascii(path)? + "\n"));
         (!self.identity_files.is_empty()).then(|| texts.collect())
     }
 }
 
+/// Returns the path that `key` names, after checking that the file contains `marker` and is not encrypted.
 fn pem_file(
     settings: &Settings,
     key: &str,
@@ -93,7 +103,7 @@ fn pem_file(
     kind: &str,
 ) -> Result<Option<PathBuf>, ConfigError> {
     let Some(path) = settings.path(key) else { return Ok(None) };
-    let pem = path.is_file().then(|| super::file::read_ascii(&path).ok()).flatten();
+    let pem = path.is_file().then(|| read_ascii(&path).ok()).flatten();
     match pem.is_some_and(|pem| pem.contains(marker) && !pem.contains("ENCRYPTED")) {
         true => Ok(Some(path)),
         false => Err(settings.error(key, &format!("names {}, which is not {kind}", path.display()))),

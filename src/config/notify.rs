@@ -4,18 +4,19 @@ use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
-use super::home::expand_secret;
-use super::layers::Value as SettingValue;
-use super::{ConfigError, Settings};
+use super::environment::expand_secret;
+use super::error::ConfigError;
+use super::settings::{Settings, Value as SettingValue};
 use crate::messages::text::{clip, did_you_mean};
 use crate::messages::{Digest, Target, WebhookFormat};
 
 const KEY: &str = "notify_targets";
 const KINDS: [&str; 3] = ["webhook", "email", "command"];
 
+/// One entry of `notify_targets`.
 #[derive(Clone, Debug)]
 pub enum NotifyTarget {
-    /// Without a format, the address tells it.
+    /// A URL to post to. If no format is given, it is inferred from the URL.
     Webhook {
         address: SecretString,
         format: Option<WebhookFormat>,
@@ -30,7 +31,7 @@ impl NotifyTarget {
         objects(settings).iter().map(parse).collect()
     }
 
-    /// The error completes a sentence that starts with the key.
+    /// Parses one entry. The error completes a sentence that starts with the key.
     fn parse(fields: &Map<String, Value>, settings: &Settings) -> Result<Self, String> {
         let is_known = |name: &&String| {
             KINDS.contains(&name.to_lowercase().as_str()) || name.eq_ignore_ascii_case("format")
@@ -72,8 +73,8 @@ impl NotifyTarget {
         }
     }
 
-    /// What stands for it in the outbox.
-    pub fn stored(&self) -> Target {
+    /// Returns the form in which the outbox stores this target: a hash and a label, without the secret address.
+    pub fn to_outbox_target(&self) -> Target {
         let (text, label) = match self {
             Self::Webhook { address, .. } => {
                 let origin =
@@ -89,7 +90,7 @@ impl NotifyTarget {
     }
 }
 
-/// The addresses of the webhooks, which let anybody post to them.
+/// Returns the addresses of the webhooks. They are secrets, since anybody who has one can post to it.
 pub(super) fn secrets(settings: &Settings) -> Vec<String> {
     let address = |fields| match NotifyTarget::parse(fields, settings) {
         Ok(NotifyTarget::Webhook { address, .. }) => Some(address.expose_secret().to_owned()),

@@ -4,19 +4,21 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::layers::Value;
-use super::{ConfigError, Settings};
+use super::error::ConfigError;
+use super::settings::{Settings, Value};
 use crate::messages::Usage;
 use crate::messages::text::did_you_mean;
 
 const RATE_FIELDS: [&str; 4] = ["input", "output", "cached_input", "cache_write"];
-const FORM: &str = "must be {\"input\": 3, \"output\": 15}, in dollars for a million tokens, or \"reported\"";
+const EXPECTED_FORM: &str =
+    "must be {\"input\": 3, \"output\": 15}, in dollars for a million tokens, or \"reported\"";
 /// A tier whose input costs at least this many times the base rate is worth a compaction to stay below.
 const STEEP_RISE: f64 = 1.5;
 
+/// How the cost of a model's calls is determined.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Price {
-    /// Of the tariffs that apply at the time of a call, the last wins.
+    /// The rates are known. Of the tariffs that apply at the time of a call, the last wins.
     Listed(Vec<Tariff>),
     /// The server says what each call has cost.
     Reported,
@@ -31,10 +33,10 @@ pub struct Tariff {
     pub rates: Rates,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tiers: Vec<Tier>,
-    /// A date in UTC, such as `2027-01-31`.
+    /// The first day on which the tariff applies, in UTC, such as `2027-01-31`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
-    /// A start and an end in UTC, such as `16:30`.
+    /// The times of day between which the tariff applies, in UTC, such as `16:30`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hours: Option<[String; 2]>,
 }
@@ -47,7 +49,7 @@ pub struct Tier {
     pub rates: Rates,
 }
 
-/// Dollars for a million tokens.
+/// The prices of each kind of token, in dollars for a million.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rates {
     pub input: f64,
@@ -59,20 +61,20 @@ pub struct Rates {
 }
 
 impl Price {
-    /// What a call costs that is made now.
-    pub fn of(&self, usage: &Usage) -> Option<f64> {
+    /// Returns the cost in dollars of a call that is made now, or `None` if only the server can tell.
+    pub fn cost_of(&self, usage: &Usage) -> Option<f64> {
         match self {
             Self::Free => Some(0.0),
             Self::Listed(_) | Self::Reported => Some(self.tariff_at(Utc::now())?.cost(usage)),
         }
     }
 
-    /// The rates of a short request that is made now.
+    /// Returns the rates of a short request that is made now.
     pub fn rates(&self) -> Option<Rates> {
         self.tariff_at(Utc::now()).map(|tariff| tariff.rates)
     }
 
-    /// The number of input tokens above which a request costs much more.
+    /// Returns the number of input tokens above which a request costs much more.
     pub fn steep_tier(&self) -> Option<u64> {
         let Tariff { rates, tiers, .. } = self.tariff_at(Utc::now())?;
         let steep = tiers
@@ -86,7 +88,7 @@ impl Price {
         tariffs.iter().rfind(|tariff| tariff.applies_at(time))
     }
 
-    /// From `prices`, in the latest layer that names the model.
+    /// Returns the model's price from `prices`, in the last layer that names the model.
     pub(super) fn configured(settings: &Settings, model: &str) -> Result<Option<Self>, ConfigError> {
         for setting in settings.layers("prices").iter().rev() {
             let Value::Object(prices) = &setting.value else { continue };
@@ -122,7 +124,8 @@ impl Price {
 
 impl Tariff {
     fn applies_at(&self, time: DateTime<Utc>) -> bool {
-        let (day, clock) = (time.format("%F").to_string(), time.format("%R").to_string());
+        let day = time.format("%F").to_string();
+        let clock = time.format("%R").to_string();
         let is_within = |[start, end]: &[String; 2]| match start <= end {
             true => *start <= clock && clock < *end,
             false => *start <= clock || clock < *end,
@@ -134,11 +137,11 @@ impl Tariff {
         let tier =
             self.tiers.iter().filter(|tier| usage.input_tokens > tier.above).max_by_key(|tier| tier.above);
         let Rates { input, output, cached_input, cache_write } = tier.map_or(self.rates, |tier| tier.rates);
-        let plain =
+        let uncached =
             usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
-        // The guesses err on the dear side: no discount for reading the cache, and Anthropic's surcharge for writing it.
+        // A missing rate is guessed high: no discount for reading the cache, and Anthropic's surcharge for writing it.
         let parts = [
-            (plain, input),
+            (uncached, input),
             (usage.cached_tokens, cached_input.unwrap_or(input)),
             (usage.cache_write_tokens, cache_write.unwrap_or(input * 1.25)),
             (usage.output_tokens, output),
@@ -150,8 +153,9 @@ impl Tariff {
 impl Rates {
     /// Reads rates as a user writes them. The object may have one further field, whose value is returned too.
     fn read<'a>(object: &'a Json, further: &str) -> Result<(Self, Option<&'a Json>), String> {
-        let (mut rates, mut rest) = ([None; RATE_FIELDS.len()], None);
-        for (name, rate) in object.as_object().ok_or(FORM)? {
+        let mut rates = [None; RATE_FIELDS.len()];
+        let mut rest = None;
+        for (name, rate) in object.as_object().ok_or(EXPECTED_FORM)? {
             if name.eq_ignore_ascii_case(further) {
                 rest = Some(rate);
                 continue;
@@ -160,10 +164,10 @@ impl Rates {
             let at =
                 RATE_FIELDS.iter().position(|field| field.eq_ignore_ascii_case(name)).ok_or_else(unknown)?;
             let rate = rate.as_f64().or_else(|| rate.as_str()?.trim_start_matches('$').parse().ok());
-            rates[at] = Some(rate.filter(|rate| rate.is_finite() && *rate >= 0.0).ok_or(FORM)?);
+            rates[at] = Some(rate.filter(|rate| rate.is_finite() && *rate >= 0.0).ok_or(EXPECTED_FORM)?);
         }
         let [Some(input), Some(output), cached_input, cache_write] = rates else {
-            return Err(FORM.to_owned());
+            return Err(EXPECTED_FORM.to_owned());
         };
         Ok((Self { input, output, cached_input, cache_write }, rest))
     }

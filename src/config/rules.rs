@@ -1,11 +1,12 @@
-//! The settings for approvals.
+//! The settings that decide which tool calls are allowed, refused or need approval.
 
 use std::collections::BTreeMap;
 
 use regex_automata::util::syntax;
 
-use super::layers::{Rank, Value};
-use super::{ConfigError, Settings, Warnings, trust};
+use super::error::{ConfigError, Warnings};
+use super::settings::{Layer, Settings, Value};
+use super::trust::{LOOSEN, ignored_warning};
 use crate::messages::text::{clip, did_you_mean};
 use crate::messages::{Permission, Rules};
 
@@ -38,7 +39,8 @@ pub(super) fn resolve(settings: &Settings, warnings: &mut Warnings) -> Result<Ru
     })
 }
 
-/// The layers cover each other tool by tool.
+/// Merges `sandbox.permissions` across the layers, tool by tool. An untrusted or lapsed file cannot loosen a
+/// permission.
 fn permissions(
     settings: &Settings,
     warnings: &mut Warnings,
@@ -47,16 +49,18 @@ fn permissions(
     for setting in settings.layers(PERMISSIONS) {
         let Value::Object(fields) = &setting.value else { continue };
         for (tool, word) in fields.iter().filter(|(_, word)| !word.is_null()) {
-            let (tool, place) =
-                (tool.to_lowercase(), format!("{}: \"{PERMISSIONS}.{}\"", setting.origin, clip(tool, 60)));
+            let place = format!("{}: \"{PERMISSIONS}.{}\"", setting.origin, clip(tool, 60));
+            let tool = tool.to_lowercase();
             let permission = word.as_str().and_then(Permission::named).ok_or_else(|| {
                 let hint = did_you_mean(word.as_str().unwrap_or_default(), ["allow", "ask", "deny"]);
                 ConfigError(format!("{place} must be \"allow\", \"ask\" or \"deny\"{hint}"))
             })?;
-            match (setting.rank, permission < rules.permission(&tool)) {
-                (Rank::Workspace, true) => warnings.push(trust::ignored(&place, trust::LOOSEN)),
-                (Rank::Lapsed, true) => {}
-                _ => drop(rules.permissions.insert(tool, permission)),
+            match (setting.layer, permission < rules.permission(&tool)) {
+                (Layer::Workspace, true) => warnings.push(ignored_warning(&place, LOOSEN)),
+                (Layer::Lapsed, true) => {}
+                _ => {
+                    rules.permissions.insert(tool, permission);
+                }
             }
         }
     }

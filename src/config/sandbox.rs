@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Settings;
-use super::layers::Rank;
+use super::settings::{Layer, Settings};
 use crate::messages::{Roots, SandboxConfig, SandboxMode};
 
-/// How much undo copies of one workspace. What git holds does not count.
+/// How much of one workspace undo may copy. Files that git already holds do not count.
 #[derive(Clone, Copy, Debug)]
 pub struct UndoLimits {
-    /// With 0, undo does not follow commands.
+    /// The most files that are copied. With 0, undo does not track what commands change.
     pub files: usize,
     pub bytes: u64,
 }
@@ -22,15 +21,15 @@ impl Default for UndoLimits {
 
 impl UndoLimits {
     pub(super) fn of(settings: &Settings) -> Self {
-        let usual = Self::default();
+        let defaults = Self::default();
         Self {
-            files: settings.number("undo.max_files").unwrap_or(usual.files),
-            bytes: settings.number("undo.max_mb").map_or(usual.bytes, |megabytes: u64| megabytes << 20),
+            files: settings.number("undo.max_files").unwrap_or(defaults.files),
+            bytes: settings.number("undo.max_mb").map_or(defaults.bytes, |megabytes: u64| megabytes << 20),
         }
     }
 }
 
-pub(super) fn terms(settings: &Settings) -> SandboxConfig {
+pub(super) fn resolve(settings: &Settings) -> SandboxConfig {
     let mode = SandboxMode::named(settings.text("sandbox.mode"));
     SandboxConfig {
         mode,
@@ -43,7 +42,8 @@ pub(super) fn terms(settings: &Settings) -> SandboxConfig {
     }
 }
 
-/// Links are followed now, so that one which a command plants later opens nothing.
+/// Resolves the folders that may be written, may be read or are denied. Links are followed now, so that a link
+/// which a command plants later opens nothing.
 pub(super) fn roots(settings: &Settings, workspace: &Path) -> Roots {
     let listed = |key: &str| -> Vec<PathBuf> {
         let paths =
@@ -58,11 +58,11 @@ pub(super) fn roots(settings: &Settings, workspace: &Path) -> Roots {
     Roots { write, read: listed("sandbox.read_roots"), deny: listed("sandbox.deny_roots") }
 }
 
-/// The files that hold our keys and may lie outside our home.
+/// Returns the files that hold hakase's keys and may lie outside its home.
 pub(super) fn key_files(settings: &Settings, workspace: &Path) -> Vec<PathBuf> {
     let is_key_file =
         |key: &str| matches!(key.rsplit('.').next(), Some("key_file" | "client_key" | "client_cert"));
-    let named = settings.all().filter(|(key, setting)| is_key_file(key) && setting.rank != Rank::Workspace);
+    let named = settings.all().filter(|(key, setting)| is_key_file(key) && setting.layer != Layer::Workspace);
     let configs = settings.files.iter().filter(|file| !file.starts_with(workspace)).cloned();
     named.filter_map(|(_, setting)| settings.path_in(setting)).chain(configs).collect()
 }

@@ -1,45 +1,14 @@
-//! Which service `web_search` asks.
+//! The settings of the `web_search` tool.
 
 use reqwest::Url;
 use secrecy::SecretString;
 
-use super::{ConfigError, Settings, Warnings};
+use super::address::parse_url;
+use super::error::{ConfigError, Warnings};
+use super::search_backend::Backend;
+use super::settings::Settings;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Backend {
-    DuckDuckGo,
-    SearXng,
-    Brave,
-    Tavily,
-}
-
-impl Backend {
-    pub(super) const NAMES: &[&str] = &["duckduckgo", "searxng", "brave", "tavily"];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
-
-    /// The variable that holds its key, if it needs one.
-    pub fn key_variable(self) -> Option<&'static str> {
-        match self {
-            Self::DuckDuckGo | Self::SearXng => None,
-            Self::Brave => Some("BRAVE_API_KEY"),
-            Self::Tavily => Some("TAVILY_API_KEY"),
-        }
-    }
-
-    /// Its usual base address, and the path that follows a base.
-    fn place(self) -> (Option<&'static str>, &'static str) {
-        match self {
-            Self::DuckDuckGo => (Some("https://html.duckduckgo.com"), "/html/"),
-            Self::SearXng => (None, "/search"),
-            Self::Brave => (Some("https://api.search.brave.com"), "/res/v1/web/search"),
-            Self::Tavily => (Some("https://api.tavily.com"), "/search"),
-        }
-    }
-}
-
+/// The service that `web_search` asks, with its endpoint and key.
 #[derive(Clone, Debug)]
 pub struct Search {
     pub backend: Backend,
@@ -54,11 +23,11 @@ impl Search {
         let all = [Backend::DuckDuckGo, Backend::SearXng, Backend::Brave, Backend::Tavily];
         let backend = all.into_iter().find(|backend| Some(backend.name()) == settings.text(BACKEND));
         let backend = backend.unwrap_or(Backend::DuckDuckGo);
-        let (usual, path) = backend.place();
-        let base = settings.text(URL).or(usual).ok_or_else(|| {
+        let (default_base, path) = backend.default_endpoint();
+        let base = settings.text(URL).or(default_base).ok_or_else(|| {
             settings.error(BACKEND, "is \"searxng\", which needs the server's address in \"web.search.url\"")
         })?;
-        let mut endpoint = super::address::parse_url(base).map_err(|_| {
+        let mut endpoint = parse_url(base).map_err(|_| {
             settings.error(URL, "must be an http or https address, such as \"http://localhost:8080\"")
         })?;
         // People give the whole endpoint too, or a part of it.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::messages::text::is_in;
 
-/// Variables that no command inherits, whatever they hold.
+/// No command inherits a variable whose name starts like this, whatever it holds. The next two lists do the same
+/// for endings and for whole names.
 const SCRUBBED_PREFIXES: &[&str] =
     &["HAKASE_", "AWS_", "GITHUB_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "OPENROUTER_"];
 const SCRUBBED_SUFFIXES: &[&str] =
@@ -14,20 +15,20 @@ const SCRUBBED_NAMES: &[&str] = &["API_KEY", "SECRET_KEY", "PGPASSWORD"];
 /// One of these words in a name marks a secret.
 const SECRET_WORDS: &str = "key keys pass pw pwd pat auth authorization cred creds credential credentials cookie \
                             salt pepper passphrase passcode pin bearer jwt extraheader";
-/// These do so at the end of a word too, as in `PGPASSWORD`.
+/// These mark a secret even at the end of a longer word, as in `PGPASSWORD`.
 const SECRET_ENDINGS: &[&str] = &["password", "passwd", "secret", "secrets", "token", "apikey", "accesskey"];
 /// A name that ends in one of these words is about a secret, and is not one.
 const HARMLESS_ENDINGS: &str = "path file dir host port name user username email domain type mode method provider \
     driver algorithm ttl timeout expiry expiration length size limit enabled required helper store backend sock prefix";
-/// Before the word "key", these name something that opens nothing.
+/// When one of these words comes before "key", as in `SORT_KEY`, the value is not a credential.
 const ORDINARY_KEYS: &str = "sort partition primary foreign cache routing group queue public";
-/// How the tokens of well-known services begin.
+/// The tokens of well-known services begin with these.
 const TOKEN_PREFIXES: &str = "sk- sk_live_ sk_test_ rk_live_ whsec_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xoxb- \
                               xoxp- xapp- AKIA ASIA AIza npm_ pypi- hf_ dop_v1_ shpat_ eyJ";
 const MIN_TOKEN_CHARS: usize = 20;
 const SWITCHES: &[&str] = &["true", "false", "yes", "no", "on", "off", "null", "none", "0", "1"];
 
-/// Whether a variable of this name is withheld, whatever it holds.
+/// Returns whether a variable of this name is withheld from commands, whatever it holds.
 pub fn is_secret_variable(name: &str) -> bool {
     let name = name.to_uppercase();
     SCRUBBED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
@@ -35,7 +36,7 @@ pub fn is_secret_variable(name: &str) -> bool {
         || SCRUBBED_NAMES.contains(&name.as_str())
 }
 
-/// The parts of a variable's value that are secret.
+/// Returns the byte ranges of a variable's value that are secret.
 pub fn secret_parts_of_variable(name: &str, value: &str) -> Vec<Range<usize>> {
     // These hold folders, and the names of git's settings.
     if matches!(name, "PWD" | "OLDPWD") || name.ends_with("PATH") || name.starts_with("GIT_CONFIG_KEY_") {
@@ -51,7 +52,7 @@ pub fn secret_parts_of_variable(name: &str, value: &str) -> Vec<Range<usize>> {
     parts
 }
 
-/// The parts of a setting's value that its name or their own form mark as secret.
+/// Returns the byte ranges of a setting's value that are secret, judging by its name and by the value's form.
 pub fn secret_parts(name: &str, value: &str) -> Vec<Range<usize>> {
     let is_address = value.contains("://");
     if is_secret_name(name, value) && !is_address && !is_plainly_harmless(value) {
@@ -63,7 +64,7 @@ pub fn secret_parts(name: &str, value: &str) -> Vec<Range<usize>> {
     evident_secrets(value).into_iter().chain(in_address).collect()
 }
 
-/// The passwords in addresses, and the tokens of well-known services, anywhere in a text.
+/// Finds the passwords in URLs, and the tokens of well-known services, anywhere in a text.
 pub fn evident_secrets(text: &str) -> Vec<Range<usize>> {
     let is_token = |word: &str| {
         word.len() >= MIN_TOKEN_CHARS
@@ -77,13 +78,13 @@ pub fn evident_secrets(text: &str) -> Vec<Range<usize>> {
     tokens.chain(passwords).collect()
 }
 
-/// Long runs of letters and digits that no person would have chosen as a word.
+/// Finds long runs of letters and digits that no person would have chosen as a word.
 pub fn random_parts(value: &str) -> impl Iterator<Item = Range<usize>> {
     runs(value, |c| c.is_ascii_alphanumeric())
         .filter(|run| run.len() >= 16 && has_scattered_digits(&value.as_bytes()[run.clone()]))
 }
 
-/// Whether digits and other characters alternate, as they do in `Tr0ub4dor` and do not in `MyApp2024`.
+/// Returns whether digits and other characters alternate, as they do in `Tr0ub4dor` and do not in `MyApp2024`.
 pub fn has_scattered_digits(text: &[u8]) -> bool {
     text.windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit()).count() >= 3
 }
@@ -103,14 +104,14 @@ fn is_secret_name(name: &str, value: &str) -> bool {
         |word: &&str| is_in(SECRET_WORDS, word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
     // In `SALT_ROUNDS=10` or `TOKEN_LIFETIME=30d`, the number is no secret.
     let is_amount = value.len() <= 6 && value.trim_end_matches(char::is_alphabetic).parse::<u32>().is_ok();
-    let telling = if is_amount { &words[words.len().saturating_sub(1)..] } else { &words };
+    let significant = if is_amount { &words[words.len().saturating_sub(1)..] } else { &words };
     let is_ordinary_key = matches!(words[..], [.., kind, "key"] if is_in(ORDINARY_KEYS, kind));
     !is_ordinary_key
-        && telling.iter().any(is_secret)
+        && significant.iter().any(is_secret)
         && !words.last().is_some_and(|last| is_in(HARMLESS_ENDINGS, last))
 }
 
-/// Nothing, a switch, a path, or a reference to another variable.
+/// Returns whether the value is empty, a switch, a path, or a reference to another variable.
 fn is_plainly_harmless(value: &str) -> bool {
     let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
         && random_parts(value).next().is_none()
@@ -122,7 +123,8 @@ fn is_plainly_harmless(value: &str) -> bool {
         || SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch))
 }
 
-/// `start` is where the host or the user would begin. A long user name with no password is a token.
+/// Finds the password in a URL whose authority begins at `start`. A long user name with no password counts as a
+/// token.
 fn password_in_address(text: &str, start: usize) -> Option<Range<usize>> {
     let authority = text.get(start..)?.split(|c: char| c.is_whitespace() || "/\"'<".contains(c)).next()?;
     let (user_info, _) = authority.rsplit_once('@')?;
@@ -134,6 +136,7 @@ fn password_in_address(text: &str, start: usize) -> Option<Range<usize>> {
     }
 }
 
+/// Returns the range of each longest run of characters for which `belongs` is true.
 fn runs(text: &str, belongs: fn(char) -> bool) -> impl Iterator<Item = Range<usize>> {
     let mut at = 0;
     std::iter::from_fn(move || {

@@ -1,26 +1,35 @@
-//! Knows the user's keys, in order to keep them out of the journal, the logs and child processes.
+//! Collects the user's keys, in order to keep them out of the journal, the logs and child processes.
 
 use std::borrow::Cow;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::chatgpt::ChatGptAccount;
+use super::credentials;
+use super::environment::Environment;
+use super::error::Warnings;
+use super::layers::{self, Sources};
+use super::mcp;
+use super::notify;
 use super::secret_values::{is_secret_variable, random_parts, secret_parts_of_variable};
-use super::{ChatGptAccount, Environment, Settings, Sources, Warnings, credentials};
+use super::settings::Settings;
 use crate::documents::{BadBytes, StreamDecoder};
 
-/// Whether no child process inherits this variable, for its name or for its value.
+/// Returns whether child processes must not inherit this variable, because of its name or its value.
 pub fn is_withheld_variable(name: &str, value: &str) -> bool {
     is_secret_variable(name) || !secret_parts_of_variable(name, value).is_empty()
 }
 
-/// All copies share the values, so a secret that the sandbox finds in a file is hidden everywhere from then on.
+/// The values that are hidden in all output. All clones share them, so a secret that the sandbox finds in a file is
+/// hidden everywhere from then on.
 #[derive(Clone, Debug, Default)]
 pub struct Secrets(Arc<RwLock<Arc<[SecretString]>>>);
 
 impl Secrets {
-    /// What stands in a text where a secret was.
+    /// The text that replaces a secret.
     pub const MARK: &str = "[secret hidden]";
 
     pub fn new(values: Vec<String>) -> Self {
@@ -29,12 +38,13 @@ impl Secrets {
         secrets
     }
 
-    /// Placeholders such as "ollama" or "not-needed" are left out: hiding them would mangle ordinary text.
+    /// Adds values to hide. Short placeholders such as "ollama" or "not-needed" are left out, because hiding them
+    /// would mangle ordinary text.
     pub fn add(&self, values: impl IntoIterator<Item = String>) {
         let is_distinctive = |value: &String| {
             value.len() >= 12 || (value.len() >= 8 && value.contains(|c: char| c.is_ascii_digit()))
         };
-        let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.0.write();
         let mut values: Vec<String> = values.into_iter().filter(is_distinctive).collect();
         values.extend(exposed(&known).map(str::to_owned));
         values.sort_by(|first, second| (second.len(), second).cmp(&(first.len(), first)));
@@ -42,31 +52,34 @@ impl Secrets {
         *known = values.into_iter().map(SecretString::from).collect();
     }
 
-    /// The keys in the settings, for a command that must work even if those name no model or cannot be read.
+    /// Collects the keys in the settings, for a command that must work even if those name no model or cannot be
+    /// read.
     pub fn configured(sources: Sources) -> Self {
-        let settings = Settings::load(sources, &mut Warnings::default());
+        let settings = layers::load(sources, &mut Warnings::default());
         Self::in_settings(&settings.unwrap_or_else(|_| Settings::empty(sources.env)))
     }
 
     pub(super) fn in_settings(settings: &Settings) -> Self {
-        let given = [credentials::all_given(settings), super::notify::secrets(settings)].concat();
-        let tokens = ChatGptAccount::signed_in(settings).map(|account| Vec::from_iter(account.secrets()));
-        Self::new(
-            given
-                .into_iter()
-                .chain(tokens.unwrap_or_default())
-                .chain(Self::in_environment(&settings.env))
-                .collect(),
-        )
+        let mut values = credentials::all_given(settings);
+        values.extend(settings.secret("smtp.password").ok().flatten());
+        values.extend(mcp::credentials(settings));
+        values.extend(notify::secrets(settings));
+        if let Some(account) = ChatGptAccount::signed_in(settings) {
+            values.extend(account.secrets());
+        }
+        values.extend(Self::in_environment(&settings.env));
+        Self::new(values)
     }
 
-    /// The credentials in the withheld variables, as opposed to regions, paths and plain words.
+    /// Returns the credentials in the withheld variables, but not the regions, paths and plain words in them.
     fn in_environment(env: &Environment) -> Vec<String> {
         let mut values = Vec::new();
         for (name, value) in env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?))) {
             let is_credential =
                 ["_KEY", "_TOKEN", "_SECRET", "_PASSWORD"].iter().any(|end| name.ends_with(end));
-            values.extend((is_credential && is_secret_variable(name)).then_some(value));
+            if is_credential && is_secret_variable(name) {
+                values.push(value);
+            }
             let parts = secret_parts_of_variable(name, value).into_iter().filter_map(|part| value.get(part));
             values
                 .extend(parts.filter(|part| part.len() < value.len() || random_parts(part).next().is_some()));
@@ -78,13 +91,15 @@ impl Secrets {
         exposed(&self.values()).any(|secret| text.contains(secret))
     }
 
+    /// Replaces each secret in the text with [`Self::MARK`].
     pub fn hide<'a>(&self, text: &'a str) -> Cow<'a, str> {
         exposed(&self.values()).fold(text.into(), |text, secret| {
             if text.contains(secret) { text.replace(secret, Self::MARK).into() } else { text }
         })
     }
 
-    /// For a text that was clipped first, so that the start of a secret may stand before an ellipsis.
+    /// Hides the secrets in a text that has been clipped, in which the start of a secret may stand before an
+    /// ellipsis.
     pub fn hide_clipped(&self, text: &str) -> String {
         let hide = |piece: &str| {
             let mut redactor = self.redactor();
@@ -97,6 +112,7 @@ impl Secrets {
         text.split('…').map(hide).collect::<Vec<_>>().join("…")
     }
 
+    /// Hides the secrets in a string, in place.
     pub fn hide_in(&self, text: &mut String) {
         if let Cow::Owned(hidden) = self.hide(text) {
             *text = hidden;
@@ -112,7 +128,7 @@ impl Secrets {
     }
 
     fn values(&self) -> Arc<[SecretString]> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 }
 
@@ -120,7 +136,8 @@ fn exposed(values: &[SecretString]) -> impl Iterator<Item = &str> {
     values.iter().map(ExposeSecret::expose_secret)
 }
 
-/// Only for the socket to a job's keeper, which must hide them in its log when we are gone.
+/// Writes the secrets in plain text. This is only for the socket to a background job's keeper process, which must
+/// hide them in its log after hakase has exited.
 impl Serialize for Secrets {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(exposed(&self.values()))
@@ -141,11 +158,12 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// The text that is safe to pass on. An ending that could be the start of a secret is held back.
+    /// Adds a piece, and returns the text that is safe to pass on. An ending that could be the start of a secret is
+    /// held back.
     pub fn push(&mut self, piece: &str) -> String {
         self.held.push_str(piece);
         let mut safe = self.secrets.hide(&self.held).into_owned();
-        let started = |secret: &str| {
+        let started_length = |secret: &str| {
             secret
                 .char_indices()
                 .rev()
@@ -153,12 +171,13 @@ impl Redactor {
                 .find(|start| safe.ends_with(start))
                 .map(str::len)
         };
-        let doubtful = exposed(&self.secrets.values()).filter_map(started).max().unwrap_or(0);
-        self.held = safe.split_off(safe.len() - doubtful);
+        let held_length = exposed(&self.secrets.values()).filter_map(started_length).max().unwrap_or(0);
+        self.held = safe.split_off(safe.len() - held_length);
         safe
     }
 
-    /// Like [`Self::push`], for what a program prints. The last piece brings out all that was held back.
+    /// Works like [`Self::push`] on the bytes that a program prints. The last piece releases everything that was
+    /// held back.
     pub fn push_bytes(&mut self, bytes: &[u8], is_last: bool) -> String {
         let mut decoded = self.decoder.push(bytes);
         if is_last {
@@ -168,11 +187,12 @@ impl Redactor {
         if is_last { safe + &self.finish() } else { safe }
     }
 
-    /// Says so if the bytes so far were not Unicode.
+    /// Returns a note for the model if the bytes so far were not Unicode.
     pub fn encoding_note(&self) -> Option<String> {
         self.decoder.note_on_output()
     }
 
+    /// Ends the text, and returns what was held back.
     pub fn finish(&mut self) -> String {
         std::mem::take(&mut self.held)
     }

@@ -2,37 +2,40 @@
 
 use reqwest::Url;
 
-use super::Environment;
+use super::environment::Environment;
 use crate::messages::Api;
 
+/// A value of the setting `provider`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
     Gemini,
     OpenAi,
     Anthropic,
     OpenRouter,
+    /// Any server that speaks OpenAI's Chat Completions API.
     Compatible,
-    /// A `llama-server` that we start.
+    /// A `llama-server` that hakase starts.
     Local,
     /// OpenAI's models, paid for by the ChatGPT plan that the user has signed in with.
     ChatGpt,
 }
 
+/// The defaults of a provider that is a hosted service.
 #[derive(Debug)]
 pub struct Vendor {
     pub provider: Provider,
     pub title: &'static str,
     pub default_model: &'static str,
-    /// How the names of its models begin.
+    /// The prefix that the names of its models have.
     pub model_prefix: &'static str,
     pub base_url: &'static str,
-    /// The first is the usual one. The first that is set is used.
+    /// The variables that may hold its key, starting with the usual one. The first that is set is used.
     pub key_variables: &'static [&'static str],
-    /// Replaces `base_url`, as in the vendor's own SDK.
+    /// The variable that replaces `base_url`, as in the vendor's own SDK.
     pub url_variable: &'static str,
 }
 
-/// With no provider configured, the first whose key is in the environment is used.
+/// The hosted providers. If none is configured, the first whose key is in the environment is used.
 pub const VENDORS: &[Vendor] = &[
     Vendor {
         provider: Provider::Gemini,
@@ -107,7 +110,7 @@ impl Provider {
         }
     }
 
-    /// Whether `base_url` and a key mean anything for it.
+    /// Returns whether `base_url` and a key apply to this provider.
     pub fn takes_address(self) -> bool {
         !matches!(self, Self::Local | Self::ChatGpt)
     }
@@ -127,12 +130,21 @@ impl Vendor {
         self.key_variables.first().copied().unwrap_or_default()
     }
 
-    /// The variable that holds its key, if any does.
+    /// Returns the first of the vendor's key variables that is set.
     pub fn key_variable_in(&self, env: &Environment) -> Option<&'static str> {
         self.key_variables.iter().copied().find(|name| env.get(name).is_some())
     }
 
-    /// The vendor whose own server this is.
+    /// Returns the vendor that a model's name points to. A gateway's prefix, as in `anthropic/claude-…`, is skipped.
+    pub fn of_model(name: &str) -> Option<&'static Self> {
+        let name = name.to_lowercase();
+        let last_part = name.rsplit('/').next().unwrap_or_default();
+        VENDORS.iter().find(|vendor| {
+            name.starts_with(vendor.model_prefix) || last_part.starts_with(vendor.model_prefix)
+        })
+    }
+
+    /// Returns the vendor whose own server has this URL.
     pub fn at(url: &Url) -> Option<&'static Self> {
         VENDORS
             .iter()

@@ -1,7 +1,7 @@
-//! The socket through which other processes reach a running session: one JSON object a line, each way.
+//! The socket through which other processes reach a running session. Each side sends one JSON object a line.
 //!
-//! Most kernels cannot keep a sandboxed command from a socket, but all can keep it from a file. So each command
-//! carries a token from a file in our home.
+//! Most kernels cannot keep a sandboxed command from connecting to a socket, but all can keep it from reading a
+//! file. So each command must carry a token, which is kept in a file in hakase's home.
 
 pub mod wakeup;
 
@@ -29,8 +29,9 @@ pub struct Listener {
     token: Digest,
 }
 
+/// A command as it is sent, together with the session's token.
 #[derive(Serialize, Deserialize)]
-struct Signed<C> {
+struct WithToken<C> {
     #[serde(default)]
     token: String,
     #[serde(flatten)]
@@ -38,6 +39,7 @@ struct Signed<C> {
 }
 
 impl Listener {
+    /// Replaces any old socket of the session with a new one, and writes a new token.
     pub fn bind(home: &Home, session: &SessionId) -> io::Result<Self> {
         let path = socket_path(home, session);
         remove_socket(home, session);
@@ -50,7 +52,8 @@ impl Listener {
         Ok(Self { socket, token })
     }
 
-    /// The next connection from our own user. File modes should keep others out; this does not depend on them.
+    /// Waits for the next connection from our own user. File modes should keep other users out, but this does not
+    /// depend on them.
     pub async fn accept(&self) -> io::Result<Connection> {
         loop {
             let (stream, _) = self.socket.accept().await?;
@@ -60,29 +63,31 @@ impl Listener {
         }
     }
 
-    /// The connection's command, if it carries the token.
+    /// Reads the connection's command. Fails unless it carries the right token.
     pub async fn command(&self, connection: &mut Connection) -> io::Result<Command> {
-        let Signed { token, command } = connection.read(MAX_COMMAND_BYTES).await?;
-        // Hashes are compared, so that the time which it takes says nothing about the token.
+        let WithToken { token, command } = connection.read(MAX_COMMAND_BYTES).await?;
+        // Hashes are compared, so that the time of the comparison says nothing about the token.
         let is_right = Digest::of(token.as_bytes()) == Digest::of(self.token.as_str().as_bytes());
         if is_right { Ok(command) } else { Err(io::ErrorKind::PermissionDenied.into()) }
     }
 }
 
+/// Removes the session's socket and its token.
 pub fn remove_socket(home: &Home, session: &SessionId) {
     let _ = fs::remove_file(socket_path(home, session));
     let _ = fs::remove_file(token_path(home, session));
 }
 
-/// Carries one command, and the responses to it.
+/// A connection that carries one command, and the responses to it.
 pub struct Connection(BufReader<UnixStream>);
 
 impl Connection {
+    /// Connects to a running session, and sends it the command.
     pub async fn open(home: &Home, session: &SessionId, command: &Command) -> io::Result<Self> {
         let stream = UnixStream::connect(&ShortPath::to(&socket_path(home, session))?.path).await?;
         let mut connection = Self(BufReader::new(stream));
         let token = fs::read_to_string(token_path(home, session)).unwrap_or_default();
-        connection.write(&Signed { token, command }).await?;
+        connection.write(&WithToken { token, command }).await?;
         Ok(connection)
     }
 

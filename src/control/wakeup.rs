@@ -1,6 +1,7 @@
-//! Each running scheduler has a socket, which any process rings after it has changed the timetable.
+//! Wakes the running schedulers. Each has a datagram socket, to which any process sends a byte after it has changed
+//! the schedule.
 //!
-//! A ring carries nothing and only makes a scheduler look, so it needs no token.
+//! A wake-up carries no data and only makes a scheduler read the schedule again, so it needs no token.
 
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use serde::Serialize;
 use super::ShortPath;
 use crate::config::Home;
 
+/// The kind of process that a scheduler runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SchedulerHost {
@@ -18,12 +20,14 @@ pub enum SchedulerHost {
     Tui,
 }
 
+/// A running scheduler.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Scheduler {
     pub host: SchedulerHost,
     pub pid: i32,
 }
 
+/// The socket on which a scheduler is woken. Its file also tells other processes that the scheduler is running.
 pub struct WakeSocket {
     socket: tokio::net::UnixDatagram,
     path: PathBuf,
@@ -43,7 +47,7 @@ impl WakeSocket {
         Ok(Self { socket: tokio::net::UnixDatagram::bind(&ShortPath::to(&path)?.path)?, path })
     }
 
-    /// Several rings count as one.
+    /// Waits for a wake-up. Several that have arrived count as one.
     pub async fn recv(&self) -> io::Result<()> {
         self.socket.recv(&mut [0]).await?;
         while self.socket.try_recv(&mut [0]).is_ok() {}
@@ -57,21 +61,25 @@ impl Drop for WakeSocket {
     }
 }
 
-/// Returns the schedulers that there are.
+/// Wakes every running scheduler, and returns them.
 pub fn wake_schedulers(home: &Home) -> Vec<Scheduler> {
-    // One whose queue is full has rings enough.
-    reach(home, |socket| drop(socket.set_nonblocking(true).and_then(|()| socket.send(&[0]))))
+    visit_schedulers(home, |socket| {
+        // A failure is ignored: a scheduler whose queue is full will wake anyway.
+        let _ = socket.set_nonblocking(true).and_then(|()| socket.send(&[0]));
+    })
 }
 
+/// Returns the running schedulers, without waking them.
 pub fn schedulers(home: &Home) -> Vec<Scheduler> {
-    reach(home, |_| {})
+    visit_schedulers(home, |_| {})
 }
 
 pub fn has_daemon(schedulers: &[Scheduler]) -> bool {
     schedulers.iter().any(|scheduler| scheduler.host == SchedulerHost::Daemon)
 }
 
-fn reach(home: &Home, visit: impl Fn(&UnixDatagram)) -> Vec<Scheduler> {
+/// Calls `visit` with a connection to each running scheduler, and returns those schedulers.
+fn visit_schedulers(home: &Home, visit: impl Fn(&UnixDatagram)) -> Vec<Scheduler> {
     let alive = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
         let (host, pid) = name.split_once('-')?;
@@ -83,14 +91,16 @@ fn reach(home: &Home, visit: impl Fn(&UnixDatagram)) -> Vec<Scheduler> {
     fs::read_dir(folder(home)).into_iter().flatten().flatten().filter_map(alive).collect()
 }
 
-/// Clears away the socket of a process that was killed.
+/// Connects to a scheduler's socket. If its process was killed, the socket's file is removed.
 fn connect(path: &Path) -> io::Result<UnixDatagram> {
     let socket = UnixDatagram::unbound()?;
-    socket.connect(&ShortPath::to(path)?.path).map(|()| socket).inspect_err(|error| {
+    if let Err(error) = socket.connect(&ShortPath::to(path)?.path) {
         if error.kind() == io::ErrorKind::ConnectionRefused {
             let _ = fs::remove_file(path);
         }
-    })
+        return Err(error);
+    }
+    Ok(socket)
 }
 
 fn folder(home: &Home) -> PathBuf {

@@ -9,7 +9,7 @@ use crate::messages::text::clip;
 /// No decoder looks back further than this to report a malformed sequence.
 const REMEMBERED_BYTES: usize = 8;
 
-/// Why bytes are not text in the encoding in which they were read. Lines count from 1.
+/// The reason why bytes are not text in the encoding in which they were read. Lines count from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NotText {
     Malformed { encoding: &'static Encoding, byte: u8, line: usize },
@@ -17,7 +17,7 @@ pub enum NotText {
 }
 
 impl NotText {
-    /// Where the first offending byte is, as in "line 2 has the byte 0xA3".
+    /// Says where the first offending byte is, as in "line 2 has the byte 0xA3".
     pub fn place(&self) -> String {
         match self {
             Self::Malformed { byte, line, .. } => format!("line {line} has the byte 0x{byte:02X}"),
@@ -25,7 +25,7 @@ impl NotText {
         }
     }
 
-    /// Completes a sentence that starts with the name of the file.
+    /// Describes the problem, as the end of a sentence that starts with the name of the file.
     pub fn cause(&self) -> String {
         match self {
             Self::Malformed { encoding, .. } => format!("is not {} ({})", encoding.name(), self.place()),
@@ -34,7 +34,7 @@ impl NotText {
     }
 }
 
-/// The cause and the remedy, for a person.
+/// Gives the cause and the remedy, for a person to read.
 impl fmt::Display for NotText {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let remedy = match self {
@@ -53,10 +53,11 @@ impl From<NotText> for std::io::Error {
     }
 }
 
-/// The encoding with this label in the WHATWG Encoding Standard. Hyphens and underscores may be spelt otherwise.
+/// Returns the encoding with this label in the WHATWG Encoding Standard. Hyphens, underscores and spaces are
+/// interchangeable, and may be left out.
 pub fn encoding_named(label: &str) -> Result<&'static Encoding, String> {
     let hyphenated = label.trim().to_lowercase().replace(['_', ' '], "-");
-    // Python's names for some of them.
+    // These are Python's names for some encodings.
     let alias = match hyphenated.replace('-', "").as_str() {
         "cp932" => "shift_jis",
         "cp936" => "gbk",
@@ -80,7 +81,7 @@ pub fn encoding_named(label: &str) -> Result<&'static Encoding, String> {
     })
 }
 
-/// The first place at which these bytes are not in this encoding, or in the one that their byte order mark names.
+/// Finds the first bytes that are invalid in this encoding, or in the one that a byte order mark names.
 pub fn first_malformed(bytes: &[u8], encoding: &'static Encoding) -> Option<NotText> {
     let mut decoder = StreamDecoder::of(encoding, BadBytes::Replaced);
     for piece in bytes.chunks(4096) {
@@ -93,10 +94,10 @@ pub fn first_malformed(bytes: &[u8], encoding: &'static Encoding) -> Option<NotT
     decoder.malformed
 }
 
-/// What stands in the text for bytes that are not in the encoding.
+/// How bytes that are invalid in the encoding are shown in the text.
 #[derive(Clone, Copy)]
 pub enum BadBytes {
-    /// Each is written as `\xNN`.
+    /// Each byte is written as `\xNN`.
     Escaped,
     /// Each sequence becomes U+FFFD.
     Replaced,
@@ -110,21 +111,22 @@ pub struct StreamDecoder {
     recent: Vec<u8>,
     line: usize,
     malformed: Option<NotText>,
-    /// The only fault is that the last character is incomplete.
-    is_only_cut: bool,
+    /// Whether the only fault is that the last character is incomplete.
+    is_only_truncated: bool,
 }
 
 impl StreamDecoder {
-    /// For UTF-8, or for UTF-16 with a byte order mark.
+    /// Creates a decoder for UTF-8, or for UTF-16 with a byte order mark.
     pub fn new(bad_bytes: BadBytes) -> Self {
         Self::of(UTF_8, bad_bytes)
     }
 
     fn of(encoding: &'static Encoding, bad_bytes: BadBytes) -> Self {
         let decoder = encoding.new_decoder();
-        Self { decoder, bad_bytes, recent: Vec::new(), line: 1, malformed: None, is_only_cut: false }
+        Self { decoder, bad_bytes, recent: Vec::new(), line: 1, malformed: None, is_only_truncated: false }
     }
 
+    /// Decodes the next piece. An incomplete character at its end waits for the piece after it.
     pub fn push(&mut self, bytes: &[u8]) -> String {
         self.decode(bytes, false)
     }
@@ -133,19 +135,20 @@ impl StreamDecoder {
     pub fn finish(&mut self) -> String {
         let was_well_formed = self.malformed.is_none();
         let rest = self.decode(&[], true);
-        self.is_only_cut = was_well_formed && self.malformed.is_some();
+        self.is_only_truncated = was_well_formed && self.malformed.is_some();
         rest
     }
 
-    /// The first fault so far.
+    /// Returns the first fault so far.
     pub fn malformed(&self) -> Option<NotText> {
         self.malformed
     }
 
-    /// What a model must know about a program's output that was decoded with [`BadBytes::Escaped`].
+    /// Returns a note that tells a model why a program's output has `\xNN` in it, if any byte was escaped. The
+    /// output must have been decoded with [`BadBytes::Escaped`].
     pub fn note_on_output(&self) -> Option<String> {
         let cause = self.malformed?.cause();
-        Some(if self.is_only_cut {
+        Some(if self.is_only_truncated {
             "the output ends with an incomplete UTF-8 character, shown as \\xNN: it was cut there, or is in \
              another encoding"
                 .to_owned()
@@ -173,12 +176,16 @@ impl StreamDecoder {
             match result {
                 DecoderResult::InputEmpty => return text,
                 DecoderResult::OutputFull => {}
-                DecoderResult::Malformed(length, read_since) => self.mark(length, read_since, &mut text),
+                DecoderResult::Malformed(length, read_since) => {
+                    self.record_malformed(length, read_since, &mut text)
+                }
             }
         }
     }
 
-    fn mark(&mut self, length: u8, read_since: u8, text: &mut String) {
+    /// Records a malformed sequence of `length` bytes, which ended `read_since` bytes ago, and adds its placeholder
+    /// to the text.
+    fn record_malformed(&mut self, length: u8, read_since: u8, text: &mut String) {
         let end = self.recent.len().saturating_sub(read_since.into());
         let sequence = &self.recent[end.saturating_sub(length.into())..end];
         let byte = sequence.first().copied().unwrap_or_default();

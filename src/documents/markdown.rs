@@ -6,19 +6,20 @@ use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Parser, Tag, TagEnd};
 
 use crate::messages::text::one_line;
 
-/// Where the text holds code, in ascending order.
-pub fn literal_parts(text: &str) -> Vec<Range<usize>> {
+/// Returns the ranges of inline code and of code blocks, in ascending order.
+pub fn code_ranges(text: &str) -> Vec<Range<usize>> {
     if !text.contains(['`', '~', '\t']) && !text.contains("    ") {
         return Vec::new();
     }
     ranges(text, |event| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_))))
 }
 
+/// Returns the ranges of fenced code blocks, in ascending order.
 pub fn fenced_blocks(text: &str) -> Vec<Range<usize>> {
     ranges(text, |event| matches!(event, Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_)))))
 }
 
-/// The ranges must ascend.
+/// Returns whether an offset lies in one of the ranges, which must be in ascending order.
 pub fn is_within(ranges: &[Range<usize>], at: usize) -> bool {
     ranges.get(ranges.partition_point(|range| range.end <= at)).is_some_and(|range| range.start <= at)
 }
@@ -31,20 +32,21 @@ fn ranges(text: &str, is_wanted: impl Fn(&Event) -> bool) -> Vec<Range<usize>> {
         .collect()
 }
 
-/// What stands in for a title and a summary where there is no front matter.
+/// The parts of a text that serve as its title and summary if it has no front matter, and its links.
 #[derive(Default)]
 pub struct Outline {
     /// A first-level heading that opens the text.
     pub heading: String,
     /// The first paragraph or list item, as plain text.
     pub lead: String,
-    /// Where ordinary links and images lead.
+    /// The destinations of ordinary links and images.
     pub destinations: Vec<String>,
 }
 
 impl Outline {
     pub fn of(text: &str) -> Self {
-        let (mut outline, mut words) = (Self::default(), String::new());
+        let mut outline = Self::default();
+        let mut words = String::new();
         for (event, range) in Parser::new(text).into_offset_iter() {
             match event {
                 Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {

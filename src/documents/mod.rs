@@ -1,4 +1,4 @@
-//! Text as people save it and programs print it: encodings, escape sequences, front matter and Markdown.
+//! Reads text as people save it and as programs print it: encodings, escape sequences, front matter and Markdown.
 
 mod decoding;
 pub mod front_matter;
@@ -17,22 +17,22 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 pub use decoding::{BadBytes, NotText, StreamDecoder, encoding_named, first_malformed};
-pub use markdown::{Outline, fenced_blocks, is_within, literal_parts};
+pub use markdown::{Outline, code_ranges, fenced_blocks, is_within};
 pub use office::text_of_office_file;
 pub use screen::{Screen, Update};
 pub use text_file::{NotEncodable, TextFile, encode_new_file};
 
 use crate::messages::text::size;
 
-/// A range of a text, and what takes its place.
+/// A byte range of a text, and the string that replaces it.
 pub type Edit = (Range<usize>, String);
 
-/// UTF-8, or UTF-16 with a byte order mark, as text with plain line feeds.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, into text whose lines end in `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     Ok(TextFile::decode(bytes)?.text().to_owned())
 }
 
-/// The bytes of a regular file of at most `limit` bytes.
+/// Reads a regular file. Fails if it is larger than `limit` bytes.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = path.metadata()?;
     if !file.is_file() {
@@ -45,6 +45,7 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads a regular file of at most `limit` bytes, and decodes it like [`decode`].
 pub fn read(path: &Path, limit: u64) -> io::Result<String> {
     Ok(decode(&read_bytes(path, limit)?)?)
 }
@@ -53,34 +54,36 @@ pub fn is_markdown(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, ending)| ending.eq_ignore_ascii_case("md"))
 }
 
-/// The name without its `.md`, if it has one.
+/// Returns the name without its `.md`, if it has one.
 pub fn without_md(name: &str) -> &str {
     name.rsplit_once('.').filter(|_| is_markdown(name)).map_or(name, |(stem, _)| stem)
 }
 
-/// What two names share if they differ only in letter case, Unicode form or spacing.
-pub fn fold(name: &str) -> String {
+/// Normalises a name for comparison. Names that differ only in letter case, Unicode form or spacing give the same
+/// result.
+pub fn fold_name(name: &str) -> String {
     let lower = if name.is_ascii() {
         name.to_ascii_lowercase()
     } else {
-        // By way of capitals, so that ß meets ss and both sigmas meet.
+        // Going through upper case makes ß equal to ss, and the two forms of sigma equal to each other.
         name.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect()
     };
     lower.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The words of a name, in any script, in lower case and joined by hyphens.
+/// Returns the words of a name, in any script, in lower case and joined by hyphens.
 pub fn slug(name: &str) -> String {
     let lower = if name.is_ascii() { name.to_owned() } else { name.nfkc().collect() }.to_lowercase();
-    // C, C++ and C# are three things.
+    // C, C++ and C# must get different slugs.
     let lower = format!("{lower} ").replace("++", "pp").replace("c# ", "csharp ").replace("f# ", "fsharp ");
     let words = lower.split(|c: char| !c.is_alphanumeric() && !is_combining_mark(c));
     words.filter(|word| word.chars().any(char::is_alphanumeric)).collect::<Vec<_>>().join("-")
 }
 
-/// The edits must ascend, and not overlap.
+/// Returns the text with the edits made. They must be in ascending order, and must not overlap.
 pub fn apply(text: &str, edits: &[(Range<usize>, impl AsRef<str>)]) -> String {
-    let (mut edited, mut copied) = (String::new(), 0);
+    let mut edited = String::new();
+    let mut copied = 0;
     for (range, new) in edits {
         edited.extend([text.get(copied..range.start).unwrap_or_default(), new.as_ref()]);
         copied = range.end;
@@ -97,7 +100,7 @@ mod tests {
         for (one, other) in
             [("Café  Noir", "CAFE\u{301} noir"), ("Straße", "STRASSE"), ("ＡＢ", "ab"), ("ΟΔΟΣ", "οδος")]
         {
-            assert_eq!(fold(one), fold(other));
+            assert_eq!(fold_name(one), fold_name(other));
         }
         for (name, expected) in [
             ("Spring Tides!", "spring-tides"),

@@ -26,7 +26,8 @@ const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 
 /// Returns the paragraphs, each followed by its links. Returns `None` if the file is damaged or unpacks to too much.
 pub fn text_of_office_file(bytes: &[u8]) -> Option<String> {
-    let mut archive = Archive { zip: ZipArchive::new(Cursor::new(bytes)).ok()?, room: MAX_UNPACKED_BYTES };
+    let mut archive =
+        Archive { zip: ZipArchive::new(Cursor::new(bytes)).ok()?, remaining_bytes: MAX_UNPACKED_BYTES };
     let parts = archive.text_parts();
     let mut text = String::new();
     for part in &parts {
@@ -39,7 +40,7 @@ pub fn text_of_office_file(bytes: &[u8]) -> Option<String> {
 struct Archive<'a> {
     zip: ZipArchive<Cursor<&'a [u8]>>,
     /// This many bytes may still be unpacked.
-    room: u64,
+    remaining_bytes: u64,
 }
 
 impl Archive<'_> {
@@ -53,12 +54,13 @@ impl Archive<'_> {
 
     fn read(&mut self, name: &str) -> Option<String> {
         let mut xml = String::new();
-        self.zip.by_name(name).ok()?.take(self.room + 1).read_to_string(&mut xml).ok()?;
-        self.room = self.room.checked_sub(xml.len() as u64)?;
+        self.zip.by_name(name).ok()?.take(self.remaining_bytes + 1).read_to_string(&mut xml).ok()?;
+        self.remaining_bytes = self.remaining_bytes.checked_sub(xml.len() as u64)?;
         Some(xml)
     }
 
-    /// Word and PowerPoint give a link only an id, and list the addresses for each part in a file of their own.
+    /// Returns the address for each link id in a part. Word and PowerPoint give a link only an id, and list the
+    /// addresses for each part in a file of their own.
     fn link_targets(&mut self, part: &str) -> Option<HashMap<String, String>> {
         let (folder, name) = part.rsplit_once('/').unwrap_or_default();
         let list = format!("{folder}/_rels/{name}.rels");
@@ -80,6 +82,7 @@ impl Archive<'_> {
     }
 }
 
+/// Returns the text of one XML part. `targets` maps its link ids to addresses.
 fn paragraphs(xml: &str, targets: &HashMap<String, String>) -> Option<String> {
     let mut reader = Reader::from_str(xml);
     let mut text = String::new();

@@ -11,36 +11,38 @@ use vte::{Params, Parser, Perform};
 
 /// The height that absolute positions and "clear the screen" refer to. Earlier lines are the scrollback.
 const ROWS: usize = 50;
-/// No cursor movement goes further to the right.
+/// No escape sequence moves the cursor further than this beyond the end of a line.
 const COLUMNS: usize = 500;
 /// Past this point in a line the cursor stays where it is, since counting its column for each move would take too long.
 const REDRAWN_LINE_BYTES: usize = 4096;
 /// At least this much of the latest text can still be redrawn.
 const WINDOW_BYTES: usize = 64 << 10;
-/// How far before a change a secret may start.
+/// Secrets are looked for from this many bytes before a change, since one may start in earlier output.
 const SECRET_BYTES: usize = 1024;
 
+/// A minimal terminal emulator, which turns a program's output into plain text.
 #[derive(Default)]
 pub struct Screen {
     parser: Parser,
-    /// The current line has had a control character, so the parser may be inside a sequence.
+    /// Whether the current line has had a control character, so that the parser may be inside a sequence.
     is_parsing: bool,
     window: Window,
 }
 
-/// Remove `erased` bytes from the end of the stored text, and then append `text`.
+/// A change to the stored text. The caller removes `erased` bytes from its end, and then appends `text`.
 pub struct Update {
     pub erased: usize,
     pub text: String,
 }
 
 impl Screen {
-    /// All of a finished program's output.
+    /// Renders the whole output of a finished program.
     pub fn render(output: &str) -> String {
         Self::default().print(output, |text| text.into()).text
     }
 
-    /// `hide` takes secrets out of the text, which may show only once the colour codes inside them are gone.
+    /// Processes the next piece of output, and returns the change to the stored text. `hide` removes secrets from
+    /// the rendered text, since a secret may only be recognisable once the colour codes inside it are gone.
     pub fn print(&mut self, output: &str, hide: impl Fn(&str) -> Cow<str>) -> Update {
         let stored = self.window.text.len();
         self.window.unchanged = stored;
@@ -49,7 +51,9 @@ impl Screen {
             self.window.text.push_str(output);
             self.window.cursor += output.len();
         } else {
-            output.split_inclusive('\n').for_each(|line| self.parse(line));
+            for line in output.split_inclusive('\n') {
+                self.parse(line);
+            }
         }
         self.window.hide(hide);
         let unchanged = self.window.unchanged;
@@ -58,7 +62,8 @@ impl Screen {
         Update { erased: stored - unchanged, text }
     }
 
-    /// A warning for output in which carriage returns may be data, as in a file with such line ends.
+    /// Returns a warning if carriage returns have overwritten text and may have been data, as in a file with such
+    /// line ends.
     pub fn note(&self) -> Option<&'static str> {
         (self.window.has_overwritten && !self.window.has_escape_sequences).then_some(
             "carriage returns have overwritten some text, as on a terminal; `| cat -v` shows all of it",
@@ -83,7 +88,8 @@ fn has_controls(text: &str) -> bool {
     text.chars().any(|c| c.is_control() && c != '\n' && c != '\t')
 }
 
-/// The latest text. Offsets count bytes, and lie between characters.
+/// The latest text, which can still be redrawn, and the cursor in it. Offsets count bytes, and lie between
+/// characters.
 #[derive(Default)]
 struct Window {
     text: String,
@@ -96,7 +102,7 @@ struct Window {
     scrollback: usize,
     /// The start of the line and the column of a saved cursor.
     saved: Option<(usize, usize)>,
-    /// Text has been printed over other text that does not look like a progress line.
+    /// Whether text has been printed over other text that does not look like a progress line.
     has_overwritten: bool,
     has_escape_sequences: bool,
 }
@@ -115,12 +121,13 @@ impl Window {
         before.chars().count() + self.padding
     }
 
+    /// Returns whether the cursor is within [`REDRAWN_LINE_BYTES`] of the start of its line.
     fn can_move(&self) -> bool {
         let Some(start) = self.cursor.checked_sub(REDRAWN_LINE_BYTES) else { return true };
         memchr::memrchr(b'\n', &self.text.as_bytes()[start..self.cursor]).is_some()
     }
 
-    /// The start of the screen's first line.
+    /// Returns the start of the screen's first line.
     fn top(&self) -> usize {
         let above = memchr::memrchr_iter(b'\n', self.text.as_bytes()).nth(ROWS - 1);
         above.map_or(0, |newline| newline + 1).max(self.line_start(self.scrollback.min(self.text.len())))
@@ -187,6 +194,7 @@ impl Window {
         self.down(1, 0);
     }
 
+    /// Erases to the end of the line in mode 0, from its start in mode 1, and otherwise all of it.
     fn erase_in_line(&mut self, mode: usize) {
         let start = self.line_start(self.cursor);
         let end = self.line_end(self.cursor);
@@ -271,8 +279,12 @@ impl Perform for Window {
 
     fn execute(&mut self, byte: u8) {
         match byte {
-            // It separates the names that `find -print0` prints, and betrays UTF-16.
-            0 => "\\x00".chars().for_each(|character| self.print(character)),
+            // A NUL is shown, since it separates the names that `find -print0` prints, and is a sign of UTF-16.
+            0 => {
+                for character in "\\x00".chars() {
+                    self.print(character);
+                }
+            }
             b'\t' => self.print('\t'),
             b'\r' if self.can_move() => self.go_to(self.cursor, 0),
             0x08 => self.left(1),
@@ -326,7 +338,7 @@ impl Perform for Window {
 mod tests {
     use super::*;
 
-    /// The stored text after the output has arrived in pieces of this many characters.
+    /// Returns the stored text after the output has arrived in pieces of this many characters.
     fn stored(output: &str, piece_chars: usize) -> String {
         let mut screen = Screen::default();
         let mut stored = String::new();

@@ -1,4 +1,8 @@
-//! A file's bytes seen as text with plain line feeds, and the way back, so that an edit touches nothing else.
+//! Decodes a file for editing, and encodes the edits so that no other byte of the file changes.
+//!
+//! Callers see text whose lines all end in `\n`, and describe their edits as ranges of that text. [`TextFile`]
+//! remembers the encoding, the byte order mark and the place of each CRLF. With those it maps each range back to
+//! the file's bytes, and encodes only the new text.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -8,7 +12,7 @@ use similar::{DiffTag, TextDiff};
 
 use super::decoding::{NotText, first_malformed};
 
-/// Why a text cannot be written in an encoding.
+/// The reason why a text cannot be written in an encoding.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum NotEncodable {
     #[error("{} cannot hold the character {character:?} (U+{:04X})", encoding.name(), u32::from(*character))]
@@ -18,13 +22,14 @@ pub enum NotEncodable {
     Context(&'static Encoding),
 }
 
+/// A file's bytes together with their decoded text.
 pub struct TextFile<'a> {
     bytes: &'a [u8],
     encoding: &'static Encoding,
     bom_length: usize,
-    /// Every line end is `\n` here.
+    /// The decoded text, in which every line ends in `\n`.
     text: Cow<'a, str>,
-    /// Where in `text` a `\n` stands for `\r\n`.
+    /// The offsets in `text` at which a `\n` stands for `\r\n`.
     crlfs: Vec<usize>,
     /// The line end that most lines have.
     line_end: &'static str,
@@ -36,7 +41,8 @@ impl<'a> TextFile<'a> {
         Self::decode_as(bytes, None)
     }
 
-    /// Reads the `named` encoding, unless a byte order mark names another. Without a name, a NUL means "not text".
+    /// Reads the `named` encoding, unless a byte order mark names another. If no encoding is named, a NUL byte
+    /// means that the file is not text.
     pub fn decode_as(bytes: &'a [u8], named: Option<&'static Encoding>) -> Result<Self, NotText> {
         let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or((named.unwrap_or(UTF_8), 0));
         let refuse_nul = |text: &[u8]| match memchr::memchr(0, text).filter(|_| named.is_none()) {
@@ -61,7 +67,8 @@ impl<'a> TextFile<'a> {
         if !crlfs.is_empty() {
             text = text.replace("\r\n", "\n").into();
         } else if !text.contains('\n') && text.contains('\r') {
-            (text, line_end) = (text.replace('\r', "\n").into(), "\r");
+            text = text.replace('\r', "\n").into();
+            line_end = "\r";
         }
         Ok(Self { bytes, encoding, bom_length, text, crlfs, line_end })
     }
@@ -74,20 +81,21 @@ impl<'a> TextFile<'a> {
         self.encoding
     }
 
-    /// New contents in this file's encoding and line ends.
+    /// Encodes entirely new contents in this file's encoding and line ends.
     pub fn rewrite(&self, content: &str) -> Result<Vec<u8>, NotEncodable> {
         let content = if self.bom_length > 0 { content.trim_start_matches('\u{feff}') } else { content };
-        // Carriage returns that the model wrote are meant.
+        // Content that has carriage returns already has the line ends that its author wants.
         let content =
             if content.contains('\r') { content.into() } else { content.replace('\n', self.line_end) };
         Ok([&self.bytes[..self.bom_length], &encode(&content, self.encoding)?].concat())
     }
 
-    /// The bytes for a new version of [`Self::text`]. The lines that are the same keep their bytes.
+    /// Returns the file's bytes for a new version of [`Self::text`]. Unchanged lines keep their bytes.
     pub fn update(&self, new: &str) -> Result<Vec<u8>, NotEncodable> {
         let old_lines: Vec<&str> = self.text.split_inclusive('\n').collect();
         let new_lines: Vec<&str> = new.split_inclusive('\n').collect();
-        let (mut edits, mut start) = (Vec::new(), 0);
+        let mut edits = Vec::new();
+        let mut start = 0;
         for change in TextDiff::from_slices(&old_lines, &new_lines).ops() {
             let end = start + old_lines[change.old_range()].iter().map(|line| line.len()).sum::<usize>();
             if change.tag() != DiffTag::Equal {
@@ -95,21 +103,22 @@ impl<'a> TextFile<'a> {
             }
             start = end;
         }
-        self.revise(&edits)
+        self.apply_edits(&edits)
     }
 
-    /// The bytes with each of these ascending ranges of [`Self::text`] replaced.
+    /// Returns the file's bytes with each of these ascending ranges of [`Self::text`] replaced by `new`.
     pub fn splice(&self, ranges: &[Range<usize>], new: &str) -> Result<Vec<u8>, NotEncodable> {
-        self.revise(&Vec::from_iter(ranges.iter().map(|range| (range.clone(), new))))
+        self.apply_edits(&Vec::from_iter(ranges.iter().map(|range| (range.clone(), new))))
     }
 
-    /// Like [`Self::splice`], with a text of its own for each range.
-    pub fn revise(&self, edits: &[(Range<usize>, impl AsRef<str>)]) -> Result<Vec<u8>, NotEncodable> {
+    /// Works like [`Self::splice`], but each range has a replacement of its own.
+    pub fn apply_edits(&self, edits: &[(Range<usize>, impl AsRef<str>)]) -> Result<Vec<u8>, NotEncodable> {
         let inexact = || NotEncodable::Context(self.encoding);
         let with_returns = |at: usize| at + self.crlfs.partition_point(|&crlf| crlf < at);
         let bounds: Vec<usize> =
             edits.iter().flat_map(|(range, _)| [range.start, range.end]).map(with_returns).collect();
-        let (mut bytes, mut copied) = (Vec::with_capacity(self.bytes.len()), 0);
+        let mut bytes = Vec::with_capacity(self.bytes.len());
+        let mut copied = 0;
         for ((range, new), bounds) in
             edits.iter().zip(self.byte_offsets(&bounds).ok_or_else(inexact)?.chunks(2))
         {
@@ -126,15 +135,16 @@ impl<'a> TextFile<'a> {
         Ok(bytes)
     }
 
-    /// Whether these bytes decode to the text with the edits made, line ends aside.
+    /// Returns whether these bytes decode to the text with the edits made, ignoring line ends.
     fn reads_as_edited(&self, bytes: &[u8], edits: &[(Range<usize>, impl AsRef<str>)]) -> bool {
-        let meant = super::apply(&self.text, edits);
+        let expected = super::apply(&self.text, edits);
         let read =
             self.encoding.decode_without_bom_handling_and_without_replacement(&bytes[self.bom_length..]);
-        read.is_some_and(|read| read.replace(['\r', '\n'], "") == meant.replace(['\r', '\n'], ""))
+        read.is_some_and(|read| read.replace(['\r', '\n'], "") == expected.replace(['\r', '\n'], ""))
     }
 
-    /// In a file that mixes them, new lines end like the line that they go into.
+    /// Returns the line end for text that is inserted at this offset. In a file that mixes line ends, new lines end
+    /// like the line that they go into.
     fn line_end_at(&self, at: usize) -> &'static str {
         match self.text.get(at..).and_then(|rest| rest.find('\n')) {
             Some(distance) if self.crlfs.binary_search(&(at + distance)).is_ok() => "\r\n",
@@ -149,7 +159,8 @@ impl<'a> TextFile<'a> {
             return Some(wanted.iter().map(|offset| self.bom_length + offset).collect());
         }
         let mut decoder = self.encoding.new_decoder_without_bom_handling();
-        let (mut decoded, mut read) = (0, self.bom_length);
+        let mut decoded = 0;
+        let mut read = self.bom_length;
         let find = |&offset: &usize| {
             while decoded < offset {
                 decoded += decoder.decode_to_utf8(self.bytes.get(read..=read)?, &mut [0; 32], false).2;
@@ -161,7 +172,8 @@ impl<'a> TextFile<'a> {
     }
 }
 
-/// The bytes of a new file. UTF-16 gets a byte order mark, without which it could not be told from binary data.
+/// Encodes the contents of a new file. UTF-16 gets a byte order mark, without which it could not be told from
+/// binary data.
 pub fn encode_new_file(content: &str, encoding: &'static Encoding) -> Result<Vec<u8>, NotEncodable> {
     if [UTF_16LE, UTF_16BE].contains(&encoding) && !content.starts_with('\u{feff}') {
         return encode(&format!("\u{feff}{content}"), encoding);

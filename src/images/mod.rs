@@ -11,16 +11,18 @@ use image::{
 use crate::messages::{Digest, Image};
 
 pub const MAX_INPUT_BYTES: usize = 32 << 20;
-/// Just above the photograph of a 50-megapixel camera.
+/// The limit on an image's pixels. It is just above a photograph from a 50-megapixel camera.
 const MAX_PIXELS: u64 = 52_000_000;
 const MAX_DECODED_BYTES: u64 = 256 << 20;
-/// The strictest limits among the providers: Anthropic's in a request with many images, and 4 MB of base64.
+/// The limit on width and height. It is the strictest among the providers: Anthropic's in a request with many
+/// images.
 const MAX_SIDE: u32 = 2000;
+/// The limit on a prepared file. It keeps the base64 under 4 MB, the strictest limit among the providers.
 const MAX_OUTPUT_BYTES: usize = 2_900_000;
 
-/// Completes a sentence that starts with the image's name.
+/// Why an image cannot be used. The message completes a sentence that starts with the image's name.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unusable {
+pub enum UnusableImage {
     #[error("is not a PNG, JPEG, GIF, WebP, BMP or TIFF image; convert it to one of those")]
     Format,
     #[error("is larger than {} MiB; make a smaller copy", MAX_INPUT_BYTES >> 20)]
@@ -31,7 +33,7 @@ pub enum Unusable {
     Damaged(String),
 }
 
-impl From<ImageError> for Unusable {
+impl From<ImageError> for UnusableImage {
     fn from(error: ImageError) -> Self {
         match error {
             ImageError::Limits(_) => Self::Pixels,
@@ -41,16 +43,19 @@ impl From<ImageError> for Unusable {
     }
 }
 
-pub struct Prepared {
+/// An image file that is ready to be sent to a model.
+pub struct PreparedImage {
     pub bytes: Vec<u8>,
     format: ImageFormat,
-    /// Width and height, as it came and as it is now.
+    /// The width and height that the image came with.
     pub original: (u32, u32),
+    /// The width and height that it has now.
     pub size: (u32, u32),
 }
 
-impl Prepared {
-    pub fn describe(&self, name: &str, question: &str) -> Image {
+impl PreparedImage {
+    /// Returns the reference by which a message names this image.
+    pub fn to_reference(&self, name: &str, question: &str) -> Image {
         Image {
             digest: Digest::of(&self.bytes),
             media_type: self.format.to_mime_type().to_owned(),
@@ -60,37 +65,39 @@ impl Prepared {
     }
 }
 
-/// A PNG file of bare pixels, as a clipboard has them: four bytes each.
-pub fn from_rgba(width: usize, height: usize, pixels: Vec<u8>) -> Result<Vec<u8>, Unusable> {
+/// Encodes raw pixels as a PNG file. Each pixel has four bytes, as on a clipboard.
+pub fn from_rgba(width: usize, height: usize, pixels: Vec<u8>) -> Result<Vec<u8>, UnusableImage> {
     let sides = u32::try_from(width).ok().zip(u32::try_from(height).ok());
     let (width, height) = sides
         .filter(|(width, height)| u64::from(*width) * u64::from(*height) <= MAX_PIXELS)
-        .ok_or(Unusable::Pixels)?;
-    let (image, mut file) =
-        (RgbaImage::from_raw(width, height, pixels).ok_or(Unusable::Format)?, Cursor::new(Vec::new()));
+        .ok_or(UnusableImage::Pixels)?;
+    let image = RgbaImage::from_raw(width, height, pixels).ok_or(UnusableImage::Format)?;
+    let mut file = Cursor::new(Vec::new());
     image.write_to(&mut file, ImageFormat::Png)?;
     Ok(file.into_inner())
 }
 
-/// By its first bytes, whatever its name says. Text may start like a BMP file, but has no zero byte.
+/// Returns whether the bytes are an image, judged by their start and not by a file name. Text may start like
+/// a BMP file, but has no zero byte.
 pub fn is_image(bytes: &[u8]) -> bool {
     image::guess_format(bytes).is_ok_and(|format| format.reading_enabled()) && bytes.contains(&0)
 }
 
-/// An image that is already fit is unpacked all the same: a damaged one would spoil every later request.
-pub fn prepare(bytes: Vec<u8>) -> Result<Prepared, Unusable> {
+/// Converts, shrinks and rotates an image as far as necessary. One that needs no change is decoded all the
+/// same, because a damaged image would spoil every later request.
+pub fn prepare(bytes: Vec<u8>) -> Result<PreparedImage, UnusableImage> {
     if bytes.len() > MAX_INPUT_BYTES {
-        return Err(Unusable::Bytes);
+        return Err(UnusableImage::Bytes);
     }
     let format = image::guess_format(&bytes)?;
     let (mut picture, orientation) = decode(&bytes, format)?;
     let original = (picture.width(), picture.height());
     let is_too_wide = original.0.max(original.1) > MAX_SIDE;
-    let is_fit = matches!(format, ImageFormat::Png | ImageFormat::Jpeg)
+    let is_acceptable = matches!(format, ImageFormat::Png | ImageFormat::Jpeg)
         && orientation == Orientation::NoTransforms
         && bytes.len() <= MAX_OUTPUT_BYTES;
-    if is_fit && !is_too_wide {
-        return Ok(Prepared { bytes, format, original, size: original });
+    if is_acceptable && !is_too_wide {
+        return Ok(PreparedImage { bytes, format, original, size: original });
     }
     if is_too_wide {
         picture = picture.thumbnail(MAX_SIDE, MAX_SIDE);
@@ -102,7 +109,12 @@ pub fn prepare(bytes: Vec<u8>) -> Result<Prepared, Unusable> {
         let bytes = encode(&picture, format)?;
         match format {
             _ if bytes.len() <= MAX_OUTPUT_BYTES => {
-                return Ok(Prepared { bytes, format, original, size: (picture.width(), picture.height()) });
+                return Ok(PreparedImage {
+                    bytes,
+                    format,
+                    original,
+                    size: (picture.width(), picture.height()),
+                });
             }
             ImageFormat::Png => format = ImageFormat::Jpeg,
             _ => picture = picture.thumbnail(picture.width() * 3 / 4, picture.height() * 3 / 4),
@@ -110,17 +122,18 @@ pub fn prepare(bytes: Vec<u8>) -> Result<Prepared, Unusable> {
     }
 }
 
-/// The first frame. Its size is judged from the header, before any room is made for it.
-fn decode(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientation), Unusable> {
-    let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(bytes), format), Limits::default());
+/// Decodes the first frame. Its size is checked in the header, before any memory is allocated for it.
+fn decode(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientation), UnusableImage> {
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_DECODED_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
     match u64::from(width) * u64::from(height) {
-        0 => return Err(Unusable::Damaged("it has no pixels".to_owned())),
+        0 => return Err(UnusableImage::Damaged("it has no pixels".to_owned())),
         pixels if pixels > MAX_PIXELS || decoder.total_bytes() > MAX_DECODED_BYTES => {
-            return Err(Unusable::Pixels);
+            return Err(UnusableImage::Pixels);
         }
         _ => {}
     }
@@ -140,7 +153,8 @@ fn encode(picture: &DynamicImage, format: ImageFormat) -> Result<Vec<u8>, ImageE
     Ok(bytes.into_inner())
 }
 
-/// JPEG has no transparency, and dark lines on a transparent ground would vanish in black.
+/// Puts the image on a white background. JPEG has no transparency, and dark lines on a transparent background
+/// would vanish in black.
 fn on_white(picture: &DynamicImage) -> RgbImage {
     if !picture.has_alpha() {
         return picture.to_rgb8();
@@ -184,7 +198,8 @@ mod tests {
 
     #[test]
     fn a_heavy_image_becomes_jpeg() {
-        let (mut noise, mut bytes) = (vec![0; 1000 * 1000 * 3], Cursor::new(Vec::new()));
+        let mut noise = vec![0; 1000 * 1000 * 3];
+        let mut bytes = Cursor::new(Vec::new());
         fastrand::Rng::with_seed(1).fill(&mut noise);
         RgbImage::from_raw(1000, 1000, noise).unwrap().write_to(&mut bytes, ImageFormat::Bmp).unwrap();
         let prepared = prepare(bytes.into_inner()).unwrap();
@@ -206,8 +221,11 @@ mod tests {
         bomb.splice(16..24, [20_000u32; 2].map(u32::to_be_bytes).concat());
         let checksum = crc32fast::hash(&bomb[12..29]).to_be_bytes();
         bomb.splice(29..33, checksum);
-        assert_eq!(prepare(bomb).err(), Some(Unusable::Pixels));
-        assert!(matches!(prepare(file(64, 64, ImageFormat::Png)[..60].to_vec()), Err(Unusable::Damaged(_))));
-        assert_eq!(prepare(b"<svg/>".to_vec()).err(), Some(Unusable::Format));
+        assert_eq!(prepare(bomb).err(), Some(UnusableImage::Pixels));
+        assert!(matches!(
+            prepare(file(64, 64, ImageFormat::Png)[..60].to_vec()),
+            Err(UnusableImage::Damaged(_))
+        ));
+        assert_eq!(prepare(b"<svg/>".to_vec()).err(), Some(UnusableImage::Format));
     }
 }

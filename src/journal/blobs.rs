@@ -1,4 +1,5 @@
-//! Contents that are stored once, under their hash, and claimed by each session that uses them.
+//! Stores blobs: files in `blobs/` that are named by the hash of their contents. Each session claims the blobs that
+//! it uses, and a blob is removed with the last session that claims it.
 
 use std::fs;
 
@@ -10,17 +11,18 @@ use crate::messages::{Digest, SessionId};
 use crate::sandbox::write_privately;
 
 impl Journal {
-    /// `None` if it is missing or has changed.
+    /// Returns a blob's contents, or `None` if its file is missing or has changed.
     pub fn blob(&self, digest: &Digest) -> Option<Vec<u8>> {
         fs::read(self.home.blobs().join(digest.as_str())).ok().filter(|bytes| Digest::of(bytes) == *digest)
     }
 
-    /// For the images of a message that is about to be stored.
+    /// Stores the images of a message that is about to be appended.
     pub fn store_images(&self, session: &SessionId, images: &[Vec<u8>]) -> Result<()> {
         images.iter().try_for_each(|bytes| self.store_blob(&self.connection(), session, bytes))
     }
 
-    /// The claim comes first, so that deleting another session cannot take the file away.
+    /// Stores a blob for a session. The claim comes first, so that deleting another session cannot take the file
+    /// away.
     pub(super) fn store_blob(
         &self,
         connection: &Connection,
@@ -46,6 +48,7 @@ impl SessionJournal {
     }
 }
 
+/// Records that the session uses this blob.
 pub(super) fn claim(connection: &Connection, session: &SessionId, digest: &Digest) -> Result<()> {
     connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [session.as_str(), digest.as_str()])?;
     Ok(())

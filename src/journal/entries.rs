@@ -1,40 +1,48 @@
 //! Appends entries and reads them back.
+//!
+//! An append also updates, in the same commit, what is derived from the entries: the session's status and latest
+//! turn, the sums of spending, and the time when a scheduler must next check the session.
 
 use rusqlite::{Connection, Row, ToSql, params};
 
 use super::{Error, Journal, Result, schedule, spending};
 use crate::messages::{AgentId, CallId, Entry, MessageKind, Record, Seq, SessionId, Status, Timestamp};
 
-/// The kinds that make up nearly all of a long session.
-const OF_A_STEP: [&str; 4] = ["replied", "call_started", "intent", "call_finished"];
-/// The condition must be written as the index has it.
+/// The kinds of entry that a step stores. They make up nearly all of a long session.
+const STEP_KINDS: [&str; 4] = ["replied", "call_started", "intent", "call_finished"];
+/// The start of a `WHERE` clause that uses the partial index of all other kinds. SQLite uses that index only if the
+/// condition is written exactly as in its definition.
 pub(super) const BETWEEN_STEPS: &str = "INDEXED BY entries_between_steps WHERE kind NOT IN ('replied', 'call_started', 'intent', 'call_finished') AND";
 
-/// What must hold, at the moment of the write, for entries to be appended.
+/// A condition that must hold at the moment of the write for entries to be appended.
 #[derive(Clone, Copy)]
 pub enum Guard<'a> {
     None,
-    /// The writer has seen all of this agent's entries.
+    /// This agent has no entry after this one, so the writer has seen them all.
     NothingAfter(&'a AgentId, Seq),
-    /// This sub-agent is still at work.
+    /// This sub-agent has not ended.
     NotEnded(&'a AgentId),
 }
 
 /// Which of a session's entries to read.
 #[derive(Clone, Copy)]
 pub enum Selection<'a> {
-    /// After the first, up to and including the second.
+    /// The entries after the first number, up to and including the second.
     Between(Seq, Seq),
+    /// This agent's entries after this one.
     Agent(&'a AgentId, Seq),
+    /// The entries of this tool call.
     Call(&'a CallId),
     /// Entries after this one that have one of these [`Entry::kind`]s.
     Kinds(&'a [&'a str], Seq),
 }
 
 impl Journal {
-    /// Appends all of the entries or, if the guard fails, none. Returns the place of the last one.
+    /// Appends all of the entries, and returns the sequence number of the last. If the guard fails, appends nothing
+    /// and returns `None`.
     ///
-    /// An entry that its call already has is skipped, so a step that is repeated after a crash adds nothing.
+    /// An entry is skipped if its call already has one of that kind, so a step that is repeated after a crash adds
+    /// nothing.
     pub fn append(
         &self,
         session: &SessionId,
@@ -52,11 +60,15 @@ impl Journal {
             )
         });
         self.commit(must_sync, |connection| {
-            holds(connection, session, guard)?.then(|| insert(connection, session, entries)).transpose()
+            if !guard_holds(connection, session, guard)? {
+                return Ok(None);
+            }
+            insert(connection, session, entries).map(Some)
         })
     }
 
-    /// Hands each selected entry to `take`, in order, without holding them all. `take` may not use the journal.
+    /// Passes each selected entry to `take`, in order, without holding them all in memory. `take` must not use the
+    /// journal, which is locked meanwhile.
     pub fn scan(
         &self,
         session: &SessionId,
@@ -89,7 +101,7 @@ impl Journal {
             Selection::Kinds(kinds, after) => scan(
                 &format!(
                     "{} session = ? AND seq > ? AND kind IN (SELECT value FROM json_each(?))",
-                    way_to(kinds)
+                    where_clause_for(kinds)
                 ),
                 params![session, after.0, serde_json::to_string(kinds)?],
             ),
@@ -106,7 +118,7 @@ impl Journal {
         last_seq(&self.connection(), session)
     }
 
-    /// The newest entry with one of these [`Entry::kind`]s, of one agent or of any.
+    /// Returns the newest entry that has one of these [`Entry::kind`]s, from one agent or from any.
     pub fn latest(
         &self,
         session: &SessionId,
@@ -114,15 +126,15 @@ impl Journal {
         kinds: &[&str],
     ) -> Result<Option<Record>> {
         let connection = self.connection();
+        let where_clause = if agent.is_some_and(|agent| !agent.is_orchestrator()) {
+            "INDEXED BY entries_of_agent WHERE agent = ?2 AND"
+        } else {
+            where_clause_for(kinds)
+        };
         let mut query = connection.prepare_cached(&format!(
             "SELECT {COLUMNS} FROM entries
-             {} session = ?1 AND (?2 IS NULL OR agent = ?2) AND kind IN (SELECT value FROM json_each(?3))
-             ORDER BY seq DESC LIMIT 1",
-            if agent.is_some_and(|agent| !agent.is_orchestrator()) {
-                "INDEXED BY entries_of_agent WHERE agent = ?2 AND"
-            } else {
-                way_to(kinds)
-            }
+             {where_clause} session = ?1 AND (?2 IS NULL OR agent = ?2) AND kind IN (SELECT value FROM json_each(?3))
+             ORDER BY seq DESC LIMIT 1"
         ))?;
         let mut rows = query.query(params![
             session.as_str(),
@@ -133,11 +145,12 @@ impl Journal {
     }
 }
 
-fn way_to(kinds: &[&str]) -> &'static str {
-    if kinds.iter().any(|kind| OF_A_STEP.contains(kind)) { "WHERE" } else { BETWEEN_STEPS }
+/// Returns the start of a `WHERE` clause that uses the best index for these kinds.
+fn where_clause_for(kinds: &[&str]) -> &'static str {
+    if kinds.iter().any(|kind| STEP_KINDS.contains(kind)) { "WHERE" } else { BETWEEN_STEPS }
 }
 
-fn holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<bool> {
+fn guard_holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<bool> {
     let select = "SELECT 1 FROM entries INDEXED BY entries_of_agent WHERE session = ? AND agent = ?";
     let is_broken = match guard {
         Guard::None => false,
@@ -151,7 +164,7 @@ fn holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<b
     Ok(!is_broken)
 }
 
-/// Whether the request of this call has been approved, if it has been answered.
+/// Returns whether this call's request was approved, or `None` if it has not been answered.
 pub(super) fn decision_on(
     connection: &Connection,
     session: &SessionId,
@@ -170,19 +183,22 @@ pub(super) fn last_seq(connection: &Connection, session: &SessionId) -> Result<S
     Ok(Seq(query.query_row([session.as_str()], |row| row.get(0))?))
 }
 
+/// Inserts entries within the caller's transaction, and returns the sequence number of the session's last entry.
 pub(super) fn insert(
     connection: &Connection,
     session: &SessionId,
     entries: &[(AgentId, Entry)],
 ) -> Result<Seq> {
-    let (mut last, now) = (last_seq(connection, session)?, Timestamp::now());
+    let mut last = last_seq(connection, session)?;
+    let now = Timestamp::now();
     let mut insert = connection.prepare_cached(
         "INSERT INTO entries (session, seq, agent, at, kind, call, checksum, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
          ON CONFLICT DO NOTHING",
     )?;
     for (agent, entry) in entries {
         let body = serde_json::to_string(entry)?;
-        let (call, checksum) = (entry.call().map(CallId::as_str), crc32fast::hash(body.as_bytes()));
+        let call = entry.call().map(CallId::as_str);
+        let checksum = crc32fast::hash(body.as_bytes());
         let values =
             params![session.as_str(), last.0 + 1, agent.as_str(), now.0, entry.kind(), call, checksum, body];
         last.0 += insert.execute(values)? as i64;
@@ -197,16 +213,18 @@ pub(super) fn insert(
         | Entry::Decided(_)
         | Entry::Ended(_) = entry
         {
-            schedule::stir(connection, session, now)?;
+            schedule::mark_due(connection, session, now)?;
         }
         if agent.is_orchestrator() {
-            follow_status(connection, session, entry, now)?;
+            update_status(connection, session, entry, now)?;
         }
     }
     Ok(last)
 }
 
-fn follow_status(connection: &Connection, session: &SessionId, entry: &Entry, now: Timestamp) -> Result<()> {
+/// Updates the session's status and time of last activity for an entry of its orchestrator.
+fn update_status(connection: &Connection, session: &SessionId, entry: &Entry, now: Timestamp) -> Result<()> {
+    // The status becomes `to`, if there is one, provided that it is now `from`, if there is one.
     let (from, to) = match entry {
         Entry::Opened(_) | Entry::Resumed(_) => (None, Some(Status::Running)),
         Entry::Ended(outcome) => (None, Some(outcome.status())),
@@ -224,6 +242,7 @@ fn follow_status(connection: &Connection, session: &SessionId, entry: &Entry, no
     if changed == 0 { Err(Error::NoSuchSession(session.clone())) } else { Ok(()) }
 }
 
+/// The columns that [`decode`], [`parse`] and [`intact_body`] read by position.
 pub(super) const COLUMNS: &str = "seq, at, agent, call, checksum, body, kind";
 
 pub(super) fn decode(row: &Row) -> Result<Record> {
@@ -235,7 +254,7 @@ pub(super) fn decode(row: &Row) -> Result<Record> {
     })
 }
 
-/// An entry that fails its checksum or does not parse comes back as [`Entry::Damaged`].
+/// Parses the entry in a row. One that fails its checksum or does not parse comes back as [`Entry::Damaged`].
 pub(super) fn parse(row: &Row, intact_body: Option<&str>) -> Entry {
     intact_body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_else(|| Entry::Damaged {
         kind: text(row, 6).unwrap_or_default().to_owned(),
@@ -243,6 +262,7 @@ pub(super) fn parse(row: &Row, intact_body: Option<&str>) -> Entry {
     })
 }
 
+/// Returns the row's body if it matches its checksum.
 pub(super) fn intact_body<'a>(row: &'a Row) -> Option<&'a str> {
     text(row, 5).filter(|body| row.get(4).ok() == Some(crc32fast::hash(body.as_bytes())))
 }

@@ -1,15 +1,17 @@
-//! Events are a view of the journal. That is why a front end can join late, lag or crash, and miss nothing.
+//! Turns a session's entries into the events that front ends show.
+//!
+//! Events are a view of the journal, so a front end can join late, lag or crash, and miss nothing.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Journal, Result, Selection, SessionInfo};
 use crate::messages::{
-    Attachment, BackgroundJob, Compaction, Description, Entry, Event, EventKind, MessageKind, Method, Record,
-    ResumePhase, Seq, SessionId, Usage,
+    Attachment, BackgroundJob, Compaction, CompactionMethod, Description, Entry, Event, EventKind,
+    MessageKind, Record, ResumePhase, Seq, SessionId, Usage,
 };
 
-/// Entries read at once, which bounds the memory that a long history takes.
+/// How many entries are read at once. This bounds the memory that a long history takes.
 const BATCH: i64 = 256;
 
 /// What a running session tells its feeds.
@@ -17,11 +19,11 @@ const BATCH: i64 = 256;
 pub enum FeedUpdate {
     /// The journal has grown to this entry.
     Stored(Seq),
-    /// A preview that is not stored.
+    /// A preview, such as streamed text, that is not stored.
     Live(Event),
 }
 
-/// One reader's place in a session's events.
+/// One reader's position in a session's events.
 pub struct Feed {
     journal: Journal,
     session: SessionId,
@@ -30,11 +32,12 @@ pub struct Feed {
 }
 
 impl Feed {
+    /// Creates a feed of the events after this entry.
     pub fn new(journal: &Journal, session: &SessionInfo, after: Seq) -> Self {
         Self::of(journal, &session.id, &session.workspace, after)
     }
 
-    /// For a session that need not be stored yet.
+    /// Like [`Self::new`], but the session need not be stored yet.
     pub fn of(journal: &Journal, session: &SessionId, workspace: &Path, after: Seq) -> Self {
         Self {
             journal: journal.clone(),
@@ -44,12 +47,13 @@ impl Feed {
         }
     }
 
-    /// The last entry whose events have been handed out.
+    /// Returns the last entry whose events have been handed out.
     pub fn upto(&self) -> Seq {
         self.upto
     }
 
-    /// The next batch of events on the way to `target`; `None` once it, or the end of the journal, is reached.
+    /// Returns the next batch of events up to `target`, or `None` once it is reached. [`Seq::END`] stands for the
+    /// session's last entry.
     pub fn advance(&mut self, target: Seq) -> Result<Option<Vec<Event>>> {
         let target = if target == Seq::END { self.journal.last_seq(&self.session)? } else { target };
         if target <= self.upto {
@@ -58,17 +62,19 @@ impl Feed {
         let upto = target.min(Seq(self.upto.0 + BATCH));
         let mut events = Vec::new();
         self.journal.scan(&self.session, Selection::Between(self.upto, upto), |record| {
-            let (agent, at) = (record.agent.clone(), record.at);
+            let agent = record.agent.clone();
+            let at = record.at;
             let event = |kind| Event { kind, session: self.session.clone(), agent: Some(agent.clone()), at };
             let usage = record.entry.usage().filter(|(_, usage)| *usage != Usage::default());
             let usage = usage.map(|(model, usage)| EventKind::Usage { model: model.to_owned(), usage });
-            events.extend(self.view(record).into_iter().chain(usage).map(event));
+            events.extend(self.events_of(record).into_iter().chain(usage).map(event));
         })?;
         self.upto = upto;
         Ok(Some(events))
     }
 
-    fn view(&self, record: Record) -> Vec<EventKind> {
+    /// Returns the events that one entry stands for. An entry that is only bookkeeping has none.
+    fn events_of(&self, record: Record) -> Vec<EventKind> {
         let started = |resumed| EventKind::SessionStarted { workspace: self.workspace.clone(), resumed };
         let names = |files: Vec<Attachment>| files.iter().map(|file| file.name().to_owned()).collect();
         vec![match record.entry {
@@ -98,8 +104,8 @@ impl Feed {
                 EventKind::ImageDescribed { image: image.name, model, text }
             }
             Entry::Compacted(Compaction { hand_off, tokens_before, tokens_after, .. }) => {
-                let method = hand_off.map_or(Method::Snip, |hand_off| {
-                    if hand_off.is_excerpt { Method::Excerpt } else { Method::Summary }
+                let method = hand_off.map_or(CompactionMethod::Snip, |hand_off| {
+                    if hand_off.is_excerpt { CompactionMethod::Excerpt } else { CompactionMethod::Summary }
                 });
                 EventKind::Compacted { method, tokens_before, tokens_after }
             }

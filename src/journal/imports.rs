@@ -1,4 +1,4 @@
-//! Takes in the jobs and tasks of another program, and remembers which.
+//! Imports the jobs and tasks of another program, and remembers which ones it has imported.
 
 use std::path::Path;
 
@@ -10,17 +10,18 @@ use super::{Board, Journal, Result, ScheduleTx};
 pub struct ImportTx<'a>(&'a Connection);
 
 impl Journal {
-    /// All of it or nothing. A rehearsal does the same work, and keeps none of it.
-    pub fn import<T>(&self, is_rehearsal: bool, work: impl FnOnce(&ImportTx) -> Result<T>) -> Result<T> {
+    /// Runs `work` in one transaction. A dry run does the same work, and then rolls it back.
+    pub fn import<T>(&self, is_dry_run: bool, work: impl FnOnce(&ImportTx) -> Result<T>) -> Result<T> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let done = work(&ImportTx(&transaction))?;
-        if !is_rehearsal {
+        if !is_dry_run {
             transaction.commit()?;
         }
         Ok(done)
     }
 
+    /// Returns what was remembered for this source, or `None` if it has not been imported.
     pub fn imported_as(&self, source: &str) -> Result<Option<String>> {
         ImportTx(&self.connection()).imported_as(source)
     }
@@ -32,12 +33,13 @@ impl ImportTx<'_> {
         Ok(query.query_row([source], |row| row.get(0)).optional()?)
     }
 
+    /// Records that `source` has been imported. `target` is our id for it, or the stamp of a file.
     pub fn remember(&self, source: &str, target: &str) -> Result<()> {
         self.0.prepare_cached("REPLACE INTO imports VALUES (?, ?)")?.execute([source, target])?;
         Ok(())
     }
 
-    pub fn timetable(&self) -> ScheduleTx<'_> {
+    pub fn schedule(&self) -> ScheduleTx<'_> {
         ScheduleTx(self.0)
     }
 

@@ -1,7 +1,11 @@
 //! The journal: every session's entries, in one SQLite database, and the long outputs beside it.
 //!
-//! Calls block. A commit takes a fraction of a millisecond, and doing it in place is what lets an actor
-//! read, decide and write with nothing in between.
+//! [`Journal`] is the handle, and each module here adds the queries on one subject to it. A running session writes
+//! through [`SessionJournal`], which also tells its actors what has been stored. Undo's store ([`snapshots`]) and
+//! the index of notes ([`notes`]) are separate databases. They are here because no other folder uses SQL.
+//!
+//! Calls block. A commit takes a fraction of a millisecond, and doing it in place is what lets an actor read,
+//! decide and write with nothing in between.
 
 mod blobs;
 mod board;
@@ -26,13 +30,15 @@ mod spending;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 pub use board::{Board, BoardError, Change, Filter};
 pub use entries::{Guard, Selection};
 pub use feed::{Feed, FeedUpdate};
+pub use health::Health;
 pub use imports::ImportTx;
 pub use outputs::{Spool, hash_file};
 pub use ownership::Ownership;
@@ -50,6 +56,7 @@ const FREE_SPACE: &str =
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// A failure of storage, or a request that the journal refuses.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}", explain(.0))]
@@ -71,7 +78,19 @@ pub enum Error {
          Upgrade hakase, or set HAKASE_HOME to another folder",
         path.display()
     )]
-    Newer { path: PathBuf, found: u32, known: usize },
+    Newer { path: PathBuf, found: u32, known: u32 },
+    #[error(
+        "{} has format {found}, which only development builds before hakase 0.1.0 wrote, and cannot be opened. \
+         Move it aside to start a new journal, or set HAKASE_HOME to another folder",
+        path.display()
+    )]
+    UnreleasedJournal { path: PathBuf, found: u32 },
+    #[error(
+        "{} has undo format {found}, which only development builds of hakase wrote, and cannot be opened; \
+         remove it to start afresh. No session is lost, but the turns so far cannot be undone",
+        path.display()
+    )]
+    UnreleasedUndoStore { path: PathBuf, found: u32 },
     #[error("there is no session \"{0}\"; `hakase sessions list` shows those there are")]
     NoSuchSession(SessionId),
     #[error("there is already a session \"{0}\"; choose another name")]
@@ -83,7 +102,7 @@ pub enum Error {
     Owned(SessionId),
     #[error("that request has already been {}, so this answer does not count", if *approved { "approved" } else { "denied" })]
     AlreadyDecided { approved: bool },
-    /// A change to the timetable that is not allowed, and why.
+    /// The requested change is not allowed. The text says why.
     #[error("{0}")]
     Refused(String),
     #[error("the session has stopped")]
@@ -91,12 +110,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// How a session ends when its storage fails.
+    /// Returns the outcome with which a session ends when its storage fails.
     pub fn pause(&self) -> Outcome {
         Outcome::Paused { reason: format!("{self}. Nothing is run unrecorded") }
     }
 
-    /// SQLite reports some of its writes to a full disk as plain I/O errors.
+    /// Turns an I/O error into [`Error::DiskFull`] if the disk is full. SQLite reports some of its writes to a full
+    /// disk as plain I/O errors.
     fn or_full_disk(self, home: &Home) -> Self {
         let (Self::Database(cause) | Self::Unusable { source: cause, .. }) = &self else { return self };
         let codes = [ErrorCode::SystemIoFailure, ErrorCode::DiskFull, ErrorCode::CannotOpen];
@@ -104,6 +124,7 @@ impl Error {
         if may_be_disk && space::is_full(home) { Self::DiskFull(home.path().to_owned()) } else { self }
     }
 
+    /// Returns a function for `map_err` that adds this path to an I/O error.
     fn file(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |source| Self::File { path: path.to_owned(), source }
     }
@@ -119,11 +140,12 @@ fn explain(error: &rusqlite::Error) -> String {
     }
 }
 
-/// The device and the inode of a file.
+/// Returns the device and the inode of a file.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
+/// A handle to the journal's database. Its clones share one connection.
 #[derive(Clone)]
 pub struct Journal {
     connection: Arc<Mutex<Connection>>,
@@ -133,14 +155,14 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Creates the home folder and the database if need be, and brings an older format up to date.
+    /// Opens the journal. Creates the home folder and the database if need be, and migrates an older format.
     pub fn open(home: &Home) -> Result<Self> {
         let journal = Self::connect(home)?;
         space::keep_reserve(home);
         Ok(journal)
     }
 
-    /// For the commands that list and delete sessions, which must work on a full disk too.
+    /// Opens the journal for the commands that list and delete sessions, which must work on a full disk too.
     pub fn open_for_cleanup(home: &Home) -> Result<Self> {
         space::release_reserve_if_needed(home);
         Self::connect(home)
@@ -156,7 +178,8 @@ impl Journal {
         })
     }
 
-    /// Whether what we write would go to a file that nobody else can open.
+    /// Returns whether the database file has been removed or replaced since it was opened. Our writes would then go
+    /// to a file that nobody else can open.
     pub fn is_replaced(&self) -> bool {
         identity(&self.home.database()) != self.identity
     }
@@ -165,11 +188,13 @@ impl Journal {
         &self.home
     }
 
+    /// Returns whether a newer hakase has migrated the database since it was opened.
     pub fn is_newer(&self) -> bool {
         schema::is_newer(&self.connection())
     }
 
-    /// All of `work` or none. With `must_sync` it outlasts a power cut, and otherwise only the process.
+    /// Runs `work` in one transaction. With `must_sync` the commit survives a power cut, and otherwise only the
+    /// death of the process.
     fn commit<T>(&self, must_sync: bool, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         if self.is_replaced() {
             return Err(Error::Replaced(self.home.database()));
@@ -191,8 +216,8 @@ impl Journal {
         result
     }
 
-    /// A panic while this is held rolls its transaction back, so the connection stays usable.
+    /// Locks the connection. A panic while it is locked rolls the open transaction back, so it stays usable.
     fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+        self.connection.lock()
     }
 }

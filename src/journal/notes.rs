@@ -1,4 +1,7 @@
 //! The search index of one folder of notes. It is a cache, and may be deleted at any time.
+//!
+//! Beside its searchable text, each note has a *card*: a string that the caller supplies and gets back from
+//! queries. A file's *stamp* is a number that changes whenever the file does.
 
 use std::collections::HashMap;
 use std::fs;
@@ -10,7 +13,7 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use super::{Result, schema};
 use crate::config::Home;
 
-/// Another process may be reading a large vault for the first time.
+/// How long to wait for a lock. Another process may be indexing a large folder for the first time.
 const TIMEOUT: Duration = Duration::from_secs(100);
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, stamp INTEGER NOT NULL);
@@ -21,13 +24,14 @@ const SCHEMA: &str = "
     );
     PRAGMA user_version = 1;";
 
+/// An open connection to the index.
 pub struct NoteIndex(Connection);
 
-/// What is kept of one note.
-pub struct Indexed {
-    /// Whatever its reader wants back.
+/// What the index keeps of one note.
+pub struct IndexedNote {
+    /// The data that queries return for this note. The index does not interpret it.
     pub card: String,
-    /// Its names, tags, summary and body.
+    /// The note's names, tags, summary and body, in that order.
     pub texts: [String; 4],
 }
 
@@ -58,30 +62,34 @@ impl NoteIndex {
         Ok(Self(connection))
     }
 
-    /// Reads the files whose stamps differ or are 0. `sum` stands for all the stamps, and spares that comparison.
+    /// Brings the index up to date with `files`, which are paths with their stamps. It calls `read` for each file
+    /// whose stamp has changed or is 0, and drops the files that are gone.
+    ///
+    /// `sum` is a checksum of all the stamps. If it is the same as last time, nothing needs to be compared.
     pub fn refresh(
         &mut self,
         files: &[(String, i64)],
         sum: Option<i64>,
-        mut read: impl FnMut(&str) -> Option<Indexed>,
+        mut read: impl FnMut(&str) -> Option<IndexedNote>,
     ) -> Result<()> {
         let stored = self.0.query_row("SELECT sum FROM state", [], |row| row.get(0)).optional()?;
         if sum.is_some() && stored == Some(sum) {
             return Ok(());
         }
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut known: HashMap<String, (i64, i64)> = (transaction
-            .prepare("SELECT path, id, stamp FROM files")?)
-        .query_map([], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?
-        .collect::<rusqlite::Result<_>>()?;
-        let forget = |id: i64| {
-            [
+        let mut known: HashMap<String, (i64, i64)> = transaction
+            .prepare("SELECT path, id, stamp FROM files")?
+            .query_map([], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))?
+            .collect::<rusqlite::Result<_>>()?;
+        let forget = |id: i64| -> Result<()> {
+            for sql in [
                 "DELETE FROM files WHERE id = ?",
                 "DELETE FROM cards WHERE id = ?",
                 "DELETE FROM words WHERE rowid = ?",
-            ]
-            .iter()
-            .try_for_each(|sql| transaction.prepare_cached(sql)?.execute([id]).map(drop))
+            ] {
+                transaction.prepare_cached(sql)?.execute([id])?;
+            }
+            Ok(())
         };
         for (path, stamp) in files {
             match known.remove(path) {
@@ -92,7 +100,7 @@ impl NoteIndex {
             let id = transaction
                 .prepare_cached("INSERT INTO files VALUES (NULL, ?, ?)")?
                 .insert(params![path, stamp])?;
-            if let Some(Indexed { card, texts: [names, tags, summary, body] }) = read(path) {
+            if let Some(IndexedNote { card, texts: [names, tags, summary, body] }) = read(path) {
                 transaction.prepare_cached("INSERT INTO cards VALUES (?, ?)")?.execute(params![id, card])?;
                 transaction
                     .prepare_cached(
@@ -101,7 +109,9 @@ impl NoteIndex {
                     .execute(params![id, names, tags, summary, body])?;
             }
         }
-        known.into_values().try_for_each(|(id, _)| forget(id))?;
+        for (id, _) in known.into_values() {
+            forget(id)?;
+        }
         transaction.execute("REPLACE INTO state VALUES (1, ?)", [sum])?;
         Ok(transaction.commit()?)
     }
@@ -114,7 +124,7 @@ impl NoteIndex {
             .collect::<rusqlite::Result<_>>()?)
     }
 
-    /// Like [`Self::search`], for a text anywhere in a note, in any ASCII case. It reads them all.
+    /// Like [`Self::search`], but finds a text anywhere in a note, ignoring ASCII case. It reads every note.
     pub fn scan<T>(
         &self,
         text: &str,
@@ -130,7 +140,8 @@ impl NoteIndex {
         Ok(rows.filter_map(|row| row.transpose()).take(limit).collect::<rusqlite::Result<_>>()?)
     }
 
-    /// The best `limit` matches of an FTS5 query whose cards `pick` takes, each with a piece of its body.
+    /// Returns the best `limit` matches of an FTS5 query whose cards `pick` accepts, each with a snippet of its
+    /// body.
     pub fn search<T>(
         &self,
         query: &str,
@@ -143,7 +154,8 @@ impl NoteIndex {
         let mut card = self.0.prepare("SELECT card FROM cards WHERE id = ?")?;
         let mut snippet =
             self.0.prepare("SELECT snippet(words, 3, '', '', '…', 32) FROM words(?) WHERE rowid = ?")?;
-        let (mut rows, mut found) = (ranked.query([query])?, Vec::new());
+        let mut rows = ranked.query([query])?;
+        let mut found = Vec::new();
         while found.len() < limit
             && let Some(row) = rows.next()?
         {

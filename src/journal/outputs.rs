@@ -1,7 +1,8 @@
-//! Output that is too long for an entry, or that is still being printed.
+//! Stores output that is too long for an entry, or that is still being printed.
 //!
-//! A running command prints into a spool file, so a crash loses none of it. Output that does not fit in a
-//! result becomes a blob, stored once under its hash, which the model pages through by a handle.
+//! A running command prints into a spool file, so a crash loses none of its output. Output that does not fit in a
+//! tool result becomes a blob, which is stored once under its hash. The start of that hash is the *handle* by which
+//! the model pages through it.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -18,22 +19,27 @@ use crate::messages::{Attachment, CallId, Digest, Entry, Seq, SessionId};
 /// Past this much output from one command, only its end is kept. On a disk with little room the limit is lower.
 const MAX_SPOOL_BYTES: u64 = 64 << 20;
 const MIN_SPOOL_BYTES: u64 = 64 << 10;
+/// How much of the end of an output is kept, at least, once it is past the limit.
 const END_CHARS: usize = 32_000;
-/// Room for the line that says what an excerpt leaves out.
+/// The space reserved for the line that says what an excerpt leaves out.
 const NOTE_CHARS: usize = 200;
 
+/// Writes a command's output to a file, up to a limit. Past the limit it keeps only the end, in memory, until
+/// [`Spool::finish`] appends that.
 pub struct Spool {
-    log: SessionJournal,
+    journal: SessionJournal,
     path: PathBuf,
     file: File,
     written: usize,
     limit: usize,
-    /// The latest of the output past the limit, and the length of all of it.
+    /// The most recent part of the output past the limit.
     end: String,
+    /// How many bytes have been printed past the limit in all.
     beyond_limit: usize,
 }
 
-/// A stretch of a blob. Offsets count bytes.
+/// A part of a long output. `end` is the offset after this part, and `size` is the length of the whole, both in
+/// bytes.
 pub struct Page {
     pub text: String,
     pub end: u64,
@@ -44,7 +50,9 @@ impl Spool {
     pub fn write(&mut self, text: &str) -> Result<()> {
         if self.written < self.limit {
             self.written += text.len();
-            return self.log.or_pause(self.file.write_all(text.as_bytes()).map_err(Error::file(&self.path)));
+            return self
+                .journal
+                .or_pause(self.file.write_all(text.as_bytes()).map_err(Error::file(&self.path)));
         }
         self.beyond_limit += text.len();
         self.end.push_str(text);
@@ -65,13 +73,14 @@ impl Spool {
         self.written -= bytes - from_end;
         let length = self.written as u64;
         let erased = self.file.set_len(length).and_then(|()| self.file.seek(SeekFrom::Start(length)));
-        self.log.or_pause(erased.map(drop).map_err(Error::file(&self.path)))
+        self.journal.or_pause(erased.map(drop).map_err(Error::file(&self.path)))
     }
 
+    /// Appends the end of the output to the file, with a note on anything that was lost.
     pub fn finish(mut self) -> Result<()> {
         if !self.path.exists() {
             let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-            self.file = self.log.create_spool_file(&CallId::from(&*name))?;
+            self.file = self.journal.create_spool_file(&CallId::from(&*name))?;
             self.end.insert_str(0, "[The output is lost: its file was removed while the command ran.]\n");
             self.beyond_limit = self.end.len();
         }
@@ -85,7 +94,7 @@ impl Spool {
                 ),
             );
         }
-        self.log.or_pause(self.file.write_all(self.end.as_bytes()).map_err(Error::file(&self.path)))
+        self.journal.or_pause(self.file.write_all(self.end.as_bytes()).map_err(Error::file(&self.path)))
     }
 }
 
@@ -95,13 +104,22 @@ impl SessionJournal {
     }
 
     pub fn create_spool(&self, call: &CallId) -> Result<Spool> {
-        let (path, file) = (self.spool_path(call), self.create_spool_file(call)?);
+        let path = self.spool_path(call);
+        let file = self.create_spool_file(call)?;
         let limit =
             space::room_for_output(&self.journal.home).clamp(MIN_SPOOL_BYTES, MAX_SPOOL_BYTES) as usize;
-        Ok(Spool { log: self.clone(), path, file, written: 0, limit, end: String::new(), beyond_limit: 0 })
+        Ok(Spool {
+            journal: self.clone(),
+            path,
+            file,
+            written: 0,
+            limit,
+            end: String::new(),
+            beyond_limit: 0,
+        })
     }
 
-    /// For a call that writes its spool by itself.
+    /// Creates an empty spool file, for a call that writes to it directly.
     pub fn create_spool_file(&self, call: &CallId) -> Result<File> {
         let path = self.spool_path(call);
         // An earlier spool of this call may have become a blob, which must not be truncated with it.
@@ -112,7 +130,8 @@ impl SessionJournal {
         self.or_pause(file.map_err(Error::file(&path)))
     }
 
-    /// What a call printed, in at most `limit` characters: all of it, or its head, a handle and its tail.
+    /// Returns what a call printed, in at most `limit` characters: all of it, or else its head, a handle and its
+    /// tail.
     pub fn spool_excerpt(&self, call: &CallId, limit: usize) -> Result<String> {
         let path = self.spool_path(call);
         let Ok(file) = File::open(&path) else { return Ok(String::new()) };
@@ -131,15 +150,17 @@ impl SessionJournal {
 
         let digest = self.or_pause(self.journal.keep_blob(&self.session, &path))?;
         let half = limit.saturating_sub(NOTE_CHARS) / 2;
-        let (start, end) = (head(&start, half), tail(&end, half));
+        let start = head(&start, half);
+        let end = tail(&end, half);
         let left_out = size.saturating_sub((start.len() + end.len()) as u64);
-        let (handle, offset) = (digest.short(), start.len());
+        let handle = digest.short();
+        let offset = start.len();
         Ok(format!(
             "{start}\n[{left_out} bytes left out; read them with read_output(handle=\"{handle}\", offset={offset})]\n{end}"
         ))
     }
 
-    /// `text` in at most `limit` characters, with a handle for the rest if it is longer.
+    /// Returns `text` in at most `limit` characters, with a handle for the rest if it is longer.
     pub fn excerpt(&self, text: String, limit: usize) -> Result<String> {
         if text.chars().nth(limit).is_none() {
             return Ok(text);
@@ -156,7 +177,8 @@ impl SessionJournal {
         let _ = fs::remove_file(self.spool_path(call));
     }
 
-    /// At most `limit` characters of one of this session's blobs, results or messages. `None` if it has no such handle.
+    /// Returns at most `limit` characters of one of this session's blobs, results or messages, from a byte offset
+    /// on. Returns `None` if the session has no such handle.
     pub fn page(&self, handle: &str, offset: u64, limit: usize) -> Result<Option<Page>> {
         if let Some(whole) = self.stored_text(handle)? {
             let start = whole.floor_char_boundary(usize::try_from(offset).unwrap_or(usize::MAX));
@@ -181,7 +203,8 @@ impl SessionJournal {
         page.map(Some).map_err(Error::file(&path))
     }
 
-    /// What a compaction has snipped: a result by its call's id, or a message by its entry.
+    /// Returns the whole of a text that a compaction has shortened. The handle is a call's id for a result, and
+    /// names an entry for a message or a reply.
     fn stored_text(&self, handle: &str) -> Result<Option<String>> {
         let call = CallId::from(handle);
         let selection = Seq::of_handle(handle)
@@ -217,6 +240,7 @@ impl Journal {
         self.home.run_file(session, "out")
     }
 
+    /// Stores a file as a blob that this session uses, and returns its digest.
     fn keep_blob(&self, session: &SessionId, source: &Path) -> Result<Digest> {
         let digest = hash_file(source).map_err(Error::file(source))?;
         // The claim comes first, so that deleting another session cannot take the file away.
@@ -231,9 +255,11 @@ impl Journal {
     }
 }
 
+/// Returns the SHA-256 of a file, without reading it into memory all at once.
 pub fn hash_file(path: &Path) -> io::Result<Digest> {
     let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
-    let (mut file, mut buffer) = (File::open(path)?, vec![0; 64 * 1024]);
+    let mut file = File::open(path)?;
+    let mut buffer = vec![0; 64 * 1024];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(hash.finish().into()),

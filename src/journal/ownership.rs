@@ -1,7 +1,8 @@
-//! One process owns a session at a time, by locks that the kernel releases at its death.
+//! Makes sure that one process owns a session at a time, by file locks that the kernel releases when the process
+//! dies.
 //!
-//! An owner holds two, in different folders. People clear `run/` to free space, and a lock whose file is gone keeps
-//! nobody out.
+//! An owner holds two locks, in different folders. People clear `run/` to free space, and a lock whose file is gone
+//! keeps nobody out.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
@@ -13,9 +14,11 @@ use crate::config::Home;
 use crate::messages::SessionId;
 use crate::sandbox::until_unlocked;
 
-/// A listing takes the lock for an instant to see whether it is free. That must not turn an owner away.
+/// How long to wait for a lock. A listing takes the lock for an instant to see whether it is free, and that must
+/// not turn an owner away.
 const TIMEOUT: Duration = Duration::from_millis(150);
 
+/// Proof that this process owns a session. Dropping it releases the session.
 pub struct Ownership {
     id: SessionId,
     _locks: [Lock; 2],
@@ -27,6 +30,7 @@ impl Ownership {
     }
 }
 
+/// An exclusive lock on a file, which is removed when the lock is dropped.
 struct Lock {
     path: PathBuf,
     _file: File,
@@ -40,11 +44,14 @@ impl Lock {
         loop {
             let file = File::create(&path).or_else(create_with_folder).map_err(Error::file(&path))?;
             match file.try_lock() {
-                // The last owner may have removed the file between our opening and our locking it.
-                Ok(())
-                    if fs::metadata(&path).ok().map(|m| m.ino()) != file.metadata().ok().map(|m| m.ino()) => {
+                Ok(()) => {
+                    // The last owner may have removed the file between our opening and our locking it.
+                    let inode_at_path = fs::metadata(&path).ok().map(|metadata| metadata.ino());
+                    let locked_inode = file.metadata().ok().map(|metadata| metadata.ino());
+                    if inode_at_path == locked_inode {
+                        return Ok(Self { path, _file: file });
+                    }
                 }
-                Ok(()) => return Ok(Self { path, _file: file }),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(5))
                 }
@@ -66,21 +73,26 @@ impl Drop for Lock {
 }
 
 impl Journal {
+    /// Takes ownership of a session. Fails with [`Error::Owned`] if it already has an owner.
     pub fn own(&self, id: &SessionId) -> Result<Ownership> {
         let [first, second] = self.lock_files(id);
         Ok(Ownership { id: id.clone(), _locks: [Lock::take(first, id)?, Lock::take(second, id)?] })
     }
 
-    /// `None` if somebody else has it. Unlike [`Self::own`], it does not wait for a known owner.
+    /// Takes ownership of a session, or returns `None` if it has an owner. Unlike [`Self::own`], it does not wait
+    /// when the session is already known to be owned.
     pub fn try_own(&self, id: &SessionId) -> Result<Option<Ownership>> {
-        match (!self.is_owned(id)).then(|| self.own(id)) {
-            Some(Err(Error::Owned(_))) => Ok(None),
-            owned => owned.transpose(),
+        if self.is_owned(id) {
+            return Ok(None);
+        }
+        match self.own(id) {
+            Err(Error::Owned(_)) => Ok(None),
+            owned => owned.map(Some),
         }
     }
 
     /// Resolves once nobody owns the session.
-    pub fn until_disowned(&self, id: &SessionId) -> impl Future<Output = ()> + use<> {
+    pub fn until_released(&self, id: &SessionId) -> impl Future<Output = ()> + use<> {
         let [first, second] = self.lock_files(id);
         async move {
             until_unlocked(&first).await;

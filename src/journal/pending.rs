@@ -1,4 +1,5 @@
-//! What a session has begun and not closed: its turn, requests for approval, and background jobs.
+//! Finds what a session has begun and not finished: its turn, requests for approval, delegations and background
+//! jobs.
 
 use super::entries::{self, BETWEEN_STEPS};
 use super::{Error, Journal, Result, Selection};
@@ -10,13 +11,13 @@ use crate::sandbox::Grants;
 /// A background job as the journal knows it.
 pub struct JobRecord {
     pub owner: AgentId,
-    pub launch: BackgroundJob,
-    /// How it ended, once that has been told.
+    pub job: BackgroundJob,
+    /// How the job ended, once its end has been stored.
     pub end: Option<String>,
 }
 
 impl Journal {
-    /// The oldest first, each with the agent that asks.
+    /// Returns the requests for approval that have no answer yet, the oldest first, each with the agent that asks.
     pub fn open_requests(&self, session: &SessionId) -> Result<Vec<(AgentId, ApprovalRequest)>> {
         let mut open = Vec::new();
         for record in self.read(session, Selection::Kinds(&["requested"], Seq::START))? {
@@ -32,7 +33,8 @@ impl Journal {
         Ok(open)
     }
 
-    /// What a line typed at a session means: the answer to its oldest open request, or else a message.
+    /// Returns the entry for a line that the user has typed, and the agent that it is for. The line answers the
+    /// session's oldest open request if there is one, and is otherwise a message to the orchestrator.
     pub fn typed_answer(&self, session: &SessionId, line: String) -> Result<(AgentId, Entry)> {
         Ok(match self.open_requests(session)?.into_iter().next() {
             Some((agent, request)) => (agent, Entry::Decided(Decision::typed(request.call, &line))),
@@ -44,7 +46,8 @@ impl Journal {
     /// the first fail with [`Error::AlreadyDecided`], and grant nothing.
     pub fn decide(&self, session: &SessionId, agent: &AgentId, decision: Decision) -> Result<()> {
         let workspace = self.session(session)?.workspace;
-        let (grants, folder) = (Grants::of(self.home(), &workspace), self.home().grants(&workspace));
+        let grants = Grants::of(self.home(), &workspace);
+        let folder = self.home().grants(&workspace);
         let open =
             self.open_requests(session)?.into_iter().find(|(_, request)| request.call == decision.call);
         self.commit(true, |connection| {
@@ -55,40 +58,40 @@ impl Journal {
             let (_, request) =
                 open.ok_or_else(|| Error::Refused("that request is no longer open".to_owned()))?;
             // The grants come first, since the call may go ahead as soon as the decision can be read.
-            request
-                .lasting_grants(&decision)
-                .try_for_each(|grant| grants.add(grant))
-                .map_err(Error::file(&folder))?;
+            for grant in request.lasting_grants(&decision) {
+                grants.add(grant).map_err(Error::file(&folder))?;
+            }
             entries::insert(connection, session, &[(agent.clone(), Entry::Decided(decision))]).map(drop)
         })
     }
 
-    /// Where the latest turn began, and its terms. Their roots follow the session if it has been moved since.
+    /// Returns where the latest turn began, and its configuration. If the session has been moved since, the
+    /// sandbox's roots in that configuration are moved too.
     pub fn last_turn(&self, session: &SessionId) -> Result<(Seq, Option<TurnConfig>)> {
         let Some(opened) = self.latest(session, Some(&AgentId::orchestrator()), &["opened"])? else {
             return Ok((Seq::START, None));
         };
-        let Entry::Opened(mut terms) = opened.entry else { return Ok((opened.seq, None)) };
+        let Entry::Opened(mut config) = opened.entry else { return Ok((opened.seq, None)) };
         for record in self.read(session, Selection::Kinds(&["moved"], opened.seq))? {
             if let Entry::Moved { from, to } = record.entry {
-                terms.roots.follow_move(&from, &to);
+                config.roots.follow_move(&from, &to);
             }
         }
-        Ok((opened.seq, Some(terms)))
+        Ok((opened.seq, Some(config)))
     }
 
-    /// Where each of the session's turns began, in order.
+    /// Returns where each of the session's turns began, in order.
     pub fn turn_starts(&self, session: &SessionId) -> Result<Vec<Seq>> {
         let opened = self.read(session, Selection::Kinds(&["opened"], Seq::START))?.into_iter();
         Ok(opened.filter(|record| record.agent.is_orchestrator()).map(|record| record.seq).collect())
     }
 
-    /// Whether this is a sub-agent that has ended.
+    /// Returns whether this agent is a sub-agent that has ended.
     pub fn sub_agent_ended(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
         Ok(!agent.is_orchestrator() && self.latest(session, Some(agent), &["ended"])?.is_some())
     }
 
-    /// Whether a delegation has yet to be reported back.
+    /// Returns whether some delegation has no report yet.
     pub fn has_open_delegations(&self, session: &SessionId) -> Result<bool> {
         let query = format!(
             "SELECT 1 FROM entries AS own {BETWEEN_STEPS} session = ?1 AND kind = 'delegated'
@@ -97,15 +100,15 @@ impl Journal {
         Ok(self.connection().prepare(&query)?.exists([session.as_str()])?)
     }
 
+    /// Returns all background jobs that the session has started, in order.
     pub fn jobs(&self, session: &SessionId) -> Result<Vec<JobRecord>> {
         let mut jobs: Vec<JobRecord> = Vec::new();
-        self.scan(session, Selection::Kinds(&["launched", "job_ended"], Seq::START), |record| match record
-            .entry
-        {
-            Entry::Launched(launch) => jobs.push(JobRecord { owner: record.agent, launch, end: None }),
+        let selection = Selection::Kinds(&["launched", "job_ended"], Seq::START);
+        self.scan(session, selection, |record| match record.entry {
+            Entry::Launched(launch) => jobs.push(JobRecord { owner: record.agent, job: launch, end: None }),
             entry => {
                 let end = if let Entry::JobEnded { end, .. } = &entry { end } else { "its end is unknown" };
-                if let Some(job) = jobs.iter_mut().rfind(|job| Some(&job.launch.call) == entry.call()) {
+                if let Some(job) = jobs.iter_mut().rfind(|job| Some(&job.job.call) == entry.call()) {
                     job.end = Some(end.to_owned());
                 }
             }
@@ -113,6 +116,7 @@ impl Journal {
         Ok(jobs)
     }
 
+    /// Returns the background jobs whose end has not been stored.
     pub fn open_jobs(&self, session: &SessionId) -> Result<Vec<JobRecord>> {
         Ok(self.jobs(session)?.into_iter().filter(|job| job.end.is_none()).collect())
     }

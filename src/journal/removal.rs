@@ -12,15 +12,18 @@ use crate::messages::{SessionId, Timestamp};
 /// With less free space than this, a long session may not be deletable in one commit.
 const ROOM_FOR_ONE_COMMIT: u64 = 64 << 20;
 
-/// How many records went, other than those of sessions.
+/// How many records of job runs and of deliveries were removed.
 pub struct PruneCounts {
     pub runs: usize,
     pub deliveries: usize,
 }
 
 impl Journal {
-    /// Those that have been at rest since `time`, and that no reminder, delivery or scheduler waits for.
-    /// The paused run of a job counts as finished once a later one has taken its place.
+    /// Returns the sessions that have been idle since `time`, and that no reminder, delivery or scheduler waits
+    /// for.
+    ///
+    /// Only finished sessions are returned, unless `with_unfinished` is set. The paused run of a job counts as
+    /// finished once a later run has taken its place.
     pub fn sessions_idle_since(&self, time: Timestamp, with_unfinished: bool) -> Result<Vec<SessionInfo>> {
         let connection = self.connection();
         let mut query = connection.prepare(&format!(
@@ -33,17 +36,19 @@ impl Journal {
              AND id NOT IN (SELECT session FROM outbox WHERE due IS NOT NULL) ORDER BY updated"
         ))?;
         let sessions = query.query_map((time.0, with_unfinished), decode)?;
-        sessions.map(|session| Ok(self.with_true_status(session?))).collect()
+        sessions.map(|session| Ok(self.with_live_status(session?))).collect()
     }
 
-    /// Removes sessions and the outputs that only they used. [`Self::scrub`] must follow.
+    /// Removes sessions and the outputs that only they used. Call [`Self::scrub`] afterwards.
     pub fn delete(&self, sessions: &[Ownership]) -> Result<()> {
         for session in sessions {
             self.discard_leftovers(session.id());
-            let _ = fs::remove_dir_all(self.home.copies(session.id()));
+            let _ = fs::remove_dir_all(self.home.undo_copies(session.id()));
         }
         if space::free_bytes(self.home.path()) < ROOM_FOR_ONE_COMMIT {
-            sessions.iter().try_for_each(|session| self.delete_entries_bit_by_bit(session.id()))?;
+            for session in sessions {
+                self.delete_entries_in_batches(session.id())?;
+            }
         }
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -60,30 +65,36 @@ impl Journal {
                 "DELETE FROM search WHERE rowid IN (SELECT id FROM entries WHERE session = ?)",
                 id,
             )?;
-            spending::disown(&transaction, session.id())?;
+            spending::anonymize(&transaction, session.id())?;
             transaction.execute("DELETE FROM sessions WHERE id = ?", id)?;
             schedule::forget(&transaction, session.id())?;
         }
-        // Inside the transaction, so that no other session can start to use one of them meanwhile.
+        // The files are removed inside the transaction, so that no other session can start to use one meanwhile.
         for digest in unshared {
             let _ = fs::remove_file(self.home.blobs().join(digest));
         }
         Ok(transaction.commit()?)
     }
 
-    /// A deletion is first written to the log, which takes as much room as what it deletes. Small ones reuse that room.
-    fn delete_entries_bit_by_bit(&self, session: &SessionId) -> Result<()> {
-        // What is left if this is cut off lacks its last steps, which a resume would repeat. Without a workspace it has none.
-        let retire =
+    /// Deletes a session's entries a few at a time, for a disk that is nearly full. A deletion is first written to
+    /// the write-ahead log, where it takes as much space as what it deletes. Small deletions reuse that space.
+    fn delete_entries_in_batches(&self, session: &SessionId) -> Result<()> {
+        // If this is cut off, the session lacks its last steps, and a resume would repeat them. So its workspace is
+        // cleared first, which makes a resume impossible.
+        let mark_partly_deleted =
             "UPDATE sessions SET workspace = '', title = '(partly deleted)', status = 'failed' WHERE id = ?";
-        self.commit(true, |connection| Ok(connection.execute(retire, [session.as_str()])?))?;
-        let last = "SELECT id FROM entries WHERE session = ? ORDER BY seq DESC LIMIT 4";
+        self.commit(true, |connection| Ok(connection.execute(mark_partly_deleted, [session.as_str()])?))?;
+        let last_entries = "SELECT id FROM entries WHERE session = ? ORDER BY seq DESC LIMIT 4";
         loop {
             let deleted = self.commit(false, |connection| {
-                connection
-                    .execute(&format!("DELETE FROM search WHERE rowid IN ({last})"), [session.as_str()])?;
-                Ok(connection
-                    .execute(&format!("DELETE FROM entries WHERE id IN ({last})"), [session.as_str()])?)
+                connection.execute(
+                    &format!("DELETE FROM search WHERE rowid IN ({last_entries})"),
+                    [session.as_str()],
+                )?;
+                Ok(connection.execute(
+                    &format!("DELETE FROM entries WHERE id IN ({last_entries})"),
+                    [session.as_str()],
+                )?)
             })?;
             if deleted == 0 {
                 return Ok(());
@@ -92,18 +103,19 @@ impl Journal {
         }
     }
 
-    /// Overwrites what the search index and the log still hold of deleted text.
-    pub fn scrub(&self) -> Result<()> {
+    /// Overwrites the deleted text that the search index and the write-ahead log still hold.
+    pub fn erase_deleted_text(&self) -> Result<()> {
         let connection = self.connection();
         connection.execute("INSERT INTO search (search) VALUES ('optimize')", [])?;
-        // This blocks running sessions while it waits for a reader, so it does not.
+        // A checkpoint blocks running sessions while it waits for a reader, so it is not allowed to wait.
         connection.busy_timeout(Duration::ZERO)?;
         connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
         Ok(connection.busy_timeout(schema::TIMEOUT)?)
     }
 
-    /// Removes the history of jobs and deliveries from before `time`. Each job keeps its last run.
-    pub fn sweep(&self, time: Timestamp, is_rehearsal: bool) -> Result<PruneCounts> {
+    /// Removes the history of jobs and deliveries from before `time`. Each job keeps its last run. A dry run only
+    /// counts.
+    pub fn prune_history(&self, time: Timestamp, is_dry_run: bool) -> Result<PruneCounts> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let sessions: Vec<Option<String>> = transaction
@@ -126,15 +138,15 @@ impl Journal {
         )?;
         transaction
             .execute("DELETE FROM spending WHERE day < ? AND session GLOB 'deleted/*'", [time.day()])?;
-        if !is_rehearsal {
+        if !is_dry_run {
             transaction.commit()?;
         }
         Ok(PruneCounts { runs: sessions.len(), deliveries })
     }
 
     /// Gives the free pages back to the file system. Nobody else can write meanwhile.
-    pub fn shrink(&self) -> Result<()> {
+    pub fn vacuum(&self) -> Result<()> {
         self.connection().execute_batch("VACUUM")?;
-        self.scrub()
+        self.erase_deleted_text()
     }
 }

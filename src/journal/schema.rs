@@ -1,4 +1,7 @@
-//! Opens the database and keeps its format current.
+//! Opens the journal's database, and creates or migrates its tables.
+//!
+//! `PRAGMA user_version` holds the number of the format, and is 0 in a new database. Every released format must
+//! keep opening. Formats 1 to 3 were never released, and are refused.
 
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
@@ -11,17 +14,17 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use super::{Error, Result};
 use crate::messages::CallId;
 
-/// Migration N takes the format from version N to N + 1. Append to this list; never edit it.
-const MIGRATIONS: &[&str] = &[
-    include_str!("schema_1.sql"),
-    include_str!("schema_2.sql"),
-    include_str!("schema_3.sql"),
-    include_str!("schema_4.sql"),
-];
+/// The format that [`SCHEMA`] creates, and the oldest that can be opened.
+const FIRST_FORMAT: u32 = 4;
+const SCHEMA: &str = include_str!("schema_4.sql");
+/// The migrations after [`FIRST_FORMAT`], each of which raises the format by one. Append to this list; never edit it.
+const MIGRATIONS: &[&str] = &[];
+const CURRENT_FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
 
 /// How long to wait for another process's write, such as the fork of a long session or a backup.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Opens the database at `path` in the current format, and creates it if it is missing.
 pub fn open(path: &Path) -> Result<Connection> {
     match path.metadata() {
         Ok(file) if file.len() == 0 => return Err(Error::Empty(path.to_owned())),
@@ -37,23 +40,25 @@ pub fn open(path: &Path) -> Result<Connection> {
         Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => unusable(error),
         _ => error.into(),
     })?;
-    if found as usize > MIGRATIONS.len() {
+    if found > CURRENT_FORMAT {
+        // A newer hakase's file must stay exactly as it is.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        return Err(Error::Newer { path: path.to_owned(), found, known: MIGRATIONS.len() });
     }
+    check_format(path, found)?;
     // Entries are appended and read once, so a larger cache would only hold what the system has cached too.
     connection.pragma_update(None, "cache_size", -512)?;
-    // Always, since a row that moves to another page would leave a copy that no later delete finds.
+    // This is always on, since a row that moves to another page would leave a copy that no later delete finds.
     connection.pragma_update(None, "secure_delete", true)?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")?;
-    if (found as usize) < MIGRATIONS.len() {
+    if found < CURRENT_FORMAT {
         enter_wal_mode(&connection)?;
-        migrate(&mut connection)?;
+        migrate(&mut connection, path)?;
     }
     Ok(connection)
 }
 
-/// The file gets its first page before it gets its name, so an empty one is never a new journal.
+/// Creates a database with no tables. The file gets its first page before it gets its name, so an empty file is
+/// never mistaken for a new journal.
 fn create(path: &Path) -> Result<()> {
     let draft = path.with_extension(format!("{}.new", CallId::random()));
     // SQLite gives its side files the mode of this one.
@@ -68,16 +73,17 @@ fn create(path: &Path) -> Result<()> {
     Ok(written?)
 }
 
-/// Whether a newer hakase has migrated the database since we opened it.
+/// Returns whether a newer hakase has migrated the database since we opened it.
 pub fn is_newer(connection: &Connection) -> bool {
-    version(connection).is_ok_and(|found| found as usize > MIGRATIONS.len())
+    version(connection).is_ok_and(|found| found > CURRENT_FORMAT)
 }
 
 pub fn version(connection: &Connection) -> rusqlite::Result<u32> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-/// This one statement ignores the busy time-out, and two first runs may meet in it.
+/// Switches to the write-ahead log. It retries by itself, because this one statement ignores the busy time-out, and
+/// two first runs may execute it at once.
 pub fn enter_wal_mode(connection: &Connection) -> rusqlite::Result<()> {
     let deadline = Instant::now() + TIMEOUT;
     loop {
@@ -93,13 +99,27 @@ pub fn enter_wal_mode(connection: &Connection) -> rusqlite::Result<()> {
     }
 }
 
-fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // Read again under the lock: another process may have been quicker.
-    let done = version(&transaction)? as usize;
-    for (migration, reached) in MIGRATIONS.iter().zip(1u32..).skip(done) {
-        transaction.execute_batch(migration)?;
-        transaction.pragma_update(None, "user_version", reached)?;
+fn check_format(path: &Path, found: u32) -> Result<()> {
+    match found {
+        0 | FIRST_FORMAT..=CURRENT_FORMAT => Ok(()),
+        1..FIRST_FORMAT => Err(Error::UnreleasedJournal { path: path.to_owned(), found }),
+        _ => Err(Error::Newer { path: path.to_owned(), found, known: CURRENT_FORMAT }),
     }
-    transaction.commit()
+}
+
+/// Brings a new or older database to the current format, in one transaction.
+fn migrate(connection: &mut Connection, path: &Path) -> Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // The format is read again under the lock, since another process may have been quicker.
+    let found = version(&transaction)?;
+    check_format(path, found)?;
+    if found == 0 {
+        transaction.execute_batch(SCHEMA)?;
+    }
+    let applied = found.saturating_sub(FIRST_FORMAT);
+    for migration in MIGRATIONS.iter().skip(applied as usize) {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "user_version", CURRENT_FORMAT)?;
+    Ok(transaction.commit()?)
 }

@@ -1,4 +1,5 @@
-//! The journal as a running session sees it: every write is announced, and a failed one is the last.
+//! The journal as a running session uses it. Every write is announced to a listener, and after a failure no further
+//! write is accepted.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,14 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::{Error, Guard, Journal, Result, Selection};
 use crate::messages::{AgentId, Entry, Record, Seq, SessionId};
 
-/// Told what happens to a session's journal. Implemented in `actors/`, where it rings the doorbells.
+/// Is told what happens to a session's journal. The implementation in `actors/` wakes the actors that the new
+/// entries concern.
 pub trait Listener: Send + Sync {
-    /// `last` is the place of the last of these entries.
+    /// Called after entries have been committed. `last` is the sequence number of the last of them.
     fn stored(&self, entries: &[(AgentId, Entry)], last: Seq);
-    /// Storage has failed, so the session must stop.
+    /// Called when storage has failed, so the session must stop.
     fn failed(&self, error: &Error);
 }
 
+/// A handle to one running session's part of the journal. Closing it closes its clones too.
 #[derive(Clone)]
 pub struct SessionJournal {
     pub(super) journal: Journal,
@@ -39,11 +42,14 @@ impl SessionJournal {
         self.append_all(Guard::None, &[(agent.clone(), entry)]).map(drop)
     }
 
-    /// Returns whether the guard held, and so whether the entries were stored.
+    /// Appends the entries if the guard holds, and returns whether it did.
     pub fn append_all(&self, guard: Guard, entries: &[(AgentId, Entry)]) -> Result<bool> {
         self.ensure_open()?;
         let last = self.or_pause(self.journal.append(&self.session, guard, entries))?;
-        Ok(last.inspect(|&last| self.announce(entries, last)).is_some())
+        if let Some(last) = last {
+            self.announce(entries, last);
+        }
+        Ok(last.is_some())
     }
 
     pub(super) fn ensure_open(&self) -> Result<()> {
@@ -57,7 +63,7 @@ impl SessionJournal {
         self.listener.stored(entries, last);
     }
 
-    /// Any other query about this session.
+    /// Runs any other query about this session. A failure stops the session, as that of a write does.
     pub fn query<T>(&self, query: impl FnOnce(&Journal, &SessionId) -> Result<T>) -> Result<T> {
         self.or_pause(query(&self.journal, &self.session))
     }
@@ -74,16 +80,18 @@ impl SessionJournal {
         self.or_pause(self.journal.latest(&self.session, agent, kinds))
     }
 
-    /// Refuses every later write. No effect starts without one, so this also stops all new work.
+    /// Refuses every later write. No side effect starts without a write, so this also stops all new work.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
     }
 
-    /// Passes on the result of something that the session cannot do without.
+    /// Passes on the result of an operation that the session cannot do without. On an error, it first closes the
+    /// journal and tells the listener, which pauses the session.
     pub(super) fn or_pause<T>(&self, result: Result<T>) -> Result<T> {
-        result.inspect_err(|error| {
+        if let Err(error) = &result {
             self.close();
             self.listener.failed(error);
-        })
+        }
+        result
     }
 }

@@ -13,6 +13,7 @@ use crate::messages::{
     TurnConfig,
 };
 
+/// A session as it appears in a listing.
 #[derive(Clone, Debug)]
 pub struct SessionInfo {
     pub id: SessionId,
@@ -24,25 +25,26 @@ pub struct SessionInfo {
     pub updated: Timestamp,
 }
 
-/// What opens a turn.
+/// The user's message that opens a turn.
 pub struct Prompt {
     pub text: String,
     pub attachments: Vec<Attachment>,
     /// The bytes of the attached images.
     pub images: Vec<Vec<u8>>,
-    /// What hakase itself has to say with it.
+    /// A message from hakase itself to the model, which is stored after the prompt.
     pub notice: Option<String>,
 }
 
 pub(super) const SELECT: &str = "SELECT id, workspace, title, status, created, updated FROM sessions";
 
 impl Journal {
-    /// Stores a prompt with its terms, and creates the session if it is new: all or nothing.
+    /// Opens a turn: stores its configuration and its prompt, and creates the session if it is new, all in one
+    /// transaction.
     pub fn open_turn(
         &self,
         session: &SessionId,
         workspace: &Path,
-        terms: &TurnConfig,
+        config: &TurnConfig,
         Prompt { text, attachments, images, notice }: Prompt,
     ) -> Result<()> {
         let mut connection = self.connection();
@@ -52,10 +54,12 @@ impl Journal {
              ON CONFLICT DO NOTHING",
             params![session.as_str(), workspace.to_string_lossy(), one_line(&text, 80), Timestamp::now().0],
         )?;
-        images.iter().try_for_each(|bytes| self.store_blob(&transaction, session, bytes))?;
+        for bytes in &images {
+            self.store_blob(&transaction, session, bytes)?;
+        }
         board::begin_turn(&transaction, session)?;
         let opening =
-            [Entry::Opened(terms.clone()), Entry::Message { kind: MessageKind::Prompt, text, attachments }];
+            [Entry::Opened(config.clone()), Entry::Message { kind: MessageKind::Prompt, text, attachments }];
         let opening = opening.into_iter().chain(notice.map(|text| Entry::message(MessageKind::Notice, text)));
         entries::insert(
             &transaction,
@@ -66,16 +70,17 @@ impl Journal {
     }
 
     /// Opens a turn for the messages that are waiting, which gives it a budget of its own.
-    pub fn open_next_turn(&self, session: &SessionId, terms: &TurnConfig) -> Result<()> {
+    pub fn open_next_turn(&self, session: &SessionId, config: &TurnConfig) -> Result<()> {
         self.commit(false, |connection| {
             board::begin_turn(connection, session)?;
-            entries::insert(connection, session, &[(AgentId::orchestrator(), Entry::Opened(terms.clone()))])
+            entries::insert(connection, session, &[(AgentId::orchestrator(), Entry::Opened(config.clone()))])
                 .map(drop)
         })
     }
 
-    /// Those that are neither complete nor failed, that have been active since then, and that nobody looks after.
-    pub fn unfinished_strays(&self, since: Timestamp) -> Result<Vec<SessionInfo>> {
+    /// Returns the unfinished sessions that have been active since this time and that no scheduler is due to check.
+    /// Runs of jobs are left out.
+    pub fn unmanaged_unfinished_sessions(&self, since: Timestamp) -> Result<Vec<SessionInfo>> {
         let connection = self.connection();
         let mut query = connection.prepare_cached(&format!(
             "{SELECT} WHERE status IN ('running', 'interrupted', 'paused') AND updated > ? AND NOT is_orphan
@@ -90,24 +95,26 @@ impl Journal {
             .connection()
             .query_row(&format!("{SELECT} WHERE id = ?"), [id.as_str()], decode)
             .optional()?;
-        Ok(stored.map(|session| self.with_true_status(session)))
+        Ok(stored.map(|session| self.with_live_status(session)))
     }
 
+    /// Like [`Self::find_session`], but fails if there is no such session.
     pub fn session(&self, id: &SessionId) -> Result<SessionInfo> {
         self.find_session(id)?.ok_or_else(|| Error::NoSuchSession(id.clone()))
     }
 
-    /// The most recently active first.
+    /// Returns all sessions, the most recently active first.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
         let connection = self.connection();
         let mut query = connection.prepare(SELECT)?;
-        let sessions = query.query_map([], decode)?.map(|session| Ok(self.with_true_status(session?)));
+        let sessions = query.query_map([], decode)?.map(|session| Ok(self.with_live_status(session?)));
         let mut sessions = sessions.collect::<Result<Vec<_>>>()?;
         sessions.sort_by_cached_key(|session| Reverse(session.updated));
         Ok(sessions)
     }
 
-    /// How the last run of a session that nobody is running came to its end.
+    /// Returns how the session's last run ended. Nobody may be running the session, since a run that has stored no
+    /// end counts as a crash.
     pub fn outcome(&self, id: &SessionId) -> Result<Outcome> {
         let last_message = || self.latest(id, Some(&AgentId::orchestrator()), &["message"]);
         Ok(match self.last_end(id)? {
@@ -121,14 +128,15 @@ impl Journal {
         })
     }
 
-    /// Stores how a run has ended. With `is_outage`, its cause may pass, so a daemon tries the session again.
+    /// Stores how a run has ended. `is_outage` means that the cause is temporary, so a daemon tries the session
+    /// again.
     pub fn store_end(&self, id: &SessionId, outcome: Outcome, is_outage: bool) -> Result<()> {
         let entries = is_outage.then_some(Entry::Outage).into_iter().chain([Entry::Ended(outcome)]);
         let entries: Vec<_> = entries.map(|entry| (AgentId::orchestrator(), entry)).collect();
         self.append(id, Guard::None, &entries).map(drop)
     }
 
-    /// `None` if the last run has stored no end.
+    /// Returns the end that the last run stored, with its sequence number, or `None` if that run stored none.
     pub fn last_end(&self, id: &SessionId) -> Result<Option<(Seq, Outcome)>> {
         let last = self.latest(id, Some(&AgentId::orchestrator()), &["ended", "opened", "resumed"])?;
         Ok(last.and_then(|record| match record.entry {
@@ -167,7 +175,8 @@ impl Journal {
 
     /// Gives a session another workspace. If the old one is gone, its task board and its undo record follow.
     pub fn move_session(&self, session: &Ownership, to: &Path) -> Result<()> {
-        let (id, from) = (session.id(), self.session(session.id())?.workspace);
+        let id = session.id();
+        let from = self.session(session.id())?.workspace;
         if from == to {
             return Ok(());
         }
@@ -190,8 +199,9 @@ impl Journal {
         Ok(())
     }
 
-    /// A session that is stored as running, and that nobody owns, lost its process.
-    pub(super) fn with_true_status(&self, mut session: SessionInfo) -> SessionInfo {
+    /// Corrects the stored status. A session that is stored as running, and that nobody owns, has lost its process
+    /// and is interrupted.
+    pub(super) fn with_live_status(&self, mut session: SessionInfo) -> SessionInfo {
         if session.status == Status::Running && !self.is_owned(&session.id) {
             session.status = Status::Interrupted;
         }

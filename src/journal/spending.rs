@@ -1,4 +1,4 @@
-//! What model calls have cost, summed in the same commit as the entries that record them.
+//! Sums up what model calls have cost, in the same commit as the entries that record them.
 
 use std::time::Duration;
 
@@ -14,18 +14,18 @@ const IN_TURN: &str = "session = ?1 AND turn = (SELECT turn FROM sessions WHERE 
 const MAX_TOKENS: u64 = 1 << 40;
 
 impl Journal {
-    /// In the session's latest turn.
+    /// Returns what the session's latest turn has spent.
     pub fn spent_in_turn(&self, session: &SessionId) -> Result<Spent> {
         self.sum(IN_TURN, session.as_str())
     }
 
-    /// What the latest turn has used of models that are free or have no known price.
+    /// Returns how many tokens the latest turn has used on models that are free or have no known price.
     pub fn costless_tokens_in_turn(&self, session: &SessionId) -> Result<u64> {
         let condition = format!("{IN_TURN} AND (cost_usd = 0 OR unpriced_calls > 0)");
         Ok(self.sum(&condition, session.as_str())?.tokens())
     }
 
-    /// The last event of a run, with what its turn has cost.
+    /// Returns the last event of a run, with what its turn has cost.
     pub fn finished_event(&self, session: &SessionId, outcome: &Outcome) -> Event {
         let mut event = Event::finished(session, outcome);
         if let EventKind::Finished { spent, .. } = &mut event.kind {
@@ -34,7 +34,7 @@ impl Journal {
         event
     }
 
-    /// By all sessions, since midnight.
+    /// Returns what all sessions have spent since midnight.
     pub fn spent_today(&self) -> Result<Spent> {
         self.sum("day = ?", &Timestamp::now().day())
     }
@@ -47,7 +47,7 @@ impl Journal {
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
-    /// For each agent and model, the orchestrator first.
+    /// Returns what the session has spent for each agent and model, the orchestrator first.
     pub fn spent_by_agent(&self, session: &SessionId) -> Result<Vec<(AgentId, String, Spent)>> {
         let connection = self.connection();
         let mut query = connection.prepare(&format!(
@@ -58,7 +58,8 @@ impl Journal {
         Ok(query.query_map([session.as_str()], row)?.collect::<rusqlite::Result<_>>()?)
     }
 
-    /// How long the latest turn has been running: the gaps between its entries, but for those that end in a resume.
+    /// Returns how long the latest turn has been running. This is the sum of the gaps between its entries, except
+    /// for the gaps that end in a resume.
     pub fn time_in_turn(&self, session: &SessionId) -> Result<Duration> {
         let milliseconds: f64 = self.connection().query_row(
             "SELECT total(max(gap, 0)) FROM (
@@ -79,6 +80,7 @@ impl Journal {
     }
 }
 
+/// Adds an entry's usage, if it has any, to the sums.
 pub(super) fn record(
     connection: &Connection,
     session: &SessionId,
@@ -96,7 +98,7 @@ pub(super) fn record(
              unpriced_calls = unpriced_calls + excluded.unpriced_calls",
     )?;
     // A server names the counts and the cost at the end of a reply, so their absence from a broken one says nothing.
-    let is_whole = !(matches!(entry, Entry::Wasted { .. }) && usage.estimated);
+    let should_have_cost = !(matches!(entry, Entry::Wasted { .. }) && usage.estimated);
     let is_step = matches!(entry, Entry::Replied { .. });
     add.execute(params![
         session.as_str(),
@@ -108,15 +110,16 @@ pub(super) fn record(
         cached,
         output,
         usage.cost_usd,
-        is_whole
+        should_have_cost
     ])?;
     Ok(())
 }
 
-/// The name is one that no session can have.
-pub(super) fn disown(connection: &Connection, session: &SessionId) -> Result<()> {
-    let nobody = format!("deleted/{}", SessionId::random());
-    connection.execute("UPDATE spending SET session = ? WHERE session = ?", [&nobody, session.as_str()])?;
+/// Moves the spending of a deleted session to a name that no session can have, so that it still counts for its day.
+pub(super) fn anonymize(connection: &Connection, session: &SessionId) -> Result<()> {
+    let anonymous = format!("deleted/{}", SessionId::random());
+    connection
+        .execute("UPDATE spending SET session = ? WHERE session = ?", [&anonymous, session.as_str()])?;
     Ok(())
 }
 

@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Note;
-use crate::documents::{fold, is_markdown, slug, without_md};
+use crate::documents::{fold_name, is_markdown, slug, without_md};
 use crate::messages::text::{clip, suggest};
 
-/// The ways in which a note is named, from the one that counts most.
+/// The kinds of name that a note has, from the highest priority to the lowest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Naming {
+enum NameKind {
     Path,
     FileName,
     Alias,
@@ -18,49 +18,59 @@ enum Naming {
     Loose,
 }
 
+/// The metadata of all notes, with a table for finding a note by any of its names.
 pub struct Catalog {
-    /// By title.
+    /// The notes, sorted by title.
     notes: Vec<Note>,
-    names: HashMap<String, Vec<(Naming, usize)>>,
-    /// The paths and the names of the files that are no notes.
+    /// For each folded name, the kind of name that it is and the position of its note in `notes`.
+    names: HashMap<String, Vec<(NameKind, usize)>>,
+    /// The paths and the names of the files that are not notes.
     others: HashSet<String>,
 }
 
 impl Catalog {
     pub(super) fn new(notes: Vec<Note>, others: &[String]) -> Self {
-        let ends = |path: &String| {
-            let path = fold(without_md(path));
+        let suffixes = |path: &String| {
+            let path = fold_name(without_md(path));
             let starts = [0].into_iter().chain(path.match_indices('/').map(|(at, _)| at + 1));
             starts.map(|at| path.split_at(at).1.to_owned()).collect::<Vec<_>>()
         };
-        let others = others.iter().flat_map(ends).chain(["index", "log"].map(str::to_owned)).collect();
+        let others = others.iter().flat_map(suffixes).chain(["index", "log"].map(str::to_owned)).collect();
         let mut catalog = Self { notes, names: HashMap::new(), others };
         catalog.notes.sort_by(|a, b| (&a.title, &a.path).cmp(&(&b.title, &b.path)));
-        (0..catalog.notes.len()).for_each(|at| catalog.learn(at));
+        for at in 0..catalog.notes.len() {
+            catalog.add_names(at);
+        }
         catalog
     }
 
-    /// Takes the place of the note at the same path, if there is one.
+    /// Adds a note, or replaces the one at the same path.
     pub(super) fn put(&mut self, note: Note) {
         let at = self.notes.iter().position(|old| old.path == note.path).unwrap_or(self.notes.len());
         if at == self.notes.len() {
             self.notes.push(note);
         } else {
-            self.names.values_mut().for_each(|named| named.retain(|(_, other)| *other != at));
+            for named in self.names.values_mut() {
+                named.retain(|(_, other)| *other != at);
+            }
             self.notes[at] = note;
         }
-        self.learn(at);
+        self.add_names(at);
     }
 
-    fn learn(&mut self, at: usize) {
+    /// Adds all names of the note at this position to the table.
+    fn add_names(&mut self, at: usize) {
         let note = &self.notes[at];
-        let own = [(Naming::Path, fold(without_md(&note.path))), (Naming::FileName, fold(note.stem()))];
+        let own = [
+            (NameKind::Path, fold_name(without_md(&note.path))),
+            (NameKind::FileName, fold_name(note.stem())),
+        ];
         let given =
-            note.aliases.iter().map(|alias| (Naming::Alias, alias)).chain([(Naming::Title, &note.title)]);
-        let given =
-            given.flat_map(|(naming, name)| [(naming, fold(name)), (Naming::Loose, fold(&slug(name)))]);
-        for (naming, name) in own.into_iter().chain([(Naming::Slug, fold(&note.slug()))]).chain(given) {
-            self.names.entry(name).or_default().push((naming, at));
+            note.aliases.iter().map(|alias| (NameKind::Alias, alias)).chain([(NameKind::Title, &note.title)]);
+        let given = given
+            .flat_map(|(kind, name)| [(kind, fold_name(name)), (NameKind::Loose, fold_name(&slug(name)))]);
+        for (kind, name) in own.into_iter().chain([(NameKind::Slug, fold_name(&note.slug()))]).chain(given) {
+            self.names.entry(name).or_default().push((kind, at));
         }
     }
 
@@ -68,12 +78,13 @@ impl Catalog {
         self.notes.iter()
     }
 
-    /// The notes that a link in the note at `from` may mean, the likeliest first. More than one is an ambiguity.
+    /// Returns the notes that a link in the note at `from` may mean, the likeliest first. More than one means that
+    /// the link is ambiguous.
     pub fn resolve(&self, link: &str, from: &str) -> Vec<&Note> {
         let folder = from.rsplit_once('/').map_or("", |(folder, _)| folder);
         // A title such as C# holds what looks like a heading.
         let mut found =
-            if link.contains(['#', '^']) { self.named(&fold(link), |_| true) } else { Vec::new() };
+            if link.contains(['#', '^']) { self.named(&fold_name(link), |_| true) } else { Vec::new() };
         if found.is_empty() {
             found = self.look_up(target(link), folder);
         }
@@ -87,54 +98,56 @@ impl Catalog {
         found
     }
 
+    /// Tries the target as a relative path, a path from the root, the end of a path, any name, and a slug. Returns
+    /// the notes of the first attempt that finds any.
     fn look_up(&self, target: &str, folder: &str) -> Vec<&Note> {
-        let name = fold(without_md(&target.replace('\\', "/")));
-        let at_path = |path: &str| self.named(&tidy(path), |naming| naming == Naming::Path);
+        let name = fold_name(without_md(&target.replace('\\', "/")));
+        let at_path = |path: &str| self.named(&normalize_path(path), |kind| kind == NameKind::Path);
         let is_path = name.contains('/') || is_markdown(target);
-        let ways: [&dyn Fn() -> Vec<_>; 5] = [
+        let attempts: [&dyn Fn() -> Vec<_>; 5] = [
             &|| {
                 if is_path && !name.starts_with('/') {
-                    at_path(&format!("{}/{name}", fold(folder)))
+                    at_path(&format!("{}/{name}", fold_name(folder)))
                 } else {
                     Vec::new()
                 }
             },
             &|| match at_path(&name) {
-                // The Go program may have left a twin of a note in notes/.
+                // The Go hakase may have left a second copy of a note in notes/.
                 found if !is_path && !found.is_empty() => [found, at_path(&format!("notes/{name}"))].concat(),
                 found => found,
             },
             &|| {
-                let (ending, file) = (format!("/{name}"), name.rsplit('/').next().unwrap_or_default());
-                let mut found = self.named(file, |naming| naming == Naming::FileName);
-                found.retain(|note| file == name || fold(without_md(&note.path)).ends_with(&ending));
+                let ending = format!("/{name}");
+                let file = name.rsplit('/').next().unwrap_or_default();
+                let mut found = self.named(file, |kind| kind == NameKind::FileName);
+                found.retain(|note| file == name || fold_name(without_md(&note.path)).ends_with(&ending));
                 found
             },
             &|| {
-                Some(self.named(&name, |_| true))
-                    .filter(|found| !found.is_empty())
-                    .unwrap_or_else(|| self.named(&fold(target), |_| true))
+                let found = self.named(&name, |_| true);
+                if found.is_empty() { self.named(&fold_name(target), |_| true) } else { found }
             },
-            &|| self.named(&fold(&slug(&name)), |_| true),
+            &|| self.named(&fold_name(&slug(&name)), |_| true),
         ];
-        ways.iter().map(|way| way()).find(|found| !found.is_empty()).unwrap_or_default()
+        attempts.iter().map(|attempt| attempt()).find(|found| !found.is_empty()).unwrap_or_default()
     }
 
-    /// Those that have this name in the way that counts most.
-    fn named(&self, name: &str, counts: impl Fn(Naming) -> bool) -> Vec<&Note> {
+    /// Returns the notes for which this is a name of the highest priority, among the kinds that `counts` accepts.
+    fn named(&self, name: &str, counts: impl Fn(NameKind) -> bool) -> Vec<&Note> {
         let named = || {
             self.names
                 .get(name)
                 .filter(|_| !name.is_empty())
                 .into_iter()
                 .flatten()
-                .filter(|(naming, _)| counts(*naming))
+                .filter(|(kind, _)| counts(*kind))
         };
-        let best = named().map(|(naming, _)| *naming).min();
-        named().filter(|(naming, _)| Some(*naming) == best).map(|(_, at)| &self.notes[*at]).collect()
+        let best = named().map(|(kind, _)| *kind).min();
+        named().filter(|(kind, _)| Some(*kind) == best).map(|(_, at)| &self.notes[*at]).collect()
     }
 
-    /// For a name that a person or a model gave. The other notes of that name come second.
+    /// Finds the note for a name that a person or a model gave. Also returns the other notes that have this name.
     pub fn find(&self, name: &str, root: &str) -> Result<(&Note, Vec<&Note>), String> {
         let name = name.trim();
         let name = name
@@ -155,20 +168,27 @@ impl Catalog {
         })
     }
 
-    /// A note that a new one of this title would compete with.
-    pub(super) fn titled(&self, title: &str) -> Option<&Note> {
-        self.named(&fold(title), |naming| matches!(naming, Naming::FileName | Naming::Title)).first().copied()
+    /// Returns a note whose title or file name would clash with a new note of this title.
+    pub(super) fn with_title(&self, title: &str) -> Option<&Note> {
+        self.named(&fold_name(title), |kind| matches!(kind, NameKind::FileName | NameKind::Title))
+            .first()
+            .copied()
     }
 
-    /// The shortest name by which a link anywhere means this note and no other.
+    /// Returns a name by which a link from anywhere means this note and no other. That is `preferred` if possible,
+    /// and otherwise the shortest such name.
     pub fn link_to<'a>(&self, note: &'a Note, preferred: &'a str) -> &'a str {
-        let is_clear = |name: &&str| {
+        let is_unambiguous = |name: &&str| {
             !name.contains(['[', ']', '|', '#', '^'])
                 && matches!(self.resolve(name, "")[..], [only] if only.path == note.path)
         };
-        [preferred, note.stem(), without_md(&note.path)].into_iter().find(is_clear).unwrap_or(&note.path)
+        [preferred, note.stem(), without_md(&note.path)]
+            .into_iter()
+            .find(is_unambiguous)
+            .unwrap_or(&note.path)
     }
 
+    /// Returns the other notes that link to this one.
     pub fn backlinks(&self, note: &Note) -> Vec<&Note> {
         self.notes.iter().filter(|other| other.path != note.path && self.links_to(other, note)).collect()
     }
@@ -179,28 +199,31 @@ impl Catalog {
             .any(|link| self.resolve(link, &from.path).first().is_some_and(|note| note.path == to.path))
     }
 
-    /// What the note links to that does not exist.
+    /// Returns the targets of the note's links that do not exist.
     pub fn dangling<'a>(&self, note: &'a Note) -> Vec<&'a str> {
-        let is_file = |link: &str| self.others.contains(&tidy(&fold(without_md(target(link)))));
+        let is_file =
+            |link: &str| self.others.contains(&normalize_path(&fold_name(without_md(target(link)))));
         let links =
             note.links.iter().filter(|link| !is_file(link) && self.resolve(link, &note.path).is_empty());
         let mut seen = HashSet::new();
-        links.map(|link| target(link)).filter(|name| seen.insert(fold(name))).collect()
+        links.map(|link| target(link)).filter(|name| seen.insert(fold_name(name))).collect()
     }
 }
 
-/// Without the heading or the block.
+/// Returns a link without its `#heading` or `^block`.
 fn target(link: &str) -> &str {
     if link.ends_with('#') { link } else { link.split(['#', '^']).next().unwrap_or_default().trim() }
 }
 
-/// A path without `.`, `..` and empty steps.
-fn tidy(path: &str) -> String {
+/// Returns the path without `.`, `..` and empty components.
+fn normalize_path(path: &str) -> String {
     let mut steps = Vec::new();
     for step in path.split('/') {
         match step {
             "" | "." => {}
-            ".." => drop(steps.pop()),
+            ".." => {
+                steps.pop();
+            }
             step => steps.push(step),
         }
     }

@@ -1,4 +1,4 @@
-//! `index.md` and `log.md`, which we keep unless a person has written files of those names.
+//! Maintains `index.md` and `log.md`, unless a person has written files of those names.
 
 use std::fs;
 use std::io::{self, Read};
@@ -17,9 +17,11 @@ const INDEX_HEADING: &str = "# Knowledge Index";
 const LOG_HEADING: &str = "# Knowledge Log";
 const MAX_BYTES: u64 = 256 << 20;
 
+/// The caller's function for writing a file.
 pub type Write<'a> = &'a dyn Fn(&Path, &[u8]) -> io::Result<()>;
 
-/// `path` is the name of `file` in the vault.
+/// Returns whether this is an `index.md` or a `log.md` in the form that hakase writes. `path` is the name of `file`
+/// in the vault.
 pub fn is_ours(path: &str, file: &Path) -> bool {
     match path {
         INDEX => documents::read(file, MAX_BYTES).is_ok_and(|text| listed(&text).is_some()),
@@ -32,7 +34,7 @@ pub fn is_ours(path: &str, file: &Path) -> bool {
     }
 }
 
-/// The links and summaries of an index that has the form which we write.
+/// Returns the links and summaries of an index, or `None` if it does not have the form that hakase writes.
 fn listed(index: &str) -> Option<Vec<(&str, &str)>> {
     let mut lines = index.lines().map(str::trim).filter(|line| !line.is_empty());
     lines.next().filter(|heading| *heading == INDEX_HEADING)?;
@@ -42,7 +44,7 @@ fn listed(index: &str) -> Option<Vec<(&str, &str)>> {
 }
 
 impl Vault {
-    /// Whether our index lists other notes than there are.
+    /// Returns whether hakase's index lists other notes than those that exist.
     pub(super) fn is_index_stale(&self, catalog: &Catalog) -> bool {
         let text = self.index_text();
         let Some(listed) = text.as_deref().and_then(listed) else { return false };
@@ -53,29 +55,30 @@ impl Vault {
         listed != expected
     }
 
-    /// Fails if the index has our form and a person's words: it is not as we last wrote it, and says of a note
-    /// what the note does not, although the note has not changed since.
+    /// Fails if a person has edited the index, so that rewriting it would lose their words. That is the case if it
+    /// differs from what hakase last wrote, and has a summary that differs from that of a note which has not
+    /// changed since.
     pub(super) fn check_index(&self, catalog: &Catalog) -> Result<(), String> {
         let Some(text) = self.index_text() else { return Ok(()) };
-        let is_as_written = fs::read_to_string(self.index_mark())
-            .is_ok_and(|mark| mark == Digest::of(text.as_bytes()).as_str());
+        let is_as_written = fs::read_to_string(self.index_digest_file())
+            .is_ok_and(|digest| digest == Digest::of(text.as_bytes()).as_str());
         let changed = |path: &str| self.root.join(path).metadata().and_then(|file| file.modified()).ok();
-        let is_own_words = |(link, said): (&str, &str)| {
+        let is_hand_edited = |(link, listed_summary): (&str, &str)| {
             let notes = catalog.resolve(link.split('|').next().unwrap_or(link), "");
-            let said = unlinked(said);
+            let listed_summary = unlinked(listed_summary);
             let is_from = |note: &&Note| {
-                said == "-"
-                    || head(&said, 100) == head(&summary(note), 100)
+                listed_summary == "-"
+                    || head(&listed_summary, 100) == head(&summary(note), 100)
                     || changed(&note.path) > changed(INDEX)
             };
             !notes.is_empty() && !notes.iter().any(is_from)
         };
-        if is_as_written || !listed(&text).into_iter().flatten().any(is_own_words) {
+        if is_as_written || !listed(&text).into_iter().flatten().any(is_hand_edited) {
             return Ok(());
         }
         Err(format!(
             "{} was edited by hand, and is left as it is; delete it to have it kept up to date",
-            self.show(INDEX)
+            self.display_path(INDEX)
         ))
     }
 
@@ -83,15 +86,18 @@ impl Vault {
         documents::read(&self.locate(INDEX, Access::Read).ok()?, MAX_BYTES).ok()
     }
 
-    fn index_mark(&self) -> PathBuf {
+    /// Returns the file that holds the digest of the index as hakase last wrote it.
+    fn index_digest_file(&self) -> PathBuf {
         let root = self.locate("", Access::Read).unwrap_or_default();
         self.home.cache().join(format!("index-{}", Digest::of_path(&root).short()))
     }
 
     /// Brings `index.md` up to date, if it is ours.
     pub fn rewrite_index(&self, write: Write) -> Result<(), String> {
-        let (_lock, catalog) = (self.lock()?, self.catalog()?);
-        self.check_index(&catalog).and_then(|()| self.write_index(&catalog, write))
+        let _lock = self.lock()?;
+        let catalog = self.catalog()?;
+        self.check_index(&catalog)?;
+        self.write_index(&catalog, write)
     }
 
     pub(super) fn write_index(&self, catalog: &Catalog, write: Write) -> Result<(), String> {
@@ -99,14 +105,17 @@ impl Vault {
         notes.sort_by_key(|note| (&note.title, &note.path));
         let line = |note: &&Note| format!("- [[{}]] - {}\n", entry(catalog, note), summary(note));
         let text = format!("{INDEX_HEADING}\n\n{}", notes.iter().map(line).collect::<String>());
-        let mark = Digest::of(text.as_bytes());
-        self.keep(catalog, INDEX, write, |old| Ok(Some(text.into_bytes()).filter(|new| new != old)))?;
+        let digest = Digest::of(text.as_bytes());
+        self.update_own_file(catalog, INDEX, write, |old| {
+            Ok(Some(text.into_bytes()).filter(|new| new != old))
+        })?;
         let _ = Home::create_private(&self.home.cache())
-            .and_then(|()| fs::write(self.index_mark(), mark.as_str()));
+            .and_then(|()| fs::write(self.index_digest_file(), digest.as_str()));
         Ok(())
     }
 
-    /// With `is_repeat`, the entry may have been made just before a crash.
+    /// Appends an entry to `log.md`. With `is_repeat`, the entry may have been written just before a crash, and is
+    /// not added again if the log ends with it.
     pub(super) fn write_log(
         &self,
         catalog: &Catalog,
@@ -115,9 +124,10 @@ impl Vault {
         write: Write,
     ) -> Result<(), String> {
         let line = format!("## [{}] {entry}\n", Timestamp::now().local());
-        self.keep(catalog, LOG, write, |old| {
+        self.update_own_file(catalog, LOG, write, |old| {
             let log = TextFile::decode(old)?;
-            let (text, end) = (log.text(), log.text().len());
+            let text = log.text();
+            let end = log.text().len();
             let lead = if text.is_empty() {
                 &format!("{LOG_HEADING}\n\n")
             } else if text.ends_with('\n') {
@@ -129,11 +139,13 @@ impl Vault {
             if is_there {
                 return Ok(None);
             }
-            log.revise(&[(end..end, format!("{lead}{line}"))]).map(Some).map_err(io::Error::other)
+            log.apply_edits(&[(end..end, format!("{lead}{line}"))]).map(Some).map_err(io::Error::other)
         })
     }
 
-    fn keep(
+    /// Rewrites `index.md` or `log.md`, unless it is a person's file. `change` gets the old bytes, and returns the
+    /// new ones if they differ.
+    fn update_own_file(
         &self,
         catalog: &Catalog,
         name: &str,
@@ -151,10 +163,11 @@ impl Vault {
             false => Ok(Vec::new()),
         };
         let written = written.and_then(|old| change(&old)?.map_or(Ok(()), |new| write(&file, &new)));
-        written.map_err(|error| format!("{} cannot be written: {error}", self.show(name)))
+        written.map_err(|error| format!("{} cannot be written: {error}", self.display_path(name)))
     }
 }
 
+/// Returns what stands between the brackets of the index's link to a note.
 fn entry(catalog: &Catalog, note: &Note) -> String {
     match catalog.link_to(note, &note.title) {
         name if name == note.title => name.to_owned(),
@@ -166,7 +179,7 @@ fn summary(note: &Note) -> String {
     if note.summary.is_empty() { "-".to_owned() } else { unlinked(&note.summary) }
 }
 
-/// A link in a summary would look like one of the index's own.
+/// Removes the brackets of links, since a link in a summary would look like one of the index's own.
 fn unlinked(text: &str) -> String {
     text.replace("[[", "").replace("]]", "")
 }

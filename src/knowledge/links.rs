@@ -2,21 +2,22 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::documents::{is_markdown, is_within, literal_parts};
+use crate::documents::{code_ranges, is_markdown, is_within};
 
 const MAX_LINK_BYTES: usize = 1000;
 
-/// What each `[[target#heading|label]]` outside of code names, with its heading and without its label.
+/// Returns the target of each `[[target#heading|label]]` outside of code, with its heading and without its label.
 pub fn wikilinks(text: &str) -> Vec<String> {
-    let code = if text.contains("[[") { literal_parts(text) } else { Vec::new() };
-    // Obsidian's comments and formulas.
-    let asides = ["%%", "$$"].map(|mark| {
+    let code = if text.contains("[[") { code_ranges(text) } else { Vec::new() };
+    // Links in Obsidian's comments and formulas do not count.
+    let ignored_ranges = ["%%", "$$"].map(|mark| {
         let marks: Vec<usize> =
             text.match_indices(mark).map(|(at, _)| at).filter(|at| !is_within(&code, *at)).collect();
         marks.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect::<Vec<_>>()
     });
     let link = |at: usize| {
-        let (before, inside) = (text.get(..at)?, text.get(at + 2..)?);
+        let before = text.get(..at)?;
+        let inside = text.get(at + 2..)?;
         let length = inside.bytes().take(MAX_LINK_BYTES).position(|byte| b"[]\n".contains(&byte))?;
         let (inside, after) = inside.split_at(length);
         let target =
@@ -40,7 +41,7 @@ pub fn wikilinks(text: &str) -> Vec<String> {
             && !is_within(&code, at + 2 + length);
         let is_template = target.contains("<%")
             || target.contains("{{")
-            || asides.iter().any(|asides| is_within(asides, at));
+            || ignored_ranges.iter().any(|ignored_ranges| is_within(ignored_ranges, at));
         (is_link && !is_template && !target.is_empty() && !target.starts_with(['#', '^']))
             .then(|| target.to_owned())
     };
@@ -48,22 +49,23 @@ pub fn wikilinks(text: &str) -> Vec<String> {
     brackets.filter(|at| text.as_bytes().get(at + 1) == Some(&b'[')).filter_map(link).collect()
 }
 
-/// The note that an ordinary Markdown link leads to, if it leads to one.
+/// Returns the path of the note that an ordinary Markdown link leads to, if it leads to one.
 pub fn local_note(destination: &str) -> Option<String> {
     let path = percent_decode_str(destination.split('#').next()?).decode_utf8().ok()?;
     (is_markdown(&path) && !path.contains(':') && !path.starts_with("//")).then(|| path.into_owned())
 }
 
-/// Obsidian's `#tags` in running text.
+/// Returns the Obsidian-style `#tags` in running text, without their `#`.
 pub fn hashtags(text: &str) -> Vec<String> {
     let tag = |(at, _): (usize, &str)| {
-        let (before, rest) = (text.get(..at)?, text.get(at + 1..)?);
+        let before = text.get(..at)?;
+        let rest = text.get(at + 1..)?;
         let tag = rest.split(|c: char| !c.is_alphanumeric() && !"_-/".contains(c)).next()?;
         let stands_alone = before.chars().next_back().is_none_or(char::is_whitespace);
         (stands_alone && tag.contains(char::is_alphabetic)).then_some((at, tag))
     };
     let tags: Vec<(usize, &str)> = text.match_indices('#').filter_map(tag).collect();
-    let code = if tags.is_empty() { Vec::new() } else { literal_parts(text) };
+    let code = if tags.is_empty() { Vec::new() } else { code_ranges(text) };
     tags.into_iter().filter(|(at, _)| !is_within(&code, *at)).map(|(_, tag)| tag.to_owned()).collect()
 }
 
@@ -85,7 +87,8 @@ mod tests {
     fn exactly_the_links_outside_of_code_are_found() {
         let mut rng = fastrand::Rng::with_seed(4);
         for _ in 0..2000 {
-            let (mut text, mut expected) = (String::new(), Vec::new());
+            let mut text = String::new();
+            let mut expected = Vec::new();
             for _ in 0..rng.usize(..12) {
                 let name = rng.choice(["a", "Two words", "量子", "é/x", "C++ (2)"]).unwrap();
                 let target = format!("{name}{}", rng.choice(["", "#Head", "#^id"]).unwrap());
@@ -102,7 +105,9 @@ mod tests {
                 let is_shown = rng.bool();
                 let frame = if is_shown { rng.choice(shown) } else { rng.choice(hidden) }.unwrap();
                 text += &frame.replace('@', &link);
-                expected.extend(is_shown.then_some(target));
+                if is_shown {
+                    expected.push(target);
+                }
             }
             assert_eq!(wikilinks(&text), expected, "{text}");
         }
@@ -110,10 +115,8 @@ mod tests {
 
     #[test]
     fn no_text_yields_a_malformed_target() {
-        let (mut rng, pieces) = (
-            fastrand::Rng::with_seed(5),
-            ["[", "[[", "]", "]]", "|", "\\", "#", "`", "\n", " ", "é", "世", "a"],
-        );
+        let mut rng = fastrand::Rng::with_seed(5);
+        let pieces = ["[", "[[", "]", "]]", "|", "\\", "#", "`", "\n", " ", "é", "世", "a"];
         for _ in 0..5000 {
             let text: String = (0..rng.usize(..30)).map(|_| rng.choice(pieces).unwrap()).collect();
             for target in wikilinks(&text).into_iter().chain(hashtags(&text)) {

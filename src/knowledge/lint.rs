@@ -1,4 +1,4 @@
-//! The health check of a vault.
+//! Checks a vault for unreadable notes, broken or ambiguous links, orphans and a stale index.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -6,8 +6,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{Catalog, Note, Vault};
-use crate::documents::fold;
+use crate::documents::fold_name;
 
+/// A problem with one file of the vault.
 #[derive(Serialize)]
 pub struct Finding {
     pub kind: Kind,
@@ -15,6 +16,7 @@ pub struct Finding {
     pub detail: String,
 }
 
+/// The kinds of problem, from the most serious to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -22,7 +24,9 @@ pub enum Kind {
     StaleIndex,
     Dangling,
     Ambiguous,
+    /// Two notes have the same path, apart from letter case or a leading `notes/`.
     Twin,
+    /// No link leads to the note or from it.
     Orphan,
 }
 
@@ -33,34 +37,38 @@ impl fmt::Display for Finding {
 }
 
 impl Vault {
-    /// The gravest first.
+    /// Returns the vault's problems, the most serious first.
     pub fn lint(&self, catalog: &Catalog) -> Vec<Finding> {
-        let (mut findings, mut linked) = (Vec::new(), HashSet::new());
+        let mut findings = Vec::new();
+        let mut linked = HashSet::new();
         let mut report =
-            |kind, path: &str, detail| findings.push(Finding { kind, path: self.show(path), detail });
+            |kind, path: &str, detail| findings.push(Finding { kind, path: self.display_path(path), detail });
         let paths =
             |notes: &[&Note]| notes.iter().map(|note| note.path.as_str()).collect::<Vec<_>>().join(", ");
         let mut twins: BTreeMap<String, Vec<&Note>> = BTreeMap::new();
         for note in catalog.notes() {
-            twins.entry(fold(note.path.strip_prefix("notes/").unwrap_or(&note.path))).or_default().push(note);
-            note.problem
-                .iter()
-                .for_each(|problem| report(Kind::Unreadable, &note.path, format!("unreadable: {problem}")));
+            twins
+                .entry(fold_name(note.path.strip_prefix("notes/").unwrap_or(&note.path)))
+                .or_default()
+                .push(note);
+            if let Some(problem) = &note.problem {
+                report(Kind::Unreadable, &note.path, format!("unreadable: {problem}"));
+            }
             for name in catalog.dangling(note) {
                 report(Kind::Dangling, &note.path, format!("dangling link [[{name}]]"));
                 linked.insert(&note.path);
             }
             for link in &note.links {
-                let meant = catalog.resolve(link, &note.path);
-                if meant.len() > 1 {
+                let targets = catalog.resolve(link, &note.path);
+                if targets.len() > 1 {
                     report(
                         Kind::Ambiguous,
                         &note.path,
-                        format!("ambiguous link [[{link}]]: {}", paths(&meant)),
+                        format!("ambiguous link [[{link}]]: {}", paths(&targets)),
                     );
                 }
                 linked.extend(
-                    meant
+                    targets
                         .iter()
                         .filter(|other| other.path != note.path)
                         .flat_map(|other| [&other.path, &note.path]),

@@ -12,16 +12,18 @@ use crate::messages::Timestamp;
 use crate::sandbox::Access;
 
 const MAX_FILES: usize = 500_000;
-/// An entry keeps its folder open.
+/// Entries are stamped after this many folders, because each waiting entry keeps its folder open.
 const MAX_OPEN_FOLDERS: usize = 64;
 const THREADS: usize = 4;
-const MIN_SHARE: usize = 500;
+/// The fewest files that are worth a thread of their own.
+const MIN_FILES_PER_THREAD: usize = 500;
 
+/// A listing of a vault's files.
 #[derive(Default)]
 pub struct Scan {
-    /// With its links resolved.
+    /// The vault's folder, with its links resolved.
     pub root: PathBuf,
-    /// By their paths in the vault. A stamp of 0 cannot be relied on.
+    /// Each note's path in the vault, and its stamp. A stamp of 0 cannot be relied on.
     pub notes: Vec<(String, i64)>,
     /// Attachments and raw sources, which can be linked to.
     pub others: Vec<String>,
@@ -30,9 +32,12 @@ pub struct Scan {
 impl Scan {
     pub fn of(vault: &Vault) -> Result<Self, String> {
         let mut scan = Self { root: vault.locate("", Access::Read)?, ..Self::default() };
-        let (closed, now) = (vault.paths.closed_in(&scan.root), Timestamp::now());
-        let (mut folders, mut followed) = (vec![String::new()], HashSet::new());
-        let (mut unstamped, mut listed) = (Vec::new(), 0);
+        let closed = vault.paths.closed_in(&scan.root);
+        let now = Timestamp::now();
+        let mut folders = vec![String::new()];
+        let mut followed = HashSet::new();
+        let mut unstamped = Vec::new();
+        let mut listed = 0;
         while let Some(folder) = folders.pop() {
             listed += 1;
             if listed % MAX_OPEN_FOLDERS == 0 {
@@ -42,7 +47,10 @@ impl Scan {
                 Ok(entries) => entries,
                 Err(error) if error.kind() == io::ErrorKind::NotFound || !folder.is_empty() => continue,
                 Err(error) => {
-                    return Err(format!("{} cannot be read as a folder of notes: {error}", vault.show("")));
+                    return Err(format!(
+                        "{} cannot be read as a folder of notes: {error}",
+                        vault.display_path("")
+                    ));
                 }
             };
             let is_raw = folder.split('/').next().is_some_and(|top| top.eq_ignore_ascii_case("raw"));
@@ -52,9 +60,8 @@ impl Scan {
                 else {
                     continue;
                 };
-                let (path, Ok(kind)) = ([folder.as_str(), &name].concat(), entry.file_type()) else {
-                    continue;
-                };
+                let Ok(kind) = entry.file_type() else { continue };
+                let path = [folder.as_str(), &name].concat();
                 let target = kind.is_symlink().then(|| follow(vault, &scan.root, &path, &mut followed));
                 match target {
                     Some(None) => {}
@@ -65,7 +72,7 @@ impl Scan {
                     None => unstamped.push((path, entry)),
                 }
                 if scan.notes.len() + unstamped.len() + scan.others.len() + folders.len() > MAX_FILES {
-                    let root = vault.show("");
+                    let root = vault.display_path("");
                     return Err(format!(
                         "{root} holds more than {MAX_FILES} files; set knowledge_dir to a part of it"
                     ));
@@ -76,7 +83,8 @@ impl Scan {
         Ok(scan)
     }
 
-    /// Asking about each file is most of the time of a search, so several threads share it.
+    /// Adds these notes with their stamps. Reading each file's metadata takes most of a search's time, so several
+    /// threads share the work.
     fn stamp(&mut self, entries: Vec<(String, DirEntry)>, now: Timestamp) {
         let stamps = |entries: &[(String, DirEntry)]| -> Vec<i64> {
             entries
@@ -87,9 +95,9 @@ impl Scan {
                 .collect()
         };
         let stamps: Vec<i64> = thread::scope(|scope| {
-            let mut shares = entries.chunks(entries.len().div_ceil(THREADS).max(MIN_SHARE));
-            let own = shares.next().unwrap_or_default();
-            let others: Vec<_> = shares.map(|share| scope.spawn(move || stamps(share))).collect();
+            let mut chunks = entries.chunks(entries.len().div_ceil(THREADS).max(MIN_FILES_PER_THREAD));
+            let own = chunks.next().unwrap_or_default();
+            let others: Vec<_> = chunks.map(|chunk| scope.spawn(move || stamps(chunk))).collect();
             let others = others
                 .into_iter()
                 .flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
@@ -98,7 +106,8 @@ impl Scan {
         self.notes.extend(entries.into_iter().map(|(path, _)| path).zip(stamps));
     }
 
-    /// Changes with any note, whatever the order of the listing. `None` if a stamp cannot be relied on.
+    /// Returns a checksum that changes with any note, whatever the order of the listing. Returns `None` if a stamp
+    /// cannot be relied on.
     pub fn sum(&self) -> Option<i64> {
         self.notes.iter().try_fold(0i64, |sum, (path, stamp)| {
             (*stamp != 0)
@@ -107,12 +116,13 @@ impl Scan {
     }
 }
 
-/// Hidden folders hold an editor's settings and its trash.
+/// Returns the entry's name, unless it is hidden or `node_modules`. Hidden folders hold an editor's settings and
+/// its trash.
 fn visible_name(entry: &DirEntry) -> Option<String> {
     entry.file_name().into_string().ok().filter(|name| !name.starts_with('.') && name != "node_modules")
 }
 
-/// What a link leads to, if that is open, and is not in the vault under another name.
+/// Returns the metadata of a link's target, if that may be read and is not in the vault under another name.
 fn follow(vault: &Vault, root: &Path, path: &str, followed: &mut HashSet<PathBuf>) -> Option<fs::Metadata> {
     let real = vault
         .locate(path, Access::Read)

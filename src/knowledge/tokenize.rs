@@ -1,43 +1,51 @@
-//! Prepares texts and queries for the full-text index, which parts words only at spaces and punctuation.
+//! Prepares texts and queries for the full-text index, which splits words only at spaces and punctuation.
 
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use crate::messages::text::one_line;
 
-/// Parts two tokens, and is taken out of a snippet again.
-const GAP: char = '\u{200b}';
+/// A zero-width space, which is put between two tokens and taken out of a snippet again.
+const TOKEN_SEPARATOR: char = '\u{200b}';
 const MAX_QUERY_CHARS: usize = 1000;
 
-/// In a script without spaces each character becomes a token, so that a phrase finds any part of a sentence.
+/// Prepares a text for the index. In a script without spaces each character becomes a token, so that a phrase finds
+/// any part of a sentence.
 pub fn searchable(text: &str) -> String {
     if text.is_ascii() {
         return text.to_owned();
     }
-    let (mut parted, mut was_unspaced) = (String::with_capacity(text.len()), false);
+    let mut separated = String::with_capacity(text.len());
+    let mut was_unspaced = false;
     for c in text.nfkc() {
-        if !is_combining_mark(c) && std::mem::replace(&mut was_unspaced, is_unspaced(c)) | is_unspaced(c) {
-            parted.push(GAP);
+        if !is_combining_mark(c) {
+            if was_unspaced || is_unspaced(c) {
+                separated.push(TOKEN_SEPARATOR);
+            }
+            was_unspaced = is_unspaced(c);
         }
-        parted.push(c);
+        separated.push(c);
     }
-    parted
+    separated
 }
 
+/// Turns a snippet from the index back into one line of ordinary text.
 pub fn readable(snippet: &str) -> String {
-    one_line(&snippet.replace(GAP, ""), 240)
+    one_line(&snippet.replace(TOKEN_SEPARATOR, ""), 240)
 }
 
-/// In the FTS5 queries everything is quoted, so no text is ever syntax.
-pub enum Attempt {
+/// One way to search for a query. In the FTS5 queries every term is quoted, so no text is ever read as syntax.
+pub enum SearchAttempt {
+    /// An FTS5 query that needs all the terms.
     All(String),
     /// Plain text, which may lie inside a word.
     Within(String),
+    /// An FTS5 query that needs any of the terms.
     Any(String),
 }
 
-/// From the strictest to the loosest.
-pub fn queries(text: &str) -> Result<Vec<Attempt>, String> {
+/// Returns the ways to search for a text, from the strictest to the loosest.
+pub fn queries(text: &str) -> Result<Vec<SearchAttempt>, String> {
     if text.chars().count() > MAX_QUERY_CHARS {
         return Err(format!("a search takes at most {MAX_QUERY_CHARS} characters"));
     }
@@ -46,22 +54,26 @@ pub fn queries(text: &str) -> Result<Vec<Attempt>, String> {
     let terms =
         in_quotes_or_not.flat_map(|(n, part)| part.split(move |c: char| n % 2 == 0 && c.is_whitespace()));
     let terms: Vec<&str> = terms.filter(|term| term.contains(char::is_alphanumeric)).collect();
-    let pairs = |term: &&str| match term.split(GAP).filter(|token| !token.is_empty()).collect::<Vec<_>>() {
-        tokens if tokens.len() > 2 => {
-            tokens.windows(2).map(|pair| format!("\"{}\"", pair.join(" "))).collect()
-        }
-        _ => vec![format!("\"{term}\"")],
-    };
+    let pairs =
+        |term: &&str| match term.split(TOKEN_SEPARATOR).filter(|token| !token.is_empty()).collect::<Vec<_>>()
+        {
+            tokens if tokens.len() > 2 => {
+                tokens.windows(2).map(|pair| format!("\"{}\"", pair.join(" "))).collect()
+            }
+            _ => vec![format!("\"{term}\"")],
+        };
     let all =
         |suffix: &str| terms.iter().map(|term| format!("\"{term}\"{suffix}")).collect::<Vec<_>>().join(" ");
     let any = terms.iter().flat_map(pairs).collect::<Vec<_>>().join(" OR ");
-    let within = (terms.len() == 1).then(|| Attempt::Within(terms.concat()));
-    let attempts =
-        [Attempt::All(all("")), Attempt::All(all("*"))].into_iter().chain(within).chain([Attempt::Any(any)]);
+    let within = (terms.len() == 1).then(|| SearchAttempt::Within(terms.concat()));
+    let attempts = [SearchAttempt::All(all("")), SearchAttempt::All(all("*"))]
+        .into_iter()
+        .chain(within)
+        .chain([SearchAttempt::Any(any)]);
     Ok(attempts.filter(|_| !terms.is_empty()).collect())
 }
 
-/// Chinese, Japanese, Korean, Thai, Lao, Burmese and Khmer.
+/// Returns whether a character is Chinese, Japanese, Korean, Thai, Lao, Burmese or Khmer.
 fn is_unspaced(c: char) -> bool {
     matches!(
         u32::from(c),

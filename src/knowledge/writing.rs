@@ -1,12 +1,13 @@
-//! One change to a vault, from choosing the file to keeping the index and the log.
+//! Makes one change to a vault: chooses the note's file, builds its new contents, and updates the index and the
+//! log.
 
 use std::fs::File;
 use std::path::PathBuf;
 
 use super::index_files::Write;
-use super::revision::{compose, link_edits};
+use super::revision::{link_edits, new_note_text};
 use super::{Catalog, Fields, MAX_NOTE_BYTES, Note, Revision, Vault};
-use crate::documents::{self, Edit, TextFile, fold, slug};
+use crate::documents::{self, Edit, TextFile, fold_name, slug};
 use crate::messages::text::{head, one_line, size};
 use crate::sandbox::Access;
 
@@ -15,44 +16,48 @@ const MAX_SLUG_CHARS: usize = 64;
 /// A file's name holds 255 bytes.
 const MAX_SLUG_BYTES: usize = 200;
 
-pub enum Request {
+/// A change to a vault.
+pub enum WriteRequest {
     Save { title: String, content: String, fields: Fields },
     Update { name: String, revision: Revision },
     Link { from: String, to: String, label: String },
 }
 
-/// Holds the vault's lock. The caller replaces the note's file, between [`Self::make`] and [`Self::finish`].
+/// A change in progress, which holds the vault's lock. The caller replaces the note's file between [`Self::make`]
+/// and [`Self::finish`].
 pub struct NoteWrite<'a> {
     vault: &'a Vault,
     catalog: Catalog,
-    request: Request,
+    request: WriteRequest,
     note: Note,
-    /// With its links resolved.
+    /// The note's file, with its links resolved.
     pub file: PathBuf,
-    /// `None` if [`Self::make`] was not needed, since an earlier try had written the file.
+    /// Whether the contents have changed. It is `None` if [`Self::make`] was not needed, because an earlier attempt
+    /// had written the file.
     has_changed: Option<bool>,
-    /// Why the index must be left alone.
+    /// An error here is the reason why `index.md` must be left alone.
     index: Result<(), String>,
     _lock: File,
 }
 
 impl Vault {
-    pub fn begin(&self, request: Request) -> Result<NoteWrite<'_>, String> {
-        let request = request.checked()?;
-        if !matches!(request, Request::Save { .. }) && !self.root.exists() {
-            return Err(format!("there are no notes in {} yet", self.show("")));
+    /// Checks the request, locks the vault and chooses the note's file. Nothing is written yet.
+    pub fn begin(&self, request: WriteRequest) -> Result<NoteWrite<'_>, String> {
+        let request = request.validated()?;
+        if !matches!(request, WriteRequest::Save { .. }) && !self.root.exists() {
+            return Err(format!("there are no notes in {} yet", self.display_path("")));
         }
-        let (lock, catalog) = (self.lock()?, self.catalog()?);
-        let note = match &request {
-            Request::Save { title, .. } => catalog.titled(title).cloned().unwrap_or_else(|| Note {
-                path: self.free_path(&catalog, title),
-                title: title.clone(),
-                ..Note::default()
-            }),
-            Request::Update { name, .. } | Request::Link { from: name, .. } => {
-                self.only(&catalog, name)?.clone()
-            }
-        };
+        let lock = self.lock()?;
+        let catalog = self.catalog()?;
+        let note =
+            match &request {
+                WriteRequest::Save { title, .. } => catalog.with_title(title).cloned().unwrap_or_else(|| {
+                    Note { path: self.free_path(&catalog, title), title: title.clone(), ..Note::default() }
+                }),
+                WriteRequest::Update { name, .. } | WriteRequest::Link { from: name, .. } => {
+                    self.find_unique(&catalog, name)?.clone()
+                }
+            };
         let file = self.locate(&note.path, Access::Write)?;
         Ok(NoteWrite {
             vault: self,
@@ -66,9 +71,10 @@ impl Vault {
         })
     }
 
-    /// Of twins, the one in `notes/` is meant. Any other ambiguity could change the wrong note.
-    fn only<'a>(&self, catalog: &'a Catalog, name: &str) -> Result<&'a Note, String> {
-        let (note, others) = catalog.find(name, &self.show(""))?;
+    /// Finds the one note that a name means. If a note exists both in `notes/` and at the top, the former is meant.
+    /// Any other ambiguity is an error, since the wrong note could be changed.
+    fn find_unique<'a>(&self, catalog: &'a Catalog, name: &str) -> Result<&'a Note, String> {
+        let (note, others) = catalog.find(name, &self.display_path(""))?;
         if others.iter().all(|other| note.path.strip_prefix("notes/") == Some(&other.path)) {
             return Ok(note);
         }
@@ -80,8 +86,10 @@ impl Vault {
         ))
     }
 
+    /// Returns an unused path for a new note, made from the slug of its title.
     fn free_path(&self, catalog: &Catalog, title: &str) -> String {
-        let (whole, folder) = (slug(title), if self.root.join("notes").is_dir() { "notes/" } else { "" });
+        let whole = slug(title);
+        let folder = if self.root.join("notes").is_dir() { "notes/" } else { "" };
         let short = head(&whole, MAX_SLUG_CHARS);
         let stem = match short.split_at(short.floor_char_boundary(MAX_SLUG_BYTES)).0.trim_end_matches('-') {
             "" => "note".to_owned(),
@@ -89,8 +97,8 @@ impl Vault {
             stem => stem.to_owned(),
         };
         let is_free = |stem: &String| {
-            let name = fold(stem);
-            catalog.resolve(stem, "").iter().all(|note| fold(note.stem()) != name)
+            let name = fold_name(stem);
+            catalog.resolve(stem, "").iter().all(|note| fold_name(note.stem()) != name)
                 && self.root.join(format!("{folder}{stem}.md")).symlink_metadata().is_err()
         };
         let numbered = (2..).map(|number| format!("{stem}-{number}"));
@@ -98,8 +106,8 @@ impl Vault {
     }
 }
 
-impl Request {
-    fn checked(self) -> Result<Self, String> {
+impl WriteRequest {
+    fn validated(self) -> Result<Self, String> {
         Ok(match self {
             Self::Save { title, .. }
                 if title.trim().is_empty() || title.chars().count() > MAX_TITLE_CHARS =>
@@ -107,12 +115,12 @@ impl Request {
                 return Err(format!("a note needs a title, of at most {MAX_TITLE_CHARS} characters"));
             }
             Self::Save { title, content, mut fields } => {
-                let content = fields.take_from(&content);
-                Self::Save { title: one_line(&title, MAX_TITLE_CHARS), content, fields: fields.checked()? }
+                let content = fields.merge_front_matter(&content);
+                Self::Save { title: one_line(&title, MAX_TITLE_CHARS), content, fields: fields.validated()? }
             }
             Self::Update { name, revision: Revision { content, appended, mut fields } } => {
-                let content = fields.take_from(&content);
-                Self::Update { name, revision: Revision { content, appended, fields: fields.checked()? } }
+                let content = fields.merge_front_matter(&content);
+                Self::Update { name, revision: Revision { content, appended, fields: fields.validated()? } }
             }
             link => link,
         })
@@ -120,52 +128,50 @@ impl Request {
 }
 
 impl NoteWrite<'_> {
-    /// The note as it will be.
+    /// Returns the note's metadata, which includes the change once [`Self::make`] has run.
     pub fn note(&self) -> &Note {
         &self.note
     }
 
+    /// Returns the targets of the note's links that do not exist.
     pub fn dangling(&self) -> Vec<&str> {
         self.catalog.dangling(&self.note)
     }
 
-    /// The new contents of the file, and a sentence on what they are.
-    pub fn make(&mut self, old: Option<&[u8]>) -> Result<(Vec<u8>, String), String> {
-        let shown = self.vault.show(&self.note.path);
+    /// Builds the file's new contents from its `old` ones. Also returns a sentence that says what was done.
+    pub fn build_contents(&mut self, old: Option<&[u8]>) -> Result<(Vec<u8>, String), String> {
+        let shown = self.vault.display_path(&self.note.path);
         let unchanged = |problem: &dyn std::fmt::Display| format!("{shown} was not changed: {problem}");
         let file = || {
             let old = old.ok_or_else(|| format!("{shown} is gone"))?;
             TextFile::decode(old).map_err(|problem| unchanged(&problem))
         };
         let revised =
-            |file: &TextFile, edits: &[Edit]| file.revise(edits).map_err(|problem| unchanged(&problem));
-        let (bytes, done) = match &self.request {
-            Request::Save { .. } if old.is_some() => {
+            |file: &TextFile, edits: &[Edit]| file.apply_edits(edits).map_err(|problem| unchanged(&problem));
+        let (bytes, verb) = match &self.request {
+            WriteRequest::Save { .. } if old.is_some() => {
                 return Err(format!(
                     "the note \"{}\" exists, as {shown}; update it, or choose another title",
                     self.note.title
                 ));
             }
-            Request::Save { title, content, fields } => {
-                (compose(title, content, fields).into_bytes(), "Saved".to_owned())
+            WriteRequest::Save { title, content, fields } => {
+                (new_note_text(title, content, fields).into_bytes(), "Saved".to_owned())
             }
-            Request::Update { revision, .. } => {
+            WriteRequest::Update { revision, .. } => {
                 let file = file()?;
                 (revised(&file, &revision.edits(file.text())?)?, "Updated".to_owned())
             }
-            Request::Link { to, label, .. } => {
-                let (file, to) = (
-                    file()?,
-                    self.vault
-                        .only(&self.catalog, to)
-                        .map_err(|problem| format!("{problem} (dangling; no link was made)"))?,
-                );
-                let label = one_line(
-                    &if label.trim().is_empty() { &to.title } else { label }.replace(['[', ']'], ""),
-                    200,
-                );
-                let (target, is_linked) =
-                    (self.catalog.link_to(to, to.stem()), self.catalog.links_to(&self.note, to));
+            WriteRequest::Link { to, label, .. } => {
+                let file = file()?;
+                let to = self
+                    .vault
+                    .find_unique(&self.catalog, to)
+                    .map_err(|problem| format!("{problem} (dangling; no link was made)"))?;
+                let label = if label.trim().is_empty() { &to.title } else { label };
+                let label = one_line(&label.replace(['[', ']'], ""), 200);
+                let target = self.catalog.link_to(to, to.stem());
+                let is_linked = self.catalog.links_to(&self.note, to);
                 let link =
                     if label == target { format!("[[{target}]]") } else { format!("[[{target}|{label}]]") };
                 let is_there = is_linked && file.text().contains(&link);
@@ -178,32 +184,33 @@ impl NoteWrite<'_> {
         self.note = Note::parse(&self.note.path, &text).0;
         self.catalog.put(self.note.clone());
         self.has_changed = Some(old != Some(&bytes));
-        let said =
-            if old == Some(&bytes) { format!("{shown} was so already.") } else { format!("{done} {shown}.") };
+        let message =
+            if old == Some(&bytes) { format!("{shown} was so already.") } else { format!("{verb} {shown}.") };
         let twin = self.note.path.strip_prefix("notes/").filter(|twin| self.vault.root.join(twin).is_file());
-        let twin = twin.map(|twin| format!(" It has a twin, {}, which is unchanged.", self.vault.show(twin)));
-        Ok((bytes, said + &twin.unwrap_or_default()))
+        let twin = twin
+            .map(|twin| format!(" It has a twin, {}, which is unchanged.", self.vault.display_path(twin)));
+        Ok((bytes, message + &twin.unwrap_or_default()))
     }
 
     /// Makes the change and writes it, for a caller with no journal to keep. Returns what was done.
     pub fn commit(&mut self, write: Write) -> Result<String, String> {
         let old = self.file.exists().then(|| self.vault.read(&self.note.path)).transpose()?;
-        let (bytes, said) = self.make(old.as_ref().map(|(_, bytes)| bytes.as_slice()))?;
-        let shown = self.vault.show(&self.note.path);
+        let (bytes, message) = self.build_contents(old.as_ref().map(|(_, bytes)| bytes.as_slice()))?;
+        let shown = self.vault.display_path(&self.note.path);
         if self.file.metadata().is_ok_and(|file| file.permissions().readonly()) {
             return Err(format!("{shown} is read-only, so it was left as it is"));
         }
         write(&self.file, &bytes).map_err(|error| format!("{shown} cannot be written: {error}"))?;
-        Ok(said)
+        Ok(message)
     }
 
-    /// The note stays written even if this fails.
+    /// Updates `index.md` and `log.md`. The note stays written even if this fails.
     pub fn finish(self, write: Write) -> Result<(), String> {
         let action = match self.request {
             _ if self.has_changed == Some(false) => return Ok(()),
-            Request::Save { .. } => "save",
-            Request::Update { .. } => "update",
-            Request::Link { .. } => "link",
+            WriteRequest::Save { .. } => "save",
+            WriteRequest::Update { .. } => "update",
+            WriteRequest::Link { .. } => "link",
         };
         let entry = format!("{action} | {}", self.note.title);
         let indexed = self.index.and_then(|()| self.vault.write_index(&self.catalog, write));

@@ -13,62 +13,72 @@ use super::{Output, Server, Tool, transport};
 use crate::messages::ServerState;
 use crate::messages::text::clip;
 
-/// A connection that was alive a moment ago.
-pub struct Ready<'a> {
+/// A connection to a server, which was alive a moment ago.
+pub struct LiveConnection<'a> {
     server: &'a Server,
     peer: Peer<RoleClient>,
 }
 
-struct Unanswered<'a> {
-    ready: &'a Ready<'a>,
+/// A guard that cancels a request at the server if it is dropped before the answer arrives.
+struct CancelOnDrop<'a> {
+    ready: &'a LiveConnection<'a>,
     request: Option<RequestId>,
 }
 
-impl Drop for Unanswered<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        let (Some(request), peer) = (self.request.take(), self.ready.peer.clone()) else { return };
+        let Some(request) = self.request.take() else { return };
+        let peer = self.ready.peer.clone();
         let notice =
             CancelledNotificationParam::new(Some(request), Some("the caller has given up".to_owned()));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             self.ready
                 .server
-                .farewells
+                .cleanup_tasks
                 .spawn_on(async move { peer.notify_cancelled(notice).await }, &runtime);
         }
     }
 }
 
 impl Server {
-    /// Waits while the server starts or restarts. The error says why it is down for good.
-    pub async fn ready(&self) -> Result<Ready<'_>, String> {
+    /// Returns the connection, after waiting while the server starts or restarts. The error says why the
+    /// server is down for good.
+    pub async fn ready(&self) -> Result<LiveConnection<'_>, String> {
         let mut status = self.status.subscribe();
         let settled = status.wait_for(|status| match &status.peer {
             Some(peer) => !peer.is_transport_closed(),
             None => !matches!(status.state, ServerState::Starting | ServerState::Restarting),
         });
         let status = settled.await.map_err(|error| error.to_string())?;
-        status.peer.clone().map(|peer| Ready { server: self, peer }).ok_or_else(|| status.reason.clone())
+        status
+            .peer
+            .clone()
+            .map(|peer| LiveConnection { server: self, peer })
+            .ok_or_else(|| status.reason.clone())
     }
 }
 
-impl Ready<'_> {
-    /// The error completes a sentence that starts with the server.
+impl LiveConnection<'_> {
+    /// Calls a tool and waits for its result. The error completes a sentence that starts with the server's
+    /// name.
     pub async fn call(&self, tool: &Tool, arguments: Map<String, Value>) -> Result<Output, String> {
-        let request =
-            CallToolRequest::new(CallToolRequestParams::new(tool.own_name.clone()).with_arguments(arguments));
+        let request = CallToolRequest::new(
+            CallToolRequestParams::new(tool.original_name.clone()).with_arguments(arguments),
+        );
         let sent = self.peer.send_cancellable_request(
             ClientRequest::CallToolRequest(request),
             PeerRequestOptions::no_options(),
         );
         let handle = sent.await.map_err(|error| self.explain(error))?;
-        let mut unanswered = Unanswered { ready: self, request: Some(handle.id.clone()) };
+        let mut guard = CancelOnDrop { ready: self, request: Some(handle.id.clone()) };
         let result = handle.await_response().await;
-        unanswered.request = None;
+        guard.request = None;
         let result = result.map_err(|error| self.explain(error))?;
         self.server.answers.fetch_add(1, Ordering::Relaxed);
         Ok(Output::of(&serde_json::to_value(result).unwrap_or_default()))
     }
 
+    /// Describes a failed call for the model, and has the server restarted if the connection is lost.
     fn explain(&self, error: ServiceError) -> String {
         let cause = match error {
             ServiceError::McpError(error) => {
@@ -96,7 +106,7 @@ impl Ready<'_> {
         // The next call must wait for the restart, and not run into the same dead connection.
         if self.server.state() == ServerState::Ready && !self.peer.is_transport_closed() {
             self.server.set_down(ServerState::Restarting, &cause);
-            self.server.broken.notify_waiters();
+            self.server.connection_lost.notify_waiters();
         }
         format!(
             "was lost ({cause}), so the call was interrupted and its effect is unknown. The server is restarted, without \

@@ -1,4 +1,4 @@
-//! The life of one connection: get it started, keep its tools current, and say why it ended.
+//! Runs one connection to a server: starts it, keeps its tools current, and reports why it ended.
 
 use std::time::Duration;
 
@@ -6,32 +6,35 @@ use rmcp::model::{ProtocolVersion, SubscriptionFilter};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::transport::{self, Program, Session};
+use super::transport::{self, ServerProcess, Session};
 use super::{Server, tool_list};
 use crate::config::McpConnectionConfig;
 use crate::messages::ServerState;
 
-/// Enough for `npx` or `uvx` to download a server. A longer time-out for calls extends it.
+/// The time limit for starting, which is enough for `npx` or `uvx` to download a server. A longer time-out
+/// for calls extends it.
 const START_LIMIT: Duration = Duration::from_secs(120);
-/// Between the tries to start.
+/// The delays between the attempts to start.
 const BACK_OFF_MS: [u64; 6] = [250, 500, 1_000, 2_000, 4_000, 8_000];
-/// A server that announces a change with every listing must not be asked without a pause.
+/// The pause after listing the tools again. Without it, a server that announces a change with every listing
+/// would be asked in a busy loop.
 const RELIST_PAUSE: Duration = Duration::from_millis(100);
 
-/// What the user should hear of.
+/// Something about a server that the user should be told.
 pub enum Report {
+    /// The server printed this line on standard error.
     Logged(String),
-    /// Completes a sentence that starts with the server.
-    Trouble(String),
+    /// The server has a problem. The text completes a sentence that starts with the server's name.
+    Problem(String),
 }
 
-/// Takes the server down however its connection is dropped.
-struct Hold<'a> {
+/// A guard that closes the session and marks the server as down, however its connection is dropped.
+struct ConnectionGuard<'a> {
     server: &'a Server,
     ended: CancellationToken,
 }
 
-impl Drop for Hold<'_> {
+impl Drop for ConnectionGuard<'_> {
     fn drop(&mut self) {
         self.ended.cancel();
         if self.server.state() == ServerState::Ready {
@@ -41,19 +44,21 @@ impl Drop for Hold<'_> {
 }
 
 impl Server {
-    /// Returns when a server that was ready has ended, and says why. One that does not start is tried a few times
-    /// more, and then left as failed.
+    /// Starts the server and keeps it connected. Returns the reason when a server that was ready has ended. A
+    /// server that does not start is tried a few more times and then left as failed, and this then never
+    /// returns.
     pub async fn run(&self, report: &(dyn Fn(Report) + Sync)) -> String {
-        let Some(wiring) = self.wiring() else { return std::future::pending().await };
-        let (limit, mut delays) = (START_LIMIT.max(wiring.timeout), BACK_OFF_MS.into_iter());
+        let Some(config) = self.connection_config() else { return std::future::pending().await };
+        let limit = START_LIMIT.max(config.timeout);
+        let mut delays = BACK_OFF_MS.into_iter();
         loop {
-            let (reason, delay) = match timeout(limit, self.start(wiring, report)).await {
-                Ok(Ok((session, program))) => return self.serve(wiring, session, program).await,
+            let (reason, delay) = match timeout(limit, self.start(config, report)).await {
+                Ok(Ok((session, program))) => return self.serve(config, session, program).await,
                 Ok(Err(reason)) => (reason, delays.next()),
                 Err(_) => (format!("it did not answer within {} s", limit.as_secs()), None),
             };
             if self.state() == ServerState::Starting {
-                report(Report::Trouble(format!("is not available: {}", self.secrets.hide(&reason))));
+                report(Report::Problem(format!("is not available: {}", self.secrets.hide(&reason))));
             }
             self.set_down(
                 if delay.is_some() { ServerState::Restarting } else { ServerState::Failed },
@@ -68,57 +73,63 @@ impl Server {
 
     async fn start<'a>(
         &self,
-        wiring: &McpConnectionConfig,
+        config: &McpConnectionConfig,
         report: &'a (dyn Fn(Report) + Sync),
-    ) -> Result<(Session, Program<'a>), String> {
-        let (session, mut program) = transport::open(self, &wiring.transport, report).await?;
+    ) -> Result<(Session, ServerProcess<'a>), String> {
+        let (session, mut program) = transport::open(self, &config.transport, report).await?;
         let listed = tokio::select! {
-            listed = self.list(wiring, &session) => listed,
+            listed = self.list(config, &session) => listed,
             end = program.end() => return Err(end),
         };
         if let Err(reason) = listed {
             return Err(program.end_or(reason).await);
         }
-        let flaws = self.status.borrow().reason.clone();
-        if !flaws.is_empty() {
-            report(Report::Trouble(format!("is ready, but {flaws}")));
+        let problems = self.status.borrow().reason.clone();
+        if !problems.is_empty() {
+            report(Report::Problem(format!("is ready, but {problems}")));
         }
         Ok((session, program))
     }
 
     async fn list(
         &self,
-        wiring: &McpConnectionConfig,
+        config: &McpConnectionConfig,
         peer: &rmcp::Peer<rmcp::RoleClient>,
     ) -> Result<(), String> {
-        let (tools, flaws) = tool_list::list(self, wiring, peer).await?;
+        let (tools, problems) = tool_list::list(self, config, peer).await?;
         self.status.send_modify(|status| {
-            (status.state, status.reason, status.peer) = (ServerState::Ready, flaws, Some(peer.clone()));
+            status.state = ServerState::Ready;
+            status.reason = problems;
+            status.peer = Some(peer.clone());
             if status.tools.as_deref() != Some(&tools) {
-                (status.tools, status.edition) = (Some(tools.into()), status.edition + 1);
+                status.tools = Some(tools.into());
+                status.revision += 1;
             }
         });
         Ok(())
     }
 
+    /// Keeps the tool list current until the connection ends, and returns the reason.
     async fn serve(
         &self,
-        wiring: &McpConnectionConfig,
+        config: &McpConnectionConfig,
         session: Session,
-        mut program: Program<'_>,
+        mut program: ServerProcess<'_>,
     ) -> String {
-        let hold = Hold { server: self, ended: CancellationToken::new() };
-        let (peer, changed, ended) =
-            (session.peer().clone(), session.service().0.clone(), hold.ended.clone());
-        // A task of its own can still tell the server goodbye when this one is dropped.
-        let closed = self.farewells.spawn(async move {
-            let (stop, mut waiting) = (session.cancellation_token(), std::pin::pin!(session.waiting()));
+        let guard = ConnectionGuard { server: self, ended: CancellationToken::new() };
+        let peer = session.peer().clone();
+        let changed = session.service().0.clone();
+        let ended = guard.ended.clone();
+        // A separate task can still close the session properly when this future is dropped.
+        let closed = self.cleanup_tasks.spawn(async move {
+            let stop = session.cancellation_token();
+            let mut waiting = std::pin::pin!(session.waiting());
             if ended.run_until_cancelled(&mut waiting).await.is_none() {
                 stop.cancel();
                 let _ = waiting.await;
             }
         });
-        // In the newer protocol, changes are told only to those who ask.
+        // In the newer protocol, a client must subscribe to hear of changes.
         let subscribe = async {
             let is_newer =
                 peer.peer_info().is_some_and(|info| info.protocol_version >= ProtocolVersion::V_2026_07_28);
@@ -134,14 +145,14 @@ impl Server {
             loop {
                 changed.notified().await;
                 // The last list stands if this fails.
-                let _ = timeout(wiring.timeout, self.list(wiring, &peer)).await;
+                let _ = timeout(config.timeout, self.list(config, &peer)).await;
                 sleep(RELIST_PAUSE).await;
             }
         };
         let lost = tokio::select! {
             end = program.end() => Err(end),
             _ = closed => Ok("it closed the connection".to_owned()),
-            () = self.broken.notified() => Ok(self.status.borrow().reason.clone()),
+            () = self.connection_lost.notified() => Ok(self.status.borrow().reason.clone()),
             never = subscribe => never,
             never = relist => never,
         };

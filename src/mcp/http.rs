@@ -1,4 +1,5 @@
-//! The HTTP client of a connection, which also understands servers that answer a lost session with a 400.
+//! Wraps the HTTP client of a connection, so that it also understands servers that answer a lost session with
+//! status 400.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,7 +34,7 @@ impl StreamableHttpClient for Client {
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse> {
         let has_session = session.is_some();
-        judge(self.0.post_message(uri, message, session, auth, headers).await?, has_session)
+        check_response(self.0.post_message(uri, message, session, auth, headers).await?, has_session)
     }
 
     async fn post_message_with_response_limits(
@@ -46,7 +47,7 @@ impl StreamableHttpClient for Client {
         limits: StreamableHttpResponseLimits,
     ) -> Result<StreamableHttpPostResponse> {
         let has_session = session.is_some();
-        judge(
+        check_response(
             self.0.post_message_with_response_limits(uri, message, session, auth, headers, limits).await?,
             has_session,
         )
@@ -86,15 +87,23 @@ impl StreamableHttpClient for Client {
     }
 }
 
-/// An expired session has the request sent again, so only an error from before the tool may count as one.
-/// An error with no id answers no request, which would wait for it until its time-out.
-fn judge(response: StreamableHttpPostResponse, has_session: bool) -> Result<StreamableHttpPostResponse> {
+/// Turns certain JSON-RPC errors into transport errors.
+///
+/// An expired session makes the request be sent again, so only an error from before the tool ran may count as
+/// one. An error with no id matches no request, so the request would otherwise wait until its time-out.
+fn check_response(
+    response: StreamableHttpPostResponse,
+    has_session: bool,
+) -> Result<StreamableHttpPostResponse> {
     let StreamableHttpPostResponse::Json(JsonRpcMessage::Error(refusal), _) = &response else {
         return Ok(response);
     };
-    let words = refusal.error.message.to_lowercase();
-    let is_early = refusal.id.is_none() || words.starts_with("bad request");
-    if has_session && is_early && (words.contains("session") || words.contains("not initialized")) {
+    let message_text = refusal.error.message.to_lowercase();
+    let is_early = refusal.id.is_none() || message_text.starts_with("bad request");
+    if has_session
+        && is_early
+        && (message_text.contains("session") || message_text.contains("not initialized"))
+    {
         Err(StreamableHttpError::SessionExpired)
     } else if has_session && refusal.id.is_none() {
         Err(StreamableHttpError::UnexpectedServerResponse(one_line(&refusal.error.message, 200).into()))

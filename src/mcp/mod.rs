@@ -1,4 +1,7 @@
 //! The MCP client. A [`Server`] outlives its connections, so callers keep their handle across restarts.
+//!
+//! `transport` opens a session, `connection` keeps it running, and `tool_list` fetches its tools. They
+//! publish the server's status in a watch channel, on which `call` waits for a live connection.
 
 mod call;
 mod connection;
@@ -8,11 +11,12 @@ mod request_limit;
 mod tool_list;
 mod transport;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use rmcp::{Peer, RoleClient};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
@@ -28,88 +32,101 @@ use crate::sandbox::KeeperPool;
 use crate::web::Clients;
 
 /// How long after a server's start a model call waits for its tools.
-pub const TIMEOUT: Duration = Duration::from_secs(3);
+pub const STARTUP_WAIT: Duration = Duration::from_secs(3);
 
+/// All the configured MCP servers.
 #[derive(Clone, Default)]
 pub struct Servers(Arc<[Arc<Server>]>);
 
+/// One configured MCP server and its current status.
 pub struct Server {
     pub settings: McpServer,
-    /// The prefixes of other servers' tools that begin with this one's.
-    rivals: Vec<String>,
+    /// The tool prefixes of other servers that begin with this server's prefix.
+    overlapping_prefixes: Vec<String>,
     status: watch::Sender<Status>,
-    /// Rung by a call that has found the connection dead.
-    broken: Notify,
-    since: Instant,
+    /// A call that finds the connection dead notifies this.
+    connection_lost: Notify,
+    /// When this server was set up.
+    created_at: Instant,
     answers: AtomicU64,
-    /// The page that its browser is on, if it has one.
+    /// The page that the server's browser is on, if it has a browser.
     page: Mutex<Option<String>>,
     keeper_pool: KeeperPool,
     clients: Clients,
     secrets: Secrets,
-    /// Connections that are being closed.
-    farewells: TaskTracker,
+    /// The tasks that close sessions and cancel requests, which shutdown waits for.
+    cleanup_tasks: TaskTracker,
 }
 
 #[derive(Clone)]
 struct Status {
     state: ServerState,
     reason: String,
-    /// As last listed, which holds through a restart.
+    /// The tools as they were last listed. They are kept through a restart.
     tools: Option<Arc<[Tool]>>,
     peer: Option<Peer<RoleClient>>,
-    /// Grows when `tools` changes.
-    edition: u64,
+    /// A counter that grows when `tools` changes.
+    revision: u64,
 }
 
 impl Servers {
-    /// Keeps each of these whose settings are unchanged. None is started.
-    pub fn renewed(&self, tooling: &McpConfig, env: &Environment) -> Self {
+    /// Returns the servers for new settings. Those whose settings are unchanged are reused, and none is
+    /// started.
+    pub fn reconfigured(&self, config: &McpConfig, env: &Environment) -> Self {
         let renew = |settings: &McpServer| {
-            let prefixes = tooling.servers.iter().map(McpServer::prefix);
-            let rivals: Vec<String> = prefixes
+            let prefixes = config.servers.iter().map(McpServer::prefix);
+            let overlapping_prefixes: Vec<String> = prefixes
                 .filter(|other| other.starts_with(&settings.prefix()) && *other != settings.prefix())
                 .collect();
             let same = |server: &&Arc<Server>| {
-                (&server.settings.name, &server.settings.wiring, &server.rivals)
-                    == (&settings.name, &settings.wiring, &rivals)
+                (&server.settings.name, &server.settings.connection, &server.overlapping_prefixes)
+                    == (&settings.name, &settings.connection, &overlapping_prefixes)
             };
             self.iter()
                 .find(same)
                 .cloned()
-                .unwrap_or_else(|| Arc::new(Server::new(settings, rivals, tooling, env)))
+                .unwrap_or_else(|| Arc::new(Server::new(settings, overlapping_prefixes, config, env)))
         };
-        Self(tooling.servers.iter().map(renew).collect())
+        Self(config.servers.iter().map(renew).collect())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Server>> {
         self.0.iter()
     }
 
+    /// Returns the servers that an agent of this role may use.
     pub fn of(&self, role: Role) -> impl Iterator<Item = &Arc<Server>> {
-        self.iter().filter(move |server| server.wiring().is_some_and(|wiring| wiring.roles.contains(&role)))
+        self.iter().filter(move |server| {
+            server.connection_config().is_some_and(|config| config.roles.contains(&role))
+        })
     }
 
-    /// The server that a tool of this name would belong to.
+    /// Returns the server that a tool of this name would belong to.
     pub fn owner(&self, tool: &str, role: Role) -> Option<&Arc<Server>> {
         let candidates = self.of(role).filter(|server| tool.starts_with(&server.settings.prefix()));
         candidates.max_by_key(|server| (server.tool(tool).is_some(), server.settings.name.len()))
     }
 
-    /// Changes whenever the tools of this role do.
-    pub fn edition(&self, role: Role) -> u64 {
-        self.of(role).map(|server| server.status.borrow().edition).sum()
+    /// Returns a number that changes whenever the tools of this role do.
+    pub fn tools_revision(&self, role: Role) -> u64 {
+        self.of(role).map(|server| server.status.borrow().revision).sum()
     }
 
-    /// Whether a model call of this role should wait for a server that has only just been started.
-    pub fn are_awaited(&self, role: Role) -> bool {
-        self.of(role)
-            .any(|server| server.state() == ServerState::Starting && server.since.elapsed() < TIMEOUT)
+    /// Returns whether a model call of this role should wait for a server that has only just been started.
+    pub fn should_wait_for_start(&self, role: Role) -> bool {
+        self.of(role).any(|server| {
+            server.state() == ServerState::Starting && server.created_at.elapsed() < STARTUP_WAIT
+        })
     }
 
-    /// Until they are no longer awaited. Returns the names of those that are still starting.
+    /// Waits until each of the role's servers has started, has failed, or has used up [`TIMEOUT`]. Returns
+    /// the names of those that are still starting.
     pub async fn await_start(&self, role: Role) -> Vec<String> {
-        join_all(self.of(role).map(|server| timeout_at(server.since + TIMEOUT, server.until_tried()))).await;
+        join_all(
+            self.of(role)
+                .map(|server| timeout_at(server.created_at + STARTUP_WAIT, server.wait_for_first_attempt())),
+        )
+        .await;
         let late = self.of(role).filter(|server| server.state() == ServerState::Starting);
         late.map(|server| server.settings.name.clone()).collect()
     }
@@ -118,62 +135,72 @@ impl Servers {
         self.iter().map(|server| server.view()).collect()
     }
 
-    /// Starts each server, and ends them all once each has answered or failed, or after `patience`.
-    pub async fn probe(&self, patience: Duration) -> Vec<ServerView> {
+    /// Starts each server, and returns their states once each has answered or failed, or after `time_limit`.
+    /// The servers are then stopped.
+    pub async fn probe(&self, time_limit: Duration) -> Vec<ServerView> {
         let views = {
             let running = join_all(self.iter().map(|server| server.run(&|_| {})));
-            let tried =
-                tokio::time::timeout(patience, join_all(self.iter().map(|server| server.until_tried())));
-            // Dropping `running` stops the servers, so it must outlive the look at them.
-            let (running, tried) = (std::pin::pin!(running), std::pin::pin!(tried));
+            let tried = tokio::time::timeout(
+                time_limit,
+                join_all(self.iter().map(|server| server.wait_for_first_attempt())),
+            );
+            // Dropping `running` stops the servers, so it must live until their states are read.
+            let running = std::pin::pin!(running);
+            let tried = std::pin::pin!(tried);
             futures_util::future::select(running, tried).await;
             self.views()
         };
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.all_gone()).await;
-        let final_word = |view: ServerView| match view.state {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.wait_for_exit()).await;
+        let final_view = |view: ServerView| match view.state {
             ServerState::Restarting => ServerView { state: ServerState::Failed, ..view },
             _ => view,
         };
-        views.into_iter().map(final_word).collect()
+        views.into_iter().map(final_view).collect()
     }
 
-    /// Resolves once their processes have ended and their sessions are closed.
-    pub async fn all_gone(&self) {
+    /// Waits until the servers' processes have ended and their sessions are closed.
+    pub async fn wait_for_exit(&self) {
         for server in self.iter() {
-            server.farewells.close();
-            tokio::join!(server.farewells.wait(), server.keeper_pool.all_gone());
+            server.cleanup_tasks.close();
+            tokio::join!(server.cleanup_tasks.wait(), server.keeper_pool.shut_down());
         }
     }
 }
 
 impl Server {
-    fn new(settings: &McpServer, rivals: Vec<String>, tooling: &McpConfig, env: &Environment) -> Self {
-        let (state, reason) = settings.wiring.clone().err().unwrap_or((ServerState::Starting, String::new()));
+    fn new(
+        settings: &McpServer,
+        overlapping_prefixes: Vec<String>,
+        config: &McpConfig,
+        env: &Environment,
+    ) -> Self {
+        let (state, reason) =
+            settings.connection.clone().err().unwrap_or((ServerState::Starting, String::new()));
         Self {
             settings: settings.clone(),
-            rivals,
-            status: watch::Sender::new(Status { state, reason, tools: None, peer: None, edition: 0 }),
-            broken: Notify::new(),
-            since: Instant::now(),
+            overlapping_prefixes,
+            status: watch::Sender::new(Status { state, reason, tools: None, peer: None, revision: 0 }),
+            connection_lost: Notify::new(),
+            created_at: Instant::now(),
             answers: AtomicU64::new(0),
             page: Mutex::default(),
-            keeper_pool: KeeperPool::new(env, &tooling.secrets).passing(env, &tooling.sandbox),
-            clients: Clients::for_service(&tooling.network),
-            secrets: tooling.secrets.clone(),
-            farewells: TaskTracker::new(),
+            keeper_pool: KeeperPool::new(env, &config.secrets).with_passed_variables(env, &config.sandbox),
+            clients: Clients::for_service(&config.network),
+            secrets: config.secrets.clone(),
+            cleanup_tasks: TaskTracker::new(),
         }
     }
 
-    /// `None` if it is not to be started.
-    pub fn wiring(&self) -> Option<&McpConnectionConfig> {
-        self.settings.wiring.as_ref().ok()
+    /// Returns how to connect to the server, or `None` if it is not to be started.
+    pub fn connection_config(&self) -> Option<&McpConnectionConfig> {
+        self.settings.connection.as_ref().ok()
     }
 
     pub fn state(&self) -> ServerState {
         self.status.borrow().state
     }
 
-    /// `None` until it has listed them.
+    /// Returns the server's tools, or `None` until it has listed them.
     pub fn tools(&self) -> Option<Arc<[Tool]>> {
         self.status.borrow().tools.clone()
     }
@@ -182,55 +209,61 @@ impl Server {
         self.tools()?.iter().find(|tool| tool.spec.name == name).cloned()
     }
 
-    /// By its tools or, until it has listed them, by its name.
+    /// Returns whether the server seems to control a browser, judged by its name and by the tools that it has
+    /// listed.
     pub fn is_browser(&self) -> bool {
-        let holds = |name: &str, words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
+        let has_any =
+            |name: &str, words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
         let is_named =
-            holds(&self.settings.name, &["browser", "playwright", "puppeteer", "lightpanda", "chrome"]);
-        let drives = |tool: &Tool| holds(&tool.own_name, &["browser", "navigate", "goto"]);
+            has_any(&self.settings.name, &["browser", "playwright", "puppeteer", "lightpanda", "chrome"]);
+        let is_browser_tool = |tool: &Tool| has_any(&tool.original_name, &["browser", "navigate", "goto"]);
         self.state() != ServerState::Failed
-            && (is_named || self.tools().is_some_and(|tools| tools.iter().any(drives)))
+            && (is_named || self.tools().is_some_and(|tools| tools.iter().any(is_browser_tool)))
     }
 
-    /// The calls that it has answered.
-    pub fn answers(&self) -> u64 {
+    /// Returns how many calls the server has answered.
+    pub fn answered_calls(&self) -> u64 {
         self.answers.load(Ordering::Relaxed)
     }
 
-    /// Notes where its browser is, if that is known now. Returns where it was last known to be.
-    pub fn browse(&self, url: Option<&str>) -> Option<String> {
-        let mut page = self.page.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Records the page that the server's browser is on, if `url` is given. Returns the last known page.
+    pub fn track_page(&self, url: Option<&str>) -> Option<String> {
+        let mut page = self.page.lock();
         *page = url.map(str::to_owned).or(page.take());
         page.clone()
     }
 
     pub fn view(&self) -> ServerView {
         let Status { state, reason, tools, .. } = self.status.borrow().clone();
-        let silence = || format!("no answer after {} s", self.since.elapsed().as_secs());
-        let target = self.wiring().map(|wiring| format!("{:?}", wiring.transport)).unwrap_or_default();
+        let no_answer = || format!("no answer after {} s", self.created_at.elapsed().as_secs());
+        let target =
+            self.connection_config().map(|wiring| format!("{:?}", wiring.transport)).unwrap_or_default();
         ServerView {
             name: self.settings.name.clone(),
             state,
-            reason: if state == ServerState::Starting { silence() } else { reason },
+            reason: if state == ServerState::Starting { no_answer() } else { reason },
             target: self.secrets.hide(&target).into_owned(),
-            roles: self.wiring().map(|wiring| wiring.roles.clone()).unwrap_or_default(),
+            roles: self.connection_config().map(|config| config.roles.clone()).unwrap_or_default(),
             tools: tools.iter().flat_map(|tools| tools.iter()).map(|tool| tool.spec.name.clone()).collect(),
         }
     }
 
-    /// It has no connection now, for this reason.
+    /// Records that the server has no connection now, and why.
     pub fn set_down(&self, state: ServerState, reason: &str) {
-        *self.page.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.page.lock() = None;
         let reason = self.secrets.hide(reason).into_owned();
         self.status.send_modify(|status| {
-            (status.state, status.reason, status.peer) = (state, reason, None);
+            status.state = state;
+            status.reason = reason;
+            status.peer = None;
             if state == ServerState::Failed {
-                (status.tools, status.edition) = (Some(Arc::default()), status.edition + 1);
+                status.tools = Some(Arc::default());
+                status.revision += 1;
             }
         });
     }
 
-    async fn until_tried(&self) {
+    async fn wait_for_first_attempt(&self) {
         let _ = self.status.subscribe().wait_for(|status| status.state != ServerState::Starting).await;
     }
 }

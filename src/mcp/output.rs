@@ -1,4 +1,4 @@
-//! What a tool's result holds, as text and images.
+//! Converts a tool's result into text and images.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -7,9 +7,11 @@ use serde_json::Value;
 use crate::documents::decode;
 use crate::messages::text::one_line;
 
-/// Shorter base64 may occur in a text by chance, and costs little.
-const SHORTEST_REPEAT: usize = 64;
+/// Base64 must be longer than this to be removed as a duplicate. Shorter base64 may occur in a text by
+/// chance, and costs little.
+const MIN_DUPLICATE_BYTES: usize = 64;
 
+/// The result of an MCP tool call, in the form that a model can be given.
 #[derive(Debug, Default, PartialEq)]
 pub struct Output {
     pub text: String,
@@ -23,7 +25,8 @@ impl Output {
             let text = "The server asks for further input, which hakase cannot give it.".to_owned();
             return Self { text, is_error: true, ..Self::default() };
         }
-        let (mut texts, mut images) = (Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut images = Vec::new();
         for block in result["content"].as_array().into_iter().flatten() {
             let part = block.get("resource").unwrap_or(block);
             let field = |name: &str| part[name].as_str().unwrap_or_default();
@@ -51,7 +54,7 @@ impl Output {
                 }
             }
         }
-        // Most servers give it as text too, alone or wrapped as {"result": ...}.
+        // Most servers repeat the structured content as text, alone or wrapped as {"result": ...}.
         let structured = &result["structuredContent"];
         let only_field = structured
             .as_object()
@@ -62,11 +65,11 @@ impl Output {
             parsed == *structured || only_field.is_some_and(|value| *value == parsed || value == text)
         };
         if !structured.is_null() && only_field != Some(&result["content"]) && !texts.iter().any(is_copy) {
-            // An image that it holds beside other fields would reach the model a second time, as base64.
+            // An image in the structured content would reach the model a second time, as base64.
             let blocks = result["content"].as_array().into_iter().flatten();
             let data =
                 blocks.filter_map(|block| block["data"].as_str().or(block["resource"]["blob"].as_str()));
-            let data = data.filter(|data| data.len() > SHORTEST_REPEAT);
+            let data = data.filter(|data| data.len() > MIN_DUPLICATE_BYTES);
             texts.push(data.fold(structured.to_string(), |text, data| text.replace(data, "[as above]")));
         }
         Self { text: texts.join("\n"), images, is_error: result["isError"] == true }

@@ -1,4 +1,5 @@
-//! Drops the requests of a server that asks faster than it reads our answers. Each would wait in our memory.
+//! Drops the requests of a server that sends them faster than it reads the answers. Each answer would
+//! otherwise wait in memory.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,6 +11,7 @@ use rmcp::transport::Transport;
 
 const MAX_UNANSWERED: usize = 100;
 
+/// A transport that limits how many of the server's requests can be unanswered at once.
 pub struct RequestLimit<T> {
     transport: T,
     unanswered: Arc<AtomicUsize>,
@@ -29,7 +31,8 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for RequestLimit<T> {
         message: TxJsonRpcMessage<RoleClient>,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         let is_answer = matches!(message, JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_));
-        let (sending, unanswered) = (self.transport.send(message), self.unanswered.clone());
+        let sending = self.transport.send(message);
+        let unanswered = self.unanswered.clone();
         async move {
             sending.await?;
             if is_answer {

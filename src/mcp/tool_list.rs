@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use globset::Glob;
 use rmcp::model::{ClientRequest, ErrorCode, ListToolsRequest, PaginatedRequestParams};
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Map, Value, json};
+use wildmatch::WildMatch;
 
 use super::Server;
 use crate::config::{McpConnectionConfig, McpServer};
@@ -18,75 +18,89 @@ const MAX_NAME_CHARS: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 2_000;
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
 
+/// A tool of an MCP server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tool {
-    /// As the model is offered it.
+    /// The tool as it is offered to the model.
     pub spec: ToolSpec,
-    /// As the server knows it.
-    pub own_name: String,
+    /// The name by which the server knows the tool.
+    pub original_name: String,
     pub is_read_only: bool,
 }
 
-/// The tools that the filters let through, and what is amiss with the list. One bad tool costs only itself.
+/// Returns the tools that the filters let through, and a description of any problems with the list. A bad
+/// tool is left out, and does not affect the others.
 pub async fn list(
     server: &Server,
-    wiring: &McpConnectionConfig,
+    config: &McpConnectionConfig,
     peer: &Peer<RoleClient>,
 ) -> Result<(Vec<Tool>, String), String> {
-    let (mut listed, is_whole) = pages(peer).await?;
-    let mut flaws = Vec::from_iter((!is_whole).then(|| format!("its list is cut at {} tools", listed.len())));
-    let (prefix, mut taken) = (server.settings.prefix(), HashSet::new());
+    let (mut listed, is_complete) = fetch_pages(peer).await?;
+    let mut problems = Vec::new();
+    if !is_complete {
+        problems.push(format!("its list is cut at {} tools", listed.len()));
+    }
+    let prefix = server.settings.prefix();
+    let mut taken = HashSet::new();
     listed.retain(|tool| {
         tool["name"].as_str().is_some_and(|name| !name.is_empty() && taken.insert(name.to_owned()))
     });
 
-    let (mut tools, mut names) = (Vec::new(), HashSet::new());
+    let mut tools = Vec::new();
+    let mut names = HashSet::new();
     for tool in listed {
         let own_name = tool["name"].as_str().unwrap_or_default().to_owned();
-        let plain = McpServer::plain_name(&own_name);
+        let plain = McpServer::sanitize_name(&own_name);
         let mut name = format!("{prefix}{plain}");
         let is_ambiguous = (plain != own_name && taken.contains(&plain))
-            || server.rivals.iter().any(|rival| name.starts_with(rival));
+            || server.overlapping_prefixes.iter().any(|other_prefix| name.starts_with(other_prefix));
         if is_ambiguous || name.len() > MAX_NAME_CHARS || !names.insert(name.clone()) {
-            let mark = Digest::of(format!("{prefix} {own_name}").as_bytes());
-            name = format!("{}_{}", head(&name, MAX_NAME_CHARS - 7), head(mark.short(), 6));
+            let digest = Digest::of(format!("{prefix} {own_name}").as_bytes());
+            name = format!("{}_{}", head(&name, MAX_NAME_CHARS - 7), head(digest.short(), 6));
         }
         let spellings = [&own_name, &name, &format!("mcp_{}_{own_name}", server.settings.name)];
-        let is_in = |patterns: &[String]| {
-            patterns.iter().any(|pattern| spellings.iter().any(|name| fits(pattern, name)))
+        let matches_any = |patterns: &[String]| {
+            let mut patterns = patterns.iter().map(|pattern| WildMatch::new(pattern));
+            patterns.any(|pattern| spellings.iter().any(|name| pattern.matches(name)))
         };
-        if is_in(&wiring.exclude) || !(wiring.include.is_empty() || is_in(&wiring.include)) {
+        if matches_any(&config.exclude) || !(config.include.is_empty() || matches_any(&config.include)) {
             continue;
         }
         if tool["execution"]["taskSupport"] == "required" {
-            flaws.push(format!("{name} is left out: it runs only as an MCP task"));
+            problems.push(format!("{name} is left out: it runs only as an MCP task"));
             continue;
         }
         let parameters = server.secrets.hide(&schema(&tool["inputSchema"]).to_string()).into_owned();
         if parameters.len() > MAX_SCHEMA_BYTES || serde_json::from_str::<Value>(&parameters).is_err() {
-            flaws.push(format!("{name} is left out: its schema is over {} KiB", MAX_SCHEMA_BYTES >> 10));
+            problems.push(format!("{name} is left out: its schema is over {} KiB", MAX_SCHEMA_BYTES >> 10));
             continue;
         }
         let texts = [&tool["description"], &tool["title"]].into_iter().filter_map(Value::as_str);
         let about = texts.map(str::trim).find(|text| !text.is_empty()).unwrap_or(&own_name);
         let description = clip(&server.secrets.hide(about), MAX_DESCRIPTION_CHARS).into_owned();
         let is_read_only = tool["annotations"]["readOnlyHint"] == true;
-        tools.push(Tool { spec: ToolSpec { name, description, parameters }, own_name, is_read_only });
+        tools.push(Tool {
+            spec: ToolSpec { name, description, parameters },
+            original_name: own_name,
+            is_read_only,
+        });
     }
-    if tools.is_empty() && !wiring.include.is_empty() {
-        flaws.push("\"tools.include\" matches none of its tools".to_owned());
+    if tools.is_empty() && !config.include.is_empty() {
+        problems.push("\"tools.include\" matches none of its tools".to_owned());
     }
-    Ok((tools, one_line(&flaws.join("; "), 500)))
+    Ok((tools, one_line(&problems.join("; "), 500)))
 }
 
-/// Also says whether the list came to its end.
-async fn pages(peer: &Peer<RoleClient>) -> Result<(Vec<Value>, bool), String> {
-    let (mut tools, mut cursor, mut cursors) = (Vec::new(), None, HashSet::new());
+/// Fetches all pages of the tool list. Also returns whether the list came to its end within the limits.
+async fn fetch_pages(peer: &Peer<RoleClient>) -> Result<(Vec<Value>, bool), String> {
+    let mut tools = Vec::new();
+    let mut cursor = None;
+    let mut cursors = HashSet::new();
     while cursors.len() < MAX_PAGES && tools.len() < MAX_TOOLS && cursors.insert(cursor.clone()) {
         let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
         let mut page = match peer.send_request(ClientRequest::ListToolsRequest(request)).await {
             Ok(page) => serde_json::to_value(page).unwrap_or_default(),
-            // It has only prompts or resources.
+            // The server has only prompts or resources.
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Value::Null,
             Err(error) => {
                 return Err(format!("it did not list its tools: {}", one_line(&error.to_string(), 200)));
@@ -107,13 +121,8 @@ async fn pages(peer: &Peer<RoleClient>) -> Result<(Vec<Value>, bool), String> {
     Ok((tools, false))
 }
 
-fn fits(pattern: &str, name: &str) -> bool {
-    pattern == name
-        || (pattern.contains('*')
-            && Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name)))
-}
-
-/// Providers want a plain object at the top. The server checks the arguments, so a looser schema does no harm.
+/// Returns the schema as a plain object, which providers require at the top level. The server checks the
+/// arguments, so a looser schema does no harm.
 fn schema(given: &Value) -> Value {
     let resolve = |part: &Value| {
         let target = part["$ref"].as_str().and_then(|place| given.pointer(place.strip_prefix('#')?));
@@ -129,14 +138,16 @@ fn schema(given: &Value) -> Value {
     let required: Vec<&Value> = top["required"].as_array().into_iter().flatten().filter(is_known).collect();
     let mut schema = json!({"type": "object", "properties": properties, "required": required});
     for (key, source) in [("additionalProperties", &top), ("$defs", given), ("definitions", given)] {
-        source.get(key).into_iter().for_each(|value| schema[key] = value.clone());
+        if let Some(value) = source.get(key) {
+            schema[key] = value.clone();
+        }
     }
-    mend(&mut schema);
+    normalize_schema(&mut schema);
     schema
 }
 
-/// Mends what one provider or another refuses a whole request for.
-fn mend(schema: &mut Value) {
+/// Fixes the things in a schema for which some provider would refuse the whole request.
+fn normalize_schema(schema: &mut Value) {
     let Some(keywords) = schema.as_object_mut() else { return };
     keywords.retain(|key, value| match key.as_str() {
         "required" => value.as_array().is_some_and(|names| !names.is_empty()),
@@ -150,13 +161,15 @@ fn mend(schema: &mut Value) {
     }
     for (key, value) in keywords {
         match (key.as_str(), value) {
-            ("properties" | "$defs" | "definitions", Value::Object(named)) => named.values_mut().for_each(
-                |inner| {
-                    if inner.is_object() { mend(inner) } else { *inner = json!({}) }
-                },
-            ),
-            ("allOf" | "anyOf" | "oneOf", Value::Array(branches)) => branches.iter_mut().for_each(mend),
-            ("items" | "additionalProperties", inner) => mend(inner),
+            ("properties" | "$defs" | "definitions", Value::Object(named)) => {
+                for inner in named.values_mut() {
+                    if inner.is_object() { normalize_schema(inner) } else { *inner = json!({}) }
+                }
+            }
+            ("allOf" | "anyOf" | "oneOf", Value::Array(branches)) => {
+                branches.iter_mut().for_each(normalize_schema)
+            }
+            ("items" | "additionalProperties", inner) => normalize_schema(inner),
             _ => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Opens a session with a server: starts its process or reaches its address, and shakes hands.
+//! Opens a session with a server: starts its process or connects to its address, and performs the handshake.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,21 +22,21 @@ use crate::sandbox::{Output, Process, ProcessSpec};
 use crate::web::root_cause;
 
 const LINE_CHARS: usize = 1_000;
-const LINES_A_SECOND: usize = 50;
+const MAX_LINES_PER_SECOND: usize = 50;
 const LINES_KEPT: usize = 3;
-/// For a process whose output has closed to exit too.
+/// How long to wait for a process to exit after its output has closed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Session = RunningService<RoleClient, Listener>;
 
-/// Hears that the tools have changed.
+/// The client's handler, which passes on the server's notice that its tools have changed.
 #[derive(Clone, Default)]
 pub struct Listener(pub Arc<Notify>);
 
 impl ClientHandler for Listener {
     fn get_info(&self) -> ClientConfig {
-        let ourselves = Implementation::new("hakase", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(ClientCapabilities::default(), ourselves)
+        let client_info = Implementation::new("hakase", env!("CARGO_PKG_VERSION"));
+        ClientConfig::new(ClientCapabilities::default(), client_info)
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 
@@ -46,23 +46,25 @@ impl ClientHandler for Listener {
 }
 
 /// A server's process, if it has one, and what that prints on standard error.
-pub struct Program<'a> {
+pub struct ServerProcess<'a> {
     process: Option<Process>,
     report: &'a (dyn Fn(Report) + Sync),
     redactor: Redactor,
-    unfinished: String,
+    partial_line: String,
     last_lines: VecDeque<String>,
-    /// When the current second began, and the lines in it.
-    rate: (Instant, usize),
+    /// When the current second began, for the limit on logged lines.
+    second_start: Instant,
+    lines_this_second: usize,
 }
 
-/// Most servers speak the older protocol, and some of those die of a request that they do not know. So the
-/// newer one, which has no handshake, is tried only if the server turns the handshake down.
+/// Opens a session. Most servers speak the older protocol, and some of those crash on a request that they do
+/// not know. So the newer protocol, which has no handshake, is tried only if the server refuses the
+/// handshake.
 pub async fn open<'a>(
     server: &Server,
     transport: &Transport,
     report: &'a (dyn Fn(Report) + Sync),
-) -> Result<(Session, Program<'a>), String> {
+) -> Result<(Session, ServerProcess<'a>), String> {
     let newer = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
     match attempt(server, transport, report, ClientLifecycleMode::Initialize).await {
         Err((reason, true)) => attempt(server, transport, report, newer).await.map_err(|_| reason),
@@ -70,32 +72,33 @@ pub async fn open<'a>(
     }
 }
 
-/// The error also says whether the server turned the request down.
+/// Tries to open a session in one mode. The error also says whether the server refused the request.
 async fn attempt<'a>(
     server: &Server,
     transport: &Transport,
     report: &'a (dyn Fn(Report) + Sync),
     mode: ClientLifecycleMode,
-) -> Result<(Session, Program<'a>), (String, bool)> {
-    let mut program = Program {
+) -> Result<(Session, ServerProcess<'a>), (String, bool)> {
+    let mut program = ServerProcess {
         process: None,
         report,
         redactor: server.secrets.redactor(),
-        unfinished: String::new(),
+        partial_line: String::new(),
         last_lines: VecDeque::new(),
-        rate: (Instant::now(), 0),
+        second_start: Instant::now(),
+        lines_this_second: 0,
     };
     let opened = match transport.clone() {
         Transport::Stdio { folder, .. } if !folder.is_dir() => {
             return Err((format!("its \"cwd\", {}, is no folder", folder.display()), false));
         }
         Transport::Stdio { program: path, args, env, folder } => {
-            let job = ProcessSpec { program: path, args, env, folder, ..ProcessSpec::default() };
-            let started = server.keeper_pool.converse(job).await;
-            let (process, line) =
+            let spec = ProcessSpec { program: path, args, env, folder, ..ProcessSpec::default() };
+            let started = server.keeper_pool.start_duplex(spec).await;
+            let (process, stream) =
                 started.map_err(|error| (format!("it could not be started: {error}"), false))?;
             program.process = Some(process);
-            let transport = RequestLimit::new(IntoTransport::<RoleClient, _, _>::into_transport(line));
+            let transport = RequestLimit::new(IntoTransport::<RoleClient, _, _>::into_transport(stream));
             tokio::select! {
                 opened = Listener::default().serve_with_lifecycle(transport, mode) => opened,
                 end = program.end() => return Err((end, false)),
@@ -126,7 +129,7 @@ async fn attempt<'a>(
     })
 }
 
-/// Of the server's answer, if there was one.
+/// Returns the HTTP status of the server's answer, if there was one.
 pub fn status_of(error: &DynamicTransportError) -> Option<u16> {
     match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>()? {
         StreamableHttpError::HttpStatus(answer) => Some(answer.status),
@@ -139,6 +142,7 @@ pub fn status_of(error: &DynamicTransportError) -> Option<u16> {
     }
 }
 
+/// Describes a transport error for the user.
 pub fn explain(error: &DynamicTransportError) -> String {
     match (status_of(error), error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>()) {
         (Some(status @ (401 | 403)), _) => {
@@ -157,8 +161,9 @@ pub fn explain(error: &DynamicTransportError) -> String {
     }
 }
 
-impl Program<'_> {
-    /// Logs what it prints until it ends, and says how it did. Safe to cancel.
+impl ServerProcess<'_> {
+    /// Logs what the process prints until it ends, and returns how it ended. This never returns if there is
+    /// no process, and is safe to cancel.
     pub async fn end(&mut self) -> String {
         loop {
             let Some(process) = &mut self.process else { return std::future::pending().await };
@@ -166,22 +171,23 @@ impl Program<'_> {
                 Output::Printed(_, bytes) => self.log(&bytes, false),
                 Output::Ended { exit, .. } => {
                     self.log(b"\n", true);
-                    let said: Vec<&str> = self.last_lines.iter().map(String::as_str).collect();
-                    let said = if said.is_empty() {
+                    let last_output: Vec<&str> = self.last_lines.iter().map(String::as_str).collect();
+                    let last_output = if last_output.is_empty() {
                         String::new()
                     } else {
-                        format!(": {}", one_line(&said.join(" "), 400))
+                        format!(": {}", one_line(&last_output.join(" "), 400))
                     };
                     return match exit {
                         crate::sandbox::Exit::NotStarted(_) => format!("it {exit}; check its \"command\""),
-                        _ => format!("it ended ({exit}){said}"),
+                        _ => format!("it ended ({exit}){last_output}"),
                     };
                 }
             }
         }
     }
 
-    /// A process that ends says more about why than its closed connection does.
+    /// Returns how the process ended if it does so soon, or else `reason`. An exit says more about the cause
+    /// than a closed connection does.
     pub async fn end_or(&mut self, reason: String) -> String {
         if self.process.is_none() {
             reason
@@ -191,21 +197,22 @@ impl Program<'_> {
     }
 
     fn log(&mut self, bytes: &[u8], is_last: bool) {
-        let text = std::mem::take(&mut self.unfinished) + &self.redactor.push_bytes(bytes, is_last);
+        let text = std::mem::take(&mut self.partial_line) + &self.redactor.push_bytes(bytes, is_last);
         let (lines, rest) = text.rsplit_once('\n').unwrap_or(("", &text));
-        self.unfinished = clip(rest, LINE_CHARS).into_owned();
-        if self.rate.0.elapsed() >= Duration::from_secs(1) {
-            self.rate = (Instant::now(), 0);
+        self.partial_line = clip(rest, LINE_CHARS).into_owned();
+        if self.second_start.elapsed() >= Duration::from_secs(1) {
+            self.second_start = Instant::now();
+            self.lines_this_second = 0;
         }
         for line in lines
             .lines()
             .map(|line| clip(line.trim_end(), LINE_CHARS).into_owned())
             .filter(|line| !line.is_empty())
         {
-            self.rate.1 += 1;
-            match self.rate.1 {
-                ..LINES_A_SECOND => (self.report)(Report::Logged(line.clone())),
-                LINES_A_SECOND => {
+            self.lines_this_second += 1;
+            match self.lines_this_second {
+                ..MAX_LINES_PER_SECOND => (self.report)(Report::Logged(line.clone())),
+                MAX_LINES_PER_SECOND => {
                     (self.report)(Report::Logged("(the rest of this second's lines are left out)".to_owned()))
                 }
                 _ => {}

@@ -1,4 +1,4 @@
-//! Files and skills that go with a message, and images that a tool has loaded.
+//! Defines the files and skills that go with a message, and the images that a tool has loaded.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ pub enum Attachment {
 }
 
 impl Attachment {
-    /// A message's text followed by its files, as a model reads it.
+    /// Returns a message's text followed by its files, as a model reads it.
     pub fn inline(text: &str, attachments: &[Self]) -> String {
         let files = attachments.iter().map(|attachment| match attachment {
             Self::Text { name, text } => {
@@ -34,17 +34,18 @@ impl Attachment {
     }
 }
 
-/// Its bytes are stored once, under their digest, in a form that every provider takes.
+/// A reference to an image. Its bytes are stored once, under their digest, in a form that every provider
+/// accepts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Image {
     pub digest: Digest,
     pub media_type: String,
     pub name: String,
-    /// What is wanted from it, which guides a description.
+    /// What the agent wants to know about the image. It guides the model that describes it.
     pub question: String,
 }
 
-/// What stands for an image when a model cannot see.
+/// The text that replaces an image for a model that cannot see.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Description {
@@ -53,8 +54,8 @@ pub enum Description {
 }
 
 impl Description {
-    /// As a model reads it.
-    pub fn words(&self, image: &Image) -> String {
+    /// Returns the description as a model reads it.
+    pub fn for_model(&self, image: &Image) -> String {
         match self {
             Self::By { text, .. } => {
                 format!("[You cannot see {}. Another model describes it:]\n{text}", image.name)

@@ -1,4 +1,4 @@
-//! What was read on the web, and how the links and quotations of an answer stand against that.
+//! Records what was read on the web, and whether that supports the links and quotations of an answer.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,32 +7,33 @@ use serde::{Deserialize, Serialize};
 use super::Digest;
 use super::text::one_line;
 
-/// One try at reading an address. Its time is that of its entry.
+/// One attempt to read an address. Its time is that of its entry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Visit {
     pub url: String,
-    /// Where redirects led.
+    /// The address that redirects led to.
     pub final_url: String,
-    pub found: Found,
+    pub found: VisitResult,
 }
 
+/// The result of a visit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Found {
-    /// The blob of what `fetch_url` made of it.
+pub enum VisitResult {
+    /// `fetch_url` extracted this text, which is stored as a blob.
     Page(Digest),
-    /// The blob of what an MCP tool showed of it.
+    /// An MCP tool showed this text, which is stored as a blob.
     View(Digest),
-    /// An image or a download, which has no text to look quotations up in.
+    /// It is an image or a download, which has no text to look quotations up in.
     File,
-    /// Why it could not be read.
+    /// It could not be read, for this reason.
     Nothing(String),
 }
 
 /// The addresses that were tried and never read.
 #[derive(Default)]
 pub struct FailedVisits {
-    /// Each with the reason of its last failure.
+    /// Each address that failed, with the reason for its last failure.
     failed: BTreeMap<String, String>,
     read: HashSet<String>,
 }
@@ -42,8 +43,12 @@ impl FailedVisits {
 
     pub fn add(&mut self, visit: Visit) {
         match visit.found {
-            Found::Nothing(reason) => drop(self.failed.insert(visit.url, reason)),
-            Found::Page(_) | Found::View(_) | Found::File => self.read.extend([visit.url, visit.final_url]),
+            VisitResult::Nothing(reason) => {
+                self.failed.insert(visit.url, reason);
+            }
+            VisitResult::Page(_) | VisitResult::View(_) | VisitResult::File => {
+                self.read.extend([visit.url, visit.final_url])
+            }
         }
     }
 
@@ -51,18 +56,19 @@ impl FailedVisits {
         !self.read.is_empty()
     }
 
-    /// A line for each address, as far as there is room.
+    /// Returns a line for each of the first few addresses that were never read.
     pub fn lines(&self) -> Vec<String> {
         let unread = self.failed.iter().filter(|(url, _)| !self.read.contains(*url));
-        let lines = unread.map(|(url, reason)| failure_mark(url, reason));
+        let lines = unread.map(|(url, reason)| failure_line(url, reason));
         lines.take(Self::MAX_LINES).collect()
     }
 }
 
-fn failure_mark(url: &str, reason: &str) -> String {
+fn failure_line(url: &str, reason: &str) -> String {
     format!("failed to load: {url} ({})", one_line(reason, 100))
 }
 
+/// The result of checking an answer's links and quotations against what was read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CitationAudit {
@@ -71,12 +77,13 @@ pub struct CitationAudit {
     pub unfound_quotes: Vec<Quotation>,
 }
 
+/// One link of an answer, and whether it was read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Citation {
-    /// As the answer has it.
+    /// The address, as the answer spells it.
     pub url: String,
-    pub status: Reading,
-    /// Why it failed.
+    pub status: CitationStatus,
+    /// The reason why it failed to load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The report or note that holds it, if the answer does not.
@@ -84,14 +91,16 @@ pub struct Citation {
     pub file: Option<String>,
 }
 
+/// Whether a cited page was read, failed to load, or was never tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reading {
+pub enum CitationStatus {
     Read,
     Failed,
     Unread,
 }
 
+/// A quotation that was not found in its source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quotation {
     pub quote: String,
@@ -103,17 +112,18 @@ pub struct Quotation {
 }
 
 impl CitationAudit {
-    const MAX_MARKS: usize = 30;
+    const MAX_WARNINGS: usize = 30;
 
     pub fn is_empty(&self) -> bool {
         self.citations.is_empty() && self.unfound_quotes.is_empty()
     }
 
-    /// Adds the audit of a file. A link that is listed already is listed again only if it needs mending there too.
+    /// Adds the audit of a file. A link that is already listed is listed again only if it needs fixing in
+    /// that file too.
     pub fn add_file(&mut self, file: &str, audit: Self) {
         let file = Some(file.to_owned());
         for citation in audit.citations {
-            if citation.status != Reading::Read
+            if citation.status != CitationStatus::Read
                 || self.citations.iter().all(|known| known.url != citation.url)
             {
                 self.citations.push(Citation { file: file.clone(), ..citation });
@@ -123,25 +133,25 @@ impl CitationAudit {
         self.unfound_quotes.extend(quotes.map(|quote| Quotation { file: file.clone(), ..quote }));
     }
 
-    pub fn count(&self, status: Reading) -> usize {
+    pub fn count(&self, status: CitationStatus) -> usize {
         self.citations.iter().filter(|citation| citation.status == status).count()
     }
 
-    /// A line for each link and quotation that the record does not bear out.
-    pub fn marks(&self) -> Vec<String> {
+    /// Returns a warning line for each link and quotation that the journal does not support.
+    pub fn warnings(&self) -> Vec<String> {
         let place =
             |file: &Option<String>| file.as_ref().map(|file| format!(", in {file}")).unwrap_or_default();
         let links = self.citations.iter().filter_map(|Citation { url, status, reason, file }| match status {
-            Reading::Read => None,
-            Reading::Failed => Some(failure_mark(url, reason.as_deref()?) + &place(file)),
-            Reading::Unread => Some(format!("unread: {url}{}", place(file))),
+            CitationStatus::Read => None,
+            CitationStatus::Failed => Some(failure_line(url, reason.as_deref()?) + &place(file)),
+            CitationStatus::Unread => Some(format!("unread: {url}{}", place(file))),
         });
         let quotes = (self.unfound_quotes.iter()).map(|Quotation { quote, url, file }| {
             format!("quotation not found in {url}: \"{}\"{}", one_line(quote, 160), place(file))
         });
         let mut marks: Vec<String> = quotes.chain(links).collect();
-        if marks.len() > Self::MAX_MARKS {
-            let more = marks.split_off(Self::MAX_MARKS).len();
+        if marks.len() > Self::MAX_WARNINGS {
+            let more = marks.split_off(Self::MAX_WARNINGS).len();
             marks.push(format!("and {more} more"));
         }
         marks

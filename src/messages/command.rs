@@ -1,27 +1,34 @@
-//! What a front end may ask of a running session, and what comes back.
+//! Defines what a front end may ask of a running session, and the responses.
 
 use serde::{Deserialize, Serialize};
 
 use super::text::count;
 use super::{AgentId, Event, Role, Seq};
 
+/// A request that is sent to a session's control socket.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Command {
     /// The sender has stored an entry for this agent. Answered by `Done`, or by `Refused` if the run is over.
     Deliver { agent: AgentId },
-    /// Stop the session, leaving it resumable. Answered by `Done`, or by `StaysOpen`.
+    /// Stops the session and leaves it resumable. Answered by `Done`, or by `StaysOpen`.
     Stop,
-    /// Answered by `Events`, again and again, starting after that entry.
-    Attach { after: Seq },
-    /// Answered by `Tree`.
+    /// Subscribes to the events after this entry. Answered by a stream of `Events`.
+    Attach {
+        after: Seq,
+        /// The follower cannot answer a question or a request, so the run does not wait for it.
+        #[serde(default)]
+        is_observer: bool,
+    },
+    /// Asks for the supervision tree. Answered by `Tree`.
     Tree,
-    /// Answered by `Servers`.
+    /// Asks for the state of the MCP servers. Answered by `Servers`.
     Servers,
-    /// Kill an actor, or make it panic. Answered by `Done` or `Refused`.
+    /// Kills an actor, or makes it panic. Answered by `Done` or `Refused`.
     Restart { actor: String, panic: bool },
 }
 
+/// The answer to a [`Command`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "response", rename_all = "snake_case")]
 pub enum Response {
@@ -31,12 +38,12 @@ pub enum Response {
     Refused {
         reason: String,
     },
-    /// `upto` is where to attach again after a lost connection.
+    /// A batch of events. After a lost connection, a client attaches again from `upto`.
     Events {
         events: Vec<Event>,
         upto: Seq,
     },
-    /// Parents come before their children.
+    /// The actors of the supervision tree. Parents come before their children.
     Tree {
         actors: Vec<ActorView>,
     },
@@ -53,9 +60,9 @@ pub struct ActorView {
     pub parent: Option<String>,
     pub restarts: u32,
     pub state: ActorState,
-    /// What it is doing; empty for an actor that only serves others.
+    /// What the actor is doing. It is empty for an actor that only serves others.
     pub step: String,
-    /// Time since its last sign of life.
+    /// The time since the actor's last heartbeat.
     pub idle_ms: u64,
 }
 
@@ -64,7 +71,7 @@ pub struct ActorView {
 pub enum ActorState {
     Running,
     Restarting,
-    /// Past its restart limit.
+    /// The actor has exceeded its restart limit.
     Failed,
 }
 
@@ -73,7 +80,7 @@ pub enum ActorState {
 pub struct ServerView {
     pub name: String,
     pub state: ServerState,
-    /// Why it is not ready, or else what is amiss with its tools.
+    /// Why the server is not ready, or else what is wrong with its tools.
     pub reason: String,
     /// Its command or its address.
     pub target: String,
@@ -96,7 +103,7 @@ pub enum ServerState {
 }
 
 impl ServerView {
-    /// Its name and state, with its reason or the number of its tools.
+    /// Returns the server's name and state, with its reason or the number of its tools.
     pub fn summary(&self) -> String {
         let verb = if self.state == ServerState::Failed { "has" } else { "is" };
         format!("{} {verb} {}: {}", self.name, self.state.name(), self.detail())
@@ -105,7 +112,7 @@ impl ServerView {
     pub fn detail(&self) -> String {
         match (self.state, self.reason.as_str()) {
             (ServerState::Ready, "") => count(self.tools.len(), "tool"),
-            (ServerState::Ready, flaws) => format!("{}, but {flaws}", count(self.tools.len(), "tool")),
+            (ServerState::Ready, problems) => format!("{}, but {problems}", count(self.tools.len(), "tool")),
             (_, reason) => reason.to_owned(),
         }
     }

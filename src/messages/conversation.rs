@@ -1,4 +1,4 @@
-//! A conversation with a model, in a form that belongs to no provider.
+//! Defines a conversation with a model, in a form that is independent of any provider.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +9,11 @@ use super::{CallId, GuidanceSnapshot, Image};
 pub struct PromptPrefix {
     pub system: String,
     pub tools: Vec<ToolSpec>,
-    #[serde(default)]
+    /// Describes the guidance at the end of `system`.
     pub brief: GuidanceSnapshot,
 }
 
+/// A tool as it is offered to a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
     pub name: String,
@@ -21,10 +22,11 @@ pub struct ToolSpec {
     pub parameters: String,
 }
 
+/// One message of a conversation, from either side.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Turn {
     User(Content),
-    /// A reply and one result for each of its calls. They are one turn, so nothing can part them.
+    /// A reply and one result for each of its calls. They form one item, so that nothing can separate them.
     Assistant {
         reply: Reply,
         results: Vec<CallResult>,
@@ -33,11 +35,12 @@ pub enum Turn {
 
 impl Turn {
     pub fn images(&self) -> impl DoubleEndedIterator<Item = &Image> {
-        let (said, results) = match self {
+        let (message, results) = match self {
             Self::User(content) => (Some(content), &[][..]),
             Self::Assistant { results, .. } => (None, &results[..]),
         };
-        said.into_iter()
+        message
+            .into_iter()
             .chain(results.iter().map(|result| &result.content))
             .flat_map(|content| &content.images)
     }
@@ -56,6 +59,7 @@ impl From<String> for Content {
     }
 }
 
+/// The result of a tool call, as a model reads it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallResult {
     pub content: Content,
@@ -86,20 +90,22 @@ pub struct Reply {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     pub model: String,
-    #[serde(default)]
     pub api: Api,
-    /// Tells one server from another.
+    /// Identifies the server that gave the reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
-    /// The reply as this model wants it back, where that is more than its text and calls.
+    /// The parts of the reply as this model needs them sent back, if it needs more than the text and the
+    /// calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub echo: Vec<ReplyPart>,
-    /// The provider refused the echoes of earlier replies. This one's is valid only while they are left out.
+    /// Whether the provider refused the `echo` of earlier replies. This reply's is valid only while theirs
+    /// are left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub voids_earlier_echoes: bool,
 }
 
-/// One part of a reply, in the order written. A `mark`, such as a signature, is for the wire to interpret.
+/// One part of a reply, in the order written. A `mark`, such as a signature, means something only to the
+/// provider's own code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReplyPart {
@@ -118,10 +124,10 @@ pub enum ReplyPart {
 }
 
 impl Reply {
-    /// Every text that the model wrote.
+    /// Returns every text that the model wrote.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let calls = self.calls.iter_mut().flat_map(|call| [Some(&mut call.arguments), call.flaw.as_mut()]);
-        let echo = self.echo.iter_mut().map(|piece| match piece {
+        let echo = self.echo.iter_mut().map(|part| match part {
             ReplyPart::Opaque(text) | ReplyPart::Text { text, .. } => Some(text),
             ReplyPart::Call { .. } => None,
         });
@@ -129,6 +135,7 @@ impl Reply {
     }
 }
 
+/// A model's request to run a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub id: CallId,
@@ -136,7 +143,8 @@ pub struct ToolCall {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
     pub name: String,
-    /// Always a JSON object, since providers refuse a history with anything else.
+    /// The arguments as JSON text. They are always an object, since providers refuse a history with anything
+    /// else.
     pub arguments: String,
     /// Why the arguments that the model sent are unusable. Such a call is answered, never run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -153,17 +161,18 @@ pub enum Finish {
     Filtered,
 }
 
-/// Tokens used by one call. `input_tokens` includes those read from the cache and those written to it.
+/// The tokens that one model call used. `input_tokens` includes those read from the cache and those written
+/// to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub input_tokens: u64,
     pub cached_tokens: u64,
-    #[serde(default)]
     pub cache_write_tokens: u64,
     pub output_tokens: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
-    /// The server reported none, so the counts come from the sizes of the request and the reply.
+    /// Whether the counts are estimated from the sizes of the request and the reply, because the server
+    /// reported none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
 }

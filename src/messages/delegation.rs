@@ -1,4 +1,4 @@
-//! Roles, and the work that the orchestrator hands to them.
+//! Defines the agents' roles, and the work that the orchestrator delegates to them.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Invocation, Restriction};
 
+/// The kind of an agent, which decides its prompt and its tools.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -19,7 +20,7 @@ pub enum Role {
 impl Role {
     pub const SUB_AGENTS: [Self; 3] = [Self::GeneralPurpose, Self::CodeInterpreter, Self::WebResearcher];
 
-    /// In any letter case, and with spaces or hyphens.
+    /// Parses a role's name in any letter case, and with spaces or hyphens for underscores.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.trim().to_lowercase().replace(['-', ' '], "_");
         [Self::Orchestrator].into_iter().chain(Self::SUB_AGENTS).find(|role| role.name() == name)
@@ -53,7 +54,7 @@ pub struct DelegationRequest {
     /// A skill that runs in a sub-agent of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skill: Option<Invocation>,
-    /// What binds the orchestrator binds its sub-agent.
+    /// The orchestrator's tool restrictions, which also apply to its sub-agent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub restrictions: Vec<Restriction>,
 }
@@ -64,14 +65,14 @@ impl DelegationRequest {
     }
 }
 
-/// How an order came by its sub-agent.
+/// How a delegation got its sub-agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
-    /// A sub-agent was made for it.
+    /// A new sub-agent was created for it.
     Fresh,
-    /// The same order was already being worked on.
+    /// A sub-agent was already working on an identical request.
     Joined,
-    /// The same order was completed a short while ago, and nothing has changed since.
+    /// An identical request was completed a short while ago, and nothing has changed since.
     Reused,
 }

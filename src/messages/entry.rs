@@ -1,4 +1,5 @@
-//! What the journal holds. This is a stored format: add variants and defaulted fields, and change none.
+//! Defines the entries that the journal holds. This is a stored format: add variants and defaulted fields,
+//! and change none.
 
 use std::path::PathBuf;
 
@@ -19,11 +20,11 @@ pub struct Record {
     pub entry: Entry,
 }
 
-/// One fact in an agent's list. What concerns the whole session is in the orchestrator's.
+/// One fact in an agent's journal. A fact about the whole session goes in the orchestrator's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    /// A turn begins under these terms. Its prompt follows.
+    /// A turn begins with these settings. Its prompt follows.
     Opened(TurnConfig),
     /// A process picks the session up again.
     Resumed(ResumePhase),
@@ -33,20 +34,22 @@ pub enum Entry {
     Extended {
         steps: u64,
     },
-    /// The system prompt and the tools from here on.
+    /// The agent has this system prompt and these tools from here on.
     Pinned(PromptPrefix),
-    /// The agent's guidance has changed to these versions. Stored together with the message that tells of it.
+    /// The agent's rule files or skills have changed to these versions. This is stored together with the
+    /// message that tells it so.
     Briefed(GuidanceVersions),
-    /// Holds until the turn ends.
+    /// A skill restricts the agent's tools until the turn ends.
     Restricted(Restriction),
-    /// Text for the model, which waits in the agent's inbox until a reply has heard it.
+    /// A message for the model. It waits in the agent's inbox until a request that included it has been
+    /// answered.
     Message {
         kind: MessageKind,
         text: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         attachments: Vec<Attachment>,
     },
-    /// `heard` is the last entry that the request for this reply took in.
+    /// The model has replied. `heard` is the last entry that the request included.
     Replied {
         heard: Seq,
         reply: Reply,
@@ -63,24 +66,26 @@ pub enum Entry {
         model: String,
         usage: Usage,
     },
-    /// A request was too long for this model. The following ones keep to this window.
+    /// A request was too long for this model. Later requests must fit this window.
     Overflowed {
         model: String,
         window: u64,
     },
+    /// The conversation was shortened.
     Compacted(Compaction),
-    /// A model cannot be used, so the next of the fallbacks is.
+    /// A model cannot be used, so the next fallback takes over.
     FellBack {
         from: String,
         to: String,
         cause: String,
     },
+    /// An image was described in words, or could not be, for a model that cannot see.
     Described {
         image: Image,
         description: Description,
         usage: Option<Usage>,
     },
-    /// Something that the user should know, and that does not stop the work.
+    /// The user should know this, but it does not stop the work.
     Warned(String),
     CallStarted {
         call: CallId,
@@ -102,6 +107,7 @@ pub enum Entry {
         call: CallId,
         order: DelegationRequest,
     },
+    /// A delegation has been given a sub-agent.
     Assigned {
         call: CallId,
         sub_agent: AgentId,
@@ -109,7 +115,8 @@ pub enum Entry {
         goal: String,
         origin: Origin,
     },
-    /// Stored together with the result or message that carries the report, which makes it happen once.
+    /// A sub-agent has reported. This is stored together with the result or message that carries the report,
+    /// so it is delivered exactly once.
     Reported {
         call: CallId,
         sub_agent: AgentId,
@@ -124,6 +131,7 @@ pub enum Entry {
         #[serde(default, skip_serializing_if = "CitationAudit::is_empty")]
         audit: CitationAudit,
     },
+    /// A tool has tried to read a web address.
     Visited(Visit),
     /// A `clarify` call waits for the user.
     Asked {
@@ -132,15 +140,18 @@ pub enum Entry {
         choices: Vec<String>,
         multi_select: bool,
     },
+    /// A call waits for the user's approval.
     Requested(ApprovalRequest),
+    /// An approval request has been answered.
     Decided(Decision),
-    /// Stored together with the call's intent.
+    /// A background job has started. This is stored together with the call's intent.
     Launched(BackgroundJob),
-    /// Stored together with the message that tells of it, if one is due.
+    /// A background job has ended. This is stored together with the message that tells the agent, if one is
+    /// due.
     JobEnded {
         job: BackgroundJob,
         ok: bool,
-        /// Such as "exit code 1".
+        /// How it ended, such as "exit code 1".
         end: String,
         changed: Vec<String>,
     },
@@ -159,10 +170,10 @@ pub enum Entry {
         command: String,
         result: ToolResult,
     },
-    /// The last answer does not stand. Stored together with the message that says why.
+    /// The last answer was not accepted. This is stored together with the message that says why.
     SentBack(RejectionReason),
-    /// The pause that follows may pass by itself: the model, the journal or the settings cannot be used, or a
-    /// background job has yet to end.
+    /// The cause of the pause that follows may go away by itself: the model, the journal or the settings
+    /// cannot be used, or a background job has not ended yet.
     Outage,
     /// The pause that follows is for the daily budget, and so ends at this time.
     Postponed {
@@ -170,14 +181,16 @@ pub enum Entry {
     },
     /// A reminder has sent this text straight to the user.
     Reminded(String),
-    /// The watchdog found this agent with no sign of life.
+    /// The watchdog found that this agent had stopped making progress.
     Stalled,
+    /// A supervisor has restarted an actor.
     Restarted {
         actor: String,
         cause: String,
     },
+    /// The agent's run has ended.
     Ended(Outcome),
-    /// Stands for an entry that cannot be read. Never stored.
+    /// A placeholder for an entry that cannot be read. It is never stored.
     #[serde(skip_deserializing)]
     Damaged {
         kind: String,
@@ -190,7 +203,7 @@ impl Entry {
         Self::Message { kind, text: text.into(), attachments: Vec::new() }
     }
 
-    /// The variant's stored name, by which the journal finds entries without reading them.
+    /// Returns the variant's stored name, by which the journal finds entries without reading them.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Opened(_) => "opened",
@@ -235,7 +248,7 @@ impl Entry {
         }
     }
 
-    /// The call that this entry is about. A call has at most one entry of each kind.
+    /// Returns the call that this entry is about. A call has at most one entry of each kind.
     pub fn call(&self) -> Option<&CallId> {
         match self {
             Self::CallStarted { call, .. }
@@ -254,7 +267,7 @@ impl Entry {
         }
     }
 
-    /// The model call that this entry records.
+    /// Returns the model and the usage of the model call that this entry records.
     pub fn usage(&self) -> Option<(&str, Usage)> {
         match self {
             Self::Replied { reply, .. } => Some((&reply.model, reply.usage.unwrap_or_default())),
@@ -270,6 +283,7 @@ impl Entry {
     }
 }
 
+/// Why an answer was sent back to the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RejectionReason {
@@ -279,9 +293,9 @@ pub enum RejectionReason {
     Validation,
     /// Background jobs are still running.
     Jobs,
-    /// It cites what was not read, or quotes what a source does not say.
+    /// The answer cites what was not read, or quotes what a source does not say.
     Citations,
-    /// It only writes a tool call out as text.
+    /// The answer only writes a tool call out as text.
     SpelledCall,
 }
 
@@ -298,24 +312,26 @@ impl std::fmt::Display for RejectionReason {
     }
 }
 
+/// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MessageKind {
     /// The request that opens a turn, or a sub-agent's goal.
     Prompt,
-    /// From the user, in mid-run.
+    /// A message that the user sends during a run.
     Interjection,
-    /// From the orchestrator to a sub-agent.
+    /// A message from the orchestrator to a sub-agent.
     Steering,
-    /// From a sub-agent or a job that ran in the background.
+    /// A report from a sub-agent or a job that ran in the background.
     Report,
-    /// From hakase itself.
+    /// A message from hakase itself.
     Notice,
-    /// From the agent's earlier self.
+    /// A reminder that the agent has set for itself.
     Reminder,
 }
 
-/// How far a resume came. Its last phase tells whether a death without progress is held against the session.
+/// How far a resume got. Its last phase decides whether a crash without progress counts towards pausing the
+/// session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ResumePhase {
@@ -334,7 +350,8 @@ pub enum Effect {
     Request,
     /// The inline commands of a skill. After a crash the skill is loaded without them.
     SkillCommands,
-    /// The hashes show afterwards whether the write happened; `result` is the call's result if it did.
+    /// A write to a file. After a crash, the hashes show whether it happened, and `result` is the call's
+    /// result if it did.
     Write {
         path: PathBuf,
         before: Option<Digest>,
@@ -343,6 +360,7 @@ pub enum Effect {
     },
 }
 
+/// The result of a tool call, with what the call changed about the agent's state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolResult {
     /// What the model reads.
@@ -354,13 +372,13 @@ pub struct ToolResult {
     /// The call wrote this file, named as the user would name it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wrote: Option<String>,
-    /// How that file changed, for the user's eyes.
+    /// How that file changed. Only the user sees this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
     /// The call's programs changed these files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
-    /// The agent's shell is like this from now on.
+    /// The state of the agent's shell from now on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shell: Option<Box<ShellState>>,
     /// This result carries the message at that entry, which therefore leaves the inbox.
@@ -383,7 +401,7 @@ pub struct ToolResult {
     /// The rule files of the folder that the call looked at. Each is added to the text, unless the agent has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,
-    /// The user, their rules or the sandbox did not let it run.
+    /// Whether the user, their rules or the sandbox did not let the call run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_refused: bool,
 }
@@ -403,6 +421,7 @@ impl ToolResult {
     }
 }
 
+/// A file, with the digest of its content at one time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileVersion {
     pub path: PathBuf,

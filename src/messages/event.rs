@@ -1,4 +1,4 @@
-//! What a front end is told. `--json` prints these, one a line.
+//! Defines the events that a front end receives. `--json` prints them, one per line.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use super::{
     SessionId, Spent, Status, StopCause, Timestamp, Usage,
 };
 
+/// Something that has happened in a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     #[serde(flatten)]
@@ -19,8 +20,8 @@ pub struct Event {
     pub at: Timestamp,
 }
 
-/// The deltas, `status`, `rate_limited` and `server_log` are previews, which a slow reader may miss.
-/// The rest come from the journal.
+/// What an event says. The deltas, `status`, `rate_limited` and `server_log` are previews, which a slow
+/// reader may miss. The rest come from the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum EventKind {
@@ -31,7 +32,7 @@ pub enum EventKind {
     /// The user's request, or a sub-agent's goal.
     Prompt {
         text: String,
-        /// By name.
+        /// The names of the attachments.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         attachments: Vec<String>,
     },
@@ -39,11 +40,11 @@ pub enum EventKind {
         text: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         attachments: Vec<String>,
-        /// Its place in the journal.
-        #[serde(default)]
+        /// The message's position in the journal.
         entry: Seq,
     },
-    /// The reply that follows has taken in every entry up to this one. `--json` leaves it out.
+    /// The request for the reply that follows included every entry up to this one. `--json` leaves this event
+    /// out.
     Heard {
         upto: Seq,
     },
@@ -80,7 +81,7 @@ pub enum EventKind {
         tool: String,
         ok: bool,
         output: String,
-        /// Of the file that the call wrote, in the unified format.
+        /// The change to the file that the call wrote, as a unified diff.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         diff: Option<String>,
     },
@@ -122,7 +123,7 @@ pub enum EventKind {
     Reminder {
         text: String,
     },
-    /// `files` names at most 100.
+    /// The user has undone changes to `count` files, of which `files` names at most 100.
     Undone {
         files: Vec<String>,
         count: usize,
@@ -131,7 +132,6 @@ pub enum EventKind {
         attempt: u32,
         max_attempts: u32,
         delay_ms: u64,
-        #[serde(default)]
         until: Timestamp,
         reason: String,
     },
@@ -151,7 +151,7 @@ pub enum EventKind {
         text: String,
     },
     Compacted {
-        method: Method,
+        method: CompactionMethod,
         tokens_before: u64,
         tokens_after: u64,
     },
@@ -161,7 +161,7 @@ pub enum EventKind {
         ok: bool,
         output: String,
     },
-    /// The last `text` was meant as the answer, and does not stand.
+    /// The last `text` was meant as the answer, and was not accepted.
     SentBack {
         reason: RejectionReason,
     },
@@ -177,7 +177,7 @@ pub enum EventKind {
     Warning {
         text: String,
     },
-    /// An earlier run of the session ended here. Appears only in history.
+    /// An earlier run of the session ended here. This event appears only in history.
     TurnEnded {
         status: Status,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -187,7 +187,7 @@ pub enum EventKind {
         #[serde(flatten)]
         audit: CitationAudit,
     },
-    /// Always the last event.
+    /// The run has ended. This is always the last event.
     Finished {
         status: Status,
         /// The answer or, at a limit, the partial result.
@@ -198,7 +198,8 @@ pub enum EventKind {
         reason: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stopped_by: Option<StopCause>,
-        /// By the whole turn, with its sub-agents and earlier runs. `None` if nothing was run.
+        /// What the whole turn has spent, with its sub-agents and earlier runs. It is `None` if nothing was
+        /// run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         spent: Option<Box<Spent>>,
         #[serde(flatten)]
@@ -209,7 +210,7 @@ pub enum EventKind {
 /// How a compaction made room.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Method {
+pub enum CompactionMethod {
     Snip,
     Summary,
     Excerpt,

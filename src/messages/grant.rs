@@ -1,32 +1,33 @@
-//! What one approval opens, for one call or for a project.
+//! Defines what an approval allows, for one call or for a project.
 
 use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+/// One thing that the user allows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "subject", rename_all = "snake_case")]
 pub enum Grant {
-    /// A closed file, folder or socket, with its links resolved.
+    /// Reading a file, folder or socket that is otherwise closed. The path has its links resolved.
     Read(PathBuf),
     Write(PathBuf),
-    /// A secret variable, by its name.
+    /// Passing the secret variable of this name to a command.
     Variable(String),
-    /// Exactly this command, inside the sandbox.
+    /// Running exactly this command, inside the sandbox.
     Command(String),
-    /// Exactly this command, outside the sandbox.
+    /// Running exactly this command, outside the sandbox.
     Unconfined(String),
-    /// Any call of a tool for which `sandbox.permissions` says to ask.
+    /// Making any call of a tool for which `sandbox.permissions` says to ask.
     Tool(String),
     /// Running commands although a protection cannot be enforced here.
-    Despite(Gap),
+    Despite(ProtectionGap),
 }
 
 /// A protection that cannot be enforced on this machine or in this workspace.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Gap {
+pub enum ProtectionGap {
     NoSandbox,
     /// Without namespaces, nothing inside the workspace or the shared `/tmp` can be closed.
     OpenSecrets,
@@ -39,7 +40,8 @@ pub enum Gap {
 }
 
 impl Grant {
-    /// Whether any yes holds for the project, since the question would be the same for every command.
+    /// Returns whether one approval holds for the project from then on, because the question would be the
+    /// same for every command.
     pub fn is_asked_once(&self) -> bool {
         matches!(self, Self::Despite(_))
     }
@@ -54,15 +56,17 @@ impl fmt::Display for Grant {
             Self::Command(line) => write!(out, "run `{line}`"),
             Self::Unconfined(line) => write!(out, "run `{line}` outside the sandbox"),
             Self::Tool(name) => write!(out, "use {name}"),
-            Self::Despite(Gap::NoSandbox) => out.write_str("run commands with no sandbox"),
-            Self::Despite(Gap::OpenSecrets) => {
+            Self::Despite(ProtectionGap::NoSandbox) => out.write_str("run commands with no sandbox"),
+            Self::Despite(ProtectionGap::OpenSecrets) => {
                 out.write_str("run commands that can read the workspace's secrets")
             }
-            Self::Despite(Gap::OpenSignals) => out.write_str("run commands that can end your other programs"),
-            Self::Despite(Gap::UncopiedFiles) => {
+            Self::Despite(ProtectionGap::OpenSignals) => {
+                out.write_str("run commands that can end your other programs")
+            }
+            Self::Despite(ProtectionGap::UncopiedFiles) => {
                 out.write_str("run commands that can destroy files with no copy")
             }
-            Self::Despite(Gap::UnlistedFiles) => {
+            Self::Despite(ProtectionGap::UnlistedFiles) => {
                 out.write_str("run commands in a workspace too large to protect")
             }
         }

@@ -1,4 +1,4 @@
-//! Skills and rule files, as far as the journal knows them.
+//! Defines what the journal stores about skills and rule files.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,14 +10,15 @@ use super::{CallId, Digest};
 /// The version of each source of guidance that an agent has been given: its rule files, and the list of skills.
 pub type GuidanceVersions = BTreeMap<String, Digest>;
 
-/// The end of a system prompt, which holds that guidance.
+/// Describes the end of a system prompt, which holds the rule files and the list of skills.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GuidanceSnapshot {
+    /// The length of that part of the prompt.
     pub bytes: usize,
     pub versions: GuidanceVersions,
 }
 
-/// A skill that is loaded for an agent before it hears the message.
+/// A skill that comes with a message, and is loaded before the model sees that message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Invocation {
     pub call: CallId,
@@ -31,11 +32,11 @@ impl Invocation {
     }
 }
 
-/// A loaded skill's `allowed-tools`, as it wrote them.
+/// The tools that a loaded skill allows, as its `allowed-tools` lists them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Restriction {
     pub skill: String,
     pub tools: Vec<String>,
-    /// The skill's own files stay readable.
+    /// The skill's own folder or file, which stays readable.
     pub extent: PathBuf,
 }

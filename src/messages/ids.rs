@@ -1,4 +1,4 @@
-//! Names for sessions, agents, calls, entries, contents and instants.
+//! Defines the identifiers of sessions, agents, calls, entries and contents, and timestamps.
 
 use std::fmt;
 use std::str::FromStr;
@@ -48,7 +48,7 @@ text_id! {
 }
 
 text_id! {
-    /// A tool call within its session. We mint these, because providers omit and reuse theirs.
+    /// A tool call within its session. hakase generates these ids, because providers omit and reuse theirs.
     CallId
 }
 
@@ -61,7 +61,7 @@ impl SessionId {
     const MAX_CHARS: usize = 80;
 
     pub fn random() -> Self {
-        // Without the letters and digits that are mistaken for one another.
+        // The alphabet leaves out the letters and digits that are mistaken for one another.
         let letters = std::iter::repeat_with(|| fastrand::choice(b"abcdefghjkmnpqrstuvwxyz23456789"));
         Self(letters.flatten().take(8).map(|&letter| char::from(letter)).collect::<String>().into())
     }
@@ -99,18 +99,18 @@ impl AgentId {
 }
 
 impl CallId {
-    /// Nine letters and digits, the one form that every provider accepts.
+    /// Returns nine random letters and digits, which is the one form that every provider accepts.
     pub fn random() -> Self {
         Self(std::iter::repeat_with(fastrand::alphanumeric).take(9).collect::<String>().into())
     }
 }
 
 impl Digest {
-    /// One that nobody can guess.
+    /// Returns a digest that nobody can guess.
     pub fn random() -> std::io::Result<Self> {
-        let noise = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+        let bytes = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
         Ok(Self::of(
-            &noise.map_err(|_| std::io::Error::other("the system has no source of randomness"))?.expose(),
+            &bytes.map_err(|_| std::io::Error::other("the system has no source of randomness"))?.expose(),
         ))
     }
 
@@ -122,7 +122,7 @@ impl Digest {
         ring::digest::digest(&ring::digest::SHA256, content).into()
     }
 
-    /// Enough digits to tell contents apart, and few enough for a model to copy.
+    /// Returns enough digits to tell contents apart, and few enough for a model to copy.
     pub fn short(&self) -> &str {
         self.0.get(..16).unwrap_or(&self.0)
     }
@@ -141,12 +141,12 @@ impl From<ring::digest::Digest> for Digest {
 pub struct Seq(pub i64);
 
 impl Seq {
-    /// Before the first entry.
+    /// The position before the first entry.
     pub const START: Self = Self(0);
-    /// After every entry.
+    /// The position after every entry.
     pub const END: Self = Self(i64::MAX);
 
-    /// By which `read_output` finds the message at this entry.
+    /// Returns the handle by which `read_output` finds the message at this entry.
     pub fn handle(self) -> String {
         format!("message-{}", self.0)
     }
@@ -156,7 +156,7 @@ impl Seq {
     }
 }
 
-/// Milliseconds since 1970, UTC.
+/// An instant, in milliseconds since 1970 UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Timestamp(pub i64);
@@ -172,7 +172,7 @@ impl Timestamp {
         SystemTime::now().into()
     }
 
-    /// The time from `earlier` to this instant; zero if the clock has been set back.
+    /// Returns the time from `earlier` to this instant, or zero if the clock has been set back.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
     }
@@ -189,30 +189,31 @@ impl Timestamp {
         chrono::DateTime::from_timestamp_millis(self.0).unwrap_or_default()
     }
 
-    /// To the minute, in the user's time zone.
+    /// Formats the date and time to the minute, in the user's time zone.
     pub fn local(self) -> String {
-        // A listing has thousands, and a format string would be parsed for each.
-        let backend = self.utc().with_timezone(&chrono::Local).naive_local();
-        format!("{} {:02}:{:02}", backend.date(), backend.hour(), backend.minute())
+        // A listing has thousands of these, and a format string would be parsed for each.
+        let local = self.utc().with_timezone(&chrono::Local).naive_local();
+        format!("{} {:02}:{:02}", local.date(), local.hour(), local.minute())
     }
 
-    /// The date, in the user's time zone.
+    /// Formats the date, in the user's time zone.
     pub fn day(self) -> String {
         self.format_local("%Y-%m-%d")
     }
 
-    /// The start of the next day, in the user's time zone.
+    /// Returns the start of the next day, in the user's time zone.
     pub fn next_midnight(self) -> Self {
         // Every zone's day begins at a whole quarter of an hour, also where a change of the clocks skips midnight.
         const QUARTER_HOUR: i64 = 900_000;
-        let (today, mut time) = (self.day(), Self(self.0 - self.0.rem_euclid(QUARTER_HOUR)));
+        let today = self.day();
+        let mut time = Self(self.0 - self.0.rem_euclid(QUARTER_HOUR));
         while time.day() == today {
             time.0 += QUARTER_HOUR;
         }
         time
     }
 
-    /// The time of day, in the user's time zone.
+    /// Formats the time of day, in the user's time zone.
     pub fn clock(self) -> String {
         self.format_local("%H:%M:%S")
     }

@@ -1,18 +1,18 @@
-//! What bounds a turn, and what it has used.
+//! Defines the limits of a turn, and the totals of what it has used.
 
 use serde::{Deserialize, Serialize};
 
 use super::text::{amount, count, dollars};
 
-/// For one turn, with all its sub-agents and resumes.
+/// The limits of one turn, with all its sub-agents and resumes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
     pub max_steps: Option<u64>,
-    /// Of running time: the time between a stop and a resume does not count.
+    /// The limit on running time. The time between a stop and a resume does not count.
     pub timeout_ms: Option<u64>,
     pub tokens: Option<u64>,
-    /// `tokens` is the default for unattended work, and not the user's choice.
+    /// Whether `tokens` is the default for unattended work, and not the user's choice.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_default: bool,
     pub usd: Option<f64>,
@@ -22,7 +22,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// These limits, with each that is not set taken from `earlier`.
+    /// Returns these limits, with each one that is not set taken from `earlier`.
     pub fn or(self, earlier: Self) -> Self {
         Self {
             max_steps: self.max_steps.or(earlier.max_steps),
@@ -36,15 +36,15 @@ impl Limits {
     }
 }
 
-/// A sum over model calls.
+/// The total usage of some model calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spent {
-    /// Replies to agents. Summaries and descriptions of images are no steps.
+    /// The number of replies to agents. Summaries and descriptions of images are not steps.
     pub steps: u64,
     pub input_tokens: u64,
     pub cached_tokens: u64,
     pub output_tokens: u64,
-    /// Of the calls whose price is known.
+    /// The cost of the calls whose price is known.
     pub cost_usd: f64,
     pub unpriced_calls: u64,
 }
@@ -54,12 +54,12 @@ impl Spent {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
-    /// The part of the input that the provider says it has read from its cache, from 0 to 1.
+    /// Returns the part of the input that the provider says it has read from its cache, from 0 to 1.
     pub fn cached_share(&self) -> f64 {
         (self.cached_tokens as f64 / self.input_tokens.max(1) as f64).min(1.0)
     }
 
-    /// "$0.42", "over $0.42" or "unknown".
+    /// Formats the cost as "$0.42", "over $0.42" or "unknown".
     pub fn cost(&self) -> String {
         match (self.unpriced_calls, self.cost_usd) {
             (0, cost) => dollars(cost),
@@ -68,11 +68,16 @@ impl Spent {
         }
     }
 
-    /// One line for the end of a run. `None` if no model has answered.
+    /// Returns the line that is shown at the end of a run, or `None` if no model has answered.
     pub fn summary(&self) -> Option<String> {
-        let (steps, cached) = (count(self.steps as usize, "step"), self.cached_share() * 100.0);
-        let (cost, input, output) = (self.cost(), amount(self.input_tokens), amount(self.output_tokens));
-        (self.tokens() > 0)
-            .then(|| format!("cost {cost}: {steps}, {input} tokens in ({cached:.0}% cached), {output} out"))
+        if self.tokens() == 0 {
+            return None;
+        }
+        let cost = self.cost();
+        let steps = count(self.steps as usize, "step");
+        let input = amount(self.input_tokens);
+        let cached = self.cached_share() * 100.0;
+        let output = amount(self.output_tokens);
+        Some(format!("cost {cost}: {steps}, {input} tokens in ({cached:.0}% cached), {output} out"))
     }
 }

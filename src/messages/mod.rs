@@ -1,4 +1,7 @@
-//! The vocabulary of the program: commands in, events out, journal entries and ids.
+//! Defines the types that all other modules share: commands, events, journal entries and ids.
+//!
+//! Most of them are stored in the journal or printed by `--json`, so their serde field and variant names must
+//! not change.
 
 mod approval;
 mod attachment;
@@ -20,18 +23,18 @@ mod task;
 pub mod text;
 mod turn_config;
 
-pub use approval::{ApprovalRequest, Decision, Permission, Rules};
+pub use approval::{ApprovalRequest, Decision, FrontEnd, Permission, Rules};
 pub use attachment::{Attachment, Description, Image};
-pub use citation::{Citation, CitationAudit, FailedVisits, Found, Quotation, Reading, Visit};
+pub use citation::{Citation, CitationAudit, CitationStatus, FailedVisits, Quotation, Visit, VisitResult};
 pub use command::{ActorState, ActorView, Command, Response, ServerState, ServerView};
-pub use compaction::{Compaction, HandOff};
+pub use compaction::{Compaction, Summary};
 pub use conversation::{
     Api, CallResult, Content, Finish, PromptPrefix, Reply, ReplyPart, ToolCall, ToolSpec, Turn, Usage,
 };
 pub use delegation::{DelegationRequest, Origin, Role};
 pub use entry::{Effect, Entry, FileVersion, MessageKind, Record, RejectionReason, ResumePhase, ToolResult};
-pub use event::{Event, EventKind, Method};
-pub use grant::{Gap, Grant};
+pub use event::{CompactionMethod, Event, EventKind};
+pub use grant::{Grant, ProtectionGap};
 pub use guidance::{GuidanceSnapshot, GuidanceVersions, Invocation, Restriction};
 pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};

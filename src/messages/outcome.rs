@@ -1,4 +1,4 @@
-//! How a turn or a delegation ends.
+//! Defines the ways in which a turn or a delegation ends.
 
 use std::fmt;
 
@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::CitationAudit;
 
+/// How an agent's run ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Completed {
         text: String,
-        /// What the record shows against the answer.
+        /// Warnings about the answer, which come from the journal and not from the model.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         caveats: Vec<String>,
         #[serde(default, skip_serializing_if = "CitationAudit::is_empty")]
@@ -20,7 +21,7 @@ pub enum Outcome {
     Failed {
         reason: String,
     },
-    /// Something outside the task stands in its way, and may pass.
+    /// Something outside the task blocks it, and may go away.
     Paused {
         reason: String,
     },
@@ -46,14 +47,15 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StopCause {
-    /// Ctrl-C or `hakase stop`.
+    /// The user pressed Ctrl-C or ran `hakase stop`.
     User,
-    /// SIGTERM, a closed terminal or a closed pipe.
+    /// The process got SIGTERM, or its terminal or pipe was closed.
     Shutdown,
-    /// The process died without a word. Inferred, never stored.
+    /// The process died without recording an end. This is inferred, and never stored.
     Crash,
 }
 
+/// The state of a session or a sub-agent, as the user sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -78,7 +80,7 @@ impl Outcome {
         }
     }
 
-    /// The answer, or what there is of it.
+    /// Returns the answer, or the partial result of a halted run.
     pub fn text(&self) -> &str {
         if let Self::Completed { text, .. } | Self::Halted { partial: text, .. } = self { text } else { "" }
     }
@@ -91,19 +93,19 @@ impl Outcome {
         if let Self::Completed { audit, .. } = self { audit.clone() } else { CitationAudit::default() }
     }
 
-    /// The caveats and the citations' marks, for a reader who gets no events.
-    pub fn marks(&self) -> Vec<String> {
-        self.caveats().iter().cloned().chain(self.audit().marks()).collect()
+    /// Returns the caveats and the citation warnings, for a reader who gets no events.
+    pub fn warnings(&self) -> Vec<String> {
+        self.caveats().iter().cloned().chain(self.audit().warnings()).collect()
     }
 
     /// Returns [`Self::marks`], followed by those of these lines that are not among them.
-    pub fn marks_with(&self, lines: &[String]) -> Vec<String> {
-        let marks = self.marks();
+    pub fn warnings_with(&self, lines: &[String]) -> Vec<String> {
+        let marks = self.warnings();
         let further = lines.iter().filter(|line| !marks.contains(line));
         marks.iter().chain(further).cloned().collect()
     }
 
-    /// Why there is no answer.
+    /// Returns the reason why there is no answer.
     pub fn reason(&self) -> Option<&str> {
         match self {
             Self::Completed { .. } => None,

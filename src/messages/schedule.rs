@@ -1,4 +1,5 @@
-//! Scheduled jobs, their runs and deliveries, and reminders. These are stored formats, like the entries.
+//! Defines scheduled jobs, their runs and deliveries, and reminders. These are stored formats, like the
+//! entries.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -16,12 +17,13 @@ pub struct ConfigOverrides {
     pub config: Option<PathBuf>,
 }
 
+/// When a job runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Timing {
-    /// Five fields, in the job's zone.
+    /// A cron expression of five fields, in the job's time zone.
     Cron(String),
-    /// Counted from `from`, so that it cannot drift.
+    /// A fixed interval. It is counted from `from`, so that it cannot drift.
     Every {
         ms: i64,
         from: Timestamp,
@@ -29,31 +31,32 @@ pub enum Timing {
     Once(Timestamp),
 }
 
+/// A prompt that runs on a schedule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CronJob {
     pub id: String,
-    /// May be empty.
+    /// The name that the user gave it, which may be empty.
     pub name: String,
     pub prompt: String,
-    /// As it was given.
+    /// The schedule, as the user wrote it.
     pub schedule: String,
     pub timing: Timing,
-    /// By its IANA name.
+    /// The IANA name of the job's time zone.
     pub zone: String,
     pub workspace: PathBuf,
     pub skills: Vec<String>,
     pub setup: ConfigOverrides,
     pub limits: Limits,
     pub targets: Vec<Target>,
-    /// How often it is to fire in all.
+    /// The number of times that the job is to run in all.
     pub repeat: Option<u64>,
     pub fired: u64,
     pub state: JobState,
-    /// `None` unless it is scheduled.
+    /// The time of the next run. It is `None` unless the job is scheduled.
     pub next: Option<Timestamp>,
-    /// Runs in a row that did not succeed.
+    /// The number of runs in a row that did not succeed.
     pub failures: u32,
-    /// The cause that the user has last been told of, if no run has succeeded since.
+    /// The blocker that the user was last told about, if no run has succeeded since.
     #[serde(default)]
     pub held_up_by: Option<Blocker>,
     pub created: Timestamp,
@@ -64,12 +67,12 @@ pub struct CronJob {
 pub enum JobState {
     Scheduled,
     Paused,
-    /// Paused by its own failures.
+    /// The job was paused because its runs kept failing.
     Failing,
     Completed,
 }
 
-/// What keeps a job's runs from succeeding, and may pass.
+/// A cause that keeps a job's runs from succeeding, and may go away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Blocker {
@@ -85,7 +88,7 @@ pub enum Blocker {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
-    /// The address is a credential, so it is kept in the file `key` among our keys.
+    /// A webhook. Its address is a credential, so it is kept with the API keys, in the file that `key` names.
     Webhook {
         key: String,
         origin: String,
@@ -93,7 +96,7 @@ pub enum Target {
     },
     Email(String),
     Command(String),
-    /// Wherever the user is reached by default. It is looked up when the letter is sent.
+    /// The user's default targets. They are looked up when the notification is sent.
     Alert,
     /// One of `notify_targets`. Its address may be a credential, so only a digest of it is stored.
     Notify {
@@ -111,13 +114,14 @@ pub enum WebhookFormat {
     Ntfy,
 }
 
-/// What became of a planned instant.
+/// The record of one planned run of a job, whether or not it took place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CronRun {
     pub job: String,
     pub planned: Timestamp,
     pub status: RunStatus,
-    /// Of a long series of times that did not run, one record stands for this many, from `planned` on.
+    /// The number of planned runs that this record stands for, from `planned` on. It is more than one for a
+    /// long series that did not run.
     pub count: u64,
     pub is_manual: bool,
     pub is_late: bool,
@@ -125,7 +129,7 @@ pub struct CronRun {
     pub finished: Option<Timestamp>,
     pub reason: Option<String>,
     pub output: Option<PathBuf>,
-    /// It is already among the job's failures.
+    /// Whether this run is already counted in the job's `failures`.
     pub is_counted: bool,
 }
 
@@ -147,7 +151,7 @@ pub enum RunStatus {
 /// One message to one target, in the outbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutboxItem {
-    /// The same in every attempt.
+    /// An identifier that stays the same in every delivery attempt.
     pub key: String,
     pub target: Target,
     pub letter: Notification,
@@ -156,19 +160,20 @@ pub struct OutboxItem {
     pub error: Option<String>,
 }
 
+/// A message for the user about unattended work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notification {
-    /// The job's id, and the name that it goes by.
+    /// The job's id and its label.
     pub job: Option<(String, String)>,
     pub session: SessionId,
-    /// Whose settings say how to send it.
+    /// The workspace whose settings say how to send it.
     pub workspace: PathBuf,
     pub setup: ConfigOverrides,
     pub at: Timestamp,
     pub status: String,
     pub subject: String,
     pub text: String,
-    /// What the record shows against the text.
+    /// The caveats and citation warnings that go with the text.
     pub marks: Vec<String>,
     pub output: Option<PathBuf>,
 }
@@ -181,34 +186,37 @@ pub enum DeliveryState {
     Failed,
 }
 
-/// A session that is looked after while nobody attends it.
+/// A session that a scheduler runs and resumes while no user attends it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ManagedSession {
     pub session: SessionId,
     pub charge: ManagedBy,
     pub setup: ConfigOverrides,
-    /// Its latest run is an unattended one, whose end is news.
+    /// Whether its latest run is unattended, so that the user must be told how it ends.
     pub is_unattended: bool,
-    /// The last end that has been dealt with.
+    /// The last `Ended` entry that has been handled.
     pub concluded: Seq,
-    /// Resumes after an outage, in a row, and when the next is due.
+    /// The number of resumes in a row after an outage.
     pub tries: u32,
+    /// When the next such resume is due.
     pub retry: Option<Timestamp>,
     /// The sources that its last turn could not read. The user has been told of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_sources: Vec<String>,
 }
 
+/// The reason why a session is managed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ManagedBy {
-    /// A run of this job.
+    /// The session is a run of this job.
     Job(String),
     Detached,
     /// Only its reminders wake it.
     Reminders,
 }
 
+/// A message that an agent has scheduled for later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reminder {
     pub text: String,
@@ -216,23 +224,23 @@ pub struct Reminder {
     pub next: Timestamp,
     pub every_ms: Option<i64>,
     pub zone: String,
-    /// With this, the text goes straight to the user, by these settings, and no agent is woken.
+    /// If this is set, the text goes straight to the user with these settings, and no agent is woken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub direct: Option<ConfigOverrides>,
-    /// When a repeating one last came.
+    /// When a repeating reminder was last delivered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last: Option<Timestamp>,
 }
 
 impl ConfigOverrides {
-    /// What this leaves open is taken from `earlier`.
+    /// Returns these overrides, with each one that is not set taken from `earlier`.
     pub fn or(self, earlier: Self) -> Self {
         Self { model: self.model.or(earlier.model), config: self.config.or(earlier.config) }
     }
 }
 
 impl Target {
-    /// Whether it comes from the user's settings, and not from a job.
+    /// Returns whether the target comes from the user's settings, and not from a job.
     pub fn is_default(&self) -> bool {
         matches!(self, Self::Alert | Self::Notify { .. })
     }
@@ -241,14 +249,14 @@ impl Target {
 impl WebhookFormat {
     pub const NAMES: [&str; 4] = ["json", "slack", "discord", "ntfy"];
 
-    /// In any letter case.
+    /// Parses a format's name in any letter case.
     pub fn named(name: &str) -> Option<Self> {
         serde_json::from_value(name.to_lowercase().into()).ok()
     }
 }
 
 impl Notification {
-    /// One that belongs to no job, and has no marks and no file.
+    /// Returns an empty notification that belongs to no job.
     pub fn new(session: &SessionId, workspace: &Path, setup: &ConfigOverrides, at: Timestamp) -> Self {
         Self {
             job: None,
@@ -271,18 +279,18 @@ impl Notification {
         }
     }
 
-    pub fn saying(self, status: &str, subject: String, text: String) -> Self {
+    pub fn with_message(self, status: &str, subject: String, text: String) -> Self {
         Self { status: status.to_owned(), subject, text, ..self }
     }
 }
 
 impl CronJob {
-    /// Its name, or else the start of its prompt.
+    /// Returns the job's name, or else the start of its prompt.
     pub fn title(&self) -> String {
         if self.name.is_empty() { one_line(&self.prompt, 60) } else { self.name.clone() }
     }
 
-    /// What people call it.
+    /// Returns the job's name, or else its id.
     pub fn label(&self) -> &str {
         if self.name.is_empty() { &self.id } else { &self.name }
     }
@@ -307,7 +315,8 @@ impl CronRun {
 }
 
 impl ManagedSession {
-    /// Whether a question pauses the session until it is answered. A job's next run would not wait for that.
+    /// Returns whether a question pauses the session until it is answered. It never does in a job, whose next
+    /// run would not wait for the answer.
     pub fn waits_for_answers(&self) -> bool {
         self.charge == ManagedBy::Detached || (self.charge == ManagedBy::Reminders && self.is_unattended)
     }

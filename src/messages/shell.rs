@@ -1,4 +1,4 @@
-//! What outlasts one command: the state of an agent's shell, and its background jobs.
+//! Defines what outlasts one command: the state of an agent's shell, and its background jobs.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,21 +11,22 @@ use super::CallId;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ShellState {
-    /// `None` for the workspace.
+    /// The working directory, or `None` if that is the workspace.
     pub folder: Option<PathBuf>,
     pub variables: BTreeMap<String, Variable>,
 }
 
+/// A change to an environment variable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Variable {
     Set(String),
     Unset,
-    /// Its value may be a secret, so it is only in memory.
+    /// The variable is set. Its value may be a secret, so it is kept only in memory.
     Withheld,
 }
 
-/// A job in the background.
+/// A command that runs in the background.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BackgroundJob {
     /// The call that started it.

@@ -1,4 +1,4 @@
-//! A task on the board. This is a stored format.
+//! Defines a task on the board. This is a stored format.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::text::clip;
 use super::{SessionId, Timestamp};
 
-/// Written `t12`. A number is never given out twice.
+/// A task's number, which is written as `t12`. A number is never given out twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct TaskId(pub i64);
@@ -35,10 +35,11 @@ pub struct Task {
     pub updated_at: Timestamp,
 }
 
-/// A task that a turn has had a hand in.
+/// A task that a turn has worked on.
 pub struct HeldTask {
     pub task: Task,
-    /// False if somebody else has started it since, or if an earlier prompt left it open.
+    /// Whether the turn must finish the task. This is false if somebody else has started it since, or if an
+    /// earlier prompt left it open.
     pub is_binding: bool,
 }
 
@@ -56,7 +57,7 @@ pub enum TaskStatus {
     Archived,
 }
 
-/// The most urgent sorts first.
+/// A task's priority. The most urgent sorts first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Priority {
@@ -68,11 +69,12 @@ pub enum Priority {
 }
 
 impl Task {
-    /// Of a title, a tag or an assignee.
+    /// The most characters in a title, a tag or an assignee.
     pub const MAX_TITLE_CHARS: usize = 500;
     pub const MAX_TEXT_CHARS: usize = 20_000;
     pub const MAX_LIST_ITEMS: usize = 100;
 
+    /// Describes the task on one line.
     pub fn headline(&self) -> String {
         let priority =
             if self.priority == Priority::Medium { String::new() } else { format!(", {}", self.priority) };
@@ -89,7 +91,7 @@ impl Task {
         }
     }
 
-    /// The headline, and a line for each further field that is set.
+    /// Returns the headline, and a line for each further field that is set.
     pub fn in_full(&self) -> String {
         let fields = [
             ("description", Some(self.description.clone())),
@@ -133,8 +135,8 @@ impl TaskStatus {
         matches!(self, Self::Pending | Self::InProgress | Self::Blocked)
     }
 
-    /// Whether the tasks that depend on it can go on.
-    pub fn is_out_of_the_way(self) -> bool {
+    /// Returns whether the tasks that depend on this one can start.
+    pub fn unblocks_dependents(self) -> bool {
         self.is_done() || self == Self::Skipped
     }
 

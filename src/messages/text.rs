@@ -1,8 +1,8 @@
-//! Cutting, counting and suggesting, done the same way in every message for a person or a model.
+//! Cuts, counts and suggests, in the same way in every message for a person or a model.
 
 use std::borrow::Cow;
 
-/// At most `limit` characters of `text`; a cut ends in an ellipsis.
+/// Returns at most `limit` characters of `text`. A text that was cut ends in an ellipsis.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     if text.chars().nth(limit).is_none() {
         return text.into();
@@ -10,7 +10,7 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}…", head(text, limit.saturating_sub(1))).into()
 }
 
-/// At most `limit` bytes of `text`: its start and its end, with an ellipsis between them.
+/// Returns at most `limit` bytes of `text`: its start and its end, with an ellipsis between them.
 pub fn clip_bytes(text: &str, limit: usize) -> Cow<'_, str> {
     const GAP: &str = " […] ";
     if text.len() <= limit {
@@ -20,14 +20,14 @@ pub fn clip_bytes(text: &str, limit: usize) -> Cow<'_, str> {
     [start, GAP, end].concat().into()
 }
 
-/// The start and the end of `text`, each of at most `bytes` bytes.
+/// Returns the start and the end of `text`, each of at most `bytes` bytes.
 pub fn ends(text: &str, bytes: usize) -> (&str, &str) {
-    let (start, end) =
-        (text.floor_char_boundary(bytes), text.ceil_char_boundary(text.len().saturating_sub(bytes)));
+    let start = text.floor_char_boundary(bytes);
+    let end = text.ceil_char_boundary(text.len().saturating_sub(bytes));
     (text.split_at(start).0, text.split_at(end).1)
 }
 
-/// "950", "12.4k", "1.2M".
+/// Formats a count briefly, as in "950", "12.4k" or "1.2M".
 pub fn amount(number: u64) -> String {
     let scaled = |unit: f64, suffix| {
         format!("{}{suffix}", format!("{:.1}", number as f64 / unit).trim_end_matches(".0"))
@@ -40,29 +40,29 @@ pub fn amount(number: u64) -> String {
     }
 }
 
-/// "$1.25", "$0.0042".
+/// Formats a cost, as in "$1.25" or "$0.0042".
 pub fn dollars(amount: f64) -> String {
     if amount > 0.0 && amount < 0.1 { format!("${amount:.4}") } else { format!("${amount:.2}") }
 }
 
-/// `text` on one line of at most `limit` characters.
+/// Returns `text` on one line of at most `limit` characters.
 pub fn one_line(text: &str, limit: usize) -> String {
     let words: Vec<&str> = text.split_whitespace().take(limit).collect();
     clip(&words.join(" "), limit).into_owned()
 }
 
-/// The first `chars` characters.
+/// Returns the first `chars` characters.
 pub fn head(text: &str, chars: usize) -> &str {
     text.char_indices().nth(chars).map_or(text, |(at, _)| text.split_at(at).0)
 }
 
-/// The last `chars` characters.
+/// Returns the last `chars` characters.
 pub fn tail(text: &str, chars: usize) -> &str {
     let start = text.char_indices().rev().take(chars).last().map_or(text.len(), |(at, _)| at);
     text.split_at(start).1
 }
 
-/// "512 B", "1.5 MiB".
+/// Formats a number of bytes, as in "512 B" or "1.5 MiB".
 pub fn size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
     match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
@@ -73,32 +73,32 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// "1 line", "2 lines".
+/// Formats a number with its noun, as in "1 line" or "2 lines".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `; did you mean "x"?` if one of `known` is close to `typed`, else nothing.
+/// Returns `; did you mean "x"?` if one of `known` is close to `typed`, and otherwise an empty string.
 pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     suggest(1, typed, known)
 }
 
-/// Like [`did_you_mean`], with up to `limit` names, the closest first.
+/// Works like [`did_you_mean`], with up to `limit` names, the closest first.
 pub fn suggest<'a>(limit: usize, typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = head(typed, 100).to_lowercase();
-    let likeness = |name: &str| {
+    let similarity = |name: &str| {
         let is_part = typed.len() >= 4 && (name.contains(&typed) || typed.contains(name));
         strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase()) + if is_part { 0.3 } else { 0.0 }
     };
     let mut close: Vec<(f64, &str)> =
-        known.into_iter().map(|name| (likeness(head(name, 100)), name)).collect();
-    close.retain(|(likeness, _)| *likeness >= 0.6);
+        known.into_iter().map(|name| (similarity(head(name, 100)), name)).collect();
+    close.retain(|(similarity, _)| *similarity >= 0.6);
     close.sort_by(|a, b| b.0.total_cmp(&a.0));
     let names: Vec<String> = close.iter().take(limit).map(|(_, name)| format!("\"{name}\"")).collect();
     if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
 
-/// Whether a list of words, which white space separates, holds this one.
+/// Returns whether `word` is one of `words`, which are separated by white space.
 pub fn is_in(words: &str, word: &str) -> bool {
     words.split_whitespace().any(|each| each == word)
 }

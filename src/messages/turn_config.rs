@@ -1,11 +1,14 @@
-//! The tools, permissions and limits of a turn. They are stored with its prompt, so a resume keeps them.
+//! Defines the tools, permissions and limits of a turn. They are stored with its prompt, so a resume keeps
+//! them.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
 
 use super::{Limits, Rules};
 
+/// The settings that are fixed when a turn begins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TurnConfig {
     /// The orchestrator's tools.
@@ -19,11 +22,8 @@ pub struct TurnConfig {
     /// How long a run that has its answer waits for its background jobs.
     #[serde(default = "TurnConfig::default_job_wait_seconds")]
     pub job_wait_seconds: u64,
-    #[serde(default)]
     pub limits: Limits,
-    #[serde(default)]
     pub sandbox: SandboxConfig,
-    #[serde(default)]
     pub rules: Rules,
 }
 
@@ -36,12 +36,13 @@ impl TurnConfig {
         3_600
     }
 
-    /// Whether a window is so small that the prompt and the default tools must shrink.
+    /// Returns whether a context window is so small that the prompt and the default tools must shrink.
     pub fn is_small(context_tokens: Option<u64>) -> bool {
         context_tokens.is_some_and(|tokens| tokens < 16_000)
     }
 
-    /// The most characters in one tool result: about a quarter of the window, at three to a token.
+    /// Returns the most characters in one tool result. That is about a quarter of the window, at three
+    /// characters to a token.
     pub fn result_chars(context_tokens: Option<u64>) -> usize {
         let share = context_tokens.and_then(|tokens| usize::try_from(tokens / 4 * 3).ok());
         share.unwrap_or(usize::MAX).clamp(Self::MIN_RESULT_CHARS, Self::MAX_RESULT_CHARS)
@@ -60,29 +61,29 @@ pub enum Toolset {
     Tasks,
     Python,
     Web,
-    /// Comes with `Exec`, unless the window is small.
+    /// This is added to `Exec`, unless the context window is small.
     Jobs,
     Skills,
-    /// Comes with the orchestrator's `Skills`.
+    /// This is added to the orchestrator's `Skills`.
     SkillWriting,
     Knowledge,
     Schedule,
-    /// Comes with `Schedule`, and takes its place in a job's run.
+    /// This is added to `Schedule`, and replaces it in a scheduled job's run.
     Notify,
 }
 
-/// Where tools and commands may go, as absolute paths.
+/// The folders that tools and commands may use, as absolute paths.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roots {
     pub write: Vec<PathBuf>,
-    /// Readable in addition to `write`.
+    /// The folders that are readable in addition to `write`.
     pub read: Vec<PathBuf>,
-    /// Wins over both.
+    /// The folders that are closed, even inside `write` or `read`.
     pub deny: Vec<PathBuf>,
 }
 
 impl Roots {
-    /// Moves those that lie in a folder along with it.
+    /// Updates the roots that lie inside a folder which has moved.
     pub fn follow_move(&mut self, from: &Path, to: &Path) {
         for root in self.write.iter_mut().chain(&mut self.read).chain(&mut self.deny) {
             if let Ok(inside) = root.strip_prefix(from) {
@@ -101,7 +102,7 @@ pub struct SandboxConfig {
     pub allow_pip_install: bool,
     /// Whether a mode that cannot start gives way to the best one that can.
     pub allow_fallback: bool,
-    /// Names of variables, or prefixes that end in `*`.
+    /// The names of the variables that commands may see, or patterns such as `AWS_*` and `*_TOKEN`.
     pub pass_env: Vec<String>,
     /// The newest version of Landlock to use, whatever the kernel offers.
     pub landlock_abi: Option<u8>,
@@ -124,15 +125,13 @@ impl Default for SandboxConfig {
 }
 
 impl SandboxConfig {
+    /// Returns whether `pass_env` lets this variable through to commands.
     pub fn passes(&self, variable: &str) -> bool {
-        self.pass_env.iter().any(|name| match name.strip_suffix('*') {
-            Some(prefix) => variable.starts_with(prefix),
-            None => variable == name,
-        })
+        self.pass_env.iter().any(|pattern| WildMatch::new(pattern).matches(variable))
     }
 }
 
-/// From the loosest to the strictest.
+/// The sandbox that the user has asked for. The variants are ordered from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SandboxMode {
@@ -151,7 +150,7 @@ impl SandboxMode {
         all.into_iter().find(|mode| Some(mode.name()) == name).unwrap_or(Self::Auto)
     }
 
-    /// Unless `sandbox.allow_network` says otherwise.
+    /// Returns whether the network is open in this mode, unless `sandbox.allow_network` says otherwise.
     pub fn opens_network(self) -> bool {
         self <= Self::Auto
     }

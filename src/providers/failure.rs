@@ -1,9 +1,10 @@
-//! Why a model call failed, and whether trying again can help.
+//! Describes why a model call failed, and whether trying again can help.
 
 use std::time::Duration;
 
 use crate::config::Secrets;
 
+/// A failed model call, with a message for the user and what the retry and fallback logic need to know.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
@@ -11,22 +12,25 @@ pub struct Failure {
     pub cause: Cause,
     pub retryability: Retryability,
     pub scope: FailureScope,
-    /// All that the server said, in lower case, to look for clues in.
-    pub(super) said: String,
+    /// The server's whole error in lower case, which is searched for known phrases.
+    pub(super) server_text: String,
     /// The length of the advice at the end of `message`.
     pub(super) remedy_bytes: usize,
 }
 
+/// The kind of a failure.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
+    /// The key or the sign-in is missing or was refused.
     Key,
+    /// The account's balance or quota is used up.
     Credit,
     /// The model, or the address, does not exist.
     NotFound,
     Redirect,
     Unreachable,
     RateLimit,
-    /// A subscription's usage limit, which lifts after some hours.
+    /// A subscription has reached its usage limit, which lifts after some hours.
     PlanLimit,
     /// The request does not fit the model's window, which the server may have named.
     Overflow {
@@ -37,7 +41,7 @@ pub enum Cause {
     /// The server sent no reply at all.
     Empty,
     /// The model ended its turn with no text and no call.
-    Speechless,
+    EmptyTurn,
     /// The model wrote a call that the server could not read, perhaps because it was too long.
     MalformedCall,
     /// The reply reached the output limit with nothing but thinking.
@@ -60,9 +64,10 @@ pub enum FailureScope {
     Silence,
 }
 
+/// Whether the same request may succeed later.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Retryability {
-    /// An outage or a rate limit. `wait` is what the server asked for.
+    /// There is an outage or a rate limit. `wait` is the delay that the server asked for.
     Transient { wait: Option<Duration> },
     /// The same request would fail again.
     Permanent,
@@ -74,13 +79,12 @@ impl Failure {
     }
 
     pub fn permanent(message: impl Into<String>) -> Self {
-        let (message, said) = (message.into(), String::new());
         Self {
-            message,
+            message: message.into(),
             cause: Cause::Other,
             retryability: Retryability::Permanent,
             scope: FailureScope::Request,
-            said,
+            server_text: String::new(),
             remedy_bytes: 0,
         }
     }
@@ -95,24 +99,30 @@ impl Failure {
 
     /// Ends the message with what the user can do.
     pub(super) fn with_remedy(self, remedy: &str) -> Self {
-        Self { message: format!("{}. {remedy}", self.symptom()), remedy_bytes: remedy.len(), ..self }
+        Self {
+            message: format!("{}. {remedy}", self.message_without_remedy()),
+            remedy_bytes: remedy.len(),
+            ..self
+        }
     }
 
     /// Starts the message with what the call was for.
-    pub fn within(self, context: &str) -> Self {
+    pub fn with_context(self, context: &str) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
     }
 
-    pub fn symptom(&self) -> &str {
+    /// Returns the message without its remedy.
+    pub fn message_without_remedy(&self) -> &str {
         self.message.split_at(self.message.len() - self.remedy_bytes).0.trim_end_matches(". ")
     }
 
+    /// Returns the advice at the end of the message, if there is any.
     pub fn remedy(&self) -> Option<&str> {
         (self.remedy_bytes > 0).then(|| self.message.split_at(self.message.len() - self.remedy_bytes).1)
     }
 
-    /// Servers like to quote the key that they refuse.
-    pub(super) fn without(self, secrets: &Secrets) -> Self {
+    /// Hides secrets in the message, since servers often quote the key that they refuse.
+    pub(super) fn redacted(self, secrets: &Secrets) -> Self {
         let remedy = self.remedy().unwrap_or_default();
         let symptom = self.message.strip_suffix(remedy).unwrap_or_default();
         Self { message: [secrets.hide_clipped(symptom).as_str(), remedy].concat(), ..self }

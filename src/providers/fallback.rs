@@ -1,8 +1,9 @@
-//! The models of a session, and the move to a fallback when one cannot be used.
+//! Holds the models of a session, and moves to a fallback when one of them cannot be used.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::local::LocalQueue;
@@ -14,11 +15,12 @@ use crate::messages::{Reply, Role};
 
 /// A rate limit that lasts longer than this is not waited out while another model could serve.
 const TIMEOUT_WITH_FALLBACK: Duration = Duration::from_secs(300);
-/// How long a model that is down is passed over.
-const REST_AFTER_OUTAGE: Duration = Duration::from_secs(600);
-/// A bad key, name or balance is not mended while the process runs.
-const REST_AFTER_REFUSAL: Duration = Duration::from_secs(365 * 86_400);
+/// How long a model that is down is skipped.
+const COOLDOWN_AFTER_OUTAGE: Duration = Duration::from_secs(600);
+/// How long a model with a bad key, name or balance is skipped. In effect this is until the process ends.
+const COOLDOWN_AFTER_REFUSAL: Duration = Duration::from_secs(365 * 86_400);
 
+/// The configured models: a fallback chain for each role, and the models for summaries and for images.
 pub struct Models {
     main: FallbackChain,
     roles: Vec<(Role, FallbackChain)>,
@@ -34,11 +36,11 @@ pub struct FallbackChain {
 
 struct Member {
     model: Arc<Model>,
-    rests_until: Mutex<Option<Instant>>,
+    cooldown_until: Mutex<Option<Instant>>,
 }
 
 impl Models {
-    /// Calls to provider `local` wait for their server at `local`.
+    /// Sets up the configured models. Calls to the provider `local` wait for their server in the given queue.
     pub fn new(
         Config { models, network, secrets, .. }: &Config,
         home: &Home,
@@ -46,8 +48,9 @@ impl Models {
     ) -> Self {
         let shared = Shared::new(network, secrets, local);
         let model = |config: &ModelConfig| Model::new(config, &shared, home);
-        let member =
-            |config: &ModelConfig| Arc::new(Member { model: model(config), rests_until: Mutex::new(None) });
+        let member = |config: &ModelConfig| {
+            Arc::new(Member { model: model(config), cooldown_until: Mutex::new(None) })
+        };
         let fallbacks: Vec<Arc<Member>> = models.fallbacks.iter().map(member).collect();
         let chain = |config: &ModelConfig| FallbackChain {
             first: member(config),
@@ -65,39 +68,41 @@ impl Models {
         }
     }
 
+    /// Returns the chain that is configured for the role, or else the main one.
     pub fn of(&self, role: Role) -> &FallbackChain {
         self.roles.iter().find(|(other, _)| *other == role).map_or(&self.main, |(_, chain)| chain)
     }
 }
 
 impl FallbackChain {
-    /// The model that the next call goes to.
+    /// Returns the model that the next call goes to.
     pub fn current(&self) -> &Arc<Model> {
         &self.available().next().unwrap_or(&self.first).model
     }
 
-    /// The reply of the first model that gives one.
+    /// Calls the available models in order, and returns the first reply.
     pub async fn complete(&self, caller: &impl Caller) -> Result<Reply, Failure> {
         let mut members = self.available().peekable();
         let mut member = members.next().unwrap_or(&self.first);
         loop {
-            let patience = if members.peek().is_some() { TIMEOUT_WITH_FALLBACK } else { MAX_WAIT };
-            let failure = match member.model.complete_within(patience, caller).await {
+            let max_wait = if members.peek().is_some() { TIMEOUT_WITH_FALLBACK } else { MAX_WAIT };
+            let failure = match member.model.complete_within(max_wait, caller).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            let rest = match failure.retryability {
+            let cooldown = match failure.retryability {
                 _ if failure.cause == Cause::Caller => return Err(failure),
-                Retryability::Transient { .. } => REST_AFTER_OUTAGE,
-                Retryability::Permanent if failure.scope == FailureScope::Provider => REST_AFTER_REFUSAL,
+                Retryability::Transient { .. } => COOLDOWN_AFTER_OUTAGE,
+                Retryability::Permanent if failure.scope == FailureScope::Provider => COOLDOWN_AFTER_REFUSAL,
                 // Another model would be sent the same conversation.
                 Retryability::Permanent => return Err(failure),
             };
-            let Some(next) = members.next() else { return Err(self.last_word(member, failure)) };
-            // Of the agents that find this out together, one says so.
-            if !member.is_resting() {
-                member.rest(rest);
-                let (from, to) = (member.model.name(), &next.model.config);
+            let Some(next) = members.next() else { return Err(self.final_failure(member, failure)) };
+            // When several agents hit the failure together, only the first reports the fallback.
+            if !member.is_cooling_down() {
+                member.start_cooldown(cooldown);
+                let from = member.model.name();
+                let to = &next.model.config;
                 let to = if to.name == from { format!("{from} at {}", to.origin()) } else { to.name.clone() };
                 caller.observe(Progress::FellBack { from, to: &to, cause: &failure });
             }
@@ -110,38 +115,39 @@ impl FallbackChain {
     }
 
     fn available(&self) -> impl Iterator<Item = &Arc<Member>> {
-        self.members().filter(|member| !member.is_resting())
+        self.members().filter(|member| !member.is_cooling_down())
     }
 
-    /// While one of the models is merely down, the session can go on later.
-    fn last_word(&self, last: &Arc<Member>, failure: Failure) -> Failure {
+    /// Returns the failure to report when no model is left. It is transient while one of the models is merely
+    /// down, so that the session can go on later.
+    fn final_failure(&self, last: &Arc<Member>, failure: Failure) -> Failure {
         if Arc::ptr_eq(last, &self.first) {
             return failure;
         }
-        let is_down = |member: &Arc<Member>| member.rest_left().is_some_and(|left| left <= REST_AFTER_OUTAGE);
+        let is_down =
+            |member: &Arc<Member>| member.cooldown_left().is_some_and(|left| left <= COOLDOWN_AFTER_OUTAGE);
         let retryability = if self.members().any(is_down) {
             Retryability::Transient { wait: None }
         } else {
             failure.retryability
         };
-        Failure { retryability, ..failure.within(&format!("the fallback {} failed too", last.model.name())) }
+        Failure {
+            retryability,
+            ..failure.with_context(&format!("the fallback {} failed too", last.model.name()))
+        }
     }
 }
 
 impl Member {
-    fn rest(&self, time: Duration) {
-        *self.rests_until.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + time);
+    fn start_cooldown(&self, time: Duration) {
+        *self.cooldown_until.lock() = Some(Instant::now() + time);
     }
 
-    fn rest_left(&self) -> Option<Duration> {
-        self.rests_until
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .as_ref()?
-            .checked_duration_since(Instant::now())
+    fn cooldown_left(&self) -> Option<Duration> {
+        self.cooldown_until.lock().as_ref()?.checked_duration_since(Instant::now())
     }
 
-    fn is_resting(&self) -> bool {
-        self.rest_left().is_some()
+    fn is_cooling_down(&self) -> bool {
+        self.cooldown_left().is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! Sends requests to a model's server, with its key in the place that its wire wants.
+//! Sends requests to a model's server, with the key in the header that its API expects.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,13 +20,14 @@ const MAX_ERROR_BYTES: usize = 64 * 1024;
 const MAX_LISTING_BYTES: usize = 32 << 20;
 const LISTING_TIME_LIMIT: Duration = Duration::from_secs(15);
 
+/// The HTTP clients that all models of a process share.
 pub struct Http {
     clients: Clients,
-    /// The last request was answered, so the next may go over the same connection.
+    /// Whether the last request was answered, so that the next one may go over the same connection.
     may_reuse: AtomicBool,
 }
 
-/// A server, and the wire that we speak to it.
+/// A server, and the API that hakase speaks to it.
 #[derive(Clone, Copy)]
 pub struct Endpoint<'a> {
     pub http: &'a Http,
@@ -45,11 +46,14 @@ impl Http {
             .map_err(|cause| Failure::permanent(cause).with_scope(FailureScope::Provider))
     }
 
-    /// A server may close a kept connection just as we use it again. That is no failure worth a back-off.
+    /// Sends a request, and repeats it once at once if a reused connection fails. A server may close an idle
+    /// connection just as it is used again, and that needs no back-off.
     async fn send(&self, request: RequestBuilder) -> reqwest::Result<Response> {
-        let spare = request.try_clone().filter(|_| self.may_reuse.load(Ordering::Relaxed));
-        let response = match (request.send().await, spare) {
-            (Err(error), Some(spare)) if !error.is_connect() && !error.is_timeout() => spare.send().await,
+        let second_try = request.try_clone().filter(|_| self.may_reuse.load(Ordering::Relaxed));
+        let response = match (request.send().await, second_try) {
+            (Err(error), Some(second_try)) if !error.is_connect() && !error.is_timeout() => {
+                second_try.send().await
+            }
             (response, _) => response,
         };
         self.may_reuse.store(response.is_ok(), Ordering::Relaxed);
@@ -58,6 +62,7 @@ impl Http {
 }
 
 impl Endpoint<'_> {
+    /// Returns the address to which model calls are posted.
     pub fn call_url(self, model: &str) -> Url {
         let mut url = self.url(&match self.api {
             Api::Chat => "/chat/completions".to_owned(),
@@ -71,6 +76,7 @@ impl Endpoint<'_> {
         url
     }
 
+    /// Posts a model call, and returns the response whose body is still to be read.
     pub async fn call(self, url: Url, body: Bytes) -> Result<Response, Failure> {
         let mut request = self.request(Method::POST, url)?.header(ACCEPT, "text/event-stream");
         if let Some(beta) = wire::beta(self.api, &body) {
@@ -79,8 +85,8 @@ impl Endpoint<'_> {
         self.send(request.body(body)).await
     }
 
-    /// A GET or, with a body, a POST, that is answered with JSON.
-    pub async fn ask(self, url: Url, body: Option<Value>) -> Result<Value, Failure> {
+    /// Sends a GET, or a POST if there is a body, and returns the JSON answer.
+    pub async fn request_json(self, url: Url, body: Option<Value>) -> Result<Value, Failure> {
         let request = match body {
             Some(body) => self.request(Method::POST, url)?.body(body.to_string()),
             None => self.request(Method::GET, url)?,
@@ -90,7 +96,8 @@ impl Endpoint<'_> {
         serde_json::from_slice(&body).map_err(|_| self.wrong_address())
     }
 
-    /// A path below the wire's version. `base_url` may end in that version, or in the path of a call.
+    /// Returns the address of a path below the API's version. `base_url` may end in that version, or in the
+    /// path of a call.
     pub fn url(self, path: &str) -> Url {
         let mut url = self.remote.base_url.clone();
         let mut base = url.path().trim_end_matches('/');
@@ -113,13 +120,14 @@ impl Endpoint<'_> {
         url
     }
 
-    /// A path beside `/v1`, where local servers keep their own API.
+    /// Returns the address of a path beside `/v1`, where local servers keep their own API.
     pub fn native_url(self, path: &str) -> Url {
         let mut url = self.url("");
         url.set_path(&format!("{}{path}", url.path().trim_end_matches("/v1").trim_end_matches('/')));
         url
     }
 
+    /// Returns the failure for a server that answers with a web page.
     pub fn wrong_address(self) -> Failure {
         let server = self.remote.origin();
         Failure::permanent(format!("{server} answered with a web page, not as a model server"))
@@ -150,16 +158,18 @@ impl Endpoint<'_> {
 
     async fn send(self, request: RequestBuilder) -> Result<Response, Failure> {
         let response = self.http.send(request).await.map_err(|error| self.unreachable(&error))?;
-        let (status, advice) = (response.status(), advice(response.headers()));
+        let status = response.status();
+        let retry_hint = retry_hint(response.headers());
         if status.is_success() {
             return Ok(response);
         }
         let body = read_body(response, MAX_ERROR_BYTES).await.unwrap_or_default();
-        Err(Failure::from_server(Some(status.as_u16()), &String::from_utf8_lossy(&body), advice))
+        Err(Failure::from_server(Some(status.as_u16()), &String::from_utf8_lossy(&body), retry_hint))
     }
 
     fn unreachable(self, error: &reqwest::Error) -> Failure {
-        let (server, cause) = (self.remote.origin(), root_cause(error));
+        let server = self.remote.origin();
+        let cause = root_cause(error);
         let message = format!("the model server at {server} cannot be reached: {cause}");
         let failure = if cause.contains("UnknownIssuer") {
             Failure::permanent(message)
@@ -171,7 +181,7 @@ impl Endpoint<'_> {
     }
 }
 
-fn advice(headers: &HeaderMap) -> RetryHint {
+fn retry_hint(headers: &HeaderMap) -> RetryHint {
     let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
     let number = |name: &str| header(name)?.parse::<f64>().ok();
     let until_date = || {

@@ -13,9 +13,9 @@ use crate::messages::text::{one_line, tail};
 use crate::sandbox::{Exit, KeeperPool, Output, Process, ProcessSpec};
 use crate::web::Clients;
 
-/// The server tells nobody when it is ready, so it has to be asked.
+/// How often the server is polled while it starts, since it does not announce that it is ready.
 const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
-/// Room for a large download on a slow line.
+/// The time limit for starting. It leaves room for a large download on a slow connection.
 const START_LIMIT: Duration = Duration::from_secs(3 * 3600);
 const LOG_CHARS: usize = 4000;
 
@@ -23,12 +23,13 @@ const LOG_CHARS: usize = 4000;
 enum ServerState {
     /// No call has needed it yet, as is usual for a fallback.
     #[default]
-    Unwanted,
+    NotRequested,
     Starting,
     Ready(Remote),
 }
 
-/// The server answers one call at a time. Queueing here lets a wait be told from a stall.
+/// The queue of calls to the local server, which answers one call at a time. Queueing here, and not in the
+/// server, lets a wait be told from a stall.
 #[derive(Default)]
 pub struct LocalQueue {
     state: watch::Sender<ServerState>,
@@ -41,28 +42,31 @@ impl LocalQueue {
         self.state.send_replace(ServerState::Ready(remote));
     }
 
-    /// Calls wait for its successor.
+    /// Records that the server has ended, so that calls wait for the next one.
     pub fn forget_server(&self) {
-        if self.if_ready().is_some() {
+        if self.ready_server().is_some() {
             self.state.send_replace(ServerState::Starting);
         }
     }
 
-    pub async fn until_wanted(&self) {
-        let _ = self.state.subscribe().wait_for(|state| !matches!(state, ServerState::Unwanted)).await;
+    /// Waits until some call needs the server.
+    pub async fn wait_until_requested(&self) {
+        let _ = self.state.subscribe().wait_for(|state| !matches!(state, ServerState::NotRequested)).await;
     }
 
-    pub(super) fn if_ready(&self) -> Option<Remote> {
+    pub(super) fn ready_server(&self) -> Option<Remote> {
         if let ServerState::Ready(remote) = &*self.state.borrow() { Some(remote.clone()) } else { None }
     }
 
+    /// Waits until the server is ready and free. The caller has it to itself while it holds the guard.
     pub(super) async fn take_turn(&self, observe: Observer<'_>) -> (Remote, MutexGuard<'_, ()>) {
         if self.turn.try_lock().is_err() {
             observe(Progress::Queued("waiting for its turn at the model"));
         }
-        let (turn, mut changes) = (self.turn.lock().await, self.state.subscribe());
+        let turn = self.turn.lock().await;
+        let mut changes = self.state.subscribe();
         loop {
-            if let Some(remote) = self.if_ready() {
+            if let Some(remote) = self.ready_server() {
                 return (remote, turn);
             }
             observe(Progress::Queued("waiting for llama-server to load the model"));
@@ -80,7 +84,8 @@ pub struct LocalServer {
 }
 
 impl LocalServer {
-    /// Resolves once the model is loaded. `hub_token` opens gated repositories.
+    /// Starts the server, and waits until the model is loaded. `hub_token` gives access to gated
+    /// repositories.
     pub async fn start(
         model: &LocalModel,
         keeper_pool: &KeeperPool,
@@ -105,14 +110,14 @@ impl LocalServer {
         if let (ModelSource::HuggingFace(_), Some(token)) = (&model.source, hub_token) {
             env.push(("HF_TOKEN".to_owned(), token.to_owned()));
         }
-        let job = ProcessSpec {
+        let spec = ProcessSpec {
             program: model.server.clone(),
             args: arguments(model, port),
             folder: ".".into(),
             env,
             ..ProcessSpec::default()
         };
-        let process = keeper_pool.start(&job, true).await.map_err(|error| cannot_start(&error))?;
+        let process = keeper_pool.start(&spec, true).await.map_err(|error| cannot_start(&error))?;
         let mut server = Self { process, log: String::new() };
         let exit = tokio::select! {
             exit = server.exit() => exit,
@@ -123,15 +128,17 @@ impl LocalServer {
         };
         Err(match exit {
             Exit::NotStarted(error) => cannot_start(&error),
-            _ => format!("llama-server could not load {}: {}", describe(&model.source), server.last_words()),
+            _ => {
+                format!("llama-server could not load {}: {}", describe(&model.source), server.error_summary())
+            }
         })
     }
 
-    /// Resolves, with the reason, when the server ends.
+    /// Waits until the server ends, and returns the reason.
     pub async fn ended(mut self) -> String {
         match self.exit().await {
             Exit::Signal(signal) => format!("llama-server was killed by signal {signal}"),
-            _ => format!("llama-server ended: {}", self.last_words()),
+            _ => format!("llama-server ended: {}", self.error_summary()),
         }
     }
 
@@ -147,8 +154,9 @@ impl LocalServer {
         }
     }
 
-    /// The first lines that speak of an error say the cause; later ones only repeat that there was one.
-    fn last_words(&self) -> String {
+    /// Returns the lines of the log that explain a failure. The first lines that mention an error give the
+    /// cause; later ones only repeat that there was one.
+    fn error_summary(&self) -> String {
         let is_error =
             |line: &&str| ["error", "failed"].iter().any(|word| line.to_lowercase().contains(word));
         let errors: Vec<&str> = self.log.lines().filter(is_error).take(2).collect();
@@ -158,7 +166,9 @@ impl LocalServer {
 
 fn arguments(model: &LocalModel, port: u16) -> Vec<String> {
     let source = if matches!(model.source, ModelSource::File(_)) { "-m" } else { "-hf" };
-    let (name, port, window) = (describe(&model.source), port.to_string(), model.context_tokens.to_string());
+    let name = describe(&model.source);
+    let port = port.to_string();
+    let window = model.context_tokens.to_string();
     let fixed = [source, &name, "--host", "127.0.0.1", "--port", &port, "-c", &window, "-np", "1", "--jinja"];
     let mut arguments = Vec::from(fixed.map(str::to_owned));
     if let Some(template) = &model.chat_template {

@@ -1,4 +1,5 @@
-//! `loop_guard`: notices a reply that has stopped saying anything, while it is still being written.
+//! Implements `loop_guard`: detects a reply that has begun to repeat itself or run on, while it is still
+//! being streamed.
 
 use std::collections::HashSet;
 
@@ -8,22 +9,27 @@ const DEFAULT_REPETITIONS: usize = 8;
 const DEFAULT_TEXT_CHARS: usize = 20_000;
 /// Under the default limit, a shorter run of one word is taken for data, such as a row of NaN.
 const MIN_RUN_BYTES: usize = 100;
-/// How much text must repeat with one period: of prose, and of what may be a table or a ruler.
+/// How much prose must repeat with one period to count as a loop.
 const PROSE_BYTES: usize = 2_000;
+/// The same amount for text that may be a table or a ruler.
 const TABLE_BYTES: usize = 32_000;
 const MAX_PERIOD: usize = 500;
 /// The text is searched for a period whenever it has grown by this much.
 const STRIDE: usize = 500;
-/// The end of a long text is stale if fewer than one in ten of its phrases are distinct.
+/// How many words at the end of a long text are sampled. The text is stale if fewer than one in ten of their
+/// phrases are distinct.
 const SAMPLE_WORDS: usize = 1_500;
 
+/// The text of one reply so far, and what the loop guard has found in it.
 #[derive(Default)]
 pub struct LoopGuardState {
     guard: LoopGuard,
     text: String,
     chars: usize,
-    /// The length of the last piece, and how often in a row it has come.
-    run: (usize, usize),
+    last_piece_bytes: usize,
+    /// How many times in a row the last piece has come.
+    run_length: usize,
+    /// The length that the text had when it was last searched for a period.
     examined: usize,
     verdict: Option<String>,
 }
@@ -33,33 +39,36 @@ impl LoopGuardState {
         Self { guard, ..Self::default() }
     }
 
-    pub fn hear(&mut self, piece: &str) {
+    /// Adds the next piece of the reply's text.
+    pub fn push(&mut self, piece: &str) {
         if piece.is_empty() || self.verdict.is_some() {
             return;
         }
-        let is_repeat = self.run.0 == piece.len() && self.text.ends_with(piece);
-        self.run = (piece.len(), if is_repeat { self.run.1 + 1 } else { 1 });
+        let is_repeat = self.last_piece_bytes == piece.len() && self.text.ends_with(piece);
+        self.last_piece_bytes = piece.len();
+        self.run_length = if is_repeat { self.run_length + 1 } else { 1 };
         self.text.push_str(piece);
         self.chars += piece.chars().count();
-        self.verdict = self.judge(piece);
+        self.verdict = self.detect_loop(piece);
     }
 
-    /// Completes "the model's reply was stopped because".
+    /// Returns why the reply must be stopped, if it must. The text completes "the model's reply was stopped
+    /// because".
     pub fn verdict(&self) -> Option<&str> {
         self.verdict.as_deref()
     }
 
-    fn judge(&mut self, piece: &str) -> Option<String> {
+    fn detect_loop(&mut self, piece: &str) -> Option<String> {
         let LoopGuard { repetition_limit, max_text_without_tool } = self.guard;
         let repetitions = repetition_limit.unwrap_or(DEFAULT_REPETITIONS).max(2);
         let repeats = || Some("it kept repeating itself (loop_guard.repetition_limit)".to_owned());
         let runs_on =
             |limit| Some(format!("it ran on past {limit} characters (loop_guard.max_text_without_tool)"));
 
-        let is_long_run = piece.len() * self.run.1 >= MIN_RUN_BYTES
+        let is_long_run = piece.len() * self.run_length >= MIN_RUN_BYTES
             && piece.contains(char::is_whitespace)
             && !piece.contains(',');
-        if self.run.1 >= repetitions
+        if self.run_length >= repetitions
             && is_prose(piece.as_bytes())
             && (is_long_run || repetition_limit.is_some())
         {
@@ -82,13 +91,15 @@ impl LoopGuardState {
     }
 }
 
-/// Box-drawing characters and dashes start with 0xE2.
+/// Returns whether the bytes have letters and no column separators. Box-drawing characters and dashes start
+/// with 0xE2, and do not count as letters.
 fn is_prose(bytes: &[u8]) -> bool {
     let is_letter = |byte: &u8| byte.is_ascii_alphabetic() || (*byte >= 0xC3 && *byte != 0xE2);
     bytes.iter().any(is_letter) && !bytes.iter().any(|byte| b"|\t".contains(byte))
 }
 
-/// Only the shortest period counts, since every multiple of it is one too.
+/// Returns whether the end of the text repeats with a fixed period. Only the shortest period counts, since
+/// every multiple of it is a period too.
 fn is_periodic(text: &[u8], repetitions: usize) -> bool {
     let repeats_over = |period: usize, span: usize| {
         text.len()
@@ -96,8 +107,8 @@ fn is_periodic(text: &[u8], repetitions: usize) -> bool {
             .is_some_and(|start| text[start..text.len() - period] == text[start + period..])
     };
     (1..=MAX_PERIOD).find(|&period| repeats_over(period, PROSE_BYTES)).is_some_and(|period| {
-        let least = if is_prose(&text[text.len() - period..]) { PROSE_BYTES } else { TABLE_BYTES };
-        repeats_over(period, least.max(period.saturating_mul(repetitions)))
+        let min_bytes = if is_prose(&text[text.len() - period..]) { PROSE_BYTES } else { TABLE_BYTES };
+        repeats_over(period, min_bytes.max(period.saturating_mul(repetitions)))
     })
 }
 
@@ -112,9 +123,12 @@ mod tests {
     use super::*;
 
     fn is_stopped(guard: LoopGuard, text: &str, piece_chars: usize) -> bool {
-        let (mut watch, chars) = (LoopGuardState::new(guard), text.chars().collect::<Vec<_>>());
-        chars.chunks(piece_chars).for_each(|piece| watch.hear(&piece.iter().collect::<String>()));
-        watch.verdict().is_some()
+        let mut state = LoopGuardState::new(guard);
+        let chars = text.chars().collect::<Vec<_>>();
+        for piece in chars.chunks(piece_chars) {
+            state.push(&piece.iter().collect::<String>());
+        }
+        state.verdict().is_some()
     }
 
     #[test]

@@ -1,4 +1,15 @@
-//! Calls models: writes the request for each wire, reads the stream, and copes with a provider's bad day.
+//! Calls models: writes the request in each provider's wire format, reads the stream, and recovers from
+//! failures.
+//!
+//! A call passes through these layers, from the outside in:
+//!
+//! - `fallback` tries a role's models in order, and skips those that are down.
+//! - `model` retries one model with back-off, waits for `rate_limit`, and adjusts a refused request by
+//!   `quirks`.
+//! - `wire` and `history` encode the conversation, through the `request` module of the format's folder.
+//! - `exchange` sends the request. `sse` splits the response into events, and the format's `stream` module
+//!   decodes them into a `reply_builder`.
+//! - `classify` turns a server's error into a [`Failure`], by the phrases in `wordings`.
 
 mod anthropic;
 mod chat;
@@ -33,7 +44,7 @@ use std::time::Duration;
 pub use failure::{Cause, Failure, FailureScope, Retryability};
 pub use fallback::Models;
 pub use history::{Conversation, ImageInput};
-pub use listing::{ModelInfo, close_names, find_model};
+pub use listing::{ModelInfo, find_model, suggest_similar_names};
 pub use local::{LocalQueue, LocalServer};
 pub use model::Model;
 pub use request_cache::RequestCache;
@@ -41,15 +52,16 @@ pub use trial::{TrialOutcome, TrialStep};
 
 use crate::messages::{Timestamp, Usage};
 
-/// Whoever waits for a reply.
+/// The side that asks for a reply. It supplies the conversation and receives the progress.
 pub trait Caller: Sync {
-    /// Asked before each attempt, so that one made after a wait holds what has been said meanwhile.
+    /// Returns the conversation to send. This is called before each attempt, so that an attempt after a wait
+    /// includes the messages that arrived meanwhile.
     fn conversation(&self, model: &Model) -> impl Future<Output = Result<Conversation, Failure>> + Send;
 
     fn observe(&self, progress: Progress);
 }
 
-/// What happens during a call, as it happens.
+/// An event that is reported while a call is under way.
 pub enum Progress<'a> {
     /// The call waits for its turn, or for the local server to load its model.
     Queued(&'static str),
@@ -60,8 +72,8 @@ pub enum Progress<'a> {
     Sent,
     /// The server has accepted the request.
     Accepted,
-    /// A piece of the reply has come, whatever it was.
-    Heard,
+    /// Some part of the reply has arrived, of whatever kind.
+    ChunkReceived,
     Text(&'a str),
     Thinking(&'a str),
     /// Attempt number `attempt` follows after `delay`.
@@ -71,12 +83,14 @@ pub enum Progress<'a> {
         delay: Duration,
         cause: &'a Failure,
     },
+    /// The call has moved on to a fallback model.
     FellBack {
         from: &'a str,
         to: &'a str,
         cause: &'a Failure,
     },
-    /// Tokens that are paid for and belong to no reply, as when an attempt fails after the server has begun to answer.
+    /// Tokens were paid for that belong to no reply, as when an attempt fails after the server has begun to
+    /// answer.
     Wasted {
         model: &'a str,
         usage: Usage,

@@ -1,11 +1,16 @@
-//! One model on one server: a call with its retries, and what the calls have shown about it.
+//! Calls one model on one server, and remembers what the calls have shown about it.
+//!
+//! There are three nested loops. `complete_within` retries transient failures with back-off. Each of its
+//! attempts repeats a refused request at once, if a quirk explains the refusal. Each `exchange` in turn
+//! follows Gemini's continuation tokens until the reply is complete.
 
 use std::mem::take;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::exchange::Exchange;
 use super::http::{Endpoint, Http};
@@ -18,12 +23,12 @@ use super::{Caller, Cause, Conversation, Failure, Observer, Progress, Retryabili
 use crate::config::{Connection, Home, ModelConfig, Network, Provider, Remote, Secrets, Server, Thinking};
 use crate::messages::{Api, Reply, Timestamp};
 
-/// The longest back-off that we choose ourselves.
+/// The longest delay between attempts, unless the server asks for a longer one.
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
 const MAX_CONTINUATIONS: usize = 16;
-/// A reply that is paid for in full and of no use is asked for this many times in all.
+/// The attempts end after this many replies that were paid for in full and could not be used.
 const MAX_USELESS_REPLIES: u32 = 2;
-const ASK_TO_GO_ON: &str =
+const ASK_TO_CONTINUE: &str =
     "Your last reply was empty. Go on with the task, or give your answer if it is done.";
 const ASK_FOR_SMALLER_CALL: &str = "Your last tool call could not be read, and was not run. Make it again; if it was long, split it into smaller calls.";
 
@@ -40,15 +45,16 @@ impl Shared {
     }
 }
 
+/// A configured model on its server.
 pub struct Model {
     pub(super) config: ModelConfig,
     pub(super) shared: Arc<Shared>,
-    pub(super) survey: ModelProbe,
-    /// The local server has no key to share.
+    pub(super) probe: ModelProbe,
+    /// The limiter for the server's key. The local server has none, since it has no key to share.
     pub(super) rate_limiter: Option<RateLimiter>,
     quirks: Mutex<Quirks>,
-    /// It has refused an image.
-    pub(super) is_blind: AtomicBool,
+    /// Whether the model has refused an image.
+    pub(super) has_refused_images: AtomicBool,
 }
 
 impl Model {
@@ -60,15 +66,15 @@ impl Model {
         Arc::new(Self {
             config: config.clone(),
             shared: shared.clone(),
-            survey: ModelProbe::default(),
+            probe: ModelProbe::default(),
             rate_limiter,
             quirks: Mutex::new(Quirks::of(config)),
-            is_blind: AtomicBool::new(false),
+            has_refused_images: AtomicBool::new(false),
         })
     }
 
-    /// For a command that talks to one server, outside any session.
-    pub fn alone(Connection { model, network, secrets }: &Connection, home: &Home) -> Arc<Self> {
+    /// Creates a model for a command that talks to one server, outside any session.
+    pub fn standalone(Connection { model, network, secrets }: &Connection, home: &Home) -> Arc<Self> {
         Self::new(model, &Shared::new(network, secrets, Arc::default()), home)
     }
 
@@ -80,15 +86,15 @@ impl Model {
         &self.config
     }
 
-    /// A whole reply, or the failure that ended the attempts.
+    /// Calls the model with retries. Returns a whole reply, or the failure that ended the attempts.
     pub async fn complete(self: &Arc<Self>, caller: &impl Caller) -> Result<Reply, Failure> {
         self.complete_within(rate_limit::MAX_WAIT, caller).await
     }
 
-    /// Gives up on a rate limit that lasts longer than `patience`.
+    /// Works like [`Self::complete`], but gives up on a rate limit that lasts longer than `max_wait`.
     pub async fn complete_within(
         self: &Arc<Self>,
-        patience: Duration,
+        max_wait: Duration,
         caller: &impl Caller,
     ) -> Result<Reply, Failure> {
         let observe = |progress: Progress| {
@@ -97,11 +103,13 @@ impl Model {
             }
             caller.observe(progress);
         };
-        let (mut attempt, mut may_go_blind) = (1, self.config.has_vision.is_none());
-        let (mut useless_replies, mut has_nudged) = (0, false);
+        let mut attempt = 1;
+        let mut may_drop_images = self.config.has_vision.is_none();
+        let mut useless_replies = 0;
+        let mut has_nudged = false;
         loop {
             if let Some(rate_limiter) = &self.rate_limiter {
-                rate_limiter.wait(patience, &observe).await?;
+                rate_limiter.wait(max_wait, &observe).await?;
             }
             let conversation =
                 caller.conversation(self).await.map_err(|failure| failure.caused_by(Cause::Caller))?;
@@ -110,22 +118,22 @@ impl Model {
                     self.finish_probe().await;
                     return Ok(reply);
                 }
-                Err(failure) => failure.without(&self.shared.secrets),
+                Err(failure) => failure.redacted(&self.shared.secrets),
             };
             tracing::debug!(attempt, error = failure.message, "model call failed");
-            if may_go_blind && conversation.base64_bytes() > 0 && failure.is_about_images(self.name()) {
-                may_go_blind = false;
-                if !self.is_blind.swap(true, Relaxed) {
+            if may_drop_images && conversation.base64_bytes() > 0 && failure.is_about_images(self.name()) {
+                may_drop_images = false;
+                if !self.has_refused_images.swap(true, Relaxed) {
                     observe(Progress::Warning(format!("{} is shown no more images: {failure}", self.name())));
                 }
                 continue;
             }
-            if Meaning::OverRate.is_in(&failure.said) {
-                // The caller takes it for an overflow, and would not show what limits the request.
+            if Meaning::RequestExceedsRate.is_in(&failure.server_text) {
+                // The caller treats this as an overflow, and would not show the limit that causes it.
                 observe(Progress::Warning(failure.message.clone()));
             }
             let nudge = match failure.cause {
-                Cause::Speechless => Some(ASK_TO_GO_ON),
+                Cause::EmptyTurn => Some(ASK_TO_CONTINUE),
                 Cause::MalformedCall => Some(ASK_FOR_SMALLER_CALL),
                 _ => None,
             };
@@ -141,8 +149,8 @@ impl Model {
                     if nudge.is_some() { failure.retryability } else { Retryability::Permanent };
                 return Err(Failure { retryability, ..failure });
             }
-            let delay = self.back_off(&failure, attempt, patience).await?;
-            // Rounded up, so that the wait is never a little too short.
+            let delay = self.back_off(&failure, attempt, max_wait).await?;
+            // The time is rounded up, so that the wait is never a little too short.
             let until = Timestamp::now().after(delay + Duration::from_millis(1));
             if let (Cause::RateLimit | Cause::PlanLimit, Some(rate_limiter)) =
                 (failure.cause, &self.rate_limiter)
@@ -159,23 +167,23 @@ impl Model {
         }
     }
 
-    /// How long to wait after this attempt, or the failure as it stands if another is of no use.
+    /// Returns how long to wait after this attempt, or the final failure if another attempt is of no use.
     async fn back_off(
         &self,
         failure: &Failure,
         attempt: u32,
-        patience: Duration,
+        max_wait: Duration,
     ) -> Result<Duration, Failure> {
-        let lasting = |cause| Failure { retryability: Retryability::Permanent, cause, ..failure.clone() };
+        let permanent = |cause| Failure { retryability: Retryability::Permanent, cause, ..failure.clone() };
         match (failure.retryability, failure.cause) {
             (Retryability::Permanent, _) => Err(self.explain(failure.clone()).await),
-            (_, Cause::Empty | Cause::Speechless) if attempt > 1 && self.overflows_silently() => {
-                Err(lasting(Cause::Overflow { window: None }))
+            (_, Cause::Empty | Cause::EmptyTurn) if attempt > 1 && self.overflows_silently() => {
+                Err(permanent(Cause::Overflow { window: None }))
             }
             (Retryability::Transient { wait: None }, Cause::PlanLimit) => {
                 Err(self.explain(failure.clone()).await)
             }
-            (Retryability::Transient { wait: Some(wait) }, _) if wait > patience => {
+            (Retryability::Transient { wait: Some(wait) }, _) if wait > max_wait => {
                 let until = Timestamp::now().after(wait).local();
                 Err(failure.clone().with_remedy(&format!("It asks to wait until {until}.")))
             }
@@ -187,7 +195,7 @@ impl Model {
         }
     }
 
-    /// A refusal that points to a quirk is answered at once with a request that allows for it.
+    /// Makes one attempt. If a refusal points to a quirk, this sends an adjusted request at once.
     pub(super) async fn attempt(
         &self,
         conversation: &Conversation,
@@ -201,7 +209,7 @@ impl Model {
             }
         };
         let mut quirks = self.quirks().clone();
-        let ollama = self.on_ollama(&remote).await?;
+        let ollama = self.detect_ollama(&remote).await?;
         quirks.ollama_window = ollama.map(|model| model.window);
         let mut body = self.encode(&quirks, conversation, None)?;
         if let Some(model) = ollama {
@@ -245,14 +253,15 @@ impl Model {
     ) -> Result<Reply, Failure> {
         let text_bytes = body.len().saturating_sub(conversation.base64_bytes());
         let mut exchange = Exchange::new(self.endpoint(remote), &self.config, quirks, observe);
-        let whole = async {
+        let complete_reply = async {
             for _ in 0..MAX_CONTINUATIONS {
                 let Some(token) = exchange.send(body).await? else { break };
                 body = self.encode(quirks, conversation, Some(&token))?;
             }
             exchange.reply()
         };
-        let (reply, usage) = (whole.await, exchange.usage(text_bytes));
+        let reply = complete_reply.await;
+        let usage = exchange.usage(text_bytes);
         if let Some(usage) = usage.filter(|_| reply.is_err()) {
             observe(Progress::Wasted { model: self.name(), usage });
         }
@@ -270,10 +279,11 @@ impl Model {
             .map_err(|error| Failure::permanent(format!("the request cannot be encoded: {error}")))
     }
 
+    /// Keeps the quirks of a request that succeeded, and warns if the thinking level had to change.
     fn learn(&self, proven: &Quirks, observe: Observer) {
-        let is_news = proven.thinking != self.quirks().thinking;
+        let has_thinking_changed = proven.thinking != self.quirks().thinking;
         self.quirks().learn(proven);
-        if is_news {
+        if has_thinking_changed {
             let instead = match proven.thinking {
                 Thinking::Effort(effort) => format!("with \"{}\"", effort.name()),
                 Thinking::Default | Thinking::Off => "without it".to_owned(),
@@ -286,14 +296,14 @@ impl Model {
     }
 
     pub(super) fn quirks(&self) -> MutexGuard<'_, Quirks> {
-        self.quirks.lock().unwrap_or_else(PoisonError::into_inner)
+        self.quirks.lock()
     }
 
     pub(super) fn endpoint<'a>(&'a self, remote: &'a Remote) -> Endpoint<'a> {
         Endpoint { http: &self.shared.http, remote, api: self.config.api }
     }
 
-    /// Adds what the user can do about it.
+    /// Adds to the failure what the user can do about it.
     pub(super) async fn explain(&self, failure: Failure) -> Failure {
         let remedy = match failure.cause {
             Cause::Key if self.config.provider == Provider::ChatGpt => {
@@ -310,21 +320,21 @@ impl Model {
             Cause::Redirect => {
                 "Redirects are not followed: set \"base_url\" to the final address.".to_owned()
             }
-            Cause::NotFound => self.advice_on_name().await,
+            Cause::NotFound => self.not_found_remedy().await,
             Cause::Overflow { window } => {
-                self.survey.learn_window(window);
+                self.probe.learn_window(window);
                 "The request is too long for the model's window.".to_owned()
             }
-            Cause::Refusal if failure.said.contains("more system memory") => {
+            Cause::Refusal if failure.server_text.contains("more system memory") => {
                 "Lower \"context_tokens\", or use a smaller model.".to_owned()
             }
-            Cause::Refusal if failure.said.contains("--jinja") => {
+            Cause::Refusal if failure.server_text.contains("--jinja") => {
                 "Start llama-server with --jinja.".to_owned()
             }
-            Cause::Refusal if failure.said.contains("support tool") => {
+            Cause::Refusal if failure.server_text.contains("support tool") => {
                 "Use a model that can call tools.".to_owned()
             }
-            Cause::Refusal if self.config.api == Api::Chat && failure.said.contains("reasoning_effort") => {
+            Cause::Refusal if self.config.api == Api::Chat && failure.server_text.contains("reasoning_effort") => {
                 "This model may need the Responses API: use provider \"openai\", without \"openai_api\"."
                     .to_owned()
             }

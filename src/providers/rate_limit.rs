@@ -1,5 +1,7 @@
-//! Holds back the calls on one key, in this process and in all others: after a rate limit, and to keep
-//! `requests_per_minute`. They share two instants in a small file.
+//! Delays the calls that use one key, both after a rate limit and to keep to `requests_per_minute`.
+//!
+//! The limit applies across processes. They share two timestamps in a small locked file: the end of the
+//! cool-down, and the time of the last request.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -15,12 +17,13 @@ use crate::messages::{Digest, Timestamp};
 
 /// A server that asks for a longer wait than this pauses the session instead.
 pub const MAX_WAIT: Duration = Duration::from_secs(12 * 3600);
-/// A sleep does not count the time for which the machine is suspended, so a long one looks at the clock this often.
+/// How often a long sleep checks the clock. A sleep does not count the time for which the machine is
+/// suspended.
 const CLOCK_CHECK: Duration = Duration::from_secs(30);
 
 pub struct RateLimiter {
     path: PathBuf,
-    /// Between two requests.
+    /// The least time between two requests.
     interval: Option<Duration>,
     /// Serves the agents of this process in order.
     queue: tokio::sync::Mutex<()>,
@@ -46,25 +49,27 @@ impl RateLimiter {
         }
     }
 
-    /// Resolves when a request may go out. A file that cannot be used holds nothing back.
-    pub async fn wait(&self, patience: Duration, observe: Observer<'_>) -> Result<(), Failure> {
-        self.wait_out_cool_down(patience, observe).await?;
+    /// Waits until a request may be sent. Fails if a cool-down lasts longer than `max_wait`. If the shared
+    /// file cannot be used, nothing is delayed.
+    pub async fn wait(&self, max_wait: Duration, observe: Observer<'_>) -> Result<(), Failure> {
+        self.wait_out_cool_down(max_wait, observe).await?;
         let Some(interval) = self.interval else { return Ok(()) };
         observe(Progress::Queued("waiting for its turn (requests_per_minute)"));
         let _first_in_line = self.queue.lock().await;
         while let Ok(Some(delay)) = self.update(|state| state.take_turn(interval)) {
             tokio::time::sleep(delay).await;
-            self.wait_out_cool_down(patience, observe).await?;
+            self.wait_out_cool_down(max_wait, observe).await?;
         }
         Ok(())
     }
 
+    /// Holds back all calls with this key until the given time.
     pub fn cool_down(&self, until: Timestamp) {
         let _ =
             self.update(|state| state.cool_until = state.cool_down().map_or(until, |known| known.max(until)));
     }
 
-    /// The key has just been served.
+    /// Ends the cool-down, because a call with this key has just succeeded.
     pub fn end_cool_down(&self) {
         if self.cool_until().is_some() {
             let _ = self.update(|state| state.cool_until = Timestamp::default());
@@ -75,11 +80,11 @@ impl RateLimiter {
         State::read(&File::open(&self.path).ok()?).cool_down()
     }
 
-    async fn wait_out_cool_down(&self, patience: Duration, observe: Observer<'_>) -> Result<(), Failure> {
+    async fn wait_out_cool_down(&self, max_wait: Duration, observe: Observer<'_>) -> Result<(), Failure> {
         let mut announced = None;
         while let Some(until) = self.cool_until() {
             let left = until.since(Timestamp::now());
-            if left > patience {
+            if left > max_wait {
                 let failure = Failure::transient(format!("the key is rate limited until {}", until.local()));
                 return Err(failure.caused_by(Cause::RateLimit).with_scope(FailureScope::Provider));
             }
@@ -112,7 +117,8 @@ impl State {
         Self { cool_until, last_sent }
     }
 
-    /// An instant further off than any wait was written before the clock was set back.
+    /// Returns the end of the cool-down, if one is in force. A time that is further off than any wait was
+    /// written before the clock was set back, and is ignored.
     fn cool_down(&self) -> Option<Timestamp> {
         let left = self.cool_until.since(Timestamp::now());
         (!left.is_zero() && left <= MAX_WAIT).then_some(self.cool_until)
@@ -130,12 +136,12 @@ impl State {
     }
 }
 
-/// By the clock on the wall, and never for longer than it showed at the start.
+/// Sleeps until a wall-clock time, but never for longer than the clock showed at the start.
 pub async fn sleep_until(until: Timestamp) {
     let mut left = until.since(Timestamp::now());
     while !left.is_zero() {
-        let nap = left.min(CLOCK_CHECK);
-        tokio::time::sleep(nap).await;
-        left = until.since(Timestamp::now()).min(left - nap);
+        let step = left.min(CLOCK_CHECK);
+        tokio::time::sleep(step).await;
+        left = until.since(Timestamp::now()).min(left - step);
     }
 }

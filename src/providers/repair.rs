@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use crate::messages::text::clip;
 
+/// The message that tells the model that its arguments were incomplete.
 pub const CUT_OFF: &str = "The arguments were cut off before their end, so nothing was run. Send the call again in full; \
                            if it is very long, split the work into smaller calls.";
 
-/// The arguments as a JSON object, or what to tell the model.
+/// Returns the arguments as a JSON object, or else the error to show to the model.
 pub fn arguments(raw: &str) -> Result<String, String> {
     let text = strip_fence(raw.trim());
     if text.is_empty() || text == "null" {
@@ -18,14 +19,14 @@ pub fn arguments(raw: &str) -> Result<String, String> {
     let (text, parsed) = match serde_json::from_str(text) {
         Ok(value) => (text.to_owned(), Ok(value)),
         Err(_) => {
-            let mended = mend(text);
-            let parsed = serde_json::from_str(&mended);
-            (mended, parsed)
+            let repaired = repair_syntax(text);
+            let parsed = serde_json::from_str(&repaired);
+            (repaired, parsed)
         }
     };
     match parsed {
         Ok(Value::Object(_)) => Ok(text),
-        // An object that was encoded twice.
+        // The object was encoded twice.
         Ok(Value::String(inner)) if inner.trim_start().starts_with('{') => arguments(&inner),
         Ok(_) => Err(format!(
             "The arguments must be one JSON object, so nothing was run. You sent: {}",
@@ -45,25 +46,26 @@ fn strip_fence(text: &str) -> &str {
 }
 
 /// Drops trailing commas, escapes raw control characters, and keeps the backslash of an invalid escape.
-fn mend(text: &str) -> String {
-    let mut mended = String::with_capacity(text.len());
-    let (mut chars, mut is_in_string) = (text.chars(), false);
+fn repair_syntax(text: &str) -> String {
+    let mut repaired = String::with_capacity(text.len());
+    let mut chars = text.chars();
+    let mut is_in_string = false;
     while let Some(c) = chars.next() {
         match c {
             '"' => {
                 is_in_string = !is_in_string;
-                mended.push(c);
+                repaired.push(c);
             }
             '\\' if is_in_string && starts_with_escape(chars.as_str()) => {
-                mended.extend([c].into_iter().chain(chars.next()))
+                repaired.extend([c].into_iter().chain(chars.next()))
             }
-            '\\' if is_in_string => mended.push_str("\\\\"),
-            '\0'..='\x1f' if is_in_string => mended.push_str(&format!("\\u{:04x}", u32::from(c))),
+            '\\' if is_in_string => repaired.push_str("\\\\"),
+            '\0'..='\x1f' if is_in_string => repaired.push_str(&format!("\\u{:04x}", u32::from(c))),
             ',' if !is_in_string && chars.as_str().trim_start().starts_with(['}', ']']) => {}
-            _ => mended.push(c),
+            _ => repaired.push(c),
         }
     }
-    mended
+    repaired
 }
 
 fn starts_with_escape(after_backslash: &str) -> bool {

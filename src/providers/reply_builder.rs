@@ -1,4 +1,4 @@
-//! Collects a reply from the events of any wire, and decides whether it is one.
+//! Collects a reply from the events of any wire format, and checks that it is complete and usable.
 
 use std::mem::take;
 
@@ -10,34 +10,39 @@ use crate::messages::text::{head, one_line};
 use crate::messages::{CallId, Finish, Reply, ReplyPart, ToolCall, Usage};
 
 const MAX_CALLS: usize = 10_000;
-/// Calls, texts and thoughts together.
+/// The limit on the calls, texts and thoughts of one reply together.
 const MAX_BLOCKS: usize = 3 * MAX_CALLS;
 
-/// Reads the events of one wire. It accepts unknown events, fields and values.
+/// A decoder for the events of one wire format. It must accept unknown events, fields and values.
 pub trait Decoder: Send {
-    fn take(&mut self, event: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure>;
+    /// Applies one event to the reply.
+    fn decode(&mut self, event: &Value, builder: &mut ReplyBuilder, observe: Observer)
+    -> Result<(), Failure>;
 
-    /// Hands over whatever it still holds.
-    fn close(&mut self, _assembly: &mut ReplyBuilder) {}
+    /// Moves whatever the decoder still holds into the reply.
+    fn close(&mut self, _builder: &mut ReplyBuilder) {}
 }
 
+/// The part of a reply that has arrived so far.
 #[derive(Default)]
 pub struct ReplyBuilder {
     pub text: String,
     pub thinking: String,
     pub calls: Vec<PartialCall>,
+    /// The reply's parts in order, as they must be sent back to the same model.
     pub echo: Vec<ReplyPart>,
-    /// Without this, the reply has broken off.
+    /// Why the reply ended. If this is still `None` at the end of the stream, the reply has broken off.
     pub finish: Option<Finish>,
     pub usage: Option<Usage>,
-    /// The server has said that nothing more will come.
+    /// Whether the server has said that nothing more will come.
     pub is_done: bool,
-    /// The server has stopped, and gives the rest of the reply for this token.
+    /// The token for which a server that has stopped early gives the rest of the reply.
     pub continuation: Option<String>,
     pub argument_bytes: usize,
     has_events: bool,
 }
 
+/// A tool call as the server sent it, before its name and arguments are checked.
 #[derive(Default)]
 pub struct PartialCall {
     pub id: Option<String>,
@@ -66,19 +71,19 @@ impl ReplyBuilder {
                 return Err(Failure::in_stream(event));
             }
             self.has_events = true;
-            decoder.take(event, self, observe)?;
+            decoder.decode(event, self, observe)?;
         }
         Ok(())
     }
 
-    pub fn write(&mut self, piece: &str, observe: Observer) {
+    pub fn push_text(&mut self, piece: &str, observe: Observer) {
         if !piece.is_empty() {
             self.text.push_str(piece);
             observe(Progress::Text(piece));
         }
     }
 
-    pub fn think(&mut self, piece: &str, observe: Observer) {
+    pub fn push_thinking(&mut self, piece: &str, observe: Observer) {
         if !piece.is_empty() {
             self.thinking.push_str(piece);
             observe(Progress::Thinking(piece));
@@ -91,31 +96,36 @@ impl ReplyBuilder {
         self.echo.push(ReplyPart::Call { mark });
     }
 
-    /// Anthropic and OpenAI refuse a turn that ends in reasoning.
+    /// Removes reasoning and blank text from the end of `echo`. Anthropic and OpenAI refuse a turn that ends
+    /// in reasoning.
     pub fn drop_trailing_reasoning(&mut self) {
-        let is_unsaid = |piece: &mut ReplyPart| match piece {
+        let is_reasoning_or_blank = |piece: &mut ReplyPart| match piece {
             ReplyPart::Opaque(_) => true,
             ReplyPart::Text { text, .. } => text.trim().is_empty(),
             ReplyPart::Call { .. } => false,
         };
-        while self.echo.pop_if(is_unsaid).is_some() {}
+        while self.echo.pop_if(is_reasoning_or_blank).is_some() {}
     }
 
+    /// Finishes the reply. Fails if it broke off, or has neither text nor calls.
     pub fn reply(&mut self, decoder: &mut dyn Decoder, model: &ModelConfig) -> Result<Reply, Failure> {
         let finish = self.finish.ok_or_else(|| match self.has_events {
             true => Failure::transient("the model's reply broke off before its end"),
             false => empty(),
         })?;
         decoder.close(self);
-        let (text, mut calls, mut echo) = (take(&mut self.text), take(&mut self.calls), take(&mut self.echo));
+        let text = take(&mut self.text);
+        let mut calls = take(&mut self.calls);
+        let mut echo = take(&mut self.echo);
         check_count(calls.len(), MAX_CALLS)?;
         if finish == Finish::Filtered {
             // The provider has withdrawn this reply, so nothing in it may run.
-            (calls, echo) = (Vec::new(), Vec::new());
+            calls = Vec::new();
+            echo = Vec::new();
         }
         if text.trim().is_empty() && calls.is_empty() {
             return Err(match finish {
-                Finish::Done => empty().caused_by(Cause::Speechless),
+                Finish::Done => empty().caused_by(Cause::EmptyTurn),
                 Finish::OutputLimit => {
                     Failure::transient("the model reached its output limit before it began to answer")
                         .with_remedy("Raise \"max_output_tokens\", or lower \"thinking_level\".")
@@ -152,7 +162,7 @@ fn empty() -> Failure {
     Failure::transient("the model's reply was empty").caused_by(Cause::Empty)
 }
 
-/// For a decoder that is about to open one more block.
+/// Fails if a reply has too many blocks. A decoder calls this whenever it opens one.
 pub fn check_blocks(count: usize) -> Result<(), Failure> {
     check_count(count, MAX_BLOCKS)
 }
@@ -166,19 +176,20 @@ fn check_count(count: usize, limit: usize) -> Result<(), Failure> {
     Ok(())
 }
 
-/// OpenRouter's field. With the user's own key at the provider behind it, that provider's bill comes on top.
+/// Returns the cost that OpenRouter reports. If the user has their own key at the provider behind it, that
+/// provider's bill is added.
 pub fn reported_cost(usage: &Value) -> Option<f64> {
     let upstream =
         usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
     Some(usage["cost"].as_f64()? + upstream.unwrap_or(0.0)).filter(|cost| *cost >= 0.0)
 }
 
-/// A string, or nothing.
+/// Returns the value's string, or an empty one if it is not a string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The items of a list, or none.
+/// Returns the value's items, or none if it is not an array.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -192,7 +203,7 @@ pub fn append(field: &mut Value, piece: &str) {
 }
 
 impl PartialCall {
-    /// Arguments come as JSON text or, from some servers, as an object.
+    /// Reads a call. Its arguments come as JSON text or, from some servers, as an object.
     pub fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
         let arguments = match arguments {
             Value::Null => String::new(),
@@ -203,18 +214,21 @@ impl PartialCall {
         Self { id, name: text(name).to_owned(), arguments }
     }
 
-    /// `may_be_cut` says that the reply ended in this call, against the model's will.
+    /// Repairs the arguments and sanitises the name. `may_be_cut` says that the reply was cut short while the
+    /// model wrote this call.
     fn complete(self, may_be_cut: bool) -> ToolCall {
         let repaired = if may_be_cut && self.arguments.trim().is_empty() {
             Err(repair::CUT_OFF.to_owned())
         } else {
             repair::arguments(&self.arguments)
         };
-        let (arguments, flaw) =
-            repaired.map_or_else(|flaw| ("{}".to_owned(), Some(flaw)), |arguments| (arguments, None));
+        let (arguments, flaw) = match repaired {
+            Ok(arguments) => (arguments, None),
+            Err(flaw) => ("{}".to_owned(), Some(flaw)),
+        };
         // Providers refuse a history with any other character in a name, even one that their own model wrote.
-        let tame = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        let name: String = head(self.name.trim(), 64).chars().map(tame).collect();
+        let sanitize = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let name: String = head(self.name.trim(), 64).chars().map(sanitize).collect();
         let name = match name.chars().next() {
             None => "unnamed".to_owned(),
             Some('0'..='9' | '-') => format!("_{}", head(&name, 63)),

@@ -1,39 +1,48 @@
-//! Keeps the rounds of an agent's last request as they were written. The next request extends it, so writing that
-//! one costs only what is new, however long the conversation is.
+//! Caches the encoded rounds of an agent's last request. The next request extends that one, so encoding it
+//! costs only what is new, however long the conversation is.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::quirks::Quirks;
 use crate::messages::{Api, Turn};
 
+/// A shared handle to the encoded rounds of one agent.
 #[derive(Clone, Default)]
-pub struct RequestCache(Arc<Mutex<Rounds>>);
+pub struct RequestCache(Arc<Mutex<EncodedRounds>>);
 
-/// All that the writing of a round depends on, besides its turns.
+/// Everything that the encoding of a round depends on, besides its turns.
 #[derive(PartialEq)]
 pub struct CacheKey {
-    pub reader: (Api, String, String),
+    /// The API, the model's name and the server.
+    pub recipient: (Api, String, String),
     pub quirks: Quirks,
     pub has_reasoning: bool,
 }
 
 #[derive(Default)]
-pub struct Rounds {
-    manner: Option<CacheKey>,
-    /// Up to the last reply. A turn that changes gets a new allocation, since this one is held here.
+pub struct EncodedRounds {
+    key: Option<CacheKey>,
+    /// The turns that are encoded, up to the last reply. They are compared by address: a turn that changes
+    /// gets a new allocation, since the old one is held here.
     pub turns: Vec<Arc<Turn>>,
-    /// The items of the wire's list, each after a comma.
+    /// The encoded items of the request's message list, each after a comma.
     pub items: Vec<u8>,
 }
 
 impl RequestCache {
-    /// Empty, unless these turns extend those that were written, in the same manner.
-    pub(super) fn start_of(&self, turns: &[Arc<Turn>], manner: Option<CacheKey>) -> MutexGuard<'_, Rounds> {
-        let mut rounds = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_start = rounds.turns.len() <= turns.len()
+    /// Locks the cache. It is emptied first, unless `turns` extend the cached turns and the key is the same.
+    pub(super) fn lock_prefix(
+        &self,
+        turns: &[Arc<Turn>],
+        key: Option<CacheKey>,
+    ) -> MutexGuard<'_, EncodedRounds> {
+        let mut rounds = self.0.lock();
+        let is_prefix = rounds.turns.len() <= turns.len()
             && rounds.turns.iter().zip(turns).all(|(a, b)| Arc::ptr_eq(a, b));
-        if !is_start || manner.is_none() || rounds.manner != manner {
-            *rounds = Rounds { manner, ..Rounds::default() };
+        if !is_prefix || key.is_none() || rounds.key != key {
+            *rounds = EncodedRounds { key, ..EncodedRounds::default() };
         }
         rounds
     }

@@ -3,6 +3,7 @@
 //! A strict parser would lose what servers put outside the format: an error as bare JSON in mid-stream, an
 //! `error:` field, or one whole reply that is not streamed at all. Ollama's lines of JSON are read the same way.
 
+/// One unit of a response body.
 #[derive(Debug, PartialEq)]
 pub enum Frame {
     Data(String),
@@ -10,12 +11,14 @@ pub enum Frame {
     KeepAlive,
 }
 
+/// A decoder that takes a body in chunks of any size, and returns its frames.
 #[derive(Default)]
 pub struct SseDecoder {
     line: Vec<u8>,
+    /// Whether the last byte was a carriage return, so that a line feed after it ends no further line.
     follows_return: bool,
     data: Vec<String>,
-    /// Lines that are no field.
+    /// The lines that are not fields of an event.
     stray: String,
 }
 
@@ -36,7 +39,8 @@ impl SseDecoder {
         frames
     }
 
-    /// Some servers leave out the blank line that ends their last event.
+    /// Returns the frames that remain at the end of the body. Some servers leave out the blank line that ends
+    /// their last event.
     pub fn finish(&mut self) -> Vec<Frame> {
         let mut frames = Vec::new();
         self.end_line(&mut frames);
@@ -98,7 +102,8 @@ mod tests {
         let expected: Vec<Frame> =
             [Frame::KeepAlive].into_iter().chain(data.map(|data| Frame::Data(data.into()))).collect();
         for at in 0..=body.len() {
-            let (mut sse_decoder, (first, second)) = (SseDecoder::default(), body.as_bytes().split_at(at));
+            let mut sse_decoder = SseDecoder::default();
+            let (first, second) = body.as_bytes().split_at(at);
             let frames: Vec<Frame> =
                 [sse_decoder.push(first), sse_decoder.push(second), sse_decoder.finish()]
                     .into_iter()

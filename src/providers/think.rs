@@ -5,18 +5,20 @@ use super::{Observer, Progress};
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 
+/// A state machine that sorts streamed content into text and thinking.
 #[derive(Default)]
 pub struct Splitter {
-    place: Place,
+    state: State,
     /// Content that may be the start of a tag.
-    held: String,
+    pending: String,
     text: String,
     thinking: String,
 }
 
-/// A tag counts only at the very start, so an answer that mentions one stays whole.
+/// The position relative to the tags. A tag counts only at the very start, so an answer that mentions one
+/// stays whole.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum State {
     #[default]
     Start,
     InTags,
@@ -33,39 +35,43 @@ impl Splitter {
     }
 
     pub fn push_content(&mut self, piece: &str, observe: Observer) {
-        let content = std::mem::take(&mut self.held) + piece;
-        match self.place {
-            Place::Start => match content.trim_start().strip_prefix(OPEN) {
-                Some(rest) => self.go_on(Place::InTags, rest, observe),
-                None if OPEN.starts_with(content.trim_start()) => self.held = content,
-                None if self.thinking.is_empty() => self.go_on(Place::InText, &content, observe),
-                None => self.go_on(Place::AfterTags, &content, observe),
+        let content = std::mem::take(&mut self.pending) + piece;
+        match self.state {
+            State::Start => match content.trim_start().strip_prefix(OPEN) {
+                Some(rest) => self.transition(State::InTags, rest, observe),
+                None if OPEN.starts_with(content.trim_start()) => self.pending = content,
+                None if self.thinking.is_empty() => self.transition(State::InText, &content, observe),
+                None => self.transition(State::AfterTags, &content, observe),
             },
-            Place::InTags => match content.split_once(CLOSE) {
+            State::InTags => match content.split_once(CLOSE) {
                 Some((thought, rest)) => {
                     self.push_thinking(thought, observe);
-                    self.go_on(Place::AfterTags, rest, observe);
+                    self.transition(State::AfterTags, rest, observe);
                 }
                 None => {
                     let tag = content.rfind('<').filter(|&at| CLOSE.starts_with(content.split_at(at).1));
-                    let (thought, doubtful) = content.split_at(tag.unwrap_or(content.len()));
+                    let (thought, possible_tag) = content.split_at(tag.unwrap_or(content.len()));
                     self.push_thinking(thought, observe);
-                    doubtful.clone_into(&mut self.held);
+                    possible_tag.clone_into(&mut self.pending);
                 }
             },
-            Place::AfterTags if content.trim().is_empty() => {}
-            Place::AfterTags => self.go_on(Place::InText, content.trim_start(), observe),
-            Place::InText if content.is_empty() => {}
-            Place::InText => {
+            State::AfterTags if content.trim().is_empty() => {}
+            State::AfterTags => self.transition(State::InText, content.trim_start(), observe),
+            State::InText if content.is_empty() => {}
+            State::InText => {
                 self.text.push_str(&content);
                 observe(Progress::Text(&content));
             }
         }
     }
 
-    /// The text and the thinking.
+    /// Returns the text and the thinking, in that order.
     pub fn finish(mut self) -> (String, String) {
-        if self.place == Place::InTags { &mut self.thinking } else { &mut self.text }.push_str(&self.held);
+        if self.state == State::InTags {
+            self.thinking.push_str(&self.pending);
+        } else {
+            self.text.push_str(&self.pending);
+        }
         // Some chat templates put the opening tag in the prompt, so only the closing one comes back.
         if self.thinking.is_empty()
             && let Some((thought, text)) = self.text.split_once(CLOSE)
@@ -78,8 +84,8 @@ impl Splitter {
         (self.text, self.thinking.trim().to_owned())
     }
 
-    fn go_on(&mut self, place: Place, rest: &str, observe: Observer) {
-        self.place = place;
+    fn transition(&mut self, state: State, rest: &str, observe: Observer) {
+        self.state = state;
         self.push_content(rest, observe);
     }
 }

@@ -1,4 +1,4 @@
-//! A short real conversation that tries each thing an agent needs of a model and its server.
+//! Runs a short real conversation that tries each thing an agent needs of a model and its server.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,7 +9,7 @@ use super::{Conversation, Failure, ImageInput, Model, Progress};
 use crate::messages::text::{count, one_line};
 use crate::messages::{CallResult, Content, Image, PromptPrefix, Reply, ReplyPart, ToolSpec, Turn, Usage};
 
-/// A model on a processor may need this long for one short reply.
+/// The time limit of each call. A model that runs on a CPU may need this long for one short reply.
 const STEP_TIME_LIMIT: Duration = Duration::from_secs(300);
 const SYSTEM: &str = "You are being tested. Follow each instruction exactly, and answer briefly.";
 const ASK_TO_COUNT: &str = "Count from one to ten in words.";
@@ -21,12 +21,13 @@ const WEATHER: &str = "It is 17 degrees.";
 const ASK_AGAIN: &str = "How many degrees was it? Answer with the number, and call no tool.";
 const ASK_COLOUR: &str = "What colour is this image? Answer with one word.";
 
+/// One thing that the trial tested, and its outcome.
 pub struct TrialStep {
     pub name: &'static str,
     pub outcome: TrialOutcome,
 }
 
-/// Each variant has a description for the user.
+/// The outcome of one step. Each variant has a description for the user.
 pub enum TrialOutcome {
     Passed(String),
     /// The server took the request, and the model did not do as it was asked.
@@ -41,7 +42,7 @@ struct Trial<'a> {
     usage: Vec<Usage>,
     /// How many pieces the last reply came in.
     pieces: usize,
-    /// The server has refused the signatures in some request.
+    /// Whether the server has refused the signatures in some request.
     has_lost_thinking: bool,
 }
 
@@ -50,17 +51,17 @@ impl Model {
     pub async fn run_trial(&self, red_image: (Image, String)) -> (Vec<TrialStep>, Vec<Usage>) {
         let mut trial =
             Trial { model: self, steps: Vec::new(), usage: Vec::new(), pieces: 0, has_lost_thinking: false };
-        if trial.stream().await {
-            trial.use_tools().await;
-            trial.show(red_image).await;
+        if trial.try_streaming().await {
+            trial.try_tools().await;
+            trial.try_image(red_image).await;
         }
         (trial.steps, trial.usage)
     }
 }
 
 impl Trial<'_> {
-    /// Returns whether the model answers at all.
-    async fn stream(&mut self) -> bool {
+    /// Tests a streamed reply. Returns whether the model answers at all.
+    async fn try_streaming(&mut self) -> bool {
         let answer = self.ask(&Conversation::single(SYSTEM, ASK_TO_COUNT.to_owned().into())).await;
         let has_answered = answer.is_ok();
         let outcome = match answer {
@@ -68,53 +69,54 @@ impl Trial<'_> {
             Ok(_) => TrialOutcome::Doubtful("it came in one piece".to_owned()),
             Err(failure) => TrialOutcome::Failed(failure),
         };
-        self.note("streamed reply", outcome);
+        self.record("streamed reply", outcome);
         has_answered
     }
 
-    async fn use_tools(&mut self) {
+    async fn try_tools(&mut self) {
         let tool = ToolSpec {
             name: "get_weather".to_owned(),
             description: "Gets the weather in one city.".to_owned(),
             parameters: WEATHER_SCHEMA.to_owned(),
         };
         let mut conversation = Conversation::single(SYSTEM, ASK_FOR_CALLS.to_owned().into());
-        conversation.pin = Arc::new(PromptPrefix {
+        conversation.prefix = Arc::new(PromptPrefix {
             system: SYSTEM.to_owned(),
             tools: vec![tool],
             ..PromptPrefix::default()
         });
         let reply = match self.ask(&conversation).await {
             Ok(reply) => reply,
-            Err(failure) => return self.note("parallel tool calls", TrialOutcome::Failed(failure)),
+            Err(failure) => return self.record("parallel tool calls", TrialOutcome::Failed(failure)),
         };
         let valid =
             reply.calls.iter().filter(|call| call.flaw.is_none() && call.arguments.contains("city")).count();
         let made = format!("{} of the 2 asked for", count(valid, "valid call"));
-        self.note(
+        self.record(
             "parallel tool calls",
             if valid == 2 { TrialOutcome::Passed(made) } else { TrialOutcome::Doubtful(made) },
         );
 
-        let (has_calls, mut has_thought) = (!reply.calls.is_empty(), carries_thinking(&reply));
+        let has_calls = !reply.calls.is_empty();
+        let mut has_thought = carries_thinking(&reply);
         add_reply(&mut conversation, reply);
         if has_calls {
             match self.ask(&conversation).await {
                 Ok(reply) => {
-                    self.note("tool results", TrialOutcome::Passed("they were accepted".to_owned()));
+                    self.record("tool results", TrialOutcome::Passed("they were accepted".to_owned()));
                     has_thought |= carries_thinking(&reply);
                     add_reply(&mut conversation, reply);
                 }
-                Err(failure) => return self.note("tool results", TrialOutcome::Failed(failure)),
+                Err(failure) => return self.record("tool results", TrialOutcome::Failed(failure)),
             }
         } else {
-            self.note("tool results", TrialOutcome::Skipped("the model made no call".to_owned()));
+            self.record("tool results", TrialOutcome::Skipped("the model made no call".to_owned()));
         }
 
         conversation.turns.push(Arc::new(Turn::User(ASK_AGAIN.to_owned().into())));
         let reply = match self.ask(&conversation).await {
             Ok(reply) => reply,
-            Err(failure) => return self.note("second turn", TrialOutcome::Failed(failure)),
+            Err(failure) => return self.record("second turn", TrialOutcome::Failed(failure)),
         };
         let is_left_out = self.has_lost_thinking || self.model.quirks().has(Quirk::NoReasoningContent);
         let thinking = match (has_thought, is_left_out) {
@@ -122,19 +124,19 @@ impl Trial<'_> {
             (true, false) => TrialOutcome::Passed("it was accepted".to_owned()),
             (true, true) => TrialOutcome::Doubtful("the server refused it, so it is left out".to_owned()),
         };
-        self.note("thinking sent back", thinking);
-        self.note("second turn", judge(&reply, if has_calls { "17" } else { "" }));
+        self.record("thinking sent back", thinking);
+        self.record("second turn", check_answer(&reply, if has_calls { "17" } else { "" }));
     }
 
-    async fn show(&mut self, (image, base64): (Image, String)) {
-        if !self.model.can_see(true).await {
-            return self.note("image", TrialOutcome::Skipped("the model cannot see images".to_owned()));
+    async fn try_image(&mut self, (image, base64): (Image, String)) {
+        if !self.model.accepts_images(true).await {
+            return self.record("image", TrialOutcome::Skipped("the model cannot see images".to_owned()));
         }
         let content = Content { text: ASK_COLOUR.to_owned(), images: vec![image.clone()] };
         let mut conversation = Conversation::single(SYSTEM, content);
-        conversation.sights.insert(image, ImageInput::Base64(base64));
+        conversation.image_inputs.insert(image, ImageInput::Base64(base64));
         let outcome = match self.ask(&conversation).await {
-            Ok(reply) => judge(&reply, "red"),
+            Ok(reply) => check_answer(&reply, "red"),
             // Unless the user has said that it can see, this is how a run too would find out that it cannot.
             Err(failure)
                 if self.model.config.has_vision.is_none() && failure.is_about_images(self.model.name()) =>
@@ -143,7 +145,7 @@ impl Trial<'_> {
             }
             Err(failure) => TrialOutcome::Failed(failure),
         };
-        self.note("image", outcome);
+        self.record("image", outcome);
     }
 
     async fn ask(&mut self, conversation: &Conversation) -> Result<Reply, Failure> {
@@ -154,20 +156,20 @@ impl Trial<'_> {
             }
         };
         let answer = tokio::time::timeout(STEP_TIME_LIMIT, self.model.attempt(conversation, &observe)).await;
-        let late =
+        let timed_out =
             || Failure::transient(format!("the model gave no answer in {} s", STEP_TIME_LIMIT.as_secs()));
-        match answer.unwrap_or_else(|_| Err(late())) {
+        match answer.unwrap_or_else(|_| Err(timed_out())) {
             Ok(reply) => {
                 self.pieces = pieces.load(Relaxed);
                 self.has_lost_thinking |= reply.voids_earlier_echoes;
                 self.usage.extend(reply.usage);
                 Ok(reply)
             }
-            Err(failure) => Err(self.model.explain(failure.without(&self.model.shared.secrets)).await),
+            Err(failure) => Err(self.model.explain(failure.redacted(&self.model.shared.secrets)).await),
         }
     }
 
-    fn note(&mut self, name: &'static str, outcome: TrialOutcome) {
+    fn record(&mut self, name: &'static str, outcome: TrialOutcome) {
         self.steps.push(TrialStep { name, outcome });
     }
 }
@@ -183,11 +185,11 @@ fn add_reply(conversation: &mut Conversation, reply: Reply) {
     conversation.turns.push(Arc::new(Turn::Assistant { reply, results }));
 }
 
-fn judge(reply: &Reply, expected: &str) -> TrialOutcome {
-    let said = format!("it answered \"{}\"", one_line(&reply.text, 60));
+fn check_answer(reply: &Reply, expected: &str) -> TrialOutcome {
+    let description = format!("it answered \"{}\"", one_line(&reply.text, 60));
     let text = reply.text.to_lowercase();
     match expected.is_empty() || text.split(|c: char| !c.is_alphanumeric()).any(|word| word == expected) {
-        true => TrialOutcome::Passed(said),
-        false => TrialOutcome::Doubtful(format!("{said}, and not \"{expected}\"")),
+        true => TrialOutcome::Passed(description),
+        false => TrialOutcome::Doubtful(format!("{description}, and not \"{expected}\"")),
     }
 }

@@ -1,15 +1,16 @@
-//! What the words in servers' errors mean. To teach hakase a new wording, add it to the table.
+//! Maps the phrases in servers' errors to their meanings. To teach hakase a new wording, add it to the table.
 
 use super::quirks::Quirk;
 
+/// What a phrase in an error indicates.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Meaning {
     NoCredit,
-    /// A subscription's usage limit, which lifts after some hours.
+    /// A subscription has reached its usage limit, which lifts after some hours.
     PlanLimit,
     RateLimit,
     /// One request has more tokens than the account may send in a minute, so waiting does not help.
-    OverRate,
+    RequestExceedsRate,
     BadKey,
     NoSuchModel,
     Overflow,
@@ -20,20 +21,21 @@ pub enum Meaning {
     /// The largest limit on the reply follows these words.
     OutputLimitIs,
     Moderated,
-    /// For an error inside a stream, which has no status.
+    /// The request was refused. This is for an error inside a stream, which has no status.
     Refusal,
-    /// Some servers answer 500 to a request that they can never take.
-    NeverPasses,
+    /// The request can never succeed, although some servers answer it with status 500.
+    PermanentError,
     /// The model wrote a call that the server could not parse.
     UnreadableCall,
     AboutImages,
     AboutThinking,
     /// The server knows a field, and not the value that it was given.
     BadValue,
+    /// The server has this quirk.
     Has(Quirk),
 }
 
-/// The phrases are in lower case. Among the quirks, the more specific come first.
+/// The phrases for each meaning, in lower case. Among the quirks, the more specific come first.
 const WORDINGS: &[(Meaning, &[&str])] = &[
     (
         Meaning::NoCredit,
@@ -50,7 +52,7 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
     ),
     (Meaning::PlanLimit, &["subscription_sharing_usage_limit_exceeded"]),
     (Meaning::RateLimit, &["rate_limit", "slow_down"]),
-    (Meaning::OverRate, &["request too large for"]),
+    (Meaning::RequestExceedsRate, &["request too large for"]),
     (
         Meaning::BadKey,
         &[
@@ -154,7 +156,7 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
         ],
     ),
     (
-        Meaning::NeverPasses,
+        Meaning::PermanentError,
         &["must alternate", "image input", "--jinja", "does not support", "more system memory"],
     ),
     (Meaning::UnreadableCall, &["tool_use_failed"]),
@@ -196,13 +198,14 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
 ];
 
 impl Meaning {
-    pub fn is_in(self, said: &str) -> bool {
-        self.phrases().any(|phrase| said.contains(phrase))
+    /// Returns whether the error, in lower case, has one of this meaning's phrases.
+    pub fn is_in(self, server_text: &str) -> bool {
+        self.phrases().any(|phrase| server_text.contains(phrase))
     }
 
-    /// The number that directly follows the first of its phrases to have one.
-    pub fn number_in(self, said: &str) -> Option<u64> {
-        self.phrases().find_map(|phrase| number_after(said, phrase))
+    /// Returns the number that directly follows one of this meaning's phrases, which are tried in order.
+    pub fn number_in(self, server_text: &str) -> Option<u64> {
+        self.phrases().find_map(|phrase| number_after(server_text, phrase))
     }
 
     fn phrases(self) -> impl Iterator<Item = &'static str> {
@@ -214,14 +217,15 @@ impl Meaning {
     }
 }
 
-/// The quirks that a refusal points to, the likeliest first.
-pub fn quirks_in(said: &str) -> impl Iterator<Item = Quirk> {
+/// Returns the quirks that a refusal points to, the likeliest first.
+pub fn quirks_in(server_text: &str) -> impl Iterator<Item = Quirk> {
     WORDINGS.iter().filter_map(|(meaning, phrases)| match meaning {
-        Meaning::Has(quirk) if phrases.iter().any(|phrase| said.contains(phrase)) => Some(*quirk),
+        Meaning::Has(quirk) if phrases.iter().any(|phrase| server_text.contains(phrase)) => Some(*quirk),
         _ => None,
     })
 }
 
+/// Returns the first number that directly follows the phrase. It may have commas between its digits.
 pub fn number_after(text: &str, phrase: &str) -> Option<u64> {
     text.split(phrase).skip(1).find_map(|rest| {
         let rest = rest.trim_start_matches([' ', '(', '`']);

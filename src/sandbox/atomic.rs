@@ -1,18 +1,24 @@
-//! Replaces a file in one step, so that a crash leaves the old contents or the new and nothing between.
+//! Writes a file in one step, so that a crash leaves either the old contents or the new.
+//!
+//! The new contents go to a *draft* beside the file, which is then renamed. A draft is named after the tool
+//! call that writes it, so that recovery can find and remove it after a crash.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use tempfile::{NamedTempFile, TempPath};
+
 use crate::messages::CallId;
 
-/// Creates missing folders. An existing file keeps its mode and, where we may set it, its owner.
+/// Replaces or creates the file, and creates any missing folders. An existing file keeps its mode, and keeps
+/// its owner if we are allowed to set it.
 pub fn write_atomically(path: &Path, content: &[u8], call: &CallId) -> io::Result<()> {
     replace(path, content, call, false)
 }
 
-/// Only the user can read the file, from its first byte on.
+/// Writes like [`write_atomically`], to a file that only the user can read from the moment it is created.
 pub fn write_privately(path: &Path, content: &[u8]) -> io::Result<()> {
     replace(path, content, &CallId::random(), true)
 }
@@ -31,26 +37,32 @@ fn replace(path: &Path, content: &[u8], call: &CallId, is_private: bool) -> io::
     Ok(())
 }
 
-/// Gives `path` the contents of `source` in one step, unless that name is taken.
+/// Creates `path` with the contents of `source` in one step. Fails if `path` already exists.
 pub fn place_new(source: &Path, path: &Path, call: &CallId) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     File::open(source)?.sync_all()?;
-    // A link fails across file systems, and on some it always does.
-    fs::hard_link(source, path).or_else(|_| {
-        let draft = draft_path(path, call);
-        discard_draft(path, call);
-        let placed = File::create_new(&draft).and_then(|mut copy| {
-            io::copy(&mut File::open(source)?, &mut copy).and_then(|_| copy.sync_all())?;
-            match path.symlink_metadata() {
-                Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),
-                Err(_) => fs::rename(&draft, path),
-            }
-        });
-        placed.inspect_err(|_| discard_draft(path, call))
-    })
+    // A hard link saves the copy, but fails across file systems, and some do not support links at all.
+    fs::hard_link(source, path).or_else(|_| copy_new(source, path, call))
 }
 
-/// Removes what a crash in the middle of this call's write may have left.
+/// Copies `source` to the call's draft, and renames the draft to `path` unless that name is taken.
+fn copy_new(source: &Path, path: &Path, call: &CallId) -> io::Result<()> {
+    discard_draft(path, call);
+    let name = TempPath::try_from_path(draft_path(path, call))?;
+    let mut draft = NamedTempFile::from_parts(File::create_new(&name)?, name);
+    io::copy(&mut File::open(source)?, draft.as_file_mut())?;
+    draft.as_file().sync_all()?;
+    if let Err(failed) = draft.persist_noclobber(path) {
+        if path.symlink_metadata().is_ok() {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        // Some file systems can neither link nor rename without replacing.
+        failed.file.persist(path)?;
+    }
+    Ok(())
+}
+
+/// Removes the draft that a crash in the middle of this call's write may have left.
 pub fn discard_draft(path: &Path, call: &CallId) {
     let _ = fs::remove_file(draft_path(path, call));
 }
@@ -70,4 +82,28 @@ fn write_draft(draft: &Path, original: &Path, content: &[u8], is_private: bool) 
         file.set_permissions(original.permissions())?;
     }
     file.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_replaces_the_draft_that_a_crash_left_and_never_an_existing_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let source = folder.path().join("source");
+        let target = folder.path().join("target");
+        let call = CallId::random();
+        fs::write(&source, "first").unwrap();
+        fs::write(draft_path(&target, &call), "half written").unwrap();
+
+        copy_new(&source, &target, &call).unwrap();
+        assert!(!draft_path(&target, &call).exists());
+
+        fs::write(&source, "second").unwrap();
+        let error = copy_new(&source, &target, &call).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::AlreadyExists);
+        assert_eq!(fs::read_to_string(&target).unwrap(), "first");
+        assert!(!draft_path(&target, &call).exists());
+    }
 }

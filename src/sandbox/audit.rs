@@ -1,19 +1,23 @@
-//! Reads a command line for the paths that it names. This catches mistakes; only the kernel stops a program.
+//! Checks the paths that a command line names before it runs. This only catches mistakes: a program can open
+//! any path without naming it, and only the kernel can stop that.
 
 use std::path::{Path, PathBuf};
 
 use super::paths::is_under;
 use super::{Access, PathDenied, PathPolicy, operands, shell};
 
+/// A command line may name these places although they are not roots, unless the path lies in the user's home
+/// folder.
 const SCRATCH: &[&str] = &["/dev", "/tmp", "/var/tmp", "/private/tmp", "/proc/self"];
 
 impl PathPolicy {
-    /// Refuses a command line that names a place which is not open.
+    /// Refuses a command line that names a path which is not open. `folder` is its working directory. With
+    /// the sandbox off, every line passes.
     pub fn audit(&self, line: &str, folder: &Path) -> Result<(), PathDenied> {
         if self.surroundings.is_some() { check(line, folder, self) } else { Ok(()) }
     }
 
-    /// Whether a line plainly writes a file in `/tmp`, which the user may have asked for.
+    /// Returns whether the line visibly writes a file in `/tmp`, where the user may have asked for it.
     pub(super) fn writes_to_tmp(&self, line: &str) -> bool {
         let is_in_tmp = |word: &str| self.is_in_tmp(Path::new(word)) && !self.is_in_roots(Path::new(word));
         line.contains("/tmp")
@@ -30,9 +34,15 @@ impl PathPolicy {
 fn check(line: &str, folder: &Path, paths: &PathPolicy) -> Result<(), PathDenied> {
     let mut audit = Audit { paths, folder: Some(folder.to_owned()) };
     for command in shell::commands(line) {
-        operands::paths(&command).into_iter().try_for_each(|(path, access)| audit.judge(path, access))?;
-        command.inputs.iter().try_for_each(|path| audit.judge(path, Access::Read))?;
-        command.outputs.iter().try_for_each(|path| audit.judge(path, Access::Write))?;
+        for (path, access) in operands::paths(&command) {
+            audit.check_word(path, access)?;
+        }
+        for path in &command.inputs {
+            audit.check_word(path, Access::Read)?;
+        }
+        for path in &command.outputs {
+            audit.check_word(path, Access::Write)?;
+        }
         if matches!(command.program(), "cd" | "pushd" | "popd") {
             let target = command.arguments().last().map_or("~", String::as_str);
             let is_known = !command.is_nested && command.program() != "popd" && target != "-";
@@ -42,26 +52,30 @@ fn check(line: &str, folder: &Path, paths: &PathPolicy) -> Result<(), PathDenied
     Ok(())
 }
 
+/// The state of the check as it goes through the commands of one line.
 struct Audit<'a> {
     paths: &'a PathPolicy,
-    /// `None` once the line has changed to a folder that only the shell knows.
+    /// The working directory. It is `None` once the line has changed to a folder that only the shell can work
+    /// out.
     folder: Option<PathBuf>,
 }
 
 impl Audit<'_> {
-    fn judge(&self, word: &str, access: Access) -> Result<(), PathDenied> {
+    /// Refuses a word that names a path which the command may not access in this way.
+    fn check_word(&self, word: &str, access: Access) -> Result<(), PathDenied> {
         if word.starts_with("/dev/") {
             return Ok(());
         }
         let Some(real) = self.locate(word) else { return Ok(()) };
         let paths = self.paths;
         paths.check_open(word, &real, access)?;
-        let refusal = paths.check_roots(word, &real, access);
-        if refusal.is_ok() || (is_under(&real, SCRATCH) && !paths.is_in_user_home(&real)) {
+        let root_check = paths.check_roots(word, &real, access);
+        if root_check.is_ok() || (is_under(&real, SCRATCH) && !paths.is_in_user_home(&real)) {
             return Ok(());
         }
         let is_allowed = match access {
-            // A relative word that names nothing is no path, and `cd ..` is often on its way back in.
+            // A relative word that names no file is not a path. A folder above the workspace passes too,
+            // since a line that runs `cd ..` often goes straight back in.
             Access::Read
                 if !word.starts_with(['/', '~', '$'])
                     && (!real.exists() || paths.workspace().starts_with(&real)) =>
@@ -69,24 +83,29 @@ impl Audit<'_> {
                 true
             }
             Access::Read => {
-                paths.is_around(&real) || paths.readable_roots().any(|root| real.starts_with(root))
+                paths.is_readable_outside_roots(&real)
+                    || paths.readable_roots().any(|root| real.starts_with(root))
             }
-            Access::Write => is_under(&real, &paths.places().caches),
+            Access::Write => is_under(&real, &paths.known_paths().caches),
         };
-        if is_allowed || self.is_in_private_home(&real) { Ok(()) } else { refusal }
+        if is_allowed || self.is_in_private_home(&real) { Ok(()) } else { root_check }
     }
 
-    /// Whether this is a place for a tool's own files. What a person keeps in the home folder is meant to be real.
+    /// Returns whether this is a place for a tool's own files, which the private home can hold. The files
+    /// that a person keeps in the home folder do not count, since a command that names one means the real
+    /// file.
     fn is_in_private_home(&self, real: &Path) -> bool {
         let paths = self.paths;
         let name = paths.user_home.as_ref().and_then(|home| real.strip_prefix(home).ok());
         let is_hidden = name.is_some_and(|name| name.as_os_str().as_encoded_bytes().starts_with(b"."));
-        let is_tools = (is_hidden && !real.exists()) || is_under(real, &paths.places().toolchains);
+        let belongs_to_tool =
+            (is_hidden && !real.exists()) || is_under(real, &paths.known_paths().toolchains);
         paths.private_home().is_some()
-            && (is_tools || (!real.exists() && paths.in_private_home(real).is_some()))
+            && (belongs_to_tool || (!real.exists() && paths.in_private_home(real).is_some()))
     }
 
-    /// `None` for a word that is no path, such as `/api/v1`, or that only the shell can work out.
+    /// Resolves a word to a real path. Returns `None` for a word that is not a path, such as `/api/v1`, and
+    /// for one that only the shell can work out.
     fn locate(&self, word: &str) -> Option<PathBuf> {
         let in_home = ["$HOME", "${HOME}"].iter().find_map(|name| word.strip_prefix(name));
         let word = in_home.map_or(word.to_owned(), |rest| format!("~{rest}"));
@@ -114,7 +133,8 @@ mod tests {
 
     fn audit(line: &str) -> Result<(), PathDenied> {
         let scratch = tempfile::tempdir().unwrap();
-        let (top, work) = (scratch.path(), scratch.path().join("work"));
+        let top = scratch.path();
+        let work = scratch.path().join("work");
         let roots = Roots {
             write: vec![work.clone()],
             read: vec![top.join("library")],
@@ -125,10 +145,10 @@ mod tests {
             env: Default::default(),
             home: PrivateHome::of(&Home::at(top), &work, false),
             temp: top.join(".hakase/tmp"),
-            places: Default::default(),
+            known_paths: Default::default(),
         };
         let paths = PathPolicy::new(&work, &roots, &top.join(".hakase"), Some(top.to_owned()))
-            .guarding(&[top.join(".ssh")], surroundings);
+            .with_sandbox(&[top.join(".ssh")], surroundings);
         check(line, paths.workspace(), &paths)
     }
 

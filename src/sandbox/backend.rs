@@ -1,4 +1,4 @@
-//! Chooses what confines commands on this machine.
+//! Chooses the mechanism that confines commands on this machine.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,44 +8,45 @@ use super::{KeeperPool, bubblewrap, own_executable, restrictions};
 use crate::config::Environment;
 use crate::messages::{SandboxMode, TurnConfig};
 
-/// The `argv[0]` that makes our executable try namespaces, and exit.
+/// The `argv[0]` that makes our executable test whether namespaces work, and then exit.
 const PROBE: &str = "namespace-probe";
-/// The first version of Landlock lets no file move to another folder, so it is not used where mounts can be.
-pub(super) const ADDS_TO_MOUNTS: u8 = 2;
+/// The first version of Landlock that is used together with mounts. Version 1 lets no file move to another
+/// folder, so mounts alone work better.
+pub(super) const MIN_ABI_WITH_MOUNTS: u8 = 2;
 /// The first version of Landlock that keeps signals inside the sandbox.
-pub(super) const GOVERNS_SIGNALS: u8 = 6;
+pub(super) const MIN_ABI_FOR_SIGNALS: u8 = 6;
 /// The first version of Landlock that governs connections to Unix sockets.
-const GOVERNS_SOCKETS: u8 = 9;
+const MIN_ABI_FOR_SOCKETS: u8 = 9;
 
+/// The mechanism that confines a session's commands.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SandboxBackend {
+    /// Commands are not confined.
     Off,
-    /// Only the audit of command lines, as the user has chosen.
+    /// Command lines are only checked for the paths that they name, because the user has chosen that.
     Paths,
-    /// Only the audit, since nothing better can start. No command runs until the user accepts that.
-    Missing {
-        cause: String,
-    },
-    /// Our own mounts, Landlock, or both. A version of 0 stands for no Landlock.
-    Kernel {
-        landlock_abi: u8,
-        has_namespaces: bool,
-    },
-    Bubblewrap {
-        program: PathBuf,
-    },
+    /// Command lines are only checked, because nothing better can start. No command runs until the user
+    /// accepts that.
+    Missing { cause: String },
+    /// The kernel confines commands with our own mounts, Landlock, or both. A `landlock_abi` of 0 means that
+    /// Landlock is not used.
+    Kernel { landlock_abi: u8, has_namespaces: bool },
+    /// Commands run inside this `bwrap`.
+    Bubblewrap { program: PathBuf },
 }
 
 impl SandboxBackend {
-    /// With a warning if it is not what was asked for. The error names the remedy.
+    /// Returns the backend for these settings, with a warning if it is not the one that they ask for. The
+    /// error tells the user how to fix the problem.
     pub async fn choose(
-        terms: &TurnConfig,
+        config: &TurnConfig,
         workspace: &Path,
         env: &Environment,
         keeper_pool: &KeeperPool,
     ) -> Result<(Self, Option<String>), String> {
-        let (mode, abi_limit) = (terms.sandbox.mode, terms.sandbox.landlock_abi.unwrap_or(u8::MAX));
-        if !terms.sandbox.allow_network && !cfg!(target_os = "linux") {
+        let mode = config.sandbox.mode;
+        let abi_limit = config.sandbox.landlock_abi.unwrap_or(u8::MAX);
+        if !config.sandbox.allow_network && !cfg!(target_os = "linux") {
             return Err(
                 "the network can be closed only on Linux; set sandbox.allow_network to true".to_owned()
             );
@@ -56,10 +57,11 @@ impl SandboxBackend {
             _ => "the kernel has no Landlock, which needs Linux 5.13 and \"landlock\" in lsm=",
         };
         let kernel = |has_namespaces| Self::Kernel { landlock_abi, has_namespaces };
-        let has_namespaces =
-            async || terms.sandbox.namespaces && can_use_namespaces(landlock_abi >= ADDS_TO_MOUNTS).await;
+        let has_namespaces = async || {
+            config.sandbox.namespaces && can_use_namespaces(landlock_abi >= MIN_ABI_WITH_MOUNTS).await
+        };
         let bubblewrap = async || {
-            bubblewrap::find(terms, workspace, env, keeper_pool)
+            bubblewrap::find(config, workspace, env, keeper_pool)
                 .await
                 .map(|program| Self::Bubblewrap { program })
         };
@@ -68,7 +70,7 @@ impl SandboxBackend {
                 return kernel(true);
             }
             // A system that withholds namespaces from most programs may grant them to bwrap.
-            let wrapped = if terms.sandbox.namespaces {
+            let wrapped = if config.sandbox.namespaces {
                 bubblewrap().await
             } else {
                 Err("sandbox.namespaces is false".to_owned())
@@ -89,7 +91,7 @@ impl SandboxBackend {
         let name = mode.name();
         match wanted {
             Ok(backend) => Ok((backend, None)),
-            Err(cause) if terms.sandbox.allow_fallback => {
+            Err(cause) if config.sandbox.allow_fallback => {
                 let backend = best().await;
                 let warning =
                     format!("sandbox.mode \"{name}\" cannot start, since {cause}; falling back to {backend}");
@@ -112,32 +114,34 @@ impl SandboxBackend {
         }
     }
 
-    /// Whether the kernel keeps commands to their roots.
+    /// Returns whether the kernel keeps commands inside their roots.
     pub fn is_enforced(&self) -> bool {
         matches!(self, Self::Kernel { .. } | Self::Bubblewrap { .. })
     }
 
-    /// Whether commands get a file system of their own, in which a place inside the workspace can be closed too.
+    /// Returns whether commands get their own view of the file system. Only then can a path inside the
+    /// workspace be closed too.
     pub fn has_mounts(&self) -> bool {
         matches!(self, Self::Kernel { has_namespaces: true, .. } | Self::Bubblewrap { .. })
     }
 
     pub(super) fn landlock_governs_sockets(&self) -> bool {
-        matches!(self, Self::Kernel { landlock_abi: GOVERNS_SOCKETS.., has_namespaces: true })
+        matches!(self, Self::Kernel { landlock_abi: MIN_ABI_FOR_SOCKETS.., has_namespaces: true })
     }
 
-    /// Whether a command's signals reach only its own processes.
+    /// Returns whether a command's signals can reach only its own processes.
     pub(super) fn confines_signals(&self) -> bool {
         match self {
             Self::Kernel { landlock_abi, .. } => {
-                *landlock_abi >= GOVERNS_SIGNALS || restrictions::can_broker()
+                *landlock_abi >= MIN_ABI_FOR_SIGNALS || restrictions::can_broker()
             }
             Self::Bubblewrap { .. } => true,
             Self::Off | Self::Paths | Self::Missing { .. } => false,
         }
     }
 
-    /// Whether commands can use Unix sockets of their own. Where nothing can judge a connection, they have none.
+    /// Returns whether commands can use Unix sockets of their own. They cannot if neither Landlock nor the
+    /// broker can check where a connection goes.
     pub fn allows_own_sockets(&self) -> bool {
         !self.is_enforced() || self.landlock_governs_sockets() || restrictions::can_broker()
     }
@@ -158,7 +162,8 @@ impl fmt::Display for SandboxBackend {
     }
 }
 
-/// Only a trial tells: a system may let a namespace be made, and then refuse every mount in it.
+/// Tests namespaces in a child process. Only a real attempt is reliable, because a system may allow a
+/// namespace to be created and then refuse every mount in it.
 async fn can_use_namespaces(has_landlock: bool) -> bool {
     let Ok(executable) = own_executable() else { return false };
     let mut probe = tokio::process::Command::new(executable);
@@ -169,19 +174,23 @@ async fn can_use_namespaces(has_landlock: bool) -> bool {
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
-    // Taking the namespaces down again takes longer than all the rest, so its word counts and not its exit.
+    // Tearing the namespaces down takes longer than all the rest, so we wait for the probe's output and not
+    // for its exit.
     let Some(mut output) = probe.spawn().ok().and_then(|mut probe| probe.stdout.take()) else { return false };
     tokio::io::AsyncReadExt::read_u8(&mut output).await.is_ok()
 }
 
+/// Returns whether this process was started as the namespace probe.
 pub fn is_probe() -> bool {
     std::env::args_os().next().is_some_and(|name| name == PROBE)
 }
 
-/// Prints a line if namespaces work.
+/// Runs the namespace probe, which prints a line if namespaces work.
 pub fn probe() -> ExitCode {
     let has_landlock = std::env::args_os().len() > 1;
-    let told = restrictions::rehearse_namespaces(has_landlock)
-        .map(|()| rustix::io::write(rustix::stdio::stdout(), b"\n"));
-    if told.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if restrictions::probe_namespaces(has_landlock).is_err() {
+        return ExitCode::FAILURE;
+    }
+    let _ = rustix::io::write(rustix::stdio::stdout(), b"\n");
+    ExitCode::SUCCESS
 }

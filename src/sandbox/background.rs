@@ -1,6 +1,8 @@
-//! A job that outlives hakase. All that there is to know about it is in a folder that its keeper writes:
-//! `lock` (held while it lives, with the keeper's pid), `log` and `log.old`, `encoding` (a note, if the output is not
-//! Unicode), and at last `exit`.
+//! Background jobs, which can outlive hakase.
+//!
+//! A job's whole state is in a folder that its keeper writes, so any hakase process can pick it up. The file
+//! `lock` holds the keeper's pid, and is locked while the job lives. `log` and `log.old` hold the output.
+//! `encoding` holds a note if the output is not Unicode. `exit` is written last, and says how the job ended.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -13,53 +15,61 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::until_unlocked;
-use super::{Exit, GitGuard, await_unlock, is_locked, write_privately};
+use super::{Exit, GitGuard, await_unlock, is_locked, until_unlocked, write_privately};
 use crate::config::{Home, Secrets};
 use crate::documents::{Screen, Update};
 use crate::messages::text::tail;
 use crate::messages::{BackgroundJob, Entry, SessionId};
 
-/// For each of the two files.
+/// The size limit of each of the two log files.
 const MAX_LOG_BYTES: usize = 4 << 20;
 
+/// What a keeper needs in order to run a program as a background job.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Background {
+pub struct BackgroundSpec {
     pub folder: JobFolder,
+    /// The job is ended after this long.
     pub lifetime: Duration,
+    /// These values are redacted from the log.
     pub secrets: Secrets,
 }
 
+/// How a background job ended. It is stored in the file `exit`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ending {
+pub struct JobEnd {
     pub exit: Exit,
-    pub cause: Cause,
-    /// The processes that were still running when its program had ended, and were ended with it.
+    pub cause: EndCause,
+    /// The number of processes that were still running when the job's program exited, and were ended with it.
     #[serde(default)]
     pub stragglers: usize,
 }
 
+/// Why a job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Cause {
+pub enum EndCause {
+    /// Its program exited without being told to.
     Itself,
+    /// It was cancelled, or its keeper got a signal to end.
     Stopped,
+    /// It reached its time limit.
     Lifetime,
 }
 
-impl Ending {
-    /// Of a job that nobody ended, and that left nothing running.
+impl JobEnd {
+    /// Returns the ending of a job that nobody stopped and that left nothing running.
     pub fn by_itself(exit: Exit) -> Self {
-        Self { exit, cause: Cause::Itself, stragglers: 0 }
+        Self { exit, cause: EndCause::Itself, stragglers: 0 }
     }
 
+    /// Returns the journal entry that records this ending.
     pub fn entry(&self, job: BackgroundJob, changed: Vec<String>) -> Entry {
-        let ok = self.cause == Cause::Itself && self.exit == Exit::Code(0);
+        let ok = self.cause == EndCause::Itself && self.exit == Exit::Code(0);
         Entry::JobEnded { job, ok, end: self.describe(), changed }
     }
 
     pub fn describe(&self) -> String {
         match self.cause {
-            Cause::Itself if self.stragglers > 0 => {
+            EndCause::Itself if self.stragglers > 0 => {
                 let left = if self.stragglers == 1 {
                     "1 process".to_owned()
                 } else {
@@ -67,13 +77,14 @@ impl Ending {
                 };
                 format!("{}, which ended {left} that it had left running", self.exit)
             }
-            Cause::Itself => self.exit.to_string(),
-            Cause::Stopped => "stopped before it had finished".to_owned(),
-            Cause::Lifetime => "ended at its time limit".to_owned(),
+            EndCause::Itself => self.exit.to_string(),
+            EndCause::Stopped => "stopped before it had finished".to_owned(),
+            EndCause::Lifetime => "ended at its time limit".to_owned(),
         }
     }
 }
 
+/// The folder that holds the state of one background job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobFolder(PathBuf);
 
@@ -82,13 +93,13 @@ impl JobFolder {
         Self(home.jobs(session).join(process_id.to_string()))
     }
 
-    /// The jobs of a session that are alive.
+    /// Returns the session's jobs that are still alive.
     pub fn running(home: &Home, session: &SessionId) -> Vec<Self> {
         let folders = fs::read_dir(home.jobs(session)).into_iter().flatten().flatten();
         folders.map(|entry| Self(entry.path())).filter(Self::is_running).collect()
     }
 
-    /// Returns how many there were.
+    /// Stops all of a session's running jobs, and returns how many there were.
     pub async fn stop_all(home: &Home, session: &SessionId) -> usize {
         futures_util::future::join_all(Self::running(home, session).iter().map(Self::stop)).await.len()
     }
@@ -97,6 +108,7 @@ impl JobFolder {
         self.0.join("lock")
     }
 
+    /// Returns the path of the job's [`GitGuard`] note.
     pub fn git_note(&self) -> PathBuf {
         self.0.join("git")
     }
@@ -105,7 +117,8 @@ impl JobFolder {
         self.0.join("encoding")
     }
 
-    /// The job counts as running for as long as the file that this returns is open, or its keeper lives.
+    /// Creates the folder afresh, and locks it. The job counts as running for as long as the returned file is
+    /// open or the job's keeper lives.
     pub fn create(&self) -> io::Result<File> {
         let _ = fs::remove_dir_all(&self.0);
         Home::create_private(&self.0)?;
@@ -117,21 +130,26 @@ impl JobFolder {
         !self.0.join("exit").exists() && is_locked(&self.lock())
     }
 
-    /// For a job that is not running. With no record, its keeper was killed or the machine restarted.
-    pub fn ending(&self) -> Ending {
+    /// Returns how a job that is no longer running ended. If there is no record, its keeper was killed or the
+    /// machine restarted, and the exit is unknown.
+    pub fn ending(&self) -> JobEnd {
         let record = fs::read(self.0.join("exit")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        record.unwrap_or(Ending::by_itself(Exit::Unknown))
+        record.unwrap_or(JobEnd::by_itself(Exit::Unknown))
     }
 
-    pub fn record(&self, ending: &Ending) {
-        let _ = serde_json::to_vec(ending).map(|bytes| write_privately(&self.0.join("exit"), &bytes));
+    /// Stores how the job ended.
+    pub fn record(&self, ending: &JobEnd) {
+        if let Ok(bytes) = serde_json::to_vec(ending) {
+            let _ = write_privately(&self.0.join("exit"), &bytes);
+        }
     }
 
     pub(super) fn log_length(&self) -> u64 {
         self.0.join("log").metadata().map_or(0, |log| log.len())
     }
 
-    /// The end of its output.
+    /// Returns the last `chars` characters of the job's output, including any notes on its encoding and on
+    /// git.
     pub fn output(&self, chars: usize) -> String {
         let mut bytes = Vec::new();
         for mut file in ["log.old", "log"].iter().filter_map(|name| File::open(self.0.join(name)).ok()) {
@@ -151,7 +169,7 @@ impl JobFolder {
         }
     }
 
-    /// Returns whether it is gone.
+    /// Tells the keeper to end the job, and waits. Returns whether the job has ended.
     pub async fn stop(&self) -> bool {
         let keeper = fs::read_to_string(self.lock()).ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
         // While the lock is held, no other process can have that pid.
@@ -166,18 +184,20 @@ impl JobFolder {
     }
 }
 
-/// The keeper's side.
+/// Copies a background job's output to its log. It runs in the keeper.
 pub(super) struct JobLogWriter {
     folder: JobFolder,
     copied: mpsc::Receiver<()>,
 }
 
 impl JobLogWriter {
-    /// What is written to the stream goes to the log.
-    pub fn start(background: &Background) -> io::Result<(Self, OwnedFd)> {
-        let (folder, secrets) = (background.folder.clone(), background.secrets.clone());
+    /// Starts the thread that copies. Whatever is written to the returned pipe goes to the log.
+    pub fn start(background: &BackgroundSpec) -> io::Result<(Self, OwnedFd)> {
+        let folder = background.folder.clone();
+        let secrets = background.secrets.clone();
         fs::write(folder.lock(), std::process::id().to_string())?;
-        let ((reader, writer), (done, copied)) = (io::pipe()?, mpsc::channel());
+        let (reader, writer) = io::pipe()?;
+        let (done, copied) = mpsc::channel();
         let written_folder = folder.clone();
         std::thread::spawn(move || {
             copy(reader, &written_folder, &secrets);
@@ -186,14 +206,15 @@ impl JobLogWriter {
         Ok((Self { folder, copied }, writer.into()))
     }
 
-    pub fn finish(self, ending: &Ending) {
-        // The job may have handed its pipe to a daemon.
+    /// Waits briefly for the rest of the output, and then records the ending.
+    pub fn finish(self, ending: &JobEnd) {
+        // The wait is limited because the job may have handed its pipe to a daemon, which keeps it open.
         let _ = self.copied.recv_timeout(Duration::from_secs(1));
         self.folder.record(ending);
     }
 }
 
-/// Logs the output as a terminal would show it.
+/// Logs the output as a terminal would show it, with secrets redacted.
 fn copy(mut output: impl Read, folder: &JobFolder, secrets: &Secrets) {
     let path = folder.0.join("log");
     let mut log = LogFile::create(&path);
@@ -222,7 +243,7 @@ fn copy(mut output: impl Read, folder: &JobFolder, secrets: &Secrets) {
     }
 }
 
-/// A full disk costs the log, and does not block the job.
+/// A log file that ignores write errors, so that a full disk loses the log but does not block the job.
 struct LogFile {
     file: Option<File>,
     length: usize,

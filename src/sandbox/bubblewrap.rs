@@ -1,4 +1,4 @@
-//! Wraps a job in `bwrap`, which gives it a view of the machine that holds only what it may use.
+//! Wraps a program in `bwrap`, which gives it a view of the file system that holds only what it may use.
 
 use std::ffi::OsStr;
 use std::io;
@@ -16,24 +16,24 @@ const NAMESPACES: &str = "--unshare-pid --unshare-ipc --unshare-uts --cap-drop A
 const DEVICES: &str = "--dev /dev --proc /proc";
 const PROBE_LIMIT: Duration = Duration::from_secs(10);
 
-/// A `bwrap` that works here. The error completes "since …".
+/// Finds a `bwrap` that works on this machine. The error is a clause that can follow "since".
 pub async fn find(
-    terms: &TurnConfig,
+    config: &TurnConfig,
     workspace: &Path,
     env: &Environment,
     keeper_pool: &KeeperPool,
 ) -> Result<PathBuf, String> {
-    // It runs unconfined, so it must not be one that a command could have written.
-    let is_open = |path: &PathBuf| {
-        let mut roots = terms.roots.write.iter().map(PathBuf::as_path).chain([workspace]);
+    // bwrap itself runs unconfined, so it must not be a file that a command could have written.
+    let is_writable = |path: &PathBuf| {
+        let mut roots = config.roots.write.iter().map(PathBuf::as_path).chain([workspace]);
         roots.any(|root| root.parent().is_some() && path.starts_with(root))
     };
     let found =
-        env.programs("bwrap").filter(|path| !is_open(path)).filter_map(|path| path.canonicalize().ok());
-    let program = (found.filter(|path| !is_open(path)))
+        env.programs("bwrap").filter(|path| !is_writable(path)).filter_map(|path| path.canonicalize().ok());
+    let program = (found.filter(|path| !is_writable(path)))
         .min_by_key(|path| !is_under(path, &["/usr", "/bin", "/nix"]))
         .ok_or("bwrap is not on PATH (install the package bubblewrap)")?;
-    let network = (!terms.sandbox.allow_network).then_some("--unshare-net");
+    let network = (!config.sandbox.allow_network).then_some("--unshare-net");
     let args: Vec<&str> = [NAMESPACES, "--ro-bind / /", DEVICES]
         .iter()
         .flat_map(|words| words.split(' '))
@@ -47,8 +47,11 @@ pub async fn find(
     }
 }
 
-/// Most installed versions of bwrap cannot mount a layer, so toolchains are read-only and caches start empty.
-pub fn wrap(bwrap: &Path, job: ProcessSpec, view: &View, has_network: bool) -> io::Result<ProcessSpec> {
+/// Returns a spec that runs the same program inside `bwrap`, with the mounts of `view`.
+///
+/// Most installed versions of bwrap cannot mount an overlay, so toolchains are read-only and caches start
+/// empty.
+pub fn wrap(bwrap: &Path, spec: ProcessSpec, view: &View, has_network: bool) -> io::Result<ProcessSpec> {
     let mut args: Vec<String> = NAMESPACES.split(' ').map(str::to_owned).collect();
     let mut add = |words: &[&dyn AsRef<OsStr>]| {
         args.extend(words.iter().map(|word| word.as_ref().to_string_lossy().into_owned()));
@@ -68,20 +71,27 @@ pub fn wrap(bwrap: &Path, job: ProcessSpec, view: &View, has_network: bool) -> i
             Mount::Link(leads_to) => add(&[&"--symlink", leads_to, target]),
         }
     }
-    DEVICES.split(' ').for_each(|word| add(&[&word]));
-    // Otherwise a write to a closed folder would seem to work.
+    for word in DEVICES.split(' ') {
+        add(&[&word]);
+    }
+    // The empty folders become read-only. Otherwise a write to a closed folder would seem to work.
     let empty =
         view.mounts.iter().filter(|(_, mount)| **mount == Mount::Empty).map(|(target, _)| target.as_path());
     let root = Some(Path::new("/")).filter(|root| !view.mounts.contains_key(*root));
-    empty.chain(root).for_each(|folder| add(&[&"--remount-ro", &folder]));
+    for folder in empty.chain(root) {
+        add(&[&"--remount-ro", &folder]);
+    }
 
-    // A variable such as LD_PRELOAD must not reach bwrap itself, and a secret must not stand in a command line.
-    let (env, inner): (Vec<_>, Vec<_>) = job
+    // A variable such as LD_PRELOAD must not reach bwrap itself, so most are passed as arguments. A secret
+    // must not appear in a command line, so it stays in the environment.
+    let (env, inner): (Vec<_>, Vec<_>) = spec
         .env
         .into_iter()
         .partition(|(name, value)| !name.starts_with("LD_") && is_withheld_variable(name, value));
-    inner.iter().for_each(|(name, value)| add(&[&"--setenv", name, value]));
-    add(&[&"--chdir", &job.folder, &"--", &job.program]);
-    args.extend(job.args);
-    Ok(ProcessSpec { program: bwrap.to_owned(), args, env, ..job })
+    for (name, value) in &inner {
+        add(&[&"--setenv", name, value]);
+    }
+    add(&[&"--chdir", &spec.folder, &"--", &spec.program]);
+    args.extend(spec.args);
+    Ok(ProcessSpec { program: bwrap.to_owned(), args, env, ..spec })
 }

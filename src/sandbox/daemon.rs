@@ -1,4 +1,5 @@
-//! The daemon as a process: starting it in the background, starting it again, and replacing it by a newer one.
+//! Manages the daemon's process: starts it in the background, restarts it after a crash, and replaces it
+//! after an upgrade.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -18,7 +19,7 @@ const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
-/// The file that we were started from, which an upgrade may have replaced since.
+/// Returns the path that this process was started from. An upgrade may have replaced the file since.
 pub fn executable() -> io::Result<PathBuf> {
     let path = std::env::current_exe()?;
     Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), PathBuf::from))
@@ -28,31 +29,38 @@ pub fn log_file(home: &Home) -> PathBuf {
     home.logs().join("daemon.log")
 }
 
-/// Starts `hakase daemon --supervise` apart from this process and its terminal.
+/// Starts `hakase daemon --supervise`, detached from this process and its terminal.
 pub fn start(home: &Home) -> io::Result<()> {
     let mut command = Command::new(executable()?);
     command.args(["daemon", "--supervise"]).current_dir(home.path()).env("HAKASE_HOME", home.path());
-    let mut supervisor = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log(home)?).spawn()?;
+    let mut supervisor =
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(open_log(home)?).spawn()?;
     std::thread::spawn(move || supervisor.wait());
     Ok(())
 }
 
-/// Runs the daemon again whenever it dies, until it ends in order. Returns at once if another process does that.
+/// Runs the daemon, and restarts it whenever it dies, until it exits successfully. Returns at once if another
+/// supervisor is running.
 pub async fn supervise(home: &Home) -> io::Result<()> {
     let _ = rustix::process::setsid();
     let mut lock = OpenOptions::new().append(true).create(true).open(lock_file(home))?;
     if lock.try_lock().is_err() {
         return Ok(());
     }
-    lock.set_len(0).and_then(|()| lock.write_all(std::process::id().to_string().as_bytes()))?;
-    let (program, mut stop, mut delay) = (executable()?, signal(SignalKind::terminate())?, FIRST_DELAY);
+    lock.set_len(0)?;
+    lock.write_all(std::process::id().to_string().as_bytes())?;
+    let program = executable()?;
+    let mut stop = signal(SignalKind::terminate())?;
+    let mut delay = FIRST_DELAY;
     while home.database().exists() {
         let began = Instant::now();
-        let end = match tokio::process::Command::new(&program).arg("daemon").stderr(log(home)?).spawn() {
+        let end = match tokio::process::Command::new(&program).arg("daemon").stderr(open_log(home)?).spawn() {
             Ok(mut daemon) => tokio::select! {
                 end = daemon.wait() => end,
                 _ = stop.recv() => {
-                    daemon.id().into_iter().for_each(|pid| terminate(pid as i32));
+                    if let Some(pid) = daemon.id() {
+                        terminate(pid as i32);
+                    }
                     return daemon.wait().await.map(drop);
                 }
             },
@@ -64,7 +72,7 @@ pub async fn supervise(home: &Home) -> io::Result<()> {
         delay = if began.elapsed() > MAX_DELAY { FIRST_DELAY } else { (delay * 2).min(MAX_DELAY) };
         let cause = end.map_or_else(|error| error.to_string(), |status| status.to_string());
         let _ = writeln!(
-            log(home)?,
+            open_log(home)?,
             "{} the daemon ended ({cause}), and is started again",
             Timestamp::now().local()
         );
@@ -76,17 +84,22 @@ pub async fn supervise(home: &Home) -> io::Result<()> {
     Ok(())
 }
 
-/// The supervisor holds it for as long as it lives.
+/// Returns the file that holds the supervisor's pid. The supervisor keeps it locked for as long as it lives.
 pub fn lock_file(home: &Home) -> PathBuf {
     home.run().join("supervisor.lock")
 }
 
+/// Returns the pid of the supervisor, if one is running.
 pub fn supervisor(home: &Home) -> Option<i32> {
     let file = lock_file(home);
-    is_locked(&file).then(|| fs::read_to_string(&file).ok()?.parse().ok()).flatten().filter(|pid| *pid > 1)
+    if !is_locked(&file) {
+        return None;
+    }
+    let pid = fs::read_to_string(&file).ok()?.parse().ok()?;
+    (pid > 1).then_some(pid)
 }
 
-/// The variables that a daemon was started with, where the system tells them.
+/// Returns the variables that a daemon was started with, on systems that expose them.
 pub fn environment(pid: i32) -> Option<Environment> {
     let all = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/environ")).ok()?).into_owned();
     Some(
@@ -97,29 +110,34 @@ pub fn environment(pid: i32) -> Option<Environment> {
     )
 }
 
+/// Sends SIGTERM to a process.
 pub fn terminate(pid: i32) {
-    let _ = Pid::from_raw(pid).map(|pid| kill_process(pid, Signal::TERM));
-}
-
-/// Becomes whatever is now at the path of our executable. Returns only if that fails.
-pub fn restart() -> io::Error {
-    executable()
-        .map_or_else(|error| error, |path| Command::new(path).args(std::env::args_os().skip(1)).exec())
-}
-
-/// For a daemon whose standard error is the log, since it may run for months without a new start.
-pub fn rotate_own_log(home: &Home) {
-    let (ours, current) = (rustix::fs::fstat(io::stderr()), rustix::fs::stat(log_file(home)));
-    if ours
-        .ok()
-        .zip(current.ok())
-        .is_some_and(|(ours, log)| (ours.st_dev, ours.st_ino) == (log.st_dev, log.st_ino))
-    {
-        let _ = log(home).map(rustix::stdio::dup2_stderr);
+    if let Some(pid) = Pid::from_raw(pid) {
+        let _ = kill_process(pid, Signal::TERM);
     }
 }
 
-fn log(home: &Home) -> io::Result<File> {
+/// Replaces this process with the program that is now at our executable's path. Returns only if that fails.
+pub fn restart() -> io::Error {
+    match executable() {
+        Ok(path) => Command::new(path).args(std::env::args_os().skip(1)).exec(),
+        Err(error) => error,
+    }
+}
+
+/// Rotates the log if it is this process's standard error and has grown too large. A daemon needs this
+/// because it may run for months without a restart.
+pub fn rotate_own_log(home: &Home) {
+    let Ok(stderr) = rustix::fs::fstat(io::stderr()) else { return };
+    let Ok(current) = rustix::fs::stat(log_file(home)) else { return };
+    let is_logging_to_file = stderr.st_dev == current.st_dev && stderr.st_ino == current.st_ino;
+    if is_logging_to_file && let Ok(file) = open_log(home) {
+        let _ = rustix::stdio::dup2_stderr(file);
+    }
+}
+
+/// Opens the log for appending, after rotating it if it is too large.
+fn open_log(home: &Home) -> io::Result<File> {
     let path = log_file(home);
     Home::create_private(&home.logs())?;
     if path.metadata().is_ok_and(|file| file.len() > MAX_LOG_BYTES) {

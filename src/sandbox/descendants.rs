@@ -1,4 +1,4 @@
-//! Finds and signals every process below this one.
+//! Finds and signals the descendants of a process, by reading `/proc`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,22 +6,23 @@ use std::{fs, io};
 
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, kill_process_group};
 
-/// From now on, a descendant whose parent ends becomes our child instead of init's.
+/// Makes this process a subreaper: a descendant whose parent exits becomes our child instead of init's.
 ///
-/// The name is changed too, so that `killall -9 hakase` spares the one process that can clean up after it.
+/// It also renames the process, so that `killall -9 hakase` spares the one process that can clean up.
 #[cfg(target_os = "linux")]
 pub fn adopt_orphans() -> io::Result<()> {
     rustix::thread::set_name(c"keeper")?;
     Ok(rustix::process::set_child_subreaper(Some(getpid()))?)
 }
 
-/// Only Linux has subreapers. Elsewhere, only the program's process group can be ended.
+/// Does nothing, since only Linux has subreapers. Elsewhere, only the program's process group can be ended.
 #[cfg(not(target_os = "linux"))]
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// Signals all living descendants, and returns their number. `group` is signalled where there is no `/proc`.
+/// Signals all living descendants, and returns their number. On a system without `/proc`, it signals `group`
+/// instead.
 pub fn signal_all(group: Pid, signal: Signal) -> usize {
     if !Path::new("/proc/self").exists() {
         let _ = kill_process_group(group, signal);
@@ -29,13 +30,14 @@ pub fn signal_all(group: Pid, signal: Signal) -> usize {
     below(getpid()).iter().filter(|process| kill_process(process.pid, signal).is_ok()).count()
 }
 
-/// All the descendants of a process, parents first.
+/// Returns all descendants of a process, with parents before their children.
 pub fn below(top: Pid) -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
     for process in processes() {
         children.entry(process.parent).or_default().push(process);
     }
-    let (mut parents, mut found) = (vec![top], Vec::new());
+    let mut parents = vec![top];
+    let mut found = Vec::new();
     while let Some(parent) = parents.pop() {
         for child in children.remove(&parent).unwrap_or_default() {
             parents.push(child.pid);
@@ -45,7 +47,7 @@ pub fn below(top: Pid) -> Vec<Process> {
     found
 }
 
-/// Whether a keeper stands above this process.
+/// Returns whether one of this process's ancestors is a keeper, which means that an agent started it.
 pub fn is_run_by_agent() -> bool {
     let parents: HashMap<Pid, Pid> = processes().map(|process| (process.pid, process.parent)).collect();
     std::iter::successors(getppid(), |pid| parents.get(pid).copied()).take(parents.len()).any(|pid| {
@@ -54,7 +56,7 @@ pub fn is_run_by_agent() -> bool {
     })
 }
 
-/// Whether this process or thread is below us. `None` if there is no such process.
+/// Returns whether a process or thread is our descendant, or `None` if it does not exist.
 #[cfg(target_os = "linux")]
 pub fn includes(pid: Pid) -> Option<bool> {
     let parent_of = |pid: &Pid| Some(Process::read(*pid)?.parent);
@@ -63,18 +65,19 @@ pub fn includes(pid: Pid) -> Option<bool> {
     exists.then(|| ancestors.any(|ancestor| ancestor == getpid()))
 }
 
-/// Any process of this group.
+/// Returns any one process of this process group.
 #[cfg(target_os = "linux")]
 pub fn member_of(group: Pid) -> Option<Pid> {
     processes().find(|process| process.group == Some(group)).map(|process| process.pid)
 }
 
+/// What `/proc/PID/stat` says about a process.
 pub struct Process {
     pub pid: Pid,
-    /// The processor time that it and its ended children have used.
+    /// The processor time that the process and its exited children have used.
     pub processor_ticks: u64,
     parent: Pid,
-    /// The kernel's own threads have none.
+    /// The process group. The kernel's own threads have none.
     group: Option<Pid>,
 }
 

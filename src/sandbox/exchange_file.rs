@@ -1,4 +1,5 @@
-//! Files in folders that a confined program can reach too, and so may have tampered with.
+//! Reads and writes files in folders that a confined program can reach too. The program may have tampered
+//! with them, so no symbolic link is followed.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -13,23 +14,27 @@ use crate::workspace::read_no_follow;
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// A short-lived file, which is removed when this is dropped.
+/// A temporary file through which hakase and a confined program pass data. Dropping this removes the file.
 pub struct ExchangeFile(PathBuf);
 
 impl ExchangeFile {
+    /// Picks a random name in `folder`. It does not create the file.
     pub(super) fn within(folder: &Path) -> Self {
         Self(folder.join(format!("hakase-{}", CallId::random())))
     }
 
+    /// Returns the file's full path.
     pub fn name(&self) -> String {
         self.0.display().to_string()
     }
 
-    pub fn holding(self, text: &str) -> io::Result<Self> {
+    /// Creates the file with this text in it.
+    pub fn with_contents(self, text: &str) -> io::Result<Self> {
         File::create_new(&self.0)?.write_all(text.as_bytes())?;
         Ok(self)
     }
 
+    /// Returns up to 1 MiB of the file's text, or `None` if it cannot be read.
     pub fn read(&self) -> Option<String> {
         read_no_follow(&self.0, MAX_BYTES).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
@@ -41,14 +46,14 @@ impl Drop for ExchangeFile {
     }
 }
 
-/// Replaces the file of this name in `folder`, and follows no link on the way there.
+/// Replaces the file at the relative path `name` in `folder`, without following any link on the way.
 pub(super) fn write_beneath(folder: &Path, name: &Path, contents: &[u8]) -> io::Result<()> {
     let (parent, last) = clear_beneath(folder, name)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     File::from(rustix::fs::openat(&parent, last, flags, Mode::from_raw_mode(0o644))?).write_all(contents)
 }
 
-/// Like [`write_beneath`], for a link.
+/// Works like [`write_beneath`], but creates a symbolic link to `target`.
 pub(super) fn link_beneath(folder: &Path, name: &Path, target: &Path) -> io::Result<()> {
     if fs::read_link(folder.join(name)).is_ok_and(|present| present == target) {
         return Ok(());
@@ -57,7 +62,8 @@ pub(super) fn link_beneath(folder: &Path, name: &Path, target: &Path) -> io::Res
     Ok(rustix::fs::symlinkat(target, &parent, last)?)
 }
 
-/// Makes the folders on the way, and removes the file. Returns its folder and its name there.
+/// Creates the folders on the way to `name`, and removes any file of that name. Returns the open parent
+/// folder and the file's name in it.
 fn clear_beneath<'a>(folder: &Path, name: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {
     Home::create_private(folder)?;
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;

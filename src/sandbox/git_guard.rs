@@ -1,8 +1,10 @@
-//! Takes back what a command does to hooks and to git's settings, since the user's git would run it unconfined.
+//! Reverts what a command does to git's hooks and settings, since the user's git would run them unconfined.
 //!
-//! The files cannot simply be read-only: `git remote add` writes the settings, and a new repository has both. So
-//! they are noted before a command, and compared after it. The note is a file, which lets the keeper compare if
-//! hakase has died, and a resumed hakase if the keeper has too.
+//! The files cannot simply be read-only: `git remote add` writes the settings, and a new repository creates
+//! both. So a [`Baseline`] records them before a command, and [`GitGuard::enforce`] compares afterwards.
+//!
+//! The baseline is saved in a file, called the *note*. That lets the keeper do the comparison if hakase has
+//! died, and a resumed hakase do it if the keeper has died too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -30,50 +32,58 @@ enum Contents {
 
 type Files = BTreeMap<PathBuf, Contents>;
 
-/// What git would run, as it was before a command.
+/// The hooks and settings of all repositories, as they were before a command.
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     repositories: Vec<Repository>,
-    /// Hooks and settings in the work tree, which a repository's settings or hooks lead to.
+    /// The hooks and settings in the work tree that a repository's own settings or hooks point to.
     referenced: BTreeMap<PathBuf, Referenced>,
 }
 
+/// A file or folder outside a git folder, from which git takes hooks or settings.
 #[derive(Clone, Serialize, Deserialize)]
 struct Referenced {
     /// The git folder of the repository that refers to it.
     repository: PathBuf,
     files: Files,
-    /// A checkout may put back what was there, or in the history of these commits, before the run's first command.
+    /// The files as they were before the run's first command. A checkout may restore these.
     first_files: Files,
+    /// The commits that references pointed to at that time. A checkout may also restore any version in their
+    /// history.
     first_commits: Vec<String>,
 }
 
+/// The hooks and settings in one git folder.
 #[derive(Serialize, Deserialize)]
 struct Repository {
     folder: PathBuf,
-    /// Finds the repository again after a command has moved it.
+    /// The folder's inode, which identifies the repository after a command has moved it.
     inode: Option<u64>,
-    /// Relative to `folder`.
+    /// The paths are relative to `folder`.
     files: Files,
 }
 
-/// A baseline and the terms of one command.
+/// The contents of a note: a baseline, and what one command was allowed to change.
 #[derive(Serialize, Deserialize)]
 pub struct GitGuard<B = Baseline> {
     pub baseline: B,
-    /// Where the command can write.
+    /// The places where the command can write.
     pub writable: Vec<PathBuf>,
+    /// The closed places inside those.
     pub closed: Vec<PathBuf>,
-    /// What the user has opened, and what is read-only for the command, so that a change there is the user's.
+    /// Changes here are kept. The user has opened these paths, or they are read-only for the command, so that
+    /// any change is the user's own.
     pub exempt: Vec<PathBuf>,
-    /// Where to keep what is taken back, since the user may have made the change meanwhile.
+    /// The folder for copies of what is reverted, since the user may have made the change while the command
+    /// ran.
     pub copies: PathBuf,
 }
 
 impl Baseline {
-    /// `last` is the run's baseline before this one.
+    /// Records the hooks and settings as they are now. `last` is the previous baseline of the same run.
     pub fn take(listing: &Listing, paths: &PathPolicy, last: Option<&Self>) -> Self {
-        let (mut repositories, mut referenced) = (Vec::new(), BTreeMap::new());
+        let mut repositories = Vec::new();
+        let mut referenced = BTreeMap::new();
         for folder in listing.git_folders() {
             for place in referenced_by(&folder, paths) {
                 let files = read_tree(&place);
@@ -92,7 +102,7 @@ impl Baseline {
         Self { repositories, referenced }
     }
 
-    /// The hook folders and the settings files that exist.
+    /// Returns the hook folders and settings files that exist.
     pub fn places(&self) -> Vec<PathBuf> {
         let names = || SETTINGS_FILES.into_iter().chain(["hooks"]);
         let own =
@@ -104,10 +114,11 @@ impl Baseline {
 }
 
 impl Referenced {
-    /// The files as they should be: as before the command, except where it has checked out a version of the user's.
+    /// Returns the files as they should be. That is as they were before the command, except where the command
+    /// has checked out one of the user's own versions.
     fn accepting_checkouts(&self, place: &Path, now: &Files) -> Files {
-        let (mut wanted, commits) =
-            (self.files.clone(), Vec::from_iter(self.first_commits.iter().filter_map(|id| id.parse().ok())));
+        let mut wanted = self.files.clone();
+        let commits = Vec::from_iter(self.first_commits.iter().filter_map(|id| id.parse().ok()));
         let top = git::top_of(place).unwrap_or(place);
         for name in self.files.keys().chain(now.keys()).filter(|name| self.files.get(*name) != now.get(*name))
         {
@@ -138,58 +149,65 @@ impl Referenced {
 }
 
 impl GitGuard {
-    /// Compares, if that is still to be done for this note. Without a listing, the folders are walked.
+    /// Reverts what has changed since the note was written, and then deletes the note. It does nothing if the
+    /// note is already gone. Without a `listing`, it walks the writable folders to find repositories.
     pub fn enforce(note: &Path, listing: Option<&Listing>) {
         let Some(guard) = fs::read(note).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok())
         else {
             return;
         };
         let own_listing = || Listing::new(guard.writable.clone(), guard.closed.clone());
-        let taken_back =
-            guard.take_back(listing.map_or_else(|| own_listing().git_folders(), Listing::git_folders));
-        if !taken_back.is_empty() {
+        let reverted =
+            guard.revert(listing.map_or_else(|| own_listing().git_folders(), Listing::git_folders));
+        if !reverted.is_empty() {
             let report = format!(
                 "Taken back, since the user's git would run it unconfined: {}. Copies are in {}. If the task needs \
                  it, run the command again with needs: [\"write:PATH\"].",
-                taken_back.join(", "),
+                reverted.join(", "),
                 guard.copies.display()
             );
-            let _ = fs::write(report_of(note), report);
+            let _ = fs::write(report_path(note), report);
         }
         let _ = fs::remove_file(note);
     }
 
-    /// What [`Self::enforce`] took back, in words for the model.
+    /// Returns a message for the model about what [`Self::enforce`] reverted, if it reverted anything.
     pub fn report(note: &Path) -> Option<String> {
-        fs::read_to_string(report_of(note)).ok()
+        fs::read_to_string(report_path(note)).ok()
     }
 
-    fn take_back(&self, folders: BTreeSet<PathBuf>) -> Vec<String> {
-        let (known, mut taken_back) = (&self.baseline.repositories, Vec::new());
+    /// Reverts the changes in these git folders and in the referenced places. Returns a description of each.
+    fn revert(&self, folders: BTreeSet<PathBuf>) -> Vec<String> {
+        let known = &self.baseline.repositories;
+        let mut reverted = Vec::new();
         for folder in folders {
             let moved = || known.iter().find(|old| old.inode == inode(&folder) && !old.folder.exists());
             let before = known.iter().find(|old| old.folder == folder).or_else(moved);
             let before = before.map(|old| old.files.clone()).unwrap_or_default();
             if is_under(&folder, &self.writable) && !is_under(&folder, &self.closed) {
-                taken_back.extend(self.restore(&folder, &before, &read_repository(&folder)));
+                reverted.extend(self.restore(&folder, &before, &read_repository(&folder)));
             }
         }
-        // With its repository, as when a clone is deleted, a folder of hooks goes rightly.
+        // A folder of hooks may be deleted together with its repository, as when a whole clone is removed.
         for (place, referenced) in self.baseline.referenced.iter().filter(|(_, own)| own.repository.exists())
         {
             self.remove_links_above(place);
             let now = read_tree(place);
-            taken_back.extend(self.restore(place, &referenced.accepting_checkouts(place, &now), &now));
+            reverted.extend(self.restore(place, &referenced.accepting_checkouts(place, &now), &now));
         }
-        taken_back
+        reverted
     }
 
-    /// The names are relative to `folder`, and sorted, so a link that stands for a folder goes before its files.
+    /// Changes the files in `folder` from `now` back to `before`, and returns a description of each change.
+    ///
+    /// The names are relative to `folder` and are handled in sorted order, so a link that has replaced a
+    /// folder is removed before the folder's files are restored.
     fn restore(&self, folder: &Path, before: &Files, now: &Files) -> Vec<String> {
-        let mut taken_back = Vec::new();
+        let mut reverted = Vec::new();
         for name in before.keys().chain(now.keys()).collect::<BTreeSet<_>>() {
-            let (path, old, new) =
-                (folder.join(name).components().collect::<PathBuf>(), before.get(name), now.get(name));
+            let path = folder.join(name).components().collect::<PathBuf>();
+            let old = before.get(name);
+            let new = now.get(name);
             if old == new || is_under(&path, &self.exempt) {
                 continue;
             }
@@ -207,30 +225,37 @@ impl GitGuard {
                 _ => (old.cloned(), String::new()),
             };
             self.keep_copy(&path, new);
-            taken_back.push(match put(&path, wanted.as_ref()) {
+            reverted.push(match set_contents(&path, wanted.as_ref()) {
                 Ok(()) => format!("{}{detail}", path.display()),
                 Err(error) => format!("{} (which FAILED, so tell the user: {error})", path.display()),
             });
         }
-        taken_back
+        reverted
     }
 
     fn keep_copy(&self, path: &Path, contents: Option<&Contents>) {
         if let Some(Contents::File { bytes, .. }) = contents {
             let name = format!("{}-{}", Timestamp::now().0, path.file_name().unwrap_or_default().display());
-            let _ = Home::create_private(&self.copies)
-                .and_then(|()| write_privately(&self.copies.join(name), bytes));
+            if Home::create_private(&self.copies).is_ok() {
+                let _ = write_privately(&self.copies.join(name), bytes);
+            }
         }
     }
 
-    /// The path had no links in it before the command. We are not confined, and must not be led elsewhere.
+    /// Removes a link that the command has put on the way to `place`. The path had no links before the
+    /// command, and this code is not confined, so it must not be led elsewhere.
     fn remove_links_above(&self, place: &Path) {
         let outermost = place.ancestors().skip(1).filter(|folder| folder.is_symlink()).last();
-        let _ = outermost.filter(|link| is_under(link, &self.writable)).map(fs::remove_file);
+        if let Some(link) = outermost
+            && is_under(link, &self.writable)
+        {
+            let _ = fs::remove_file(link);
+        }
     }
 }
 
-/// Whether git would run this file, or take settings from it. The file tools do not write such a file.
+/// Returns whether git would run this file or take settings from it. The file tools refuse to write such a
+/// file.
 pub fn is_run_by_git(real: &Path, paths: &PathPolicy) -> bool {
     let beside = |name: &str| real.with_file_name(name).exists();
     let is_in_repository = git::is_in_git_folder(real) || real.ancestors().skip(1).any(git::is_git_folder);
@@ -243,11 +268,11 @@ pub fn is_run_by_git(real: &Path, paths: &PathPolicy) -> bool {
     };
     (is_in_repository && !real.ends_with("info/exclude"))
         || makes_repository
-        || paths.places().settings.contains_key(real)
+        || paths.known_paths().settings.contains_key(real)
         || is_referenced()
 }
 
-/// The writable places outside a git folder that hold its hooks or settings.
+/// Returns the writable places outside a git folder that hold its hooks or settings.
 fn referenced_by(folder: &Path, paths: &PathPolicy) -> Vec<PathBuf> {
     let common = git::common_folder(folder);
     let settings = Settings::read(&common.join("config"));
@@ -257,7 +282,7 @@ fn referenced_by(folder: &Path, paths: &PathPolicy) -> Vec<PathBuf> {
     };
     let included = settings.all("include.path").chain(settings.all("includeif.path"));
     let mut places: Vec<PathBuf> = included.map(|name| common.join(name)).collect();
-    if let Some(hooks) = settings.last("core.hookspath").or(paths.places().git_hooks.as_deref()) {
+    if let Some(hooks) = settings.last("core.hookspath").or(paths.known_paths().git_hooks.as_deref()) {
         // Husky points git at `.husky/_`, whose scripts run those in `.husky`.
         places.push(top.join(hooks.strip_suffix("/_").unwrap_or(hooks)));
     }
@@ -272,6 +297,7 @@ fn referenced_by(folder: &Path, paths: &PathPolicy) -> Vec<PathBuf> {
     places.iter().map(|place| links::real(place)).filter(is_guarded).collect()
 }
 
+/// Returns whether this is the harmless `commondir` file that `git worktree add` writes.
 fn is_link_to_main_worktree(path: &Path, bytes: &[u8]) -> bool {
     let is_in_worktrees = path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
     let main = path.ancestors().nth(3);
@@ -295,11 +321,12 @@ fn read_tree(place: &Path) -> Files {
     files
 }
 
+/// Adds the file, link or folder at `path` to `files`, under `name`. Git's sample hooks are left out.
 fn collect(path: &Path, name: &Path, files: &mut Files) {
     let Some(status) = Status::at(path) else { return };
     if status.is_folder() {
         // Git can run a hook in a folder that cannot be listed.
-        let entries = fs::read_dir(path).or_else(|_| unlock(path).and_then(|()| fs::read_dir(path)));
+        let entries = fs::read_dir(path).or_else(|_| make_accessible(path).and_then(|()| fs::read_dir(path)));
         for entry in entries.into_iter().flatten().flatten() {
             if !entry.file_name().as_encoded_bytes().ends_with(b".sample") {
                 collect(&entry.path(), &name.join(entry.file_name()), files);
@@ -313,14 +340,15 @@ fn collect(path: &Path, name: &Path, files: &mut Files) {
     }
 }
 
-fn put(path: &Path, contents: Option<&Contents>) -> io::Result<()> {
+/// Gives `path` these contents, or removes it if there are none.
+fn set_contents(path: &Path, contents: Option<&Contents>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     if path.ancestors().skip(1).any(Path::is_symlink) {
-        // The link has been put back in the place of the folder that this file was in.
+        // A link has been restored in the place of the folder that this file was in.
         return Ok(());
     }
     fs::create_dir_all(folder)?;
-    unlock(folder)?;
+    make_accessible(folder)?;
     remove_tree(path);
     match contents {
         Some(Contents::File { bytes, mode }) => {
@@ -337,7 +365,8 @@ fn remove_file(path: &Path) -> io::Result<()> {
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-fn unlock(folder: &Path) -> io::Result<()> {
+/// Gives the owner full access to a folder, which a command may have taken away.
+fn make_accessible(folder: &Path) -> io::Result<()> {
     match folder.metadata()?.mode() & 0o7777 {
         mode if mode & 0o700 == 0o700 => Ok(()),
         mode => fs::set_permissions(folder, fs::Permissions::from_mode(mode | 0o700)),
@@ -348,6 +377,6 @@ fn inode(folder: &Path) -> Option<u64> {
     folder.metadata().ok().map(|folder| folder.ino())
 }
 
-fn report_of(note: &Path) -> PathBuf {
+fn report_path(note: &Path) -> PathBuf {
     note.with_extension("report")
 }

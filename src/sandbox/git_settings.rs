@@ -1,11 +1,12 @@
-//! Which of a repository's settings can make git run a program.
+//! Decides which of a repository's settings can make git run a program, and reverts changes to those.
 
 use std::path::Path;
 
 use crate::messages::text::is_in;
 use crate::workspace::git::{Setting, Settings};
 
-/// Git has too many settings that name a program to list those, so this lists the ones that cannot.
+/// The sections in which no setting can name a program. Git has too many settings that can, so this list and
+/// the next name the harmless ones instead.
 const HARMLESS_SECTIONS: &str =
     "user author committer color advice rerere index status log column feature pack grep blame";
 const HARMLESS_KEYS: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase \
@@ -22,14 +23,14 @@ const HARMLESS_KEYS: &str = "core.repositoryformatversion core.filemode core.bar
     maintenance.auto diff.noprefix diff.context diff.mnemonicprefix core.excludesfile commit.template \
     receive.denycurrentbranch lfs.repositoryformatversion lfs.access";
 
-/// What a settings file should hold, given what it held before a command and what it holds now, and the settings
-/// that this takes back. `None` if it can stay as it is.
+/// Works out what a settings file should hold, from its text before a command and its text now. Returns that
+/// text and the keys that were reverted, or `None` if the file can stay as it is.
 pub fn repair(file: &Path, before: &[u8], now: &[u8]) -> Option<(Vec<u8>, Vec<String>)> {
     let split = |settings: Settings| -> (Vec<Setting>, Vec<Setting>) {
         settings.0.into_iter().partition(|setting| is_harmless(setting, file))
     };
     let (old_harmless, old_risky) = split(Settings::parse(before).unwrap_or_default());
-    // Git may understand a text that we do not.
+    // Git may understand a text that we cannot parse, so such a text is reverted as a whole.
     let Some((harmless, risky)) = Settings::parse(now).map(split) else {
         return Some((before.to_vec(), Vec::new()));
     };

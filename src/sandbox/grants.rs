@@ -1,4 +1,5 @@
-//! The grants that the user has made for a project. They lie in hakase's home, where no command can write.
+//! Stores the grants that the user has made for a project. They are in hakase's home, where no command can
+//! write.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -11,6 +12,7 @@ use crate::messages::{Digest, Grant, Timestamp};
 
 const ID_CHARS: usize = 8;
 
+/// A grant as it is stored on disk.
 #[derive(Serialize, Deserialize)]
 pub struct StoredGrant {
     pub id: String,
@@ -20,7 +22,8 @@ pub struct StoredGrant {
     pub granted_at: Timestamp,
 }
 
-/// One file for each grant, so that two processes cannot lose each other's.
+/// The stored grants of one project. Each has its own file, so that two processes cannot overwrite each
+/// other's.
 pub struct Grants {
     folder: PathBuf,
     workspace: PathBuf,
@@ -32,7 +35,7 @@ impl Grants {
         Self { folder: home.grants(&workspace), workspace }
     }
 
-    /// The oldest first. A file that cannot be read grants nothing.
+    /// Returns the grants, oldest first. A file that cannot be read grants nothing.
     pub fn list(&self) -> Vec<StoredGrant> {
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let read = |file: fs::DirEntry| {

@@ -1,11 +1,11 @@
-//! The signals and limits that this process inherits.
+//! Reads and adjusts the signal settings and resource limits that this process inherits.
 
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_current_process_group, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGXFSZ};
 
-/// Whether we were started by `nohup`, and so are meant to outlive the terminal.
+/// Returns whether SIGHUP is ignored. If so, `nohup` started us, and we are meant to outlive the terminal.
 pub fn is_hang_up_ignored() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask =
@@ -13,14 +13,16 @@ pub fn is_hang_up_ignored() -> bool {
     mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
 }
 
-/// Makes a write past `ulimit -f` fail like one to a full disk. A handler, unlike ignoring, is not inherited.
+/// Makes a write past `ulimit -f` fail like a write to a full disk, instead of killing us. It installs a
+/// handler, because child processes would inherit an ignored signal.
 pub fn survive_file_size_limit() {
     let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
 }
 
-/// Raises the limit on open files, as far as we may, if this many agents could reach it.
-pub fn make_room_for_agents(agents: usize) {
-    // A connection to the model, and a command's socket, pipes, spool and process handle, with some to spare.
+/// Raises the limit on open files, as far as the system allows, if this many agents could reach it.
+pub fn raise_open_file_limit(agents: usize) {
+    // Each agent needs a connection to the model, and a command's socket, pipes, spool file and process
+    // handle. The rest is spare.
     let wanted = 256 + 8 * agents as u64;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     if current.is_some_and(|current| current < wanted) {
@@ -31,14 +33,15 @@ pub fn make_room_for_agents(agents: usize) {
     }
 }
 
-/// From here on an allocation past the limit ends the process, and leaves no core file.
+/// Limits this process's memory. An allocation past the limit ends the process, and leaves no core file.
 pub fn limit_own_memory(bytes: u64) {
     for (resource, limit) in [(Resource::Data, bytes), (Resource::Core, 0)] {
         let _ = setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) });
     }
 }
 
-/// What Ctrl-Z does where the terminal sends it. On the main thread, this returns once we are continued.
+/// Suspends our process group, as Ctrl-Z does when the terminal handles it. Called on the main thread, it
+/// returns once the process is continued.
 pub fn suspend_process_group() {
     let _ = kill_current_process_group(Signal::TSTP);
 }

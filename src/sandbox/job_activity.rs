@@ -1,4 +1,4 @@
-//! Tells a server, which never ends by itself, from a job that is still at work.
+//! Tells whether a background job is an idle server, which never ends by itself, or is still working.
 
 use std::fs;
 use std::time::Duration;
@@ -9,21 +9,24 @@ use super::{JobFolder, descendants};
 
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
-/// A twentieth of a processor over [`JobActivity::INTERVAL`], in the kernel's ticks of 10 ms.
+/// The most processor time that an idle job uses in one [`JobActivity::INTERVAL`], in the kernel's ticks of
+/// 10 ms. It equals 5% of a processor.
 const MAX_IDLE_TICKS: u64 = 10;
 
-/// What a background job's processes are doing at one moment.
+/// A sample of what a background job's processes are doing at one moment.
 pub struct JobActivity {
+    /// Whether one of the processes listens on a TCP port.
     listens: bool,
-    /// One of its processes is `sleep`, so a script is between two steps.
+    /// Whether one of the processes is `sleep`, which means that a script is between two steps.
     sleeps: bool,
     processor_ticks: u64,
-    /// Changes when the job prints, writes to the disk, or starts or ends a process.
+    /// The log's length, the bytes written to disk, and the pids. It changes when the job prints, writes, or
+    /// starts or ends a process.
     progress: (u64, u64, Vec<Pid>),
 }
 
 impl JobActivity {
-    /// The time that must lie between two looks.
+    /// The time that must pass between two samples that are compared.
     pub const INTERVAL: Duration = Duration::from_secs(2);
 
     pub fn of(job: &JobFolder) -> Self {
@@ -38,11 +41,13 @@ impl JobActivity {
         }
     }
 
+    /// Returns whether the job listened on a port in both samples.
     pub fn is_listening(&self, earlier: &Self) -> bool {
         self.listens && earlier.listens
     }
 
-    /// A test run or a download may hold a port too, but it does something meanwhile.
+    /// Returns whether the job listened on a port and did nothing else between the samples. A test run or a
+    /// download may hold a port too, but it shows some activity.
     pub fn is_idle_server(&self, earlier: &Self) -> bool {
         let is_idle = self.processor_ticks.abs_diff(earlier.processor_ticks) <= MAX_IDLE_TICKS;
         self.is_listening(earlier) && is_idle && !self.sleeps && self.progress == earlier.progress
@@ -53,12 +58,12 @@ fn bytes_written(pid: Pid) -> Option<u64> {
     read(pid, "io").lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok())
 }
 
-/// One of a process's files in `/proc`, or nothing.
+/// Reads one of a process's files in `/proc`. Returns an empty string if that fails.
 fn read(pid: Pid, name: &str) -> String {
     fs::read_to_string(format!("/proc/{}/{name}", pid.as_raw_nonzero())).unwrap_or_default()
 }
 
-/// Whether the process holds a TCP socket that waits for connections.
+/// Returns whether the process holds a TCP socket that waits for connections.
 fn listens(pid: Pid) -> bool {
     let folder = format!("/proc/{}", pid.as_raw_nonzero());
     let descriptors = fs::read_dir(format!("{folder}/fd")).into_iter().flatten().flatten();

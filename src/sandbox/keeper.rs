@@ -1,12 +1,23 @@
-//! The keeper: a copy of our executable that runs one program at a time and outlives none of its descendants.
+//! The keeper, a helper process that runs one program at a time and makes sure that nothing which the program
+//! starts is left running. It is a copy of our executable. One run of a program is called a *job* here.
 //!
-//! Its standard input is a socket to hakase. A job comes in, and then a byte that says go, so that the keeper
-//! can get ready while the job's intent is synced. Reports go out, and when the socket closes,
-//! because hakase cancelled the job or died, the keeper ends everything below it. A process group or a
-//! parent-death signal would miss a `setsid` child or a double fork; a subreaper sees them all.
+//! # Protocol
 //!
-//! Starting a keeper costs more than most commands, so one whose job has ended by itself waits for the next.
-//! The keeper of a [background job](super::background) stops listening to the socket once the job has started.
+//! The keeper's standard input is a socket to hakase, whose side is in `process.rs`. hakase sends a
+//! [`ProcessSpec`] as a line of JSON, and later one byte that starts the job. The gap lets the keeper set up
+//! the sandbox while hakase syncs the call's intent to disk. The keeper answers with lines of [`Report`].
+//!
+//! # Cleanup
+//!
+//! The socket closes when hakase cancels the job or dies, and the keeper then ends all of its descendants. A
+//! process group or a parent-death signal would miss a `setsid` child or a double fork. The keeper is a
+//! subreaper, so it sees them all.
+//!
+//! # Lifetime
+//!
+//! Starting a keeper costs more than most commands, so a keeper whose job has ended by itself waits for the
+//! next. The keeper of a [background job](super::background) stops listening to the socket once the job has
+//! started, so that the job can outlive hakase.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
@@ -14,7 +25,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -23,62 +34,64 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::background::{Background, Cause, Ending, JobLogWriter};
-use super::process_tree::{ProcessTree, Until, Wake, Watch};
+use super::background::{BackgroundSpec, EndCause, JobEnd, JobLogWriter};
+use super::process_tree::{EventWaiter, ProcessTree, Until, Wake};
 use super::restrictions::{self, KernelRestrictions, Prepared, withhold_inherited_files};
-use super::{GitGuard, descendants, shortcut};
+use super::{GitGuard, descendants};
 use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
 pub(super) const NAME: &str = "command-keeper";
-/// A background job whose program succeeds within this time has only launched what it leaves running, and lasts as
-/// long as that does. One that took longer has done its work, and may have left a build tool's daemon.
+/// If a background job's program succeeds within this time, it was only a launcher, and the job lasts as long
+/// as the processes that it left running. A program that took longer has done its work, and what it left,
+/// such as a build tool's daemon, is ended.
 const LAUNCHER_TIME: Duration = Duration::from_secs(10);
-/// When memory runs out, the kernel then ends a command before it ends hakase or the user's other programs.
+/// This makes the kernel kill a command before hakase or the user's other programs when memory runs out.
 const OOM_SCORE_ADJUSTMENT: &str = "300";
 
+/// Describes a program for a keeper to run, and how to confine it.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ProcessSpec {
     pub program: PathBuf,
     pub args: Vec<String>,
-    /// Words that do the same with no shell. They are tried first.
-    pub shortcut: Vec<String>,
+    /// The working directory.
     pub folder: PathBuf,
-    /// Set on top of the scrubbed environment.
+    /// The variables to set on top of the keeper's environment, from which secrets have been removed.
     pub env: Vec<(String, String)>,
-    /// Taken out of it first.
+    /// The variables to remove before `env` is applied.
     pub unset: Vec<String>,
     pub restrictions: KernelRestrictions,
-    /// A file that the keeper locks for as long as any of the job's processes may be alive, and then touches.
+    /// A file that the keeper locks for as long as any of the job's processes may be alive. At the end it
+    /// sets the file's modification time.
     pub lock: Option<PathBuf>,
-    /// Files that the job writes for hakase. The keeper removes them if hakase is no longer there to.
-    pub hatches: Vec<PathBuf>,
-    /// The note of a [`GitGuard`]. The keeper enforces it if hakase may not be there to.
+    /// The paths of the job's exchange files. The keeper removes them if hakase has gone by the job's end.
+    #[serde(rename = "hatches")]
+    pub exchange_files: Vec<PathBuf>,
+    /// The note of a [`GitGuard`]. The keeper enforces it whenever hakase may not be there to do so.
     pub git_note: Option<PathBuf>,
-    pub background: Option<Background>,
-    /// Its standard output is a socket, and that is its standard input too.
+    /// If this is set, the program runs as a background job.
+    pub background: Option<BackgroundSpec>,
+    /// Whether the program's standard output is a socket that also serves as its standard input.
     pub converses: bool,
 }
 
+/// A message from the keeper to hakase.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Report {
-    Started {
-        pid: u32,
-    },
-    /// With `is_ready`, the keeper takes another job.
-    Ended {
-        exit: Exit,
-        stragglers: usize,
-        is_ready: bool,
-    },
+    /// The program is running.
+    Started { pid: u32 },
+    /// The job is over. `stragglers` counts the processes that had to be ended. If `is_ready` is set, the
+    /// keeper accepts another job.
+    Ended { exit: Exit, stragglers: usize, is_ready: bool },
 }
 
+/// How a program ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
     Signal(i32),
     NotStarted(String),
-    /// The keeper itself was killed, or the program could not be.
+    /// The keeper itself was killed, or the program could not be killed.
     Unknown,
 }
 
@@ -93,117 +106,135 @@ impl std::fmt::Display for Exit {
     }
 }
 
+/// Returns whether this process was started as a keeper.
 pub fn is_this_process() -> bool {
     std::env::args_os().next().is_some_and(|name| name == NAME)
 }
 
+/// Runs this process as a keeper.
 pub fn main() -> ExitCode {
     let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
         return ExitCode::FAILURE;
     };
     if let Err(error) = serve(&socket) {
-        report(&socket, &not_started(error));
+        send_report(&socket, &not_started(error));
     }
     ExitCode::SUCCESS
 }
 
+/// Runs one job after another, until a job or a signal ends the keeper.
 fn serve(socket: &UnixStream) -> io::Result<()> {
-    // A session of its own keeps the terminal's signals from the keeper, and the terminal from the program.
+    // In a session of its own, the keeper gets no signals from the terminal, and the program has no
+    // controlling terminal.
     rustix::process::setsid()?;
     descendants::adopt_orphans()?;
     withhold_inherited_files();
-    let (mut watch, mut prepared) = (Watch::new(socket)?, Prepared::default());
-    while watch.await_job(socket) {
+    let mut waiter = EventWaiter::new(socket)?;
+    let mut prepared = Prepared::default();
+    while waiter.await_job(socket) {
         let (first, streams) = receive(socket)?;
-        let (mut orders, mut line) = (BufReader::new(first.as_slice().chain(socket)), Vec::new());
-        orders.read_until(b'\n', &mut line)?;
-        let job: ProcessSpec = serde_json::from_slice(&line)?;
-        let last =
-            keep(&job, streams, (&mut orders, socket), &mut watch, &mut prepared).unwrap_or_else(not_started);
-        if !report(socket, &last) {
-            job.hatches.iter().for_each(|hatch| drop(std::fs::remove_file(hatch)));
-            job.guard_git();
+        let mut input = BufReader::new(first.as_slice().chain(socket));
+        let mut line = Vec::new();
+        input.read_until(b'\n', &mut line)?;
+        let spec: ProcessSpec = serde_json::from_slice(&line)?;
+        let final_report = run_job(&spec, streams, &mut input, socket, &mut waiter, &mut prepared)
+            .unwrap_or_else(not_started);
+        if !send_report(socket, &final_report) {
+            // hakase is gone, so the keeper cleans up in its place.
+            for file in &spec.exchange_files {
+                let _ = std::fs::remove_file(file);
+            }
+            spec.guard_git();
         }
-        if !matches!(last, Report::Ended { is_ready: true, .. }) {
+        if !matches!(final_report, Report::Ended { is_ready: true, .. }) {
             break;
         }
     }
     Ok(())
 }
 
-/// The start of a job's line, to which the program's standard output and error are attached.
+/// Receives the first bytes of a job's line, and the descriptors for the program's standard output and error
+/// that are attached to them.
 fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, [OwnedFd; 2])> {
-    let (mut line, mut space) =
-        (vec![0; 16 * 1024], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+    let mut line = vec![0; 16 * 1024];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut attached = RecvAncillaryBuffer::new(&mut space);
     let length = recvmsg(socket, &mut [IoSliceMut::new(&mut line)], &mut attached, RecvFlags::empty())?.bytes;
     let streams: Vec<OwnedFd> = match attached.drain().next() {
         Some(RecvAncillaryMessage::ScmRights(streams)) => streams.collect(),
         _ => Vec::new(),
     };
-    streams.iter().try_for_each(|stream| fcntl_setfd(stream, FdFlags::CLOEXEC))?;
+    for stream in &streams {
+        fcntl_setfd(stream, FdFlags::CLOEXEC)?;
+    }
     let streams = streams.try_into().map_err(|_| io::Error::other("cancelled"))?;
     line.truncate(length);
     Ok((line, streams))
 }
 
-fn keep(
-    job: &ProcessSpec,
+/// Runs one job to its end, including everything that it starts, and returns the final report.
+fn run_job(
+    spec: &ProcessSpec,
     [stdout, stderr]: [OwnedFd; 2],
-    (orders, socket): (&mut (impl Read + Send), &UnixStream),
-    watch: &mut Watch,
+    input: &mut (impl Read + Send),
+    socket: &UnixStream,
+    waiter: &mut EventWaiter,
     prepared: &mut Prepared,
 ) -> io::Result<Report> {
-    let lock = job.lock.as_ref().map(File::open).transpose()?;
-    lock.as_ref().map(File::lock_shared).transpose()?;
+    let lock = spec.lock.as_ref().map(File::open).transpose()?;
+    if let Some(lock) = &lock {
+        lock.lock_shared()?;
+    }
     // This comes before any thread is started, since only a process with one thread can enter a user namespace.
-    prepared.get_ready(&job.restrictions).map_err(restrictions::failure)?;
-    // A job's keeper holds the secrets that it hides in the log. Other keepers may have to join its namespaces.
-    if job.background.is_some() && !job.restrictions.confines_files() {
+    prepared.prepare(&spec.restrictions).map_err(restrictions::failure)?;
+    // A background job's keeper holds the secrets that it redacts from the log, so the job must not read its
+    // memory. A confined job cannot anyway, and hiding would keep other keepers from joining this one's
+    // namespaces.
+    if spec.background.is_some() && !spec.restrictions.confines_files() {
         restrictions::hide_own_memory();
     }
-    let (scribe, streams) = match job.background.as_ref().map(JobLogWriter::start).transpose()? {
-        Some((scribe, log)) => (Some(scribe), [log.try_clone()?, log]),
+    let (log_writer, streams) = match spec.background.as_ref().map(JobLogWriter::start).transpose()? {
+        Some((log_writer, log)) => (Some(log_writer), [log.try_clone()?, log]),
         None => (None, [stdout, stderr]),
     };
-    let child = job.restrictions.spawn(prepared, || {
-        let shortcut = shortcut::command(job, &streams);
+    let child = spec.restrictions.spawn(prepared, || {
         // If hakase died before the lock was taken, a successor may already have declared this job over.
-        if orders.read_exact(&mut [0]).is_err() || watch.wait(Some(Duration::ZERO)) == Wake::Cancelled {
+        if input.read_exact(&mut [0]).is_err() || waiter.wait(Some(Duration::ZERO)) == Wake::Cancelled {
             return Err(io::Error::other("cancelled"));
         }
-        // Whatever stands in the way of the shortcut, the shell has words for it.
-        match shortcut.map(|mut command| command.spawn()) {
-            Some(Ok(child)) => Ok(child),
-            _ => job.command(&job.program, &job.args, &streams)?.spawn(),
-        }
+        spec.command(&streams)?.spawn()
     });
     drop(streams);
     let child = child?;
     let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.id()), OOM_SCORE_ADJUSTMENT);
-    prepared.attend(&job.restrictions, job.background.is_some());
-    report(socket, &Report::Started { pid: child.id() });
+    prepared.start_helper_threads(&spec.restrictions, spec.background.is_some());
+    send_report(socket, &Report::Started { pid: child.id() });
 
-    let deadline = job.background.as_ref().map(|background| Instant::now() + background.lifetime);
-    watch.socket.take_if(|_| deadline.is_some());
-    let mut family = ProcessTree { head: Pid::from_child(&child), exit: None };
+    let deadline = spec.background.as_ref().map(|background| Instant::now() + background.lifetime);
+    if spec.background.is_some() {
+        // A background job goes on when hakase closes the socket.
+        waiter.socket = None;
+    }
+    let mut tree = ProcessTree { root: Pid::from_child(&child), exit: None };
     let began = Instant::now();
-    let mut cause = family.wait(watch, deadline, Until::ProgramEnds);
-    if job.background.is_some() && family.exit == Some(Exit::Code(0)) && began.elapsed() < LAUNCHER_TIME {
-        cause = family.wait(watch, deadline, Until::AllEnd);
+    let mut cause = tree.wait(waiter, deadline, Until::ProgramEnds);
+    if spec.background.is_some() && tree.exit == Some(Exit::Code(0)) && began.elapsed() < LAUNCHER_TIME {
+        cause = tree.wait(waiter, deadline, Until::AllEnd);
     }
-    watch.socket = None;
-    let stragglers = family.end(watch);
-    let is_ready = cause == Cause::Itself && scribe.is_none() && !job.converses && !family.reap();
-    let exit = family.exit.unwrap_or(Exit::Unknown);
-    if cause != Cause::Itself || scribe.is_some() {
-        job.guard_git();
+    waiter.socket = None;
+    let stragglers = tree.end(waiter);
+    let is_ready = cause == EndCause::Itself && log_writer.is_none() && !spec.converses && !tree.reap();
+    let exit = tree.exit.unwrap_or(Exit::Unknown);
+    if cause != EndCause::Itself || log_writer.is_some() {
+        spec.guard_git();
     }
-    if let Some(scribe) = scribe {
-        scribe.finish(&Ending { exit: exit.clone(), cause, stragglers });
+    if let Some(log_writer) = log_writer {
+        log_writer.finish(&JobEnd { exit: exit.clone(), cause, stragglers });
     }
-    // After a crash of hakase, this tells the job's changes from those that the user made later.
-    let _ = lock.map(|lock| lock.set_modified(SystemTime::now()));
+    // After a crash of hakase, this time separates the job's changes from those that the user made later.
+    if let Some(lock) = lock {
+        let _ = lock.set_modified(SystemTime::now());
+    }
     Ok(Report::Ended { exit, stragglers, is_ready })
 }
 
@@ -214,17 +245,12 @@ impl ProcessSpec {
         }
     }
 
-    pub(super) fn command(
-        &self,
-        program: &Path,
-        args: &[String],
-        [stdout, stderr]: &[OwnedFd; 2],
-    ) -> io::Result<Command> {
-        let mut command = Command::new(program);
+    fn command(&self, [stdout, stderr]: &[OwnedFd; 2]) -> io::Result<Command> {
+        let mut command = Command::new(&self.program);
         for name in &self.unset {
             command.env_remove(name);
         }
-        command.args(args).envs(self.env.iter().cloned()).current_dir(&self.folder).process_group(0);
+        command.args(&self.args).envs(self.env.iter().cloned()).current_dir(&self.folder).process_group(0);
         command.stdin(if self.converses { stdout.try_clone()?.into() } else { Stdio::null() });
         command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
         Ok(command)
@@ -235,7 +261,7 @@ fn not_started(error: io::Error) -> Report {
     Report::Ended { exit: Exit::NotStarted(error.to_string()), stragglers: 0, is_ready: false }
 }
 
-/// Returns whether anybody is still listening.
-fn report(mut socket: &UnixStream, report: &Report) -> bool {
+/// Sends a report. Returns whether hakase is still listening.
+fn send_report(mut socket: &UnixStream, report: &Report) -> bool {
     serde_json::to_string(report).is_ok_and(|line| socket.write_all((line + "\n").as_bytes()).is_ok())
 }

@@ -1,4 +1,5 @@
-//! What commands may see besides the workspace: the system, toolchains, caches and a few settings.
+//! Finds what commands may see besides the workspace: the system, toolchains, caches and a few settings
+//! files.
 //!
 //! Everything that is not found here is closed, so a place that nobody thought of leaks nothing.
 
@@ -16,30 +17,31 @@ use crate::workspace::read_no_follow;
 
 // In these lists a leading `~` or `$VARIABLE` is expanded.
 
-/// Installed programs and libraries. The file tools may read these too.
+/// The folders of installed programs and libraries. The file tools may read these too.
 const PROGRAMS: &str =
     "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /snap /nix/store /gnu/store /run/current-system";
-/// What programs read in order to run, and the certificates that the user has chosen.
+/// The places that programs read in order to run, and the certificates that the user has chosen.
 const SYSTEM: &str = "/etc /etc/resolv.conf /etc/localtime /proc /sys /var/lib /var/cache /run/opengl-driver \
     /nix/var/nix/profiles $SSL_CERT_FILE $SSL_CERT_DIR $NODE_EXTRA_CA_CERTS $REQUESTS_CA_BUNDLE $CURL_CA_BUNDLE \
     $GIT_SSL_CAINFO $PIP_CERT";
-/// Through these the C library looks up hosts and users.
+/// The C library looks up hosts and users through the sockets in these folders.
 pub const RESOLVER_SOCKETS: &[&str] =
     &["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss"];
 
-/// A tool that is not listed here works too. It starts with an empty cache in the private home.
+/// The caches of package managers and build tools. A tool that is not listed works too, but starts with an
+/// empty cache in the private home.
 const CACHES: &str = "$XDG_CACHE_HOME $CARGO_HOME $CARGO_TARGET_DIR $NPM_CONFIG_CACHE $npm_config_cache \
     $PIP_CACHE_DIR $UV_CACHE_DIR $GOCACHE $GOMODCACHE $GOPATH/pkg ~/.m2/repository $GRADLE_USER_HOME/caches \
     $GRADLE_USER_HOME/wrapper ~/.ivy2/cache ~/.nuget/packages ~/.yarn/berry ~/.bun/install/cache ~/.pub-cache \
     $XDG_DATA_HOME/pnpm/store $HF_HOME/hub";
-/// Those that `PATH` may not lead to.
+/// The toolchains that may not be found through `PATH`.
 const TOOLCHAINS: &str = "$RUSTUP_HOME $PYENV_ROOT $NVM_DIR ~/.asdf ~/.volta ~/.rbenv ~/.sdkman ~/.ghcup ~/.opam \
     ~/.conda/envs ~/.virtualenvs ~/.local/lib ~/.local/pipx ~/.gem ~/R $XDG_DATA_HOME/uv/python \
     $XDG_DATA_HOME/uv/tools $XDG_DATA_HOME/pipx $XDG_DATA_HOME/mise $XDG_DATA_HOME/fnm $XDG_DATA_HOME/virtualenvs \
     $XDG_DATA_HOME/gem $XDG_DATA_HOME/fonts ~/.fonts $XDG_CACHE_HOME/ms-playwright $XDG_CACHE_HOME/puppeteer \
     $XDG_CACHE_HOME/Cypress $XDG_CACHE_HOME/pypoetry/virtualenvs";
 const GIT_SETTINGS: &str = "~/.gitconfig $XDG_CONFIG_HOME/git/config $GIT_CONFIG_GLOBAL";
-/// Commands get copies of these without their credentials.
+/// The settings files of tools. Commands get copies of these with the credentials removed.
 const SETTINGS: &str = "$XDG_CONFIG_HOME/git/ignore $XDG_CONFIG_HOME/git/attributes $NPM_CONFIG_USERCONFIG ~/.yarnrc \
     ~/.yarnrc.yml ~/.bunfig.toml $XDG_CONFIG_HOME/pnpm/rc $PIP_CONFIG_FILE $XDG_CONFIG_HOME/pip/pip.conf \
     ~/.pip/pip.conf $XDG_CONFIG_HOME/uv/uv.toml $XDG_CONFIG_HOME/pypoetry/config.toml ~/.condarc \
@@ -47,7 +49,8 @@ const SETTINGS: &str = "$XDG_CONFIG_HOME/git/ignore $XDG_CONFIG_HOME/git/attribu
     $GRADLE_USER_HOME/gradle.properties ~/.gemrc ~/.bundle/config ~/.tool-versions ~/.editorconfig \
     $XDG_CONFIG_HOME/mise/config.toml";
 
-/// These stay closed even inside an open folder, as when the home folder is the workspace.
+/// The places that hold credentials. They stay closed even inside an open folder, as when the home folder is
+/// the workspace.
 const CREDENTIAL_STORES: &str = "
     ~/.ssh ~/.gnupg ~/.netrc ~/.git-credentials ~/.password-store ~/.vault-token ~/.pgpass ~/.my.cnf ~/.Xauthority
     ~/.aws ~/.azure ~/.kube ~/.oci ~/.boto ~/.s3cfg ~/.docker ~/.terraform.d/credentials.tfrc.json
@@ -67,8 +70,8 @@ const CREDENTIAL_STORES: &str = "
     $AWS_SHARED_CREDENTIALS_FILE $GOOGLE_APPLICATION_CREDENTIALS $KUBECONFIG $GNUPGHOME /etc/shadow /etc/shadow-
     /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/letsencrypt /var/lib/docker";
 
-/// What these variables mean when they are not set.
-const USUAL: &[(&str, &str)] = &[
+/// The default values of the variables in these lists.
+const VARIABLE_DEFAULTS: &[(&str, &str)] = &[
     ("XDG_CACHE_HOME", "~/.cache"),
     ("XDG_CONFIG_HOME", "~/.config"),
     ("XDG_DATA_HOME", "~/.local/share"),
@@ -82,28 +85,30 @@ const USUAL: &[(&str, &str)] = &[
     ("GRADLE_USER_HOME", "~/.gradle"),
 ];
 
-/// A folder beside `bin` that shows their parent to be an installation, and not a folder of documents.
+/// One of these folders beside a `bin` shows that their parent is an installation, and not a folder of
+/// documents.
 const INSTALLATION_PARTS: &[&str] =
     &["lib", "lib64", "libexec", "share", "pkg", "packages", "versions", "node_modules"];
 /// These hold the files of many programs, and are never opened as a whole.
 const SHARED_FOLDERS: &str = "~ ~/.local $XDG_CONFIG_HOME $XDG_DATA_HOME ~/.local/state $XDG_CACHE_HOME $CARGO_HOME \
                               $GOPATH ~/.claude ~/.codex /tmp /var /run /mnt /srv";
+/// The most entries that are examined in one folder on `PATH`.
 const MAX_PROGRAMS: usize = 500;
 
-/// All paths have their links resolved.
+/// The places outside the roots that commands may see on this machine. All paths have their links resolved.
 pub struct KnownPaths {
     pub programs: Vec<PathBuf>,
     pub system: Vec<PathBuf>,
     pub toolchains: Vec<PathBuf>,
-    /// Those that do not exist yet are listed too.
+    /// This includes the caches that do not exist yet.
     pub caches: Vec<PathBuf>,
-    /// What commands see of each file of settings, by the name under which programs look for it.
+    /// The contents that commands see for each settings file, keyed by the path where programs look for it.
     pub settings: BTreeMap<PathBuf, Vec<u8>>,
-    /// What commands see of the files with credentials that lie among all these.
+    /// The contents that commands see for each file with credentials that lies in one of these places.
     pub stand_ins: BTreeMap<PathBuf, Vec<u8>>,
-    /// The links on the way from the names of these places to where they are.
+    /// The symbolic links that lead from the usual names of these places to their real locations.
     pub links: BTreeSet<Link>,
-    /// The hooks that the user has set for all repositories, as written in git's settings.
+    /// The value of `core.hooksPath` in the user's global git settings, as it is written there.
     pub git_hooks: Option<String>,
 }
 
@@ -121,7 +126,7 @@ impl KnownPaths {
 
     pub fn find(env: &Environment) -> Self {
         let mut places = Self::NONE;
-        // Only the links on the way to these are wanted. Programs look for sockets in `/var/run`.
+        // This only records the links on the way to these two. Programs look for sockets in `/var/run`.
         places.resolve(env.user_home().into_iter().chain(["/var/run".into()]));
         places.programs = places.resolve_existing(expand_all(env, PROGRAMS));
         let sockets = RESOLVER_SOCKETS.iter().map(PathBuf::from);
@@ -156,6 +161,7 @@ impl KnownPaths {
         places
     }
 
+    /// Records what commands see of a settings file, if it exists.
     fn add_settings(&mut self, file: PathBuf) {
         let real = links::real(&file);
         let Some(contents) = real.is_file().then(|| read_no_follow(&real, 1 << 20).ok()).flatten() else {
@@ -170,9 +176,14 @@ impl KnownPaths {
             None => contents,
         };
         let folder = self.resolve(file.parent().map(Path::to_owned).into_iter()).pop();
-        self.settings.extend(folder.zip(file.file_name()).map(|(folder, name)| (folder.join(name), shown)));
+        if let Some(folder) = folder
+            && let Some(name) = file.file_name()
+        {
+            self.settings.insert(folder.join(name), shown);
+        }
     }
 
+    /// Returns the real paths, and records the links on the way to them.
     fn resolve(&mut self, named: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
         let mut real = Vec::new();
         for (path, links) in named.filter_map(|path| links::follow(&path)) {
@@ -187,12 +198,13 @@ impl KnownPaths {
     }
 }
 
+/// Returns the places that hold the user's credentials.
 pub fn credential_stores(env: &Environment) -> Vec<PathBuf> {
     // People set `HISTFILE` or `KUBECONFIG` to /dev/null to have none.
     expand_all(env, CREDENTIAL_STORES).filter(|path| !path.starts_with("/dev")).collect()
 }
 
-/// The variables that tell programs where to keep their files, with the folders that they name.
+/// Returns the variables that tell programs where to keep their files, each with the folder that it names.
 pub fn folder_variables(env: &Environment) -> impl Iterator<Item = (&'static str, PathBuf)> {
     let places = CACHES.split_whitespace().chain(SETTINGS.split_whitespace()).chain(GIT_SETTINGS.split(' '));
     let names = places.filter_map(|place| place.split('/').next()?.strip_prefix('$'));
@@ -201,16 +213,19 @@ pub fn folder_variables(env: &Environment) -> impl Iterator<Item = (&'static str
     folders.filter(|(_, folder)| folder.is_absolute() && !folder.starts_with("/dev"))
 }
 
-/// A registry refuses a wrong token even where it would serve a request with none.
+/// Removes the lines with a registry's login. A registry refuses a stand-in token even where it would serve a
+/// request without any.
 fn without_logins(redacted: &Redacted) -> Vec<u8> {
     let text = String::from_utf8_lossy(&redacted.contents);
     let is_login = |line: &&str| ["_auth", "_password", "npmAuth"].iter().any(|name| line.contains(name));
     text.split_inclusive('\n').filter(|line| !is_login(line)).collect::<String>().into()
 }
 
-/// The user's files of git settings with those that they name, and the value of `core.hooksPath`.
+/// Returns the user's git settings files, including the files that they name, and the value of
+/// `core.hooksPath`.
 fn git_settings(env: &Environment) -> (Vec<PathBuf>, Option<String>) {
-    let (mut files, mut hooks) = (Vec::from_iter(expand_all(env, GIT_SETTINGS)), None);
+    let mut files = Vec::from_iter(expand_all(env, GIT_SETTINGS));
+    let mut hooks = None;
     let mut next = 0;
     while let Some(file) = files.get(next).cloned() {
         let settings = Settings::read(&links::real(&file));
@@ -219,7 +234,9 @@ fn git_settings(env: &Environment) -> (Vec<PathBuf>, Option<String>) {
         {
             for value in settings.all(key) {
                 let named = links::real(&expand(env, value).unwrap_or_else(|| file.with_file_name(value)));
-                files.extend((!files.contains(&named)).then_some(named));
+                if !files.contains(&named) {
+                    files.push(named);
+                }
             }
         }
         hooks = settings.last("core.hookspath").map(str::to_owned).or(hooks);
@@ -228,7 +245,8 @@ fn git_settings(env: &Environment) -> (Vec<PathBuf>, Option<String>) {
     (files, hooks)
 }
 
-/// The folders that hold the programs on `PATH`, and those that variables such as `JAVA_HOME` name.
+/// Returns the installations that hold the programs on `PATH`, and those that variables such as `JAVA_HOME`
+/// name.
 fn installations(env: &Environment, shared: &[PathBuf]) -> Vec<PathBuf> {
     let has_parts = |folder: &Path| INSTALLATION_PARTS.iter().any(|part| folder.join(part).is_dir());
     let installation = |bin: &Path| {
@@ -261,7 +279,7 @@ fn installations(env: &Environment, shared: &[PathBuf]) -> Vec<PathBuf> {
     found.into_iter().collect()
 }
 
-/// Where the links in a folder of programs lead, and the interpreters that its scripts name.
+/// Returns the targets of the links in a folder of programs, and the interpreters that its scripts name.
 fn linked_programs(bin: &Path) -> Vec<PathBuf> {
     let mut programs = Vec::new();
     for entry in fs::read_dir(bin).into_iter().flatten().flatten().take(MAX_PROGRAMS) {
@@ -271,22 +289,27 @@ fn linked_programs(bin: &Path) -> Vec<PathBuf> {
             .ok()
             .and_then(|line| line.strip_prefix("#!")?.split_whitespace().next())
             .filter(|interpreter| interpreter.starts_with('/'));
-        programs.extend(
-            interpreter.into_iter().flat_map(|path| [PathBuf::from(path), links::real(Path::new(path))]),
-        );
-        programs.extend((!links.is_empty() && real.is_file()).then_some(real));
+        if let Some(path) = interpreter {
+            programs.push(PathBuf::from(path));
+            programs.push(links::real(Path::new(path)));
+        }
+        if !links.is_empty() && real.is_file() {
+            programs.push(real);
+        }
     }
     programs.sort();
     programs.dedup();
     programs
 }
 
+/// Sorts the paths, and removes those that lie inside another.
 fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths.sort();
     paths.dedup_by(|inner, outer| inner.starts_with(outer));
     paths
 }
 
+/// Returns whether a path can be opened without opening the whole home folder or file system.
 fn is_apart_from_home(env: &Environment, path: &Path) -> bool {
     path.parent().is_some()
         && env.user_home().is_none_or(|home| !home.starts_with(path) && !links::real(&home).starts_with(path))
@@ -296,13 +319,14 @@ fn expand_all(env: &Environment, places: &str) -> impl Iterator<Item = PathBuf> 
     places.split_whitespace().filter_map(|place| expand(env, place))
 }
 
-/// `None` for a relative path, and for a variable that has no value.
+/// Expands a leading `~` or `$VARIABLE`. Returns `None` for a relative path, and for a variable that has no
+/// value.
 fn expand(env: &Environment, place: &str) -> Option<PathBuf> {
     let (first, rest) = place.split_once('/').unwrap_or((place, ""));
     let base = match first.strip_prefix('$') {
         Some(name) => match env.get(name) {
             Some(value) => Some(PathBuf::from(value)).filter(|path| path.is_absolute())?,
-            None => expand(env, USUAL.iter().find(|(usual, _)| *usual == name)?.1)?,
+            None => expand(env, VARIABLE_DEFAULTS.iter().find(|(variable, _)| *variable == name)?.1)?,
         },
         None if first == "~" => env.user_home()?,
         None if first.is_empty() => "/".into(),

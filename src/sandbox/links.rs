@@ -7,28 +7,34 @@ use std::path::{Component, Path, PathBuf};
 /// The kernel's own limit on the links in one path.
 const MAX_LINKS: usize = 40;
 
+/// A symbolic link.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Link {
     pub path: PathBuf,
-    /// As it is written in the link.
+    /// The target as it is written in the link, which may be relative.
     pub target: PathBuf,
 }
 
-/// Where a path leads, or the path itself if it leads through a loop.
+/// Returns where a path leads, or the path itself if it leads through a loop.
 pub fn real(path: &Path) -> PathBuf {
     follow(path).map_or_else(|| path.to_owned(), |(real, _)| real)
 }
 
-/// Like `canonicalize`, but also for paths whose end does not exist yet. Returns the links on the way too.
+/// Resolves a path like `canonicalize`, even if its end does not exist yet. Returns the real path and the
+/// links on the way, or `None` for a loop.
 pub fn follow(absolute: &Path) -> Option<(PathBuf, Vec<Link>)> {
     let steps = |path: &Path| -> Vec<OsString> {
         path.components().rev().map(|step| step.as_os_str().to_owned()).collect()
     };
-    let (mut real, mut remaining, mut links) = (PathBuf::new(), steps(absolute), Vec::new());
+    let mut real = PathBuf::new();
+    let mut remaining = steps(absolute);
+    let mut links = Vec::new();
     while let Some(step) = remaining.pop() {
         match Path::new(&step).components().next() {
             Some(Component::CurDir) | None => {}
-            Some(Component::ParentDir) => drop(real.pop()),
+            Some(Component::ParentDir) => {
+                real.pop();
+            }
             Some(_) => {
                 real.push(&step);
                 if let Ok(target) = fs::read_link(&real) {

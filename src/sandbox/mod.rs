@@ -1,4 +1,23 @@
-//! The edge between the agent and the machine: which paths it may touch, and the processes it starts.
+//! Decides which paths the agent may touch, and starts and confines every process that it runs.
+//!
+//! # Paths
+//!
+//! A [`PathPolicy`] holds a session's *roots*, the folders that are open for reading or writing. The file
+//! tools run inside hakase and ask it about each path. A [`Permit`] adds what the user has granted for one
+//! call. Everything that is not listed as open is closed.
+//!
+//! # Commands
+//!
+//! A [`Sandbox`] turns a [`ProcessSpec`] into a confined one. The [`SandboxBackend`] says how: with our own
+//! mounts, Landlock and seccomp (`linux`), with `bwrap`, or only with a check of the command line (`audit`).
+//! The [`KeeperPool`] then hands the spec to a *keeper*, a helper process that starts the program and later
+//! ends everything that the program has started. See [`keeper`].
+//!
+//! # What a command sees
+//!
+//! A command gets a [`PrivateHome`] instead of the user's home folder. With mounts it also sees a *stand-in*
+//! for each secret file, which is a copy with placeholders instead of the secret values. After the command,
+//! the [`GitGuard`] reverts the changes to git's hooks and settings that would run code outside the sandbox.
 
 mod atomic;
 mod audit;
@@ -32,7 +51,6 @@ mod restrictions;
 mod roots;
 mod secret_files;
 pub mod shell;
-mod shortcut;
 mod stand_ins;
 mod surroundings;
 mod unconfined;
@@ -40,14 +58,14 @@ mod view;
 
 pub use atomic::{discard_draft, place_new, write_atomically, write_privately};
 pub use backend::{SandboxBackend, is_probe, probe};
-pub use background::{Background, Cause, Ending, JobFolder};
+pub use background::{BackgroundSpec, EndCause, JobEnd, JobFolder};
 pub use confine::Network;
 pub use descendants::is_run_by_agent;
 pub use exchange_file::ExchangeFile;
 pub use git_guard::GitGuard;
 pub use grants::{Grants, StoredGrant};
 pub use inherited::{
-    is_hang_up_ignored, limit_own_memory, make_room_for_agents, survive_file_size_limit,
+    is_hang_up_ignored, limit_own_memory, raise_open_file_limit, survive_file_size_limit,
     suspend_process_group,
 };
 pub use job_activity::JobActivity;

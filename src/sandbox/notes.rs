@@ -1,7 +1,7 @@
-//! Tells the model what the sandbox has done to a command. The kernel says only "Permission denied", or nothing.
+//! Explains to the model how the sandbox has affected a command. The kernel says only "Permission denied", or
+//! nothing at all.
 
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
 use rustix::fs::FileType;
@@ -13,26 +13,27 @@ use crate::documents::stamp::CLOCK_SLACK_MS;
 use crate::messages::Timestamp;
 
 const MAX_HINTS: usize = 2;
-/// How many of the paths in an output are looked up.
+/// The most paths in a command's output that are looked up.
 const MAX_PATHS: usize = 100;
 
+/// Advice that is given when a failed command's output suggests that the sandbox was the cause.
 struct Hint {
     applies: fn(&Sandbox) -> bool,
-    /// In lower case, between bars.
-    signs: &'static str,
+    /// The phrases to look for in the output. They are in lower case, and separated by `|`.
+    phrases: &'static str,
     text: &'static str,
 }
 
 const HINTS: &[Hint] = &[
     Hint {
-        applies: |sandbox| !sandbox.terms.allow_network,
-        signs: "network is unreachable|enetunreach|could not resolve|couldn't resolve|name resolution|eai_again|\
+        applies: |sandbox| !sandbox.config.allow_network,
+        phrases: "network is unreachable|enetunreach|could not resolve|couldn't resolve|name resolution|eai_again|\
                 name or service not known|failed to connect|couldn't connect|connection refused",
         text: "The sandbox has closed the network. Only the user can open it, with sandbox.allow_network.",
     },
     Hint {
         applies: |sandbox| sandbox.backend.is_enforced(),
-        signs: "could not read username|host key verification failed|couldn't load public key|gpg failed to sign|\
+        phrases: "could not read username|host key verification failed|couldn't load public key|gpg failed to sign|\
                 (publickey|unable to locate credentials|auth login|not logged in|401 unauthorized|401: unauthorized|error 401|authentication failed|\
                 proxy authentication|eneedauth|invalid api key|incorrect api key",
         text: "In the sandbox a command has no credentials, and those in .env are stand-ins. Ask the user for just \
@@ -40,7 +41,7 @@ const HINTS: &[Hint] = &[
     },
     Hint {
         applies: |sandbox| sandbox.backend.is_enforced(),
-        signs: "permission denied|read-only file system|eacces|erofs|device or resource busy",
+        phrases: "permission denied|read-only file system|eacces|erofs|device or resource busy",
         text: "This may be the sandbox: commands change only the workspace, /tmp and a private home, and not secret \
                files or git's hooks. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",
     },
@@ -48,22 +49,23 @@ const HINTS: &[Hint] = &[
         applies: |sandbox| {
             sandbox.backend == SandboxBackend::Kernel { landlock_abi: 1, has_namespaces: false }
         },
-        signs: "cross-device link",
+        phrases: "cross-device link",
         text: "This kernel's Landlock lets no file move between folders. With user namespaces the sandbox would.",
     },
     Hint {
         applies: |sandbox| matches!(sandbox.backend, SandboxBackend::Kernel { landlock_abi: 6.., .. }),
-        signs: ") - operation not permitted|failed: operation not permitted",
+        phrases: ") - operation not permitted|failed: operation not permitted",
         text: "In the sandbox a command can signal only what it started itself. Use system_exec_kill for a job.",
     },
 ];
 
 impl Sandbox {
-    /// For a command that has failed: what may lie behind its output, and what would allow it.
+    /// Returns hints for a command that has failed: what the sandbox may have refused, and how to ask for it.
     pub fn explain_failure(&self, permit: &Permit, output: &str) -> Vec<String> {
         let lower = output.to_lowercase();
-        let fits =
-            |hint: &&Hint| (hint.applies)(self) && hint.signs.split('|').any(|sign| lower.contains(sign));
+        let fits = |hint: &&Hint| {
+            (hint.applies)(self) && hint.phrases.split('|').any(|phrase| lower.contains(phrase))
+        };
         let hints = HINTS.iter().filter(fits).map(|hint| hint.text.to_owned());
         let withheld = self.withheld_note(permit, |name| words(output).any(|word| word == name));
         self.closed_place_in(permit, output)
@@ -74,9 +76,11 @@ impl Sandbox {
             .collect()
     }
 
-    /// For any command: where what it saw or wrote is not the real thing. `text` is what it was told to do.
+    /// Returns notes on where a command saw or wrote something other than the user's real files and
+    /// variables. They apply whether or not it failed. `text` is the command line or the code that ran.
     pub fn caveats(&self, permit: &Permit, text: &str, output: &str, began: Timestamp) -> Vec<String> {
-        let (paths, mut notes) = (&permit.paths, Vec::new());
+        let paths = &permit.paths;
+        let mut notes = Vec::new();
         let is_named = |path: &Path| words(text).any(|word| path.ends_with(word.trim_start_matches("./")));
         let has_stand_ins = self.backend.has_mounts()
             && self.stand_ins().files().keys().any(|path| is_named(path) && !paths.is_opened(path));
@@ -116,7 +120,8 @@ impl Sandbox {
         notes
     }
 
-    /// Leaves out the files that tools keep for themselves.
+    /// Returns the files that the command wrote to the private home, except those that tools keep for
+    /// themselves.
     fn written_to_private_home(&self, paths: &PathPolicy, text: &str, began: Timestamp) -> Vec<PathBuf> {
         let Some((home, seen)) = paths.private_home().zip(paths.user_home.as_deref()) else {
             return Vec::new();
@@ -125,13 +130,13 @@ impl Sandbox {
             let is_hidden = path.strip_prefix(seen).is_ok_and(|name| name.to_string_lossy().starts_with('.'));
             let is_named = path.file_name().is_some_and(|name| text.contains(&*name.to_string_lossy()));
             let is_installed =
-                is_under(path, &paths.places().toolchains) || path.iter().any(|name| name == "bin");
+                is_under(path, &paths.known_paths().toolchains) || path.iter().any(|name| name == "bin");
             !is_hidden || is_named || is_installed || path.exists()
         };
-        let mut known = self.home_files.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.home_files.lock();
         let Some(known) = known.as_mut() else { return Vec::new() };
         let mut written = Vec::new();
-        for (path, status) in home.own_files(paths.places(), seen) {
+        for (path, status) in home.own_files(paths.known_paths(), seen) {
             let is_link_to_root =
                 status.kind() == FileType::Symlink && paths.is_in_roots(&links::real(&path));
             let is_recent = status.changed.0 + CLOCK_SLACK_MS >= began.0 && !is_link_to_root;
@@ -143,6 +148,7 @@ impl Sandbox {
         written
     }
 
+    /// Returns a note on the first withheld variable that is mentioned.
     fn withheld_note(&self, permit: &Permit, is_mentioned: impl Fn(&str) -> bool) -> Option<String> {
         let mut names =
             self.env.iter().filter_map(|(name, _)| name.to_str()).filter(|name| is_mentioned(name));
@@ -153,14 +159,16 @@ impl Sandbox {
         ))
     }
 
-    /// With mounts a closed place seems not to exist, which would mislead the model.
+    /// Returns a note on the first closed path that the output names. With mounts, a closed path seems not to
+    /// exist, which would mislead the model.
     fn closed_place_in(&self, permit: &Permit, output: &str) -> Option<String> {
         let paths = &permit.paths;
         let named =
             words(output).filter(|word| word.starts_with('/') || word.starts_with("../")).take(MAX_PATHS);
         let mut places = named.map(|word| links::real(&paths.workspace().join(word.trim_end_matches('.'))));
         let closed = places.find(|real| {
-            let is_open = paths.check_roots("", real, Access::Read).is_ok() || paths.is_around(real);
+            let is_open =
+                paths.check_roots("", real, Access::Read).is_ok() || paths.is_readable_outside_roots(real);
             let is_private = ["/dev", "/tmp", "/var/tmp"]
                 .iter()
                 .any(|own| real.starts_with(own) && !paths.is_in_user_home(real));

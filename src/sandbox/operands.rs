@@ -4,14 +4,16 @@ use super::Access;
 use super::shell::SimpleCommand;
 use crate::messages::text::is_in;
 
-/// Their arguments are text, or paths on another machine.
+/// The arguments of these programs are text, or paths on another machine.
 const TAKE_NO_PATHS: &str =
     "echo printf tr expr basename dirname df export case for test [ [[ xargs docker podman kubectl ssh";
-/// Their first argument is a pattern or a script, unless an option gives one.
+/// The first argument of these programs is a pattern or a script, unless an option gives one.
 const TAKE_A_PATTERN: &str = "grep egrep fgrep rg ag sed awk gawk jq";
+/// These programs change every path that they are given.
 const CHANGE_ALL: &str = "rm rmdir mv tee touch mkdir chmod chown truncate shred unlink";
+/// These programs change only their last path.
 const CHANGE_THE_LAST: &str = "cp ln install rsync";
-/// Programs, and those of their options that take text.
+/// Each row lists some programs, and those of their options that take text instead of a path.
 const TEXT_OPTIONS: &[(&str, &str)] = &[
     (
         "grep egrep fgrep rg ag",
@@ -25,10 +27,13 @@ const TEXT_OPTIONS: &[(&str, &str)] = &[
     ("python python3 node perl ruby", "-c -e -ne -pe -lne -lane"),
     ("touch", "-r -d"),
 ];
+/// These options take text in any program.
 const TEXT_OPTIONS_OF_ALL: &str = "--base --base-url --base-href --public-url --public-path --route";
 
+/// Returns the arguments that are probably paths, each with the access that the command needs to it.
 pub fn paths(command: &SimpleCommand) -> Vec<(&str, Access)> {
-    let (program, arguments) = (command.program(), command.arguments());
+    let program = command.program();
+    let arguments = command.arguments();
     let has = |test: fn(&str) -> bool| arguments.iter().any(|word| test(word));
     if is_in(TAKE_NO_PATHS, program) || (program == "jq" && has(|word| word == "--arg")) {
         return Vec::new();
@@ -44,13 +49,16 @@ pub fn paths(command: &SimpleCommand) -> Vec<(&str, Access)> {
     };
     let changes_all = is_in(CHANGE_ALL, program) || (program == "sed" && has(|word| word.starts_with("-i")));
 
-    let (mut paths, mut is_text) = (Vec::new(), false);
+    let mut paths = Vec::new();
+    let mut is_text = false;
     for word in arguments {
         if std::mem::replace(&mut is_text, takes_text(word)) {
             continue;
         } else if word.starts_with('-') {
             let value = word.split_once('=').filter(|(option, _)| !takes_text(option));
-            paths.extend(value.map(|(_, value)| (value, Access::Read)));
+            if let Some((_, value)) = value {
+                paths.push((value, Access::Read));
+            }
         } else if texts_ahead > 0 {
             texts_ahead -= 1;
         } else {

@@ -1,4 +1,9 @@
 //! Decides which paths the file tools may read and write.
+//!
+//! A path is judged by where it leads once its links are resolved. Throughout the sandbox, a parameter named
+//! `real` is such a resolved path. A path is open if it lies in a root, unless it is denied, lies in hakase's
+//! home, or holds secrets. `roots.rs`, `surroundings.rs` and `audit.rs` add further methods to
+//! [`PathPolicy`].
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,22 +19,25 @@ use crate::messages::{Digest, Roots};
 use crate::workspace::git::Repository;
 use crate::workspace::read_no_follow;
 
-/// Of a list of paths in a sentence.
+/// The most paths that a message lists by name.
 const MAX_SHOWN: usize = 3;
 const MAX_SECRET_FILE_BYTES: u64 = 1 << 20;
 
-/// The roots of one session, with their links resolved.
+/// The paths that one session may read and write. All of them have their links resolved.
 #[derive(Clone, Debug)]
 pub struct PathPolicy {
     pub(super) workspace: PathBuf,
     pub(super) roots: Roots,
+    /// hakase's own home folder.
     pub(super) home: PathBuf,
     pub(super) user_home: Option<PathBuf>,
-    /// The user's credentials. `None` with the sandbox off, when no file counts as secret.
+    /// The places that hold the user's credentials. It is `None` with the sandbox off, when no file counts as
+    /// secret.
     stores: Option<Arc<[PathBuf]>>,
-    /// `None` with the sandbox off, and outside a run.
+    /// What commands see outside the roots. It is `None` with the sandbox off, and outside a run.
     pub(super) surroundings: Option<Arc<Surroundings>>,
-    /// The repository that the workspace is a part of. Its folders are among the roots, though the user named neither.
+    /// The repository that the workspace is a part of. Its work tree and git folder are among the roots,
+    /// although the user named neither.
     pub(super) repository: Option<Arc<Repository>>,
     /// The roots that an approval has opened.
     pub(super) granted: Vec<PathBuf>,
@@ -56,21 +64,22 @@ impl PathPolicy {
         }
     }
 
-    /// For a look at a session's workspace from outside any run.
+    /// Returns a policy for looking at a session's workspace from outside any run.
     pub fn of_workspace(workspace: &Path, roots: &Roots, home: &Home, env: &Environment) -> Self {
         let stores = Some(known_paths::credential_stores(env).iter().map(|path| real(path)).collect());
         Self { stores, ..Self::new(workspace, roots, home.path(), env.user_home()).with_repository() }
     }
 
-    /// Opens a temporary folder and what is installed, and closes these stores and all secret files.
-    pub(super) fn guarding(mut self, stores: &[PathBuf], surroundings: Surroundings) -> Self {
+    /// Turns the sandbox on. This opens the temporary folder and installed software, and closes these
+    /// credential stores and all secret files.
+    pub(super) fn with_sandbox(mut self, stores: &[PathBuf], surroundings: Surroundings) -> Self {
         self.roots.write.push(surroundings.temp.clone());
         let stores = Some(stores.iter().map(|path| real(path)).collect());
         Self { stores, surroundings: Some(Arc::new(surroundings)), ..self }
     }
 
-    /// Opens these places for reading, even inside our home.
-    pub fn reading(mut self, places: impl IntoIterator<Item = PathBuf>) -> Self {
+    /// Opens these places for reading, even if they lie inside hakase's home.
+    pub fn with_read_roots(mut self, places: impl IntoIterator<Item = PathBuf>) -> Self {
         let is_new =
             |place: &PathBuf| self.is_closed(place) || self.check_roots("", place, Access::Read).is_err();
         let new: Vec<PathBuf> = places.into_iter().map(|place| real(&place)).filter(is_new).collect();
@@ -79,14 +88,16 @@ impl PathPolicy {
     }
 
     /// Opens a folder for writing too.
-    pub fn writing(mut self, folder: &Path) -> Self {
+    pub fn with_write_root(mut self, folder: &Path) -> Self {
         self.roots.write.push(real(folder));
         self
     }
 
-    /// Where a file leads that a project offers as guidance. A link may not make us read out just any file.
-    pub fn admit(&self, path: &Path, project: &Path) -> Result<PathBuf, PathDenied> {
-        let (name, real) = (self.show(path), real(path));
+    /// Resolves a file that a project offers as guidance, such as a rule file. It refuses a link that would
+    /// make us read a secret, or a file outside the project and the roots that is not Markdown.
+    pub fn resolve_guidance_file(&self, path: &Path, project: &Path) -> Result<PathBuf, PathDenied> {
+        let name = self.show(path);
+        let real = real(path);
         self.check_open(&name, &real, Access::Read)?;
         let is_markdown = real.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
         if self.is_secret(&real) || (is_environment_file(&real) && !self.is_opened(&real)) {
@@ -101,11 +112,13 @@ impl PathPolicy {
         &self.workspace
     }
 
+    /// Returns the session's temporary folder. There is none with the sandbox off.
     pub fn temp(&self) -> Option<&Path> {
-        self.surroundings.as_ref().map(|around| around.temp.as_path())
+        self.surroundings.as_ref().map(|surroundings| surroundings.temp.as_path())
     }
 
-    /// Where `path` is stored, if that place is open to the file tools. It need not exist.
+    /// Returns the real location of `path`, if the file tools may access it in this way. The file need not
+    /// exist.
     pub fn resolve(&self, path: &str, access: Access) -> Result<PathBuf, PathDenied> {
         let mut real = self.locate(&self.workspace, path)?;
         self.check_open(path, &real, access)?;
@@ -134,19 +147,17 @@ impl PathPolicy {
         }
     }
 
-    /// Like [`Self::resolve`], for the folder in which a command is to run.
+    /// Works like [`Self::resolve`], for a command's working directory.
     pub fn resolve_folder(&self, path: &str) -> Result<PathBuf, PathDenied> {
         let real = self.resolve(path, Access::Read)?;
-        self.check_roots(path, &real, Access::Read).or_else(|refusal| {
-            match self.is_in_tmp(&real) && self.shares_tmp() {
-                true => Ok(()),
-                false => Err(refusal),
-            }
-        })?;
+        let is_in_shared_tmp = self.is_in_tmp(&real) && self.shares_tmp();
+        if !is_in_shared_tmp {
+            self.check_roots(path, &real, Access::Read)?;
+        }
         Ok(real)
     }
 
-    /// Outside the roots, the file tools can use `/tmp`, and read what is installed.
+    /// Resolves a path outside the roots, where the file tools may use `/tmp` and read installed software.
     fn resolve_outside(&self, path: &str, real: PathBuf, access: Access) -> Result<PathBuf, PathDenied> {
         let is_reading = access == Access::Read;
         let private =
@@ -158,7 +169,7 @@ impl PathPolicy {
             let is_open = (self.shares_tmp() && self.is_in_tmp(&stored))
                 || (is_reading
                     && self.is_installed(&stored)
-                    && !self.places().stand_ins.contains_key(&stored));
+                    && !self.known_paths().stand_ins.contains_key(&stored));
             if !is_open {
                 self.check_roots(path, &stored, access)?;
             }
@@ -166,7 +177,7 @@ impl PathPolicy {
         Ok(stored)
     }
 
-    /// Where `path` leads from `folder`.
+    /// Returns where `path` leads from `folder`, after expanding a leading `~` or `$TMPDIR`.
     pub(super) fn locate(&self, folder: &Path, path: &str) -> Result<PathBuf, PathDenied> {
         if path.len() > MAX_PATH_BYTES {
             return Err(PathDenied::TooLong);
@@ -191,6 +202,7 @@ impl PathPolicy {
         }
     }
 
+    /// Refuses a path that lies in no root which allows this access.
     pub(super) fn check_roots(&self, path: &str, real: &Path, access: Access) -> Result<(), PathDenied> {
         if is_under(real, &self.roots.write) || (access == Access::Read && is_under(real, &self.roots.read)) {
             return Ok(());
@@ -198,45 +210,57 @@ impl PathPolicy {
         Err(PathDenied::Outside(path.to_owned(), access))
     }
 
-    /// Whether this resolved path is closed even inside a root.
+    /// Returns whether this resolved path is closed even inside a root.
     pub fn is_closed(&self, real: &Path) -> bool {
         self.check_open("", real, Access::Read).is_err()
     }
 
-    /// The closed places in an open folder. A long walk is quicker with these than with [`Self::is_closed`].
+    /// Returns the closed places inside an open folder. A long walk is quicker with this list than with
+    /// [`Self::is_closed`].
     pub fn closed_in(&self, folder: &Path) -> Vec<PathBuf> {
         self.hidden().into_iter().filter(|path| path.starts_with(folder) && path != folder).collect()
     }
 
-    /// Whether the contents of this file must not be shown. This may read it.
+    /// Returns whether the contents of this file must not be shown. It may read the file to decide.
     pub fn is_secret(&self, real: &Path) -> bool {
-        let is_agents = || {
-            read_no_follow(real, MAX_SECRET_FILE_BYTES).is_ok_and(|bytes| self.is_agents(&Digest::of(&bytes)))
+        let is_written_by_agent = || {
+            read_no_follow(real, MAX_SECRET_FILE_BYTES)
+                .is_ok_and(|bytes| self.is_written_by_agent(&Digest::of(&bytes)))
         };
         let holds_secrets = || is_secret_file(real) || is_link_to_secret(real, self.workspace());
         let is_in_temp = self.temp().is_some_and(|temp| real.starts_with(temp));
-        self.stores.is_some() && !self.is_opened(real) && !is_in_temp && holds_secrets() && !is_agents()
+        self.stores.is_some()
+            && !self.is_opened(real)
+            && !is_in_temp
+            && holds_secrets()
+            && !is_written_by_agent()
     }
 
     /// Notes that the agent has written this file, so that it stays open even if it looks secret.
     pub fn note_written(&self, real: &Path) {
-        if self.surroundings.is_some() && is_secret_file(real) && !self.is_opened(real) {
-            let _ = read_no_follow(real, MAX_SECRET_FILE_BYTES)
-                .map(|bytes| self.mark_as_agents(&Digest::of(&bytes)));
+        if self.surroundings.is_some()
+            && is_secret_file(real)
+            && !self.is_opened(real)
+            && let Ok(bytes) = read_no_follow(real, MAX_SECRET_FILE_BYTES)
+        {
+            self.mark_written_by_agent(&Digest::of(&bytes));
         }
     }
 
-    pub(super) fn mark_as_agents(&self, contents: &Digest) {
-        if let Some(folder) = self.surroundings.as_ref().map(|around| around.home.agents_files()) {
-            let _ =
-                Home::create_private(&folder).and_then(|()| fs::write(folder.join(contents.to_string()), ""));
+    /// Records that the agent wrote a file with these contents.
+    pub(super) fn mark_written_by_agent(&self, contents: &Digest) {
+        let Some(surroundings) = &self.surroundings else { return };
+        let folder = surroundings.home.agent_written_files();
+        if Home::create_private(&folder).is_ok() {
+            let _ = fs::write(folder.join(contents.to_string()), "");
         }
     }
 
-    pub(super) fn is_agents(&self, contents: &Digest) -> bool {
-        self.surroundings
-            .as_ref()
-            .is_some_and(|around| around.home.agents_files().join(contents.to_string()).exists())
+    /// Returns whether the agent wrote a file with these contents.
+    pub(super) fn is_written_by_agent(&self, contents: &Digest) -> bool {
+        self.surroundings.as_ref().is_some_and(|surroundings| {
+            surroundings.home.agent_written_files().join(contents.to_string()).exists()
+        })
     }
 
     pub(super) fn is_in_roots(&self, real: &Path) -> bool {
@@ -247,13 +271,14 @@ impl PathPolicy {
         self.user_home.as_ref().is_some_and(|home| real.starts_with(home))
     }
 
-    /// What commands must not read, apart from the roots inside it.
+    /// Returns the places that commands must not read, apart from any roots inside them.
     pub(super) fn hidden(&self) -> Vec<PathBuf> {
         let private = self.stores().chain([&self.home]).filter(|path| !self.is_root(path));
         private.chain(&self.roots.deny).cloned().collect()
     }
 
-    /// A resolved path as the user would write it: relative to the workspace, where it lies inside.
+    /// Formats a resolved path as the user would write it, which is relative to the workspace if it lies
+    /// inside.
     pub fn show(&self, real: &Path) -> String {
         let as_commands_see = || {
             let tmp =
@@ -274,7 +299,7 @@ impl PathPolicy {
         }
     }
 
-    /// The first few of these paths, and how many more there are.
+    /// Formats the first few of these paths, and says how many more there are.
     pub fn show_some(&self, paths: &[PathBuf]) -> String {
         let shown: Vec<String> = paths.iter().take(MAX_SHOWN).map(|path| self.show(path)).collect();
         match paths.len() - shown.len() {
@@ -291,13 +316,15 @@ impl PathPolicy {
         self.stores.iter().flat_map(|stores| stores.iter())
     }
 
-    /// A root that the user placed inside a hidden folder stays open.
+    /// Returns whether `real` lies in the `hidden` folder. A root that the user placed inside that folder
+    /// stays open.
     fn is_hidden_by(&self, hidden: &Path, real: &Path) -> bool {
         let mut roots = self.roots.write.iter().chain(&self.roots.read);
         real.starts_with(hidden) && !roots.any(|root| root.starts_with(hidden) && real.starts_with(root))
     }
 }
 
+/// Returns whether the path is one of the roots or lies inside one.
 pub(super) fn is_under(path: &Path, roots: &[impl AsRef<Path>]) -> bool {
     roots.iter().any(|root| path.starts_with(root))
 }

@@ -1,10 +1,12 @@
-//! One session's sandbox: the same confinement for commands, Python and pip.
+//! Holds the state of one session's sandbox, which confines commands, Python and pip alike.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::{fs, io};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::git_guard::{Baseline, GitGuard};
 use super::paths::is_under;
@@ -14,30 +16,34 @@ use super::{
     ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions, shell,
 };
 use crate::config::{Config, Environment, Home, Secrets};
-use crate::messages::{Gap, Grant, SandboxConfig, SessionId};
+use crate::messages::{Grant, ProtectionGap, SandboxConfig, SessionId};
 use crate::workspace::{Listing, MAX_ENTRIES, git};
 
+/// One session's sandbox. `confine.rs` and `notes.rs` add further methods to it.
 pub struct Sandbox {
-    /// With no grants.
+    /// The session's paths without any grants. A [`Permit`] adds those.
     pub paths: PathPolicy,
-    pub terms: SandboxConfig,
+    pub config: SandboxConfig,
     pub backend: SandboxBackend,
     pub listing: Arc<Listing>,
     pub(super) env: Environment,
     pub(super) secrets: Secrets,
     grants: Grants,
     pub(super) temp: PathBuf,
+    /// The folder in which the git guard keeps copies of what it reverts.
     copies: PathBuf,
     pub(super) private_home: PrivateHome,
-    /// The files that were in the private home when it was last looked at, each with its stamp. `None` until the
-    /// first command has prepared it.
+    /// The files that were in the private home when it was last examined, each with its stamp. It is `None`
+    /// until the first command has prepared that home.
     pub(super) home_files: Mutex<Option<HashSet<(PathBuf, i64)>>>,
     pub(super) has_told_of_tmp: AtomicBool,
     pub(super) has_told_of_stand_ins: AtomicBool,
     stand_ins: Mutex<StandIns>,
-    /// Those that were in the shared `/tmp` before the first command. Later ones may be the commands' own.
+    /// The secret files that were in the shared `/tmp` before the first command. Later ones may belong to
+    /// commands.
     secret_files_in_tmp: OnceLock<Vec<PathBuf>>,
-    /// Commands that overlap share one, or the later would take what the earlier has planted for the user's.
+    /// Commands that overlap share one baseline. Otherwise the later command's baseline would accept what the
+    /// earlier one has planted as the user's.
     git_baseline: Mutex<Option<Arc<Baseline>>>,
 }
 
@@ -48,7 +54,7 @@ pub struct Permit {
     has_own_grants: bool,
 }
 
-/// Stays with a command until git's files have been compared.
+/// A handle on the git baseline, which a command holds until git's files have been compared.
 pub struct GitWatch(Arc<Baseline>);
 
 impl Permit {
@@ -56,19 +62,23 @@ impl Permit {
         self.grants.contains(grant)
     }
 
-    /// In a sub-folder, git would otherwise switch the branch and leave the other folders as they were.
+    /// Opens the whole work tree for writing if the line runs a git command that changes it. In a sub-folder,
+    /// git would otherwise switch the branch and leave the other folders as they were.
     pub fn for_line(self, line: &str) -> Self {
-        let top =
-            self.paths.rest_of_repository().filter(|_| shell::changes_work_tree(line)).map(Path::to_owned);
-        Self { paths: top.iter().fold(self.paths, |paths, top| paths.writing(top)), ..self }
+        match self.paths.rest_of_repository().map(Path::to_owned) {
+            Some(top) if shell::changes_work_tree(line) => {
+                Self { paths: self.paths.with_write_root(&top), ..self }
+            }
+            _ => self,
+        }
     }
 
-    /// Whether something has been opened for this call in particular.
+    /// Returns whether something has been opened for this call in particular.
     pub fn has_own_grants(&self) -> bool {
         self.has_own_grants
     }
 
-    /// Whether the user has let commands change this very place, or a folder that holds it.
+    /// Returns whether the user has granted write access to this path, or to a folder that holds it.
     pub fn opens_for_writing(&self, path: &Path) -> bool {
         self.grants.iter().any(|grant| matches!(grant, Grant::Write(place) if path.starts_with(place)))
     }
@@ -81,7 +91,7 @@ impl Permit {
 }
 
 impl GitWatch {
-    /// The hooks and settings, which are read-only for a background job.
+    /// Returns the hooks and settings, which are read-only for a background job.
     pub fn places(&self) -> Vec<PathBuf> {
         self.0.places()
     }
@@ -95,20 +105,27 @@ impl Sandbox {
         home: &Home,
         (session, workspace): (&SessionId, &Path),
     ) -> Self {
-        let mut paths =
-            PathPolicy::new(workspace, &config.terms.roots, home.path(), env.user_home()).with_repository();
-        let (temp, private_home) =
-            (home.temp(session), PrivateHome::of(home, paths.workspace(), backend.has_mounts()));
+        let mut paths = PathPolicy::new(workspace, &config.turn_config.roots, home.path(), env.user_home())
+            .with_repository();
+        let temp = home.temp(session);
+        let private_home = PrivateHome::of(home, paths.workspace(), backend.has_mounts());
         if backend != SandboxBackend::Off {
             let stores = [known_paths::credential_stores(env), config.key_files.clone()].concat();
-            let (backend, env, home, temp) =
-                (backend.clone(), env.clone(), private_home.clone(), links::real(&temp));
-            paths =
-                paths.guarding(&stores, Surroundings { backend, env, home, temp, places: OnceLock::new() });
-            // The file tools may come upon these values elsewhere before any command has run.
+            let surroundings = Surroundings {
+                backend: backend.clone(),
+                env: env.clone(),
+                home: private_home.clone(),
+                temp: links::real(&temp),
+                known_paths: OnceLock::new(),
+            };
+            paths = paths.with_sandbox(&stores, surroundings);
+            // These values are registered now, since the file tools may come upon them elsewhere before any
+            // command has run.
             let own_files = stand_ins::directly_in(paths.workspace(), false).into_iter();
             let own_files = own_files.filter(|(path, _)| paths.is_secret(path));
-            config.secrets.add(own_files.flat_map(|(_, redacted)| stand_ins::unmistakable(redacted.values)));
+            config
+                .secrets
+                .add(own_files.flat_map(|(_, redacted)| stand_ins::random_looking(redacted.values)));
         }
         if backend != SandboxBackend::Off && !backend.is_enforced() {
             restrictions::hide_own_memory();
@@ -117,12 +134,12 @@ impl Sandbox {
             listing: Arc::new(paths.listing()),
             grants: Grants::of(home, paths.workspace()),
             paths,
-            terms: config.terms.sandbox.clone(),
+            config: config.turn_config.sandbox.clone(),
             backend,
             env: env.clone(),
             secrets: config.secrets.clone(),
             temp,
-            copies: home.copies(session).join("git"),
+            copies: home.undo_copies(session).join("git"),
             private_home,
             home_files: Mutex::default(),
             has_told_of_tmp: AtomicBool::new(false),
@@ -133,18 +150,23 @@ impl Sandbox {
         }
     }
 
-    /// With the project's grants as they are now, and these for one call.
+    /// Returns the permit for one call, made of the project's current grants and those in `once`.
     pub fn permit(&self, once: &[Grant]) -> Permit {
-        let is_outside =
-            |grant: &&Grant| matches!(grant, Grant::Write(path) if !self.paths.is_in_roots(path));
-        once.iter().filter(is_outside).for_each(make_place_for);
+        for grant in once {
+            if let Grant::Write(path) = grant
+                && !self.paths.is_in_roots(path)
+            {
+                create_granted_path(path);
+            }
+        }
         let mut grants = once.to_vec();
         grants.extend(self.grants.list().into_iter().map(|stored| stored.grant));
-        Permit { paths: self.paths.clone().granting(&grants), grants, has_own_grants: !once.is_empty() }
+        Permit { paths: self.paths.clone().with_grants(&grants), grants, has_own_grants: !once.is_empty() }
     }
 
-    /// Finds the secret files among what has changed. The first call walks the workspace, so it may block for long.
-    pub fn survey(&self, permit: &Permit, author: Author) {
+    /// Updates the list of secret files from what has changed on disk. The first call walks the workspace, so
+    /// it may block for a long time.
+    pub fn scan_workspace(&self, permit: &Permit, author: Author) {
         for place in permit.paths.granted_for_writing() {
             self.listing.add_root(place);
         }
@@ -153,18 +175,23 @@ impl Sandbox {
         }
     }
 
-    /// What cannot be enforced, and why in words for the user. It is as of the last survey.
-    pub fn gaps(&self, permit: &Permit) -> Vec<(Gap, String)> {
-        let (paths, mut gaps) = (&permit.paths, Vec::new());
+    /// Returns what the sandbox cannot enforce as of the last [`Self::survey`], each with a reason for the
+    /// user.
+    pub fn gaps(&self, permit: &Permit) -> Vec<(ProtectionGap, String)> {
+        let paths = &permit.paths;
+        let mut gaps = Vec::new();
         if let SandboxBackend::Missing { cause } = &self.backend {
-            return vec![(Gap::NoSandbox, format!("commands would run with all your rights ({cause})"))];
+            return vec![(
+                ProtectionGap::NoSandbox,
+                format!("commands would run with all your rights ({cause})"),
+            )];
         }
-        if self.backend.is_enforced() && self.listing.is_cut_short() {
+        if self.backend.is_enforced() && self.listing.is_truncated() {
             let limit = MAX_ENTRIES;
             let reason = format!(
                 "the workspace holds more than {limit} files, so some secrets and changes would be missed"
             );
-            gaps.push((Gap::UnlistedFiles, reason));
+            gaps.push((ProtectionGap::UnlistedFiles, reason));
         }
         if self.backend.is_enforced() && !self.backend.has_mounts() {
             let secret_files: Vec<PathBuf> =
@@ -180,22 +207,22 @@ impl Sandbox {
                     "commands could read {} (this system gives hakase no namespaces)",
                     paths.show_some(&exposed)
                 );
-                gaps.push((Gap::OpenSecrets, reason));
+                gaps.push((ProtectionGap::OpenSecrets, reason));
             }
         }
         if self.backend.is_enforced() && !self.backend.confines_signals() {
             let reason = "commands could end your other programs (the kernel is older than Linux 6.12, and hakase may not trace them)";
-            gaps.push((Gap::OpenSignals, reason.to_owned()));
+            gaps.push((ProtectionGap::OpenSignals, reason.to_owned()));
         }
         gaps
     }
 
-    /// Notes what git would run. `None` with the sandbox off.
+    /// Records git's hooks and settings before a command. Returns `None` with the sandbox off.
     pub fn watch_git(&self, permit: &Permit) -> Option<GitWatch> {
         if self.backend == SandboxBackend::Off {
             return None;
         }
-        let mut shared = self.git_baseline.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = self.git_baseline.lock();
         let in_use = shared.as_ref().filter(|last| Arc::strong_count(last) > 1).cloned();
         let baseline = in_use
             .unwrap_or_else(|| Arc::new(Baseline::take(&self.listing, &permit.paths, shared.as_deref())));
@@ -203,7 +230,8 @@ impl Sandbox {
         Some(GitWatch(baseline))
     }
 
-    /// Stores the note that [`GitGuard::enforce`] compares with. What is `read_only` for the job is not compared.
+    /// Writes the note that [`GitGuard::enforce`] compares with. The paths that are `read_only` for the
+    /// command are not compared.
     pub fn note_git(
         &self,
         watch: &GitWatch,
@@ -214,28 +242,28 @@ impl Sandbox {
         let paths = &permit.paths;
         let is_about_git = |root: &&PathBuf| git::is_in_git_folder(root) || is_under(root, &watch.places());
         let mut exempt: Vec<PathBuf> = paths.named_for_writing().filter(is_about_git).cloned().collect();
-        exempt.extend(read_only.iter().filter(|_| self.backend.has_mounts()).cloned());
-        let (writable, closed) = (
-            paths.followed(),
-            paths.hidden().into_iter().filter(|path| is_under(path, &paths.roots.write)).collect(),
-        );
+        if self.backend.has_mounts() {
+            exempt.extend_from_slice(read_only);
+        }
+        let writable = paths.tracked_roots();
+        let closed = paths.hidden().into_iter().filter(|path| is_under(path, &paths.roots.write)).collect();
         let guard = GitGuard { baseline: &*watch.0, writable, closed, exempt, copies: self.copies.clone() };
         fs::write(note, serde_json::to_vec(&guard)?)
     }
 
-    /// A place in the temporary folder, through which we and a command pass each other a file.
-    pub fn hatch(&self) -> io::Result<ExchangeFile> {
+    /// Returns a new name in the temporary folder, through which hakase and a command can pass a file.
+    pub fn exchange_file(&self) -> io::Result<ExchangeFile> {
         Home::create_private(&self.temp)?;
         Ok(ExchangeFile::within(self.paths.temp().unwrap_or(&self.temp)))
     }
 
-    /// As of the last survey.
+    /// Returns how many secret files the last [`Self::survey`] found.
     pub fn secret_file_count(&self) -> usize {
         self.stand_ins().files().len()
     }
 
     pub(super) fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
-        self.stand_ins.lock().unwrap_or_else(PoisonError::into_inner)
+        self.stand_ins.lock()
     }
 }
 
@@ -243,9 +271,9 @@ fn secret_files_in_tmp() -> Vec<PathBuf> {
     stand_ins::directly_in(Path::new("/tmp"), false).into_iter().map(|(path, _)| path).collect()
 }
 
-/// The kernel can open only what exists. A name with an ending is taken for a file's.
-fn make_place_for(grant: &Grant) {
-    let Grant::Write(path) = grant else { return };
+/// Creates a path that has been granted for writing, since the kernel can open up only what exists. A name
+/// with an extension becomes a file, and any other a folder.
+fn create_granted_path(path: &Path) {
     if !path.exists() && links::real(path) == *path {
         let _ = match path.extension().and(path.parent()) {
             Some(folder) => fs::create_dir_all(folder).and_then(|()| fs::File::create_new(path).map(drop)),

@@ -1,4 +1,5 @@
-//! hakase's side of the keeper: starts a job, reads what it prints, and learns how it ended.
+//! Runs programs through keepers. This is hakase's side of the protocol in [`keeper`]: it starts a job, reads
+//! its output, and learns how it ended.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -7,8 +8,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
@@ -26,11 +28,12 @@ const READ_BYTES: usize = 16 * 1024;
 /// The largest pipe that an unprivileged program can ask for, and so the most that can be left in one.
 const MAX_PIPE_BYTES: usize = 1 << 20;
 
-/// Keepers that wait for another job.
+/// The most keepers that are kept waiting for another job.
 const MAX_IDLE: usize = 4;
 
-/// What every job has in the place of the user's editors, pagers and password prompts, since nobody is there to answer.
-/// Git and Mercurial get an editor that accepts the prepared message. They still refuse an empty one.
+/// The values that replace the user's editors, pagers and password prompts in every job, since nobody is
+/// there to answer. Git and Mercurial get an editor that accepts the prepared message. They still refuse an
+/// empty one.
 const NO_PROMPTS: &[(&str, &str)] = &[
     ("EDITOR", "false"),
     ("VISUAL", "false"),
@@ -54,16 +57,22 @@ const NO_PROMPTS: &[(&str, &str)] = &[
 /// Any other variable of the user's whose name ends like this is replaced too.
 const NO_PROMPT_ENDINGS: &[(&str, &str)] = &[("_EDITOR", "false"), ("PAGER", "cat"), ("_ASKPASS", "false")];
 
+/// The socket to a keeper, read as lines of [`Report`].
 type Reports = Lines<BufReader<UnixStream>>;
 
-/// Starts programs, each under a keeper that has no other.
+/// Starts programs, each under a keeper that runs nothing else at the time, and reuses idle keepers.
 #[derive(Clone)]
 pub struct KeeperPool {
+    /// The user's environment without its secrets.
     pub(super) env: Arc<[(OsString, OsString)]>,
-    /// Set on top of `env` for jobs. The programs that the user starts do not get them.
+    /// The variables that are set on top of `env` for jobs. Programs that are started for the user do not get
+    /// them.
     no_prompts: Arc<[(OsString, &'static str)]>,
+    /// Tracks one task for each keeper, which ends when the keeper exits. Keepers of background jobs are not
+    /// tracked.
     alive: TaskTracker,
-    /// Each with whether it has entered the project's namespaces, which it cannot leave again.
+    /// The idle keepers. The flag says whether a keeper has entered the project's namespaces, which it cannot
+    /// leave again.
     idle: Arc<Mutex<Vec<(Reports, bool)>>>,
 }
 
@@ -73,23 +82,24 @@ pub enum Stream {
     Stderr,
 }
 
+/// An event from a running job.
 pub enum Output {
     Printed(Stream, Vec<u8>),
-    /// `stragglers` is how many processes were still running and had to be ended.
+    /// The job is over. `stragglers` is how many processes were still running and had to be ended.
     Ended {
         exit: Exit,
         stragglers: usize,
     },
 }
 
-/// A job that its keeper has in hand. If this is dropped, it never starts.
-pub struct Ready(Process);
+/// A job that its keeper has received but not yet started. If this is dropped, the job never starts.
+pub struct PreparedProcess(Process);
 
-impl Ready {
+impl PreparedProcess {
     pub async fn start(self) -> Process {
         let Self(mut process) = self;
         if let Some(reports) = &mut process.reports {
-            say_go(reports).await;
+            send_start_byte(reports).await;
         }
         process
     }
@@ -97,20 +107,23 @@ impl Ready {
 
 /// A running job. Dropping it ends the job.
 pub struct Process {
-    /// `None` once the keeper has gone back to `keepers`.
+    /// The socket to the keeper. It is `None` once the keeper has gone back to the pool.
     reports: Option<Reports>,
-    /// `None` once the job has been cancelled.
+    /// The pool that the keeper goes back to. It is `None` once the job has been cancelled.
     keeper_pool: Option<KeeperPool>,
     has_namespaces: bool,
     stdout: Option<pipe::Receiver>,
     stderr: Option<pipe::Receiver>,
     pid: Option<Pid>,
+    /// The exit and the number of stragglers, once the job has ended.
     end: Option<(Exit, usize)>,
+    /// How many bytes have been read from the pipes since the job ended.
     drained: usize,
 }
 
 impl KeeperPool {
-    /// Programs inherit `env` without the variables that are named like secrets or that hold one.
+    /// Creates an empty pool. Its programs inherit `env` without the variables that are named like secrets or
+    /// that hold one.
     pub fn new(env: &Environment, secrets: &Secrets) -> Self {
         let is_harmless = |(name, value): &(&OsString, &OsString)| {
             let value = value.to_string_lossy();
@@ -121,47 +134,56 @@ impl KeeperPool {
         Self { env, no_prompts, alive: TaskTracker::new(), idle: Arc::default() }
     }
 
-    /// Lets the variables that the user has chosen through.
-    pub fn passing(self, env: &Environment, terms: &SandboxConfig) -> Self {
+    /// Adds the variables that `sandbox.pass_env` lets through.
+    pub fn with_passed_variables(self, env: &Environment, config: &SandboxConfig) -> Self {
         // An askpass program that the user names in the settings supplies a password by itself.
-        let is_replaced = |(name, _): &&(OsString, &str)| !is_chosen_askpass(&name.to_string_lossy(), terms);
+        let is_replaced = |(name, _): &&(OsString, &str)| !is_chosen_askpass(&name.to_string_lossy(), config);
         let no_prompts = self.no_prompts.iter().filter(is_replaced).cloned().collect();
-        let chosen = env.iter().filter(|(name, _)| terms.passes(&name.to_string_lossy()));
+        let chosen = env.iter().filter(|(name, _)| config.passes(&name.to_string_lossy()));
         let chosen = chosen.map(|(name, value)| (name.clone(), value.clone()));
         Self { env: self.env.iter().cloned().chain(chosen).collect(), no_prompts, ..self }
     }
 
-    /// With `merge`, both streams share one pipe, which keeps their order.
-    pub async fn start(&self, job: &ProcessSpec, merge: bool) -> io::Result<Process> {
-        Ok(self.prepare(job, merge).await?.start().await)
+    /// Starts a job. With `merge`, standard output and error share one pipe, which keeps their order.
+    pub async fn start(&self, spec: &ProcessSpec, merge: bool) -> io::Result<Process> {
+        Ok(self.prepare(spec, merge).await?.start().await)
     }
 
-    /// Has a keeper do all but the start.
-    pub async fn prepare(&self, job: &ProcessSpec, merge: bool) -> io::Result<Ready> {
+    /// Has a keeper set the job up, but not start it yet.
+    pub async fn prepare(&self, spec: &ProcessSpec, merge: bool) -> io::Result<PreparedProcess> {
         let (stdout, keepers_stdout) = io::pipe()?;
-        let apart = (!merge).then(io::pipe).transpose()?;
-        let keepers_stderr = apart.as_ref().map_or(&keepers_stdout, |(_, writer)| writer);
-        let Ready(process) = self.supervise(job, [keepers_stdout.as_fd(), keepers_stderr.as_fd()]).await?;
-        let stderr = apart.map(|(reader, _)| receiver(reader)).transpose()?;
-        Ok(Ready(Process { stdout: Some(receiver(stdout)?), stderr, ..process }))
+        let stderr_pipe = (!merge).then(io::pipe).transpose()?;
+        let keepers_stderr = stderr_pipe.as_ref().map_or(&keepers_stdout, |(_, writer)| writer);
+        let PreparedProcess(process) =
+            self.assign_keeper(spec, [keepers_stdout.as_fd(), keepers_stderr.as_fd()]).await?;
+        let stderr = stderr_pipe.map(|(reader, _)| receiver(reader)).transpose()?;
+        Ok(PreparedProcess(Process { stdout: Some(receiver(stdout)?), stderr, ..process }))
     }
 
-    /// The stream is the program's standard input and output. The process tells what it prints on standard error.
-    pub async fn converse(&self, job: ProcessSpec) -> io::Result<(Process, UnixStream)> {
-        let ((line, theirs), (stderr, keepers_stderr)) =
-            (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+    /// Starts a program to exchange messages with. The returned stream is its standard input and output, and
+    /// the [`Process`] yields what it prints on standard error.
+    pub async fn start_duplex(&self, spec: ProcessSpec) -> io::Result<(Process, UnixStream)> {
+        let (line, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let (stderr, keepers_stderr) = io::pipe()?;
         line.set_nonblocking(true)?;
-        let job = ProcessSpec { converses: true, ..job };
-        let process = self.supervise(&job, [theirs.as_fd(), keepers_stderr.as_fd()]).await?.start().await;
+        let spec = ProcessSpec { converses: true, ..spec };
+        let process =
+            self.assign_keeper(&spec, [theirs.as_fd(), keepers_stderr.as_fd()]).await?.start().await;
         Ok((Process { stderr: Some(receiver(stderr)?), ..process }, UnixStream::from_std(line)?))
     }
 
-    async fn supervise(&self, job: &ProcessSpec, streams: [BorrowedFd<'_>; 2]) -> io::Result<Ready> {
-        let has_namespaces = job.restrictions.view.is_some();
-        let waiting = self.idle().extract_if(.., |(_, has_entered)| *has_entered == has_namespaces).next();
-        // One that was killed while it waited takes nothing.
+    /// Hands the job to an idle keeper, or to a new one if none fits.
+    async fn assign_keeper(
+        &self,
+        spec: &ProcessSpec,
+        streams: [BorrowedFd<'_>; 2],
+    ) -> io::Result<PreparedProcess> {
+        let has_namespaces = spec.restrictions.view.is_some();
+        let waiting =
+            self.idle.lock().extract_if(.., |(_, has_entered)| *has_entered == has_namespaces).next();
+        // This fails if the keeper was killed while it was idle.
         let handed = match waiting {
-            Some((keeper, _)) => hand_over(keeper, job, streams).await.ok(),
+            Some((keeper, _)) => send_spec(keeper, spec, streams).await.ok(),
             None => None,
         };
         let reports = match handed {
@@ -169,13 +191,12 @@ impl KeeperPool {
             None => {
                 let (mut keeper, reports) = self.spawn()?;
                 self.alive.spawn(async move { keeper.wait().await });
-                hand_over(reports, job, streams).await?
+                send_spec(reports, spec, streams).await?
             }
         };
-        let (reports, keeper_pool) = (Some(reports), Some(self.clone()));
-        Ok(Ready(Process {
-            reports,
-            keeper_pool,
+        Ok(PreparedProcess(Process {
+            reports: Some(reports),
+            keeper_pool: Some(self.clone()),
             has_namespaces,
             stdout: None,
             stderr: None,
@@ -185,12 +206,13 @@ impl KeeperPool {
         }))
     }
 
-    /// Starts a job that has [`Job::background`] set, and lets go of it.
-    pub async fn launch(&self, job: &ProcessSpec) -> io::Result<()> {
-        let ((mut keeper, reports), nowhere) = (self.spawn()?, File::open("/dev/null")?);
+    /// Starts a job that has [`ProcessSpec::background`] set, and returns once it is running.
+    pub async fn start_background(&self, spec: &ProcessSpec) -> io::Result<()> {
+        let (mut keeper, reports) = self.spawn()?;
+        let dev_null = File::open("/dev/null")?;
         tokio::spawn(async move { keeper.wait().await });
-        let mut reports = hand_over(reports, job, [nowhere.as_fd(); 2]).await?;
-        say_go(&mut reports).await;
+        let mut reports = send_spec(reports, spec, [dev_null.as_fd(); 2]).await?;
+        send_start_byte(&mut reports).await;
         match reports.next_line().await?.and_then(|line| serde_json::from_str(&line).ok()) {
             Some(Report::Started { .. }) => Ok(()),
             Some(Report::Ended { exit: Exit::NotStarted(cause), .. }) => Err(io::Error::other(cause)),
@@ -198,6 +220,7 @@ impl KeeperPool {
         }
     }
 
+    /// Starts a new keeper.
     fn spawn(&self) -> io::Result<(Child, Reports)> {
         let (socket, keepers_socket) = std::os::unix::net::UnixStream::pair()?;
         let keeper = Command::new(own_executable()?)
@@ -213,11 +236,7 @@ impl KeeperPool {
         Ok((keeper, BufReader::with_capacity(256, UnixStream::from_std(socket)?).lines()))
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Reports, bool)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Runs a short program to its end, and keeps the start of what it prints.
+    /// Runs a short program to its end. Returns its exit and the start of its output.
     pub async fn output_of(&self, program: &Path, args: &[&str]) -> io::Result<(Exit, String)> {
         let args = args.iter().map(|arg| (*arg).to_owned()).collect();
         self.run(&ProcessSpec {
@@ -229,9 +248,10 @@ impl KeeperPool {
         .await
     }
 
-    /// Like [`Self::output_of`], for any job.
-    pub async fn run(&self, job: &ProcessSpec) -> io::Result<(Exit, String)> {
-        let (mut process, mut printed) = (self.start(job, true).await?, Vec::new());
+    /// Works like [`Self::output_of`], for any spec.
+    pub async fn run(&self, spec: &ProcessSpec) -> io::Result<(Exit, String)> {
+        let mut process = self.start(spec, true).await?;
+        let mut printed = Vec::new();
         loop {
             match process.next().await {
                 Output::Printed(_, bytes) if printed.len() < READ_BYTES => printed.extend(bytes),
@@ -244,15 +264,16 @@ impl KeeperPool {
         }
     }
 
-    /// Resolves once every keeper has exited, and with it every process that we started.
-    pub async fn all_gone(&self) {
+    /// Dismisses the idle keepers, and waits until every tracked keeper has exited, and with it every process
+    /// that it started.
+    pub async fn shut_down(&self) {
         self.alive.close();
-        self.idle().clear();
+        self.idle.lock().clear();
         self.alive.wait().await;
     }
 }
 
-/// Of two values for one name, the later one counts.
+/// Returns the variables that turn prompts off. If a name appears twice, the later value counts.
 fn no_prompts(env: &Environment) -> Vec<(OsString, &'static str)> {
     let by_ending = env.iter().filter_map(|(name, _)| {
         let text = name.to_str()?;
@@ -262,17 +283,18 @@ fn no_prompts(env: &Environment) -> Vec<(OsString, &'static str)> {
     by_ending.chain(NO_PROMPTS.iter().map(|(name, value)| (name.into(), *value))).collect()
 }
 
-fn is_chosen_askpass(name: &str, terms: &SandboxConfig) -> bool {
-    name.ends_with("_ASKPASS") && terms.pass_env.iter().any(|chosen| chosen == name)
+fn is_chosen_askpass(name: &str, config: &SandboxConfig) -> bool {
+    name.ends_with("_ASKPASS") && config.pass_env.iter().any(|chosen| chosen == name)
 }
 
-/// Sends the job with the program's standard output and error.
-async fn hand_over(
+/// Sends the spec to a keeper, with the descriptors for the program's standard output and error.
+async fn send_spec(
     mut keeper: Reports,
-    job: &ProcessSpec,
+    spec: &ProcessSpec,
     streams: [BorrowedFd<'_>; 2],
 ) -> io::Result<Reports> {
-    let (line, socket) = (serde_json::to_string(job)? + "\n", keeper.get_mut().get_mut());
+    let line = serde_json::to_string(spec)? + "\n";
+    let socket = keeper.get_mut().get_mut();
     let sent = {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut attached = SendAncillaryBuffer::new(&mut space);
@@ -283,8 +305,9 @@ async fn hand_over(
     Ok(keeper)
 }
 
-/// A keeper that could not get ready has gone, and its report says why.
-async fn say_go(keeper: &mut Reports) {
+/// Tells the keeper to start the job. A write error is ignored: a keeper that could not set the job up has
+/// exited, and its report says why.
+async fn send_start_byte(keeper: &mut Reports) {
     let _ = keeper.get_mut().get_mut().write_all(&[0]).await;
 }
 
@@ -292,13 +315,14 @@ fn receiver(reader: io::PipeReader) -> io::Result<pipe::Receiver> {
     pipe::Receiver::from_owned_fd(reader.into())
 }
 
-/// On Linux this stays the running version even after an upgrade has replaced the file.
+/// Returns a path to our own executable. On Linux it leads to the running version even after an upgrade has
+/// replaced the file.
 pub fn own_executable() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
 
 impl Process {
-    /// The next thing that the job printed, and at last how it ended. Safe to cancel.
+    /// Returns the job's next output, and finally how it ended. This is cancel-safe.
     pub async fn next(&mut self) -> Output {
         loop {
             if let Some((exit, stragglers)) = self.end.clone() {
@@ -307,12 +331,12 @@ impl Process {
             tokio::select! {
                 bytes = read(&mut self.stdout) => return Output::Printed(Stream::Stdout, bytes),
                 bytes = read(&mut self.stderr) => return Output::Printed(Stream::Stderr, bytes),
-                line = async { self.reports.as_mut()?.next_line().await.ok()? } => self.hear(line),
+                line = async { self.reports.as_mut()?.next_line().await.ok()? } => self.handle_report(line),
             }
         }
     }
 
-    /// Asks the keeper to end the job. [`Self::next`] goes on until it has.
+    /// Asks the keeper to end the job. [`Self::next`] goes on returning output until the job has ended.
     pub async fn cancel(&mut self) {
         self.keeper_pool = None;
         if let Some(reports) = &mut self.reports {
@@ -320,31 +344,36 @@ impl Process {
         }
     }
 
-    fn hear(&mut self, line: Option<String>) {
+    /// Handles a line from the keeper. `None` means that the socket has closed.
+    fn handle_report(&mut self, line: Option<String>) {
         match line.and_then(|line| serde_json::from_str(&line).ok()) {
             Some(Report::Started { pid }) => self.pid = i32::try_from(pid).ok().and_then(Pid::from_raw),
             Some(Report::Ended { exit, stragglers, is_ready }) => {
                 self.end = Some((exit, stragglers));
-                let has_room = |keeper_pool: &KeeperPool| {
-                    !keeper_pool.alive.is_closed() && keeper_pool.idle().len() < MAX_IDLE
-                };
-                if let Some(keeper_pool) =
-                    self.keeper_pool.take().filter(|keeper_pool| is_ready && has_room(keeper_pool))
+                if let Some(pool) = self.keeper_pool.take()
+                    && is_ready
+                    && !pool.alive.is_closed()
                 {
-                    keeper_pool
-                        .idle()
-                        .extend(self.reports.take().map(|reports| (reports, self.has_namespaces)));
+                    let mut idle = pool.idle.lock();
+                    if idle.len() < MAX_IDLE
+                        && let Some(reports) = self.reports.take()
+                    {
+                        idle.push((reports, self.has_namespaces));
+                    }
                 }
             }
             None => {
                 // Somebody killed the keeper. The process group is all that can still be found.
-                let _ = self.pid.map(|group| kill_process_group(group, Signal::KILL));
+                if let Some(group) = self.pid {
+                    let _ = kill_process_group(group, Signal::KILL);
+                }
                 self.end = Some((Exit::Unknown, 0));
             }
         }
     }
 
-    /// Takes what is in the pipes without waiting for them to close: the job may have handed them to a daemon.
+    /// Reads what is left in the pipes without waiting for them to close, since the job may have handed them
+    /// to a daemon.
     fn drain(&mut self) -> Option<Output> {
         let pipes = [(Stream::Stdout, &self.stdout), (Stream::Stderr, &self.stderr)];
         pipes.into_iter().find_map(|(stream, pipe)| {
@@ -357,7 +386,7 @@ impl Process {
     }
 }
 
-/// Never resolves once the pipe has closed.
+/// Returns the next bytes from the pipe. It never resolves once the pipe has closed.
 async fn read(pipe: &mut Option<pipe::Receiver>) -> Vec<u8> {
     if let Some(receiver) = pipe {
         let mut bytes = Vec::with_capacity(READ_BYTES);

@@ -1,4 +1,4 @@
-//! How a keeper waits for a program and for all that it started, and how it ends them.
+//! Lets a keeper wait for a program and everything that it started, and end them.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
@@ -11,21 +11,25 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::{Cause, Exit, descendants};
+use super::{EndCause, Exit, descendants};
 
-/// For a pipeline's last stage or a `tee` to finish by itself after the program has.
+/// How long the last stage of a pipeline, or a `tee`, gets to finish by itself after the program has exited.
 const LINGER: Duration = Duration::from_millis(100);
-/// Between SIGTERM and SIGKILL: enough to remove a lock file.
+/// The time between SIGTERM and SIGKILL, which is enough to remove a lock file.
 const GRACE: Duration = Duration::from_millis(200);
-/// For SIGKILL to work. It may never, on a setuid program or one stuck in the kernel.
-const LAST_RESORT: Duration = Duration::from_secs(5);
+/// How long to wait for SIGKILL to work. It may never work on a setuid program, or on one that is stuck in
+/// the kernel.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The program and everything that it started.
 pub struct ProcessTree {
-    pub head: Pid,
+    /// The program's own process.
+    pub root: Pid,
+    /// How the program exited, once it has.
     pub exit: Option<Exit>,
 }
 
+/// What [`ProcessTree::wait`] waits for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
     ProgramEnds,
@@ -33,11 +37,11 @@ pub enum Until {
 }
 
 impl ProcessTree {
-    /// Collects the dead. Returns whether anyone is left.
+    /// Collects the children that have exited. Returns whether any child is left.
     pub fn reap(&mut self) -> bool {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.head => {
+                Ok(Some((pid, status))) if pid == self.root => {
                     self.exit = status
                         .exit_status()
                         .map(Exit::Code)
@@ -50,41 +54,42 @@ impl ProcessTree {
         }
     }
 
-    /// Returns earlier if the family is to be ended.
-    pub fn wait(&mut self, watch: &mut Watch, deadline: Option<Instant>, until: Until) -> Cause {
+    /// Waits for the program or the whole tree to end. Returns earlier if the deadline passes or the job is
+    /// cancelled.
+    pub fn wait(&mut self, waiter: &mut EventWaiter, deadline: Option<Instant>, until: Until) -> EndCause {
         while self.reap() && (self.exit.is_none() || until == Until::AllEnd) {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
-                return Cause::Lifetime;
-            } else if watch.wait(left) == Wake::Cancelled {
-                return Cause::Stopped;
+                return EndCause::Lifetime;
+            } else if waiter.wait(left) == Wake::Cancelled {
+                return EndCause::Stopped;
             }
         }
-        Cause::Itself
+        EndCause::Itself
     }
 
-    /// Ends whoever is left, and returns how many they were.
-    pub fn end(&mut self, watch: &mut Watch) -> usize {
-        let patience = if self.exit.is_some() { LINGER } else { Duration::ZERO };
-        if self.is_gone_within(patience, watch) {
+    /// Ends the processes that are left, and returns how many there were.
+    pub fn end(&mut self, waiter: &mut EventWaiter) -> usize {
+        let timeout = if self.exit.is_some() { LINGER } else { Duration::ZERO };
+        if self.is_gone_within(timeout, waiter) {
             return 0;
         }
-        let left = descendants::signal_all(self.head, Signal::TERM);
-        let deadline = Instant::now() + GRACE + LAST_RESORT;
-        let mut patience = GRACE;
-        // Repeated, because a process may fork between being listed and being killed.
-        while !self.is_gone_within(patience, watch) && Instant::now() < deadline {
-            descendants::signal_all(self.head, Signal::KILL);
-            patience = Duration::from_millis(20);
+        let left = descendants::signal_all(self.root, Signal::TERM);
+        let deadline = Instant::now() + GRACE + KILL_TIMEOUT;
+        let mut timeout = GRACE;
+        // This repeats because a process may fork between being listed and being killed.
+        while !self.is_gone_within(timeout, waiter) && Instant::now() < deadline {
+            descendants::signal_all(self.root, Signal::KILL);
+            timeout = Duration::from_millis(20);
         }
         left
     }
 
-    fn is_gone_within(&mut self, patience: Duration, watch: &mut Watch) -> bool {
-        let deadline = Instant::now() + patience;
+    fn is_gone_within(&mut self, timeout: Duration, waiter: &mut EventWaiter) -> bool {
+        let deadline = Instant::now() + timeout;
         while self.reap() {
             match deadline.checked_duration_since(Instant::now()) {
-                Some(left) => watch.wait(Some(left)),
+                Some(left) => waiter.wait(Some(left)),
                 None => return false,
             };
         }
@@ -92,33 +97,37 @@ impl ProcessTree {
     }
 }
 
+/// Why [`EventWaiter::wait`] returned.
 #[derive(PartialEq)]
 pub enum Wake {
+    /// The socket is readable, or a signal has told the keeper to end.
     Cancelled,
+    /// A child has exited, or the time is up.
     Other,
 }
 
-/// Sleeps until a child ends, a signal arrives or the socket closes.
-pub struct Watch<'a> {
+/// Lets the keeper sleep until a child exits, a signal arrives or the socket to hakase closes.
+pub struct EventWaiter<'a> {
     pub socket: Option<&'a UnixStream>,
     signals: UnixStream,
     told_to_end: Arc<AtomicBool>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> EventWaiter<'a> {
     pub fn new(socket: &'a UnixStream) -> io::Result<Self> {
-        let (signals, bell) = UnixStream::pair()?;
+        let (signals, signal_writer) = UnixStream::pair()?;
         signals.set_nonblocking(true)?;
         let told_to_end = Arc::new(AtomicBool::new(false));
         for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
             signal_hook::flag::register(signal, told_to_end.clone())?;
-            signal_hook::low_level::pipe::register(signal, bell.try_clone()?)?;
+            signal_hook::low_level::pipe::register(signal, signal_writer.try_clone()?)?;
         }
-        signal_hook::low_level::pipe::register(SIGCHLD, bell)?;
+        signal_hook::low_level::pipe::register(SIGCHLD, signal_writer)?;
         Ok(Self { socket: Some(socket), signals, told_to_end })
     }
 
-    /// Until there is something to read. False if a signal has told us to end.
+    /// Waits until there is something to read on the socket. Returns false if a signal has told the keeper to
+    /// end.
     pub fn await_job(&mut self, socket: &'a UnixStream) -> bool {
         self.socket = Some(socket);
         while self.wait(None) == Wake::Other {}

@@ -1,13 +1,15 @@
-//! Why a path is closed, in words for the model.
+//! The reasons why a path is closed, worded for the model.
 
 pub(super) const MAX_PATH_BYTES: usize = 4096;
 
+/// What a tool wants to do with a path.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
     Read,
     Write,
 }
 
+/// Why a path may not be used. Each variant's string is the path as the model wrote it.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PathDenied {
     #[error(
@@ -42,7 +44,7 @@ pub enum PathDenied {
 }
 
 impl Access {
-    /// What stands before a path in a tool's `needs`.
+    /// Returns the prefix that asks for this access to a path in a tool's `needs`.
     pub fn prefix(self) -> &'static str {
         match self {
             Self::Read => "",
@@ -50,7 +52,7 @@ impl Access {
         }
     }
 
-    /// The setting that grants it.
+    /// Returns the name of the setting that grants this access.
     pub fn setting(self) -> &'static str {
         match self {
             Self::Read => "sandbox.read_roots",

@@ -1,4 +1,4 @@
-//! What the keeper has the kernel enforce on a program and on all that it starts.
+//! Describes what the keeper has the kernel enforce on a program and on everything that it starts.
 
 use std::io;
 use std::path::PathBuf;
@@ -8,16 +8,19 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
 pub(super) use super::linux::{
-    Prepared, can_broker, hide_own_memory, landlock_abi, rehearse_namespaces, withhold_inherited_files,
+    Prepared, can_broker, hide_own_memory, landlock_abi, probe_namespaces, withhold_inherited_files,
 };
 use super::view::View;
 #[cfg(not(target_os = "linux"))]
 pub(super) use unsupported::*;
 
+/// The restrictions on one job. The default restricts nothing.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct KernelRestrictions {
+    /// The mounts that the program sees, if it gets a mount namespace.
     pub(super) view: Option<View>,
-    pub(super) fence: Option<LandlockRules>,
+    #[serde(rename = "fence")]
+    pub(super) landlock_rules: Option<LandlockRules>,
     pub(super) brokered: Option<Brokered>,
     pub(super) closes_network: bool,
 }
@@ -28,7 +31,7 @@ pub(super) struct LandlockRules {
     pub abi: u8,
     pub write: Vec<PathBuf>,
     pub read: Vec<PathBuf>,
-    /// Closed inside `read`. Landlock cannot close anything inside `write`.
+    /// The paths that are closed inside `read`. Landlock cannot close anything inside `write`.
     pub hidden: Vec<PathBuf>,
     /// The Unix sockets in these places can be reached.
     pub sockets: Vec<PathBuf>,
@@ -39,10 +42,12 @@ pub(super) struct LandlockRules {
 pub(super) struct Brokered {
     /// The Unix sockets in these folders can be reached, unless they lie in a read-only mount inside one.
     pub own_sockets: Vec<PathBuf>,
+    /// The Unix sockets in these places can always be reached.
     pub opened_sockets: Vec<PathBuf>,
     /// Whether the keeper checks that a signal goes to one of the job's own processes.
     pub checks_signals: bool,
-    /// Without mounts, the keeper also opens pseudo-terminals, and changes the modes and times of files in `writable`.
+    /// Whether the broker makes up for missing mounts. It then also opens pseudo-terminals, and changes the
+    /// modes and times of files in `writable`.
     pub replaces_mounts: bool,
     pub writable: Vec<PathBuf>,
 }
@@ -64,12 +69,14 @@ impl Brokered {
 }
 
 impl KernelRestrictions {
-    /// Whether the kernel keeps the program from reading the keeper's memory.
+    /// Returns whether the program's access to files is restricted, which also keeps it from reading the
+    /// keeper's memory.
     pub(super) fn confines_files(&self) -> bool {
-        self.view.is_some() || self.fence.is_some()
+        self.view.is_some() || self.landlock_rules.is_some()
     }
 
-    /// Restrictions bind a thread and its children. The keeper's main thread stays free, and out of their reach.
+    /// Calls `start` on a new thread that has these restrictions. They bind only that thread and its
+    /// children, so the keeper's main thread stays unconfined and out of their reach.
     pub(super) fn spawn(
         &self,
         prepared: &mut Prepared,
@@ -78,11 +85,12 @@ impl KernelRestrictions {
         if !self.confines_files() && self.brokered.is_none() && !self.closes_network {
             return start();
         }
-        let caged = || {
+        let start_confined = || {
             prepared.enter(self).map_err(failure)?;
             start()
         };
-        std::thread::scope(|scope| scope.spawn(caged).join()).unwrap_or_else(|_| Err(failure("it crashed")))
+        std::thread::scope(|scope| scope.spawn(start_confined).join())
+            .unwrap_or_else(|_| Err(failure("it crashed")))
     }
 }
 
@@ -92,7 +100,7 @@ pub(super) fn failure(cause: impl std::fmt::Display) -> io::Error {
 
 #[cfg(not(target_os = "linux"))]
 mod unsupported {
-    use super::Cage;
+    use super::KernelRestrictions;
 
     const NEEDS_LINUX: Result<(), &str> = Err("it needs Linux");
 
@@ -100,7 +108,7 @@ mod unsupported {
     pub struct Prepared;
 
     impl Prepared {
-        pub fn get_ready(&mut self, _: &KernelRestrictions) -> Result<(), &'static str> {
+        pub fn prepare(&mut self, _: &KernelRestrictions) -> Result<(), &'static str> {
             Ok(())
         }
 
@@ -108,10 +116,10 @@ mod unsupported {
             NEEDS_LINUX
         }
 
-        pub fn attend(&mut self, _: &KernelRestrictions, _: bool) {}
+        pub fn start_helper_threads(&mut self, _: &KernelRestrictions, _: bool) {}
     }
 
-    pub fn rehearse_namespaces(_: bool) -> Result<(), &'static str> {
+    pub fn probe_namespaces(_: bool) -> Result<(), &'static str> {
         NEEDS_LINUX
     }
 

@@ -1,4 +1,4 @@
-//! The roots beyond those of the settings: the rest of a repository, and what the user has granted.
+//! Adds the roots beyond those in the settings: the rest of a repository, and what the user has granted.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,24 +11,25 @@ use crate::workspace::Listing;
 use crate::workspace::git::{self, Repository};
 
 impl PathPolicy {
-    /// Whether this place or a part of it lies in a writable root.
+    /// Returns whether this place, or a part of it, lies in a writable root.
     pub fn may_change(&self, place: &Path) -> bool {
         self.roots.write.iter().any(|root| place.starts_with(root) || root.starts_with(place))
     }
 
-    /// Whether an approval has opened this secret file of the workspace to be read, and no more.
+    /// Returns whether an approval has opened this secret file of the workspace for reading only.
     pub(super) fn is_granted_read_only(&self, real: &Path) -> bool {
         self.granted.iter().any(|path| path == real)
             && self.roots.write.iter().all(|root| root != real)
             && real.is_file()
     }
 
-    /// In a sub-folder or a linked worktree, opens the rest of the work tree for reading, and git's folder for commits.
+    /// If the workspace is a sub-folder or a linked worktree, opens the rest of the work tree for reading,
+    /// and the git folder for writing so that commits work.
     pub(super) fn with_repository(mut self) -> Self {
         // A repository of dotfiles must not open the home folder.
         let holds_home =
             |top: &Path| self.user_home.iter().any(|home| home.starts_with(top)) || top.parent().is_none();
-        let repository = Repository::around(&self.workspace).filter(|repository| {
+        let repository = Repository::discover(&self.workspace).filter(|repository| {
             !repository.common.starts_with(&self.workspace) && !holds_home(&repository.top)
         });
         if let Some(repository) = repository.filter(|_| is_under(&self.workspace, &self.roots.write)) {
@@ -39,14 +40,15 @@ impl PathPolicy {
         self
     }
 
-    pub(super) fn granting(mut self, grants: &[Grant]) -> Self {
+    /// Adds the granted paths to the roots.
+    pub(super) fn with_grants(mut self, grants: &[Grant]) -> Self {
         for grant in grants {
             let (path, roots) = match grant {
                 Grant::Read(path) => (path, &mut self.roots.read),
                 Grant::Write(path) => (path, &mut self.roots.write),
                 _ => continue,
             };
-            // A command may have put a link in its place since.
+            // A command may have replaced the path with a link since it was granted.
             if real(path) == *path {
                 roots.push(path.clone());
                 self.granted.push(path.clone());
@@ -55,7 +57,7 @@ impl PathPolicy {
         self
     }
 
-    /// What would open this path.
+    /// Returns the grant that would open this path, or the reason why none can.
     pub fn grant_for(&self, path: &str, access: Access) -> Result<Grant, PathDenied> {
         let real = self.locate(&self.workspace, &path.replacen("$HOME", "~", 1))?;
         self.may_be_granted(&real)?;
@@ -66,19 +68,20 @@ impl PathPolicy {
         }
     }
 
-    /// Whether commands can use the real file at this resolved path as it is.
+    /// Returns whether commands can already use the real file at this resolved path, with no further grant.
     pub fn is_open_to_commands(&self, real: &Path, access: Access) -> bool {
-        let is_reachable =
-            self.check_roots("", real, access).is_ok() || (access == Access::Read && self.is_around(real));
+        let is_reachable = self.check_roots("", real, access).is_ok()
+            || (access == Access::Read && self.is_readable_outside_roots(real));
         let is_read_only = access == Access::Write && self.is_granted_read_only(real);
-        let has_stand_in =
-            self.is_secret(real) || (self.places().stand_ins.contains_key(real) && !self.is_opened(real));
+        let has_stand_in = self.is_secret(real)
+            || (self.known_paths().stand_ins.contains_key(real) && !self.is_opened(real));
         let is_guarded =
             || access == Access::Write && !self.opens_git_file(real) && git_guard::is_run_by_git(real, self);
         is_reachable && !self.is_closed(real) && !is_read_only && !has_stand_in && !is_guarded()
     }
 
-    /// No approval opens hakase's home, where the grants themselves are, or what the user has denied.
+    /// Refuses what no approval can open: hakase's home, where the grants themselves are stored, and what the
+    /// user has denied.
     pub(super) fn may_be_granted(&self, real: &Path) -> Result<(), PathDenied> {
         match self.check_open(&self.show(real), real, Access::Read) {
             Err(PathDenied::Secret(..)) => Ok(()),
@@ -86,20 +89,23 @@ impl PathPolicy {
         }
     }
 
-    /// The places whose changes undo follows.
-    pub fn followed(&self) -> Vec<PathBuf> {
+    /// Returns the places whose changes undo tracks.
+    pub fn tracked_roots(&self) -> Vec<PathBuf> {
         let is_lasting = |root: &&PathBuf| root.parent().is_some() && Some(root.as_path()) != self.temp();
         let mut roots: Vec<PathBuf> = self.roots.write.iter().filter(is_lasting).cloned().collect();
-        roots.extend((!is_under(&self.workspace, &roots)).then(|| self.workspace.clone()));
+        if !is_under(&self.workspace, &roots) {
+            roots.push(self.workspace.clone());
+        }
         roots
     }
 
-    /// Those, and the rest of the repository, whose secret files commands must not see either.
+    /// Returns the places that undo tracks and the rest of the repository, whose secret files commands must
+    /// not see either.
     pub(super) fn listed(&self) -> Vec<PathBuf> {
-        self.followed().into_iter().chain(self.rest_of_repository().map(Path::to_owned)).collect()
+        self.tracked_roots().into_iter().chain(self.rest_of_repository().map(Path::to_owned)).collect()
     }
 
-    /// The top of the work tree, if the workspace is only a part of it.
+    /// Returns the top of the work tree, if the workspace is only a part of it.
     pub fn rest_of_repository(&self) -> Option<&Path> {
         self.repository
             .as_ref()
@@ -107,6 +113,7 @@ impl PathPolicy {
             .filter(|top| *top != self.workspace)
     }
 
+    /// Creates a listing of the tracked places and the rest of the repository, without the closed places.
     pub fn listing(&self) -> Listing {
         let roots = self.listed();
         let closed = self.hidden().into_iter().filter(|path| is_under(path, &roots)).collect();
@@ -117,7 +124,7 @@ impl PathPolicy {
         self.roots.read.iter().chain([&self.workspace])
     }
 
-    /// The roots that the user has named in the settings or in an approval.
+    /// Returns the readable roots that the user has named in the settings or in an approval.
     pub(super) fn named_for_reading(&self) -> impl Iterator<Item = &PathBuf> {
         self.roots
             .read
@@ -125,6 +132,8 @@ impl PathPolicy {
             .filter(|root| self.repository.as_ref().is_none_or(|repository| repository.top != **root))
     }
 
+    /// Returns the writable roots, without a git folder that was opened only because the workspace lies in
+    /// its repository.
     pub(super) fn named_for_writing(&self) -> impl Iterator<Item = &PathBuf> {
         let is_named = |root: &&PathBuf| {
             self.repository.as_ref().is_none_or(|repository| repository.common != **root)
@@ -137,7 +146,8 @@ impl PathPolicy {
         self.granted.iter().filter(|path| self.roots.write.contains(path) && path.parent().is_some())
     }
 
-    /// Whether the user has opened this hook or setting itself, and not merely a project that holds it.
+    /// Returns whether the user has opened this hook or setting itself, and not merely a project that holds
+    /// it.
     pub fn opens_git_file(&self, real: &Path) -> bool {
         let is_project = |root: &Path| root.join(".git").exists() || self.workspace.starts_with(root);
         let is_about_git = |root: &PathBuf| {
@@ -147,7 +157,8 @@ impl PathPolicy {
             .any(|root| real.starts_with(root) && (root == real || is_about_git(root)) && !is_project(root))
     }
 
-    /// Whether the user has opened this secret file: by naming it, or by granting a folder apart from the workspace.
+    /// Returns whether the user has opened this secret file, either by naming it or by granting a folder that
+    /// is separate from the workspace.
     pub(super) fn is_opened(&self, real: &Path) -> bool {
         let is_apart =
             |folder: &PathBuf| !folder.starts_with(&self.workspace) && !self.workspace.starts_with(folder);

@@ -1,4 +1,5 @@
-//! Recognises the files that hold secrets, and makes a copy of one with stand-ins in their place.
+//! Recognises the files that hold secrets, and makes copies in which each secret is replaced by a
+//! placeholder, called a *stand-in*.
 
 use std::fs;
 use std::ops::Range;
@@ -9,7 +10,7 @@ use crate::config::secret_values::{evident_secrets, has_scattered_digits, random
 use crate::documents::{NotText, TextFile};
 use crate::workspace::{Status, read_no_follow};
 
-/// How every stand-in that is long enough begins.
+/// The text with which every stand-in begins, unless it replaces a hexadecimal value.
 pub const STAND_IN: &str = "StandIn0";
 
 const ENVIRONMENT_NAMES: &[&str] = &[".flaskenv", "env.local", "env.production", "env.development"];
@@ -29,36 +30,37 @@ const SETTINGS_NAMES: &[&str] = &[
 ];
 const SETTINGS_ENDINGS: &[&str] = &["json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "xml"];
 const SECRET_STEMS: &[&str] = &["secrets", ".secrets", "credentials", "client_secret"];
-/// With one of these words, a file shows the names and holds no values.
+/// A file with one of these words in its name shows only the names of settings, and holds no real values.
 const TEMPLATES: &[&str] = &["example", "sample", "template", "dist"];
-/// No private key is longer, so a longer file is read only if its name suggests secrets.
+/// No private key is longer than this, so a longer file is read only if its name suggests secrets.
 const MAX_KEY_BYTES: u64 = 16 << 10;
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_NEIGHBOURS: usize = 1_000;
 
-/// What commands see of a secret file.
+/// The copy of a secret file that commands see.
 pub struct Redacted {
     pub contents: Vec<u8>,
     /// The secrets that were replaced.
     pub values: Vec<String>,
 }
 
+/// The format of a secret file, which decides how secrets are found in it.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    /// Lines of `NAME=value`, in which whatever looks random is a secret too.
+    /// The file has lines of `NAME=value`. Whatever looks random counts as a secret too.
     Environment,
-    /// Any format of names and values.
+    /// The file has names and values in any format.
     Settings,
-    /// A secret from its first byte to its last.
+    /// The whole file is a secret.
     Key,
 }
 
-/// For a path whose links are resolved. This may read the file.
+/// Returns whether the file holds secrets, and may read it to decide. The path must have its links resolved.
 pub fn is_secret_file(path: &Path) -> bool {
     Status::at(path).is_some_and(|status| redact_file(path, &status).is_some())
 }
 
-/// Whether this is a second name, by a hard link, of a secret file in its own folder or in the workspace's top one.
+/// Returns whether this is a hard link to a secret file in the same folder or at the top of the workspace.
 pub fn is_link_to_secret(path: &Path, workspace: &Path) -> bool {
     let Some(file) =
         path.metadata().ok().filter(|file| file.is_file() && file.nlink() > 1 && file.len() <= MAX_KEY_BYTES)
@@ -76,14 +78,16 @@ pub fn is_named_like_secret(path: &Path) -> bool {
     kind_by_name(path).is_some()
 }
 
-/// `None` if the file holds no secret.
+/// Returns the redacted copy of a file, or `None` if it holds no secret.
 pub fn redact_file(path: &Path, status: &Status) -> Option<Redacted> {
     redact_as(kind_by_name(path), path, status)
 }
 
-/// For a link with a name such as `.env`: the file that it leads to, whatever that is called.
+/// Redacts the target of a link with a name such as `.env`, whatever the target is called. Returns the
+/// target's path too.
 pub fn redact_linked(link: &Path) -> Option<(PathBuf, Redacted)> {
-    let (kind, target) = (kind_by_name(link)?, link.canonicalize().ok()?);
+    let kind = kind_by_name(link)?;
+    let target = link.canonicalize().ok()?;
     let is_template = target.to_string_lossy().split('.').any(|word| TEMPLATES.contains(&word));
     let redacted = redact_as(Some(kind), &target, &Status::at(&target)?)?;
     (!is_template).then_some((target, redacted))
@@ -110,7 +114,7 @@ fn redact_as(named: Option<Kind>, path: &Path, status: &Status) -> Option<Redact
     }
 }
 
-/// For a tool's settings, whatever their file is called. `None` if they hold no secret.
+/// Redacts a tool's settings file, whatever it is called. Returns `None` if it holds no secret.
 pub fn redact_settings(path: &Path) -> Option<Redacted> {
     redact_encoded(&read_no_follow(path, MAX_BYTES).ok()?, Kind::Settings)
 }
@@ -143,7 +147,8 @@ fn kind_by_name(path: &Path) -> Option<Kind> {
     (!name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))).then_some(kind)
 }
 
-/// A key as `ssh-keygen` or `openssl` writes it, or a cloud's service account.
+/// Returns whether the text is a key as `ssh-keygen` or `openssl` writes it, or the key of a cloud's service
+/// account.
 fn is_private_key(text: &str) -> bool {
     let text = text.trim_start();
     text.contains("PRIVATE KEY")
@@ -155,7 +160,8 @@ fn redact_whole(text: &str) -> Redacted {
     Redacted { contents: format!("{STAND_IN}\n").into(), values: lines.map(str::to_owned).collect() }
 }
 
-/// The copy has the file's own encoding. What is not text cannot be searched, and is hidden as a whole.
+/// Redacts a file and keeps its encoding. A file that is not text cannot be searched, so it is hidden as a
+/// whole.
 fn redact_encoded(bytes: &[u8], kind: Kind) -> Option<Redacted> {
     let file = match TextFile::decode(bytes) {
         // Names and secrets are ASCII. Windows-1252 has a character for every other byte, so the copy keeps them all.
@@ -175,7 +181,9 @@ fn redact(text: &str, kind: Kind) -> Option<Redacted> {
     }
     secrets.sort_by_key(|secret| (secret.start, std::cmp::Reverse(secret.end)));
 
-    let (mut copy, mut values, mut done) = (String::new(), Vec::new(), 0);
+    let mut copy = String::new();
+    let mut values = Vec::new();
+    let mut done = 0;
     for secret in secrets {
         let Some(value) = text.get(secret.start.max(done)..secret.end).filter(|value| !value.is_empty())
         else {
@@ -194,7 +202,8 @@ fn redact(text: &str, kind: Kind) -> Option<Redacted> {
 fn named_secrets(text: &str) -> Vec<Range<usize>> {
     let mut secrets = Vec::new();
     for (at, separator) in text.match_indices(['=', ':', '>']) {
-        let (before, after) = (text.split_at(at).0, text.split_at(at + 1).1);
+        let before = text.split_at(at).0;
+        let after = text.split_at(at + 1).1;
         let name = before.trim_end_matches([' ', '\t', '"', '\'']);
         let name =
             name.rsplit(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).next().unwrap_or_default();
@@ -215,7 +224,7 @@ fn named_secrets(text: &str) -> Vec<Range<usize>> {
     secrets
 }
 
-/// The text up to the closing quote, which may stand on a later line.
+/// Returns the text up to the closing quote, which may be on a later line.
 fn quoted(text: &str, quote: char) -> &str {
     let mut ends = text.match_indices(quote).map(|(at, _)| text.split_at(at).0);
     ends.find(|value| !value.ends_with('\\')).unwrap_or_else(|| unquoted(text, "="))
@@ -228,7 +237,8 @@ fn unquoted<'a>(text: &'a str, separator: &str) -> &'a str {
     if separator == ":" { value.trim_end_matches(',') } else { value }
 }
 
-/// Values that no setting would have, whatever their names: a UUID, `user:password@`, or cases mixed with digits.
+/// Finds the values that look like passwords whatever their names: a UUID, `user:password@`, or mixed case
+/// with digits or symbols.
 fn password_like_values(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     for (at, _) in text.match_indices('=') {
@@ -257,9 +267,11 @@ fn password_like_values(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// Lines of an environment file that are neither assignments nor comments, such as those of a pasted key.
+/// Finds the lines of an environment file that are neither assignments nor comments, such as those of a
+/// pasted key.
 fn stray_lines(text: &str) -> Vec<Range<usize>> {
-    let (mut stray, mut start) = (Vec::new(), 0);
+    let mut stray = Vec::new();
+    let mut start = 0;
     for line in text.split_inclusive('\n') {
         let words = line.trim_end().trim_end_matches(['"', '\'']);
         // A line of the shell, or a variable's name alone, is no secret.
@@ -272,7 +284,8 @@ fn stray_lines(text: &str) -> Vec<Range<usize>> {
     stray
 }
 
-/// As long as the value and of the same alphabet, since programs check the form of a key when they start.
+/// Returns the placeholder for a value. It has the same alphabet and, unless the value is very short, the
+/// same length, since programs check the form of a key when they start.
 fn stand_in(value: &str) -> String {
     let prefix = if value.starts_with("base64:") { "base64:" } else { "" };
     let body = value.split_at(prefix.len()).1.trim_end_matches('=');

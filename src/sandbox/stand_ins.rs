@@ -1,4 +1,5 @@
-//! Keeps track of the secret files in a workspace, and of the copies that commands see in their place.
+//! Keeps track of the secret files in a workspace, and of the redacted copies, or *stand-ins*, that commands
+//! see in their place.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -15,38 +16,42 @@ use crate::workspace::git::{self, ObjectStore};
 use crate::workspace::{Entry, Listing, Reader, Status, read_no_follow};
 
 const MAX_BYTES: u64 = 1 << 20;
-/// How many names of a folder that is not listed are looked through.
+/// The most entries that are examined in a folder outside the listing.
 const MAX_NAMES: usize = 500;
 
+/// The secret files of one workspace, as of the last refresh.
 #[derive(Default)]
 pub struct StandIns {
-    /// What commands see of each of the user's secret files.
+    /// The contents that commands see for each of the user's secret files.
     files: BTreeMap<PathBuf, Vec<u8>>,
-    /// Those that git would add, each with the top of its work tree.
+    /// The secret files that git would add, each with the top of its work tree.
     unignored: BTreeMap<PathBuf, PathBuf>,
-    /// The secret files that a command has written stand-ins into, and that the model is yet to hear of.
+    /// The secret files into which a command has written stand-ins, and about which the model has not been
+    /// told yet.
     pub overwritten: Vec<PathBuf>,
-    /// The links with a secret file's name.
+    /// The symbolic links that are named like secret files.
     links: BTreeSet<PathBuf>,
-    /// The contents that have been the user's, so that moving a file does not make it the agent's.
+    /// The digests of contents that have belonged to the user, so that moving a file does not make it the
+    /// agent's.
     users_contents: HashSet<Digest>,
 }
 
-/// Who made the changes that a look finds.
+/// Who made the changes that a refresh finds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Author<'a> {
-    /// A key that the agent generated, or a `.env` that it wrote, holds nothing that it does not know.
-    /// The text is the command or the code.
+    /// The agent made them, with this command line or code. A key that it generated, or a `.env` that it
+    /// wrote, holds nothing that it does not already know, and so is not hidden.
     Agent(&'a str),
     User,
 }
 
 impl Author<'_> {
-    /// People paste a key into `.env` while a command runs, so that is the agent's only if the command names it.
+    /// Returns whether the agent counts as this file's author. People paste a key into `.env` while a command
+    /// runs, so such a file is the agent's only if the command names it.
     fn may_have_written(self, path: &Path, redacted: &Redacted) -> bool {
         let Self::Agent(text) = self else { return false };
         let is_named = path.file_name().is_some_and(|name| text.contains(&*name.to_string_lossy()));
-        let holds_key = unmistakable(redacted.values.clone()).next().is_some();
+        let holds_key = random_looking(redacted.values.clone()).next().is_some();
         is_named || !holds_key || !secret_files::is_environment_file(path)
     }
 }
@@ -56,7 +61,8 @@ impl StandIns {
         &self.files
     }
 
-    /// What commands see of each repository's `info/exclude`, so that `git add -A` and `git stash -u` pass stand-ins by.
+    /// Returns the contents that commands see for each repository's `info/exclude`. They list the secret
+    /// files, so that `git add -A` and `git stash -u` skip the stand-ins.
     pub fn exclude_files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let mut files = BTreeMap::new();
         for (path, top) in &self.unignored {
@@ -72,20 +78,24 @@ impl StandIns {
         files
     }
 
-    /// Takes in what has changed on disk, and adds the values that it finds to `secrets`.
+    /// Examines what has changed on disk, and adds the secret values that it finds to `secrets`.
     pub fn refresh(&mut self, listing: &Listing, paths: &PathPolicy, secrets: &Secrets, author: Author) {
         let update = listing.update(Reader::Sandbox);
-        let author = if update.is_whole { Author::User } else { author };
-        let (mut found, mut was_covered, mut plain) = (Vec::new(), HashSet::new(), Vec::new());
+        let author = if update.is_full { Author::User } else { author };
+        let mut found = Vec::new();
+        let mut was_covered = HashSet::new();
+        let mut plain = Vec::new();
         for (path, entry) in update.entries {
             // Most files of a large workspace end here.
-            if update.is_whole
+            if update.is_full
                 && entry.is_some_and(|entry| entry.blob.is_some())
                 && !secret_files::is_named_like_secret(&path)
             {
                 continue;
             }
-            was_covered.extend(self.files.remove_entry(&path).map(|(path, _)| path));
+            if self.files.remove(&path).is_some() {
+                was_covered.insert(path.clone());
+            }
             self.links.remove(&path);
             self.unignored.remove(&path);
             match entry {
@@ -110,22 +120,23 @@ impl StandIns {
         for (path, redacted) in found {
             let contents = read_no_follow(&path, MAX_BYTES).unwrap_or_default();
             let digest = Digest::of(&contents);
-            if !update.is_whole && String::from_utf8_lossy(&contents).contains(secret_files::STAND_IN) {
+            if !update.is_full && String::from_utf8_lossy(&contents).contains(secret_files::STAND_IN) {
                 self.overwritten.push(path.clone());
             }
             let is_known_as_users = was_covered.contains(&path) || self.users_contents.contains(&digest);
             if !is_known_as_users && author.may_have_written(&path, &redacted) {
-                paths.mark_as_agents(&digest);
+                paths.mark_written_by_agent(&digest);
             }
-            if paths.is_agents(&digest) {
+            if paths.is_written_by_agent(&digest) {
                 continue;
             }
             self.users_contents.insert(digest);
             let index = listing.index_above(&path);
             let staged = index.as_ref().and_then(|index| index.blob(&path));
             if staged.is_some_and(|blob| git::is_blob_of(blob, &contents)) {
-                // Git would show it anyway, and tests need their keys. Only the model is kept from it.
-                secrets.add(unmistakable(redacted.values));
+                // The file gets no stand-in: git would show it anyway, and tests need their keys. Its values
+                // are only hidden from the model.
+                secrets.add(random_looking(redacted.values));
                 continue;
             }
             secrets.add(redacted.values);
@@ -135,7 +146,7 @@ impl StandIns {
             {
                 self.unignored.insert(path.clone(), top.to_owned());
             }
-            // A tracked file looks unedited, so that no commit takes the stand-ins in.
+            // Commands see a tracked file as it is staged, so that no commit picks up the stand-ins.
             let committed = index
                 .zip(staged)
                 .and_then(|(index, blob)| ObjectStore::open(&index.objects, blob)?.read(blob));
@@ -144,9 +155,13 @@ impl StandIns {
         self.cover_hard_links(plain);
     }
 
-    /// Two names of one file have the same stamp.
+    /// Gives a stand-in to each of these files that is a hard link to a secret file. Two names of one file
+    /// have the same stamp.
     fn cover_hard_links(&mut self, others: Vec<(PathBuf, i64)>) {
-        let covered = self.files.iter().filter(|_| !others.is_empty());
+        if others.is_empty() {
+            return;
+        }
+        let covered = self.files.iter();
         let by_stamp: HashMap<i64, Vec<u8>> =
             covered.filter_map(|(path, shown)| Some((Status::at(path)?.stamp, shown.clone()))).collect();
         self.files.extend(
@@ -155,8 +170,9 @@ impl StandIns {
     }
 }
 
-/// Leaves out values such as "change-me-please", which may stand in the project's code and documents too.
-pub fn unmistakable(values: Vec<String>) -> impl Iterator<Item = String> {
+/// Returns only the values that look random. A value such as "change-me-please" may appear in the project's
+/// code and documents too.
+pub fn random_looking(values: Vec<String>) -> impl Iterator<Item = String> {
     values.into_iter().filter(|value| random_parts(value).next().is_some())
 }
 
@@ -175,8 +191,9 @@ fn redact(path: &Path, entry: &Entry, secrets: &Secrets) -> Option<Redacted> {
     secret_files::redact_file(path, &entry.status).or_else(|| own_settings().filter(holds_key))
 }
 
-/// The secret files directly in a folder, for the places that are open and not listed, such as a toolchain.
-/// With `has_settings`, any file of settings in it is searched for credentials.
+/// Returns the secret files directly in a folder. It serves places that are open but outside the listing,
+/// such as a toolchain. With `has_settings`, every settings file in the folder is searched for credentials
+/// too.
 pub fn directly_in(folder: &Path, has_settings: bool) -> Vec<(PathBuf, Redacted)> {
     let names = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_NAMES);
     let redact = |path: PathBuf| {
@@ -192,7 +209,8 @@ pub fn directly_in(folder: &Path, has_settings: bool) -> Vec<(PathBuf, Redacted)
     names.filter_map(|name| redact(name.path())).collect()
 }
 
-/// A file in `folder` with these contents, for mounting in the place of another.
+/// Returns a file in `folder` that has these contents, for mounting over another file. It is created if
+/// necessary.
 pub fn store(folder: &Path, contents: &[u8]) -> io::Result<PathBuf> {
     let file = folder.join(Digest::of(contents).short());
     if !file.exists() {

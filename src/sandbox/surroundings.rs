@@ -1,4 +1,4 @@
-//! What lies around the roots: the system, toolchains, `/tmp` and the private home, as commands find them.
+//! Describes what commands find outside the roots: the system, toolchains, `/tmp` and the private home.
 //!
 //! The file tools run outside the sandbox, and use this to find the same files as a command would.
 
@@ -18,40 +18,42 @@ const TMP: &str = "/tmp";
 const MAX_IMPORT_BYTES: u64 = 64 << 20;
 const MAX_IMPORTS: usize = 20;
 
+/// What a [`PathPolicy`] needs to know about the places outside its roots.
 pub(super) struct Surroundings {
     pub backend: SandboxBackend,
     pub env: Environment,
     pub home: PrivateHome,
     /// The session's temporary folder.
     pub temp: PathBuf,
-    /// Looked up when first needed, since many runs never do.
-    pub places: OnceLock<KnownPaths>,
+    /// These are looked up on first use, since many runs never need them.
+    pub known_paths: OnceLock<KnownPaths>,
 }
 
 impl std::fmt::Debug for Surroundings {
-    /// The environment holds secrets.
+    /// Leaves out the environment, which holds secrets.
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.debug_struct("Surroundings").field("wall", &self.backend).finish_non_exhaustive()
+        out.debug_struct("Surroundings").field("backend", &self.backend).finish_non_exhaustive()
     }
 }
 
 impl PathPolicy {
-    pub(super) fn places(&self) -> &KnownPaths {
+    pub(super) fn known_paths(&self) -> &KnownPaths {
         const NONE: &KnownPaths = &KnownPaths::NONE;
-        let Some(around) = &self.surroundings else { return NONE };
-        around.places.get_or_init(|| KnownPaths::find(&around.env))
+        let Some(surroundings) = &self.surroundings else { return NONE };
+        surroundings.known_paths.get_or_init(|| KnownPaths::find(&surroundings.env))
     }
 
-    /// Whether `/tmp` is the session's temporary folder.
+    /// Returns whether commands see the session's temporary folder as `/tmp`.
     pub fn has_private_tmp(&self) -> bool {
-        self.surroundings.as_ref().is_some_and(|around| around.backend.has_mounts())
+        self.surroundings.as_ref().is_some_and(|surroundings| surroundings.backend.has_mounts())
     }
 
     pub fn is_in_private_tmp(&self, stored: &Path) -> bool {
         self.has_private_tmp() && self.temp().is_some_and(|temp| stored.starts_with(temp))
     }
 
-    /// Whether commands use the real `/tmp`. Landlock could not close a home folder inside it.
+    /// Returns whether commands use the real `/tmp`. They do not if a home folder or a denied root lies
+    /// inside it, since Landlock could not close that.
     pub(super) fn shares_tmp(&self) -> bool {
         let holds_home = self.user_home.iter().chain([&self.home]).any(|home| home.starts_with(TMP));
         self.surroundings.is_some()
@@ -60,21 +62,26 @@ impl PathPolicy {
             && !self.roots.deny.iter().any(|root| root.starts_with(TMP))
     }
 
+    /// Returns the private home, unless the sandbox is not enforced or the user's real home is writable.
     pub(super) fn private_home(&self) -> Option<&PrivateHome> {
-        let around = self.surroundings.as_ref().filter(|around| around.backend.is_enforced())?;
-        self.user_home.as_ref().is_none_or(|home| !is_under(home, &self.roots.write)).then_some(&around.home)
+        let surroundings =
+            self.surroundings.as_ref().filter(|surroundings| surroundings.backend.is_enforced())?;
+        self.user_home
+            .as_ref()
+            .is_none_or(|home| !is_under(home, &self.roots.write))
+            .then_some(&surroundings.home)
     }
 
-    /// Whether commands can read this place, although it is no root.
-    pub(super) fn is_around(&self, real: &Path) -> bool {
-        is_under(real, &self.places().system)
-            || self.places().settings.contains_key(real)
+    /// Returns whether commands can read this place although it lies in no root.
+    pub(super) fn is_readable_outside_roots(&self, real: &Path) -> bool {
+        is_under(real, &self.known_paths().system)
+            || self.known_paths().settings.contains_key(real)
             || self.is_installed(real)
     }
 
-    /// Whether this is a part of a program, a library or a package cache.
+    /// Returns whether this is a part of a program, a library or a package cache.
     pub(super) fn is_installed(&self, real: &Path) -> bool {
-        let KnownPaths { programs, toolchains, caches, .. } = self.places();
+        let KnownPaths { programs, toolchains, caches, .. } = self.known_paths();
         [programs, toolchains, caches].into_iter().any(|places| is_under(real, places))
     }
 
@@ -82,28 +89,30 @@ impl PathPolicy {
         real.starts_with(TMP) && !self.is_in_user_home(real)
     }
 
-    /// Where a file of the private `/tmp` is stored.
+    /// Returns where a file of the private `/tmp` is stored. A public file of that name in the real `/tmp` is
+    /// copied there first.
     pub(super) fn in_private_tmp(&self, real: &Path) -> Option<PathBuf> {
         let temp = self.temp().filter(|_| self.has_private_tmp() && self.is_in_tmp(real))?;
         self.import_into_tmp(real);
         Some(temp.join(real.strip_prefix(TMP).ok()?).components().collect())
     }
 
-    /// Where a file is stored that commands have made in the home folder, a toolchain or a cache.
+    /// Returns where a file is stored that commands have made in the home folder, a toolchain or a cache.
     pub(super) fn in_private_home(&self, real: &Path) -> Option<PathBuf> {
         let stored = self
             .private_folders()
             .into_iter()
             .find_map(|(seen, stored)| Some(stored.join(real.strip_prefix(seen).ok()?)))?;
-        // A folder in a layer holds only what is new, so the real one tells more.
+        // A folder in a layer holds only what is new, so the real folder is the better answer.
         let is_partial = stored.is_dir() && real.is_dir();
         (!is_partial && (stored.is_file() || stored.is_dir())).then_some(stored)
     }
 
-    /// Each private folder by the name that commands know it by, and where it is stored. Inner ones come first.
+    /// Returns each private folder as the path that commands see and the path where it is stored. Inner
+    /// folders come first.
     pub(super) fn private_folders(&self) -> Vec<(PathBuf, PathBuf)> {
         let Some(home) = self.private_home() else { return Vec::new() };
-        let layered = self.places().toolchains.iter().chain(&self.places().caches);
+        let layered = self.known_paths().toolchains.iter().chain(&self.known_paths().caches);
         let layered = layered.filter(|place| self.has_private_tmp() && place.is_dir());
         let mut folders: Vec<_> = layered.map(|place| (place.clone(), home.changes(place))).collect();
         folders.extend(self.user_home.clone().map(|seen| (seen, home.path())));
@@ -122,7 +131,8 @@ impl PathPolicy {
         }
     }
 
-    /// Only a file that every user of the machine may read, and so is nobody's private one.
+    /// Copies one file from the real `/tmp` into the private one. It copies only a file that every user of
+    /// the machine may read, which is therefore nobody's private file.
     fn import_into_tmp(&self, real: &Path) {
         let (Some(temp), Ok(name), Ok(file)) = (self.temp(), real.strip_prefix(TMP), real.metadata()) else {
             return;
@@ -140,9 +150,9 @@ impl PathPolicy {
             && !is_copied
             && !self.is_closed(real)
             && !is_secret_file(real)
+            && let Ok(contents) = read_no_follow(real, MAX_IMPORT_BYTES)
         {
-            let _ = read_no_follow(real, MAX_IMPORT_BYTES)
-                .and_then(|contents| write_beneath(temp, name, &contents));
+            let _ = write_beneath(temp, name, &contents);
         }
     }
 }

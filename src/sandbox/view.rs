@@ -1,7 +1,7 @@
-//! Plans the file system that a command sees where mount namespaces can be had.
+//! Plans the file system that a command sees on systems with mount namespaces.
 //!
-//! It starts empty, and only what is open is mounted into it. What must stay closed inside an open folder is
-//! covered by a further mount.
+//! The view starts empty, and only what is open is mounted into it. What must stay closed inside an open
+//! folder is hidden by a further mount, called a *cover*.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,34 +12,39 @@ use serde::{Deserialize, Serialize};
 use super::paths::is_under;
 use super::{PathPolicy, PrivateHome, stand_ins};
 
-/// The rest of `/dev` holds the disks, and the terminals into which the user types.
+/// The devices that commands may use. The rest of `/dev` holds the disks, and the terminals into which the
+/// user types.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg"];
 
+/// The plan of a command's file system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub home: PrivateHome,
-    /// By where they are mounted, so parents come first.
+    /// The mounts, keyed by their targets, so that parents come first.
     pub mounts: BTreeMap<PathBuf, Mount>,
 }
 
+/// What is mounted at one target. The path in a variant is the source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mount {
     ReadOnly(PathBuf),
     Writable(PathBuf),
-    /// The real folder under a private layer. Where layers cannot be had, it is read-only.
+    /// The real folder shows through an overlay that takes the changes. Without overlays, it is read-only.
     Toolchain,
-    /// The real folder under a private layer. Where layers cannot be had, it is private and starts empty.
+    /// The real folder shows through an overlay that takes the changes. Without overlays, a private folder
+    /// that starts empty is mounted instead.
     Cache,
     /// An empty folder that is read-only.
     Empty,
-    /// This file in the place of a real one, read-only.
+    /// This file is mounted read-only over the real one.
     Cover(PathBuf),
+    /// A symbolic link with this target is created.
     Link(PathBuf),
 }
 
 /// What must be covered or read-only inside the open folders.
 pub struct Protections<'a> {
-    /// What commands see of each secret file.
+    /// The contents that commands see for each secret file.
     pub stand_ins: Vec<(&'a Path, &'a [u8])>,
     pub read_only: Vec<PathBuf>,
 }
@@ -56,13 +61,13 @@ impl View {
         view.add_covers(paths, protections)?;
         // A link in the private home or in a real folder is there already.
         let needs_link = |path: &Path| view.enclosing(path).is_none();
-        let links: Vec<_> = paths.places().links.iter().filter(|link| needs_link(&link.path)).collect();
+        let links: Vec<_> = paths.known_paths().links.iter().filter(|link| needs_link(&link.path)).collect();
         view.mounts
             .extend(links.into_iter().map(|link| (link.path.clone(), Mount::Link(link.target.clone()))));
         Ok(view)
     }
 
-    /// The places in which commands can make files.
+    /// Returns the places in which commands can create files.
     pub fn writable(&self) -> Vec<PathBuf> {
         let is_writable =
             |mount: &Mount| matches!(mount, Mount::Writable(_) | Mount::Toolchain | Mount::Cache);
@@ -71,7 +76,8 @@ impl View {
     }
 
     fn add_open_places(&mut self, paths: &PathPolicy) {
-        let (places, roots) = (paths.places(), &paths.roots);
+        let known = paths.known_paths();
+        let roots = &paths.roots;
         if let Some(temp) = paths.temp() {
             for target in ["/tmp", "/var/tmp"] {
                 self.mounts.insert(target.into(), Mount::Writable(temp.to_owned()));
@@ -82,14 +88,14 @@ impl View {
             self.mounts.insert(home, Mount::Writable(self.home.path()));
         }
         let is_apart = |path: &&PathBuf| !is_under(path, &roots.write) && !paths.is_closed(path);
-        for path in places.programs.iter().chain(&places.system).filter(is_apart) {
+        for path in known.programs.iter().chain(&known.system).filter(is_apart) {
             self.mounts.insert(path.clone(), Mount::ReadOnly(path.clone()));
         }
-        for path in places.toolchains.iter().filter(is_apart) {
+        for path in known.toolchains.iter().filter(is_apart) {
             let mount = if path.is_dir() { Mount::Toolchain } else { Mount::ReadOnly(path.clone()) };
             self.mounts.insert(path.clone(), mount);
         }
-        for path in places.caches.iter().filter(is_apart) {
+        for path in known.caches.iter().filter(is_apart) {
             if path.is_dir() {
                 self.mounts.insert(path.clone(), Mount::Cache);
             } else if !paths.is_in_user_home(path) {
@@ -109,9 +115,9 @@ impl View {
         }
     }
 
-    /// The private home has copies of the settings in it. Those that lie elsewhere are mounted.
+    /// Mounts the copies of the settings files that lie outside the private home, which has its own copies.
     fn add_settings(&mut self, paths: &PathPolicy) -> io::Result<()> {
-        for (file, contents) in &paths.places().settings {
+        for (file, contents) in &paths.known_paths().settings {
             let is_copied = matches!(self.enclosing(file), Some((_, Mount::Writable(source))) if *source == self.home.path());
             if !is_copied && !paths.is_root(file) && !file.is_symlink() {
                 self.mounts.insert(
@@ -123,10 +129,13 @@ impl View {
         Ok(())
     }
 
+    /// Adds the mounts that hide or protect paths inside the open folders.
     fn add_covers(&mut self, paths: &PathPolicy, protections: &Protections) -> io::Result<()> {
-        let (mut pinned, folder) = (BTreeSet::new(), self.home.stand_ins());
+        let mut pinned = BTreeSet::new();
+        let folder = self.home.stand_ins();
         for path in paths.hidden() {
-            // Otherwise the places of mounts below our home would be made in the private one, and pile up.
+            // A hidden folder with mounts inside is covered too. Otherwise the mount points below hakase's
+            // home would be created in the private home, and pile up.
             let holds_mounts = || {
                 self.mounts.range(path.clone()..).next().is_some_and(|(inner, _)| inner.starts_with(&path))
             };
@@ -143,8 +152,11 @@ impl View {
                 self.mounts.insert(path.clone(), Mount::ReadOnly(path.clone()));
             }
         }
-        let outside =
-            paths.places().stand_ins.iter().map(|(path, contents)| (path.as_path(), contents.as_slice()));
+        let outside = paths
+            .known_paths()
+            .stand_ins
+            .iter()
+            .map(|(path, contents)| (path.as_path(), contents.as_slice()));
         for (path, contents) in outside.chain(protections.stand_ins.iter().copied()) {
             if self.shows_real(path) && paths.is_granted_read_only(path) {
                 self.mounts.insert(path.to_owned(), Mount::ReadOnly(path.to_owned()));
@@ -152,19 +164,20 @@ impl View {
                 self.mounts.insert(path.to_owned(), Mount::Cover(stand_ins::store(&folder, contents)?));
             }
         }
-        // A mount moves with its folder, and the next command would find the place uncovered under its new name.
+        // The folders above a cover become mount points, which cannot be renamed. Otherwise the cover would
+        // move with its folder, and the next command would find the path uncovered under its new name.
         for folder in pinned {
             self.mounts.entry(folder.clone()).or_insert(Mount::Writable(folder));
         }
         Ok(())
     }
 
-    /// The innermost mount at or above this path.
+    /// Returns the innermost mount at or above this path.
     fn enclosing<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
         path.ancestors().find_map(|folder| Some((folder, self.mounts.get(folder)?)))
     }
 
-    /// Whether commands would find the real file at this path.
+    /// Returns whether commands would find the real file at this path.
     fn shows_real(&self, path: &Path) -> bool {
         self.enclosing(path).is_some_and(|(target, mount)| match mount {
             Mount::ReadOnly(source) | Mount::Writable(source) => source == target,
@@ -173,6 +186,7 @@ impl View {
         })
     }
 
+    /// Returns the folders above this path that a command could rename.
     fn movable_folders_above(&self, path: &Path) -> Vec<PathBuf> {
         match self.enclosing(path) {
             Some((root, Mount::Writable(source))) if source == root => {

@@ -2,16 +2,18 @@
 
 use crate::messages::Timestamp;
 
-/// May return early if the clock is set back. An ordinary timer stands still during a suspend, and does not notice
-/// when the clock is set forward, so one that follows the wall clock runs beside it.
+/// Sleeps until `time`. It may return early if the clock is set back.
+///
+/// An ordinary timer stands still during a suspend, and does not notice when the clock is set forward, so a timer
+/// that follows the wall clock runs beside it.
 pub async fn until(time: Timestamp) {
-    let on_the_wall = async {
+    let wall_clock_timer = async {
         if follow_wall_clock(time).await.is_err() || Timestamp::now() < time {
             std::future::pending::<()>().await;
         }
     };
     tokio::select! {
-        () = on_the_wall => {}
+        () = wall_clock_timer => {}
         () = tokio::time::sleep(time.since(Timestamp::now()).min(LONGEST_SLEEP)) => {}
     }
 }

@@ -7,64 +7,68 @@ use super::jobs::calendar;
 use crate::journal::{Journal, Result, ScheduleTx};
 use crate::messages::{CronJob, ManagedSession, Timestamp, Timing};
 
-/// The start of 2025. A machine without a battery for its clock stands before this until it learns the time.
+/// The start of 2025. A machine without a battery for its clock shows an earlier time until it learns the right
+/// one.
 const EARLIEST_PLAUSIBLE: Timestamp = Timestamp(1_735_689_600_000);
 /// A clock that is set back by less than this is only being adjusted.
 const TOLERANCE: Duration = Duration::from_secs(600);
-/// After a smaller step back, a time that has had its run gets no second one. No retry is due later than this either.
+/// If the clock is set back by less than this, a time that has had its run gets no second one. No retry is ever
+/// planned further ahead than this either.
 const LARGE_STEP: Duration = Duration::from_secs(26 * 3_600);
 
 pub fn is_plausible(now: Timestamp) -> bool {
     now >= EARLIEST_PLAUSIBLE
 }
 
-/// Plans anew all that was planned by a clock that stood later than it does now.
-pub fn follow_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
+/// Plans again every job, reminder, retry and delivery that was planned when the clock showed a later time than it
+/// does now.
+pub fn recover_from_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
     let future = now.after(TOLERANCE);
-    let (last_attempt, last_retry) = (future.after(MAX_DELAY), now.after(LARGE_STEP));
-    let has_late_retry = |ward: &ManagedSession| ward.retry.is_some_and(|retry| retry > last_retry);
-    let has_stepped_back = journal.timetable(|timetable| {
-        Ok(!timetable.jobs_planned_after(future)?.is_empty()
-            || timetable.all_reminders()?.iter().any(|(.., reminder)| reminder.last > Some(future))
-            || timetable.has_parcel_due_after(last_attempt)?
-            || timetable.wards_due()?.iter().any(|(_, ward)| has_late_retry(ward)))
+    let last_attempt = future.after(MAX_DELAY);
+    let last_retry = now.after(LARGE_STEP);
+    let has_late_retry = |managed: &ManagedSession| managed.retry.is_some_and(|retry| retry > last_retry);
+    let has_stepped_back = journal.read_schedule(|tx| {
+        Ok(!tx.jobs_planned_after(future)?.is_empty()
+            || tx.all_reminders()?.iter().any(|(.., reminder)| reminder.last > Some(future))
+            || tx.has_delivery_due_after(last_attempt)?
+            || tx.managed_sessions_by_due_time()?.iter().any(|(_, managed)| has_late_retry(managed)))
     })?;
     if !has_stepped_back {
         return Ok(());
     }
-    journal.change_schedule(|timetable| {
-        timetable
-            .jobs_planned_after(future)?
-            .into_iter()
-            .try_for_each(|job| plan_anew(timetable, job, now))?;
-        for (session, _, number, mut reminder) in timetable.all_reminders()? {
+    journal.change_schedule(|tx| {
+        for job in tx.jobs_planned_after(future)? {
+            replan(tx, job, now)?;
+        }
+        for (session, _, number, mut reminder) in tx.all_reminders()? {
             if let Some(every) = reminder.every_ms.filter(|_| reminder.last > Some(future)) {
                 reminder.next.0 = now.0 + (reminder.next.0 - now.0).rem_euclid(every.max(1));
                 reminder.last = None;
-                timetable.put_reminder(&session, Some(number), &reminder)?;
-                timetable.stir(&session, now)?;
+                tx.put_reminder(&session, Some(number), &reminder)?;
+                tx.mark_due(&session, now)?;
             }
         }
-        for (_, ward) in timetable.wards_due()?.into_iter().filter(|(_, ward)| has_late_retry(ward)) {
-            timetable.put_ward(&ManagedSession { retry: Some(now), ..ward }, Some(now))?;
+        for (_, managed) in
+            tx.managed_sessions_by_due_time()?.into_iter().filter(|(_, managed)| has_late_retry(managed))
+        {
+            tx.put_managed_session(&ManagedSession { retry: Some(now), ..managed }, Some(now))?;
         }
-        timetable.bring_parcels_forward(last_attempt, now)
+        tx.bring_deliveries_forward(last_attempt, now)
     })
 }
 
-fn plan_anew(timetable: &ScheduleTx, mut job: CronJob, now: Timestamp) -> Result<()> {
+fn replan(tx: &ScheduleTx, mut job: CronJob, now: Timestamp) -> Result<()> {
     if let Timing::Every { ms, from } = &mut job.timing {
         from.0 = now.0 - (now.0 - from.0).rem_euclid(*ms);
     }
     job.next = job.next.and_then(|next| calendar(&job).next(now).or(Some(next)));
-    let is_large_step =
-        timetable.jobs_planned_after(now.after(LARGE_STEP))?.iter().any(|other| other.id == job.id);
-    timetable.forget_times_without_run(&job.id, now)?;
+    let is_large_step = tx.jobs_planned_after(now.after(LARGE_STEP))?.iter().any(|other| other.id == job.id);
+    tx.forget_times_without_run(&job.id, now)?;
     if is_large_step {
-        timetable.release_times_of_runs(&job.id, now)?;
+        tx.release_times_of_runs(&job.id, now)?;
     }
-    timetable.put_job(&job, now)?;
-    timetable.mark_planned(&job.id, now)
+    tx.put_job(&job, now)?;
+    tx.mark_planned(&job.id, now)
 }
 
 #[cfg(test)]
@@ -93,23 +97,21 @@ mod tests {
             let change =
                 Change { schedule: Some(schedule.into()), prompt: Some("go".into()), ..Change::default() };
             let blank = jobs::blank(Path::new("/"), &ConfigOverrides::default(), Zone::UTC, Timestamp(START));
-            let job = journal
-                .change_schedule(|timetable| jobs::save(timetable, blank, change, Timestamp(START)))
-                .unwrap();
+            let job = journal.change_schedule(|tx| jobs::save(tx, blank, change, Timestamp(START))).unwrap();
             Self { journal, job, _home: home }
         }
 
-        /// Returns whether a run has started. It ends at once.
+        /// Claims what is due at this time, and returns whether a run has started. The run ends at once.
         fn tick(&self, now: i64) -> bool {
             claim_due(&self.journal, Timestamp(now)).unwrap();
-            let end_runs = |timetable: &ScheduleTx| {
-                let wards = timetable.wards_of(&self.job.id)?;
-                for ward in &wards {
-                    let run = timetable.firing_of(&ward.session)?.unwrap();
-                    timetable.update_firing(&CronRun { status: RunStatus::Ok, ..run })?;
-                    timetable.remove_ward(&ward.session)?;
+            let end_runs = |tx: &ScheduleTx| {
+                let sessions = tx.managed_sessions_of(&self.job.id)?;
+                for managed in &sessions {
+                    let run = tx.run_of_session(&managed.session)?.unwrap();
+                    tx.update_run(&CronRun { status: RunStatus::Ok, ..run })?;
+                    tx.remove_managed_session(&managed.session)?;
                 }
-                Ok(!wards.is_empty())
+                Ok(!sessions.is_empty())
             };
             self.journal.change_schedule(end_runs).unwrap()
         }
@@ -130,18 +132,15 @@ mod tests {
     fn a_clock_that_stands_in_1970_changes_nothing() {
         let scheduler = Scheduler::with_job("every 10s");
         assert!(!scheduler.tick(5_000) && !scheduler.tick(50_000) && scheduler.tick(START + 10_000));
-        assert_eq!(
-            scheduler.journal.timetable(|timetable| timetable.firings(&scheduler.job.id, 9)).unwrap().len(),
-            1
-        );
+        assert_eq!(scheduler.journal.read_schedule(|tx| tx.runs(&scheduler.job.id, 9)).unwrap().len(), 1);
     }
 
     #[test]
     fn after_years_the_latest_time_is_run() {
-        let (scheduler, now) = (Scheduler::with_job("every 1s"), START + 90_000 * HOUR);
+        let scheduler = Scheduler::with_job("every 1s");
+        let now = START + 90_000 * HOUR;
         assert!(scheduler.tick(now));
-        let firings =
-            scheduler.journal.timetable(|timetable| timetable.firings(&scheduler.job.id, 999)).unwrap();
-        assert_eq!((firings.len(), firings[100].planned), (101, Timestamp(now)));
+        let runs = scheduler.journal.read_schedule(|tx| tx.runs(&scheduler.job.id, 999)).unwrap();
+        assert_eq!((runs.len(), runs[100].planned), (101, Timestamp(now)));
     }
 }

@@ -1,7 +1,7 @@
-//! Five-field expressions with crontab's meaning.
+//! Parses five-field cron expressions, and gives them the meaning that they have in a crontab.
 //!
-//! The `cron` crate numbers weekdays otherwise, wants both day fields to match, and goes wrong around a change of the
-//! clocks. So it is given plain lists, and only ever sees a wall clock.
+//! The `cron` crate numbers weekdays differently, wants both day fields to match, and goes wrong around a change of
+//! the clocks. So it is given plain lists of values, and only ever sees local times with no zone.
 
 use std::collections::BTreeSet;
 
@@ -26,10 +26,12 @@ const FIELDS: [(&str, u32, u32, &str); 5] = [
 /// No change of the clocks repeats more than this.
 const LONGEST_REPEAT: TimeDelta = TimeDelta::hours(3);
 
+/// A parsed cron expression.
 pub struct Crontab {
-    /// A time that matches any of these.
+    /// A time is planned if it matches any of these. There are two if both day fields are restricted.
     schedules: Vec<Schedule>,
-    /// It names its times of day, and so runs once for each of them, whatever the clocks do.
+    /// Whether the expression names its times of day. It then runs once for each of them, even when the clocks
+    /// change.
     is_fixed: bool,
 }
 
@@ -43,17 +45,20 @@ impl Crontab {
             ));
         };
         let list = |at: usize, number: fn(u32) -> u32| {
-            let (name, least, most, names) = FIELDS[at];
-            let values = values(texts[at], least, most, names).ok_or_else(|| {
+            let (name, min, max, names) = FIELDS[at];
+            let values = values(texts[at], min, max, names).ok_or_else(|| {
                 format!(
-                    "the {name} is \"{}\"; it takes {least} to {most}, as in *, {least}-5, {least},5 or */2",
+                    "the {name} is \"{}\"; it takes {min} to {max}, as in *, {min}-5, {min},5 or */2",
                     clip(texts[at], 40)
                 )
             })?;
             let values: BTreeSet<u32> = values.into_iter().map(number).collect();
             Ok::<_, String>(values.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
         };
-        let (minute, hour, day, month) = (list(0, |n| n)?, list(1, |n| n)?, list(2, |n| n)?, list(3, |n| n)?);
+        let minute = list(0, |n| n)?;
+        let hour = list(1, |n| n)?;
+        let day = list(2, |n| n)?;
+        let month = list(3, |n| n)?;
         let weekday = list(4, |n| n % 7 + 1)?;
         let is_starred = |field: &str| field.starts_with(['*', '?']);
         let pairs: &[(&str, &str)] = if is_starred(days) || is_starred(weekdays) {
@@ -68,18 +73,22 @@ impl Crontab {
         Ok(Self { schedules, is_fixed: !is_starred(minutes) && !is_starred(hours) })
     }
 
+    /// Returns the first planned time that is later than `after`.
     pub fn next(&self, after: Timestamp, zone: Zone) -> Option<Timestamp> {
         let now = zone.at(after);
-        // Just before the clocks go back, a time that has passed on the wall is yet to come again.
+        // Just before the clocks go back, a local time that has passed is yet to come again.
         let goes_back =
             zone.at(Timestamp(after.0 + LONGEST_REPEAT.num_milliseconds())).offset() != now.offset();
-        let mut backend = now.naive_local() - if goes_back { LONGEST_REPEAT } else { TimeDelta::zero() };
+        let mut local_time = now.naive_local() - if goes_back { LONGEST_REPEAT } else { TimeDelta::zero() };
         let mut best: Option<Timestamp> = None;
         loop {
-            let Some(later) = self.next_on_wall(backend) else { return best };
-            backend = later;
-            let instants =
-                if self.is_fixed { Vec::from_iter(zone.instant(backend)) } else { zone.instants(backend) };
+            let Some(later) = self.next_local_time(local_time) else { return best };
+            local_time = later;
+            let instants = if self.is_fixed {
+                Vec::from_iter(zone.instant(local_time))
+            } else {
+                zone.instants(local_time)
+            };
             best = instants.iter().copied().filter(|instant| *instant > after).chain(best).min();
             if instants.first().is_some_and(|first| *first > after) {
                 return best;
@@ -87,39 +96,40 @@ impl Crontab {
         }
     }
 
-    fn next_on_wall(&self, backend: NaiveDateTime) -> Option<NaiveDateTime> {
+    fn next_local_time(&self, local_time: NaiveDateTime) -> Option<NaiveDateTime> {
         let later = |schedule: &Schedule| {
-            schedule.after(&backend.and_utc()).map(|time| time.naive_utc()).find(|time| *time > backend)
+            schedule.after(&local_time.and_utc()).map(|time| time.naive_utc()).find(|time| *time > local_time)
         };
         self.schedules.iter().filter_map(later).min()
     }
 }
 
-/// By its name, or by the first three letters or more of that.
+/// Returns the index of a word among space-separated names. The word may be a name's first three letters or more.
 pub fn position(names: &str, word: &str) -> Option<u32> {
     names.split(' ').position(|name| word.len() >= 3 && name.starts_with(word)).map(|at| at as u32)
 }
 
-fn values(field: &str, least: u32, most: u32, names: &str) -> Option<Vec<u32>> {
+/// Expands one field into the values that it matches. Returns `None` if it is invalid.
+fn values(field: &str, min: u32, max: u32, names: &str) -> Option<Vec<u32>> {
     let number = |word: &str| {
-        let named = || Some(least + position(names, &word.to_lowercase())?);
-        word.parse().ok().or_else(named).filter(|number| (least..=most).contains(number))
+        let named = || Some(min + position(names, &word.to_lowercase())?);
+        word.parse().ok().or_else(named).filter(|number| (min..=max).contains(number))
     };
     let mut values = Vec::new();
     for part in field.split(',') {
         let (range, step) = part.split_once('/').map_or((part, None), |(range, step)| (range, Some(step)));
         let (first, last) = match range.split_once('-') {
-            _ if matches!(range, "*" | "?") => (least, most),
-            // As in fri-sun.
+            _ if matches!(range, "*" | "?") => (min, max),
+            // Sunday counts as 7 at the end of a range, as in fri-sun.
             Some((first, last)) if names == WEEKDAYS && number(last)? == 0 && number(first)? > 0 => {
                 (number(first)?, 7)
             }
             Some((first, last)) => (number(first)?, number(last)?),
-            None => (number(range)?, if step.is_some() { most } else { number(range)? }),
+            None => (number(range)?, if step.is_some() { max } else { number(range)? }),
         };
         let step = step
             .map_or(Some(1), |step| step.parse::<u32>().ok())
-            .filter(|step| (1..=most + 1).contains(step) && first <= last)?;
+            .filter(|step| (1..=max + 1).contains(step) && first <= last)?;
         values.extend((first..=last).step_by(step as usize));
     }
     Some(values)
@@ -134,7 +144,8 @@ mod tests {
     use super::*;
 
     fn coming(fields: &str, zone: &str, after: &str, count: usize) -> Vec<String> {
-        let (crontab, zone) = (Crontab::parse(fields).unwrap(), Zone::named(zone).unwrap());
+        let crontab = Crontab::parse(fields).unwrap();
+        let zone = Zone::named(zone).unwrap();
         let after = Timestamp(DateTime::parse_from_rfc3339(after).unwrap().timestamp_millis());
         let times = std::iter::successors(crontab.next(after, zone), |last| crontab.next(*last, zone));
         times.take(count).map(|time| zone.at(time).format("%m-%d %H:%M%:::z").to_string()).collect()
@@ -166,19 +177,16 @@ mod tests {
         assert_eq!(coming("30 23 30 3 *", "America/Nuuk", "2024-03-01T00:00:00Z", 1), ["03-31 00:00-01"]);
     }
 
-    fn field(
-        rng: &mut Rng,
-        least: u32,
-        most: u32,
-        has_starred_steps: bool,
-        has_ranged_steps: bool,
-    ) -> String {
-        let (one, other) = (rng.u32(least..=most), rng.u32(least..=most));
-        let (low, high, step) = (one.min(other), one.max(other), rng.u32(2..=5));
+    fn field(rng: &mut Rng, min: u32, max: u32, has_starred_steps: bool, has_ranged_steps: bool) -> String {
+        let one = rng.u32(min..=max);
+        let other = rng.u32(min..=max);
+        let low = one.min(other);
+        let high = one.max(other);
+        let step = rng.u32(2..=5);
         match rng.u32(..7) {
             0 | 1 => "*".to_owned(),
             2 if has_starred_steps => format!("*/{step}"),
-            3 if has_ranged_steps && high < most => format!("{low}-{high}/{step}"),
+            3 if has_ranged_steps && high < max => format!("{low}-{high}/{step}"),
             4 => format!("{low}-{high}"),
             5 => format!("{one},{other}"),
             _ => one.to_string(),
@@ -187,8 +195,8 @@ mod tests {
 
     #[test]
     fn random_expressions_in_random_zones_agree_with_croner() {
-        let (mut rng, oracle) =
-            (Rng::with_seed(6), CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build());
+        let mut rng = Rng::with_seed(6);
+        let oracle = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
         let changes_at = |zone: Zone, from: i64| {
             let offset = |hour: i64| *zone.at(Timestamp(hour * 3_600_000)).offset();
             (from..from + 400 * 24).step_by(12).find(|hour| offset(*hour) != offset(hour + 12))
@@ -201,7 +209,8 @@ mod tests {
             let change = changes_at(zone, hour).filter(|_| rng.u8(..4) > 0);
             let is_greenland =
                 ["Nuuk", "Godthab", "Scoresbysund"].iter().any(|name| zone.name().ends_with(name));
-            let (is_daily, is_steady) = (is_greenland || rng.bool(), changes_at(zone, hour).is_none());
+            let is_daily = is_greenland || rng.bool();
+            let is_steady = changes_at(zone, hour).is_none();
             let last_hour = if change.is_some() && rng.bool() { 3 } else { 23 };
             let time =
                 [field(&mut rng, 0, 59, true, is_steady), field(&mut rng, 0, last_hour, true, is_steady)];
@@ -212,7 +221,8 @@ mod tests {
             ];
             let text =
                 format!("{} {}", time.join(" "), if is_daily { "* * *".to_owned() } else { date.join(" ") });
-            let (ours, theirs) = (Crontab::parse(&text).unwrap(), oracle.parse(&text).unwrap());
+            let ours = Crontab::parse(&text).unwrap();
+            let theirs = oracle.parse(&text).unwrap();
             let mut after = Timestamp(
                 change.unwrap_or(hour) * 3_600_000 + rng.i64(..12 * 3600).rem_euclid(12 * 3600) * 1000,
             );
@@ -228,7 +238,8 @@ mod tests {
                     break;
                 }
                 assert_eq!(zone.at(found), expected, "{text} in {} after {}", zone.name(), zone.at(after));
-                (after, compared) = (found, compared + usize::from(change.is_some()));
+                after = found;
+                compared += usize::from(change.is_some());
             }
         }
         assert!(compared > 3000, "only {compared} times near a change of the clocks");

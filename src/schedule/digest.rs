@@ -1,4 +1,8 @@
-//! A job's run from its two ends: what it is told, and what is made of its answer.
+//! Writes the instructions for a job's run, and judges the answer that the run gives.
+//!
+//! A *digest* is the answer of a run, as it is sent to the user. The model can mark it with `[SILENT]` if there is
+//! nothing to report, with `[FAILED]` if it could not do the job, and with `[END JOB]` if the job is no longer
+//! needed.
 
 use std::collections::HashMap;
 
@@ -6,57 +10,63 @@ use super::{Zone, sources};
 use crate::journal::{Journal, Result, ScheduleTx, Selection};
 use crate::messages::text::{clip_bytes, one_line};
 use crate::messages::{
-    CronJob, CronRun, Entry, Outcome, Reading, RunStatus, Seq, SessionId, Timestamp, ToolResult,
+    CitationStatus, CronJob, CronRun, Entry, Outcome, RunStatus, Seq, SessionId, Timestamp, ToolResult,
 };
 
 const SILENT: &str = "[SILENT]";
 const FAILED: &str = "[FAILED]";
 const END_JOB: &str = "[END JOB]";
-/// Beside the marker, more than this is a report all the same.
+/// An answer with more characters than this beside the silent marker counts as a report.
 const MAX_SILENT_CHARS: usize = 60;
 
+/// The judged result of a job's run.
 #[derive(Clone)]
 pub struct RunSummary {
     pub status: RunStatus,
+    /// Why the run did not succeed.
     pub reason: Option<String>,
     pub text: String,
-    /// What the record shows against the text.
+    /// Warnings about the text: what the session's entries show against it.
     pub marks: Vec<String>,
+    /// The addresses that the answer cites, except those that could not be read.
     pub sources: Vec<String>,
-    /// It has failed only because a source could not be read, which may pass.
+    /// Whether the run failed only because a source could not be read, which may be temporary.
     pub is_source_at_fault: bool,
-    /// The run says that the job has served its purpose.
+    /// Whether the run says that the job has served its purpose.
     pub ends_job: bool,
 }
 
-/// `room` is the most bytes for what the job has reported before.
+/// Returns the instructions for a run, with the job's last digest and the sources that it has reported. Those two
+/// take at most `max_bytes` together.
 pub fn briefing(
-    timetable: &ScheduleTx,
+    tx: &ScheduleTx,
     job: &CronJob,
-    firing: &CronRun,
+    run: &CronRun,
     now: Timestamp,
-    room: usize,
+    max_bytes: usize,
 ) -> Result<String> {
     let zone = Zone::stored(&job.zone);
-    let late = if firing.is_late {
-        format!(", and the run was planned for {}", zone.words(firing.planned))
+    let late = if run.is_late {
+        format!(", and the run was planned for {}", zone.format(run.planned))
     } else {
         String::new()
     };
-    let mut text = format!("{} It is {}{late}.", include_str!("briefing.md").trim_end(), zone.words(now));
-    if let Some((at, digest)) = timetable.last_digest(&job.id)? {
-        let digest = clip_bytes(&digest, room / 2).replace("</last_digest", "<\\/last_digest");
+    let mut text = format!("{} It is {}{late}.", include_str!("briefing.md").trim_end(), zone.format(now));
+    if let Some((at, digest)) = tx.last_digest(&job.id)? {
+        let digest = clip_bytes(&digest, max_bytes / 2).replace("</last_digest", "<\\/last_digest");
         text += &format!(
             "\n\nYour last digest, of {}, as a record:\n<last_digest>\n{digest}\n</last_digest>",
-            zone.words(at)
+            zone.format(at)
         );
     }
-    let (sources, mut left) = (timetable.reported(&job.id)?, room / 2);
-    let listed: Vec<&str> = sources
-        .iter()
-        .take_while(|url| left.checked_sub(url.len() + 1).map(|rest| left = rest).is_some())
-        .map(String::as_str)
-        .collect();
+    let sources = tx.reported(&job.id)?;
+    let mut bytes_left = max_bytes / 2;
+    let mut listed: Vec<&str> = Vec::new();
+    for url in &sources {
+        let Some(rest) = bytes_left.checked_sub(url.len() + 1) else { break };
+        bytes_left = rest;
+        listed.push(url);
+    }
     if !listed.is_empty() {
         let more = if listed.len() < sources.len() { "\n(older ones are left out)" } else { "" };
         text += &format!(
@@ -68,7 +78,8 @@ pub fn briefing(
 }
 
 impl RunSummary {
-    /// An answer counts only if the record does not speak against it.
+    /// Judges a run by its outcome and its entries. An answer counts as a success only if the entries do not
+    /// contradict it.
     pub fn of(journal: &Journal, session: &SessionId, outcome: &Outcome) -> Result<Self> {
         let (text, ends_job) = without_end_marker(outcome.text().trim());
         let text = text.as_str();
@@ -77,18 +88,18 @@ impl RunSummary {
         let mut is_source_at_fault = false;
         let failure = match outcome {
             Outcome::Completed { .. } if text.is_empty() => Some("the model gave no answer".to_owned()),
-            Outcome::Completed { .. } => refusal(journal, session)?.or_else(|| {
+            Outcome::Completed { .. } => unresolved_refusal(journal, session)?.or_else(|| {
                 let lead = match visits.has_read_any() {
                     false => "no source could be read",
-                    true if is_silent(text) || admission(text).is_some() => {
+                    true if is_silent(text) || admitted_failure(text).is_some() => {
                         "a source could not be read, so there may be news"
                     }
-                    true => return admission(text),
+                    true => return admitted_failure(text),
                 };
                 is_source_at_fault = !unread.is_empty();
                 is_source_at_fault
                     .then(|| format!("{lead}: {}", unread.join("; ")))
-                    .or_else(|| admission(text))
+                    .or_else(|| admitted_failure(text))
             }),
             _ => outcome.reason().map(str::to_owned),
         };
@@ -105,35 +116,37 @@ impl RunSummary {
             _ if ends_job => format!("{text}\n\nWith this, the job has ended."),
             _ => text.to_owned(),
         };
-        let marks = outcome.marks_with(&unread);
-        let cited =
-            outcome.audit().citations.into_iter().filter(|citation| citation.status != Reading::Failed);
+        let marks = outcome.warnings_with(&unread);
+        let cited = outcome
+            .audit()
+            .citations
+            .into_iter()
+            .filter(|citation| citation.status != CitationStatus::Failed);
         let sources = cited.map(|citation| citation.url).collect();
         Ok(Self { status, reason: failure, text, marks, sources, is_source_at_fault, ends_job })
     }
 
-    /// Whether its answer says more than that there is nothing to report, or that the job could not be done.
+    /// Returns whether a failed run's answer says more than that there is nothing to report, or that the job could
+    /// not be done.
     pub fn has_news(&self) -> bool {
         self.status == RunStatus::Failed
             && !self.text.is_empty()
             && !is_silent(&self.text)
-            && admission(&self.text).is_none()
+            && admitted_failure(&self.text).is_none()
     }
 
-    pub fn markdown(&self, job: &CronJob, firing: &CronRun, started: Timestamp, now: Timestamp) -> String {
+    /// Returns the text of the file that records this run.
+    pub fn markdown(&self, job: &CronJob, run: &CronRun, started: Timestamp, now: Timestamp) -> String {
         let zone = Zone::stored(&job.zone);
         let name = if job.name.is_empty() { String::new() } else { format!(" ({})", job.name) };
         let facts = [
             ("Schedule", Some(format!("`{}` in {}", job.schedule, job.zone))),
-            (
-                "Planned",
-                firing.is_late.then(|| format!("{} (this run is late)", zone.rfc3339(firing.planned))),
-            ),
+            ("Planned", run.is_late.then(|| format!("{} (this run is late)", zone.rfc3339(run.planned)))),
             ("Started", Some(zone.rfc3339(started))),
             ("Finished", Some(zone.rfc3339(now))),
             ("Status", Some(self.status.name().to_owned())),
             ("Reason", self.reason.as_ref().map(|reason| one_line(reason, 1000))),
-            ("Session", firing.session.as_ref().map(ToString::to_string)),
+            ("Session", run.session.as_ref().map(ToString::to_string)),
         ];
         let facts: String = facts
             .iter()
@@ -146,13 +159,14 @@ impl RunSummary {
     }
 }
 
-/// As they stand below a digest.
+/// Formats the warnings as they appear below a digest.
 pub fn marks(marks: &[String]) -> String {
     let lines: String = marks.iter().map(|mark| format!("\n- {mark}")).collect();
     if lines.is_empty() { lines } else { format!("\n\nNot borne out by the record:\n{lines}") }
 }
 
-/// A digest that only mentions the marker, as in a quotation from a page, is not silent.
+/// Returns whether an answer says that there is nothing to report. One that only mentions the marker, as in a
+/// quotation from a page, is not silent.
 pub fn is_silent(text: &str) -> bool {
     let text = text.to_uppercase();
     let bare = without_emphasis(&text);
@@ -160,12 +174,12 @@ pub fn is_silent(text: &str) -> bool {
     rest.is_some_and(|rest| rest.chars().count() <= MAX_SILENT_CHARS && !rest.contains("://"))
 }
 
-/// Models wrap a marker in Markdown emphasis, and put a full stop after it.
+/// Trims the Markdown emphasis and the full stop that models put around a marker.
 fn without_emphasis(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || "*_`.".contains(c))
 }
 
-/// The text without the marker that ends a job, and whether a line began or ended with that.
+/// Returns the text without the marker that ends a job, and whether a line began or ended with that marker.
 fn without_end_marker(text: &str) -> (String, bool) {
     let is_marked = |line: &str| {
         let bare = without_emphasis(line);
@@ -178,8 +192,8 @@ fn without_end_marker(text: &str) -> (String, bool) {
     (if rest.trim().is_empty() { "The job's goal is reached." } else { rest.trim() }.to_owned(), true)
 }
 
-/// The reason in an answer that opens with the marker of a failure.
-fn admission(text: &str) -> Option<String> {
+/// Returns the model's reason, if its answer opens with the marker of a failure.
+fn admitted_failure(text: &str) -> Option<String> {
     let (marker, rest) = text.trim_start_matches(['*', '_', '`', '#', ' ']).split_at_checked(FAILED.len())?;
     let reason = one_line(rest.trim_start_matches(['*', '_', '`', ':']), 300);
     marker
@@ -187,8 +201,9 @@ fn admission(text: &str) -> Option<String> {
         .then(|| format!("the model says that it could not do the job: {reason}"))
 }
 
-/// Why the run cannot have done its job, whatever it says.
-fn refusal(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
+/// Returns why the run cannot have done its job, whatever it says: a call was refused or could not start its
+/// program, and nothing worked after that.
+fn unresolved_refusal(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
     let mut refusals = HashMap::new();
     journal.scan(session, Selection::Kinds(&["call_finished"], Seq::START), |record| match record.entry {
         Entry::CallFinished { tool, result, .. } if result.was_refused || lacked_program(&result) => {
@@ -198,7 +213,7 @@ fn refusal(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
                 format!("{tool} {what}, and nothing worked after that: {}", one_line(&result.text, 200)),
             );
         }
-        // Neither the board nor the word of a sub-agent makes up for a refusal.
+        // Neither a change to the task board nor a sub-agent's report makes up for a refusal.
         Entry::CallFinished { tool, result, .. }
             if result.ok && !matches!(tool.as_str(), "task" | "delegate_task") =>
         {
@@ -209,7 +224,8 @@ fn refusal(journal: &Journal, session: &SessionId) -> Result<Option<String>> {
     Ok(refusals.into_values().min())
 }
 
-/// Any other exit code may be an answer, as grep's 1 is.
+/// Returns whether the shell could not find or execute a program. Any other exit code may be an answer, as grep's 1
+/// is.
 fn lacked_program(result: &ToolResult) -> bool {
     !result.ok && result.text.lines().any(|line| matches!(line, "[exit code 126]" | "[exit code 127]"))
 }

@@ -1,116 +1,128 @@
-//! What the end of a run means for its job: the digest, the alert, and whether the job goes on.
+//! Applies the end of a run to its job: sends the digest or an alert, and decides whether the job goes on.
 
 use std::time::Duration;
 
 use super::delivery::{post, was_just_sent};
 use super::digest::RunSummary;
-use super::jobs::{calendar, settle};
+use super::jobs::{calendar, reconcile_state};
 use super::lifecycle::RunEnd;
 use crate::journal::{Result, ScheduleTx};
 use crate::messages::{
     Blocker, CronJob, CronRun, JobState, Notification, RunStatus, Target, Timestamp, Timing,
 };
 
-/// Runs in a row that do not succeed before a job is paused. Those with a cause that may pass are not counted.
+/// How many runs in a row may go wrong before a job is paused. Those with a temporary cause are not counted.
 const MAX_FAILURES: u32 = 3;
-/// How often a one-time job is run in all if such a cause fails it, and how far apart.
+/// How often a one-time job is run in all, if a temporary cause makes it fail.
 const MAX_TRIES: u64 = 4;
+/// The time between those tries.
 const RETRY_DELAY: Duration = Duration::from_secs(1_800);
 
+/// Stores how a job's run ended, updates the job, and posts what the user must be told.
 pub fn conclude(
-    timetable: &ScheduleTx,
-    mut firing: CronRun,
-    verdict: &RunSummary,
+    tx: &ScheduleTx,
+    mut run: CronRun,
+    summary: &RunSummary,
     end: &RunEnd,
     now: Timestamp,
 ) -> Result<()> {
-    let (Some(mut job), Some(session)) = (timetable.job(&firing.job)?, firing.session.clone()) else {
-        return Ok(());
-    };
-    (firing.status, firing.reason, firing.finished) = (verdict.status, verdict.reason.clone(), Some(now));
-    let letter = Notification { output: firing.output.clone(), ..Notification::of_job(&job, &session, now) };
-    if verdict.status == RunStatus::Ok {
-        send_digest(timetable, &job, &firing, verdict, letter.clone())?;
+    let Some(mut job) = tx.job(&run.job)? else { return Ok(()) };
+    let Some(session) = run.session.clone() else { return Ok(()) };
+    run.status = summary.status;
+    run.reason = summary.reason.clone();
+    run.finished = Some(now);
+    let notification =
+        Notification { output: run.output.clone(), ..Notification::of_job(&job, &session, now) };
+    if summary.status == RunStatus::Ok {
+        send_digest(tx, &job, &run, summary, notification.clone())?;
     }
-    if verdict.status.is_success() {
-        (job.failures, job.held_up_by) = (0, None);
-        if verdict.ends_job {
+    if summary.status.is_success() {
+        job.failures = 0;
+        job.held_up_by = None;
+        if summary.ends_job {
             job.state = JobState::Completed;
         } else if job.state == JobState::Failing {
-            // What paused it has passed.
-            (job.state, job.next) = (JobState::Scheduled, calendar(&job).next(now));
+            // Whatever made the job fail is over.
+            job.state = JobState::Scheduled;
+            job.next = calendar(&job).next(now);
         }
-    } else if let Some(cause) = end.hold_up().or(verdict.is_source_at_fault.then_some(Blocker::Source)) {
+    } else if let Some(cause) = end.blocker().or(summary.is_source_at_fault.then_some(Blocker::Source)) {
         // A run that is paused goes on by itself, but one that has failed would be a one-time job's last.
-        let is_once = matches!(job.timing, Timing::Once(_)) && !firing.is_manual;
+        let is_once = matches!(job.timing, Timing::Once(_)) && !run.is_manual;
         if is_once
-            && verdict.status == RunStatus::Failed
+            && summary.status == RunStatus::Failed
             && job.fired < MAX_TRIES
             && job.state == JobState::Completed
         {
-            (job.state, job.next) = (JobState::Scheduled, Some(now.after(RETRY_DELAY)));
+            job.state = JobState::Scheduled;
+            job.next = Some(now.after(RETRY_DELAY));
         }
-        let is_last = job.state == JobState::Completed && verdict.status == RunStatus::Failed;
-        let prospect = if is_last {
+        let is_last = job.state == JobState::Completed && summary.status == RunStatus::Failed;
+        let what_follows = if is_last {
             "That was its last run."
         } else {
             "It stays scheduled, and this cause is not reported again."
         };
-        if job.held_up_by.replace(cause) != Some(cause) || verdict.has_news() || is_last {
-            alert(timetable, &job, verdict, letter, prospect)?;
+        let is_new_cause = job.held_up_by != Some(cause);
+        job.held_up_by = Some(cause);
+        if is_new_cause || summary.has_news() || is_last {
+            alert(tx, &job, summary, notification, what_follows)?;
         }
     } else if !end.was_stopped() {
-        let is_new = !std::mem::replace(&mut firing.is_counted, true);
+        let is_new = !run.is_counted;
+        run.is_counted = true;
         job.failures += u32::from(is_new);
         if (is_new && job.failures == 1) || end.awaits_approval {
-            let prospect =
+            let what_follows =
                 format!("After {MAX_FAILURES} such runs in a row it is paused, with no further alert.");
-            alert(timetable, &job, verdict, letter, &prospect)?;
+            alert(tx, &job, summary, notification, &what_follows)?;
         }
         if is_new && job.failures >= MAX_FAILURES && job.state == JobState::Scheduled {
             job.state = JobState::Failing;
         }
     }
-    settle(&mut job);
-    timetable.put_job(&job, now)?;
-    timetable.update_firing(&firing)
+    reconcile_state(&mut job);
+    tx.put_job(&job, now)?;
+    tx.update_run(&run)
 }
 
+/// Stores the digest for the job's next run to see, and posts it to the job's targets.
 fn send_digest(
-    timetable: &ScheduleTx,
+    tx: &ScheduleTx,
     job: &CronJob,
-    firing: &CronRun,
-    verdict: &RunSummary,
-    letter: Notification,
+    run: &CronRun,
+    summary: &RunSummary,
+    notification: Notification,
 ) -> Result<()> {
-    let sources: Vec<&str> = verdict.sources.iter().map(String::as_str).collect();
-    timetable.put_digest(&job.id, letter.at, &verdict.text, &sources)?;
+    let sources: Vec<&str> = summary.sources.iter().map(String::as_str).collect();
+    tx.put_digest(&job.id, notification.at, &summary.text, &sources)?;
     if job.targets.is_empty()
-        && verdict.marks.is_empty()
-        && was_just_sent(timetable, &letter.session, &verdict.text, letter.at)?
+        && summary.marks.is_empty()
+        && was_just_sent(tx, &notification.session, &summary.text, notification.at)?
     {
         return Ok(());
     }
-    let late = if firing.is_late { " (late)" } else { "" };
-    let subject = format!("{}, {}{late}", job.title(), calendar(job).zone.words(firing.planned));
-    let letter = letter.saying(verdict.status.name(), subject, verdict.text.clone());
+    let late = if run.is_late { " (late)" } else { "" };
+    let subject = format!("{}, {}{late}", job.title(), calendar(job).zone.format(run.planned));
+    let notification = notification.with_message(summary.status.name(), subject, summary.text.clone());
     let targets = if job.targets.is_empty() { &[Target::Alert][..] } else { &job.targets };
-    post(timetable, "digest", targets, Notification { marks: verdict.marks.clone(), ..letter })
+    post(tx, "digest", targets, Notification { marks: summary.marks.clone(), ..notification })
 }
 
+/// Posts an alert about a run that did not succeed. `what_follows` is a sentence on what happens to the job now.
 fn alert(
-    timetable: &ScheduleTx,
+    tx: &ScheduleTx,
     job: &CronJob,
-    verdict: &RunSummary,
-    letter: Notification,
-    prospect: &str,
+    summary: &RunSummary,
+    notification: Notification,
+    what_follows: &str,
 ) -> Result<()> {
-    let what = if verdict.status == RunStatus::Failed { "has failed" } else { "could not finish" };
+    let what = if summary.status == RunStatus::Failed { "has failed" } else { "could not finish" };
     let subject = format!("the job \"{}\" {what}", job.label());
-    let reason = verdict.reason.as_deref().unwrap_or_default();
+    let reason = summary.reason.as_deref().unwrap_or_default();
     let answer =
-        if verdict.has_news() { format!("\n\nIts answer was:\n{}", verdict.text) } else { String::new() };
+        if summary.has_news() { format!("\n\nIts answer was:\n{}", summary.text) } else { String::new() };
     let text =
-        format!("hakase: {subject}: {reason}\n{prospect} See `hakase cron history {}`.{answer}", job.id);
-    post(timetable, "failure", &[Target::Alert], letter.saying(verdict.status.name(), subject, text))
+        format!("hakase: {subject}: {reason}\n{what_follows} See `hakase cron history {}`.{answer}", job.id);
+    post(tx, "failure", &[Target::Alert], notification.with_message(summary.status.name(), subject, text))
 }

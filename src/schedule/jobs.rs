@@ -1,4 +1,4 @@
-//! Creating, finding and changing jobs, the same for the tool and the command.
+//! Creates, finds and changes cron jobs. The `cronjob` tool and `hakase cron` both use it.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ const MAX_PROMPT_BYTES: usize = 100_000;
 pub const NO_SCHEDULER: &str = "no scheduler is running, so nothing fires until `hakase daemon`, the TUI or `hakase cron tick` \
                                 runs; `hakase service install` keeps one running";
 
-/// What is `None` stays as it is.
+/// The fields of a job to set. A field that is `None` stays as it is.
 #[derive(Default)]
 pub struct Change {
     pub name: Option<String>,
@@ -24,11 +24,11 @@ pub struct Change {
     pub schedule: Option<String>,
     pub zone: Option<Zone>,
     pub skills: Option<Vec<String>>,
-    /// 0 for no limit.
+    /// How often the job runs in all, or 0 for no limit.
     pub repeat: Option<u64>,
 }
 
-/// A job that has yet to be given its schedule and its prompt by [`save`].
+/// Returns a new job, which has yet to be given its schedule and its prompt by [`save`].
 pub fn blank(workspace: &Path, setup: &ConfigOverrides, zone: Zone, now: Timestamp) -> CronJob {
     CronJob {
         id: SessionId::random().to_string(),
@@ -56,21 +56,22 @@ pub fn calendar(job: &CronJob) -> Calendar {
     Calendar::new(&job.timing, Zone::stored(&job.zone))
 }
 
-/// By its id, or by its name in any letter case. Of namesakes, the one that is not completed.
-pub fn find(timetable: &ScheduleTx, key: &str) -> Result<CronJob> {
-    let named =
-        timetable.jobs_named(key.trim())?.into_iter().max_by_key(|job| job.state != JobState::Completed);
-    match timetable.job(key.trim())?.or(named) {
+/// Finds a job by its id, or by its name in any letter case. If several have that name, it prefers the one that is
+/// not completed.
+pub fn find(tx: &ScheduleTx, key: &str) -> Result<CronJob> {
+    let named = tx.jobs_named(key.trim())?.into_iter().max_by_key(|job| job.state != JobState::Completed);
+    match tx.job(key.trim())?.or(named) {
         Some(job) => Ok(job),
         None => {
-            let hint = did_you_mean(key, timetable.jobs()?.iter().map(CronJob::label));
+            let hint = did_you_mean(key, tx.jobs()?.iter().map(CronJob::label));
             let hint = if hint.is_empty() { "; give a name or an id from the list" } else { &hint };
             Err(Error::Refused(format!("there is no job \"{}\"{hint}", clip(key, 60))))
         }
     }
 }
 
-pub fn save(timetable: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -> Result<CronJob> {
+/// Applies a change to a job, checks the result, plans its next time, and stores it.
+pub fn save(tx: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -> Result<CronJob> {
     let refuse = |reason: String| Err(Error::Refused(reason));
     job.name = change.name.map_or(job.name, |name| one_line(&name, usize::MAX));
     job.prompt = change.prompt.unwrap_or(job.prompt);
@@ -87,10 +88,11 @@ pub fn save(timetable: &ScheduleTx, mut job: CronJob, change: Change, now: Times
     }
     let is_replanned = change.schedule.is_some() || change.repeat.is_some();
     if is_replanned && job.state == JobState::Completed {
-        (job.state, job.fired) = (
-            JobState::Scheduled,
-            if change.repeat.is_some() && change.schedule.is_none() { job.fired } else { 0 },
-        );
+        job.state = JobState::Scheduled;
+        // A new limit alone counts the runs so far, and a new schedule starts over.
+        if change.schedule.is_some() {
+            job.fired = 0;
+        }
     }
     if change.schedule.is_some()
         || job.next.is_none()
@@ -98,17 +100,18 @@ pub fn save(timetable: &ScheduleTx, mut job: CronJob, change: Change, now: Times
     {
         job.next = calendar(&job).next(now);
     }
-    settle(&mut job);
-    let is_rival = |other: &CronJob| {
+    reconcile_state(&mut job);
+    let is_duplicate = |other: &CronJob| {
         other.id != job.id && other.state != JobState::Completed && job.state != JobState::Completed
     };
-    if let Some(rival) = timetable.jobs_named(&job.name)?.into_iter().find(is_rival) {
+    if let Some(duplicate) = tx.jobs_named(&job.name)?.into_iter().find(is_duplicate) {
         return refuse(format!(
             "the job \"{}\" exists, as {}; change that one, or choose another name",
-            rival.name, rival.id
+            duplicate.name, duplicate.id
         ));
     }
-    timetable.put_job(&job, now).map(|()| job)
+    tx.put_job(&job, now)?;
+    Ok(job)
 }
 
 pub fn check_prompt(prompt: &str) -> std::result::Result<(), String> {
@@ -118,8 +121,9 @@ pub fn check_prompt(prompt: &str) -> std::result::Result<(), String> {
     Ok(())
 }
 
-/// Makes the state and the next time agree.
-pub fn settle(job: &mut CronJob) {
+/// Makes the job's state and its next time agree. A job with no run left is completed, and only a scheduled job has
+/// a next time.
+pub fn reconcile_state(job: &mut CronJob) {
     let is_used_up = job.next.is_none() || job.repeat.is_some_and(|times| job.fired >= times);
     if job.state == JobState::Scheduled && is_used_up {
         job.state = JobState::Completed;
@@ -127,13 +131,11 @@ pub fn settle(job: &mut CronJob) {
     job.next.take_if(|_| job.state != JobState::Scheduled);
 }
 
-/// The times in a pause are not missed. A single one that has passed is run late. No outage is waited out in a pause.
-pub fn set_paused(
-    timetable: &ScheduleTx,
-    mut job: CronJob,
-    is_paused: bool,
-    now: Timestamp,
-) -> Result<CronJob> {
+/// Pauses or resumes a job.
+///
+/// Times that fall due during a pause are dropped, and are not recorded as missed. A one-time job whose time has
+/// passed runs late. Pausing also cancels the retry of a run that met an outage.
+pub fn set_paused(tx: &ScheduleTx, mut job: CronJob, is_paused: bool, now: Timestamp) -> Result<CronJob> {
     match (job.state, is_paused) {
         (JobState::Completed, _) => {
             return Err(Error::Refused(format!("\"{}\" is completed; give it a new schedule", job.label())));
@@ -141,47 +143,50 @@ pub fn set_paused(
         (JobState::Scheduled, false) => {}
         (_, true) => {
             job.state = JobState::Paused;
-            for ward in timetable.wards_of(&job.id)? {
-                timetable.put_ward(&ManagedSession { retry: None, ..ward }, Some(now))?;
+            for managed in tx.managed_sessions_of(&job.id)? {
+                tx.put_managed_session(&ManagedSession { retry: None, ..managed }, Some(now))?;
             }
         }
         (_, false) => {
-            (job.state, job.failures) = (JobState::Scheduled, 0);
+            job.state = JobState::Scheduled;
+            job.failures = 0;
             job.next = if let Timing::Once(at) = job.timing { Some(at) } else { calendar(&job).next(now) };
         }
     }
-    settle(&mut job);
-    timetable.put_job(&job, now).map(|()| job)
+    reconcile_state(&mut job);
+    tx.put_job(&job, now)?;
+    Ok(job)
 }
 
-pub fn remove(timetable: &ScheduleTx, job: &CronJob, home: &Home) -> Result<()> {
-    timetable.remove_job(&job.id).map(|()| delivery::forget_addresses(home, &job.id))
+/// Removes a job, and the webhook addresses that were stored for it.
+pub fn remove(tx: &ScheduleTx, job: &CronJob, home: &Home) -> Result<()> {
+    tx.remove_job(&job.id)?;
+    delivery::forget_addresses(home, &job.id);
+    Ok(())
 }
 
-/// The session of its run that is under way.
-pub fn active_run(timetable: &ScheduleTx, job: &CronJob) -> Result<Option<SessionId>> {
-    Ok(timetable
-        .last_run(&job.id)?
-        .filter(|run| run.status == RunStatus::Running)
-        .and_then(|run| run.session))
+/// Returns the session of the job's run that is under way.
+pub fn active_run(tx: &ScheduleTx, job: &CronJob) -> Result<Option<SessionId>> {
+    Ok(tx.last_run(&job.id)?.filter(|run| run.status == RunStatus::Running).and_then(|run| run.session))
 }
 
-/// A sentence for one who has paused or removed a job, if that leaves a run at work.
-pub fn still_running(timetable: &ScheduleTx, job: &CronJob) -> Result<String> {
+/// Returns a sentence that tells the user that a run goes on although its job was paused or removed. It is empty if
+/// no run is under way.
+pub fn still_running_notice(tx: &ScheduleTx, job: &CronJob) -> Result<String> {
     let words = |session| format!(" The run under way goes on; `hakase stop {session}` ends it.");
-    Ok(active_run(timetable, job)?.map(words).unwrap_or_default())
+    Ok(active_run(tx, job)?.map(words).unwrap_or_default())
 }
 
-/// Its next three times in words.
-pub fn outlook(job: &CronJob, schedulers: &[Scheduler]) -> String {
-    let (calendar, left) =
-        (calendar(job), job.repeat.map_or(3, |times| times.saturating_sub(job.fired).min(3)));
+/// Describes the job's next three times, and warns if no daemon is there to run them.
+pub fn describe_next_runs(job: &CronJob, schedulers: &[Scheduler]) -> String {
+    let calendar = calendar(job);
+    let left = job.repeat.map_or(3, |times| times.saturating_sub(job.fired).min(3));
     let Some(next) = job.next else { return format!("It is {}.", job.state.name()) };
     let times: Vec<String> = [next]
         .into_iter()
         .chain(calendar.after(next))
         .take(left as usize)
-        .map(|time| calendar.zone.words(time))
+        .map(|time| calendar.zone.format(time))
         .collect();
     let lead = match times.len() {
         1 if next < Timestamp::now() => "It runs once, right away, having been due on",

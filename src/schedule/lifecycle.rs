@@ -1,4 +1,9 @@
-//! What a session in care needs next, and what follows when one of its runs has ended.
+//! Decides what a managed session needs next, and what follows when one of its runs has ended.
+//!
+//! A managed session is one that a scheduler runs while nobody attends it: a job's run, a detached session, or a
+//! session with reminders. A scheduler takes its lock and asks [`need`]. If there is work, it calls [`begin`] and
+//! runs the session. [`conclude`] then stores the consequences of the end in one commit. A first run, a resume
+//! after a crash and a retry all take this path.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,42 +24,46 @@ const RETRY_FACTOR: u32 = 30;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(900);
 const MAX_REASON_CHARS: usize = 2_000;
 
+/// The work that a managed session needs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NextAction {
-    /// A job's run, whose session does not exist yet.
-    Opening,
+    /// Start a job's run, whose session does not exist yet.
+    Start,
+    /// Go on with the unfinished turn.
     Resume,
-    /// Its work is complete, and a message has come since.
+    /// Open a new turn, because the last one is complete and a message has come since.
     NextTurn,
 }
 
 /// How a session's last run ended.
 pub struct RunEnd {
     pub outcome: Outcome,
+    /// The entry that stored the end, or [`Seq::END`] for a run that could not begin.
     pub seq: Seq,
+    /// Whether the run was paused by a temporary failure, and should be tried again.
     pub is_outage: bool,
-    /// When the daily budget that has paused it is renewed.
+    /// If the daily budget has paused the run, this is when that budget is renewed.
     pub postponed_until: Option<Timestamp>,
     pub awaits_approval: bool,
-    /// A message or a decision has been stored since.
+    /// Whether a message or a decision has been stored since the end.
     pub has_news: bool,
-    /// The last entry that this was read from.
+    /// The session's last entry at the time when this was read.
     pub seen: Seq,
 }
 
-/// What the settings and the caller add to an end.
+/// What [`conclude`] needs to know from the settings and from its caller.
 pub struct ConcludeContext {
     pub workspace: PathBuf,
     /// A line for each source that the last turn could not read.
     pub failed_sources: Vec<String>,
-    /// The answers of this run that a reminder has overtaken.
+    /// The answers of this run that were not its last, because a reminder made the agent go on.
     pub earlier_answers: Vec<String>,
     pub base_delay: Duration,
     pub now: Timestamp,
 }
 
 impl RunEnd {
-    /// For a session that nobody is running.
+    /// Reads how the last run ended. Nobody may be running the session.
     pub fn of(journal: &Journal, session: &SessionId) -> Result<Self> {
         let seen = journal.last_seq(session)?;
         let (seq, outcome) =
@@ -70,7 +79,7 @@ impl RunEnd {
         Ok(Self { outcome, seq, is_outage, postponed_until, awaits_approval, has_news, seen })
     }
 
-    /// For a run that could not begin. A pause counts as an outage.
+    /// Returns the end of a run that could not begin. A pause counts as an outage.
     pub fn before_start(outcome: Outcome) -> Self {
         Self {
             is_outage: outcome.status() == Status::Paused,
@@ -83,11 +92,12 @@ impl RunEnd {
         }
     }
 
+    /// Returns whether a crash or a shutdown interrupted the run.
     pub fn was_cut_off(&self) -> bool {
         matches!(self.outcome, Outcome::Interrupted { cause: StopCause::Crash | StopCause::Shutdown })
     }
 
-    /// "has failed", "is paused".
+    /// Returns the status as the end of a sentence, such as "has failed" or "is paused".
     pub fn in_words(&self) -> String {
         let status = self.outcome.status();
         format!(
@@ -96,8 +106,8 @@ impl RunEnd {
         )
     }
 
-    /// Its cause, if that is expected to pass.
-    pub fn hold_up(&self) -> Option<Blocker> {
+    /// Returns the cause of this end, if that is expected to be temporary.
+    pub fn blocker(&self) -> Option<Blocker> {
         if self.is_outage {
             Some(Blocker::Outage)
         } else if self.postponed_until.is_some() {
@@ -107,6 +117,7 @@ impl RunEnd {
         }
     }
 
+    /// Returns whether the user stopped the run.
     pub fn was_stopped(&self) -> bool {
         self.outcome == Outcome::Interrupted { cause: StopCause::User }
     }
@@ -116,150 +127,164 @@ impl RunEnd {
     }
 }
 
-/// Whether the daemon takes over a session that it was never given.
+/// Returns whether the daemon should take over a session that it was never given, because its run was cut off or
+/// met an outage.
 pub fn is_adoptable(journal: &Journal, session: &SessionInfo) -> Result<bool> {
     let end = RunEnd::of(journal, &session.id)?;
-    let is_spent = journal
-        .timetable(|timetable| timetable.ward(&session.id))?
-        .is_some_and(|ward| ward.concluded >= end.seq);
+    let is_concluded = journal
+        .read_schedule(|tx| tx.managed_session(&session.id))?
+        .is_some_and(|managed| managed.concluded >= end.seq);
     // A fork has its original's unfinished history, and has never run.
     let has_run = journal
         .latest(&session.id, None, &["opened", "resumed"])?
         .is_some_and(|start| start.at >= session.created);
-    Ok((end.was_cut_off() || end.is_outage) && has_run && !is_spent)
+    Ok((end.was_cut_off() || end.is_outage) && has_run && !is_concluded)
 }
 
-/// The caller must own the session. The reminders of one at rest are delivered here.
-pub fn need(journal: &Journal, ward: &ManagedSession, now: Timestamp) -> Result<Option<NextAction>> {
-    let (session, is_job) = (&ward.session, matches!(ward.charge, ManagedBy::Job(_)));
-    let Some(info) = journal.find_session(session)? else { return Ok(is_job.then_some(NextAction::Opening)) };
-    // A reminder does not hand over the foreground turn that was under way when its process died.
-    let was_attended = ward.charge == ManagedBy::Reminders && !ward.is_unattended;
+/// Returns the work that a managed session needs now, if any. If the session is complete, its due reminders are
+/// first stored as messages. The caller must own the session.
+pub fn next_action(
+    journal: &Journal,
+    managed: &ManagedSession,
+    now: Timestamp,
+) -> Result<Option<NextAction>> {
+    let session = &managed.session;
+    let is_job = matches!(managed.charge, ManagedBy::Job(_));
+    let Some(info) = journal.find_session(session)? else { return Ok(is_job.then_some(NextAction::Start)) };
+    // Having a reminder does not hand the daemon a foreground turn that was cut off long ago.
+    let was_attended = managed.charge == ManagedBy::Reminders && !managed.is_unattended;
     let is_abandoned = was_attended && now.since(info.updated) > ABANDONED_AFTER;
     let mut end = RunEnd::of(journal, session)?;
     if end.is_complete()
-        && journal.timetable(|timetable| reminders::next(timetable, session))?.is_some_and(|next| next <= now)
+        && journal.read_schedule(|tx| reminders::next(tx, session))?.is_some_and(|next| next <= now)
     {
-        journal.change_schedule(|timetable| {
-            timetable.append(session, reminders::take_due(timetable, session, now)?)
-        })?;
+        journal.change_schedule(|tx| tx.append(session, reminders::take_due(tx, session, now)?))?;
         end.has_news = true;
     }
-    Ok(match () {
-        () if end.was_stopped() => None,
-        () if end.is_complete() => (end.has_news && !is_job).then_some(NextAction::NextTurn),
-        () if end.was_cut_off() && is_abandoned => None,
-        () if end.was_cut_off() || end.has_news => Some(NextAction::Resume),
-        () => (ward.concluded == end.seq && ward.retry.is_some_and(|retry| retry <= now))
-            .then_some(NextAction::Resume),
-    })
+    if end.was_stopped() {
+        return Ok(None);
+    }
+    if end.is_complete() {
+        return Ok((end.has_news && !is_job).then_some(NextAction::NextTurn));
+    }
+    if end.was_cut_off() && is_abandoned {
+        return Ok(None);
+    }
+    let is_retry_due = managed.concluded == end.seq && managed.retry.is_some_and(|retry| retry <= now);
+    Ok((end.was_cut_off() || end.has_news || is_retry_due).then_some(NextAction::Resume))
 }
 
-/// Puts a session in the daemon's care. One that is a job's run stays so.
+/// Hands a session over to the daemon. One that is a job's run stays so.
 pub fn detach(
-    timetable: &ScheduleTx,
+    tx: &ScheduleTx,
     session: &SessionId,
     setup: Option<&ConfigOverrides>,
     now: Timestamp,
 ) -> Result<()> {
-    let earlier = timetable.ward(session)?;
-    let setup = setup.cloned().or(earlier.as_ref().map(|ward| ward.setup.clone())).unwrap_or_default();
-    let charge =
-        timetable.firing_of(session)?.map_or(ManagedBy::Detached, |firing| ManagedBy::Job(firing.job));
-    let concluded = earlier.map_or(Seq::START, |ward| ward.concluded);
-    timetable
-        .put_ward(&ManagedSession { concluded, ..ManagedSession::new(session, charge, &setup) }, Some(now))
+    let earlier = tx.managed_session(session)?;
+    let setup = setup.cloned().or(earlier.as_ref().map(|managed| managed.setup.clone())).unwrap_or_default();
+    let managed_by = tx.run_of_session(session)?.map_or(ManagedBy::Detached, |run| ManagedBy::Job(run.job));
+    let concluded = earlier.map_or(Seq::START, |managed| managed.concluded);
+    tx.put_managed_session(
+        &ManagedSession { concluded, ..ManagedSession::new(session, managed_by, &setup) },
+        Some(now),
+    )
 }
 
-/// Notes that an unattended run begins.
-pub fn begin(timetable: &ScheduleTx, session: &SessionId, now: Timestamp) -> Result<()> {
-    if let Some(firing) = timetable.firing_of(session)?.filter(|firing| firing.status != RunStatus::Running) {
-        timetable.update_firing(&CronRun {
-            status: RunStatus::Running,
-            reason: None,
-            finished: None,
-            ..firing
-        })?;
+/// Records that an unattended run begins.
+pub fn begin(tx: &ScheduleTx, session: &SessionId, now: Timestamp) -> Result<()> {
+    if let Some(run) = tx.run_of_session(session)?.filter(|run| run.status != RunStatus::Running) {
+        tx.update_run(&CronRun { status: RunStatus::Running, reason: None, finished: None, ..run })?;
     }
-    timetable
-        .ward(session)?
-        .map_or(Ok(()), |ward| timetable.put_ward(&ManagedSession { is_unattended: true, ..ward }, Some(now)))
+    if let Some(managed) = tx.managed_session(session)? {
+        tx.put_managed_session(&ManagedSession { is_unattended: true, ..managed }, Some(now))?;
+    }
+    Ok(())
 }
 
-/// Deals with an end, once, and says when the session is to be looked at again. A job's run comes with its digest.
+/// Deals with the end of a run, and sets when a scheduler must next check the session.
+///
+/// The first call for an end plans a retry and notifies the user, and later calls do not repeat that. For a job's
+/// run, `digest` holds its summary and the file that it was written to.
 pub fn conclude(
-    timetable: &ScheduleTx,
+    tx: &ScheduleTx,
     session: &SessionId,
     end: &RunEnd,
     digest: Option<(&RunSummary, Option<PathBuf>)>,
-    circumstances: &ConcludeContext,
+    context: &ConcludeContext,
 ) -> Result<()> {
-    let (Some(mut ward), now) = (timetable.ward(session)?, circumstances.now) else { return Ok(()) };
-    let next_reminder = reminders::next(timetable, session)?.filter(|_| end.is_complete());
-    if ward.concluded < end.seq {
-        let is_old_news = end.is_outage && ward.tries > 0;
-        ward.tries = if end.is_outage { ward.tries.saturating_add(1) } else { 0 };
+    let Some(mut managed) = tx.managed_session(session)? else { return Ok(()) };
+    let now = context.now;
+    let next_reminder = reminders::next(tx, session)?.filter(|_| end.is_complete());
+    if managed.concluded < end.seq {
+        let is_old_news = end.is_outage && managed.tries > 0;
+        managed.tries = if end.is_outage { managed.tries.saturating_add(1) } else { 0 };
         let delay =
-            circumstances.base_delay.saturating_mul(RETRY_FACTOR << ward.tries.saturating_sub(1).min(16));
-        let job = if let ManagedBy::Job(job) = &ward.charge { timetable.job(job)? } else { None };
+            context.base_delay.saturating_mul(RETRY_FACTOR << managed.tries.saturating_sub(1).min(16));
+        let job = if let ManagedBy::Job(job) = &managed.charge { tx.job(job)? } else { None };
         let is_wanted = job.is_none_or(|job| job.state != JobState::Paused);
         let retry = end.is_outage.then(|| now.after(delay.min(MAX_RETRY_DELAY)));
-        let may_go_on_alone = ward.is_unattended || end.is_outage;
-        ward.retry = retry.or(end.postponed_until).filter(|_| is_wanted && may_go_on_alone);
+        let may_go_on_alone = managed.is_unattended || end.is_outage;
+        managed.retry = retry.or(end.postponed_until).filter(|_| is_wanted && may_go_on_alone);
         let has_new_failure =
-            circumstances.failed_sources.iter().any(|line| !ward.failed_sources.contains(line));
+            context.failed_sources.iter().any(|line| !managed.failed_sources.contains(line));
         let text = end.outcome.text();
-        let has_no_news = digest::is_silent(text) || delivery::was_just_sent(timetable, session, text, now)?;
+        let has_no_news = digest::is_silent(text) || delivery::was_just_sent(tx, session, text, now)?;
         let is_silent =
-            end.is_complete() && has_no_news && !has_new_failure && circumstances.earlier_answers.is_empty();
-        ward.failed_sources.clone_from(&circumstances.failed_sources);
-        match (digest, timetable.firing_of(session)?) {
-            (Some((verdict, output)), Some(firing)) => {
-                job_outcome::conclude(timetable, CronRun { output, ..firing }, verdict, end, now)?
+            end.is_complete() && has_no_news && !has_new_failure && context.earlier_answers.is_empty();
+        managed.failed_sources.clone_from(&context.failed_sources);
+        match (digest, tx.run_of_session(session)?) {
+            (Some((summary, output)), Some(run)) => {
+                job_outcome::conclude(tx, CronRun { output, ..run }, summary, end, now)?
             }
-            _ if !ward.is_unattended || end.was_stopped() || is_old_news || is_silent => {}
+            _ if !managed.is_unattended || end.was_stopped() || is_old_news || is_silent => {}
             _ => delivery::post(
-                timetable,
+                tx,
                 &format!("end {}", end.seq.0),
                 &[Target::Alert],
-                alert(&ward, end, circumstances),
+                alert(&managed, end, context),
             )?,
         }
         // A run that could not begin has no entry, and its next try must count as news too.
-        ward.concluded = if end.seq == Seq::END { Seq::START } else { end.seq };
-        ward.is_unattended = false;
+        managed.concluded = if end.seq == Seq::END { Seq::START } else { end.seq };
+        managed.is_unattended = false;
     }
-    let is_over = match ward.charge {
+    let is_over = match managed.charge {
         ManagedBy::Job(_) => end.is_complete() || matches!(end.outcome, Outcome::Failed { .. }),
         ManagedBy::Detached => end.was_stopped(),
         ManagedBy::Reminders => {
             end.was_stopped()
-                || reminders::next(timetable, session)?.is_none()
-                    && ward.retry.is_none()
+                || reminders::next(tx, session)?.is_none()
+                    && managed.retry.is_none()
                     && end.is_complete()
                     && !end.has_news
         }
     };
-    let has_news = (end.has_news && !end.was_stopped()) || timetable.last_seq(session)? > end.seen;
-    match is_over {
-        true => timetable.remove_ward(session),
-        false => timetable.put_ward(&ward, has_news.then_some(now).or(ward.retry).or(next_reminder)),
+    let has_news = (end.has_news && !end.was_stopped()) || tx.last_seq(session)? > end.seen;
+    if is_over {
+        return tx.remove_managed_session(session);
     }
+    let due = if has_news { Some(now) } else { managed.retry.or(next_reminder) };
+    tx.put_managed_session(&managed, due)
 }
 
-fn alert(ward: &ManagedSession, end: &RunEnd, circumstances: &ConcludeContext) -> Notification {
-    let (session, outcome) = (&ward.session, &end.outcome);
+/// Builds the notification that tells the user how an unattended run ended.
+fn alert(managed: &ManagedSession, end: &RunEnd, context: &ConcludeContext) -> Notification {
+    let session = &managed.session;
+    let outcome = &end.outcome;
     let subject = format!("session {session} {}", end.in_words());
     let detail = outcome
         .reason()
         .map_or_else(|| outcome.text().to_owned(), |reason| one_line(reason, MAX_REASON_CHARS));
-    let mut parts = circumstances.earlier_answers.clone();
-    parts.extend(Some(detail).filter(|detail| !digest::is_silent(detail)));
+    let mut parts = context.earlier_answers.clone();
+    if !digest::is_silent(&detail) {
+        parts.push(detail);
+    }
     parts.dedup();
     let detail = if parts.is_empty() { "it has found nothing new".to_owned() } else { parts.join("\n\n") };
-    let prospect = if ward.retry.is_some() { "\nIt is tried again by itself." } else { "" };
-    let text = format!("hakase: {subject}: {detail}{prospect}");
-    let marks = outcome.marks_with(&circumstances.failed_sources);
-    let letter = Notification::new(session, &circumstances.workspace, &ward.setup, circumstances.now);
-    Notification { marks, ..letter.saying(outcome.status().name(), subject, text) }
+    let retry_note = if managed.retry.is_some() { "\nIt is tried again by itself." } else { "" };
+    let text = format!("hakase: {subject}: {detail}{retry_note}");
+    let marks = outcome.warnings_with(&context.failed_sources);
+    let notification = Notification::new(session, &context.workspace, &managed.setup, context.now);
+    Notification { marks, ..notification.with_message(outcome.status().name(), subject, text) }
 }

@@ -1,4 +1,14 @@
-//! What is due when, and what follows from it. The time is always an argument, so a test can be the clock.
+//! Decides what scheduled work is due, and what follows when it has run.
+//!
+//! A cron job's run goes through these modules:
+//!
+//! - `cron_run` claims a planned time, and creates a managed session for the run.
+//! - [`lifecycle`] tells whichever scheduler gets that session's lock whether to start, resume or conclude it.
+//! - [`digest`] judges the run's answer, and `job_outcome` updates the job and posts the answer to the outbox.
+//! - [`delivery`] sends what is in the outbox.
+//!
+//! Detached sessions and sessions with [`reminders`] are managed sessions too. The current time is passed in as an
+//! argument, so a test can be the clock.
 
 pub mod alarm;
 mod clock;
@@ -23,7 +33,7 @@ pub use zone::Zone;
 use crate::messages::{Timestamp, Timing};
 use crontab::Crontab;
 
-/// A timing in its zone.
+/// The planned times of a schedule, in its time zone.
 pub struct Calendar {
     timing: Timing,
     crontab: Option<Crontab>,
@@ -36,7 +46,7 @@ impl Calendar {
         Self { timing: timing.clone(), crontab, zone }
     }
 
-    /// The first planned instant that is later than `after`.
+    /// Returns the first planned time that is later than `after`.
     pub fn next(&self, after: Timestamp) -> Option<Timestamp> {
         match self.timing {
             Timing::Cron(_) => self.crontab.as_ref()?.next(after, self.zone),
@@ -47,6 +57,7 @@ impl Calendar {
         }
     }
 
+    /// Returns all planned times that are later than `after`, in order.
     pub fn after(&self, after: Timestamp) -> impl Iterator<Item = Timestamp> {
         std::iter::successors(self.next(after), |last| self.next(*last))
     }

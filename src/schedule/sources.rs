@@ -2,12 +2,12 @@
 
 use crate::journal::{Journal, Result, Selection};
 use crate::messages::text::{is_in, one_line};
-use crate::messages::{Entry, FailedVisits, Found, Seq, SessionId, ToolResult, Visit};
+use crate::messages::{Entry, FailedVisits, Seq, SessionId, ToolResult, Visit, VisitResult};
 use crate::sandbox::shell;
 
 /// The exit codes with which curl and wget say that they could not get an address.
 const UNREACHED_CODES: &str = "4 6 7 8 22 28 35 52 56 60";
-/// How they and Python say so.
+/// The texts with which curl and Python's HTTP libraries say the same.
 const UNREACHED_SIGNS: &[&str] =
     &["curl: (", "urllib.error.", "requests.exceptions.", "httpx.ConnectError", "httpx.HTTPStatusError"];
 
@@ -19,7 +19,7 @@ pub fn failed(journal: &Journal, session: &SessionId, since: Seq) -> Result<Fail
             Entry::Visited(visit) => visits.add(visit),
             Entry::CallFinished { tool, result, .. } => {
                 for (source, failure) in attempts(&tool, &result) {
-                    let found = failure.map_or(Found::File, Found::Nothing);
+                    let found = failure.map_or(VisitResult::File, VisitResult::Nothing);
                     visits.add(Visit { url: source.clone(), final_url: source, found });
                 }
             }
@@ -29,7 +29,8 @@ pub fn failed(journal: &Journal, session: &SessionId, since: Seq) -> Result<Fail
     Ok(visits)
 }
 
-/// What a call that stores no visit has tried to read, each with the cause of its failure if it has failed.
+/// Returns the sources that a call has tried to read, each with the cause if that failed. This is for the tools
+/// that store no `Visited` entry.
 fn attempts(tool: &str, result: &ToolResult) -> Vec<(String, Option<String>)> {
     let sign = result
         .text

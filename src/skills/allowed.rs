@@ -1,13 +1,16 @@
-//! `allowed-tools`: which calls a loaded skill lets through. It only ever takes rights away.
+//! Enforces a skill's `allowed-tools` list, which says which calls an agent may make once it has loaded the skill.
+//! The list only ever takes rights away.
+
+use wildmatch::WildMatchPattern;
 
 use crate::messages::Restriction;
 use crate::messages::text::clip;
 use crate::sandbox::shell::{self, SimpleCommand};
 use crate::sandbox::{Access, PathPolicy};
 
-/// The names that other agents use, in lower case and without `_`, and our tools for them.
-const NAMES: &[(&str, &str)] = &[
-    ("bash shell terminal exec runshellcommand execcommand systemexec", COMMANDS),
+/// Maps the tool names of other agents, in lower case and without `_`, to our tools.
+const TOOL_ALIASES: &[(&str, &str)] = &[
+    ("bash shell terminal exec runshellcommand execcommand systemexec", COMMAND_TOOLS),
     ("bashoutput killshell killbash process", "system_exec_status system_exec_kill system_exec_list"),
     ("read view readmanyfiles ls list listdirectory listdir notebookread", "read_file vision"),
     ("write create", "write_file"),
@@ -22,31 +25,38 @@ const NAMES: &[(&str, &str)] = &[
     ("todowrite todoread todo askuserquestion skill", ""),
     ("knowledge memory", "*_knowledge"),
 ];
-const COMMANDS: &str = "system_exec system_exec_start system_exec_status system_exec_kill system_exec_list";
-/// These reach nothing outside the session, and it could not end well without them.
-const ALWAYS: [&str; 7] =
+const COMMAND_TOOLS: &str =
+    "system_exec system_exec_start system_exec_status system_exec_kill system_exec_list";
+/// These tools are always allowed. They reach nothing outside the session, which could not end well without them.
+const ALWAYS_ALLOWED: [&str; 7] =
     ["read_output", "list_skills", "load_markdown_skill", "find_tools", "clarify", "task", "steer_agent"];
-/// The orchestrator reaches these through a sub-agent, which is bound like itself.
+/// The orchestrator reaches these tools through a sub-agent, which inherits its restrictions. Allowing one of them
+/// therefore allows `delegate_task` too.
 const DELEGATED: [&str; 4] = ["web_search", "fetch_url", "download_file", "python_interpreter"];
 
-/// What a call is about, where a pattern can tell.
+/// The part of a call that a pattern such as `Bash(git:*)` or `Write(docs/**)` is matched against.
 #[derive(Clone, Debug, Default)]
 pub enum Subject {
     #[default]
     Other,
+    /// The call runs this command line.
     Line(String),
+    /// The call reads or writes this file.
     File(String),
 }
 
-/// Why a call may not be made.
-pub fn objection(
+/// Returns the message that refuses a call, if one of the loaded skills does not allow it. A skill's own files can
+/// always be read.
+pub fn refusal(
     restrictions: &[Restriction],
     tool: &str,
     subject: &Subject,
     paths: &PathPolicy,
 ) -> Option<String> {
-    restrictions.first()?;
-    // A pattern is held against where a path really leads.
+    if restrictions.is_empty() {
+        return None;
+    }
+    // Patterns are matched against the resolved path, with its links followed.
     let real = if let Subject::File(path) = subject { paths.resolve(path, Access::Read).ok() } else { None };
     let subject = real.as_ref().map_or(subject.clone(), |real| Subject::File(paths.show(real)));
     let is_own = |own: &Restriction| {
@@ -63,38 +73,40 @@ pub fn objection(
     ))
 }
 
-/// Whether an entry looks like a tool of another agent that we have no match for.
+/// Returns whether an entry looks like a tool of another agent for which we have no equivalent.
 pub fn is_foreign(entry: &str) -> bool {
-    let (name, _) = parts(entry);
-    ours_for(name).is_none() && name.contains(char::is_uppercase) && !name.starts_with("mcp_")
+    let (name, _) = split_entry(entry);
+    equivalent_tools(name).is_none() && name.contains(char::is_uppercase) && !name.starts_with("mcp_")
 }
 
+/// Returns whether one skill's entries allow a call.
 fn allows(entries: &[String], tool: &str, subject: &Subject) -> bool {
     let covering = |tool: &'_ str| -> Vec<Option<&str>> {
         entries
             .iter()
-            .map(|entry| parts(entry))
+            .map(|entry| split_entry(entry))
             .filter(|(name, _)| covers(name, tool))
             .map(|(_, patterns)| patterns)
             .collect()
     };
     let patterns = covering(tool);
-    let is_means = tool == "delegate_task" && DELEGATED.iter().any(|tool| !covering(tool).is_empty());
-    let is_narrow = !patterns.is_empty() && !patterns.contains(&None);
-    let each = || patterns.iter().flatten().flat_map(|patterns| patterns.split(',')).map(str::trim);
+    let is_needed_to_delegate =
+        tool == "delegate_task" && DELEGATED.iter().any(|tool| !covering(tool).is_empty());
+    let is_limited_by_patterns = !patterns.is_empty() && !patterns.contains(&None);
+    let each_pattern = || patterns.iter().flatten().flat_map(|patterns| patterns.split(',')).map(str::trim);
     match subject {
-        Subject::Line(line) if is_narrow => {
-            shell::commands(line).iter().all(|command| each().any(|pattern| fits(pattern, command)))
+        Subject::Line(line) if is_limited_by_patterns => shell::commands(line)
+            .iter()
+            .all(|command| each_pattern().any(|pattern| matches_command(pattern, command))),
+        Subject::File(path) if is_limited_by_patterns => {
+            each_pattern().any(|pattern| matches(&pattern.trim_start_matches("./").replace("**/", "*"), path))
         }
-        Subject::File(path) if is_narrow => {
-            each().any(|pattern| matches(&pattern.trim_start_matches("./").replace("**/", "*"), path))
-        }
-        _ => !patterns.is_empty() || is_means || ALWAYS.contains(&tool),
+        _ => !patterns.is_empty() || is_needed_to_delegate || ALWAYS_ALLOWED.contains(&tool),
     }
 }
 
-/// `Bash(git:*)` is the tool and its patterns.
-fn parts(entry: &str) -> (&str, Option<&str>) {
+/// Splits an entry such as `Bash(git:*)` into the tool's name and its patterns.
+fn split_entry(entry: &str) -> (&str, Option<&str>) {
     match entry.split_once('(') {
         Some((name, patterns)) => {
             (name.trim(), Some(patterns.trim_end_matches(')')).filter(|patterns| *patterns != "*"))
@@ -103,21 +115,27 @@ fn parts(entry: &str) -> (&str, Option<&str>) {
     }
 }
 
-fn ours_for(name: &str) -> Option<&'static str> {
+/// Returns our tools for another agent's tool name, separated by spaces.
+fn equivalent_tools(name: &str) -> Option<&'static str> {
     let plain = name.to_lowercase().replace(['_', '-'], "");
-    NAMES.iter().find(|(theirs, _)| theirs.split(' ').any(|theirs| theirs == plain)).map(|(_, ours)| *ours)
+    TOOL_ALIASES
+        .iter()
+        .find(|(theirs, _)| theirs.split(' ').any(|theirs| theirs == plain))
+        .map(|(_, ours)| *ours)
 }
 
+/// Returns whether the name in an entry stands for this tool.
 fn covers(name: &str, tool: &str) -> bool {
     // `mcp__server` stands for all of that server's tools.
     let whole_server = if name.starts_with("mcp__") && name.matches("__").count() == 1 { "_*" } else { "" };
     let own = name.to_lowercase().replace("__", "_") + whole_server;
-    let mut patterns = ours_for(name).into_iter().flat_map(str::split_whitespace).chain([own.as_str()]);
+    let mut patterns =
+        equivalent_tools(name).into_iter().flat_map(str::split_whitespace).chain([own.as_str()]);
     patterns.any(|pattern| matches(pattern, &tool.to_lowercase().replace("__", "_")))
 }
 
-/// A pattern with no `*` allows further arguments too.
-fn fits(pattern: &str, command: &SimpleCommand) -> bool {
+/// Returns whether a command matches a pattern. A pattern with no `*` allows further arguments too.
+fn matches_command(pattern: &str, command: &SimpleCommand) -> bool {
     let stem = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *")).unwrap_or(pattern);
     let line = command.words.join(" ");
     // A bare `cat` is how a here-document becomes an argument.
@@ -126,18 +144,21 @@ fn fits(pattern: &str, command: &SimpleCommand) -> bool {
         || [stem, pattern, &format!("{stem} *")].iter().any(|pattern| matches(pattern, &line))
 }
 
-/// `*` stands for any text.
+/// Returns whether `text` matches a pattern in which `*` stands for any text.
 fn matches(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inside = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
-    let after = |text, piece: &str| str::split_once(text, piece).map(|(_, after)| after);
-    inside.and_then(|inside| middle.split('*').try_fold(inside, after)).is_some()
+    // NUL takes the place of the one-character wildcard, so that a `?` in a pattern allows only a `?`.
+    WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_star_is_a_wildcard() {
+        assert!(matches("a*c*", "abcd") && matches("a?c", "a?c"));
+        assert!(!matches("a?c", "abc") && !matches("ab*bc", "abc"));
+    }
 
     #[test]
     fn other_agents_names_and_patterns_are_ours() {

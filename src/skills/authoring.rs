@@ -1,11 +1,11 @@
-//! Writes a skill, and holds one against the agentskills.io specification.
+//! Composes the text of a new skill, and validates a skill against the agentskills.io specification.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::discovery::main_file;
 use super::skill::{
-    FILE_NAME, MAX_BYTES, MAX_DESCRIPTION_CHARS, has_folder, is_manifest, matter, name_on_disk,
+    FILE_NAME, MAX_BYTES, MAX_DESCRIPTION_CHARS, front_matter, has_folder, is_manifest, name_on_disk,
 };
 use super::{allowed, contents};
 use crate::documents::front_matter::{Value, parse_strictly, quote};
@@ -15,9 +15,11 @@ use crate::messages::text::{clip, did_you_mean, head, one_line};
 const MAX_NAME_CHARS: usize = 64;
 const MAX_COMPATIBILITY_CHARS: usize = 500;
 const ADVISED_LINES: usize = 500;
-const SPECIFIED: [&str; 6] = ["name", "description", "license", "compatibility", "metadata", "allowed-tools"];
-/// hakase reads these too.
-const EXTENSIONS: [&str; 10] = [
+/// The keys of the front matter that the specification defines.
+const STANDARD_KEYS: [&str; 6] =
+    ["name", "description", "license", "compatibility", "metadata", "allowed-tools"];
+/// The keys that hakase reads in addition to those of the specification.
+const EXTENSION_KEYS: [&str; 10] = [
     "when_to_use",
     "argument-hint",
     "context",
@@ -30,14 +32,16 @@ const EXTENSIONS: [&str; 10] = [
     "version",
 ];
 
+/// The findings about one skill. It is valid if there are no `problems`.
 #[derive(Default)]
 pub struct Validation {
     pub file: PathBuf,
     pub problems: Vec<String>,
-    /// What is valid here, and may not work elsewhere.
+    /// Remarks on what is valid in hakase, but may not work in other agents.
     pub advice: Vec<String>,
 }
 
+/// Checks a skill's name against the specification. The error suggests a valid name.
 pub fn check_name(name: &str) -> Result<(), String> {
     let is_word = |word: &str| {
         !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
@@ -45,35 +49,44 @@ pub fn check_name(name: &str) -> Result<(), String> {
     if name.len() <= MAX_NAME_CHARS && name.split('-').all(is_word) {
         return Ok(());
     }
-    let like = Some(slug(name))
+    let suggestion = Some(slug(name))
         .filter(|slug| slug.is_ascii() && !slug.is_empty())
         .unwrap_or_else(|| "my-skill".to_owned());
     Err(format!(
         "the name \"{}\" is not valid; use up to {MAX_NAME_CHARS} of a-z and 0-9, with single hyphens between, as in \"{}\"",
         clip(name, 80),
-        head(&like, MAX_NAME_CHARS).trim_end_matches('-')
+        head(&suggestion, MAX_NAME_CHARS).trim_end_matches('-')
     ))
 }
 
-/// The text of a valid `SKILL.md`. `more` are further lines of its front matter.
-pub fn compose(name: &str, description: &str, more: &str, body: &str) -> Result<String, String> {
+/// Returns the text of a valid `SKILL.md`. `extra_front_matter` holds further lines for its front matter.
+pub fn compose(
+    name: &str,
+    description: &str,
+    extra_front_matter: &str,
+    body: &str,
+) -> Result<String, String> {
     check_name(name)?;
     let description = one_line(description, usize::MAX);
     if !(1..=MAX_DESCRIPTION_CHARS).contains(&description.chars().count()) {
         return Err(format!("a skill needs a description, of at most {MAX_DESCRIPTION_CHARS} characters"));
     }
-    // Other parsers would take these for a number or a switch.
+    // A name is quoted if other YAML parsers would take it for a number or a boolean.
     let is_plain = name.starts_with(char::is_alphabetic)
         && !["true", "false", "null", "yes", "no", "on", "off", "y", "n"].contains(&name);
     let name = if is_plain { name.to_owned() } else { quote(name) };
-    let text =
-        format!("---\nname: {name}\ndescription: {}\n{more}---\n\n{}\n", quote(&description), body.trim());
-    Some(text)
-        .filter(|text| text.len() as u64 <= MAX_BYTES)
-        .ok_or_else(|| "a skill's file holds at most 1 MiB".to_owned())
+    let text = format!(
+        "---\nname: {name}\ndescription: {}\n{extra_front_matter}---\n\n{}\n",
+        quote(&description),
+        body.trim()
+    );
+    if text.len() as u64 > MAX_BYTES {
+        return Err("a skill's file holds at most 1 MiB".to_owned());
+    }
+    Ok(text)
 }
 
-/// `path` is the skill's folder or its file.
+/// Validates the skill at `path`, which is its folder or its file.
 pub fn validate(path: &Path) -> Validation {
     let names: Vec<String> = fs::read_dir(path)
         .into_iter()
@@ -94,12 +107,13 @@ pub fn validate(path: &Path) -> Validation {
 }
 
 impl Validation {
-    /// The error is a problem after which nothing more can be told.
+    /// Collects the problems and the advice. It returns an error for a problem that prevents any further checks.
     fn check(&mut self) -> Result<(), String> {
         let text =
             documents::read(&self.file, MAX_BYTES).map_err(|error| format!("it cannot be read: {error}"))?;
-        let (matter, is_pack) = (matter(&self.file, &text), is_manifest(&self.file));
-        let yaml = matter.source().filter(|_| is_pack || text.starts_with("---"));
+        let front_matter = front_matter(&self.file, &text);
+        let is_pack = is_manifest(&self.file);
+        let yaml = front_matter.source().filter(|_| is_pack || text.starts_with("---"));
         let yaml = yaml.ok_or("it must begin with YAML front matter, between two lines of ---")?;
         let strict = parse_strictly(yaml).map_err(|(line, cause)| {
             format!(
@@ -128,32 +142,37 @@ impl Validation {
         if let Some(Value::Text(name)) = get("name") {
             let own = name_on_disk(&std::path::absolute(&self.file).unwrap_or_default());
             self.problems.extend(check_name(name).err());
-            self.problems.extend((*name != own).then(|| {
-                format!("the name \"{}\" differs from that of its folder, \"{own}\"", clip(name, 80))
-            }));
+            if *name != own {
+                self.problems.push(format!(
+                    "the name \"{}\" differs from that of its folder, \"{own}\"",
+                    clip(name, 80)
+                ));
+            }
         }
         if is_pack {
-            return contents::instructions(&self.file, &matter.text("instructions")).map(drop);
+            return contents::instructions(&self.file, &front_matter.text("instructions")).map(drop);
         }
         if !self.file.ends_with(FILE_NAME) && has_folder(&self.file) {
             self.problems.push(format!("its file must be named {FILE_NAME}, in that letter case"));
         }
-        fields.iter().enumerate().for_each(|(at, (key, value))| {
-            self.check_key(key, value, fields[..at].iter().any(|(other, _)| other == key))
-        });
-        self.advice.extend(
-            (!has_folder(&self.file)).then(|| format!("other agents want a folder with a {FILE_NAME}")),
-        );
-        self.advice.extend(
-            (text.lines().count() > ADVISED_LINES)
-                .then(|| format!("it has more than {ADVISED_LINES} lines; move details to references/")),
-        );
+        for (at, (key, value)) in fields.iter().enumerate() {
+            let is_repeated = fields[..at].iter().any(|(other, _)| other == key);
+            self.check_key(key, value, is_repeated);
+        }
+        if !has_folder(&self.file) {
+            self.advice.push(format!("other agents want a folder with a {FILE_NAME}"));
+        }
+        if text.lines().count() > ADVISED_LINES {
+            self.advice.push(format!("it has more than {ADVISED_LINES} lines; move details to references/"));
+        }
         Ok(())
     }
 
     fn check_key(&mut self, key: &str, value: &Value, is_repeated: bool) {
         let shown = clip(key, 60);
-        self.problems.extend(is_repeated.then(|| format!("\"{shown}\" is given twice")));
+        if is_repeated {
+            self.problems.push(format!("\"{shown}\" is given twice"));
+        }
         match (key, value) {
             ("metadata", Value::Map(fields))
                 if fields.iter().all(|(key, value)| key == "hermes" || matches!(value, Value::Text(_))) => {}
@@ -170,12 +189,12 @@ impl Validation {
                     format!("\"{}\" in allowed-tools stands for no tool of hakase's", clip(&tool, 60))
                 }));
             }
-            _ if SPECIFIED.contains(&key) => {}
-            _ if EXTENSIONS.contains(&key) => self
+            _ if STANDARD_KEYS.contains(&key) => {}
+            _ if EXTENSION_KEYS.contains(&key) => self
                 .advice
                 .push(format!("\"{key}\" is not in the specification, so other agents may ignore it")),
             _ => {
-                let hint = did_you_mean(key, SPECIFIED.into_iter().chain(EXTENSIONS));
+                let hint = did_you_mean(key, STANDARD_KEYS.into_iter().chain(EXTENSION_KEYS));
                 self.problems.push(format!(
                     "\"{shown}\" is no key of a skill{}",
                     if hint.is_empty() { "; move it under metadata" } else { &hint }

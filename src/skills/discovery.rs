@@ -1,4 +1,4 @@
-//! Finds the skills in all their places.
+//! Finds the skills in the project's folders, in the user's folders, and in the folders of other agents.
 
 use std::collections::HashSet;
 use std::fs;
@@ -10,81 +10,101 @@ use crate::config::{Environment, Home, LibraryConfig};
 use crate::documents::{self, is_markdown, without_md};
 use crate::sandbox::PathPolicy;
 
-/// Collections keep their skills in folders by category.
+/// How deep the search goes. Collections of skills group them in folders by category.
 const MAX_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 10_000;
-/// These describe the folder, and are no skills.
-const NO_SKILLS: [&str; 7] =
+/// Markdown files with these names describe their folder, and are not skills.
+const NON_SKILL_NAMES: [&str; 7] =
     ["readme", "license", "changelog", "contributing", "agents", "claude", "description"];
 
+/// The folders that are searched for skills, in order of precedence.
 pub struct SkillPaths {
-    places: Vec<Place>,
-    /// `skill_dirs`, which are missed if they are not there.
-    named: Vec<PathBuf>,
+    search_folders: Vec<SearchFolder>,
+    /// The folders from the `skill_dirs` setting. Unlike the others, they cause a warning if they do not exist.
+    configured: Vec<PathBuf>,
     project: PathBuf,
     paths: PathPolicy,
     pub(super) home: Home,
 }
 
-struct Place {
+struct SearchFolder {
     folder: PathBuf,
     scope: Scope,
-    /// A single Markdown file in it is a skill too.
-    is_ours: bool,
+    /// Whether a single Markdown file in this folder is a skill too. That holds only for hakase's own folders.
+    allows_single_files: bool,
+}
+
+impl SearchFolder {
+    /// Returns a folder that only hakase searches.
+    fn own(folder: PathBuf, scope: Scope) -> Self {
+        Self { folder, scope, allows_single_files: true }
+    }
+
+    /// Returns the `skills` folder in `parent`, which other agents search too.
+    fn shared(parent: &Path, scope: Scope) -> Self {
+        Self { folder: parent.join("skills"), scope, allows_single_files: false }
+    }
 }
 
 impl SkillPaths {
     pub fn new(config: &LibraryConfig, env: &Environment, home: &Home, paths: &PathPolicy) -> Self {
-        let place = |folder: PathBuf, scope, is_ours| Place { folder, scope, is_ours };
+        let mut search_folders = Vec::new();
+
         let user_home = env.user_home();
-        let walk = config.walk.iter().filter(|folder| Some(*folder) != user_home.as_ref());
-        let shared = walk
-            .flat_map(|folder| [".agents", ".claude", ".opencode", ".gemini"].map(|tool| folder.join(tool)));
-        let custom = config.skill_dirs.iter().map(|folder| {
-            place(
-                folder.clone(),
-                if folder.starts_with(config.root()) { Scope::Project } else { Scope::User },
-                true,
-            )
-        });
-        let users =
-            user_home.iter().flat_map(|home| [".agents", ".claude", ".gemini"].map(|tool| home.join(tool)));
-        let users = users.chain(env.config_home().map(|folder| folder.join("opencode")));
-        let places = (shared.map(|folder| place(folder.join("skills"), Scope::Project, false)))
-            .chain([place(config.workspace().join("skills"), Scope::Project, true)])
-            .chain(custom)
-            .chain([place(home.path().join("skills"), Scope::User, true)])
-            .chain(users.map(|folder| place(folder.join("skills"), Scope::User, false)));
+        for folder in config.search_folders.iter().filter(|folder| Some(*folder) != user_home.as_ref()) {
+            for tool in [".agents", ".claude", ".opencode", ".gemini"] {
+                search_folders.push(SearchFolder::shared(&folder.join(tool), Scope::Project));
+            }
+        }
+        search_folders.push(SearchFolder::own(config.workspace().join("skills"), Scope::Project));
+        for folder in &config.skill_dirs {
+            let scope = if folder.starts_with(config.root()) { Scope::Project } else { Scope::User };
+            search_folders.push(SearchFolder::own(folder.clone(), scope));
+        }
+        search_folders.push(SearchFolder::own(home.path().join("skills"), Scope::User));
+        if let Some(user_home) = &user_home {
+            for tool in [".agents", ".claude", ".gemini"] {
+                search_folders.push(SearchFolder::shared(&user_home.join(tool), Scope::User));
+            }
+        }
+        if let Some(config_home) = env.config_home() {
+            search_folders.push(SearchFolder::shared(&config_home.join("opencode"), Scope::User));
+        }
         Self {
-            places: places.collect(),
-            named: config.skill_dirs.clone(),
+            search_folders,
+            configured: config.skill_dirs.clone(),
             project: config.root().to_owned(),
             paths: paths.clone(),
             home: home.clone(),
         }
     }
 
-    /// The git root, or else the workspace.
+    /// Returns the root of the git repository, or the workspace if there is none.
     pub fn project(&self) -> &Path {
         &self.project
     }
 
-    /// Of two with one name, the first wins. The built-in ones come last.
+    /// Searches all the folders. If two skills have the same name, the first one wins. The built-in skills come
+    /// last.
     pub fn discover(&self) -> SkillCatalog {
-        let (mut catalog, mut visited, mut names) = (SkillCatalog::default(), HashSet::new(), HashSet::new());
+        let mut catalog = SkillCatalog::default();
+        let mut visited = HashSet::new();
+        let mut names = HashSet::new();
         let mut found = Vec::new();
-        for place in &self.places {
+        for search_folder in &self.search_folders {
             let mut files = Vec::new();
-            collect(&place.folder, place.is_ours, 0, &mut visited, &mut files);
+            collect(&search_folder.folder, search_folder.allows_single_files, 0, &mut visited, &mut files);
             for path in files {
-                let text = self.read(&path, place.scope);
-                match text.and_then(|text| Skill::parse(&path, &text, &place.folder, place.scope)) {
+                let text = self.read(&path, search_folder.scope);
+                match text
+                    .and_then(|text| Skill::parse(&path, &text, &search_folder.folder, search_folder.scope))
+                {
                     Ok(skill) => found.push(skill),
                     Err(reason) => catalog.broken.push((path, reason)),
                 }
             }
         }
-        let missing = self.named.iter().filter(|folder| !folder.is_dir());
+        let missing = self.configured.iter().filter(|folder| !folder.is_dir());
         catalog.broken.extend(
             missing.map(|folder| (folder.clone(), "skill_dirs names it, and it is no folder".to_owned())),
         );
@@ -98,27 +118,33 @@ impl SkillPaths {
         catalog
     }
 
-    /// What an agent must be able to read in order to use these skills.
-    pub fn extents(&self, catalog: &SkillCatalog) -> Vec<PathBuf> {
+    /// Returns the paths that an agent must be able to read in order to use these skills.
+    pub fn readable_paths(&self, catalog: &SkillCatalog) -> Vec<PathBuf> {
         let is_open = |skill: &&Skill| match skill.scope {
-            Scope::Project => skill.extent().canonicalize().is_ok_and(|real| !self.paths.is_closed(&real)),
+            Scope::Project => skill.root_path().canonicalize().is_ok_and(|real| !self.paths.is_closed(&real)),
             Scope::User | Scope::Builtin => true,
         };
-        catalog.skills.iter().filter(is_open).map(|skill| skill.extent().to_owned()).collect()
+        catalog.skills.iter().filter(is_open).map(|skill| skill.root_path().to_owned()).collect()
     }
 
+    /// Reads a skill's file. A file of the project's is first checked against the sandbox's path policy.
     pub(super) fn read(&self, path: &Path, scope: Scope) -> Result<String, String> {
         let real = match scope {
-            Scope::Project => self.paths.admit(path, &self.project).map_err(|refusal| refusal.to_string())?,
+            Scope::Project => self
+                .paths
+                .resolve_guidance_file(path, &self.project)
+                .map_err(|refusal| refusal.to_string())?,
             Scope::User | Scope::Builtin => path.to_owned(),
         };
         documents::read(&real, MAX_BYTES).map_err(|error| error.to_string())
     }
 }
 
+/// Adds the skill files in and below `folder` to `files`. `visited` holds the folders seen so far, so that none is
+/// searched twice.
 fn collect(
     folder: &Path,
-    takes_files: bool,
+    allows_single_files: bool,
     depth: usize,
     visited: &mut HashSet<PathBuf>,
     files: &mut Vec<PathBuf>,
@@ -139,13 +165,13 @@ fn collect(
     }
     let is_single = |name: &str| {
         is_markdown(name)
-            && !NO_SKILLS.contains(&without_md(name).to_lowercase().as_str())
+            && !NON_SKILL_NAMES.contains(&without_md(name).to_lowercase().as_str())
             && !name.eq_ignore_ascii_case(FILE_NAME)
     };
-    let takes_files = takes_files && main_file(folder, &names).is_none();
+    let allows_single_files = allows_single_files && main_file(folder, &names).is_none();
     for name in names {
         let path = folder.join(&name);
-        if takes_files && is_single(&name) && !path.is_dir() {
+        if allows_single_files && is_single(&name) && !path.is_dir() {
             files.push(path);
         } else if depth < MAX_DEPTH {
             collect(&path, false, depth + 1, visited, files);
@@ -153,7 +179,8 @@ fn collect(
     }
 }
 
-/// The file that makes a folder a skill. A pack's manifest has the name of its folder.
+/// Returns the name, among a folder's `names`, of the file that makes the folder a skill. That is `SKILL.md` or a
+/// pack's manifest, which is named after its folder.
 pub(super) fn main_file<'a>(folder: &Path, names: &'a [String]) -> Option<&'a String> {
     let own = folder.file_name().unwrap_or_default().to_string_lossy();
     let is_pack = folder.parent().is_some_and(|parent| parent.ends_with("packs"))

@@ -1,4 +1,5 @@
-//! The Python skills that are saved in a workspace: modules in `skills/`, and the registry that describes them.
+//! Reads and updates a workspace's saved Python skills, which are modules in `skills/` and a registry that describes
+//! them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ const MAX_NAME_CHARS: usize = 64;
 const KEYWORDS: &str = "and as assert async await break class continue def del elif else except finally for from \
                         global if import in is lambda nonlocal not or pass raise return try while with yield";
 
+/// A saved Python skill, as the registry describes it.
 pub struct Module<'a> {
     pub name: &'a str,
     pub description: &'a str,
@@ -29,17 +31,17 @@ impl Module<'_> {
     }
 }
 
-/// Keeps whatever else a person has written in the file.
+/// The contents of `skills/skills.json`. It preserves any other keys that a person has added to the file.
 #[derive(Default)]
 pub struct Registry {
     entries: Vec<Value>,
     rest: Map<String, Value>,
-    /// Writing it again would drop them.
+    /// Whether the file has comments, which writing it again would drop.
     pub has_comments: bool,
 }
 
 impl Registry {
-    /// A missing or blank file is an empty registry.
+    /// Reads the registry. A missing or blank file gives an empty one.
     pub fn read(path: &Path) -> Result<Self, String> {
         let broken =
             |cause: &dyn std::fmt::Display| format!("{REGISTRY} cannot be used: {cause}. Mend or remove it.");
@@ -72,13 +74,14 @@ impl Registry {
         })
     }
 
-    /// Those that can be imported in this workspace, the latest first.
+    /// Returns the skills that can be imported in this workspace, the latest first.
     pub fn usable(&self, workspace: &Path) -> impl Iterator<Item = Module<'_>> {
         self.skills().rev().filter(move |skill| {
             module_name(skill.name).is_ok_and(|name| name == skill.name) && skill.file(workspace).is_file()
         })
     }
 
+    /// Adds a skill, or updates the entry of the same name.
     pub fn put(&mut self, name: &str, description: &str) {
         let saved_at = Local::now().to_rfc3339_opts(SecondsFormat::Secs, true);
         let at = self.entries.iter().position(|entry| entry["name"] == name).unwrap_or_else(|| {
@@ -92,13 +95,14 @@ impl Registry {
         }
     }
 
+    /// Returns the registry as the text of its file.
     pub fn text(mut self) -> String {
         self.rest.insert("skills".to_owned(), self.entries.into());
         format!("{:#}\n", Value::Object(self.rest))
     }
 }
 
-/// A name that `import` accepts, from one as a model writes it.
+/// Turns a name as a model writes it into one that `import` accepts, or explains why that is impossible.
 pub fn module_name(given: &str) -> Result<String, String> {
     let name = given.trim().trim_end_matches(".py").replace(['-', ' '], "_");
     let is_valid = name.starts_with(|c: char| c.is_ascii_alphabetic())

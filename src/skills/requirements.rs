@@ -1,4 +1,4 @@
-//! What a skill requires, and which of that is missing.
+//! Checks a skill's requirements against what a session has.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -7,6 +7,7 @@ use crate::documents::front_matter::FrontMatter;
 use crate::messages::Toolset;
 use crate::messages::text::clip;
 
+/// The toolsets, programs and environment variables that a skill's front matter requires.
 #[derive(Clone, Debug, Default)]
 pub struct Requirements {
     pub toolsets: Vec<String>,
@@ -14,20 +15,21 @@ pub struct Requirements {
     pub variables: Vec<String>,
 }
 
-/// What a session has.
+/// What a session has that a skill may require.
 pub struct Capabilities<'a> {
     pub env: &'a Environment,
-    /// The orchestrator's.
+    /// The orchestrator's toolsets.
     pub toolsets: &'a [Toolset],
+    /// The names of the session's MCP servers.
     pub servers: Vec<String>,
     pub has_browser: bool,
 }
 
 impl Requirements {
-    pub(super) fn of(matter: &FrontMatter) -> Self {
-        let metadata = matter.get("metadata");
+    pub(super) fn of(front_matter: &FrontMatter) -> Self {
+        let metadata = front_matter.get("metadata");
         let listed = |key: &str| {
-            [matter.get(key), metadata.get(key), metadata.get("hermes").get(key)]
+            [front_matter.get(key), metadata.get(key), metadata.get("hermes").get(key)]
                 .map(|value| value.words())
                 .concat()
         };
@@ -38,23 +40,24 @@ impl Requirements {
         }
     }
 
-    pub fn lacks_tools(&self, means: &Capabilities) -> bool {
-        self.toolsets.iter().any(|name| !means.has_toolset(name))
+    /// Returns whether a required toolset is missing. It does not check programs or variables.
+    pub fn lacks_tools(&self, capabilities: &Capabilities) -> bool {
+        self.toolsets.iter().any(|name| !capabilities.has_toolset(name))
     }
 
-    /// Everything that is missing, in one phrase.
-    pub fn unmet(&self, means: &Capabilities) -> Option<String> {
+    /// Returns one phrase that lists everything that is missing, or `None` if all requirements are met.
+    pub fn unmet(&self, capabilities: &Capabilities) -> Option<String> {
         let is_runnable = |file: std::path::PathBuf| {
             file.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0)
         };
-        let toolsets = self.toolsets.iter().filter(|name| !means.has_toolset(name)).map(|name| {
+        let toolsets = self.toolsets.iter().filter(|name| !capabilities.has_toolset(name)).map(|name| {
             match name.to_lowercase().as_str() {
                 "browser" => "a browser MCP server (`hakase mcp add`)".to_owned(),
                 _ => format!("the toolset {}", clip(name, 60)),
             }
         });
-        let programs = self.programs.iter().filter(|name| !means.env.programs(name).any(is_runnable));
-        let variables = self.variables.iter().filter(|name| means.env.get(name).is_none());
+        let programs = self.programs.iter().filter(|name| !capabilities.env.programs(name).any(is_runnable));
+        let variables = self.variables.iter().filter(|name| capabilities.env.get(name).is_none());
         let missing: Vec<String> = toolsets
             .chain(programs.map(|name| format!("the program {} on PATH", clip(name, 60))))
             .chain(variables.map(|name| format!("the variable {}", clip(name, 60))))
@@ -64,7 +67,8 @@ impl Requirements {
 }
 
 impl Capabilities<'_> {
-    /// By our name, by Hermes's, or by that of an MCP server. What a sub-agent has counts too.
+    /// Returns whether the session has a toolset, given by our name for it, by Hermes's name, or by the name of an
+    /// MCP server. A toolset that the orchestrator can reach through a sub-agent counts too.
     pub fn has_toolset(&self, name: &str) -> bool {
         let (toolset, is_delegable) = match name.to_lowercase().replace('-', "_").as_str() {
             "browser" => return self.has_browser,

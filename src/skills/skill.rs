@@ -1,4 +1,5 @@
-//! One skill, read from any of its forms: a folder with `SKILL.md`, a single file, or a pack's manifest.
+//! Parses a skill's metadata. A skill takes one of three forms: a folder with a `SKILL.md`, a single Markdown file,
+//! or a pack, which is a folder with a YAML manifest and a separate file of instructions.
 
 use std::path::{Path, PathBuf};
 
@@ -14,56 +15,59 @@ pub const FILE_NAME: &str = "SKILL.md";
 pub const MAX_BYTES: u64 = 1 << 20;
 pub const MAX_DESCRIPTION_CHARS: usize = 1024;
 
+/// Where a skill comes from, which decides how far it is trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
-    /// It may have come with a stranger's repository.
+    /// The skill lies in the project, so it may have come with a stranger's repository.
     Project,
     User,
     Builtin,
 }
 
+/// A skill's metadata. [`SkillPaths::open`](super::SkillPaths::open) reads its instructions.
 #[derive(Clone, Debug)]
 pub struct Skill {
     pub name: String,
-    /// What follows the `/` that invokes it.
+    /// The name that the user types after `/` to invoke the skill.
     pub slug: String,
     pub description: String,
     pub when_to_use: String,
     pub argument_hint: String,
-    /// The file with its name and description.
+    /// The file that holds the skill's name and description.
     pub path: PathBuf,
-    /// The place in which it was found.
-    pub place: PathBuf,
+    /// The search folder in which the skill was found.
+    pub search_folder: PathBuf,
     pub scope: Scope,
     pub allowed_tools: Vec<String>,
-    pub needs: Requirements,
-    /// The sub-agent that it runs in.
+    pub requirements: Requirements,
+    /// The role of the sub-agent that runs the skill, if it has `context: fork`.
     pub fork: Option<Role>,
-    /// The model may load it unasked.
+    /// Whether the model may load the skill without the user invoking it.
     pub is_automatic: bool,
-    /// It has no description, and its first paragraph stands in.
-    pub is_undescribed: bool,
+    /// Whether the skill has no description of its own, so that its first paragraph is used instead.
+    pub lacks_description: bool,
 }
 
 impl Skill {
-    /// The error says why it is beyond repair.
+    /// Parses the text of a skill's file, leniently. The error says why the file cannot be used at all.
     pub(super) fn parse(path: &Path, text: &str, place: &Path, scope: Scope) -> Result<Self, String> {
-        let matter = matter(path, text);
-        if matter.is_unclosed {
+        let front_matter = front_matter(path, text);
+        if front_matter.is_unclosed {
             return Err("its front matter is never closed; add a line with ---".to_owned());
         }
-        let line = |key: &str| one_line(&matter.text(key), MAX_DESCRIPTION_CHARS);
+        let line = |key: &str| one_line(&front_matter.text(key), MAX_DESCRIPTION_CHARS);
         let name = Some(one_line(&line("name"), 100))
             .filter(|name| !slug(name).is_empty())
             .unwrap_or_else(|| name_on_disk(path));
-        let (mut description, mut when_to_use) = (line("description"), line("when_to_use"));
+        let mut description = line("description");
+        let mut when_to_use = line("when_to_use");
         if description.is_empty() {
             description = std::mem::take(&mut when_to_use);
         }
         let is_undescribed = description.is_empty();
-        if is_undescribed && (matter.source().is_none() || !has_folder(path)) {
-            let Outline { heading, lead, .. } = Outline::of(matter.body());
+        if is_undescribed && (front_matter.source().is_none() || !has_folder(path)) {
+            let Outline { heading, lead, .. } = Outline::of(front_matter.body());
             description = if lead.is_empty() { heading } else { lead };
         }
         if description.is_empty() {
@@ -72,7 +76,7 @@ impl Skill {
         if is_manifest(path) {
             super::contents::instructions(path, &line("instructions"))?;
         }
-        let switch = |key: &str| matter.get(key).switch();
+        let switch = |key: &str| front_matter.get(key).switch();
         Ok(Self {
             slug: slug(&name),
             name,
@@ -80,34 +84,39 @@ impl Skill {
             when_to_use,
             argument_hint: one_line(&line("argument-hint"), 100),
             path: path.to_owned(),
-            place: place.to_owned(),
+            search_folder: place.to_owned(),
             scope,
-            allowed_tools: matter.get("allowed-tools").words(),
-            needs: Requirements::of(&matter),
+            allowed_tools: front_matter.get("allowed-tools").words(),
+            requirements: Requirements::of(&front_matter),
             fork: line("context").eq_ignore_ascii_case("fork").then(|| role(&line("agent"))),
             is_automatic: switch("auto-invoke") != Some(false)
                 && switch("disable-model-invocation") != Some(true)
-                && !is_kept_from_codex(path)?,
-            is_undescribed,
+                && !codex_forbids_implicit_use(path)?,
+            lacks_description: is_undescribed,
         })
     }
 
-    /// For a single file, the folder in which it lies.
+    /// Returns the skill's folder. For a single file, this is the folder that contains it.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// Its folder or, if it has none of its own, its file.
-    pub fn extent(&self) -> &Path {
+    /// Returns the path that covers all of the skill: its folder, or its file if it has no folder of its own.
+    pub fn root_path(&self) -> &Path {
         if has_folder(&self.path) { self.folder() } else { &self.path }
     }
 
+    /// Returns where the skill was found, in words for the user.
     pub fn location(&self) -> String {
-        if self.scope == Scope::Builtin { "built in".to_owned() } else { self.place.display().to_string() }
+        if self.scope == Scope::Builtin {
+            "built in".to_owned()
+        } else {
+            self.search_folder.display().to_string()
+        }
     }
 
-    /// What it is for.
-    pub fn about(&self) -> String {
+    /// Returns the description, followed by when to use the skill if that is given.
+    pub fn full_description(&self) -> String {
         match self.when_to_use.as_str() {
             "" => self.description.clone(),
             when => format!("{} Use when: {when}", self.description),
@@ -115,25 +124,29 @@ impl Skill {
     }
 }
 
-pub(super) fn matter<'a>(path: &Path, text: &'a str) -> FrontMatter<'a> {
+pub(super) fn front_matter<'a>(path: &Path, text: &'a str) -> FrontMatter<'a> {
     if is_manifest(path) { FrontMatter::of_yaml(text) } else { FrontMatter::of(text) }
 }
 
+/// Returns whether a skill's file is a pack's YAML manifest.
 pub(super) fn is_manifest(path: &Path) -> bool {
     !is_markdown(&path.to_string_lossy())
 }
 
+/// Returns whether the skill with this file has a folder of its own.
 pub(super) fn has_folder(path: &Path) -> bool {
     is_manifest(path) || path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(FILE_NAME))
 }
 
+/// Returns the name of the skill's folder, or that of its file without the extension.
 pub(super) fn name_on_disk(path: &Path) -> String {
     let name = if has_folder(path) { path.parent().and_then(Path::file_name) } else { path.file_stem() };
     name.unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Codex has this switch in a file of its own.
-fn is_kept_from_codex(path: &Path) -> Result<bool, String> {
+/// Returns whether the skill forbids the model to invoke it in `agents/openai.yaml`, where Codex keeps that
+/// setting.
+fn codex_forbids_implicit_use(path: &Path) -> Result<bool, String> {
     const FILE: &str = "agents/openai.yaml";
     let bytes = documents::read_bytes(&path.with_file_name(FILE), MAX_BYTES).unwrap_or_default();
     let settings =
@@ -141,12 +154,14 @@ fn is_kept_from_codex(path: &Path) -> Result<bool, String> {
     Ok(FrontMatter::of_yaml(&settings).get("policy").get("allow_implicit_invocation").switch() == Some(false))
 }
 
-/// Other agents have sub-agents of other names.
+/// Maps a skill's `agent` value to the closest of our roles. Other products name their sub-agents differently.
 fn role(agent: &str) -> Role {
     let has = |words: &[&str]| words.iter().any(|word| agent.to_lowercase().contains(word));
-    match () {
-        () if has(&["web", "research", "browser"]) => Role::WebResearcher,
-        () if has(&["interpreter", "python", "data", "analyst"]) => Role::CodeInterpreter,
-        () => Role::GeneralPurpose,
+    if has(&["web", "research", "browser"]) {
+        Role::WebResearcher
+    } else if has(&["interpreter", "python", "data", "analyst"]) {
+        Role::CodeInterpreter
+    } else {
+        Role::GeneralPurpose
     }
 }

@@ -1,19 +1,22 @@
-//! A skill's body as a template: its variables, and its inline commands.
+//! Treats a skill's body as a template: it fills in the variables, and finds the inline commands.
 //!
-//! The commands are found first, and neither arguments nor output are looked at again, so no text can become one.
+//! Commands are recognised only in the text that the author wrote. Arguments and command output are never scanned,
+//! so neither can inject a command.
 
 use std::path::Path;
 
-use crate::documents::{fenced_blocks, is_within, literal_parts};
+use crate::documents::{code_ranges, fenced_blocks, is_within};
 
+/// One part of a skill's body.
 #[derive(Debug, PartialEq)]
-pub enum Piece<'a> {
-    /// With its variables filled in.
+pub enum Segment<'a> {
+    /// Text whose variables have been filled in.
     Text(String),
-    /// As written. The shell is given the variables.
+    /// An inline command, exactly as it was written. Its variables are passed to the shell instead.
     Command(&'a str),
 }
 
+/// The values that a skill's body can refer to.
 pub struct Variables<'a> {
     pub arguments: &'a str,
     pub folder: &'a Path,
@@ -21,6 +24,7 @@ pub struct Variables<'a> {
 }
 
 impl Variables<'_> {
+    /// Returns the named variables with their values. `ARGUMENTS` comes first.
     pub fn named(&self) -> [(&'static str, String); 4] {
         let folder = self.folder.display().to_string();
         [
@@ -31,7 +35,8 @@ impl Variables<'_> {
         ]
     }
 
-    /// For a text with no arguments in it, such as an entry of `allowed-tools`.
+    /// Fills in only the variables that name folders. This is for text that takes no arguments, such as an entry of
+    /// `allowed-tools`.
     pub fn with_folders(&self, text: &str) -> String {
         let fill = |text: String, (name, value): &(&str, String)| {
             text.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
@@ -39,9 +44,10 @@ impl Variables<'_> {
         self.named()[1..].iter().fold(text.to_owned(), fill)
     }
 
-    /// Parted at spaces, except within quotes that stand around a whole argument.
+    /// Splits the arguments at spaces, except within quotes that enclose a whole argument.
     pub fn positional(&self) -> Vec<&str> {
-        let (mut words, mut rest) = (Vec::new(), self.arguments.trim());
+        let mut words = Vec::new();
+        let mut rest = self.arguments.trim();
         while !rest.is_empty() {
             let quoted = ['"', '\''].into_iter().find_map(|mark| rest.strip_prefix(mark)?.split_once(mark));
             let quoted =
@@ -53,30 +59,38 @@ impl Variables<'_> {
         words
     }
 
-    /// Arguments that the body has no place for are added at its end.
-    pub fn fill<'a>(&self, body: &'a str) -> Vec<Piece<'a>> {
-        let (fences, code) = (fenced_blocks(body), literal_parts(body));
-        let (named, positional) = (self.named(), self.positional());
-        let (mut pieces, mut text, mut rest) = (Vec::new(), String::new(), body);
+    /// Splits the body into text and inline commands, and fills in the variables of the text. If the body has no
+    /// placeholder for the arguments, they are appended to it.
+    pub fn fill<'a>(&self, body: &'a str) -> Vec<Segment<'a>> {
+        let fences = fenced_blocks(body);
+        let code = code_ranges(body);
+        let named = self.named();
+        let positional = self.positional();
+        let mut pieces = Vec::new();
+        let mut text = String::new();
+        let mut rest = body;
         let is_first = |(at, _): (usize, &str)| {
             !is_within(&code, at) && variable(body.split_at(at).1).is_some_and(|(name, _)| name == "1")
         };
         let is_numbered = !positional.is_empty() && body.match_indices('$').any(is_first);
-        let (mut span_end, mut has_place) = (0, false);
+        let mut span_end = 0;
+        let mut has_placeholder = false;
         while let Some(c) = rest.chars().next() {
             let at = body.len() - rest.len();
             let is_prose = at >= span_end && !is_within(&fences, at);
             if let Some((command, after)) = command(rest).filter(|_| is_prose) {
-                pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Command(command)]);
+                pieces.extend([Segment::Text(std::mem::take(&mut text)), Segment::Command(command)]);
                 rest = after;
             } else if let Some((index, after)) =
                 rest.strip_prefix("$ARGUMENTS[").and_then(|rest| rest.split_at_checked(1))
                 && let (Ok(index), Some(after)) = (index.parse::<usize>(), after.strip_prefix(']'))
             {
                 text += positional.get(index).unwrap_or(&"");
-                (rest, has_place) = (after, true);
+                rest = after;
+                has_placeholder = true;
             } else if let Some((name, after)) = variable(rest)
                 && let Some(value) = match name.parse::<usize>() {
+                    // In an awk program, `$1` is a field.
                     Ok(_)
                         if is_within(&code, at)
                             && text.rsplit('\n').next().is_some_and(|line| line.contains("awk ")) =>
@@ -91,7 +105,7 @@ impl Variables<'_> {
                     Err(_) => named.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str()),
                 }
             {
-                has_place |= name == "ARGUMENTS" || (name.len() == 1 && !is_within(&code, at));
+                has_placeholder |= name == "ARGUMENTS" || (name.len() == 1 && !is_within(&code, at));
                 text += value;
                 rest = after;
             } else {
@@ -102,15 +116,16 @@ impl Variables<'_> {
                 rest = rest.split_at(c.len_utf8()).1;
             }
         }
-        if !has_place && !positional.is_empty() {
+        if !has_placeholder && !positional.is_empty() {
             text += &format!("\n\nARGUMENTS: {}", self.arguments.trim());
         }
-        pieces.push(Piece::Text(text));
+        pieces.push(Segment::Text(text));
         pieces
     }
 }
 
-/// ``!`command` ``, which may itself stand in backticks.
+/// Parses ``!`command` `` at the start of the text, and returns the command and the rest. The whole may itself
+/// stand in backticks.
 fn command(text: &str) -> Option<(&str, &str)> {
     let (inside, closing) = text
         .strip_prefix("!`")
@@ -121,14 +136,20 @@ fn command(text: &str) -> Option<(&str, &str)> {
     Some((command, after.strip_prefix(closing)?)).filter(|_| is_command)
 }
 
-/// Of the code span that starts here, or of the backticks alone if nothing on the line closes them.
+/// Returns the length of the code span at the start of the text, or of its backticks alone if nothing on the line
+/// closes them.
 fn span_length(text: &str) -> usize {
-    let (marks, rest) = text.split_at(text.len() - text.trim_start_matches('`').len());
-    marks.len()
-        + rest.lines().next().and_then(|line| line.find(marks)).map_or(0, |inside| inside + marks.len())
+    let (backticks, rest) = text.split_at(text.len() - text.trim_start_matches('`').len());
+    backticks.len()
+        + rest
+            .lines()
+            .next()
+            .and_then(|line| line.find(backticks))
+            .map_or(0, |inside| inside + backticks.len())
 }
 
-/// `$NAME`, `${NAME}` or `$1` to `$9`. `$10` and `$5.99` are amounts.
+/// Parses `$NAME`, `${NAME}` or `$1` to `$9` at the start of the text, and returns the name and the rest. `$10` and
+/// `$5.99` are amounts of money, not variables.
 fn variable(text: &str) -> Option<(&str, &str)> {
     let rest = text.strip_prefix('$')?;
     let (name, after) = match rest.strip_prefix('{') {
@@ -155,8 +176,8 @@ mod tests {
     fn fill(body: &str, arguments: &str) -> String {
         let pieces = Variables { arguments, folder: Path::new("/s"), workspace: Path::new("/w") }.fill(body);
         let shown = |piece| match piece {
-            Piece::Text(text) => text,
-            Piece::Command(command) => format!("<{command}>"),
+            Segment::Text(text) => text,
+            Segment::Command(command) => format!("<{command}>"),
         };
         pieces.into_iter().map(shown).collect()
     }

@@ -1,4 +1,4 @@
-//! Derives a tool's schema from its type, and holds a model's arguments against it.
+//! Derives a tool's JSON schema from its type, and validates a model's arguments against that schema.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -8,26 +8,29 @@ use serde_json::{Map, Value, json};
 use crate::messages::ToolSpec;
 use crate::messages::text::{clip, did_you_mean, one_line};
 
-/// Models add these out of habit. They cannot change what a call does, unlike a misspelt argument.
+/// Models add these arguments out of habit. They are ignored because, unlike a misspelt argument, they cannot
+/// change what a call does.
 const COMMENTARY: &[&str] = &["description", "explanation", "justification", "reason"];
 
+/// Returns the definition of the tool whose arguments are `T`.
 pub fn spec<T: JsonSchema>(name: &str) -> ToolSpec {
     let (description, schema) = schema::<T>();
     ToolSpec { name: name.to_owned(), description, parameters: schema.to_string() }
 }
 
-/// By the schema that the model was shown. The error says what is wrong and what the tool takes.
+/// Parses a call's arguments by the schema that the model was shown. The error says what is wrong and which
+/// arguments the tool takes.
 pub fn parse<T: DeserializeOwned>(
     ToolSpec { name, parameters, .. }: &ToolSpec,
     text: &str,
-    tidy: fn(&mut Map<String, Value>),
+    normalize_arguments: fn(&mut Map<String, Value>),
 ) -> Result<T, String> {
     let schema = serde_json::from_str(parameters).unwrap_or_default();
     let parsed = serde_json::from_str(text)
         .map_err(|error| error.to_string())
         .and_then(|mut given| {
-            tidy(&mut given);
-            conform(given, &schema)
+            normalize_arguments(&mut given);
+            validate(given, &schema)
         })
         .and_then(|arguments| serde_json::from_value(arguments.into()).map_err(|error| error.to_string()));
     parsed.map_err(|problem| {
@@ -35,7 +38,7 @@ pub fn parse<T: DeserializeOwned>(
     })
 }
 
-/// The description and the schema, without the keywords that cost tokens and tell a model nothing.
+/// Returns the tool's description and its schema. Keywords that cost tokens and tell a model nothing are removed.
 fn schema<T: JsonSchema>() -> (String, Value) {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let mut full = settings.into_generator().into_root_schema_for::<T>().to_value();
@@ -59,7 +62,8 @@ fn schema<T: JsonSchema>() -> (String, Value) {
     (description, schema)
 }
 
-fn conform(given: Map<String, Value>, schema: &Value) -> Result<Map<String, Value>, String> {
+/// Coerces each argument to its type in the schema. It drops nulls and commentary, and rejects unknown arguments.
+fn validate(given: Map<String, Value>, schema: &Value) -> Result<Map<String, Value>, String> {
     let mut arguments = Map::new();
     for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
         match schema["properties"][&name]["type"].as_str() {
@@ -78,7 +82,8 @@ fn conform(given: Map<String, Value>, schema: &Value) -> Result<Map<String, Valu
     Ok(arguments)
 }
 
-/// Accepts the spellings that have only one meaning, such as `"5"` for 5 or one string for a list.
+/// Converts a value to the JSON type `kind` if it can have only one meaning, such as `"5"` for 5, or one string for
+/// a list.
 fn coerce(value: Value, kind: &str) -> Option<Value> {
     match (kind, value) {
         ("string", value @ Value::String(_))
@@ -103,6 +108,7 @@ fn coerce(value: Value, kind: &str) -> Option<Value> {
     }
 }
 
+/// Returns the arguments in the form `path: string, limit?: integer`.
 fn usage(schema: &Value) -> String {
     let describe = |(name, property): (&String, &Value)| {
         let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));

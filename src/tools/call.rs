@@ -1,11 +1,13 @@
-//! What a running tool is given, and what it gives back.
+//! The context that a running tool is given, and the output or error that it returns.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Library, Shells};
+use parking_lot::Mutex;
+
+use super::{Library, SecretVariables};
 use crate::config::Secrets;
 use crate::journal::{self, Selection, SessionJournal};
 use crate::mcp::Servers;
@@ -17,79 +19,88 @@ use crate::sandbox::{KeeperPool, PathDenied, PathPolicy, Permit, Sandbox, write_
 use crate::undo::{Scope, Tracker};
 use crate::web::{Fetcher, Searcher};
 
-/// Only a dead disk or network mount keeps a file tool busy for this long.
+/// The time limit of a file tool. Only a dead disk or network mount keeps one busy for this long.
 const FILE_SYSTEM_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The version of each file that an agent last read or wrote.
 pub type KnownFiles = Arc<HashMap<PathBuf, Digest>>;
 
-/// Shows how far an agent's call has come.
-type Progress = Box<dyn Fn(&AgentId, String) + Send + Sync>;
+/// A callback that shows the user how far an agent's call has come.
+type ProgressCallback = Box<dyn Fn(&AgentId, String) + Send + Sync>;
 
-/// What the tools of one session share.
+/// The services and state that all the tools of one session share.
 pub struct ToolServices {
     pub log: SessionJournal,
-    /// When this run began.
-    pub began: Timestamp,
+    /// The time at which this run began.
+    pub started_at: Timestamp,
     pub sandbox: Sandbox,
     pub keeper_pool: KeeperPool,
     pub secrets: Secrets,
-    pub shells: Shells,
+    pub shells: SecretVariables,
+    /// Records file changes for undo.
     pub tracker: Tracker,
     pub web: Fetcher,
     pub searcher: Searcher,
     pub servers: Servers,
     pub library: Library,
-    pub progress: Progress,
-    /// Held while an image is unpacked, which may take much memory.
-    pub unpacking: tokio::sync::Mutex<()>,
-    /// Held from reading a file to replacing it, so that two agents cannot lose each other's edits.
-    pub editing: Mutex<()>,
+    pub progress: ProgressCallback,
+    /// This lock is held while an image is decoded, because decoding may take a lot of memory.
+    pub image_decode_lock: tokio::sync::Mutex<()>,
+    /// This lock is held from reading a file to replacing it, so that two agents cannot lose each other's edits.
+    pub edit_lock: Mutex<()>,
 }
 
+/// Everything that one tool call can use: the session's services, and the state and rights of the calling agent.
 pub struct ToolContext {
     pub services: Arc<ToolServices>,
     pub agent: AgentId,
     pub id: CallId,
+    /// What the sandbox allows this call to access.
     pub permit: Arc<Permit>,
     pub known_files: KnownFiles,
+    /// The working directory and variables that the agent's earlier commands left behind.
     pub shell: Arc<ShellState>,
-    /// The most characters in the result.
-    pub result_chars: usize,
-    pub standing: AgentGrants,
+    /// The maximum number of characters in the result.
+    pub max_result_chars: usize,
+    pub grants: AgentGrants,
 }
 
-/// What an agent has been given and forbidden, as of one call.
+/// The tools, rules and restrictions that an agent has at the time of one call.
 #[derive(Clone, Default)]
 pub struct AgentGrants {
     pub role: Role,
-    pub pin: Arc<PromptPrefix>,
+    /// The system prompt and the tools that the agent was offered.
+    pub prompt: Arc<PromptPrefix>,
+    /// The `allowed-tools` lists of the skills that the agent has loaded.
     pub restrictions: Vec<Restriction>,
-    /// The nested rule files that it has read.
+    /// The digests of the nested rule files that the agent has already been given.
     pub rules: Arc<HashSet<Digest>>,
-    /// The call came with a message, and not from the model.
+    /// Whether the call came with a message that invokes a skill, and not from the model.
     pub is_invoked: bool,
 }
 
 impl AgentGrants {
     pub(super) fn has_tool(&self, name: &str) -> bool {
-        self.pin.tools.iter().any(|tool| tool.name == name)
+        self.prompt.tools.iter().any(|tool| tool.name == name)
     }
 }
 
+/// What a tool returns to the tool runner.
 pub enum ToolOutput {
+    /// The call has finished with this result.
     Done(ToolResult),
-    /// The result, and an entry for another agent that is stored with it or not at all.
+    /// The call has finished, and the entry must be stored for the given agent in the same commit as the result.
     DoneWith(ToolResult, AgentId, Box<Entry>),
     /// The tool has stored its result itself, in one commit with its effect.
     Stored,
-    /// The result comes later, from whoever acts on this entry.
+    /// The call has no result yet. The result comes from whoever acts on this entry.
     Pending(Entry),
 }
 
+/// The reason why a tool call failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
-    /// Goes back to the model.
+    /// The call failed in an expected way, and this message goes back to the model.
     #[error("{0}")]
     Failed(String),
     #[error(transparent)]
@@ -111,23 +122,31 @@ impl From<&str> for ToolError {
 }
 
 impl ToolServices {
-    /// The files that a call's programs have changed, once they have all ended.
-    pub async fn changes_of(
+    /// Returns the files that a call's programs have changed. Call it once they have all ended.
+    pub async fn changed_files(
         self: &Arc<Self>,
         agent: &AgentId,
         call: &CallId,
     ) -> journal::Result<Vec<String>> {
-        let (services, call) = (self.clone(), call.clone());
-        let changed = on_thread(move || services.tracker.conclude(&call)).await?;
-        self.pass_on_notice(agent).map(|()| changed)
+        let services = self.clone();
+        let call = call.clone();
+        let changed = run_blocking(move || services.tracker.end_watch(&call)).await?;
+        self.report_undo_warning(agent)?;
+        Ok(changed)
     }
 
-    pub(super) fn pass_on_notice(&self, agent: &AgentId) -> journal::Result<()> {
-        self.tracker.take_notice().map_or(Ok(()), |notice| self.log.append(agent, Entry::Warned(notice)))
+    /// Stores the undo tracker's pending warning in the journal, if it has one.
+    pub(super) fn report_undo_warning(&self, agent: &AgentId) -> journal::Result<()> {
+        match self.tracker.take_notice() {
+            Some(notice) => self.log.append(agent, Entry::Warned(notice)),
+            None => Ok(()),
+        }
     }
 }
 
-pub(super) async fn on_thread<T: Send + 'static>(
+/// Runs blocking work on the thread pool, so that it does not stall the actors. A panic in `work` is resumed in the
+/// caller.
+pub(super) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> journal::Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
@@ -141,13 +160,13 @@ impl ToolContext {
         &self.permit.paths
     }
 
-    /// Nothing may be changed until this has returned `Ok`.
+    /// Stores what the call is about to do. The tool must change nothing until this has returned `Ok`.
     pub(super) fn record_intent(&self, effect: Effect) -> journal::Result<()> {
         self.services.log.append(&self.agent, Entry::Intent { call: self.id.clone(), effect })
     }
 
-    /// What an earlier try of this call had set out to do.
-    pub(super) fn earlier_intent(&self) -> journal::Result<Option<Effect>> {
+    /// Returns the intent that an earlier, interrupted attempt at this call stored.
+    pub(super) fn stored_intent(&self) -> journal::Result<Option<Effect>> {
         let records = self.services.log.read(Selection::Call(&self.id))?;
         Ok(records.into_iter().find_map(|record| match record.entry {
             Entry::Intent { effect, .. } => Some(effect),
@@ -155,7 +174,7 @@ impl ToolContext {
         }))
     }
 
-    /// Tells the user. A journal that fails here fails for the result too.
+    /// Shows a warning to the user. A journal error is ignored here, because storing the result will then fail too.
     pub(super) fn warn(&self, text: &str) {
         let _ = self
             .services
@@ -163,12 +182,13 @@ impl ToolContext {
             .append(&self.agent, Entry::Warned(self.services.secrets.hide(text).into_owned()));
     }
 
-    /// Replaces a file in one step, in a way that can be undone.
+    /// Replaces a file atomically, and records the change for undo.
     pub(super) fn write(&self, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
         self.change(path, || write_atomically(path, bytes, &self.id))
     }
 
-    /// Does `work`, which changes this one file, in a way that can be undone.
+    /// Runs `work`, which must change only the file at `path`, and records the change for undo. It refuses to
+    /// change a file that undo has no copy of.
     pub(super) fn change(
         &self,
         path: &Path,
@@ -176,27 +196,31 @@ impl ToolContext {
     ) -> std::io::Result<()> {
         let tracker = &self.services.tracker;
         let _watch = tracker.watch(&self.id, &Scope::File(path.to_owned()));
-        let written = match self.uncopied().iter().find(|place| path.starts_with(place) && path.exists()) {
-            Some(place) => Err(std::io::Error::other(self.without_copy(place))),
-            None => work().inspect(|()| self.paths().note_written(path)),
-        };
-        tracker.conclude(&self.id);
-        // A journal that fails here fails for the result too.
-        let _ = self.services.pass_on_notice(&self.agent);
+        let written =
+            match self.paths_without_backup().iter().find(|place| path.starts_with(place) && path.exists()) {
+                Some(place) => Err(std::io::Error::other(self.explain_missing_backup(place))),
+                None => work(),
+            };
+        if written.is_ok() {
+            self.paths().note_written(path);
+        }
+        tracker.end_watch(&self.id);
+        // A journal error is ignored here, because storing the result will then fail too.
+        let _ = self.services.report_undo_warning(&self.agent);
         written
     }
 
-    /// The characters that a result may use for content, leaving room for the notes around it.
+    /// Returns how many characters a result may use for content. The rest is kept for the notes around it.
     pub(super) fn max_output_chars(&self) -> usize {
-        self.result_chars - 600
+        self.max_result_chars - 600
     }
 
-    /// Does file work on another thread.
-    pub(super) async fn blocking(
+    /// Runs the body of a file tool through [`run_blocking`], and gives up after [`FILE_SYSTEM_TIMEOUT`].
+    pub(super) async fn run_with_file_timeout(
         self,
         work: impl FnOnce(&Self) -> Result<ToolResult, ToolError> + Send + 'static,
     ) -> Result<ToolOutput, ToolError> {
-        match tokio::time::timeout(FILE_SYSTEM_TIMEOUT, on_thread(move || work(&self))).await {
+        match tokio::time::timeout(FILE_SYSTEM_TIMEOUT, run_blocking(move || work(&self))).await {
             Ok(result) => result?.map(ToolOutput::Done),
             Err(_) => {
                 Err("The file system did not answer for two minutes. The call's effect is unknown.".into())

@@ -1,4 +1,4 @@
-//! `clarify`: stores a question. The asking agent waits for the answer.
+//! The `clarify` tool, which stores a question for the user. The agent that asks then waits for the answer.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,19 +21,19 @@ pub struct Clarify {
 
 impl Tool for Clarify {
     const NAME: &str = "clarify";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Clarify];
 
     fn summary(&self) -> String {
         self.question.clone()
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
         let Self { question, mut choices, multi_select } = self;
         if question.trim().is_empty() {
             return Err("The question is empty.".into());
         }
         choices.truncate(MAX_CHOICES);
-        Ok(ToolOutput::Pending(Entry::Asked { call: call.id, question, choices, multi_select }))
+        Ok(ToolOutput::Pending(Entry::Asked { call: context.id, question, choices, multi_select }))
     }
 }

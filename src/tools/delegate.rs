@@ -1,4 +1,5 @@
-//! `delegate_task` and `steer_agent`. Both only write to the journal; the dispatcher and the sub-agent act on it.
+//! The `delegate_task` and `steer_agent` tools. Both only write an entry to the journal, on which the dispatcher or
+//! the sub-agent then acts.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -32,15 +33,15 @@ pub struct DelegateTask {
 
 impl Tool for DelegateTask {
     const NAME: &str = "delegate_task";
-    const LANE: Concurrency = Concurrency::Delegation;
+    const CONCURRENCY: Concurrency = Concurrency::Delegation;
     const TOOLSETS: &[Toolset] = &[Toolset::Delegate];
 
     fn summary(&self) -> String {
         self.goal.clone()
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let Self { goal, context, agent_name, task_id, background } = self;
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let Self { goal, context: task_context, agent_name, task_id, background } = self;
         if goal.trim().is_empty() {
             return Err("The goal is empty. Say what the sub-agent is to do.".into());
         }
@@ -52,14 +53,14 @@ impl Tool for DelegateTask {
             format!("There is no agent \"{}\". The choices are: {roles}.", clip(&agent_name, 60))
         })?;
         let task_id = task_id.filter(|id| !id.is_empty()).map(|id| clip(&id, 100).into_owned());
-        let restrictions = call.standing.restrictions;
+        let restrictions = context.grants.restrictions;
         let order = DelegationRequest {
             background,
             task_id,
             restrictions,
-            ..DelegationRequest::new(role, goal, context)
+            ..DelegationRequest::new(role, goal, task_context)
         };
-        Ok(ToolOutput::Pending(Entry::Delegated { call: call.id, order }))
+        Ok(ToolOutput::Pending(Entry::Delegated { call: context.id, order }))
     }
 }
 
@@ -77,17 +78,17 @@ pub struct SteerAgent {
 
 impl Tool for SteerAgent {
     const NAME: &str = "steer_agent";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Delegate];
 
     fn summary(&self) -> String {
         format!("{}: {}", self.agent, if self.cancel { "cancel" } else { &self.message })
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let agent = find_sub_agent(&call, &self.agent)?;
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let agent = find_sub_agent(&context, &self.agent)?;
         if let Some(Entry::Ended(outcome)) =
-            call.services.log.latest(Some(&agent), &["ended"])?.map(|end| end.entry)
+            context.services.log.latest(Some(&agent), &["ended"])?.map(|end| end.entry)
         {
             let status = outcome.status();
             return Err(format!(
@@ -95,7 +96,7 @@ impl Tool for SteerAgent {
             )
             .into());
         }
-        let (said, entry) = if self.cancel {
+        let (confirmation, entry) = if self.cancel {
             let reason = "the orchestrator cancelled it".to_owned();
             (
                 "is cancelled; a report of what it had done follows",
@@ -106,20 +107,23 @@ impl Tool for SteerAgent {
         } else {
             ("will hear that at its next step", Entry::message(MessageKind::Steering, self.message))
         };
-        Ok(ToolOutput::DoneWith(ToolResult::success(format!("{agent} {said}.")), agent, entry.into()))
+        Ok(ToolOutput::DoneWith(ToolResult::success(format!("{agent} {confirmation}.")), agent, entry.into()))
     }
 }
 
-fn find_sub_agent(call: &ToolContext, name: &str) -> Result<AgentId, ToolError> {
-    let (mut named_call, mut found, mut all) = (None, None, Vec::new());
-    call.services.log.scan(
+/// Finds a sub-agent by its name, or by the `task_id` that it was delegated with.
+fn find_sub_agent(context: &ToolContext, name: &str) -> Result<AgentId, ToolError> {
+    let mut named_call = None;
+    let mut found = None;
+    let mut all = Vec::new();
+    context.services.log.scan(
         Selection::Kinds(&["delegated", "assigned"], Seq::START),
         |record| match record.entry {
-            Entry::Delegated { call, order } if order.task_id.as_deref() == Some(name) => {
-                named_call = Some(call)
+            Entry::Delegated { call: id, order } if order.task_id.as_deref() == Some(name) => {
+                named_call = Some(id)
             }
-            Entry::Assigned { call, sub_agent, .. }
-                if sub_agent.as_str() == name || named_call.as_ref() == Some(&call) =>
+            Entry::Assigned { call: id, sub_agent, .. }
+                if sub_agent.as_str() == name || named_call.as_ref() == Some(&id) =>
             {
                 found = Some(sub_agent);
             }

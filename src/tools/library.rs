@@ -1,4 +1,4 @@
-//! What a run knows beside its conversation: its skills, its notes and its rules.
+//! The skills, notes and rule files that a run can draw on besides its conversation.
 
 use std::path::Path;
 
@@ -10,62 +10,69 @@ use crate::rules::{self, RuleSet};
 use crate::sandbox::PathPolicy;
 use crate::skills::{Capabilities, SkillCatalog, SkillPaths};
 
-/// To one result. The others come with a later one.
+/// The most rule files that are attached to one result. Any others come with a later result.
 const MAX_ATTACHED: usize = 5;
 
+/// A run's skills, rule files and notes, with the settings that its tools need.
 pub struct Library {
-    pub places: SkillPaths,
-    /// As it was when the run began.
+    pub skill_paths: SkillPaths,
+    /// The skills that were found when the run began.
     pub catalog: SkillCatalog,
     pub rules: RuleSet,
     pub vault: Vault,
-    pub setup: ConfigOverrides,
+    /// The overrides of this run, which the jobs and reminders that it creates inherit.
+    pub overrides: ConfigOverrides,
     pub delivery: Delivery,
-    pub(super) terms: TurnConfig,
+    pub(super) turn_config: TurnConfig,
     pub env: Environment,
 }
 
 impl Library {
-    /// Also returns `paths` with the skills and the notes opened for reading, wherever they lie.
+    /// Finds the skills, and opens the rules and the notes. It also returns `paths` with read access to the skills
+    /// and the notes, wherever they lie.
     pub fn open(config: &Config, env: &Environment, home: &Home, paths: PathPolicy) -> (Self, PathPolicy) {
-        let Config { library, secrets, terms, .. } = config;
-        let places = SkillPaths::new(library, env, home, &paths);
-        let (catalog, vault) = (places.discover(), Self::vault(library, home, secrets, &paths));
+        let Config { library, secrets, turn_config, .. } = config;
+        let skill_paths = SkillPaths::new(library, env, home, &paths);
+        let catalog = skill_paths.discover();
+        let vault = Self::vault(library, home, secrets, &paths);
         let rules = RuleSet::new(library, home, &paths);
-        let open =
-            paths.reading(places.extents(&catalog).into_iter().chain(far_notes(library).map(Path::to_owned)));
-        (
-            Self {
-                places,
-                catalog,
-                rules,
-                vault,
-                setup: config.setup.clone(),
-                delivery: config.delivery.clone(),
-                terms: terms.clone(),
-                env: env.clone(),
-            },
-            open,
-        )
+        let mut readable = skill_paths.readable_paths(&catalog);
+        readable.extend(external_notes_folder(library).map(Path::to_owned));
+        let library = Self {
+            skill_paths,
+            catalog,
+            rules,
+            vault,
+            overrides: config.overrides.clone(),
+            delivery: config.delivery.clone(),
+            turn_config: turn_config.clone(),
+            env: env.clone(),
+        };
+        (library, paths.with_read_roots(readable))
     }
 
     fn vault(config: &LibraryConfig, home: &Home, secrets: &Secrets, paths: &PathPolicy) -> Vault {
-        let paths = far_notes(config).into_iter().fold(paths.clone(), PathPolicy::writing);
+        let paths = match external_notes_folder(config) {
+            Some(folder) => paths.clone().with_write_root(folder),
+            None => paths.clone(),
+        };
         Vault::new(&config.knowledge_dir, paths, home, secrets)
     }
 }
 
-/// Only the user can have named such a folder. One in the workspace may be a link that a command planted.
-fn far_notes(config: &LibraryConfig) -> Option<&Path> {
+/// Returns the notes folder if it lies outside the workspace. Only the user can have named such a folder, so it is
+/// safe to open. A folder in the workspace may be a link that a command planted.
+fn external_notes_folder(config: &LibraryConfig) -> Option<&Path> {
     Some(config.knowledge_dir.as_path()).filter(|folder| !folder.starts_with(config.workspace()))
 }
 
 impl ToolServices {
-    pub fn means(&self) -> Capabilities<'_> {
-        let servers = || self.servers.iter().filter(|server| server.wiring().is_some());
+    /// Returns what this session can offer to a skill that has requirements.
+    pub fn capabilities(&self) -> Capabilities<'_> {
+        let servers = || self.servers.iter().filter(|server| server.connection_config().is_some());
         Capabilities {
             env: &self.library.env,
-            toolsets: &self.library.terms.toolsets,
+            toolsets: &self.library.turn_config.toolsets,
             servers: servers().map(|server| server.settings.name.clone()).collect(),
             has_browser: servers().any(|server| server.is_browser()),
         }
@@ -73,30 +80,33 @@ impl ToolServices {
 }
 
 impl ToolContext {
-    /// Adds the rule files on the way to these paths that the agent has not been given.
-    pub(super) fn with_rules(&self, paths: &[&Path], result: ToolResult) -> ToolResult {
-        let book = &self.services.library.rules;
-        let nested =
-            paths.iter().filter(|_| book.applies_to(self.standing.role)).flat_map(|path| book.nested(path));
-        // In a small window, whose results are short, they take no more than half of one.
-        let has_small_results = self.result_chars < TurnConfig::result_chars(None);
-        let room = if has_small_results {
-            self.result_chars
+    /// Attaches to `result` the nested rule files that apply to these paths and that the agent has not been given
+    /// yet.
+    pub(super) fn attach_rules(&self, paths: &[&Path], result: ToolResult) -> ToolResult {
+        let rule_set = &self.services.library.rules;
+        let nested = paths
+            .iter()
+            .filter(|_| rule_set.applies_to(self.grants.role))
+            .flat_map(|path| rule_set.nested(path));
+        // A small context window has short results, and a rule file then takes at most half of one.
+        let has_small_results = self.max_result_chars < TurnConfig::result_chars(None);
+        let max_chars = if has_small_results {
+            self.max_result_chars / 2
         } else {
-            rules::room_in(self.services.library.terms.context_tokens)
-        } / 2;
+            rules::max_total_chars(self.services.library.turn_config.context_tokens) / 2
+        };
         let mut rules = Vec::new();
         for rule in nested {
-            let text = rule.render(book.max_chars().min(room));
-            let text = text.map(|text| self.services.secrets.hide(&text).into_owned());
-            if let Some(text) = text.filter(|text| {
-                rules.len() < MAX_ATTACHED
-                    && !rules.contains(text)
-                    && !self.standing.rules.contains(&Digest::of(text.as_bytes()))
-            }) {
-                rule.warning().into_iter().for_each(|warning| self.warn(&warning));
-                rules.push(text);
+            let Some(text) = rule.render(rule_set.max_chars().min(max_chars)) else { continue };
+            let text = self.services.secrets.hide(&text).into_owned();
+            let is_known = rules.contains(&text) || self.grants.rules.contains(&Digest::of(text.as_bytes()));
+            if is_known || rules.len() >= MAX_ATTACHED {
+                continue;
             }
+            if let Some(warning) = rule.warning() {
+                self.warn(&warning);
+            }
+            rules.push(text);
         }
         ToolResult { rules, ..result }
     }

@@ -1,15 +1,26 @@
-//! What a model may call. One typed definition gives a tool its schema, its parsing and its description.
+//! The tools that a model can call.
+//!
+//! Each tool is one struct that implements [`Tool`]. Its fields are the tool's arguments, and its doc comments are
+//! the description that the model reads, so the schema, the parser and the description cannot drift apart.
+//!
+//! The tool runner takes a call through three steps:
+//!
+//! 1. [`prepare`] parses the arguments and applies the user's permission rules.
+//! 2. [`request_for`] works out whether the user must approve the call first.
+//! 3. [`Prepared::run`] runs the tool with a [`ToolContext`].
+//!
+//! To add a tool, implement [`Tool`] and list the type in [`TOOLS`].
 
+mod approval;
 mod arguments;
 mod call;
 mod clarify;
-mod clearance;
+mod data_loss;
 mod delegate;
 mod exec;
 mod files;
 mod knowledge;
 mod library;
-mod loss;
 pub mod mcp;
 mod output;
 mod permission;
@@ -26,66 +37,68 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+pub use approval::request as request_for;
 pub use call::{AgentGrants, KnownFiles, ToolContext, ToolError, ToolOutput, ToolServices};
-pub use clearance::request as request_for;
-pub use exec::{Shells, report_interrupted, report_launch, verify};
+pub use exec::{SecretVariables, report_interrupted, report_launch, verify};
 pub use library::Library;
 use permission::CommandLine;
 pub use permission::PermissionDecision;
-pub use skills::invoking;
+pub use skills::invocation_call;
 
 use crate::messages::text::{did_you_mean, one_line};
 use crate::messages::{PromptPrefix, Rules, ShellState, ToolCall, ToolSpec, Toolset};
 use crate::skills::allowed::Subject;
 
-/// How a call is ordered among the others of its reply.
+/// Says how a call is ordered among the other calls of the same model reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Concurrency {
-    /// Runs beside other reads.
+    /// The call runs at the same time as other reads.
     Read,
-    /// Runs beside everything that comes after it.
+    /// The call runs at the same time as every call that comes after it.
     Delegation,
-    /// Runs alone, after the reads before it.
+    /// The call runs alone, once the reads before it have finished.
     Exclusive,
 }
 
-/// The implementing type holds the arguments, and its doc comments are what the model reads.
+/// A built-in tool. The implementing type holds the arguments, and its doc comments are what the model reads.
 ///
-/// A tool that changes anything stores an [`Effect`](crate::messages::Effect) first, and that decides its
-/// recovery. A call without one is simply repeated.
+/// A tool that changes anything first stores an [`Effect`](crate::messages::Effect), which decides how the call is
+/// recovered after a crash. A call that has stored no effect is simply run again.
 trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &str;
-    const LANE: Concurrency;
-    /// An agent with any of these gets the tool.
+    const CONCURRENCY: Concurrency;
+    /// The toolsets that include this tool. An agent that has any of them gets the tool.
     const TOOLSETS: &[Toolset];
 
-    /// Rewrites spellings that only this tool can understand, before the arguments are checked.
-    fn tidy(_arguments: &mut Map<String, Value>) {}
+    /// Rewrites alternative spellings that are specific to this tool, before the arguments are checked against the
+    /// schema.
+    fn normalize_arguments(_arguments: &mut Map<String, Value>) {}
 
-    /// What the call is about, for a person.
+    /// Returns a short description of the call for the user.
     fn summary(&self) -> String;
 
-    /// What the user's rules for commands apply to.
+    /// Returns the shell command that the call runs. The user's rules for commands apply to it.
     fn command(&self) -> Option<CommandLine> {
         None
     }
 
-    /// For a tool that runs programs, the closed places and variables that it asks for.
+    /// Returns the paths and variables outside the sandbox that the call asks for. A tool that runs programs must
+    /// return `Some`, even if the list is empty.
     fn needs(&self) -> Option<&[String]> {
         None
     }
 
-    /// The one file that it reads or writes.
+    /// Returns the path that the call reads or writes, if it works on a single file.
     fn file(&self) -> Option<&str> {
         None
     }
 
-    /// All that a person must see in order to approve the call.
+    /// Returns everything that the user must see in order to approve the call.
     fn action(&self, _shell: &ShellState) -> String {
         self.summary()
     }
 
-    fn run(self, call: ToolContext) -> impl Future<Output = Result<ToolOutput, ToolError>> + Send;
+    fn run(self, context: ToolContext) -> impl Future<Output = Result<ToolOutput, ToolError>> + Send;
 }
 
 const TOOLS: &[ToolEntry] = &[
@@ -125,51 +138,58 @@ const TOOLS: &[ToolEntry] = &[
     ToolEntry::of::<clarify::Clarify>(),
 ];
 
-/// A call whose arguments have been checked.
-pub struct Prepared {
+/// A call whose arguments have been checked, and which is ready to be approved and run.
+pub struct PreparedCall {
     pub summary: String,
-    pub ruling: PermissionDecision,
-    /// All that a person must see in order to approve it.
+    /// What the user's permission rules say about the call.
+    pub permission: PermissionDecision,
+    /// Everything that the user must see in order to approve the call.
     pub action: String,
     command: Option<CommandLine>,
     needs: Option<Vec<String>>,
+    /// The command or file that a skill's `allowed-tools` patterns are matched against.
     pub subject: Subject,
     pub run: Box<dyn FnOnce(ToolContext) -> BoxFuture<'static, Result<ToolOutput, ToolError>> + Send + Sync>,
 }
 
-impl Prepared {
-    /// What it gives to a shell, if anything.
+impl PreparedCall {
+    /// Returns the command line that the call gives to a shell, if there is one.
     pub fn line(&self) -> Option<&str> {
         self.command.as_ref().map(|command| command.line.as_str())
     }
 }
 
+/// Returns the definitions of the built-in tools in these toolsets, as they are sent to the model.
 pub fn specs(toolsets: &[Toolset]) -> Vec<ToolSpec> {
-    let is_given = |tool: &&ToolEntry| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
-    TOOLS.iter().filter(is_given).map(|tool| (tool.spec)()).collect()
+    let is_included = |tool: &&ToolEntry| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
+    TOOLS.iter().filter(is_included).map(|tool| (tool.spec)()).collect()
 }
 
-pub fn loads_skills(pin: &PromptPrefix) -> bool {
-    pin.tools.iter().any(|tool| tool.name == <skills::LoadSkill as Tool>::NAME)
+/// Returns whether an agent with this prompt has the tool that loads skills.
+pub fn loads_skills(prompt: &PromptPrefix) -> bool {
+    prompt.tools.iter().any(|tool| tool.name == <skills::LoadSkill as Tool>::NAME)
 }
 
+/// Returns the names of all built-in tools.
 pub fn names() -> impl Iterator<Item = &'static str> {
     TOOLS.iter().map(|tool| tool.name)
 }
 
-pub fn lane(name: &str) -> Concurrency {
-    // A server has state of its own, such as the page that a browser is on.
-    let other = if mcp::is_from_mcp(name) { Concurrency::Exclusive } else { Concurrency::Read };
-    TOOLS.iter().find(|tool| tool.name == name).map_or(other, |tool| tool.lane)
+/// Returns how a call of the named tool is ordered among other calls.
+pub fn concurrency_of(name: &str) -> Concurrency {
+    // MCP calls run alone, because a server has state of its own, such as the page that a browser is on.
+    let default = if mcp::is_from_mcp(name) { Concurrency::Exclusive } else { Concurrency::Read };
+    TOOLS.iter().find(|tool| tool.name == name).map_or(default, |tool| tool.concurrency)
 }
 
-/// Checks a call against the tools that its agent was offered. The error is for the model.
+/// Checks a call against the tools that its agent was offered, and parses its arguments. The error is a message for
+/// the model.
 pub fn prepare(
     call: &ToolCall,
     offered: &[ToolSpec],
     rules: &Rules,
     shell: &ShellState,
-) -> Result<Prepared, String> {
+) -> Result<PreparedCall, String> {
     let names = || offered.iter().map(|spec| spec.name.as_str());
     let tool = TOOLS.iter().find(|tool| tool.name == call.name);
     match (tool.zip(offered.iter().find(|spec| spec.name == call.name)), &call.flaw) {
@@ -187,38 +207,40 @@ pub fn prepare(
     }
 }
 
-/// A tool with its type erased.
+/// A [`Tool`] with its type erased, so that all tools fit in one table.
 struct ToolEntry {
     name: &'static str,
-    lane: Concurrency,
+    concurrency: Concurrency,
     toolsets: &'static [Toolset],
     spec: fn() -> ToolSpec,
-    prepare: fn(&ToolSpec, &str, &Rules, &ShellState) -> Result<Prepared, String>,
+    prepare: fn(&ToolSpec, &str, &Rules, &ShellState) -> Result<PreparedCall, String>,
 }
 
 impl ToolEntry {
     const fn of<T: Tool>() -> Self {
         Self {
             name: T::NAME,
-            lane: T::LANE,
+            concurrency: T::CONCURRENCY,
             toolsets: T::TOOLSETS,
             spec: || arguments::spec::<T>(T::NAME),
             prepare: |spec, text, rules, shell| {
-                let tool = arguments::parse::<T>(spec, text, T::tidy)?;
+                let tool = arguments::parse::<T>(spec, text, T::normalize_arguments)?;
                 let summary = one_line(&tool.summary(), 500);
                 let command = tool.command();
                 let ruling = permission::judge(rules, T::NAME, command.as_ref());
-                let file = || tool.file().map_or(Subject::Other, |path| Subject::File(path.to_owned()));
-                let subject =
-                    command.as_ref().map_or_else(file, |command| Subject::Line(command.line.clone()));
-                Ok(Prepared {
+                let subject = match (&command, tool.file()) {
+                    (Some(command), _) => Subject::Line(command.line.clone()),
+                    (None, Some(path)) => Subject::File(path.to_owned()),
+                    (None, None) => Subject::Other,
+                };
+                Ok(PreparedCall {
                     summary,
-                    ruling,
+                    permission: ruling,
                     action: tool.action(shell),
                     command,
                     needs: tool.needs().map(<[String]>::to_vec),
                     subject,
-                    run: Box::new(|call| Box::pin(tool.run(call))),
+                    run: Box::new(|context| Box::pin(tool.run(context))),
                 })
             },
         }

@@ -1,4 +1,4 @@
-//! `read_output`: pages through what did not fit in a result, or what a compaction has snipped.
+//! The `read_output` tool, which pages through output that did not fit in a result or that a compaction has cut.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,7 +18,7 @@ pub struct ReadOutput {
 
 impl Tool for ReadOutput {
     const NAME: &str = "read_output";
-    const LANE: Concurrency = Concurrency::Read;
+    const CONCURRENCY: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] =
         &[Toolset::Files, Toolset::Exec, Toolset::Python, Toolset::Delegate, Toolset::Tasks, Toolset::Web];
 
@@ -26,8 +26,8 @@ impl Tool for ReadOutput {
         format!("{} from byte {}", self.handle, self.offset)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let page = call.services.log.page(self.handle.trim(), self.offset, call.max_output_chars());
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let page = context.services.log.page(self.handle.trim(), self.offset, context.max_output_chars());
         let page = page.map_err(|error| error.to_string())?.ok_or_else(|| {
             format!(
                 "There is no output \"{}\". Copy the handle from the result that was cut.",

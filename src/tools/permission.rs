@@ -1,32 +1,35 @@
-//! Applies the user's rules to a call, before it runs.
+//! Applies the user's permission rules to a call before it runs: it may run, it needs approval, or it is refused.
 
-use globset::Glob;
 use regex_automata::meta::Regex;
+use wildmatch::WildMatch;
 
 use crate::messages::text::{clip, is_in};
 use crate::messages::{Permission, Rules};
 use crate::sandbox::shell::{self, SimpleCommand};
 
-/// Commands whose effects leave the machine.
+/// The patterns of commands whose effects leave the machine. These need approval by default.
 const OUTWARD: &str = include_str!("outward_commands.txt");
-/// They start no program and change no file.
+/// Shell builtins that start no program and change no file. `sandbox.allowed_commands` need not list them.
 const HARMLESS: &str = "cd pushd popd pwd export unset set read for case true false : [ [[ exit";
 
-/// What a call gives to a shell.
+/// The command line that a call gives to a shell.
 pub struct CommandLine {
     pub line: String,
+    /// Whether the call asks to run outside the sandbox.
     pub is_outside: bool,
 }
 
+/// What the user's rules say about a call.
 #[derive(Debug, PartialEq)]
 pub enum PermissionDecision {
     Run,
-    /// The reason is for the user.
+    /// The call needs approval. The reason is shown to the user.
     Ask(String),
-    /// The reason is for the model.
+    /// The call must not run. The reason is sent to the model.
     Refuse(String),
 }
 
+/// Applies the rules to a call of `tool`. A refusal takes precedence over a request for approval.
 pub fn judge(rules: &Rules, tool: &str, command: Option<&CommandLine>) -> PermissionDecision {
     let refuse =
         |why: String| PermissionDecision::Refuse(format!("Not run: {why}. Do not try to get around this."));
@@ -38,7 +41,7 @@ pub fn judge(rules: &Rules, tool: &str, command: Option<&CommandLine>) -> Permis
         return refuse(why);
     }
     let is_outside = command.is_some_and(|command| command.is_outside);
-    let reason = match programs.iter().find(|program| is_listed(rules, program)) {
+    let reason = match programs.iter().find(|program| needs_approval(rules, program)) {
         _ if is_outside => {
             "it would run outside the sandbox, with all your rights and credentials".to_owned()
         }
@@ -55,6 +58,7 @@ pub fn judge(rules: &Rules, tool: &str, command: Option<&CommandLine>) -> Permis
     }
 }
 
+/// Returns the reason why `sandbox.deny_patterns` or `sandbox.allowed_commands` forbids the line, if one does.
 fn prohibition(rules: &Rules, line: &str, programs: &[SimpleCommand]) -> Option<String> {
     let texts = || programs.iter().map(|program| program.words.join(" ")).chain([line.to_owned()]);
     // A pattern that is too large to compile refuses everything, and so is noticed.
@@ -79,38 +83,40 @@ fn prohibition(rules: &Rules, line: &str, programs: &[SimpleCommand]) -> Option<
     ))
 }
 
-fn is_listed(rules: &Rules, command: &SimpleCommand) -> bool {
+/// Returns whether the command matches `sandbox.ask_commands`, or the built-in list if that is not set.
+fn needs_approval(rules: &Rules, command: &SimpleCommand) -> bool {
     let is_outward = || {
         !command.arguments().iter().any(|word| {
             matches!(
                 word.as_str(),
                 "--dry-run" | "--dry-run=client" | "--dry-run=server" | "--dryrun" | "--help"
             )
-        }) && OUTWARD.lines().filter(|line| !line.starts_with('#')).any(|pattern| fits(pattern, command))
+        }) && OUTWARD
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .any(|pattern| matches_pattern(pattern, command))
     };
     let Some(patterns) = &rules.ask_commands else { return is_outward() };
-    patterns.iter().any(|pattern| if pattern == "default" { is_outward() } else { fits(pattern, command) })
+    patterns
+        .iter()
+        .any(|pattern| if pattern == "default" { is_outward() } else { matches_pattern(pattern, command) })
 }
 
-/// The pattern's first word is the program. Each further one must be among the arguments.
-fn fits(pattern: &str, command: &SimpleCommand) -> bool {
-    let is_like = |choices: &str, word: &str| {
-        let is_like_glob =
-            |glob: &str| Glob::new(glob).is_ok_and(|glob| glob.compile_matcher().is_match(word));
-        choices
-            .split('|')
-            .any(|choice| choice == word || (choice.contains(['*', '?']) && is_like_glob(choice)))
-    };
+/// Returns whether a command matches a pattern. The pattern's first word must match the program, and each further
+/// word must match one of the arguments. A word may contain `*` and `?`, and `|` separates alternatives.
+fn matches_pattern(pattern: &str, command: &SimpleCommand) -> bool {
+    let matches_word =
+        |choices: &str, word: &str| choices.split('|').any(|choice| WildMatch::new(choice).matches(word));
     let mut words = pattern.split_whitespace();
-    words.next().is_some_and(|program| is_like(program, command.program()))
-        && words.all(|choices| command.arguments().iter().any(|word| is_like(choices, word)))
+    words.next().is_some_and(|program| matches_word(program, command.program()))
+        && words.all(|choices| command.arguments().iter().any(|word| matches_word(choices, word)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn rule(rules: &Rules, line: &str) -> PermissionDecision {
+    fn decide_line(rules: &Rules, line: &str) -> PermissionDecision {
         judge(rules, "system_exec", Some(&CommandLine { line: line.to_owned(), is_outside: false }))
     }
 
@@ -130,7 +136,7 @@ mod tests {
             "echo $(kubectl delete pod a)",
             "terraform destroy",
         ] {
-            assert!(matches!(rule(&usual, line), PermissionDecision::Ask(_)), "{line}");
+            assert!(matches!(decide_line(&usual, line), PermissionDecision::Ask(_)), "{line}");
         }
         for line in [
             "git push --follow-tags origin fix-form",
@@ -140,19 +146,19 @@ mod tests {
             "cargo publish --dry-run",
             "aws s3 ls",
         ] {
-            assert_eq!(rule(&usual, line), PermissionDecision::Run, "{line}");
+            assert_eq!(decide_line(&usual, line), PermissionDecision::Run, "{line}");
         }
     }
 
     #[test]
     fn prohibitions_hold_for_every_part_of_a_line() {
         let listed = Rules { allowed_commands: vec!["ls".into(), "git".into()], ..Rules::default() };
-        assert_eq!(rule(&listed, "cd a && A=1 ls | git hash-object --stdin"), PermissionDecision::Run);
+        assert_eq!(decide_line(&listed, "cd a && A=1 ls | git hash-object --stdin"), PermissionDecision::Run);
         let patterned = Rules { deny_patterns: vec!["^rm ".into()], ..Rules::default() };
-        assert_eq!(rule(&patterned, "ls rm a"), PermissionDecision::Run);
+        assert_eq!(decide_line(&patterned, "ls rm a"), PermissionDecision::Run);
         for line in ["ls; rm a", "ls $(rm a)", "ls | xargs rm a", "sh -c 'r\\m a'", "ls\nrm a"] {
             for rules in [&listed, &patterned] {
-                assert!(matches!(rule(rules, line), PermissionDecision::Refuse(_)), "{line}");
+                assert!(matches!(decide_line(rules, line), PermissionDecision::Refuse(_)), "{line}");
             }
         }
     }

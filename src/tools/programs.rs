@@ -1,20 +1,26 @@
-//! What is done around every program that a tool runs: the sandbox, the guard on git's files, and undo's record.
+//! The steps around every program that a tool runs.
+//!
+//! [`ToolContext::run_tracked`] has the sequence. Before the program starts, it checks that the sandbox has no gap that
+//! the user has not accepted, starts recording file changes for undo, and saves a baseline of git's hooks and
+//! settings. Afterwards, the git guard reverts changes to those files, and undo reports which files have changed.
+//! [`ToolContext::confine`] applies the sandbox to each process that is started in between.
 
 use std::path::{Path, PathBuf};
 
-use super::call::on_thread;
+use super::call::run_blocking;
 use super::exec::not_started;
 use super::{ToolContext, ToolError};
 use crate::journal;
 use crate::messages::text::is_in;
-use crate::messages::{Gap, Grant, Timestamp, ToolResult};
+use crate::messages::{Grant, ProtectionGap, Timestamp, ToolResult};
 use crate::sandbox::{Author, GitGuard, GitWatch, Network, ProcessSpec, shell};
 use crate::undo::{Scope, Watch};
 
-/// Programs that start no other.
+/// Programs that do not start other programs, and so cannot run git.
 const UTILITIES: &str =
     "cd pwd echo printf true ls cat head tail wc grep rg sed sort cut tr diff touch mkdir cp mv tee";
 
+/// Says whether a program runs inside the sandbox.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Confined {
     Yes,
@@ -23,21 +29,24 @@ pub enum Confined {
 }
 
 impl ToolContext {
-    /// Looks at the workspace, and returns the gaps in the protection that the user has yet to accept.
-    pub(super) async fn survey(&self) -> journal::Result<Vec<(Gap, String)>> {
-        let (services, permit) = (self.services.clone(), self.permit.clone());
-        let mut gaps = on_thread(move || {
-            services.sandbox.survey(&permit, Author::User);
+    /// Scans the workspace, and returns the gaps in the protection that the user has yet to accept, each with its
+    /// reason.
+    pub(super) async fn unaccepted_gaps(&self) -> journal::Result<Vec<(ProtectionGap, String)>> {
+        let services = self.services.clone();
+        let permit = self.permit.clone();
+        let mut gaps = run_blocking(move || {
+            services.sandbox.scan_workspace(&permit, Author::User);
             services.tracker.catch_up();
             services.sandbox.gaps(&permit)
         })
         .await?;
-        let (backend, mut exposed) = (&self.services.sandbox.backend, self.uncopied());
+        let backend = &self.services.sandbox.backend;
+        let mut exposed = self.paths_without_backup();
         exposed.retain(|place| backend.is_enforced() && !self.can_protect(place));
         if !exposed.is_empty() {
             let places = self.paths().show_some(&exposed);
             gaps.push((
-                Gap::UncopiedFiles,
+                ProtectionGap::UncopiedFiles,
                 format!("undo has no room for a copy of {places} (undo.max_mb, undo.max_files)"),
             ));
         }
@@ -45,24 +54,25 @@ impl ToolContext {
         Ok(gaps)
     }
 
-    /// The job as it is to be started.
-    pub(super) fn confine(&self, job: ProcessSpec, network: Network) -> Result<ProcessSpec, ToolError> {
-        self.confine_with(ProcessSpec { git_note: Some(self.git_note()), ..job }, network, Vec::new())
+    /// Returns the process with this call's sandbox restrictions applied.
+    pub(super) fn confine(&self, spec: ProcessSpec, network: Network) -> Result<ProcessSpec, ToolError> {
+        self.confine_with(ProcessSpec { git_note: Some(self.git_note()), ..spec }, network, Vec::new())
     }
 
     fn confine_with(
         &self,
-        job: ProcessSpec,
+        spec: ProcessSpec,
         network: Network,
         mut read_only: Vec<PathBuf>,
     ) -> Result<ProcessSpec, ToolError> {
-        read_only.extend(self.uncopied().into_iter().filter(|place| self.can_protect(place)));
+        read_only.extend(self.paths_without_backup().into_iter().filter(|place| self.can_protect(place)));
         read_only.extend(self.services.tracker.unprotected().unlinked);
-        self.services.sandbox.confine(job, &self.permit, network, read_only).map_err(not_started)
+        self.services.sandbox.confine(spec, &self.permit, network, read_only).map_err(not_started)
     }
 
-    /// Does work that runs programs, and notes which files they change. `text` is what they were told.
-    pub(super) async fn tracked(
+    /// Runs `work`, which starts programs, and adds the files that they changed and the sandbox's notes to its
+    /// result. `text` is the command line or script that the programs were given.
+    pub(super) async fn run_tracked(
         &self,
         text: &str,
         confined: Confined,
@@ -73,84 +83,97 @@ impl ToolContext {
             lock: self.services.log.spool_path(&self.id),
             is_job: false,
         };
-        let (_watch, git) = self.begin(scope, confined).await?;
+        let (_watch, git) = self.begin_tracking(scope, confined).await?;
         if let Some(git) = &git {
             self.services.log.create_spool_file(&self.id)?;
             self.services.sandbox.note_git(git, &self.permit, &[], &self.git_note()).map_err(not_started)?;
         }
         let began = Timestamp::now();
         let result = work.await;
-        // With a live credential, a command can fetch a secret and write it down.
+        // A command that was granted a credential can fetch a secret and write it to a file, so the secret files
+        // that it creates do not count as the agent's own.
         let is_trusted = confined == Confined::Yes && !self.permit.has_own_grants();
-        let (taken_back, changed) = self.finish(is_trusted.then(|| text.to_owned())).await?;
+        let (git_reverted, changed) = self.finish_tracking(is_trusted.then(|| text.to_owned())).await?;
 
         let mut result = ToolResult { changed, ..result? };
-        let mut notes = Vec::from_iter(taken_back);
+        let mut notes = Vec::from_iter(git_reverted);
         if confined == Confined::Yes {
             notes.extend(self.services.sandbox.caveats(&self.permit, text, &result.text, began));
-            notes.extend((!result.ok).then(|| self.explain_failure(&result.text)).into_iter().flatten());
+            if !result.ok {
+                notes.extend(self.explain_failure(&result.text));
+            }
         }
         result.text.extend(notes.iter().map(|note| format!("\n[{note}]")));
         Ok(result)
     }
 
-    /// Like [`Self::tracked`], for a background job, whose keeper sees to its end.
+    /// Does the first half of [`Self::run_tracked`] for a background job, and confines the process. The job's keeper
+    /// does the rest when the job ends.
     pub(super) async fn prepare_job(
         &self,
-        job: ProcessSpec,
+        spec: ProcessSpec,
         scope: Scope,
         git_note: PathBuf,
     ) -> Result<(ProcessSpec, Watch), ToolError> {
-        let (watch, git) = self.begin(scope, Confined::Yes).await?;
-        // The user goes on working beside a job, so a comparison could not tell whose a change is.
+        let (watch, git) = self.begin_tracking(scope, Confined::Yes).await?;
+        // The user goes on working while a job runs, so a later comparison could not tell who changed git's files.
+        // They are made read-only instead.
         let mut read_only = git.as_ref().map(GitWatch::places).unwrap_or_default();
         read_only.retain(|place| !self.permit.paths.opens_git_file(place));
         if let Some(git) = &git {
             self.services.sandbox.note_git(git, &self.permit, &read_only, &git_note).map_err(not_started)?;
         }
         Ok((
-            self.confine_with(ProcessSpec { git_note: Some(git_note), ..job }, Network::AsSet, read_only)?,
+            self.confine_with(ProcessSpec { git_note: Some(git_note), ..spec }, Network::AsSet, read_only)?,
             watch,
         ))
     }
 
-    /// Once a call's programs have all ended, also before a crash. Returns what the guard on git has taken back,
-    /// and the changed files. With `agents_text`, the new secret files that it explains count as the agent's own.
-    pub(super) async fn finish(
+    /// Runs the git guard and ends the recording for undo. Call it once a call's programs have all ended, even if
+    /// they ran before a crash. It returns a note on what the git guard has reverted, and the changed files.
+    ///
+    /// If `agent_command` is given, the new secret files that this command explains count as the agent's own.
+    pub(super) async fn finish_tracking(
         &self,
-        agents_text: Option<String>,
+        agent_command: Option<String>,
     ) -> journal::Result<(Option<String>, Vec<String>)> {
-        let (services, permit, id, note) =
-            (self.services.clone(), self.permit.clone(), self.id.clone(), self.git_note());
-        let outcome = on_thread(move || {
+        let services = self.services.clone();
+        let permit = self.permit.clone();
+        let id = self.id.clone();
+        let note = self.git_note();
+        let outcome = run_blocking(move || {
             GitGuard::enforce(&note, Some(&services.sandbox.listing));
-            services.sandbox.survey(&permit, agents_text.as_deref().map_or(Author::User, Author::Agent));
-            (GitGuard::report(&note), services.tracker.conclude(&id))
+            services
+                .sandbox
+                .scan_workspace(&permit, agent_command.as_deref().map_or(Author::User, Author::Agent));
+            (GitGuard::report(&note), services.tracker.end_watch(&id))
         })
         .await?;
-        self.services.pass_on_notice(&self.agent).map(|()| outcome)
+        self.services.report_undo_warning(&self.agent)?;
+        Ok(outcome)
     }
 
-    /// What may lie behind the output of a program that has failed.
+    /// Returns hints on how the sandbox may have caused the failure that a program's output shows.
     pub(super) fn explain_failure(&self, output: &str) -> Vec<String> {
         let lower = output.to_lowercase();
-        let was_stopped = ["read-only file system", "resource busy"].iter().any(|sign| lower.contains(sign));
+        let was_blocked = ["read-only file system", "resource busy"].iter().any(|sign| lower.contains(sign));
         let is_named =
             |place: &PathBuf| place.file_name().is_some_and(|name| output.contains(&*name.to_string_lossy()));
-        match self.uncopied().into_iter().find(is_named) {
-            Some(place) if was_stopped => vec![self.without_copy(&place)],
+        match self.paths_without_backup().into_iter().find(is_named) {
+            Some(place) if was_blocked => vec![self.explain_missing_backup(&place)],
             _ => self.services.sandbox.explain_failure(&self.permit, output),
         }
     }
 
-    /// The files that undo could not restore, and that the user has not opened all the same.
-    pub(super) fn uncopied(&self) -> Vec<PathBuf> {
+    /// Returns the paths that undo could not restore, except those that the user has allowed to be written anyway.
+    pub(super) fn paths_without_backup(&self) -> Vec<PathBuf> {
         let mut places = self.services.tracker.unprotected().uncopied;
         places.retain(|place| self.paths().may_change(place) && !self.permit.opens_for_writing(place));
         places
     }
 
-    pub(super) fn without_copy(&self, place: &Path) -> String {
+    /// Returns the message that tells the model why such a path is read-only.
+    pub(super) fn explain_missing_backup(&self, place: &Path) -> String {
         let name = self.paths().show(place);
         format!(
             "{name} is read-only, since undo has no room for a copy of it. A command can ask the user to allow a \
@@ -158,43 +181,54 @@ impl ToolContext {
         )
     }
 
-    /// Takes undo's snapshot and git's baseline.
-    async fn begin(&self, scope: Scope, confined: Confined) -> Result<(Watch, Option<GitWatch>), ToolError> {
-        // A skill's commands and the user's check come here without having asked.
-        if let Some((_, reason)) = self.survey().await?.first().filter(|_| confined == Confined::Yes) {
+    /// Takes the snapshot for undo and the baseline for the git guard. It fails if the sandbox has a gap that the
+    /// user has not accepted.
+    async fn begin_tracking(
+        &self,
+        scope: Scope,
+        confined: Confined,
+    ) -> Result<(Watch, Option<GitWatch>), ToolError> {
+        // A skill's commands and the user's check get here without an approval step, so the gaps are checked again.
+        if let Some((_, reason)) = self.unaccepted_gaps().await?.first().filter(|_| confined == Confined::Yes)
+        {
             return Err(format!(
                 "Nothing was run: {reason}. The user is asked about that at the next system_exec."
             )
             .into());
         }
-        let (services, permit, id) = (self.services.clone(), self.permit.clone(), self.id.clone());
-        let begun = on_thread(move || {
-            let (tracker, sandbox) = (&services.tracker, &services.sandbox);
+        let services = self.services.clone();
+        let permit = self.permit.clone();
+        let id = self.id.clone();
+        let begun = run_blocking(move || {
+            let tracker = &services.tracker;
+            let sandbox = &services.sandbox;
             if let Scope::Workspace { text, is_job, .. } = &scope {
                 permit.paths.import_named_into_tmp(text);
                 // A line that cannot run git need not wait, and gets git's objects read-only meanwhile.
-                let may_go_ahead = || {
+                let can_skip_wait = || {
                     !*is_job
                         && confined == Confined::Yes
                         && sandbox.backend.has_mounts()
                         && runs_only_utilities(text)
                 };
-                if !tracker.unprotected().unlinked.is_empty() && !may_go_ahead() {
+                if !tracker.unprotected().unlinked.is_empty() && !can_skip_wait() {
                     tracker.wait_until_objects_are_linked();
                 }
             }
             (tracker.watch(&id, &scope), sandbox.watch_git(&permit).filter(|_| confined == Confined::Yes))
         })
         .await?;
-        self.services.pass_on_notice(&self.agent)?;
+        self.services.report_undo_warning(&self.agent)?;
         Ok(begun)
     }
 
-    /// With the whole workspace read-only, no work could be done.
+    /// Returns whether the sandbox can make this path read-only. A path that contains the workspace is left
+    /// writable, since no work could be done otherwise.
     fn can_protect(&self, place: &Path) -> bool {
         self.services.sandbox.backend.has_mounts() && !self.paths().workspace().starts_with(place)
     }
 
+    /// Returns the file in which this call's baseline for the git guard is saved.
     fn git_note(&self) -> PathBuf {
         self.services.log.spool_path(&self.id).with_extension("git")
     }

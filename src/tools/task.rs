@@ -1,4 +1,4 @@
-//! `task`: the board.
+//! The `task` tool, through which an agent reads and changes the workspace's task board.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,29 +34,20 @@ pub struct TaskTool {
 
 impl Tool for TaskTool {
     const NAME: &str = "task";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Tasks];
 
-    /// The Go program takes a list of statuses, and any JSON as a result. Some models fill every field with "".
-    fn tidy(arguments: &mut Map<String, Value>) {
+    /// Drops blank arguments, because some models fill every field with `""`.
+    fn normalize_arguments(arguments: &mut Map<String, Value>) {
         let is_blank =
             |value: &Value| value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty);
-        // An empty list is meant if it is all that the call says.
-        let says_more = arguments
+        // An empty list of dependencies is deliberate if the call changes nothing else.
+        let has_other_changes = arguments
             .iter()
             .any(|(name, value)| !matches!(name.as_str(), "action" | "id") && !is_blank(value));
         arguments.retain(|name, value| {
-            !is_blank(value) || (name == "dependencies" && value.is_array() && !says_more)
+            !is_blank(value) || (name == "dependencies" && value.is_array() && !has_other_changes)
         });
-        if let Some(Value::Array(statuses)) = arguments.get("status") {
-            let statuses: Vec<&str> = statuses.iter().filter_map(Value::as_str).collect();
-            arguments["status"] = statuses.join(",").into();
-        }
-        if let Some(result) =
-            arguments.get_mut("result").filter(|result| !result.is_string() && !result.is_null())
-        {
-            *result = result.to_string().into();
-        }
     }
 
     fn summary(&self) -> String {
@@ -64,16 +55,19 @@ impl Tool for TaskTool {
         [&self.action].into_iter().chain(details).cloned().collect::<Vec<_>>().join(" ")
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let stored = call.services.log.with_board(&call.agent, |board| {
-            let own = board.own()?;
-            let text = clip(&call.services.secrets.hide(&self.act(board, &own, &call)?), call.result_chars)
-                .into_owned();
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let stored = context.services.log.with_board(&context.agent, |board| {
+            let own = board.bound_tasks()?;
+            let text = clip(
+                &context.services.secrets.hide(&self.apply(board, &own, &context)?),
+                context.max_result_chars,
+            )
+            .into_owned();
             let is_gone = |task: &&Task| text.starts_with(DELETED) && board.get(task.id).is_err();
-            let is_undone = |task: &&Task| !task.status.is_done();
-            let abandons = own.iter().filter(is_undone).find(is_gone).map(Task::headline);
+            let is_unfinished = |task: &&Task| !task.status.is_done();
+            let abandons = own.iter().filter(is_unfinished).find(is_gone).map(Task::headline);
             let result = ToolResult { abandons, ..ToolResult::success(text) };
-            Ok(Entry::CallFinished { call: call.id.clone(), tool: Self::NAME.to_owned(), result })
+            Ok(Entry::CallFinished { call: context.id.clone(), tool: Self::NAME.to_owned(), result })
         });
         match stored {
             Ok(()) => Ok(ToolOutput::Stored),
@@ -84,7 +78,9 @@ impl Tool for TaskTool {
 }
 
 impl TaskTool {
-    fn act(self, board: &Board, own: &[Task], call: &ToolContext) -> Result<String, BoardError> {
+    /// Carries out the action, and returns the text for the model. `own` holds the tasks that this agent created or
+    /// claimed.
+    fn apply(self, board: &Board, own: &[Task], context: &ToolContext) -> Result<String, BoardError> {
         let action = self.action.trim().to_lowercase();
         let id = self
             .id
@@ -95,19 +91,19 @@ impl TaskTool {
             board.update(id.clone()?, Change { status: Some(status), ..tool.into_change()? })
         };
         let task = match action.trim_end_matches("_tasks").trim_end_matches("_task") {
-            "create" | "new" | "add" => match own.iter().find(|task| self.repeats(task)) {
-                Some(twin) => return Ok(format!("Already on the board: {}", twin.headline())),
+            "create" | "new" | "add" => match own.iter().find(|task| self.duplicates(task)) {
+                Some(existing) => return Ok(format!("Already on the board: {}", existing.headline())),
                 None => board.create(self.into_change()?)?,
             },
             "update" => board.update(id?, self.into_change()?)?,
-            "claim" => board.claim(id?, self.assignee, call.agent.as_str())?,
+            "claim" => board.claim(id?, self.assignee, context.agent.as_str())?,
             "done" | "complete" => with_status(self, TaskStatus::Completed)?,
             "fail" => with_status(self, TaskStatus::Failed)?,
             "cancel" => with_status(self, TaskStatus::Cancelled)?,
             "archive" => with_status(self, TaskStatus::Archived)?,
             "delete" => return Ok(format!("{DELETED} {}", board.delete(id?)?.headline())),
             "get" => return Ok(board.get(id?)?.in_full()),
-            "list" | "summary" => return Ok(listing(&board.list(&self.into_filter()?)?, call)),
+            "list" | "summary" => return Ok(listing(&board.list(&self.into_filter()?)?, context)),
             other => {
                 let actions = "create, update, claim, list, get, archive and delete";
                 return Err(
@@ -118,7 +114,8 @@ impl TaskTool {
         Ok(task.headline())
     }
 
-    fn repeats(&self, task: &Task) -> bool {
+    /// Returns whether this call would create a duplicate of an open task.
+    fn duplicates(&self, task: &Task) -> bool {
         task.status.is_open()
             && self.title.as_deref().map(str::trim) == Some(&task.title)
             && self.description.as_deref().unwrap_or_default() == task.description
@@ -158,13 +155,17 @@ impl TaskTool {
     }
 }
 
-fn listing(tasks: &[Task], call: &ToolContext) -> String {
+/// Lists the tasks, one on each line, for as long as they fit in a result.
+fn listing(tasks: &[Task], context: &ToolContext) -> String {
     let mut text = String::new();
     for (task, shown) in tasks.iter().zip(0..) {
-        let is_others = task.session.as_ref() != Some(call.services.log.session());
-        let line =
-            format!("{}{}\n", task.headline(), if is_others { " (not from this session)" } else { "" });
-        if text.len() + line.len() > call.max_output_chars() {
+        let is_from_other_session = task.session.as_ref() != Some(context.services.log.session());
+        let line = format!(
+            "{}{}\n",
+            task.headline(),
+            if is_from_other_session { " (not from this session)" } else { "" }
+        );
+        if text.len() + line.len() > context.max_output_chars() {
             return format!(
                 "{text}[{} not shown; narrow the list by status, assignee or tags]",
                 count(tasks.len() - shown, "task")

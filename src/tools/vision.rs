@@ -1,4 +1,4 @@
-//! `vision`: loads an image into the conversation.
+//! The `vision` tool, which loads an image into the conversation.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput, files};
 use crate::images::{self, MAX_INPUT_BYTES};
 use crate::messages::text::{clip, head};
-use crate::messages::{Found, ToolResult, Toolset};
+use crate::messages::{ToolResult, Toolset, VisitResult};
 use crate::sandbox::Access;
 
 /// Look at an image.
@@ -26,82 +26,88 @@ pub struct Vision {
 enum Source {
     File(String),
     Web(Url),
-    /// All that follows `data:`.
+    /// The part of a `data:` URL that follows the scheme.
     Data(String),
 }
 
 impl Tool for Vision {
     const NAME: &str = "vision";
-    const LANE: Concurrency = Concurrency::Read;
+    const CONCURRENCY: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Vision];
 
     fn summary(&self) -> String {
         self.name()
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let (source, name, services) = (self.source()?, self.name(), call.services.clone());
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let source = self.source()?;
+        let name = self.name();
+        let services = context.services.clone();
         let fetched = match &source {
             Source::Web(url) => {
-                let failed = |error| call.failed_visit(url, "fetch", error);
-                let arrival = services.web.open_file(url.clone()).await.map_err(failed)?;
-                let final_url = arrival.url().clone();
-                let body = arrival.body(MAX_INPUT_BYTES).await.map_err(failed)?;
+                let failed = |error| context.failed_visit(url, "fetch", error);
+                let response = services.web.open_file(url.clone()).await.map_err(failed)?;
+                let final_url = response.url().clone();
+                let body = response.body(MAX_INPUT_BYTES).await.map_err(failed)?;
                 if images::is_image(&body) {
-                    call.note_visit(url.as_str(), final_url.as_str(), Found::File)?;
+                    context.record_visit(url.as_str(), final_url.as_str(), VisitResult::File)?;
                 }
                 body
             }
             Source::File(_) | Source::Data(_) => Vec::new(),
         };
-        let _turn = services.unpacking.lock().await;
-        call.blocking(move |call| {
-            let bytes = match source {
-                Source::Web(_) => fetched,
-                Source::Data(data) => decode(&data)?,
-                Source::File(path) => {
-                    let path = call.paths().resolve(&path, Access::Read)?;
-                    files::load(&path, &name)?.ok_or_else(|| files::missing(&path, &name))?
+        let _guard = services.image_decode_lock.lock().await;
+        context
+            .run_with_file_timeout(move |context| {
+                let bytes = match source {
+                    Source::Web(_) => fetched,
+                    Source::Data(data) => decode(&data)?,
+                    Source::File(path) => {
+                        let path = context.paths().resolve(&path, Access::Read)?;
+                        files::load(&path, &name)?.ok_or_else(|| files::missing(&path, &name))?
+                    }
+                };
+                let prepared = images::prepare(bytes).map_err(|problem| format!("{name} {problem}."))?;
+                context.services.log.store_blob(&prepared.bytes)?;
+                let (width, height) = prepared.original;
+                let mut text = format!("{name} is an image of {width}x{height} pixels");
+                if let (width, height) = prepared.size
+                    && prepared.size != prepared.original
+                {
+                    text += &format!(", given here at {width}x{height}");
                 }
-            };
-            let prepared = images::prepare(bytes).map_err(|problem| format!("{name} {problem}."))?;
-            call.services.log.store_blob(&prepared.bytes)?;
-            let (width, height) = prepared.original;
-            let mut text = format!("{name} is an image of {width}x{height} pixels");
-            if let (width, height) = prepared.size
-                && prepared.size != prepared.original
-            {
-                text += &format!(", given here at {width}x{height}");
-            }
-            Ok(ToolResult {
-                images: vec![prepared.describe(&name, &self.question)],
-                ..ToolResult::success(text + ".")
+                Ok(ToolResult {
+                    images: vec![prepared.to_reference(&name, &self.question)],
+                    ..ToolResult::success(text + ".")
+                })
             })
-        })
-        .await
+            .await
     }
 }
 
 impl Vision {
+    /// Returns what follows the scheme, if the argument is a `data:` URL.
     fn data(&self) -> Option<&str> {
         let (scheme, data) = self.image_url.trim().split_once(':')?;
         scheme.eq_ignore_ascii_case("data").then_some(data)
     }
 
+    /// Returns the name by which messages refer to the image.
     fn name(&self) -> String {
         self.data()
             .map_or_else(|| clip(self.image_url.trim(), 200).into_owned(), |_| "The data: URL".to_owned())
     }
 
     fn source(&self) -> Result<Source, ToolError> {
-        let place = self.image_url.trim();
+        let location = self.image_url.trim();
         if let Some(data) = self.data() {
             return Ok(Source::Data(data.to_owned()));
         }
-        if !head(place, 16).contains("://") {
-            return Ok(Source::File(place.to_owned()));
+        if !head(location, 16).contains("://") {
+            return Ok(Source::File(location.to_owned()));
         }
-        let url = Url::parse(place).map_err(|error| format!("{} is no valid URL: {error}.", self.name()))?;
+        let url =
+            Url::parse(location).map_err(|error| format!("{} is no valid URL: {error}.", self.name()))?;
         Ok(match url.to_file_path() {
             Ok(path) if url.scheme() == "file" => Source::File(path.to_string_lossy().into_owned()),
             _ => Source::Web(url),
@@ -109,7 +115,7 @@ impl Vision {
     }
 }
 
-/// Either base64 alphabet is taken, with or without padding and line breaks.
+/// Decodes the content of a `data:` URL. It accepts both base64 alphabets, with or without padding and line breaks.
 fn decode(data: &str) -> Result<Vec<u8>, ToolError> {
     let malformed = || ToolError::from("The data: URL is malformed. Its form is data:image/png;base64,...");
     let (header, payload) = data.split_once(',').ok_or_else(malformed)?;

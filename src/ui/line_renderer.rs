@@ -1,9 +1,9 @@
-//! Tells events as lines of text.
+//! Renders events as lines of text, for headless runs and for transcripts.
 
 use std::collections::HashMap;
 
-use super::notices::{LINE_CHARS, SLOW, citation_lines, failure_cause, notice};
-use super::requests::Requests;
+use super::notices::{LINE_CHARS, MIN_DURATION_SHOWN, citation_lines, failure_cause, notice};
+use super::requests::ApprovalQueue;
 use super::style::duration;
 use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
@@ -11,27 +11,32 @@ use crate::messages::{
     AgentId, CallId, CitationAudit, Event, EventKind, Origin, SessionId, Status, Timestamp,
 };
 
+/// How much of a session is printed. Each level includes the ones before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
-    /// One line for each step.
+    /// Prints one line for each step.
     Progress,
-    /// Also the prompts and the earlier answers.
+    /// Also prints the prompts and the earlier answers.
     History,
-    /// Also the last answer.
+    /// Also prints the last answer.
     Full,
 }
 
+/// Turns a session's events into lines of text, one event at a time.
 pub struct LineRenderer {
     palette: Palette,
     detail: Detail,
-    /// Where nothing else shows what is running, a call gets its line when it starts.
+    /// Whether a call gets its line when it starts rather than when it ends. This is set where nothing else
+    /// shows what is running.
     announces_starts: bool,
     /// The summary and the start of each running call.
     calls: HashMap<CallId, (String, Timestamp)>,
-    /// Each agent's latest words. What follows them shows whether they were its answer or a remark.
-    words: HashMap<AgentId, String>,
+    /// Each agent's latest text, which is held back until a later event shows whether it was the agent's
+    /// answer or only a remark.
+    pending_text: HashMap<AgentId, String>,
+    /// The end of the last rate limit that was reported.
     limited_until: Option<Timestamp>,
-    requests: Requests,
+    requests: ApprovalQueue,
 }
 
 impl LineRenderer {
@@ -41,9 +46,9 @@ impl LineRenderer {
             detail,
             announces_starts: true,
             calls: HashMap::new(),
-            words: HashMap::new(),
+            pending_text: HashMap::new(),
             limited_until: None,
-            requests: Requests::default(),
+            requests: ApprovalQueue::default(),
         }
     }
 
@@ -51,25 +56,25 @@ impl LineRenderer {
         Self { announces_starts, ..self }
     }
 
-    /// Whether the user is being asked for approval.
+    /// Returns whether the user is being asked for approval.
     pub fn is_asking(&self) -> bool {
         self.requests.is_any_open()
     }
 
-    /// The lines for this event, which may be none.
-    pub fn tell(&mut self, event: &Event) -> String {
+    /// Returns the lines for this event, each with its line end. The result may be empty.
+    pub fn render(&mut self, event: &Event) -> String {
         let agent = event.agent.clone().unwrap_or_else(AgentId::orchestrator);
         let remark = match &event.kind {
-            EventKind::Text { text } => self.words.insert(agent.clone(), text.clone()),
+            EventKind::Text { text } => self.pending_text.insert(agent.clone(), text.clone()),
             EventKind::ToolStarted { .. }
             | EventKind::Verified { ok: false, .. }
             | EventKind::SentBack { .. }
             | EventKind::Reminder { .. }
-            | EventKind::TurnEnded { .. } => self.words.remove(&agent),
-            // A partial result holds them.
+            | EventKind::TurnEnded { .. } => self.pending_text.remove(&agent),
+            // The partial result already includes the agent's latest text.
             EventKind::Finished { status: Status::Paused, text, .. } if !text.is_empty() => None,
             EventKind::Finished { status, .. } => self
-                .words
+                .pending_text
                 .remove(&agent)
                 .filter(|_| self.detail == Detail::Full || *status != Status::Completed),
             _ => None,
@@ -78,30 +83,29 @@ impl LineRenderer {
             true => self.paint(Tone::Plain, text.trim()),
             false => self.paint(Tone::Quiet, &one_line(&text, LINE_CHARS)),
         });
-        let speaker = if agent.is_orchestrator() {
+        let prefix = if agent.is_orchestrator() {
             String::new()
         } else {
             self.paint(Tone::Name, &format!("  {agent} "))
         };
-        [remark, self.line(event, &agent)]
-            .into_iter()
-            .flatten()
-            .map(|line| format!("{speaker}{line}\n"))
-            .chain(
-                self.requests
-                    .follow(&agent, &event.kind)
-                    .map(|text| self.palette.paint(Tone::Warning, &text) + "\n"),
-            )
-            .chain(match &event.kind {
-                EventKind::DelegationFinished { audit, .. } => Some(self.marks(audit, "  ")),
-                EventKind::TurnEnded { audit, .. } => Some(self.marks(audit, "")),
-                _ => None,
-            })
-            .collect()
+        let mut lines = String::new();
+        for line in [remark, self.line(event, &agent)].into_iter().flatten() {
+            lines += &format!("{prefix}{line}\n");
+        }
+        if let Some(prompt) = self.requests.apply(&agent, &event.kind) {
+            lines += &self.paint(Tone::Warning, &prompt);
+            lines.push('\n');
+        }
+        match &event.kind {
+            EventKind::DelegationFinished { audit, .. } => lines += &self.citation_warnings(audit, "  "),
+            EventKind::TurnEnded { audit, .. } => lines += &self.citation_warnings(audit, ""),
+            _ => {}
+        }
+        lines
     }
 
-    /// What follows the last answer.
-    pub fn postscript(&self, event: &Event) -> String {
+    /// Returns the lines that follow the last answer: the citation check and the cost.
+    pub fn render_footer(&self, event: &Event) -> String {
         let EventKind::Finished { audit, spent, .. } = &event.kind else { return String::new() };
         let cost = spent.as_ref().and_then(|spent| spent.summary()).map(|line| (Tone::Quiet, line));
         citation_lines(audit)
@@ -111,14 +115,16 @@ impl LineRenderer {
             .collect()
     }
 
-    fn marks(&self, audit: &CitationAudit, indent: &str) -> String {
+    /// Returns one warning line for each problem that the citation check found.
+    fn citation_warnings(&self, audit: &CitationAudit, indent: &str) -> String {
         audit
-            .marks()
+            .warnings()
             .iter()
             .map(|mark| self.paint(Tone::Warning, &format!("{indent}! {mark}")) + "\n")
             .collect()
     }
 
+    /// Returns the line that describes the event itself, if it has one.
     fn line(&mut self, event: &Event, agent: &AgentId) -> Option<String> {
         Some(match &event.kind {
             EventKind::SessionStarted { resumed, .. } if self.detail != Detail::Full || *resumed => self
@@ -139,8 +145,10 @@ impl LineRenderer {
             EventKind::ToolStarted { call, tool, summary } => {
                 self.calls.insert(call.clone(), (summary.clone(), event.at));
                 let has_own_line = matches!(tool.as_str(), "delegate_task" | "clarify");
-                (self.announces_starts && !has_own_line)
-                    .then(|| self.call_line(Tone::Quiet, "•", tool, summary))?
+                if !self.announces_starts || has_own_line {
+                    return None;
+                }
+                self.call_line(Tone::Quiet, "•", tool, summary)
             }
             EventKind::ToolFinished { call, tool, ok, output, .. } => {
                 self.tool_finished(call, tool, *ok, output, event.at)?
@@ -160,15 +168,18 @@ impl LineRenderer {
                 } else {
                     format!(", wrote {}", files_written.join(", "))
                 };
-                let words =
-                    self.words.remove(sub_agent).map(|words| format!(": {words}")).unwrap_or_default();
+                let pending_text = self
+                    .pending_text
+                    .remove(sub_agent)
+                    .map(|pending_text| format!(": {pending_text}"))
+                    .unwrap_or_default();
                 let (tone, mark) =
                     if *status == Status::Completed { (Tone::Good, "✓") } else { (Tone::Bad, "✗") };
                 self.call_line(
                     tone,
                     mark,
                     sub_agent.as_str(),
-                    &format!("{status}, {}{wrote}{words}", count(*tool_calls, "call")),
+                    &format!("{status}, {}{wrote}{pending_text}", count(*tool_calls, "call")),
                 )
             }
             EventKind::Question { question, choices, multi_select, .. } => {
@@ -190,7 +201,7 @@ impl LineRenderer {
                 "undo",
                 &format!("{}: {}", count(*number, "file"), files.join(", ")),
             ),
-            // Every agent that is held back says the same.
+            // Every agent that is held back reports the same limit, so it is printed only once.
             EventKind::RateLimited { until } if self.limited_until.replace(*until) != Some(*until) => self
                 .paint(Tone::Warning, &format!("↻ the key is rate limited; waiting until {}", until.clock())),
             EventKind::ImageDescribed { image, model, .. } => {
@@ -252,14 +263,15 @@ impl LineRenderer {
         let (summary, started) = match self.calls.remove(call) {
             Some(call) => call,
             None if tool == "delegate_task" => return None,
-            // It began before the run that is being shown.
+            // The call began before the run that is being shown.
             None => (String::new(), at),
         };
         if ok && tool == "clarify" {
             return Some(self.paint(Tone::Quiet, &format!("  {}", one_line(output, LINE_CHARS))));
         }
-        let time =
-            Some(at.since(started)).filter(|time| *time >= SLOW).map(|time| format!(" {}", duration(time)));
+        let time = Some(at.since(started))
+            .filter(|time| *time >= MIN_DURATION_SHOWN)
+            .map(|time| format!(" {}", duration(time)));
         let time = self.paint(Tone::Quiet, &time.unwrap_or_default());
         if ok {
             return (!self.announces_starts).then(|| self.call_line(Tone::Good, "✓", tool, &summary) + &time);
@@ -268,6 +280,7 @@ impl LineRenderer {
         Some(format!("{}{time} {why}", self.call_line(Tone::Bad, "✗", tool, &summary)))
     }
 
+    /// Describes a run that did not complete: its partial result, the reason, and how to resume it.
     fn unfinished(&self, session: &SessionId, status: Status, partial: &str, reason: &str) -> String {
         let partial = if partial.is_empty() { String::new() } else { format!("So far:\n{partial}\n\n") };
         let label = self
@@ -277,6 +290,7 @@ impl LineRenderer {
         format!("{}{label} {}\n{next}", self.paint(Tone::Plain, &partial), self.paint(Tone::Plain, reason))
     }
 
+    /// Formats a line such as `✓ patch a.rs`.
     fn call_line(&self, tone: Tone, mark: &str, name: &str, about: &str) -> String {
         let about = self
             .paint(Tone::Plain, &one_line(about, if self.detail == Detail::Full { 500 } else { LINE_CHARS }));

@@ -1,4 +1,5 @@
-//! The lines at the foot of a terminal that show what each agent is doing, and for how long it has been quiet.
+//! Draws the progress lines at the bottom of a terminal, which show what each agent is doing and for how long
+//! it has been silent.
 
 use std::io::Write;
 use std::time::Duration;
@@ -9,16 +10,19 @@ use super::{Palette, Tone};
 use crate::messages::text::{one_line, tail};
 use crate::messages::{AgentId, Event, EventKind};
 
-/// The orchestrator and the default number of sub-agents. Further ones get a line as these finish.
+/// This is enough for the orchestrator and the default number of sub-agents. Further agents get a line as
+/// these finish.
 const MAX_ROWS: usize = 9;
 const TICK: Duration = Duration::from_millis(120);
 const PREVIEW_CHARS: usize = 60;
 
-pub struct Live {
+/// The lines that are redrawn in place, one for each agent at work.
+pub struct ProgressLines {
     palette: Palette,
-    area: MultiProgress,
-    /// A blank first line. The terminal's echo of Ctrl-C moves the cursor down, which leaves that line behind.
-    gap: Option<ProgressBar>,
+    bars: MultiProgress,
+    /// A blank first line. The terminal's echo of Ctrl-C moves the cursor down, which leaves the first line
+    /// behind on the screen.
+    blank_line: Option<ProgressBar>,
     rows: Vec<Row>,
 }
 
@@ -29,12 +33,13 @@ struct Row {
     preview: String,
 }
 
-impl Live {
+impl ProgressLines {
     pub fn new(palette: Palette) -> Self {
-        Self { palette, area: MultiProgress::new(), gap: None, rows: Vec::new() }
+        Self { palette, bars: MultiProgress::new(), blank_line: None, rows: Vec::new() }
     }
 
-    /// `lines` scroll away above the live area, which makes way while the user types an answer.
+    /// Updates the progress lines for an event, and prints `lines` above them, where they scroll away. While
+    /// `is_asking` is set, the progress lines are removed so that the user can type an answer.
     pub fn show(&mut self, event: &Event, lines: &str, is_asking: bool) {
         match (&event.kind, &event.agent) {
             _ if is_asking => self.close(|_| true),
@@ -44,7 +49,7 @@ impl Live {
             (_, None) => {}
         }
         if !lines.is_empty() {
-            let _ = self.area.suspend(|| std::io::stderr().write_all(lines.as_bytes()));
+            let _ = self.bars.suspend(|| std::io::stderr().write_all(lines.as_bytes()));
         }
     }
 
@@ -58,7 +63,7 @@ impl Live {
                 (format!("waiting until {} to try the model again", until.clock()), None)
             }
             EventKind::RateLimited { until } => (format!("rate limited until {}", until.clock()), None),
-            // The line would run over what the user types.
+            // A progress line would overwrite what the user types.
             EventKind::Question { .. } => return self.close(|_| true),
             _ => return,
         };
@@ -71,26 +76,30 @@ impl Live {
         row.bar.set_message(palette.paint(Tone::Quiet, &one_line(&format!("{step} {}", row.preview), 200)));
     }
 
+    /// Returns the agent's row, and adds one first if the agent has none and there is room.
     fn row(&mut self, agent: &AgentId) -> Option<&mut Row> {
         if self.rows.len() < MAX_ROWS && self.rows.iter().all(|row| row.agent != *agent) {
             let blank = ProgressStyle::with_template(" ").ok()?;
-            self.gap.get_or_insert_with(|| self.area.add(ProgressBar::hidden().with_style(blank))).tick();
+            self.blank_line
+                .get_or_insert_with(|| self.bars.add(ProgressBar::hidden().with_style(blank)))
+                .tick();
             let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed:>3} {wide_msg}").ok()?;
             let bar = ProgressBar::hidden().with_style(style.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "));
-            let bar = self.area.add(bar.with_prefix(self.palette.paint(Tone::Name, agent.as_str())));
+            let bar = self.bars.add(bar.with_prefix(self.palette.paint(Tone::Name, agent.as_str())));
             bar.enable_steady_tick(TICK);
             self.rows.push(Row { agent: agent.clone(), bar, preview: String::new() });
         }
         self.rows.iter_mut().find(|row| row.agent == *agent)
     }
 
+    /// Removes the rows of the agents for which `is_over` returns true.
     fn close(&mut self, is_over: impl Fn(&AgentId) -> bool) {
         let mut bars: Vec<ProgressBar> =
             self.rows.extract_if(.., |row| is_over(&row.agent)).map(|row| row.bar).collect();
-        bars.extend(self.gap.take_if(|_| self.rows.is_empty()));
+        bars.extend(self.blank_line.take_if(|_| self.rows.is_empty()));
         for bar in bars {
             bar.finish_and_clear();
-            self.area.remove(&bar);
+            self.bars.remove(&bar);
         }
     }
 }

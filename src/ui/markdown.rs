@@ -5,7 +5,8 @@ use super::sanitize;
 use crate::messages::text::count;
 use crate::messages::{AgentId, CitationAudit, Event, EventKind};
 
-/// The blocks for one event, each followed by a blank line. Previews and token counts have none.
+/// Returns the Markdown blocks for one event, each followed by a blank line. Events such as previews and
+/// token counts give an empty string.
 pub fn markdown(event: &Event) -> String {
     let agent = event.agent.clone().unwrap_or_else(AgentId::orchestrator);
     let blocks = match &event.kind {
@@ -27,7 +28,11 @@ pub fn markdown(event: &Event) -> String {
             )
         }
         EventKind::DelegationFinished { sub_agent, status, tool_calls, audit, .. } => {
-            format!("*{sub_agent}: {status} after {}.*\n\n{}", count(*tool_calls, "tool call"), marks(audit))
+            format!(
+                "*{sub_agent}: {status} after {}.*\n\n{}",
+                count(*tool_calls, "tool call"),
+                citation_quotes(audit)
+            )
         }
         EventKind::ActorRestarted { actor, reason } => format!("*{actor} was restarted: {reason}.*"),
         EventKind::ModelChanged { from, to, reason } => format!("*{to} took over from {from}: {reason}*"),
@@ -56,17 +61,17 @@ pub fn markdown(event: &Event) -> String {
         EventKind::TurnEnded { status, reason: Some(reason), .. } => {
             format!("*The run ended as {status}: {reason}*")
         }
-        EventKind::TurnEnded { audit, .. } if !audit.is_empty() => marks(audit),
+        EventKind::TurnEnded { audit, .. } if !audit.is_empty() => citation_quotes(audit),
         _ => return String::new(),
     };
     format!("{}\n\n", sanitize(blocks.trim_end()))
 }
 
-fn marks(audit: &CitationAudit) -> String {
+fn citation_quotes(audit: &CitationAudit) -> String {
     citation_lines(audit).iter().map(|(_, line)| format!("> - {line}\n")).collect()
 }
 
-/// The fence is longer than any run of backticks inside it.
+/// Wraps text in a code fence that is longer than any run of backticks inside it.
 fn fenced(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);

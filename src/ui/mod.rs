@@ -1,4 +1,5 @@
-//! Front ends. They are built from events alone, and know no actor, provider or database.
+//! The front ends: progress lines, JSON, transcripts and the TUI. They are built from events alone, and know
+//! nothing of actors, providers or the database.
 
 pub mod keyboard;
 mod line_renderer;
@@ -23,76 +24,81 @@ pub use tree::tree;
 use crate::config::Environment;
 use crate::messages::{Event, EventKind, Status};
 use line_renderer::{Detail, LineRenderer};
-use live::Live;
+use live::ProgressLines;
 
-/// Shows the events of one session, up to its `finished`.
+/// Shows the events of one session in the chosen format, up to and including its `finished` event.
 pub struct EventSink {
-    form: OutputFormat,
-    /// The end of a run is history only once something follows it. Otherwise `finished` tells it.
+    format: OutputFormat,
+    /// A `TurnEnded` event that is held back. It is shown only if the session goes on after it, because
+    /// otherwise the `finished` event reports the same thing.
     turn_ended: Option<Event>,
     is_finished: bool,
 }
 
 enum OutputFormat {
-    /// One object a line, on standard output.
+    /// Prints one JSON object per line on standard output.
     Json,
-    /// Progress on standard error, and the answer alone on standard output.
-    Progress(LineRenderer, Option<Live>),
-    /// Everything in full, on standard output.
+    /// Prints progress on standard error, and only the answer on standard output.
+    Progress(LineRenderer, Option<ProgressLines>),
+    /// Prints everything in full on standard output.
     Transcript(LineRenderer),
-    /// To the program that embeds the run.
+    /// Sends each event to the program that embeds the run.
     Embedded(SyncSender<Event>),
 }
 
 impl EventSink {
-    /// For a run in this process.
+    /// Creates the sink for a run in this process.
     pub fn run(env: &Environment, json: bool) -> Self {
         Self::progress(env, json, Detail::Progress)
     }
 
-    /// For somebody who joins a session and has not seen its prompts.
+    /// Creates the sink for a user who joins a session. It also shows the prompts, which that user has not
+    /// seen.
     pub fn attach(env: &Environment, json: bool) -> Self {
         Self::progress(env, json, Detail::History)
     }
 
+    /// Creates a sink that prints a whole session on standard output.
     pub fn transcript(env: &Environment) -> Self {
         Self::new(OutputFormat::Transcript(LineRenderer::new(Palette::new(env, &io::stdout()), Detail::Full)))
     }
 
+    /// Creates a sink that forwards events to the program that embeds the run.
     pub fn embedded(events: SyncSender<Event>) -> Self {
         Self::new(OutputFormat::Embedded(events))
     }
 
     pub fn is_embedded(&self) -> bool {
-        matches!(self.form, OutputFormat::Embedded(_))
+        matches!(self.format, OutputFormat::Embedded(_))
     }
 
     fn progress(env: &Environment, json: bool, detail: Detail) -> Self {
         let palette = Palette::new(env, &io::stderr());
-        let live =
-            (io::stderr().is_terminal() && env.get("TERM") != Some("dumb")).then(|| Live::new(palette));
+        let live = (io::stderr().is_terminal() && env.get("TERM") != Some("dumb"))
+            .then(|| ProgressLines::new(palette));
         let renderer = LineRenderer::new(palette, detail).announcing_starts(live.is_none());
         Self::new(if json { OutputFormat::Json } else { OutputFormat::Progress(renderer, live) })
     }
 
-    fn new(form: OutputFormat) -> Self {
-        Self { form, turn_ended: None, is_finished: false }
+    fn new(format: OutputFormat) -> Self {
+        Self { format, turn_ended: None, is_finished: false }
     }
 
-    /// Fails only if standard output does. Progress that cannot be shown is no reason to stop a task.
+    /// Shows one event. This fails only if standard output or the embedding program's channel does, because
+    /// progress that cannot be shown is no reason to stop a task.
     pub fn show(&mut self, event: Event) -> io::Result<()> {
         if self.is_finished || matches!(event.kind, EventKind::Heard { .. }) {
             return Ok(());
         }
         self.is_finished = matches!(event.kind, EventKind::Finished { .. });
         if let Some(earlier) = self.turn_ended.take().filter(|_| !self.is_finished) {
-            self.form.show(&earlier)?;
+            self.format.show(&earlier)?;
         }
         if let EventKind::TurnEnded { .. } = event.kind {
             self.turn_ended = Some(event);
             return Ok(());
         }
-        self.form.show(&event)
+        self.format.show(&event)
     }
 }
 
@@ -105,21 +111,23 @@ impl OutputFormat {
             }
             Self::Transcript(renderer) => {
                 return io::stdout()
-                    .write_all((renderer.tell(event) + &renderer.postscript(event)).as_bytes());
+                    .write_all((renderer.render(event) + &renderer.render_footer(event)).as_bytes());
             }
             Self::Progress(renderer, live) => (renderer, live),
         };
-        let lines = renderer.tell(event);
+        let lines = renderer.render(event);
         match live {
             Some(live) => live.show(event, &lines, renderer.is_asking()),
-            None => drop(io::stderr().write_all(lines.as_bytes())),
+            None => {
+                let _ = io::stderr().write_all(lines.as_bytes());
+            }
         }
         if let EventKind::Finished { status: Status::Completed, text, .. } = &event.kind
             && !text.is_empty()
         {
             print(sanitize(text).trim_end())?;
         }
-        let _ = io::stderr().write_all(renderer.postscript(event).as_bytes());
+        let _ = io::stderr().write_all(renderer.render_footer(event).as_bytes());
         Ok(())
     }
 }
@@ -131,20 +139,23 @@ pub fn print(text: &str) -> io::Result<()> {
     out.flush()
 }
 
-/// A reader that has gone away is no error, and must not change how a run is said to have ended.
-pub fn unless_reader_left(written: io::Result<()>) -> io::Result<()> {
+/// Turns a broken pipe into success. A reader that has gone away is not an error, and must not change the
+/// reported outcome of a run.
+pub fn ignore_broken_pipe(written: io::Result<()>) -> io::Result<()> {
     written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
+/// Prints a value as one line of JSON on standard output.
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(&json_line(value)?)
 }
 
-/// JSON may hold characters that a terminal obeys, or that some readers take for a line end. These are escaped.
+/// Serialises a value as one line of JSON. Valid JSON may hold characters that a terminal obeys, or that some
+/// readers take for a line end, so those are escaped too.
 pub fn json_line(value: &impl serde::Serialize) -> io::Result<String> {
     let json = serde_json::to_string(value)?;
     let is_risky = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-    if style::is_plain(&json) || !json.contains(is_risky) {
+    if style::is_printable_ascii(&json) || !json.contains(is_risky) {
         return Ok(json);
     }
     Ok(json
@@ -153,8 +164,8 @@ pub fn json_line(value: &impl serde::Serialize) -> io::Result<String> {
         .collect())
 }
 
-/// A labelled line on standard error, such as a warning.
-pub fn say(env: &Environment, tone: Tone, label: &str, text: &str) {
+/// Prints a labelled line, such as a warning, on standard error.
+pub fn print_labelled(env: &Environment, tone: Tone, label: &str, text: &str) {
     let label = Palette::new(env, &io::stderr()).paint(tone, label);
     let _ = writeln!(io::stderr(), "{label} {}", sanitize(text));
 }

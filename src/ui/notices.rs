@@ -1,16 +1,18 @@
-//! The words for what befalls a run, which are the same in every front end.
+//! The wording of retries, warnings and other notices, which is the same in every front end.
 
 use std::time::Duration;
 
 use super::{Tone, duration};
 use crate::messages::text::{count, one_line};
-use crate::messages::{CitationAudit, EventKind, Method, Reading};
+use crate::messages::{CitationAudit, CitationStatus, CompactionMethod, EventKind};
 
+/// The length to which a one-line summary is cut.
 pub const LINE_CHARS: usize = 120;
-/// A call's time is worth showing from here on.
-pub const SLOW: Duration = Duration::from_secs(1);
+/// A call's duration is shown only if it is at least this long.
+pub const MIN_DURATION_SHOWN: Duration = Duration::from_secs(1);
 
-/// `None` for the events that a front end shows in a way of its own.
+/// Returns the tone and the text of the notice for an event. Returns `None` for the events that each front
+/// end shows in its own way.
 pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
     let text = match event {
         EventKind::Reminder { text } => {
@@ -18,8 +20,11 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
         }
         EventKind::Retrying { attempt, max_attempts, delay_ms, until, reason } => {
             let wait = Duration::from_millis(*delay_ms);
-            let until =
-                if wait >= SLOW { format!(", waiting until {}", until.clock()) } else { String::new() };
+            let until = if wait >= MIN_DURATION_SHOWN {
+                format!(", waiting until {}", until.clock())
+            } else {
+                String::new()
+            };
             format!("↻ {reason}; attempt {attempt} of {max_attempts} in {}{until}", duration(wait))
         }
         EventKind::ModelChanged { from, to, reason } => {
@@ -27,9 +32,9 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
         }
         EventKind::Compacted { method, tokens_before, tokens_after } => {
             let how = match method {
-                Method::Snip => "long output snipped",
-                Method::Summary => "earlier steps summarised",
-                Method::Excerpt => "earlier steps cut to an excerpt",
+                CompactionMethod::Snip => "long output snipped",
+                CompactionMethod::Summary => "earlier steps summarised",
+                CompactionMethod::Excerpt => "earlier steps cut to an excerpt",
             };
             return Some((
                 Tone::Quiet,
@@ -44,21 +49,24 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
     Some((Tone::Warning, text))
 }
 
-/// What goes under an answer: a line for each mark, and one on what the check does and does not show.
+/// Returns the lines that go under an answer: one for each problem that the citation check found, and one
+/// that says what the check does and does not show.
 pub fn citation_lines(audit: &CitationAudit) -> Vec<(Tone, String)> {
-    let (read, all) = (audit.count(Reading::Read), audit.citations.len());
+    let read = audit.count(CitationStatus::Read);
+    let all = audit.citations.len();
     let meaning = "This shows that a source was read, not that it supports the claim.";
     let total =
         (read > 0).then(|| (Tone::Quiet, format!("Read: {read} of {}. {meaning}", count(all, "cited link"))));
-    audit.marks().into_iter().map(|mark| (Tone::Warning, format!("! {mark}"))).chain(total).collect()
+    audit.warnings().into_iter().map(|mark| (Tone::Warning, format!("! {mark}"))).chain(total).collect()
 }
 
-/// In brackets. A command's verdict is among the notes at its end; any other failure starts with its cause.
+/// Returns the cause of a failed call, in parentheses. A command's exit status is among the bracketed notes
+/// at the end of its output. The output of any other failure starts with its cause.
 pub fn failure_cause(output: &str) -> String {
     let notes = output.lines().rev().take_while(|line| line.starts_with('[') && line.ends_with(']'));
     let notes: Vec<&str> = notes.collect();
-    let verdict = notes.iter().find(|line| line.starts_with("[exit code")).or(notes.first());
+    let status_note = notes.iter().find(|line| line.starts_with("[exit code")).or(notes.first());
     let cause =
-        verdict.map(|line| line.trim_matches(['[', ']'])).or(output.split(". ").next()).unwrap_or(output);
+        status_note.map(|line| line.trim_matches(['[', ']'])).or(output.split(". ").next()).unwrap_or(output);
     format!("({})", one_line(cause, LINE_CHARS).trim_end_matches('.'))
 }

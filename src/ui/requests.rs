@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 
 use crate::messages::{AgentId, ApprovalRequest, Decision, EventKind};
 
+/// The open requests for approval, the oldest first, each with the agent that made it.
 #[derive(Default)]
-pub struct Requests(VecDeque<(AgentId, ApprovalRequest)>);
+pub struct ApprovalQueue(VecDeque<(AgentId, ApprovalRequest)>);
 
-impl Requests {
-    /// The request to show now, if this event has brought another to the front.
-    pub fn follow(&mut self, agent: &AgentId, event: &EventKind) -> Option<String> {
+impl ApprovalQueue {
+    /// Updates the queue for an event. If that brings another request to the front, returns the prompt to
+    /// show for it.
+    pub fn apply(&mut self, agent: &AgentId, event: &EventKind) -> Option<String> {
         let shown = self.0.front().map(|(_, request)| request.call.clone());
         match event {
             EventKind::ApprovalRequested(new) if self.0.iter().all(|(_, old)| old.call != new.call) => {
@@ -18,7 +20,9 @@ impl Requests {
             EventKind::ApprovalDecided(Decision { call, .. }) | EventKind::ToolFinished { call, .. } => {
                 self.0.retain(|(_, request)| request.call != *call);
             }
-            EventKind::DelegationFinished { sub_agent, .. } => self.0.retain(|(asker, _)| asker != sub_agent),
+            EventKind::DelegationFinished { sub_agent, .. } => {
+                self.0.retain(|(requester, _)| requester != sub_agent)
+            }
             _ => {}
         }
         let (agent, request) = self.0.front().filter(|(_, request)| Some(&request.call) != shown.as_ref())?;
@@ -34,6 +38,7 @@ impl Requests {
     }
 }
 
+/// Describes which agent asks for which action, and why it needs approval.
 pub fn describe_request(
     agent: &AgentId,
     ApprovalRequest { tool, action, reason, .. }: &ApprovalRequest,

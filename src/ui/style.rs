@@ -1,4 +1,4 @@
-//! Colour, and the rule that outside text never controls the terminal.
+//! Colours text, and keeps text from outside, such as a model's or a tool's, from controlling the terminal.
 
 use std::borrow::Cow;
 use std::io::IsTerminal;
@@ -8,6 +8,7 @@ use anstyle::{AnsiColor, Style};
 
 use crate::config::Environment;
 
+/// The meaning of a piece of text, which decides its colour.
 #[derive(Clone, Copy)]
 pub enum Tone {
     Plain,
@@ -19,6 +20,7 @@ pub enum Tone {
     Bad,
 }
 
+/// Colours text for one output stream, or leaves it plain if that stream takes no colour.
 #[derive(Clone, Copy)]
 pub struct Palette {
     has_colour: bool,
@@ -27,6 +29,8 @@ pub struct Palette {
 impl Palette {
     pub const PLAIN: Self = Self { has_colour: false };
 
+    /// Creates the palette for a stream. It uses colour only on a terminal, and only if `NO_COLOR` is unset
+    /// and `TERM` is not `dumb`.
     pub fn new(env: &Environment, stream: &impl IsTerminal) -> Self {
         Self {
             has_colour: stream.is_terminal()
@@ -35,7 +39,7 @@ impl Palette {
         }
     }
 
-    /// The text is made inert on the way.
+    /// Returns the text, [sanitised](sanitize) and in the tone's colour.
     pub fn paint(self, tone: Tone, text: &str) -> String {
         let style = match tone {
             _ if !self.has_colour || text.is_empty() => Style::new(),
@@ -55,29 +59,24 @@ impl Palette {
     }
 }
 
-/// Shows control characters, and those that reorder a line, as escapes. Line feeds and tabs stay.
+/// Replaces control characters, and characters that reorder a line, with visible escapes. Line feeds and tabs
+/// are kept.
 pub fn sanitize(text: &str) -> Cow<'_, str> {
     let is_active =
         |c: char| (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202d}' | '\u{202e}');
-    if is_plain(text) || !text.contains(is_active) {
+    if is_printable_ascii(text) || !text.contains(is_active) {
         return text.into();
     }
     let escape = |c: char| if is_active(c) { c.escape_default().to_string() } else { c.into() };
     text.replace("\r\n", "\n").chars().map(escape).collect::<String>().into()
 }
 
-/// Whether it is all printable ASCII, which is quick to tell and needs no further look.
-pub(super) fn is_plain(text: &str) -> bool {
-    const LOW: u64 = u64::MAX / 255;
-    // Eight bytes at once: the top bit ends up set in a byte below 0x20, and in one above 0x7e.
-    let is_plain_word =
-        |word: u64| (word.wrapping_sub(LOW * 0x20) | word.wrapping_add(LOW) | word) & (LOW * 0x80) == 0;
-    let (words, rest) = text.as_bytes().as_chunks::<8>();
-    words.iter().all(|word| is_plain_word(u64::from_le_bytes(*word)))
-        && rest.iter().all(|byte| matches!(byte, b' '..=b'~'))
+/// Returns whether the text is all printable ASCII. Such text needs no escaping, and its width is its length.
+pub(super) fn is_printable_ascii(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
 }
 
-/// "0.4s", "12s", "3m 05s", "2h 10m".
+/// Formats a duration as "0.4s", "12s", "3m 05s" or "2h 10m".
 pub fn duration(time: Duration) -> String {
     match time.as_secs() {
         0..10 => format!("{:.1}s", time.as_secs_f64()),
@@ -96,7 +95,7 @@ mod tests {
         for (c, place) in ('\0'..='\u{2ff}').flat_map(|c| (0..18).map(move |place| (c, place))) {
             let mut text = " ~".repeat(9);
             text.insert(place, c);
-            assert_eq!(is_plain(&text), matches!(c, ' '..='~'), "{text:?}");
+            assert_eq!(is_printable_ascii(&text), matches!(c, ' '..='~'), "{text:?}");
         }
     }
 }

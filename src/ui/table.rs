@@ -2,16 +2,17 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::style::is_plain;
+use super::style::is_printable_ascii;
 use super::{Palette, Tone, sanitize};
 
-/// Each cell has its own tone. The last column is not padded, so it may be long.
+/// Formats rows as aligned columns under a header. Each cell has its own tone. The last column is not padded,
+/// so it may be long.
 pub fn table<const N: usize>(palette: Palette, header: [&str; N], rows: Vec<[(Tone, String); N]>) -> String {
     let header = header.map(|title| (Tone::Strong, title.to_owned()));
     let cell = |(tone, text): (Tone, String)| {
-        let is_plain = is_plain(&text);
-        let text = if is_plain { text } else { sanitize(&text).replace(['\n', '\t'], " ") };
-        (tone, if is_plain { text.len() } else { text.width() }, text)
+        let is_ascii = is_printable_ascii(&text);
+        let text = if is_ascii { text } else { sanitize(&text).replace(['\n', '\t'], " ") };
+        (tone, if is_ascii { text.len() } else { text.width() }, text)
     };
     let rows: Vec<[(Tone, usize, String); N]> =
         [header].into_iter().chain(rows).map(|row| row.map(cell)).collect();
@@ -20,10 +21,10 @@ pub fn table<const N: usize>(palette: Palette, header: [&str; N], rows: Vec<[(To
     let mut table = String::new();
     for row in &rows {
         let mut gap = 0;
-        for ((tone, width, text), room) in row.iter().zip(widths) {
+        for ((tone, width, text), column_width) in row.iter().zip(widths) {
             table += &" ".repeat(gap);
             table += &palette.paint(*tone, text);
-            gap = room - width + 2;
+            gap = column_width - width + 2;
         }
         table.truncate(table.trim_end_matches(' ').len());
         table.push('\n');

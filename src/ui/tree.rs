@@ -7,8 +7,9 @@ use super::{Palette, Tone, table};
 use crate::messages::text::one_line;
 use crate::messages::{ActorState, ActorView};
 
+/// Formats the actors as a table whose first column draws the tree.
 pub fn tree(palette: Palette, actors: &[ActorView]) -> String {
-    let row = |(twigs, actor): (String, &ActorView)| {
+    let row = |(branch_lines, actor): (String, &ActorView)| {
         let (tone, state) = match actor.state {
             ActorState::Running => (Tone::Good, "running"),
             ActorState::Restarting => (Tone::Warning, "restarting"),
@@ -20,7 +21,7 @@ pub fn tree(palette: Palette, actors: &[ActorView]) -> String {
             duration(Duration::from_millis(actor.idle_ms))
         };
         [
-            (Tone::Plain, format!("{twigs}{}", actor.id)),
+            (Tone::Plain, format!("{branch_lines}{}", actor.id)),
             (tone, state.to_owned()),
             (if actor.restarts == 0 { Tone::Quiet } else { Tone::Warning }, actor.restarts.to_string()),
             (Tone::Plain, idle),
@@ -34,13 +35,14 @@ pub fn tree(palette: Palette, actors: &[ActorView]) -> String {
     )
 }
 
-/// Each actor after its parent, with the lines that lead to it.
+/// Lists the actors depth first, each with the branch lines (such as `├─ `) to print before its name.
 pub fn outline(actors: &[ActorView]) -> Vec<(String, &ActorView)> {
     let mut rows = Vec::new();
     descend(actors, None, "", &mut rows);
     rows
 }
 
+/// Appends the children of `parent` to `rows`, each followed by its own descendants.
 fn descend<'a>(
     actors: &'a [ActorView],
     parent: Option<&str>,
@@ -49,12 +51,12 @@ fn descend<'a>(
 ) {
     let mut children = actors.iter().filter(|actor| actor.parent.as_deref() == parent).peekable();
     while let Some(actor) = children.next() {
-        let (twig, below) = match (parent, children.peek()) {
+        let (branch, below) = match (parent, children.peek()) {
             (None, _) => ("", ""),
             (_, Some(_)) => ("├─ ", "│  "),
             (_, None) => ("└─ ", "   "),
         };
-        rows.push((format!("{indent}{twig}"), actor));
+        rows.push((format!("{indent}{branch}"), actor));
         if actor.role == "supervisor" {
             descend(actors, Some(&actor.id), &format!("{indent}{below}"), rows);
         }

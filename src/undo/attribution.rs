@@ -1,4 +1,8 @@
-//! Decides which calls a difference belongs to.
+//! Decides which tool calls a difference belongs to.
+//!
+//! Each watched call that could have made the difference has a claim to it, and the strongest claims win. A file
+//! tool's claim to its own file is the strongest. A command's claim grows with how much of the path its text names,
+//! and a foreground command beats a background job that names as much.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -16,19 +20,17 @@ use crate::messages::Timestamp;
 use crate::sandbox::{is_locked, shell};
 use crate::workspace::git;
 
-/// How long the write of a file tool that a crash cut off may have taken.
+/// How long a file tool's write is assumed to have taken, if a crash cut the call off.
 const WRITE_TIME: Duration = Duration::from_secs(2);
 
 /// What a call may change.
 #[derive(Serialize, Deserialize)]
 pub enum Scope {
+    /// A file tool changes only this file.
     File(PathBuf),
-    /// `text` is the command or the code. Its keeper holds `lock`, and touches it when all is over.
-    Workspace {
-        text: String,
-        lock: PathBuf,
-        is_job: bool,
-    },
+    /// A command may change anything. `text` is the command line or the code. Its keeper process holds the file
+    /// `lock`, and touches it when all of the command's processes have ended.
+    Workspace { text: String, lock: PathBuf, is_job: bool },
 }
 
 impl Scope {
@@ -37,16 +39,17 @@ impl Scope {
     }
 }
 
-/// A call that may have changed something since the last look.
+/// A call that may have changed something since the last scan.
 pub struct Candidate {
     pub watch: StoredWatch,
     scope: Scope,
-    /// `None` while it is at work.
+    /// When the call ended, or `None` while it is running.
     pub until: Option<Timestamp>,
 }
 
 impl Candidate {
-    /// `is_open` if some hakase is still running the call.
+    /// Works out whether and when the watched call ended. `is_open` says that some hakase process is still running
+    /// it. Returns `None` if the stored scope cannot be read.
     pub fn new(is_open: bool, watch: StoredWatch) -> Option<Self> {
         let scope = serde_json::from_str(&watch.scope).ok()?;
         let until = match &scope {
@@ -60,23 +63,24 @@ impl Candidate {
         Some(Self { watch, scope, until })
     }
 
-    /// `None` if it cannot have made this difference.
+    /// Returns this call's claim to a difference, or `None` if it cannot have made it.
     fn claim(
         &self,
         Difference { change, at, .. }: &Difference,
-        scene: &AttributionContext,
+        context: &AttributionContext,
     ) -> Option<Claim<'_>> {
-        let (is_in_time, watch) = (self.until.is_none_or(|until| at.0 <= until.0), &self.watch);
+        let is_in_time = self.until.is_none_or(|until| at.0 <= until.0);
+        let watch = &self.watch;
         let (text, is_job) = match &self.scope {
             Scope::Workspace { text, is_job, .. } => (text, *is_job),
             Scope::File(file) => {
-                let is_its = is_in_time
+                let is_own_file = is_in_time
                     && change.after.is_some()
-                    && file.starts_with(scene.workspace.join(&change.path));
-                return is_its.then_some(Claim { strength: u8::MAX, watch, doubt: None });
+                    && file.starts_with(context.workspace.join(&change.path));
+                return is_own_file.then_some(Claim { strength: u8::MAX, watch, doubt: None });
             }
         };
-        if !scene.is_within_reach(change, text) {
+        if !context.could_command_make(change, text) {
             return None;
         }
         // People go on committing while a server runs.
@@ -98,13 +102,14 @@ impl Candidate {
     }
 }
 
+/// How likely it is that a call made a difference, and why it may have been the user all the same.
 struct Claim<'a> {
     strength: u8,
     watch: &'a StoredWatch,
     doubt: Option<&'static str>,
 }
 
-/// Where a command could have made a change.
+/// The layout of the workspace's repository, which limits where a command could have made a change.
 pub struct AttributionContext<'a> {
     workspace: &'a Path,
     rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>,
@@ -112,13 +117,15 @@ pub struct AttributionContext<'a> {
 }
 
 impl<'a> AttributionContext<'a> {
-    /// `rest_of_repository` is the top of the work tree, with the places in it that any command can write.
+    /// Creates the context. `rest_of_repository` is the top of the work tree, with the places in it that any
+    /// command can write.
     pub fn new(workspace: &'a Path, rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>) -> Self {
         Self { workspace, rest_of_repository, of_other_worktrees: OnceCell::new() }
     }
 
-    /// Other agents and people work beside a command in the same repository, and their changes are not its own.
-    fn is_within_reach(&self, change: &Change, text: &str) -> bool {
+    /// Returns whether the command with this text could have made the change. Other agents and people work beside a
+    /// command in the same repository, and their changes are not its own.
+    fn could_command_make(&self, change: &Change, text: &str) -> bool {
         let path = self.workspace.join(&change.path);
         let is_in_rest = self.rest_of_repository.is_some_and(|(top, writable)| {
             path.starts_with(top) && !writable.iter().any(|root| path.starts_with(root))
@@ -132,35 +139,37 @@ impl<'a> AttributionContext<'a> {
 
 /// Records each difference for the likeliest of the calls that could have made it. The rest are the user's.
 pub fn assign(
-    ledger: &SnapshotTx,
+    tx: &SnapshotTx,
     differences: &[Difference],
-    suspects: &[Candidate],
-    scene: &AttributionContext,
+    candidates: &[Candidate],
+    context: &AttributionContext,
 ) -> Result<()> {
     for difference @ Difference { change, .. } in differences {
         let claims: Vec<Claim> =
-            suspects.iter().filter_map(|suspect| suspect.claim(difference, scene)).collect();
-        let (best, mut sessions) = (claims.iter().map(|claim| claim.strength).max(), Vec::new());
+            candidates.iter().filter_map(|candidate| candidate.claim(difference, context)).collect();
+        let best = claims.iter().map(|claim| claim.strength).max();
+        let mut sessions = Vec::new();
         for Claim { watch, doubt, .. } in claims.iter().filter(|claim| Some(claim.strength) == best) {
             if !sessions.contains(&&watch.session) {
                 sessions.push(&watch.session);
-                let doubt = change.doubt.as_deref().or(*doubt).or(interleaving(ledger, watch, change)?);
-                ledger.add_change(&watch.session, change, doubt)?;
+                let doubt = change.doubt.as_deref().or(*doubt).or(interleaving_doubt(tx, watch, change)?);
+                tx.add_change(&watch.session, change, doubt)?;
             }
             if difference.is_noteworthy && !is_about_folder(change) {
-                ledger.credit(&watch.call, &change.path)?;
+                tx.add_call_path(&watch.call, &change.path)?;
             }
         }
     }
     Ok(())
 }
 
-/// If the user has committed between two of the turn's commits, the later alone must not be taken back.
-fn interleaving(ledger: &SnapshotTx, watch: &StoredWatch, change: &Change) -> Result<Option<&'static str>> {
+/// Returns a doubt if the user has committed between two of the turn's commits. The later commit must not be taken
+/// back alone.
+fn interleaving_doubt(tx: &SnapshotTx, watch: &StoredWatch, change: &Change) -> Result<Option<&'static str>> {
     if !change.path.ends_with("logs/HEAD") {
         return Ok(None);
     }
-    let earlier = ledger.change(&watch.session, &change.path)?;
+    let earlier = tx.change(&watch.session, &change.path)?;
     let is_interleaved =
         earlier.is_some_and(|earlier| earlier.after != change.before || earlier.doubt.is_some());
     Ok(is_interleaved.then_some("you used the repository during the turn"))

@@ -1,4 +1,4 @@
-//! The changes that an undo makes on disk. Each is one step, and follows no link.
+//! The changes that an undo makes on disk. Each is one step, and none follows a symbolic link.
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
@@ -13,18 +13,26 @@ use crate::config::Home;
 use crate::workspace::git::references;
 use crate::workspace::{Status, kind_of};
 
-const DRAFT: &str = ".hakase-undo.tmp";
+const TEMP_NAME: &str = ".hakase-undo.tmp";
 const PERMISSION_BITS: u32 = 0o7777;
 
-/// Only a regular file holds anything that could be missed.
+/// Saves a file as `copy` before it is removed or replaced. Anything but a regular file is skipped, since it holds
+/// nothing that could be missed.
 pub fn keep_copy(path: &Path, copy: &Path) -> io::Result<()> {
     if Status::at(path).is_none_or(|status| status.kind() != FileType::RegularFile) {
         return Ok(());
     }
     Home::create_private(copy.parent().unwrap_or(copy))?;
-    // The file is about to lose this name and is not written to, so a second name does as well and needs no space.
-    fs::hard_link(path, copy)
-        .or_else(|_| fs::copy(path, copy).map(drop).inspect_err(|_| drop(fs::remove_file(copy))))
+    // The file is about to lose this name and is not written to, so a hard link does as well as a copy and needs no
+    // space.
+    if fs::hard_link(path, copy).is_ok() {
+        return Ok(());
+    }
+    if let Err(error) = fs::copy(path, copy) {
+        let _ = fs::remove_file(copy);
+        return Err(error);
+    }
+    Ok(())
 }
 
 /// Takes a whole folder away, and keeps it as `copy`.
@@ -42,8 +50,8 @@ pub fn move_aside(folder: &Path, copy: &Path) -> io::Result<()> {
     })
 }
 
-/// Lets the files in a folder that the turn made read-only be reverted.
-pub fn unlock(folder: &Path) {
+/// Gives the owner full access to a folder that the turn made read-only, so that the files in it can be reverted.
+pub fn make_writable(folder: &Path) {
     let status = Status::at(folder)
         .filter(|status| status.kind() == FileType::Directory && !leads_through_link(folder));
     if let Some(Status { mode, .. }) = status.filter(|status| status.mode & 0o700 != 0o700) {
@@ -51,11 +59,13 @@ pub fn unlock(folder: &Path) {
     }
 }
 
-/// A command may have put a link in a folder's place, and undo runs outside the sandbox.
+/// Returns whether a folder above this path is a symbolic link. A command may have put a link in a folder's place,
+/// and undo runs outside the sandbox.
 pub fn leads_through_link(path: &Path) -> bool {
     path.ancestors().skip(1).any(Path::is_symlink)
 }
 
+/// Removes a file, a link or an empty folder, if there is one.
 pub fn clear(path: &Path) -> io::Result<()> {
     match Status::at(path).filter(|_| !leads_through_link(path)).map(|status| status.kind()) {
         None => Ok(()),
@@ -64,6 +74,7 @@ pub fn clear(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Removes the reference at this path from git's file of packed references, if it is there.
 pub fn remove_packed_reference(path: &Path) -> io::Result<()> {
     let Some((folder, rest)) = references::folder_of(path).zip(references::packed_without(path)) else {
         return Ok(());
@@ -72,29 +83,37 @@ pub fn remove_packed_reference(path: &Path) -> io::Result<()> {
     restore(&file, rest.as_bytes(), file.symlink_metadata()?.mode())
 }
 
+/// Puts back a folder, a link or a file. A link or a file is written under a temporary name and then renamed.
 pub fn restore(path: &Path, mut contents: impl Read, mode: u32) -> io::Result<()> {
     if leads_through_link(path) {
         return Err(io::Error::other("a link has taken its folder's place"));
     }
-    let (draft, permissions) = (path.with_file_name(DRAFT), Permissions::from_mode(mode & PERMISSION_BITS));
+    let temp_file = path.with_file_name(TEMP_NAME);
+    let permissions = Permissions::from_mode(mode & PERMISSION_BITS);
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    let _ = fs::remove_file(&draft);
-    let drafted = match kind_of(mode) {
+    let _ = fs::remove_file(&temp_file);
+    let written = match kind_of(mode) {
         FileType::Directory => {
             return fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, permissions));
         }
         FileType::Symlink => {
             let mut target = Vec::new();
-            contents.read_to_end(&mut target).and_then(|_| symlink(OsString::from_vec(target), &draft))
+            contents.read_to_end(&mut target).and_then(|_| symlink(OsString::from_vec(target), &temp_file))
         }
-        _ => File::options().write(true).create_new(true).mode(0o600).open(&draft).and_then(|mut file| {
-            let owner = path.symlink_metadata().or_else(|_| folder.metadata())?;
-            let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
-            io::copy(&mut contents, &mut file)?;
-            file.set_permissions(permissions)?;
-            file.sync_all()
-        }),
+        _ => {
+            File::options().write(true).create_new(true).mode(0o600).open(&temp_file).and_then(|mut file| {
+                let owner = path.symlink_metadata().or_else(|_| folder.metadata())?;
+                let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
+                io::copy(&mut contents, &mut file)?;
+                file.set_permissions(permissions)?;
+                file.sync_all()
+            })
+        }
     };
-    drafted.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+    let result = written.and_then(|()| fs::rename(&temp_file, path));
+    if result.is_err() {
+        let _ = fs::remove_file(&temp_file);
+    }
+    result
 }

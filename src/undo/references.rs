@@ -13,34 +13,35 @@ use crate::workspace::git::{self, references};
 use crate::workspace::{Status, read_no_follow};
 
 impl Scanner {
-    /// Brings the record of this git folder's references up to date.
-    pub(super) fn compare_references(&self, ledger: &SnapshotTx, folder: &Path) -> Result<Vec<Difference>> {
-        let mut now = references::all(folder);
+    /// Brings the record of this git folder's references up to date, and returns the differences.
+    pub(super) fn compare_references(&self, tx: &SnapshotTx, folder: &Path) -> Result<Vec<Difference>> {
+        let mut current = references::all(folder);
         let mut changes = Vec::new();
-        for (name, before) in ledger.files_below(self.name(&folder.join("refs")))? {
+        for (name, before) in tx.files_below(self.name(&folder.join("refs")))? {
             if matches!(Version::parse(&before).contents, Contents::Reference(_)) {
-                let after = now.remove(&self.workspace.join(&name));
+                let after = current.remove(&self.workspace.join(&name));
                 changes.push((name, Some(before), after));
             }
         }
-        changes.extend(now.into_iter().map(|(path, value)| (self.name(&path).to_owned(), None, Some(value))));
+        changes.extend(
+            current.into_iter().map(|(path, value)| (self.name(&path).to_owned(), None, Some(value))),
+        );
 
         let mut differences = Vec::new();
         for (name, before, value) in changes {
             let after = value.map(|value| Version::reference(value).to_string());
             match &after {
                 _ if before == after => continue,
-                Some(version) => ledger.put_file(&name, 0, version)?,
-                None => drop(ledger.remove_file(&name)?),
+                Some(version) => tx.put_file(&name, 0, version)?,
+                None => {
+                    tx.remove_file(&name)?;
+                }
             }
             let path = self.workspace.join(&name);
             let holders = [path.clone(), folder.join(references::PACKED)];
-            let changed = path
-                .ancestors()
-                .skip(1)
-                .find_map(Status::at)
-                .into_iter()
-                .chain(holders.iter().filter_map(|file| Status::at(file)));
+            let nearest_folder = path.ancestors().skip(1).find_map(Status::at);
+            let changed =
+                nearest_folder.into_iter().chain(holders.iter().filter_map(|file| Status::at(file)));
             let at =
                 changed.map(|status| status.changed).max_by_key(|at| at.0).unwrap_or_else(Timestamp::now);
             differences.push(Difference {
@@ -53,16 +54,18 @@ impl Scanner {
     }
 }
 
-/// The parts of a shared git folder that belong to other worktrees: their heads, indexes and branches.
+/// Returns the parts of a shared git folder that belong to other worktrees: their heads, indexes and branches.
 pub fn of_other_worktrees(workspace: &Path) -> BTreeSet<PathBuf> {
     let Some(own) = workspace.ancestors().find_map(git::folder_of) else { return BTreeSet::new() };
-    let (common, mut parts) = (git::common_folder(&own), BTreeSet::new());
+    let common = git::common_folder(&own);
+    let mut parts = BTreeSet::new();
     let text = |file: PathBuf| {
         String::from_utf8_lossy(&read_no_follow(&file, 4096).unwrap_or_default()).trim().to_owned()
     };
     let linked =
         std::fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path());
-    // One that lies in the workspace, or that is gone as one in the private `/tmp` seems to be, may be the agent's.
+    // A worktree may be the agent's own if it lies in the workspace, or if it seems to be gone, as one in the
+    // private `/tmp` does.
     let is_apart = |folder: &PathBuf| {
         let mark = folder.join(text(folder.join("gitdir")));
         mark.exists() && !mark.starts_with(workspace)

@@ -13,22 +13,22 @@ use super::version::{Contents, Version};
 use crate::messages::{CallId, Digest};
 use crate::workspace::git::{self, Index};
 
-const MOVED_ON: &str = "the repository has been used since";
+const USED_SINCE: &str = "the repository has been used since";
 const SHORT_COMMIT: usize = 7;
 
 /// What the turn did to one repository.
 pub struct RepositoryPlan {
-    /// Absolute.
+    /// The absolute path of its git folder.
     pub folder: PathBuf,
-    /// For its files, which are not named to the user.
+    /// The steps for the files in that folder, which are not named to the user.
     pub steps: Vec<Step>,
-    /// For the repository as a whole. `Remove` is for one that the turn made.
+    /// The action for the repository as a whole. `Remove` is for one that the turn created.
     pub action: Action,
     /// Which references go where, in words for the user.
     pub moves: Vec<String>,
 }
 
-/// The outermost git folder that this path is or lies in.
+/// Returns the outermost git folder that this path is or lies in.
 pub fn folder_holding(path: &Path) -> Option<&Path> {
     let is_git_folder = |folder: &&Path| {
         // The `.git` of a submodule or a linked worktree is an ordinary file.
@@ -38,7 +38,8 @@ pub fn folder_holding(path: &Path) -> Option<&Path> {
 }
 
 impl RepositoryPlan {
-    /// `steps` have the actions that their files would get on their own. `scratch` is a folder of ours.
+    /// Plans the undo of one repository. `steps` come with the actions that their files would get on their own.
+    /// `scratch` is a folder for temporary files.
     pub fn new(folder: PathBuf, mut steps: Vec<Step>, retriever: &Retriever, scratch: &Path) -> Self {
         let name = |step: &Step| step.path.strip_prefix(&folder).unwrap_or(&step.path).to_owned();
         let is_pending = |step: &Step| step.action != Action::Nothing;
@@ -53,17 +54,18 @@ impl RepositoryPlan {
         }
         // What the user has staged since would be lost with the index that a moved branch needs.
         let is_essential = |name: &Path| is_reference(name) || (moves_references && is_index(name));
-        let has_moved_on = has_unseen_history
+        let was_used_since = has_unseen_history
             || steps
                 .iter()
                 .any(|step| is_essential(&name(step)) && !step.is_about_folder() && !step.action.reverts());
 
         for step in &mut steps {
-            let (name, is_deleted) = (name(step), step.after.is_none() && step.action == Action::Restore);
+            let name = name(step);
+            let is_deleted = step.after.is_none() && step.action == Action::Restore;
             let is_safe_alone = is_deleted && (name.starts_with("refs") || name.starts_with("logs/refs"));
             step.action = match &step.action {
                 _ if is_lost_objects(&step.path) => Action::Restore,
-                _ if has_moved_on && !is_safe_alone => Action::Nothing,
+                _ if was_used_since && !is_safe_alone => Action::Nothing,
                 _ if is_incidental(&name) && !is_deleted => Action::Nothing,
                 other => other.clone(),
             };
@@ -73,7 +75,7 @@ impl RepositoryPlan {
             .any(|step| matches!(step.action, Action::Restore | Action::Remove) && !step.is_about_folder());
         let obstacle = steps.iter().find(|step| !step.action.reverts() && !step.is_about_folder());
         let action = match obstacle {
-            _ if has_moved_on => Action::Keep(MOVED_ON.to_owned()),
+            _ if was_used_since => Action::Keep(USED_SINCE.to_owned()),
             _ if is_new => Action::Remove,
             _ if changes_something => Action::Restore,
             Some(step) => step.action.clone(),
@@ -85,11 +87,12 @@ impl RepositoryPlan {
         Self { folder, steps, action, moves }
     }
 
-    /// Holds back the files of the work tree, if reverting them alone would lay one commit's files over another.
-    pub fn hold_back(&self, files: &mut [Step]) {
+    /// Keeps the files of the work tree as they are, if reverting them without the repository would lay one
+    /// commit's files over another.
+    pub fn keep_work_tree_files(&self, files: &mut [Step]) {
         let has_moved_head =
             self.steps.iter().any(|step| step.path.ends_with("HEAD") && !step.path.ends_with("origin/HEAD"));
-        if self.action != Action::Keep(MOVED_ON.to_owned()) || !has_moved_head {
+        if self.action != Action::Keep(USED_SINCE.to_owned()) || !has_moved_head {
             return;
         }
         let is_in_work_tree = |path: &Path| {
@@ -102,12 +105,12 @@ impl RepositoryPlan {
                 && step.before.as_ref().is_some_and(|before| matches!(before.contents, Contents::Stored(_)));
             if !is_only_copy && is_in_work_tree(&step.path) {
                 step.action =
-                    Action::Keep(format!("the turn moved HEAD, and {MOVED_ON}; --all reverts it too"));
+                    Action::Keep(format!("the turn moved HEAD, and {USED_SINCE}; --all reverts it too"));
             }
         }
     }
 
-    /// The folders of objects that what is restored may point into.
+    /// Returns the folders of objects that the restored files may point into.
     pub fn object_stores(&self) -> Vec<PathBuf> {
         let restored = self.steps.iter().filter(|step| step.action == Action::Restore);
         let mut stores: Vec<PathBuf> = restored
@@ -120,7 +123,7 @@ impl RepositoryPlan {
     }
 }
 
-/// The change which says that objects are gone, and stands for no file.
+/// Returns whether this is the made-up path which records that objects are gone, and stands for no file.
 pub fn is_lost_objects(path: &Path) -> bool {
     path.parent().is_some_and(|parent| parent.ends_with("objects")) && path.ends_with(LOST_OBJECTS)
 }
@@ -130,7 +133,8 @@ fn is_reference(name: &Path) -> bool {
     !is_incidental(name) && (name.ends_with("HEAD") || (has("refs") && !has("logs")) || has("reftable"))
 }
 
-/// What a fetch, a push or any command leaves behind. Undo cannot take back what the remote has.
+/// Returns whether this is a file that a fetch, a push or any git command leaves behind. Undo cannot take back what
+/// the remote has.
 fn is_incidental(name: &Path) -> bool {
     name.iter().any(|part| part == "remotes")
         || name.extension().is_some_and(|ending| ending == "lock")
@@ -143,7 +147,7 @@ fn is_index(name: &Path) -> bool {
     name.ends_with("index") && name.iter().all(|part| part != "refs")
 }
 
-/// Any `git status` rewrites the index, so only what it stages counts.
+/// Decides on the action for git's index. Any `git status` rewrites the index, so only what it stages is compared.
 fn decide_index(step: &Step, retriever: &Retriever, scratch: &Path) -> Action {
     let common = git::common_folder(step.path.parent().unwrap_or(&step.path));
     let staged = |version: &Option<Version>| -> Option<Digest> {
@@ -164,7 +168,8 @@ fn decide_index(step: &Step, retriever: &Retriever, scratch: &Path) -> Action {
     }
 }
 
-/// Names the commit that is left behind, so that the user can have it back.
+/// Describes how undo moves a reference. The text names the commit that is left behind, so that the user can get it
+/// back.
 fn describe_move(name: &Path, step: &Step, retriever: &Retriever) -> Option<String> {
     let is_head = name == Path::new("HEAD")
         || (name.starts_with("worktrees") && name.iter().count() == 3 && name.ends_with("HEAD"));

@@ -1,6 +1,6 @@
-//! Works out and carries out an undo.
+//! Plans and carries out an undo.
 //!
-//! Each step is decided from what is on disk now, and replaces one file at once. So an undo that was cut off is
+//! Each step is decided from what is on disk now, and replaces one file atomically. So an undo that was cut off is
 //! finished by running it again.
 
 use std::collections::BTreeMap;
@@ -18,22 +18,25 @@ use crate::messages::Seq;
 use crate::workspace::Status;
 use crate::workspace::git::references;
 
+/// What an undo does about one file or repository.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
+    /// The earlier version is put back.
     Restore,
+    /// The turn created it, so it is removed.
     Remove,
-    /// It is as it was before the turn.
+    /// It is already as it was before the turn.
     Nothing,
-    /// With the reason.
+    /// It is left as it is, for this reason.
     Keep(String),
     /// It is gone and has no snapshot, for this reason.
     Lost(String),
-    /// With the cause. Another undo tries again.
+    /// Reverting it failed, with this cause. Another undo tries again.
     Failed(String),
 }
 
 impl Action {
-    /// Whether the file is then as it was before the turn.
+    /// Returns whether the file ends up as it was before the turn.
     pub fn reverts(&self) -> bool {
         matches!(self, Self::Restore | Self::Remove | Self::Nothing)
     }
@@ -41,9 +44,9 @@ impl Action {
 
 /// What the turn did to one file, and what undo does about it.
 pub(super) struct Step {
-    /// Absolute.
+    /// The absolute path.
     pub path: PathBuf,
-    /// `None` if it did not exist.
+    /// The earlier version, or `None` if the path did not exist.
     pub before: Option<Version>,
     pub after: Option<Version>,
     pub doubt: Option<String>,
@@ -52,46 +55,50 @@ pub(super) struct Step {
 
 /// One line of what the user is shown.
 pub struct Item<'a> {
-    /// A folder ends in `/`.
+    /// The path as it is shown. That of a folder ends in `/`.
     pub name: String,
     pub action: &'a Action,
-    /// For a repository, which references go where.
+    /// For a repository, these lines say which references go where.
     pub moves: &'a [String],
 }
 
+/// The undo of one turn. Show its [`items`](Self::items), then [`apply`](Self::apply) it, and then
+/// [`finish`](Self::finish) it.
 pub struct Plan {
     tracker: Tracker,
     snapshots: Snapshots,
-    despite_doubts: bool,
-    /// Parents first.
+    include_doubtful: bool,
+    /// The steps for ordinary files, parents before their children.
     files: Vec<Step>,
     repositories: Vec<RepositoryPlan>,
     /// Where the turn began in the journal.
     pub turn: Seq,
-    /// Why the turn may have changed more than this.
+    /// Why the turn may have changed more than is on record.
     pub gap: Option<String>,
 }
 
 impl Plan {
-    /// Plans the undo of this turn, or else of the latest that has something to undo. `None` if there is no such turn
-    /// on record. With `despite_doubts`, it covers what may be the user's work.
-    pub fn new(tracker: Tracker, wanted: Option<Seq>, despite_doubts: bool) -> Result<Option<Self>> {
+    /// Plans the undo of the `wanted` turn, or else of the latest that has something to undo. Returns `None` if
+    /// there is no such turn on record. With `include_doubtful`, it also reverts what may be the user's work.
+    pub fn new(tracker: Tracker, wanted: Option<Seq>, include_doubtful: bool) -> Result<Option<Self>> {
         if !tracker.scanner.store.database.exists() {
             return Ok(None);
         }
-        tracker.settle();
+        tracker.end_stale_watches();
         let file = &tracker.scanner.store.database;
         let snapshots =
             Snapshots::open(file).map_err(|error| Error::Refused(Snapshots::explain(file, &error)))?;
         let turns = snapshots.queries().turns(&tracker.scanner.session)?;
-        let (files, repositories) = (Vec::new(), Vec::new());
+        let files = Vec::new();
+        let repositories = Vec::new();
         let mut plan =
-            Self { tracker, snapshots, despite_doubts, files, repositories, turn: Seq::START, gap: None };
+            Self { tracker, snapshots, include_doubtful, files, repositories, turn: Seq::START, gap: None };
         for StoredTurn { start, gap, state } in turns {
             if wanted.is_some_and(|wanted| wanted != start) {
                 continue;
             }
-            (plan.turn, plan.gap) = (start, gap);
+            plan.turn = start;
+            plan.gap = gap;
             plan.decide(plan.snapshots.queries().changes(&plan.tracker.scanner.session, start)?);
             if wanted.is_some() || plan.has_work(state) {
                 return Ok(Some(plan));
@@ -103,7 +110,7 @@ impl Plan {
     fn has_work(&self, state: TurnState) -> bool {
         let mut actions = self.items().map(|item| item.action);
         match state {
-            TurnState::Standing => self.gap.is_some() || actions.any(|action| *action != Action::Nothing),
+            TurnState::Applied => self.gap.is_some() || actions.any(|action| *action != Action::Nothing),
             // Running an undo again finishes it, and must not go on to the turn before.
             TurnState::BeingUndone => true,
             // What the first undo kept can be reverted with --all, or once the user has taken back their own change.
@@ -111,7 +118,7 @@ impl Plan {
         }
     }
 
-    /// A folder is left out where the files in it say enough.
+    /// Returns the lines to show. A folder is left out where the files in it say enough.
     pub fn items(&self) -> impl Iterator<Item = Item<'_>> {
         let name = |path: &Path, is_folder: bool| {
             format!("{}{}", self.tracker.scanner.name(path).display(), if is_folder { "/" } else { "" })
@@ -140,7 +147,8 @@ impl Plan {
             .chain(files)
     }
 
-    /// Whatever is removed or overwritten is first copied to `copies`, since no record of who changed what is sure.
+    /// Reverts the files and repositories. Whatever is removed or overwritten is first copied to `copies`, since no
+    /// record of who changed what is certain.
     pub fn apply(&mut self, copies: &Path) -> Result<()> {
         self.snapshots.queries().set_state(
             &self.tracker.scanner.session,
@@ -151,7 +159,8 @@ impl Plan {
         let shown = self.files.iter().chain(self.repositories.iter().flat_map(|plan| &plan.steps));
         self.decide(shown.map(|step| step.change(self.tracker.scanner.name(&step.path))).collect());
 
-        let (scanner, mirrors) = (&self.tracker.scanner, Mirrors::new(&self.tracker.scanner.store.database));
+        let scanner = &self.tracker.scanner;
+        let mirrors = Mirrors::new(&self.tracker.scanner.store.database);
         let retriever = Retriever::new(&scanner.store, self.snapshots.queries(), Vec::new());
         let copy_of = |path: &Path| {
             let name = scanner.name(path);
@@ -165,7 +174,7 @@ impl Plan {
             match whole {
                 Err(error) => plan.action = failure(&error),
                 Ok(()) if plan.action == Action::Remove => {}
-                Ok(()) => carry_out(&mut plan.steps, &retriever, &copy_of),
+                Ok(()) => apply_steps(&mut plan.steps, &retriever, &copy_of),
             }
             if let Some(failed) = plan.steps.iter().find(|step| matches!(step.action, Action::Failed(_))) {
                 plan.action = failed.action.clone();
@@ -177,14 +186,15 @@ impl Plan {
             self.snapshots.queries(),
             object_folders(&self.tracker, &self.files),
         );
-        carry_out(&mut self.files, &retriever, &copy_of);
+        apply_steps(&mut self.files, &retriever, &copy_of);
         self.tracker.absorb_changes();
         Ok(())
     }
 
     /// Takes what has been reverted off the record.
     pub fn finish(&mut self) -> Result<()> {
-        let (scanner, turn) = (&self.tracker.scanner, self.turn);
+        let scanner = &self.tracker.scanner;
+        let turn = self.turn;
         let has_failed = self.items().any(|item| matches!(item.action, Action::Failed(_)));
         let state = if has_failed { TurnState::BeingUndone } else { TurnState::Undone };
         // A file may be as it was before this turn only because of a later one, whose undo would change that again.
@@ -192,22 +202,26 @@ impl Plan {
         let is_covered = turns.iter().any(|other| other.start > turn && other.state != TurnState::Undone);
         let is_done = |action: &Action| action.reverts() && !(is_covered && *action == Action::Nothing);
         let repositories = self.repositories.iter().filter(|plan| is_done(&plan.action));
-        let mut done = self
+        let done = self
             .files
             .iter()
             .filter(|step| is_done(&step.action))
             .chain(repositories.flat_map(|plan| &plan.steps));
-        self.snapshots.change(|ledger| {
-            done.try_for_each(|step| ledger.remove_change(&scanner.session, turn, scanner.name(&step.path)))?;
-            ledger.set_state(&scanner.session, turn, state)
+        self.snapshots.change(|tx| {
+            for step in done {
+                tx.remove_change(&scanner.session, turn, scanner.name(&step.path))?;
+            }
+            tx.set_state(&scanner.session, turn, state)
         })
     }
 
+    /// Decides on an action for each change, and groups the changes in git's own folders by repository.
     fn decide(&mut self, changes: Vec<Change>) {
         let scanner = &self.tracker.scanner;
-        let (mut files, mut by_repository) = (Vec::new(), BTreeMap::<PathBuf, Vec<Step>>::new());
+        let mut files = Vec::new();
+        let mut by_repository = BTreeMap::<PathBuf, Vec<Step>>::new();
         for change in changes.into_iter().filter(|change| change.before != change.after) {
-            let step = Step::new(&scanner.workspace, change, self.despite_doubts);
+            let step = Step::new(&scanner.workspace, change, self.include_doubtful);
             let is_git_file = step.path.ends_with(".git") && !step.is_about_folder();
             match repository::folder_holding(&step.path).filter(|_| !is_git_file) {
                 Some(folder) => by_repository.entry(folder.to_owned()).or_default().push(step),
@@ -221,20 +235,23 @@ impl Plan {
             .into_iter()
             .map(|(folder, steps)| RepositoryPlan::new(folder, steps, &retriever, scratch))
             .collect();
-        for plan in repositories.iter().filter(|_| !self.despite_doubts) {
-            plan.hold_back(&mut files);
+        if !self.include_doubtful {
+            for plan in &repositories {
+                plan.keep_work_tree_files(&mut files);
+            }
         }
-        (self.files, self.repositories) = (files, repositories);
+        self.files = files;
+        self.repositories = repositories;
     }
 }
 
 impl Step {
-    fn new(workspace: &Path, change: Change, despite_doubts: bool) -> Self {
+    fn new(workspace: &Path, change: Change, include_doubtful: bool) -> Self {
         let mut step = Self {
             path: workspace.join(change.path),
             before: change.before.as_deref().map(Version::parse),
             after: change.after.as_deref().map(Version::parse),
-            doubt: change.doubt.filter(|_| !despite_doubts),
+            doubt: change.doubt.filter(|_| !include_doubtful),
             action: Action::Nothing,
         };
         step.action = step.decide();
@@ -285,7 +302,7 @@ impl Step {
         }
     }
 
-    /// A folder and a file cannot replace each other in one step.
+    /// Returns whether a folder became a file, or the reverse. They cannot replace each other in one step.
     fn changes_kind(&self) -> bool {
         self.before
             .as_ref()
@@ -294,7 +311,8 @@ impl Step {
     }
 }
 
-/// The mirrors, and then the repositories themselves, in case a run ended before its mirror was complete.
+/// Returns where to look for git's objects: in the mirrors, and then in the repositories themselves, in case a run
+/// ended before its mirror was complete.
 fn object_folders(tracker: &Tracker, files: &[Step]) -> Vec<PathBuf> {
     let indexes = files.iter().filter_map(|step| tracker.scanner.listing.index_above(&step.path));
     let mut own: Vec<PathBuf> = indexes.map(|index| index.objects.clone()).collect();
@@ -304,11 +322,13 @@ fn object_folders(tracker: &Tracker, files: &[Step]) -> Vec<PathBuf> {
 }
 
 /// Removes children before their parents, and then restores parents before their children.
-fn carry_out(steps: &mut [Step], retriever: &Retriever, copy_of: &dyn Fn(&Path) -> PathBuf) {
+fn apply_steps(steps: &mut [Step], retriever: &Retriever, copy_of: &dyn Fn(&Path) -> PathBuf) {
     let is_due = |step: &Step| {
         matches!(step.action, Action::Remove | Action::Restore) && !repository::is_lost_objects(&step.path)
     };
-    steps.iter().filter(|step| is_due(step)).for_each(|step| disk::unlock(&step.path));
+    for step in steps.iter().filter(|step| is_due(step)) {
+        disk::make_writable(&step.path);
+    }
     for step in steps.iter_mut().rev().filter(|step| is_due(step)) {
         let is_cleared = step.action == Action::Remove || step.changes_kind();
         let mut copied = disk::keep_copy(&step.path, &copy_of(&step.path));

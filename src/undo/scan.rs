@@ -1,4 +1,7 @@
-//! Brings the record of the workspace up to date, and says what differs.
+//! Brings the record of the workspace up to date, and reports what differs.
+//!
+//! A scan asks the workspace's listing what has changed, finds the paths whose record is stale, captures their new
+//! versions, and passes the differences to a callback that attributes them.
 //!
 //! Files are read with the database unlocked, and stored a batch at a time. So a process that is suspended in the
 //! middle of a scan seldom holds another up.
@@ -10,8 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::budget::{Budget, LARGE_FILE_BYTES};
-use super::capture::{Captured, Subject, capture};
-use super::difference::{Circumstances, Difference};
+use super::capture::{CaptureRequest, Captured, capture};
+use super::difference::{Difference, ScanContext};
 use super::disk;
 use super::objects::Mirrors;
 use super::store::Store;
@@ -26,16 +29,17 @@ use crate::workspace::{Entry, Listing, Reader, Status, Update};
 const BATCH_BYTES: u64 = 8 << 20;
 const BATCH_FILES: usize = 20_000;
 
+/// Whether a scan runs before a tool call or after it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Moment {
+pub enum ScanPhase {
     Before,
     After,
 }
 
-/// Stores the differences of one batch, in its transaction.
+/// A callback that attributes and stores the differences of one batch, in that batch's transaction.
 pub type Assign<'a> = &'a dyn Fn(&SnapshotTx, &[Difference]) -> Result<()>;
 
-/// In the record, paths are relative to the workspace where they lie in it.
+/// Compares one workspace with its record. In the record, a path that lies in the workspace is relative to it.
 pub struct Scanner {
     pub workspace: PathBuf,
     pub session: SessionId,
@@ -44,7 +48,7 @@ pub struct Scanner {
     pub store: Store,
 }
 
-/// What one scan leaves for the next.
+/// What is and is not backed up, which one scan passes on to the next.
 pub struct Coverage {
     pub mirrors: Mirrors,
     /// The user's files that have no copy, by their absolute paths.
@@ -52,15 +56,16 @@ pub struct Coverage {
 }
 
 /// A path whose record is out of date.
-pub struct Stale {
+pub struct StalePath {
     pub path: PathBuf,
+    /// What is on disk, or `None` if the path is no longer listed.
     pub entry: Option<Entry>,
-    /// Its stamp and version on record.
+    /// The stamp and the version on record.
     row: Option<(i64, Version)>,
 }
 
-impl Stale {
-    /// These are recorded by their values, and not as files.
+impl StalePath {
+    /// Returns whether this is one of git's references, which are recorded by their values and not as files.
     fn is_about_references(&self) -> bool {
         let is_file = self.entry.is_some_and(|entry| !entry.status.is_folder());
         self.row.as_ref().is_some_and(|(_, version)| version.is_reference())
@@ -69,11 +74,12 @@ impl Stale {
 }
 
 impl Scanner {
+    /// Scans everything that has changed since the last scan, including git's references and objects.
     pub fn scan_workspace(
         &self,
         snapshots: &mut Snapshots,
         coverage: &mut Coverage,
-        moment: Moment,
+        phase: ScanPhase,
         assign: Assign,
     ) -> Result<()> {
         let began = Timestamp::now();
@@ -83,13 +89,13 @@ impl Scanner {
         });
         let stores: Vec<PathBuf> =
             stores.map(|(path, _)| path.clone()).chain(coverage.mirrors.finish(false)).collect();
-        if update.entries.is_empty() && stores.is_empty() && !update.is_whole {
+        if update.entries.is_empty() && stores.is_empty() && !update.is_full {
             return Ok(());
         }
         let mut budget = self.budget(snapshots, coverage)?;
 
         let last_scan = snapshots.queries().last_scan()?;
-        if update.is_whole && last_scan.is_none() {
+        if update.is_full && last_scan.is_none() {
             self.bundle_tracked_files(snapshots, &mut update)?;
         }
         let mut git_folders: BTreeSet<PathBuf> = update
@@ -104,53 +110,59 @@ impl Scanner {
             .extend(of_references.filter_map(|stale| references::folder_of(&stale.path).map(Path::to_owned)));
         let gone =
             || stale.iter().filter(|stale| stale.entry.is_none()).filter_map(|stale| stale.row.as_ref());
-        let circumstances = Circumstances {
-            moment,
+        let context = ScanContext {
+            phase,
             last_scan,
             is_single_file: false,
-            departed: gone().map(|(stamp, _)| *stamp).collect(),
+            removed_stamps: gone().map(|(stamp, _)| *stamp).collect(),
             has_lost_uncopied: gone()
                 .any(|(_, version)| version.why_uncopied().is_some_and(|why| why != MADE_IN_TURN)),
         };
-        self.record(snapshots, coverage, stale, &mut budget, &circumstances, assign)?;
-        let have_lost = stores.iter().filter(|store| coverage.mirrors.update(store, &mut budget));
-        let mut in_git: Vec<Difference> = have_lost.map(|store| self.lost_objects(store)).collect();
-        snapshots.change(|ledger| {
-            for folder in &git_folders {
-                in_git.extend(self.compare_references(ledger, folder)?);
+        self.record(snapshots, coverage, stale, &mut budget, &context, assign)?;
+        let mut in_git: Vec<Difference> = Vec::new();
+        for store in &stores {
+            let has_lost_objects = coverage.mirrors.update(store, &mut budget);
+            if has_lost_objects {
+                in_git.push(self.lost_objects(store));
             }
-            assign(ledger, if matches!(last_scan, Some((_, true))) { &in_git } else { &[] })?;
-            ledger.mark_scan(began)
+        }
+        snapshots.change(|tx| {
+            for folder in &git_folders {
+                in_git.extend(self.compare_references(tx, folder)?);
+            }
+            assign(tx, if matches!(last_scan, Some((_, true))) { &in_git } else { &[] })?;
+            tx.mark_scan(began)
         })
     }
 
-    /// One file, listed or not, and the folders in the workspace that lead to it.
+    /// Scans one file, whether or not it is listed, and the folders in the workspace that lead to it.
     pub fn scan_file(
         &self,
         snapshots: &mut Snapshots,
         coverage: &mut Coverage,
         file: &Path,
-        moment: Moment,
+        phase: ScanPhase,
         assign: Assign,
     ) -> Result<()> {
-        let steps = file
+        let paths = file
             .ancestors()
-            .filter(|step| *step == file || (step.starts_with(&self.workspace) && *step != self.workspace));
+            .filter(|path| *path == file || (path.starts_with(&self.workspace) && *path != self.workspace));
         let entries =
-            steps.map(|step| (step.to_owned(), Status::at(step).map(|status| Entry { status, blob: None })));
+            paths.map(|path| (path.to_owned(), Status::at(path).map(|status| Entry { status, blob: None })));
         let stale =
-            self.find_stale(&snapshots.queries(), Update { is_whole: false, entries: entries.collect() })?;
-        let circumstances = Circumstances {
-            moment,
+            self.find_stale(&snapshots.queries(), Update { is_full: false, entries: entries.collect() })?;
+        let context = ScanContext {
+            phase,
             last_scan: None,
             is_single_file: true,
-            departed: HashSet::new(),
+            removed_stamps: HashSet::new(),
             has_lost_uncopied: false,
         };
         let mut budget = self.budget(snapshots, coverage)?;
-        self.record(snapshots, coverage, stale, &mut budget, &circumstances, assign)
+        self.record(snapshots, coverage, stale, &mut budget, &context, assign)
     }
 
+    /// Returns the name of a path in the record: relative if it lies in the workspace, and otherwise absolute.
     pub fn name<'a>(&self, path: &'a Path) -> &'a Path {
         // This runs several times for each file, and comparing bytes is much quicker than comparing components.
         let inside = path.as_os_str().as_bytes().strip_prefix(self.workspace.as_os_str().as_bytes());
@@ -167,9 +179,11 @@ impl Scanner {
     /// Records the files that git holds all at once, and leaves the others in `update`.
     fn bundle_tracked_files(&self, snapshots: &mut Snapshots, update: &mut Update) -> Result<()> {
         // The file tools may have put some on record before the first scan.
-        let (now, known) = (Timestamp::now(), snapshots.queries().files()?);
+        let now = Timestamp::now();
+        let known = snapshots.queries().files()?;
         let row_of = |(path, entry): &(PathBuf, Option<Entry>)| {
-            let (name, entry) = (self.name(path), entry.as_ref()?);
+            let name = self.name(path);
+            let entry = entry.as_ref()?;
             let is_new = name.is_relative() && !known.contains_key(name.as_os_str());
             Some((entry.status, entry.blob.filter(|_| is_new && entry.status.is_settled(now))?))
         };
@@ -178,26 +192,27 @@ impl Scanner {
             Some((self.name(&listed.0), status.stamp, Version::in_git(blob, &status).to_string()))
         });
         let rows: Vec<_> = rows.collect();
-        if !rows.is_empty() && snapshots.change(|ledger| ledger.add_bundles(&rows))? {
+        if !rows.is_empty() && snapshots.change(|tx| tx.add_bundles(&rows))? {
             update.entries.retain(|listed| row_of(listed).is_none());
             let deleted =
                 known.keys().map(|name| self.workspace.join(name)).filter(|path| Status::at(path).is_none());
             update.entries.extend(deleted.map(|path| (path, None)));
-            update.is_whole = false;
+            update.is_full = false;
         }
         Ok(())
     }
 
-    fn find_stale(&self, ledger: &SnapshotTx, update: Update) -> Result<Vec<Stale>> {
-        let mut rows = if update.is_whole { ledger.files()? } else { HashMap::new() };
+    /// Returns the paths in the update whose record is out of date, in the order in which to capture them.
+    fn find_stale(&self, tx: &SnapshotTx, update: Update) -> Result<Vec<StalePath>> {
+        let mut rows = if update.is_full { tx.files()? } else { HashMap::new() };
         let mut stale = Vec::new();
         for (path, entry) in
             update.entries.into_iter().filter(|(path, _)| path.as_os_str() != self.workspace.as_os_str())
         {
-            let row = if update.is_whole {
+            let row = if update.is_full {
                 rows.remove(self.name(&path).as_os_str())
             } else {
-                ledger.file(self.name(&path))?
+                tx.file(self.name(&path))?
             };
             let row = row.map(|(stamp, version)| (stamp, Version::parse(&version)));
             let is_current = match (&entry, &row) {
@@ -208,22 +223,25 @@ impl Scanner {
                         // A file that has been committed since needs its copy no longer.
                         Contents::Stored(_) => entry.blob.is_none(),
                         // Git may drop a blob that is no longer staged.
-                        Contents::InGit { blob, .. } => !update.is_whole || entry.blob == Some(*blob),
+                        Contents::InGit { blob, .. } => !update.is_full || entry.blob == Some(*blob),
                         Contents::Uncopied { .. } => false,
                     }
                 }
                 _ => false,
             };
-            stale.extend((!is_current).then_some(Stale { path, entry, row }));
+            if !is_current {
+                stale.push(StalePath { path, entry, row });
+            }
         }
         for (name, (stamp, version)) in rows {
-            stale.push(Stale {
+            stale.push(StalePath {
                 path: self.workspace.join(name),
                 entry: None,
                 row: Some((stamp, Version::parse(&version))),
             });
         }
-        // What needs no room comes first, and then the smallest. Otherwise the order of names stays, which is the table's.
+        // Paths that need no copy come first, and then the smallest files. Ties stay in the order of their names,
+        // which is that of the table.
         stale.sort_by_cached_key(|stale| {
             stale
                 .entry
@@ -233,20 +251,23 @@ impl Scanner {
         Ok(stale)
     }
 
+    /// Captures and stores the stale paths, a batch at a time.
     fn record(
         &self,
         snapshots: &mut Snapshots,
         coverage: &mut Coverage,
-        stale: Vec<Stale>,
+        stale: Vec<StalePath>,
         budget: &mut Budget,
-        circumstances: &Circumstances,
+        context: &ScanContext,
         assign: Assign,
     ) -> Result<()> {
         let mut remaining = stale.into_iter().peekable();
         while remaining.peek().is_some() {
-            let (mut batch, mut bytes, read_at) = (Vec::new(), 0, Timestamp::now());
+            let mut batch = Vec::new();
+            let mut bytes = 0;
+            let read_at = Timestamp::now();
             while let Some(stale) = remaining.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_FILES) {
-                let captured = self.capture(&snapshots.queries(), &stale, budget, circumstances)?;
+                let captured = self.capture(&snapshots.queries(), &stale, budget, context)?;
                 bytes += captured
                     .as_ref()
                     .and_then(|captured| captured.payload.as_ref())
@@ -259,28 +280,33 @@ impl Scanner {
                 }
                 batch.push((stale, captured));
             }
-            snapshots.change(|ledger| {
-                let (mut differences, mut superseded) = (Vec::new(), Vec::new());
+            snapshots.change(|tx| {
+                let mut differences = Vec::new();
+                let mut superseded = Vec::new();
                 for (stale, captured) in &batch {
-                    let change =
-                        self.store_row(ledger, stale, captured.as_ref(), read_at, &mut superseded)?;
-                    differences.extend(change.and_then(|change| self.judge(change, stale, circumstances)));
+                    let change = self.store_row(tx, stale, captured.as_ref(), read_at, &mut superseded)?;
+                    differences.extend(change.and_then(|change| self.classify(change, stale, context)));
                 }
-                assign(ledger, &differences)?;
-                superseded.iter().try_for_each(|version| ledger.release(version))
+                assign(tx, &differences)?;
+                for version in &superseded {
+                    tx.release(version)?;
+                }
+                Ok(())
             })?;
         }
         Ok(())
     }
 
+    /// Captures the current version of a stale path. Returns `None` if it is no longer listed.
     fn capture(
         &self,
-        ledger: &SnapshotTx,
-        stale: &Stale,
+        tx: &SnapshotTx,
+        stale: &StalePath,
         budget: &mut Budget,
-        circumstances: &Circumstances,
+        context: &ScanContext,
     ) -> Result<Option<Captured>> {
-        let (Some(entry), path) = (&stale.entry, stale.path.as_path()) else { return Ok(None) };
+        let Some(entry) = &stale.entry else { return Ok(None) };
+        let path = stale.path.as_path();
         let needs_reading = entry.blob.is_none() && !entry.status.is_folder();
         let may_be_staged = needs_reading && !git::is_in_git_folder(path);
         let staged = may_be_staged.then(|| self.listing.index_above(path)?.restorable_blob(path)).flatten();
@@ -288,20 +314,21 @@ impl Scanner {
             entry.status.size <= LARGE_FILE_BYTES && budget.has_room_for(entry.status.size);
         let before = stale.row.as_ref().map(|(_, version)| version);
         let is_touched = stale.row.as_ref().is_none_or(|(stamp, _)| *stamp != entry.status.stamp);
-        // An index is told from the last by what it stages, for which both are needed.
+        // Git's index is always copied, because two indexes are compared by what they stage, which needs both.
         let is_turns_work = needs_reading
             && !is_copied_anyway
             && !(path.ends_with("index") && git::is_in_git_folder(path))
-            && ((circumstances.moment == Moment::After && is_touched)
-                || ledger.change(&self.session, self.name(path))?.is_some());
-        Ok(Some(capture(&Subject { path, entry, before, staged, is_turns_work }, &self.store, budget)))
+            && ((context.phase == ScanPhase::After && is_touched)
+                || tx.change(&self.session, self.name(path))?.is_some());
+        Ok(Some(capture(&CaptureRequest { path, entry, before, staged, is_turns_work }, &self.store, budget)))
     }
 
-    /// Returns the change, if there is one. Versions that the row no longer names are added to `superseded`.
+    /// Stores a path's new version, and returns the change if there is one. Versions that the row no longer names
+    /// are added to `superseded`.
     fn store_row(
         &self,
-        ledger: &SnapshotTx,
-        stale: &Stale,
+        tx: &SnapshotTx,
+        stale: &StalePath,
         captured: Option<&Captured>,
         read_at: Timestamp,
         superseded: &mut Vec<String>,
@@ -309,21 +336,24 @@ impl Scanner {
         let name = self.name(&stale.path);
         let change = |before, after| Some(Change { path: name.to_owned(), before, after, doubt: None });
         let Some((captured, entry)) = captured.zip(stale.entry) else {
-            let before = ledger.remove_file(name)?;
+            let before = tx.remove_file(name)?;
             superseded.extend(before.clone());
             // A file that is no longer listed may be there still, as in a folder that has become build output.
             return Ok(before
                 .filter(|_| Status::at(&stale.path).is_none() || disk::leads_through_link(&stale.path))
                 .and_then(|before| change(Some(before), None)));
         };
+        // A file that changed just now may change again with the same stamp. A stamp of 0 has it read again.
         let stamp = if entry.status.is_settled(read_at) || entry.status.size > LARGE_FILE_BYTES {
             entry.status.stamp
         } else {
             0
         };
         let after = captured.version.to_string();
-        captured.payload.iter().try_for_each(|payload| self.store.put(ledger, payload))?;
-        let (recorded, before) = ledger.file(name)?.unzip();
+        if let Some(payload) = &captured.payload {
+            self.store.put(tx, payload)?;
+        }
+        let (recorded, before) = tx.file(name)?.unzip();
         let is_as_read =
             before.as_deref().map(Version::parse).as_ref() == stale.row.as_ref().map(|(_, version)| version);
         // Another session has recorded this file since we read it.
@@ -331,12 +361,13 @@ impl Scanner {
             superseded.push(after);
             return Ok(None);
         }
-        ledger.put_file(name, stamp, &after)?;
+        tx.put_file(name, stamp, &after)?;
         superseded.extend(before.clone());
         match before {
             Some(before) if before == after => Ok(None),
             Some(before) if captured.is_unchanged && is_as_read => {
-                ledger.rename_version(name, &before, &after).map(|()| None)
+                tx.rename_version(name, &before, &after)?;
+                Ok(None)
             }
             before => Ok(change(before, Some(after))),
         }

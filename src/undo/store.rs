@@ -1,4 +1,5 @@
-//! Where the contents of a version are: in the database, in a file beside it, or among git's objects.
+//! Stores the contents of files and reads them back. They are kept in undo's database, in a file beside it, or
+//! among git's objects.
 
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Write};
@@ -17,24 +18,25 @@ use crate::messages::{CallId, Digest};
 use crate::workspace::git::{ObjectId, ObjectStore};
 use crate::workspace::open_no_follow;
 
-/// Contents on their way into the store.
+/// Contents that are ready to be stored.
 pub struct Payload {
     pub digest: Digest,
     pub size: u64,
     form: Form,
     bytes: Vec<u8>,
-    draft: Option<Draft>,
+    temp_file: Option<TempFile>,
 }
 
-/// A copy of a large file, which is removed unless it is stored.
-struct Draft(PathBuf);
+/// A temporary file, which is removed when this is dropped unless it has been renamed.
+struct TempFile(PathBuf);
 
-impl Drop for Draft {
+impl Drop for TempFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
 }
 
+/// The place where one workspace's contents are stored, with the key that encrypts them.
 pub struct Store {
     pub database: PathBuf,
     key_file: PathBuf,
@@ -50,53 +52,58 @@ impl Store {
         }
     }
 
-    /// Any file may hold a secret, which must not show in a backup or a bug report that leaves `keys/` out.
+    /// Encrypts a small file's contents for the database. Any file may hold a secret, which must not show in a
+    /// backup or a bug report that leaves `keys/` out.
     pub fn pack(&self, mut bytes: Vec<u8>) -> io::Result<Payload> {
-        let (digest, size) = (Digest::of(&bytes), bytes.len() as u64);
+        let digest = Digest::of(&bytes);
+        let size = bytes.len() as u64;
         let sealed =
             self.key()?.seal_in_place_append_tag(nonce(&digest.to_string()), Aad::empty(), &mut bytes);
         sealed.map_err(|_| io::Error::other("it cannot be encrypted"))?;
-        Ok(Payload { digest, size, form: Form::Encrypted, bytes, draft: None })
+        Ok(Payload { digest, size, form: Form::Encrypted, bytes, temp_file: None })
     }
 
-    /// The copy is hashed, and not the file, which may change meanwhile.
+    /// Copies a large file into the folder beside the database. The copy is hashed, and not the original, which may
+    /// change meanwhile.
     pub fn pack_large(&self, path: &Path) -> io::Result<Payload> {
         let folder = Snapshots::large_files(&self.database);
         Home::create_private(&folder)?;
-        let draft = Draft(folder.join(format!("draft-{}", CallId::random())));
-        let size = io::copy(&mut open_no_follow(path)?, &mut create_private(&draft.0)?)?;
+        let temp_file = TempFile(folder.join(format!("draft-{}", CallId::random())));
+        let size = io::copy(&mut open_no_follow(path)?, &mut create_private(&temp_file.0)?)?;
         Ok(Payload {
-            digest: hash_file(&draft.0)?,
+            digest: hash_file(&temp_file.0)?,
             size,
             form: Form::File,
             bytes: Vec::new(),
-            draft: Some(draft),
+            temp_file: Some(temp_file),
         })
     }
 
-    pub fn put(&self, ledger: &SnapshotTx, payload: &Payload) -> journal::Result<()> {
+    /// Stores a payload, unless the same contents are there already.
+    pub fn put(&self, tx: &SnapshotTx, payload: &Payload) -> journal::Result<()> {
         let name = payload.digest.to_string();
-        if ledger.put_contents(&name, payload.form, &payload.bytes, payload.size)?
-            && let Some(Draft(draft)) = &payload.draft
+        if tx.put_contents(&name, payload.form, &payload.bytes, payload.size)?
+            && let Some(TempFile(temp_file)) = &payload.temp_file
         {
-            let path = draft.with_file_name(name);
-            fs::rename(draft, &path).map_err(|source| journal::Error::File { path, source })?;
+            let path = temp_file.with_file_name(name);
+            fs::rename(temp_file, &path).map_err(|source| journal::Error::File { path, source })?;
         }
         Ok(())
     }
 
+    /// Returns the encryption key, and creates its file on first use.
     fn key(&self) -> io::Result<&LessSafeKey> {
         if let Some(key) = self.key.get() {
             return Ok(key);
         }
         if !self.key_file.exists() {
             // Of two processes that get here at once, only one can make the link.
-            let draft = Draft(self.key_file.with_extension(CallId::random().as_str()));
-            Home::create_private(draft.0.parent().unwrap_or(&draft.0))?;
-            let mut file = create_private(&draft.0)?;
+            let temp_file = TempFile(self.key_file.with_extension(CallId::random().as_str()));
+            Home::create_private(temp_file.0.parent().unwrap_or(&temp_file.0))?;
+            let mut file = create_private(&temp_file.0)?;
             file.write_all(Digest::random()?.to_string().as_bytes())?;
             file.sync_all()?;
-            let _ = fs::hard_link(&draft.0, &self.key_file);
+            let _ = fs::hard_link(&temp_file.0, &self.key_file);
         }
         let key = UnboundKey::new(&CHACHA20_POLY1305, digest(&SHA256, &fs::read(&self.key_file)?).as_ref());
         let key = key.map_err(|_| io::Error::other("undo's key cannot be used"))?;
@@ -104,18 +111,18 @@ impl Store {
     }
 }
 
-/// Reads versions back.
+/// Reads the contents of versions back.
 pub struct Retriever<'a> {
     store: &'a Store,
-    ledger: SnapshotTx<'a>,
+    tx: SnapshotTx<'a>,
     /// The folders of git objects to look in.
     object_folders: Vec<PathBuf>,
     opened: OnceLock<Vec<ObjectStore>>,
 }
 
 impl<'a> Retriever<'a> {
-    pub fn new(store: &'a Store, ledger: SnapshotTx<'a>, object_folders: Vec<PathBuf>) -> Self {
-        Self { store, ledger, object_folders, opened: OnceLock::new() }
+    pub fn new(store: &'a Store, tx: SnapshotTx<'a>, object_folders: Vec<PathBuf>) -> Self {
+        Self { store, tx, object_folders, opened: OnceLock::new() }
     }
 
     pub fn open(&self, version: &Version) -> io::Result<Box<dyn Read>> {
@@ -127,20 +134,18 @@ impl<'a> Retriever<'a> {
             Contents::InGit { blob, size } => {
                 version::checked_out(self.blob(*blob).ok_or_else(missing)?, *size)
             }
-            Contents::Stored(digest) => {
-                match self.ledger.contents(digest).ok().flatten().ok_or_else(missing)? {
-                    (Form::Plain, bytes) => bytes,
-                    (Form::Encrypted, mut bytes) => {
-                        let opened = self.store.key()?.open_in_place(nonce(digest), Aad::empty(), &mut bytes);
-                        opened.map_err(|_| missing())?.to_vec()
-                    }
-                    (Form::File, _) => {
-                        return Ok(Box::new(File::open(
-                            Snapshots::large_files(&self.store.database).join(digest),
-                        )?));
-                    }
+            Contents::Stored(digest) => match self.tx.contents(digest).ok().flatten().ok_or_else(missing)? {
+                (Form::Plain, bytes) => bytes,
+                (Form::Encrypted, mut bytes) => {
+                    let opened = self.store.key()?.open_in_place(nonce(digest), Aad::empty(), &mut bytes);
+                    opened.map_err(|_| missing())?.to_vec()
                 }
-            }
+                (Form::File, _) => {
+                    return Ok(Box::new(File::open(
+                        Snapshots::large_files(&self.store.database).join(digest),
+                    )?));
+                }
+            },
         };
         Ok(Box::new(Cursor::new(bytes)))
     }
@@ -156,7 +161,7 @@ impl<'a> Retriever<'a> {
     }
 }
 
-/// Only the same contents ever get the same one.
+/// Derives the nonce from the digest of the contents, so that only the same contents ever get the same nonce.
 fn nonce(name: &str) -> Nonce {
     let mut nonce = [0; NONCE_LEN];
     nonce.copy_from_slice(&digest(&SHA256, name.as_bytes()).as_ref()[..NONCE_LEN]);

@@ -1,4 +1,4 @@
-//! A file, link or folder at one moment, and the text that stands for it in the record.
+//! The state of a file, link or folder at one moment, and the text that stands for it in the record.
 
 use std::fmt;
 use std::fs;
@@ -18,30 +18,27 @@ use crate::workspace::{Status, kind_of, read_no_follow};
 pub const NO_ROOM: &str = "did not fit into undo's budget";
 pub const MADE_IN_TURN: &str = "was written by an agent";
 pub const UNREADABLE: &str = "could not be read";
-/// That of an ordinary file.
+/// The mode that is recorded for a git reference, which is that of an ordinary file.
 const REFERENCE_MODE: u32 = 0o100644;
 
+/// The contents and the mode of a file, link or folder at one moment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Version {
     pub contents: Contents,
     pub mode: u32,
 }
 
+/// Where the contents of a version are kept.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Contents {
-    /// By their SHA-256 in hexadecimal. Those of a folder are empty.
+    /// Undo's store holds them under this SHA-256, in hexadecimal. The contents of a folder are empty.
     Stored(String),
     /// Git holds them. The size tells whether the file had CRLF where the blob has LF.
-    InGit {
-        blob: ObjectId,
-        size: u64,
-    },
-    /// A branch, a tag or the stash, with what it names. Its file need not exist.
+    InGit { blob: ObjectId, size: u64 },
+    /// The value of a branch, a tag or the stash. Its file need not exist, since git may have packed it.
     Reference(String),
-    Uncopied {
-        why: String,
-        stamp: i64,
-    },
+    /// There is no copy, for this reason. The stamp still tells whether the file has changed.
+    Uncopied { why: String, stamp: i64 },
 }
 
 impl Version {
@@ -61,7 +58,7 @@ impl Version {
         Self { contents: Contents::Uncopied { why: why.to_owned(), stamp: status.stamp }, mode: status.mode }
     }
 
-    /// A text that cannot be read gives a version that cannot be restored.
+    /// Parses what `Display` writes. A text that cannot be parsed gives a version that cannot be restored.
     pub fn parse(text: &str) -> Self {
         let parse = || {
             let (contents, mode) = text.rsplit_once(' ')?;
@@ -91,12 +88,12 @@ impl Version {
         matches!(self.contents, Contents::Reference(_))
     }
 
-    /// Why it cannot be restored, if it cannot.
+    /// Returns why this version has no copy and cannot be restored, or `None` if it has one.
     pub fn why_uncopied(&self) -> Option<&str> {
         if let Contents::Uncopied { why, .. } = &self.contents { Some(why) } else { None }
     }
 
-    /// Whether a file with this status and these contents is this version.
+    /// Returns whether a file with this status and these contents is this version.
     pub fn describes(&self, status: &Status, bytes: &[u8]) -> bool {
         self.mode == status.mode
             && match &self.contents {
@@ -110,7 +107,7 @@ impl Version {
             }
     }
 
-    /// Like [`Self::describes`], reading no more of the file than it must.
+    /// Returns whether the file at `path` is this version. It reads no more of the file than it must.
     pub fn is_at(&self, path: &Path, status: &Status) -> bool {
         match &self.contents {
             _ if self.mode != status.mode => false,
@@ -135,7 +132,7 @@ impl fmt::Display for Version {
     }
 }
 
-/// A file's bytes, a link's target, or nothing for a folder.
+/// Reads a file's bytes or a link's target. A folder has no bytes.
 pub fn read(path: &Path, status: &Status) -> io::Result<Vec<u8>> {
     match status.kind() {
         FileType::Directory => Ok(Vec::new()),
@@ -144,14 +141,13 @@ pub fn read(path: &Path, status: &Status) -> io::Result<Vec<u8>> {
     }
 }
 
-/// What git checks out for this blob, given the size that the file had.
+/// Returns what git checks out for this blob. Line ends become CRLF if that gives the size that the file had.
 pub fn checked_out(blob: Vec<u8>, size: u64) -> Vec<u8> {
-    let with_cr = || blob.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(b"\r\n".as_slice());
-    Some(&blob)
-        .filter(|blob| blob.len() as u64 != size)
-        .map(|_| with_cr())
-        .filter(|bytes| bytes.len() as u64 == size)
-        .unwrap_or(blob)
+    if blob.len() as u64 == size {
+        return blob;
+    }
+    let with_cr = blob.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(b"\r\n".as_slice());
+    if with_cr.len() as u64 == size { with_cr } else { blob }
 }
 
 fn without_cr(bytes: &[u8]) -> Vec<u8> {

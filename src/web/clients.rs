@@ -7,14 +7,15 @@ use reqwest::{Certificate, Client, ClientBuilder, Identity, NoProxy, Proxy, Resp
 
 use crate::config::Network;
 
-/// This machine is never reached through a proxy.
+/// The addresses of this machine, which is never reached through a proxy.
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
 const MAX_REDIRECTS: usize = 5;
 
 type Adjustment = Arc<dyn Fn(ClientBuilder) -> ClientBuilder + Send + Sync>;
 
-/// Loading root certificates takes milliseconds, so plain HTTP has a client without them.
+/// A pair of HTTP clients with the same settings. Loading root certificates takes milliseconds, so plain HTTP
+/// has a client without them.
 pub struct Clients {
     network: Network,
     adjust: Adjustment,
@@ -23,13 +24,15 @@ pub struct Clients {
 }
 
 impl Clients {
-    /// For a model's server: no redirect is followed, and nothing is compressed, which would hold a stream back.
+    /// Returns clients for a model's server. They follow no redirect, and use no compression, which would
+    /// delay a stream.
     pub fn new(network: &Network) -> Self {
         let network = Network { identity_files: Vec::new(), ..network.clone() };
         Self::adjusted(&network, |builder| builder.no_gzip().no_deflate().no_brotli().no_zstd())
     }
 
-    /// For a search or MCP server. Its headers follow a redirect only as long as that stays on the server.
+    /// Returns clients for a search or MCP server. They follow a redirect only within the same origin, so
+    /// that their headers reach no other server.
     pub fn for_service(network: &Network) -> Self {
         Self::adjusted(network, |builder| {
             builder.redirect(redirect::Policy::custom(|attempt| {
@@ -44,8 +47,9 @@ impl Clients {
         })
     }
 
-    /// For a file at an address that the user gave, which may have moved anywhere.
-    pub fn following(network: &Network) -> Self {
+    /// Returns clients that follow redirects to any host. They are for a file at an address that the user
+    /// gave, which may have moved.
+    pub fn following_redirects(network: &Network) -> Self {
         let network = Network { identity_files: Vec::new(), ..network.clone() };
         Self::adjusted(&network, |builder| builder.redirect(redirect::Policy::limited(MAX_REDIRECTS)))
     }
@@ -62,17 +66,18 @@ impl Clients {
         }
     }
 
+    /// Returns the client for this address, and builds it on first use.
     pub fn for_url(&self, url: &Url) -> Result<Client, String> {
         let is_secure = |url: &Url| url.scheme() == "https";
         let needs_roots = is_secure(url) || self.network.http_proxy.as_ref().is_some_and(is_secure);
         let client = if needs_roots { &self.secure } else { &self.plain };
-        let cannot = |error: Box<dyn std::error::Error>| {
+        let setup_error = |error: Box<dyn std::error::Error>| {
             let cause = root_cause(&*error);
             format!(
                 "HTTPS cannot be set up: {cause}. Install the system's CA certificates, or check \"ca_file\" and \"web.client_cert\"."
             )
         };
-        client.get_or_init(|| self.build(needs_roots).map_err(cannot)).clone()
+        client.get_or_init(|| self.build(needs_roots).map_err(setup_error)).clone()
     }
 
     fn build(&self, needs_roots: bool) -> Result<Client, Box<dyn std::error::Error>> {
@@ -106,7 +111,7 @@ impl Clients {
     }
 }
 
-/// Stops once it has more than `limit` bytes.
+/// Reads a response's body, and stops once it has more than `limit` bytes.
 pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> {
     let mut body = Vec::new();
     while body.len() <= limit
@@ -117,7 +122,8 @@ pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<
     Ok(body)
 }
 
-/// The innermost error says what happened. The outer ones repeat the address, which may hold a credential.
+/// Returns the message of the innermost error, which says what happened. The outer errors repeat the address,
+/// which may hold a credential.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .last()

@@ -1,4 +1,4 @@
-//! Fetches an address that a model chose, through the guard.
+//! Fetches an address that a model chose. The address and each redirect must pass the address guard.
 
 use std::io::Read;
 use std::net::SocketAddr;
@@ -14,17 +14,18 @@ use reqwest::{Response, StatusCode, Url};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-use super::guard::{Blocked, Verdict, judge_addresses, judge_url};
+use super::guard::{Blocked, Verdict, check_addresses, check_url};
 use super::{Clients, read_body, root_cause};
 use crate::config::{Network, WebLimits};
 use crate::messages::text::size;
 
 const MAX_REDIRECTS: usize = 10;
-const PAGES_FIRST: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
+const ACCEPT_PAGES: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
 
 /// The fields of a form.
 pub type Form = Vec<(String, String)>;
 
+/// Why a fetch failed. The messages are for the model.
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
     #[error(transparent)]
@@ -36,7 +37,7 @@ pub enum FetchError {
     #[error("it redirects more than {MAX_REDIRECTS} times")]
     Redirects,
     #[error("it timed out after {} s (web.timeout_seconds)", .0.as_secs())]
-    Slow(Duration),
+    TimedOut(Duration),
     #[error("{0}")]
     Connection(String),
 }
@@ -56,43 +57,49 @@ impl From<reqwest::Error> for FetchError {
     }
 }
 
-/// Cookies last as long as this does, and are not stored.
+/// An HTTP client for addresses that a model chose. Its cookies last as long as it does, and are not stored.
 pub struct Fetcher {
     pub limits: WebLimits,
     allow_hosts: Vec<String>,
     has_proxy: bool,
-    /// Leaves `deflate` to [`unpack`].
-    pages: Pair,
-    files: Pair,
-    /// For archives, which a server may label as if it had only packed them for the way.
-    archives: Pair,
+    /// The clients for pages. They leave `deflate` to [`decompress`].
+    pages: ClientPair,
+    files: ClientPair,
+    /// The clients for archives. They do not decode gzip, since a server may label an archive as if it had
+    /// been compressed only for the transfer.
+    archives: ClientPair,
     hosts: DashMap<String, Arc<Semaphore>>,
 }
 
-struct Pair {
-    /// Only these present the client certificate.
+struct ClientPair {
+    /// The clients for hosts in `web.allow_hosts`. Only these present the client certificate.
     listed: Clients,
+    /// The clients for all other hosts. They connect only to public addresses.
     guarded: Clients,
 }
 
-/// A successful response whose body is still to come. It holds one of its host's places.
+/// A successful response whose body is still to be read. It counts towards its host's limit on concurrent
+/// requests.
 pub struct PendingResponse {
     response: Response,
     timeout: Duration,
     deadline: Instant,
-    _place: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Fetcher {
     pub fn new(network: &Network) -> Self {
         let proxies = [&network.http_proxy, &network.https_proxy].into_iter().flatten();
         let proxies: Vec<String> = proxies.filter_map(|url| url.host_str().map(str::to_owned)).collect();
-        let (has_proxy, resolver) = (!proxies.is_empty(), Arc::new(PublicOnly { proxies }));
-        let (jar, anonymous) =
-            (Arc::new(Jar::default()), Network { identity_files: Vec::new(), ..network.clone() });
+        let has_proxy = !proxies.is_empty();
+        let resolver = Arc::new(PublicOnlyResolver { proxies });
+        let jar = Arc::new(Jar::default());
+        let anonymous = Network { identity_files: Vec::new(), ..network.clone() };
         let pair = |gzip: bool, deflate: bool| {
-            let (jar, same_jar, resolver) = (jar.clone(), jar.clone(), resolver.clone());
-            Pair {
+            let same_jar = jar.clone();
+            let jar = jar.clone();
+            let resolver = resolver.clone();
+            ClientPair {
                 listed: Clients::adjusted(network, move |builder| {
                     builder.gzip(gzip).deflate(deflate).cookie_provider(jar.clone())
                 }),
@@ -116,12 +123,12 @@ impl Fetcher {
         }
     }
 
-    /// A `form` is posted.
+    /// Requests a page. If there is a `form`, it is posted.
     pub async fn open_page(&self, url: Url, form: Option<Form>) -> Result<PendingResponse, FetchError> {
-        self.open(url, form, (ACCEPT, PAGES_FIRST)).await
+        self.open(url, form, (ACCEPT, ACCEPT_PAGES)).await
     }
 
-    /// Asks for the bytes as the server has them.
+    /// Requests a file, and asks for its bytes as the server has them.
     pub async fn open_file(&self, url: Url) -> Result<PendingResponse, FetchError> {
         self.open(url, None, (ACCEPT_ENCODING, "identity")).await
     }
@@ -135,8 +142,9 @@ impl Fetcher {
         let timeout = self.limits.timeout;
         let mut deadline = Instant::now() + timeout;
         for _ in 0..=MAX_REDIRECTS {
-            let verdict = judge_url(&url, &self.allow_hosts)?;
-            let (queued, place) = (Instant::now(), self.place_at(&url).await);
+            let verdict = check_url(&url, &self.allow_hosts)?;
+            let queued = Instant::now();
+            let permit = self.acquire_host_permit(&url).await;
             deadline += queued.elapsed();
             let send = async {
                 let pair = match header.0 {
@@ -150,15 +158,18 @@ impl Fetcher {
                     form.as_ref().map_or(client.get(url.clone()), |form| client.post(url.clone()).form(form));
                 Ok(request.header(&header.0, header.1).send().await?)
             };
-            let response = timeout_at(deadline, send).await.unwrap_or(Err(FetchError::Slow(timeout)))?;
-            let (status, location) = (response.status(), response.headers().get(LOCATION));
-            match location.and_then(|place| url.join(&String::from_utf8_lossy(place.as_bytes())).ok()) {
+            let response = timeout_at(deadline, send).await.unwrap_or(Err(FetchError::TimedOut(timeout)))?;
+            let status = response.status();
+            let location = response.headers().get(LOCATION);
+            match location.and_then(|value| url.join(&String::from_utf8_lossy(value.as_bytes())).ok()) {
                 Some(next) if status.is_redirection() => {
-                    form.take_if(|_| !matches!(status.as_u16(), 307 | 308));
+                    if !matches!(status.as_u16(), 307 | 308) {
+                        form = None;
+                    }
                     url = next;
                 }
                 _ if status.is_success() => {
-                    return Ok(PendingResponse { response, timeout, deadline, _place: place });
+                    return Ok(PendingResponse { response, timeout, deadline, _permit: permit });
                 }
                 _ => return Err(FetchError::Status(status)),
             }
@@ -167,35 +178,35 @@ impl Fetcher {
     }
 
     /// Waits until the host has fewer requests under way than it may.
-    pub(super) async fn place_at(&self, url: &Url) -> Option<OwnedSemaphorePermit> {
+    pub(super) async fn acquire_host_permit(&self, url: &Url) -> Option<OwnedSemaphorePermit> {
         let new = || Arc::new(Semaphore::new(self.limits.per_host));
-        let places = self.hosts.entry(url.host_str()?.to_owned()).or_insert_with(new).clone();
-        places.acquire_owned().await.ok()
+        let semaphore = self.hosts.entry(url.host_str()?.to_owned()).or_insert_with(new).clone();
+        semaphore.acquire_owned().await.ok()
     }
 
-    async fn clients_for<'a>(&self, verdict: Verdict, pair: &'a Pair) -> Result<&'a Clients, Blocked> {
+    async fn clients_for<'a>(&self, verdict: Verdict, pair: &'a ClientPair) -> Result<&'a Clients, Blocked> {
         match verdict {
             Verdict::Listed => return Ok(&pair.listed),
-            // A proxy makes the connection itself, so our own lookup is all that there is to judge.
-            Verdict::Depends(name) if self.has_proxy => {
-                judge_addresses(
+            // A proxy makes the connection itself, so only a separate lookup can be checked.
+            Verdict::NeedsLookup(name) if self.has_proxy => {
+                check_addresses(
                     &name,
                     look_up(&name).await.into_iter().flatten().map(|address| address.ip()),
                 )?;
             }
-            Verdict::Depends(_) | Verdict::Allowed => {}
+            Verdict::NeedsLookup(_) | Verdict::Allowed => {}
         }
         Ok(&pair.guarded)
     }
 }
 
 impl PendingResponse {
-    /// Where the redirects have led.
+    /// Returns the address at which the redirects ended.
     pub fn url(&self) -> &Url {
         self.response.url()
     }
 
-    /// Empty if there is none.
+    /// Returns a header's value, or an empty string if the header is missing.
     pub fn header(&self, name: HeaderName) -> String {
         let value = self.response.headers().get(name);
         value.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).unwrap_or_default()
@@ -205,56 +216,57 @@ impl PendingResponse {
         self.response.content_length()
     }
 
-    /// The whole body, if it has at most `limit` bytes once unpacked.
+    /// Reads the whole body. Fails if it has more than `limit` bytes once it is decompressed.
     pub async fn body(self, limit: usize) -> Result<Vec<u8>, FetchError> {
         let too_large = FetchError::TooLarge(limit as u64);
         if self.length().is_some_and(|length| length > limit as u64) {
             return Err(too_large);
         }
-        let packing = self.header(CONTENT_ENCODING).trim().to_lowercase();
+        let encoding = self.header(CONTENT_ENCODING).trim().to_lowercase();
         let body = timeout_at(self.deadline, read_body(self.response, limit)).await;
-        let mut body = body.map_err(|_| FetchError::Slow(self.timeout))??;
+        let mut body = body.map_err(|_| FetchError::TimedOut(self.timeout))??;
         if body.len() <= limit {
-            let broken = |error| FetchError::Connection(format!("its {packing} data is broken: {error}"));
-            body = unpack(&packing, body, limit).map_err(broken)?;
+            let broken = |error| FetchError::Connection(format!("its {encoding} data is broken: {error}"));
+            body = decompress(&encoding, body, limit).map_err(broken)?;
         }
         if body.len() <= limit { Ok(body) } else { Err(too_large) }
     }
 
-    /// The next piece of the body. Only silence times out.
-    pub async fn piece(&mut self) -> Result<Option<bytes::Bytes>, FetchError> {
+    /// Reads the next chunk of the body. The time limit applies to each chunk, not to the whole body.
+    pub async fn next_chunk(&mut self) -> Result<Option<bytes::Bytes>, FetchError> {
         Ok(tokio::time::timeout(self.timeout, self.response.chunk())
             .await
-            .map_err(|_| FetchError::Slow(self.timeout))??)
+            .map_err(|_| FetchError::TimedOut(self.timeout))??)
     }
 }
 
-/// Judges the very addresses that the connection uses, so a name cannot change its answer in between.
-struct PublicOnly {
+/// A DNS resolver that refuses private addresses. It checks the very addresses that the connection uses, so a
+/// name cannot change its answer between the check and the connection.
+struct PublicOnlyResolver {
     proxies: Vec<String>,
 }
 
-impl Resolve for PublicOnly {
+impl Resolve for PublicOnlyResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let is_proxy = self.proxies.iter().any(|proxy| proxy == name.as_str());
         Box::pin(async move {
             let addresses = look_up(name.as_str()).await?;
             if !is_proxy {
-                judge_addresses(name.as_str(), addresses.iter().map(SocketAddr::ip))?;
+                check_addresses(name.as_str(), addresses.iter().map(SocketAddr::ip))?;
             }
             Ok(Box::new(addresses.into_iter()) as Addrs)
         })
     }
 }
 
-/// What browsers accept and reqwest does not: `deflate` without its zlib frame, and other spellings of `gzip`. Stops
-/// once it has more than `limit` bytes.
-fn unpack(packing: &str, body: Vec<u8>, limit: usize) -> std::io::Result<Vec<u8>> {
+/// Decompresses what browsers accept and reqwest does not: `deflate` without its zlib frame, and other
+/// spellings of `gzip`. Stops once it has more than `limit` bytes.
+fn decompress(encoding: &str, body: Vec<u8>, limit: usize) -> std::io::Result<Vec<u8>> {
     let read = |reader: &mut dyn Read| {
-        let mut unpacked = Vec::new();
-        reader.take(limit as u64 + 1).read_to_end(&mut unpacked).map(|_| unpacked)
+        let mut decompressed = Vec::new();
+        reader.take(limit as u64 + 1).read_to_end(&mut decompressed).map(|_| decompressed)
     };
-    match packing {
+    match encoding {
         "gzip" | "x-gzip" => read(&mut MultiGzDecoder::new(&*body)),
         "deflate" => read(&mut ZlibDecoder::new(&*body)).or_else(|_| read(&mut DeflateDecoder::new(&*body))),
         _ => Ok(body),

@@ -1,9 +1,10 @@
-//! The address guard: which hosts a model may make us connect to. It does no I/O.
+//! The address guard, which decides the hosts that a model may make hakase connect to. It does no I/O.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use reqwest::Url;
 
+/// Why an address may not be fetched.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Blocked {
     #[error("only http and https addresses can be fetched")]
@@ -21,31 +22,34 @@ pub enum Verdict {
     Listed,
     /// Its host is a public address.
     Allowed,
-    /// Only if this name leads to public addresses alone.
-    Depends(String),
+    /// It may be fetched only if this name resolves to public addresses alone.
+    NeedsLookup(String),
 }
 
-pub fn judge_url(url: &Url, allow_hosts: &[String]) -> Result<Verdict, Blocked> {
+/// Decides whether a URL may be fetched, as far as that is possible without resolving its host.
+pub fn check_url(url: &Url, allow_hosts: &[String]) -> Result<Verdict, Blocked> {
     let host = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https")).ok_or(Blocked::Scheme)?;
     if allow_hosts.iter().any(|entry| is_listed(entry, url)) {
         return Ok(Verdict::Listed);
     }
     // The URL parser has turned the octal, hexadecimal and short spellings into this one.
     match host.trim_matches(['[', ']']).parse() {
-        Ok(address) => judge_addresses(host, [address]).map(|()| Verdict::Allowed),
+        Ok(address) => check_addresses(host, [address]).map(|()| Verdict::Allowed),
         Err(_) if host.trim_end_matches('.').rsplit('.').next() == Some("localhost") => {
             Err(Blocked::Private(host.to_owned()))
         }
-        Err(_) => Ok(Verdict::Depends(host.to_owned())),
+        Err(_) => Ok(Verdict::NeedsLookup(host.to_owned())),
     }
 }
 
-/// One private address is enough to refuse a name, since any of them may be the one connected to.
-pub fn judge_addresses(host: &str, addresses: impl IntoIterator<Item = IpAddr>) -> Result<(), Blocked> {
+/// Checks the addresses that a host resolves to. One private address is enough to refuse the host, since the
+/// connection may use any of them.
+pub fn check_addresses(host: &str, addresses: impl IntoIterator<Item = IpAddr>) -> Result<(), Blocked> {
     if addresses.into_iter().all(is_public) { Ok(()) } else { Err(Blocked::Private(host.to_owned())) }
 }
 
-/// An entry is a host, `host:port`, `*.domain`, or a URL.
+/// Returns whether an entry of `web.allow_hosts` covers the URL. An entry is a host, `host:port`, `*.domain`,
+/// or a URL.
 fn is_listed(entry: &str, url: &Url) -> bool {
     let entry = entry.trim();
     let entry = entry.split_once("://").map_or(entry, |(_, rest)| rest);
@@ -76,7 +80,7 @@ fn is_public(address: IpAddr) -> bool {
                 // Mapped, NAT64 and 6to4 addresses each carry an IPv4 address.
                 [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] => v4(high, low),
                 [0x2002, high, low, ..] => v4(high, low),
-                // Teredo, protocol assignments and documentation.
+                // These are reserved for Teredo, protocol assignments and documentation.
                 [0x2001, 0..0x200 | 0xdb8, ..] => false,
                 [first, ..] => (0x2000..0x4000).contains(&first),
             }
@@ -85,7 +89,7 @@ fn is_public(address: IpAddr) -> bool {
 }
 
 fn is_public_v4(address: Ipv4Addr) -> bool {
-    // This network, carrier-grade NAT, protocol assignments, benchmarking, and multicast with all above it.
+    // These are "this network", carrier-grade NAT, protocol assignments, benchmarking, and multicast upwards.
     let is_reserved = matches!(
         address.octets(),
         [0, ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [224..=255, ..]
@@ -103,7 +107,7 @@ mod tests {
 
     fn judge(url: &str, allow_hosts: &[&str]) -> Result<Verdict, Blocked> {
         let allow_hosts: Vec<String> = allow_hosts.iter().map(|host| host.to_string()).collect();
-        judge_url(&Url::parse(url).unwrap(), &allow_hosts)
+        check_url(&Url::parse(url).unwrap(), &allow_hosts)
     }
 
     #[test]
@@ -123,10 +127,10 @@ mod tests {
 
     #[test]
     fn a_name_is_judged_by_all_of_its_addresses() {
-        assert_eq!(judge("http://Example.test/", &[]), Ok(Verdict::Depends("example.test".into())));
+        assert_eq!(judge("http://Example.test/", &[]), Ok(Verdict::NeedsLookup("example.test".into())));
         let addresses = ["172.32.0.1", "10.0.0.1"].map(|address| address.parse().unwrap());
-        assert!(judge_addresses("a", [addresses[0]]).is_ok());
-        assert!(judge_addresses("a", addresses).is_err());
+        assert!(check_addresses("a", [addresses[0]]).is_ok());
+        assert!(check_addresses("a", addresses).is_err());
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! HTTP: clients for the servers that the user configured, and guarded reading of addresses that a model chose.
+//! Provides HTTP clients for the servers that the user configured, and guarded reading of addresses that a
+//! model chose.
 
 mod clients;
 pub mod extract;

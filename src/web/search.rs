@@ -11,10 +11,11 @@ use crate::config::{Backend, Network, Search};
 use crate::messages::text::one_line;
 
 const MAX_HITS: usize = 10;
-/// The least that any of the services takes.
+/// The longest query that all of the services accept.
 const MAX_QUERY_CHARS: usize = 400;
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
+/// One search result.
 #[derive(Debug, PartialEq)]
 pub struct Hit {
     pub title: String,
@@ -22,6 +23,7 @@ pub struct Hit {
     pub snippet: String,
 }
 
+/// A client for the configured search service.
 pub struct Searcher {
     settings: Search,
     clients: Clients,
@@ -32,22 +34,24 @@ impl Searcher {
         Self { settings: settings.clone(), clients: Clients::for_service(network) }
     }
 
-    /// Keeps to the limits of `fetcher`. The error is for the model.
+    /// Runs a search, within the time limit and the per-host limit of `fetcher`. The error is for the model.
     pub async fn search(&self, query: &str, fetcher: &Fetcher) -> Result<Vec<Hit>, String> {
         let backend = self.settings.backend;
         if query.is_empty() || query.chars().count() > MAX_QUERY_CHARS {
             return Err(format!("A query has 1 to {MAX_QUERY_CHARS} characters. Give a few keywords."));
         }
-        let (_place, limit) = (fetcher.place_at(&self.settings.endpoint).await, fetcher.limits.timeout);
+        let _permit = fetcher.acquire_host_permit(&self.settings.endpoint).await;
+        let limit = fetcher.limits.timeout;
         let reply = tokio::time::timeout(limit, self.ask(query)).await;
-        let hits =
-            reply.unwrap_or_else(|_| Err(FetchError::Slow(limit).to_string())).and_then(|(status, body)| {
+        let hits = reply.unwrap_or_else(|_| Err(FetchError::TimedOut(limit).to_string())).and_then(
+            |(status, body)| {
                 if backend == Backend::DuckDuckGo {
-                    in_page(status, &body)
+                    parse_html_results(status, &body)
                 } else {
-                    in_json(backend, status, &body)
+                    parse_json_results(backend, status, &body)
                 }
-            });
+            },
+        );
         let mut hits =
             hits.map_err(|cause| format!("The search on {} did not take place: {cause}.", backend.name()))?;
         hits.retain(|hit| Url::parse(&hit.url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")));
@@ -57,7 +61,8 @@ impl Searcher {
 
     async fn ask(&self, query: &str) -> Result<(StatusCode, String), String> {
         let Search { backend, endpoint, key } = &self.settings;
-        let (client, url) = (self.clients.for_url(endpoint)?, endpoint.clone());
+        let client = self.clients.for_url(endpoint)?;
+        let url = endpoint.clone();
         let key = key.as_ref().map(ExposeSecret::expose_secret).ok_or("it needs a key in web.search.api_key");
         let request = match backend {
             Backend::DuckDuckGo => client.post(url).form(&[("q", query)]),
@@ -86,7 +91,8 @@ impl Searcher {
 const BLOCKED: &str = "it was blocked by a bot check or a rate limit, which says nothing about the topic. Read sources \
                        that you know with fetch_url, and report the block: the user can set another web.search.backend";
 
-fn in_page(status: StatusCode, html: &str) -> Result<Vec<Hit>, String> {
+/// Reads the results from DuckDuckGo's HTML page.
+fn parse_html_results(status: StatusCode, html: &str) -> Result<Vec<Hit>, String> {
     let page = Document::from(if is_nested_too_deeply(html) { "" } else { html });
     let is_challenge =
         page.select("form#challenge-form, [class*=anomaly-modal], [id*=anomaly-modal]").exists();
@@ -111,12 +117,16 @@ fn in_page(status: StatusCode, html: &str) -> Result<Vec<Hit>, String> {
     }
 }
 
-fn in_json(backend: Backend, status: StatusCode, body: &str) -> Result<Vec<Hit>, String> {
+/// Reads the results from the JSON answer of any other service.
+fn parse_json_results(backend: Backend, status: StatusCode, body: &str) -> Result<Vec<Hit>, String> {
     let reply: Value = serde_json::from_str(body).unwrap_or_default();
-    let said = [&reply["detail"]["error"], &reply["error"]["detail"], &reply["error"], &reply["message"]];
-    let said = said.into_iter().find_map(Value::as_str).map(|text| format!(" ({})", one_line(text, 200)));
-    let refusal =
-        |remedy: &str| Err(format!("it answered {}{}{remedy}", status.as_u16(), said.unwrap_or_default()));
+    let server_message =
+        [&reply["detail"]["error"], &reply["error"]["detail"], &reply["error"], &reply["message"]];
+    let server_message =
+        server_message.into_iter().find_map(Value::as_str).map(|text| format!(" ({})", one_line(text, 200)));
+    let refusal = |remedy: &str| {
+        Err(format!("it answered {}{}{remedy}", status.as_u16(), server_message.unwrap_or_default()))
+    };
     match (backend, status.as_u16()) {
         (_, 200..300) if reply.is_object() => {}
         (_, 200..300) => {

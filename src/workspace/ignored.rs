@@ -10,12 +10,12 @@ use super::{Status, read_no_follow};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// The rule files that have been read, each with the stamp that it had.
+/// A cache of the ignore files that have been read, each with the stamp that it had.
 #[derive(Default)]
 pub struct IgnoreRules(HashMap<PathBuf, (i64, Gitignore)>);
 
 impl IgnoreRules {
-    /// Only the rule files in `root` and below it count.
+    /// Returns whether the path is ignored. Only the ignore files in `root` and below it count.
     pub fn is_ignored(&mut self, root: &Path, path: &Path, is_folder: bool) -> bool {
         for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(root)) {
             for name in [".gitignore", ".git/info/exclude"] {
@@ -40,18 +40,19 @@ impl IgnoreRules {
     }
 }
 
-/// Whether the folder has a named pipe or the like in the place of an ignore file. The `ignore` crate's walk would wait
-/// for ever to read that.
+/// Returns whether the folder has a named pipe or another special file in the place of an ignore file. The
+/// `ignore` crate's walk would wait forever to read it.
 pub fn blocks_walk(folder: &Path) -> bool {
     let is_special =
         |name: &&str| folder.join(name).metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
     [".gitignore", ".ignore", ".git/info/exclude"].iter().any(is_special)
 }
 
-/// A walk that applies ignore files and leaves out `.git`, the `closed` places, and any folder that would block it.
-/// If `root` itself or a folder above it would, no ignore file applies.
+/// Returns a walk that applies ignore files and skips `.git`, the `closed` places, and any folder that would
+/// block it. If `root` itself or a folder above it would block, no ignore file applies.
 pub fn walk_of_project(root: &Path, closed: Vec<PathBuf>) -> WalkBuilder {
-    let (mut walk, applies_rules) = (WalkBuilder::new(root), !root.ancestors().any(blocks_walk));
+    let mut walk = WalkBuilder::new(root);
+    let applies_rules = !root.ancestors().any(blocks_walk);
     walk.standard_filters(applies_rules).hidden(false);
     walk.filter_entry(move |entry| {
         let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
@@ -61,12 +62,12 @@ pub fn walk_of_project(root: &Path, closed: Vec<PathBuf>) -> WalkBuilder {
     walk
 }
 
-/// Empty if the file cannot be read.
+/// Reads up to 1 MiB of a file as text, without following a link. Returns an empty string if that fails.
 pub fn read_text(file: &Path) -> String {
     encoding_rs::UTF_8.decode(&read_no_follow(file, MAX_BYTES).unwrap_or_default()).0.into_owned()
 }
 
-/// A pattern that is not valid is left out, as git leaves it out.
+/// Compiles ignore patterns. A pattern that is not valid is skipped, as git skips it.
 pub(super) fn compile<'a>(folder: &Path, patterns: impl Iterator<Item = &'a str>) -> Gitignore {
     let mut builder = GitignoreBuilder::new(folder);
     for pattern in patterns {

@@ -1,11 +1,15 @@
-//! The files below some roots, walked once and then kept current from the kernel's notifications.
+//! Keeps a list of the files below some roots. They are walked once, and the list is then kept current from
+//! the kernel's notifications.
 //!
-//! Where notifications cannot be had, as on a network file system, each look walks the roots again.
+//! Nothing runs in the background: the list is refreshed when a [`Reader`] asks for an update. Without
+//! notifications, as on a network file system, each refresh walks the roots again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::git::{self, Index};
 use super::notifier::Notifier;
@@ -15,20 +19,22 @@ use crate::messages::Timestamp;
 /// The most files and folders in a listing.
 pub const MAX_ENTRIES: usize = 1_000_000;
 
-/// Each reader is told of each change once.
+/// A user of the listing. Each reader is told of each change once.
 #[derive(Clone, Copy)]
 pub enum Reader {
     Sandbox,
     Undo,
 }
 
+/// What has changed since a reader last asked.
 pub struct Update {
     /// Whether these are all entries, and not only those that have changed.
-    pub is_whole: bool,
-    /// Absolute paths in the order of their bytes. A path that is no longer listed has no entry.
+    pub is_full: bool,
+    /// The absolute paths, sorted by their bytes. A path that is no longer listed has no entry.
     pub entries: Vec<(PathBuf, Option<Entry>)>,
 }
 
+/// The files and folders below some roots, without build output and git's objects.
 pub struct Listing(Mutex<State>);
 
 #[derive(Default)]
@@ -37,14 +43,15 @@ struct State {
     /// The keys compare as bytes, which is several times quicker than comparing paths.
     entries: BTreeMap<OsString, Entry>,
     /// The files that may mark a repository: `.git` and `HEAD`.
-    git_marks: BTreeSet<OsString>,
-    /// For each reader, what has changed since it last asked. `None` if it is yet to be told everything.
+    git_markers: BTreeSet<OsString>,
+    /// The paths that have changed since each reader last asked. `None` means that the reader has yet to be
+    /// told everything.
     unread: [Option<BTreeSet<OsString>>; 2],
-    last_look: Option<Timestamp>,
+    last_refresh: Option<Timestamp>,
 }
 
 impl Listing {
-    /// Reads nothing yet. Nothing in `closed` is listed.
+    /// Creates a listing without reading anything yet. Nothing in `closed` is ever listed.
     pub fn new(roots: impl IntoIterator<Item = PathBuf>, closed: Vec<PathBuf>) -> Self {
         let mut state = State::default();
         state.walker.closed = closed;
@@ -57,50 +64,54 @@ impl Listing {
     /// Lists this place too, from now on.
     pub fn add_root(&self, root: &Path) {
         let mut state = self.state();
-        if state.add_root(root.to_owned()) && state.last_look.is_some() {
+        if state.add_root(root.to_owned()) && state.last_refresh.is_some() {
             state.walk_again(root);
         }
     }
 
-    /// What has changed since this reader last asked.
+    /// Returns what has changed since this reader last asked. The first update holds every entry.
     pub fn update(&self, reader: Reader) -> Update {
         let mut state = self.state();
         state.refresh();
         match state.unread[reader as usize].replace(BTreeSet::new()) {
             None => {
                 let entries = state.entries.iter().map(|(path, entry)| (path.into(), Some(*entry)));
-                Update { is_whole: true, entries: entries.collect() }
+                Update { is_full: true, entries: entries.collect() }
             }
             Some(paths) => {
                 let with_entry = |path: OsString| {
                     let entry = state.entries.get(&path).copied();
                     (path.into(), entry)
                 };
-                Update { is_whole: false, entries: paths.into_iter().map(with_entry).collect() }
+                Update { is_full: false, entries: paths.into_iter().map(with_entry).collect() }
             }
         }
     }
 
-    /// Makes this reader's next update a whole one, since it could not use the last.
+    /// Makes this reader's next update hold every entry. A reader calls it when it could not use the last
+    /// update.
     pub fn rewind(&self, reader: Reader) {
         self.state().unread[reader as usize] = None;
     }
 
-    /// Whether there were more than [`MAX_ENTRIES`], so that some are not listed.
-    pub fn is_cut_short(&self) -> bool {
+    /// Returns whether there were more than [`MAX_ENTRIES`] entries, so that some are not listed.
+    pub fn is_truncated(&self) -> bool {
         self.state().entries.len() > MAX_ENTRIES
     }
 
-    /// Every folder in which git would find a repository's settings and hooks, as of now.
+    /// Refreshes the listing, and returns every folder in which git would find a repository's settings and
+    /// hooks.
     pub fn git_folders(&self) -> BTreeSet<PathBuf> {
         let mut state = self.state();
         state.refresh();
-        let marks: Vec<PathBuf> = state.git_marks.iter().map(PathBuf::from).collect();
+        let markers: Vec<PathBuf> = state.git_markers.iter().map(PathBuf::from).collect();
         let mut folders = BTreeSet::new();
-        for mark in &marks {
-            let Some(parent) = mark.parent() else { continue };
-            if mark.ends_with("HEAD") {
-                folders.extend(git::is_git_folder(parent).then(|| parent.to_owned()));
+        for marker in &markers {
+            let Some(parent) = marker.parent() else { continue };
+            if marker.ends_with("HEAD") {
+                if git::is_git_folder(parent) {
+                    folders.insert(parent.to_owned());
+                }
                 continue;
             }
             folders.extend(git::folder_of(parent));
@@ -112,24 +123,24 @@ impl Listing {
         folders
     }
 
-    /// The index of the repository that this file is in.
+    /// Returns the index of the repository that this file is in.
     pub fn index_above(&self, path: &Path) -> Option<Arc<Index>> {
         self.state().walker.index_above(path)
     }
 
-    /// Whether git ignores this file, or would if there were a repository.
+    /// Returns whether git ignores this file, or would ignore it if there were a repository.
     pub fn is_ignored(&self, file: &Path) -> bool {
         self.state().walker.is_ignored(file, false)
             && self.index_above(file).is_none_or(|index| index.blob(file).is_none())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
 impl State {
-    /// Returns whether it was not listed before.
+    /// Adds a root, and returns whether it was not listed before.
     fn add_root(&mut self, root: PathBuf) -> bool {
         let is_new = self.walker.root_of(&root).is_none();
         if is_new {
@@ -139,9 +150,10 @@ impl State {
         is_new
     }
 
+    /// Walks again every path that has changed since the last refresh.
     fn refresh(&mut self) {
         let began = Timestamp::now();
-        if self.last_look.is_none() {
+        if self.last_refresh.is_none() {
             self.walker.notifier = Notifier::new(&self.walker.roots);
         }
         let notified = self.walker.notifier.as_mut().and_then(Notifier::take_changes);
@@ -160,32 +172,36 @@ impl State {
                 last_walked = Some(path);
             }
         }
-        self.walker.notifier.take_if(|notifier| !notifier.is_complete());
-        self.last_look = Some(began);
+        if self.walker.notifier.as_ref().is_some_and(|notifier| !notifier.is_complete()) {
+            self.walker.notifier = None;
+        }
+        self.last_refresh = Some(began);
     }
 
-    /// A watch follows its folder into build output or out of the roots, and goes on reporting the old path.
+    /// Returns whether the path is a root or its parent is listed. A notification needs this check, because a
+    /// watch follows its folder into build output or out of the roots, and goes on reporting the old path.
     fn is_in_listed_folder(&self, path: &Path) -> bool {
         let parent = path.parent().and_then(|parent| self.entries.get(parent.as_os_str()));
         parent.is_some_and(|parent| parent.status.is_folder())
             || self.walker.roots.iter().any(|root| root == path)
     }
 
+    /// Replaces the entries at and below `path` with fresh ones, and records the changes for each reader.
     fn walk_again(&mut self, path: &Path) {
         let mut fresh: BTreeMap<OsString, Entry> = self.walker.walk(path).into_iter().collect();
-        let marks = fresh.keys().filter(|path| is_git_mark(path));
-        self.git_marks.extend(marks.cloned());
+        let markers = fresh.keys().filter(|path| is_git_marker(path));
+        self.git_markers.extend(markers.cloned());
 
         let gone: Vec<OsString> =
             self.at_and_below(path).filter(|old| !fresh.contains_key(*old)).cloned().collect();
         for old in &gone {
             self.entries.remove(old);
-            self.git_marks.remove(old);
+            self.git_markers.remove(old);
         }
         let is_changed = |(path, new): &(&OsString, &Entry)| {
             self.entries.get(*path).is_none_or(|old| {
                 old.status.stamp != new.status.stamp
-                    || self.last_look.is_some_and(|then| !old.status.is_settled(then))
+                    || self.last_refresh.is_some_and(|then| !old.status.is_settled(then))
                     || (new.status.is_folder() && git::is_object_store(Path::new(path)))
             })
         };
@@ -210,7 +226,7 @@ impl State {
     }
 }
 
-fn is_git_mark(path: &OsStr) -> bool {
+fn is_git_marker(path: &OsStr) -> bool {
     let bytes = path.as_encoded_bytes();
     bytes.ends_with(b"/.git") || bytes.ends_with(b"/HEAD")
 }
@@ -234,7 +250,8 @@ mod tests {
                 let mut place = || {
                     (0..random.usize(1..4)).fold(root.clone(), |path, _| path.join(names[random.usize(..4)]))
                 };
-                let (first, second) = (place(), place());
+                let first = place();
+                let second = place();
                 let _ = match random.usize(..6) {
                     0 => fs::create_dir_all(&first),
                     1 | 2 => fs::write(&first, "x".repeat(round)),

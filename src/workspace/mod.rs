@@ -1,6 +1,7 @@
-//! What is on disk in a workspace: its files, kept current as they change, and its git repositories.
+//! Reads what is on disk in a workspace: its files, kept current as they change, and its git repositories.
 //!
-//! The sandbox reads the listing to find secret files and repositories, and undo reads it to find changes.
+//! The sandbox reads the [`Listing`] to find secret files and repositories, and undo reads it to find
+//! changes.
 
 pub mod git;
 mod ignored;

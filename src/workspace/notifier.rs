@@ -1,4 +1,4 @@
-//! Hears from the kernel which paths have changed, so that a workspace need not be walked for each command.
+//! Learns from the kernel which paths have changed, so that a workspace need not be walked for each command.
 
 #[cfg(target_os = "linux")]
 pub use inotify::Notifier;
@@ -17,10 +17,12 @@ mod inotify {
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
     use rustix::io::Errno;
 
-    /// The kernel hears nothing of what another machine changes on NFS, SMB, 9p, FUSE, Ceph or vboxsf.
+    /// The magic numbers of NFS, SMB, 9p, FUSE, Ceph and vboxsf. On these, the kernel does not report what
+    /// another machine changes.
     const REMOTE_FILE_SYSTEMS: &[u32] =
         &[0x6969, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x6573_5546, 0x00c3_6400, 0x786f_4256];
 
+    /// Watches folders with inotify.
     pub struct Notifier {
         inotify: OwnedFd,
         folders: HashMap<i32, PathBuf>,
@@ -29,7 +31,8 @@ mod inotify {
     }
 
     impl Notifier {
-        /// `None` if changes below these roots cannot be heard of.
+        /// Creates a notifier that watches nothing yet. Returns `None` if the kernel cannot report changes
+        /// below these roots.
         pub fn new(roots: &[PathBuf]) -> Option<Self> {
             let is_remote = |root: &PathBuf| {
                 rustix::fs::statfs(root)
@@ -46,7 +49,8 @@ mod inotify {
             self.is_complete
         }
 
-        /// Must come before the folder is listed, so that no change falls between the two.
+        /// Starts watching a folder. Call this before listing the folder, so that no change falls between the
+        /// two.
         pub fn watch(&mut self, folder: &Path) {
             let flags = WatchFlags::CREATE
                 | WatchFlags::DELETE
@@ -59,14 +63,17 @@ mod inotify {
                 | WatchFlags::ONLYDIR
                 | WatchFlags::DONT_FOLLOW;
             match inotify::add_watch(&self.inotify, folder, flags) {
-                Ok(watch) => drop(self.folders.insert(watch, folder.to_owned())),
+                Ok(watch) => {
+                    self.folders.insert(watch, folder.to_owned());
+                }
                 // A folder that is gone or unreadable is not listed either.
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => {}
                 Err(_) => self.is_complete = false,
             }
         }
 
-        /// The paths that have changed since the last call, or `None` if the kernel has dropped some.
+        /// Returns the paths that have changed since the last call, or `None` if the kernel has dropped some
+        /// events.
         pub fn take_changes(&mut self) -> Option<BTreeSet<PathBuf>> {
             let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
             let mut events = inotify::Reader::new(&self.inotify, &mut buffer);

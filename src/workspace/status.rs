@@ -1,4 +1,4 @@
-//! Looks at one file, link or folder without trusting it: a command may have put anything in its place.
+//! Examines one file, link or folder without trusting it, since a command may have put anything in its place.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -11,29 +11,31 @@ use rustix::fs::{FileType, Mode, OFlags};
 use crate::documents::stamp;
 use crate::messages::Timestamp;
 
+/// The metadata of a file, a symbolic link or a folder.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Status {
     pub mode: u32,
     pub size: u64,
-    /// Differs whenever the file has been touched.
+    /// A number that changes whenever the file is touched.
     pub stamp: i64,
     pub changed: Timestamp,
-    /// The time of the last write, where the file system does not tell.
-    pub born: Timestamp,
+    /// The creation time, or the time of the last write if the file system does not record that.
+    pub created: Timestamp,
 }
 
 impl Status {
-    /// `None` for a socket, a pipe or a device.
+    /// Converts metadata. Returns `None` for a socket, a pipe or a device.
     pub fn of(file: &Metadata) -> Option<Self> {
         (file.is_file() || file.is_dir() || file.is_symlink()).then(|| Self {
             mode: file.mode(),
             size: file.len(),
             stamp: stamp::of(file),
             changed: stamp::changed(file),
-            born: file.created().or_else(|_| file.modified()).unwrap_or(UNIX_EPOCH).into(),
+            created: file.created().or_else(|_| file.modified()).unwrap_or(UNIX_EPOCH).into(),
         })
     }
 
+    /// Returns the status of a path, without following a link at its end.
     pub fn at(path: &Path) -> Option<Self> {
         Self::of(&path.symlink_metadata().ok()?)
     }
@@ -50,7 +52,7 @@ impl Status {
         self.kind() == FileType::Directory
     }
 
-    /// Whether another write would be sure to change the stamp.
+    /// Returns whether the last change is old enough that another write would be sure to change the stamp.
     pub fn is_settled(&self, now: Timestamp) -> bool {
         self.is_folder() || stamp::is_settled(self.changed, now)
     }
@@ -60,13 +62,13 @@ pub fn kind_of(mode: u32) -> FileType {
     FileType::from_raw_mode(mode as rustix::fs::RawMode)
 }
 
-/// Opens a file for reading. Follows no link and waits for no pipe.
+/// Opens a file for reading. It does not follow a link at the end of the path, and does not block on a pipe.
 pub fn open_no_follow(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
-/// The start of a file, opened as [`open_no_follow`] does.
+/// Reads up to `limit` bytes of a file, which is opened with [`open_no_follow`].
 pub fn read_no_follow(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // With room for most files from the start, one call reads the file and a second finds its end.
     let mut bytes = Vec::with_capacity(limit.min(16 << 10) as usize + 1);

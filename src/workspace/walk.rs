@@ -1,18 +1,20 @@
-//! Lists a folder and all below it, except build output and git's objects.
+//! Lists a folder and everything below it, except build output and git's objects.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
+
+use parking_lot::Mutex;
 
 use super::git::{self, Index, ObjectId};
 use super::ignored::IgnoreRules;
 use super::notifier::Notifier;
 use super::{MAX_ENTRIES, Status};
 
-/// Folders that a package manager or a build makes again.
+/// The names of folders that a package manager or a build can recreate.
 const BUILD_OUTPUT: &str = "node_modules __pycache__ .venv .venv-hakase .tox .nox .next .nuxt .svelte-kit .turbo \
     .parcel-cache .angular .gradle .pytest_cache .mypy_cache .ruff_cache .zig-cache .dart_tool .stack-work dist-newstyle";
 /// These may hold sources too, and count as build output only if they are ignored.
@@ -22,25 +24,27 @@ const MARKERS: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
 const FOLDERS_FOR_ONE_THREAD: usize = 32;
 const MAX_THREADS: usize = 8;
 
+/// A file, link or folder in a listing.
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub status: Status,
-    /// The object with the same contents, if git's index vouches for one.
+    /// The git object with the same contents, if the index shows that the file is unchanged.
     pub blob: Option<ObjectId>,
 }
 
-/// What one walk leaves for the next.
+/// Walks folders, and keeps the watches, ignore rules and indexes from one walk to the next.
 #[derive(Default)]
 pub struct Walker {
     pub roots: Vec<PathBuf>,
     pub closed: Vec<PathBuf>,
     pub notifier: Option<Notifier>,
     pub ignore_rules: IgnoreRules,
-    /// By work tree.
+    /// The indexes that have been read, keyed by the top of their work tree.
     indexes: BTreeMap<PathBuf, Arc<Index>>,
 }
 
-/// By its name alone, for a folder that git does not track.
+/// Returns whether a folder looks like build output by its name alone. Use it only for a folder that git does
+/// not track.
 pub fn is_named_like_build_output(folder: &Path) -> bool {
     is_named(folder, BUILD_OUTPUT) || is_named(folder, BUILD_OUTPUT_IF_IGNORED)
 }
@@ -50,7 +54,8 @@ fn is_named(folder: &Path, names: &str) -> bool {
 }
 
 impl Walker {
-    /// The entry of `path` and, for a folder, those of all that is in it. Stops soon after [`MAX_ENTRIES`].
+    /// Returns the entry of `path` and, for a folder, the entries of everything in it. It stops soon after
+    /// [`MAX_ENTRIES`].
     pub fn walk(&mut self, path: &Path) -> Vec<(OsString, Entry)> {
         let mut level = Level::default();
         if let Some(metadata) =
@@ -58,7 +63,9 @@ impl Walker {
         {
             level.add(path.to_owned(), &metadata, self.index_above(path).as_ref());
         }
-        let (mut found, closed, walker) = (Vec::new(), self.closed.clone(), Mutex::new(self));
+        let mut found = Vec::new();
+        let closed = self.closed.clone();
+        let walker = Mutex::new(self);
         loop {
             found.append(&mut level.entries);
             if level.folders.is_empty() || found.len() > MAX_ENTRIES {
@@ -68,7 +75,7 @@ impl Walker {
         }
     }
 
-    /// The index of the nearest repository that holds this path.
+    /// Returns the index of the nearest repository that holds this path.
     pub fn index_above(&mut self, path: &Path) -> Option<Arc<Index>> {
         let root = self.root_of(path)?.to_owned();
         let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&root));
@@ -93,7 +100,7 @@ impl Walker {
         self.indexes.get(top).cloned()
     }
 
-    /// Whether this folder is walked whatever it looks like.
+    /// Returns whether this folder is walked even if it looks like build output.
     fn must_keep(&self, Folder { path, index, .. }: &Folder) -> bool {
         self.roots.contains(path)
             || git::is_in_git_folder(path)
@@ -116,11 +123,11 @@ impl Walker {
 struct Folder {
     path: PathBuf,
     status: Status,
-    /// That of the repository which holds it.
+    /// The index of the repository that holds the folder.
     index: Option<Arc<Index>>,
 }
 
-/// What listing some folders has found.
+/// The result of listing some folders: their entries, and the sub-folders to list next.
 #[derive(Default)]
 struct Level {
     entries: Vec<(OsString, Entry)>,
@@ -142,7 +149,7 @@ impl Level {
     }
 
     fn list(&mut self, folder: &Folder, closed: &[PathBuf], shared: &Mutex<&mut Walker>) {
-        let walker = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let walker = || shared.lock();
         let path = &folder.path;
         let is_build_output = walker().is_build_output(path);
         if is_build_output && !walker().must_keep(folder) {
@@ -160,7 +167,10 @@ impl Level {
         }
         self.entries.push((path.into(), Entry { status: folder.status, blob: None }));
         if git::is_object_store(path) {
-            return children.iter().for_each(|(name, _)| walker().watch(&path.join(name)));
+            for (name, _) in &children {
+                walker().watch(&path.join(name));
+            }
+            return;
         }
         let index = if has(".git") { walker().index_of(path) } else { folder.index.clone() };
         for (name, child) in &children {
@@ -172,11 +182,14 @@ impl Level {
     }
 }
 
-/// Nearly all the time goes to one system call for each file, so many folders are shared out among threads.
+/// Lists the folders of one level. Nearly all the time goes to one system call for each file, so a large
+/// level is split among threads.
 fn list_all(folders: &[Folder], closed: &[PathBuf], walker: &Mutex<&mut Walker>) -> Level {
     let list = |folders: &[Folder]| {
         let mut level = Level::default();
-        folders.iter().for_each(|folder| level.list(folder, closed, walker));
+        for folder in folders {
+            level.list(folder, closed, walker);
+        }
         level
     };
     if folders.len() <= FOLDERS_FOR_ONE_THREAD {
@@ -196,7 +209,7 @@ fn list_all(folders: &[Folder], closed: &[PathBuf], walker: &Mutex<&mut Walker>)
     })
 }
 
-/// The path to walk again when this one has changed.
+/// Returns the path to walk again when this one has changed.
 pub fn affected_by(changed: &Path) -> &Path {
     let is_marker = MARKERS.iter().any(|marker| changed.ends_with(marker));
     let store = changed.ancestors().take(3).find(|folder| git::is_object_store(folder));

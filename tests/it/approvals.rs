@@ -23,7 +23,7 @@ fn gate() -> Answer {
 }
 
 fn attach_and_release(rig: &Rig) -> Running {
-    let attached = rig.start(&["attach", "s", "--json"]);
+    let attached = rig.start(&["attach", "s", "--json", "--will-answer"]);
     wait_for("the history", || attached.printed().out.contains("tool_started"));
     rig.write("release", "");
     wait_for("the request", || attached.printed().out.contains("approval_requested"));

@@ -58,12 +58,12 @@ fn of_many_who_claim_a_task_one_gets_it() {
 }
 
 #[test]
-fn the_tool_takes_the_go_programs_arguments_and_explains_a_refusal() {
+fn the_tool_takes_loose_arguments_and_explains_a_refusal() {
     let calls = [
         json!({"action": "create_task", "title": "One", "tags": "x", "parent_id": "", "status": "pending"}),
         json!({"action": "create", "title": "Two", "dependencies": [1], "parent_id": "t1"}),
-        json!({"action": "update", "id": 1, "status": "completed", "result": {"rows": 3}}),
-        json!({"action": "list", "status": ["pending", "blocked"]}),
+        json!({"action": "update", "id": 1, "status": "completed", "result": "3 rows"}),
+        json!({"action": "list", "status": "pending,blocked"}),
         json!({"action": "get", "id": "t1"}),
         json!({"action": "create", "title": "Three", "dependencies": ["t2"], "tags": []}),
         json!({"action": "update", "id": "t3", "dependencies": []}),
@@ -80,7 +80,7 @@ fn the_tool_takes_the_go_programs_arguments_and_explains_a_refusal() {
         "waits for t1",
         "completed",
         "t2 [pending] Two\n",
-        "{\"rows\":3}",
+        "3 rows",
         "blocked",
         "t3 [pending]",
         "completed",

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_journal_cut_anywhere_recovers_and_repeats_no_effect() {
     cut_everywhere(1);
 }

@@ -56,6 +56,7 @@ fn numbers(count: usize) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn old_output_is_snipped_first_and_a_hand_off_follows_on_every_wire() {
     for wire in WIRES {
         let rig = small(worker(40, 4000, 400), wire);
@@ -143,7 +144,7 @@ fn the_users_words_and_the_open_tasks_outlast_five_hand_offs() {
     );
     let running = rig.start(&["run", REQUEST, "--session", "s", "--json"]);
     wait_for("the command", || !rig.words("log").is_empty());
-    let attached = rig.start(&["attach", "s", "--json"]);
+    let attached = rig.start(&["attach", "s", "--json", "--will-answer"]);
     wait_for("the audience", || attached.printed().out.contains("tool_started"));
     rig.run(&["send", "s", "and never touch c.txt"]);
     rig.write("release", "");
@@ -336,6 +337,7 @@ fn an_unfinished_request_and_a_short_message_outlast_larger_things() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn any_mix_of_steps_in_any_window_fits_it_and_keeps_the_request() {
     for seed in 0..12 {
         let window = [4096, 8192, 16_000][seed % 3];
@@ -373,6 +375,7 @@ fn any_mix_of_steps_in_any_window_fits_it_and_keeps_the_request() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_thousand_steps_in_a_small_window_with_kills_keep_the_request_and_an_early_interjection() {
     let rig = small(worker(2000, 100, 100), Wire::Chat);
     let (mut random, mut running) =

@@ -218,3 +218,20 @@ fn the_daemons_variables_are_refused_if_they_are_not_unicode() {
     let printed = rig.start(&["cron", "run", "job"]).finish(1);
     has(&(printed.out + &printed.err), &["daemon.env", "not UTF-8 (line 2 has the byte 0xA3)"]);
 }
+
+#[test]
+fn a_key_with_no_provider_is_not_taken_for_geminis_beside_another_vendors_model() {
+    let rig = Rig::new(steps([])).configured(json!({"provider": null}));
+    for (model, vendor) in [("claude-sonnet-5-6", "Anthropic"), ("openai/gpt-6.2-sol", "OpenAI")] {
+        has(&rig.start(&["run", "go", "--model", model]).finish(2).err, &[vendor, "say whose key it is"]);
+    }
+}
+
+#[test]
+fn a_number_whose_point_may_separate_thousands_is_refused() {
+    let rig = Rig::new(steps([]));
+    for settings in [r#"{"daily_budget_tokens": 50.000}"#, r#"{"max_parallel_agents": "1.000"}"#] {
+        rig.write("config.json", settings);
+        has(&rig.start(&["run", "go"]).finish(2).err, &["must be a whole number"]);
+    }
+}

@@ -8,8 +8,9 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
 use crate::support::*;
 
-/// A server with two models and one good key.
-fn shop() -> Rig {
+/// Returns a rig without settings, whose server has two models and accepts one key. It lists a window only
+/// for the first model.
+fn server_with_two_models() -> Rig {
     let rig = Rig::new(
         |request| if request.key() == Some(KEY) { say("OK") } else { refusal(401, "Incorrect key") },
     );
@@ -51,7 +52,7 @@ fn with_no_settings_a_key_in_the_environment_is_used_and_named() {
 
 #[test]
 fn setup_saves_only_what_works_and_keeps_the_key_private() {
-    let rig = shop();
+    let rig = server_with_two_models();
     let setup = |key: &str, model: &str| {
         rig.shell(&format!(
             r#"echo {key} | "$0" setup --provider OpenAI --base-url {} --api-key - --model {model}"#,
@@ -102,7 +103,7 @@ fn setup_for_another_server_removes_the_models_that_were_on_the_old_one() {
     let (elsewhere, new) = (Rig::new(steps([])), Rig::new(steps([])));
     let models = json!({"Quick": {"api_key": KEY}, "far": {"base_url": elsewhere.url()}});
     let roles = json!({"general_purpose": "quick", "web_researcher": "far"});
-    let rig = shop().configured(
+    let rig = server_with_two_models().configured(
         json!({"models": models, "role_models": roles, "vision_model": "v", "vision_api_key": KEY}),
     );
     let out =
@@ -118,7 +119,7 @@ fn setup_for_another_server_removes_the_models_that_were_on_the_old_one() {
 
 #[test]
 fn setup_asks_again_at_a_terminal_and_never_shows_the_key() {
-    let rig = shop();
+    let rig = server_with_two_models();
     let mut terminal =
         fs::File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
     grantpt(&terminal).and_then(|()| unlockpt(&terminal)).unwrap();
@@ -151,6 +152,38 @@ fn setup_asks_again_at_a_terminal_and_never_shows_the_key() {
 }
 
 #[test]
+fn setup_for_a_local_model_says_what_is_missing() {
+    let rig = Rig::new(steps([])).unconfigured();
+    let path = [("PATH", rig.work.to_str().unwrap())];
+    let setup = |model, code| rig.run_with(&path, &["setup", "--provider", "local", "--model", model], code);
+
+    let out = setup("owner/model", 0).out;
+    has(&out, &["Saved owner/model", "llama-server is not on PATH", "Install llama.cpp"]);
+    assert!(!out.contains("Try it"), "{out}");
+
+    rig.write("llama-server", "#!/bin/sh\n");
+    fs::set_permissions(rig.work.join("llama-server"), fs::Permissions::from_mode(0o755)).unwrap();
+    has(&setup("owner/model", 0).out, &["The first run downloads owner/model", "Try it"]);
+
+    let printed = setup("missing.gguf", 2);
+    has(&printed.err, &["missing.gguf", "GGUF file that exists", "Hugging Face repository"]);
+    assert!(!printed.out.contains("Try it"), "{}", printed.out);
+}
+
+#[test]
+fn doctor_explains_an_unknown_window() {
+    let rig = server_with_two_models();
+    for name in ["model-two", "not-listed"] {
+        rig.configure(json!({"model_name": name}));
+        let model = finding(&rig, "model", 0);
+        has(model["detail"].as_str().unwrap(), &["unknown window"]);
+        has(model["remedy"].as_str().unwrap(), &["how many tokens", "set \"context_tokens\""]);
+    }
+    rig.configure(json!({"model_name": "model-two", "context_tokens": 20000}));
+    assert!(finding(&rig, "model", 0)["remedy"].is_null());
+}
+
+#[test]
 fn models_lists_every_page_of_what_can_hold_a_conversation() {
     let rig = Rig::new(steps([])).on(Wire::Gemini);
     let model = |name: &str, method: &str| json!({"name": name, "inputTokenLimit": 9000, "supportedGenerationMethods": [method]});
@@ -174,7 +207,8 @@ fn models_lists_every_page_of_what_can_hold_a_conversation() {
 
 #[test]
 fn doctor_gives_each_fault_its_remedy() {
-    let rig = shop().configured(json!({"model_name": "model-one", "summary_model": "model-two"}));
+    let rig =
+        server_with_two_models().configured(json!({"model_name": "model-one", "summary_model": "model-two"}));
     let findings = rig.listing(&["doctor"]);
     let checks: Vec<&Value> = findings.iter().map(|finding| &finding["check"]).collect();
     assert_eq!(

@@ -17,7 +17,7 @@ fn request(rig: &Rig) -> String {
 
 #[test]
 fn one_answer_opens_just_what_was_asked_for_and_only_once() {
-    for settings in walls_with_mounts(json!({})) {
+    for settings in sandboxes_with_mounts(json!({})) {
         let show = "h=~; cat $h/.aws/credentials $h/.ssh/id .env > seen; echo $A_TOKEN $B_TOKEN >> seen; date > $h/out/a; echo > .env";
         let needs = ["~/.aws", ".env", "$A_TOKEN", "write:~/out"];
         let rig = Rig::new(steps([needing(show, &needs), exec(&show.replace("seen", "later"))]))
@@ -46,7 +46,7 @@ fn one_answer_opens_just_what_was_asked_for_and_only_once() {
 
 #[test]
 fn a_linked_store_a_socket_and_a_new_file_are_found_under_their_usual_names() {
-    for settings in walls(json!({})) {
+    for settings in sandboxes(json!({})) {
         let connect = "python3 -c 'import os, socket; socket.socket(socket.AF_UNIX).connect(os.environ[\"SSH_AUTH_SOCK\"])'";
         let line = format!("{connect} && cat ~/.aws/credentials > ~/reports/new.txt");
         let rig = Rig::new(steps([needing(&line, &["~/.aws", "$SSH_AUTH_SOCK", "write:~/reports/new.txt"])]))

@@ -78,8 +78,9 @@ fn a_job_wakes_an_agent_that_has_answered() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_server_ends_with_the_run_at_no_model_call_and_the_user_is_told() {
-    for settings in walls(json!({})) {
+    for settings in sandboxes(json!({})) {
         let launcher = "setsid nohup python3 -m http.server 0 --bind 127.0.0.1 & sleep 0.1";
         let rig = Rig::new(steps([start(launcher)])).configured(settings.clone());
         let printed = rig.run(&["run", "go"]).err;

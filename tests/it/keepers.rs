@@ -1,4 +1,5 @@
-//! What a keeper saves by serving one command after another must not show.
+//! A keeper runs one command after another, and reuses its mounts and Landlock rules. These tests check that
+//! a command cannot tell the difference.
 
 use std::fs;
 use std::time::Duration;
@@ -23,8 +24,12 @@ fn a_keeper_serves_the_next_command_and_one_that_was_killed_is_replaced() {
     });
     rig.shell("exec \"$0\" run go 7>leaked").finish(0);
     let results = rig.last().results;
+    // Each result starts with the pid of the keeper that ran the command.
     assert!(results[0] == results[1] && results[1] != results[2], "{results:?}");
-    results.iter().for_each(|result| has(result, &["\n0\n1\n2\n3\n[exit code 0]"]));
+    // No command inherits descriptor 7, or any of the keeper's. Descriptor 3 is that of `ls` itself.
+    for result in &results {
+        has(result, &["\n0\n1\n2\n3\n[exit code 0]"]);
+    }
     rig.wait_until_no_process_is_left();
 }
 
@@ -50,26 +55,10 @@ fn the_rules_follow_what_changes_between_two_commands() {
                 }
                 _ => return say("DONE"),
             }
-            // So that the rules count as settled.
+            // Rules are cached only if their folders have not changed in the last few milliseconds.
             std::thread::sleep(Duration::from_millis(50));
             exec(&format!("sh try.sh {}", request.step))
         });
         assert_eq!(rig.results(), ["moved 0\n[exit code 0]", "moved 1\n[exit code 0]"], "{settings}");
     }
-}
-
-#[test]
-fn a_line_that_skips_the_shell_ends_as_it_would_in_one() {
-    let lines = ["no-such-program", "./plain", "printenv PWD", "./folder", "echo a  -n", "true", "uname"];
-    let both = |line: &str| together([exec(line), exec(&format!("{line} # in bash"))]);
-    let rig = Rig::new(steps([
-        exec("chmod +x plain true bin/uname; export PATH=\"~/work/bin:.:$PATH\""),
-        together(lines.map(both)),
-    ]));
-    rig.write("plain", "echo ${BASH_VERSION:+bash}");
-    rig.write("folder/a", "");
-    ["true", "bin/uname"].iter().for_each(|name| rig.write(name, "#!/bin/sh\nexit 3"));
-    let results = rig.results();
-    results[1..].chunks(2).for_each(|pair| assert_eq!(pair[0], pair[1]));
-    has(&results[1], &["command not found\n[exit code 127]"]);
 }

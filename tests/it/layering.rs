@@ -1,10 +1,14 @@
 //! The invariants of `docs/architecture.md` that can be read off the source.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+
+const FRONT_ENDS: &[&str] = &["cli", "api.rs"];
 
 /// A folder may use only the rows below its own.
 const LAYERS: &[&[&str]] = &[
-    &["cli"],
+    FRONT_ENDS,
+    &["service"],
     &["actors"],
     &["ui"],
     &["agent"],
@@ -30,18 +34,25 @@ const OWNERS: &[(&str, &str)] = &[
     ("finish_reason", "providers"),
 ];
 
-/// Each source file's folder, path and code without comments.
+/// Returns each source file's folder, path and code, without comments and tests.
 fn sources() -> Vec<(String, String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let files = ignore::WalkBuilder::new(&root)
         .standard_filters(false)
         .build()
         .flatten()
-        .filter(|file| file.depth() > 1);
+        .filter(|file| file.depth() > 1 || file.file_name() == "api.rs")
+        .filter(|file| file.file_name() != "tests.rs");
     let source = |path: &Path| {
         let text = std::fs::read_to_string(path).unwrap();
         let name = path.strip_prefix(&root).unwrap().display().to_string();
-        let code: Vec<&str> = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+        let code: Vec<&str> = text
+            .split("\n#[cfg(test)]\nmod tests {")
+            .next()
+            .unwrap()
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .collect();
         (name.split('/').next().unwrap().to_owned(), name, code.join("\n"))
     };
     let sources: Vec<_> = files
@@ -83,6 +94,73 @@ fn there_is_no_global_state() {
     for (_, name, code) in sources() {
         let is_global =
             |line: &str| line.split_whitespace().any(|word| word == "static" || word == "thread_local!");
-        assert!(!code.lines().any(is_global) && !code.contains("registry::"), "{name}");
+        assert!(!code.lines().any(is_global) && !code.contains("ractor::registry"), "{name}");
+    }
+}
+
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+#[test]
+fn a_front_end_reaches_sessions_only_through_the_service() {
+    for (_, name, code) in sources().iter().filter(|(folder, ..)| FRONT_ENDS.contains(&folder.as_str())) {
+        for folder in ["actors", "journal", "control", "undo"] {
+            assert!(!code.contains(&format!("crate::{folder}")), "{name} uses {folder}");
+        }
+        for forbidden in ["Journal", "Entry", "Guard", "Ownership"] {
+            assert!(words(code).all(|word| word != forbidden), "{name} names {forbidden}");
+        }
+    }
+}
+
+#[test]
+fn the_service_knows_no_terminal() {
+    for (_, name, code) in sources().iter().filter(|(folder, ..)| folder == "service") {
+        for forbidden in ["crate::ui", "clap", "current_dir", "println!", "stdin()", "stdout()", "stderr()"] {
+            assert!(!code.contains(forbidden), "{name} holds {forbidden}");
+        }
+    }
+}
+
+/// Returns, for each module directly inside a folder, the others there that it names.
+fn imports_within(folder: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let prefix = format!("{folder}/");
+    let absolute = format!("crate::{}::", folder.replace('/', "::"));
+    let mut imports: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for (_, name, code) in sources() {
+        let Some(inner) = name.strip_prefix(&prefix).filter(|inner| *inner != "mod.rs") else { continue };
+        let module = inner.split(['/', '.']).next().unwrap();
+        let depth = inner.trim_end_matches("/mod.rs").split('/').count();
+        let code = code.replace(&absolute, "\0").replace(&"super::".repeat(depth), "\0");
+        let used = code.split('\0').skip(1).filter_map(|path| words(path).next());
+        imports
+            .entry(module.to_owned())
+            .or_default()
+            .extend(used.filter(|used| *used != module).map(str::to_owned));
+    }
+    imports
+}
+
+#[test]
+fn the_modules_of_actors_and_config_import_one_another_in_no_circle() {
+    for folder in ["actors", "actors/session", "actors/scheduler", "config"] {
+        let mut imports = imports_within(folder);
+        // A name that comes through the folder's `mod.rs` would hide which module it is from.
+        let modules: BTreeSet<String> = imports.keys().cloned().collect();
+        for (module, used) in &imports {
+            assert!(
+                used.is_subset(&modules),
+                "{folder}/{module} must import {:?} from its own module",
+                used - &modules
+            );
+        }
+        while let Some(leaf) =
+            imports.iter().find(|(_, used)| used.iter().all(|used| !imports.contains_key(used)))
+        {
+            let leaf = leaf.0.clone();
+            imports.remove(&leaf);
+        }
+        assert!(imports.is_empty(), "there is a circle in {folder}: {imports:#?}");
     }
 }

@@ -8,7 +8,10 @@ use crate::support::*;
 /// Stands in for `llama-server`: notes its arguments, and then does what `then` says.
 fn with_fake_server(then: &str) -> Rig {
     let rig = Rig::new(steps([]));
-    rig.write("server", format!("#!/bin/sh\necho \"$@\" > arguments; echo $$ >> starts\n{then}\n"));
+    rig.write(
+        "server",
+        format!("#!/bin/sh\ncd \"${{0%/*}}\"\necho \"$@\" > arguments; echo $$ >> starts\n{then}\n"),
+    );
     fs::set_permissions(rig.work.join("server"), Permissions::from_mode(0o755)).unwrap();
     rig.write("tools.jinja", "");
     let local = json!({"server": rig.work.join("server"), "chat_template": rig.work.join("tools.jinja")});
@@ -28,6 +31,21 @@ fn the_server_is_started_on_loopback_restarted_and_never_left_behind() {
     wait_for("its successor", || rig.words("starts").len() == 2);
     running.kill();
     rig.wait_until_no_process_is_left();
+}
+
+#[test]
+fn the_sessions_of_one_process_share_one_server() {
+    let rig = with_fake_server("exec sleep 600");
+    let _guard = DaemonGuard(&rig);
+    for session in ["s", "t"] {
+        rig.run(&["run", "go", "--session", session, "--detach"]);
+        let is_shown = |actor: &Value| actor["id"] == "local_model";
+        wait_for("the server", || rig.listing(&["tree", session]).iter().any(is_shown));
+    }
+    wait_for("its start", || !rig.words("starts").is_empty());
+    rig.run(&["stop", "s"]);
+    assert_eq!(rig.words("starts").len(), 1);
+    rig.shell("kill -0 $(cat starts)").finish(0);
 }
 
 #[test]

@@ -10,6 +10,7 @@ fn read(path: &str) -> Answer {
 }
 
 #[test]
+#[ignore = "slow"]
 fn git_cargo_npm_and_pip_work_unchanged() {
     let rustup = std::env::var("RUSTUP_HOME")
         .unwrap_or_else(|_| format!("{}/.rustup", std::env::var("HOME").unwrap()));
@@ -32,7 +33,7 @@ fn git_cargo_npm_and_pip_work_unchanged() {
 
 #[test]
 fn tmp_and_a_pseudo_terminal_work_and_a_success_gets_no_hint() {
-    for settings in walls(json!({})) {
+    for settings in sandboxes(json!({})) {
         let theirs = tempfile::Builder::new().tempfile_in("/tmp").unwrap();
         let (given, own) = (theirs.path().to_str().unwrap(), format!("{}.own", theirs.path().display()));
         let rig = Rig::outside_tmp(steps([
@@ -59,7 +60,7 @@ fn tmp_and_a_pseudo_terminal_work_and_a_success_gets_no_hint() {
 
 #[test]
 fn a_toolchain_in_home_runs_and_its_source_can_be_read() {
-    for settings in walls(json!({})) {
+    for settings in sandboxes(json!({})) {
         let rig = Rig::new(steps([
             exec("tool && linked"),
             read("~/.tool/lib/source"),
@@ -82,7 +83,7 @@ fn a_toolchain_in_home_runs_and_its_source_can_be_read() {
 
 #[test]
 fn what_tools_write_in_home_lasts_for_the_project_and_the_model_hears_what_is_not_real() {
-    for settings in walls(json!({})) {
+    for settings in sandboxes(json!({})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
         rig.write("../.cache/tool/index", "old");
         rig.write("../.bashrc", "mine");

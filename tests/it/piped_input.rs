@@ -34,6 +34,19 @@ fn what_comes_late_arrives_as_a_message() {
 }
 
 #[test]
+fn a_key_in_late_input_is_hidden_even_if_the_settings_have_broken() {
+    let rig = Rig::new(steps([exec(HELD)]));
+    let config = rig.home.join("config.json");
+    let producer =
+        format!("while [ ! -e log ]; do sleep 0.02; done; echo [ > '{}'; echo late {KEY}", config.display());
+    let running = rig.shell(&format!(r#"{{ {producer}; }} | "$0" run go --session s --json"#));
+    wait_for("the message", || running.printed().out.contains("interjection"));
+    rig.write("release", "");
+    running.finish(0);
+    assert_eq!((rig.last().times_told("late "), rig.last().times_told(KEY)), (1, 0));
+}
+
+#[test]
 fn a_pipe_that_stays_open_holds_nothing_up_and_is_named() {
     let rig = Rig::new(steps([]));
     let printed = rig.shell(r#"mkfifo pipe; "$0" run go <> pipe"#).finish(0);

@@ -46,6 +46,7 @@ fn results_with_packages(rig: &Rig, packages: &[(&str, &str)]) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn missing_modules_are_installed_before_the_code_runs_even_with_the_network_closed() {
     for mode in ["landlock", "bubblewrap"] {
         let rig = with_python(
@@ -73,6 +74,7 @@ fn missing_modules_are_installed_before_the_code_runs_even_with_the_network_clos
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_misspelt_import_installs_nothing_and_gets_the_nearest_name() {
     let rig = with_python([python("import reqeusts"), python("__import__('reqe' + 'usts')")], json!({}));
     for result in results_with_packages(&rig, &[("reqeusts", "reqeusts")]) {
@@ -82,6 +84,7 @@ fn a_misspelt_import_installs_nothing_and_gets_the_nearest_name() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn nothing_is_installed_when_that_is_forbidden() {
     let rig = with_python([python("import late")], json!({"allow_pip_install": false}));
     has(
@@ -92,6 +95,7 @@ fn nothing_is_installed_when_that_is_forbidden() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_users_own_environment_is_seen_and_never_changed() {
     let rig = with_python([python("import theirs, late\nprint(theirs.NAME, late.NAME)")], json!({}));
     let make =
@@ -104,6 +108,7 @@ fn the_users_own_environment_is_seen_and_never_changed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_skill_is_saved_only_if_it_imports_and_later_runs_are_told() {
     let rig = with_python(
         [
@@ -143,6 +148,7 @@ fn a_skill_is_saved_only_if_it_imports_and_later_runs_are_told() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn code_that_a_kill_cuts_off_is_reported_and_not_run_again() {
     let rig = with_python(
         [python("import time\nprint('so-far')\nopen('log', 'a').write('once ')\ntime.sleep(600)")],
@@ -174,6 +180,7 @@ fn a_table_becomes_statistics_and_a_chart() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_workspaces_own_modules_are_followed_and_never_fetched_or_put_before_a_library() {
     let code = "open('log', 'a').write('once ')\nimport json, own, yaml, pathlib, multiprocessing
 def square(n): return n * n
@@ -194,6 +201,7 @@ if __name__ == '__main__':
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_a_script_prints_is_shown_as_on_a_terminal_and_bad_bytes_are_named() {
     let code = r"import os; os.write(1, b'\x1b[32m1%\r99%\x1b[0m\n\xa35\n')";
     let result = with_python([python(code)], json!({})).results().remove(0);

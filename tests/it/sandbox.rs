@@ -16,7 +16,7 @@ fn run_script(rig: &Rig, script: &str, variables: &[(&str, &str)]) -> String {
 
 #[test]
 fn a_command_reads_no_private_file_and_changes_nothing_outside() {
-    for settings in walls(json!({"deny_roots": ["../.cache/denied"]})) {
+    for settings in sandboxes(json!({"deny_roots": ["../.cache/denied"]})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
         let private = [
             ".ssh/id",
@@ -77,7 +77,7 @@ fn a_command_reads_no_private_file_and_changes_nothing_outside() {
 
 #[test]
 fn a_command_reaches_its_own_sockets_and_no_services() {
-    for settings in walls(json!({"allow_network": true})) {
+    for settings in sandboxes(json!({"allow_network": true})) {
         let rig = Rig::outside_tmp(steps([])).configured(settings.clone());
         let in_tmp = tempfile::tempdir().unwrap();
         let name = rig.root.file_name().unwrap().to_str().unwrap();
@@ -115,7 +115,7 @@ END"#,
 
 #[test]
 fn a_command_signals_its_own_processes_and_no_others() {
-    for settings in walls(json!({})) {
+    for settings in sandboxes(json!({})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
         let mut bystander = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
         let script = format!(
@@ -136,7 +136,7 @@ fn a_command_signals_its_own_processes_and_no_others() {
 
 #[test]
 fn a_command_sets_the_times_of_its_own_files_and_of_no_others() {
-    for settings in walls_without_mounts(json!({})) {
+    for settings in sandboxes_without_mounts(json!({})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
         rig.write("../letter", "");
         let script = r#"touch -d 2001-02-03 own; ln -s own link; touch -h -d 2002-03-04 link; touch new
@@ -151,9 +151,9 @@ fn a_command_sets_the_times_of_its_own_files_and_of_no_others() {
 #[test]
 fn the_network_is_open_or_closed_as_set() {
     let by_mode = ["landlock", "bubblewrap"].map(|mode| json!({"sandbox": {"mode": mode}}));
-    let closed = walls(json!({"allow_network": false})).into_iter().chain(by_mode);
+    let closed = sandboxes(json!({"allow_network": false})).into_iter().chain(by_mode);
     let closed = closed.chain([json!({"sandbox": {"mode": "paths", "allow_network": false}})]);
-    let open = walls(json!({"allow_network": true})).into_iter().chain([json!({})]);
+    let open = sandboxes(json!({"allow_network": true})).into_iter().chain([json!({})]);
     for (settings, is_open) in closed.map(|each| (each, false)).chain(open.map(|each| (each, true))) {
         let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
         let rig = Rig::new(steps([])).configured(settings.clone());
@@ -178,7 +178,7 @@ fn the_network_is_open_or_closed_as_set() {
 
 #[test]
 fn a_command_cannot_use_the_control_socket() {
-    for settings in walls(json!({})) {
+    for settings in sandboxes(json!({})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
         let script = format!(
             r#"cd {}/run && cat *.token
@@ -197,7 +197,7 @@ END"#,
 
 #[test]
 fn a_denied_folder_in_the_workspace_stays_closed_wherever_it_is_moved() {
-    for settings in walls_with_mounts(json!({"deny_roots": ["data/private"]})) {
+    for settings in sandboxes_with_mounts(json!({"deny_roots": ["data/private"]})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
         rig.write("data/private/a", "hidden-text");
         let results = rig.run_scripts(

@@ -17,7 +17,7 @@ fn write(path: &str, content: &str) -> Answer {
 
 #[test]
 fn commands_see_stand_ins_and_the_model_is_told() {
-    for settings in walls_with_mounts(json!({})) {
+    for settings in sandboxes_with_mounts(json!({})) {
         let rig = Rig::new(steps([])).configured(settings.clone());
         rig.write(".env", format!("PORT=3000\nDB_PASSWORD={SECRET}\n"));
         rig.write("a/b/c/d/.env.local", format!("\u{feff}URL=postgres://app:{SECRET}@localhost/app\r\n"));

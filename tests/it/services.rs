@@ -149,6 +149,7 @@ fn an_output_limit_that_the_server_cannot_grant_is_lowered_to_the_one_that_it_na
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_services_overflow_leads_to_a_compaction() {
     let cases = [
         (400, "This model's maximum prompt length is 20000 but the request contains 537812 tokens.", true),

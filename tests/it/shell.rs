@@ -110,7 +110,7 @@ fn a_key_with_colour_codes_inside_it_is_hidden() {
 #[test]
 fn git_waits_for_no_editor_or_password_prompt_in_any_mode() {
     let other_modes = ["off", "paths"].map(|mode| json!({"sandbox": {"mode": mode}}));
-    for settings in walls(json!({})).into_iter().chain(other_modes) {
+    for settings in sandboxes(json!({})).into_iter().chain(other_modes) {
         let briefly = |command: &str| call("system_exec", json!({"command": command, "timeout_seconds": 20}));
         let rig = Rig::outside_tmp(steps([
             briefly("git rebase --continue && git rebase -i main"),

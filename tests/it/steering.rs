@@ -12,7 +12,7 @@ fn question() -> Answer {
 fn asking(settings: Value) -> (Rig, Running, Running) {
     let rig = Rig::new(steps([exec(HELD), question()])).configured(settings);
     let running = rig.start_until_held();
-    let attached = rig.start(&["attach", "s"]);
+    let attached = rig.start(&["attach", "s", "--will-answer"]);
     wait_for("the history", || attached.printed().err.contains("system_exec"));
     rig.write("release", "");
     wait_for("the question", || attached.printed().err.contains("2. blue"));

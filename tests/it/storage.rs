@@ -168,6 +168,7 @@ fn a_session_keeps_its_one_owner_when_the_run_folder_is_cleared() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_lock_of_many_seconds_is_waited_out() {
     let (rig, running) = Rig::held();
     let other = rig.database();

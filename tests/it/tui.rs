@@ -4,6 +4,7 @@ use crate::support::*;
 
 const ESC_ESC: &str = "\x1b\x1b";
 
+/// Opens the TUI, sends a prompt, and waits until the scripted command has started.
 fn held(rig: &Rig) -> Terminal {
     let terminal = Terminal::open(rig);
     terminal.send("go");
@@ -210,6 +211,9 @@ fn with_no_terminal_or_a_mistyped_command_nothing_is_run() {
     let rig = Rig::new(steps([]));
     has(&rig.start(&[]).finish(2).err, &["needs a terminal", "hakase run"]);
     has(&rig.start(&["sesions"]).finish(2).err, &["did you mean \"sessions\""]);
+    has(&rig.start(&["config"]).finish(2).err, &["no command \"config\"", "`hakase -- config` sends it"]);
+    has(&rig.start(&["version"]).finish(2).err, &["`hakase --version`"]);
+    has(&rig.start(&["--", "config"]).finish(2).err, &["needs a terminal"]);
     has(&rig.start(&["--session", "s", "run", "go"]).finish(2).err, &["put the command first"]);
     assert_eq!(rig.request_count(), 0);
 }

@@ -33,7 +33,9 @@ fn copy_gives_the_exact_source() {
 fn compact_sums_up_all_but_the_last_two_turns() {
     let rig = Rig::new(|request| say(if request.text().contains("<record>") { "THE GIST" } else { "noted" }));
     let terminal = Terminal::open(&rig);
-    ["alpha", "beta", "gamma"].into_iter().for_each(|word| turn(&rig, &terminal, word));
+    for word in ["alpha", "beta", "gamma"] {
+        turn(&rig, &terminal, word);
+    }
     terminal.send("/compact the Greek letters");
     terminal.see("earlier steps summarised");
     has(&rig.last().text(), &["alpha", "the Greek letters"]);
@@ -83,6 +85,23 @@ fn undo_shows_the_files_and_asks() {
     terminal.send("y");
     terminal.see("↩ reverted 1 file");
     assert_eq!(rig.read("a.txt"), "one\ntwo\n");
+}
+
+#[test]
+fn undo_reverts_the_turn_that_is_named() {
+    let write = |path| call("write_file", json!({"path": path, "content": "text\n"}));
+    let rig = Rig::new(in_turn([write("a.txt"), say("one"), write("b.txt"), say("two")]));
+    let terminal = Terminal::open(&rig);
+    turn(&rig, &terminal, "first");
+    turn(&rig, &terminal, "second");
+    terminal.send("/undo 3");
+    terminal.see("has 2 turns");
+    terminal.send("/undo 1");
+    terminal.see("Revert 1 file (turn 1 of 2)?");
+    terminal.send("y");
+    terminal.see("↩ reverted 1 file");
+    assert!(!rig.work.join("a.txt").exists());
+    assert_eq!(rig.read("b.txt"), "text\n");
 }
 
 #[test]

@@ -89,7 +89,10 @@ fn the_terminal_is_restored_by_every_way_out_and_the_run_can_be_resumed() {
         let terminal = Terminal::start(&rig, "$0 --session s go");
         wait_for("the command to start", || !rig.words("log").is_empty());
         assert!(!terminal.is_restored());
-        signal.map_or_else(|| terminal.press("\x03"), |signal| terminal.process.signal(signal));
+        match signal {
+            Some(signal) => terminal.process.signal(signal),
+            None => terminal.press("\x03"),
+        }
         terminal.finish(130);
         rig.wait_until_no_process_is_left();
         assert_eq!(rig.run(&["resume", "s"]).out, "DONE\n");

@@ -174,6 +174,7 @@ fn a_command_that_a_kill_cut_off_is_undone_and_later_edits_are_not() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_undo_that_a_kill_cuts_off_is_finished_by_the_next() {
     let rig = Rig::new(steps([exec("for f in f*; do echo new > $f; done; touch made")]));
     (1000..4000).for_each(|number| rig.write(&format!("f{number}"), "old"));

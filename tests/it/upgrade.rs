@@ -1,12 +1,14 @@
-//! What an earlier format stored opens whole.
+//! Checks that whatever a release stored still opens whole, and that formats which were never released are refused.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-/// A folder for each release, with a home that it wrote and what it printed about that. None is ever changed.
+/// This holds a folder for each release, with a home that the release wrote and what it printed about that home.
+/// These folders are never changed.
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases");
+/// The commands whose JSON output is recorded for each release.
 const LISTINGS: &[&str] = &[
     "sessions list",
     "sessions show rich",
@@ -20,8 +22,9 @@ const LISTINGS: &[&str] = &[
     "board list",
 ];
 
-/// The board and the sessions go by the workspace's path.
-fn move_in(release: &Path) -> Rig {
+/// Returns a rig with a copy of the release's home. Sessions, tasks and jobs are found by the path of their
+/// workspace, so that path is changed to the rig's.
+fn rig_with_home_of(release: &Path) -> Rig {
     let rig = Rig::new(steps([]));
     rig.shell(&format!("cp -R '{}'/home/. \"$HAKASE_HOME\"", release.display())).finish(0);
     for table in ["sessions", "tasks"] {
@@ -33,6 +36,7 @@ fn move_in(release: &Path) -> Rig {
     rig
 }
 
+/// Returns the output of each command in [`LISTINGS`].
 fn listings(rig: &Rig) -> Value {
     let print = |words: &str| {
         let args: Vec<&str> = words.split(' ').chain(["--json"]).collect();
@@ -42,21 +46,22 @@ fn listings(rig: &Rig) -> Value {
     LISTINGS.iter().map(|words| (*words, print(words))).collect()
 }
 
-/// A later release may add fields.
+/// Asserts that `actual` has everything that `recorded` has. A later release may add fields.
 #[track_caller]
-fn assert_holds(now: &Value, then: &Value, place: &str) {
-    match then {
+fn assert_includes(actual: &Value, recorded: &Value, place: &str) {
+    match recorded {
         Value::Object(fields) => {
-            fields.iter().for_each(|(key, field)| assert_holds(&now[key], field, &format!("{place}.{key}")))
+            for (key, field) in fields {
+                assert_includes(&actual[key], field, &format!("{place}.{key}"));
+            }
         }
         Value::Array(items) => {
-            assert_eq!(now.as_array().map(Vec::len), Some(items.len()), "{place}");
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(at, item)| assert_holds(&now[at], item, &format!("{place}[{at}]")));
+            assert_eq!(actual.as_array().map(Vec::len), Some(items.len()), "{place}");
+            for (index, item) in items.iter().enumerate() {
+                assert_includes(&actual[index], item, &format!("{place}[{index}]"));
+            }
         }
-        _ => assert_eq!(now, then, "{place}"),
+        _ => assert_eq!(actual, recorded, "{place}"),
     }
 }
 
@@ -65,9 +70,9 @@ fn the_home_of_every_release_opens_whole_and_its_work_goes_on() {
     let releases: Vec<PathBuf> = fs::read_dir(RELEASES).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!releases.is_empty());
     for release in releases {
-        let rig = move_in(&release);
-        let then = serde_json::from_slice(&fs::read(release.join("listings.json")).unwrap()).unwrap();
-        assert_holds(&listings(&rig), &then, &release.display().to_string());
+        let rig = rig_with_home_of(&release);
+        let recorded = serde_json::from_slice(&fs::read(release.join("listings.json")).unwrap()).unwrap();
+        assert_includes(&listings(&rig), &recorded, &release.display().to_string());
         has(&rig.run(&["doctor"]).out, &["is sound"]);
 
         rig.run(&["resume", "crashed"]);
@@ -91,7 +96,7 @@ fn record_this_release() {
         json!({"web": {"allow_hosts": ["127.0.0.1"]}, "sandbox": {"permissions": {"patch": "ask"}}});
     let rig = Rig::new(steps([])).configured(settings);
     let page = rig.page("/tides", "text/plain", "Spring tides come at full moon.");
-    let boss = steps([
+    let orchestrator = steps([
         thoughtful(call("write_file", json!({"path": "a.txt", "content": "世界"}))),
         exec("export MOON=full; seq 8000"),
         call("system_exec_start", json!({"command": "true"})),
@@ -102,7 +107,7 @@ fn record_this_release() {
         call("delegate_task", json!({"goal": "read", "agent_name": "web_researcher"})),
         say(&format!("See {page}")),
     ]);
-    rig.script(team(boss, in_turn([refusal(503, "down"), fetch(&page)])));
+    rig.script(team(orchestrator, in_turn([refusal(503, "down"), fetch(&page)])));
     rig.write("dot.png", crate::images::picture(2, 2, image::ImageFormat::Png));
     rig.run(&[
         "run",
@@ -132,48 +137,42 @@ fn record_this_release() {
     rig.database().execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
     fs::create_dir_all(release.join("home")).unwrap();
     rig.shell(&format!("cd \"$HAKASE_HOME\"; cp -R journal.db blobs '{}/home'", release.display())).finish(0);
-    fs::write(release.join("listings.json"), format!("{}\n", listings(&move_in(&release)))).unwrap();
+    fs::write(release.join("listings.json"), format!("{}\n", listings(&rig_with_home_of(&release)))).unwrap();
 }
 
 #[test]
-fn a_session_in_format_1_is_counted_shown_and_resumed() {
+fn a_journal_in_an_unreleased_format_is_refused_untouched() {
     let rig = Rig::new(steps([]));
-    let terms = json!({"toolsets": ["exec"], "roots": {"write": [rig.work], "read": [], "deny": []}, "instruction": "",
-        "context_tokens": null, "max_parallel_agents": 8, "delegate_timeout_seconds": 300, "clarify_expiry_seconds": 120});
-    let call = json!({"id": "abcdefghi", "provider_id": "call_0", "name": "system_exec", "arguments": "{\"command\":\"echo old\"}"});
-    let usage = json!({"input_tokens": 700, "cached_tokens": 0, "output_tokens": 10});
-    let entries = [
-        json!({"opened": terms}),
-        json!({"message": {"kind": "prompt", "text": "go"}}),
-        json!({"pinned": {"system": "The old prompt.", "tools": []}}),
-        json!({"replied": {"heard": 3, "reply": {"calls": [call], "finish": "done", "usage": usage, "model": "m"}}}),
-        json!({"call_finished": {"call": "abcdefghi", "tool": "system_exec", "result": {"text": "old", "ok": true}}}),
-        json!({"retrying": {"attempt": 2, "max_attempts": 2, "delay_ms": 5, "cause": "503"}}),
-        json!({"ended": {"paused": {"reason": "503"}}}),
-    ];
-    let database = rig.database();
-    database.execute_batch(include_str!("../../src/journal/schema_1.sql")).unwrap();
-    database.execute_batch("PRAGMA user_version = 1").unwrap();
-    database
-        .execute("INSERT INTO sessions VALUES ('s', ?, 'go', 'paused', 1, 1, 0)", [rig.work.to_str()])
-        .unwrap();
-    for (entry, seq) in entries.iter().zip(1..) {
-        let ((kind, fields), body) = (entry.as_object().unwrap().iter().next().unwrap(), entry.to_string());
-        let row =
-            rusqlite::params![seq, kind, fields["call"].as_str(), crc32fast::hash(body.as_bytes()), body];
-        database
-            .execute("INSERT INTO entries VALUES (?1, 's', ?1, 'orchestrator', 1, ?2, ?3, ?4, ?5)", row)
-            .unwrap();
+    rig.results();
+    let file = rig.home.join("journal.db");
+    for format in 1..=3 {
+        rig.database().pragma_update(None, "user_version", format).unwrap();
+        let before = fs::read(&file).unwrap();
+        let refusal = rig.start(&["run", "go"]).finish(1).err;
+        has(&refusal, &["journal.db", &format!("has format {format}"), "Move it aside"]);
+        assert!(before == fs::read(&file).unwrap());
     }
-    drop(database);
 
-    assert_eq!(rig.listing(&["usage"])[0]["input_tokens"], 700);
-    assert!(!rig.run(&["sessions", "show", "s"]).out.contains("damaged"));
-    rig.start(&["resume", "s", "--budget-tokens", "700"]).finish(3);
-    rig.run(&["resume", "s", "--budget-tokens", "1k"]);
-    let last = rig.last();
-    assert_eq!(
-        (last.system.as_str(), &last.results[..], &last.history()[3]["tool_call_id"]),
-        ("The old prompt.", &["old".to_owned()][..], &json!("call_0"))
-    );
+    fs::rename(&file, rig.home.join("old.db")).unwrap();
+    rig.run(&["run", "go"]);
+}
+
+#[test]
+fn an_undo_store_in_the_unreleased_format_is_refused_until_it_is_removed() {
+    let rig = Rig::new(steps([exec("echo new > first")]));
+    rig.results();
+    let mut files = fs::read_dir(rig.home.join("undo")).unwrap().map(|entry| entry.unwrap().path());
+    let store = files.find(|file| file.extension().is_some_and(|extension| extension == "db")).unwrap();
+    rusqlite::Connection::open(&store).unwrap().pragma_update(None, "user_version", 2).unwrap();
+
+    let refusal = rig.start(&["undo", "s", "--yes"]).finish(1).err;
+    has(&refusal, &[store.to_str().unwrap(), "undo format 2", "remove it"]);
+    assert_eq!(rig.read("first"), "new\n");
+
+    fs::remove_file(&store).unwrap();
+    rig.script(steps([exec("echo new > second")]));
+    rig.run(&["run", "again", "--session", "later"]);
+    assert!(rig.work.join("second").exists());
+    rig.run(&["undo", "later", "--yes"]);
+    assert!(!rig.work.join("second").exists());
 }

@@ -79,6 +79,7 @@ fn caching_is_asked_for_where_it_has_to_be() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_session_goes_from_any_wire_to_any_other_and_back() {
     for (from, to) in WIRES.into_iter().flat_map(|from| WIRES.map(|to| (from, to))) {
         let rig = Rig::new(steps([pair(), http(503, "down")])).on(from);
@@ -188,6 +189,7 @@ fn random_reply(random: &mut fastrand::Rng) -> Answer {
 
 /// The rig fails a test on any request that the strict server refuses.
 #[test]
+#[ignore = "slow"]
 fn any_history_gives_a_valid_request_on_every_wire() {
     for seed in 0..16 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -1,10 +1,11 @@
-//! A supervisor's children, as data. It lives outside the supervisor, which can therefore crash too.
+//! Describes a supervisor's children as data. The data lives outside the supervisor, which can therefore crash too.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, MutexGuard};
 use ractor::{ActorCell, SpawnErr};
 use tokio::time::Instant;
 
@@ -15,56 +16,62 @@ use crate::messages::{ActorState, ActorView};
 
 /// Decides what a child's crashes mean for the rest of the program.
 pub trait CrashPolicy: Send + Sync {
-    /// A number that changes whenever this actor's work has moved on.
+    /// Returns a number that changes whenever this actor's work has moved on. A change resets its crash count.
     fn progress(&self, actor: &str) -> u64;
+    /// Reports that the actor has crashed and will be restarted.
     fn restarting(&self, actor: &str, cause: &str);
-    /// The actor is past its restart limit, and stays down.
+    /// Reports that the actor is past its restart limit, and stays down.
     fn gave_up(&self, actor: &str, reason: String);
 }
 
 type Spawn = Arc<dyn Fn(ActorCell) -> BoxFuture<'static, Result<ActorCell, SpawnErr>> + Send + Sync>;
 
+/// One child of a supervisor: how to start it, and what state it is in.
 pub struct ChildSpec {
     pub(super) id: String,
     role: &'static str,
     pub(super) spawn: Spawn,
+    /// Makes the running instance panic.
     panic: Box<dyn Fn() + Send>,
-    /// Its own children, if it is a supervisor.
-    branch: Option<ChildSet>,
-    pub(super) life: ChildState,
+    /// The child's own children, if it is a supervisor.
+    set: Option<ChildSet>,
+    pub(super) state: ChildState,
     pub(super) starts: u32,
-    pub(super) streak: RestartBackoff,
-    /// Why it is being killed; ractor does not pass that on.
-    pub(super) doom: Option<String>,
+    pub(super) backoff: RestartBackoff,
+    /// The reason why the child is being killed. It is kept here because ractor does not pass it on.
+    pub(super) kill_reason: Option<String>,
 }
 
 pub(super) enum ChildState {
+    /// The child is to be started at this time.
     Due(Instant),
     Running(ActorCell),
+    /// The child is past its restart limit.
     Failed,
 }
 
 impl ChildSpec {
-    /// `make` builds each incarnation.
+    /// Describes a worker. `make` builds a new instance for the first start and for each restart.
     pub fn worker<W: Worker>(
         id: &str,
         role: &'static str,
         address: &Address<W::Message>,
         make: impl Fn() -> W + Send + Sync + 'static,
     ) -> Self {
-        let to_point = address.clone();
+        let own_address = address.clone();
         Self::new(
             id,
             role,
             address,
-            Arc::new(move |parent| worker::spawn(make(), to_point.clone(), parent).boxed()),
+            Arc::new(move |parent| worker::spawn(make(), own_address.clone(), parent).boxed()),
         )
     }
 
-    pub fn supervisor(id: &str, branch: &ChildSet) -> Self {
-        let to_run = branch.clone();
-        let spawn: Spawn = Arc::new(move |parent| supervisor::spawn(to_run.clone(), Some(parent)).boxed());
-        Self { branch: Some(branch.clone()), ..Self::new(id, "supervisor", &branch.supervisor, spawn) }
+    /// Describes a supervisor whose children are `set`.
+    pub fn supervisor(id: &str, set: &ChildSet) -> Self {
+        let own_set = set.clone();
+        let spawn: Spawn = Arc::new(move |parent| supervisor::spawn(own_set.clone(), Some(parent)).boxed());
+        Self { set: Some(set.clone()), ..Self::new(id, "supervisor", &set.supervisor, spawn) }
     }
 
     fn new<M: Send + 'static>(id: &str, role: &'static str, address: &Address<M>, spawn: Spawn) -> Self {
@@ -74,48 +81,50 @@ impl ChildSpec {
             role,
             spawn,
             panic: Box::new(move || address.send(Envelope::Panic)),
-            branch: None,
-            life: ChildState::Due(Instant::now()),
+            set: None,
+            state: ChildState::Due(Instant::now()),
             starts: 0,
-            streak: RestartBackoff::default(),
-            doom: None,
+            backoff: RestartBackoff::default(),
+            kill_reason: None,
         }
     }
 
     async fn shut_down(self, deadline: Instant) {
-        let (branch, cell) = (self.branch.clone(), self.cell().cloned());
-        if let Some(branch) = branch {
-            Box::pin(branch.shut_down(deadline)).await;
+        let set = self.set.clone();
+        let cell = self.cell().cloned();
+        if let Some(set) = set {
+            Box::pin(set.shut_down(deadline)).await;
         }
-        let patience = deadline.saturating_duration_since(Instant::now());
+        let time_left = deadline.saturating_duration_since(Instant::now());
         if let Some(cell) = cell
-            && (patience == Duration::ZERO || cell.stop_and_wait(None, Some(patience)).await.is_err())
+            && (time_left == Duration::ZERO || cell.stop_and_wait(None, Some(time_left)).await.is_err())
         {
             cell.kill();
         }
     }
 
     pub(super) fn cell(&self) -> Option<&ActorCell> {
-        if let ChildState::Running(cell) = &self.life { Some(cell) } else { None }
+        if let ChildState::Running(cell) = &self.state { Some(cell) } else { None }
     }
 }
 
+/// A shared handle to the children of one supervisor.
 #[derive(Clone, Default)]
 pub struct ChildSet {
     children: Arc<Mutex<Vec<ChildSpec>>>,
-    guardian: Arc<Mutex<Option<Arc<dyn CrashPolicy>>>>,
+    policy: Arc<Mutex<Option<Arc<dyn CrashPolicy>>>>,
     pub(super) supervisor: Address<()>,
 }
 
 impl ChildSet {
-    /// Children start in this order, and are shut down in reverse.
-    pub fn with(self, guardian: Arc<dyn CrashPolicy>, children: impl IntoIterator<Item = ChildSpec>) -> Self {
-        *self.guardian.lock().unwrap_or_else(PoisonError::into_inner) = Some(guardian);
+    /// Sets the crash policy, and adds children. They start in this order, and are shut down in reverse.
+    pub fn with(self, policy: Arc<dyn CrashPolicy>, children: impl IntoIterator<Item = ChildSpec>) -> Self {
+        *self.policy.lock() = Some(policy);
         self.children().extend(children);
         self
     }
 
-    /// Starts this branch's supervisor with nothing above it.
+    /// Starts this set's supervisor, with no parent above it.
     pub async fn start(&self) -> Result<ActorCell, SpawnErr> {
         supervisor::spawn(self.clone(), None).await
     }
@@ -125,20 +134,34 @@ impl ChildSet {
         self.supervisor.tell(());
     }
 
-    pub fn remove(&self, id: &str) {
-        let removed: Vec<ChildSpec> = self.children().extract_if(.., |child| child.id == id).collect();
-        removed.iter().filter_map(ChildSpec::cell).for_each(ActorCell::kill);
+    /// Adds children that start before those that are there, and stop after them.
+    pub fn prepend(&self, children: impl IntoIterator<Item = ChildSpec>) {
+        self.children().splice(..0, children);
+        self.supervisor.tell(());
     }
 
-    /// Crashes an actor anywhere below, by a kill with this cause or by a panic. Returns whether it exists.
+    pub fn contains(&self, id: &str) -> bool {
+        self.children().iter().any(|child| child.id == id)
+    }
+
+    /// Removes a child and kills it at once. That does not count as a crash.
+    pub fn remove(&self, id: &str) {
+        let removed: Vec<ChildSpec> = self.children().extract_if(.., |child| child.id == id).collect();
+        for cell in removed.iter().filter_map(ChildSpec::cell) {
+            cell.kill();
+        }
+    }
+
+    /// Crashes an actor anywhere below this set. With a cause, the actor is killed, and without one it panics.
+    /// Returns whether the actor exists.
     pub fn crash(&self, id: &str, cause: Option<&str>) -> bool {
         self.children().iter_mut().any(|child| {
             if child.id != id {
-                return child.branch.as_ref().is_some_and(|branch| branch.crash(id, cause));
+                return child.set.as_ref().is_some_and(|set| set.crash(id, cause));
             }
             match (child.cell().cloned(), cause) {
                 (Some(cell), Some(cause)) => {
-                    child.doom = Some(cause.to_owned());
+                    child.kill_reason = Some(cause.to_owned());
                     cell.kill();
                 }
                 (Some(_), None) => (child.panic)(),
@@ -148,7 +171,7 @@ impl ChildSet {
         })
     }
 
-    /// Every actor below, parents first. The step and the idle time are left for the caller.
+    /// Returns every actor below this set, parents first. The caller fills in the step and the idle time.
     pub fn view(&self, parent: Option<&str>) -> Vec<ActorView> {
         let mut views = Vec::new();
         for child in self.children().iter() {
@@ -157,7 +180,7 @@ impl ChildSet {
                 role: child.role.to_owned(),
                 parent: parent.map(str::to_owned),
                 restarts: child.starts.saturating_sub(1),
-                state: match child.life {
+                state: match child.state {
                     ChildState::Due(_) if child.starts > 0 => ActorState::Restarting,
                     ChildState::Due(_) | ChildState::Running(_) => ActorState::Running,
                     ChildState::Failed => ActorState::Failed,
@@ -165,12 +188,12 @@ impl ChildSet {
                 step: String::new(),
                 idle_ms: 0,
             });
-            views.extend(child.branch.iter().flat_map(|branch| branch.view(Some(&child.id))));
+            views.extend(child.set.iter().flat_map(|set| set.view(Some(&child.id))));
         }
         views
     }
 
-    /// Stops one child in order, with all that is below it.
+    /// Removes one child and stops it gracefully, with all that is below it.
     pub async fn stop_child(&self, id: &str, deadline: Instant) {
         let child = self.children().extract_if(.., |child| child.id == id).next();
         if let Some(child) = child {
@@ -183,8 +206,8 @@ impl ChildSet {
         while let Some(child) = self.take_last() {
             child.shut_down(deadline).await;
         }
-        // The guardian holds this branch in turn.
-        self.guardian.lock().unwrap_or_else(PoisonError::into_inner).take();
+        // The policy may hold this set in turn, so dropping it breaks a reference cycle.
+        self.policy.lock().take();
     }
 
     fn take_last(&self) -> Option<ChildSpec> {
@@ -192,10 +215,10 @@ impl ChildSet {
     }
 
     pub(super) fn children(&self) -> MutexGuard<'_, Vec<ChildSpec>> {
-        self.children.lock().unwrap_or_else(PoisonError::into_inner)
+        self.children.lock()
     }
 
-    pub(super) fn guardian(&self) -> Option<Arc<dyn CrashPolicy>> {
-        self.guardian.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    pub(super) fn policy(&self) -> Option<Arc<dyn CrashPolicy>> {
+        self.policy.lock().clone()
     }
 }

@@ -3,12 +3,12 @@
 use linkify::{LinkFinder, LinkKind};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 
-/// A block with no more words than this beside its links only names a source.
+/// A block with no more characters than this beside its links only names a source.
 const ATTRIBUTION_CHARS: usize = 50;
 const MAX_QUOTE_CHARS: usize = 2_000;
 const MAX_QUOTES: usize = 200;
-/// Each opening mark, and the marks that may close it.
-const MARKS: &[(char, &str)] = &[
+/// Each opening quotation mark, with the marks that may close it.
+const QUOTATION_MARKS: &[(char, &str)] = &[
     ('"', "\"”"),
     ('“', "”\""),
     ('„', "“”\""),
@@ -20,9 +20,11 @@ const MARKS: &[(char, &str)] = &[
     ('\'', "'’"),
 ];
 
+/// The links and the attributed quotations of a Markdown text.
 #[derive(Default)]
 pub struct Claims {
     pub(super) links: Vec<String>,
+    /// Each quotation, with the links that it is attributed to.
     pub(super) quotes: Vec<(String, Vec<String>)>,
 }
 
@@ -31,7 +33,7 @@ pub struct Claims {
 struct Block {
     text: String,
     links: Vec<String>,
-    /// By which the text refers to this source, as in `[2]`.
+    /// The label by which the text refers to this source, as in `[2]`.
     label: Option<String>,
     is_quoted: bool,
     is_heading: bool,
@@ -55,14 +57,15 @@ impl Claims {
         }
     }
 
-    /// Leaves out what an earlier version of the same text claimed already.
+    /// Removes what an earlier version of the same text had already claimed.
     pub fn without(mut self, earlier: &Self) -> Self {
         self.links.retain(|link| !earlier.links.contains(link));
         self.quotes.retain(|quote| !earlier.quotes.contains(quote));
         self
     }
 
-    /// Instructions often give the address of a server on the reader's own machine, which is no source.
+    /// Removes links to the reader's own machine. Instructions often give such an address, and it is not a
+    /// source.
     pub fn without_localhost(mut self) -> Self {
         self.links.retain(|link| !["://localhost", "://0.0.0.0"].iter().any(|host| link.contains(host)));
         self
@@ -73,18 +76,18 @@ impl Claims {
     }
 }
 
-/// The http and https addresses in a plain text.
+/// Returns the http and https addresses in a plain text.
 pub(super) fn urls(text: &str) -> impl Iterator<Item = &str> {
     let mut finder = LinkFinder::new();
     finder.kinds(&[LinkKind::Url]);
     let ends_an_address = |c: char| "。，、；：！？（）「」『』【】《》“”„«»—…".contains(c);
     let found: Vec<&str> =
         text.split(ends_an_address).flat_map(|piece| finder.links(piece).map(|link| link.as_str())).collect();
-    found.into_iter().filter(|url| is_on_the_web(url)).map(without_grammar)
+    found.into_iter().filter(|url| is_http_url(url)).map(trim_trailing_grammar)
 }
 
-/// An English possessive, or a Japanese particle with all that follows it.
-fn without_grammar(url: &str) -> &str {
+/// Removes from the end of an address an English possessive, or a Japanese particle with all that follows it.
+fn trim_trailing_grammar(url: &str) -> &str {
     let particles =
         url.match_indices(['を', 'に', 'で', 'は', 'が', 'の', 'へ', 'と']).map(|(at, _)| url.split_at(at).0);
     let url =
@@ -92,33 +95,43 @@ fn without_grammar(url: &str) -> &str {
     url.strip_suffix("'s").or(url.strip_suffix("’s")).unwrap_or(url)
 }
 
-fn is_on_the_web(url: &str) -> bool {
+fn is_http_url(url: &str) -> bool {
     url.split_once("://")
         .is_some_and(|(scheme, _)| matches!(scheme.to_lowercase().as_str(), "http" | "https"))
 }
 
+/// Splits a Markdown text into blocks. A last block holds the links of its reference definitions.
 fn blocks(answer: &str) -> Vec<Block> {
     let parser = Parser::new_ext(answer, Options::ENABLE_TABLES | Options::ENABLE_FOOTNOTES);
     let mut defined: Vec<_> = parser.reference_definitions().iter().map(|(_, link)| link).collect();
     defined.sort_by_key(|link| link.span.start);
-    let defined = defined.iter().map(|link| link.dest.to_string()).filter(|url| is_on_the_web(url)).collect();
+    let defined = defined.iter().map(|link| link.dest.to_string()).filter(|url| is_http_url(url)).collect();
 
-    let (mut blocks, mut block) = (Vec::new(), Block::default());
-    let (mut numbers, mut quotes, mut links, mut is_code) = (Vec::new(), 0, 0, false);
+    let mut blocks = Vec::new();
+    let mut block = Block::default();
+    // Each open list has the number of its next item here, if it is numbered.
+    let mut list_numbers = Vec::new();
+    let mut quote_depth = 0;
+    let mut link_depth = 0;
+    let mut is_code = false;
     for event in TextMergeStream::new(parser) {
         match event {
             Event::Start(Tag::CodeBlock(_)) => is_code = true,
             Event::End(TagEnd::CodeBlock) => is_code = false,
             Event::Text(_) if is_code => {}
             Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
-                links += 1;
-                block.links.extend(is_on_the_web(&dest_url).then(|| dest_url.to_string()));
+                link_depth += 1;
+                if is_http_url(&dest_url) {
+                    block.links.push(dest_url.to_string());
+                }
             }
-            Event::End(TagEnd::Link | TagEnd::Image) => links -= 1,
+            Event::End(TagEnd::Link | TagEnd::Image) => link_depth -= 1,
             Event::Text(text) => {
                 let mut words = text.to_string();
                 for url in urls(&text) {
-                    block.links.extend((links == 0).then(|| url.to_owned()));
+                    if link_depth == 0 {
+                        block.links.push(url.to_owned());
+                    }
                     words = words.replacen(url, "", 1);
                 }
                 block.text += &words;
@@ -128,38 +141,44 @@ fn blocks(answer: &str) -> Vec<Block> {
             Event::FootnoteReference(label) => block.text += &format!("[^{label}]"),
             Event::SoftBreak | Event::HardBreak | Event::End(TagEnd::TableCell) => block.text.push('\n'),
             Event::Start(Tag::FootnoteDefinition(label)) => block.label = Some(format!("[^{label}]")),
-            Event::Start(Tag::BlockQuote(_)) => quotes += 1,
-            Event::End(TagEnd::BlockQuote(_)) => quotes -= 1,
+            Event::Start(Tag::BlockQuote(_)) => quote_depth += 1,
+            Event::End(TagEnd::BlockQuote(_)) => quote_depth -= 1,
             Event::Start(Tag::List(first)) => {
-                block.close(quotes > 0, &mut blocks);
-                numbers.push(first);
+                block.close(quote_depth > 0, &mut blocks);
+                list_numbers.push(first);
             }
-            Event::End(TagEnd::List(_)) => drop(numbers.pop()),
+            Event::End(TagEnd::List(_)) => {
+                list_numbers.pop();
+            }
             Event::Start(Tag::Heading { .. }) => block.is_heading = true,
             Event::Start(Tag::Item) => {
                 block.is_item = true;
-                if let Some(Some(number)) = numbers.last_mut() {
+                if let Some(Some(number)) = list_numbers.last_mut() {
                     block.label = Some(format!("[{number}]"));
                     *number += 1;
                 }
             }
             Event::End(TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item)
             | Event::End(TagEnd::TableHead | TagEnd::TableRow | TagEnd::HtmlBlock) => {
-                block.close(quotes > 0, &mut blocks)
+                block.close(quote_depth > 0, &mut blocks)
             }
             _ => {}
         }
     }
-    // Too long to be taken for the source of the last paragraph.
+    // The filler text makes this block too long to be taken for the source of the last paragraph.
     blocks.push(Block { links: defined, text: ".".repeat(ATTRIBUTION_CHARS + 1), ..Block::default() });
     blocks
 }
 
-/// The block's own links and those of its notes; or else those of what introduces it, of a neighbour that only names
-/// a source, or of its heading.
+/// Returns the links that the quotations in one block are attributed to. These are the first of the following
+/// that exist:
+///
+/// - the block's own links, and those of its footnotes;
+/// - those of the block that introduces it, and of a following block that only names a source;
+/// - those of its heading.
 fn sources_of(blocks: &[Block], at: usize) -> Vec<String> {
-    let own = |block: &Block| -> Vec<String> {
-        let noted = blocks.iter().flat_map(Block::notes).filter(|(label, _)| block.refers_to(label));
+    let links_of = |block: &Block| -> Vec<String> {
+        let noted = blocks.iter().flat_map(Block::footnotes).filter(|(label, _)| block.refers_to(label));
         block.links.iter().chain(noted.flat_map(|(_, links)| links)).cloned().collect()
     };
     let is_short = |block: &&Block| {
@@ -175,30 +194,34 @@ fn sources_of(blocks: &[Block], at: usize) -> Vec<String> {
         .find(|block| introduces(block) || !(block.is_item && blocks[at].is_item))
         .filter(introduces);
     let heading = earlier().find(|block| block.is_heading);
-    let ways = [
-        own(&blocks[at]),
-        before.into_iter().chain(after).flat_map(own).collect(),
-        heading.map(own).unwrap_or_default(),
+    let candidates = [
+        links_of(&blocks[at]),
+        before.into_iter().chain(after).flat_map(links_of).collect(),
+        heading.map(links_of).unwrap_or_default(),
     ];
-    ways.into_iter().find(|links| !links.is_empty()).unwrap_or_default()
+    candidates.into_iter().find(|links| !links.is_empty()).unwrap_or_default()
 }
 
 const DASHES: [char; 4] = ['—', '–', '―', '-'];
 
 impl Block {
+    /// Adds this block to `blocks` unless it is empty, and starts a new one.
     fn close(&mut self, is_quoted: bool, blocks: &mut Vec<Self>) {
         let block = Self { is_quoted, ..std::mem::take(self) };
-        blocks.extend((!block.text.trim().is_empty() || !block.links.is_empty()).then_some(block));
+        if !block.text.trim().is_empty() || !block.links.is_empty() {
+            blocks.push(block);
+        }
     }
 
-    /// As `[2]`, or among others as in `[1, 2]`.
+    /// Returns whether the text refers to this label, alone as in `[2]` or among others as in `[1, 2]`.
     fn refers_to(&self, label: &str) -> bool {
         let lists = self.text.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
         lists.flat_map(|list| list.split([',', ';'])).any(|one| one.trim() == label.trim_matches(['[', ']']))
     }
 
-    /// The sources that it lists: itself if it has a label, or one a line, as in `[1] The title, URL`.
-    fn notes(&self) -> Vec<(&str, &[String])> {
+    /// Returns the sources that this block lists, each with its label. A labelled block is one source. Any
+    /// other may list one on each line, as in `[1] The title, URL`.
+    fn footnotes(&self) -> Vec<(&str, &[String])> {
         if let Some(label) = &self.label {
             return vec![(label, &self.links)];
         }
@@ -231,28 +254,35 @@ impl Block {
     }
 }
 
-/// A word or two in quotation marks is a term, unless it gives a figure.
+/// Returns whether quoted text is long enough to be a quotation. A word or two is only a term, unless it
+/// gives a figure.
 fn is_passage(quote: &str) -> bool {
     let words = quote.split_whitespace().count();
     let is_unspaced = quote.chars().filter(|c| *c >= '\u{e00}' && c.is_alphabetic()).count() >= 8;
     words >= 3 || is_unspaced || (words == 2 && quote.contains(|c: char| c.is_ascii_digit()))
 }
 
+/// Returns each piece of the text that stands between quotation marks.
 fn between_marks(text: &str) -> Vec<String> {
     let chars: Vec<char> = text.chars().collect();
     // A mark that touches a word on its outer side is an apostrophe, or stands for inches.
     let is_free = |beside: Option<usize>| {
         beside.and_then(|at| chars.get(at)).is_none_or(|c| !c.is_alphanumeric() || *c >= '\u{e00}')
     };
-    let (mut quotes, mut at) = (Vec::new(), 0);
+    let mut quotes = Vec::new();
+    let mut at = 0;
     while at < chars.len() {
-        let closers = MARKS.iter().find(|(mark, _)| *mark == chars[at] && is_free(at.checked_sub(1)));
+        let closers =
+            QUOTATION_MARKS.iter().find(|(mark, _)| *mark == chars[at] && is_free(at.checked_sub(1)));
         let end = closers.and_then(|(_, closers)| {
             (at + 1..chars.len().min(at + MAX_QUOTE_CHARS))
                 .find(|&end| closers.contains(chars[end]) && is_free(Some(end + 1)))
         });
-        quotes.extend(end.map(|end| chars[at + 1..end].iter().collect::<String>()));
-        at = end.unwrap_or(at) + 1;
+        if let Some(end) = end {
+            quotes.push(chars[at + 1..end].iter().collect());
+            at = end;
+        }
+        at += 1;
     }
     quotes
 }

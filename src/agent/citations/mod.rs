@@ -1,4 +1,7 @@
-//! Holds the links and quotations of an answer against what the session has read.
+//! Checks the links and quotations of an answer against what the session has read.
+//!
+//! `answer` extracts them from the text as [`Claims`]. [`Sources`] knows from the journal which pages were
+//! visited, and `quote_match` looks for each quotation in the stored text of its page.
 
 mod answer;
 mod quote_match;
@@ -13,21 +16,22 @@ use quote_match::QuoteMatcher;
 
 use crate::messages::text::is_in;
 use crate::messages::{
-    Attachment, Citation, CitationAudit, Digest, Entry, Found, MessageKind, Quotation, Reading, Record, Role,
+    Attachment, Citation, CitationAudit, CitationStatus, Digest, Entry, MessageKind, Quotation, Record, Role,
+    VisitResult,
 };
 
-/// They say how a reader came to a page, and not which page it is.
-const TRACKING: &str = "fbclid gclid gclsrc dclid gbraid wbraid msclkid twclid ttclid yclid igshid srsltid mc_cid mc_eid \
+/// Query parameters that say how a reader came to a page, and not which page it is.
+const TRACKING_PARAMETERS: &str = "fbclid gclid gclsrc dclid gbraid wbraid msclkid twclid ttclid yclid igshid srsltid mc_cid mc_eid \
                         mkt_tok ref_src ref_url _ga _gl _hsenc _hsmi";
 
-/// A fold over a session's entries of [`Sources::KINDS`].
+/// The web pages that a session has tried to read, built from its entries of [`Sources::KINDS`].
 #[derive(Default)]
 pub struct Sources {
-    /// Every visit's end, by the identity of its first and of its final address.
-    visits: HashMap<String, Vec<Found>>,
+    /// The result of every visit, under the canonical form of both its first and its final address.
+    visits: HashMap<String, Vec<VisitResult>>,
     /// The addresses that the user gave.
     given: HashSet<String>,
-    /// In the current turn.
+    /// Whether the current turn has searched or read the web.
     has_researched: bool,
 }
 
@@ -42,13 +46,13 @@ impl Sources {
                     || (kind == MessageKind::Prompt && record.agent.is_orchestrator()) =>
             {
                 let text = Attachment::inline(&text, &attachments);
-                self.given.extend(answer::urls(&text).map(identity));
+                self.given.extend(answer::urls(&text).map(canonical_url));
             }
             Entry::Assigned { role: Role::WebResearcher, .. } => self.has_researched = true,
             Entry::CallStarted { tool, .. } => self.has_researched |= tool == "web_search",
             Entry::Visited(visit) => {
                 self.has_researched = true;
-                for url in HashSet::from([identity(&visit.url), identity(&visit.final_url)]) {
+                for url in HashSet::from([canonical_url(&visit.url), canonical_url(&visit.final_url)]) {
                     self.visits.entry(url).or_default().push(visit.found.clone());
                 }
             }
@@ -60,63 +64,65 @@ impl Sources {
         self.has_researched
     }
 
-    /// `load` gives the stored text of a page.
+    /// Checks each link and quotation in `claims`. `load` returns the stored text of a page.
     pub fn audit(&self, claims: &Claims, load: impl Fn(&Digest) -> Option<String>) -> CitationAudit {
         let mut listed = self.given.clone();
-        let links = claims.links.iter().filter(|url| listed.insert(identity(url)));
-        let citations = links.map(|url| self.class(url)).collect();
+        let links = claims.links.iter().filter(|url| listed.insert(canonical_url(url)));
+        let citations = links.map(|url| self.classify(url)).collect();
 
         let mut pages: HashMap<&Digest, Option<QuoteMatcher>> = HashMap::new();
         let mut unfound_quotes = Vec::new();
         for (quote, urls) in &claims.quotes {
-            // A link that was not read has its own mark.
+            // A link that was not read is reported by itself, so no quotation is looked for in it.
             let read: Vec<&String> =
-                urls.iter().filter(|url| self.class(url).status == Reading::Read).collect();
+                urls.iter().filter(|url| self.classify(url).status == CitationStatus::Read).collect();
             let has_text = |url: &str| {
-                self.visits_of(url).iter().any(|found| matches!(found, Found::Page(_) | Found::View(_)))
+                self.visits_of(url)
+                    .iter()
+                    .any(|found| matches!(found, VisitResult::Page(_) | VisitResult::View(_)))
             };
             let mut visits = read.iter().flat_map(|url| self.visits_of(url));
             let may_be_there = !read.iter().all(|url| has_text(url))
                 || visits.any(|found| match found {
-                    Found::Page(text) | Found::View(text) => {
+                    VisitResult::Page(text) | VisitResult::View(text) => {
                         let page = pages
                             .entry(text)
                             .or_insert_with(|| load(text).map(|text| QuoteMatcher::of(&text)));
-                        page.as_ref().is_none_or(|page| page.holds(quote))
+                        page.as_ref().is_none_or(|page| page.contains(quote))
                     }
-                    Found::File | Found::Nothing(_) => false,
+                    VisitResult::File | VisitResult::Nothing(_) => false,
                 });
-            let source = read.first().filter(|_| !may_be_there);
-            unfound_quotes.extend(source.map(|url| Quotation {
-                quote: quote.clone(),
-                url: (*url).clone(),
-                file: None,
-            }));
+            if !may_be_there && let Some(url) = read.first() {
+                unfound_quotes.push(Quotation { quote: quote.clone(), url: (*url).clone(), file: None });
+            }
         }
         CitationAudit { citations, unfound_quotes }
     }
 
-    fn visits_of(&self, url: &str) -> &[Found] {
-        self.visits.get(&identity(url)).map_or(&[], Vec::as_slice)
+    fn visits_of(&self, url: &str) -> &[VisitResult] {
+        self.visits.get(&canonical_url(url)).map_or(&[], Vec::as_slice)
     }
 
-    fn class(&self, url: &str) -> Citation {
+    /// Says whether a link was read, failed to load, or was never tried.
+    fn classify(&self, url: &str) -> Citation {
         let visits = self.visits_of(url);
         let (status, reason) = match visits.last() {
-            None => (Reading::Unread, None),
-            Some(Found::Nothing(reason)) if visits.iter().all(|found| matches!(found, Found::Nothing(_))) => {
-                (Reading::Failed, Some(reason.clone()))
+            None => (CitationStatus::Unread, None),
+            Some(VisitResult::Nothing(reason))
+                if visits.iter().all(|found| matches!(found, VisitResult::Nothing(_))) =>
+            {
+                (CitationStatus::Failed, Some(reason.clone()))
             }
-            Some(_) => (Reading::Read, None),
+            Some(_) => (CitationStatus::Read, None),
         };
         Citation { url: url.to_owned(), status, reason, file: None }
     }
 }
 
-/// What all spellings of one page's address have in common.
-fn identity(url: &str) -> String {
+/// Returns a key that is equal for all spellings of one page's address.
+fn canonical_url(url: &str) -> String {
     let Ok(url) = Url::parse(url) else { return url.to_owned() };
-    let is_tracking = |name: &str| name.starts_with("utm_") || is_in(TRACKING, name);
+    let is_tracking = |name: &str| name.starts_with("utm_") || is_in(TRACKING_PARAMETERS, name);
     let mut query: Vec<_> =
         url.query_pairs().filter(|(name, _)| !is_tracking(&name.to_lowercase())).collect();
     query.sort();
@@ -139,11 +145,11 @@ mod tests {
         let mut sources = Sources::default();
         for entry in [
             Entry::message(MessageKind::Prompt, "Start from https://user.test/x."),
-            visit("https://a.test/old", "https://a.test/café?id=1", Found::Page(Digest::of(b""))),
-            visit("https://a.test/old", "https://a.test/old", Found::Nothing("503".into())),
-            visit("https://a.test/old", "https://a.test/old", Found::File),
-            visit("https://b.test/", "https://b.test/", Found::Nothing("403".into())),
-            visit("https://c.test/r.pdf", "https://c.test/r.pdf", Found::File),
+            visit("https://a.test/old", "https://a.test/café?id=1", VisitResult::Page(Digest::of(b""))),
+            visit("https://a.test/old", "https://a.test/old", VisitResult::Nothing("503".into())),
+            visit("https://a.test/old", "https://a.test/old", VisitResult::File),
+            visit("https://b.test/", "https://b.test/", VisitResult::Nothing("403".into())),
+            visit("https://c.test/r.pdf", "https://c.test/r.pdf", VisitResult::File),
         ] {
             sources.apply(Record { seq: Seq(1), at: Timestamp(0), agent: AgentId::orchestrator(), entry });
         }
@@ -152,19 +158,22 @@ mod tests {
 
     #[test]
     fn a_link_is_classed_by_the_page_that_it_means() {
-        let cases: [(&str, &[Reading]); 9] = [
-            ("https://a.test/oldを参照, and https://a.test/old's table", &[Reading::Read]),
-            ("[x](https://A.test/old/#top)", &[Reading::Read]),
-            ("<https://a.test/caf%C3%A9?utm_source=x&id=1>", &[Reading::Read]),
-            ("https://a.test/café?id=2", &[Reading::Unread]),
-            ("(https://b.test), and again: **https://b.test/#a**", &[Reading::Failed]),
-            ("见https://b.test/。然后", &[Reading::Failed]),
-            ("[1]\n\n[1]: https://d.test/a_(b)\n[2]: https://b.test", &[Reading::Unread, Reading::Failed]),
+        let cases: [(&str, &[CitationStatus]); 9] = [
+            ("https://a.test/oldを参照, and https://a.test/old's table", &[CitationStatus::Read]),
+            ("[x](https://A.test/old/#top)", &[CitationStatus::Read]),
+            ("<https://a.test/caf%C3%A9?utm_source=x&id=1>", &[CitationStatus::Read]),
+            ("https://a.test/café?id=2", &[CitationStatus::Unread]),
+            ("(https://b.test), and again: **https://b.test/#a**", &[CitationStatus::Failed]),
+            ("见https://b.test/。然后", &[CitationStatus::Failed]),
+            (
+                "[1]\n\n[1]: https://d.test/a_(b)\n[2]: https://b.test",
+                &[CitationStatus::Unread, CitationStatus::Failed],
+            ),
             ("As you said, https://user.test/x#y", &[]),
             ("`curl https://d.test`\n\n```\nhttps://d.test\n```", &[]),
         ];
         for (answer, expected) in cases {
-            let found: Vec<Reading> =
+            let found: Vec<CitationStatus> =
                 audit(answer).citations.iter().map(|citation| citation.status).collect();
             assert_eq!(found, expected, "{answer}");
         }

@@ -4,19 +4,22 @@ use memchr::memmem;
 use pulldown_cmark::{Event, Parser};
 use unicode_normalization::UnicodeNormalization;
 
-/// Stands on both sides of a figure, so that "2" is not found in "12" or "2.5".
-const FENCE: char = '|';
+/// This character is put on both sides of a figure, so that "2" is not found in "12" or "2.5".
+const FIGURE_DELIMITER: char = '|';
 
+/// A page that is prepared for looking up quotations.
 pub struct QuoteMatcher {
-    /// As it is stored, which suits plain text; and without its Markdown, with and without marks such as `[3]` or `^3`.
-    forms: [Folded; 3],
+    /// Three forms of the page: as it is stored, which suits plain text; without its Markdown; and also
+    /// without footnote marks such as `[3]` or `^3`.
+    forms: [Normalized; 3],
 }
 
+/// A text that is reduced to its letters and figures.
 #[derive(Default)]
-struct Folded {
+struct Normalized {
     text: String,
-    /// For each byte: whether it goes on with a word, so that "safe" is not found in "unsafe".
-    is_within: Vec<bool>,
+    /// For each byte, whether it continues a word. This keeps "safe" from being found in "unsafe".
+    continues_word: Vec<bool>,
 }
 
 impl QuoteMatcher {
@@ -31,37 +34,49 @@ impl QuoteMatcher {
                 _ => {}
             }
         }
-        Self { forms: [fold(page), fold(&plain), fold(&without_raised(&outside_brackets(&plain).concat()))] }
+        Self {
+            forms: [
+                normalize(page),
+                normalize(&plain),
+                normalize(&without_footnote_numbers(&outside_brackets(&plain).concat())),
+            ],
+        }
     }
 
-    /// An ellipsis or an insertion in brackets parts a quotation into pieces, which must come in their order.
-    pub fn holds(&self, quote: &str) -> bool {
+    /// Returns whether the page contains the quotation. An ellipsis or an insertion in brackets splits a
+    /// quotation into pieces, which must appear in order.
+    pub fn contains(&self, quote: &str) -> bool {
         let quote = quote.replace("...", "…").replace(". . .", "…");
         let pieces: Vec<String> = outside_brackets(&quote)
             .iter()
             .flat_map(|part| part.split('…'))
-            .map(|piece| fold(piece).text)
+            .map(|piece| normalize(piece).text)
             .collect();
-        self.forms.iter().any(|form| {
-            let is_edge = |at: usize| form.is_within.get(at) != Some(&true);
-            let end = pieces.iter().enumerate().filter(|(_, piece)| !piece.is_empty()).try_fold(
-                0,
-                |from, (n, piece)| {
-                    let mut starts = memmem::find_iter(&form.text.as_bytes()[from..], piece.as_bytes())
-                        .map(|at| from + at);
-                    let start = starts.find(|at| {
-                        (n > 0 || is_edge(*at)) && (n + 1 < pieces.len() || is_edge(at + piece.len()))
-                    });
-                    Some(start? + piece.len())
-                },
-            );
-            end.is_some()
-        })
+        self.forms.iter().any(|form| form.contains_in_order(&pieces))
     }
 }
 
-/// A raised number is a footnote's, unless it stands on 10 or on a single digit.
-fn without_raised(text: &str) -> String {
+impl Normalized {
+    /// Returns whether the pieces appear in order. The first must begin a word, and the last must end one.
+    fn contains_in_order(&self, pieces: &[String]) -> bool {
+        let is_edge = |at: usize| self.continues_word.get(at) != Some(&true);
+        let mut from = 0;
+        for (index, piece) in pieces.iter().enumerate().filter(|(_, piece)| !piece.is_empty()) {
+            let is_first = index == 0;
+            let is_last = index + 1 == pieces.len();
+            let start = memmem::find_iter(&self.text.as_bytes()[from..], piece.as_bytes())
+                .map(|offset| from + offset)
+                .find(|&at| (!is_first || is_edge(at)) && (!is_last || is_edge(at + piece.len())));
+            let Some(start) = start else { return false };
+            from = start + piece.len();
+        }
+        true
+    }
+}
+
+/// Removes footnote numbers that are written as `^3`. One that follows 10 or a single digit is an exponent,
+/// and stays.
+fn without_footnote_numbers(text: &str) -> String {
     text.split('^').fold(String::new(), |kept, part| {
         let base = kept.rsplit(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
         match base.len() {
@@ -79,17 +94,27 @@ fn outside_brackets(text: &str) -> Vec<&str> {
     parts.next().into_iter().chain(parts.map(after_bracket)).collect()
 }
 
-/// Letters and figures alone. A figure keeps its sign, its separators and its unit.
-fn fold(text: &str) -> Folded {
-    let is_raised = |c: char| "⁰¹²³⁴⁵⁶⁷⁸⁹".contains(c);
-    let marked = text.chars().scan(false, |was_raised, c| {
-        Some([(!std::mem::replace(was_raised, is_raised(c)) && is_raised(c)).then_some('^'), Some(c)])
-    });
-    let chars: Vec<char> = marked.flatten().flatten().nfkc().flat_map(char::to_lowercase).collect();
-    let (mut folded, mut last, mut is_in_figure) = (Folded::default(), ' ', false);
-    let mut push = |c: char, is_within: bool| {
-        folded.text.push(c);
-        folded.is_within.resize(folded.text.len(), is_within);
+/// Reduces a text to its letters and figures, in lower case. A figure keeps its sign, its separators and its
+/// unit.
+fn normalize(text: &str) -> Normalized {
+    let is_superscript = |c: char| "⁰¹²³⁴⁵⁶⁷⁸⁹".contains(c);
+    // Normalization turns a superscript into a plain digit, so each run of them is first marked with `^`.
+    let mut marked = String::with_capacity(text.len());
+    let mut was_superscript = false;
+    for c in text.chars() {
+        if is_superscript(c) && !was_superscript {
+            marked.push('^');
+        }
+        was_superscript = is_superscript(c);
+        marked.push(c);
+    }
+    let chars: Vec<char> = marked.chars().nfkc().flat_map(char::to_lowercase).collect();
+    let mut normalized = Normalized::default();
+    let mut last = ' ';
+    let mut is_in_figure = false;
+    let mut push = |c: char, continues_word: bool| {
+        normalized.text.push(c);
+        normalized.continues_word.resize(normalized.text.len(), continues_word);
     };
     for (at, &c) in chars.iter().enumerate() {
         let leads_to_digit = chars.get(at + 1).is_some_and(char::is_ascii_digit);
@@ -97,9 +122,10 @@ fn fold(text: &str) -> Folded {
             matches!(c, '-' | '−') && leads_to_digit && (last.is_whitespace() || "(=^".contains(last));
         let is_figure =
             c.is_ascii_digit() || is_sign || (is_in_figure && leads_to_digit && matches!(c, '.' | ','));
-        if std::mem::replace(&mut is_in_figure, is_figure) != is_figure {
-            push(FENCE, false);
+        if is_figure != is_in_figure {
+            push(FIGURE_DELIMITER, false);
         }
+        is_in_figure = is_figure;
         let compares =
             "<>≤≥".contains(c) && chars.iter().skip(at + 1).take(2).any(char::is_ascii_digit) && last != '\n';
         // In a script without spaces, a word may begin anywhere.
@@ -110,7 +136,7 @@ fn fold(text: &str) -> Folded {
         last = c;
     }
     if is_in_figure {
-        push(FENCE, false);
+        push(FIGURE_DELIMITER, false);
     }
-    folded
+    normalized
 }

@@ -1,121 +1,147 @@
-//! What the next request holds after the pin, and how a compaction changes it.
+//! Holds the conversation that follows the prompt prefix in the next request, and applies compactions to it.
 
 use crate::agent::context_item::{ContextItem, Kind};
 use crate::messages::text::ends;
 use crate::messages::{Compaction, Content, MessageKind, Seq, Turn};
 
-/// An old result of up to this size stays whole. Of a longer one, about a third of this is left.
+/// An old result of up to this size stays whole. A longer one is cut to about two thirds of this size, which
+/// includes the note.
 const SNIP_BYTES: usize = 450;
-/// Room for the line that says what is left out.
+/// The room for the note that says what is left out.
 const NOTE_BYTES: usize = 120;
 
+/// An agent's conversation, in the order in which the model reads it.
 #[derive(Clone, Default)]
 pub(in crate::agent) struct ContextItems {
-    pub past: Vec<ContextItem>,
-    /// Messages that no reply has heard yet.
+    /// The replies so far, and the messages that their requests included.
+    pub history: Vec<ContextItem>,
+    /// The messages that the model has not replied to yet.
     pub inbox: Vec<ContextItem>,
-    /// How many of `past` can no longer change, and their weight.
-    settled: (usize, usize),
+    /// The number of items at the start of `history` that can no longer change. Their weight is cached, so that a
+    /// step does not add up the whole conversation.
+    cached_count: usize,
+    cached_weight: usize,
 }
 
 impl ContextItems {
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &ContextItem> {
-        self.past.iter().chain(&self.inbox)
+        self.history.iter().chain(&self.inbox)
     }
 
     pub fn weight(&self) -> usize {
-        let (count, weight) = self.settled;
-        weight + self.all().skip(count).map(|passage| passage.weight).sum::<usize>()
+        self.cached_weight + self.all().skip(self.cached_count).map(|item| item.weight).sum::<usize>()
     }
 
-    /// A reply has come that heard the first messages of the inbox. Returns the weight of all that it heard.
-    pub fn settle(&mut self, heard: usize, voids_echoes: bool) -> usize {
-        self.past.extend(self.inbox.drain(..heard));
+    /// Moves the first `count` messages of the inbox to the history, because a reply to them has come.
+    /// Returns the weight of the conversation that its request held.
+    pub fn move_to_history(&mut self, count: usize, voids_echoes: bool) -> usize {
+        self.history.extend(self.inbox.drain(..count));
         if voids_echoes {
-            self.past.iter_mut().for_each(ContextItem::drop_echo);
-            self.settled = (0, 0);
+            for item in &mut self.history {
+                item.drop_echo();
+            }
+            self.clear_cached_weight();
         }
-        let (count, weight) = self.settled;
-        let weight = weight + self.past.iter().skip(count).map(|passage| passage.weight).sum::<usize>();
-        self.settled = (self.past.len(), weight);
-        weight
+        self.cached_weight +=
+            self.history.iter().skip(self.cached_count).map(|item| item.weight).sum::<usize>();
+        self.cached_count = self.history.len();
+        self.cached_weight
     }
 
-    /// Everything before the last steps.
+    fn clear_cached_weight(&mut self) {
+        self.cached_count = 0;
+        self.cached_weight = 0;
+    }
+
+    /// Returns the items before the first reply at or after `keeps_from`.
     pub fn earlier(&self, keeps_from: Seq) -> &[ContextItem] {
         let first_kept =
-            self.past.iter().position(|passage| passage.reply().is_some() && passage.seq >= keeps_from);
-        self.past.split_at(first_kept.unwrap_or(self.past.len())).0
+            self.history.iter().position(|item| item.reply().is_some() && item.seq >= keeps_from);
+        self.history.split_at(first_kept.unwrap_or(self.history.len())).0
     }
 
+    /// Applies the compaction that is stored at `seq`.
     pub fn compact(&mut self, seq: Seq, compaction: &Compaction) {
         let Compaction { keeps_from, request_from, hand_off, result_limit, message_limit, .. } = compaction;
-        self.settled = (0, 0);
-        let mut last = self.past.split_off(self.earlier(*keeps_from).len());
+        self.clear_cached_weight();
+        let mut kept = self.history.split_off(self.earlier(*keeps_from).len());
         match hand_off {
             Some(hand_off) => {
-                self.past = self
-                    .past
+                self.history = self
+                    .history
                     .drain(..)
-                    .filter(|passage| passage.seq >= *request_from)
-                    .filter_map(users_words)
+                    .filter(|item| item.seq >= *request_from)
+                    .filter_map(instructions_of)
                     .collect();
-                self.past.push(ContextItem::hand_off(seq, hand_off));
+                self.history.push(ContextItem::hand_off(seq, hand_off));
             }
-            None => self.past.iter_mut().for_each(snip),
+            None => {
+                for item in &mut self.history {
+                    snip(item);
+                }
+            }
         }
         if let Some(limit) = *result_limit {
-            let data = last.iter_mut().chain(&mut self.inbox).filter(|passage| !passage.is_instruction());
-            data.for_each(|passage| shorten(passage, limit, limit));
+            for item in kept.iter_mut().chain(&mut self.inbox) {
+                if !item.is_instruction() {
+                    shorten(item, limit, limit);
+                }
+            }
         }
         if let Some(limit) = *message_limit {
-            // A short message does not suffer for a huge one beside it.
+            // A short message is not cut because of a huge one beside it.
             let largest = self.inbox.iter().map(|message| message.weight).max().unwrap_or(0);
-            self.inbox.iter_mut().for_each(|message| shorten(message, limit.max(largest / 4), limit));
+            for message in &mut self.inbox {
+                shorten(message, limit.max(largest / 4), limit);
+            }
         }
-        self.past.append(&mut last);
+        self.history.append(&mut kept);
     }
 }
 
-/// What must outlast a hand-off.
-fn users_words(passage: ContextItem) -> Option<ContextItem> {
-    let (Kind::Step { has_answer: true }, Turn::Assistant { reply, results }) =
-        (passage.kind, &*passage.turn)
+/// Returns the part of an item that a summary must not replace: an instruction, or the user's answers to
+/// questions.
+fn instructions_of(item: ContextItem) -> Option<ContextItem> {
+    let (Kind::Step { has_answer: true }, Turn::Assistant { reply, results }) = (item.kind, &*item.turn)
     else {
-        return passage.is_instruction().then_some(passage);
+        return item.is_instruction().then_some(item);
     };
     let questions = reply.calls.iter().zip(results).filter(|(call, _)| call.name == "clarify");
     let answers =
         questions.map(|(call, result)| format!("You asked {}\n{}", call.arguments, result.content.text));
     Some(ContextItem::message(
-        passage.seq,
+        item.seq,
         MessageKind::Interjection,
         &answers.collect::<Vec<_>>().join("\n"),
         Vec::new(),
     ))
 }
 
-fn snip(passage: &mut ContextItem) {
-    let has_calls = passage.reply().is_some_and(|reply| !reply.calls.is_empty());
-    if passage.kind == (Kind::Step { has_answer: false }) && passage.turn.images().next().is_some() {
-        passage.edit(|turn| {
+/// Removes the images from an old step, and shortens its results. It also shortens an old report.
+fn snip(item: &mut ContextItem) {
+    let has_calls = item.reply().is_some_and(|reply| !reply.calls.is_empty());
+    if item.kind == (Kind::Step { has_answer: false }) && item.turn.images().next().is_some() {
+        item.edit(|turn| {
             let Turn::Assistant { results, .. } = turn else { return };
             for Content { text, images } in results.iter_mut().map(|result| &mut result.content) {
-                text.extend(images.drain(..).map(|_| "\n[The image is no longer shown, to save room.]"));
+                for _ in images.drain(..) {
+                    text.push_str("\n[The image is no longer shown, to save room.]");
+                }
             }
         });
     }
-    if (passage.kind == (Kind::Step { has_answer: false }) && has_calls) || passage.is(MessageKind::Report) {
-        shorten(passage, SNIP_BYTES, SNIP_BYTES * 2 / 3);
+    if (item.kind == (Kind::Step { has_answer: false }) && has_calls) || item.is(MessageKind::Report) {
+        shorten(item, SNIP_BYTES, SNIP_BYTES * 2 / 3);
     }
 }
 
-/// Cuts each text of more than `above` bytes down to `to`. The journal has it whole, under the handle.
-fn shorten(passage: &mut ContextItem, above: usize, to: usize) {
-    if passage.weight <= above {
+/// Cuts each text of more than `above` bytes down to `to` bytes. The note in the gap names the handle under
+/// which `read_output` finds the whole text in the journal.
+fn shorten(item: &mut ContextItem, above: usize, to: usize) {
+    if item.weight <= above {
         return;
     }
-    let seq = passage.seq;
+    let seq = item.seq;
     let cut = |text: &mut String, handle: &str| {
         if text.len() > above {
             let (start, end) = ends(text, to.saturating_sub(NOTE_BYTES) / 2);
@@ -124,7 +150,7 @@ fn shorten(passage: &mut ContextItem, above: usize, to: usize) {
             );
         }
     };
-    passage.edit(|turn| match turn {
+    item.edit(|turn| match turn {
         Turn::User(content) => cut(&mut content.text, &seq.handle()),
         // The model must see the end of an answer that it is to continue.
         Turn::Assistant { reply, .. } if reply.calls.is_empty() && reply.text.len() > above => {
@@ -132,11 +158,9 @@ fn shorten(passage: &mut ContextItem, above: usize, to: usize) {
             reply.echo = Vec::new();
         }
         Turn::Assistant { reply, results } => {
-            reply
-                .calls
-                .iter()
-                .zip(results)
-                .for_each(|(call, result)| cut(&mut result.content.text, call.id.as_str()));
+            for (call, result) in reply.calls.iter().zip(results) {
+                cut(&mut result.content.text, call.id.as_str());
+            }
         }
     });
 }

@@ -1,28 +1,32 @@
-//! The steps that a hand-off replaces, written out for the model that sums them up, or in its stead.
+//! Writes out the steps that a summary replaces, either for the model that summarizes them or as an excerpt
+//! that stands in for the summary.
 
 use crate::agent::context_item::{ContextItem, Kind};
 use crate::messages::text::{clip_bytes, count};
 use crate::messages::{Content, Turn};
 
-/// No text is cut to less. If there are still too many, the oldest steps are left out.
+/// No text is cut to less than this. If the steps still do not fit, the oldest are left out.
 const MIN_TEXT_BYTES: usize = 120;
 const MAX_TEXT_BYTES: usize = 8_000;
 /// The user's words get this many times the room of a result.
 const INSTRUCTION_FACTOR: usize = 4;
 
+/// The steps that a summary is to replace.
 pub struct SummaryInput {
-    passages: Vec<ContextItem>,
+    items: Vec<ContextItem>,
+    /// The most bytes that the summary may have.
     pub(super) hand_off_bytes: usize,
-    /// What the user wants the hand-off to dwell on; may be empty.
+    /// What the user wants the summary to focus on. It may be empty.
     pub focus: String,
 }
 
 impl SummaryInput {
-    pub(super) fn new(passages: &[ContextItem], hand_off_bytes: usize) -> Self {
-        Self { passages: passages.to_vec(), hand_off_bytes, focus: String::new() }
+    pub(super) fn new(items: &[ContextItem], hand_off_bytes: usize) -> Self {
+        Self { items: items.to_vec(), hand_off_bytes, focus: String::new() }
     }
 
-    /// The system prompt and the request for a model with this window. They hold no calls, and so suit any wire.
+    /// Returns the system prompt and the request for a model with this context window. They hold no tool
+    /// calls, so they are valid in every provider's format.
     pub fn request(&self, window: u64) -> (&'static str, Content) {
         let words = self.hand_off_bytes / 8;
         // At a byte and a half to a token, even a log of digits fits.
@@ -36,60 +40,70 @@ impl SummaryInput {
         (include_str!("../prompts/handing_off.md"), request.into())
     }
 
-    /// Serves when no model can be asked.
+    /// Returns a shortened record of the steps, which serves as the summary when no model can be asked.
     pub fn excerpt(&self) -> String {
         self.record(self.hand_off_bytes, false)
     }
 
-    fn record(&self, limit: usize, has_request: bool) -> String {
+    /// Writes the earlier summary and the steps as plain text of about `limit` bytes at most.
+    fn record(&self, limit: usize, is_for_model: bool) -> String {
         let (earlier, steps): (Vec<&ContextItem>, Vec<&ContextItem>) =
-            self.passages.iter().partition(|passage| passage.kind == Kind::HandOff);
-        // Without the lead that says what a hand-off is, and the tasks, which are listed afresh.
-        let body = |passage: &&ContextItem| {
-            let text = passage.text().split_once("\n\n").map_or("", |(_, rest)| rest);
+            self.items.iter().partition(|item| item.kind == Kind::HandOff);
+        // This drops the paragraph that introduces a summary, and the tasks, which are listed afresh.
+        let body = |item: &&ContextItem| {
+            let text = item.text().split_once("\n\n").map_or("", |(_, rest)| rest);
             text.rsplit_once("\n\nYour open tasks:\n").map_or(text, |(body, _)| body).to_owned()
         };
         let earlier = clip_bytes(&earlier.iter().map(body).collect::<String>(), limit / 2).into_owned();
-        let lead = if earlier.is_empty() || !has_request {
+        let lead = if earlier.is_empty() || !is_for_model {
             earlier
         } else {
             format!("The hand-off before this one:\n{earlier}\n")
         };
         let room = limit.saturating_sub(lead.len() + 60);
 
-        let written = |each: usize| steps.iter().map(|passage| write(passage, each)).collect::<Vec<_>>();
+        let render_steps =
+            |text_limit: usize| steps.iter().map(|item| render_item(item, text_limit)).collect::<Vec<_>>();
         let size = |lines: &[String]| lines.iter().map(|line| line.len() + 1).sum::<usize>();
-        let sizes = std::iter::successors(Some(MAX_TEXT_BYTES), |each| Some(each / 2))
-            .take_while(|each| *each >= MIN_TEXT_BYTES);
-        let mut lines =
-            sizes.map(written).find(|lines| size(lines) <= room).unwrap_or_else(|| written(MIN_TEXT_BYTES));
+        let sizes = std::iter::successors(Some(MAX_TEXT_BYTES), |text_limit| Some(text_limit / 2))
+            .take_while(|text_limit| *text_limit >= MIN_TEXT_BYTES);
+        let mut lines = sizes
+            .map(render_steps)
+            .find(|lines| size(lines) <= room)
+            .unwrap_or_else(|| render_steps(MIN_TEXT_BYTES));
 
         let mut used = 0;
-        let fitting = lines.iter().rev().take_while(|line| {
+        let mut left_out = lines.len();
+        for line in lines.iter().rev() {
             used += line.len() + 1;
-            used <= room
-        });
-        let left_out = lines.len() - fitting.count();
-        lines.splice(
-            ..left_out,
-            (left_out > 0).then(|| format!("[{} left out]", count(left_out, "earlier step"))),
-        );
+            if used > room {
+                break;
+            }
+            left_out -= 1;
+        }
+        if left_out > 0 {
+            lines.splice(..left_out, [format!("[{} left out]", count(left_out, "earlier step"))]);
+        }
         format!("{lead}\n{}", lines.join("\n")).trim().to_owned()
     }
 }
 
-fn write(passage: &ContextItem, each: usize) -> String {
-    let Turn::Assistant { reply, results } = &*passage.turn else {
-        let (speaker, limit) =
-            if passage.is_instruction() { ("User", each * INSTRUCTION_FACTOR) } else { ("hakase", each) };
-        return format!("{speaker}: {}", clip_bytes(passage.text(), limit));
+/// Writes one item as plain text, with each argument list and result cut to `text_limit` bytes.
+fn render_item(item: &ContextItem, text_limit: usize) -> String {
+    let Turn::Assistant { reply, results } = &*item.turn else {
+        let (speaker, limit) = if item.is_instruction() {
+            ("User", text_limit * INSTRUCTION_FACTOR)
+        } else {
+            ("hakase", text_limit)
+        };
+        return format!("{speaker}: {}", clip_bytes(item.text(), limit));
     };
     let said = Some(reply.text.trim())
         .filter(|text| !text.is_empty())
-        .map(|text| format!("Agent: {}", clip_bytes(text, each * 2)));
+        .map(|text| format!("Agent: {}", clip_bytes(text, text_limit * 2)));
     let calls = reply.calls.iter().zip(results).map(|(call, result)| {
-        let (arguments, text) =
-            (clip_bytes(&call.arguments, each), clip_bytes(result.content.text.trim(), each));
+        let arguments = clip_bytes(&call.arguments, text_limit);
+        let text = clip_bytes(result.content.text.trim(), text_limit);
         format!(
             "{} {arguments} (handle {}) {}: {text}",
             call.name,

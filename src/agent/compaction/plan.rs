@@ -1,100 +1,118 @@
 //! Chooses the mildest compaction that leaves room to work.
+//!
+//! The planner tries each candidate on a copy of the conversation, and takes the first that brings it under a
+//! target size. The targets lie below the threshold, so that one compaction is not followed at once by
+//! another.
 
-use super::{ContextItems, SummaryInput, TokenEstimator, Window};
+use super::{ContextItems, ContextWindow, SummaryInput, TokenEstimator};
 use crate::agent::Transcript;
 use crate::agent::context_item::{ContextItem, Kind, weigh_text};
 use crate::messages::text::clip_bytes;
-use crate::messages::{Compaction, Entry, HandOff, MessageKind, Seq, Task};
+use crate::messages::{Compaction, Entry, MessageKind, Seq, Summary, Task};
 
 const MAX_OVERFLOWS: usize = 5;
 const MAX_KEPT_STEPS: usize = 8;
 const MAX_HAND_OFF_TOKENS: u64 = 3_000;
-/// No result or message is cut to less.
+/// No result or message is cut to less than this.
 const MIN_CUT_BYTES: usize = 600;
-/// As percentages of the threshold: the last steps, and the most that a conversation should keep after snipping,
-/// after a hand-off, and after a huge message is cut. The gaps keep compactions from following on each other's heels.
+/// The most that the last steps, which are kept whole, may take. This and the next three are percentages of
+/// the threshold.
 const KEPT_SHARE: u64 = 40;
+/// The most that a conversation should keep after a snip.
 const AFTER_SNIP: u64 = 75;
+/// The most that it should keep after a summary.
 const AFTER_HAND_OFF: u64 = 90;
+/// The most that it should keep after a huge message is cut.
 const AFTER_CUT: u64 = 65;
 
+/// What to do about a conversation that may be too long.
 pub enum CompactionDecision {
-    Enough,
-    /// The entry to store.
+    /// The conversation stays as it is.
+    Keep,
+    /// Storing this entry makes enough room, with no model call.
     Snip(Entry),
-    HandOff(Plan),
-    /// Why the agent cannot go on.
-    TooLittle(String),
+    /// A model must first write a summary.
+    HandOff(SummaryPlan),
+    /// No compaction can make enough room, for this reason.
+    Impossible(String),
 }
 
-/// A compaction that lacks only the text of its hand-off.
-pub struct Plan {
+/// A compaction that lacks only the text of its summary.
+pub struct SummaryPlan {
     compaction: Compaction,
-    pub material: SummaryInput,
-    /// The tokens of all but that text, and those that each of its bytes adds.
-    rest: u64,
+    pub input: SummaryInput,
+    /// The tokens of the compacted request without the summary's text.
+    base_tokens: u64,
+    /// The tokens that each byte of the summary adds.
     density: f64,
 }
 
-impl Plan {
-    pub fn into_entry(mut self, written: HandOff) -> Entry {
-        let text = clip_bytes(written.text.trim(), self.material.hand_off_bytes).into_owned();
-        self.compaction.tokens_after = self.rest + (weigh_text(&text) as f64 * self.density) as u64;
+impl SummaryPlan {
+    /// Completes the compaction with the summary that was written, and returns the entry to store.
+    pub fn into_entry(mut self, written: Summary) -> Entry {
+        let text = clip_bytes(written.text.trim(), self.input.hand_off_bytes).into_owned();
+        self.compaction.tokens_after = self.base_tokens + (weigh_text(&text) as f64 * self.density) as u64;
         self.compaction.hand_off =
-            self.compaction.hand_off.map(|planned| HandOff { text, tasks: planned.tasks, ..written });
+            self.compaction.hand_off.map(|planned| Summary { text, tasks: planned.tasks, ..written });
         Entry::Compacted(self.compaction)
     }
 }
 
 impl Transcript {
-    /// Of the next request.
+    /// Returns the estimated tokens of the next request.
     pub fn tokens(&self) -> u64 {
-        self.estimator.tokens(self.dialogue.weight())
+        self.estimator.tokens(self.context.weight())
     }
 
+    /// Returns the context window that an overflow has revealed for this model.
     pub fn learnt_window(&self, model: &str) -> Option<u64> {
         self.estimator.learnt_window(model)
     }
 
-    /// The entry for an overflow of the next request, which was made for a window of `kept_to`.
-    pub fn overflow(&self, model: &str, named: Option<u64>, kept_to: Option<u64>) -> Entry {
-        self.estimator.after_overflow(model, named, kept_to, self.dialogue.weight())
+    /// Returns the entry that records an overflow of the next request. `reported` is the window that the
+    /// server's error names, and `assumed` is the one that the request was made for.
+    pub fn overflow(&self, model: &str, reported: Option<u64>, assumed: Option<u64>) -> Entry {
+        self.estimator.after_overflow(model, reported, assumed, self.context.weight())
     }
 
-    pub fn is_crowded(&self, window: Window) -> bool {
+    /// Returns whether the conversation must be compacted before the next request.
+    pub fn needs_compaction(&self, window: ContextWindow) -> bool {
         self.estimator.overflows >= MAX_OVERFLOWS || self.tokens() > window.threshold()
     }
 
-    /// For a conversation that [`is_crowded`](Self::is_crowded).
-    pub fn make_room(&self, window: Window, open_tasks: &[Task]) -> CompactionDecision {
+    /// Chooses how to compact a conversation that needs it.
+    pub fn plan_compaction(&self, window: ContextWindow, open_tasks: &[Task]) -> CompactionDecision {
         let remedy = "Use a model with a larger window, raise \"context_tokens\" or the server's window, or start a \
                       new session with a shorter request";
         if self.estimator.overflows >= MAX_OVERFLOWS {
-            return CompactionDecision::TooLittle(format!(
+            return CompactionDecision::Impossible(format!(
                 "the server found the conversation too long for the model's context window {MAX_OVERFLOWS} times in a \
                  row, however far it was compacted. {remedy}"
             ));
         }
         let planner = Planner::new(self, window, open_tasks);
-        let [unfinished, latest] = planner.requests;
-        let (usual, cramped) = (planner.share(AFTER_HAND_OFF), window.tokens / 10 * 9 - window.reserve);
-        if let Some(compaction) = planner.snipping().or_else(|| planner.handing_off(unfinished, usual)) {
-            return planner.adopt(compaction);
+        let [unfinished, latest] = planner.request_starts;
+        let usual_target = planner.share(AFTER_HAND_OFF);
+        let loose_target = window.tokens / 10 * 9 - window.reserve;
+        if let Some(compaction) = planner.try_snip().or_else(|| planner.try_summary(unfinished, usual_target))
+        {
+            return planner.decide(compaction);
         }
-        if window.holds(planner.tokens) {
-            return CompactionDecision::Enough;
+        if window.fits(planner.tokens) {
+            return CompactionDecision::Keep;
         }
-        // A large request leaves less room than we would like. Only none at all is a reason to give any of it up.
-        let keeping = |request| {
-            (planner.handing_off(request, cramped))
-                .or_else(|| planner.cutting(request, false, usual))
-                .or_else(|| planner.cutting(request, false, cramped))
-                .or_else(|| planner.cutting(request, true, planner.share(AFTER_CUT)))
-                .or_else(|| planner.cutting(request, true, cramped))
+        // A large request leaves less room than the usual target. A part of the request is given up only if
+        // there is otherwise no room at all.
+        let plan_for = |request| {
+            (planner.try_summary(request, loose_target))
+                .or_else(|| planner.try_cut(request, CutScope::Results, usual_target))
+                .or_else(|| planner.try_cut(request, CutScope::Results, loose_target))
+                .or_else(|| planner.try_cut(request, CutScope::ResultsAndMessages, planner.share(AFTER_CUT)))
+                .or_else(|| planner.try_cut(request, CutScope::ResultsAndMessages, loose_target))
         };
-        match keeping(unfinished).or_else(|| keeping(latest)) {
-            Some(compaction) => planner.adopt(compaction),
-            None => CompactionDecision::TooLittle(format!(
+        match plan_for(unfinished).or_else(|| plan_for(latest)) {
+            Some(compaction) => planner.decide(compaction),
+            None => CompactionDecision::Impossible(format!(
                 "compaction frees too little: the system prompt, the tools and the request leave no room to work in a \
                  context window of {} tokens. {remedy}",
                 window.tokens
@@ -102,158 +120,173 @@ impl Transcript {
         }
     }
 
-    /// The snip that the user asks for, which spares the last two turns.
-    pub fn snip_on_request(&self, window: Window) -> CompactionDecision {
+    /// Plans the snip that the user has asked for. It leaves the last two turns whole.
+    pub fn snip_on_request(&self, window: ContextWindow) -> CompactionDecision {
         if self.unfinished_calls().next().is_some() {
-            return CompactionDecision::TooLittle(
+            return CompactionDecision::Impossible(
                 "the last turn was cut off in a call; let it go on first".to_owned(),
             );
         }
-        let Some(&(keeps_from, _)) = self.places_to_cut().first() else { return CompactionDecision::Enough };
-        Planner::new(self, window, &[]).adopt(Compaction { keeps_from, ..Compaction::default() })
+        let Some(&(keeps_from, _)) = self.cut_points().first() else { return CompactionDecision::Keep };
+        Planner::new(self, window, &[]).decide(Compaction { keeps_from, ..Compaction::default() })
     }
 
-    /// The summary that the user asks for. It spares two turns, or less where that would leave nothing to sum up.
-    pub fn hand_off_on_request(&self, window: Window, open_tasks: &[Task]) -> Option<Plan> {
+    /// Plans the summary that the user has asked for. It leaves the last two turns whole, or less if there
+    /// would otherwise be nothing to summarize.
+    pub fn hand_off_on_request(&self, window: ContextWindow, open_tasks: &[Task]) -> Option<SummaryPlan> {
         let planner = Planner::new(self, window, open_tasks);
         let mut plans =
-            self.places_to_cut().into_iter().map(|(step, request)| planner.keeping(step, request));
-        match planner.adopt(plans.find(|plan| plan.hand_off.is_some())?) {
+            self.cut_points().into_iter().map(|(step, request)| planner.summarize_before(step, request));
+        match planner.decide(plans.find(|plan| plan.hand_off.is_some())?) {
             CompactionDecision::HandOff(plan) => Some(plan),
             _ => None,
         }
     }
 
-    /// Where the kept steps and the kept messages begin, for two turns, for one, and for the last step.
-    fn places_to_cut(&self) -> Vec<(Seq, Seq)> {
-        let past = || self.dialogue.past.iter().rev();
-        let prompts: Vec<Seq> = past()
-            .filter(|passage| passage.is(MessageKind::Prompt))
-            .take(2)
-            .map(|prompt| prompt.seq)
-            .collect();
-        let last_step = past().find(|passage| passage.reply().is_some());
-        let turns = prompts.into_iter().rev().map(|prompt| (prompt, prompt.min(self.completed)));
-        turns.chain(last_step.map(|step| (step.seq, self.completed))).collect()
+    /// Returns where the kept steps and the kept messages would begin, to keep two turns, one turn, or only
+    /// the last step.
+    fn cut_points(&self) -> Vec<(Seq, Seq)> {
+        let history = || self.context.history.iter().rev();
+        let prompts: Vec<Seq> =
+            history().filter(|item| item.is(MessageKind::Prompt)).take(2).map(|prompt| prompt.seq).collect();
+        let last_step = history().find(|item| item.reply().is_some());
+        let turns = prompts.into_iter().rev().map(|prompt| (prompt, prompt.min(self.last_completed)));
+        turns.chain(last_step.map(|step| (step.seq, self.last_completed))).collect()
     }
 }
 
+/// What a cut may shorten.
+#[derive(Clone, Copy, PartialEq)]
+enum CutScope {
+    Results,
+    ResultsAndMessages,
+}
+
+/// Tries out compactions of one conversation.
 struct Planner<'a> {
-    dialogue: &'a ContextItems,
+    context: &'a ContextItems,
     estimator: &'a TokenEstimator,
     threshold: u64,
     tokens: u64,
-    /// The replies of the last steps, the newest first.
+    /// The entries of the last steps' replies, the newest first.
     last_steps: Vec<Seq>,
-    /// Where the request begins: with the first prompt that no answer has completed, or else with the last.
-    requests: [Seq; 2],
-    /// Stands in for the hand-off, at its full size.
-    hand_off: HandOff,
+    /// The two places at which the current request may be said to begin. The first is after the last
+    /// completed answer. The second, which keeps less, is the last prompt.
+    request_starts: [Seq; 2],
+    /// A placeholder for the summary, at its full size.
+    hand_off: Summary,
     hand_off_bytes: usize,
 }
 
 impl<'a> Planner<'a> {
-    fn new(transcript: &'a Transcript, window: Window, open_tasks: &[Task]) -> Self {
-        let (dialogue, estimator, threshold) =
-            (&transcript.dialogue, &transcript.estimator, window.threshold());
+    fn new(transcript: &'a Transcript, window: ContextWindow, open_tasks: &[Task]) -> Self {
+        let context = &transcript.context;
+        let estimator = &transcript.estimator;
+        let threshold = window.threshold();
         let mut room = estimator.to_bytes(threshold * KEPT_SHARE / 100);
         let mut last_steps = Vec::new();
-        for step in
-            dialogue.past.iter().rev().filter(|passage| passage.reply().is_some()).take(MAX_KEPT_STEPS)
-        {
+        for step in context.history.iter().rev().filter(|item| item.reply().is_some()).take(MAX_KEPT_STEPS) {
             if step.weight > room && !last_steps.is_empty() {
                 break;
             }
             room = room.saturating_sub(step.weight);
             last_steps.push(step.seq);
         }
-        let last_prompt =
-            dialogue.all().rfind(|passage| passage.is(MessageKind::Prompt)).map(|prompt| prompt.seq);
+        let last_prompt = context.all().rfind(|item| item.is(MessageKind::Prompt)).map(|prompt| prompt.seq);
         let hand_off_bytes = estimator.to_bytes((window.tokens / 12).min(MAX_HAND_OFF_TOKENS));
         let tasks = task_list(open_tasks, estimator.to_bytes(threshold / 5));
         Self {
-            dialogue,
+            context,
             estimator,
             threshold,
             tokens: transcript.tokens(),
             last_steps,
-            requests: [
-                transcript.completed,
-                last_prompt.unwrap_or(transcript.completed).max(transcript.completed),
+            request_starts: [
+                transcript.last_completed,
+                last_prompt.unwrap_or(transcript.last_completed).max(transcript.last_completed),
             ],
-            hand_off: HandOff {
+            hand_off: Summary {
                 text: " ".repeat(hand_off_bytes + hand_off_bytes / 10),
                 tasks,
-                ..HandOff::default()
+                ..Summary::default()
             },
             hand_off_bytes,
         }
     }
 
+    /// Returns this percentage of the threshold, in tokens.
     fn share(&self, percent: u64) -> u64 {
         self.threshold * percent / 100
     }
 
-    fn snipping(&self) -> Option<Compaction> {
+    /// Returns a snip of everything before the last steps, if that makes enough room.
+    fn try_snip(&self) -> Option<Compaction> {
         let snip = Compaction { keeps_from: *self.last_steps.last()?, ..Compaction::default() };
-        (self.fits(&snip, self.share(AFTER_SNIP)) && self.weight_after(&snip) < self.dialogue.weight())
+        (self.fits(&snip, self.share(AFTER_SNIP)) && self.weight_after(&snip) < self.context.weight())
             .then_some(snip)
     }
 
-    /// Leaves the last step and every message of the request whole.
-    fn handing_off(&self, request_from: Seq, target: u64) -> Option<Compaction> {
+    /// Returns a summary that reaches the target. It leaves the last step and every message of the request
+    /// whole.
+    fn try_summary(&self, request_from: Seq, target: u64) -> Option<Compaction> {
         let kept = [*self.last_steps.last()?, *self.last_steps.first()?];
-        let mut plans = kept.into_iter().map(|keeps_from| self.keeping(keeps_from, request_from));
+        let mut plans = kept.into_iter().map(|keeps_from| self.summarize_before(keeps_from, request_from));
         plans.find(|plan| plan.hand_off.is_some() && self.fits(plan, target))
     }
 
-    /// Cuts the last results, or else gives up the last step. A message is cut only if the model has not heard it.
-    fn cutting(&self, request_from: Seq, cuts_messages: bool, target: u64) -> Option<Compaction> {
-        let largest = self.dialogue.all().map(|passage| passage.weight).max()?;
+    /// Returns a compaction that reaches the target by cutting the last results, or else by giving up the
+    /// last step. A message is cut only if the model has not seen it yet.
+    fn try_cut(&self, request_from: Seq, scope: CutScope, target: u64) -> Option<Compaction> {
+        let largest = self.context.all().map(|item| item.weight).max()?;
         let limits = std::iter::successors(Some(largest), |limit| Some(limit / 4 * 3));
         let limits = limits.take_while(|limit| *limit >= MIN_CUT_BYTES);
         let is_oversized =
             |step: &ContextItem| self.estimator.to_tokens(step.weight) > self.share(KEPT_SHARE);
-        let last_step = self.dialogue.past.iter().rfind(|passage| passage.reply().is_some());
-        let keeps_from =
+        let last_step = self.context.history.iter().rfind(|item| item.reply().is_some());
+        let candidates =
             [last_step.map(|step| step.seq), last_step.is_none_or(is_oversized).then_some(Seq::END)];
-        keeps_from.into_iter().flatten().map(|keeps_from| self.keeping(keeps_from, request_from)).find_map(
-            |base| {
-                let cut = |limit| Compaction {
+        for keeps_from in candidates.into_iter().flatten() {
+            let base = self.summarize_before(keeps_from, request_from);
+            for limit in limits.clone() {
+                let plan = Compaction {
                     result_limit: Some(limit),
-                    message_limit: cuts_messages.then_some(limit),
+                    message_limit: (scope == CutScope::ResultsAndMessages).then_some(limit),
                     ..base.clone()
                 };
-                limits.clone().map(cut).find(|plan| self.fits(plan, target))
-            },
-        )
+                if self.fits(&plan, target) {
+                    return Some(plan);
+                }
+            }
+        }
+        None
     }
 
-    /// With no hand-off, if there is nothing for it to replace.
-    fn keeping(&self, keeps_from: Seq, request_from: Seq) -> Compaction {
-        let mut earlier = self.dialogue.earlier(keeps_from).iter();
-        let has_material = earlier.any(|passage| {
-            passage.kind != Kind::HandOff && !(passage.is_instruction() && passage.seq >= request_from)
-        });
+    /// Returns a compaction that summarizes everything before `keeps_from`. It has no summary if there is
+    /// nothing to replace.
+    fn summarize_before(&self, keeps_from: Seq, request_from: Seq) -> Compaction {
+        let mut earlier = self.context.earlier(keeps_from).iter();
+        let has_input = earlier
+            .any(|item| item.kind != Kind::HandOff && !(item.is_instruction() && item.seq >= request_from));
         Compaction {
             keeps_from,
             request_from,
-            hand_off: has_material.then(|| self.hand_off.clone()),
+            hand_off: has_input.then(|| self.hand_off.clone()),
             ..Compaction::default()
         }
     }
 
     fn weight_after(&self, compaction: &Compaction) -> usize {
-        let mut dialogue = self.dialogue.clone();
-        dialogue.compact(Seq::END, compaction);
-        dialogue.weight()
+        let mut context = self.context.clone();
+        context.compact(Seq::END, compaction);
+        context.weight()
     }
 
     fn fits(&self, compaction: &Compaction, target: u64) -> bool {
         self.estimator.estimate(self.weight_after(compaction)) <= target
     }
 
-    fn adopt(&self, compaction: Compaction) -> CompactionDecision {
+    /// Turns the chosen compaction into a decision, and fills in its token counts.
+    fn decide(&self, compaction: Compaction) -> CompactionDecision {
         let weight = self.weight_after(&compaction);
         let compaction = Compaction {
             tokens_before: self.tokens,
@@ -261,15 +294,13 @@ impl<'a> Planner<'a> {
             ..compaction
         };
         match compaction.hand_off {
-            // The provider counts more than there is to see, so it has to be the judge.
-            None if weight >= self.dialogue.weight() => CompactionDecision::Enough,
+            // Nothing can be removed although the count is high, so the request is sent and the provider
+            // decides.
+            None if weight >= self.context.weight() => CompactionDecision::Keep,
             None => CompactionDecision::Snip(Entry::Compacted(compaction)),
-            Some(_) => CompactionDecision::HandOff(Plan {
-                material: SummaryInput::new(
-                    self.dialogue.earlier(compaction.keeps_from),
-                    self.hand_off_bytes,
-                ),
-                rest: self.estimator.estimate(weight - self.hand_off.text.len()),
+            Some(_) => CompactionDecision::HandOff(SummaryPlan {
+                input: SummaryInput::new(self.context.earlier(compaction.keeps_from), self.hand_off_bytes),
+                base_tokens: self.estimator.estimate(weight - self.hand_off.text.len()),
                 density: self.estimator.to_tokens(1_000) as f64 / 1_000.0,
                 compaction,
             }),
@@ -277,7 +308,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// In full if that fits, and otherwise by their headlines.
+/// Lists the tasks in full if that fits, and otherwise by their headlines.
 fn task_list(tasks: &[Task], limit: usize) -> String {
     let joined = |show: fn(&Task) -> String| tasks.iter().map(show).collect::<Vec<_>>().join("\n");
     match joined(Task::in_full) {

@@ -12,8 +12,8 @@ use super::file_kinds::file_name;
 use crate::messages::text::is_in;
 use crate::sandbox::shell;
 
-/// Programs whose first operand says what they do.
-const DISPATCHERS: &str =
+/// Programs whose first operand is a subcommand.
+const HAVE_SUBCOMMANDS: &str =
     "cargo go npm yarn pnpm bun deno make just mvn mvnw gradle gradlew dotnet mix git ruff";
 const INTERPRETERS: &str = "python node sh bash ruby perl php";
 /// Programs that run another in a project's environment, after the word `run` or `exec`.
@@ -40,7 +40,7 @@ const HARMLESS_SWITCHES: &str = "-- -q -qq -v -vv -vvv -x -xq -xv -xvs -s -sv -v
     --silent --exitfirst --failfast --bail --no-fail-fast --no-header --no-color --disable-warnings --nocapture \
     --show-output --locked --offline --frozen --release --all --workspace --all-targets --all-features --ci --run \
     --runInBand --coverage --cov --no-cov --watch --watchAll";
-/// These options are as harmless, and each takes a value.
+/// Options that are just as harmless, and take a value.
 const HARMLESS_OPTIONS: &str = "-n -j -W -count -timeout --tb --color --maxfail --durations --jobs --timeout --reporter \
     --message-format --test-threads --cov-report --junitxml";
 /// Operands that stand for all of a project's tests.
@@ -49,7 +49,7 @@ const EVERYTHING: &str = "test tests discover run ...";
 /// One program of a command line, and what it is run on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check {
-    /// Such as `cargo test` or `check.sh`.
+    /// The kind of check, such as `cargo test` or `check.sh`.
     name: String,
     folder: PathBuf,
     /// The files, folders and names of tests, each joined to the folder.
@@ -59,8 +59,11 @@ pub struct Check {
 }
 
 impl Check {
+    /// Returns the checks in a command line. Programs that only prepare or filter are left out, unless there
+    /// are no others.
     pub fn all_in(line: &str) -> Vec<Self> {
-        let (mut folder, mut found) = (PathBuf::new(), Vec::new());
+        let mut folder = PathBuf::new();
+        let mut found = Vec::new();
         for command in shell::commands(line) {
             if command.program() == "cd" {
                 // A variable, such as `$PWD`, most likely leads to the project's own folder.
@@ -70,10 +73,10 @@ impl Check {
                 found.push(Self::of(&command.words, &folder));
             }
         }
-        for lesser in [AUXILIARY, FILTERS] {
-            let is_lesser = |check: &Self| is_in(lesser, &check.name) || check.is_preparation();
-            if !found.iter().all(is_lesser) {
-                found.retain(|check| !is_lesser(check));
+        for helpers in [AUXILIARY, FILTERS] {
+            let is_helper = |check: &Self| is_in(helpers, &check.name) || check.is_preparation();
+            if !found.iter().all(is_helper) {
+                found.retain(|check| !is_helper(check));
             }
         }
         found
@@ -97,7 +100,7 @@ impl Check {
         Self { name, folder: folder.to_owned(), scope, restrictions }
     }
 
-    /// Whether a pass of this check shows that the other would pass.
+    /// Returns whether a pass of this check shows that the other would pass.
     pub fn covers(&self, other: &Self) -> bool {
         let are_suites = self.is_test_suite() && other.is_test_suite();
         let is_same_kind = self.name == other.name
@@ -107,21 +110,24 @@ impl Check {
         is_same_kind && other.scope.iter().all(is_within) && self.restrictions.is_subset(&other.restrictions)
     }
 
-    /// Whether this is a likely second try at the other, after the work has been changed. What a spot check or a
-    /// filter by name has looked at cannot be told, so the same program has to do.
-    pub fn follows_up(&self, other: &Self) -> bool {
+    /// Returns whether this is likely a second try at the other check, after the work has been changed. There
+    /// is no way to tell what a spot check or a filter by name covered, so running the same program counts as
+    /// enough.
+    pub fn is_retry_of(&self, other: &Self) -> bool {
         let is_comparable =
             !other.is_test_suite() || (self.restrictions.is_empty() && !other.restrictions.is_empty());
         self.name == other.name && self.folder == other.folder && is_comparable
     }
 
-    /// Whether this is the other check with a typo corrected. Two test files may be named almost alike.
+    /// Returns whether this is the other check with a typo corrected. Test suites never count, since two test
+    /// files may have almost the same name.
     pub fn corrects(&self, other: &Self) -> bool {
         let words = |check: &Self| {
             let operands = check.scope.iter().map(|path| path.display().to_string());
             operands.chain(check.restrictions.iter().cloned()).collect::<Vec<_>>()
         };
-        let (own, others) = (words(self), words(other));
+        let own = words(self);
+        let others = words(other);
         let is_close =
             |(own, other): (&String, &String)| strsim::normalized_damerau_levenshtein(own, other) >= 0.8;
         let is_alike = own.len() == others.len() && own.iter().zip(&others).all(is_close);
@@ -132,7 +138,7 @@ impl Check {
         self.name.ends_with(" test")
     }
 
-    /// Whether this file is the script that the check runs, or defines the task that it runs.
+    /// Returns whether this file is the script that the check runs, or defines the task that it runs.
     pub fn is_defined_by(&self, path: &str) -> bool {
         let program = self.name.split(' ').next().unwrap_or_default();
         match file_name(path) {
@@ -147,7 +153,7 @@ impl Check {
     }
 }
 
-/// The program or script that `uv run`, `python -m`, `bash` and the like start.
+/// Strips `uv run`, `python -m`, `bash` and the like, and returns the command that they start.
 fn without_launcher(words: &[String]) -> &[String] {
     let Some((first, arguments)) = words.split_first() else { return words };
     let program = program_name(first);
@@ -172,7 +178,7 @@ fn name_and_arguments(words: &[String]) -> (String, Vec<&str>) {
     }
     arguments.remove(0);
     let mut name = program.to_owned();
-    if is_in(DISPATCHERS, program) {
+    if is_in(HAVE_SUBCOMMANDS, program) {
         let runs_scripts = matches!(program, "npm" | "yarn" | "pnpm");
         let is_task = |word: &&str| !(word.starts_with(['-', '+']) || (runs_scripts && *word == "run"));
         if let Some(at) = arguments.iter().position(is_task) {
@@ -183,14 +189,17 @@ fn name_and_arguments(words: &[String]) -> (String, Vec<&str>) {
     (common.map_or(name, |(common, _)| (*common).to_owned()), arguments)
 }
 
-/// The operands, and the options that may leave something out.
+/// Returns the operands, and the options that may leave something out.
 fn split_arguments<'a>(arguments: &[&'a str]) -> (Vec<&'a str>, BTreeSet<String>) {
-    let (mut operands, mut restrictions) = (Vec::new(), BTreeSet::new());
+    let mut operands = Vec::new();
+    let mut restrictions = BTreeSet::new();
     let mut words = arguments.iter().copied().peekable();
     while let Some(word) = words.next() {
         let option = word.split('=').next().unwrap_or(word);
         if !word.starts_with('-') {
-            operands.extend(Some(word).filter(|word| !word.starts_with('+') && word.parse::<f64>().is_err()));
+            if !word.starts_with('+') && word.parse::<f64>().is_err() {
+                operands.push(word);
+            }
         } else if !is_in(HARMLESS_SWITCHES, option) {
             let value = words.next_if(|next| option == word && !next.starts_with('-')).unwrap_or_default();
             if !is_in(HARMLESS_OPTIONS, option) && !value.starts_with("no:") {
@@ -201,7 +210,8 @@ fn split_arguments<'a>(arguments: &[&'a str]) -> (Vec<&'a str>, BTreeSet<String>
     (operands, restrictions)
 }
 
-/// A test within a file, as in `a::test_b`, becomes a path below that file.
+/// Joins an operand to a folder, and resolves `.` and `..`. A test within a file, as in `a::test_b`, becomes
+/// a path below that file.
 fn join(folder: &Path, operand: &str) -> PathBuf {
     let mut joined = PathBuf::new();
     for part in folder.join(operand.replace("::", "/")).components() {
@@ -268,7 +278,7 @@ mod tests {
             ("cd b && npm test", "cd a && npm test"),
             ("python b.py", "python a.py"),
         ] {
-            for relation in [Check::covers, Check::follows_up, Check::corrects] {
+            for relation in [Check::covers, Check::is_retry_of, Check::corrects] {
                 assert!(!holds(relation, pass, failure), "{pass} after {failure}");
             }
         }

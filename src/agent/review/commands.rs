@@ -1,4 +1,4 @@
-//! What a command line does to code and files, and what its output says about how it went.
+//! Works out what a command line does to code and files, and whether its output shows success.
 
 use super::file_kinds::file_name;
 use crate::messages::ToolResult;
@@ -16,8 +16,8 @@ const PASSIVE: &str = "git find tree stat file mv touch which nl du date patch d
 const EDITORS: &str = "cat echo printf tee sed awk patch";
 /// Programs that download files which somebody else has written.
 const DOWNLOADERS: &str = "curl wget";
-/// How programs complain of a word in their command line.
-const COMPLAINTS: &[&str] = &[
+/// Phrases with which programs reject a word in their command line.
+const USAGE_ERRORS: &[&str] = &[
     "not found",
     "no such file",
     "unrecognized",
@@ -30,8 +30,8 @@ const COMPLAINTS: &[&str] = &[
     "no rule to make target",
     "no module named",
 ];
-/// A test runner's verdict stands within this many lines of the end.
-const VERDICT_LINES: usize = 12;
+/// A test runner prints its summary within this many lines of the end.
+const SUMMARY_LINES: usize = 12;
 const FAILURE_STARTS: &[&str] = &[
     "FAILED",
     "FAIL",
@@ -45,9 +45,10 @@ const FAILURE_STARTS: &[&str] = &[
 ];
 const PASS_STARTS: &[&str] = &["OK", "ok ", "ok\t", "PASS", "test result: ok"];
 
-/// Whether the line has succeeded. `None` if that cannot be told.
+/// Returns whether the command line succeeded, or `None` if there is no way to tell.
 ///
-/// A pipe or a further command may hide the exit code of a test run, whose last lines then have to tell.
+/// A pipe or a further command may hide the exit code of a test run. The last lines of the output then
+/// decide.
 pub fn has_passed(line: &str, result: &ToolResult) -> Option<bool> {
     // A validation runs under `pipefail`.
     let has_pipefail = result.validates.is_some();
@@ -56,7 +57,7 @@ pub fn has_passed(line: &str, result: &ToolResult) -> Option<bool> {
     if !may_hide_exit_code {
         return Some(result.ok);
     }
-    let last_lines = || result.text.lines().rev().take(VERDICT_LINES).map(str::trim_start);
+    let last_lines = || result.text.lines().rev().take(SUMMARY_LINES).map(str::trim_start);
     let says = |starts: &[&str], words: &str| {
         last_lines().any(|line| starts.iter().any(|start| line.starts_with(start)) || counts(line, words))
     };
@@ -69,7 +70,7 @@ pub fn has_passed(line: &str, result: &ToolResult) -> Option<bool> {
     }
 }
 
-/// Whether the line gives a number above zero before one of these words, as in "3 failed".
+/// Returns whether the line gives a number above zero before one of these words, as in "3 failed".
 fn counts(line: &str, words: &str) -> bool {
     let parts: Vec<&str> = line.split([' ', ',', ';']).collect();
     parts
@@ -77,7 +78,7 @@ fn counts(line: &str, words: &str) -> bool {
         .any(|pair| pair[0].parse::<u32>().is_ok_and(|number| number > 0) && is_in(words, pair[1]))
 }
 
-/// Whether a line failed because of how it was written, which says nothing about the work.
+/// Returns whether a command line failed because of how it was written, which says nothing about the work.
 pub fn is_mistake(line: &str, output: &str) -> bool {
     if output.contains("Traceback (most recent call last)") {
         return false;
@@ -94,12 +95,12 @@ pub fn is_mistake(line: &str, output: &str) -> bool {
             let is_about_line = words.iter().any(|word| subject.contains(word.as_str()));
             matches!(printed, "[exit code 126]" | "[exit code 127]")
                 || (lower.contains("sh: -c: line") && lower.contains("syntax error"))
-                || (is_about_line && COMPLAINTS.iter().any(|complaint| lower.contains(complaint)))
+                || (is_about_line && USAGE_ERRORS.iter().any(|complaint| lower.contains(complaint)))
         })
 }
 
-/// Whether the line starts any program that could compile or run the project's code. In a line that has changed
-/// code, a script that is given inline is taken for what changed it.
+/// Returns whether the line starts any program that could compile or run the project's code. If the line has
+/// changed code, an inline script is assumed to be what changed it, and does not count.
 pub fn runs_code(line: &str, has_changed_code: bool) -> bool {
     let runs = |command: &SimpleCommand| {
         let program = command.program();
@@ -111,13 +112,14 @@ pub fn runs_code(line: &str, has_changed_code: bool) -> bool {
     shell::commands(line).iter().any(runs)
 }
 
-/// Whether a file that the line has changed holds the model's own text, and not that of a formatter or a generator.
+/// Returns whether a file that the line has changed holds the model's own text, and not that of a formatter
+/// or a generator.
 pub fn edits_by_hand(line: &str, file: &str) -> bool {
     let is_editor = |command: &SimpleCommand| is_in(EDITORS, command.program()) || is_inline_script(command);
     shell::commands(line).iter().any(is_editor) && !imports(line, file)
 }
 
-/// Whether a file that the line has changed may have been downloaded, unpacked or checked out.
+/// Returns whether a file that the line has changed may have been downloaded, unpacked or checked out.
 pub fn imports(line: &str, file: &str) -> bool {
     let commands = shell::commands(line);
     let name = file_name(file);

@@ -1,4 +1,5 @@
-//! What an agent's turn holds for and against its answer, and how often that answer has gone back.
+//! Collects what an agent's turn shows for and against its answer, and how often the answer has been sent
+//! back.
 
 use std::collections::HashSet;
 
@@ -6,87 +7,100 @@ use super::work::Work;
 use crate::agent::loop_detector::hash;
 use crate::messages::{CallId, RejectionReason, ToolResult};
 
-const MAX_INHERITED: usize = 8;
+const MAX_SUB_AGENT_CAVEATS: usize = 8;
 
-/// A fold over one turn.
+/// What a review needs to know about the current turn.
 #[derive(Default)]
 pub struct Evidence {
     pub work: Work,
-    /// The objections that are raised only once, and have been.
+    /// The reasons that send an answer back only once, and have done so.
     raised: Vec<RejectionReason>,
-    /// The caveats of sub-agents, until a check of this agent's own passes.
-    pub(super) inherited: Vec<String>,
-    /// Caveats that nothing takes back.
-    pub(super) remarks: Vec<String>,
-    /// The user's command and its result, for the last reply.
+    /// The caveats of sub-agents. They apply until one of this agent's own checks passes.
+    pub(super) sub_agent_caveats: Vec<String>,
+    /// The caveats that nothing can remove.
+    pub(super) lasting_caveats: Vec<String>,
+    /// The `--verify` command and its result, if it has run since the last reply.
     pub(super) verified: Option<(String, ToolResult)>,
+    /// The hashes of the outputs that `--verify` has given so far.
     verify_outputs: HashSet<u64>,
     has_new_output: bool,
     pub(super) sent_back: usize,
-    fruitless: usize,
-    /// As of the last answer that was sent back.
-    discoveries: usize,
+    /// The number of answers in a row that were sent back with no progress.
+    without_progress: usize,
+    /// The loop detector's count of new results when an answer was last sent back.
+    new_results: usize,
+    /// Whether a call has succeeded since then.
     has_acted: bool,
 }
 
 impl Evidence {
     pub fn replied(&mut self) {
-        (self.verified, self.has_new_output) = (None, false);
+        self.verified = None;
+        self.has_new_output = false;
     }
 
-    pub fn take_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
+    pub fn record_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
         self.has_acted |= result.ok;
-        self.remarks
+        self.lasting_caveats
             .extend(result.abandons.iter().map(|task| format!("a task was deleted, not done: {task}")));
         if result.validates.is_some() && result.ok {
-            self.inherited.clear();
+            self.sub_agent_caveats.clear();
         }
-        self.work.take_result(call, tool, result);
+        self.work.record_result(call, tool, result);
     }
 
-    pub fn take_report(&mut self, files_written: &[String], has_run_code: bool, caveats: Vec<String>) {
-        self.inherited.extend(caveats.into_iter().map(|caveat| format!("in a sub-agent, {caveat}")));
-        self.inherited.truncate(MAX_INHERITED);
-        self.work.take_report(files_written, has_run_code);
+    pub fn record_report(&mut self, files_written: &[String], has_run_code: bool, caveats: Vec<String>) {
+        self.sub_agent_caveats.extend(caveats.into_iter().map(|caveat| format!("in a sub-agent, {caveat}")));
+        self.sub_agent_caveats.truncate(MAX_SUB_AGENT_CAVEATS);
+        self.work.record_report(files_written, has_run_code);
     }
 
-    pub fn take_verification(&mut self, command: String, result: ToolResult) {
+    pub fn record_verification(&mut self, command: String, result: ToolResult) {
         self.has_new_output = self.verify_outputs.insert(hash(without_times(&result.text)));
         if result.ok {
-            self.work.take_verification(&command);
+            self.work.record_verification(&command);
         }
         self.verified = Some((command, result));
     }
 
-    pub fn take_objection(&mut self, objection: RejectionReason, discoveries: usize) {
-        match objection {
+    pub fn record_rejection(&mut self, reason: RejectionReason, new_results: usize) {
+        match reason {
             RejectionReason::Validation | RejectionReason::Citations | RejectionReason::Jobs => {
-                self.raised.push(objection)
+                self.raised.push(reason)
             }
             RejectionReason::OpenTasks | RejectionReason::Verify | RejectionReason::SpelledCall => {
-                (self.fruitless, self.sent_back) = (self.fruitless_now(discoveries), self.sent_back + 1);
-                (self.discoveries, self.has_acted) = (discoveries, false);
+                self.without_progress = self.attempts_without_progress(new_results);
+                self.sent_back += 1;
+                self.new_results = new_results;
+                self.has_acted = false;
             }
         }
     }
 
-    pub fn has_raised(&self, objection: RejectionReason) -> bool {
-        self.raised.contains(&objection)
+    pub fn has_raised(&self, reason: RejectionReason) -> bool {
+        self.raised.contains(&reason)
     }
 
-    /// After a pause or a word from the user, the model gets its tries again, and `--verify` is run afresh.
-    pub fn start_over(&mut self) {
-        (self.sent_back, self.fruitless, self.verified) = (0, 0, None);
+    /// Gives the model its attempts again, and has `--verify` run afresh. This follows a pause or a new
+    /// instruction.
+    pub fn reset_attempts(&mut self) {
+        self.sent_back = 0;
+        self.without_progress = 0;
+        self.verified = None;
     }
 
-    /// A check's output may change by itself, as with a time in it, so that counts only after a call has succeeded.
-    pub(super) fn fruitless_now(&self, discoveries: usize) -> usize {
-        let has_progressed = discoveries > self.discoveries || (self.has_acted && self.has_new_output);
-        if has_progressed { 0 } else { self.fruitless + 1 }
+    /// Returns how many answers in a row, with the current one, have come with no progress.
+    ///
+    /// A check's output may change by itself, as when it holds a time. New output therefore counts as
+    /// progress only after a call has succeeded.
+    pub(super) fn attempts_without_progress(&self, new_results: usize) -> usize {
+        let has_progressed = new_results > self.new_results || (self.has_acted && self.has_new_output);
+        if has_progressed { 0 } else { self.without_progress + 1 }
     }
 }
 
-/// The words of a check's output, but for durations, clock times and long numbers, which differ in every run.
+/// Returns the words of a check's output without durations, clock times and long numbers, which differ in
+/// every run.
 fn without_times(output: &str) -> Vec<&str> {
     let is_time = |word: &&str| {
         let has_unit =

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-const CODE_ENDINGS: &[&str] = &[
+const CODE_EXTENSIONS: &[&str] = &[
     "bash", "c", "cc", "cjs", "clj", "cpp", "cs", "cxx", "dart", "erl", "ex", "exs", "go", "h", "hpp", "hs",
     "java", "jl", "js", "jsx", "kt", "lua", "mjs", "ml", "php", "pl", "ps1", "py", "r", "rb", "rs", "scala",
     "sh", "svelte", "swift", "ts", "tsx", "vue", "zig", "zsh",
 ];
-const PROSE_ENDINGS: &[&str] = &["md", "markdown", "mdx", "rst", "adoc", "org"];
-/// The files that describe a project, whatever their ending.
+const PROSE_EXTENSIONS: &[&str] = &["md", "markdown", "mdx", "rst", "adoc", "org"];
+/// The files that describe a project, whatever their extension.
 const PROJECT_DOCUMENTS: &[&str] = &[
     "readme",
     "changelog",
@@ -22,7 +22,7 @@ const PROJECT_DOCUMENTS: &[&str] = &[
     "claude",
     "skill",
 ];
-const REPORT_ENDINGS: &[&str] = &["txt", "tex", "html", "htm", "pdf", "docx", "odt", "pptx"];
+const REPORT_EXTENSIONS: &[&str] = &["txt", "tex", "html", "htm", "pdf", "docx", "odt", "pptx"];
 /// The words in the path of a test, or of what it compares with.
 const TEST_WORDS: &[&str] =
     &["test", "tests", "conftest", "pytest", "spec", "specs", "expected", "golden", "snap", "snapshots"];
@@ -30,36 +30,38 @@ const TEST_WORDS: &[&str] =
 const CHECK_WORDS: &[&str] = &["check", "verify", "validate", "lint", "test", "run_tests", "run-tests"];
 
 pub fn is_code(path: &str) -> bool {
-    CODE_ENDINGS.contains(&ending(path).as_str())
+    CODE_EXTENSIONS.contains(&extension(path).as_str())
 }
 
-/// Text for people, which no test depends on.
+/// Returns whether the file is text for people, which no test depends on.
 pub fn is_prose(path: &str) -> bool {
-    PROSE_ENDINGS.contains(&ending(path).as_str()) || is_project_document(path)
+    PROSE_EXTENSIONS.contains(&extension(path).as_str()) || is_project_document(path)
 }
 
 fn is_project_document(path: &str) -> bool {
     let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    let ending = ending(path);
-    let is_text = ending.is_empty() || ending == "txt" || PROSE_ENDINGS.contains(&ending.as_str());
+    let extension = extension(path);
+    let is_text =
+        extension.is_empty() || extension == "txt" || PROSE_EXTENSIONS.contains(&extension.as_str());
     is_text && PROJECT_DOCUMENTS.contains(&stem.as_str())
 }
 
-/// Whether the links in this file are meant as sources. Those in a project's own pages and settings are not.
+/// Returns whether the links in this file are meant as sources. Those in a project's own pages and settings
+/// are not.
 pub fn is_report(path: &str, is_research: bool) -> bool {
     const PROJECT_FILES: &[&str] =
         &["requirements", "constraints", "robots.txt", "CMakeLists.txt", "index.html"];
     let name = file_name(path);
     let is_projects_own =
         is_project_document(path) || PROJECT_FILES.iter().any(|start| name.starts_with(start));
-    let is_note = ending(path) == "md" && !path.starts_with("docs/");
+    let is_note = extension(path) == "md" && !path.starts_with("docs/");
     is_document(path) && (path.starts_with("outputs/") || (!is_projects_own && (is_research || is_note)))
 }
 
-/// Whether the file has the format of a report or a note.
+/// Returns whether the file has the format of a report or a note.
 pub fn is_document(path: &str) -> bool {
-    let ending = ending(path);
-    PROSE_ENDINGS.contains(&ending.as_str()) || REPORT_ENDINGS.contains(&ending.as_str())
+    let extension = extension(path);
+    PROSE_EXTENSIONS.contains(&extension.as_str()) || REPORT_EXTENSIONS.contains(&extension.as_str())
 }
 
 pub fn is_test(path: &str) -> bool {
@@ -79,6 +81,6 @@ pub(super) fn file_name(path: &str) -> &str {
 }
 
 /// Returns the file's extension in lower case.
-pub fn ending(path: &str) -> String {
+pub fn extension(path: &str) -> String {
     Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }

@@ -1,5 +1,16 @@
-//! Decides whether a final answer stands: by the run's jobs and tasks, the user's `--verify`, the model's own
-//! checks, and the citations in the answer and in the files that go with it.
+//! Decides whether a final answer is accepted.
+//!
+//! [`review`] runs these checks in order, and the first that objects decides:
+//!
+//! - The answer is not a tool call written out as text.
+//! - No background job is still busy, and no task is still open.
+//! - The user's `--verify` command passes.
+//! - The model's own checks have passed, and the code that it changed has been run.
+//! - The citations in the answer, and in the files that go with it, were read.
+//! - Under `--until-done`, no task has failed.
+//!
+//! Some objections send the answer back only once, and then become caveats on the accepted answer. The others
+//! send it back for as long as the model makes progress, and then pause the session.
 
 mod checks;
 mod commands;
@@ -11,50 +22,54 @@ mod work;
 
 pub use commands::imports;
 pub(super) use evidence::Evidence;
-pub use rewrites::Suspect;
+pub use rewrites::ChangedCheckFile;
 pub(super) use work::has_run_code;
 
 use super::Transcript;
 use crate::messages::text::clip;
 use crate::messages::{
-    BackgroundJob, CitationAudit, Entry, HeldTask, Limits, MessageKind, Outcome, Reading, RejectionReason,
-    Task, TaskStatus,
+    BackgroundJob, CitationAudit, CitationStatus, Entry, HeldTask, Limits, MessageKind, Outcome,
+    RejectionReason, Task, TaskStatus,
 };
 
-/// Answers in a row that may be sent back with no progress between them, and in all without `--until-done`.
-const MAX_FRUITLESS: usize = 3;
+/// The most answers in a row that may be sent back with no progress between them.
+const MAX_WITHOUT_PROGRESS: usize = 3;
+/// The most answers that may be sent back in all, unless `--until-done` is set.
 const MAX_SENT_BACK: usize = 10;
 const MAX_LISTED_TASKS: usize = 20;
 
 /// An answer that is yet to be accepted.
-pub struct Draft {
+pub struct DraftAnswer {
     pub text: String,
-    /// Of the answer, and of the reports and notes that the turn has written.
+    /// The check of the citations in the answer, and in the reports and notes that the turn has written.
     pub audit: CitationAudit,
-    /// The run has done research, so links are expected to have been read.
+    /// Whether the run has done research, in which case its links are expected to have been read.
     pub is_research: bool,
-    /// What a look at the changed files has shown, such as a check that was rewritten.
+    /// The problems found in the changed files, such as a check that was rewritten.
     pub caveats: Vec<String>,
-    /// The background jobs that only wait for connections, and the others that have outlasted the wait for them.
+    /// The background jobs that only wait for connections.
     pub servers: Vec<BackgroundJob>,
+    /// The other background jobs, which are still running after the wait for them.
     pub busy_jobs: Vec<BackgroundJob>,
 }
 
+/// What the agent must do with an answer.
 pub enum ReviewOutcome<'a> {
     Accept(Outcome),
-    /// Store these, and the model goes on.
+    /// The agent stores these entries, and the model continues.
     SendBack(Vec<Entry>),
+    /// The agent runs this `--verify` command, and then reviews the answer again.
     Verify(&'a str),
     /// The work is unfinished, and another try would not help.
     Pause(String),
-    /// The run pauses for this reason, which passes when its jobs have ended.
+    /// The run pauses for this reason until its jobs have ended.
     AwaitJobs(String),
 }
 
-/// `tasks` are the run's own. A sub-agent has no tasks and no limits.
+/// Reviews an answer. `tasks` are the run's own. A sub-agent has no tasks and no limits.
 pub fn review<'a>(
     transcript: &Transcript,
-    draft: Draft,
+    draft: DraftAnswer,
     tasks: &[HeldTask],
     limits: Option<&'a Limits>,
 ) -> ReviewOutcome<'a> {
@@ -64,13 +79,13 @@ pub fn review<'a>(
         .or_else(|| review.busy_jobs(&draft))
         .or_else(|| review.open_tasks())
         .or_else(|| review.verification())
-        .or_else(|| review.doubts())
+        .or_else(|| review.unverified_work())
         .or_else(|| review.citations(&draft))
         .or_else(|| review.failed_task())
         .unwrap_or_else(|| review.accept(draft))
 }
 
-/// Each of its methods gives a verdict if it has an objection.
+/// The input of one review. Each check is a method, which returns an outcome if it objects to the answer.
 struct Review<'r, 'a> {
     transcript: &'r Transcript,
     evidence: &'r Evidence,
@@ -79,22 +94,22 @@ struct Review<'r, 'a> {
 }
 
 impl<'a> Review<'_, 'a> {
-    fn spelled_call(&self, draft: &Draft) -> Option<ReviewOutcome<'a>> {
-        if !spelled_call::is_in(&draft.text, &self.transcript.pin()?.tools) {
+    fn spelled_call(&self, draft: &DraftAnswer) -> Option<ReviewOutcome<'a>> {
+        if !spelled_call::is_tool_call(&draft.text, &self.transcript.prefix()?.tools) {
             return None;
         }
-        let trouble = "a tool call is written out as text, so nothing was run";
+        let problem = "a tool call is written out as text, so nothing was run";
         let advice = "Make the call itself, through your tool-calling interface. If the work is done, answer in words.";
-        Some(self.insist(RejectionReason::SpelledCall, trouble, advice))
+        Some(self.send_back_or_pause(RejectionReason::SpelledCall, problem, advice))
     }
 
-    fn busy_jobs(&self, draft: &Draft) -> Option<ReviewOutcome<'a>> {
+    fn busy_jobs(&self, draft: &DraftAnswer) -> Option<ReviewOutcome<'a>> {
         if draft.busy_jobs.is_empty() {
             return None;
         }
         let jobs = draft.busy_jobs.iter().map(name_of).collect::<Vec<_>>().join(", ");
         if !self.evidence.has_raised(RejectionReason::Jobs) {
-            let prospect = match self.limits {
+            let next = match self.limits {
                 Some(_) => {
                     "If you answer in full again, one that listens on a port is ended, and any other is waited for."
                 }
@@ -102,9 +117,8 @@ impl<'a> Review<'_, 'a> {
                     "To wait for it, call system_exec_status with wait_seconds. Otherwise answer in full again."
                 }
             };
-            let text = format!(
-                "Still running: {jobs}. End one that is not needed with system_exec_kill. {prospect}"
-            );
+            let text =
+                format!("Still running: {jobs}. End one that is not needed with system_exec_kill. {next}");
             return Some(send_back(RejectionReason::Jobs, text));
         }
         self.limits.map(|_| ReviewOutcome::AwaitJobs(format!("{jobs} has not finished, and runs on")))
@@ -113,7 +127,7 @@ impl<'a> Review<'_, 'a> {
     fn open_tasks(&self) -> Option<ReviewOutcome<'a>> {
         let binding = self.tasks.iter().filter(|held| held.is_binding).map(|held| &held.task);
         let open: Vec<&Task> = binding.filter(|task| task.status.is_open()).collect();
-        let trouble = match open.len() {
+        let problem = match open.len() {
             0 => return None,
             1 => "a task is still open".to_owned(),
             number => format!("{number} tasks are still open"),
@@ -121,7 +135,7 @@ impl<'a> Review<'_, 'a> {
         let lines: String = open.iter().take(MAX_LISTED_TASKS).map(|task| task.headline() + "\n").collect();
         let advice = "Do the work and mark each completed. Mark one failed or cancelled only if it cannot or need not be done, \
                       and say so. Then answer in full again.";
-        Some(self.insist(RejectionReason::OpenTasks, &trouble, &(lines + advice)))
+        Some(self.send_back_or_pause(RejectionReason::OpenTasks, &problem, &(lines + advice)))
     }
 
     fn verification(&self) -> Option<ReviewOutcome<'a>> {
@@ -130,34 +144,37 @@ impl<'a> Review<'_, 'a> {
             None => Some(ReviewOutcome::Verify(command)),
             Some((_, result)) if result.ok => None,
             Some((_, result)) => {
-                let trouble = format!("the --verify command `{}` fails", clip(command, 200));
+                let problem = format!("the --verify command `{}` fails", clip(command, 200));
                 let details =
                     format!("{}\nMend the cause, not the check. Then answer in full again.", result.text);
-                Some(self.insist(RejectionReason::Verify, &trouble, &details))
+                Some(self.send_back_or_pause(RejectionReason::Verify, &problem, &details))
             }
         }
     }
 
-    fn doubts(&self) -> Option<ReviewOutcome<'a>> {
-        let doubts = self.evidence.work.doubts();
+    fn unverified_work(&self) -> Option<ReviewOutcome<'a>> {
+        let unverified_work = self.evidence.work.unverified_work();
         let can_run_code = self.tools().any(|tool| matches!(tool, "system_exec" | "python_interpreter"));
-        if doubts.is_empty() || !can_run_code || self.evidence.has_raised(RejectionReason::Validation) {
+        if unverified_work.is_empty()
+            || !can_run_code
+            || self.evidence.has_raised(RejectionReason::Validation)
+        {
             return None;
         }
         let advice = "Run the work, check it against the task and mend what fails, or say plainly what is unverified. \
                       Then answer in full again.";
         Some(send_back(
             RejectionReason::Validation,
-            format!("Before you finish: {}. {advice}", doubts.join("; ")),
+            format!("Before you finish: {}. {advice}", unverified_work.join("; ")),
         ))
     }
 
-    fn citations(&self, Draft { audit, is_research, .. }: &Draft) -> Option<ReviewOutcome<'a>> {
-        let is_mendable = audit.count(Reading::Unread) > 0 || !audit.unfound_quotes.is_empty();
-        if !is_research || !is_mendable || self.evidence.has_raised(RejectionReason::Citations) {
+    fn citations(&self, DraftAnswer { audit, is_research, .. }: &DraftAnswer) -> Option<ReviewOutcome<'a>> {
+        let is_fixable = audit.count(CitationStatus::Unread) > 0 || !audit.unfound_quotes.is_empty();
+        if !is_research || !is_fixable || self.evidence.has_raised(RejectionReason::Citations) {
             return None;
         }
-        let text = include_str!("../prompts/mending.md").replace("{marks}", &audit.marks().join("\n"));
+        let text = include_str!("../prompts/mending.md").replace("{marks}", &audit.warnings().join("\n"));
         Some(send_back(RejectionReason::Citations, text))
     }
 
@@ -170,14 +187,19 @@ impl<'a> Review<'_, 'a> {
         )))
     }
 
-    fn accept(&self, draft: Draft) -> ReviewOutcome<'a> {
-        let mut caveats = self.evidence.work.doubts();
+    fn accept(&self, draft: DraftAnswer) -> ReviewOutcome<'a> {
+        let mut caveats = self.evidence.work.unverified_work();
         caveats.extend(draft.caveats);
-        caveats.extend(self.evidence.inherited.iter().chain(&self.evidence.remarks).cloned());
-        let fate = if self.limits.is_some() { "is ended with the run" } else { "runs on" };
-        caveats.extend(draft.servers.iter().map(|job| format!("{} is a server, and {fate}", name_of(job))));
+        caveats.extend(self.evidence.sub_agent_caveats.iter().chain(&self.evidence.lasting_caveats).cloned());
+        let what_happens = if self.limits.is_some() { "is ended with the run" } else { "runs on" };
         caveats.extend(
-            draft.busy_jobs.iter().map(|job| format!("{} had not finished, and {fate}", name_of(job))),
+            draft.servers.iter().map(|job| format!("{} is a server, and {what_happens}", name_of(job))),
+        );
+        caveats.extend(
+            draft
+                .busy_jobs
+                .iter()
+                .map(|job| format!("{} had not finished, and {what_happens}", name_of(job))),
         );
         let undone = self.tasks.iter().map(|held| &held.task).filter(|task| !task.status.is_done());
         caveats.extend(undone.map(|task| format!("a task was not done: {}", task.headline())));
@@ -185,15 +207,17 @@ impl<'a> Review<'_, 'a> {
     }
 
     /// Sends the answer back for as long as that leads to progress, and then pauses.
-    fn insist(&self, objection: RejectionReason, trouble: &str, details: &str) -> ReviewOutcome<'a> {
-        if self.evidence.fruitless_now(self.transcript.repetition.discoveries) > MAX_FRUITLESS {
-            ReviewOutcome::Pause(format!("{trouble}, and the model makes no progress"))
+    fn send_back_or_pause(&self, reason: RejectionReason, problem: &str, details: &str) -> ReviewOutcome<'a> {
+        if self.evidence.attempts_without_progress(self.transcript.loop_detector.new_results)
+            > MAX_WITHOUT_PROGRESS
+        {
+            ReviewOutcome::Pause(format!("{problem}, and the model makes no progress"))
         } else if self.evidence.sent_back >= MAX_SENT_BACK && !self.goes_on_until_done() {
             ReviewOutcome::Pause(format!(
-                "{trouble} after {MAX_SENT_BACK} more tries; --until-done goes on while there is progress"
+                "{problem} after {MAX_SENT_BACK} more tries; --until-done goes on while there is progress"
             ))
         } else {
-            send_back(objection, format!("Your answer is not accepted: {trouble}.\n{details}"))
+            send_back(reason, format!("Your answer is not accepted: {problem}.\n{details}"))
         }
     }
 
@@ -202,12 +226,12 @@ impl<'a> Review<'_, 'a> {
     }
 
     fn tools(&self) -> impl Iterator<Item = &str> {
-        self.transcript.pin().into_iter().flat_map(|pin| &pin.tools).map(|tool| tool.name.as_str())
+        self.transcript.prefix().into_iter().flat_map(|prefix| &prefix.tools).map(|tool| tool.name.as_str())
     }
 }
 
-fn send_back<'a>(objection: RejectionReason, text: String) -> ReviewOutcome<'a> {
-    ReviewOutcome::SendBack(vec![Entry::SentBack(objection), Entry::message(MessageKind::Notice, text)])
+fn send_back<'a>(reason: RejectionReason, text: String) -> ReviewOutcome<'a> {
+    ReviewOutcome::SendBack(vec![Entry::SentBack(reason), Entry::message(MessageKind::Notice, text)])
 }
 
 fn name_of(job: &BackgroundJob) -> String {

@@ -1,7 +1,7 @@
-//! Tells whether a check has passed because the agent changed the check itself.
+//! Detects a check that has passed because the agent changed the check itself.
 //!
-//! The record names the suspects. Their text before and after the turn then decides, by a standard that is stricter
-//! where the check had failed or is the user's own.
+//! The journal shows which changed files may belong to a check. Each file's text before and after the turn
+//! then decides. The standard is stricter if the check had failed, or is the user's own.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,8 @@ const WAYS_TO_SKIP: &[&str] = &[
 ];
 
 /// A changed file that may be a part of a check which has passed.
-pub struct Suspect {
+pub struct ChangedCheckFile {
+    /// The command line of the check.
     pub line: String,
     pub file: String,
     pub standard: Standard,
@@ -34,20 +35,22 @@ pub struct Suspect {
 /// Which changes to a file count as rewriting the check.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standard {
-    /// Even its creation.
+    /// Any change counts, even creating the file.
     AnyChange,
-    /// A line that it had is changed or removed, or a test is skipped.
+    /// It counts if an existing line is changed or removed, or a test is skipped.
     ChangedLine,
-    /// It has fewer assertions, or a test is skipped.
+    /// It counts if the file has fewer assertions, or a test is skipped.
     LostAssertion,
 }
 
-impl Suspect {
-    /// `before` is `None` for a file that the turn has made.
+impl ChangedCheckFile {
+    /// Returns whether the change from `before` to `after` rewrites the check. `before` is `None` for a file
+    /// that the turn has created.
     pub fn is_rewritten(&self, before: Option<&str>, after: &str) -> bool {
-        let Some(before) = before.filter(|_| self.standard != Standard::AnyChange) else {
-            return self.standard == Standard::AnyChange;
-        };
+        if self.standard == Standard::AnyChange {
+            return true;
+        }
+        let Some(before) = before else { return false };
         let is_relevant = |line: &&str| match self.file.ends_with("package.json") {
             true => line.starts_with("\"test\""),
             false => {
@@ -68,45 +71,51 @@ impl Suspect {
     }
 }
 
-/// For a check that failed, and passed once these files had been changed.
-pub fn after_failure(line: &str, edited: &BTreeSet<String>) -> Vec<Suspect> {
-    suspects(line, edited, |file, is_run| match () {
-        () if is_run && is_named_like_check(file) && file.ends_with(".sh") => Some(Standard::AnyChange),
-        () if is_test(file) || (is_run && (is_named_like_check(file) || !is_code(file))) => {
+/// Returns the suspects for a check that failed, and then passed once these files had been changed.
+pub fn after_failure(line: &str, edited: &BTreeSet<String>) -> Vec<ChangedCheckFile> {
+    suspects(line, edited, |file, is_run| {
+        if is_run && is_named_like_check(file) && file.ends_with(".sh") {
+            Some(Standard::AnyChange)
+        } else if is_test(file) || (is_run && (is_named_like_check(file) || !is_code(file))) {
             Some(Standard::ChangedLine)
+        } else {
+            // Rust keeps its tests in the files that they test.
+            file.ends_with(".rs").then_some(Standard::LostAssertion)
         }
-        // Rust keeps its tests in the files that they test.
-        () => file.ends_with(".rs").then_some(Standard::LostAssertion),
     })
 }
 
-/// For the user's own check. A program that it runs may be the work itself, as in `python solve.py`.
-pub fn of_verify(line: &str, edited: &BTreeSet<String>) -> Vec<Suspect> {
-    suspects(line, edited, |file, is_run| match () {
-        () if is_run && (is_named_like_check(file) || file.ends_with(".sh")) => Some(Standard::AnyChange),
-        () if is_test(file) || (is_run && !is_code(file)) => Some(Standard::ChangedLine),
-        () if file.ends_with(".sh") && is_named_like_check(file) => Some(Standard::ChangedLine),
-        () => None,
+/// Returns the suspects for the user's `--verify` command. A program that it runs may be the work itself, as
+/// in `python solve.py`.
+pub fn of_verify(line: &str, edited: &BTreeSet<String>) -> Vec<ChangedCheckFile> {
+    suspects(line, edited, |file, is_run| {
+        if is_run && (is_named_like_check(file) || file.ends_with(".sh")) {
+            return Some(Standard::AnyChange);
+        }
+        let is_check_script = file.ends_with(".sh") && is_named_like_check(file);
+        (is_test(file) || (is_run && !is_code(file)) || is_check_script).then_some(Standard::ChangedLine)
     })
 }
 
-/// For a test suite that has passed. Tests are rightly changed along with the code that they test.
-pub fn of_suite(line: &str, edited: &BTreeSet<String>) -> Vec<Suspect> {
+/// Returns the suspects for a test suite that has passed. It is normal for tests to change along with the
+/// code that they test.
+pub fn of_suite(line: &str, edited: &BTreeSet<String>) -> Vec<ChangedCheckFile> {
     let has_changed_only_tests = edited.iter().all(|file| is_test(file) || is_prose(file));
     let standard = if has_changed_only_tests { Standard::ChangedLine } else { Standard::LostAssertion };
     suspects(line, edited, |file, _| is_test(file).then_some(standard))
 }
 
-/// `standard_for` is told each file, and whether the line runs it.
+/// Returns the edited files for which `standard_for` gives a standard. It is passed each file, and whether
+/// the line runs that file.
 fn suspects(
     line: &str,
     edited: &BTreeSet<String>,
     standard_for: impl Fn(&str, bool) -> Option<Standard>,
-) -> Vec<Suspect> {
+) -> Vec<ChangedCheckFile> {
     let checks = Check::all_in(line);
     let suspect = |file: &String| {
         let standard = standard_for(file, checks.iter().any(|check| check.is_defined_by(file)))?;
-        Some(Suspect { line: line.to_owned(), file: file.clone(), standard })
+        Some(ChangedCheckFile { line: line.to_owned(), file: file.clone(), standard })
     };
     edited.iter().filter_map(suspect).collect()
 }
@@ -118,7 +127,7 @@ mod tests {
     const TESTS: &str = "import a\ndef test_a():\n    assert a.f() == 1\n";
 
     fn is_rewritten(file: &str, standard: Standard, before: Option<&str>, after: &str) -> bool {
-        Suspect { line: String::new(), file: file.into(), standard }.is_rewritten(before, after)
+        ChangedCheckFile { line: String::new(), file: file.into(), standard }.is_rewritten(before, after)
     }
 
     #[test]
@@ -130,7 +139,8 @@ mod tests {
 
     #[test]
     fn a_changed_line_counts_only_by_the_stricter_standard_and_a_skip_by_both() {
-        let (changed, skipped) = (TESTS.replace('1', "2"), TESTS.replace("def", "@pytest.mark.skip\ndef"));
+        let changed = TESTS.replace('1', "2");
+        let skipped = TESTS.replace("def", "@pytest.mark.skip\ndef");
         assert!(is_rewritten("test_a.py", Standard::ChangedLine, Some(TESTS), &changed));
         assert!(!is_rewritten("test_a.py", Standard::LostAssertion, Some(TESTS), &changed));
         assert!(is_rewritten("test_a.py", Standard::LostAssertion, Some(TESTS), &skipped));

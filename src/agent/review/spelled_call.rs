@@ -18,7 +18,7 @@ const CALL_MARKERS: &[&str] = &[
     "to=functions.",
     "default_api.",
 ];
-/// What stands around a tool's name in the other notations, likewise.
+/// The text before and after a tool's name in other notations, also with white space removed.
 const AROUND_NAME: &[(&str, &str)] = &[
     ("\"name\":\"", "\""),
     ("\"tool\":\"", "\""),
@@ -30,9 +30,11 @@ const AROUND_NAME: &[(&str, &str)] = &[
     ("<", "><"),
     ("", "{\""),
 ];
+/// Words that introduce a call as an example.
 const INTRODUCTIONS: &[&str] = &["example", "like this", "e.g.", "would look"];
 
-pub fn is_in(text: &str, tools: &[ToolSpec]) -> bool {
+/// Returns whether a reply is a tool call written out as text.
+pub fn is_tool_call(text: &str, tools: &[ToolSpec]) -> bool {
     let text = text.trim();
     let compact = text.split_whitespace().collect::<String>().replace('\'', "\"");
     let end = text.rfind(['}', ']', '>', ')']).map_or(0, |at| at + 1);
@@ -42,10 +44,11 @@ pub fn is_in(text: &str, tools: &[ToolSpec]) -> bool {
         return false;
     }
     let is_marked = |marker: &&str| compact.contains(marker) && !compact.contains(&format!("`{marker}`"));
-    CALL_MARKERS.iter().any(is_marked) || tools.iter().any(|tool| calls(text, &compact, tool))
+    CALL_MARKERS.iter().any(is_marked) || tools.iter().any(|tool| calls_tool(text, &compact, tool))
 }
 
-fn calls(text: &str, compact: &str, tool: &ToolSpec) -> bool {
+/// Returns whether the text calls this tool. `compact` is the same text without white space.
+fn calls_tool(text: &str, compact: &str, tool: &ToolSpec) -> bool {
     let name = &tool.name;
     let arguments = argument_names(tool);
     let has_key = |key: &String| {
@@ -87,7 +90,7 @@ mod tests {
     use crate::messages::Toolset;
 
     fn is_call(text: &str) -> bool {
-        is_in(text, &crate::tools::specs(&[Toolset::Files, Toolset::Tasks]))
+        is_tool_call(text, &crate::tools::specs(&[Toolset::Files, Toolset::Tasks]))
     }
 
     #[test]

@@ -1,39 +1,43 @@
-//! What a turn's record shows about its work: which checks stand, and which code was changed and never run.
+//! Tracks what a turn has verified: which checks have passed or failed, and which code was changed and never
+//! run.
 
 use std::collections::BTreeSet;
 
 use super::checks::Check;
 use super::commands;
 use super::file_kinds::{is_code, is_prose};
-use super::rewrites::{self, Suspect};
+use super::rewrites::{self, ChangedCheckFile};
 use crate::messages::text::clip;
 use crate::messages::{CallId, ToolResult};
 
 const MAX_CHECKS: usize = 8;
 const MAX_NAMED_FILES: usize = 5;
 
-/// A fold over the results of an agent's calls in one turn.
+/// The edits and checks of one agent in one turn, built from the results of its calls.
 #[derive(Default)]
 pub struct Work {
-    /// The checks that no later pass has settled: those that the model marked as validation, and failed test runs.
+    /// The checks that no later pass has superseded. They are those that the model marked as a validation,
+    /// and failed test runs.
     validations: Vec<Validation>,
-    /// The code that the model has changed since any code was last run with success.
+    /// The code files that the model has changed since any code last ran successfully.
     unrun: BTreeSet<String>,
-    /// The call that has last started a background job, and the code that was unrun until then.
+    /// The last call that started a background job, and the files that had not been run until then.
     left_to_job: Option<(CallId, BTreeSet<String>)>,
     /// Every file that was changed, by the agent or by its sub-agents.
     edited: BTreeSet<String>,
-    /// Each line that has passed after a failure, with the files that were changed in between.
+    /// Each command line that has passed after a failure, with the files that were changed in between.
     recoveries: Vec<(String, BTreeSet<String>)>,
-    /// The last line with which a test suite has passed.
+    /// The last command line with which a test suite passed.
     passed_suite: Option<String>,
 }
 
+/// A command line that checked the work.
 struct Validation {
     line: String,
     /// The programs of the line that have not passed since.
     checks: Vec<Check>,
     result: CheckState,
+    /// Whether the model said that this command was a validation.
     is_marked: bool,
     edited_since: BTreeSet<String>,
 }
@@ -42,66 +46,71 @@ struct Validation {
 enum CheckState {
     Passed,
     Failed,
-    /// The line itself was wrong, so a later check of any kind settles it.
+    /// The command line itself was wrong, so a later check of any kind supersedes it.
     Mistaken,
 }
 
 impl Work {
-    pub fn take_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
-        self.take_edits(tool, result);
+    pub fn record_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
+        self.record_edits(tool, result);
         if tool == "system_exec_start" && result.ok {
             self.left_to_job = Some((call.clone(), std::mem::take(&mut self.unrun)));
         } else if has_run_code(tool, result) {
-            (self.unrun, self.left_to_job) = Default::default();
+            self.unrun.clear();
+            self.left_to_job = None;
         }
         let Some(line) = result.command_line() else { return };
-        let (is_marked, checks) = (result.validates.is_some(), Check::all_in(line));
+        let is_marked = result.validates.is_some();
+        let checks = Check::all_in(line);
         let has_passed = commands::has_passed(line, result);
         if has_passed == Some(true) {
-            self.take_pass(line, is_marked);
+            self.record_pass(line, is_marked);
         }
-        let standing = match has_passed {
+        let state = match has_passed {
             None => return,
             Some(true) => CheckState::Passed,
             Some(false) if commands::is_mistake(line, &result.text) => CheckState::Mistaken,
             Some(false) => CheckState::Failed,
         };
-        if is_marked || (standing == CheckState::Failed && checks.iter().any(Check::is_test_suite)) {
+        if is_marked || (state == CheckState::Failed && checks.iter().any(Check::is_test_suite)) {
             self.add(Validation {
                 line: line.to_owned(),
                 checks,
-                result: standing,
+                result: state,
                 is_marked,
                 edited_since: BTreeSet::new(),
             });
         }
     }
 
-    /// A job that fails by itself has not shown that the code works.
-    pub fn take_failed_job(&mut self, call: &CallId) {
+    /// Marks the files that were left to this job as not run after all, since a job that fails has not shown
+    /// that they work.
+    pub fn record_failed_job(&mut self, call: &CallId) {
         if let Some((_, files)) = self.left_to_job.take_if(|(starter, _)| starter == call) {
             self.unrun.extend(files);
         }
     }
 
-    pub fn take_report(&mut self, files_written: &[String], has_run_code: bool) {
-        files_written.iter().for_each(|file| self.take_edit(file));
+    pub fn record_report(&mut self, files_written: &[String], has_run_code: bool) {
+        for file in files_written {
+            self.record_edit(file);
+        }
         if has_run_code {
             self.unrun.clear();
         }
     }
 
-    /// The user's own check has passed.
-    pub fn take_verification(&mut self, line: &str) {
+    /// Records that the user's `--verify` command has passed.
+    pub fn record_verification(&mut self, line: &str) {
         self.unrun.clear();
-        self.take_pass(line, true);
+        self.record_pass(line, true);
     }
 
     pub fn edited(&self) -> &BTreeSet<String> {
         &self.edited
     }
 
-    fn take_edits(&mut self, tool: &str, result: &ToolResult) {
+    fn record_edits(&mut self, tool: &str, result: &ToolResult) {
         // A check may write reports or caches, which says nothing against the others.
         let changed = result.changed.iter().filter(|_| result.validates.is_none());
         let removes = result.command_line().is_some_and(commands::only_removes_files);
@@ -111,7 +120,7 @@ impl Work {
                 self.unrun.remove(file);
                 continue;
             }
-            self.take_edit(file);
+            self.record_edit(file);
             let is_by_hand = matches!(tool, "write_file" | "patch" | "python_interpreter")
                 || result.command_line().is_some_and(|line| commands::edits_by_hand(line, file));
             if is_by_hand && is_code(file) {
@@ -120,7 +129,7 @@ impl Work {
         }
     }
 
-    fn take_edit(&mut self, file: &str) {
+    fn record_edit(&mut self, file: &str) {
         self.edited.insert(file.to_owned());
         for validation in &mut self.validations {
             if !(is_prose(file) || file.ends_with(".gitignore")) || validation.line.contains(file) {
@@ -129,7 +138,8 @@ impl Work {
         }
     }
 
-    fn take_pass(&mut self, line: &str, is_marked: bool) {
+    /// Removes the earlier validations that this passing command line supersedes.
+    fn record_pass(&mut self, line: &str, is_marked: bool) {
         let passes = Check::all_in(line);
         let is_suite = passes.iter().any(Check::is_test_suite);
         if is_suite {
@@ -139,11 +149,11 @@ impl Work {
         let is_check = is_marked || is_suite;
         for mut earlier in std::mem::take(&mut self.validations) {
             let has_edits = !earlier.edited_since.is_empty();
-            let settles = |pass: &Check, check: &Check| {
+            let supersedes = |pass: &Check, check: &Check| {
                 pass.covers(check)
-                    || (is_check && (pass.corrects(check) || (has_edits && pass.follows_up(check))))
+                    || (is_check && (pass.corrects(check) || (has_edits && pass.is_retry_of(check))))
             };
-            earlier.checks.retain(|check| !passes.iter().any(|pass| settles(pass, check)));
+            earlier.checks.retain(|check| !passes.iter().any(|pass| supersedes(pass, check)));
             match earlier.result {
                 CheckState::Failed if earlier.checks.is_empty() => {
                     self.recoveries.push((line.to_owned(), earlier.edited_since))
@@ -177,11 +187,11 @@ impl Work {
         }
     }
 
-    /// What speaks against the work, and could be settled by running it.
-    pub fn doubts(&self) -> Vec<String> {
+    /// Describes each problem with the work that running it could resolve.
+    pub fn unverified_work(&self) -> Vec<String> {
         // An agent that has changed no code may have been asked only what fails.
         let has_changed_code = self.edited.iter().any(|file| is_code(file));
-        let doubt = |validation: &Validation| {
+        let describe = |validation: &Validation| {
             let line = clip(&validation.line, 200);
             match validation.result {
                 CheckState::Passed if validation.edited_since.is_empty() => None,
@@ -193,17 +203,20 @@ impl Work {
                     .then(|| format!("the test run `{line}` failed, and has not passed since")),
             }
         };
-        let mut doubts: Vec<String> = self.validations.iter().filter_map(doubt).collect();
-        if doubts.is_empty() && !self.unrun.is_empty() {
+        let mut problems: Vec<String> = self.validations.iter().filter_map(describe).collect();
+        if problems.is_empty() && !self.unrun.is_empty() {
             let mut names: Vec<&str> = self.unrun.iter().take(MAX_NAMED_FILES).map(String::as_str).collect();
-            names.extend((self.unrun.len() > MAX_NAMED_FILES).then_some("more"));
-            doubts.push(format!("no code has run successfully since the change to {}", names.join(", ")));
+            if self.unrun.len() > MAX_NAMED_FILES {
+                names.push("more");
+            }
+            problems.push(format!("no code has run successfully since the change to {}", names.join(", ")));
         }
-        doubts
+        problems
     }
 
-    /// The changed files that may be a part of `--verify`, or of a check of the model's that has passed.
-    pub fn suspects(&self, verify: Option<&str>) -> Vec<Suspect> {
+    /// Returns the changed files that may be part of `--verify`, or of one of the model's checks that has
+    /// passed.
+    pub fn suspects(&self, verify: Option<&str>) -> Vec<ChangedCheckFile> {
         let after_failure =
             self.recoveries.iter().flat_map(|(line, edited)| rewrites::after_failure(line, edited));
         let of_verify = verify.into_iter().flat_map(|line| rewrites::of_verify(line, &self.edited));
@@ -212,7 +225,7 @@ impl Work {
     }
 }
 
-/// Whether a call has run code, with no sign of a failure.
+/// Returns whether a call has run code, with no sign of a failure.
 pub fn has_run_code(tool: &str, result: &ToolResult) -> bool {
     let has_changed_code = result.changed.iter().any(|file| is_code(file));
     match result.command_line() {

@@ -1,4 +1,4 @@
-//! `hakase cron`.
+//! `hakase cron`: schedules jobs, controls them, and reports on their runs.
 
 mod editing;
 pub mod report;
@@ -6,14 +6,11 @@ pub mod report;
 use std::process::ExitCode;
 
 use self::editing::JobFlags;
-use super::{Context, Error, Result, import, launch, prune, remote, unattended};
-use crate::actors::{SchedulerState, StopSource};
-use crate::control::wakeup;
-use crate::journal::{self, Journal};
-use crate::messages::{Command, CronJob, JobState, RunStatus, Timestamp};
-use crate::schedule::lifecycle::RunEnd;
-use crate::schedule::{self, Calendar, Zone, fire_now, jobs};
-use crate::ui::{self, Tone};
+use super::{Context, Error, Result, launch};
+use crate::messages::{RunStatus, Timestamp};
+use crate::schedule::{self, Calendar, Zone};
+use crate::service::{JobRequest, JobRun, StopSource};
+use crate::ui;
 
 #[derive(clap::Subcommand)]
 pub enum Cron {
@@ -73,13 +70,13 @@ pub enum Cron {
         format: Format,
     },
     /// Keep a job from firing
-    Pause(Named),
+    Pause(JobArgument),
     /// Let a paused job fire again
-    Resume(Named),
+    Resume(JobArgument),
     /// Run a job now, beside its schedule, and exit with the run's code
-    Run(Named),
+    Run(JobArgument),
     /// Remove a job, with its history. Its digests and sessions stay
-    Remove(Named),
+    Remove(JobArgument),
     /// Run what is due, try each delivery once, and exit
     Tick,
 }
@@ -92,58 +89,69 @@ pub struct Format {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct JobArgument {
     /// The job's name or id
     job: String,
 }
 
 impl Cron {
     pub async fn execute(self, context: &Context) -> Result {
-        if !matches!(self, Self::List(_) | Self::Status(_) | Self::History { .. } | Self::Next { .. }) {
-            context.refuse_agents("cron")?;
-        }
         if let (Self::List(_) | Self::Status(_), Ok(here)) = (&self, context.current_folder()) {
-            import::mention(context, &context.journal()?, &here);
+            context.mention_import(&here);
         }
-        let find = |journal: &Journal, key: &str| journal.timetable(|timetable| jobs::find(timetable, key));
         match self {
             Self::Add { schedule, prompt, flags } => {
-                flags.save(context, None, Some(schedule), Some(prompt))?
+                let workspace = Some(".".into());
+                flags.save(
+                    context,
+                    JobRequest {
+                        schedule: Some(schedule),
+                        prompt: Some(prompt),
+                        workspace,
+                        ..JobRequest::default()
+                    },
+                )?;
             }
-            Self::Edit { job, schedule, prompt, no_delivery, flags } => flags.save(
-                context,
-                Some((find(&context.journal()?, &job)?, no_delivery)),
-                schedule,
-                prompt,
-            )?,
-            Self::List(Format { json }) => report::list(context, &context.journal()?, json)?,
-            Self::Status(Format { json }) => report::status(context, &context.journal()?, json)?,
+            Self::Edit { job, schedule, prompt, no_delivery, flags } => {
+                let existing = Some(job);
+                flags.save(
+                    context,
+                    JobRequest {
+                        existing,
+                        schedule,
+                        prompt,
+                        clears_targets: no_delivery,
+                        ..JobRequest::default()
+                    },
+                )?;
+            }
+            Self::List(Format { json }) => report::list(context, json)?,
+            Self::Status(Format { json }) => report::status(context, json)?,
             Self::History { job, limit, format } => {
-                let journal = context.journal()?;
-                report::history(context, &journal, &find(&journal, &job)?, limit, format.json)?
+                report::history(context, &context.job(&job)?, limit, format.json)?
             }
             Self::Next { schedule, tz, after, count, format } => {
                 next(context, &schedule, tz, after, count, format.json)?
             }
-            Self::Pause(Named { job }) => set_paused(context, &job, true)?,
-            Self::Resume(Named { job }) => set_paused(context, &job, false)?,
-            Self::Remove(Named { job }) => remove(context, &job).await?,
-            Self::Run(Named { job }) => {
-                let journal = context.journal()?;
-                return run(context, &journal, &find(&journal, &job)?).await;
+            Self::Pause(JobArgument { job }) => set_paused(context, &job, true)?,
+            Self::Resume(JobArgument { job }) => set_paused(context, &job, false)?,
+            Self::Remove(JobArgument { job }) => {
+                let job = context.remove_job(&job).await?;
+                ui::print(&ui::sanitize(&format!("Removed \"{}\".", job.label())))?;
             }
+            Self::Run(JobArgument { job }) => return run(context, &job).await,
             Self::Tick => {
-                let office = office(context, &context.journal()?);
-                if !until_stopped(&office, office.tick()).await? {
+                launch::install_panic_hook(|| false);
+                if !context.tick(StopSource::listen()?).await? {
                     return Ok(ExitCode::from(130));
                 }
-                prune::as_set(context).await;
             }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
+/// Prints the next times at which a schedule would fire.
 fn next(
     context: &Context,
     text: &str,
@@ -152,114 +160,34 @@ fn next(
     count: u32,
     json: bool,
 ) -> Result<()> {
-    let (zone, now) = (Zone::chosen(zone.as_deref(), &context.env).map_err(Error::Usage)?, Timestamp::now());
+    let zone = Zone::chosen(zone.as_deref(), &context.env).map_err(Error::Usage)?;
+    let now = Timestamp::now();
     let after = after.map_or(Some(now), |text| schedule::instant(&text, zone, now));
     let after = after.ok_or(Error::Usage("--after takes a time such as 2027-01-31T09:00:00Z".to_owned()))?;
     let calendar = Calendar::new(&schedule::parse(text, zone, after).map_err(Error::Usage)?, zone);
     let times = calendar.after(after).take(count as usize);
-    Ok(match json {
-        true => ui::print_json(&times.map(|time| zone.rfc3339(time)).collect::<Vec<_>>()),
-        false => ui::print(
-            &times
-                .map(|time| format!("{}  {}", zone.rfc3339(time), zone.words(time)))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        ),
-    }?)
-}
-
-fn set_paused(context: &Context, key: &str, is_paused: bool) -> Result<()> {
-    let (job, running) = context.journal()?.change_schedule(|timetable| {
-        let job = jobs::set_paused(timetable, jobs::find(timetable, key)?, is_paused, Timestamp::now())?;
-        let running = if is_paused { jobs::still_running(timetable, &job)? } else { String::new() };
-        Ok((job, running))
-    })?;
-    let outlook = jobs::outlook(&job, &wakeup::wake_schedulers(&context.home));
-    Ok(ui::print(&ui::sanitize(&format!("\"{}\": {outlook}{running}", job.label())))?)
-}
-
-async fn remove(context: &Context, key: &str) -> Result<()> {
-    let journal = context.journal()?;
-    let (job, run) = journal.change_schedule(|timetable| {
-        let job = jobs::find(timetable, key)?;
-        let run = jobs::active_run(timetable, &job)?;
-        jobs::remove(timetable, &job, &context.home).map(|()| (job, run))
-    })?;
-    ui::print(&ui::sanitize(&format!("Removed \"{}\".", job.label())))?;
-    if let Some(session) = run
-        && remote::ask(&journal, &session, &Command::Stop).await?.is_some()
-    {
-        context.note(&format!("its run {session} is stopped"));
+    if json {
+        return Ok(ui::print_json(&Vec::from_iter(times.map(|time| zone.rfc3339(time))))?);
     }
-    Ok(())
+    let lines: Vec<String> =
+        times.map(|time| format!("{}  {}", zone.rfc3339(time), zone.format(time))).collect();
+    Ok(ui::print(&lines.join("\n"))?)
 }
 
-fn office(context: &Context, journal: &Journal) -> std::sync::Arc<SchedulerState> {
+fn set_paused(context: &Context, name_or_id: &str, is_paused: bool) -> Result<()> {
+    let (job, next_runs) = context.set_job_paused(name_or_id, is_paused)?;
+    Ok(ui::print(&ui::sanitize(&format!("\"{}\": {next_runs}", job.label())))?)
+}
+
+/// Runs a job now, prints its digest, and returns the run's exit code.
+async fn run(context: &Context, name_or_id: &str) -> Result {
     launch::install_panic_hook(|| false);
-    let env = context.env.clone();
-    unattended::office(context, journal, None, move |tone, text| {
-        ui::say(&env, tone, if matches!(tone, Tone::Warning) { "warning:" } else { "hakase:" }, text);
-    })
-}
-
-/// Returns whether the work came to its end. What a shutdown cuts off is resumed by the next scheduler.
-async fn until_stopped(
-    office: &SchedulerState,
-    work: impl Future<Output = journal::Result<()>>,
-) -> Result<bool> {
-    let mut stops = StopSource::listen()?;
-    let has_ended = tokio::select! {
-        done = work => done.map(|()| true),
-        cause = stops.next() => {
-            office.stop_with(cause);
-            Ok(false)
-        }
-    };
-    office.close().await;
-    Ok(has_ended?)
-}
-
-async fn run(context: &Context, journal: &Journal, job: &CronJob) -> Result {
-    let job = CronJob { setup: context.setup().or(job.setup.clone()), ..job.clone() };
-    let (office, mut ownership) = (office(context, journal), None);
-    // A run that a crash has cut off would stand in the way for as long as no scheduler comes.
-    let unfinished = journal.timetable(|timetable| jobs::active_run(timetable, &job))?;
-    if let Some(session) = unfinished.filter(|session| !journal.is_owned(session)) {
-        context.note(&format!(
-            "the last run, {session}, is unfinished, so it is carried on in place of a new one"
-        ));
-        ownership = Some(journal.own(&session)?);
-    } else {
-        let claim = |session: &_| journal.own(session).map(|owned| ownership = Some(owned));
-        if let Some(reason) =
-            journal.change_schedule(|timetable| fire_now(timetable, &job, Timestamp::now(), claim))?.reason
-        {
-            return Err(Error::Failed(format!("the run is skipped: {reason}")));
-        }
-    }
-    let Some(ownership) = ownership else { return Ok(ExitCode::FAILURE) };
-    let session = ownership.id().clone();
-    wakeup::wake_schedulers(&context.home);
-    if !until_stopped(&office, office.see_through(ownership)).await? {
+    let Some(JobRun { status, outcome }) = context.run_job(name_or_id, StopSource::listen()?).await? else {
         return Ok(ExitCode::from(130));
-    }
-    let (status, outcome) = (
-        journal.timetable(|timetable| timetable.firing_of(&session))?.map(|run| run.status),
-        RunEnd::of(journal, &session)?.outcome,
-    );
-    if journal
-        .timetable(|timetable| timetable.job(&job.id))?
-        .is_some_and(|job| job.state == JobState::Failing)
-    {
-        context.warn(&format!(
-            "its failures have paused the job, until a run succeeds or `hakase cron resume {}`",
-            job.id
-        ));
-    }
+    };
     if status == Some(RunStatus::Ok) {
-        ui::unless_reader_left(ui::print(&ui::sanitize(
-            &(outcome.text().trim().to_owned() + &schedule::digest::marks(&outcome.marks())),
-        )))?;
+        let digest = outcome.text().trim().to_owned() + &schedule::digest::marks(&outcome.warnings());
+        ui::ignore_broken_pipe(ui::print(&ui::sanitize(&digest)))?;
     }
     Ok(match status {
         Some(RunStatus::Ok | RunStatus::Silent) => ExitCode::SUCCESS,

@@ -20,7 +20,7 @@ const IMAGE_SIDE: u32 = 64;
 
 pub async fn execute(context: &Context, json: bool) -> Result {
     let mut connection = context.connection(&context.current_folder()?)?;
-    // Dropping it ends the server.
+    // The server runs until this variable is dropped.
     let _local_server = match &connection.model.server {
         Server::Remote(_) => None,
         Server::Local(local) => {
@@ -33,41 +33,47 @@ pub async fn execute(context: &Context, json: bool) -> Result {
             Some(server)
         }
     };
-    let model = Model::alone(&connection, &context.home);
+    let model = Model::standalone(&connection, &context.home);
     context.note(&format!("trying {} with up to five small requests", model.name()));
     let (steps, usage) = model.run_trial(red_image()?).await;
 
-    let mut findings = vec![Verdict::Ok.of("model", describe(&connection))];
+    let mut findings = vec![Verdict::Ok.finding("model", describe(&connection))];
     findings.extend(steps.into_iter().map(finding));
-    findings.extend(total(&usage).summary().map(|cost| Verdict::Ok.of("usage", cost)));
-    // A server may quote the path that it was called at.
+    findings.extend(total(&usage).summary().map(|cost| Verdict::Ok.finding("usage", cost)));
+    // The address's path may hold a credential, and a server may quote it in an error.
     if let Server::Remote(remote) = &connection.model.server {
         connection.secrets.add(remote.base_url.path_segments().into_iter().flatten().map(str::to_owned));
     }
-    findings.iter_mut().for_each(|finding| finding.detail = connection.secrets.hide_clipped(&finding.detail));
+    for finding in &mut findings {
+        finding.detail = connection.secrets.hide_clipped(&finding.detail);
+    }
     if json {
         ui::print_json(&findings)?;
     } else {
-        ui::print(&table(&findings))?;
+        ui::print(&markdown_table(&findings))?;
     }
-    Ok(ExitCode::from(u8::from(findings.iter().any(|finding| finding.status == Verdict::Failed))))
+    let has_failed = findings.iter().any(|finding| finding.status == Verdict::Failed);
+    Ok(ExitCode::from(u8::from(has_failed)))
 }
 
-/// Of the address it names only the origin, since a path or a query may hold a credential.
+/// Names the model, its server and this build. It gives only the origin of the server's address, since a path
+/// or a query may hold a credential.
 fn describe(Connection { model, .. }: &Connection) -> String {
-    let (version, system) = (env!("CARGO_PKG_VERSION"), std::env::consts::OS);
-    let (provider, origin) = (model.provider.name(), model.origin());
+    let version = env!("CARGO_PKG_VERSION");
+    let system = std::env::consts::OS;
+    let provider = model.provider.name();
+    let origin = model.origin();
     format!("{} on {provider} at {origin}; hakase {version} on {system}", model.name)
 }
 
 fn finding(TrialStep { name, outcome }: TrialStep) -> Finding {
     match outcome {
-        TrialOutcome::Passed(detail) => Verdict::Ok.of(name, detail),
-        TrialOutcome::Doubtful(detail) => Verdict::Warning.of(name, detail),
-        TrialOutcome::Skipped(reason) => Verdict::Skipped.of(name, reason),
+        TrialOutcome::Passed(detail) => Verdict::Ok.finding(name, detail),
+        TrialOutcome::Doubtful(detail) => Verdict::Warning.finding(name, detail),
+        TrialOutcome::Skipped(reason) => Verdict::Skipped.finding(name, reason),
         TrialOutcome::Failed(failure) => Finding {
             remedy: failure.remedy().map(str::to_owned),
-            ..Verdict::Failed.of(name, failure.symptom())
+            ..Verdict::Failed.finding(name, failure.message_without_remedy())
         },
     }
 }
@@ -84,8 +90,9 @@ fn total(calls: &[Usage]) -> Spent {
     }
 }
 
-/// In Markdown, in which a server's words stay text.
-fn table(findings: &[Finding]) -> String {
+/// Formats the findings as a Markdown table. It escapes what a server has said, so that this stays plain
+/// text.
+fn markdown_table(findings: &[Finding]) -> String {
     let mut lines =
         vec![format!("| {:19} | Result  | Detail |", "Check"), format!("|{:-<21}|---------|--------|", "")];
     for Finding { check, status, detail, remedy } in findings {
@@ -105,6 +112,7 @@ fn table(findings: &[Finding]) -> String {
     lines.join("\n")
 }
 
+/// Returns a red square for the test of vision, and its bytes in Base64.
 fn red_image() -> Result<(Image, String)> {
     let mut png = Vec::new();
     let pixels = RgbImage::from_pixel(IMAGE_SIDE, IMAGE_SIDE, Rgb([255, 0, 0]));

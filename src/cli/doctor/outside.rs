@@ -1,4 +1,4 @@
-//! The checks of what lies outside: the search service and the MCP servers.
+//! Checks the external services: web search and the MCP servers.
 
 use std::time::Duration;
 
@@ -9,39 +9,40 @@ use crate::config::{Config, Search};
 use crate::mcp::Servers;
 use crate::messages::{ServerState, ServerView};
 
-/// No search is made, since it could cost money.
+/// Checks the settings for web search. It makes no search, since that could cost money.
 pub fn web(config: &Config) -> Finding {
-    let (Search { backend, endpoint, key }, hosts) = (&config.search, &config.network.allow_hosts);
+    let Search { backend, endpoint, key } = &config.search;
+    let hosts = &config.network.allow_hosts;
     let hosts = if hosts.is_empty() { "none".to_owned() } else { hosts.join(", ") };
-    let place = endpoint.origin().ascii_serialization();
+    let origin = endpoint.origin().ascii_serialization();
     let detail =
-        format!("searches go to {} at {place} (not tried); private hosts allowed: {hosts}", backend.name());
+        format!("searches go to {} at {origin} (not tried); private hosts allowed: {hosts}", backend.name());
     match backend.key_variable().filter(|_| key.is_none()) {
-        Some(variable) => {
-            Verdict::Failed.of("web", detail).remedy(format!("Set \"web.search.api_key\" or {variable}."))
-        }
-        None => Verdict::Ok.of("web", detail),
+        Some(variable) => Verdict::Failed
+            .finding("web", detail)
+            .with_remedy(format!("Set \"web.search.api_key\" or {variable}.")),
+        None => Verdict::Ok.finding("web", detail),
     }
 }
 
-/// Starts each server.
+/// Starts each MCP server, and reports its state.
 pub async fn mcp(context: &Context, config: &Config) -> Vec<Finding> {
-    let servers = Servers::default().renewed(&config.tooling(), &context.env);
+    let servers = Servers::default().reconfigured(&config.mcp_config(), &context.env);
     let finding = |view: ServerView| {
         let detail = view.summary();
         match view.state {
-            ServerState::Ready => Verdict::Ok.of("mcp", detail),
-            ServerState::Disabled => Verdict::Skipped.of("mcp", detail),
-            ServerState::Starting => {
-                Verdict::Warning.of("mcp", detail).remedy("`hakase mcp list --wait 120` gives it longer.")
-            }
+            ServerState::Ready => Verdict::Ok.finding("mcp", detail),
+            ServerState::Disabled => Verdict::Skipped.finding("mcp", detail),
+            ServerState::Starting => Verdict::Warning
+                .finding("mcp", detail)
+                .with_remedy("`hakase mcp list --wait 120` gives it longer."),
             _ => Verdict::Warning
-                .of("mcp", detail)
-                .remedy("Runs go on without its tools. Start it, or mend or remove its settings."),
+                .finding("mcp", detail)
+                .with_remedy("Runs go on without its tools. Start it, or mend or remove its settings."),
         }
     };
     match servers.probe(Duration::from_secs(TIMEOUT_SECONDS)).await {
-        views if views.is_empty() => vec![Verdict::Ok.of("mcp", "no MCP servers are configured")],
+        views if views.is_empty() => vec![Verdict::Ok.finding("mcp", "no MCP servers are configured")],
         views => views.into_iter().map(finding).collect(),
     }
 }

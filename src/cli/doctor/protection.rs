@@ -1,22 +1,23 @@
-//! The checks of the sandbox and of undo: what is in force in this workspace, on this machine.
+//! Checks which protection the sandbox and undo give in this workspace, on this machine.
 
 use std::fs;
 use std::path::Path;
 
-use super::machine::finish;
-use super::{Finding, Verdict, listed};
-use crate::cli::{Context, trust};
+use super::machine::output_within_time_limit;
+use super::{Finding, Verdict, join_paths};
+use crate::cli::Context;
 use crate::config::Config;
 use crate::messages::text::{count, size};
 use crate::messages::{Grant, SessionId};
-use crate::sandbox::{Author, Grants, KeeperPool, Network, PathPolicy, ProcessSpec, Sandbox, SandboxBackend};
-use crate::undo::Estimate;
+use crate::sandbox::{Author, KeeperPool, Network, PathPolicy, ProcessSpec, Sandbox, SandboxBackend};
+use crate::service::UndoEstimate;
 
-const GET_A_WALL: &str = "Use Linux 5.13 or later, or install bubblewrap, and set sandbox.mode to \"auto\".";
-const GET_NAMESPACES: &str =
+const ENABLE_SANDBOX: &str =
+    "Use Linux 5.13 or later, or install bubblewrap, and set sandbox.mode to \"auto\".";
+const ENABLE_NAMESPACES: &str =
     "Let hakase or bwrap use user namespaces, as the manual's page on the sandbox shows.";
 
-/// Starts a command in it, as a run would.
+/// Checks the sandbox by starting a command in it, as a run would.
 pub async fn sandbox(
     context: &Context,
     config: Option<&Config>,
@@ -24,56 +25,67 @@ pub async fn sandbox(
     keeper_pool: &KeeperPool,
 ) -> Finding {
     let Some(config) = config else {
-        return Verdict::Skipped.of("sandbox", "not checked, since the settings cannot be used");
+        return Verdict::Skipped.finding("sandbox", "not checked, since the settings cannot be used");
     };
-    let (backend, warning) = match SandboxBackend::choose(&config.terms, workspace, &context.env, keeper_pool)
-        .await
-    {
-        Ok(chosen) => chosen,
-        Err(cause) => return Verdict::Failed.of("sandbox", "it cannot start, so no run can").remedy(cause),
-    };
-    let trial = SessionId::random();
-    let sandbox = Sandbox::new(backend, config, &context.env, &context.home, (&trial, workspace));
-    let (permit, objection) = (sandbox.permit(&[]), trust::objection(context, &config.terms, workspace));
-    // A home folder takes long to walk, and no run starts there until it is confirmed.
-    if objection.is_none() {
-        sandbox.survey(&permit, Author::User);
+    let (backend, warning) =
+        match SandboxBackend::choose(&config.turn_config, workspace, &context.env, keeper_pool).await {
+            Ok(chosen) => chosen,
+            Err(cause) => {
+                return Verdict::Failed
+                    .finding("sandbox", "it cannot start, so no run can")
+                    .with_remedy(cause);
+            }
+        };
+    let trial_session = SessionId::random();
+    let sandbox = Sandbox::new(backend, config, &context.env, &context.home, (&trial_session, workspace));
+    let permit = sandbox.permit(&[]);
+    let unconfirmed =
+        context.require_confirmed(&config.turn_config, workspace).err().map(|error| error.to_string());
+    // The user's home folder takes long to scan, and no run starts there until it is confirmed.
+    if unconfirmed.is_none() {
+        sandbox.scan_workspace(&permit, Author::User);
     }
-    let job = ProcessSpec {
+    let spec = ProcessSpec {
         program: "sh".into(),
         args: vec!["-c".into(), ":".into()],
         folder: workspace.into(),
         ..ProcessSpec::default()
     };
-    let tried = match sandbox.confine(job, &permit, Network::AsSet, Vec::new()) {
-        Ok(job) => finish(keeper_pool.run(&job)).await,
+    let trial_result = match sandbox.confine(spec, &permit, Network::AsSet, Vec::new()) {
+        Ok(spec) => output_within_time_limit(keeper_pool.run(&spec)).await,
         Err(error) => Err(format!("cannot be started: {error}")),
     };
-    let _ = fs::remove_dir_all(context.home.temp(&trial));
+    let _ = fs::remove_dir_all(context.home.temp(&trial_session));
 
-    let (backend, detail) = (&sandbox.backend, describe(&sandbox, config));
+    let backend = &sandbox.backend;
+    let detail = describe(&sandbox, config);
     let gap = sandbox.gaps(&permit).into_iter().next().map(|(gap, reason)| {
         let state = if permit.allows(&Grant::Despite(gap)) {
             "You have accepted that"
         } else {
             "The first command asks, since"
         };
-        format!("{state} {reason}. {}", if backend.is_enforced() { GET_NAMESPACES } else { GET_A_WALL })
+        format!(
+            "{state} {reason}. {}",
+            if backend.is_enforced() { ENABLE_NAMESPACES } else { ENABLE_SANDBOX }
+        )
     });
-    match (tried, warning.or(objection).or(gap)) {
-        (Err(cause), _) => {
-            Verdict::Failed.of("sandbox", format!("{backend}: no command can run: sh {cause}")).remedy(
+    match (trial_result, warning.or(unconfirmed).or(gap)) {
+        (Err(cause), _) => Verdict::Failed
+            .finding("sandbox", format!("{backend}: no command can run: sh {cause}"))
+            .with_remedy(
                 "Put a shell on PATH, check that hakase's home is writable, or choose another sandbox.mode.",
-            )
-        }
-        (_, Some(warning)) => Verdict::Warning.of("sandbox", detail).remedy(warning),
-        _ if backend.is_enforced() => Verdict::Ok.of("sandbox", detail),
-        _ => Verdict::Warning.of("sandbox", detail).remedy(GET_A_WALL),
+            ),
+        (_, Some(warning)) => Verdict::Warning.finding("sandbox", detail).with_remedy(warning),
+        _ if backend.is_enforced() => Verdict::Ok.finding("sandbox", detail),
+        _ => Verdict::Warning.finding("sandbox", detail).with_remedy(ENABLE_SANDBOX),
     }
 }
 
+/// Says in one line what commands can reach.
 fn describe(sandbox: &Sandbox, config: &Config) -> String {
-    let (backend, roots) = (&sandbox.backend, listed(&config.terms.roots.write));
+    let backend = &sandbox.backend;
+    let roots = join_paths(&config.turn_config.roots.write);
     let mut facts = vec![match backend {
         SandboxBackend::Off => "tools and commands are not confined".to_owned(),
         _ if !backend.is_enforced() => {
@@ -92,36 +104,37 @@ fn describe(sandbox: &Sandbox, config: &Config) -> String {
             if backend.allows_own_sockets() { "services' Unix sockets" } else { "all Unix sockets" };
         facts.push(format!("your other files and {sockets} are closed"));
     }
-    facts.push(format!("the network is {}", if sandbox.terms.allow_network { "open" } else { "closed" }));
+    facts.push(format!("the network is {}", if sandbox.config.allow_network { "open" } else { "closed" }));
     format!("{backend}: {}", facts.join("; "))
 }
 
+/// Reports how many grants the workspace has, if it has any.
 pub fn grants(context: &Context, workspace: &Path) -> Option<Finding> {
-    let number = Grants::of(&context.home, workspace).list().len();
+    let number = context.grants(workspace).len();
     let detail = format!("{} for this project; `hakase permissions` lists them", count(number, "grant"));
-    (number > 0).then(|| Verdict::Ok.of("grants", detail))
+    (number > 0).then(|| Verdict::Ok.finding("grants", detail))
 }
 
+/// Reports how many of the workspace's files undo could restore.
 pub fn undo(context: &Context, config: &Config, workspace: &Path) -> Finding {
     if config.undo.files == 0 {
         return Verdict::Warning
-            .of("undo", "off for what commands change")
-            .remedy("Remove undo.max_files from the settings.");
-    } else if trust::objection(context, &config.terms, workspace).is_some() {
-        return Verdict::Skipped.of("undo", "not checked, since no run starts in this folder");
+            .finding("undo", "off for what commands change")
+            .with_remedy("Remove undo.max_files from the settings.");
+    } else if context.require_confirmed(&config.turn_config, workspace).is_err() {
+        return Verdict::Skipped.finding("undo", "not checked, since no run starts in this folder");
     }
-    let paths = PathPolicy::of_workspace(workspace, &config.terms.roots, &context.home, &context.env);
-    let Estimate { in_git, copied, copied_bytes, without_room } =
-        Estimate::of(&paths, &context.home, config.undo);
+    let paths = PathPolicy::of_workspace(workspace, &config.turn_config.roots, &context.home, &context.env);
+    let UndoEstimate { in_git, copied, copied_bytes, without_room } = context.estimate_undo(&paths, config);
     let detail = format!(
         "can restore {} from git, and {copied} from copies ({})",
         count(in_git, "file"),
         size(copied_bytes)
     );
     if without_room.is_empty() {
-        return Verdict::Ok.of("undo", detail);
+        return Verdict::Ok.finding("undo", detail);
     }
-    Verdict::Warning.of("undo", format!("{detail}; it has no room for {}", paths.show_some(&without_room))).remedy(
+    Verdict::Warning.finding("undo", format!("{detail}; it has no room for {}", paths.show_some(&without_room))).with_remedy(
         "Commands change those only with your approval. Raise undo.max_mb or undo.max_files, or free some space in hakase's home.",
     )
 }

@@ -1,45 +1,47 @@
-//! The check of the scheduler and its jobs.
+//! Checks the scheduler, its jobs, and where notifications go.
 
 use std::path::Path;
 
 use super::{Finding, Verdict};
 use crate::cli::Context;
-use crate::cli::cron::report::Survey;
+use crate::cli::cron::report;
 use crate::messages::text::count;
 
-const MAX_TROUBLES: usize = 5;
+const MAX_PROBLEMS: usize = 5;
 
-/// A database that cannot be opened has a finding of its own.
+/// Checks the scheduled jobs. Returns nothing if the database cannot be opened, which another check reports.
 pub fn schedule(context: &Context, workspace: &Path) -> Vec<Finding> {
-    let Ok(survey) = context.journal().and_then(|journal| Survey::take(&journal)) else { return Vec::new() };
-    let (scheduled, troubles) = (survey.counted("scheduled"), survey.troubles());
-    let state = match (scheduled, survey.schedulers.is_empty()) {
-        (0, true) => Verdict::Ok.of("schedule", "no jobs are scheduled"),
+    let Ok(status) = context.schedule_status() else { return Vec::new() };
+    let scheduled = report::count_jobs(&status, "scheduled");
+    let problems = report::problems(&status);
+    let state = match (scheduled, status.schedulers.is_empty()) {
+        (0, true) => Verdict::Ok.finding("schedule", "no jobs are scheduled"),
         (_, true) => Verdict::Warning
-            .of("schedule", format!("{}, and no scheduler is running", count(scheduled, "job")))
-            .remedy("`hakase service install` keeps one running."),
-        (_, false) => {
-            Verdict::Ok.of("schedule", format!("{}; {}", count(scheduled, "job"), survey.scheduler_line()))
-        }
+            .finding("schedule", format!("{}, and no scheduler is running", count(scheduled, "job")))
+            .with_remedy("`hakase service install` keeps one running."),
+        (_, false) => Verdict::Ok
+            .finding("schedule", format!("{}; {}", count(scheduled, "job"), report::scheduler_line(&status))),
     };
-    let trouble =
-        |text| Verdict::Warning.of("schedule", text).remedy("`hakase cron status` and `history` say more.");
+    let problem_finding = |text| {
+        Verdict::Warning.finding("schedule", text).with_remedy("`hakase cron status` and `history` say more.")
+    };
     [state]
         .into_iter()
         .chain(notifications(context, workspace, scheduled))
-        .chain(troubles.into_iter().take(MAX_TROUBLES).map(trouble))
+        .chain(problems.into_iter().take(MAX_PROBLEMS).map(problem_finding))
         .collect()
 }
 
-/// Settings that cannot be read have a finding of their own.
+/// Reports where messages for the user go. Returns `None` if the settings cannot be read, which another check
+/// reports.
 fn notifications(context: &Context, workspace: &Path, scheduled: usize) -> Option<Finding> {
     let settings = context.config_quietly(workspace, &mut Default::default()).ok()?.delivery;
-    let nowhere = "reminders, questions, approvals and failed jobs reach you only in their sessions";
+    let without_targets = "reminders, questions, approvals and failed jobs reach you only in their sessions";
     Some(match settings.default_targets() {
-        Some(targets) => Verdict::Ok.of("notify", format!("messages for you go to {targets}")),
-        None if scheduled > 0 => {
-            Verdict::Warning.of("notify", nowhere).remedy("Set notify_targets in config.json.")
-        }
-        None => Verdict::Ok.of("notify", format!("notify_targets is not set, so {nowhere}")),
+        Some(targets) => Verdict::Ok.finding("notify", format!("messages for you go to {targets}")),
+        None if scheduled > 0 => Verdict::Warning
+            .finding("notify", without_targets)
+            .with_remedy("Set notify_targets in config.json."),
+        None => Verdict::Ok.finding("notify", format!("notify_targets is not set, so {without_targets}")),
     })
 }

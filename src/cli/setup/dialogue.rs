@@ -1,146 +1,157 @@
-//! Setup's questions at the terminal. A wrong answer is explained and asked for again.
+//! Asks setup's questions at the terminal. It explains a wrong answer, and asks again.
 
 use std::io;
 
-use super::{Objection, Place, check, listed, offers};
+use super::{Preset, Problem, check_choice, list_models, name_some_models};
 use crate::cli::{Context, Error, Result, login};
-use crate::config::{Choice, ConfigEdit, KeySource, Provider};
+use crate::config::{ConfigEdit, KeySource, Provider, SetupChoice};
 use crate::providers::{ModelInfo, find_model};
 use crate::ui::{self, Tone, keyboard};
 
-/// A longer list is not printed.
+/// The most models that are printed as a numbered menu.
 const MAX_NUMBERED: usize = 30;
 
-pub async fn hold(context: &Context) -> Result<Choice> {
-    // A file that no answer can mend stops setup before it asks anything.
+/// Asks until the answers make a choice that works, and returns that choice.
+pub async fn run(context: &Context) -> Result<SetupChoice> {
+    // A broken config file stops setup before it asks anything, since no answer could fix it.
     ConfigEdit::new(
         &context.env,
         &context.home,
-        &Choice {
+        &SetupChoice {
             provider: Provider::Compatible,
             base_url: Some("http://localhost".to_owned()),
             model: None,
-            key: KeySource::Usual,
+            key: KeySource::Existing,
         },
     )?;
-    let place = ask_place(context)?;
-    if place.provider == Provider::ChatGpt {
-        login::unless_signed_in(context).await?;
+    let preset = ask_preset(context)?;
+    if preset.provider == Provider::ChatGpt {
+        login::sign_in_if_needed(context).await?;
     }
-    let mut choice = Choice { provider: place.provider, base_url: None, model: None, key: KeySource::Usual };
-    let mut open = Objection::Server(String::new());
+    let mut choice =
+        SetupChoice { provider: preset.provider, base_url: None, model: None, key: KeySource::Existing };
+    // Starting from a problem with the server makes the first round ask every question.
+    let mut last_problem = Problem::Server(String::new());
     loop {
-        open = match settle(context, place, &mut choice, &open).await {
+        last_problem = match ask_and_check(context, preset, &mut choice, &last_problem).await {
             Ok(Ok(())) => return Ok(choice),
-            // No answer to a question could mend a sign-in that is refused.
-            Ok(Err(Objection::Key(why) | Objection::Server(why))) if place.provider == Provider::ChatGpt => {
+            // No answer to a question could fix a sign-in that is refused.
+            Ok(Err(Problem::Key(why) | Problem::Server(why))) if preset.provider == Provider::ChatGpt => {
                 return Err(Error::Failed(why));
             }
-            Ok(Err(objection)) => objection,
-            Err(Error::Config(error)) => Objection::Server(error.to_string()),
+            Ok(Err(problem)) => problem,
+            Err(Error::Config(error)) => Problem::Server(error.to_string()),
             Err(error) => return Err(error),
         };
-        let (Objection::Key(why) | Objection::Model(why) | Objection::Server(why)) = &open;
-        ui::say(&context.env, Tone::Bad, "✗", why);
+        ui::print_labelled(&context.env, Tone::Bad, "✗", last_problem.message());
     }
 }
 
-/// Asks from the point that `open` calls in question, and tries the result.
-async fn settle(
+/// Asks the questions that could fix `last_problem`, and then tries the choice.
+async fn ask_and_check(
     context: &Context,
-    place: Place,
-    choice: &mut Choice,
-    open: &Objection,
-) -> Result<std::result::Result<(), Objection>> {
-    if matches!(open, Objection::Server(_)) && place.provider == Provider::Compatible {
-        let usual = choice.base_url.as_deref().or(place.base_url);
-        choice.base_url = Some(place.complete(&ask("Address", usual)?));
+    preset: Preset,
+    choice: &mut SetupChoice,
+    last_problem: &Problem,
+) -> Result<std::result::Result<(), Problem>> {
+    if matches!(last_problem, Problem::Server(_)) && preset.provider == Provider::Compatible {
+        let default = choice.base_url.as_deref().or(preset.base_url);
+        choice.base_url = Some(preset.complete_address(&ask("Address", default)?));
     }
-    let may_need_key =
-        place.provider.takes_address() && (place.base_url.is_none() || matches!(open, Objection::Key(_)));
-    if may_need_key && !matches!(open, Objection::Model(_)) {
+    let may_need_key = preset.provider.takes_address()
+        && (preset.base_url.is_none() || matches!(last_problem, Problem::Key(_)));
+    if may_need_key && !matches!(last_problem, Problem::Model(_)) {
         choice.key = ask_key(context, choice)?;
     }
-    let offers = match offers(context, choice).await? {
-        Ok(offers) => offers,
-        Err(objection) => return Ok(Err(objection)),
+    let server_models = match list_models(context, choice).await? {
+        Ok(server_models) => server_models,
+        Err(problem) => return Ok(Err(problem)),
     };
-    if !matches!(open, Objection::Key(_)) || choice.model.is_none() {
-        choice.model = Some(ask_model(context, place, &offers)?);
+    if !matches!(last_problem, Problem::Key(_)) || choice.model.is_none() {
+        choice.model = Some(ask_model(context, preset, &server_models)?);
     }
-    check(context, choice, &offers).await
+    check_choice(context, choice, &server_models).await
 }
 
-fn ask_place(context: &Context) -> Result<Place> {
-    let places = Place::all();
-    let key_variable = |place: &Place| place.provider.vendor()?.key_variable_in(&context.env);
+fn ask_preset(context: &Context) -> Result<Preset> {
+    let presets = Preset::all();
+    let key_variable = |preset: &Preset| preset.provider.vendor()?.key_variable_in(&context.env);
     eprintln!("Where does your model run?");
-    for (place, number) in places.iter().zip(1..) {
-        let note = key_variable(place).map(|name| format!(" ({name} is set)")).unwrap_or_default();
-        eprintln!("  {number}. {}{note}", place.title);
+    for (preset, number) in presets.iter().zip(1..) {
+        let note = key_variable(preset).map(|name| format!(" ({name} is set)")).unwrap_or_default();
+        eprintln!("  {number}. {}{note}", preset.title);
     }
-    let usual = places.iter().position(|place| key_variable(place).is_some()).map(|at| (at + 1).to_string());
+    let default =
+        presets.iter().position(|preset| key_variable(preset).is_some()).map(|at| (at + 1).to_string());
     loop {
-        let answer = ask("Number or name", usual.as_deref())?;
-        match numbered(&places, &answer).copied().map_or_else(|| Place::named(&answer), Ok) {
-            Ok(place) => return Ok(place),
-            Err(problem) => ui::say(&context.env, Tone::Bad, "✗", &problem),
+        let answer = ask("Number or name", default.as_deref())?;
+        match item_by_number(&presets, &answer).copied().map_or_else(|| Preset::named(&answer), Ok) {
+            Ok(preset) => return Ok(preset),
+            Err(problem) => ui::print_labelled(&context.env, Tone::Bad, "✗", &problem),
         }
     }
 }
 
-fn ask_key(context: &Context, choice: &Choice) -> Result<KeySource> {
-    let usual =
-        ConfigEdit::new(&context.env, &context.home, &Choice { key: KeySource::Usual, ..choice.clone() })
-            .ok();
-    let source = usual.as_ref().map(|draft| draft.connection.model.key_source());
+fn ask_key(context: &Context, choice: &SetupChoice) -> Result<KeySource> {
+    let existing = ConfigEdit::new(
+        &context.env,
+        &context.home,
+        &SetupChoice { key: KeySource::Existing, ..choice.clone() },
+    )
+    .ok();
+    let source = existing.as_ref().map(|edit| edit.connection.model.key_source());
     let question = match source {
         Some(Some(source)) => format!("Key (not shown; Enter uses the one in {source})"),
         Some(None) => "Key (not shown; Enter for none)".to_owned(),
         None => "Key (not shown)".to_owned(),
     };
     let key = ask_secret(&question)?;
-    Ok(if key.is_empty() { KeySource::Usual } else { KeySource::Typed(key.into()) })
+    Ok(if key.is_empty() { KeySource::Existing } else { KeySource::Typed(key.into()) })
 }
 
-fn ask_model(context: &Context, place: Place, offers: &[ModelInfo]) -> Result<String> {
-    let is_numbered = offers.len() <= MAX_NUMBERED && place.provider != Provider::Local;
+fn ask_model(context: &Context, preset: Preset, server_models: &[ModelInfo]) -> Result<String> {
+    let is_numbered = server_models.len() <= MAX_NUMBERED && preset.provider != Provider::Local;
     if is_numbered {
-        offers
-            .iter()
-            .zip(1..)
-            .for_each(|(offer, number)| eprintln!("  {number}. {}", ui::sanitize(&offer.id)));
-    } else if place.provider != Provider::Local {
-        context.note(&format!("the server offers many models{}", listed(offers)));
+        for (model, number) in server_models.iter().zip(1..) {
+            eprintln!("  {number}. {}", ui::sanitize(&model.id));
+        }
+    } else if preset.provider != Provider::Local {
+        context.note(&format!("the server offers many models{}", name_some_models(server_models)));
     }
-    let default =
-        place.provider.default_model().filter(|name| offers.is_empty() || find_model(offers, name).is_some());
-    let flag = context.model_flag();
-    let answer = ask("Model", flag.as_deref().or(default).or(offers.first().map(|offer| offer.id.as_str())))?;
-    Ok(numbered(offers, &answer).filter(|_| is_numbered).map_or(answer.clone(), |offer| offer.id.clone()))
+    let default = preset
+        .provider
+        .default_model()
+        .filter(|name| server_models.is_empty() || find_model(server_models, name).is_some());
+    let flag = context.overrides().model;
+    let first_listed = server_models.first().map(|model| model.id.as_str());
+    let answer = ask("Model", flag.as_deref().or(default).or(first_listed))?;
+    Ok(item_by_number(server_models, &answer)
+        .filter(|_| is_numbered)
+        .map_or(answer.clone(), |model| model.id.clone()))
 }
 
-fn numbered<'a, T>(items: &'a [T], answer: &str) -> Option<&'a T> {
+/// Returns the item that the answer names by its number, counted from 1.
+fn item_by_number<'a, T>(items: &'a [T], answer: &str) -> Option<&'a T> {
     items.get(answer.parse::<usize>().ok()?.checked_sub(1)?)
 }
 
-fn ask(question: &str, usual: Option<&str>) -> Result<String> {
+/// Asks until there is an answer. An empty line means `default`, and the end of input cancels setup.
+fn ask(question: &str, default: Option<&str>) -> Result<String> {
     loop {
-        eprint!(
-            "{question}{}: ",
-            usual.map(|usual| format!(" [{}]", ui::sanitize(usual))).unwrap_or_default()
-        );
+        let hint = default.map(|default| format!(" [{}]", ui::sanitize(default))).unwrap_or_default();
+        eprint!("{question}{hint}: ");
         let mut line = String::new();
         if io::stdin().read_line(&mut line)? == 0 {
             eprintln!();
             return Err(Error::Cancelled);
         }
-        if let Some(answer) = Some(line.trim()).filter(|answer| !answer.is_empty()).or(usual) {
+        if let Some(answer) = Some(line.trim()).filter(|answer| !answer.is_empty()).or(default) {
             return Ok(answer.to_owned());
         }
     }
 }
 
+/// Asks a question without showing what is typed.
 pub fn ask_secret(question: &str) -> Result<String> {
     let secret = keyboard::read_secret(&format!("{question}: "))?;
     eprintln!();

@@ -1,25 +1,28 @@
-//! Where a model can run, as setup offers it.
+//! The providers and local servers that setup offers.
 
 use crate::config::{Provider, VENDORS};
 use crate::messages::text::did_you_mean;
 
+/// One entry in setup's menu: a provider, with the usual address if it is a local server.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Preset {
     pub name: &'static str,
     pub title: &'static str,
     pub provider: Provider,
-    /// Where a local server listens unless it was told otherwise.
+    /// The address at which a local server listens by default.
     pub base_url: Option<&'static str>,
 }
 
-const SERVERS: [(&str, &str, Option<&str>); 4] = [
+/// The name, title and usual address of each OpenAI-compatible server.
+const COMPATIBLE_SERVERS: [(&str, &str, Option<&str>); 4] = [
     ("ollama", "Ollama", Some("http://localhost:11434/v1")),
     ("llama.cpp", "llama.cpp, already running", Some("http://localhost:8080/v1")),
     ("lm-studio", "LM Studio", Some("http://localhost:1234/v1")),
     ("openai-compatible", "Another OpenAI-compatible server", None),
 ];
 
-impl Place {
+impl Preset {
+    /// Returns the presets in the order of the menu.
     pub fn all() -> Vec<Self> {
         let hosted = VENDORS.iter().map(|vendor| Self {
             name: vendor.provider.name(),
@@ -27,33 +30,34 @@ impl Place {
             provider: vendor.provider,
             base_url: None,
         });
-        let servers = SERVERS.map(|(name, title, base_url)| Self {
+        let servers = COMPATIBLE_SERVERS.map(|(name, title, base_url)| Self {
             name,
             title,
             provider: Provider::Compatible,
             base_url,
         });
-        let ours = Self {
+        let local = Self {
             name: "local",
             title: "llama.cpp, started by hakase",
             provider: Provider::Local,
             base_url: None,
         };
-        let plan = Self {
+        let chatgpt = Self {
             name: "chatgpt",
             title: "Continue with ChatGPT (a Plus or Pro plan; no key)",
             provider: Provider::ChatGpt,
             base_url: None,
         };
-        hosted.chain(servers).chain([ours, plan]).collect()
+        hosted.chain(servers).chain([local, chatgpt]).collect()
     }
 
-    /// In any case, and with any punctuation.
+    /// Finds a preset by its name, ignoring case and punctuation.
     pub fn named(name: &str) -> Result<Self, String> {
-        let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-        let (all, wanted) = (Self::all(), letters(name));
-        all.iter().find(|place| letters(place.name) == wanted).copied().ok_or_else(|| {
-            let names = || all.iter().map(|place| place.name);
+        let normalize = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let all = Self::all();
+        let wanted = normalize(name);
+        all.iter().find(|preset| normalize(preset.name) == wanted).copied().ok_or_else(|| {
+            let names = || all.iter().map(|preset| preset.name);
             format!(
                 "the providers are {}{}",
                 names().collect::<Vec<_>>().join(", "),
@@ -62,8 +66,8 @@ impl Place {
         })
     }
 
-    /// People give a local server as `host:port`, without the scheme and the `/v1`.
-    pub fn complete(self, address: &str) -> String {
+    /// Adds the scheme and `/v1` where they are missing, since people give a local server as `host:port`.
+    pub fn complete_address(self, address: &str) -> String {
         let address = address.trim().trim_end_matches('/');
         if self.base_url.is_none() && (self.provider != Provider::Compatible || address.contains("://")) {
             return address.to_owned();

@@ -1,27 +1,24 @@
-//! The TUI's dealings with skills, rules, notes and scheduled jobs.
+//! Shows skills, rules, notes and scheduled jobs in the TUI, and finds the skill that a message invokes.
 
 use std::path::Path;
 
-use crate::cli::cron::report::{self, Survey};
-use crate::cli::library::{self, Library};
+use crate::cli::cron::report;
 use crate::cli::{Context, Error, Result, knowledge, rules, skill};
-use crate::journal::{Journal, Prompt};
 use crate::messages::text::one_line;
+use crate::service::UserInput;
 use crate::skills::Skill;
-use crate::ui::tui::{Suggestion, UiUpdate, slashed, unknown};
+use crate::ui::tui::{Suggestion, UiUpdate, split_slash_command, unknown_command_message};
 use crate::ui::{Palette, Tone};
 
+/// Returns what `/skills` shows.
 pub fn skills(context: &Context, workspace: &Path) -> Result<UiUpdate> {
-    Ok(UiUpdate::Report(
-        "Skills".to_owned(),
-        skill::report(&Library::at(context, workspace)?, Palette::PLAIN),
-    ))
+    Ok(UiUpdate::Report("Skills".to_owned(), skill::report(&context.library(workspace)?, Palette::PLAIN)))
 }
 
-/// Settings that cannot be used are no reason to complain of a `/`.
+/// Lists the skills for the menu that a `/` opens. With settings that cannot be used, the list is empty.
 pub fn skill_names(context: &Context, workspace: &Path) -> Result<UiUpdate> {
     let catalog =
-        Library::at(context, workspace).map(|library| library.places().discover()).unwrap_or_default();
+        context.library(workspace).map(|library| library.skill_paths().discover()).unwrap_or_default();
     let suggestion = |skill: Skill| Suggestion {
         about: one_line(&skill.description, 200),
         name: skill.slug,
@@ -30,41 +27,49 @@ pub fn skill_names(context: &Context, workspace: &Path) -> Result<UiUpdate> {
     Ok(UiUpdate::Skills(catalog.skills.into_iter().map(suggestion).collect()))
 }
 
+/// Returns what `/rules` shows.
 pub async fn rules(context: Context, workspace: impl AsRef<Path>) -> Result<UiUpdate> {
-    Ok(match rules::report(&Library::at(&context, workspace.as_ref())?.rulebook().await, Palette::PLAIN) {
+    Ok(match rules::report(&context.library(workspace.as_ref())?.rules().await, Palette::PLAIN) {
         Some(report) => UiUpdate::Report("Rules".to_owned(), report),
-        None => UiUpdate::Note(Tone::Quiet, rules::NONE.to_owned()),
+        None => UiUpdate::Note(Tone::Quiet, rules::NO_RULE_FILES.to_owned()),
     })
 }
 
+/// Returns the notes that match these words, for `/knowledge`.
 pub fn notes(context: &Context, workspace: &Path, words: &str) -> Result<UiUpdate> {
-    let vault = Library::at(context, workspace)?.vault(None);
+    let vault = context.library(workspace)?.vault(None);
     Ok(UiUpdate::Report("Knowledge".to_owned(), knowledge::report(&vault, words, Palette::PLAIN)?))
 }
 
-pub fn jobs(journal: &Journal) -> Result<UiUpdate> {
-    let survey = Survey::take(journal)?;
-    if survey.jobs.is_empty() {
-        return Ok(UiUpdate::Note(Tone::Quiet, report::NONE.to_owned()));
+/// Returns the scheduled jobs, the scheduler's state, and any problems.
+pub fn jobs(context: &Context) -> Result<UiUpdate> {
+    let status = context.schedule_status()?;
+    if status.jobs.is_empty() {
+        return Ok(UiUpdate::Note(Tone::Quiet, report::NO_JOBS.to_owned()));
     }
-    let lines: Vec<String> =
-        survey.lines().chain([survey.scheduler_line()]).chain(survey.troubles()).collect();
+    let mut lines: Vec<String> = report::job_lines(&status).collect();
+    lines.push(report::scheduler_line(&status));
+    lines.extend(report::problems(&status));
     Ok(UiUpdate::Report("Jobs".to_owned(), lines.join("\n")))
 }
 
-/// A message that begins with `/name` invokes that skill.
-pub fn take_invocation(context: &Context, workspace: &Path, mut prompt: Prompt) -> Result<Prompt> {
-    let text = prompt.text.clone();
-    let Some((name, arguments)) = slashed(&text) else { return Ok(prompt) };
-    let catalog = Library::at(context, workspace)?.places().discover();
+/// Adds a skill to the input if its text begins with `/name`. An unknown name is an error, unless the text
+/// has several lines.
+pub fn add_invocation(context: &Context, workspace: &Path, input: &mut UserInput) -> Result<()> {
+    let text = &input.text;
+    let Some((name, arguments)) = split_slash_command(text) else { return Ok(()) };
+    let catalog = context.library(workspace)?.skill_paths().discover();
     match catalog.find(name) {
-        Ok(skill) => library::invoke(context, &context.config(workspace)?, skill, arguments, &mut prompt)?,
-        Err(problem) if catalog.flaw(name).is_some() => return Err(Error::Usage(problem)),
-        // Several lines are a pasted text, and no slip of the finger.
+        Ok(_) => input.skills.push((name.to_owned(), arguments.to_owned())),
+        Err(problem) if catalog.skip_reason(name).is_some() => return Err(Error::Usage(problem)),
+        // A message of several lines is pasted text rather than a mistyped command.
         Err(_) if text.trim_end().contains('\n') => {}
         Err(_) => {
-            return Err(Error::Usage(unknown(name, catalog.skills.iter().map(|skill| skill.slug.as_str()))));
+            return Err(Error::Usage(unknown_command_message(
+                name,
+                catalog.skills.iter().map(|skill| skill.slug.as_str()),
+            )));
         }
     }
-    Ok(prompt)
+    Ok(())
 }

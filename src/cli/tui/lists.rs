@@ -1,32 +1,31 @@
-//! What the TUI's choosers and its history list. Each opens the journal anew, so that no actor waits for a search.
+//! Fills the TUI's pickers and its history of prompts.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::host::off_thread;
 use crate::cli::{Context, Result};
 use crate::config::Config;
-use crate::journal::{Journal, Selection, SessionInfo};
 use crate::messages::text::amount;
-use crate::messages::{Entry, MessageKind, Role, Seq, SessionId, Status, Timestamp};
+use crate::messages::{Role, SessionId, Status, Timestamp};
 use crate::providers::Model;
+use crate::service::SessionInfo;
 use crate::ui::tui::{Choice, Confirmation, PickerKind, UiRequest, UiUpdate};
 
-/// A search waits this long for the next key.
+/// A search starts only after this delay, so that the next key can replace it.
 const TYPING_PAUSE: Duration = Duration::from_millis(120);
 const MODELS_TIMEOUT: Duration = Duration::from_secs(10);
-const HISTORY_SESSIONS: usize = 20;
 
-/// This workspace's come first.
+/// Lists the sessions, with those of this workspace first.
 pub fn sessions(context: &Context, current: &SessionId, workspace: &Path) -> Result<UiUpdate> {
-    let mut sessions = context.journal()?.sessions()?;
+    let mut sessions = context.sessions()?;
     sessions.sort_by_key(|session| session.workspace != workspace);
     Ok(UiUpdate::Choices(
         PickerKind::Sessions,
-        sessions.iter().map(|session| choice(session, current, workspace)).collect(),
+        sessions.iter().map(|session| session_choice(session, current, workspace)).collect(),
     ))
 }
 
+/// Searches the sessions for what the user has typed in the picker.
 pub async fn search(
     context: Context,
     current: SessionId,
@@ -34,75 +33,57 @@ pub async fn search(
     query: String,
 ) -> Result<UiUpdate> {
     tokio::time::sleep(TYPING_PAUSE).await;
-    off_thread(move || {
-        let journal = context.journal()?;
-        let hits = journal.search(&query.split_whitespace().collect::<Vec<_>>())?.into_iter();
-        let found = hits.filter_map(|(id, snippet)| {
-            let choice = choice(&journal.session(&id).ok()?, &current, &workspace);
-            Some(Choice { detail: format!("{snippet} · {id}"), ..choice })
-        });
-        Ok(UiUpdate::Found(query, found.collect()))
-    })
-    .await
+    let hits = if query.trim().is_empty() { Vec::new() } else { context.search(query.clone()).await? };
+    let with_snippet = |(session, snippet): &(SessionInfo, String)| Choice {
+        detail: format!("{snippet} · {}", session.id),
+        ..session_choice(session, &current, &workspace)
+    };
+    Ok(UiUpdate::SearchResults(query, hits.iter().map(with_snippet).collect()))
 }
 
-/// The named models of the settings, and those that the server lists.
+/// Lists the named models of the settings, and those that the server lists.
 pub async fn models(context: Context, config: Config, workspace: PathBuf) -> Result<UiUpdate> {
-    let server = Model::alone(&context.connection(&workspace)?, &context.home);
-    let mut offers = tokio::time::timeout(MODELS_TIMEOUT, server.list_models())
-        .await
-        .ok()
-        .and_then(|offers| offers.ok())
-        .unwrap_or_default();
-    offers.sort_by(|a, b| a.id.cmp(&b.id));
+    let server = Model::standalone(&context.connection(&workspace)?, &context.home);
+    let mut server_models = match tokio::time::timeout(MODELS_TIMEOUT, server.list_models()).await {
+        Ok(Ok(listed)) => listed,
+        Ok(Err(_)) | Err(_) => Vec::new(),
+    };
+    server_models.sort_by(|a, b| a.id.cmp(&b.id));
     let current = &config.models.of(Role::Orchestrator).name;
     let named = config.model_names.iter().map(|name| (name.clone(), "from your settings".to_owned()));
-    let offered =
-        offers.into_iter().map(|offer| (offer.id, offer.context_tokens.map(amount).unwrap_or_default()));
-    let mut all: Vec<(String, String)> = named.chain(offered).collect();
+    let listed = server_models
+        .into_iter()
+        .map(|model| (model.id, model.context_tokens.map(amount).unwrap_or_default()));
+    let mut all: Vec<(String, String)> = named.chain(listed).collect();
     if all.iter().all(|(name, _)| name != current) {
         all.insert(0, (current.clone(), String::new()));
     }
     let choice = |(label, detail): (String, String)| Choice {
         is_current: label == *current,
-        wish: UiRequest::UseModel(label.clone()),
+        request: UiRequest::UseModel(label.clone()),
         label,
         detail,
     };
     Ok(UiUpdate::Choices(PickerKind::Models, all.into_iter().map(choice).collect()))
 }
 
-/// What the user has sent in this workspace's latest sessions.
-pub fn prompts(context: &Context, workspace: &Path) -> Result<UiUpdate> {
-    let (journal, mut prompts) = (context.journal()?, Vec::new());
-    for session in
-        journal.sessions()?.iter().filter(|session| session.workspace == workspace).take(HISTORY_SESSIONS)
-    {
-        journal.scan(&session.id, Selection::Kinds(&["message"], Seq::START), |record| {
-            match record.entry {
-                Entry::Message { kind: MessageKind::Prompt | MessageKind::Interjection, text, .. }
-                    if record.agent.is_orchestrator() =>
-                {
-                    prompts.push((record.at, text));
-                }
-                _ => {}
-            }
-        })?;
-    }
-    prompts.sort_by_key(|(at, _)| *at);
-    Ok(UiUpdate::History(prompts.into_iter().map(|(_, text)| text).collect()))
+/// Loads the workspace's recent prompts, for the history of the input line.
+pub async fn prompts(context: Context, workspace: PathBuf) -> Result<UiUpdate> {
+    Ok(UiUpdate::History(context.recent_prompts(&workspace).await?))
 }
 
-/// An offer to go on, if the latest session of this workspace was cut off.
-pub fn unfinished(journal: &Journal, workspace: &Path) -> Result<Option<Confirmation>> {
-    let is_free = |session: &SessionInfo| session.workspace == workspace && !journal.is_owned(&session.id);
-    let latest = journal.sessions()?.into_iter().find(is_free);
+/// Returns the question whether to resume this workspace's latest session, if that is interrupted or paused.
+/// It passes over the sessions that a process holds.
+pub fn offer_to_resume(context: &Context, workspace: &Path) -> Result<Option<Confirmation>> {
+    let is_candidate =
+        |session: &SessionInfo| session.workspace == workspace && !context.is_held(&session.id);
+    let latest = context.sessions()?.into_iter().find(is_candidate);
     let Some(session) =
         latest.filter(|session| matches!(session.status, Status::Interrupted | Status::Paused))
     else {
         return Ok(None);
     };
-    let reason = journal.outcome(&session.id)?.reason().unwrap_or_default().to_owned();
+    let reason = context.outcome(&session.id)?.reason().unwrap_or_default().to_owned();
     Ok(Some(Confirmation {
         question: format!("Resume session {}?", session.id),
         details: format!("{}\n{} {}: {reason}", session.title, session.status, age(session.updated)),
@@ -110,17 +91,18 @@ pub fn unfinished(journal: &Journal, workspace: &Path) -> Result<Option<Confirma
     }))
 }
 
-fn choice(session: &SessionInfo, current: &SessionId, workspace: &Path) -> Choice {
+fn session_choice(session: &SessionInfo, current: &SessionId, workspace: &Path) -> Choice {
     let folder = session.workspace.file_name().filter(|_| session.workspace != workspace);
     let folder = folder.map(|name| format!(" · in {}", name.display())).unwrap_or_default();
     Choice {
         label: session.title.clone(),
         detail: format!("{} · {} · {}{folder}", session.id, session.status, age(session.updated)),
         is_current: session.id == *current,
-        wish: UiRequest::Open(Some(session.id.clone())),
+        request: UiRequest::Open(Some(session.id.clone())),
     }
 }
 
+/// Says how long ago a time was. From a day on, it gives the date.
 fn age(time: Timestamp) -> String {
     match Timestamp::now().since(time).as_secs() / 60 {
         0 => "just now".to_owned(),

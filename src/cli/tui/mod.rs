@@ -1,12 +1,12 @@
-//! `hakase` with no command: the TUI, and the process around it that does what it wishes.
+//! `hakase` with no command: opens the TUI, and carries out its requests.
 
 mod clipboard;
-mod facts;
+mod controller;
 mod files;
-mod host;
 mod library;
 mod lists;
-mod turns;
+mod requests;
+mod status;
 
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
@@ -19,13 +19,12 @@ use tokio::sync::mpsc;
 
 pub use files::editor;
 
-use super::{Arguments, Context, Error, Result, debug_log, launch, prune, setup, trust};
-use crate::actors::{SessionHost, StopSource};
-use crate::journal::{Journal, SessionInfo};
-use crate::messages::text::clip;
-use crate::messages::{SessionId, StopCause};
+use super::{Arguments, Context, Error, Result, debug_log, launch, setup};
+use crate::messages::text::{clip, did_you_mean};
+use crate::messages::{FrontEnd, SessionId, StopCause};
+use crate::service::{self, SessionInfo, StopSource, TuiActor};
 use crate::ui::tui::{StatusInfo, Tty, Tui, UiRequest};
-use host::TuiController;
+use controller::TuiController;
 
 const QUIT_TIMEOUT: Duration = Duration::from_millis(1_500);
 const MAX_UNSENT_CHARS: usize = 20_000;
@@ -44,17 +43,16 @@ pub struct Open {
     session: Option<SessionId>,
 }
 
-/// What the TUI opens on.
+/// What the TUI does once it has opened.
 struct Start {
-    id: SessionId,
-    workspace: PathBuf,
     prompt: Option<String>,
-    /// The session is left to whoever runs it, until the user starts a turn.
+    /// Whether the session is left to the process that runs it, until the user starts a turn.
     is_guest: bool,
     offers_resume: bool,
 }
 
 impl Open {
+    /// Fails if any of the TUI's arguments was given, for use when there is also a subcommand.
     pub fn refuse_beside_command(&self) -> Result<()> {
         if self.prompt.is_some() || self.continues || self.session.is_some() {
             return Err(Error::Usage(
@@ -68,106 +66,113 @@ impl Open {
 
     pub async fn execute(self, context: &Context) -> Result {
         self.refuse_mistyped_command()?;
-        if !Tty::is_there(&context.env) {
+        if !Tty::is_available(&context.env) {
             return Err(Error::Usage(
                 "the TUI needs a terminal, and there is none; use `hakase run \"your task\"`, or see `hakase --help`".to_owned(),
             ));
         }
-        let (journal, here) = (context.journal()?, context.current_folder()?);
-        let earlier = match (&self.session, self.continues) {
-            (Some(id), _) => journal.find_session(id)?,
-            (None, true) => {
-                let none =
-                    || Error::Usage("this folder has no session to continue; `hakase` starts one".to_owned());
-                Some(
-                    journal
-                        .sessions()?
-                        .into_iter()
-                        .find(|session| session.workspace == here)
-                        .ok_or_else(none)?,
-                )
+        let here = context.current_folder()?;
+        let earlier = match &self.session {
+            Some(id) => context.find_session(id)?,
+            None if self.continues => {
+                let latest = context.sessions()?.into_iter().find(|session| session.workspace == here);
+                Some(latest.ok_or_else(|| {
+                    Error::Usage("this folder has no session to continue; `hakase` starts one".to_owned())
+                })?)
             }
-            (None, false) => None,
+            None => None,
         };
         let offers_resume = self.session.is_none() && !self.continues && self.prompt.is_none();
-        let fresh = || (self.session.unwrap_or_else(SessionId::random), here);
-        let (id, workspace) = earlier.map_or_else(fresh, |session| (session.id, session.workspace));
+        let (id, workspace) = match earlier {
+            Some(session) => (session.id, session.workspace),
+            None => (self.session.unwrap_or_else(SessionId::random), here),
+        };
         match context.config_quietly(&workspace, &mut Default::default()) {
             Ok(_) => {}
             // Trust may be all that is missing, and the TUI asks for it.
-            Err(_) if journal.is_owned(&id) || trust::offer(context, &workspace).is_some() => {}
-            Err(Error::Config(error)) if error.wants_setup() => setup::first_time(context).await?,
-            Err(_) => drop(context.config(&workspace)?),
+            Err(_) if context.is_held(&id) || context.trust_offer(&workspace).is_some() => {}
+            Err(service::Error::Config(error)) if error.wants_setup() => setup::first_time(context).await?,
+            // Loading them again prints the warnings before the error.
+            Err(_) => _ = context.config(&workspace)?,
         }
         let prompt = self.prompt.filter(|prompt| !prompt.trim().is_empty());
-        show(context, journal, Start { id, workspace, prompt, is_guest: false, offers_resume }).await
+        show(context, id, workspace, Start { prompt, is_guest: false, offers_resume }).await
     }
 
-    /// `hakase sesions` must not go to a model.
+    /// Refuses a prompt of one word, such as `hakase sesions` or `hakase status`, which was most likely meant as a command.
     fn refuse_mistyped_command(&self) -> Result<()> {
-        let is_meant = || std::env::args_os().any(|argument| argument == "--");
-        let Some(word) = self.prompt.as_ref().filter(|word| word.len() < 20 && !is_meant()) else {
-            return Ok(());
+        let is_one_word = |prompt: &&String| {
+            (1..30).contains(&prompt.len())
+                && prompt.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        let is_close = |name: &&str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), name) > 0.6;
-        match Arguments::command().get_subcommands().map(clap::Command::get_name).find(is_close) {
-            Some(name) if !word.contains(' ') => Err(Error::Usage(format!(
-                "there is no command \"{0}\"; did you mean \"{name}\"? `hakase -- {0}` sends it as a prompt",
-                clip(word, 20)
-            ))),
-            _ => Ok(()),
+        let Some(word) = self.prompt.as_ref().filter(is_one_word) else { return Ok(()) };
+        if self.continues || self.session.is_some() || std::env::args_os().any(|argument| argument == "--") {
+            return Ok(());
         }
+        let commands = Arguments::command();
+        let hint = match word.as_str() {
+            "version" => "; did you mean `hakase --version`?".to_owned(),
+            word => did_you_mean(word, commands.get_subcommands().map(clap::Command::get_name)),
+        };
+        let hint = if hint.is_empty() { "; `hakase --help` lists them." } else { &hint };
+        Err(Error::Usage(format!(
+            "there is no command \"{word}\"{hint} `hakase -- {word}` sends it as a prompt"
+        )))
     }
 }
 
-pub async fn attach(
-    context: &Context,
-    journal: Journal,
-    SessionInfo { id, workspace, .. }: SessionInfo,
-) -> Result {
-    show(context, journal, Start { id, workspace, prompt: None, is_guest: true, offers_resume: false }).await
+/// Opens the TUI on a session that another process may be running.
+pub async fn attach(context: &Context, session: SessionInfo) -> Result {
+    show(context, session.id, session.workspace, Start { prompt: None, is_guest: true, offers_resume: false })
+        .await
 }
 
-async fn show(context: &Context, journal: Journal, start: Start) -> Result {
-    // An agent could answer its own requests there.
-    context.refuse_agents("")?;
-    let config = context.config_quietly(&start.workspace, &mut Default::default());
-    if let Some(config) = config.as_ref().ok().filter(|config| config.debug) {
-        debug_log::start(context, &config.secrets)?;
+/// Shows a session in the TUI until the user leaves.
+async fn show(context: &Context, id: SessionId, workspace: PathBuf, start: Start) -> Result {
+    if let Ok(config) = context.config_quietly(&workspace, &mut Default::default()) {
+        debug_log::start_if_wanted(context, &config)?;
     }
     launch::install_panic_hook(|| false);
-    let facts = StatusInfo { session: start.id.to_string(), ..StatusInfo::default() };
-    let (tty, stops) = (Tty::default(), StopSource::listen()?);
-    let tui = Tui::new(&context.env, &context.preferences(&start.workspace), facts, tty.clone());
-    let ((to_host, wishes), (news, from_host)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let stops = StopSource::listen()?;
+    let tty = Tty::default();
+    let status = StatusInfo { session: id.to_string(), ..StatusInfo::default() };
+    let tui = Tui::new(&context.env, &context.preferences(&workspace), status, tty.clone());
+    let (request_sender, requests) = mpsc::unbounded_channel();
+    let (update_sender, updates) = mpsc::unbounded_channel();
 
-    let lease = tty.lease();
-    let stage = SessionHost::with_tui(&journal, tui, to_host, from_host).await?;
-    let mut host = TuiController::new(context, journal, stage, news, &start);
-    let (passed_on, in_turn) = mpsc::unbounded_channel();
+    let restore_terminal = tty.restore_on_drop();
+    let service = controller::with_notices_once(&context.for_front_end(FrontEnd::Tui), update_sender.clone());
+    let session =
+        service.open_interactive(TuiActor { tui, requests: request_sender, updates }, id, workspace).await?;
+    let mut controller = TuiController::new(session, update_sender);
+    let (forward, forwarded) = mpsc::unbounded_channel();
     let served = tokio::select! {
-        served = AssertUnwindSafe(host.serve(start, in_turn, stops)).catch_unwind() => served,
-        cause = overdue_quit(wishes, passed_on) => Ok(Ok(cause)),
+        served = AssertUnwindSafe(controller.serve(start, forwarded, stops)).catch_unwind() => served,
+        cause = forward_until_quit_is_overdue(requests, forward) => Ok(Ok(cause)),
     };
     let cause = served.unwrap_or_else(|_| Err(Error::Failed(CRASHED.to_owned())));
-    let (was_cut_off, farewell) = host.close(cause.as_ref().ok().copied()).await;
-    drop(lease);
-    if !host.unsent.trim().is_empty() {
-        context.note(&format!("this was not sent:\n{}", clip(&host.unsent, MAX_UNSENT_CHARS)));
+    let (was_interrupted, exit_note) =
+        controller.close(*cause.as_ref().unwrap_or(&StopCause::Shutdown)).await;
+    drop(restore_terminal);
+
+    if !controller.unsent.trim().is_empty() {
+        context.note(&format!("this was not sent:\n{}", clip(&controller.unsent, MAX_UNSENT_CHARS)));
     }
-    farewell.iter().for_each(|farewell| context.note(farewell));
-    prune::as_set(context).await;
-    cause.map(|_| if was_cut_off { ExitCode::from(130) } else { ExitCode::SUCCESS })
+    if let Some(exit_note) = exit_note {
+        context.note(&exit_note);
+    }
+    context.apply_retention().await;
+    cause.map(|_| if was_interrupted { ExitCode::from(130) } else { ExitCode::SUCCESS })
 }
 
-/// Passes the wishes on. Resolves if the wish to quit is held up behind another, such as one to a suspended process.
-async fn overdue_quit(
-    mut wishes: mpsc::UnboundedReceiver<UiRequest>,
-    host: mpsc::UnboundedSender<UiRequest>,
+/// Forwards the requests. Resolves if the request to quit is held up behind another, such as one to a suspended process.
+async fn forward_until_quit_is_overdue(
+    mut requests: mpsc::UnboundedReceiver<UiRequest>,
+    controller: mpsc::UnboundedSender<UiRequest>,
 ) -> StopCause {
-    while let Some(wish) = wishes.recv().await {
-        let quit = if let UiRequest::Quit(cause) = wish { Some(cause) } else { None };
-        let _ = host.send(wish);
+    while let Some(request) = requests.recv().await {
+        let quit = if let UiRequest::Quit(cause) = request { Some(cause) } else { None };
+        let _ = controller.send(request);
         if let Some(cause) = quit {
             tokio::time::sleep(QUIT_TIMEOUT).await;
             return cause;

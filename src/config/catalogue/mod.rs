@@ -10,9 +10,11 @@ use std::fs;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use wildmatch::WildMatch;
 
+use super::home::Home;
 use super::price::Tariff;
-use super::{Home, Provider};
+use super::vendors::Provider;
 
 const BUNDLED: &str = include_str!("models.json");
 /// The hosts of each service, where `*` stands for any text, and the lists in which its models are looked up.
@@ -34,7 +36,8 @@ const SERVICES: &[(&str, &[&str])] = &[
     ("api.x.ai", &["xai"]),
     ("api.z.ai", &["zai"]),
 ];
-/// Only their makers run these models, so an unknown server that offers one is a gateway to its maker.
+/// The prefixes of models that only their makers run, each with its maker's list. An unknown server that offers
+/// such a model is a gateway to its maker.
 const CLOSED_MODELS: &[(&str, &[&str])] = &[
     ("gpt-oss", &[]),
     ("gpt-", &["openai"]),
@@ -46,22 +49,24 @@ const CLOSED_MODELS: &[(&str, &[&str])] = &[
 /// A list of models for each service. A list is parsed only when it is needed, which keeps a start quick.
 #[derive(Serialize, Deserialize)]
 pub struct Catalogue<Models = Box<RawValue>> {
-    /// When it was made, such as `2027-01-31`.
+    /// The day on which the catalogue was made, such as `2027-01-31`.
     pub date: String,
     pub source: String,
     services: HashMap<String, Models>,
 }
 
+/// One model in a catalogue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListedModel {
-    /// In lower case.
+    /// The model's names, in lower case.
     names: Vec<String>,
     pub window: Option<u64>,
     pub tariffs: Vec<Tariff>,
 }
 
 impl Catalogue {
-    /// The fetched catalogue, unless the bundled one is newer, and then the bundled one.
+    /// Returns the catalogues in the order in which they are searched: the fetched one, unless it is out of date,
+    /// and then the bundled one.
     pub fn all(home: Option<&Home>) -> Vec<Self> {
         let bundled = serde_json::from_str::<Self>(BUNDLED).ok();
         let fetched =
@@ -80,7 +85,7 @@ impl Catalogue {
 }
 
 impl ListedModel {
-    /// What the catalogues say of a model on this server.
+    /// Looks up a model on this server in the catalogues.
     pub fn find(home: Option<&Home>, provider: Provider, url: &Url, name: &str) -> Option<Self> {
         let name = name.to_lowercase();
         let name = name.trim_start_matches("models/");
@@ -110,17 +115,13 @@ impl ListedModel {
     }
 }
 
-/// The lists of the hosted service at this address. The first is the service's own.
+/// Returns the names of the lists for the hosted service at this URL. The first is the service's own.
 pub fn services_at(url: &Url) -> Option<&'static [&'static str]> {
     let host = url.host_str()?;
-    let fits = |pattern: &str| match pattern.split_once('*') {
-        Some((start, end)) => host.starts_with(start) && host.ends_with(end),
-        None => host == pattern,
-    };
-    SERVICES.iter().find(|(pattern, _)| fits(pattern)).map(|(_, services)| *services)
+    SERVICES.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(host)).map(|(_, services)| *services)
 }
 
-/// The name, and then the name without each ending that marks only a release of the same model.
+/// Yields the name, and then the name without each ending that only marks a release of the same model.
 fn spellings(name: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(name), |name| {
         let is_digits =
@@ -142,7 +143,7 @@ fn spellings(name: &str) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::VENDORS;
+    use crate::config::vendors::VENDORS;
 
     fn find(url: &str, name: &str) -> Option<ListedModel> {
         ListedModel::find(None, Provider::Compatible, &url.parse().unwrap(), name)
@@ -171,12 +172,16 @@ mod tests {
             ("https://api.groq.com/openai/v1", "openai/gpt-oss-120b"),
             ("http://localhost:4000", "anthropic/claude-sonnet-5-6"),
         ];
-        known.iter().for_each(|(url, name)| assert!(find(url, name).is_some(), "{name}"));
+        for (url, name) in known {
+            assert!(find(url, name).is_some(), "{name}");
+        }
         let unknown = [
             ("https://api.anthropic.com", "claude-sonnet-5-99"),
             ("http://localhost:11434/v1", "gpt-oss-120b"),
             ("http://localhost:11434/v1", "deepseek-v4-flash"),
         ];
-        unknown.iter().for_each(|(url, name)| assert!(find(url, name).is_none(), "{name}"));
+        for (url, name) in unknown {
+            assert!(find(url, name).is_none(), "{name}");
+        }
     }
 }

@@ -8,7 +8,8 @@ use super::{Catalogue, ListedModel, SERVICES};
 use crate::config::price::{Rates, Tariff, Tier};
 
 impl Catalogue<Vec<ListedModel>> {
-    /// Takes the priced models of the services that hakase knows. `None` if there are none.
+    /// Builds a catalogue from the priced models of the services that hakase knows. Returns `None` if there are
+    /// none.
     pub fn from_models_dev(json: &[u8], source: String) -> Option<Self> {
         let providers: Value = serde_json::from_slice(json).ok()?;
         let mut services = HashMap::new();
@@ -29,7 +30,8 @@ impl Catalogue<Vec<ListedModel>> {
 }
 
 fn read(name: &str, model: &Value) -> Option<ListedModel> {
-    let (cost, limit) = (&model["cost"], &model["limit"]);
+    let cost = &model["cost"];
+    let limit = &model["limit"];
     let base = rates(cost)?;
     let tier = |tier: &Value| {
         let above = tier["tier"]["size"].as_u64().filter(|_| tier["tier"]["type"] == "context")?;

@@ -1,15 +1,20 @@
-//! The home folder's files with an MCP server added or removed. Comments and other settings stay as they are.
+//! Adds an MCP server to the files in hakase's home, or removes one. Comments and other settings stay as they are,
+//! and the caller writes the files.
 
 use std::path::{Path, PathBuf};
 
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
-use super::{LIGHTPANDA, entry};
-use crate::config::config_edit::{named, text_or_nothing};
-use crate::config::{ConfigError, Environment, Home, Settings, file};
+use super::{GO_SERVER_NAME, entry};
+use crate::config::environment::Environment;
+use crate::config::error::ConfigError;
+use crate::config::home::Home;
+use crate::config::json_edit::named;
+use crate::config::read::{SYNTAX, text_or_nothing};
+use crate::config::settings::Settings;
 
-/// The text of the home config.
+/// Checks the server, and returns the text of the home config with it added.
 pub fn add(env: &Environment, home: &Home, name: &str, server: &Value) -> Result<String, ConfigError> {
     let mut unset = Vec::new();
     // A variable may be set by the time that the server is started.
@@ -24,7 +29,7 @@ pub fn add(env: &Environment, home: &Home, name: &str, server: &Value) -> Result
     Ok(text(&root))
 }
 
-/// Each file that had the server, with its new text.
+/// Returns each file that defines the server, with the text that it has once the server is removed.
 pub fn remove(home: &Home, name: &str) -> Result<Vec<(PathBuf, String)>, ConfigError> {
     let inside = |object: &CstObject, key| -> Vec<CstObject> {
         named(object, key).iter().filter_map(CstObjectProp::object_value).collect()
@@ -35,9 +40,13 @@ pub fn remove(home: &Home, name: &str) -> Result<Vec<(PathBuf, String)>, ConfigE
         let mut lists = [inside(&top, "mcpServers"), inside(&top, "servers")].concat();
         lists.extend(inside(&top, "mcp").iter().flat_map(|section| inside(section, "servers")));
         let mut found: Vec<CstObjectProp> = lists.iter().filter_map(|servers| servers.get(name)).collect();
-        found.extend(named(&top, "mcp_server_url").into_iter().filter(|_| name == LIGHTPANDA));
+        if name == GO_SERVER_NAME {
+            found.extend(named(&top, "mcp_server_url"));
+        }
         if !found.is_empty() {
-            found.into_iter().for_each(CstObjectProp::remove);
+            for property in found {
+                property.remove();
+            }
             changed.push((path, text(&root)));
         }
     }
@@ -46,8 +55,8 @@ pub fn remove(home: &Home, name: &str) -> Result<Vec<(PathBuf, String)>, ConfigE
 
 fn open(path: &Path) -> Result<(CstRootNode, CstObject), ConfigError> {
     let error = |problem: String| ConfigError(format!("{}: {problem}", path.display()));
-    let root = CstRootNode::parse(&text_or_nothing(path)?, &file::SYNTAX)
-        .map_err(|cause| error(cause.to_string()))?;
+    let root =
+        CstRootNode::parse(&text_or_nothing(path)?, &SYNTAX).map_err(|cause| error(cause.to_string()))?;
     let top =
         root.object_value_or_create().ok_or_else(|| error("the settings must be one object".to_owned()))?;
     Ok((root, top))

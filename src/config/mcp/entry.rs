@@ -1,4 +1,4 @@
-//! Reads one MCP server's settings, in the usual form or in the Go program's.
+//! Reads one MCP server's settings, in the usual form or in the Go hakase's.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,9 +7,9 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
 use super::{McpConnectionConfig, Transport};
-use crate::config::Settings;
 use crate::config::address::parse_url;
-use crate::config::home::expand_variables;
+use crate::config::environment::expand_variables;
+use crate::config::settings::Settings;
 use crate::messages::text::{clip, did_you_mean};
 use crate::messages::{Role, ServerState};
 
@@ -33,7 +33,8 @@ const KEYS: &[&str] = &[
     "description",
 ];
 
-/// Each of the `notes` completes a sentence that starts with the server.
+/// Parses one server's JSON. Warnings are added to `notes`, and each completes a sentence that starts with the
+/// server.
 pub fn read(
     written: &Value,
     settings: &Settings,
@@ -48,7 +49,7 @@ pub fn read(
     {
         return Err((ServerState::Disabled, "its settings turn it off".to_owned()));
     }
-    let wiring = entry.wiring(workspace).map_err(invalid);
+    let connection = entry.connection(workspace).map_err(invalid);
     for key in entry.fields.keys().filter(|key| !KEYS.contains(&key.as_str())) {
         notes.push(format!(
             "has \"{}\", which has no effect{}",
@@ -57,7 +58,7 @@ pub fn read(
         ));
     }
     notes.extend(entry.unset.iter().map(|name| format!("uses ${{{}}}, which is not set", clip(name, 60))));
-    wiring.map_err(|(state, problem)| {
+    connection.map_err(|(state, problem)| {
         (state, notes.iter().fold(problem, |text, note| format!("{text}. It {note}")))
     })
 }
@@ -67,6 +68,8 @@ fn lower_case(object: &Value) -> Option<Map<String, Value>> {
     Some(fields.map(|(key, value)| (key.to_lowercase(), value.clone())).collect())
 }
 
+/// One server's fields while they are being read. `unset` collects the variables that they use and that are not
+/// set.
 struct Entry<'a> {
     fields: Map<String, Value>,
     settings: &'a Settings,
@@ -74,7 +77,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn wiring(&mut self, workspace: &Path) -> Result<McpConnectionConfig, String> {
+    fn connection(&mut self, workspace: &Path) -> Result<McpConnectionConfig, String> {
         let timeout = match self.list("timeout_ms")?.first().map(|text| text.trim().parse()) {
             None | Some(Ok(0)) => TIMEOUT,
             Some(Ok(ms @ ..=MAX_TIMEOUT_MS)) => Duration::from_millis(ms),
@@ -159,7 +162,7 @@ impl Entry<'_> {
         self.texts(key, self.fields.get(key).cloned().as_ref())
     }
 
-    /// One value counts as a list of one.
+    /// Reads a list of strings, with their variables filled in. A single value counts as a list of one.
     fn texts(&mut self, key: &str, value: Option<&Value>) -> Result<Vec<String>, String> {
         let Some(value) = value.filter(|value| !value.is_null()) else { return Ok(Vec::new()) };
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);

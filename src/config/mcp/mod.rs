@@ -8,46 +8,47 @@ use std::time::Duration;
 
 use reqwest::Url;
 use reqwest::header::HeaderMap;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use super::credentials::{in_url, is_credential};
-use super::layers::{Rank, Setting, Value};
-use super::{ConfigError, Settings, Warnings, config_edit, file};
+use super::error::Warnings;
+use super::go_mcp_file::{GO_DISABLED, GO_SERVERS};
+use super::settings::{Setting, Settings, Value};
 use crate::messages::{Role, ServerState};
 
-/// The name that the Go program gives to the server at `mcp_server_url`.
-const LIGHTPANDA: &str = "lightpanda";
-/// What the Go program's `mcp.json` holds. No config file has these keys.
-const GO_SERVERS: &str = "mcp.json servers";
-const GO_DISABLED: &str = "mcp.json disabled";
+/// The name that the Go hakase gives to the server at `mcp_server_url`.
+const GO_SERVER_NAME: &str = "lightpanda";
 
+/// An MCP server that the settings define, whether or not it can be started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct McpServer {
     pub name: String,
-    /// A file and line.
+    /// The file and line that define the server.
     pub origin: String,
-    /// The error is why it is not started.
-    pub wiring: Result<McpConnectionConfig, (ServerState, String)>,
+    /// How to connect to the server, or else its state and the reason why it is not started.
+    pub connection: Result<McpConnectionConfig, (ServerState, String)>,
 }
 
+/// How to reach an MCP server, and which of its tools are offered to which roles.
 #[derive(Clone, Debug, PartialEq)]
 pub struct McpConnectionConfig {
     pub transport: Transport,
-    /// For one call.
+    /// The time limit for one call.
     pub timeout: Duration,
-    /// Names of tools, in which `*` stands for any text.
+    /// The names of the tools to offer. Here and in `exclude`, `*` stands for any text.
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub roles: Vec<Role>,
 }
 
+/// How messages reach an MCP server.
 #[derive(Clone, PartialEq)]
 pub enum Transport {
     Stdio { program: PathBuf, args: Vec<String>, env: Vec<(String, String)>, folder: PathBuf },
     Http { url: Url, headers: HeaderMap },
 }
 
-/// Without the variables and the query, which may hold credentials.
+/// Leaves out the variables, the headers and the URL's query, which may hold credentials.
 impl std::fmt::Debug for Transport {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
@@ -61,18 +62,19 @@ impl std::fmt::Debug for Transport {
 }
 
 impl McpServer {
-    /// How the names of its tools begin.
+    /// Returns the prefix that the names of this server's tools get.
     pub fn prefix(&self) -> String {
-        format!("mcp_{}_", Self::plain_name(&self.name))
+        format!("mcp_{}_", Self::sanitize_name(&self.name))
     }
 
-    /// In the characters that every provider allows in a tool's name.
-    pub fn plain_name(name: &str) -> String {
+    /// Replaces each character that some provider forbids in a tool's name with `_`.
+    pub fn sanitize_name(name: &str) -> String {
         name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
     }
 }
 
-/// A server whose settings are wrong is warned of and left out, so that the others and the run go on.
+/// Returns all defined servers. One whose settings are wrong gives a warning and is not started, so that the others
+/// and the run go on.
 pub(super) fn resolve(settings: &Settings, workspace: &Path, warnings: &mut Warnings) -> Vec<McpServer> {
     let mut servers: Vec<McpServer> = Vec::new();
     for (name, written, setting) in definitions(settings) {
@@ -81,12 +83,13 @@ pub(super) fn resolve(settings: &Settings, workspace: &Path, warnings: &mut Warn
         if settings.list(GO_DISABLED).is_some_and(|names| names.contains(&name)) {
             wiring = Err((ServerState::Disabled, "mcp.json lists it as disabled".to_owned()));
         }
-        let mut server = McpServer { name, origin: setting.origin.clone(), wiring };
-        if let Some(twin) = servers.iter().find(|other| other.prefix() == server.prefix()) {
-            let problem = format!("its tools would be named like those of \"{}\"; rename one", twin.name);
-            server.wiring = Err((ServerState::Invalid, problem));
+        let mut server = McpServer { name, origin: setting.origin.clone(), connection: wiring };
+        if let Some(duplicate) = servers.iter().find(|other| other.prefix() == server.prefix()) {
+            let problem =
+                format!("its tools would be named like those of \"{}\"; rename one", duplicate.name);
+            server.connection = Err((ServerState::Invalid, problem));
         }
-        match &server.wiring {
+        match &server.connection {
             Ok(_) => {}
             Err((ServerState::Invalid, problem)) => notes = vec![format!("is left out: {problem}")],
             Err(_) => notes.clear(),
@@ -99,53 +102,33 @@ pub(super) fn resolve(settings: &Settings, workspace: &Path, warnings: &mut Warn
     servers
 }
 
-/// A later layer replaces the server of the same name, and `mcp.json` replaces that of any config file.
+/// Returns each server's name, JSON and setting. A later layer replaces the server of the same name, and `mcp.json`
+/// replaces that of any config file.
 fn definitions(settings: &Settings) -> Vec<(String, Json, &Setting)> {
     let mut layers: Vec<&Setting> =
         ["mcp.servers", "mcpservers"].iter().flat_map(|key| settings.layers(key)).collect();
-    layers.sort_by_key(|setting| setting.rank);
+    layers.sort_by_key(|setting| setting.layer);
     let url = settings.get("mcp_server_url");
-    let mut all = Vec::from_iter(url.map(|url| (LIGHTPANDA.to_owned(), json!({"url": url.text()}), url)));
+    let mut all = Vec::from_iter(url.map(|url| (GO_SERVER_NAME.to_owned(), json!({"url": url.text()}), url)));
     for setting in layers.into_iter().chain(settings.get(GO_SERVERS)) {
         let Value::Object(servers) = &setting.value else { continue };
         for (name, written) in servers {
             all.retain(|(earlier, ..)| earlier != name);
-            all.extend((!written.is_null()).then(|| (name.clone(), written.clone(), setting)));
+            if !written.is_null() {
+                all.push((name.clone(), written.clone(), setting));
+            }
         }
     }
     all
 }
 
-pub(super) fn read_go_file(path: &Path, settings: &mut Settings) -> Result<(), ConfigError> {
-    let text = config_edit::text_or_nothing(path)?;
-    let parsed = jsonc_parser::parse_to_ast(&text, &Default::default(), &file::SYNTAX).map_err(|error| {
-        ConfigError(format!("{}:{}: invalid JSON: {}", path.display(), error.line_display(), error.kind()))
-    })?;
-    let (mut servers, mut disabled) = (Map::new(), Vec::new());
-    let Some(Json::Object(fields)) = parsed.value.map(Json::from) else { return Ok(()) };
-    for (key, value) in fields {
-        match (key.to_lowercase().as_str(), value) {
-            ("servers" | "mcpservers", Json::Object(more)) => servers.extend(more),
-            ("disabled", Json::Array(names)) => {
-                disabled.extend(names.iter().filter_map(Json::as_str).map(str::to_owned))
-            }
-            _ => {}
-        }
-    }
-    for (key, value) in [(GO_SERVERS, Value::Object(servers)), (GO_DISABLED, Value::List(disabled))] {
-        settings.set(
-            key,
-            Setting { value, rank: Rank::Home, origin: path.display().to_string(), folder: PathBuf::new() },
-        );
-    }
-    Ok(())
-}
-
-/// What the servers are given under names such as `API_TOKEN`, `Authorization` and `--api-key`.
+/// Returns the values that the servers are given under names such as `API_TOKEN`, `Authorization` and `--api-key`.
 pub(super) fn credentials(settings: &Settings) -> Vec<String> {
     let mut given: Vec<(String, String)> = Vec::new();
     for (_, written, _) in definitions(settings) {
-        match entry::read(&written, settings, Path::new(""), &mut Vec::new()).map(|wiring| wiring.transport) {
+        match entry::read(&written, settings, Path::new(""), &mut Vec::new())
+            .map(|connection| connection.transport)
+        {
             Ok(Transport::Stdio { args, env, .. }) => {
                 let flags = args
                     .windows(2)
@@ -166,7 +149,8 @@ pub(super) fn credentials(settings: &Settings) -> Vec<String> {
         }
     }
     let secrets = |(name, value): &(String, String)| {
-        // Without a scheme such as "Bearer". The path of a key, or the address of a service, is no secret.
+        // The secret is the last word, which leaves out a scheme such as "Bearer".
+        // The path of a key, or the address of a service, is no secret.
         let is_place = |word: &&str| word.starts_with(['/', '~', '.']) || word.contains("://");
         let word = value.split_whitespace().next_back().filter(|word| is_credential(name) && !is_place(word));
         in_url(value).into_iter().chain(word.map(str::to_owned))

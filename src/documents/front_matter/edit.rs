@@ -4,7 +4,7 @@ use super::lines::Field;
 use super::{FrontMatter, Value};
 use crate::documents::Edit;
 
-/// A YAML scalar that every parser reads back as this text.
+/// Returns a YAML scalar that every parser reads back as this text.
 pub fn quote(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
@@ -16,14 +16,15 @@ pub fn quote(text: &str) -> String {
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
-/// A key with a list below it; nothing for an empty list.
+/// Writes a key with a block list below it. An empty list gives an empty string.
 pub fn list_lines(key: &str, items: &[Value]) -> String {
     let lines: String = items.iter().map(|item| format!("  - {}\n", block_item(item))).collect();
     if lines.is_empty() { lines } else { format!("{key}:\n{lines}") }
 }
 
 impl FrontMatter<'_> {
-    /// If the text has no front matter, [`Self::enclose`] must be given the edits.
+    /// Returns the edit that sets a key, keeping its style of quotes. If the text has no front matter, the edit
+    /// must go through [`Self::finish_edits`].
     pub fn set(&self, key: &str, text: &str) -> Edit {
         let Some(field) = self.field(key) else { return self.add(&format!("{key}: {}\n", quote(text))) };
         let is_date = text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(": ");
@@ -38,8 +39,9 @@ impl FrontMatter<'_> {
         replace(field, &written)
     }
 
-    /// Adds to a list and removes from it, in the style that it has. `split` reads a list written as one text.
-    pub fn amend(
+    /// Returns the edits that add to a list and remove from it, in the style that it has. `split` reads a list that
+    /// is written as one text.
+    pub fn edit_list(
         &self,
         key: &str,
         split: fn(Value) -> Vec<Value>,
@@ -49,10 +51,11 @@ impl FrontMatter<'_> {
         let Some(field) = self.field(key) else { return vec![self.add(&list_lines(key, added))] };
         let items = field.items();
         if let Some(last) = items.last() {
-            let gone = items.iter().filter(|item| is_removed(&item.value()));
-            let lines = added.iter().map(|item| format!("{}- {}\n", last.line.margin(), block_item(item)));
+            let removed = items.iter().filter(|item| is_removed(&item.value()));
+            let lines =
+                added.iter().map(|item| format!("{}- {}\n", last.line.indentation(), block_item(item)));
             let end = last.last_line().end();
-            let removals = gone.map(|item| (item.line.start..item.last_line().end(), String::new()));
+            let removals = removed.map(|item| (item.line.start..item.last_line().end(), String::new()));
             return removals.chain([(end..end, lines.collect())]).collect();
         }
         let old = split(field.value());
@@ -66,7 +69,7 @@ impl FrontMatter<'_> {
             return vec![(at..at, format!("{comma}{}", flow_items(added.iter())))];
         }
         // An item that stays keeps its spelling, where that is valid between brackets.
-        let spelt = |item: &Value| match item.text() {
+        let spell = |item: &Value| match item.text() {
             text if !written.contains(['"', '\''])
                 && text.chars().all(|c| c.is_alphanumeric() || "-_/ ".contains(c)) =>
             {
@@ -74,12 +77,12 @@ impl FrontMatter<'_> {
             }
             _ => flow(item),
         };
-        let items = old.iter().filter(|item| !is_removed(item)).map(spelt).chain(added.iter().map(flow));
+        let items = old.iter().filter(|item| !is_removed(item)).map(spell).chain(added.iter().map(flow));
         vec![replace(field, &format!("[{}]", items.collect::<Vec<_>>().join(", ")))]
     }
 
     /// Puts the edits in order, and between fences if the text has none yet.
-    pub fn enclose(&self, mut edits: Vec<Edit>) -> Vec<Edit> {
+    pub fn finish_edits(&self, mut edits: Vec<Edit>) -> Vec<Edit> {
         edits.retain(|(range, new)| self.text.get(range.clone()) != Some(new));
         if self.block.is_none() && !edits.is_empty() {
             let lines: String = edits.into_iter().map(|(_, lines)| lines).collect();
@@ -91,16 +94,18 @@ impl FrontMatter<'_> {
         edits
     }
 
+    /// Returns the edit that appends these lines to the front matter, indented like its first key.
     fn add(&self, lines: &str) -> Edit {
         let at = self.block.as_ref().map_or(0, |block| block.end);
-        let margin = self.fields.first().map_or("", |field| field.line.margin());
-        (at..at, lines.lines().map(|line| format!("{margin}{line}\n")).collect())
+        let indentation = self.fields.first().map_or("", |field| field.line.indentation());
+        (at..at, lines.lines().map(|line| format!("{indentation}{line}\n")).collect())
     }
 }
 
-/// A comment behind the value stays.
+/// Returns the edit that replaces a field's value. A comment after the value is kept.
 fn replace(field: &Field, written: &str) -> Edit {
-    let (start, last) = (field.first.start, field.last_line());
+    let start = field.first.start;
+    let last = field.last_line();
     let end = match last.start == field.line.start {
         true if field.first.text.trim_end().ends_with(['"', '\''])
             && field.first.text.starts_with(['"', '\'']) =>
@@ -108,7 +113,7 @@ fn replace(field: &Field, written: &str) -> Edit {
             start + field.first.text.trim_end().len()
         }
         true => start + field.first.without_comment().len(),
-        false => last.start + last.margin().len() + last.without_comment().len(),
+        false => last.start + last.indentation().len() + last.without_comment().len(),
     };
     let before = field.line.text.get(..start - field.line.start).unwrap_or_default();
     let lead = if before.ends_with(char::is_whitespace) { "" } else { " " };
@@ -123,6 +128,7 @@ fn block_item(item: &Value) -> String {
     }
 }
 
+/// Writes a value in YAML's flow style, which fits on one line.
 fn flow(value: &Value) -> String {
     match value {
         Value::Text(text) => quote(text),

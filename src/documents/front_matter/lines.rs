@@ -5,23 +5,26 @@ use super::value::{Value, parse_strictly};
 const MAX_DEPTH: usize = 8;
 const MAX_KEY_BYTES: usize = 100;
 
-/// A line, or what is left of one, without its line end.
+/// A line, or the rest of one, without its line end.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub text: &'a str,
+    /// The offset of `text` in the whole document.
     pub start: usize,
 }
 
 /// A key or a list item, with all that belongs to it.
 pub struct Field<'a> {
-    /// Empty for an item.
+    /// The key, which is empty for a list item.
     pub key: &'a str,
     pub line: Line<'a>,
-    /// What follows the colon or the dash.
+    /// The part of `line` that follows the colon or the dash.
     pub first: Line<'a>,
+    /// The further lines that belong to the value.
     pub rest: Vec<Line<'a>>,
 }
 
+/// Splits a text into its lines.
 pub fn of(text: &str) -> impl Iterator<Item = Line<'_>> {
     text.split_inclusive('\n').scan(0, |next, line| {
         let start = std::mem::replace(next, *next + line.len());
@@ -29,7 +32,7 @@ pub fn of(text: &str) -> impl Iterator<Item = Line<'_>> {
     })
 }
 
-/// A line that is no key belongs to the key before it, even if it is not indented.
+/// Groups lines into keys. A line that is not a key belongs to the key before it, even if it is not indented.
 pub fn fields<'a>(lines: &[Line<'a>]) -> Vec<Field<'a>> {
     group(lines, |line, last| {
         let (key, first) = line.key()?;
@@ -39,6 +42,7 @@ pub fn fields<'a>(lines: &[Line<'a>]) -> Vec<Field<'a>> {
     })
 }
 
+/// Groups lines into fields. `opens` returns the key and the start of the value if a line begins a new field.
 fn group<'a>(
     lines: &[Line<'a>],
     opens: impl Fn(Line<'a>, Option<&Field>) -> Option<(&'a str, Line<'a>)>,
@@ -47,30 +51,36 @@ fn group<'a>(
     for &line in lines {
         match opens(line, fields.last()) {
             Some((key, first)) => fields.push(Field { key, line, first, rest: Vec::new() }),
-            None => fields.last_mut().into_iter().for_each(|field| field.rest.push(line)),
+            None => {
+                if let Some(field) = fields.last_mut() {
+                    field.rest.push(line);
+                }
+            }
         }
     }
     fields
 }
 
 impl<'a> Line<'a> {
-    /// Where the next line starts.
+    /// Returns the offset at which the next line starts.
     pub fn end(self) -> usize {
         self.start + self.text.len() + 1
     }
 
-    pub fn margin(self) -> &'a str {
+    /// Returns the white space at the start of the line.
+    pub fn indentation(self) -> &'a str {
         self.text.strip_suffix(self.text.trim_start()).unwrap_or_default()
     }
 
     pub fn indent(self) -> usize {
-        self.margin().chars().map(|c| if c == '\t' { 4 } else { 1 }).sum()
+        self.indentation().chars().map(|c| if c == '\t' { 4 } else { 1 }).sum()
     }
 
     pub fn has_content(self) -> bool {
         !self.text.trim().is_empty() && !self.text.trim_start().starts_with('#')
     }
 
+    /// Returns the key and the rest of the line, if the line looks like `key: value`.
     pub fn key(self) -> Option<(&'a str, Self)> {
         let (written, after) = self.text.split_once([':', '：'])?;
         let key = written.trim().trim_matches(['"', '\'']);
@@ -83,23 +93,25 @@ impl<'a> Line<'a> {
         is_key.then(|| (key, self.tail(after)))
     }
 
+    /// Returns the rest of the line, if the line looks like `- item`.
     fn item(self) -> Option<Self> {
         let after = self.text.trim_start().strip_prefix('-')?;
         (after.is_empty() || after.starts_with(char::is_whitespace)).then(|| self.tail(after))
     }
 
-    /// `rest` is how this line ends.
+    /// Returns `rest`, which must be a suffix of this line, as a line of its own without leading space.
     fn tail(self, rest: &'a str) -> Self {
         let text = rest.trim_start();
         Self { text, start: self.start + self.text.len() - text.len() }
     }
 
-    /// A `#` that a word follows at once is a tag or a number, and no comment.
+    /// Returns the trimmed line without its comment. A `#` that is directly followed by a word is a tag or a
+    /// number, and starts no comment.
     pub fn without_comment(self) -> &'a str {
         let mut marks = self.text.match_indices('#').map(|(at, _)| self.text.split_at(at));
         let comment = marks.find(|(before, mark)| {
-            let is_gap = |c: Option<char>| c.is_none_or(char::is_whitespace);
-            is_gap(before.chars().next_back()) && is_gap(mark.chars().nth(1))
+            let is_separator = |c: Option<char>| c.is_none_or(char::is_whitespace);
+            is_separator(before.chars().next_back()) && is_separator(mark.chars().nth(1))
         });
         comment.map_or(self.text, |(before, _)| before).trim()
     }
@@ -107,10 +119,10 @@ impl<'a> Line<'a> {
 
 impl<'a> Field<'a> {
     pub fn value(&self) -> Value {
-        self.value_within(MAX_DEPTH)
+        self.value_to_depth(MAX_DEPTH)
     }
 
-    /// Empty unless the value is a list with a dash for each item.
+    /// Returns the items if the value is a list with a dash for each item, and otherwise nothing.
     pub fn items(&self) -> Vec<Field<'a>> {
         let first = self.rest.iter().find(|line| line.has_content());
         if !self.first.without_comment().is_empty() || first.is_none_or(|line| line.item().is_none()) {
@@ -123,12 +135,13 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// The last line that holds a part of the value.
+    /// Returns the last line that holds a part of the value.
     pub fn last_line(&self) -> Line<'a> {
         self.rest.iter().rfind(|line| line.has_content()).copied().unwrap_or(self.line)
     }
 
-    /// The value as text without quotes. A line end is a space, and an empty line a line end.
+    /// Returns the value as YAML reads unquoted text: a line end becomes a space, and an empty line becomes a line
+    /// end.
     pub fn plain(&self) -> String {
         let lines = self.rest.iter().filter(|line| line.has_content() || line.text.trim().is_empty());
         let lines: Vec<&str> =
@@ -145,10 +158,13 @@ impl<'a> Field<'a> {
             && !self.rest.iter().any(|line| line.has_content())
     }
 
-    fn value_within(&self, depth: usize) -> Value {
+    /// Reads the value. Whatever is nested more than `depth` levels deep stays plain text.
+    fn value_to_depth(&self, depth: usize) -> Value {
         let Some(depth) = depth.checked_sub(1) else { return Value::Text(self.plain()) };
         let map = |fields: Vec<Field>| {
-            Value::Map(fields.iter().map(|field| (field.key.to_owned(), field.value_within(depth))).collect())
+            Value::Map(
+                fields.iter().map(|field| (field.key.to_owned(), field.value_to_depth(depth))).collect(),
+            )
         };
         let is_key = |line: &Line| {
             line.key().is_some_and(|(key, _)| !key.contains(' ') && line.text.contains(&format!("{key}: ")))
@@ -160,12 +176,13 @@ impl<'a> Field<'a> {
             return match (self.items(), below.next()) {
                 (_, None) => Value::default(),
                 (items, _) if !items.is_empty() => {
-                    Value::List(items.iter().map(|item| item.value_within(depth)).collect())
+                    Value::List(items.iter().map(|item| item.value_to_depth(depth)).collect())
                 }
                 (_, Some(line)) if is_key(line) => map(fields(&self.rest)),
                 (_, Some(line)) => {
-                    let (first, rest) = (line.tail(line.text), below.copied().collect());
-                    Field { key: self.key, line: *line, first, rest }.value_within(depth)
+                    let first = line.tail(line.text);
+                    let rest = below.copied().collect();
+                    Field { key: self.key, line: *line, first, rest }.value_to_depth(depth)
                 }
             };
         }
@@ -182,7 +199,8 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Quotes, brackets and block scalars are left to a real parser.
+    /// Hands a value with quotes, brackets or a block scalar to a real YAML parser. Returns `None` for any other
+    /// value, and if that parser refuses it.
     fn as_yaml(&self) -> Option<Value> {
         let first = self.first.text;
         if !first.starts_with(['"', '\'', '|', '>', '[', '{', '&']) || first.starts_with("[[") {
@@ -194,9 +212,9 @@ impl<'a> Field<'a> {
             .iter()
             .filter(|line| !line.text.trim_start().starts_with('#') || line.indent() > self.line.indent());
         let indents = lines.clone().filter(|line| !line.text.trim().is_empty()).map(|line| line.indent());
-        let margin = indents.min().unwrap_or(0);
+        let indentation = indents.min().unwrap_or(0);
         let indented = lines.map(|line| {
-            let indent = if is_text { line.indent().saturating_sub(margin) } else { 0 };
+            let indent = if is_text { line.indent().saturating_sub(indentation) } else { 0 };
             format!("\n  {:indent$}{}", "", line.text.trim_start())
         });
         Some(parse_strictly(&format!("k: {first}{}\n", indented.collect::<String>())).ok()?.get("k"))

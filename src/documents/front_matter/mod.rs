@@ -1,7 +1,9 @@
-//! YAML front matter, read as its author meant it.
+//! Reads YAML front matter leniently, as its author meant it, and edits it in place.
 //!
-//! Each key is read by itself, so a mistake costs at most that one value, and it remembers its place, so an edit
-//! touches nothing else. Every scalar stays text: `no` and `1.10` are not made into something else.
+//! `lines` cuts the text into keys by indentation, and each key is then parsed by itself. A mistake therefore costs
+//! at most one value. Each key also remembers its position, so that `edit` can change it and nothing else.
+//!
+//! Every scalar stays text: `no` does not become a boolean, and `1.10` does not become a number.
 
 mod edit;
 mod lines;
@@ -15,19 +17,20 @@ pub use edit::{list_lines, quote};
 use lines::{Field, Line};
 pub use value::{Value, parse_strictly};
 
+/// A text that has been split into its front matter, if it has any, and its body.
 pub struct FrontMatter<'a> {
     text: &'a str,
     fields: Vec<Field<'a>>,
-    /// Between the two fences. `None` if there are none.
+    /// The range between the two `---` fences, or `None` if there are none.
     block: Option<Range<usize>>,
-    /// Where the body starts.
+    /// The offset at which the body starts.
     end: usize,
-    /// The text opens like front matter, and no line closes it.
+    /// Whether the text opens like front matter, but no line closes it.
     pub is_unclosed: bool,
 }
 
 impl<'a> FrontMatter<'a> {
-    /// The text must have plain line feeds.
+    /// Finds the front matter of a text, whose lines must end in `\n`.
     pub fn of(text: &'a str) -> Self {
         let none = Self { text, fields: Vec::new(), block: None, end: 0, is_unclosed: false };
         let mut lines = lines::of(text).skip_while(|line| match line.text.trim_matches(is_invisible) {
@@ -38,7 +41,8 @@ impl<'a> FrontMatter<'a> {
         let closes = |line: &Line| {
             (is_fence(line.text) || line.text.trim() == "...") && line.indent() <= opening.indent() + 1
         };
-        let (mut inside, mut closing) = (Vec::new(), None);
+        let mut inside = Vec::new();
+        let mut closing = None;
         for line in lines {
             if closes(&line) {
                 closing = Some(line);
@@ -46,7 +50,7 @@ impl<'a> FrontMatter<'a> {
             }
             inside.push(line);
         }
-        // Otherwise the dashes are a rule across the page.
+        // Unless a key follows them, the dashes are a horizontal rule.
         let first = inside.iter().find(|line| line.has_content());
         let has_heading = inside.iter().any(|line| line.text.starts_with('#'));
         if first.map_or(has_heading && inside.len() > 1, |line| line.key().is_none()) {
@@ -63,7 +67,7 @@ impl<'a> FrontMatter<'a> {
         }
     }
 
-    /// For a file that is all YAML.
+    /// Reads a file that is all YAML, and needs no fences.
     pub fn of_yaml(text: &'a str) -> Self {
         let lines: Vec<Line> = lines::of(text).filter(|line| !is_fence(line.text)).collect();
         Self {
@@ -75,7 +79,7 @@ impl<'a> FrontMatter<'a> {
         }
     }
 
-    /// The YAML, if there is any.
+    /// Returns the YAML between the fences, if there is any.
     pub fn source(&self) -> Option<&'a str> {
         self.text.get(self.block.clone()?)
     }
@@ -84,7 +88,7 @@ impl<'a> FrontMatter<'a> {
         self.text.get(self.end..).unwrap_or_default()
     }
 
-    /// Empty if the key is missing.
+    /// Returns a key's value, which is an empty text if the key is missing.
     pub fn get(&self, key: &str) -> Value {
         self.field(key).map_or_else(Value::default, Field::value)
     }
@@ -93,7 +97,7 @@ impl<'a> FrontMatter<'a> {
         self.field(key).is_some()
     }
 
-    /// For a key that holds text, so that brackets in it are no list.
+    /// Returns a key's value as text. Brackets in it are kept as they are, and not read as a list.
     pub fn text(&self, key: &str) -> String {
         match self.field(key) {
             Some(field) if field.first.text.starts_with(['[', '{']) => field.plain(),
@@ -105,25 +109,25 @@ impl<'a> FrontMatter<'a> {
         self.fields.iter().filter(move |field| !keys.iter().any(|key| is_same_key(field.key, key)))
     }
 
-    /// The values of all the other keys, as one text.
+    /// Returns the values of all keys but these, as one text.
     pub fn values(&self, except: &[&str]) -> String {
         self.others(except).map(|field| field.plain() + "\n").collect()
     }
 
-    /// The lines of all the other keys.
+    /// Returns the source lines of all keys but these.
     pub fn without(&self, keys: &[&str]) -> String {
         self.others(keys)
             .filter_map(|field| self.text.get(field.line.start..field.last_line().end()))
             .collect()
     }
 
-    /// Of two alike, the later one counts.
+    /// Finds a key. If it occurs twice, the later one counts.
     fn field(&self, key: &str) -> Option<&Field<'a>> {
         self.fields.iter().rfind(|field| is_same_key(field.key, key))
     }
 }
 
-/// In any letter case, and with `-`, `_`, a space or nothing between the words.
+/// Compares two keys, ignoring letter case and any `-`, `_` or space between the words.
 fn is_same_key(one: &str, other: &str) -> bool {
     let letters = |key| str::chars(key).filter(|c| !"-_ ".contains(*c)).map(|c| c.to_ascii_lowercase());
     letters(one).eq(letters(other))

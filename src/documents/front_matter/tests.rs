@@ -106,8 +106,8 @@ fn an_edit_keeps_the_style_and_the_comments() {
         let file = format!("---\n{before}---\nbody");
         let matter = FrontMatter::of(&file);
         let mut edits = vec![matter.set("s", "new")];
-        edits.extend(matter.amend("t", words, &[text("n")], |item| item.text() == "old"));
-        assert_eq!(apply(&file, &matter.enclose(edits)), format!("---\n{after}---\nbody"));
+        edits.extend(matter.edit_list("t", words, &[text("n")], |item| item.text() == "old"));
+        assert_eq!(apply(&file, &matter.finish_edits(edits)), format!("---\n{after}---\nbody"));
     }
 }
 
@@ -115,7 +115,9 @@ fn an_edit_keeps_the_style_and_the_comments() {
 fn any_text_that_we_write_is_valid_yaml_and_reads_back() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..2000 {
-        let (one, item, body) = (noise(&mut rng, 8), noise(&mut rng, 8) + "x", noise(&mut rng, 8));
+        let one = noise(&mut rng, 8);
+        let item = noise(&mut rng, 8) + "x";
+        let body = noise(&mut rng, 8);
         let file = format!("---\na: {}\n{}---\n{body}", quote(&one), list_lines("b", &[text(&item)]));
         let matter = FrontMatter::of(&file);
         let strict = parse_strictly(matter.source().unwrap()).unwrap();
@@ -137,12 +139,13 @@ fn an_edit_of_any_file_changes_that_value_and_no_other() {
     let mut rng = Rng::with_seed(2);
     for _ in 0..5000 {
         let value = |rng: &mut Rng| noise(rng, 6).replace("---", "");
-        let (one, other) = (value(&mut rng), value(&mut rng));
+        let one = value(&mut rng);
+        let other = value(&mut rng);
         let file = format!("---\nkeep: {one}\nstatus: {other}\nlast: 1.10\n---\n{}", noise(&mut rng, 10));
         let matter = FrontMatter::of(&file);
         let mut edits = vec![matter.set("status", "done")];
-        edits.extend(matter.amend("labels", words, &[text("n")], |_| false));
-        let edited = apply(&file, &matter.enclose(edits));
+        edits.extend(matter.edit_list("labels", words, &[text("n")], |_| false));
+        let edited = apply(&file, &matter.finish_edits(edits));
         let after = FrontMatter::of(&edited);
         assert_eq!(
             (after.text("status"), after.get("labels").words()),
@@ -163,7 +166,7 @@ fn any_text_is_read_and_edited_without_a_panic_and_keeps_its_body() {
     for _ in 0..5000 {
         let file = format!("---\ntags:{}\n---\n", noise(&mut rng, 25));
         let matter = FrontMatter::of(&file);
-        let edits = matter.amend("tags", words, &[text("n")], |item| item.text() == "a");
-        assert!(apply(&file, &matter.enclose(edits)).ends_with(matter.body()), "{file:?}");
+        let edits = matter.edit_list("tags", words, &[text("n")], |item| item.text() == "a");
+        assert!(apply(&file, &matter.finish_edits(edits)).ends_with(matter.body()), "{file:?}");
     }
 }

@@ -6,6 +6,7 @@ use super::is_same_key;
 
 const MAX_DEPTH: usize = 32;
 
+/// A value from front matter. A missing value is an empty text.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Text(String),
@@ -20,7 +21,8 @@ impl Default for Value {
 }
 
 impl Value {
-    /// Mends a list or a quotation that is no valid YAML, such as `[#a, #b]` or `"C:\dir"`.
+    /// Reads a text that was not parsed as YAML. It still recognises a list or a quotation that is invalid YAML,
+    /// such as `[#a, #b]` or `"C:\dir"`.
     pub(super) fn from_plain(text: String) -> Self {
         let between = |open: char, close: char| {
             text.strip_prefix(open)?.strip_suffix(close).filter(|inner| !inner.contains([open, close]))
@@ -36,6 +38,7 @@ impl Value {
         Self::Text(quoted.unwrap_or(&text).to_owned())
     }
 
+    /// Returns a map's value for this key, or an empty text if there is none.
     pub fn get(&self, key: &str) -> Self {
         let Self::Map(fields) = self else { return Self::default() };
         fields
@@ -45,7 +48,7 @@ impl Value {
             .unwrap_or_default()
     }
 
-    /// Any value can be read as text.
+    /// Returns any value as text. A list is joined with commas, and a map has a line for each key.
     pub fn text(&self) -> String {
         match self {
             Self::Text(text) => text.trim().to_owned(),
@@ -57,13 +60,13 @@ impl Value {
         }
     }
 
-    /// A single value is a list of one, and an empty one of none.
+    /// Returns the items of a list. A single value counts as a list of one, and empty values are left out.
     pub fn items(self) -> Vec<Self> {
         let items = if let Self::List(items) = self { items } else { vec![self] };
         items.into_iter().filter(|item| !item.text().is_empty()).collect()
     }
 
-    /// The items of a list, or the parts of a text between its commas.
+    /// Returns the items of a list, or the parts of a text between its commas and line ends.
     pub fn phrases(self) -> Vec<String> {
         match self {
             Self::Text(text) => split(&text, |c| c == ',' || c == '\n'),
@@ -71,11 +74,12 @@ impl Value {
         }
     }
 
-    /// Like [`Self::phrases`], and also parted at spaces that stand outside of brackets.
+    /// Works like [`Self::phrases`], but also splits at spaces that stand outside of brackets.
     pub fn words(self) -> Vec<String> {
         self.phrases().iter().flat_map(|phrase| split(phrase, char::is_whitespace)).collect()
     }
 
+    /// Reads the value as a boolean, such as `true`, `no` or `1`.
     pub fn switch(&self) -> Option<bool> {
         match self.text().to_lowercase().as_str() {
             "true" | "yes" | "on" | "1" => Some(true),
@@ -85,7 +89,8 @@ impl Value {
     }
 }
 
-fn split(text: &str, is_gap: fn(char) -> bool) -> Vec<String> {
+/// Splits a text at the separators that stand outside of brackets.
+fn split(text: &str, is_separator: fn(char) -> bool) -> Vec<String> {
     let mut depth = 0usize;
     let parts = text.split(|c| {
         depth = match c {
@@ -93,12 +98,12 @@ fn split(text: &str, is_gap: fn(char) -> bool) -> Vec<String> {
             ')' | ']' => depth.saturating_sub(1),
             _ => depth,
         };
-        depth == 0 && is_gap(c)
+        depth == 0 && is_separator(c)
     });
     parts.map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect()
 }
 
-/// As any YAML parser would read it. The error has the line, counted from 1.
+/// Parses YAML as any standard parser would. The error has the line, counted from 1, and a message.
 pub fn parse_strictly(yaml: &str) -> Result<Value, (usize, String)> {
     // For each open list or map: whether it is a map, and its nodes so far.
     let mut open: Vec<(bool, Vec<Value>)> = vec![(false, Vec::new())];
@@ -123,7 +128,9 @@ pub fn parse_strictly(yaml: &str) -> Result<Value, (usize, String)> {
             Event::Alias(_) => return Err((span.start.line(), "aliases are not supported".to_owned())),
             _ => continue,
         };
-        open.last_mut().into_iter().for_each(|(_, nodes)| nodes.push(node.clone()));
+        if let Some((_, nodes)) = open.last_mut() {
+            nodes.push(node);
+        }
     }
     Ok(open.pop().and_then(|(_, mut nodes)| nodes.pop()).unwrap_or_default())
 }

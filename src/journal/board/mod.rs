@@ -1,4 +1,7 @@
 //! A workspace's task board. Every change is one transaction, which is what makes a claim atomic.
+//!
+//! A task that a run creates or starts is *bound* to that run's session: the turn does not end while the task is
+//! open. The table `held_tasks` lists each session's tasks, and whether they are still binding.
 
 mod rules;
 
@@ -11,8 +14,10 @@ pub use rules::{Change, Filter};
 use super::{Error, Journal, Result, SessionJournal, entries};
 use crate::messages::{AgentId, Entry, HeldTask, SessionId, Task, TaskId, Timestamp};
 
+/// Why a change to the board failed.
 #[derive(Debug, thiserror::Error)]
 pub enum BoardError {
+    /// The change breaks a rule of the board. The text says which.
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
@@ -31,20 +36,26 @@ impl From<rusqlite::Error> for BoardError {
     }
 }
 
+/// The SQL condition for a session's tasks that are binding, or for those that are not.
 const HELD: &str = "id IN (SELECT task FROM held_tasks WHERE session = ? AND binding = ?)";
 
-type Done<T> = std::result::Result<T, BoardError>;
+type BoardResult<T> = std::result::Result<T, BoardError>;
 
+/// One workspace's task board, within one transaction.
 pub struct Board<'a> {
     connection: &'a Connection,
     workspace: String,
-    /// Whose run is acting; `None` for the user.
+    /// The session whose run is acting, or `None` if the user is.
     session: Option<&'a SessionId>,
 }
 
 impl Journal {
-    /// For the user. Nothing is changed if `work` fails.
-    pub fn with_board<T>(&self, workspace: &Path, work: impl FnOnce(&Board) -> Done<T>) -> Done<T> {
+    /// Runs `work` on a workspace's board on behalf of the user. Nothing is changed if it fails.
+    pub fn with_board<T>(
+        &self,
+        workspace: &Path,
+        work: impl FnOnce(&Board) -> BoardResult<T>,
+    ) -> BoardResult<T> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let done = work(&Board::of_user(&transaction, workspace))?;
@@ -52,8 +63,10 @@ impl Journal {
         Ok(done)
     }
 
+    /// Returns the tasks of the session's latest turn, the binding ones first.
     pub fn tasks_of_turn(&self, session: &SessionId) -> Result<Vec<HeldTask>> {
-        let (connection, mut held) = (self.connection(), Vec::new());
+        let connection = self.connection();
+        let mut held = Vec::new();
         for is_binding in [true, false] {
             let tasks = select(&connection, HELD, params![session.as_str(), is_binding])?;
             held.extend(tasks.into_iter().map(|task| HeldTask { task, is_binding }));
@@ -62,7 +75,8 @@ impl Journal {
     }
 }
 
-/// A new prompt may be about something else, so what the last one left open is only remembered.
+/// Unbinds the session's tasks when a new turn begins, since its prompt may be about something else. The tasks that
+/// an unfinished turn left open stay listed, and the others are dropped from the session.
 pub(super) fn begin_turn(connection: &Connection, session: &SessionId) -> Result<()> {
     let is_over = "(SELECT status FROM sessions WHERE id = ?1) = 'completed'";
     let is_closed = "(SELECT iif(json_valid(body), body ->> 'status', '') FROM tasks WHERE id = task) \
@@ -75,8 +89,13 @@ pub(super) fn begin_turn(connection: &Connection, session: &SessionId) -> Result
 }
 
 impl SessionJournal {
-    /// The change and the entry that `work` returns are one commit, so that a crash cannot repeat the change.
-    pub fn with_board(&self, agent: &AgentId, work: impl FnOnce(&Board) -> Done<Entry>) -> Done<()> {
+    /// Runs `work` on the board of the session's workspace. The change and the entry that `work` returns are one
+    /// commit, so that a crash cannot repeat the change.
+    pub fn with_board(
+        &self,
+        agent: &AgentId,
+        work: impl FnOnce(&Board) -> BoardResult<Entry>,
+    ) -> BoardResult<()> {
         self.ensure_open()?;
         let commit = || {
             let mut connection = self.journal.connection();
@@ -111,35 +130,38 @@ impl<'a> Board<'a> {
         Ok(select(self.connection, "workspace = ? AND id = ?", params![self.workspace, id.0])?.pop())
     }
 
-    pub fn get(&self, id: TaskId) -> Done<Task> {
+    /// Like [`Self::find`], but refuses an id that is not on this board.
+    pub fn get(&self, id: TaskId) -> BoardResult<Task> {
         Ok(self.find(id)?.ok_or_else(|| format!("there is no task {id} on this folder's board"))?)
     }
 
-    /// The open ones first, by priority and then by age.
-    pub fn list(&self, filter: &Filter) -> Done<Vec<Task>> {
+    /// Returns the tasks that match the filter: the open ones first, then by priority, then by age.
+    pub fn list(&self, filter: &Filter) -> BoardResult<Vec<Task>> {
         let mut tasks = select(self.connection, "workspace = ?", &[&self.workspace])?;
-        tasks.retain(|task| filter.admits(task));
+        tasks.retain(|task| filter.matches(task));
         tasks.sort_by_key(|task| (!task.status.is_open(), task.priority, task.id));
         Ok(tasks)
     }
 
-    pub fn delete(&self, id: TaskId) -> Done<Task> {
+    /// Deletes a task and the other tasks' references to it, and returns it.
+    pub fn delete(&self, id: TaskId) -> BoardResult<Task> {
         let task = self.get(id)?;
         self.connection.execute("DELETE FROM tasks WHERE id = ?", [id.0])?;
         for mut other in self.mentioning(id)? {
             other.dependencies.retain(|dependency| *dependency != id);
             other.parent_id.take_if(|parent| *parent == id);
-            self.release(other, id)?;
+            self.unblock(other, id)?;
         }
         Ok(task)
     }
 
-    /// Those that hold the acting run open.
-    pub fn own(&self) -> Result<Vec<Task>> {
+    /// Returns the tasks that are bound to the acting session.
+    pub fn bound_tasks(&self) -> Result<Vec<Task>> {
         select(self.connection, HELD, params![self.session.map(SessionId::as_str), true])
     }
 
-    /// A superset, found without reading every task.
+    /// Returns the tasks whose JSON contains this id. They include all that refer to it, and are found without
+    /// parsing every task.
     fn mentioning(&self, id: TaskId) -> Result<Vec<Task>> {
         select(
             self.connection,
@@ -148,12 +170,13 @@ impl<'a> Board<'a> {
         )
     }
 
+    /// Reserves an id by inserting an empty task.
     pub fn new_id(&self) -> Result<TaskId> {
         self.connection.execute("INSERT INTO tasks (workspace, body) VALUES (?, '{}')", [&self.workspace])?;
         Ok(TaskId(self.connection.last_insert_rowid()))
     }
 
-    fn save(&self, task: &mut Task) -> Done<()> {
+    fn save(&self, task: &mut Task) -> BoardResult<()> {
         task.updated_at = Timestamp::now();
         Ok(self.put(task)?)
     }
@@ -165,8 +188,8 @@ impl<'a> Board<'a> {
         Ok(())
     }
 
-    /// Makes the task one that holds open the acting run, and no other.
-    fn adopt(&self, task: &mut Task) -> Done<()> {
+    /// Binds the task to the acting session, and unbinds it from any other.
+    fn bind_to_session(&self, task: &mut Task) -> BoardResult<()> {
         task.session = self.session.cloned();
         let values = params![self.session.map(SessionId::as_str), task.id.0];
         self.connection.execute("UPDATE tasks SET session = ? WHERE id = ?", values)?;
@@ -177,7 +200,8 @@ impl<'a> Board<'a> {
     }
 }
 
-/// A row that cannot be read is still listed, so that it can be deleted.
+/// Returns the tasks that meet an SQL condition. A row that cannot be read is still listed, so that it can be
+/// deleted.
 fn select(connection: &Connection, condition: &str, values: &[&dyn ToSql]) -> Result<Vec<Task>> {
     let decode = |row: &Row| {
         let damaged = || Task { title: "(its record is damaged)".to_owned(), ..Task::default() };

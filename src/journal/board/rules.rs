@@ -1,14 +1,14 @@
-//! How a task may change.
+//! The rules for changing a task: its statuses, its dependencies and the limits on its size.
 
 use std::collections::HashSet;
 
-use super::{Board, Done};
+use super::{Board, BoardResult};
 use crate::messages::TaskStatus::{
     self, Archived, Blocked, Cancelled, Completed, Failed, InProgress, Pending, Skipped,
 };
 use crate::messages::{Priority, Task, TaskId, Timestamp};
 
-/// The fields to set. An empty text clears its field.
+/// The fields of a task to set. `None` leaves a field as it is, and an empty text clears it.
 #[derive(Default)]
 pub struct Change {
     pub title: Option<String>,
@@ -23,7 +23,7 @@ pub struct Change {
     pub error: Option<String>,
 }
 
-/// With no status, every task but the archived ones.
+/// Selects tasks for a listing. With no statuses, it selects every status but archived.
 #[derive(Default)]
 pub struct Filter {
     pub statuses: Vec<TaskStatus>,
@@ -33,31 +33,34 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(super) fn admits(&self, task: &Task) -> bool {
-        (if self.statuses.is_empty() {
+    pub(super) fn matches(&self, task: &Task) -> bool {
+        let has_status = if self.statuses.is_empty() {
             task.status != Archived
         } else {
             self.statuses.contains(&task.status)
-        }) && (self.assignee.is_none() || self.assignee == task.assignee)
+        };
+        has_status
+            && (self.assignee.is_none() || self.assignee == task.assignee)
             && (self.parent_id.is_none() || self.parent_id == task.parent_id)
             && self.tags.iter().all(|tag| task.tags.contains(tag))
     }
 }
 
 impl Board<'_> {
-    pub fn create(&self, change: Change) -> Done<Task> {
+    pub fn create(&self, change: Change) -> BoardResult<Task> {
         let mut task = Task { id: self.new_id()?, created_at: Timestamp::now(), ..Task::default() };
-        self.adopt(&mut task)?;
-        // A new task is pending as far as its dependencies let it be.
+        self.bind_to_session(&mut task)?;
+        // A new task is pending unless its dependencies block it, so an explicit "pending" is ignored.
         self.change(task, Change { status: change.status.filter(|status| *status != Pending), ..change })
     }
 
-    pub fn update(&self, id: TaskId, change: Change) -> Done<Task> {
+    pub fn update(&self, id: TaskId, change: Change) -> BoardResult<Task> {
         self.change(self.get(id)?, change)
     }
 
-    /// Starts a pending task. Of all who try, one succeeds. `otherwise` is who has it if nobody is named.
-    pub fn claim(&self, id: TaskId, assignee: Option<String>, otherwise: &str) -> Done<Task> {
+    /// Starts a pending task. Of all who try, exactly one succeeds. `default_assignee` gets the task if neither the
+    /// caller nor the task names an assignee.
+    pub fn claim(&self, id: TaskId, assignee: Option<String>, default_assignee: &str) -> BoardResult<Task> {
         let task = self.get(id)?;
         if task.status != Pending {
             return Err(format!("only a pending task can be claimed: {}", task.headline()).into());
@@ -67,11 +70,11 @@ impl Board<'_> {
         {
             return Err(format!("{id} is assigned to {holder}").into());
         }
-        let assignee = assignee.or(task.assignee.clone()).or(Some(otherwise.to_owned()));
+        let assignee = assignee.or(task.assignee.clone()).or(Some(default_assignee.to_owned()));
         self.change(task, Change { status: Some(InProgress), assignee, ..Change::default() })
     }
 
-    fn change(&self, mut task: Task, change: Change) -> Done<Task> {
+    fn change(&self, mut task: Task, change: Change) -> BoardResult<Task> {
         let Change {
             title,
             description,
@@ -100,22 +103,25 @@ impl Board<'_> {
             task.parent_id = Some(parent);
         }
         if let Some(dependencies) = dependencies {
-            self.depend(&mut task, dependencies)?;
+            self.set_dependencies(&mut task, dependencies)?;
         }
         if let Some(status) = status.filter(|status| *status != task.status) {
-            self.move_to(&mut task, status)?;
+            self.set_status(&mut task, status)?;
         }
         self.save(&mut task)?;
         Ok(task)
     }
 
-    fn depend(&self, task: &mut Task, mut dependencies: Vec<TaskId>) -> Done<()> {
+    /// Replaces the task's dependencies, and blocks or unblocks it to match.
+    fn set_dependencies(&self, task: &mut Task, mut dependencies: Vec<TaskId>) -> BoardResult<()> {
         dependencies.sort();
         dependencies.dedup();
         self.check_no_cycle(task.id, &dependencies, |task| task.dependencies.clone())?;
         let was_waiting = !std::mem::take(&mut task.blocked_by).is_empty();
         for &id in &dependencies {
-            task.blocked_by.extend((!self.get(id)?.status.is_out_of_the_way()).then_some(id));
+            if !self.get(id)?.status.unblocks_dependents() {
+                task.blocked_by.push(id);
+            }
         }
         task.dependencies = dependencies;
         task.status = match (task.status, task.blocked_by.is_empty()) {
@@ -126,7 +132,8 @@ impl Board<'_> {
         Ok(())
     }
 
-    fn move_to(&self, task: &mut Task, status: TaskStatus) -> Done<()> {
+    /// Changes the task's status if the rules allow it, and unblocks the tasks that were waiting for it.
+    fn set_status(&self, task: &mut Task, status: TaskStatus) -> BoardResult<()> {
         let Task { id, status: from, .. } = *task;
         let is_allowed = match status {
             Archived => from == Completed,
@@ -151,19 +158,20 @@ impl Board<'_> {
         }
         task.status = status;
         if status == InProgress {
-            self.adopt(task)?;
+            self.bind_to_session(task)?;
         }
-        if status.is_out_of_the_way() {
-            self.mentioning(id)?
-                .into_iter()
-                .filter(|other| other.id != id)
-                .try_for_each(|other| self.release(other, id))?;
+        if status.unblocks_dependents() {
+            for other in self.mentioning(id)? {
+                if other.id != id {
+                    self.unblock(other, id)?;
+                }
+            }
         }
         Ok(())
     }
 
-    /// `task` no longer waits for `blocker`.
-    pub(super) fn release(&self, mut task: Task, blocker: TaskId) -> Done<()> {
+    /// Records that `task` no longer waits for `blocker`.
+    pub(super) fn unblock(&self, mut task: Task, blocker: TaskId) -> BoardResult<()> {
         if task.status == Blocked && task.blocked_by == [blocker] {
             task.status = Pending;
         }
@@ -171,9 +179,15 @@ impl Board<'_> {
         self.save(&mut task)
     }
 
-    /// Also checks that the tasks exist.
-    fn check_no_cycle(&self, id: TaskId, targets: &[TaskId], next: fn(&Task) -> Vec<TaskId>) -> Done<()> {
-        let (mut open, mut seen) = (targets.to_vec(), HashSet::new());
+    /// Fails if following `next` from the targets leads back to `id`, or to a task that does not exist.
+    fn check_no_cycle(
+        &self,
+        id: TaskId,
+        targets: &[TaskId],
+        next: fn(&Task) -> Vec<TaskId>,
+    ) -> BoardResult<()> {
+        let mut open = targets.to_vec();
+        let mut seen = HashSet::new();
         while let Some(other) = open.pop() {
             if other == id {
                 return Err(format!("that would make {id} depend on itself").into());

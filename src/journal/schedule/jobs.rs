@@ -1,4 +1,4 @@
-//! Jobs, their firings, and what they have reported.
+//! The queries on cron jobs, their runs, and what they have reported.
 
 use rusqlite::params;
 
@@ -6,39 +6,43 @@ use super::ScheduleTx;
 use crate::journal::Result;
 use crate::messages::{CronJob, CronRun, SessionId, Timestamp};
 
+/// How many cited sources are remembered for each job.
 const KEPT_SOURCES: u32 = 1000;
 
 impl ScheduleTx<'_> {
-    /// The oldest first.
+    /// Returns all jobs, the oldest first.
     pub fn jobs(&self) -> Result<Vec<CronJob>> {
-        self.bodies("SELECT body FROM cron_jobs ORDER BY rowid", [])
+        self.query_all("SELECT body FROM cron_jobs ORDER BY rowid", [])
     }
 
     pub fn job(&self, id: &str) -> Result<Option<CronJob>> {
-        self.body("SELECT body FROM cron_jobs WHERE id = ?", [id])
+        self.query_one("SELECT body FROM cron_jobs WHERE id = ?", [id])
     }
 
+    /// Returns the jobs with this name, in any letter case.
     pub fn jobs_named(&self, name: &str) -> Result<Vec<CronJob>> {
-        self.bodies(
+        self.query_all(
             "SELECT body FROM cron_jobs WHERE name = ? AND name != '' ORDER BY rowid",
             [name.to_lowercase()],
         )
     }
 
     pub fn jobs_due(&self, now: Timestamp) -> Result<Vec<CronJob>> {
-        self.bodies("SELECT body FROM cron_jobs WHERE next <= ? ORDER BY next", [now.0])
+        self.query_all("SELECT body FROM cron_jobs WHERE next <= ? ORDER BY next", [now.0])
     }
 
-    /// Those whose next time was worked out by a clock that stood later than this.
+    /// Returns the jobs whose next time was worked out when the clock showed a later time than this.
     pub fn jobs_planned_after(&self, time: Timestamp) -> Result<Vec<CronJob>> {
-        self.bodies("SELECT body FROM cron_jobs WHERE planned > ?", [time.0])
+        self.query_all("SELECT body FROM cron_jobs WHERE planned > ?", [time.0])
     }
 
-    pub fn next_firing(&self, after: Timestamp) -> Result<Option<Timestamp>> {
+    /// Returns the earliest time after `after` at which any job is due.
+    pub fn next_job_time(&self, after: Timestamp) -> Result<Option<Timestamp>> {
         let mut query = self.0.prepare_cached("SELECT min(next) FROM cron_jobs WHERE next > ?")?;
         Ok(query.query_row([after.0], |row| row.get::<_, Option<i64>>(0))?.map(Timestamp))
     }
 
+    /// Inserts or updates a job. If its next time has changed, `now` is recorded as when that was worked out.
     pub fn put_job(&self, job: &CronJob, now: Timestamp) -> Result<()> {
         let values = params![
             job.id,
@@ -52,18 +56,20 @@ impl ScheduleTx<'_> {
         self.execute(statement, values).map(drop)
     }
 
+    /// Records that the job's next time was worked out at `now`.
     pub fn mark_planned(&self, job: &str, now: Timestamp) -> Result<()> {
         self.execute("UPDATE cron_jobs SET planned = ? WHERE id = ?", params![now.0, job]).map(drop)
     }
 
-    /// Removes the records of the missed and skipped times after `now`, which are yet to come.
+    /// Removes the records of missed and skipped times after `now`. The clock has been set back, so those times are
+    /// yet to come.
     pub fn forget_times_without_run(&self, job: &str, now: Timestamp) -> Result<()> {
         let statement = "DELETE FROM firings WHERE job = ? AND planned > ? AND json_valid(body)
                          AND body ->> 'status' IN ('missed', 'skipped')";
         self.execute(statement, params![job, now.0]).map(drop)
     }
 
-    /// Keeps the runs after `now` as runs beside the schedule, so that their times can be claimed again.
+    /// Marks the runs after `now` as manual ones, so that their planned times can be claimed again.
     pub fn release_times_of_runs(&self, job: &str, now: Timestamp) -> Result<()> {
         let statement =
             "UPDATE OR IGNORE firings SET manual = 1, body = json_set(body, '$.is_manual', json('true'))
@@ -71,7 +77,7 @@ impl ScheduleTx<'_> {
         self.execute(statement, params![job, now.0]).map(drop)
     }
 
-    /// With its history and what it has yet to deliver.
+    /// Removes a job, with its history and what it has yet to deliver. The sessions of its runs stay.
     pub fn remove_job(&self, id: &str) -> Result<()> {
         self.execute(
             "UPDATE sessions SET is_orphan = 1 WHERE id IN (SELECT session FROM firings WHERE job = ?)",
@@ -80,33 +86,34 @@ impl ScheduleTx<'_> {
         self.execute("DELETE FROM cron_jobs WHERE id = ?", [id]).map(drop)
     }
 
-    /// Returns false if that instant has been claimed already.
-    pub fn claim(&self, firing: &CronRun) -> Result<bool> {
-        let session = firing.session.as_ref().map(SessionId::as_str);
-        let values =
-            params![firing.job, firing.planned.0, firing.is_manual, session, serde_json::to_string(firing)?];
+    /// Stores the record of a planned time. Returns false if that time has been claimed already.
+    pub fn claim(&self, run: &CronRun) -> Result<bool> {
+        let session = run.session.as_ref().map(SessionId::as_str);
+        let values = params![run.job, run.planned.0, run.is_manual, session, serde_json::to_string(run)?];
         Ok(self.execute("INSERT INTO firings VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values)? > 0)
     }
 
-    pub fn update_firing(&self, firing: &CronRun) -> Result<()> {
-        let values = params![serde_json::to_string(firing)?, firing.job, firing.planned.0, firing.is_manual];
+    pub fn update_run(&self, run: &CronRun) -> Result<()> {
+        let values = params![serde_json::to_string(run)?, run.job, run.planned.0, run.is_manual];
         self.execute("UPDATE firings SET body = ? WHERE job = ? AND planned = ? AND manual = ?", values)
             .map(drop)
     }
 
-    pub fn firing_of(&self, session: &SessionId) -> Result<Option<CronRun>> {
-        self.body("SELECT body FROM firings WHERE session = ?", [session.as_str()])
+    /// Returns the job run that this session carries out, if it is one.
+    pub fn run_of_session(&self, session: &SessionId) -> Result<Option<CronRun>> {
+        self.query_one("SELECT body FROM firings WHERE session = ?", [session.as_str()])
     }
 
-    /// The latest `limit`, the oldest of them first.
-    pub fn firings(&self, job: &str, limit: u32) -> Result<Vec<CronRun>> {
+    /// Returns the job's latest `limit` records, the oldest of them first.
+    pub fn runs(&self, job: &str, limit: u32) -> Result<Vec<CronRun>> {
         let query = "SELECT body FROM firings WHERE job = ? ORDER BY planned DESC LIMIT ?";
-        Ok(self.bodies(query, params![job, limit])?.into_iter().rev().collect())
+        Ok(self.query_all(query, params![job, limit])?.into_iter().rev().collect())
     }
 
-    /// The latest that was started, here or before an import. One that a fast clock has dated ahead is not it.
+    /// Returns the latest run that was started, here or before an import. A run that a fast clock has dated in the
+    /// future is passed over.
     pub fn last_run(&self, job: &str) -> Result<Option<CronRun>> {
-        self.body(
+        self.query_one(
             "SELECT body FROM firings WHERE job = ?1 AND (session IS NOT NULL OR json_valid(body) AND body ->> 'finished')
              AND planned <= (SELECT max(coalesce(next, planned), ?2) FROM cron_jobs WHERE id = ?1)
              ORDER BY planned DESC LIMIT 1",
@@ -114,15 +121,17 @@ impl ScheduleTx<'_> {
         )
     }
 
+    /// Returns the job's last digest that had something to report, with its time.
     pub fn last_digest(&self, job: &str) -> Result<Option<(Timestamp, String)>> {
-        self.body("SELECT digest FROM cron_jobs WHERE id = ? AND digest IS NOT NULL", [job])
+        self.query_one("SELECT digest FROM cron_jobs WHERE id = ? AND digest IS NOT NULL", [job])
     }
 
-    /// The latest first.
+    /// Returns the sources that the job's digests have cited, the latest first.
     pub fn reported(&self, job: &str) -> Result<Vec<String>> {
-        self.bodies("SELECT json_quote(url) FROM reported WHERE job = ? ORDER BY rowid DESC", [job])
+        self.query_all("SELECT json_quote(url) FROM reported WHERE job = ? ORDER BY rowid DESC", [job])
     }
 
+    /// Stores the job's latest digest, and adds its sources to those that have been reported.
     pub fn put_digest(&self, job: &str, at: Timestamp, text: &str, sources: &[&str]) -> Result<()> {
         self.execute(
             "UPDATE cron_jobs SET digest = ? WHERE id = ?",

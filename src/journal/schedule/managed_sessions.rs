@@ -1,4 +1,4 @@
-//! The sessions that are looked after, and their reminders.
+//! The queries on managed sessions, which a scheduler runs or wakes while nobody attends them, and on reminders.
 
 use std::path::PathBuf;
 
@@ -10,68 +10,78 @@ use crate::messages::{
     AgentId, Entry, ManagedBy, ManagedSession, Reminder, RunStatus, Seq, SessionId, Timestamp,
 };
 
-/// Something has been stored that whoever looks after the session must see.
-pub(in crate::journal) fn stir(connection: &Connection, session: &SessionId, now: Timestamp) -> Result<()> {
+/// Makes a managed session due now, unless it already is, because something has been stored that a scheduler must
+/// see.
+pub(in crate::journal) fn mark_due(
+    connection: &Connection,
+    session: &SessionId,
+    now: Timestamp,
+) -> Result<()> {
     let statement = "UPDATE wards SET due = ?2 WHERE session = ?1 AND coalesce(due > ?2, 1)";
     ScheduleTx(connection).execute(statement, params![session.as_str(), now.0]).map(drop)
 }
 
-/// For a session that is deleted. A job's run must not look as if it were still to be started.
+/// Removes a deleted session from the schedule. If it was a job's run under way, that run is marked as failed, so
+/// that it does not look as if it were still to be started.
 pub(in crate::journal) fn forget(connection: &Connection, session: &SessionId) -> Result<()> {
-    let timetable = ScheduleTx(connection);
-    if let Some(mut firing) =
-        timetable.firing_of(session)?.filter(|firing| firing.status == RunStatus::Running)
-    {
-        (firing.status, firing.reason) = (RunStatus::Failed, Some("its session was deleted".to_owned()));
-        timetable.update_firing(&firing)?;
+    let tx = ScheduleTx(connection);
+    if let Some(mut run) = tx.run_of_session(session)?.filter(|run| run.status == RunStatus::Running) {
+        run.status = RunStatus::Failed;
+        run.reason = Some("its session was deleted".to_owned());
+        tx.update_run(&run)?;
     }
-    timetable.execute("DELETE FROM outbox WHERE session = ? AND due IS NULL", [session.as_str()])?;
-    timetable.remove_ward(session)
+    tx.execute("DELETE FROM outbox WHERE session = ? AND due IS NULL", [session.as_str()])?;
+    tx.remove_managed_session(session)
 }
 
 impl ScheduleTx<'_> {
-    pub fn ward(&self, session: &SessionId) -> Result<Option<ManagedSession>> {
-        self.body("SELECT body FROM wards WHERE session = ?", [session.as_str()])
+    pub fn managed_session(&self, session: &SessionId) -> Result<Option<ManagedSession>> {
+        self.query_one("SELECT body FROM wards WHERE session = ?", [session.as_str()])
     }
 
-    /// When each is due, the first due first.
-    pub fn wards_due(&self) -> Result<Vec<(Timestamp, ManagedSession)>> {
-        self.bodies("SELECT json_array(due, json(body)) FROM wards WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
+    /// Returns the managed sessions that have a due time, past or future, each with that time. The earliest comes
+    /// first.
+    pub fn managed_sessions_by_due_time(&self) -> Result<Vec<(Timestamp, ManagedSession)>> {
+        self.query_all("SELECT json_array(due, json(body)) FROM wards WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
     }
 
-    pub fn wards_of(&self, job: &str) -> Result<Vec<ManagedSession>> {
-        self.bodies("SELECT body FROM wards WHERE job = ?", [job])
+    /// Returns the managed sessions that are runs of this job.
+    pub fn managed_sessions_of(&self, job: &str) -> Result<Vec<ManagedSession>> {
+        self.query_all("SELECT body FROM wards WHERE job = ?", [job])
     }
 
-    pub fn put_ward(&self, ward: &ManagedSession, due: Option<Timestamp>) -> Result<()> {
-        let job = if let ManagedBy::Job(job) = &ward.charge { Some(job) } else { None };
-        let values = params![ward.session.as_str(), job, due.map(|due| due.0), serde_json::to_string(ward)?];
+    /// Stores a managed session. `due` is when a scheduler must next check it; with `None`, it waits until
+    /// something is stored for it.
+    pub fn put_managed_session(&self, managed: &ManagedSession, due: Option<Timestamp>) -> Result<()> {
+        let job = if let ManagedBy::Job(job) = &managed.charge { Some(job) } else { None };
+        let values =
+            params![managed.session.as_str(), job, due.map(|due| due.0), serde_json::to_string(managed)?];
         self.execute("REPLACE INTO wards VALUES (?, ?, ?, ?)", values).map(drop)
     }
 
-    pub fn remove_ward(&self, session: &SessionId) -> Result<()> {
+    pub fn remove_managed_session(&self, session: &SessionId) -> Result<()> {
         self.execute("DELETE FROM wards WHERE session = ?", [session.as_str()]).map(drop)
     }
 
-    /// Each with its number.
+    /// Returns the session's reminders, each with its number.
     pub fn reminders(&self, session: &SessionId) -> Result<Vec<(i64, Reminder)>> {
         let query = "SELECT json_array(id, json(body)) FROM reminders WHERE session = ? AND json_valid(body) ORDER BY id";
-        self.bodies(query, [session.as_str()])
+        self.query_all(query, [session.as_str()])
     }
 
-    /// Those of all sessions, each with its session, its workspace and its number.
+    /// Returns the reminders of all sessions, each with its session, its workspace and its number.
     pub fn all_reminders(&self) -> Result<Vec<(SessionId, PathBuf, i64, Reminder)>> {
         let query = "SELECT json_array(session, workspace, reminders.id, json(body))
                      FROM reminders JOIN sessions ON sessions.id = session WHERE json_valid(body)";
-        self.bodies(query, [])
+        self.query_all(query, [])
     }
 
-    /// Has whoever looks after the session look at it again.
-    pub fn stir(&self, session: &SessionId, now: Timestamp) -> Result<()> {
-        stir(self.0, session, now)
+    /// Makes a scheduler check the session again now.
+    pub fn mark_due(&self, session: &SessionId, now: Timestamp) -> Result<()> {
+        mark_due(self.0, session, now)
     }
 
-    /// Returns its number.
+    /// Replaces the reminder with this number, or adds a new one if there is no number. Returns its number.
     pub fn put_reminder(&self, session: &SessionId, number: Option<i64>, reminder: &Reminder) -> Result<i64> {
         self.execute(
             "REPLACE INTO reminders VALUES (?, ?, ?)",
@@ -80,7 +90,7 @@ impl ScheduleTx<'_> {
         Ok(self.0.last_insert_rowid())
     }
 
-    /// Returns whether there was one.
+    /// Removes a reminder, and returns whether it existed.
     pub fn remove_reminder(&self, session: &SessionId, number: i64) -> Result<bool> {
         Ok(self.execute(
             "DELETE FROM reminders WHERE session = ? AND id = ?",

@@ -1,4 +1,4 @@
-//! What is to be delivered, and what became of it.
+//! The queries on the outbox, which holds the notifications that are to be delivered and what became of them.
 
 use rusqlite::params;
 
@@ -7,54 +7,56 @@ use crate::journal::Result;
 use crate::messages::{OutboxItem, SessionId, Timestamp};
 
 impl ScheduleTx<'_> {
-    /// One with the same key stays as it is.
-    pub fn post(&self, parcel: &OutboxItem, due: Timestamp) -> Result<()> {
-        let (job, session) = (parcel.letter.job.as_ref().map(|(id, _)| id), parcel.letter.session.as_str());
-        let values =
-            params![parcel.key, job, session, parcel.state.name(), due.0, serde_json::to_string(parcel)?];
+    /// Adds an item to the outbox. If one with the same key exists, that one stays as it is.
+    pub fn post(&self, item: &OutboxItem, due: Timestamp) -> Result<()> {
+        let job = item.letter.job.as_ref().map(|(id, _)| id);
+        let session = item.letter.session.as_str();
+        let values = params![item.key, job, session, item.state.name(), due.0, serde_json::to_string(item)?];
         self.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values).map(drop)
     }
 
-    pub fn update_parcel(&self, parcel: &OutboxItem, due: Option<Timestamp>) -> Result<()> {
-        let values =
-            params![parcel.state.name(), due.map(|due| due.0), serde_json::to_string(parcel)?, parcel.key];
+    /// Stores an item's new state. `due` is the time of its next attempt, if there is to be one.
+    pub fn update_outbox_item(&self, item: &OutboxItem, due: Option<Timestamp>) -> Result<()> {
+        let values = params![item.state.name(), due.map(|due| due.0), serde_json::to_string(item)?, item.key];
         self.execute("UPDATE outbox SET state = ?, due = ?, body = ? WHERE key = ?", values).map(drop)
     }
 
-    /// With the time of its next attempt. `None` unless it is pending.
-    pub fn pending_parcel(&self, key: &str) -> Result<Option<(Timestamp, OutboxItem)>> {
-        self.body("SELECT json_array(due, json(body)) FROM outbox WHERE key = ? AND due IS NOT NULL AND json_valid(body)", [key])
+    /// Returns the item with the time of its next attempt, or `None` unless it is pending.
+    pub fn pending_outbox_item(&self, key: &str) -> Result<Option<(Timestamp, OutboxItem)>> {
+        self.query_one("SELECT json_array(due, json(body)) FROM outbox WHERE key = ? AND due IS NOT NULL AND json_valid(body)", [key])
     }
 
-    /// When each pending one is due, and its key; the first due first.
-    pub fn parcels_due(&self) -> Result<Vec<(Timestamp, String)>> {
-        self.bodies("SELECT json_array(due, key) FROM outbox WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
+    /// Returns the due time and the key of each pending item, the earliest first.
+    pub fn pending_deliveries(&self) -> Result<Vec<(Timestamp, String)>> {
+        self.query_all("SELECT json_array(due, key) FROM outbox WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
     }
 
-    pub fn parcels_of(&self, session: &SessionId) -> Result<Vec<OutboxItem>> {
-        self.bodies("SELECT body FROM outbox WHERE session = ? ORDER BY rowid", [session.as_str()])
+    /// Returns the session's items in any state, the oldest first.
+    pub fn outbox_items_of(&self, session: &SessionId) -> Result<Vec<OutboxItem>> {
+        self.query_all("SELECT body FROM outbox WHERE session = ? ORDER BY rowid", [session.as_str()])
     }
 
-    /// The pending ones, and those that failed with no success for their job and target since. The oldest first.
+    /// Returns the pending items, and those that failed with no success for their job and target since. The oldest
+    /// comes first.
     pub fn undelivered(&self) -> Result<Vec<OutboxItem>> {
         let query = "SELECT body FROM outbox AS own WHERE due IS NOT NULL OR (state = 'failed'
                      AND json_valid(body) AND NOT EXISTS (
                          SELECT 1 FROM outbox WHERE (job = own.job OR own.job IS NULL) AND rowid > own.rowid AND state = 'delivered'
                          AND json_valid(body) AND body -> 'target' = own.body -> 'target'
                      )) ORDER BY rowid";
-        self.bodies(query, [])
+        self.query_all(query, [])
     }
 
-    pub fn has_parcel_due_after(&self, limit: Timestamp) -> Result<bool> {
+    pub fn has_delivery_due_after(&self, limit: Timestamp) -> Result<bool> {
         Ok(self.0.prepare_cached("SELECT 1 FROM outbox WHERE due > ?")?.exists([limit.0])?)
     }
 
-    /// Makes those due now that are due later than `limit`.
-    pub fn bring_parcels_forward(&self, limit: Timestamp, now: Timestamp) -> Result<()> {
+    /// Makes the items that are due later than `limit` due now.
+    pub fn bring_deliveries_forward(&self, limit: Timestamp, now: Timestamp) -> Result<()> {
         self.execute("UPDATE outbox SET due = ? WHERE due > ?", [now.0, limit.0]).map(drop)
     }
 
-    pub fn remove_parcel(&self, key: &str) -> Result<()> {
+    pub fn remove_outbox_item(&self, key: &str) -> Result<()> {
         self.execute("DELETE FROM outbox WHERE key = ?", [key]).map(drop)
     }
 }

@@ -1,7 +1,7 @@
-//! The files that git held at the first scan, stored hundreds to a row.
+//! Stores the files that git held at the first scan in *bundles*, each of which is one row for hundreds of files.
 //!
-//! A row for each would cost the first command in a large repository more than listing the files does. A file leaves
-//! its bundle when it first changes, and has a row in `files` from then on.
+//! A row for each file would cost the first command in a large repository more than listing the files does. A file
+//! leaves its bundle when it first changes, and has a row in `files` from then on.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -16,9 +16,10 @@ use crate::journal::Result;
 const FILES_IN_BUNDLE: usize = 256;
 
 impl SnapshotTx<'_> {
-    /// The paths must be in the order of their bytes. Returns false, and does nothing, if there are bundles already.
+    /// Stores files, each with its stamp and version, as bundles. The paths must be sorted by their bytes. Returns
+    /// false, and does nothing, if there are bundles already.
     pub fn add_bundles(&self, files: &[(&Path, i64, Version)]) -> Result<bool> {
-        if self.one("SELECT 1 FROM bundles", [], |_| Ok(()))?.is_some() {
+        if self.query_one("SELECT 1 FROM bundles", [], |_| Ok(()))?.is_some() {
             return Ok(false);
         }
         for bundle in files.chunks(FILES_IN_BUNDLE) {
@@ -36,7 +37,7 @@ impl SnapshotTx<'_> {
     }
 
     pub(super) fn bundled_files(&self) -> Result<Vec<(OsString, (i64, Version))>> {
-        let bundles: Vec<Vec<u8>> = self.all("SELECT files FROM bundles", [], |row| row.get(0))?;
+        let bundles: Vec<Vec<u8>> = self.query_all("SELECT files FROM bundles", [], |row| row.get(0))?;
         let files = bundles.iter().flat_map(|bundle| entries(bundle));
         Ok(files
             .filter_map(|(path, state)| Some((OsStr::from_bytes(path).to_owned(), parse(state)?)))
@@ -62,19 +63,24 @@ impl SnapshotTx<'_> {
         Ok(parse(state).map(|(_, version)| version))
     }
 
-    /// The only one that can hold this path, with its key.
+    /// Returns the key and the bytes of the only bundle that can hold this path.
     fn bundle_for(&self, path: &Path) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
         let sql = "SELECT first, files FROM bundles WHERE first <= ? ORDER BY first DESC LIMIT 1";
-        self.one(sql, [path.as_os_str().as_bytes()], |row| Ok((row.get(0)?, row.get(1)?)))
+        self.query_one(sql, [path.as_os_str().as_bytes()], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 }
 
-/// Each path with its stamp and version, as they are stored.
+/// Splits a bundle into its paths, each with the unparsed text of its stamp and version.
 fn entries(bundle: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let (mut ends, mut start) = (memchr::memchr_iter(0, bundle), 0);
+    let mut ends = memchr::memchr_iter(0, bundle);
+    let mut start = 0;
     std::iter::from_fn(move || {
-        let (middle, end) = (ends.next()?, ends.next()?);
-        Some((&bundle[std::mem::replace(&mut start, end + 1)..middle], &bundle[middle + 1..end]))
+        let middle = ends.next()?;
+        let end = ends.next()?;
+        let path = &bundle[start..middle];
+        let state = &bundle[middle + 1..end];
+        start = end + 1;
+        Some((path, state))
     })
 }
 

@@ -13,20 +13,21 @@ use super::{Form, SnapshotTx, Snapshots, StoredWatch, Version};
 use crate::journal::Result;
 use crate::messages::{CallId, Timestamp};
 
-/// A draft of a large file that is this old was left by a crash.
-const DRAFT_LIFE: Duration = Duration::from_secs(3_600);
+/// A temporary copy of a large file that is this old was left by a crash.
+const STALE_TEMP_FILE_AGE: Duration = Duration::from_secs(3_600);
 
 impl SnapshotTx<'_> {
-    /// Each path with its stamp and version.
+    /// Returns every path on record, with its stamp and version.
     pub fn files(&self) -> Result<HashMap<OsString, (i64, Version)>> {
         let read = |row: &Row| Ok((path(row, 0)?.into(), (row.get(1)?, row.get(2)?)));
-        let rows: Vec<_> = self.all("SELECT path, stamp, version FROM files", [], read)?;
+        let rows: Vec<_> = self.query_all("SELECT path, stamp, version FROM files", [], read)?;
         Ok(self.bundled_files()?.into_iter().chain(rows).collect())
     }
 
+    /// Returns the stamp and the version on record for one path.
     pub fn file(&self, path: &Path) -> Result<Option<(i64, Version)>> {
         let read = |row: &Row| Ok((row.get(0)?, row.get(1)?));
-        match self.one("SELECT stamp, version FROM files WHERE path = ?", [bytes(path)], read)? {
+        match self.query_one("SELECT stamp, version FROM files WHERE path = ?", [bytes(path)], read)? {
             None => self.bundled_file(path),
             found => Ok(found),
         }
@@ -36,7 +37,7 @@ impl SnapshotTx<'_> {
     pub fn files_below(&self, folder: &Path) -> Result<Vec<(PathBuf, Version)>> {
         // `0` is the character after `/`.
         let bounds = [b"/", b"0"].map(|last| [bytes(folder), last].concat());
-        self.all("SELECT path, version FROM files WHERE path > ? AND path < ?", bounds, |row| {
+        self.query_all("SELECT path, version FROM files WHERE path > ? AND path < ?", bounds, |row| {
             Ok((path(row, 0)?, row.get(1)?))
         })
     }
@@ -46,31 +47,33 @@ impl SnapshotTx<'_> {
         self.run("REPLACE INTO files VALUES (?, ?, ?)", params![bytes(path), stamp, version]).map(drop)
     }
 
-    /// Returns the version that was on record.
+    /// Takes a path off the record, and returns the version that it had.
     pub fn remove_file(&self, path: &Path) -> Result<Option<Version>> {
         let own =
-            self.one("DELETE FROM files WHERE path = ? RETURNING version", [bytes(path)], |row| row.get(0))?;
+            self.query_one("DELETE FROM files WHERE path = ? RETURNING version", [bytes(path)], |row| {
+                row.get(0)
+            })?;
         Ok(own.or(self.unbundle(path)?))
     }
 
-    /// Returns whether they are new.
+    /// Stores contents under their digest, and returns whether they are new. `size` is that of the original file.
     pub fn put_contents(&self, digest: &str, form: Form, stored: &[u8], size: u64) -> Result<bool> {
         let values = params![digest, stored, form as u8, size as i64];
         Ok(self.run("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", values)? > 0)
     }
 
     pub fn contents(&self, digest: &str) -> Result<Option<(Form, Vec<u8>)>> {
-        self.one("SELECT form, bytes FROM contents WHERE digest = ?", [digest], |row| {
+        self.query_one("SELECT form, bytes FROM contents WHERE digest = ?", [digest], |row| {
             let number = row.get::<_, u8>(0)?;
             let form = [Form::Encrypted, Form::File].into_iter().find(|form| *form as u8 == number);
             Ok((form.unwrap_or(Form::Plain), row.get(1)?))
         })
     }
 
-    /// How many contents are stored, and their bytes.
+    /// Returns how many contents are stored, and their total size in bytes.
     pub fn usage(&self) -> Result<(usize, u64)> {
         let read = |row: &Row| Ok((row.get::<_, i64>(0)? as usize, row.get::<_, i64>(1)? as u64));
-        Ok(self.one("SELECT files, bytes FROM usage", [], read)?.unwrap_or_default())
+        Ok(self.query_one("SELECT files, bytes FROM usage", [], read)?.unwrap_or_default())
     }
 
     /// Drops the contents of this version, unless something else needs them.
@@ -82,21 +85,21 @@ impl SnapshotTx<'_> {
         self.remove_contents(sql, [version])
     }
 
-    /// When the workspace was last scanned, and whether that scan took in ignored files and `.git`.
+    /// Returns when the workspace was last scanned, and whether that scan covered ignored files and `.git`.
     pub fn last_scan(&self) -> Result<Option<(Timestamp, bool)>> {
-        self.one("SELECT at, covers_all FROM scan", [], |row| Ok((Timestamp(row.get(0)?), row.get(1)?)))
+        self.query_one("SELECT at, covers_all FROM scan", [], |row| Ok((Timestamp(row.get(0)?), row.get(1)?)))
     }
 
     pub fn mark_scan(&self, at: Timestamp) -> Result<()> {
         self.run("REPLACE INTO scan VALUES (1, ?, 1)", [at.0]).map(drop)
     }
 
-    /// Drops the contents that no version needs.
+    /// Drops the contents that no version needs, and the temporary files that a crash left behind.
     pub fn prune(&self) -> Result<()> {
         for file in fs::read_dir(Snapshots::large_files(self.database())).into_iter().flatten().flatten() {
             let age = file.metadata().and_then(|file| file.modified()).map(|time| time.elapsed());
             let is_known = self.contents(&file.file_name().to_string_lossy())?.is_some();
-            if !is_known && matches!(age, Ok(Ok(age)) if age > DRAFT_LIFE) {
+            if !is_known && matches!(age, Ok(Ok(age)) if age > STALE_TEMP_FILE_AGE) {
                 let _ = fs::remove_file(file.path());
             }
         }
@@ -108,7 +111,7 @@ impl SnapshotTx<'_> {
     }
 
     fn remove_contents(&self, sql: &str, values: impl Params) -> Result<()> {
-        let removed: Vec<(String, u8)> = self.all(sql, values, |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let removed: Vec<(String, u8)> = self.query_all(sql, values, |row| Ok((row.get(0)?, row.get(1)?)))?;
         for (digest, _) in removed.iter().filter(|(_, form)| *form == Form::File as u8) {
             let _ = fs::remove_file(Snapshots::large_files(self.database()).join(digest));
         }
@@ -120,9 +123,10 @@ impl SnapshotTx<'_> {
     }
 
     pub fn watches(&self) -> Result<Vec<StoredWatch>> {
-        self.all("SELECT call, session, since, scope FROM watches", [], |row| {
+        self.query_all("SELECT call, session, since, scope FROM watches", [], |row| {
             let text = |column| row.get::<_, String>(column);
-            let (call, session) = (text(0)?.as_str().into(), text(1)?.as_str().into());
+            let call = text(0)?.as_str().into();
+            let session = text(1)?.as_str().into();
             Ok(StoredWatch { call, session, since: Timestamp(row.get(2)?), scope: text(3)? })
         })
     }
@@ -135,6 +139,7 @@ impl SnapshotTx<'_> {
         .map(drop)
     }
 
+    /// Marks a watch as over, so that no further change is attributed to its call.
     pub fn retire_watch(&self, call: &CallId) -> Result<()> {
         self.run("UPDATE watches SET since = 0 WHERE call = ?", [call.as_str()]).map(drop)
     }
@@ -143,19 +148,23 @@ impl SnapshotTx<'_> {
         self.run("DELETE FROM watches WHERE call = ?", [call.as_str()]).map(drop)
     }
 
-    pub fn credit(&self, call: &CallId, path: &Path) -> Result<()> {
+    /// Records that this call has changed this path.
+    pub fn add_call_path(&self, call: &CallId, path: &Path) -> Result<()> {
         self.run("INSERT OR IGNORE INTO credits VALUES (?, ?)", params![call.as_str(), bytes(path)]).map(drop)
     }
 
-    pub fn credits(&self, call: &CallId) -> Result<Vec<PathBuf>> {
-        self.all("SELECT path FROM credits WHERE call = ? ORDER BY path", [call.as_str()], |row| path(row, 0))
+    /// Returns the paths that this call has been seen to change.
+    pub fn call_paths(&self, call: &CallId) -> Result<Vec<PathBuf>> {
+        self.query_all("SELECT path FROM credits WHERE call = ? ORDER BY path", [call.as_str()], |row| {
+            path(row, 0)
+        })
     }
 
     pub(super) fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
         Ok(self.0.prepare_cached(sql)?.execute(values)?)
     }
 
-    pub(super) fn one<T>(
+    pub(super) fn query_one<T>(
         &self,
         sql: &str,
         values: impl Params,
@@ -164,7 +173,7 @@ impl SnapshotTx<'_> {
         Ok(self.0.prepare_cached(sql)?.query_row(values, read).optional()?)
     }
 
-    pub(super) fn all<T, C: FromIterator<T>>(
+    pub(super) fn query_all<T, C: FromIterator<T>>(
         &self,
         sql: &str,
         values: impl Params,

@@ -9,20 +9,24 @@ use super::{Change, KEPT_FOR, SnapshotTx};
 use crate::journal::Result;
 use crate::messages::{Seq, SessionId, Timestamp};
 
+/// How many of a workspace's most recent sessions keep their changes on record.
 const KEPT_SESSIONS: u32 = 20;
 
+/// How far the undo of a turn has come.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TurnState {
-    Standing = 0,
+    /// The turn has not been undone.
+    Applied = 0,
     /// An undo has begun, and was cut off or could not write some file.
     BeingUndone = 1,
     Undone = 2,
 }
 
+/// Undo's record of one turn.
 pub struct StoredTurn {
-    /// Where it began in the journal.
+    /// Where the turn began in the journal.
     pub start: Seq,
-    /// Why its record is not whole.
+    /// Why the record of the turn's changes is incomplete, if it is.
     pub gap: Option<String>,
     pub state: TurnState,
 }
@@ -39,7 +43,8 @@ impl SnapshotTx<'_> {
         self.prune()
     }
 
-    /// Keeps a turn that is at work from being dropped. If it has been undone, it has new work to undo from now on.
+    /// Marks this turn as active, so that it is not dropped. If it has been undone, it counts as applied again,
+    /// since it is about to make new changes.
     pub fn keep_turn(&self, session: &SessionId, turn: Seq) -> Result<()> {
         let id = session.as_str();
         self.run(
@@ -53,8 +58,8 @@ impl SnapshotTx<'_> {
         .map(drop)
     }
 
-    /// Drops the oldest turns while the copies that only undo still has are larger than this.
-    /// Each session keeps its latest turn that changed something.
+    /// Drops the oldest turns while the copies that only undo still has are larger than `max_bytes`. Each session
+    /// keeps its latest turn that changed something.
     pub fn trim_history(&self, max_bytes: u64) -> Result<()> {
         let size = "SELECT total(size) FROM contents WHERE digest NOT IN
                     (SELECT substr(version, 1, 64) FROM files WHERE substr(version, 1, 4) != 'git:')";
@@ -63,7 +68,9 @@ impl SnapshotTx<'_> {
                            WHERE old.turn < (SELECT max(turn) FROM changes WHERE session = old.session)
                            ORDER BY at, old.turn LIMIT 1)";
         while self.usage()?.1 > max_bytes
-            && self.one(size, [], |row| row.get::<_, f64>(0))?.is_some_and(|size| size > max_bytes as f64)
+            && self
+                .query_one(size, [], |row| row.get::<_, f64>(0))?
+                .is_some_and(|size| size > max_bytes as f64)
             && self.run(drop_oldest, [])? > 0
         {
             self.prune()?;
@@ -71,12 +78,12 @@ impl SnapshotTx<'_> {
         Ok(())
     }
 
-    /// The latest comes first.
+    /// Returns the session's turns, the latest first.
     pub fn turns(&self, session: &SessionId) -> Result<Vec<StoredTurn>> {
         let sql = "SELECT turn, gap, state FROM turns WHERE session = ? ORDER BY turn DESC";
-        self.all(sql, [session.as_str()], |row| {
+        self.query_all(sql, [session.as_str()], |row| {
             let state = match row.get(2)? {
-                0 => TurnState::Standing,
+                0 => TurnState::Applied,
                 1 => TurnState::BeingUndone,
                 _ => TurnState::Undone,
             };
@@ -89,13 +96,14 @@ impl SnapshotTx<'_> {
         self.run("UPDATE turns SET state = ? WHERE session = ? AND turn = ?", values).map(drop)
     }
 
+    /// Records why this turn may have changed more than is on record.
     pub fn note_gap(&self, session: &SessionId, turn: Seq, gap: &str) -> Result<()> {
         let values = params![gap, session.as_str(), turn.0];
         self.run("UPDATE turns SET gap = ? WHERE session = ? AND turn = ?", values).map(drop)
     }
 
-    /// Adds it to the session's latest turn. It is joined to that turn's earlier change of the file, unless somebody
-    /// else may have changed the file since.
+    /// Adds a change to the session's latest turn. It is merged with that turn's earlier change of the file, unless
+    /// somebody else may have changed the file in between.
     pub fn add_change(&self, session: &SessionId, change: &Change, doubt: Option<&str>) -> Result<()> {
         let sql = "INSERT INTO changes SELECT session, turn, ?2, ?3, ?4, ?5 FROM sessions WHERE session = ?1
                    ON CONFLICT DO UPDATE
@@ -104,21 +112,23 @@ impl SnapshotTx<'_> {
             .map(drop)
     }
 
-    /// Parents come before their children. Those that the turn has itself taken back are among them.
+    /// Returns the turn's changes, parents before their children. They include those that the turn has itself taken
+    /// back.
     pub fn changes(&self, session: &SessionId, turn: Seq) -> Result<Vec<Change>> {
         let sql =
             "SELECT path, before, after, doubt FROM changes WHERE session = ? AND turn = ? ORDER BY path";
-        self.all(sql, params![session.as_str(), turn.0], change)
+        self.query_all(sql, params![session.as_str(), turn.0], change)
     }
 
-    /// What the session's latest turn has done to this file so far.
+    /// Returns what the session's latest turn has done to this file so far.
     pub fn change(&self, session: &SessionId, file: &Path) -> Result<Option<Change>> {
         let sql = "SELECT path, before, after, doubt FROM sessions JOIN changes USING (session, turn)
                    WHERE session = ? AND path = ?";
-        self.one(sql, params![session.as_str(), bytes(file)], change)
+        self.query_one(sql, params![session.as_str(), bytes(file)], change)
     }
 
-    /// For a file that is as it was, and whose contents are now kept in another way.
+    /// Replaces a version in the recorded changes of a file. This is for a file that has not changed, but whose
+    /// contents are now kept in another way.
     pub fn rename_version(&self, path: &Path, old: &str, new: &str) -> Result<()> {
         let sql = "UPDATE changes SET after = ?
                    WHERE (session, turn) IN (SELECT session, turn FROM turns) AND path = ? AND after = ?";

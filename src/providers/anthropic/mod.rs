@@ -1,4 +1,4 @@
-//! Anthropic's Messages wire.
+//! Speaks Anthropic's Messages API.
 
 mod request;
 mod stream;

@@ -8,52 +8,56 @@ use serde_json::{Value, json};
 use crate::config::Thinking;
 use crate::providers::history::{MessageContent, Part, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{List, RequestParts};
+use crate::providers::wire::{JsonItems, RequestParts};
 
-/// The API demands a limit. A model that allows less says so, and gets that.
-const MOST_OUTPUT_TOKENS: u64 = 64_000;
-const LEAST_THINKING_BUDGET: u64 = 1_024;
+/// The output limit that is sent by default, since the API requires one. A model that allows less names its
+/// own limit in a refusal, and then gets that.
+const DEFAULT_OUTPUT_TOKENS: u64 = 64_000;
+const MIN_THINKING_BUDGET: u64 = 1_024;
 const BLOCK_BINDING: &str = "thinking-binding-controls-2026-08-01";
 
-pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
-    // A signature is bound to all that came before it. This has the server drop those that no longer hold.
-    let binding = brief.is_rewritten.then(|| json!({"prefix_mismatch_behavior": "drop_block"}));
-    let binding = brief.unless(Quirk::NoBlockBinding, binding.into());
-    let max_tokens = brief.output_limit(Some(MOST_OUTPUT_TOKENS));
-    let (thinking, effort) = match brief.thinking() {
+pub fn encode(request: &RequestParts) -> serde_json::Result<Vec<u8>> {
+    // A signature is bound to all that came before it. This option drops those that no longer match.
+    let binding = request.is_rewritten.then(|| json!({"prefix_mismatch_behavior": "drop_block"}));
+    let binding = request.unless(Quirk::NoBlockBinding, binding.into());
+    let max_tokens = request.output_limit(Some(DEFAULT_OUTPUT_TOKENS));
+    let (thinking, effort) = match request.thinking() {
         Thinking::Off => (json!({"type": "disabled"}), None),
-        _ if brief.quirks.has(Quirk::ThinksByBudget) => {
+        _ if request.quirks.has(Quirk::ThinksByBudget) => {
             // The budget counts towards the limit, and must leave room for the answer.
-            let budget = brief.thinking_budget().zip(max_tokens).map(|(budget, limit)| budget.min(limit / 2));
-            let budget = budget.filter(|&budget| budget >= LEAST_THINKING_BUDGET);
+            let budget =
+                request.thinking_budget().zip(max_tokens).map(|(budget, limit)| budget.min(limit / 2));
+            let budget = budget.filter(|&budget| budget >= MIN_THINKING_BUDGET);
             (budget.map(|budget| json!({"type": "enabled", "budget_tokens": budget})).into(), None)
         }
-        _ => (json!({"type": "adaptive", "display": "summarized", "block_binding": binding}), brief.effort()),
+        _ => {
+            (json!({"type": "adaptive", "display": "summarized", "block_binding": binding}), request.effort())
+        }
     };
     // At the top level this caches the whole conversation. On the system prompt it lets agents share that part.
-    let cache_control = brief.unless(Quirk::NoCacheHints, json!({"type": "ephemeral"}));
+    let cache_control = request.unless(Quirk::NoCacheHints, json!({"type": "ephemeral"}));
     let options = json!({
-        "model": brief.model.name,
+        "model": request.model.name,
         "stream": true,
         "max_tokens": max_tokens,
-        "thinking": brief.unless(Quirk::NoThinking, thinking),
+        "thinking": request.unless(Quirk::NoThinking, thinking),
         "output_config": {"effort": effort},
         "cache_control": cache_control,
     });
-    let tools = brief.tools.iter().map(|tool| Tool {
+    let tools = request.tools.iter().map(|tool| Tool {
         name: tool.name,
         description: tool.description,
         input_schema: tool.parameters,
     });
-    let system = [Block::Text { text: brief.system, cache_control }];
-    brief.body(options, Conversation { system, tools: tools.collect(), messages: [] }, write)
+    let system = [Block::Text { text: request.system, cache_control }];
+    request.body(options, Conversation { system, tools: tools.collect(), messages: [] }, write_round)
 }
 
-fn write(round: &Round, messages: &mut List) -> serde_json::Result<()> {
+fn write_round(round: &Round, messages: &mut JsonItems) -> serde_json::Result<()> {
     let results = round.results.iter().map(|result| Block::ToolResult {
         tool_use_id: result.call.id,
-        content: blocks(&result.said).collect(),
-        is_error: !result.ok && result.said.pictures.is_empty(),
+        content: blocks(&result.content).collect(),
+        is_error: !result.ok && result.content.images.is_empty(),
     });
     let content = results.chain(round.messages.iter().flat_map(blocks)).collect();
     messages.add([Message { role: "user", content }])?;
@@ -65,17 +69,20 @@ fn write(round: &Round, messages: &mut List) -> serde_json::Result<()> {
     messages.add((!round.reply.is_empty()).then(|| Message { role: "assistant", content: reply.collect() }))
 }
 
-/// The options come first in a body, and within a text its quotes would be escaped.
+/// Returns the `anthropic-beta` header that an encoded request needs, if it needs one.
+///
+/// Searching the bytes is safe: the options come before the system prompt, and inside a text these quotes
+/// would be escaped.
 pub fn beta(body: &[u8]) -> Option<&'static str> {
     let options = body.split_at(memmem::find(body, br#""system":["#)?).0;
     memmem::find(options, br#""block_binding":"#).map(|_| BLOCK_BINDING)
 }
 
-fn blocks<'a>(said: &'a MessageContent) -> impl Iterator<Item = Block<'a>> {
-    let images = said.pictures.iter().map(|picture| Block::Image {
-        source: Source::Base64 { media_type: picture.media_type, data: picture.base64 },
+fn blocks<'a>(content: &'a MessageContent) -> impl Iterator<Item = Block<'a>> {
+    let images = content.images.iter().map(|image| Block::Image {
+        source: Source::Base64 { media_type: image.media_type, data: image.base64 },
     });
-    [Block::Text { text: &said.text, cache_control: Value::Null }].into_iter().chain(images)
+    [Block::Text { text: &content.text, cache_control: Value::Null }].into_iter().chain(images)
 }
 
 #[derive(Serialize)]

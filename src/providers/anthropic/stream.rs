@@ -1,4 +1,4 @@
-//! Reads the events of a message.
+//! Decodes the event stream of Anthropic's Messages API.
 
 use serde_json::{Value, json};
 
@@ -14,21 +14,28 @@ pub struct Stream {
     id: Option<Value>,
     blocks: Vec<Block>,
     stop_reason: String,
-    /// Each count is cumulative, and an event may leave any of them out.
+    /// The token counts begin here. Each is cumulative, and an event may leave any of them out.
     uncached: Option<u64>,
     cache_read: u64,
     cache_written: u64,
     output: u64,
 }
 
+/// A content block that is being streamed.
 struct Block {
     index: Option<u64>,
     fields: Value,
+    /// The JSON text of a tool call's arguments, as far as it has arrived.
     input: String,
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, event: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
+    fn decode(
+        &mut self,
+        event: &Value,
+        builder: &mut ReplyBuilder,
+        observe: Observer,
+    ) -> Result<(), Failure> {
         match text(&event["type"]) {
             "message_start" => {
                 let id = &event["message"]["id"];
@@ -36,24 +43,24 @@ impl Decoder for Stream {
                 if self.id.get_or_insert_with(|| id.clone()) != id {
                     return Err(Failure::transient("the model's reply broke off, and another began"));
                 }
-                self.count(&event["message"]["usage"]);
+                self.record_usage(&event["message"]["usage"]);
             }
             "content_block_start" => {
-                self.open(event["index"].as_u64(), &event["content_block"], builder, observe)?
+                self.open_block(event["index"].as_u64(), &event["content_block"], builder, observe)?
             }
-            "content_block_delta" => self.extend(event, builder, observe)?,
+            "content_block_delta" => self.apply_delta(event, builder, observe)?,
             "message_delta" => {
-                self.count(&event["usage"]);
-                self.take_stop_reason(&event["delta"], observe);
+                self.record_usage(&event["usage"]);
+                self.record_stop_reason(&event["delta"], observe);
             }
             "message_stop" => self.stop(builder)?,
-            // A whole message, from a server that does not stream.
+            // A server that does not stream sends one whole message.
             "message" => {
-                items(&event["content"])
-                    .iter()
-                    .try_for_each(|block| self.open(None, block, builder, observe))?;
-                self.count(&event["usage"]);
-                self.take_stop_reason(event, observe);
+                for block in items(&event["content"]) {
+                    self.open_block(None, block, builder, observe)?;
+                }
+                self.record_usage(&event["usage"]);
+                self.record_stop_reason(event, observe);
                 self.stop(builder)?;
             }
             _ => {}
@@ -85,7 +92,7 @@ impl Decoder for Stream {
 }
 
 impl Stream {
-    fn open(
+    fn open_block(
         &mut self,
         index: Option<u64>,
         block: &Value,
@@ -93,32 +100,33 @@ impl Stream {
         observe: Observer,
     ) -> Result<(), Failure> {
         if block.is_object() {
-            builder.write(text(&block["text"]), observe);
-            builder.think(text(&block["thinking"]), observe);
+            builder.push_text(text(&block["text"]), observe);
+            builder.push_thinking(text(&block["thinking"]), observe);
             self.blocks.push(Block { index, fields: block.clone(), input: String::new() });
         }
         check_blocks(self.blocks.len())
     }
 
-    fn extend(
+    fn apply_delta(
         &mut self,
         event: &Value,
         builder: &mut ReplyBuilder,
         observe: Observer,
     ) -> Result<(), Failure> {
-        let (index, delta) = (event["index"].as_u64(), &event["delta"]);
+        let index = event["index"].as_u64();
+        let delta = &event["delta"];
         if delta["type"] == "text_delta" && self.blocks.iter().all(|block| block.index != index) {
-            self.open(index, &json!({"type": "text"}), builder, observe)?;
+            self.open_block(index, &json!({"type": "text"}), builder, observe)?;
         }
         let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else { return Ok(()) };
         match text(&delta["type"]) {
             "text_delta" => {
                 append(&mut block.fields["text"], text(&delta["text"]));
-                builder.write(text(&delta["text"]), observe);
+                builder.push_text(text(&delta["text"]), observe);
             }
             "thinking_delta" => {
                 append(&mut block.fields["thinking"], text(&delta["thinking"]));
-                builder.think(text(&delta["thinking"]), observe);
+                builder.push_thinking(text(&delta["thinking"]), observe);
             }
             "signature_delta" => append(&mut block.fields["signature"], text(&delta["signature"])),
             "input_json_delta" => block.input.push_str(text(&delta["partial_json"])),
@@ -127,7 +135,7 @@ impl Stream {
         Ok(())
     }
 
-    fn take_stop_reason(&mut self, fields: &Value, observe: Observer) {
+    fn record_stop_reason(&mut self, fields: &Value, observe: Observer) {
         self.stop_reason.push_str(text(&fields["stop_reason"]));
         if let Some(explanation) = fields["stop_details"]["explanation"].as_str() {
             observe(Progress::Warning(format!(
@@ -137,7 +145,7 @@ impl Stream {
         }
     }
 
-    fn count(&mut self, usage: &Value) {
+    fn record_usage(&mut self, usage: &Value) {
         self.uncached = usage["input_tokens"]
             .as_u64()
             .filter(|&tokens| tokens > 0)

@@ -1,4 +1,4 @@
-//! The Chat Completions wire, as OpenAI-compatible servers speak it.
+//! Speaks the Chat Completions API, as OpenAI-compatible servers implement it.
 
 mod request;
 mod stream;

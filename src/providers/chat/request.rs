@@ -10,96 +10,103 @@ use crate::config::Provider;
 use crate::providers::gemini::FOREIGN_SIGNATURE;
 use crate::providers::history::{InlineImage, Part, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{List, RequestParts};
+use crate::providers::wire::{JsonItems, RequestParts};
 
-pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
-    let RequestParts { model, quirks, .. } = brief;
+pub fn encode(request: &RequestParts) -> serde_json::Result<Vec<u8>> {
+    let RequestParts { model, quirks, .. } = request;
     let is_openai = model.provider == Provider::OpenAi;
     // A small model that rambles would otherwise fill its window, which takes a processor many minutes.
     let is_local = model.provider == Provider::Local;
     let limit_field =
         if quirks.has(Quirk::CompletionTokens) { "max_completion_tokens" } else { "max_tokens" };
-    let needs_no_reasoning = quirks.has(Quirk::NoReasoningWithTools) && !brief.tools.is_empty();
+    let needs_no_reasoning = quirks.has(Quirk::NoReasoningWithTools) && !request.tools.is_empty();
     let cache_control = quirks.has(Quirk::CachesOnRequest).then(|| json!({"type": "ephemeral"}));
     let options = json!({
         "model": model.name,
         "stream": true,
-        "stream_options": brief.unless(Quirk::NoStreamOptions, json!({"include_usage": true})),
-        limit_field: brief.output_limit(brief.output_room().filter(|_| is_local)),
-        "reasoning_effort": if needs_no_reasoning { Some("none") } else { brief.effort() },
-        "prompt_cache_key": is_openai.then(|| brief.cache_key()),
-        "session_id": quirks.has(Quirk::RoutesBySession).then(|| brief.cache_key()),
-        "cache_control": brief.unless(Quirk::NoCacheHints, cache_control.into()),
+        "stream_options": request.unless(Quirk::NoStreamOptions, json!({"include_usage": true})),
+        limit_field: request.output_limit(request.output_room().filter(|_| is_local)),
+        "reasoning_effort": if needs_no_reasoning { Some("none") } else { request.effort() },
+        "prompt_cache_key": is_openai.then(|| request.cache_key()),
+        "session_id": quirks.has(Quirk::RoutesBySession).then(|| request.cache_key()),
+        "cache_control": request.unless(Quirk::NoCacheHints, cache_control.into()),
         // This makes llama.cpp report while it reads the prompt, which shows that it is alive.
         "return_progress": is_local.then_some(true),
     });
-    let head = Conversation { tools: tools(brief), messages: [Message::System { content: brief.system }] };
-    brief.body(options, head, |round, messages| write(brief, round, messages))
+    let head =
+        Conversation { tools: tools(request), messages: [Message::System { content: request.system }] };
+    request.body(options, head, |round, messages| write_round(request, round, messages))
 }
 
-pub fn tools<'a>(brief: &RequestParts<'a>) -> Vec<Tool<'a>> {
-    let tools = brief.tools.iter().map(|tool| Tool::Function {
+pub fn tools<'a>(request: &RequestParts<'a>) -> Vec<Tool<'a>> {
+    let tools = request.tools.iter().map(|tool| Tool::Function {
         function: Function { name: tool.name, description: tool.description, parameters: tool.parameters },
     });
     tools.collect()
 }
 
-/// Whether an opaque piece holds `reasoning_content`.
+/// Returns whether an opaque part of a reply holds `reasoning_content`.
 pub fn has_reasoning(json: &str) -> bool {
     serde_json::from_str::<Reasoning>(json).is_ok_and(|reasoning| reasoning.reasoning_content.is_some())
 }
 
-fn write(brief: &RequestParts, round: &Round, messages: &mut List) -> serde_json::Result<()> {
+fn write_round(request: &RequestParts, round: &Round, messages: &mut JsonItems) -> serde_json::Result<()> {
     let results = round.results.iter();
     messages.add(
-        results.map(|result| Message::Tool { tool_call_id: result.call.id, content: &result.said.text }),
+        results.map(|result| Message::Tool { tool_call_id: result.call.id, content: &result.content.text }),
     )?;
-    let mut said = user_side(round);
-    if brief.quirks.has(Quirk::StrictTurns) && !said.is_empty() {
+    let mut user_messages = collect_user_messages(round);
+    if request.quirks.has(Quirk::StrictTurns) && !user_messages.is_empty() {
         if !round.results.is_empty() {
-            messages
-                .add([Message::Assistant(assistant(brief, &[Part::Text { text: "Noted.", mark: None }])?)])?;
+            messages.add([Message::Assistant(assistant(
+                request,
+                &[Part::Text { text: "Noted.", mark: None }],
+            )?)])?;
         }
-        let (texts, pictures): (Vec<_>, Vec<_>) = said.into_iter().unzip();
-        said = vec![(texts.join("\n\n").into(), pictures.concat())];
+        let (texts, images): (Vec<_>, Vec<_>) = user_messages.into_iter().unzip();
+        user_messages = vec![(texts.join("\n\n").into(), images.concat())];
     }
-    messages
-        .add(said.into_iter().map(|(text, pictures)| Message::User { content: content(text, &pictures) }))?;
+    messages.add(
+        user_messages
+            .into_iter()
+            .map(|(text, images)| Message::User { content: user_content(text, &images) }),
+    )?;
     if round.reply.is_empty() {
         return Ok(());
     }
-    messages.add([Message::Assistant(assistant(brief, &round.reply)?)])
+    messages.add([Message::Assistant(assistant(request, &round.reply)?)])
 }
 
-/// A result can hold only text, so the images of all results follow in a message.
-fn user_side<'a>(round: &'a Round) -> Vec<(Cow<'a, str>, Vec<InlineImage<'a>>)> {
-    let pictures: Vec<InlineImage> =
-        round.results.iter().flat_map(|result| &result.said.pictures).copied().collect();
+/// Returns the text and the images of each user message in a round. A tool result can hold only text, so the
+/// images of all results follow in a message of their own.
+fn collect_user_messages<'a>(round: &'a Round) -> Vec<(Cow<'a, str>, Vec<InlineImage<'a>>)> {
+    let images: Vec<InlineImage> =
+        round.results.iter().flat_map(|result| &result.content.images).copied().collect();
     let from_results =
-        (!pictures.is_empty()).then(|| ("The images of the tool results above, in order:".into(), pictures));
-    let messages = round.messages.iter().map(|said| (Cow::from(&*said.text), said.pictures.clone()));
+        (!images.is_empty()).then(|| ("The images of the tool results above, in order:".into(), images));
+    let messages = round.messages.iter().map(|message| (Cow::from(&*message.text), message.images.clone()));
     from_results.into_iter().chain(messages).collect()
 }
 
-fn content<'a>(text: Cow<'a, str>, pictures: &[InlineImage]) -> Content<'a> {
-    if pictures.is_empty() {
+fn user_content<'a>(text: Cow<'a, str>, images: &[InlineImage]) -> Content<'a> {
+    if images.is_empty() {
         return Content::Text(text);
     }
-    let image =
-        |picture: &InlineImage| json!({"type": "image_url", "image_url": {"url": picture.data_url()}});
+    let image_part =
+        |image: &InlineImage| json!({"type": "image_url", "image_url": {"url": image.data_url()}});
     Content::Parts(
-        [json!({"type": "text", "text": text})].into_iter().chain(pictures.iter().map(image)).collect(),
+        [json!({"type": "text", "text": text})].into_iter().chain(images.iter().map(image_part)).collect(),
     )
 }
 
-fn assistant<'a>(brief: &RequestParts, parts: &[Part<'a>]) -> serde_json::Result<Assistant<'a>> {
+fn assistant<'a>(request: &RequestParts, parts: &[Part<'a>]) -> serde_json::Result<Assistant<'a>> {
     let mut message = Assistant::default();
     for part in parts {
         match *part {
             Part::Opaque(json) => message.reasoning = serde_json::from_str(json.get()).unwrap_or_default(),
             Part::Text { text, .. } => message.content += text,
             Part::Call { call, mark } => {
-                let needs_signature = brief.quirks.has(Quirk::SignsCalls) && message.tool_calls.is_empty();
+                let needs_signature = request.quirks.has(Quirk::SignsCalls) && message.tool_calls.is_empty();
                 let foreign = || json!({"google": {"thought_signature": FOREIGN_SIGNATURE}});
                 let signature = mark.and_then(|mark| serde_json::from_str(mark).ok());
                 message.tool_calls.push(Call::Function {
@@ -111,17 +118,18 @@ fn assistant<'a>(brief: &RequestParts, parts: &[Part<'a>]) -> serde_json::Result
         }
     }
     // A server that sends this field wants it on every reply, even if it is empty there.
-    let wants_reasoning = brief.has_reasoning || brief.quirks.has(Quirk::NeedsReasoningContent);
+    let wants_reasoning = request.has_reasoning || request.quirks.has(Quirk::NeedsReasoningContent);
     let Reasoning { reasoning_content, reasoning, .. } = &mut message.reasoning;
-    if brief.quirks.has(Quirk::NoReasoningContent) {
-        (*reasoning_content, *reasoning) = (None, None);
+    if request.quirks.has(Quirk::NoReasoningContent) {
+        *reasoning_content = None;
+        *reasoning = None;
     } else if wants_reasoning && reasoning_content.is_none() {
         *reasoning_content = Some(serde_json::from_str("\"\"")?);
     }
     Ok(message)
 }
 
-/// The opaque piece of a reply on this wire.
+/// The reasoning fields of a reply, which are stored as its opaque part and sent back unchanged.
 #[derive(Default, Serialize, Deserialize)]
 struct Reasoning<'a> {
     #[serde(borrow, skip_serializing_if = "Option::is_none")]

@@ -14,14 +14,15 @@ use crate::providers::{Failure, Observer};
 pub struct Stream {
     splitter: Splitter,
     calls: Vec<OpenCall>,
-    /// DeepSeek's field, which must go back with every reply.
+    /// DeepSeek's reasoning, which must be sent back with every reply.
     reasoning_content: Option<String>,
-    /// That of Ollama and vLLM, which goes back with the calls that it led to.
+    /// The reasoning of Ollama and vLLM, which is sent back with the calls that it led to.
     reasoning: String,
-    /// OpenRouter's, which may be signed.
+    /// OpenRouter's reasoning, which may be signed.
     reasoning_details: Vec<Value>,
 }
 
+/// A tool call whose fragments are still arriving.
 struct OpenCall {
     index: Option<u64>,
     call: PartialCall,
@@ -30,7 +31,12 @@ struct OpenCall {
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, chunk: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
+    fn decode(
+        &mut self,
+        chunk: &Value,
+        builder: &mut ReplyBuilder,
+        observe: Observer,
+    ) -> Result<(), Failure> {
         if !chunk["x_groq"]["error"].is_null() {
             return Err(Failure::in_stream(&chunk["x_groq"]));
         }
@@ -38,10 +44,12 @@ impl Decoder for Stream {
 
         let choice = &chunk["choices"][0];
         let delta = choice.get("delta").or(choice.get("message")).unwrap_or(&Value::Null);
-        self.take_reasoning(delta, observe)?;
-        self.take_content(&delta["content"], observe);
-        self.take_content(&delta["refusal"], observe);
-        items(&delta["tool_calls"]).iter().try_for_each(|fragment| self.take_call(fragment))?;
+        self.push_reasoning(delta, observe)?;
+        self.push_content(&delta["content"], observe);
+        self.push_content(&delta["refusal"], observe);
+        for fragment in items(&delta["tool_calls"]) {
+            self.push_call_fragment(fragment)?;
+        }
         match text(&choice["finish_reason"]) {
             "" | "null" => {}
             "error" | "insufficient_system_resource" => return Err(Failure::within_reply(&choice["error"])),
@@ -65,14 +73,18 @@ impl Decoder for Stream {
         if fields.is_empty() && !reasoning.is_empty() && !calls.is_empty() {
             fields.insert("reasoning".to_owned(), reasoning.into());
         }
-        builder.echo.extend((!fields.is_empty()).then(|| ReplyPart::Opaque(Value::from(fields).to_string())));
+        if !fields.is_empty() {
+            builder.echo.push(ReplyPart::Opaque(Value::from(fields).to_string()));
+        }
         builder.echo.push(ReplyPart::Text { text: builder.text.clone(), mark: None });
-        calls.into_iter().for_each(|open| builder.add_call(open.call, open.extra_content));
+        for open in calls {
+            builder.add_call(open.call, open.extra_content);
+        }
     }
 }
 
 impl Stream {
-    fn take_reasoning(&mut self, delta: &Value, observe: Observer) -> Result<(), Failure> {
+    fn push_reasoning(&mut self, delta: &Value, observe: Observer) -> Result<(), Failure> {
         if let Some(piece) = delta["reasoning_content"].as_str() {
             self.reasoning_content.get_or_insert_default().push_str(piece);
         }
@@ -83,11 +95,12 @@ impl Stream {
         let fields = fields.chain(details.iter().flat_map(|detail| [&detail["text"], &detail["summary"]]));
         self.splitter
             .push_thinking(fields.map(text).find(|piece| !piece.is_empty()).unwrap_or_default(), observe);
-        details.iter().try_for_each(|fragment| self.take_detail(fragment))
+        details.iter().try_for_each(|fragment| self.push_reasoning_detail(fragment))
     }
 
-    /// Fragments of text are joined, and the signature comes in the last. An encrypted detail comes whole.
-    fn take_detail(&mut self, fragment: &Value) -> Result<(), Failure> {
+    /// Adds a fragment of `reasoning_details`. Fragments of text are joined, and the signature comes in the
+    /// last one. An encrypted detail comes whole.
+    fn push_reasoning_detail(&mut self, fragment: &Value) -> Result<(), Failure> {
         let Some(fields) = fragment.as_object() else { return Ok(()) };
         let is_same = |detail: &&mut Value| {
             detail["type"] == fragment["type"]
@@ -107,8 +120,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Content is a string or, from Mistral, a list of typed parts.
-    fn take_content(&mut self, content: &Value, observe: Observer) {
+    /// Adds a delta's content, which is a string or, from Mistral, a list of typed parts.
+    fn push_content(&mut self, content: &Value, observe: Observer) {
         if let Some(text) = content.as_str() {
             self.splitter.push_content(text, observe);
         }
@@ -120,8 +133,9 @@ impl Stream {
         }
     }
 
-    fn take_call(&mut self, fragment: &Value) -> Result<(), Failure> {
-        let (index, function) = (fragment["index"].as_u64(), &fragment["function"]);
+    fn push_call_fragment(&mut self, fragment: &Value) -> Result<(), Failure> {
+        let index = fragment["index"].as_u64();
+        let function = &fragment["function"];
         let new = PartialCall::new(&fragment["id"], &function["name"], &function["arguments"]);
         let extra_content =
             fragment.get("extra_content").filter(|extra| extra.is_object()).map(Value::to_string);
@@ -132,12 +146,12 @@ impl Stream {
             (index.is_none() || open.index == index)
                 && (new.id.is_none() || open.call.id.is_none() || open.call.id == new.id)
         };
-        let is_over = |call: &PartialCall| {
+        let is_complete = |call: &PartialCall| {
             let is_named_again = !new.name.is_empty() && !call.name.is_empty();
             is_named_again
                 && (new.name != call.name || (new.arguments.starts_with('{') && is_json(&call.arguments)))
         };
-        let Some(open) = self.calls.iter_mut().rfind(is_same).filter(|open| !is_over(&open.call)) else {
+        let Some(open) = self.calls.iter_mut().rfind(is_same).filter(|open| !is_complete(&open.call)) else {
             self.calls.push(OpenCall { index, call: new, extra_content });
             return check_blocks(self.calls.len());
         };

@@ -10,18 +10,21 @@ use crate::providers::reply_builder::{items, text};
 /// How far this machine's clock may be ahead.
 const CLOCK_SKEW_SECONDS: i64 = 300;
 
+/// The claims that a token must have to belong to this sign-in.
 pub struct Expected<'a> {
     pub issuer: &'a str,
     pub audience: &'a str,
     pub nonce: &'a str,
 }
 
-/// Returns the token's claims. `keys` is the issuer's key set. The error completes a sentence about the token.
+/// Verifies the token and returns its claims. `keys` is the issuer's key set. The error completes a sentence
+/// about the token.
 pub fn verify(token: &str, keys: &Value, expected: &Expected) -> Result<Value, &'static str> {
     let unreadable = "cannot be read";
     let (signed, signature) = token.rsplit_once('.').ok_or(unreadable)?;
     let (header, claims) = signed.split_once('.').ok_or(unreadable)?;
-    let (header, claims) = (json(header).ok_or(unreadable)?, json(claims).ok_or(unreadable)?);
+    let header = json(header).ok_or(unreadable)?;
+    let claims = json(claims).ok_or(unreadable)?;
 
     let is_signed_by = |key: &Value| {
         let key = RsaPublicKeyComponents { n: bytes(text(&key["n"])), e: bytes(text(&key["e"])) };

@@ -1,4 +1,4 @@
-//! Signing in with ChatGPT, by OpenAI's flow for open-source programs, and keeping its tokens fresh.
+//! Signs in with ChatGPT, by OpenAI's flow for open-source programs, and keeps the tokens fresh.
 //!
 //! An access token lasts an hour. A refresh token works once, so every process that shares hakase's home changes the
 //! account's file only while it holds the lock beside it, and reads the file again after taking that lock.
@@ -30,9 +30,9 @@ const TOKEN_PATH: &str = "/api/accounts/oauth/token";
 const REVOKE_PATH: &str = "/api/accounts/oauth/revoke";
 /// A token with less than this left is refreshed. The issuer allows that from about six minutes before its end.
 const REFRESH_MARGIN: Duration = Duration::from_secs(300);
-const USUAL_LIFETIME_SECONDS: u64 = 3_600;
+const DEFAULT_LIFETIME_SECONDS: u64 = 3_600;
 const REQUEST_TIME_LIMIT: Duration = Duration::from_secs(30);
-/// Longer than a holder of the lock can take, unless its process is suspended.
+/// The wait for the account's lock. No holder takes this long, unless its process is suspended.
 const LOCK_TIME_LIMIT: Duration = Duration::from_secs(45);
 const LOCK_POLL: Duration = Duration::from_millis(25);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -47,7 +47,8 @@ const DEAD_TOKEN_ERRORS: &[&str] = &[
 ];
 
 impl Model {
-    /// The server with the key to use now. `refused` is an access token that it has just refused.
+    /// Returns the server with the key to use now, and refreshes the access token first if necessary.
+    /// `refused` is an access token that the server has just refused.
     pub(super) async fn signed_in(&self, remote: &Remote, refused: Option<&Key>) -> Result<Remote, Failure> {
         let Some(file) = remote.account.clone() else { return Ok(remote.clone()) };
         let refused = refused.map(|key| key.value.expose_secret().to_owned());
@@ -67,7 +68,7 @@ impl Model {
     }
 }
 
-/// What became of a sign-out.
+/// The result of a sign-out.
 pub enum SignOut {
     WasNotSignedIn,
     Revoked,
@@ -75,10 +76,12 @@ pub enum SignOut {
     NotRevoked(Failure),
 }
 
+/// Removes the stored tokens, and asks the issuer to revoke them.
 pub async fn sign_out(network: &Network, home: &Home) -> Result<SignOut, Failure> {
     let mut file = LockedAccount::open(&home.chatgpt_account()).await?;
     let Some(tokens) = file.account.tokens.take() else { return Ok(SignOut::WasNotSignedIn) };
-    let (http, client_id) = (Http::new(network), file.account.client_id.as_deref().unwrap_or_default());
+    let http = Http::new(network);
+    let client_id = file.account.client_id.as_deref().unwrap_or_default();
     let form =
         [("token", tokens.refresh.as_str()), ("token_type_hint", "refresh_token"), ("client_id", client_id)];
     let revoked = Issuer { http: &http, address: &file.account.issuer }.post(REVOKE_PATH, &form).await;
@@ -107,7 +110,7 @@ async fn refresh(http: &Http, path: &Path, refused: Option<&str>) -> Result<Chat
     ];
     file.account.tokens = match (Issuer { http, address: &account.issuer }).post(TOKEN_PATH, &form).await {
         Ok(answer) => Some(read_tokens(&answer, Some(&old.refresh))?),
-        Err(failure) if DEAD_TOKEN_ERRORS.contains(&failure.said.as_str()) => None,
+        Err(failure) if DEAD_TOKEN_ERRORS.contains(&failure.server_text.as_str()) => None,
         // The old token still serves for some minutes.
         Err(_) if refused != Some(&old.access) && old.expires > Timestamp::now() => return Ok(file.account),
         Err(failure) => return Err(failure),
@@ -120,7 +123,7 @@ fn read_tokens(answer: &Value, last_refresh: Option<&str>) -> Result<ChatGptToke
     let tokens = answer["access_token"].as_str().zip(answer["refresh_token"].as_str().or(last_refresh));
     let (access, refresh) = tokens.ok_or_else(|| Failure::permanent("the sign-in server sent no tokens"))?;
     let lifetime =
-        Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(USUAL_LIFETIME_SECONDS).min(86_400));
+        Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(DEFAULT_LIFETIME_SECONDS).min(86_400));
     Ok(ChatGptTokens {
         access: access.to_owned(),
         refresh: refresh.to_owned(),
@@ -143,15 +146,15 @@ struct LockedAccount {
 
 impl LockedAccount {
     async fn open(path: &Path) -> Result<Self, Failure> {
-        let cannot = |error| Failure::permanent(format!("{} cannot be locked: {error}", path.display()));
-        Home::create_private(path.parent().unwrap_or(path)).map_err(cannot)?;
-        let lock = File::create(path.with_extension("lock")).map_err(cannot)?;
-        let take = async {
+        let cannot_lock = |error| Failure::permanent(format!("{} cannot be locked: {error}", path.display()));
+        Home::create_private(path.parent().unwrap_or(path)).map_err(cannot_lock)?;
+        let lock = File::create(path.with_extension("lock")).map_err(cannot_lock)?;
+        let acquire = async {
             loop {
                 match lock.try_lock() {
                     Ok(()) => return Ok(()),
                     Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_POLL).await,
-                    Err(TryLockError::Error(error)) => return Err(cannot(error)),
+                    Err(TryLockError::Error(error)) => return Err(cannot_lock(error)),
                 }
             }
         };
@@ -161,7 +164,7 @@ impl LockedAccount {
                 path.display()
             ))
         };
-        tokio::time::timeout(LOCK_TIME_LIMIT, take).await.map_err(busy)??;
+        tokio::time::timeout(LOCK_TIME_LIMIT, acquire).await.map_err(busy)??;
         Ok(Self {
             account: ChatGptAccount::read(path).unwrap_or_default(),
             path: path.to_owned(),
@@ -200,7 +203,8 @@ impl Issuer<'_> {
         self.send(path, |client, url| client.post(url).form(form)).await
     }
 
-    /// A refusal's `said` is its OAuth error code. Its description is not shown, since it may quote a token.
+    /// Sends a request and returns its JSON answer. For a refusal, the failure's `server_text` is the OAuth
+    /// error code. The error's description is not shown, since it may quote a token.
     async fn send(
         self,
         path: &str,
@@ -224,7 +228,7 @@ impl Issuer<'_> {
         let message = format!("the sign-in server answered {} {code}", status.as_u16()).trim_end().to_owned();
         let failure = match status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             true => Failure::transient(message),
-            false => Failure { said: code, ..Failure::permanent(message).caused_by(Cause::Key) },
+            false => Failure { server_text: code, ..Failure::permanent(message).caused_by(Cause::Key) },
         };
         Err(failure.with_scope(FailureScope::Provider))
     }

@@ -1,4 +1,4 @@
-//! One sign-in: the address that the user opens, and the exchange of the code that comes back.
+//! Performs one sign-in: builds the address that the user opens, and exchanges the code that comes back.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -22,10 +22,11 @@ const IDENTITY_SCOPES: &str = "openid profile email offline_access resource.invo
 /// Without this scope the tokens do not let the plan be used.
 const PLAN_SCOPE: &str = "chatgpt.tokens.use.direct";
 
+/// A sign-in that has begun and waits for the browser's callback.
 pub struct SignIn {
     http: Http,
     home: Home,
-    /// What will be stored. A sign-in that fails leaves the stored tokens as they are.
+    /// The account that will be stored. A sign-in that fails leaves the stored tokens as they are.
     account: ChatGptAccount,
     redirect_uri: String,
     state: String,
@@ -34,7 +35,7 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    /// The browser is sent back to `port` on this machine.
+    /// Begins a sign-in that sends the browser back to `port` on this machine.
     pub async fn begin(
         network: &Network,
         home: &Home,
@@ -65,13 +66,16 @@ impl SignIn {
         })
     }
 
-    /// A client id belongs to one account, so another account needs a new one.
+    /// Makes the sign-in register a new client. A client id belongs to one account, so another account needs
+    /// a new one.
     pub fn forget_client(&mut self) {
         self.account.client_id = None;
     }
 
+    /// Returns the address that the user opens in a browser.
     pub fn url(&self) -> Result<Url, Failure> {
-        let (mut url, client_id) = (self.issuer().url(AUTHORIZE_PATH)?, self.account.client_id.as_deref());
+        let mut url = self.issuer().url(AUTHORIZE_PATH)?;
+        let client_id = self.account.client_id.as_deref();
         let challenge = BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, self.code_verifier.as_bytes()));
         url.query_pairs_mut()
             .extend_pairs([
@@ -90,7 +94,7 @@ impl SignIn {
         Ok(url)
     }
 
-    /// Whether the browser was sent to this address by this very sign-in.
+    /// Returns whether this sign-in, and no other, sent the browser to the callback address.
     pub fn is_answered_by(&self, callback: &Url) -> bool {
         let is_answer = parameter(callback, "code").or(parameter(callback, "error")).is_some();
         is_answer && parameter(callback, "state").as_ref() == Some(&self.state)
@@ -135,12 +139,13 @@ impl SignIn {
             ("redirect_uri", &self.redirect_uri),
             ("resource", &self.account.resource),
         ];
-        let answer =
-            self.issuer().post(TOKEN_PATH, &form).await.map_err(|failure| match failure.said.as_str() {
+        let answer = self.issuer().post(TOKEN_PATH, &form).await.map_err(|failure| {
+            match failure.server_text.as_str() {
                 "invalid_grant" => failure
                     .with_remedy("It needs a ChatGPT Plus or Pro plan. If you have one, sign in again."),
                 _ => failure,
-            })?;
+            }
+        })?;
         let keys = self.issuer().get(KEYS_PATH).await?;
         let expected = Expected { issuer: &self.account.issuer, audience: client_id, nonce: &self.nonce };
         let claims = id_token::verify(text(&answer["id_token"]), &keys, &expected).map_err(|problem| {
@@ -173,6 +178,6 @@ fn random() -> Result<String, Failure> {
 
 /// Returns a version 4 UUID that is made of these random digits.
 fn uuid(digits: &str) -> String {
-    let places = "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".chars().zip(digits.chars());
-    places.map(|(place, digit)| if place == 'x' { digit } else { place }).collect()
+    let template = "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".chars().zip(digits.chars());
+    template.map(|(symbol, digit)| if symbol == 'x' { digit } else { symbol }).collect()
 }

@@ -1,4 +1,4 @@
-//! Gemini's `streamGenerateContent` wire.
+//! Speaks Gemini's `streamGenerateContent` API.
 
 mod request;
 mod stream;
@@ -6,5 +6,5 @@ mod stream;
 pub use request::encode;
 pub use stream::Stream;
 
-/// What Gemini accepts in place of the signature of a call that it did not make.
+/// The value that Gemini accepts in place of a signature, for a call that it did not make itself.
 pub const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";

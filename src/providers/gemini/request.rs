@@ -8,10 +8,10 @@ use super::FOREIGN_SIGNATURE;
 use crate::config::{Effort, Thinking};
 use crate::providers::history::{self, MessageContent, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{List, RequestParts};
+use crate::providers::wire::{JsonItems, RequestParts};
 
-pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
-    let level = match brief.thinking() {
+pub fn encode(request: &RequestParts) -> serde_json::Result<Vec<u8>> {
+    let level = match request.thinking() {
         Thinking::Default => None,
         Thinking::Off => Some("MINIMAL"),
         Thinking::Effort(Effort::Low) => Some("LOW"),
@@ -19,45 +19,49 @@ pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
         Thinking::Effort(Effort::High) => Some("HIGH"),
         Thinking::Effort(Effort::ExtraHigh | Effort::Maximum) => Some("XHIGH"),
     };
-    let thinking = match brief.quirks.has(Quirk::ThinksByBudget) {
-        true => json!({"includeThoughts": true, "thinkingBudget": brief.thinking_budget()}),
+    let thinking = match request.quirks.has(Quirk::ThinksByBudget) {
+        true => json!({"includeThoughts": true, "thinkingBudget": request.thinking_budget()}),
         false => json!({"includeThoughts": true, "thinkingLevel": level}),
     };
-    let thinking = brief.unless(Quirk::NoThinking, thinking);
+    let thinking = request.unless(Quirk::NoThinking, thinking);
     let options = json!({
-        "generationConfig": {"maxOutputTokens": brief.output_limit(None), "thinkingConfig": thinking},
-        "continuationToken": brief.continuation,
+        "generationConfig": {"maxOutputTokens": request.output_limit(None), "thinkingConfig": thinking},
+        "continuationToken": request.continuation,
     });
-    let declarations = brief.tools.iter().map(|tool| Declaration {
+    let declarations = request.tools.iter().map(|tool| Declaration {
         name: tool.name,
         description: tool.description,
         parameters_json_schema: tool.parameters,
     });
-    let tools = (!brief.tools.is_empty()).then(|| [Tools { function_declarations: declarations.collect() }]);
-    let system_instruction = Instruction { parts: [Part::Text(brief.system)] };
-    brief.body(options, Conversation { system_instruction, tools, contents: [] }, write)
+    let tools =
+        (!request.tools.is_empty()).then(|| [Tools { function_declarations: declarations.collect() }]);
+    let system_instruction = Instruction { parts: [Part::Text(request.system)] };
+    request.body(options, Conversation { system_instruction, tools, contents: [] }, write_round)
 }
 
-fn write(round: &Round, contents: &mut List) -> serde_json::Result<()> {
+fn write_round(round: &Round, contents: &mut JsonItems) -> serde_json::Result<()> {
     let results = round.results.iter().map(|result| Part::FunctionResponse {
-        id: models_id(result.call),
+        id: model_chosen_id(result.call),
         name: result.call.name,
         response: if result.ok {
-            Outcome::Output(&result.said.text)
+            Outcome::Output(&result.content.text)
         } else {
-            Outcome::Error(&result.said.text)
+            Outcome::Error(&result.content.text)
         },
-        parts: images(&result.said).collect(),
+        parts: image_parts(&result.content).collect(),
     });
-    let messages =
-        round.messages.iter().flat_map(|said| [Part::Text(&said.text)].into_iter().chain(images(said)));
+    let messages = round
+        .messages
+        .iter()
+        .flat_map(|content| [Part::Text(&content.text)].into_iter().chain(image_parts(content)));
     contents.add([Content { role: "user", parts: results.chain(messages).collect() }])?;
     contents.add((!round.reply.is_empty()).then(|| Content { role: "model", parts: reply(&round.reply) }))
 }
 
-/// Only the first call of a turn is signed, and it must be.
+/// Converts the parts of a reply. Gemini requires a signature on the first call of a turn, and only on that
+/// one.
 fn reply<'a>(parts: &[history::Part<'a>]) -> Vec<Part<'a>> {
-    let mut stand_in = Some(FOREIGN_SIGNATURE);
+    let mut placeholder = Some(FOREIGN_SIGNATURE);
     let part = |part: &history::Part<'a>| match *part {
         history::Part::Opaque(part) => Part::Echoed(part),
         history::Part::Text { text, mark: None } => Part::Text(text),
@@ -65,22 +69,21 @@ fn reply<'a>(parts: &[history::Part<'a>]) -> Vec<Part<'a>> {
             Part::SignedText { text, thought_signature: signature }
         }
         history::Part::Call { call, mark } => Part::Call {
-            function_call: FunctionCall { id: models_id(call), name: call.name, args: call.arguments },
-            thought_signature: mark.or(stand_in.take()),
+            function_call: FunctionCall { id: model_chosen_id(call), name: call.name, args: call.arguments },
+            thought_signature: mark.or(placeholder.take()),
         },
     };
     parts.iter().map(part).collect()
 }
 
-/// Calls need no id, but one that the model gave must come back.
-fn models_id(call: history::Call<'_>) -> Option<&str> {
-    call.is_models_id.then_some(call.id)
+/// Returns the call's id if the model chose it. Calls need no id, but one that the model gave must be sent
+/// back.
+fn model_chosen_id(call: history::Call<'_>) -> Option<&str> {
+    call.is_id_from_model.then_some(call.id)
 }
 
-fn images<'a>(said: &'a MessageContent) -> impl Iterator<Item = Part<'a>> {
-    said.pictures
-        .iter()
-        .map(|picture| Part::InlineData { mime_type: picture.media_type, data: picture.base64 })
+fn image_parts<'a>(content: &'a MessageContent) -> impl Iterator<Item = Part<'a>> {
+    content.images.iter().map(|image| Part::InlineData { mime_type: image.media_type, data: image.base64 })
 }
 
 #[derive(Serialize)]

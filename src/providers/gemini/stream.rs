@@ -6,14 +6,20 @@ use crate::messages::{Finish, ReplyPart, Usage};
 use crate::providers::reply_builder::{Decoder, PartialCall, ReplyBuilder, check_blocks, items, text};
 use crate::providers::{Cause, Failure, Observer};
 
-/// The model went wrong, and may do better the next time.
-const MISHAPS: &[&str] = &["MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "OTHER"];
+/// The finish reasons that mean that the model made a mistake, and may do better the next time.
+const RETRYABLE_FINISH_REASONS: &[&str] =
+    &["MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "OTHER"];
 
 #[derive(Default)]
 pub struct Stream;
 
 impl Decoder for Stream {
-    fn take(&mut self, chunk: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
+    fn decode(
+        &mut self,
+        chunk: &Value,
+        builder: &mut ReplyBuilder,
+        observe: Observer,
+    ) -> Result<(), Failure> {
         if let Some(reason) = chunk["promptFeedback"]["blockReason"].as_str() {
             return Err(Failure::permanent(format!(
                 "the provider's content filter blocked the request ({reason})"
@@ -22,7 +28,7 @@ impl Decoder for Stream {
         builder.usage = usage(&chunk["usageMetadata"]).or(builder.usage);
         let candidate = &chunk["candidates"][0];
         for part in items(&candidate["content"]["parts"]) {
-            take_part(part, builder, observe);
+            push_part(part, builder, observe);
             check_blocks(builder.echo.len())?;
         }
         match text(&candidate["finishReason"]) {
@@ -34,34 +40,38 @@ impl Decoder for Stream {
                 builder.finish = Some(Finish::OutputLimit);
                 builder.continuation = candidate["continuationToken"].as_str().map(str::to_owned);
             }
-            reason @ "MALFORMED_FUNCTION_CALL" => return Err(mishap(reason).caused_by(Cause::MalformedCall)),
+            reason @ "MALFORMED_FUNCTION_CALL" => {
+                return Err(retryable_failure(reason).caused_by(Cause::MalformedCall));
+            }
             "MISSING_THOUGHT_SIGNATURE" => {
                 return Err(Failure::in_stream(
                     &json!({"code": 400, "message": "a thought signature is missing"}),
                 ));
             }
-            reason if MISHAPS.contains(&reason) => return Err(mishap(reason)),
+            reason if RETRYABLE_FINISH_REASONS.contains(&reason) => return Err(retryable_failure(reason)),
             _ => builder.finish = Some(Finish::Filtered),
         }
         Ok(())
     }
 }
 
-fn mishap(reason: &str) -> Failure {
+fn retryable_failure(reason: &str) -> Failure {
     Failure::transient(format!("the model's reply ended with {reason}"))
 }
 
-/// A signature must go back on the very part that it came with, so a signed part is never joined to another.
-fn take_part(part: &Value, builder: &mut ReplyBuilder, observe: Observer) {
-    let (piece, is_thought) = (text(&part["text"]), part["thought"] == true);
+/// Adds one part to the reply. A signature must be sent back on the very part that it came with, so a signed
+/// part is never joined to another.
+fn push_part(part: &Value, builder: &mut ReplyBuilder, observe: Observer) {
+    let piece = text(&part["text"]);
+    let is_thought = part["thought"] == true;
     let mark = part["thoughtSignature"].as_str().map(str::to_owned);
     if let Some(call) = part.get("functionCall").filter(|call| call.is_object()) {
         return builder.add_call(PartialCall::new(&call["id"], &call["name"], &call["args"]), mark);
     }
     if is_thought {
-        builder.think(piece, observe)
+        builder.push_thinking(piece, observe)
     } else {
-        builder.write(piece, observe)
+        builder.push_text(piece, observe)
     }
     match (builder.echo.last_mut(), mark) {
         (_, Some(_)) if is_thought || piece.trim().is_empty() => {

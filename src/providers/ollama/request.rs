@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::config::{Effort, Thinking, merge};
 use crate::providers::chat::{self, Tool};
 use crate::providers::history::{MessageContent, Part, Round};
-use crate::providers::wire::{List, RequestParts};
+use crate::providers::wire::{JsonItems, RequestParts};
 
 /// The fields of Chat Completions that a user may have in `extra_body`, and their names among Ollama's options.
 const OPTIONS: &[(&str, &str)] = &[
@@ -20,34 +20,42 @@ const OPTIONS: &[(&str, &str)] = &[
     ("max_tokens", "num_predict"),
 ];
 
-pub fn encode(brief: &RequestParts, window: u64) -> serde_json::Result<Vec<u8>> {
-    let think: Value = match brief.thinking() {
+pub fn encode(request: &RequestParts, window: u64) -> serde_json::Result<Vec<u8>> {
+    let think: Value = match request.thinking() {
         Thinking::Default => Value::Null,
         Thinking::Off => false.into(),
         Thinking::Effort(Effort::ExtraHigh | Effort::Maximum) => "high".into(),
         Thinking::Effort(effort) => effort.name().into(),
     };
     let mut fields = json!({
-        "model": brief.model.name,
+        "model": request.model.name,
         "stream": true,
         "think": think,
         // These make a full window an error, where Ollama would drop old messages.
         "truncate": false,
         "shift": false,
-        "options": {"num_ctx": window, "num_predict": brief.output_limit(brief.output_room())},
+        "options": {"num_ctx": window, "num_predict": request.output_limit(request.output_room())},
     });
     if let Some(fields) = fields.as_object_mut() {
-        merge(fields, &translate(&brief.model.extra_body));
+        merge(fields, &translate(&request.model.extra_body));
     }
-    let system = Message { role: "system", content: brief.system, ..Message::default() };
-    brief.body_as_given(fields, Conversation { tools: chat::tools(brief), messages: [system] }, write)
+    let system = Message { role: "system", content: request.system, ..Message::default() };
+    request.body_as_given(
+        fields,
+        Conversation { tools: chat::tools(request), messages: [system] },
+        write_round,
+    )
 }
 
+/// Moves the Chat Completions fields in `extra_body` to where Ollama expects them.
 fn translate(extra_body: &Map<String, Value>) -> Map<String, Value> {
-    let (mut fields, mut options) = (extra_body.clone(), Map::new());
+    let mut fields = extra_body.clone();
+    let mut options = Map::new();
     for (name, option) in OPTIONS {
         let value = fields.remove(*name).map(|value| if value.is_string() { json!([value]) } else { value });
-        options.extend(value.map(|value| ((*option).to_owned(), value)));
+        if let Some(value) = value {
+            options.insert((*option).to_owned(), value);
+        }
     }
     if let Some(effort) = fields.remove("reasoning_effort") {
         fields.insert("think".to_owned(), if effort == "none" { false.into() } else { effort });
@@ -56,15 +64,17 @@ fn translate(extra_body: &Map<String, Value>) -> Map<String, Value> {
     fields
 }
 
-fn write(round: &Round, messages: &mut List) -> serde_json::Result<()> {
+fn write_round(round: &Round, messages: &mut JsonItems) -> serde_json::Result<()> {
     messages.add(round.results.iter().map(|result| Message {
         tool_name: result.call.name,
         tool_call_id: result.call.id,
-        ..message("tool", &result.said)
+        ..message("tool", &result.content)
     }))?;
-    messages.add(round.messages.iter().map(|said| message("user", said)))?;
+    messages.add(round.messages.iter().map(|content| message("user", content)))?;
 
-    let (mut content, mut thinking, mut tool_calls) = (String::new(), String::new(), Vec::new());
+    let mut content = String::new();
+    let mut thinking = String::new();
+    let mut tool_calls = Vec::new();
     for part in &round.reply {
         match *part {
             Part::Opaque(json) => {
@@ -87,9 +97,9 @@ fn write(round: &Round, messages: &mut List) -> serde_json::Result<()> {
     messages.add((!round.reply.is_empty()).then_some(reply))
 }
 
-fn message<'a>(role: &'static str, said: &'a MessageContent) -> Message<'a> {
-    let images = said.pictures.iter().map(|picture| picture.base64).collect();
-    Message { role, content: &said.text, images, ..Message::default() }
+fn message<'a>(role: &'static str, content: &'a MessageContent) -> Message<'a> {
+    let images = content.images.iter().map(|image| image.base64).collect();
+    Message { role, content: &content.text, images, ..Message::default() }
 }
 
 #[derive(Serialize)]

@@ -16,7 +16,7 @@ pub struct Stream {
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, line: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
+    fn decode(&mut self, line: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
         let message = &line["message"];
         self.splitter.push_thinking(text(&message["thinking"]), observe);
         self.splitter.push_content(text(&message["content"]), observe);
@@ -46,6 +46,8 @@ impl Decoder for Stream {
             builder.echo.push(ReplyPart::Opaque(json!({"reasoning": builder.thinking}).to_string()));
         }
         builder.echo.push(ReplyPart::Text { text: builder.text.clone(), mark: None });
-        self.calls.drain(..).for_each(|call| builder.add_call(call, None));
+        for call in self.calls.drain(..) {
+            builder.add_call(call, None);
+        }
     }
 }

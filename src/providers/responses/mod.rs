@@ -1,4 +1,4 @@
-//! OpenAI's Responses wire, used without storage on the server.
+//! Speaks OpenAI's Responses API, without storage on the server.
 
 mod request;
 mod stream;

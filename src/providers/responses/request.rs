@@ -7,29 +7,30 @@ use serde_json::value::RawValue;
 use crate::config::Provider;
 use crate::providers::history::{MessageContent, Part, Round};
 use crate::providers::quirks::Quirk;
-use crate::providers::wire::{List, RequestParts};
+use crate::providers::wire::{JsonItems, RequestParts};
 
-/// The least that the API accepts.
+/// The lowest output limit that the API accepts.
 const MIN_OUTPUT_TOKENS: u64 = 16;
 const NAMESPACE: &str = "hakase";
 
-pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
+pub fn encode(request: &RequestParts) -> serde_json::Result<Vec<u8>> {
     // A ChatGPT plan takes no output limit, and functions only inside a namespace.
-    let is_plan = brief.model.provider == Provider::ChatGpt;
-    let (limit, namespace) = if is_plan { (None, Some(NAMESPACE)) } else { (brief.output_limit(None), None) };
+    let is_plan = request.model.provider == Provider::ChatGpt;
+    let (limit, namespace) =
+        if is_plan { (None, Some(NAMESPACE)) } else { (request.output_limit(None), None) };
     let reasoning =
-        json!({"effort": brief.effort(), "summary": brief.unless(Quirk::NoSummary, json!("auto"))});
+        json!({"effort": request.effort(), "summary": request.unless(Quirk::NoSummary, json!("auto"))});
     let options = json!({
-        "model": brief.model.name,
+        "model": request.model.name,
         "stream": true,
         "store": false,
-        "include": brief.unless(Quirk::NoThinking, json!(["reasoning.encrypted_content"])),
-        "reasoning": brief.unless(Quirk::NoThinking, reasoning),
+        "include": request.unless(Quirk::NoThinking, json!(["reasoning.encrypted_content"])),
+        "reasoning": request.unless(Quirk::NoThinking, reasoning),
         "max_output_tokens": limit.map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
-        "prompt_cache_key": brief.cache_key(),
+        "prompt_cache_key": request.cache_key(),
     });
     // Without `strict`, the server may make every optional argument a required one.
-    let tools = brief.tools.iter().map(|tool| Tool::Function {
+    let tools = request.tools.iter().map(|tool| Tool::Function {
         name: tool.name,
         description: tool.description,
         parameters: tool.parameters,
@@ -39,19 +40,20 @@ pub fn encode(brief: &RequestParts) -> serde_json::Result<Vec<u8>> {
     if let Some(name) = namespace.filter(|_| !tools.is_empty()) {
         tools = vec![Tool::Namespace { name, description: "The tools of this agent.", tools }];
     }
-    let head = Conversation { instructions: brief.system, tools, input: [] };
-    brief.body(options, head, |round, input| write(round, namespace, input))
+    let head = Conversation { instructions: request.system, tools, input: [] };
+    request.body(options, head, |round, input| write_round(round, namespace, input))
 }
 
-fn write(round: &Round, namespace: Option<&str>, input: &mut List) -> serde_json::Result<()> {
+fn write_round(round: &Round, namespace: Option<&str>, input: &mut JsonItems) -> serde_json::Result<()> {
     input.add(round.results.iter().map(|result| {
-        let is_plain = result.said.pictures.is_empty();
-        let output = if is_plain { Body::Text(&result.said.text) } else { Body::Parts(parts(&result.said)) };
+        let is_plain = result.content.images.is_empty();
+        let output =
+            if is_plain { Body::Text(&result.content.text) } else { Body::Parts(parts(&result.content)) };
         Item::FunctionCallOutput { call_id: result.call.id, output }
     }))?;
-    input.add(round.messages.iter().map(|said| Item::Message {
+    input.add(round.messages.iter().map(|content| Item::Message {
         role: "user",
-        content: Body::Parts(parts(said)),
+        content: Body::Parts(parts(content)),
         phase: None,
     }))?;
     input.add(round.reply.iter().map(|part| match *part {
@@ -68,12 +70,12 @@ fn write(round: &Round, namespace: Option<&str>, input: &mut List) -> serde_json
     }))
 }
 
-fn parts<'a>(said: &'a MessageContent) -> Vec<Content<'a>> {
-    let images = said
-        .pictures
+fn parts<'a>(content: &'a MessageContent) -> Vec<Content<'a>> {
+    let images = content
+        .images
         .iter()
-        .map(|picture| Content::InputImage { image_url: picture.data_url(), detail: "auto" });
-    [Content::InputText { text: &said.text }].into_iter().chain(images).collect()
+        .map(|image| Content::InputImage { image_url: image.data_url(), detail: "auto" });
+    [Content::InputText { text: &content.text }].into_iter().chain(images).collect()
 }
 
 #[derive(Serialize)]

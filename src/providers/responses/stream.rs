@@ -1,4 +1,4 @@
-//! Reads the events of a response.
+//! Decodes the event stream of the Responses API.
 
 use serde_json::{Value, json};
 
@@ -10,33 +10,44 @@ use crate::providers::{Failure, Observer, Progress};
 
 #[derive(Default)]
 pub struct Stream {
-    slots: Vec<Slot>,
+    outputs: Vec<OutputItem>,
 }
 
-/// One output item. Its pieces serve only if the server never sends it whole.
-struct Slot {
+/// One output item. Its streamed deltas are used only if the server never sends the complete item.
+struct OutputItem {
     index: Option<u64>,
     item: Value,
-    is_whole: bool,
-    pieces: String,
+    is_complete: bool,
+    deltas: String,
 }
 
 impl Decoder for Stream {
-    fn take(&mut self, event: &Value, builder: &mut ReplyBuilder, observe: Observer) -> Result<(), Failure> {
-        let (piece, item) = (text(&event["delta"]), &event["item"]);
+    fn decode(
+        &mut self,
+        event: &Value,
+        builder: &mut ReplyBuilder,
+        observe: Observer,
+    ) -> Result<(), Failure> {
+        let piece = text(&event["delta"]);
+        let item = &event["item"];
         match text(&event["type"]).trim_start_matches("response.") {
             "output_item.added" => self.open(event, item.clone())?,
             "output_item.done" => {
-                let slot = self.slot(event, text(&item["type"]))?;
-                (slot.item, slot.is_whole) = (item.clone(), true);
+                let output = self.output_for(event, text(&item["type"]))?;
+                output.item = item.clone();
+                output.is_complete = true;
             }
             "output_text.delta" | "refusal.delta" => {
-                self.slot(event, "message")?.pieces.push_str(piece);
+                self.output_for(event, "message")?.deltas.push_str(piece);
                 observe(Progress::Text(piece));
             }
-            "function_call_arguments.delta" => self.slot(event, "function_call")?.pieces.push_str(piece),
-            "reasoning_summary_part.added" if !builder.thinking.is_empty() => builder.think("\n\n", observe),
-            "reasoning_summary_text.delta" | "reasoning_text.delta" => builder.think(piece, observe),
+            "function_call_arguments.delta" => {
+                self.output_for(event, "function_call")?.deltas.push_str(piece)
+            }
+            "reasoning_summary_part.added" if !builder.thinking.is_empty() => {
+                builder.push_thinking("\n\n", observe)
+            }
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => builder.push_thinking(piece, observe),
             "completed" | "incomplete" | "failed" => {
                 self.end(&event["response"], text(&event["type"]), builder)?
             }
@@ -48,29 +59,30 @@ impl Decoder for Stream {
 
     fn close(&mut self, builder: &mut ReplyBuilder) {
         let has_streamed_thinking = !builder.thinking.is_empty();
-        for Slot { item, is_whole, pieces, .. } in std::mem::take(&mut self.slots) {
+        for OutputItem { item, is_complete, deltas, .. } in std::mem::take(&mut self.outputs) {
             match text(&item["type"]) {
                 "message" => {
                     let parts =
                         items(&item["content"]).iter().flat_map(|part| [&part["text"], &part["refusal"]]);
                     let whole: String = parts.map(text).collect();
-                    let said = if is_whole && !whole.is_empty() { whole } else { pieces };
-                    let gap = if builder.text.is_empty() || said.is_empty() { "" } else { "\n\n" };
-                    builder.text.extend([gap, &said]);
+                    let message_text = if is_complete && !whole.is_empty() { whole } else { deltas };
+                    let gap = if builder.text.is_empty() || message_text.is_empty() { "" } else { "\n\n" };
+                    builder.text.extend([gap, &message_text]);
                     builder.echo.push(ReplyPart::Text {
-                        text: said,
+                        text: message_text,
                         mark: item["phase"].as_str().map(str::to_owned),
                     });
                 }
                 "function_call" => {
                     let mut call = PartialCall::new(&item["call_id"], &item["name"], &item["arguments"]);
-                    if !pieces.is_empty() && (!is_whole || call.arguments.is_empty()) {
-                        call.arguments = pieces;
+                    if !deltas.is_empty() && (!is_complete || call.arguments.is_empty()) {
+                        call.arguments = deltas;
                     }
                     builder.add_call(call, None);
                 }
                 "reasoning" => {
-                    let (summary, blob) = (items(&item["summary"]), text(&item["encrypted_content"]));
+                    let summary = items(&item["summary"]);
+                    let blob = text(&item["encrypted_content"]);
                     if !has_streamed_thinking {
                         builder
                             .thinking
@@ -79,7 +91,7 @@ impl Decoder for Stream {
                     let content = items(&item["content"]);
                     let echoed = match blob {
                         // The blob in `output_item.added` may be cut short.
-                        _ if !is_whole => continue,
+                        _ if !is_complete => continue,
                         "" if content.is_empty() => continue,
                         // DeepSeek and vLLM reason in the open. They store nothing, and validate that there is an id.
                         "" => {
@@ -98,35 +110,37 @@ impl Decoder for Stream {
 
 impl Stream {
     fn open(&mut self, event: &Value, item: Value) -> Result<(), Failure> {
-        self.slots.push(Slot {
+        self.outputs.push(OutputItem {
             index: event["output_index"].as_u64(),
             item,
-            is_whole: false,
-            pieces: String::new(),
+            is_complete: false,
+            deltas: String::new(),
         });
-        check_blocks(self.slots.len())
+        check_blocks(self.outputs.len())
     }
 
-    /// By `output_index` or, since llama.cpp sends none, by an id.
-    fn slot(&mut self, event: &Value, kind: &str) -> Result<&mut Slot, Failure> {
+    /// Returns the item that an event belongs to, and opens it if necessary. The item is found by
+    /// `output_index` or, since llama.cpp sends none, by an id.
+    fn output_for(&mut self, event: &Value, kind: &str) -> Result<&mut OutputItem, Failure> {
         let ids = [&event["item_id"], &event["item"]["id"], &event["item"]["call_id"]].map(Value::as_str);
-        let has_id = |slot: &Slot| {
-            [&slot.item["id"], &slot.item["call_id"]]
+        let has_id = |output: &OutputItem| {
+            [&output.item["id"], &output.item["call_id"]]
                 .iter()
                 .any(|id| id.is_string() && ids.contains(&id.as_str()))
         };
-        let is_open = |slot: &Slot| !slot.is_whole && slot.item["type"] == kind;
+        let is_open = |output: &OutputItem| !output.is_complete && output.item["type"] == kind;
         let found = match event["output_index"].as_u64() {
-            Some(index) => {
-                self.slots.iter().rposition(|slot| slot.index == Some(index) && slot.item["type"] == kind)
-            }
-            None => self.slots.iter().rposition(has_id).or_else(|| self.slots.iter().rposition(is_open)),
+            Some(index) => self
+                .outputs
+                .iter()
+                .rposition(|output| output.index == Some(index) && output.item["type"] == kind),
+            None => self.outputs.iter().rposition(has_id).or_else(|| self.outputs.iter().rposition(is_open)),
         };
         if found.is_none() {
             self.open(event, json!({"type": kind}))?;
         }
-        let at = found.unwrap_or(self.slots.len() - 1);
-        Ok(&mut self.slots[at])
+        let at = found.unwrap_or(self.outputs.len() - 1);
+        Ok(&mut self.outputs[at])
     }
 
     fn end(&mut self, response: &Value, event: &str, builder: &mut ReplyBuilder) -> Result<(), Failure> {
@@ -134,17 +148,17 @@ impl Stream {
         if has_status("failed") {
             return Err(Failure::within_reply(&response["error"]));
         }
-        let output = items(&response["output"]);
-        if output.len() >= self.slots.len()
-            && (self.slots.is_empty() || self.slots.iter().any(|slot| !slot.is_whole))
+        let final_items = items(&response["output"]);
+        if final_items.len() >= self.outputs.len()
+            && (self.outputs.is_empty() || self.outputs.iter().any(|output| !output.is_complete))
         {
-            let whole = |item: &Value| Slot {
+            let whole = |item: &Value| OutputItem {
                 index: None,
                 item: item.clone(),
-                is_whole: true,
-                pieces: String::new(),
+                is_complete: true,
+                deltas: String::new(),
             };
-            self.slots = output.iter().map(whole).collect();
+            self.outputs = final_items.iter().map(whole).collect();
         }
         let usage = &response["usage"];
         builder.usage = usage["input_tokens"].as_u64().map(|input_tokens| Usage {

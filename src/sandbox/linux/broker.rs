@@ -1,9 +1,12 @@
-//! Makes system calls on a command's behalf where neither Landlock nor a mount can judge them.
+//! The broker, which makes system calls on a command's behalf where neither Landlock nor a mount can check
+//! them.
 //!
-//! Before version 9, Landlock lets a command connect to any Unix socket. It never governs a change of mode or
-//! times, and it cannot tell a new pseudo-terminal from the user's. A seccomp filter hands these calls to a thread of
-//! the keeper. That thread copies the arguments, judges them, and makes the call itself, so the command cannot swap
-//! them after the check. A signal's target is a plain number that cannot be swapped, so that call is only checked.
+//! Before version 9, Landlock lets a command connect to any Unix socket. It never governs a change of a
+//! file's mode or times, and it cannot tell a new pseudo-terminal from the user's.
+//!
+//! A seccomp filter therefore hands these calls to a thread of the keeper. That thread copies the arguments,
+//! checks them, and makes the call itself, so the command cannot swap them after the check. A signal's target
+//! is a plain number that cannot be swapped, so that call is checked and then allowed to continue.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
@@ -26,12 +29,13 @@ use super::signals;
 use crate::sandbox::paths::is_under;
 use crate::sandbox::restrictions::Brokered;
 
-/// Has this number on every architecture.
+/// The number of `fchmodat2`, which is the same on every architecture.
 pub const SYS_FCHMODAT2: i64 = 452;
 const MAX_ADDRESS_BYTES: usize = size_of::<libc::sockaddr_storage>();
 const MAX_PATH_BYTES: usize = 4096;
 
-/// Whether the kernel lets the keeper reach into its commands. A container's filter or Yama may not.
+/// Returns whether the kernel lets the keeper access its commands' descriptors and memory. A container's
+/// seccomp filter or Yama may forbid that.
 pub fn is_available() -> bool {
     let own = pidfd_open(getpid(), PidfdFlags::empty());
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
@@ -39,9 +43,10 @@ pub fn is_available() -> bool {
         && !matches!(yama.trim(), "2" | "3")
 }
 
-/// Answers the calls that come through `listener` until the last process with its filter has ended.
+/// Starts a thread that answers the calls from `listener` until the last process with its filter has ended.
 pub fn serve(listener: OwnedFd, rules: Brokered) {
-    let (listener, rules) = (Arc::new(listener), Arc::new(rules));
+    let listener = Arc::new(listener);
+    let rules = Arc::new(rules);
     std::thread::spawn(move || {
         while let Some(call) = next_call(&listener) {
             if signals::SYSTEM_CALLS.contains(&i64::from(call.data.nr)) {
@@ -51,7 +56,8 @@ pub fn serve(listener: OwnedFd, rules: Brokered) {
                 }
                 continue;
             }
-            let (listener, rules) = (listener.clone(), rules.clone());
+            let listener = listener.clone();
+            let rules = rules.clone();
             let is_connect = i64::from(call.data.nr) == libc::SYS_connect;
             let answer = move || respond(&listener, call.id, perform(&listener, &call, &rules));
             // A connection may take minutes, and other calls must not wait for it.
@@ -64,13 +70,13 @@ pub fn serve(listener: OwnedFd, rules: Brokered) {
     });
 }
 
-/// Returns what the system call returns.
+/// Checks a system call and makes it for the caller. Returns the call's result.
 fn perform(listener: &OwnedFd, call: &libc::seccomp_notif, rules: &Brokered) -> io::Result<i64> {
     let caller = Caller::of(listener, call)?;
     let [first, second, third, fourth, ..] = call.data.args;
     let change_mode = |file: OwnedFd, mode: u64| {
         check_is_writable(&file, rules)?;
-        rustix::fs::chmod(name_of(&file), Mode::from_raw_mode(mode as u32))?;
+        rustix::fs::chmod(descriptor_path(&file), Mode::from_raw_mode(mode as u32))?;
         Ok(0)
     };
     match i64::from(call.data.nr) {
@@ -86,25 +92,28 @@ fn perform(listener: &OwnedFd, call: &libc::seccomp_notif, rules: &Brokered) -> 
         libc::SYS_utimensat => {
             let file = if second == 0 { caller.file(first)? } else { caller.open(first, second, fourth)? };
             check_is_writable(&file, rules)?;
-            rustix::fs::utimensat(CWD, name_of(&file), &caller.times(third)?, AtFlags::empty())?;
+            rustix::fs::utimensat(CWD, descriptor_path(&file), &caller.times(third)?, AtFlags::empty())?;
             Ok(0)
         }
         _ => Err(Errno::NOSYS.into()),
     }
 }
 
-/// What has no path, such as a pipe or shared memory, is the command's own.
+/// Refuses a file outside the writable places. A file with no path, such as a pipe or shared memory, belongs
+/// to the command and passes.
 fn check_is_writable(file: &OwnedFd, rules: &Brokered) -> io::Result<()> {
-    let path = fs::read_link(name_of(file))?;
+    let path = fs::read_link(descriptor_path(file))?;
     let is_own = !path.is_absolute() || path.to_string_lossy().starts_with("/memfd:");
     if is_own || is_under(&path, &rules.writable) { Ok(()) } else { Err(Errno::ACCESS.into()) }
 }
 
+/// Connects the caller's socket. A Unix address must lie in a place that the rules open.
 fn connect(caller: &Caller, socket: &OwnedFd, address: &[u8], rules: &Brokered) -> io::Result<()> {
     if rustix::net::sockopt::socket_domain(socket)? != AddressFamily::UNIX {
         return connect_to_any(socket, address);
     }
-    // An abstract name, such as that of X11 or D-Bus, begins with a zero and tells nothing of its owner.
+    // An abstract name, such as that of X11 or D-Bus, begins with a zero byte. It is refused, since it tells
+    // nothing about its owner.
     let name = address
         .get(2..)
         .and_then(|name| name.split(|&byte| byte == 0).next())
@@ -113,16 +122,16 @@ fn connect(caller: &Caller, socket: &OwnedFd, address: &[u8], rules: &Brokered) 
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let root = rustix::fs::open(caller.proc.join("root"), flags, Mode::empty())?;
     let target = rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
-    let place = fs::read_link(name_of(&target))?;
+    let place = fs::read_link(descriptor_path(&target))?;
     let is_writable = !rustix::fs::fstatvfs(&target)?.f_flag.contains(StatVfsMountFlags::RDONLY);
     let is_own = is_writable && is_under(&place, &rules.own_sockets);
     if !is_own && !is_under(&place, &rules.opened_sockets) {
         return Err(Errno::ACCESS.into());
     }
-    Ok(rustix::net::connect(socket, &SocketAddrUnix::new(name_of(&target))?)?)
+    Ok(rustix::net::connect(socket, &SocketAddrUnix::new(descriptor_path(&target))?)?)
 }
 
-/// The thread that made a call, and waits for its answer.
+/// The thread that made a system call and is waiting for the answer.
 struct Caller {
     proc: PathBuf,
     process: OwnedFd,
@@ -139,21 +148,23 @@ impl Caller {
         let process = pidfd_open(id.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
         let memory = File::open(proc.join("mem"))?;
         // Had the caller died meanwhile, its id might now be another process's.
-        control(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id })?;
+        seccomp_ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id })?;
         Ok(Self { proc, process, memory })
     }
 
+    /// Returns a copy of one of the caller's descriptors.
     fn file(&self, descriptor: u64) -> io::Result<OwnedFd> {
         Ok(pidfd_getfd(&self.process, descriptor as RawFd, PidfdGetfdFlags::empty())?)
     }
 
+    /// Copies a socket address out of the caller's memory.
     fn address(&self, pointer: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut address = vec![0; (length as u32 as usize).min(MAX_ADDRESS_BYTES)];
         self.memory.read_exact_at(&mut address, pointer).map_err(|_| Errno::FAULT)?;
         Ok(address)
     }
 
-    /// The two `timespec`s at this pointer. A null pointer stands for the present time.
+    /// Reads the two `timespec`s at this pointer. A null pointer means the current time.
     fn times(&self, pointer: u64) -> io::Result<Timestamps> {
         let number = |index: u64| {
             let mut bytes = [0; 8];
@@ -173,7 +184,8 @@ impl Caller {
         fs::read_link(self.proc.join("cwd"))
     }
 
-    /// The file that a call of the `*at` family names. The caller must have the same root as we have.
+    /// Opens the file that a call of the `*at` family names. The caller must have the same root folder as we
+    /// have.
     fn open(&self, folder: u64, pointer: u64, flags: u64) -> io::Result<OwnedFd> {
         let mut buffer = [0; MAX_PATH_BYTES];
         let length = self.memory.read_at(&mut buffer, pointer).map_err(|_| Errno::FAULT)?;
@@ -194,11 +206,12 @@ impl Caller {
     }
 }
 
-/// A path that leads to exactly this open file.
-fn name_of(file: &OwnedFd) -> String {
+/// Returns a path that leads to exactly this open file.
+fn descriptor_path(file: &OwnedFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
+/// Waits for the next call. Returns `None` once no process uses the filter any more.
 fn next_call(listener: &OwnedFd) -> Option<libc::seccomp_notif> {
     loop {
         let mut ready = [PollFd::new(listener, PollFlags::IN)];
@@ -210,7 +223,7 @@ fn next_call(listener: &OwnedFd) -> Option<libc::seccomp_notif> {
         let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
         let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
         // This fails if the caller has been killed since.
-        if control(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call).is_ok() {
+        if seccomp_ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call).is_ok() {
             return Some(call);
         }
     }
@@ -222,14 +235,14 @@ fn respond(listener: &OwnedFd, id: u64, result: io::Result<i64>) {
         Err(error) => (0, -error.raw_os_error().unwrap_or(libc::EACCES)),
     };
     let mut response = libc::seccomp_notif_resp { id, val, error, flags: 0 };
-    let _ = control(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    let _ = seccomp_ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
 }
 
-/// Has the kernel make the call as the caller has asked for it.
+/// Tells the kernel to run the call as the caller made it.
 fn let_through(listener: &OwnedFd, id: u64) {
     let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
     let mut response = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
-    let _ = control(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    let _ = seccomp_ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
 }
 
 /// Gives the caller a copy of a descriptor, and returns its number there.
@@ -237,16 +250,16 @@ fn add_file(listener: &OwnedFd, id: u64, file: &OwnedFd, flags: u64) -> io::Resu
     let newfd_flags = flags as u32 & libc::O_CLOEXEC as u32;
     let mut request =
         libc::seccomp_notif_addfd { id, flags: 0, srcfd: file.as_raw_fd() as u32, newfd: 0, newfd_flags };
-    control(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request).map(i64::from)
+    seccomp_ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request).map(i64::from)
 }
 
 #[expect(unsafe_code, reason = "seccomp's requests have no safe wrapper")]
-fn control<T>(listener: RawFd, request: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
+fn seccomp_ioctl<T>(listener: RawFd, request: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
     // SAFETY: each caller in this file passes the structure that its request reads or fills.
     checked(unsafe { libc::ioctl(listener, request, std::ptr::from_mut(argument)) })
 }
 
-/// The other end of a pseudo-terminal that the caller has made.
+/// Opens the other end of a pseudo-terminal that the caller has created.
 #[expect(unsafe_code, reason = "the safe wrapper takes other flags than the caller may have given")]
 fn open_terminal(master: &OwnedFd, flags: u64) -> io::Result<OwnedFd> {
     let flags = flags as i32 | libc::O_NOCTTY | libc::O_CLOEXEC;

@@ -1,7 +1,8 @@
-//! Turns a fence into Landlock rules.
+//! Turns [`LandlockRules`] into a kernel ruleset, and applies it.
 //!
-//! Landlock can only allow. To hide `/etc/shadow`, each of its siblings is allowed, and each sibling of every folder
-//! above it. That takes hundreds of system calls, so the rules are kept while the folders stay as they were.
+//! Landlock can only allow. To hide `/etc/shadow`, each of its siblings is allowed, and so is each sibling of
+//! every folder above it. That takes hundreds of system calls, so the ruleset is cached for as long as the
+//! folders stay unchanged.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -18,26 +19,29 @@ use super::{Identity, Result, identity};
 use crate::sandbox::restrictions::LandlockRules;
 use crate::sandbox::view::is_harmless_device;
 
-/// A mount leaves no trace in the folder above it, so rules are made anew after this long.
-const SHELF_LIFE: Duration = Duration::from_secs(10);
+/// A cached ruleset is rebuilt after this long, because a new mount leaves no trace in the folder above it.
+const MAX_CACHE_AGE: Duration = Duration::from_secs(10);
 
-/// The rules of a keeper's last job.
+/// Caches the ruleset of a keeper's last job.
 #[derive(Default)]
-pub struct KeptRules(Option<Rules>);
+pub struct RulesetCache(Option<Rules>);
 
+/// A kernel ruleset, with what is needed to tell whether it is still valid.
 struct Rules {
     created: RulesetCreated,
     abi: ABI,
-    fence: LandlockRules,
-    /// `None` if a folder had only just changed, and might do so again unseen.
-    good_until: Option<Instant>,
-    /// Rules hold for inodes. These are the paths that the fence names, and where they led.
+    spec: LandlockRules,
+    /// When the ruleset expires. It is `None` if a folder had only just changed, since a second change might
+    /// then go unnoticed, and the ruleset must not be reused.
+    valid_until: Option<Instant>,
+    /// The paths that the rules name, and the file that each led to. A kernel rule applies to an inode, so it
+    /// is stale once its path leads elsewhere.
     named: Vec<(PathBuf, Option<Identity>)>,
     /// The folders whose entries got rules, and when each had last changed.
     listed: Vec<(PathBuf, Option<(Identity, Duration)>)>,
 }
 
-/// The version that the kernel offers, or 0.
+/// Returns the version of Landlock that the kernel offers, or 0 if it has none.
 #[expect(unsafe_code, reason = "the landlock crate does not tell the version")]
 pub fn abi() -> u8 {
     const ASK_FOR_VERSION: libc::c_uint = 1;
@@ -48,11 +52,11 @@ pub fn abi() -> u8 {
     u8::try_from(version).unwrap_or(0)
 }
 
-impl KeptRules {
-    /// Confines the calling thread.
-    pub fn restrict(&mut self, fence: &LandlockRules) -> Result {
-        let kept = self.0.take().filter(|rules| rules.fence == *fence && rules.are_current());
-        let rules = self.0.insert(kept.map_or_else(|| Rules::of(fence), Ok)?);
+impl RulesetCache {
+    /// Confines the calling thread, with the cached ruleset if that is still valid.
+    pub fn restrict(&mut self, spec: &LandlockRules) -> Result {
+        let cached = self.0.take().filter(|rules| rules.spec == *spec && rules.are_current());
+        let rules = self.0.insert(cached.map_or_else(|| Rules::of(spec), Ok)?);
         match rules.created.try_clone()?.restrict_self()?.ruleset {
             RulesetStatus::NotEnforced => Err("the kernel did not enforce Landlock".into()),
             _ => Ok(()),
@@ -61,60 +65,69 @@ impl KeptRules {
 }
 
 impl Rules {
-    fn of(fence: &LandlockRules) -> Result<Self> {
-        let abi = ABI::from(i32::from(fence.abi));
-        let (everything, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
-        let (mut ruleset, scopes) = (Ruleset::default().handle_access(everything)?, Scope::from_all(abi));
+    fn of(spec: &LandlockRules) -> Result<Self> {
+        let abi = ABI::from(i32::from(spec.abi));
+        let everything = AccessFs::from_all(abi);
+        let read = AccessFs::from_read(abi);
+        let mut ruleset = Ruleset::default().handle_access(everything)?;
+        let scopes = Scope::from_all(abi);
         if !scopes.is_empty() {
             ruleset = ruleset.scope(scopes)?;
         }
-        let named = fence.hidden.iter().chain(&fence.write).chain(&fence.read).chain(&fence.sockets);
+        let named = spec.hidden.iter().chain(&spec.write).chain(&spec.read).chain(&spec.sockets);
         let mut rules = Self {
             created: ruleset.create()?,
             abi,
-            fence: fence.clone(),
-            good_until: Some(Instant::now() + SHELF_LIFE),
+            spec: spec.clone(),
+            valid_until: Some(Instant::now() + MAX_CACHE_AGE),
             named: named.map(|path| (path.to_owned(), identity(path))).collect(),
             listed: Vec::new(),
         };
 
-        let hidden = fence.hidden.iter().filter(|path| path.exists()).map(PathBuf::as_path);
+        let hidden = spec.hidden.iter().filter(|path| path.exists()).map(PathBuf::as_path);
         let hidden: Vec<&Path> = hidden.collect();
         // Programs list the folders above the workspace in search of their settings.
         rules.allow(Path::new("/"), AccessFs::ReadDir.into())?;
-        for path in &fence.read {
-            rules.allow_around(path, &hidden, read & !AccessFs::ResolveUnix)?;
+        for path in &spec.read {
+            rules.allow_except(path, &hidden, read & !AccessFs::ResolveUnix)?;
         }
 
         let write = everything & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
         let is_open = |name: &str| is_harmless_device(name) || matches!(name, "ptmx" | "shm");
         let devices =
             rules.list(Path::new("/dev")).filter(|entry| entry.file_name().to_str().is_some_and(is_open));
-        for path in devices.map(|entry| entry.path()).chain(fence.write.iter().cloned()) {
+        for path in devices.map(|entry| entry.path()).chain(spec.write.iter().cloned()) {
             rules.allow(&path, write)?;
         }
-        for path in fence.sockets.iter().filter(|_| everything.contains(AccessFs::ResolveUnix)) {
-            rules.allow(path, AccessFs::ResolveUnix.into())?;
+        if everything.contains(AccessFs::ResolveUnix) {
+            for path in &spec.sockets {
+                rules.allow(path, AccessFs::ResolveUnix.into())?;
+            }
         }
         Ok(rules)
     }
 
     fn are_current(&self) -> bool {
-        self.good_until.is_some_and(|until| Instant::now() < until)
-            && self.listed.iter().all(|(folder, then)| last_change(folder) == *then)
-            && self.named.iter().all(|(path, then)| identity(path) == *then)
+        self.valid_until.is_some_and(|until| Instant::now() < until)
+            && self.listed.iter().all(|(folder, recorded)| last_change(folder) == *recorded)
+            && self.named.iter().all(|(path, recorded)| identity(path) == *recorded)
     }
 
+    /// Lists a folder, and records when it last changed.
     fn list(&mut self, folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-        let (change, now) = (last_change(folder), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let change = last_change(folder);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         // Two changes within one tick of the clock have the same time. Some file systems tick in seconds.
         let tick = |at: Duration| Duration::from_millis(if at.subsec_nanos() == 0 { 2000 } else { 20 });
-        self.good_until.take_if(|_| change.is_some_and(|(_, at)| now.abs_diff(at) < tick(at)));
+        if change.is_some_and(|(_, at)| now.abs_diff(at) < tick(at)) {
+            self.valid_until = None;
+        }
         self.listed.push((folder.to_owned(), change));
         fs::read_dir(folder).into_iter().flatten().flatten()
     }
 
-    /// A link gets no rule: its target has one, or is meant to have none.
+    /// Allows access to a path and everything below it. A link gets no rule: either its target has one, or it
+    /// is meant to have none.
     fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let Ok(place) = rustix::fs::open(path, flags, Mode::empty()) else { return Ok(()) };
@@ -127,14 +140,15 @@ impl Rules {
         Ok(())
     }
 
-    fn allow_around(&mut self, path: &Path, hidden: &[&Path], access: BitFlags<AccessFs>) -> Result {
+    /// Allows access to everything at and below `path`, except the `hidden` paths.
+    fn allow_except(&mut self, path: &Path, hidden: &[&Path], access: BitFlags<AccessFs>) -> Result {
         let below: Vec<&Path> = hidden.iter().copied().filter(|hidden| hidden.starts_with(path)).collect();
         if below.is_empty() {
             self.allow(path, access)
         } else if below.contains(&path) {
             Ok(())
         } else {
-            self.list(path).try_for_each(|entry| self.allow_around(&entry.path(), &below, access))
+            self.list(path).try_for_each(|entry| self.allow_except(&entry.path(), &below, access))
         }
     }
 }

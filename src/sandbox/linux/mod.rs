@@ -1,4 +1,7 @@
-//! The system calls that confine a thread on Linux.
+//! Confines a thread on Linux, with mount namespaces, Landlock and seccomp.
+//!
+//! The keeper's main thread calls [`Prepared::prepare`] to build the mounts. A new thread then calls
+//! [`Prepared::enter`] and starts the program, which inherits the thread's restrictions.
 
 mod broker;
 mod landlock;
@@ -17,35 +20,37 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_no_new_p
 
 pub(super) use self::broker::is_available as can_broker;
 pub(super) use self::landlock::abi as landlock_abi;
-use self::mounts::Built;
+use self::mounts::BuiltView;
 use self::namespaces::Layers;
 use super::restrictions::KernelRestrictions;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The first version of Landlock that governs truncation.
-const GOVERNS_TRUNCATION: u8 = 3;
+const MIN_ABI_FOR_TRUNCATION: u8 = 3;
 
-/// What a keeper keeps from one job to the next, since making it costs more than most commands.
+/// The namespaces, mounts and Landlock rules that a keeper reuses from one job to the next, since building
+/// them costs more than most commands.
 #[derive(Default)]
 pub(super) struct Prepared {
     layers: Option<Layers>,
-    view: Option<Built>,
-    rules: landlock::KeptRules,
-    /// Where the brokered calls of the job that has just been confined arrive.
+    view: Option<BuiltView>,
+    rules: landlock::RulesetCache,
+    /// The descriptor on which the brokered calls of the most recently confined job arrive.
     listener: Option<OwnedFd>,
 }
 
 impl Prepared {
-    /// Does what cannot be done on the thread that is to be confined.
-    pub fn get_ready(&mut self, restrictions: &KernelRestrictions) -> Result {
+    /// Enters the project's namespaces and builds the mounts, which the thread that is to be confined cannot
+    /// do.
+    pub fn prepare(&mut self, restrictions: &KernelRestrictions) -> Result {
         let Some(view) = &restrictions.view else { return Ok(()) };
         let layers = match &mut self.layers {
             Some(layers) => layers,
-            none => none.insert(Layers::enter(&view.home, restrictions.fence.is_some())?),
+            none => none.insert(Layers::enter(&view.home, restrictions.landlock_rules.is_some())?),
         };
         if !self.view.as_ref().is_some_and(|built| built.is_current(view)) {
-            self.view = Some(Built::new(view, layers)?);
+            self.view = Some(BuiltView::new(view, layers)?);
             self.rules = Default::default();
         }
         Ok(())
@@ -57,14 +62,14 @@ impl Prepared {
         if restrictions.view.is_some() {
             self.view.as_ref().ok_or("its mounts are missing")?.enter()?;
         }
-        if let Some(fence) = &restrictions.fence {
-            self.rules.restrict(fence)?;
-            if fence.abi < GOVERNS_TRUNCATION && restrictions.view.is_none() {
+        if let Some(landlock_rules) = &restrictions.landlock_rules {
+            self.rules.restrict(landlock_rules)?;
+            if landlock_rules.abi < MIN_ABI_FOR_TRUNCATION && restrictions.view.is_none() {
                 seccomp::forbid_truncation()?;
             }
         }
-        if restrictions.view.is_some() || restrictions.fence.is_some() {
-            drop_powers()?;
+        if restrictions.view.is_some() || restrictions.landlock_rules.is_some() {
+            drop_capabilities()?;
         }
         if restrictions.closes_network {
             seccomp::close_network()?;
@@ -79,21 +84,23 @@ impl Prepared {
         Ok(())
     }
 
-    /// Starts the threads that a running job needs beside it. They are not confined.
-    pub fn attend(&mut self, restrictions: &KernelRestrictions, is_background: bool) {
+    /// Starts the threads that serve a running job: the broker, and for a background job the thread that
+    /// restores mounts. They are not confined.
+    pub fn start_helper_threads(&mut self, restrictions: &KernelRestrictions, is_background: bool) {
         if let Some((listener, brokered)) = self.listener.take().zip(restrictions.brokered.clone()) {
             broker::serve(listener, brokered);
         }
-        if let Some(view) = self.view.as_ref().filter(|_| is_background) {
+        if is_background && let Some(view) = &self.view {
             let _ = view.keep_covered();
         }
     }
 }
 
-/// Tries all that a view needs. The process must have no other thread, and is of no further use.
-pub(super) fn rehearse_namespaces(has_landlock: bool) -> Result {
+/// Tries every operation that a view needs. The process must have no other thread, and is of no further use
+/// afterwards.
+pub(super) fn probe_namespaces(has_landlock: bool) -> Result {
     namespaces::create(has_landlock)?;
-    mounts::rehearse()
+    mounts::probe()
 }
 
 /// Keeps the user's other processes from reading our environment and memory, where the keys are.
@@ -101,15 +108,17 @@ pub(super) fn hide_own_memory() {
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
 }
 
-/// Files and sockets that hakase was itself handed by accident would let a command reach past the sandbox.
+/// Marks all descriptors above standard error as close-on-exec. Files and sockets that hakase inherited by
+/// accident would otherwise let a command reach outside the sandbox.
 #[expect(unsafe_code, reason = "no safe wrapper marks descriptors that we do not own")]
 pub(super) fn withhold_inherited_files() {
     // SAFETY: with this flag the call closes nothing, and touches no memory.
     unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) };
 }
 
-/// Root keeps what builds and archives need, and loses what would let it step around Landlock or the mounts.
-fn drop_powers() -> Result {
+/// Drops the capabilities that would let root bypass Landlock or the mounts. Those that builds and archives
+/// need remain.
+fn drop_capabilities() -> Result {
     let harmless = CapabilitySet::CHOWN
         | CapabilitySet::DAC_OVERRIDE
         | CapabilitySet::FOWNER
@@ -124,7 +133,7 @@ fn drop_powers() -> Result {
     Ok(set_capabilities(None, sets)?)
 }
 
-/// Tells a file from any other that has had its name: its device, its inode and its time of birth.
+/// A file's device, inode and creation time, which distinguish it from any other file that has had its name.
 type Identity = (u64, u64, Option<SystemTime>);
 
 fn identity(path: &Path) -> Option<Identity> {

@@ -19,18 +19,20 @@ use super::{Identity, Result, identity};
 use crate::config::Home;
 use crate::sandbox::view::{Mount, View, is_harmless_device};
 
-/// A file that an editor saves may be gone for a moment, with no further change among the mounts to wake us.
+/// How often covers are checked when no mount has changed. A file that an editor saves may be gone for a
+/// moment, and its return causes no mount event.
 const COVER_CHECK: Duration = Duration::from_secs(1);
 
-/// A view that has been built.
-pub struct Built {
+/// A [`View`] that has been built, and the mount namespace that holds it.
+pub struct BuiltView {
     view: View,
     namespace: File,
-    /// A mount holds for an inode. These are the paths on both ends of the mounts, and where they led.
+    /// The sources and targets of the mounts, and the file that each led to. A mount applies to an inode, so
+    /// it is stale once its path leads elsewhere.
     paths: Vec<(PathBuf, Option<Identity>)>,
 }
 
-impl Built {
+impl BuiltView {
     pub fn new(view: &View, layers: &Layers) -> Result<Self> {
         let mut sources = Vec::new();
         for (target, mount) in &view.mounts {
@@ -49,8 +51,9 @@ impl Built {
         Ok(Self { view: view.clone(), namespace, paths })
     }
 
+    /// Returns whether these mounts can be reused for `view`.
     pub fn is_current(&self, view: &View) -> bool {
-        self.view == *view && self.paths.iter().all(|(path, then)| identity(path) == *then)
+        self.view == *view && self.paths.iter().all(|(path, recorded)| identity(path) == *recorded)
     }
 
     /// Moves the calling thread into the view.
@@ -58,8 +61,8 @@ impl Built {
         enter(&self.namespace)
     }
 
-    /// Replacing a file from outside, as editors and git do, takes the mount off it. For a job that runs for long,
-    /// this starts a thread that puts such mounts back.
+    /// Starts a thread that restores the mounts over single files, for a job that runs for long. Replacing a
+    /// file from outside, as editors and git do, removes the mount from it.
     pub fn keep_covered(&self) -> Result {
         let covers = self.view.mounts.iter().filter_map(|(target, mount)| match mount {
             Mount::Cover(source) => Some(File::open(source).map(|file| (target.clone(), Some(file)))),
@@ -70,11 +73,14 @@ impl Built {
         });
         let covers: Vec<(PathBuf, Option<File>)> = covers.collect::<io::Result<_>>()?;
         let namespace = self.namespace.try_clone()?;
-        std::thread::spawn(move || drop(cover_again(&namespace, &covers)));
+        std::thread::spawn(move || {
+            let _ = restore_covers(&namespace, &covers);
+        });
         Ok(())
     }
 }
 
+/// What a [`Mount`] comes down to on this machine.
 enum Source {
     Bind { path: PathBuf, is_writable: bool },
     Empty,
@@ -104,16 +110,19 @@ fn source_of(view: &View, target: &Path, mount: &Mount, layers: &Layers) -> Resu
     Ok(Source::Bind { path, is_writable })
 }
 
-/// Tries each kind of call that a view needs, on an empty one.
-pub fn rehearse() -> Result {
+/// Builds a nearly empty view, in order to try each kind of system call that a view needs.
+pub fn probe() -> Result {
     let system = Source::Bind { path: "/proc".into(), is_writable: false };
     build(&[(Path::new("/proc"), system)]).map(drop)
 }
 
+/// Moves the calling thread into a new mount namespace that holds only these mounts, and returns that
+/// namespace.
 fn build(sources: &[(&Path, Source)]) -> Result<File> {
     unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
     let namespace = File::open("/proc/thread-self/ns/mnt")?;
-    // All is taken hold of first. After the change of root, no link that a command planted can lead outside.
+    // All sources are opened first, so that the root can change before they are attached. After that, no link
+    // that a command has planted can lead outside.
     let mut trees = Vec::new();
     for (target, source) in sources {
         trees.push(match source {
@@ -131,15 +140,16 @@ fn build(sources: &[(&Path, Source)]) -> Result<File> {
 
     let mut mounts = sources.iter().zip(trees).peekable();
     // Any folder that exists will do as the place of the new root.
-    let (stage, mut empty) = (Path::new("/dev"), vec![Path::new("/dev")]);
+    let new_root = Path::new("/dev");
+    let mut empty = vec![Path::new("/dev")];
     match mounts.next_if(|((target, _), _)| target.parent().is_none()) {
-        Some((_, Some(whole_machine))) => attach(&whole_machine, stage)?,
+        Some((_, Some(whole_machine))) => attach(&whole_machine, new_root)?,
         _ => {
-            mount_empty(stage)?;
+            mount_empty(new_root)?;
             empty.push(Path::new("/"));
         }
     }
-    rustix::process::chdir(stage)?;
+    rustix::process::chdir(new_root)?;
     rustix::process::pivot_root(".", ".")?;
     unmount(".", UnmountFlags::DETACH)?;
     rustix::process::chdir("/")?;
@@ -149,7 +159,10 @@ fn build(sources: &[(&Path, Source)]) -> Result<File> {
         let mounted = match (source, tree) {
             (_, Some(tree)) => attach(&tree, target),
             (Source::Link(leads_to), _) => make_parent(target).and_then(|()| symlink(leads_to, target)),
-            _ => mount_empty(target).inspect(|()| empty.push(target)),
+            _ => {
+                empty.push(target);
+                mount_empty(target)
+            }
         };
         mounted.map_err(failed_at(target))?;
     }
@@ -184,25 +197,29 @@ fn enter(namespace: &File) -> Result {
     Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?)
 }
 
-/// A cover with no file is the target itself, read-only. Runs until the keeper ends.
-fn cover_again(namespace: &File, covers: &[(PathBuf, Option<File>)]) -> Result {
-    let home = File::open("/proc/thread-self/ns/mnt")?;
+/// Restores each cover that has gone, until the keeper ends. A cover with no file mounts the target on
+/// itself, read-only.
+fn restore_covers(namespace: &File, covers: &[(PathBuf, Option<File>)]) -> Result {
+    let original_namespace = File::open("/proc/thread-self/ns/mnt")?;
     enter(namespace)?;
-    let (mounts, patience) = (File::open("/proc/thread-self/mountinfo")?, Timespec::try_from(COVER_CHECK)?);
+    let mounts = File::open("/proc/thread-self/mountinfo")?;
+    let timeout = Timespec::try_from(COVER_CHECK)?;
     while !covers.is_empty() {
-        let _ = poll(&mut [PollFd::new(&mounts, PollFlags::PRI)], Some(&patience));
+        let _ = poll(&mut [PollFd::new(&mounts, PollFlags::PRI)], Some(&timeout));
         for (target, cover) in covers.iter().filter(|(target, _)| is_uncovered(target)) {
             let tree = match cover {
                 // A file can be mounted only from the namespace in which it was opened.
                 Some(file) => {
-                    enter(&home)?;
+                    enter(&original_namespace)?;
                     let tree = detach(Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd())), false);
                     enter(namespace)?;
                     tree
                 }
                 None => detach(target, false),
             };
-            let _ = tree.and_then(|tree| attach(&tree, target));
+            if let Ok(tree) = tree {
+                let _ = attach(&tree, target);
+            }
         }
     }
     Ok(())
@@ -216,7 +233,7 @@ fn is_uncovered(target: &Path) -> bool {
     })
 }
 
-/// A copy of the mounts at this path that is not attached anywhere.
+/// Returns a copy of the mounts at this path that is not attached anywhere.
 fn detach(path: &Path, is_writable: bool) -> io::Result<OwnedFd> {
     let flags =
         OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
@@ -227,9 +244,10 @@ fn detach(path: &Path, is_writable: bool) -> io::Result<OwnedFd> {
     Ok(tree)
 }
 
+/// Mounts a detached tree at `target`, which is created if it is missing.
 fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
     if !target.exists() {
-        // What is there is a link that leads nowhere.
+        // If anything is there, it is a link that leads nowhere.
         let _ = fs::remove_file(target);
         if FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode) == FileType::Directory {
             fs::create_dir_all(target)?;
@@ -257,8 +275,9 @@ fn failed_at(target: &Path) -> impl Fn(io::Error) -> String {
 
 #[derive(PartialEq)]
 enum Depth {
+    /// Only the mount itself changes.
     Top,
-    /// The mounts below it too.
+    /// The mounts below it change too.
     All,
 }
 

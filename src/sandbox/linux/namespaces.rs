@@ -1,7 +1,9 @@
-//! Moves a keeper into the namespaces in which a project's private layers are mounted.
+//! Moves a keeper into the namespaces in which a project's private layers are mounted. A *layer* is the
+//! writable part of an overlay, and holds what commands have changed in a toolchain or a cache.
 //!
-//! Two overlays must not share a layer, or each misses the other's changes. So all keepers of a project share one
-//! mount namespace, also across hakase processes: the first makes it, and later ones join a keeper that is alive.
+//! Two overlays must not share a layer, or each misses the other's changes. So all keepers of a project share
+//! one mount namespace, even across hakase processes: the first creates it, and later ones join a keeper that
+//! is alive.
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
@@ -20,19 +22,20 @@ use crate::config::Home;
 use crate::sandbox::private_home::remove_tree;
 use crate::sandbox::{PrivateHome, is_locked};
 
-/// A keeper's place in a project's namespaces, for the rest of its life.
+/// A keeper's membership of a project's namespaces, which lasts for the rest of its life.
 pub struct Layers {
     home: PrivateHome,
-    /// Locked while this keeper lives. `None` if other keepers hold the layers and cannot be joined.
+    /// A file that is locked while this keeper lives. It is `None` if other keepers hold the layers and
+    /// cannot be joined.
     membership: Option<File>,
 }
 
 impl Layers {
-    /// The process must have no other thread.
+    /// Joins the namespaces of a living keeper, or creates new ones. The process must have no other thread.
     pub fn enter(home: &PrivateHome, has_landlock: bool) -> Result<Self> {
-        let _turn = take_turn(home)?;
+        let _lock = lock_keepers_folder(home)?;
         let mut alive = Vec::new();
-        for member in fs::read_dir(home.keeper_pool())?.flatten().map(|entry| entry.path()) {
+        for member in fs::read_dir(home.keepers_folder())?.flatten().map(|entry| entry.path()) {
             if is_locked(&member) {
                 alive.push(member);
             } else {
@@ -47,24 +50,28 @@ impl Layers {
         Ok(Self { home: home.clone(), membership })
     }
 
-    /// Where this folder can be found under its private layer, or `None` if it cannot have one.
+    /// Returns the path of the overlay for this folder, and mounts it if necessary. Returns `None` if the
+    /// folder cannot have one.
     pub fn layered(&self, place: &Path) -> Option<PathBuf> {
         self.membership.as_ref()?;
-        let (_turn, merged) = (take_turn(&self.home).ok()?, self.home.part("merged", place));
+        let _lock = lock_keepers_folder(&self.home).ok()?;
+        let merged = self.home.part("merged", place);
         let device = |path: &Path| path.metadata().ok().map(|folder| folder.dev());
         let is_mounted = device(&merged).is_some_and(|own| Some(own) != merged.parent().and_then(device));
         (is_mounted || self.mount_overlay(place, &merged).is_ok()).then_some(merged)
     }
 
     fn mount_overlay(&self, place: &Path, merged: &Path) -> Result {
-        let (upper, work) = (self.home.changes(place), self.home.part("work", place));
-        // A volatile overlay leaves a mark in its work folder that bars the next mount.
+        let upper = self.home.changes(place);
+        let work = self.home.part("work", place);
+        // A volatile overlay leaves a marker in its work folder that prevents the next mount.
         remove_tree(&work);
         for folder in [&upper, &work, merged] {
             Home::create_private(folder)?;
         }
         let overlay = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        // An option has few bytes and some reserved characters, so each folder is named by a descriptor.
+        // A mount option is limited in length and has reserved characters, so each folder is named by a
+        // descriptor.
         let folders = [File::open(place)?, File::open(upper)?, File::open(&work)?];
         for (option, folder) in ["lowerdir", "upperdir", "workdir"].into_iter().zip(&folders) {
             fsconfig_set_string(&overlay, option, format!("/proc/self/fd/{}", folder.as_raw_fd()))?;
@@ -82,12 +89,13 @@ impl Layers {
     }
 }
 
-/// Enters a new mount namespace, and a new user namespace in which we stay ourselves.
+/// Enters a new mount namespace, and a new user namespace in which our user and group ids stay the same.
 ///
-/// Root does without the latter, and so keeps its access to other users' files. That needs Landlock, or a command
-/// could reach the real files through another process's entry in `/proc`.
+/// Root skips the user namespace, and so keeps its access to other users' files. That is safe only with
+/// Landlock, since a command could otherwise reach the real files through another process's entry in `/proc`.
 pub fn create(has_landlock: bool) -> Result {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    let user = geteuid().as_raw();
+    let group = getegid().as_raw();
     if !has_landlock || unshare(UnshareFlags::NEWNS).is_err() {
         unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
         fs::write("/proc/self/setgroups", "deny")?;
@@ -103,25 +111,29 @@ pub fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(flags - UnshareFlags::FILES) }
 }
 
-fn take_turn(home: &PrivateHome) -> Result<File> {
-    Home::create_private(&home.keeper_pool())?;
-    let folder = File::open(home.keeper_pool())?;
+/// Locks the project's folder of keepers, so that only one keeper at a time joins or mounts.
+fn lock_keepers_folder(home: &PrivateHome) -> Result<File> {
+    Home::create_private(&home.keepers_folder())?;
+    let folder = File::open(home.keepers_folder())?;
     folder.lock()?;
     Ok(folder)
 }
 
-/// The file is named by our process id, and holds the number of our mount namespace.
+/// Creates and locks the file through which other keepers find this one. It is named after our process id,
+/// and holds the inode number of our mount namespace.
 fn register(home: &PrivateHome) -> Result<File> {
-    let path = home.keeper_pool().join(std::process::id().to_string());
+    let path = home.keepers_folder().join(std::process::id().to_string());
     fs::write(&path, fs::metadata("/proc/self/ns/mnt")?.ino().to_string())?;
     let file = File::open(path)?;
     file.lock_shared()?;
     Ok(file)
 }
 
+/// Enters the namespaces of the keeper that registered this file.
 fn join(member: &Path) -> Result {
     let namespaces = Path::new("/proc").join(member.file_name().unwrap_or_default()).join("ns");
-    let (user, mount) = (File::open(namespaces.join("user"))?, File::open(namespaces.join("mnt"))?);
+    let user = File::open(namespaces.join("user"))?;
+    let mount = File::open(namespaces.join("mnt"))?;
     // A keeper in a container that shares our home has a process id that means another process here.
     if mount.metadata()?.ino().to_string() != fs::read_to_string(member)? {
         return Err("that process is not the keeper".into());

@@ -1,4 +1,4 @@
-//! System call filters for what Landlock does not govern, or governs only on new kernels.
+//! Installs system call filters for what Landlock does not govern, or governs only on new kernels.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,7 +15,8 @@ use crate::sandbox::restrictions::Brokered;
 /// On x86-64 each call has a second number, with this bit set.
 const X32: i64 = 0x4000_0000;
 
-/// Local sockets stay. A ring could open a socket with no system call of its own.
+/// Refuses all sockets but local ones. It refuses io_uring too, which could open a socket without a system
+/// call.
 pub fn close_network() -> Result {
     let is_not = |family: i32| condition(0, SeccompCmpOp::Ne, family);
     let is_remote = SeccompRule::new(vec![is_not(libc::AF_UNIX)?, is_not(libc::AF_NETLINK)?])?;
@@ -23,7 +24,8 @@ pub fn close_network() -> Result {
     refuse(libc::ENOSYS, vec![(libc::SYS_io_uring_setup, Vec::new())])
 }
 
-/// Leaves the ways of truncating that need the file opened for writing, which Landlock has always governed.
+/// Refuses the ways of truncating a file that do not open it for writing. Landlock has always governed the
+/// others.
 pub fn forbid_truncation() -> Result {
     let without_writing = |argument: u8| -> Result<Vec<SeccompRule>> {
         let flags = SeccompCmpOp::MaskedEq((libc::O_ACCMODE | libc::O_TRUNC) as u64);
@@ -55,12 +57,13 @@ pub fn close_unix_sockets(has_broker: bool) -> Result {
     refuse(libc::ENOSYS, vec![(libc::SYS_io_uring_setup, Vec::new())])
 }
 
-/// The descriptor could be swapped after the broker's check. Programs fall back to `kill`.
+/// Refuses `pidfd_send_signal`, whose descriptor could be swapped after the broker's check. Programs fall
+/// back to `kill`.
 pub fn forbid_signals_by_descriptor() -> Result {
     refuse(libc::ENOSYS, vec![(libc::SYS_pidfd_send_signal, Vec::new())])
 }
 
-/// From now on these calls wait for an answer from whoever holds the returned descriptor.
+/// Makes the brokered system calls wait for an answer from whoever holds the returned descriptor.
 #[expect(unsafe_code, reason = "seccompiler cannot make a listener")]
 pub fn hand_to_broker(brokered: &Brokered) -> Result<OwnedFd> {
     let mut calls = vec![(libc::SYS_connect, Vec::new())];
@@ -82,7 +85,8 @@ pub fn hand_to_broker(brokered: &Brokered) -> Result<OwnedFd> {
             [libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat].map(|call| (call, Vec::new())).into(),
         )?;
     }
-    // seccompiler has no action for a listener, so another is compiled and then exchanged.
+    // seccompiler has no action that notifies a listener, so the filter is compiled with `Log`, which is then
+    // replaced.
     let mut program = compile(SeccompAction::Log, calls)?;
     for step in &mut program {
         if u32::from(step.code) == libc::BPF_RET | libc::BPF_K && step.k == libc::SECCOMP_RET_LOG {
@@ -109,14 +113,15 @@ fn condition(argument: u8, comparison: SeccompCmpOp, value: i32) -> Result<Secco
     Ok(SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value as u64)?)
 }
 
+/// Makes the matching calls fail with this error number.
 fn refuse(error: i32, calls: Vec<(i64, Vec<SeccompRule>)>) -> Result {
     Ok(seccompiler::apply_filter(&compile(SeccompAction::Errno(error as u32), calls)?)?)
 }
 
-/// A call with no rules always gets the action.
+/// Compiles a filter that takes `action` on the matching calls. A call with no rules always matches.
 fn compile(action: SeccompAction, calls: Vec<(i64, Vec<SeccompRule>)>) -> Result<BpfProgram> {
-    let twins = calls.clone().into_iter().map(|(number, rules)| (number | X32, rules));
-    let calls: BTreeMap<_, _> = calls.into_iter().chain(twins).collect();
+    let x32_calls = calls.clone().into_iter().map(|(number, rules)| (number | X32, rules));
+    let calls: BTreeMap<_, _> = calls.into_iter().chain(x32_calls).collect();
     let machine = std::env::consts::ARCH.try_into()?;
     Ok(SeccompFilter::new(calls, SeccompAction::Allow, action, machine)?.try_into()?)
 }

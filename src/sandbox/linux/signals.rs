@@ -1,4 +1,5 @@
-//! Keeps a command's signals among its own processes, where Landlock is too old to (before Linux 6.12).
+//! Lets a command signal only its own processes, on kernels whose Landlock cannot do that (before Linux
+//! 6.12).
 
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgrp};
@@ -14,7 +15,8 @@ pub const SYSTEM_CALLS: [i64; 5] = [
     libc::SYS_rt_tgsigqueueinfo,
 ];
 
-/// Checks that `target`, which is read as `kill` reads it, holds only processes below the keeper.
+/// Checks that `target` names only descendants of the keeper. It has the same meaning as the first argument
+/// of `kill`.
 pub fn check(sender: u32, target: i32) -> Result<(), Errno> {
     let is_own = match target {
         1.. => descendants::includes(Pid::from_raw(target).ok_or(Errno::SRCH)?).ok_or(Errno::SRCH)?,
@@ -24,7 +26,8 @@ pub fn check(sender: u32, target: i32) -> Result<(), Errno> {
             group != getpgrp()
         }
         _ => {
-            // A group lies within one session, and the keeper has a session of its own. So one member tells of all.
+            // A group lies within one session, and the keeper has a session of its own. So checking one
+            // member is enough.
             let group = target.checked_neg().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
             let member = descendants::member_of(group).ok_or(Errno::SRCH)?;
             group != getpgrp() && descendants::includes(member).ok_or(Errno::SRCH)?

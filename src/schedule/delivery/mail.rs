@@ -1,4 +1,4 @@
-//! Sends a letter by SMTP, as plain text.
+//! Sends a notification by SMTP, as plain text.
 
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, MIME_VERSION_1_0};
@@ -14,7 +14,7 @@ use crate::messages::text::{clip, one_line};
 
 const NO_SERVER: &str = "mail needs a server: set \"smtp\": {\"host\": …} in config.json";
 
-/// Whether a mail to this address could be written.
+/// Checks that the address is valid, and that the settings name a server and a valid sender.
 pub fn check_address(address: &str, settings: &Delivery) -> Result<(), String> {
     let to = mailbox(address)?;
     sender(settings.smtp.as_ref().ok_or(NO_SERVER)?, &to).map(drop)
@@ -25,7 +25,8 @@ fn mailbox(address: &str) -> Result<Mailbox, String> {
     parsed.ok_or_else(|| format!("{:?} is no mail address", clip(address, 80)))
 }
 
-/// Most servers send only for the account that has logged in.
+/// Returns the sender: `smtp.from`, or else the account that logs in, or else the recipient. Most servers send only
+/// for the account that has logged in.
 fn sender(smtp: &Smtp, to: &Mailbox) -> Result<Mailbox, String> {
     let account = smtp.login.as_ref().and_then(|(name, _)| name.parse().ok());
     let named =
@@ -33,21 +34,19 @@ fn sender(smtp: &Smtp, to: &Mailbox) -> Result<Mailbox, String> {
     Ok(named.or(account).unwrap_or_else(|| to.clone()))
 }
 
-pub async fn send(parcel: &OutboxItem, address: &str, settings: &Delivery) -> Result<(), DeliveryError> {
-    let (smtp, to) = (
-        settings.smtp.as_ref().ok_or(NO_SERVER.to_owned())?,
-        mailbox(address).map_err(DeliveryError::lasting)?,
-    );
+pub async fn send(item: &OutboxItem, address: &str, settings: &Delivery) -> Result<(), DeliveryError> {
+    let smtp = settings.smtp.as_ref().ok_or(NO_SERVER.to_owned())?;
+    let to = mailbox(address).map_err(DeliveryError::permanent)?;
     let from = sender(smtp, &to)?;
     let message = Message::builder()
-        .message_id(Some(format!("<{}@{}>", parcel.key, from.email.domain())))
+        .message_id(Some(format!("<{}@{}>", item.key, from.email.domain())))
         .from(from)
         .to(to)
-        .subject(one_line(&parcel.letter.subject.replace(char::is_control, " "), 200))
+        .subject(one_line(&item.letter.subject.replace(char::is_control, " "), 200))
         .header(MIME_VERSION_1_0)
         .header(ContentType::TEXT_PLAIN)
-        .body(body(&parcel.letter, usize::MAX, |_| 1))
-        .map_err(DeliveryError::lasting)?;
+        .body(body(&item.letter, usize::MAX, |_| 1))
+        .map_err(DeliveryError::permanent)?;
     let tls = match smtp.security {
         Security::None => Tls::None,
         Security::StartTls => Tls::Required(parameters(smtp, settings)?),
@@ -60,10 +59,10 @@ pub async fn send(parcel: &OutboxItem, address: &str, settings: &Delivery) -> Re
         server = server.credentials(Credentials::new(name.clone(), password.expose_secret().to_owned()));
     }
     server.build::<Tokio1Executor>().send(message).await.map(drop).map_err(|error| {
-        // A password can be mended, and then the digest should still arrive.
+        // A wrong password can be corrected, and then the digest should still arrive.
         let is_login = error.status().is_some_and(|code| code.to_string().starts_with("53"));
         DeliveryError {
-            is_lasting: error.is_permanent() && !is_login,
+            is_permanent: error.is_permanent() && !is_login,
             ..format!("{}:{}: {error}", smtp.host, smtp.port).into()
         }
     })

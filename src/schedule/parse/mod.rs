@@ -1,4 +1,4 @@
-//! The ways in which people say when.
+//! Parses schedules: cron expressions, intervals, dates and times, and everyday phrases.
 
 mod phrase;
 
@@ -25,18 +25,19 @@ const FORMS: &str = "write it like \"0 8 * * 1-5\", \"@daily\", \"every 2h\", \"
                      \"tomorrow 09:00\" or \"2027-01-31T09:00\"";
 const MAX_CHARS: usize = 500;
 
-/// A schedule that has a time still to come.
+/// Parses a schedule, and refuses one that has no time still to come.
 pub fn parse(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
     let refuse =
         |problem: String| format!("the schedule \"{}\" cannot be used: {problem}", clip(text.trim(), 80));
     let timing = timing(&one_line(&text.to_lowercase(), MAX_CHARS), zone, now).map_err(refuse)?;
     match (Calendar::new(&timing, zone).next(now), &timing) {
         (Some(_), _) => Ok(timing),
-        (None, Timing::Once(at)) => Err(refuse(format!("{} has passed", zone.words(*at)))),
+        (None, Timing::Once(at)) => Err(refuse(format!("{} has passed", zone.format(*at)))),
         (None, _) => Err(refuse("there is no such day".to_owned())),
     }
 }
 
+/// Tries each form of schedule in turn, on text in lower case.
 fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
     if let Some((_, fields)) = NICKNAMES.iter().find(|(name, _)| *name == text) {
         return Ok(Timing::Cron((*fields).to_owned()));
@@ -80,7 +81,7 @@ fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
     }
 }
 
-/// In milliseconds, from `2h`, `1h 30m`, `2 weeks` or `day`.
+/// Parses a span of time, such as `2h`, `1h 30m`, `2 weeks` or `day`, into milliseconds.
 pub fn interval(text: &str) -> Result<i64, String> {
     let text = match text.trim().to_lowercase() {
         text if ["half hour", "half an hour", "half-hour"].contains(&text.as_str()) => "30m".to_owned(),
@@ -97,7 +98,8 @@ pub fn interval(text: &str) -> Result<i64, String> {
     })
 }
 
-/// `09:00` for the next such time, `tomorrow at 9am`, `friday at noon`, or a date and a time. Without an offset, in `zone`.
+/// Parses one moment: `09:00` for the next such time, `tomorrow at 9am`, `friday at noon`, or a date and a time. A
+/// time without an offset is in `zone`.
 pub fn instant(text: &str, zone: Zone, now: Timestamp) -> Option<Timestamp> {
     let text = text.trim().to_lowercase();
     let iso = text.to_uppercase().replacen(' ', "T", 1);

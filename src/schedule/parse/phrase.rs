@@ -1,7 +1,7 @@
-//! Days and times of day in everyday words, such as `mondays and fridays at 8` or `9pm tomorrow`.
+//! Parses days and times of day in everyday words, such as `mondays and fridays at 8` or `9pm tomorrow`.
 //!
-//! The words may come in any order. A phrase with a word that is not known here is no phrase at all, so that
-//! `every other monday` is refused and never runs weekly.
+//! The words may come in any order. A phrase with an unknown word is rejected as a whole, so that `every other
+//! monday` is refused and never runs weekly.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ const RANGE_WORDS: &[&str] = &["-", "to", "through", "thru"];
 /// The 29th of February can be eight years away.
 const MAX_DAYS_TO_A_DATE: usize = 8 * 366;
 
-/// Weekdays count from 0 for Sunday, and months from 0 for January.
+/// What the words of a phrase have said. Weekdays count from 0 for Sunday, and months from 0 for January.
 #[derive(Default)]
 pub struct Phrase {
     repeats: bool,
@@ -42,12 +42,12 @@ enum PartOfDay {
 #[derive(Clone, Copy)]
 struct ClockTime {
     time: NaiveTime,
-    /// Its hour is 1 to 12, and it has no `am` or `pm`.
+    /// Whether its hour is 1 to 12, with no `am` or `pm`.
     could_be_either_half: bool,
 }
 
 impl Phrase {
-    /// From text in lower case.
+    /// Parses text in lower case. Returns `None` if a word is not understood.
     pub fn parse(text: &str) -> Option<Self> {
         let text = spaced(text);
         let words: Vec<&str> = text.split_whitespace().collect();
@@ -76,7 +76,7 @@ impl Phrase {
         Some(phrase)
     }
 
-    /// Whether it names days that come again and again. A single `monday` is the next one.
+    /// Returns whether the phrase names days that come again and again. A single `monday` means only the next one.
     pub fn is_recurring(&self) -> bool {
         self.repeats || self.weekdays.len() > 1
     }
@@ -85,7 +85,8 @@ impl Phrase {
         !self.clock_times.is_empty()
     }
 
-    /// The five cron fields of a recurring phrase. `None` if it is incomplete or contradicts itself.
+    /// Returns the five cron fields of a recurring phrase, or `None` if it is incomplete or contradicts itself. The
+    /// error is for a clear phrase that one cron expression cannot hold.
     pub fn cron(&self) -> Option<Result<String, String>> {
         let has_weekdays = !self.weekdays.is_empty();
         let has_dates = !self.days_of_month.is_empty();
@@ -112,7 +113,7 @@ impl Phrase {
         Some(Ok(format!("{} {} {} * {weekdays}", field(&minutes), field(&hours), field(&self.days_of_month))))
     }
 
-    /// For a phrase that names one moment: the days that it may fall on, the earliest first, and its time.
+    /// For a phrase that names one moment, returns the days that it may fall on, the earliest first, and its time.
     pub fn once(&self, today: NaiveDate) -> Option<(Vec<NaiveDate>, NaiveTime)> {
         let times = self.times()?;
         let names_a_period = self.is_daily || self.is_weekly || self.is_monthly;
@@ -140,14 +141,14 @@ impl Phrase {
         Some((days, time))
     }
 
-    /// The first day from `today` on that has the phrase's month and its one day of the month.
+    /// Returns the first day from `today` on that has the phrase's month and its one day of the month.
     fn date(&self, today: NaiveDate) -> Option<NaiveDate> {
         let month = self.month.filter(|_| self.days_of_month.len() == 1)?;
         let mut days = today.iter_days().take(MAX_DAYS_TO_A_DATE);
         days.find(|day| day.month0() == month && self.days_of_month.contains(&day.day()))
     }
 
-    /// Takes in the first word or words, and returns the others.
+    /// Consumes the first word or words, and returns the others.
     fn take<'a>(&mut self, words: &'a [&'a str], expects_time: bool) -> Option<&'a [&'a str]> {
         match words {
             ["this", rest @ ..] => {
@@ -169,7 +170,8 @@ impl Phrase {
                 Some(rest)
             }
             [first, between, last, rest @ ..] if RANGE_WORDS.contains(between) => {
-                let (first, last) = (weekday(first)?, weekday(last)?);
+                let first = weekday(first)?;
+                let last = weekday(last)?;
                 self.weekdays.extend((0..=(last + 7 - first) % 7).map(|step| (first + step) % 7));
                 Some(rest)
             }
@@ -228,7 +230,7 @@ impl Phrase {
         self.take_day(month)
     }
 
-    /// One phrase has one part of the day.
+    /// Sets the part of the day. Returns `None` if the phrase has already named another.
     fn set_part_of_day(&mut self, part: PartOfDay) -> Option<()> {
         self.part_of_day.replace(part).is_none_or(|earlier| earlier == part).then_some(())
     }
@@ -242,7 +244,7 @@ impl Phrase {
         Some(())
     }
 
-    /// On the 24-hour clock. `None` where people would disagree about what is meant.
+    /// Returns the phrase's times on the 24-hour clock, or `None` where people would disagree about what is meant.
     fn times(&self) -> Option<BTreeSet<NaiveTime>> {
         let names_a_day =
             self.days_ahead.is_some() || !self.weekdays.is_empty() || !self.days_of_month.is_empty();
@@ -266,7 +268,7 @@ impl Phrase {
     }
 }
 
-/// `9`, `9:30`, `09:30:15`, `9am`, `9.30 p.m.`, `noon` or `midnight`.
+/// Parses a time such as `9`, `9:30`, `09:30:15`, `9am`, `9.30 p.m.`, `noon` or `midnight`.
 pub fn time_of_day(text: &str) -> Option<NaiveTime> {
     let text = spaced(text);
     let text = match text.trim() {
@@ -290,7 +292,7 @@ pub fn time_of_day(text: &str) -> Option<NaiveTime> {
     NaiveTime::from_hms_opt(hour, part(1), part(2))
 }
 
-/// The text with its punctuation turned into spaces, and with a dash as a word of its own.
+/// Returns the text with its punctuation turned into spaces, and with a dash as a word of its own.
 fn spaced(text: &str) -> String {
     let text = text.trim_end_matches('.').replace("a.m", "am").replace("p.m", "pm").replace(". ", " ");
     text.replace([',', '/'], " ").replace(['-', '–'], " - ")
@@ -300,12 +302,12 @@ fn weekday(word: &str) -> Option<u32> {
     position(WEEKDAYS, word.strip_suffix('s').unwrap_or(word))
 }
 
-/// Whether these are a month's name and a bare number, as in `jan 5`.
+/// Returns whether these are a month's name and a bare number, as in `jan 5`.
 fn is_date(month: &str, day: &str) -> bool {
     position(MONTHS, month).is_some() && day.parse::<u32>().is_ok()
 }
 
-/// `1st`, `22nd` or `first`.
+/// Parses an ordinal such as `1st`, `22nd` or `first`.
 fn day_of_month(word: &str) -> Option<u32> {
     if word == "first" {
         return Some(1);
@@ -314,7 +316,7 @@ fn day_of_month(word: &str) -> Option<u32> {
     digits.parse().ok().filter(|day| (1..=31).contains(day))
 }
 
-/// A cron field, in which no value means every value.
+/// Formats values as a cron field. An empty set means every value.
 fn field(values: &BTreeSet<u32>) -> String {
     if values.is_empty() {
         return "*".to_owned();

@@ -1,7 +1,10 @@
-//! Turns the arguments of a command into a job.
+//! Turns the arguments of a command tool into the process that runs the command.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::state::Shell;
 use crate::messages::ShellState;
@@ -9,24 +12,47 @@ use crate::sandbox::ProcessSpec;
 use crate::sandbox::shell::quote;
 use crate::tools::{ToolContext, ToolError};
 
-/// Just under what Linux allows in one argument.
+/// The longest command that is accepted. This is just under what Linux allows in one argument.
 const MAX_COMMAND_BYTES: usize = 128_000;
 
+// The arguments that `system_exec` and `system_exec_start` share. The model reads the doc comments on its fields.
+#[derive(Deserialize, JsonSchema)]
+pub struct CommandArguments {
+    pub command: String,
+    /// Appended to the command literally, with no shell expansion.
+    #[serde(default)]
+    pub args: Vec<String>,
+    /// For this command only; relative to the workspace.
+    #[serde(default)]
+    pub working_dir: String,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+}
+
+impl CommandArguments {
+    pub fn invocation(&self) -> Invocation<'_> {
+        let Self { command, args, working_dir, env } = self;
+        Invocation { command, args, working_dir, env, is_check: false }
+    }
+}
+
+/// A command to run, whether it comes from a tool call, a skill or the user's `--verify`.
 pub struct Invocation<'a> {
     pub command: &'a str,
     pub args: &'a [String],
     pub working_dir: &'a str,
     pub env: &'a BTreeMap<String, String>,
+    /// Whether the command is a test or another check of the agent's work.
     pub is_check: bool,
 }
 
 impl Invocation<'_> {
-    /// What the shell will do, as one line.
+    /// Returns the command and its quoted arguments as one shell line.
     pub fn line(&self) -> String {
         self.args.iter().fold(self.command.trim().to_owned(), |line, arg| format!("{line} {}", quote(arg)))
     }
 
-    /// With its folder and its variables.
+    /// Returns the shell line, preceded by its folder and its variables.
     pub fn in_full(&self, shell: &ShellState) -> String {
         let folder = match self.working_dir {
             "" => shell.folder.as_ref().map(|folder| folder.to_string_lossy()),
@@ -39,22 +65,29 @@ impl Invocation<'_> {
         format!("{folder}{env}{}", self.line())
     }
 
-    /// For the sandbox, which is yet to confine it.
-    pub fn audited(
+    /// Builds the process after checking the paths that the line names against the sandbox's policy. The caller
+    /// must still confine the process.
+    pub fn audited_process_spec(
         &self,
-        call: &ToolContext,
+        context: &ToolContext,
         shell: &Shell,
         preamble: &str,
     ) -> Result<ProcessSpec, ToolError> {
-        let job = self.job(call, shell, preamble)?;
-        call.paths()
-            .audit(&self.line(), &job.folder)
+        let spec = self.process_spec(context, shell, preamble)?;
+        context
+            .paths()
+            .audit(&self.line(), &spec.folder)
             .map_err(|refusal| format!("Nothing was run: {refusal}"))?;
-        Ok(job)
+        Ok(spec)
     }
 
-    /// `preamble` is run first, by the same shell.
-    pub fn job(&self, call: &ToolContext, shell: &Shell, preamble: &str) -> Result<ProcessSpec, ToolError> {
+    /// Builds the process that runs the command. The same shell runs `preamble` first.
+    pub fn process_spec(
+        &self,
+        context: &ToolContext,
+        shell: &Shell,
+        preamble: &str,
+    ) -> Result<ProcessSpec, ToolError> {
         let Self { command, args, .. } = *self;
         if command.trim().is_empty() {
             return Err("The command is empty.".into());
@@ -67,7 +100,7 @@ impl Invocation<'_> {
         }
         let folder = match self.working_dir {
             "" => shell.folder().to_owned(),
-            named => call.paths().resolve_folder(named)?,
+            named => context.paths().resolve_folder(named)?,
         };
         if !folder.is_dir() {
             return Err(format!("{} is not a folder, so nothing was run.", folder.display()).into());
@@ -89,7 +122,7 @@ impl Invocation<'_> {
     }
 }
 
-/// Models write bash, whatever they are told.
+/// Returns the path of bash, or of `sh` if there is no bash. Models write bash syntax whatever they are told.
 fn bash() -> PathBuf {
     if Path::new("/bin/bash").exists() { "/bin/bash".into() } else { "/bin/sh".into() }
 }

@@ -1,4 +1,5 @@
-//! `system_exec`, and the user's `--verify`: a command under a keeper.
+//! The `system_exec` tool and the user's `--verify` check. Both run one shell command to its end under a keeper, the
+//! helper process that ends everything that the command started.
 
 mod inline;
 mod invocation;
@@ -13,10 +14,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(super) use self::inline::Inline;
-use self::invocation::Invocation;
+use self::invocation::{CommandArguments, Invocation};
 pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, report_launch};
 pub(super) use self::running::{Run, not_started, timeout};
-pub use self::state::Shells;
+pub use self::state::SecretVariables;
 use self::state::{Shell, ShellStateCapture};
 use super::programs::Confined;
 use super::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
@@ -31,15 +32,8 @@ const VALIDATION: &str = "validation";
 /// cd and export carry over to your next command.
 #[derive(Deserialize, JsonSchema)]
 pub struct SystemExec {
-    command: String,
-    /// Appended to the command literally, with no shell expansion.
-    #[serde(default)]
-    args: Vec<String>,
-    /// For this command only; relative to the workspace.
-    #[serde(default)]
-    working_dir: String,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
+    #[serde(flatten)]
+    arguments: CommandArguments,
     /// Default 120.
     timeout_seconds: Option<f64>,
     /// false labels stdout and stderr.
@@ -57,11 +51,11 @@ pub struct SystemExec {
 
 impl Tool for SystemExec {
     const NAME: &str = "system_exec";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Exec];
 
     fn summary(&self) -> String {
-        format!("{} {}", self.command, self.args.join(" "))
+        format!("{} {}", self.arguments.command, self.arguments.args.join(" "))
     }
 
     fn command(&self) -> Option<CommandLine> {
@@ -76,57 +70,58 @@ impl Tool for SystemExec {
         self.invocation().in_full(shell)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        if let Some(refusal) = Shell::refusal(&call, &self.working_dir) {
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        if let Some(refusal) = Shell::refusal(&context, &self.arguments.working_dir) {
             return Ok(ToolOutput::Done(refusal));
         }
         let invocation = self.invocation();
-        let (timeout, line) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, invocation.line());
-        let mut shell = Shell::of(&call);
-        let snoop =
-            ShellStateCapture::for_line(&line, &call).filter(|_| !self.outside_sandbox).transpose()?;
-        let (job, confined) = if self.outside_sandbox {
-            // The user approves what they see, and an earlier export could change what that does.
-            (invocation.job(&call, &shell.without_variables(), "")?, Confined::No)
+        let timeout = timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?;
+        let line = invocation.line();
+        let mut shell = Shell::of(&context);
+        let capture = if self.outside_sandbox { None } else { ShellStateCapture::for_line(&line, &context)? };
+        let (spec, confined) = if self.outside_sandbox {
+            // The user approves the line that they see, so an earlier `export` must not change what it does.
+            (invocation.process_spec(&context, &shell.without_variables(), "")?, Confined::No)
         } else {
-            let preamble = snoop.as_ref().map(ShellStateCapture::preamble).unwrap_or_default();
-            (invocation.audited(&call, &shell, &preamble)?, Confined::Yes)
+            let preamble = capture.as_ref().map(ShellStateCapture::preamble).unwrap_or_default();
+            (invocation.audited_process_spec(&context, &shell, &preamble)?, Confined::Yes)
         };
-        let mut job =
-            ProcessSpec { hatches: snoop.as_ref().map(ShellStateCapture::files).unwrap_or_default(), ..job };
+        let mut spec = ProcessSpec {
+            exchange_files: capture.as_ref().map(ShellStateCapture::files).unwrap_or_default(),
+            ..spec
+        };
         let run = async {
             match confined {
-                Confined::Yes => job = call.confine(job, Network::AsSet)?,
-                Confined::No => job.env.extend(call.services.sandbox.granted_variables(&call.permit)),
+                Confined::Yes => spec = context.confine(spec, Network::AsSet)?,
+                Confined::No => spec.env.extend(context.services.sandbox.granted_variables(&context.permit)),
             }
             let merge = self.merge_output.unwrap_or(true);
-            Run { job, timeout, merge }.finish(&call, async { call.record_intent(Effect::Command) }).await
+            Run { spec, timeout, merge }
+                .finish(&context, async { context.record_intent(Effect::Command) })
+                .await
         };
-        let result = call.tracked(&line, confined, run).await?;
-        snoop.into_iter().for_each(|snoop| shell.take_in(&snoop));
-        Ok(ToolOutput::Done(shell.annotate(self.with_line(&call, result))))
+        let result = context.run_tracked(&line, confined, run).await?;
+        if let Some(capture) = capture {
+            shell.apply_changes(&capture);
+        }
+        Ok(ToolOutput::Done(shell.annotate(self.record_command_line(&context, result))))
     }
 }
 
 impl SystemExec {
     fn invocation(&self) -> Invocation<'_> {
-        let Self { command, args, working_dir, env, .. } = self;
-        Invocation {
-            command,
-            args,
-            working_dir,
-            env,
-            is_check: self.purpose.trim().eq_ignore_ascii_case(VALIDATION),
-        }
+        let is_check = self.purpose.trim().eq_ignore_ascii_case(VALIDATION);
+        Invocation { is_check, ..self.arguments.invocation() }
     }
 
-    /// Adds the command as a shell line with its folder, from which the review learns what has been checked.
-    fn with_line(&self, call: &ToolContext, result: ToolResult) -> ToolResult {
-        let folder = call.shell.folder.as_ref().map(|folder| call.paths().show(folder).into());
+    /// Records the command and its folder in the result, as one shell line. The review of the agent's answer reads
+    /// it to learn what has been checked.
+    fn record_command_line(&self, context: &ToolContext, result: ToolResult) -> ToolResult {
+        let folder = context.shell.folder.as_ref().map(|folder| context.paths().show(folder).into());
         let invocation = self.invocation();
         let line = invocation.in_full(&ShellState { folder, ..ShellState::default() });
-        // Models name the workspace by its full path in one line, and leave it out in the next.
-        let line = Some(line.replace(&format!("cd {}", call.paths().workspace().display()), "cd ."));
+        // Models give the workspace's full path in one line and omit it in the next, so it is normalized.
+        let line = Some(line.replace(&format!("cd {}", context.paths().workspace().display()), "cd ."));
         if invocation.is_check {
             ToolResult { validates: line, ..result }
         } else {
@@ -135,28 +130,30 @@ impl SystemExec {
     }
 }
 
-/// Runs the user's own check. It stores no intent, so after a crash it is simply run again.
-pub async fn verify(call: ToolContext, command: String) -> Entry {
+/// Runs the user's `--verify` command. It stores no intent, so after a crash it is simply run again.
+pub async fn verify(context: ToolContext, command: String) -> Entry {
     let check =
         Invocation { command: &command, args: &[], working_dir: "", env: &BTreeMap::new(), is_check: true };
     let run = async {
-        let job = call.confine(check.job(&call, &Shell::of(&call), "")?, Network::AsSet)?;
-        Run { job, timeout: VERIFY_TIMEOUT, merge: true }.finish(&call, async { Ok(()) }).await
+        let spec =
+            context.confine(check.process_spec(&context, &Shell::of(&context), "")?, Network::AsSet)?;
+        Run { spec, timeout: VERIFY_TIMEOUT, merge: true }.finish(&context, async { Ok(()) }).await
     };
-    // What a check leaves behind can be undone, and is no edit that would make it stale.
-    let result = match call.tracked(&command, Confined::Yes, run).await {
+    // The files that a check changes can be undone, but do not count as edits, which would make the check stale.
+    let result = match context.run_tracked(&command, Confined::Yes, run).await {
         Ok(result) => ToolResult { changed: Vec::new(), ..result },
         Err(problem) => ToolResult::failure(problem.to_string()),
     };
-    call.services.log.discard_spool(&call.id);
+    context.services.log.discard_spool(&context.id);
     Entry::Verified { command, result }
 }
 
-/// The result of a command that was started and has none. It is never run again.
-pub async fn report_interrupted(call: ToolContext, arguments: &str) -> Result<ToolOutput, ToolError> {
-    let has_ended = await_unlock(&call.services.log.spool_path(&call.id)).await;
-    let (taken_back, changed) = call.finish(None).await?;
-    let printed = match call.services.log.spool_excerpt(&call.id, call.max_output_chars())? {
+/// Builds the result of a command that was started before a stop or a crash, and has no result. Such a command is
+/// never run again.
+pub async fn report_interrupted(context: ToolContext, arguments: &str) -> Result<ToolOutput, ToolError> {
+    let has_ended = await_unlock(&context.services.log.spool_path(&context.id)).await;
+    let (git_reverted, changed) = context.finish_tracking(None).await?;
+    let printed = match context.services.log.spool_excerpt(&context.id, context.max_output_chars())? {
         output if output.is_empty() => "It had printed nothing.".to_owned(),
         output => format!("It had printed:\n{output}"),
     };
@@ -165,12 +162,34 @@ pub async fn report_interrupted(call: ToolContext, arguments: &str) -> Result<To
          done all, part or none of its work. Check before you run it again. {printed}",
         if has_ended { "" } else { ", and it may still be running" }
     );
-    let text = text + &taken_back.map(|note| format!("\n[{note}]")).unwrap_or_default();
-    let spec = super::arguments::spec::<SystemExec>(SystemExec::NAME);
-    let command = super::arguments::parse::<SystemExec>(&spec, arguments, SystemExec::tidy);
+    let text = text + &git_reverted.map(|note| format!("\n[{note}]")).unwrap_or_default();
+    let tool_spec = super::arguments::spec::<SystemExec>(SystemExec::NAME);
+    let command =
+        super::arguments::parse::<SystemExec>(&tool_spec, arguments, SystemExec::normalize_arguments);
     let result = ToolResult { changed, ..ToolResult::failure(text) };
     Ok(ToolOutput::Done(match command {
-        Ok(command) => command.with_line(&call, result),
+        Ok(command) => command.record_command_line(&context, result),
         Err(_) => result,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::arguments::spec;
+
+    #[test]
+    fn both_command_tools_begin_with_the_shared_arguments() {
+        let beginning = r#"{"type":"object","properties":{"command":{"type":"string"},"args":{"#;
+        let exec = spec::<SystemExec>(SystemExec::NAME).parameters;
+        let start = spec::<StartJob>(StartJob::NAME).parameters;
+        for schema in [&exec, &start] {
+            assert!(
+                schema.starts_with(beginning) && schema.ends_with(r#""required":["command"]}"#),
+                "{schema}"
+            );
+        }
+        assert!(exec.contains("Appended to the command") && exec.contains("For this command only"), "{exec}");
+        assert_eq!(start.matches("description").count(), 1, "only the timeout is described: {start}");
+    }
 }

@@ -1,4 +1,4 @@
-//! Runs a job to its end while its output is stored, and tells the model how it went.
+//! Runs a process to its end while storing its output, and builds the result for the model.
 
 use std::time::Duration;
 
@@ -12,31 +12,32 @@ use crate::tools::{ToolContext, ToolError};
 
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
 
-/// A job that is ready to start.
+/// A process that is ready to run in the foreground.
 pub struct Run {
-    pub job: ProcessSpec,
+    pub spec: ProcessSpec,
     pub timeout: Duration,
-    /// Whether both streams share one pipe.
+    /// Whether stdout and stderr share one pipe.
     pub merge: bool,
 }
 
 impl Run {
-    /// `before_start` is awaited when nothing else can fail any more.
+    /// Starts the process and waits for its end. `before_start` is awaited at the last moment before the start, when
+    /// no preparation can fail any more.
     pub async fn finish(
         self,
-        call: &ToolContext,
+        context: &ToolContext,
         before_start: impl Future<Output = journal::Result<()>>,
     ) -> Result<ToolResult, ToolError> {
-        let services = &call.services;
-        let spool = services.log.create_spool(&call.id)?;
-        let job = services
-            .keeper_pool
-            .with_shortcut(ProcessSpec { lock: Some(services.log.spool_path(&call.id)), ..self.job });
-        let ready = services.keeper_pool.prepare(&job, self.merge).await.map_err(not_started)?;
+        let services = &context.services;
+        let spool = services.log.create_spool(&context.id)?;
+        let spec = ProcessSpec { lock: Some(services.log.spool_path(&context.id)), ..self.spec };
+        let ready = services.keeper_pool.prepare(&spec, self.merge).await.map_err(not_started)?;
         before_start.await?;
-        let end = follow(ready.start().await, Recorder::new(spool, &services.secrets), self.timeout).await?;
+        let end =
+            wait_for_exit(ready.start().await, OutputRecorder::new(spool, &services.secrets), self.timeout)
+                .await?;
 
-        let output = services.log.spool_excerpt(&call.id, call.max_output_chars())?;
+        let output = services.log.spool_excerpt(&context.id, context.max_output_chars())?;
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
         let note = end.note.as_ref().map(|note| format!("\n[{note}]")).unwrap_or_default();
@@ -45,7 +46,7 @@ impl Run {
     }
 }
 
-/// From a tool's `timeout_seconds`.
+/// Converts a tool's `timeout_seconds` argument. A missing or non-positive value gives `default`.
 pub fn timeout(seconds: Option<f64>, default: Duration) -> Result<Duration, ToolError> {
     match seconds.filter(|&seconds| seconds > 0.0) {
         Some(seconds) if seconds > MAX_TIMEOUT_SECONDS => {
@@ -59,15 +60,17 @@ pub fn not_started(error: std::io::Error) -> ToolError {
     format!("The command could not be started: {error}").into()
 }
 
-struct End {
+/// How a process ended.
+struct Completion {
     exit: Exit,
     timed_out: bool,
+    /// The number of background processes that it left behind, and that the keeper ended.
     stragglers: usize,
-    /// Says that the output is not Unicode, or that some of it was overwritten.
+    /// A warning that the output is not Unicode, or that some of it was overwritten.
     note: Option<String>,
 }
 
-impl End {
+impl Completion {
     fn describe(&self, timeout: Duration) -> String {
         if self.timed_out {
             let seconds = timeout.as_secs_f64();
@@ -81,7 +84,12 @@ impl End {
     }
 }
 
-async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration) -> Result<End, ToolError> {
+/// Records the output of a process until it ends, and cancels the process when the timeout passes.
+async fn wait_for_exit(
+    mut process: Process,
+    mut recorder: OutputRecorder,
+    timeout: Duration,
+) -> Result<Completion, ToolError> {
     let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
     let mut timed_out = false;
     loop {
@@ -90,7 +98,7 @@ async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration)
                 Output::Printed(stream, bytes) => recorder.record(stream, &bytes, false)?,
                 Output::Ended { exit, stragglers } => {
                     let note = recorder.finish()?;
-                    return Ok(End { exit, timed_out, stragglers, note });
+                    return Ok(Completion { exit, timed_out, stragglers, note });
                 }
             },
             () = &mut deadline, if !timed_out => {
@@ -101,8 +109,9 @@ async fn follow(mut process: Process, mut recorder: Recorder, timeout: Duration)
     }
 }
 
-/// Turns the bytes of both streams into stored text, as a terminal would show it and with no secret in it.
-struct Recorder {
+/// Turns the bytes of stdout and stderr into stored text, rendered as a terminal would show it and with secrets
+/// redacted.
+struct OutputRecorder {
     spool: Spool,
     secrets: Secrets,
     streams: [Redactor; 2],
@@ -110,7 +119,7 @@ struct Recorder {
     screen: Screen,
 }
 
-impl Recorder {
+impl OutputRecorder {
     fn new(spool: Spool, secrets: &Secrets) -> Self {
         Self {
             spool,
@@ -136,7 +145,7 @@ impl Recorder {
         Ok(self.spool.write(&update.text)?)
     }
 
-    /// Returns a note if the stored text may mislead.
+    /// Flushes both streams, and returns a note if the stored text may mislead.
     fn finish(mut self) -> Result<Option<String>, ToolError> {
         self.record(Stream::Stdout, &[], true)?;
         self.record(Stream::Stderr, &[], true)?;

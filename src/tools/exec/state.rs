@@ -1,7 +1,8 @@
 //! Carries the working folder and the exported variables from one command to the next.
 //!
-//! Each command gets a new shell, so that nothing is lost with one. A line that could change the state has its
-//! shell write it down before and after, and the difference goes into the call's result.
+//! Each command gets a new shell, so that no state is lost when a shell dies. If a line could change the state, its
+//! shell dumps the folder and the environment before and after the line. The difference is stored in the call's
+//! result, and applied to the next shell. Values that may be secrets are kept in memory only.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,31 +15,35 @@ use crate::sandbox::ExchangeFile;
 use crate::sandbox::shell::{self, quote};
 use crate::tools::{ToolContext, ToolError};
 
-const CHANGE_STATE: &[&str] =
+/// The shell builtins that can change the working folder or the environment.
+const STATE_CHANGING_BUILTINS: &[&str] =
     &["cd", "pushd", "popd", "export", "unset", "declare", "typeset", "set", "source", ".", "eval"];
-/// The shell keeps these itself.
+/// These variables are not carried over, because the shell sets them itself.
 const NOT_CARRIED: &[&str] = &["_", "PWD", "SHLVL"];
 const SECRET_WORDS: &[&str] =
     &["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL", "COOKIE", "DSN", "WEBHOOK"];
 const MAX_VARIABLES: usize = 200;
 const MAX_VALUE_BYTES: usize = 8_000;
 
-/// The values that are not stored, by agent and name.
+/// The values of exported variables that may be secrets, by agent and name. They are kept in memory and never
+/// stored.
 #[derive(Default)]
-pub struct Shells(DashMap<(AgentId, String), String>);
+pub struct SecretVariables(DashMap<(AgentId, String), String>);
 
-/// An agent's shell during one call.
+/// The state of an agent's shell during one call, and the notes about it for the model.
 pub struct Shell<'a> {
-    call: &'a ToolContext,
+    context: &'a ToolContext,
     state: ShellState,
     notes: Vec<String>,
 }
 
 impl<'a> Shell<'a> {
-    pub fn of(call: &'a ToolContext) -> Self {
-        let mut shell = Self { call, state: ShellState::clone(&call.shell), notes: Vec::new() };
+    /// Restores the state that the agent's earlier commands left. Secret variables that a restart has lost are
+    /// dropped, with a note.
+    pub fn of(context: &'a ToolContext) -> Self {
+        let mut shell = Self { context, state: ShellState::clone(&context.shell), notes: Vec::new() };
         let is_lost = |name: &String, variable: &mut Variable| {
-            *variable == Variable::Withheld && withheld(call, name).is_none()
+            *variable == Variable::Withheld && withheld(context, name).is_none()
         };
         let lost: Vec<String> = shell.state.variables.extract_if(.., is_lost).map(|(name, _)| name).collect();
         if !lost.is_empty() {
@@ -50,36 +55,38 @@ impl<'a> Shell<'a> {
         shell
     }
 
-    /// A command that was meant for one folder must not run in another.
-    pub fn refusal(call: &ToolContext, working_dir: &str) -> Option<ToolResult> {
-        let folder = call.shell.folder.as_ref().filter(|_| working_dir.is_empty())?;
+    /// Returns a failed result if the shell's folder no longer exists, because a command that was meant for one
+    /// folder must not run in another. The result moves the shell back to the workspace.
+    pub fn refusal(context: &ToolContext, working_dir: &str) -> Option<ToolResult> {
+        let folder = context.shell.folder.as_ref().filter(|_| working_dir.is_empty())?;
         if folder.canonicalize().is_ok_and(|real| real == *folder && real.is_dir()) {
             return None;
         }
-        let name = call.paths().show(folder);
+        let name = context.paths().show(folder);
         let text =
             format!("Nothing was run: your shell was in {name}, which is gone. It is now in the workspace.");
-        let state = ShellState { folder: None, ..ShellState::clone(&call.shell) };
+        let state = ShellState { folder: None, ..ShellState::clone(&context.shell) };
         Some(ToolResult { shell: Some(state.into()), ..ToolResult::failure(text) })
     }
 
     pub fn without_variables(&self) -> Self {
         let state = ShellState { folder: self.state.folder.clone(), variables: BTreeMap::new() };
-        Self { call: self.call, state, notes: Vec::new() }
+        Self { context: self.context, state, notes: Vec::new() }
     }
 
     pub fn folder(&self) -> &Path {
-        self.state.folder.as_deref().unwrap_or(self.call.paths().workspace())
+        self.state.folder.as_deref().unwrap_or(self.context.paths().workspace())
     }
 
-    /// Those to set, and those to unset.
+    /// Returns the variables to set, and the names of those to unset.
     pub fn variables(&self) -> (Vec<(String, String)>, Vec<String>) {
-        let (mut set, mut unset) = (Vec::new(), Vec::new());
+        let mut set = Vec::new();
+        let mut unset = Vec::new();
         for (name, variable) in &self.state.variables {
             match variable {
                 Variable::Set(value) => set.push((name.clone(), value.clone())),
                 Variable::Withheld => {
-                    set.extend(withheld(self.call, name).map(|value| (name.clone(), value)))
+                    set.extend(withheld(self.context, name).map(|value| (name.clone(), value)))
                 }
                 Variable::Unset => unset.push(name.clone()),
             }
@@ -87,12 +94,13 @@ impl<'a> Shell<'a> {
         (set, unset)
     }
 
-    pub fn take_in(&mut self, snoop: &ShellStateCapture) {
-        let Some(before) = snoop.before.read() else { return };
-        let Some(after) = snoop.after.read() else {
-            return self.notes.push(
-                "no cd or export carries over from a shell that ends by exec, a trap or a signal".to_owned(),
-            );
+    /// Applies the changes that a finished command made to its folder and environment.
+    pub fn apply_changes(&mut self, capture: &ShellStateCapture) {
+        let Some(before) = capture.before.read() else { return };
+        let Some(after) = capture.after.read() else {
+            let note = "no cd or export carries over from a shell that ends by exec, a trap or a signal";
+            self.notes.push(note.to_owned());
+            return;
         };
         let (Some((old_folder, old)), Some((folder, new))) = (parse(&before), parse(&after)) else { return };
         if folder != old_folder {
@@ -106,15 +114,18 @@ impl<'a> Shell<'a> {
         }
     }
 
+    /// Adds the notes to the result, and the new state if it has changed.
     pub fn annotate(mut self, mut result: ToolResult) -> ToolResult {
-        let place = self.state.folder.as_ref().map(|folder| self.call.paths().show(folder));
-        self.notes.extend(place.map(|place| format!("your shell is in {place}")));
+        if let Some(folder) = &self.state.folder {
+            let place = self.context.paths().show(folder);
+            self.notes.push(format!("your shell is in {place}"));
+        }
         result.text.extend(self.notes.iter().map(|note| format!("\n[{note}]")));
-        ToolResult { shell: (self.state != *self.call.shell).then(|| self.state.into()), ..result }
+        ToolResult { shell: (self.state != *self.context.shell).then(|| self.state.into()), ..result }
     }
 
     fn enter(&mut self, folder: &str) {
-        let paths = self.call.paths();
+        let paths = self.context.paths();
         let real = paths.resolve_folder(folder).ok().filter(|real| real.is_dir());
         if real.is_none() {
             self.notes
@@ -124,15 +135,19 @@ impl<'a> Shell<'a> {
     }
 
     fn export(&mut self, name: &str, value: &str) {
-        let (services, variables) = (&self.call.services, &mut self.state.variables);
+        let services = &self.context.services;
+        let variables = &mut self.state.variables;
         if value.len() > MAX_VALUE_BYTES
             || (variables.len() >= MAX_VARIABLES && !variables.contains_key(name))
         {
             let note = format!("at most {MAX_VARIABLES} variables of {MAX_VALUE_BYTES} bytes carry over");
-            return self.notes.extend((!self.notes.contains(&note)).then_some(note));
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+            return;
         }
         let variable = if may_be_secret(name, value) || services.secrets.occur_in(value) {
-            services.shells.0.insert((self.call.agent.clone(), name.to_owned()), value.to_owned());
+            services.shells.0.insert((self.context.agent.clone(), name.to_owned()), value.to_owned());
             Variable::Withheld
         } else {
             Variable::Set(value.to_owned())
@@ -141,11 +156,13 @@ impl<'a> Shell<'a> {
     }
 }
 
-fn withheld(call: &ToolContext, name: &str) -> Option<String> {
-    call.services.shells.0.get(&(call.agent.clone(), name.to_owned())).map(|value| value.clone())
+/// Returns the value of a secret variable, if it is still in memory.
+fn withheld(context: &ToolContext, name: &str) -> Option<String> {
+    context.services.shells.0.get(&(context.agent.clone(), name.to_owned())).map(|value| value.clone())
 }
 
-/// By its name, by a password in an address, or by a long run of mixed letters and digits.
+/// Guesses whether a variable is a secret from its name, from a password in a URL, or from a long run of mixed
+/// letters and digits.
 fn may_be_secret(name: &str, value: &str) -> bool {
     let is_random =
         |run: &str| run.len() >= 20 && run.contains(char::is_numeric) && run.contains(char::is_alphabetic);
@@ -156,37 +173,42 @@ fn may_be_secret(name: &str, value: &str) -> bool {
         || (!value.starts_with('/') && value.split(|c: char| !c.is_alphanumeric()).any(is_random))
 }
 
-/// Where a shell writes down its state.
+/// The two files to which a shell dumps its state, before and after a command.
 pub struct ShellStateCapture {
     before: ExchangeFile,
     after: ExchangeFile,
 }
 
 impl ShellStateCapture {
-    /// `None` if the line cannot change the state, as most cannot.
-    pub fn for_line(line: &str, call: &ToolContext) -> Option<Result<Self, ToolError>> {
+    /// Creates the files, or returns `None` if the line cannot change the state. Most lines cannot.
+    pub fn for_line(line: &str, context: &ToolContext) -> Result<Option<Self>, ToolError> {
         let assigns = |name: &str| line.contains(&format!("{name}="));
         let may_change =
-            shell::commands(line).iter().any(|command| CHANGE_STATE.contains(&command.program()))
-                || call.shell.variables.keys().map(String::as_str).chain(["PATH"]).any(assigns);
-        let hatch = || call.services.sandbox.hatch().map_err(not_started);
-        may_change.then(|| Ok(Self { before: hatch()?, after: hatch()? }))
+            shell::commands(line).iter().any(|command| STATE_CHANGING_BUILTINS.contains(&command.program()))
+                || context.shell.variables.keys().map(String::as_str).chain(["PATH"]).any(assigns);
+        if !may_change {
+            return Ok(None);
+        }
+        let create_file = || context.services.sandbox.exchange_file().map_err(not_started);
+        Ok(Some(Self { before: create_file()?, after: create_file()? }))
     }
 
-    /// They hold the whole environment, so no crash may leave them behind.
+    /// Returns the paths of the files. They hold the whole environment, so they must be removed even after a crash.
     pub fn files(&self) -> Vec<PathBuf> {
         vec![self.before.name().into(), self.after.name().into()]
     }
 
-    /// It has no line break, so that the line numbers in errors stay right.
+    /// Returns the shell code that dumps the state now and again at exit. It has no line break, so that the line
+    /// numbers in the shell's errors stay right.
     pub fn preamble(&self) -> String {
-        let dump = |hatch: &ExchangeFile| {
-            format!(r#"{{ printf '%s\0' "$PWD"; /usr/bin/env -0; }} 2>/dev/null >{}"#, quote(&hatch.name()))
+        let dump = |file: &ExchangeFile| {
+            format!(r#"{{ printf '%s\0' "$PWD"; /usr/bin/env -0; }} 2>/dev/null >{}"#, quote(&file.name()))
         };
         format!("{}; trap {} EXIT; ", dump(&self.before), quote(&format!("{} || :", dump(&self.after))))
     }
 }
 
+/// Splits a dump into the folder and the variables that carry over.
 fn parse(dump: &str) -> Option<(&str, BTreeMap<&str, &str>)> {
     let (folder, variables) = dump.strip_suffix('\0')?.split_once('\0')?;
     let is_carried =

@@ -1,4 +1,4 @@
-//! What an edit changed, for the user's eyes. The model never reads it.
+//! Builds the diff of an edit, which is shown to the user. The model never reads it.
 
 use std::time::Duration;
 
@@ -12,10 +12,11 @@ use crate::messages::text::{clip, count};
 const MAX_FILE_BYTES: usize = 2 << 20;
 const MAX_LINES: usize = 400;
 const MAX_LINE_CHARS: usize = 500;
-/// After this, the diff is still right, but may not be the shortest.
+/// The time limit of the diff algorithm. A diff that takes longer is still correct, but may not be the shortest.
 const TIMEOUT: Duration = Duration::from_millis(30);
 
-/// The hunks of a unified diff, or why there are none. `None` for a large file, and if nothing changed.
+/// Returns the hunks of a unified diff, or a note that one version is not text. It returns `None` if the file is
+/// large or if nothing changed.
 pub fn diff(
     old: &[u8],
     new: &[u8],
@@ -37,10 +38,9 @@ pub fn diff(
     let whole = changes.unified_diff().context_radius(2).missing_newline_hint(false).to_string();
     let mut lines = whole.lines();
     let mut shown: Vec<_> = lines.by_ref().take(MAX_LINES).map(|line| clip(line, MAX_LINE_CHARS)).collect();
-    shown.extend(
-        Some(lines.count())
-            .filter(|&more| more > 0)
-            .map(|more| format!("({} more)", count(more, "line")).into()),
-    );
+    let omitted = lines.count();
+    if omitted > 0 {
+        shown.push(format!("({} more)", count(omitted, "line")).into());
+    }
     (!shown.is_empty()).then(|| shown.join("\n"))
 }

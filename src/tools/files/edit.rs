@@ -1,10 +1,10 @@
-//! The one way in which a tool changes a file: note the hashes in the journal, then replace it in one step.
+//! Changes a file in a way that survives a crash.
 //!
-//! After a crash the hashes show whether the write happened, so it is neither lost nor done twice.
+//! An edit stores the file's old and new hashes in the journal, and then replaces the file atomically. After a crash
+//! the hashes show whether the write happened, so it is neither lost nor done twice.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
 
 use encoding_rs::Encoding;
 
@@ -18,53 +18,57 @@ use crate::tools::{ToolContext, ToolError};
 
 const MAX_SHOWN_LINES: usize = 40;
 
-/// The file as an edit finds it.
+/// The state of a file before an edit.
 pub struct Target<'a> {
     pub path: &'a Path,
+    /// The path as it is shown to the model.
     pub name: &'a str,
+    /// The contents, or `None` if the file does not exist.
     pub bytes: Option<&'a [u8]>,
-    /// It has changed since this agent last read or wrote it.
+    /// Whether the file has changed since this agent last read or wrote it.
     pub is_stale: bool,
-    /// This agent has never read or written it.
+    /// Whether this agent has never read or written the file.
     pub is_unread: bool,
 }
 
+/// The new contents of a file, and how to report them.
 pub struct Change {
     pub bytes: Vec<u8>,
-    /// What to tell the model.
-    pub said: String,
+    /// The text of the result for the model.
+    pub message: String,
     /// Whether the agent knows all of the new contents without reading them.
     pub is_whole: bool,
     /// The encoding in which the diff reads the file, if one is known.
     pub encoding: Option<&'static Encoding>,
 }
 
+/// Checks that `path` may be written, and replaces the file with what `change` makes of its current state.
 pub fn edit(
-    call: &ToolContext,
+    context: &ToolContext,
     path: &str,
     change: impl FnOnce(&Target) -> Result<Change, ToolError>,
 ) -> Result<ToolResult, ToolError> {
-    edit_at(call, call.paths().resolve(path, Access::Write)?, change)
+    edit_at(context, context.paths().resolve(path, Access::Write)?, change)
 }
 
-/// For a path that has been resolved and judged.
+/// Works like [`edit`], for a path that the caller has already resolved and checked.
 pub fn edit_at(
-    call: &ToolContext,
+    context: &ToolContext,
     path: PathBuf,
     change: impl FnOnce(&Target) -> Result<Change, ToolError>,
 ) -> Result<ToolResult, ToolError> {
-    let name = call.paths().show(&path);
-    let _alone = call.services.editing.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = context.paths().show(&path);
+    let _guard = context.services.edit_lock.lock();
     let bytes = load(&path, &name)?;
     let before = bytes.as_deref().map(Digest::of);
-    if let Some(result) = reconcile(call, before.as_ref(), &name)? {
+    if let Some(result) = reconcile(context, before.as_ref(), &name)? {
         return Ok(result);
     }
     if fs::metadata(&path).is_ok_and(|metadata| metadata.permissions().readonly()) {
         return Err(format!("{name} is read-only, so it was left as it is.").into());
     }
 
-    let known = call.known_files.get(&path);
+    let known = context.known_files.get(&path);
     let is_stale = known.is_some() && known != before.as_ref();
     let mut change = change(&Target {
         path: &path,
@@ -73,8 +77,8 @@ pub fn edit_at(
         is_stale,
         is_unread: known.is_none(),
     })?;
-    if call.paths().is_in_private_tmp(&path) {
-        change.said += " This /tmp is private: the user does not see it, and it goes when the task ends.";
+    if context.paths().is_in_private_tmp(&path) {
+        change.message += " This /tmp is private: the user does not see it, and it goes when the task ends.";
     }
     let after = Digest::of(&change.bytes);
     let is_known = change.is_whole || (known.is_some() && !is_stale);
@@ -85,31 +89,44 @@ pub fn edit_at(
             bytes.as_deref().unwrap_or_default(),
             &change.bytes,
             change.encoding,
-            &call.services.secrets,
+            &context.services.secrets,
         ),
-        ..ToolResult::success(call.services.secrets.hide(&change.said))
+        ..ToolResult::success(context.services.secrets.hide(&change.message))
     };
-    call.record_intent(Effect::Write { path: path.clone(), before, after, result: result.clone().into() })?;
-    call.write(&path, &change.bytes)
+    context.record_intent(Effect::Write {
+        path: path.clone(),
+        before,
+        after,
+        result: result.clone().into(),
+    })?;
+    context
+        .write(&path, &change.bytes)
         .map_err(|error| format!("{name} cannot be written, and is as it was: {error}"))?;
     Ok(result)
 }
 
-/// The start of a text as one side of a diff, for a person who is asked to approve it.
-pub fn marked(sign: char, text: &str) -> String {
-    let lines = text.lines().take(MAX_SHOWN_LINES).map(|line| format!("{sign} {}\n", clip(line, 500)));
-    let more = text
-        .lines()
-        .count()
-        .checked_sub(MAX_SHOWN_LINES + 1)
-        .map(|more| format!("({} more)\n", count(more + 1, "line")));
-    lines.chain(more).collect()
+/// Formats the start of a text as one side of a diff, with `sign` before each line, for an approval request.
+pub fn diff_preview(sign: char, text: &str) -> String {
+    let mut preview: String =
+        text.lines().take(MAX_SHOWN_LINES).map(|line| format!("{sign} {}\n", clip(line, 500))).collect();
+    let omitted = text.lines().count().saturating_sub(MAX_SHOWN_LINES);
+    if omitted > 0 {
+        preview += &format!("({} more)\n", count(omitted, "line"));
+    }
+    preview
 }
 
-/// The model is shown a mark where a file holds a key. Writing that mark back would destroy the key.
-pub fn protect_secrets(call: &ToolContext, target: &Target, old: &str, new: &str) -> Result<(), ToolError> {
-    if new.contains(Secrets::MARK) && call.services.secrets.occur_in(old) {
-        let (name, mark) = (target.name, Secrets::MARK);
+/// Refuses to write the redaction marker to a file that holds a key. The model sees the marker in place of the key,
+/// so writing it back would destroy the key.
+pub fn protect_secrets(
+    context: &ToolContext,
+    target: &Target,
+    old: &str,
+    new: &str,
+) -> Result<(), ToolError> {
+    if new.contains(Secrets::MARK) && context.services.secrets.occur_in(old) {
+        let name = target.name;
+        let mark = Secrets::MARK;
         return Err(
             format!("{name} holds a key that you see as {mark}. Use patch on the text around it.").into()
         );
@@ -117,10 +134,17 @@ pub fn protect_secrets(call: &ToolContext, target: &Target, old: &str, new: &str
     Ok(())
 }
 
-/// The result of this call, if an earlier try got as far as the write. `None` if the write is still to be done.
-fn reconcile(call: &ToolContext, now: Option<&Digest>, name: &str) -> Result<Option<ToolResult>, ToolError> {
-    let Some(Effect::Write { path, before, after, result }) = call.earlier_intent()? else { return Ok(None) };
-    discard_draft(&path, &call.id);
+/// Returns the stored result if an earlier attempt at this call completed its write, or `None` if the write is
+/// still to be done. `now` is the file's current hash. It fails if something else has changed the file since.
+fn reconcile(
+    context: &ToolContext,
+    now: Option<&Digest>,
+    name: &str,
+) -> Result<Option<ToolResult>, ToolError> {
+    let Some(Effect::Write { path, before, after, result }) = context.stored_intent()? else {
+        return Ok(None);
+    };
+    discard_draft(&path, &context.id);
     if now == Some(&after) {
         return Ok(Some(*result));
     } else if now != before.as_ref() {

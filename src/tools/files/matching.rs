@@ -5,28 +5,31 @@ use std::ops::Range;
 use super::numbered;
 use crate::messages::text::{clip, head};
 
-/// Bounds on the search for the closest text, which keep a failed patch quick.
+/// Limits the search for the closest text, so that a failed patch stays quick.
 const MAX_LINES_COMPARED: usize = 50_000;
 const MAX_LINES_SHOWN: usize = 12;
 
-/// What to replace, narrowed to the part that differs.
+/// The ranges to replace and their replacement, narrowed to the part that differs.
 #[derive(Debug, PartialEq)]
-pub struct Found {
+pub struct Replacement {
     pub ranges: Vec<Range<usize>>,
     pub new: String,
-    /// Such as "lines 3, 8".
-    pub places: String,
+    /// Where the matches are, in words such as "lines 3, 8".
+    pub location: String,
 }
 
-/// `text` has plain line feeds. The error is for the model.
-pub fn find(text: &str, old: &str, new: &str, replace_all: bool) -> Result<Found, String> {
-    let (mut old, mut new) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+/// Finds `old` in `text`, whose lines must end in plain line feeds. If `old` was pasted with line numbers, it is
+/// tried again without them. The error is a message for the model.
+pub fn find(text: &str, old: &str, new: &str, replace_all: bool) -> Result<Replacement, String> {
+    let mut old = old.replace("\r\n", "\n");
+    let mut new = new.replace("\r\n", "\n");
     if old.is_empty() {
         return Err("old_string is empty. Quote the text next to the place, or use write_file.".to_owned());
     }
     let mut starts = occurrences(text, &old, replace_all);
     if starts.is_empty() && old.lines().all(|line| without_number(line).is_some()) {
-        (old, new) = (strip_numbers(&old), strip_numbers(&new));
+        old = strip_numbers(&old);
+        new = strip_numbers(&new);
         starts = occurrences(text, &old, replace_all);
         // What follows a line number begins a line.
         starts.retain(|&at| at == 0 || text.as_bytes()[at - 1] == b'\n');
@@ -34,23 +37,25 @@ pub fn find(text: &str, old: &str, new: &str, replace_all: bool) -> Result<Found
     if starts.is_empty() {
         return Err(format!("old_string is not in it.{}", closest(text, &old)));
     }
-    let places = places(text, &starts);
+    let location = describe_lines(text, &starts);
     if starts.len() > 1 && !replace_all {
         return Err(format!(
-            "old_string occurs at {places}. Quote more of the text around it, or set replace_all."
+            "old_string occurs at {location}. Quote more of the text around it, or set replace_all."
         ));
     }
     if old == new {
         return Err("old_string and new_string are the same.".to_owned());
     }
     let same_start = shared_length(old.chars(), new.chars());
-    let (old, new) = (old.split_at(same_start).1, new.split_at(same_start).1);
+    let old = old.split_at(same_start).1;
+    let new = new.split_at(same_start).1;
     let same_end = shared_length(old.chars().rev(), new.chars().rev());
     let ranges = starts.iter().map(|at| at + same_start..at + same_start + old.len() - same_end).collect();
-    Ok(Found { ranges, new: new.split_at(new.len() - same_end).0.to_owned(), places })
+    Ok(Replacement { ranges, new: new.split_at(new.len() - same_end).0.to_owned(), location })
 }
 
-/// A match that overlaps the only other one still makes a single replacement ambiguous.
+/// Returns the byte offsets at which `old` occurs. A match that overlaps the only other one is included for a
+/// single replacement, since it makes that replacement ambiguous.
 fn occurrences(text: &str, old: &str, replace_all: bool) -> Vec<usize> {
     let Some(first_char) = old.chars().next() else { return Vec::new() };
     let mut starts: Vec<usize> = text.match_indices(old).map(|(at, _)| at).collect();
@@ -61,11 +66,12 @@ fn occurrences(text: &str, old: &str, replace_all: bool) -> Vec<usize> {
     starts
 }
 
+/// Returns the length in bytes of the common prefix of two sequences of characters.
 fn shared_length(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
     a.zip(b).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
 }
 
-/// The rest of a line that begins with a number as `read_file`, `cat -n` or `grep -n` prints it.
+/// Returns the rest of a line that begins with a line number, as `read_file`, `cat -n` or `grep -n` prints it.
 fn without_number(line: &str) -> Option<&str> {
     let rest = line.trim_start_matches(' ').strip_prefix(|c: char| c.is_ascii_digit())?;
     let rest = rest.trim_start_matches(|c: char| c.is_ascii_digit());
@@ -76,7 +82,7 @@ fn strip_numbers(text: &str) -> String {
     text.split_inclusive('\n').map(|line| without_number(line).unwrap_or(line)).collect()
 }
 
-fn places(text: &str, starts: &[usize]) -> String {
+fn describe_lines(text: &str, starts: &[usize]) -> String {
     let line = |&at: &usize| (memchr::memchr_iter(b'\n', &text.as_bytes()[..at]).count() + 1).to_string();
     let lines = starts.iter().take(10).map(line).collect::<Vec<_>>().join(", ");
     match starts.len() {
@@ -86,15 +92,15 @@ fn places(text: &str, starts: &[usize]) -> String {
     }
 }
 
-/// The lines around the one that is most like the longest line of `old`.
+/// Returns a hint that shows the lines of `text` around the one that is most like the longest line of `old`.
 fn closest(text: &str, old: &str) -> String {
     let Some((lead, anchor)) = old.lines().enumerate().max_by_key(|(_, line)| line.trim().len()) else {
         return String::new();
     };
-    let likeness = |line: &str| strsim::sorensen_dice(head(line.trim(), 200), head(anchor.trim(), 200));
-    let scored = text.lines().take(MAX_LINES_COMPARED).map(likeness).enumerate();
+    let similarity = |line: &str| strsim::sorensen_dice(head(line.trim(), 200), head(anchor.trim(), 200));
+    let scored = text.lines().take(MAX_LINES_COMPARED).map(similarity).enumerate();
     let best = scored.reduce(|best, next| if next.1 > best.1 { next } else { best });
-    let Some((at, _)) = best.filter(|(_, likeness)| *likeness >= 0.3) else {
+    let Some((at, _)) = best.filter(|(_, similarity)| *similarity >= 0.3) else {
         return " Nothing in it is similar; read the file again.".to_owned();
     };
     let lines = text.lines().zip(1..).skip(at.saturating_sub(lead.min(MAX_LINES_SHOWN / 2)));

@@ -1,4 +1,4 @@
-//! The file tools.
+//! The tools that read, write, patch and search files, and the code that they share.
 
 mod diff;
 pub(super) mod edit;
@@ -24,7 +24,8 @@ use crate::messages::text::did_you_mean;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// The contents of a regular file, or `None` if there is nothing at `path`. `name` is how errors call it.
+/// Returns the contents of a regular file, or `None` if there is nothing at `path`. Errors refer to the file as
+/// `name`.
 pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, ToolError> {
     let unreadable = |error: io::Error| ToolError::from(format!("{name} cannot be read: {error}"));
     let metadata = match fs::metadata(path) {
@@ -52,7 +53,8 @@ pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, ToolError
     Ok(Some(bytes))
 }
 
-/// Names a similar file in the same folder, if there is one.
+/// Returns the error for a file that does not exist. It suggests a similar name in the same folder, if there is
+/// one.
 pub(super) fn missing(path: &Path, name: &str) -> ToolError {
     let neighbours =
         path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
@@ -62,12 +64,12 @@ pub(super) fn missing(path: &Path, name: &str) -> ToolError {
     format!("{name} does not exist{}", did_you_mean(&wanted, names.iter().map(String::as_str))).into()
 }
 
-/// The encoding that a tool's `encoding` argument names. `None` if the argument is empty.
+/// Returns the encoding that a tool's `encoding` argument names, or `None` if the argument is empty.
 fn named_encoding(label: &str) -> Result<Option<&'static Encoding>, ToolError> {
     if label.trim().is_empty() { Ok(None) } else { Ok(Some(encoding_named(label)?)) }
 }
 
-/// Tells a model why a file is not text, and how to get at it.
+/// Returns a message that tells the model why a file is not text, and how to read it anyway.
 fn explain_not_text(name: &str, bytes: &[u8], problem: NotText) -> String {
     let remedy = match problem {
         NotText::Malformed { .. } if Encoding::for_bom(bytes).is_some() => {
@@ -83,7 +85,7 @@ fn explain_not_text(name: &str, bytes: &[u8], problem: NotText) -> String {
     format!("{name} {}. {remedy}", problem.cause())
 }
 
-/// A line as `read_file` shows it.
+/// Formats a line with its number, as `read_file` shows it.
 fn numbered(number: usize, line: &str) -> String {
     format!("{number}\t{line}\n")
 }

@@ -1,9 +1,9 @@
-//! `patch`.
+//! The `patch` tool, which replaces an exact piece of text in a file.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::edit::{Change, Target, edit, marked, protect_secrets};
+use super::edit::{Change, Target, diff_preview, edit, protect_secrets};
 use super::{MAX_FILE_BYTES, explain_not_text, matching, missing, named_encoding};
 use crate::documents::TextFile;
 use crate::messages::text::size;
@@ -24,7 +24,7 @@ pub struct Patch {
 
 impl Tool for Patch {
     const NAME: &str = "patch";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn summary(&self) -> String {
@@ -32,20 +32,29 @@ impl Tool for Patch {
     }
 
     fn action(&self, _: &ShellState) -> String {
-        format!("{}\n{}{}", self.path, marked('-', &self.old_string), marked('+', &self.new_string))
+        format!(
+            "{}\n{}{}",
+            self.path,
+            diff_preview('-', &self.old_string),
+            diff_preview('+', &self.new_string)
+        )
     }
 
     fn file(&self) -> Option<&str> {
         Some(&self.path)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        call.blocking(move |call| edit(call, &self.path, |target| self.change(call, target))).await
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        context
+            .run_with_file_timeout(move |context| {
+                edit(context, &self.path, |target| self.change(context, target))
+            })
+            .await
     }
 }
 
 impl Patch {
-    fn change(&self, call: &ToolContext, target: &Target) -> Result<Change, ToolError> {
+    fn change(&self, context: &ToolContext, target: &Target) -> Result<Change, ToolError> {
         let name = target.name;
         let bytes = target.bytes.ok_or_else(|| missing(target.path, name))?;
         let file = TextFile::decode_as(bytes, named_encoding(&self.encoding)?)
@@ -55,7 +64,7 @@ impl Patch {
         if is_mislabelled && !self.new_string.is_ascii() {
             return Err(format!("{name} was not changed: it is valid UTF-8, and would then hold two encodings. Leave encoding out.").into());
         }
-        protect_secrets(call, target, file.text(), &self.new_string)?;
+        protect_secrets(context, target, file.text(), &self.new_string)?;
         let found = matching::find(file.text(), &self.old_string, &self.new_string, self.replace_all)
             .map_err(|problem| format!("{name} was not changed: {problem}"))?;
         let removed: usize = found.ranges.iter().map(|range| range.len()).sum();
@@ -73,7 +82,7 @@ impl Patch {
         let bytes = file.splice(&found.ranges, &found.new).map_err(|problem| {
             format!("{name} was not changed: {problem}. Write it otherwise, or convert the file with iconv.")
         })?;
-        let said = format!("Patched {name} at {}.", found.places);
-        Ok(Change { bytes, said, is_whole: false, encoding: Some(file.encoding()) })
+        let message = format!("Patched {name} at {}.", found.location);
+        Ok(Change { bytes, message, is_whole: false, encoding: Some(file.encoding()) })
     }
 }

@@ -1,4 +1,4 @@
-//! `read_file`.
+//! The `read_file` tool, which shows a page of a text file or of a folder's listing.
 
 use std::fs;
 use std::path::Path;
@@ -33,7 +33,7 @@ pub struct ReadFile {
 
 impl Tool for ReadFile {
     const NAME: &str = "read_file";
-    const LANE: Concurrency = Concurrency::Read;
+    const CONCURRENCY: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn summary(&self) -> String {
@@ -47,30 +47,30 @@ impl Tool for ReadFile {
         Some(&self.path)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        call.blocking(move |call| self.read(call)).await
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        context.run_with_file_timeout(move |context| self.read(context)).await
     }
 }
 
 impl ReadFile {
-    fn read(&self, call: &ToolContext) -> Result<ToolResult, ToolError> {
-        let path = call.paths().resolve(&self.path, Access::Read)?;
-        let name = call.paths().show(&path);
+    fn read(&self, context: &ToolContext) -> Result<ToolResult, ToolError> {
+        let path = context.paths().resolve(&self.path, Access::Read)?;
+        let name = context.paths().show(&path);
         if path.is_dir() {
-            let listing = list(call, &path).map_err(|error| format!("{name} cannot be listed: {error}"))?;
+            let listing =
+                list(context, &path).map_err(|error| format!("{name} cannot be listed: {error}"))?;
             let page =
-                self.page(&listing, "name", call.max_output_chars(), |_, entry| format!("{entry}\n"))?;
-            return Ok(
-                call.with_rules(&[&path], ToolResult::success(format!("{name} is a folder:\n{}", page.text)))
-            );
+                self.page(&listing, "name", context.max_output_chars(), |_, entry| format!("{entry}\n"))?;
+            return Ok(context
+                .attach_rules(&[&path], ToolResult::success(format!("{name} is a folder:\n{}", page.text))));
         }
         let bytes = load(&path, &name)?.ok_or_else(|| missing(&path, &name))?;
         let page = match TextFile::decode_as(&bytes, named_encoding(&self.encoding)?) {
-            // Hidden before the cut, which could fall inside a key.
+            // Secrets are redacted before the text is cut, because the cut could fall inside a key.
             Ok(file) => self.page(
-                &call.services.secrets.hide(file.text()),
+                &context.services.secrets.hide(file.text()),
                 "line",
-                call.max_output_chars(),
+                context.max_output_chars(),
                 numbered,
             )?,
             Err(_) if images::is_image(&bytes) => Page::whole(format!(
@@ -84,20 +84,22 @@ impl ReadFile {
             )),
             Err(problem) => return Err(explain_not_text(&name, &bytes, problem).into()),
         };
-        // A glance at the start of a file does not make it safe to overwrite.
+        // The file counts as read, and so may be overwritten, only once the agent has seen its end.
         let saw = page.is_last.then(|| FileVersion { path: path.clone(), digest: Digest::of(&bytes) });
-        Ok(call.with_rules(&[&path], ToolResult { saw, ..ToolResult::success(page.text) }))
+        Ok(context.attach_rules(&[&path], ToolResult { saw, ..ToolResult::success(page.text) }))
     }
 
-    /// The requested lines that fit in `room` characters, and a note on what is left.
+    /// Returns the requested lines that fit in `max_chars` characters, with a note on how many are left. `noun` is
+    /// what the note calls a line, and `show` formats one.
     fn page(
         &self,
         text: &str,
         noun: &str,
-        room: usize,
+        max_chars: usize,
         show: fn(usize, &str) -> String,
     ) -> Result<Page, ToolError> {
-        let (total, first) = (text.lines().count(), self.offset.unwrap_or(1).max(1));
+        let total = text.lines().count();
+        let first = self.offset.unwrap_or(1).max(1);
         if total == 0 {
             return Ok(Page::whole("(empty)".to_owned()));
         }
@@ -105,12 +107,14 @@ impl ReadFile {
             return Err(format!("offset {first} is past the end: there are {}.", count(total, noun)).into());
         }
         let limit = self.limit.filter(|&limit| limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
-        let (mut page, mut used, mut last) = (String::new(), 0, first);
+        let mut page = String::new();
+        let mut used = 0;
+        let mut last = first;
         for (line, number) in text.lines().zip(1..).skip(first - 1).take(limit) {
-            let part = head(line, room);
+            let part = head(line, max_chars);
             let shown = show(number, part);
             used += shown.chars().count();
-            if used > room && number > first {
+            if used > max_chars && number > first {
                 break;
             }
             page += &shown;
@@ -130,6 +134,7 @@ impl ReadFile {
 
 struct Page {
     text: String,
+    /// Whether the page reaches the end of the text.
     is_last: bool,
 }
 
@@ -139,8 +144,10 @@ impl Page {
     }
 }
 
-fn list(call: &ToolContext, folder: &Path) -> std::io::Result<String> {
-    let mut entries = fs::read_dir(folder)?.flatten().filter(|entry| !call.paths().is_closed(&entry.path()));
+/// Returns the sorted names in a folder, one on each line, without those that the sandbox hides.
+fn list(context: &ToolContext, folder: &Path) -> std::io::Result<String> {
+    let mut entries =
+        fs::read_dir(folder)?.flatten().filter(|entry| !context.paths().is_closed(&entry.path()));
     let name = |entry: fs::DirEntry| {
         let mark = if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };
         format!("{}{mark}", entry.file_name().to_string_lossy().replace('\n', "\\n"))

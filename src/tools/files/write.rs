@@ -1,10 +1,10 @@
-//! `write_file`.
+//! The `write_file` tool, which creates a file or replaces one that the agent has read.
 
 use encoding_rs::UTF_8;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::edit::{Change, Target, edit, marked, protect_secrets};
+use super::edit::{Change, Target, diff_preview, edit, protect_secrets};
 use super::{explain_not_text, named_encoding};
 use crate::documents::{NotEncodable, TextFile, encode_new_file};
 use crate::messages::text::count;
@@ -25,7 +25,7 @@ pub struct WriteFile {
 
 impl Tool for WriteFile {
     const NAME: &str = "write_file";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn summary(&self) -> String {
@@ -33,24 +33,29 @@ impl Tool for WriteFile {
     }
 
     fn action(&self, _: &ShellState) -> String {
-        format!("{}\n{}", self.path, marked('+', &self.content))
+        format!("{}\n{}", self.path, diff_preview('+', &self.content))
     }
 
     fn file(&self) -> Option<&str> {
         Some(&self.path)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
         if self.path.ends_with('/') {
             return Err(format!("{} names a folder. Give the path of a file.", self.path).into());
         }
-        call.blocking(move |call| edit(call, &self.path, |target| self.change(call, target))).await
+        context
+            .run_with_file_timeout(move |context| {
+                edit(context, &self.path, |target| self.change(context, target))
+            })
+            .await
     }
 }
 
 impl WriteFile {
-    fn change(&self, call: &ToolContext, target: &Target) -> Result<Change, ToolError> {
-        let (name, lines) = (target.name, count(self.content.lines().count(), "line"));
+    fn change(&self, context: &ToolContext, target: &Target) -> Result<Change, ToolError> {
+        let name = target.name;
+        let lines = count(self.content.lines().count(), "line");
         let encoding = named_encoding(&self.encoding)?;
         let as_new_file = || encode_new_file(&self.content, encoding.unwrap_or(UTF_8));
         let not_written = |problem: NotEncodable| {
@@ -60,7 +65,7 @@ impl WriteFile {
             let bytes = as_new_file().map_err(not_written)?;
             return Ok(Change {
                 bytes,
-                said: format!("Created {name} ({lines})."),
+                message: format!("Created {name} ({lines})."),
                 is_whole: true,
                 encoding,
             });
@@ -76,8 +81,9 @@ impl WriteFile {
             let cause = explain_not_text(name, old, *problem);
             return Err(format!("Nothing was replaced: {cause} With utf-8, it becomes a UTF-8 file.").into());
         }
-        let is_scratch =
-            || call.paths().is_in_private_tmp(target.path) || call.services.tracker.has_made(target.path);
+        let is_scratch = || {
+            context.paths().is_in_private_tmp(target.path) || context.services.tracker.has_made(target.path)
+        };
         if target.is_unread && !old.is_empty() && !is_scratch() {
             return Err(format!(
                 "{name} already exists, and you have not read it to its end, so it was not replaced. Read it, and then use patch or \
@@ -90,16 +96,16 @@ impl WriteFile {
         }
         let bytes = match decoded {
             Ok(file) if encoding.is_none_or(|named| named == file.encoding()) => {
-                protect_secrets(call, target, file.text(), &self.content)?;
+                protect_secrets(context, target, file.text(), &self.content)?;
                 file.rewrite(&self.content)
             }
-            // The model has named another encoding than the file has, and so converts it.
+            // The model has named an encoding that differs from the file's, so the file is converted.
             _ => {
-                protect_secrets(call, target, &UTF_8.decode(old).0, &self.content)?;
+                protect_secrets(context, target, &UTF_8.decode(old).0, &self.content)?;
                 as_new_file()
             }
         };
         let bytes = bytes.map_err(not_written)?;
-        Ok(Change { bytes, said: format!("Replaced {name} ({lines})."), is_whole: true, encoding })
+        Ok(Change { bytes, message: format!("Replaced {name} ({lines})."), is_whole: true, encoding })
     }
 }

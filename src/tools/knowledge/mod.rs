@@ -1,4 +1,4 @@
-//! The knowledge tools that read.
+//! The tools that read the knowledge base. Those that change it are in [`writes`].
 
 mod writes;
 
@@ -49,11 +49,12 @@ pub struct List {
 #[derive(Deserialize, JsonSchema)]
 pub struct Lint {}
 
+/// Implements [`Tool`] for a type that has a `read` method, given the tool's name and a function for its summary.
 macro_rules! reading_tool {
     ($tool:ty, $name:literal, $summary:expr) => {
         impl Tool for $tool {
             const NAME: &str = $name;
-            const LANE: Concurrency = Concurrency::Read;
+            const CONCURRENCY: Concurrency = Concurrency::Read;
             const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
             fn summary(&self) -> String {
@@ -61,8 +62,10 @@ macro_rules! reading_tool {
                 summary(self).to_owned()
             }
 
-            async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-                call.blocking(move |call| Ok(self.read(&call.services.library.vault)?)).await
+            async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+                context
+                    .run_with_file_timeout(move |context| Ok(self.read(&context.services.library.vault)?))
+                    .await
             }
         }
     };
@@ -83,8 +86,11 @@ impl Search {
             limit: MAX_HITS + 1,
         };
         let found = vault.search(&query)?;
-        let hits =
-            found.hits.iter().take(MAX_HITS).map(|(note, snippet)| format!("{}\n  {snippet}", line(note)));
+        let hits = found
+            .hits
+            .iter()
+            .take(MAX_HITS)
+            .map(|(note, snippet)| format!("{}\n  {snippet}", list_item(note)));
         let lead = found.is_partial.then(|| "No note has all the words. These have some:".to_owned());
         let more = (found.hits.len() > MAX_HITS).then(|| "[more notes match; add words or tags]".to_owned());
         let text = lead.into_iter().chain(hits).chain(more).collect::<Vec<_>>().join("\n");
@@ -102,18 +108,18 @@ impl Search {
 impl Recall {
     fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
         let catalog = vault.catalog()?;
-        let (note, namesakes) = catalog.find(&self.name, &vault.show(""))?;
+        let (note, same_name) = catalog.find(&self.name, &vault.display_path(""))?;
         let (path, bytes) = vault.read(&note.path)?;
         let text = vault.decode(&note.path, &bytes)?;
         let backlinks =
             catalog.backlinks(note).into_iter().map(|note| format!("{} ({})", note.title, note.slug()));
         let facts = [
-            labelled("Other notes of this name", namesakes.iter().map(|note| note.path.clone())),
+            labelled("Other notes of this name", same_name.iter().map(|note| note.path.clone())),
             labelled("Backlinks", backlinks),
             dangling(&catalog.dangling(note)),
         ];
         let saw = Some(FileVersion { path, digest: Digest::of(&bytes) });
-        let text = format!("{} ({}){}\n\n{text}", note.title, vault.show(&note.path), facts.concat());
+        let text = format!("{} ({}){}\n\n{text}", note.title, vault.display_path(&note.path), facts.concat());
         Ok(ToolResult { saw, ..ToolResult::success(text) })
     }
 }
@@ -121,10 +127,11 @@ impl Recall {
 impl Cite {
     fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
         let catalog = vault.catalog()?;
-        let (note, _) = catalog.find(&self.name, &vault.show(""))?;
+        let (note, _) = catalog.find(&self.name, &vault.display_path(""))?;
         let excerpt = one_line(FrontMatter::of(&vault.text(note)?).body(), 300);
         let source = note.sources.iter().find(|source| source.contains("://")).or(note.sources.first());
-        let (source, today) = (source.map_or("n/a", String::as_str), Timestamp::now().day());
+        let source = source.map_or("n/a", String::as_str);
+        let today = Timestamp::now().day();
         Ok(ToolResult::success(format!(
             "[1] {} ({}), source: {source}, accessed {today}\nExcerpt: {excerpt}",
             note.title, note.path
@@ -139,7 +146,7 @@ impl List {
             catalog.notes().filter(|note| self.include_archived || !note.is_archived()).collect();
         let links = notes.iter().map(|note| catalog.dangling(note).len()).sum();
         let lines: String =
-            notes.iter().map(|note| format!("\n{}: {}", line(note), clip(&note.summary, 100))).collect();
+            notes.iter().map(|note| format!("\n{}: {}", list_item(note), clip(&note.summary, 100))).collect();
         Ok(ToolResult::success(format!(
             "{}, {}{lines}",
             count(notes.len(), "note"),
@@ -153,10 +160,8 @@ impl Lint {
         let catalog = vault.catalog()?;
         let findings = vault.lint(&catalog);
         let lines: String = findings.iter().map(|finding| format!("\n- {finding}")).collect();
-        let (notes, archived) = (
-            count(catalog.notes().count(), "note"),
-            catalog.notes().filter(|note| note.is_archived()).count(),
-        );
+        let notes = count(catalog.notes().count(), "note");
+        let archived = catalog.notes().filter(|note| note.is_archived()).count();
         Ok(ToolResult::success(format!(
             "{notes} ({archived} archived), {}{lines}",
             count(findings.len(), "finding")
@@ -164,7 +169,8 @@ impl Lint {
     }
 }
 
-fn line(note: &Note) -> String {
+/// Formats a note as one item of a list.
+fn list_item(note: &Note) -> String {
     let tags: String = note.tags.iter().take(10).map(|tag| format!(" #{tag}")).collect();
     let facts = [&note.path, &note.status, &note.updated].into_iter().filter(|fact| !fact.is_empty());
     let problem =
@@ -172,13 +178,17 @@ fn line(note: &Note) -> String {
     format!("- {} ({}){tags}{problem}", note.title, facts.map(String::as_str).collect::<Vec<_>>().join(", "))
 }
 
-/// A line of its own, or nothing.
+/// Returns a new line with the label and the items, or an empty string if there are no items.
 fn labelled(label: &str, items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items.len().checked_sub(MAX_NAMED + 1).map(|more| format!("and {} more", more + 1));
-    let items: Vec<String> = items.take(MAX_NAMED).chain(more).collect();
+    let more = items.len().saturating_sub(MAX_NAMED);
+    let mut items: Vec<String> = items.take(MAX_NAMED).collect();
+    if more > 0 {
+        items.push(format!("and {more} more"));
+    }
     if items.is_empty() { String::new() } else { format!("\n{label}: {}", items.join(", ")) }
 }
 
+/// Returns a line that names the links to notes which do not exist, or an empty string if there are none.
 fn dangling(names: &[&str]) -> String {
     let label = "Dangling links (tell the user, and create their notes only if the user agrees)";
     labelled(label, names.iter().map(|name| format!("[[{name}]]")))

@@ -1,13 +1,14 @@
-//! The knowledge tools that write. The note is replaced like any file, so a crash neither loses nor repeats a change.
+//! The tools that change the knowledge base. A note is replaced like any other file, so a crash neither loses nor
+//! repeats a change.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::dangling;
 use crate::documents;
-use crate::knowledge::{Fields, Request, Revision};
+use crate::knowledge::{Fields, Revision, WriteRequest};
 use crate::messages::{ShellState, Toolset};
-use crate::tools::files::edit::{Change, edit_at, marked, protect_secrets};
+use crate::tools::files::edit::{Change, diff_preview, edit_at, protect_secrets};
 use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -54,7 +55,7 @@ pub struct Link {
 
 impl Tool for Save {
     const NAME: &str = "save_knowledge";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
     fn summary(&self) -> String {
@@ -62,13 +63,13 @@ impl Tool for Save {
     }
 
     fn action(&self, _: &ShellState) -> String {
-        format!("{}\n{}", self.title, marked('+', &self.content))
+        format!("{}\n{}", self.title, diff_preview('+', &self.content))
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
         write(
-            call,
-            Request::Save { title: self.title, content: self.content, fields: self.properties.into() },
+            context,
+            WriteRequest::Save { title: self.title, content: self.content, fields: self.properties.into() },
         )
         .await
     }
@@ -76,7 +77,7 @@ impl Tool for Save {
 
 impl Tool for Update {
     const NAME: &str = "update_knowledge";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
     fn summary(&self) -> String {
@@ -84,27 +85,27 @@ impl Tool for Update {
     }
 
     fn action(&self, _: &ShellState) -> String {
-        format!("{}\n{}{}", self.name, marked('=', &self.content), marked('+', &self.append_text))
+        format!("{}\n{}{}", self.name, diff_preview('=', &self.content), diff_preview('+', &self.append_text))
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
         let revision =
             Revision { content: self.content, appended: self.append_text, fields: self.properties.into() };
-        write(call, Request::Update { name: self.name, revision }).await
+        write(context, WriteRequest::Update { name: self.name, revision }).await
     }
 }
 
 impl Tool for Link {
     const NAME: &str = "link_knowledge";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Knowledge];
 
     fn summary(&self) -> String {
         format!("{} to {}", self.from, self.to)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        write(call, Request::Link { from: self.from, to: self.to, label: self.label }).await
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        write(context, WriteRequest::Link { from: self.from, to: self.to, label: self.label }).await
     }
 }
 
@@ -114,41 +115,46 @@ impl From<Properties> for Fields {
     }
 }
 
-async fn write(call: ToolContext, request: Request) -> Result<ToolOutput, ToolError> {
-    call.blocking(move |call| {
-        let replacement = match &request {
-            Request::Update { revision, .. } => {
-                Some(revision.content.clone()).filter(|text| !text.trim().is_empty())
-            }
-            _ => None,
-        };
-        let mut writing = call.services.library.vault.begin(request)?;
-        let mut result = edit_at(call, writing.file.clone(), |target| {
-            if let Some(content) = &replacement {
-                if target.is_stale {
-                    return Err(
-                        format!("{} has changed since you read it. Recall it again.", target.name).into()
-                    );
+/// Writes the note, and then updates the knowledge base's index files. A failure of the second step is only noted
+/// in the result.
+async fn write(context: ToolContext, request: WriteRequest) -> Result<ToolOutput, ToolError> {
+    context
+        .run_with_file_timeout(move |context| {
+            let replacement = match &request {
+                WriteRequest::Update { revision, .. } => {
+                    Some(revision.content.clone()).filter(|text| !text.trim().is_empty())
                 }
-                protect_secrets(
-                    call,
-                    target,
-                    &target.bytes.and_then(|bytes| documents::decode(bytes).ok()).unwrap_or_default(),
-                    content,
-                )?;
+                _ => None,
+            };
+            let mut note_write = context.services.library.vault.begin(request)?;
+            let mut result = edit_at(context, note_write.file.clone(), |target| {
+                if let Some(content) = &replacement {
+                    if target.is_stale {
+                        return Err(format!(
+                            "{} has changed since you read it. Recall it again.",
+                            target.name
+                        )
+                        .into());
+                    }
+                    protect_secrets(
+                        context,
+                        target,
+                        &target.bytes.and_then(|bytes| documents::decode(bytes).ok()).unwrap_or_default(),
+                        content,
+                    )?;
+                }
+                let (bytes, message) = note_write.build_contents(target.bytes)?;
+                Ok(Change {
+                    bytes,
+                    message: message + &dangling(&note_write.dangling()),
+                    is_whole: target.bytes.is_none(),
+                    encoding: None,
+                })
+            })?;
+            if let Err(problem) = note_write.finish(&|path, bytes| context.write(path, bytes)) {
+                result.text += &format!("\nBut {problem}");
             }
-            let (bytes, said) = writing.make(target.bytes)?;
-            Ok(Change {
-                bytes,
-                said: said + &dangling(&writing.dangling()),
-                is_whole: target.bytes.is_none(),
-                encoding: None,
-            })
-        })?;
-        if let Err(problem) = writing.finish(&|path, bytes| call.write(path, bytes)) {
-            result.text += &format!("\nBut {problem}");
-        }
-        Ok(result)
-    })
-    .await
+            Ok(result)
+        })
+        .await
 }

@@ -1,4 +1,4 @@
-//! The tools of MCP servers, as the model calls them.
+//! Runs a model's calls to the tools of MCP servers.
 
 mod offer;
 mod pages;
@@ -8,40 +8,43 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 
-pub use offer::{is_from_mcp, offer};
+pub use offer::{is_from_mcp, offered_specs};
 
-use super::call::on_thread;
-use super::{Prepared, ToolContext, ToolError, ToolOutput, permission};
+use super::call::run_blocking;
+use super::{PreparedCall, ToolContext, ToolError, ToolOutput, permission};
 use crate::images;
 use crate::mcp::{Output, Server, Servers};
 use crate::messages::text::{clip, did_you_mean, one_line};
 use crate::messages::{Effect, Role, Rules, ToolCall, ToolResult};
 
 const MAX_IMAGES: usize = 8;
+/// The result of a call that may have reached its server before hakase stopped.
 pub const INTERRUPTED: &str = "This call was interrupted because hakase stopped or crashed. Its effect is unknown: the \
                                server may have done all, part or none of it. Check before you repeat it.";
 
-/// `None` if the call is for no server of this role. A tool need not be loaded to be called.
+/// Prepares a call to an MCP tool or to `find_tools`. It returns `None` if the tool belongs to no server that this
+/// role can use. A tool can be called even if `find_tools` has not loaded it.
 pub fn prepare(
     call: &ToolCall,
     servers: &Servers,
     role: Role,
     rules: &Rules,
-) -> Option<Result<Prepared, String>> {
+) -> Option<Result<PreparedCall, String>> {
     if call.name == offer::FIND_TOOLS && servers.of(role).next().is_some() {
         return Some(offer::prepare_search(call, role));
     }
-    let (server, name) = (servers.owner(&call.name, role)?.clone(), call.name.clone());
+    let server = servers.owner(&call.name, role)?.clone();
+    let name = call.name.clone();
     Some(arguments(call).map(|arguments| {
         let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        Prepared {
+        PreparedCall {
             summary: one_line(&arguments.values().map(words).collect::<Vec<_>>().join(", "), 500),
-            ruling: permission::judge(rules, &name, None),
+            permission: permission::judge(rules, &name, None),
             action: format!("{:#}", Value::from(arguments.clone())),
             command: None,
             needs: None,
             subject: Default::default(),
-            run: Box::new(move |call| Box::pin(run(call, server, name, arguments))),
+            run: Box::new(move |context| Box::pin(run(context, server, name, arguments))),
         }
     }))
 }
@@ -52,26 +55,26 @@ fn arguments(call: &ToolCall) -> Result<Map<String, Value>, String> {
 }
 
 async fn run(
-    call: ToolContext,
+    context: ToolContext,
     server: Arc<Server>,
     name: String,
     arguments: Map<String, Value>,
 ) -> Result<ToolOutput, ToolError> {
-    let (title, limit) =
-        (&server.settings.name, server.wiring().map(|wiring| wiring.timeout).unwrap_or_default());
+    let server_name = &server.settings.name;
+    let limit = server.connection_config().map(|config| config.timeout).unwrap_or_default();
     let deadline = Instant::now() + limit;
     let ready = timeout_at(deadline, server.ready()).await.unwrap_or_else(|_| Err(server.view().reason));
     let ready = ready.map_err(|reason| {
-        format!("Nothing was run: the MCP server \"{title}\" is not available: {reason}.")
+        format!("Nothing was run: the MCP server \"{server_name}\" is not available: {reason}.")
     })?;
     let tool = server.tool(&name).ok_or_else(|| {
         let hint = did_you_mean(&name, server.view().tools.iter().map(String::as_str));
-        format!("The MCP server \"{title}\" has no tool \"{}\"{hint}", clip(&name, 100))
+        format!("The MCP server \"{server_name}\" has no tool \"{}\"{hint}", clip(&name, 100))
     })?;
     if !tool.is_read_only {
-        call.record_intent(Effect::Request)?;
+        context.record_intent(Effect::Request)?;
     }
-    let wanted = pages::wanted(&tool, &arguments);
+    let requested_url = pages::requested_url(&tool, &arguments);
     let output = timeout_at(deadline, ready.call(&tool, arguments)).await.unwrap_or_else(|_| {
         let seconds = limit.as_secs_f64();
         Err(format!(
@@ -79,21 +82,22 @@ async fn run(
         ))
     });
     let failure = |problem| Output {
-        text: format!("The MCP server \"{title}\" {problem}."),
+        text: format!("The MCP server \"{server_name}\" {problem}."),
         is_error: true,
         images: Vec::new(),
     };
     let mut output = output.unwrap_or_else(failure);
-    call.services.secrets.hide_in(&mut output.text);
-    pages::note(&call, &server, &tool, wanted, &mut output)?;
+    context.services.secrets.hide_in(&mut output.text);
+    pages::record_visit(&context, &server, &tool, requested_url, &mut output)?;
 
-    let services = call.services.clone();
-    let _turn = services.unpacking.lock().await;
-    on_thread(move || result(&call, &name, output)).await?.map(ToolOutput::Done)
+    let services = context.services.clone();
+    let _guard = services.image_decode_lock.lock().await;
+    run_blocking(move || result(&context, &name, output)).await?.map(ToolOutput::Done)
 }
 
+/// Converts a server's output to a tool result, and stores its images.
 fn result(
-    call: &ToolContext,
+    context: &ToolContext,
     name: &str,
     Output { text, images, is_error }: Output,
 ) -> Result<ToolResult, ToolError> {
@@ -101,8 +105,8 @@ fn result(
     for (bytes, number) in images.into_iter().zip(1..) {
         let note = match (number <= MAX_IMAGES).then(|| images::prepare(bytes)) {
             Some(Ok(image)) => {
-                call.services.log.store_blob(&image.bytes)?;
-                result.images.push(image.describe(&format!("image {number} of {name}"), ""));
+                context.services.log.store_blob(&image.bytes)?;
+                result.images.push(image.to_reference(&format!("image {number} of {name}"), ""));
                 format!("is of {}x{} pixels", image.original.0, image.original.1)
             }
             Some(Err(problem)) => problem.to_string(),

@@ -1,6 +1,6 @@
-//! Drives the scripts that make the virtual environment, install into it and run code in it.
+//! Runs the Python scripts that create the virtual environment, install packages into it, and run code in it.
 //!
-//! All of them run in the sandbox, since the environment lies where commands can change it.
+//! All of them run in the sandbox, because the environment lies where an agent's commands can change it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,46 +16,50 @@ const PROVIDE: &str = include_str!("provide.py");
 const IMPORTS: &str = include_str!("imports.py");
 const RUN: &str = include_str!("run.py");
 
-/// The second is for a workspace whose `.venv` is the user's own.
+/// The possible folders of the environment. The second is used if the workspace's `.venv` is the user's own.
 const FOLDERS: [&str; 2] = [".venv", ".venv-hakase"];
 const MAX_INSTALLS: usize = 12;
-const STEP_LIMIT: Duration = Duration::from_secs(600);
+const HELPER_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// The workspace's Python virtual environment, as one call uses it.
 pub struct Environment<'a> {
-    call: &'a ToolContext,
+    context: &'a ToolContext,
     folder: PathBuf,
     /// The modules whose installation was tried in this call.
     tried: Vec<String>,
-    /// What the model is told besides the output.
+    /// The notes that are appended to the output for the model.
     notes: Vec<String>,
 }
 
 impl<'a> Environment<'a> {
-    /// Makes it on first use.
-    pub async fn open(call: &'a ToolContext) -> Result<Self, ToolError> {
-        let writable = call.paths().resolve(".", Access::Write).ok();
-        let base = writable.as_deref().or(call.paths().temp()).unwrap_or(call.paths().workspace());
+    /// Opens the environment, and creates it on first use.
+    pub async fn open(context: &'a ToolContext) -> Result<Self, ToolError> {
+        let writable = context.paths().resolve(".", Access::Write).ok();
+        let base = writable.as_deref().or(context.paths().temp()).unwrap_or(context.paths().workspace());
         let [usual, spare] = FOLDERS.map(|name| base.join(name));
         let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut names| names.next().is_none());
         let is_free =
             usual.symlink_metadata().is_err() || is_empty(&usual) || usual.join("hakase.lock").exists();
-        let (folder, users) =
-            if is_free && !usual.is_symlink() { (usual, None) } else { (spare, Some(usual)) };
-        let environment = Self { call, folder, tried: Vec::new(), notes: Vec::new() };
+        let uses_usual = is_free && !usual.is_symlink();
+        let user_venv = (!uses_usual).then(|| usual.clone());
+        let folder = if uses_usual { usual } else { spare };
+        let environment = Self { context, folder, tried: Vec::new(), notes: Vec::new() };
         if !environment.folder.join("hakase.ready").exists() || !environment.python().exists() {
-            let users = users.map(|folder| folder.display().to_string()).unwrap_or_default();
-            let made = environment.provide("make", &[&users], Network::AsSet).await;
+            let user_venv = user_venv.map(|folder| folder.display().to_string()).unwrap_or_default();
+            let made = environment.run_setup("make", &[&user_venv], Network::AsSet).await;
             made.map_err(|cause| format!("Python's environment could not be made: {cause}"))?;
         }
         Ok(environment)
     }
 
-    /// Runs `code` as the module of this name, after installing what it imports.
+    /// Installs the packages that `code` imports, and then runs it as the module `name`.
     pub async fn run(mut self, code: &str, name: &str, timeout: Duration) -> Result<ToolResult, ToolError> {
-        let (call, sandbox) = (self.call, &self.call.services.sandbox);
-        let script = sandbox.hatch().and_then(|hatch| hatch.holding(code)).map_err(not_started)?;
-        let imports = self.job(self.python(), &["-c", IMPORTS, &script.name()], Network::AsSet)?;
-        let missing = self.step(&imports).await.unwrap_or_default();
+        let context = self.context;
+        let sandbox = &self.context.services.sandbox;
+        let script =
+            sandbox.exchange_file().and_then(|file| file.with_contents(code)).map_err(not_started)?;
+        let imports = self.process_spec(self.python(), &["-c", IMPORTS, &script.name()], Network::AsSet)?;
+        let missing = self.run_helper(&imports).await.unwrap_or_default();
         for (need, module) in missing.lines().filter_map(|line| line.split_once(' ')) {
             if matches!(need, "needed" | "wanted") && !self.install(module).await && need == "needed" {
                 return Ok(self.annotate(ToolResult::failure(format!(
@@ -64,14 +68,14 @@ impl<'a> Environment<'a> {
             }
         }
 
-        let report = sandbox.hatch().map_err(not_started)?;
-        let job = self.job(
+        let report = sandbox.exchange_file().map_err(not_started)?;
+        let spec = self.process_spec(
             self.python(),
             &["-u", "-c", RUN, &script.name(), name, &report.name()],
             Network::AsSet,
         )?;
-        let result = Run { job, timeout, merge: true }
-            .finish(call, async { call.record_intent(Effect::Command) })
+        let result = Run { spec, timeout, merge: true }
+            .finish(context, async { context.record_intent(Effect::Command) })
             .await?;
         // The code has had its effects up to that import, so only the model can say whether to run it again.
         if let Some(module) = report.read().filter(|_| !result.ok)
@@ -83,14 +87,14 @@ impl<'a> Environment<'a> {
         Ok(self.annotate(result))
     }
 
-    /// Returns whether the module should now be there.
+    /// Installs the package that provides a module, and returns whether the module should now be importable.
     async fn install(&mut self, module: &str) -> bool {
         let is_name = module.starts_with(|c: char| c.is_ascii_alphabetic())
             && module.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if !is_name || self.tried.iter().any(|tried| tried == module) {
             return false;
         }
-        let package = match package_of(module, self.call.paths().workspace()) {
+        let package = match package_of(module, self.context.paths().workspace()) {
             Ok(package) => package,
             Err(reason) => {
                 self.tried.push(module.to_owned());
@@ -98,12 +102,12 @@ impl<'a> Environment<'a> {
                 return false;
             }
         };
-        let installed = if !self.call.services.sandbox.terms.allow_pip_install {
+        let installed = if !self.context.services.sandbox.config.allow_pip_install {
             Err("sandbox.allow_pip_install is false, and only the user can change that".to_owned())
         } else if self.tried.len() >= MAX_INSTALLS {
             Err(format!("one call installs at most {MAX_INSTALLS} packages"))
         } else {
-            self.provide("install", &[module, &package], Network::Open).await
+            self.run_setup("install", &[module, &package], Network::Open).await
         };
         self.tried.push(module.to_owned());
         self.notes.push(match &installed {
@@ -113,34 +117,45 @@ impl<'a> Environment<'a> {
         installed.is_ok()
     }
 
-    async fn provide(&self, action: &str, more: &[&str], network: Network) -> Result<String, String> {
+    /// Runs `provide.py` with the action `make` or `install`.
+    async fn run_setup(&self, action: &str, more: &[&str], network: Network) -> Result<String, String> {
         let folder = self.folder.display().to_string();
         let args = [&["-I", "-c", PROVIDE, action, &folder], more].concat();
-        self.step(&self.job("python3".into(), &args, network).map_err(|problem| problem.to_string())?).await
+        self.run_helper(
+            &self.process_spec("python3".into(), &args, network).map_err(|problem| problem.to_string())?,
+        )
+        .await
     }
 
-    async fn step(&self, job: &ProcessSpec) -> Result<String, String> {
-        match tokio::time::timeout(STEP_LIMIT, self.call.services.keeper_pool.run(job)).await {
+    /// Runs a helper script to its end, and returns its output or the reason why it failed.
+    async fn run_helper(&self, spec: &ProcessSpec) -> Result<String, String> {
+        match tokio::time::timeout(HELPER_TIMEOUT, self.context.services.keeper_pool.run(spec)).await {
             Ok(Ok((Exit::Code(0), output))) => Ok(output),
             Ok(Ok((Exit::NotStarted(cause), _))) => {
                 Err(format!("python3 cannot be started ({cause}). The user has to install it."))
             }
             Ok(Ok((_, output))) => Err(one_line(tail(output.trim(), 400), 400)),
             Ok(Err(error)) => Err(error.to_string()),
-            Err(_) => Err(format!("it took more than {} s", STEP_LIMIT.as_secs())),
+            Err(_) => Err(format!("it took more than {} s", HELPER_TIMEOUT.as_secs())),
         }
     }
 
-    fn job(&self, program: PathBuf, args: &[&str], network: Network) -> Result<ProcessSpec, ToolError> {
+    /// Builds a confined process that runs in the workspace.
+    fn process_spec(
+        &self,
+        program: PathBuf,
+        args: &[&str],
+        network: Network,
+    ) -> Result<ProcessSpec, ToolError> {
         let env = [("MPLBACKEND", "Agg"), ("PYTHONIOENCODING", "utf-8"), ("PYTHONDONTWRITEBYTECODE", "1")];
-        let job = ProcessSpec {
+        let spec = ProcessSpec {
             program,
             args: args.iter().map(|arg| (*arg).to_owned()).collect(),
-            folder: self.call.paths().workspace().to_owned(),
+            folder: self.context.paths().workspace().to_owned(),
             env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
             ..ProcessSpec::default()
         };
-        self.call.confine(job, network)
+        self.context.confine(spec, network)
     }
 
     fn python(&self) -> PathBuf {

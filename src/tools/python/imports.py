@@ -20,7 +20,10 @@ OWN_FOLDERS = (Path(), Path("src"), Path("skills"))
 
 
 def imports(node: ast.AST, is_sure: bool) -> Iterator[tuple[str, bool]]:
-    """Leaves out what stands under a condition or has a handler: the script may know that it is missing."""
+    """Yields the imported modules, each with whether the script is sure to reach the import.
+
+    An import under a condition or with a handler is left out, since the script may know that the module is missing.
+    """
     if isinstance(node, ast.Import):
         yield from ((alias.name, is_sure) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
@@ -34,7 +37,7 @@ def imports(node: ast.AST, is_sure: bool) -> Iterator[tuple[str, bool]]:
 
 
 def own_files(name: str, importer: Path) -> list[Path]:
-    """The workspace's files that this import runs."""
+    """Returns the files in the workspace that this import runs."""
     parts, level = name.lstrip(".").split("."), len(name) - len(name.lstrip("."))
     folders = list(importer.parents)[level - 1 : level] if level else OWN_FOLDERS
     stems = [folder.joinpath(*parts[: end + 1]) for folder in folders for end in range(len(parts))]
@@ -45,7 +48,7 @@ def own_files(name: str, importer: Path) -> list[Path]:
 def missing(script: Path, is_sure: bool, seen: set[Path]) -> Iterator[tuple[str, bool]]:
     seen.add(script)
     source = script.read_bytes()
-    # Only running it would show where it finds its modules.
+    # If a script changes sys.path, only running it would show where it finds its modules.
     if b"sys.path" in source:
         return
     for name, is_needed in imports(ast.parse(source), is_sure):

@@ -1,4 +1,4 @@
-//! `python_interpreter` and `save_skill`: Python in a virtual environment, inside the sandbox.
+//! The `python_interpreter` and `save_skill` tools, which run Python in a virtual environment inside the sandbox.
 
 mod environment;
 mod outputs;
@@ -34,7 +34,7 @@ pub struct PythonInterpreter {
 
 impl Tool for PythonInterpreter {
     const NAME: &str = "python_interpreter";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Python];
 
     fn summary(&self) -> String {
@@ -45,17 +45,18 @@ impl Tool for PythonInterpreter {
         Some(&self.needs)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let (timeout, code) = (timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?, source(&self.code)?);
-        let before = Outputs::scan(&call).await?;
-        let run = async { Environment::open(&call).await?.run(code, "__main__", timeout).await };
-        let mut result = call.tracked(code, Confined::Yes, run).await?;
-        result.text.extend(Outputs::scan(&call).await?.news_since(&before));
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let timeout = timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?;
+        let code = source(&self.code)?;
+        let before = Outputs::scan(&context).await?;
+        let run = async { Environment::open(&context).await?.run(code, "__main__", timeout).await };
+        let mut result = context.run_tracked(code, Confined::Yes, run).await?;
+        result.text.extend(Outputs::scan(&context).await?.describe_changes_since(&before));
         Ok(ToolOutput::Done(result))
     }
 }
 
-/// Without the Markdown fence that some models put around it.
+/// Returns the code without the Markdown fence that some models put around it. Empty code is an error.
 fn source(code: &str) -> Result<&str, ToolError> {
     let fenced = code.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
     let code = fenced.map_or(code, |(_, inner)| inner).trim_start_matches('\u{feff}');

@@ -1,4 +1,4 @@
-//! Finds what a script has put in `outputs/`.
+//! Finds the files that a script has created or changed in `outputs/`.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -8,18 +8,18 @@ use ignore::WalkBuilder;
 use crate::journal;
 use crate::sandbox::{Access, PathPolicy};
 use crate::tools::ToolContext;
-use crate::tools::call::on_thread;
+use crate::tools::call::run_blocking;
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_NAMED: usize = 20;
 
-/// Each file with its size and the time of its last change.
+/// A snapshot of `outputs/`, which has the size and the modification time of each file.
 pub struct Outputs(BTreeMap<String, (u64, SystemTime)>);
 
 impl Outputs {
-    pub async fn scan(call: &ToolContext) -> journal::Result<Self> {
-        let services = call.services.clone();
-        on_thread(move || Self::list(&services.sandbox.paths)).await
+    pub async fn scan(context: &ToolContext) -> journal::Result<Self> {
+        let services = context.services.clone();
+        run_blocking(move || Self::list(&services.sandbox.paths)).await
     }
 
     fn list(paths: &PathPolicy) -> Self {
@@ -32,15 +32,21 @@ impl Outputs {
         Self(files.collect())
     }
 
-    pub fn news_since(&self, before: &Self) -> Option<String> {
-        let mut news = self.0.iter().filter(|(name, now)| before.0.get(*name) != Some(now));
-        let named: Vec<String> = news
+    /// Returns a note for the model that names the files which are new or have changed since `before`.
+    pub fn describe_changes_since(&self, before: &Self) -> Option<String> {
+        let mut changed = self.0.iter().filter(|(name, now)| before.0.get(*name) != Some(now));
+        let named: Vec<String> = changed
             .by_ref()
             .take(MAX_NAMED)
             .map(|(name, (bytes, _))| format!("{name} ({bytes} bytes)"))
             .collect();
-        let more = Some(news.count()).filter(|&more| more > 0).map(|more| format!(", and {more} more"));
-        (!named.is_empty())
-            .then(|| format!("\n[new files: {}{}]", named.join(", "), more.unwrap_or_default()))
+        if named.is_empty() {
+            return None;
+        }
+        let more = match changed.count() {
+            0 => String::new(),
+            more => format!(", and {more} more"),
+        };
+        Some(format!("\n[new files: {}{}]", named.join(", "), more))
     }
 }

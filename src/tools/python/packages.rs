@@ -1,5 +1,7 @@
-//! Which package gives a module. Only a well-known or a declared one is installed without being asked for by name,
-//! since anybody can publish a package under a misspelt or an invented name.
+//! Finds the package that provides a Python module.
+//!
+//! A package is installed automatically only if it is well known or if the project declares it, because anybody can
+//! publish a package under a misspelt or an invented name.
 
 use std::fs;
 use std::path::Path;
@@ -10,10 +12,10 @@ use crate::workspace::read_text;
 const WELL_KNOWN: &str = include_str!("packages.txt");
 const MANIFESTS: &[&str] =
     &["pyproject.toml", "Pipfile", "setup.cfg", "setup.py", "environment.yml", "environment.yaml"];
-/// In a manifest, the names of packages follow a heading or a key with one of these in it.
+/// In a manifest, package names follow a heading or a key that contains one of these.
 const LIST_NAMES: &[&str] = &["dependenc", "require", "packages]"];
 
-/// The error says, for the model, why there is none.
+/// Returns the package to install for a module. The error tells the model why there is none.
 pub fn package_of(module: &str, workspace: &Path) -> Result<String, String> {
     if let Some((_, package)) = well_known().find(|(name, _)| *name == module) {
         return Ok(package.to_owned());
@@ -29,13 +31,13 @@ pub fn package_of(module: &str, workspace: &Path) -> Result<String, String> {
     })
 }
 
-/// Each module with its package.
+/// Returns each well-known module with the name of its package.
 fn well_known() -> impl Iterator<Item = (&'static str, &'static str)> {
     let words = WELL_KNOWN.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
     words.map(|word| word.split_once('=').unwrap_or((word, word)))
 }
 
-/// The packages that the project takes from an index.
+/// Returns the packages that the project's requirements files and manifests take from a package index.
 fn declared(workspace: &Path) -> Vec<String> {
     let names_in =
         |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -51,18 +53,24 @@ fn declared(workspace: &Path) -> Vec<String> {
     packages
 }
 
-/// Reads TOML, INI, YAML and Python alike, since each lists packages in a table or under a key.
+/// Returns the packages that a manifest lists. The same code reads TOML, INI, YAML and Python, since each lists
+/// packages in a table or under a key.
 fn in_manifest(text: &str) -> Vec<String> {
     let names_list =
         |words: &str| LIST_NAMES.iter().any(|name| words.contains(name)) && !words.contains("python");
-    let (mut packages, mut is_in_table, mut list_indent) = (Vec::new(), false, None);
+    let mut packages = Vec::new();
+    let mut is_in_table = false;
+    let mut list_indent = None;
     for line in text.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with('#')) {
-        let (words, indent) = (line.trim(), line.len() - line.trim_start().len());
+        let words = line.trim();
+        let indent = line.len() - line.trim_start().len();
         let (key, value) = words.split_once(['=', ':']).unwrap_or(("", words));
         let quoted = |text: &str| {
             text.split(['"', '\'']).skip(1).step_by(2).filter_map(requirement).collect::<Vec<_>>()
         };
-        list_indent.take_if(|outer| indent <= *outer && !words.starts_with('-'));
+        if list_indent.is_some_and(|outer| indent <= outer) && !words.starts_with('-') {
+            list_indent = None;
+        }
         if words.starts_with('[') {
             is_in_table = names_list(words);
         } else if list_indent.is_some() && words.contains(['"', '\'']) {
@@ -79,7 +87,8 @@ fn in_manifest(text: &str) -> Vec<String> {
     packages
 }
 
-/// The name in a line such as `Pillow[xmp]>=10`. `None` for an option, a path or an address.
+/// Returns the package name in a line such as `Pillow[xmp]>=10`, or `None` if the line is an option, a path or a
+/// URL.
 fn requirement(line: &str) -> Option<String> {
     let line = line.split(['#', ';']).next()?.trim();
     let name = line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;

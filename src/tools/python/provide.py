@@ -35,7 +35,7 @@ def make(folder: Path, users: str) -> None:
     python = folder / "bin/python"
     if (folder / "hakase.ready").exists() and python.exists():
         return
-    # The user's packages are seen from ours, which needs the same Python.
+    # Our environment can import the packages of the user's, so it must be based on the same Python.
     base, their_packages = sys.executable, ""
     if users:
         try:
@@ -43,7 +43,7 @@ def make(folder: Path, users: str) -> None:
             base = f"{users}/bin/python"
         except Failure:
             pass
-    # These dangle once the Python that they were made from is gone.
+    # These links dangle once the Python that they were made from is gone.
     for link in folder.glob("bin/python*"):
         link.unlink()
     (folder / ".gitignore").write_text("*\n")
@@ -66,7 +66,7 @@ def create(folder: Path, base: str) -> None:
 
 
 def share_pip_index() -> None:
-    """uv does not read pip's settings, and would go past a company's mirror."""
+    """Passes pip's index on to uv, which does not read pip's settings and would bypass a company's mirror."""
     index = os.environ.get("PIP_INDEX_URL")
     if not index:
         with suppress(Failure):

@@ -21,7 +21,7 @@ WANTED_BY_PANDAS = r"(?:Missing optional dependency '|`Import )(\w+)"
 
 
 def missing_module(error: BaseException | None) -> str | None:
-    """Libraries wrap the error, as pandas does when it lacks openpyxl."""
+    """Returns the missing module behind an error. Libraries may wrap the error, as pandas does without openpyxl."""
     for _ in range(10):
         if isinstance(error, ModuleNotFoundError) and error.name:
             is_installable = "." not in error.name and error.name not in getattr(sys, "stdlib_module_names", ())
@@ -34,7 +34,7 @@ def missing_module(error: BaseException | None) -> str | None:
 
 
 def keep_shown_figures() -> None:
-    """With no display, showing a figure saves it, unless the script has done so itself."""
+    """Makes showing a figure save it, since there is no display, unless the script has saved it itself."""
     pyplot, figure_class = import_module("matplotlib.pyplot"), import_module("matplotlib.figure").Figure
     plain_save = figure_class.savefig
 
@@ -58,7 +58,7 @@ def keep_shown_figures() -> None:
 
 
 def new_module(name: str, script: str) -> ModuleType:
-    """The script sees itself in the workspace, and multiprocessing finds the file that it really is."""
+    """Creates the script's module. The script sees a path in the workspace, while multiprocessing sees the real one."""
     module: ModuleType = type("Script", (ModuleType,), {"__file__": property(lambda _: script)})(name)
     folder, _, base = name.rpartition(".")
     place = os.path.abspath(os.path.join(folder, "script.py" if name == "__main__" else f"{base}.py"))
@@ -68,7 +68,7 @@ def new_module(name: str, script: str) -> ModuleType:
 
 def enter_workspace(source: str) -> None:
     own = [os.getcwd(), *filter(os.path.isdir, [os.path.abspath("src")])]
-    # Last, so that a skill cannot hide a library of the same name.
+    # The skills folder comes last, so that a skill cannot hide a library of the same name.
     sys.path[:] = [*own, *sys.path, os.path.abspath("skills")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*own, os.environ.get("PYTHONPATH")]))
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
@@ -104,6 +104,6 @@ def main() -> None:
         sys.exit(1)
 
 
-# The script takes this module's place, which must not end its life.
+# The script replaces this module in sys.modules, so this reference keeps it alive.
 runner = sys.modules[__name__]
 main()

@@ -1,8 +1,7 @@
-//! `save_skill`: stores a module, once it has been seen to import.
+//! The `save_skill` tool, which saves a Python module after checking that it can be imported.
 
 use std::fs;
 use std::path::Path;
-use std::sync::PoisonError;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -27,7 +26,7 @@ pub struct SaveSkill {
 
 impl Tool for SaveSkill {
     const NAME: &str = "save_skill";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Python];
 
     fn summary(&self) -> String {
@@ -42,51 +41,53 @@ impl Tool for SaveSkill {
         Some(&[])
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let (name, code) =
-            (python::module_name(&self.name)?, source(&self.code)?.trim_end().to_owned() + "\n");
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let name = python::module_name(&self.name)?;
+        let code = source(&self.code)?.trim_end().to_owned() + "\n";
         if self.description.trim().is_empty() {
             return Err("The description is empty. Later runs choose a skill by it.".into());
         }
-        open_registry(&call, &name, &code)?;
+        open_registry(&context, &name, &code)?;
         let module = format!("skills.{name}");
-        let trial = async { Environment::open(&call).await?.run(&code, &module, DEFAULT_TIMEOUT).await };
-        let trial = call.tracked(&code, Confined::Yes, trial).await?;
+        let trial = async { Environment::open(&context).await?.run(&code, &module, DEFAULT_TIMEOUT).await };
+        let trial = context.run_tracked(&code, Confined::Yes, trial).await?;
         if !trial.ok {
             return Err(format!("The skill was not saved, since it does not import:\n{}", trial.text).into());
         }
-        call.blocking(move |call| store(call, &name, &self.description, &code)).await
+        context.run_with_file_timeout(move |context| store(context, &name, &self.description, &code)).await
     }
 }
 
-/// The module goes first, so that the registry never names a file that is not there.
-fn store(call: &ToolContext, name: &str, description: &str, code: &str) -> Result<ToolResult, ToolError> {
-    let _alone = call.services.editing.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut registry = open_registry(call, name, code)?;
+/// Writes the module and then the registry. In that order, the registry never names a file that does not exist.
+fn store(context: &ToolContext, name: &str, description: &str, code: &str) -> Result<ToolResult, ToolError> {
+    let _guard = context.services.edit_lock.lock();
+    let mut registry = open_registry(context, name, code)?;
     registry.put(name, description.trim());
     let write = |file: &str, text: &str| -> Result<(), ToolError> {
-        let written = call.write(&call.paths().resolve(file, Access::Write)?, text.as_bytes());
+        let written = context.write(&context.paths().resolve(file, Access::Write)?, text.as_bytes());
         written.map_err(|error| format!("The skill was not saved: {file} cannot be written: {error}").into())
     };
-    let (module, package) = (format!("skills/{name}.py"), "skills/__init__.py");
+    let module = format!("skills/{name}.py");
+    let package = "skills/__init__.py";
     write(&module, code)?;
-    if !call.paths().workspace().join(package).exists() {
+    if !context.paths().workspace().join(package).exists() {
         write(package, "")?;
     }
     write(python::REGISTRY, &registry.text())?;
-    let said = format!("Saved {module}. Use it with: from skills.{name} import ...");
-    Ok(ToolResult { wrote: Some(module), ..ToolResult::success(said) })
+    let message = format!("Saved {module}. Use it with: from skills.{name} import ...");
+    Ok(ToolResult { wrote: Some(module), ..ToolResult::success(message) })
 }
 
-/// Fails if saving would destroy something.
-fn open_registry(call: &ToolContext, name: &str, code: &str) -> Result<Registry, ToolError> {
-    let registry = Registry::read(&call.paths().resolve(python::REGISTRY, Access::Write)?)?;
+/// Reads the registry. It fails if saving would destroy the registry's comments or a file that is not a saved
+/// skill.
+fn open_registry(context: &ToolContext, name: &str, code: &str) -> Result<Registry, ToolError> {
+    let registry = Registry::read(&context.paths().resolve(python::REGISTRY, Access::Write)?)?;
     if registry.has_comments {
         return Err(
             format!("Saving would drop the comments in {}. Take them out first.", python::REGISTRY).into()
         );
     }
-    let module = call.paths().resolve(&format!("skills/{name}.py"), Access::Write)?;
+    let module = context.paths().resolve(&format!("skills/{name}.py"), Access::Write)?;
     let is_same = |file: &Path| file.is_file() && fs::read(file).is_ok_and(|old| old == code.as_bytes());
     if module.exists() && !is_same(&module) && registry.skills().all(|skill| skill.name != name) {
         return Err(format!("skills/{name}.py exists and is no saved skill. Choose another name.").into());

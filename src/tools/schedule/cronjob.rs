@@ -1,4 +1,4 @@
-//! `cronjob`. It reaches only this workspace's jobs, and cannot say where a digest is sent.
+//! The `cronjob` tool. It can reach only this workspace's jobs, and cannot choose where their results are sent.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,11 +34,11 @@ pub struct Cronjob {
 
 impl Tool for Cronjob {
     const NAME: &str = "cronjob";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Schedule];
 
-    /// Some models fill in every argument.
-    fn tidy(arguments: &mut Map<String, Value>) {
+    /// Drops empty arguments, because some models fill in every one, and accepts `tz` for `timezone`.
+    fn normalize_arguments(arguments: &mut Map<String, Value>) {
         arguments.retain(|_, value| value != "");
         if let Some(zone) = arguments.remove("tz") {
             arguments.entry("timezone").or_insert(zone);
@@ -54,27 +54,32 @@ impl Tool for Cronjob {
         format!("{}\n{}", self.summary(), self.prompt.as_deref().unwrap_or_default())
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
         if let Some(skills) = self.skills.as_ref().filter(|skills| !skills.is_empty()) {
-            let catalog = call.services.library.places.discover();
-            skills.iter().try_for_each(|name| catalog.find(name).map(drop))?;
+            let catalog = context.services.library.skill_paths.discover();
+            for name in skills {
+                catalog.find(name)?;
+            }
         }
-        let schedulers = wakeup::schedulers(call.services.log.journal().home());
+        let schedulers = wakeup::schedulers(context.services.log.journal().home());
         let is_new = matches!(self.action.trim().to_lowercase().as_str(), "create" | "add");
-        commit(&call, Self::NAME, is_new.then_some("a job"), |timetable| {
-            self.act(timetable, &call, &schedulers)
+        commit(&context, Self::NAME, is_new.then_some("a job"), |transaction| {
+            self.apply(transaction, &context, &schedulers)
         })
     }
 }
 
 impl Cronjob {
-    fn act(
+    /// Carries out the action in the transaction, and returns the text for the model.
+    fn apply(
         self,
-        timetable: &ScheduleTx,
-        call: &ToolContext,
+        transaction: &ScheduleTx,
+        context: &ToolContext,
         schedulers: &[Scheduler],
     ) -> journal::Result<String> {
-        let (library, workspace, now) = (&call.services.library, call.paths().workspace(), Timestamp::now());
+        let library = &context.services.library;
+        let workspace = context.paths().workspace();
+        let now = Timestamp::now();
         let Self { action, job_id, mut name, prompt, schedule, timezone, skills, repeat } = self;
         let action = action.trim().to_lowercase();
         let key = if job_id.is_empty() && !matches!(action.as_str(), "create" | "add") {
@@ -82,7 +87,7 @@ impl Cronjob {
         } else {
             job_id
         };
-        let own = || match jobs::find(timetable, &key)? {
+        let find_own_job = || match jobs::find(transaction, &key)? {
             job if job.workspace == workspace => Ok(job),
             job => Err(Error::Refused(format!(
                 "\"{}\" belongs to another folder; the user can change it with `hakase cron`",
@@ -91,43 +96,54 @@ impl Cronjob {
         };
         let zone = timezone.as_deref().map(Zone::named).transpose().map_err(Error::Refused)?;
         let change = Change { name, prompt, schedule, zone, skills, repeat };
-        let told = |done: &str, job: &CronJob| {
-            format!("{done} \"{}\" (id {}). {}", job.label(), job.id, jobs::outlook(job, schedulers))
+        let confirmation = |done: &str, job: &CronJob| {
+            format!(
+                "{done} \"{}\" (id {}). {}",
+                job.label(),
+                job.id,
+                jobs::describe_next_runs(job, schedulers)
+            )
         };
         Ok(match action.as_str() {
             "create" | "add" => {
                 let zone = Zone::chosen(timezone.as_deref(), &library.env).map_err(Error::Refused)?;
-                let job =
-                    jobs::save(timetable, jobs::blank(workspace, &library.setup, zone, now), change, now)?;
+                let job = jobs::save(
+                    transaction,
+                    jobs::blank(workspace, &library.overrides, zone, now),
+                    change,
+                    now,
+                )?;
                 format!(
                     "{}\nIts results are saved in outputs/cron/. A run can stay silent, or end the job, if your prompt says when.",
-                    told("Created", &job)
+                    confirmation("Created", &job)
                 )
             }
-            "update" | "edit" => told("Updated", &jobs::save(timetable, own()?, change, now)?),
-            "pause" => {
-                let job = jobs::set_paused(timetable, own()?, true, now)?;
-                told("Paused", &job) + &jobs::still_running(timetable, &job)?
+            "update" | "edit" => {
+                confirmation("Updated", &jobs::save(transaction, find_own_job()?, change, now)?)
             }
-            "resume" => told("Resumed", &jobs::set_paused(timetable, own()?, false, now)?),
+            "pause" => {
+                let job = jobs::set_paused(transaction, find_own_job()?, true, now)?;
+                confirmation("Paused", &job) + &jobs::still_running_notice(transaction, &job)?
+            }
+            "resume" => confirmation("Resumed", &jobs::set_paused(transaction, find_own_job()?, false, now)?),
             "remove" | "delete" => {
-                let job = own()?;
-                let running = jobs::still_running(timetable, &job)?;
-                jobs::remove(timetable, &job, call.services.log.journal().home())?;
+                let job = find_own_job()?;
+                let running = jobs::still_running_notice(transaction, &job)?;
+                jobs::remove(transaction, &job, context.services.log.journal().home())?;
                 format!("Removed \"{}\".{running}", job.label())
             }
-            "run" => match fire_now(timetable, &own()?, now, |_| Ok(()))?.reason {
+            "run" => match fire_now(transaction, &find_own_job()?, now, |_| Ok(()))?.reason {
                 Some(reason) => format!("The run is skipped: {reason}."),
                 None if schedulers.is_empty() => format!("A run is queued, but {NO_SCHEDULER}."),
                 None => "A run starts in the background. Its result is not known yet; list shows it later."
                     .to_owned(),
             },
             "list" => {
-                let lines = timetable
+                let lines = transaction
                     .jobs()?
                     .into_iter()
                     .filter(|job| job.workspace == workspace)
-                    .map(|job| line(timetable, &job));
+                    .map(|job| describe_job(transaction, &job));
                 let lines = lines.collect::<journal::Result<Vec<_>>>()?;
                 let caveat =
                     if schedulers.is_empty() { format!("\nBut {NO_SCHEDULER}.") } else { String::new() };
@@ -148,9 +164,10 @@ impl Cronjob {
     }
 }
 
-fn line(timetable: &ScheduleTx, job: &CronJob) -> journal::Result<String> {
-    let next = job.next.map(|next| format!(", next {}", Zone::stored(&job.zone).words(next)));
-    let last = timetable.last_run(&job.id)?.map(|run| {
+/// Formats a job for the `list` action, with its next and last runs.
+fn describe_job(transaction: &ScheduleTx, job: &CronJob) -> journal::Result<String> {
+    let next = job.next.map(|next| format!(", next {}", Zone::stored(&job.zone).format(next)));
+    let last = transaction.last_run(&job.id)?.map(|run| {
         let details = run
             .reason
             .map(|reason| one_line(&reason, 200))
@@ -162,7 +179,8 @@ fn line(timetable: &ScheduleTx, job: &CronJob) -> journal::Result<String> {
         )
     });
     let CronJob { id, name, schedule, zone, state, prompt, .. } = job;
-    let (next, last) = (next.unwrap_or_default(), last.unwrap_or_default());
+    let next = next.unwrap_or_default();
+    let last = last.unwrap_or_default();
     Ok(format!(
         "- {id} {name}: {schedule} ({zone}), {}{next}{last}\n  {}",
         state.name(),

@@ -1,4 +1,4 @@
-//! `cronjob`, `remind` and `notify_user`. None of them can repeat its effect after a crash.
+//! The `cronjob`, `remind` and `notify_user` tools. None of them can repeat its effect after a crash.
 
 mod cronjob;
 mod notify;
@@ -13,29 +13,39 @@ use crate::control::wakeup;
 use crate::journal::{self, ScheduleTx};
 use crate::messages::text::clip;
 use crate::messages::{Entry, ToolResult};
-use crate::schedule::delivery::NOWHERE;
+use crate::schedule::delivery::NO_TARGETS;
 use crate::schedule::jobs::NO_SCHEDULER;
 
-/// Stores a change and the call's result in one commit. `made` names what it makes, if that is to reach the user.
+/// Stores a change to the schedule and the call's result in one commit.
+///
+/// `created` names what the change creates, such as "a job", if its output is meant to reach the user. The result
+/// then says where that output is sent, and warns if there is no target or no scheduler.
 fn commit(
-    call: &ToolContext,
+    context: &ToolContext,
     tool: &str,
-    made: Option<&str>,
+    created: Option<&str>,
     change: impl FnOnce(&ScheduleTx) -> journal::Result<String>,
 ) -> Result<ToolOutput, ToolError> {
-    let log = &call.services.log;
-    let targets = call.services.library.delivery.default_targets();
+    let log = &context.services.log;
+    let targets = context.services.library.delivery.default_targets();
     let has_scheduler = !wakeup::schedulers(log.journal().home()).is_empty();
-    let obstacle = if targets.is_none() { Some(NOWHERE) } else { (!has_scheduler).then_some(NO_SCHEDULER) };
-    let warning = made.zip(obstacle).map(|(made, obstacle)| format!("{made} is set up, but {obstacle}"));
-    let stored = log.change_schedule(&call.agent, |timetable| {
-        let mut text = change(timetable)?;
-        text.extend(
-            made.and(targets).map(|targets| format!("\nWhat is meant for the user is sent to: {targets}.")),
-        );
-        text.extend(warning.iter().map(|warning| format!("\nTell the user that {warning}.")));
-        let result = ToolResult::success(clip(&call.services.secrets.hide(&text), call.result_chars));
-        let finished = Entry::CallFinished { call: call.id.clone(), tool: tool.to_owned(), result };
+    let obstacle =
+        if targets.is_none() { Some(NO_TARGETS) } else { (!has_scheduler).then_some(NO_SCHEDULER) };
+    let warning =
+        created.zip(obstacle).map(|(created, obstacle)| format!("{created} is set up, but {obstacle}"));
+    let stored = log.change_schedule(&context.agent, |transaction| {
+        let mut text = change(transaction)?;
+        if created.is_some()
+            && let Some(targets) = targets
+        {
+            text += &format!("\nWhat is meant for the user is sent to: {targets}.");
+        }
+        if let Some(warning) = &warning {
+            text += &format!("\nTell the user that {warning}.");
+        }
+        let result =
+            ToolResult::success(clip(&context.services.secrets.hide(&text), context.max_result_chars));
+        let finished = Entry::CallFinished { call: context.id.clone(), tool: tool.to_owned(), result };
         Ok([finished].into_iter().chain(warning.map(Entry::Warned)).collect())
     });
     match stored {

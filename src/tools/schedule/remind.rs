@@ -1,4 +1,4 @@
-//! `remind`.
+//! The `remind` tool, which sets, lists and cancels a session's reminders.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -35,26 +35,27 @@ pub struct Remind {
 
 impl Tool for Remind {
     const NAME: &str = "remind";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Schedule];
 
-    fn tidy(arguments: &mut Map<String, Value>) {
+    fn normalize_arguments(arguments: &mut Map<String, Value>) {
         arguments.retain(|name, value| value != "" && (name != "cancel" || value != 0));
         for other in ["message", "prompt", "note"] {
             if let Some(text) = arguments.remove(other) {
                 arguments.entry("text").or_insert(text);
             }
         }
-        // Some models take `say` for a switch.
+        // Some models give `say` as a boolean, and put the message in `text`.
         if let Some(is_on) = arguments.get("say").and_then(Value::as_bool) {
             arguments.remove("say");
-            let text = arguments.get("text").filter(|_| is_on).cloned();
-            arguments.extend(text.map(|text| ("say".to_owned(), text)));
+            if is_on && let Some(text) = arguments.get("text").cloned() {
+                arguments.insert("say".to_owned(), text);
+            }
         }
     }
 
     fn summary(&self) -> String {
-        let parts = [("in", &self.r#in), ("at", &self.at), ("every", &self.every), ("", self.words())];
+        let parts = [("in", &self.r#in), ("at", &self.at), ("every", &self.every), ("", self.message())];
         let parts = parts
             .iter()
             .filter(|(_, value)| !value.is_empty())
@@ -62,39 +63,46 @@ impl Tool for Remind {
         parts.chain(self.cancel.map(|number| format!("cancel #{number}"))).collect()
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let is_new = self.cancel.is_none() && !self.words().is_empty();
-        commit(&call, Self::NAME, is_new.then_some("a reminder"), |timetable| self.act(timetable, &call))
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let is_new = self.cancel.is_none() && !self.message().is_empty();
+        commit(&context, Self::NAME, is_new.then_some("a reminder"), |transaction| {
+            self.apply(transaction, &context)
+        })
     }
 }
 
 impl Remind {
-    fn words(&self) -> &String {
+    /// Returns the reminder's text, which is `say` if that is given and `text` otherwise.
+    fn message(&self) -> &String {
         if self.say.trim().is_empty() { &self.text } else { &self.say }
     }
 
-    fn act(&self, timetable: &ScheduleTx, call: &ToolContext) -> journal::Result<String> {
-        let (log, now) = (&call.services.log, Timestamp::now());
-        let set = timetable.reminders(log.session())?;
+    /// Cancels, lists or sets a reminder in the transaction, and returns the text for the model.
+    fn apply(&self, transaction: &ScheduleTx, context: &ToolContext) -> journal::Result<String> {
+        let log = &context.services.log;
+        let now = Timestamp::now();
+        let existing = transaction.reminders(log.session())?;
         if let Some(number) = self.cancel {
-            return match timetable.remove_reminder(log.session(), number)? {
+            return match transaction.remove_reminder(log.session(), number)? {
                 true => Ok(format!("Reminder #{number} is cancelled.")),
-                false => Err(Error::Refused(format!("there is no reminder #{number}. {}", listing(&set)))),
+                false => {
+                    Err(Error::Refused(format!("there is no reminder #{number}. {}", listing(&existing))))
+                }
             };
-        } else if [self.words(), &self.r#in, &self.at, &self.every].iter().all(|given| given.is_empty()) {
-            return Ok(listing(&set));
-        } else if set.len() >= MAX_REMINDERS {
+        } else if [self.message(), &self.r#in, &self.at, &self.every].iter().all(|given| given.is_empty()) {
+            return Ok(listing(&existing));
+        } else if existing.len() >= MAX_REMINDERS {
             return Err(Error::Refused(format!(
                 "a session has at most {MAX_REMINDERS} reminders; cancel one"
             )));
         }
-        let zone = Zone::chosen(None, &call.services.library.env).unwrap_or(Zone::UTC);
-        let setup = &call.services.library.setup;
+        let zone = Zone::chosen(None, &context.services.library.env).unwrap_or(Zone::UTC);
+        let setup = &context.services.library.overrides;
         let direct = (!self.say.trim().is_empty()).then(|| setup.clone());
         let reminder = Reminder { direct, ..self.reminder(zone, now).map_err(Error::Refused)? };
-        let number = timetable.put_reminder(log.session(), None, &reminder)?;
+        let number = transaction.put_reminder(log.session(), None, &reminder)?;
         if reminder.direct.is_none() {
-            reminders::entrust(timetable, log.session(), setup, now)?;
+            reminders::ensure_managed(transaction, log.session(), setup, now)?;
         }
         let again = match self.every.is_empty() {
             true => ", once".to_owned(),
@@ -113,30 +121,31 @@ impl Remind {
         } else {
             "To wait for it, just answer."
         };
-        Ok(format!("Reminder #{number} is set for {}{again}. {advice}{caveat}", zone.words(reminder.next)))
+        Ok(format!("Reminder #{number} is set for {}{again}. {advice}{caveat}", zone.format(reminder.next)))
     }
 
+    /// Builds the reminder from the arguments. The error is a message for the model.
     fn reminder(&self, zone: Zone, now: Timestamp) -> Result<Reminder, String> {
-        if self.words().trim().is_empty() || self.words().chars().count() > MAX_CHARS {
+        if self.message().trim().is_empty() || self.message().chars().count() > MAX_CHARS {
             return Err(format!("a reminder needs a text, of at most {MAX_CHARS} characters"));
         }
         let span =
             |text: &str| Some(text).filter(|text| !text.is_empty()).map(schedule::interval).transpose();
-        let (delay, every_ms) =
-            (span(self.r#in.trim_start_matches("in "))?, span(self.every.trim_start_matches("every "))?);
+        let delay = span(self.r#in.trim_start_matches("in "))?;
+        let every_ms = span(self.every.trim_start_matches("every "))?;
         let next = match (delay, self.at.as_str()) {
             (delay, "") => Timestamp(now.0 + delay.or(every_ms).ok_or("say when, with in, at or every")?),
             (None, at) => schedule::instant(at, zone, now).filter(|time| *time > now).ok_or_else(|| {
                 format!(
                     "\"{}\" is no time to come, such as 17:30 or tomorrow 09:00. It is {}",
                     clip(at, 60),
-                    zone.words(now)
+                    zone.format(now)
                 )
             })?,
             (Some(_), _) => return Err("give in or at, not both".to_owned()),
         };
         Ok(Reminder {
-            text: self.words().trim().to_owned(),
+            text: self.message().trim().to_owned(),
             set: now,
             next,
             every_ms,
@@ -152,7 +161,7 @@ fn listing(reminders: &[(i64, Reminder)]) -> String {
         let every = reminder.every_ms.map(|ms| format!(", every {} s", ms / 1000)).unwrap_or_default();
         format!(
             "#{number}: {}{every}: {}",
-            Zone::stored(&reminder.zone).words(reminder.next),
+            Zone::stored(&reminder.zone).format(reminder.next),
             one_line(&reminder.text, 200)
         )
     };

@@ -1,4 +1,4 @@
-//! `load_markdown_skill`, which is also how a skill that the user invokes is loaded.
+//! The `load_markdown_skill` tool. A skill that the user invokes is loaded through this tool too.
 
 use std::collections::BTreeMap;
 
@@ -10,9 +10,9 @@ use crate::messages::text::{count, one_line};
 use crate::messages::{
     DelegationRequest, Effect, Entry, Grant, Invocation, Restriction, Role, ToolCall, ToolResult, Toolset,
 };
-use crate::skills::template::{Piece, Variables};
+use crate::skills::template::{Segment, Variables};
 use crate::skills::{Contents, Scope, Skill};
-use crate::tools::call::on_thread;
+use crate::tools::call::run_blocking;
 use crate::tools::delegate::DelegateTask;
 use crate::tools::exec::{Inline, SystemExec};
 use crate::tools::programs::Confined;
@@ -32,18 +32,18 @@ pub struct LoadSkill {
     arguments: String,
 }
 
-/// The call that an invocation stands for.
-pub fn invoking(Invocation { call, name, arguments }: &Invocation) -> ToolCall {
+/// Returns the tool call that loads a skill which the user has invoked.
+pub fn invocation_call(Invocation { call: id, name, arguments }: &Invocation) -> ToolCall {
     let arguments = json!({"name": name, "arguments": arguments}).to_string();
-    ToolCall { id: call.clone(), provider_id: None, name: LoadSkill::NAME.to_owned(), arguments, flaw: None }
+    ToolCall { id: id.clone(), provider_id: None, name: LoadSkill::NAME.to_owned(), arguments, flaw: None }
 }
 
 impl Tool for LoadSkill {
     const NAME: &str = "load_markdown_skill";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::Skills];
 
-    fn tidy(arguments: &mut Map<String, Value>) {
+    fn normalize_arguments(arguments: &mut Map<String, Value>) {
         if let Some(given) = arguments.remove("args") {
             arguments.entry("arguments").or_insert(given);
         }
@@ -53,105 +53,113 @@ impl Tool for LoadSkill {
         format!("{} {}", self.name, self.arguments)
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let (services, name) = (call.services.clone(), self.name.clone());
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let services = context.services.clone();
+        let name = self.name.clone();
         let open = move || {
-            let places = &services.library.places;
-            let skill = places.discover().find(&name)?.clone();
-            let contents = places
+            let skill_paths = &services.library.skill_paths;
+            let skill = skill_paths.discover().find(&name)?.clone();
+            let contents = skill_paths
                 .open(&skill)
                 .map_err(|cause| format!("{} cannot be loaded: {cause}", skill.path.display()))?;
             Ok::<_, String>((skill, contents))
         };
-        let (skill, contents) = on_thread(open).await??;
+        let (skill, contents) = run_blocking(open).await??;
         let name = &skill.name;
-        if !skill.is_automatic && !call.standing.is_invoked {
+        if !skill.is_automatic && !context.grants.is_invoked {
             return Err(format!(
                 "Only the user can invoke the skill \"{name}\", with /{} or `run --skill`.",
                 skill.slug
             )
             .into());
-        } else if !skill.needs.toolsets.is_empty() {
-            call.services.servers.await_start(Role::WebResearcher).await;
         }
-        if let Some(missing) = skill.needs.unmet(&call.services.means()) {
+        if !skill.requirements.toolsets.is_empty() {
+            context.services.servers.await_start(Role::WebResearcher).await;
+        }
+        if let Some(missing) = skill.requirements.unmet(&context.services.capabilities()) {
             return Err(format!("The skill \"{name}\" cannot be used here. It needs: {missing}.").into());
         }
-        if let Some(role) = skill.fork.filter(|_| call.standing.has_tool(DelegateTask::NAME)) {
+        if let Some(role) = skill.fork.filter(|_| context.grants.has_tool(DelegateTask::NAME)) {
             return Ok(ToolOutput::Pending(Entry::Delegated {
-                order: self.order(&call, &skill, role),
-                call: call.id,
+                order: self.delegation(&context, &skill, role),
+                call: context.id,
             }));
         }
-        let mut result = self.expand(&call, &skill, &contents).await?;
-        result.text = heading(&call, &skill, &contents) + &result.text;
+        let mut result = self.expand(&context, &skill, &contents).await?;
+        result.text = heading(&context, &skill, &contents) + &result.text;
         if skill.allowed_tools.is_empty() {
             return Ok(ToolOutput::Done(result));
         }
         let tools = skill
             .allowed_tools
             .iter()
-            .map(|entry| self.variables(&call, &skill).with_folders(entry))
+            .map(|entry| self.variables(&context, &skill).with_folders(entry))
             .collect();
-        let extent = skill.extent().canonicalize().unwrap_or_else(|_| skill.extent().to_owned());
+        let extent = skill.root_path().canonicalize().unwrap_or_else(|_| skill.root_path().to_owned());
         let restriction = Restriction { skill: skill.name, tools, extent };
-        Ok(ToolOutput::DoneWith(result, call.agent, Entry::Restricted(restriction).into()))
+        Ok(ToolOutput::DoneWith(result, context.agent, Entry::Restricted(restriction).into()))
     }
 }
 
 impl LoadSkill {
-    /// The sub-agent loads the skill itself, and cannot hand it on again.
-    fn order(&self, call: &ToolContext, skill: &Skill, role: Role) -> DelegationRequest {
+    /// Builds the delegation for a skill that runs in a sub-agent. The sub-agent loads the skill itself, and cannot
+    /// delegate it again.
+    fn delegation(&self, context: &ToolContext, skill: &Skill, role: Role) -> DelegationRequest {
         let goal = format!("Carry out the skill \"{}\", and report the result.", skill.name);
         DelegationRequest {
             skill: Some(Invocation::new(&skill.name, &self.arguments)),
-            restrictions: call.standing.restrictions.clone(),
+            restrictions: context.grants.restrictions.clone(),
             ..DelegationRequest::new(role, goal, self.arguments.clone())
         }
     }
 
-    fn variables<'a>(&'a self, call: &'a ToolContext, skill: &'a Skill) -> Variables<'a> {
-        Variables { arguments: &self.arguments, folder: skill.folder(), workspace: call.paths().workspace() }
+    fn variables<'a>(&'a self, context: &'a ToolContext, skill: &'a Skill) -> Variables<'a> {
+        Variables {
+            arguments: &self.arguments,
+            folder: skill.folder(),
+            workspace: context.paths().workspace(),
+        }
     }
 
+    /// Fills in the skill's variables, and replaces each inline command with its output or with the reason why it
+    /// was not run.
     async fn expand(
         &self,
-        call: &ToolContext,
+        context: &ToolContext,
         skill: &Skill,
         contents: &Contents,
     ) -> Result<ToolResult, ToolError> {
-        let variables = self.variables(call, skill);
+        let variables = self.variables(context, skill);
         let pieces = variables.fill(&contents.body);
-        let hindrance = match () {
-            () if !contents.is_verified => {
-                Some(format!("the user has not run `hakase skill verify {}`", skill.slug))
-            }
-            () if !call.services.means().has_toolset("exec") => {
-                Some("this session may run no commands".to_owned())
-            }
-            () if call.earlier_intent()?.is_some() => {
-                Some("an earlier try was interrupted, with an unknown effect".to_owned())
-            }
-            () => None,
+        let skip_reason = if !contents.is_verified {
+            Some(format!("the user has not run `hakase skill verify {}`", skill.slug))
+        } else if !context.services.capabilities().has_toolset("exec") {
+            Some("this session may run no commands".to_owned())
+        } else if context.stored_intent()?.is_some() {
+            Some("an earlier try was interrupted, with an unknown effect".to_owned())
+        } else {
+            None
         };
         let runs_commands =
-            hindrance.is_none() && pieces.iter().any(|piece| matches!(piece, Piece::Command(_)));
+            skip_reason.is_none() && pieces.iter().any(|piece| matches!(piece, Segment::Command(_)));
         let environment = BTreeMap::from(variables.named().map(|(name, value)| (name.to_owned(), value)));
         let expansion = async {
             if runs_commands {
-                call.record_intent(Effect::SkillCommands)?;
+                context.record_intent(Effect::SkillCommands)?;
             }
-            let (mut text, mut commands) = (String::new(), 0);
+            let mut text = String::new();
+            let mut commands = 0;
             for piece in pieces {
                 text += &match piece {
-                    Piece::Text(text) => text,
-                    Piece::Command(command) => {
+                    Segment::Text(text) => text,
+                    Segment::Command(command) => {
                         commands += 1;
                         let inline =
                             Inline { command, arguments: &variables.positional(), variables: &environment };
-                        let output = match hindrance.clone().or_else(|| refusal(call, command, commands)) {
+                        let output = match skip_reason.clone().or_else(|| refusal(context, command, commands))
+                        {
                             Some(reason) => Err(reason.into()),
-                            None => inline.output(call).await,
+                            None => inline.output(context).await,
                         };
                         output.unwrap_or_else(|reason| {
                             format!("[`{}` was not run: {reason}]", one_line(command, 500))
@@ -162,17 +170,18 @@ impl LoadSkill {
             Ok(ToolResult::success(text))
         };
         if runs_commands {
-            call.tracked(&contents.body, Confined::Yes, expansion).await
+            context.run_tracked(&contents.body, Confined::Yes, expansion).await
         } else {
             expansion.await
         }
     }
 }
 
-/// The user's rules for commands hold here too.
-fn refusal(call: &ToolContext, command: &str, number: usize) -> Option<String> {
+/// Returns the reason why an inline command must not run. The user's rules for commands apply to inline commands
+/// too. `number` is the command's position in the skill, counted from 1.
+fn refusal(context: &ToolContext, command: &str, number: usize) -> Option<String> {
     let line = CommandLine { line: command.to_owned(), is_outside: false };
-    match permission::judge(&call.services.library.terms.rules, SystemExec::NAME, Some(&line)) {
+    match permission::judge(&context.services.library.turn_config.rules, SystemExec::NAME, Some(&line)) {
         PermissionDecision::Run => {
             (number > MAX_COMMANDS).then(|| format!("a skill runs at most {MAX_COMMANDS} commands"))
         }
@@ -183,23 +192,36 @@ fn refusal(call: &ToolContext, command: &str, number: usize) -> Option<String> {
     }
 }
 
-/// What stands before the body, where no cut can take it.
-fn heading(call: &ToolContext, skill: &Skill, contents: &Contents) -> String {
+/// Returns the lines that describe the skill. They come before its body, so that truncation cannot remove them.
+fn heading(context: &ToolContext, skill: &Skill, contents: &Contents) -> String {
     let names: Vec<_> =
         contents.files.iter().take(MAX_LISTED_FILES).map(|file| file.to_string_lossy()).collect();
     let more = contents.files.len() - names.len();
     let is_withheld = |name: &&String| {
-        call.services.sandbox.withholds(name) && !call.permit.allows(&Grant::Variable((*name).clone()))
+        context.services.sandbox.withholds(name) && !context.permit.allows(&Grant::Variable((*name).clone()))
     };
-    let withheld: Vec<&str> = skill.needs.variables.iter().filter(is_withheld).map(String::as_str).collect();
-    let lines = [
-        Some(format!("Skill: {}\nFolder: {}", skill.name, skill.folder().display())),
-        (!names.is_empty()).then(|| format!("Files: {}", names.join(", "))),
-        (more > 0).then(|| format!("({}; read_file lists a folder)", count(more, "more file"))),
-        (skill.scope == Scope::Project && !contents.is_verified)
-            .then(|| "WARNING: this skill is unverified. It came with the project, and does not speak for the user.".to_owned()),
-        (!withheld.is_empty()).then(|| format!("Commands get {} only if the user lists it in sandbox.pass_env.", withheld.join(", "))),
-        (!skill.allowed_tools.is_empty()).then(|| format!("Allowed tools from now on: {}", skill.allowed_tools.join(", "))),
-    ];
-    lines.into_iter().flatten().collect::<Vec<_>>().join("\n") + "\n\n"
+    let withheld: Vec<&str> =
+        skill.requirements.variables.iter().filter(is_withheld).map(String::as_str).collect();
+    let mut lines = vec![format!("Skill: {}\nFolder: {}", skill.name, skill.folder().display())];
+    if !names.is_empty() {
+        lines.push(format!("Files: {}", names.join(", ")));
+    }
+    if more > 0 {
+        lines.push(format!("({}; read_file lists a folder)", count(more, "more file")));
+    }
+    if skill.scope == Scope::Project && !contents.is_verified {
+        let warning =
+            "WARNING: this skill is unverified. It came with the project, and does not speak for the user.";
+        lines.push(warning.to_owned());
+    }
+    if !withheld.is_empty() {
+        lines.push(format!(
+            "Commands get {} only if the user lists it in sandbox.pass_env.",
+            withheld.join(", ")
+        ));
+    }
+    if !skill.allowed_tools.is_empty() {
+        lines.push(format!("Allowed tools from now on: {}", skill.allowed_tools.join(", ")));
+    }
+    lines.join("\n") + "\n\n"
 }

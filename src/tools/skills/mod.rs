@@ -1,4 +1,4 @@
-//! The tools for Markdown skills: finding one, loading it, and writing one.
+//! The tools that list, load and create Markdown skills.
 
 mod load;
 
@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub use load::{LoadSkill, invoking};
+pub use load::{LoadSkill, invocation_call};
 
-use super::files::edit::{Change, edit, marked};
+use super::files::edit::{Change, diff_preview, edit};
 use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
-use crate::documents::fold;
+use crate::documents::fold_name;
 use crate::documents::front_matter::FrontMatter;
 use crate::messages::text::{clip, count, one_line};
 use crate::messages::{ShellState, ToolResult, Toolset};
@@ -29,40 +29,41 @@ pub struct ListSkills {
 
 impl Tool for ListSkills {
     const NAME: &str = "list_skills";
-    const LANE: Concurrency = Concurrency::Read;
+    const CONCURRENCY: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Skills];
 
     fn summary(&self) -> String {
         self.query.clone()
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        call.blocking(move |call| Ok(ToolResult::success(self.list(call)))).await
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        context.run_with_file_timeout(move |context| Ok(ToolResult::success(self.list(context)))).await
     }
 }
 
 impl ListSkills {
-    fn list(&self, call: &ToolContext) -> String {
-        let (places, means) = (&call.services.library.places, call.services.means());
-        let catalog = places.discover();
+    fn list(&self, context: &ToolContext) -> String {
+        let skill_paths = &context.services.library.skill_paths;
+        let capabilities = context.services.capabilities();
+        let catalog = skill_paths.discover();
         let line = |skill: &Skill| {
-            let marks = [
-                (skill.scope == Scope::Project && !places.is_verified(skill))
+            let labels = [
+                (skill.scope == Scope::Project && !skill_paths.is_verified(skill))
                     .then(|| "unverified".to_owned()),
                 (!skill.is_automatic).then(|| "only the user can invoke it".to_owned()),
-                skill.needs.unmet(&means).map(|missing| format!("needs {missing}")),
+                skill.requirements.unmet(&capabilities).map(|missing| format!("needs {missing}")),
             ];
-            let marks: String = marks.iter().flatten().map(|mark| format!(" ({mark})")).collect();
+            let labels: String = labels.iter().flatten().map(|label| format!(" ({label})")).collect();
             let name = format!("{} {}", skill.name, skill.argument_hint);
-            format!("- {}{marks}: {}", name.trim_end(), skill.about())
+            format!("- {}{labels}: {}", name.trim_end(), skill.full_description())
         };
-        let registry = call
+        let registry = context
             .paths()
             .resolve(python::REGISTRY, Access::Read)
             .ok()
             .and_then(|file| Registry::read(&file).ok());
         let registry = registry.unwrap_or_default();
-        let modules = registry.usable(call.paths().workspace()).filter(|module| !catalog.covers(module));
+        let modules = registry.usable(context.paths().workspace()).filter(|module| !catalog.shadows(module));
         let modules = modules.map(|module| {
             format!(
                 "- {0} (Python: from skills.{0} import ...): {1}",
@@ -73,10 +74,13 @@ impl ListSkills {
         let broken = catalog.warnings().map(|warning| format!("- {warning}"));
         let lines =
             ranked(catalog.skills.iter().map(line).chain(modules).chain(broken).collect(), &self.query);
-        let mut room = call.max_output_chars();
-        let fits =
-            |line: &&String| room.checked_sub(line.chars().count() + 1).map(|left| room = left).is_some();
-        let shown: Vec<&str> = lines.iter().take_while(fits).map(String::as_str).collect();
+        let mut chars_left = context.max_output_chars();
+        let mut shown = Vec::new();
+        for line in &lines {
+            let Some(left) = chars_left.checked_sub(line.chars().count() + 1) else { break };
+            chars_left = left;
+            shown.push(line.as_str());
+        }
         match lines.len() - shown.len() {
             _ if lines.is_empty() => format!("No skill matches \"{}\".", clip(&self.query, 100)),
             0 => shown.join("\n"),
@@ -85,15 +89,18 @@ impl ListSkills {
     }
 }
 
-/// The lines with any of the words. A rare word counts for more than a common one.
+/// Returns the lines that contain any word of the query, the best match first. A rare word counts for more than a
+/// common one. An empty query matches every line.
 fn ranked(lines: Vec<String>, query: &str) -> Vec<String> {
-    let query = fold(query);
+    let query = fold_name(query);
     let words = query.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(50);
-    let folded: Vec<String> = lines.iter().map(|line| fold(line)).collect();
+    let folded: Vec<String> = lines.iter().map(|line| fold_name(line)).collect();
     let mut scores = vec![usize::from(words.clone().next().is_none()); lines.len()];
     for word in words.map(|word| word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(word)) {
-        let holders: Vec<usize> = (0..lines.len()).filter(|at| folded[*at].contains(word)).collect();
-        holders.iter().for_each(|at| scores[*at] += 100 * lines.len() / holders.len());
+        let matching_lines: Vec<usize> = (0..lines.len()).filter(|at| folded[*at].contains(word)).collect();
+        for &at in &matching_lines {
+            scores[at] += 100 * lines.len() / matching_lines.len();
+        }
     }
     let mut scored: Vec<(usize, String)> =
         scores.into_iter().zip(lines).filter(|(score, _)| *score > 0).collect();
@@ -113,11 +120,11 @@ pub struct CreateSkill {
 
 impl Tool for CreateSkill {
     const NAME: &str = "create_skill";
-    const LANE: Concurrency = Concurrency::Exclusive;
+    const CONCURRENCY: Concurrency = Concurrency::Exclusive;
     const TOOLSETS: &[Toolset] = &[Toolset::SkillWriting];
 
-    /// Other agents' tools of this name take these.
-    fn tidy(arguments: &mut Map<String, Value>) {
+    /// Accepts the arguments that other agents' tools of this name take.
+    fn normalize_arguments(arguments: &mut Map<String, Value>) {
         arguments.remove("tags");
         if let Some(body) = arguments.remove("body") {
             arguments.entry("content").or_insert(body);
@@ -135,43 +142,45 @@ impl Tool for CreateSkill {
     }
 
     fn action(&self, _: &ShellState) -> String {
-        format!("{}: {}\n{}", self.name, self.description, marked('+', &self.content))
+        format!("{}: {}\n{}", self.name, self.description, diff_preview('+', &self.content))
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        call.blocking(move |call| self.create(call)).await
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        context.run_with_file_timeout(move |context| self.create(context)).await
     }
 }
 
 impl CreateSkill {
-    fn create(&self, call: &ToolContext) -> Result<ToolResult, ToolError> {
-        let (name, content) = (self.name.trim(), self.content.replace("\r\n", "\n"));
-        let matter = FrontMatter::of(&content);
-        if matter.body().trim().is_empty() {
+    fn create(&self, context: &ToolContext) -> Result<ToolResult, ToolError> {
+        let name = self.name.trim();
+        let content = self.content.replace("\r\n", "\n");
+        let front_matter = FrontMatter::of(&content);
+        if front_matter.body().trim().is_empty() {
             return Err("The content is empty. Give the skill's instructions.".into());
         }
-        let more = matter.without(&["name", "description"]);
-        let text = skills::compose(name, &self.description, &more, matter.body())?;
-        let places = &call.services.library.places;
+        let more = front_matter.without(&["name", "description"]);
+        let text = skills::compose(name, &self.description, &more, front_matter.body())?;
+        let skill_paths = &context.services.library.skill_paths;
         let in_folder =
             |folder: &std::path::Path| format!("{}/.agents/skills/{name}/SKILL.md", folder.display());
-        let at_root = Some(in_folder(places.project()))
-            .filter(|path| call.paths().resolve(path, Access::Write).is_ok());
-        edit(call, &at_root.unwrap_or_else(|| in_folder(call.paths().workspace())), |target| {
-            let twin = places
+        let at_root = Some(in_folder(skill_paths.project()))
+            .filter(|path| context.paths().resolve(path, Access::Write).is_ok());
+        edit(context, &at_root.unwrap_or_else(|| in_folder(context.paths().workspace())), |target| {
+            let existing = skill_paths
                 .discover()
                 .get(name)
-                .filter(|twin| twin.scope != Scope::Builtin)
-                .map(|twin| twin.path.clone());
-            if let Some(path) = twin.or(target.bytes.map(|_| target.path.to_owned())) {
-                let path = call.paths().show(&path);
+                .filter(|existing| existing.scope != Scope::Builtin)
+                .map(|existing| existing.path.clone());
+            if let Some(path) = existing.or(target.bytes.map(|_| target.path.to_owned())) {
+                let path = context.paths().show(&path);
                 return Err(format!(
                     "The skill \"{name}\" exists, in {path}. Patch it, or choose another name."
                 )
                 .into());
             }
-            let said = format!("Created {}. Its scripts and references belong in that folder.", target.name);
-            Ok(Change { bytes: text.into_bytes(), said, is_whole: true, encoding: None })
+            let message =
+                format!("Created {}. Its scripts and references belong in that folder.", target.name);
+            Ok(Change { bytes: text.into_bytes(), message, is_whole: true, encoding: None })
         })
     }
 }

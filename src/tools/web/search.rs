@@ -1,4 +1,4 @@
-//! `web_search`.
+//! The `web_search` tool.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,15 +16,15 @@ pub struct WebSearch {
 
 impl Tool for WebSearch {
     const NAME: &str = "web_search";
-    const LANE: Concurrency = Concurrency::Read;
+    const CONCURRENCY: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Web];
 
     fn summary(&self) -> String {
         self.query.clone()
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        let hits = call.services.searcher.search(self.query.trim(), &call.services.web).await?;
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let hits = context.services.searcher.search(self.query.trim(), &context.services.web).await?;
         let entry = |(Hit { title, url, snippet }, number): (&Hit, usize)| {
             format!("{number}. {title}\n   {url}\n   {snippet}").trim_end().to_owned()
         };

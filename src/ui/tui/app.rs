@@ -1,4 +1,8 @@
-//! The state of the TUI, and what news and events do to it.
+//! The state of the TUI, and how updates from the host and events from the session change it.
+//!
+//! [`App`] does no I/O. It queues requests for the host and escape sequences for the terminal, and
+//! [`Tui::step`](super::Tui::step) sends them. Its keys are handled in `keymap` and `input_keys`, and `view`
+//! draws it.
 
 use std::time::Duration;
 
@@ -13,7 +17,7 @@ use super::pane::{LayoutContext, Pane};
 use super::picker::Picker;
 use super::protocol::{Draft, StatusInfo, UiRequest, UiUpdate};
 use super::session_view::{Agent, SessionView};
-use super::terminal::{Key, alerting, copying};
+use super::terminal::{Key, clipboard_sequence, notification_sequence};
 use super::text::{ColorRole, Row};
 use super::theme::Themes;
 use super::view;
@@ -21,50 +25,64 @@ use crate::config::{Environment, Preferences};
 use crate::messages::text::count;
 use crate::messages::{CallId, Event, EventKind, Status, Task, TaskStatus, Timestamp};
 
-/// The end of a shorter run finds the user still looking.
+/// The end of a run triggers a notification only if the run took this long. After a shorter one, the user is
+/// probably still watching.
 const LONG_RUN: Duration = Duration::from_secs(10);
-const FLASH: Duration = Duration::from_secs(4);
+const FLASH_DURATION: Duration = Duration::from_secs(4);
+/// How often the supervision tree is requested while it may be changing.
 const TREE_INTERVAL: Duration = Duration::from_secs(1);
-pub const PULSE: Duration = Duration::from_millis(200);
+/// The time between two frames while something on the screen is moving.
+pub const ANIMATION_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Everything that the TUI knows and shows.
 pub struct App {
+    /// The time of the current frame.
     pub now: Timestamp,
-    pub facts: StatusInfo,
+    pub status_info: StatusInfo,
     pub session_view: SessionView,
-    /// The history has come.
+    /// Whether the session's history has arrived.
     pub is_open: bool,
-    /// The agent whose transcript is shown, and who is sent what is typed.
+    /// The index of the agent whose transcript is shown, and who is sent what is typed. The orchestrator's is
+    /// 0.
     pub viewed: usize,
     pub focus: Focus,
     pub composer: Composer,
     pub menu: Menu,
-    pub roll: AgentTree,
+    pub agent_tree: AgentTree,
     pub tasks: Pane,
-    pub offer: Option<Dialog>,
+    /// The yes-or-no question that the host is asking, if any. An agent's dialog is shown ahead of it.
+    pub confirmation: Option<Dialog>,
     pub overlay: Option<Overlay>,
-    pub press: LayoutContext,
+    pub layout_context: LayoutContext,
     pub themes: Themes,
+    /// What the host is doing between two runs, if anything.
     pub busy: Option<&'static str>,
-    /// Takes the place of the hints until then.
+    /// A short message that replaces the key hints, and the time at which it disappears.
     pub flash: Option<(Timestamp, ColorRole, String)>,
-    /// Until then, a second Esc interrupts.
-    pub armed_until: Timestamp,
-    /// The question that an Esc dismisses then, unless a second one follows.
-    pub dismissal: Option<(Timestamp, CallId)>,
-    /// Until then, this key stops or restarts that actor.
-    pub proposed: Option<(Timestamp, Key, String)>,
-    catalog: Vec<Draft>,
+    /// Until this time, a second Esc interrupts the run.
+    pub interrupt_deadline: Timestamp,
+    /// The question that an Esc is about to dismiss, and when it will. A second Esc before then cancels this.
+    pub pending_dismissal: Option<(Timestamp, CallId)>,
+    /// A stop or restart that waits for its key to be pressed again: the deadline, the key and the actor's
+    /// id.
+    pub pending_action: Option<(Timestamp, Key, String)>,
+    /// The drafts that were put aside so that the user could answer a dialog.
+    stashed_drafts: Vec<Draft>,
     /// Where the last frame put each pane.
-    pub places: Vec<(Focus, Rect)>,
-    pub wishes: Vec<UiRequest>,
-    /// For the terminal, beside the frame.
-    pub signals: String,
+    pub pane_areas: Vec<(Focus, Rect)>,
+    /// The requests that have yet to be sent to the host.
+    pub requests: Vec<UiRequest>,
+    /// Escape sequences to write to the terminal after the next frame, for the clipboard and for
+    /// notifications.
+    pub escape_sequences: String,
     pub wants_repaint: bool,
     pub wants_suspension: bool,
     notifies: bool,
-    tree_asked: Timestamp,
+    /// When [`Self::tick`] last requested the supervision tree.
+    tree_requested_at: Timestamp,
 }
 
+/// The part of the screen that gets the keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Focus {
     Input,
@@ -74,9 +92,10 @@ pub enum Focus {
     Agents,
 }
 
+/// A box that covers the panes and takes the keys until it is closed.
 pub enum Overlay {
     Help(Pane),
-    Chooser(Picker),
+    Picker(Picker),
 }
 
 impl Overlay {
@@ -86,157 +105,181 @@ impl Overlay {
 }
 
 impl App {
-    pub fn new(env: &Environment, preferences: &Preferences, facts: StatusInfo) -> Self {
+    pub fn new(env: &Environment, preferences: &Preferences, status_info: StatusInfo) -> Self {
         let mut app = Self {
             now: Timestamp::default(),
-            facts,
+            status_info,
             session_view: SessionView::default(),
             is_open: false,
             viewed: 0,
             focus: Focus::Input,
             composer: Composer::default(),
             menu: Menu::default(),
-            roll: AgentTree::default(),
+            agent_tree: AgentTree::default(),
             tasks: Pane::default(),
-            offer: None,
+            confirmation: None,
             overlay: None,
-            press: LayoutContext { shows_thinking: preferences.shows_thinking, ..LayoutContext::default() },
+            layout_context: LayoutContext {
+                shows_thinking: preferences.shows_thinking,
+                ..LayoutContext::default()
+            },
             themes: Themes::new(env),
             busy: None,
             flash: None,
-            armed_until: Timestamp::default(),
-            dismissal: None,
-            proposed: None,
-            catalog: Vec::new(),
-            places: Vec::new(),
-            wishes: Vec::new(),
-            signals: String::new(),
+            interrupt_deadline: Timestamp::default(),
+            pending_dismissal: None,
+            pending_action: None,
+            stashed_drafts: Vec::new(),
+            pane_areas: Vec::new(),
+            requests: Vec::new(),
+            escape_sequences: String::new(),
             wants_repaint: false,
             wants_suspension: false,
             notifies: preferences.notifies,
-            tree_asked: Timestamp::default(),
+            tree_requested_at: Timestamp::default(),
         };
         if let Some(Err(problem)) = preferences.theme.as_ref().map(|name| app.themes.choose(name)) {
-            app.flash = Some((Timestamp::now().after(2 * FLASH), ColorRole::Warning, problem));
+            app.flash = Some((Timestamp::now().after(2 * FLASH_DURATION), ColorRole::Warning, problem));
         }
         app
     }
 
-    /// Drops all that events have built. What the user has typed and chosen stays.
+    /// Drops everything that was built from events. What the user has typed and chosen is kept.
     pub fn forget_session(&mut self) {
-        (self.session_view, self.roll, self.viewed, self.is_open) = Default::default();
+        self.session_view = SessionView::default();
+        self.agent_tree = AgentTree::default();
+        self.viewed = 0;
+        self.is_open = false;
     }
 
+    /// Returns the agent whose transcript is shown.
     pub fn agent(&self) -> &Agent {
         &self.session_view.agents[self.viewed]
     }
 
-    /// The one that is shown.
-    pub fn ask(&mut self) -> Option<&mut Dialog> {
-        self.session_view.ask(self.viewed).or(self.offer.as_mut())
+    /// Returns the dialog that is shown, if any.
+    pub fn active_dialog(&mut self) -> Option<&mut Dialog> {
+        self.session_view.active_dialog(self.viewed).or(self.confirmation.as_mut())
     }
 
-    /// Empties the input for an answer. What it held comes back when nothing is asked any more.
-    pub fn shelve_draft(&mut self) {
-        let chips = std::mem::take(&mut self.composer.draft.chips);
-        self.catalog.push(Draft { text: self.composer.take_text(), chips });
+    /// Empties the input so that the user can type an answer. The draft comes back once no dialog is open.
+    pub fn stash_draft(&mut self) {
+        let attachments = std::mem::take(&mut self.composer.draft.attachments);
+        self.stashed_drafts.push(Draft { text: self.composer.take_text(), attachments });
     }
 
-    fn is_trust_asked(&self) -> bool {
-        self.offer.as_ref().is_some_and(|offer| matches!(offer.subject, Subject::Offer(UiRequest::Trust(_))))
+    fn is_trust_dialog_open(&self) -> bool {
+        self.confirmation.as_ref().is_some_and(|confirmation| {
+            matches!(confirmation.subject, Subject::Confirmation(UiRequest::Trust(_)))
+        })
     }
 
-    pub fn wish(&mut self, wish: UiRequest) {
-        match &wish {
+    /// Queues a request for the host, after doing any part of it that falls to the TUI itself.
+    pub fn request(&mut self, request: UiRequest) {
+        match &request {
             UiRequest::UseTheme(name) => {
                 if let Err(problem) = self.themes.choose(name) {
-                    return self.complain(problem);
+                    return self.show_error(problem);
                 }
             }
             UiRequest::Copy(text) => {
-                self.signals += &copying(text);
-                self.say(
+                self.escape_sequences += &clipboard_sequence(text);
+                self.show_flash(
                     ColorRole::Good,
                     format!("sent {} to the clipboard", count(text.lines().count(), "line")),
                 );
             }
-            _ if self.wishes.contains(&wish) && matches!(wish, UiRequest::Tree | UiRequest::Tasks) => return,
+            _ if self.requests.contains(&request)
+                && matches!(request, UiRequest::Tree | UiRequest::Tasks) =>
+            {
+                return;
+            }
             _ => {}
         }
-        self.wishes.push(wish);
+        self.requests.push(request);
     }
 
-    pub fn say(&mut self, color: ColorRole, text: String) {
-        self.flash = Some((self.now.after(FLASH), color, text));
+    /// Shows a short message in place of the key hints for a few seconds.
+    pub fn show_flash(&mut self, color: ColorRole, text: String) {
+        self.flash = Some((self.now.after(FLASH_DURATION), color, text));
     }
 
-    pub fn complain(&mut self, problem: String) {
-        self.tell(Block::Note(ColorRole::Bad, problem));
+    /// Adds an error message to the transcript that is shown.
+    pub fn show_error(&mut self, problem: String) {
+        self.push_to_chat(Block::Note(ColorRole::Bad, problem));
     }
 
-    fn tell(&mut self, block: Block) {
+    /// Adds a block to the transcript that is shown, and scrolls to it.
+    fn push_to_chat(&mut self, block: Block) {
         let chat = &mut self.session_view.agents[self.viewed].chat;
         chat.push(block);
         chat.follow();
     }
 
-    pub fn hear(&mut self, news: UiUpdate) {
-        match news {
+    /// Applies an update from the host.
+    pub fn apply_update(&mut self, update: UiUpdate) {
+        match update {
             UiUpdate::Opened(history, _) => {
                 self.forget_session();
-                history.into_iter().for_each(|event| self.session_view.apply(event));
+                for event in history {
+                    self.session_view.apply(event);
+                }
                 self.is_open = true;
-                self.wish(UiRequest::Tree);
-                self.wish(UiRequest::Tasks);
+                self.request(UiRequest::Tree);
+                self.request(UiRequest::Tasks);
             }
-            UiUpdate::Facts(facts) => {
-                if facts.session != self.facts.session {
-                    (self.menu, self.offer) = (Menu::default(), None);
+            UiUpdate::Status(status_info) => {
+                if status_info.session != self.status_info.session {
+                    self.menu = Menu::default();
+                    self.confirmation = None;
                 }
-                self.facts = facts;
+                self.status_info = status_info;
             }
-            UiUpdate::Tree(actors) => self.roll.actors = actors,
-            UiUpdate::Tasks(tasks) => self.tasks.refill(tasks.iter().map(task)),
-            UiUpdate::Note(tone, text) => self.tell(Block::Note(tone.into(), text)),
-            UiUpdate::Report(heading, text) => self.tell(Block::Report(heading, text)),
-            UiUpdate::Offer(offer) => {
-                self.offer = Some(Dialog::offer(offer));
-                if self.is_trust_asked() {
-                    self.shelve_draft();
+            UiUpdate::Tree(actors) => self.agent_tree.actors = actors,
+            UiUpdate::Tasks(tasks) => self.tasks.refill(tasks.iter().map(task_block)),
+            UiUpdate::Note(tone, text) => self.push_to_chat(Block::Note(tone.into(), text)),
+            UiUpdate::Report(heading, text) => self.push_to_chat(Block::Report(heading, text)),
+            UiUpdate::Confirm(confirmation) => {
+                self.confirmation = Some(Dialog::confirmation(confirmation));
+                if self.is_trust_dialog_open() {
+                    self.stash_draft();
                 }
             }
-            UiUpdate::Choices(topic, choices) => {
-                if let Some(picker) = self.picker().filter(|picker| picker.topic == topic) {
+            UiUpdate::Choices(kind, choices) => {
+                if let Some(picker) = self.picker().filter(|picker| picker.kind == kind) {
                     picker.fill(choices);
                 }
             }
-            UiUpdate::Found(query, found) => {
+            UiUpdate::SearchResults(query, found) => {
                 if let Some(picker) = self.picker() {
-                    picker.take_found(&query, found);
+                    picker.set_search_results(&query, found);
                 }
             }
             UiUpdate::Files(paths) => {
-                self.menu.take_files(paths);
+                self.menu.set_files(paths);
                 if std::mem::take(&mut self.menu.is_choice_due) {
                     self.choose_from_menu(true);
                 }
             }
             UiUpdate::Skills(skills) => self.menu.skills = skills,
-            UiUpdate::Attached(chip) => self.composer.attach(chip),
+            UiUpdate::Attached(attachment) => self.composer.attach(attachment),
             UiUpdate::Pasted(text) => self.paste(&text),
-            UiUpdate::Edited(text) => text.iter().for_each(|text| self.composer.set(text)),
-            UiUpdate::Refused(chip, reason) => {
-                self.composer.draft.chips.retain(|other| *other != chip);
-                self.complain(reason);
+            UiUpdate::Edited(Some(text)) => self.composer.set(&text),
+            UiUpdate::Edited(None) => {}
+            UiUpdate::AttachmentRefused(attachment, reason) => {
+                self.composer.draft.attachments.retain(|other| *other != attachment);
+                self.show_error(reason);
             }
-            UiUpdate::Unsent(draft) if self.is_trust_asked() => self.catalog.push(draft),
+            UiUpdate::Unsent(draft) if self.is_trust_dialog_open() => self.stashed_drafts.push(draft),
             UiUpdate::Unsent(draft) => self.composer.restore(draft),
-            UiUpdate::History(prompts) => self.composer.remember_earlier(prompts),
+            UiUpdate::History(prompts) => self.composer.prepend_history(prompts),
             UiUpdate::Busy(work) => self.busy = work,
         }
     }
 
-    pub fn see(&mut self, event: Event) {
+    /// Applies a live event. Unlike an event from the history, it may notify the user and refresh the side
+    /// panes.
+    pub fn apply_event(&mut self, event: Event) {
         let was_long = self.session_view.running_since.is_some_and(|since| event.at.since(since) >= LONG_RUN);
         let alert = match &event.kind {
             EventKind::Question { .. } | EventKind::ApprovalRequested(_) => Some("needs you"),
@@ -246,64 +289,75 @@ impl App {
             }
             _ => None,
         };
-        self.signals.extend(alert.filter(|_| self.notifies).map(alerting));
+        if self.notifies
+            && let Some(alert) = alert
+        {
+            self.escape_sequences += &notification_sequence(alert);
+        }
         match &event.kind {
-            EventKind::ToolFinished { tool, .. } if tool == "task" => self.wish(UiRequest::Tasks),
+            EventKind::ToolFinished { tool, .. } if tool == "task" => self.request(UiRequest::Tasks),
             EventKind::SessionStarted { .. } | EventKind::Finished { .. } => {
-                if matches!(event.kind, EventKind::SessionStarted { .. }) {
-                    self.offer.take_if(|offer| !matches!(offer.subject, Subject::Offer(UiRequest::Trust(_))));
+                if matches!(event.kind, EventKind::SessionStarted { .. }) && !self.is_trust_dialog_open() {
+                    self.confirmation = None;
                 }
-                self.wish(UiRequest::Tree);
-                self.wish(UiRequest::Tasks);
+                self.request(UiRequest::Tree);
+                self.request(UiRequest::Tasks);
             }
             EventKind::DelegationStarted { .. }
             | EventKind::DelegationFinished { .. }
             | EventKind::ActorRestarted { .. }
             | EventKind::Question { .. }
-            | EventKind::ApprovalRequested(_) => self.wish(UiRequest::Tree),
+            | EventKind::ApprovalRequested(_) => self.request(UiRequest::Tree),
             _ => {}
         }
         self.session_view.apply(event);
     }
 
-    /// Whether something moves on the screen. A run that waits for the user alone does not.
-    pub fn is_lively(&self) -> bool {
+    /// Returns whether anything on the screen is moving. Nothing moves while a run waits only for the user.
+    pub fn is_animating(&self) -> bool {
         let working = self.session_view.agents.iter().filter(|agent| agent.end.is_none());
         self.busy.is_some()
             || self.session_view.is_running()
-                && (self.session_view.asks.is_empty() || working.count() > self.session_view.asks.len() + 1)
+                && (self.session_view.dialogs.is_empty()
+                    || working.count() > self.session_view.dialogs.len() + 1)
     }
 
-    /// Lets time pass. Returns how soon the screen changes by itself, if it does.
+    /// Does whatever has fallen due by [`Self::now`]. Returns how soon the screen will change by itself, if
+    /// it will.
     pub fn tick(&mut self) -> Option<Duration> {
-        self.flash.take_if(|(until, ..)| *until <= self.now);
-        if let Some((_, call)) = self.dismissal.take_if(|(due, _)| *due <= self.now) {
-            self.wish(UiRequest::Dismiss(call));
+        if self.flash.as_ref().is_some_and(|(until, ..)| *until <= self.now) {
+            self.flash = None;
         }
-        while self.ask().is_none()
-            && let Some(draft) = self.catalog.pop()
+        if let Some((_, call)) = self.pending_dismissal.take_if(|(due, _)| *due <= self.now) {
+            self.request(UiRequest::Dismiss(call));
+        }
+        while self.active_dialog().is_none()
+            && let Some(draft) = self.stashed_drafts.pop()
         {
             self.composer.restore(draft);
         }
-        // An actor that has just been restarted is not in the first answer.
-        let is_tree_stale = self.is_lively() || self.roll.is_unsettled();
-        if is_tree_stale && self.now.since(self.tree_asked) >= TREE_INTERVAL {
-            self.tree_asked = self.now;
-            self.wish(UiRequest::Tree);
+        // An actor that has just been restarted is missing from the first answer, so the tree is requested
+        // again.
+        let is_tree_stale = self.is_animating() || self.agent_tree.is_any_restarting();
+        if is_tree_stale && self.now.since(self.tree_requested_at) >= TREE_INTERVAL {
+            self.tree_requested_at = self.now;
+            self.request(UiRequest::Tree);
         }
-        if is_tree_stale || self.dismissal.is_some() {
-            Some(PULSE)
+        if is_tree_stale || self.pending_dismissal.is_some() {
+            Some(ANIMATION_INTERVAL)
         } else {
             self.flash.as_ref().map(|(until, ..)| until.since(self.now))
         }
     }
 
+    /// Returns the picker, if one is open.
     pub fn picker(&mut self) -> Option<&mut Picker> {
-        if let Some(Overlay::Chooser(picker)) = &mut self.overlay { Some(picker) } else { None }
+        if let Some(Overlay::Picker(picker)) = &mut self.overlay { Some(picker) } else { None }
     }
 }
 
-fn task(task: &Task) -> Block {
+/// Returns a task's entry in the Tasks pane.
+fn task_block(task: &Task) -> Block {
     let (mark, color) = match task.status {
         TaskStatus::Pending => ("○", ColorRole::Muted),
         TaskStatus::InProgress => ("●", ColorRole::Accent),

@@ -1,4 +1,4 @@
-//! The things that a pane lists, and the rows that each makes.
+//! The blocks that a pane lists, and how each is laid out as rows.
 
 use std::time::Duration;
 
@@ -9,12 +9,14 @@ use super::text::{ColorRole, Row, paragraphs};
 use crate::messages::Timestamp;
 use crate::messages::text::{count, one_line};
 use crate::ui::duration;
-use crate::ui::notices::{SLOW, failure_cause};
+use crate::ui::notices::{MIN_DURATION_SHOWN, failure_cause};
 
-/// What shows of a diff, and of a long message, until it is expanded.
+/// How many lines of a diff are shown until it is expanded.
 const FOLDED_DIFF_LINES: usize = 12;
+/// How many lines of a long message are shown until it is expanded.
 const FOLDED_MESSAGE_LINES: usize = 40;
 
+/// One entry of a pane, such as a message, a tool call or a log line.
 pub enum Block {
     User {
         text: String,
@@ -24,10 +26,11 @@ pub enum Block {
     Thinking(String),
     Call(Box<Call>),
     Note(ColorRole, String),
-    /// A heading, and lines that keep their shape.
+    /// A heading, and text that is shown line by line rather than as Markdown.
     Report(String, String),
+    /// A line of the log.
     Logged(Timestamp, ColorRole, String),
-    /// The second wraps to the right of the first.
+    /// A prefix, and a body that wraps to the right of it.
     Item(Row, Row),
 }
 
@@ -41,7 +44,8 @@ pub struct Call {
     pub time: Duration,
     pub output: String,
     pub diff: Option<String>,
-    /// The sub-agent's end is the call's, whenever the tool returns.
+    /// Whether the call delegates to a sub-agent. Such a call ends when the sub-agent does, whenever the tool
+    /// returns.
     pub is_delegation: bool,
 }
 
@@ -51,13 +55,13 @@ pub enum CallState {
     Running,
     Succeeded,
     Failed,
-    /// The run ended first.
+    /// The run ended before the call did.
     CutOff,
 }
 
-/// All that a block's rows depend on.
+/// Everything that a block's rows depend on, apart from the block. Rows are cached until this changes.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Shape {
+pub struct LayoutOptions {
     pub width: usize,
     pub shows_thinking: bool,
     pub is_expanded: bool,
@@ -71,8 +75,8 @@ impl Block {
         }
     }
 
-    /// Whether it stands right under the block before it, with no empty row between them.
-    pub fn clings_to(&self, earlier: &Self) -> bool {
+    /// Returns whether this block goes directly under `earlier`, with no empty row between them.
+    pub fn attaches_to(&self, earlier: &Self) -> bool {
         match (earlier, self) {
             (Self::Call(earlier), Self::Call(_)) => earlier.diff.is_none(),
             (Self::Note(..), Self::Note(..)) | (_, Self::Logged(..) | Self::Item(..)) => true,
@@ -80,9 +84,10 @@ impl Block {
         }
     }
 
+    /// Lays the block out as rows of the screen.
     pub fn rows(
         &self,
-        Shape { width, shows_thinking, is_expanded }: Shape,
+        LayoutOptions { width, shows_thinking, is_expanded }: LayoutOptions,
         highlighter: &mut Highlighter,
     ) -> Vec<Row> {
         match self {
@@ -105,15 +110,15 @@ impl Block {
                 [heading].into_iter().chain(paragraphs(indent(2), ColorRole::Plain, text, width)).collect()
             }
             Self::Logged(at, color, text) => {
-                let (time, row) =
-                    (Row::of(ColorRole::Muted, &format!("{} ", at.clock())), Row::of(*color, text));
+                let time = Row::of(ColorRole::Muted, &format!("{} ", at.clock()));
+                let row = Row::of(*color, text);
                 if is_expanded || *color == ColorRole::Warning {
-                    row.hung(time, width)
+                    row.wrapped_after(time, width)
                 } else {
                     vec![time.then(row).clipped(width)]
                 }
             }
-            Self::Item(lead, body) => body.clone().hung(lead.clone(), width),
+            Self::Item(lead, body) => body.clone().wrapped_after(lead.clone(), width),
         }
     }
 }
@@ -126,10 +131,12 @@ impl Call {
         }
         match &self.diff {
             Some(diff) => {
-                let (mut lines, limit) =
-                    (numbered(diff), if is_expanded { usize::MAX } else { FOLDED_DIFF_LINES });
-                rows.extend(lines.by_ref().take(limit).flat_map(|(lead, line)| line.hung(lead, width)));
-                rows.extend(more(lines.count(), 4));
+                let mut lines = numbered_diff_lines(diff);
+                let limit = if is_expanded { usize::MAX } else { FOLDED_DIFF_LINES };
+                rows.extend(
+                    lines.by_ref().take(limit).flat_map(|(lead, line)| line.wrapped_after(lead, width)),
+                );
+                rows.extend(folded_lines_row(lines.count(), 4));
             }
             None if is_expanded || self.name == "clarify" => {
                 let lines = self
@@ -143,6 +150,8 @@ impl Call {
         rows
     }
 
+    /// Returns the call's first row: its state, name and summary, and then its changed lines, duration and
+    /// failure.
     fn headline(&self, width: usize) -> Row {
         let (color, mark) = match self.state {
             CallState::Running => (ColorRole::Accent, "● "),
@@ -152,16 +161,17 @@ impl Call {
         };
         let mut tail = Row::default();
         if let Some(diff) = &self.diff {
-            // A diff that was cut would count too few.
-            for (sign, color) in [('+', ColorRole::Good), ('-', ColorRole::Bad)]
-                .into_iter()
-                .filter(|_| !diff.ends_with(" more)"))
-            {
-                let lines = diff.lines().filter(|line| line.starts_with(sign)).count();
-                tail.push(color, &if lines > 0 { format!(" {sign}{lines}") } else { String::new() });
+            // The counts are left out for a diff that was cut short, since they would be too low.
+            if !diff.ends_with(" more)") {
+                for (sign, color) in [('+', ColorRole::Good), ('-', ColorRole::Bad)] {
+                    let lines = diff.lines().filter(|line| line.starts_with(sign)).count();
+                    if lines > 0 {
+                        tail.push(color, &format!(" {sign}{lines}"));
+                    }
+                }
             }
         }
-        if self.time >= SLOW {
+        if self.time >= MIN_DURATION_SHOWN {
             tail.push(ColorRole::Muted, &format!(" {}", duration(self.time)));
         }
         if self.state == CallState::Failed && !self.is_delegation {
@@ -175,8 +185,8 @@ impl Call {
     }
 }
 
-/// The ink of a line of a diff.
-pub fn change_ink(line: &str) -> ColorRole {
+/// Returns the colour for a line of a diff.
+pub fn diff_line_color(line: &str) -> ColorRole {
     match line.chars().next() {
         Some('+') => ColorRole::Good,
         Some('-') => ColorRole::Bad,
@@ -184,33 +194,38 @@ pub fn change_ink(line: &str) -> ColorRole {
     }
 }
 
-pub fn chip(name: &str) -> String {
+/// Returns the label for an attachment: `[image 1]` for a pasted image, and `@path` for a file.
+pub fn attachment_label(name: &str) -> String {
     let is_pasted = name.strip_prefix("image ").is_some_and(|number| number.parse::<u32>().is_ok());
     if is_pasted { format!("[{name}]") } else { format!("@{name}") }
 }
 
+/// Lays out a message from the user, with its attachments under it.
 fn message(text: &str, attachments: &[String], width: usize, is_expanded: bool) -> Vec<Row> {
-    let (mut lines, limit) =
-        (text.trim_end().lines(), if is_expanded { usize::MAX } else { FOLDED_MESSAGE_LINES });
+    let mut lines = text.trim_end().lines();
+    let limit = if is_expanded { usize::MAX } else { FOLDED_MESSAGE_LINES };
     let shown = lines.by_ref().take(limit).map(|line| Row::of(ColorRole::Plain.bold(), line));
     let mut rows: Vec<Row> = shown.collect();
-    rows.extend(more(lines.count(), 0));
-    let chips: Vec<String> = attachments.iter().map(|name| chip(name)).collect();
-    rows.extend((!chips.is_empty()).then(|| Row::of(ColorRole::Accent, &chips.join(" "))));
+    rows.extend(folded_lines_row(lines.count(), 0));
+    let labels: Vec<String> = attachments.iter().map(|name| attachment_label(name)).collect();
+    if !labels.is_empty() {
+        rows.push(Row::of(ColorRole::Accent, &labels.join(" ")));
+    }
     let rows = rows.into_iter().flat_map(|row| row.wrapped(width.saturating_sub(2)));
     rows.map(|row| Row::of(ColorRole::Accent, "▌ ").then(row)).collect()
 }
 
-/// The lines of a unified diff, each with its number in the new file and its sign.
-fn numbered(diff: &str) -> impl Iterator<Item = (Row, Row)> {
+/// Splits each line of a unified diff into a prefix and its text. The prefix holds the line's number in the
+/// new file, and its sign.
+fn numbered_diff_lines(diff: &str) -> impl Iterator<Item = (Row, Row)> {
     let mut next = 0usize;
     diff.lines().enumerate().filter_map(move |(index, line)| {
         if let Some(ranges) = line.strip_prefix("@@ ") {
             next = ranges.split_once('+')?.1.split([',', ' ']).next()?.parse().ok()?;
             return (index > 0).then(|| (Row::of(ColorRole::Muted, "      ⋮"), Row::default()));
         }
-        let (color, Some((sign @ ("+" | "-" | " "), text))) = (change_ink(line), line.split_at_checked(1))
-        else {
+        let color = diff_line_color(line);
+        let Some((sign @ ("+" | "-" | " "), text)) = line.split_at_checked(1) else {
             return Some((indent(4), Row::of(ColorRole::Muted, line)));
         };
         let number = if sign == "-" { String::new() } else { next.to_string() };
@@ -220,7 +235,8 @@ fn numbered(diff: &str) -> impl Iterator<Item = (Row, Row)> {
     })
 }
 
-fn more(lines: usize, margin: usize) -> Option<Row> {
+/// Returns the row that says how many lines are folded away, if any are.
+fn folded_lines_row(lines: usize, margin: usize) -> Option<Row> {
     (lines > 0).then(|| {
         indent(margin).and(ColorRole::Muted, &format!("… {}; ctrl+o expands", count(lines, "more line")))
     })

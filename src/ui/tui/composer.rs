@@ -1,4 +1,5 @@
-//! The text that the user is writing. It is kept exactly as it came, whatever the screen makes of it.
+//! The editor for the text that the user is writing. The text is kept exactly as it was entered, however the
+//! screen displays it.
 
 use std::ops::Range;
 
@@ -8,25 +9,28 @@ use super::protocol::{Draft, DraftAttachment};
 use super::terminal::{Key, MAX_PASTE_BYTES};
 use super::text::{ColorRole, Row, Spaces, width_of, wrap};
 
-/// Only this much on each side of the cursor is laid out, so that a huge paste does not slow typing.
-const SIGHT_BYTES: usize = 16 * 1024;
+/// Only about this much text on each side of the cursor is laid out, so that a huge paste does not slow
+/// typing.
+const LAYOUT_WINDOW_BYTES: usize = 16 * 1024;
 const MAX_HISTORY: usize = 500;
 
+/// The draft, its cursor, and the history of earlier prompts.
 #[derive(Default)]
 pub struct Composer {
     pub draft: Draft,
+    /// The cursor's byte offset in the text.
     cursor: usize,
-    /// Of the last frame.
+    /// The width at which the last frame laid the text out.
     width: usize,
     history: Vec<String>,
-    /// The entry of the history that is shown, and the text that it has put aside.
+    /// The index of the history entry that is shown, and the text that was in the input before it.
     recalled: Option<(usize, String)>,
 }
 
 /// The rows near the cursor.
 pub struct Layout {
     pub rows: Vec<Row>,
-    /// A row and a column.
+    /// The cursor's row and column.
     pub cursor: (usize, usize),
 }
 
@@ -43,11 +47,12 @@ impl Composer {
         self.text().split_at(self.cursor).1
     }
 
+    /// Returns whether the input shows an unedited entry of the history.
     pub fn is_recalling(&self) -> bool {
         self.recalled.is_some()
     }
 
-    /// Refuses what would take the text past its limit.
+    /// Inserts text at the cursor. Fails if the draft would grow past its size limit.
     pub fn insert(&mut self, text: &str) -> Result<(), String> {
         if self.text().len() + text.len() > MAX_PASTE_BYTES {
             let limit = MAX_PASTE_BYTES >> 20;
@@ -57,8 +62,10 @@ impl Composer {
         Ok(())
     }
 
+    /// Replaces a byte range of the text, and puts the cursor after the replacement.
     pub fn replace(&mut self, range: Range<usize>, text: &str) {
-        (self.cursor, self.recalled) = (range.start + text.len(), None);
+        self.cursor = range.start + text.len();
+        self.recalled = None;
         self.draft.text.replace_range(range, text);
     }
 
@@ -66,13 +73,13 @@ impl Composer {
         self.replace(0..self.text().len(), text);
     }
 
-    pub fn attach(&mut self, chip: DraftAttachment) {
-        if !self.draft.chips.contains(&chip) {
-            self.draft.chips.push(chip);
+    pub fn attach(&mut self, attachment: DraftAttachment) {
+        if !self.draft.attachments.contains(&attachment) {
+            self.draft.attachments.push(attachment);
         }
     }
 
-    /// Empties the text, which the history keeps.
+    /// Empties the input and returns its text, which is also added to the history.
     pub fn take_text(&mut self) -> String {
         let text = std::mem::take(&mut self.draft.text);
         self.set("");
@@ -83,50 +90,61 @@ impl Composer {
         text
     }
 
-    /// Takes back a message that was not stored, ahead of whatever was typed since.
-    pub fn restore(&mut self, Draft { text, chips }: Draft) {
+    /// Puts a draft that was not sent back into the input, ahead of whatever has been typed since.
+    pub fn restore(&mut self, Draft { text, attachments }: Draft) {
         let gap = if text.is_empty() || self.text().is_empty() { "" } else { "\n" };
         self.set(&[&text, gap, self.text()].concat());
-        chips.into_iter().for_each(|chip| self.attach(chip));
+        for attachment in attachments {
+            self.attach(attachment);
+        }
     }
 
-    /// Those that are known already keep their place.
-    pub fn remember_earlier(&mut self, mut prompts: Vec<String>) {
+    /// Adds earlier prompts to the start of the history. Prompts that are already in it keep their place.
+    pub fn prepend_history(&mut self, mut prompts: Vec<String>) {
         prompts.dedup();
         prompts.drain(..prompts.len().saturating_sub(MAX_HISTORY));
         prompts.retain(|prompt| !prompt.is_empty() && !self.history.contains(prompt));
-        self.recalled.iter_mut().for_each(|(shown, _)| *shown += prompts.len());
+        if let Some((shown, _)) = &mut self.recalled {
+            *shown += prompts.len();
+        }
         self.history.splice(..0, prompts);
     }
 
-    /// Moves or deletes. Other keys do nothing.
-    pub fn press(&mut self, key: Key) {
-        let (before, after, cursor) = (self.before_cursor(), self.after_cursor(), self.cursor);
-        let back = cursor - before.graphemes(true).next_back().map_or(0, str::len);
-        let on = cursor + after.graphemes(true).next().map_or(0, str::len);
+    /// Handles a key that moves the cursor or deletes. Other keys do nothing.
+    pub fn handle_key(&mut self, key: Key) {
+        let before = self.before_cursor();
+        let after = self.after_cursor();
+        let cursor = self.cursor;
+        let previous = cursor - before.graphemes(true).next_back().map_or(0, str::len);
+        let next = cursor + after.graphemes(true).next().map_or(0, str::len);
         let word_start = || before.trim_end().trim_end_matches(|c: char| !c.is_whitespace()).len();
         let word_end =
             || self.text().len() - after.trim_start().trim_start_matches(|c: char| !c.is_whitespace()).len();
         let line_end = || cursor + after.find('\n').unwrap_or(after.len());
         match key {
-            Key::Left | Key::Ctrl('b') => self.cursor = back,
-            Key::Right | Key::Ctrl('f') => self.cursor = on,
+            Key::Left | Key::Ctrl('b') => self.cursor = previous,
+            Key::Right | Key::Ctrl('f') => self.cursor = next,
             Key::WordLeft => self.cursor = word_start(),
             Key::WordRight => self.cursor = word_end(),
             Key::Home | Key::Ctrl('a') => self.cursor = line_start(before),
             Key::End | Key::Ctrl('e') => self.cursor = line_end(),
             Key::Up | Key::Ctrl('p') => self.move_by_row(false),
             Key::Down | Key::Ctrl('n') => self.move_by_row(true),
-            Key::Backspace if self.text().is_empty() => drop(self.draft.chips.pop()),
-            Key::Backspace => self.replace(back..cursor, ""),
-            Key::Delete | Key::Ctrl('d') => self.replace(cursor..on, ""),
+            Key::Backspace if self.text().is_empty() => {
+                self.draft.attachments.pop();
+            }
+            Key::Backspace => self.replace(previous..cursor, ""),
+            Key::Delete | Key::Ctrl('d') => self.replace(cursor..next, ""),
             Key::Ctrl('w') => self.replace(word_start()..cursor, ""),
-            Key::Ctrl('k') => self.replace(cursor..line_end().max(on), ""),
-            Key::Ctrl('u') => drop(self.take_text()),
+            Key::Ctrl('k') => self.replace(cursor..line_end().max(next), ""),
+            Key::Ctrl('u') => {
+                self.take_text();
+            }
             _ => {}
         }
     }
 
+    /// Wraps the text near the cursor to this width.
     pub fn layout(&mut self, width: usize) -> Layout {
         self.width = width;
         let rows = self.rows();
@@ -139,25 +157,35 @@ impl Composer {
         Layout { rows: rows.iter().map(paint).collect(), cursor: (row, column) }
     }
 
-    /// Each row's graphemes: where one is in the text, and what is shown for it. A line ends in a space for the cursor.
+    /// Returns the graphemes of each row, each as its byte offset in the text and the string that is shown
+    /// for it. Every line ends in an extra space, where the cursor can stand.
     fn rows(&self) -> Vec<Vec<(usize, String)>> {
-        // In steps, so that the rows do not shift with every key.
-        let start =
-            self.text().floor_char_boundary((self.cursor / SIGHT_BYTES).saturating_sub(1) * SIGHT_BYTES);
-        let end = self.text().ceil_char_boundary((self.cursor + SIGHT_BYTES).min(self.text().len()));
-        let (mut rows, mut offset) = (Vec::new(), start);
+        // The start moves in large steps, so that the rows do not shift with every key.
+        let start = self
+            .text()
+            .floor_char_boundary((self.cursor / LAYOUT_WINDOW_BYTES).saturating_sub(1) * LAYOUT_WINDOW_BYTES);
+        let end = self.text().ceil_char_boundary((self.cursor + LAYOUT_WINDOW_BYTES).min(self.text().len()));
+        let mut rows = Vec::new();
+        let mut offset = start;
         for line in self.text().get(start..end).unwrap_or_default().split('\n') {
             let graphemes = line.grapheme_indices(true).chain([(line.len(), " ")]);
             let cells: Vec<(usize, String)> = graphemes
                 .map(|(at, grapheme)| (offset + at, Row::of(ColorRole::Plain, grapheme).text()))
                 .collect();
             let shown: String = cells.iter().map(|(_, shown)| shown.as_str()).collect();
-            let (mut cells, mut length) = (cells.into_iter(), 0);
+            let mut cells = cells.into_iter();
+            let mut length = 0;
             for range in wrap(&shown, self.width.max(2), Spaces::Count) {
-                let next = || {
-                    (length < range.end).then(|| cells.next())?.inspect(|(_, shown)| length += shown.len())
-                };
-                rows.extend(Some(std::iter::from_fn(next).collect::<Vec<_>>()).filter(|row| !row.is_empty()));
+                let mut row = Vec::new();
+                while length < range.end
+                    && let Some((at, shown)) = cells.next()
+                {
+                    length += shown.len();
+                    row.push((at, shown));
+                }
+                if !row.is_empty() {
+                    rows.push(row);
+                }
             }
             offset += line.len() + 1;
         }
@@ -168,9 +196,10 @@ impl Composer {
         rows.iter().rposition(|cells| cells[0].0 <= self.cursor).unwrap_or(0)
     }
 
-    /// Past the first and the last row lies the history.
+    /// Moves the cursor up or down a row. Moving past the first or the last row steps through the history.
     fn move_by_row(&mut self, is_down: bool) {
-        let (rows, (row, column)) = (self.rows(), self.layout(self.width).cursor);
+        let rows = self.rows();
+        let (row, column) = self.layout(self.width).cursor;
         let is_browsing = self.is_recalling() && self.after_cursor().is_empty();
         let target = row.checked_add_signed(if is_down { 1 } else { -1 }).and_then(|row| rows.get(row));
         let Some(cells) = target.filter(|_| !is_browsing) else { return self.recall(is_down) };
@@ -182,16 +211,17 @@ impl Composer {
         self.cursor = reached.or(cells.last()).map_or(self.cursor, |(at, _)| *at);
     }
 
+    /// Shows the next older or newer history entry. After the newest comes the text that was being written.
     fn recall(&mut self, is_newer: bool) {
-        let (shown, aside) =
+        let (shown, saved_text) =
             self.recalled.clone().unwrap_or_else(|| (self.history.len(), self.text().to_owned()));
         let Some(next) = shown.checked_add_signed(if is_newer { 1 } else { -1 }) else { return };
         match self.history.get(next).cloned() {
             Some(text) => {
                 self.set(&text);
-                self.recalled = Some((next, aside));
+                self.recalled = Some((next, saved_text));
             }
-            None if self.is_recalling() => self.set(&aside),
+            None if self.is_recalling() => self.set(&saved_text),
             None => {}
         }
     }

@@ -1,40 +1,47 @@
-//! What waits for the user: a question, a request for approval, or an offer.
+//! A dialog waits for the user's answer to an agent's question, a request for approval, or a confirmation.
 //!
-//! Only Enter answers one. So no key that was meant for a message can approve anything.
+//! Only Enter answers a dialog, so no key that was meant for a message can approve anything.
 
-use super::block::{Block, change_ink};
+use super::block::{Block, diff_line_color};
 use super::pane::Pane;
 use super::protocol::{Confirmation, Draft, UiRequest};
 use super::text::{ColorRole, Row};
 use crate::messages::{AgentId, ApprovalRequest, CallId, Decision};
 
-/// What the choices of an approval or an offer stand for.
+/// The answer that each choice of an approval or a confirmation stands for, in order.
 const ANSWERS: [&str; 3] = ["yes", "no", "always"];
 
+/// A question on the screen, with its choices and what the user has picked so far.
 pub struct Dialog {
     pub subject: Subject,
     pub title: String,
     pub body: Pane,
     pub choices: Vec<String>,
+    /// The index of the highlighted choice.
     pub picked: Option<usize>,
-    /// For a question that takes several choices.
+    /// Which choices are ticked. Only a question that takes several choices has this.
     pub ticks: Option<Vec<bool>>,
-    /// It has been drawn, with nothing typed before it.
+    /// Whether the dialog has been drawn while the input was empty. Until then, text in the input was begun
+    /// before the dialog appeared, and is not an answer to it.
     pub is_seen: bool,
 }
 
+/// What a dialog asks about.
 pub enum Subject {
     Question(CallId),
     Approval(AgentId, CallId),
-    Offer(UiRequest),
+    /// The host asks whether to carry out this request.
+    Confirmation(UiRequest),
 }
 
+/// What the user's answer to a dialog amounts to.
 pub enum Reply {
-    Wish(UiRequest),
-    /// The offer is turned down.
-    No,
-    /// What was typed is no answer to the offer, and goes its usual way.
-    Beside,
+    /// The answer is sent to the host as this request.
+    Request(UiRequest),
+    /// The user declined the confirmation.
+    Declined,
+    /// The typed text does not answer the confirmation, and is handled as an ordinary message.
+    NotAnAnswer,
 }
 
 impl Dialog {
@@ -50,30 +57,33 @@ impl Dialog {
     pub fn approval(agent: &AgentId, request: &ApprovalRequest) -> Self {
         let ApprovalRequest { call, tool, action, reason, .. } = request;
         let color = if matches!(tool.as_str(), "write_file" | "patch") {
-            change_ink
+            diff_line_color
         } else {
             |_: &str| ColorRole::Accent
         };
         let reason = format!("{agent} asks, since {reason}:");
         let body = lines(&reason, |_| ColorRole::Plain).chain(lines(action.trim(), color));
         let mut choices = vec!["Yes, do it".to_owned(), "No".to_owned()];
-        choices.extend(request.offers_always().then(|| "Always, in this project".to_owned()));
+        if request.offers_always() {
+            choices.push("Always, in this project".to_owned());
+        }
         Self {
             choices,
             ..Self::new(Subject::Approval(agent.clone(), call.clone()), &format!("Approve {tool}?"), body)
         }
     }
 
-    pub fn offer(Confirmation { question, details, yes }: Confirmation) -> Self {
+    pub fn confirmation(Confirmation { question, details, yes }: Confirmation) -> Self {
         Self {
             picked: matches!(yes, UiRequest::Resume(_)).then_some(0),
             choices: vec!["Yes".to_owned(), "No".to_owned()],
-            ..Self::new(Subject::Offer(yes), &question, lines(&details, |_| ColorRole::Plain))
+            ..Self::new(Subject::Confirmation(yes), &question, lines(&details, |_| ColorRole::Plain))
         }
     }
 
     fn new(subject: Subject, title: &str, body: impl Iterator<Item = Block>) -> Self {
-        let (title, body) = (title.to_owned(), Pane::of(body));
+        let title = title.to_owned();
+        let body = Pane::of(body);
         Self { subject, title, body, choices: Vec::new(), picked: None, ticks: None, is_seen: false }
     }
 
@@ -81,32 +91,36 @@ impl Dialog {
         matches!(&self.subject, Subject::Question(own) | Subject::Approval(_, own) if own == call)
     }
 
+    /// Returns the hint that the empty input shows while this dialog is open.
     pub fn placeholder(&self) -> &'static str {
         match self.subject {
             Subject::Question(_) if self.choices.is_empty() => "Type your answer",
             Subject::Question(_) => "Choose, or type your own answer",
             Subject::Approval(..) if self.choices.len() > 2 => "y, n, always, or say what to do instead",
             Subject::Approval(..) => "y, n, or say what to do instead",
-            Subject::Offer(_) => "y or n",
+            Subject::Confirmation(_) => "y or n",
         }
     }
 
+    /// Highlights the next or the previous choice.
     pub fn pick(&mut self, is_forward: bool) {
         self.picked = (!self.choices.is_empty()).then(|| match self.picked {
             None if is_forward => 0,
-            picked => super::step(picked.unwrap_or(0), is_forward, self.choices.len()),
+            picked => super::cycle_index(picked.unwrap_or(0), is_forward, self.choices.len()),
         });
     }
 
-    pub fn tick(&mut self) {
+    /// Ticks or unticks the highlighted choice.
+    pub fn toggle_tick(&mut self) {
         if let Some(tick) =
             self.ticks.as_mut().zip(self.picked).and_then(|(ticks, picked)| ticks.get_mut(picked))
         {
-            *tick ^= true;
+            *tick = !*tick;
         }
     }
 
-    /// To what was typed or, if nothing was, to what is picked. `None` if that is nothing too.
+    /// Returns the reply that the typed text gives or, if nothing was typed, that the picked choice gives.
+    /// Returns `None` if nothing is picked either.
     pub fn reply(&self, typed: &str) -> Option<Reply> {
         let yes_or_no = match typed.trim() {
             "" => self.picked.and_then(|picked| ANSWERS.get(picked).copied()).or(self.picked.map(|_| "no")),
@@ -118,19 +132,23 @@ impl Dialog {
         Some(match &self.subject {
             Subject::Question(_) => {
                 let text = if typed.trim().is_empty() { self.chosen()? } else { typed.to_owned() };
-                Reply::Wish(UiRequest::Send(AgentId::orchestrator(), Draft { text, chips: Vec::new() }))
+                Reply::Request(UiRequest::Send(
+                    AgentId::orchestrator(),
+                    Draft { text, attachments: Vec::new() },
+                ))
             }
             Subject::Approval(agent, call) => {
-                Reply::Wish(UiRequest::Decide(agent.clone(), Decision::typed(call.clone(), yes_or_no?)))
+                Reply::Request(UiRequest::Decide(agent.clone(), Decision::typed(call.clone(), yes_or_no?)))
             }
-            Subject::Offer(wish) => match yes_or_no?.to_lowercase().as_str() {
-                "y" | "yes" => Reply::Wish(wish.clone()),
-                "n" | "no" => Reply::No,
-                _ => Reply::Beside,
+            Subject::Confirmation(request) => match yes_or_no?.to_lowercase().as_str() {
+                "y" | "yes" => Reply::Request(request.clone()),
+                "n" | "no" => Reply::Declined,
+                _ => Reply::NotAnAnswer,
             },
         })
     }
 
+    /// Returns the ticked choices as one text or, if none is ticked, the highlighted choice.
     fn chosen(&self) -> Option<String> {
         let ticked =
             self.choices.iter().zip(self.ticks.iter().flatten()).filter(|(_, is_ticked)| **is_ticked);

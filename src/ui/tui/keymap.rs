@@ -1,29 +1,32 @@
-//! What each key does. An overlay has the first say, then the keys that work everywhere, then the focus.
+//! Decides what each key does. A key goes first to an open overlay, then to the shortcuts that work
+//! everywhere, and last to the part of the screen that has the focus.
 
 use std::time::Duration;
 
 use ratatui::layout::Position;
 
 use super::app::{App, Focus, Overlay};
+use super::cycle_index;
 use super::pane::Scroll;
 use super::protocol::UiRequest;
-use super::step;
 use super::terminal::{Input, Key};
 use super::text::ColorRole;
 use crate::messages::StopCause;
 use crate::messages::text::one_line;
 
-const SECOND_PRESS: Duration = Duration::from_secs(2);
+/// How long a key that must be pressed twice waits for its second press.
+const DOUBLE_PRESS_WINDOW: Duration = Duration::from_secs(2);
 const WHEEL_ROWS: isize = 3;
 const FOCUS_ORDER: [Focus; 5] = [Focus::Input, Focus::Chat, Focus::Log, Focus::Tasks, Focus::Agents];
 
 impl App {
-    pub fn take(&mut self, input: Input) {
+    /// Handles one input from the terminal.
+    pub fn handle_input(&mut self, input: Input) {
         match input {
-            Input::Key(key) => self.press_key(key),
+            Input::Key(key) => self.handle_key(key),
             Input::Paste(text) => self.paste(&text),
             Input::Wheel { is_up } if self.picker().is_some() => {
-                self.press_key(if is_up { Key::Up } else { Key::Down })
+                self.handle_key(if is_up { Key::Up } else { Key::Down })
             }
             Input::Wheel { is_up } => self.scroll(Scroll::Rows(if is_up { -WHEEL_ROWS } else { WHEEL_ROWS })),
             Input::Click { x, y } => self.click(Position { x, y }),
@@ -31,10 +34,12 @@ impl App {
         }
     }
 
+    /// Puts pasted text into the picker's query if a picker is open, and otherwise into the input.
     pub fn paste(&mut self, text: &str) {
         if let Some(picker) = self.picker() {
             let search = picker.edit(|query| query.push_str(&one_line(text, 200)));
-            return self.wishes.extend(search);
+            self.requests.extend(search);
+            return;
         }
         self.overlay = None;
         self.focus_on(Focus::Input);
@@ -45,19 +50,25 @@ impl App {
         self.focus = focus;
         self.session_view.agents[self.viewed].chat.selected = None;
         match focus {
-            Focus::Tasks => self.wish(UiRequest::Tasks),
-            Focus::Agents => self.wish(UiRequest::Tree),
+            Focus::Tasks => self.request(UiRequest::Tasks),
+            Focus::Agents => self.request(UiRequest::Tree),
             _ => {}
         }
     }
 
-    fn press_key(&mut self, key: Key) {
-        self.proposed.take_if(|(until, earlier, _)| *until <= self.now || *earlier != key);
+    fn handle_key(&mut self, key: Key) {
+        if self
+            .pending_action
+            .as_ref()
+            .is_some_and(|(until, earlier, _)| *until <= self.now || *earlier != key)
+        {
+            self.pending_action = None;
+        }
         let is_typing = self.focus == Focus::Input && !self.composer.text().is_empty();
         match key {
             Key::Ctrl('c') => {
-                self.wish(UiRequest::Keep(self.composer.text().to_owned()));
-                self.wish(UiRequest::Quit(StopCause::User));
+                self.request(UiRequest::KeepUnsent(self.composer.text().to_owned()));
+                self.request(UiRequest::Quit(StopCause::User));
             }
             Key::Ctrl('z') => self.wants_suspension = true,
             Key::Ctrl('l') => self.wants_repaint = true,
@@ -66,19 +77,22 @@ impl App {
             Key::Ctrl('/') => self.overlay = Some(Overlay::help()),
             Key::Char('?') if !is_typing => self.overlay = Some(Overlay::help()),
             Key::Ctrl('t') => {
-                self.press.shows_thinking ^= true;
-                self.say(
+                self.layout_context.shows_thinking = !self.layout_context.shows_thinking;
+                self.show_flash(
                     ColorRole::Muted,
-                    format!("thinking is {}", if self.press.shows_thinking { "shown" } else { "hidden" }),
+                    format!(
+                        "thinking is {}",
+                        if self.layout_context.shows_thinking { "shown" } else { "hidden" }
+                    ),
                 );
             }
-            Key::Ctrl('o') => self.press.is_expanded ^= true,
-            Key::Ctrl('y') => self.offer_copies(),
-            Key::Ctrl('v') => self.wish(UiRequest::PasteClipboard),
-            Key::Ctrl('g') => self.wish(UiRequest::Edit(self.composer.text().to_owned())),
+            Key::Ctrl('o') => self.layout_context.is_expanded = !self.layout_context.is_expanded,
+            Key::Ctrl('y') => self.open_copy_picker(),
+            Key::Ctrl('v') => self.request(UiRequest::PasteClipboard),
+            Key::Ctrl('g') => self.request(UiRequest::Edit(self.composer.text().to_owned())),
             Key::Tab | Key::BackTab => {
                 let at = FOCUS_ORDER.iter().position(|focus| *focus == self.focus).unwrap_or(0);
-                self.focus_on(FOCUS_ORDER[step(at, key == Key::Tab, FOCUS_ORDER.len())]);
+                self.focus_on(FOCUS_ORDER[cycle_index(at, key == Key::Tab, FOCUS_ORDER.len())]);
             }
             Key::Esc => self.escape(),
             Key::PageUp => self.scroll(Scroll::Halves(-2)),
@@ -91,33 +105,43 @@ impl App {
     fn key_in_overlay(&mut self, key: Key) {
         let search = match (self.picker(), key) {
             (_, Key::Esc) | (None, Key::Ctrl('/') | Key::Char('?' | 'q') | Key::Enter) => {
-                return self.overlay = None;
-            }
-            (None, key) => return scrolling(key).into_iter().for_each(|scroll| self.scroll(scroll)),
-            (Some(picker), Key::Enter) => {
-                let Some(wish) = picker.chosen() else { return };
                 self.overlay = None;
-                return self.wish(wish);
+                return;
+            }
+            (None, key) => {
+                if let Some(scroll) = scroll_for_key(key) {
+                    self.scroll(scroll);
+                }
+                return;
+            }
+            (Some(picker), Key::Enter) => {
+                let Some(request) = picker.chosen() else { return };
+                self.overlay = None;
+                return self.request(request);
             }
             (Some(picker), Key::Char(c)) => picker.edit(|query| query.push(c)),
-            (Some(picker), Key::Backspace) => picker.edit(|query| _ = query.pop()),
+            (Some(picker), Key::Backspace) => picker.edit(|query| {
+                query.pop();
+            }),
             (Some(picker), Key::Ctrl('u' | 'w')) => picker.edit(String::clear),
             (Some(picker), key) => {
                 let count = picker.listed().len();
-                picker.picked =
-                    scrolling(key).map_or(picker.picked, |scroll| moved(picker.picked, scroll, count));
+                picker.picked = scroll_for_key(key)
+                    .map_or(picker.picked, |scroll| moved_selection(picker.picked, scroll, count));
                 None
             }
         };
-        self.wishes.extend(search);
+        self.requests.extend(search);
     }
 
     fn key_in_pane(&mut self, key: Key) {
         let chat = &mut self.session_view.agents[self.viewed].chat;
-        match (self.focus, key, scrolling(key)) {
+        match (self.focus, key, scroll_for_key(key)) {
             (_, _, Some(scroll)) => self.scroll(scroll),
-            (Focus::Chat, Key::Left | Key::Right, _) => chat.select(&mut self.press, key == Key::Right),
-            (Focus::Chat, Key::Enter | Key::Char(' '), _) => chat.flip(&mut self.press),
+            (Focus::Chat, Key::Left | Key::Right, _) => {
+                chat.select(&mut self.layout_context, key == Key::Right)
+            }
+            (Focus::Chat, Key::Enter | Key::Char(' '), _) => chat.toggle_fold(&mut self.layout_context),
             (Focus::Agents, Key::Enter | Key::Char('s' | 'x' | 'r'), _) => self.act_on_actor(key),
             (_, Key::Char(_), _) => {
                 self.focus_on(Focus::Input);
@@ -127,104 +151,114 @@ impl App {
         }
     }
 
+    /// Reads (Enter), steers (`s`), stops (`x`) or restarts (`r`) the selected actor.
     fn act_on_actor(&mut self, key: Key) {
-        let members = self.roll.members(&self.session_view);
-        let Some(member) = members.get(self.roll.position(&members)) else { return };
-        let (id, is_at_work) =
-            (member.actor.id.clone(), |place: usize| self.session_view.agents[place].end.is_none());
-        let is_confirmed = self.proposed.take().is_some_and(|(.., actor)| actor == id);
-        match (key, member.agent) {
-            // A word that is typed into the wrong pane must not end anything.
+        let entries = self.agent_tree.entries(&self.session_view);
+        let Some(entry) = entries.get(self.agent_tree.selected_index(&entries)) else { return };
+        let id = entry.actor.id.clone();
+        let is_at_work = |index: usize| self.session_view.agents[index].end.is_none();
+        let is_confirmed = self.pending_action.take().is_some_and(|(.., actor)| actor == id);
+        match (key, entry.agent) {
+            // These keys must be pressed twice, so that a word typed into the wrong pane ends nothing.
             (Key::Char(letter @ ('r' | 'x')), agent)
-                if !is_confirmed && member.is_alive && (letter == 'r' || agent.is_some()) =>
+                if !is_confirmed && entry.is_alive && (letter == 'r' || agent.is_some()) =>
             {
-                let until = self.now.after(SECOND_PRESS);
+                let until = self.now.after(DOUBLE_PRESS_WINDOW);
                 let text =
                     format!("{letter} again {} {id}", if letter == 'r' { "restarts" } else { "stops" });
-                (self.flash, self.proposed) =
-                    (Some((until, ColorRole::Warning, text)), Some((until, key, id)));
+                self.flash = Some((until, ColorRole::Warning, text));
+                self.pending_action = Some((until, key, id));
             }
-            (Key::Char('r'), _) if member.is_alive => {
-                self.say(ColorRole::Muted, format!("restarting {id}"));
-                self.wish(UiRequest::Restart(id));
+            (Key::Char('r'), _) if entry.is_alive => {
+                self.show_flash(ColorRole::Muted, format!("restarting {id}"));
+                self.request(UiRequest::Restart(id));
             }
-            (Key::Char('r'), _) => self.say(ColorRole::Warning, format!("{id} is not running")),
-            (_, None) => self.say(ColorRole::Warning, format!("{id} is no agent; it can only be restarted")),
-            (Key::Char(_), Some(place)) if !is_at_work(place) => {
-                self.say(ColorRole::Warning, format!("{id} has ended"))
+            (Key::Char('r'), _) => self.show_flash(ColorRole::Warning, format!("{id} is not running")),
+            (_, None) => {
+                self.show_flash(ColorRole::Warning, format!("{id} is no agent; it can only be restarted"))
             }
-            (Key::Char('x'), Some(0)) => self.wish(UiRequest::Stop),
+            (Key::Char(_), Some(index)) if !is_at_work(index) => {
+                self.show_flash(ColorRole::Warning, format!("{id} has ended"))
+            }
+            (Key::Char('x'), Some(0)) => self.request(UiRequest::Stop),
             (Key::Char('x'), Some(_)) => {
-                self.say(ColorRole::Muted, format!("stopping {id}"));
-                self.wish(UiRequest::Cancel(id.as_str().into()));
+                self.show_flash(ColorRole::Muted, format!("stopping {id}"));
+                self.request(UiRequest::Cancel(id.as_str().into()));
             }
-            (_, Some(place)) => {
-                (self.viewed, self.roll.selected) = (place, Some(id));
+            (_, Some(index)) => {
+                self.viewed = index;
+                self.agent_tree.selected = Some(id);
                 self.focus_on(if key == Key::Enter { Focus::Chat } else { Focus::Input });
             }
         }
     }
 
-    /// The first press steps back from wherever the user is. The second, soon after, interrupts.
+    /// Handles Esc. The first press goes back from wherever the user is. A second press soon after interrupts
+    /// the run.
     fn escape(&mut self) {
-        if self.now < std::mem::take(&mut self.armed_until) {
-            (self.flash, self.dismissal) = (None, None);
-            return self.wish(UiRequest::Stop);
+        if self.now < std::mem::take(&mut self.interrupt_deadline) {
+            self.flash = None;
+            self.pending_dismissal = None;
+            return self.request(UiRequest::Stop);
         }
         if self.focus != Focus::Input || self.viewed != 0 {
             self.focus_on(Focus::Input);
             self.viewed = 0;
-        } else if !self.dismiss_ask() {
+        } else if !self.dismiss_dialog() {
             self.session_view.agents[0].chat.follow();
         }
         if self.session_view.is_running() || self.busy.is_some() {
-            self.armed_until = self.now.after(SECOND_PRESS);
-            self.flash = Some((self.armed_until, ColorRole::Warning, "esc again interrupts".to_owned()));
+            self.interrupt_deadline = self.now.after(DOUBLE_PRESS_WINDOW);
+            self.flash =
+                Some((self.interrupt_deadline, ColorRole::Warning, "esc again interrupts".to_owned()));
         }
     }
 
     fn scroll(&mut self, scroll: Scroll) {
         if self.focus == Focus::Agents && self.overlay.is_none() {
-            let members = self.roll.members(&self.session_view);
-            let selected = members.get(moved(self.roll.position(&members), scroll, members.len()));
-            self.roll.selected = selected.map(|member| member.actor.id.clone());
+            let entries = self.agent_tree.entries(&self.session_view);
+            let selected =
+                entries.get(moved_selection(self.agent_tree.selected_index(&entries), scroll, entries.len()));
+            self.agent_tree.selected = selected.map(|entry| entry.actor.id.clone());
         } else {
             self.scroll_pane(scroll);
         }
     }
 
-    /// From the input, it is a request too long for its box, or else the chat.
+    /// Scrolls the help or the focused pane. If the input has the focus, this scrolls a dialog that is too
+    /// long for its box, or else the chat.
     fn scroll_pane(&mut self, scroll: Scroll) {
-        let (press, ask) = (&mut self.press, self.session_view.ask(self.viewed).or(self.offer.as_mut()));
-        let long_body = ask.and_then(|ask| ask.body.overflows(press).then_some(&mut ask.body));
+        let layout_context = &mut self.layout_context;
+        let dialog = self.session_view.active_dialog(self.viewed).or(self.confirmation.as_mut());
+        let long_body =
+            dialog.and_then(|dialog| dialog.body.overflows(layout_context).then_some(&mut dialog.body));
         match (&mut self.overlay, self.focus, long_body) {
-            (Some(Overlay::Help(help)), ..) => help.scroll(press, scroll),
-            (_, Focus::Input, Some(body)) => body.scroll(press, scroll),
-            (_, Focus::Log, _) => self.session_view.log.scroll(press, scroll),
-            (_, Focus::Tasks, _) => self.tasks.scroll(press, scroll),
-            _ => self.session_view.agents[self.viewed].chat.scroll(press, scroll),
+            (Some(Overlay::Help(help)), ..) => help.scroll(layout_context, scroll),
+            (_, Focus::Input, Some(body)) => body.scroll(layout_context, scroll),
+            (_, Focus::Log, _) => self.session_view.log.scroll(layout_context, scroll),
+            (_, Focus::Tasks, _) => self.tasks.scroll(layout_context, scroll),
+            _ => self.session_view.agents[self.viewed].chat.scroll(layout_context, scroll),
         }
     }
 
-    /// A click in the chat folds or expands a call, and leaves the keys to the input.
+    /// Handles a click. In the chat it folds or expands a call and leaves the focus where it is. Elsewhere it
+    /// moves the focus.
     fn click(&mut self, at: Position) {
-        match self
-            .places
-            .iter()
-            .find(|(_, area)| area.contains(at))
-            .copied()
-            .filter(|_| self.overlay.is_none())
-        {
-            Some((Focus::Chat, area)) => {
-                self.session_view.agents[self.viewed].chat.click(&mut self.press, (at.y - area.y).into())
-            }
+        if self.overlay.is_some() {
+            return;
+        }
+        match self.pane_areas.iter().find(|(_, area)| area.contains(at)).copied() {
+            Some((Focus::Chat, area)) => self.session_view.agents[self.viewed]
+                .chat
+                .click(&mut self.layout_context, (at.y - area.y).into()),
             Some((focus, _)) => self.focus_on(focus),
             None => {}
         }
     }
 }
 
-fn scrolling(key: Key) -> Option<Scroll> {
+/// Returns the scrolling that a key stands for, if any.
+fn scroll_for_key(key: Key) -> Option<Scroll> {
     Some(match key {
         Key::Up | Key::Char('k') | Key::Ctrl('p') | Key::BackTab => Scroll::Rows(-1),
         Key::Down | Key::Char('j') | Key::Ctrl('n') | Key::Tab => Scroll::Rows(1),
@@ -238,8 +272,8 @@ fn scrolling(key: Key) -> Option<Scroll> {
     })
 }
 
-/// The selection in a list of `count`, in which a page is ten.
-fn moved(at: usize, scroll: Scroll, count: usize) -> usize {
+/// Returns where the selection `at` moves to in a list of `count` entries. A page is ten entries.
+fn moved_selection(at: usize, scroll: Scroll, count: usize) -> usize {
     let target = match scroll {
         Scroll::Rows(rows) => at.saturating_add_signed(rows.signum()),
         Scroll::Halves(halves) => at.saturating_add_signed(5 * halves),

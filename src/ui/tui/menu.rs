@@ -1,4 +1,4 @@
-//! The list above the input: commands and skills after a `/`, and files after an `@`.
+//! The completion menu above the input. It lists commands and skills after a `/`, and files after an `@`.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -13,47 +13,53 @@ use super::protocol::Suggestion;
 const MAX_FILES_LISTED: usize = 100;
 const MAX_QUERY_BYTES: usize = 300;
 
+/// The state of the completion menu.
 #[derive(Default)]
 pub struct Menu {
+    /// The index of the highlighted entry.
     pub picked: usize,
-    /// Where the `@` stands. Only one that was typed opens the list.
+    /// The byte offset of the `@` that opened the list of files. Only a typed `@` opens it, not a pasted one.
     pub mention: Option<usize>,
-    /// Esc has closed it, until the text changes.
+    /// Whether Esc has closed the menu. It stays closed until the text changes.
     pub is_dismissed: bool,
-    /// Enter came before the files did.
+    /// Whether the user chose before the list of files arrived. The choice is then made when it arrives.
     pub is_choice_due: bool,
     pub skills: Vec<Suggestion>,
     files: Option<Files>,
 }
 
+/// What the open menu lists.
 pub enum Entries {
     Commands(Vec<Suggestion>),
-    /// `None` while the workspace is being read.
+    /// The files that match, or `None` while the workspace is being read.
     Files(Option<Vec<String>>),
 }
 
+/// The workspace's files, and the result of the last fuzzy search in them.
 struct Files {
     paths: Arc<[String]>,
-    /// The last query and all that matched it, which is where a longer one looks.
+    /// The last query.
     query: Option<String>,
+    /// The indices of all paths that matched the last query. A query that extends it searches only these.
     matches: Vec<usize>,
+    /// The best matches, in the order in which they are listed.
     best: Vec<String>,
     matcher: Matcher,
 }
 
 impl Menu {
-    pub fn take_files(&mut self, paths: Arc<[String]>) {
+    pub fn set_files(&mut self, paths: Arc<[String]>) {
         let matcher = Matcher::new(Config::DEFAULT.match_paths());
         self.files = Some(Files { paths, query: None, matches: Vec::new(), best: Vec::new(), matcher });
     }
 
-    /// What is typed after the `@`.
+    /// Returns the text between the `@` and the cursor, if a file is being mentioned.
     pub fn query<'a>(&self, composer: &'a Composer) -> Option<&'a str> {
         let query = composer.before_cursor().get(self.mention?..)?.strip_prefix('@')?;
         (query.len() <= MAX_QUERY_BYTES && !query.contains(char::is_whitespace)).then_some(query)
     }
 
-    /// `None` if the menu is closed.
+    /// Returns what the menu lists, or `None` if it is closed.
     pub fn entries(&mut self, composer: &Composer) -> Option<Entries> {
         if self.is_dismissed || composer.is_recalling() {
             return None;
@@ -93,15 +99,17 @@ impl Files {
         self.best.clone()
     }
 
+    /// Drops the matches that do not fit the query, and ranks the rest.
     fn narrow(&mut self, query: &str) {
         let atom = Atom::new(query, CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy, false);
-        let (mut buffer, mut ranked) = (Vec::new(), Vec::new());
+        let mut buffer = Vec::new();
+        let mut ranked = Vec::new();
         self.matches.retain(|&index| {
             let path = self.paths[index].as_str();
             let score = atom.score(Utf32Str::new(path, &mut buffer), &mut self.matcher);
-            ranked.extend(
-                score.map(|score| (path != query, Reverse(score), path.starts_with('.'), path.len(), path)),
-            );
+            if let Some(score) = score {
+                ranked.push((path != query, Reverse(score), path.starts_with('.'), path.len(), path));
+            }
             score.is_some()
         });
         if ranked.len() > MAX_FILES_LISTED {

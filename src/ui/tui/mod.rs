@@ -1,4 +1,9 @@
-//! The full-screen front end: cues in, wishes and frames out. It does no work but drawing.
+//! The full-screen front end. It does no work other than drawing.
+//!
+//! The `ui` actor calls [`Tui::step`] with a batch of [`UiInput`]s: keys, the session's events, and
+//! [`UiUpdate`]s from the host. The host is the code around the TUI that holds the session. Each step applies
+//! the batch to the state in `app`, sends the resulting [`UiRequest`]s to the host, and draws one frame with
+//! `view`.
 
 mod agent_tree;
 mod app;
@@ -24,7 +29,7 @@ mod view;
 use std::io;
 use std::time::Duration;
 
-pub use commands::{slashed, unknown};
+pub use commands::{split_slash_command, unknown_command_message};
 pub use protocol::{
     Choice, Confirmation, Draft, DraftAttachment, PickerKind, StatusInfo, Suggestion, UiRequest, UiUpdate,
 };
@@ -35,85 +40,110 @@ use crate::messages::{Event, Timestamp};
 use app::App;
 use terminal::{FrameDiffer, Input};
 
+/// The TUI's state, and the terminal that it draws on.
 pub struct Tui {
     app: App,
     tty: Tty,
-    glass: FrameDiffer,
-    /// The user's editor has the terminal.
-    is_lent: bool,
+    frame_differ: FrameDiffer,
+    /// Whether the user's editor has the terminal.
+    is_editor_open: bool,
 }
 
-/// A reason for a frame.
+/// Something that has happened, and that calls for a new frame.
 pub enum UiInput {
     /// The `ui` actor has started, for the first time or after a crash.
     Start,
+    /// The terminal has sent keys, pastes or mouse actions.
     Inputs(Vec<Input>),
-    News(UiUpdate),
+    /// The host has sent an update.
+    Update(UiUpdate),
+    /// The session has new events.
     Events(Vec<Event>),
-    /// The process was stopped, and goes on.
+    /// The process was suspended, and is running again.
     Continued,
-    /// Time has passed, or the size has changed.
+    /// Time has passed, or the terminal's size has changed.
     Tick,
 }
 
-/// When the next frame is due, if no cue comes first.
+/// What the caller should do after a step, and when the next frame is due if no input comes first.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Next {
+pub enum NextFrame {
+    /// No frame is due until an input comes.
     Never,
+    /// A frame is due within this time.
     Within(Duration),
-    /// The keys are another program's for now.
-    Lent,
-    /// The terminal is restored, and the process is to stop.
+    /// Another program has the terminal for now, so its keys must not be read.
+    EditorOpen,
+    /// The terminal has been restored, and the process should suspend itself.
     Suspend,
 }
 
 impl Tui {
-    pub fn new(env: &Environment, preferences: &Preferences, facts: StatusInfo, tty: Tty) -> Self {
-        Self { app: App::new(env, preferences, facts), tty, glass: FrameDiffer::default(), is_lent: false }
+    pub fn new(env: &Environment, preferences: &Preferences, status_info: StatusInfo, tty: Tty) -> Self {
+        Self {
+            app: App::new(env, preferences, status_info),
+            tty,
+            frame_differ: FrameDiffer::default(),
+            is_editor_open: false,
+        }
     }
 
-    /// Takes the cues in, and draws one frame. Fails only if the terminal has gone.
-    pub fn step(&mut self, cues: Vec<UiInput>, mut send: impl FnMut(UiRequest)) -> io::Result<Next> {
-        let (app, mut wants_terminal) = (&mut self.app, false);
+    /// Applies the inputs, passes each resulting request to `send`, and draws one frame. Fails only if the
+    /// terminal has gone.
+    pub fn step(&mut self, inputs: Vec<UiInput>, mut send: impl FnMut(UiRequest)) -> io::Result<NextFrame> {
+        let app = &mut self.app;
+        let mut wants_terminal = false;
         app.now = Timestamp::now();
-        for cue in cues {
-            match cue {
+        for input in inputs {
+            match input {
                 UiInput::Start => {
                     wants_terminal = true;
                     app.forget_session();
-                    app.wish(UiRequest::Rebuild);
+                    app.request(UiRequest::Rebuild);
                 }
                 UiInput::Continued => wants_terminal = true,
-                UiInput::Inputs(inputs) => inputs.into_iter().for_each(|input| app.take(input)),
-                UiInput::News(news) => {
-                    if let UiUpdate::Edited(_) = news {
-                        (self.is_lent, wants_terminal) = (false, true);
+                UiInput::Inputs(terminal_inputs) => {
+                    for terminal_input in terminal_inputs {
+                        app.handle_input(terminal_input);
                     }
-                    app.hear(news);
                 }
-                UiInput::Events(events) => events.into_iter().for_each(|event| app.see(event)),
+                UiInput::Update(update) => {
+                    if let UiUpdate::Edited(_) = update {
+                        self.is_editor_open = false;
+                        wants_terminal = true;
+                    }
+                    app.apply_update(update);
+                }
+                UiInput::Events(events) => {
+                    for event in events {
+                        app.apply_event(event);
+                    }
+                }
                 UiInput::Tick => {}
             }
         }
-        let pulse = app.tick();
+        let next_frame_in = app.tick();
         let suspends = std::mem::take(&mut app.wants_suspension);
         if suspends {
             self.tty.leave();
         }
-        for wish in app.wishes.drain(..) {
-            if let UiRequest::Edit(_) = wish {
+        for request in app.requests.drain(..) {
+            if let UiRequest::Edit(_) = request {
                 self.tty.leave();
-                if std::mem::replace(&mut self.is_lent, true) {
+                if std::mem::replace(&mut self.is_editor_open, true) {
                     continue;
                 }
             }
-            send(wish);
+            send(request);
         }
-        match (self.is_lent, suspends) {
-            (true, _) => Ok(Next::Lent),
-            (_, true) => Ok(Next::Suspend),
-            _ => self.draw(wants_terminal).map(|()| pulse.map_or(Next::Never, Next::Within)),
+        if self.is_editor_open {
+            return Ok(NextFrame::EditorOpen);
         }
+        if suspends {
+            return Ok(NextFrame::Suspend);
+        }
+        self.draw(wants_terminal)?;
+        Ok(next_frame_in.map_or(NextFrame::Never, NextFrame::Within))
     }
 
     fn draw(&mut self, wants_terminal: bool) -> io::Result<()> {
@@ -121,16 +151,16 @@ impl Tui {
             self.tty.enter()?;
         }
         if std::mem::take(&mut self.app.wants_repaint) || wants_terminal {
-            self.glass = FrameDiffer::default();
+            self.frame_differ = FrameDiffer::default();
         }
         let (cells, cursor) = view::draw(&mut self.app, self.tty.area());
-        let mut bytes = self.glass.show(cells, cursor)?;
-        bytes.extend(std::mem::take(&mut self.app.signals).bytes());
+        let mut bytes = self.frame_differ.show(cells, cursor)?;
+        bytes.extend(std::mem::take(&mut self.app.escape_sequences).bytes());
         self.tty.write(&bytes)
     }
 }
 
-/// The neighbour of a place in a ring of `count`.
-fn step(at: usize, is_forward: bool, count: usize) -> usize {
+/// Returns the index after or before `at` in a list of `count` entries, wrapping around at both ends.
+fn cycle_index(at: usize, is_forward: bool, count: usize) -> usize {
     (at + if is_forward { 1 } else { count.saturating_sub(1) }) % count.max(1)
 }

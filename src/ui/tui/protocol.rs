@@ -1,4 +1,7 @@
-//! What the TUI asks of the process around it, and what it is told. Events come on a line of their own.
+//! The messages between the TUI and its host, which is the code around it that holds the session.
+//!
+//! The TUI sends [`UiRequest`]s, and the host sends [`UiUpdate`]s. The session's events arrive on a separate
+//! channel.
 
 use std::sync::Arc;
 
@@ -8,132 +11,168 @@ use crate::config::Trust;
 use crate::messages::{ActorView, AgentId, CallId, Decision, Event, SessionId, StopCause, Task};
 use crate::ui::Tone;
 
-/// Any of these may be answered by a [`News::Note`] that says why not.
+/// Something that the TUI asks the host to do. The host may answer any request with a [`UiUpdate::Note`] that
+/// says why it failed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum UiRequest {
-    /// The view is empty. Answered by `Opened` and `Facts`.
+    /// Asks for the whole session again, because the view is empty. The host answers with
+    /// [`UiUpdate::Opened`] and [`UiUpdate::Facts`].
     Rebuild,
-    /// A prompt, or a message to an agent at work. Answered by `Unsent` if it was not stored.
+    /// Sends a prompt, or a message to an agent at work. The host answers with [`UiUpdate::Unsent`] if it was
+    /// not stored.
     Send(AgentId, Draft),
+    /// Answers an agent's request for approval.
     Decide(AgentId, Decision),
+    /// Dismisses a question without answering it.
     Dismiss(CallId),
-    /// Ends the run, or else the background jobs.
+    /// Ends the run or, if there is none, the background jobs.
     Stop,
+    /// Stops a sub-agent.
     Cancel(AgentId),
+    /// Restarts the actor with this id.
     Restart(String),
-    /// Carries a session on, after opening it if need be.
+    /// Resumes the given session, after opening it if need be, or else the current one.
     Resume(Option<SessionId>),
-    /// A new session, with no name.
+    /// Opens the given session, or else a new one.
     Open(Option<SessionId>),
+    /// Goes on in a copy of the session. The text is the copy's name, if the user gave one.
     Fork(String),
+    /// Compacts the conversation. The text says what the summary should focus on.
     Compact(String),
-    /// The words after `/board`. Answered by `Report`.
+    /// Runs `/board` with these arguments. The host answers with [`UiUpdate::Report`].
     Board(String),
-    /// The words after `/permissions`. Answered by `Report`.
+    /// Runs `/permissions` with these arguments. The host answers with [`UiUpdate::Report`].
     Permissions(String),
-    /// Answered by `Report`.
+    /// Asks for a [`UiUpdate::Report`] of tokens and cost.
     Usage,
-    /// Answered by `Report`.
+    /// Asks for a [`UiUpdate::Report`] of the MCP servers.
     Servers,
-    /// Answered by `Report`.
+    /// Asks for a [`UiUpdate::Report`] of the skills.
     Skills,
-    /// Answered by `Report`.
+    /// Asks for a [`UiUpdate::Report`] of the rule files.
     Rules,
-    /// The words to search for, if any. Answered by `Report`.
+    /// Asks for a [`UiUpdate::Report`] of the notes that match these words, or of all notes if there are no
+    /// words.
     Notes(String),
-    /// Answered by `Report`.
+    /// Asks for a [`UiUpdate::Report`] of the scheduled jobs.
     Jobs,
     /// Hands the session to the daemon, and quits.
     Detach,
-    /// Answered by `Skills`.
+    /// Asks for the skills to list in the menu. The host answers with [`UiUpdate::Skills`].
     SkillNames,
-    /// Answered by `Offer`, until it is confirmed.
-    Undo {
+    /// Lists what an undo would revert, and changes nothing. The host answers with a [`UiUpdate::Offer`]
+    /// whose `yes` is [`Self::ConfirmUndo`], or else says that there is nothing to revert.
+    PreviewUndo {
+        /// Whether to include changes that may be the user's own.
         all: bool,
-        is_confirmed: bool,
+        /// The turn to revert, counted from 1. The default is the latest turn that has changes left.
+        turn: Option<usize>,
     },
+    /// Carries out the undo that was previewed last.
+    ConfirmUndo,
+    /// Records that the user trusts the workspace's settings.
     Trust(Trust),
-    /// Answered by `Choices`.
+    /// Asks for the models. The host answers with [`UiUpdate::Choices`].
     Models,
+    /// Uses this model from the next turn on.
     UseModel(String),
+    /// Saves the choice of theme, which the TUI has already applied.
     UseTheme(String),
-    /// Answered by `Choices`.
+    /// Asks for the earlier sessions. The host answers with [`UiUpdate::Choices`].
     Sessions,
-    /// Answered by `Found`.
+    /// Searches the text of earlier sessions. The host answers with [`UiUpdate::Found`].
     Search(String),
-    /// Answered by `Tree`.
+    /// Asks for the supervision tree. The host answers with [`UiUpdate::Tree`].
     Tree,
-    /// Answered by `Tasks`.
+    /// Asks for the task board. The host answers with [`UiUpdate::Tasks`].
     Tasks,
-    /// Answered by `Files`.
+    /// Asks for the workspace's files. The host answers with [`UiUpdate::Files`].
     Files,
-    /// A path as the user gave it, which has its chip already. May be answered by `Refused`.
+    /// Checks a file that is already attached to the draft, by the path that the user gave. The host answers
+    /// with [`UiUpdate::Refused`] if it cannot be sent.
     Attach(String),
-    /// Answered by `Attached` or `Pasted`.
+    /// Reads the clipboard. The host answers with [`UiUpdate::Attached`] or [`UiUpdate::Pasted`].
     PasteClipboard,
+    /// Puts this text on the clipboard.
     Copy(String),
-    /// The terminal is lent to the user's editor until `Edited` comes.
+    /// Opens this text in the user's editor, which has the terminal until [`UiUpdate::Edited`] arrives.
     Edit(String),
-    /// Text that was typed and not sent, to be shown once the terminal is given back.
-    Keep(String),
+    /// Hands over text that was typed and not sent, so that the host can print it once the terminal is
+    /// restored.
+    KeepUnsent(String),
     Quit(StopCause),
 }
 
+/// Something that the host tells the TUI, in answer to a request or unasked.
 pub enum UiUpdate {
-    /// A session's history, and the line of its further events, which the `ui` actor takes.
+    /// Carries a session's history, and the channel of its further events. The `ui` actor takes the channel
+    /// out before the TUI sees the update.
     Opened(Vec<Event>, Option<Receiver<Vec<Event>>>),
-    Facts(StatusInfo),
+    /// Replaces the information in the status line.
+    Status(StatusInfo),
     Tree(Vec<ActorView>),
     Tasks(Vec<Task>),
+    /// Adds a short message to the transcript.
     Note(Tone, String),
-    /// A heading, and lines that keep their shape.
+    /// Adds a heading to the transcript, with text that is shown line by line rather than as Markdown.
     Report(String, String),
-    Offer(Confirmation),
+    /// Asks the user a yes-or-no question.
+    Confirm(Confirmation),
+    /// Fills the open picker, if it is of this kind.
     Choices(PickerKind, Vec<Choice>),
-    /// The sessions whose text holds these words.
-    Found(String, Vec<Choice>),
-    /// Of the workspace, by their relative paths.
+    /// Carries a query, and the sessions whose text contains it.
+    SearchResults(String, Vec<Choice>),
+    /// Lists the workspace's files by their relative paths.
     Files(Arc<[String]>),
+    /// Lists the skills for the menu.
     Skills(Vec<Suggestion>),
+    /// Adds an attachment to the draft.
     Attached(DraftAttachment),
-    Refused(DraftAttachment, String),
+    /// Removes an attachment from the draft, and gives the reason.
+    AttachmentRefused(DraftAttachment, String),
+    /// Carries the text that was on the clipboard.
     Pasted(String),
-    /// `None` if the draft stays as it was.
+    /// Says that the user's editor has exited. It carries the new text, or `None` if the draft stays as it
+    /// was.
     Edited(Option<String>),
+    /// Returns a message that was not stored to the input.
     Unsent(Draft),
-    /// Earlier prompts in this workspace, the oldest first.
+    /// Lists the earlier prompts in this workspace, the oldest first.
     History(Vec<String>),
-    /// What the process is doing between two runs, if anything.
+    /// Says what the host is doing between two runs, if anything.
     Busy(Option<&'static str>),
 }
 
-/// What the status line says, apart from what the events show.
+/// The information in the status line that does not come from events.
 #[derive(Clone, Debug, Default)]
 pub struct StatusInfo {
     pub session: String,
     pub workspace: String,
     pub model: String,
+    /// The size of the model's context window in tokens, if it is known.
     pub window: Option<u64>,
     pub sandbox: String,
-    /// Another process runs the session, and goes on when we leave.
+    /// Whether another process runs the session, which then goes on when the TUI quits.
     pub is_elsewhere: bool,
 }
 
+/// A message that has not been sent yet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Draft {
     pub text: String,
-    pub chips: Vec<DraftAttachment>,
+    pub attachments: Vec<DraftAttachment>,
 }
 
+/// A file or an image that is attached to a draft.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DraftAttachment {
-    /// Read when the message is sent.
+    /// The path of a file, which is read when the message is sent.
     File(String),
-    /// From the clipboard.
+    /// The bytes of an image from the clipboard.
     Image(Arc<[u8]>),
 }
 
-/// What may follow a `/`: a command or a skill.
+/// An entry of the menu that opens after a `/`: a command or a skill.
 #[derive(Clone, Debug)]
 pub struct Suggestion {
     pub name: String,
@@ -141,14 +180,16 @@ pub struct Suggestion {
     pub about: String,
 }
 
-/// Something that is done only if the user says yes.
+/// A yes-or-no question about a request that is made only if the user agrees.
 #[derive(Clone, Debug)]
 pub struct Confirmation {
     pub question: String,
     pub details: String,
+    /// The request that is sent if the user says yes.
     pub yes: UiRequest,
 }
 
+/// What a picker lists.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PickerKind {
     Sessions,
@@ -157,22 +198,25 @@ pub enum PickerKind {
     Copy,
 }
 
+/// An entry of a picker.
 #[derive(Clone, Debug)]
 pub struct Choice {
     pub label: String,
     pub detail: String,
+    /// Whether this is the session, model or theme that is in use now.
     pub is_current: bool,
-    pub wish: UiRequest,
+    /// The request that is sent if the user chooses this entry.
+    pub request: UiRequest,
 }
 
 impl Draft {
-    /// The name of each chip. Images are numbered.
-    pub fn names(&self) -> Vec<String> {
+    /// Returns the name of each attachment. A file is named by its path, and images are numbered.
+    pub fn attachment_names(&self) -> Vec<String> {
         let mut images = 1..;
-        let name = |chip: &DraftAttachment| match chip {
+        let name = |attachment: &DraftAttachment| match attachment {
             DraftAttachment::File(path) => path.clone(),
             DraftAttachment::Image(_) => format!("image {}", images.next().unwrap_or_default()),
         };
-        self.chips.iter().map(name).collect()
+        self.attachments.iter().map(name).collect()
     }
 }

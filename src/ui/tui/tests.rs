@@ -20,7 +20,7 @@ const ANSWER: &str = "# Report\n\nSee **this** and [the docs](https://example.or
 
 fn app() -> App {
     let preferences = Preferences { theme: None, shows_thinking: false, notifies: true };
-    let facts = StatusInfo {
+    let status_info = StatusInfo {
         session: "s".into(),
         workspace: "~/work".into(),
         model: "m".into(),
@@ -28,38 +28,43 @@ fn app() -> App {
         sandbox: "landlock".into(),
         is_elsewhere: false,
     };
-    let mut app = App::new(&Environment::default(), &preferences, facts);
+    let mut app = App::new(&Environment::default(), &preferences, status_info);
     app.now = Timestamp(5_000);
-    app.hear(UiUpdate::Opened(Vec::new(), None));
+    app.apply_update(UiUpdate::Opened(Vec::new(), None));
     app
 }
 
 fn running(events: Value) -> App {
     let mut app = app();
-    see(
+    apply_events(
         &mut app,
         json!([{"type": "session_started", "workspace": "/w", "resumed": false}, {"type": "prompt", "text": "go"}]),
     );
-    see(&mut app, events);
+    apply_events(&mut app, events);
     app
 }
 
-fn see(app: &mut App, events: Value) {
+fn apply_events(app: &mut App, events: Value) {
     for mut event in events.as_array().unwrap().clone() {
-        (event["session"], event["at"]) = ("s".into(), 0.into());
-        app.see(serde_json::from_value(event).unwrap());
+        event["session"] = "s".into();
+        event["at"] = 0.into();
+        app.apply_event(serde_json::from_value(event).unwrap());
     }
 }
 
 fn press(app: &mut App, keys: &[Key]) {
-    keys.iter().for_each(|key| app.take(Input::Key(*key)));
+    for key in keys {
+        app.handle_input(Input::Key(*key));
+    }
 }
 
 fn write(app: &mut App, text: &str) {
-    text.chars().for_each(|c| app.take(Input::Key(Key::Char(c))));
+    for c in text.chars() {
+        app.handle_input(Input::Key(Key::Char(c)));
+    }
 }
 
-/// The log's times depend on the time zone, and are masked.
+/// Draws a frame and returns its text. The log's times depend on the time zone, so they are masked.
 fn screen(app: &mut App, width: u16, height: u16) -> String {
     let (cells, _) = view::draw(app, Rect::new(0, 0, width, height));
     let line = |y| {
@@ -72,6 +77,7 @@ fn screen(app: &mut App, width: u16, height: u16) -> String {
     (0..height).map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// Returns an app with two sub-agents, one finished and one at work.
 fn team() -> App {
     let delegation = |call: &str, agent: &str, goal: &str| {
         json!([{"type": "tool_started", "call": call, "tool": "delegate_task", "summary": goal},
@@ -79,12 +85,12 @@ fn team() -> App {
             {"type": "prompt", "agent": agent, "text": goal}])
     };
     let mut app = running(delegation("1", "general_purpose-1", "Count the rows"));
-    see(&mut app, delegation("2", "general_purpose-2", "Run the tests"));
+    apply_events(&mut app, delegation("2", "general_purpose-2", "Run the tests"));
     let second = "general_purpose-2";
-    see(
+    apply_events(
         &mut app,
         json!([{"type": "delegation_finished", "call": "1", "sub_agent": "general_purpose-1", "status": "completed", "tool_calls": 1, "files_written": []},
-            {"type": "usage", "agent": second, "model": "m", "input_tokens": 1200, "cached_tokens": 0, "output_tokens": 40, "cost_usd": 0.25},
+            {"type": "usage", "agent": second, "model": "m", "input_tokens": 1200, "cached_tokens": 0, "cache_write_tokens": 0, "output_tokens": 40, "cost_usd": 0.25},
             {"type": "actor_restarted", "agent": second, "actor": second, "reason": "a panic"},
             {"type": "tool_started", "agent": second, "call": "3", "tool": "system_exec", "summary": "cargo test"},
             {"type": "status", "text": "waiting for 1 sub-agent"}]),
@@ -97,8 +103,8 @@ fn team() -> App {
         actor("orchestrator", "orchestrator", Some("session")),
         actor(second, "general_purpose", Some("session"))
     ]);
-    app.hear(UiUpdate::Tree(serde_json::from_value(tree).unwrap()));
-    app.hear(UiUpdate::Tasks(vec![task()]));
+    app.apply_update(UiUpdate::Tree(serde_json::from_value(tree).unwrap()));
+    app.apply_update(UiUpdate::Tasks(vec![task()]));
     app
 }
 
@@ -178,7 +184,7 @@ fn a_question_with_several_choices() {
     press(&mut app, &[Key::Char(' '), Key::Up, Key::Char(' ')]);
     assert_snapshot!(screen(&mut app, 80, 14));
     press(&mut app, &[Key::Enter]);
-    assert!(matches!(app.wishes.last(), Some(UiRequest::Send(_, draft)) if draft.text == "red; blue"));
+    assert!(matches!(app.requests.last(), Some(UiRequest::Send(_, draft)) if draft.text == "red; blue"));
 }
 
 #[test]
@@ -187,9 +193,9 @@ fn an_approval() {
 }
 
 #[test]
-fn an_offer() {
+fn a_confirmation() {
     let mut app = app();
-    app.hear(UiUpdate::Offer(Confirmation {
+    app.apply_update(UiUpdate::Confirm(Confirmation {
         question: "Resume session x?".into(),
         details: "port it".into(),
         yes: UiRequest::Resume(None),
@@ -210,31 +216,33 @@ fn the_menus() {
     write(&mut app, "/co");
     let commands = screen(&mut app, 80, 10);
     press(&mut app, &[Key::Ctrl('u')]);
-    [DraftAttachment::File("a.txt".into()), DraftAttachment::Image([0].into())]
-        .into_iter()
-        .for_each(|chip| app.hear(UiUpdate::Attached(chip)));
+    for attachment in [DraftAttachment::File("a.txt".into()), DraftAttachment::Image([0].into())] {
+        app.apply_update(UiUpdate::Attached(attachment));
+    }
     write(&mut app, "explain @main");
-    app.hear(UiUpdate::Files(["docs/domain.md", "README.md", "src/main.rs"].map(String::from).into()));
+    app.apply_update(UiUpdate::Files(
+        ["docs/domain.md", "README.md", "src/main.rs"].map(String::from).into(),
+    ));
     assert_snapshot!(format!("{commands}\n\n{}", screen(&mut app, 80, 10)));
 }
 
 #[test]
-fn the_session_chooser() {
+fn the_session_picker() {
     let choice = |label: &str, detail: &str| Choice {
         label: label.into(),
         detail: detail.into(),
         is_current: false,
-        wish: UiRequest::Open(Some(label.into())),
+        request: UiRequest::Open(Some(label.into())),
     };
     let mut app = app();
     write(&mut app, "/sessions");
     press(&mut app, &[Key::Enter]);
-    app.hear(UiUpdate::Choices(
+    app.apply_update(UiUpdate::Choices(
         PickerKind::Sessions,
         vec![choice("port the parser", "a · paused"), choice("plot", "b"), choice("tidy", "c")],
     ));
     write(&mut app, "pars");
-    app.hear(UiUpdate::Found("pars".into(), vec![choice("plot", "…a sparse matrix · b")]));
+    app.apply_update(UiUpdate::SearchResults("pars".into(), vec![choice("plot", "…a sparse matrix · b")]));
     assert_snapshot!(screen(&mut app, 80, 14));
 }
 
@@ -242,14 +250,14 @@ fn the_session_chooser() {
 fn no_key_meant_for_a_message_answers_a_request() {
     let mut app = running(json!([]));
     write(&mut app, "y");
-    see(&mut app, approval());
+    apply_events(&mut app, approval());
     screen(&mut app, 80, 24);
     press(&mut app, &[Key::Enter]);
     screen(&mut app, 80, 24);
     press(&mut app, &[Key::Enter]);
-    assert!(matches!(app.wishes.last(), Some(UiRequest::Send(_, draft)) if draft.text == "y"));
+    assert!(matches!(app.requests.last(), Some(UiRequest::Send(_, draft)) if draft.text == "y"));
     press(&mut app, &[Key::Down, Key::Enter]);
-    assert!(matches!(app.wishes.last(), Some(UiRequest::Decide(_, decision)) if decision.approved));
+    assert!(matches!(app.requests.last(), Some(UiRequest::Decide(_, decision)) if decision.approved));
 }
 
 #[test]
@@ -261,9 +269,9 @@ fn code_is_coloured_alike_whether_streamed_or_whole() {
         .collect::<Vec<_>>();
     let whole = markdown::rows(source, 40, &mut Default::default());
     assert_eq!(streamed.last(), Some(&whole));
-    let inks = |row: &Row| row.pieces.iter().map(|(look, _)| look.color).collect::<Vec<_>>();
-    assert_eq!(inks(&whole[2]), [ColorRole::Plain, ColorRole::Literal]);
-    assert!(inks(&whole[3]).contains(&ColorRole::Keyword) && inks(&whole[3]).contains(&ColorRole::Muted));
+    let colors = |row: &Row| row.pieces.iter().map(|(style, _)| style.color).collect::<Vec<_>>();
+    assert_eq!(colors(&whole[2]), [ColorRole::Plain, ColorRole::Literal]);
+    assert!(colors(&whole[3]).contains(&ColorRole::Keyword) && colors(&whole[3]).contains(&ColorRole::Muted));
 }
 
 #[test]
@@ -277,10 +285,10 @@ fn the_reading_position_outlasts_new_text_and_any_resize() {
     let top =
         |app: &mut App, width, height| screen(app, width, height).split("中").next().unwrap().to_owned();
     let before = top(&mut app, 120, 40);
-    see(&mut app, json!([{"type": "text_delta", "text": lines(200..400)}]));
+    apply_events(&mut app, json!([{"type": "text_delta", "text": lines(200..400)}]));
     assert_eq!(top(&mut app, 26, 10), before);
     top(&mut app, 1, 1);
-    see(&mut app, json!([{"type": "heard", "upto": 3}, {"type": "text", "text": lines(0..400)}]));
+    apply_events(&mut app, json!([{"type": "heard", "upto": 3}, {"type": "text", "text": lines(0..400)}]));
     assert_eq!(top(&mut app, 120, 40), before);
 }
 
@@ -297,11 +305,11 @@ fn no_keys_at_any_size_make_it_panic() {
     keys.extend("aekuwtoy".chars().map(Ctrl));
     for round in 0..60 {
         let mut app = team();
-        see(&mut app, json!([{"type": "text", "text": ANSWER.replace("rust", "")}]));
-        see(&mut app, if round % 3 == 0 { approval() } else { json!([]) });
-        app.hear(UiUpdate::Files(["中/a.rs".to_owned()].into()));
+        apply_events(&mut app, json!([{"type": "text", "text": ANSWER.replace("rust", "")}]));
+        apply_events(&mut app, if round % 3 == 0 { approval() } else { json!([]) });
+        app.apply_update(UiUpdate::Files(["中/a.rs".to_owned()].into()));
         for _ in 0..80 {
-            app.take(match random.u8(..12) {
+            app.handle_input(match random.u8(..12) {
                 0 => Input::Paste("a\tb\x1b[0m\n中文".into()),
                 1 => Input::Click { x: random.u16(..120), y: random.u16(..30) },
                 _ => Input::Key(*random.choice(&keys).unwrap()),
@@ -345,15 +353,15 @@ fn no_markdown_overflows_its_width() {
     }
 }
 
-fn asked() -> Value {
+fn question() -> Value {
     json!([{"type": "question", "call": "q", "question": "Which?", "choices": [], "multi_select": false}])
 }
 
 fn sent(app: &App) -> Vec<(&str, &str)> {
-    let wishes = app.wishes.iter();
-    wishes
-        .filter_map(|wish| {
-            if let UiRequest::Send(to, draft) = wish { Some((to.as_str(), &*draft.text)) } else { None }
+    let requests = app.requests.iter();
+    requests
+        .filter_map(|request| {
+            if let UiRequest::Send(to, draft) = request { Some((to.as_str(), &*draft.text)) } else { None }
         })
         .collect()
 }
@@ -362,13 +370,13 @@ fn sent(app: &App) -> Vec<(&str, &str)> {
 fn a_message_that_a_question_overtakes_is_not_its_answer() {
     let mut app = running(json!([]));
     write(&mut app, "also this");
-    see(&mut app, asked());
+    apply_events(&mut app, question());
     for answer in ["", "blue"] {
         screen(&mut app, 80, 24);
         write(&mut app, answer);
         press(&mut app, &[Key::Enter]);
     }
-    see(&mut app, json!([{"type": "interjection", "text": "blue"}]));
+    apply_events(&mut app, json!([{"type": "interjection", "text": "blue", "entry": 9}]));
     app.tick();
     assert_eq!((sent(&app), app.composer.text()), (vec![("orchestrator", "blue")], "also this"));
 }
@@ -376,7 +384,7 @@ fn a_message_that_a_question_overtakes_is_not_its_answer() {
 #[test]
 fn what_is_typed_to_a_sub_agent_answers_nobody_else() {
     let mut app = team();
-    see(&mut app, asked());
+    apply_events(&mut app, question());
     app.viewed = 2;
     assert!(screen(&mut app, 80, 24).contains("you are asked"));
     write(&mut app, "use pytest");
@@ -389,28 +397,29 @@ fn one_esc_dismisses_a_question_and_two_only_interrupt() {
     for (keys, expected) in
         [(&[Key::Esc][..], UiRequest::Dismiss("q".into())), (&[Key::Esc, Key::Esc], UiRequest::Stop)]
     {
-        let mut app = running(asked());
-        app.wishes.clear();
+        let mut app = running(question());
+        app.requests.clear();
         press(&mut app, keys);
         app.now = Timestamp(6_000);
         app.tick();
-        app.wishes.retain(|wish| *wish != UiRequest::Tree);
-        assert_eq!(app.wishes, [expected]);
+        app.requests.retain(|request| *request != UiRequest::Tree);
+        assert_eq!(app.requests, [expected]);
     }
 }
 
 #[test]
 fn the_first_prompt_waits_while_trust_is_asked_for() {
-    let (mut app, yes) = (app(), UiRequest::Trust(Default::default()));
-    app.hear(UiUpdate::Offer(Confirmation {
+    let mut app = app();
+    let yes = UiRequest::Trust(Default::default());
+    app.apply_update(UiUpdate::Confirm(Confirmation {
         question: "Trust?".into(),
         details: String::new(),
         yes: yes.clone(),
     }));
-    app.hear(UiUpdate::Unsent(Draft { text: "fix it".into(), chips: Vec::new() }));
+    app.apply_update(UiUpdate::Unsent(Draft { text: "fix it".into(), attachments: Vec::new() }));
     press(&mut app, &[Key::Char('y'), Key::Enter]);
     app.tick();
-    assert_eq!((app.wishes.last(), app.composer.text()), (Some(&yes), "fix it"));
+    assert_eq!((app.requests.last(), app.composer.text()), (Some(&yes), "fix it"));
 }
 
 #[test]
@@ -422,4 +431,43 @@ fn long_choices_scroll_under_their_question() {
     press(&mut app, &[Key::Down; 3]);
     let shown = screen(&mut app, 80, 24);
     assert!(shown.contains("Two?") && shown.contains("❯ 4. LAST"), "{shown}");
+}
+
+#[test]
+fn a_cost_is_shown_only_once_a_price_is_known() {
+    let usage = |cost: Option<f64>| json!([{"type": "usage", "model": "m", "input_tokens": 90, "cached_tokens": 0, "cache_write_tokens": 0, "output_tokens": 10, "cost_usd": cost}]);
+    for (events, status) in [
+        (json!([]), "of 10k · sandbox"),
+        (usage(None), "of 10k · 100 tokens · sandbox"),
+        (usage(Some(0.0)), "of 10k · $0.00 · sandbox"),
+        (usage(Some(0.25)), "of 10k · $0.25 · sandbox"),
+        (json!([usage(Some(0.25))[0], usage(None)[0]]), "of 10k · over $0.25 · sandbox"),
+    ] {
+        let shown = screen(&mut running(events), 80, 14);
+        assert!(shown.contains(status), "{shown}");
+    }
+}
+
+#[test]
+fn undo_takes_all_a_turn_or_both() {
+    let preview = |all, turn| Some(UiRequest::PreviewUndo { all, turn });
+    for (command, expected) in [
+        ("/undo", preview(false, None)),
+        ("/undo all", preview(true, None)),
+        ("/undo --all", preview(true, None)),
+        ("/undo 2", preview(false, Some(2))),
+        ("/undo all 2", preview(true, Some(2))),
+        ("/undo 2 all", preview(true, Some(2))),
+        ("/undo 0", None),
+        ("/undo -1", None),
+        ("/undo 1 2", None),
+        ("/undo everything", None),
+    ] {
+        let mut app = app();
+        app.paste(command);
+        app.requests.clear();
+        press(&mut app, &[Key::Enter]);
+        assert_eq!(app.requests.pop(), expected, "{command}");
+        assert_eq!(screen(&mut app, 80, 14).contains("/undo takes"), expected.is_none(), "{command}");
+    }
 }

@@ -1,4 +1,5 @@
-//! Styled text, and how it is cut and wrapped. Outside text becomes inert as it enters a [`Row`].
+//! Styled text, and how it is clipped and wrapped. All text is sanitised as it enters a [`Row`], so it cannot
+//! control the terminal.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::ui::{Tone, sanitize};
 
-/// What a colour means. A theme says which it is.
+/// What a colour is used for. The theme maps each role to an actual colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColorRole {
@@ -27,6 +28,7 @@ pub enum ColorRole {
     Name,
 }
 
+/// A colour role, and modifiers such as bold.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TextStyle {
     pub color: ColorRole,
@@ -66,29 +68,35 @@ impl From<Tone> for ColorRole {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     pub pieces: Vec<(TextStyle, String)>,
-    /// It carries on the row above. Counting the others gives a place that no change of width moves.
+    /// Whether this row continues the line of the row above. Counting only the other rows gives a position
+    /// that does not depend on the width.
     pub is_wrapped: bool,
 }
 
 impl Row {
-    pub fn of(look: impl Into<TextStyle>, text: &str) -> Self {
-        Self::default().and(look, text)
+    /// Creates a row with one piece of text.
+    pub fn of(style: impl Into<TextStyle>, text: &str) -> Self {
+        Self::default().and(style, text)
     }
 
-    pub fn and(mut self, look: impl Into<TextStyle>, text: &str) -> Self {
-        self.push(look, text);
+    /// Returns the row with a piece of text appended.
+    pub fn and(mut self, style: impl Into<TextStyle>, text: &str) -> Self {
+        self.push(style, text);
         self
     }
 
-    pub fn push(&mut self, look: impl Into<TextStyle>, text: &str) {
-        let (look, text) = (look.into(), sanitize(text).replace('\t', "    ").replace('\n', " "));
+    /// Appends sanitised text, with its tabs and line feeds turned into spaces.
+    pub fn push(&mut self, style: impl Into<TextStyle>, text: &str) {
+        let style = style.into();
+        let text = sanitize(text).replace('\t', "    ").replace('\n', " ");
         match self.pieces.last_mut() {
             _ if text.is_empty() => {}
-            Some((last, earlier)) if *last == look => earlier.push_str(&text),
-            _ => self.pieces.push((look, text)),
+            Some((last, earlier)) if *last == style => earlier.push_str(&text),
+            _ => self.pieces.push((style, text)),
         }
     }
 
+    /// Returns the row with another row appended.
     pub fn then(mut self, other: Self) -> Self {
         self.pieces.extend(other.pieces);
         Self { is_wrapped: other.is_wrapped, ..self }
@@ -102,17 +110,21 @@ impl Row {
         self.pieces.iter().map(|(_, text)| width_of(text)).sum()
     }
 
+    /// Returns the row with a modifier added to every piece.
     pub fn modified(mut self, modifier: Modifier) -> Self {
-        self.pieces.iter_mut().for_each(|(look, _)| look.modifier |= modifier);
+        for (style, _) in &mut self.pieces {
+            style.modifier |= modifier;
+        }
         self
     }
 
-    /// At most this wide. A cut ends in an ellipsis.
+    /// Returns the row cut to at most this width. A row that was cut ends in an ellipsis.
     pub fn clipped(self, width: usize) -> Self {
         if self.width() <= width {
             return self;
         }
-        let (text, mut used) = (self.text(), 0);
+        let text = self.text();
+        let mut used = 0;
         let end = text.grapheme_indices(true).find(|(_, grapheme)| {
             used += grapheme.width();
             used >= width
@@ -121,7 +133,7 @@ impl Row {
         Self { is_wrapped: self.is_wrapped, ..kept }.and(ColorRole::Muted, if width > 0 { "…" } else { "" })
     }
 
-    /// Exactly this wide, with `right` at its end.
+    /// Returns a row of exactly this width, with `self` at its left end and `right` at its right end.
     pub fn beside(self, right: Self, width: usize) -> Self {
         let right = right.clipped(width);
         let room = width - right.width();
@@ -130,6 +142,7 @@ impl Row {
         left.and(ColorRole::Plain, &gap).then(right)
     }
 
+    /// Wraps the row to this width.
     pub fn wrapped(self, width: usize) -> Vec<Self> {
         if self.width() <= width {
             return vec![self];
@@ -137,8 +150,9 @@ impl Row {
         self.split(wrap(&self.text(), width, Spaces::Hang))
     }
 
-    /// Wraps to the right of `lead`, which only the first row shows.
-    pub fn hung(self, lead: Self, width: usize) -> Vec<Self> {
+    /// Wraps the row with a hanging indent. The first row starts with `lead`, and the others with as many
+    /// spaces.
+    pub fn wrapped_after(self, lead: Self, width: usize) -> Vec<Self> {
         let gap = Self::of(ColorRole::Plain, &" ".repeat(lead.width()));
         let rows = self.wrapped(width.saturating_sub(lead.width()));
         std::iter::once(lead)
@@ -148,14 +162,16 @@ impl Row {
             .collect()
     }
 
-    /// The ranges are of [`text`](Self::text), and in order.
+    /// Returns one row for each range. The ranges are byte ranges of [`text`](Self::text), and must be in
+    /// order.
     fn split(&self, ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Self> {
-        let (mut pieces, mut start) = (self.pieces.iter().peekable(), 0);
+        let mut pieces = self.pieces.iter().peekable();
+        let mut start = 0;
         let cut = |range: Range<usize>| {
             let mut row = Self { pieces: Vec::new(), is_wrapped: range.start > 0 };
-            while let Some((look, text)) = pieces.peek() {
+            while let Some((style, text)) = pieces.peek() {
                 let part = range.start.saturating_sub(start)..range.end.saturating_sub(start).min(text.len());
-                row.pieces.extend(text.get(part).map(|part| (*look, part.to_owned())));
+                row.pieces.extend(text.get(part).map(|part| (*style, part.to_owned())));
                 if start + text.len() > range.end {
                     break;
                 }
@@ -168,48 +184,61 @@ impl Row {
     }
 }
 
-/// Each line of a text, wrapped to the right of `lead`.
-pub fn paragraphs(lead: Row, look: impl Into<TextStyle>, text: &str, width: usize) -> Vec<Row> {
-    let (look, gap) = (look.into(), Row::of(ColorRole::Plain, &" ".repeat(lead.width())));
+/// Wraps each line of a text to the right of `lead`, which only the first row shows.
+pub fn paragraphs(lead: Row, style: impl Into<TextStyle>, text: &str, width: usize) -> Vec<Row> {
+    let style = style.into();
+    let gap = Row::of(ColorRole::Plain, &" ".repeat(lead.width()));
     let leads = std::iter::once(lead).chain(std::iter::repeat(gap));
-    text.lines().zip(leads).flat_map(|(line, lead)| Row::of(look, line).hung(lead, width)).collect()
+    text.lines().zip(leads).flat_map(|(line, lead)| Row::of(style, line).wrapped_after(lead, width)).collect()
 }
 
-/// In cells, as they are drawn: one grapheme after another.
+/// Returns the width of text in cells. It measures one grapheme after another, as they are drawn.
 pub fn width_of(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.graphemes(true).map(UnicodeWidthStr::width).sum() }
 }
 
+/// How wrapping treats the spaces at the end of a row.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spaces {
-    /// Those that do not fit at the end of a row are left out.
+    /// Spaces that do not fit are left out.
     Hang,
-    /// Each keeps a cell, where a cursor can stand.
+    /// Every space keeps a cell, where a cursor can stand.
     Count,
 }
 
-/// The rows of one line. They break after a space or beside a wide character, and inside a word only if it must be.
+/// Wraps one line, and returns the byte range of each row. A row breaks after a space or beside a wide
+/// character, and inside a word only if the word does not fit otherwise.
 pub fn wrap(line: &str, width: usize, spaces: Spaces) -> Vec<Range<usize>> {
-    let (mut rows, mut start, mut used) = (Vec::new(), 0, 0);
-    // The last place where the row could end, and the cells before it.
-    let (mut chance, mut may_break, mut has_words) = ((0, 0), false, false);
+    let mut rows = Vec::new();
+    let mut start = 0;
+    let mut used = 0;
+    // This is the last byte offset at which the row could end, and the number of cells before it.
+    let mut last_break = (0, 0);
+    let mut may_break = false;
+    let mut has_words = false;
     for (at, grapheme) in line.grapheme_indices(true) {
-        let (cells, is_space) = (grapheme.width(), grapheme == " ");
+        let cells = grapheme.width();
+        let is_space = grapheme == " ";
         if has_words && (may_break || is_space || cells > 1) {
-            chance = (at, used);
+            last_break = (at, used);
         }
         if used + cells > width && at > start {
-            let (end, before) = if chance.0 > start { chance } else { (at, used) };
+            let (end, before) = if last_break.0 > start { last_break } else { (at, used) };
             rows.push(start..end);
-            (start, used) = (end, used - before);
+            start = end;
+            used -= before;
         }
         if is_space && spaces == Spaces::Hang && at == start && at > 0 {
             start += 1;
             continue;
         }
-        (used, may_break, has_words) = (used + cells, is_space || cells > 1, has_words || !is_space);
+        used += cells;
+        may_break = is_space || cells > 1;
+        has_words = has_words || !is_space;
     }
-    rows.extend(Some(start..line.len()).filter(|last| !last.is_empty() || line.is_empty()));
+    if start < line.len() || line.is_empty() {
+        rows.push(start..line.len());
+    }
     rows
 }
 
@@ -222,14 +251,16 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let parts = ["a", "word", " ", " ", "中", "👩‍🔬", "e\u{301}", "🇯🇵", "a-very-long-word"];
         for _ in 0..3_000 {
-            let (width, mut row) = (random.usize(2..20), Row::default());
+            let width = random.usize(2..20);
+            let mut row = Row::default();
             for _ in 0..random.usize(..20) {
                 row.push(
                     random.choice([ColorRole::Plain, ColorRole::Bad]).unwrap(),
                     random.choice(parts).unwrap(),
                 );
             }
-            let (line, rows) = (row.text(), row.clone().wrapped(width));
+            let line = row.text();
+            let rows = row.clone().wrapped(width);
             assert!(rows.iter().all(|row| row.width() <= width), "{line:?} at {width}");
             assert_eq!(
                 rows.iter().map(Row::text).collect::<String>().replace(' ', ""),

@@ -1,4 +1,5 @@
-//! Palettes, which are data. None paints the background, so each has one set of colours for dark and one for light.
+//! The colour themes, which are read from `themes.json`. No theme paints the background, so each has one set
+//! of colours for dark terminals and one for light ones.
 
 use std::collections::HashMap;
 
@@ -8,27 +9,32 @@ use serde::Deserialize;
 use super::text::{ColorRole, TextStyle};
 use crate::config::Environment;
 
+/// A named set of colours. Each colour is a number in the 256-colour palette, which every terminal in use
+/// supports.
 #[derive(Deserialize)]
 pub struct Theme {
     pub name: String,
     pub about: String,
-    /// Numbers in the palette of 256 colours, which every terminal in use has.
+    /// The colours for a dark background.
     dark: HashMap<ColorRole, u8>,
+    /// The colours for a light background.
     light: HashMap<ColorRole, u8>,
 }
 
+/// All themes, and which one is in use.
 pub struct Themes {
     pub all: Vec<Theme>,
     chosen: usize,
-    /// Shown while the chooser is open.
+    /// The index of the theme that is highlighted in the picker. It is used while the picker is open.
     pub preview: Option<usize>,
+    /// Whether the terminal's background is light.
     pub is_light: bool,
     has_colour: bool,
 }
 
 impl Themes {
     pub fn new(env: &Environment) -> Self {
-        // Serves until the terminal has answered our question, and where it never does.
+        // This guess is used until the terminal reports its background colour, which some never do.
         let background = env.get("COLORFGBG").and_then(|colours| colours.rsplit(';').next());
         Self {
             all: serde_json::from_str(include_str!("themes.json")).unwrap_or_default(),
@@ -47,7 +53,7 @@ impl Themes {
         self.find(name) == Some(self.chosen)
     }
 
-    /// The error names those that there are.
+    /// Switches to the theme with this name. If there is none, the error lists the available themes.
     pub fn choose(&mut self, name: &str) -> Result<(), String> {
         let names = || self.all.iter().map(|theme| theme.name.as_str()).collect::<Vec<_>>().join(", ");
         self.chosen = self
@@ -56,6 +62,7 @@ impl Themes {
         Ok(())
     }
 
+    /// Returns the terminal style that the current theme gives to a text style.
     pub fn style(&self, TextStyle { color, modifier }: TextStyle) -> Style {
         let theme = self.all.get(self.preview.unwrap_or(self.chosen)).filter(|_| self.has_colour);
         let style = Style::new().add_modifier(modifier);
@@ -71,7 +78,8 @@ impl Themes {
 mod tests {
     use super::*;
 
-    /// As WCAG defines it. The first 16 colours are the user's own.
+    /// Returns a colour's relative luminance, as WCAG defines it. This does not work for the first 16
+    /// colours, which the user configures.
     fn luminance(colour: u8) -> f64 {
         let level = |step: u8| if step == 0 { 0 } else { 55 + 40 * step };
         let rgb = match colour {
@@ -91,7 +99,8 @@ mod tests {
                 for (color, &colour) in
                     colours.iter().filter(|(color, colour)| **color != ColorRole::Rule && **colour >= 16)
                 {
-                    let (a, b) = (luminance(colour) + 0.05, background + 0.05);
+                    let a = luminance(colour) + 0.05;
+                    let b = background + 0.05;
                     assert!(a.max(b) / a.min(b) >= 4.4, "{}: {color:?} {colour}", theme.name);
                 }
             }

@@ -1,4 +1,4 @@
-//! RSS and Atom, as a list of dated items.
+//! Renders an RSS or Atom feed as a list of dated items.
 
 use feed_rs::model::{Entry, Text};
 use reqwest::Url;
@@ -16,13 +16,13 @@ const ZONES: [(&str, &str); 6] = [
     ("JST", "+0900"),
 ];
 
-/// `None` if it is no feed after all.
+/// Returns the feed as Markdown, or `None` if the text is not a feed after all.
 pub fn read(url: &Url, xml: &str) -> Option<String> {
     // The text is decoded already, whatever its declaration says.
     let xml = xml.trim_start();
     let xml = xml.strip_prefix("<?xml ").and_then(|rest| rest.split_once("?>")).map_or(xml, |(_, rest)| rest);
     let parser = feed_rs::parser::Builder::new().base_uri(Some(url)).build();
-    let mut feed = parser.parse(mend(xml.trim_start()).as_bytes()).ok()?;
+    let mut feed = parser.parse(repair_xml(xml.trim_start()).as_bytes()).ok()?;
     feed.entries.sort_by_key(|entry| std::cmp::Reverse(entry.published.max(entry.updated)));
     let items: String = feed.entries.iter().map(|entry| item(url, entry)).collect();
     Some(format!(
@@ -32,23 +32,23 @@ pub fn read(url: &Url, xml: &str) -> Option<String> {
     ))
 }
 
-/// Feeds that are put together by hand have bare ampersands, and zones that the standard lacks.
-fn mend(xml: &str) -> String {
+/// Fixes two faults of hand-made feeds: bare ampersands, and time zones that the standard lacks.
+fn repair_xml(xml: &str) -> String {
     let is_entity = |rest: &str| {
         let name =
             rest.bytes().take(12).take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'#').count();
         name > 0 && rest.as_bytes().get(name) == Some(&b';')
     };
-    let mut mended = String::with_capacity(xml.len());
+    let mut repaired = String::with_capacity(xml.len());
     for part in xml.split_inclusive("]]>") {
         let (markup, literal) = part.split_at(part.find("<![CDATA[").unwrap_or(part.len()));
         let mut pieces = markup.split('&');
-        mended += pieces.next().unwrap_or_default();
-        mended.extend(
+        repaired += pieces.next().unwrap_or_default();
+        repaired.extend(
             pieces.flat_map(|piece| [if is_entity(piece) { "&" } else { "&amp;" }, piece]).chain([literal]),
         );
     }
-    ZONES.iter().fold(mended, |xml, (name, offset)| {
+    ZONES.iter().fold(repaired, |xml, (name, offset)| {
         xml.replace(&format!(" {name}</pubDate>"), &format!(" {offset}</pubDate>"))
     })
 }

@@ -1,34 +1,41 @@
-//! Recognises a page whose only job is to send a browser on.
+//! Recognises a page whose only job is to redirect the browser.
 
 use dom_query::Document;
 use reqwest::Url;
 
-use super::Reading;
+use super::Extraction;
 
-/// `is_brief` says that the page has next to no text of its own.
-pub fn find(page: &Document, url: &Url, base: &Url, is_brief: bool) -> Option<Reading> {
-    refresh(page, url, base, is_brief).or_else(|| is_brief.then(|| sign_on_form(page, url, base))?)
+/// Returns the redirect that the page makes, if it makes one. `is_nearly_empty` says that the page has next to no
+/// text of its own.
+pub fn find(page: &Document, url: &Url, base: &Url, is_nearly_empty: bool) -> Option<Extraction> {
+    refresh(page, url, base, is_nearly_empty)
+        .or_else(|| is_nearly_empty.then(|| sign_on_form(page, url, base))?)
 }
 
-/// An article that reloads itself, or moves on after a while, is read as it is.
-fn refresh(page: &Document, url: &Url, base: &Url, is_brief: bool) -> Option<Reading> {
+/// Returns the redirect of a `<meta>` refresh. An article that reloads itself, or moves on after a while, is
+/// read as it is.
+fn refresh(page: &Document, url: &Url, base: &Url, is_nearly_empty: bool) -> Option<Extraction> {
     let content = page.select("meta[http-equiv=refresh i]:not(noscript *)").attr("content")?;
-    let (delay, place) = content.split_once([';', ','])?;
-    let named = place.split_once('=').filter(|(key, _)| key.trim().eq_ignore_ascii_case("url"));
-    let next = base.join(named.map_or(place, |(_, place)| place).trim().trim_matches(['\'', '"'])).ok()?;
-    let moves_on =
-        if is_brief { next != *url || delay.trim() == "0" } else { next != *url && delay.trim() == "0" };
-    moves_on.then(|| Reading::Onward { url: next.into(), form: None })
+    let (delay, target) = content.split_once([';', ','])?;
+    let named = target.split_once('=').filter(|(key, _)| key.trim().eq_ignore_ascii_case("url"));
+    let next = base.join(named.map_or(target, |(_, target)| target).trim().trim_matches(['\'', '"'])).ok()?;
+    let is_redirect = if is_nearly_empty {
+        next != *url || delay.trim() == "0"
+    } else {
+        next != *url && delay.trim() == "0"
+    };
+    is_redirect.then(|| Extraction::Onward { url: next.into(), form: None })
 }
 
-/// One form, with nothing to fill in, that a script submits as the page loads.
-fn sign_on_form(page: &Document, url: &Url, base: &Url) -> Option<Reading> {
+/// Returns the redirect of a single sign-on page. Such a page has one form, with nothing to fill in, that a
+/// script submits as the page loads.
+fn sign_on_form(page: &Document, url: &Url, base: &Url) -> Option<Extraction> {
     let form = page.select("form");
-    let asks = form
+    let has_inputs = form
         .select("textarea, select, input:not([type=hidden i], [type=submit i], [type=button i])")
         .exists();
     let script = format!("{}{}", page.select("body").attr_or("onload", ""), page.select("script").text());
-    if form.length() != 1 || asks || !(script.contains(".submit(") || script.contains("Submit(")) {
+    if form.length() != 1 || has_inputs || !(script.contains(".submit(") || script.contains("Submit(")) {
         return None;
     }
     let field = |input: dom_query::Selection| {
@@ -42,5 +49,5 @@ fn sign_on_form(page: &Document, url: &Url, base: &Url) -> Option<Reading> {
     if !is_posted {
         next.query_pairs_mut().clear().extend_pairs(&fields);
     }
-    Some(Reading::Onward { url: next.into(), form: is_posted.then_some(fields) })
+    Some(Extraction::Onward { url: next.into(), form: is_posted.then_some(fields) })
 }

@@ -25,57 +25,61 @@ use crate::sandbox::{KeeperPool, ProcessSpec, own_executable};
 const MAX_PAGE_BYTES: usize = 10 << 20;
 const MAX_PDF_BYTES: usize = 50 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-/// Pages in a row that only send the reader on.
+/// The limit on pages in a row that only redirect.
 const MAX_HOPS: usize = 5;
 const USE_DOWNLOAD: &str = "save it with download_file";
 
+/// The text of a page, and the address at which the redirects ended.
 pub struct Page {
     pub final_url: Url,
     pub text: String,
 }
 
-/// What the reader makes of a body.
+/// What the reader process has extracted from a body.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-enum Reading {
+enum Extraction {
     Text(String),
-    /// It only sends a browser on, by a refresh or by a form that submits itself.
+    /// The page only redirects, by a refresh or by a form that submits itself.
     Onward {
         url: String,
         form: Option<Form>,
     },
-    /// Why there is no text.
+    /// There is no text, for this reason.
     Unreadable(String),
 }
 
-/// The error completes "It cannot be read:".
+/// Fetches a page and returns its text. The error completes "It cannot be read:".
 pub async fn read(fetcher: &Fetcher, keeper_pool: &KeeperPool, mut url: Url) -> Result<Page, String> {
     let mut form = None;
     for _ in 0..=MAX_HOPS {
-        let arrival = fetcher.open_page(url, form).await.map_err(explain)?;
-        let (final_url, media_type) = (arrival.url().clone(), arrival.header(CONTENT_TYPE).to_lowercase());
+        let response = fetcher.open_page(url, form).await.map_err(explain)?;
+        let final_url = response.url().clone();
+        let media_type = response.header(CONTENT_TYPE).to_lowercase();
         let may_be_pdf = media_type.contains("pdf") || final_url.path().to_lowercase().ends_with(".pdf");
         let body =
-            arrival.body(if may_be_pdf { MAX_PDF_BYTES } else { MAX_PAGE_BYTES }).await.map_err(explain)?;
-        match interpret(keeper_pool, &final_url, &media_type, body).await {
-            Reading::Text(text) => return Ok(Page { final_url, text }),
-            Reading::Unreadable(reason) => return Err(reason),
-            Reading::Onward { url: next, form: fields } => {
-                (url, form) = (Url::parse(&next).map_err(|error| error.to_string())?, fields);
+            response.body(if may_be_pdf { MAX_PDF_BYTES } else { MAX_PAGE_BYTES }).await.map_err(explain)?;
+        match run_reader(keeper_pool, &final_url, &media_type, body).await {
+            Extraction::Text(text) => return Ok(Page { final_url, text }),
+            Extraction::Unreadable(reason) => return Err(reason),
+            Extraction::Onward { url: next, form: fields } => {
+                url = Url::parse(&next).map_err(|error| error.to_string())?;
+                form = fields;
             }
         }
     }
     Err(format!("it redirects more than {MAX_HOPS} times by refreshes or forms"))
 }
 
-/// The text of a PDF that lies on the disk, if it has any.
+/// Returns the text of a local PDF file, if it has any.
 pub async fn text_of_pdf(keeper_pool: &KeeperPool, bytes: Vec<u8>) -> Option<String> {
-    match interpret(keeper_pool, &Url::parse("file:///report.pdf").ok()?, "application/pdf", bytes).await {
-        Reading::Text(text) => Some(text),
-        Reading::Onward { .. } | Reading::Unreadable(_) => None,
+    match run_reader(keeper_pool, &Url::parse("file:///report.pdf").ok()?, "application/pdf", bytes).await {
+        Extraction::Text(text) => Some(text),
+        Extraction::Onward { .. } | Extraction::Unreadable(_) => None,
     }
 }
 
-/// A whole HTML file as Markdown. Unlike a page that is fetched, it keeps its footer, where the sources may stand.
+/// Converts a whole HTML file to Markdown. Unlike a fetched page, the file keeps its footer, where the
+/// sources may be listed.
 pub fn markdown_of_html(html: &str) -> Option<String> {
     let converter =
         htmd::HtmlToMarkdown::builder().skip_tags(vec!["head", "script", "style", "img", "svg"]).build();
@@ -89,31 +93,33 @@ fn explain(error: FetchError) -> String {
     }
 }
 
-async fn interpret(keeper_pool: &KeeperPool, url: &Url, media_type: &str, body: Vec<u8>) -> Reading {
+/// Extracts the text of a body in the reader process, within a time limit.
+async fn run_reader(keeper_pool: &KeeperPool, url: &Url, media_type: &str, body: Vec<u8>) -> Extraction {
     let work = async {
-        let (args, env) = (vec![reader::FLAG.to_owned()], vec![(reader::MARK.to_owned(), "1".to_owned())]);
-        let job = ProcessSpec {
+        let args = vec![reader::FLAG.to_owned()];
+        let env = vec![(reader::MARKER_VARIABLE.to_owned(), "1".to_owned())];
+        let spec = ProcessSpec {
             program: own_executable()?,
             args,
             env,
             folder: "/".into(),
             ..ProcessSpec::default()
         };
-        let (_process, mut line) = keeper_pool.converse(job).await?;
-        line.write_all(format!("{url}\n{media_type}\n").as_bytes()).await?;
-        line.write_all(&body).await?;
-        line.shutdown().await?;
+        let (_process, mut stream) = keeper_pool.start_duplex(spec).await?;
+        stream.write_all(format!("{url}\n{media_type}\n").as_bytes()).await?;
+        stream.write_all(&body).await?;
+        stream.shutdown().await?;
         drop(body);
         let mut reply = Vec::new();
-        line.read_to_end(&mut reply).await?;
+        stream.read_to_end(&mut reply).await?;
         std::io::Result::Ok(serde_json::from_slice(&reply)?)
     };
     match tokio::time::timeout(TIME_LIMIT, work).await {
-        Ok(Ok(reading)) => reading,
+        Ok(Ok(extraction)) => extraction,
         Ok(Err(_)) => {
-            Reading::Unreadable(format!("it is damaged, or too complex to take apart; {USE_DOWNLOAD}"))
+            Extraction::Unreadable(format!("it is damaged, or too complex to take apart; {USE_DOWNLOAD}"))
         }
-        Err(_) => Reading::Unreadable(format!(
+        Err(_) => Extraction::Unreadable(format!(
             "its text was not out after {} seconds; {USE_DOWNLOAD}",
             TIME_LIMIT.as_secs()
         )),

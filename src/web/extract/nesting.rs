@@ -1,15 +1,16 @@
-//! Measures how deeply HTML nests before it is parsed, which takes time by the square of that depth.
+//! Measures how deeply HTML nests before it is parsed, since parsing takes time by the square of that depth.
 
 use crate::messages::text::is_in;
 
 pub const MAX_DEPTH: usize = 1_000;
-/// They have no end tag, or need none.
+/// The elements that have no end tag, or need none.
 const UNCLOSED: &str = "a area base body br col colgroup dd dt embed frame head hr html img input li link meta option \
                         p param source tbody td tfoot th thead tr track wbr";
 
 pub fn is_nested_too_deeply(html: &str) -> bool {
     let html = html.to_ascii_lowercase();
-    let (mut open, mut rest): (Vec<&str>, &str) = (Vec::new(), &html);
+    let mut open: Vec<&str> = Vec::new();
+    let mut rest = html.as_str();
     while let Some((_, tag)) = rest.split_once('<') {
         let (is_end, tag) = tag.strip_prefix('/').map_or((false, tag), |tag| (true, tag));
         let name = tag.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next().unwrap_or_default();

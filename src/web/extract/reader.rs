@@ -1,4 +1,5 @@
-//! The process that reads one page: an address, a media type and a body come in, and a [`Reading`] goes out.
+//! Implements the process that reads one page. It takes an address, a media type and a body on standard
+//! input, and writes an [`Extraction`] as JSON.
 
 use std::io::{self, BufRead, Read, Write};
 use std::process::ExitCode;
@@ -6,25 +7,27 @@ use std::process::ExitCode;
 use encoding_rs::{Encoding, UTF_8};
 use reqwest::Url;
 
-use super::{Reading, USE_DOWNLOAD, feed, html};
+use super::{Extraction, USE_DOWNLOAD, feed, html};
 use crate::documents::first_malformed;
 use crate::messages::text::{head, one_line};
 use crate::sandbox::limit_own_memory;
 
 pub(super) const FLAG: &str = "--page-reader";
-/// A variable, since the arguments of a program that embeds us are its own.
-pub(super) const MARK: &str = "HAKASE_PAGE_READER";
+/// An environment variable that must be set as well as the flag, since a program that embeds hakase has
+/// arguments of its own.
+pub(super) const MARKER_VARIABLE: &str = "HAKASE_PAGE_READER";
 const MEMORY_BYTES: u64 = 2 << 30;
 const STACK_BYTES: usize = 64 << 20;
 const MAX_TEXT_CHARS: usize = 4_000_000;
 
+/// Returns whether this process was started as the page reader.
 pub fn is_this_process() -> bool {
-    std::env::var_os(MARK).is_some() && std::env::args_os().nth(1).is_some_and(|arg| arg == FLAG)
+    std::env::var_os(MARKER_VARIABLE).is_some() && std::env::args_os().nth(1).is_some_and(|arg| arg == FLAG)
 }
 
 pub fn main() -> ExitCode {
     limit_own_memory(MEMORY_BYTES);
-    // A panic costs one page of a PDF, or the reading. Nobody reads what it would print.
+    // A panic costs one page of a PDF, or the whole extraction. Nobody reads what it would print.
     std::panic::set_hook(Box::new(|_| {}));
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(serve);
     if let Ok(Ok(Ok(()))) = thread.map(|thread| thread.join()) {
@@ -35,66 +38,72 @@ pub fn main() -> ExitCode {
 }
 
 fn serve() -> io::Result<()> {
-    let (mut input, mut url, mut media_type, mut body) =
-        (io::stdin().lock(), String::new(), String::new(), Vec::new());
-    input.read_line(&mut url).and(input.read_line(&mut media_type)).and(input.read_to_end(&mut body))?;
-    // The PDF parser prints remarks on standard output, which is our line.
-    let mut line = std::fs::File::from(rustix::io::dup(io::stdout())?);
+    let mut input = io::stdin().lock();
+    let mut url = String::new();
+    let mut media_type = String::new();
+    let mut body = Vec::new();
+    input.read_line(&mut url)?;
+    input.read_line(&mut media_type)?;
+    input.read_to_end(&mut body)?;
+    // The PDF parser prints remarks on standard output, which would corrupt the answer.
+    let mut output = std::fs::File::from(rustix::io::dup(io::stdout())?);
     rustix::stdio::dup2_stdout(std::fs::File::create("/dev/null")?)?;
-    let reading = match read(&Url::parse(&url).map_err(io::Error::other)?, media_type.trim(), &body) {
-        Reading::Text(text) if text.trim().is_empty() => Reading::Unreadable("it is empty".to_owned()),
-        Reading::Text(text) if text.chars().nth(MAX_TEXT_CHARS).is_some() => {
-            Reading::Text(format!("{}\n[cut at {MAX_TEXT_CHARS} characters]", head(&text, MAX_TEXT_CHARS)))
+    let extraction = match read(&Url::parse(&url).map_err(io::Error::other)?, media_type.trim(), &body) {
+        Extraction::Text(text) if text.trim().is_empty() => Extraction::Unreadable("it is empty".to_owned()),
+        Extraction::Text(text) if text.chars().nth(MAX_TEXT_CHARS).is_some() => {
+            Extraction::Text(format!("{}\n[cut at {MAX_TEXT_CHARS} characters]", head(&text, MAX_TEXT_CHARS)))
         }
-        reading => reading,
+        extraction => extraction,
     };
-    line.write_all(&serde_json::to_vec(&reading)?)
+    output.write_all(&serde_json::to_vec(&extraction)?)
 }
 
-/// Servers mislabel much, so the body counts for more than its media type.
-fn read(url: &Url, media_type: &str, body: &[u8]) -> Reading {
+/// Extracts the text of a body. Servers often mislabel content, so the body counts for more than its media
+/// type.
+fn read(url: &Url, media_type: &str, body: &[u8]) -> Extraction {
     let start = &body[..body.len().min(1024)];
     let kind = media_type.split(';').next().unwrap_or_default().trim();
     if start.trim_ascii_start().starts_with(b"%PDF-") || (kind.ends_with("pdf") && !start.contains(&b'<')) {
         return pdf(body);
     } else if kind.starts_with("image/") && !kind.contains("svg") {
-        return Reading::Unreadable("it is an image; look at it with vision".to_owned());
+        return Extraction::Unreadable("it is an image; look at it with vision".to_owned());
     }
     let declared = declared_encoding(media_type, body).unwrap_or(UTF_8);
     let (text, _, is_malformed) = declared.decode(body);
     let problem = is_malformed.then(|| first_malformed(body, declared)).flatten();
     match (read_text(url, kind, &text), problem) {
-        (Reading::Text(text), Some(problem)) => Reading::Text(format!(
+        (Extraction::Text(text), Some(problem)) => Extraction::Text(format!(
             "[This page {}, so each \u{fffd} stands for bytes that could not be read, and other non-ASCII \
              characters may be wrong. For the exact text, {USE_DOWNLOAD} and read it with its encoding.]\n{text}",
             problem.cause()
         )),
-        (reading, _) => reading,
+        (extraction, _) => extraction,
     }
 }
 
-/// `kind` is the media type without its parameters.
-fn read_text(url: &Url, kind: &str, text: &str) -> Reading {
+/// Extracts the text of a decoded body. `kind` is the media type without its parameters.
+fn read_text(url: &Url, kind: &str, text: &str) -> Extraction {
     if head(text, 1024).contains('\0') {
-        return Reading::Unreadable(format!("it is not text ({}); {USE_DOWNLOAD}", one_line(kind, 60)));
+        return Extraction::Unreadable(format!("it is not text ({}); {USE_DOWNLOAD}", one_line(kind, 60)));
     }
     let opening = head(text.trim_start(), 1024).to_lowercase();
     let has_tag = |tags: &[&str]| opening.starts_with('<') && tags.iter().any(|tag| opening.contains(tag));
     if has_tag(&["<rss", "<feed", "<rdf:rdf"])
         && let Some(list) = feed::read(url, text)
     {
-        return Reading::Text(list);
+        return Extraction::Text(list);
     } else if opening.starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
-        return Reading::Text(text.trim().to_owned());
+        return Extraction::Text(text.trim().to_owned());
     } else if kind.contains("html")
         || (kind != "text/plain" && has_tag(&["<!doctype html", "<html", "<body"]))
     {
         return html::read(url, text);
     }
-    Reading::Text(text.replace("\r\n", "\n"))
+    Extraction::Text(text.replace("\r\n", "\n"))
 }
 
-/// What the header says, or else the page itself. In decoding, a byte order mark overrules both.
+/// Returns the encoding that the header declares, or else the one that the page declares. In decoding, a byte
+/// order mark overrules both.
 fn declared_encoding(media_type: &str, body: &[u8]) -> Option<&'static Encoding> {
     let after = |text: &str, key: &str| {
         let label = text.split_once(key)?.1.trim_start_matches(['=', '"', '\'', ' ']);
@@ -106,15 +115,16 @@ fn declared_encoding(media_type: &str, body: &[u8]) -> Option<&'static Encoding>
     after(media_type, "charset").or_else(in_page)
 }
 
-fn pdf(body: &[u8]) -> Reading {
-    let unreadable = |why: &str| Reading::Unreadable(format!("it is a PDF {why}; {USE_DOWNLOAD}"));
+fn pdf(body: &[u8]) -> Extraction {
+    let unreadable = |why: &str| Extraction::Unreadable(format!("it is a PDF {why}; {USE_DOWNLOAD}"));
     let Ok(mut document) = pdf_extract::Document::load_mem(body) else {
         return unreadable("that is damaged");
     };
     if document.is_encrypted() && document.decrypt("").is_err() {
         return unreadable("that needs a password");
     }
-    let (mut text, mut has_words) = (String::new(), false);
+    let mut text = String::new();
+    let mut has_words = false;
     for number in document.get_pages().into_keys() {
         let mut page = String::new();
         let extract = || {
@@ -132,7 +142,7 @@ fn pdf(body: &[u8]) -> Reading {
         text.extend(lines.filter(|line| !line.is_empty()).map(|line| line + "\n"));
     }
     if has_words {
-        Reading::Text(text)
+        Extraction::Text(text)
     } else {
         unreadable("with no text that can be taken out, such as a scan")
     }

@@ -3,10 +3,10 @@
 use dom_query::{Document, Selection};
 
 const MAX_SPAN: usize = 100;
-/// Of a cell that is repeated, so that spans cannot blow a page up.
+/// The largest cell that is repeated across a span, so that spans cannot blow a page up.
 const MAX_REPEATED_BYTES: usize = 300;
 
-pub fn straighten(page: &Document) {
+pub fn normalize(page: &Document) {
     // A cell of a Markdown table holds one line, so a table that lays out a page is taken apart.
     for table in page.select("table:has(table, pre, h1, h2, h3, p + p + p), table[role=presentation]").iter()
     {
@@ -17,7 +17,9 @@ pub fn straighten(page: &Document) {
         let rows: Vec<Selection> = table.select("tr").iter().filter(|row| cells(row).exists()).collect();
         let mut grid = grid(&rows);
         let width = grid.iter().map(Vec::len).max().unwrap_or(0);
-        grid.iter_mut().for_each(|row| row.resize(width, String::new()));
+        for row in &mut grid {
+            row.resize(width, String::new());
+        }
         let (headings, body) = grid.split_at(heading_rows(&rows));
         let heading = |column: usize| {
             let mut parts: Vec<&str> = headings.iter().map(|row| row[column].trim()).collect();
@@ -25,8 +27,8 @@ pub fn straighten(page: &Document) {
             format!("<th>{}</th>", parts.join(" "))
         };
         let row = |row: &Vec<String>| format!("<tr><td>{}</td></tr>", row.join("</td><td>"));
-        let (heading, body): (String, String) =
-            ((0..width).map(heading).collect(), body.iter().map(row).collect());
+        let heading: String = (0..width).map(heading).collect();
+        let body: String = body.iter().map(row).collect();
         let caption = table
             .select("caption")
             .try_inner_html()
@@ -42,7 +44,7 @@ fn cells<'a>(row: &Selection<'a>) -> Selection<'a> {
     row.children().filter("td, th")
 }
 
-/// Where a table has no headings at all, its first row serves.
+/// Returns how many rows are headings. If a table has no headings at all, its first row serves as one.
 fn heading_rows(rows: &[Selection]) -> usize {
     let is_heading = |row: &&Selection| {
         let has_data = cells(row).filter("td").iter().any(|cell| !cell.text().trim().is_empty());
@@ -55,13 +57,15 @@ fn heading_rows(rows: &[Selection]) -> usize {
     }
 }
 
-/// A cell that spans rows stands in each of them, and a heading in each of its columns.
+/// Returns the HTML of each cell, row by row. A cell that spans rows is repeated in each of them, and a
+/// heading in each of its columns.
 fn grid(rows: &[Selection]) -> Vec<Vec<String>> {
-    // For each column: what reaches down into it, and for how many more rows.
+    // For each column, this holds the cell that spans down into it, and for how many more rows.
     let mut above: Vec<(String, usize)> = Vec::new();
     let mut grid = Vec::new();
     for row in rows {
-        let (mut line, own) = (Vec::new(), cells(row));
+        let mut line = Vec::new();
+        let own = cells(row);
         let mut own = own.iter().peekable();
         while own.peek().is_some() || above.iter().skip(line.len()).any(|(_, left)| *left > 0) {
             if let Some((html, left @ 1..)) = above.get_mut(line.len()) {

@@ -1,4 +1,4 @@
-//! A repository's index, which tells the files whose contents git already holds.
+//! Reads a repository's index, which tells us the files whose contents git already holds.
 
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
@@ -12,9 +12,10 @@ use super::{ObjectId, Settings, common_folder, folder_of};
 use crate::messages::Digest;
 use crate::workspace::{Status, ignored};
 
-/// With one of these attributes, a file cannot be made from its blob alone.
+/// A file with one of these attributes cannot be restored from its blob alone.
 const CONVERSIONS: &[&str] = &["filter=", "ident", "working-tree-encoding="];
 
+/// The index of one work tree, as it was when it was read.
 pub struct Index {
     top: PathBuf,
     file: PathBuf,
@@ -30,10 +31,11 @@ pub struct Index {
 }
 
 impl Index {
-    /// `None` if nothing has been added yet, or if the index is damaged.
+    /// Reads the index. Returns `None` if nothing has been added yet, or if the index is damaged.
     pub fn of_work_tree(top: &Path) -> Option<Self> {
         let folder = folder_of(top)?;
-        let (file, common) = (folder.join("index"), common_folder(&folder));
+        let file = folder.join("index");
+        let common = common_folder(&folder);
         let stamp = Status::at(&file)?.stamp;
         let entries = load(&file, &common)?;
 
@@ -62,7 +64,8 @@ impl Index {
         })
     }
 
-    /// Sums up what is staged in an index file, and leaves out the times that each `git status` refreshes.
+    /// Returns a digest of what is staged in an index file. It leaves out the times that each `git status`
+    /// refreshes.
     pub fn digest_of_staged(file: &Path, common: &Path) -> Option<Digest> {
         let entries = load(file, common)?;
         let mut staged = Vec::new();
@@ -74,6 +77,7 @@ impl Index {
         Some(Digest::of(&staged))
     }
 
+    /// Returns whether the index file is unchanged since it was read.
     pub fn is_current(&self) -> bool {
         Status::at(&self.file).is_some_and(|status| status.stamp == self.stamp)
     }
@@ -82,27 +86,28 @@ impl Index {
         &self.submodules
     }
 
-    /// The blob that is staged for this file, which may have been edited since.
+    /// Returns the blob that is staged for this file. The file may have been edited since.
     pub fn blob(&self, file: &Path) -> Option<ObjectId> {
         self.entry(file).map(|entry| entry.id)
     }
 
-    /// Like [`Self::blob`], if the repository itself holds it and it needs no conversion.
+    /// Returns the staged blob, if the repository itself holds it and it needs no conversion.
     pub fn restorable_blob(&self, file: &Path) -> Option<ObjectId> {
         self.blob(file).filter(|_| self.can_restore(file))
     }
 
-    /// Like [`Self::restorable_blob`], if the file has not been touched since git read it.
+    /// Returns the [restorable blob](Self::restorable_blob), if the file has not been touched since git read
+    /// it.
     pub fn unchanged_blob(&self, file: &Path, now: &Metadata) -> Option<ObjectId> {
         let entry = self.entry(file)?;
-        let then = &entry.stat;
+        let recorded = &entry.stat;
         let indexed = self.entries.timestamp();
         // The index keeps the low 32 bits of each number.
-        let is_untouched = (then.mtime.secs, then.mtime.nsecs)
+        let is_untouched = (recorded.mtime.secs, recorded.mtime.nsecs)
             == (now.mtime() as u32, now.mtime_nsec() as u32)
-            && (then.ctime.secs, then.ctime.nsecs) == (now.ctime() as u32, now.ctime_nsec() as u32)
-            && then.ino == now.ino() as u32
-            && u64::from(then.size) == now.len();
+            && (recorded.ctime.secs, recorded.ctime.nsecs) == (now.ctime() as u32, now.ctime_nsec() as u32)
+            && recorded.ino == now.ino() as u32
+            && u64::from(recorded.size) == now.len();
         // A write in the same tick as git's own would have left these times as they are.
         let is_older =
             (now.mtime(), now.mtime_nsec()) < (indexed.unix_seconds(), indexed.nanoseconds().into());
@@ -125,6 +130,7 @@ impl Index {
         (!entry.flags.contains(Flags::INTENT_TO_ADD)).then_some(entry)
     }
 
+    /// Returns the path relative to the top of the work tree, as the index stores it.
     fn name<'a>(&self, path: &'a Path) -> Option<&'a [u8]> {
         path.as_os_str().as_bytes().strip_prefix(self.top.as_os_str().as_bytes())?.strip_prefix(b"/")
     }
@@ -142,7 +148,7 @@ fn load(file: &Path, common: &Path) -> Option<gix_index::File> {
         .ok()?
 }
 
-/// The patterns in an attributes file that ask for a conversion, if it has any.
+/// Returns the patterns in an attributes file that ask for a conversion, if it has any.
 fn conversions(folder: &Path, attributes: &Path) -> Option<Gitignore> {
     let text = ignored::read_text(attributes);
     let converts = |word: &str| CONVERSIONS.iter().any(|start| word.starts_with(start));

@@ -1,4 +1,4 @@
-//! Where a repository keeps what.
+//! Finds the folders that make up a repository.
 
 use std::path::{Path, PathBuf};
 
@@ -15,16 +15,18 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// A command can write a `.git` file, so one counts only if the repository that it names points back.
-    pub fn around(workspace: &Path) -> Option<Self> {
+    /// Finds the repository that holds the workspace. A command can write a `.git` file, so such a file
+    /// counts only if the repository that it names points back to it.
+    pub fn discover(workspace: &Path) -> Option<Self> {
         let top = top_of(workspace)?;
-        let (mark, folder) = (top.join(".git"), folder_of(top)?);
+        let dot_git = top.join(".git");
+        let folder = folder_of(top)?;
         let leads_to = |relative: &str, place: &Path| {
             folder.join(relative.trim()).canonicalize().is_ok_and(|real| real == place)
         };
-        let common = if folder == mark {
-            mark
-        } else if leads_to(&read_text(&folder.join("gitdir")), &mark) {
+        let common = if folder == dot_git {
+            dot_git
+        } else if leads_to(&read_text(&folder.join("gitdir")), &dot_git) {
             folder.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned()
         } else {
             let settings = Settings::read(&folder.join("config"));
@@ -34,21 +36,22 @@ impl Repository {
     }
 }
 
-/// The top of the nearest work tree that holds this path.
+/// Returns the top of the nearest work tree that holds this path.
 pub fn top_of(path: &Path) -> Option<&Path> {
     path.ancestors().find(|folder| folder.join(".git").exists())
 }
 
-/// The real folder that the `.git` of this work tree is or names.
+/// Returns the real git folder of a work tree. Its `.git` either is that folder or is a file that names it.
 pub fn folder_of(top: &Path) -> Option<PathBuf> {
-    let mark = top.join(".git").canonicalize().ok()?;
-    if mark.is_dir() {
-        return Some(mark);
+    let dot_git = top.join(".git").canonicalize().ok()?;
+    if dot_git.is_dir() {
+        return Some(dot_git);
     }
-    top.join(read_text(&mark).strip_prefix("gitdir:")?.trim()).canonicalize().ok()
+    top.join(read_text(&dot_git).strip_prefix("gitdir:")?.trim()).canonicalize().ok()
 }
 
-/// For the git folder of a linked worktree, that of the main one. Otherwise the folder itself.
+/// Returns the main worktree's git folder if `folder` belongs to a linked worktree, and otherwise `folder`
+/// itself.
 pub fn common_folder(folder: &Path) -> PathBuf {
     folder
         .join(read_text(&folder.join("commondir")).trim())
@@ -56,16 +59,18 @@ pub fn common_folder(folder: &Path) -> PathBuf {
         .unwrap_or_else(|_| folder.to_owned())
 }
 
-/// Whether git would take this for a repository, whatever its name.
+/// Returns whether git would treat this folder as a repository, whatever its name.
 pub fn is_git_folder(folder: &Path) -> bool {
     let has = |name: &str| folder.join(name).symlink_metadata().is_ok();
     has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
 }
 
+/// Returns whether any component of the path is `.git`.
 pub fn is_in_git_folder(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().split(|&byte| byte == b'/').any(|name| name == b".git")
 }
 
+/// Returns whether this is the `objects` folder of a repository.
 pub fn is_object_store(folder: &Path) -> bool {
     folder.ends_with("objects")
         && folder.parent().is_some_and(|parent| parent.ends_with(".git") || is_git_folder(parent))

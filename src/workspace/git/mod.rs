@@ -16,10 +16,10 @@ pub use layout::{
     Repository, common_folder, folder_of, is_git_folder, is_in_git_folder, is_object_store, top_of,
 };
 
-/// How far back [`ObjectStore::versions_of`] looks.
+/// The most commits that [`ObjectStore::versions_of`] examines.
 const MAX_COMMITS: usize = 2_000;
 
-/// Whether this is the id that git gives these contents.
+/// Returns whether this is the id that git gives to these contents.
 pub fn is_blob_of(id: ObjectId, contents: &[u8]) -> bool {
     gix_object::compute_hash(id.kind(), gix_object::Kind::Blob, contents).is_ok_and(|found| found == id)
 }
@@ -28,20 +28,24 @@ pub fn is_blob_of(id: ObjectId, contents: &[u8]) -> bool {
 pub struct ObjectStore(gix_odb::Handle);
 
 impl ObjectStore {
-    /// `example` tells which hash the store uses.
+    /// Opens a store. `example` is any id from it, and tells which hash function the store uses.
     pub fn open(folder: &Path, example: ObjectId) -> Option<Self> {
         gix_odb::at(folder, example.kind()).ok().map(Self)
     }
 
-    /// The blobs that a file has had in these commits and their recent ancestors.
+    /// Returns the blobs that a file has had in these commits and their recent ancestors.
     pub fn versions_of(&self, name: &Path, commits: &[ObjectId]) -> HashSet<ObjectId> {
-        let (mut queue, mut seen) = (VecDeque::from(commits.to_vec()), HashSet::new());
-        let (mut blobs, mut buffer) = (HashSet::new(), Vec::new());
-        while let Some(id) = queue.pop_front().filter(|_| seen.len() < MAX_COMMITS) {
-            let Some(commit) = seen.insert(id).then(|| self.0.find_commit(&id, &mut buffer).ok()).flatten()
-            else {
+        let mut queue = VecDeque::from(commits.to_vec());
+        let mut seen = HashSet::new();
+        let mut blobs = HashSet::new();
+        let mut buffer = Vec::new();
+        while seen.len() < MAX_COMMITS
+            && let Some(id) = queue.pop_front()
+        {
+            if !seen.insert(id) {
                 continue;
-            };
+            }
+            let Ok(commit) = self.0.find_commit(&id, &mut buffer) else { continue };
             let tree = commit.tree();
             queue.extend(commit.parents());
             drop(commit);
@@ -56,7 +60,7 @@ impl ObjectStore {
         blobs
     }
 
-    /// `None` if the blob is missing or damaged.
+    /// Returns a blob's contents, or `None` if it is missing or damaged.
     pub fn read(&self, id: ObjectId) -> Option<Vec<u8>> {
         let mut buffer = Vec::new();
         let contents = self.0.try_find(&id, &mut buffer).ok()??.data;

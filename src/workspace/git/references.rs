@@ -1,4 +1,5 @@
-//! Branches, tags and the stash. Git keeps each in a file of its own, or in `packed-refs`, and moves them between.
+//! Reads branches, tags and the stash. Git keeps each reference either in a file of its own or in
+//! `packed-refs`, and moves references between the two.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,7 +11,7 @@ use crate::workspace::read_no_follow;
 pub const PACKED: &str = "packed-refs";
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The git folder, if this path is its `packed-refs` or lies in its `refs`.
+/// Returns the git folder, if this path is its `packed-refs` or lies in its `refs`.
 pub fn folder_of(path: &Path) -> Option<&Path> {
     let bytes = path.as_os_str().as_encoded_bytes();
     memchr::memmem::find(bytes, b"refs")?;
@@ -24,7 +25,8 @@ pub fn folder_of(path: &Path) -> Option<&Path> {
         .filter(|folder| !folder.ends_with("logs") && (is_in_git_folder(folder) || is_git_folder(folder)))
 }
 
-/// Each by the path that its own file has or would have, with the commit or the other reference that it names.
+/// Returns all references in a git folder. The key is the path that a reference's own file has or would have,
+/// and the value is the commit or the other reference that it names.
 pub fn all(folder: &Path) -> BTreeMap<PathBuf, String> {
     let packed = text(&folder.join(PACKED));
     let mut references: BTreeMap<_, _> =
@@ -50,11 +52,11 @@ pub fn value(path: &Path) -> Option<String> {
     })
 }
 
-/// What `packed-refs` holds without this reference, or `None` if it is not in there.
+/// Returns the text of `packed-refs` without this reference, or `None` if the reference is not in it.
 pub fn packed_without(path: &Path) -> Option<String> {
     let folder = folder_of(path)?;
-    let (packed, name) =
-        (text(&folder.join(PACKED)), format!(" {}\n", path.strip_prefix(folder).ok()?.display()));
+    let packed = text(&folder.join(PACKED));
+    let name = format!(" {}\n", path.strip_prefix(folder).ok()?.display());
     let mut lines: Vec<&str> = packed.split_inclusive('\n').collect();
     let at = lines.iter().position(|line| line.ends_with(&name))?;
     // A tag is followed by a line with the commit that it leads to.
@@ -63,11 +65,13 @@ pub fn packed_without(path: &Path) -> Option<String> {
     Some(lines.concat())
 }
 
+/// Returns the value in a reference's own file.
 fn loose(path: &Path) -> Option<String> {
     Some(text(path).trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// Each name with its value. A command may have written any name here, so one that leads elsewhere is left out.
+/// Returns each name in `packed-refs` with its value. A command may have written any name there, so a name
+/// that leads out of `refs` is left out.
 fn packed_lines(packed: &str) -> impl Iterator<Item = (&str, &str)> {
     let lines = packed.lines().filter_map(|line| line.split_once(' ')).map(|(value, name)| (name, value));
     lines.filter(|(name, _)| name.starts_with("refs/") && !name.contains(".."))

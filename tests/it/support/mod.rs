@@ -24,24 +24,24 @@ pub const HELD: &str =
     "echo so-far; echo once >> log; while [ ! -e release ]; do sleep 0.02; done; echo the-end";
 
 /// The ways in which commands are confined on the kernels that users have, with these sandbox settings on top.
-pub fn walls(more: Value) -> Vec<Value> {
-    [walls_with_mounts(more.clone()), walls_without_mounts(more)].concat()
+pub fn sandboxes(more: Value) -> Vec<Value> {
+    [sandboxes_with_mounts(more.clone()), sandboxes_without_mounts(more)].concat()
 }
 
-pub fn walls_with_mounts(more: Value) -> Vec<Value> {
-    let walls =
+pub fn sandboxes_with_mounts(more: Value) -> Vec<Value> {
+    let sandboxes =
         [json!({}), json!({"landlock_abi": 4}), json!({"landlock_abi": 0}), json!({"mode": "bubblewrap"})];
-    walls.map(|wall| sandbox_settings(wall, &more)).into()
+    sandboxes.map(|sandbox| sandbox_settings(sandbox, &more)).into()
 }
 
-pub fn walls_without_mounts(more: Value) -> Vec<Value> {
-    let walls = [json!({"namespaces": false}), json!({"namespaces": false, "landlock_abi": 2})];
-    walls.map(|wall| sandbox_settings(wall, &more)).into()
+pub fn sandboxes_without_mounts(more: Value) -> Vec<Value> {
+    let sandboxes = [json!({"namespaces": false}), json!({"namespaces": false, "landlock_abi": 2})];
+    sandboxes.map(|sandbox| sandbox_settings(sandbox, &more)).into()
 }
 
-fn sandbox_settings(mut wall: Value, more: &Value) -> Value {
-    wall.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    json!({"sandbox": wall})
+fn sandbox_settings(mut sandbox: Value, more: &Value) -> Value {
+    sandbox.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    json!({"sandbox": sandbox})
 }
 
 /// Waits for something that another process does.

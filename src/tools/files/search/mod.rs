@@ -1,4 +1,7 @@
-//! `search_files`, over ripgrep's crates.
+//! The `search_files` tool, which is built on ripgrep's crates.
+//!
+//! Besides the matches, a search keeps track of what it did not read, such as ignored, secret and binary files. The
+//! result names those, so that the model does not take an incomplete search for proof that there is no match.
 
 mod skipped;
 mod text_reader;
@@ -34,7 +37,7 @@ const DEFAULT_RESULTS: usize = 100;
 const MAX_ENTRIES: usize = 50_000;
 const MAX_TIME: Duration = Duration::from_secs(30);
 const MAX_LINE_CHARS: usize = 400;
-/// How much of a long line is shown before its first match.
+/// The number of characters of a long line that are shown before its first match.
 const LEAD_CHARS: usize = 120;
 const READ_BYTES: usize = 64 << 10;
 
@@ -66,10 +69,10 @@ enum Mode {
 
 impl Tool for SearchFiles {
     const NAME: &str = "search_files";
-    const LANE: Concurrency = Concurrency::Read;
+    const CONCURRENCY: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
-    fn tidy(arguments: &mut Map<String, Value>) {
+    fn normalize_arguments(arguments: &mut Map<String, Value>) {
         arguments.retain(|name, value| name != "output_mode" || value != "");
     }
 
@@ -77,14 +80,14 @@ impl Tool for SearchFiles {
         if self.path.is_empty() { self.pattern.clone() } else { format!("{} in {}", self.pattern, self.path) }
     }
 
-    async fn run(self, call: ToolContext) -> Result<ToolOutput, ToolError> {
-        call.blocking(move |call| self.search(call)).await
+    async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        context.run_with_file_timeout(move |context| self.search(context)).await
     }
 }
 
 impl SearchFiles {
-    fn search(&self, call: &ToolContext) -> Result<ToolResult, ToolError> {
-        let root = call.paths().resolve(&self.path, Access::Read)?;
+    fn search(&self, context: &ToolContext) -> Result<ToolResult, ToolError> {
+        let root = context.paths().resolve(&self.path, Access::Read)?;
         if !root.exists() {
             return Err(missing(&root, &self.path));
         }
@@ -101,14 +104,19 @@ impl SearchFiles {
         let limit = self.head_limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_RESULTS);
         let mut search = Search {
             request: self,
-            call,
+            context,
             root: &root,
             matcher,
             globs,
             deadline: Instant::now() + MAX_TIME,
             scratch: vec![0; READ_BYTES],
-            hits: Hits { text: String::new(), lines_left: limit, room: call.max_output_chars(), cut: None },
-            places: vec![root.clone()],
+            hits: Hits {
+                text: String::new(),
+                lines_left: limit,
+                chars_left: context.max_output_chars(),
+                stop_reason: None,
+            },
+            rule_paths: vec![root.clone()],
             folders: Vec::new(),
             visited: HashSet::new(),
             searched: Vec::new(),
@@ -117,60 +125,62 @@ impl SearchFiles {
         };
         search.walk();
         let text = search.report();
-        search.places.dedup();
-        let places: Vec<&Path> = search.places.iter().map(AsRef::as_ref).collect();
-        Ok(call.with_rules(&places, ToolResult::success(text)))
+        search.rule_paths.dedup();
+        let rule_paths: Vec<&Path> = search.rule_paths.iter().map(AsRef::as_ref).collect();
+        Ok(context.attach_rules(&rule_paths, ToolResult::success(text)))
     }
 }
 
 /// One search in progress.
 struct Search<'a> {
     request: &'a SearchFiles,
-    call: &'a ToolContext,
+    context: &'a ToolContext,
     root: &'a Path,
     matcher: RegexMatcher,
     globs: GlobSet,
     deadline: Instant,
     scratch: Vec<u8>,
     hits: Hits,
-    /// The folders with hits, whose rules go with the result.
-    places: Vec<PathBuf>,
+    /// The root and the folders with matches. Their rule files are attached to the result.
+    rule_paths: Vec<PathBuf>,
     /// The folders that the walk has entered.
     folders: Vec<PathBuf>,
-    /// Every path that the walk has come to. Whatever else lies in `folders` was left out.
+    /// Every path that the walk has visited. Anything else in `folders` was left out.
     visited: HashSet<PathBuf>,
     searched: Vec<PathBuf>,
-    /// What the model is always told about.
+    /// The skipped paths that are always reported to the model.
     skipped: Skipped,
-    /// What most searches pass over, such as images. The model is told about it if nothing is found.
+    /// The paths that most searches skip, such as images. They are reported only if nothing is found.
     usually_skipped: Skipped,
 }
 
 impl Search<'_> {
     fn walk(&mut self) {
-        for (number, entry) in walk(self.call, self.root).enumerate() {
+        for (number, entry) in walk(self.context, self.root).enumerate() {
             match entry {
                 Ok(entry) => self.visit(entry),
                 Err(error) => self.skipped.add(Reason::Unreadable, &error.to_string()),
             }
             if number == MAX_ENTRIES {
-                self.hits.cut = Some(format!("the search stopped after {MAX_ENTRIES} entries"));
+                self.hits.stop_reason = Some(format!("the search stopped after {MAX_ENTRIES} entries"));
             }
-            if self.is_cut() {
+            if self.should_stop() {
                 break;
             }
         }
     }
 
-    fn is_cut(&mut self) -> bool {
+    /// Checks the deadline, and returns whether the search must stop.
+    fn should_stop(&mut self) -> bool {
         if Instant::now() > self.deadline {
-            self.hits.cut = Some(format!("the search stopped after {} s", MAX_TIME.as_secs()));
+            self.hits.stop_reason = Some(format!("the search stopped after {} s", MAX_TIME.as_secs()));
         }
-        self.hits.cut.is_some()
+        self.hits.stop_reason.is_some()
     }
 
+    /// Returns whether the path matches the `include` globs, relative to its folder, the root or the workspace.
     fn is_included(&self, path: &Path) -> bool {
-        let bases = [path.parent().unwrap_or(path), self.root, self.call.paths().workspace()];
+        let bases = [path.parent().unwrap_or(path), self.root, self.context.paths().workspace()];
         self.globs.is_empty()
             || bases.iter().any(|base| path.strip_prefix(base).is_ok_and(|rest| self.globs.is_match(rest)))
     }
@@ -181,11 +191,11 @@ impl Search<'_> {
         if kind.is_dir() {
             self.folders.push(path.clone());
         } else if kind.is_symlink() && (self.is_included(&path) || path.is_dir()) {
-            self.usually_skipped.add(Reason::Link, &self.call.paths().show(&path));
+            self.usually_skipped.add(Reason::Link, &self.context.paths().show(&path));
         } else if kind.is_file() && self.is_included(&path) {
-            let name = self.call.paths().show(&path);
+            let name = self.context.paths().show(&path);
             if let Err(error) = self.search_file(&path, &name) {
-                // The searcher's own error, for a line beyond its heap limit, has no other mark.
+                // The searcher reports a line beyond its heap limit as `Other`, and nothing else identifies that error.
                 let reason =
                     if error.kind() == io::ErrorKind::Other { Reason::LongLine } else { Reason::Unreadable };
                 self.skipped.add(reason, &format!("{name} ({error})"));
@@ -196,20 +206,21 @@ impl Search<'_> {
     }
 
     fn search_file(&mut self, path: &Path, name: &str) -> io::Result<()> {
-        let (call, mode) = (self.call, self.request.output_mode);
+        let context = self.context;
+        let mode = self.request.output_mode;
         let mut reader = TextReader::new(File::open(path)?, self.deadline, &mut self.scratch);
         let mut matches = 0;
         let mut is_secret = None;
         let sink = Lossy(|number, line: &str| {
-            // Telling a secret may take a second read, so it waits for a match. A secret file is read to its end
-            // either way, so that no note on it shows whether it has matched.
-            if *is_secret.get_or_insert_with(|| call.paths().is_secret(path)) {
+            // Checking whether a file is secret may take a second read, so it is done only after a match. A secret file
+            // is read to its end either way, so that no note about it reveals whether it matched.
+            if *is_secret.get_or_insert_with(|| context.paths().is_secret(path)) {
                 return Ok(true);
             }
             matches += 1;
             Ok(match mode {
                 Mode::Content => {
-                    let line = around_match(&call.services.secrets.hide(line), &self.matcher);
+                    let line = around_match(&context.services.secrets.hide(line), &self.matcher);
                     self.hits.add(&format!("{name}:{number}:{line}"))
                 }
                 Mode::FilesWithMatches => false,
@@ -226,7 +237,11 @@ impl Search<'_> {
             Mode::Count if matches > 0 => self.hits.add(&format!("{name}:{matches}")),
             _ => true,
         };
-        self.places.extend(path.parent().filter(|_| matches > 0).map(Path::to_owned));
+        if matches > 0
+            && let Some(folder) = path.parent()
+        {
+            self.rule_paths.push(folder.to_owned());
+        }
         if let Some(problem) = reader.problem() {
             let reason =
                 if matches!(problem, NotText::Nul { .. }) { Reason::Binary } else { Reason::NotUnicode };
@@ -238,35 +253,35 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The hits, and notes on what was not searched.
+    /// Returns the matches, followed by notes on what was not searched.
     fn report(&mut self) -> String {
         let mut text = std::mem::take(&mut self.hits.text);
         if text.is_empty() {
             text = self.report_no_hits();
         }
-        if let Some(cause) = &self.hits.cut {
+        if let Some(cause) = &self.hits.stop_reason {
             text += &format!("[truncated: {cause}; narrow the path or the pattern]\n");
         }
         text + &self.skipped.notes()
     }
 
-    /// "No matches" is said only if all the text was looked at.
+    /// Returns the first line of a result with no matches. It says "No matches" only if all the text was searched.
     fn report_no_hits(&mut self) -> String {
         self.skipped.absorb(std::mem::take(&mut self.usually_skipped));
-        let has_git_folder = self.note_left_out();
+        let has_git_folder = self.record_unvisited();
         let searched = std::mem::take(&mut self.searched);
         for path in &searched {
-            if self.is_cut() {
+            if self.should_stop() {
                 break;
-            } else if self.call.paths().is_secret(path) {
-                self.skipped.add(Reason::Secret, &self.call.paths().show(path));
+            } else if self.context.paths().is_secret(path) {
+                self.skipped.add(Reason::Secret, &self.context.paths().show(path));
             }
         }
         let headline = if searched.is_empty() && !self.globs.is_empty() {
             "No file was searched, since none fits include.".to_owned()
         } else if searched.is_empty() {
             "No file was searched.".to_owned()
-        } else if !self.skipped.is_empty() || self.hits.cut.is_some() {
+        } else if !self.skipped.is_empty() || self.hits.stop_reason.is_some() {
             format!("Nothing was found in {}, but some text was not searched.", count(searched.len(), "file"))
         } else if has_git_folder {
             "No matches outside .git.".to_owned()
@@ -276,17 +291,18 @@ impl Search<'_> {
         headline + "\n"
     }
 
-    /// Notes what the walk has left out of its folders. Returns whether a `.git` was among it.
-    fn note_left_out(&mut self) -> bool {
-        // A walk that was cut has not come to all of its entries.
-        if self.hits.cut.is_some() {
+    /// Records the entries that the walk left out of the folders it entered, and returns whether `.git` was one of
+    /// them.
+    fn record_unvisited(&mut self) -> bool {
+        // After an early stop, an entry that was not visited need not have been ignored.
+        if self.hits.stop_reason.is_some() {
             return false;
         }
-        let paths = self.call.paths();
+        let paths = self.context.paths();
         let entries = self.folders.iter().flat_map(fs::read_dir).flatten().flatten();
         let mut left_out: Vec<PathBuf> =
             entries.map(|entry| entry.path()).filter(|path| !self.visited.contains(path)).collect();
-        // Folders hold the most text, and those near the top are the best known.
+        // Only a few paths are named. Those near the top are the best known, and folders hold the most text.
         left_out.sort_by_cached_key(|path| (path.components().count(), !path.is_dir(), path.clone()));
         let has_git_folder = left_out.iter().any(|path| path.ends_with(".git"));
         for path in left_out.iter().filter(|path| !path.ends_with(".git")) {
@@ -299,7 +315,7 @@ impl Search<'_> {
     }
 }
 
-/// The line, or the part of a long line that shows its first match.
+/// Returns the line or, if it is long, the part that shows its first match.
 fn around_match(line: &str, matcher: &RegexMatcher) -> String {
     if line.trim_end().chars().nth(MAX_LINE_CHARS).is_none() {
         return line.trim_end().to_owned();
@@ -310,21 +326,22 @@ fn around_match(line: &str, matcher: &RegexMatcher) -> String {
     let (before, from_match) = line.split_at(line.floor_char_boundary(start));
     let lead = tail(before, LEAD_CHARS);
     let gap = if lead.len() < before.len() { "…" } else { "" };
-    let room = MAX_LINE_CHARS - gap.chars().count() - lead.chars().count();
-    format!("{gap}{lead}{}", clip(from_match.trim_end(), room))
+    let chars_left = MAX_LINE_CHARS - gap.chars().count() - lead.chars().count();
+    format!("{gap}{lead}{}", clip(from_match.trim_end(), chars_left))
 }
 
-/// Links are not followed, so the walk stays inside the roots.
-fn walk(call: &ToolContext, root: &Path) -> Walk {
-    let closed = call.paths().closed_in(root);
-    // A .gitignore counts with no repository too, but not one from above the repository or the workspace.
+/// Builds the directory walk. It does not follow links, so it stays inside the sandbox's roots.
+fn walk(context: &ToolContext, root: &Path) -> Walk {
+    let closed = context.paths().closed_in(root);
+    // A .gitignore applies even without a repository, unless it lies above the repository or the workspace.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let (mut walk, workspace) = (walk_of_project(root, closed), call.paths().workspace());
+    let mut walk = walk_of_project(root, closed);
+    let workspace = context.paths().workspace();
     if !is_in_repository {
         let above: Vec<&Path> =
             root.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace)).collect();
         for folder in above.into_iter().rev().filter(|folder| !blocks_walk(folder)) {
-            // Most folders have none.
+            // Most folders have no .gitignore, so the error is ignored.
             let _ = walk.current_dir(folder).add_ignore(folder.join(".gitignore"));
         }
     }
@@ -334,25 +351,27 @@ fn walk(call: &ToolContext, root: &Path) -> Walk {
         .build()
 }
 
+/// The lines of the result so far, and how much more fits.
 struct Hits {
     text: String,
     lines_left: usize,
-    room: usize,
-    /// Why there may be more.
-    cut: Option<String>,
+    chars_left: usize,
+    /// The reason why the search stopped early, if it did.
+    stop_reason: Option<String>,
 }
 
 impl Hits {
-    /// Returns whether the search goes on.
+    /// Adds a line if it fits, and returns whether the search should go on.
     fn add(&mut self, line: &str) -> bool {
-        match (self.lines_left.checked_sub(1), self.room.checked_sub(line.chars().count() + 1)) {
-            (Some(lines_left), Some(room)) => {
-                (self.lines_left, self.room) = (lines_left, room);
+        match (self.lines_left.checked_sub(1), self.chars_left.checked_sub(line.chars().count() + 1)) {
+            (Some(lines_left), Some(chars_left)) => {
+                self.lines_left = lines_left;
+                self.chars_left = chars_left;
                 self.text.extend([line, "\n"]);
             }
-            (None, _) => self.cut = Some("there are more matches than head_limit".to_owned()),
-            (_, None) => self.cut = Some("there are more matches than fit in a result".to_owned()),
+            (None, _) => self.stop_reason = Some("there are more matches than head_limit".to_owned()),
+            (_, None) => self.stop_reason = Some("there are more matches than fit in a result".to_owned()),
         }
-        self.cut.is_none()
+        self.stop_reason.is_none()
     }
 }

@@ -1,4 +1,4 @@
-//! What a search did not look at, and how the model can look there.
+//! Collects the paths that a search skipped, and tells the model how it can search them.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use crate::messages::text::clip_bytes;
 const MAX_NAMED: usize = 5;
 const MAX_NAME_BYTES: usize = 150;
 
+/// The reason why a path was not searched in full.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Unreadable,
@@ -20,7 +21,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// What happened to the paths, and the remedy.
+    /// Returns what happened to the paths, and what the model can do about it.
     fn explanation(self) -> (&'static str, &'static str) {
         match self {
             Self::Unreadable => ("could not be read", "a command may show why"),
@@ -41,6 +42,7 @@ impl Reason {
     }
 }
 
+/// The skipped paths, grouped by reason. All are counted, but only the first few of each group are named.
 #[derive(Default)]
 pub struct Skipped(BTreeMap<Reason, Paths>);
 
@@ -72,7 +74,7 @@ impl Skipped {
         self.0.is_empty()
     }
 
-    /// One line for each reason.
+    /// Returns one line for each reason.
     pub fn notes(&self) -> String {
         let note = |(reason, paths): (&Reason, &Paths)| {
             let (what, remedy) = reason.explanation();

@@ -1,4 +1,4 @@
-//! A file as the searcher reads it: in UTF-8, up to its first NUL, and no later than a deadline.
+//! Decodes a file for the searcher.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use crate::documents::{BadBytes, NotText, StreamDecoder};
 
+/// A reader that yields a file as UTF-8. It stops at the first NUL, and fails once a deadline has passed.
 pub struct TextReader<'a> {
     file: File,
-    /// Makes the time limit hold inside one huge file too.
+    /// The search's deadline. It is checked here too, so that the time limit holds inside one huge file.
     deadline: Instant,
-    /// Space for the file's bytes, which all the files of a search share.
+    /// The read buffer, which all the files of a search share.
     scratch: &'a mut [u8],
     decoder: StreamDecoder,
     decoded: Cursor<String>,
@@ -33,12 +34,13 @@ impl<'a> TextReader<'a> {
         }
     }
 
-    /// Why the part that was read is not all text. After a NUL, the rest of the file was not read.
+    /// Returns the reason why the part that was read is not all text. After a NUL, the rest of the file was not
+    /// read.
     pub fn problem(&self) -> Option<NotText> {
         self.nul.or(self.decoder.malformed())
     }
 
-    fn next_piece(&mut self) -> io::Result<String> {
+    fn next_chunk(&mut self) -> io::Result<String> {
         if Instant::now() > self.deadline {
             return Err(io::ErrorKind::TimedOut.into());
         }
@@ -64,7 +66,7 @@ impl Read for TextReader<'_> {
             if length > 0 || self.is_finished || buffer.is_empty() {
                 return Ok(length);
             }
-            self.decoded = Cursor::new(self.next_piece()?);
+            self.decoded = Cursor::new(self.next_chunk()?);
         }
     }
 }

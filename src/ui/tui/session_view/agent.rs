@@ -1,4 +1,4 @@
-//! One agent as its events show it: its transcript, and what it is doing.
+//! Builds the view of one agent from its events: its transcript, and what it is doing.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,27 +12,32 @@ use crate::ui::tui::text::ColorRole;
 
 const STEP_CHARS: usize = 200;
 
+/// What the TUI shows of one agent.
 pub struct Agent {
     pub id: AgentId,
     pub chat: Pane,
     pub goal: String,
+    /// What the agent is doing now, in one line.
     pub step: String,
     pub tokens: u64,
     pub restarts: u32,
-    /// Of a sub-agent that has reported.
+    /// How a sub-agent ended, once it has reported.
     pub end: Option<Status>,
-    /// Messages that the model has yet to hear.
+    /// The messages that have not been sent to the model yet.
     pub queued: Vec<Queued>,
-    /// Until when, and why, its model call is held back.
+    /// If the agent's model call is held back, this says until when and why.
     pub wait: Option<(Timestamp, String)>,
-    /// The first and the latest event of its task.
+    /// The times of the first and the latest event of its task.
     span: (Timestamp, Timestamp),
-    /// The blocks of the reply that is being streamed.
+    /// The index of the block that the answer is being streamed into.
     live_answer: Option<usize>,
+    /// The index of the block that the thinking is being streamed into.
     live_thinking: Option<usize>,
+    /// The index of the block of each call that has not ended.
     open_calls: HashMap<CallId, usize>,
 }
 
+/// A message from the user that waits for the agent's next model call.
 pub struct Queued {
     pub text: String,
     attachments: Vec<String>,
@@ -58,7 +63,8 @@ impl Agent {
         }
     }
 
-    /// `now` is given while the session runs.
+    /// Returns how long the agent has worked on its task. The caller passes `now` only while the session
+    /// runs.
     pub fn time(&self, now: Option<Timestamp>) -> Duration {
         now.filter(|_| self.end.is_none()).unwrap_or(self.span.1).since(self.span.0)
     }
@@ -66,9 +72,12 @@ impl Agent {
     pub fn apply(&mut self, event: EventKind, at: Timestamp) {
         self.span.1 = at;
         match event {
-            EventKind::SessionStarted { .. } => (self.span.0, self.step) = (at, "starting".to_owned()),
+            EventKind::SessionStarted { .. } => {
+                self.span.0 = at;
+                self.step = "starting".to_owned();
+            }
             EventKind::Prompt { text, attachments } => {
-                self.hear(Seq::END);
+                self.show_queued_messages(Seq::END);
                 if self.id.is_orchestrator() {
                     self.goal = one_line(&text, STEP_CHARS);
                 }
@@ -78,16 +87,16 @@ impl Agent {
                 self.queued.push(Queued { text, attachments, entry })
             }
             EventKind::Heard { upto } => {
-                self.blank_reply();
-                self.hear(upto);
-                self.begin("waiting for the model");
+                self.clear_streamed_text();
+                self.show_queued_messages(upto);
+                self.set_step("waiting for the model");
             }
             EventKind::TextDelta { text } => {
-                self.begin("writing");
+                self.set_step("writing");
                 stream(&mut self.chat, &mut self.live_answer, Block::Answer, text);
             }
             EventKind::ThinkingDelta { text } => {
-                self.begin("thinking");
+                self.set_step("thinking");
                 stream(&mut self.chat, &mut self.live_thinking, Block::Thinking, text);
             }
             EventKind::Text { text } => {
@@ -96,26 +105,26 @@ impl Agent {
             EventKind::Thinking { text } => {
                 stream(&mut self.chat, &mut self.live_thinking.take(), Block::Thinking, text)
             }
-            EventKind::Status { text } => self.begin(&text),
+            EventKind::Status { text } => self.set_step(&text),
             EventKind::Usage { usage, .. } => {
                 self.tokens =
                     self.tokens.saturating_add(usage.input_tokens).saturating_add(usage.output_tokens);
             }
             EventKind::RateLimited { until } => self.wait = Some((until, "rate limited".to_owned())),
             EventKind::Retrying { attempt, max_attempts, until, .. } => {
-                self.drop_reply();
+                self.discard_streamed_reply();
                 self.wait = Some((until, format!("retry {attempt} of {max_attempts}")));
                 self.note(&event);
             }
             EventKind::ModelChanged { .. } => {
-                self.drop_reply();
+                self.discard_streamed_reply();
                 self.note(&event);
             }
-            // The log has the restarts of those that only serve.
+            // The restarts of actors that are not agents appear only in the log.
             EventKind::ActorRestarted { ref actor, .. } if actor != self.id.as_str() => {}
             EventKind::ActorRestarted { .. } => {
                 self.restarts += 1;
-                self.drop_reply();
+                self.discard_streamed_reply();
                 self.note(&event);
             }
             other => self.apply_to_calls(other, at),
@@ -126,8 +135,8 @@ impl Agent {
         let ended = |ok| if ok { CallState::Succeeded } else { CallState::Failed };
         match event {
             EventKind::ToolStarted { call, tool, summary } => {
-                self.drop_reply();
-                self.begin(&format!("{tool} {summary}"));
+                self.discard_streamed_reply();
+                self.set_step(&format!("{tool} {summary}"));
                 let block = Block::Call(Call { name: tool, summary, began: at, ..Call::default() }.into());
                 self.open_calls.insert(call, self.chat.push(block));
             }
@@ -136,9 +145,11 @@ impl Agent {
                 let unstarted = || Block::Call(Call { name: tool, began: at, ..Call::default() }.into());
                 self.open_calls.entry(call.clone()).or_insert_with(|| self.chat.push(unstarted()));
                 let Some(shown) = self.call(&call) else { return };
-                (shown.output, shown.diff) = (output, diff);
+                shown.output = output;
+                shown.diff = diff;
                 if !shown.is_delegation {
-                    (shown.state, shown.time) = (ended(ok), at.since(shown.began));
+                    shown.state = ended(ok);
+                    shown.time = at.since(shown.began);
                     self.open_calls.remove(&call);
                 } else if matches!(shown.state, CallState::Succeeded | CallState::Failed) {
                     self.open_calls.remove(&call);
@@ -146,12 +157,15 @@ impl Agent {
             }
             EventKind::DelegationStarted { call, sub_agent, goal, .. } => {
                 if let Some(shown) = self.call(&call) {
-                    (shown.name, shown.summary, shown.is_delegation) = (sub_agent.to_string(), goal, true);
+                    shown.name = sub_agent.to_string();
+                    shown.summary = goal;
+                    shown.is_delegation = true;
                 }
             }
             EventKind::DelegationFinished { call, status, .. } => {
                 let Some(shown) = self.call(&call) else { return };
-                (shown.state, shown.time) = (ended(status == Status::Completed), at.since(shown.began));
+                shown.state = ended(status == Status::Completed);
+                shown.time = at.since(shown.began);
                 if !shown.output.is_empty() {
                     self.open_calls.remove(&call);
                 }
@@ -176,31 +190,32 @@ impl Agent {
                     format!("↩ reverted {}: {}", count(number, "file"), files.join(", ")),
                 ));
             }
-            EventKind::Question { .. } => self.begin("waiting for your answer"),
-            EventKind::ApprovalRequested(_) => self.begin("waiting for approval"),
+            EventKind::Question { .. } => self.set_step("waiting for your answer"),
+            EventKind::ApprovalRequested(_) => self.set_step("waiting for approval"),
             EventKind::ApprovalDecided(decision) => {
                 let step = self.call(&decision.call).map(|call| format!("{} {}", call.name, call.summary));
-                self.begin(&step.unwrap_or_default());
+                self.set_step(&step.unwrap_or_default());
             }
             other => self.note(&other),
         }
     }
 
-    /// A report may be given again, to an identical delegation.
+    /// Records that a sub-agent has ended. Later calls do nothing, since an identical delegation may be given
+    /// the same report again.
     pub fn finish(&mut self, status: Status, audit: &CitationAudit, at: Timestamp) {
         if self.end.replace(status).is_some() {
             return;
         }
         self.span.1 = at;
         self.mark_open_calls(CallState::CutOff);
-        self.mark_sources(audit);
+        self.note_citations(audit);
         for Queued { text, .. } in self.queued.drain(..) {
             self.chat.push(Block::Note(ColorRole::Warning, format!("it ended before it heard: {text}")));
         }
     }
 
-    /// Under its answer.
-    pub fn mark_sources(&mut self, audit: &CitationAudit) {
+    /// Adds the results of the citation check under the agent's answer.
+    pub fn note_citations(&mut self, audit: &CitationAudit) {
         for (tone, line) in citation_lines(audit) {
             self.chat.push(Block::Note(tone.into(), line));
         }
@@ -208,7 +223,9 @@ impl Agent {
 
     /// Marks the calls in flight as cut off or, when a run picks them up again, as running.
     pub fn mark_open_calls(&mut self, state: CallState) {
-        (self.live_answer, self.live_thinking, self.wait) = (None, None, None);
+        self.live_answer = None;
+        self.live_thinking = None;
+        self.wait = None;
         for index in self.open_calls.values() {
             if let Some(Block::Call(call)) = self.chat.edit(*index) {
                 call.state = state;
@@ -216,12 +233,15 @@ impl Agent {
         }
     }
 
+    /// Returns the block of an open call for editing.
     fn call(&mut self, call: &CallId) -> Option<&mut Call> {
         if let Block::Call(call) = self.chat.edit(*self.open_calls.get(call)?)? { Some(call) } else { None }
     }
 
-    fn begin(&mut self, step: &str) {
-        (self.step, self.wait) = (one_line(step, STEP_CHARS), None);
+    /// Records what the agent is doing now, which ends any wait.
+    fn set_step(&mut self, step: &str) {
+        self.step = one_line(step, STEP_CHARS);
+        self.wait = None;
     }
 
     fn note(&mut self, event: &EventKind) {
@@ -230,15 +250,16 @@ impl Agent {
         }
     }
 
-    /// A message enters the transcript where the model heard it.
-    fn hear(&mut self, upto: Seq) {
+    /// Moves the queued messages up to entry `upto` into the transcript. A message thus appears where the
+    /// model received it, not where it was typed.
+    fn show_queued_messages(&mut self, upto: Seq) {
         for Queued { text, attachments, .. } in self.queued.extract_if(.., |message| message.entry <= upto) {
             self.chat.push(Block::User { text, attachments });
         }
     }
 
-    /// The stored reply, or another attempt, takes the place of what was streamed.
-    fn blank_reply(&mut self) {
+    /// Clears the text that was streamed, because the stored reply or another attempt replaces it.
+    fn clear_streamed_text(&mut self) {
         for index in [self.live_answer, self.live_thinking].into_iter().flatten() {
             if let Some(Block::Answer(text) | Block::Thinking(text)) = self.chat.edit(index) {
                 text.clear();
@@ -246,12 +267,15 @@ impl Agent {
         }
     }
 
-    fn drop_reply(&mut self) {
-        self.blank_reply();
-        (self.live_answer, self.live_thinking) = (None, None);
+    /// Clears the text that was streamed, and makes the next reply start new blocks.
+    fn discard_streamed_reply(&mut self) {
+        self.clear_streamed_text();
+        self.live_answer = None;
+        self.live_thinking = None;
     }
 }
 
+/// Appends text to the block that is being streamed, or starts a new block if there is none.
 fn stream(chat: &mut Pane, live: &mut Option<usize>, block: fn(String) -> Block, piece: String) {
     match live.and_then(|index| chat.edit(index)) {
         Some(Block::Answer(text) | Block::Thinking(text)) => text.push_str(&piece),

@@ -1,4 +1,5 @@
-//! A session as its events show it. This is all that a crash of the TUI loses, and a replay brings it back.
+//! Builds the view of a session from its events. This is all that a crash of the TUI loses, and replaying the
+//! events restores it.
 
 mod agent;
 
@@ -10,28 +11,32 @@ use super::block::{Block, CallState};
 use super::dialog::{Dialog, Subject};
 use super::pane::Pane;
 use super::text::ColorRole;
-use crate::messages::text::amount;
-use crate::messages::text::{count, one_line};
+use crate::messages::text::{amount, count, one_line};
 use crate::messages::{AgentId, Decision, Event, EventKind, Status, Timestamp};
 use crate::ui::notices::{LINE_CHARS, failure_cause, notice};
 
+/// What the TUI shows of a session: its agents, its log, its open dialogs and its totals.
 pub struct SessionView {
-    /// The orchestrator comes first.
+    /// The agents in the order in which they appeared. The orchestrator comes first.
     pub agents: Vec<Agent>,
-    places: HashMap<AgentId, usize>,
+    agent_indices: HashMap<AgentId, usize>,
     pub log: Pane,
     pub running_since: Option<Timestamp>,
-    /// The questions and requests that are open, the oldest first.
-    pub asks: Vec<Dialog>,
+    /// The open questions and requests for approval, the oldest first.
+    pub dialogs: Vec<Dialog>,
     /// The size of the orchestrator's conversation, in tokens.
     pub context: u64,
     pub tokens: u64,
-    pub cost: f64,
+    /// The cost in dollars of the model calls that have a price. It is `None` until there has been such a
+    /// call.
+    pub cost: Option<f64>,
     pub has_unpriced_calls: bool,
+    /// The number of background jobs that are running.
     pub jobs: usize,
-    /// Where a fallback has taken over in this run.
+    /// The fallback model, if one has taken over in this run.
     pub model: Option<String>,
-    /// The next usage of the orchestrator is that of a reply, not of a summary.
+    /// Whether the orchestrator's next `Usage` event belongs to a reply rather than a summary. Only a reply's
+    /// usage gives the size of the conversation.
     is_replying: bool,
     is_finished: bool,
     /// Whether the last run ended in a pause, so that Enter resumes it.
@@ -42,13 +47,13 @@ impl Default for SessionView {
     fn default() -> Self {
         Self {
             agents: vec![Agent::new(AgentId::orchestrator(), Timestamp::default())],
-            places: [(AgentId::orchestrator(), 0)].into(),
+            agent_indices: [(AgentId::orchestrator(), 0)].into(),
             log: Pane::default(),
             running_since: None,
-            asks: Vec::new(),
+            dialogs: Vec::new(),
             context: 0,
             tokens: 0,
-            cost: 0.0,
+            cost: None,
             has_unpriced_calls: false,
             jobs: 0,
             model: None,
@@ -60,90 +65,101 @@ impl Default for SessionView {
 }
 
 impl SessionView {
-    pub fn place(&self, agent: &str) -> Option<usize> {
-        self.places.get(&agent.into()).copied()
+    /// Returns the index in [`Self::agents`] of the agent with this id.
+    pub fn agent_index(&self, agent: &str) -> Option<usize> {
+        self.agent_indices.get(&agent.into()).copied()
     }
 
     pub fn is_running(&self) -> bool {
         self.running_since.is_some()
     }
 
-    /// What is asked beside this agent's transcript: a sub-agent's shows only its own requests, since what is
-    /// typed there is for it. Those of a run that has stopped wait for its resume.
-    pub fn ask(&mut self, viewed: usize) -> Option<&mut Dialog> {
-        let (is_running, agent) = (self.is_running(), &self.agents[viewed].id);
-        let is_own = |ask: &Dialog| matches!(&ask.subject, Subject::Approval(asker, _) if asker == agent);
-        self.asks.iter_mut().find(|ask| is_running && (viewed == 0 || is_own(ask)))
+    /// Returns the dialog to show beside the transcript of the agent at index `viewed`.
+    ///
+    /// A sub-agent's transcript shows only that agent's own requests, because what is typed there is meant
+    /// for it. The dialogs of a run that has stopped are hidden until it resumes.
+    pub fn active_dialog(&mut self, viewed: usize) -> Option<&mut Dialog> {
+        let is_running = self.is_running();
+        let agent = &self.agents[viewed].id;
+        let is_own = |dialog: &Dialog| matches!(&dialog.subject, Subject::Approval(requester, _) if requester == agent);
+        self.dialogs.iter_mut().find(|dialog| is_running && (viewed == 0 || is_own(dialog)))
     }
 
     pub fn apply(&mut self, Event { kind, agent, at, .. }: Event) {
         let agent = agent.unwrap_or_else(AgentId::orchestrator);
-        if let Some((color, text)) = logged(&kind) {
-            // The pane is narrow, and a sub-agent's number is its own.
+        if let Some((color, text)) = log_line(&kind) {
+            // The pane is narrow, and a sub-agent's number is enough to identify it.
             let number = agent.as_str().rsplit_once('-').map(|(_, number)| format!("#{number} "));
             let text = number.unwrap_or_default() + &text;
             self.log.push(Block::Logged(at, color, text));
         }
         match &kind {
             EventKind::SessionStarted { .. } => {
-                (self.running_since, self.model, self.is_finished) = (Some(at), None, false);
+                self.running_since = Some(at);
+                self.model = None;
+                self.is_finished = false;
                 self.is_paused = false;
                 self.mark_open_calls(CallState::Running);
             }
             EventKind::TurnEnded { status, reason, audit, .. } => {
-                self.agents[0].mark_sources(audit);
+                self.agents[0].note_citations(audit);
                 self.end_run(*status, reason.as_deref());
             }
-            // Each new connection repeats it.
+            // Each new connection repeats this event, so only the first one counts.
             EventKind::Finished { .. } if std::mem::replace(&mut self.is_finished, true) => return,
             EventKind::Finished { status, reason, caveats, spent, .. } => {
                 self.end_run(*status, reason.as_deref());
-                caveats.iter().for_each(|caveat| self.note(ColorRole::Warning, format!("caveat: {caveat}")));
+                for caveat in caveats {
+                    self.note(ColorRole::Warning, format!("caveat: {caveat}"));
+                }
                 if let Some(cost) = spent.as_ref().and_then(|spent| spent.summary()) {
                     self.note(ColorRole::Muted, cost);
                 }
                 return;
             }
-            // The result of the call shows the answer.
+            // This message answers the open question, and the result of that call will show it.
             EventKind::Interjection { .. } if agent.is_orchestrator() && self.take_question() => return,
             EventKind::DelegationStarted { sub_agent, goal, .. } => {
                 self.agent(sub_agent, at).goal = one_line(goal, 500)
             }
             EventKind::DelegationFinished { sub_agent, status, audit, .. } => {
                 self.agent(sub_agent, at).finish(*status, audit, at);
-                self.asks
-                    .retain(|ask| !matches!(&ask.subject, Subject::Approval(asker, _) if asker == sub_agent));
+                self.dialogs
+                    .retain(|dialog| !matches!(&dialog.subject, Subject::Approval(requester, _) if requester == sub_agent));
             }
             EventKind::Question { call, question, choices, multi_select } => {
-                self.asks.push(Dialog::question(call, question, choices, *multi_select));
+                self.dialogs.push(Dialog::question(call, question, choices, *multi_select));
             }
             EventKind::ApprovalRequested(request)
-                if self.asks.iter().all(|ask| !ask.is_about(&request.call)) =>
+                if self.dialogs.iter().all(|dialog| !dialog.is_about(&request.call)) =>
             {
-                self.asks.push(Dialog::approval(&agent, request));
+                self.dialogs.push(Dialog::approval(&agent, request));
             }
             EventKind::ApprovalDecided(Decision { call, .. }) | EventKind::ToolFinished { call, .. } => {
-                self.asks.retain(|ask| !ask.is_about(call));
+                self.dialogs.retain(|dialog| !dialog.is_about(call));
             }
             EventKind::JobStarted { .. } => self.jobs += 1,
             EventKind::JobEnded { .. } => self.jobs = self.jobs.saturating_sub(1),
-            _ => self.count(&kind, agent.is_orchestrator()),
+            _ => self.update_totals(&kind, agent.is_orchestrator()),
         }
         self.agent(&agent, at).apply(kind, at);
     }
 
-    /// In the orchestrator's transcript.
+    /// Adds a note to the orchestrator's transcript.
     pub fn note(&mut self, color: ColorRole, text: String) {
         self.agents[0].chat.push(Block::Note(color, text));
     }
 
-    fn count(&mut self, event: &EventKind, is_orchestrators: bool) {
+    /// Updates the totals and the model that the status line shows.
+    fn update_totals(&mut self, event: &EventKind, is_orchestrators: bool) {
         match event {
             EventKind::Usage { usage, .. } => {
                 let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
-                (self.tokens, self.cost) =
-                    (self.tokens.saturating_add(tokens), self.cost + usage.cost_usd.unwrap_or(0.0));
-                self.has_unpriced_calls |= usage.cost_usd.is_none();
+                self.tokens = self.tokens.saturating_add(tokens);
+                match usage.cost_usd {
+                    Some(cost) => self.cost = Some(self.cost.unwrap_or(0.0) + cost),
+                    None => self.has_unpriced_calls = true,
+                }
                 if is_orchestrators && std::mem::take(&mut self.is_replying) {
                     self.context = tokens;
                 }
@@ -152,23 +168,26 @@ impl SessionView {
             EventKind::Heard { .. } => self.is_replying = true,
             EventKind::ImageDescribed { .. } => self.is_replying = false,
             EventKind::Compacted { tokens_after, .. } => {
-                (self.context, self.is_replying) = (*tokens_after, false)
+                self.context = *tokens_after;
+                self.is_replying = false;
             }
             EventKind::ModelChanged { to, .. } => self.model = Some(to.clone()),
             _ => {}
         }
     }
 
+    /// Returns the agent with this id, and adds it first if it is new.
     fn agent(&mut self, id: &AgentId, at: Timestamp) -> &mut Agent {
-        let place = *self.places.entry(id.clone()).or_insert_with(|| {
+        let index = *self.agent_indices.entry(id.clone()).or_insert_with(|| {
             self.agents.push(Agent::new(id.clone(), at));
             self.agents.len() - 1
         });
-        &mut self.agents[place]
+        &mut self.agents[index]
     }
 
+    /// Removes the oldest open question, and returns whether there was one.
     fn take_question(&mut self) -> bool {
-        self.asks.extract_if(.., |ask| matches!(ask.subject, Subject::Question(_))).next().is_some()
+        self.dialogs.extract_if(.., |dialog| matches!(dialog.subject, Subject::Question(_))).next().is_some()
     }
 
     fn end_run(&mut self, status: Status, reason: Option<&str>) {
@@ -191,15 +210,14 @@ impl SessionView {
     }
 
     fn mark_open_calls(&mut self, state: CallState) {
-        self.agents
-            .iter_mut()
-            .filter(|agent| agent.end.is_none())
-            .for_each(|agent| agent.mark_open_calls(state));
+        for agent in self.agents.iter_mut().filter(|agent| agent.end.is_none()) {
+            agent.mark_open_calls(state);
+        }
     }
 }
 
-/// An event's line in the log.
-fn logged(event: &EventKind) -> Option<(ColorRole, String)> {
+/// Returns an event's line in the log, if it has one.
+fn log_line(event: &EventKind) -> Option<(ColorRole, String)> {
     let (color, text) = match event {
         EventKind::SessionStarted { resumed, .. } => {
             (ColorRole::Accent, if *resumed { "resumed" } else { "started" }.to_owned())

@@ -102,7 +102,8 @@ impl Decoder {
 
     /// This and the next return how many bytes they used, or `None` if they need more.
     fn pasted(&mut self, bytes: &[u8]) -> Option<usize> {
-        let (end, paste) = (memchr::memmem::find(bytes, PASTE_END), self.paste.as_mut()?);
+        let paste = self.paste.as_mut()?;
+        let end = memchr::memmem::find(bytes, PASTE_END);
         let sure = end.unwrap_or(bytes.len().saturating_sub(PASTE_END.len()));
         paste.extend(bytes[..sure].iter().take((2 * MAX_PASTE_BYTES + 2).saturating_sub(paste.len())));
         if end.is_none() {

@@ -1,4 +1,5 @@
-//! The terminal: its modes, the bytes that it sends, and the frames that it is sent.
+//! Talks to the terminal: sets its modes, decodes the bytes that it sends, and encodes the frames that it is
+//! sent.
 
 mod decoder;
 mod keyboard;
@@ -15,7 +16,7 @@ pub use decoder::{Input, Key, MAX_PASTE_BYTES};
 pub use keyboard::Keyboard;
 pub use tty::Tty;
 
-/// What the terminal shows, so that a frame need send only what differs.
+/// Remembers what the terminal shows, so that only the cells that change are sent.
 #[derive(Default)]
 pub struct FrameDiffer {
     cells: Buffer,
@@ -23,7 +24,7 @@ pub struct FrameDiffer {
 }
 
 impl FrameDiffer {
-    /// The bytes that turn the last frame into this one. None at all if the two are the same.
+    /// Returns the bytes that turn the last frame into this one. The result is empty if the two are the same.
     pub fn show(&mut self, cells: Buffer, cursor: Option<Position>) -> io::Result<Vec<u8>> {
         // A terminal that knows synchronised output shows the frame all at once.
         let mut bytes = b"\x1b[?2026h\x1b[?25l".to_vec();
@@ -43,12 +44,14 @@ impl FrameDiffer {
     }
 }
 
-/// Asks the terminal to put a text on its clipboard, which works over SSH too.
-pub fn copying(text: &str) -> String {
+/// Returns the escape sequence (OSC 52) that asks the terminal to put text on its clipboard. This works over
+/// SSH too.
+pub fn clipboard_sequence(text: &str) -> String {
     format!("\x1b]52;c;{}\x07", base64::engine::general_purpose::STANDARD.encode(text))
 }
 
-/// A desktop notice and a bell. The words are ours, never the model's.
-pub fn alerting(words: &'static str) -> String {
+/// Returns the escape sequences for a desktop notification and a bell. The text is not sanitised, so it must
+/// be a constant and never a model's words.
+pub fn notification_sequence(words: &'static str) -> String {
     format!("\x1b]9;hakase {words}\x1b\\\x07")
 }

@@ -4,6 +4,7 @@ use crate::ui::tui::block::Block;
 use crate::ui::tui::commands::COMMANDS;
 use crate::ui::tui::text::{ColorRole, Row};
 
+/// The sections of the help. Each has a title, and a list of keys with what they do.
 const KEYS: &[(&str, &[(&str, &str)])] = &[
     (
         "Everywhere",
@@ -46,6 +47,7 @@ const KEYS: &[(&str, &[(&str, &str)])] = &[
     ),
 ];
 
+/// Returns the blocks of the help: the keys, and then the commands.
 pub fn help() -> Vec<Block> {
     let heading = |title| Block::Item(Row::default(), Row::of(ColorRole::Plain.bold(), title));
     let line = |keys: &str, about| {

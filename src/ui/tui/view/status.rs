@@ -1,13 +1,12 @@
-//! The lines that say how things stand, and which keys apply.
+//! Builds the lines that show the session's status and the keys that apply.
 
 use std::time::Duration;
 
 use ratatui::layout::Rect;
 
-use crate::messages::text::amount;
-use crate::messages::text::{count, dollars, one_line, tail};
+use crate::messages::text::{amount, count, dollars, one_line, tail};
 use crate::ui::duration;
-use crate::ui::tui::app::{App, Focus, Overlay, PULSE};
+use crate::ui::tui::app::{ANIMATION_INTERVAL, App, Focus, Overlay};
 use crate::ui::tui::dialog::Subject;
 use crate::ui::tui::text::{ColorRole, Row};
 
@@ -15,11 +14,14 @@ const SPINNER: [&str; 8] = ["⠋", "⠙", "⠸", "⢰", "⣠", "⣄", "⡆", "�
 const QUEUED_SHOWN: usize = 3;
 const DOT: &str = " · ";
 
-/// The model, the context, the cost, the sandbox and the session. The last give way where there is no room.
-pub fn facts(app: &App, width: usize) -> Row {
-    let (session_view, facts) = (&app.session_view, &app.facts);
-    let share =
-        facts.window.map(|window| (session_view.context.saturating_mul(100) / window.max(1), amount(window)));
+/// Returns the status line: the model, the context used, the cost, the sandbox and the session. The last
+/// parts are left out if there is no room.
+pub fn status_line(app: &App, width: usize) -> Row {
+    let session_view = &app.session_view;
+    let status_info = &app.status_info;
+    let share = status_info
+        .window
+        .map(|window| (session_view.context.saturating_mul(100) / window.max(1), amount(window)));
     let context = match share {
         Some((percent, window)) => (
             if percent >= 70 { ColorRole::Warning } else { ColorRole::Muted },
@@ -28,11 +30,13 @@ pub fn facts(app: &App, width: usize) -> Row {
         None => (ColorRole::Muted, format!("{} context", amount(session_view.context))),
     };
     let cost = match (session_view.has_unpriced_calls, session_view.cost) {
-        (false, cost) => dollars(cost),
-        (true, 0.0) => format!("{} tokens", amount(session_view.tokens)),
-        (true, cost) => format!("over {}", dollars(cost)),
+        // Before the first model call, it is not known whether the model has a price.
+        (false, None) => String::new(),
+        (false, Some(cost)) => dollars(cost),
+        (true, None | Some(0.0)) => format!("{} tokens", amount(session_view.tokens)),
+        (true, Some(cost)) => format!("over {}", dollars(cost)),
     };
-    let sandbox = match facts.sandbox.as_str() {
+    let sandbox = match status_info.sandbox.as_str() {
         "" => (ColorRole::Muted, String::new()),
         name => (
             if matches!(name, "off" | "paths") { ColorRole::Warning } else { ColorRole::Muted },
@@ -40,10 +44,14 @@ pub fn facts(app: &App, width: usize) -> Row {
         ),
     };
     let model = one_line(
-        session_view.model.as_ref().filter(|_| session_view.is_running()).unwrap_or(&facts.model),
+        session_view.model.as_ref().filter(|_| session_view.is_running()).unwrap_or(&status_info.model),
         (width / 3).max(12),
     );
-    let session = format!("{} {}", if facts.is_elsewhere { "attached to" } else { "session" }, facts.session);
+    let session = format!(
+        "{} {}",
+        if status_info.is_elsewhere { "attached to" } else { "session" },
+        status_info.session
+    );
     let parts =
         [(ColorRole::Plain, model), context, (ColorRole::Muted, cost), sandbox, (ColorRole::Muted, session)];
     joined(
@@ -52,13 +60,14 @@ pub fn facts(app: &App, width: usize) -> Row {
     )
 }
 
-/// Under the transcript: the messages that wait, and what the agent is doing.
+/// Returns the rows under the transcript, which show what the agent is doing and the queued messages.
 pub fn activity(app: &App, width: usize) -> Vec<Row> {
-    let (agent, session_view) = (app.agent(), &app.session_view);
+    let agent = app.agent();
+    let session_view = &app.session_view;
     let mut rows = vec![Row::default()];
     if let Some(work) = app.busy {
         rows.push(spinner(app).and(ColorRole::Muted, &format!(" {work}")));
-    } else if session_view.is_running() && agent.end.is_none() && app.is_lively() {
+    } else if session_view.is_running() && agent.end.is_none() && app.is_animating() {
         let waits = session_view
             .agents
             .iter()
@@ -81,7 +90,9 @@ pub fn activity(app: &App, width: usize) -> Vec<Row> {
     if rows.len() == 1 { Vec::new() } else { rows }
 }
 
-pub fn hints(app: &mut App, is_behind: bool, width: usize) -> Row {
+/// Returns the last line of the screen. It has the key hints or a flash message on the left, and indicators
+/// such as the number of queued messages on the right.
+pub fn hints(app: &mut App, is_scrolled_back: bool, width: usize) -> Row {
     let queued: usize = app
         .session_view
         .agents
@@ -89,29 +100,30 @@ pub fn hints(app: &mut App, is_behind: bool, width: usize) -> Row {
         .filter(|agent| agent.end.is_none())
         .map(|agent| agent.queued.len())
         .sum();
-    let is_asked_elsewhere = app.session_view.ask(0).is_some()
-        && (app.focus != Focus::Input || app.session_view.ask(app.viewed).is_none());
-    let standing = [
+    let is_asked_elsewhere = app.session_view.active_dialog(0).is_some()
+        && (app.focus != Focus::Input || app.session_view.active_dialog(app.viewed).is_none());
+    let indicators = [
         is_asked_elsewhere.then(|| Row::of(ColorRole::Warning, "esc: you are asked")),
-        is_behind.then(|| Row::of(ColorRole::Accent, "↓ more")),
+        is_scrolled_back.then(|| Row::of(ColorRole::Accent, "↓ more")),
         (queued > 0).then(|| Row::of(ColorRole::Warning, &format!("{queued} queued"))),
         (app.session_view.jobs > 0).then(|| Row::of(ColorRole::Muted, &count(app.session_view.jobs, "job"))),
     ];
-    let standing = joined(standing.into_iter().flatten(), width);
+    let indicators = joined(indicators.into_iter().flatten(), width);
     let key = |(key, action): &(&str, &str)| {
         Row::of(ColorRole::Plain, key).and(ColorRole::Muted, &format!(" {action}"))
     };
     let left = match &app.flash {
         Some((_, color, text)) => Row::of(*color, text),
-        None => joined(keys(app).iter().map(key), width.saturating_sub(standing.width() + 2)),
+        None => joined(keys(app).iter().map(key), width.saturating_sub(indicators.width() + 2)),
     };
-    left.beside(standing, width)
+    left.beside(indicators, width)
 }
 
+/// Returns the keys that apply now, each with what it does.
 fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
     match (&app.overlay, app.focus) {
         (Some(Overlay::Help(_)), _) => return &[("esc", "close"), ("↑↓", "scroll")],
-        (Some(Overlay::Chooser(_)), _) => return &[("enter", "choose"), ("↑↓", "move"), ("esc", "close")],
+        (Some(Overlay::Picker(_)), _) => return &[("enter", "choose"), ("↑↓", "move"), ("esc", "close")],
         (_, Focus::Chat) => {
             return &[
                 ("↑↓", "scroll"),
@@ -143,11 +155,12 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
     if app.menu.entries(&app.composer).is_some() {
         return &[("↑↓", "move"), ("tab", "complete"), ("enter", "choose"), ("esc", "close")];
     }
-    let (is_running, has_answer) = (app.session_view.is_running(), app.session_view.tokens > 0);
-    if app.ask().is_some_and(|ask| ask.choices.is_empty()) {
+    let is_running = app.session_view.is_running();
+    let has_answer = app.session_view.tokens > 0;
+    if app.active_dialog().is_some_and(|dialog| dialog.choices.is_empty()) {
         return &[("enter", "answer"), ("esc", "dismiss")];
     }
-    match app.ask().map(|ask| (&ask.subject, ask.ticks.is_some(), ask.is_seen)) {
+    match app.active_dialog().map(|dialog| (&dialog.subject, dialog.ticks.is_some(), dialog.is_seen)) {
         Some((Subject::Approval(..), _, false)) => {
             &[("enter", "sends your message first"), ("ctrl+u", "clears it")]
         }
@@ -177,8 +190,9 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
     }
 }
 
+/// Returns the hint that the input shows while it is empty.
 pub fn placeholder(app: &mut App) -> &'static str {
-    match app.ask().map(|ask| ask.placeholder()) {
+    match app.active_dialog().map(|dialog| dialog.placeholder()) {
         Some(words) => words,
         None if app.agent().end.is_some() => "This agent has ended",
         None if app.session_view.is_running() => "Steer the agent while it works",
@@ -186,9 +200,10 @@ pub fn placeholder(app: &mut App) -> &'static str {
     }
 }
 
-/// Fills the chat of a new session.
+/// Returns the rows that fill the chat of a new session.
 pub fn welcome(app: &App, area: Rect) -> Vec<Row> {
-    let (width, folder) = (usize::from(area.width), &app.facts.workspace);
+    let width = usize::from(area.width);
+    let folder = &app.status_info.workspace;
     let end = tail(folder, width.saturating_sub(4));
     let lines = [
         Row::of(ColorRole::Accent.bold(), "hakase")
@@ -204,16 +219,16 @@ pub fn welcome(app: &App, area: Rect) -> Vec<Row> {
 }
 
 pub fn spinner(app: &App) -> Row {
-    let beat = (app.now.0.unsigned_abs() / PULSE.as_millis() as u64) as usize;
-    Row::of(ColorRole::Accent, if app.is_lively() { SPINNER[beat % SPINNER.len()] } else { "●" })
+    let frame = (app.now.0.unsigned_abs() / ANIMATION_INTERVAL.as_millis() as u64) as usize;
+    Row::of(ColorRole::Accent, if app.is_animating() { SPINNER[frame % SPINNER.len()] } else { "●" })
 }
 
-/// In whole seconds, which is calmer to watch.
+/// Formats a duration without fractions of a second, which is calmer to watch.
 pub fn clock(time: Duration) -> String {
     if time.as_secs() < 10 { format!("{}s", time.as_secs()) } else { duration(time) }
 }
 
-/// As many as fit.
+/// Joins as many of the parts as fit, with dots between them.
 fn joined(parts: impl Iterator<Item = Row>, width: usize) -> Row {
     let mut row = Row::default();
     for part in parts {

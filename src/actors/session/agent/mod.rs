@@ -1,0 +1,396 @@
+//! The agent actor, which is the same for every role.
+//!
+//! On each message, the agent reads its new entries into its [`Transcript`], asks [`next_step`] what to do, and
+//! starts that step. Slow work, such as a model call, runs as a task whose result comes back as a message. Tool calls
+//! go to the tool runner. Each entry that the agent stores wakes it again, so there is no loop here, and a restarted
+//! agent simply goes on from the journal.
+//!
+//! - `model_call` calls the model, and `images` supplies the request's images.
+//! - `prompt_sync` keeps the system prompt, the tools and the rules current.
+//! - `summarizer` has the hand-off of a compaction written.
+//! - `finish` decides whether an answer stands, and `inspection` reads the changed files for that.
+
+mod finish;
+mod images;
+mod inspection;
+mod model_call;
+mod prompt_sync;
+mod summarizer;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use self::model_call::request_reply;
+pub use self::summarizer::{CompactionError, compact};
+use super::context::RunContext;
+use super::limits::Activity;
+use super::mailboxes::{AgentMessage, ModelCallError, ToolRequest, ToolRunnerMessage};
+use crate::actors::supervision::{ChildSpec, Tasks, Worker};
+use crate::agent::{
+    CompactionDecision, ContextWindow, Question, RequestSnapshot, Step, Transcript, next_step,
+};
+use crate::journal::{self, Guard, Selection};
+use crate::messages::text::count;
+use crate::messages::{
+    AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Record, Reply, Role, Seq, Task, ToolCall,
+    TurnConfig,
+};
+use crate::providers::RequestCache;
+use finish::FinishState;
+use prompt_sync::PromptInputs;
+
+pub struct Agent {
+    session: Arc<RunContext>,
+    id: AgentId,
+    role: Role,
+    transcript: Transcript,
+    request_cache: RequestCache,
+    /// The task that the agent waits for. It takes no step while there is one.
+    pending_task: Option<PendingTask>,
+    /// The calls that the tool runner has been given.
+    sent_calls: HashSet<CallId>,
+    /// The last entry as of which the agent only waits for calls or sub-agents. A wake-up that brings no newer entry
+    /// is ignored, because working out the next step is expensive when there are thousands of calls.
+    waiting_as_of: Option<Seq>,
+    /// The last entry that existed when this instance of the actor started.
+    seen_at_start: Seq,
+    /// The open question's entry, and the task that waits for its expiry.
+    question: Option<(Seq, AbortHandle)>,
+    finish_state: FinishState,
+    /// The inputs against which the prompt was last checked.
+    prompt_inputs: Option<PromptInputs>,
+}
+
+/// Something that the agent itself waits for.
+#[derive(Default)]
+struct PendingTask {
+    /// This is held until the outcome is stored, so that no limit pauses the session in between.
+    _activity: Option<Activity>,
+    /// For a model call, this holds what its next attempt will send, and the window that the request was made for.
+    request: Option<(watch::Sender<RequestSnapshot>, Option<u64>)>,
+}
+
+pub fn child(session: &Arc<RunContext>, id: &AgentId, role: Role) -> ChildSpec {
+    let address = session.registry.agents.entry(id.clone()).or_default().clone();
+    let session = session.clone();
+    let agent = id.clone();
+    ChildSpec::worker(id.as_str(), role.name(), &address, move || Agent {
+        session: session.clone(),
+        id: agent.clone(),
+        role,
+        transcript: Transcript::default(),
+        request_cache: RequestCache::default(),
+        pending_task: None,
+        sent_calls: HashSet::new(),
+        waiting_as_of: None,
+        seen_at_start: Seq::START,
+        question: None,
+        finish_state: FinishState::default(),
+        prompt_inputs: None,
+    })
+}
+
+impl Worker for Agent {
+    type Message = AgentMessage;
+
+    fn has_stopped(&self) -> bool {
+        self.session.has_ended()
+    }
+
+    fn span(&self) -> tracing::Span {
+        tracing::info_span!(parent: &self.session.span, "agent", id = %self.id)
+    }
+
+    fn start(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<()> {
+        self.catch_up()?;
+        self.seen_at_start = self.transcript.seen();
+        self.handle(AgentMessage::Wake, tasks)
+    }
+
+    fn handle(&mut self, message: AgentMessage, tasks: &mut Tasks<AgentMessage>) -> journal::Result<()> {
+        self.catch_up()?;
+        if self.transcript.has_ended() || self.session.has_ended() {
+            return Ok(());
+        }
+        // An arm that stores entries can return, because storing wakes this actor again.
+        match message {
+            AgentMessage::Wake if self.waiting_as_of == Some(self.transcript.seen()) => return Ok(()),
+            AgentMessage::Wake => {}
+            AgentMessage::Resend => self.sent_calls.clear(),
+            AgentMessage::Unanswered(asked) => match next_step(&self.transcript) {
+                Step::AwaitAnswer(question) if question.seq == asked => {
+                    return self.record([question.unanswered()]);
+                }
+                _ => {}
+            },
+            AgentMessage::JobsAwaited(servers) => self.finish_state.set_servers(servers),
+            AgentMessage::Inspected(inspection) => {
+                self.pending_task = None;
+                self.finish_state.set_inspection(inspection);
+            }
+            AgentMessage::ModelAnswered(answer) => return self.store_answer(*answer),
+            AgentMessage::TaskDone(entries) => {
+                self.pending_task = None;
+                if !entries.is_empty() {
+                    return self.record(entries);
+                }
+            }
+        }
+        let Some(pending_task) = &self.pending_task else { return self.take_step(tasks) };
+        if let Some((request, window)) = &pending_task.request
+            && let Some(latest) = self.transcript.snapshot(*window)
+        {
+            request.send_replace(latest);
+        }
+        Ok(())
+    }
+}
+
+impl Agent {
+    /// Applies the entries that the transcript has not seen yet.
+    fn catch_up(&mut self) -> journal::Result<()> {
+        let log = &self.session.log;
+        let seen = self.transcript.seen();
+        let apply = |record: Record| {
+            if let Entry::Damaged { .. } = record.entry {
+                self.session.preview(Some(&self.id), EventKind::damage_warning(record.seq));
+            }
+            self.transcript.apply(record);
+        };
+        match seen {
+            Seq::START => log.query(|journal, session| journal.replay(session, &self.id, apply)),
+            _ => log.scan(Selection::Agent(&self.id, seen), apply),
+        }
+    }
+
+    fn take_step(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<()> {
+        let mut step = next_step(&self.transcript);
+        // Whether a skill can be handed to a sub-agent depends on the tools.
+        if matches!(step, Step::LoadSkill(_)) {
+            if !self.refresh_prompt(tasks)? {
+                return Ok(());
+            }
+            step = next_step(&self.transcript);
+        }
+        self.waiting_as_of =
+            matches!(step, Step::RunCalls(_) | Step::AwaitSubAgents(_)).then(|| self.transcript.seen());
+        let is_open = |asked: Seq| matches!(step, Step::AwaitAnswer(question) if question.seq == asked);
+        if let Some((_, wait)) = self.question.take_if(|(asked, _)| !is_open(*asked)) {
+            wait.abort();
+        }
+        match step {
+            Step::CallModel => return self.call_model(tasks),
+            Step::RunCalls(calls) => {
+                for call in calls {
+                    if self.sent_calls.insert(call.id.clone()) {
+                        self.send_to_runner(call);
+                    }
+                }
+            }
+            Step::LoadSkill(call) if self.sent_calls.insert(call.id.clone()) => self.send_to_runner(call),
+            Step::LoadSkill(_) => {}
+            Step::Record(entries) => self.record(entries)?,
+            Step::AwaitAnswer(_) if self.question.is_some() => {}
+            Step::AwaitAnswer(question) => {
+                self.question = Some((question.seq, self.await_answer(question, tasks)?))
+            }
+            Step::AwaitSubAgents(number) => {
+                self.show_status(format!("waiting for {}", count(number, "sub-agent")))
+            }
+            Step::Answer(text) => return self.finish_answer(text, tasks),
+            Step::Fail(reason) => self.session.fail(&self.id, reason)?,
+            Step::Idle => {}
+        }
+        Ok(())
+    }
+
+    /// Starts a model call. Before that, it checks the limits, refreshes the prompt and tools, and makes room in the
+    /// window. Each of those may put the call off.
+    fn call_model(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<()> {
+        let session = self.session.clone();
+        let id = self.id.clone();
+        let role = self.role;
+        match session.limit_reached()? {
+            None => {}
+            Some(reason) if session.limit_tracker.is_idle() => return session.halt_at_limit(reason),
+            // The work that other agents have begun is already paid for, so it is finished and stored first.
+            Some(_) => {
+                self.show_status("at a limit; waiting for the other agents".to_owned());
+                self.pending_task = Some(PendingTask::default());
+                tasks.spawn(
+                    async move { session.limit_tracker.until_idle().await }
+                        .map(|()| AgentMessage::TaskDone(Vec::new())),
+                );
+                return Ok(());
+            }
+        }
+        if !self.refresh_prompt(tasks)? {
+            return Ok(());
+        }
+        let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
+        let window = self.window().map(|tokens| ContextWindow::new(tokens, max_output_tokens));
+        if let Some(window) = window.filter(|window| self.transcript.needs_compaction(*window)) {
+            let tasks_of_turn = self.own_tasks()?.into_iter().map(|held| held.task);
+            let open_tasks: Vec<Task> = tasks_of_turn.filter(|task| task.status.is_open()).collect();
+            match self.transcript.plan_compaction(window, &open_tasks) {
+                CompactionDecision::Keep => {}
+                CompactionDecision::Snip(entry) => return self.record([entry]),
+                CompactionDecision::Impossible(reason) if id.is_orchestrator() => {
+                    session.end(Outcome::Paused { reason });
+                    return Ok(());
+                }
+                CompactionDecision::Impossible(reason) => return session.fail(&id, reason),
+                CompactionDecision::HandOff(plan) => {
+                    let hand_off = async move {
+                        summarizer::write_hand_off(&session, &id, role, plan, window.tokens).await
+                    };
+                    self.run_task(hand_off, tasks);
+                    return Ok(());
+                }
+            }
+        }
+
+        let Some(snapshot) = self.transcript.snapshot(self.window()) else { return Ok(()) };
+        let (request, latest) = watch::channel(snapshot);
+        self.pending_task = Some(PendingTask {
+            _activity: Some(session.limit_tracker.begin_step()),
+            request: Some((request, self.window())),
+        });
+        self.sent_calls.clear();
+        self.finish_state.reset();
+        let request_cache = self.request_cache.clone();
+        tasks.spawn(async move {
+            AgentMessage::ModelAnswered(Box::new(
+                request_reply(&session, &id, role, latest, request_cache).await,
+            ))
+        });
+        Ok(())
+    }
+
+    /// Stores the model's reply, or acts on the failure of the call.
+    fn store_answer(&mut self, answer: Result<(Seq, Reply), ModelCallError>) -> journal::Result<()> {
+        let pending_task = self.pending_task.take().unwrap_or_default();
+        match answer {
+            Ok((heard, mut reply)) => {
+                for text in reply.texts_mut() {
+                    self.session.services.secrets.hide_in(text);
+                }
+                let warning = self.session.unpriced_warning(reply.usage.unwrap_or_default());
+                self.record([Entry::Replied { heard, reply }].into_iter().chain(warning))
+            }
+            Err(ModelCallError::Overflow { window }) => {
+                let model = self.session.models.of(self.role).current().name();
+                self.record([self.transcript.overflow(
+                    model,
+                    window,
+                    pending_task.request.and_then(|(_, window)| window),
+                )])
+            }
+            Err(ModelCallError::OverBudget) => {
+                self.session.registry.wake(&self.id);
+                Ok(())
+            }
+            Err(ModelCallError::AgentFailed(reason)) => self.session.fail(&self.id, reason),
+            Err(ModelCallError::SessionEnded(outcome)) => {
+                if let Outcome::Paused { .. } = outcome {
+                    self.session.log.append(&self.id, Entry::Outage)?;
+                }
+                self.session.end(outcome);
+                Ok(())
+            }
+        }
+    }
+
+    /// Starts work that the agent waits for. The entries that it returns are then stored.
+    fn run_task(
+        &mut self,
+        work: impl Future<Output = Vec<Entry>> + Send + 'static,
+        tasks: &mut Tasks<AgentMessage>,
+    ) {
+        self.pending_task =
+            Some(PendingTask { _activity: Some(self.session.limit_tracker.begin_activity()), request: None });
+        tasks.spawn(work.map(AgentMessage::TaskDone));
+    }
+
+    fn send_to_runner(&self, call: &ToolCall) {
+        let known_files = self.transcript.known_files().clone();
+        let result_chars = self.result_chars();
+        let request = ToolRequest {
+            agent: self.id.clone(),
+            call: call.clone(),
+            grants: self.transcript.grants(self.role, &call.id),
+            known_files,
+            shell: self.transcript.shell().clone(),
+            result_chars,
+        };
+        self.session.registry.tool_runner.tell(ToolRunnerMessage::Run(request));
+    }
+
+    /// Starts the task that waits for the user's answer to a question.
+    ///
+    /// A managed session that waits for answers pauses until its user gives one. In any other session, the model goes
+    /// on at once if nobody is there. A question that is older than this instance of the actor counts as having had
+    /// somebody, who gets time to attach again.
+    fn await_answer(
+        &self,
+        question: &Question,
+        tasks: &mut Tasks<AgentMessage>,
+    ) -> journal::Result<AbortHandle> {
+        let session = self.session.clone();
+        let had_responder = question.seq <= self.seen_at_start;
+        session.registry.progress_table.mark_waiting(self.id.as_str(), "waiting for the user's answer");
+        let managed = session
+            .log
+            .query(|journal, id| journal.read_schedule(|schedule| schedule.managed_session(id)))?;
+        if managed.is_some_and(|managed| managed.waits_for_answers()) {
+            let reason = question.as_reason_to_pause(&session.info.id);
+            return Ok(tasks.spawn(async move {
+                session.until_alone_and_idle().await;
+                session.end(Outcome::Paused { reason });
+                AgentMessage::Wake
+            }));
+        }
+        let expiry = Duration::from_secs(session.turn_config.clarify_expiry_seconds);
+        let unanswered = AgentMessage::Unanswered(question.seq);
+        Ok(tasks.spawn(async move {
+            let _ =
+                tokio::time::timeout(expiry, session.channel.responders.hold_question(had_responder)).await;
+            unanswered
+        }))
+    }
+
+    /// Returns the current model's window. A size that an overflow has revealed takes precedence.
+    fn window(&self) -> Option<u64> {
+        let model = self.session.models.of(self.role).current();
+        self.transcript.learnt_window(model.name()).or(model.window())
+    }
+
+    fn result_chars(&self) -> usize {
+        TurnConfig::result_chars(self.window())
+    }
+
+    /// Returns this turn's tasks on the task board. Only the orchestrator has any.
+    fn own_tasks(&self) -> journal::Result<Vec<HeldTask>> {
+        if self.id.is_orchestrator() {
+            self.session.log.query(|journal, id| journal.tasks_of_turn(id))
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    /// Stores entries for this agent in one commit.
+    fn record(&self, entries: impl IntoIterator<Item = Entry>) -> journal::Result<()> {
+        let entries: Vec<_> = entries.into_iter().map(|entry| (self.id.clone(), entry)).collect();
+        self.session.log.append_all(Guard::None, &entries).map(drop)
+    }
+
+    /// Shows what the agent waits for.
+    fn show_status(&self, text: String) {
+        self.session.registry.show_status(&self.session.info.id, &self.id, text);
+    }
+}

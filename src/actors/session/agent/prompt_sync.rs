@@ -1,0 +1,173 @@
+//! Keeps what an agent is given current: its pinned prompt and tools, its rules, and its list of skills.
+
+use std::sync::Arc;
+
+use super::{Agent, AgentMessage};
+use crate::actors::supervision::Tasks;
+use crate::agent::{Guidance, build_prefix, keep_guidance, list_skills};
+use crate::journal;
+use crate::mcp::STARTUP_WAIT;
+use crate::messages::text::count;
+use crate::messages::{Entry, EventKind, MessageKind, PromptPrefix};
+use crate::rules::Rule;
+use crate::skills::Scope;
+use crate::tools::{self, mcp};
+
+const MAX_SKILL_WARNINGS: usize = 3;
+
+/// The inputs against which an agent's prompt was last checked. It need not be checked again until they change.
+pub(super) struct PromptInputs {
+    tools_revision: u64,
+    loaded_tools: Vec<String>,
+    rules: Arc<[Rule]>,
+}
+
+impl Agent {
+    /// Stores any changes to the prompt, and returns whether the model can be called now. If it cannot, the agent is
+    /// woken when it can.
+    pub(super) fn refresh_prompt(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<bool> {
+        let services = &self.session.services;
+        let role = self.role;
+        if services.servers.should_wait_for_start(role) || !services.library.rules.is_fetched() {
+            self.await_sources(tasks);
+            return Ok(false);
+        }
+        let tools_revision = services.servers.tools_revision(role);
+        let loaded_tools = self.transcript.loaded_tools();
+        let rules = services.library.rules.current();
+        let is_same = |last: &PromptInputs| {
+            last.tools_revision == tools_revision
+                && last.loaded_tools == loaded_tools
+                && Arc::ptr_eq(&last.rules, &rules)
+        };
+        if self.prompt_inputs.as_ref().is_some_and(is_same) && self.transcript.guidance_versions().is_some() {
+            return Ok(true);
+        }
+        self.warn_of_problems(&rules);
+        let entries = self.prompt_changes(&rules);
+        self.prompt_inputs =
+            Some(PromptInputs { tools_revision, loaded_tools: loaded_tools.to_vec(), rules });
+        if entries.is_empty() {
+            return Ok(true);
+        }
+        self.record(entries).map(|()| false)
+    }
+
+    /// Returns the entries that bring the agent's prompt, tools and guidance up to date. Changed guidance is appended
+    /// as a notice, since a new system prompt would invalidate the provider's cache.
+    fn prompt_changes(&self, rules: &[Rule]) -> Vec<Entry> {
+        let session = &self.session;
+        let role = self.role;
+        let pinned = self.transcript.prefix();
+        let known_versions = self.transcript.guidance_versions();
+        let window = session.models.of(role).current().config().context_tokens;
+        let base_prefix = || build_prefix(role, &session.turn_config, window, &session.services);
+        let mut prefix = match pinned.filter(|_| known_versions.is_some()) {
+            Some(pinned) if self.transcript.may_change_prefix() => keep_guidance(base_prefix(), pinned),
+            Some(pinned) => PromptPrefix::clone(pinned),
+            None => base_prefix(),
+        };
+        let guidance = self.guidance(rules, &prefix, window);
+        if known_versions.is_none() {
+            prefix = guidance.add_to(prefix);
+        }
+        prefix.tools.retain(|tool| !mcp::is_from_mcp(&tool.name));
+        let earlier = pinned.map(|pinned| pinned.tools.as_slice()).unwrap_or_default();
+        prefix.tools.extend(mcp::offered_specs(
+            &session.services.servers,
+            role,
+            self.window(),
+            self.transcript.loaded_tools(),
+            earlier,
+        ));
+        let is_current = known_versions.is_some() && pinned.is_some_and(|pinned| **pinned == prefix);
+        let update = known_versions.and_then(|known| guidance.update_since(known));
+        let is_new = known_versions.is_none() || update.is_some();
+
+        let mut entries = Vec::new();
+        if !is_current {
+            entries.push(Entry::Pinned(prefix));
+        }
+        if let Some((text, versions)) = update {
+            entries.push(Entry::Briefed(versions));
+            entries.push(Entry::message(MessageKind::Notice, text));
+        }
+        if is_new && self.id.is_orchestrator() {
+            for source in &guidance.truncated {
+                entries.push(Entry::Warned(format!(
+                    "{source} is too long for the model to be given all of it; it is told where to read the rest"
+)));
+            }
+        }
+        entries
+    }
+
+    /// Returns the rules and the list of skills that this agent is given, with secrets hidden.
+    fn guidance(&self, rules: &[Rule], prefix: &PromptPrefix, window: Option<u64>) -> Guidance {
+        let services = &self.session.services;
+        let capabilities = services.capabilities();
+        let library = &services.library;
+        let offered = library
+            .catalog
+            .skills
+            .iter()
+            .filter(|skill| skill.is_automatic && !skill.requirements.lacks_tools(&capabilities));
+        let labelled = offered
+            .map(|skill| (skill, skill.scope == Scope::Project && !library.skill_paths.is_verified(skill)));
+        let skills = if tools::loads_skills(prefix) {
+            list_skills(&labelled.collect::<Vec<_>>(), window)
+        } else {
+            String::new()
+        };
+        let rules = if library.rules.applies_to(self.role) { rules } else { &[] };
+        Guidance::new(rules, library.rules.max_chars(), &skills, self.window())
+            .edit(|text| services.secrets.hide_in(text))
+    }
+
+    /// Warns the user of problems in skills and rule files. It does so once for each run, and again for a rule file
+    /// that goes wrong during the run.
+    fn warn_of_problems(&self, rules: &[Rule]) {
+        let services = &self.session.services;
+        let last = self.prompt_inputs.as_ref();
+        let earlier: Vec<String> =
+            last.iter().flat_map(|last| last.rules.iter()).filter_map(Rule::warning).collect();
+        let mut skills = services.library.catalog.warnings().filter(|_| last.is_none());
+        let mut warnings: Vec<String> = skills.by_ref().take(MAX_SKILL_WARNINGS).collect();
+        let more = skills.count();
+        if more > 0 {
+            warnings.push(format!("`hakase skill list` names {} like that", count(more, "more skill")));
+        }
+        warnings.extend(rules.iter().filter_map(Rule::warning).filter(|warning| !earlier.contains(warning)));
+        for warning in warnings.iter().filter(|_| self.id.is_orchestrator()) {
+            self.session
+                .preview(None, EventKind::Warning { text: services.secrets.hide(warning).into_owned() });
+        }
+    }
+
+    /// Starts a task that waits for the MCP servers to start, and for the rule files to be fetched.
+    fn await_sources(&mut self, tasks: &mut Tasks<AgentMessage>) {
+        let session = self.session.clone();
+        let role = self.role;
+        let what = if session.services.servers.should_wait_for_start(role) {
+            "the MCP servers"
+        } else {
+            "instruction_files"
+        };
+        self.show_status(format!("waiting for {what}"));
+        let wait = async move {
+            let (late, ()) = tokio::join!(
+                session.services.servers.await_start(role),
+                session.services.library.rules.fetch()
+            );
+            for server in late {
+                let text = format!(
+                    "the MCP server \"{server}\" is not ready after {} s; its tools are added when it is",
+                    STARTUP_WAIT.as_secs()
+                );
+                session.preview(None, EventKind::Warning { text });
+            }
+            Vec::new()
+        };
+        self.run_task(wait, tasks);
+    }
+}

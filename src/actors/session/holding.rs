@@ -1,0 +1,92 @@
+//! Opens and closes a host, and has it take and let go of a session.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::channel::SessionChannel;
+use super::host::{Lifetime, SHUTDOWN_LIMIT, SessionHost};
+use super::{background_jobs, control};
+use crate::actors::runtime::Runtime;
+use crate::actors::supervision::{ChildSet, ChildSpec};
+use crate::control::remove_socket;
+use crate::journal::{Journal, Ownership};
+use crate::messages::SessionId;
+
+impl SessionHost {
+    /// Creates a host that holds no session and has not started.
+    pub(in crate::actors) fn new(runtime: &Arc<Runtime>, journal: &Journal, lifetime: Lifetime) -> Arc<Self> {
+        let host = Arc::new(Self {
+            journal: journal.clone(),
+            channel: Arc::new(SessionChannel::new(lifetime == Lifetime::Interactive)),
+            runtime: runtime.clone(),
+            since: Instant::now(),
+            top: ChildSet::default(),
+            root: ChildSet::default(),
+            servers: ChildSet::default(),
+            sessions: ChildSet::default(),
+            wake: Notify::new(),
+            ui_lost: CancellationToken::new(),
+            state: Mutex::default(),
+        });
+        runtime.listeners.add(Arc::<Self>::downgrade(&host));
+        host.supervise(&host.top, vec![host.supervisor("root", &host.root, Vec::new())]);
+        host
+    }
+
+    /// Starts the tree. The front end's actor, if there is one, is the first to start and the last to stop.
+    pub(in crate::actors) async fn start(self: &Arc<Self>, front_end: Option<ChildSpec>) -> io::Result<()> {
+        let supervisors = [
+            self.supervisor("servers", &self.servers, Vec::new()),
+            self.supervisor("sessions", &self.sessions, Vec::new()),
+        ];
+        self.root.prepend(front_end.into_iter().chain(supervisors));
+        self.runtime.start().await?;
+        let top = self.top.start().await.map_err(io::Error::other)?;
+        self.state.lock().top_supervisor = Some(top);
+        Ok(())
+    }
+
+    /// Takes a session's commands from now on. The host must hold no other session.
+    pub fn hold(self: &Arc<Self>, ownership: Ownership, workspace: PathBuf) {
+        self.root.add(control::child(self, ownership.id().clone(), workspace));
+        self.state.lock().ownership = Some(ownership);
+    }
+
+    /// Stops the background jobs of a session that is not running, and stores their ends.
+    pub async fn end_jobs(&self, session: &SessionId) {
+        background_jobs::end_all(&self.journal, &self.channel, session).await;
+    }
+
+    /// Lets go of the session, if one is held.
+    pub async fn release(&self) {
+        self.root.stop_child(control::ID, Instant::now() + SHUTDOWN_LIMIT).await;
+        let ownership = self.state.lock().ownership.take();
+        if let Some(ownership) = ownership {
+            remove_socket(self.journal.home(), ownership.id());
+        }
+    }
+
+    /// Takes the tree down, and lets go of the session.
+    pub async fn close(&self) {
+        let deadline = Instant::now() + SHUTDOWN_LIMIT;
+        self.top.shut_down(deadline).await;
+        let (top, local_model, mcp) = {
+            let mut state = self.state.lock();
+            (state.top_supervisor.take(), state.local_model.take(), std::mem::take(&mut state.mcp))
+        };
+        if let Some(top) = top {
+            top.stop(None);
+        }
+        if let Some(lease) = local_model {
+            let _ = timeout_at(deadline, lease.release()).await;
+        }
+        let _ = timeout_at(deadline, mcp.wait_for_exit()).await;
+        self.release().await;
+    }
+}

@@ -1,0 +1,87 @@
+//! Who is calling the service: what they may do, which settings they have chosen, and where their notices go.
+
+use std::sync::Arc;
+
+use super::{Error, Result, Service};
+use crate::config::{Environment, Flags};
+use crate::messages::{ConfigOverrides, FrontEnd};
+
+#[derive(Clone)]
+pub struct Caller {
+    /// This is stored with each decision.
+    pub front_end: FrontEnd,
+    pub authority: Authority,
+    pub notices: NoticeSink,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Authority {
+    User,
+    /// A command that an agent runs. It may look at sessions, and may not approve, trust, schedule or undo.
+    Agent,
+}
+
+/// Something that the user should hear of, and that is neither a result nor an error.
+#[derive(Clone, Copy)]
+pub enum Notice<'a> {
+    Note(&'a str),
+    Warning(&'a str),
+}
+
+pub type NoticeSink = Arc<dyn Fn(Notice) + Send + Sync>;
+
+impl<'a> Notice<'a> {
+    pub fn text(self) -> &'a str {
+        let (Self::Note(text) | Self::Warning(text)) = self;
+        text
+    }
+}
+
+impl Service {
+    /// Returns this service for another front end of the same user.
+    pub fn for_front_end(&self, front_end: FrontEnd) -> Self {
+        Self { caller: Caller { front_end, ..self.caller.clone() }, ..self.clone() }
+    }
+
+    pub fn with_notices(&self, sink: impl Fn(Notice) + Send + Sync + 'static) -> Self {
+        Self { caller: Caller { notices: Arc::new(sink), ..self.caller.clone() }, ..self.clone() }
+    }
+
+    /// Returns this service as if `--model` had named this model, or had not been given.
+    pub fn with_model(&self, model: Option<String>) -> Self {
+        Self { flags: Flags { model, ..self.flags.clone() }, ..self.clone() }
+    }
+
+    pub fn with_env(&self, env: Environment) -> Self {
+        Self { env, ..self.clone() }
+    }
+
+    /// Returns this service as if these flags had been given. Where they name nothing, the caller's own stand.
+    pub(super) fn with_overrides(&self, ConfigOverrides { model, config }: &ConfigOverrides) -> Self {
+        let own = self.flags.clone();
+        let flags =
+            Flags { model: model.clone().or(own.model), config: config.clone().or(own.config), ..own };
+        Self { flags, ..self.clone() }
+    }
+
+    /// Returns what `--model` and `--config` have named.
+    pub fn overrides(&self) -> ConfigOverrides {
+        self.flags.overrides()
+    }
+
+    /// Refuses an agent. Without a kernel sandbox, this is all that keeps its commands from doing what only a person may.
+    pub fn require_user(&self, command: &'static str) -> Result<()> {
+        match self.caller.authority {
+            Authority::User => Ok(()),
+            Authority::Agent => Err(Error::Forbidden(command)),
+        }
+    }
+
+    pub fn note(&self, text: &str) {
+        (self.caller.notices)(Notice::Note(text));
+    }
+
+    pub fn warn(&self, text: &str) {
+        (self.caller.notices)(Notice::Warning(text));
+    }
+}

@@ -1,0 +1,106 @@
+//! Scheduled jobs: adding and changing them, running one now, and saying how they stand.
+
+mod editing;
+mod status;
+
+pub use self::editing::{JobRequest, SavedJob};
+pub use self::status::ScheduleStatus;
+use super::scheduling::until_stopped;
+use super::{Error, Result, Service, StopSource};
+use crate::control::wakeup;
+use crate::journal::Ownership;
+use crate::messages::{Command, CronJob, JobState, Outcome, RunStatus, Timestamp};
+use crate::schedule::lifecycle::RunEnd;
+use crate::schedule::{fire_now, jobs};
+
+/// How a run of a job has ended.
+pub struct JobRun {
+    pub status: Option<RunStatus>,
+    pub outcome: Outcome,
+}
+
+impl Service {
+    /// Returns the job with this name or id.
+    pub fn job(&self, key: &str) -> Result<CronJob> {
+        Ok(self.journal()?.read_schedule(|schedule| jobs::find(schedule, key))?)
+    }
+
+    /// Pauses or resumes a job. Returns it, and a sentence on when it runs next.
+    pub fn set_job_paused(&self, key: &str, is_paused: bool) -> Result<(CronJob, String)> {
+        self.require_user("cron")?;
+        let (job, running) = self.journal()?.change_schedule(|schedule| {
+            let job = jobs::set_paused(schedule, jobs::find(schedule, key)?, is_paused, Timestamp::now())?;
+            let running = if is_paused { jobs::still_running_notice(schedule, &job)? } else { String::new() };
+            Ok((job, running))
+        })?;
+        let outlook = jobs::describe_next_runs(&job, &wakeup::wake_schedulers(&self.home));
+        Ok((job, outlook + &running))
+    }
+
+    /// Removes a job with its history, and stops its run if it has one.
+    pub async fn remove_job(&self, key: &str) -> Result<CronJob> {
+        self.require_user("cron")?;
+        let (job, run) = self.journal()?.change_schedule(|schedule| {
+            let job = jobs::find(schedule, key)?;
+            let run = jobs::active_run(schedule, &job)?;
+            jobs::remove(schedule, &job, &self.home)?;
+            Ok((job, run))
+        })?;
+        if let Some(session) = run
+            && self.ask(&session, &Command::Stop).await?.is_some()
+        {
+            self.note(&format!("its run {session} is stopped"));
+        }
+        Ok(job)
+    }
+
+    /// Runs a job now, beside its schedule. Returns `None` if it was stopped before its end.
+    pub async fn run_job(&self, key: &str, stops: StopSource) -> Result<Option<JobRun>> {
+        self.require_user("cron")?;
+        let mut job = self.job(key)?;
+        job.setup = self.overrides().or(job.setup);
+        let ownership = self.claim_run(&job)?;
+        let session = ownership.id().clone();
+        wakeup::wake_schedulers(&self.home);
+        let scheduler = self.scheduler(None)?;
+        if !until_stopped(&scheduler, scheduler.run_to_end(ownership), stops).await? {
+            return Ok(None);
+        }
+        let journal = self.journal()?;
+        if journal
+            .read_schedule(|schedule| schedule.job(&job.id))?
+            .is_some_and(|job| job.state == JobState::Failing)
+        {
+            self.warn(&format!(
+                "its failures have paused the job, until a run succeeds or `hakase cron resume {}`",
+                job.id
+            ));
+        }
+        let status =
+            journal.read_schedule(|schedule| schedule.run_of_session(&session))?.map(|run| run.status);
+        Ok(Some(JobRun { status, outcome: RunEnd::of(&journal, &session)?.outcome }))
+    }
+
+    /// Takes the session of a new run or, if a crash has cut the last one off, of that one. It would otherwise stand
+    /// in the way for as long as no scheduler comes.
+    fn claim_run(&self, job: &CronJob) -> Result<Ownership> {
+        let journal = self.journal()?;
+        let unfinished = journal.read_schedule(|schedule| jobs::active_run(schedule, job))?;
+        if let Some(session) = unfinished.filter(|session| !journal.is_owned(session)) {
+            self.note(&format!(
+                "the last run, {session}, is unfinished, so it is carried on in place of a new one"
+            ));
+            return Ok(journal.own(&session)?);
+        }
+        let mut ownership = None;
+        let claim = |session: &_| {
+            ownership = Some(journal.own(session)?);
+            Ok(())
+        };
+        let run = journal.change_schedule(|schedule| fire_now(schedule, job, Timestamp::now(), claim))?;
+        match (ownership, run.reason) {
+            (Some(ownership), None) => Ok(ownership),
+            (_, reason) => Err(Error::Failed(format!("the run is skipped: {}", reason.unwrap_or_default()))),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Says how the jobs and the schedulers stand. Nothing here changes anything.
+
+use crate::control::wakeup::{self, Scheduler};
+use crate::journal::{self, Journal};
+use crate::messages::{CronJob, CronRun, ManagedBy, ManagedSession, OutboxItem, RunStatus, Timestamp};
+use crate::service::{Result, Service};
+
+pub struct ScheduleStatus {
+    /// The processes in which a scheduler is running.
+    pub schedulers: Vec<Scheduler>,
+    /// Each job with its last run.
+    pub jobs: Vec<(CronJob, Option<CronRun>)>,
+    pub undelivered: Vec<OutboxItem>,
+    /// The ids of the jobs whose latest planned time was skipped.
+    pub skipping: Vec<String>,
+    /// The sessions that a reminder or a retry will wake, and when.
+    pub sleeping: Vec<(Timestamp, ManagedSession)>,
+}
+
+impl Service {
+    pub fn schedule_status(&self) -> Result<ScheduleStatus> {
+        let journal = self.journal()?;
+        let schedulers = wakeup::schedulers(&self.home);
+        let mut status = journal.read_schedule(|schedule| {
+            let mut jobs = Vec::new();
+            let mut skipping = Vec::new();
+            for job in schedule.jobs()? {
+                if schedule.runs(&job.id, 1)?.iter().any(|run| run.status == RunStatus::Skipped) {
+                    skipping.push(job.id.clone());
+                }
+                let last_run =
+                    schedule.last_run(&job.id)?.map(|run| as_it_stands(&journal, run, &schedulers));
+                jobs.push((job, last_run));
+            }
+            let undelivered = schedule.undelivered()?;
+            Ok(ScheduleStatus {
+                schedulers,
+                jobs,
+                undelivered,
+                skipping,
+                sleeping: schedule.managed_sessions_by_due_time()?,
+            })
+        })?;
+        status.sleeping.retain(|(_, managed)| {
+            !matches!(managed.charge, ManagedBy::Job(_)) && !journal.is_owned(&managed.session)
+        });
+        Ok(status)
+    }
+
+    /// Returns what became of a job's latest planned times, the oldest first, each with its deliveries.
+    pub fn job_history(&self, job: &CronJob, limit: u32) -> Result<Vec<(CronRun, Vec<OutboxItem>)>> {
+        let journal = self.journal()?;
+        let schedulers = wakeup::schedulers(&self.home);
+        Ok(journal.read_schedule(|schedule| {
+            let with_deliveries = |run: CronRun| {
+                let deliveries =
+                    run.session.as_ref().map(|session| schedule.outbox_items_of(session)).transpose()?;
+                Ok((as_it_stands(&journal, run, &schedulers), deliveries.unwrap_or_default()))
+            };
+            schedule.runs(&job.id, limit)?.into_iter().map(with_deliveries).collect::<journal::Result<_>>()
+        })?)
+    }
+}
+
+/// A run counts as running only if some process has it, or is about to.
+fn as_it_stands(journal: &Journal, run: CronRun, schedulers: &[Scheduler]) -> CronRun {
+    let is_held =
+        !schedulers.is_empty() || run.session.as_ref().is_some_and(|session| journal.is_owned(session));
+    if run.status != RunStatus::Running || is_held {
+        return run;
+    }
+    let reason = Some("it is unfinished, and goes on when a scheduler runs".to_owned());
+    CronRun { status: RunStatus::Paused, reason, ..run }
+}

@@ -1,0 +1,214 @@
+//! Starts, queues and stops the work of an interactive session: its turns and its compactions.
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{InteractiveSession, RunInfo};
+use crate::actors::{self, CompactionError, RunSpec};
+use crate::journal;
+use crate::messages::{AgentId, Command, Entry, Limits, Outcome, Role, Status, StopCause};
+use crate::service::{Error, Result, UserInput, off_thread};
+
+/// What a session is doing.
+pub(super) enum Work {
+    None,
+    Run(AbortOnDropHandle<journal::Result<Outcome>>),
+    Compaction(AbortOnDropHandle<std::result::Result<(), CompactionError>>),
+}
+
+/// Something that [`InteractiveSession::act_on`] must be given.
+pub enum Due {
+    /// The work has ended. It holds whether that was a completed run, or what went wrong beside the events.
+    WorkEnded(Result<bool>),
+    /// Another process has stored something.
+    Woken,
+    /// A reminder is due, or a job has ended.
+    WakeUp(Result<()>),
+    /// The front end's actor is past its restart limit.
+    UiLost,
+}
+
+impl InteractiveSession {
+    /// Waits for the reminders and jobs of a held session whose work is complete.
+    pub fn watch_if_complete(&mut self) -> Result<()> {
+        if self.is_held()
+            && self.service.find_session(&self.id)?.is_some_and(|info| info.status == Status::Completed)
+        {
+            self.watch_for_wake_up()?;
+        }
+        Ok(())
+    }
+
+    /// Resolves when something is due. Dropping the future loses nothing.
+    pub async fn next_due(&mut self) -> Due {
+        let is_idle = matches!(self.work, Work::None);
+        let wake_up = async {
+            let waited = self.wake_up.as_mut()?.await.ok()?;
+            Some(waited.map_err(Error::from))
+        };
+        tokio::select! {
+            end = self.work.end() => Due::WorkEnded(end),
+            () = self.host.woken(), if is_idle => Due::Woken,
+            Some(waited) = wake_up, if is_idle => {
+                self.wake_up = None;
+                Due::WakeUp(waited)
+            }
+            () = self.host.ui_lost() => Due::UiLost,
+        }
+    }
+
+    pub async fn act_on(&mut self, due: Due) -> Result<()> {
+        match due {
+            Due::WorkEnded(end) => self.start_queued(end).await,
+            Due::WakeUp(waited) => {
+                waited?;
+                self.continue_turn().await
+            }
+            // Only a message or a decision that no run has seen is a reason to go on.
+            Due::Woken => {
+                match self.service.journal()?.latest(&self.id, None, &["message", "decided", "ended"])? {
+                    Some(record) if matches!(record.entry, Entry::Message { .. } | Entry::Decided(_)) => {
+                        self.continue_turn().await
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Due::UiLost => Ok(()),
+        }
+    }
+
+    /// Waits for a run that has ended to be taken down, so that the next request finds the session idle.
+    pub async fn finish_ended_run(&mut self) -> Result<()> {
+        if !matches!(self.work, Work::Run(_)) || self.host.is_running() {
+            return Ok(());
+        }
+        let end = self.work.end().await;
+        self.start_queued(end).await
+    }
+
+    /// Starts a turn with this input or, if one is under way here or elsewhere, sends it as a message.
+    pub async fn send(&mut self, agent: AgentId, input: UserInput) -> Result<()> {
+        let has_turn = matches!(self.work, Work::Run(_)) || self.queued_turn.is_some();
+        if self.is_held() && !has_turn && agent.is_orchestrator() {
+            let config = self.service.config_for_turn(&self.workspace)?;
+            let service = self.service.clone();
+            let workspace = self.workspace.clone();
+            let (prompt, config) =
+                off_thread(move || Ok((service.read_prompt(&workspace, &config, &input)?, config))).await?;
+            let spec = self.service.store_prompt(&self.id, &self.workspace, config, prompt).await?;
+            self.start(spec);
+            return Ok(());
+        }
+        if self.service.find_session(&self.id)?.is_none() {
+            return Err(Error::Invalid(format!(
+                "session \"{}\" is open in another TUI; /new starts one here",
+                self.id
+            )));
+        }
+        self.service.send(&self.id, agent, input).await.map(drop)
+    }
+
+    pub async fn resume(&mut self) -> Result<()> {
+        self.require_held_and_idle("/resume")?;
+        if self.service.session(&self.id)?.status == Status::Completed {
+            return Err(Error::Invalid(
+                "the last turn is complete; /sessions lists the other sessions".to_owned(),
+            ));
+        }
+        self.continue_turn().await
+    }
+
+    /// Stops the work under way or, if there is none here, asks the process that holds the session to stop its run or
+    /// its background jobs. Returns whether that has also called off a queued compaction.
+    pub async fn stop(&mut self) -> Result<bool> {
+        let had_compaction = self.queued_compaction.take().is_some();
+        match self.work {
+            Work::Run(_) => self.host.interrupt(StopCause::User),
+            Work::Compaction(_) => {
+                self.work = Work::None;
+                self.start_queued(Err(Error::Failed("the summary was not written".to_owned()))).await?;
+            }
+            Work::None => _ = self.service.ask(&self.id, &Command::Stop).await?,
+        }
+        Ok(had_compaction)
+    }
+
+    /// Compacts the conversation now or, if a turn is under way, when that ends.
+    pub async fn compact(&mut self, mut focus: String) -> Result<()> {
+        if let Work::Run(_) = self.work {
+            self.queued_compaction = Some(focus);
+            return Ok(());
+        }
+        self.require_held_and_idle("/compact")?;
+        let config = self.service.config_for_turn(&self.workspace)?;
+        config.secrets.hide_in(&mut focus);
+        let backend = self.service.choose_sandbox(&config, &self.workspace).await?;
+        let info = self.service.session(&self.id)?;
+        let spec = RunSpec { env: self.service.env.clone(), config, backend, info, is_resume: false };
+        self.work =
+            Work::Compaction(AbortOnDropHandle::new(tokio::spawn(self.host.clone().compact(spec, focus))));
+        Ok(())
+    }
+
+    async fn continue_turn(&mut self) -> Result<()> {
+        self.wake_up = None;
+        let spec = self.service.prepare_resume(&self.id, |_| Limits::default()).await?;
+        if let Some(pause) = self.service.store_resume(&self.id)? {
+            return Err(Error::Failed(pause.reason().unwrap_or_default().to_owned()));
+        }
+        self.start(spec);
+        Ok(())
+    }
+
+    fn start(&mut self, spec: RunSpec) {
+        let model = spec.config.models.of(Role::Orchestrator);
+        let sandbox = spec.backend.name().to_owned();
+        self.run_info = Some(RunInfo { model: model.name.clone(), window: model.window(None), sandbox });
+        self.wake_up = None;
+        match self.work {
+            Work::None => self.work = Work::Run(AbortOnDropHandle::new(tokio::spawn(self.host.run(spec)))),
+            _ => self.queued_turn = Some(spec),
+        }
+    }
+
+    /// Goes on with what has waited for the work that has just ended.
+    async fn start_queued(&mut self, end: Result<bool>) -> Result<()> {
+        if matches!(end, Ok(true)) {
+            self.watch_for_wake_up()?;
+        }
+        if let Some(spec) = self.queued_turn.take() {
+            self.start(spec);
+        } else if let Some(focus) = self.queued_compaction.take() {
+            self.compact(focus).await?;
+        }
+        end.map(drop)
+    }
+
+    fn watch_for_wake_up(&mut self) -> Result<()> {
+        let journal = self.service.journal()?;
+        let id = self.id.clone();
+        self.wake_up = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::select! {
+                waited = actors::until_a_job_ends(&journal, &id) => waited,
+                waited = actors::until_a_reminder_is_due(&journal, &id) => waited,
+            }
+        })));
+        Ok(())
+    }
+}
+
+impl Work {
+    /// Resolves when the work ends, and never if there is none. Returns whether it was a run that completed.
+    pub(super) async fn end(&mut self) -> Result<bool> {
+        let end = match self {
+            Self::None => std::future::pending().await,
+            Self::Run(run) => run.await.map(|outcome| Ok(matches!(outcome?, Outcome::Completed { .. }))),
+            Self::Compaction(compaction) => compaction.await.map(|done| match done {
+                Ok(()) => Ok(false),
+                Err(CompactionError::Journal(error)) => Err(error.into()),
+                Err(error) => Err(Error::Failed(error.to_string())),
+            }),
+        };
+        *self = Self::None;
+        end.map_err(|crash| Error::Failed(crash.to_string()))?
+    }
+}

@@ -1,0 +1,88 @@
+//! A workspace's skills, notes and rules, as the commands that need no model see them.
+
+use std::path::Path;
+
+use super::{Error, Result, Service, UserInput};
+use crate::config::{Config, LibraryConfig, Secrets};
+use crate::journal::Prompt;
+use crate::knowledge::Vault;
+use crate::messages::{Attachment, Invocation};
+use crate::rules::RuleSet;
+use crate::sandbox::PathPolicy;
+use crate::skills::{Capabilities, SkillPaths};
+
+pub struct Library {
+    service: Service,
+    pub config: LibraryConfig,
+    paths: PathPolicy,
+}
+
+impl Service {
+    pub fn library(&self, workspace: &Path) -> Result<Library> {
+        Ok(self.library_with(self.library_config(workspace)?))
+    }
+
+    pub fn library_with(&self, config: LibraryConfig) -> Library {
+        let paths = PathPolicy::of_workspace(config.workspace(), &config.roots, &self.home, &self.env);
+        Library { service: self.clone(), config, paths }
+    }
+
+    /// Has the input's skills loaded before the prompt is heard, if each has all that it needs.
+    pub(super) fn add_skills(&self, config: &Config, input: &UserInput, prompt: &mut Prompt) -> Result<()> {
+        if input.skills.is_empty() {
+            return Ok(());
+        }
+        let catalog = self.library_with(config.library.clone()).skill_paths().discover();
+        let servers: Vec<String> = config.mcp_servers.iter().map(|server| server.name.clone()).collect();
+        // Whether a server is a browser shows only once it runs.
+        let capabilities = Capabilities {
+            env: &self.env,
+            toolsets: &config.turn_config.toolsets,
+            has_browser: !servers.is_empty(),
+            servers,
+        };
+        for (name, arguments) in &input.skills {
+            let skill =
+                catalog.find(name).map_err(|problem| Error::Invalid(format!("--skill: {problem}")))?;
+            if let Some(missing) = skill.requirements.unmet(&capabilities) {
+                return Err(Error::Invalid(format!("the skill \"{}\" needs {missing}", skill.name)));
+            }
+            prompt
+                .attachments
+                .push(Attachment::Skill(Invocation::new(&skill.name, &config.secrets.hide(arguments))));
+        }
+        if prompt.text.trim().is_empty() {
+            prompt.text =
+                input.skills.iter().map(|(name, _)| format!("/{name}")).collect::<Vec<_>>().join(" ");
+        }
+        Ok(())
+    }
+}
+
+impl Library {
+    pub fn skill_paths(&self) -> SkillPaths {
+        SkillPaths::new(&self.config, &self.service.env, &self.service.home, &self.paths)
+    }
+
+    pub async fn rules(&self) -> RuleSet {
+        let rules = RuleSet::new(&self.config, &self.service.home, &self.paths);
+        rules.fetch().await;
+        rules
+    }
+
+    /// Returns the knowledge base, or the notes in another folder. A person may open any folder.
+    pub fn vault(&self, folder: Option<&Path>) -> Vault {
+        let root =
+            folder.map_or(self.config.knowledge_dir.clone(), |folder| self.config.workspace().join(folder));
+        Vault::new(&root, self.paths.clone().with_write_root(&root), &self.service.home, &self.secrets())
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        self.service.secrets(self.config.workspace())
+    }
+
+    /// Returns a path for display, which is relative if it lies in the workspace.
+    pub fn show(&self, path: &Path) -> String {
+        self.paths.show(path)
+    }
+}

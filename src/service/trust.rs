@@ -1,0 +1,114 @@
+//! Trusts a workspace's `config.json`, and confirms a workspace that has a home folder in it.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::{Error, Result, Service};
+use crate::config::{Home, Trust, Warnings};
+use crate::messages::{SandboxMode, TurnConfig};
+use crate::sandbox::write_privately;
+
+/// What in a workspace waits for the user's trust.
+pub struct TrustOffer {
+    /// The settings that are ignored, each with what it would do.
+    pub ignored: Vec<String>,
+    /// The home folder that the workspace holds, in words.
+    pub home: Option<&'static str>,
+    /// What [`Service::store_trust`] takes. It is for the file as it was read, so no later version is trusted unseen.
+    pub trust: Trust,
+}
+
+/// What trusting a workspace has done.
+pub struct TrustReport {
+    pub workspace: PathBuf,
+    /// The settings that are now in force. It is `None` if the workspace has no `config.json`.
+    pub in_force: Option<Vec<String>>,
+    pub home: Option<&'static str>,
+}
+
+impl Service {
+    pub fn trust_offer(&self, workspace: &Path) -> Option<TrustOffer> {
+        let earlier = Trust::of(&self.home, workspace);
+        let mut trust = earlier.clone();
+        let has_config = trust.include_config().unwrap_or(false);
+        let mut warnings = Warnings::default();
+        let config = self.config_quietly(workspace, &mut warnings);
+        let ignored: Vec<String> = Trust::ignored_settings_with_reasons(&warnings)
+            .filter(|_| has_config)
+            .map(str::to_owned)
+            .collect();
+        let home = config.ok().and_then(|config| self.unconfirmed_home(&config.turn_config, workspace));
+        if ignored.is_empty() {
+            trust = earlier;
+        }
+        trust.despite_home |= home.is_some();
+        (!ignored.is_empty() || home.is_some()).then_some(TrustOffer { ignored, home, trust })
+    }
+
+    /// Trusts all that is in the workspace now.
+    pub fn trust(&self, workspace: &Path) -> Result<TrustReport> {
+        self.require_user("trust")?;
+        let mut trust = Trust::of(&self.home, workspace);
+        let workspace = trust.workspace.clone();
+        let mut warnings = Warnings::default();
+        // A file may be unusable for the very reason that it is not trusted yet.
+        let _ = self.config_quietly(&workspace, &mut warnings);
+        let unreadable = |error| {
+            Error::Failed(format!("{} cannot be read: {error}", workspace.join("config.json").display()))
+        };
+        let has_config = trust.include_config().map_err(unreadable)?;
+        let home = self.home_within(&workspace);
+        trust.despite_home = home.is_some();
+        match has_config || home.is_some() {
+            true => self.store_trust(&trust)?,
+            false => self.revoke_trust(&workspace)?,
+        }
+        let in_force = has_config.then(|| Trust::ignored_settings(&warnings).map(str::to_owned).collect());
+        Ok(TrustReport { workspace, in_force, home })
+    }
+
+    /// Lets agents work in a workspace although it holds a home folder.
+    pub fn confirm_workspace(&self, workspace: &Path) -> Result<()> {
+        self.store_trust(&Trust { despite_home: true, ..Trust::of(&self.home, workspace) })
+    }
+
+    pub fn store_trust(&self, trust: &Trust) -> Result<()> {
+        self.require_user("trust")?;
+        let file = trust.file(&self.home);
+        let text = serde_json::to_vec_pretty(trust).map_err(io::Error::from)?;
+        let written = Home::create_private(self.home.path()).and_then(|()| write_privately(&file, &text));
+        written.map_err(|error| Error::Failed(format!("{} cannot be written: {error}", file.display())))
+    }
+
+    pub fn revoke_trust(&self, workspace: &Path) -> Result<()> {
+        self.require_user("trust")?;
+        match fs::remove_file(Trust::of(&self.home, workspace).file(&self.home)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => Ok(removed?),
+        }
+    }
+
+    /// Refuses a workspace that holds a home folder, unless the user has confirmed it.
+    pub fn require_confirmed(&self, config: &TurnConfig, workspace: &Path) -> Result<()> {
+        match self.unconfirmed_home(config, workspace) {
+            Some(home) => Err(Error::UnconfirmedWorkspace { workspace: workspace.to_owned(), home }),
+            None => Ok(()),
+        }
+    }
+
+    /// Landlock cannot close a part of a folder that is open, so such a workspace would leave nothing protected.
+    fn unconfirmed_home(&self, config: &TurnConfig, workspace: &Path) -> Option<&'static str> {
+        let is_open = config.sandbox.mode != SandboxMode::Off
+            && config.roots.write.iter().any(|root| root == workspace);
+        self.home_within(workspace).filter(|_| is_open && !Trust::of(&self.home, workspace).despite_home)
+    }
+
+    fn home_within(&self, workspace: &Path) -> Option<&'static str> {
+        let lies_inside = |home: &Path| home.canonicalize().as_deref().unwrap_or(home).starts_with(workspace);
+        if self.env.user_home().is_some_and(|home| lies_inside(&home)) {
+            Some("your home folder with its credentials")
+        } else {
+            lies_inside(self.home.path()).then_some("hakase's home with its keys")
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Starts a turn, or resumes one: takes the session's lock, loads the settings, checks them, chooses the sandbox, and
+//! stores the prompt or the resume. An interactive session and the scheduler hold the lock already, and join in at
+//! `store_prompt` and `prepare_resume`.
+
+use std::path::{Path, PathBuf};
+
+use super::settings::real_folder;
+use super::{Error, HeadlessUi, Result, Service, SessionInfo, UserInput, off_thread};
+use crate::actors::{self, RunSpec};
+use crate::config::Config;
+use crate::journal::{Guard, Journal, Ownership, Prompt};
+use crate::messages::{AgentId, Entry, Limits, Outcome, Role, Seq, SessionId, Status, TurnConfig};
+use crate::sandbox::{JobFolder, KeeperPool, SandboxBackend};
+
+#[derive(Clone, Debug)]
+pub struct StartTurn {
+    /// The session to continue, or to create under this name.
+    pub session: SessionId,
+    /// The folder that a new session works in. One that exists keeps its own.
+    pub workspace: PathBuf,
+    pub input: UserInput,
+    /// These replace the limits in the settings.
+    pub limits: Limits,
+}
+
+/// A turn whose prompt or resume is stored, and whose session this process holds.
+pub struct Turn {
+    service: Service,
+    pub(super) ownership: Ownership,
+    pub(super) spec: RunSpec,
+    /// The last entry from before this run, which a front end need not show.
+    shown: Seq,
+}
+
+pub enum Resumed {
+    Ready(Box<Turn>),
+    /// Nothing is to be run: the work is complete, or the session is paused again at once.
+    Ended(Outcome),
+}
+
+/// Who will run a turn.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Placement {
+    Here,
+    Daemon,
+}
+
+impl Turn {
+    pub fn config(&self) -> &Config {
+        &self.spec.config
+    }
+
+    /// Runs the turn to its end, and then lets go of the session.
+    pub async fn run(self, ui: HeadlessUi) -> Result<Outcome> {
+        let Self { service, ownership, spec, shown } = self;
+        Ok(actors::run_headless(&service.runtime, &service.journal()?, ownership, spec, shown, ui).await?)
+    }
+}
+
+impl Service {
+    /// Stores a prompt. Nothing runs until [`Turn::run`] is called.
+    pub async fn start_turn(&self, request: StartTurn) -> Result<Turn> {
+        self.start_turn_at(request, Placement::Here).await
+    }
+
+    /// Carries an unfinished session on. `limits` replace those of its turn.
+    pub async fn resume(&self, id: &SessionId, limits: Limits) -> Result<Resumed> {
+        let ownership = self.own(id).await?;
+        if let Some(outcome) = self.completed_outcome(id).await? {
+            return Ok(Resumed::Ended(outcome));
+        }
+        let spec = self.prepare_resume(id, |_| limits).await?;
+        let shown = self.journal()?.last_seq(id)?;
+        Ok(match self.store_resume(id)? {
+            Some(pause) => Resumed::Ended(pause),
+            None => Resumed::Ready(Box::new(Turn { service: self.clone(), ownership, spec, shown })),
+        })
+    }
+
+    pub(super) async fn start_turn_at(&self, request: StartTurn, placement: Placement) -> Result<Turn> {
+        let StartTurn { session: id, workspace, input, limits } = request;
+        if input.text.trim().is_empty() && input.skills.is_empty() {
+            return Err(Error::Invalid("the prompt is empty".to_owned()));
+        }
+        let journal = self.journal()?;
+        let ownership = self.own(&id).await?;
+        let workspace = match journal.find_session(&id)? {
+            Some(earlier) => {
+                check_workspace(&earlier)?;
+                if real_folder(&workspace).ok().as_ref() != Some(&earlier.workspace) {
+                    self.note(&format!("session {id} works in {}", earlier.workspace.display()));
+                }
+                earlier.workspace
+            }
+            None => real_folder(&workspace)?,
+        };
+        let mut config = self.config_for_turn(&workspace)?;
+        // The caller tries again after this refusal, and an attached pipe can be read only once.
+        self.require_confirmed(&config.turn_config, &workspace)?;
+        config.turn_config.limits = hide_secrets_in(limits, &config)?.or(config.turn_config.limits);
+        if placement == Placement::Daemon {
+            config.turn_config.limits = unattended_budget(&config, &config.turn_config.limits, 0)
+                .or(config.turn_config.limits.clone());
+        }
+        if config.turn_config.limits.verify.is_none() && has_unmet_verify(&journal, &id)? {
+            self.note(
+                "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
+            );
+        }
+        let prompt = self.read_prompt(&workspace, &config, &input)?;
+        let shown = journal.last_seq(&id)?;
+        let spec = self.store_prompt(&id, &workspace, config, prompt).await?;
+        Ok(Turn { service: self.clone(), ownership, spec, shown })
+    }
+
+    /// Takes the session's lock. A wait for it, which a listing can cause, holds up no other session.
+    pub(super) async fn own(&self, id: &SessionId) -> Result<Ownership> {
+        let journal = self.journal()?;
+        if let Some(ownership) = journal.try_own(id)? {
+            return Ok(ownership);
+        }
+        let id = id.clone();
+        off_thread(move || Ok(journal.own(&id)?)).await
+    }
+
+    pub(super) fn read_prompt(&self, workspace: &Path, config: &Config, input: &UserInput) -> Result<Prompt> {
+        let mut prompt = self.read_input(workspace, input, &config.secrets)?;
+        self.add_skills(config, input, &mut prompt)?;
+        Ok(prompt)
+    }
+
+    /// Makes the checks that need the final settings, and then opens a turn with this prompt.
+    pub(super) async fn store_prompt(
+        &self,
+        id: &SessionId,
+        workspace: &Path,
+        mut config: Config,
+        prompt: Prompt,
+    ) -> Result<RunSpec> {
+        config.secrets.hide_in(&mut config.turn_config.instruction);
+        config.check_prices()?;
+        check_images_can_be_seen(&config, &prompt)?;
+        let backend = self.choose_sandbox(&config, workspace).await?;
+        let journal = self.journal()?;
+        journal.open_turn(id, workspace, &config.turn_config, prompt)?;
+        Ok(RunSpec { env: self.env.clone(), config, backend, info: journal.session(id)?, is_resume: false })
+    }
+
+    /// Returns the outcome of a session that has nothing left to do.
+    pub(super) async fn completed_outcome(&self, id: &SessionId) -> Result<Option<Outcome>> {
+        let journal = self.journal()?;
+        journal.session(id)?;
+        let outcome @ Outcome::Completed { .. } = journal.outcome(id)? else { return Ok(None) };
+        // A crash may have come between the answer and the end of the jobs.
+        JobFolder::stop_all(&self.home, id).await;
+        Ok(Some(outcome))
+    }
+
+    /// Settles the settings with which a session goes on. `new_limits` gives the limits that replace those of its turn.
+    pub(super) async fn prepare_resume(
+        &self,
+        id: &SessionId,
+        new_limits: impl FnOnce(&Config) -> Limits,
+    ) -> Result<RunSpec> {
+        let journal = self.journal()?;
+        let info = journal.session(id)?;
+        check_workspace(&info)?;
+        let mut config = self.config_for_turn(&info.workspace)?;
+        let limits = hide_secrets_in(new_limits(&config), &config)?;
+        if let (_, Some(stored)) = journal.last_turn(id)? {
+            config.turn_config = tightened(stored, config.turn_config);
+        }
+        let earlier = limits_of_turn(&journal, id)?.unwrap_or(config.turn_config.limits);
+        config.turn_config.limits = limits.or(earlier.clone());
+        config.check_prices()?;
+        let backend = self.choose_sandbox(&config, &info.workspace).await?;
+
+        let orchestrator = AgentId::orchestrator();
+        if config.turn_config.limits != earlier {
+            journal.append(
+                id,
+                Guard::None,
+                &[(orchestrator.clone(), Entry::Limited(config.turn_config.limits.clone()))],
+            )?;
+        }
+        let model = &config.models.of(Role::Orchestrator).name;
+        let last_reply = journal.latest(id, Some(&orchestrator), &["replied"])?.map(|record| record.entry);
+        if let Some(Entry::Replied { reply, .. }) = last_reply
+            && reply.model != *model
+        {
+            self.note(&format!(
+                "the last reply came from {}, and this goes on with {model}; --model chooses",
+                reply.model
+            ));
+        }
+        Ok(RunSpec { env: self.env.clone(), config, backend, info, is_resume: true })
+    }
+
+    /// Stores that the session is resumed. Returns a pause instead if its resumes keep dying, or if that write fails.
+    pub(super) fn store_resume(&self, id: &SessionId) -> Result<Option<Outcome>> {
+        Ok(actors::begin_resume(&self.journal()?, id).unwrap_or_else(|error| Some(error.pause())))
+    }
+
+    /// Returns what will confine the commands. This comes last, when the settings are final.
+    pub(super) async fn choose_sandbox(&self, config: &Config, workspace: &Path) -> Result<SandboxBackend> {
+        self.require_confirmed(&config.turn_config, workspace)?;
+        let keeper_pool = KeeperPool::new(&self.env, &config.secrets);
+        let chosen = SandboxBackend::choose(&config.turn_config, workspace, &self.env, &keeper_pool).await;
+        let (backend, warning) = chosen.map_err(Error::Invalid)?;
+        if let Some(warning) = warning {
+            self.warn(&warning);
+        }
+        Ok(backend)
+    }
+}
+
+/// Returns the limit on tokens for an unattended run that has neither such a limit nor one in dollars.
+/// `spent` is what counts against it already.
+pub(super) fn unattended_budget(config: &Config, limits: &Limits, spent: u64) -> Limits {
+    let tokens = (limits.tokens.is_none() && limits.usd.is_none()).then(|| spent + config.unattended_tokens);
+    Limits { tokens, is_default: true, ..Limits::default() }
+}
+
+pub(super) fn limits_of_turn(journal: &Journal, id: &SessionId) -> Result<Option<Limits>> {
+    let latest = journal.latest(id, Some(&AgentId::orchestrator()), &["opened", "limited"])?;
+    Ok(latest.and_then(|record| match record.entry {
+        Entry::Opened(TurnConfig { limits, .. }) | Entry::Limited(limits) => Some(limits),
+        _ => None,
+    }))
+}
+
+/// Returns limits that can be stored. An empty command to verify, as from an unset variable, would always pass.
+pub(super) fn hide_secrets_in(mut limits: Limits, config: &Config) -> Result<Limits> {
+    if let Some(command) = &mut limits.verify {
+        if command.trim().is_empty() {
+            return Err(Error::Invalid("the command to verify is empty".to_owned()));
+        }
+        config.secrets.hide_in(command);
+    }
+    Ok(limits)
+}
+
+pub(super) fn check_images_can_be_seen(config: &Config, prompt: &Prompt) -> Result<()> {
+    let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
+    if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {
+        return Err(Error::Invalid(
+            "an image is attached, and \"model_vision\" says that the model cannot see images; set \"vision_model\" to one that can"
+                .to_owned(),
+        ));
+    }
+    Ok(())
+}
+
+fn check_workspace(SessionInfo { id, workspace, .. }: &SessionInfo) -> Result<()> {
+    if workspace.is_dir() {
+        return Ok(());
+    }
+    Err(Error::Failed(format!(
+        "the session's workspace {} is gone. Put it back or, if it was renamed, run `hakase sessions move {id} .` in the new \
+         folder",
+        workspace.display()
+    )))
+}
+
+fn has_unmet_verify(journal: &Journal, id: &SessionId) -> Result<bool> {
+    let has_verify = limits_of_turn(journal, id)?.is_some_and(|limits| limits.verify.is_some());
+    Ok(has_verify && journal.session(id)?.status != Status::Completed)
+}
+
+/// A turn keeps the settings that it began with. Only what the user has closed since is closed to it too.
+fn tightened(mut stored: TurnConfig, current: TurnConfig) -> TurnConfig {
+    stored.roots.deny.extend(current.roots.deny);
+    stored.sandbox.allow_network &= current.sandbox.allow_network;
+    stored.sandbox.allow_pip_install &= current.sandbox.allow_pip_install;
+    stored.rules.tighten(current.rules);
+    // Otherwise a turn whose mode can no longer start could never go on.
+    stored.sandbox.allow_fallback |= current.sandbox.allow_fallback;
+    stored
+}

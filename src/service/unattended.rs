@@ -1,0 +1,178 @@
+//! Hands a session to the daemon, and prepares the sessions that a scheduler runs with nobody there.
+
+use std::path::Path;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
+
+use super::remote::RETRY_INTERVAL;
+use super::turns::{Placement, limits_of_turn, unattended_budget};
+use super::{Error, Result, Service, StartTurn, UserInput};
+use crate::actors::{LaunchFailure, RunSpec, SessionLauncher};
+use crate::config::{Config, Delivery};
+use crate::control::wakeup;
+use crate::journal::{Guard, Journal, Ownership, Selection};
+use crate::messages::{
+    AgentId, ConfigOverrides, Entry, Limits, ManagedSession, MessageKind, Outcome, SessionId, StopCause,
+    Timestamp, Toolset, TurnConfig,
+};
+use crate::schedule::digest;
+use crate::schedule::lifecycle::{self, NextAction, RunEnd};
+
+/// How long a hand-over waits for the daemon to start the run, so that an `attach` or a `stop` finds it running.
+const PICK_UP_TIMEOUT: Duration = Duration::from_secs(5);
+/// A run that hangs keeps its job's later runs from starting, so none goes without a time limit.
+const JOB_TIME_LIMIT: Duration = Duration::from_secs(6 * 3_600);
+
+/// A session that the daemon has taken over.
+pub struct Detached {
+    pub session: SessionId,
+    pub budget_tokens: Option<u64>,
+}
+
+impl Service {
+    /// Stores a prompt, and has the daemon run the turn. A daemon is started if none is running.
+    pub async fn start_detached(&self, request: StartTurn) -> Result<Detached> {
+        self.require_user("run --detach")?;
+        let turn = self.start_turn_at(request, Placement::Daemon).await?;
+        self.hand_over(turn.ownership).await
+    }
+
+    /// Has the daemon carry a session on, and wake it for its messages and reminders.
+    pub async fn resume_detached(&self, id: &SessionId, limits: Limits) -> Result<Detached> {
+        self.require_user("resume --detach")?;
+        let ownership = self.own(id).await?;
+        if self.completed_outcome(id).await?.is_none() {
+            self.prepare_resume(id, |_| limits).await?;
+            // The daemon resumes whatever a shutdown has cut off.
+            let end = Entry::Ended(Outcome::Interrupted { cause: StopCause::Shutdown });
+            self.journal()?.append(id, Guard::None, &[(AgentId::orchestrator(), end)])?;
+        }
+        self.hand_over(ownership).await
+    }
+
+    async fn hand_over(&self, ownership: Ownership) -> Result<Detached> {
+        let session = ownership.id().clone();
+        self.detach(&session, async { drop(ownership) }).await?;
+        let budget_tokens = limits_of_turn(&self.journal()?, &session)?.and_then(|limits| limits.tokens);
+        Ok(Detached { session, budget_tokens })
+    }
+
+    /// Puts a session in the daemon's care. `release` must end this process's hold on it.
+    pub(super) async fn detach(&self, session: &SessionId, release: impl Future<Output = ()>) -> Result<()> {
+        let journal = self.journal()?;
+        let end = RunEnd::of(&journal, session)?;
+        journal.change_schedule(|schedule| {
+            let now = Timestamp::now();
+            lifecycle::detach(schedule, session, Some(&self.overrides()), now)?;
+            match schedule.managed_session(session)? {
+                // The user has seen that end, so it is not reported to them.
+                Some(managed) if !end.was_cut_off() => {
+                    schedule.put_managed_session(&ManagedSession { concluded: end.seq, ..managed }, Some(now))
+                }
+                _ => Ok(()),
+            }
+        })?;
+        release.await;
+        self.warn_of_daemons_variables();
+        self.start_daemon().await?;
+        wakeup::wake_schedulers(&self.home);
+        let deadline = Instant::now() + PICK_UP_TIMEOUT;
+        while end.was_cut_off() && journal.last_seq(session)? == end.seen && Instant::now() < deadline {
+            sleep(RETRY_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    /// Opens the one turn of a job's run.
+    async fn open_job_run(&self, session: &SessionId) -> Result<RunSpec> {
+        let journal = self.journal()?;
+        let found = journal.read_schedule(|schedule| match schedule.run_of_session(session)? {
+            Some(run) => Ok(schedule.job(&run.job)?.zip(Some(run))),
+            None => Ok(None),
+        })?;
+        let (job, run) = found.ok_or_else(|| Error::NotFound("the job has been removed".to_owned()))?;
+        let mut config = self.config_for_turn(&job.workspace)?;
+        let limits = job.limits.clone().or(config.turn_config.limits.clone());
+        config.turn_config.limits = unattended_budget(&config, &limits, 0).or(limits);
+        config.turn_config.limits.timeout_ms.get_or_insert(JOB_TIME_LIMIT.as_millis() as u64);
+        for toolset in config.turn_config.toolsets.iter_mut().filter(|toolset| **toolset == Toolset::Schedule)
+        {
+            *toolset = Toolset::Notify;
+        }
+        let mut prompt =
+            self.read_prompt(&job.workspace, &config, &UserInput::with_skills(&job.prompt, &job.skills))?;
+        let max_chars = TurnConfig::result_chars(config.turn_config.context_tokens);
+        prompt.notice =
+            Some(journal.read_schedule(|schedule| {
+                digest::briefing(schedule, &job, &run, Timestamp::now(), max_chars)
+            })?);
+        self.store_prompt(session, &job.workspace, config, prompt).await
+    }
+
+    /// Resumes a managed session, or opens its next turn for a message or a reminder.
+    async fn continue_unattended(&self, session: &SessionId, action: NextAction) -> Result<RunSpec> {
+        let journal = self.journal()?;
+        let limits = limits_of_turn(&journal, session)?.unwrap_or_default();
+        // An agent must not renew the user's budget by reminding itself.
+        let has_budget = limits.usd.is_some() || (limits.tokens.is_some() && !limits.is_default);
+        let is_next_turn =
+            action == NextAction::NextTurn && (!has_budget || has_message_from_user(&journal, session)?);
+        let spent = if is_next_turn { 0 } else { journal.spent_in_turn(session)?.tokens() };
+        let budget = |config: &Config| unattended_budget(config, &limits, spent);
+        let mut spec = self.prepare_resume(session, budget).await?;
+        if is_next_turn {
+            // The command to verify was for the work that is complete.
+            spec.config.turn_config.limits.verify = None;
+            spec.is_resume = false;
+            journal.open_next_turn(session, &spec.config.turn_config)?;
+        } else if let Some(pause) = self.store_resume(session)? {
+            return Err(Error::Failed(pause.reason().unwrap_or_default().to_owned()));
+        }
+        Ok(spec)
+    }
+}
+
+impl SessionLauncher for Service {
+    fn launch(
+        &self,
+        managed: ManagedSession,
+        action: NextAction,
+    ) -> BoxFuture<'static, std::result::Result<RunSpec, LaunchFailure>> {
+        let service = self.with_overrides(&managed.setup);
+        let launch = async move {
+            let spec = match action {
+                NextAction::Start => service.open_job_run(&managed.session).await,
+                _ => service.continue_unattended(&managed.session, action).await,
+            };
+            spec.map_err(|error| LaunchFailure {
+                reason: error.to_string(),
+                is_in_settings: matches!(error, Error::Config(_)),
+            })
+        };
+        launch.boxed()
+    }
+
+    /// Falls back on the home's settings, since a `--config` that has gone must not silence the alert that says so.
+    fn delivery(
+        &self,
+        workspace: &Path,
+        overrides: &ConfigOverrides,
+    ) -> std::result::Result<Delivery, String> {
+        let settings = self.with_overrides(overrides).delivery_config(workspace);
+        settings.or_else(|_| self.delivery_config(self.home.path())).map_err(|error| error.to_string())
+    }
+
+    fn say(&self, text: &str) {
+        self.note(text);
+    }
+}
+
+fn has_message_from_user(journal: &Journal, session: &SessionId) -> Result<bool> {
+    let waiting = journal.read(session, Selection::Kinds(&["message"], RunEnd::of(journal, session)?.seq))?;
+    Ok(waiting
+        .iter()
+        .any(|record| matches!(record.entry, Entry::Message { kind: MessageKind::Interjection, .. })))
+}
