@@ -59,7 +59,8 @@ def resume(rig: Rig, number: int) -> str:
         yield calls(("system_exec", {"command": f"echo {step}"}))
 
     rig.script = script
-    rig.start("run", "go", "--session", "long").wait()
+    # The default cap would pause it long before its last step.
+    rig.start("run", "go", "--session", "long", "--budget-tokens", "100000M").wait()
     rig.script, times = answer, []
     for copy in range(ROUNDS):
         rig.run("sessions", "fork", "long", f"copy{copy}")

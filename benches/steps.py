@@ -59,8 +59,5 @@ def one_run(binary: Path, line: str) -> tuple[float, float, float, float]:
 def measure(binary: Path) -> None:
     launch(binary)
     names = ["ms a step", "x a bare spawn", f"step {STEPS} over step 1", "peak MiB"]
-    # Only the second needs bash.
-    for line in ("echo {}", 'echo "{}"'):
-        print(line.format("N"))
-        for name, values in zip(names, zip(*(one_run(binary, line) for _ in range(RUNS)), strict=True), strict=True):
-            print(f"  {name}: {median(values):.2f} (from {min(values):.2f} to {max(values):.2f} in {RUNS} runs)")
+    for name, values in zip(names, zip(*(one_run(binary, "echo {}") for _ in range(RUNS)), strict=True), strict=True):
+        print(f"{name}: {median(values):.2f} (from {min(values):.2f} to {max(values):.2f} in {RUNS} runs)")
