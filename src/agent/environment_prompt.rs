@@ -12,8 +12,7 @@ const MAX_DESCRIPTION_CHARS: usize = 240;
 /// Describes the working folder and, to an agent that can run commands, the sandbox.
 pub fn describe_workspace(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
     let folder = sandbox.paths.workspace().display();
-    let system = std::env::consts::OS;
-    let location = format!("You are in the folder {folder}, on {system}. Give paths relative to it.");
+    let location = format!("You are in the folder {folder}. Give paths relative to it.");
     if !toolsets.contains(&Toolset::Exec) && !toolsets.contains(&Toolset::Python) {
         return location;
     }

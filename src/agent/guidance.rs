@@ -1,8 +1,9 @@
-//! Renders an agent's *guidance*, which is its rule files and the list of skills.
+//! Renders an agent's *guidance*, which is its rule files, the list of skills and its [`Situation`].
 //!
 //! Guidance first goes at the end of the system prompt. Later changes reach the agent as a message, so that
 //! the system prompt stays the same and the provider's cache stays valid.
 
+use super::Situation;
 use crate::messages::text::{clip, count};
 use crate::messages::{Digest, GuidanceSnapshot, GuidanceVersions, PromptPrefix};
 use crate::rules::{self, Rule, RuleError};
@@ -10,6 +11,7 @@ use crate::skills::Skill;
 
 /// The source name under which the list of skills is tracked.
 const SKILLS: &str = "skills";
+const SITUATION: &str = "environment";
 const MAX_SKILL_CHARS: usize = 8_000;
 /// Descriptions are cut to each of these lengths in turn, before any skill is left out.
 const DESCRIPTION_CHARS: [usize; 3] = [1100, 400, 160];
@@ -18,6 +20,7 @@ const DESCRIPTION_CHARS: [usize; 3] = [1100, 400, 160];
 pub struct Guidance {
     /// The name of each source, with its text.
     sections: Vec<(String, String)>,
+    situation_version: Digest,
     /// The remote sources that could not be read. What the agent was last told about them still applies.
     unreachable: Vec<String>,
     /// The sources that are too long to be given whole.
@@ -26,7 +29,13 @@ pub struct Guidance {
 
 impl Guidance {
     /// Renders the guidance. Together, the rules get no more than about a quarter of the context window.
-    pub fn new(rules: &[Rule], max_chars: usize, skills: &str, window: Option<u64>) -> Self {
+    pub fn new(
+        rules: &[Rule],
+        max_chars: usize,
+        skills: &str,
+        situation: Situation,
+        window: Option<u64>,
+    ) -> Self {
         let room = rules::max_total_chars(window);
         let lengths = rules.iter().map(|rule| rule.text.chars().count().min(max_chars)).collect();
         let limit = max_chars.min(fair_share(lengths, room));
@@ -37,7 +46,13 @@ impl Guidance {
         };
         let is_cut = |rule: &&Rule| rule.error.is_none() && rule.text.trim().chars().count() > limit;
         Self {
-            sections: skills.into_iter().chain(rendered).collect(),
+            // The situation comes last, since it differs the most between sessions.
+            sections: skills
+                .into_iter()
+                .chain(rendered)
+                .chain([(SITUATION.to_owned(), situation.text)])
+                .collect(),
+            situation_version: situation.version,
             truncated: rules.iter().filter(is_cut).map(|rule| rule.source.clone()).collect(),
             unreachable: rules.iter().filter(is_unreachable).map(|rule| rule.source.clone()).collect(),
         }
@@ -82,7 +97,11 @@ impl Guidance {
     }
 
     fn versions(&self) -> GuidanceVersions {
-        self.sections.iter().map(|(source, text)| (source.clone(), Digest::of(text.as_bytes()))).collect()
+        let digests =
+            self.sections.iter().map(|(source, text)| (source.clone(), Digest::of(text.as_bytes())));
+        let mut versions: GuidanceVersions = digests.collect();
+        versions.insert(SITUATION.to_owned(), self.situation_version.clone());
+        versions
     }
 }
 
@@ -132,6 +151,7 @@ fn compose<'a>(sections: impl Iterator<Item = &'a (String, String)>, heading: &s
     let mut joined = String::new();
     for (source, text) in sections {
         if source != SKILLS
+            && source != SITUATION
             && let Some(heading) = heading.take()
         {
             joined.extend(["\n\n", heading]);

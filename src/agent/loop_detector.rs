@@ -56,6 +56,8 @@ impl LoopDetector {
 pub(super) fn fingerprint(tool: &str, arguments: &str, result: &str) -> u64 {
     // A report opens with the name of its sub-agent, which is new each time.
     let result = result.split_once(':').filter(|_| tool == "delegate_task").map_or(result, |(_, rest)| rest);
+    // A slow command takes a different time in each run.
+    let result: Vec<&str> = result.lines().filter(|line| !line.starts_with("[took ")).collect();
     // The order of the arguments and the spaces between them do not make a call different.
     let arguments = arguments.trim_matches(['{', '}']).split([',', ':']).map(|part| hash(part.trim()));
     hash((tool, arguments.fold(0, u64::wrapping_add), result))

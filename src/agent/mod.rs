@@ -19,6 +19,7 @@ mod loop_detector;
 mod question;
 mod report;
 mod review;
+mod situation;
 mod step;
 mod system_prompt;
 mod transcript;
@@ -31,7 +32,8 @@ pub use delegations::{Delegation, Delegations, DispatchAction, first_message, in
 pub use guidance::{Guidance, keep_guidance, list_skills};
 pub use question::Question;
 pub use report::SubAgentReport;
-pub use review::{ChangedCheckFile, DraftAnswer, ReviewOutcome, file_kinds, imports, review};
+pub use review::{ChangedCheckFile, DraftAnswer, ReviewOutcome, SummaryBuilder, file_kinds, imports, review};
+pub use situation::{Situation, time_warning};
 pub use step::{Step, next_step};
 pub use system_prompt::{build_prefix, image_description_request};
 pub use transcript::{RequestSnapshot, Transcript};

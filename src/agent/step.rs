@@ -58,7 +58,7 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
             NUDGE_AFTER => notify(NUDGE),
             steps @ STOP_AFTER.. => fail(&format!(
                 "the model is in a loop: for {steps} steps it has only repeated calls, such as {}, with the same results",
-                call.name
+                tools::unwrapped(call).name
             )),
             _ => Step::CallModel,
         };
@@ -85,7 +85,7 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
 fn finish_calls(transcript: &Transcript) -> Step<'_> {
     let finished = |call: &ToolCall, result| Entry::CallFinished {
         call: call.id.clone(),
-        tool: call.name.clone(),
+        tool: tools::unwrapped(call).name.clone(),
         result,
     };
 
@@ -97,6 +97,15 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
         if !skipped.is_empty() {
             return Step::Record(skipped);
         }
+    }
+    let blocked = behind_failed_edit(transcript);
+    if !blocked.is_empty() {
+        let result = || {
+            ToolResult::failure(
+                "Not run, since an edit before it in this reply failed. Send it again with the mended edit.",
+            )
+        };
+        return Step::Record(blocked.into_iter().map(|call| finished(call, result())).collect());
     }
     let runnable = runnable(transcript);
     if !runnable.is_empty() {
@@ -122,6 +131,20 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
     Step::AwaitSubAgents(transcript.unfinished_calls().count())
 }
 
+/// Returns the open calls that could change something and that follow a failed edit. They were written on the
+/// assumption that it had worked, as a commit or a test run is.
+fn behind_failed_edit(transcript: &Transcript) -> Vec<&ToolCall> {
+    if !transcript.has_failed_edit {
+        return Vec::new();
+    }
+    let open = transcript.unfinished_calls().filter(|(_, state)| **state == CallState::Open);
+    open.map(|(call, _)| call).filter(|call| concurrency_of(call) != Concurrency::Read).collect()
+}
+
+fn concurrency_of(call: &ToolCall) -> Concurrency {
+    tools::concurrency_of(&tools::unwrapped(call).name)
+}
+
 /// Returns the calls that may run now. Reads and delegations run together up to the next exclusive call,
 /// which runs alone.
 fn runnable(transcript: &Transcript) -> Vec<&ToolCall> {
@@ -130,7 +153,7 @@ fn runnable(transcript: &Transcript) -> Vec<&ToolCall> {
     for (call, state) in
         transcript.unfinished_calls().filter(|(_, state)| !matches!(state, CallState::Delegated(_)))
     {
-        let concurrency = tools::concurrency_of(&call.name);
+        let concurrency = concurrency_of(call);
         if matches!(state, CallState::Open | CallState::Acting)
             && !(concurrency == Concurrency::Exclusive && is_reading)
         {

@@ -8,6 +8,7 @@ use crate::tools::{self, ToolServices};
 pub fn build_prefix(
     role: Role,
     config: &TurnConfig,
+    model: &str,
     window: Option<u64>,
     services: &ToolServices,
 ) -> PromptPrefix {
@@ -29,25 +30,28 @@ pub fn build_prefix(
         _ => (!is_small).then_some(Toolset::Skills),
     };
     let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs).chain(skills));
+    let has = |toolset: Toolset| toolsets.contains(&toolset);
+    let only_if = |is_wanted: bool, text: &'static str| if is_wanted { text } else { "" };
     let conduct =
         if is_small { include_str!("prompts/conduct_short.md") } else { include_str!("prompts/conduct.md") };
+    let coding = only_if(has(Toolset::Exec) && !is_small, include_str!("prompts/coding.md"));
     let teamwork = match role {
-        Role::Orchestrator if toolsets.contains(&Toolset::Delegate) => include_str!("prompts/delegating.md"),
-        Role::Orchestrator => "",
+        Role::Orchestrator => only_if(has(Toolset::Delegate), include_str!("prompts/delegating.md")),
         _ => include_str!("prompts/sub_agent.md"),
     };
-    let planning = if toolsets.contains(&Toolset::Tasks) { include_str!("prompts/planning.md") } else { "" };
-    let python = if toolsets.contains(&Toolset::Python) { include_str!("prompts/python.md") } else { "" };
+    let planning = only_if(has(Toolset::Tasks), include_str!("prompts/planning.md"));
+    let python = only_if(role == Role::CodeInterpreter, include_str!("prompts/python.md"));
+    let web = only_if(role == Role::Orchestrator && has(Toolset::Web), include_str!("prompts/web.md"));
     let workspace = environment_prompt::describe_workspace(&services.sandbox, toolsets);
     let skills = environment_prompt::saved_skills(services, toolsets);
     let instruction = match config.instruction.trim() {
         "" => String::new(),
         text => format!("### USER CONFIG INSTRUCTION:\n{text}"),
     };
-    let parts =
-        [prompt, teamwork, planning, python, conduct, &workspace, &skills, &instruction].map(str::trim);
+    let parts = [prompt, conduct, coding, web, python, teamwork, planning, &workspace, &skills, &instruction]
+        .map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-    PromptPrefix { system: parts.join("\n\n"), tools: tools::specs(toolsets), ..PromptPrefix::default() }
+    PromptPrefix { system: parts.join("\n\n"), ..tools::offer(toolsets, model) }
 }
 
 /// Returns the system prompt and the request with which `vision_model` is asked to describe an image.

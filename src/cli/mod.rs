@@ -7,6 +7,7 @@ mod context;
 mod cron;
 mod daemon;
 mod debug_log;
+mod diff;
 mod doctor;
 mod help;
 mod import;
@@ -20,6 +21,7 @@ mod permissions;
 mod piped;
 mod prompt;
 mod prune;
+mod ps;
 mod restart;
 mod resume;
 mod rules;
@@ -78,7 +80,7 @@ enum Command {
     Resume(resume::Resume),
     /// Steer a session or one of its sub-agents
     Send(send::Send),
-    /// Stop a session, leaving it resumable, or cancel one of its sub-agents
+    /// Stop a session and its jobs, leaving it resumable, or one sub-agent or job
     Stop(stop::Stop),
     /// Let a call that waits for approval run
     Approve(approve::Approve),
@@ -86,6 +88,10 @@ enum Command {
     Deny(approve::Deny),
     /// List or revoke what `approve --always` has granted for this project
     Permissions(permissions::Permissions),
+    /// List the background jobs that are running, of all sessions
+    Ps(ps::Ps),
+    /// Show what a session has changed, as a unified diff
+    Diff(diff::Diff),
     /// Preview and revert the file changes of a session, one turn at a time
     Undo(undo::Undo),
     /// Open the TUI on a session that another process runs, or follow it line by line
@@ -183,6 +189,8 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Approve(approve) => approve.execute(&context).await,
             Command::Deny(deny) => deny.execute(&context).await,
             Command::Permissions(permissions) => permissions.execute(&context),
+            Command::Ps(ps) => ps.execute(&context).await,
+            Command::Diff(diff) => diff.execute(&context).await,
             Command::Undo(undo) => undo.execute(&context).await,
             Command::Attach(attach) => attach.execute(&context).await,
             Command::Tree(tree) => tree.execute(&context).await,

@@ -16,6 +16,9 @@ pub struct Run {
     /// Continue this session, or create it under this name
     #[arg(long, value_name = "ID")]
     session: Option<SessionId>,
+    /// Continue this folder's latest session
+    #[arg(long = "continue", short, conflicts_with = "session")]
+    continues: bool,
     /// Send a text file or an image with the prompt; `-` attaches standard input
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
@@ -37,9 +40,15 @@ pub struct Run {
 
 impl Run {
     pub async fn execute(mut self, context: &Context) -> Result {
-        let id = self.session.take().unwrap_or_else(SessionId::random);
+        let mut id = self.session.take().unwrap_or_else(SessionId::random);
         let json = self.json;
-        self.run(context, &id).await.inspect_err(|error| launch::report_failure(json, &id, error))
+        let run = async {
+            if self.continues {
+                id = context.latest_session_in(&context.current_folder()?)?.id;
+            }
+            self.run(context, &id).await
+        };
+        run.await.inspect_err(|error| launch::report_failure(json, &id, error))
     }
 
     async fn run(self, context: &Context, id: &SessionId) -> Result {

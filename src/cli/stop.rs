@@ -1,4 +1,4 @@
-//! `hakase stop`: stops a session, or cancels one of its sub-agents.
+//! `hakase stop`: stops a session, or one of its sub-agents or jobs.
 
 use std::process::ExitCode;
 
@@ -13,13 +13,20 @@ pub struct Stop {
     /// Cancel only this sub-agent, by its id in `hakase tree`
     #[arg(long, value_name = "AGENT")]
     agent: Option<String>,
+    /// End only this background job, by its number in `hakase ps`
+    #[arg(long, value_name = "N", conflicts_with = "agent")]
+    job: Option<u32>,
 }
 
 impl Stop {
     pub async fn execute(self, context: &Context) -> Result {
         let id = &self.id;
         let agent = context.find_agent(id, self.agent.as_deref())?;
-        if !agent.is_orchestrator() {
+        if let Some(job) = self.job {
+            context.stop_job(id, job).await?;
+            context.note(&format!("job {job} is stopped"));
+            return Ok(ExitCode::SUCCESS);
+        } else if !agent.is_orchestrator() {
             context.cancel_agent(id, agent.clone()).await?;
             context.note(&format!("{agent} is cancelled; the orchestrator gets what it had found"));
             return Ok(ExitCode::SUCCESS);

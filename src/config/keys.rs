@@ -136,6 +136,7 @@ pub const KEYS: &[(&str, ValueType)] = &[
     ),
     ("max_parallel_agents", ValueType::Number(1, 10_000)),
     ("delegate_timeout_seconds", ValueType::Number(0, 30 * DAY)),
+    ("command_wait_seconds", ValueType::Number(1, DAY)),
     ("job_wait_seconds", ValueType::Number(0, 30 * DAY)),
     ("debug", ValueType::Switch),
     ("clarify", ValueType::Section),

@@ -95,6 +95,9 @@ impl Config {
                 .number("clarify.expiry_seconds")
                 .filter(|&n| n > 0)
                 .unwrap_or(120),
+            command_wait_seconds: settings
+                .number("command_wait_seconds")
+                .unwrap_or_else(TurnConfig::default_command_wait_seconds),
             job_wait_seconds: settings
                 .number("job_wait_seconds")
                 .unwrap_or_else(TurnConfig::default_job_wait_seconds),
@@ -215,6 +218,8 @@ fn toolsets(settings: &Settings, window: Option<u64>) -> Vec<Toolset> {
             Toolset::Skills,
             Toolset::Knowledge,
             Toolset::Schedule,
+            Toolset::Python,
+            Toolset::Web,
         ];
         let count = match window {
             _ if TurnConfig::is_small(window) => 2,

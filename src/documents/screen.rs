@@ -70,6 +70,13 @@ impl Screen {
         )
     }
 
+    /// Returns the last `count` lines of the text so far.
+    pub fn last_lines(&self, count: usize) -> &str {
+        let text = self.window.text.trim_end();
+        let start = memchr::memrchr_iter(b'\n', text.as_bytes()).nth(count.saturating_sub(1));
+        text.split_at(start.map_or(0, |newline| newline + 1)).1
+    }
+
     fn parse(&mut self, line: &str) {
         let content = line.strip_suffix('\n');
         self.parser.advance(&mut self.window, content.unwrap_or(line).as_bytes());

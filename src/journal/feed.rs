@@ -125,7 +125,9 @@ impl Feed {
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {
-                EventKind::ToolFinished { call, tool, ok: result.ok, output: result.text, diff: result.diff }
+                let changes = result.all_changes();
+                let diff = result.wrote.and_then(|_| changes.first()?.diff.clone());
+                EventKind::ToolFinished { call, tool, ok: result.ok, output: result.text, diff, changes }
             }
             Entry::Assigned { call, sub_agent, role, goal, origin } => {
                 EventKind::DelegationStarted { call, sub_agent, role, goal, origin }
@@ -138,8 +140,8 @@ impl Feed {
             }
             Entry::Requested(request) => EventKind::ApprovalRequested(request),
             Entry::Decided(decision) => EventKind::ApprovalDecided(decision),
-            Entry::Launched(BackgroundJob { process_id, command, .. }) => {
-                EventKind::JobStarted { process_id, command }
+            Entry::Launched(BackgroundJob { process_id, command, is_kept, .. }) => {
+                EventKind::JobStarted { process_id, command, keep: is_kept }
             }
             Entry::JobEnded { job: BackgroundJob { process_id, command, .. }, ok, end, .. } => {
                 EventKind::JobEnded { process_id, command, ok, end }
@@ -155,6 +157,9 @@ impl Feed {
             | Entry::Pinned(_)
             | Entry::Briefed(_)
             | Entry::Restricted(_)
+            | Entry::Inherited(_)
+            | Entry::AsksBeforeEdits(_)
+            | Entry::TimeWarning { .. }
             | Entry::Message { kind: MessageKind::Report | MessageKind::Notice, .. }
             | Entry::Described { .. }
             | Entry::Intent { .. }

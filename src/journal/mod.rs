@@ -40,7 +40,7 @@ pub use entries::{Guard, Selection};
 pub use feed::{Feed, FeedUpdate};
 pub use health::Health;
 pub use imports::ImportTx;
-pub use outputs::{Spool, hash_file};
+pub use outputs::{Page, Spool, hash_file};
 pub use ownership::Ownership;
 pub use pending::JobRecord;
 pub use removal::PruneCounts;

@@ -86,6 +86,12 @@ impl Journal {
         Ok(opened.filter(|record| record.agent.is_orchestrator()).map(|record| record.seq).collect())
     }
 
+    /// Returns whether the user has chosen to be asked before each call that may change a file.
+    pub fn asks_before_edits(&self, session: &SessionId) -> Result<bool> {
+        let latest = self.latest(session, None, &["asks_before_edits"])?;
+        Ok(latest.is_some_and(|record| record.entry != Entry::AsksBeforeEdits(false)))
+    }
+
     /// Returns whether this agent is a sub-agent that has ended.
     pub fn sub_agent_ended(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
         Ok(!agent.is_orchestrator() && self.latest(session, Some(agent), &["ended"])?.is_some())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rusqlite::{Connection, Row, params};
 
 use super::{Journal, Result};
-use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, SessionId, Spent, Timestamp};
+use crate::messages::{AgentId, Entry, SessionId, Spent, Timestamp};
 
 const SUMS: &str = "total(steps), total(input_tokens), total(cached_tokens), total(output_tokens), total(cost_usd), \
                     total(unpriced_calls)";
@@ -23,15 +23,6 @@ impl Journal {
     pub fn costless_tokens_in_turn(&self, session: &SessionId) -> Result<u64> {
         let condition = format!("{IN_TURN} AND (cost_usd = 0 OR unpriced_calls > 0)");
         Ok(self.sum(&condition, session.as_str())?.tokens())
-    }
-
-    /// Returns the last event of a run, with what its turn has cost.
-    pub fn finished_event(&self, session: &SessionId, outcome: &Outcome) -> Event {
-        let mut event = Event::finished(session, outcome);
-        if let EventKind::Finished { spent, .. } = &mut event.kind {
-            *spent = self.spent_in_turn(session).ok().map(Box::new);
-        }
-        event
     }
 
     /// Returns what all sessions have spent since midnight.
@@ -59,12 +50,13 @@ impl Journal {
     }
 
     /// Returns how long the latest turn has been running. This is the sum of the gaps between its entries, except
-    /// for the gaps that end in a resume.
+    /// for the gaps that end in a resume. The entries that can be stored between runs are left out.
     pub fn time_in_turn(&self, session: &SessionId) -> Result<Duration> {
         let milliseconds: f64 = self.connection().query_row(
             "SELECT total(max(gap, 0)) FROM (
                  SELECT kind, at - lag(at) OVER (ORDER BY seq) AS gap FROM entries
-                 WHERE session = ?1 AND seq >= (SELECT turn FROM sessions WHERE id = ?1) AND kind != 'message'
+                 WHERE session = ?1 AND seq >= (SELECT turn FROM sessions WHERE id = ?1)
+                 AND kind NOT IN ('message', 'job_ended', 'undone', 'asks_before_edits')
              ) WHERE kind NOT IN ('resumed', 'limited')",
             [session.as_str()],
             |row| row.get(0),

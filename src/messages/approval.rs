@@ -51,17 +51,13 @@ impl Rules {
     /// Returns the permission for a tool. A tool with no entry follows the tool that it could stand in for,
     /// or else the patterns that match it. With neither, it is allowed.
     pub fn permission(&self, tool: &str) -> Permission {
-        let equivalent = match tool {
-            "patch" => "write_file",
-            "system_exec_start" => "system_exec",
-            "save_skill" => "python_interpreter",
-            other => other,
-        };
+        let equivalent = equivalent_of(tool).unwrap_or(tool);
+        let mut equivalents = std::iter::successors(equivalent_of(tool), |tool| equivalent_of(tool));
         let tool = tool.to_lowercase();
         if let Some(named) = self.permissions.get(&tool) {
             return *named;
         }
-        let inherited = self.permissions.get(equivalent).copied();
+        let inherited = equivalents.find_map(|other| self.permissions.get(other)).copied();
         let by_pattern = self.permission_by_pattern(&tool);
         // An entry for the other tool overrides a pattern that matches both, and not one that singles this tool out.
         let singles_out = |pattern: &String| matches(pattern, &tool) && !matches(pattern, equivalent);
@@ -95,6 +91,19 @@ impl Rules {
             self.permissions.insert(tool, stricter);
         }
         self.deny_patterns.extend(other.deny_patterns);
+    }
+}
+
+/// Returns the tool that this one could stand in for.
+fn equivalent_of(tool: &str) -> Option<&'static str> {
+    match tool {
+        "apply_patch" => Some("patch"),
+        "patch" => Some("write_file"),
+        "find_files" => Some("search_files"),
+        "system_exec_input" => Some("system_exec_start"),
+        "system_exec_start" => Some("system_exec"),
+        "save_skill" => Some("python_interpreter"),
+        _ => None,
     }
 }
 

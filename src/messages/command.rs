@@ -11,8 +11,10 @@ use super::{AgentId, Event, Role, Seq};
 pub enum Command {
     /// The sender has stored an entry for this agent. Answered by `Done`, or by `Refused` if the run is over.
     Deliver { agent: AgentId },
-    /// Stops the session and leaves it resumable. Answered by `Done`, or by `StaysOpen`.
+    /// Stops the session and its background jobs, and leaves it resumable. Answered by `Done`, or by `StaysOpen`.
     Stop,
+    /// Works like `Stop`, but ends no background job.
+    Interrupt,
     /// Subscribes to the events after this entry. Answered by a stream of `Events`.
     Attach {
         after: Seq,

@@ -9,8 +9,22 @@ use super::{CallId, GuidanceSnapshot, Image};
 pub struct PromptPrefix {
     pub system: String,
     pub tools: Vec<ToolSpec>,
+    /// The names of the further built-in tools that the agent may call. Their definitions are not sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deferred: Vec<String>,
     /// Describes the guidance at the end of `system`.
     pub brief: GuidanceSnapshot,
+}
+
+impl PromptPrefix {
+    /// Returns the names of all the tools that the agent may call.
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.tools.iter().map(|tool| &tool.name).chain(&self.deferred).map(String::as_str)
+    }
+
+    pub fn has_tool(&self, name: &str) -> bool {
+        self.tool_names().any(|own| own == name)
+    }
 }
 
 /// A tool as it is offered to a model.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Invocation, Restriction};
+use super::{Invocation, Restriction, ShellState};
 
 /// The kind of an agent, which decides its prompt and its tools.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,11 +57,23 @@ pub struct DelegationRequest {
     /// The orchestrator's tool restrictions, which also apply to its sub-agent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub restrictions: Vec<Restriction>,
+    /// The orchestrator's folder and variables, with which its sub-agent starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Box<ShellState>>,
 }
 
 impl DelegationRequest {
     pub fn new(role: Role, goal: String, context: String) -> Self {
-        Self { role, goal, context, background: false, task_id: None, skill: None, restrictions: Vec::new() }
+        Self {
+            role,
+            goal,
+            context,
+            background: false,
+            task_id: None,
+            skill: None,
+            restrictions: Vec::new(),
+            shell: None,
+        }
     }
 }
 

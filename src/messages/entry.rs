@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentId, ApprovalRequest, Attachment, BackgroundJob, CallId, CitationAudit, Compaction, Decision,
-    DelegationRequest, Description, Digest, GuidanceVersions, Image, Limits, Origin, Outcome, PromptPrefix,
-    Reply, Restriction, Role, Seq, ShellState, Status, Timestamp, TurnConfig, Usage, Visit,
+    DelegationRequest, Description, Effect, GuidanceVersions, Image, Limits, Origin, Outcome, PromptPrefix,
+    Reply, Restriction, Role, Seq, ShellState, Status, Timestamp, ToolResult, TurnConfig, Usage, Visit,
 };
 
 /// An entry, with its place in the journal.
@@ -41,6 +41,14 @@ pub enum Entry {
     Briefed(GuidanceVersions),
     /// A skill restricts the agent's tools until the turn ends.
     Restricted(Restriction),
+    /// A sub-agent's shell starts in this state, which was its parent's.
+    Inherited(ShellState),
+    /// From here on, the user is or is not asked before each call that may change a file.
+    AsksBeforeEdits(bool),
+    /// The turn's time limit is near. This is stored together with the message that tells the agent.
+    TimeWarning {
+        left_ms: u64,
+    },
     /// A message for the model. It waits in the agent's inbox until a request that included it has been
     /// answered.
     Message {
@@ -144,7 +152,7 @@ pub enum Entry {
     Requested(ApprovalRequest),
     /// An approval request has been answered.
     Decided(Decision),
-    /// A background job has started. This is stored together with the call's intent.
+    /// A background job has started, or a command has become one. The call's intent is stored with it or before it.
     Launched(BackgroundJob),
     /// A background job has ended. This is stored together with the message that tells the agent, if one is
     /// due.
@@ -154,6 +162,9 @@ pub enum Entry {
         /// How it ended, such as "exit code 1".
         end: String,
         changed: Vec<String>,
+        /// Whether the job was stopped from outside the run, so that this entry itself must tell the orchestrator.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_unannounced: bool,
     },
     /// The user has reverted these files, and `more` that are not named.
     Undone {
@@ -213,6 +224,9 @@ impl Entry {
             Self::Pinned(_) => "pinned",
             Self::Briefed(_) => "briefed",
             Self::Restricted(_) => "restricted",
+            Self::Inherited(_) => "inherited",
+            Self::AsksBeforeEdits(_) => "asks_before_edits",
+            Self::TimeWarning { .. } => "time_warning",
             Self::Message { .. } => "message",
             Self::Replied { .. } => "replied",
             Self::Retrying { .. } => "retrying",
@@ -339,91 +353,4 @@ pub enum ResumePhase {
     /// The first request has just gone out, and nothing has come back.
     Waiting,
     Underway,
-}
-
-/// A change to the world outside the journal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    Command,
-    /// A call to an MCP server.
-    Request,
-    /// The inline commands of a skill. After a crash the skill is loaded without them.
-    SkillCommands,
-    /// A write to a file. After a crash, the hashes show whether it happened, and `result` is the call's
-    /// result if it did.
-    Write {
-        path: PathBuf,
-        before: Option<Digest>,
-        after: Digest,
-        result: Box<ToolResult>,
-    },
-}
-
-/// The result of a tool call, with what the call changed about the agent's state.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ToolResult {
-    /// What the model reads.
-    pub text: String,
-    pub ok: bool,
-    /// The agent now knows this version of a file.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub saw: Option<FileVersion>,
-    /// The call wrote this file, named as the user would name it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wrote: Option<String>,
-    /// How that file changed. Only the user sees this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub diff: Option<String>,
-    /// The call's programs changed these files.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub changed: Vec<String>,
-    /// The state of the agent's shell from now on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shell: Option<Box<ShellState>>,
-    /// This result carries the message at that entry, which therefore leaves the inbox.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub carries: Option<Seq>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub images: Vec<Image>,
-    /// The call ran this command as a check of the work.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub validates: Option<String>,
-    /// The call ran this command for any other purpose.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ran: Option<String>,
-    /// The call deleted this unfinished task of its run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub abandons: Option<String>,
-    /// These MCP tools are offered from now on.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub loads: Vec<String>,
-    /// The rule files of the folder that the call looked at. Each is added to the text, unless the agent has it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub rules: Vec<String>,
-    /// Whether the user, their rules or the sandbox did not let the call run.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub was_refused: bool,
-}
-
-impl ToolResult {
-    /// Returns the shell line that the call ran, whether or not it was a validation.
-    pub fn command_line(&self) -> Option<&str> {
-        self.validates.as_deref().or(self.ran.as_deref())
-    }
-
-    pub fn success(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ok: true, ..Self::default() }
-    }
-
-    pub fn failure(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
-    }
-}
-
-/// A file, with the digest of its content at one time.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileVersion {
-    pub path: PathBuf,
-    pub digest: Digest,
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, ApprovalRequest, CallId, CitationAudit, Decision, Origin, Outcome, RejectionReason, Role, Seq,
-    SessionId, Spent, Status, StopCause, Timestamp, Usage,
+    AgentId, ApprovalRequest, CallId, CitationAudit, Decision, FileChange, Origin, Outcome, RejectionReason,
+    Role, Seq, SessionId, Spent, Status, StopCause, Timestamp, TurnSummary, Usage,
 };
 
 /// Something that has happened in a session.
@@ -20,7 +20,7 @@ pub struct Event {
     pub at: Timestamp,
 }
 
-/// What an event says. The deltas, `status`, `rate_limited` and `server_log` are previews, which a slow
+/// What an event says. The deltas, `status`, `tool_output`, `rate_limited` and `server_log` are previews, which a slow
 /// reader may miss. The rest come from the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -76,6 +76,11 @@ pub enum EventKind {
         tool: String,
         summary: String,
     },
+    /// The last lines that a running command has printed. Each such event replaces the one before.
+    ToolOutput {
+        call: CallId,
+        text: String,
+    },
     ToolFinished {
         call: CallId,
         tool: String,
@@ -84,6 +89,9 @@ pub enum EventKind {
         /// The change to the file that the call wrote, as a unified diff.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         diff: Option<String>,
+        /// Each file that the call has changed, whether through a file tool or a command.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        changes: Vec<FileChange>,
     },
     DelegationStarted {
         call: CallId,
@@ -112,6 +120,9 @@ pub enum EventKind {
     JobStarted {
         process_id: u32,
         command: String,
+        /// Whether it runs on when the run is over.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keep: bool,
     },
     JobEnded {
         process_id: u32,
@@ -202,6 +213,9 @@ pub enum EventKind {
         /// run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         spent: Option<Box<Spent>>,
+        /// What the whole turn has done. It is `None` if nothing was run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        work: Option<Box<TurnSummary>>,
         #[serde(flatten)]
         audit: CitationAudit,
     },
@@ -229,6 +243,7 @@ impl Event {
             reason: outcome.reason().map(str::to_owned),
             stopped_by: stop_cause(outcome),
             spent: None,
+            work: None,
             audit: outcome.audit(),
         };
         Self::now(session, None, kind)

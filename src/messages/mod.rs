@@ -5,6 +5,7 @@
 
 mod approval;
 mod attachment;
+mod call;
 mod citation;
 mod command;
 mod compaction;
@@ -22,9 +23,11 @@ mod shell;
 mod task;
 pub mod text;
 mod turn_config;
+mod work;
 
 pub use approval::{ApprovalRequest, Decision, FrontEnd, Permission, Rules};
 pub use attachment::{Attachment, Description, Image};
+pub use call::{Effect, FileVersion, PlannedWrite, ToolResult};
 pub use citation::{Citation, CitationAudit, CitationStatus, FailedVisits, Quotation, Visit, VisitResult};
 pub use command::{ActorState, ActorView, Command, Response, ServerState, ServerView};
 pub use compaction::{Compaction, Summary};
@@ -32,7 +35,7 @@ pub use conversation::{
     Api, CallResult, Content, Finish, PromptPrefix, Reply, ReplyPart, ToolCall, ToolSpec, Turn, Usage,
 };
 pub use delegation::{DelegationRequest, Origin, Role};
-pub use entry::{Effect, Entry, FileVersion, MessageKind, Record, RejectionReason, ResumePhase, ToolResult};
+pub use entry::{Entry, MessageKind, Record, RejectionReason, ResumePhase};
 pub use event::{CompactionMethod, Event, EventKind};
 pub use grant::{Grant, ProtectionGap};
 pub use guidance::{GuidanceSnapshot, GuidanceVersions, Invocation, Restriction};
@@ -46,3 +49,4 @@ pub use schedule::{
 pub use shell::{BackgroundJob, ShellState, Variable};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};
 pub use turn_config::{Roots, SandboxConfig, SandboxMode, Toolset, TurnConfig};
+pub use work::{ChangeExtent, ChangeKind, CheckResult, FileChange, TurnSummary};

@@ -33,4 +33,9 @@ pub struct BackgroundJob {
     pub call: CallId,
     pub process_id: u32,
     pub command: String,
+    /// Whether it runs on when its run is over, until somebody stops it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_terminal: bool,
 }

@@ -1,6 +1,7 @@
 //! Cuts, counts and suggests, in the same way in every message for a person or a model.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 /// Returns at most `limit` characters of `text`. A text that was cut ends in an ellipsis.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
@@ -101,6 +102,16 @@ pub fn suggest<'a>(limit: usize, typed: &str, known: impl IntoIterator<Item = &'
 /// Returns whether `word` is one of `words`, which are separated by white space.
 pub fn is_in(words: &str, word: &str) -> bool {
     words.split_whitespace().any(|each| each == word)
+}
+
+/// Formats a duration as "0.4s", "12s", "3m 05s" or "2h 10m".
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0..10 => format!("{:.1}s", time.as_secs_f64()),
+        seconds @ 10..60 => format!("{seconds}s"),
+        seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
 }
 
 #[cfg(test)]

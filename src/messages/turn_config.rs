@@ -22,6 +22,9 @@ pub struct TurnConfig {
     /// How long a run that has its answer waits for its background jobs.
     #[serde(default = "TurnConfig::default_job_wait_seconds")]
     pub job_wait_seconds: u64,
+    /// How long a command that has set no time-out runs before it becomes a background job.
+    #[serde(default = "TurnConfig::default_command_wait_seconds")]
+    pub command_wait_seconds: u64,
     pub limits: Limits,
     pub sandbox: SandboxConfig,
     pub rules: Rules,
@@ -34,6 +37,10 @@ impl TurnConfig {
 
     pub fn default_job_wait_seconds() -> u64 {
         3_600
+    }
+
+    pub fn default_command_wait_seconds() -> u64 {
+        120
     }
 
     /// Returns whether a context window is so small that the prompt and the default tools must shrink.

@@ -4,6 +4,7 @@
 //! of the workspace is given to an agent only when it reads something there. Every file is scanned for prompt
 //! injection, and a suspicious one is blocked until the user allows it.
 
+mod imports;
 mod scan;
 
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ use crate::sandbox::{PathPolicy, write_privately};
 use crate::web::{Clients, read_body, root_cause};
 
 const MAX_BYTES: u64 = 4 << 20;
+const MAX_IMPORT_DEPTH: usize = 4;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// The context window, in tokens, that is assumed for a model whose window is not known.
 const ASSUMED_WINDOW: u64 = 128_000;
@@ -43,6 +45,8 @@ pub enum Scope {
     Custom,
     /// The file lies in a subfolder of the workspace.
     Nested,
+    /// One of the project's rule files names it with `@path`.
+    Imported,
 }
 
 /// One rule file, which may have failed to load.
@@ -113,26 +117,54 @@ impl RuleSet {
     /// Returns the rules in the order in which an agent reads them. The same list is returned until a file changes.
     pub fn current(&self) -> Arc<[Rule]> {
         let files = self.files();
-        let now = Timestamp::now();
-        let fingerprint = files.iter().try_fold(0, |fingerprint, (path, _)| match path.metadata() {
-            Ok(file) => Some(stamp::mix(fingerprint, stamp::settled(&file, now)?)),
-            Err(_) => Some(stamp::mix(fingerprint, 2)),
-        });
         let mut cache = self.cache.lock();
-        if let Some((_, rules)) = cache.as_ref().filter(|(earlier, _)| Some(*earlier) == fingerprint) {
+        let fingerprint_with = |rules: &[Rule]| {
+            let imported =
+                rules.iter().filter(|rule| rule.scope == Scope::Imported).map(|rule| Path::new(&rule.source));
+            fingerprint(files.iter().map(|(path, _)| path.as_path()).chain(imported))
+        };
+        if let Some((_, rules)) =
+            cache.as_ref().filter(|(earlier, rules)| Some(*earlier) == fingerprint_with(rules))
+        {
             return rules.clone();
         }
+        let mut rules = Vec::new();
         let mut seen = Vec::new();
-        let is_new = |(path, _): &&(PathBuf, Scope)| {
-            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-            let is_new = !seen.contains(&real);
-            seen.push(real);
-            is_new
-        };
-        let read = files.iter().filter(is_new).map(|(path, scope)| self.read(path, *scope));
-        let rules: Arc<[Rule]> = read.chain(self.fetched.get().into_iter().flatten().cloned()).collect();
-        *cache = fingerprint.filter(|_| self.is_fetched()).map(|fingerprint| (fingerprint, rules.clone()));
+        for (path, scope) in &files {
+            self.read_with_imports(path, *scope, MAX_IMPORT_DEPTH, &mut seen, &mut rules);
+        }
+        rules.extend(self.fetched.get().into_iter().flatten().cloned());
+        let rules: Arc<[Rule]> = rules.into();
+        *cache = fingerprint_with(&rules)
+            .filter(|_| self.is_fetched())
+            .map(|fingerprint| (fingerprint, rules.clone()));
         rules
+    }
+
+    /// Adds a file to `rules`, followed by the project's files that it imports. `seen` has the real paths of the files
+    /// that were added before.
+    fn read_with_imports(
+        &self,
+        path: &Path,
+        scope: Scope,
+        depth: usize,
+        seen: &mut Vec<PathBuf>,
+        rules: &mut Vec<Rule>,
+    ) {
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if seen.contains(&real) {
+            return;
+        }
+        seen.push(real);
+        let rule = self.read(path, scope);
+        let may_import =
+            depth > 0 && rule.error.is_none() && matches!(scope, Scope::Project | Scope::Imported);
+        let imported =
+            if may_import { imports::files(&rule.text, path, self.config.root()) } else { Vec::new() };
+        rules.push(rule);
+        for file in imported {
+            self.read_with_imports(&file, Scope::Imported, depth - 1, seen, rules);
+        }
     }
 
     /// Returns the rule files in the folders between the workspace and `path`, the outermost first.
@@ -247,6 +279,7 @@ impl Scope {
             Self::User => "user",
             Self::Custom => "custom",
             Self::Nested => "nested",
+            Self::Imported => "imported",
         }
     }
 }
@@ -307,6 +340,15 @@ impl Rule {
 /// characters to a token.
 pub fn max_total_chars(window: Option<u64>) -> usize {
     window.unwrap_or(ASSUMED_WINDOW) as usize / 4 * 3
+}
+
+/// Sums up the metadata of these files. Returns `None` if one has changed too recently for that to be reliable.
+fn fingerprint<'a>(mut files: impl Iterator<Item = &'a Path>) -> Option<i64> {
+    let now = Timestamp::now();
+    files.try_fold(0, |fingerprint, path| match path.metadata() {
+        Ok(file) => Some(stamp::mix(fingerprint, stamp::settled(&file, now)?)),
+        Err(_) => Some(stamp::mix(fingerprint, 2)),
+    })
 }
 
 /// Returns the first non-empty file in `folder` that has one of these names.

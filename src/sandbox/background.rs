@@ -1,28 +1,21 @@
 //! Background jobs, which can outlive hakase.
 //!
-//! A job's whole state is in a folder that its keeper writes, so any hakase process can pick it up. The file
-//! `lock` holds the keeper's pid, and is locked while the job lives. `log` and `log.old` hold the output.
-//! `encoding` holds a note if the output is not Unicode. `exit` is written last, and says how the job ended.
+//! A job's whole state is in a folder that its keeper writes, so any hakase process can pick it up. [`JobFile`] lists
+//! what is in it.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::{Exit, GitGuard, await_unlock, is_locked, until_unlocked, write_privately};
 use crate::config::{Home, Secrets};
-use crate::documents::{Screen, Update};
 use crate::messages::text::tail;
 use crate::messages::{BackgroundJob, Entry, SessionId};
-
-/// The size limit of each of the two log files.
-const MAX_LOG_BYTES: usize = 4 << 20;
 
 /// What a keeper needs in order to run a program as a background job.
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,9 +25,11 @@ pub struct BackgroundSpec {
     pub lifetime: Duration,
     /// These values are redacted from the log.
     pub secrets: Secrets,
+    /// Whether the program gets a pseudo-terminal, into which hakase can type.
+    pub has_terminal: bool,
 }
 
-/// How a background job ended. It is stored in the file `exit`.
+/// How a background job ended.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobEnd {
     pub exit: Exit,
@@ -64,7 +59,7 @@ impl JobEnd {
     /// Returns the journal entry that records this ending.
     pub fn entry(&self, job: BackgroundJob, changed: Vec<String>) -> Entry {
         let ok = self.cause == EndCause::Itself && self.exit == Exit::Code(0);
-        Entry::JobEnded { job, ok, end: self.describe(), changed }
+        Entry::JobEnded { job, ok, end: self.describe(), changed, is_unannounced: false }
     }
 
     pub fn describe(&self) -> String {
@@ -88,6 +83,30 @@ impl JobEnd {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobFolder(PathBuf);
 
+/// The files in a [`JobFolder`].
+#[derive(Clone, Copy)]
+pub(super) enum JobFile {
+    /// It holds the keeper's pid, and is locked while the job lives.
+    Lock,
+    Log,
+    /// The output that came before that in `Log`.
+    OldLog,
+    /// A warning that the output is not Unicode.
+    EncodingNote,
+    /// The note of a [`GitGuard`].
+    GitNote,
+    /// A named pipe to the job's terminal.
+    Input,
+    /// What the job's terminal shows, while a program uses all of it.
+    Screen,
+    /// It exists if the job outlasts its run.
+    Kept,
+    /// It exists if the job began as a command in the foreground.
+    WasCommand,
+    /// It is written last, and holds a [`JobEnd`].
+    Exit,
+}
+
 impl JobFolder {
     pub fn of(home: &Home, session: &SessionId, process_id: u32) -> Self {
         Self(home.jobs(session).join(process_id.to_string()))
@@ -104,17 +123,66 @@ impl JobFolder {
         futures_util::future::join_all(Self::running(home, session).iter().map(Self::stop)).await.len()
     }
 
+    /// Stops the session's running jobs, except those that are to outlast their run.
+    pub async fn stop_unkept(home: &Home, session: &SessionId) {
+        let jobs = Self::running(home, session);
+        futures_util::future::join_all(jobs.iter().filter(|job| !job.is_kept()).map(Self::stop)).await;
+    }
+
+    pub(super) fn file(&self, file: JobFile) -> PathBuf {
+        self.0.join(match file {
+            JobFile::Lock => "lock",
+            JobFile::Log => "log",
+            JobFile::OldLog => "log.old",
+            JobFile::EncodingNote => "encoding",
+            JobFile::GitNote => "git",
+            JobFile::Input => "input",
+            JobFile::Screen => "screen",
+            JobFile::Kept => "kept",
+            JobFile::WasCommand => "command",
+            JobFile::Exit => "exit",
+        })
+    }
+
     pub fn lock(&self) -> PathBuf {
-        self.0.join("lock")
+        self.file(JobFile::Lock)
     }
 
-    /// Returns the path of the job's [`GitGuard`] note.
     pub fn git_note(&self) -> PathBuf {
-        self.0.join("git")
+        self.file(JobFile::GitNote)
     }
 
-    fn encoding_note(&self) -> PathBuf {
-        self.0.join("encoding")
+    pub fn mark_as_kept(&self) -> io::Result<()> {
+        fs::write(self.file(JobFile::Kept), "")
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.file(JobFile::Kept).exists()
+    }
+
+    pub fn mark_as_former_command(&self) -> io::Result<()> {
+        fs::write(self.file(JobFile::WasCommand), "")
+    }
+
+    pub fn was_command(&self) -> bool {
+        self.file(JobFile::WasCommand).exists()
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.file(JobFile::Input).exists()
+    }
+
+    /// Types into the job's terminal. This never blocks: it fails if the job has left too much input unread.
+    pub fn type_text(&self, text: &str) -> io::Result<()> {
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let pipe = rustix::fs::open(self.file(JobFile::Input), flags, Mode::empty())?;
+        // The Enter key sends a carriage return, which is what a program that reads single keys looks for.
+        File::from(pipe).write_all(text.replace("\r\n", "\r").replace('\n', "\r").as_bytes())
+    }
+
+    /// Returns the process id of the job's keeper.
+    pub(super) fn keeper(&self) -> Option<Pid> {
+        Pid::from_raw(fs::read_to_string(self.lock()).ok()?.parse().ok()?)
     }
 
     /// Creates the folder afresh, and locks it. The job counts as running for as long as the returned file is
@@ -127,37 +195,70 @@ impl JobFolder {
     }
 
     pub fn is_running(&self) -> bool {
-        !self.0.join("exit").exists() && is_locked(&self.lock())
+        !self.file(JobFile::Exit).exists() && is_locked(&self.lock())
     }
 
     /// Returns how a job that is no longer running ended. If there is no record, its keeper was killed or the
     /// machine restarted, and the exit is unknown.
     pub fn ending(&self) -> JobEnd {
-        let record = fs::read(self.0.join("exit")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let record =
+            fs::read(self.file(JobFile::Exit)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         record.unwrap_or(JobEnd::by_itself(Exit::Unknown))
     }
 
     /// Stores how the job ended.
     pub fn record(&self, ending: &JobEnd) {
         if let Ok(bytes) = serde_json::to_vec(ending) {
-            let _ = write_privately(&self.0.join("exit"), &bytes);
+            let _ = write_privately(&self.file(JobFile::Exit), &bytes);
         }
     }
 
     pub(super) fn log_length(&self) -> u64 {
-        self.0.join("log").metadata().map_or(0, |log| log.len())
+        self.file(JobFile::Log).metadata().map_or(0, |log| log.len())
+    }
+
+    /// Returns what the terminal shows, if a program such as an editor uses all of it.
+    pub fn screen(&self) -> Option<String> {
+        fs::read_to_string(self.file(JobFile::Screen)).ok().filter(|_| self.is_running())
+    }
+
+    /// Returns the position in the log at which its last line begins. That line is often a prompt.
+    pub fn start_of_last_line(&self) -> u64 {
+        let log = fs::read(self.file(JobFile::Log)).unwrap_or_default();
+        memchr::memrchr(b'\n', &log).map_or(0, |newline| newline as u64 + 1)
+    }
+
+    /// Returns whether the output ends in the middle of a line, as a prompt does.
+    pub fn shows_prompt(&self) -> bool {
+        self.screen().is_some() || self.start_of_last_line() < self.log_length()
     }
 
     /// Returns the last `chars` characters of the job's output, including any notes on its encoding and on
     /// git.
     pub fn output(&self, chars: usize) -> String {
+        self.output_from(0, chars)
+    }
+
+    /// Works like [`Self::output`], but leaves out what lies before this position in the log.
+    pub fn output_from(&self, position: u64, chars: usize) -> String {
+        if let Some(screen) = self.screen() {
+            return screen;
+        }
+        // The log may have been cleared or replaced since.
+        let parts = match position {
+            1.. if position <= self.log_length() => vec![(JobFile::Log, position)],
+            _ => vec![(JobFile::OldLog, 0), (JobFile::Log, 0)],
+        };
         let mut bytes = Vec::new();
-        for mut file in ["log.old", "log"].iter().filter_map(|name| File::open(self.0.join(name)).ok()) {
-            // No character is longer than four bytes. A shorter file is read from its start.
-            let _ = file.seek(SeekFrom::End(-4 * (chars as i64 + 1)));
+        for (file, start) in parts {
+            let Ok(mut file) = File::open(self.file(file)) else { continue };
+            let length = file.metadata().map_or(0, |file| file.len());
+            // No character is longer than four bytes.
+            let _ = file.seek(SeekFrom::Start(start.max(length.saturating_sub(4 * (chars as u64 + 1)))));
             let _ = file.read_to_end(&mut bytes);
         }
-        let notes = [fs::read_to_string(self.encoding_note()).ok(), GitGuard::report(&self.git_note())];
+        let notes =
+            [fs::read_to_string(self.file(JobFile::EncodingNote)).ok(), GitGuard::report(&self.git_note())];
         for note in notes.into_iter().flatten() {
             bytes.extend(format!("\n[{note}]").bytes());
         }
@@ -171,9 +272,8 @@ impl JobFolder {
 
     /// Tells the keeper to end the job, and waits. Returns whether the job has ended.
     pub async fn stop(&self) -> bool {
-        let keeper = fs::read_to_string(self.lock()).ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
         // While the lock is held, no other process can have that pid.
-        if let Some(keeper) = keeper.filter(|_| self.is_running()) {
+        if let Some(keeper) = self.keeper().filter(|_| self.is_running()) {
             let _ = kill_process(keeper, Signal::TERM);
         }
         await_unlock(&self.lock()).await
@@ -181,87 +281,5 @@ impl JobFolder {
 
     pub async fn until_ended(&self) {
         until_unlocked(&self.lock()).await;
-    }
-}
-
-/// Copies a background job's output to its log. It runs in the keeper.
-pub(super) struct JobLogWriter {
-    folder: JobFolder,
-    copied: mpsc::Receiver<()>,
-}
-
-impl JobLogWriter {
-    /// Starts the thread that copies. Whatever is written to the returned pipe goes to the log.
-    pub fn start(background: &BackgroundSpec) -> io::Result<(Self, OwnedFd)> {
-        let folder = background.folder.clone();
-        let secrets = background.secrets.clone();
-        fs::write(folder.lock(), std::process::id().to_string())?;
-        let (reader, writer) = io::pipe()?;
-        let (done, copied) = mpsc::channel();
-        let written_folder = folder.clone();
-        std::thread::spawn(move || {
-            copy(reader, &written_folder, &secrets);
-            done.send(())
-        });
-        Ok((Self { folder, copied }, writer.into()))
-    }
-
-    /// Waits briefly for the rest of the output, and then records the ending.
-    pub fn finish(self, ending: &JobEnd) {
-        // The wait is limited because the job may have handed its pipe to a daemon, which keeps it open.
-        let _ = self.copied.recv_timeout(Duration::from_secs(1));
-        self.folder.record(ending);
-    }
-}
-
-/// Logs the output as a terminal would show it, with secrets redacted.
-fn copy(mut output: impl Read, folder: &JobFolder, secrets: &Secrets) {
-    let path = folder.0.join("log");
-    let mut log = LogFile::create(&path);
-    let mut screen = Screen::default();
-    let mut redactor = secrets.redactor();
-    let mut is_encoding_noted = false;
-    let mut buffer = [0; 16 * 1024];
-    loop {
-        let length = match output.read(&mut buffer) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            read => read.unwrap_or(0),
-        };
-        let text = redactor.push_bytes(&buffer[..length], length == 0);
-        if !is_encoding_noted && let Some(note) = redactor.encoding_note() {
-            is_encoding_noted = write_privately(&folder.encoding_note(), note.as_bytes()).is_ok();
-        }
-        if log.length + text.len() > MAX_LOG_BYTES {
-            let _ = fs::rename(&path, path.with_extension("old"));
-            log = LogFile::create(&path);
-            screen = Screen::default();
-        }
-        log.apply(&screen.print(&text, |text| secrets.hide(text)));
-        if length == 0 {
-            return;
-        }
-    }
-}
-
-/// A log file that ignores write errors, so that a full disk loses the log but does not block the job.
-struct LogFile {
-    file: Option<File>,
-    length: usize,
-}
-
-impl LogFile {
-    fn create(path: &Path) -> Self {
-        Self { file: File::create(path).ok(), length: 0 }
-    }
-
-    fn apply(&mut self, update: &Update) {
-        let start = self.length - update.erased;
-        self.length = start + update.text.len();
-        let Some(file) = &self.file else { return };
-        // The text is written before the file is shortened, so that a reader never finds a redrawn line missing.
-        let _ = file.write_all_at(update.text.as_bytes(), start as u64);
-        if update.erased > update.text.len() {
-            let _ = file.set_len(self.length as u64);
-        }
     }
 }

@@ -152,10 +152,7 @@ impl GitGuard {
     /// Reverts what has changed since the note was written, and then deletes the note. It does nothing if the
     /// note is already gone. Without a `listing`, it walks the writable folders to find repositories.
     pub fn enforce(note: &Path, listing: Option<&Listing>) {
-        let Some(guard) = fs::read(note).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok())
-        else {
-            return;
-        };
+        let Some(guard) = Self::read(note) else { return };
         let own_listing = || Listing::new(guard.writable.clone(), guard.closed.clone());
         let reverted =
             guard.revert(listing.map_or_else(|| own_listing().git_folders(), Listing::git_folders));
@@ -169,6 +166,10 @@ impl GitGuard {
             let _ = fs::write(report_path(note), report);
         }
         let _ = fs::remove_file(note);
+    }
+
+    pub(super) fn read(note: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(note).ok()?).ok()
     }
 
     /// Returns a message for the model about what [`Self::enforce`] reverted, if it reverted anything.

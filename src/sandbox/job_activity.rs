@@ -1,5 +1,6 @@
 //! Tells whether a background job is an idle server, which never ends by itself, or is still working.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::Duration;
 
@@ -15,8 +16,9 @@ const MAX_IDLE_TICKS: u64 = 10;
 
 /// A sample of what a background job's processes are doing at one moment.
 pub struct JobActivity {
-    /// Whether one of the processes listens on a TCP port.
-    listens: bool,
+    /// The TCP ports on which the processes listen.
+    pub ports: Vec<u16>,
+    has_terminal: bool,
     /// Whether one of the processes is `sleep`, which means that a script is between two steps.
     sleeps: bool,
     processor_ticks: u64,
@@ -30,11 +32,12 @@ impl JobActivity {
     pub const INTERVAL: Duration = Duration::from_secs(2);
 
     pub fn of(job: &JobFolder) -> Self {
-        let keeper = fs::read_to_string(job.lock()).ok().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
-        let processes = keeper.map(descendants::below).unwrap_or_default();
+        let processes = job.keeper().map(descendants::below).unwrap_or_default();
         let pids: Vec<Pid> = processes.iter().map(|process| process.pid).collect();
+        let ports: BTreeSet<u16> = pids.iter().copied().flat_map(ports).collect();
         Self {
-            listens: pids.iter().copied().any(listens),
+            ports: ports.into_iter().collect(),
+            has_terminal: job.has_terminal(),
             sleeps: pids.iter().any(|pid| read(*pid, "comm") == "sleep\n"),
             processor_ticks: processes.iter().map(|process| process.processor_ticks).sum(),
             progress: (job.log_length(), pids.iter().copied().filter_map(bytes_written).sum(), pids),
@@ -42,15 +45,28 @@ impl JobActivity {
     }
 
     /// Returns whether the job listened on a port in both samples.
-    pub fn is_listening(&self, earlier: &Self) -> bool {
-        self.listens && earlier.listens
+    fn is_listening(&self, earlier: &Self) -> bool {
+        !self.ports.is_empty() && !earlier.ports.is_empty()
     }
 
-    /// Returns whether the job listened on a port and did nothing else between the samples. A test run or a
+    /// Returns whether the job has done nothing at all since the earlier sample.
+    pub fn is_unchanged(&self, earlier: &Self) -> bool {
+        self.processor_ticks == earlier.processor_ticks && self.progress == earlier.progress
+    }
+
+    /// Returns whether the job is of a kind that does not end by itself: it listens on a port, or sits idle at a terminal.
+    pub fn is_endless(&self, earlier: &Self) -> bool {
+        self.is_listening(earlier) || self.is_idle_server(earlier)
+    }
+
+    /// Returns whether the job waited for connections or for input, and did nothing else between the samples. A test run or a
     /// download may hold a port too, but it shows some activity.
     pub fn is_idle_server(&self, earlier: &Self) -> bool {
         let is_idle = self.processor_ticks.abs_diff(earlier.processor_ticks) <= MAX_IDLE_TICKS;
-        self.is_listening(earlier) && is_idle && !self.sleeps && self.progress == earlier.progress
+        (self.is_listening(earlier) || self.has_terminal)
+            && is_idle
+            && !self.sleeps
+            && self.progress == earlier.progress
     }
 }
 
@@ -63,8 +79,8 @@ fn read(pid: Pid, name: &str) -> String {
     fs::read_to_string(format!("/proc/{}/{name}", pid.as_raw_nonzero())).unwrap_or_default()
 }
 
-/// Returns whether the process holds a TCP socket that waits for connections.
-fn listens(pid: Pid) -> bool {
+/// Returns the TCP ports on which the process waits for connections.
+fn ports(pid: Pid) -> Vec<u16> {
     let folder = format!("/proc/{}", pid.as_raw_nonzero());
     let descriptors = fs::read_dir(format!("{folder}/fd")).into_iter().flatten().flatten();
     let inode = |descriptor: fs::DirEntry| {
@@ -72,11 +88,12 @@ fn listens(pid: Pid) -> bool {
         Some(target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned())
     };
     let sockets: Vec<String> = descriptors.filter_map(inode).collect();
-    let is_own_listener = |row: &str| {
+    let own_port = |row: &str| {
         let fields: Vec<&str> = row.split_whitespace().collect();
-        fields.get(3) == Some(&LISTENING)
-            && fields.get(9).is_some_and(|inode| sockets.iter().any(|own| own == inode))
+        let is_own_listener = fields.get(3) == Some(&LISTENING)
+            && sockets.iter().any(|own| fields.get(9) == Some(&own.as_str()));
+        u16::from_str_radix(fields.get(1).filter(|_| is_own_listener)?.rsplit(':').next()?, 16).ok()
     };
-    !sockets.is_empty()
-        && ["net/tcp", "net/tcp6"].into_iter().any(|table| read(pid, table).lines().any(is_own_listener))
+    let tables = ["net/tcp", "net/tcp6"].into_iter().filter(|_| !sockets.is_empty());
+    tables.map(|table| read(pid, table)).collect::<String>().lines().filter_map(own_port).collect()
 }

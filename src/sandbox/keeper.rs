@@ -17,7 +17,7 @@
 //!
 //! Starting a keeper costs more than most commands, so a keeper whose job has ended by itself waits for the
 //! next. The keeper of a [background job](super::background) stops listening to the socket once the job has
-//! started, so that the job can outlive hakase.
+//! started, so that the job can outlive hakase. A running command becomes such a job when hakase sends a [`Handover`].
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
@@ -26,7 +26,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -34,9 +34,11 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::background::{BackgroundSpec, EndCause, JobEnd, JobLogWriter};
+use super::background::{BackgroundSpec, EndCause, JobEnd};
+use super::job_log::JobLogWriter;
 use super::process_tree::{EventWaiter, ProcessTree, Until, Wake};
 use super::restrictions::{self, KernelRestrictions, Prepared, withhold_inherited_files};
+use super::terminal::{Pty, Terminal};
 use super::{GitGuard, descendants};
 use crate::messages::text::clip;
 
@@ -75,11 +77,22 @@ pub struct ProcessSpec {
     pub converses: bool,
 }
 
+/// Tells a keeper to carry its running command on as a background job. The reading ends of the command's output pipes
+/// are attached to the message.
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    pub background: BackgroundSpec,
+    /// A copy of the command's [`ProcessSpec::git_note`], which takes its place.
+    pub git_note: Option<PathBuf>,
+}
+
 /// A message from the keeper to hakase.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Report {
     /// The program is running.
     Started { pid: u32 },
+    /// The keeper has accepted a [`Handover`], and no longer listens.
+    TakenOver,
     /// The job is over. `stragglers` counts the processes that had to be ended. If `is_ready` is set, the
     /// keeper accepts another job.
     Ended { exit: Exit, stragglers: usize, is_ready: bool },
@@ -136,8 +149,8 @@ fn serve(socket: &UnixStream) -> io::Result<()> {
         let mut input = BufReader::new(first.as_slice().chain(socket));
         let mut line = Vec::new();
         input.read_until(b'\n', &mut line)?;
-        let spec: ProcessSpec = serde_json::from_slice(&line)?;
-        let final_report = run_job(&spec, streams, &mut input, socket, &mut waiter, &mut prepared)
+        let mut spec: ProcessSpec = serde_json::from_slice(&line)?;
+        let final_report = run_job(&mut spec, streams, &mut input, socket, &mut waiter, &mut prepared)
             .unwrap_or_else(not_started);
         if !send_report(socket, &final_report) {
             // hakase is gone, so the keeper cleans up in its place.
@@ -174,54 +187,50 @@ fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, [OwnedFd; 2])> {
 
 /// Runs one job to its end, including everything that it starts, and returns the final report.
 fn run_job(
-    spec: &ProcessSpec,
-    [stdout, stderr]: [OwnedFd; 2],
+    spec: &mut ProcessSpec,
+    streams: [OwnedFd; 2],
     input: &mut (impl Read + Send),
     socket: &UnixStream,
     waiter: &mut EventWaiter,
     prepared: &mut Prepared,
 ) -> io::Result<Report> {
-    let lock = spec.lock.as_ref().map(File::open).transpose()?;
-    if let Some(lock) = &lock {
-        lock.lock_shared()?;
-    }
+    let mut lock = spec.take_lock()?;
     // This comes before any thread is started, since only a process with one thread can enter a user namespace.
     prepared.prepare(&spec.restrictions).map_err(restrictions::failure)?;
-    // A background job's keeper holds the secrets that it redacts from the log, so the job must not read its
-    // memory. A confined job cannot anyway, and hiding would keep other keepers from joining this one's
-    // namespaces.
-    if spec.background.is_some() && !spec.restrictions.confines_files() {
-        restrictions::hide_own_memory();
-    }
-    let (log_writer, streams) = match spec.background.as_ref().map(JobLogWriter::start).transpose()? {
-        Some((log_writer, log)) => (Some(log_writer), [log.try_clone()?, log]),
-        None => (None, [stdout, stderr]),
-    };
-    let child = spec.restrictions.spawn(prepared, || {
+    let (child, mut log_writer) = start_program(spec, streams, prepared, || {
         // If hakase died before the lock was taken, a successor may already have declared this job over.
-        if input.read_exact(&mut [0]).is_err() || waiter.wait(Some(Duration::ZERO)) == Wake::Cancelled {
-            return Err(io::Error::other("cancelled"));
-        }
-        spec.command(&streams)?.spawn()
-    });
-    drop(streams);
-    let child = child?;
+        input.read_exact(&mut [0]).is_ok() && waiter.wait(Some(Duration::ZERO)) != Wake::Cancelled
+    })?;
     let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.id()), OOM_SCORE_ADJUSTMENT);
     prepared.start_helper_threads(&spec.restrictions, spec.background.is_some());
     send_report(socket, &Report::Started { pid: child.id() });
 
-    let deadline = spec.background.as_ref().map(|background| Instant::now() + background.lifetime);
-    if spec.background.is_some() {
-        // A background job goes on when hakase closes the socket.
-        waiter.socket = None;
-    }
     let mut tree = ProcessTree { root: Pid::from_child(&child), exit: None };
     let began = Instant::now();
-    let mut cause = tree.wait(waiter, deadline, Until::ProgramEnds);
-    if spec.background.is_some() && tree.exit == Some(Exit::Code(0)) && began.elapsed() < LAUNCHER_TIME {
-        cause = tree.wait(waiter, deadline, Until::AllEnd);
+    let mut cause = EndCause::Itself;
+    if spec.background.is_none() {
+        cause = tree.wait(waiter, None, Until::ProgramEnds);
+        if cause == EndCause::Stopped
+            && !waiter.is_told_to_end()
+            && let Ok((job_lock, writer)) = take_over(spec, socket)
+        {
+            lock = job_lock;
+            log_writer = Some(writer);
+            prepared.start_helper_threads(&spec.restrictions, true);
+            send_report(socket, &Report::TakenOver);
+        }
     }
+    // From here on it does not matter if hakase closes the socket.
     waiter.socket = None;
+    if let Some(background) = &spec.background {
+        let deadline = Some(began + background.lifetime);
+        cause = tree.wait(waiter, deadline, Until::ProgramEnds);
+        if tree.exit == Some(Exit::Code(0))
+            && (began.elapsed() < LAUNCHER_TIME || background.folder.is_kept())
+        {
+            cause = tree.wait(waiter, deadline, Until::AllEnd);
+        }
+    }
     let stragglers = tree.end(waiter);
     let is_ready = cause == EndCause::Itself && log_writer.is_none() && !spec.converses && !tree.reap();
     let exit = tree.exit.unwrap_or(Exit::Unknown);
@@ -238,19 +247,100 @@ fn run_job(
     Ok(Report::Ended { exit, stragglers, is_ready })
 }
 
+/// Starts the program inside its sandbox, once `await_start` has returned true. A background job prints to its log or
+/// its terminal, and any other program to `streams`.
+fn start_program(
+    spec: &ProcessSpec,
+    mut streams: [OwnedFd; 2],
+    prepared: &mut Prepared,
+    await_start: impl FnOnce() -> bool + Send,
+) -> io::Result<(Child, Option<JobLogWriter>)> {
+    let has_terminal = spec.background.as_ref().is_some_and(|background| background.has_terminal);
+    let mut log_writer = None;
+    if let Some(background) = spec.background.as_ref().filter(|_| !has_terminal) {
+        let (reader, writer) = io::pipe()?;
+        log_writer = Some(JobLogWriter::start(background, reader, None));
+        streams = [writer.try_clone()?.into(), writer.into()];
+    }
+    // With mounts of its own, the program must get its terminal from those, or it could not learn its name. Without
+    // them, a confined thread cannot open one.
+    let has_mounts = spec.restrictions.view.is_some();
+    let mut pty = (has_terminal && !has_mounts).then(Pty::open).transpose()?;
+    let child = spec.restrictions.spawn(prepared, || {
+        if !await_start() {
+            return Err(io::Error::other("cancelled"));
+        }
+        if has_terminal && has_mounts {
+            pty = Some(Pty::open()?);
+        }
+        spec.command(&streams, pty.as_ref())?.spawn()
+    })?;
+    if let Some((Pty { controller, .. }, background)) = pty.zip(spec.background.as_ref()) {
+        // The program runs already, so it must be seen to its end even if nobody can type to it.
+        let terminal = Terminal::start(&controller, &background.folder).ok();
+        log_writer = Some(JobLogWriter::start(background, controller, terminal));
+    }
+    Ok((child, log_writer))
+}
+
+/// Reads a [`Handover`], and turns the spec into that of a background job. Returns the job's lock and the writer of its
+/// log. It fails if hakase has closed the socket instead.
+fn take_over(spec: &mut ProcessSpec, socket: &UnixStream) -> io::Result<(Option<File>, JobLogWriter)> {
+    let (first, pipes) = receive(socket)?;
+    let mut line = Vec::new();
+    BufReader::new(first.as_slice().chain(socket)).read_until(b'\n', &mut line)?;
+    let Handover { background, git_note } = serde_json::from_slice(&line)?;
+    let (reader, writer) = io::pipe()?;
+    for pipe in pipes {
+        // hakase has read the pipe without blocking. A stream that has closed is sent as /dev/null, which may refuse.
+        let _ = rustix::io::ioctl_fionbio(&pipe, false);
+        let mut writer = writer.try_clone()?;
+        std::thread::spawn(move || io::copy(&mut File::from(pipe), &mut writer));
+    }
+    let log_writer = JobLogWriter::start(&background, reader, None);
+    spec.lock = Some(background.folder.lock());
+    spec.background = Some(background);
+    let lock = spec.take_lock().inspect_err(|_| spec.background = None)?;
+    if let Some(old_note) = std::mem::replace(&mut spec.git_note, git_note) {
+        let _ = std::fs::remove_file(old_note);
+    }
+    Ok((lock, log_writer))
+}
+
 impl ProcessSpec {
+    /// Locks the file [`Self::lock`]. The keeper of a background job also writes its process id there.
+    fn take_lock(&self) -> io::Result<Option<File>> {
+        let Some(path) = &self.lock else { return Ok(None) };
+        let lock = File::open(path)?;
+        lock.lock_shared()?;
+        if self.background.is_some() {
+            std::fs::write(path, std::process::id().to_string())?;
+            // This keeper holds the secrets that it redacts from the log, so the job must not read its memory. A confined
+            // job cannot anyway, and hiding would keep other keepers from joining this one's namespaces.
+            if !self.restrictions.confines_files() {
+                restrictions::hide_own_memory();
+            }
+        }
+        Ok(Some(lock))
+    }
+
     fn guard_git(&self) {
         if let Some(note) = &self.git_note {
             GitGuard::enforce(note, None);
         }
     }
 
-    fn command(&self, [stdout, stderr]: &[OwnedFd; 2]) -> io::Result<Command> {
+    fn command(&self, [stdout, stderr]: &[OwnedFd; 2], pty: Option<&Pty>) -> io::Result<Command> {
         let mut command = Command::new(&self.program);
         for name in &self.unset {
             command.env_remove(name);
         }
-        command.args(&self.args).envs(self.env.iter().cloned()).current_dir(&self.folder).process_group(0);
+        command.args(&self.args).envs(self.env.iter().cloned()).current_dir(&self.folder);
+        if let Some(pty) = pty {
+            pty.attach(&mut command)?;
+            return Ok(command);
+        }
+        command.process_group(0);
         command.stdin(if self.converses { stdout.try_clone()?.into() } else { Stdio::null() });
         command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
         Ok(command)

@@ -33,12 +33,15 @@ mod git_settings;
 mod grants;
 mod inherited;
 mod job_activity;
+mod job_log;
 pub mod keeper;
+mod keeper_pool;
 mod known_paths;
 mod links;
 #[cfg(target_os = "linux")]
 mod linux;
 mod locks;
+mod no_prompts;
 mod notes;
 mod operands;
 mod paths;
@@ -53,6 +56,7 @@ mod secret_files;
 pub mod shell;
 mod stand_ins;
 mod surroundings;
+mod terminal;
 mod unconfined;
 mod view;
 
@@ -69,11 +73,13 @@ pub use inherited::{
     suspend_process_group,
 };
 pub use job_activity::JobActivity;
-pub use keeper::{Exit, ProcessSpec};
+pub use keeper::{Exit, Handover, ProcessSpec};
+pub use keeper_pool::{KeeperPool, own_executable};
 pub use locks::{await_unlock, is_locked, until_unlocked};
+pub use no_prompts::TERMINAL_VARIABLES;
 pub use paths::PathPolicy;
 pub use policy::{GitWatch, Permit, Sandbox};
 pub use private_home::PrivateHome;
-pub use process::{KeeperPool, Output, Process, Stream, own_executable};
+pub use process::{Output, Process, Stream};
 pub use refusal::{Access, PathDenied};
 pub use stand_ins::Author;

@@ -13,7 +13,7 @@ use super::links::{self, real};
 use super::refusal::MAX_PATH_BYTES;
 use super::secret_files::{is_environment_file, is_link_to_secret, is_secret_file, redact_linked};
 use super::surroundings::Surroundings;
-use super::{Access, PathDenied, git_guard, known_paths};
+use super::{Access, PathDenied, git_guard, known_paths, secret_files, stand_ins};
 use crate::config::{Environment, Home};
 use crate::messages::{Digest, Roots};
 use crate::workspace::git::Repository;
@@ -234,6 +234,19 @@ impl PathPolicy {
             && !is_in_temp
             && holds_secrets()
             && !is_written_by_agent()
+    }
+
+    /// Returns whether any version of this file, even one that is gone, may hold something that must not be shown.
+    pub fn may_have_held_secrets(&self, real: &Path) -> bool {
+        secret_files::is_named_like_secret(real) || self.is_closed(real) || self.is_secret(real)
+    }
+
+    /// Returns the values in the secret files at the top of the workspace.
+    pub fn secret_values(&self) -> Vec<String> {
+        stand_ins::directly_in(self.workspace(), false)
+            .into_iter()
+            .flat_map(|(_, redacted)| redacted.values)
+            .collect()
     }
 
     /// Notes that the agent has written this file, so that it stays open even if it looks secret.

@@ -218,13 +218,17 @@ impl Sandbox {
     }
 
     /// Records git's hooks and settings before a command. Returns `None` with the sandbox off.
-    pub fn watch_git(&self, permit: &Permit) -> Option<GitWatch> {
+    ///
+    /// `open_note` is the note of a command that has become a job and can still write git's files. Its baseline is
+    /// shared like that of any other running command.
+    pub fn watch_git(&self, permit: &Permit, open_note: Option<&Path>) -> Option<GitWatch> {
         if self.backend == SandboxBackend::Off {
             return None;
         }
         let mut shared = self.git_baseline.lock();
         let in_use = shared.as_ref().filter(|last| Arc::strong_count(last) > 1).cloned();
         let baseline = in_use
+            .or_else(|| Some(Arc::new(GitGuard::read(open_note?)?.baseline)))
             .unwrap_or_else(|| Arc::new(Baseline::take(&self.listing, &permit.paths, shared.as_deref())));
         *shared = Some(baseline.clone());
         Some(GitWatch(baseline))

@@ -131,7 +131,11 @@ impl<'a> EventWaiter<'a> {
     pub fn await_job(&mut self, socket: &'a UnixStream) -> bool {
         self.socket = Some(socket);
         while self.wait(None) == Wake::Other {}
-        !self.told_to_end.load(Ordering::SeqCst)
+        !self.is_told_to_end()
+    }
+
+    pub fn is_told_to_end(&self) -> bool {
+        self.told_to_end.load(Ordering::SeqCst)
     }
 
     pub fn wait(&mut self, limit: Option<Duration>) -> Wake {
@@ -140,9 +144,9 @@ impl<'a> EventWaiter<'a> {
         let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
         // An interrupted poll is one more reason for the caller to look again.
         let _ = poll(&mut sources, limit.as_ref());
-        // Nothing is sent between a job's start and its end, so a readable socket is a closed one.
-        let is_closed = sources.get(1).is_some_and(|socket| !socket.revents().is_empty());
+        // While a job runs, the socket becomes readable only when hakase closes it or hands the job over.
+        let is_readable = sources.get(1).is_some_and(|socket| !socket.revents().is_empty());
         let _ = self.signals.read(&mut [0; 256]);
-        if is_closed || self.told_to_end.load(Ordering::SeqCst) { Wake::Cancelled } else { Wake::Other }
+        if is_readable || self.is_told_to_end() { Wake::Cancelled } else { Wake::Other }
     }
 }

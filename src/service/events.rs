@@ -72,7 +72,7 @@ impl Service {
     /// Returns the event that says how the session's latest run has ended, and what its turn has cost.
     pub fn finished_event(&self, session: &SessionId) -> Result<Event> {
         let journal = self.journal()?;
-        Ok(journal.finished_event(session, &journal.outcome(session)?))
+        Ok(crate::actors::finished_event(&journal, session, &journal.outcome(session)?))
     }
 }
 

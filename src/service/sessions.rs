@@ -37,6 +37,14 @@ impl Service {
         Ok(self.journal()?.outcome(id)?)
     }
 
+    /// Returns the session that was last active in this folder.
+    pub fn latest_session_in(&self, folder: &Path) -> Result<SessionInfo> {
+        let latest = self.sessions()?.into_iter().find(|session| session.workspace == folder);
+        latest.ok_or_else(|| {
+            Error::NotFound("this folder has no session yet; `hakase` or `hakase run` starts one".to_owned())
+        })
+    }
+
     /// Returns the latest session that waits to be resumed. One in this folder comes before any other.
     pub fn latest_unfinished(&self, folder: Option<&Path>) -> Result<Option<SessionInfo>> {
         let mut sessions = self.sessions()?;

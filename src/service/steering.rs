@@ -165,7 +165,12 @@ impl Service {
                 self.note(&format!("cancelled {}", count(cancelled, "repeating reminder")));
             }
         }
-        match self.ask(id, &Command::Stop).await? {
+        let response = self.ask(id, &Command::Stop).await?;
+        if response.is_some() {
+            // The jobs are gone when this returns, even if the run was just ending by itself.
+            JobFolder::stop_all(&self.home, id).await;
+        }
+        match response {
             Some(Response::StaysOpen) => Ok(Stopped::StaysOpen),
             Some(_) => {
                 // This wait makes `hakase stop s && hakase resume s` work.

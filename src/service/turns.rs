@@ -152,7 +152,7 @@ impl Service {
         journal.session(id)?;
         let outcome @ Outcome::Completed { .. } = journal.outcome(id)? else { return Ok(None) };
         // A crash may have come between the answer and the end of the jobs.
-        JobFolder::stop_all(&self.home, id).await;
+        JobFolder::stop_unkept(&self.home, id).await;
         Ok(Some(outcome))
     }
 

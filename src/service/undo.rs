@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::journal::snapshots::Snapshots;
 use crate::journal::{Guard, Journal, Ownership};
 use crate::messages::text::count;
-use crate::messages::{AgentId, Entry, SessionId, Timestamp};
+use crate::messages::{AgentId, Entry, Seq, SessionId, Timestamp};
 use crate::sandbox::{JobFolder, PathPolicy};
 use crate::undo::{Action, Item, Plan, Tracker};
 
@@ -105,17 +105,9 @@ impl Service {
         let session = id.clone();
         off_thread(move || {
             let starts = service.journal()?.turn_starts(&session)?;
-            let start_of = |number: usize| {
-                let missing = || {
-                    Error::NotFound(format!(
-                        "session {session} has {}, counted from 1",
-                        count(starts.len(), "turn")
-                    ))
-                };
-                number.checked_sub(1).and_then(|index| starts.get(index).copied()).ok_or_else(missing)
-            };
-            let wanted = request.turn.map(start_of).transpose()?;
-            let (tracker, database) = service.tracker(&session)?;
+            let wanted = request.turn.map(|number| service.start_of_turn(&session, number)).transpose()?;
+            let (tracker, paths) = service.tracker(&session)?;
+            let database = Snapshots::file(&service.home, paths.workspace());
             let plan = Plan::new(tracker, wanted, request.includes_doubtful);
             let Some(plan) = plan.map_err(|error| Error::Failed(Snapshots::explain(&database, &error)))?
             else {
@@ -134,8 +126,17 @@ impl Service {
         .await
     }
 
-    /// Returns the tracker of the session's workspace, and the file of its database.
-    fn tracker(&self, id: &SessionId) -> Result<(Tracker, PathBuf)> {
+    /// Returns where the turn with this number, counted from 1, began in the journal.
+    pub(super) fn start_of_turn(&self, session: &SessionId, number: usize) -> Result<Seq> {
+        let starts = self.journal()?.turn_starts(session)?;
+        let missing = || {
+            Error::NotFound(format!("session {session} has {}, counted from 1", count(starts.len(), "turn")))
+        };
+        number.checked_sub(1).and_then(|index| starts.get(index).copied()).ok_or_else(missing)
+    }
+
+    /// Returns the tracker of the session's workspace, and the paths of its latest turn.
+    pub(super) fn tracker(&self, id: &SessionId) -> Result<(Tracker, PathPolicy)> {
         let journal = self.journal()?;
         let workspace = journal.session(id)?.workspace;
         if !workspace.is_dir() {
@@ -151,7 +152,7 @@ impl Service {
             .map(|config| config.undo)
             .unwrap_or_default();
         let tracker = Tracker::new(&journal, id, &paths, paths.listing().into(), limits)?;
-        Ok((tracker, Snapshots::file(&self.home, paths.workspace())))
+        Ok((tracker, paths))
     }
 }
 

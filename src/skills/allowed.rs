@@ -14,9 +14,9 @@ const TOOL_ALIASES: &[(&str, &str)] = &[
     ("bashoutput killshell killbash process", "system_exec_status system_exec_kill system_exec_list"),
     ("read view readmanyfiles ls list listdirectory listdir notebookread", "read_file vision"),
     ("write create", "write_file"),
-    ("edit multiedit replace applypatch strreplace editfile notebookedit", "patch"),
-    ("grep glob find search searchfilecontent grepsearch", "search_files"),
-    ("file files", "read_file write_file patch search_files"),
+    ("edit multiedit replace applypatch strreplace editfile notebookedit patch", "patch apply_patch"),
+    ("grep glob find search searchfilecontent grepsearch searchfiles", "search_files find_files"),
+    ("file files", "read_file write_file patch apply_patch search_files find_files"),
     ("webfetch fetch webextract", "fetch_url"),
     ("websearch googlewebsearch", "web_search"),
     ("web", "web_search fetch_url download_file"),
@@ -26,18 +26,17 @@ const TOOL_ALIASES: &[(&str, &str)] = &[
     ("knowledge memory", "*_knowledge"),
 ];
 const COMMAND_TOOLS: &str =
-    "system_exec system_exec_start system_exec_status system_exec_kill system_exec_list";
+    "system_exec system_exec_start system_exec_input system_exec_status system_exec_kill system_exec_list";
 /// These tools are always allowed. They reach nothing outside the session, which could not end well without them.
 const ALWAYS_ALLOWED: [&str; 7] =
     ["read_output", "list_skills", "load_markdown_skill", "find_tools", "clarify", "task", "steer_agent"];
-/// The orchestrator reaches these tools through a sub-agent, which inherits its restrictions. Allowing one of them
+/// The orchestrator may reach these tools through a sub-agent, which inherits its restrictions. Allowing one of them
 /// therefore allows `delegate_task` too.
 const DELEGATED: [&str; 4] = ["web_search", "fetch_url", "download_file", "python_interpreter"];
 
 /// The part of a call that a pattern such as `Bash(git:*)` or `Write(docs/**)` is matched against.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub enum Subject {
-    #[default]
     Other,
     /// The call runs this command line.
     Line(String),
@@ -50,12 +49,22 @@ pub enum Subject {
 pub fn refusal(
     restrictions: &[Restriction],
     tool: &str,
+    subjects: &[Subject],
+    paths: &PathPolicy,
+) -> Option<String> {
+    match subjects {
+        _ if restrictions.is_empty() => None,
+        [] => refusal_of_subject(restrictions, tool, &Subject::Other, paths),
+        _ => subjects.iter().find_map(|subject| refusal_of_subject(restrictions, tool, subject, paths)),
+    }
+}
+
+fn refusal_of_subject(
+    restrictions: &[Restriction],
+    tool: &str,
     subject: &Subject,
     paths: &PathPolicy,
 ) -> Option<String> {
-    if restrictions.is_empty() {
-        return None;
-    }
     // Patterns are matched against the resolved path, with its links followed.
     let real = if let Subject::File(path) = subject { paths.resolve(path, Access::Read).ok() } else { None };
     let subject = real.as_ref().map_or(subject.clone(), |real| Subject::File(paths.show(real)));

@@ -21,6 +21,8 @@ const SKILLS: &[(&str, &str)] = embed! {
     "data-analysis" => "skills/data-analysis/SKILL.md",
     "digest" => "skills/digest/SKILL.md",
     "hakase" => "skills/hakase/SKILL.md",
+    "init" => "skills/init/SKILL.md",
+    "review" => "skills/review/SKILL.md",
 };
 
 /// The pages of the manual, which are the files of the built-in skill `hakase`. Every page in `docs/` must be listed.

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::permission::PermissionDecision;
-use super::{PreparedCall, ToolContext, ToolError, data_loss};
+use super::{PreparedCall, ToolContext, ToolError, data_loss, edit_mode};
+use crate::journal::Journal;
 use crate::messages::text::clip;
 use crate::messages::{ApprovalRequest, Grant, Permission, Rules};
 use crate::sandbox::{Access, SandboxBackend};
@@ -52,13 +53,17 @@ pub async fn request(
     }
 
     wanted.retain(|(grant, _)| !context.permit.allows(grant));
-    let (mut grants, reasons): (Vec<Grant>, Vec<String>) = wanted.into_iter().unzip();
+    let (mut grants, mut reasons): (Vec<Grant>, Vec<String>) = wanted.into_iter().unzip();
     grants.dedup();
-    let reason = reasons.join("; ");
-    if grants.is_empty() {
+    // No grant lifts this question, since the user has only just chosen to be asked.
+    if context.services.log.query(Journal::asks_before_edits)? && edit_mode::may_edit(tool, prepared) {
+        reasons.push("you have chosen to be asked before edits".to_owned());
+    }
+    if reasons.is_empty() {
         return Ok(None);
     }
-    if rules.answer == Permission::Deny {
+    let reason = reasons.join("; ");
+    if rules.answer == Permission::Deny && !grants.is_empty() {
         let refusal = format!(
             "Not run: it needs approval, since {reason}, and approval.mode is \"deny\". Do not try to get around this."
         );

@@ -42,6 +42,11 @@ pub fn parse<T: DeserializeOwned>(
 fn schema<T: JsonSchema>() -> (String, Value) {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let mut full = settings.into_generator().into_root_schema_for::<T>().to_value();
+    let description = one_line(full["description"].as_str().unwrap_or_default(), usize::MAX);
+    (description, object_schema(&mut full))
+}
+
+fn object_schema(full: &mut Value) -> Value {
     let mut properties = full["properties"].take();
     for property in properties.as_object_mut().into_iter().flat_map(Map::values_mut) {
         let kind = property["type"].get(0).unwrap_or(&property["type"]).clone();
@@ -49,17 +54,19 @@ fn schema<T: JsonSchema>() -> (String, Value) {
         if let Some(text) = property["description"].as_str() {
             property["description"] = one_line(text, usize::MAX).into();
         }
+        if property["items"]["type"] == "object" {
+            property["items"] = object_schema(&mut property["items"]);
+        }
         if let Some(keywords) = property.as_object_mut() {
             keywords.retain(|keyword, _| !matches!(keyword.as_str(), "format" | "minimum" | "default"));
         }
     }
-    let description = one_line(full["description"].as_str().unwrap_or_default(), usize::MAX);
     let mut schema =
         json!({"type": "object", "properties": if properties.is_null() { json!({}) } else { properties }});
     if let required @ Value::Array(_) = full["required"].take() {
         schema["required"] = required;
     }
-    (description, schema)
+    schema
 }
 
 /// Coerces each argument to its type in the schema. It drops nulls and commentary, and rejects unknown arguments.
@@ -67,6 +74,10 @@ fn validate(given: Map<String, Value>, schema: &Value) -> Result<Map<String, Val
     let mut arguments = Map::new();
     for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
         match schema["properties"][&name]["type"].as_str() {
+            Some("array") if schema["properties"][&name]["items"]["type"] == "object" => {
+                let items = validate_items(value, &schema["properties"][&name]["items"]);
+                arguments.insert(name.clone(), items.map_err(|problem| format!("in \"{name}\", {problem}"))?);
+            }
             Some(kind) => {
                 let value =
                     coerce(value, kind).ok_or_else(|| format!("\"{name}\" must be of type {kind}"))?;
@@ -80,6 +91,16 @@ fn validate(given: Map<String, Value>, schema: &Value) -> Result<Map<String, Val
         }
     }
     Ok(arguments)
+}
+
+/// Validates a list of objects, which may also be given as JSON text.
+fn validate_items(value: Value, item_schema: &Value) -> Result<Value, String> {
+    let items: Result<Vec<Map<String, Value>>, _> = match value {
+        Value::String(text) => serde_json::from_str(&text),
+        other => serde_json::from_value(other),
+    };
+    let items = items.map_err(|_| format!("each item must be an object of {}", usage(item_schema)))?;
+    items.into_iter().map(|item| validate(item, item_schema)).collect()
 }
 
 /// Converts a value to the JSON type `kind` if it can have only one meaning, such as `"5"` for 5, or one string for
@@ -111,14 +132,30 @@ fn coerce(value: Value, kind: &str) -> Option<Value> {
 /// Returns the arguments in the form `path: string, limit?: integer`.
 fn usage(schema: &Value) -> String {
     let describe = |(name, property): (&String, &Value)| {
-        let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-        format!(
-            "{name}{}: {}",
-            if is_required { "" } else { "?" },
-            property["type"].as_str().unwrap_or("any")
-        )
+        format!("{}: {}", marked_name(schema, name), property["type"].as_str().unwrap_or("any"))
     };
     properties(schema).map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// Returns a tool's whole definition in one line, such as `kill(id: integer, signal? [Default: TERM]): End a job.`
+pub fn signature(ToolSpec { name, description, parameters }: &ToolSpec) -> String {
+    let schema = serde_json::from_str(parameters).unwrap_or_default();
+    let describe = |(name, property): (&String, &Value)| {
+        let kind = match property["type"].as_str() {
+            Some("string") | None => String::new(),
+            Some("array") => ": string[]".to_owned(),
+            Some(kind) => format!(": {kind}"),
+        };
+        let about = property["description"].as_str().map(|text| format!(" [{}]", text.trim_end_matches('.')));
+        format!("{}{kind}{}", marked_name(&schema, name), about.unwrap_or_default())
+    };
+    format!("{name}({}): {description}", properties(&schema).map(describe).collect::<Vec<_>>().join(", "))
+}
+
+/// Returns an argument's name, with a question mark if it is optional.
+fn marked_name(schema: &Value, name: &str) -> String {
+    let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+    format!("{name}{}", if is_required { "" } else { "?" })
 }
 
 fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {

@@ -12,12 +12,13 @@ use crate::config::Secrets;
 use crate::journal::{self, Selection, SessionJournal};
 use crate::mcp::Servers;
 use crate::messages::{
-    AgentId, CallId, Digest, Effect, Entry, PromptPrefix, Restriction, Role, ShellState, Timestamp,
-    ToolResult,
+    AgentId, CallId, Digest, Effect, Entry, EventKind, PromptPrefix, Restriction, Role, ShellState,
+    Timestamp, ToolResult,
 };
 use crate::sandbox::{KeeperPool, PathDenied, PathPolicy, Permit, Sandbox, write_atomically};
 use crate::undo::{Scope, Tracker};
 use crate::web::{Fetcher, Searcher};
+use crate::workspace::Overview;
 
 /// The time limit of a file tool. Only a dead disk or network mount keeps one busy for this long.
 const FILE_SYSTEM_TIMEOUT: Duration = Duration::from_secs(120);
@@ -27,6 +28,9 @@ pub type KnownFiles = Arc<HashMap<PathBuf, Digest>>;
 
 /// A callback that shows the user how far an agent's call has come.
 type ProgressCallback = Box<dyn Fn(&AgentId, String) + Send + Sync>;
+
+/// A callback that sends the session's followers an event that is not stored.
+type PreviewCallback = Box<dyn Fn(&AgentId, EventKind) + Send + Sync>;
 
 /// The services and state that all the tools of one session share.
 pub struct ToolServices {
@@ -44,6 +48,9 @@ pub struct ToolServices {
     pub servers: Servers,
     pub library: Library,
     pub progress: ProgressCallback,
+    pub preview: PreviewCallback,
+    /// What the machine and the workspace were like when this run began.
+    pub overview: tokio::sync::OnceCell<Overview>,
     /// This lock is held while an image is decoded, because decoding may take a lot of memory.
     pub image_decode_lock: tokio::sync::Mutex<()>,
     /// This lock is held from reading a file to replacing it, so that two agents cannot lose each other's edits.
@@ -51,6 +58,7 @@ pub struct ToolServices {
 }
 
 /// Everything that one tool call can use: the session's services, and the state and rights of the calling agent.
+#[derive(Clone)]
 pub struct ToolContext {
     pub services: Arc<ToolServices>,
     pub agent: AgentId,
@@ -81,7 +89,7 @@ pub struct AgentGrants {
 
 impl AgentGrants {
     pub(super) fn has_tool(&self, name: &str) -> bool {
-        self.prompt.tools.iter().any(|tool| tool.name == name)
+        self.prompt.has_tool(name)
     }
 }
 
@@ -122,6 +130,17 @@ impl From<&str> for ToolError {
 }
 
 impl ToolServices {
+    /// Fills [`Self::overview`], unless that has been done.
+    pub async fn take_overview(self: &Arc<Self>) {
+        let services = self.clone();
+        let look = move || {
+            let paths = &services.sandbox.paths;
+            Overview::of(paths.workspace(), &services.library.env, &|path| paths.is_closed(path))
+        };
+        // This fails only while the process is shutting down.
+        let _ = self.overview.get_or_try_init(|| run_blocking(look)).await;
+    }
+
     /// Returns the files that a call's programs have changed. Call it once they have all ended.
     pub async fn changed_files(
         self: &Arc<Self>,
@@ -130,7 +149,7 @@ impl ToolServices {
     ) -> journal::Result<Vec<String>> {
         let services = self.clone();
         let call = call.clone();
-        let changed = run_blocking(move || services.tracker.end_watch(&call)).await?;
+        let changed = run_blocking(move || services.tracker.end_watch(&call).names).await?;
         self.report_undo_warning(agent)?;
         Ok(changed)
     }
@@ -194,8 +213,22 @@ impl ToolContext {
         path: &Path,
         work: impl FnOnce() -> std::io::Result<()>,
     ) -> std::io::Result<()> {
+        self.change_within(path, &Scope::File(path.to_owned()), work)
+    }
+
+    /// Deletes a file, and records that for undo.
+    pub(super) fn remove(&self, path: &Path) -> std::io::Result<()> {
+        self.change_within(path, &Scope::Removal(path.to_owned()), || std::fs::remove_file(path))
+    }
+
+    fn change_within(
+        &self,
+        path: &Path,
+        scope: &Scope,
+        work: impl FnOnce() -> std::io::Result<()>,
+    ) -> std::io::Result<()> {
         let tracker = &self.services.tracker;
-        let _watch = tracker.watch(&self.id, &Scope::File(path.to_owned()));
+        let _watch = tracker.watch(&self.id, scope);
         let written =
             match self.paths_without_backup().iter().find(|place| path.starts_with(place) && path.exists()) {
                 Some(place) => Err(std::io::Error::other(self.explain_missing_backup(place))),
@@ -215,13 +248,22 @@ impl ToolContext {
         self.max_result_chars - 600
     }
 
-    /// Runs the body of a file tool through [`run_blocking`], and gives up after [`FILE_SYSTEM_TIMEOUT`].
+    /// Runs the whole body of a file tool with [`Self::with_file_timeout`].
     pub(super) async fn run_with_file_timeout(
         self,
         work: impl FnOnce(&Self) -> Result<ToolResult, ToolError> + Send + 'static,
     ) -> Result<ToolOutput, ToolError> {
-        match tokio::time::timeout(FILE_SYSTEM_TIMEOUT, run_blocking(move || work(&self))).await {
-            Ok(result) => result?.map(ToolOutput::Done),
+        self.with_file_timeout(work).await.map(ToolOutput::Done)
+    }
+
+    /// Runs work on files through [`run_blocking`], and gives up after [`FILE_SYSTEM_TIMEOUT`].
+    pub(super) async fn with_file_timeout<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, ToolError> + Send + 'static,
+    ) -> Result<T, ToolError> {
+        let context = self.clone();
+        match tokio::time::timeout(FILE_SYSTEM_TIMEOUT, run_blocking(move || work(&context))).await {
+            Ok(result) => result?,
             Err(_) => {
                 Err("The file system did not answer for two minutes. The call's effect is unknown.".into())
             }

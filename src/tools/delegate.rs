@@ -8,7 +8,7 @@ use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::journal::Selection;
 use crate::messages::text::clip;
 use crate::messages::{
-    AgentId, DelegationRequest, Entry, MessageKind, Outcome, Role, Seq, ToolResult, Toolset,
+    AgentId, DelegationRequest, Entry, MessageKind, Outcome, Role, Seq, ShellState, ToolResult, Toolset,
 };
 
 /// Hand a self-contained task to a sub-agent, which sees none of this conversation.
@@ -41,7 +41,7 @@ impl Tool for DelegateTask {
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
-        let Self { goal, context: task_context, agent_name, task_id, background } = self;
+        let Self { goal, context: mut task_context, agent_name, task_id, background } = self;
         if goal.trim().is_empty() {
             return Err("The goal is empty. Say what the sub-agent is to do.".into());
         }
@@ -53,11 +53,18 @@ impl Tool for DelegateTask {
             format!("There is no agent \"{}\". The choices are: {roles}.", clip(&agent_name, 60))
         })?;
         let task_id = task_id.filter(|id| !id.is_empty()).map(|id| clip(&id, 100).into_owned());
+        // Only this role runs commands in a shell.
+        let shell = (role == Role::GeneralPurpose && *context.shell != ShellState::default())
+            .then(|| ShellState::clone(&context.shell));
+        if let Some(folder) = shell.as_ref().and_then(|shell| shell.folder.as_ref()) {
+            task_context += &format!("\nYour shell starts in {}.", context.paths().show(folder));
+        }
         let restrictions = context.grants.restrictions;
         let order = DelegationRequest {
             background,
             task_id,
             restrictions,
+            shell: shell.map(Box::new),
             ..DelegationRequest::new(role, goal, task_context)
         };
         Ok(ToolOutput::Pending(Entry::Delegated { call: context.id, order }))

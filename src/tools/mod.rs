@@ -9,14 +9,16 @@
 //! 2. [`request_for`] works out whether the user must approve the call first.
 //! 3. [`Prepared::run`] runs the tool with a [`ToolContext`].
 //!
-//! To add a tool, implement [`Tool`] and list the type in [`TOOLS`].
+//! To add a tool, implement [`Tool`] and list the type in [`TOOLS`]. Unless most tasks need it, it is [`deferred`].
 
 mod approval;
 mod arguments;
 mod call;
 mod clarify;
 mod data_loss;
+mod deferred;
 mod delegate;
+mod edit_mode;
 mod exec;
 mod files;
 mod knowledge;
@@ -39,7 +41,8 @@ use serde_json::{Map, Value};
 
 pub use approval::request as request_for;
 pub use call::{AgentGrants, KnownFiles, ToolContext, ToolError, ToolOutput, ToolServices};
-pub use exec::{SecretVariables, report_interrupted, report_launch, verify};
+pub use deferred::{offer, unwrapped};
+pub use exec::{INPUT_INTERRUPTED, SecretVariables, report_interrupted, report_launch, verify};
 pub use library::Library;
 use permission::CommandLine;
 pub use permission::PermissionDecision;
@@ -88,9 +91,9 @@ trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
         None
     }
 
-    /// Returns the path that the call reads or writes, if it works on a single file.
-    fn file(&self) -> Option<&str> {
-        None
+    /// Returns the paths of the files that the call reads or writes, if it names them.
+    fn files(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Returns everything that the user must see in order to approve the call.
@@ -105,36 +108,39 @@ const TOOLS: &[ToolEntry] = &[
     ToolEntry::of::<files::ReadFile>(),
     ToolEntry::of::<files::WriteFile>(),
     ToolEntry::of::<files::Patch>(),
+    ToolEntry::of::<files::ApplyPatch>(),
     ToolEntry::of::<files::SearchFiles>(),
+    ToolEntry::of::<files::FindFiles>(),
     ToolEntry::of::<exec::SystemExec>(),
     ToolEntry::of::<exec::StartJob>(),
     ToolEntry::of::<exec::JobStatus>(),
-    ToolEntry::of::<exec::KillJob>(),
-    ToolEntry::of::<exec::ListJobs>(),
+    ToolEntry::deferred::<exec::JobInput>(),
+    ToolEntry::deferred::<exec::KillJob>(),
+    ToolEntry::deferred::<exec::ListJobs>(),
     ToolEntry::of::<python::PythonInterpreter>(),
-    ToolEntry::of::<python::SaveSkill>(),
+    ToolEntry::deferred::<python::SaveSkill>(),
     ToolEntry::of::<web::WebSearch>(),
     ToolEntry::of::<web::FetchUrl>(),
-    ToolEntry::of::<web::DownloadFile>(),
+    ToolEntry::deferred::<web::DownloadFile>(),
     ToolEntry::of::<output::ReadOutput>(),
     ToolEntry::of::<vision::Vision>(),
-    ToolEntry::of::<skills::ListSkills>(),
+    ToolEntry::deferred::<skills::ListSkills>(),
     ToolEntry::of::<skills::LoadSkill>(),
-    ToolEntry::of::<skills::CreateSkill>(),
-    ToolEntry::of::<knowledge::Search>(),
-    ToolEntry::of::<knowledge::Recall>(),
-    ToolEntry::of::<knowledge::Save>(),
-    ToolEntry::of::<knowledge::Update>(),
-    ToolEntry::of::<knowledge::Link>(),
-    ToolEntry::of::<knowledge::Cite>(),
-    ToolEntry::of::<knowledge::List>(),
-    ToolEntry::of::<knowledge::Lint>(),
+    ToolEntry::deferred::<skills::CreateSkill>(),
+    ToolEntry::deferred::<knowledge::Search>(),
+    ToolEntry::deferred::<knowledge::Recall>(),
+    ToolEntry::deferred::<knowledge::Save>(),
+    ToolEntry::deferred::<knowledge::Update>(),
+    ToolEntry::deferred::<knowledge::Link>(),
+    ToolEntry::deferred::<knowledge::Cite>(),
+    ToolEntry::deferred::<knowledge::List>(),
+    ToolEntry::deferred::<knowledge::Lint>(),
     ToolEntry::of::<delegate::DelegateTask>(),
-    ToolEntry::of::<delegate::SteerAgent>(),
+    ToolEntry::deferred::<delegate::SteerAgent>(),
     ToolEntry::of::<task::TaskTool>(),
-    ToolEntry::of::<schedule::Cronjob>(),
-    ToolEntry::of::<schedule::Remind>(),
-    ToolEntry::of::<schedule::NotifyUser>(),
+    ToolEntry::deferred::<schedule::Cronjob>(),
+    ToolEntry::deferred::<schedule::Remind>(),
+    ToolEntry::deferred::<schedule::NotifyUser>(),
     ToolEntry::of::<clarify::Clarify>(),
 ];
 
@@ -147,8 +153,8 @@ pub struct PreparedCall {
     pub action: String,
     command: Option<CommandLine>,
     needs: Option<Vec<String>>,
-    /// The command or file that a skill's `allowed-tools` patterns are matched against.
-    pub subject: Subject,
+    /// The command or the files that a skill's `allowed-tools` patterns are matched against.
+    pub subjects: Vec<Subject>,
     pub run: Box<dyn FnOnce(ToolContext) -> BoxFuture<'static, Result<ToolOutput, ToolError>> + Send + Sync>,
 }
 
@@ -159,15 +165,14 @@ impl PreparedCall {
     }
 }
 
-/// Returns the definitions of the built-in tools in these toolsets, as they are sent to the model.
-pub fn specs(toolsets: &[Toolset]) -> Vec<ToolSpec> {
-    let is_included = |tool: &&ToolEntry| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
-    TOOLS.iter().filter(is_included).map(|tool| (tool.spec)()).collect()
-}
-
 /// Returns whether an agent with this prompt has the tool that loads skills.
 pub fn loads_skills(prompt: &PromptPrefix) -> bool {
-    prompt.tools.iter().any(|tool| tool.name == <skills::LoadSkill as Tool>::NAME)
+    prompt.has_tool(<skills::LoadSkill as Tool>::NAME)
+}
+
+/// Returns whether this is one of the tools that edit files with the model's own text.
+pub fn is_edit(name: &str) -> bool {
+    [files::WriteFile::NAME, files::Patch::NAME, files::ApplyPatch::NAME].contains(&name)
 }
 
 /// Returns the names of all built-in tools.
@@ -182,27 +187,26 @@ pub fn concurrency_of(name: &str) -> Concurrency {
     TOOLS.iter().find(|tool| tool.name == name).map_or(default, |tool| tool.concurrency)
 }
 
-/// Checks a call against the tools that its agent was offered, and parses its arguments. The error is a message for
-/// the model.
+/// Checks a call against the tools that its agent may call, and parses its arguments. The error is a message for the
+/// model.
 pub fn prepare(
     call: &ToolCall,
-    offered: &[ToolSpec],
+    prompt: &PromptPrefix,
     rules: &Rules,
     shell: &ShellState,
 ) -> Result<PreparedCall, String> {
-    let names = || offered.iter().map(|spec| spec.name.as_str());
-    let tool = TOOLS.iter().find(|tool| tool.name == call.name);
-    match (tool.zip(offered.iter().find(|spec| spec.name == call.name)), &call.flaw) {
-        (Some((tool, spec)), None) => (tool.prepare)(spec, &call.arguments, rules, shell),
-        (Some(_), Some(flaw)) => Err(flaw.clone()),
-        (None, _) if offered.is_empty() => {
+    let tool = TOOLS.iter().find(|tool| tool.name == call.name && prompt.has_tool(tool.name));
+    match (tool, &call.flaw) {
+        (Some(tool), None) => (tool.prepare)(&(tool.spec)(), &call.arguments, rules, shell),
+        (_, Some(flaw)) if prompt.has_tool(&call.name) => Err(flaw.clone()),
+        _ if prompt.tools.is_empty() => {
             Err(format!("There is no tool \"{}\": you have no tools.", call.name))
         }
-        (None, _) => Err(format!(
+        _ => Err(format!(
             "There is no tool \"{}\"{}\nYour tools are: {}.",
             call.name,
-            did_you_mean(&call.name, names()),
-            names().collect::<Vec<_>>().join(", ")
+            did_you_mean(&call.name, prompt.tool_names()),
+            prompt.tool_names().collect::<Vec<_>>().join(", ")
         )),
     }
 }
@@ -212,26 +216,32 @@ struct ToolEntry {
     name: &'static str,
     concurrency: Concurrency,
     toolsets: &'static [Toolset],
+    /// Whether the tool's definition is left out when an agent has too many tools.
+    is_deferred: bool,
     spec: fn() -> ToolSpec,
     prepare: fn(&ToolSpec, &str, &Rules, &ShellState) -> Result<PreparedCall, String>,
 }
 
 impl ToolEntry {
+    const fn deferred<T: Tool>() -> Self {
+        Self { is_deferred: true, ..Self::of::<T>() }
+    }
+
     const fn of<T: Tool>() -> Self {
         Self {
             name: T::NAME,
             concurrency: T::CONCURRENCY,
             toolsets: T::TOOLSETS,
+            is_deferred: false,
             spec: || arguments::spec::<T>(T::NAME),
             prepare: |spec, text, rules, shell| {
                 let tool = arguments::parse::<T>(spec, text, T::normalize_arguments)?;
                 let summary = one_line(&tool.summary(), 500);
                 let command = tool.command();
                 let ruling = permission::judge(rules, T::NAME, command.as_ref());
-                let subject = match (&command, tool.file()) {
-                    (Some(command), _) => Subject::Line(command.line.clone()),
-                    (None, Some(path)) => Subject::File(path.to_owned()),
-                    (None, None) => Subject::Other,
+                let subjects = match &command {
+                    Some(command) => vec![Subject::Line(command.line.clone())],
+                    None => tool.files().into_iter().map(Subject::File).collect(),
                 };
                 Ok(PreparedCall {
                     summary,
@@ -239,7 +249,7 @@ impl ToolEntry {
                     action: tool.action(shell),
                     command,
                     needs: tool.needs().map(<[String]>::to_vec),
-                    subject,
+                    subjects,
                     run: Box::new(|context| Box::pin(tool.run(context))),
                 })
             },

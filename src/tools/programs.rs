@@ -10,15 +10,19 @@ use std::path::{Path, PathBuf};
 use super::call::run_blocking;
 use super::exec::not_started;
 use super::{ToolContext, ToolError};
+use crate::config::Secrets;
 use crate::journal;
 use crate::messages::text::is_in;
-use crate::messages::{Grant, ProtectionGap, Timestamp, ToolResult};
-use crate::sandbox::{Author, GitGuard, GitWatch, Network, ProcessSpec, shell};
-use crate::undo::{Scope, Watch};
+use crate::messages::{FileChange, Grant, ProtectionGap, Timestamp, ToolResult};
+use crate::sandbox::{Author, GitGuard, GitWatch, JobFolder, Network, PathPolicy, ProcessSpec, shell};
+use crate::undo::{CallChanges, Differ, FileVersions, Scope, Watch};
 
 /// Programs that do not start other programs, and so cannot run git.
 const UTILITIES: &str =
     "cd pwd echo printf true ls cat head tail wc grep rg sed sort cut tr diff touch mkdir cp mv tee";
+
+/// The diffs of one command stop once they are this large together.
+const MAX_DIFF_BYTES: usize = 64 << 10;
 
 /// Says whether a program runs inside the sandbox.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +30,14 @@ pub enum Confined {
     Yes,
     /// The user has approved a command outside the sandbox.
     No,
+}
+
+/// What a call's programs turn out to have done.
+pub(super) struct Aftermath {
+    /// A note for the model on what the git guard has reverted.
+    pub git_reverted: Option<String>,
+    pub changed: Vec<String>,
+    pub changes: Vec<FileChange>,
 }
 
 impl ToolContext {
@@ -93,9 +105,14 @@ impl ToolContext {
         // A command that was granted a credential can fetch a secret and write it to a file, so the secret files
         // that it creates do not count as the agent's own.
         let is_trusted = confined == Confined::Yes && !self.permit.has_own_grants();
-        let (git_reverted, changed) = self.finish_tracking(is_trusted.then(|| text.to_owned())).await?;
+        if result.as_ref().is_ok_and(|result| result.job.is_some()) {
+            // The job's keeper and the jobs actor do the rest when it ends.
+            return result;
+        }
+        let Aftermath { git_reverted, changed, changes } =
+            self.finish_tracking(is_trusted.then(|| text.to_owned())).await?;
 
-        let mut result = ToolResult { changed, ..result? };
+        let mut result = ToolResult { changed, changes, ..result? };
         let mut notes = Vec::from_iter(git_reverted);
         if confined == Confined::Yes {
             notes.extend(self.services.sandbox.caveats(&self.permit, text, &result.text, began));
@@ -130,13 +147,10 @@ impl ToolContext {
     }
 
     /// Runs the git guard and ends the recording for undo. Call it once a call's programs have all ended, even if
-    /// they ran before a crash. It returns a note on what the git guard has reverted, and the changed files.
+    /// they ran before a crash.
     ///
     /// If `agent_command` is given, the new secret files that this command explains count as the agent's own.
-    pub(super) async fn finish_tracking(
-        &self,
-        agent_command: Option<String>,
-    ) -> journal::Result<(Option<String>, Vec<String>)> {
+    pub(super) async fn finish_tracking(&self, agent_command: Option<String>) -> journal::Result<Aftermath> {
         let services = self.services.clone();
         let permit = self.permit.clone();
         let id = self.id.clone();
@@ -146,7 +160,9 @@ impl ToolContext {
             services
                 .sandbox
                 .scan_workspace(&permit, agent_command.as_deref().map_or(Author::User, Author::Agent));
-            (GitGuard::report(&note), services.tracker.end_watch(&id))
+            let CallChanges { names, versions } = services.tracker.end_watch(&id);
+            let changes = describe_changes(&versions, &permit.paths, &services.secrets);
+            Aftermath { git_reverted: GitGuard::report(&note), changed: names, changes }
         })
         .await?;
         self.services.report_undo_warning(&self.agent)?;
@@ -215,7 +231,12 @@ impl ToolContext {
                     tracker.wait_until_objects_are_linked();
                 }
             }
-            (tracker.watch(&id, &scope), sandbox.watch_git(&permit).filter(|_| confined == Confined::Yes))
+            let jobs = JobFolder::running(services.log.journal().home(), services.log.session());
+            let open_note = jobs.iter().find(|job| job.was_command()).map(JobFolder::git_note);
+            (
+                tracker.watch(&id, &scope),
+                sandbox.watch_git(&permit, open_note.as_deref()).filter(|_| confined == Confined::Yes),
+            )
         })
         .await?;
         self.services.report_undo_warning(&self.agent)?;
@@ -229,9 +250,23 @@ impl ToolContext {
     }
 
     /// Returns the file in which this call's baseline for the git guard is saved.
-    fn git_note(&self) -> PathBuf {
+    pub(super) fn git_note(&self) -> PathBuf {
         self.services.log.spool_path(&self.id).with_extension("git")
     }
+}
+
+/// Compares the versions of the files that a command has changed. Once the diffs have used up their room, the other
+/// files get only their counts.
+fn describe_changes(versions: &[FileVersions], paths: &PathPolicy, secrets: &Secrets) -> Vec<FileChange> {
+    let mut used = 0;
+    let describe = |file: &FileVersions| {
+        let differ = Differ { secrets, encoding: None, is_secret: paths.may_have_held_secrets(&file.path) };
+        let mut change = differ.preview(paths.show(&file.path), file);
+        change.diff.take_if(|_| used > MAX_DIFF_BYTES);
+        used += change.diff.as_ref().map_or(0, String::len);
+        change
+    };
+    versions.iter().map(describe).collect()
 }
 
 fn runs_only_utilities(line: &str) -> bool {

@@ -64,7 +64,7 @@ impl Tool for Vision {
                     Source::Data(data) => decode(&data)?,
                     Source::File(path) => {
                         let path = context.paths().resolve(&path, Access::Read)?;
-                        files::load(&path, &name)?.ok_or_else(|| files::missing(&path, &name))?
+                        files::load(&path, &name)?.ok_or_else(|| files::missing(context, &path, &name))?
                     }
                 };
                 let prepared = images::prepare(bytes).map_err(|problem| format!("{name} {problem}."))?;

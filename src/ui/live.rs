@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{Palette, Tone};
+use super::{Palette, Tone, work};
 use crate::messages::text::{one_line, tail};
 use crate::messages::{AgentId, Event, EventKind};
 
@@ -31,6 +31,7 @@ struct Row {
     bar: ProgressBar,
     /// The end of what the model is writing.
     preview: String,
+    step: String,
 }
 
 impl ProgressLines {
@@ -58,7 +59,8 @@ impl ProgressLines {
             EventKind::TextDelta { text } => ("writing:".to_owned(), Some(text)),
             EventKind::ThinkingDelta { text } => ("thinking:".to_owned(), Some(text)),
             EventKind::Status { text } => (text.clone(), None),
-            EventKind::ToolStarted { tool, summary, .. } => (format!("{tool} {summary}"), None),
+            EventKind::ToolStarted { tool, summary, .. } => (work::step(tool, summary), None),
+            EventKind::ToolOutput { text, .. } => return self.show_output(agent, text),
             EventKind::Retrying { until, .. } => {
                 (format!("waiting until {} to try the model again", until.clock()), None)
             }
@@ -74,6 +76,19 @@ impl ProgressLines {
             .unwrap_or_default();
         row.bar.reset_elapsed();
         row.bar.set_message(palette.paint(Tone::Quiet, &one_line(&format!("{step} {}", row.preview), 200)));
+        row.step = step;
+    }
+
+    /// Shows the last line that the agent's command has printed, after the command.
+    fn show_output(&mut self, agent: &AgentId, output: &str) {
+        let palette = self.palette;
+        let Some(row) = self.row(agent) else { return };
+        let text = format!(
+            "{} │ {}",
+            one_line(&row.step, PREVIEW_CHARS),
+            one_line(output.lines().last().unwrap_or_default(), 200)
+        );
+        row.bar.set_message(palette.paint(Tone::Quiet, &text));
     }
 
     /// Returns the agent's row, and adds one first if the agent has none and there is room.
@@ -87,7 +102,7 @@ impl ProgressLines {
             let bar = ProgressBar::hidden().with_style(style.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "));
             let bar = self.bars.add(bar.with_prefix(self.palette.paint(Tone::Name, agent.as_str())));
             bar.enable_steady_tick(TICK);
-            self.rows.push(Row { agent: agent.clone(), bar, preview: String::new() });
+            self.rows.push(Row { agent: agent.clone(), bar, preview: String::new(), step: String::new() });
         }
         self.rows.iter_mut().find(|row| row.agent == *agent)
     }

@@ -11,17 +11,20 @@ mod style;
 mod table;
 mod tree;
 pub mod tui;
+mod work;
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::SyncSender;
 
 pub use markdown::markdown;
 pub use requests::describe_request;
-pub use style::{Palette, Tone, duration, sanitize};
+pub use style::{Palette, Tone, sanitize};
 pub use table::table;
 pub use tree::tree;
+pub use work::{change_verb, diff_tone};
 
 use crate::config::Environment;
+pub use crate::messages::text::duration;
 use crate::messages::{Event, EventKind, Status};
 use line_renderer::{Detail, LineRenderer};
 use live::ProgressLines;

@@ -60,7 +60,7 @@ pub fn citation_lines(audit: &CitationAudit) -> Vec<(Tone, String)> {
     audit.warnings().into_iter().map(|mark| (Tone::Warning, format!("! {mark}"))).chain(total).collect()
 }
 
-/// Returns the cause of a failed call, in parentheses. A command's exit status is among the bracketed notes
+/// Returns the cause of a failed call. A command's exit status is among the bracketed notes
 /// at the end of its output. The output of any other failure starts with its cause.
 pub fn failure_cause(output: &str) -> String {
     let notes = output.lines().rev().take_while(|line| line.starts_with('[') && line.ends_with(']'));
@@ -68,5 +68,5 @@ pub fn failure_cause(output: &str) -> String {
     let status_note = notes.iter().find(|line| line.starts_with("[exit code")).or(notes.first());
     let cause =
         status_note.map(|line| line.trim_matches(['[', ']'])).or(output.split(". ").next()).unwrap_or(output);
-    format!("({})", one_line(cause, LINE_CHARS).trim_end_matches('.'))
+    one_line(cause, LINE_CHARS).trim_end_matches('.').to_owned()
 }

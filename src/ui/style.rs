@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::io::IsTerminal;
-use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 
@@ -74,16 +73,6 @@ pub fn sanitize(text: &str) -> Cow<'_, str> {
 /// Returns whether the text is all printable ASCII. Such text needs no escaping, and its width is its length.
 pub(super) fn is_printable_ascii(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
-}
-
-/// Formats a duration as "0.4s", "12s", "3m 05s" or "2h 10m".
-pub fn duration(time: Duration) -> String {
-    match time.as_secs() {
-        0..10 => format!("{:.1}s", time.as_secs_f64()),
-        seconds @ 10..60 => format!("{seconds}s"),
-        seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
-    }
 }
 
 #[cfg(test)]

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::style::duration;
-use super::{Palette, Tone, table};
+use super::{Palette, Tone, duration, table};
 use crate::messages::text::one_line;
 use crate::messages::{ActorState, ActorView};
 

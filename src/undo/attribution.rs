@@ -16,7 +16,7 @@ use super::references;
 use super::version::is_about_folder;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, SnapshotTx, StoredWatch};
-use crate::messages::Timestamp;
+use crate::messages::{CallId, Timestamp};
 use crate::sandbox::{is_locked, shell};
 use crate::workspace::git;
 
@@ -28,6 +28,8 @@ const WRITE_TIME: Duration = Duration::from_secs(2);
 pub enum Scope {
     /// A file tool changes only this file.
     File(PathBuf),
+    /// A file tool deletes only this file.
+    Removal(PathBuf),
     /// A command may change anything. `text` is the command line or the code. Its keeper process holds the file
     /// `lock`, and touches it when all of the command's processes have ended.
     Workspace { text: String, lock: PathBuf, is_job: bool },
@@ -35,7 +37,7 @@ pub enum Scope {
 
 impl Scope {
     pub(super) fn file(&self) -> Option<&Path> {
-        if let Self::File(file) = self { Some(file) } else { None }
+        if let Self::File(file) | Self::Removal(file) = self { Some(file) } else { None }
     }
 }
 
@@ -54,7 +56,7 @@ impl Candidate {
         let scope = serde_json::from_str(&watch.scope).ok()?;
         let until = match &scope {
             _ if is_open => None,
-            Scope::File(_) => Some(watch.since.after(WRITE_TIME)),
+            Scope::File(_) | Scope::Removal(_) => Some(watch.since.after(WRITE_TIME)),
             Scope::Workspace { lock, .. } if is_locked(lock) => None,
             Scope::Workspace { lock, .. } => {
                 Some(lock.metadata().and_then(|lock| lock.modified()).map_or(watch.since, Timestamp::from))
@@ -73,6 +75,11 @@ impl Candidate {
         let watch = &self.watch;
         let (text, is_job) = match &self.scope {
             Scope::Workspace { text, is_job, .. } => (text, *is_job),
+            Scope::Removal(file) => {
+                let is_own_file =
+                    is_in_time && change.after.is_none() && *file == context.workspace.join(&change.path);
+                return is_own_file.then_some(Claim { strength: u8::MAX, watch, doubt: None });
+            }
             Scope::File(file) => {
                 let is_own_file = is_in_time
                     && change.after.is_some()
@@ -138,11 +145,13 @@ impl<'a> AttributionContext<'a> {
 }
 
 /// Records each difference for the likeliest of the calls that could have made it. The rest are the user's.
+/// `on_named` is given each change that its call's result will name.
 pub fn assign(
     tx: &SnapshotTx,
     differences: &[Difference],
     candidates: &[Candidate],
     context: &AttributionContext,
+    on_named: &mut dyn FnMut(&CallId, &Change),
 ) -> Result<()> {
     for difference @ Difference { change, .. } in differences {
         let claims: Vec<Claim> =
@@ -157,6 +166,7 @@ pub fn assign(
             }
             if difference.is_noteworthy && !is_about_folder(change) {
                 tx.add_call_path(&watch.call, &change.path)?;
+                on_named(&watch.call, change);
             }
         }
     }

@@ -19,8 +19,10 @@
 mod attribution;
 mod budget;
 mod capture;
+mod diff;
 mod difference;
 mod disk;
+mod history;
 mod objects;
 mod references;
 mod repository;
@@ -32,5 +34,6 @@ mod version;
 
 pub use attribution::Scope;
 pub use budget::Estimate;
+pub use diff::{Differ, FileState, FileVersions};
 pub use revert::{Action, Item, Plan};
-pub use tracker::{Tracker, Watch};
+pub use tracker::{CallChanges, Tracker, Watch};

@@ -2,7 +2,7 @@
 //!
 //! Its calls block. They return no errors: a failure costs only the undo, and is reported once as a notice.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,17 +11,17 @@ use parking_lot::Mutex;
 
 use super::attribution::{self, AttributionContext, Candidate, Scope};
 use super::budget::{self, Budget};
+use super::diff::FileVersions;
 use super::difference::Difference;
 use super::objects::Mirrors;
 use super::scan::{Coverage, ScanPhase, Scanner};
-use super::store::{Retriever, Store};
-use super::version::{Contents, Version};
+use super::store::Store;
 use crate::config::UndoLimits;
-use crate::journal::snapshots::{SnapshotTx, Snapshots, StoredWatch};
+use crate::journal::snapshots::{Change, SnapshotTx, Snapshots, StoredWatch};
 use crate::journal::{Journal, Result};
 use crate::messages::{CallId, Seq, SessionId, Timestamp};
 use crate::sandbox::{PathPolicy, PrivateHome};
-use crate::workspace::{Listing, Reader, git};
+use crate::workspace::{Listing, Reader};
 
 /// The most changed files that are named in one call's result. Undo itself records them all.
 const MAX_REPORTED_PATHS: usize = 100;
@@ -32,7 +32,7 @@ type OpenCalls = Arc<Mutex<HashSet<CallId>>>;
 /// Records which files the tool calls of one turn change.
 pub struct Tracker {
     journal: Journal,
-    turn: Seq,
+    pub(super) turn: Seq,
     /// If the workspace is only a part of a git work tree, this holds the top of that tree and the places in it
     /// that commands can write.
     rest_of_repository: Option<(PathBuf, Vec<PathBuf>)>,
@@ -43,9 +43,20 @@ pub struct Tracker {
     /// This is kept apart from `state`, so that reading it does not wait for a scan.
     unprotected: Mutex<Unprotected>,
     notice: Mutex<Option<String>>,
+    /// What each watched command has changed so far. It serves only the diffs, so it need not outlast a crash.
+    call_changes: Mutex<HashMap<CallId, BTreeMap<PathBuf, Change>>>,
 }
 
-struct State {
+/// The files that one call has changed.
+#[derive(Default)]
+pub struct CallChanges {
+    /// Their names. If there are too many, the last item says how many more.
+    pub names: Vec<String>,
+    /// Their versions, as far as those are known.
+    pub versions: Vec<FileVersions>,
+}
+
+pub(super) struct State {
     /// The database, which is opened for the first call that can write, and again after a failure.
     snapshots: Option<Snapshots>,
     coverage: Coverage,
@@ -97,6 +108,7 @@ impl Tracker {
             open_calls: Arc::default(),
             unprotected: Mutex::default(),
             notice: Mutex::default(),
+            call_changes: Mutex::default(),
         })
     }
 
@@ -144,26 +156,36 @@ impl Tracker {
     }
 
     /// Ends a call's watch, which may date from before a crash. Returns the files that the call changed.
-    pub fn end_watch(&self, call: &CallId) -> Vec<String> {
+    pub fn end_watch(&self, call: &CallId) -> CallChanges {
         if !self.scanner.store.database.exists() {
-            return Vec::new();
+            return CallChanges::default();
         }
         let changed = self.with_snapshots(|snapshots, state| {
             let watch = snapshots.queries().watches()?.into_iter().find(|watch| watch.call == *call);
             let Some(scope) = watch.and_then(|watch| serde_json::from_str::<Scope>(&watch.scope).ok()) else {
-                return Ok(Vec::new());
+                return Ok(CallChanges::default());
             };
             self.scan_and_attribute(snapshots, &mut state.coverage, scope.file(), ScanPhase::After)?;
-            snapshots.change(|tx| {
-                let changed = tx.call_paths(call)?;
+            let paths = snapshots.change(|tx| {
+                let paths = tx.call_paths(call)?;
                 tx.remove_watch(call)?;
-                Ok(changed)
+                Ok(paths)
+            })?;
+            let more = (paths.len() > MAX_REPORTED_PATHS)
+                .then(|| format!("({} more)", paths.len() - MAX_REPORTED_PATHS));
+            let named = || paths.iter().take(MAX_REPORTED_PATHS);
+            let mut known = self.call_changes.lock().remove(call).unwrap_or_default();
+            let changes: Vec<Change> = named().filter_map(|path| known.remove(path)).collect();
+            Ok(CallChanges {
+                names: named().map(|path| path.display().to_string()).chain(more).collect(),
+                versions: if changes.is_empty() {
+                    Vec::new()
+                } else {
+                    self.versions_of(snapshots, &changes)?
+                },
             })
         });
-        let changed = changed.unwrap_or_default();
-        let more =
-            changed.len().checked_sub(MAX_REPORTED_PATHS + 1).map(|more| format!("({} more)", more + 1));
-        changed.iter().take(MAX_REPORTED_PATHS).map(|path| path.display().to_string()).chain(more).collect()
+        changed.unwrap_or_default()
     }
 
     /// Ends the watches of calls that were cut off and of jobs that are over, and notes what running jobs have done.
@@ -216,57 +238,6 @@ impl Tracker {
         });
     }
 
-    /// Returns the files that hold no work of the user's: this turn made them, or changed them from what git has.
-    pub fn changed_from_clean(&self) -> HashSet<PathBuf> {
-        let own = self.with_snapshots(|snapshots, state| {
-            self.begin_turn(snapshots, state)?;
-            let retriever = Retriever::new(&self.scanner.store, snapshots.queries(), Vec::new());
-            let was_clean = |path: &Path, before: Version| {
-                let staged = || self.scanner.listing.index_above(path)?.blob(path);
-                matches!(before.contents, Contents::InGit { .. })
-                    || staged()
-                        .zip(retriever.read(&before))
-                        .is_some_and(|(blob, bytes)| git::is_blob_of(blob, &bytes))
-            };
-            let changes = snapshots
-                .queries()
-                .changes(&self.scanner.session, self.turn)?
-                .into_iter()
-                .filter(|change| change.doubt.is_none());
-            let changes = changes.map(|change| (self.scanner.workspace.join(change.path), change.before));
-            let own = changes.filter(|(path, before)| {
-                before.as_ref().is_none_or(|before| was_clean(path, Version::parse(before)))
-            });
-            Ok(own.map(|(path, _)| path).collect())
-        });
-        own.unwrap_or_default()
-    }
-
-    /// Returns whether this turn has created the file, so that it holds nothing of the user's.
-    pub fn has_made(&self, path: &Path) -> bool {
-        let name = self.scanner.name(path);
-        let change = self.with_snapshots(|snapshots, state| {
-            self.begin_turn(snapshots, state)?;
-            snapshots.queries().change(&self.scanner.session, name)
-        });
-        change.flatten().is_some_and(|change| change.before.is_none() && change.doubt.is_none())
-    }
-
-    /// Returns what a file held before this turn changed it, or `None` if the turn created it or there is no copy.
-    pub fn contents_before(&self, path: &Path) -> Option<Vec<u8>> {
-        let name = self.scanner.name(path);
-        let repository = git::top_of(path).and_then(git::folder_of);
-        let objects = Vec::from_iter(repository.map(|folder| git::common_folder(&folder).join("objects")));
-        let contents = self.with_snapshots(|snapshots, state| {
-            self.begin_turn(snapshots, state)?;
-            let before =
-                snapshots.queries().change(&self.scanner.session, name)?.and_then(|change| change.before);
-            let retriever = Retriever::new(&self.scanner.store, snapshots.queries(), objects);
-            Ok(before.and_then(|before| retriever.read(&Version::parse(&before))))
-        });
-        contents.flatten()
-    }
-
     /// Takes the warning that the user should see, if there is one.
     pub fn take_notice(&self) -> Option<String> {
         self.notice.lock().take()
@@ -279,7 +250,7 @@ impl Tracker {
     }
 
     /// Puts this turn on record and prunes old data, at most once in [`PRUNE_EVERY`].
-    fn begin_turn(&self, snapshots: &mut Snapshots, state: &mut State) -> Result<()> {
+    pub(super) fn begin_turn(&self, snapshots: &mut Snapshots, state: &mut State) -> Result<()> {
         if state.last_prune.is_none_or(|last| last.elapsed() > PRUNE_EVERY) {
             snapshots.change(|tx| {
                 tx.begin_turn(&self.scanner.session, self.turn)?;
@@ -306,7 +277,15 @@ impl Tracker {
         let candidates = self.candidates(&snapshots.queries(), false)?;
         let context = AttributionContext::new(&self.scanner.workspace, self.rest_of_repository.as_ref());
         let assign = |tx: &SnapshotTx, differences: &[Difference]| {
-            attribution::assign(tx, differences, &candidates, &context)
+            attribution::assign(tx, differences, &candidates, &context, &mut |call, change| {
+                // A file tool makes its own diff.
+                if file.is_none() {
+                    let mut calls = self.call_changes.lock();
+                    let changes = calls.entry(call.clone()).or_default();
+                    changes.entry(change.path.clone()).or_insert_with(|| change.clone()).after =
+                        change.after.clone();
+                }
+            })
         };
         match file {
             Some(file) => self.scanner.scan_file(snapshots, coverage, file, phase, &assign)?,
@@ -341,7 +320,10 @@ impl Tracker {
 
     /// Runs `work` on the database, and returns `None` if that fails. The next call tries again, since a lock or a
     /// full disk may be temporary.
-    fn with_snapshots<T>(&self, work: impl FnOnce(&mut Snapshots, &mut State) -> Result<T>) -> Option<T> {
+    pub(super) fn with_snapshots<T>(
+        &self,
+        work: impl FnOnce(&mut Snapshots, &mut State) -> Result<T>,
+    ) -> Option<T> {
         let state = &mut *self.state.lock();
         let file = &self.scanner.store.database;
         let opened = state.snapshots.take().map_or_else(|| Snapshots::open(file), Ok);

@@ -7,10 +7,12 @@ pub mod git;
 mod ignored;
 mod listing;
 mod notifier;
+mod overview;
 mod status;
 mod walk;
 
 pub use ignored::{blocks_walk, read_text, walk_of_project};
 pub use listing::{Listing, MAX_ENTRIES, Reader, Update};
+pub use overview::Overview;
 pub use status::{Status, kind_of, open_no_follow, read_no_follow};
 pub use walk::{Entry, is_named_like_build_output};

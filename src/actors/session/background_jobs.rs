@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
 use super::channel::SessionChannel;
@@ -13,7 +14,7 @@ use super::mailboxes::JobsMessage;
 use crate::actors::supervision::{ChildSpec, Tasks, Worker};
 use crate::journal::{self, Guard, JobRecord, Journal};
 use crate::messages::text::count;
-use crate::messages::{AgentId, BackgroundJob, CallId, Entry, MessageKind, Outcome, SessionId, StopCause};
+use crate::messages::{AgentId, BackgroundJob, CallId, Entry, MessageKind, Outcome, SessionId};
 use crate::sandbox::{EndCause, GitGuard, JobActivity, JobFolder};
 
 const ID: &str = "jobs";
@@ -92,24 +93,53 @@ pub async fn report_ended(session: &RunContext) -> journal::Result<()> {
     Ok(())
 }
 
-/// Tells a job's owner that it has ended. The orchestrator inherits the jobs of a sub-agent that has ended.
-fn report(
-    session: &RunContext,
-    JobRecord { owner, job: launch, .. }: JobRecord,
-    changed: Vec<String>,
-) -> journal::Result<()> {
-    let log = &session.log;
-    let folder = folder(session, &launch);
+fn report(session: &RunContext, job: JobRecord, changed: Vec<String>) -> journal::Result<()> {
     // The job's keeper has already done this, unless it was killed too.
-    GitGuard::enforce(&folder.git_note(), Some(&session.services.sandbox.listing));
-    let has_owner_ended = log.query(|journal, id| journal.sub_agent_ended(id, &owner))?;
-    let agent = if has_owner_ended { AgentId::orchestrator() } else { owner };
+    GitGuard::enforce(&folder(session, &job.job).git_note(), Some(&session.services.sandbox.listing));
+    let entries = session.log.query(|journal, id| end_entries(journal, id, job, changed))?;
+    session.log.append_all(Guard::None, &entries).map(drop)
+}
+
+/// Returns the entries that record a job's end and tell its owner. The orchestrator inherits the jobs of a sub-agent that
+/// has ended.
+fn end_entries(
+    journal: &Journal,
+    id: &SessionId,
+    record: JobRecord,
+    changed: Vec<String>,
+) -> journal::Result<[(AgentId, Entry); 2]> {
+    let JobRecord { owner, job, .. } = record;
+    let folder = JobFolder::of(journal.home(), id, job.process_id);
+    let agent = if journal.sub_agent_ended(id, &owner)? { AgentId::orchestrator() } else { owner };
     let output = folder.output(OUTPUT_CHARS);
-    let number = launch.process_id;
     let ending = folder.ending();
-    let text = format!("[job {number} (`{}`) has ended: {}]\n{output}", launch.command, ending.describe());
-    let entries = [ending.entry(launch, changed), Entry::message(MessageKind::Report, text)];
-    log.append_all(Guard::None, &entries.map(|entry| (agent.clone(), entry))).map(drop)
+    let text =
+        format!("[job {} (`{}`) has ended: {}]\n{output}", job.process_id, job.command, ending.describe());
+    Ok([ending.entry(job, changed), Entry::message(MessageKind::Report, text)]
+        .map(|entry| (agent.clone(), entry)))
+}
+
+/// Stores the ends of the jobs of a session that is unfinished and not running. Its agents hear of them when it goes on.
+pub fn store_job_ends(journal: &Journal, id: &SessionId) -> journal::Result<()> {
+    for job in open_jobs(journal, id)? {
+        let folder = JobFolder::of(journal.home(), id, job.job.process_id);
+        if !folder.is_running() {
+            GitGuard::enforce(&folder.git_note(), None);
+            journal.append(id, Guard::None, &end_entries(journal, id, job, Vec::new())?)?;
+        }
+    }
+    Ok(())
+}
+
+/// Stops one job at the user's request, and stores its end. A run that is under way may be quicker to store it.
+pub async fn stop_job(journal: &Journal, id: &SessionId, job: BackgroundJob) -> journal::Result<()> {
+    let folder = JobFolder::of(journal.home(), id, job.process_id);
+    folder.stop().await;
+    let mut entry = folder.ending().entry(job, Vec::new());
+    if let Entry::JobEnded { is_unannounced, .. } = &mut entry {
+        *is_unannounced = true;
+    }
+    journal.append(id, Guard::None, &[(AgentId::orchestrator(), entry)]).map(drop)
 }
 
 fn folder(session: &RunContext, job: &BackgroundJob) -> JobFolder {
@@ -117,12 +147,12 @@ fn folder(session: &RunContext, job: &BackgroundJob) -> JobFolder {
 }
 
 /// Returns the jobs that keep this agent from answering. A sub-agent waits for its own. The orchestrator waits for
-/// all of them, except in a TUI, where the user stays to hear how they end.
+/// all of them, except in a TUI, where the user stays to hear how they end. Nobody waits for a job that is kept.
 pub fn unfinished(session: &RunContext, agent: &AgentId) -> journal::Result<Vec<BackgroundJob>> {
     if agent.is_orchestrator() && session.channel.is_interactive {
         return Ok(Vec::new());
     }
-    let jobs = session.log.query(open_jobs)?.into_iter();
+    let jobs = session.log.query(open_jobs)?.into_iter().filter(|job| !job.job.is_kept);
     Ok(jobs.filter(|job| agent.is_orchestrator() || job.owner == *agent).map(|job| job.job).collect())
 }
 
@@ -182,46 +212,47 @@ pub async fn until_a_job_ends(journal: &Journal, id: &SessionId) -> journal::Res
     Ok(())
 }
 
-/// Stops the jobs of a session that is not running, and stores their ends.
-pub async fn end_all(journal: &Journal, channel: &SessionChannel, id: &SessionId) {
-    JobFolder::stop_all(journal.home(), id).await;
-    let store_ends = || {
-        for JobRecord { job: launch, .. } in open_jobs(journal, id)? {
-            let entry =
-                JobFolder::of(journal.home(), id, launch.process_id).ending().entry(launch, Vec::new());
-            journal.append(id, Guard::None, &[(AgentId::orchestrator(), entry)])?;
-        }
-        journal::Result::Ok(())
+/// Which of a session's jobs to stop.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Selected {
+    All,
+    /// All but those that are to outlast their run.
+    Unkept,
+}
+
+/// Stops jobs of a session that is not running, and stores their ends.
+pub async fn end(journal: &Journal, channel: &SessionChannel, id: &SessionId, selected: Selected) {
+    let stop_each = async {
+        let jobs =
+            open_jobs(journal, id)?.into_iter().filter(|job| selected == Selected::All || !job.job.is_kept);
+        join_all(jobs.map(|job| stop_job(journal, id, job.job)))
+            .await
+            .into_iter()
+            .collect::<journal::Result<()>>()
     };
-    if let Err(error) = store_ends() {
+    if let Err(error) = stop_each.await {
         // The next run finds the jobs ended, and stores that.
         tracing::warn!(%error, "the ends of the background jobs could not be stored");
     }
     channel.notify_stored();
 }
 
-/// Deals with the jobs at the end of a run, and returns whether any may be left. Jobs are stopped when a headless run
-/// completes, and when the user stops a run. Otherwise they keep running.
+/// Deals with the jobs at the end of a run, and returns whether any may be left. A headless run that completes stops
+/// those that are not kept. No other end of a run stops a job.
 pub async fn clean_up_after_run(session: &RunContext, outcome: &Outcome) -> bool {
     let journal = session.log.journal();
     let id = &session.info.id;
-    match outcome {
-        Outcome::Completed { .. } if session.channel.is_interactive => {
-            return !open_jobs(journal, id).is_ok_and(|jobs| jobs.is_empty());
+    let is_completed = matches!(outcome, Outcome::Completed { .. });
+    if !session.channel.is_interactive {
+        if is_completed {
+            end(journal, &session.channel, id, Selected::Unkept).await;
         }
-        Outcome::Completed { .. } => end_all(journal, &session.channel, id).await,
-        Outcome::Interrupted { cause: StopCause::User } => _ = JobFolder::stop_all(journal.home(), id).await,
-        _ => {
-            let running = JobFolder::running(journal.home(), id).len();
-            if running > 0 {
-                let text = format!(
-                    "{} left running; `hakase stop {id}` ends that",
-                    count(running, "background job")
-                );
-                let _ = journal.append(id, Guard::None, &[(AgentId::orchestrator(), Entry::Warned(text))]);
-            }
-            return true;
+        let running = JobFolder::running(journal.home(), id).len();
+        if running > 0 {
+            let jobs = count(running, "background job");
+            let text = format!("{jobs} left running; `hakase ps` lists that, and `hakase stop {id}` ends it");
+            let _ = journal.append(id, Guard::None, &[(AgentId::orchestrator(), Entry::Warned(text))]);
         }
     }
-    false
+    !open_jobs(journal, id).is_ok_and(|jobs| jobs.is_empty())
 }

@@ -14,6 +14,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::background_jobs;
 use super::host::SessionHost;
 use super::mailboxes::DispatcherMessage;
+use super::summary::finished_event;
 use crate::actors::listeners::SharedActorListener;
 use crate::actors::local_model;
 use crate::actors::supervision::{Address, ChildSpec, Tasks, Worker};
@@ -96,6 +97,7 @@ impl Control {
             }
             Command::Deliver { agent } => self.deliver(&agent),
             Command::Stop => self.stop().await,
+            Command::Interrupt => self.interrupt(),
             Command::Tree => Response::Tree { actors: self.tree() },
             Command::Servers => Response::Servers { servers: self.host.state.lock().mcp.views() },
             Command::Restart { actor, panic } => match self.restart_refusal(&actor) {
@@ -145,11 +147,17 @@ impl Control {
     async fn stop(&self) -> Response {
         let host = &self.host;
         if host.has_run() {
-            host.interrupt(StopCause::User);
+            host.state.lock().ends_jobs_with_run = true;
         } else {
-            background_jobs::end_all(&host.journal, &host.channel, &self.session).await;
+            background_jobs::end(&host.journal, &host.channel, &self.session, background_jobs::Selected::All)
+                .await;
         }
-        if host.channel.is_interactive { Response::StaysOpen } else { Response::Done }
+        self.interrupt()
+    }
+
+    fn interrupt(&self) -> Response {
+        self.host.interrupt(StopCause::User);
+        if self.host.channel.is_interactive { Response::StaysOpen } else { Response::Done }
     }
 
     /// Returns the session's own actors, and among them those of the process that concern it.
@@ -201,7 +209,7 @@ impl Control {
                 }
             }
             update = match last_outcome.take().filter(|_| !host.has_run()) {
-                Some(outcome) => FeedUpdate::Live(host.journal.finished_event(session, &outcome)),
+                Some(outcome) => FeedUpdate::Live(finished_event(&host.journal, session, &outcome)),
                 None => tokio::select! {
                     () = connection.closed() => return Ok(()),
                     update = updates.recv() => match update {

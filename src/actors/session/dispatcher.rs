@@ -128,7 +128,12 @@ impl Dispatcher {
             let attachments = request.skill.iter().cloned().map(Attachment::Skill).collect();
             let prompt =
                 Entry::Message { kind: MessageKind::Prompt, text: first_message(request), attachments };
-            let opening = request.restrictions.iter().cloned().map(Entry::Restricted).chain([prompt]);
+            let shell = request.shell.as_deref().cloned().map(Entry::Inherited);
+            if shell.is_some() {
+                self.session.services.shells.copy(&AgentId::orchestrator(), &sub_agent);
+            }
+            let opening =
+                request.restrictions.iter().cloned().map(Entry::Restricted).chain(shell).chain([prompt]);
             entries.extend(opening.map(|entry| (sub_agent.clone(), entry)));
         }
         Ok(entries)

@@ -58,9 +58,9 @@ impl SessionHost {
         self.state.lock().ownership = Some(ownership);
     }
 
-    /// Stops the background jobs of a session that is not running, and stores their ends.
+    /// Stops the background jobs of a session that is not running, except the kept ones, and stores their ends.
     pub async fn end_jobs(&self, session: &SessionId) {
-        background_jobs::end_all(&self.journal, &self.channel, session).await;
+        background_jobs::end(&self.journal, &self.channel, session, background_jobs::Selected::Unkept).await;
     }
 
     /// Lets go of the session, if one is held.

@@ -58,6 +58,8 @@ pub(super) struct HostState {
     pub run: Option<Arc<RunContext>>,
     /// The run that is being set up, which is not in `run` yet.
     pub starting: Option<StartingRun>,
+    /// Whether the user has asked for the jobs to be stopped together with the run that is ending.
+    pub ends_jobs_with_run: bool,
     /// The orchestrator's window, as the last run knew it.
     pub window: Option<u64>,
     pub local_model: Option<Arc<LocalModelLease>>,

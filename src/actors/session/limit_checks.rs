@@ -79,6 +79,12 @@ impl RunContext {
         }
     }
 
+    /// Returns how much of the turn's time limit is left, and that limit.
+    pub fn time_left(&self) -> Option<(Duration, Duration)> {
+        let left = self.limit_tracker.deadline?.saturating_duration_since(Instant::now());
+        Some((left, Duration::from_millis(self.turn_config.limits.timeout_ms?)))
+    }
+
     /// Resolves, with the reason, when the turn's time is up.
     pub async fn until_timeout(&self) -> String {
         let Some(deadline) = self.limit_tracker.deadline else { return std::future::pending().await };

@@ -23,14 +23,16 @@ mod registry;
 mod reminders;
 mod resume_guard;
 mod run;
+mod summary;
 mod tool_runner;
 mod watchdog;
 
 pub use agent::CompactionError;
-pub use background_jobs::until_a_job_ends;
+pub use background_jobs::{stop_job, store_job_ends, until_a_job_ends};
 pub use context::RunContext;
 pub use count_guard::CountGuard;
 pub use host::{Lifetime, SHUTDOWN_LIMIT, SessionHost, UI_ACTOR};
 pub use reminders::until_a_reminder_is_due;
 pub use resume_guard::begin_resume;
 pub use run::RunSpec;
+pub use summary::finished_event;

@@ -12,12 +12,13 @@ use super::host::{SHUTDOWN_LIMIT, SessionHost};
 use super::limits::LimitTracker;
 use super::registry::ActorRegistry;
 use super::resume_guard::ResumeGuard;
+use super::summary::finished_event;
 use super::{background_jobs, dispatcher, reminders, tool_runner, watchdog};
 use crate::actors::supervision::{ChildSet, off_thread};
 use crate::config::{Config, Environment};
 use crate::control::wakeup;
 use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
-use crate::messages::{AgentId, Outcome, Role, Timestamp};
+use crate::messages::{AgentId, Event, Outcome, Role, Timestamp};
 use crate::providers::{LocalQueue, Models};
 use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend, raise_open_file_limit};
 use crate::tools::{Library, ToolServices};
@@ -42,6 +43,7 @@ impl SessionHost {
     /// The run counts as under way from this call on, so an interruption during its set-up is not lost.
     pub fn run(self: &Arc<Self>, spec: RunSpec) -> impl Future<Output = journal::Result<Outcome>> + use<> {
         self.state.lock().starting = Some(Default::default());
+        self.state.lock().ends_jobs_with_run = false;
         let host = self.clone();
         async move {
             let run = host.build_context(spec).await.inspect_err(|_| host.state.lock().starting = None)?;
@@ -76,6 +78,8 @@ impl SessionHost {
         let log = SessionJournal::new(journal.clone(), info.id.clone(), registry.clone());
         let progress_registry = registry.clone();
         let id = info.id.clone();
+        let preview_channel = self.channel.clone();
+        let preview_id = info.id.clone();
         let services = ToolServices {
             tracker: Tracker::new(journal, &info.id, &sandbox.paths, sandbox.listing.clone(), config.undo)?,
             started_at: Timestamp::now(),
@@ -90,6 +94,10 @@ impl SessionHost {
             searcher: Searcher::new(&config.search, &config.network),
             servers: self.serve_mcp(&config.mcp_config(), &env),
             progress: Box::new(move |agent, text| progress_registry.show_status(&id, agent, text)),
+            preview: Box::new(move |agent, kind| {
+                preview_channel.send(FeedUpdate::Live(Event::now(&preview_id, Some(agent), kind)))
+            }),
+            overview: Default::default(),
             image_decode_lock: Default::default(),
             edit_lock: Default::default(),
         };
@@ -168,10 +176,16 @@ impl SessionHost {
         self.sessions.stop_child(ID, deadline).await;
         self.root.stop_child(watchdog::ID, deadline).await;
         let _ = timeout_at(deadline, run.services.keeper_pool.shut_down()).await;
+        let ends_jobs = std::mem::take(&mut self.state.lock().ends_jobs_with_run);
+        if ends_jobs {
+            background_jobs::end(&self.journal, &self.channel, id, background_jobs::Selected::All).await;
+        }
         let are_jobs_left = background_jobs::clean_up_after_run(run, outcome).await;
-        if is_completed && !are_jobs_left {
+        if is_completed {
             let services = run.services.clone();
             off_thread(move || services.tracker.end_stale_watches()).await;
+        }
+        if is_completed && !are_jobs_left {
             self.journal.discard_leftovers(id);
         }
 
@@ -181,7 +195,7 @@ impl SessionHost {
         state.window = window;
         if self.channel.is_interactive {
             self.notify_stored();
-            self.channel.send(FeedUpdate::Live(self.journal.finished_event(id, outcome)));
+            self.channel.send(FeedUpdate::Live(finished_event(&self.journal, id, outcome)));
         }
     }
 }

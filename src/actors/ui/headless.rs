@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::lines::{self, Display};
 use crate::actors::runtime::Runtime;
-use crate::actors::session::{Lifetime, RunSpec, SessionHost};
+use crate::actors::session::{Lifetime, RunSpec, SessionHost, finished_event};
 use crate::actors::stop_source::StopSource;
 use crate::journal::{Feed, Journal, Ownership};
 use crate::messages::{Outcome, Seq};
@@ -51,7 +51,7 @@ pub async fn run_headless(
     host.close().await;
 
     let Some(display) = display else { return Ok(outcome) };
-    let last_lines = display.refresh(Some(journal.finished_event(&context.info.id, &outcome)));
+    let last_lines = display.refresh(Some(finished_event(journal, &context.info.id, &outcome)));
     if let Outcome::Interrupted { .. } = outcome {
         let _ = timeout(LAST_LINES_LIMIT, last_lines).await;
         return Ok(outcome);

@@ -18,11 +18,13 @@ mod evidence;
 pub mod file_kinds;
 mod rewrites;
 mod spelled_call;
+mod summary;
 mod work;
 
 pub use commands::imports;
 pub(super) use evidence::Evidence;
 pub use rewrites::ChangedCheckFile;
+pub use summary::SummaryBuilder;
 pub(super) use work::has_run_code;
 
 use super::Transcript;
@@ -47,7 +49,7 @@ pub struct DraftAnswer {
     pub is_research: bool,
     /// The problems found in the changed files, such as a check that was rewritten.
     pub caveats: Vec<String>,
-    /// The background jobs that only wait for connections.
+    /// The background jobs that only wait for connections or for input.
     pub servers: Vec<BackgroundJob>,
     /// The other background jobs, which are still running after the wait for them.
     pub busy_jobs: Vec<BackgroundJob>,
@@ -192,9 +194,10 @@ impl<'a> Review<'_, 'a> {
         caveats.extend(draft.caveats);
         caveats.extend(self.evidence.sub_agent_caveats.iter().chain(&self.evidence.lasting_caveats).cloned());
         let what_happens = if self.limits.is_some() { "is ended with the run" } else { "runs on" };
-        caveats.extend(
-            draft.servers.iter().map(|job| format!("{} is a server, and {what_happens}", name_of(job))),
-        );
+        for job in &draft.servers {
+            let state = if job.has_terminal { "is waiting for input" } else { "is a server" };
+            caveats.push(format!("{} {state}, and {what_happens}", name_of(job)));
+        }
         caveats.extend(
             draft
                 .busy_jobs
@@ -226,7 +229,7 @@ impl<'a> Review<'_, 'a> {
     }
 
     fn tools(&self) -> impl Iterator<Item = &str> {
-        self.transcript.prefix().into_iter().flat_map(|prefix| &prefix.tools).map(|tool| tool.name.as_str())
+        self.transcript.prefix().into_iter().flat_map(|prefix| prefix.tool_names())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Tracks what a turn has verified: which checks have passed or failed, and which code was changed and never
 //! run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::checks::Check;
 use super::commands;
@@ -9,9 +9,12 @@ use super::file_kinds::{is_code, is_prose};
 use super::rewrites::{self, ChangedCheckFile};
 use crate::messages::text::clip;
 use crate::messages::{CallId, ToolResult};
+use crate::tools;
 
 const MAX_CHECKS: usize = 8;
 const MAX_NAMED_FILES: usize = 5;
+/// When a check has failed after this many rounds of edits to one file, the model is told to think again.
+const ATTEMPTS_BEFORE_ADVICE: usize = 4;
 
 /// The edits and checks of one agent in one turn, built from the results of its calls.
 #[derive(Default)]
@@ -29,6 +32,13 @@ pub struct Work {
     recoveries: Vec<(String, BTreeSet<String>)>,
     /// The last command line with which a test suite passed.
     passed_suite: Option<String>,
+    /// The results of the commands that have carried on as jobs. Each counts once its job has ended.
+    unfinished: HashMap<CallId, ToolResult>,
+    /// The files that the model has edited since a check last failed.
+    being_tried: BTreeSet<String>,
+    /// For each file, how many checks have failed after edits to it, since one last passed.
+    failed_attempts: BTreeMap<String, usize>,
+    advice: Option<String>,
 }
 
 /// A command line that checked the work.
@@ -53,12 +63,21 @@ enum CheckState {
 impl Work {
     pub fn record_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
         self.record_edits(tool, result);
-        if tool == "system_exec_start" && result.ok {
+        if result.job.is_some() || (tool == "system_exec_start" && result.ok) {
             self.left_to_job = Some((call.clone(), std::mem::take(&mut self.unrun)));
         } else if has_run_code(tool, result) {
             self.unrun.clear();
             self.left_to_job = None;
         }
+        if result.job.is_some() {
+            let ToolResult { validates, ran, .. } = result.clone();
+            self.unfinished.insert(call.clone(), ToolResult { validates, ran, ..ToolResult::default() });
+        } else {
+            self.record_command(result);
+        }
+    }
+
+    fn record_command(&mut self, result: &ToolResult) {
         let Some(line) = result.command_line() else { return };
         let is_marked = result.validates.is_some();
         let checks = Check::all_in(line);
@@ -73,6 +92,9 @@ impl Work {
             Some(false) => CheckState::Failed,
         };
         if is_marked || (state == CheckState::Failed && checks.iter().any(Check::is_test_suite)) {
+            if state == CheckState::Failed {
+                self.count_failed_attempt();
+            }
             self.add(Validation {
                 line: line.to_owned(),
                 checks,
@@ -83,11 +105,31 @@ impl Work {
         }
     }
 
-    /// Marks the files that were left to this job as not run after all, since a job that fails has not shown
-    /// that they work.
-    pub fn record_failed_job(&mut self, call: &CallId) {
-        if let Some((_, files)) = self.left_to_job.take_if(|(starter, _)| starter == call) {
+    /// Records that a job has exited. One that fails has not shown that the files which were left to it work.
+    pub fn record_job_end(&mut self, call: &CallId, ok: bool) {
+        if let Some((_, files)) = self.left_to_job.take_if(|(starter, _)| starter == call && !ok) {
             self.unrun.extend(files);
+        }
+        if let Some(result) = self.unfinished.remove(call) {
+            self.record_command(&ToolResult { ok, ..result });
+        }
+    }
+
+    /// Returns what the model should be told about its way of working, if anything has come up since the last call.
+    pub fn take_advice(&mut self) -> Option<String> {
+        self.advice.take()
+    }
+
+    fn count_failed_attempt(&mut self) {
+        for file in std::mem::take(&mut self.being_tried) {
+            let attempts = self.failed_attempts.entry(file.clone()).or_default();
+            *attempts += 1;
+            if *attempts == ATTEMPTS_BEFORE_ADVICE {
+                self.advice = Some(format!(
+                    "The check has now failed after {attempts} rounds of edits to {file}. If you are not getting closer, \
+                     read the whole error and the task again, and test your assumption before the next edit."
+                ));
+            }
         }
     }
 
@@ -121,10 +163,12 @@ impl Work {
                 continue;
             }
             self.record_edit(file);
-            let is_by_hand = matches!(tool, "write_file" | "patch" | "python_interpreter")
+            let is_by_hand = tools::is_edit(tool)
+                || tool == "python_interpreter"
                 || result.command_line().is_some_and(|line| commands::edits_by_hand(line, file));
             if is_by_hand && is_code(file) {
                 self.unrun.insert(file.clone());
+                self.being_tried.insert(file.clone());
             }
         }
     }
@@ -147,6 +191,9 @@ impl Work {
         }
         // A test run is a check, whether or not the model has said so.
         let is_check = is_marked || is_suite;
+        if is_check {
+            self.failed_attempts.clear();
+        }
         for mut earlier in std::mem::take(&mut self.validations) {
             let has_edits = !earlier.edited_since.is_empty();
             let supersedes = |pass: &Check, check: &Check| {

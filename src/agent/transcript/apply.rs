@@ -1,6 +1,7 @@
 //! Updates a transcript with each new journal entry.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{CallState, Transcript};
 use crate::agent::Question;
@@ -25,7 +26,11 @@ impl Transcript {
                 self.is_prefix_settled = false;
                 self.evidence = Evidence::default();
                 self.loop_detector = LoopDetector::default();
+                self.time_warning = None;
             }
+            Entry::Limited(_) => self.time_warning = None,
+            Entry::TimeWarning { left_ms } => self.time_warning = Some(Duration::from_millis(left_ms)),
+            Entry::Inherited(shell) => self.shell = Arc::new(shell),
             Entry::Resumed(ResumePhase::Began) => self.resume(seq),
             Entry::Pinned(prefix) => self.apply_prefix(prefix),
             Entry::Briefed(versions) => {
@@ -98,12 +103,15 @@ impl Transcript {
                     self.evidence = Evidence::default();
                 }
             }
-            Entry::JobEnded { job, ok: false, end, .. } if end.starts_with("exit code") => {
-                self.evidence.work.record_failed_job(&job.call);
+            Entry::JobEnded { job, end, is_unannounced: true, .. } => {
+                self.notify(seq, &format!("Job {} (`{}`) has ended: {end}.", job.process_id, job.command));
+            }
+            Entry::JobEnded { job, ok, end, .. } if end.starts_with("exit code") => {
+                self.evidence.work.record_job_end(&job.call, ok);
             }
             Entry::Damaged { kind, call } => self.apply_damaged(seq, &kind, call),
             Entry::Resumed(_)
-            | Entry::Limited(_)
+            | Entry::AsksBeforeEdits(_)
             | Entry::Extended { .. }
             | Entry::CallStarted { .. }
             | Entry::Retrying { .. }
@@ -206,6 +214,7 @@ impl Transcript {
         }
         reply.thinking = String::new();
         self.calls = vec![CallState::Open; reply.calls.len()];
+        self.has_failed_edit = false;
         self.context.history.push(ContextItem::step(seq, reply));
         self.is_prefix_settled = true;
     }

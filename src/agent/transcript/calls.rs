@@ -6,6 +6,7 @@ use super::Transcript;
 use crate::agent::Question;
 use crate::agent::context_item::{ContextItem, Kind};
 use crate::messages::{AgentId, CallId, CallResult, Content, MessageKind, Seq, ToolCall, ToolResult, Turn};
+use crate::tools;
 
 /// How far a tool call has come.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +53,10 @@ impl Transcript {
     /// Adds a call's result to the conversation, and applies what the call changed about the agent's state.
     pub(super) fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, mut result: ToolResult) {
         self.evidence.record_result(call, tool, &result);
+        self.has_failed_edit |= tools::is_edit(tool) && !result.ok;
+        if let Some(advice) = self.evidence.work.take_advice() {
+            self.notify(seq, &advice);
+        }
         if let Some(text) = self.guidance_state.finish(call, &result) {
             // The skill is added as a prompt, because a summary never replaces the current request.
             self.context.inbox.push(ContextItem::message(seq, MessageKind::Prompt, &text, Vec::new()));

@@ -11,6 +11,7 @@ mod snapshot;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(super) use calls::CallState;
 pub use snapshot::RequestSnapshot;
@@ -50,6 +51,10 @@ pub struct Transcript {
     pub(super) evidence: Evidence,
     /// The state of each call of the last reply.
     pub(super) calls: Vec<CallState>,
+    /// Whether one of those calls was an edit that failed.
+    pub(super) has_failed_edit: bool,
+    /// How much of the turn's time was left when the agent was last warned of it.
+    time_warning: Option<Duration>,
     /// The delegations that have not reported back yet.
     pub(super) awaited_delegations: HashSet<CallId>,
     /// The answer so far. It has several parts if the output limit has cut it off. Compaction never changes
@@ -133,6 +138,15 @@ impl Transcript {
     /// Returns the edited files that may be part of a check that has passed.
     pub fn suspect_files(&self, verify: Option<&str>) -> Vec<ChangedCheckFile> {
         self.evidence.work.suspects(verify)
+    }
+
+    /// Returns whether the agent is due a warning that only `left` of its time `limit` remains. The first comes at a
+    /// third of the limit, and the second at a third of what was left then.
+    pub fn needs_time_warning(&self, left: Duration, limit: Duration) -> bool {
+        match self.time_warning {
+            None => left <= limit / 3,
+            Some(earlier) => earlier > limit / 9 && left <= earlier / 3,
+        }
     }
 
     pub(super) fn last_reply(&self) -> Option<&Reply> {

@@ -136,7 +136,9 @@ impl Doctor {
         if let Ok(config) = &config {
             findings.push(web(config));
             findings.extend(mcp(context, config).await);
-            findings.extend(library::library(&context.library_with(config.library.clone())).await);
+            findings
+                .extend(library::library(&context.library_with(config.library.clone()), &context.env).await);
+            findings.extend(schedule::background_jobs(context).await);
         }
         findings.extend(schedule::schedule(context, &workspace));
         findings.extend(context.import_hint(&workspace).map(|text| {

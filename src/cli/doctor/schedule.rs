@@ -45,3 +45,12 @@ fn notifications(context: &Context, workspace: &Path, scheduled: usize) -> Optio
         None => Verdict::Ok.finding("notify", format!("notify_targets is not set, so {without_targets}")),
     })
 }
+
+/// Reports the background jobs that are running, if there are any. A kept server is easily forgotten.
+pub async fn background_jobs(context: &Context) -> Option<Finding> {
+    let jobs = context.running_jobs(None).await.ok().filter(|jobs| !jobs.is_empty())?;
+    Some(
+        Verdict::Ok
+            .finding("running", format!("{}; `hakase ps` lists that", count(jobs.len(), "background job"))),
+    )
+}

@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::clipboard::Clipboard;
 use super::{CRASHED, Start};
 use crate::cli::{Context, Error, Result};
+use crate::messages::text::count;
 use crate::messages::{AgentId, Status, StopCause};
 use crate::service::{self, Due, InteractiveSession, Notice, Presence, Service, StopSource, UndoPreview};
 use crate::ui::Tone;
@@ -22,8 +23,8 @@ pub struct TuiController {
     pub(super) updates: UnboundedSender<UiUpdate>,
     /// What the status line shows.
     pub(super) status: StatusInfo,
-    /// The text that was in the input when the user quit.
-    pub(super) unsent: String,
+    /// The command that the user has typed, which ends if this is dropped.
+    pub(super) user_command: Option<AbortOnDropHandle<()>>,
     pub(super) clipboard: Clipboard,
     /// The undo that the user is being asked about.
     pub(super) undo_preview: Option<UndoPreview>,
@@ -60,7 +61,7 @@ impl TuiController {
             session,
             updates,
             status: StatusInfo::default(),
-            unsent: String::new(),
+            user_command: None,
             clipboard: Clipboard::default(),
             undo_preview: None,
             tree_query: None,
@@ -117,6 +118,7 @@ impl TuiController {
     /// Closes the session. Returns whether a run was cut off, and a sentence on how to come back.
     pub(super) async fn close(&mut self, cause: StopCause) -> (bool, Option<String>) {
         self.follower = None;
+        self.user_command = None;
         let was_cut_off = self.session.close(cause).await;
         let id = self.session.id();
         let stored = self.session.service().find_session(id).ok().flatten();
@@ -127,7 +129,11 @@ impl TuiController {
             Status::Running => format!("session {id} runs on; `hakase attach {id}` comes back to it"),
             status => format!("session {id} is {status}; `hakase --session {id}` opens it again"),
         });
-        (was_cut_off, farewell)
+        let jobs = self.session.service().running_jobs(Some(id.clone())).await.map_or(0, |jobs| jobs.len());
+        let jobs = (jobs > 0).then(|| {
+            format!("\n{} left running; `hakase stop {id}` ends that", count(jobs, "background job"))
+        });
+        (was_cut_off, farewell.map(|farewell| farewell + &jobs.unwrap_or_default()))
     }
 
     async fn begin(&mut self, start: Start) -> Result<()> {

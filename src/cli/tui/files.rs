@@ -23,6 +23,7 @@ pub fn user_input(draft: &Draft) -> UserInput {
     let file = |(name, attachment): (String, &DraftAttachment)| {
         let source = match attachment {
             DraftAttachment::File(path) => FileSource::InWorkspace(path.clone()),
+            DraftAttachment::Output { text, .. } => FileSource::Bytes(text.as_bytes().into()),
             DraftAttachment::Image(bytes) => FileSource::Bytes(bytes.clone()),
         };
         AttachedFile { name, source }

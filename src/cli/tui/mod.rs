@@ -20,14 +20,13 @@ use tokio::sync::mpsc;
 pub use files::editor;
 
 use super::{Arguments, Context, Error, Result, debug_log, launch, setup};
-use crate::messages::text::{clip, did_you_mean};
+use crate::messages::text::did_you_mean;
 use crate::messages::{FrontEnd, SessionId, StopCause};
 use crate::service::{self, SessionInfo, StopSource, TuiActor};
 use crate::ui::tui::{StatusInfo, Tty, Tui, UiRequest};
 use controller::TuiController;
 
 const QUIT_TIMEOUT: Duration = Duration::from_millis(1_500);
-const MAX_UNSENT_CHARS: usize = 20_000;
 const CRASHED: &str = "the TUI has crashed for good, and the session is stored. `--debug` logs the cause, and \
                        `hakase resume` goes on without it";
 
@@ -74,12 +73,7 @@ impl Open {
         let here = context.current_folder()?;
         let earlier = match &self.session {
             Some(id) => context.find_session(id)?,
-            None if self.continues => {
-                let latest = context.sessions()?.into_iter().find(|session| session.workspace == here);
-                Some(latest.ok_or_else(|| {
-                    Error::Usage("this folder has no session to continue; `hakase` starts one".to_owned())
-                })?)
-            }
+            None if self.continues => Some(context.latest_session_in(&here)?),
             None => None,
         };
         let offers_resume = self.session.is_none() && !self.continues && self.prompt.is_none();
@@ -155,9 +149,6 @@ async fn show(context: &Context, id: SessionId, workspace: PathBuf, start: Start
         controller.close(*cause.as_ref().unwrap_or(&StopCause::Shutdown)).await;
     drop(restore_terminal);
 
-    if !controller.unsent.trim().is_empty() {
-        context.note(&format!("this was not sent:\n{}", clip(&controller.unsent, MAX_UNSENT_CHARS)));
-    }
     if let Some(exit_note) = exit_note {
         context.note(&exit_note);
     }

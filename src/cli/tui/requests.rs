@@ -6,7 +6,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::controller::TuiController;
 use super::{files, library, lists};
-use crate::cli::{Error, Result, board, permissions, setup, trust, undo, usage};
+use crate::cli::{Error, Result, board, diff, permissions, ps, setup, trust, undo, usage};
 use crate::messages::{AgentId, SessionId};
 use crate::sandbox::KeeperPool;
 use crate::service::{self, UndoRequest};
@@ -26,11 +26,27 @@ impl TuiController {
             UiRequest::Decide(agent, decision) => _ = context.decide(&id, agent, decision).await?,
             UiRequest::Dismiss(call) => _ = context.dismiss_question(&id, call).await?,
             UiRequest::Cancel(agent) => _ = context.cancel_agent(&id, agent).await?,
-            UiRequest::Stop => {
-                if self.session.stop().await? {
+            UiRequest::Interrupt if self.end_user_command() => {}
+            UiRequest::Interrupt | UiRequest::Stop => {
+                let had_compaction = if request == UiRequest::Stop {
+                    self.session.stop().await?
+                } else {
+                    self.session.interrupt().await?
+                };
+                if had_compaction {
                     self.note("/compact is called off too");
                 }
             }
+            UiRequest::RunCommand(line) => self.user_command = Some(self.run_user_command(line)),
+            UiRequest::AskBeforeEdits(asks) => {
+                let stored = self.session.set_asks_before_edits(asks);
+                self.status.asks_before_edits = self.session.asks_before_edits()?;
+                self.tell(UiUpdate::Status(self.status.clone()));
+                stored?;
+            }
+            UiRequest::Diff(turn) => _ = self.spawn_query(diff::in_tui(context, id, turn)).detach(),
+            UiRequest::BackgroundJobs(words) => _ = self.spawn_query(ps::in_tui(context, id, words)).detach(),
+            UiRequest::Status => self.show_status_report().await?,
             UiRequest::Restart(actor) => context.restart_actor(&id, actor, false).await?,
             UiRequest::Resume(other) => {
                 if other.is_some() {
@@ -118,7 +134,6 @@ impl TuiController {
                 _ = tokio::spawn(self.clipboard.copy(&context.env, self.keeper_pool(), text))
             }
             UiRequest::Edit(text) => self.editor = Some(self.edit(text)),
-            UiRequest::KeepUnsent(text) => self.unsent = text,
             UiRequest::Quit(_) | UiRequest::Detach => {}
         }
         Ok(())
@@ -167,6 +182,33 @@ impl TuiController {
         self.open(Some(copy.clone())).await?;
         self.note(format!("this is {copy}, a copy of {original}; both work in the same folder"));
         Ok(())
+    }
+
+    fn run_user_command(&self, line: String) -> AbortOnDropHandle<()> {
+        let context = self.context();
+        let workspace = self.session.workspace().to_owned();
+        let updates = self.updates.clone();
+        self.spawn_query(async move {
+            let show = |output: &str| {
+                _ = updates.send(UiUpdate::UserCommand { output: output.to_owned(), ok: None })
+            };
+            Ok(match context.run_user_command(&workspace, &line, show).await {
+                Ok(ended) => UiUpdate::UserCommand { output: ended.text, ok: Some(ended.ok) },
+                Err(error) => UiUpdate::UserCommand { output: error.to_string(), ok: Some(false) },
+            })
+        })
+    }
+
+    /// Ends the command that the user has typed, and returns whether one was running.
+    fn end_user_command(&mut self) -> bool {
+        let was_running = self.user_command.take().is_some_and(|command| !command.is_finished());
+        if was_running {
+            self.tell(UiUpdate::UserCommand {
+                output: "[killed by your interruption]".to_owned(),
+                ok: Some(false),
+            });
+        }
+        was_running
     }
 
     /// Runs the user's editor. Whatever happens, the TUI hears that it has the terminal back.

@@ -6,6 +6,7 @@ use super::controller::TuiController;
 use super::lists;
 use crate::cli::{Result, mcp, trust};
 use crate::messages::ServerView;
+use crate::messages::text::{amount, count};
 use crate::service::{RunInfo, TaskFilter};
 use crate::ui::Tone;
 use crate::ui::tui::{StatusInfo, UiUpdate};
@@ -29,6 +30,7 @@ impl TuiController {
             model,
             window,
             sandbox,
+            asks_before_edits: self.session.asks_before_edits()?,
             is_elsewhere: self.session.is_held_elsewhere(),
         };
         self.tell(UiUpdate::Status(self.status.clone()));
@@ -53,7 +55,7 @@ impl TuiController {
         if self.status.is_elsewhere {
             return Ok(());
         }
-        self.session.watch_if_complete()?;
+        self.session.watch_for_wake_up()?;
         context.mention_import(&workspace);
         if let Some(offer) = trust::offer(&context, &workspace) {
             self.tell(UiUpdate::Confirm(offer));
@@ -63,6 +65,62 @@ impl TuiController {
             self.tell(UiUpdate::Confirm(offer));
         }
         Ok(self.session.warm_up()?)
+    }
+
+    /// Shows what `/status` reports.
+    pub(super) async fn show_status_report(&mut self) -> Result<()> {
+        self.refresh_status().await?;
+        let context = self.context();
+        let id = self.session.id().clone();
+        let workspace = self.session.workspace().to_owned();
+        let StatusInfo { workspace: folder, model, window, sandbox, asks_before_edits, .. } =
+            self.status.clone();
+        let query = self.spawn_query(async move {
+            let state = context.find_session(&id)?.map_or("new", |session| session.status.name());
+            let window = window
+                .map(|tokens| format!(", with a window of {} tokens", amount(tokens)))
+                .unwrap_or_default();
+            let edits = if asks_before_edits { "you are asked first" } else { "made without asking" };
+            let rules: Vec<String> = context
+                .library(&workspace)?
+                .rules()
+                .await
+                .current()
+                .iter()
+                .map(|rule| rule.source.clone())
+                .collect();
+            let spent = context.spent_by_session()?.into_iter().find(|(session, _)| *session == id);
+            let lines = [
+                ("version", env!("CARGO_PKG_VERSION").to_owned()),
+                ("session", format!("{id} ({state})")),
+                ("folder", folder),
+                ("model", format!("{model}{window}")),
+                (
+                    "sandbox",
+                    format!("{sandbox}; {} (/permissions)", count(context.grants(&workspace).len(), "grant")),
+                ),
+                ("edits", format!("{edits} (shift+tab)")),
+                (
+                    "rules",
+                    if rules.is_empty() {
+                        "none; /init writes AGENTS.md".to_owned()
+                    } else {
+                        rules.join(", ")
+                    },
+                ),
+                ("jobs", format!("{} running (/jobs)", context.running_jobs(Some(id.clone())).await?.len())),
+                (
+                    "spent",
+                    spent.and_then(|(_, spent)| spent.summary()).unwrap_or_else(|| "nothing".to_owned()),
+                ),
+            ];
+            Ok(UiUpdate::Report(
+                "Status".to_owned(),
+                lines.map(|(label, text)| format!("{label:8} {text}")).join("\n"),
+            ))
+        });
+        query.detach();
+        Ok(())
     }
 
     /// Shows the MCP servers of the process that holds the session, which may be another.

@@ -105,7 +105,8 @@ impl SnapshotTx<'_> {
         }
         let sql = "DELETE FROM contents WHERE digest NOT IN (
                    SELECT substr(version, 1, 64) FROM files WHERE substr(version, 1, 4) != 'git:'
-                   UNION ALL SELECT substr(before, 1, 64) FROM changes WHERE before IS NOT NULL)
+                   UNION ALL SELECT substr(before, 1, 64) FROM changes WHERE before IS NOT NULL
+                   UNION ALL SELECT substr(after, 1, 64) FROM changes WHERE after IS NOT NULL)
                    RETURNING digest, form";
         self.remove_contents(sql, [])
     }

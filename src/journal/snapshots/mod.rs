@@ -48,6 +48,7 @@ pub enum Form {
 }
 
 /// A change to one path.
+#[derive(Clone)]
 pub struct Change {
     pub path: PathBuf,
     /// The earlier version, or `None` if the path did not exist.

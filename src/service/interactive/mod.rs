@@ -34,10 +34,12 @@ pub struct InteractiveSession {
     queued_turn: Option<RunSpec>,
     /// The focus of a compaction that waits for a turn.
     queued_compaction: Option<String>,
-    /// After a complete turn, this resolves when a reminder is due or one of its jobs has ended.
+    /// Between turns, this resolves when a reminder is due or a job has ended.
     wake_up: Option<AbortOnDropHandle<journal::Result<()>>>,
     scheduler: Option<Arc<SchedulerState>>,
     run_info: Option<RunInfo>,
+    /// Whether a new session will ask before edits. One that exists has that in its journal.
+    asks_before_first_turn: bool,
 }
 
 /// What a session runs with, or would run with now.
@@ -69,6 +71,7 @@ impl Service {
             wake_up: None,
             scheduler: None,
             run_info: None,
+            asks_before_first_turn: false,
         })
     }
 }
@@ -235,7 +238,7 @@ impl InteractiveSession {
         }
         self.work = Work::None;
         // A run that a shutdown has cut off keeps its jobs, as a headless one does.
-        if !was_cut_off {
+        if !was_cut_off || cause == StopCause::User {
             self.end_jobs().await;
         }
         if let Some(scheduler) = &self.scheduler {

@@ -4,8 +4,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{InteractiveSession, RunInfo};
 use crate::actors::{self, CompactionError, RunSpec};
-use crate::journal;
-use crate::messages::{AgentId, Command, Entry, Limits, Outcome, Role, Status, StopCause};
+use crate::journal::{self, Guard};
+use crate::messages::{
+    AgentId, Command, Entry, Limits, MessageKind, Outcome, Record, Role, Status, StopCause,
+};
 use crate::service::{Error, Result, UserInput, off_thread};
 
 /// What a session is doing.
@@ -17,8 +19,8 @@ pub(super) enum Work {
 
 /// Something that [`InteractiveSession::act_on`] must be given.
 pub enum Due {
-    /// The work has ended. It holds whether that was a completed run, or what went wrong beside the events.
-    WorkEnded(Result<bool>),
+    /// The work has ended. It holds what went wrong beside the events.
+    WorkEnded(Result<()>),
     /// Another process has stored something.
     Woken,
     /// A reminder is due, or a job has ended.
@@ -28,13 +30,18 @@ pub enum Due {
 }
 
 impl InteractiveSession {
-    /// Waits for the reminders and jobs of a held session whose work is complete.
-    pub fn watch_if_complete(&mut self) -> Result<()> {
-        if self.is_held()
-            && self.service.find_session(&self.id)?.is_some_and(|info| info.status == Status::Completed)
-        {
-            self.watch_for_wake_up()?;
-        }
+    /// Waits for the jobs of a held session to end and, if its work is complete, for its reminders.
+    pub fn watch_for_wake_up(&mut self) -> Result<()> {
+        let Some(info) = self.service.find_session(&self.id)?.filter(|_| self.is_held()) else {
+            return Ok(());
+        };
+        let journal = self.service.journal()?;
+        self.wake_up = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::select! {
+                waited = actors::until_a_job_ends(&journal, &info.id) => waited,
+                waited = actors::until_a_reminder_is_due(&journal, &info.id), if info.status == Status::Completed => waited,
+            }
+        })));
         Ok(())
     }
 
@@ -61,12 +68,19 @@ impl InteractiveSession {
             Due::WorkEnded(end) => self.start_queued(end).await,
             Due::WakeUp(waited) => {
                 waited?;
-                self.continue_turn().await
+                if self.service.session(&self.id)?.status == Status::Completed {
+                    return self.continue_turn().await;
+                }
+                // A job's end must not restart a turn that the user has interrupted.
+                actors::store_job_ends(&self.service.journal()?, &self.id)?;
+                self.host.notify_stored();
+                self.watch_for_wake_up()
             }
             // Only a message or a decision that no run has seen is a reason to go on.
             Due::Woken => {
                 match self.service.journal()?.latest(&self.id, None, &["message", "decided", "ended"])? {
-                    Some(record) if matches!(record.entry, Entry::Message { .. } | Entry::Decided(_)) => {
+                    Some(Record { entry: Entry::Message { kind: MessageKind::Report, .. }, .. }) => Ok(()),
+                    Some(Record { entry: Entry::Message { .. } | Entry::Decided(_), .. }) => {
                         self.continue_turn().await
                     }
                     _ => Ok(()),
@@ -94,7 +108,11 @@ impl InteractiveSession {
             let workspace = self.workspace.clone();
             let (prompt, config) =
                 off_thread(move || Ok((service.read_prompt(&workspace, &config, &input)?, config))).await?;
+            let asks_before_edits = self.asks_before_edits()?;
             let spec = self.service.store_prompt(&self.id, &self.workspace, config, prompt).await?;
+            if asks_before_edits {
+                self.set_asks_before_edits(true)?;
+            }
             self.start(spec);
             return Ok(());
         }
@@ -117,9 +135,9 @@ impl InteractiveSession {
         self.continue_turn().await
     }
 
-    /// Stops the work under way or, if there is none here, asks the process that holds the session to stop its run or
-    /// its background jobs. Returns whether that has also called off a queued compaction.
-    pub async fn stop(&mut self) -> Result<bool> {
+    /// Stops the work under way, here or in the process that holds the session, and leaves the background jobs running.
+    /// Returns whether that has also called off a queued compaction.
+    pub async fn interrupt(&mut self) -> Result<bool> {
         let had_compaction = self.queued_compaction.take().is_some();
         match self.work {
             Work::Run(_) => self.host.interrupt(StopCause::User),
@@ -127,9 +145,36 @@ impl InteractiveSession {
                 self.work = Work::None;
                 self.start_queued(Err(Error::Failed("the summary was not written".to_owned()))).await?;
             }
-            Work::None => _ = self.service.ask(&self.id, &Command::Stop).await?,
+            Work::None => _ = self.service.ask(&self.id, &Command::Interrupt).await?,
         }
         Ok(had_compaction)
+    }
+
+    /// Works like [`Self::interrupt`], and also ends all the background jobs.
+    pub async fn stop(&mut self) -> Result<bool> {
+        self.service.ask(&self.id, &Command::Stop).await?;
+        self.interrupt().await
+    }
+
+    /// Chooses whether the user is asked before each call that may change a file. It holds from the next call on, and is
+    /// stored with the session.
+    pub fn set_asks_before_edits(&mut self, asks: bool) -> Result<()> {
+        self.asks_before_first_turn = asks;
+        if self.service.find_session(&self.id)?.is_some() {
+            self.service.journal()?.append(
+                &self.id,
+                Guard::None,
+                &[(AgentId::orchestrator(), Entry::AsksBeforeEdits(asks))],
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn asks_before_edits(&self) -> Result<bool> {
+        Ok(match self.service.find_session(&self.id)? {
+            Some(_) => self.service.journal()?.asks_before_edits(&self.id)?,
+            None => self.asks_before_first_turn,
+        })
     }
 
     /// Compacts the conversation now or, if a turn is under way, when that ends.
@@ -171,39 +216,25 @@ impl InteractiveSession {
     }
 
     /// Goes on with what has waited for the work that has just ended.
-    async fn start_queued(&mut self, end: Result<bool>) -> Result<()> {
-        if matches!(end, Ok(true)) {
-            self.watch_for_wake_up()?;
-        }
+    async fn start_queued(&mut self, end: Result<()>) -> Result<()> {
+        self.watch_for_wake_up()?;
         if let Some(spec) = self.queued_turn.take() {
             self.start(spec);
         } else if let Some(focus) = self.queued_compaction.take() {
             self.compact(focus).await?;
         }
-        end.map(drop)
-    }
-
-    fn watch_for_wake_up(&mut self) -> Result<()> {
-        let journal = self.service.journal()?;
-        let id = self.id.clone();
-        self.wake_up = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::select! {
-                waited = actors::until_a_job_ends(&journal, &id) => waited,
-                waited = actors::until_a_reminder_is_due(&journal, &id) => waited,
-            }
-        })));
-        Ok(())
+        end
     }
 }
 
 impl Work {
-    /// Resolves when the work ends, and never if there is none. Returns whether it was a run that completed.
-    pub(super) async fn end(&mut self) -> Result<bool> {
+    /// Resolves when the work ends, and never if there is none.
+    pub(super) async fn end(&mut self) -> Result<()> {
         let end = match self {
             Self::None => std::future::pending().await,
-            Self::Run(run) => run.await.map(|outcome| Ok(matches!(outcome?, Outcome::Completed { .. }))),
+            Self::Run(run) => run.await.map(|outcome| Ok(outcome.map(drop)?)),
             Self::Compaction(compaction) => compaction.await.map(|done| match done {
-                Ok(()) => Ok(false),
+                Ok(()) => Ok(()),
                 Err(CompactionError::Journal(error)) => Err(error.into()),
                 Err(error) => Err(Error::Failed(error.to_string())),
             }),

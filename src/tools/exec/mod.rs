@@ -2,8 +2,11 @@
 //! helper process that ends everything that the command started.
 
 mod inline;
+mod input;
 mod invocation;
+mod job_output;
 mod jobs;
+mod launch;
 mod running;
 mod state;
 
@@ -14,27 +17,31 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(super) use self::inline::Inline;
-use self::invocation::{CommandArguments, Invocation};
-pub use self::jobs::{JobStatus, KillJob, ListJobs, StartJob, report_launch};
+pub use self::input::{INPUT_INTERRUPTED, JobInput};
+use self::invocation::CommandArguments;
+pub(super) use self::invocation::Invocation;
+pub use self::jobs::{JobStatus, KillJob, ListJobs};
+pub use self::launch::{StartJob, report_launch};
 pub(super) use self::running::{Run, not_started, timeout};
 pub use self::state::SecretVariables;
-use self::state::{Shell, ShellStateCapture};
-use super::programs::Confined;
+pub(super) use self::state::Shell;
+use self::state::ShellStateCapture;
+use super::programs::{Aftermath, Confined};
 use super::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
-use crate::messages::{Effect, Entry, ShellState, ToolResult, Toolset};
+use crate::journal::Selection;
+use crate::messages::{Effect, Entry, Outcome, ShellState, StopCause, ToolResult, Toolset};
 use crate::sandbox::{Network, ProcessSpec, await_unlock};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(3_600);
 const VALIDATION: &str = "validation";
 
 /// Run a shell command, with no standard input. Whatever it starts is ended when it returns.
-/// cd and export carry over to your next command.
+/// cd and export carry over to your next command, but the file tools stay in the workspace.
 #[derive(Deserialize, JsonSchema)]
 pub struct SystemExec {
     #[serde(flatten)]
     arguments: CommandArguments,
-    /// Default 120.
+    /// Ends it. Without this, a slow command carries on as a job.
     timeout_seconds: Option<f64>,
     /// false labels stdout and stderr.
     merge_output: Option<bool>,
@@ -75,8 +82,11 @@ impl Tool for SystemExec {
             return Ok(ToolOutput::Done(refusal));
         }
         let invocation = self.invocation();
-        let timeout = timeout(self.timeout_seconds, DEFAULT_TIMEOUT)?;
+        let default_wait = Duration::from_secs(context.services.library.turn_config.command_wait_seconds);
+        let timeout = timeout(self.timeout_seconds, default_wait)?;
         let line = invocation.line();
+        let has_own_timeout = self.timeout_seconds.is_some_and(|seconds| seconds > 0.0);
+        let job_line = (!has_own_timeout && context.grants.has_tool(JobStatus::NAME)).then(|| line.clone());
         let mut shell = Shell::of(&context);
         let capture = if self.outside_sandbox { None } else { ShellStateCapture::for_line(&line, &context)? };
         let (spec, confined) = if self.outside_sandbox {
@@ -96,12 +106,12 @@ impl Tool for SystemExec {
                 Confined::No => spec.env.extend(context.services.sandbox.granted_variables(&context.permit)),
             }
             let merge = self.merge_output.unwrap_or(true);
-            Run { spec, timeout, merge }
+            Run { spec, timeout, merge, job_line }
                 .finish(&context, async { context.record_intent(Effect::Command) })
                 .await
         };
         let result = context.run_tracked(&line, confined, run).await?;
-        if let Some(capture) = capture {
+        if let Some(capture) = capture.filter(|_| result.job.is_none()) {
             shell.apply_changes(&capture);
         }
         Ok(ToolOutput::Done(shell.annotate(self.record_command_line(&context, result))))
@@ -137,11 +147,13 @@ pub async fn verify(context: ToolContext, command: String) -> Entry {
     let run = async {
         let spec =
             context.confine(check.process_spec(&context, &Shell::of(&context), "")?, Network::AsSet)?;
-        Run { spec, timeout: VERIFY_TIMEOUT, merge: true }.finish(&context, async { Ok(()) }).await
+        Run { spec, timeout: VERIFY_TIMEOUT, merge: true, job_line: None }
+            .finish(&context, async { Ok(()) })
+            .await
     };
     // The files that a check changes can be undone, but do not count as edits, which would make the check stale.
     let result = match context.run_tracked(&command, Confined::Yes, run).await {
-        Ok(result) => ToolResult { changed: Vec::new(), ..result },
+        Ok(result) => ToolResult { changed: Vec::new(), changes: Vec::new(), ..result },
         Err(problem) => ToolResult::failure(problem.to_string()),
     };
     context.services.log.discard_spool(&context.id);
@@ -152,13 +164,18 @@ pub async fn verify(context: ToolContext, command: String) -> Entry {
 /// never run again.
 pub async fn report_interrupted(context: ToolContext, arguments: &str) -> Result<ToolOutput, ToolError> {
     let has_ended = await_unlock(&context.services.log.spool_path(&context.id)).await;
-    let (git_reverted, changed) = context.finish_tracking(None).await?;
+    let Aftermath { git_reverted, changed, changes } = context.finish_tracking(None).await?;
     let printed = match context.services.log.spool_excerpt(&context.id, context.max_output_chars())? {
         output if output.is_empty() => "It had printed nothing.".to_owned(),
         output => format!("It had printed:\n{output}"),
     };
+    let cause = if was_stopped_by_user(&context)? {
+        "the user stopped the turn"
+    } else {
+        "hakase stopped or crashed"
+    };
     let text = format!(
-        "This command was interrupted because hakase stopped or crashed{}. Its effect is unknown: it may have \
+        "This command was interrupted because {cause}{}. Its effect is unknown: it may have \
          done all, part or none of its work. Check before you run it again. {printed}",
         if has_ended { "" } else { ", and it may still be running" }
     );
@@ -166,11 +183,22 @@ pub async fn report_interrupted(context: ToolContext, arguments: &str) -> Result
     let tool_spec = super::arguments::spec::<SystemExec>(SystemExec::NAME);
     let command =
         super::arguments::parse::<SystemExec>(&tool_spec, arguments, SystemExec::normalize_arguments);
-    let result = ToolResult { changed, ..ToolResult::failure(text) };
+    let result = ToolResult { changed, changes, ..ToolResult::failure(text) };
     Ok(ToolOutput::Done(match command {
         Ok(command) => command.record_command_line(&context, result),
         Err(_) => result,
     }))
+}
+
+/// Returns whether it was the user who ended the run in which this call started.
+fn was_stopped_by_user(context: &ToolContext) -> Result<bool, ToolError> {
+    let log = &context.services.log;
+    let Some(started) = log.read(Selection::Call(&context.id))?.first().map(|record| record.seq) else {
+        return Ok(false);
+    };
+    let later = log.read(Selection::Kinds(&["ended", "resumed", "opened"], started))?;
+    let first = later.into_iter().find(|record| record.agent.is_orchestrator()).map(|record| record.entry);
+    Ok(first == Some(Entry::Ended(Outcome::Interrupted { cause: StopCause::User })))
 }
 
 #[cfg(test)]
@@ -190,6 +218,6 @@ mod tests {
             );
         }
         assert!(exec.contains("Appended to the command") && exec.contains("For this command only"), "{exec}");
-        assert_eq!(start.matches("description").count(), 1, "only the timeout is described: {start}");
+        assert!(!start.contains("Appended to the command"), "what is shared is described once: {start}");
     }
 }

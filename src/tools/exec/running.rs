@@ -2,15 +2,24 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::launch::AdoptedJob;
 use crate::config::{Redactor, Secrets};
 use crate::documents::Screen;
 use crate::journal::{self, Spool};
-use crate::messages::ToolResult;
-use crate::messages::text::count;
-use crate::sandbox::{Exit, Output, Process, ProcessSpec, Stream};
+use crate::messages::text::{clip, count, duration};
+use crate::messages::{EventKind, ToolResult};
+use crate::sandbox::{Exit, JobEnd, Output, Process, ProcessSpec, Stream};
 use crate::tools::{ToolContext, ToolError};
 
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
+/// The model is told how long a command took if it was at least this slow.
+const MIN_DURATION_TOLD: Duration = Duration::from_secs(3);
+/// The user is shown the last lines of a running command at most this often.
+const PREVIEW_INTERVAL: Duration = Duration::from_millis(250);
+const PREVIEW_LINES: usize = 5;
+const PREVIEW_LINE_CHARS: usize = 300;
 
 /// A process that is ready to run in the foreground.
 pub struct Run {
@@ -18,6 +27,8 @@ pub struct Run {
     pub timeout: Duration,
     /// Whether stdout and stderr share one pipe.
     pub merge: bool,
+    /// If this is set, the time-out turns the process into a background job with this command line, and does not end it.
+    pub job_line: Option<String>,
 }
 
 impl Run {
@@ -33,16 +44,25 @@ impl Run {
         let spec = ProcessSpec { lock: Some(services.log.spool_path(&context.id)), ..self.spec };
         let ready = services.keeper_pool.prepare(&spec, self.merge).await.map_err(not_started)?;
         before_start.await?;
-        let end =
-            wait_for_exit(ready.start().await, OutputRecorder::new(spool, &services.secrets), self.timeout)
-                .await?;
+        let began = Instant::now();
+        let mut watcher = Watcher {
+            context,
+            process: ready.start().await,
+            recorder: OutputRecorder::new(spool, &services.secrets),
+        };
+        let end = watcher.wait(self.timeout, self.job_line.as_deref()).await?;
+        let note = watcher.recorder.finish()?.map(|note| format!("\n[{note}]")).unwrap_or_default();
 
         let output = services.log.spool_excerpt(&context.id, context.max_output_chars())?;
         let output =
             if output.is_empty() { "(no output)" } else { output.strip_suffix('\n').unwrap_or(&output) };
-        let note = end.note.as_ref().map(|note| format!("\n[{note}]")).unwrap_or_default();
-        let text = format!("{output}{note}\n[{}]", end.describe(self.timeout));
-        Ok(ToolResult { text, ok: end.exit == Exit::Code(0) && !end.timed_out, ..ToolResult::default() })
+        let mut text = format!("{output}{note}\n[{}]", end.describe(self.timeout));
+        if matches!(end, Completion::Exited { .. }) && began.elapsed() >= MIN_DURATION_TOLD {
+            text += &format!("\n[took {}]", duration(began.elapsed()));
+        }
+        let job = if let Completion::CarriesOn(process_id) = end { Some(process_id) } else { None };
+        let ok = matches!(end, Completion::Exited { exit: Exit::Code(0), .. } | Completion::CarriesOn(_));
+        Ok(ToolResult { text, ok, job, ..ToolResult::default() })
     }
 }
 
@@ -60,52 +80,101 @@ pub fn not_started(error: std::io::Error) -> ToolError {
     format!("The command could not be started: {error}").into()
 }
 
-/// How a process ended.
-struct Completion {
-    exit: Exit,
-    timed_out: bool,
-    /// The number of background processes that it left behind, and that the keeper ended.
-    stragglers: usize,
-    /// A warning that the output is not Unicode, or that some of it was overwritten.
-    note: Option<String>,
+/// How the wait for a process ended.
+enum Completion {
+    /// `stragglers` is the number of background processes that it left behind, and that the keeper ended.
+    Exited {
+        exit: Exit,
+        stragglers: usize,
+    },
+    TimedOut,
+    /// It has become the background job with this number.
+    CarriesOn(u32),
 }
 
 impl Completion {
     fn describe(&self, timeout: Duration) -> String {
-        if self.timed_out {
-            let seconds = timeout.as_secs_f64();
-            return format!("timed out after {seconds} s and was ended; timeout_seconds gives it longer");
-        }
-        let exit = self.exit.to_string();
-        match self.stragglers {
-            0 => exit,
-            left => format!("{exit}; ended {} that it left in the background", count(left, "task")),
+        let seconds = timeout.as_secs_f64();
+        match self {
+            Self::TimedOut => {
+                format!("timed out after {seconds} s and was ended; timeout_seconds gives it longer")
+            }
+            Self::CarriesOn(process_id) => format!(
+                "still running after {seconds} s, so it carries on as a background job, with process_id {process_id}. \
+                 Do not start it again. A message tells you when it ends; system_exec_status with wait_seconds waits for that"
+            ),
+            Self::Exited { exit, stragglers: 0 } => exit.to_string(),
+            Self::Exited { exit, stragglers } => {
+                format!("{exit}; ended {} that it left in the background", count(*stragglers, "task"))
+            }
         }
     }
 }
 
-/// Records the output of a process until it ends, and cancels the process when the timeout passes.
-async fn wait_for_exit(
-    mut process: Process,
-    mut recorder: OutputRecorder,
-    timeout: Duration,
-) -> Result<Completion, ToolError> {
-    let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
-    let mut timed_out = false;
-    loop {
-        tokio::select! {
-            output = process.next() => match output {
-                Output::Printed(stream, bytes) => recorder.record(stream, &bytes, false)?,
-                Output::Ended { exit, stragglers } => {
-                    let note = recorder.finish()?;
-                    return Ok(Completion { exit, timed_out, stragglers, note });
+/// Follows one running process: it records the output, and shows the user its last lines.
+struct Watcher<'a> {
+    context: &'a ToolContext,
+    process: Process,
+    recorder: OutputRecorder,
+}
+
+impl Watcher<'_> {
+    /// Waits until the process has ended, or has been cancelled or made a job at its time-out.
+    async fn wait(&mut self, timeout: Duration, job_line: Option<&str>) -> Result<Completion, ToolError> {
+        if let Some(exited) = self.record_until(Some(Instant::now() + timeout)).await? {
+            return Ok(exited);
+        }
+        if let Some(line) = job_line
+            && let Some(job) = AdoptedJob::register(self.context, line).await?
+        {
+            if !self.process.hand_over(&job.handover).await.map_err(not_started)?
+                && let Some(Completion::Exited { exit, .. }) = self.record_until(None).await?
+            {
+                job.handover.background.folder.record(&JobEnd::by_itself(exit));
+            }
+            return Ok(Completion::CarriesOn(job.process_id));
+        }
+        self.process.cancel().await;
+        self.record_until(None).await?;
+        Ok(Completion::TimedOut)
+    }
+
+    /// Records the output until the process ends, and returns how it did. Returns `None` at the deadline.
+    async fn record_until(&mut self, deadline: Option<Instant>) -> Result<Option<Completion>, ToolError> {
+        let mut preview_due = None;
+        loop {
+            tokio::select! {
+                output = self.process.next() => match output {
+                    Output::Printed(stream, bytes) => {
+                        self.recorder.record(stream, &bytes, false)?;
+                        preview_due.get_or_insert_with(|| Instant::now() + PREVIEW_INTERVAL);
+                    }
+                    Output::Ended { exit, stragglers } => return Ok(Some(Completion::Exited { exit, stragglers })),
+                },
+                () = sleep_until(preview_due) => {
+                    preview_due = None;
+                    self.preview();
                 }
-            },
-            () = &mut deadline, if !timed_out => {
-                timed_out = true;
-                process.cancel().await;
+                () = sleep_until(deadline) => return Ok(None),
             }
         }
+    }
+
+    fn preview(&self) {
+        let lines = self.recorder.screen.last_lines(PREVIEW_LINES).lines();
+        let text = lines.map(|line| clip(line, PREVIEW_LINE_CHARS)).collect::<Vec<_>>().join("\n");
+        (self.context.services.preview)(
+            &self.context.agent,
+            EventKind::ToolOutput { call: self.context.id.clone(), text },
+        );
+    }
+}
+
+/// Resolves at this time, and never if there is none.
+async fn sleep_until(time: Option<Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time).await,
+        None => std::future::pending().await,
     }
 }
 

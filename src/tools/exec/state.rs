@@ -30,6 +30,18 @@ const MAX_VALUE_BYTES: usize = 8_000;
 #[derive(Default)]
 pub struct SecretVariables(DashMap<(AgentId, String), String>);
 
+impl SecretVariables {
+    /// Gives a sub-agent the values that its parent has.
+    pub fn copy(&self, from: &AgentId, to: &AgentId) {
+        let own = self.0.iter().filter(|variable| variable.key().0 == *from);
+        let copies: Vec<_> =
+            own.map(|variable| (variable.key().1.clone(), variable.value().clone())).collect();
+        for (name, value) in copies {
+            self.0.insert((to.clone(), name), value);
+        }
+    }
+}
+
 /// The state of an agent's shell during one call, and the notes about it for the model.
 pub struct Shell<'a> {
     context: &'a ToolContext,

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
 
-use super::diff::diff;
-use super::load;
+use super::{load, syntax};
 use crate::config::Secrets;
 use crate::messages::text::{clip, count};
-use crate::messages::{Digest, Effect, FileVersion, ToolResult};
+use crate::messages::{ChangeExtent, ChangeKind, Digest, Effect, FileChange, FileVersion, ToolResult};
 use crate::sandbox::{Access, discard_draft};
-use crate::tools::{ToolContext, ToolError};
+use crate::tools::{ToolContext, ToolError, ToolOutput};
+use crate::undo::{Differ, FileState, FileVersions};
 
 const MAX_SHOWN_LINES: usize = 40;
 
@@ -42,16 +42,28 @@ pub struct Change {
     pub encoding: Option<&'static Encoding>,
 }
 
-/// Checks that `path` may be written, and replaces the file with what `change` makes of its current state.
-pub fn edit(
-    context: &ToolContext,
-    path: &str,
-    change: impl FnOnce(&Target) -> Result<Change, ToolError>,
-) -> Result<ToolResult, ToolError> {
-    edit_at(context, context.paths().resolve(path, Access::Write)?, change)
+/// Checks that `path` may be written, replaces the file with what `change` makes of its current state, and then checks
+/// its syntax.
+pub async fn edit(
+    context: ToolContext,
+    path: String,
+    change: impl FnOnce(&ToolContext, &Target) -> Result<Change, ToolError> + Send + 'static,
+) -> Result<ToolOutput, ToolError> {
+    let write = move |context: &ToolContext| {
+        let mut edited = Vec::new();
+        let path = context.paths().resolve(&path, Access::Write)?;
+        let result = edit_at(context, path, |target| {
+            let change = change(context, target)?;
+            edited.extend(syntax::EditedFile::of(target.name, target.bytes, &change.bytes));
+            Ok(change)
+        })?;
+        Ok((result, edited))
+    };
+    let (result, edited) = context.with_file_timeout(write).await?;
+    Ok(ToolOutput::Done(syntax::add_errors(&context, result, edited).await))
 }
 
-/// Works like [`edit`], for a path that the caller has already resolved and checked.
+/// Replaces the file at a path that the caller has resolved and checked.
 pub fn edit_at(
     context: &ToolContext,
     path: PathBuf,
@@ -85,12 +97,13 @@ pub fn edit_at(
     let result = ToolResult {
         saw: is_known.then(|| FileVersion { path: path.clone(), digest: after.clone() }),
         wrote: Some(name.clone()),
-        diff: diff(
-            bytes.as_deref().unwrap_or_default(),
-            &change.bytes,
+        changes: vec![describe_change(
+            context,
+            &path,
+            bytes.as_deref(),
+            Some(&change.bytes),
             change.encoding,
-            &context.services.secrets,
-        ),
+        )],
         ..ToolResult::success(context.services.secrets.hide(&change.message))
     };
     context.record_intent(Effect::Write {
@@ -103,6 +116,28 @@ pub fn edit_at(
         .write(&path, &change.bytes)
         .map_err(|error| format!("{name} cannot be written, and is as it was: {error}"))?;
     Ok(result)
+}
+
+/// Returns the diff of an edit that is about to be made.
+pub fn describe_change(
+    context: &ToolContext,
+    path: &Path,
+    before: Option<&[u8]>,
+    after: Option<&[u8]>,
+    encoding: Option<&'static Encoding>,
+) -> FileChange {
+    let is_scratch = context.paths().is_in_private_tmp(path);
+    let versions = FileVersions {
+        path: path.to_owned(),
+        before: FileState::of(before),
+        after: FileState::of(after),
+        before_turn: if is_scratch { None } else { context.services.tracker.state_before_turn(path) },
+    };
+    let differ = Differ { secrets: &context.services.secrets, encoding, is_secret: false };
+    let change = differ.preview(context.paths().show(path), &versions);
+    // A scratch file is gone when the turn ends, so it is no part of what the turn has changed.
+    let unchanged = ChangeExtent { kind: ChangeKind::Unchanged, added: 0, removed: 0 };
+    if is_scratch { FileChange { in_turn: Some(unchanged), ..change } } else { change }
 }
 
 /// Formats the start of a text as one side of a diff, with `sign` before each line, for an approval request.

@@ -93,7 +93,7 @@ fn describe_lines(text: &str, starts: &[usize]) -> String {
 }
 
 /// Returns a hint that shows the lines of `text` around the one that is most like the longest line of `old`.
-fn closest(text: &str, old: &str) -> String {
+pub fn closest(text: &str, old: &str) -> String {
     let Some((lead, anchor)) = old.lines().enumerate().max_by_key(|(_, line)| line.trim().len()) else {
         return String::new();
     };

@@ -1,24 +1,29 @@
 //! The tools that read, write, patch and search files, and the code that they share.
 
-mod diff;
+mod apply_patch;
 pub(super) mod edit;
+mod find;
 mod matching;
 mod patch;
 mod read;
 mod search;
+mod syntax;
 mod write;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use apply_patch::ApplyPatch;
 use encoding_rs::Encoding;
+pub use find::FindFiles;
 pub use patch::Patch;
 pub use read::ReadFile;
 pub use search::SearchFiles;
+pub(super) use search::{Found, LineSink, around_match};
 pub use write::WriteFile;
 
-use super::ToolError;
+use super::{ToolContext, ToolError};
 use crate::documents::{NotText, encoding_named};
 use crate::messages::text::did_you_mean;
 
@@ -54,8 +59,14 @@ pub(super) fn load(path: &Path, name: &str) -> Result<Option<Vec<u8>>, ToolError
 }
 
 /// Returns the error for a file that does not exist. It suggests a similar name in the same folder, if there is
-/// one.
-pub(super) fn missing(path: &Path, name: &str) -> ToolError {
+/// one, or the file of that name in the folder that the agent's shell is in.
+pub(super) fn missing(context: &ToolContext, path: &Path, name: &str) -> ToolError {
+    if let Some(meant) =
+        context.shell.folder.as_ref().map(|folder| folder.join(name)).filter(|meant| meant.exists())
+    {
+        let meant = context.paths().show(&meant);
+        return format!("{name} does not exist. The file tools ignore cd; did you mean \"{meant}\"?").into();
+    }
     let neighbours =
         path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
     let names: Vec<String> =

@@ -43,8 +43,8 @@ impl Tool for ReadFile {
         }
     }
 
-    fn file(&self) -> Option<&str> {
-        Some(&self.path)
+    fn files(&self) -> Vec<String> {
+        vec![self.path.clone()]
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
@@ -64,7 +64,7 @@ impl ReadFile {
             return Ok(context
                 .attach_rules(&[&path], ToolResult::success(format!("{name} is a folder:\n{}", page.text))));
         }
-        let bytes = load(&path, &name)?.ok_or_else(|| missing(&path, &name))?;
+        let bytes = load(&path, &name)?.ok_or_else(|| missing(context, &path, &name))?;
         let page = match TextFile::decode_as(&bytes, named_encoding(&self.encoding)?) {
             // Secrets are redacted before the text is cut, because the cut could fall inside a key.
             Ok(file) => self.page(

@@ -36,19 +36,15 @@ impl Tool for WriteFile {
         format!("{}\n{}", self.path, diff_preview('+', &self.content))
     }
 
-    fn file(&self) -> Option<&str> {
-        Some(&self.path)
+    fn files(&self) -> Vec<String> {
+        vec![self.path.clone()]
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
         if self.path.ends_with('/') {
             return Err(format!("{} names a folder. Give the path of a file.", self.path).into());
         }
-        context
-            .run_with_file_timeout(move |context| {
-                edit(context, &self.path, |target| self.change(context, target))
-            })
-            .await
+        edit(context, self.path.clone(), move |context, target| self.change(context, target)).await
     }
 }
 

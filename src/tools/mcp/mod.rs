@@ -43,7 +43,7 @@ pub fn prepare(
             action: format!("{:#}", Value::from(arguments.clone())),
             command: None,
             needs: None,
-            subject: Default::default(),
+            subjects: Vec::new(),
             run: Box::new(move |context| Box::pin(run(context, server, name, arguments))),
         }
     }))

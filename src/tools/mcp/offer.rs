@@ -110,7 +110,7 @@ pub(super) fn prepare_search(call: &ToolCall, role: Role) -> Result<PreparedCall
         action: String::new(),
         command: None,
         needs: None,
-        subject: Default::default(),
+        subjects: Vec::new(),
         run: Box::new(move |context| {
             Box::pin(async move { Ok(ToolOutput::Done(search(&context.services.servers, role, &query))) })
         }),

@@ -74,7 +74,7 @@ impl<'a> Environment<'a> {
             &["-u", "-c", RUN, &script.name(), name, &report.name()],
             Network::AsSet,
         )?;
-        let result = Run { spec, timeout, merge: true }
+        let result = Run { spec, timeout, merge: true, job_line: None }
             .finish(context, async { context.record_intent(Effect::Command) })
             .await?;
         // The code has had its effects up to that import, so only the model can say whether to run it again.

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 pub use load::{LoadSkill, invocation_call};
 
-use super::files::edit::{Change, diff_preview, edit};
+use super::files::edit::{Change, diff_preview, edit_at};
 use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::documents::fold_name;
 use crate::documents::front_matter::FrontMatter;
@@ -165,7 +165,8 @@ impl CreateSkill {
             |folder: &std::path::Path| format!("{}/.agents/skills/{name}/SKILL.md", folder.display());
         let at_root = Some(in_folder(skill_paths.project()))
             .filter(|path| context.paths().resolve(path, Access::Write).is_ok());
-        edit(context, &at_root.unwrap_or_else(|| in_folder(context.paths().workspace())), |target| {
+        let path = at_root.unwrap_or_else(|| in_folder(context.paths().workspace()));
+        edit_at(context, context.paths().resolve(&path, Access::Write)?, |target| {
             let existing = skill_paths
                 .discover()
                 .get(name)

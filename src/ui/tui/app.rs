@@ -57,6 +57,10 @@ pub struct App {
     pub themes: Themes,
     /// What the host is doing between two runs, if anything.
     pub busy: Option<&'static str>,
+    /// While a command that the user has typed runs, this is the index of its block in the orchestrator's transcript.
+    pub user_command: Option<usize>,
+    /// Until this time, another Ctrl+C quits even if the run has not ended yet.
+    pub quit_deadline: Timestamp,
     /// A short message that replaces the key hints, and the time at which it disappears.
     pub flash: Option<(Timestamp, ColorRole, String)>,
     /// Until this time, a second Esc interrupts the run.
@@ -87,6 +91,7 @@ pub struct App {
 pub enum Focus {
     Input,
     Chat,
+    Files,
     Log,
     Tasks,
     Agents,
@@ -125,6 +130,8 @@ impl App {
             },
             themes: Themes::new(env),
             busy: None,
+            user_command: None,
+            quit_deadline: Timestamp::default(),
             flash: None,
             interrupt_deadline: Timestamp::default(),
             pending_dismissal: None,
@@ -149,6 +156,7 @@ impl App {
         self.session_view = SessionView::default();
         self.agent_tree = AgentTree::default();
         self.viewed = 0;
+        self.user_command = None;
         self.is_open = false;
     }
 
@@ -239,6 +247,13 @@ impl App {
             UiUpdate::Tasks(tasks) => self.tasks.refill(tasks.iter().map(task_block)),
             UiUpdate::Note(tone, text) => self.push_to_chat(Block::Note(tone.into(), text)),
             UiUpdate::Report(heading, text) => self.push_to_chat(Block::Report(heading, text)),
+            UiUpdate::Diff(changes, warnings) => {
+                self.push_to_chat(Block::Diff(changes));
+                for warning in warnings {
+                    self.push_to_chat(Block::Note(ColorRole::Warning, warning));
+                }
+            }
+            UiUpdate::UserCommand { output, ok } => self.update_user_command(output, ok),
             UiUpdate::Confirm(confirmation) => {
                 self.confirmation = Some(Dialog::confirmation(confirmation));
                 if self.is_trust_dialog_open() {

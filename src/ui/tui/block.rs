@@ -1,18 +1,14 @@
 //! The blocks that a pane lists, and how each is laid out as rows.
 
-use std::time::Duration;
-
 use ratatui::style::Modifier;
 
+use super::call::{Call, changed_files_rows};
 use super::markdown::{self, Highlighter};
+use super::protocol::OUTPUT_LABEL;
 use super::text::{ColorRole, Row, paragraphs};
-use crate::messages::Timestamp;
-use crate::messages::text::{count, one_line};
-use crate::ui::duration;
-use crate::ui::notices::{MIN_DURATION_SHOWN, failure_cause};
+use crate::messages::text::count;
+use crate::messages::{FileChange, Timestamp};
 
-/// How many lines of a diff are shown until it is expanded.
-const FOLDED_DIFF_LINES: usize = 12;
 /// How many lines of a long message are shown until it is expanded.
 const FOLDED_MESSAGE_LINES: usize = 40;
 
@@ -25,6 +21,8 @@ pub enum Block {
     Answer(String),
     Thinking(String),
     Call(Box<Call>),
+    /// The diffs of these files, shown whole.
+    Diff(Vec<FileChange>),
     Note(ColorRole, String),
     /// A heading, and text that is shown line by line rather than as Markdown.
     Report(String, String),
@@ -32,31 +30,6 @@ pub enum Block {
     Logged(Timestamp, ColorRole, String),
     /// A prefix, and a body that wraps to the right of it.
     Item(Row, Row),
-}
-
-/// A tool call or a delegation.
-#[derive(Default)]
-pub struct Call {
-    pub name: String,
-    pub summary: String,
-    pub state: CallState,
-    pub began: Timestamp,
-    pub time: Duration,
-    pub output: String,
-    pub diff: Option<String>,
-    /// Whether the call delegates to a sub-agent. Such a call ends when the sub-agent does, whenever the tool
-    /// returns.
-    pub is_delegation: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum CallState {
-    #[default]
-    Running,
-    Succeeded,
-    Failed,
-    /// The run ended before the call did.
-    CutOff,
 }
 
 /// Everything that a block's rows depend on, apart from the block. Rows are cached until this changes.
@@ -78,7 +51,7 @@ impl Block {
     /// Returns whether this block goes directly under `earlier`, with no empty row between them.
     pub fn attaches_to(&self, earlier: &Self) -> bool {
         match (earlier, self) {
-            (Self::Call(earlier), Self::Call(_)) => earlier.diff.is_none(),
+            (Self::Call(earlier), Self::Call(_)) => !earlier.has_details(),
             (Self::Note(..), Self::Note(..)) | (_, Self::Logged(..) | Self::Item(..)) => true,
             _ => false,
         }
@@ -104,6 +77,7 @@ impl Block {
                 width,
             ),
             Self::Call(call) => call.rows(width, is_expanded),
+            Self::Diff(changes) => changed_files_rows(changes, width, true),
             Self::Note(color, text) => paragraphs(indent(2), *color, text, width),
             Self::Report(heading, text) => {
                 let heading = indent(2).and(ColorRole::Plain.bold(), heading).clipped(width);
@@ -123,68 +97,6 @@ impl Block {
     }
 }
 
-impl Call {
-    fn rows(&self, width: usize, is_expanded: bool) -> Vec<Row> {
-        let mut rows = vec![self.headline(width)];
-        if is_expanded && (self.summary.contains('\n') || !rows[0].text().contains(self.summary.trim())) {
-            rows.extend(paragraphs(indent(2), ColorRole::Plain, self.summary.trim(), width));
-        }
-        match &self.diff {
-            Some(diff) => {
-                let mut lines = numbered_diff_lines(diff);
-                let limit = if is_expanded { usize::MAX } else { FOLDED_DIFF_LINES };
-                rows.extend(
-                    lines.by_ref().take(limit).flat_map(|(lead, line)| line.wrapped_after(lead, width)),
-                );
-                rows.extend(folded_lines_row(lines.count(), 4));
-            }
-            None if is_expanded || self.name == "clarify" => {
-                let lines = self
-                    .output
-                    .lines()
-                    .flat_map(|line| Row::of(ColorRole::Muted, line).wrapped(width.saturating_sub(4)));
-                rows.extend(lines.map(|row| Row::of(ColorRole::Rule, "  │ ").then(row)));
-            }
-            None => {}
-        }
-        rows
-    }
-
-    /// Returns the call's first row: its state, name and summary, and then its changed lines, duration and
-    /// failure.
-    fn headline(&self, width: usize) -> Row {
-        let (color, mark) = match self.state {
-            CallState::Running => (ColorRole::Accent, "● "),
-            CallState::Succeeded => (ColorRole::Good, "✓ "),
-            CallState::Failed => (ColorRole::Bad, "✗ "),
-            CallState::CutOff => (ColorRole::Warning, "■ "),
-        };
-        let mut tail = Row::default();
-        if let Some(diff) = &self.diff {
-            // The counts are left out for a diff that was cut short, since they would be too low.
-            if !diff.ends_with(" more)") {
-                for (sign, color) in [('+', ColorRole::Good), ('-', ColorRole::Bad)] {
-                    let lines = diff.lines().filter(|line| line.starts_with(sign)).count();
-                    if lines > 0 {
-                        tail.push(color, &format!(" {sign}{lines}"));
-                    }
-                }
-            }
-        }
-        if self.time >= MIN_DURATION_SHOWN {
-            tail.push(ColorRole::Muted, &format!(" {}", duration(self.time)));
-        }
-        if self.state == CallState::Failed && !self.is_delegation {
-            tail.push(ColorRole::Bad, &format!(" {}", failure_cause(&self.output)));
-        }
-        let name = if self.is_delegation { ColorRole::Accent.bold() } else { ColorRole::Plain.bold() };
-        let head = Row::of(color, mark).and(name, &self.name).and(ColorRole::Plain, " ");
-        let head = head.and(ColorRole::Muted, &one_line(&self.summary, width));
-        let tail = tail.clipped((width / 2).max(width.saturating_sub(head.width())));
-        head.clipped(width - tail.width()).then(tail)
-    }
-}
-
 /// Returns the colour for a line of a diff.
 pub fn diff_line_color(line: &str) -> ColorRole {
     match line.chars().next() {
@@ -194,10 +106,10 @@ pub fn diff_line_color(line: &str) -> ColorRole {
     }
 }
 
-/// Returns the label for an attachment: `[image 1]` for a pasted image, and `@path` for a file.
+/// Returns the label for an attachment: `[image 1]` for a pasted image or an output, and `@path` for a file.
 pub fn attachment_label(name: &str) -> String {
     let is_pasted = name.strip_prefix("image ").is_some_and(|number| number.parse::<u32>().is_ok());
-    if is_pasted { format!("[{name}]") } else { format!("@{name}") }
+    if is_pasted || name.starts_with(OUTPUT_LABEL) { format!("[{name}]") } else { format!("@{name}") }
 }
 
 /// Lays out a message from the user, with its attachments under it.
@@ -215,33 +127,13 @@ fn message(text: &str, attachments: &[String], width: usize, is_expanded: bool) 
     rows.map(|row| Row::of(ColorRole::Accent, "▌ ").then(row)).collect()
 }
 
-/// Splits each line of a unified diff into a prefix and its text. The prefix holds the line's number in the
-/// new file, and its sign.
-fn numbered_diff_lines(diff: &str) -> impl Iterator<Item = (Row, Row)> {
-    let mut next = 0usize;
-    diff.lines().enumerate().filter_map(move |(index, line)| {
-        if let Some(ranges) = line.strip_prefix("@@ ") {
-            next = ranges.split_once('+')?.1.split([',', ' ']).next()?.parse().ok()?;
-            return (index > 0).then(|| (Row::of(ColorRole::Muted, "      ⋮"), Row::default()));
-        }
-        let color = diff_line_color(line);
-        let Some((sign @ ("+" | "-" | " "), text)) = line.split_at_checked(1) else {
-            return Some((indent(4), Row::of(ColorRole::Muted, line)));
-        };
-        let number = if sign == "-" { String::new() } else { next.to_string() };
-        next += usize::from(sign != "-");
-        let lead = Row::of(ColorRole::Muted, &format!("{number:>7} ")).and(color, sign).and(color, " ");
-        Some((lead, Row::of(if sign == " " { ColorRole::Muted } else { color }, text)))
-    })
-}
-
 /// Returns the row that says how many lines are folded away, if any are.
-fn folded_lines_row(lines: usize, margin: usize) -> Option<Row> {
+pub fn folded_lines_row(lines: usize, margin: usize) -> Option<Row> {
     (lines > 0).then(|| {
         indent(margin).and(ColorRole::Muted, &format!("… {}; ctrl+o expands", count(lines, "more line")))
     })
 }
 
-fn indent(cells: usize) -> Row {
+pub fn indent(cells: usize) -> Row {
     Row::of(ColorRole::Plain, &" ".repeat(cells))
 }

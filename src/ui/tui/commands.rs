@@ -36,6 +36,7 @@ pub const COMMANDS: &[Command] = &[
     command("board", "[verb]", "Show or change the task board", |app, words| {
         app.send_request(UiRequest::Board(words.into()))
     }),
+    command("clear", "", "The same as /new", |app, _| app.send_request(UiRequest::Open(None))),
     command("compact", "[focus]", "Sum up the conversation to free context", |app, focus| {
         app.send_request(UiRequest::Compact(focus.into()))
     }),
@@ -44,11 +45,15 @@ pub const COMMANDS: &[Command] = &[
     command("detach", "", "Leave, and let the daemon go on with the session", |app, _| {
         app.send_request(UiRequest::Detach)
     }),
+    command("diff", "[N]", "Show what the session has changed, or turn N", diff),
     command("editor", "", "Write the prompt in $EDITOR", |app, _| {
         app.send_request(UiRequest::Edit(String::new()))
     }),
     command("fork", "[name]", "Go on in a copy of this session", |app, name| {
         app.send_request(UiRequest::Fork(name.into()))
+    }),
+    command("jobs", "[N|stop N]", "List the background jobs, or read or stop one", |app, words| {
+        app.send_request(UiRequest::BackgroundJobs(words.into()))
     }),
     command("knowledge", "[words]", "List or search the notes", |app, words| {
         app.send_request(UiRequest::Notes(words.into()))
@@ -65,6 +70,9 @@ pub const COMMANDS: &[Command] = &[
         app.open_picker(PickerKind::Sessions, UiRequest::Sessions)
     }),
     command("skills", "", "List the skills; /NAME invokes one", |app, _| app.send_request(UiRequest::Skills)),
+    command("status", "", "Show the session, model, sandbox, rules and cost", |app, _| {
+        app.send_request(UiRequest::Status)
+    }),
     command("stop", "", "Interrupt the turn, and end background jobs", stop),
     command("theme", "[name]", "Choose the colours", theme),
     command("undo", "[all] [N]", "Revert the last turn that changed files, or turn N", undo),
@@ -183,6 +191,14 @@ fn copy(app: &mut App, which: &str) -> Result<(), String> {
     app.send_request(UiRequest::Copy(code.ok_or_else(missing)?.source.clone()))
 }
 
+fn diff(app: &mut App, turn: &str) -> Result<(), String> {
+    let turn = (!turn.is_empty())
+        .then(|| turn.parse())
+        .transpose()
+        .map_err(|_| "/diff takes a turn's number, counted from 1")?;
+    app.send_request(UiRequest::Diff(turn))
+}
+
 fn model(app: &mut App, name: &str) -> Result<(), String> {
     if name.is_empty() {
         app.open_picker(PickerKind::Models, UiRequest::Models)
@@ -192,7 +208,7 @@ fn model(app: &mut App, name: &str) -> Result<(), String> {
 }
 
 fn stop(app: &mut App, _: &str) -> Result<(), String> {
-    if !app.session_view.is_running() && app.session_view.jobs == 0 && app.busy.is_none() {
+    if !app.session_view.is_running() && app.session_view.jobs.is_empty() && app.busy.is_none() {
         app.show_flash(ColorRole::Muted, "nothing is running".to_owned());
     }
     app.send_request(UiRequest::Stop)

@@ -56,7 +56,7 @@ impl Dialog {
 
     pub fn approval(agent: &AgentId, request: &ApprovalRequest) -> Self {
         let ApprovalRequest { call, tool, action, reason, .. } = request;
-        let color = if matches!(tool.as_str(), "write_file" | "patch") {
+        let color = if matches!(tool.as_str(), "write_file" | "patch" | "apply_patch") {
             diff_line_color
         } else {
             |_: &str| ColorRole::Accent

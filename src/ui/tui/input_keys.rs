@@ -123,17 +123,21 @@ impl App {
         self.request(UiRequest::Attach(path));
     }
 
-    /// Handles Enter, which runs a command, answers the dialog, resumes a paused run, or sends the draft.
+    /// Handles Enter, which runs a slash command or a shell command, answers the dialog, resumes a paused run, or sends the draft.
     fn submit(&mut self) {
         let text = self.composer.text().to_owned();
+        // An output is attached without being asked for, so it makes no message by itself.
+        let is_output = |attachment: &DraftAttachment| matches!(attachment, DraftAttachment::Output { .. });
+        let shell_line = text.strip_prefix('!').map(str::trim).filter(|line| !line.is_empty());
         match commands::parse(&text) {
+            _ if let Some(line) = shell_line => self.run_user_command(line),
             Some(Ok((command, arguments))) => {
                 self.composer.take_text();
                 command.run(self, arguments);
             }
             Some(Err(problem)) if self.active_dialog().is_none() => self.show_error(problem),
             _ if self.answer(&text) => {}
-            _ if text.trim().is_empty() && self.composer.draft.attachments.is_empty() => {
+            _ if text.trim().is_empty() && self.composer.draft.attachments.iter().all(is_output) => {
                 if std::mem::take(&mut self.session_view.is_paused) {
                     self.request(UiRequest::Resume(None));
                 }

@@ -17,7 +17,8 @@ use crate::messages::text::one_line;
 /// How long a key that must be pressed twice waits for its second press.
 const DOUBLE_PRESS_WINDOW: Duration = Duration::from_secs(2);
 const WHEEL_ROWS: isize = 3;
-const FOCUS_ORDER: [Focus; 5] = [Focus::Input, Focus::Chat, Focus::Log, Focus::Tasks, Focus::Agents];
+const FOCUS_ORDER: [Focus; 6] =
+    [Focus::Input, Focus::Chat, Focus::Files, Focus::Tasks, Focus::Agents, Focus::Log];
 
 impl App {
     /// Handles one input from the terminal.
@@ -66,10 +67,7 @@ impl App {
         }
         let is_typing = self.focus == Focus::Input && !self.composer.text().is_empty();
         match key {
-            Key::Ctrl('c') => {
-                self.request(UiRequest::KeepUnsent(self.composer.text().to_owned()));
-                self.request(UiRequest::Quit(StopCause::User));
-            }
+            Key::Ctrl('c') => self.cancel(),
             Key::Ctrl('z') => self.wants_suspension = true,
             Key::Ctrl('l') => self.wants_repaint = true,
             _ if self.overlay.is_some() => self.key_in_overlay(key),
@@ -90,6 +88,17 @@ impl App {
             Key::Ctrl('y') => self.open_copy_picker(),
             Key::Ctrl('v') => self.request(UiRequest::PasteClipboard),
             Key::Ctrl('g') => self.request(UiRequest::Edit(self.composer.text().to_owned())),
+            Key::Ctrl('s') if matches!(self.focus, Focus::Agents | Focus::Log) => self.focus_on(Focus::Input),
+            Key::Ctrl('s') => self.focus_on(Focus::Agents),
+            Key::BackTab if self.focus == Focus::Input => {
+                self.status_info.asks_before_edits ^= true;
+                let asks = self.status_info.asks_before_edits;
+                self.show_flash(
+                    ColorRole::Muted,
+                    if asks { "you are asked before edits" } else { "edits need no approval" }.to_owned(),
+                );
+                self.request(UiRequest::AskBeforeEdits(asks));
+            }
             Key::Tab | Key::BackTab => {
                 let at = FOCUS_ORDER.iter().position(|focus| *focus == self.focus).unwrap_or(0);
                 self.focus_on(FOCUS_ORDER[cycle_index(at, key == Key::Tab, FOCUS_ORDER.len())]);
@@ -99,6 +108,25 @@ impl App {
             Key::PageDown => self.scroll(Scroll::Halves(2)),
             _ if self.focus == Focus::Input => self.key_in_input(key),
             _ => self.key_in_pane(key),
+        }
+    }
+
+    /// Handles Ctrl+C, which takes back the nearest thing: an overlay, the typed text, or the work under way. Only if
+    /// there is none of those does it quit.
+    fn cancel(&mut self) {
+        let is_working = self.session_view.is_running() || self.busy.is_some() || self.user_command.is_some();
+        if self.overlay.is_some() {
+            self.overlay = None;
+        } else if !self.composer.text().is_empty() {
+            self.key_in_input(Key::Ctrl('u'));
+            self.show_flash(ColorRole::Muted, "cleared; ↑ brings it back".to_owned());
+        } else if is_working && self.now >= self.quit_deadline {
+            self.quit_deadline = self.now.after(DOUBLE_PRESS_WINDOW);
+            self.flash =
+                Some((self.quit_deadline, ColorRole::Warning, "interrupted; ctrl+c again quits".to_owned()));
+            self.request(UiRequest::Interrupt);
+        } else {
+            self.request(UiRequest::Quit(StopCause::User));
         }
     }
 
@@ -142,6 +170,10 @@ impl App {
                 chat.select(&mut self.layout_context, key == Key::Right)
             }
             (Focus::Chat, Key::Enter | Key::Char(' '), _) => chat.toggle_fold(&mut self.layout_context),
+            (Focus::Files, Key::Enter, _) => {
+                self.focus_on(Focus::Chat);
+                self.request(UiRequest::Diff(None));
+            }
             (Focus::Agents, Key::Enter | Key::Char('s' | 'x' | 'r'), _) => self.act_on_actor(key),
             (_, Key::Char(_), _) => {
                 self.focus_on(Focus::Input);
@@ -180,7 +212,7 @@ impl App {
             (Key::Char(_), Some(index)) if !is_at_work(index) => {
                 self.show_flash(ColorRole::Warning, format!("{id} has ended"))
             }
-            (Key::Char('x'), Some(0)) => self.request(UiRequest::Stop),
+            (Key::Char('x'), Some(0)) => self.request(UiRequest::Interrupt),
             (Key::Char('x'), Some(_)) => {
                 self.show_flash(ColorRole::Muted, format!("stopping {id}"));
                 self.request(UiRequest::Cancel(id.as_str().into()));
@@ -199,7 +231,7 @@ impl App {
         if self.now < std::mem::take(&mut self.interrupt_deadline) {
             self.flash = None;
             self.pending_dismissal = None;
-            return self.request(UiRequest::Stop);
+            return self.request(UiRequest::Interrupt);
         }
         if self.focus != Focus::Input || self.viewed != 0 {
             self.focus_on(Focus::Input);
@@ -207,7 +239,7 @@ impl App {
         } else if !self.dismiss_dialog() {
             self.session_view.agents[0].chat.follow();
         }
-        if self.session_view.is_running() || self.busy.is_some() {
+        if self.session_view.is_running() || self.busy.is_some() || self.user_command.is_some() {
             self.interrupt_deadline = self.now.after(DOUBLE_PRESS_WINDOW);
             self.flash =
                 Some((self.interrupt_deadline, ColorRole::Warning, "esc again interrupts".to_owned()));
@@ -236,6 +268,7 @@ impl App {
             (Some(Overlay::Help(help)), ..) => help.scroll(layout_context, scroll),
             (_, Focus::Input, Some(body)) => body.scroll(layout_context, scroll),
             (_, Focus::Log, _) => self.session_view.log.scroll(layout_context, scroll),
+            (_, Focus::Files, _) => self.session_view.changed_files.pane.scroll(layout_context, scroll),
             (_, Focus::Tasks, _) => self.tasks.scroll(layout_context, scroll),
             _ => self.session_view.agents[self.viewed].chat.scroll(layout_context, scroll),
         }

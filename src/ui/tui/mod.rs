@@ -8,6 +8,7 @@
 mod agent_tree;
 mod app;
 mod block;
+mod call;
 mod commands;
 mod composer;
 mod dialog;
@@ -24,6 +25,7 @@ mod terminal;
 mod tests;
 mod text;
 mod theme;
+mod user_command;
 mod view;
 
 use std::io;

@@ -8,15 +8,19 @@ use std::sync::Arc;
 use tokio::sync::mpsc::Receiver;
 
 use crate::config::Trust;
-use crate::messages::{ActorView, AgentId, CallId, Decision, Event, SessionId, StopCause, Task};
+use crate::messages::text::one_line;
+use crate::messages::{ActorView, AgentId, CallId, Decision, Event, FileChange, SessionId, StopCause, Task};
 use crate::ui::Tone;
+
+/// The name of an attached output begins with this.
+pub const OUTPUT_LABEL: &str = "output of ";
 
 /// Something that the TUI asks the host to do. The host may answer any request with a [`UiUpdate::Note`] that
 /// says why it failed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum UiRequest {
     /// Asks for the whole session again, because the view is empty. The host answers with
-    /// [`UiUpdate::Opened`] and [`UiUpdate::Facts`].
+    /// [`UiUpdate::Opened`] and [`UiUpdate::Status`].
     Rebuild,
     /// Sends a prompt, or a message to an agent at work. The host answers with [`UiUpdate::Unsent`] if it was
     /// not stored.
@@ -25,8 +29,20 @@ pub enum UiRequest {
     Decide(AgentId, Decision),
     /// Dismisses a question without answering it.
     Dismiss(CallId),
-    /// Ends the run or, if there is none, the background jobs.
+    /// Ends the run, or the command that the user has typed. The background jobs go on.
+    Interrupt,
+    /// Ends the run and the background jobs.
     Stop,
+    /// Runs a command that the user has typed. The host answers with [`UiUpdate::UserCommand`]s.
+    RunCommand(String),
+    /// Chooses whether the user is asked before edits. The host answers with [`UiUpdate::Status`].
+    AskBeforeEdits(bool),
+    /// Asks for the changes of this turn, or else of the session. The host answers with [`UiUpdate::Diff`].
+    Diff(Option<usize>),
+    /// Runs `/jobs` with these arguments.
+    BackgroundJobs(String),
+    /// Asks for a [`UiUpdate::Report`] of the session's settings and state.
+    Status,
     /// Stops a sub-agent.
     Cancel(AgentId),
     /// Restarts the actor with this id.
@@ -60,7 +76,7 @@ pub enum UiRequest {
     Detach,
     /// Asks for the skills to list in the menu. The host answers with [`UiUpdate::Skills`].
     SkillNames,
-    /// Lists what an undo would revert, and changes nothing. The host answers with a [`UiUpdate::Offer`]
+    /// Lists what an undo would revert, and changes nothing. The host answers with a [`UiUpdate::Confirm`]
     /// whose `yes` is [`Self::ConfirmUndo`], or else says that there is nothing to revert.
     PreviewUndo {
         /// Whether to include changes that may be the user's own.
@@ -80,7 +96,7 @@ pub enum UiRequest {
     UseTheme(String),
     /// Asks for the earlier sessions. The host answers with [`UiUpdate::Choices`].
     Sessions,
-    /// Searches the text of earlier sessions. The host answers with [`UiUpdate::Found`].
+    /// Searches the text of earlier sessions. The host answers with [`UiUpdate::SearchResults`].
     Search(String),
     /// Asks for the supervision tree. The host answers with [`UiUpdate::Tree`].
     Tree,
@@ -89,7 +105,7 @@ pub enum UiRequest {
     /// Asks for the workspace's files. The host answers with [`UiUpdate::Files`].
     Files,
     /// Checks a file that is already attached to the draft, by the path that the user gave. The host answers
-    /// with [`UiUpdate::Refused`] if it cannot be sent.
+    /// with [`UiUpdate::AttachmentRefused`] if it cannot be sent.
     Attach(String),
     /// Reads the clipboard. The host answers with [`UiUpdate::Attached`] or [`UiUpdate::Pasted`].
     PasteClipboard,
@@ -97,9 +113,6 @@ pub enum UiRequest {
     Copy(String),
     /// Opens this text in the user's editor, which has the terminal until [`UiUpdate::Edited`] arrives.
     Edit(String),
-    /// Hands over text that was typed and not sent, so that the host can print it once the terminal is
-    /// restored.
-    KeepUnsent(String),
     Quit(StopCause),
 }
 
@@ -116,6 +129,13 @@ pub enum UiUpdate {
     Note(Tone, String),
     /// Adds a heading to the transcript, with text that is shown line by line rather than as Markdown.
     Report(String, String),
+    /// Adds the diffs of these files to the transcript, and these warnings under them.
+    Diff(Vec<FileChange>, Vec<String>),
+    /// Carries the output so far of the command that the user has typed. Once that has ended, `ok` says how.
+    UserCommand {
+        output: String,
+        ok: Option<bool>,
+    },
     /// Asks the user a yes-or-no question.
     Confirm(Confirmation),
     /// Fills the open picker, if it is of this kind.
@@ -152,6 +172,7 @@ pub struct StatusInfo {
     /// The size of the model's context window in tokens, if it is known.
     pub window: Option<u64>,
     pub sandbox: String,
+    pub asks_before_edits: bool,
     /// Whether another process runs the session, which then goes on when the TUI quits.
     pub is_elsewhere: bool,
 }
@@ -163,13 +184,15 @@ pub struct Draft {
     pub attachments: Vec<DraftAttachment>,
 }
 
-/// A file or an image that is attached to a draft.
+/// A file, an image or an output that is attached to a draft.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DraftAttachment {
     /// The path of a file, which is read when the message is sent.
     File(String),
     /// The bytes of an image from the clipboard.
     Image(Arc<[u8]>),
+    /// The output of a command that the user has run.
+    Output { command: String, text: String },
 }
 
 /// An entry of the menu that opens after a `/`: a command or a skill.
@@ -215,6 +238,7 @@ impl Draft {
         let mut images = 1..;
         let name = |attachment: &DraftAttachment| match attachment {
             DraftAttachment::File(path) => path.clone(),
+            DraftAttachment::Output { command, .. } => format!("{OUTPUT_LABEL}{}", one_line(command, 60)),
             DraftAttachment::Image(_) => format!("image {}", images.next().unwrap_or_default()),
         };
         self.attachments.iter().map(name).collect()

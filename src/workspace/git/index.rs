@@ -100,6 +100,41 @@ impl Index {
     /// it.
     pub fn unchanged_blob(&self, file: &Path, now: &Metadata) -> Option<ObjectId> {
         let entry = self.entry(file)?;
+        (self.has_stat_of(entry, now) && self.can_restore(file)).then_some(entry.id)
+    }
+
+    /// Returns whether the file has not been touched since git read it.
+    pub fn is_untouched(&self, file: &Path, now: &Metadata) -> bool {
+        self.entry(file).is_some_and(|entry| self.has_stat_of(entry, now))
+    }
+
+    /// Returns each staged file with its blob, except the files with conflicts.
+    pub fn files(&self) -> impl Iterator<Item = (PathBuf, ObjectId)> {
+        let entries = self.entries.entries().iter().filter(|entry| entry.stage() == Stage::Unconflicted);
+        entries.map(|entry| (self.path_of(entry), entry.id))
+    }
+
+    /// Returns the files with merge conflicts, each up to three times.
+    pub fn conflicts(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = self.entries.entries().iter().filter(|entry| entry.stage() != Stage::Unconflicted);
+        entries.map(|entry| self.path_of(entry))
+    }
+
+    /// Returns whether the index has this file, with or without a conflict.
+    pub fn tracks(&self, file: &Path) -> bool {
+        self.name(file).is_some_and(|name| self.entries.entry_index_by_path(name.into()).is_ok())
+    }
+
+    /// Returns whether a sparse checkout leaves this file out of the work tree.
+    pub fn is_left_out(&self, file: &Path) -> bool {
+        self.entry(file).is_some_and(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
+    }
+
+    fn path_of(&self, entry: &gix_index::Entry) -> PathBuf {
+        self.top.join(std::ffi::OsStr::from_bytes(entry.path(&self.entries)))
+    }
+
+    fn has_stat_of(&self, entry: &gix_index::Entry, now: &Metadata) -> bool {
         let recorded = &entry.stat;
         let indexed = self.entries.timestamp();
         // The index keeps the low 32 bits of each number.
@@ -111,7 +146,7 @@ impl Index {
         // A write in the same tick as git's own would have left these times as they are.
         let is_older =
             (now.mtime(), now.mtime_nsec()) < (indexed.unix_seconds(), indexed.nanoseconds().into());
-        (is_untouched && is_older && self.can_restore(file)).then_some(entry.id)
+        is_untouched && is_older
     }
 
     pub fn tracks_something_in(&self, folder: &Path) -> bool {

@@ -4,6 +4,7 @@ mod config;
 mod index;
 mod layout;
 pub mod references;
+mod work_tree;
 
 use std::collections::{HashSet, VecDeque};
 use std::path::Path;
@@ -15,6 +16,7 @@ pub use index::Index;
 pub use layout::{
     Repository, common_folder, folder_of, is_git_folder, is_in_git_folder, is_object_store, top_of,
 };
+pub use work_tree::WorkTreeStatus;
 
 /// The most commits that [`ObjectStore::versions_of`] examines.
 const MAX_COMMITS: usize = 2_000;

@@ -111,7 +111,7 @@ impl Agent {
         };
         self.show_status(format!("waiting for {}", count(jobs.len(), "job")));
         // The model has been told that a job which listens is ended if it answers again.
-        let is_server = if was_told { JobActivity::is_listening } else { JobActivity::is_idle_server };
+        let is_server = if was_told { JobActivity::is_endless } else { JobActivity::is_idle_server };
         let wait = background_jobs::until_only_servers(&self.session, jobs, max_wait, is_server);
         self.finish_state.job_wait = JobWait::Begun(tasks.spawn(wait.map(AgentMessage::JobsAwaited)));
         true

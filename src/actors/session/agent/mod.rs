@@ -32,13 +32,13 @@ use super::limits::Activity;
 use super::mailboxes::{AgentMessage, ModelCallError, ToolRequest, ToolRunnerMessage};
 use crate::actors::supervision::{ChildSpec, Tasks, Worker};
 use crate::agent::{
-    CompactionDecision, ContextWindow, Question, RequestSnapshot, Step, Transcript, next_step,
+    CompactionDecision, ContextWindow, Question, RequestSnapshot, Step, Transcript, next_step, time_warning,
 };
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::count;
 use crate::messages::{
-    AgentId, CallId, Entry, EventKind, HeldTask, Outcome, Record, Reply, Role, Seq, Task, ToolCall,
-    TurnConfig,
+    AgentId, CallId, Entry, EventKind, HeldTask, MessageKind, Outcome, Record, Reply, Role, Seq, Task,
+    ToolCall, TurnConfig,
 };
 use crate::providers::RequestCache;
 use finish::FinishState;
@@ -231,6 +231,12 @@ impl Agent {
         }
         if !self.refresh_prompt(tasks)? {
             return Ok(());
+        }
+        if let Some((left, limit)) = session.time_left()
+            && self.transcript.needs_time_warning(left, limit)
+        {
+            let notice = Entry::message(MessageKind::Notice, time_warning(left));
+            return self.record([Entry::TimeWarning { left_ms: left.as_millis() as u64 }, notice]);
         }
         let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
         let window = self.window().map(|tokens| ContextWindow::new(tokens, max_output_tokens));

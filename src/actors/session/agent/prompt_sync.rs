@@ -1,14 +1,15 @@
 //! Keeps what an agent is given current: its pinned prompt and tools, its rules, and its list of skills.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Agent, AgentMessage};
 use crate::actors::supervision::Tasks;
-use crate::agent::{Guidance, build_prefix, keep_guidance, list_skills};
+use crate::agent::{Guidance, Situation, build_prefix, keep_guidance, list_skills};
 use crate::journal;
 use crate::mcp::STARTUP_WAIT;
 use crate::messages::text::count;
-use crate::messages::{Entry, EventKind, MessageKind, PromptPrefix};
+use crate::messages::{Entry, EventKind, MessageKind, PromptPrefix, Timestamp, TurnConfig};
 use crate::rules::Rule;
 use crate::skills::Scope;
 use crate::tools::{self, mcp};
@@ -20,6 +21,7 @@ pub(super) struct PromptInputs {
     tools_revision: u64,
     loaded_tools: Vec<String>,
     rules: Arc<[Rule]>,
+    day: String,
 }
 
 impl Agent {
@@ -32,6 +34,18 @@ impl Agent {
             self.await_sources(tasks);
             return Ok(false);
         }
+        if !services.overview.initialized() {
+            let services = services.clone();
+            self.run_task(
+                async move {
+                    services.take_overview().await;
+                    Vec::new()
+                },
+                tasks,
+            );
+            return Ok(false);
+        }
+        let day = Timestamp::now().day();
         let tools_revision = services.servers.tools_revision(role);
         let loaded_tools = self.transcript.loaded_tools();
         let rules = services.library.rules.current();
@@ -39,6 +53,7 @@ impl Agent {
             last.tools_revision == tools_revision
                 && last.loaded_tools == loaded_tools
                 && Arc::ptr_eq(&last.rules, &rules)
+                && last.day == day
         };
         if self.prompt_inputs.as_ref().is_some_and(is_same) && self.transcript.guidance_versions().is_some() {
             return Ok(true);
@@ -46,7 +61,7 @@ impl Agent {
         self.warn_of_problems(&rules);
         let entries = self.prompt_changes(&rules);
         self.prompt_inputs =
-            Some(PromptInputs { tools_revision, loaded_tools: loaded_tools.to_vec(), rules });
+            Some(PromptInputs { tools_revision, loaded_tools: loaded_tools.to_vec(), rules, day });
         if entries.is_empty() {
             return Ok(true);
         }
@@ -60,8 +75,10 @@ impl Agent {
         let role = self.role;
         let pinned = self.transcript.prefix();
         let known_versions = self.transcript.guidance_versions();
-        let window = session.models.of(role).current().config().context_tokens;
-        let base_prefix = || build_prefix(role, &session.turn_config, window, &session.services);
+        let model = session.models.of(role).current();
+        let window = model.config().context_tokens;
+        let base_prefix =
+            || build_prefix(role, &session.turn_config, model.name(), window, &session.services);
         let mut prefix = match pinned.filter(|_| known_versions.is_some()) {
             Some(pinned) if self.transcript.may_change_prefix() => keep_guidance(base_prefix(), pinned),
             Some(pinned) => PromptPrefix::clone(pinned),
@@ -102,7 +119,7 @@ impl Agent {
         entries
     }
 
-    /// Returns the rules and the list of skills that this agent is given, with secrets hidden.
+    /// Returns the rules, the list of skills and the situation that this agent is given, with secrets hidden.
     fn guidance(&self, rules: &[Rule], prefix: &PromptPrefix, window: Option<u64>) -> Guidance {
         let services = &self.session.services;
         let capabilities = services.capabilities();
@@ -120,7 +137,14 @@ impl Agent {
             String::new()
         };
         let rules = if library.rules.applies_to(self.role) { rules } else { &[] };
-        Guidance::new(rules, library.rules.max_chars(), &skills, self.window())
+        let time_limit = self.session.turn_config.limits.timeout_ms.map(Duration::from_millis);
+        let overview = services
+            .overview
+            .get()
+            .filter(|_| prefix.has_tool("read_file") || prefix.has_tool("system_exec"));
+        let situation =
+            Situation::new(Timestamp::now(), time_limit, overview, TurnConfig::is_small(self.window()));
+        Guidance::new(rules, library.rules.max_chars(), &skills, situation, self.window())
             .edit(|text| services.secrets.hide_in(text))
     }
 

@@ -82,7 +82,8 @@ impl Worker for ToolRunner {
 }
 
 /// Makes sure that the call gets a result, since its agent never sends it again.
-async fn run_to_result(session: Arc<RunContext>, request: ToolRequest) -> ToolRunnerMessage {
+async fn run_to_result(session: Arc<RunContext>, mut request: ToolRequest) -> ToolRunnerMessage {
+    request.call = tools::unwrapped(&request.call).into_owned();
     let agent = request.agent.clone();
     let call = request.call.id.clone();
     let tool = request.call.name.clone();
@@ -109,7 +110,10 @@ async fn run(
         match record.entry {
             // These reconcile themselves when they are run again.
             Entry::CallStarted { .. }
-            | Entry::Intent { effect: Effect::Write { .. } | Effect::SkillCommands, .. } => {}
+            | Entry::Intent {
+                effect: Effect::Write { .. } | Effect::Writes { .. } | Effect::SkillCommands,
+                ..
+            } => {}
             Entry::Decided(_) | Entry::JobEnded { .. } => {}
             Entry::Requested(earlier) => request = Some(earlier),
             Entry::Intent { effect, .. } => interrupted_effect = Some(effect),
@@ -121,7 +125,7 @@ async fn run(
     let rules = &session.turn_config.rules;
     // The user may invoke a skill even where the model has no tool for that.
     let offered =
-        if agent_grants.is_invoked { &tools::specs(&[Toolset::Skills]) } else { &agent_grants.prompt.tools };
+        if agent_grants.is_invoked { &tools::offer(&[Toolset::Skills], "") } else { &*agent_grants.prompt };
     let mut prepared = tools::mcp::prepare(&call, &session.services.servers, agent_grants.role, rules)
         .unwrap_or_else(|| tools::prepare(&call, offered, rules, &shell));
     if let Ok(tool) = &prepared
@@ -129,7 +133,7 @@ async fn run(
         && let Some(reason) = allowed::refusal(
             &agent_grants.restrictions,
             &call.name,
-            &tool.subject,
+            &tool.subjects,
             &session.services.sandbox.paths,
         )
     {
@@ -190,6 +194,7 @@ async fn run(
         match launch {
             Some(launch) => Ok(tools::report_launch(&context, &launch)),
             None if interrupted_effect == Some(Effect::Request) => Err(tools::mcp::INTERRUPTED.into()),
+            None if interrupted_effect == Some(Effect::Input) => Err(tools::INPUT_INTERRUPTED.into()),
             None if interrupted_effect.is_some() => tools::report_interrupted(context, &call.arguments).await,
             None => (prepared?.run)(context).await,
         }

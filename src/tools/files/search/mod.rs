@@ -3,6 +3,8 @@
 //! Besides the matches, a search keeps track of what it did not read, such as ignored, secret and binary files. The
 //! result names those, so that the model does not take an incomplete search for proof that there is no match.
 
+mod hits;
+mod lines;
 mod skipped;
 mod text_reader;
 
@@ -13,21 +15,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use globset::{Glob, GlobSet};
-use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::SearcherBuilder;
-use grep_searcher::sinks::Lossy;
 use ignore::{DirEntry, Walk};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use self::hits::Hits;
+pub use self::hits::around_match;
+pub use self::lines::{Found, LineSink};
 use self::skipped::{Reason, Skipped};
 use self::text_reader::TextReader;
 use super::{MAX_FILE_BYTES, missing};
-use crate::config::Secrets;
 use crate::documents::NotText;
-use crate::messages::text::{clip, count, tail};
+use crate::messages::text::count;
 use crate::messages::{ToolResult, Toolset};
 use crate::sandbox::Access;
 use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
@@ -36,9 +38,7 @@ use crate::workspace::{blocks_walk, walk_of_project};
 const DEFAULT_RESULTS: usize = 100;
 const MAX_ENTRIES: usize = 50_000;
 const MAX_TIME: Duration = Duration::from_secs(30);
-const MAX_LINE_CHARS: usize = 400;
-/// The number of characters of a long line that are shown before its first match.
-const LEAD_CHARS: usize = 120;
+const MAX_CONTEXT: usize = 100;
 const READ_BYTES: usize = 64 << 10;
 
 /// Search file contents, leaving out what .gitignore names.
@@ -54,6 +54,12 @@ pub struct SearchFiles {
     include: Vec<String>,
     #[serde(default)]
     output_mode: Mode,
+    /// Lines to show around each match.
+    #[serde(default)]
+    context: usize,
+    /// Let a match span lines.
+    #[serde(default)]
+    multiline: bool,
     /// Default 100.
     head_limit: Option<usize>,
 }
@@ -86,16 +92,39 @@ impl Tool for SearchFiles {
 }
 
 impl SearchFiles {
+    /// Returns whether a match may span lines. A pattern that names a line end can mean nothing else.
+    fn spans_lines(&self) -> bool {
+        self.multiline || self.pattern_for_any_line_end() != self.pattern
+    }
+
+    /// Returns the pattern with each `\n` outside a character class matching CRLF too.
+    fn pattern_for_any_line_end(&self) -> String {
+        const LINE_END: &str = r"(?:\r?\n)";
+        let mut pattern = String::new();
+        let mut characters = self.pattern.chars();
+        let mut is_in_class = false;
+        while let Some(character) = characters.next() {
+            let escaped = if character == '\\' { characters.next() } else { None };
+            is_in_class = character == '[' || (is_in_class && character != ']');
+            match (character, escaped) {
+                ('\n', _) | (_, Some('n')) if !is_in_class => pattern += LINE_END,
+                _ => pattern.extend([character].into_iter().chain(escaped)),
+            }
+        }
+        pattern
+    }
+
     fn search(&self, context: &ToolContext) -> Result<ToolResult, ToolError> {
         let root = context.paths().resolve(&self.path, Access::Read)?;
         if !root.exists() {
-            return Err(missing(&root, &self.path));
+            return Err(missing(context, &root, &self.path));
         }
         let matcher = RegexMatcherBuilder::new()
             .multi_line(true)
             .crlf(true)
-            .line_terminator(Some(b'\n'))
-            .build(&self.pattern);
+            .line_terminator((!self.spans_lines()).then_some(b'\n'))
+            .dot_matches_new_line(self.multiline)
+            .build(&self.pattern_for_any_line_end());
         let matcher =
             matcher.map_err(|error| format!("The pattern is not a valid regular expression: {error}"))?;
         let globs = self.include.iter().map(|glob| Glob::new(glob.trim_start_matches("./")));
@@ -110,12 +139,7 @@ impl SearchFiles {
             globs,
             deadline: Instant::now() + MAX_TIME,
             scratch: vec![0; READ_BYTES],
-            hits: Hits {
-                text: String::new(),
-                lines_left: limit,
-                chars_left: context.max_output_chars(),
-                stop_reason: None,
-            },
+            hits: Hits::new(limit, context.max_output_chars()),
             rule_paths: vec![root.clone()],
             folders: Vec::new(),
             visited: HashSet::new(),
@@ -211,24 +235,36 @@ impl Search<'_> {
         let mut reader = TextReader::new(File::open(path)?, self.deadline, &mut self.scratch);
         let mut matches = 0;
         let mut is_secret = None;
-        let sink = Lossy(|number, line: &str| {
+        let context_lines = if mode == Mode::Content { self.request.context.min(MAX_CONTEXT) } else { 0 };
+        let mut next_number = None;
+        let sink = LineSink(|found: Found| {
             // Checking whether a file is secret may take a second read, so it is done only after a match. A secret file
             // is read to its end either way, so that no note about it reveals whether it matched.
             if *is_secret.get_or_insert_with(|| context.paths().is_secret(path)) {
-                return Ok(true);
+                return true;
             }
-            matches += 1;
-            Ok(match mode {
-                Mode::Content => {
-                    let line = around_match(&context.services.secrets.hide(line), &self.matcher);
-                    self.hits.add(&format!("{name}:{number}:{line}"))
+            matches += usize::from(found.is_match);
+            if mode != Mode::Content {
+                return mode == Mode::Count;
+            }
+            if context_lines > 0 && next_number != Some(found.number) && !self.hits.text.is_empty() {
+                self.hits.add_context("--");
+            }
+            let text = context.services.secrets.hide(found.text);
+            text.lines().zip(found.number..).all(|(line, number)| {
+                next_number = Some(number + 1);
+                let line = around_match(line, &self.matcher);
+                match found.is_match {
+                    true => self.hits.add(&format!("{name}:{number}:{line}")),
+                    false => self.hits.add_context(&format!("{name}-{number}-{line}")),
                 }
-                Mode::FilesWithMatches => false,
-                Mode::Count => true,
             })
         });
         SearcherBuilder::new()
             .bom_sniffing(false)
+            .multi_line(self.request.spans_lines())
+            .before_context(context_lines)
+            .after_context(context_lines)
             .heap_limit(Some(MAX_FILE_BYTES as usize))
             .build()
             .search_reader(&self.matcher, &mut reader, sink)?;
@@ -315,23 +351,8 @@ impl Search<'_> {
     }
 }
 
-/// Returns the line or, if it is long, the part that shows its first match.
-fn around_match(line: &str, matcher: &RegexMatcher) -> String {
-    if line.trim_end().chars().nth(MAX_LINE_CHARS).is_none() {
-        return line.trim_end().to_owned();
-    }
-    let found = matcher.find(line.as_bytes()).ok().flatten().map(|found| found.start());
-    // The match is gone if it lay in a secret.
-    let start = found.or_else(|| line.find(Secrets::MARK)).unwrap_or(0);
-    let (before, from_match) = line.split_at(line.floor_char_boundary(start));
-    let lead = tail(before, LEAD_CHARS);
-    let gap = if lead.len() < before.len() { "…" } else { "" };
-    let chars_left = MAX_LINE_CHARS - gap.chars().count() - lead.chars().count();
-    format!("{gap}{lead}{}", clip(from_match.trim_end(), chars_left))
-}
-
 /// Builds the directory walk. It does not follow links, so it stays inside the sandbox's roots.
-fn walk(context: &ToolContext, root: &Path) -> Walk {
+pub fn walk(context: &ToolContext, root: &Path) -> Walk {
     let closed = context.paths().closed_in(root);
     // A .gitignore applies even without a repository, unless it lies above the repository or the workspace.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
@@ -349,29 +370,4 @@ fn walk(context: &ToolContext, root: &Path) -> Walk {
         .parents(is_in_repository && !root.ancestors().any(blocks_walk))
         .sort_by_file_name(Ord::cmp)
         .build()
-}
-
-/// The lines of the result so far, and how much more fits.
-struct Hits {
-    text: String,
-    lines_left: usize,
-    chars_left: usize,
-    /// The reason why the search stopped early, if it did.
-    stop_reason: Option<String>,
-}
-
-impl Hits {
-    /// Adds a line if it fits, and returns whether the search should go on.
-    fn add(&mut self, line: &str) -> bool {
-        match (self.lines_left.checked_sub(1), self.chars_left.checked_sub(line.chars().count() + 1)) {
-            (Some(lines_left), Some(chars_left)) => {
-                self.lines_left = lines_left;
-                self.chars_left = chars_left;
-                self.text.extend([line, "\n"]);
-            }
-            (None, _) => self.stop_reason = Some("there are more matches than head_limit".to_owned()),
-            (_, None) => self.stop_reason = Some("there are more matches than fit in a result".to_owned()),
-        }
-        self.stop_reason.is_none()
-    }
 }

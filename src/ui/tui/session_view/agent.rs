@@ -6,9 +6,11 @@ use std::time::Duration;
 use crate::messages::text::{count, one_line};
 use crate::messages::{AgentId, CallId, CitationAudit, EventKind, Seq, Status, Timestamp};
 use crate::ui::notices::{citation_lines, notice};
-use crate::ui::tui::block::{Block, Call, CallState};
+use crate::ui::tui::block::Block;
+use crate::ui::tui::call::{Call, CallState};
 use crate::ui::tui::pane::Pane;
 use crate::ui::tui::text::ColorRole;
+use crate::ui::work;
 
 const STEP_CHARS: usize = 200;
 
@@ -136,20 +138,28 @@ impl Agent {
         match event {
             EventKind::ToolStarted { call, tool, summary } => {
                 self.discard_streamed_reply();
-                self.set_step(&format!("{tool} {summary}"));
+                self.set_step(&work::step(&tool, &summary));
                 let block = Block::Call(Call { name: tool, summary, began: at, ..Call::default() }.into());
                 self.open_calls.insert(call, self.chat.push(block));
             }
-            EventKind::ToolFinished { call, tool, ok, output, diff } => {
+            EventKind::ToolOutput { call, text } => {
+                if let Some(shown) = self.call(&call) {
+                    shown.output = text;
+                }
+            }
+            EventKind::ToolFinished { call, tool, ok, output, changes, .. } => {
                 // A call that was refused or skipped never started.
                 let unstarted = || Block::Call(Call { name: tool, began: at, ..Call::default() }.into());
                 self.open_calls.entry(call.clone()).or_insert_with(|| self.chat.push(unstarted()));
                 let Some(shown) = self.call(&call) else { return };
                 shown.output = output;
-                shown.diff = diff;
+                shown.changes = changes;
                 if !shown.is_delegation {
                     shown.state = ended(ok);
-                    shown.time = at.since(shown.began);
+                    // A call that was cut off has its time already, and gets its result only in a later run.
+                    if shown.time.is_zero() {
+                        shown.time = at.since(shown.began);
+                    }
                     self.open_calls.remove(&call);
                 } else if matches!(shown.state, CallState::Succeeded | CallState::Failed) {
                     self.open_calls.remove(&call);
@@ -193,7 +203,12 @@ impl Agent {
             EventKind::Question { .. } => self.set_step("waiting for your answer"),
             EventKind::ApprovalRequested(_) => self.set_step("waiting for approval"),
             EventKind::ApprovalDecided(decision) => {
-                let step = self.call(&decision.call).map(|call| format!("{} {}", call.name, call.summary));
+                let step = self.call(&decision.call).map(|call| {
+                    // The time of a call does not include the wait for its approval.
+                    call.began = at;
+                    call.time = Duration::ZERO;
+                    work::step(&call.name, &call.summary)
+                });
                 self.set_step(&step.unwrap_or_default());
             }
             other => self.note(&other),
@@ -229,6 +244,9 @@ impl Agent {
         for index in self.open_calls.values() {
             if let Some(Block::Call(call)) = self.chat.edit(*index) {
                 call.state = state;
+                if state == CallState::CutOff && !call.is_delegation && call.time.is_zero() {
+                    call.time = self.span.1.since(call.began);
+                }
             }
         }
     }

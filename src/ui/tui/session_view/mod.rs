@@ -2,18 +2,22 @@
 //! events restores it.
 
 mod agent;
+mod changed_files;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 pub use agent::Agent;
+use changed_files::ChangedFiles;
 
-use super::block::{Block, CallState};
+use super::block::Block;
+use super::call::CallState;
 use super::dialog::{Dialog, Subject};
 use super::pane::Pane;
 use super::text::ColorRole;
 use crate::messages::text::{amount, count, one_line};
 use crate::messages::{AgentId, Decision, Event, EventKind, Status, Timestamp};
 use crate::ui::notices::{LINE_CHARS, failure_cause, notice};
+use crate::ui::work;
 
 /// What the TUI shows of a session: its agents, its log, its open dialogs and its totals.
 pub struct SessionView {
@@ -31,8 +35,9 @@ pub struct SessionView {
     /// call.
     pub cost: Option<f64>,
     pub has_unpriced_calls: bool,
-    /// The number of background jobs that are running.
-    pub jobs: usize,
+    /// The background jobs that are running: the command of each, by its number.
+    pub jobs: BTreeMap<u32, String>,
+    pub changed_files: ChangedFiles,
     /// The fallback model, if one has taken over in this run.
     pub model: Option<String>,
     /// Whether the orchestrator's next `Usage` event belongs to a reply rather than a summary. Only a reply's
@@ -55,7 +60,8 @@ impl Default for SessionView {
             tokens: 0,
             cost: None,
             has_unpriced_calls: false,
-            jobs: 0,
+            jobs: BTreeMap::new(),
+            changed_files: ChangedFiles::default(),
             model: None,
             is_replying: false,
             is_finished: false,
@@ -93,6 +99,7 @@ impl SessionView {
             let text = number.unwrap_or_default() + &text;
             self.log.push(Block::Logged(at, color, text));
         }
+        self.changed_files.apply(&kind);
         match &kind {
             EventKind::SessionStarted { .. } => {
                 self.running_since = Some(at);
@@ -102,18 +109,19 @@ impl SessionView {
                 self.mark_open_calls(CallState::Running);
             }
             EventKind::TurnEnded { status, reason, audit, .. } => {
+                self.agents[0].apply(kind.clone(), at);
                 self.agents[0].note_citations(audit);
                 self.end_run(*status, reason.as_deref());
             }
             // Each new connection repeats this event, so only the first one counts.
             EventKind::Finished { .. } if std::mem::replace(&mut self.is_finished, true) => return,
-            EventKind::Finished { status, reason, caveats, spent, .. } => {
+            EventKind::Finished { status, reason, caveats, spent, work, .. } => {
                 self.end_run(*status, reason.as_deref());
                 for caveat in caveats {
                     self.note(ColorRole::Warning, format!("caveat: {caveat}"));
                 }
-                if let Some(cost) = spent.as_ref().and_then(|spent| spent.summary()) {
-                    self.note(ColorRole::Muted, cost);
+                for (tone, line) in work::turn_lines(work.as_deref(), spent.as_deref()) {
+                    self.note(tone.into(), line);
                 }
                 return;
             }
@@ -138,8 +146,10 @@ impl SessionView {
             EventKind::ApprovalDecided(Decision { call, .. }) | EventKind::ToolFinished { call, .. } => {
                 self.dialogs.retain(|dialog| !dialog.is_about(call));
             }
-            EventKind::JobStarted { .. } => self.jobs += 1,
-            EventKind::JobEnded { .. } => self.jobs = self.jobs.saturating_sub(1),
+            EventKind::JobStarted { process_id, command, .. } => {
+                _ = self.jobs.insert(*process_id, command.clone())
+            }
+            EventKind::JobEnded { process_id, .. } => _ = self.jobs.remove(process_id),
             _ => self.update_totals(&kind, agent.is_orchestrator()),
         }
         self.agent(&agent, at).apply(kind, at);
@@ -231,7 +241,7 @@ fn log_line(event: &EventKind) -> Option<(ColorRole, String)> {
             (ColorRole::Plain, format!("{tool} {summary}"))
         }
         EventKind::ToolFinished { tool, ok: false, output, .. } => {
-            (ColorRole::Bad, format!("✗ {tool} {}", failure_cause(output)))
+            (ColorRole::Bad, format!("✗ {tool}: {}", failure_cause(output)))
         }
         EventKind::DelegationStarted { sub_agent, .. } => (ColorRole::Plain, format!("→ {sub_agent}")),
         EventKind::DelegationFinished { sub_agent, status, tool_calls, .. } => {
@@ -241,7 +251,7 @@ fn log_line(event: &EventKind) -> Option<(ColorRole, String)> {
         EventKind::ApprovalDecided(decision) => {
             (ColorRole::Plain, if decision.approved { "approved" } else { "denied" }.to_owned())
         }
-        EventKind::JobStarted { process_id, command } => {
+        EventKind::JobStarted { process_id, command, .. } => {
             (ColorRole::Plain, format!("job {process_id}: {command}"))
         }
         EventKind::JobEnded { process_id, end, .. } => (ColorRole::Plain, format!("job {process_id}: {end}")),

@@ -9,11 +9,12 @@ const KEYS: &[(&str, &[(&str, &str)])] = &[
     (
         "Everywhere",
         &[
-            ("Ctrl+C", "Quit, and stop the run if it is ours"),
-            ("Esc Esc", "Interrupt the run"),
+            ("Ctrl+C", "Clear the input, or else interrupt, or else quit"),
+            ("Esc Esc", "Interrupt the run; background jobs go on"),
             ("Esc", "Close, dismiss, or go back to the input"),
             ("Ctrl+/  ?  F1", "This help"),
-            ("Tab  Shift+Tab", "Focus: input, chat, log, tasks, agents"),
+            ("Tab", "Focus: input, chat, files, tasks, agents, log"),
+            ("Ctrl+S", "Show or hide the agents, services and log"),
             ("Ctrl+T", "Show or hide thinking"),
             ("Ctrl+O", "Expand or fold all output"),
             ("Ctrl+Y", "Copy an answer or a code block"),
@@ -25,6 +26,8 @@ const KEYS: &[(&str, &[(&str, &str)])] = &[
         &[
             ("Enter", "Send; during a run, queue for the next model call"),
             ("Shift+Enter  Ctrl+J", "New line"),
+            ("Shift+Tab", "Ask before edits, or stop asking"),
+            ("!command", "Run a shell command yourself"),
             ("↑ ↓", "Earlier prompts"),
             ("Ctrl+A  Ctrl+E", "Start and end of the line"),
             ("Ctrl+U  Ctrl+W  Ctrl+K", "Clear all, a word, the rest of the line"),

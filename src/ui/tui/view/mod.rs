@@ -5,6 +5,7 @@ mod agents;
 mod canvas;
 mod dialogs;
 mod help;
+mod side;
 mod status;
 
 use ratatui::buffer::Buffer;
@@ -105,26 +106,9 @@ fn panes(app: &mut App, canvas: &mut Canvas, mut area: Rect, screen: Rect) -> bo
     if screen.width >= MIN_WIDTH_FOR_SIDE_PANES {
         let width = (screen.width * 3 / 10).clamp(36, 64);
         area.width -= width;
-        let mut side = Rect { x: area.right(), width, ..area };
-        let task_rows = app.tasks.height(&mut app.layout_context, (width - 4).into());
-        let task_rows = task_rows.clamp(1, (side.height / 4).max(1).into());
-        let tasks_height = if side.height >= 15 { task_rows + 2 } else { 0 };
-        let log_height = usize::from(side.height / 3).max(3);
-        let tasks = take_bottom(&mut side, tasks_height);
-        let log = take_bottom(&mut side, log_height);
-        let areas = [(Focus::Agents, side), (Focus::Log, log), (Focus::Tasks, tasks)];
-        match areas.iter().find(|(pane, place)| *pane == app.focus && place.height < 4) {
-            Some(_) if area.height < 15 => {
-                side_pane(app, canvas, app.focus, Rect { height: area.height, ..side })
-            }
-            _ => {
-                for (pane, place) in areas {
-                    side_pane(app, canvas, pane, place);
-                }
-            }
-        }
+        side::draw(app, canvas, Rect { x: area.right(), width, ..area });
     } else if !matches!(app.focus, Focus::Input | Focus::Chat) {
-        side_pane(app, canvas, app.focus, area);
+        side::pane(app, canvas, app.focus, area);
         return false;
     }
     chat(app, canvas, area.inner(Margin::new(1, 0)))
@@ -152,33 +136,4 @@ fn chat(app: &mut App, canvas: &mut Canvas, mut area: Rect) -> bool {
         app.session_view.agents[app.viewed].chat.view(&mut app.layout_context, width, area.height.into());
     canvas.rows(&app.themes, area, rows);
     is_scrolled_back
-}
-
-fn side_pane(app: &mut App, canvas: &mut Canvas, pane: Focus, place: Rect) {
-    let inside = place.inner(Margin::new(2, 1));
-    let width = usize::from(inside.width);
-    let height = usize::from(inside.height);
-    let (title, (mut rows, has_more)) = match pane {
-        Focus::Log => ("Log", app.session_view.log.view(&mut app.layout_context, width, height)),
-        Focus::Tasks => ("Tasks", app.tasks.view(&mut app.layout_context, width, height)),
-        // The tree also has supervisors and services, such as `root` and `outbox`, which are not agents.
-        _ => ("Agents and services", agents::rows(app, width, height)),
-    };
-    if rows.is_empty() {
-        rows.push(Row::of(ColorRole::Muted, "nothing yet"));
-    }
-    let (color, style) = if app.focus == pane {
-        (ColorRole::Accent, ColorRole::Accent.bold())
-    } else {
-        (ColorRole::Rule, ColorRole::Muted.into())
-    };
-    canvas.frame(
-        &app.themes,
-        place,
-        color,
-        Row::of(style, title),
-        Row::of(ColorRole::Muted, if has_more { "↓ more" } else { "" }),
-    );
-    canvas.rows(&app.themes, inside, rows);
-    app.pane_areas.push((pane, place));
 }

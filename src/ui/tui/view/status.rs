@@ -102,11 +102,13 @@ pub fn hints(app: &mut App, is_scrolled_back: bool, width: usize) -> Row {
         .sum();
     let is_asked_elsewhere = app.session_view.active_dialog(0).is_some()
         && (app.focus != Focus::Input || app.session_view.active_dialog(app.viewed).is_none());
+    let jobs = app.session_view.jobs.len();
     let indicators = [
         is_asked_elsewhere.then(|| Row::of(ColorRole::Warning, "esc: you are asked")),
         is_scrolled_back.then(|| Row::of(ColorRole::Accent, "↓ more")),
         (queued > 0).then(|| Row::of(ColorRole::Warning, &format!("{queued} queued"))),
-        (app.session_view.jobs > 0).then(|| Row::of(ColorRole::Muted, &count(app.session_view.jobs, "job"))),
+        (jobs > 0).then(|| Row::of(ColorRole::Muted, &count(jobs, "job"))),
+        app.status_info.asks_before_edits.then(|| Row::of(ColorRole::Accent, "asks before edits")),
     ];
     let indicators = joined(indicators.into_iter().flatten(), width);
     let key = |(key, action): &(&str, &str)| {
@@ -130,12 +132,15 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
                 ("←→", "pick a call"),
                 ("enter", "expand"),
                 ("ctrl+y", "copy"),
-                ("tab", "log"),
+                ("tab", "files"),
                 ("esc", "input"),
             ];
         }
         (_, Focus::Log) => {
-            return &[("↑↓", "scroll"), ("ctrl+o", "whole lines"), ("tab", "tasks"), ("esc", "input")];
+            return &[("↑↓", "scroll"), ("ctrl+o", "whole lines"), ("esc", "input")];
+        }
+        (_, Focus::Files) => {
+            return &[("↑↓", "scroll"), ("enter", "diff"), ("tab", "tasks"), ("esc", "input")];
         }
         (_, Focus::Tasks) => {
             return &[("↑↓", "scroll"), ("/board", "change"), ("tab", "agents"), ("esc", "input")];
@@ -147,6 +152,7 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
                 ("s", "steer"),
                 ("x x", "stop"),
                 ("r r", "restart"),
+                ("tab", "log"),
                 ("esc", "input"),
             ];
         }
@@ -172,7 +178,7 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
         None if is_running => &[
             ("enter", "steer"),
             ("esc esc", "interrupt"),
-            ("shift+tab", "agents"),
+            ("ctrl+s", "agents"),
             ("ctrl+o", "expand"),
             ("?", "help"),
         ],
@@ -184,9 +190,13 @@ fn keys(app: &mut App) -> &'static [(&'static str, &'static str)] {
             ("ctrl+j", "new line"),
             ("ctrl+c", "quit"),
         ],
-        None => {
-            &[("?", "help"), ("enter", "send"), ("ctrl+j", "new line"), ("tab", "panes"), ("ctrl+c", "quit")]
-        }
+        None => &[
+            ("?", "help"),
+            ("enter", "send"),
+            ("ctrl+j", "new line"),
+            ("shift+tab", "ask before edits"),
+            ("ctrl+c", "quit"),
+        ],
     }
 }
 
@@ -196,7 +206,7 @@ pub fn placeholder(app: &mut App) -> &'static str {
         Some(words) => words,
         None if app.agent().end.is_some() => "This agent has ended",
         None if app.session_view.is_running() => "Steer the agent while it works",
-        None => "Ask anything; / lists commands, @ attaches a file",
+        None => "Ask anything; / lists commands, @ attaches a file, ! runs a command",
     }
 }
 

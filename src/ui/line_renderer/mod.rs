@@ -1,10 +1,13 @@
 //! Renders events as lines of text, for headless runs and for transcripts.
 
-use std::collections::HashMap;
+mod calls;
 
-use super::notices::{LINE_CHARS, MIN_DURATION_SHOWN, citation_lines, failure_cause, notice};
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::notices::{LINE_CHARS, citation_lines, notice};
 use super::requests::ApprovalQueue;
-use super::style::duration;
+use super::work::{self, EndedCall};
 use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
 use crate::messages::{
@@ -26,8 +29,8 @@ pub enum Detail {
 pub struct LineRenderer {
     palette: Palette,
     detail: Detail,
-    /// Whether a call gets its line when it starts rather than when it ends. This is set where nothing else
-    /// shows what is running.
+    /// Whether a call that may take long also gets a line when it starts. This is set where nothing else shows what is
+    /// running.
     announces_starts: bool,
     /// The summary and the start of each running call.
     calls: HashMap<CallId, (String, Timestamp)>,
@@ -64,6 +67,12 @@ impl LineRenderer {
     /// Returns the lines for this event, each with its line end. The result may be empty.
     pub fn render(&mut self, event: &Event) -> String {
         let agent = event.agent.clone().unwrap_or_else(AgentId::orchestrator);
+        if let EventKind::TurnEnded { .. } = event.kind {
+            // A call that was cut off gets its result in a later run, and the time until then is not its own.
+            for (_, started) in self.calls.values_mut() {
+                *started = Timestamp(i64::MAX);
+            }
+        }
         let remark = match &event.kind {
             EventKind::Text { text } => self.pending_text.insert(agent.clone(), text.clone()),
             EventKind::ToolStarted { .. }
@@ -104,13 +113,12 @@ impl LineRenderer {
         lines
     }
 
-    /// Returns the lines that follow the last answer: the citation check and the cost.
+    /// Returns the lines that follow the last answer: the citation check, and what the turn has done and cost.
     pub fn render_footer(&self, event: &Event) -> String {
-        let EventKind::Finished { audit, spent, .. } = &event.kind else { return String::new() };
-        let cost = spent.as_ref().and_then(|spent| spent.summary()).map(|line| (Tone::Quiet, line));
+        let EventKind::Finished { audit, spent, work, .. } = &event.kind else { return String::new() };
         citation_lines(audit)
             .into_iter()
-            .chain(cost)
+            .chain(work::turn_lines(work.as_deref(), spent.as_deref()))
             .map(|(tone, line)| self.paint(tone, &line) + "\n")
             .collect()
     }
@@ -144,14 +152,10 @@ impl LineRenderer {
             }
             EventKind::ToolStarted { call, tool, summary } => {
                 self.calls.insert(call.clone(), (summary.clone(), event.at));
-                let has_own_line = matches!(tool.as_str(), "delegate_task" | "clarify");
-                if !self.announces_starts || has_own_line {
-                    return None;
-                }
-                self.call_line(Tone::Quiet, "•", tool, summary)
+                self.tool_started(tool, summary)?
             }
-            EventKind::ToolFinished { call, tool, ok, output, .. } => {
-                self.tool_finished(call, tool, *ok, output, event.at)?
+            EventKind::ToolFinished { call, tool, ok, output, changes, .. } => {
+                self.tool_finished(call, EndedCall { tool, summary: "", ok: *ok, output, changes }, event.at)?
             }
             EventKind::DelegationStarted { call, sub_agent, goal, origin, .. } => {
                 self.calls.remove(call);
@@ -189,6 +193,10 @@ impl LineRenderer {
                 self.paint(Tone::Warning, &format!("? {question}{several}{choices}"))
             }
             EventKind::ApprovalDecided(decision) => {
+                // The time of a call does not include the wait for its approval.
+                if let Some((_, started)) = self.calls.get_mut(&decision.call) {
+                    *started = event.at;
+                }
                 self.paint(Tone::Quiet, if decision.approved { "  approved" } else { "  denied" })
             }
             EventKind::JobEnded { process_id, command, ok, end } => {
@@ -207,18 +215,10 @@ impl LineRenderer {
             EventKind::ImageDescribed { image, model, .. } => {
                 self.call_line(Tone::Good, "✓", model, &format!("described {image}"))
             }
-            EventKind::Verified { command, ok: true, .. } => {
-                self.call_line(Tone::Good, "✓", "verify", command)
-            }
-            EventKind::Verified { command, output, .. } => {
-                let last_lines: Vec<&str> = output.lines().rev().take(2).collect();
-                let why = one_line(&last_lines.into_iter().rev().collect::<Vec<_>>().join(" "), LINE_CHARS);
-                format!(
-                    "{} {}",
-                    self.call_line(Tone::Bad, "✗", "verify", command),
-                    self.paint(Tone::Bad, &why)
-                )
-            }
+            EventKind::Verified { command, ok, output } => self.ended_call(
+                EndedCall { tool: "verify", summary: command, ok: *ok, output, changes: &[] },
+                Duration::ZERO,
+            ),
             EventKind::Retrying { .. }
             | EventKind::ModelChanged { .. }
             | EventKind::Compacted { .. }
@@ -242,6 +242,7 @@ impl LineRenderer {
             | EventKind::ApprovalRequested(_)
             | EventKind::JobStarted { .. }
             | EventKind::ServerLog { .. }
+            | EventKind::ToolOutput { .. }
             | EventKind::Heard { .. }
             | EventKind::TextDelta { .. }
             | EventKind::ThinkingDelta { .. }
@@ -250,34 +251,6 @@ impl LineRenderer {
             | EventKind::Thinking { .. }
             | EventKind::Usage { .. } => return None,
         })
-    }
-
-    fn tool_finished(
-        &mut self,
-        call: &CallId,
-        tool: &str,
-        ok: bool,
-        output: &str,
-        at: Timestamp,
-    ) -> Option<String> {
-        let (summary, started) = match self.calls.remove(call) {
-            Some(call) => call,
-            None if tool == "delegate_task" => return None,
-            // The call began before the run that is being shown.
-            None => (String::new(), at),
-        };
-        if ok && tool == "clarify" {
-            return Some(self.paint(Tone::Quiet, &format!("  {}", one_line(output, LINE_CHARS))));
-        }
-        let time = Some(at.since(started))
-            .filter(|time| *time >= MIN_DURATION_SHOWN)
-            .map(|time| format!(" {}", duration(time)));
-        let time = self.paint(Tone::Quiet, &time.unwrap_or_default());
-        if ok {
-            return (!self.announces_starts).then(|| self.call_line(Tone::Good, "✓", tool, &summary) + &time);
-        }
-        let why = self.paint(Tone::Bad, &failure_cause(output));
-        Some(format!("{}{time} {why}", self.call_line(Tone::Bad, "✗", tool, &summary)))
     }
 
     /// Describes a run that did not complete: its partial result, the reason, and how to resume it.
@@ -290,7 +263,7 @@ impl LineRenderer {
         format!("{}{label} {}\n{next}", self.paint(Tone::Plain, &partial), self.paint(Tone::Plain, reason))
     }
 
-    /// Formats a line such as `✓ patch a.rs`.
+    /// Formats a line such as `✓ Read a.rs`.
     fn call_line(&self, tone: Tone, mark: &str, name: &str, about: &str) -> String {
         let about = self
             .paint(Tone::Plain, &one_line(about, if self.detail == Detail::Full { 500 } else { LINE_CHARS }));

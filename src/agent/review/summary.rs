@@ -1,0 +1,84 @@
+//! Sums up the files that a turn has changed and the checks that it has run, for the lines that end it.
+
+use std::collections::HashMap;
+
+use super::checks::Check;
+use super::commands;
+use crate::messages::text::one_line;
+use crate::messages::{CallId, CheckResult, Entry, FileChange, ToolResult, TurnSummary};
+
+/// Only this many of the latest checks are kept.
+const MAX_CHECKS: usize = 8;
+const COMMAND_CHARS: usize = 200;
+
+/// Builds a [`TurnSummary`] from the entries of all the agents of a turn.
+#[derive(Default)]
+pub struct SummaryBuilder {
+    summary: TurnSummary,
+    /// What each of the summary's checks covers.
+    coverage: Vec<Vec<Check>>,
+    /// The results of the commands that have carried on as jobs.
+    unfinished: HashMap<CallId, ToolResult>,
+}
+
+impl SummaryBuilder {
+    pub const KINDS: &[&str] = &["call_finished", "job_ended", "verified"];
+
+    pub fn apply(&mut self, entry: Entry) {
+        match entry {
+            Entry::CallFinished { call, result, .. } => {
+                for change in result.all_changes() {
+                    self.summary.add_change(&change);
+                }
+                if result.job.is_some() {
+                    self.unfinished.insert(call, result);
+                } else {
+                    self.add_command(&result);
+                }
+            }
+            Entry::JobEnded { job, ok, changed, .. } => {
+                for path in changed {
+                    self.summary.add_change(&FileChange::unmeasured(path));
+                }
+                if let Some(result) = self.unfinished.remove(&job.call) {
+                    self.add_command(&ToolResult { ok, text: String::new(), ..result });
+                }
+            }
+            Entry::Verified { command, result } => self.add_check(&command, result.ok),
+            _ => {}
+        }
+    }
+
+    pub fn finish(self, duration_ms: u64) -> TurnSummary {
+        TurnSummary { duration_ms, ..self.summary }
+    }
+
+    fn add_command(&mut self, result: &ToolResult) {
+        let Some(line) = result.command_line() else { return };
+        let is_check = result.validates.is_some() || Check::all_in(line).iter().any(Check::is_test_suite);
+        match is_check.then(|| commands::has_passed(line, result)).flatten() {
+            // A line that was itself wrong says nothing about the work.
+            Some(false) if commands::is_mistake(line, &result.text) => {}
+            Some(ok) => self.add_check(line, ok),
+            None => {}
+        }
+    }
+
+    /// Adds a check in the place of the earlier runs that it repeats, in whichever spelling.
+    fn add_check(&mut self, line: &str, ok: bool) {
+        let checks = Check::all_in(line);
+        let command = one_line(line, COMMAND_CHARS);
+        let is_repeated = |earlier: &Check| checks.iter().any(|check| check.covers(earlier));
+        for index in (0..self.coverage.len()).rev() {
+            let earlier = &self.coverage[index];
+            let is_replaced = self.summary.checks[index].command == command
+                || (!earlier.is_empty() && earlier.iter().all(is_repeated));
+            if is_replaced || (index == 0 && self.coverage.len() == MAX_CHECKS) {
+                self.coverage.remove(index);
+                self.summary.checks.remove(index);
+            }
+        }
+        self.coverage.push(checks);
+        self.summary.checks.push(CheckResult { command, ok });
+    }
+}

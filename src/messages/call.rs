@@ -1,0 +1,125 @@
+//! Defines what the journal stores about a tool call: its effect and its result. This is a stored format: add variants
+//! and defaulted fields, and change none.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, FileChange, Image, Seq, ShellState};
+
+/// A change to the world outside the journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Command,
+    /// A call to an MCP server.
+    Request,
+    /// The inline commands of a skill. After a crash the skill is loaded without them.
+    SkillCommands,
+    /// A write to a file. After a crash, the hashes show whether it happened, and `result` is the call's
+    /// result if it did.
+    Write {
+        path: PathBuf,
+        before: Option<Digest>,
+        after: Digest,
+        result: Box<ToolResult>,
+    },
+    /// Writes to several files, which are reconciled like a single one.
+    Writes {
+        files: Vec<PlannedWrite>,
+        result: Box<ToolResult>,
+    },
+    /// Text is typed into a job's terminal.
+    Input,
+}
+
+/// The result of a tool call, with what the call changed about the agent's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    /// What the model reads.
+    pub text: String,
+    pub ok: bool,
+    /// The agent now knows this version of a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saw: Option<FileVersion>,
+    /// The call wrote this file, named as the user would name it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wrote: Option<String>,
+    /// How that file changed, in the results that have no `changes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    /// The call's programs changed these files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+    /// How the files in `wrote` and `changed` have changed. Only the user sees this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<FileChange>,
+    /// The call's command has not ended, and carries on as the background job with this number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<u32>,
+    /// The state of the agent's shell from now on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Box<ShellState>>,
+    /// This result carries the message at that entry, which therefore leaves the inbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carries: Option<Seq>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// The call ran this command as a check of the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validates: Option<String>,
+    /// The call ran this command for any other purpose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ran: Option<String>,
+    /// The call deleted this unfinished task of its run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abandons: Option<String>,
+    /// These MCP tools are offered from now on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loads: Vec<String>,
+    /// The rule files of the folder that the call looked at. Each is added to the text, unless the agent has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    /// Whether the user, their rules or the sandbox did not let the call run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_refused: bool,
+}
+
+impl ToolResult {
+    /// Returns the shell line that the call ran, whether or not it was a validation.
+    pub fn command_line(&self) -> Option<&str> {
+        self.validates.as_deref().or(self.ran.as_deref())
+    }
+
+    /// Returns a change for each file that the call has changed, even for those that were not compared.
+    pub fn all_changes(&self) -> Vec<FileChange> {
+        let is_compared = |path: &&String| self.changes.iter().any(|change| change.path == **path);
+        let others = self.wrote.iter().chain(&self.changed).filter(|path| !is_compared(path));
+        let with_diff =
+            |path: &String| FileChange { diff: self.diff.clone(), ..FileChange::unmeasured(path.clone()) };
+        self.changes.iter().cloned().chain(others.map(with_diff)).collect()
+    }
+
+    pub fn success(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ok: true, ..Self::default() }
+    }
+
+    pub fn failure(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+}
+
+/// A file, with the digest of its content at one time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub path: PathBuf,
+    pub digest: Digest,
+}
+
+/// The digests of a file before and after a write. `None` means that the file does not exist.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlannedWrite {
+    pub path: PathBuf,
+    pub before: Option<Digest>,
+    pub after: Option<Digest>,
+}

@@ -1,0 +1,47 @@
+//! Shows what a session has changed, from undo's record.
+
+use super::{Error, Result, Service, off_thread};
+use crate::journal::snapshots::Snapshots;
+use crate::messages::{ChangeKind, FileChange, SessionId};
+use crate::undo::{Differ, FileVersions};
+
+/// The changes of a session or of one of its turns.
+pub struct SessionDiff {
+    pub files: Vec<FileChange>,
+    /// The files that are left out because their changes may be the user's own.
+    pub doubtful: Vec<String>,
+    /// Why more may have changed than `files` shows.
+    pub gap: Option<String>,
+}
+
+impl Service {
+    /// Returns the changes of the turn with this number, counted from 1, or else those of all turns together. The
+    /// session may be running.
+    pub async fn diff(&self, id: &SessionId, turn: Option<usize>) -> Result<SessionDiff> {
+        self.session(id)?;
+        let service = self.clone();
+        let session = id.clone();
+        off_thread(move || {
+            let start = turn.map(|number| service.start_of_turn(&session, number)).transpose()?;
+            let (tracker, paths) = service.tracker(&session)?;
+            let database = Snapshots::file(&service.home, paths.workspace());
+            let changes = tracker
+                .session_changes(start)
+                .map_err(|error| Error::Failed(Snapshots::explain(&database, &error)))?;
+            let secrets = service.secrets(paths.workspace());
+            let compare = |file: &FileVersions| {
+                let differ = Differ {
+                    secrets: &secrets,
+                    encoding: None,
+                    is_secret: paths.may_have_held_secrets(&file.path),
+                };
+                differ.exact(paths.show(&file.path), file)
+            };
+            let files =
+                changes.files.iter().map(compare).filter(|file| file.extent.kind != ChangeKind::Unchanged);
+            let doubtful = changes.doubtful.iter().map(|path| path.display().to_string());
+            Ok(SessionDiff { files: files.collect(), doubtful: doubtful.collect(), gap: changes.gap })
+        })
+        .await
+    }
+}

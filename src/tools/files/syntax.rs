@@ -1,0 +1,128 @@
+//! Tells the model at once when an edit has broken a file's syntax.
+//!
+//! JSON is parsed here. Python, JavaScript and shell scripts are given to the language's own parser, inside the
+//! sandbox, if it is installed. None of the file's code is run.
+
+use std::time::Duration;
+
+use jsonc_parser::ParseOptions;
+
+use crate::documents;
+use crate::messages::text::one_line;
+use crate::messages::{Permission, ToolResult};
+use crate::sandbox::shell::quote;
+use crate::sandbox::{Exit, Network};
+use crate::tools::exec::{Invocation, Shell, SystemExec, not_started};
+use crate::tools::programs::Confined;
+use crate::tools::{Tool, ToolContext, ToolError};
+
+const MAX_BYTES: usize = 1 << 20;
+const MAX_FILES: usize = 10;
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MESSAGE_CHARS: usize = 300;
+
+/// Each script reads the file that `$file` names. If it finds an error, it prints a line that begins with `line `.
+const PYTHON: &str = r#"python3 -I -S -W ignore -c '
+import sys
+try:
+    compile(sys.stdin.buffer.read().decode(), "", "exec", dont_inherit=True)
+except SyntaxError as error:
+    print("line %s: %s (Python %s.%s)" % (error.lineno, error.msg, *sys.version_info[:2]))
+' < "$file""#;
+const JAVASCRIPT: &str = r#"check() { node --input-type="$1" --check < "$file" 2>&1; }
+check commonjs > /dev/null || check module | sed -n -e '1s/^.stdin.:/line /p' -e '/^SyntaxError/p'"#;
+const SHELL: &str = r#"bash -O extglob -n < "$file" 2>&1 | sed -n -e '/warning:/d' -e 's/^bash: //p'"#;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Language {
+    Json,
+    Python,
+    JavaScript,
+    Shell,
+}
+
+/// The text of a file before and after an edit, in a language whose syntax can be checked.
+pub struct EditedFile {
+    name: String,
+    language: Language,
+    before: Option<String>,
+    after: String,
+}
+
+impl EditedFile {
+    /// Returns `None` if the file cannot be checked.
+    pub fn of(name: &str, before: Option<&[u8]>, after: &[u8]) -> Option<Self> {
+        let language = match name.rsplit_once('.')?.1 {
+            _ if after.len() > MAX_BYTES => return None,
+            "json" | "ipynb" => Language::Json,
+            "py" | "pyi" => Language::Python,
+            // A new file may be in a dialect that Node does not know, such as JSX.
+            "js" | "mjs" | "cjs" if before.is_some() => Language::JavaScript,
+            "sh" | "bash" => Language::Shell,
+            _ => return None,
+        };
+        let before = before.map(documents::decode).transpose().ok()?;
+        Some(Self { name: name.to_owned(), language, before, after: documents::decode(after).ok()? })
+    }
+}
+
+/// Adds a note to the result for each file that had no syntax error before its edit, and has one now.
+pub async fn add_errors(context: &ToolContext, mut result: ToolResult, files: Vec<EditedFile>) -> ToolResult {
+    for EditedFile { name, language, before, after } in files.into_iter().take(MAX_FILES) {
+        let Some(error) = first_error(context, language, &after).await else { continue };
+        // A file that failed before may be a template, or in a newer version of its language.
+        let failed_before = match before {
+            Some(before) => first_error(context, language, &before).await.is_some(),
+            None => false,
+        };
+        if !failed_before {
+            result.text += &format!("\n[{name} now has a syntax error: {}]", one_line(&error, MESSAGE_CHARS));
+        }
+    }
+    result
+}
+
+async fn first_error(context: &ToolContext, language: Language, text: &str) -> Option<String> {
+    let script = match language {
+        Language::Json => {
+            let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+            return jsonc_parser::parse_to_ast(text, &Default::default(), &options)
+                .err()
+                .map(|error| error.to_string());
+        }
+        Language::Python => PYTHON,
+        Language::JavaScript => JAVASCRIPT,
+        Language::Shell => SHELL,
+    };
+    let rules = &context.services.library.turn_config.rules;
+    let may_run_programs = context.grants.has_tool(SystemExec::NAME)
+        && rules.permission(SystemExec::NAME) == Permission::Allow
+        && rules.allowed_commands.is_empty();
+    if !may_run_programs {
+        return None;
+    }
+    // The parser is found on the agent's PATH, where a command may have put anything, so it is treated as a command.
+    let output = context.run_tracked("", Confined::Yes, run_parser(context, script, text)).await.ok()?;
+    output.text.starts_with("line ").then_some(output.text)
+}
+
+async fn run_parser(context: &ToolContext, script: &str, text: &str) -> Result<ToolResult, ToolError> {
+    let services = &context.services;
+    let file =
+        services.sandbox.exchange_file().and_then(|file| file.with_contents(text)).map_err(not_started)?;
+    let command = format!("file={}\n{script}", quote(&file.name()));
+    let invocation = Invocation {
+        command: &command,
+        args: &[],
+        working_dir: ".",
+        env: &Default::default(),
+        is_check: false,
+    };
+    let mut spec =
+        context.confine(invocation.process_spec(context, &Shell::of(context), "")?, Network::AsSet)?;
+    spec.exchange_files.push(file.name().into());
+    match tokio::time::timeout(TIMEOUT, services.keeper_pool.run(&spec)).await {
+        Ok(Ok((Exit::Code(0), output))) => Ok(ToolResult::success(output)),
+        _ => Ok(ToolResult::success("")),
+    }
+}
