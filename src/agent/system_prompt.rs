@@ -22,8 +22,9 @@ pub fn build_prefix(
         }
         Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Web, Toolset::Vision]),
     };
-    let is_small =
-        TurnConfig::is_small(if role == Role::Orchestrator { config.context_tokens } else { window });
+    let window = if role == Role::Orchestrator { config.context_tokens } else { window };
+    let is_small = TurnConfig::is_small(window);
+    let is_tight = TurnConfig::is_tight(window);
     let jobs = (toolsets.contains(&Toolset::Exec) && !is_small).then_some(Toolset::Jobs);
     let skills = match role {
         Role::Orchestrator => toolsets.contains(&Toolset::Skills).then_some(Toolset::SkillWriting),
@@ -33,8 +34,8 @@ pub fn build_prefix(
     let has = |toolset: Toolset| toolsets.contains(&toolset);
     let only_if = |is_wanted: bool, text: &'static str| if is_wanted { text } else { "" };
     let conduct =
-        if is_small { include_str!("prompts/conduct_short.md") } else { include_str!("prompts/conduct.md") };
-    let coding = only_if(has(Toolset::Exec) && !is_small, include_str!("prompts/coding.md"));
+        if is_tight { include_str!("prompts/conduct_short.md") } else { include_str!("prompts/conduct.md") };
+    let coding = only_if(has(Toolset::Exec) && !is_tight, include_str!("prompts/coding.md"));
     let teamwork = match role {
         Role::Orchestrator => only_if(has(Toolset::Delegate), include_str!("prompts/delegating.md")),
         _ => include_str!("prompts/sub_agent.md"),
@@ -48,10 +49,23 @@ pub fn build_prefix(
         "" => String::new(),
         text => format!("### USER CONFIG INSTRUCTION:\n{text}"),
     };
-    let parts = [prompt, conduct, coding, web, python, teamwork, planning, &workspace, &skills, &instruction]
-        .map(str::trim);
+    let offer = tools::offer(toolsets, model, is_tight);
+    let parts = [
+        prompt,
+        conduct,
+        coding,
+        web,
+        python,
+        teamwork,
+        planning,
+        &offer.system,
+        &workspace,
+        &skills,
+        &instruction,
+    ]
+    .map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-    PromptPrefix { system: parts.join("\n\n"), ..tools::offer(toolsets, model) }
+    PromptPrefix { system: parts.join("\n\n"), ..offer }
 }
 
 /// Returns the system prompt and the request with which `vision_model` is asked to describe an image.

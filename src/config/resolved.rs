@@ -24,9 +24,6 @@ use super::settings::Settings;
 use super::vendors::VENDORS;
 use crate::messages::{ConfigOverrides, Role, SandboxConfig, Toolset, TurnConfig};
 
-/// In a context window of fewer tokens, the rarely needed tools are left out, since they would crowd out the work.
-const MEDIUM_WINDOW: u64 = 24_000;
-
 /// All the validated settings of a run.
 #[derive(Debug)]
 pub struct Config {
@@ -223,7 +220,7 @@ fn toolsets(settings: &Settings, window: Option<u64>) -> Vec<Toolset> {
         ];
         let count = match window {
             _ if TurnConfig::is_small(window) => 2,
-            Some(..MEDIUM_WINDOW) => 6,
+            _ if TurnConfig::is_tight(window) => 6,
             _ => all.len(),
         };
         return all.into_iter().take(count).collect();

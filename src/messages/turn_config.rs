@@ -48,6 +48,12 @@ impl TurnConfig {
         context_tokens.is_some_and(|tokens| tokens < 16_000)
     }
 
+    /// Returns whether a context window is small enough for the full prompt and the rarely needed tools to crowd out the
+    /// work.
+    pub fn is_tight(context_tokens: Option<u64>) -> bool {
+        context_tokens.is_some_and(|tokens| tokens < 24_000)
+    }
+
     /// Returns the most characters in one tool result. That is about a quarter of the window, at three
     /// characters to a token.
     pub fn result_chars(context_tokens: Option<u64>) -> usize {

@@ -18,7 +18,19 @@ pub fn spec<T: JsonSchema>(name: &str) -> ToolSpec {
     ToolSpec { name: name.to_owned(), description, parameters: schema.to_string() }
 }
 
-/// Parses a call's arguments by the schema that the model was shown. The error says what is wrong and which
+/// Returns the definition without these optional arguments.
+pub fn without(spec: ToolSpec, names: &[&str]) -> ToolSpec {
+    let mut schema: Value = serde_json::from_str(&spec.parameters).unwrap_or_default();
+    let Some(properties) = schema["properties"].as_object_mut() else { return spec };
+    properties.retain(|name, _| !names.contains(&name.as_str()));
+    // These two are optional only beside `edits`, and a small model leaves out whatever it may.
+    if properties.contains_key("old_string") && !properties.contains_key("edits") {
+        schema["required"] = json!(["path", "old_string", "new_string"]);
+    }
+    ToolSpec { parameters: schema.to_string(), ..spec }
+}
+
+/// Parses a call's arguments by the tool's schema. The error says what is wrong and which
 /// arguments the tool takes.
 pub fn parse<T: DeserializeOwned>(
     ToolSpec { name, parameters, .. }: &ToolSpec,

@@ -2,36 +2,49 @@
 //!
 //! A model chooses better among few tools, and pays for each definition in every request. If an agent has more than
 //! [`MAX_OFFERED`], those that most tasks do not need are *deferred*. They are listed with short signatures in the
-//! description of one further tool, `call_tool`, through which they are called. Using one therefore needs no extra model
+//! system prompt, and are called through one further tool, `call_tool`. Using one therefore needs no extra model
 //! call, and never changes the request's prefix, on which the provider's cache depends.
 
 use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
-use super::files::{ApplyPatch, Patch};
+use super::files::{ApplyPatch, FindFiles, Patch};
 use super::{TOOLS, Tool, ToolEntry, arguments};
 use crate::messages::{PromptPrefix, ToolCall, ToolSpec, Toolset};
 
 const MAX_OFFERED: usize = 18;
+/// A brief definition leaves these arguments out. They still work.
+const RARE_ARGUMENTS: [&str; 6] = ["edits", "multiline", "head_limit", "merge_output", "args", "env"];
 const CALL_TOOL: &str = "call_tool";
 
-/// Returns a prefix with the tools of these toolsets, as they are offered to this model. Its prompt is empty.
-pub fn offer(toolsets: &[Toolset], model: &str) -> PromptPrefix {
+/// Returns a prefix with the tools of these toolsets, as they are offered to this model. Its prompt holds only the list
+/// of the deferred tools. `is_brief` leaves out what a model with a small window can do without.
+pub fn offer(toolsets: &[Toolset], model: &str, is_brief: bool) -> PromptPrefix {
     let is_included = |tool: &&ToolEntry| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
     // A model is told only of the patch format that it knows best. It may still call the other by its name.
     let other_format = if knows_apply_patch(model) { Patch::NAME } else { ApplyPatch::NAME };
-    let (unlisted, mut offered): (Vec<_>, Vec<_>) =
-        TOOLS.iter().filter(is_included).partition(|tool| tool.name == other_format);
+    let (unlisted, mut offered): (Vec<_>, Vec<_>) = TOOLS
+        .iter()
+        .filter(is_included)
+        .partition(|tool| tool.name == other_format || (is_brief && tool.name == FindFiles::NAME));
     let has_too_many = offered.len() > MAX_OFFERED;
     let listed: Vec<_> = offered.extract_if(.., |tool| has_too_many && tool.is_deferred).collect();
 
     let mut tools: Vec<ToolSpec> = offered.iter().map(|tool| (tool.spec)()).collect();
+    if is_brief {
+        tools = tools.into_iter().map(|tool| arguments::without(tool, &RARE_ARGUMENTS)).collect();
+    }
+    let mut system = String::new();
     if !listed.is_empty() {
-        tools.push(call_tool_spec(&listed));
+        tools.push(call_tool_spec());
+        // Some servers limit the description of a tool to a thousand characters, so the list cannot go there.
+        system =
+            format!("# Further tools\nCall these through {CALL_TOOL}. An argument with no type is a string.");
+        system.extend(listed.iter().map(|tool| format!("\n- {}", arguments::signature(&(tool.spec)()))));
     }
     let deferred = listed.iter().chain(&unlisted).map(|tool| tool.name.to_owned()).collect();
-    PromptPrefix { tools, deferred, ..PromptPrefix::default() }
+    PromptPrefix { system, tools, deferred, ..PromptPrefix::default() }
 }
 
 /// Returns the call that a `call_tool` call stands for. Any other call is returned as it is.
@@ -63,9 +76,7 @@ fn inner_call(text: &str) -> Option<(String, Map<String, Value>)> {
     Some((name, arguments)).filter(|(name, _)| name != CALL_TOOL)
 }
 
-fn call_tool_spec(listed: &[&ToolEntry]) -> ToolSpec {
-    let signatures: String =
-        listed.iter().map(|tool| format!("\n- {}", arguments::signature(&(tool.spec)()))).collect();
+fn call_tool_spec() -> ToolSpec {
     let parameters = json!({
         "type": "object",
         "properties": {"tool": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": true}},
@@ -73,9 +84,7 @@ fn call_tool_spec(listed: &[&ToolEntry]) -> ToolSpec {
     });
     ToolSpec {
         name: CALL_TOOL.to_owned(),
-        description: format!(
-            "Call one of these further tools. An argument with no type is a string.{signatures}"
-        ),
+        description: "Call one of the further tools that your instructions list.".to_owned(),
         parameters: parameters.to_string(),
     }
 }

@@ -102,7 +102,13 @@ impl EndedCall<'_> {
         match totals {
             // A pipe may hide the exit code of tests that failed.
             Some((totals, true)) => Some((Tone::Bad, totals)),
-            _ if !self.ok => Some((Tone::Bad, failure_cause(self.output))),
+            _ if !self.ok => {
+                // The line names the call's subject already.
+                let cause = failure_cause(self.output);
+                let rest =
+                    cause.split_once(&format!("{}: ", self.summary)).filter(|_| !self.summary.is_empty());
+                Some((Tone::Bad, rest.map_or(cause.as_str(), |(_, rest)| rest).to_owned()))
+            }
             Some((totals, false)) => Some((Tone::Good, totals)),
             None => self.notes().find_map(|note| {
                 let job = note

@@ -37,7 +37,8 @@ pub enum ScanPhase {
 }
 
 /// A callback that attributes and stores the differences of one batch, in that batch's transaction.
-pub type Assign<'a> = &'a dyn Fn(&SnapshotTx, &[Difference]) -> Result<()>;
+/// It returns the earlier versions that must be kept for now, since a running call will show their diffs.
+pub type Assign<'a> = &'a dyn Fn(&SnapshotTx, &[Difference]) -> Result<HashSet<String>>;
 
 /// Compares one workspace with its record. In the record, a path that lies in the workspace is relative to it.
 pub struct Scanner {
@@ -284,12 +285,14 @@ impl Scanner {
                 let mut differences = Vec::new();
                 let mut superseded = Vec::new();
                 for (stale, captured) in &batch {
-                    let change = self.store_row(tx, stale, captured.as_ref(), read_at, &mut superseded)?;
+                    let mut versions = Vec::new();
+                    let change = self.store_row(tx, stale, captured.as_ref(), read_at, &mut versions)?;
                     differences.extend(change.and_then(|change| self.classify(change, stale, context)));
+                    superseded.extend(versions.into_iter().map(|version| (self.name(&stale.path), version)));
                 }
-                assign(tx, &differences)?;
-                for version in &superseded {
-                    tx.release(version)?;
+                let in_use = assign(tx, &differences)?;
+                for (name, version) in superseded.iter().filter(|(_, version)| !in_use.contains(version)) {
+                    tx.release(name, version)?;
                 }
                 Ok(())
             })?;

@@ -2,7 +2,7 @@
 //!
 //! Its calls block. They return no errors: a failure costs only the undo, and is reported once as a notice.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -173,17 +173,23 @@ impl Tracker {
             })?;
             let more = (paths.len() > MAX_REPORTED_PATHS)
                 .then(|| format!("({} more)", paths.len() - MAX_REPORTED_PATHS));
-            let named = || paths.iter().take(MAX_REPORTED_PATHS);
-            let mut known = self.call_changes.lock().remove(call).unwrap_or_default();
-            let changes: Vec<Change> = named().filter_map(|path| known.remove(path)).collect();
-            Ok(CallChanges {
-                names: named().map(|path| path.display().to_string()).chain(more).collect(),
-                versions: if changes.is_empty() {
-                    Vec::new()
-                } else {
-                    self.versions_of(snapshots, &changes)?
-                },
-            })
+            let changes =
+                Vec::from_iter(self.call_changes.lock().remove(call).unwrap_or_default().into_values());
+            let mut versions = Vec::new();
+            if !changes.is_empty() {
+                versions = self.versions_of(snapshots, &changes)?;
+                snapshots.change(|tx| {
+                    let mut earlier =
+                        changes.iter().filter_map(|change| Some((&change.path, change.before.as_ref()?)));
+                    earlier.try_for_each(|(file, version)| tx.release(file, version))
+                })?;
+            }
+            // The files that have a diff are named first.
+            let compared = changes.iter().map(|change| &change.path);
+            let others = paths.iter().filter(|path| changes.iter().all(|change| change.path != **path));
+            let named: BTreeSet<&PathBuf> = compared.chain(others).take(MAX_REPORTED_PATHS).collect();
+            let names = named.iter().map(|path| path.display().to_string()).chain(more).collect();
+            Ok(CallChanges { names, versions })
         });
         changed.unwrap_or_default()
     }
@@ -217,7 +223,9 @@ impl Tracker {
             .is_some_and(|watches| !watches.is_empty());
         if is_any_at_work && self.follows_commands() {
             self.with_snapshots(|snapshots, state| {
-                self.scanner.scan_workspace(snapshots, &mut state.coverage, ScanPhase::Before, &|_, _| Ok(()))
+                self.scanner.scan_workspace(snapshots, &mut state.coverage, ScanPhase::Before, &|_, _| {
+                    Ok(HashSet::new())
+                })
             });
         }
     }
@@ -277,15 +285,19 @@ impl Tracker {
         let candidates = self.candidates(&snapshots.queries(), false)?;
         let context = AttributionContext::new(&self.scanner.workspace, self.rest_of_repository.as_ref());
         let assign = |tx: &SnapshotTx, differences: &[Difference]| {
+            let mut in_use = HashSet::new();
+            let mut calls = self.call_changes.lock();
             attribution::assign(tx, differences, &candidates, &context, &mut |call, change| {
+                let changes = calls.entry(call.clone()).or_default();
+                if let Some(earlier) = changes.get_mut(&change.path) {
+                    earlier.after = change.after.clone();
                 // A file tool makes its own diff.
-                if file.is_none() {
-                    let mut calls = self.call_changes.lock();
-                    let changes = calls.entry(call.clone()).or_default();
-                    changes.entry(change.path.clone()).or_insert_with(|| change.clone()).after =
-                        change.after.clone();
+                } else if file.is_none() && changes.len() < MAX_REPORTED_PATHS {
+                    in_use.extend(change.before.clone());
+                    changes.insert(change.path.clone(), change.clone());
                 }
-            })
+            })?;
+            Ok(in_use)
         };
         match file {
             Some(file) => self.scanner.scan_file(snapshots, coverage, file, phase, &assign)?,

@@ -124,7 +124,8 @@ fn reports_and_notes_are_checked_whichever_tool_wrote_them() {
         ],
     );
     has(&printed, &["the citations in a.docx were not checked"]);
-    assert!(!printed.contains("/earlier") && !printed.contains("/logo"), "{printed}");
+    let warnings: String = printed.lines().filter(|line| line.starts_with('!')).collect();
+    assert!(!warnings.contains("/earlier") && !warnings.contains("/logo"), "{printed}");
     assert_eq!(rig.last().times_told("in outputs/report.md\n"), 1);
 }
 

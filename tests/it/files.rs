@@ -68,7 +68,8 @@ fn an_overwrite_is_refused_until_the_changed_file_is_read_again() {
         read("a"),
         exec("echo theirs >> a"),
         together([patch("a", "first", "1st"), call("read_file", json!({"path": "a", "limit": 1}))]),
-        together([overwrite("a", "mine"), call("write_file", json!({"path": "b", "content": "x"}))]),
+        overwrite("a", "mine"),
+        call("write_file", json!({"path": "b", "content": "x"})),
         together([read("a"), overwrite("a", "mine"), overwrite("a", "mine again")]),
     ]));
     rig.write("a", "first\n");

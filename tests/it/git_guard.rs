@@ -84,7 +84,8 @@ fn a_checkout_or_a_stash_may_bring_the_users_own_tracked_hooks() {
 fn the_file_tools_write_nothing_that_git_runs() {
     let write = |path: &str| call("write_file", json!({"path": path, "content": "x", "overwrite": true}));
     let refused = [".git/config", ".git/hooks/pre-commit", "sub/.git", "hooks/pre-push"];
-    let rig = Rig::new(steps([together(refused.map(write)), write(".git/info/exclude")])).with_repository();
+    let [a, b, c, d] = refused.map(write);
+    let rig = Rig::new(steps([a, b, c, d, write(".git/info/exclude")])).with_repository();
     rig.sh("git config core.hooksPath hooks; : > .git/info/exclude");
     let results = rig.results();
     results[..4].iter().for_each(|result| has(result, &["git hook or a setting"]));

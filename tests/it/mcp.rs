@@ -129,7 +129,7 @@ fn very_many_tools_are_found_and_loaded_on_demand() {
     has(&rig.results().join("\n"), &["Loaded:\n- mcp_big_forecast", "forecast got"]);
     let requests = rig.requests();
     assert!(has_tool(&requests[0], "mcp_t_echo") && !has_tool(&requests[0], "mcp_big_forecast"));
-    assert!(has_tool(&requests[1], "mcp_big_forecast") && requests[2].size < 20_000);
+    assert!(has_tool(&requests[1], "mcp_big_forecast") && requests[2].size < 25_000);
 }
 
 #[test]

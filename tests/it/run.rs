@@ -7,7 +7,7 @@ fn standard_output_holds_the_answer_alone() {
     let rig = Rig::new(steps([together([say("Looking."), exec("true")]), say("Grüße, 世界")]));
     let printed = rig.run(&["run", "go"]);
     assert_eq!(printed.out, "Grüße, 世界\n");
-    has(&printed.err, &["Looking.", "system_exec true"]);
+    has(&printed.err, &["Looking.", "Running true"]);
     assert!(!printed.err.contains("Grüße") && !printed.err.contains('\x1b'));
     assert_eq!(rig.last().key(), Some(KEY));
 }
@@ -120,5 +120,5 @@ fn a_small_window_gets_a_small_request() {
     rig.results();
     let request = rig.last();
     assert!(request.size < 5000 && !request.tools.contains(&"delegate_task".to_owned()), "{request:?}");
-    assert!(request.system.ends_with("Be brief."));
+    has(&request.system, &["Be brief.", "Today is"]);
 }

@@ -29,13 +29,20 @@ fn the_folder_and_exports_carry_over_a_restart_and_secrets_are_not_stored() {
 }
 
 #[test]
-fn what_was_given_for_one_command_or_by_another_agent_does_not_carry_over() {
+fn what_was_given_for_one_command_does_not_carry_over_and_a_sub_agent_starts_with_its_parents_shell() {
     let show = || exec("echo \"${PWD##*/} [$A$B]\"");
     let once = call("system_exec", json!({"command": "export B=2", "working_dir": "sub", "env": {"A": "1"}}));
-    let rig = Rig::new(team(steps([once, show(), exec("cd sub"), delegate("look")]), steps([show()])));
+    let rig = Rig::new(team(
+        steps([once, show(), exec("cd sub; export A=hush-3 MY_TOKEN=4"), delegate("look"), show()]),
+        steps([exec("echo $MY_TOKEN; cd .."), show()]),
+    ));
     rig.write("sub/keep", "");
-    has(&rig.results()[1], &["work [2]"]);
-    has(&rig.requests().iter().rfind(|request| request.is_sub_agent()).unwrap().results[0], &["work []"]);
+    let results = rig.results();
+    has(&results[1], &["work [2]"]);
+    has(&results[4], &["sub [hush-32]"]);
+    let member = rig.requests().into_iter().rfind(|request| request.is_sub_agent()).unwrap();
+    has(&member.goal, &["Your shell starts in sub"]);
+    has(&member.results.concat(), &["4\n", "work [hush-32]"]);
 }
 
 #[test]

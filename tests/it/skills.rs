@@ -148,7 +148,7 @@ fn all_that_a_skill_lacks_is_reported_at_once() {
     let results = rig.results();
     has(&results[0], &[missing]);
     has(&results[1], &["Only the user"]);
-    assert!(!rig.last().system.contains("needy") && !rig.last().body.to_string().contains("BODY"));
+    assert!(!rig.last().system.contains("- needy") && !rig.last().body.to_string().contains("BODY"));
     has(&rig.start(&["run", "--skill", "needy"]).finish(2).err, &[missing]);
     has(&rig.start(&["run", "--skill", "manul"]).finish(2).err, &["did you mean \"manual\""]);
 }

@@ -13,7 +13,7 @@ fn asking(settings: Value) -> (Rig, Running, Running) {
     let rig = Rig::new(steps([exec(HELD), question()])).configured(settings);
     let running = rig.start_until_held();
     let attached = rig.start(&["attach", "s", "--will-answer"]);
-    wait_for("the history", || attached.printed().err.contains("system_exec"));
+    wait_for("the history", || attached.printed().err.contains("Running echo"));
     rig.write("release", "");
     wait_for("the question", || attached.printed().err.contains("2. blue"));
     (rig, running, attached)

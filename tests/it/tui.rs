@@ -88,8 +88,8 @@ fn a_sub_agents_request_names_it_and_shows_the_change() {
 fn a_sub_agent_is_read_steered_restarted_and_stopped() {
     let rig = Rig::new(team(steps([delegate("dig")]), steps([exec(HELD), exec("touch second; sleep 60")])));
     let terminal = held(&rig);
-    terminal.see("system_exec echo so-far");
-    terminal.press("\x1b[Z");
+    terminal.see("Running echo so-far");
+    terminal.press("\x13");
     terminal.press("rr");
     terminal.see("general_purpose-1 ↻1");
     terminal.press("s");
@@ -99,7 +99,7 @@ fn a_sub_agent_is_read_steered_restarted_and_stopped() {
     rig.write("release", "");
     wait_for("its next step", || rig.work.join("second").exists());
     has(&rig.last().text(), &["dig deeper"]);
-    terminal.press("\x1b[Z");
+    terminal.press("\x13");
     terminal.press("xx");
     terminal.see("This agent has ended");
     terminal.press("\x1b");
@@ -112,6 +112,7 @@ fn a_crash_of_the_ui_or_of_another_actor_costs_neither_the_draft_nor_the_termina
     let rig = Rig::new(steps([exec(HELD)]));
     let terminal = held(&rig);
     terminal.press("half a thought");
+    terminal.press("\x13");
     for actor in ["orchestrator", "control", "ui", "root"] {
         rig.run(&["restart", "s", actor, "--panic"]);
         terminal.see(&format!("restarting {actor}"));
@@ -132,7 +133,9 @@ fn attach_steers_another_process_and_leaves_it_running() {
     let (rig, running) = Rig::held();
     let terminal = Terminal::start(&rig, "$0 attach s");
     terminal.see("attached to s");
+    terminal.press("\x13");
     terminal.see("tool_runner");
+    terminal.press("\x13");
     terminal.send("be brief");
     terminal.see("1 queued");
     terminal.press("\x03");

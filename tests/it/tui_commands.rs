@@ -78,7 +78,7 @@ fn undo_shows_the_files_and_asks() {
     rig.write("a.txt", "one\ntwo\n");
     let terminal = Terminal::open(&rig);
     turn(&rig, &terminal, "go");
-    has(&terminal.text(), &["patch a.txt +1 -1", "- two", "2 + 2"]);
+    has(&terminal.text(), &["Edited a.txt +1 −1", "- two", "2 + 2"]);
     terminal.send("/undo");
     terminal.see("restore a.txt");
     assert_eq!(rig.read("a.txt"), "one\n2\n");

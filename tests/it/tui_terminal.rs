@@ -91,7 +91,7 @@ fn the_terminal_is_restored_by_every_way_out_and_the_run_can_be_resumed() {
         assert!(!terminal.is_restored());
         match signal {
             Some(signal) => terminal.process.signal(signal),
-            None => terminal.press("\x03"),
+            None => terminal.send("/quit"),
         }
         terminal.finish(130);
         rig.wait_until_no_process_is_left();
@@ -109,19 +109,27 @@ fn ctrl_z_gives_the_terminal_to_the_shell_and_fg_takes_it_back() {
     assert!(terminal.is_restored());
     terminal.press("\r");
     terminal.see("› a draft");
-    terminal.press("\x03");
+    terminal.press("\x03\x03");
     terminal.finish(0);
 }
 
 #[test]
-fn text_that_was_not_sent_is_printed_on_leaving() {
-    let rig = Rig::new(steps([]));
+fn ctrl_c_clears_the_input_and_then_interrupts_and_then_quits() {
+    let rig = Rig::new(steps([exec(HELD)]));
     let terminal = Terminal::open(&rig);
+    terminal.send("go");
+    terminal.see("│ so-far");
     terminal.press("half a thought");
     terminal.see("half a thought");
     terminal.press("\x03");
-    let output = terminal.finish(0);
-    has(output.rsplit("\x1b[?1049l").next().unwrap(), &["not sent", "half a thought"]);
+    terminal.see_no("half a thought");
+    assert_eq!(rig.status(), "running");
+    terminal.press("\x1b[A");
+    terminal.see("› half a thought");
+    terminal.press("\x03\x03");
+    terminal.see("interrupted: stopped by the user");
+    terminal.press("\x03");
+    terminal.finish(0);
 }
 
 #[test]

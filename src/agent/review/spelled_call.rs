@@ -90,7 +90,7 @@ mod tests {
     use crate::messages::Toolset;
 
     fn is_call(text: &str) -> bool {
-        is_tool_call(text, &crate::tools::offer(&[Toolset::Files, Toolset::Tasks], "").tools)
+        is_tool_call(text, &crate::tools::offer(&[Toolset::Files, Toolset::Tasks], "", false).tools)
     }
 
     #[test]

@@ -76,13 +76,15 @@ impl SnapshotTx<'_> {
         Ok(self.query_one("SELECT files, bytes FROM usage", [], read)?.unwrap_or_default())
     }
 
-    /// Drops the contents of this version, unless something else needs them.
-    pub fn release(&self, version: &str) -> Result<()> {
+    /// Drops the contents of this version of a file, unless something else needs them.
+    pub fn release(&self, file: &Path, version: &str) -> Result<()> {
         let sql = "DELETE FROM contents WHERE digest = substr(?1, 1, 64)
                    AND NOT EXISTS (SELECT 1 FROM files WHERE substr(version, 1, 4) != 'git:' AND substr(version, 1, 64) = substr(?1, 1, 64))
                    AND NOT EXISTS (SELECT 1 FROM changes WHERE substr(before, 1, 64) = substr(?1, 1, 64))
+                   AND NOT EXISTS (SELECT 1 FROM changes
+                                   WHERE (session, turn) IN (SELECT session, turn FROM turns) AND path = ?2 AND after = ?1)
                    RETURNING digest, form";
-        self.remove_contents(sql, [version])
+        self.remove_contents(sql, params![version, bytes(file)])
     }
 
     /// Returns when the workspace was last scanned, and whether that scan covered ignored files and `.git`.

@@ -114,7 +114,9 @@ impl App {
     /// Handles Ctrl+C, which takes back the nearest thing: an overlay, the typed text, or the work under way. Only if
     /// there is none of those does it quit.
     fn cancel(&mut self) {
-        let is_working = self.session_view.is_running() || self.busy.is_some() || self.user_command.is_some();
+        // A user who has only attached to another process's run leaves it running.
+        let has_own_run = self.session_view.is_running() && !self.status_info.is_elsewhere;
+        let is_working = has_own_run || self.busy.is_some() || self.user_command.is_some();
         if self.overlay.is_some() {
             self.overlay = None;
         } else if !self.composer.text().is_empty() {

@@ -152,26 +152,32 @@ fn an_answer_in_markdown() {
 fn calls_a_diff_a_retry_and_a_queued_message() {
     let mut app = running(json!([
         {"type": "tool_started", "call": "1", "tool": "patch", "summary": "a.rs"},
-        {"type": "tool_finished", "call": "1", "tool": "patch", "ok": true, "output": "", "diff": "@@ -9,2 +9,2 @@\n same\n-old\n+new"},
+        {"type": "tool_finished", "call": "1", "tool": "patch", "ok": true, "output": "",
+         "changes": [{"path": "a.rs", "kind": "modified", "added": 1, "removed": 1, "diff": "@@ -9,2 +9,2 @@\n same\n-old\n+new"}]},
         {"type": "tool_started", "call": "2", "tool": "system_exec", "summary": "make"},
-        {"type": "tool_finished", "call": "2", "tool": "system_exec", "ok": false, "output": "no rule\n[exit code 2]"},
+        {"type": "tool_finished", "call": "2", "tool": "system_exec", "ok": false, "output": "no rule\n[exit code 2]",
+         "changes": [{"path": "a.o", "kind": "created", "added": 1, "removed": 0, "diff": "@@ -0,0 +1 @@\n+x"}]},
         {"type": "text_delta", "text": "a reply that the retry replaces"},
         {"type": "retrying", "attempt": 2, "max_attempts": 8, "delay_ms": 900, "until": 12_000, "reason": "HTTP 503"},
         {"type": "interjection", "text": "use metric units", "entry": 9}]));
-    assert!(!screen(&mut app, 80, 22).contains("no rule"));
+    let folded = screen(&mut app, 80, 22);
+    assert!(folded.contains("no rule") && !folded.contains("[exit code 2]"));
     press(&mut app, &[Key::Tab, Key::Enter]);
     assert_snapshot!(screen(&mut app, 80, 22));
 }
 
 #[test]
 fn the_side_panes() {
-    assert_snapshot!(screen(&mut team(), 140, 32));
+    let mut app = team();
+    let work = screen(&mut app, 140, 24);
+    press(&mut app, &[Key::Ctrl('s')]);
+    assert_snapshot!(format!("{work}\n\n{}", screen(&mut app, 140, 32)));
 }
 
 #[test]
 fn a_narrow_terminal_shows_the_tree_in_the_chats_place_and_then_an_agents_transcript() {
     let mut app = team();
-    press(&mut app, &[Key::BackTab]);
+    press(&mut app, &[Key::Ctrl('s')]);
     let tree = screen(&mut app, 80, 17);
     press(&mut app, &[Key::Char('s')]);
     assert_snapshot!(format!("{tree}\n\n{}", screen(&mut app, 80, 15)));
@@ -208,7 +214,7 @@ fn a_confirmation() {
 fn the_help() {
     let mut app = app();
     write(&mut app, "?");
-    assert_snapshot!(screen(&mut app, 80, 52));
+    assert_snapshot!(screen(&mut app, 80, 62));
 }
 
 #[test]
@@ -396,7 +402,7 @@ fn what_is_typed_to_a_sub_agent_answers_nobody_else() {
 #[test]
 fn one_esc_dismisses_a_question_and_two_only_interrupt() {
     for (keys, expected) in
-        [(&[Key::Esc][..], UiRequest::Dismiss("q".into())), (&[Key::Esc, Key::Esc], UiRequest::Stop)]
+        [(&[Key::Esc][..], UiRequest::Dismiss("q".into())), (&[Key::Esc, Key::Esc], UiRequest::Interrupt)]
     {
         let mut app = running(question());
         app.requests.clear();

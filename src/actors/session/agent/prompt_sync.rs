@@ -143,7 +143,7 @@ impl Agent {
             .get()
             .filter(|_| prefix.has_tool("read_file") || prefix.has_tool("system_exec"));
         let situation =
-            Situation::new(Timestamp::now(), time_limit, overview, TurnConfig::is_small(self.window()));
+            Situation::new(Timestamp::now(), time_limit, overview, TurnConfig::is_tight(self.window()));
         Guidance::new(rules, library.rules.max_chars(), &skills, situation, self.window())
             .edit(|text| services.secrets.hide_in(text))
     }

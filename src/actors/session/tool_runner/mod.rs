@@ -124,8 +124,11 @@ async fn run(
     }
     let rules = &session.turn_config.rules;
     // The user may invoke a skill even where the model has no tool for that.
-    let offered =
-        if agent_grants.is_invoked { &tools::offer(&[Toolset::Skills], "") } else { &*agent_grants.prompt };
+    let offered = if agent_grants.is_invoked {
+        &tools::offer(&[Toolset::Skills], "", false)
+    } else {
+        &*agent_grants.prompt
+    };
     let mut prepared = tools::mcp::prepare(&call, &session.services.servers, agent_grants.role, rules)
         .unwrap_or_else(|| tools::prepare(&call, offered, rules, &shell));
     if let Ok(tool) = &prepared

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::status::{clock, spinner};
 use crate::messages::text::amount;
-use crate::messages::{ActorState, Status};
+use crate::messages::{ActorState, ActorView, Status};
 use crate::ui::tui::agent_tree::TreeEntry;
 use crate::ui::tui::app::{App, Focus};
 use crate::ui::tui::pane::highlighted;
@@ -70,14 +70,15 @@ fn entry_rows(
         Some(status) => Some(status.name()),
         None => app.session_view.is_running().then_some(agent.step.as_str()),
     };
-    let idle = Duration::from_millis(actor.idle_ms);
-    let idle = if agent.end.is_none() && idle >= MIN_IDLE_SHOWN {
-        format!("idle {} · ", clock(idle))
-    } else {
-        String::new()
-    };
+    let idle = if agent.end.is_none() { idle_time(actor) } else { String::new() };
     rows.extend(step.map(|step| lead.and(ColorRole::Muted, &(idle + step)).clipped(width)));
     rows
+}
+
+/// Returns "idle 12s · " for an actor that has been silent for a while, and otherwise nothing.
+pub fn idle_time(actor: &ActorView) -> String {
+    let idle = Duration::from_millis(actor.idle_ms);
+    if idle >= MIN_IDLE_SHOWN { format!("idle {} · ", clock(idle)) } else { String::new() }
 }
 
 /// Returns the symbol for an agent's state.

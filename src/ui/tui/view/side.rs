@@ -109,7 +109,9 @@ fn running_rows(app: &App, width: usize) -> Vec<Row> {
     // No screen has room for more.
     for agent in sub_agents.take(100) {
         rows.push(status::spinner(app).and(ColorRole::Plain, &format!(" {}", agent.goal)).clipped(width));
-        rows.push(Row::of(ColorRole::Muted, &format!("  {}", agent.step)).clipped(width));
+        let actor = app.agent_tree.actors.iter().find(|actor| actor.id == agent.id.as_str());
+        let idle = actor.map(agents::idle_time).unwrap_or_default();
+        rows.push(Row::of(ColorRole::Muted, &format!("  {idle}{}", agent.step)).clipped(width));
     }
     rows
 }
