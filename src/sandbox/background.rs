@@ -25,8 +25,6 @@ pub struct BackgroundSpec {
     pub lifetime: Duration,
     /// These values are redacted from the log.
     pub secrets: Secrets,
-    /// Whether the program gets a pseudo-terminal, into which hakase can type.
-    pub has_terminal: bool,
 }
 
 /// How a background job ended.

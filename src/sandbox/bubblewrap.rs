@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::paths::is_under;
 use super::view::{Mount, View};
-use super::{Exit, KeeperPool, ProcessSpec};
+use super::{Exit, KeeperPool, ProcessSpec, TerminalOwner};
 use crate::config::{Environment, Home, is_withheld_variable};
 use crate::messages::TurnConfig;
 use crate::messages::text::one_line;
@@ -91,7 +91,13 @@ pub fn wrap(bwrap: &Path, spec: ProcessSpec, view: &View, has_network: bool) -> 
     for (name, value) in &inner {
         add(&[&"--setenv", name, value]);
     }
-    add(&[&"--chdir", &spec.folder, &"--", &spec.program]);
+    add(&[&"--chdir", &spec.folder, &"--"]);
+    // If bwrap itself held the terminal, a typed Ctrl-C would end the whole sandbox.
+    let terminal = spec.terminal.map(|_| TerminalOwner::Child);
+    if terminal.is_some() {
+        add(&[&"setsid", &"-c"]);
+    }
+    add(&[&spec.program]);
     args.extend(spec.args);
-    Ok(ProcessSpec { program: bwrap.to_owned(), args, env, ..spec })
+    Ok(ProcessSpec { program: bwrap.to_owned(), args, env, terminal, ..spec })
 }

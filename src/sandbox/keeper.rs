@@ -38,7 +38,7 @@ use super::background::{BackgroundSpec, EndCause, JobEnd};
 use super::job_log::JobLogWriter;
 use super::process_tree::{EventWaiter, ProcessTree, Until, Wake};
 use super::restrictions::{self, KernelRestrictions, Prepared, withhold_inherited_files};
-use super::terminal::{Pty, Terminal};
+use super::terminal::{Pty, Terminal, TerminalOwner};
 use super::{GitGuard, descendants};
 use crate::messages::text::clip;
 
@@ -75,6 +75,8 @@ pub struct ProcessSpec {
     pub background: Option<BackgroundSpec>,
     /// Whether the program's standard output is a socket that also serves as its standard input.
     pub converses: bool,
+    /// If this is set, a background job gets a pseudo-terminal, into which hakase can type.
+    pub terminal: Option<TerminalOwner>,
 }
 
 /// Tells a keeper to carry its running command on as a background job. The reading ends of the command's output pipes
@@ -255,7 +257,7 @@ fn start_program(
     prepared: &mut Prepared,
     await_start: impl FnOnce() -> bool + Send,
 ) -> io::Result<(Child, Option<JobLogWriter>)> {
-    let has_terminal = spec.background.as_ref().is_some_and(|background| background.has_terminal);
+    let has_terminal = spec.terminal.is_some();
     let mut log_writer = None;
     if let Some(background) = spec.background.as_ref().filter(|_| !has_terminal) {
         let (reader, writer) = io::pipe()?;
@@ -336,8 +338,8 @@ impl ProcessSpec {
             command.env_remove(name);
         }
         command.args(&self.args).envs(self.env.iter().cloned()).current_dir(&self.folder);
-        if let Some(pty) = pty {
-            pty.attach(&mut command)?;
+        if let Some((pty, owner)) = pty.zip(self.terminal) {
+            pty.attach(&mut command, owner)?;
             return Ok(command);
         }
         command.process_group(0);

@@ -83,3 +83,4 @@ pub use private_home::PrivateHome;
 pub use process::{Output, Process, Stream};
 pub use refusal::{Access, PathDenied};
 pub use stand_ins::Author;
+pub use terminal::TerminalOwner;

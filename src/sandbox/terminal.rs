@@ -13,6 +13,7 @@ use std::process::Command;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
+use serde::{Deserialize, Serialize};
 
 use super::background::{JobFile, JobFolder};
 use crate::config::Secrets;
@@ -22,6 +23,14 @@ const COLUMNS: NonZeroU16 = NonZeroU16::MIN.saturating_add(159);
 const CURSOR_QUERY: &str = "\x1b[6n";
 const ATTRIBUTES_QUERY: &str = "\x1b[c";
 const VT100_ATTRIBUTES: &str = "\x1b[?1;2c";
+
+/// Says which process has the terminal as its controlling terminal. Ctrl-C and `/dev/tty` need one that does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TerminalOwner {
+    Program,
+    /// The program is a wrapper that Ctrl-C must not reach. Its child takes the terminal.
+    Child,
+}
 
 /// Both ends of a new pseudo-terminal.
 pub(super) struct Pty {
@@ -53,17 +62,19 @@ impl Pty {
         Ok(Self { controller: controller.into(), device })
     }
 
-    /// Has the program start in a session of its own, with this as its controlling terminal. Ctrl-C and `/dev/tty` need
-    /// that.
+    /// Has the program start in a session of its own, with this terminal as its standard streams.
     #[expect(unsafe_code, reason = "only the new process itself can take a controlling terminal")]
-    pub fn attach(&self, command: &mut Command) -> io::Result<()> {
+    pub fn attach(&self, command: &mut Command, owner: TerminalOwner) -> io::Result<()> {
         command
             .stdin(self.device.try_clone()?)
             .stdout(self.device.try_clone()?)
             .stderr(self.device.try_clone()?);
-        let take_terminal = || {
+        let take_terminal = move || {
             rustix::process::setsid()?;
-            Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+            if owner == TerminalOwner::Program {
+                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            Ok(())
         };
         // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
         unsafe { command.pre_exec(take_terminal) };

@@ -14,7 +14,9 @@ use super::{not_started, timeout};
 use crate::journal::{Guard, Journal};
 use crate::messages::text::one_line;
 use crate::messages::{BackgroundJob, Effect, Entry, ShellState, ToolResult, Toolset};
-use crate::sandbox::{BackgroundSpec, Exit, Handover, JobEnd, JobFolder, ProcessSpec, TERMINAL_VARIABLES};
+use crate::sandbox::{
+    BackgroundSpec, Exit, Handover, JobEnd, JobFolder, ProcessSpec, TERMINAL_VARIABLES, TerminalOwner,
+};
 use crate::tools::call::run_blocking;
 use crate::tools::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::undo::Scope;
@@ -108,10 +110,10 @@ impl Tool for StartJob {
 
         let launched = async {
             let scope = Scope::Workspace { text: line, lock: folder.lock(), is_job: true };
+            let spec = ProcessSpec { terminal: self.terminal.then_some(TerminalOwner::Program), ..spec };
             let (spec, _watch) = context.prepare_job(spec, scope, folder.git_note()).await?;
             let secrets = services.secrets.clone();
-            let background =
-                BackgroundSpec { folder: folder.clone(), lifetime, secrets, has_terminal: self.terminal };
+            let background = BackgroundSpec { folder: folder.clone(), lifetime, secrets };
             let spec = ProcessSpec { lock: Some(folder.lock()), background: Some(background), ..spec };
             services.keeper_pool.start_background(&spec).await.map_err(not_started)
         };
@@ -157,7 +159,7 @@ impl AdoptedJob {
         let call = context.id.clone();
         run_blocking(move || drop(services.tracker.watch(&call, &scope))).await?;
         let secrets = context.services.secrets.clone();
-        let background = BackgroundSpec { folder, lifetime: MAX_LIFETIME, secrets, has_terminal: false };
+        let background = BackgroundSpec { folder, lifetime: MAX_LIFETIME, secrets };
         Ok(Some(Self { process_id, handover: Handover { background, git_note }, _starting: starting }))
     }
 }
