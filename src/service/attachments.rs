@@ -13,7 +13,7 @@ use crate::journal::Prompt;
 use crate::messages::text::clip;
 use crate::messages::{Attachment, Roots};
 use crate::sandbox::{Access, PathDenied, PathPolicy};
-use crate::workspace::walk_of_project;
+use crate::workspace::walk_of_sources;
 
 const MAX_FILES: usize = 100;
 const MAX_IMAGES: usize = 20;
@@ -75,7 +75,7 @@ impl FileSource {
 impl Service {
     /// Returns the workspace's files that git would not ignore, from which the user can pick one to attach.
     pub fn attachable_files(&self, workspace: &Path) -> Vec<String> {
-        let mut walk = walk_of_project(workspace, self.path_policy(workspace).closed_in(workspace));
+        let mut walk = walk_of_sources(workspace, self.path_policy(workspace).closed_in(workspace));
         walk.require_git(false);
         let files =
             walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));

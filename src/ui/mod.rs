@@ -32,9 +32,9 @@ use live::ProgressLines;
 /// Shows the events of one session in the chosen format, up to and including its `finished` event.
 pub struct EventSink {
     format: OutputFormat,
-    /// A `TurnEnded` event that is held back. It is shown only if the session goes on after it, because
-    /// otherwise the `finished` event reports the same thing.
-    turn_ended: Option<Event>,
+    /// A `TurnEnded` event that is held back, and the events of the run's clean-up that have followed it. The former is
+    /// shown only if the session goes on, because otherwise the `finished` event reports the same thing.
+    held: Vec<Event>,
     is_finished: bool,
 }
 
@@ -84,7 +84,7 @@ impl EventSink {
     }
 
     fn new(format: OutputFormat) -> Self {
-        Self { format, turn_ended: None, is_finished: false }
+        Self { format, held: Vec::new(), is_finished: false }
     }
 
     /// Shows one event. This fails only if standard output or the embedding program's channel does, because
@@ -94,11 +94,16 @@ impl EventSink {
             return Ok(());
         }
         self.is_finished = matches!(event.kind, EventKind::Finished { .. });
-        if let Some(earlier) = self.turn_ended.take().filter(|_| !self.is_finished) {
+        let is_clean_up = matches!(event.kind, EventKind::JobEnded { .. } | EventKind::Warning { .. });
+        if is_clean_up && !self.held.is_empty() {
+            self.held.push(event);
+            return Ok(());
+        }
+        for earlier in self.held.drain(..).skip(usize::from(self.is_finished)) {
             self.format.show(&earlier)?;
         }
         if let EventKind::TurnEnded { .. } = event.kind {
-            self.turn_ended = Some(event);
+            self.held.push(event);
             return Ok(());
         }
         self.format.show(&event)

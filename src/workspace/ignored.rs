@@ -51,13 +51,31 @@ pub fn blocks_walk(folder: &Path) -> bool {
 /// Returns a walk that applies ignore files and skips `.git`, the `closed` places, and any folder that would
 /// block it. If `root` itself or a folder above it would block, no ignore file applies.
 pub fn walk_of_project(root: &Path, closed: Vec<PathBuf>) -> WalkBuilder {
+    walk_without(root, move |path, _| closed.iter().any(|closed| closed == path))
+}
+
+/// Like [`walk_of_project`], but also skips the installed packages below `root`, which a project may have forgotten to
+/// ignore.
+pub fn walk_of_sources(root: &Path, closed: Vec<PathBuf>) -> WalkBuilder {
+    walk_without(root, move |path, is_folder| {
+        let holds_packages =
+            is_folder && (path.ends_with("node_modules") || path.join("pyvenv.cfg").exists());
+        holds_packages || closed.iter().any(|closed| closed == path)
+    })
+}
+
+/// `is_skipped` gets each path, and whether it is a folder.
+fn walk_without(
+    root: &Path,
+    is_skipped: impl Fn(&Path, bool) -> bool + Send + Sync + 'static,
+) -> WalkBuilder {
     let mut walk = WalkBuilder::new(root);
     let applies_rules = !root.ancestors().any(blocks_walk);
     walk.standard_filters(applies_rules).hidden(false);
     walk.filter_entry(move |entry| {
         let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
         let would_block = applies_rules && is_folder && blocks_walk(entry.path());
-        entry.file_name() != ".git" && closed.iter().all(|path| path != entry.path()) && !would_block
+        entry.file_name() != ".git" && !is_skipped(entry.path(), is_folder) && !would_block
     });
     walk
 }

@@ -11,7 +11,7 @@ mod overview;
 mod status;
 mod walk;
 
-pub use ignored::{blocks_walk, read_text, walk_of_project};
+pub use ignored::{blocks_walk, read_text, walk_of_project, walk_of_sources};
 pub use listing::{Listing, MAX_ENTRIES, Reader, Update};
 pub use overview::Overview;
 pub use status::{Status, kind_of, open_no_follow, read_no_follow};

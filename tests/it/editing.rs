@@ -33,6 +33,21 @@ fn files_are_found_by_name_and_a_miss_looks_further() {
 }
 
 #[test]
+fn installed_packages_are_searched_only_when_they_are_named() {
+    let search = |pattern: &str, path: &str| call("search_files", json!({"pattern": pattern, "path": path}));
+    let rig =
+        Rig::new(steps([together([search("needle", "."), search("needle", "env"), search("only", ".")])]));
+    rig.write("a.py", "needle");
+    for path in ["env/pyvenv.cfg", "web/node_modules/b.js"] {
+        rig.write(path, "needle only");
+    }
+    let results = rig.results();
+    assert_eq!(results[0], "a.py:1:needle\n");
+    has(&results[1], &["env/pyvenv.cfg:1:"]);
+    has(&results[2], &["env", "web/node_modules", "give one as path"]);
+}
+
+#[test]
 fn a_search_shows_context_and_matches_across_any_line_end() {
     let search = |arguments| call("search_files", arguments);
     let rig = Rig::new(steps([together([

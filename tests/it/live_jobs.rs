@@ -98,6 +98,18 @@ fn a_kept_server_outlives_its_runs_until_it_is_stopped() {
 }
 
 #[test]
+fn an_answer_that_names_its_server_is_printed_once_and_cites_nothing() {
+    for keep in [true, false] {
+        let launch = start(SERVER, json!({"keep": keep, "wait_seconds": 30}));
+        let rig = Rig::new(steps([launch, say("It is at http://localhost:8000.")]));
+        let printed = rig.run(&["run", "go", "--session", "s"]);
+        assert_eq!(printed.out, "It is at http://localhost:8000.\n");
+        assert!(!printed.err.contains("localhost:8000"), "{}", printed.err);
+        rig.run(&["stop", "s"]);
+    }
+}
+
+#[test]
 fn an_interruption_ends_no_job_and_says_who_stopped_the_command() {
     let rig = Rig::new(steps([
         start("sleep 600", json!({"keep": false, "wait_seconds": 0})),

@@ -250,7 +250,7 @@ pub async fn clean_up_after_run(session: &RunContext, outcome: &Outcome) -> bool
         let running = JobFolder::running(journal.home(), id).len();
         if running > 0 {
             let jobs = count(running, "background job");
-            let text = format!("{jobs} left running; `hakase ps` lists that, and `hakase stop {id}` ends it");
+            let text = format!("{jobs} left running. List with `hakase ps`, and end with `hakase stop {id}`");
             let _ = journal.append(id, Guard::None, &[(AgentId::orchestrator(), Entry::Warned(text))]);
         }
     }

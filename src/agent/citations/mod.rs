@@ -68,6 +68,8 @@ impl Sources {
     pub fn audit(&self, claims: &Claims, load: impl Fn(&Digest) -> Option<String>) -> CitationAudit {
         let mut listed = self.given.clone();
         let links = claims.links.iter().filter(|url| listed.insert(canonical_url(url)));
+        // Outside research, an address on this machine tells the user where a program runs, and is no source.
+        let links = links.filter(|url| self.has_researched || !is_on_this_machine(url));
         let citations = links.map(|url| self.classify(url)).collect();
 
         let mut pages: HashMap<&Digest, Option<QuoteMatcher>> = HashMap::new();
@@ -117,6 +119,11 @@ impl Sources {
         };
         Citation { url: url.to_owned(), status, reason, file: None }
     }
+}
+
+fn is_on_this_machine(url: &str) -> bool {
+    let is_local = |host: &str| is_in("localhost 127.0.0.1 0.0.0.0 [::1]", host);
+    Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(is_local))
 }
 
 /// Returns a key that is equal for all spellings of one page's address.

@@ -51,6 +51,6 @@ pub async fn background_jobs(context: &Context) -> Option<Finding> {
     let jobs = context.running_jobs(None).await.ok().filter(|jobs| !jobs.is_empty())?;
     Some(
         Verdict::Ok
-            .finding("running", format!("{}; `hakase ps` lists that", count(jobs.len(), "background job"))),
+            .finding("running", format!("{}, which `hakase ps` lists", count(jobs.len(), "background job"))),
     )
 }

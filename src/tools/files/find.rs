@@ -57,7 +57,7 @@ impl FindFiles {
         };
         let attempts: [(&dyn Fn() -> Walk, bool, &str); 3] = [
             (&|| walk(context, &root), false, ""),
-            (&everything, false, "Only files that git ignores match:\n"),
+            (&everything, false, "Only installed packages, or files that git ignores, match:\n"),
             (&|| walk(context, &root), true, "Only names in another letter case match:\n"),
         ];
         let deadline = Instant::now() + MAX_TIME;

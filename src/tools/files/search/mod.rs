@@ -33,7 +33,7 @@ use crate::messages::text::count;
 use crate::messages::{ToolResult, Toolset};
 use crate::sandbox::Access;
 use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
-use crate::workspace::{blocks_walk, walk_of_project};
+use crate::workspace::{blocks_walk, walk_of_sources};
 
 const DEFAULT_RESULTS: usize = 100;
 const MAX_ENTRIES: usize = 50_000;
@@ -356,7 +356,7 @@ pub fn walk(context: &ToolContext, root: &Path) -> Walk {
     let closed = context.paths().closed_in(root);
     // A .gitignore applies even without a repository, unless it lies above the repository or the workspace.
     let is_in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let mut walk = walk_of_project(root, closed);
+    let mut walk = walk_of_sources(root, closed);
     let workspace = context.paths().workspace();
     if !is_in_repository {
         let above: Vec<&Path> =
