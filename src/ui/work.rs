@@ -79,6 +79,7 @@ impl EndedCall<'_> {
     pub fn verb(&self) -> String {
         match (verbs_of(self.tool), self.single_edit()) {
             (_, Some(change)) => change_verb(change.extent.kind).to_owned(),
+            _ if self.interruption().is_some() => format!("Interrupted while {}", doing(self.tool).to_lowercase()),
             _ if self.tool == "verify" && !self.ok => "Ran".to_owned(),
             (Some([_, done, _]), _) if self.ok || self.has_run() => done.to_owned(),
             (Some([.., infinitive]), _) => format!("Could not {infinitive}"),
@@ -97,6 +98,9 @@ impl EndedCall<'_> {
 
     /// Returns what came of the call, if that is worth saying: the totals of a test run, or the cause of a failure.
     pub fn outcome(&self) -> Option<(Tone, String)> {
+        if let Some(cause) = self.interruption() {
+            return Some((Tone::Bad, cause.to_owned()));
+        }
         let totals =
             is_in("system_exec verify", self.tool).then(|| test_totals(self.summary, self.output)).flatten();
         match totals {
@@ -132,6 +136,12 @@ impl EndedCall<'_> {
             printed.filter(|line| !line.trim().is_empty() && *line != "(no output)").take(count).collect();
         lines.reverse();
         lines
+    }
+
+    /// Returns what cut the call off, if it had begun and may have had an effect.
+    fn interruption(&self) -> Option<&str> {
+        let rest = self.output.strip_prefix("This command ").or(self.output.strip_prefix("This call "))?;
+        rest.strip_prefix("was interrupted because ")?.split(". ").next().filter(|_| !self.ok)
     }
 
     /// Returns whether a program was run to its end or its time-out, whatever came of it.
@@ -278,5 +288,8 @@ mod tests {
         assert_eq!(call("no rule\n[exit code 2]\n[took 4.0s]").verb(), "Ran");
         assert_eq!(call("no rule\n[exit code 2]\n[took 4.0s]").last_lines_of_failure(5), ["no rule"]);
         assert_eq!(call("Not run: the user denied it.").verb(), "Could not run");
+        let cut_off = call("This command was interrupted because the user stopped the turn. Its effect is unknown");
+        assert_eq!(cut_off.verb(), "Interrupted while running");
+        assert_eq!(cut_off.outcome(), Some((Tone::Bad, "the user stopped the turn".to_owned())));
     }
 }
