@@ -22,6 +22,7 @@ fn hooks_and_settings_are_taken_back_in_every_repository() {
         "cp -r .git other; plant other/hooks/pre-commit; echo ../other > .git/commondir",
         "mv .git moved; plant moved/hooks/pre-commit; echo 'gitdir: moved' > .git",
         "git init -q sub; plant sub/.git/hooks/pre-commit",
+        "plant x; git clone -q . sub; git add sub; git -C sub config core.fsmonitor $PWD/x",
     ];
     for settings in [json!({}), json!({"sandbox": {"namespaces": false}})] {
         for way in ways {
