@@ -98,14 +98,12 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
             return Step::Record(skipped);
         }
     }
-    let blocked = behind_failed_edit(transcript);
-    if !blocked.is_empty() {
-        let result = || {
-            ToolResult::failure(
-                "Not run, since an edit before it in this reply failed. Send it again with the mended edit.",
-            )
-        };
-        return Step::Record(blocked.into_iter().map(|call| finished(call, result())).collect());
+    if let Some(reason) = transcript.skip_reason {
+        let result = || ToolResult::failure(format!("Not run, since {reason}."));
+        let skipped = Vec::from_iter(open_writes(transcript).map(|call| finished(call, result())));
+        if !skipped.is_empty() {
+            return Step::Record(skipped);
+        }
     }
     let runnable = runnable(transcript);
     if !runnable.is_empty() {
@@ -131,14 +129,11 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
     Step::AwaitSubAgents(transcript.unfinished_calls().count())
 }
 
-/// Returns the open calls that could change something and that follow a failed edit. They were written on the
-/// assumption that it had worked, as a commit or a test run is.
-fn behind_failed_edit(transcript: &Transcript) -> Vec<&ToolCall> {
-    if !transcript.has_failed_edit {
-        return Vec::new();
-    }
+/// Returns the calls that have not begun, and could change something. The model wrote them on the assumption that the
+/// calls before them would have done their work, as it does a commit or a test run.
+fn open_writes(transcript: &Transcript) -> impl Iterator<Item = &ToolCall> {
     let open = transcript.unfinished_calls().filter(|(_, state)| **state == CallState::Open);
-    open.map(|(call, _)| call).filter(|call| concurrency_of(call) != Concurrency::Read).collect()
+    open.map(|(call, _)| call).filter(|call| concurrency_of(call) != Concurrency::Read)
 }
 
 fn concurrency_of(call: &ToolCall) -> Concurrency {

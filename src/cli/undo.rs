@@ -15,8 +15,8 @@ const NO_RECORD: &str = "nothing to undo: no change is on record";
 
 #[derive(clap::Args)]
 pub struct Undo {
-    /// The session
-    id: SessionId,
+    /// The session; by default this folder's latest
+    id: Option<SessionId>,
     /// The prompt whose changes to revert, counted from 1; by default the latest that has any left
     #[arg(long, value_name = "N")]
     turn: Option<usize>,
@@ -34,7 +34,11 @@ pub struct Undo {
 impl Undo {
     pub async fn execute(self, context: &Context) -> Result {
         let request = UndoRequest { turn: self.turn, includes_doubtful: self.all };
-        let Some(preview) = context.preview_undo(&self.id, request).await? else {
+        let id = match &self.id {
+            Some(id) => id.clone(),
+            None => context.latest_session_in(&context.current_folder()?)?.id,
+        };
+        let Some(preview) = context.preview_undo(&id, request).await? else {
             self.show(context, &[])?;
             context.note(NO_RECORD);
             return Ok(ExitCode::SUCCESS);
@@ -42,7 +46,7 @@ impl Undo {
         if let Some(gap) = &preview.gap {
             context.warn(gap);
         }
-        if !self.yes && !self.confirm(context, &preview).await? {
+        if !self.yes && !self.confirm(context, &id, &preview).await? {
             return Ok(ExitCode::SUCCESS);
         }
         let previewed = preview.lines.clone();
@@ -62,7 +66,7 @@ impl Undo {
     }
 
     /// Shows the preview, and returns whether the user wants it carried out.
-    async fn confirm(&self, context: &Context, preview: &UndoPreview) -> Result<bool> {
+    async fn confirm(&self, context: &Context, id: &SessionId, preview: &UndoPreview) -> Result<bool> {
         self.show(context, &preview.lines)?;
         let number = count_reverted(&preview.lines);
         if number > 0
@@ -77,10 +81,7 @@ impl Undo {
         context.note(&match number {
             0 if suffix.is_empty() => "nothing to undo".to_owned(),
             0 => format!("nothing to undo{suffix}; --turn N chooses another"),
-            _ => format!(
-                "nothing was changed; `hakase undo {}{turn_flag} --yes` reverts this{suffix}",
-                self.id
-            ),
+            _ => format!("nothing was changed; `hakase undo {id}{turn_flag} --yes` reverts this{suffix}"),
         });
         Ok(false)
     }

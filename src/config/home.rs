@@ -134,6 +134,11 @@ impl Home {
         self.0.join("trust/grants").join(folder_name(workspace))
     }
 
+    /// Returns the lock of the latest command that the user has typed into hakase in this workspace.
+    pub fn user_command_lock(&self, workspace: &Path) -> PathBuf {
+        self.run().join("user-commands").join(folder_name(workspace))
+    }
+
     pub fn private_homes(&self) -> PathBuf {
         self.0.join("projects")
     }

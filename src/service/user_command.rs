@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Result, Service};
+use crate::config::Home;
 use crate::documents::Screen;
 use crate::messages::text::{duration, tail};
-use crate::sandbox::{Exit, KeeperPool, Output, ProcessSpec};
+use crate::sandbox::{Exit, KeeperPool, Output, ProcessSpec, write_privately};
 
 const TIMEOUT: Duration = Duration::from_secs(1_800);
 const PREVIEW_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,7 +34,12 @@ impl Service {
         let secrets = self.secrets(workspace);
         // The output may be sent to the model later.
         secrets.add(self.path_policy(workspace).secret_values());
+        // Undo learns from this lock that a change beside an agent's command may be the user's.
+        let lock = self.home.user_command_lock(workspace);
+        lock.parent().map(Home::create_private).transpose()?;
+        write_privately(&lock, b"")?;
         let spec = ProcessSpec {
+            lock: Some(lock),
             program: self.env.get("SHELL").unwrap_or("/bin/sh").into(),
             args: vec!["-c".to_owned(), line.to_owned()],
             folder: workspace.to_owned(),

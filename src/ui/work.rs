@@ -79,7 +79,11 @@ impl EndedCall<'_> {
     pub fn verb(&self) -> String {
         match (verbs_of(self.tool), self.single_edit()) {
             (_, Some(change)) => change_verb(change.extent.kind).to_owned(),
-            _ if self.interruption().is_some() => format!("Interrupted while {}", doing(self.tool).to_lowercase()),
+            _ if self.interruption().is_some() => {
+                format!("Interrupted while {}", doing(self.tool).to_lowercase())
+            }
+            _ if self.skip_reason().is_some() => format!("Skipped {}", doing(self.tool).to_lowercase()),
+            _ if self.notes().any(|note| note.starts_with("still running")) => "Started".to_owned(),
             _ if self.tool == "verify" && !self.ok => "Ran".to_owned(),
             (Some([_, done, _]), _) if self.ok || self.has_run() => done.to_owned(),
             (Some([.., infinitive]), _) => format!("Could not {infinitive}"),
@@ -98,7 +102,7 @@ impl EndedCall<'_> {
 
     /// Returns what came of the call, if that is worth saying: the totals of a test run, or the cause of a failure.
     pub fn outcome(&self) -> Option<(Tone, String)> {
-        if let Some(cause) = self.interruption() {
+        if let Some(cause) = self.interruption().or(self.skip_reason()) {
             return Some((Tone::Bad, cause.to_owned()));
         }
         let totals =
@@ -142,6 +146,11 @@ impl EndedCall<'_> {
     fn interruption(&self) -> Option<&str> {
         let rest = self.output.strip_prefix("This command ").or(self.output.strip_prefix("This call "))?;
         rest.strip_prefix("was interrupted because ")?.split(". ").next().filter(|_| !self.ok)
+    }
+
+    /// Returns why the call was left out, if an earlier one is the cause.
+    fn skip_reason(&self) -> Option<&str> {
+        self.output.strip_prefix("Not run, since ")?.strip_suffix('.').filter(|_| !self.ok)
     }
 
     /// Returns whether a program was run to its end or its time-out, whatever came of it.
@@ -288,8 +297,9 @@ mod tests {
         assert_eq!(call("no rule\n[exit code 2]\n[took 4.0s]").verb(), "Ran");
         assert_eq!(call("no rule\n[exit code 2]\n[took 4.0s]").last_lines_of_failure(5), ["no rule"]);
         assert_eq!(call("Not run: the user denied it.").verb(), "Could not run");
-        let cut_off = call("This command was interrupted because the user stopped the turn. Its effect is unknown");
+        let cut_off =
+            call("This command was interrupted because the user stopped the turn. Its effect is unknown");
         assert_eq!(cut_off.verb(), "Interrupted while running");
-        assert_eq!(cut_off.outcome(), Some((Tone::Bad, "the user stopped the turn".to_owned())));
+        assert_eq!(cut_off.outcome().unwrap().1, "the user stopped the turn");
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! Each watched call that could have made the difference has a claim to it, and the strongest claims win. A file
 //! tool's claim to its own file is the strongest. A command's claim grows with how much of the path its text names,
-//! and a foreground command beats a background job that names as much.
+//! and a foreground command beats a background job that names as much. A job names an existing file only by sending its
+//! output there: `node server.js` runs that file, and it is the user who edits it meanwhile.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -58,9 +60,7 @@ impl Candidate {
             _ if is_open => None,
             Scope::File(_) | Scope::Removal(_) => Some(watch.since.after(WRITE_TIME)),
             Scope::Workspace { lock, .. } if is_locked(lock) => None,
-            Scope::Workspace { lock, .. } => {
-                Some(lock.metadata().and_then(|lock| lock.modified()).map_or(watch.since, Timestamp::from))
-            }
+            Scope::Workspace { lock, .. } => Some(last_released(lock).unwrap_or(watch.since)),
         };
         Some(Self { watch, scope, until })
     }
@@ -78,13 +78,23 @@ impl Candidate {
             Scope::Removal(file) => {
                 let is_own_file =
                     is_in_time && change.after.is_none() && *file == context.workspace.join(&change.path);
-                return is_own_file.then_some(Claim { strength: u8::MAX, watch, doubt: None });
+                return is_own_file.then_some(Claim {
+                    strength: u8::MAX,
+                    watch,
+                    doubt: None,
+                    is_reported: true,
+                });
             }
             Scope::File(file) => {
                 let is_own_file = is_in_time
                     && change.after.is_some()
                     && file.starts_with(context.workspace.join(&change.path));
-                return is_own_file.then_some(Claim { strength: u8::MAX, watch, doubt: None });
+                return is_own_file.then_some(Claim {
+                    strength: u8::MAX,
+                    watch,
+                    doubt: None,
+                    is_reported: true,
+                });
             }
         };
         if !context.could_command_make(change, text) {
@@ -95,18 +105,43 @@ impl Candidate {
             return None;
         }
         // Commands that run side by side cannot be told apart, except by what they name.
-        let words = || text.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
+        let is_new = change.before.is_none();
+        let naming = if is_job && !is_new { output_files(text) } else { text.clone() };
+        let words = || naming.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
         let named = change.path.iter().filter(|part| words().any(|word| *part == word)).count();
         let is_named = named == change.path.iter().count();
-        let doubt = match (is_in_time, &change.before, &change.after) {
-            (false, _, Some(_)) => return None,
-            (false, ..) if named == 0 => Some("you may have deleted it yourself"),
-            (true, ..) if is_job && !is_named => Some("it changed while a job ran, and may be your work"),
-            _ => None,
+        let is_beside_user = context.user_command.as_ref().is_some_and(|time| time.contains(&at.0));
+        let (doubt, is_reported) = match (is_in_time, &change.after) {
+            (false, Some(_)) => return None,
+            (false, None) if named == 0 => (Some("you may have deleted it yourself"), true),
+            (true, _) if is_beside_user && !is_named => {
+                (Some("it changed while a command of yours ran"), false)
+            }
+            (true, _) if is_job && !is_named => {
+                (Some("it changed while a job ran, and may be your work"), is_new)
+            }
+            _ => (None, true),
         };
         let strength = 2 * (u8::from(named > 0) + u8::from(is_named)) + u8::from(!is_job);
-        Some(Claim { strength, watch, doubt })
+        Some(Claim { strength, watch, doubt, is_reported })
     }
+}
+
+/// Returns when the last keeper that held this lock let it go.
+fn last_released(lock: &Path) -> Option<Timestamp> {
+    lock.metadata().and_then(|lock| lock.modified()).ok().map(Timestamp::from)
+}
+
+/// Returns the names of the files to which a command line sends its output, separated by spaces.
+fn output_files(line: &str) -> String {
+    let mut files = Vec::new();
+    for command in shell::commands(line) {
+        if command.program() == "tee" {
+            files.extend_from_slice(command.arguments());
+        }
+        files.extend(command.outputs);
+    }
+    files.join(" ")
 }
 
 /// How likely it is that a call made a difference, and why it may have been the user all the same.
@@ -114,20 +149,31 @@ struct Claim<'a> {
     strength: u8,
     watch: &'a StoredWatch,
     doubt: Option<&'static str>,
+    /// Whether the change is likely enough to be the call's for its result to name the file.
+    is_reported: bool,
 }
 
-/// The layout of the workspace's repository, which limits where a command could have made a change.
+/// What else bears on a claim: the layout of the workspace's repository, and the user's own commands.
 pub struct AttributionContext<'a> {
     workspace: &'a Path,
     rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>,
     of_other_worktrees: OnceCell<BTreeSet<PathBuf>>,
+    /// When the latest command that the user typed into hakase was running here.
+    user_command: Option<RangeInclusive<i64>>,
 }
 
 impl<'a> AttributionContext<'a> {
     /// Creates the context. `rest_of_repository` is the top of the work tree, with the places in it that any
-    /// command can write.
-    pub fn new(workspace: &'a Path, rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>) -> Self {
-        Self { workspace, rest_of_repository, of_other_worktrees: OnceCell::new() }
+    /// command can write. `user_lock` is made anew for each command of the user's.
+    pub fn new(
+        workspace: &'a Path,
+        rest_of_repository: Option<&'a (PathBuf, Vec<PathBuf>)>,
+        user_lock: &Path,
+    ) -> Self {
+        let began = user_lock.metadata().and_then(|lock| lock.created()).ok().map(Timestamp::from);
+        let ended = if is_locked(user_lock) { Some(Timestamp(i64::MAX)) } else { last_released(user_lock) };
+        let user_command = began.zip(ended).map(|(began, ended)| began.0..=ended.0);
+        Self { workspace, rest_of_repository, of_other_worktrees: OnceCell::new(), user_command }
     }
 
     /// Returns whether the command with this text could have made the change. Other agents and people work beside a
@@ -158,13 +204,15 @@ pub fn assign(
             candidates.iter().filter_map(|candidate| candidate.claim(difference, context)).collect();
         let best = claims.iter().map(|claim| claim.strength).max();
         let mut sessions = Vec::new();
-        for Claim { watch, doubt, .. } in claims.iter().filter(|claim| Some(claim.strength) == best) {
+        for Claim { watch, doubt, is_reported, .. } in
+            claims.iter().filter(|claim| Some(claim.strength) == best)
+        {
             if !sessions.contains(&&watch.session) {
                 sessions.push(&watch.session);
                 let doubt = change.doubt.as_deref().or(*doubt).or(interleaving_doubt(tx, watch, change)?);
                 tx.add_change(&watch.session, change, doubt)?;
             }
-            if difference.is_noteworthy && !is_about_folder(change) {
+            if *is_reported && difference.is_noteworthy && !is_about_folder(change) {
                 tx.add_call_path(&watch.call, &change.path)?;
                 on_named(&watch.call, change);
             }

@@ -166,15 +166,20 @@ impl Tracker {
                 return Ok(CallChanges::default());
             };
             self.scan_and_attribute(snapshots, &mut state.coverage, scope.file(), ScanPhase::After)?;
-            let paths = snapshots.change(|tx| {
+            let mut paths = snapshots.change(|tx| {
                 let paths = tx.call_paths(call)?;
                 tx.remove_watch(call)?;
                 Ok(paths)
             })?;
+            let mut changes = self.call_changes.lock().remove(call).unwrap_or_default();
+            // A job may make a file and remove it again, as an editor does with its swap file.
+            let is_gone = |path: &Path| self.scanner.workspace.join(path).symlink_metadata().is_err();
+            let passing = changes.extract_if(.., |path, change| change.before.is_none() && is_gone(path));
+            let passing: BTreeSet<PathBuf> = passing.map(|(path, _)| path).collect();
+            paths.retain(|path| !passing.contains(path));
             let more = (paths.len() > MAX_REPORTED_PATHS)
                 .then(|| format!("({} more)", paths.len() - MAX_REPORTED_PATHS));
-            let changes =
-                Vec::from_iter(self.call_changes.lock().remove(call).unwrap_or_default().into_values());
+            let changes = Vec::from_iter(changes.into_values());
             let mut versions = Vec::new();
             if !changes.is_empty() {
                 versions = self.versions_of(snapshots, &changes)?;
@@ -283,7 +288,9 @@ impl Tracker {
         // The candidates are read first, since a call that ends during the scan may have changed a file just after
         // the scan passed it.
         let candidates = self.candidates(&snapshots.queries(), false)?;
-        let context = AttributionContext::new(&self.scanner.workspace, self.rest_of_repository.as_ref());
+        let workspace = &self.scanner.workspace;
+        let user_lock = self.journal.home().user_command_lock(workspace);
+        let context = AttributionContext::new(workspace, self.rest_of_repository.as_ref(), &user_lock);
         let assign = |tx: &SnapshotTx, differences: &[Difference]| {
             let mut in_use = HashSet::new();
             let mut calls = self.call_changes.lock();

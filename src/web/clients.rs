@@ -28,7 +28,7 @@ impl Clients {
     /// delay a stream.
     pub fn new(network: &Network) -> Self {
         let network = Network { identity_files: Vec::new(), ..network.clone() };
-        Self::adjusted(&network, |builder| builder.no_gzip().no_deflate().no_brotli().no_zstd())
+        Self::adjusted(&network, |builder| builder.no_gzip().no_deflate().no_brotli())
     }
 
     /// Returns clients for a search or MCP server. They follow a redirect only within the same origin, so

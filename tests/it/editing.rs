@@ -142,6 +142,23 @@ fn an_edit_that_breaks_the_syntax_is_told_at_once() {
 }
 
 #[test]
+fn a_dialect_is_no_syntax_error_and_a_trailing_comma_in_plain_json_is_one() {
+    let write = |(path, content): (&str, &str)| call("write_file", json!({"path": path, "content": content}));
+    let files = [
+        ("package.json", "{\"a\": 1,}"),
+        ("tsconfig.json", "{\"a\": 1,}"),
+        ("commented.json", "// why\n{}"),
+        ("rows.json", "{}\n{}\n"),
+        ("z.sh", "#!/bin/zsh\nfor a (b) { : }\n"),
+        ("template.py", "import {{ name }}\n"),
+    ];
+    let rig = Rig::new(steps([together(files.map(write)), patch("App.js", "null", "<b>hi</b>")]));
+    rig.write("App.js", "const app = () => null;\n");
+    let flagged = Vec::from_iter(rig.results().iter().map(|result| result.contains("syntax error")));
+    assert_eq!(flagged, [true, false, false, false, false, false, false]);
+}
+
+#[test]
 fn a_path_from_the_shells_folder_is_corrected() {
     let rig = Rig::new(steps([exec("cd src"), call("read_file", json!({"path": "a.py"}))]));
     rig.write("src/a.py", "");

@@ -129,6 +129,24 @@ fn impatient(rig: Rig) -> Rig {
 }
 
 #[test]
+fn the_commands_behind_one_that_is_still_running_wait_for_the_model() {
+    let calls = together([exec("export A=1; sleep 600"), exec("touch ran")]);
+    let rig = impatient(Rig::new(steps([calls, call("system_exec_kill", json!({"process_id": 1}))])));
+    let results = rig.results();
+    has(&results[0], &["carries on", "do not carry over"]);
+    has(&results[1], &["Not run, since a command before it in this reply is still running"]);
+    assert!(!rig.work.join("ran").exists());
+}
+
+#[test]
+fn input_waits_through_a_silence_for_the_next_prompt() {
+    let launch = start("printf '> '; read a; sleep 1.5; printf 'late> '; read b", json!({"terminal": true}));
+    let input = call("system_exec_input", json!({"process_id": 1, "text": "\n"}));
+    let rig = Rig::new(steps([launch, input, call("system_exec_kill", json!({"process_id": 1}))]));
+    has(&rig.results()[1], &["late>"]);
+}
+
+#[test]
 fn a_slow_command_carries_on_as_a_job_unless_it_set_a_time_out() {
     let check = |command: &str| {
         call("system_exec", json!({"command": command, "purpose": "validation", "merge_output": false}))

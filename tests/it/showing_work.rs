@@ -115,6 +115,18 @@ fn a_typed_command_calls_no_model_and_its_output_goes_with_the_next_message() {
 }
 
 #[test]
+fn what_a_typed_command_writes_beside_the_agents_is_the_users() {
+    let rig = Rig::new(steps([exec("touch began; until test -e $(echo m)ine; do sleep 0.05; done")]));
+    let terminal = Terminal::open(&rig);
+    terminal.send("go");
+    wait_for("the command", || rig.work.join("began").exists());
+    terminal.send("!touch mine");
+    terminal.see("changed 1 file: began");
+    terminal.send("/undo");
+    terminal.see("while a command of yours ran");
+}
+
+#[test]
 fn a_session_that_asks_before_edits_goes_on_asking_after_a_crash() {
     let rig = Rig::new(steps([exec("cat a.txt"), patch("one", "two"), exec("sed -i s/two/three/ a.txt")]));
     rig.write("a.txt", "one\n");

@@ -281,7 +281,7 @@ fn an_ignored_file_that_is_patched_beside_a_command_is_restored_and_not_removed(
 
 #[test]
 fn what_changes_beside_a_job_or_after_a_crash_is_kept_unless_the_command_names_it() {
-    let job = call("system_exec_start", json!({"command": format!("echo job > built; {HELD}")}));
+    let job = call("system_exec_start", json!({"command": format!("echo job > built; cat edited; {HELD}")}));
     let rig =
         Rig::new(steps([job, call("system_exec_status", json!({"process_id": 1, "wait_seconds": 60}))]));
     ["edited", "deleted"].iter().for_each(|name| rig.write(name, "old"));

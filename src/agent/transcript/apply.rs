@@ -214,7 +214,7 @@ impl Transcript {
         }
         reply.thinking = String::new();
         self.calls = vec![CallState::Open; reply.calls.len()];
-        self.has_failed_edit = false;
+        self.skip_reason = None;
         self.context.history.push(ContextItem::step(seq, reply));
         self.is_prefix_settled = true;
     }

@@ -53,7 +53,11 @@ impl Transcript {
     /// Adds a call's result to the conversation, and applies what the call changed about the agent's state.
     pub(super) fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, mut result: ToolResult) {
         self.evidence.record_result(call, tool, &result);
-        self.has_failed_edit |= tools::is_edit(tool) && !result.ok;
+        if result.job.is_some() {
+            self.skip_reason.get_or_insert("a command before it in this reply is still running");
+        } else if tools::is_edit(tool) && !result.ok {
+            self.skip_reason.get_or_insert("an edit before it in this reply was not made");
+        }
         if let Some(advice) = self.evidence.work.take_advice() {
             self.notify(seq, &advice);
         }

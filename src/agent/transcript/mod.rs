@@ -51,8 +51,8 @@ pub struct Transcript {
     pub(super) evidence: Evidence,
     /// The state of each call of the last reply.
     pub(super) calls: Vec<CallState>,
-    /// Whether one of those calls was an edit that failed.
-    pub(super) has_failed_edit: bool,
+    /// Why the rest of those calls must not change anything, if one of them did not end as the model had assumed.
+    pub(super) skip_reason: Option<&'static str>,
     /// How much of the turn's time was left when the agent was last warned of it.
     time_warning: Option<Duration>,
     /// The delegations that have not reported back yet.

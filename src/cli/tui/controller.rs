@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::clipboard::Clipboard;
 use super::{CRASHED, Start};
 use crate::cli::{Context, Error, Result};
+use crate::messages::SessionId;
 use crate::messages::text::count;
 use crate::messages::{AgentId, Status, StopCause};
 use crate::service::{self, Due, InteractiveSession, Notice, Presence, Service, StopSource, UndoPreview};
@@ -129,11 +130,15 @@ impl TuiController {
             Status::Running => format!("session {id} runs on; `hakase attach {id}` comes back to it"),
             status => format!("session {id} is {status}; `hakase --session {id}` opens it again"),
         });
-        let jobs = self.session.service().running_jobs(Some(id.clone())).await.map_or(0, |jobs| jobs.len());
-        let jobs = (jobs > 0).then(|| {
-            format!("\n{} left running; `hakase stop {id}` ends that", count(jobs, "background job"))
-        });
+        let jobs = self.jobs_left_in(id).await.map(|reminder| format!("\n{reminder}"));
         (was_cut_off, farewell.map(|farewell| farewell + &jobs.unwrap_or_default()))
+    }
+
+    /// Returns a reminder of the jobs that go on in a session which the user leaves, if there are any.
+    pub(super) async fn jobs_left_in(&self, id: &SessionId) -> Option<String> {
+        let jobs = self.session.service().running_jobs(Some(id.clone())).await.ok()?.len();
+        (jobs > 0)
+            .then(|| format!("{} left running. End with `hakase stop {id}`", count(jobs, "background job")))
     }
 
     async fn begin(&mut self, start: Start) -> Result<()> {

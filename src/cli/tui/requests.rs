@@ -166,11 +166,15 @@ impl TuiController {
         if session.as_ref() == Some(self.session.id()) {
             return Ok(());
         }
+        let earlier = self.session.id().clone();
         self.session.switch_to(session).await?;
         self.undo_preview = None;
         let claimed = self.session.claim();
         self.follow().await?;
         claimed?;
+        if let Some(reminder) = self.jobs_left_in(&earlier).await {
+            self.note(reminder);
+        }
         self.after_opening(false).await
     }
 

@@ -19,7 +19,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A job that shows a prompt, or has opened a port, is at rest once it has done nothing for this long.
 const SHORT_REST: Duration = Duration::from_millis(200);
-/// Any other job is at rest after this long, unless the model has asked for a wait of its own.
+/// A job with no terminal is at rest after this long, unless the model has asked for a wait of its own.
 const LONG_REST: Duration = Duration::from_millis(900);
 /// The longest wait for the `jobs` actor to store the end of a job.
 const MAX_END_WAIT: Duration = Duration::from_secs(5);
@@ -52,7 +52,8 @@ pub async fn wait(folder: &JobFolder, awaited: Awaited, seconds: Option<f64>) {
         let has_come_up =
             listening_since.is_some_and(|since| rest >= SHORT_REST || since.elapsed() >= LONG_REST);
         let is_asking = rest >= SHORT_REST && folder.has_terminal() && folder.shows_prompt();
-        if has_come_up || is_asking || (asked.is_none() && rest >= LONG_REST) {
+        let is_quiet = asked.is_none() && !folder.has_terminal() && rest >= LONG_REST;
+        if has_come_up || is_asking || is_quiet {
             return;
         }
         earlier = now;

@@ -110,9 +110,11 @@ impl Tool for SystemExec {
                 .finish(&context, async { context.record_intent(Effect::Command) })
                 .await
         };
-        let result = context.run_tracked(&line, confined, run).await?;
-        if let Some(capture) = capture.filter(|_| result.job.is_none()) {
-            shell.apply_changes(&capture);
+        let mut result = context.run_tracked(&line, confined, run).await?;
+        match capture {
+            Some(_) if result.job.is_some() => result.text += "\n[a job's cd and export do not carry over]",
+            Some(capture) => shell.apply_changes(&capture),
+            None => {}
         }
         Ok(ToolOutput::Done(shell.annotate(self.record_command_line(&context, result))))
     }

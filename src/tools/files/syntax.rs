@@ -6,9 +6,10 @@
 use std::time::Duration;
 
 use jsonc_parser::ParseOptions;
+use serde::de::IgnoredAny;
 
 use crate::documents;
-use crate::messages::text::one_line;
+use crate::messages::text::{is_in, one_line};
 use crate::messages::{Permission, ToolResult};
 use crate::sandbox::shell::quote;
 use crate::sandbox::{Exit, Network};
@@ -20,6 +21,9 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_FILES: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MESSAGE_CHARS: usize = 300;
+/// The programs that read a JSON file with one of these in its path accept comments and trailing commas.
+const LENIENT_JSON: [&str; 7] =
+    ["tsconfig", "jsconfig", ".vscode", ".zed", "devcontainer", ".eslintrc", "deno.json"];
 
 /// Each script reads the file that `$file` names. If it finds an error, it prints a line that begins with `line `.
 const PYTHON: &str = r#"python3 -I -S -W ignore -c '
@@ -36,6 +40,7 @@ const SHELL: &str = r#"bash -O extglob -n < "$file" 2>&1 | sed -n -e '/warning:/
 #[derive(Clone, Copy, PartialEq)]
 enum Language {
     Json,
+    JsonWithComments,
     Python,
     JavaScript,
     Shell,
@@ -52,17 +57,32 @@ pub struct EditedFile {
 impl EditedFile {
     /// Returns `None` if the file cannot be checked.
     pub fn of(name: &str, before: Option<&[u8]>, after: &[u8]) -> Option<Self> {
-        let language = match name.rsplit_once('.')?.1 {
-            _ if after.len() > MAX_BYTES => return None,
+        let extension = name.rsplit_once('.').filter(|_| after.len() <= MAX_BYTES)?.1;
+        let after = documents::decode(after).ok()?;
+        let has_comments = || after.lines().any(|line| line.trim_start().starts_with(['/', '*']));
+        let names_other_shell = || {
+            let interpreter = after.lines().next().and_then(|line| line.strip_prefix("#!"));
+            interpreter.is_some_and(|line| !line.split([' ', '/']).any(|word| is_in("sh bash dash", word)))
+        };
+        let language = match extension {
+            // A new file with such tags is a template.
+            _ if before.is_none()
+                && ["{%", "{{ ", "{{cookiecutter"].iter().any(|tag| after.contains(tag)) =>
+            {
+                return None;
+            }
+            "json" if LENIENT_JSON.iter().any(|part| name.contains(part)) || has_comments() => {
+                Language::JsonWithComments
+            }
             "json" | "ipynb" => Language::Json,
             "py" | "pyi" => Language::Python,
             // A new file may be in a dialect that Node does not know, such as JSX.
             "js" | "mjs" | "cjs" if before.is_some() => Language::JavaScript,
-            "sh" | "bash" => Language::Shell,
+            "sh" | "bash" if !names_other_shell() => Language::Shell,
             _ => return None,
         };
         let before = before.map(documents::decode).transpose().ok()?;
-        Some(Self { name: name.to_owned(), language, before, after: documents::decode(after).ok()? })
+        Some(Self { name: name.to_owned(), language, before, after })
     }
 }
 
@@ -85,6 +105,11 @@ pub async fn add_errors(context: &ToolContext, mut result: ToolResult, files: Ve
 async fn first_error(context: &ToolContext, language: Language, text: &str) -> Option<String> {
     let script = match language {
         Language::Json => {
+            // A file may hold one value on each line.
+            let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+            return values.find_map(Result::err).map(|error| error.to_string());
+        }
+        Language::JsonWithComments => {
             let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
             return jsonc_parser::parse_to_ast(text, &Default::default(), &options)
                 .err()
@@ -103,7 +128,8 @@ async fn first_error(context: &ToolContext, language: Language, text: &str) -> O
     }
     // The parser is found on the agent's PATH, where a command may have put anything, so it is treated as a command.
     let output = context.run_tracked("", Confined::Yes, run_parser(context, script, text)).await.ok()?;
-    output.text.starts_with("line ").then_some(output.text)
+    let is_jsx = language == Language::JavaScript && output.text.contains("Unexpected token '<'");
+    (output.text.starts_with("line ") && !is_jsx).then_some(output.text)
 }
 
 async fn run_parser(context: &ToolContext, script: &str, text: &str) -> Result<ToolResult, ToolError> {

@@ -116,7 +116,8 @@ impl Call {
             false if self.has_ended() => (ColorRole::Plain.bold(), ended.verb()),
             false => (ColorRole::Plain.bold(), work::doing(&self.name)),
         };
-        let head = Row::of(color, mark).and(style, &verb).and(ColorRole::Plain, " ");
+        let gap = if self.summary.is_empty() { "" } else { " " };
+        let head = Row::of(color, mark).and(style, &verb).and(ColorRole::Plain, gap);
         let head = head.and(ColorRole::Muted, &one_line(&self.summary, width));
         let tail = tail.clipped((width / 2).max(width.saturating_sub(head.width())));
         head.clipped(width - tail.width()).then(tail)

@@ -56,7 +56,9 @@ impl Tool for ApplyPatch {
     }
 
     fn summary(&self) -> String {
-        self.files().join(", ")
+        let mut files = self.files();
+        files.dedup();
+        files.join(", ")
     }
 
     fn action(&self, _: &ShellState) -> String {
