@@ -27,7 +27,8 @@ fn git_cargo_npm_and_pip_work_unchanged() {
             python3 -m venv env; env/bin/pip --version; cat ~/.npmrc";
         let result = rig.run_scripts(&[script], &[("RUSTUP_HOME", &rustup)]).remove(0);
         has(&result, &["test\n", "Hello, world!", "0BSD", "added 1 package", "pip "]);
-        assert!(!result.contains("hidden-text") && result.ends_with("[exit code 0]"), "{sandbox}: {result}");
+        let last_note = result.lines().rfind(|line| !line.starts_with("[took "));
+        assert!(!result.contains("hidden-text") && last_note == Some("[exit code 0]"), "{sandbox}: {result}");
     }
 }
 

@@ -162,7 +162,8 @@ fn tracked_files_are_followed_from_turn_to_turn_among_many() {
 
 #[test]
 fn objects_that_are_too_many_to_link_at_once_are_safe_meanwhile() {
-    let commit = exec("git commit -q --allow-empty -m second && sh remove.sh");
+    // Git's maintenance would go on writing in the background while the folder is removed.
+    let commit = exec("git -c maintenance.auto=false commit -q --allow-empty -m second && sh remove.sh");
     let rig = Rig::new(steps([exec("mv .git/objects/17 moved"), commit])).with_repository();
     rig.write("remove.sh", "rm -rf .git");
     // Only this folder is counted, so it stands for a repository with thousands of loose objects.
