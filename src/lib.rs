@@ -24,9 +24,13 @@ mod agent;
 
 mod tools;
 
+mod report;
+
+mod citations;
 mod images;
 mod knowledge;
 mod mcp;
+mod memory;
 mod providers;
 mod rules;
 mod schedule;
@@ -36,6 +40,8 @@ mod undo;
 mod control;
 mod journal;
 mod web;
+
+mod extraction;
 
 mod sandbox;
 
@@ -59,13 +65,15 @@ pub fn main() -> ExitCode {
 
 /// Must be the first thing that `main` does.
 ///
-/// hakase starts each command, and reads each web page, under a copy of the running executable. In such a copy this
+/// hakase starts each command, and reads each web page and document, under a copy of the running executable. In such a copy this
 /// does that job, and exits.
 pub fn init() -> Hakase {
     let helper = if sandbox::keeper::is_this_process() {
         sandbox::keeper::main
     } else if sandbox::is_probe() {
         sandbox::probe
+    } else if extraction::worker::is_this_process() {
+        extraction::worker::main
     } else if web::extract::reader::is_this_process() {
         web::extract::reader::main
     } else {

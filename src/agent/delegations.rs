@@ -137,9 +137,11 @@ impl Delegations {
             Entry::Delegated { call, order: request } => self.unassigned.push_back((call, request)),
             Entry::Assigned { call, sub_agent, role, origin, .. } => {
                 let request = self.take_unassigned(&call);
-                let known = self.index_by_id.get(&sub_agent).copied();
-                let sub_agent_index = known
-                    .unwrap_or_else(|| self.add_sub_agent(&sub_agent, role, request.as_ref(), record.seq));
+                // A follow-up counts as a new sub-agent of the same name. Its report depends on more than its request.
+                let known = self.index_by_id.get(&sub_agent).copied().filter(|_| origin != Origin::Continued);
+                let reusable = request.as_ref().filter(|request| request.follows_up.is_none());
+                let sub_agent_index =
+                    known.unwrap_or_else(|| self.add_sub_agent(&sub_agent, role, reusable, record.seq));
                 self.unreported.push(Delegation {
                     call,
                     sub_agent,
@@ -203,7 +205,11 @@ impl Delegations {
 
     /// Returns the number of sub-agents that the session has ever had.
     pub fn sub_agent_count(&self) -> usize {
-        self.sub_agents.len()
+        self.index_by_id.len()
+    }
+
+    pub fn is_unfinished(&self, agent: &AgentId) -> bool {
+        self.index_by_id.get(agent).is_some_and(|index| self.unfinished.contains(index))
     }
 
     /// Returns an existing sub-agent whose work also answers `request`, and whether it is joined or reused.

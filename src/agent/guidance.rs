@@ -1,9 +1,10 @@
-//! Renders an agent's *guidance*, which is its rule files, the list of skills and its [`Situation`].
+//! Renders an agent's *guidance*, which is its rule files, the list of skills, its memory and its [`Situation`].
 //!
 //! Guidance first goes at the end of the system prompt. Later changes reach the agent as a message, so that
 //! the system prompt stays the same and the provider's cache stays valid.
 
 use super::Situation;
+use crate::memory::Recollection;
 use crate::messages::text::{clip, count};
 use crate::messages::{Digest, GuidanceSnapshot, GuidanceVersions, PromptPrefix};
 use crate::rules::{self, Rule, RuleError};
@@ -12,6 +13,8 @@ use crate::skills::Skill;
 /// The source name under which the list of skills is tracked.
 const SKILLS: &str = "skills";
 const SITUATION: &str = "environment";
+const SOUL: &str = "your character (SOUL.md)";
+const MEMORY: &str = "your memory";
 const MAX_SKILL_CHARS: usize = 8_000;
 /// Descriptions are cut to each of these lengths in turn, before any skill is left out.
 const DESCRIPTION_CHARS: [usize; 3] = [1100, 400, 160];
@@ -56,6 +59,20 @@ impl Guidance {
             truncated: rules.iter().filter(is_cut).map(|rule| rule.source.clone()).collect(),
             unreachable: rules.iter().filter(is_unreachable).map(|rule| rule.source.clone()).collect(),
         }
+    }
+
+    /// Adds `SOUL.md` before all else, and the memory's items before the situation.
+    pub fn with_memory(mut self, Recollection { soul, items, .. }: &Recollection) -> Self {
+        if !items.is_empty() {
+            self.sections.insert(self.sections.len() - 1, (MEMORY.to_owned(), items.clone()));
+        }
+        if !soul.is_empty() {
+            self.sections.insert(
+                0,
+                (SOUL.to_owned(), format!("# Your character, as the user has written it\n{soul}")),
+            );
+        }
+        self
     }
 
     /// Applies `change` to the name and the text of every source.
@@ -150,8 +167,7 @@ fn compose<'a>(sections: impl Iterator<Item = &'a (String, String)>, heading: &s
     let mut heading = Some(heading);
     let mut joined = String::new();
     for (source, text) in sections {
-        if source != SKILLS
-            && source != SITUATION
+        if ![SKILLS, SITUATION, SOUL, MEMORY].contains(&source.as_str())
             && let Some(heading) = heading.take()
         {
             joined.extend(["\n\n", heading]);

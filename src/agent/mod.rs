@@ -4,10 +4,9 @@
 //! A [`Transcript`] holds one agent's state, which is built by applying its entries in order. [`next_step`]
 //! reads that state and says what to do next. Before a model call, `budget` checks the limits and
 //! `compaction` makes the conversation fit the context window. Before a final answer is accepted, `review`
-//! and `citations` check it. The actors carry these decisions out and store the results as new entries.
+//! checks it. The actors carry these decisions out and store the results as new entries.
 
 mod budget;
-mod citations;
 mod compaction;
 mod context_item;
 mod crash_loop;
@@ -25,7 +24,6 @@ mod system_prompt;
 mod transcript;
 
 pub use budget::{DefaultCap, ProgressTracker, StepLimitAction, over_budget};
-pub use citations::{Claims, Sources};
 pub use compaction::{CompactionDecision, ContextWindow, SummaryPlan};
 pub use crash_loop::CrashLoopDetector;
 pub use delegations::{Delegation, Delegations, DispatchAction, first_message, in_background};

@@ -40,6 +40,7 @@ impl SubAgentReport {
                     self.answers.push(reply.text);
                 }
             }
+            Entry::Reopened => *self = Self::default(),
             Entry::SentBack(_) => {
                 self.answers.pop();
                 self.notes.pop_back();
@@ -106,7 +107,7 @@ impl SubAgentReport {
         let files =
             if self.files_written.is_empty() { "none".to_owned() } else { self.files_written.join(", ") };
         let origin = match delegation.origin {
-            Origin::Fresh => "",
+            Origin::Fresh | Origin::Continued => "",
             Origin::Joined => "; shared with an identical delegation",
             Origin::Reused => "; reused from an identical delegation, not run again",
         };

@@ -30,11 +30,17 @@ pub fn build_prefix(
         Role::Orchestrator => toolsets.contains(&Toolset::Skills).then_some(Toolset::SkillWriting),
         _ => (!is_small).then_some(Toolset::Skills),
     };
-    let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs).chain(skills));
+    let writes_reports = role == Role::Orchestrator
+        && !is_tight
+        && [Toolset::Files, Toolset::Skills].iter().all(|toolset| toolsets.contains(toolset));
+    let reports = writes_reports.then_some(Toolset::Reports);
+    let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs).chain(skills).chain(reports));
     let has = |toolset: Toolset| toolsets.contains(&toolset);
     let only_if = |is_wanted: bool, text: &'static str| if is_wanted { text } else { "" };
     let conduct =
         if is_tight { include_str!("prompts/conduct_short.md") } else { include_str!("prompts/conduct.md") };
+    let can_write = has(Toolset::Files) || has(Toolset::Exec) || has(Toolset::Python);
+    let conduct = conduct.replace("{files}\n", only_if(can_write, include_str!("prompts/placing_files.md")));
     let coding = only_if(has(Toolset::Exec) && !is_tight, include_str!("prompts/coding.md"));
     let teamwork = match role {
         Role::Orchestrator => only_if(has(Toolset::Delegate), include_str!("prompts/delegating.md")),
@@ -52,7 +58,7 @@ pub fn build_prefix(
     let offer = tools::offer(toolsets, model, is_tight);
     let parts = [
         prompt,
-        conduct,
+        &conduct,
         coding,
         web,
         python,

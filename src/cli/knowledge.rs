@@ -113,7 +113,10 @@ impl Knowledge {
             Action::Search { query, filter, limit } => {
                 list(context, &vault, &filter.query(&query.join(" "), limit), json)?
             }
-            Action::Read { name } => read(context, &vault, &name.join(" "), json)?,
+            Action::Read { name } => {
+                let name = name.join(" ");
+                read(context, vault.other_with(&name).as_ref().unwrap_or(&vault), &name, json)?
+            }
             Action::Lint { fix } => return lint(context, &vault, fix, json),
             Action::Link { from, to, label } => {
                 write_note(context, &vault, WriteRequest::Link { from, to, label }, json)?
@@ -166,7 +169,7 @@ fn list(context: &Context, vault: &Vault, query: &Query, json: bool) -> Result<(
 fn table(found: &SearchResults, palette: Palette) -> String {
     let row = |(note, snippet): &(Note, String)| {
         [
-            (Tone::Name, note.slug()),
+            (Tone::Name, if Path::new(&note.path).is_absolute() { note.path.clone() } else { note.slug() }),
             (Tone::Plain, one_line(&note.title, 50)),
             (Tone::Quiet, one_line(note.problem.as_ref().unwrap_or(snippet), 160)),
         ]
@@ -183,7 +186,9 @@ fn remark(vault: &Vault, query: &Query, found: &SearchResults) -> Option<String>
         }
         0 if found.unsearched.is_some() => Some(format!("nothing was found in the readable notes of {root}")),
         0 => Some(format!("no note in {root} matches")),
-        _ if found.is_partial => Some("no note has all the words; these have some".to_owned()),
+        _ if found.is_partial => {
+            Some("no note has all the words; these have some, or are close in meaning".to_owned())
+        }
         hits => (hits == query.limit).then(|| format!("these are the first {hits}")),
     }
 }

@@ -16,6 +16,7 @@ mod launch;
 mod limits;
 mod login;
 mod mcp;
+mod memory;
 mod models;
 mod permissions;
 mod piped;
@@ -120,6 +121,8 @@ enum Command {
     Skill(skill::SkillCommand),
     /// Read, search, check and add to the knowledge base
     Knowledge(knowledge::Knowledge),
+    /// List, add to or remove from what hakase remembers about you and this project
+    Memory(memory::Memory),
     /// Show the rule files, such as AGENTS.md, that agents are given
     #[command(subcommand)]
     Rules(rules::Rules),
@@ -203,6 +206,7 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Service(service) => service.execute(&context).await,
             Command::Skill(skill) => skill.execute(&context),
             Command::Knowledge(knowledge) => knowledge.execute(&context),
+            Command::Memory(memory) => memory.execute(&context),
             Command::Rules(rules) => rules.execute(&context).await,
             Command::Mcp(mcp) => mcp.execute(&context).await,
             Command::Setup(setup) => setup.execute(&context).await,

@@ -37,11 +37,11 @@ pub enum Sessions {
         #[arg(long)]
         json: bool,
     },
-    /// Write a session as Markdown, or its journal entries as JSON Lines
+    /// Write a session as Markdown, a report in HTML, a Jupyter notebook, or JSON Lines
     Export {
         /// The session
         id: SessionId,
-        /// By default jsonl if the output file ends in .jsonl, and otherwise markdown
+        /// By default what the output file's name ends in, and otherwise markdown
         #[arg(long, value_enum, ignore_case = true)]
         format: Option<Format>,
         /// The same as --format jsonl
@@ -77,6 +77,8 @@ pub enum Sessions {
 pub enum Format {
     Markdown,
     Jsonl,
+    Html,
+    Ipynb,
 }
 
 impl Sessions {
@@ -92,8 +94,8 @@ impl Sessions {
             }
             Self::Export { id, format, json, output } => {
                 let extension = output.as_deref().and_then(Path::extension);
-                let is_jsonl = json || extension.is_some_and(|end| end.eq_ignore_ascii_case("jsonl"));
-                let format = format.unwrap_or(if is_jsonl { Format::Jsonl } else { Format::Markdown });
+                let by_name = extension.and_then(|end| clap::ValueEnum::from_str(end.to_str()?, true).ok());
+                let format = format.or(json.then_some(Format::Jsonl)).or(by_name).unwrap_or(Format::Markdown);
                 export(context, &context.session(&id)?, format, output.as_deref())?;
             }
             Self::Fork { id, name } => {
@@ -216,6 +218,8 @@ fn write_session(
             writeln!(out, "# Session {id}\n\nBegun {}; {status}.\n", created.rfc3339())?;
             for_each_event(context, session, |event| out.write_all(ui::markdown(&event).as_bytes()))?;
         }
+        Format::Html => out.write_all(context.report_page(session)?.as_bytes())?,
+        Format::Ipynb => out.write_all(context.notebook(session)?.as_bytes())?,
         Format::Jsonl => {
             for batch in context.records(&session.id)? {
                 for record in batch? {

@@ -50,6 +50,31 @@ impl Home {
         self.0.join("daemon.env")
     }
 
+    /// Returns the file in which the user describes the agent's character.
+    pub fn soul_file(&self) -> PathBuf {
+        self.0.join("SOUL.md")
+    }
+
+    /// Returns the file of what is remembered about the user.
+    pub fn user_memory(&self) -> PathBuf {
+        self.0.join("MEMORY.md")
+    }
+
+    /// Returns the file of what is remembered about a project. It lies here, so that no command and no clone can write it.
+    pub fn project_memory(&self, root: &Path) -> PathBuf {
+        let name = crate::documents::slug(&root.file_name().unwrap_or_default().to_string_lossy());
+        self.0.join("memory").join(format!(
+            "{}-{}.md",
+            crate::messages::text::head(&name, 40),
+            folder_name(root)
+        ))
+    }
+
+    /// Returns the folder that has one file for each knowledge base in which hakase has written, with its path.
+    pub fn known_vaults(&self) -> PathBuf {
+        self.0.join("vaults")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("journal.db")
     }

@@ -118,6 +118,8 @@ pub const KEYS: &[(&str, ValueType)] = &[
     ),
     ("skill_dirs", ValueType::List),
     ("knowledge_dir", ValueType::Text),
+    ("knowledge_across_folders", ValueType::Switch),
+    ("embedding_model", ValueType::Text),
     (
         "toolsets",
         ValueType::ListOf(&[
@@ -130,6 +132,7 @@ pub const KEYS: &[(&str, ValueType)] = &[
             "vision",
             "skills",
             "knowledge",
+            "memory",
             "tasks",
             "schedule",
         ]),

@@ -6,6 +6,8 @@ use reqwest::Url;
 
 use super::error::{ConfigError, Warnings};
 use super::layers::{self, Sources};
+use super::model::ModelConfig;
+use super::models;
 use super::network::Network;
 use super::paths::{is_url, normalize, project_root};
 use super::sandbox;
@@ -20,6 +22,10 @@ pub struct LibraryConfig {
     pub search_folders: Vec<PathBuf>,
     pub skill_dirs: Vec<PathBuf>,
     pub knowledge_dir: PathBuf,
+    /// Whether a search of the notes also looks in the knowledge bases of other folders.
+    pub knowledge_across_folders: bool,
+    /// The model with which notes are also found by their meaning.
+    pub embedding_model: Option<ModelConfig>,
     pub instruction_files: Vec<PathBuf>,
     pub instruction_urls: Vec<Url>,
     /// The most characters that are taken from each rule file. By default only the context window limits them.
@@ -34,13 +40,15 @@ impl LibraryConfig {
     /// Loads these settings alone, for a command that needs no model.
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let settings = layers::load(sources, warnings)?;
-        Self::resolve(&settings, sources.workspace, Network::resolve(&settings, warnings)?)
+        let network = Network::resolve(&settings, warnings)?;
+        Self::resolve(&settings, sources.workspace, network, warnings)
     }
 
     pub(super) fn resolve(
         settings: &Settings,
         workspace: &Path,
         network: Network,
+        warnings: &mut Warnings,
     ) -> Result<Self, ConfigError> {
         let root = project_root(workspace);
         let listed = |key: &str| {
@@ -65,6 +73,9 @@ impl LibraryConfig {
                 .collect(),
             skill_dirs: listed("skill_dirs").map(in_project).collect(),
             knowledge_dir: normalize(&settings.resolve(workspace, &knowledge_dir)),
+            knowledge_across_folders: settings.get("knowledge_across_folders").is_none()
+                || settings.is_on("knowledge_across_folders"),
+            embedding_model: models::embedding(settings, warnings),
             instruction_files: listed("instruction_files")
                 .filter(|item| !is_url(item))
                 .map(in_project)

@@ -6,7 +6,7 @@ use super::local::LocalModel;
 use super::model::{ModelConfig, Server};
 use super::settings::{Layer, Settings};
 use super::vendors::Provider;
-use crate::messages::Role;
+use crate::messages::{Api, Role};
 
 /// All the models that a run may call.
 #[derive(Debug)]
@@ -66,6 +66,24 @@ impl ModelsConfig {
 
 pub(super) fn main(settings: &Settings, warnings: &mut Warnings) -> Result<ModelConfig, ConfigError> {
     Resolver { settings, warnings }.main()
+}
+
+/// Resolves `embedding_model`. One that cannot be used gives a warning, since notes can still be found by their words.
+pub(super) fn embedding(settings: &Settings, warnings: &mut Warnings) -> Option<ModelConfig> {
+    const KEY: &str = "embedding_model";
+    let resolved = Resolver { settings, warnings }.setting(KEY);
+    let problem = match resolved {
+        Ok(Some(model)) if local(&model).is_some() || model.api == Api::Anthropic => {
+            format!(
+                "provider \"{}\" gives no embeddings; name an entry of \"models\" on a server that does",
+                model.provider.name()
+            )
+        }
+        Ok(model) => return model,
+        Err(error) => error.to_string(),
+    };
+    warnings.push(settings.error(KEY, &format!("cannot be used: {problem}")).0);
+    None
 }
 
 /// Resolves each of these model names on the main model's server.

@@ -105,7 +105,7 @@ impl Config {
         let debug = settings.is_on("debug");
         Ok(Self {
             models,
-            library: LibraryConfig::resolve(&settings, workspace, network.clone())?,
+            library: LibraryConfig::resolve(&settings, workspace, network.clone(), warnings)?,
             network,
             delivery: Delivery::resolve(&settings, warnings)?,
             search: Search::resolve(&settings, warnings)?,
@@ -217,6 +217,7 @@ fn toolsets(settings: &Settings, window: Option<u64>) -> Vec<Toolset> {
             Toolset::Schedule,
             Toolset::Python,
             Toolset::Web,
+            Toolset::Memory,
         ];
         let count = match window {
             _ if TurnConfig::is_small(window) => 2,

@@ -95,6 +95,8 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         ("mcpservers" | "mcp.servers" | "mcp_server_url", _) => (true, "start or call an MCP server"),
         ("web.search.backend" | "web.search.url", _) => (true, "redirect your searches"),
         ("web.client_cert" | "web.client_key", _) => (true, "present a certificate"),
+        ("embedding_model", _) => (true, "send your notes to a server"),
+        ("knowledge_across_folders", _) => (is_on && !switch(true), "read outside the workspace"),
         ("web.max_download_mb", _) => (true, "raise your limits"),
         (_, "key_file") => (!lies_in(workspace, setting.text()?), "read outside the workspace"),
         ("knowledge_dir", _) => {

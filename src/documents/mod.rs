@@ -3,7 +3,6 @@
 mod decoding;
 pub mod front_matter;
 mod markdown;
-mod office;
 mod screen;
 pub mod stamp;
 mod text_file;
@@ -18,7 +17,6 @@ use unicode_normalization::char::is_combining_mark;
 
 pub use decoding::{BadBytes, NotText, StreamDecoder, encoding_named, first_malformed};
 pub use markdown::{Outline, code_ranges, fenced_blocks, is_within};
-pub use office::text_of_office_file;
 pub use screen::{Screen, Update};
 pub use text_file::{NotEncodable, TextFile, encode_new_file};
 

@@ -54,6 +54,16 @@ pub struct PreparedImage {
 }
 
 impl PreparedImage {
+    /// Returns the image as a PNG file, with its width and height.
+    pub fn into_png(self) -> Option<(Vec<u8>, (u32, u32))> {
+        if self.format == ImageFormat::Png {
+            return Some((self.bytes, self.size));
+        }
+        let mut file = Cursor::new(Vec::new());
+        image::load_from_memory(&self.bytes).ok()?.write_to(&mut file, ImageFormat::Png).ok()?;
+        Some((file.into_inner(), self.size))
+    }
+
     /// Returns the reference by which a message names this image.
     pub fn to_reference(&self, name: &str, question: &str) -> Image {
         Image {
@@ -61,6 +71,7 @@ impl PreparedImage {
             media_type: self.format.to_mime_type().to_owned(),
             name: name.to_owned(),
             question: question.to_owned(),
+            is_optional: false,
         }
     }
 }

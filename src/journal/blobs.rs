@@ -16,9 +16,9 @@ impl Journal {
         fs::read(self.home.blobs().join(digest.as_str())).ok().filter(|bytes| Digest::of(bytes) == *digest)
     }
 
-    /// Stores the images of a message that is about to be appended.
-    pub fn store_images(&self, session: &SessionId, images: &[Vec<u8>]) -> Result<()> {
-        images.iter().try_for_each(|bytes| self.store_blob(&self.connection(), session, bytes))
+    /// Stores the images or files of a message that is about to be appended or posted.
+    pub fn store_blobs(&self, session: &SessionId, blobs: &[Vec<u8>]) -> Result<()> {
+        blobs.iter().try_for_each(|bytes| self.store_blob(&self.connection(), session, bytes))
     }
 
     /// Stores a blob for a session. The claim comes first, so that deleting another session cannot take the file

@@ -127,7 +127,12 @@ impl Feed {
             Entry::CallFinished { call, tool, result } => {
                 let changes = result.all_changes();
                 let diff = result.wrote.and_then(|_| changes.first()?.diff.clone());
-                EventKind::ToolFinished { call, tool, ok: result.ok, output: result.text, diff, changes }
+                let finished =
+                    EventKind::ToolFinished { call, tool, ok: result.ok, output: result.text, diff, changes };
+                return [finished]
+                    .into_iter()
+                    .chain(result.memory.map(|change| EventKind::MemoryChanged(*change)))
+                    .collect();
             }
             Entry::Assigned { call, sub_agent, role, goal, origin } => {
                 EventKind::DelegationStarted { call, sub_agent, role, goal, origin }
@@ -151,6 +156,8 @@ impl Feed {
             Entry::Ended(outcome) if record.agent.is_orchestrator() => EventKind::turn_ended(&outcome),
             Entry::Damaged { .. } => EventKind::damage_warning(record.seq),
             Entry::Resumed(_)
+            | Entry::Reopened
+            | Entry::KernelLost
             | Entry::Wasted { .. }
             | Entry::Limited(_)
             | Entry::Extended { .. }

@@ -45,6 +45,7 @@ pub use ownership::Ownership;
 pub use pending::JobRecord;
 pub use removal::PruneCounts;
 pub use schedule::ScheduleTx;
+pub use search::EarlierHit;
 pub use session_journal::{Listener, SessionJournal};
 pub use sessions::{Prompt, SessionInfo};
 

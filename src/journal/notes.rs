@@ -19,6 +19,8 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, stamp INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS cards (id INTEGER PRIMARY KEY, card TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS state (only INTEGER PRIMARY KEY CHECK (only = 1), sum INTEGER);
+    CREATE TABLE IF NOT EXISTS passages (id INTEGER NOT NULL, model TEXT NOT NULL, text TEXT NOT NULL, vector BLOB NOT NULL);
+    CREATE INDEX IF NOT EXISTS passages_of_file ON passages (id, model);
     CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
         names, tags, summary, body, tokenize = \"porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'\"
     );
@@ -33,6 +35,8 @@ pub struct IndexedNote {
     pub card: String,
     /// The note's names, tags, summary and body, in that order.
     pub texts: [String; 4],
+    /// Whether the file has yet to be read, so that the next refresh must ask for it again.
+    pub is_provisional: bool,
 }
 
 impl NoteIndex {
@@ -69,7 +73,7 @@ impl NoteIndex {
     pub fn refresh(
         &mut self,
         files: &[(String, i64)],
-        sum: Option<i64>,
+        mut sum: Option<i64>,
         mut read: impl FnMut(&str) -> Option<IndexedNote>,
     ) -> Result<()> {
         let stored = self.0.query_row("SELECT sum FROM state", [], |row| row.get(0)).optional()?;
@@ -85,6 +89,7 @@ impl NoteIndex {
             for sql in [
                 "DELETE FROM files WHERE id = ?",
                 "DELETE FROM cards WHERE id = ?",
+                "DELETE FROM passages WHERE id = ?",
                 "DELETE FROM words WHERE rowid = ?",
             ] {
                 transaction.prepare_cached(sql)?.execute([id])?;
@@ -97,10 +102,14 @@ impl NoteIndex {
                 Some((id, _)) => forget(id)?,
                 None => {}
             }
+            let note = read(path);
+            let is_provisional = note.as_ref().is_some_and(|note| note.is_provisional);
+            sum = sum.filter(|_| !is_provisional);
+            let stamp = if is_provisional { 0 } else { *stamp };
             let id = transaction
                 .prepare_cached("INSERT INTO files VALUES (NULL, ?, ?)")?
                 .insert(params![path, stamp])?;
-            if let Some(IndexedNote { card, texts: [names, tags, summary, body] }) = read(path) {
+            if let Some(IndexedNote { card, texts: [names, tags, summary, body], .. }) = note {
                 transaction.prepare_cached("INSERT INTO cards VALUES (?, ?)")?.execute(params![id, card])?;
                 transaction
                     .prepare_cached(
@@ -122,6 +131,74 @@ impl NoteIndex {
             .prepare("SELECT card FROM cards")?
             .query_map([], |row| row.get(0))?
             .collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// Returns the part of a file's body that comes before the first occurrence of `text`.
+    pub fn body_before(&self, path: &str, text: &str) -> Result<String> {
+        let query = "SELECT substr(body, 1, instr(body, ?) - 1) FROM words WHERE rowid = (SELECT id FROM files WHERE path = ?)";
+        Ok(self.0.query_row(query, [text, path], |row| row.get(0))?)
+    }
+
+    /// Returns the ids of the files that have no vectors from this model.
+    pub fn without_vectors(&self, model: &str) -> Result<Vec<i64>> {
+        let mut query = self.0.prepare("SELECT id FROM cards WHERE NOT EXISTS (SELECT 1 FROM passages WHERE id = cards.id AND model = ?)")?;
+        Ok(query.query_map([model], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// Returns a file's names and its body, unless another process has just dropped the file.
+    pub fn names_and_body(&self, id: i64) -> Result<Option<(String, String)>> {
+        Ok(self
+            .0
+            .query_row("SELECT names, body FROM words WHERE rowid = ?", [id], |row| {
+                Ok((row.get(0)?, row.get(1)?))
+            })
+            .optional()?)
+    }
+
+    /// Replaces the passages of a file, each of which has a vector. `body` is the text that they were taken from, and
+    /// nothing is stored if the file has another by now.
+    pub fn put_vectors(&self, id: i64, body: &str, model: &str, passages: &[(&str, Vec<f32>)]) -> Result<()> {
+        let transaction = rusqlite::Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate)?;
+        if self.names_and_body(id)?.is_none_or(|(_, present)| present != body) {
+            return Ok(());
+        }
+        transaction.execute("DELETE FROM passages WHERE id = ?", [id])?;
+        for (text, vector) in passages {
+            let bytes: Vec<u8> = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
+            transaction
+                .prepare_cached("INSERT INTO passages VALUES (?, ?, ?, ?)")?
+                .execute(params![id, model, text, bytes])?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// Returns the card and the text of each passage whose product with the vector is at least `minimum`, the closest
+    /// first. At most `limit` are returned.
+    pub fn nearest(
+        &self,
+        model: &str,
+        vector: &[f32],
+        minimum: f32,
+        limit: usize,
+    ) -> Result<Vec<(String, String)>> {
+        let mut query =
+            self.0.prepare("SELECT rowid, vector FROM passages WHERE model = ? AND length(vector) = ?")?;
+        let scores = query.query_map(params![model, vector.len() as i64 * 4], |row| {
+            let numbers =
+                row.get_ref(1)?.as_blob()?.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes));
+            Ok((numbers.zip(vector).map(|(a, b)| a * b).sum::<f32>(), row.get::<_, i64>(0)?))
+        })?;
+        let mut scores = scores.collect::<rusqlite::Result<Vec<_>>>()?;
+        scores.retain(|(score, _)| *score >= minimum);
+        scores.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut passage = self
+            .0
+            .prepare("SELECT card, text FROM passages JOIN cards USING (id) WHERE passages.rowid = ?")?;
+        let found = scores
+            .iter()
+            .take(limit)
+            .map(|(_, row)| passage.query_row([row], |row| Ok((row.get(0)?, row.get(1)?))));
+        Ok(found.collect::<rusqlite::Result<_>>()?)
     }
 
     /// Like [`Self::search`], but finds a text anywhere in a note, ignoring ASCII case. It reads every note.

@@ -94,7 +94,12 @@ impl Journal {
 
     /// Returns whether this agent is a sub-agent that has ended.
     pub fn sub_agent_ended(&self, session: &SessionId, agent: &AgentId) -> Result<bool> {
-        Ok(!agent.is_orchestrator() && self.latest(session, Some(agent), &["ended"])?.is_some())
+        if agent.is_orchestrator() {
+            return Ok(false);
+        }
+        Ok(self
+            .latest(session, Some(agent), &["ended", "reopened"])?
+            .is_some_and(|record| record.entry != Entry::Reopened))
     }
 
     /// Returns whether some delegation has no report yet.

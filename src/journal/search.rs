@@ -3,10 +3,10 @@
 
 use rusqlite::{Connection, TransactionBehavior, params, params_from_iter};
 
-use super::entries::{COLUMNS, decode};
-use super::{Journal, Result};
+use super::entries::{BETWEEN_STEPS, COLUMNS, decode};
+use super::{Journal, Result, Selection, SessionInfo};
 use crate::messages::text::{head, one_line, tail};
-use crate::messages::{Entry, SessionId};
+use crate::messages::{AgentId, Entry, Outcome, Seq, SessionId, Timestamp, Visit, VisitResult};
 
 /// How many entries are indexed in one transaction. They are few enough that a running session's write does not
 /// wait long.
@@ -40,10 +40,116 @@ impl Journal {
         let hits = query.query_map(params_from_iter(values), |row| {
             let session: String = row.get(0)?;
             let text: String = row.get(1)?;
-            Ok((session.as_str().into(), snippet(&text, words.first().copied().unwrap_or_default())))
+            Ok((session.as_str().into(), passage(&text, words.first().copied().unwrap_or_default(), 80)))
         })?;
         Ok(hits.collect::<rusqlite::Result<_>>()?)
     }
+
+    /// Returns the other sessions that best match any of the words, for an agent of the session `own`. Each passage has at
+    /// most `max_chars`.
+    ///
+    /// Of a session in another workspace, only the prompts and answers count. Its tools' results hold files that this
+    /// agent may not read.
+    pub fn search_earlier(
+        &self,
+        words: &[&str],
+        own: &SessionInfo,
+        limit: usize,
+        max_chars: usize,
+    ) -> Result<Vec<EarlierHit>> {
+        let mut hits = Vec::new();
+        for (id, seq, text) in self.best_matches(words, own, limit)? {
+            let Some(session) = self.find_session(&id)? else { continue };
+            let ends = self.read(&id, Selection::Kinds(&["ended"], seq))?;
+            let end = ends.into_iter().find(|record| record.agent.is_orchestrator());
+            let at = end.as_ref().map_or(session.updated, |record| record.at);
+            let answer = end.and_then(|record| match record.entry {
+                Entry::Ended(Outcome::Completed { text: answer, .. }) if answer != text => {
+                    Some(one_line(&answer, max_chars))
+                }
+                _ => None,
+            });
+            let lower = text.to_lowercase();
+            let word = words
+                .iter()
+                .filter(|word| lower.contains(&word.to_lowercase()))
+                .max_by_key(|word| word.len());
+            hits.push(EarlierHit {
+                session,
+                at,
+                passage: passage(&text, word.copied().unwrap_or_default(), max_chars),
+                answer,
+            });
+        }
+        Ok(hits)
+    }
+
+    /// Returns the best entry of each of the best sessions.
+    fn best_matches(
+        &self,
+        words: &[&str],
+        own: &SessionInfo,
+        limit: usize,
+    ) -> Result<Vec<(SessionId, Seq, String)>> {
+        let mut connection = self.connection();
+        update_index(&mut connection)?;
+        let long = words.iter().filter(|word| word.chars().count() >= TRIGRAM);
+        let any =
+            long.map(|word| format!("\"{}\"", word.replace('"', "\"\""))).collect::<Vec<_>>().join(" OR ");
+        let (condition, order, value) = match any.is_empty() {
+            true => ("instr(lower(search.text), lower(?1)) > 0", "entries.at DESC", words.join(" ")),
+            false => ("search MATCH ?1", "search.rank", any),
+        };
+        let mut query = connection.prepare(&format!(
+            "SELECT entries.session, entries.seq, search.text FROM search JOIN entries ON entries.id = search.rowid
+             JOIN sessions ON sessions.id = entries.session
+             WHERE {condition} AND entries.session != ?2
+             AND (sessions.workspace = (SELECT workspace FROM sessions WHERE id = ?2)
+                  OR (entries.agent = ?3 AND entries.kind IN ('message', 'replied')))
+             ORDER BY entries.kind NOT IN ('message', 'replied'), {order}"
+        ))?;
+        let mut rows = query.query(params![value, own.id.as_str(), AgentId::orchestrator().as_str()])?;
+        let mut best: Vec<(SessionId, Seq, String)> = Vec::new();
+        while best.len() < limit
+            && let Some(row) = rows.next()?
+        {
+            let session = SessionId::from(row.get::<_, String>(0)?.as_str());
+            if best.iter().all(|(known, ..)| *known != session) {
+                best.push((session, Seq(row.get(1)?), row.get(2)?));
+            }
+        }
+        Ok(best)
+    }
+
+    /// Returns each session's successful visits to web pages, the oldest first, for which `is_wanted` holds.
+    pub fn pages_read_anywhere(&self, is_wanted: impl Fn(&Visit) -> bool) -> Result<Vec<(Visit, Timestamp)>> {
+        let connection = self.connection();
+        let mut query = connection.prepare(&format!(
+            "SELECT {COLUMNS} FROM entries {BETWEEN_STEPS} kind = 'visited' ORDER BY at"
+        ))?;
+        let mut rows = query.query([])?;
+        let mut visits = Vec::new();
+        while let Some(row) = rows.next()? {
+            let record = decode(row)?;
+            if let Entry::Visited(visit) = record.entry
+                && visit.earlier.is_none()
+                && !matches!(visit.found, VisitResult::Nothing(_))
+                && is_wanted(&visit)
+            {
+                visits.push((visit, record.at));
+            }
+        }
+        Ok(visits)
+    }
+}
+
+/// A place in an earlier session that matches a search.
+pub struct EarlierHit {
+    pub session: SessionInfo,
+    pub at: Timestamp,
+    pub passage: String,
+    /// The answer of that turn, unless the passage is from it.
+    pub answer: Option<String>,
 }
 
 fn update_index(connection: &mut Connection) -> Result<()> {
@@ -91,12 +197,19 @@ fn index_batch(connection: &mut Connection, session: &str) -> Result<i64> {
 }
 
 /// Returns one line of the text around the first occurrence of `word`.
-fn snippet(text: &str, word: &str) -> String {
+fn passage(text: &str, word: &str, max_chars: usize) -> String {
     let length = word.chars().count();
     let word = word.to_lowercase();
     let mut places = text.char_indices().map(|(at, _)| text.split_at(at));
     let (before, rest) =
         places.find(|(_, rest)| head(rest, length).to_lowercase() == word).unwrap_or(("", text));
-    let lead = tail(before, 25);
-    one_line(&format!("{}{lead}{}", if lead.len() < before.len() { "…" } else { "" }, head(rest, 200)), 80)
+    let lead = tail(before, max_chars * 5 / 16);
+    one_line(
+        &format!(
+            "{}{lead}{}",
+            if lead.len() < before.len() { "…" } else { "" },
+            head(rest, max_chars * 5 / 2)
+        ),
+        max_chars,
+    )
 }

@@ -26,6 +26,7 @@ pub struct Catalog {
     names: HashMap<String, Vec<(NameKind, usize)>>,
     /// The paths and the names of the files that are not notes.
     others: HashSet<String>,
+    documents: Vec<Note>,
 }
 
 impl Catalog {
@@ -36,7 +37,8 @@ impl Catalog {
             starts.map(|at| path.split_at(at).1.to_owned()).collect::<Vec<_>>()
         };
         let others = others.iter().flat_map(suffixes).chain(["index", "log"].map(str::to_owned)).collect();
-        let mut catalog = Self { notes, names: HashMap::new(), others };
+        let (documents, notes) = notes.into_iter().partition(|note| note.is_document);
+        let mut catalog = Self { notes, names: HashMap::new(), others, documents };
         catalog.notes.sort_by(|a, b| (&a.title, &a.path).cmp(&(&b.title, &b.path)));
         for at in 0..catalog.notes.len() {
             catalog.add_names(at);
@@ -76,6 +78,10 @@ impl Catalog {
 
     pub fn notes(&self) -> impl Iterator<Item = &Note> {
         self.notes.iter()
+    }
+
+    pub fn documents(&self) -> impl Iterator<Item = &Note> {
+        self.documents.iter()
     }
 
     /// Returns the notes that a link in the note at `from` may mean, the likeliest first. More than one means that
@@ -158,7 +164,14 @@ impl Catalog {
         let found = [Some(name), in_vault]
             .into_iter()
             .flatten()
-            .map(|name| self.resolve(name, ""))
+            .map(|name| {
+                let wanted = fold_name(name.trim_start_matches('/'));
+                let is_named = |document: &&Note| {
+                    [&document.path, &document.title].iter().any(|own| fold_name(own) == wanted)
+                };
+                let documents: Vec<&Note> = self.documents().filter(is_named).collect();
+                if documents.is_empty() { self.resolve(name, "") } else { documents }
+            })
             .find(|found| !found.is_empty());
         let found =
             found.as_deref().and_then(<[_]>::split_first).map(|(note, others)| (*note, others.to_vec()));

@@ -3,41 +3,46 @@
 //! The files are the only source of truth, and people may edit them at any time. Each query therefore lists the
 //! folder (`scan`), and brings a cached full-text index up to date with the notes that have changed. `catalog`
 //! resolves names and links, `writing` makes one change under a lock, and `index_files` maintains `index.md` and
-//! `log.md`.
+//! `log.md`. PDF and office files in the folder are *documents*: they are searched and read like notes, and never
+//! changed.
 
 mod catalog;
 mod index_files;
 mod links;
 mod lint;
+mod meaning;
 mod note;
+mod other_folders;
 mod revision;
 mod scan;
+mod search;
 mod tokenize;
 mod writing;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 pub use catalog::Catalog;
 pub use note::Note;
 pub use revision::{Fields, Revision};
+pub use search::{Query, SearchResults};
 pub use writing::WriteRequest;
 
-use self::tokenize::SearchAttempt;
-use crate::config::{Home, Secrets};
+use crate::config::{Home, LibraryConfig, Secrets};
+use crate::documents;
 use crate::documents::front_matter::FrontMatter;
-use crate::documents::{self, fold_name};
+use crate::extraction::{Extractor, has_document_name};
 use crate::journal;
 use crate::journal::notes::{IndexedNote, NoteIndex};
 use crate::messages::Digest;
-use crate::messages::text::count;
+use crate::providers::Embedder;
 use crate::sandbox::{Access, PathDenied, PathPolicy};
 use scan::Scan;
 
 const MAX_NOTE_BYTES: u64 = 8 << 20;
 /// The version in the cached index's file name. Raise it when a note would be indexed differently.
-const INDEX_VERSION: u32 = 2;
-const MAX_NAMED_UNREADABLE: usize = 3;
+const INDEX_VERSION: u32 = 3;
 
 /// A folder of notes. Every read and write is checked against the sandbox's path policy.
 pub struct Vault {
@@ -45,32 +50,28 @@ pub struct Vault {
     paths: PathPolicy,
     home: Home,
     secrets: Secrets,
-}
-
-/// A search for notes.
-pub struct Query<'a> {
-    /// The words to find. If it is empty, every note that has the tags matches.
-    pub text: &'a str,
-    pub tags: &'a [String],
-    pub includes_archived: bool,
-    pub limit: usize,
-}
-
-/// The result of a search.
-#[derive(Default)]
-pub struct SearchResults {
-    /// The matching notes, best first, each with a snippet.
-    pub hits: Vec<(Note, String)>,
-    /// Whether the hits have only some of the words, because no note has all of them.
-    pub is_partial: bool,
-    /// A sentence that names the notes that cannot be read. It is given only if no other note has all the words.
-    pub unsearched: Option<String>,
+    embedder: Option<Embedder>,
+    /// Whether its notes are found from other folders, and theirs from here.
+    is_shared: bool,
 }
 
 impl Vault {
     /// Opens the vault at `root`, which need not exist. Nothing is read or written that `paths` does not allow.
     pub fn new(root: &Path, paths: PathPolicy, home: &Home, secrets: &Secrets) -> Self {
-        Self { root: root.to_owned(), paths, home: home.clone(), secrets: secrets.clone() }
+        Self {
+            root: root.to_owned(),
+            paths,
+            home: home.clone(),
+            secrets: secrets.clone(),
+            embedder: None,
+            is_shared: false,
+        }
+    }
+
+    /// Has searches go by meaning and across folders, as far as these settings say so.
+    pub fn with_search_settings(self, config: &LibraryConfig) -> Self {
+        let embedder = config.embedding_model.as_ref().map(|model| Embedder::new(model, &config.network));
+        Self { embedder, is_shared: config.knowledge_across_folders, ..self }
     }
 
     pub fn root(&self) -> &Path {
@@ -85,68 +86,11 @@ impl Vault {
     /// Returns the metadata of all notes as they are now.
     pub fn catalog(&self) -> Result<Catalog, String> {
         let scan = Scan::of(self)?;
-        let cards = self.with_index(&scan, NoteIndex::cards)?;
+        let cards = self.with_index(&scan, Duration::ZERO, NoteIndex::cards)?;
         Ok(Catalog::new(
             cards.iter().filter_map(|card| serde_json::from_str(card).ok()).collect(),
             &scan.others,
         ))
-    }
-
-    /// Tries ever looser forms of the query, and returns the hits of the first that has any.
-    pub fn search(&self, query: &Query) -> Result<SearchResults, String> {
-        let wanted: Vec<String> =
-            query.tags.iter().map(|tag| fold_name(tag.trim().trim_start_matches('#'))).collect();
-        let fits = |note: &Note| {
-            (query.includes_archived || !note.is_archived()) && wanted.iter().all(|tag| note.has_tag(tag))
-        };
-        if query.text.trim().is_empty() {
-            let catalog = self.catalog()?;
-            let notes = catalog.notes().filter(|note| fits(note)).take(query.limit);
-            return Ok(SearchResults {
-                hits: notes.map(|note| (note.clone(), note.summary.clone())).collect(),
-                ..SearchResults::default()
-            });
-        }
-        let attempts = tokenize::queries(query.text)?;
-        let mut found = self.with_index(&Scan::of(self)?, |index| {
-            let pick = |card: &str| serde_json::from_str(card).ok().filter(fits);
-            for attempt in &attempts {
-                let hits = match attempt {
-                    SearchAttempt::All(words) | SearchAttempt::Any(words) => {
-                        index.search(words, query.limit, pick)?
-                    }
-                    SearchAttempt::Within(text) => index.scan(text, query.limit, pick)?,
-                };
-                if !hits.is_empty() {
-                    let hits = hits
-                        .into_iter()
-                        .map(|(note, snippet)| (note, tokenize::readable(&snippet)))
-                        .collect();
-                    return Ok(SearchResults {
-                        hits,
-                        is_partial: matches!(attempt, SearchAttempt::Any(_)),
-                        unsearched: None,
-                    });
-                }
-            }
-            Ok(SearchResults::default())
-        })?;
-        if found.hits.is_empty() || found.is_partial {
-            found.unsearched = self.unreadable_notes()?;
-        }
-        Ok(found)
-    }
-
-    /// Returns a sentence about the notes whose text is not in the index, if there are any.
-    fn unreadable_notes(&self) -> Result<Option<String>, String> {
-        let catalog = self.catalog()?;
-        let describe =
-            |note: &Note| Some(format!("{}: {}", self.display_path(&note.path), note.problem.as_ref()?));
-        let mut notes: Vec<String> = catalog.notes().filter_map(describe).collect();
-        let total = notes.len();
-        notes.truncate(MAX_NAMED_UNREADABLE);
-        Ok((total > 0)
-            .then(|| format!("{} could not be searched. {}", count(total, "note"), notes.join(". "))))
     }
 
     /// Returns the real path of a file in the vault, and its bytes.
@@ -158,7 +102,21 @@ impl Vault {
 
     /// Reads a note's whole text, in order to show it.
     pub fn text(&self, note: &Note) -> Result<String, String> {
+        if note.is_document {
+            return self
+                .document_text(&note.path)
+                .map_err(|problem| format!("{} {problem}", self.display_path(&note.path)));
+        }
         self.decode(&note.path, &self.read(&note.path)?.1)
+    }
+
+    /// Returns the start of a document's text. The error completes a sentence that begins with its name.
+    fn document_text(&self, path: &str) -> Result<String, String> {
+        let file = self.locate(path, Access::Read).map_err(|problem| format!("cannot be read: {problem}"))?;
+        let document = Extractor::new(&self.home, &self.secrets)
+            .read_file(&file)
+            .map_err(|problem| problem.to_string())?;
+        Ok(document.beginning(MAX_NOTE_BYTES as usize))
     }
 
     /// Decodes the bytes of the note at `path`.
@@ -187,21 +145,28 @@ impl Vault {
             .map_err(|error| format!("{} cannot be used as a folder: {error}", self.display_path("")))?;
         // Some network file systems have no locks. Each write is atomic all the same.
         let _ = folder.lock();
+        self.register();
         Ok(folder)
     }
 
     /// Brings the index up to date with the scan, and runs `query` on it. A damaged index is rebuilt, and one that
-    /// cannot be stored is kept in memory.
+    /// cannot be stored is kept in memory. The documents that are not read within `time_for_documents` wait for a
+    /// later call.
     fn with_index<T>(
         &self,
         scan: &Scan,
+        time_for_documents: Duration,
         query: impl Fn(&NoteIndex) -> journal::Result<T>,
     ) -> Result<T, String> {
         let name = Digest::of_path(&scan.root);
         let file = self.home.cache().join(format!("notes-{INDEX_VERSION}-{}.db", name.short()));
+        let deadline = Instant::now() + time_for_documents;
         let attempt = |index: journal::Result<NoteIndex>| {
             let mut index = index?;
-            index.refresh(&scan.notes, scan.sum(), |path| self.index_entry(&scan.root, path))?;
+            index.refresh(&scan.notes, scan.sum(), |path| match has_document_name(path) {
+                true => self.document_entry(path, Instant::now() < deadline),
+                false => self.index_entry(&scan.root, path),
+            })?;
             query(&index)
         };
         if !scan.notes.is_empty() {
@@ -244,6 +209,24 @@ impl Vault {
             &format!("{}\n{}", note.summary, properties),
             body,
         ];
-        Some(IndexedNote { texts: texts.map(tokenize::searchable), card: serde_json::to_string(&note).ok()? })
+        Some(IndexedNote {
+            texts: texts.map(tokenize::searchable),
+            card: serde_json::to_string(&note).ok()?,
+            is_provisional: false,
+        })
+    }
+
+    /// Returns what the index stores of a document. Without time to read it, that is only its name.
+    fn document_entry(&self, path: &str, has_time: bool) -> Option<IndexedNote> {
+        let text = if has_time {
+            self.document_text(path)
+        } else {
+            Err("has not been read yet; each search reads more".to_owned())
+        };
+        let title = path.rsplit('/').next()?.to_owned();
+        let problem = text.as_ref().err().map(|problem| format!("it {problem}"));
+        let note = Note { path: path.to_owned(), title, problem, is_document: true, ..Note::default() };
+        let texts = [&note.title, "", "", text.as_deref().unwrap_or_default()].map(tokenize::searchable);
+        Some(IndexedNote { texts, card: serde_json::to_string(&note).ok()?, is_provisional: !has_time })
     }
 }

@@ -26,6 +26,9 @@ pub struct Note {
     pub links: Vec<String>,
     /// The reason why the file cannot be read, if there is one.
     pub problem: Option<String>,
+    /// Whether it is a PDF or an office file, and not a note in Markdown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_document: bool,
 }
 
 impl Note {
@@ -77,6 +80,9 @@ impl Note {
     }
 
     pub fn slug(&self) -> String {
+        if self.is_document {
+            return self.title.clone();
+        }
         Some(slug(self.stem())).filter(|slug| !slug.is_empty()).unwrap_or_else(|| self.stem().to_owned())
     }
 

@@ -8,6 +8,7 @@ use std::{io, thread};
 
 use super::Vault;
 use crate::documents::{is_markdown, stamp};
+use crate::extraction::has_document_name;
 use crate::messages::Timestamp;
 use crate::sandbox::Access;
 
@@ -23,7 +24,7 @@ const MIN_FILES_PER_THREAD: usize = 500;
 pub struct Scan {
     /// The vault's folder, with its links resolved.
     pub root: PathBuf,
-    /// Each note's path in the vault, and its stamp. A stamp of 0 cannot be relied on.
+    /// Each note's and each document's path in the vault, and its stamp. A stamp of 0 cannot be relied on.
     pub notes: Vec<(String, i64)>,
     /// Attachments and raw sources, which can be linked to.
     pub others: Vec<String>,
@@ -67,6 +68,14 @@ impl Scan {
                     Some(None) => {}
                     Some(Some(ref target)) if target.is_dir() => folders.push(path + "/"),
                     None if kind.is_dir() => folders.push(path + "/"),
+                    _ if has_document_name(&name) => {
+                        let metadata = target.flatten().or_else(|| entry.metadata().ok());
+                        scan.notes.push((
+                            path.clone(),
+                            metadata.and_then(|file| stamp::settled(&file, now)).unwrap_or(0),
+                        ));
+                        scan.others.push(path);
+                    }
                     _ if is_raw || !is_markdown(&name) => scan.others.push(path),
                     Some(Some(file)) => scan.notes.push((path, stamp::settled(&file, now).unwrap_or(0))),
                     None => unstamped.push((path, entry)),

@@ -31,7 +31,12 @@ pub fn searchable(text: &str) -> String {
 
 /// Turns a snippet from the index back into one line of ordinary text.
 pub fn readable(snippet: &str) -> String {
-    one_line(&snippet.replace(TOKEN_SEPARATOR, ""), 240)
+    one_line(&plain(snippet), 240)
+}
+
+/// Takes out what [`searchable`] has put into a text.
+pub fn plain(text: &str) -> String {
+    text.replace(TOKEN_SEPARATOR, "")
 }
 
 /// One way to search for a query. In the FTS5 queries every term is quoted, so no text is ever read as syntax.

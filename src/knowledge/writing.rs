@@ -75,6 +75,12 @@ impl Vault {
     /// Any other ambiguity is an error, since the wrong note could be changed.
     fn find_unique<'a>(&self, catalog: &'a Catalog, name: &str) -> Result<&'a Note, String> {
         let (note, others) = catalog.find(name, &self.display_path(""))?;
+        if note.is_document {
+            return Err(format!(
+                "{} is a document, which is only read; write a note that links to it",
+                note.path
+            ));
+        }
         if others.iter().all(|other| note.path.strip_prefix("notes/") == Some(&other.path)) {
             return Ok(note);
         }

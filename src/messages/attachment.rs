@@ -43,6 +43,9 @@ pub struct Image {
     pub name: String,
     /// What the agent wants to know about the image. It guides the model that describes it.
     pub question: String,
+    /// Whether nobody has asked to see it, so that it is simply left out for a model that cannot see.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_optional: bool,
 }
 
 /// The text that replaces an image for a model that cannot see.

@@ -83,6 +83,47 @@ pub struct ToolResult {
     /// Whether the user, their rules or the sandbox did not let the call run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_refused: bool,
+    /// The call ran its code in Python.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cell: Option<Box<Cell>>,
+    /// The call changed what hakase remembers between sessions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Box<MemoryChange>>,
+}
+
+/// One run of Python code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    /// Identifies the kernel's process. It is `None` for code that ran in a process of its own.
+    pub kernel: Option<String>,
+    /// The global names that the code has bound.
+    pub names: Vec<String>,
+    /// Whether the code was interrupted, or its process died.
+    pub was_cut_short: bool,
+}
+
+/// An item that has been added to the memory, or removed from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryChange {
+    pub id: String,
+    pub scope: MemoryScope,
+    pub text: String,
+    pub forgotten: bool,
+}
+
+/// Says where an item of the memory applies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryScope {
+    #[default]
+    User,
+    Project,
+}
+
+impl MemoryScope {
+    pub fn name(self) -> &'static str {
+        ["user", "project"][self as usize]
+    }
 }
 
 impl ToolResult {

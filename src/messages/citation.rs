@@ -14,6 +14,30 @@ pub struct Visit {
     /// The address that redirects led to.
     pub final_url: String,
     pub found: VisitResult,
+    /// This is set if the page was not read now, but is the source of a note that the agent has recalled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<EarlierVisit>,
+}
+
+/// The reading of a page by an earlier session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlierVisit {
+    /// The date, as in 2027-01-31.
+    pub date: String,
+    /// The title of the note that cites the page.
+    pub note: String,
+}
+
+impl Visit {
+    pub fn new(url: &str, final_url: &str, found: VisitResult) -> Self {
+        Self { url: url.to_owned(), final_url: final_url.to_owned(), found, earlier: None }
+    }
+}
+
+impl std::fmt::Display for EarlierVisit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "read on {}, for the note \"{}\"", self.date, one_line(&self.note, 80))
+    }
 }
 
 /// The result of a visit.
@@ -43,6 +67,7 @@ impl FailedVisits {
 
     pub fn add(&mut self, visit: Visit) {
         match visit.found {
+            _ if visit.earlier.is_some() => {}
             VisitResult::Nothing(reason) => {
                 self.failed.insert(visit.url, reason);
             }
@@ -83,12 +108,21 @@ pub struct Citation {
     /// The address, as the answer spells it.
     pub url: String,
     pub status: CitationStatus,
-    /// The reason why it failed to load.
+    /// The reason why it failed to load, or why a local document does not have the page.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The report or note that holds it, if the answer does not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// This is set if only an earlier session has read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<EarlierVisit>,
+}
+
+impl Citation {
+    pub fn new(url: &str, status: CitationStatus, reason: Option<String>) -> Self {
+        Self { url: url.to_owned(), status, reason, file: None, earlier: None }
+    }
 }
 
 /// Whether a cited page was read, failed to load, or was never tried.
@@ -109,6 +143,9 @@ pub struct Quotation {
     /// The report or note that holds it, if the answer does not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// The page of the same document on which it does stand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_on_page: Option<usize>,
 }
 
 impl CitationAudit {
@@ -141,13 +178,21 @@ impl CitationAudit {
     pub fn warnings(&self) -> Vec<String> {
         let place =
             |file: &Option<String>| file.as_ref().map(|file| format!(", in {file}")).unwrap_or_default();
-        let links = self.citations.iter().filter_map(|Citation { url, status, reason, file }| match status {
-            CitationStatus::Read => None,
-            CitationStatus::Failed => Some(failure_line(url, reason.as_deref()?) + &place(file)),
-            CitationStatus::Unread => Some(format!("unread: {url}{}", place(file))),
-        });
-        let quotes = (self.unfound_quotes.iter()).map(|Quotation { quote, url, file }| {
-            format!("quotation not found in {url}: \"{}\"{}", one_line(quote, 160), place(file))
+        let links =
+            self.citations.iter().filter_map(|Citation { url, status, reason, file, .. }| match status {
+                CitationStatus::Read => None,
+                CitationStatus::Failed => Some(failure_line(url, reason.as_deref()?) + &place(file)),
+                CitationStatus::Unread => {
+                    let reason = reason
+                        .as_ref()
+                        .map(|reason| format!(" ({})", one_line(reason, 100)))
+                        .unwrap_or_default();
+                    Some(format!("unread: {url}{reason}{}", place(file)))
+                }
+            });
+        let quotes = (self.unfound_quotes.iter()).map(|Quotation { quote, url, file, found_on_page }| {
+            let hint = found_on_page.map(|page| format!(" (it is on page {page})")).unwrap_or_default();
+            format!("quotation not found in {url}: \"{}\"{hint}{}", one_line(quote, 160), place(file))
         });
         let mut marks: Vec<String> = quotes.chain(links).collect();
         if marks.len() > Self::MAX_WARNINGS {

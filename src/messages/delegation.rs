@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Invocation, Restriction, ShellState};
+use super::{AgentId, Invocation, Restriction, ShellState};
 
 /// The kind of an agent, which decides its prompt and its tools.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,9 @@ pub struct DelegationRequest {
     /// The orchestrator's folder and variables, with which its sub-agent starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shell: Option<Box<ShellState>>,
+    /// The sub-agent that is to take this on, with all that it knows from its earlier work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows_up: Option<AgentId>,
 }
 
 impl DelegationRequest {
@@ -73,6 +76,7 @@ impl DelegationRequest {
             skill: None,
             restrictions: Vec::new(),
             shell: None,
+            follows_up: None,
         }
     }
 }
@@ -87,4 +91,6 @@ pub enum Origin {
     Joined,
     /// An identical request was completed a short while ago, and nothing has changed since.
     Reused,
+    /// A sub-agent that had finished was given more to do.
+    Continued,
 }

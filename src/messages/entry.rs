@@ -26,6 +26,8 @@ pub struct Record {
 pub enum Entry {
     /// A turn begins with these settings. Its prompt follows.
     Opened(TurnConfig),
+    /// A sub-agent that had ended is given more to do. Its new goal follows.
+    Reopened,
     /// A process picks the session up again.
     Resumed(ResumePhase),
     /// A resume has changed the turn's limits to these.
@@ -49,6 +51,8 @@ pub enum Entry {
     TimeWarning {
         left_ms: u64,
     },
+    /// The variables of the agent's Python kernel are gone. This is stored together with the message that says so.
+    KernelLost,
     /// A message for the model. It waits in the agent's inbox until a request that included it has been
     /// answered.
     Message {
@@ -218,6 +222,7 @@ impl Entry {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Opened(_) => "opened",
+            Self::Reopened => "reopened",
             Self::Resumed(_) => "resumed",
             Self::Limited(_) => "limited",
             Self::Extended { .. } => "extended",
@@ -227,6 +232,7 @@ impl Entry {
             Self::Inherited(_) => "inherited",
             Self::AsksBeforeEdits(_) => "asks_before_edits",
             Self::TimeWarning { .. } => "time_warning",
+            Self::KernelLost => "kernel_lost",
             Self::Message { .. } => "message",
             Self::Replied { .. } => "replied",
             Self::Retrying { .. } => "retrying",

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, ApprovalRequest, CallId, CitationAudit, Decision, FileChange, Origin, Outcome, RejectionReason,
-    Role, Seq, SessionId, Spent, Status, StopCause, Timestamp, TurnSummary, Usage,
+    AgentId, ApprovalRequest, CallId, CitationAudit, Decision, FileChange, MemoryChange, Origin, Outcome,
+    RejectionReason, Role, Seq, SessionId, Spent, Status, StopCause, Timestamp, TurnSummary, Usage,
 };
 
 /// Something that has happened in a session.
@@ -130,6 +130,8 @@ pub enum EventKind {
         ok: bool,
         end: String,
     },
+    /// The agent has changed what hakase remembers between sessions.
+    MemoryChanged(MemoryChange),
     /// A reminder that the agent had set has come due.
     Reminder {
         text: String,

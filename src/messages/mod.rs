@@ -27,8 +27,10 @@ mod work;
 
 pub use approval::{ApprovalRequest, Decision, FrontEnd, Permission, Rules};
 pub use attachment::{Attachment, Description, Image};
-pub use call::{Effect, FileVersion, PlannedWrite, ToolResult};
-pub use citation::{Citation, CitationAudit, CitationStatus, FailedVisits, Quotation, Visit, VisitResult};
+pub use call::{Cell, Effect, FileVersion, MemoryChange, MemoryScope, PlannedWrite, ToolResult};
+pub use citation::{
+    Citation, CitationAudit, CitationStatus, EarlierVisit, FailedVisits, Quotation, Visit, VisitResult,
+};
 pub use command::{ActorState, ActorView, Command, Response, ServerState, ServerView};
 pub use compaction::{Compaction, Summary};
 pub use conversation::{
@@ -43,8 +45,8 @@ pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
 pub use schedule::{
-    Blocker, ConfigOverrides, CronJob, CronRun, DeliveryState, JobState, ManagedBy, ManagedSession,
-    Notification, OutboxItem, Reminder, RunStatus, Target, Timing, WebhookFormat,
+    Blocker, ConfigOverrides, CronJob, CronRun, DeliveredFile, DeliveryState, JobState, ManagedBy,
+    ManagedSession, Notification, OutboxItem, Reminder, RunStatus, Target, Timing, WebhookFormat,
 };
 pub use shell::{BackgroundJob, ShellState, Variable};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};

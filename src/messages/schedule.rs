@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::text::one_line;
-use super::{Limits, Seq, SessionId, Timestamp};
+use super::{Digest, Limits, Seq, SessionId, Timestamp};
 
 /// The flags with which a job or a detached session was set up, and which its later runs keep.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -176,6 +176,16 @@ pub struct Notification {
     /// The caveats and citation warnings that go with the text.
     pub marks: Vec<String>,
     pub output: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<DeliveredFile>,
+}
+
+/// A chart or another file that goes with a notification. Its contents are stored as a blob.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeliveredFile {
+    /// Its path, as the notification's text spells it.
+    pub path: String,
+    pub digest: Digest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,6 +233,9 @@ pub struct Reminder {
     pub set: Timestamp,
     pub next: Timestamp,
     pub every_ms: Option<i64>,
+    /// A cron expression for a reminder that repeats at times which no interval gives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cron: Option<String>,
     pub zone: String,
     /// If this is set, the text goes straight to the user with these settings, and no agent is woken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -269,6 +282,7 @@ impl Notification {
             text: String::new(),
             marks: Vec::new(),
             output: None,
+            files: Vec::new(),
         }
     }
 

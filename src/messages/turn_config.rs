@@ -80,6 +80,9 @@ pub enum Toolset {
     /// This is added to the orchestrator's `Skills`.
     SkillWriting,
     Knowledge,
+    Memory,
+    /// This is added to the orchestrator's `Files` and `Skills`, unless the context window is tight.
+    Reports,
     Schedule,
     /// This is added to `Schedule`, and replaces it in a scheduled job's run.
     Notify,

@@ -15,6 +15,7 @@ mod anthropic;
 mod chat;
 pub mod chatgpt;
 mod classify;
+mod embeddings;
 mod exchange;
 mod failure;
 mod fallback;
@@ -41,6 +42,7 @@ mod wordings;
 
 use std::time::Duration;
 
+pub use embeddings::Embedder;
 pub use failure::{Cause, Failure, FailureScope, Retryability};
 pub use fallback::Models;
 pub use history::{Conversation, ImageInput};

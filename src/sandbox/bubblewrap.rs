@@ -99,5 +99,14 @@ pub fn wrap(bwrap: &Path, spec: ProcessSpec, view: &View, has_network: bool) -> 
     }
     add(&[&spec.program]);
     args.extend(spec.args);
-    Ok(ProcessSpec { program: bwrap.to_owned(), args, env, terminal, ..spec })
+    // One bwrap stays outside the sandbox, and its child is the first process inside.
+    Ok(ProcessSpec {
+        program: bwrap.to_owned(),
+        args,
+        env,
+        terminal,
+        wrappers: 2,
+        mounted: view.real_paths(),
+        ..spec
+    })
 }

@@ -72,6 +72,7 @@ impl Sandbox {
                 let brokered = Brokered { checks_signals: *landlock_abi < MIN_ABI_FOR_SIGNALS, ..brokered };
                 let brokered = (!self.backend.landlock_governs_sockets()).then_some(brokered);
                 Ok(ProcessSpec {
+                    mounted: view.real_paths(),
                     restrictions: KernelRestrictions {
                         view: Some(view),
                         landlock_rules,

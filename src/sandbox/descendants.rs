@@ -30,6 +30,27 @@ pub fn signal_all(group: Pid, signal: Signal) -> usize {
     below(getpid()).iter().filter(|process| kill_process(process.pid, signal).is_ok()).count()
 }
 
+/// Works like [`signal_all`], but spares the first `wrappers` processes, which are the sandbox's own and would end it.
+pub fn signal_programs(group: Pid, wrappers: usize, signal: Signal) -> usize {
+    if !Path::new("/proc/self").exists() {
+        let _ = kill_process_group(group, signal);
+    }
+    let programs = below(getpid()).into_iter().skip(wrappers);
+    programs.filter(|process| kill_process(process.pid, signal).is_ok() && !process.has_exited).count()
+}
+
+/// Stops the processes that [`signal_programs`] reaches, and returns their number.
+pub fn stop_programs(group: Pid, wrappers: usize) -> usize {
+    let mut stopped = signal_programs(group, wrappers, Signal::STOP);
+    // This repeats because a process may fork between being listed and being stopped.
+    loop {
+        match signal_programs(group, wrappers, Signal::STOP) {
+            again if again <= stopped => return again,
+            again => stopped = again,
+        }
+    }
+}
+
 /// Returns all descendants of a process, with parents before their children.
 pub fn below(top: Pid) -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
@@ -76,6 +97,7 @@ pub struct Process {
     pub pid: Pid,
     /// The processor time that the process and its exited children have used.
     pub processor_ticks: u64,
+    has_exited: bool,
     parent: Pid,
     /// The process group. The kernel's own threads have none.
     group: Option<Pid>,
@@ -91,7 +113,8 @@ impl Process {
         };
         let times = after_name.split_whitespace().skip(11).take(4);
         let processor_ticks = times.filter_map(|ticks| ticks.parse::<u64>().ok()).sum();
-        Some(Self { pid, processor_ticks, parent: field(1)?, group: field(2) })
+        let has_exited = after_name.trim_start().starts_with('Z');
+        Some(Self { pid, has_exited, processor_ticks, parent: field(1)?, group: field(2) })
     }
 }
 

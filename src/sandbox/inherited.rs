@@ -40,6 +40,11 @@ pub fn limit_own_memory(bytes: u64) {
     }
 }
 
+/// Limits the time that this process may compute for. The kernel kills it at the limit.
+pub fn limit_own_processor_time(seconds: u64) {
+    let _ = setrlimit(Resource::Cpu, Rlimit { current: Some(seconds), maximum: Some(seconds) });
+}
+
 /// Suspends our process group, as Ctrl-Z does when the terminal handles it. Called on the main thread, it
 /// returns once the process is continued.
 pub fn suspend_process_group() {

@@ -39,7 +39,7 @@ use super::job_log::JobLogWriter;
 use super::process_tree::{EventWaiter, ProcessTree, Until, Wake};
 use super::restrictions::{self, KernelRestrictions, Prepared, withhold_inherited_files};
 use super::terminal::{Pty, Terminal, TerminalOwner};
-use super::{GitGuard, descendants};
+use super::{GitGuard, descendants, pausing};
 use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
@@ -77,6 +77,13 @@ pub struct ProcessSpec {
     pub converses: bool,
     /// If this is set, a background job gets a pseudo-terminal, into which hakase can type.
     pub terminal: Option<TerminalOwner>,
+    /// Whether the program serves many calls, and is [stopped between them](super::pausing).
+    pub is_pausable: bool,
+    /// How many processes of the sandbox itself stand between the keeper and the program.
+    pub wrappers: usize,
+    /// The paths that the sandbox's mounts show or cover. A mount is lost if its file is replaced.
+    #[serde(skip)]
+    pub mounted: Vec<PathBuf>,
 }
 
 /// Tells a keeper to carry its running command on as a background job. The reading ends of the command's output pipes
@@ -95,6 +102,8 @@ pub(super) enum Report {
     Started { pid: u32 },
     /// The keeper has accepted a [`Handover`], and no longer listens.
     TakenOver,
+    /// The program is stopped, and so are this many other processes that it has started.
+    Paused { others: usize },
     /// The job is over. `stragglers` counts the processes that had to be ended. If `is_ready` is set, the
     /// keeper accepts another job.
     Ended { exit: Exit, stragglers: usize, is_ready: bool },
@@ -210,7 +219,9 @@ fn run_job(
     let mut tree = ProcessTree { root: Pid::from_child(&child), exit: None };
     let began = Instant::now();
     let mut cause = EndCause::Itself;
-    if spec.background.is_none() {
+    if spec.is_pausable {
+        cause = pausing::serve(spec, &mut lock, &mut tree, waiter, socket);
+    } else if spec.background.is_none() {
         cause = tree.wait(waiter, None, Until::ProgramEnds);
         if cause == EndCause::Stopped
             && !waiter.is_told_to_end()
@@ -311,7 +322,7 @@ fn take_over(spec: &mut ProcessSpec, socket: &UnixStream) -> io::Result<(Option<
 
 impl ProcessSpec {
     /// Locks the file [`Self::lock`]. The keeper of a background job also writes its process id there.
-    fn take_lock(&self) -> io::Result<Option<File>> {
+    pub(super) fn take_lock(&self) -> io::Result<Option<File>> {
         let Some(path) = &self.lock else { return Ok(None) };
         let lock = File::open(path)?;
         lock.lock_shared()?;
@@ -326,7 +337,7 @@ impl ProcessSpec {
         Ok(Some(lock))
     }
 
-    fn guard_git(&self) {
+    pub(super) fn guard_git(&self) {
         if let Some(note) = &self.git_note {
             GitGuard::enforce(note, None);
         }
@@ -354,6 +365,6 @@ fn not_started(error: io::Error) -> Report {
 }
 
 /// Sends a report. Returns whether hakase is still listening.
-fn send_report(mut socket: &UnixStream, report: &Report) -> bool {
+pub(super) fn send_report(mut socket: &UnixStream, report: &Report) -> bool {
     serde_json::to_string(report).is_ok_and(|line| socket.write_all((line + "\n").as_bytes()).is_ok())
 }

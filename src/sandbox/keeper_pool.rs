@@ -63,6 +63,11 @@ impl KeeperPool {
         Self { env: self.env.iter().cloned().chain(chosen).collect(), no_prompts, ..self }
     }
 
+    /// Returns a pool with the same environment, whose keepers this one does not wait for when it shuts down.
+    pub fn separate(&self) -> Self {
+        Self { alive: TaskTracker::new(), idle: Arc::default(), ..self.clone() }
+    }
+
     /// Starts a job. With `merge`, standard output and error share one pipe, which keeps their order.
     pub async fn start(&self, spec: &ProcessSpec, merge: bool) -> io::Result<Process> {
         Ok(self.prepare(spec, merge).await?.start().await)

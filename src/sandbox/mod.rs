@@ -44,7 +44,9 @@ mod locks;
 mod no_prompts;
 mod notes;
 mod operands;
+mod own_copy;
 mod paths;
+mod pausing;
 mod policy;
 mod private_home;
 mod process;
@@ -69,14 +71,15 @@ pub use exchange_file::ExchangeFile;
 pub use git_guard::GitGuard;
 pub use grants::{Grants, StoredGrant};
 pub use inherited::{
-    is_hang_up_ignored, limit_own_memory, raise_open_file_limit, survive_file_size_limit,
-    suspend_process_group,
+    is_hang_up_ignored, limit_own_memory, limit_own_processor_time, raise_open_file_limit,
+    survive_file_size_limit, suspend_process_group,
 };
 pub use job_activity::JobActivity;
 pub use keeper::{Exit, Handover, ProcessSpec};
 pub use keeper_pool::{KeeperPool, own_executable};
 pub use locks::{await_unlock, is_locked, until_unlocked};
 pub use no_prompts::TERMINAL_VARIABLES;
+pub use own_copy::run_own_copy;
 pub use paths::PathPolicy;
 pub use policy::{GitWatch, Permit, Sandbox};
 pub use private_home::PrivateHome;

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::KeeperPool;
 use super::keeper::{Exit, Handover, Report};
+use super::pausing::Control;
 
 pub(super) const READ_BYTES: usize = 16 * 1024;
 /// The largest pipe that an unprivileged program can ask for, and so the most that can be left in one.
@@ -165,11 +167,44 @@ impl Process {
         Ok(false)
     }
 
+    /// Continues a paused program for the call that has this lock and this note of the git guard.
+    pub async fn resume(&mut self, lock: Option<PathBuf>, git_note: Option<PathBuf>) {
+        self.control(&Control::Resume { lock, git_note }).await;
+    }
+
+    /// Sends SIGINT to a pausable program and to all that it has started.
+    pub async fn interrupt(&mut self) {
+        self.control(&Control::Interrupt).await;
+    }
+
+    /// Stops a pausable program, and returns how many other processes were stopped with it. Returns `None` if it has
+    /// ended. [`Self::drain`] then returns the rest of what it has printed.
+    pub async fn pause(&mut self) -> Option<usize> {
+        self.drained = 0;
+        self.control(&Control::Pause).await;
+        while let Some(keeper) = self.keeper.as_mut().filter(|_| self.end.is_none()) {
+            match keeper.next_report().await {
+                Some(Report::Paused { others }) => return Some(others),
+                report => self.handle_report(report),
+            }
+        }
+        None
+    }
+
+    /// A write error is ignored, since the keeper is then gone, and its next report says so.
+    async fn control(&mut self, control: &Control) {
+        if let Some(keeper) = &mut self.keeper
+            && let Ok(line) = serde_json::to_string(control)
+        {
+            let _ = keeper.socket().write_all((line + "\n").as_bytes()).await;
+        }
+    }
+
     /// Handles a report from the keeper. `None` means that the socket has closed.
     fn handle_report(&mut self, report: Option<Report>) {
         match report {
             Some(Report::Started { pid }) => self.pid = i32::try_from(pid).ok().and_then(Pid::from_raw),
-            Some(Report::TakenOver) => {}
+            Some(Report::TakenOver | Report::Paused { .. }) => {}
             Some(Report::Ended { exit, stragglers, is_ready }) => {
                 self.end = Some((exit, stragglers));
                 if let Some(pool) = self.keeper_pool.take().filter(|_| is_ready)
@@ -190,7 +225,7 @@ impl Process {
 
     /// Reads what is left in the pipes without waiting for them to close, since the job may have handed them
     /// to a daemon.
-    fn drain(&mut self) -> Option<Output> {
+    pub fn drain(&mut self) -> Option<Output> {
         let pipes = [(Stream::Stdout, &self.stdout), (Stream::Stderr, &self.stderr)];
         pipes.into_iter().find_map(|(stream, pipe)| {
             let mut bytes = vec![0; READ_BYTES];

@@ -75,6 +75,16 @@ impl View {
         mounts.map(|(path, _)| path.clone()).chain(["/dev/shm".into()]).collect()
     }
 
+    /// Returns the files and folders outside the sandbox that the mounts show or cover.
+    pub fn real_paths(&self) -> Vec<PathBuf> {
+        let real = |(target, mount): (&PathBuf, &Mount)| match mount {
+            Mount::ReadOnly(source) | Mount::Writable(source) => (source == target).then(|| source.clone()),
+            Mount::Empty | Mount::Cover(_) => Some(target.clone()),
+            Mount::Toolchain | Mount::Cache | Mount::Link(_) => None,
+        };
+        self.mounts.iter().filter_map(real).collect()
+    }
+
     fn add_open_places(&mut self, paths: &PathPolicy) {
         let known = paths.known_paths();
         let roots = &paths.roots;

@@ -41,8 +41,12 @@ pub fn recover_from_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
             replan(tx, job, now)?;
         }
         for (session, _, number, mut reminder) in tx.all_reminders()? {
-            if let Some(every) = reminder.every_ms.filter(|_| reminder.last > Some(future)) {
-                reminder.next.0 = now.0 + (reminder.next.0 - now.0).rem_euclid(every.max(1));
+            let by_interval = reminder
+                .every_ms
+                .map(|every| Timestamp(now.0 + (reminder.next.0 - now.0).rem_euclid(every.max(1))));
+            let next = by_interval.or_else(|| super::reminders::next_by_calendar(&reminder, now));
+            if let Some(next) = next.filter(|_| reminder.last > Some(future)) {
+                reminder.next = next;
                 reminder.last = None;
                 tx.put_reminder(&session, Some(number), &reminder)?;
                 tx.mark_due(&session, now)?;

@@ -10,8 +10,11 @@ use super::{Zone, sources};
 use crate::journal::{Journal, Result, ScheduleTx, Selection};
 use crate::messages::text::{clip_bytes, one_line};
 use crate::messages::{
-    CitationStatus, CronJob, CronRun, Entry, Outcome, RunStatus, Seq, SessionId, Timestamp, ToolResult,
+    CitationStatus, CronJob, CronRun, DeliveredFile, Entry, Outcome, RunStatus, Seq, SessionId, Timestamp,
+    ToolResult,
 };
+
+use crate::report;
 
 const SILENT: &str = "[SILENT]";
 const FAILED: &str = "[FAILED]";
@@ -34,6 +37,8 @@ pub struct RunSummary {
     pub is_source_at_fault: bool,
     /// Whether the run says that the job has served its purpose.
     pub ends_job: bool,
+    /// The charts and files that go with the text.
+    pub files: Vec<DeliveredFile>,
 }
 
 /// Returns the instructions for a run, with the job's last digest and the sources that it has reported. Those two
@@ -123,7 +128,16 @@ impl RunSummary {
             .into_iter()
             .filter(|citation| citation.status != CitationStatus::Failed);
         let sources = cited.map(|citation| citation.url).collect();
-        Ok(Self { status, reason: failure, text, marks, sources, is_source_at_fault, ends_job })
+        Ok(Self {
+            status,
+            reason: failure,
+            text,
+            marks,
+            sources,
+            is_source_at_fault,
+            ends_job,
+            files: Vec::new(),
+        })
     }
 
     /// Returns whether a failed run's answer says more than that there is nothing to report, or that the job could
@@ -152,7 +166,11 @@ impl RunSummary {
             .iter()
             .filter_map(|(label, fact)| Some(format!("- **{label}:** {}\n", fact.as_ref()?)))
             .collect();
-        format!("# Cron Job {}{name}\n\n{facts}\n{}{}", job.id, self.text, marks(&self.marks))
+        // The file lies in outputs/cron, and the text's links start from the workspace.
+        let mut linked = report::mentioned_files(&self.text);
+        linked.retain(|file| !file.starts_with(['/', '.']));
+        let text = report::with_links_from_below(&self.text, 2, &linked);
+        format!("# Cron Job {}{name}\n\n{facts}\n{}{}", job.id, text, marks(&self.marks))
             .trim_end()
             .to_owned()
             + "\n"

@@ -98,6 +98,7 @@ fn send_digest(
     tx.put_digest(&job.id, notification.at, &summary.text, &sources)?;
     if job.targets.is_empty()
         && summary.marks.is_empty()
+        && summary.files.is_empty()
         && was_just_sent(tx, &notification.session, &summary.text, notification.at)?
     {
         return Ok(());
@@ -106,7 +107,12 @@ fn send_digest(
     let subject = format!("{}, {}{late}", job.title(), calendar(job).zone.format(run.planned));
     let notification = notification.with_message(summary.status.name(), subject, summary.text.clone());
     let targets = if job.targets.is_empty() { &[Target::Alert][..] } else { &job.targets };
-    post(tx, "digest", targets, Notification { marks: summary.marks.clone(), ..notification })
+    post(
+        tx,
+        "digest",
+        targets,
+        Notification { marks: summary.marks.clone(), files: summary.files.clone(), ..notification },
+    )
 }
 
 /// Posts an alert about a run that did not succeed. `what_follows` is a sentence on what happens to the job now.

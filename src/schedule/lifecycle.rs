@@ -8,6 +8,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::delivery::AnswerFiles;
 use super::digest::{self, RunSummary};
 use super::{delivery, job_outcome, reminders};
 use crate::journal::{Journal, Result, ScheduleTx, SessionInfo};
@@ -58,6 +59,8 @@ pub struct ConcludeContext {
     pub failed_sources: Vec<String>,
     /// The answers of this run that were not its last, because a reminder made the agent go on.
     pub earlier_answers: Vec<String>,
+    /// The files that go with the answer.
+    pub files: AnswerFiles,
     pub base_delay: Duration,
     pub now: Timestamp,
 }
@@ -284,7 +287,11 @@ fn alert(managed: &ManagedSession, end: &RunEnd, context: &ConcludeContext) -> N
     let detail = if parts.is_empty() { "it has found nothing new".to_owned() } else { parts.join("\n\n") };
     let retry_note = if managed.retry.is_some() { "\nIt is tried again by itself." } else { "" };
     let text = format!("hakase: {subject}: {detail}{retry_note}");
-    let marks = outcome.warnings_with(&context.failed_sources);
+    let marks = [outcome.warnings_with(&context.failed_sources), context.files.problems.clone()].concat();
     let notification = Notification::new(session, &context.workspace, &managed.setup, context.now);
-    Notification { marks, ..notification.with_message(outcome.status().name(), subject, text) }
+    Notification {
+        marks,
+        files: context.files.stored.clone(),
+        ..notification.with_message(outcome.status().name(), subject, text)
+    }
 }

@@ -4,12 +4,12 @@
 use chrono::TimeDelta;
 
 use super::digest::is_silent;
-use super::{Zone, delivery};
+use super::{Calendar, Zone, delivery};
 use crate::journal::{Journal, Result, ScheduleTx, Selection};
 use crate::messages::text::{count, one_line};
 use crate::messages::{
     AgentId, ConfigOverrides, Entry, ManagedBy, ManagedSession, MessageKind, Notification, Reminder, Seq,
-    SessionId, Target, Timestamp,
+    SessionId, Target, Timestamp, Timing,
 };
 
 const DAY_MS: i64 = 86_400_000;
@@ -123,7 +123,9 @@ pub fn overtaken_answers(journal: &Journal, session: &SessionId, since: Seq) -> 
 /// is never run again.
 pub fn cancel_repeating_direct(tx: &ScheduleTx, session: &SessionId) -> Result<usize> {
     let mut reminders = tx.reminders(session)?;
-    reminders.retain(|(_, reminder)| reminder.direct.is_some() && reminder.every_ms.is_some());
+    reminders.retain(|(_, reminder)| {
+        reminder.direct.is_some() && (reminder.every_ms.is_some() || reminder.cron.is_some())
+    });
     for (number, _) in &reminders {
         tx.remove_reminder(session, *number)?;
     }
@@ -135,6 +137,11 @@ fn waking(tx: &ScheduleTx, session: &SessionId) -> Result<Vec<(i64, Reminder)>> 
     let mut reminders = tx.reminders(session)?;
     reminders.retain(|(_, reminder)| reminder.direct.is_none());
     Ok(reminders)
+}
+
+/// Returns the first time after `now` of a reminder that repeats by a cron expression.
+pub fn next_by_calendar(reminder: &Reminder, now: Timestamp) -> Option<Timestamp> {
+    Calendar::new(&Timing::Cron(reminder.cron.clone()?), Zone::stored(&reminder.zone)).next(now)
 }
 
 fn times_missed(reminder: &Reminder, now: Timestamp) -> i64 {
@@ -149,6 +156,11 @@ fn advance(
     mut reminder: Reminder,
     now: Timestamp,
 ) -> Result<()> {
+    if let Some(next) = next_by_calendar(&reminder, now) {
+        return tx
+            .put_reminder(session, Some(number), &Reminder { next, last: Some(now), ..reminder })
+            .map(drop);
+    }
     let Some(every) = reminder.every_ms else { return tx.remove_reminder(session, number).map(drop) };
     let step = (times_missed(&reminder, now) + 1) * every;
     // Whole days keep the time of day, also across a change of the clocks.

@@ -89,6 +89,7 @@ impl World {
                     let end = RunEnd::of(journal, session).unwrap();
                     let summary = RunSummary::of(journal, session, &end.outcome).unwrap();
                     let context = ConcludeContext {
+                        files: Default::default(),
                         workspace: "/".into(),
                         failed_sources: Vec::new(),
                         earlier_answers: Vec::new(),

@@ -20,7 +20,7 @@ pub fn failed(journal: &Journal, session: &SessionId, since: Seq) -> Result<Fail
             Entry::CallFinished { tool, result, .. } => {
                 for (source, failure) in attempts(&tool, &result) {
                     let found = failure.map_or(VisitResult::File, VisitResult::Nothing);
-                    visits.add(Visit { url: source.clone(), final_url: source, found });
+                    visits.add(Visit::new(&source, &source, found));
                 }
             }
             _ => {}

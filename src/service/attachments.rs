@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::{Error, Result, Service};
 use crate::config::Secrets;
 use crate::documents::{self, NotText};
+use crate::extraction::{Extractor, has_document_signature, is_document};
 use crate::images::{self, MAX_INPUT_BYTES};
 use crate::journal::Prompt;
 use crate::messages::text::clip;
@@ -90,6 +91,12 @@ impl Service {
         self.read_input(workspace, &input, &self.secrets(workspace)).map(drop)
     }
 
+    /// Returns an image in the workspace as a PNG file with its size, for a front end to show.
+    pub fn picture(&self, workspace: &Path, path: &str) -> Option<(Vec<u8>, (u32, u32))> {
+        let file = File::open(resolve(&self.path_policy(workspace), path).ok()?).ok()?;
+        images::prepare(FileSource::read_from(file).ok()?).ok()?.into_png()
+    }
+
     /// Returns the message with its files read, and with the user's keys hidden. Its skills are left to the caller.
     pub(super) fn read_input(
         &self,
@@ -104,7 +111,7 @@ impl Service {
             FileSource::Bytes(bytes) => Ok(bytes.to_vec()),
         };
         let files = input.files.iter().map(|file| (file.name.clone(), read(&file.source)));
-        gather(&input.text, files, secrets).map_err(Error::Attachment)
+        gather(&input.text, files, secrets, &Extractor::new(&self.home, secrets)).map_err(Error::Attachment)
     }
 
     /// Returns what the agent's file tools could read. If the settings cannot be used, that is the workspace.
@@ -139,6 +146,7 @@ fn gather(
     text: &str,
     files: impl ExactSizeIterator<Item = (String, io::Result<Vec<u8>>)>,
     secrets: &Secrets,
+    extractor: &Extractor,
 ) -> std::result::Result<Prompt, String> {
     if files.len() > MAX_FILES {
         return Err(format!("a prompt takes at most {MAX_FILES} files"));
@@ -172,11 +180,17 @@ fn gather(
         }
         let remedy =
             "put it in the workspace and name it in the prompt, so that the agent opens it with its tools";
-        let not_attached = format!("{name} is neither text nor a PNG, JPEG, GIF, WebP, BMP or TIFF image");
+        let not_attached =
+            format!("{name} is neither text, a document nor a PNG, JPEG, GIF, WebP, BMP or TIFF image");
         let text = match documents::decode(&bytes) {
-            _ if bytes.starts_with(b"%PDF-") => return Err(format!("{not_attached}; {remedy}")),
             // The read stopped at its limit, which may lie inside a character.
-            _ if bytes.len() > MAX_INPUT_BYTES => return Err(too_long(&name, remedy)),
+            _ if bytes.len() > MAX_INPUT_BYTES => {
+                return Err(format!("{name} is larger than {} MiB; {remedy}", MAX_INPUT_BYTES >> 20));
+            }
+            _ if is_document(&name, &bytes) || has_document_signature(&bytes) => {
+                let document = extractor.read_bytes(&bytes).map_err(|problem| format!("{name} {problem}"))?;
+                document.beginning(MAX_TEXT_BYTES + 1)
+            }
             Ok(text) => text,
             Err(problem @ NotText::Nul { .. }) => {
                 return Err(format!("{not_attached}: it {}; {remedy}", problem.cause()));
@@ -185,13 +199,12 @@ fn gather(
         };
         text_bytes += text.len();
         if text_bytes > MAX_TEXT_BYTES {
-            return Err(too_long(&name, remedy));
+            return Err(format!(
+                "{name} takes the attached text past {} MiB; {remedy}",
+                MAX_TEXT_BYTES >> 20
+            ));
         }
         prompt.attachments.push(Attachment::Text { text: secrets.hide(&text).into_owned(), name });
     }
     Ok(prompt)
-}
-
-fn too_long(name: &str, remedy: &str) -> String {
-    format!("{name} takes the attached text past {} MiB; {remedy}", MAX_TEXT_BYTES >> 20)
 }

@@ -6,6 +6,7 @@ use super::{Error, Result, Service, UserInput};
 use crate::config::{Config, LibraryConfig, Secrets};
 use crate::journal::Prompt;
 use crate::knowledge::Vault;
+use crate::memory::Memory;
 use crate::messages::{Attachment, Invocation};
 use crate::rules::RuleSet;
 use crate::sandbox::PathPolicy;
@@ -74,7 +75,16 @@ impl Library {
     pub fn vault(&self, folder: Option<&Path>) -> Vault {
         let root =
             folder.map_or(self.config.knowledge_dir.clone(), |folder| self.config.workspace().join(folder));
+        let config = LibraryConfig {
+            knowledge_across_folders: self.config.knowledge_across_folders && folder.is_none(),
+            ..self.config.clone()
+        };
         Vault::new(&root, self.paths.clone().with_write_root(&root), &self.service.home, &self.secrets())
+            .with_search_settings(&config)
+    }
+
+    pub fn memory(&self) -> Memory {
+        Memory::new(&self.service.home, self.config.root())
     }
 
     pub fn secrets(&self) -> Secrets {

@@ -104,7 +104,7 @@ impl Service {
 
     async fn deliver_message(&self, session: &SessionId, agent: AgentId, prompt: Prompt) -> Result<Delivery> {
         let Prompt { text, attachments, images, .. } = prompt;
-        self.journal()?.store_images(session, &images)?;
+        self.journal()?.store_blobs(session, &images)?;
         self.deliver(session, agent, Entry::Message { kind: MessageKind::Interjection, text, attachments })
             .await
     }

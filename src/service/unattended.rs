@@ -102,6 +102,8 @@ impl Service {
         {
             *toolset = Toolset::Notify;
         }
+        // Nobody reads along in a job's run, so it cannot change what every later session is told.
+        config.turn_config.toolsets.retain(|toolset| *toolset != Toolset::Memory);
         let mut prompt =
             self.read_prompt(&job.workspace, &config, &UserInput::with_skills(&job.prompt, &job.skills))?;
         let max_chars = TurnConfig::result_chars(config.turn_config.context_tokens);

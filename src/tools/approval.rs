@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::permission::PermissionDecision;
-use super::{PreparedCall, ToolContext, ToolError, data_loss, edit_mode};
+use super::{PreparedCall, ToolContext, ToolError, data_loss, edit_mode, memory};
 use crate::journal::Journal;
 use crate::messages::text::clip;
 use crate::messages::{ApprovalRequest, Grant, Permission, Rules};
@@ -59,23 +59,26 @@ pub async fn request(
     if context.services.log.query(Journal::asks_before_edits)? && edit_mode::may_edit(tool, prepared) {
         reasons.push("you have chosen to be asked before edits".to_owned());
     }
+    let mut action = prepared.action.clone();
+    let mut is_refusable = !grants.is_empty();
+    if rules.answer != Permission::Allow
+        && let Some((text, reason)) = memory::needed_approval(context, tool, prepared)?
+    {
+        action = text;
+        is_refusable = true;
+        reasons.push(reason);
+    }
     if reasons.is_empty() {
         return Ok(None);
     }
     let reason = reasons.join("; ");
-    if rules.answer == Permission::Deny && !grants.is_empty() {
+    if rules.answer == Permission::Deny && is_refusable {
         let refusal = format!(
             "Not run: it needs approval, since {reason}, and approval.mode is \"deny\". Do not try to get around this."
         );
         return Err(refusal.into());
     }
-    Ok(Some(ApprovalRequest {
-        call: context.id.clone(),
-        tool: tool.to_owned(),
-        action: prepared.action.clone(),
-        reason,
-        grants,
-    }))
+    Ok(Some(ApprovalRequest { call: context.id.clone(), tool: tool.to_owned(), action, reason, grants }))
 }
 
 /// Returns whether a command that would discard the user's work needs approval. This check counts as a part of the

@@ -66,6 +66,10 @@ fn object_schema(full: &mut Value) -> Value {
         if let Some(text) = property["description"].as_str() {
             property["description"] = one_line(text, usize::MAX).into();
         }
+        // An argument is optional by not being required, and some providers refuse null as a choice.
+        if let Some(Value::Array(choices)) = property.get_mut("enum") {
+            choices.retain(|choice| !choice.is_null());
+        }
         if property["items"]["type"] == "object" {
             property["items"] = object_schema(&mut property["items"]);
         }

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Library, SecretVariables};
+use super::{Kernels, Library, SecretVariables};
+use crate::citations::DocumentFinder;
 use crate::config::Secrets;
+use crate::extraction::Extractor;
 use crate::journal::{self, Selection, SessionJournal};
 use crate::mcp::Servers;
 use crate::messages::{
@@ -43,6 +45,8 @@ pub struct ToolServices {
     pub shells: SecretVariables,
     /// Records file changes for undo.
     pub tracker: Tracker,
+    pub extractor: Extractor,
+    pub kernels: Arc<Kernels>,
     pub web: Fetcher,
     pub searcher: Searcher,
     pub servers: Servers,
@@ -130,6 +134,15 @@ impl From<&str> for ToolError {
 }
 
 impl ToolServices {
+    pub fn document_finder(&self) -> DocumentFinder<'_> {
+        DocumentFinder {
+            paths: &self.sandbox.paths,
+            extractor: &self.extractor,
+            journal: self.log.journal(),
+            session: self.log.session(),
+        }
+    }
+
     /// Fills [`Self::overview`], unless that has been done.
     pub async fn take_overview(self: &Arc<Self>) {
         let services = self.clone();

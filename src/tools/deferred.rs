@@ -15,7 +15,8 @@ use crate::messages::{PromptPrefix, ToolCall, ToolSpec, Toolset};
 
 const MAX_OFFERED: usize = 18;
 /// A brief definition leaves these arguments out. They still work.
-const RARE_ARGUMENTS: [&str; 6] = ["edits", "multiline", "head_limit", "merge_output", "args", "env"];
+const RARE_ARGUMENTS: [&str; 10] =
+    ["page", "site", "within", "all", "edits", "multiline", "head_limit", "merge_output", "args", "env"];
 const CALL_TOOL: &str = "call_tool";
 
 /// Returns a prefix with the tools of these toolsets, as they are offered to this model. Its prompt holds only the list

@@ -21,7 +21,7 @@ pub struct DelegateTask {
     #[serde(default)]
     context: String,
     /// general_purpose (default; files and commands), code_interpreter (Python: data, charts) or
-    /// web_researcher (searches, reads and downloads from the web).
+    /// web_researcher. For a follow-up, an earlier sub-agent's name.
     #[serde(default)]
     agent_name: String,
     /// Your own name for the task.
@@ -47,15 +47,18 @@ impl Tool for DelegateTask {
         }
         let role =
             if agent_name.trim().is_empty() { Some(Role::GeneralPurpose) } else { Role::named(&agent_name) };
-        let role = role.filter(|role| *role != Role::Orchestrator);
+        let earlier = if role.is_none() { find_sub_agent(&context, agent_name.trim()).ok() } else { None };
+        let (follows_up, earlier_role) = earlier.unzip();
+        let role = role.filter(|role| *role != Role::Orchestrator).or(earlier_role);
         let role = role.ok_or_else(|| {
             let roles = Role::SUB_AGENTS.map(Role::name).join(", ");
             format!("There is no agent \"{}\". The choices are: {roles}.", clip(&agent_name, 60))
         })?;
         let task_id = task_id.filter(|id| !id.is_empty()).map(|id| clip(&id, 100).into_owned());
         // Only this role runs commands in a shell.
-        let shell = (role == Role::GeneralPurpose && *context.shell != ShellState::default())
-            .then(|| ShellState::clone(&context.shell));
+        let shell =
+            (role == Role::GeneralPurpose && follows_up.is_none() && *context.shell != ShellState::default())
+                .then(|| ShellState::clone(&context.shell));
         if let Some(folder) = shell.as_ref().and_then(|shell| shell.folder.as_ref()) {
             task_context += &format!("\nYour shell starts in {}.", context.paths().show(folder));
         }
@@ -64,6 +67,7 @@ impl Tool for DelegateTask {
             background,
             task_id,
             restrictions,
+            follows_up,
             shell: shell.map(Box::new),
             ..DelegationRequest::new(role, goal, task_context)
         };
@@ -71,8 +75,7 @@ impl Tool for DelegateTask {
     }
 }
 
-/// Send a message to a sub-agent that is working in the background, or cancel it.
-/// Never use this to poll: its report arrives by itself.
+/// Message or cancel a sub-agent that works in the background. Never poll: its report arrives by itself.
 #[derive(Deserialize, JsonSchema)]
 pub struct SteerAgent {
     /// Its name, such as general_purpose-1, or your task_id.
@@ -93,13 +96,13 @@ impl Tool for SteerAgent {
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
-        let agent = find_sub_agent(&context, &self.agent)?;
+        let (agent, _) = find_sub_agent(&context, &self.agent)?;
         if let Some(Entry::Ended(outcome)) =
-            context.services.log.latest(Some(&agent), &["ended"])?.map(|end| end.entry)
+            context.services.log.latest(Some(&agent), &["ended", "reopened"])?.map(|end| end.entry)
         {
             let status = outcome.status();
             return Err(format!(
-                "{agent} has already finished ({status}). Use its report; do not steer it again."
+                "{agent} has already finished ({status}). Use its report. For a follow-up, give its name to delegate_task."
             )
             .into());
         }
@@ -118,8 +121,8 @@ impl Tool for SteerAgent {
     }
 }
 
-/// Finds a sub-agent by its name, or by the `task_id` that it was delegated with.
-fn find_sub_agent(context: &ToolContext, name: &str) -> Result<AgentId, ToolError> {
+/// Finds a sub-agent by its name, or by the `task_id` that it was delegated with. Also returns its role.
+fn find_sub_agent(context: &ToolContext, name: &str) -> Result<(AgentId, Role), ToolError> {
     let mut named_call = None;
     let mut found = None;
     let mut all = Vec::new();
@@ -129,10 +132,10 @@ fn find_sub_agent(context: &ToolContext, name: &str) -> Result<AgentId, ToolErro
             Entry::Delegated { call: id, order } if order.task_id.as_deref() == Some(name) => {
                 named_call = Some(id)
             }
-            Entry::Assigned { call: id, sub_agent, .. }
+            Entry::Assigned { call: id, sub_agent, role, .. }
                 if sub_agent.as_str() == name || named_call.as_ref() == Some(&id) =>
             {
-                found = Some(sub_agent);
+                found = Some((sub_agent, role));
             }
             Entry::Assigned { sub_agent, .. } => all.push(sub_agent.to_string()),
             _ => {}

@@ -7,8 +7,7 @@ use crate::messages::text::is_in;
 use crate::sandbox::shell::{self, SimpleCommand};
 
 /// The tools, besides the edits and the commands, that can write to the workspace.
-const OTHER_WRITERS: &str =
-    "python_interpreter save_skill create_skill download_file save_knowledge update_knowledge link_knowledge";
+const OTHER_WRITERS: &str = "python_interpreter save_report save_skill create_skill download_file save_knowledge update_knowledge link_knowledge";
 /// These programs cannot write a file, whatever their arguments.
 const READERS: &str =
     "cd pwd echo printf true ls cat head tail wc grep cut tr nl diff cmp stat du df which test [";

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{ToolContext, ToolServices};
 use crate::config::{Config, Delivery, Environment, Home, LibraryConfig, Secrets};
 use crate::knowledge::Vault;
+use crate::memory::{Memory, Recollection};
 use crate::messages::{ConfigOverrides, Digest, ToolResult, TurnConfig};
 use crate::rules::{self, RuleSet};
 use crate::sandbox::PathPolicy;
@@ -20,6 +21,9 @@ pub struct Library {
     pub catalog: SkillCatalog,
     pub rules: RuleSet,
     pub vault: Vault,
+    pub memory: Memory,
+    /// What the memory held when the run began.
+    pub recollection: Recollection,
     /// The overrides of this run, which the jobs and reminders that it creates inherit.
     pub overrides: ConfigOverrides,
     pub delivery: Delivery,
@@ -38,7 +42,11 @@ impl Library {
         let rules = RuleSet::new(library, home, &paths);
         let mut readable = skill_paths.readable_paths(&catalog);
         readable.extend(external_notes_folder(library).map(Path::to_owned));
+        let memory = Memory::new(home, library.root());
         let library = Self {
+            recollection: memory
+                .recall(turn_config.context_tokens.map_or(usize::MAX, |tokens| tokens as usize / 6)),
+            memory,
             skill_paths,
             catalog,
             rules,
@@ -56,7 +64,7 @@ impl Library {
             Some(folder) => paths.clone().with_write_root(folder),
             None => paths.clone(),
         };
-        Vault::new(&config.knowledge_dir, paths, home, secrets)
+        Vault::new(&config.knowledge_dir, paths, home, secrets).with_search_settings(config)
     }
 }
 

@@ -24,10 +24,12 @@ mod files;
 mod knowledge;
 mod library;
 pub mod mcp;
+mod memory;
 mod output;
 mod permission;
 mod programs;
 mod python;
+mod report;
 mod schedule;
 mod skills;
 mod task;
@@ -46,7 +48,9 @@ pub use exec::{INPUT_INTERRUPTED, SecretVariables, report_interrupted, report_la
 pub use library::Library;
 use permission::CommandLine;
 pub use permission::PermissionDecision;
+pub use python::{Kernel, KernelSupervisor, Kernels, describe_lost_kernel, notebook_of};
 pub use skills::invocation_call;
+pub use web::check_feeds_of_job;
 
 use crate::messages::text::{did_you_mean, one_line};
 use crate::messages::{PromptPrefix, Rules, ShellState, ToolCall, ToolSpec, Toolset};
@@ -135,6 +139,10 @@ const TOOLS: &[ToolEntry] = &[
     ToolEntry::deferred::<knowledge::Cite>(),
     ToolEntry::deferred::<knowledge::List>(),
     ToolEntry::deferred::<knowledge::Lint>(),
+    ToolEntry::deferred::<memory::Remember>(),
+    ToolEntry::deferred::<memory::Forget>(),
+    ToolEntry::deferred::<memory::SearchSessions>(),
+    ToolEntry::deferred::<report::SaveReport>(),
     ToolEntry::of::<delegate::DelegateTask>(),
     ToolEntry::deferred::<delegate::SteerAgent>(),
     ToolEntry::of::<task::TaskTool>(),

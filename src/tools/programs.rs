@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::call::run_blocking;
 use super::exec::not_started;
+use super::python::Environment;
 use super::{ToolContext, ToolError};
 use crate::config::Secrets;
 use crate::journal;
@@ -177,7 +178,18 @@ impl ToolContext {
             |place: &PathBuf| place.file_name().is_some_and(|name| output.contains(&*name.to_string_lossy()));
         match self.paths_without_backup().into_iter().find(is_named) {
             Some(place) if was_blocked => vec![self.explain_missing_backup(&place)],
-            _ => self.services.sandbox.explain_failure(&self.permit, output),
+            _ => {
+                let mut hints = self.services.sandbox.explain_failure(&self.permit, output);
+                // A traceback through a cell comes from that very environment.
+                let lacks_module = output.contains("ModuleNotFoundError") && !output.contains("\"<cell ");
+                let python = lacks_module.then(|| Environment::existing_python(self.paths())).flatten();
+                hints.extend(
+                    python.map(|python| {
+                        format!("the packages of python_interpreter are installed for {python}")
+                    }),
+                );
+                hints
+            }
         }
     }
 

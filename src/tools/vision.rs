@@ -1,5 +1,7 @@
 //! The `vision` tool, which loads an image into the conversation.
 
+use std::fs::File;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use percent_encoding::percent_decode_str;
@@ -8,16 +10,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput, files};
+use crate::extraction::{is_document_file, is_pdf};
 use crate::images::{self, MAX_INPUT_BYTES};
 use crate::messages::text::{clip, head};
 use crate::messages::{ToolResult, Toolset, VisitResult};
 use crate::sandbox::Access;
 
-/// Look at an image.
+/// Look at an image, or at a page of a PDF.
 #[derive(Deserialize, JsonSchema)]
 pub struct Vision {
     /// A file's path, an http(s) URL or a data: URL.
     image_url: String,
+    page: Option<usize>,
     /// What you want to know.
     #[serde(default)]
     question: String,
@@ -36,7 +40,7 @@ impl Tool for Vision {
     const TOOLSETS: &[Toolset] = &[Toolset::Vision];
 
     fn summary(&self) -> String {
-        self.name()
+        self.page.map_or_else(|| self.name(), |page| format!("page {page} of {}", self.name()))
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
@@ -49,7 +53,7 @@ impl Tool for Vision {
                 let response = services.web.open_file(url.clone()).await.map_err(failed)?;
                 let final_url = response.url().clone();
                 let body = response.body(MAX_INPUT_BYTES).await.map_err(failed)?;
-                if images::is_image(&body) {
+                if images::is_image(&body) || is_pdf(&body) {
                     context.record_visit(url.as_str(), final_url.as_str(), VisitResult::File)?;
                 }
                 body
@@ -64,28 +68,55 @@ impl Tool for Vision {
                     Source::Data(data) => decode(&data)?,
                     Source::File(path) => {
                         let path = context.paths().resolve(&path, Access::Read)?;
+                        if is_document_file(&path) {
+                            let file = File::open(&path)
+                                .map_err(|error| format!("{name} cannot be read: {error}"))?;
+                            return self.show_page(context, file);
+                        }
                         files::load(&path, &name)?.ok_or_else(|| files::missing(context, &path, &name))?
                     }
                 };
-                let prepared = images::prepare(bytes).map_err(|problem| format!("{name} {problem}."))?;
-                context.services.log.store_blob(&prepared.bytes)?;
-                let (width, height) = prepared.original;
-                let mut text = format!("{name} is an image of {width}x{height} pixels");
-                if let (width, height) = prepared.size
-                    && prepared.size != prepared.original
-                {
-                    text += &format!(", given here at {width}x{height}");
+                if is_pdf(&bytes) {
+                    let file = context.services.extractor.file_with(&bytes);
+                    return self.show_page(
+                        context,
+                        file.map_err(|error| format!("{name} cannot be stored: {error}"))?,
+                    );
                 }
-                Ok(ToolResult {
-                    images: vec![prepared.to_reference(&name, &self.question)],
-                    ..ToolResult::success(text + ".")
-                })
+                self.show(context, &name, bytes)
             })
             .await
     }
 }
 
 impl Vision {
+    fn show_page(&self, context: &ToolContext, pdf: File) -> Result<ToolResult, ToolError> {
+        let page = self.page.unwrap_or(1).max(1);
+        let name = self.name();
+        let image = context
+            .services
+            .extractor
+            .render_page(pdf, page)
+            .map_err(|problem| format!("{name} {problem}."))?;
+        self.show(context, &format!("Page {page} of {name}"), image)
+    }
+
+    fn show(&self, context: &ToolContext, name: &str, bytes: Vec<u8>) -> Result<ToolResult, ToolError> {
+        let prepared = images::prepare(bytes).map_err(|problem| format!("{name} {problem}."))?;
+        context.services.log.store_blob(&prepared.bytes)?;
+        let (width, height) = prepared.original;
+        let mut text = format!("{name} is an image of {width}x{height} pixels");
+        if let (width, height) = prepared.size
+            && prepared.size != prepared.original
+        {
+            text += &format!(", given here at {width}x{height}");
+        }
+        Ok(ToolResult {
+            images: vec![prepared.to_reference(name, &self.question)],
+            ..ToolResult::success(text + ".")
+        })
+    }
+
     /// Returns what follows the scheme, if the argument is a `data:` URL.
     fn data(&self) -> Option<&str> {
         let (scheme, data) = self.image_url.trim().split_once(':')?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Tone, duration};
 use crate::messages::text::{count, one_line};
-use crate::messages::{CitationAudit, CitationStatus, CompactionMethod, EventKind};
+use crate::messages::{CitationAudit, CitationStatus, CompactionMethod, EventKind, MemoryChange};
 
 /// The length to which a one-line summary is cut.
 pub const LINE_CHARS: usize = 120;
@@ -41,6 +41,16 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
                 format!("≡ compacted from about {tokens_before} to {tokens_after} tokens: {how}"),
             ));
         }
+        EventKind::MemoryChanged(MemoryChange { id, scope, text, forgotten }) => {
+            let line = match forgotten {
+                true => format!("removed from the {} memory: {text}", scope.name()),
+                false => format!(
+                    "added to the {} memory: {text} (`hakase memory forget {id}` removes it)",
+                    scope.name()
+                ),
+            };
+            return Some((Tone::Name, line));
+        }
         EventKind::SentBack { reason } => format!("↩ the answer goes back: {reason}"),
         EventKind::ActorRestarted { actor, reason } => format!("↻ restarting {actor}: {reason}"),
         EventKind::Warning { text } => format!("warning: {text}"),
@@ -57,7 +67,16 @@ pub fn citation_lines(audit: &CitationAudit) -> Vec<(Tone, String)> {
     let meaning = "This shows that a source was read, not that it supports the claim.";
     let total =
         (read > 0).then(|| (Tone::Quiet, format!("Read: {read} of {}. {meaning}", count(all, "cited link"))));
-    audit.warnings().into_iter().map(|mark| (Tone::Warning, format!("! {mark}"))).chain(total).collect()
+    let earlier = audit.citations.iter().filter_map(|citation| {
+        Some((Tone::Quiet, format!("{}: {}", citation.url, citation.earlier.as_ref()?)))
+    });
+    audit
+        .warnings()
+        .into_iter()
+        .map(|mark| (Tone::Warning, format!("! {mark}")))
+        .chain(earlier)
+        .chain(total)
+        .collect()
 }
 
 /// Returns the cause of a failed call. A command's exit status is among the bracketed notes

@@ -43,6 +43,13 @@ const VERBS: &[(&str, [&str; 3])] = &[
         "list_knowledge lint_knowledge",
         ["Going through the notes", "Went through the notes", "go through the notes"],
     ),
+    ("remember", ["Remembering", "Remembered", "remember"]),
+    ("forget", ["Forgetting", "Forgot", "forget"]),
+    (
+        "search_sessions",
+        ["Searching earlier sessions for", "Searched earlier sessions for", "search earlier sessions for"],
+    ),
+    ("save_report", ["Saving the report", "Saved the report", "save the report"]),
     ("delegate_task", ["Delegating", "Delegated", "delegate"]),
     ("steer_agent", ["Steering", "Steered", "steer"]),
     ("task", ["Task board:", "Task board:", "use the task board:"]),

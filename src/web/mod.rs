@@ -9,4 +9,4 @@ mod search;
 
 pub use clients::{Clients, read_body, root_cause};
 pub use fetch::{FetchError, Fetcher, PendingResponse};
-pub use search::{Hit, Searcher};
+pub use search::{Hit, Period, Searcher};

@@ -2,13 +2,15 @@
 
 use dom_query::Document;
 use reqwest::{StatusCode, Url};
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::extract::{is_nested_too_deeply, text_of};
 use super::{Clients, FetchError, Fetcher, read_body, root_cause};
 use crate::config::{Backend, Network, Search};
-use crate::messages::text::one_line;
+use crate::messages::text::{head, one_line};
 
 const MAX_HITS: usize = 10;
 /// The longest query that all of the services accept.
@@ -21,6 +23,34 @@ pub struct Hit {
     pub title: String,
     pub url: String,
     pub snippet: String,
+    /// When the page was published, if the service says so.
+    pub date: Option<String>,
+}
+
+// How recent the results of a search must be. The model would pay for a doc comment in every request.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Period {
+    Day,
+    Week,
+    Month,
+    Year,
+}
+
+impl Period {
+    fn name(self) -> &'static str {
+        ["day", "week", "month", "year"][self as usize]
+    }
+
+    /// Returns the parameter by which this service is asked for the period.
+    fn parameter(self, backend: Backend) -> (&'static str, String) {
+        let initial = head(self.name(), 1);
+        match backend {
+            Backend::DuckDuckGo => ("df", initial.to_owned()),
+            Backend::Brave => ("freshness", format!("p{initial}")),
+            Backend::SearXng | Backend::Tavily => ("time_range", self.name().to_owned()),
+        }
+    }
 }
 
 /// A client for the configured search service.
@@ -35,14 +65,19 @@ impl Searcher {
     }
 
     /// Runs a search, within the time limit and the per-host limit of `fetcher`. The error is for the model.
-    pub async fn search(&self, query: &str, fetcher: &Fetcher) -> Result<Vec<Hit>, String> {
+    pub async fn search(
+        &self,
+        query: &str,
+        period: Option<Period>,
+        fetcher: &Fetcher,
+    ) -> Result<Vec<Hit>, String> {
         let backend = self.settings.backend;
         if query.is_empty() || query.chars().count() > MAX_QUERY_CHARS {
             return Err(format!("A query has 1 to {MAX_QUERY_CHARS} characters. Give a few keywords."));
         }
         let _permit = fetcher.acquire_host_permit(&self.settings.endpoint).await;
         let limit = fetcher.limits.timeout;
-        let reply = tokio::time::timeout(limit, self.ask(query)).await;
+        let reply = tokio::time::timeout(limit, self.ask(query, period)).await;
         let hits = reply.unwrap_or_else(|_| Err(FetchError::TimedOut(limit).to_string())).and_then(
             |(status, body)| {
                 if backend == Backend::DuckDuckGo {
@@ -59,21 +94,29 @@ impl Searcher {
         Ok(hits)
     }
 
-    async fn ask(&self, query: &str) -> Result<(StatusCode, String), String> {
+    async fn ask(&self, query: &str, period: Option<Period>) -> Result<(StatusCode, String), String> {
         let Search { backend, endpoint, key } = &self.settings;
         let client = self.clients.for_url(endpoint)?;
         let url = endpoint.clone();
         let key = key.as_ref().map(ExposeSecret::expose_secret).ok_or("it needs a key in web.search.api_key");
+        let period = period.map(|period| period.parameter(*backend));
+        let parameters = Vec::from_iter([("q", query.to_owned())].into_iter().chain(period.clone()));
         let request = match backend {
-            Backend::DuckDuckGo => client.post(url).form(&[("q", query)]),
-            Backend::SearXng => client.get(url).query(&[("q", query), ("format", "json")]),
-            Backend::Brave => (client.get(url).query(&[("q", query), ("count", &MAX_HITS.to_string())]))
+            Backend::DuckDuckGo => client.post(url).form(&parameters),
+            Backend::SearXng => client.get(url).query(&parameters).query(&[("format", "json")]),
+            Backend::Brave => (client.get(url).query(&parameters).query(&[("count", MAX_HITS)]))
                 .header("accept", "application/json")
                 .header("x-subscription-token", key?),
             Backend::Tavily => {
-                (client.post(url).bearer_auth(key?).header("content-type", "application/json")).body(
-                    json!({"query": query, "max_results": MAX_HITS, "search_depth": "basic"}).to_string(),
-                )
+                let mut body = json!({"query": query, "max_results": MAX_HITS, "search_depth": "basic"});
+                if let Some((name, value)) = period {
+                    body[name] = value.into();
+                }
+                client
+                    .post(url)
+                    .bearer_auth(key?)
+                    .header("content-type", "application/json")
+                    .body(body.to_string())
             }
         };
         let response =
@@ -107,7 +150,11 @@ fn parse_html_results(status: StatusCode, html: &str) -> Result<Vec<Hit>, String
         let url = Url::parse("https://duckduckgo.com/").ok()?.join(&link.attr("href")?).ok()?;
         let target =
             url.query_pairs().find(|(name, _)| name == "uddg").map(|(_, target)| target.into_owned());
-        Some(hit(&link.text(), &target.unwrap_or(url.into()), &result.select(".result__snippet").text()))
+        let date = day_of(&result.select(".result__extras__url > span:not([class])").text());
+        Some(Hit {
+            date,
+            ..hit(&link.text(), &target.unwrap_or(url.into()), &result.select(".result__snippet").text())
+        })
     });
     match hits.collect::<Vec<_>>() {
         hits if hits.is_empty() && !page.select("#links, .no-results").exists() => {
@@ -150,7 +197,13 @@ fn parse_json_results(backend: Backend, status: StatusCode, body: &str) -> Resul
     };
     let hits: Vec<Hit> = (results.as_array().into_iter().flatten())
         .filter_map(|result| {
-            Some(hit(&text(&result["title"]), result["url"].as_str()?, &text(&result[snippet])))
+            let date = ["publishedDate", "published_date", "page_age", "age"]
+                .iter()
+                .find_map(|key| result[key].as_str());
+            Some(Hit {
+                date: date.and_then(day_of),
+                ..hit(&text(&result["title"]), result["url"].as_str()?, &text(&result[snippet]))
+            })
         })
         .collect();
     match reply["unresponsive_engines"].as_array().filter(|engines| !engines.is_empty() && hits.is_empty()) {
@@ -162,5 +215,18 @@ fn parse_json_results(backend: Backend, status: StatusCode, body: &str) -> Resul
 }
 
 fn hit(title: &str, url: &str, snippet: &str) -> Hit {
-    Hit { title: one_line(title, 200), url: one_line(url, 2_000), snippet: one_line(snippet, 400) }
+    Hit {
+        title: one_line(title, 200),
+        url: one_line(url, 2_000),
+        snippet: one_line(snippet, 400),
+        date: None,
+    }
+}
+
+/// Returns the day of a date that a service has given. Words such as "2 days ago" are kept as they are.
+fn day_of(date: &str) -> Option<String> {
+    let date = one_line(date, 40);
+    let iso = chrono::NaiveDate::parse_and_remainder(&date, "%F").map(|(day, _)| day);
+    let day = iso.or_else(|_| chrono::DateTime::parse_from_rfc2822(&date).map(|time| time.date_naive()));
+    Some(day.map_or(date.clone(), |day| day.to_string())).filter(|day| !day.is_empty())
 }

@@ -133,7 +133,10 @@ fn reports_and_notes_are_checked_whichever_tool_wrote_them() {
 fn a_link_in_a_word_file_is_checked() {
     let (rig, reads, _) = library();
     let rig = rig.configured(json!({"toolsets": ["web", "exec"], "web": {"allow_hosts": ["127.0.0.1"]}}));
-    let xml = format!("<w:p><w:t>See {}</w:t></w:p>", rig.at("/in-word"));
+    let xml = format!(
+        "<w:document xmlns:w=\"urn:w\"><w:body><w:p><w:r><w:t>See {}</w:t></w:r></w:p></w:body></w:document>",
+        rig.at("/in-word")
+    );
     let script = format!(
         "import zipfile\nwith zipfile.ZipFile('a.docx', 'w') as z: z.writestr('word/document.xml', '{xml}')"
     );

@@ -132,6 +132,7 @@ fn a_mail_has_one_recipient_whatever_its_text_says() {
             "Subject: job, ",
             "MIME-Version: 1.0",
             "Content-Type: text/plain",
+            "Content-Type: text/html",
         ],
     );
     assert_eq!((heard.matches("RCPT TO").count(), heard.matches("\n.\n").count()), (1, 1));
@@ -141,7 +142,11 @@ fn a_mail_has_one_recipient_whatever_its_text_says() {
 #[test]
 #[ignore = "installs aiosmtpd"]
 fn a_real_mail_server_takes_a_digest_over_starttls() {
-    let rig = Rig::new(steps([say(HOSTILE)]));
+    let rig = Rig::new(steps([say(&format!(
+        "{HOSTILE}\n\n**Rain** ![Chart](outputs/a.png) [table](outputs/a.csv)"
+    ))]));
+    rig.write("outputs/a.png", png(4, 4));
+    rig.write("outputs/a.csv", "mm\n12\n");
     let (python, port) = (
         concat!(env!("CARGO_TARGET_TMPDIR"), "/smtp"),
         TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
@@ -159,10 +164,20 @@ fn a_real_mail_server_takes_a_digest_over_starttls() {
     rig.add_job("@daily", &["--email", "me@example.com"]);
     rig.run(&["cron", "run", "job"]);
     assert_eq!(rig.runs()[0]["deliveries"][0]["error"], Value::Null);
-    let read = "import mailbox; [m] = mailbox.Maildir('mail'); print(m['X-RcptTo'], m.get_payload(decode=True).decode())";
+    let read = "import mailbox; [m] = mailbox.Maildir('mail'); print(m['X-RcptTo']); \
+        [print(p.get_content_type(), p.get_filename(), p['Content-ID'], (p.get_payload(decode=True) or b'').decode(errors='replace')) for p in m.walk()]";
     has(
         &rig.shell(&format!("python3 -c \"{read}\"")).finish(0).out,
-        &["me@example.com <!channel>", "Bcc: x@example.com 世界"],
+        &[
+            "me@example.com\n",
+            "text/plain None None <!channel>",
+            "Bcc: x@example.com 世界",
+            "&lt;!channel&gt;",
+            "<strong>Rain</strong>",
+            "src=\"cid:chart-0@hakase\"",
+            "image/png a.png <chart-0@hakase>",
+            "text/csv a.csv None mm\n12",
+        ],
     );
 }
 

@@ -225,6 +225,7 @@ fn doctor_gives_each_fault_its_remedy() {
             "skills",
             "rules",
             "knowledge",
+            "memory",
             "schedule",
             "notify",
             "database",

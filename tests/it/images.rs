@@ -110,7 +110,7 @@ fn what_cannot_be_attached_is_refused_before_anything_is_stored() {
         ("none", "cannot be read"),
         (".", "cannot be read"),
         ("cut.png", "is damaged"),
-        ("data.bin", "neither text nor"),
+        ("data.bin", "neither text, a document nor"),
         ("long.txt", "4 MiB"),
         ("dot.png", "vision_model"),
     ];

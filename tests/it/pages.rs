@@ -121,23 +121,6 @@ fn a_page_that_is_not_in_its_charset_is_named_as_such() {
     );
 }
 
-fn pdf(words: &str) -> String {
-    let stream = format!("BT /F 12 Tf 50 700 Td ({words}) Tj ET");
-    let objects = [
-        "<< /Type /Catalog /Pages 2 0 R >>".to_owned(),
-        "<< /Type /Pages /Kids [3 0 R] /Count 1 >>".to_owned(),
-        "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents 4 0 R /Resources << /Font << /F 5 0 R >> >> >>".to_owned(),
-        format!("<< /Length {} >>\nstream\n{stream}\nendstream", stream.len()),
-        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>".to_owned(),
-    ];
-    let (mut file, mut table) = ("%PDF-1.4\n".to_owned(), "xref\n0 6\n0000000000 65535 f \n".to_owned());
-    for (object, number) in objects.iter().zip(1..) {
-        table += &format!("{:010} 00000 n \n", file.len());
-        file += &format!("{number} 0 obj\n{object}\nendobj\n");
-    }
-    format!("{file}{table}trailer\n<< /Size 6 /Root 1 0 R >>\nstartxref\n{}\n%%EOF", file.len())
-}
-
 #[test]
 fn pdf_json_and_feeds_are_known_by_their_content() {
     let (rig, any) = (Rig::browsing(json!({})), "application/octet-stream");
@@ -149,17 +132,17 @@ fn pdf_json_and_feeds_are_known_by_their_content() {
     let [paper, scan, broken, json, rss, atom, binary] = read_all(
         &rig,
         [
-            rig.page("/paper", any, pdf("Tides rose 12%")),
-            rig.page("/scan", any, pdf("")),
+            rig.page("/paper", any, pdf(&["Tides rose 12%"])),
+            rig.page("/scan", any, pdf(&[""])),
             rig.page("/broken", "application/pdf", "%PDF-1.4 and no more"),
             rig.page("/json", HTML, r#"{"a": "<b>", "n": 1.10}"#),
             rig.page("/rss", "text/xml", encoding_rs::WINDOWS_1252.encode(rss).0),
             rig.page("/atom", HTML, atom),
-            rig.page("/binary", any, *b"PK\x03\x04\0\0"),
+            rig.page("/binary", any, *b"\x7fELF\0\0"),
         ],
     );
     has(&paper, &["[page 1]\nTides rose 12%"]);
-    has(&scan, &["no text", "download_file"]);
+    has(&scan, &["no text", "vision with page=1"]);
     has(&broken, &["damaged"]);
     has(&json, &[r#"{"a": "<b>", "n": 1.10}"#]);
     has(&rss, &["- 2026-06-02 08:00 UTC: Café\n  Bold news\n- 2026-06-01 08:00 UTC: Old", &rig.at("/old")]);
@@ -311,4 +294,30 @@ fn no_cell_changes_its_column_and_no_figure_its_value() {
     has(&rig.last().results[0], &[&rows[..], &["10^6 units, (struck out: ", "1/2 cup", "one\ntwo"]].concat());
     has(&rig.last().results[1], &["# R&D", "2026-06-01 08:00 UTC"]);
     assert!(std::fs::read(rig.work.join("downloads/a.tar.gz")).unwrap().starts_with(b"\x1f\x8b"));
+}
+
+#[test]
+fn a_long_page_is_read_at_its_fragment_or_for_a_pattern() {
+    let rig = Rig::browsing(json!({}));
+    let section = |n: usize| {
+        format!("<h2 id='s{n}'>Option {n}</h2><p>Value of number {n}. {}</p>", "More words. ".repeat(60))
+    };
+    let url =
+        rig.page("/manual", HTML, format!("<main>{}</main>", (0..200).map(section).collect::<String>()));
+    let long_page = "A line of an annual report.\n".repeat(40);
+    let pages = [vec![long_page.as_str(); 50], vec!["The last word"]].concat();
+    let paper = rig.page("/paper.pdf", "application/pdf", pdf(&pages));
+    let asking = |pattern: &str| call("fetch_url", json!({"url": url, "pattern": pattern}));
+    rig.script(steps([
+        fetch(&format!("{url}#s150")),
+        asking("NUMBER 77\\b"),
+        asking("absent"),
+        fetch(&format!("{paper}#page=51")),
+    ]));
+    let results = rig.results();
+    has(&results[0], &["<untrusted_web_content>\n## Option 150\n"]);
+    has(&results[1], &["## Option 77", "Value of number 77.", "all the matches"]);
+    assert!(results[1].len() < 4_000, "{}", results[1]);
+    has(&results[2], &["Nothing matches", "Option 0"]);
+    has(&results[3], &["<untrusted_web_content>\n[page 51]\nThe last word"]);
 }

@@ -52,7 +52,7 @@ fn missing_modules_are_installed_before_the_code_runs_even_with_the_network_clos
         let rig = with_python(
             [
                 python(
-                    "open('log', 'a').write('once ')\nimport yaml\nprint(yaml.NAME)\nopen('outputs/a.txt', 'w').write('ab')",
+                    "open('log', 'a').write('once ')\nimport yaml\nprint(yaml.NAME)\nopen('outputs/a.txt', 'w').write('ab');",
                 ),
                 python("open('log', 'a').write('paid ')\nimport importlib\nimportlib.import_module('late')"),
                 python("open('log', 'a').write('never ')\nimport absent"),
@@ -203,7 +203,7 @@ if __name__ == '__main__':
 #[test]
 #[ignore = "slow"]
 fn what_a_script_prints_is_shown_as_on_a_terminal_and_bad_bytes_are_named() {
-    let code = r"import os; os.write(1, b'\x1b[32m1%\r99%\x1b[0m\n\xa35\n')";
+    let code = r"import os; os.write(1, b'\x1b[32m1%\r99%\x1b[0m\n\xa35\n');";
     let result = with_python([python(code)], json!({})).results().remove(0);
     assert!(result.starts_with("99%\n\\xA35\n[the output is not UTF-8"), "{result}");
 }

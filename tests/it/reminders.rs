@@ -87,3 +87,20 @@ fn a_reminder_does_not_renew_the_users_budget() {
     wait_for("the pause", || rig.run(&["sessions", "show", "s"]).out.contains("budget"));
     assert_eq!((rig.status(), rig.request_count()), (json!("paused"), 4));
 }
+
+#[test]
+fn a_reminder_repeats_on_given_days() {
+    let every = |arguments: Value| call("remind", arguments);
+    let rig = Rig::new(steps([
+        every(json!({"say": "Check the till", "every": "weekday at 9"})),
+        every(json!({"say": "Bins", "every": "monday", "at": "7:30"})),
+        every(json!({})),
+    ]));
+    has(&rig.results()[2], &["09:00", "0 9 * * 1-5", "30 7 * * 1"]);
+    rig.database()
+        .execute("UPDATE reminders SET body = json_set(body, '$.next', 1700000000000)", [])
+        .unwrap();
+    rig.run(&["cron", "tick"]);
+    let count = "SELECT count(*) FROM reminders WHERE body ->> '$.next' > unixepoch() * 1000";
+    assert_eq!(rig.database().query_row(count, [], |row| row.get::<_, i64>(0)).unwrap(), 2);
+}

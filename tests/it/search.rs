@@ -80,3 +80,17 @@ fn a_refusal_is_never_taken_for_no_results() {
         has(&search(backend, status, reply).0, &[words]);
     }
 }
+
+#[test]
+fn a_search_can_be_for_one_site_and_period_and_gives_dates() {
+    let rig = Rig::browsing(json!({}));
+    rig.configure(json!({"web": {"search": {"backend": "searxng", "url": rig.at("/search")}}}));
+    let hit = json!({"title": "Tides", "url": "https://a.test/", "content": "Up", "publishedDate": "2026-03-04T10:00:00"});
+    rig.page("/search", "application/json", json!({"results": [hit]}).to_string());
+    rig.script(steps([call(
+        "web_search",
+        json!({"query": "tides", "site": "https://a.test/", "within": "week"}),
+    )]));
+    has(&rig.results()[0], &["1. Tides (2026-03-04)"]);
+    has(&rig.visits().concat(), &["q=tides+site%3Aa.test", "time_range=week"]);
+}

@@ -13,9 +13,11 @@ use crate::messages::{
     CallId, CronJob, CronRun, ManagedBy, ManagedSession, Outcome, Roots, StopCause, Timestamp,
 };
 use crate::sandbox::{Access, PathPolicy, write_atomically};
+use crate::schedule::delivery::AnswerFiles;
 use crate::schedule::digest::RunSummary;
-use crate::schedule::lifecycle::{self, ConcludeContext, RunEnd};
+use crate::schedule::lifecycle::{self, ConcludeContext, NextAction, RunEnd};
 use crate::schedule::{reminders, sources};
+use crate::tools;
 
 /// Runs the session and concludes it. An error is a failure of hakase itself, and leaves the session as it was.
 pub async fn run_unattended(state: &SchedulerState, ownership: Ownership) -> Result<(), String> {
@@ -42,7 +44,15 @@ async fn run(state: &SchedulerState, host: &Arc<SessionHost>, ownership: Ownersh
     };
     state.launcher.say(&format!("{session} is {}", if launch.is_resume { "resumed" } else { "started" }));
     host.hold(ownership, launch.info.workspace.clone());
-    let mut run = pin!(host.spawn_run(host.build_context(launch).await?).await);
+    let context = host.build_context(launch).await?;
+    if action == NextAction::Start {
+        let check = state.closing.run_until_cancelled(tools::check_feeds_of_job(&context.services));
+        if check.await.transpose()? == Some(true) {
+            context.services.keeper_pool.shut_down().await;
+            return conclude(state, &managed, RunEnd::of(journal, session)?);
+        }
+    }
+    let mut run = pin!(host.spawn_run(context).await);
     host.start(None).await.map_err(|error| journal::Error::Refused(error.to_string()))?;
     let outcome = tokio::select! {
         outcome = &mut run => outcome,
@@ -105,10 +115,21 @@ fn conclude(state: &SchedulerState, managed: &ManagedSession, end: RunEnd) -> jo
     else {
         return journal.change_schedule(|schedule| schedule.remove_managed_session(session));
     };
+    let settings = state.launcher.delivery(workspace, &managed.setup).ok();
+    let (turn, turn_config) = journal.last_turn(session)?;
+    let files = match (&end.outcome, &settings, turn_config) {
+        (Outcome::Completed { text, .. }, Some(settings), Some(config)) if is_new_end => {
+            let paths = PathPolicy::of_workspace(workspace, &config.roots, journal.home(), &state.env);
+            AnswerFiles::of(journal, session, text, &paths, &settings.secrets)?
+        }
+        _ => AnswerFiles::default(),
+    };
     let mut digest = None;
     let mut status_line = format!("{session} {}", end.in_words());
     if let Some((job, cron_run)) = &run {
         let mut summary = RunSummary::of(journal, session, &end.outcome)?;
+        summary.files.clone_from(&files.stored);
+        summary.marks.extend_from_slice(&files.problems);
         let text = summary.markdown(job, cron_run, info.as_ref().map_or(now, |info| info.created), now);
         let output = write_digest(state, job, cron_run, &text);
         if let Err(problem) = &output {
@@ -125,12 +146,11 @@ fn conclude(state: &SchedulerState, managed: &ManagedSession, end: RunEnd) -> jo
     if let Some(reason) = reason {
         status_line.push_str(&format!(" ({})", one_line(reason, 300)));
     }
-    let settings = state.launcher.delivery(workspace, &managed.setup).ok();
-    let (turn, _) = journal.last_turn(session)?;
     let context = ConcludeContext {
         workspace: workspace.clone(),
         failed_sources: sources::failed(journal, session, turn)?.lines(),
         earlier_answers: reminders::overtaken_answers(journal, session, managed.concluded.max(turn))?,
+        files,
         base_delay: settings.map_or(BASE_DELAY, |settings| settings.base_delay),
         now,
     };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::context::RunContext;
 use super::control;
 use super::host::{SessionHost, UI_ACTOR};
+use super::python_kernel;
 use crate::actors::listeners::SharedActorListener;
 use crate::actors::local_model;
 use crate::actors::supervision::{ChildSet, ChildSpec, CrashPolicy};
@@ -69,6 +70,10 @@ impl CrashPolicy for SessionHost {
     fn gave_up(&self, actor: &str, mut reason: String) {
         if let Some(server) = self.mcp_server(actor) {
             server.set_down(ServerState::Failed, &reason);
+            return self.emit_live(EventKind::Warning { text: reason });
+        }
+        if let Some(agent) = python_kernel::owner(actor) {
+            self.kernels.forget(&agent);
             return self.emit_live(EventKind::Warning { text: reason });
         }
         if actor == UI_ACTOR {

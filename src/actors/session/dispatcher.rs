@@ -104,10 +104,13 @@ impl Dispatcher {
     ) -> journal::Result<Vec<(AgentId, Entry)>> {
         let is_current =
             |read: &FileVersion| journal::hash_file(&read.path).is_ok_and(|now| now == read.digest);
-        let (sub_agent, origin) = match self.delegations.find_duplicate(request, Timestamp::now(), is_current)
-        {
-            Some(duplicate) => duplicate,
-            None => (self.unused_name(request.role)?, Origin::Fresh),
+        let (sub_agent, origin) = match &request.follows_up {
+            Some(agent) if self.delegations.is_unfinished(agent) => (agent.clone(), Origin::Joined),
+            Some(agent) => (agent.clone(), Origin::Continued),
+            None => match self.delegations.find_duplicate(request, Timestamp::now(), is_current) {
+                Some(duplicate) => duplicate,
+                None => (self.unused_name(request.role)?, Origin::Fresh),
+            },
         };
         let goal = clip(&request.goal, 500).into_owned();
         let assigned = Entry::Assigned {
@@ -124,7 +127,14 @@ impl Dispatcher {
                 call_finished(call, in_background(&sub_agent, "has started")),
             ));
         }
-        if origin == Origin::Fresh {
+        if origin == Origin::Continued {
+            let restrictions = request.restrictions.iter().cloned().map(Entry::Restricted);
+            let prompt = Entry::message(MessageKind::Prompt, first_message(request));
+            let opening = [Entry::Reopened].into_iter().chain(restrictions).chain([prompt]);
+            entries.extend(opening.map(|entry| (sub_agent.clone(), entry)));
+        } else if request.follows_up.is_some() {
+            entries.push((sub_agent, Entry::message(MessageKind::Steering, first_message(request))));
+        } else if origin == Origin::Fresh {
             let attachments = request.skill.iter().cloned().map(Attachment::Skill).collect();
             let prompt =
                 Entry::Message { kind: MessageKind::Prompt, text: first_message(request), attachments };
@@ -209,11 +219,12 @@ impl Dispatcher {
 
     /// Removes the actors of sub-agents that have ended, and starts the oldest unfinished ones, up to the limit.
     fn sync_running_agents(&mut self) {
-        let RunContext { registry, actors, turn_config, .. } = &*self.session;
+        let RunContext { registry, actors, turn_config, services, .. } = &*self.session;
         for (id, _) in self.delegations.take_newly_ended().iter().filter_map(|id| registry.agents.remove(id))
         {
             actors.remove(id.as_str());
             registry.progress_table.forget(id.as_str());
+            services.kernels.retire(&id);
             registry.tool_runner.tell(ToolRunnerMessage::Abandon(id));
         }
         let running =

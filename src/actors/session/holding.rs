@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::channel::SessionChannel;
@@ -17,10 +17,12 @@ use crate::actors::supervision::{ChildSet, ChildSpec};
 use crate::control::remove_socket;
 use crate::journal::{Journal, Ownership};
 use crate::messages::SessionId;
+use crate::tools::Kernels;
 
 impl SessionHost {
     /// Creates a host that holds no session and has not started.
     pub(in crate::actors) fn new(runtime: &Arc<Runtime>, journal: &Journal, lifetime: Lifetime) -> Arc<Self> {
+        let servers = ChildSet::default();
         let host = Arc::new(Self {
             journal: journal.clone(),
             channel: Arc::new(SessionChannel::new(lifetime == Lifetime::Interactive)),
@@ -28,7 +30,8 @@ impl SessionHost {
             since: Instant::now(),
             top: ChildSet::default(),
             root: ChildSet::default(),
-            servers: ChildSet::default(),
+            kernels: Arc::new(Kernels::new(servers.clone())),
+            servers,
             sessions: ChildSet::default(),
             wake: Notify::new(),
             ui_lost: CancellationToken::new(),
@@ -66,14 +69,23 @@ impl SessionHost {
     /// Lets go of the session, if one is held.
     pub async fn release(&self) {
         self.root.stop_child(control::ID, Instant::now() + SHUTDOWN_LIMIT).await;
+        self.end_kernels().await;
         let ownership = self.state.lock().ownership.take();
         if let Some(ownership) = ownership {
+            if std::mem::take(&mut self.state.lock().has_leftovers_for_kernels) {
+                self.journal.discard_leftovers(ownership.id());
+            }
             remove_socket(self.journal.home(), ownership.id());
         }
     }
 
+    async fn end_kernels(&self) {
+        let _ = timeout(SHUTDOWN_LIMIT, self.kernels.shut_down()).await;
+    }
+
     /// Takes the tree down, and lets go of the session.
     pub async fn close(&self) {
+        self.end_kernels().await;
         let deadline = Instant::now() + SHUTDOWN_LIMIT;
         self.top.shut_down(deadline).await;
         let (top, local_model, mcp) = {

@@ -17,6 +17,7 @@ use crate::actors::supervision::ChildSet;
 use crate::journal::{FeedUpdate, Journal, Ownership};
 use crate::mcp::Servers;
 use crate::messages::{Event, EventKind, Outcome, Role, SessionId, StopCause};
+use crate::tools::Kernels;
 
 /// The time in which the actors must stop and the keepers clean up. A keeper that needs longer finishes by itself.
 pub const SHUTDOWN_LIMIT: Duration = Duration::from_millis(600);
@@ -43,6 +44,8 @@ pub struct SessionHost {
     pub(super) root: ChildSet,
     pub(super) servers: ChildSet,
     pub(super) sessions: ChildSet,
+    /// The Python kernels of the session that is held.
+    pub(super) kernels: Arc<Kernels>,
     /// This is notified when another process has stored a message, and no run is there to hear it.
     pub(super) wake: Notify,
     /// This is cancelled when the `ui` actor is past its restart limit.
@@ -60,6 +63,8 @@ pub(super) struct HostState {
     pub starting: Option<StartingRun>,
     /// Whether the user has asked for the jobs to be stopped together with the run that is ending.
     pub ends_jobs_with_run: bool,
+    /// Whether the last run's temporary files were kept only because a Python kernel may still use them.
+    pub has_leftovers_for_kernels: bool,
     /// The orchestrator's window, as the last run knew it.
     pub window: Option<u64>,
     pub local_model: Option<Arc<LocalModelLease>>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::agent::Claims;
+use crate::citations::Claims;
 use crate::messages::{AgentId, CallId, Entry, Outcome, Reply, Seq, ShellState, ToolCall};
 use crate::tools::{AgentGrants, KnownFiles};
 
@@ -88,6 +88,8 @@ pub enum ModelCallError {
 /// The result of inspecting the files that a turn has changed.
 #[derive(Default)]
 pub struct Inspection {
+    /// The links and quotations of the answer. Those that cite local documents have been checked.
+    pub answer: Claims,
     /// Each report and note, with the links and quotations that this turn has put into it.
     pub documents: Vec<(String, Claims)>,
     pub caveats: Vec<String>,

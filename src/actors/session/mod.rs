@@ -19,6 +19,7 @@ mod mailboxes;
 mod mcp_server;
 mod presence;
 mod progress;
+mod python_kernel;
 mod registry;
 mod reminders;
 mod resume_guard;

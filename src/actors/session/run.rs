@@ -17,6 +17,7 @@ use super::{background_jobs, dispatcher, reminders, tool_runner, watchdog};
 use crate::actors::supervision::{ChildSet, off_thread};
 use crate::config::{Config, Environment};
 use crate::control::wakeup;
+use crate::extraction::Extractor;
 use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
 use crate::messages::{AgentId, Event, Outcome, Role, Timestamp};
 use crate::providers::{LocalQueue, Models};
@@ -44,6 +45,7 @@ impl SessionHost {
     pub fn run(self: &Arc<Self>, spec: RunSpec) -> impl Future<Output = journal::Result<Outcome>> + use<> {
         self.state.lock().starting = Some(Default::default());
         self.state.lock().ends_jobs_with_run = false;
+        self.state.lock().has_leftovers_for_kernels = false;
         let host = self.clone();
         async move {
             let run = host.build_context(spec).await.inspect_err(|_| host.state.lock().starting = None)?;
@@ -90,6 +92,8 @@ impl SessionHost {
             keeper_pool: KeeperPool::new(&env, &config.secrets)
                 .with_passed_variables(&env, &config.turn_config.sandbox),
             secrets: config.secrets.clone(),
+            extractor: Extractor::new(journal.home(), &config.secrets),
+            kernels: self.kernels.clone(),
             web: Fetcher::new(&config.network),
             searcher: Searcher::new(&config.search, &config.network),
             servers: self.serve_mcp(&config.mcp_config(), &env),
@@ -185,7 +189,8 @@ impl SessionHost {
             let services = run.services.clone();
             off_thread(move || services.tracker.end_stale_watches()).await;
         }
-        if is_completed && !are_jobs_left {
+        let is_tidy = is_completed && !are_jobs_left;
+        if is_tidy && self.kernels.is_empty() {
             self.journal.discard_leftovers(id);
         }
 
@@ -193,6 +198,7 @@ impl SessionHost {
         let mut state = self.state.lock();
         state.run = None;
         state.window = window;
+        state.has_leftovers_for_kernels = is_tidy && !self.kernels.is_empty();
         if self.channel.is_interactive {
             self.notify_stored();
             self.channel.send(FeedUpdate::Live(finished_event(&self.journal, id, outcome)));

@@ -28,6 +28,12 @@ impl Transcript {
                 self.loop_detector = LoopDetector::default();
                 self.time_warning = None;
             }
+            Entry::Reopened => {
+                self.reopen();
+                self.fail_unfinished_calls();
+                self.evidence = Evidence::default();
+                self.loop_detector = LoopDetector::default();
+            }
             Entry::Limited(_) => self.time_warning = None,
             Entry::TimeWarning { left_ms } => self.time_warning = Some(Duration::from_millis(left_ms)),
             Entry::Inherited(shell) => self.shell = Arc::new(shell),
@@ -72,7 +78,15 @@ impl Transcript {
             Entry::Asked { call, question: text, choices, .. } => {
                 self.set_call_state(&call.clone(), CallState::Asked(Question { call, seq, text, choices }));
             }
-            Entry::CallFinished { call, tool, result } => self.finish_call(seq, &call, &tool, result),
+            Entry::CallFinished { call, tool, result } => {
+                if let Some(cell) = result.cell.as_ref().filter(|cell| cell.kernel.is_some())
+                    && (!cell.names.is_empty() || cell.kernel != self.python_kernel)
+                {
+                    self.python_kernel = cell.kernel.clone().filter(|_| !cell.names.is_empty());
+                }
+                self.finish_call(seq, &call, &tool, result);
+            }
+            Entry::KernelLost => self.python_kernel = None,
             Entry::Undone { files, more } => {
                 let more = if more > 0 { format!(", and {more} more") } else { String::new() };
                 self.notify(

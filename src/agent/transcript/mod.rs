@@ -30,6 +30,8 @@ use crate::tools::{AgentGrants, KnownFiles};
 /// The state of one agent after its entries so far have been applied.
 #[derive(Default)]
 pub struct Transcript {
+    /// The Python kernel in which the model believes that it has variables.
+    pub python_kernel: Option<String>,
     seen: Seq,
     prefix: Option<Arc<PromptPrefix>>,
     /// This is false from the start of a turn to its first reply. The prefix may change only during that

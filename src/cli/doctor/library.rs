@@ -1,4 +1,4 @@
-//! Checks the skills, the rule files and the notes.
+//! Checks the skills, the rule files, the notes and the memory.
 
 use super::{Finding, Verdict};
 use crate::cli::rules::NO_RULE_FILES;
@@ -51,5 +51,26 @@ pub async fn library(library: &Library, env: &Environment) -> Vec<Finding> {
             .finding("knowledge", problem)
             .with_remedy("Set \"knowledge_dir\" to a folder of notes."),
     });
+    findings.extend(vault.try_embedding_model().map(|tried| {
+        match tried {
+            Ok(name) => {
+                Verdict::Ok.finding("knowledge", format!("notes are also found by meaning, with {name}"))
+            }
+            Err(problem) => Verdict::Warning
+                .finding("knowledge", problem)
+                .with_remedy("Check \"embedding_model\". Notes are still found by their words."),
+        }
+    }));
+
+    let memory = library.memory();
+    let remedy = "Shorten or mend the file.";
+    findings.extend(
+        memory
+            .recall(usize::MAX)
+            .warnings
+            .into_iter()
+            .map(|warning| Verdict::Warning.finding("memory", warning).with_remedy(remedy)),
+    );
+    findings.extend(memory.items().map(|items| Verdict::Ok.finding("memory", count(items.len(), "item"))));
     findings
 }

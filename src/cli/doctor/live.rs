@@ -120,6 +120,7 @@ fn red_image() -> Result<(Image, String)> {
         .write_to(&mut Cursor::new(&mut png), ImageFormat::Png)
         .map_err(|error| Error::Failed(error.to_string()))?;
     let image = Image {
+        is_optional: false,
         name: "red.png".to_owned(),
         media_type: "image/png".to_owned(),
         digest: Digest::of(&png),

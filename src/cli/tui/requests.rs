@@ -6,12 +6,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::controller::TuiController;
 use super::{files, library, lists};
-use crate::cli::{Error, Result, board, diff, permissions, ps, setup, trust, undo, usage};
+use crate::cli::{Error, Result, board, diff, memory, permissions, ps, setup, trust, undo, usage};
 use crate::messages::{AgentId, SessionId};
 use crate::sandbox::KeeperPool;
 use crate::service::{self, UndoRequest};
 use crate::ui::Tone;
-use crate::ui::tui::{Draft, PickerKind, UiRequest, UiUpdate};
+use crate::ui::tui::{Draft, PickerKind, Picture, UiRequest, UiUpdate};
 
 impl TuiController {
     pub(super) async fn handle(&mut self, request: UiRequest) -> Result<()> {
@@ -84,6 +84,15 @@ impl TuiController {
             UiRequest::Permissions(words) => {
                 self.report("Permissions", permissions::in_tui(&context, &workspace, &words)?)
             }
+            UiRequest::Memory(words) => self.report("Memory", memory::in_tui(&context, &workspace, &words)?),
+            UiRequest::Picture(path) => self.look_up(move || {
+                let picture = context.picture(&workspace, &path).map(|(png, (width, height))| Picture {
+                    png,
+                    width,
+                    height,
+                });
+                Ok(UiUpdate::Picture(path, picture))
+            }),
             UiRequest::Usage => self.report("Usage", usage::report(&context, &id)?),
             UiRequest::Servers => self.show_servers(),
             UiRequest::Tree => self.show_tree(),

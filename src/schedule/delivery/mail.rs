@@ -1,16 +1,17 @@
-//! Sends a notification by SMTP, as plain text.
+//! Sends a notification by SMTP. What an agent has written goes as HTML with a plain part, with its charts and files.
 
-use lettre::message::Mailbox;
-use lettre::message::header::{ContentType, MIME_VERSION_1_0};
+use lettre::message::header::{ContentTransferEncoding, ContentType, MIME_VERSION_1_0};
+use lettre::message::{Attachment, Body, Mailbox, MultiPart, SinglePart};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use secrecy::ExposeSecret;
 
-use super::{DeliveryError, body};
+use super::{DeliveryError, LoadedFile, body};
 use crate::config::{Delivery, Security, Smtp};
 use crate::messages::OutboxItem;
-use crate::messages::text::{clip, one_line};
+use crate::messages::text::{clip, is_in, one_line};
+use crate::report;
 
 const NO_SERVER: &str = "mail needs a server: set \"smtp\": {\"host\": …} in config.json";
 
@@ -34,7 +35,12 @@ fn sender(smtp: &Smtp, to: &Mailbox) -> Result<Mailbox, String> {
     Ok(named.or(account).unwrap_or_else(|| to.clone()))
 }
 
-pub async fn send(item: &OutboxItem, address: &str, settings: &Delivery) -> Result<(), DeliveryError> {
+pub(super) async fn send(
+    item: &OutboxItem,
+    files: &[LoadedFile],
+    address: &str,
+    settings: &Delivery,
+) -> Result<(), DeliveryError> {
     let smtp = settings.smtp.as_ref().ok_or(NO_SERVER.to_owned())?;
     let to = mailbox(address).map_err(DeliveryError::permanent)?;
     let from = sender(smtp, &to)?;
@@ -42,11 +48,13 @@ pub async fn send(item: &OutboxItem, address: &str, settings: &Delivery) -> Resu
         .message_id(Some(format!("<{}@{}>", item.key, from.email.domain())))
         .from(from)
         .to(to)
-        .subject(one_line(&item.letter.subject.replace(char::is_control, " "), 200))
-        .header(MIME_VERSION_1_0)
-        .header(ContentType::TEXT_PLAIN)
-        .body(body(&item.letter, usize::MAX, |_| 1))
-        .map_err(DeliveryError::permanent)?;
+        .subject(one_line(&item.letter.subject.replace(char::is_control, " "), 200));
+    let text = body(&item.letter, usize::MAX, |_| 1);
+    let message = match is_in("ok completed message", &item.letter.status) {
+        true => message.multipart(with_html(text, files)?),
+        false => message.header(MIME_VERSION_1_0).header(ContentType::TEXT_PLAIN).body(text),
+    };
+    let message = message.map_err(DeliveryError::permanent)?;
     let tls = match smtp.security {
         Security::None => Tls::None,
         Security::StartTls => Tls::Required(parameters(smtp, settings)?),
@@ -66,6 +74,49 @@ pub async fn send(item: &OutboxItem, address: &str, settings: &Delivery) -> Resu
             ..format!("{}:{}: {error}", smtp.host, smtp.port).into()
         }
     })
+}
+
+/// Returns the parts of a mail: the text in both forms, with the charts in place, and then the other files.
+fn with_html(text: String, files: &[LoadedFile]) -> Result<MultiPart, DeliveryError> {
+    // Mail programs show no SVG.
+    let is_chart =
+        |file: &LoadedFile| file.media_type.starts_with("image/") && !file.media_type.contains("svg");
+    let content_id = |index: usize| format!("chart-{index}@hakase");
+    let source = |path: &str| {
+        files
+            .iter()
+            .position(|file| file.path == path && is_chart(file))
+            .map(|index| format!("cid:{}", content_id(index)))
+    };
+    let content = report::to_html(&text, source);
+    // Many mail programs drop a style sheet, so the styles stand in the elements.
+    let styled = content.replace("<img ", "<img style=\"max-width:100%\" ").replace(
+        "<table>",
+        "<table border=\"1\" cellpadding=\"6\" style=\"border-collapse:collapse;border-color:#ccc\">",
+    );
+    let html = format!(
+        "<!doctype html>\n<div dir=\"auto\" style=\"font-family:sans-serif;line-height:1.5;max-width:46em\">\n{styled}</div>\n"
+    );
+    let mut related = MultiPart::related().singlepart(SinglePart::html(html));
+    let mut attachments = Vec::new();
+    for (index, file) in files.iter().enumerate() {
+        let media_type = ContentType::parse(file.media_type).map_err(DeliveryError::permanent)?;
+        let contents = Body::new_with_encoding(file.bytes.clone(), ContentTransferEncoding::Base64)
+            .map_err(|_| "a file cannot be encoded".to_owned())?;
+        if content.contains(&format!("\"cid:{}\"", content_id(index))) {
+            related = related.singlepart(
+                Attachment::new_inline_with_name(content_id(index), file.name.clone())
+                    .body(contents, media_type),
+            );
+        } else {
+            attachments.push(Attachment::new(file.name.clone()).body(contents, media_type));
+        }
+    }
+    let both = MultiPart::alternative().singlepart(SinglePart::plain(text)).multipart(related);
+    if attachments.is_empty() {
+        return Ok(both);
+    }
+    Ok(attachments.into_iter().fold(MultiPart::mixed().multipart(both), MultiPart::singlepart))
 }
 
 fn parameters(smtp: &Smtp, settings: &Delivery) -> Result<TlsParameters, String> {

@@ -3,6 +3,7 @@
 //! A temporary failure is retried with a delay that doubles. An item is given up after a permanent failure or after
 //! days of retries, and the user is alerted if there is another way to reach them.
 
+mod files;
 mod mail;
 mod outbox;
 mod webhook;
@@ -14,18 +15,21 @@ use std::time::Duration;
 use reqwest::Url;
 use secrecy::ExposeSecret;
 
+pub use files::AnswerFiles;
+use files::LoadedFile;
 pub use mail::check_address;
 pub use outbox::{AGENTS_MESSAGE, NO_TARGETS, attempt, flush_session, post, was_just_sent};
 pub use webhook::{forget_addresses, store_address};
 
 use super::digest;
 use crate::config::{BASE_DELAY, Delivery, Environment, Home, NotifyTarget};
-use crate::journal::{Result, ScheduleTx};
+use crate::journal::{Journal, Result, ScheduleTx};
 use crate::messages::text::{clip, one_line};
 use crate::messages::{CronJob, DeliveryState, Notification, OutboxItem, Target, Timestamp};
 use crate::sandbox::{Exit, KeeperPool, ProcessSpec, write_privately};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const TIMEOUT_WITH_FILES: Duration = Duration::from_secs(180);
 /// The wait starts at this many times `retry.base_delay_ms`, and doubles.
 const RETRY_FACTOR: u32 = 5;
 pub(super) const MAX_DELAY: Duration = Duration::from_secs(3600);
@@ -59,22 +63,25 @@ async fn send(
     item: &OutboxItem,
     settings: &Delivery,
     env: &Environment,
-    home: &Home,
+    journal: &Journal,
 ) -> std::result::Result<(), DeliveryError> {
+    let home = journal.home();
+    let files = &files::load(journal, &item.letter);
     let attempt = async {
         match (&item.target, &settings.alert_command) {
             (Target::Webhook { key, format, .. }, _) => {
                 webhook::send(
                     item,
+                    files,
                     webhook::stored_address(&home.keys().join(key))?,
                     *format,
                     &settings.network,
                 )
                 .await
             }
-            (Target::Email(address), _) => mail::send(item, address, settings).await,
+            (Target::Email(address), _) => mail::send(item, files, address, settings).await,
             (Target::Command(command), _) | (Target::Alert, Some(command)) => {
-                run_command(item, command, settings, env, home).await
+                run_command(item, files, command, settings, env, home).await
             }
             (Target::Alert, None) => Err(DeliveryError::permanent("it is no longer set")),
             (Target::Notify { .. }, _) => {
@@ -82,20 +89,21 @@ async fn send(
                     Some(NotifyTarget::Webhook { address, format }) => {
                         let url = Url::parse(address.expose_secret()).map_err(DeliveryError::permanent)?;
                         let format = format.unwrap_or_else(|| webhook::format_of(&url));
-                        webhook::send(item, url, format, &settings.network).await
+                        webhook::send(item, files, url, format, &settings.network).await
                     }
-                    Some(NotifyTarget::Email(address)) => mail::send(item, address, settings).await,
+                    Some(NotifyTarget::Email(address)) => mail::send(item, files, address, settings).await,
                     Some(NotifyTarget::Command(command)) => {
-                        run_command(item, command, settings, env, home).await
+                        run_command(item, files, command, settings, env, home).await
                     }
                     None => Err(DeliveryError::permanent("it is no longer among notify_targets")),
                 }
             }
         }
     };
-    let sent = tokio::time::timeout(TIMEOUT, attempt).await;
+    let timeout = if files.is_empty() { TIMEOUT } else { TIMEOUT_WITH_FILES };
+    let sent = tokio::time::timeout(timeout, attempt).await;
     let sent =
-        sent.unwrap_or_else(|_| Err(format!("there was no answer within {} s", TIMEOUT.as_secs()).into()));
+        sent.unwrap_or_else(|_| Err(format!("there was no answer within {} s", timeout.as_secs()).into()));
     sent.map_err(|failure| DeliveryError {
         cause: one_line(&settings.secrets.hide(&failure.cause), 300),
         ..failure
@@ -135,6 +143,7 @@ fn record_attempt(
             subject,
             text,
             marks: Vec::new(),
+            files: Vec::new(),
             status: "undelivered".to_owned(),
             at: now,
             ..item.letter.clone()
@@ -200,6 +209,7 @@ fn body(notification: &Notification, limit: usize, length: fn(char) -> usize) ->
 /// line.
 async fn run_command(
     item: &OutboxItem,
+    files: &[LoadedFile],
     command: &str,
     settings: &Delivery,
     env: &Environment,
@@ -210,6 +220,15 @@ async fn run_command(
     let text = body(notification, usize::MAX, |_| 1);
     write_privately(&input, format!("{text}\n").as_bytes())
         .map_err(|error| format!("{} cannot be written: {error}", input.display()))?;
+    let folder = home.run().join(format!("{}.files", item.key));
+    let copy = |file: &LoadedFile| {
+        let path = folder.join(&file.name);
+        let written = Home::create_private(&folder).and_then(|()| write_privately(&path, &file.bytes));
+        written
+            .map(|()| path.display().to_string())
+            .map_err(|error| format!("{} cannot be written: {error}", path.display()))
+    };
+    let copies = files.iter().map(copy).collect::<std::result::Result<Vec<_>, _>>()?;
     let alert = item.target.is_default().then(|| clip(&text, MAX_VARIABLE_CHARS).into_owned());
     let variables = [
         ("HAKASE_ALERT", alert),
@@ -218,6 +237,7 @@ async fn run_command(
         ("HAKASE_JOB", notification.job.as_ref().map(|(_, label)| label.clone())),
         ("HAKASE_SESSION", Some(notification.session.to_string())),
         ("HAKASE_OUTPUT", notification.output.as_ref().map(|file| file.display().to_string())),
+        ("HAKASE_FILES", (!copies.is_empty()).then(|| copies.join("\n"))),
         ("HAKASE_IDEMPOTENCY_KEY", Some(item.key.clone())),
     ];
     let process = ProcessSpec {
@@ -238,6 +258,7 @@ async fn run_command(
         .run(&process)
         .await;
     let _ = fs::remove_file(input);
+    let _ = fs::remove_dir_all(folder);
     match ran.map_err(|error| format!("it could not be started: {error}"))? {
         (Exit::Code(0), _) => Ok(()),
         (exit, printed) => Err(format!("it ended with {exit}: {printed}").into()),

@@ -72,7 +72,7 @@ pub async fn attempt(
             journal.change_schedule(|tx| forward(tx, item, settings))?;
             return Ok(None);
         }
-        Ok(settings) => send(&item, settings, env, journal.home()).await,
+        Ok(settings) => send(&item, settings, env, journal).await,
         Err(problem) => Err(problem.clone().into()),
     };
     journal

@@ -7,6 +7,7 @@ mod invocation;
 mod job_output;
 mod jobs;
 mod launch;
+mod recorder;
 mod running;
 mod state;
 
@@ -22,6 +23,7 @@ use self::invocation::CommandArguments;
 pub(super) use self::invocation::Invocation;
 pub use self::jobs::{JobStatus, KillJob, ListJobs};
 pub use self::launch::{StartJob, report_launch};
+pub(super) use self::recorder::OutputRecorder;
 pub(super) use self::running::{Run, not_started, timeout};
 pub use self::state::SecretVariables;
 pub(super) use self::state::Shell;

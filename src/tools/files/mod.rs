@@ -6,6 +6,7 @@ mod find;
 mod matching;
 mod patch;
 mod read;
+mod read_document;
 mod search;
 mod syntax;
 mod write;

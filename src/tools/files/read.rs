@@ -1,4 +1,4 @@
-//! The `read_file` tool, which shows a page of a text file or of a folder's listing.
+//! The `read_file` tool, which shows a part of a text file, of a document or of a folder's listing.
 
 use std::fs;
 use std::path::Path;
@@ -6,8 +6,10 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::read_document::{self, Part};
 use super::{explain_not_text, load, missing, named_encoding, numbered};
 use crate::documents::{NotText, TextFile};
+use crate::extraction;
 use crate::images;
 use crate::messages::text::{count, head};
 use crate::messages::{Digest, FileVersion, ToolResult, Toolset};
@@ -17,7 +19,7 @@ use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 const MAX_LINES: usize = 2000;
 const MAX_FOLDER_ENTRIES: usize = 100_000;
 
-/// Read a text file, with line numbers, or list a folder.
+/// Read a text file, with line numbers, a PDF, an office file or a notebook, or list a folder.
 #[derive(Deserialize, JsonSchema)]
 pub struct ReadFile {
     /// Relative, such as notes.txt.
@@ -26,6 +28,8 @@ pub struct ReadFile {
     offset: Option<usize>,
     /// Lines, at most 2000.
     limit: Option<usize>,
+    /// First page, slide or sheet.
+    page: Option<usize>,
     /// If not UTF-8, such as gbk.
     #[serde(default)]
     encoding: String,
@@ -37,8 +41,9 @@ impl Tool for ReadFile {
     const TOOLSETS: &[Toolset] = &[Toolset::Files];
 
     fn summary(&self) -> String {
-        match self.offset {
-            Some(line @ 2..) => format!("{} from line {line}", self.path),
+        match (self.offset, self.page) {
+            (Some(line @ 2..), _) => format!("{} from line {line}", self.path),
+            (_, Some(page @ 2..)) => format!("{} from page {page}", self.path),
             _ => self.path.clone(),
         }
     }
@@ -63,6 +68,11 @@ impl ReadFile {
                 self.page(&listing, "name", context.max_output_chars(), |_, entry| format!("{entry}\n"))?;
             return Ok(context
                 .attach_rules(&[&path], ToolResult::success(format!("{name} is a folder:\n{}", page.text))));
+        }
+        // With an encoding, a notebook is shown as the JSON that an edit must match.
+        if self.encoding.trim().is_empty() && extraction::is_document_file(&path) {
+            let part = Part { section: self.page, offset: self.offset, max_lines: self.max_lines() };
+            return Ok(context.attach_rules(&[&path], read_document::read(context, &path, &name, &part)?));
         }
         let bytes = load(&path, &name)?.ok_or_else(|| missing(context, &path, &name))?;
         let page = match TextFile::decode_as(&bytes, named_encoding(&self.encoding)?) {
@@ -89,6 +99,10 @@ impl ReadFile {
         Ok(context.attach_rules(&[&path], ToolResult { saw, ..ToolResult::success(page.text) }))
     }
 
+    fn max_lines(&self) -> usize {
+        self.limit.filter(|&limit| limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES)
+    }
+
     /// Returns the requested lines that fit in `max_chars` characters, with a note on how many are left. `noun` is
     /// what the note calls a line, and `show` formats one.
     fn page(
@@ -106,11 +120,10 @@ impl ReadFile {
         if first > total {
             return Err(format!("offset {first} is past the end: there are {}.", count(total, noun)).into());
         }
-        let limit = self.limit.filter(|&limit| limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
         let mut page = String::new();
         let mut used = 0;
         let mut last = first;
-        for (line, number) in text.lines().zip(1..).skip(first - 1).take(limit) {
+        for (line, number) in text.lines().zip(1..).skip(first - 1).take(self.max_lines()) {
             let part = head(line, max_chars);
             let shown = show(number, part);
             used += shown.chars().count();

@@ -1,5 +1,6 @@
 //! The tools that read the knowledge base. Those that change it are in [`writes`].
 
+mod sources;
 mod writes;
 
 use schemars::JsonSchema;
@@ -64,7 +65,7 @@ macro_rules! reading_tool {
 
             async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
                 context
-                    .run_with_file_timeout(move |context| Ok(self.read(&context.services.library.vault)?))
+                    .run_with_file_timeout(move |context| self.read(context, &context.services.library.vault))
                     .await
             }
         }
@@ -78,7 +79,7 @@ reading_tool!(List, "list_knowledge", |_| "");
 reading_tool!(Lint, "lint_knowledge", |_| "");
 
 impl Search {
-    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+    fn read(&self, _: &ToolContext, vault: &Vault) -> Result<ToolResult, ToolError> {
         let query = Query {
             text: &self.query,
             tags: &self.tags,
@@ -91,7 +92,9 @@ impl Search {
             .iter()
             .take(MAX_HITS)
             .map(|(note, snippet)| format!("{}\n  {snippet}", list_item(note)));
-        let lead = found.is_partial.then(|| "No note has all the words. These have some:".to_owned());
+        let lead = found
+            .is_partial
+            .then(|| "No note has all the words. These have some, or are close in meaning:".to_owned());
         let more = (found.hits.len() > MAX_HITS).then(|| "[more notes match; add words or tags]".to_owned());
         let text = lead.into_iter().chain(hits).chain(more).collect::<Vec<_>>().join("\n");
         Ok(ToolResult::success(match (text.as_str(), found.unsearched) {
@@ -106,9 +109,18 @@ impl Search {
 }
 
 impl Recall {
-    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+    fn read(&self, context: &ToolContext, vault: &Vault) -> Result<ToolResult, ToolError> {
+        let other = vault.other_with(&self.name);
+        let vault = other.as_ref().unwrap_or(vault);
         let catalog = vault.catalog()?;
         let (note, same_name) = catalog.find(&self.name, &vault.display_path(""))?;
+        if note.is_document {
+            return Ok(ToolResult::success(format!(
+                "{}\n\n{}",
+                vault.display_path(&note.path),
+                vault.text(note)?
+            )));
+        }
         let (path, bytes) = vault.read(&note.path)?;
         let text = vault.decode(&note.path, &bytes)?;
         let backlinks =
@@ -117,6 +129,10 @@ impl Recall {
             labelled("Other notes of this name", same_name.iter().map(|note| note.path.clone())),
             labelled("Backlinks", backlinks),
             dangling(&catalog.dangling(note)),
+            labelled(
+                "Sources that were read earlier, and may be cited",
+                sources::recall(context, note, &text)?.into_iter(),
+            ),
         ];
         let saw = Some(FileVersion { path, digest: Digest::of(&bytes) });
         let text = format!("{} ({}){}\n\n{text}", note.title, vault.display_path(&note.path), facts.concat());
@@ -125,10 +141,14 @@ impl Recall {
 }
 
 impl Cite {
-    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+    fn read(&self, context: &ToolContext, vault: &Vault) -> Result<ToolResult, ToolError> {
+        let other = vault.other_with(&self.name);
+        let vault = other.as_ref().unwrap_or(vault);
         let catalog = vault.catalog()?;
         let (note, _) = catalog.find(&self.name, &vault.display_path(""))?;
-        let excerpt = one_line(FrontMatter::of(&vault.text(note)?).body(), 300);
+        let text = vault.text(note)?;
+        sources::recall(context, note, &text)?;
+        let excerpt = one_line(FrontMatter::of(&text).body(), 300);
         let source = note.sources.iter().find(|source| source.contains("://")).or(note.sources.first());
         let source = source.map_or("n/a", String::as_str);
         let today = Timestamp::now().day();
@@ -140,7 +160,7 @@ impl Cite {
 }
 
 impl List {
-    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+    fn read(&self, _: &ToolContext, vault: &Vault) -> Result<ToolResult, ToolError> {
         let catalog = vault.catalog()?;
         let notes: Vec<&Note> =
             catalog.notes().filter(|note| self.include_archived || !note.is_archived()).collect();
@@ -156,7 +176,7 @@ impl List {
 }
 
 impl Lint {
-    fn read(&self, vault: &Vault) -> Result<ToolResult, String> {
+    fn read(&self, _: &ToolContext, vault: &Vault) -> Result<ToolResult, ToolError> {
         let catalog = vault.catalog()?;
         let findings = vault.lint(&catalog);
         let lines: String = findings.iter().map(|finding| format!("\n- {finding}")).collect();

@@ -5,21 +5,31 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::cell;
 use super::packages::package_of;
+use crate::messages::ToolResult;
 use crate::messages::text::{one_line, tail};
-use crate::messages::{Effect, ToolResult};
-use crate::sandbox::{Access, Exit, Network, ProcessSpec};
-use crate::tools::exec::{Run, not_started};
+use crate::sandbox::{Access, Exit, Network, PathPolicy, ProcessSpec};
+use crate::tools::exec::not_started;
 use crate::tools::{ToolContext, ToolError};
 
 const PROVIDE: &str = include_str!("provide.py");
 const IMPORTS: &str = include_str!("imports.py");
-const RUN: &str = include_str!("run.py");
+const KERNEL: &str = include_str!("kernel.py");
 
 /// The possible folders of the environment. The second is used if the workspace's `.venv` is the user's own.
 const FOLDERS: [&str; 2] = [".venv", ".venv-hakase"];
 const MAX_INSTALLS: usize = 12;
 const HELPER_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Where code runs.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// In the agent's kernel, among the variables of its earlier calls.
+    Kernel,
+    /// In a process that ends with the call, as the module of this name.
+    OwnProcess { module: &'a str },
+}
 
 /// The workspace's Python virtual environment, as one call uses it.
 pub struct Environment<'a> {
@@ -52,39 +62,68 @@ impl<'a> Environment<'a> {
         Ok(environment)
     }
 
-    /// Installs the packages that `code` imports, and then runs it as the module `name`.
-    pub async fn run(mut self, code: &str, name: &str, timeout: Duration) -> Result<ToolResult, ToolError> {
+    /// Installs the packages that `code` imports, and then runs it.
+    pub async fn run(
+        mut self,
+        code: &str,
+        place: Place<'_>,
+        timeout: Duration,
+    ) -> Result<ToolResult, ToolError> {
         let context = self.context;
-        let sandbox = &self.context.services.sandbox;
-        let script =
-            sandbox.exchange_file().and_then(|file| file.with_contents(code)).map_err(not_started)?;
-        let imports = self.process_spec(self.python(), &["-c", IMPORTS, &script.name()], Network::AsSet)?;
-        let missing = self.run_helper(&imports).await.unwrap_or_default();
-        for (need, module) in missing.lines().filter_map(|line| line.split_once(' ')) {
-            if matches!(need, "needed" | "wanted") && !self.install(module).await && need == "needed" {
-                return Ok(self.annotate(ToolResult::failure(format!(
-                    "Nothing was run: there is no module {module}."
-                ))));
-            }
+        let script = context
+            .services
+            .sandbox
+            .exchange_file()
+            .and_then(|file| file.with_contents(code))
+            .map_err(not_started)?;
+        let kernel = matches!(place, Place::Kernel).then(|| context.services.kernels.of(&context.agent));
+        let mut lease = match &kernel {
+            Some(kernel) => Some(kernel.lease().await),
+            None => None,
+        };
+        let import_path =
+            lease.as_ref().and_then(|lease| lease.as_ref()).map(|running| running.import_path.clone());
+        if code.contains("import")
+            && let Some(module) =
+                self.install_imports(&script.name(), &import_path.unwrap_or_default()).await?
+        {
+            return Ok(
+                self.annotate(ToolResult::failure(format!("Nothing was run: there is no module {module}.")))
+            );
         }
 
-        let report = sandbox.exchange_file().map_err(not_started)?;
-        let spec = self.process_spec(
-            self.python(),
-            &["-u", "-c", RUN, &script.name(), name, &report.name()],
-            Network::AsSet,
-        )?;
-        let result = Run { spec, timeout, merge: true, job_line: None }
-            .finish(context, async { context.record_intent(Effect::Command) })
-            .await?;
+        let module = if let Place::OwnProcess { module } = place { module } else { "__main__" };
+        let spec = self.process_spec(self.python(), &["-u", "-c", KERNEL, module], Network::AsSet)?;
+        let (result, missing_module) =
+            cell::run(context, lease.as_deref_mut(), spec, &script.name(), timeout).await?;
         // The code has had its effects up to that import, so only the model can say whether to run it again.
-        if let Some(module) = report.read().filter(|_| !result.ok)
+        if let Some(module) = missing_module
             && self.install(&module).await
         {
             self.notes
                 .push("the code was not run again; what it did before that import has happened".to_owned());
         }
         Ok(self.annotate(result))
+    }
+
+    /// Installs what a script imports. Returns a module that it is sure to need, and that could not be installed.
+    async fn install_imports(
+        &mut self,
+        script: &str,
+        import_path: &[String],
+    ) -> Result<Option<String>, ToolError> {
+        let args: Vec<&str> =
+            ["-c", IMPORTS, script].into_iter().chain(import_path.iter().map(String::as_str)).collect();
+        let missing = self
+            .run_helper(&self.process_spec(self.python(), &args, Network::AsSet)?)
+            .await
+            .unwrap_or_default();
+        for (need, module) in missing.lines().filter_map(|line| line.split_once(' ')) {
+            if matches!(need, "needed" | "wanted") && !self.install(module).await && need == "needed" {
+                return Ok(Some(module.to_owned()));
+            }
+        }
+        Ok(None)
     }
 
     /// Installs the package that provides a module, and returns whether the module should now be importable.
@@ -147,7 +186,13 @@ impl<'a> Environment<'a> {
         args: &[&str],
         network: Network,
     ) -> Result<ProcessSpec, ToolError> {
-        let env = [("MPLBACKEND", "Agg"), ("PYTHONIOENCODING", "utf-8"), ("PYTHONDONTWRITEBYTECODE", "1")];
+        // pandas leaves out the columns that do not fit the width.
+        let env = [
+            ("COLUMNS", "200"),
+            ("MPLBACKEND", "Agg"),
+            ("PYTHONIOENCODING", "utf-8"),
+            ("PYTHONDONTWRITEBYTECODE", "1"),
+        ];
         let spec = ProcessSpec {
             program,
             args: args.iter().map(|arg| (*arg).to_owned()).collect(),
@@ -156,6 +201,12 @@ impl<'a> Environment<'a> {
             ..ProcessSpec::default()
         };
         self.context.confine(spec, network)
+    }
+
+    /// Returns the Python of hakase's environment in this workspace, if it has been made.
+    pub fn existing_python(paths: &PathPolicy) -> Option<String> {
+        let is_ready = |folder: &&str| paths.workspace().join(folder).join("hakase.ready").exists();
+        FOLDERS.into_iter().find(is_ready).map(|folder| format!("{folder}/bin/python"))
     }
 
     fn python(&self) -> PathBuf {

@@ -1,5 +1,7 @@
 """Prints the modules that a script imports and that are not installed, without running it.
 
+Arguments: the script, and any further folders that its kernel imports from.
+
 Each line is "needed NAME", or "wanted NAME" if the script may never reach that import.
 """
 
@@ -65,6 +67,7 @@ def missing(script: Path, is_sure: bool, seen: set[Path]) -> Iterator[tuple[str,
 
 def main() -> None:
     found: dict[str, bool] = {}
+    sys.path += sys.argv[2:]
     unfinished = Path(sys.prefix, "hakase.installing")
     with Path(sys.prefix, "hakase.lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)

@@ -6,21 +6,21 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{DEFAULT_TIMEOUT, Environment, source};
+use super::{DEFAULT_TIMEOUT, Environment, Place, source};
 use crate::messages::{ShellState, ToolResult, Toolset};
 use crate::sandbox::Access;
 use crate::skills::python::{self, Registry};
 use crate::tools::programs::Confined;
 use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
-/// Save Python that has worked, as a module that later runs can import. A skill of the same name is replaced.
+/// Save or replace a module of working Python that later runs can import.
 #[derive(Deserialize, JsonSchema)]
 pub struct SaveSkill {
-    /// A module name, such as csv_summary.
+    /// Like csv_summary
     name: String,
-    /// What it does, and the signatures of its functions.
+    /// With its functions' signatures
     description: String,
-    /// Functions with parameters. Importing it must do no work.
+    /// Importing it must do no work.
     code: String,
 }
 
@@ -49,7 +49,12 @@ impl Tool for SaveSkill {
         }
         open_registry(&context, &name, &code)?;
         let module = format!("skills.{name}");
-        let trial = async { Environment::open(&context).await?.run(&code, &module, DEFAULT_TIMEOUT).await };
+        let trial = async {
+            Environment::open(&context)
+                .await?
+                .run(&code, Place::OwnProcess { module: &module }, DEFAULT_TIMEOUT)
+                .await
+        };
         let trial = context.run_tracked(&code, Confined::Yes, trial).await?;
         if !trial.ok {
             return Err(format!("The skill was not saved, since it does not import:\n{}", trial.text).into());

@@ -7,15 +7,18 @@ use crate::control::wakeup;
 use crate::journal::Selection;
 use crate::messages::text::one_line;
 use crate::messages::{DeliveryState, Notification, OutboxItem, Target, Timestamp, ToolResult, Toolset};
+use crate::report;
 use crate::schedule::delivery::{self, AGENTS_MESSAGE, NO_TARGETS};
 use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 const MAX_CHARS: usize = 20_000;
 
-/// Send the user a message now, while you go on working. Your final answer reaches them without this.
+/// Send the user a message now. Your final answer reaches them without this.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotifyUser {
     text: String,
+    #[serde(default)]
+    files: Vec<String>,
 }
 
 impl Tool for NotifyUser {
@@ -45,7 +48,23 @@ impl Tool for NotifyUser {
         let text = context.services.secrets.hide(self.text.trim()).into_owned();
         let notification =
             Notification::new(log.session(), context.paths().workspace(), &library.overrides, began);
-        let notification = notification.with_message(AGENTS_MESSAGE, one_line(&text, 60), text);
+        let (files, problems) = context
+            .with_file_timeout(move |context| {
+                let services = &context.services;
+                Ok(report::store_files(
+                    services.log.journal(),
+                    services.log.session(),
+                    context.paths(),
+                    &services.secrets,
+                    &self.files,
+                ))
+            })
+            .await?;
+        if !problems.is_empty() {
+            return Err(format!("Nothing was sent: {}.", problems.join("; ")).into());
+        }
+        let notification =
+            Notification { files, ..notification.with_message(AGENTS_MESSAGE, one_line(&text, 60), text) };
         log.change_schedule(&context.agent, |transaction| {
             delivery::post(transaction, context.id.as_str(), &[Target::Alert], notification.clone())
                 .map(|()| Vec::new())
@@ -55,7 +74,7 @@ impl Tool for NotifyUser {
 
         let mut items =
             log.query(|journal, id| journal.read_schedule(|transaction| transaction.outbox_items_of(id)))?;
-        items.retain(|item| item.letter == notification);
+        items.retain(|item| item.letter.at == notification.at && item.letter.text == notification.text);
         let ok = items.iter().any(|item| item.state == DeliveryState::Delivered);
         let text = items.iter().map(describe).collect::<Vec<_>>().join("\n");
         Ok(ToolOutput::Done(ToolResult { text, ok, ..ToolResult::default() }))

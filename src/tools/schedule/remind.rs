@@ -8,8 +8,8 @@ use super::commit;
 use crate::control::wakeup;
 use crate::journal::{self, Error, ScheduleTx};
 use crate::messages::text::{clip, one_line};
-use crate::messages::{Reminder, Timestamp, Toolset};
-use crate::schedule::{self, Zone, reminders};
+use crate::messages::{Reminder, Timestamp, Timing, Toolset};
+use crate::schedule::{self, Calendar, Zone, reminders};
 use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
 const MAX_REMINDERS: usize = 100;
@@ -27,7 +27,7 @@ pub struct Remind {
     r#in: String,
     /// Like tomorrow 09:00
     at: String,
-    /// To repeat.
+    /// Like 2h or weekday at 9
     every: String,
     /// Its number.
     cancel: Option<i64>,
@@ -124,6 +124,16 @@ impl Remind {
         Ok(format!("Reminder #{number} is set for {}{again}. {advice}{caveat}", zone.format(reminder.next)))
     }
 
+    /// Reads `every` as days and a time, which may also stand in `at`.
+    fn cron(&self, zone: Zone, now: Timestamp) -> Option<String> {
+        let every = self.every.trim_start_matches("every ");
+        let phrase = if self.at.is_empty() { every.to_owned() } else { format!("{every} at {}", self.at) };
+        [format!("every {phrase}"), phrase].iter().find_map(|text| match schedule::parse(text, zone, now) {
+            Ok(Timing::Cron(fields)) => Some(fields),
+            _ => None,
+        })
+    }
+
     /// Builds the reminder from the arguments. The error is a message for the model.
     fn reminder(&self, zone: Zone, now: Timestamp) -> Result<Reminder, String> {
         if self.message().trim().is_empty() || self.message().chars().count() > MAX_CHARS {
@@ -132,8 +142,20 @@ impl Remind {
         let span =
             |text: &str| Some(text).filter(|text| !text.is_empty()).map(schedule::interval).transpose();
         let delay = span(self.r#in.trim_start_matches("in "))?;
-        let every_ms = span(self.every.trim_start_matches("every "))?;
+        let (every_ms, cron) = match span(self.every.trim_start_matches("every ")) {
+            Ok(every_ms) => (every_ms, None),
+            Err(problem) => (
+                None,
+                Some(
+                    self.cron(zone, now)
+                        .ok_or(format!("{problem}; or give days and a time, as in \"weekday at 9\""))?,
+                ),
+            ),
+        };
         let next = match (delay, self.at.as_str()) {
+            _ if let Some(fields) = &cron => {
+                Calendar::new(&Timing::Cron(fields.clone()), zone).next(now).ok_or("there is no such day")?
+            }
             (delay, "") => Timestamp(now.0 + delay.or(every_ms).ok_or("say when, with in, at or every")?),
             (None, at) => schedule::instant(at, zone, now).filter(|time| *time > now).ok_or_else(|| {
                 format!(
@@ -149,6 +171,7 @@ impl Remind {
             set: now,
             next,
             every_ms,
+            cron,
             zone: zone.name().to_owned(),
             direct: None,
             last: None,
@@ -158,7 +181,10 @@ impl Remind {
 
 fn listing(reminders: &[(i64, Reminder)]) -> String {
     let line = |(number, reminder): &(i64, Reminder)| {
-        let every = reminder.every_ms.map(|ms| format!(", every {} s", ms / 1000)).unwrap_or_default();
+        let every = reminder.every_ms.map(|ms| format!(", every {} s", ms / 1000));
+        let every = every
+            .or(reminder.cron.as_ref().map(|fields| format!(", by the schedule {fields}")))
+            .unwrap_or_default();
         format!(
             "#{number}: {}{every}: {}",
             Zone::stored(&reminder.zone).format(reminder.next),

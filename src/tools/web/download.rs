@@ -29,7 +29,6 @@ const EXTENSIONS: &str = "pdf csv json xml html zip png jpeg gif webp";
 #[derive(Deserialize, JsonSchema)]
 pub struct DownloadFile {
     url: String,
-    /// By default, the name that the server gives it.
     #[serde(default)]
     filename: String,
 }

@@ -1,38 +1,48 @@
 //! The web tools and the code that they share, which records each visit and marks web content as untrusted.
 
 mod download;
+mod feeds;
 mod fetch;
+mod passages;
 mod search;
 
 use reqwest::Url;
 
 pub use download::DownloadFile;
+pub use feeds::check_feeds_of_job;
 pub use fetch::FetchUrl;
 pub use search::WebSearch;
 
-use super::{ToolContext, ToolError};
+use super::{ToolContext, ToolError, ToolServices};
 use crate::journal;
 use crate::messages::text::clip;
 use crate::messages::{Digest, Entry, Visit, VisitResult};
+use crate::web::extract::{self, Page};
 
 const MAX_URL_BYTES: usize = 8_000;
 const TAG: &str = "untrusted_web_content";
 
+impl ToolServices {
+    /// Returns the entry for a visit, with its secrets hidden.
+    fn visit_entry(&self, url: &str, final_url: &str, mut found: VisitResult) -> Entry {
+        if let VisitResult::Nothing(reason) = &mut found {
+            *reason = clip(&self.secrets.hide(reason), 500).into_owned();
+        }
+        Entry::Visited(Visit::new(&self.secrets.hide(url), &self.secrets.hide(final_url), found))
+    }
+
+    /// Fetches a page, and hides the secrets in its text.
+    async fn read_page(&self, url: Url) -> Result<Page, String> {
+        let mut page = extract::read(&self.web, &self.keeper_pool, &self.extractor, url).await?;
+        self.secrets.hide_in(&mut page.text);
+        Ok(page)
+    }
+}
+
 impl ToolContext {
     /// Records a visit to a URL in the journal. The citations in an answer are checked against these records.
-    pub(super) fn record_visit(
-        &self,
-        url: &str,
-        final_url: &str,
-        mut found: VisitResult,
-    ) -> journal::Result<()> {
-        let secrets = &self.services.secrets;
-        if let VisitResult::Nothing(reason) = &mut found {
-            *reason = clip(&secrets.hide(reason), 500).into_owned();
-        }
-        let url = secrets.hide(url).into_owned();
-        let final_url = secrets.hide(final_url).into_owned();
-        self.services.log.append(&self.agent, Entry::Visited(Visit { url, final_url, found }))
+    pub(super) fn record_visit(&self, url: &str, final_url: &str, found: VisitResult) -> journal::Result<()> {
+        self.services.log.append(&self.agent, self.services.visit_entry(url, final_url, found))
     }
 
     /// Records a failed visit, and returns the error for the model. `what` is a verb such as "read".

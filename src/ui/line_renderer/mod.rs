@@ -161,6 +161,7 @@ impl LineRenderer {
                 self.calls.remove(call);
                 let how = match origin {
                     Origin::Fresh => "",
+                    Origin::Continued => "(follow-up) ",
                     Origin::Joined => "(joined) ",
                     Origin::Reused => "(reused) ",
                 };
@@ -224,6 +225,7 @@ impl LineRenderer {
             | EventKind::Compacted { .. }
             | EventKind::SentBack { .. }
             | EventKind::Reminder { .. }
+            | EventKind::MemoryChanged(_)
             | EventKind::ActorRestarted { .. }
             | EventKind::Warning { .. } => notice(&event.kind).map(|(tone, text)| self.paint(tone, &text))?,
             EventKind::TurnEnded { status, reason, .. } => {

@@ -15,6 +15,7 @@ use super::dialog::{Dialog, Subject};
 use super::menu::Menu;
 use super::pane::{LayoutContext, Pane};
 use super::picker::Picker;
+use super::pictures::Pictures;
 use super::protocol::{Draft, StatusInfo, UiRequest, UiUpdate};
 use super::session_view::{Agent, SessionView};
 use super::terminal::{Key, clipboard_sequence, notification_sequence};
@@ -55,6 +56,7 @@ pub struct App {
     pub overlay: Option<Overlay>,
     pub layout_context: LayoutContext,
     pub themes: Themes,
+    pub pictures: Pictures,
     /// What the host is doing between two runs, if anything.
     pub busy: Option<&'static str>,
     /// While a command that the user has typed runs, this is the index of its block in the orchestrator's transcript.
@@ -129,6 +131,7 @@ impl App {
                 ..LayoutContext::default()
             },
             themes: Themes::new(env),
+            pictures: Pictures::new(env),
             busy: None,
             user_command: None,
             quit_deadline: Timestamp::default(),
@@ -155,6 +158,7 @@ impl App {
     pub fn forget_session(&mut self) {
         self.session_view = SessionView::default();
         self.agent_tree = AgentTree::default();
+        self.pictures.clear();
         self.viewed = 0;
         self.user_command = None;
         self.is_open = false;
@@ -230,7 +234,7 @@ impl App {
             UiUpdate::Opened(history, _) => {
                 self.forget_session();
                 for event in history {
-                    self.session_view.apply(event);
+                    self.apply_with_pictures(event);
                 }
                 self.is_open = true;
                 self.request(UiRequest::Tree);
@@ -276,6 +280,7 @@ impl App {
                     self.choose_from_menu(true);
                 }
             }
+            UiUpdate::Picture(path, picture) => self.show_picture(&path, picture),
             UiUpdate::Skills(skills) => self.menu.skills = skills,
             UiUpdate::Attached(attachment) => self.composer.attach(attachment),
             UiUpdate::Pasted(text) => self.paste(&text),
@@ -325,7 +330,7 @@ impl App {
             | EventKind::ApprovalRequested(_) => self.request(UiRequest::Tree),
             _ => {}
         }
-        self.session_view.apply(event);
+        self.apply_with_pictures(event);
     }
 
     /// Returns whether anything on the screen is moving. Nothing moves while a run waits only for the user.
@@ -340,6 +345,7 @@ impl App {
     /// Does whatever has fallen due by [`Self::now`]. Returns how soon the screen will change by itself, if
     /// it will.
     pub fn tick(&mut self) -> Option<Duration> {
+        self.request_pictures();
         if self.flash.as_ref().is_some_and(|(until, ..)| *until <= self.now) {
             self.flash = None;
         }

@@ -23,6 +23,8 @@ pub enum Block {
     Call(Box<Call>),
     /// The diffs of these files, shown whole.
     Diff(Vec<FileChange>),
+    /// The number of a picture and, once it is loaded, its size in pixels.
+    Picture(usize, Option<(u32, u32)>),
     Note(ColorRole, String),
     /// A heading, and text that is shown line by line rather than as Markdown.
     Report(String, String),
@@ -78,6 +80,9 @@ impl Block {
             ),
             Self::Call(call) => call.rows(width, is_expanded),
             Self::Diff(changes) => changed_files_rows(changes, width, true),
+            Self::Picture(number, size) => {
+                size.map(|size| super::pictures::rows(*number, size, width)).unwrap_or_default()
+            }
             Self::Note(color, text) => paragraphs(indent(2), *color, text, width),
             Self::Report(heading, text) => {
                 let heading = indent(2).and(ColorRole::Plain.bold(), heading).clipped(width);

@@ -59,6 +59,9 @@ pub const COMMANDS: &[Command] = &[
         app.send_request(UiRequest::Notes(words.into()))
     }),
     command("mcp", "", "Show the MCP servers and their state", |app, _| app.send_request(UiRequest::Servers)),
+    command("memory", "[verb]", "List what is remembered, or add or forget", |app, words| {
+        app.send_request(UiRequest::Memory(words.into()))
+    }),
     command("model", "[name]", "Choose the model for the next turns", model),
     command("new", "", "Start a fresh session", |app, _| app.send_request(UiRequest::Open(None))),
     command("permissions", "[revoke]", "List or revoke this project's grants", |app, words| {

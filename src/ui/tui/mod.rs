@@ -18,6 +18,7 @@ mod markdown;
 mod menu;
 mod pane;
 mod picker;
+mod pictures;
 mod protocol;
 mod session_view;
 mod terminal;
@@ -33,7 +34,8 @@ use std::time::Duration;
 
 pub use commands::{split_slash_command, unknown_command_message};
 pub use protocol::{
-    Choice, Confirmation, Draft, DraftAttachment, PickerKind, StatusInfo, Suggestion, UiRequest, UiUpdate,
+    Choice, Confirmation, Draft, DraftAttachment, PickerKind, Picture, StatusInfo, Suggestion, UiRequest,
+    UiUpdate,
 };
 pub use terminal::{Keyboard, MAX_PASTE_BYTES, Tty};
 
@@ -155,8 +157,16 @@ impl Tui {
         if std::mem::take(&mut self.app.wants_repaint) || wants_terminal {
             self.frame_differ = FrameDiffer::default();
         }
-        let (cells, cursor) = view::draw(&mut self.app, self.tty.area());
+        let (mut cells, cursor) = view::draw(&mut self.app, self.tty.area());
+        if self.frame_differ.will_clear(&cells) {
+            self.app.pictures.forget_screen();
+        }
+        let redraw = self.app.pictures.place(&mut cells);
+        if redraw.as_ref().is_some_and(|redraw| redraw.needs_repaint) {
+            self.frame_differ = FrameDiffer::default();
+        }
         let mut bytes = self.frame_differ.show(cells, cursor)?;
+        bytes.extend(redraw.map(|redraw| redraw.sequences).unwrap_or_default().bytes());
         bytes.extend(std::mem::take(&mut self.app.escape_sequences).bytes());
         self.tty.write(&bytes)
     }

@@ -59,6 +59,10 @@ pub enum UiRequest {
     Board(String),
     /// Runs `/permissions` with these arguments. The host answers with [`UiUpdate::Report`].
     Permissions(String),
+    /// Runs `/memory` with these arguments. The host answers with [`UiUpdate::Report`].
+    Memory(String),
+    /// Asks for the image at this path in the workspace. The host answers with [`UiUpdate::Picture`].
+    Picture(String),
     /// Asks for a [`UiUpdate::Report`] of tokens and cost.
     Usage,
     /// Asks for a [`UiUpdate::Report`] of the MCP servers.
@@ -144,6 +148,8 @@ pub enum UiUpdate {
     SearchResults(String, Vec<Choice>),
     /// Lists the workspace's files by their relative paths.
     Files(Arc<[String]>),
+    /// Carries the image at a path, unless the file is not one.
+    Picture(String, Option<Picture>),
     /// Lists the skills for the menu.
     Skills(Vec<Suggestion>),
     /// Adds an attachment to the draft.
@@ -175,6 +181,13 @@ pub struct StatusInfo {
     pub asks_before_edits: bool,
     /// Whether another process runs the session, which then goes on when the TUI quits.
     pub is_elsewhere: bool,
+}
+
+/// A PNG image, with its size in pixels.
+pub struct Picture {
+    pub png: Vec<u8>,
+    pub width: u32,
+    pub height: u32,
 }
 
 /// A message that has not been sent yet.

@@ -1,4 +1,6 @@
-//! Renders an RSS or Atom feed as a list of dated items.
+//! Renders an RSS or Atom feed as a list of dated items, and compares two such lists.
+
+use std::collections::HashSet;
 
 use feed_rs::model::{Entry, Text};
 use reqwest::Url;
@@ -6,6 +8,8 @@ use reqwest::Url;
 use super::text_of;
 use crate::messages::text::{count, one_line};
 
+/// This follows the title of every feed, and so tells its text from that of a page.
+const HEADING_END: &str = "\n\nA feed of ";
 const SUMMARY_CHARS: usize = 600;
 const ZONES: [(&str, &str); 6] = [
     ("CET", "+0100"),
@@ -16,8 +20,49 @@ const ZONES: [(&str, &str); 6] = [
     ("JST", "+0900"),
 ];
 
+/// A feed as [`read`] has rendered it.
+pub struct Listing<'a> {
+    title: &'a str,
+    /// Each item has a line with its date and title, and then one each for its link and its summary, if it has them.
+    items: Vec<&'a str>,
+}
+
+impl<'a> Listing<'a> {
+    /// Returns `None` if this is not the text of a feed.
+    pub fn of(text: &'a str) -> Option<Self> {
+        let (title, rest) = text.split_once(HEADING_END).filter(|(title, _)| !title.contains('\n'))?;
+        Some(Self { title, items: rest.split("\n- ").skip(1).collect() })
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &'a str> {
+        self.items.iter().filter_map(|item| link_of(item))
+    }
+
+    /// Lists the items that are new or have changed since an earlier copy. Returns `None` if there are none.
+    pub fn news_since(&self, earlier: &Listing) -> Option<String> {
+        let known_items: HashSet<&str> = earlier.items.iter().copied().collect();
+        let present_items: HashSet<&str> = self.items.iter().copied().collect();
+        let gone_links: HashSet<&str> =
+            known_items.difference(&present_items).filter_map(|item| link_of(item)).collect();
+        let news = self.items.iter().filter(|item| !known_items.contains(*item)).map(|item| {
+            let has_changed = link_of(item).is_some_and(|link| gone_links.contains(link));
+            format!("\n- ({}) {item}", if has_changed { "changed" } else { "new" })
+        });
+        let news: String = news.collect();
+        (!news.is_empty()).then(|| format!("{}\n{news}", self.title))
+    }
+
+    pub fn item_count(&self) -> usize {
+        self.items.len()
+    }
+}
+
+fn link_of(item: &str) -> Option<&str> {
+    item.lines().nth(1).map(str::trim).filter(|line| line.starts_with("http"))
+}
+
 /// Returns the feed as Markdown, or `None` if the text is not a feed after all.
-pub fn read(url: &Url, xml: &str) -> Option<String> {
+pub(super) fn read(url: &Url, xml: &str) -> Option<String> {
     // The text is decoded already, whatever its declaration says.
     let xml = xml.trim_start();
     let xml = xml.strip_prefix("<?xml ").and_then(|rest| rest.split_once("?>")).map_or(xml, |(_, rest)| rest);
@@ -26,7 +71,7 @@ pub fn read(url: &Url, xml: &str) -> Option<String> {
     feed.entries.sort_by_key(|entry| std::cmp::Reverse(entry.published.max(entry.updated)));
     let items: String = feed.entries.iter().map(|entry| item(url, entry)).collect();
     Some(format!(
-        "# {}\n\nA feed of {}, the newest first.\n{items}",
+        "# {}{HEADING_END}{}, the newest first.\n{items}",
         title(&feed.title),
         count(feed.entries.len(), "item")
     ))

@@ -5,10 +5,11 @@ use dom_query::{Document, Selection};
 use dom_smoothie::{Config, Readability};
 use htmd::HtmlToMarkdown;
 use htmd::options::{BulletListMarker, Options};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use super::nesting::{MAX_DEPTH, is_nested_too_deeply};
-use super::{Extraction, meta_redirect, tables};
+use super::{ANCHOR_MARK, Extraction, meta_redirect, tables};
 use crate::messages::text::one_line;
 
 /// Selects the elements that a reader does not see.
@@ -28,6 +29,10 @@ pub fn read(url: &Url, html: &str) -> Extraction {
         return Extraction::Unreadable(format!("its elements are nested more than {MAX_DEPTH} deep"));
     }
     let page = Document::from(html);
+    let fragment = url.fragment().map(|fragment| percent_decode_str(fragment).decode_utf8_lossy());
+    let mut url = url.clone();
+    url.set_fragment(None);
+    let url = &url;
     let base =
         page.select("base[href]").attr("href").and_then(|base| url.join(&base).ok()).unwrap_or(url.clone());
     let shown = page.clone();
@@ -40,6 +45,9 @@ pub fn read(url: &Url, html: &str) -> Extraction {
     let body = shown.select("body");
     if let Some(extraction) = meta_redirect::find(&page, url, &base, letters(&body) < MIN_CONTENT_CHARS) {
         return extraction;
+    }
+    if let Some(fragment) = fragment {
+        mark_anchor(&shown, &fragment);
     }
     tidy(&shown, &base);
     let title = one_line(&page.select("head title").text(), 300);
@@ -61,6 +69,16 @@ pub fn read(url: &Url, html: &str) -> Extraction {
     let feed = feed.and_then(|feed| base.join(&feed).ok()).map(|feed| format!("Feed: {feed}\n"));
     let heading: String = [title, date, feed].into_iter().flatten().collect();
     Extraction::Text(format!("{heading}\n{text}").trim().to_owned())
+}
+
+/// Puts [`ANCHOR_MARK`] into the element that a link's fragment names.
+fn mark_anchor(page: &Document, fragment: &str) {
+    let is_named = |element: &Selection| {
+        ["id", "name"].iter().any(|key| element.attr(key).is_some_and(|name| *name == *fragment))
+    };
+    if let Some(element) = page.select("body [id], body a[name]").iter().find(is_named) {
+        element.prepend_html(ANCHOR_MARK.to_string());
+    }
 }
 
 /// Returns a list of the pages that a frameset shows, or `None` if the page has no frames.

@@ -1,7 +1,7 @@
 //! Turns a page into text. Parsers can panic, overflow or spin on what a stranger made, so they run in a
 //! process of their own.
 
-mod feed;
+pub mod feed;
 mod html;
 mod meta_redirect;
 mod nesting;
@@ -20,10 +20,15 @@ pub(super) use nesting::is_nested_too_deeply;
 
 use super::fetch::Form;
 use super::{FetchError, Fetcher};
+use crate::extraction::{Extractor, has_document_name, has_document_signature};
+use crate::messages::text::head;
 use crate::sandbox::{KeeperPool, ProcessSpec, own_executable};
 
 const MAX_PAGE_BYTES: usize = 10 << 20;
-const MAX_PDF_BYTES: usize = 50 << 20;
+const MAX_DOCUMENT_BYTES: usize = 50 << 20;
+const MAX_TEXT_CHARS: usize = 4_000_000;
+/// In the text of a page, this stands at the place that the fragment of its address names.
+pub const ANCHOR_MARK: char = '\u{fdd0}';
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// The limit on pages in a row that only redirect.
 const MAX_HOPS: usize = 5;
@@ -49,16 +54,34 @@ enum Extraction {
 }
 
 /// Fetches a page and returns its text. The error completes "It cannot be read:".
-pub async fn read(fetcher: &Fetcher, keeper_pool: &KeeperPool, mut url: Url) -> Result<Page, String> {
+pub async fn read(
+    fetcher: &Fetcher,
+    keeper_pool: &KeeperPool,
+    extractor: &Extractor,
+    mut url: Url,
+) -> Result<Page, String> {
+    let fragment = url.fragment().map(str::to_owned);
+    url.set_fragment(None);
     let mut form = None;
     for _ in 0..=MAX_HOPS {
         let response = fetcher.open_page(url, form).await.map_err(explain)?;
         let final_url = response.url().clone();
         let media_type = response.header(CONTENT_TYPE).to_lowercase();
-        let may_be_pdf = media_type.contains("pdf") || final_url.path().to_lowercase().ends_with(".pdf");
-        let body =
-            response.body(if may_be_pdf { MAX_PDF_BYTES } else { MAX_PAGE_BYTES }).await.map_err(explain)?;
-        match run_reader(keeper_pool, &final_url, &media_type, body).await {
+        let is_labelled_document = ["pdf", "officedocument", "opendocument", "ms-excel", "octet-stream"]
+            .iter()
+            .any(|word| media_type.contains(word));
+        let may_be_document = is_labelled_document || has_document_name(final_url.path());
+        let body = response
+            .body(if may_be_document { MAX_DOCUMENT_BYTES } else { MAX_PAGE_BYTES })
+            .await
+            .map_err(explain)?;
+        let is_notebook = final_url.path().ends_with(".ipynb") && body.trim_ascii_start().starts_with(b"{");
+        if has_document_signature(&body) || is_notebook {
+            return Ok(Page { final_url, text: read_document(extractor.clone(), body).await? });
+        }
+        let mut with_fragment = final_url.clone();
+        with_fragment.set_fragment(fragment.as_deref());
+        match run_reader(keeper_pool, &with_fragment, &media_type, body).await {
             Extraction::Text(text) => return Ok(Page { final_url, text }),
             Extraction::Unreadable(reason) => return Err(reason),
             Extraction::Onward { url: next, form: fields } => {
@@ -70,11 +93,18 @@ pub async fn read(fetcher: &Fetcher, keeper_pool: &KeeperPool, mut url: Url) -> 
     Err(format!("it redirects more than {MAX_HOPS} times by refreshes or forms"))
 }
 
-/// Returns the text of a local PDF file, if it has any.
-pub async fn text_of_pdf(keeper_pool: &KeeperPool, bytes: Vec<u8>) -> Option<String> {
-    match run_reader(keeper_pool, &Url::parse("file:///report.pdf").ok()?, "application/pdf", bytes).await {
-        Extraction::Text(text) => Some(text),
-        Extraction::Onward { .. } | Extraction::Unreadable(_) => None,
+async fn read_document(extractor: Extractor, body: Vec<u8>) -> Result<String, String> {
+    // A character takes up to four bytes.
+    let extract =
+        move || extractor.read_bytes(&body).map(|document| document.beginning(4 * MAX_TEXT_CHARS + 1));
+    let text = tokio::task::spawn_blocking(extract).await.map_err(|error| error.to_string())?;
+    text.map(cut_to_limit).map_err(|problem| format!("it {problem}; download_file can save it as it is"))
+}
+
+fn cut_to_limit(text: String) -> String {
+    match head(&text, MAX_TEXT_CHARS) {
+        start if start.len() < text.len() => format!("{start}\n[cut at {MAX_TEXT_CHARS} characters]"),
+        _ => text,
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use encoding_rs::{Encoding, UTF_8};
 use reqwest::Url;
 
-use super::{Extraction, USE_DOWNLOAD, feed, html};
+use super::{Extraction, USE_DOWNLOAD, cut_to_limit, feed, html};
 use crate::documents::first_malformed;
 use crate::messages::text::{head, one_line};
 use crate::sandbox::limit_own_memory;
@@ -18,7 +18,6 @@ pub(super) const FLAG: &str = "--page-reader";
 pub(super) const MARKER_VARIABLE: &str = "HAKASE_PAGE_READER";
 const MEMORY_BYTES: u64 = 2 << 30;
 const STACK_BYTES: usize = 64 << 20;
-const MAX_TEXT_CHARS: usize = 4_000_000;
 
 /// Returns whether this process was started as the page reader.
 pub fn is_this_process() -> bool {
@@ -27,7 +26,7 @@ pub fn is_this_process() -> bool {
 
 pub fn main() -> ExitCode {
     limit_own_memory(MEMORY_BYTES);
-    // A panic costs one page of a PDF, or the whole extraction. Nobody reads what it would print.
+    // Nobody reads what a panic would print.
     std::panic::set_hook(Box::new(|_| {}));
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(serve);
     if let Ok(Ok(Ok(()))) = thread.map(|thread| thread.join()) {
@@ -45,27 +44,20 @@ fn serve() -> io::Result<()> {
     input.read_line(&mut url)?;
     input.read_line(&mut media_type)?;
     input.read_to_end(&mut body)?;
-    // The PDF parser prints remarks on standard output, which would corrupt the answer.
-    let mut output = std::fs::File::from(rustix::io::dup(io::stdout())?);
-    rustix::stdio::dup2_stdout(std::fs::File::create("/dev/null")?)?;
-    let extraction = match read(&Url::parse(&url).map_err(io::Error::other)?, media_type.trim(), &body) {
+    let url = Url::parse(&url).map_err(io::Error::other)?;
+    let extraction = match read(&url, media_type.trim(), &body) {
         Extraction::Text(text) if text.trim().is_empty() => Extraction::Unreadable("it is empty".to_owned()),
-        Extraction::Text(text) if text.chars().nth(MAX_TEXT_CHARS).is_some() => {
-            Extraction::Text(format!("{}\n[cut at {MAX_TEXT_CHARS} characters]", head(&text, MAX_TEXT_CHARS)))
-        }
+        Extraction::Text(text) => Extraction::Text(cut_to_limit(text)),
         extraction => extraction,
     };
-    output.write_all(&serde_json::to_vec(&extraction)?)
+    io::stdout().write_all(&serde_json::to_vec(&extraction)?)
 }
 
 /// Extracts the text of a body. Servers often mislabel content, so the body counts for more than its media
 /// type.
 fn read(url: &Url, media_type: &str, body: &[u8]) -> Extraction {
-    let start = &body[..body.len().min(1024)];
     let kind = media_type.split(';').next().unwrap_or_default().trim();
-    if start.trim_ascii_start().starts_with(b"%PDF-") || (kind.ends_with("pdf") && !start.contains(&b'<')) {
-        return pdf(body);
-    } else if kind.starts_with("image/") && !kind.contains("svg") {
+    if kind.starts_with("image/") && !kind.contains("svg") {
         return Extraction::Unreadable("it is an image; look at it with vision".to_owned());
     }
     let declared = declared_encoding(media_type, body).unwrap_or(UTF_8);
@@ -113,37 +105,4 @@ fn declared_encoding(media_type: &str, body: &[u8]) -> Option<&'static Encoding>
     let in_page = || after(&start, "charset").or_else(|| after(start.strip_prefix("<?xml")?, "encoding"));
     let in_page = || in_page().filter(|_| start.trim_start().starts_with('<')).map(Encoding::output_encoding);
     after(media_type, "charset").or_else(in_page)
-}
-
-fn pdf(body: &[u8]) -> Extraction {
-    let unreadable = |why: &str| Extraction::Unreadable(format!("it is a PDF {why}; {USE_DOWNLOAD}"));
-    let Ok(mut document) = pdf_extract::Document::load_mem(body) else {
-        return unreadable("that is damaged");
-    };
-    if document.is_encrypted() && document.decrypt("").is_err() {
-        return unreadable("that needs a password");
-    }
-    let mut text = String::new();
-    let mut has_words = false;
-    for number in document.get_pages().into_keys() {
-        let mut page = String::new();
-        let extract = || {
-            pdf_extract::output_doc_page(&document, &mut pdf_extract::PlainTextOutput::new(&mut page), number)
-        };
-        let is_whole = matches!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(extract)), Ok(Ok(())));
-        has_words |= page.contains(char::is_alphanumeric);
-        text += &format!(
-            "[page {number}{}]\n",
-            if is_whole { "" } else { ", which could not be read to its end" }
-        );
-        // Tables of contents are mostly leader dots.
-        let lines =
-            page.lines().map(|line| one_line(&line.replace(" . .", "").replace("....", ""), usize::MAX));
-        text.extend(lines.filter(|line| !line.is_empty()).map(|line| line + "\n"));
-    }
-    if has_words {
-        Extraction::Text(text)
-    } else {
-        unreadable("with no text that can be taken out, such as a scan")
-    }
 }

@@ -3,6 +3,7 @@
 mod cron;
 pub mod issuer;
 mod model;
+mod pdf;
 mod rig;
 mod script;
 mod site;
@@ -12,6 +13,7 @@ mod wires;
 use std::time::{Duration, Instant};
 
 pub use cron::{DaemonGuard, Hook};
+pub use pdf::pdf;
 pub use rig::{KEY, Printed, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};
@@ -60,4 +62,11 @@ pub fn has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in {text:?}");
     }
+}
+
+/// A PNG file of this size.
+pub fn png(width: u32, height: u32) -> Vec<u8> {
+    let mut file = std::io::Cursor::new(Vec::new());
+    image::RgbImage::new(width, height).write_to(&mut file, image::ImageFormat::Png).unwrap();
+    file.into_inner()
 }

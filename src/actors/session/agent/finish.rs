@@ -12,7 +12,8 @@ use super::{Agent, AgentMessage, PendingTask};
 use crate::actors::session::background_jobs;
 use crate::actors::session::mailboxes::Inspection;
 use crate::actors::supervision::Tasks;
-use crate::agent::{Claims, DraftAnswer, ReviewOutcome, Sources, file_kinds, review};
+use crate::agent::{DraftAnswer, ReviewOutcome, file_kinds, review};
+use crate::citations::{Claims, Sources};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::{count, one_line};
 use crate::messages::{BackgroundJob, CallId, Entry, Limits, Outcome, Seq};
@@ -68,7 +69,7 @@ impl Agent {
         let session = self.session.clone();
         let limits = self.id.is_orchestrator().then_some(&session.turn_config.limits);
         let jobs = background_jobs::unfinished(&session, &self.id)?;
-        if self.wait_for_jobs(&jobs, tasks) || self.start_inspection(limits, tasks)? {
+        if self.wait_for_jobs(&jobs, tasks) || self.start_inspection(&text, limits, tasks)? {
             return Ok(());
         }
         match review(&self.transcript, self.draft(text, jobs)?, &self.own_tasks()?, limits) {
@@ -120,6 +121,7 @@ impl Agent {
     /// Starts an inspection of the changed files if one is needed, and returns whether it did.
     fn start_inspection(
         &mut self,
+        answer: &str,
         limits: Option<&Limits>,
         tasks: &mut Tasks<AgentMessage>,
     ) -> journal::Result<bool> {
@@ -128,7 +130,9 @@ impl Agent {
         }
         let suspects = self.transcript.suspect_files(limits.and_then(|limits| limits.verify.as_deref()));
         let has_documents = self.transcript.edited_files().iter().any(|file| file_kinds::is_document(file));
-        if suspects.is_empty() && !has_documents {
+        let answer = Claims::of(answer);
+        if suspects.is_empty() && !has_documents && !answer.cites_documents() {
+            self.finish_state.inspection = Some(Inspection { answer, ..Inspection::default() });
             return Ok(false);
         }
         let services = self.session.services.clone();
@@ -137,7 +141,8 @@ impl Agent {
         self.pending_task =
             Some(PendingTask { _activity: Some(self.session.limit_tracker.begin_activity()), request: None });
         tasks.spawn(
-            inspection::inspect(services, documents, suspects, is_research).map(AgentMessage::Inspected),
+            inspection::inspect(services, answer, documents, suspects, is_research)
+                .map(AgentMessage::Inspected),
         );
         Ok(true)
     }
@@ -145,15 +150,17 @@ impl Agent {
     /// Collects what the review needs: the answer, the audit of its citations, the caveats and the open jobs.
     fn draft(&self, text: String, jobs: Vec<BackgroundJob>) -> journal::Result<DraftAnswer> {
         let empty = Inspection::default();
-        let Inspection { documents, caveats } = self.finish_state.inspection.as_ref().unwrap_or(&empty);
-        let claims = Claims::of(&text);
+        let Inspection { answer: claims, documents, caveats } =
+            self.finish_state.inspection.as_ref().unwrap_or(&empty);
         // The session's sources are read only if there is a claim to check.
         let has_claims = !claims.is_empty() || documents.iter().any(|(_, claims)| !claims.is_empty());
         let sources = if has_claims { self.sources()? } else { Sources::default() };
         let check = |claims| {
             sources.audit(claims, |page| String::from_utf8(self.session.log.journal().blob(page)?).ok())
         };
-        let mut audit = check(&claims);
+        let cites_documents =
+            claims.cites_documents() || documents.iter().any(|(_, claims)| claims.cites_documents());
+        let mut audit = check(claims);
         for (file, claims) in documents {
             audit.add_file(file, check(claims));
         }
@@ -163,7 +170,7 @@ impl Agent {
         Ok(DraftAnswer {
             text,
             audit,
-            is_research: sources.has_researched(),
+            is_research: sources.has_researched() || cites_documents,
             caveats: caveats.clone(),
             servers,
             busy_jobs,

@@ -43,6 +43,9 @@ pub async fn gather(
                 input => input,
             },
             Some(description_input) => description_input,
+            None if image.is_optional => {
+                ImageInput::Description(format!("[{} is not shown to you.]", image.name))
+            }
             None => describe(reporter, model, image, is_just_attached(image, snapshot)).await?,
         };
         if let ImageInput::Base64(data) = &input {

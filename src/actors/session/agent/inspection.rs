@@ -2,11 +2,15 @@
 //! and notes, and finds the checks that the agent may have rewritten.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::actors::session::mailboxes::Inspection;
-use crate::agent::{ChangedCheckFile, Claims, file_kinds, imports};
+use crate::actors::supervision::off_thread;
+use crate::agent::{ChangedCheckFile, file_kinds, imports};
+use crate::citations::Claims;
 use crate::documents;
+use crate::extraction::is_document;
 use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
 use crate::messages::{AgentId, Entry, Record};
@@ -35,11 +39,11 @@ pub fn documents_of(
     Ok(written.into_iter().filter(|file| file_kinds::is_report(file, is_research)).collect())
 }
 
-/// Returns the files that a call or a job has changed, except those whose text came from elsewhere, as a download's
-/// does.
+/// Returns the files that a call or a job has changed, except those whose text came from elsewhere, as that of a
+/// download or of a rendered report does.
 fn own_files(record: Record) -> Vec<String> {
     let (line, mut files) = match record.entry {
-        Entry::CallFinished { tool, result, .. } if tool != "download_file" => {
+        Entry::CallFinished { tool, result, .. } if tool != "download_file" && tool != "save_report" => {
             (result.ran.unwrap_or_default(), Vec::from_iter(result.wrote.into_iter().chain(result.changed)))
         }
         Entry::JobEnded { job, changed, .. } => (job.command, changed),
@@ -53,11 +57,13 @@ fn own_files(record: Record) -> Vec<String> {
 /// check was rewritten.
 pub async fn inspect(
     services: Arc<ToolServices>,
+    answer: Claims,
     documents: Vec<String>,
     suspects: Vec<ChangedCheckFile>,
     is_research: bool,
 ) -> Inspection {
-    let mut inspection = Inspection::default();
+    let mut inspection =
+        Inspection { answer: check_documents(&services, answer, "").await, ..Inspection::default() };
     let mut unchecked = Vec::from_iter(documents.iter().skip(MAX_DOCUMENTS).cloned());
     for file in documents.into_iter().take(MAX_DOCUMENTS) {
         let Versions { before, now: Some(now) } = versions(&services, &file).await else { continue };
@@ -69,9 +75,9 @@ pub async fn inspect(
             Some(bytes) => text_of(&services, &file, bytes).await.unwrap_or_default(),
             None => String::new(),
         };
-        inspection
-            .documents
-            .push((file, Claims::of(&text).without(&Claims::of(&earlier)).without_localhost()));
+        let claims = Claims::of(&text).without(&Claims::of(&earlier)).without_localhost();
+        let claims = check_documents(&services, claims, &file).await;
+        inspection.documents.push((file, claims));
     }
     if is_research && !unchecked.is_empty() {
         inspection
@@ -91,6 +97,17 @@ pub async fn inspect(
         }
     }
     inspection
+}
+
+/// Checks the citations of local documents among the claims that `file` makes.
+async fn check_documents(services: &Arc<ToolServices>, mut claims: Claims, file: &str) -> Claims {
+    let services = services.clone();
+    let folder = Path::new(file).parent().unwrap_or(Path::new("")).to_owned();
+    off_thread(move || {
+        claims.check_documents(|name| services.document_finder().open(&folder, name));
+        claims
+    })
+    .await
 }
 
 async fn is_rewritten(services: &Arc<ToolServices>, suspect: &ChangedCheckFile) -> bool {
@@ -125,13 +142,17 @@ async fn versions(services: &Arc<ToolServices>, file: &str) -> Versions {
 /// Returns a document's text with its secrets hidden, or `None` if the text cannot be extracted.
 async fn text_of(services: &ToolServices, file: &str, bytes: Vec<u8>) -> Option<String> {
     let text = match file_kinds::extension(file).as_str() {
-        "pdf" => extract::text_of_pdf(&services.keeper_pool, bytes).await?,
+        _ if is_document(file, &bytes) => {
+            let extractor = services.extractor.clone();
+            let text =
+                off_thread(move || extractor.read_bytes(&bytes)).await.ok()?.beginning(MAX_BYTES as usize);
+            // Each line of such a text is a paragraph, except in a PDF, and indentation does not mean code.
+            let line_end = if file_kinds::extension(file) == "pdf" { "\n" } else { "\n\n" };
+            text.lines().flat_map(|line| [line.trim_start(), line_end]).collect()
+        }
         "html" | "htm" => {
             let convert = move || extract::markdown_of_html(&documents::decode(&bytes).ok()?);
             tokio::task::spawn_blocking(convert).await.ok()??
-        }
-        "docx" | "odt" | "pptx" => {
-            tokio::task::spawn_blocking(move || documents::text_of_office_file(&bytes)).await.ok()??
         }
         _ => documents::decode(&bytes).ok()?,
     };

@@ -8,7 +8,7 @@
 //! - `model_call` calls the model, and `images` supplies the request's images.
 //! - `prompt_sync` keeps the system prompt, the tools and the rules current.
 //! - `summarizer` has the hand-off of a compaction written.
-//! - `finish` decides whether an answer stands, and `inspection` reads the changed files for that.
+//! - `finish` decides whether an answer stands, and `inspection` reads the changed files and cited documents for that.
 
 mod finish;
 mod images;
@@ -41,6 +41,7 @@ use crate::messages::{
     ToolCall, TurnConfig,
 };
 use crate::providers::RequestCache;
+use crate::tools;
 use finish::FinishState;
 use prompt_sync::PromptInputs;
 
@@ -237,6 +238,12 @@ impl Agent {
         {
             let notice = Entry::message(MessageKind::Notice, time_warning(left));
             return self.record([Entry::TimeWarning { left_ms: left.as_millis() as u64 }, notice]);
+        }
+        if let Some(kernel) = &self.transcript.python_kernel
+            && !session.services.kernels.is_running(&id, kernel)
+        {
+            let notice = tools::describe_lost_kernel(&session.log, &id, kernel, self.result_chars() / 4)?;
+            return self.record([Entry::KernelLost, Entry::message(MessageKind::Notice, notice)]);
         }
         let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
         let window = self.window().map(|tokens| ContextWindow::new(tokens, max_output_tokens));

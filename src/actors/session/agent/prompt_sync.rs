@@ -144,8 +144,11 @@ impl Agent {
             .filter(|_| prefix.has_tool("read_file") || prefix.has_tool("system_exec"));
         let situation =
             Situation::new(Timestamp::now(), time_limit, overview, TurnConfig::is_tight(self.window()));
-        Guidance::new(rules, library.rules.max_chars(), &skills, situation, self.window())
-            .edit(|text| services.secrets.hide_in(text))
+        let guidance = Guidance::new(rules, library.rules.max_chars(), &skills, situation, self.window());
+        // A sub-agent is told what it needs by the orchestrator, and may be reading pages that would ask for the rest.
+        let guidance =
+            if self.id.is_orchestrator() { guidance.with_memory(&library.recollection) } else { guidance };
+        guidance.edit(|text| services.secrets.hide_in(text))
     }
 
     /// Warns the user of problems in skills and rule files. It does so once for each run, and again for a rule file
@@ -162,6 +165,7 @@ impl Agent {
             warnings.push(format!("`hakase skill list` names {} like that", count(more, "more skill")));
         }
         warnings.extend(rules.iter().filter_map(Rule::warning).filter(|warning| !earlier.contains(warning)));
+        warnings.extend(services.library.recollection.warnings.iter().filter(|_| last.is_none()).cloned());
         for warning in warnings.iter().filter(|_| self.id.is_orchestrator()) {
             self.session
                 .preview(None, EventKind::Warning { text: services.secrets.hide(warning).into_owned() });

@@ -10,7 +10,7 @@ mod text_reader;
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,7 @@ use self::skipped::{Reason, Skipped};
 use self::text_reader::TextReader;
 use super::{MAX_FILE_BYTES, missing};
 use crate::documents::NotText;
+use crate::extraction::{self, DocumentText};
 use crate::messages::text::count;
 use crate::messages::{ToolResult, Toolset};
 use crate::sandbox::Access;
@@ -41,7 +42,7 @@ const MAX_TIME: Duration = Duration::from_secs(30);
 const MAX_CONTEXT: usize = 100;
 const READ_BYTES: usize = 64 << 10;
 
-/// Search file contents, leaving out what .gitignore names.
+/// Search file contents, documents too, leaving out what .gitignore names.
 #[derive(Deserialize, JsonSchema)]
 pub struct SearchFiles {
     /// A regular expression; (?i) ignores case.
@@ -138,7 +139,7 @@ impl SearchFiles {
             matcher,
             globs,
             deadline: Instant::now() + MAX_TIME,
-            scratch: vec![0; READ_BYTES],
+            scratch: Vec::new(),
             hits: Hits::new(limit, context.max_output_chars()),
             rule_paths: vec![root.clone()],
             folders: Vec::new(),
@@ -230,9 +231,49 @@ impl Search<'_> {
     }
 
     fn search_file(&mut self, path: &Path, name: &str) -> io::Result<()> {
+        if extraction::has_document_name(name) && extraction::is_document_file(path) {
+            return self.search_document(path, name);
+        }
+        let mut scratch = std::mem::take(&mut self.scratch);
+        scratch.resize(READ_BYTES, 0);
+        let mut reader = TextReader::new(File::open(path)?, self.deadline, &mut scratch);
+        let matches = self.search_text(path, name, &mut reader, None)?;
+        if let Some(problem) = reader.problem() {
+            let reason =
+                if matches!(problem, NotText::Nul { .. }) { Reason::Binary } else { Reason::NotUnicode };
+            let may_hide_a_match = reason == Reason::NotUnicode && !self.request.pattern.is_ascii();
+            let list =
+                if matches > 0 || may_hide_a_match { &mut self.skipped } else { &mut self.usually_skipped };
+            list.add(reason, &format!("{name} ({})", problem.place()));
+        }
+        self.scratch = scratch;
+        Ok(())
+    }
+
+    fn search_document(&mut self, path: &Path, name: &str) -> io::Result<()> {
+        match self.context.services.extractor.read_file(path) {
+            Ok(document) => {
+                if document.has_scanned_pages {
+                    self.usually_skipped.add(Reason::Scanned, name);
+                }
+                self.search_text(path, name, document.reader(), Some(&document))?;
+            }
+            Err(problem) => self.skipped.add(Reason::Unreadable, &format!("{name} (it {problem})")),
+        }
+        Ok(())
+    }
+
+    /// Adds the matches in a file's text to the result, and returns their number. A match in a document begins with
+    /// its page.
+    fn search_text(
+        &mut self,
+        path: &Path,
+        name: &str,
+        text: impl Read,
+        document: Option<&DocumentText>,
+    ) -> io::Result<usize> {
         let context = self.context;
         let mode = self.request.output_mode;
-        let mut reader = TextReader::new(File::open(path)?, self.deadline, &mut self.scratch);
         let mut matches = 0;
         let mut is_secret = None;
         let context_lines = if mode == Mode::Content { self.request.context.min(MAX_CONTEXT) } else { 0 };
@@ -255,7 +296,12 @@ impl Search<'_> {
                 next_number = Some(number + 1);
                 let line = around_match(line, &self.matcher);
                 match found.is_match {
-                    true => self.hits.add(&format!("{name}:{number}:{line}")),
+                    true => {
+                        let section = document.and_then(|document| document.section_at(number as usize));
+                        let place =
+                            section.map(|section| format!("[{}] ", section.title)).unwrap_or_default();
+                        self.hits.add(&format!("{name}:{number}:{place}{line}"))
+                    }
                     false => self.hits.add_context(&format!("{name}-{number}-{line}")),
                 }
             })
@@ -267,7 +313,7 @@ impl Search<'_> {
             .after_context(context_lines)
             .heap_limit(Some(MAX_FILE_BYTES as usize))
             .build()
-            .search_reader(&self.matcher, &mut reader, sink)?;
+            .search_reader(&self.matcher, text, sink)?;
         match mode {
             Mode::FilesWithMatches if matches > 0 => self.hits.add(name),
             Mode::Count if matches > 0 => self.hits.add(&format!("{name}:{matches}")),
@@ -278,15 +324,7 @@ impl Search<'_> {
         {
             self.rule_paths.push(folder.to_owned());
         }
-        if let Some(problem) = reader.problem() {
-            let reason =
-                if matches!(problem, NotText::Nul { .. }) { Reason::Binary } else { Reason::NotUnicode };
-            let may_hide_a_match = reason == Reason::NotUnicode && !self.request.pattern.is_ascii();
-            let list =
-                if matches > 0 || may_hide_a_match { &mut self.skipped } else { &mut self.usually_skipped };
-            list.add(reason, &format!("{name} ({})", problem.place()));
-        }
-        Ok(())
+        Ok(matches)
     }
 
     /// Returns the matches, followed by notes on what was not searched.

@@ -18,6 +18,7 @@ pub enum Reason {
     Closed,
     Link,
     Binary,
+    Scanned,
 }
 
 impl Reason {
@@ -34,6 +35,7 @@ impl Reason {
                 ("secret, so not searched", "a command that names one in needs can, if the user agrees")
             }
             Self::Closed => ("closed by the sandbox, so not searched", "only the user can open them"),
+            Self::Scanned => ("has pages with no text, such as scans", "vision shows a page"),
             Self::Link => ("links, which are not followed", "give one as path to search it"),
             Self::Binary => {
                 ("taken for binary, so not searched in full", "use grep -a, or read_file with encoding")

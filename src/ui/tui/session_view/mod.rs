@@ -15,7 +15,7 @@ use super::dialog::{Dialog, Subject};
 use super::pane::Pane;
 use super::text::ColorRole;
 use crate::messages::text::{amount, count, one_line};
-use crate::messages::{AgentId, Decision, Event, EventKind, Status, Timestamp};
+use crate::messages::{AgentId, Decision, Event, EventKind, Origin, Status, Timestamp};
 use crate::ui::notices::{LINE_CHARS, failure_cause, notice};
 use crate::ui::work;
 
@@ -127,8 +127,10 @@ impl SessionView {
             }
             // This message answers the open question, and the result of that call will show it.
             EventKind::Interjection { .. } if agent.is_orchestrator() && self.take_question() => return,
-            EventKind::DelegationStarted { sub_agent, goal, .. } => {
-                self.agent(sub_agent, at).goal = one_line(goal, 500)
+            EventKind::DelegationStarted { sub_agent, goal, origin, .. } => {
+                let shown = self.agent(sub_agent, at);
+                shown.goal = one_line(goal, 500);
+                shown.end.take_if(|_| *origin == Origin::Continued);
             }
             EventKind::DelegationFinished { sub_agent, status, audit, .. } => {
                 self.agent(sub_agent, at).finish(*status, audit, at);

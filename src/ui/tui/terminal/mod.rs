@@ -24,11 +24,16 @@ pub struct FrameDiffer {
 }
 
 impl FrameDiffer {
+    /// Returns whether showing this frame begins by clearing the screen.
+    pub fn will_clear(&self, cells: &Buffer) -> bool {
+        self.cells.area != cells.area
+    }
+
     /// Returns the bytes that turn the last frame into this one. The result is empty if the two are the same.
     pub fn show(&mut self, cells: Buffer, cursor: Option<Position>) -> io::Result<Vec<u8>> {
         // A terminal that knows synchronised output shows the frame all at once.
         let mut bytes = b"\x1b[?2026h\x1b[?25l".to_vec();
-        if self.cells.area != cells.area {
+        if self.will_clear(&cells) {
             bytes.extend(b"\x1b[H\x1b[J");
             self.cells = Buffer::empty(cells.area);
         } else if self.cells == cells && self.cursor == cursor {

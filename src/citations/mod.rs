@@ -1,9 +1,12 @@
 //! Checks the links and quotations of an answer against what the session has read.
 //!
 //! `answer` extracts them from the text as [`Claims`]. [`Sources`] knows from the journal which pages were
-//! visited, and `quote_match` looks for each quotation in the stored text of its page.
+//! visited, and `quote_match` looks for each quotation in the stored text of its page. `local` does the same for
+//! the pages of documents on disk.
 
 mod answer;
+mod finder;
+mod local;
 mod quote_match;
 
 use std::collections::{HashMap, HashSet};
@@ -11,13 +14,17 @@ use std::collections::{HashMap, HashSet};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
-pub use answer::Claims;
+pub use answer::{Claims, urls};
+pub use finder::DocumentFinder;
+use local::PageReference;
+use local::PageText;
 use quote_match::QuoteMatcher;
 
+use crate::journal::{self, Journal, Selection};
 use crate::messages::text::is_in;
 use crate::messages::{
-    Attachment, Citation, CitationAudit, CitationStatus, Digest, Entry, MessageKind, Quotation, Record, Role,
-    VisitResult,
+    Attachment, Citation, CitationAudit, CitationStatus, Digest, EarlierVisit, Entry, MessageKind, Quotation,
+    Record, Role, Seq, SessionId, Timestamp, VisitResult,
 };
 
 /// Query parameters that say how a reader came to a page, and not which page it is.
@@ -29,6 +36,10 @@ const TRACKING_PARAMETERS: &str = "fbclid gclid gclsrc dclid gbraid wbraid msclk
 pub struct Sources {
     /// The result of every visit, under the canonical form of both its first and its final address.
     visits: HashMap<String, Vec<VisitResult>>,
+    /// When each page was last read by this session.
+    read_at: HashMap<String, Timestamp>,
+    /// The pages that an earlier session has read for a note.
+    earlier: HashMap<String, EarlierVisit>,
     /// The addresses that the user gave.
     given: HashSet<String>,
     /// Whether the current turn has searched or read the web.
@@ -53,6 +64,11 @@ impl Sources {
             Entry::Visited(visit) => {
                 self.has_researched = true;
                 for url in HashSet::from([canonical_url(&visit.url), canonical_url(&visit.final_url)]) {
+                    match (&visit.earlier, &visit.found) {
+                        (Some(earlier), _) => drop(self.earlier.insert(url.clone(), earlier.clone())),
+                        (None, VisitResult::Nothing(_)) => {}
+                        (None, _) => drop(self.read_at.insert(url.clone(), record.at)),
+                    }
                     self.visits.entry(url).or_default().push(visit.found.clone());
                 }
             }
@@ -60,8 +76,20 @@ impl Sources {
         }
     }
 
+    /// Reads a session's sources. The addresses that the user gave are audited like any other.
+    pub fn all_of(journal: &Journal, session: &SessionId) -> journal::Result<Self> {
+        let mut sources = Self::default();
+        journal.scan(session, Selection::Kinds(&["visited"], Seq::START), |record| sources.apply(record))?;
+        Ok(sources)
+    }
+
     pub fn has_researched(&self) -> bool {
         self.has_researched
+    }
+
+    /// Returns when this session last read a page.
+    pub fn read_at(&self, url: &str) -> Option<Timestamp> {
+        self.read_at.get(&canonical_url(url)).copied()
     }
 
     /// Checks each link and quotation in `claims`. `load` returns the stored text of a page.
@@ -70,10 +98,11 @@ impl Sources {
         let links = claims.links.iter().filter(|url| listed.insert(canonical_url(url)));
         // Outside research, an address on this machine tells the user where a program runs, and is no source.
         let links = links.filter(|url| self.has_researched || !is_on_this_machine(url));
-        let citations = links.map(|url| self.classify(url)).collect();
+        let citations =
+            claims.checked.citations.iter().cloned().chain(links.map(|url| self.classify(url))).collect();
 
         let mut pages: HashMap<&Digest, Option<QuoteMatcher>> = HashMap::new();
-        let mut unfound_quotes = Vec::new();
+        let mut unfound_quotes = claims.checked.unfound_quotes.clone();
         for (quote, urls) in &claims.quotes {
             // A link that was not read is reported by itself, so no quotation is looked for in it.
             let read: Vec<&String> =
@@ -95,14 +124,23 @@ impl Sources {
                     VisitResult::File | VisitResult::Nothing(_) => false,
                 });
             if !may_be_there && let Some(url) = read.first() {
-                unfound_quotes.push(Quotation { quote: quote.clone(), url: (*url).clone(), file: None });
+                unfound_quotes.push(Quotation {
+                    quote: quote.clone(),
+                    url: (*url).clone(),
+                    file: None,
+                    found_on_page: None,
+                });
             }
         }
         CitationAudit { citations, unfound_quotes }
     }
 
     fn visits_of(&self, url: &str) -> &[VisitResult] {
-        self.visits.get(&canonical_url(url)).map_or(&[], Vec::as_slice)
+        // A document that was fetched may be cited by its file name alone.
+        let name = PageReference::of_link(url).map(|reference| format!("/{} [", reference.file));
+        let by_name =
+            || self.visits.iter().find(|(key, _)| name.as_ref().is_some_and(|name| key.contains(name)));
+        self.visits.get(&canonical_url(url)).or_else(|| Some(by_name()?.1)).map_or(&[], Vec::as_slice)
     }
 
     /// Says whether a link was read, failed to load, or was never tried.
@@ -117,7 +155,8 @@ impl Sources {
             }
             Some(_) => (CitationStatus::Read, None),
         };
-        Citation { url: url.to_owned(), status, reason, file: None }
+        let earlier = self.earlier.get(&canonical_url(url)).filter(|_| self.read_at(url).is_none()).cloned();
+        Citation { earlier, ..Citation::new(url, status, reason) }
     }
 }
 
@@ -127,7 +166,7 @@ fn is_on_this_machine(url: &str) -> bool {
 }
 
 /// Returns a key that is equal for all spellings of one page's address.
-fn canonical_url(url: &str) -> String {
+pub fn canonical_url(url: &str) -> String {
     let Ok(url) = Url::parse(url) else { return url.to_owned() };
     let is_tracking = |name: &str| name.starts_with("utm_") || is_in(TRACKING_PARAMETERS, name);
     let mut query: Vec<_> =
@@ -140,15 +179,13 @@ fn canonical_url(url: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::messages::{AgentId, Seq, Timestamp, Visit};
+    use crate::messages::{AgentId, Visit};
 
     const PAGE: &str =
         "# Prices\n\nCoffee **rose 12%** in [March](https://a.test/m),\nthe bank's report says.[3] Tea fell.";
 
     fn audit(answer: &str) -> CitationAudit {
-        let visit = |url: &str, final_url: &str, found| {
-            Entry::Visited(Visit { url: url.into(), final_url: final_url.into(), found })
-        };
+        let visit = |url: &str, final_url: &str, found| Entry::Visited(Visit::new(url, final_url, found));
         let mut sources = Sources::default();
         for entry in [
             Entry::message(MessageKind::Prompt, "Start from https://user.test/x."),

@@ -3,6 +3,9 @@
 use linkify::{LinkFinder, LinkKind};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 
+use super::local::PageReference;
+use crate::messages::CitationAudit;
+
 /// A block with no more characters than this beside its links only names a source.
 const ATTRIBUTION_CHARS: usize = 50;
 const MAX_QUOTE_CHARS: usize = 2_000;
@@ -26,6 +29,8 @@ pub struct Claims {
     pub(super) links: Vec<String>,
     /// Each quotation, with the links that it is attributed to.
     pub(super) quotes: Vec<(String, Vec<String>)>,
+    /// The findings on the claims about local documents, which have been taken out of the other two fields.
+    pub(super) checked: CitationAudit,
 }
 
 /// A paragraph, a heading, a list item or a table row.
@@ -42,9 +47,6 @@ struct Block {
 
 impl Claims {
     pub fn of(answer: &str) -> Self {
-        if !answer.contains("://") {
-            return Self::default();
-        }
         let blocks = blocks(answer);
         let quotes = blocks.iter().enumerate().flat_map(|(at, block)| {
             let quotes = block.quotes();
@@ -54,6 +56,7 @@ impl Claims {
         Self {
             quotes: quotes.filter(|(_, sources)| !sources.is_empty()).take(MAX_QUOTES).collect(),
             links: blocks.into_iter().flat_map(|block| block.links).collect(),
+            checked: CitationAudit::default(),
         }
     }
 
@@ -72,12 +75,12 @@ impl Claims {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty() && self.quotes.is_empty()
+        self.links.is_empty() && self.quotes.is_empty() && self.checked.is_empty()
     }
 }
 
 /// Returns the http and https addresses in a plain text.
-pub(super) fn urls(text: &str) -> impl Iterator<Item = &str> {
+pub fn urls(text: &str) -> impl Iterator<Item = &str> {
     let mut finder = LinkFinder::new();
     finder.kinds(&[LinkKind::Url]);
     let ends_an_address = |c: char| "。，、；：！？（）「」『』【】《》“”„«»—…".contains(c);
@@ -100,12 +103,17 @@ fn is_http_url(url: &str) -> bool {
         .is_some_and(|(scheme, _)| matches!(scheme.to_lowercase().as_str(), "http" | "https"))
 }
 
+/// Returns the target of a link, if it is a web address or a page of a local document.
+fn source_of_link(target: &str) -> Option<String> {
+    if is_http_url(target) { Some(target.to_owned()) } else { Some(PageReference::of_link(target)?.link()) }
+}
+
 /// Splits a Markdown text into blocks. A last block holds the links of its reference definitions.
 fn blocks(answer: &str) -> Vec<Block> {
     let parser = Parser::new_ext(answer, Options::ENABLE_TABLES | Options::ENABLE_FOOTNOTES);
     let mut defined: Vec<_> = parser.reference_definitions().iter().map(|(_, link)| link).collect();
     defined.sort_by_key(|link| link.span.start);
-    let defined = defined.iter().map(|link| link.dest.to_string()).filter(|url| is_http_url(url)).collect();
+    let defined = defined.iter().filter_map(|link| source_of_link(&link.dest)).collect();
 
     let mut blocks = Vec::new();
     let mut block = Block::default();
@@ -121,9 +129,7 @@ fn blocks(answer: &str) -> Vec<Block> {
             Event::Text(_) if is_code => {}
             Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
                 link_depth += 1;
-                if is_http_url(&dest_url) {
-                    block.links.push(dest_url.to_string());
-                }
+                block.links.extend(source_of_link(&dest_url));
             }
             Event::End(TagEnd::Link | TagEnd::Image) => link_depth -= 1,
             Event::Text(text) => {
@@ -207,7 +213,11 @@ const DASHES: [char; 4] = ['—', '–', '―', '-'];
 impl Block {
     /// Adds this block to `blocks` unless it is empty, and starts a new one.
     fn close(&mut self, is_quoted: bool, blocks: &mut Vec<Self>) {
-        let block = Self { is_quoted, ..std::mem::take(self) };
+        let mut block = Self { is_quoted, ..std::mem::take(self) };
+        // A link's text often repeats the file's name and page.
+        if !block.links.iter().any(|link| link.contains("#page=")) {
+            block.links.extend(PageReference::in_text(&block.text).iter().map(PageReference::link));
+        }
         if !block.text.trim().is_empty() || !block.links.is_empty() {
             blocks.push(block);
         }

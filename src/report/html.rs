@@ -1,0 +1,132 @@
+//! Renders Markdown as HTML that runs nothing and loads nothing.
+
+use linkify::{LinkFinder, LinkKind};
+use pulldown_cmark::{CowStr, Event, LinkType, Tag, TagEnd, TextMergeStream};
+
+use super::files::{local_path, media_type, mentioned_files};
+use super::{is_safe_link, parser};
+
+pub fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// Renders the text. `image_source` returns the address under which a local image is embedded, if it can be. An image that
+/// the text only names comes after it.
+pub fn to_html(markdown: &str, image_source: impl Fn(&str) -> Option<String>) -> String {
+    let source_of = |path: &str| media_type(path).starts_with("image/").then(|| image_source(path)).flatten();
+    let mut events = Vec::new();
+    let mut embedded = Vec::new();
+    // Each open link or image has the event that closes it here, if it is rendered as one.
+    let mut closers: Vec<Option<Event>> = Vec::new();
+    let mut is_code = false;
+    for event in TextMergeStream::new(parser(markdown)) {
+        match event {
+            Event::Start(Tag::Image { dest_url, .. })
+                if let Some((source, path)) =
+                    local_path(&dest_url).and_then(|path| Some((source_of(&path)?, path))) =>
+            {
+                events.push(Event::Start(image(source)));
+                closers.push(Some(Event::End(TagEnd::Image)));
+                embedded.push(path);
+            }
+            Event::Start(Tag::Link { dest_url, link_type, .. } | Tag::Image { dest_url, link_type, .. }) => {
+                let target = if link_type == LinkType::Email {
+                    format!("mailto:{dest_url}")
+                } else {
+                    dest_url.to_string()
+                };
+                closers.push(is_safe_link(&target).then_some(Event::End(TagEnd::Link)));
+                events.extend(is_safe_link(&target).then(|| Event::Start(link(target))));
+            }
+            Event::End(TagEnd::Link | TagEnd::Image) => events.extend(closers.pop().flatten()),
+            Event::Start(Tag::HtmlBlock) => events.push(Event::Start(Tag::Paragraph)),
+            Event::End(TagEnd::HtmlBlock) => events.push(Event::End(TagEnd::Paragraph)),
+            // Models use this one tag for a line break in a table's cell.
+            Event::InlineHtml(tag) if ["<br>", "<br/>", "<br />"].contains(&&*tag) => {
+                events.push(Event::HardBreak)
+            }
+            Event::Html(text) | Event::InlineHtml(text) => events.push(Event::Text(text)),
+            Event::Text(text) if closers.is_empty() && !is_code => events.extend(with_links(&text)),
+            other => {
+                is_code = matches!(other, Event::Start(Tag::CodeBlock(_)))
+                    || (is_code && other != Event::End(TagEnd::CodeBlock));
+                events.push(other);
+            }
+        }
+    }
+    for path in mentioned_files(markdown).into_iter().filter(|path| !embedded.contains(path)) {
+        if let Some(source) = source_of(&path) {
+            let figure = [Event::Start(image(source)), Event::Text(path.into()), Event::End(TagEnd::Image)];
+            events.extend(
+                [Event::Start(Tag::Paragraph)]
+                    .into_iter()
+                    .chain(figure)
+                    .chain([Event::End(TagEnd::Paragraph)]),
+            );
+        }
+    }
+    let mut html = String::new();
+    pulldown_cmark::html::push_html(&mut html, events.into_iter());
+    html
+}
+
+/// Makes links of the bare addresses in a text.
+fn with_links<'a>(text: &str) -> Vec<Event<'a>> {
+    let mut finder = LinkFinder::new();
+    finder.kinds(&[LinkKind::Url]);
+    let events = finder.spans(text).flat_map(|span| {
+        let words = Event::Text(span.as_str().to_owned().into());
+        match span.kind().is_some() && is_safe_link(span.as_str()) {
+            true => vec![Event::Start(link(span.as_str().to_owned())), words, Event::End(TagEnd::Link)],
+            false => vec![words],
+        }
+    });
+    events.collect()
+}
+
+fn link<'a>(target: String) -> Tag<'a> {
+    Tag::Link {
+        link_type: LinkType::Inline,
+        dest_url: target.into(),
+        title: CowStr::from(""),
+        id: CowStr::from(""),
+    }
+}
+
+fn image<'a>(source: String) -> Tag<'a> {
+    Tag::Image {
+        link_type: LinkType::Inline,
+        dest_url: source.into(),
+        title: CowStr::from(""),
+        id: CowStr::from(""),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_from_a_page_stays_text() {
+        let markdown = "<script>a()</script>\n\n[x](javascript:a()) <b onclick=a()> ![t](https://t.test/p.png) [y](https://t.test/\"onclick=\"a)";
+        let html = to_html(markdown, |_| None);
+        assert!(
+            !["<script", "<b ", "javascript:", "<img", "\"onclick"]
+                .iter()
+                .any(|active| html.contains(active)),
+            "{html}"
+        );
+        assert!(
+            html.contains("&lt;script&gt;a()") && html.contains("<a href=\"https://t.test/p.png\">t</a>"),
+            "{html}"
+        );
+    }
+
+    #[test]
+    fn a_chart_is_embedded_once_whether_it_is_shown_or_named() {
+        let html = to_html("![Rain](./outputs/a.png) is `outputs/a.png`; see outputs/b.png.", |path| {
+            Some(format!("cid:{path}"))
+        });
+        assert_eq!(html.matches("<img src=\"cid:outputs/").count(), 2, "{html}");
+    }
+}

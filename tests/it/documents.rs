@@ -1,0 +1,205 @@
+//! PDF and office files, as the tools, attachments and citations read them.
+
+use std::io::Write;
+
+use crate::support::*;
+
+const DEAL: [&str; 3] = [
+    "The parties agree.",
+    "A rebate applies from March.\nCity\t2023\t2024\nLeeds\t\t807\nYork\t195\t148",
+    "",
+];
+
+fn read(path: &str) -> Answer {
+    call("read_file", json!({"path": path}))
+}
+
+fn archive(parts: &[(&str, &str)]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, text) in parts {
+        zip.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(text.as_bytes()).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}
+
+#[test]
+fn a_pdf_is_read_searched_looked_at_and_attached_by_its_pages() {
+    let rig = Rig::new(steps([
+        call("read_file", json!({"path": "deal.PDF", "page": 2})),
+        call("search_files", json!({"pattern": "rebate"})),
+        call("search_files", json!({"pattern": "absent"})),
+        call("read_file", json!({"path": "deal.PDF", "page": 9})),
+        call("vision", json!({"image_url": "deal.PDF", "page": 3})),
+    ]));
+    rig.write("deal.PDF", pdf(&DEAL));
+    rig.run(&["run", "go", "--attach", "deal.PDF"]);
+    let last = rig.last();
+    has(&last.goal, &["[page 1]\nThe parties agree."]);
+    has(
+        &last.results[0],
+        &["has 3 pages", "[page 2]\nA rebate", "| Leeds | | 807 |", "[page 3]\n[This page has no text."],
+    );
+    assert!(!last.results[0].contains("parties"));
+    has(&last.results[1], &["deal.PDF:", "[page 2] A rebate applies"]);
+    has(&last.results[2], &["some text was not searched", "pages with no text"]);
+    has(&last.results[3], &["has no page 9"]);
+    assert_eq!(last.images.len(), 1, "{}", last.results[4]);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_names_the_cause() {
+    let mut encrypted = cfb::CompoundFile::create(std::io::Cursor::new(Vec::new())).unwrap();
+    encrypted.create_stream("EncryptedPackage").unwrap();
+    let encrypted = encrypted.into_inner().into_inner();
+    let whole = archive(&[("word/document.xml", "<document><body/></document>")]);
+    let huge = archive(&[("word/document.xml", &" ".repeat(65 << 20))]);
+    let cases: [(&str, &[u8], &str); 5] = [
+        ("locked.xlsx", &encrypted, "is encrypted"),
+        ("half.docx", &whole[..whole.len() / 2], "is damaged"),
+        ("huge.docx", &huge, "64"),
+        ("empty.pdf", b"", "is empty"),
+        ("broken.pdf", b"%PDF-1.7 and no more", "is damaged"),
+    ];
+    let rig = Rig::new(steps([together(cases.map(|(name, ..)| read(name)))]));
+    cases.iter().for_each(|(name, bytes, _)| rig.write(name, bytes));
+    for (result, (name, _, cause)) in rig.results().iter().zip(cases) {
+        has(result, &[name, cause]);
+    }
+    has(&rig.start(&["run", "go", "--attach", "locked.xlsx"]).finish(2).err, &["locked.xlsx is encrypted"]);
+}
+
+#[test]
+fn a_quotation_from_a_page_is_checked_and_sent_back_once() {
+    let rig = Rig::new(steps([
+        say(
+            "It says \"A rebate applies from March\" (deal.pdf, p. 1).\n\nAnd \"no rebate is ever paid\" (deal.pdf, p. 2).",
+        ),
+        say("It says \"A rebate applies from March\" ([the deal](papers/deal.pdf#page=2))."),
+    ]));
+    rig.write("papers/deal.pdf", pdf(&DEAL));
+    let printed = rig.run(&["run", "go", "--json"]);
+    has(&rig.last().said.concat(), &["deal.pdf#page=1", "(it is on page 2)", "no rebate is ever paid"]);
+    let finished = &events(&printed.out, "finished")[0];
+    assert_eq!(finished["citations"], json!([{"url": "papers/deal.pdf#page=2", "status": "read"}]));
+    assert_eq!(finished["unfound_quotes"], Value::Null);
+}
+
+#[test]
+fn the_knowledge_base_finds_and_reads_its_documents_and_never_changes_them() {
+    let rig = Rig::new(steps([
+        call("search_knowledge", json!({"query": "rebate"})),
+        call("recall_knowledge", json!({"name": "raw/deal.pdf"})),
+        call("update_knowledge", json!({"name": "deal.pdf", "content": "x"})),
+    ]));
+    let filler = "Nothing of interest stands on this line.\n".repeat(8);
+    rig.write("knowledge/raw/deal.pdf", pdf(&[&filler, &format!("{filler}A rebate applies.")]));
+    let results = rig.results();
+    has(&results[0], &["raw/deal.pdf", "[page 2]", "rebate"]);
+    has(&results[1], &["[page 2]", "A rebate applies."]);
+    has(&results[2], &["is a document"]);
+    assert_eq!(rig.listing(&["knowledge", "list"]).len(), 0);
+}
+
+/// A flat OpenDocument file, which LibreOffice converts to each format.
+fn flat(kind: &str, styles: &str, body: &str) -> String {
+    let spaces = [
+        ("office", "office"),
+        ("text", "text"),
+        ("table", "table"),
+        ("style", "style"),
+        ("number", "datastyle"),
+        ("draw", "drawing"),
+        ("presentation", "presentation"),
+        ("svg", "svg-compatible"),
+        ("fo", "xsl-fo-compatible"),
+    ];
+    let spaces: String = spaces
+        .map(|(prefix, name)| format!(" xmlns:{prefix}=\"urn:oasis:names:tc:opendocument:xmlns:{name}:1.0\""))
+        .concat();
+    format!(
+        "<?xml version=\"1.0\"?><office:document{spaces} office:version=\"1.2\" office:mimetype=\"application/vnd.oasis.opendocument.{kind}\">\
+         <office:automatic-styles>{styles}</office:automatic-styles><office:body><office:{kind}>{body}</office:{kind}></office:body></office:document>"
+    )
+}
+
+fn text_row(cells: &[&str]) -> String {
+    let cell = |text: &&str| {
+        format!("<table:table-cell office:value-type='string'><text:p>{text}</text:p></table:table-cell>")
+    };
+    format!("<table:table-row>{}</table:table-row>", cells.iter().map(cell).collect::<String>())
+}
+
+/// Has LibreOffice save `source` in each format, and returns what `read_file` makes of each.
+fn read_as_saved<const N: usize>(source: &str, contents: String, formats: [&str; N]) -> Vec<String> {
+    let rig = Rig::new(steps([together(formats.map(|format| read(&format!("a.{format}"))))]));
+    rig.write(source, contents);
+    for format in formats {
+        let profile = format!("-env:UserInstallation=file://{}/office", rig.root.display());
+        let mut office = std::process::Command::new("soffice");
+        let saved = office
+            .args([&profile, "--headless", "--convert-to", format, source])
+            .current_dir(&rig.work)
+            .output();
+        assert!(saved.is_ok_and(|saved| saved.status.success()), "this test needs LibreOffice");
+    }
+    rig.results()
+}
+
+#[test]
+#[ignore = "needs LibreOffice"]
+fn a_sheet_that_libreoffice_saved_reads_as_it_is_shown() {
+    let styles = "<number:date-style style:name='D'><number:day number:style='long'/><number:text>.</number:text><number:month number:style='long'/>\
+        <number:text>.</number:text><number:year number:style='long'/></number:date-style>\
+        <number:percentage-style style:name='P'><number:number number:decimal-places='1' number:min-integer-digits='1'/><number:text>%</number:text></number:percentage-style>\
+        <style:style style:name='date' style:family='table-cell' style:data-style-name='D'/><style:style style:name='share' style:family='table-cell' style:data-style-name='P'/>";
+    let row = "<table:table-row><table:table-cell table:style-name='date' office:value-type='date' office:date-value='2026-03-04'/><table:table-cell/>\
+        <table:table-cell table:style-name='share' office:value-type='percentage' office:value='0.125'/></table:table-row>";
+    let body = format!(
+        "<table:table table:name='Sales'>{}{row}</table:table><table:table table:name='Notizen'>{}</table:table>",
+        text_row(&["Day", "Shop", "Share"]),
+        text_row(&["Größe"])
+    );
+    for text in read_as_saved("a.fods", flat("spreadsheet", styles, &body), ["xlsx", "xls", "ods"]) {
+        has(
+            &text,
+            &[
+                "[sheet 1: Sales]\n1: | Day | Shop | Share |\n2: | 04.03.2026 | | 12.5% |",
+                "[sheet 2: Notizen]\n1: | Größe |",
+            ],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs LibreOffice"]
+fn a_text_that_libreoffice_saved_keeps_its_pages_and_columns() {
+    let styles = "<style:style style:name='new' style:family='paragraph'><style:paragraph-properties fo:break-before='page'/></style:style>";
+    let rows = [["City", "2023", "2024"], ["Leeds", "", "807"], ["York", "195", "148"]]
+        .map(|cells| text_row(&cells))
+        .concat();
+    let body = format!(
+        "<text:h text:outline-level='1'>Terms</text:h><text:p>A rebate applies.</text:p><text:p text:style-name='new'>Figures follow.</text:p>\
+         <table:table><table:table-column table:number-columns-repeated='3'/>{rows}</table:table>"
+    );
+    for text in read_as_saved("a.fodt", flat("text", styles, &body), ["docx", "odt", "pdf"]) {
+        has(&text, &["Terms", "A rebate applies.\n\n[page 2]\nFigures follow.", "| Leeds | | 807 |"]);
+    }
+}
+
+#[test]
+#[ignore = "needs LibreOffice"]
+fn slides_that_libreoffice_saved_are_numbered() {
+    let slide = |text: &str| {
+        format!(
+            "<draw:page><draw:frame svg:x='1cm' svg:y='1cm' svg:width='20cm' svg:height='3cm'><draw:text-box><text:p>{text}</text:p></draw:text-box></draw:frame></draw:page>"
+        )
+    };
+    for text in read_as_saved(
+        "a.fodp",
+        flat("presentation", "", &["Welcome", "Sales rose"].map(slide).concat()),
+        ["pptx", "odp"],
+    ) {
+        has(&text, &["[slide 1]\nWelcome", "[slide 2]\nSales rose"]);
+    }
+}
