@@ -32,7 +32,12 @@ pub fn write(archive: &mut Archive, out: &mut TextWriter) -> Written {
     if child(body, "text").is_some() {
         out.section("page", "")?;
     }
-    Styles::of(document.root()).write_blocks(body, &mut String::new(), out)
+    // The styles that have names are in a part of their own.
+    let named_xml = if archive.has("styles.xml") { archive.read("styles.xml")? } else { "<styles/>".to_owned() };
+    let named = parse(&named_xml)?;
+    let mut styles = Styles::of(document.root());
+    styles.numbered_levels.extend(Styles::of(named.root()).numbered_levels);
+    styles.write_blocks(body, &mut String::new(), out)
 }
 
 impl<'a> Styles<'a> {

@@ -207,3 +207,13 @@ fn what_a_script_prints_is_shown_as_on_a_terminal_and_bad_bytes_are_named() {
     let result = with_python([python(code)], json!({})).results().remove(0);
     assert!(result.starts_with("99%\n\\xA35\n[the output is not UTF-8"), "{result}");
 }
+
+#[test]
+#[ignore = "slow"]
+fn what_pandas_will_need_is_installed_before_the_code_runs() {
+    let code = "import pandas\nread_excel = lambda name: __import__('openpyxl').NAME\nread_excel('a.xlsx')";
+    let rig = with_python([python(code)], json!({}));
+    let results = results_with_packages(&rig, &[("pandas", "pandas"), ("openpyxl", "openpyxl")]);
+    has(&results[0], &["'openpyxl'\n[exit code 0]"]);
+    assert!(!results[0].contains("xlrd"));
+}

@@ -93,7 +93,8 @@ fn distance(upper: &Row, lower: &Row) -> f64 {
 
 /// Tables of contents are mostly dots that lead to a page number.
 fn without_leader(segment: &Segment) -> String {
-    segment.text.replace(" . .", "").replace("....", "")
+    // Word and LibreOffice draw their bullets from a symbol font, at these private code points.
+    segment.text.replace(" . .", "").replace("....", "").replace(['\u{f0b7}', '\u{f0a7}'], "•")
 }
 
 /// Returns how many of the first rows form a table, which is 0 if they form none. A row of one segment belongs to the
@@ -111,12 +112,17 @@ fn table_length(rows: &[Row]) -> usize {
             widest = if row.len() > widest.len() { row } else { widest };
         } else if index == 0 || row.len() > 1 || above.nth(1).is_some() || !is_near(TABLE_GAP) {
             break;
-        } else if length == index && row[0].left > widest[0].right && is_near(2.0) {
+        } else if length == index && row[0].left > widest[0].right && is_near(usual_gap(&rows[..index])) {
             // Which column this value stands in would be lost outside the table.
             length += 1;
         }
     }
     if full_rows > 1 { length } else { 0 }
+}
+
+/// Returns the distance in ems within which a further row still follows these as they follow one another.
+fn usual_gap(rows: &[Row]) -> f64 {
+    rows.windows(2).map(|pair| distance(&pair[0], &pair[1]) * 1.1).fold(2.0, f64::max)
 }
 
 fn write_table(rows: &[Row], out: &mut TextWriter) -> Written {

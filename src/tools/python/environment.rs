@@ -83,8 +83,7 @@ impl<'a> Environment<'a> {
         };
         let import_path =
             lease.as_ref().and_then(|lease| lease.as_ref()).map(|running| running.import_path.clone());
-        if code.contains("import")
-            && let Some(module) =
+        if let Some(module) =
                 self.install_imports(&script.name(), &import_path.unwrap_or_default()).await?
         {
             return Ok(

@@ -19,6 +19,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 OWN_FOLDERS = (Path(), Path("src"), Path("skills"))
+# pandas imports these modules only when code that matches the pattern runs.
+USED_BY_PANDAS = {
+    "openpyxl": r"\b(read_excel|to_excel|ExcelFile|ExcelWriter)\(",
+    "xlrd": r"(?s)^(?=.*\.xls\b).*\b(read_excel|ExcelFile)\(",
+    "matplotlib": r"\.(plot|hist|boxplot)[.(]",
+    "tabulate": r"\.to_markdown\(",
+    "pyarrow": r"\b(read|to)_(parquet|feather)\(",
+    "lxml": r"\bread_(html|xml)\(",
+}
 
 
 def imports(node: ast.AST, is_sure: bool) -> Iterator[tuple[str, bool]]:
@@ -75,6 +84,11 @@ def main() -> None:
             found[unfinished.read_text()] = False
         for name, is_needed in missing(Path(sys.argv[1]), True, set()):
             found[name] = is_needed or found.get(name, False)
+        if "pandas" in found or find_spec("pandas"):
+            source = Path(sys.argv[1]).read_text(encoding="utf-8")
+            for name, pattern in USED_BY_PANDAS.items():
+                if re.search(pattern, source) and find_spec(name) is None:
+                    found.setdefault(name, False)
     for name, is_needed in found.items():
         print("needed" if is_needed else "wanted", name)
 
