@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import cache
+import documents
 import notes
 import scale
 import snapshots
@@ -20,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "steps": steps.measure,
     **{name: partial(scale.measure, name) for name in scale.CASES},
     "notes": notes.measure,
+    "documents": documents.measure,
     "undo": snapshots.measure,
     "tui": tui.measure,
     "cache": cache.measure,

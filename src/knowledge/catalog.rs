@@ -80,10 +80,6 @@ impl Catalog {
         self.notes.iter()
     }
 
-    pub fn documents(&self) -> impl Iterator<Item = &Note> {
-        self.documents.iter()
-    }
-
     /// Returns the notes that a link in the note at `from` may mean, the likeliest first. More than one means that
     /// the link is ambiguous.
     pub fn resolve(&self, link: &str, from: &str) -> Vec<&Note> {
@@ -169,7 +165,7 @@ impl Catalog {
                 let is_named = |document: &&Note| {
                     [&document.path, &document.title].iter().any(|own| fold_name(own) == wanted)
                 };
-                let documents: Vec<&Note> = self.documents().filter(is_named).collect();
+                let documents: Vec<&Note> = self.documents.iter().filter(is_named).collect();
                 if documents.is_empty() { self.resolve(name, "") } else { documents }
             })
             .find(|found| !found.is_empty());

@@ -64,12 +64,12 @@ impl Vault {
             if !scan.notes.is_empty() {
                 self.add_by_meaning(index, query, &mut found)?;
             }
+            if found.hits.is_empty() || found.is_partial {
+                let gaps: Vec<String> = self.unreadable_notes(index)?.into_iter().chain(found.unsearched).collect();
+                found.unsearched = (!gaps.is_empty()).then(|| gaps.join(". "));
+            }
             Ok(found)
         })?;
-        if found.hits.is_empty() || found.is_partial {
-            let gaps: Vec<String> = self.unreadable_notes()?.into_iter().chain(found.unsearched).collect();
-            found.unsearched = (!gaps.is_empty()).then(|| gaps.join(". "));
-        }
         self.add_from_other_folders(query, &attempts, &mut found);
         found.hits.truncate(query.limit);
         Ok(found)
@@ -141,12 +141,13 @@ impl Vault {
     }
 
     /// Returns a sentence about the notes and documents whose text is not in the index, if there are any.
-    fn unreadable_notes(&self) -> Result<Option<String>, String> {
-        let catalog = self.catalog()?;
-        let describe =
-            |note: &Note| Some(format!("{}: {}", self.display_path(&note.path), note.problem.as_ref()?));
-        let mut notes: Vec<String> =
-            catalog.notes().chain(catalog.documents()).filter_map(describe).collect();
+    fn unreadable_notes(&self, index: &NoteIndex) -> journal::Result<Option<String>> {
+        let describe = |card: &String| {
+            let note: Note = serde_json::from_str(card).ok()?;
+            Some(format!("{}: {}", self.display_path(&note.path), note.problem?))
+        };
+        let mut notes: Vec<String> = index.cards()?.iter().filter_map(describe).collect();
+        notes.sort();
         let total = notes.len();
         notes.truncate(MAX_NAMED_UNREADABLE);
         Ok((total > 0)

@@ -8,11 +8,12 @@ use similar::{DiffTag, TextDiff};
 
 use crate::config::Secrets;
 use crate::documents::TextFile;
-use crate::messages::text::{clip, count, size};
+use crate::messages::text::{clip, count, is_in, size};
 use crate::messages::{ChangeExtent, ChangeKind, FileChange};
 
 /// A larger file is not compared.
 pub const MAX_FILE_BYTES: u64 = 2 << 20;
+const BINARY_FORMATS: &str = "png jpg jpeg gif webp pdf docx xlsx xls pptx odt ods odp parquet";
 const MAX_PREVIEW_LINES: usize = 400;
 const MAX_LINE_CHARS: usize = 500;
 /// The time limit of the diff algorithm. A diff that takes longer is still correct, but may not be the shortest.
@@ -69,6 +70,9 @@ impl Differ<'_> {
         if omitted > 0 {
             shown.push(format!("({} more)", count(omitted, "line")).into());
         }
+        // Nobody needs to be told that a chart or an office file is not text.
+        let extension = name.rsplit('.').next().unwrap_or_default().to_lowercase();
+        shown.retain(|_| !is_in(BINARY_FORMATS, &extension));
         FileChange { path: name, extent, diff: (!shown.is_empty()).then(|| shown.join("\n")), in_turn }
     }
 
