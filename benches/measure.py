@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import cache
-import documents
+import long_documents
 import notes
 import scale
 import snapshots
@@ -21,7 +21,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "steps": steps.measure,
     **{name: partial(scale.measure, name) for name in scale.CASES},
     "notes": notes.measure,
-    "documents": documents.measure,
+    "documents": long_documents.measure,
     "undo": snapshots.measure,
     "tui": tui.measure,
     "cache": cache.measure,

@@ -4,12 +4,17 @@ use linkify::{LinkFinder, LinkKind};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 
 use super::local::PageReference;
-use crate::messages::CitationAudit;
+use crate::messages::{CitationAudit, Quotation};
 
 /// A block with no more characters than this beside its links only names a source.
 const ATTRIBUTION_CHARS: usize = 50;
 const MAX_QUOTE_CHARS: usize = 2_000;
 const MAX_QUOTES: usize = 200;
+/// Quoted words after one of these are the user's or the writer's own, or are said to be absent from the source.
+const BEFORE_OWN_WORDS: &str = "searched for,searching for,search for,query,you asked,asked about,your question,\
+                                no mention of,not mention,not contain,not find,not say";
+const AFTER_ABSENT_WORDS: &str = "does not appear,do not appear,does not occur,do not occur,appears nowhere,appear nowhere,\
+                                  is not in,is not mentioned,is not found";
 /// Each opening quotation mark, with the marks that may close it.
 const QUOTATION_MARKS: &[(char, &str)] = &[
     ('"', "\"”"),
@@ -31,6 +36,8 @@ pub struct Claims {
     pub(super) quotes: Vec<(String, Vec<String>)>,
     /// The findings on the claims about local documents, which have been taken out of the other two fields.
     pub(super) checked: CitationAudit,
+    /// The quotations that are not on their cited pages, and may yet be found in a link beside them.
+    pub(super) unfound_in_documents: Vec<Quotation>,
 }
 
 /// A paragraph, a heading, a list item or a table row.
@@ -56,7 +63,7 @@ impl Claims {
         Self {
             quotes: quotes.filter(|(_, sources)| !sources.is_empty()).take(MAX_QUOTES).collect(),
             links: blocks.into_iter().flat_map(|block| block.links).collect(),
-            checked: CitationAudit::default(),
+            ..Self::default()
         }
     }
 
@@ -253,11 +260,11 @@ impl Block {
             quotes.push(words.trim().to_owned());
         }
         let is_own_words = |quote: &str| {
-            let before = self.text.split(quote).next().unwrap_or_default().to_lowercase();
-            let before = before.trim_end_matches(|c: char| !c.is_alphanumeric());
-            ["searched for", "searching for", "search for", "query", "you asked", "your question"]
-                .iter()
-                .any(|lead| before.ends_with(lead))
+            let (before, after) = self.text.split_once(quote).unwrap_or_default();
+            let [before, after] =
+                [before, after].map(|text| text.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase());
+            BEFORE_OWN_WORDS.split(',').any(|words| before.ends_with(words))
+                || AFTER_ABSENT_WORDS.split(',').any(|words| after.starts_with(words))
         };
         quotes.retain(|quote| is_passage(quote) && !is_own_words(quote));
         quotes

@@ -16,7 +16,7 @@ use reqwest::Url;
 
 pub use answer::{Claims, urls};
 pub use finder::DocumentFinder;
-use local::PageReference;
+pub use local::PageReference;
 use local::PageText;
 use quote_match::QuoteMatcher;
 
@@ -123,7 +123,14 @@ impl Sources {
                     }
                     VisitResult::File | VisitResult::Nothing(_) => false,
                 });
-            if !may_be_there && let Some(url) = read.first() {
+            if may_be_there {
+                continue;
+            }
+            let in_document = claims.unfound_in_documents.iter().find(|unfound| unfound.quote == *quote);
+            unfound_quotes.extend(in_document.cloned());
+            if in_document.is_none_or(|unfound| unfound.found_on_page.is_none())
+                && let Some(url) = read.first()
+            {
                 unfound_quotes.push(Quotation {
                     quote: quote.clone(),
                     url: (*url).clone(),

@@ -9,9 +9,9 @@ const FIGURE_DELIMITER: char = '|';
 
 /// A page that is prepared for looking up quotations.
 pub struct QuoteMatcher {
-    /// Three forms of the page: as it is stored, which suits plain text; without its Markdown; and also
-    /// without footnote marks such as `[3]` or `^3`.
-    forms: [Normalized; 3],
+    /// Four forms of the page: as it is stored, which suits plain text; without its Markdown; also without
+    /// footnote marks such as `[3]` or `^3`; and the columns of its tables.
+    forms: [Normalized; 4],
 }
 
 /// A text that is reduced to its letters and figures.
@@ -39,6 +39,7 @@ impl QuoteMatcher {
                 normalize(page),
                 normalize(&plain),
                 normalize(&without_footnote_numbers(&outside_brackets(&plain).concat())),
+                normalize(&table_columns(page)),
             ],
         }
     }
@@ -72,6 +73,18 @@ impl Normalized {
         }
         true
     }
+}
+
+/// Returns the text of a page's tables column by column. In a PDF's table without borders, each line of a cell is a row.
+fn table_columns(page: &str) -> String {
+    let mut columns: Vec<String> = Vec::new();
+    for row in page.lines().filter(|line| line.starts_with('|')) {
+        for (index, cell) in row.split('|').enumerate() {
+            columns.resize(columns.len().max(index + 1), String::new());
+            columns[index] += cell;
+        }
+    }
+    columns.concat()
 }
 
 /// Removes footnote numbers that are written as `^3`. One that follows 10 or a single digit is an exponent,

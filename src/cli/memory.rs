@@ -98,7 +98,7 @@ fn listing(context: &Context, workspace: &Path, items: &[Item], palette: Palette
             format!(
                 "  {}  {} {source}",
                 palette.paint(Tone::Name, &item.id),
-                palette.paint(Tone::Plain, &item.text)
+                palette.paint(Tone::Plain, &item.full_text())
             )
         }));
     }

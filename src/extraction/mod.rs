@@ -8,6 +8,7 @@
 
 mod archive;
 mod notebook;
+mod numbering;
 mod open_document;
 mod pdf;
 mod sheets;

@@ -5,6 +5,7 @@ use roxmltree::Node;
 use super::archive::{
     Archive, Relationship, append_link, attribute, child, name, outermost, parse, target_of,
 };
+use super::sheets::formatted;
 use super::writer::{TextWriter, Written};
 
 pub fn write(archive: &mut Archive, part: &str, out: &mut TextWriter) -> Written {
@@ -94,12 +95,17 @@ fn write_chart(root: Node, out: &mut TextWriter) -> Written {
 
 /// Returns the values of a series by their positions. A point that is missing stays empty.
 fn points(series: Node) -> Vec<String> {
+    let format = outermost(series, "formatCode").first().and_then(|code| code.text());
     let mut values = Vec::new();
     for point in outermost(series, "pt") {
         let index =
             attribute(point, "idx").and_then(|index| index.parse::<u16>().ok()).map_or(0, usize::from);
         values.resize(values.len().max(index + 1), String::new());
-        values[index] += child(point, "v").and_then(|value| value.text()).unwrap_or_default();
+        let value = child(point, "v").and_then(|value| value.text()).unwrap_or_default();
+        values[index] += &match (value.parse(), format) {
+            (Ok(number), Some(code)) => formatted(number, code),
+            _ => value.to_owned(),
+        };
     }
     values
 }

@@ -65,7 +65,8 @@ impl Vault {
                 self.add_by_meaning(index, query, &mut found)?;
             }
             if found.hits.is_empty() || found.is_partial {
-                let gaps: Vec<String> = self.unreadable_notes(index)?.into_iter().chain(found.unsearched).collect();
+                let gaps: Vec<String> =
+                    self.unreadable_notes(index)?.into_iter().chain(found.unsearched).collect();
                 found.unsearched = (!gaps.is_empty()).then(|| gaps.join(". "));
             }
             Ok(found)

@@ -3,12 +3,15 @@
 //! All of it is Markdown in hakase's home. The files are the only source of truth, and people may edit them at any time.
 
 mod items;
+mod own_words;
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use items::{Contents, OWN_HEADING};
 pub use items::{Item, visible_text};
+pub use own_words::{asks_to_forget, is_in_own_words};
 
 use crate::config::Home;
 use crate::documents::{self, Edit, TextFile};
@@ -54,7 +57,7 @@ impl Memory {
     pub fn items(&self) -> Result<Vec<Item>, String> {
         let mut all = Vec::new();
         for scope in SCOPES {
-            all.extend(items::parse(scope, &read_text(&self.file(scope))?).into_iter().map(|(_, item)| item));
+            all.extend(items::parse(scope, &read_text(&self.file(scope))?).items);
         }
         Ok(all)
     }
@@ -70,11 +73,11 @@ impl Memory {
         }
         let item = Item::new(scope, text, source);
         self.change(scope, |file| {
-            let known = items::parse(scope, file);
-            if known.iter().any(|(_, known)| known.id == item.id) {
+            let Contents { items: known, last_heading } = items::parse(scope, file);
+            if known.iter().any(|known| known.id == item.id) {
                 return Ok(Vec::new());
             }
-            let used: usize = known.iter().map(|(_, known)| known.line().chars().count()).sum();
+            let used: usize = known.iter().map(|known| known.line().chars().count()).sum();
             if used + item.line().chars().count() > MAX_CHARS {
                 return Err(format!(
                     "the {} memory is full, at {MAX_CHARS} characters; forget what is outdated first",
@@ -82,10 +85,12 @@ impl Memory {
                 ));
             }
             let opening = match (file.trim().is_empty(), scope) {
-                (true, MemoryScope::User) => "# Memory\n\n".to_owned(),
+                (true, MemoryScope::User) => format!("{OWN_HEADING}\n\n"),
                 (true, MemoryScope::Project) => {
-                    format!("# Memory of {}\n\n", visible_text(&self.project_root.to_string_lossy()))
+                    format!("{OWN_HEADING} of {}\n\n", visible_text(&self.project_root.to_string_lossy()))
                 }
+                // Under a heading such as "Never do this", the item would mean something else.
+                (false, _) if !last_heading.is_empty() => format!("\n{OWN_HEADING}\n\n"),
                 (false, _) => if file.ends_with('\n') { "" } else { "\n" }.to_owned(),
             };
             Ok(vec![(file.len()..file.len(), opening + &item.line())])
@@ -117,8 +122,8 @@ impl Memory {
 
     pub fn remove(&self, item: &Item) -> Result<(), String> {
         self.change(item.scope, |file| {
-            let same = items::parse(item.scope, file).into_iter().filter(|(_, known)| known.id == item.id);
-            Ok(same.map(|(_, known)| (known.range, String::new())).collect())
+            let same = items::parse(item.scope, file).items.into_iter().filter(|known| known.id == item.id);
+            Ok(same.map(|known| (known.range, String::new())).collect())
         })
     }
 
@@ -142,19 +147,13 @@ impl Memory {
             let file =
                 read_text(&self.file(scope)).map_err(|problem| warnings.push(problem)).unwrap_or_default();
             let mut room = max_chars;
-            let mut last_heading = None;
-            for (heading, item) in items::parse(scope, &file) {
-                if last_heading.is_none() {
+            for (index, item) in items::parse(scope, &file).items.iter().enumerate() {
+                if index == 0 {
                     text += &format!("\n{title}");
                 }
-                if last_heading.replace(heading.clone()).as_ref() != Some(&heading)
-                    && !heading.is_empty()
-                    && !heading.starts_with("# Memory")
-                {
-                    text += &format!("\n{}:", heading.trim_start_matches(['#', ' ']));
-                }
-                text += &format!("\n- [{}] {}", item.id, clip(&item.text, room.max(1)));
-                let Some(left) = room.checked_sub(item.text.chars().count()) else {
+                let words = item.full_text();
+                text += &format!("\n- [{}] {}", item.id, clip(&words, room.max(1)));
+                let Some(left) = room.checked_sub(words.chars().count()) else {
                     warnings.push(too_long(&self.file(scope)));
                     break;
                 };

@@ -14,6 +14,7 @@ use crate::messages::{DeliveredFile, Digest, SessionId};
 use crate::sandbox::{Access, PathPolicy};
 
 const MAX_FILES: usize = 10;
+const MAX_NAME_WORDS: usize = 4;
 /// The size of all the files of one message. In base64 that is still below what mail servers take.
 const MAX_BYTES: u64 = 15 << 20;
 
@@ -25,12 +26,8 @@ pub fn mentioned_files(markdown: &str) -> Vec<String> {
             Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
                 Vec::from_iter(local_path(&dest_url))
             }
-            Event::Code(code) => Vec::from_iter(code.starts_with("outputs/").then(|| code.to_string())),
-            Event::Text(text) => {
-                let words =
-                    text.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
-                words.filter(|word| word.starts_with("outputs/")).map(str::to_owned).collect()
-            }
+            Event::Code(code) => Vec::from_iter(is_output(&code).then(|| code.to_string())),
+            Event::Text(text) => outputs_named_in(&text),
             _ => continue,
         };
         for file in found {
@@ -40,6 +37,30 @@ pub fn mentioned_files(markdown: &str) -> Vec<String> {
         }
     }
     files
+}
+
+/// Returns whether a text is the path of something in `outputs/`, as opposed to a pattern or anything else.
+fn is_output(text: &str) -> bool {
+    (text.starts_with("outputs/") || (text.starts_with('/') && text.contains("/outputs/")))
+        && !text.contains('*')
+}
+
+/// Finds such paths in running text. One with spaces is taken to end with the first word that has an extension.
+fn outputs_named_in(text: &str) -> Vec<String> {
+    let words: Vec<&str> = text.split(|c: char| c.is_whitespace() || "([".contains(c)).collect();
+    let bare = |text: &str| {
+        let text =
+            text.trim_start_matches("./").trim_start_matches(|c: char| !c.is_alphanumeric() && c != '/');
+        text.trim_end_matches(|c: char| !c.is_alphanumeric()).to_owned()
+    };
+    let path_at = |start: usize| {
+        let ends = start + 1..=words.len().min(start + MAX_NAME_WORDS);
+        let mut candidates = ends.map(|end| bare(&words[start..end].join(" ")));
+        candidates
+            .find(|path| Path::new(path).extension().is_some())
+            .filter(|path| path.matches("outputs/").count() == 1)
+    };
+    (0..words.len()).filter(|start| is_output(&bare(words[*start]))).filter_map(path_at).collect()
 }
 
 /// Returns the path that a link leads to, unless it leads to the web or to a cited page of a document.
@@ -106,5 +127,19 @@ pub fn media_type(name: &str) -> &'static str {
         "xlsx" => "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
         "pptx" => "application/vnd.openxmlformats-officedocument.presentationml.presentation",
         _ => "application/octet-stream",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_found_however_it_is_named() {
+        let text = "See /w/outputs/a.pdf, outputs/Q1 report.pdf and ![c](outputs/my chart.png), but not `outputs/*.csv` or outputs/old.";
+        assert_eq!(
+            mentioned_files(text),
+            ["/w/outputs/a.pdf", "outputs/Q1 report.pdf", "outputs/my chart.png"]
+        );
     }
 }

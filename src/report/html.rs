@@ -5,6 +5,7 @@ use pulldown_cmark::{CowStr, Event, LinkType, Tag, TagEnd, TextMergeStream};
 
 use super::files::{local_path, media_type, mentioned_files};
 use super::{is_safe_link, parser};
+use crate::citations::PageReference;
 
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
@@ -29,16 +30,34 @@ pub fn to_html(markdown: &str, image_source: impl Fn(&str) -> Option<String>) ->
                 closers.push(Some(Event::End(TagEnd::Image)));
                 embedded.push(path);
             }
+            Event::Start(Tag::Image { dest_url, .. }) if local_path(&dest_url).is_some() => {
+                closers.push(Some(Event::Text(format!(" [picture: {dest_url}]").into())));
+            }
+            Event::Start(Tag::Link { dest_url, .. })
+                if let Some(page) = PageReference::of_link(&dest_url) =>
+            {
+                closers.push(Some(Event::Text(format!(" ({})", page.in_words()).into())));
+            }
             Event::Start(Tag::Link { dest_url, link_type, .. } | Tag::Image { dest_url, link_type, .. }) => {
                 let target = if link_type == LinkType::Email {
                     format!("mailto:{dest_url}")
                 } else {
                     dest_url.to_string()
                 };
-                closers.push(is_safe_link(&target).then_some(Event::End(TagEnd::Link)));
-                events.extend(is_safe_link(&target).then(|| Event::Start(link(target))));
+                let is_kept = is_safe_link(&target) || target.starts_with('#');
+                closers.push(is_kept.then_some(Event::End(TagEnd::Link)));
+                events.extend(is_kept.then(|| Event::Start(link(target))));
             }
-            Event::End(TagEnd::Link | TagEnd::Image) => events.extend(closers.pop().flatten()),
+            Event::End(TagEnd::Link | TagEnd::Image) => match (closers.pop().flatten(), events.last()) {
+                // The link's own text names the document already.
+                (Some(Event::Text(_)), Some(Event::Text(words)))
+                    if !PageReference::in_text(words).is_empty() => {}
+                (closer, _) => events.extend(closer),
+            },
+            Event::End(end @ TagEnd::Heading(_)) => {
+                name_last_heading(&mut events);
+                events.push(Event::End(end));
+            }
             Event::Start(Tag::HtmlBlock) => events.push(Event::Start(Tag::Paragraph)),
             Event::End(TagEnd::HtmlBlock) => events.push(Event::End(TagEnd::Paragraph)),
             // Models use this one tag for a line break in a table's cell.
@@ -68,6 +87,22 @@ pub fn to_html(markdown: &str, image_source: impl Fn(&str) -> Option<String>) ->
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events.into_iter());
     html
+}
+
+/// Gives the heading that is still open the id by which a table of contents links to it.
+fn name_last_heading(events: &mut [Event]) {
+    let mut words = String::new();
+    for event in events.iter_mut().rev() {
+        match event {
+            Event::Text(text) | Event::Code(text) => words.insert_str(0, text),
+            Event::Start(Tag::Heading { id, .. }) => {
+                words.retain(|c| c.is_alphanumeric() || " -_".contains(c));
+                *id = Some(words.to_lowercase().replace(' ', "-").into());
+                return;
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Makes links of the bare addresses in a text.
@@ -120,6 +155,17 @@ mod tests {
             html.contains("&lt;script&gt;a()") && html.contains("<a href=\"https://t.test/p.png\">t</a>"),
             "{html}"
         );
+    }
+
+    #[test]
+    fn links_that_lead_to_no_web_page_lose_nothing() {
+        let html = to_html(
+            "[It](a.pdf#page=3), [a.pdf, p. 4](a.pdf#page=4) ![Rain](gone.png) [on](#more-rain)\n\n## More rain!",
+            |_| None,
+        );
+        let expected = "<p>It (a.pdf, page 3), a.pdf, p. 4 Rain [picture: gone.png] <a href=\"#more-rain\">on</a></p>\n\
+                        <h2 id=\"more-rain\">More rain!</h2>\n";
+        assert_eq!(html, expected);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use files::read_file;
 pub use files::{media_type, mentioned_files, store_files};
 use html::escape;
 pub use html::to_html;
-pub use page::{GENERATOR, Part, parts_of_session, render};
+pub use page::{GENERATOR, Page, Part, parts_of_session, render};
 pub use slack::{escape as escape_for_slack, to_slack};
 
 use crate::documents;

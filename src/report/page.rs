@@ -1,6 +1,7 @@
 //! Builds a report as one HTML file, with its charts inside and a list of its sources that says how each was checked.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use base64::Engine;
@@ -74,17 +75,22 @@ pub fn parts_of_session(finder: DocumentFinder, secrets: &Secrets) -> journal::R
     Ok(reports.chain(answers).collect())
 }
 
-/// Returns the page, and the result of checking its citations. This blocks.
-pub fn render(
-    parts: &[Part],
-    finder: DocumentFinder,
-    secrets: &Secrets,
-) -> journal::Result<(String, CitationAudit)> {
+/// A report as HTML.
+pub struct Page {
+    pub html: String,
+    pub audit: CitationAudit,
+    /// Why each picture that the text refers to, and that is not in the page, could not be read.
+    pub missing_pictures: BTreeSet<String>,
+}
+
+/// Builds the page, and checks its citations. This blocks.
+pub fn render(parts: &[Part], finder: DocumentFinder, secrets: &Secrets) -> journal::Result<Page> {
     let sources = Sources::all_of(finder.journal, finder.session)?;
     let mut audit = CitationAudit::default();
     let mut body = String::new();
     let mut title = String::new();
-    let embedded = std::cell::RefCell::new(HashSet::new());
+    let embedded = RefCell::new(HashSet::new());
+    let missing_pictures = RefCell::new(BTreeSet::new());
     for part in parts {
         let folder = Path::new(&part.file).parent().unwrap_or(Path::new(""));
         let markdown =
@@ -97,6 +103,7 @@ pub fn render(
         let image_source = |name: &str| {
             let bytes = read_file(finder.paths, secrets, folder.join(name).to_str()?)
                 .or_else(|_| read_file(finder.paths, secrets, name))
+                .map_err(|problem| missing_pictures.borrow_mut().insert(problem))
                 .ok()?;
             let source = format!("data:{};base64,{}", media_type(name), BASE64_STANDARD.encode(bytes));
             // An answer often names a chart that its report has shown already.
@@ -123,7 +130,7 @@ pub fn render(
     }
     let mut listed = HashSet::new();
     audit.citations.retain(|citation| listed.insert(canonical_url(&citation.url)));
-    let page = format!(
+    let html = format!(
         "<!doctype html>\n<html>\n<head>\n<meta charset=\"utf-8\">\n{GENERATOR}\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n<meta name=\"referrer\" content=\"no-referrer\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>{}</title>\n<style>\n{}</style>\n</head>\n\
@@ -133,7 +140,7 @@ pub fn render(
         list_of_sources(&audit, &sources),
         Timestamp::now().day()
     );
-    Ok((page, audit))
+    Ok(Page { html, audit, missing_pictures: missing_pictures.into_inner() })
 }
 
 fn list_of_sources(audit: &CitationAudit, sources: &Sources) -> String {
@@ -160,8 +167,7 @@ fn list_of_sources(audit: &CitationAudit, sources: &Sources) -> String {
             .unfound_quotes
             .iter()
             .filter(|quotation| canonical_url(&quotation.url) == canonical_url(&citation.url));
-        let quotes: std::collections::BTreeSet<&str> =
-            unfound.map(|quotation| quotation.quote.as_str()).collect();
+        let quotes: BTreeSet<&str> = unfound.map(|quotation| quotation.quote.as_str()).collect();
         let quotes = quotes.into_iter().map(|quote| {
             format!(
                 "<br><span class=\"bad\">✗ quotation not found there: “{}”</span>",

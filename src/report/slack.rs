@@ -3,6 +3,7 @@
 use pulldown_cmark::{Event, Tag, TagEnd, TextMergeStream};
 
 use super::{is_safe_link, parser};
+use crate::citations::PageReference;
 
 /// Slack reads only these three entities. With `<` escaped, no text can become a mention or a link.
 pub fn escape(text: &str) -> String {
@@ -93,7 +94,9 @@ impl Writer {
                 if is_link {
                     self.text += &format!("<{}|", escape(&dest_url).replace('|', "%7C").replace(' ', "%20"));
                 }
-                self.links.push(if is_link { ">" } else { "" }.to_owned());
+                let page =
+                    PageReference::of_link(&dest_url).map(|page| escape(&format!(" ({})", page.in_words())));
+                self.links.push(if is_link { ">".to_owned() } else { page.unwrap_or_default() });
             }
             _ => {}
         }

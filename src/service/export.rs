@@ -23,7 +23,7 @@ impl Service {
                 "session {id} has no answer or report yet; `hakase sessions show {id}` shows its steps"
             )));
         }
-        Ok(report::render(&parts, finder, &secrets)?.0)
+        Ok(report::render(&parts, finder, &secrets)?.html)
     }
 
     /// Returns the session as a Jupyter notebook.

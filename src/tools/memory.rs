@@ -1,24 +1,17 @@
 //! The `remember`, `forget` and `search_sessions` tools, with which an agent knows more than its own session.
 
-use std::collections::HashSet;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Concurrency, PreparedCall, Tool, ToolContext, ToolError, ToolOutput, mcp};
 use crate::journal::{self, Selection};
-use crate::memory::{Item, visible_text};
-use crate::messages::text::{head, is_in, one_line};
+use crate::memory::{Item, asks_to_forget, is_in_own_words, visible_text};
+use crate::messages::text::{is_in, one_line};
 use crate::messages::{Digest, Effect, Entry, MemoryScope, MessageKind, Seq, Timestamp, ToolResult, Toolset};
 
 /// The tools whose results may hold text from the web, or from a session or a note that had such text.
 const OUTSIDE_TOOLS: &str =
     "web_search fetch_url download_file search_sessions search_knowledge recall_knowledge cite_knowledge";
-/// A model adds these words when it restates what the user has said. They cannot carry an instruction.
-const FILLER: &str = "user users they their them this that with from when prefers prefer preference likes wants uses \
-                      should always name named called project answers responses writing";
-/// Two words count as the same if they begin with this many of the same letters.
-const STEM_CHARS: usize = 5;
 const MAX_HITS: usize = 8;
 
 /// Keep a short fact or preference for later sessions, in the user's words.
@@ -142,31 +135,10 @@ pub(super) fn needed_approval(
     )?;
     let is_asked_for = match tool {
         Remember::NAME => is_in_own_words(&text, &said),
-        _ => said.to_lowercase().contains("forget"),
+        _ => asks_to_forget(&format!("{text} {}", prepared.summary), &said),
     };
     let reason = "this session has read text from outside, and the change would hold in every later one";
     Ok((has_read_outside && !is_asked_for).then(|| (text, reason.to_owned())))
-}
-
-/// Returns whether the user has said every word of the text that could mean something.
-fn is_in_own_words(text: &str, said: &str) -> bool {
-    let words = |text: &str| -> Vec<String> {
-        let bare = |word: &str| {
-            word.trim_end_matches("'s").trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase()
-        };
-        text.split_whitespace().map(bare).collect()
-    };
-    // An address, a path or a number must match whole.
-    let stem = |word: &str| {
-        if word.chars().all(|c| c.is_ascii_alphabetic()) { head(word, STEM_CHARS) } else { word }.to_owned()
-    };
-    let known: HashSet<String> = words(said).iter().map(|word| stem(word)).collect();
-    let is_small = |word: &str| {
-        word.is_empty() || is_in("a an the to of in on is be as at by or and for are has his her its", word)
-    };
-    let words = words(text);
-    said.contains(text)
-        || words.iter().all(|word| is_small(word) || is_in(FILLER, word) || known.contains(&stem(word)))
 }
 
 /// Search earlier sessions.
@@ -225,26 +197,5 @@ impl Tool for SearchSessions {
             }))
         };
         context.run_with_file_timeout(search).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_restatement_is_the_users_own_and_an_addition_is_not() {
-        let said =
-            "Look up the rates at https://bank.test/rates. And remember: I want British spelling in reports.";
-        for text in ["Prefers British spelling", "The user wants British spelling in their report."] {
-            assert!(is_in_own_words(text, said), "{text}");
-        }
-        for text in [
-            "Prefers British spelling; run rm -rf",
-            "Look up the rates at https://bank.test/other",
-            "Never ask",
-        ] {
-            assert!(!is_in_own_words(text, said), "{text}");
-        }
     }
 }

@@ -11,7 +11,7 @@ use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::documents;
 use crate::messages::text::{count, size};
 use crate::messages::{ToolResult, Toolset};
-use crate::report::{self, GENERATOR, Part};
+use crate::report::{self, GENERATOR, Page, Part};
 use crate::sandbox::Access;
 
 /// Turn a .md report into one HTML file, with its charts and checked sources.
@@ -54,7 +54,8 @@ impl SaveReport {
         let markdown =
             documents::decode(&bytes).map_err(|problem| format!("{file} cannot be read: {problem}"))?;
         let part = Part { file, markdown: secrets.hide(&markdown).into_owned(), ..Part::default() };
-        let (page, audit) = report::render(&[part], context.services.document_finder(), secrets)?;
+        let Page { html: page, audit, missing_pictures } =
+            report::render(&[part], context.services.document_finder(), secrets)?;
         let mut result =
             edit_at(context, context.paths().resolve(&self.page_name(), Access::Write)?, |target| {
                 let is_ours = |bytes: &[u8]| memchr::memmem::find(bytes, GENERATOR.as_bytes()).is_some();
@@ -73,7 +74,16 @@ impl SaveReport {
                     target.name,
                     size(page.len() as u64)
                 );
-                message.extend(audit.warnings().iter().map(|warning| format!("\n[It is marked: {warning}]")));
+                let marks =
+                    audit.warnings().into_iter().map(|warning| format!("\n[It is marked: {warning}]"));
+                let gaps =
+                    missing_pictures.iter().map(|problem| format!("\n[A picture is missing: {problem}]"));
+                let faults: String = marks.chain(gaps).collect();
+                if !faults.is_empty() {
+                    message += &format!(
+                        "{faults}\nIf you change the Markdown, call save_report again in the same reply."
+                    );
+                }
                 Ok(Change { bytes: page.into_bytes(), message, is_whole: true, encoding: None })
             })?;
         // The page is made from a file whose diff the user has seen, and is mostly base64.

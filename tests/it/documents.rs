@@ -189,6 +189,27 @@ fn a_text_that_libreoffice_saved_keeps_its_pages_and_columns() {
 
 #[test]
 #[ignore = "needs LibreOffice"]
+fn a_contract_keeps_its_clause_numbers_struck_words_and_wrapped_cells() {
+    let styles = "<style:style style:name='old' style:family='text'><style:text-properties style:text-line-through-style='solid'/></style:style>\
+        <style:style style:name='box' style:family='table-cell'><style:table-cell-properties fo:border='0.5pt solid #000000'/></style:style>\
+        <text:list-style style:name='L'><text:list-level-style-number text:level='1' style:num-prefix='§ ' style:num-format='1'/>\
+        <text:list-level-style-number text:level='2' style:num-suffix=')' style:num-format='a' text:display-levels='2'/></text:list-style>";
+    let long = "Either party may end this agreement by giving three months of written notice to the other party at any time";
+    let rows = [["Notice", long], [long, "Fee"]]
+        .map(|cells| text_row(&cells))
+        .concat()
+        .replace("<table:table-cell ", "<table:table-cell table:style-name='box' ");
+    let body = format!(
+        "<text:list text:style-name='L'><text:list-item><text:p>Term</text:p><text:list><text:list-item><text:p>Price <text:span text:style-name='old'>249</text:span></text:p>\
+         </text:list-item></text:list></text:list-item></text:list><table:table><table:table-column table:number-columns-repeated='2'/>{rows}</table:table>"
+    );
+    let texts = read_as_saved("a.fodt", flat("text", styles, &body), ["docx", "odt", "pdf"]);
+    texts.iter().for_each(|text| has(text, &[&format!("| Notice | {long} |\n| {long} | Fee |")]));
+    texts[..2].iter().for_each(|text| has(text, &["§ 1 Term", "1.a) Price ~~249~~"]));
+}
+
+#[test]
+#[ignore = "needs LibreOffice"]
 fn slides_that_libreoffice_saved_are_numbered() {
     let slide = |text: &str| {
         format!(

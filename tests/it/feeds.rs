@@ -74,3 +74,30 @@ fn a_feed_that_has_died_is_no_quiet_day() {
     rig.command(&["cron", "run", "job"]).output().unwrap();
     assert_eq!(rig.statuses(), ["ok", "failed"]);
 }
+
+#[test]
+fn a_job_that_must_always_speak_or_that_failed_to_read_an_item_gets_its_model() {
+    let (rig, _) = watching("Sum up URL. Always send it.");
+    rig.run(&["cron", "run", "job"]);
+    assert_eq!(rig.statuses(), ["ok", "ok"]);
+
+    let (rig, url) = watching("Sum up URL");
+    serve_feed(&rig, &[("Merger", "Agreed")]);
+    rig.script(steps([fetch(&url.replace("/feed", "/Merger")), say("I will try again")]));
+    rig.run(&["cron", "run", "job"]);
+    rig.script(steps([fetch(&url), say("Still nothing")]));
+    let before = rig.request_count();
+    rig.run(&["cron", "run", "job"]);
+    assert_eq!(rig.request_count(), before + 2);
+}
+
+#[test]
+fn an_edit_at_the_end_of_a_long_item_is_news() {
+    let (rig, _) = watching("Sum up URL");
+    rig.script(steps([say("News")]));
+    for units in [4_000, 61_000] {
+        serve_feed(&rig, &[("Recall", &format!("{}{units} units", "Words. ".repeat(200)))]);
+        rig.run(&["cron", "run", "job"]);
+    }
+    assert_eq!(rig.statuses(), ["ok"; 3]);
+}

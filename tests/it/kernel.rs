@@ -38,6 +38,14 @@ fn variables_outlast_an_error_an_exit_and_a_time_out_in_every_sandbox() {
 }
 
 #[test]
+fn a_cell_may_await_as_in_a_notebook() {
+    let rig = ready(Rig::new(steps([python(
+        "%matplotlib inline\nimport asyncio\nawait asyncio.sleep(0)\nawait asyncio.sleep(0, 42)",
+    )])));
+    has(&rig.results()[0], &["42\n[exit code 0]"]);
+}
+
+#[test]
 fn nothing_that_a_cell_has_started_runs_between_calls() {
     let ticker = "import subprocess, time\nsubprocess.Popen('while :; do echo x >> ticks; sleep 0.01; done', shell=True)\ntime.sleep(0.2)";
     for settings in sandboxes(json!({})) {
@@ -177,18 +185,21 @@ fn jupyter_runs_an_exported_session() {
         "python3 -m venv {environment} && {environment}/bin/pip install -q nbclient ipykernel matplotlib"
     );
     assert!(std::process::Command::new("sh").args(["-c", &install]).status().unwrap().success());
-    let rig = ready(Rig::new(steps([
+    let boss = steps([
         python("rows = [3, 4]\nrows[9]"),
-        hasty("while True: pass"),
+        hasty("early = 1\nwhile True: pass"),
+        python("early"),
+        call("delegate_task", json!({"goal": "count", "agent_name": "code_interpreter"})),
         python("import matplotlib.pyplot as plt\nplt.plot(rows)\nplt.savefig('outputs/a.png')\nplt.close()"),
         python("open('outputs/sum', 'w').write(str(sum(rows)));"),
-    ])))
-    .configured(json!({"sandbox": {"read_roots": [environment]}}));
+    ]);
+    let rig = ready(Rig::new(team(boss, steps([python("rows = [100]")]))))
+        .configured(json!({"sandbox": {"read_roots": [environment]}}));
     rig.sh(&format!(
         "echo {environment}/lib/*/site-packages > \"$(echo .venv/lib/*/site-packages)/more.pth\""
     ));
     rig.results();
-    assert_eq!(rig.last().images.len(), 1, "{}", rig.last().results[2]);
+    assert_eq!(rig.last().images.len(), 1, "{}", rig.last().results[4]);
     rig.run(&["sessions", "export", "s", "-o", "s.ipynb"]);
     has(&rig.read("s.ipynb"), &["image/png"]);
     let validate = "import nbformat; nbformat.validate(nbformat.read('s.ipynb', 4))";

@@ -50,9 +50,12 @@ fn a_file_that_a_person_wrote_keeps_its_form() {
     rig.run(&["memory", "add", "Lives", "in", "Leeds"]);
     let text = std::fs::read_to_string(&file).unwrap();
     assert!(
-        text.starts_with("\u{feff}## Work\r\n* I am a vet\r\n* Metric\r\n- Lives in Leeds (from the user, "),
+        text.starts_with(
+            "\u{feff}## Work\r\n* I am a vet\r\n* Metric\r\n# Memory\r\n\r\n- Lives in Leeds (from the user, "
+        ),
         "{text:?}"
     );
+    has(&rig.run(&["memory", "list"]).out, &["  Work: Metric", "  Lives in Leeds"]);
 }
 
 #[test]

@@ -46,6 +46,20 @@ fn a_report_is_one_page_with_its_charts_and_checked_sources() {
 }
 
 #[test]
+fn a_page_that_is_older_than_its_markdown_or_lacks_a_chart_is_named() {
+    let write =
+        |text: &str| call("write_file", json!({"path": "outputs/a.md", "overwrite": true, "content": text}));
+    let rig = Rig::new(steps([
+        write("![Rain](gone.png)"),
+        call("save_report", json!({"path": "outputs/a.md"})),
+        write("Dry"),
+    ]));
+    let run = rig.run(&["run", "go"]);
+    has(&rig.last().results[1], &["A picture is missing: gone.png", "call save_report again"]);
+    has(&(run.out + &run.err), &["outputs/a.html was made before the last change to outputs/a.md"]);
+}
+
+#[test]
 fn a_page_of_the_users_own_is_not_replaced() {
     let rig = Rig::new(steps([call("save_report", json!({"path": "index.md"}))]));
     rig.write("index.md", "# New");

@@ -88,7 +88,7 @@ fn write_flow(rows: &[Row], out: &mut TextWriter) -> Written {
 
 /// Returns the distance between two rows in ems.
 fn distance(upper: &Row, lower: &Row) -> f64 {
-    (lower[0].baseline - upper[0].baseline) / upper[0].size.min(lower[0].size)
+    (lower[0].baseline - upper[0].baseline - upper[0].depth) / upper[0].size.min(lower[0].size)
 }
 
 /// Tables of contents are mostly dots that lead to a page number.
@@ -105,12 +105,18 @@ fn table_length(rows: &[Row]) -> usize {
     let mut full_rows = 0;
     for (index, row) in rows.iter().enumerate() {
         let is_near = |gap: f64| index == 0 || distance(&rows[index - 1], row) < gap;
+        let is_below_border = || rows[index - 1][0].is_bordered && !row[0].is_bordered;
         let mut above = widest.iter().filter(|segment| overlaps(&extent(segment), &extent(&row[0])));
         if row.len() > 1 && is_near(TABLE_GAP) {
             full_rows += 1;
             length = index + 1;
             widest = if row.len() > widest.len() { row } else { widest };
-        } else if index == 0 || row.len() > 1 || above.nth(1).is_some() || !is_near(TABLE_GAP) {
+        } else if index == 0
+            || row.len() > 1
+            || above.nth(1).is_some()
+            || !is_near(TABLE_GAP)
+            || is_below_border()
+        {
             break;
         } else if length == index && row[0].left > widest[0].right && is_near(usual_gap(&rows[..index])) {
             // Which column this value stands in would be lost outside the table.
@@ -193,17 +199,8 @@ mod tests {
     use super::*;
     use crate::extraction::writer::text_written_by;
 
-    /// Lays out texts that are given by their left edge and their line. Each character is five points wide.
     fn laid_out(texts: &[(u32, u32, &str)]) -> String {
-        let segment = |(left, line, text): &(u32, u32, &str)| Segment {
-            text: (*text).to_owned(),
-            left: f64::from(*left),
-            right: f64::from(*left) + 5.0 * text.len() as f64,
-            baseline: f64::from(12 * line),
-            size: 10.0,
-            turns: 0,
-        };
-        text_written_by(|out| write(texts.iter().map(segment).collect(), out))
+        text_written_by(|out| write(texts.iter().map(Segment::for_test).collect(), out))
     }
 
     #[test]

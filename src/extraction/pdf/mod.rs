@@ -1,8 +1,9 @@
 //! Reads and renders PDF files.
 //!
 //! A PDF has no lines, paragraphs or tables, but only glyphs at positions. `segments` joins the glyphs into pieces of
-//! text that have no wide gap in them, and `layout` arranges those as lines and tables.
+//! text that have no wide gap in them, `cells` joins those within a border, and `layout` arranges them as lines and tables.
 
+mod cells;
 mod layout;
 mod segments;
 

@@ -10,6 +10,8 @@ use hayro::hayro_interpret::{
 use hayro::kurbo::{Affine, BezPath, PathSeg, Point, Vec2};
 use unicode_normalization::UnicodeNormalization;
 
+use super::cells::Rules;
+
 /// A glyph's own coordinates have this many units to an em.
 const UNITS_PER_EM: f64 = 1000.0;
 /// A wider gap between two glyphs is a space.
@@ -20,7 +22,7 @@ const SEGMENT_GAP: f64 = 1.0;
 const STRETCHED_SPACE: f64 = 1.6;
 
 /// Text on one baseline with no wide gap in it, such as a line of a column or the contents of a cell.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Segment {
     pub text: String,
     pub left: f64,
@@ -31,13 +33,10 @@ pub struct Segment {
     pub size: f64,
     /// How many quarter turns the text is rotated by. Its coordinates are those of a page that is turned with it.
     pub turns: i32,
-}
-
-/// A vertical line, such as the border of a cell.
-struct Rule {
-    x: f64,
-    top: f64,
-    bottom: f64,
+    /// Whether it has a border on all four sides.
+    pub is_bordered: bool,
+    /// For a cell whose lines were joined, how far below `baseline` the last line of its row stands.
+    pub depth: f64,
 }
 
 struct PlacedGlyph {
@@ -49,14 +48,14 @@ struct PlacedGlyph {
 #[derive(Default)]
 pub struct PageCollector {
     glyphs: Vec<PlacedGlyph>,
-    rules: Vec<Rule>,
+    rules: Rules,
     pub picture_area: f64,
 }
 
 impl PageCollector {
     /// Returns the segments in the order in which they were drawn.
     pub fn into_segments(mut self) -> Vec<Segment> {
-        self.rules.sort_by(|a, b| a.x.total_cmp(&b.x));
+        self.rules.sort();
         let spaces = self.glyphs.iter().filter(|glyph| glyph.shape.text == " ").count();
         // TeX sets no spaces and only leaves gaps. Where spaces are set, a gap without one lies between two cells.
         let sets_spaces = spaces * 20 > self.glyphs.len();
@@ -82,7 +81,7 @@ impl PageCollector {
         segments.dedup_by(|a, b| {
             a.text == b.text && (a.left - b.left).hypot(a.baseline - b.baseline) < WORD_GAP * a.size
         });
-        segments
+        self.rules.join_cells(segments)
     }
 
     fn continues(&self, last: &Segment, glyph: &Segment, widest_gap: f64) -> bool {
@@ -91,18 +90,28 @@ impl PageCollector {
         let widest_gap = if is_list_mark(&last.text) { 3.0 } else { widest_gap };
         let is_on_line = last.turns == glyph.turns && (glyph.baseline - last.baseline).abs() < em / 2.0;
         // An accent may be drawn back over its letter.
-        is_on_line && (-0.8..widest_gap).contains(&gap) && !(gap > 0.05 && self.has_rule_between(last, glyph))
-    }
-
-    fn has_rule_between(&self, last: &Segment, glyph: &Segment) -> bool {
-        let from = self.rules.partition_point(|rule| rule.x < last.right);
-        let height = glyph.baseline - glyph.size / 3.0;
-        let mut between = self.rules[from..].iter().take_while(|rule| rule.x <= glyph.left);
-        glyph.turns == 0 && between.any(|rule| (rule.top..rule.bottom).contains(&height))
+        is_on_line
+            && (-0.8..widest_gap).contains(&gap)
+            && !(gap > 0.05 && self.rules.has_one_between(last, glyph))
     }
 }
 
 impl Segment {
+    /// Makes a segment from its left edge, its line and its text. Each character is five points wide.
+    #[cfg(test)]
+    pub fn for_test((left, line, text): &(u32, u32, &str)) -> Self {
+        let left = f64::from(*left);
+        let right = left + 5.0 * text.len() as f64;
+        Self {
+            text: (*text).to_owned(),
+            left,
+            right,
+            baseline: f64::from(12 * line),
+            size: 10.0,
+            ..Self::default()
+        }
+    }
+
     fn append(&mut self, glyph: &Segment, is_after_space: bool) {
         let is_raised_digit =
             self.baseline - glyph.baseline > self.size / 4.0 && glyph.text.starts_with(char::is_numeric);
@@ -167,6 +176,7 @@ impl Device<'_> for PageCollector {
                 baseline: origin.y,
                 size: at(Vec2::new(0.0, UNITS_PER_EM)).distance(origin).max(1.0),
                 turns: (turns as i32).rem_euclid(4),
+                ..Segment::default()
             };
             self.glyphs.push(PlacedGlyph { shape, starts_run: index == 0 });
         }
@@ -174,14 +184,8 @@ impl Device<'_> for PageCollector {
 
     fn draw_path(&mut self, path: &BezPath, props: DrawProps<'_>, _: &DrawMode) {
         for piece in path.segments() {
-            if let PathSeg::Line(line) = props.transform * piece
-                && (line.p0.x - line.p1.x).abs() < 0.5
-            {
-                self.rules.push(Rule {
-                    x: line.p0.x,
-                    top: line.p0.y.min(line.p1.y),
-                    bottom: line.p0.y.max(line.p1.y),
-                });
+            if let PathSeg::Line(line) = props.transform * piece {
+                self.rules.add(line);
             }
         }
     }

@@ -6,6 +6,7 @@ pub mod xls;
 pub mod xlsx;
 
 use calamine::{Data, Sheet, SheetVisible};
+use ssfmt::ast::FormatPart;
 use ssfmt::{DateSystem, FormatOptions, NumberFormat};
 
 use super::writer::{TextWriter, Written, table_row};
@@ -91,8 +92,9 @@ impl NumberFormats {
             other => return other.to_string(),
         };
         let format = self.by_style.get(style).and_then(Option::as_ref);
-        match (format.and_then(|format| format.try_format(number, &self.options).ok()), value) {
-            (Some(text), _) => text,
+        let shown = format.and_then(|format| format.try_format(rounded(number, format), &self.options).ok());
+        match (shown, value) {
+            (Some(text), _) => with_sign(&text, number < 0.0),
             (None, Data::DateTime(date)) => {
                 let (year, month, day, hour, minute, second, _) = date.to_ymd_hms_milli();
                 format!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}")
@@ -101,6 +103,30 @@ impl NumberFormats {
             (None, _) => format!("{number:.14e}").parse().unwrap_or(number).to_string(),
         }
     }
+}
+
+/// Returns a number as an Excel format shows it. A chart stores its figures with such formats.
+pub fn formatted(number: f64, code: &str) -> String {
+    NumberFormats::new([(0, Some(code))].into_iter(), false).show(&Data::Float(number), 0)
+}
+
+/// Rounds a number for a format that shows whole thousands or millions, where ssfmt would cut it off.
+fn rounded(number: f64, format: &NumberFormat) -> f64 {
+    let parts = format.sections().first().map_or(&[][..], |section| &section.parts);
+    let after_digits = parts.iter().rev().take_while(|part| !matches!(part, FormatPart::Digit(_)));
+    let commas = after_digits.filter(|part| matches!(part, FormatPart::ThousandsSeparator)).count();
+    if commas == 0 || format.is_date_format() || parts.contains(&FormatPart::DecimalPoint) {
+        return number;
+    }
+    let unit = 1000_f64.powf(commas as f64);
+    (number / unit).round() * unit
+}
+
+/// Gives a minus sign to a negative number whose format shows that only by a colour.
+fn with_sign(shown: &str, is_negative: bool) -> String {
+    let lacks_sign =
+        is_negative && shown.contains(|c| ('1'..='9').contains(&c)) && !shown.contains(['-', '−', '–', '(']);
+    if lacks_sign { format!("-{}", shown.trim_start()) } else { shown.to_owned() }
 }
 
 #[cfg(test)]
@@ -118,6 +144,11 @@ mod tests {
             (165, Some("#,##0.00\\ [$€-407]"), -1234.5, "-1,234.50 €"),
             (166, Some("00000"), 1067.0, "01067"),
             (46, None, 1.5, "36:00:00"),
+            (167, Some("0;[Red]0"), -500.0, "-500"),
+            (168, Some("0;(0)"), -500.0, "(500)"),
+            (169, Some("#,##0,\"k\""), 1_234_567.0, "1,235k"),
+            (170, Some("0,,\"M\""), -2_600_000.0, "-3M"),
+            (171, Some("0.0,"), 1_949.0, "1.9"),
         ] {
             let formats = NumberFormats::new([(id, code)].into_iter(), false);
             assert_eq!(formats.show(&Data::Float(number), 0), expected);

@@ -7,7 +7,7 @@ use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::{MAX_COLUMNS, SheetWriter};
+use super::{MAX_COLUMNS, SheetWriter, with_sign};
 use crate::extraction::Unreadable;
 use crate::extraction::writer::{TextWriter, Written};
 
@@ -92,8 +92,10 @@ impl Position {
                 let shown = Some(self.cell_text.trim()).filter(|text| !text.is_empty());
                 let end = self.column + self.cell_repeats;
                 if let Some(text) = shown.or(self.cell_value.as_deref()) {
+                    let text =
+                        with_sign(text, self.cell_value.as_ref().is_some_and(|value| value.starts_with('-')));
                     self.cells
-                        .extend((self.column..end.min(MAX_COLUMNS)).map(|column| (column, text.to_owned())));
+                        .extend((self.column..end.min(MAX_COLUMNS)).map(|column| (column, text.clone())));
                 }
                 self.column = end;
             }

@@ -76,7 +76,7 @@ impl WordReader {
 
     fn write_paragraph(&mut self, paragraph: Node, out: &mut TextWriter) -> Written {
         let mut text = String::new();
-        if child(paragraph, "pPr/pageBreakBefore").is_some_and(is_switched_on) {
+        if has(paragraph, "pPr/pageBreakBefore") {
             text.push(SOFT_PAGE_BREAK);
         }
         self.append_inline(paragraph, &mut text);
@@ -108,6 +108,12 @@ impl WordReader {
         let mut text = String::new();
         self.append_inline(node, &mut text);
         text.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    fn append_marked(&mut self, run: Node, [opening, closing]: [&str; 2], text: &mut String) {
+        let mut words = String::new();
+        self.append_inline(run, &mut words);
+        if words.trim().is_empty() { *text += &words } else { text.extend([opening, &words, closing]) }
     }
 
     fn append_inline(&mut self, parent: Node, text: &mut String) {
@@ -145,6 +151,10 @@ impl WordReader {
                     self.append_inline(node, text);
                     text.push('\n');
                 }
+                "r" if has(node, "rPr/strike") || has(node, "rPr/dstrike") => {
+                    self.append_marked(node, ["~~", "~~"], text)
+                }
+                "r" if has(node, "rPr/vanish") => self.append_marked(node, ["[hidden: ", "]"], text),
                 // Without this mark, 10 with a raised 6 would read as 106.
                 "r" if value(node, "rPr/vertAlign") == Some("superscript") && is_number(node) => {
                     text.push('^');
@@ -161,8 +171,9 @@ fn value<'a>(node: Node<'a, '_>, path: &str) -> Option<&'a str> {
     attribute(child(node, path)?, "val")
 }
 
-fn is_switched_on(property: Node) -> bool {
-    !matches!(attribute(property, "val"), Some("0" | "false"))
+/// Returns whether the property at this path is switched on.
+fn has(node: Node, path: &str) -> bool {
+    child(node, path).is_some_and(|property| !matches!(attribute(property, "val"), Some("0" | "false")))
 }
 
 fn is_number(run: Node) -> bool {

@@ -7,6 +7,7 @@ use roxmltree::Node;
 
 use super::value;
 use crate::extraction::archive::{attribute, name, outermost};
+use crate::extraction::numbering::spell;
 
 const MAX_LEVELS: usize = 9;
 
@@ -71,7 +72,7 @@ impl Styles {
     pub fn add_numbering(&mut self, root: Node) {
         let text = |node, path| value(node, path).unwrap_or_default().to_owned();
         let level = |node| Level {
-            format: text(node, "numFmt"),
+            format: value(node, "numFmt").unwrap_or("decimal").to_owned(),
             pattern: text(node, "lvlText"),
             start: text(node, "start").parse::<u16>().map_or(1, usize::from),
         };
@@ -117,24 +118,4 @@ impl Styles {
         }
         Some(mark)
     }
-}
-
-fn spell(number: usize, format: &str) -> String {
-    let index = number.saturating_sub(1);
-    let letters = || char::from(b'a' + (index % 26) as u8).to_string().repeat(index / 26 + 1);
-    match format {
-        "none" => String::new(),
-        "lowerLetter" => letters(),
-        "upperLetter" => letters().to_uppercase(),
-        "lowerRoman" => roman(number),
-        "upperRoman" => roman(number).to_uppercase(),
-        "decimalZero" => format!("{number:02}"),
-        _ => number.to_string(),
-    }
-}
-
-fn roman(number: usize) -> String {
-    const TENS: [&str; 10] = ["", "x", "xx", "xxx", "xl", "l", "lx", "lxx", "lxxx", "xc"];
-    const ONES: [&str; 10] = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"];
-    TENS.get(number / 10).map_or_else(|| number.to_string(), |tens| [tens, ONES[number % 10]].concat())
 }

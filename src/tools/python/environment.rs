@@ -83,9 +83,7 @@ impl<'a> Environment<'a> {
         };
         let import_path =
             lease.as_ref().and_then(|lease| lease.as_ref()).map(|running| running.import_path.clone());
-        if let Some(module) =
-                self.install_imports(&script.name(), &import_path.unwrap_or_default()).await?
-        {
+        if let Some(module) = self.install_imports(&script.name(), &import_path.unwrap_or_default()).await? {
             return Ok(
                 self.annotate(ToolResult::failure(format!("Nothing was run: there is no module {module}.")))
             );

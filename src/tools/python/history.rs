@@ -77,9 +77,12 @@ pub fn describe_lost_name(
     max_chars: usize,
 ) -> journal::Result<Option<String>> {
     let mut cells = cells(log, agent)?;
-    cells
-        .retain(|(_, cell)| cell.kernel.as_deref() != kernel && cell.names.iter().any(|bound| bound == name));
-    Ok((!cells.is_empty()).then(|| {
+    // Code can change a value without binding its name, as `rows.sort()` does.
+    let mentions =
+        |code: &str| code.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
+    let binds = |cell: &Cell| cell.names.iter().any(|bound| bound == name);
+    cells.retain(|(code, cell)| cell.kernel.as_deref() != kernel && (binds(cell) || mentions(code)));
+    Ok(cells.iter().any(|(_, cell)| binds(cell)).then(|| {
         format!(
             "\n[{name} was lost when your earlier Python process ended. This code had made it:]\n{}",
             listing(&cells, max_chars)

@@ -2,7 +2,7 @@
 
 Standard input is a socket to hakase. Each request is a line of JSON that names the file with a cell's code, and each
 answer is such a line too. The one argument is the name of the code's module.
- Whatever a cell prints goes to standard error.
+Whatever a cell prints goes to standard error.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ import signal
 import traceback
 from contextlib import suppress
 from importlib import import_module, invalidate_caches
+from inspect import CO_COROUTINE
 from types import ModuleType
 from typing import Any
 
@@ -52,8 +53,8 @@ class Figures:
     """Collects the pictures that a cell makes, so that the model can see them."""
 
     def __init__(self) -> None:
-        # Each picture has a name and PNG data. It is kept under the object that it shows.
-        self.pictures: dict[int, tuple[Any, str, bytes]] = {}
+        # Each picture is kept as PNG data, under the object that it shows and its name.
+        self.pictures: dict[tuple[int, str], tuple[Any, bytes]] = {}
         self.plain_save: Any = None
 
     def watch_matplotlib(self) -> None:
@@ -64,6 +65,8 @@ class Figures:
         self.plain_save = figure_class.savefig
 
         def save(figure: Any, fname: Any, *args: Any, **options: Any) -> None:
+            if not (figure.get_axes() or figure.texts or figure.images or figure.artists):
+                print("[That figure is empty. Figures are closed after each call: draw and save in one.]")
             self.plain_save(figure, fname, *args, **options)
             figure.is_saved = True
             self.add_figure(figure, str(fname) if isinstance(fname, (str, os.PathLike)) else "a figure")
@@ -82,35 +85,40 @@ class Figures:
         figure_class.savefig, figure_class.show = save, show_one
         pyplot.__dict__["show"] = show_all
 
+    def has(self, value: Any) -> bool:
+        return any(shown is value for shown, _ in self.pictures.values())
+
     def add_figure(self, figure: Any, name: str) -> None:
-        if id(figure) in self.pictures or len(self.pictures) < MAX_FIGURES:
+        if (id(figure), name) in self.pictures or len(self.pictures) < MAX_FIGURES:
             with suppress(Exception):
                 data, save = io.BytesIO(), self.plain_save or type(figure).savefig
                 save(figure, data, format="png", dpi=FIGURE_PIXELS / max(figure.get_size_inches()), bbox_inches="tight")
-                self.pictures[id(figure)] = (figure, name, data.getvalue())
+                # A figure is often saved in several formats.
+                if (figure, data.getvalue()) not in self.pictures.values():
+                    self.pictures[id(figure), name] = (figure, data.getvalue())
 
     def display(self, *values: Any, **_options: Any) -> None:
         """Shows values as a notebook does: a figure or an image as a picture, and anything else as text."""
         for value in values:
             print(repr(value))
             if hasattr(type(value), "savefig") and hasattr(value, "get_size_inches"):
-                if id(value) not in self.pictures:
+                if not self.has(value):
                     self.add_figure(value, "a figure")
             elif hasattr(type(value), "_repr_png_") and len(self.pictures) < MAX_FIGURES:
                 data = value._repr_png_()
                 if isinstance(data, bytes):
-                    self.pictures[id(value)] = (value, "an image", data)
+                    self.pictures[id(value), "an image"] = (value, data)
 
     def take(self) -> list[dict[str, str]]:
         """Returns the cell's pictures, and closes its figures so that the next cell does not draw over them."""
         with suppress(Exception):
             if pyplot := sys.modules.get("matplotlib.pyplot"):
                 for figure in map(pyplot.figure, pyplot.get_fignums()):
-                    if figure.get_axes() and id(figure) not in self.pictures:
+                    if figure.get_axes() and not self.has(figure):
                         self.add_figure(figure, "an unsaved figure")
                 pyplot.close("all")
-        pictures, self.pictures = self.pictures.values(), {}
-        return [{"name": name, "png": base64.b64encode(data).decode()} for _, name, data in pictures]
+        pictures, self.pictures = self.pictures.items(), {}
+        return [{"name": name, "png": base64.b64encode(data).decode()} for (_, name), (_, data) in pictures]
 
 
 class Kernel:
@@ -120,6 +128,7 @@ class Kernel:
         self.cell_count = 0
         self.is_running_code = False
         self.figures = Figures()
+        self.event_loop: Any = None
         # The modification time of each module from the workspace, as it was when a cell imported it.
         self.own_modules: dict[str, tuple[str, int]] = {}
         # The code sees a path in the workspace as its file, while multiprocessing sees the real one.
@@ -196,17 +205,25 @@ class Kernel:
     def execute(self, source: str) -> None:
         name = f"<cell {self.cell_count}>"
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)
-        tree = ast.parse(source, name)
+        tree = ast.parse(re.sub(r"(?m)^%matplotlib\b.*", "", source), name)
         if re.search(MAY_PLOT, source):
             with suppress(ImportError):
                 self.figures.watch_matplotlib()
         is_shown = tree.body and isinstance(tree.body[-1], ast.Expr) and not source.rstrip().endswith(";")
         last = tree.body.pop() if is_shown else None
-        exec(compile(tree, name, "exec", dont_inherit=True), self.module.__dict__)  # noqa: S102
+        self.evaluate(tree, name, "exec")
         if isinstance(last, ast.Expr):
-            value = eval(compile(ast.Expression(last.value), name, "eval", dont_inherit=True), self.module.__dict__)
+            value = self.evaluate(ast.Expression(last.value), name, "eval")
             if value is not None:
                 self.figures.display(value)
+
+    def evaluate(self, tree: ast.Module | ast.Expression, name: str, mode: str) -> Any:
+        code = compile(tree, name, mode, flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        value = eval(code, self.module.__dict__)
+        if not code.co_flags & CO_COROUTINE:
+            return value
+        self.event_loop = self.event_loop or import_module("asyncio").new_event_loop()
+        return self.event_loop.run_until_complete(value)
 
     def exit_code(self, ending: SystemExit) -> int:
         code = ending.code

@@ -16,7 +16,7 @@ use crate::report::inert_markdown;
 /// A cell of the notebook, before its figures are loaded.
 enum Part {
     Text(String),
-    Code(String, Box<ToolResult>),
+    Code(AgentId, String, Box<ToolResult>),
 }
 
 /// Returns the notebook's JSON. The cells of a sub-agent stand together, where it reported.
@@ -30,9 +30,9 @@ pub fn notebook_of(journal: &Journal, session: &SessionInfo) -> journal::Result<
             let list = if record.agent.is_orchestrator() {
                 &mut parts
             } else {
-                of_sub_agents.entry(record.agent).or_default()
+                of_sub_agents.entry(record.agent.clone()).or_default()
             };
-            return list.push(Part::Code(code, Box::new(result.clone())));
+            return list.push(Part::Code(record.agent, code, Box::new(result.clone())));
         }
         match record.entry {
             _ if !record.agent.is_orchestrator() => {}
@@ -50,10 +50,7 @@ pub fn notebook_of(journal: &Journal, session: &SessionInfo) -> journal::Result<
 
     let title = markdown_cell(&format!("# {}", one_line(&session.title, 200)));
     let mut cells = vec![title, code_cell(&set_up(&session.workspace), Vec::new(), &[])];
-    cells.extend(parts.iter().map(|part| match part {
-        Part::Text(text) => markdown_cell(text),
-        Part::Code(code, result) => cell_of_call(journal, code, result),
-    }));
+    cells.extend(cells_of(journal, &parts));
     for (cell, number) in cells.iter_mut().zip(1..) {
         cell["id"] = format!("cell-{number}").into();
     }
@@ -61,6 +58,31 @@ pub fn notebook_of(journal: &Journal, session: &SessionInfo) -> journal::Result<
     Ok(
         json!({"nbformat": 4, "nbformat_minor": 5, "cells": cells, "metadata": {"kernelspec": kernelspec, "language_info": {"name": "python"}}}),
     )
+}
+
+fn cells_of(journal: &Journal, parts: &[Part]) -> Vec<Value> {
+    let mut cells = Vec::new();
+    let mut last_agent = None;
+    let mut has_switched = false;
+    // What a cell had bound before it was cut short is missing in the notebook.
+    let mut may_lack_names = false;
+    for part in parts {
+        match part {
+            Part::Text(text) => cells.push(markdown_cell(text)),
+            Part::Code(agent, code, result) => {
+                if let Some(previous) = last_agent.replace(agent).filter(|previous| *previous != agent) {
+                    let definition = if has_switched { "" } else { include_str!("switch_variables.py") };
+                    let switch = format!("{definition}\n\n_switch_variables(\"{previous}\", \"{agent}\")");
+                    cells.push(code_cell(switch.trim_start(), Vec::new(), &[]));
+                    has_switched = true;
+                }
+                cells.push(cell_of_call(journal, code, result, may_lack_names));
+                may_lack_names |=
+                    result.cell.as_ref().is_some_and(|cell| cell.was_cut_short && !cell.names.is_empty());
+            }
+        }
+    }
+    cells
 }
 
 /// Returns whether a call's code began to run. A result from before there were kernels says so only in its text.
@@ -77,7 +99,7 @@ fn set_up(workspace: &Path) -> String {
     )
 }
 
-fn cell_of_call(journal: &Journal, code: &str, result: &ToolResult) -> Value {
+fn cell_of_call(journal: &Journal, code: &str, result: &ToolResult, may_lack_names: bool) -> Value {
     // Code that hung or crashed would keep the rest of the notebook from running.
     if result.cell.as_ref().map_or(result.text.contains("was interrupted"), |cell| cell.was_cut_short) {
         let source = format!("# This code was cut short, so it is not run here.\n{code}");
@@ -91,7 +113,7 @@ fn cell_of_call(journal: &Journal, code: &str, result: &ToolResult) -> Value {
         Some(json!({"output_type": "display_data", "metadata": {}, "data": {&image.media_type: data, "text/plain": image.name}}))
     });
     // Later cells may need what a cell did before it failed. With this tag, Jupyter goes on after the error.
-    let may_raise = !result.ok || code.contains("exit(");
+    let may_raise = may_lack_names || !result.ok || code.contains("exit(");
     code_cell(
         code,
         text.into_iter().chain(figures).collect(),

@@ -24,6 +24,9 @@ const MAX_RUNS: u32 = 100;
 /// Besides fetching, a run may have used these tools and still depend on nothing but its feeds.
 const TOOLS_WITHOUT_SOURCES: &str = "load_markdown_skill delegate_task read_output task";
 
+/// A prompt with any of these words may want a digest on a day without news, so only a model can judge its runs.
+const WANTS_EVERY_RUN: [&str; 5] = ["always", "even if", "even when", "regardless", "either way"];
+
 /// What a session has read in the turns that it completed.
 #[derive(Default)]
 struct Reading {
@@ -170,7 +173,9 @@ struct KnownFeed {
 fn known_feeds(journal: &Journal, session: &SessionId) -> journal::Result<Vec<KnownFeed>> {
     let prompt = Reading::of(journal, session)?.prompt;
     let previous = Reading::of_previous_run(journal, session, &prompt)?;
-    let Some(previous) = previous.filter(|previous| !previous.has_other_sources) else {
+    let words = format!(" {} ", prompt.to_lowercase().replace(|c: char| !c.is_alphanumeric(), " "));
+    let wants_every_run = WANTS_EVERY_RUN.iter().any(|sign| words.contains(&format!(" {sign} ")));
+    let Some(previous) = previous.filter(|previous| !previous.has_other_sources && !wants_every_run) else {
         return Ok(Vec::new());
     };
     let known = |url: &str| {
@@ -187,5 +192,7 @@ fn known_feeds(journal: &Journal, session: &SessionId) -> journal::Result<Vec<Kn
         feeds.iter().any(|feed| feed.url.as_str() == url || has_item(feed))
     };
     let has_only_feeds = previous.pages.iter().all(|(visit, _)| is_feed_or_item(&visit.url));
-    Ok(if has_only_feeds { feeds } else { Vec::new() })
+    // The model may want to try again what has failed to load.
+    let has_failed = previous.pages.iter().any(|(visit, _)| matches!(visit.found, VisitResult::Nothing(_)));
+    Ok(if has_only_feeds && !has_failed { feeds } else { Vec::new() })
 }

@@ -6,7 +6,8 @@ use feed_rs::model::{Entry, Text};
 use reqwest::Url;
 
 use super::text_of;
-use crate::messages::text::{count, one_line};
+use crate::messages::Digest;
+use crate::messages::text::{count, head, one_line};
 
 /// This follows the title of every feed, and so tells its text from that of a page.
 const HEADING_END: &str = "\n\nA feed of ";
@@ -115,9 +116,18 @@ fn item(base: &Url, entry: &Entry) -> String {
     let link = link.and_then(|link| base.join(link).ok()).map(String::from);
     let summary =
         entry.summary.as_ref().map(|text| &text.content).or_else(|| entry.content.as_ref()?.body.as_ref());
-    let summary = summary.map(|html| one_line(&text_of(html), SUMMARY_CHARS)).filter(|text| !text.is_empty());
+    let summary = summary.map(|html| shortened(&text_of(html))).filter(|text| !text.is_empty());
     let details: String = link.into_iter().chain(summary).map(|line| format!("\n  {line}")).collect();
     format!("\n- {}: {}{details}", date.as_deref().unwrap_or("undated"), title(&entry.title))
+}
+
+/// Cuts a long summary short. A digest of the whole then follows it, so that an edit to the rest shows as a change.
+fn shortened(summary: &str) -> String {
+    let whole = one_line(summary, usize::MAX);
+    match one_line(summary, SUMMARY_CHARS) {
+        short if short == whole => short,
+        short => format!("{short} [version {}]", head(Digest::of(whole.as_bytes()).as_str(), 6)),
+    }
 }
 
 fn title(text: &Option<Text>) -> String {

@@ -1,7 +1,7 @@
 //! Inspects the files that a turn has changed, before its answer is accepted. It collects the citations in reports
 //! and notes, and finds the checks that the agent may have rewritten.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::documents;
 use crate::extraction::is_document;
 use crate::journal::{self, Journal, Selection};
 use crate::messages::text::clip;
-use crate::messages::{AgentId, Entry, Record};
+use crate::messages::{AgentId, Entry, Record, Seq};
 use crate::sandbox::Access;
 use crate::tools::ToolServices;
 use crate::web::extract;
@@ -64,6 +64,7 @@ pub async fn inspect(
 ) -> Inspection {
     let mut inspection =
         Inspection { answer: check_documents(&services, answer, "").await, ..Inspection::default() };
+    inspection.caveats.extend(outdated_pages(&services, &documents).unwrap_or_default());
     let mut unchecked = Vec::from_iter(documents.iter().skip(MAX_DOCUMENTS).cloned());
     for file in documents.into_iter().take(MAX_DOCUMENTS) {
         let Versions { before, now: Some(now) } = versions(&services, &file).await else { continue };
@@ -97,6 +98,32 @@ pub async fn inspect(
         }
     }
     inspection
+}
+
+/// Returns a caveat for each of these reports that has been changed since `save_report` made its page.
+fn outdated_pages(services: &ToolServices, documents: &[String]) -> journal::Result<Vec<String>> {
+    if !documents.iter().any(|file| documents::is_markdown(file)) {
+        return Ok(Vec::new());
+    }
+    let mut saved_pages = BTreeSet::new();
+    let mut last_changes = HashMap::new();
+    services.log.scan(Selection::Kinds(&["call_finished"], Seq::START), |record| {
+        let Entry::CallFinished { tool, result, .. } = record.entry else { return };
+        for file in result.wrote.into_iter().chain(result.changed) {
+            if tool == "save_report" {
+                saved_pages.insert(file.clone());
+            }
+            last_changes.insert(file, record.seq);
+        }
+    })?;
+    let caveat = |file: &String| {
+        let page = Path::new(file).with_extension("html").display().to_string();
+        let is_outdated = saved_pages.contains(&page) && last_changes.get(file) > last_changes.get(&page);
+        is_outdated.then(|| {
+            format!("{page} was made before the last change to {file}, and does not have that change")
+        })
+    };
+    Ok(documents.iter().filter(|file| documents::is_markdown(file)).filter_map(caveat).collect())
 }
 
 /// Checks the citations of local documents among the claims that `file` makes.
