@@ -2,6 +2,8 @@
 //!
 //! They are checked against the document itself, since an agent may have read it by any means.
 
+use std::collections::HashMap;
+
 use percent_encoding::percent_decode_str;
 
 use super::{Claims, QuoteMatcher};
@@ -125,14 +127,19 @@ impl Claims {
     /// Checks the citations of the documents that `open` finds by their names. The other claims are left for
     /// [`Sources::audit`](super::Sources::audit).
     pub fn check_documents(&mut self, open: impl Fn(&str) -> Option<PageText>) {
-        let mut cited: Vec<(String, PageReference, PageText)> = Vec::new();
+        // Finding a document may walk the workspace, so each is opened once, however many of its pages are cited.
+        let mut documents: HashMap<String, Option<PageText>> = HashMap::new();
+        for reference in self.links.iter().filter_map(|link| PageReference::of_link(link)) {
+            documents.entry(reference.file).or_insert_with_key(|file| open(file));
+        }
+        let mut cited: Vec<(String, PageReference, &PageText)> = Vec::new();
         for link in std::mem::take(&mut self.links) {
             if cited.iter().any(|(known, ..)| *known == link) {
                 continue;
             }
-            match PageReference::of_link(&link)
-                .and_then(|reference| Some((open(&reference.file)?, reference)))
-            {
+            let with_pages =
+                |reference: PageReference| Some((documents.get(&reference.file)?.as_ref()?, reference));
+            match PageReference::of_link(&link).and_then(with_pages) {
                 Some((pages, reference)) => cited.push((link, reference, pages)),
                 None => self.links.push(link),
             }

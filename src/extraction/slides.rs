@@ -45,7 +45,7 @@ fn write_shapes(parent: Node, relationships: &[Relationship], out: &mut TextWrit
     for node in parent.children() {
         match name(node) {
             "Fallback" => {}
-            "sp" if is_slide_furniture(node) => {}
+            "sp" if is_number_or_thumbnail(node) => {}
             "pic" => {
                 let description = child(node, "nvPicPr/cNvPr").and_then(|about| attribute(about, "descr"));
                 out.line(&format!("[picture: {}]", description.unwrap_or("no description")))?;
@@ -63,13 +63,13 @@ fn write_shapes(parent: Node, relationships: &[Relationship], out: &mut TextWrit
 }
 
 /// Returns whether a shape only holds the slide's number or, on a page of notes, its picture.
-fn is_slide_furniture(shape: Node) -> bool {
+fn is_number_or_thumbnail(shape: Node) -> bool {
     let placeholder = child(shape, "nvSpPr/nvPr/ph").and_then(|placeholder| attribute(placeholder, "type"));
     matches!(placeholder, Some("sldNum" | "sldImg"))
 }
 
 fn write_notes(root: Node, relationships: &[Relationship], out: &mut TextWriter) -> Written {
-    let shapes = outermost(root, "sp").into_iter().filter(|shape| !is_slide_furniture(*shape));
+    let shapes = outermost(root, "sp").into_iter().filter(|shape| !is_number_or_thumbnail(*shape));
     let notes: String = shapes.map(|shape| text_of(shape, relationships)).collect();
     if notes.trim().is_empty() { Ok(()) } else { out.text(&format!("[notes: {}]", notes.trim())) }
 }

@@ -122,7 +122,10 @@ pub enum MemoryScope {
 
 impl MemoryScope {
     pub fn name(self) -> &'static str {
-        ["user", "project"][self as usize]
+        match self {
+            Self::User => "user",
+            Self::Project => "project",
+        }
     }
 }
 

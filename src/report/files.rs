@@ -13,6 +13,7 @@ use crate::messages::text::size;
 use crate::messages::{DeliveredFile, Digest, SessionId};
 use crate::sandbox::{Access, PathPolicy};
 
+pub const UNKNOWN_MEDIA_TYPE: &str = "application/octet-stream";
 const MAX_FILES: usize = 10;
 const MAX_NAME_WORDS: usize = 4;
 /// The size of all the files of one message. In base64 that is still below what mail servers take.
@@ -126,7 +127,7 @@ pub fn media_type(name: &str) -> &'static str {
         "docx" => "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
         "xlsx" => "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
         "pptx" => "application/vnd.openxmlformats-officedocument.presentationml.presentation",
-        _ => "application/octet-stream",
+        _ => UNKNOWN_MEDIA_TYPE,
     }
 }
 

@@ -13,7 +13,6 @@ use crate::messages::{
     CitationStatus, CronJob, CronRun, DeliveredFile, Entry, Outcome, RunStatus, Seq, SessionId, Timestamp,
     ToolResult,
 };
-
 use crate::report;
 
 const SILENT: &str = "[SILENT]";

@@ -39,7 +39,12 @@ pub enum Period {
 
 impl Period {
     fn name(self) -> &'static str {
-        ["day", "week", "month", "year"][self as usize]
+        match self {
+            Self::Day => "day",
+            Self::Week => "week",
+            Self::Month => "month",
+            Self::Year => "year",
+        }
     }
 
     /// Returns the parameter by which this service is asked for the period.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::config::Secrets;
 use crate::journal::{Journal, Result, Selection};
 use crate::messages::{DeliveredFile, Entry, Notification, Seq, SessionId};
-use crate::report::{self, media_type};
+use crate::report::{self, UNKNOWN_MEDIA_TYPE, media_type};
 use crate::sandbox::{Access, PathPolicy};
 
 /// The files that go with an answer.
@@ -41,7 +41,7 @@ impl AnswerFiles {
             let shown = paths.show(&path);
             !path.is_dir()
                 && (shown.starts_with("outputs/")
-                    || (made.contains(&shown) && media_type(name) != media_type("")))
+                    || (made.contains(&shown) && media_type(name) != UNKNOWN_MEDIA_TYPE))
         });
         let (stored, problems) = report::store_files(journal, session, paths, secrets, &names);
         Ok(Self {

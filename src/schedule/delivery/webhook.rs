@@ -132,12 +132,12 @@ fn plain_json(item: &OutboxItem, files: &[LoadedFile]) -> Value {
 
 fn for_slack(notification: &Notification, subject: &str, files: &[LoadedFile]) -> Value {
     let markdown = body(notification, SLACK_CHARS, |c| if "&<>".contains(c) { 5 } else { 1 });
-    let left_behind = left_behind(notification, files.iter(), "a Slack webhook takes no files");
+    let note = note_on_unattached(notification, files.iter(), "a Slack webhook takes no files");
     let text = format!(
         "{}\n\n{}{}",
         report::escape_for_slack(subject),
         report::to_slack(&markdown),
-        report::escape_for_slack(&left_behind)
+        report::escape_for_slack(&note)
     );
     json!({"text": text, "link_names": false, "unfurl_links": false, "unfurl_media": false})
 }
@@ -151,10 +151,9 @@ fn for_discord(
     let mut room = DISCORD_FILE_BYTES;
     let (fitting, too_large): (Vec<_>, Vec<_>) =
         files.iter().partition(|file| room.checked_sub(file.bytes.len()).map(|left| room = left).is_some());
-    let left_behind = left_behind(notification, too_large.into_iter(), "too large for Discord");
-    let text = body(notification, DISCORD_UNITS - left_behind.encode_utf16().count(), char::len_utf16);
-    let fields =
-        json!({"content": format!("{subject}\n\n{text}{left_behind}"), "allowed_mentions": {"parse": []}});
+    let note = note_on_unattached(notification, too_large.into_iter(), "too large for Discord");
+    let text = body(notification, DISCORD_UNITS - note.encode_utf16().count(), char::len_utf16);
+    let fields = json!({"content": format!("{subject}\n\n{text}{note}"), "allowed_mentions": {"parse": []}});
     if fitting.is_empty() {
         return with_json(request, &fields);
     }
@@ -167,7 +166,7 @@ fn for_discord(
 }
 
 /// Returns a paragraph that says where these files are and why they are not attached, or nothing if there are none.
-fn left_behind<'a>(
+fn note_on_unattached<'a>(
     notification: &Notification,
     files: impl Iterator<Item = &'a LoadedFile>,
     reason: &str,

@@ -58,7 +58,7 @@ pub fn record_visit(
         .track_page(arrived)
         .filter(|page| !page.is_empty() && (arrived.is_some() || name_contains(tool, SHOWING)));
     let Some(page) = page else { return Ok(()) };
-    let text = context.store_page(&format!("{}\n\n{}", output.text, snapshot_text(&output.text)))?;
+    let text = context.services.store_page(&format!("{}\n\n{}", output.text, snapshot_text(&output.text)))?;
     context.record_visit(
         requested_url.as_ref().map_or(&page, Url::as_str),
         &page,

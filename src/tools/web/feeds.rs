@@ -11,8 +11,7 @@ use crate::citations::urls;
 use crate::journal::{self, Guard, Journal, Selection};
 use crate::messages::text::{count, is_in};
 use crate::messages::{
-    AgentId, Digest, Entry, MessageKind, Outcome, Seq, SessionId, Timestamp, Toolset, TurnConfig, Visit,
-    VisitResult,
+    AgentId, Entry, MessageKind, Outcome, Seq, SessionId, Timestamp, Toolset, TurnConfig, Visit, VisitResult,
 };
 use crate::tools::{PermissionDecision, Tool, ToolServices, permission};
 use crate::web::extract::feed::Listing;
@@ -145,8 +144,7 @@ pub async fn check_feeds_of_job(services: &ToolServices) -> journal::Result<bool
         let news = feed.news_since(&earlier);
         has_news |= news.is_some();
         notice += &format!("\n\nSource: {}\n{}", known.url, describe(&feed, news, known.seen));
-        services.log.store_blob(page.text.as_bytes())?;
-        let found = VisitResult::Page(Digest::of(page.text.as_bytes()));
+        let found = VisitResult::Page(services.store_page(&page.text)?);
         entries.push(services.visit_entry(known.url.as_str(), page.final_url.as_str(), found));
     }
     if notice.chars().count() > TurnConfig::result_chars(config.context_tokens) {

@@ -118,7 +118,7 @@ async fn fetch(context: &ToolContext, url: &Url, with_fragment: Url) -> Result<F
     context.record_visit(
         url.as_str(),
         page.final_url.as_str(),
-        VisitResult::Page(context.store_page(&text)?),
+        VisitResult::Page(context.services.store_page(&text)?),
     )?;
     Ok(FetchedPage { source: page.final_url.into(), text, anchor })
 }

@@ -31,6 +31,11 @@ impl ToolServices {
         Entry::Visited(Visit::new(&self.secrets.hide(url), &self.secrets.hide(final_url), found))
     }
 
+    /// Stores a page's text as a blob, and returns its digest. Secrets in `text` must be redacted already.
+    pub(super) fn store_page(&self, text: &str) -> journal::Result<Digest> {
+        self.log.store_blob(text.as_bytes()).map(|()| Digest::of(text.as_bytes()))
+    }
+
     /// Fetches a page, and hides the secrets in its text.
     async fn read_page(&self, url: Url) -> Result<Page, String> {
         let mut page = extract::read(&self.web, &self.keeper_pool, &self.extractor, url).await?;
@@ -52,11 +57,6 @@ impl ToolContext {
             Ok(()) => format!("Cannot {what} {}: {reason}.", clip(url.as_str(), 200)).into(),
             Err(error) => error.into(),
         }
-    }
-
-    /// Stores a page's text as a blob, and returns its digest. Secrets in `text` must be redacted already.
-    pub(super) fn store_page(&self, text: &str) -> journal::Result<Digest> {
-        self.services.log.store_blob(text.as_bytes()).map(|()| Digest::of(text.as_bytes()))
     }
 }
 
