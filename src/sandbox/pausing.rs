@@ -30,6 +30,13 @@ pub(super) enum Control {
 }
 
 impl ProcessSpec {
+    /// Returns the spec for a program that serves many calls, and stays stopped between them.
+    pub fn pausable(mut self) -> Self {
+        self.is_pausable = true;
+        self.restrictions.forbids_self_waking = true;
+        self
+    }
+
     /// Returns a digest of the program and its confinement. A running program may serve a later call only if that call
     /// would start it with the same digest.
     pub fn fingerprint(&self) -> Digest {

@@ -23,6 +23,9 @@ pub struct KernelRestrictions {
     pub(super) landlock_rules: Option<LandlockRules>,
     pub(super) brokered: Option<Brokered>,
     pub(super) closes_network: bool,
+    /// Whether the program must be unable to continue by itself once it is stopped. This binds only a program that is
+    /// restricted in some other way too.
+    pub(super) forbids_self_waking: bool,
 }
 
 /// The rules for Landlock.

@@ -60,6 +60,20 @@ fn nothing_that_a_cell_has_started_runs_between_calls() {
 }
 
 #[test]
+fn a_cell_cannot_set_a_signal_that_would_end_its_pause() {
+    let timer = "import ctypes\nprint('timer', ctypes.CDLL(None).timer_create(1, None, ctypes.byref(ctypes.c_void_p())))";
+    let on_input = "import fcntl, os, signal\nfcntl.fcntl(os.pipe()[0], fcntl.F_SETSIG, signal.SIGCONT)";
+    let limited = "import subprocess\nsubprocess.run(['timeout', '1', 'sleep', '60']).returncode";
+    for settings in sandboxes(json!({})) {
+        let results =
+            ready(Rig::new(steps([timer, on_input, limited].map(python)))).configured(settings).results();
+        has(&results[0], &["timer -1"]);
+        has(&results[1], &["Function not implemented"]);
+        has(&results[2], &["124\n[exit code 0]"]);
+    }
+}
+
+#[test]
 fn after_a_crash_nothing_runs_again_and_the_model_is_told_what_was_lost() {
     let first = "open('log', 'a').write('first ')\nrows = [1, 2]";
     let held = "import time\nwith open('log', 'a') as log: log.write('second ')\ntime.sleep(600)";
@@ -129,6 +143,28 @@ fn a_formula_that_would_act_is_pointed_out() {
     let results = rig.results();
     has(&results[0], &["a.csv has a formula that acts"]);
     assert!(!results[1].contains("formula"));
+}
+
+#[test]
+fn data_that_would_act_is_written_to_a_csv_file_as_text() {
+    let code = "import csv\nrows = [open('page').read().split('\\n')]\ncsv.writer(out := open('a.csv', 'w')).writerows(rows);";
+    let rig = ready(Rig::new(steps([python(code)])));
+    rig.write("page", "=WEBSERVICE(A1)\n+cmd|'/c calc'!A1\n-5\n@ann");
+    has(&rig.results()[0], &["2 cells"]);
+    assert_eq!(rig.read("a.csv"), "'=WEBSERVICE(A1),'+cmd|'/c calc'!A1,-5,@ann\r\n");
+}
+
+#[test]
+#[ignore = "installs pandas and its Excel writers"]
+fn data_stays_text_in_a_workbook_and_the_codes_own_formulas_stay_formulas() {
+    let code = "import openpyxl, pandas, xlsxwriter\ncells = open('page').read().split() + OWN\n\
+                for engine in ['openpyxl', 'xlsxwriter']:\n    pandas.DataFrame([cells]).to_excel('a.xlsx', engine=engine, index=False)\n    \
+                print(engine, *[cell.data_type for cell in openpyxl.open('a.xlsx').active[2]])";
+    let rig = Rig::new(steps(["[]", "['=SUM(1,2)']"].map(|own| python(&code.replace("OWN", own)))));
+    rig.write("page", "=HYPERLINK(A1) =1+1");
+    let results = rig.results();
+    has(&results[0], &["openpyxl s s\nxlsxwriter s s\n"]);
+    has(&results[1], &["openpyxl s s f\nxlsxwriter s s f\n"]);
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn a_page_that_is_older_than_its_markdown_or_lacks_a_chart_is_named() {
     ]));
     let run = rig.run(&["run", "go"]);
     has(&rig.last().results[1], &["A picture is missing: gone.png", "call save_report again"]);
+    assert_eq!(rig.last().times_told("Call save_report again"), 1);
     has(&(run.out + &run.err), &["outputs/a.html was made before the last change to outputs/a.md"]);
 }
 

@@ -92,5 +92,7 @@ pub struct Inspection {
     pub answer: Claims,
     /// Each report and note, with the links and quotations that this turn has put into it.
     pub documents: Vec<(String, Claims)>,
+    /// A sentence about each report in HTML that is older than its Markdown.
+    pub outdated_pages: Vec<String>,
     pub caveats: Vec<String>,
 }

@@ -7,6 +7,7 @@
 //! - The user's `--verify` command passes.
 //! - The model's own checks have passed, and the code that it changed has been run.
 //! - The citations in the answer, and in the files that go with it, were read.
+//! - No report in HTML is older than its Markdown.
 //! - Under `--until-done`, no task has failed.
 //!
 //! Some objections send the answer back only once, and then become caveats on the accepted answer. The others
@@ -47,6 +48,8 @@ pub struct DraftAnswer {
     pub audit: CitationAudit,
     /// Whether the run has done research, in which case its links are expected to have been read.
     pub is_research: bool,
+    /// A sentence about each report in HTML that is older than its Markdown.
+    pub outdated_pages: Vec<String>,
     /// The problems found in the changed files, such as a check that was rewritten.
     pub caveats: Vec<String>,
     /// The background jobs that only wait for connections or for input.
@@ -83,6 +86,7 @@ pub fn review<'a>(
         .or_else(|| review.verification())
         .or_else(|| review.unverified_work())
         .or_else(|| review.citations(&draft))
+        .or_else(|| review.outdated_pages(&draft))
         .or_else(|| review.failed_task())
         .unwrap_or_else(|| review.accept(draft))
 }
@@ -180,6 +184,16 @@ impl<'a> Review<'_, 'a> {
         Some(send_back(RejectionReason::Citations, text))
     }
 
+    fn outdated_pages(&self, draft: &DraftAnswer) -> Option<ReviewOutcome<'a>> {
+        if draft.outdated_pages.is_empty() || self.evidence.has_raised(RejectionReason::Validation) {
+            return None;
+        }
+        let problems = draft.outdated_pages.join("; ");
+        let text =
+            format!("Before you finish: {problems}. Call save_report again. Then answer in full again.");
+        Some(send_back(RejectionReason::Validation, text))
+    }
+
     fn failed_task(&self) -> Option<ReviewOutcome<'a>> {
         let has_failed = |held: &&HeldTask| held.is_binding && held.task.status == TaskStatus::Failed;
         let held = self.tasks.iter().find(has_failed).filter(|_| self.goes_on_until_done())?;
@@ -191,7 +205,7 @@ impl<'a> Review<'_, 'a> {
 
     fn accept(&self, draft: DraftAnswer) -> ReviewOutcome<'a> {
         let mut caveats = self.evidence.work.unverified_work();
-        caveats.extend(draft.caveats);
+        caveats.extend(draft.outdated_pages.into_iter().chain(draft.caveats));
         caveats.extend(self.evidence.sub_agent_caveats.iter().chain(&self.evidence.lasting_caveats).cloned());
         let what_happens = if self.limits.is_some() { "is ended with the run" } else { "runs on" };
         for job in &draft.servers {

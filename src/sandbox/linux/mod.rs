@@ -74,6 +74,9 @@ impl Prepared {
         if restrictions.closes_network {
             seccomp::close_network()?;
         }
+        if restrictions.forbids_self_waking {
+            seccomp::forbid_self_waking()?;
+        }
         if let Some(brokered) = &restrictions.brokered {
             self.listener = broker::is_available().then(|| seccomp::hand_to_broker(brokered).ok()).flatten();
             seccomp::close_unix_sockets(self.listener.is_some())?;

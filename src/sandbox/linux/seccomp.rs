@@ -63,6 +63,29 @@ pub fn forbid_signals_by_descriptor() -> Result {
     refuse(libc::ENOSYS, vec![(libc::SYS_pidfd_send_signal, Vec::new())])
 }
 
+/// Refuses the ways in which a program can have the kernel send it SIGCONT later. Programs that need a timer fall back to
+/// `alarm` or `setitimer`, whose signals are fixed.
+pub fn forbid_self_waking() -> Result {
+    // The libc crate lacks this constant.
+    const F_SETSIG: i32 = 10;
+    let with_sigcont = |argument: u8, command: i32| -> Result<Vec<SeccompRule>> {
+        let is_command = condition(argument, SeccompCmpOp::Eq, command)?;
+        Ok(vec![SeccompRule::new(vec![
+            is_command,
+            condition(argument + 1, SeccompCmpOp::Eq, libc::SIGCONT)?,
+        ])?])
+    };
+    let calls = vec![
+        (libc::SYS_timer_create, Vec::new()),
+        (libc::SYS_mq_notify, Vec::new()),
+        (libc::SYS_fcntl, with_sigcont(1, F_SETSIG)?),
+        (libc::SYS_prctl, with_sigcont(0, libc::PR_SET_PDEATHSIG)?),
+        // Its requests go on while the program is stopped.
+        (libc::SYS_io_uring_setup, Vec::new()),
+    ];
+    refuse(libc::ENOSYS, calls)
+}
+
 /// Makes the brokered system calls wait for an answer from whoever holds the returned descriptor.
 #[expect(unsafe_code, reason = "seccompiler cannot make a listener")]
 pub fn hand_to_broker(brokered: &Brokered) -> Result<OwnedFd> {

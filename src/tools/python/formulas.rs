@@ -1,5 +1,5 @@
-//! Finds the cells of a new spreadsheet that would act when it is opened. pandas and openpyxl write any text that begins
-//! with `=` as a formula, so a line from a web page can become one.
+//! Finds the cells of a new spreadsheet that would act when it is opened. The kernel keeps the usual libraries from
+//! making formulas of data, but code can also write a file by itself.
 
 use std::fs::File;
 use std::io::Read;

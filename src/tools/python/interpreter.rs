@@ -76,8 +76,7 @@ impl Interpreter {
     pub async fn start(keeper_pool: &KeeperPool, spec: ProcessSpec) -> Result<Self, ToolError> {
         let fingerprint = spec.fingerprint();
         let keeper_pool = keeper_pool.separate();
-        let (process, socket) =
-            keeper_pool.start_duplex(ProcessSpec { is_pausable: true, ..spec }).await.map_err(not_started)?;
+        let (process, socket) = keeper_pool.start_duplex(spec.pausable()).await.map_err(not_started)?;
         Ok(Self {
             id: CallId::random().to_string(),
             fingerprint,

@@ -15,6 +15,7 @@ sys.path[:] = [folder for folder in sys.path if folder]
 import ast
 import base64
 import builtins
+import csv
 import io
 import json
 import linecache
@@ -22,6 +23,7 @@ import os
 import re
 import signal
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module, invalidate_caches
 from inspect import CO_COROUTINE
@@ -30,6 +32,9 @@ from typing import Any
 
 WANTED_BY_PANDAS = r"(?:Missing optional dependency '|`Import )(\w+)"
 MAY_PLOT = r"\bmatplotlib\b|\bseaborn\b|\bplt\.|\.(?:plot|hist|boxplot)\b"
+MAY_WRITE_WORKBOOK = r"openpyxl|xlsxwriter|to_excel|ExcelWriter"
+# This matches the functions that reach outside a spreadsheet, and the form in which it starts a program.
+ACTIVE_FORMULA = re.compile(r"(?:HYPERLINK|WEBSERVICE|IMPORT[A-Z]+|IMAGE|DDE[A-Z]*)\s*\(|[A-Z]\s*\|\s*'", re.IGNORECASE)
 MAX_FIGURES = 4
 MAX_NAMES = 200
 # The longer side of a figure as a model sees it, in pixels.
@@ -121,6 +126,109 @@ class Figures:
         return [{"name": name, "png": base64.b64encode(data).decode()} for (_, name), (_, data) in pictures]
 
 
+class Spreadsheets:
+    """Keeps data from becoming formulas. The libraries take any text that begins with "=" for one, even a web page's."""
+
+    def __init__(self, workspace: str) -> None:
+        self.workspace = workspace
+        # The source of every cell, and of the workspace's modules that have written a spreadsheet, in capitals.
+        self.code = ""
+        self.read_files: set[str] = set()
+        # How each formula in that source begins, such as "=SUM(A".
+        self.openings: tuple[str, ...] = ()
+        self.changed_cells = 0
+        self.watched: set[str] = set()
+        self.watch_csv()
+
+    def add_code(self, source: str) -> None:
+        self.code += source.upper()
+        self.openings += tuple(re.findall(r"""["'](=[^"'{%\\\n]*)""", source))
+        # Code that opens a workbook may copy its formulas.
+        if "load_workbook" in source:
+            self.openings += ("=",)
+        if re.search(MAY_WRITE_WORKBOOK, source):
+            for watch in (self.watch_openpyxl, self.watch_xlsxwriter):
+                with suppress(ImportError, AttributeError):
+                    if watch.__name__ not in self.watched:
+                        watch()
+                        self.watched.add(watch.__name__)
+
+    def add_calling_modules(self) -> None:
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            path = frame.f_code.co_filename
+            if path not in self.read_files and is_in_project(path, self.workspace):
+                self.read_files.add(path)
+                self.add_code("".join(linecache.getlines(path)))
+
+    def would_act(self, text: str) -> bool:
+        """Returns whether a formula reaches outside the sheet, by a means that the code does not spell out."""
+        means = ACTIVE_FORMULA.findall(text)
+        if means:
+            self.add_calling_modules()
+        return any(found.upper() not in self.code for found in means)
+
+    def is_data(self, formula: str) -> bool:
+        self.add_calling_modules()
+        is_data = self.would_act(formula) or not formula.startswith(self.openings)
+        self.changed_cells += is_data
+        return is_data
+
+    def watch_openpyxl(self) -> None:
+        cell_class = import_module("openpyxl.cell.cell").Cell
+        plain_bind = cell_class._bind_value
+
+        def bind(cell: Any, value: Any) -> None:
+            plain_bind(cell, value)
+            if cell.data_type == "f" and isinstance(value, str) and self.is_data(value):
+                cell.data_type = "s"
+
+        cell_class._bind_value = bind
+
+    def watch_xlsxwriter(self) -> None:
+        sheet_class = import_module("xlsxwriter.worksheet").Worksheet
+        plain_write = sheet_class._write_token_as_string
+
+        def write(sheet: Any, text: str, row: int, column: int, *args: Any) -> Any:
+            if text.startswith(("=", "{=")) and self.is_data(text.removeprefix("{")):
+                return sheet._write_string(row, column, *args[:2])
+            return plain_write(sheet, text, row, column, *args)
+
+        sheet_class._write_token_as_string = write
+
+    def watch_csv(self) -> None:
+        """A CSV file has no types, so text is marked by an apostrophe. That changes it, so only what would act gets one."""
+        plain_writer = csv.writer
+
+        def as_text(value: Any) -> Any:
+            if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) and self.would_act(value):
+                self.changed_cells += 1
+                return "'" + value
+            return value
+
+        class Writer:
+            def __init__(self, *args: Any, **options: Any) -> None:
+                self.plain = plain_writer(*args, **options)
+                self.dialect = self.plain.dialect
+
+            def writerow(self, row: Iterable[Any]) -> Any:
+                return self.plain.writerow(map(as_text, row))
+
+            def writerows(self, rows: Iterable[Iterable[Any]]) -> None:
+                self.plain.writerows(map(as_text, row) for row in rows)
+
+        csv.__dict__["writer"] = Writer
+
+    def report(self) -> None:
+        if self.changed_cells:
+            cells = "1 cell" if self.changed_cells == 1 else f"{self.changed_cells} cells"
+            print(f"[Data that looked like a formula was written as text, in {cells}.]", file=sys.stderr)
+        self.changed_cells = 0
+
+
+def is_in_project(path: str, workspace: str) -> bool:
+    return path.startswith(workspace + os.sep) and "-packages" not in path
+
+
 class Kernel:
     def __init__(self, name: str) -> None:
         self.workspace = os.getcwd()
@@ -128,6 +236,7 @@ class Kernel:
         self.cell_count = 0
         self.is_running_code = False
         self.figures = Figures()
+        self.spreadsheets = Spreadsheets(self.workspace)
         self.event_loop: Any = None
         # The modification time of each module from the workspace, as it was when a cell imported it.
         self.own_modules: dict[str, tuple[str, int]] = {}
@@ -169,6 +278,7 @@ class Kernel:
             answer.update(exit_code=1, missing_module=missing_module(error))
             if isinstance(error, NameError) and (named := re.search(r"name '(\w+)'", str(error))):
                 answer["unknown_name"] = named[1]
+        self.spreadsheets.report()
         variables = list(self.module.__dict__.items())
         names = [str(name) for name, value in variables if before.get(name) != id(value) and str(name)[:2] != "__"]
         # A script's files are flushed when it exits, which a kernel does not.
@@ -198,7 +308,7 @@ class Kernel:
     def note_own_modules(self) -> None:
         for name, module in list(sys.modules.items()):
             path = module.__dict__.get("__file__") if type(module) is ModuleType else None
-            is_own = isinstance(path, str) and path.startswith(self.workspace + os.sep) and "-packages" not in path
+            is_own = isinstance(path, str) and is_in_project(path, self.workspace)
             if is_own and name not in self.own_modules:
                 self.own_modules[name] = (str(path), modified(str(path)))
 
@@ -206,6 +316,7 @@ class Kernel:
         name = f"<cell {self.cell_count}>"
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)
         tree = ast.parse(re.sub(r"(?m)^%matplotlib\b.*", "", source), name)
+        self.spreadsheets.add_code(source)
         if re.search(MAY_PLOT, source):
             with suppress(ImportError):
                 self.figures.watch_matplotlib()

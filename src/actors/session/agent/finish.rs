@@ -150,7 +150,7 @@ impl Agent {
     /// Collects what the review needs: the answer, the audit of its citations, the caveats and the open jobs.
     fn draft(&self, text: String, jobs: Vec<BackgroundJob>) -> journal::Result<DraftAnswer> {
         let empty = Inspection::default();
-        let Inspection { answer: claims, documents, caveats } =
+        let Inspection { answer: claims, documents, outdated_pages, caveats } =
             self.finish_state.inspection.as_ref().unwrap_or(&empty);
         // The session's sources are read only if there is a claim to check.
         let has_claims = !claims.is_empty() || documents.iter().any(|(_, claims)| !claims.is_empty());
@@ -171,6 +171,7 @@ impl Agent {
             text,
             audit,
             is_research: sources.has_researched() || cites_documents,
+            outdated_pages: outdated_pages.clone(),
             caveats: caveats.clone(),
             servers,
             busy_jobs,

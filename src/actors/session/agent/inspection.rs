@@ -64,7 +64,7 @@ pub async fn inspect(
 ) -> Inspection {
     let mut inspection =
         Inspection { answer: check_documents(&services, answer, "").await, ..Inspection::default() };
-    inspection.caveats.extend(outdated_pages(&services, &documents).unwrap_or_default());
+    inspection.outdated_pages = outdated_pages(&services, &documents).unwrap_or_default();
     let mut unchecked = Vec::from_iter(documents.iter().skip(MAX_DOCUMENTS).cloned());
     for file in documents.into_iter().take(MAX_DOCUMENTS) {
         let Versions { before, now: Some(now) } = versions(&services, &file).await else { continue };
@@ -100,7 +100,7 @@ pub async fn inspect(
     inspection
 }
 
-/// Returns a caveat for each of these reports that has been changed since `save_report` made its page.
+/// Returns a sentence about each of these reports that has been changed since `save_report` made its page.
 fn outdated_pages(services: &ToolServices, documents: &[String]) -> journal::Result<Vec<String>> {
     if !documents.iter().any(|file| documents::is_markdown(file)) {
         return Ok(Vec::new());
@@ -116,14 +116,14 @@ fn outdated_pages(services: &ToolServices, documents: &[String]) -> journal::Res
             last_changes.insert(file, record.seq);
         }
     })?;
-    let caveat = |file: &String| {
+    let describe = |file: &String| {
         let page = Path::new(file).with_extension("html").display().to_string();
         let is_outdated = saved_pages.contains(&page) && last_changes.get(file) > last_changes.get(&page);
         is_outdated.then(|| {
             format!("{page} was made before the last change to {file}, and does not have that change")
         })
     };
-    Ok(documents.iter().filter(|file| documents::is_markdown(file)).filter_map(caveat).collect())
+    Ok(documents.iter().filter(|file| documents::is_markdown(file)).filter_map(describe).collect())
 }
 
 /// Checks the citations of local documents among the claims that `file` makes.
