@@ -194,7 +194,13 @@ impl Task {
             Some(text) => {
                 let input = UserInput::text(text);
                 service
-                    .start_turn(StartTurn { session, workspace: self.workspace, input, limits: self.limits })
+                    .start_turn(StartTurn {
+                        session,
+                        workspace: self.workspace,
+                        input,
+                        limits: self.limits,
+                        agent: None,
+                    })
                     .await?
             }
             None => match service.resume(&session, self.limits).await? {

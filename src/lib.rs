@@ -21,6 +21,9 @@ mod actors;
 mod ui;
 
 mod agent;
+mod agent_files;
+mod hooks;
+mod plugins;
 
 mod tools;
 

@@ -6,11 +6,13 @@
 //! it has completed recently and nothing has changed since, its report is reused.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::agent_files::AgentCatalog;
 use crate::messages::{
-    AgentId, CallId, DelegationRequest, Digest, Entry, FileVersion, MessageKind, Origin, Outcome, Record,
-    Role, Seq, Status, StopCause, Timestamp, ToolResult,
+    AgentDefinition, AgentId, CallId, DelegationRequest, Digest, Entry, FileVersion, MessageKind, Origin,
+    Outcome, Record, Role, Seq, Status, StopCause, Timestamp, ToolResult,
 };
 
 /// How long a completed sub-agent's report may be reused for an identical request.
@@ -52,7 +54,7 @@ pub struct Delegation {
 
 struct SubAgent {
     id: AgentId,
-    role: Role,
+    definition: Arc<AgentDefinition>,
     /// Whether it has been sent further instructions after its request.
     is_steered: bool,
     assigned: Seq,
@@ -141,7 +143,7 @@ impl Delegations {
                 let known = self.index_by_id.get(&sub_agent).copied().filter(|_| origin != Origin::Continued);
                 let reusable = request.as_ref().filter(|request| request.follows_up.is_none());
                 let sub_agent_index =
-                    known.unwrap_or_else(|| self.add_sub_agent(&sub_agent, role, reusable, record.seq));
+                    known.unwrap_or_else(|| self.add_sub_agent(&sub_agent, &role, reusable, record.seq));
                 self.unreported.push(Delegation {
                     call,
                     sub_agent,
@@ -194,8 +196,8 @@ impl Delegations {
 
     /// Returns the sub-agents that have not ended, oldest first. The first few run, and the rest wait in
     /// line.
-    pub fn unfinished(&self) -> impl ExactSizeIterator<Item = (&AgentId, Role)> {
-        self.unfinished.iter().map(|&index| (&self.sub_agents[index].id, self.sub_agents[index].role))
+    pub fn unfinished(&self) -> impl ExactSizeIterator<Item = (&AgentId, &Arc<AgentDefinition>)> {
+        self.unfinished.iter().map(|&index| (&self.sub_agents[index].id, &self.sub_agents[index].definition))
     }
 
     /// Returns the sub-agents that have ended since this was last called.
@@ -242,12 +244,16 @@ impl Delegations {
     fn add_sub_agent(
         &mut self,
         id: &AgentId,
-        role: Role,
+        role: &Role,
         request: Option<&DelegationRequest>,
         assigned: Seq,
     ) -> usize {
         let id = id.clone();
         let index = self.sub_agents.len();
+        let earlier = self.index_by_id.get(&id).map(|&index| self.sub_agents[index].definition.clone());
+        let stored = request.and_then(|request| request.definition.clone()).map(Arc::from);
+        let definition =
+            stored.or(earlier).unwrap_or_else(|| Arc::new(AgentCatalog::built_in_definition(role)));
         self.index_by_id.insert(id.clone(), index);
         if let Some(request) = request {
             self.latest_by_key.insert(request_key(request), index);
@@ -255,7 +261,7 @@ impl Delegations {
         self.unfinished.insert(index);
         self.sub_agents.push(SubAgent {
             id,
-            role,
+            definition,
             is_steered: false,
             assigned,
             ended: None,
@@ -319,10 +325,13 @@ mod tests {
     /// Returns the state with one sub-agent, which is assigned at entry 2. If it has an outcome, it ends at
     /// time 0.
     fn delegations(outcome: Option<Outcome>) -> Delegations {
-        let role = Role::GeneralPurpose;
+        let role = Role::from("general_purpose");
         let agent = AgentId::from("one");
         let entries = [
-            Entry::Delegated { call: "c".into(), order: request(role, "Count the  rows", "in a.csv") },
+            Entry::Delegated {
+                call: "c".into(),
+                order: request(role.clone(), "Count the  rows", "in a.csv"),
+            },
             Entry::Assigned {
                 call: "c".into(),
                 sub_agent: agent.clone(),
@@ -340,7 +349,7 @@ mod tests {
 
     #[test]
     fn only_a_recent_success_is_reused() {
-        let same = request(Role::GeneralPurpose, " count THE rows\n", "In a.csv");
+        let same = request("general_purpose".into(), " count THE rows\n", "In a.csv");
         let success =
             || Some(Outcome::Completed { text: "7".into(), caveats: vec![], audit: Default::default() });
         let origin = |outcome, now| {
@@ -355,8 +364,8 @@ mod tests {
     #[test]
     fn role_and_context_are_part_of_the_key() {
         for other in [
-            request(Role::CodeInterpreter, "Count the rows", "in a.csv"),
-            request(Role::GeneralPurpose, "Count the rows", "in b.csv"),
+            request("code_interpreter".into(), "Count the rows", "in a.csv"),
+            request("general_purpose".into(), "Count the rows", "in b.csv"),
         ] {
             assert!(delegations(None).find_duplicate(&other, Timestamp(0), |_| true).is_none());
         }

@@ -5,19 +5,15 @@
 
 use super::Situation;
 use crate::memory::Recollection;
-use crate::messages::text::{clip, count};
 use crate::messages::{Digest, GuidanceSnapshot, GuidanceVersions, PromptPrefix};
 use crate::rules::{self, Rule, RuleError};
-use crate::skills::Skill;
 
 /// The source name under which the list of skills is tracked.
 const SKILLS: &str = "skills";
+const AGENTS: &str = "the list of agents";
 const SITUATION: &str = "environment";
 const SOUL: &str = "your character (SOUL.md)";
 const MEMORY: &str = "your memory";
-const MAX_SKILL_CHARS: usize = 8_000;
-/// Descriptions are cut to each of these lengths in turn, before any skill is left out.
-const DESCRIPTION_CHARS: [usize; 3] = [1100, 400, 160];
 
 /// The current text of the rule files and of the list of skills.
 pub struct Guidance {
@@ -39,6 +35,8 @@ impl Guidance {
         situation: Situation,
         window: Option<u64>,
     ) -> Self {
+        // A rule for certain files reaches the agent when it reads or changes one of them.
+        let rules: Vec<Rule> = rules.iter().filter(|rule| rule.paths.is_empty()).cloned().collect();
         let room = rules::max_total_chars(window);
         let lengths = rules.iter().map(|rule| rule.text.chars().count().min(max_chars)).collect();
         let limit = max_chars.min(fair_share(lengths, room));
@@ -59,6 +57,14 @@ impl Guidance {
             truncated: rules.iter().filter(is_cut).map(|rule| rule.source.clone()).collect(),
             unreachable: rules.iter().filter(is_unreachable).map(|rule| rule.source.clone()).collect(),
         }
+    }
+
+    /// Adds the list of agents, before the list of skills and the rules.
+    pub fn with_agents(mut self, list: String) -> Self {
+        if !list.is_empty() {
+            self.sections.insert(0, (AGENTS.to_owned(), list));
+        }
+        self
     }
 
     /// Adds `SOUL.md` before all else, and the memory's items before the situation.
@@ -129,45 +135,12 @@ pub fn keep_guidance(mut prefix: PromptPrefix, old: &PromptPrefix) -> PromptPref
     PromptPrefix { brief: old.brief.clone(), ..prefix }
 }
 
-/// Lists skills for the system prompt, as far as they fit. Each skill comes with whether it must be labelled
-/// unverified.
-pub fn list_skills(skills: &[(&Skill, bool)], window: Option<u64>) -> String {
-    let room = window.map_or(MAX_SKILL_CHARS, |tokens| MAX_SKILL_CHARS.min(tokens as usize / 8));
-    let lines = |limit: usize| {
-        skills.iter().enumerate().map(move |(index, (skill, is_unverified))| {
-            let is_first_there = index == 0 || skills[index - 1].0.search_folder != skill.search_folder;
-            let place =
-                if is_first_there { format!("\nLocation: {}", skill.location()) } else { String::new() };
-            let name = format!("{} {}", skill.name, skill.argument_hint);
-            let label = if *is_unverified { " (unverified)" } else { "" };
-            format!("{place}\n- {}{label}: {}", name.trim_end(), clip(&skill.full_description(), limit))
-        })
-    };
-    let fits = |limit: &usize| lines(*limit).map(|line| line.len()).sum::<usize>() <= room;
-    let limit = DESCRIPTION_CHARS.into_iter().find(fits).unwrap_or(DESCRIPTION_CHARS[2]);
-    let mut listed = Vec::new();
-    let mut used = 0;
-    for line in lines(limit) {
-        used += line.len();
-        if used > room {
-            break;
-        }
-        listed.push(line);
-    }
-    match skills.len() - listed.len() {
-        _ if skills.is_empty() => return String::new(),
-        0 => {}
-        more => listed.push(format!("\n{}: search them with list_skills.", count(more, "more skill"))),
-    }
-    include_str!("prompts/skills.md").trim_end().to_owned() + &listed.concat()
-}
-
 /// Joins the sections, and puts `heading` before the first rule file.
 fn compose<'a>(sections: impl Iterator<Item = &'a (String, String)>, heading: &str) -> String {
     let mut heading = Some(heading);
     let mut joined = String::new();
     for (source, text) in sections {
-        if ![SKILLS, SITUATION, SOUL, MEMORY].contains(&source.as_str())
+        if ![SKILLS, AGENTS, SITUATION, SOUL, MEMORY].contains(&source.as_str())
             && let Some(heading) = heading.take()
         {
             joined.extend(["\n\n", heading]);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::messages::{CallId, Digest, GuidanceVersions, Invocation, Restriction, ToolCall, ToolResult};
+use crate::messages::{CallId, Digest, GuidanceVersions, Invocation, Restriction, Seq, ToolCall, ToolResult};
 use crate::tools;
 
 #[derive(Default)]
@@ -28,6 +28,8 @@ pub(super) struct GuidanceState {
 pub(super) struct PendingSkill {
     /// The call that loads it.
     pub call: ToolCall,
+    /// The message that invoked it.
+    pub message: Seq,
     /// Whether a sub-agent is carrying it out.
     pub is_delegated: bool,
 }
@@ -39,9 +41,12 @@ impl GuidanceState {
         self.skill_failure = None;
     }
 
-    pub fn invoke(&mut self, invocation: &Invocation) {
-        self.pending_skills
-            .push(PendingSkill { call: tools::invocation_call(invocation), is_delegated: false });
+    pub fn invoke(&mut self, invocation: &Invocation, message: Seq) {
+        self.pending_skills.push(PendingSkill {
+            call: tools::invocation_call(invocation),
+            message,
+            is_delegated: false,
+        });
     }
 
     pub fn delegated(&mut self, call: &CallId) {

@@ -1,4 +1,4 @@
-//! Handles a `clarify` call, which waits for the user, and each way in which it can get its result.
+//! Handles a question that waits for the user, from a `clarify` call or an MCP server, and each way in which it can end.
 
 use super::Transcript;
 use crate::messages::text::one_line;
@@ -47,8 +47,9 @@ impl Question {
                 "Not answered: the user has written something else. Read that; ask again if need be.",
             )
         } else {
-            let text = format!("The user answered: {}", self.expand_choices(message.text()));
-            ToolResult { carries: Some(message.seq), ..ToolResult::success(text) }
+            let answer = self.expand_choices(message.text());
+            let text = format!("The user answered: {answer}");
+            ToolResult { carries: Some(message.seq), answer: Some(answer), ..ToolResult::success(text) }
         }))
     }
 

@@ -37,10 +37,18 @@ pub fn next_step(transcript: &Transcript) -> Step<'_> {
     if transcript.has_ended() {
         return Step::Idle;
     }
+    if let Some((_, question)) = transcript.server_questions.first() {
+        return await_answer(question, transcript);
+    }
     if transcript.unfinished_calls().next().is_some() {
         return finish_calls(transcript);
     }
-    if let Some(reason) = &transcript.guidance_state.skill_failure {
+    let hooks = &transcript.hook_state;
+    if let Some(reason) = [&hooks.dropped_prompt, &hooks.stop, &transcript.guidance_state.skill_failure]
+        .into_iter()
+        .flatten()
+        .next()
+    {
         return Step::Fail(reason.clone());
     }
     if let Some(skill) = transcript.guidance_state.pending_skills.first() {
@@ -112,11 +120,7 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
     let mut still_running = Vec::new();
     for (call, state) in transcript.unfinished_calls() {
         match state {
-            CallState::Asked(question) => {
-                return question
-                    .result_from_inbox(transcript)
-                    .map_or(Step::AwaitAnswer(question), |entry| Step::Record(vec![entry]));
-            }
+            CallState::Asked(question) => return await_answer(question, transcript),
             CallState::Delegated(Some(agent)) => still_running.push((call, agent)),
             _ => {}
         }
@@ -127,6 +131,12 @@ fn finish_calls(transcript: &Transcript) -> Step<'_> {
         return Step::Record(still_running.into_iter().map(release).collect());
     }
     Step::AwaitSubAgents(transcript.unfinished_calls().count())
+}
+
+fn await_answer<'a>(question: &'a Question, transcript: &Transcript) -> Step<'a> {
+    question
+        .result_from_inbox(transcript)
+        .map_or(Step::AwaitAnswer(question), |entry| Step::Record(vec![entry]))
 }
 
 /// Returns the calls that have not begun, and could change something. The model wrote them on the assumption that the

@@ -1,40 +1,29 @@
-//! Builds the system prompt and the tool list for each role. A role is only data: a prompt and some toolsets.
+//! Builds the system prompt and the tool list of an agent from its definition.
 
-use super::environment_prompt;
-use crate::messages::{Content, Image, PromptPrefix, Role, Toolset, TurnConfig};
-use crate::tools::{self, ToolServices};
+use super::{environment_prompt, listing};
+use crate::messages::{AgentDefinition, Content, Image, PromptPrefix, Toolset, TurnConfig};
+use crate::tools::{self, ToolServices, agent_rules};
+
+/// Returns the definition that the orchestrator of a turn runs with.
+pub fn orchestrator_definition(config: &TurnConfig) -> AgentDefinition {
+    let mut agent = config.agent.as_deref().cloned().unwrap_or_default();
+    if agent.prompt.is_empty() {
+        include_str!("prompts/orchestrator.md").clone_into(&mut agent.prompt);
+    }
+    AgentDefinition { is_main: true, ..agent }
+}
 
 /// Returns the system prompt and the tools of an agent. They hold nothing that changes while it works.
 pub fn build_prefix(
-    role: Role,
+    agent: &AgentDefinition,
     config: &TurnConfig,
     model: &str,
     window: Option<u64>,
     services: &ToolServices,
 ) -> PromptPrefix {
-    let (prompt, toolsets): (&str, &[Toolset]) = match role {
-        Role::Orchestrator => (include_str!("prompts/orchestrator.md"), &config.toolsets),
-        Role::GeneralPurpose => {
-            (include_str!("prompts/general_purpose.md"), &[Toolset::Files, Toolset::Exec, Toolset::Vision])
-        }
-        Role::CodeInterpreter => {
-            (include_str!("prompts/code_interpreter.md"), &[Toolset::Python, Toolset::Files, Toolset::Vision])
-        }
-        Role::WebResearcher => (include_str!("prompts/web_researcher.md"), &[Toolset::Web, Toolset::Vision]),
-    };
-    let window = if role == Role::Orchestrator { config.context_tokens } else { window };
-    let is_small = TurnConfig::is_small(window);
+    let window = if agent.is_main { config.context_tokens } else { window };
     let is_tight = TurnConfig::is_tight(window);
-    let jobs = (toolsets.contains(&Toolset::Exec) && !is_small).then_some(Toolset::Jobs);
-    let skills = match role {
-        Role::Orchestrator => toolsets.contains(&Toolset::Skills).then_some(Toolset::SkillWriting),
-        _ => (!is_small).then_some(Toolset::Skills),
-    };
-    let writes_reports = role == Role::Orchestrator
-        && !is_tight
-        && [Toolset::Files, Toolset::Skills].iter().all(|toolset| toolsets.contains(toolset));
-    let reports = writes_reports.then_some(Toolset::Reports);
-    let toolsets = &Vec::from_iter(toolsets.iter().copied().chain(jobs).chain(skills).chain(reports));
+    let toolsets = &toolsets_of(agent, config, window);
     let has = |toolset: Toolset| toolsets.contains(&toolset);
     let only_if = |is_wanted: bool, text: &'static str| if is_wanted { text } else { "" };
     let conduct =
@@ -42,26 +31,27 @@ pub fn build_prefix(
     let can_write = has(Toolset::Files) || has(Toolset::Exec) || has(Toolset::Python);
     let conduct = conduct.replace("{files}\n", only_if(can_write, include_str!("prompts/placing_files.md")));
     let coding = only_if(has(Toolset::Exec) && !is_tight, include_str!("prompts/coding.md"));
-    let teamwork = match role {
-        Role::Orchestrator => only_if(has(Toolset::Delegate), include_str!("prompts/delegating.md")),
-        _ => include_str!("prompts/sub_agent.md"),
+    let teamwork = match agent.is_main {
+        true => only_if(has(Toolset::Delegate), include_str!("prompts/delegating.md")),
+        false => include_str!("prompts/sub_agent.md"),
     };
     let planning = only_if(has(Toolset::Tasks), include_str!("prompts/planning.md"));
-    let python = only_if(role == Role::CodeInterpreter, include_str!("prompts/python.md"));
-    let web = only_if(role == Role::Orchestrator && has(Toolset::Web), include_str!("prompts/web.md"));
+    let web = only_if(agent.is_main && has(Toolset::Web), include_str!("prompts/web.md"));
     let workspace = environment_prompt::describe_workspace(&services.sandbox, toolsets);
     let skills = environment_prompt::saved_skills(services, toolsets);
     let instruction = match config.instruction.trim() {
         "" => String::new(),
         text => format!("### USER CONFIG INSTRUCTION:\n{text}"),
     };
-    let offer = tools::offer(toolsets, model, is_tight);
+    let must_search_agents = !listing::names_all_agents(&services.library.agents, window);
+    let is_allowed =
+        |tool: &str| agent_rules::may_use(agent, tool) && (tool != "list_agents" || must_search_agents);
+    let offer = tools::offer(toolsets, model, is_tight, &is_allowed);
     let parts = [
-        prompt,
+        &agent.prompt,
         &conduct,
         coding,
         web,
-        python,
         teamwork,
         planning,
         &offer.system,
@@ -72,6 +62,28 @@ pub fn build_prefix(
     .map(str::trim);
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     PromptPrefix { system: parts.join("\n\n"), ..offer }
+}
+
+/// Returns the toolsets of which the agent may use some tool. The orchestrator has none but those of the user's
+/// settings.
+fn toolsets_of(agent: &AgentDefinition, config: &TurnConfig, window: Option<u64>) -> Vec<Toolset> {
+    let is_small = TurnConfig::is_small(window);
+    let mut toolsets =
+        if agent.is_main { config.toolsets.clone() } else { agent_rules::toolsets_of_sub_agent(agent) };
+    toolsets.retain(|toolset| agent.toolsets.as_ref().is_none_or(|named| named.contains(toolset)));
+    let has = |toolset: Toolset| toolsets.contains(&toolset);
+    let writes_reports =
+        agent.is_main && !TurnConfig::is_tight(window) && has(Toolset::Files) && has(Toolset::Skills);
+    let implied = [
+        (has(Toolset::Exec) && !is_small).then_some(Toolset::Jobs),
+        (agent.is_main && has(Toolset::Skills)).then_some(Toolset::SkillWriting),
+        (!agent.is_main && !is_small).then_some(Toolset::Skills),
+        writes_reports.then_some(Toolset::Reports),
+    ];
+    toolsets.extend(implied.into_iter().flatten());
+    let is_usable = |tool: &str| tool != "read_output" && agent_rules::may_use(agent, tool);
+    toolsets.retain(|toolset| tools::names_in(*toolset).any(is_usable));
+    toolsets
 }
 
 /// Returns the system prompt and the request with which `vision_model` is asked to describe an image.

@@ -59,7 +59,7 @@ impl Sources {
                 let text = Attachment::inline(&text, &attachments);
                 self.given.extend(answer::urls(&text).map(canonical_url));
             }
-            Entry::Assigned { role: Role::WebResearcher, .. } => self.has_researched = true,
+            Entry::Assigned { role, .. } if role.is(Role::WEB_RESEARCHER) => self.has_researched = true,
             Entry::CallStarted { tool, .. } => self.has_researched |= tool == "web_search",
             Entry::Visited(visit) => {
                 self.has_researched = true;

@@ -1,20 +1,24 @@
-//! `hakase mcp`: adds MCP servers to the settings in home, removes them, and shows their state.
+//! `hakase mcp`: adds MCP servers to the settings in home, removes them, shows their state, and signs in to them.
 
+use std::net::Ipv4Addr;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::{Context, Error, Result, setup};
+use tokio::net::TcpListener;
+
+use super::{Context, Error, Result, browser, setup};
 use crate::config::{McpServer, mcp_edit};
-use crate::mcp::Servers;
+use crate::mcp::{Authorization, Servers};
 use crate::messages::text::{clip, did_you_mean};
-use crate::messages::{ServerState, ServerView};
+use crate::messages::{Role, ServerState, ServerView};
 use crate::ui::{self, Tone};
 
 pub const NONE: &str = "no MCP servers are configured; `hakase mcp add` adds one";
 /// How long a listing waits by default for the servers to start.
 pub const TIMEOUT_SECONDS: u64 = 5;
+const LOGIN_WAIT: Duration = Duration::from_secs(30);
 const EXAMPLES: &str = "Examples:\n  hakase mcp add time -- uvx mcp-server-time\n  \
                         hakase mcp add docs https://example.com/mcp --header 'Authorization: Bearer ${DOCS_TOKEN}'";
 
@@ -31,6 +35,16 @@ pub enum Mcp {
         /// Print one JSON array
         #[arg(long)]
         json: bool,
+    },
+    /// Sign in to a server with your browser
+    Login {
+        /// The server
+        name: String,
+    },
+    /// Delete the tokens of a server's sign-in
+    Logout {
+        /// The server
+        name: String,
     },
     /// Remove a server from the settings in hakase's home
     Remove {
@@ -55,7 +69,7 @@ pub struct Add {
     /// A header for its address; ${VAR} works here too
     #[arg(long, short = 'H', value_name = "NAME: VALUE")]
     header: Vec<String>,
-    /// An agent that gets its tools [default: orchestrator and web_researcher]
+    /// An agent that gets its tools [default: orchestrator, web_researcher and your own agents]
     #[arg(long)]
     role: Vec<String>,
 }
@@ -66,8 +80,10 @@ impl Mcp {
         match self {
             Self::Add(add) => add.execute(context, &context.mcp_config(&here)?.servers)?,
             Self::Remove { name } => remove(context, &name)?,
+            Self::Login { name } => login(context, &name).await?,
+            Self::Logout { name } => logout(context, &name).await?,
             Self::List { wait, json } => {
-                let servers = Servers::default().reconfigured(&context.mcp_config(&here)?, &context.env);
+                let servers = Servers::default().reconfigured(&context.all_servers(&here)?, &context.env);
                 match servers.probe(Duration::from_secs(wait)).await {
                     views if json => ui::print_json(&views)?,
                     views if views.is_empty() => context.note(NONE),
@@ -88,13 +104,18 @@ impl Add {
                 "\"{}\" is no name; use up to 32 letters, digits, - and _",
                 clip(name, 60)
             )));
-        } else if let Some(existing) =
-            configured.iter().find(|server| McpServer::sanitize_name(&server.name) == *name)
+        } else if let Some(existing) = configured
+            .iter()
+            .find(|server| McpServer::sanitize_name(&server.name) == *name && server.trust_key.is_none())
         {
             return Err(Error::Usage(format!(
                 "{} has a server \"{name}\"; remove it, or choose another name",
                 existing.origin
             )));
+        }
+        let agents = context.current_library()?.agents();
+        for role in self.role.iter().filter(|role| !Role::orchestrator().is(role)) {
+            agents.find(role).map_err(|problem| Error::Usage(format!("--role: {problem}")))?;
         }
         let text = mcp_edit::add(&context.env, &context.home, name, &self.settings()?)?;
         let file = context.home.config_file();
@@ -171,12 +192,77 @@ fn remove(context: &Context, name: &str) -> Result<()> {
     }
 }
 
+/// Returns the server of this name, alone and not started yet, with its sign-in.
+fn find_for_sign_in(context: &Context, name: &str) -> Result<(Servers, Authorization)> {
+    context.require_user("mcp login")?;
+    let mut config = context.all_servers(&context.current_folder()?)?;
+    let hint = did_you_mean(name, config.servers.iter().map(|server| server.name.as_str()));
+    let mut named = config.servers.iter().filter(|server| server.name == name);
+    let server = named.clone().find(|server| server.connection.is_ok()).or(named.next()).cloned();
+    let mut server = server.ok_or_else(|| {
+        Error::Usage(format!("`hakase mcp list` has no server \"{}\"{hint}", clip(name, 60)))
+    })?;
+    match &mut server.connection {
+        Ok(connection) => connection.is_on_demand = false,
+        Err((_, reason)) => {
+            return Err(Error::Usage(format!("the server \"{name}\" is not in use: {reason}")));
+        }
+    }
+    config.servers = vec![server];
+    let servers = Servers::default().reconfigured(&config, &context.env);
+    let authorization = servers.iter().find_map(|server| server.authorization.clone()).ok_or_else(|| {
+        Error::Usage(format!(
+            "\"{name}\" takes no sign-in, since it is a command or its \"headers\" hold a token"
+        ))
+    })?;
+    Ok((servers, authorization))
+}
+
+async fn login(context: &Context, name: &str) -> Result<()> {
+    let (servers, authorization) = find_for_sign_in(context, name)?;
+    // The server's refusal says where to sign in, and for which rights.
+    let is_ready = servers.probe(LOGIN_WAIT).await.iter().all(|view| view.state == ServerState::Ready);
+    let port = authorization.callback_port();
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener = listener.map_err(|error| {
+        Error::Failed(format!("port {port}, to which the browser comes back, cannot be used: {error}"))
+    })?;
+    let failed = |problem: String| Error::Failed(format!("the sign-in to \"{name}\" has failed: {problem}"));
+    let login = match authorization.begin_login(listener.local_addr()?.port()).await {
+        Ok(login) => login,
+        Err(problem) if is_ready => {
+            return Err(failed(format!("{problem}. The server answers as it is, and may need no sign-in")));
+        }
+        Err(problem) => return Err(failed(problem)),
+    };
+    let callback = browser::sign_in(context, &ui::sanitize(name), &login.url, &listener, &|url| {
+        login.is_answered_by(url)
+    })
+    .await?;
+    login.finish(&callback).await.map_err(failed)?;
+    Ok(ui::print(&ui::sanitize(&format!(
+        "Signed in to {name}. Sessions get its tools from their next turn on."
+    )))?)
+}
+
+async fn logout(context: &Context, name: &str) -> Result<()> {
+    let (_, authorization) = find_for_sign_in(context, name)?;
+    match authorization.sign_out().await? {
+        true => ui::print(&ui::sanitize(&format!("Signed out of {name}.")))?,
+        false => context.note("you were not signed in"),
+    }
+    Ok(())
+}
+
 fn table(context: &Context, views: &[ServerView]) -> String {
     let row = |view: &ServerView| {
         let tone = match view.state {
             ServerState::Ready => Tone::Good,
-            ServerState::Disabled => Tone::Quiet,
-            ServerState::Starting | ServerState::Restarting => Tone::Warning,
+            ServerState::Disabled | ServerState::Idle => Tone::Quiet,
+            ServerState::Starting
+            | ServerState::Restarting
+            | ServerState::Untrusted
+            | ServerState::NeedsLogin => Tone::Warning,
             ServerState::Failed | ServerState::Invalid => Tone::Bad,
         };
         let name = view.name.clone();

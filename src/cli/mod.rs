@@ -1,8 +1,10 @@
 //! Turns arguments into commands. Each subcommand has its own file.
 
+mod agents;
 mod approve;
 mod attach;
 mod board;
+mod browser;
 mod context;
 mod cron;
 mod daemon;
@@ -10,6 +12,7 @@ mod debug_log;
 mod diff;
 mod doctor;
 mod help;
+mod hooks;
 mod import;
 mod knowledge;
 mod launch;
@@ -20,6 +23,7 @@ mod memory;
 mod models;
 mod permissions;
 mod piped;
+mod plugin;
 mod prompt;
 mod prune;
 mod ps;
@@ -126,7 +130,16 @@ enum Command {
     /// Show the rule files, such as AGENTS.md, that agents are given
     #[command(subcommand)]
     Rules(rules::Rules),
-    /// Add, list or remove MCP servers
+    /// List the agents that files define, or show one
+    #[command(subcommand)]
+    Agents(agents::Agents),
+    /// List the hooks, and say why one does not run
+    #[command(subcommand)]
+    Hooks(hooks::Hooks),
+    /// Add, list, update or remove plugins
+    #[command(subcommand)]
+    Plugin(plugin::PluginCommand),
+    /// Add, list or remove MCP servers, and sign in to them
     #[command(subcommand)]
     Mcp(mcp::Mcp),
     /// Choose a provider and a model, try them, and save them
@@ -135,7 +148,7 @@ enum Command {
     Login(login::Login),
     /// Sign out of ChatGPT
     Logout(login::Logout),
-    /// Let this folder's config.json, as it is now, set anything
+    /// Let this folder's config.json, hooks and MCP servers count, as they are now
     Trust(trust::TrustCommand),
     /// Check the settings, the models and the machine
     Doctor(doctor::Doctor),
@@ -208,6 +221,9 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Knowledge(knowledge) => knowledge.execute(&context),
             Command::Memory(memory) => memory.execute(&context),
             Command::Rules(rules) => rules.execute(&context).await,
+            Command::Agents(agents) => agents.execute(&context),
+            Command::Hooks(hooks) => hooks.execute(&context),
+            Command::Plugin(plugin) => plugin.execute(&context).await,
             Command::Mcp(mcp) => mcp.execute(&context).await,
             Command::Setup(setup) => setup.execute(&context).await,
             Command::Login(login) => login.execute(&context).await,

@@ -27,7 +27,7 @@ pub enum Rules {
         /// Its path or its name
         file: String,
     },
-    /// Let a file through that the injection scan has blocked, until one of those lines changes
+    /// Let a file through that the injection scan has blocked, or that a project imports from outside
     Allow {
         /// Its path or its name
         file: String,
@@ -79,6 +79,10 @@ impl Rules {
                             print(format!("  {finding}"))?;
                         }
                     }
+                    Some(RuleError::OutsideProject) => {
+                        rule_set.allow(&rule, &[])?;
+                        print(format!("A project's rules may now import {}.", rule.source))?;
+                    }
                     Some(RuleError::Unreadable(_) | RuleError::NotText(_)) => {
                         return Err(Error::Failed(rule.warning().unwrap_or_default()));
                     }
@@ -116,9 +120,10 @@ pub fn report(rule_set: &RuleSet, palette: Palette) -> Option<String> {
 
 fn state(rule_set: &RuleSet, rule: &Rule) -> (Tone, &'static str) {
     match rule.error {
-        Some(RuleError::Blocked(_)) => (Tone::Bad, "blocked"),
+        Some(RuleError::Blocked(_) | RuleError::OutsideProject) => (Tone::Bad, "blocked"),
         Some(RuleError::Unreadable(_) | RuleError::NotText(_)) => (Tone::Warning, "skipped"),
         None if rule.text.trim().chars().count() > rule_set.max_chars() => (Tone::Warning, "truncated"),
+        None if !rule.paths.is_empty() => (Tone::Good, "by path"),
         None => (Tone::Good, "loaded"),
     }
 }
@@ -136,7 +141,7 @@ fn find_rule(library: &Library, rule_set: &RuleSet, name: &str) -> Result<Rule> 
         |rule: &&Rule| rule.source.to_lowercase().ends_with(&format!("/{}", name.to_lowercase()));
     let nested = || {
         let folder = library.config.workspace().join(name).parent()?.canonicalize().ok()?;
-        rule_set.nested(&folder).pop().filter(|rule| is_same_path(&rule))
+        rule_set.nested(&folder).into_iter().find(|rule| is_same_path(&rule))
     };
     let found = rules
         .iter()

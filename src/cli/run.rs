@@ -28,6 +28,9 @@ pub struct Run {
     /// Load this skill first, with the prompt as its arguments
     #[arg(long, value_name = "NAME")]
     skill: Vec<String>,
+    /// Have this agent do the task; `hakase agents list` shows them
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
@@ -58,8 +61,13 @@ impl Run {
         if let Some(pipe) = &mut pipe {
             input.files.extend(pipe.read_initial().await.map(piped::as_file));
         }
-        let request =
-            StartTurn { session: id.clone(), workspace: ".".into(), input, limits: self.limits.into() };
+        let request = StartTurn {
+            session: id.clone(),
+            workspace: ".".into(),
+            input,
+            limits: self.limits.into(),
+            agent: self.agent,
+        };
         let mention_attach_flag = |error| match error {
             service::Error::Attachment(problem) if !self.attach.is_empty() => {
                 Error::Usage(format!("--attach: {problem}"))

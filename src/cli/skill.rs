@@ -13,7 +13,6 @@ use crate::messages::text::{count, one_line};
 use crate::sandbox::write_atomically;
 use crate::service::Library;
 use crate::skills::python::{REGISTRY, Registry};
-use crate::skills::template::{Segment, Variables};
 use crate::skills::{self, Scope, Skill, SkillCatalog, SkillPaths};
 use crate::ui::{self, Palette, Tone};
 
@@ -257,11 +256,8 @@ fn verify(context: &Context, skill_paths: &SkillPaths, name: &str, revoke: bool)
         skill.name,
         skill.root_path().display()
     ))?;
-    let variables = Variables { arguments: "", folder: skill.folder(), workspace: skill.folder() };
-    for segment in variables.fill(&contents.body) {
-        if let Segment::Command(command) = segment {
-            print(format!("  loading it runs: {command}"))?;
-        }
+    for command in contents.commands() {
+        print(format!("  loading it runs: {command}"))?;
     }
     Ok(())
 }

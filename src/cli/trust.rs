@@ -30,14 +30,23 @@ impl TrustCommand {
             print(format!("{} is not trusted.", workspace.display()))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let TrustReport { workspace, in_force, home } = context.trust(&workspace)?;
-        if in_force.is_none() && home.is_none() {
-            print(format!("There is nothing to trust: {} has no config.json.", workspace.display()))?;
+        let TrustReport { workspace, in_force, programs, home } = context.trust(&workspace)?;
+        if in_force.is_none() && programs.is_empty() && home.is_none() {
+            print(format!(
+                "There is nothing to trust: {} has no config.json, hooks or MCP servers.",
+                workspace.display()
+            ))?;
         }
         if let Some(settings) = in_force {
             print(format!("{} is trusted until it changes.", workspace.join("config.json").display()))?;
             for setting in settings {
                 print(format!("  now in force: {setting}"))?;
+            }
+        }
+        if !programs.is_empty() {
+            print("These may now run, each until it changes:".to_owned())?;
+            for program in programs {
+                print(format!("  {program}"))?;
             }
         }
         if let Some(home) = home {
@@ -49,11 +58,15 @@ impl TrustCommand {
 
 /// Returns what the TUI asks, if anything in this workspace waits for trust.
 pub fn offer(context: &Context, workspace: &Path) -> Option<Confirmation> {
-    let TrustOffer { ignored, home, trust } = context.trust_offer(workspace)?;
+    let TrustOffer { ignored, programs, home, trust } = context.trust_offer(workspace)?;
     let mut lines = Vec::new();
     if !ignored.is_empty() {
         lines.push("Its config.json has settings that count only with your trust:".to_owned());
         lines.extend(ignored.iter().map(|setting| format!("• {setting}")));
+    }
+    if !programs.is_empty() {
+        lines.push("These would run outside the sandbox, with your rights:".to_owned());
+        lines.extend(programs.iter().map(|program| format!("• {program}")));
     }
     if let Some(home) = home {
         lines.push(format!(

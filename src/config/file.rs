@@ -15,6 +15,7 @@ use super::keys::{self, ValueType};
 use super::read::{SYNTAX, read_ascii, read_text};
 use super::settings::{Layer, Setting, Settings, Value};
 use super::trust::{Trust, ignored_warning};
+use crate::messages::Role;
 use crate::messages::text::{clip, did_you_mean};
 
 /// Which config file is being read. This decides its layer, and whether it may be missing or another program's.
@@ -117,6 +118,16 @@ impl Reader<'_> {
                 (Some(ValueType::Section), Json::Object(inner)) => {
                     self.read_section(&format!("{key}."), inner)?
                 }
+                (Some(ValueType::Texts), Json::Object(texts)) => {
+                    for text in &texts.properties {
+                        self.set(
+                            &format!("{key}.{}", Role::named(text.name.as_str())),
+                            ValueType::Text,
+                            text,
+                        )?;
+                    }
+                }
+                (None, _) if key.starts_with("role_models.") => self.set(&key, ValueType::Text, property)?,
                 (Some(ValueType::Models), Json::Object(models)) => {
                     for model in &models.properties {
                         self.read_named_model(model)?;
@@ -304,6 +315,7 @@ pub fn parse(value_type: ValueType, text: &str) -> Result<Value, String> {
         | ValueType::Section
         | ValueType::Object
         | ValueType::Objects
+        | ValueType::Texts
         | ValueType::Models => Err(expectation(value_type)),
     }
 }
@@ -333,6 +345,8 @@ fn expectation(value_type: ValueType) -> String {
         }
         ValueType::List | ValueType::ListOf(_) => "must be a list of strings".to_owned(),
         ValueType::Objects => "must be a list of objects, in [{ }]".to_owned(),
-        ValueType::Section | ValueType::Object | ValueType::Models => "must be an object, in { }".to_owned(),
+        ValueType::Section | ValueType::Object | ValueType::Texts | ValueType::Models => {
+            "must be an object, in { }".to_owned()
+        }
     }
 }

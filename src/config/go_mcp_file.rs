@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value as Json};
 
 use super::error::ConfigError;
-use super::read::{SYNTAX, text_or_nothing};
+use super::read::{parse_json, text_or_nothing};
 use super::settings::{Layer, Setting, Settings, Value};
 
 /// The key under which the file's servers are stored. No config file can set it.
@@ -16,13 +16,10 @@ pub const GO_DISABLED: &str = "mcp.json disabled";
 
 /// Adds the file's contents to `settings`. A missing file adds nothing.
 pub fn read(path: &Path, settings: &mut Settings) -> Result<(), ConfigError> {
-    let text = text_or_nothing(path)?;
-    let parsed = jsonc_parser::parse_to_ast(&text, &Default::default(), &SYNTAX).map_err(|error| {
-        ConfigError(format!("{}:{}: invalid JSON: {}", path.display(), error.line_display(), error.kind()))
-    })?;
+    let parsed = parse_json(path, &text_or_nothing(path)?).map_err(ConfigError)?;
     let mut servers = Map::new();
     let mut disabled = Vec::new();
-    let Some(Json::Object(fields)) = parsed.value.map(Json::from) else { return Ok(()) };
+    let Json::Object(fields) = parsed else { return Ok(()) };
     for (key, value) in fields {
         match (key.to_lowercase().as_str(), value) {
             ("servers" | "mcpservers", Json::Object(more)) => servers.extend(more),

@@ -75,6 +75,11 @@ impl Home {
         self.0.join("vaults")
     }
 
+    /// Returns the folder of the plugins that `hakase plugin add` has installed.
+    pub fn plugins(&self) -> PathBuf {
+        self.0.join("plugins")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("journal.db")
     }
@@ -137,6 +142,11 @@ impl Home {
     /// Returns the folder with the logs and exit statuses of a session's background jobs.
     pub fn jobs(&self, session: &SessionId) -> PathBuf {
         self.run_file(session, "jobs")
+    }
+
+    /// Returns the folder of the files that a session's hooks read.
+    pub fn hook_files(&self, session: &SessionId) -> PathBuf {
+        self.run_file(session, "hooks")
     }
 
     /// Returns the folder that has a database for each workspace, with what `hakase undo` restores.

@@ -1,5 +1,6 @@
 //! Every key that a config file may hold, and the variables that override them.
 
+use super::other_agents::OtherAgent;
 use super::search_backend::Backend;
 use super::vendors::Provider;
 use crate::messages::SandboxMode;
@@ -25,6 +26,8 @@ pub enum ValueType {
     Object,
     /// A list of JSON objects.
     Objects,
+    /// An object that gives each name a text.
+    Texts,
     /// An object that gives each name a section of [`MODEL_KEYS`].
     Models,
 }
@@ -57,11 +60,7 @@ pub const MODEL_KEYS: &[(&str, ValueType)] = &[
 /// All other keys. A key inside a section is written with a dot.
 pub const KEYS: &[(&str, ValueType)] = &[
     ("models", ValueType::Models),
-    ("role_models", ValueType::Section),
-    ("role_models.orchestrator", ValueType::Text),
-    ("role_models.general_purpose", ValueType::Text),
-    ("role_models.code_interpreter", ValueType::Text),
-    ("role_models.web_researcher", ValueType::Text),
+    ("role_models", ValueType::Texts),
     ("summary_model", ValueType::Text),
     ("fallback_models", ValueType::List),
     ("fallback_providers", ValueType::ListOf(Provider::NAMES)),
@@ -86,6 +85,8 @@ pub const KEYS: &[(&str, ValueType)] = &[
     ("mcp", ValueType::Section),
     ("mcp.servers", ValueType::Object),
     ("mcp_server_url", ValueType::Text),
+    ("hooks", ValueType::Object),
+    ("other_agents", ValueType::ListOf(OtherAgent::NAMES)),
     ("loop_guard", ValueType::Section),
     ("loop_guard.max_output_tokens", ValueType::Number(0, MAX_TOKENS)),
     ("loop_guard.repetition_limit", ValueType::Number(0, 1_000_000)),
@@ -112,10 +113,7 @@ pub const KEYS: &[(&str, ValueType)] = &[
     ("instruction_files", ValueType::List),
     ("context_files", ValueType::Section),
     ("context_files.max_chars", ValueType::Number(0, 1_000_000)),
-    (
-        "context_files.apply_to",
-        ValueType::ListOf(&["orchestrator", "web_researcher", "code_interpreter", "general_purpose"]),
-    ),
+    ("context_files.apply_to", ValueType::List),
     ("skill_dirs", ValueType::List),
     ("knowledge_dir", ValueType::Text),
     ("knowledge_across_folders", ValueType::Switch),
@@ -186,6 +184,7 @@ pub const GENERIC_KEYS: &[(&str, &[&str])] = &[
     ("web", &["allow_hosts", "backend", "client_cert", "max_per_host", "max_download_mb"]),
     ("budget", &["max_steps", "timeout", "tokens", "usd", "unattended_tokens"]),
     ("smtp", &[]),
+    ("hooks", &["command", "url"]),
     ("prices", &["input"]),
     ("undo", &["max_files", "max_mb"]),
     ("headers", &[]),

@@ -8,7 +8,9 @@ use super::file::{self, FileKind};
 use super::go_mcp_file;
 use super::home::Home;
 use super::keys;
+use super::other_agents::OtherAgent;
 use super::settings::{Layer, Setting, Settings, Value};
+use super::setup::Setup;
 use super::trust::Trust;
 use super::untrusted;
 use crate::messages::ConfigOverrides;
@@ -51,10 +53,10 @@ pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Settings, Confi
     let named_file = flags.config.as_ref().map(|path| current_dir.join(env.expand_tilde(path)));
     let project_file = workspace.join("config.json");
 
+    let trust = Trust::of(home, workspace);
     let mut settings = Settings::in_home(env, home);
     file::read(&home.config_file(), FileKind::Home, &mut settings, warnings)?;
     if project_file != home.config_file() && named_file.as_ref() != Some(&project_file) {
-        let trust = Trust::of(home, workspace);
         untrusted::keep_lapsed_restrictions(&mut settings, &trust, &project_file, warnings);
         file::read(&project_file, FileKind::Workspace(&trust), &mut settings, warnings)?;
         untrusted::remove_unsafe_settings(&mut settings, &trust, warnings);
@@ -64,6 +66,13 @@ pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Settings, Confi
         file::read(&path, FileKind::Named, &mut settings, warnings)?;
     }
     forget_earlier_provider(&mut settings);
+    let is_used = |agent: &OtherAgent| {
+        settings.list("other_agents").is_none_or(|names| names.iter().any(|name| name == agent.name()))
+    };
+    settings.setup = Setup::find(OtherAgent::ALL.into_iter().filter(is_used).collect(), env, home, trust);
+    for (_, problem) in &settings.setup.problems {
+        warnings.push(format!("{problem}; the file is left out"));
+    }
 
     let mut set = |key: &str, value, layer, origin: &str| {
         settings.set(key, Setting { value, layer, origin: origin.to_owned(), folder: current_dir.clone() });

@@ -1,17 +1,22 @@
 //! Where skills, notes and rule files are looked for.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use reqwest::Url;
 
+use super::environment::Environment;
 use super::error::{ConfigError, Warnings};
+use super::home::Home;
 use super::layers::{self, Sources};
 use super::model::ModelConfig;
 use super::models;
 use super::network::Network;
+use super::other_agents::OtherAgent;
 use super::paths::{is_url, normalize, project_root};
 use super::sandbox;
 use super::settings::Settings;
+use super::setup::{Owner, Setup};
 use crate::messages::text::clip;
 use crate::messages::{Role, Roots};
 
@@ -34,6 +39,15 @@ pub struct LibraryConfig {
     pub apply_to: Vec<Role>,
     pub roots: Roots,
     pub network: Network,
+    pub setup: Arc<Setup>,
+}
+
+/// A folder such as `.claude`, which holds folders of agents, commands, skills and rules.
+pub struct SetupFolder {
+    pub path: PathBuf,
+    /// The agent whose folder it is. It is `None` for `.agents` and for hakase's home.
+    pub agent: Option<OtherAgent>,
+    pub owner: Owner,
 }
 
 impl LibraryConfig {
@@ -85,10 +99,26 @@ impl LibraryConfig {
                 .map(url)
                 .collect::<Result<_, _>>()?,
             max_chars: settings.number("context_files.max_chars").filter(|&n| n > 0).unwrap_or(usize::MAX),
-            apply_to: listed("context_files.apply_to").filter_map(Role::named).collect(),
+            apply_to: listed("context_files.apply_to").map(Role::named).collect(),
             roots: sandbox::roots(settings, workspace),
             network,
+            setup: Arc::new(settings.setup.clone()),
         })
+    }
+
+    /// Returns the project's folders of setup, the closest first, and then the user's.
+    pub fn setup_folders(&self, env: &Environment, home: &Home) -> Vec<SetupFolder> {
+        let agents = &self.setup.other_agents;
+        let mut folders = Vec::new();
+        for project in self.search_folders.iter().filter(|folder| Some(*folder) != env.user_home().as_ref()) {
+            let folder = |path, agent| SetupFolder { path, agent, owner: Owner::Project(project.clone()) };
+            folders.push(folder(project.join(".agents"), None));
+            folders.extend(agents.iter().map(|agent| folder(agent.project_folder(project), Some(*agent))));
+        }
+        let folder = |path, agent| SetupFolder { path, agent, owner: Owner::User };
+        folders.push(folder(home.path().to_owned(), None));
+        folders.extend(agents.iter().filter_map(|agent| Some(folder(agent.user_folder(env)?, Some(*agent)))));
+        folders
     }
 
     pub fn workspace(&self) -> &Path {

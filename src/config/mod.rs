@@ -5,7 +5,8 @@
 //! and uses only its own step and those before it:
 //!
 //! 1. `error`, `read`, `json_edit`, `amounts`, `paths` and `secret_values` are basics that know no setting.
-//! 2. `environment` and `home` describe the process and hakase's home folder.
+//! 2. `environment` and `home` describe the process and hakase's home folder. `other_agents`, `plugin` and `setup` find
+//!    what the user has set up for other agents.
 //! 3. `settings` stores each key's values with their origins, and `budget` has the default limits. `keys` lists the
 //!    valid keys, with the choices from `vendors` and `search_backend`.
 //! 4. `file` and `go_mcp_file` read one file into the store. `trust` and `untrusted` limit a workspace's file.
@@ -14,6 +15,7 @@
 //! 7. `config_edit` prepares the changes that `hakase setup` makes.
 
 mod address;
+mod agent_model;
 mod amounts;
 mod budget;
 mod catalogue;
@@ -26,6 +28,7 @@ mod error;
 mod file;
 mod go_mcp_file;
 mod home;
+mod hooks;
 mod json_edit;
 mod keys;
 mod layers;
@@ -36,7 +39,9 @@ mod model;
 mod models;
 mod network;
 mod notify;
+mod other_agents;
 mod paths;
+mod plugin;
 mod preferences;
 mod price;
 mod read;
@@ -48,10 +53,12 @@ mod search_backend;
 pub mod secret_values;
 mod secrets;
 mod settings;
+mod setup;
 mod trust;
 mod untrusted;
 mod vendors;
 
+pub use agent_model::AgentModels;
 pub use amounts::{parse_age, parse_count, parse_dollars, parse_duration};
 pub use budget::{DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD, DailyBudget};
 pub use catalogue::Catalogue;
@@ -62,21 +69,29 @@ pub use delivery::{Delivery, Security, Smtp};
 pub use environment::Environment;
 pub use error::{ConfigError, Warnings};
 pub use home::Home;
+pub use hooks::{DeclaredHook, HookState, digest_of_scripts, of_setup as hooks_of_setup};
 pub use layers::{Flags, Sources};
-pub use library::LibraryConfig;
+pub use library::{LibraryConfig, SetupFolder};
 pub use local::{LocalModel, ModelSource};
-pub use mcp::{McpConnectionConfig, McpServer, Transport, edit as mcp_edit};
+pub use mcp::{
+    McpConnectionConfig, McpServer, McpSignIn, OAuthClient, Transport, edit as mcp_edit,
+    written_in as servers_written_in,
+};
 pub use model::{BASE_DELAY, Effort, LoopGuard, ModelConfig, Remote, Server, Thinking, merge};
 #[allow(unused_imports, reason = "it is the type of the public field `Config::models`")]
 pub use models::ModelsConfig;
 pub use network::{Network, WebLimits};
 pub use notify::NotifyTarget;
+pub use other_agents::OtherAgent;
+pub use plugin::{InstalledPlugin, Plugin, fill_variables};
 pub use preferences::Preferences;
 pub use price::{Price, Rates};
+pub use read::{parse_toml, read_json};
 pub use resolved::{Config, Connection, McpConfig, retention, variables};
 pub use sandbox::UndoLimits;
 pub use search::Search;
 pub use search_backend::Backend;
 pub use secrets::{Redactor, Secrets, is_withheld_variable};
+pub use setup::{Owner, Setup, SetupFile};
 pub use trust::Trust;
 pub use vendors::{Provider, VENDORS};

@@ -1,5 +1,7 @@
 //! Works out which model is used for each role, for summaries, for images and as a fallback.
 
+use std::collections::BTreeSet;
+
 use super::address::{Address, Scope};
 use super::error::{ConfigError, Warnings};
 use super::local::LocalModel;
@@ -44,14 +46,13 @@ impl ModelsConfig {
         Ok(models)
     }
 
-    /// Returns the model that a role uses.
-    pub fn of(&self, role: Role) -> &ModelConfig {
-        self.roles.iter().find(|(other, _)| *other == role).map_or(&self.main, |(_, model)| model)
+    pub fn orchestrator(&self) -> &ModelConfig {
+        self.roles.iter().find(|(role, _)| role.is_orchestrator()).map_or(&self.main, |(_, model)| model)
     }
 
     /// Returns each model with the name of its purpose, such as "main" or "fallback".
-    pub fn all(&self) -> impl Iterator<Item = (&'static str, &ModelConfig)> {
-        let roles = self.roles.iter().map(|(role, model)| (role.name(), model));
+    pub fn all(&self) -> impl Iterator<Item = (&str, &ModelConfig)> {
+        let roles = self.roles.iter().map(|(role, model)| (role.as_str(), model));
         let fallbacks = self.fallbacks.iter().map(|model| ("fallback", model));
         let helpers = [("summary", &self.summary), ("vision", &self.vision)];
         let helpers = helpers.into_iter().filter_map(|(purpose, model)| Some((purpose, model.as_ref()?)));
@@ -84,6 +85,11 @@ pub(super) fn embedding(settings: &Settings, warnings: &mut Warnings) -> Option<
     };
     warnings.push(settings.error(KEY, &format!("cannot be used: {problem}")).0);
     None
+}
+
+/// Resolves an entry of `models`, or else a model on the main model's server.
+pub(super) fn named(settings: &Settings, name: &str) -> Option<ModelConfig> {
+    Resolver { settings, warnings: &mut Warnings::default() }.reference("model_name", name).ok()
 }
 
 /// Resolves each of these model names on the main model's server.
@@ -158,11 +164,13 @@ impl Resolver<'_> {
 
     fn roles(&mut self) -> Result<Vec<(Role, ModelConfig)>, ConfigError> {
         let mut roles = Vec::new();
-        for role in [Role::Orchestrator].into_iter().chain(Role::SUB_AGENTS) {
+        let names: BTreeSet<&str> =
+            self.settings.all().filter_map(|(key, _)| key.strip_prefix("role_models.")).collect();
+        for role in names.into_iter().map(Role::from) {
             let key = format!("role_models.{role}");
             let layer = |key: &str| self.settings.get(key).map(|setting| setting.layer);
             // The user who passes --model means to talk to that model.
-            if role != Role::Orchestrator || layer(&key) >= layer("model_name") {
+            if !role.is_orchestrator() || layer(&key) >= layer("model_name") {
                 let model = self.setting(&key)?;
                 roles.extend(model.map(|model| (role, model)));
             }

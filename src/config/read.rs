@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use jsonc_parser::ParseOptions;
+use serde_json::Value;
 
 use super::error::ConfigError;
 use crate::documents;
@@ -37,6 +38,31 @@ pub fn text_or_nothing(path: &Path) -> Result<String, ConfigError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         text => text.map_err(|error| ConfigError(format!("{}: cannot be read: {error}", path.display()))),
     }
+}
+
+/// Reads a file of JSON. The error names the file, the line and the cause.
+pub fn read_json(path: &Path) -> Result<Value, String> {
+    parse_json(
+        path,
+        &read_text(path).map_err(|error| format!("{}: cannot be read: {error}", path.display()))?,
+    )
+}
+
+/// Parses the text of the file at `path`. An empty text gives null.
+pub fn parse_json(path: &Path, text: &str) -> Result<Value, String> {
+    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &SYNTAX).map_err(|error| {
+        format!("{}:{}: invalid JSON: {}", path.display(), error.line_display(), error.kind())
+    })?;
+    Ok(parsed.value.map(Value::from).unwrap_or_default())
+}
+
+/// Parses the text of a TOML file into the same form as [`parse_json`].
+pub fn parse_toml(path: &Path, text: &str) -> Result<Value, String> {
+    toml::from_str(text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = before.filter(|byte| *byte == b'\n').count() + 1;
+        format!("{}:{line}: invalid TOML: {}", path.display(), error.message().trim())
+    })
 }
 
 /// Reads a file in which only the ASCII matters, such as certificates with comments between them. Malformed bytes

@@ -2,13 +2,16 @@
 //! calling one server, and [`McpConfig`] for starting the MCP servers.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::agent_model::AgentModels;
 use super::budget::{self, DailyBudget};
 use super::delivery::Delivery;
 use super::environment::Environment;
 use super::error::{ConfigError, Warnings};
 use super::home::Home;
+use super::hooks::{self, DeclaredHook};
 use super::keys;
 use super::layers::{self, Flags, Sources};
 use super::library::LibraryConfig;
@@ -20,9 +23,10 @@ use super::rules;
 use super::sandbox::{self, UndoLimits};
 use super::search::Search;
 use super::secrets::Secrets;
-use super::settings::Settings;
+use super::settings::{Layer, Settings};
+use super::setup::SetupFile;
 use super::vendors::VENDORS;
-use crate::messages::{ConfigOverrides, Role, SandboxConfig, Toolset, TurnConfig};
+use crate::messages::{AgentDefinition, ConfigOverrides, Role, SandboxConfig, Toolset, TurnConfig};
 
 /// All the validated settings of a run.
 #[derive(Debug)]
@@ -32,6 +36,7 @@ pub struct Config {
     pub search: Search,
     pub delivery: Delivery,
     pub mcp_servers: Vec<McpServer>,
+    pub hooks: Vec<DeclaredHook>,
     pub library: LibraryConfig,
     /// The settings that are stored with each turn.
     pub turn_config: TurnConfig,
@@ -49,6 +54,8 @@ pub struct Config {
     pub model_names: Vec<String>,
     /// The config files that were read.
     pub files: Vec<PathBuf>,
+    /// The raw settings, against which the models and servers of agent files are resolved.
+    settings: Arc<Settings>,
 }
 
 /// The settings that are needed to call one model server.
@@ -60,12 +67,15 @@ pub struct Connection {
     pub secrets: Secrets,
 }
 
-/// The settings that are needed to start the MCP servers. They can be loaded without a model.
+/// The settings of the programs that extend hakase, which are the MCP servers and the hooks. They can be loaded without a model.
 pub struct McpConfig {
     pub servers: Vec<McpServer>,
     pub network: Network,
     pub secrets: Secrets,
     pub sandbox: SandboxConfig,
+    pub hooks: Vec<DeclaredHook>,
+    pub home: Option<Home>,
+    settings: Arc<Settings>,
 }
 
 impl Config {
@@ -74,7 +84,7 @@ impl Config {
         let settings = layers::load(sources, warnings)?;
         let workspace = sources.workspace;
         let models = ModelsConfig::resolve(&settings, warnings)?;
-        let window = models.of(Role::Orchestrator).context_tokens;
+        let window = models.orchestrator().context_tokens;
         let turn_config = TurnConfig {
             toolsets: toolsets(&settings, window),
             roots: sandbox::roots(&settings, workspace),
@@ -99,6 +109,7 @@ impl Config {
                 .number("job_wait_seconds")
                 .unwrap_or_else(TurnConfig::default_job_wait_seconds),
             limits: budget::default_limits(&settings),
+            agent: None,
         };
         let network = Network::resolve(&settings, warnings)?;
         let secrets = Secrets::in_settings(&settings);
@@ -110,6 +121,7 @@ impl Config {
             delivery: Delivery::resolve(&settings, warnings)?,
             search: Search::resolve(&settings, warnings)?,
             mcp_servers: mcp::resolve(&settings, workspace, warnings),
+            hooks: hooks::resolve(&settings, warnings),
             turn_config,
             daily_budget: budget::daily(&settings),
             unattended_tokens: settings
@@ -120,8 +132,9 @@ impl Config {
             key_files: sandbox::key_files(&settings, workspace),
             undo: UndoLimits::of(&settings),
             debug,
-            model_names: settings.model_names.into_iter().collect(),
-            files: settings.files,
+            model_names: settings.model_names.iter().cloned().collect(),
+            files: settings.files.clone(),
+            settings: Arc::new(settings),
         })
     }
 
@@ -132,6 +145,33 @@ impl Config {
             network: self.network.clone(),
             secrets: self.secrets.clone(),
             sandbox: self.turn_config.sandbox.clone(),
+            hooks: self.hooks.clone(),
+            home: self.settings.home.clone(),
+            settings: self.settings.clone(),
+        }
+    }
+
+    pub fn agent_models(&self) -> AgentModels {
+        AgentModels { settings: self.settings.clone(), main: self.models.main.clone() }
+    }
+
+    /// Returns the model that an agent runs with, unless that is the main one. The user's `role_models` come before the
+    /// agent's file.
+    pub fn model_of(&self, agent: &AgentDefinition) -> Option<ModelConfig> {
+        let configured = self.models.roles.iter().find(|(role, _)| role.is(agent.name.as_str()));
+        configured
+            .map(|(_, model)| model.clone())
+            .or_else(|| self.agent_models().resolve(agent.model.as_deref()?))
+    }
+
+    /// Has the orchestrator run with this agent's model, unless `--model` names one.
+    pub fn use_model_of(&mut self, agent: &AgentDefinition) {
+        let has_flag = self.settings.get("model_name").is_some_and(|name| name.layer == Layer::Flags);
+        if let Some(model) = self.model_of(agent).filter(|_| !has_flag) {
+            self.turn_config.context_tokens = model.context_tokens;
+            self.turn_config.toolsets = toolsets(&self.settings, model.context_tokens);
+            self.models.roles.retain(|(role, _)| !role.is_orchestrator());
+            self.models.roles.push((Role::orchestrator(), model));
         }
     }
 
@@ -163,7 +203,18 @@ impl McpConfig {
             network: Network::resolve(&settings, warnings)?,
             secrets: Secrets::in_settings(&settings),
             sandbox: sandbox::resolve(&settings),
+            hooks: hooks::resolve(&settings, warnings),
+            home: settings.home.clone(),
+            settings: Arc::new(settings),
         })
+    }
+
+    /// Returns the servers that an agent's file declares, and has their credentials hidden from now on.
+    pub fn servers_of(&self, file: &SetupFile) -> Vec<McpServer> {
+        let (servers, secrets) =
+            mcp::resolve_file(file, &self.settings, &self.settings.setup.trust.workspace);
+        self.secrets.add(secrets);
+        servers
     }
 }
 

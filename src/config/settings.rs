@@ -8,6 +8,7 @@ use serde_json::Map;
 use super::environment::{Environment, expand_secret};
 use super::error::ConfigError;
 use super::home::Home;
+use super::setup::Setup;
 
 /// The source of a value. A later layer overrides an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,6 +81,15 @@ pub struct Settings {
     /// The folder that holds the sign-in and the fetched catalogue. It is `None` for settings that are only being
     /// tried out.
     pub home: Option<Home>,
+    /// What other agents' files and the plugins declare.
+    pub setup: Setup,
+}
+
+/// Leaves out the values, among which there are keys.
+impl std::fmt::Debug for Settings {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Settings").field("files", &self.files).finish_non_exhaustive()
+    }
 }
 
 impl Settings {
@@ -90,6 +100,7 @@ impl Settings {
             files: Vec::new(),
             env: env.clone(),
             home: None,
+            setup: Setup::default(),
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Warnings;
 use super::home::Home;
 use super::read::{SYNTAX, read_text};
-use crate::messages::Digest;
+use crate::messages::{Digest, Hook};
 
 /// The end of every warning about an untrusted file.
 pub const REMEDY: &str = "read the file, then run `hakase trust`";
@@ -27,6 +27,10 @@ pub struct Trust {
     pub restrictions: Option<String>,
     /// Whether the agent may work here although the user's home or hakase's lies inside the workspace.
     pub despite_home: bool,
+    /// The digest of each of the project's hooks and MCP servers that was trusted.
+    pub programs: Vec<Digest>,
+    /// Those of the hooks that can forbid a call. They are kept for the same reason as `restrictions`.
+    pub guards: Vec<Hook>,
 }
 
 impl Trust {

@@ -10,7 +10,7 @@ mod text_file;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
@@ -46,6 +46,33 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 /// Reads a regular file of at most `limit` bytes, and decodes it like [`decode`].
 pub fn read(path: &Path, limit: u64) -> io::Result<String> {
     Ok(decode(&read_bytes(path, limit)?)?)
+}
+
+/// Returns the files with one of these endings in and below a folder, in order, or the path itself if it is such a file.
+/// Hidden files and a `README` are left out, since they define nothing.
+pub fn definition_files(path: &Path, endings: &[&str]) -> Vec<PathBuf> {
+    const MAX_DEPTH: usize = 4;
+    const MAX_ENTRIES: usize = 10_000;
+    if !path.exists() {
+        return Vec::new();
+    }
+    let mut walk = ignore::WalkBuilder::new(path);
+    walk.standard_filters(false)
+        .hidden(true)
+        .follow_links(true)
+        .max_depth(Some(MAX_DEPTH))
+        .sort_by_file_name(Ord::cmp);
+    let is_definition = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|ending| endings.iter().any(|wanted| ending.eq_ignore_ascii_case(wanted)))
+            && !file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("readme"))
+    };
+    let files = walk
+        .build()
+        .take(MAX_ENTRIES)
+        .flatten()
+        .filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
+    files.map(ignore::DirEntry::into_path).filter(is_definition).collect()
 }
 
 pub fn is_markdown(name: &str) -> bool {

@@ -55,6 +55,8 @@ impl Journal {
             matches!(
                 entry,
                 Entry::Intent { .. }
+                    | Entry::HookStarted { .. }
+                    | Entry::McpProgressed { .. }
                     | Entry::Decided(_)
                     | Entry::Message { kind: MessageKind::Interjection, .. }
             )

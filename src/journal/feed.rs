@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Journal, Result, Selection, SessionInfo};
 use crate::messages::{
     Attachment, BackgroundJob, Compaction, CompactionMethod, Description, Entry, Event, EventKind,
-    MessageKind, Record, ResumePhase, Seq, SessionId, Usage,
+    HookAnswer, HookRun, MessageKind, Record, ResumePhase, Seq, SessionId, Usage,
 };
 
 /// How many entries are read at once. This bounds the memory that a long history takes.
@@ -140,7 +140,16 @@ impl Feed {
             Entry::Reported { call, sub_agent, status, tool_calls, files_written, audit, .. } => {
                 EventKind::DelegationFinished { call, sub_agent, status, tool_calls, files_written, audit }
             }
-            Entry::Asked { call, question, choices, multi_select } => {
+            Entry::HookFinished(run) => {
+                let HookRun {
+                    event,
+                    origin,
+                    answer: HookAnswer { decision, reason, message, failure, .. },
+                    ..
+                } = *run;
+                EventKind::HookFinished { event, origin, decision, reason, message, failure }
+            }
+            Entry::Asked { call, question, choices, multi_select, .. } => {
                 EventKind::Question { call, question, choices, multi_select }
             }
             Entry::Requested(request) => EventKind::ApprovalRequested(request),
@@ -171,6 +180,8 @@ impl Feed {
             | Entry::Described { .. }
             | Entry::Intent { .. }
             | Entry::Delegated { .. }
+            | Entry::HookStarted { .. }
+            | Entry::McpProgressed { .. }
             | Entry::Visited(_)
             | Entry::Outage
             | Entry::Postponed { .. }

@@ -223,6 +223,7 @@ impl Journal {
     pub fn discard_leftovers(&self, session: &SessionId) {
         let _ = fs::remove_dir_all(self.home.temp(session));
         let _ = fs::remove_dir_all(self.home.jobs(session));
+        let _ = fs::remove_dir_all(self.home.hook_files(session));
         let _ = fs::remove_dir_all(self.spools(session));
     }
 

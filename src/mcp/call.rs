@@ -1,17 +1,18 @@
-//! Calls a tool. A call that is dropped, by a time-out or a stop, is cancelled at the server.
+//! Sends requests to a server. A request that is dropped, by a time-out or a stop, is cancelled at the server.
 
 use std::sync::atomic::Ordering;
 
-use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest, RequestId,
-};
+use rmcp::model::{CancelledNotificationParam, ClientRequest, CustomRequest, ProtocolVersion, RequestId};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient, ServiceError};
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
+use tokio::time::{Duration, timeout};
 
-use super::{Output, Server, Tool, transport};
+use super::{Server, transport};
 use crate::messages::ServerState;
 use crate::messages::text::clip;
+
+const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
 /// A connection to a server, which was alive a moment ago.
 pub struct LiveConnection<'a> {
@@ -59,23 +60,47 @@ impl Server {
 }
 
 impl LiveConnection<'_> {
-    /// Calls a tool and waits for its result. The error completes a sentence that starts with the server's
-    /// name.
-    pub async fn call(&self, tool: &Tool, arguments: Map<String, Value>) -> Result<Output, String> {
-        let request = CallToolRequest::new(
-            CallToolRequestParams::new(tool.original_name.clone()).with_arguments(arguments),
-        );
-        let sent = self.peer.send_cancellable_request(
-            ClientRequest::CallToolRequest(request),
-            PeerRequestOptions::no_options(),
-        );
+    /// Sends a request and waits for its result. The error completes a sentence that starts with the server's name.
+    pub async fn request(&self, method: &str, params: Value) -> Result<Value, String> {
+        // The library has no types for the tasks of the older protocol, and would drop the field that asks for one.
+        let typed = serde_json::from_value(json!({"method": method, "params": params}))
+            .ok()
+            .filter(|_| params.get("task").is_none());
+        let request =
+            typed.unwrap_or_else(|| ClientRequest::CustomRequest(CustomRequest::new(method, Some(params))));
+        let sent = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
         let handle = sent.await.map_err(|error| self.explain(error))?;
         let mut guard = CancelOnDrop { ready: self, request: Some(handle.id.clone()) };
         let result = handle.await_response().await;
         guard.request = None;
         let result = result.map_err(|error| self.explain(error))?;
         self.server.answers.fetch_add(1, Ordering::Relaxed);
-        Ok(Output::of(&serde_json::to_value(result).unwrap_or_default()))
+        Ok(serde_json::to_value(result).unwrap_or_default())
+    }
+
+    /// Returns whether the server speaks the protocol of 2026-07-28 or a later one.
+    pub fn is_newer(&self) -> bool {
+        self.peer.peer_info().is_some_and(|info| info.protocol_version >= ProtocolVersion::V_2026_07_28)
+    }
+
+    /// Returns whether the server has declared a capability such as `prompts`.
+    pub(super) fn declares(&self, capability: &str) -> bool {
+        let capabilities =
+            self.peer.peer_info().and_then(|info| serde_json::to_value(&info.capabilities).ok());
+        capabilities.is_some_and(|capabilities| capabilities[capability].is_object())
+    }
+
+    /// Tells the server to stop a task, and does not wait for its answer.
+    pub fn cancel_task(&self, id: &str) {
+        let request = serde_json::from_value::<ClientRequest>(
+            json!({"method": "tasks/cancel", "params": {"taskId": id}}),
+        );
+        if let (Ok(request), Ok(runtime)) = (request, tokio::runtime::Handle::try_current()) {
+            let peer = self.peer.clone();
+            self.server
+                .cleanup_tasks
+                .spawn_on(async move { timeout(CANCEL_WAIT, peer.send_request(request)).await }, &runtime);
+        }
     }
 
     /// Describes a failed call for the model, and has the server restarted if the connection is lost.
@@ -91,9 +116,9 @@ impl LiveConnection<'_> {
                 );
             }
             ServiceError::TransportSend(error) if transport::status_of(&error).is_some() => {
-                return format!("did not take the call: {}", transport::explain(&error));
+                return format!("did not take the call: {}", transport::explain(self.server, &error));
             }
-            ServiceError::TransportSend(error) => transport::explain(&error),
+            ServiceError::TransportSend(error) => transport::explain(self.server, &error),
             ServiceError::TransportClosed => "it closed the connection".to_owned(),
             ServiceError::ResponseTooLarge { max_line_length } => {
                 return format!(

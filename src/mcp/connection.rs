@@ -6,7 +6,7 @@ use rmcp::model::{ProtocolVersion, SubscriptionFilter};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::transport::{self, ServerProcess, Session};
+use super::transport::{self, ServerProcess, Session, StartFailure};
 use super::{Server, tool_list};
 use crate::config::McpConnectionConfig;
 use crate::messages::ServerState;
@@ -49,21 +49,26 @@ impl Server {
     /// returns.
     pub async fn run(&self, report: &(dyn Fn(Report) + Sync)) -> String {
         let Some(config) = self.connection_config() else { return std::future::pending().await };
+        let _ = self.status.subscribe().wait_for(|status| status.state != ServerState::Idle).await;
         let limit = START_LIMIT.max(config.timeout);
         let mut delays = BACK_OFF_MS.into_iter();
         loop {
-            let (reason, delay) = match timeout(limit, self.start(config, report)).await {
+            let (failure, delay) = match timeout(limit, self.start(config, report)).await {
                 Ok(Ok((session, program))) => return self.serve(config, session, program).await,
-                Ok(Err(reason)) => (reason, delays.next()),
-                Err(_) => (format!("it did not answer within {} s", limit.as_secs()), None),
+                Ok(Err(failure)) => (failure, delays.next()),
+                Err(_) => (format!("it did not answer within {} s", limit.as_secs()).into(), None),
             };
+            let reason = &failure.reason;
             if self.state() == ServerState::Starting {
-                report(Report::Problem(format!("is not available: {}", self.secrets.hide(&reason))));
+                report(Report::Problem(format!("is not available: {}", self.secrets.hide(reason))));
             }
-            self.set_down(
-                if delay.is_some() { ServerState::Restarting } else { ServerState::Failed },
-                &reason,
-            );
+            let needs_login = failure.is_about_rights() && self.authorization.is_some();
+            let (state, delay) = match delay {
+                _ if needs_login => (ServerState::NeedsLogin, None),
+                Some(delay) => (ServerState::Restarting, Some(delay)),
+                None => (ServerState::Failed, None),
+            };
+            self.set_down(state, reason);
             match delay {
                 Some(delay) => sleep(Duration::from_millis(delay)).await,
                 None => std::future::pending().await,
@@ -75,14 +80,14 @@ impl Server {
         &self,
         config: &McpConnectionConfig,
         report: &'a (dyn Fn(Report) + Sync),
-    ) -> Result<(Session, ServerProcess<'a>), String> {
+    ) -> Result<(Session, ServerProcess<'a>), StartFailure> {
         let (session, mut program) = transport::open(self, &config.transport, report).await?;
         let listed = tokio::select! {
             listed = self.list(config, &session) => listed,
-            end = program.end() => return Err(end),
+            end = program.end() => return Err(end.into()),
         };
-        if let Err(reason) = listed {
-            return Err(program.end_or(reason).await);
+        if let Err(StartFailure { reason, status }) = listed {
+            return Err(StartFailure { reason: program.end_or(reason).await, status });
         }
         let problems = self.status.borrow().reason.clone();
         if !problems.is_empty() {
@@ -95,12 +100,15 @@ impl Server {
         &self,
         config: &McpConnectionConfig,
         peer: &rmcp::Peer<rmcp::RoleClient>,
-    ) -> Result<(), String> {
+    ) -> Result<(), StartFailure> {
         let (tools, problems) = tool_list::list(self, config, peer).await?;
         self.status.send_modify(|status| {
             status.state = ServerState::Ready;
             status.reason = problems;
             status.peer = Some(peer.clone());
+            let has_resources = peer.peer_info().is_some_and(|info| info.capabilities.resources.is_some());
+            status.revision +=
+                u64::from(std::mem::replace(&mut status.has_resources, has_resources) != has_resources);
             if status.tools.as_deref() != Some(&tools) {
                 status.tools = Some(tools.into());
                 status.revision += 1;
@@ -118,7 +126,7 @@ impl Server {
     ) -> String {
         let guard = ConnectionGuard { server: self, ended: CancellationToken::new() };
         let peer = session.peer().clone();
-        let changed = session.service().0.clone();
+        let changed = self.listener.tools_changed.clone();
         let ended = guard.ended.clone();
         // A separate task can still close the session properly when this future is dropped.
         let closed = self.cleanup_tasks.spawn(async move {

@@ -1,5 +1,5 @@
-//! Wraps the HTTP client of a connection, so that it also understands servers that answer a lost session with
-//! status 400.
+//! Wraps the HTTP client of a connection, so that it sends the token of the user's sign-in, and also understands servers
+//! that answer a lost session with status 400.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,14 +13,48 @@ use rmcp::transport::streamable_http_client::{
 };
 use sse_stream::Sse;
 
+use super::oauth::Authorization;
 use crate::messages::text::one_line;
 
-type Headers = HashMap<HeaderName, HeaderValue>;
-type Result<T> = std::result::Result<T, StreamableHttpError<reqwest::Error>>;
-type Events = BoxStream<'static, std::result::Result<Sse, SseError>>;
+pub type Error = StreamableHttpError<reqwest::Error>;
+pub type Headers = HashMap<HeaderName, HeaderValue>;
+type Result<T> = std::result::Result<T, Error>;
+pub type Events = BoxStream<'static, std::result::Result<Sse, SseError>>;
 
 #[derive(Clone)]
-pub struct Client(pub reqwest::Client);
+pub struct Client {
+    pub http: reqwest::Client,
+    pub authorization: Option<Authorization>,
+}
+
+impl Client {
+    /// Makes a request with the stored token. If the server refuses that, the request is made once more with a new one.
+    pub async fn authorized<T, F>(&self, request: impl Fn(Option<String>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let Some(authorization) = &self.authorization else { return request(None).await };
+        let not_renewed = |problem: String| StreamableHttpError::UnexpectedServerResponse(problem.into());
+        let token = authorization.token().await.map_err(not_renewed)?;
+        let mut answer = request(token.clone()).await;
+        if let Some(token) =
+            token.filter(|_| answer.as_ref().is_err_and(|error| status_of(error) == Some(401)))
+            && let Some(renewed) = authorization.renew(&token).await.map_err(not_renewed)?
+        {
+            answer = request(Some(renewed)).await;
+        }
+        match &answer {
+            Err(StreamableHttpError::AuthRequired(refusal)) => {
+                authorization.note_challenge(&refusal.www_authenticate_header)
+            }
+            Err(StreamableHttpError::InsufficientScope(refusal)) => {
+                authorization.note_challenge(&refusal.www_authenticate_header)
+            }
+            _ => {}
+        }
+        answer
+    }
+}
 
 impl StreamableHttpClient for Client {
     type Error = reqwest::Error;
@@ -30,11 +64,13 @@ impl StreamableHttpClient for Client {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse> {
-        let has_session = session.is_some();
-        check_response(self.0.post_message(uri, message, session, auth, headers).await?, has_session)
+        let post = |token| {
+            self.http.post_message(uri.clone(), message.clone(), session.clone(), token, headers.clone())
+        };
+        check_response(self.authorized(post).await?, session.is_some())
     }
 
     async fn post_message_with_response_limits(
@@ -42,25 +78,34 @@ impl StreamableHttpClient for Client {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
         limits: StreamableHttpResponseLimits,
     ) -> Result<StreamableHttpPostResponse> {
-        let has_session = session.is_some();
-        check_response(
-            self.0.post_message_with_response_limits(uri, message, session, auth, headers, limits).await?,
-            has_session,
-        )
+        let post = |token| {
+            self.http.post_message_with_response_limits(
+                uri.clone(),
+                message.clone(),
+                session.clone(),
+                token,
+                headers.clone(),
+                limits,
+            )
+        };
+        check_response(self.authorized(post).await?, session.is_some())
     }
 
     async fn delete_session(
         &self,
         uri: Arc<str>,
         session: Arc<str>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<()> {
-        self.0.delete_session(uri, session, auth, headers).await
+        self.authorized(|token| {
+            self.http.delete_session(uri.clone(), session.clone(), token, headers.clone())
+        })
+        .await
     }
 
     async fn get_stream(
@@ -68,10 +113,13 @@ impl StreamableHttpClient for Client {
         uri: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<Events> {
-        self.0.get_stream(uri, session, last_event, auth, headers).await
+        self.authorized(|token| {
+            self.http.get_stream(uri.clone(), session.clone(), last_event.clone(), token, headers.clone())
+        })
+        .await
     }
 
     async fn get_stream_with_max_sse_event_size(
@@ -79,11 +127,35 @@ impl StreamableHttpClient for Client {
         uri: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
         limit: usize,
     ) -> Result<Events> {
-        self.0.get_stream_with_max_sse_event_size(uri, session, last_event, auth, headers, limit).await
+        let get = |token| {
+            self.http.get_stream_with_max_sse_event_size(
+                uri.clone(),
+                session.clone(),
+                last_event.clone(),
+                token,
+                headers.clone(),
+                limit,
+            )
+        };
+        self.authorized(get).await
+    }
+}
+
+/// Returns the HTTP status of the server's answer, if there was one.
+pub fn status_of(error: &Error) -> Option<u16> {
+    match error {
+        StreamableHttpError::HttpStatus(answer) => Some(answer.status),
+        StreamableHttpError::UnexpectedServerResponse(text) => {
+            text.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
+        }
+        StreamableHttpError::Client(error) => error.status().map(|status| status.as_u16()),
+        StreamableHttpError::AuthRequired(_) => Some(401),
+        StreamableHttpError::InsufficientScope(_) => Some(403),
+        _ => None,
     }
 }
 

@@ -1,11 +1,17 @@
 //! The MCP client. A [`Server`] outlives its connections, so callers keep their handle across restarts.
 //!
 //! `transport` opens a session, `connection` keeps it running, and `tool_list` fetches its tools. They
-//! publish the server's status in a watch channel, on which `call` waits for a live connection.
+//! publish the server's status in a watch channel, on which `call` waits for a live connection. `offerings` lists
+//! its resources and prompts. `login` signs the user in, and `oauth` keeps the tokens.
 
 mod call;
 mod connection;
 mod http;
+mod legacy_sse;
+mod listener;
+mod login;
+mod oauth;
+mod offerings;
 mod output;
 mod request_limit;
 mod tool_list;
@@ -18,16 +24,21 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rmcp::{Peer, RoleClient};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 
+pub use call::LiveConnection;
 pub use connection::Report;
+pub use listener::Elicitation;
+use listener::Listener;
+pub use oauth::Authorization;
+pub use offerings::Prompt;
 pub use output::Output;
 pub use tool_list::Tool;
 
-use crate::config::{Environment, McpConfig, McpConnectionConfig, McpServer, Secrets};
-use crate::messages::{Role, ServerState, ServerView};
+use crate::config::{Environment, McpConfig, McpConnectionConfig, McpServer, Secrets, Transport};
+use crate::messages::{AgentDefinition, Role, ServerState, ServerView};
 use crate::sandbox::KeeperPool;
 use crate::web::Clients;
 
@@ -46,8 +57,11 @@ pub struct Server {
     status: watch::Sender<Status>,
     /// A call that finds the connection dead notifies this.
     connection_lost: Notify,
-    /// When this server was set up.
-    created_at: Instant,
+    /// The user's sign-in, for a server at an address whose settings give it no token.
+    pub authorization: Option<Authorization>,
+    listener: Listener,
+    /// When this server was first started.
+    started_at: Mutex<Instant>,
     answers: AtomicU64,
     /// The page that the server's browser is on, if it has a browser.
     page: Mutex<Option<String>>,
@@ -64,6 +78,7 @@ struct Status {
     reason: String,
     /// The tools as they were last listed. They are kept through a restart.
     tools: Option<Arc<[Tool]>>,
+    has_resources: bool,
     peer: Option<Peer<RoleClient>>,
     /// A counter that grows when `tools` changes.
     revision: u64,
@@ -94,40 +109,49 @@ impl Servers {
         self.0.iter()
     }
 
-    /// Returns the servers that an agent of this role may use.
-    pub fn of(&self, role: Role) -> impl Iterator<Item = &Arc<Server>> {
-        self.iter().filter(move |server| {
-            server.connection_config().is_some_and(|config| config.roles.contains(&role))
-        })
+    /// Returns the servers that are connected, or soon will be.
+    pub fn running(&self) -> impl Iterator<Item = &Arc<Server>> {
+        self.iter().filter(|server| matches!(server.state(), ServerState::Starting | ServerState::Ready))
+    }
+
+    /// Returns the servers that an agent may use.
+    pub fn of<'a>(&'a self, agent: &AgentDefinition) -> impl Iterator<Item = &'a Arc<Server>> {
+        self.iter().filter(move |server| server.serves(agent))
+    }
+
+    /// Starts those of an agent's servers that wait until they are needed.
+    pub fn start_those_of(&self, agent: &AgentDefinition) {
+        for server in self.of(agent).filter(|server| server.state() == ServerState::Idle) {
+            *server.started_at.lock() = Instant::now();
+            server.set_down(ServerState::Starting, "");
+        }
     }
 
     /// Returns the server that a tool of this name would belong to.
-    pub fn owner(&self, tool: &str, role: Role) -> Option<&Arc<Server>> {
-        let candidates = self.of(role).filter(|server| tool.starts_with(&server.settings.prefix()));
+    pub fn owner(&self, tool: &str, agent: &AgentDefinition) -> Option<&Arc<Server>> {
+        let candidates = self.of(agent).filter(|server| tool.starts_with(&server.settings.prefix()));
         candidates.max_by_key(|server| (server.tool(tool).is_some(), server.settings.name.len()))
     }
 
-    /// Returns a number that changes whenever the tools of this role do.
-    pub fn tools_revision(&self, role: Role) -> u64 {
-        self.of(role).map(|server| server.status.borrow().revision).sum()
+    /// Returns a number that changes whenever the tools of this agent do.
+    pub fn tools_revision(&self, agent: &AgentDefinition) -> u64 {
+        self.of(agent).map(|server| server.status.borrow().revision).sum()
     }
 
-    /// Returns whether a model call of this role should wait for a server that has only just been started.
-    pub fn should_wait_for_start(&self, role: Role) -> bool {
-        self.of(role).any(|server| {
-            server.state() == ServerState::Starting && server.created_at.elapsed() < STARTUP_WAIT
+    /// Returns whether a model call of this agent should wait for a server that has only just been started.
+    pub fn should_wait_for_start(&self, agent: &AgentDefinition) -> bool {
+        self.of(agent).any(|server| {
+            server.state() == ServerState::Starting && server.started_at.lock().elapsed() < STARTUP_WAIT
         })
     }
 
-    /// Waits until each of the role's servers has started, has failed, or has used up [`TIMEOUT`]. Returns
-    /// the names of those that are still starting.
-    pub async fn await_start(&self, role: Role) -> Vec<String> {
-        join_all(
-            self.of(role)
-                .map(|server| timeout_at(server.created_at + STARTUP_WAIT, server.wait_for_first_attempt())),
-        )
-        .await;
-        let late = self.of(role).filter(|server| server.state() == ServerState::Starting);
+    /// Waits until each of the agent's servers has started, has failed, or has used up [`STARTUP_WAIT`]. Returns the
+    /// names of those that are still starting.
+    pub async fn await_start(&self, agent: &AgentDefinition) -> Vec<String> {
+        let deadline = |server: &Server| *server.started_at.lock() + STARTUP_WAIT;
+        join_all(self.of(agent).map(|server| timeout_at(deadline(server), server.wait_for_first_attempt())))
+            .await;
+        let late = self.of(agent).filter(|server| server.state() == ServerState::Starting);
         late.map(|server| server.settings.name.clone()).collect()
     }
 
@@ -174,20 +198,51 @@ impl Server {
         config: &McpConfig,
         env: &Environment,
     ) -> Self {
-        let (state, reason) =
-            settings.connection.clone().err().unwrap_or((ServerState::Starting, String::new()));
+        let (state, reason) = match &settings.connection {
+            Ok(connection) if connection.is_on_demand => {
+                (ServerState::Idle, "it starts when its agent does".to_owned())
+            }
+            Ok(_) => (ServerState::Starting, String::new()),
+            Err(unused) => unused.clone(),
+        };
+        let cleanup_tasks = TaskTracker::new();
+        let authorization =
+            match (settings.connection.as_ref().map(|connection| &connection.transport), &config.home) {
+                (Ok(Transport::Http { url, headers, oauth, .. }), Some(home))
+                    if !headers.contains_key("authorization") =>
+                {
+                    Some(Authorization::new(
+                        url,
+                        oauth,
+                        home,
+                        &config.network,
+                        &config.secrets,
+                        &cleanup_tasks,
+                    ))
+                }
+                _ => None,
+            };
         Self {
             settings: settings.clone(),
             overlapping_prefixes,
-            status: watch::Sender::new(Status { state, reason, tools: None, peer: None, revision: 0 }),
+            authorization,
+            listener: Listener::default(),
+            status: watch::Sender::new(Status {
+                state,
+                reason,
+                tools: None,
+                has_resources: false,
+                peer: None,
+                revision: 0,
+            }),
             connection_lost: Notify::new(),
-            created_at: Instant::now(),
+            started_at: Mutex::new(Instant::now()),
             answers: AtomicU64::new(0),
             page: Mutex::default(),
             keeper_pool: KeeperPool::new(env, &config.secrets).with_passed_variables(env, &config.sandbox),
             clients: Clients::for_service(&config.network),
             secrets: config.secrets.clone(),
-            cleanup_tasks: TaskTracker::new(),
+            cleanup_tasks,
         }
     }
 
@@ -198,6 +253,31 @@ impl Server {
 
     pub fn state(&self) -> ServerState {
         self.status.borrow().state
+    }
+
+    /// Returns whether the server is not tried again before the next turn.
+    pub fn has_given_up(&self) -> bool {
+        matches!(self.state(), ServerState::Failed | ServerState::NeedsLogin)
+    }
+
+    pub fn has_resources(&self) -> bool {
+        self.status.borrow().has_resources
+    }
+
+    /// Returns the questions that the server asks from now on, until the receiver is dropped.
+    pub fn take_questions(&self) -> mpsc::UnboundedReceiver<Elicitation> {
+        self.listener.take_questions()
+    }
+
+    /// Returns whether an agent gets this server. The roles in the user's settings decide that. Without any, an agent
+    /// gets the server if it has the usual tools, or if its file names the server.
+    fn serves(&self, agent: &AgentDefinition) -> bool {
+        let is_named = || agent.servers.iter().any(|name| name == "*" || *name == self.settings.name);
+        match self.connection_config().map(|config| config.roles.as_slice()) {
+            None => false,
+            Some([]) => agent.toolsets.is_none() || is_named(),
+            Some(roles) => roles.iter().any(|role| agent.has_role(role)),
+        }
     }
 
     /// Returns the server's tools, or `None` until it has listed them.
@@ -217,7 +297,7 @@ impl Server {
         let is_named =
             has_any(&self.settings.name, &["browser", "playwright", "puppeteer", "lightpanda", "chrome"]);
         let is_browser_tool = |tool: &Tool| has_any(&tool.original_name, &["browser", "navigate", "goto"]);
-        self.state() != ServerState::Failed
+        !self.has_given_up()
             && (is_named || self.tools().is_some_and(|tools| tools.iter().any(is_browser_tool)))
     }
 
@@ -235,7 +315,7 @@ impl Server {
 
     pub fn view(&self) -> ServerView {
         let Status { state, reason, tools, .. } = self.status.borrow().clone();
-        let no_answer = || format!("no answer after {} s", self.created_at.elapsed().as_secs());
+        let no_answer = || format!("no answer after {} s", self.started_at.lock().elapsed().as_secs());
         let target =
             self.connection_config().map(|wiring| format!("{:?}", wiring.transport)).unwrap_or_default();
         ServerView {
@@ -243,7 +323,10 @@ impl Server {
             state,
             reason: if state == ServerState::Starting { no_answer() } else { reason },
             target: self.secrets.hide(&target).into_owned(),
-            roles: self.connection_config().map(|config| config.roles.clone()).unwrap_or_default(),
+            roles: match self.connection_config().map(|config| config.roles.as_slice()) {
+                Some([]) => vec![Role::orchestrator(), Role::WEB_RESEARCHER.into()],
+                roles => roles.unwrap_or_default().to_vec(),
+            },
             tools: tools.iter().flat_map(|tools| tools.iter()).map(|tool| tool.spec.name.clone()).collect(),
         }
     }
@@ -256,7 +339,8 @@ impl Server {
             status.state = state;
             status.reason = reason;
             status.peer = None;
-            if state == ServerState::Failed {
+            if matches!(state, ServerState::Failed | ServerState::NeedsLogin) {
+                status.has_resources = false;
                 status.tools = Some(Arc::default());
                 status.revision += 1;
             }

@@ -1,8 +1,8 @@
-//! Converts a tool's result into text and images.
+//! Converts a server's result into text and images.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::documents::decode;
 use crate::messages::text::one_line;
@@ -20,14 +20,15 @@ pub struct Output {
 }
 
 impl Output {
-    pub(super) fn of(result: &Value) -> Self {
-        if result["resultType"] == "input_required" {
-            let text = "The server asks for further input, which hakase cannot give it.".to_owned();
-            return Self { text, is_error: true, ..Self::default() };
-        }
+    /// Reads the result of a tool, of a resource or of a prompt.
+    pub fn of(result: &Value) -> Self {
+        let list = |key: &str| result[key].as_array().into_iter().flatten();
+        let resources: Vec<Value> =
+            list("contents").map(|contents| json!({"type": "resource", "resource": contents})).collect();
+        let messages = list("messages").map(|message| &message["content"]);
         let mut texts = Vec::new();
         let mut images = Vec::new();
-        for block in result["content"].as_array().into_iter().flatten() {
+        for block in list("content").chain(messages).chain(&resources) {
             let part = block.get("resource").unwrap_or(block);
             let field = |name: &str| part[name].as_str().unwrap_or_default();
             let is_image = block["type"] == "image" || field("mimeType").starts_with("image/");

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use wildmatch::WildMatch;
 
 use super::Server;
+use super::transport::{self, StartFailure};
 use crate::config::{McpConnectionConfig, McpServer};
 use crate::messages::text::{clip, head, one_line};
 use crate::messages::{Digest, ToolSpec};
@@ -26,6 +27,8 @@ pub struct Tool {
     /// The name by which the server knows the tool.
     pub original_name: String,
     pub is_read_only: bool,
+    /// Whether the older protocol requires the client to ask for a task when it calls the tool.
+    pub needs_task: bool,
 }
 
 /// Returns the tools that the filters let through, and a description of any problems with the list. A bad
@@ -34,8 +37,8 @@ pub async fn list(
     server: &Server,
     config: &McpConnectionConfig,
     peer: &Peer<RoleClient>,
-) -> Result<(Vec<Tool>, String), String> {
-    let (mut listed, is_complete) = fetch_pages(peer).await?;
+) -> Result<(Vec<Tool>, String), StartFailure> {
+    let (mut listed, is_complete) = fetch_pages(server, peer).await?;
     let mut problems = Vec::new();
     if !is_complete {
         problems.push(format!("its list is cut at {} tools", listed.len()));
@@ -66,10 +69,6 @@ pub async fn list(
         if matches_any(&config.exclude) || !(config.include.is_empty() || matches_any(&config.include)) {
             continue;
         }
-        if tool["execution"]["taskSupport"] == "required" {
-            problems.push(format!("{name} is left out: it runs only as an MCP task"));
-            continue;
-        }
         let parameters = server.secrets.hide(&schema(&tool["inputSchema"]).to_string()).into_owned();
         if parameters.len() > MAX_SCHEMA_BYTES || serde_json::from_str::<Value>(&parameters).is_err() {
             problems.push(format!("{name} is left out: its schema is over {} KiB", MAX_SCHEMA_BYTES >> 10));
@@ -83,6 +82,7 @@ pub async fn list(
             spec: ToolSpec { name, description, parameters },
             original_name: own_name,
             is_read_only,
+            needs_task: tool["execution"]["taskSupport"] == "required",
         });
     }
     if tools.is_empty() && !config.include.is_empty() {
@@ -92,7 +92,7 @@ pub async fn list(
 }
 
 /// Fetches all pages of the tool list. Also returns whether the list came to its end within the limits.
-async fn fetch_pages(peer: &Peer<RoleClient>) -> Result<(Vec<Value>, bool), String> {
+async fn fetch_pages(server: &Server, peer: &Peer<RoleClient>) -> Result<(Vec<Value>, bool), StartFailure> {
     let mut tools = Vec::new();
     let mut cursor = None;
     let mut cursors = HashSet::new();
@@ -102,8 +102,16 @@ async fn fetch_pages(peer: &Peer<RoleClient>) -> Result<(Vec<Value>, bool), Stri
             Ok(page) => serde_json::to_value(page).unwrap_or_default(),
             // The server has only prompts or resources.
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Value::Null,
+            Err(ServiceError::TransportSend(error)) if transport::status_of(&error).is_some() => {
+                return Err(StartFailure {
+                    reason: transport::explain(server, &error),
+                    status: transport::status_of(&error),
+                });
+            }
             Err(error) => {
-                return Err(format!("it did not list its tools: {}", one_line(&error.to_string(), 200)));
+                return Err(
+                    format!("it did not list its tools: {}", one_line(&error.to_string(), 200)).into()
+                );
             }
         };
         // An empty cursor is one like any other, but some servers mean "no more" by it, and start over.

@@ -1,19 +1,17 @@
 //! Opens a session with a server: starts its process or connects to its address, and performs the handshake.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
-use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService,
-};
+use rmcp::RoleClient;
+use rmcp::model::ProtocolVersion;
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use rmcp::transport::{DynamicTransportError, IntoTransport, StreamableHttpClientTransport};
-use rmcp::{ClientHandler, RoleClient};
-use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, timeout};
 
-use super::http::Client;
+use super::http::{self, Client};
+use super::legacy_sse::LegacySse;
+use super::listener::Listener;
 use super::request_limit::RequestLimit;
 use super::{Report, Server};
 use crate::config::{Redactor, Transport};
@@ -29,22 +27,6 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Session = RunningService<RoleClient, Listener>;
 
-/// The client's handler, which passes on the server's notice that its tools have changed.
-#[derive(Clone, Default)]
-pub struct Listener(pub Arc<Notify>);
-
-impl ClientHandler for Listener {
-    fn get_info(&self) -> ClientConfig {
-        let client_info = Implementation::new("hakase", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(ClientCapabilities::default(), client_info)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.0.notify_one();
-    }
-}
-
 /// A server's process, if it has one, and what that prints on standard error.
 pub struct ServerProcess<'a> {
     process: Option<Process>,
@@ -57,28 +39,70 @@ pub struct ServerProcess<'a> {
     lines_this_second: usize,
 }
 
-/// Opens a session. Most servers speak the older protocol, and some of those crash on a request that they do
-/// not know. So the newer protocol, which has no handshake, is tried only if the server refuses the
-/// handshake.
+/// The reason why a server did not start.
+pub struct StartFailure {
+    pub reason: String,
+    /// The HTTP status with which it has refused. A refusal in JSON-RPC counts as 400.
+    pub status: Option<u16>,
+}
+
+impl StartFailure {
+    pub fn is_about_rights(&self) -> bool {
+        matches!(self.status, Some(401 | 403))
+    }
+}
+
+impl From<String> for StartFailure {
+    fn from(reason: String) -> Self {
+        Self { reason, status: None }
+    }
+}
+
+/// Opens a session in whichever protocol the server speaks.
+///
+/// A server at an address is asked for the newer protocol first. A process gets the older handshake first, since some of
+/// those crash on a request that they do not know. The oldest transport is tried if the address takes no posts.
 pub async fn open<'a>(
     server: &Server,
     transport: &Transport,
     report: &'a (dyn Fn(Report) + Sync),
-) -> Result<(Session, ServerProcess<'a>), String> {
-    let newer = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-    match attempt(server, transport, report, ClientLifecycleMode::Initialize).await {
-        Err((reason, true)) => attempt(server, transport, report, newer).await.map_err(|_| reason),
-        opened => opened.map_err(|(reason, _)| reason),
+) -> Result<(Session, ServerProcess<'a>), StartFailure> {
+    let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+    if let Transport::Http { is_legacy_sse: false, .. } = transport {
+        let either = ClientLifecycleMode::Auto {
+            preferred_versions: preferred_versions.clone(),
+            legacy_version: None,
+        };
+        match attempt(server, transport, report, either).await {
+            Err(failure) if !failure.is_about_rights() => {}
+            settled => return settled,
+        }
     }
+    let failure = match attempt(server, transport, report, ClientLifecycleMode::Initialize).await {
+        Err(failure) => failure,
+        opened => return opened,
+    };
+    let mut transport = transport.clone();
+    let mode = match (failure.status, &mut transport) {
+        (Some(404 | 405), Transport::Http { is_legacy_sse, .. }) => {
+            *is_legacy_sse = !*is_legacy_sse;
+            ClientLifecycleMode::Initialize
+        }
+        (Some(400), Transport::Stdio { .. }) => ClientLifecycleMode::Discover { preferred_versions },
+        _ => return Err(failure),
+    };
+    let second_try = attempt(server, &transport, report, mode).await;
+    second_try.map_err(|second| if second.is_about_rights() { second } else { failure })
 }
 
-/// Tries to open a session in one mode. The error also says whether the server refused the request.
+/// Tries to open a session in one mode.
 async fn attempt<'a>(
     server: &Server,
     transport: &Transport,
     report: &'a (dyn Fn(Report) + Sync),
     mode: ClientLifecycleMode,
-) -> Result<(Session, ServerProcess<'a>), (String, bool)> {
+) -> Result<(Session, ServerProcess<'a>), StartFailure> {
+    let listener = server.listener.clone();
     let mut program = ServerProcess {
         process: None,
         report,
@@ -90,74 +114,83 @@ async fn attempt<'a>(
     };
     let opened = match transport.clone() {
         Transport::Stdio { folder, .. } if !folder.is_dir() => {
-            return Err((format!("its \"cwd\", {}, is no folder", folder.display()), false));
+            return Err(format!("its \"cwd\", {}, is no folder", folder.display()).into());
         }
         Transport::Stdio { program: path, args, env, folder } => {
             let spec = ProcessSpec { program: path, args, env, folder, ..ProcessSpec::default() };
             let started = server.keeper_pool.start_duplex(spec).await;
-            let (process, stream) =
-                started.map_err(|error| (format!("it could not be started: {error}"), false))?;
+            let (process, stream) = started.map_err(|error| format!("it could not be started: {error}"))?;
             program.process = Some(process);
             let transport = RequestLimit::new(IntoTransport::<RoleClient, _, _>::into_transport(stream));
             tokio::select! {
-                opened = Listener::default().serve_with_lifecycle(transport, mode) => opened,
-                end = program.end() => return Err((end, false)),
+                opened = listener.serve_with_lifecycle(transport, mode) => opened,
+                end = program.end() => return Err(end.into()),
             }
         }
-        Transport::Http { url, headers } => {
-            let client = server.clients.for_url(&url).map_err(|problem| (problem, false))?;
+        Transport::Http { url, headers, is_legacy_sse, .. } => {
+            let client =
+                Client { http: server.clients.for_url(&url)?, authorization: server.authorization.clone() };
             let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-            let settings =
-                StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
-            Listener::default()
-                .serve_with_lifecycle(
-                    StreamableHttpClientTransport::with_client(Client(client), settings),
-                    mode,
-                )
-                .await
+            if is_legacy_sse {
+                let connected = LegacySse::connect(client, &url, headers).await;
+                let transport = connected.map_err(|error| StartFailure {
+                    reason: describe(server, &error),
+                    status: http::status_of(&error),
+                })?;
+                listener.serve_with_lifecycle(RequestLimit::new(transport), mode).await
+            } else {
+                let settings =
+                    StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
+                listener
+                    .serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, settings), mode)
+                    .await
+            }
         }
     };
     Err(match opened {
         Ok(session) => return Ok((session, program)),
-        Err(ClientInitializeError::JsonRpcError(error)) => {
-            (format!("it refused to start a session: {}", one_line(&error.message, 200)), true)
-        }
+        Err(ClientInitializeError::JsonRpcError(error)) => StartFailure {
+            reason: format!("it refused to start a session: {}", one_line(&error.message, 200)),
+            status: Some(400),
+        },
         Err(ClientInitializeError::TransportError { error, .. }) if program.process.is_none() => {
-            (explain(&error), status_of(&error) == Some(400))
+            StartFailure { reason: explain(server, &error), status: status_of(&error) }
         }
-        Err(error) => (program.end_or(one_line(&error.to_string(), 200)).await, false),
+        Err(error) => program.end_or(one_line(&error.to_string(), 200)).await.into(),
     })
 }
 
 /// Returns the HTTP status of the server's answer, if there was one.
 pub fn status_of(error: &DynamicTransportError) -> Option<u16> {
-    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>()? {
-        StreamableHttpError::HttpStatus(answer) => Some(answer.status),
-        StreamableHttpError::UnexpectedServerResponse(text) => {
-            text.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
-        }
-        StreamableHttpError::AuthRequired(_) => Some(401),
-        StreamableHttpError::InsufficientScope(_) => Some(403),
-        _ => None,
-    }
+    http::status_of(error.error.downcast_ref()?)
 }
 
 /// Describes a transport error for the user.
-pub fn explain(error: &DynamicTransportError) -> String {
-    match (status_of(error), error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>()) {
+pub fn explain(server: &Server, error: &DynamicTransportError) -> String {
+    error
+        .error
+        .downcast_ref()
+        .map_or_else(|| one_line(&error.error.to_string(), 200), |error| describe(server, error))
+}
+
+fn describe(server: &Server, error: &http::Error) -> String {
+    let login = format!("`hakase mcp login {}`", server.settings.name);
+    match (http::status_of(error), error) {
+        (Some(status @ (401 | 403)), _) if server.authorization.is_none() => {
+            format!("it answered {status}; check the token in its \"headers\"")
+        }
+        (_, StreamableHttpError::InsufficientScope(_)) => {
+            format!("it answered 403, and wants more rights; grant them with {login}")
+        }
         (Some(status @ (401 | 403)), _) => {
-            format!("it answered {status}; give it a token in \"headers\" (OAuth is not supported)")
+            format!("it answered {status}; sign in with {login}, or give it a token in \"headers\"")
         }
         (Some(status @ (404 | 405)), _) => {
-            format!(
-                "it answered {status}; \"url\" must be its streamable HTTP endpoint, often /mcp, and not an /sse one"
-            )
+            format!("it answered {status}; \"url\" must be its MCP endpoint, often /mcp")
         }
         (Some(status), _) => format!("it answered {status}"),
-        (_, Some(StreamableHttpError::Client(error))) => {
-            format!("it cannot be reached: {}", root_cause(error))
-        }
-        _ => one_line(&error.error.to_string(), 200),
+        (_, StreamableHttpError::Client(error)) => format!("it cannot be reached: {}", root_cause(error)),
+        _ => one_line(&error.to_string(), 200),
     }
 }
 

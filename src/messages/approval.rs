@@ -37,6 +37,14 @@ pub enum Permission {
 }
 
 impl Permission {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         match name.trim().to_lowercase().as_str() {
             "allow" => Some(Self::Allow),

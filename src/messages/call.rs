@@ -33,6 +33,20 @@ pub enum Effect {
     Input,
 }
 
+/// How far a call to an MCP server has come. After a crash, the call goes on from its last step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum McpStep {
+    /// The server has answered with this JSON, which asks for input. Nothing is in flight.
+    InputRequired(String),
+    /// The call is about to be sent again, with that input.
+    Resent,
+    /// The server has asked this, as JSON, while the call was in flight.
+    AskedInFlight(String),
+    /// The server carries the call on as a task.
+    Task { id: String, is_legacy: bool },
+}
+
 /// The result of a tool call, with what the call changed about the agent's state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolResult {
@@ -63,6 +77,9 @@ pub struct ToolResult {
     /// This result carries the message at that entry, which therefore leaves the inbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carries: Option<Seq>,
+    /// The answer to a question, in the user's words or as the choices that they picked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
     /// The call ran this command as a check of the work.

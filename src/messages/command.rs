@@ -102,13 +102,23 @@ pub enum ServerState {
     Disabled,
     /// Its settings cannot be used.
     Invalid,
+    /// The project declares it, and the user has not trusted it as it is now.
+    Untrusted,
+    /// It waits for `hakase mcp login`, and is tried again at the next turn.
+    NeedsLogin,
+    /// It belongs to an agent that has not been used yet.
+    Idle,
 }
 
 impl ServerView {
     /// Returns the server's name and state, with its reason or the number of its tools.
     pub fn summary(&self) -> String {
-        let verb = if self.state == ServerState::Failed { "has" } else { "is" };
-        format!("{} {verb} {}: {}", self.name, self.state.name(), self.detail())
+        let state = match self.state {
+            ServerState::Failed => "has failed".to_owned(),
+            ServerState::NeedsLogin => "needs a sign-in".to_owned(),
+            state => format!("is {}", state.name()),
+        };
+        format!("{} {state}: {}", self.name, self.detail())
     }
 
     pub fn detail(&self) -> String {
@@ -129,6 +139,9 @@ impl ServerState {
             Self::Failed => "failed",
             Self::Disabled => "disabled",
             Self::Invalid => "invalid",
+            Self::Untrusted => "untrusted",
+            Self::NeedsLogin => "needs_login",
+            Self::Idle => "idle",
         }
     }
 }

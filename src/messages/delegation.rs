@@ -1,51 +1,16 @@
-//! Defines the agents' roles, and the work that the orchestrator delegates to them.
-
-use std::fmt;
+//! Defines the work that the orchestrator delegates to them.
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentId, Invocation, Restriction, ShellState};
-
-/// The kind of an agent, which decides its prompt and its tools.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    #[default]
-    Orchestrator,
-    WebResearcher,
-    CodeInterpreter,
-    GeneralPurpose,
-}
-
-impl Role {
-    pub const SUB_AGENTS: [Self; 3] = [Self::GeneralPurpose, Self::CodeInterpreter, Self::WebResearcher];
-
-    /// Parses a role's name in any letter case, and with spaces or hyphens for underscores.
-    pub fn named(name: &str) -> Option<Self> {
-        let name = name.trim().to_lowercase().replace(['-', ' '], "_");
-        [Self::Orchestrator].into_iter().chain(Self::SUB_AGENTS).find(|role| role.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Orchestrator => "orchestrator",
-            Self::WebResearcher => "web_researcher",
-            Self::CodeInterpreter => "code_interpreter",
-            Self::GeneralPurpose => "general_purpose",
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
+use super::{AgentDefinition, AgentId, Invocation, Restriction, Role, ShellState};
 
 /// What a `delegate_task` call asks for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DelegationRequest {
     pub role: Role,
+    /// The definition that a new sub-agent runs with. A request of journal format 4 has none, and its role is built in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition: Option<Box<AgentDefinition>>,
     pub goal: String,
     pub context: String,
     pub background: bool,
@@ -69,6 +34,7 @@ impl DelegationRequest {
     pub fn new(role: Role, goal: String, context: String) -> Self {
         Self {
             role,
+            definition: None,
             goal,
             context,
             background: false,

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentId, ApprovalRequest, Attachment, BackgroundJob, CallId, CitationAudit, Compaction, Decision,
-    DelegationRequest, Description, Effect, GuidanceVersions, Image, Limits, Origin, Outcome, PromptPrefix,
-    Reply, Restriction, Role, Seq, ShellState, Status, Timestamp, ToolResult, TurnConfig, Usage, Visit,
+    DelegationRequest, Description, Effect, GuidanceVersions, HookRun, Image, Limits, McpStep, Origin,
+    Outcome, PromptPrefix, Reply, Restriction, Role, Seq, ShellState, Status, Timestamp, ToolResult,
+    TurnConfig, Usage, Visit,
 };
 
 /// An entry, with its place in the journal.
@@ -145,13 +146,27 @@ pub enum Entry {
     },
     /// A tool has tried to read a web address.
     Visited(Visit),
-    /// A `clarify` call waits for the user.
+    /// A `clarify` call, or a call to an MCP server, waits for the user.
     Asked {
         call: CallId,
         question: String,
         choices: Vec<String>,
         multi_select: bool,
+        /// If the question is an MCP server's, the agent whose call waits for it. `call` is then an id of its own, and
+        /// the entry is the orchestrator's, since that is where the user's answer goes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        for_agent: Option<AgentId>,
     },
+    /// A call to an MCP server has come one step further. The id follows from the call and the step's number.
+    McpProgressed {
+        id: CallId,
+        step: McpStep,
+    },
+    /// A hook is about to run. This is on disk before it does.
+    HookStarted {
+        id: CallId,
+    },
+    HookFinished(Box<HookRun>),
     /// A call waits for the user's approval.
     Requested(ApprovalRequest),
     /// An approval request has been answered.
@@ -250,6 +265,9 @@ impl Entry {
             Self::Reported { .. } => "reported",
             Self::Visited(_) => "visited",
             Self::Asked { .. } => "asked",
+            Self::McpProgressed { .. } => "mcp_progressed",
+            Self::HookStarted { .. } => "hook_started",
+            Self::HookFinished(_) => "hook_finished",
             Self::Requested(_) => "requested",
             Self::Decided(_) => "decided",
             Self::Launched(_) => "launched",
@@ -278,10 +296,13 @@ impl Entry {
             | Self::Assigned { call, .. }
             | Self::Reported { call, .. }
             | Self::Asked { call, .. }
+            | Self::McpProgressed { id: call, .. }
+            | Self::HookStarted { id: call }
             | Self::Requested(ApprovalRequest { call, .. })
             | Self::Decided(Decision { call, .. })
             | Self::Launched(BackgroundJob { call, .. })
             | Self::JobEnded { job: BackgroundJob { call, .. }, .. } => Some(call),
+            Self::HookFinished(run) => Some(&run.id),
             Self::Damaged { call, .. } => call.as_ref(),
             _ => None,
         }
@@ -317,6 +338,8 @@ pub enum RejectionReason {
     Citations,
     /// The answer only writes a tool call out as text.
     SpelledCall,
+    /// One of the user's hooks has more for the agent to do.
+    Hook,
 }
 
 impl std::fmt::Display for RejectionReason {
@@ -328,6 +351,7 @@ impl std::fmt::Display for RejectionReason {
             Self::Jobs => "a background job is still running",
             Self::Citations => "it has links that were not read, or quotations that were not found",
             Self::SpelledCall => "it writes a tool call out as text",
+            Self::Hook => "a hook asks for more",
         })
     }
 }

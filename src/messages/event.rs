@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentId, ApprovalRequest, CallId, CitationAudit, Decision, FileChange, MemoryChange, Origin, Outcome,
-    RejectionReason, Role, Seq, SessionId, Spent, Status, StopCause, Timestamp, TurnSummary, Usage,
+    AgentId, ApprovalRequest, CallId, CitationAudit, Decision, FileChange, HookDecision, HookEvent,
+    MemoryChange, Origin, Outcome, RejectionReason, Role, Seq, SessionId, Spent, Status, StopCause,
+    Timestamp, TurnSummary, Usage,
 };
 
 /// Something that has happened in a session.
@@ -129,6 +130,22 @@ pub enum EventKind {
         command: String,
         ok: bool,
         end: String,
+    },
+    /// One of the user's hooks has run.
+    HookFinished {
+        event: HookEvent,
+        /// The file and line that define the hook.
+        origin: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        decision: Option<HookDecision>,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        reason: String,
+        /// What the hook has for the user.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        message: String,
+        /// Why the hook gave no answer of its own.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        failure: Option<String>,
     },
     /// The agent has changed what hakase remembers between sessions.
     MemoryChanged(MemoryChange),

@@ -8,8 +8,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use chrono::Timelike;
 use serde::{Deserialize, Serialize};
 
-use super::Role;
-
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -45,6 +43,11 @@ text_id! {
 text_id! {
     /// An agent within its session: `orchestrator`, or a role and a number.
     AgentId
+}
+
+text_id! {
+    /// The name of an agent's definition, such as `web_researcher`.
+    Role
 }
 
 text_id! {
@@ -84,21 +87,56 @@ impl FromStr for SessionId {
     }
 }
 
-impl AgentId {
+impl Role {
+    const ORCHESTRATOR: &str = "orchestrator";
+    pub const GENERAL_PURPOSE: &str = "general_purpose";
+    pub const WEB_RESEARCHER: &str = "web_researcher";
+
     pub fn orchestrator() -> Self {
-        Role::Orchestrator.name().into()
+        Self::ORCHESTRATOR.into()
     }
 
-    pub fn sub_agent(role: Role, number: usize) -> Self {
+    /// Returns the form of a name in which letter case does not count, and spaces and hyphens are underscores.
+    pub fn named(name: &str) -> Self {
+        name.trim().to_lowercase().replace(['-', ' '], "_").as_str().into()
+    }
+
+    /// Returns whether the two names are spellings of one.
+    pub fn is(&self, other: &str) -> bool {
+        Self::named(self.as_str()) == Self::named(other)
+    }
+
+    pub fn is_orchestrator(&self) -> bool {
+        self.as_str() == Self::ORCHESTRATOR
+    }
+}
+
+impl Default for Role {
+    fn default() -> Self {
+        Self::orchestrator()
+    }
+}
+
+impl AgentId {
+    pub fn orchestrator() -> Self {
+        Role::ORCHESTRATOR.into()
+    }
+
+    pub fn sub_agent(role: &Role, number: usize) -> Self {
         Self(format!("{role}-{number}").into())
     }
 
     pub fn is_orchestrator(&self) -> bool {
-        self.as_str() == Role::Orchestrator.name()
+        self.as_str() == Role::ORCHESTRATOR
     }
 }
 
 impl CallId {
+    /// Returns an id that follows from this text alone, for a step that a resume must find again.
+    pub fn derived(text: &str) -> Self {
+        Digest::of(text.as_bytes()).short().into()
+    }
+
     /// Returns nine random letters and digits, which is the one form that every provider accepts.
     pub fn random() -> Self {
         Self(std::iter::repeat_with(fastrand::alphanumeric).take(9).collect::<String>().into())

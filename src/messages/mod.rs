@@ -3,6 +3,7 @@
 //! Most of them are stored in the journal or printed by `--json`, so their serde field and variant names must
 //! not change.
 
+mod agent_definition;
 mod approval;
 mod attachment;
 mod call;
@@ -15,6 +16,7 @@ mod entry;
 mod event;
 mod grant;
 mod guidance;
+mod hook;
 mod ids;
 mod limits;
 mod outcome;
@@ -25,9 +27,10 @@ pub mod text;
 mod turn_config;
 mod work;
 
+pub use agent_definition::{AgentDefinition, ToolRule};
 pub use approval::{ApprovalRequest, Decision, FrontEnd, Permission, Rules};
 pub use attachment::{Attachment, Description, Image};
-pub use call::{Cell, Effect, FileVersion, MemoryChange, MemoryScope, PlannedWrite, ToolResult};
+pub use call::{Cell, Effect, FileVersion, McpStep, MemoryChange, MemoryScope, PlannedWrite, ToolResult};
 pub use citation::{
     Citation, CitationAudit, CitationStatus, EarlierVisit, FailedVisits, Quotation, Visit, VisitResult,
 };
@@ -36,12 +39,13 @@ pub use compaction::{Compaction, Summary};
 pub use conversation::{
     Api, CallResult, Content, Finish, PromptPrefix, Reply, ReplyPart, ToolCall, ToolSpec, Turn, Usage,
 };
-pub use delegation::{DelegationRequest, Origin, Role};
+pub use delegation::{DelegationRequest, Origin};
 pub use entry::{Entry, MessageKind, Record, RejectionReason, ResumePhase};
 pub use event::{CompactionMethod, Event, EventKind};
 pub use grant::{Grant, ProtectionGap};
 pub use guidance::{GuidanceSnapshot, GuidanceVersions, Invocation, Restriction};
-pub use ids::{AgentId, CallId, Digest, Seq, SessionId, Timestamp};
+pub use hook::{Hook, HookAction, HookAnswer, HookDecision, HookEvent, HookRun, HookSubject, TrustedScripts};
+pub use ids::{AgentId, CallId, Digest, Role, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
 pub use schedule::{

@@ -80,6 +80,16 @@ impl Outcome {
         }
     }
 
+    /// Returns whether the run has ended without anybody wanting its work to end, as at a limit or a shutdown.
+    pub fn leaves_work_to_resume(&self) -> bool {
+        matches!(
+            self,
+            Self::Paused { .. }
+                | Self::Halted { .. }
+                | Self::Interrupted { cause: StopCause::Shutdown | StopCause::Crash }
+        )
+    }
+
     /// Returns the answer, or the partial result of a halted run.
     pub fn text(&self) -> &str {
         if let Self::Completed { text, .. } | Self::Halted { partial: text, .. } = self { text } else { "" }

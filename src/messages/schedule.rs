@@ -45,6 +45,9 @@ pub struct CronJob {
     pub zone: String,
     pub workspace: PathBuf,
     pub skills: Vec<String>,
+    /// The agent that its runs have as their orchestrator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub setup: ConfigOverrides,
     pub limits: Limits,
     pub targets: Vec<Target>,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::{Limits, Rules};
+use super::{AgentDefinition, Limits, Rules};
 
 /// The settings that are fixed when a turn begins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,9 @@ pub struct TurnConfig {
     pub limits: Limits,
     pub sandbox: SandboxConfig,
     pub rules: Rules,
+    /// The agent that the user has chosen to be the orchestrator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Box<AgentDefinition>>,
 }
 
 impl TurnConfig {

@@ -1,5 +1,6 @@
 //! Holds the models of a session, and moves to a fallback when one of them cannot be used.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use super::local::LocalQueue;
 use super::model::Shared;
 use super::rate_limit::MAX_WAIT;
 use super::{Caller, Cause, Failure, FailureScope, Model, Progress, Retryability};
-use crate::config::{Config, Home, ModelConfig};
-use crate::messages::{Reply, Role};
+use crate::config::{AgentModels, Config, Home, ModelConfig};
+use crate::messages::{AgentDefinition, Reply, Role};
 
 /// A rate limit that lasts longer than this is not waited out while another model could serve.
 const TIMEOUT_WITH_FALLBACK: Duration = Duration::from_secs(300);
@@ -22,8 +23,12 @@ const COOLDOWN_AFTER_REFUSAL: Duration = Duration::from_secs(365 * 86_400);
 
 /// The configured models: a fallback chain for each role, and the models for summaries and for images.
 pub struct Models {
-    main: FallbackChain,
-    roles: Vec<(Role, FallbackChain)>,
+    main: Arc<FallbackChain>,
+    roles: Vec<(Role, Arc<FallbackChain>)>,
+    /// The chain for each model that an agent's file names. It is set up when the first such agent starts.
+    of_agent_files: Mutex<HashMap<String, Arc<FallbackChain>>>,
+    agent_models: AgentModels,
+    builder: ChainBuilder,
     pub summary: Option<Arc<Model>>,
     pub vision: Option<Arc<Model>>,
 }
@@ -41,36 +46,67 @@ struct Member {
 
 impl Models {
     /// Sets up the configured models. Calls to the provider `local` wait for their server in the given queue.
-    pub fn new(
-        Config { models, network, secrets, .. }: &Config,
-        home: &Home,
-        local: Arc<LocalQueue>,
-    ) -> Self {
-        let shared = Shared::new(network, secrets, local);
-        let model = |config: &ModelConfig| Model::new(config, &shared, home);
-        let member = |config: &ModelConfig| {
-            Arc::new(Member { model: model(config), cooldown_until: Mutex::new(None) })
-        };
-        let fallbacks: Vec<Arc<Member>> = models.fallbacks.iter().map(member).collect();
-        let chain = |config: &ModelConfig| FallbackChain {
-            first: member(config),
-            fallbacks: fallbacks
-                .iter()
-                .filter(|other| !other.model.config.is_same_model(config))
-                .cloned()
-                .collect(),
-        };
+    pub fn new(config: &Config, home: &Home, local: Arc<LocalQueue>) -> Self {
+        let models = &config.models;
+        let shared = Shared::new(&config.network, &config.secrets, local);
+        let mut builder = ChainBuilder { shared, home: home.clone(), fallbacks: Vec::new() };
+        builder.fallbacks = models.fallbacks.iter().map(|model| builder.member(model)).collect();
         Self {
-            main: chain(&models.main),
-            roles: models.roles.iter().map(|(role, config)| (*role, chain(config))).collect(),
-            summary: models.summary.as_ref().map(model),
-            vision: models.vision.as_ref().map(model),
+            main: builder.chain(&models.main),
+            roles: models.roles.iter().map(|(role, model)| (role.clone(), builder.chain(model))).collect(),
+            of_agent_files: Mutex::default(),
+            agent_models: config.agent_models(),
+            summary: models.summary.as_ref().map(|model| builder.model(model)),
+            vision: models.vision.as_ref().map(|model| builder.model(model)),
+            builder,
         }
     }
 
-    /// Returns the chain that is configured for the role, or else the main one.
-    pub fn of(&self, role: Role) -> &FallbackChain {
-        self.roles.iter().find(|(other, _)| *other == role).map_or(&self.main, |(_, chain)| chain)
+    pub fn orchestrator(&self) -> &Arc<FallbackChain> {
+        self.configured(&Role::orchestrator()).unwrap_or(&self.main)
+    }
+
+    /// Returns an agent's chain: the one that the settings give it, the one for the model in its file, or the main one.
+    pub fn of(&self, agent: &AgentDefinition) -> Arc<FallbackChain> {
+        match (self.configured(&agent.name), &agent.model) {
+            _ if agent.is_main => self.orchestrator().clone(),
+            (Some(chain), _) => chain.clone(),
+            (None, None) => self.main.clone(),
+            (None, Some(written)) => {
+                let set_up = || {
+                    self.agent_models
+                        .resolve(written)
+                        .map_or(self.main.clone(), |model| self.builder.chain(&model))
+                };
+                self.of_agent_files.lock().entry(written.clone()).or_insert_with(set_up).clone()
+            }
+        }
+    }
+
+    fn configured(&self, role: &Role) -> Option<&Arc<FallbackChain>> {
+        self.roles.iter().find(|(other, _)| other.is(role.as_str())).map(|(_, chain)| chain)
+    }
+}
+
+/// Sets up models that share their connections and their fallbacks.
+struct ChainBuilder {
+    shared: Arc<Shared>,
+    home: Home,
+    fallbacks: Vec<Arc<Member>>,
+}
+
+impl ChainBuilder {
+    fn model(&self, config: &ModelConfig) -> Arc<Model> {
+        Model::new(config, &self.shared, &self.home)
+    }
+
+    fn member(&self, config: &ModelConfig) -> Arc<Member> {
+        Arc::new(Member { model: self.model(config), cooldown_until: Mutex::new(None) })
+    }
+
+    fn chain(&self, config: &ModelConfig) -> Arc<FallbackChain> {
+        let others = self.fallbacks.iter().filter(|other| !other.model.config.is_same_model(config));
+        Arc::new(FallbackChain { first: self.member(config), fallbacks: others.cloned().collect() })
     }
 }
 

@@ -44,7 +44,7 @@ use std::time::Duration;
 
 pub use embeddings::Embedder;
 pub use failure::{Cause, Failure, FailureScope, Retryability};
-pub use fallback::Models;
+pub use fallback::{FallbackChain, Models};
 pub use history::{Conversation, ImageInput};
 pub use listing::{ModelInfo, find_model, suggest_similar_names};
 pub use local::{LocalQueue, LocalServer};

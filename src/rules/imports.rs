@@ -1,23 +1,41 @@
-//! Finds the files that a rule file imports with `@path`.
+//! Finds the files that a text names with `@path`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use crate::config::Environment;
 use crate::documents::{code_ranges, is_within};
 
 /// The most imports that are followed in one file.
 const MAX_IMPORTS: usize = 20;
 
-/// Returns the real paths of the files in `project` that this text imports. A path is relative to the rule file. A word
-/// that names no such file, as `@types/node` or a person's handle, is left alone, and so is whatever stands in code.
-pub fn files(text: &str, rule_file: &Path, project: &Path) -> Vec<PathBuf> {
+/// Returns the words that follow an `@` outside of code. A backslash keeps a space in its word.
+pub fn mentions(text: &str) -> Vec<String> {
     let code = code_ranges(text);
-    let folder = rule_file.parent().unwrap_or(project);
-    let imported = |(at, _): (usize, &str)| {
+    let mention = |(at, _): (usize, &str)| {
         let (before, from_mark) = text.split_at(at);
-        let starts_word = before.chars().next_back().is_none_or(|last| last.is_whitespace() || last == '(');
-        let word = from_mark.split_whitespace().next().filter(|_| starts_word && !is_within(&code, at))?;
-        let name = word.strip_prefix('@')?.trim_end_matches(['.', ',', ';', ':', ')']);
-        folder.join(name).canonicalize().ok().filter(|real| real.starts_with(project) && real.is_file())
+        let starts_word =
+            before.chars().next_back().is_none_or(|last| last.is_whitespace() || "(*_".contains(last));
+        let line =
+            from_mark.lines().next().filter(|_| starts_word && !is_within(&code, at))?.replace("\\ ", "\0");
+        let word = line
+            .split_whitespace()
+            .next()?
+            .strip_prefix('@')?
+            .trim_end_matches(['.', ',', ';', ':', ')', '*', '!', '?']);
+        Some(word.replace('\0', " "))
     };
-    text.match_indices('@').filter_map(imported).take(MAX_IMPORTS).collect()
+    let mut words: Vec<String> = text.match_indices('@').filter_map(mention).collect();
+    let mut seen = HashSet::new();
+    words.retain(|word| seen.insert(word.clone()));
+    words
+}
+
+/// Returns the real paths of the files that a rule file imports. A relative path starts from that file. A word that
+/// names no file, as `@types/node` or a person's handle, is left alone.
+pub fn files(text: &str, rule_file: &Path, env: &Environment) -> Vec<PathBuf> {
+    let folder = rule_file.parent().unwrap_or(rule_file);
+    let file =
+        |name: String| folder.join(env.expand_tilde(name)).canonicalize().ok().filter(|real| real.is_file());
+    mentions(text).into_iter().filter_map(file).take(MAX_IMPORTS).collect()
 }

@@ -24,6 +24,7 @@ pub struct Change {
     pub schedule: Option<String>,
     pub zone: Option<Zone>,
     pub skills: Option<Vec<String>>,
+    pub agent: Option<String>,
     /// How often the job runs in all, or 0 for no limit.
     pub repeat: Option<u64>,
 }
@@ -39,6 +40,7 @@ pub fn blank(workspace: &Path, setup: &ConfigOverrides, zone: Zone, now: Timesta
         zone: zone.name().to_owned(),
         workspace: workspace.to_owned(),
         skills: Vec::new(),
+        agent: None,
         setup: setup.clone(),
         limits: Limits::default(),
         targets: Vec::new(),
@@ -76,6 +78,7 @@ pub fn save(tx: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -
     job.name = change.name.map_or(job.name, |name| one_line(&name, usize::MAX));
     job.prompt = change.prompt.unwrap_or(job.prompt);
     job.skills = change.skills.unwrap_or(job.skills);
+    job.agent = change.agent.or(job.agent).filter(|name| !name.is_empty());
     job.zone = change.zone.map_or(job.zone, |zone| zone.name().to_owned());
     job.repeat = change.repeat.map_or(job.repeat, |times| Some(times).filter(|times| *times > 0));
     if let Some(text) = change.schedule.clone().or(job.schedule.is_empty().then(String::new)) {

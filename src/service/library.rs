@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{Error, Result, Service, UserInput};
+use crate::agent_files::AgentCatalog;
 use crate::config::{Config, LibraryConfig, Secrets};
 use crate::journal::Prompt;
 use crate::knowledge::Vault;
@@ -43,6 +44,15 @@ impl Service {
             servers,
         };
         for (name, arguments) in &input.skills {
+            // Which prompts a server has shows only once it runs.
+            if catalog.get(name).is_none()
+                && config.mcp_servers.iter().any(|server| server.prompt_in(name).is_some())
+            {
+                prompt
+                    .attachments
+                    .push(Attachment::Skill(Invocation::new(name, &config.secrets.hide(arguments))));
+                continue;
+            }
             let skill =
                 catalog.find(name).map_err(|problem| Error::Invalid(format!("--skill: {problem}")))?;
             if let Some(missing) = skill.requirements.unmet(&capabilities) {
@@ -65,8 +75,12 @@ impl Library {
         SkillPaths::new(&self.config, &self.service.env, &self.service.home, &self.paths)
     }
 
+    pub fn agents(&self) -> AgentCatalog {
+        AgentCatalog::discover(&self.config, &self.service.env, &self.service.home, &self.paths)
+    }
+
     pub async fn rules(&self) -> RuleSet {
-        let rules = RuleSet::new(&self.config, &self.service.home, &self.paths);
+        let rules = RuleSet::new(&self.config, &self.service.env, &self.service.home, &self.paths);
         rules.fetch().await;
         rules
     }

@@ -6,6 +6,7 @@
 //!
 //! One `Service` can run many sessions at once. They share its local model.
 
+mod agents;
 mod attachments;
 mod board;
 mod caller;
@@ -21,6 +22,7 @@ mod jobs;
 mod library;
 mod memory;
 mod permissions;
+mod plugins;
 mod prune;
 mod remote;
 mod scheduling;
@@ -48,9 +50,10 @@ pub use self::diff::SessionDiff;
 pub use self::error::{Error, Result};
 pub use self::events::Presence;
 pub use self::import::{ImportReport, ImportResult, ImportedItem};
-pub use self::interactive::{Due, InteractiveSession, RunInfo};
+pub use self::interactive::{Due, InteractiveSession, RunInfo, SessionServers};
 pub use self::jobs::RunningJob;
 pub use self::library::Library;
+pub use self::plugins::{PluginOffer, PluginReport};
 pub use self::prune::PruneRequest;
 pub use self::settings::real_folder;
 pub use self::steering::{Delivery, Stopped};

@@ -1,12 +1,15 @@
 //! Loads the settings that apply in a workspace.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use super::{Error, Result, Service};
+use crate::agent_files::AgentCatalog;
 use crate::config::{
     Config, Connection, Delivery, LibraryConfig, McpConfig, ModelConfig, Preferences, Secrets, Sources,
     Warnings,
 };
+use crate::messages::Role;
 use crate::messages::text::{clip, did_you_mean};
 use crate::tools;
 
@@ -30,7 +33,24 @@ impl Service {
                 clip(name, 60)
             ));
         }
+        warnings.0.extend(self.unknown_agents(&config));
         Ok(config)
+    }
+
+    /// Returns a warning for each name in the settings that should be an agent's and is not. The agents' files are read
+    /// only if a name is not that of a built-in agent.
+    fn unknown_agents(&self, config: &Config) -> Vec<String> {
+        let of_servers = config.mcp_servers.iter().filter_map(|server| server.connection.as_ref().ok());
+        let named = (of_servers.flat_map(|connection| &connection.roles).map(|role| ("roles", role)))
+            .chain(config.models.roles.iter().map(|(role, _)| ("role_models", role)))
+            .chain(config.library.apply_to.iter().map(|role| ("context_files.apply_to", role)));
+        let catalog = LazyCell::new(|| self.library_with(config.library.clone()).agents());
+        let is_built_in =
+            |role: &Role| role.is_orchestrator() || AgentCatalog::built_in_definition(role).name == *role;
+        let problem = |(key, role): (&str, &Role)| {
+            Some(format!("\"{key}\" names an agent, and {}", catalog.find(role.as_str()).err()?))
+        };
+        named.filter(|(_, role)| !is_built_in(role)).filter_map(problem).collect()
     }
 
     /// Returns the settings with which a turn would run, and says which model that is if no setting names a provider.
@@ -70,6 +90,13 @@ impl Service {
     /// Returns the MCP servers and the network's settings, which need no model.
     pub fn mcp_config(&self, workspace: &Path) -> Result<McpConfig> {
         Ok(self.telling_warnings(|warnings| McpConfig::load(self.sources(workspace), warnings))?)
+    }
+
+    /// Works like [`Self::mcp_config`], and adds the servers that agents' files declare.
+    pub fn all_servers(&self, workspace: &Path) -> Result<McpConfig> {
+        let mut config = self.mcp_config(workspace)?;
+        config.servers.extend(self.with_notices(|_| {}).library(workspace)?.agents().servers(&config));
+        Ok(config)
     }
 
     pub fn preferences(&self, workspace: &Path) -> Preferences {

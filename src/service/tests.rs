@@ -50,6 +50,7 @@ impl Fixture {
         let workspace = self.folder.path().join("work");
         let input = UserInput::text(format!("write {name}"));
         let request = StartTurn {
+            agent: None,
             session: session.clone(),
             workspace: workspace.clone(),
             input,

@@ -1,17 +1,20 @@
-//! Trusts a workspace's `config.json`, and confirms a workspace that has a home folder in it.
+//! Trusts a workspace's `config.json`, hooks and MCP servers, and confirms a workspace that has a home folder in it.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::{Error, Result, Service};
-use crate::config::{Home, Trust, Warnings};
-use crate::messages::{SandboxMode, TurnConfig};
+use crate::config::{DeclaredHook, Home, HookState, Trust, Warnings};
+use crate::messages::{Digest, SandboxMode, TurnConfig};
 use crate::sandbox::write_privately;
+use crate::skills::{Scope, Skill, SkillPaths};
 
 /// What in a workspace waits for the user's trust.
 pub struct TrustOffer {
     /// The settings that are ignored, each with what it would do.
     pub ignored: Vec<String>,
+    /// The hooks and the MCP servers that would run, each with its command.
+    pub programs: Vec<String>,
     /// The home folder that the workspace holds, in words.
     pub home: Option<&'static str>,
     /// What [`Service::store_trust`] takes. It is for the file as it was read, so no later version is trusted unseen.
@@ -23,6 +26,8 @@ pub struct TrustReport {
     pub workspace: PathBuf,
     /// The settings that are now in force. It is `None` if the workspace has no `config.json`.
     pub in_force: Option<Vec<String>>,
+    /// The project's hooks, MCP servers and inline commands, which may now run.
+    pub programs: Vec<String>,
     pub home: Option<&'static str>,
 }
 
@@ -42,7 +47,16 @@ impl Service {
             trust = earlier;
         }
         trust.despite_home |= home.is_some();
-        (!ignored.is_empty() || home.is_some()).then_some(TrustOffer { ignored, home, trust })
+        let before = trust.programs.clone();
+        let mut programs = self.include_programs(&mut trust);
+        programs.retain(|(key, _)| !before.contains(key));
+        let programs: Vec<String> = programs.into_iter().map(|(_, text)| text).collect();
+        (!ignored.is_empty() || !programs.is_empty() || home.is_some()).then_some(TrustOffer {
+            ignored,
+            programs,
+            home,
+            trust,
+        })
     }
 
     /// Trusts all that is in the workspace now.
@@ -59,12 +73,70 @@ impl Service {
         let has_config = trust.include_config().map_err(unreadable)?;
         let home = self.home_within(&workspace);
         trust.despite_home = home.is_some();
-        match has_config || home.is_some() {
+        let mut programs: Vec<String> =
+            self.include_programs(&mut trust).into_iter().map(|(_, text)| text).collect();
+        match has_config || home.is_some() || !programs.is_empty() {
             true => self.store_trust(&trust)?,
             false => self.revoke_trust(&workspace)?,
         }
+        programs.extend(self.verify_commands(&workspace)?);
         let in_force = has_config.then(|| Trust::ignored_settings(&warnings).map(str::to_owned).collect());
-        Ok(TrustReport { workspace, in_force, home })
+        Ok(TrustReport { workspace, in_force, programs, home })
+    }
+
+    /// Makes the record cover the project's hooks and MCP servers as they are now. Returns the key of each, with a
+    /// description.
+    fn include_programs(&self, trust: &mut Trust) -> Vec<(Digest, String)> {
+        let service = self.with_notices(|_| {});
+        let (Ok(config), Ok(library)) =
+            (service.all_servers(&trust.workspace), service.library(&trust.workspace))
+        else {
+            return Vec::new();
+        };
+        let hooks: Vec<DeclaredHook> =
+            config.hooks.into_iter().filter(|hook| hook.state != HookState::Lapsed).collect();
+        let guards = hooks.iter().filter(|hook| {
+            hook.is_guard() && hook.trust_key().is_some() && hook.state != HookState::Disabled
+        });
+        trust.guards = guards.filter_map(|hook| hook.hook.clone()).collect();
+        let of_agents = library.agents().agents.into_iter().flat_map(|agent| agent.hooks);
+        let hooks =
+            hooks.into_iter().chain(of_agents).filter_map(|hook| Some((hook.trust_key()?, hook.describe())));
+        let servers = config.servers.into_iter().filter_map(|server| {
+            Some((server.trust_key?, format!("the MCP server {}: {}", server.name, server.written)))
+        });
+        let programs: Vec<_> =
+            hooks.chain(servers).map(|(key, text)| (key, config.secrets.hide(&text).into_owned())).collect();
+        trust.programs = programs.iter().map(|(key, _)| key.clone()).collect();
+        programs
+    }
+
+    /// Verifies the project's command files that have inline commands, and returns a description of each of those.
+    fn verify_commands(&self, workspace: &Path) -> Result<Vec<String>> {
+        let mut described = Vec::new();
+        let Some((skill_paths, commands)) = self.project_commands(workspace) else { return Ok(described) };
+        for command in commands {
+            let Some(contents) =
+                skill_paths.open(&command).ok().filter(|contents| !contents.commands().is_empty())
+            else {
+                continue;
+            };
+            skill_paths.verify(&command, &contents).map_err(Error::Failed)?;
+            described.extend(
+                contents
+                    .commands()
+                    .iter()
+                    .map(|line| format!("in the sandbox, for /{}: {line}", command.command())),
+            );
+        }
+        Ok(described)
+    }
+
+    fn project_commands(&self, workspace: &Path) -> Option<(SkillPaths, Vec<Skill>)> {
+        let skill_paths = self.with_notices(|_| {}).library(workspace).ok()?.skill_paths();
+        let mut commands = skill_paths.discover().skills;
+        commands.retain(|skill| skill.command_of.is_some() && skill.scope == Scope::Project);
+        Some((skill_paths, commands))
     }
 
     /// Lets agents work in a workspace although it holds a home folder.
@@ -82,6 +154,9 @@ impl Service {
 
     pub fn revoke_trust(&self, workspace: &Path) -> Result<()> {
         self.require_user("trust")?;
+        if let Some((skill_paths, commands)) = self.project_commands(workspace) {
+            commands.iter().for_each(|command| skill_paths.revoke(command));
+        }
         match fs::remove_file(Trust::of(&self.home, workspace).file(&self.home)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => Ok(removed?),

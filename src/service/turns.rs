@@ -9,7 +9,7 @@ use super::{Error, HeadlessUi, Result, Service, SessionInfo, UserInput, off_thre
 use crate::actors::{self, RunSpec};
 use crate::config::Config;
 use crate::journal::{Guard, Journal, Ownership, Prompt};
-use crate::messages::{AgentId, Entry, Limits, Outcome, Role, Seq, SessionId, Status, TurnConfig};
+use crate::messages::{AgentId, Entry, Limits, Outcome, Seq, SessionId, Status, TurnConfig};
 use crate::sandbox::{JobFolder, KeeperPool, SandboxBackend};
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,8 @@ pub struct StartTurn {
     pub input: UserInput,
     /// These replace the limits in the settings.
     pub limits: Limits,
+    /// The agent that is to be the orchestrator. With `None`, a session keeps the one that it has.
+    pub agent: Option<String>,
 }
 
 /// A turn whose prompt or resume is stored, and whose session this process holds.
@@ -78,7 +80,7 @@ impl Service {
     }
 
     pub(super) async fn start_turn_at(&self, request: StartTurn, placement: Placement) -> Result<Turn> {
-        let StartTurn { session: id, workspace, input, limits } = request;
+        let StartTurn { session: id, workspace, input, limits, agent } = request;
         if input.text.trim().is_empty() && input.skills.is_empty() {
             return Err(Error::Invalid("the prompt is empty".to_owned()));
         }
@@ -97,6 +99,7 @@ impl Service {
         let mut config = self.config_for_turn(&workspace)?;
         // The caller tries again after this refusal, and an attached pipe can be read only once.
         self.require_confirmed(&config.turn_config, &workspace)?;
+        let agent_skills = self.choose_agent(&mut config, &id, agent.as_deref())?;
         config.turn_config.limits = hide_secrets_in(limits, &config)?.or(config.turn_config.limits);
         if placement == Placement::Daemon {
             config.turn_config.limits = unattended_budget(&config, &config.turn_config.limits, 0)
@@ -107,7 +110,7 @@ impl Service {
                 "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
             );
         }
-        let prompt = self.read_prompt(&workspace, &config, &input)?;
+        let prompt = agent_skills.add_to(self.read_prompt(&workspace, &config, &input)?);
         let shown = journal.last_seq(&id)?;
         let spec = self.store_prompt(&id, &workspace, config, prompt).await?;
         Ok(Turn { service: self.clone(), ownership, spec, shown })
@@ -168,6 +171,9 @@ impl Service {
         let mut config = self.config_for_turn(&info.workspace)?;
         let limits = hide_secrets_in(new_limits(&config), &config)?;
         if let (_, Some(stored)) = journal.last_turn(id)? {
+            if let Some(agent) = &stored.agent {
+                config.use_model_of(agent);
+            }
             config.turn_config = tightened(stored, config.turn_config);
         }
         let earlier = limits_of_turn(&journal, id)?.unwrap_or(config.turn_config.limits);
@@ -183,7 +189,7 @@ impl Service {
                 &[(orchestrator.clone(), Entry::Limited(config.turn_config.limits.clone()))],
             )?;
         }
-        let model = &config.models.of(Role::Orchestrator).name;
+        let model = &config.models.orchestrator().name;
         let last_reply = journal.latest(id, Some(&orchestrator), &["replied"])?.map(|record| record.entry);
         if let Some(Entry::Replied { reply, .. }) = last_reply
             && reply.model != *model
@@ -241,7 +247,7 @@ pub(super) fn hide_secrets_in(mut limits: Limits, config: &Config) -> Result<Lim
 }
 
 pub(super) fn check_images_can_be_seen(config: &Config, prompt: &Prompt) -> Result<()> {
-    let is_blind = config.models.of(Role::Orchestrator).has_vision == Some(false);
+    let is_blind = config.models.orchestrator().has_vision == Some(false);
     if !prompt.images.is_empty() && is_blind && config.models.vision.is_none() {
         return Err(Error::Invalid(
             "an image is attached, and \"model_vision\" says that the model cannot see images; set \"vision_model\" to one that can"

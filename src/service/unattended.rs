@@ -95,6 +95,7 @@ impl Service {
         })?;
         let (job, run) = found.ok_or_else(|| Error::NotFound("the job has been removed".to_owned()))?;
         let mut config = self.config_for_turn(&job.workspace)?;
+        let agent_skills = self.choose_agent(&mut config, session, job.agent.as_deref())?;
         let limits = job.limits.clone().or(config.turn_config.limits.clone());
         config.turn_config.limits = unattended_budget(&config, &limits, 0).or(limits);
         config.turn_config.limits.timeout_ms.get_or_insert(JOB_TIME_LIMIT.as_millis() as u64);
@@ -111,7 +112,7 @@ impl Service {
             Some(journal.read_schedule(|schedule| {
                 digest::briefing(schedule, &job, &run, Timestamp::now(), max_chars)
             })?);
-        self.store_prompt(session, &job.workspace, config, prompt).await
+        self.store_prompt(session, &job.workspace, config, agent_skills.add_to(prompt)).await
     }
 
     /// Resumes a managed session, or opens its next turn for a message or a reminder.

@@ -21,8 +21,11 @@ const TOOL_ALIASES: &[(&str, &str)] = &[
     ("websearch googlewebsearch", "web_search"),
     ("web", "web_search fetch_url download_file"),
     ("python executecode", "python_interpreter"),
-    ("task agent delegate", "delegate_task"),
-    ("todowrite todoread todo askuserquestion skill", ""),
+    ("task agent delegate", "delegate_task steer_agent list_agents"),
+    ("todowrite todoread todo taskcreate taskupdate tasklist taskget", "task"),
+    ("askuserquestion question", "clarify"),
+    ("skill", "load_markdown_skill list_skills"),
+    ("listmcpresourcestool readmcpresourcetool", "read_mcp_resource"),
     ("knowledge memory", "*_knowledge"),
 ];
 const COMMAND_TOOLS: &str =
@@ -42,6 +45,8 @@ pub enum Subject {
     Line(String),
     /// The call reads or writes this file.
     File(String),
+    /// The call is about something of this name, such as an agent or `domain:example.com`.
+    Name(String),
 }
 
 /// Returns the message that refuses a call, if one of the loaded skills does not allow it. A skill's own files can
@@ -108,14 +113,14 @@ fn allows(entries: &[String], tool: &str, subject: &Subject) -> bool {
             .iter()
             .all(|command| each_pattern().any(|pattern| matches_command(pattern, command))),
         Subject::File(path) if is_limited_by_patterns => {
-            each_pattern().any(|pattern| matches(&pattern.trim_start_matches("./").replace("**/", "*"), path))
+            each_pattern().any(|pattern| matches_path(pattern, path))
         }
         _ => !patterns.is_empty() || is_needed_to_delegate || ALWAYS_ALLOWED.contains(&tool),
     }
 }
 
 /// Splits an entry such as `Bash(git:*)` into the tool's name and its patterns.
-fn split_entry(entry: &str) -> (&str, Option<&str>) {
+pub fn split_entry(entry: &str) -> (&str, Option<&str>) {
     match entry.split_once('(') {
         Some((name, patterns)) => {
             (name.trim(), Some(patterns.trim_end_matches(')')).filter(|patterns| *patterns != "*"))
@@ -134,7 +139,7 @@ fn equivalent_tools(name: &str) -> Option<&'static str> {
 }
 
 /// Returns whether the name in an entry stands for this tool.
-fn covers(name: &str, tool: &str) -> bool {
+pub fn covers(name: &str, tool: &str) -> bool {
     // `mcp__server` stands for all of that server's tools.
     let whole_server = if name.starts_with("mcp__") && name.matches("__").count() == 1 { "_*" } else { "" };
     let own = name.to_lowercase().replace("__", "_") + whole_server;
@@ -143,18 +148,32 @@ fn covers(name: &str, tool: &str) -> bool {
     patterns.any(|pattern| matches(pattern, &tool.to_lowercase().replace("__", "_")))
 }
 
-/// Returns whether a command matches a pattern. A pattern with no `*` allows further arguments too.
+/// Returns whether a command is harmless or matches a pattern.
 fn matches_command(pattern: &str, command: &SimpleCommand) -> bool {
+    is_harmless(command) || matches_words(pattern, command)
+}
+
+/// Returns whether a command changes nothing and shows nothing, so that no pattern need name it.
+pub fn is_harmless(command: &SimpleCommand) -> bool {
+    // A bare `cat` is how a here-document becomes an argument.
+    let is_bare_cat = command.words == ["cat"] && command.inputs.is_empty();
+    (matches!(command.program(), "" | "cd") || is_bare_cat) && command.outputs.is_empty()
+}
+
+/// Returns whether a command's words match a pattern. A pattern with no `*` allows further arguments too.
+pub fn matches_words(pattern: &str, command: &SimpleCommand) -> bool {
     let stem = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *")).unwrap_or(pattern);
     let line = command.words.join(" ");
-    // A bare `cat` is how a here-document becomes an argument.
-    let is_harmless = matches!(command.program(), "" | "cd") || (line == "cat" && command.inputs.is_empty());
-    (is_harmless && command.outputs.is_empty())
-        || [stem, pattern, &format!("{stem} *")].iter().any(|pattern| matches(pattern, &line))
+    [stem, pattern, &format!("{stem} *")].iter().any(|pattern| matches(pattern, &line))
+}
+
+/// Returns whether a path in the workspace matches a pattern such as `docs/**/*.md`.
+pub fn matches_path(pattern: &str, path: &str) -> bool {
+    matches(&pattern.trim_start_matches("./").replace("**/", "*"), path)
 }
 
 /// Returns whether `text` matches a pattern in which `*` stands for any text.
-fn matches(pattern: &str, text: &str) -> bool {
+pub fn matches(pattern: &str, text: &str) -> bool {
     // NUL takes the place of the one-character wildcard, so that a `?` in a pattern allows only a `?`.
     WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }

@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use ignore::WalkBuilder;
 
 use super::skill::{front_matter, is_manifest};
+use super::template::{Segment, Variables};
 use super::{Scope, Skill, SkillPaths, builtin};
 use crate::config::Home;
 use crate::documents;
@@ -46,7 +47,7 @@ impl SkillPaths {
         let mut contents =
             Contents { body: body.trim().to_owned(), files: files(skill), is_verified: false, source };
         let stored = fs::read_to_string(verification_file(&self.home, skill));
-        contents.is_verified = skill.scope == Scope::Builtin
+        contents.is_verified = skill.is_installed_by_user()
             || stored
                 .is_ok_and(|stored| contents.digest(skill).is_ok_and(|digest| digest.as_str() == stored));
         Ok(contents)
@@ -55,7 +56,7 @@ impl SkillPaths {
     /// Returns whether the skill is built in or verified. For a skill that was never verified, this costs one file
     /// look-up.
     pub fn is_verified(&self, skill: &Skill) -> bool {
-        skill.scope == Scope::Builtin
+        skill.is_installed_by_user()
             || (verification_file(&self.home, skill).exists()
                 && self.open(skill).is_ok_and(|contents| contents.is_verified))
     }
@@ -76,6 +77,14 @@ impl SkillPaths {
 }
 
 impl Contents {
+    /// Returns the inline commands of the instructions.
+    pub fn commands(&self) -> Vec<String> {
+        let command = |segment| {
+            if let Segment::Command(command) = segment { Some(String::from(command)) } else { None }
+        };
+        Variables::default().fill(&self.body).into_iter().filter_map(command).collect()
+    }
+
     /// Returns a digest that covers every file of the skill, since an inline command may run any of them.
     fn digest(&self, skill: &Skill) -> Result<Digest, String> {
         let too_large =

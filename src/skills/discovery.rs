@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::skill::{FILE_NAME, MAX_BYTES};
 use super::{Scope, Skill, SkillCatalog, builtin};
-use crate::config::{Environment, Home, LibraryConfig};
+use crate::config::{Environment, Home, LibraryConfig, OtherAgent, Owner, Plugin, SetupFolder};
 use crate::documents::{self, is_markdown, without_md};
 use crate::sandbox::PathPolicy;
 
@@ -30,19 +31,74 @@ pub struct SkillPaths {
 struct SearchFolder {
     folder: PathBuf,
     scope: Scope,
-    /// Whether a single Markdown file in this folder is a skill too. That holds only for hakase's own folders.
-    allows_single_files: bool,
+    layout: Layout,
+    plugin: Option<Arc<Plugin>>,
+}
+
+/// What in a folder is a skill.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    /// Only a folder is, since other agents search here too.
+    Shared,
+    /// A single Markdown file is a skill too.
+    Own,
+    /// Each Markdown file is one of this agent's slash commands.
+    Commands(OtherAgent),
 }
 
 impl SearchFolder {
     /// Returns a folder that only hakase searches.
     fn own(folder: PathBuf, scope: Scope) -> Self {
-        Self { folder, scope, allows_single_files: true }
+        Self { folder, scope, layout: Layout::Own, plugin: None }
     }
 
     /// Returns the `skills` folder in `parent`, which other agents search too.
     fn shared(parent: &Path, scope: Scope) -> Self {
-        Self { folder: parent.join("skills"), scope, allows_single_files: false }
+        Self { folder: parent.join("skills"), scope, layout: Layout::Shared, plugin: None }
+    }
+
+    /// Returns the folders in which another agent keeps its commands and, for Codex, its skills.
+    fn of_other_agent(parent: &Path, agent: OtherAgent, scope: Scope) -> Vec<Self> {
+        let commands = |name: &str| Self {
+            folder: parent.join(name),
+            scope,
+            layout: Layout::Commands(agent),
+            plugin: None,
+        };
+        match agent {
+            OtherAgent::Claude => vec![Self::shared(parent, scope), commands("commands")],
+            OtherAgent::Codex => vec![Self::shared(parent, scope), commands("prompts")],
+            OtherAgent::Opencode => vec![commands("commands"), commands("command")],
+        }
+    }
+
+    fn of_plugin(plugin: &Plugin) -> Vec<Self> {
+        let shared = Arc::new(plugin.clone());
+        let folders = |key: &str, layout| {
+            let folder = |folder| Self { folder, scope: Scope::User, layout, plugin: Some(shared.clone()) };
+            plugin.paths(key, key).into_iter().map(folder).collect::<Vec<_>>()
+        };
+        folders("skills", Layout::Shared)
+            .into_iter()
+            .chain(folders("commands", Layout::Commands(OtherAgent::Claude)))
+            .collect()
+    }
+
+    fn files(&self, visited: &mut HashSet<PathBuf>) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        match self.layout {
+            Layout::Commands(_) => files = documents::definition_files(&self.folder, &["md"]),
+            layout => collect(&self.folder, layout == Layout::Own, 0, visited, &mut files),
+        }
+        files
+    }
+
+    fn parse(&self, path: &Path, text: &str) -> Result<Skill, String> {
+        let skill = match self.layout {
+            Layout::Commands(agent) => Skill::parse_command(path, text, &self.folder, self.scope, agent)?,
+            Layout::Shared | Layout::Own => Skill::parse(path, text, &self.folder, self.scope)?,
+        };
+        Ok(self.plugin.iter().fold(skill, Skill::of_plugin))
     }
 }
 
@@ -50,6 +106,16 @@ impl SkillPaths {
     pub fn new(config: &LibraryConfig, env: &Environment, home: &Home, paths: &PathPolicy) -> Self {
         let mut search_folders = Vec::new();
 
+        let setup_folders = config.setup_folders(env, home);
+        let of_other_agents = |scope: Scope| {
+            let is_in_scope = move |place: &&SetupFolder| {
+                matches!(place.owner, Owner::Project(_)) == (scope == Scope::Project)
+            };
+            let places = setup_folders.iter().filter(is_in_scope);
+            places
+                .filter_map(move |place| Some(SearchFolder::of_other_agent(&place.path, place.agent?, scope)))
+                .flatten()
+        };
         let user_home = env.user_home();
         for folder in config.search_folders.iter().filter(|folder| Some(*folder) != user_home.as_ref()) {
             for tool in [".agents", ".claude", ".opencode", ".gemini"] {
@@ -57,6 +123,7 @@ impl SkillPaths {
             }
         }
         search_folders.push(SearchFolder::own(config.workspace().join("skills"), Scope::Project));
+        search_folders.extend(of_other_agents(Scope::Project));
         for folder in &config.skill_dirs {
             let scope = if folder.starts_with(config.root()) { Scope::Project } else { Scope::User };
             search_folders.push(SearchFolder::own(folder.clone(), scope));
@@ -70,6 +137,8 @@ impl SkillPaths {
         if let Some(config_home) = env.config_home() {
             search_folders.push(SearchFolder::shared(&config_home.join("opencode"), Scope::User));
         }
+        search_folders.extend(of_other_agents(Scope::User));
+        search_folders.extend(config.setup.plugins.iter().flat_map(SearchFolder::of_plugin));
         Self {
             search_folders,
             configured: config.skill_dirs.clone(),
@@ -77,6 +146,11 @@ impl SkillPaths {
             paths: paths.clone(),
             home: home.clone(),
         }
+    }
+
+    /// Returns paths that search one plugin alone.
+    pub fn of_plugin(self, plugin: &Plugin) -> Self {
+        Self { search_folders: SearchFolder::of_plugin(plugin), configured: Vec::new(), ..self }
     }
 
     /// Returns the root of the git repository, or the workspace if there is none.
@@ -92,13 +166,9 @@ impl SkillPaths {
         let mut names = HashSet::new();
         let mut found = Vec::new();
         for search_folder in &self.search_folders {
-            let mut files = Vec::new();
-            collect(&search_folder.folder, search_folder.allows_single_files, 0, &mut visited, &mut files);
-            for path in files {
+            for path in search_folder.files(&mut visited) {
                 let text = self.read(&path, search_folder.scope);
-                match text
-                    .and_then(|text| Skill::parse(&path, &text, &search_folder.folder, search_folder.scope))
-                {
+                match text.and_then(|text| search_folder.parse(&path, &text)) {
                     Ok(skill) => found.push(skill),
                     Err(reason) => catalog.broken.push((path, reason)),
                 }
@@ -120,7 +190,9 @@ impl SkillPaths {
 
     /// Returns the paths that an agent must be able to read in order to use these skills.
     pub fn readable_paths(&self, catalog: &SkillCatalog) -> Vec<PathBuf> {
+        // A command is a single file, all of which is loaded. A plugin is readable as a whole.
         let is_open = |skill: &&Skill| match skill.scope {
+            _ if skill.command_of.is_some() || skill.plugin.is_some() => false,
             Scope::Project => skill.root_path().canonicalize().is_ok_and(|real| !self.paths.is_closed(&real)),
             Scope::User | Scope::Builtin => true,
         };

@@ -2,13 +2,14 @@
 //! or a pack, which is a folder with a YAML manifest and a separate file of instructions.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::requirements::Requirements;
+use crate::config::{OtherAgent, Plugin};
 use crate::documents::front_matter::FrontMatter;
 use crate::documents::{self, Outline, is_markdown, slug};
-use crate::messages::Role;
 use crate::messages::text::one_line;
 
 pub const FILE_NAME: &str = "SKILL.md";
@@ -41,8 +42,18 @@ pub struct Skill {
     pub scope: Scope,
     pub allowed_tools: Vec<String>,
     pub requirements: Requirements,
-    /// The role of the sub-agent that runs the skill, if it has `context: fork`.
-    pub fork: Option<Role>,
+    /// The name of the sub-agent that runs the skill, if it has `context: fork`. An empty name means the usual one.
+    pub fork: Option<String>,
+    /// The names by which the body refers to its arguments, in their order.
+    pub argument_names: Vec<String>,
+    /// The agent whose command file this is. It is `None` for any other skill.
+    pub command_of: Option<OtherAgent>,
+    /// The plugin that has brought the skill.
+    pub plugin: Option<Arc<Plugin>>,
+    /// Whether the menu of slash commands lists the skill.
+    pub is_in_menu: bool,
+    /// Whether the skill declares hooks, which hakase does not run.
+    pub has_hooks: bool,
     /// Whether the model may load the skill without the user invoking it.
     pub is_automatic: bool,
     /// Whether the skill has no description of its own, so that its first paragraph is used instead.
@@ -54,7 +65,9 @@ impl Skill {
     pub(super) fn parse(path: &Path, text: &str, place: &Path, scope: Scope) -> Result<Self, String> {
         let front_matter = front_matter(path, text);
         if front_matter.is_unclosed {
-            return Err("its front matter is never closed; add a line with ---".to_owned());
+            return Err(
+                "its front matter is never closed; add a line with --- to match the one on line 1".to_owned()
+            );
         }
         let line = |key: &str| one_line(&front_matter.text(key), MAX_DESCRIPTION_CHARS);
         let name = Some(one_line(&line("name"), 100))
@@ -88,12 +101,64 @@ impl Skill {
             scope,
             allowed_tools: front_matter.get("allowed-tools").words(),
             requirements: Requirements::of(&front_matter),
-            fork: line("context").eq_ignore_ascii_case("fork").then(|| role(&line("agent"))),
+            fork: line("context").eq_ignore_ascii_case("fork").then(|| line("agent")),
+            argument_names: front_matter.get("arguments").words(),
+            command_of: None,
+            plugin: None,
+            is_in_menu: switch("user-invocable") != Some(false),
+            has_hooks: front_matter.has("hooks"),
             is_automatic: switch("auto-invoke") != Some(false)
                 && switch("disable-model-invocation") != Some(true)
                 && !codex_forbids_implicit_use(path)?,
             lacks_description: is_undescribed,
         })
+    }
+
+    /// Parses the file of another agent's slash command. It is named by its path in `folder`, with a colon between the
+    /// steps.
+    pub(super) fn parse_command(
+        path: &Path,
+        text: &str,
+        folder: &Path,
+        scope: Scope,
+        agent: OtherAgent,
+    ) -> Result<Self, String> {
+        let skill = Self::parse(path, text, folder, scope)?;
+        let front_matter = FrontMatter::of(text);
+        let inside = path.strip_prefix(folder).ok().and_then(Path::parent).unwrap_or(Path::new(""));
+        let steps = inside.iter().map(|step| step.to_string_lossy().into_owned());
+        let name = steps.chain([name_on_disk(path)]).collect::<Vec<_>>().join(":");
+        // opencode runs a command in a sub-agent unless that is one of its two primary agents.
+        let names_sub_agent = !["", "build", "plan"].contains(&front_matter.text("agent").as_str());
+        let is_subtask =
+            agent == OtherAgent::Opencode && front_matter.get("subtask").switch().unwrap_or(names_sub_agent);
+        Ok(Self {
+            slug: slug(&name),
+            name,
+            // In a command, this list only spares approvals, which no file may do here.
+            allowed_tools: Vec::new(),
+            fork: skill.fork.clone().or_else(|| is_subtask.then(|| front_matter.text("agent"))),
+            is_automatic: skill.is_automatic && agent == OtherAgent::Claude,
+            command_of: Some(agent),
+            ..skill
+        })
+    }
+
+    /// Returns the skill as this plugin offers it, under the plugin's name.
+    pub(super) fn of_plugin(self, plugin: &Arc<Plugin>) -> Self {
+        let name = plugin.qualify(&self.name);
+        Self { slug: slug(&name), name, allowed_tools: Vec::new(), plugin: Some(plugin.clone()), ..self }
+    }
+
+    /// Returns whether the user has put the skill in its place themselves, so that it needs no verifying.
+    pub(super) fn is_installed_by_user(&self) -> bool {
+        self.scope == Scope::Builtin
+            || (self.scope == Scope::User && (self.command_of.is_some() || self.plugin.is_some()))
+    }
+
+    /// Returns the word that invokes the skill after a `/`.
+    pub fn command(&self) -> String {
+        self.name.split(':').map(slug).collect::<Vec<_>>().join(":")
     }
 
     /// Returns the skill's folder. For a single file, this is the folder that contains it.
@@ -152,16 +217,4 @@ fn codex_forbids_implicit_use(path: &Path) -> Result<bool, String> {
     let settings =
         documents::decode(&bytes).map_err(|problem| format!("its {FILE} cannot be read: {problem}"))?;
     Ok(FrontMatter::of_yaml(&settings).get("policy").get("allow_implicit_invocation").switch() == Some(false))
-}
-
-/// Maps a skill's `agent` value to the closest of our roles. Other products name their sub-agents differently.
-fn role(agent: &str) -> Role {
-    let has = |words: &[&str]| words.iter().any(|word| agent.to_lowercase().contains(word));
-    if has(&["web", "research", "browser"]) {
-        Role::WebResearcher
-    } else if has(&["interpreter", "python", "data", "analyst"]) {
-        Role::CodeInterpreter
-    } else {
-        Role::GeneralPurpose
-    }
 }

@@ -5,6 +5,8 @@
 
 use std::path::Path;
 
+use super::Skill;
+use crate::config::OtherAgent;
 use crate::documents::{code_ranges, fenced_blocks, is_within};
 
 /// One part of a skill's body.
@@ -17,51 +19,93 @@ pub enum Segment<'a> {
 }
 
 /// The values that a skill's body can refer to.
+#[derive(Default)]
 pub struct Variables<'a> {
     pub arguments: &'a str,
-    pub folder: &'a Path,
-    pub workspace: &'a Path,
+    /// The variables that name folders and the session.
+    pub places: Vec<(String, String)>,
+    /// The names that the skill gives to its arguments, in their order.
+    pub argument_names: &'a [String],
+    /// The agent whose command file the body is from, which decides how its arguments are counted.
+    pub command_of: Option<OtherAgent>,
 }
 
-impl Variables<'_> {
-    /// Returns the named variables with their values. `ARGUMENTS` comes first.
-    pub fn named(&self) -> [(&'static str, String); 4] {
-        let folder = self.folder.display().to_string();
-        [
-            ("ARGUMENTS", self.arguments.trim().to_owned()),
-            ("SKILL_DIR", folder.clone()),
-            ("CLAUDE_SKILL_DIR", folder),
-            ("WORKSPACE", self.workspace.display().to_string()),
-        ]
+impl<'a> Variables<'a> {
+    pub fn new(skill: &'a Skill, arguments: &'a str, workspace: &Path, session: &str) -> Self {
+        let folder = skill.folder().display().to_string();
+        let workspace = workspace.display().to_string();
+        let places = [
+            ("SKILL_DIR", folder.as_str()),
+            ("CLAUDE_SKILL_DIR", &folder),
+            ("WORKSPACE", &workspace),
+            ("CLAUDE_PROJECT_DIR", &workspace),
+            ("CLAUDE_SESSION_ID", session),
+        ];
+        let places = places.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let places = places.chain(skill.plugin.iter().flat_map(|plugin| plugin.variables())).collect();
+        Self { arguments, places, argument_names: &skill.argument_names, command_of: skill.command_of }
+    }
+
+    /// Returns the variables that hold arguments. Codex's prompts take them in the form `NAME=value`.
+    fn named_arguments(&self) -> Vec<(String, String)> {
+        let words = self.positional();
+        let mut named = vec![("ARGUMENTS".to_owned(), self.arguments.trim().to_owned())];
+        let value = |index: usize| words.get(index).copied().unwrap_or_default().to_owned();
+        named
+            .extend(self.argument_names.iter().enumerate().map(|(index, name)| (name.clone(), value(index))));
+        let assignments = words
+            .iter()
+            .filter_map(|word| word.split_once('='))
+            .filter(|_| self.command_of == Some(OtherAgent::Codex));
+        named.extend(
+            assignments.map(|(name, value)| (name.to_owned(), value.trim_matches(['"', '\'']).to_owned())),
+        );
+        named
+    }
+
+    /// Returns all the named variables with their values.
+    pub fn named(&self) -> Vec<(String, String)> {
+        [self.named_arguments(), self.places.clone()].concat()
     }
 
     /// Fills in only the variables that name folders. This is for text that takes no arguments, such as an entry of
     /// `allowed-tools`.
     pub fn with_folders(&self, text: &str) -> String {
-        let fill = |text: String, (name, value): &(&str, String)| {
+        let fill = |text: String, (name, value): &(String, String)| {
             text.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
         };
-        self.named()[1..].iter().fold(text.to_owned(), fill)
+        self.places.iter().fold(text.to_owned(), fill)
     }
 
-    /// Splits the arguments at spaces, except within quotes that enclose a whole argument.
-    pub fn positional(&self) -> Vec<&str> {
-        let mut words = Vec::new();
-        let mut rest = self.arguments.trim();
-        while !rest.is_empty() {
-            let quoted = ['"', '\''].into_iter().find_map(|mark| rest.strip_prefix(mark)?.split_once(mark));
-            let quoted =
-                quoted.filter(|(_, after)| after.is_empty() || after.starts_with(char::is_whitespace));
-            let (word, after) = quoted.or(rest.split_once(char::is_whitespace)).unwrap_or((rest, ""));
-            words.push(word);
-            rest = after.trim_start();
-        }
-        words
+    pub fn positional(&self) -> Vec<&'a str> {
+        split_arguments(self.arguments)
+    }
+
+    /// Returns the number by which this body names its first argument.
+    ///
+    /// Claude Code counts from 0, and used to count from 1, as all others do. One of its commands is taken to be that old
+    /// if it has no `$0`, and counting from 0 would leave its highest number without an argument.
+    pub fn first_number(&self, body: &str) -> usize {
+        let code = code_ranges(body);
+        let number_at =
+            |(at, _): (usize, &str)| Some((variable(body.split_at(at).1)?.0.parse::<usize>().ok()?, at));
+        let numbers: Vec<(usize, usize)> = body.match_indices('$').filter_map(number_at).collect();
+        let is_claudes = self.command_of == Some(OtherAgent::Claude);
+        let is_zero = |(number, at): &(usize, usize)| *number == 0 && (is_claudes || !is_within(&code, *at));
+        let highest = numbers.iter().map(|(number, _)| *number).max().unwrap_or(0);
+        let counts_from_zero = match self.command_of {
+            Some(OtherAgent::Codex | OtherAgent::Opencode) => false,
+            Some(OtherAgent::Claude) => numbers.iter().any(is_zero) || highest < self.positional().len(),
+            None => numbers.iter().any(is_zero),
+        };
+        usize::from(!counts_from_zero)
     }
 
     /// Splits the body into text and inline commands, and fills in the variables of the text. If the body has no
     /// placeholder for the arguments, they are appended to it.
-    pub fn fill<'a>(&self, body: &'a str) -> Vec<Segment<'a>> {
+    pub fn fill<'b>(&self, body: &'b str) -> Vec<Segment<'b>> {
+        let first = self.first_number(body);
+        let argument_names = self.named_arguments();
         let fences = fenced_blocks(body);
         let code = code_ranges(body);
         let named = self.named();
@@ -70,9 +114,11 @@ impl Variables<'_> {
         let mut text = String::new();
         let mut rest = body;
         let is_first = |(at, _): (usize, &str)| {
-            !is_within(&code, at) && variable(body.split_at(at).1).is_some_and(|(name, _)| name == "1")
+            !is_within(&code, at)
+                && variable(body.split_at(at).1).is_some_and(|(name, _)| name.parse() == Ok(first))
         };
-        let is_numbered = !positional.is_empty() && body.match_indices('$').any(is_first);
+        let is_numbered =
+            (!positional.is_empty() || self.command_of.is_some()) && body.match_indices('$').any(is_first);
         let mut span_end = 0;
         let mut has_placeholder = false;
         while let Some(c) = rest.chars().next() {
@@ -98,14 +144,16 @@ impl Variables<'_> {
                         None
                     }
                     // Without an argument for it, this may be a price or a shell's own variable.
+                    Ok(number) if number < first => None,
                     Ok(number) => positional
-                        .get(number - 1)
+                        .get(number - first)
                         .copied()
                         .or((is_numbered && !is_within(&code, at)).then_some("")),
                     Err(_) => named.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str()),
                 }
             {
-                has_placeholder |= name == "ARGUMENTS" || (name.len() == 1 && !is_within(&code, at));
+                has_placeholder |= argument_names.iter().any(|(known, _)| known == name)
+                    || (name.len() == 1 && !is_within(&code, at));
                 text += value;
                 rest = after;
             } else {
@@ -122,6 +170,27 @@ impl Variables<'_> {
         pieces.push(Segment::Text(text));
         pieces
     }
+}
+
+/// Splits arguments at spaces, except within quotes that enclose a whole argument or the value in `name="value"`.
+pub fn split_arguments(arguments: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    let mut rest = arguments.trim();
+    while !rest.is_empty() {
+        let quoted = ['"', '\''].into_iter().find_map(|mark| rest.strip_prefix(mark)?.split_once(mark));
+        let assignment = || {
+            let (name, value) =
+                rest.split_once("=\"").filter(|(name, _)| !name.contains(char::is_whitespace))?;
+            rest.split_at_checked(name.len() + value.find('"')? + 3)
+        };
+        let quoted = quoted
+            .or_else(assignment)
+            .filter(|(_, after)| after.is_empty() || after.starts_with(char::is_whitespace));
+        let (word, after) = quoted.or(rest.split_once(char::is_whitespace)).unwrap_or((rest, ""));
+        words.push(word);
+        rest = after.trim_start();
+    }
+    words
 }
 
 /// Parses ``!`command` `` at the start of the text, and returns the command and the rest. The whole may itself
@@ -148,7 +217,7 @@ fn span_length(text: &str) -> usize {
             .map_or(0, |inside| inside + backticks.len())
 }
 
-/// Parses `$NAME`, `${NAME}` or `$1` to `$9` at the start of the text, and returns the name and the rest. `$10` and
+/// Parses `$NAME`, `${NAME}` or `$0` to `$9` at the start of the text, and returns the name and the rest. `$10` and
 /// `$5.99` are amounts of money, not variables.
 fn variable(text: &str) -> Option<(&str, &str)> {
     let rest = text.strip_prefix('$')?;
@@ -163,9 +232,9 @@ fn variable(text: &str) -> Option<(&str, &str)> {
     };
     let has_cents =
         after.strip_prefix(['.', ',']).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-    let is_amount = name.parse::<usize>().is_ok_and(|number| {
-        name.len() > 1 || number == 0 || has_cents || after.starts_with(['k', 'K', 'M', 'B'])
-    });
+    let is_amount = name
+        .parse::<usize>()
+        .is_ok_and(|_| name.len() > 1 || has_cents || after.starts_with(['k', 'K', 'M', 'B']));
     (!is_amount).then(|| (name, if rest.starts_with('{') { after.split_at(1).1 } else { after }))
 }
 
@@ -174,7 +243,9 @@ mod tests {
     use super::*;
 
     fn fill(body: &str, arguments: &str) -> String {
-        let pieces = Variables { arguments, folder: Path::new("/s"), workspace: Path::new("/w") }.fill(body);
+        let places =
+            [("SKILL_DIR", "/s"), ("WORKSPACE", "/w")].map(|(name, path)| (name.into(), path.into())).into();
+        let pieces = Variables { arguments, places, ..Variables::default() }.fill(body);
         let shown = |piece| match piece {
             Segment::Text(text) => text,
             Segment::Command(command) => format!("<{command}>"),

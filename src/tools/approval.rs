@@ -14,12 +14,13 @@ const MAX_NEEDS: usize = 10;
 /// Returns the approval request for a call, or `None` if the call may run without one.
 ///
 /// A request combines the user's permission rules, the gaps in the sandbox, the work that a command would discard,
-/// and the call's `needs`. A call that is refused outright gives a [`ToolError`].
+/// the call's `needs` and the `further_reasons` of hooks and of the agent's file. A call that is refused outright gives a [`ToolError`].
 pub async fn request(
     context: &ToolContext,
     tool: &str,
     prepared: &PreparedCall,
     rules: &Rules,
+    further_reasons: Vec<String>,
 ) -> Result<Option<ApprovalRequest>, ToolError> {
     let is_outside = prepared.command.as_ref().is_some_and(|command| command.is_outside);
     let command_grant = || match is_outside {
@@ -60,7 +61,8 @@ pub async fn request(
         reasons.push("you have chosen to be asked before edits".to_owned());
     }
     let mut action = prepared.action.clone();
-    let mut is_refusable = !grants.is_empty();
+    let mut is_refusable = !grants.is_empty() || !further_reasons.is_empty();
+    reasons.extend(further_reasons);
     if rules.answer != Permission::Allow
         && let Some((text, reason)) = memory::needed_approval(context, tool, prepared)?
     {

@@ -30,13 +30,13 @@ pub fn without(spec: ToolSpec, names: &[&str]) -> ToolSpec {
     ToolSpec { parameters: schema.to_string(), ..spec }
 }
 
-/// Parses a call's arguments by the tool's schema. The error says what is wrong and which
-/// arguments the tool takes.
+/// Parses a call's arguments by the tool's schema. It also returns them under the names and with the types of that
+/// schema. The error says what is wrong and which arguments the tool takes.
 pub fn parse<T: DeserializeOwned>(
     ToolSpec { name, parameters, .. }: &ToolSpec,
     text: &str,
     normalize_arguments: fn(&mut Map<String, Value>),
-) -> Result<T, String> {
+) -> Result<(T, Map<String, Value>), String> {
     let schema = serde_json::from_str(parameters).unwrap_or_default();
     let parsed = serde_json::from_str(text)
         .map_err(|error| error.to_string())
@@ -44,7 +44,7 @@ pub fn parse<T: DeserializeOwned>(
             normalize_arguments(&mut given);
             validate(given, &schema)
         })
-        .and_then(|arguments| serde_json::from_value(arguments.into()).map_err(|error| error.to_string()));
+        .and_then(|fields| Ok((T::deserialize(&fields).map_err(|error| error.to_string())?, fields)));
     parsed.map_err(|problem| {
         format!("Nothing was run: {}\nUsage: {name}({})", clip(&problem, 400), usage(&schema))
     })
@@ -201,7 +201,7 @@ mod tests {
             r#"{"path": 7, "limit": "5", "all": "True", "globs": "*.rs", "reason": "why not"}"#,
             r#"{"path": "7", "limit": 5.0, "all": true, "globs": "[\"*.rs\"]", "other": null}"#,
         ] {
-            assert_eq!(parse::<Sample>(&spec::<Sample>("t"), text, |_| {}).unwrap(), meant);
+            assert_eq!(parse::<Sample>(&spec::<Sample>("t"), text, |_| {}).unwrap().0, meant);
         }
     }
 

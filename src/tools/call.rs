@@ -6,16 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Kernels, Library, SecretVariables};
 use crate::citations::DocumentFinder;
 use crate::config::Secrets;
 use crate::extraction::Extractor;
+use crate::hooks::HookRunner;
 use crate::journal::{self, Selection, SessionJournal};
 use crate::mcp::Servers;
 use crate::messages::{
-    AgentId, CallId, Digest, Effect, Entry, EventKind, PromptPrefix, Restriction, Role, ShellState,
-    Timestamp, ToolResult,
+    AgentDefinition, AgentId, CallId, Digest, Effect, Entry, EventKind, PromptPrefix, Restriction,
+    ShellState, Timestamp, ToolResult, TurnConfig,
 };
 use crate::sandbox::{KeeperPool, PathDenied, PathPolicy, Permit, Sandbox, write_atomically};
 use crate::undo::{Scope, Tracker};
@@ -50,7 +52,12 @@ pub struct ToolServices {
     pub web: Fetcher,
     pub searcher: Searcher,
     pub servers: Servers,
+    /// The user's answers to the questions of MCP servers whose calls were interrupted, by the JSON of the question.
+    pub unsent_answers: Mutex<HashMap<String, serde_json::Value>>,
     pub library: Library,
+    pub hooks: Arc<HookRunner>,
+    /// Returns whether the run has ended for a cause, such as a shutdown, after which a resume carries its calls on.
+    pub will_be_resumed: Box<dyn Fn() -> bool + Send + Sync>,
     pub progress: ProgressCallback,
     pub preview: PreviewCallback,
     /// What the machine and the workspace were like when this run began.
@@ -75,12 +82,25 @@ pub struct ToolContext {
     /// The maximum number of characters in the result.
     pub max_result_chars: usize,
     pub grants: AgentGrants,
+    /// Where the call sends a question for the user. The tool runner asks it.
+    pub questions: Option<mpsc::UnboundedSender<UserQuestion>>,
+}
+
+/// A question that a call has for the user while it runs.
+pub struct UserQuestion {
+    /// The id is the same when the call is run again, so an answer that is stored is not asked for twice.
+    pub id: CallId,
+    pub text: String,
+    pub choices: Vec<String>,
+    pub multi_select: bool,
+    /// This gets the answer, or `None` if the user gives none.
+    pub answer: oneshot::Sender<Option<String>>,
 }
 
 /// The tools, rules and restrictions that an agent has at the time of one call.
 #[derive(Clone, Default)]
 pub struct AgentGrants {
-    pub role: Role,
+    pub agent: Arc<AgentDefinition>,
     /// The system prompt and the tools that the agent was offered.
     pub prompt: Arc<PromptPrefix>,
     /// The `allowed-tools` lists of the skills that the agent has loaded.
@@ -188,6 +208,21 @@ pub(super) async fn run_blocking<T: Send + 'static>(
 }
 
 impl ToolContext {
+    /// Returns a context for work that is done for an agent and is no call of its own, such as a hook.
+    pub fn outside_call(services: Arc<ToolServices>, agent: AgentId, grants: AgentGrants) -> Self {
+        Self {
+            permit: services.sandbox.permit(&[]).into(),
+            services,
+            agent,
+            id: CallId::random(),
+            known_files: Arc::default(),
+            shell: Arc::default(),
+            max_result_chars: TurnConfig::result_chars(None),
+            grants,
+            questions: None,
+        }
+    }
+
     pub(super) fn paths(&self) -> &PathPolicy {
         &self.permit.paths
     }

@@ -34,6 +34,12 @@ impl Tool for Clarify {
             return Err("The question is empty.".into());
         }
         choices.truncate(MAX_CHOICES);
-        Ok(ToolOutput::Pending(Entry::Asked { call: context.id, question, choices, multi_select }))
+        Ok(ToolOutput::Pending(Entry::Asked {
+            call: context.id,
+            question,
+            choices,
+            multi_select,
+            for_agent: None,
+        }))
     }
 }

@@ -19,10 +19,17 @@ const RARE_ARGUMENTS: [&str; 10] =
     ["page", "site", "within", "all", "edits", "multiline", "head_limit", "merge_output", "args", "env"];
 const CALL_TOOL: &str = "call_tool";
 
-/// Returns a prefix with the tools of these toolsets, as they are offered to this model. Its prompt holds only the list
+/// Returns a prefix with the allowed tools of these toolsets, as they are offered to this model. Its prompt holds only the list
 /// of the deferred tools. `is_brief` leaves out what a model with a small window can do without.
-pub fn offer(toolsets: &[Toolset], model: &str, is_brief: bool) -> PromptPrefix {
-    let is_included = |tool: &&ToolEntry| tool.toolsets.iter().any(|toolset| toolsets.contains(toolset));
+pub fn offer(
+    toolsets: &[Toolset],
+    model: &str,
+    is_brief: bool,
+    is_allowed: &dyn Fn(&str) -> bool,
+) -> PromptPrefix {
+    let is_included = |tool: &&ToolEntry| {
+        tool.toolsets.iter().any(|toolset| toolsets.contains(toolset)) && is_allowed(tool.name)
+    };
     // A model is told only of the patch format that it knows best. It may still call the other by its name.
     let other_format = if knows_apply_patch(model) { Patch::NAME } else { ApplyPatch::NAME };
     let (unlisted, mut offered): (Vec<_>, Vec<_>) = TOOLS

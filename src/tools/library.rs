@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{ToolContext, ToolServices};
+use crate::agent_files::AgentCatalog;
 use crate::config::{Config, Delivery, Environment, Home, LibraryConfig, Secrets};
 use crate::knowledge::Vault;
 use crate::memory::{Memory, Recollection};
@@ -19,6 +20,8 @@ pub struct Library {
     pub skill_paths: SkillPaths,
     /// The skills that were found when the run began.
     pub catalog: SkillCatalog,
+    /// The agents that were found when the run began.
+    pub agents: AgentCatalog,
     pub rules: RuleSet,
     pub vault: Vault,
     pub memory: Memory,
@@ -39,9 +42,10 @@ impl Library {
         let skill_paths = SkillPaths::new(library, env, home, &paths);
         let catalog = skill_paths.discover();
         let vault = Self::vault(library, home, secrets, &paths);
-        let rules = RuleSet::new(library, home, &paths);
+        let rules = RuleSet::new(library, env, home, &paths);
         let mut readable = skill_paths.readable_paths(&catalog);
         readable.extend(external_notes_folder(library).map(Path::to_owned));
+        readable.extend(library.setup.plugins.iter().map(|plugin| plugin.root.clone()));
         let memory = Memory::new(home, library.root());
         let library = Self {
             recollection: memory
@@ -49,6 +53,7 @@ impl Library {
             memory,
             skill_paths,
             catalog,
+            agents: AgentCatalog::discover(library, env, home, &paths),
             rules,
             vault,
             overrides: config.overrides.clone(),
@@ -94,7 +99,7 @@ impl ToolContext {
         let rule_set = &self.services.library.rules;
         let nested = paths
             .iter()
-            .filter(|_| rule_set.applies_to(self.grants.role))
+            .filter(|_| rule_set.applies_to(&self.grants.agent))
             .flat_map(|path| rule_set.nested(path));
         // A small context window has short results, and a rule file then takes at most half of one.
         let has_small_results = self.max_result_chars < TurnConfig::result_chars(None);

@@ -11,6 +11,7 @@
 //!
 //! To add a tool, implement [`Tool`] and list the type in [`TOOLS`]. Unless most tasks need it, it is [`deferred`].
 
+pub mod agent_rules;
 mod approval;
 mod arguments;
 mod call;
@@ -21,6 +22,7 @@ mod delegate;
 mod edit_mode;
 mod exec;
 mod files;
+pub mod hooks;
 mod knowledge;
 mod library;
 pub mod mcp;
@@ -29,6 +31,7 @@ mod output;
 mod permission;
 mod programs;
 mod python;
+mod ranking;
 mod report;
 mod schedule;
 mod skills;
@@ -42,13 +45,15 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use approval::request as request_for;
-pub use call::{AgentGrants, KnownFiles, ToolContext, ToolError, ToolOutput, ToolServices};
+pub use call::{AgentGrants, KnownFiles, ToolContext, ToolError, ToolOutput, ToolServices, UserQuestion};
 pub use deferred::{offer, unwrapped};
+pub use delegate::prepare_definition;
 pub use exec::{INPUT_INTERRUPTED, SecretVariables, report_interrupted, report_launch, verify};
 pub use library::Library;
 use permission::CommandLine;
 pub use permission::PermissionDecision;
 pub use python::{Kernel, KernelSupervisor, Kernels, describe_lost_kernel, notebook_of};
+pub use ranking::rank;
 pub use skills::invocation_call;
 pub use web::check_feeds_of_job;
 
@@ -100,6 +105,11 @@ trait Tool: DeserializeOwned + JsonSchema + Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Returns the name that a rule such as `Agent(reviewer)` is matched against, if the call has one.
+    fn subject_name(&self) -> Option<String> {
+        None
+    }
+
     /// Returns everything that the user must see in order to approve the call.
     fn action(&self, _shell: &ShellState) -> String {
         self.summary()
@@ -145,6 +155,7 @@ const TOOLS: &[ToolEntry] = &[
     ToolEntry::deferred::<report::SaveReport>(),
     ToolEntry::of::<delegate::DelegateTask>(),
     ToolEntry::deferred::<delegate::SteerAgent>(),
+    ToolEntry::deferred::<delegate::ListAgents>(),
     ToolEntry::of::<task::TaskTool>(),
     ToolEntry::deferred::<schedule::Cronjob>(),
     ToolEntry::deferred::<schedule::Remind>(),
@@ -159,6 +170,8 @@ pub struct PreparedCall {
     pub permission: PermissionDecision,
     /// Everything that the user must see in order to approve the call.
     pub action: String,
+    /// The arguments, as hooks are shown them.
+    arguments: Map<String, Value>,
     command: Option<CommandLine>,
     needs: Option<Vec<String>>,
     /// The command or the files that a skill's `allowed-tools` patterns are matched against.
@@ -186,6 +199,11 @@ pub fn is_edit(name: &str) -> bool {
 /// Returns the names of all built-in tools.
 pub fn names() -> impl Iterator<Item = &'static str> {
     TOOLS.iter().map(|tool| tool.name)
+}
+
+/// Returns the names of the tools of one toolset.
+pub fn names_in(toolset: Toolset) -> impl Iterator<Item = &'static str> {
+    TOOLS.iter().filter(move |tool| tool.toolsets.contains(&toolset)).map(|tool| tool.name)
 }
 
 /// Returns how a call of the named tool is ordered among other calls.
@@ -243,18 +261,24 @@ impl ToolEntry {
             is_deferred: false,
             spec: || arguments::spec::<T>(T::NAME),
             prepare: |spec, text, rules, shell| {
-                let tool = arguments::parse::<T>(spec, text, T::normalize_arguments)?;
+                let (tool, arguments) = arguments::parse::<T>(spec, text, T::normalize_arguments)?;
                 let summary = one_line(&tool.summary(), 500);
                 let command = tool.command();
                 let ruling = permission::judge(rules, T::NAME, command.as_ref());
                 let subjects = match &command {
                     Some(command) => vec![Subject::Line(command.line.clone())],
-                    None => tool.files().into_iter().map(Subject::File).collect(),
+                    None => tool
+                        .files()
+                        .into_iter()
+                        .map(Subject::File)
+                        .chain(tool.subject_name().map(Subject::Name))
+                        .collect(),
                 };
                 Ok(PreparedCall {
                     summary,
                     permission: ruling,
                     action: tool.action(shell),
+                    arguments,
                     command,
                     needs: tool.needs().map(<[String]>::to_vec),
                     subjects,

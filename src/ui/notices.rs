@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::{Tone, duration};
 use crate::messages::text::{count, one_line};
-use crate::messages::{CitationAudit, CitationStatus, CompactionMethod, EventKind, MemoryChange};
+use crate::messages::{
+    CitationAudit, CitationStatus, CompactionMethod, EventKind, HookDecision, MemoryChange,
+};
 
 /// The length to which a one-line summary is cut.
 pub const LINE_CHARS: usize = 120;
@@ -50,6 +52,17 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
                 ),
             };
             return Some((Tone::Name, line));
+        }
+        EventKind::HookFinished { event, origin, decision, reason, message, failure } => {
+            let news = match (failure, decision) {
+                (Some(failure), _) => format!("{failure}. {message}"),
+                (None, Some(HookDecision::Block)) => format!("objects: {reason} {message}"),
+                (None, _) if message.is_empty() => return None,
+                (None, _) => {
+                    return Some((Tone::Plain, format!("hook: {}", one_line(message, 10 * LINE_CHARS))));
+                }
+            };
+            format!("the {event} hook at {origin} {}", one_line(&news, 3 * LINE_CHARS))
         }
         EventKind::SentBack { reason } => format!("↩ the answer goes back: {reason}"),
         EventKind::ActorRestarted { actor, reason } => format!("↻ restarting {actor}: {reason}"),

@@ -130,6 +130,15 @@ fn rebuild_workspace(rig: &Rig, entries: &[Value], chance: &mut fastrand::Rng) {
     }
 }
 
+/// Returns hooks that each note a checksum of their input, which differs for each event and each call.
+fn noting_hooks() -> Value {
+    let noting =
+        |matcher| json!([{"matcher": matcher, "hooks": [{"command": "md5sum | cut -c-32 >> ../hooked"}]}]);
+    json!({"hooks": {
+        "SessionStart": noting(""), "PreToolUse": noting("Bash"), "PostToolUse": noting(""), "SubagentStop": noting(""),
+    }})
+}
+
 /// Kills runs at random moments, and sends them messages meanwhile, until `target` kills have landed.
 fn kill_at_random(target: usize) {
     const LENGTH: usize = 24;
@@ -137,6 +146,9 @@ fn kill_at_random(target: usize) {
     while kills < target {
         sessions += 1;
         let ((rig, agents), mut chance) = (scenario(sessions, LENGTH), fastrand::Rng::with_seed(sessions));
+        if sessions % 2 == 1 {
+            rig.write("../.claude/settings.json", noting_hooks().to_string());
+        }
         let mut running = rig.start(&["run", "go", "--session", "s"]);
         rig.wait_for_requests(1);
         let mut sent = Vec::new();
@@ -164,6 +176,9 @@ fn kill_at_random(target: usize) {
             }
         }
         commands += verify(&rig, agents, LENGTH);
+        let hooked = rig.words("../hooked");
+        assert_eq!(hooked.len(), hooked.iter().collect::<HashSet<_>>().len(), "a hook ran twice: {hooked:?}");
+        assert_eq!(hooked.is_empty(), sessions % 2 == 0);
         messages += sent.len();
         assert!(sent.iter().all(|note| rig.last().times_told(note) == 1), "a message was lost or repeated");
         rig.wait_until_no_process_is_left();

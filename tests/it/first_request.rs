@@ -96,5 +96,5 @@ fn a_rule_file_imports_the_projects_files_and_no_others() {
     rig.results();
     has(&rig.last().system, &["RULE-A", "RULE-B"]);
     assert!(!rig.last().system.contains("UNWANTED"));
-    has(&rig.run(&["doctor"]).out, &["~/.codex/AGENTS.md is not read", "instruction_files"]);
+    has(&rig.last().system, &["Mine."]);
 }

@@ -13,9 +13,9 @@ const LAYERS: &[&[&str]] = &[
     &["ui"],
     &["agent"],
     &["tools"],
-    &["knowledge", "schedule"],
+    &["knowledge", "schedule", "plugins"],
     &["report"],
-    &["providers", "images", "mcp", "skills", "rules", "undo", "citations", "memory"],
+    &["providers", "images", "mcp", "skills", "rules", "undo", "citations", "memory", "agent_files", "hooks"],
     &["journal", "control", "web"],
     &["extraction"],
     &["sandbox"],
@@ -73,7 +73,7 @@ fn a_folder_uses_only_those_below_it() {
     };
     for (folder, name, code) in sources() {
         for path in code.split("crate::").skip(1) {
-            let used = path.split(|c: char| !c.is_alphanumeric()).next().unwrap();
+            let used = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
             assert!(used == folder || row(used) > row(&folder), "{name} uses {used}");
             assert!(folder != "ui" || matches!(used, "ui" | "config" | "messages"), "{name} uses {used}");
         }

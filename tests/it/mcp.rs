@@ -158,12 +158,12 @@ fn a_call_times_out_although_its_server_floods_us_with_requests() {
 }
 
 #[test]
-fn an_image_is_not_repeated_as_text_a_text_blob_is_read_and_a_tool_that_needs_a_task_is_left_out() {
+fn an_image_is_not_repeated_as_text_and_a_text_blob_is_read() {
     let calls = [call("mcp_t_media", json!({})), call("mcp_t_media", json!({"width": 1}))];
     let rig = with_server(Rig::new(steps(calls)), &["media"]);
     let results = rig.results();
     has(&results[0], &["[resource note://2]\nin a blob"]);
     has(&results[1], &["\"width\":1"]);
     assert!(!results.concat().contains("iVBOR") && !results[0].contains("mimeType"), "{results:?}");
-    assert!(!rig.last().images.is_empty() && !has_tool(&rig.last(), "mcp_t_research"));
+    assert!(!rig.last().images.is_empty());
 }

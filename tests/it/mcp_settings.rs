@@ -115,7 +115,7 @@ fn servers_are_added_and_removed_with_no_model_and_no_other_change() {
         (&["mcp", "add", "t", "x"][..], "has a server \"t\""),
         (&["mcp", "add", "a b", "x"], "is no name"),
         (&["mcp", "add", "u", "ftp://x"], "http or https"),
-        (&["mcp", "add", "u", "x", "--role", "nobody"], "the choices are"),
+        (&["mcp", "add", "u", "x", "--role", "nobody"], "there is no agent"),
         (&["mcp", "remove", "fax"], "did you mean \"far\""),
     ] {
         has(&rig.start(args).finish(2).err, &[problem]);

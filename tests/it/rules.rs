@@ -33,13 +33,13 @@ fn the_files_stack_in_order_and_claude_md_is_a_fallback() {
         &in_sub(&["run", "go"]).err,
         &["gone.md are skipped: the server answered 404", "missing.md are skipped"],
     );
-    assert_eq!(told(), "RULE-1 RULE-2 RULE-3 RULE-4 RULE-5");
+    assert_eq!(told(), "RULE-1 RULE-2 RULE-3 RULE-GLOBAL RULE-4 RULE-5");
     has(&rig.last().system, &["### PROJECT CONTEXT FILES:\n\nInstructions from: "]);
     assert!(rig.stored_copies("token=hidden").is_empty());
     has(&in_sub(&["rules", "show", "more.md"]).out, &["RULE-4"]);
     has(&in_sub(&["rules", "list"]).out, &["project  loaded", "user     loaded", "custom   skipped"]);
 
-    rig.configure(json!({}));
+    rig.configure(json!({"other_agents": []}));
     ["sub/agents.md", "AGENTS.md"].iter().for_each(|path| std::fs::remove_file(rig.work.join(path)).unwrap());
     in_sub(&["run", "go"]);
     assert_eq!(told(), "RULE-FALLBACK RULE-3");

@@ -88,6 +88,25 @@ fn the_home_of_every_release_opens_whole_and_its_work_goes_on() {
 }
 
 #[test]
+fn a_delegation_of_format_4_goes_on_with_its_built_in_agent() {
+    let rig = rig_with_home_of(&Path::new(RELEASES).join("0.1.0"));
+    let format =
+        || rig.database().pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).unwrap();
+    assert_eq!(format(), 4);
+    // This cuts the session off where its sub-agent has just been given its goal.
+    let cut = "DELETE FROM entries WHERE session = 'rich' AND seq > (SELECT min(seq) FROM entries WHERE agent = 'web_researcher-1');
+               UPDATE sessions SET status = 'running' WHERE id = 'rich'";
+    rig.database().execute_batch(cut).unwrap();
+    rig.run(&["resume", "rich"]);
+    let researcher = rig.requests().into_iter().find(Request::is_sub_agent).unwrap();
+    assert!(
+        researcher.tools.contains(&"fetch_url".to_owned())
+            && !researcher.tools.contains(&"system_exec".to_owned())
+    );
+    assert_eq!(format(), 5);
+}
+
+#[test]
 #[ignore = "writes tests/releases/VERSION, once for each release"]
 fn record_this_release() {
     let release = Path::new(RELEASES).join(env!("CARGO_PKG_VERSION"));

@@ -20,6 +20,8 @@ const IDLE_PERIOD: Duration = Duration::from_millis(100);
 pub struct RunContext {
     pub info: SessionInfo,
     pub turn_config: TurnConfig,
+    /// Whether this process has not run the session since it took hold of it.
+    pub is_first_run_here: bool,
     pub log: SessionJournal,
     pub models: Models,
     pub limit_tracker: LimitTracker,

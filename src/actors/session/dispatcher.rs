@@ -15,8 +15,8 @@ use crate::agent::{Delegation, Delegations, DispatchAction, SubAgentReport, firs
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::clip;
 use crate::messages::{
-    AgentId, Attachment, CallId, DelegationRequest, Entry, FileVersion, MessageKind, Origin, Outcome, Role,
-    Seq, Status, Timestamp, ToolResult, TurnConfig,
+    AgentId, Attachment, CallId, DelegationRequest, Entry, FileVersion, Invocation, MessageKind, Origin,
+    Outcome, Role, Seq, Status, Timestamp, ToolResult, TurnConfig,
 };
 use crate::sandbox::await_unlock;
 
@@ -109,14 +109,14 @@ impl Dispatcher {
             Some(agent) => (agent.clone(), Origin::Continued),
             None => match self.delegations.find_duplicate(request, Timestamp::now(), is_current) {
                 Some(duplicate) => duplicate,
-                None => (self.unused_name(request.role)?, Origin::Fresh),
+                None => (self.unused_name(&request.role)?, Origin::Fresh),
             },
         };
         let goal = clip(&request.goal, 500).into_owned();
         let assigned = Entry::Assigned {
             call: call.clone(),
             sub_agent: sub_agent.clone(),
-            role: request.role,
+            role: request.role.clone(),
             goal,
             origin,
         };
@@ -135,7 +135,12 @@ impl Dispatcher {
         } else if request.follows_up.is_some() {
             entries.push((sub_agent, Entry::message(MessageKind::Steering, first_message(request))));
         } else if origin == Origin::Fresh {
-            let attachments = request.skill.iter().cloned().map(Attachment::Skill).collect();
+            let preloaded = request
+                .definition
+                .iter()
+                .flat_map(|agent| &agent.skills)
+                .map(|name| Invocation::new(name, ""));
+            let attachments = preloaded.chain(request.skill.clone()).map(Attachment::Skill).collect();
             let prompt =
                 Entry::Message { kind: MessageKind::Prompt, text: first_message(request), attachments };
             let shell = request.shell.as_deref().cloned().map(Entry::Inherited);
@@ -151,7 +156,7 @@ impl Dispatcher {
 
     /// Returns a name for a new sub-agent. [`Delegations`] misses a sub-agent whose assignment is damaged, so each
     /// name is checked against the journal.
-    fn unused_name(&self, role: Role) -> journal::Result<AgentId> {
+    fn unused_name(&self, role: &Role) -> journal::Result<AgentId> {
         let mut number = self.delegations.sub_agent_count();
         loop {
             number += 1;
@@ -176,7 +181,7 @@ impl Dispatcher {
             let Some(changed) = self.changes_of(&delegation.sub_agent, call, tasks) else { return Ok(None) };
             report.add_interrupted_output(&log.spool_excerpt(call, INTERRUPTED_OUTPUT_CHARS)?, changed);
         }
-        let window = self.session.models.of(Role::Orchestrator).current().window();
+        let window = self.session.models.orchestrator().current().window();
         let text = log.excerpt(report.text(&delegation), TurnConfig::result_chars(window))?;
         let history = log.read(Selection::Call(&delegation.call))?;
         let report_entry = if history
@@ -233,8 +238,8 @@ impl Dispatcher {
         let max_running = turn_config.max_parallel_agents;
         let queued = unfinished.len().saturating_sub(max_running);
         if running < unfinished.len().min(max_running) {
-            for (id, role) in unfinished.take(max_running).skip(running) {
-                actors.add(agent::child(&self.session, id, role));
+            for (id, definition) in unfinished.take(max_running).skip(running) {
+                actors.add(agent::child(&self.session, id, definition.clone()));
             }
         }
         registry

@@ -68,6 +68,7 @@ impl SessionHost {
 
     /// Lets go of the session, if one is held.
     pub async fn release(&self) {
+        self.end_hooks().await;
         self.root.stop_child(control::ID, Instant::now() + SHUTDOWN_LIMIT).await;
         self.end_kernels().await;
         let ownership = self.state.lock().ownership.take();
@@ -85,6 +86,7 @@ impl SessionHost {
 
     /// Takes the tree down, and lets go of the session.
     pub async fn close(&self) {
+        self.end_hooks().await;
         self.end_kernels().await;
         let deadline = Instant::now() + SHUTDOWN_LIMIT;
         self.top.shut_down(deadline).await;

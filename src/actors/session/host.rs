@@ -14,9 +14,10 @@ use super::context::RunContext;
 use crate::actors::local_model::LocalModelLease;
 use crate::actors::runtime::Runtime;
 use crate::actors::supervision::ChildSet;
+use crate::hooks::{BackgroundHooks, HookRunner};
 use crate::journal::{FeedUpdate, Journal, Ownership};
 use crate::mcp::Servers;
-use crate::messages::{Event, EventKind, Outcome, Role, SessionId, StopCause};
+use crate::messages::{Event, EventKind, Outcome, SessionId, StopCause};
 use crate::tools::Kernels;
 
 /// The time in which the actors must stop and the keepers clean up. A keeper that needs longer finishes by itself.
@@ -69,6 +70,9 @@ pub(super) struct HostState {
     pub window: Option<u64>,
     pub local_model: Option<Arc<LocalModelLease>>,
     pub mcp: Servers,
+    /// The hooks of the latest run of the session that is held.
+    pub hooks: Option<Arc<HookRunner>>,
+    pub background_hooks: BackgroundHooks,
 }
 
 #[derive(Default)]
@@ -86,9 +90,14 @@ impl SessionHost {
     pub fn window(&self) -> Option<u64> {
         let state = self.state.lock();
         match &state.run {
-            Some(run) => run.models.of(Role::Orchestrator).current().window(),
+            Some(run) => run.models.orchestrator().current().window(),
             None => state.window,
         }
+    }
+
+    /// Returns the MCP servers that the host keeps running.
+    pub fn mcp_servers(&self) -> Servers {
+        self.state.lock().mcp.clone()
     }
 
     /// Returns whether a run is under way. This is already false while a run that has ended is being taken down.
@@ -146,7 +155,7 @@ impl SessionHost {
         }
     }
 
-    fn held_session(&self) -> Option<SessionId> {
+    pub(super) fn held_session(&self) -> Option<SessionId> {
         self.state.lock().ownership.as_ref().map(|ownership| ownership.id().clone())
     }
 }

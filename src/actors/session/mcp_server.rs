@@ -23,7 +23,7 @@ impl SessionHost {
         let earlier = self.state.lock().mcp.clone();
         let servers = earlier.reconfigured(config, env);
         let is_kept = |server: &Arc<Server>, among: &Servers| {
-            server.state() != ServerState::Failed && among.iter().any(|other| Arc::ptr_eq(server, other))
+            !server.has_given_up() && among.iter().any(|other| Arc::ptr_eq(server, other))
         };
         for server in earlier.iter().filter(|server| !is_kept(server, &servers)) {
             self.servers.remove(&actor_id(server));
@@ -31,7 +31,7 @@ impl SessionHost {
         for server in
             servers.iter().filter(|server| server.connection_config().is_some() && !is_kept(server, &earlier))
         {
-            if server.state() == ServerState::Failed {
+            if server.has_given_up() {
                 server.set_down(ServerState::Restarting, &server.view().reason);
             }
             let actor = McpActor { host: self.clone(), server: server.clone() };

@@ -24,6 +24,7 @@ mod registry;
 mod reminders;
 mod resume_guard;
 mod run;
+mod session_end;
 mod summary;
 mod tool_runner;
 mod watchdog;

@@ -78,7 +78,7 @@ impl Listener for ActorRegistry {
                 Entry::Delegated { .. } | Entry::Ended(_) => self.dispatcher.tell(DispatcherMessage::Wake),
                 Entry::Launched(_) => self.jobs.tell(JobsMessage::Wake),
                 // These leave an agent with nothing new to do.
-                Entry::CallStarted { .. } | Entry::Intent { .. } => continue,
+                Entry::CallStarted { .. } | Entry::Intent { .. } | Entry::HookStarted { .. } => continue,
                 _ => {}
             }
             self.wake(agent);

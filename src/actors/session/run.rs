@@ -15,11 +15,13 @@ use super::resume_guard::ResumeGuard;
 use super::summary::finished_event;
 use super::{background_jobs, dispatcher, reminders, tool_runner, watchdog};
 use crate::actors::supervision::{ChildSet, off_thread};
+use crate::agent::orchestrator_definition;
 use crate::config::{Config, Environment};
 use crate::control::wakeup;
 use crate::extraction::Extractor;
+use crate::hooks::HookRunner;
 use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
-use crate::messages::{AgentId, Event, Outcome, Role, Timestamp};
+use crate::messages::{AgentId, Event, Outcome, Timestamp};
 use crate::providers::{LocalQueue, Models};
 use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend, raise_open_file_limit};
 use crate::tools::{Library, ToolServices};
@@ -82,7 +84,18 @@ impl SessionHost {
         let id = info.id.clone();
         let preview_channel = self.channel.clone();
         let preview_id = info.id.clone();
+        let hooks =
+            Arc::new(HookRunner::new(&config, &env, &log, &info, self.state.lock().background_hooks.clone()));
+        let is_first_run_here = self.state.lock().hooks.replace(hooks.clone()).is_none();
+        let mut mcp_config = config.mcp_config();
+        mcp_config.servers.extend(library.agents.servers(&mcp_config));
+        let outcome = registry.outcome.subscribe();
         let services = ToolServices {
+            hooks,
+            unsent_answers: Default::default(),
+            will_be_resumed: Box::new(move || {
+                outcome.borrow().as_ref().is_some_and(Outcome::leaves_work_to_resume)
+            }),
             tracker: Tracker::new(journal, &info.id, &sandbox.paths, sandbox.listing.clone(), config.undo)?,
             started_at: Timestamp::now(),
             shells: Default::default(),
@@ -96,7 +109,7 @@ impl SessionHost {
             kernels: self.kernels.clone(),
             web: Fetcher::new(&config.network),
             searcher: Searcher::new(&config.search, &config.network),
-            servers: self.serve_mcp(&config.mcp_config(), &env),
+            servers: self.serve_mcp(&mcp_config, &env),
             progress: Box::new(move |agent, text| progress_registry.show_status(&id, agent, text)),
             preview: Box::new(move |agent, kind| {
                 preview_channel.send(FeedUpdate::Live(Event::now(&preview_id, Some(agent), kind)))
@@ -108,6 +121,7 @@ impl SessionHost {
         Ok(Arc::new(RunContext {
             span: tracing::info_span!("session", id = %info.id),
             limit_tracker: LimitTracker::new(&config, journal, &info.id)?,
+            is_first_run_here,
             info,
             models: Models::new(&config, journal.home(), self.lease_local_model(&config, &env)),
             turn_config: config.turn_config,
@@ -140,7 +154,7 @@ impl SessionHost {
             background_jobs::child(&run),
             dispatcher::child(&run),
             reminders::child(&run),
-            agent::child(&run, &AgentId::orchestrator(), Role::Orchestrator),
+            agent::child(&run, &AgentId::orchestrator(), Arc::new(orchestrator_definition(&run.turn_config))),
         ];
         self.root.add(watchdog::child(&run));
         self.sessions.add(self.supervisor(ID, &run.actors, actors));

@@ -29,7 +29,7 @@ type Spawn = Arc<dyn Fn(ActorCell) -> BoxFuture<'static, Result<ActorCell, Spawn
 /// One child of a supervisor: how to start it, and what state it is in.
 pub struct ChildSpec {
     pub(super) id: String,
-    role: &'static str,
+    role: String,
     pub(super) spawn: Spawn,
     /// Makes the running instance panic.
     panic: Box<dyn Fn() + Send>,
@@ -54,7 +54,7 @@ impl ChildSpec {
     /// Describes a worker. `make` builds a new instance for the first start and for each restart.
     pub fn worker<W: Worker>(
         id: &str,
-        role: &'static str,
+        role: &str,
         address: &Address<W::Message>,
         make: impl Fn() -> W + Send + Sync + 'static,
     ) -> Self {
@@ -74,11 +74,11 @@ impl ChildSpec {
         Self { set: Some(set.clone()), ..Self::new(id, "supervisor", &set.supervisor, spawn) }
     }
 
-    fn new<M: Send + 'static>(id: &str, role: &'static str, address: &Address<M>, spawn: Spawn) -> Self {
+    fn new<M: Send + 'static>(id: &str, role: &str, address: &Address<M>, spawn: Spawn) -> Self {
         let address = address.clone();
         Self {
             id: id.to_owned(),
-            role,
+            role: role.to_owned(),
             spawn,
             panic: Box::new(move || address.send(Envelope::Panic)),
             set: None,
@@ -177,7 +177,7 @@ impl ChildSet {
         for child in self.children().iter() {
             views.push(ActorView {
                 id: child.id.clone(),
-                role: child.role.to_owned(),
+                role: child.role.clone(),
                 parent: parent.map(str::to_owned),
                 restarts: child.starts.saturating_sub(1),
                 state: match child.state {

@@ -65,6 +65,8 @@ impl Evidence {
 
     pub fn record_rejection(&mut self, reason: RejectionReason, new_results: usize) {
         match reason {
+            // A hook decides for itself how often to object.
+            RejectionReason::Hook => {}
             RejectionReason::Validation | RejectionReason::Citations | RejectionReason::Jobs => {
                 self.raised.push(reason)
             }

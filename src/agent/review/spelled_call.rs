@@ -90,7 +90,10 @@ mod tests {
     use crate::messages::Toolset;
 
     fn is_call(text: &str) -> bool {
-        is_tool_call(text, &crate::tools::offer(&[Toolset::Files, Toolset::Tasks], "", false).tools)
+        is_tool_call(
+            text,
+            &crate::tools::offer(&[Toolset::Files, Toolset::Tasks], "", false, &|_| true).tools,
+        )
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub struct SummaryBuilder {
 }
 
 impl SummaryBuilder {
-    pub const KINDS: &[&str] = &["call_finished", "job_ended", "verified"];
+    pub const KINDS: &[&str] = &["call_finished", "job_ended", "verified", "hook_finished"];
 
     pub fn apply(&mut self, entry: Entry) {
         match entry {
@@ -44,6 +44,7 @@ impl SummaryBuilder {
                     self.add_command(&ToolResult { ok, text: String::new(), ..result });
                 }
             }
+            Entry::HookFinished(run) => run.changes.iter().for_each(|change| self.summary.add_change(change)),
             Entry::Verified { command, result } => self.add_check(&command, result.ok),
             _ => {}
         }

@@ -6,10 +6,12 @@ use std::time::Duration;
 use super::{CallState, Transcript};
 use crate::agent::Question;
 use crate::agent::context_item::{ContextItem, weigh_text};
+use crate::agent::hook_state::HookState;
 use crate::agent::loop_detector::{LoopDetector, NUDGE, STOP_AFTER, hash};
 use crate::agent::review::Evidence;
 use crate::messages::{
-    Attachment, Entry, Finish, MessageKind, Outcome, PromptPrefix, Record, Reply, ResumePhase, Seq, StopCause,
+    Attachment, Entry, Finish, MessageKind, Outcome, PromptPrefix, Record, RejectionReason, Reply,
+    ResumePhase, Seq, Status, StopCause,
 };
 
 impl Transcript {
@@ -27,8 +29,12 @@ impl Transcript {
                 self.evidence = Evidence::default();
                 self.loop_detector = LoopDetector::default();
                 self.time_warning = None;
+                self.hook_state = HookState { settled: Seq(seq.0 - 1), ..HookState::default() };
+                self.steps = 0;
             }
             Entry::Reopened => {
+                self.hook_state = HookState { settled: seq, ..HookState::default() };
+                self.steps = 0;
                 self.reopen();
                 self.fail_unfinished_calls();
                 self.evidence = Evidence::default();
@@ -71,9 +77,18 @@ impl Transcript {
                 self.set_call_state(&call, CallState::Delegated(Some(sub_agent)));
                 self.awaited_delegations.insert(call);
             }
-            Entry::Reported { call, files_written, has_run_code, caveats, .. } => {
+            Entry::Reported { call, sub_agent, files_written, has_run_code, caveats, .. } => {
+                self.server_questions.retain(|(agent, _)| *agent != sub_agent);
                 self.awaited_delegations.remove(&call);
                 self.evidence.record_report(&files_written, has_run_code, caveats);
+            }
+            Entry::Asked { call, question: text, choices, for_agent: Some(agent), .. } => {
+                self.server_questions.push((agent, Question { call, seq, text, choices }));
+            }
+            Entry::HookFinished(run) => self.apply_hook(seq, *run),
+            Entry::SentBack(RejectionReason::Hook) => {
+                self.hook_state.rejections += 1;
+                self.hook_state.rejections_in_a_row += 1;
             }
             Entry::Asked { call, question: text, choices, .. } => {
                 self.set_call_state(&call.clone(), CallState::Asked(Question { call, seq, text, choices }));
@@ -136,6 +151,8 @@ impl Transcript {
             | Entry::Decided(_)
             | Entry::Launched(_)
             | Entry::JobEnded { .. }
+            | Entry::HookStarted { .. }
+            | Entry::McpProgressed { .. }
             | Entry::Visited(_)
             | Entry::Outage
             | Entry::Postponed { .. }
@@ -154,6 +171,9 @@ impl Transcript {
             _ => {}
         }
         self.evidence.reset_attempts();
+        if outcome.status() == Status::Failed {
+            self.hook_state.stop = None;
+        }
         Some(outcome)
     }
 
@@ -186,7 +206,7 @@ impl Transcript {
     fn apply_message(&mut self, seq: Seq, kind: MessageKind, text: &str, attachments: Vec<Attachment>) {
         for attachment in &attachments {
             if let Attachment::Skill(invocation) = attachment {
-                self.guidance_state.invoke(invocation);
+                self.guidance_state.invoke(invocation, seq);
             }
         }
         let message = ContextItem::message(seq, kind, text, attachments);
@@ -194,6 +214,7 @@ impl Transcript {
             self.retry_description(image);
         }
         if message.is_instruction() {
+            self.hook_state.dropped_prompt = None;
             self.loop_detector.reset();
             self.evidence.reset_attempts();
         }
@@ -216,6 +237,11 @@ impl Transcript {
         let request_weight = self.context.move_to_history(included, reply.voids_earlier_echoes);
         self.estimator.replied(reply.usage, request_weight);
         self.evidence.replied();
+        self.steps += 1;
+        self.hook_state.settled = heard;
+        if !reply.calls.is_empty() {
+            self.hook_state.rejections_in_a_row = 0;
+        }
 
         // Some servers number their calls from 1 in every reply, and others refuse a history with duplicate
         // ids.

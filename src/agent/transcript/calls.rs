@@ -29,7 +29,7 @@ impl Transcript {
     }
 
     /// Returns the index of this call among those of the last reply.
-    pub(super) fn call_index(&self, call: &CallId) -> Option<usize> {
+    pub(in crate::agent) fn call_index(&self, call: &CallId) -> Option<usize> {
         self.last_reply()?.calls.iter().position(|candidate| candidate.id == *call)
     }
 
@@ -52,7 +52,13 @@ impl Transcript {
 
     /// Adds a call's result to the conversation, and applies what the call changed about the agent's state.
     pub(super) fn finish_call(&mut self, seq: Seq, call: &CallId, tool: &str, mut result: ToolResult) {
+        if let Some(index) = self.server_questions.iter().position(|(_, question)| question.call == *call) {
+            self.server_questions.remove(index);
+            self.context.inbox.retain(|message| Some(message.seq) != result.carries);
+            return;
+        }
         self.evidence.record_result(call, tool, &result);
+        result.text.extend(self.hook_state.notes.remove(call));
         if result.job.is_some() {
             self.skip_reason.get_or_insert("a command before it in this reply is still running");
         } else if tools::is_edit(tool) && !result.ok {

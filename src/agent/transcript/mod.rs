@@ -16,14 +16,16 @@ use std::time::Duration;
 pub(super) use calls::CallState;
 pub use snapshot::RequestSnapshot;
 
+use super::Question;
 use super::compaction::{ContextItems, TokenEstimator};
 use super::context_item::ContextItem;
 use super::guidance_state::GuidanceState;
+use super::hook_state::HookState;
 use super::loop_detector::LoopDetector;
 use super::review::{ChangedCheckFile, Evidence};
 use crate::messages::{
-    CallId, Description, GuidanceVersions, Image, MessageKind, Outcome, PromptPrefix, RejectionReason, Reply,
-    Role, Seq, ShellState,
+    AgentDefinition, AgentId, CallId, Description, GuidanceVersions, Image, MessageKind, Outcome,
+    PromptPrefix, RejectionReason, Reply, Seq, ShellState, ToolCall,
 };
 use crate::tools::{AgentGrants, KnownFiles};
 
@@ -32,7 +34,12 @@ use crate::tools::{AgentGrants, KnownFiles};
 pub struct Transcript {
     /// The Python kernel in which the model believes that it has variables.
     pub python_kernel: Option<String>,
+    pub hook_state: HookState,
+    /// How many replies the agent has given since its turn or its latest goal began.
+    pub steps: u64,
     seen: Seq,
+    /// The questions of MCP servers that have no answer yet, each with the agent whose call waits for it.
+    pub(super) server_questions: Vec<(AgentId, Question)>,
     prefix: Option<Arc<PromptPrefix>>,
     /// This is false from the start of a turn to its first reply. The prefix may change only during that
     /// time.
@@ -100,9 +107,9 @@ impl Transcript {
     ///
     /// The prompt prefix can be missing only if the journal is damaged. The call is then refused, and the
     /// next request stores a new prefix.
-    pub fn grants(&self, role: Role, call: &CallId) -> AgentGrants {
+    pub fn grants(&self, agent: &Arc<AgentDefinition>, call: &CallId) -> AgentGrants {
         AgentGrants {
-            role,
+            agent: agent.clone(),
             prompt: self.prefix.clone().unwrap_or_default(),
             restrictions: self.guidance_state.restrictions.clone(),
             rules: self.guidance_state.nested_rules.clone(),
@@ -151,12 +158,27 @@ impl Transcript {
         }
     }
 
+    /// Returns this call if it is one of the last reply.
+    pub fn call(&self, id: &CallId) -> Option<&ToolCall> {
+        self.last_reply()?.calls.iter().find(|call| call.id == *id)
+    }
+
+    /// Returns the entry of the last reply.
+    pub fn last_reply_seq(&self) -> Seq {
+        self.context.history.iter().rfind(|item| item.reply().is_some()).map_or(Seq::START, |item| item.seq)
+    }
+
+    /// Returns whether the agent has yet to hear this notice.
+    pub fn awaits_notice(&self, text: &str) -> bool {
+        self.context.inbox.iter().any(|message| message.is(MessageKind::Notice) && message.text() == text)
+    }
+
     pub(super) fn last_reply(&self) -> Option<&Reply> {
         self.context.history.last()?.reply()
     }
 
     /// Adds a notice from hakase to the agent's inbox.
-    fn notify(&mut self, seq: Seq, text: &str) {
+    pub(super) fn notify(&mut self, seq: Seq, text: &str) {
         self.context.inbox.push(ContextItem::message(seq, MessageKind::Notice, text, Vec::new()));
     }
 

@@ -23,6 +23,9 @@ pub struct JobFlags {
     /// Load this skill in each run; may be repeated
     #[arg(long, value_name = "NAME")]
     skill: Vec<String>,
+    /// Have this agent do each run; `orchestrator` is the usual one
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// Fire this many times in all; 0 for no limit
     #[arg(long, value_name = "N")]
     repeat: Option<u64>,
@@ -59,6 +62,7 @@ impl JobFlags {
             workspace: self.workspace.or(request.workspace),
             zone: self.tz,
             skills,
+            agent: self.agent,
             repeat: self.repeat,
             limits: self.limits.into(),
             webhooks: self.webhook,

@@ -2,16 +2,11 @@
 
 use super::{Finding, Verdict};
 use crate::cli::rules::NO_RULE_FILES;
-use crate::config::Environment;
 use crate::messages::text::count;
 use crate::rules::Rule;
 use crate::service::Library;
 
-/// The files in which other agents keep their user's own rules.
-const RULES_OF_OTHER_AGENTS: [&str; 3] =
-    ["~/.claude/CLAUDE.md", "~/.codex/AGENTS.md", "~/.config/opencode/AGENTS.md"];
-
-pub async fn library(library: &Library, env: &Environment) -> Vec<Finding> {
+pub async fn library(library: &Library) -> Vec<Finding> {
     let catalog = library.skill_paths().discover();
     let rules = library.rules().await.current();
     let vault = library.vault(None);
@@ -31,15 +26,6 @@ pub async fn library(library: &Library, env: &Environment) -> Vec<Finding> {
     }
     for warning in rules.iter().filter_map(Rule::warning) {
         findings.push(Verdict::Warning.finding("rules", warning).with_remedy("Agents work without it."));
-    }
-    for name in RULES_OF_OTHER_AGENTS {
-        let path = env.expand_tilde(name);
-        if path.is_file() && !loaded.contains(&&*path.to_string_lossy()) {
-            let remedy =
-                format!("To have agents follow it, add \"{name}\" to \"instruction_files\" in config.json.");
-            findings
-                .push(Verdict::Warning.finding("rules", format!("{name} is not read")).with_remedy(remedy));
-        }
     }
 
     findings.push(match vault.catalog() {

@@ -6,11 +6,12 @@
 mod library;
 mod live;
 mod machine;
+mod other_agents;
 mod outside;
 mod protection;
 mod schedule;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -23,7 +24,9 @@ use self::protection::{grants, sandbox, undo};
 use super::setup::INSTALL_LLAMA_SERVER;
 use super::{Context, Result};
 use crate::agent::over_budget;
-use crate::config::{Catalogue, Config, Connection, LocalModel, ModelConfig, Price, Server, Warnings};
+use crate::config::{
+    Catalogue, Config, Connection, LocalModel, ModelConfig, OtherAgent, Price, Server, Warnings,
+};
 use crate::messages::text::{count, dollars, one_line};
 use crate::messages::{Limits, Permission, Rules, Spent, Timestamp};
 use crate::providers::{Cause, Model, Retryability, find_model, suggest_similar_names};
@@ -115,7 +118,12 @@ impl Doctor {
                 "`hakase setup` writes settings that work; `hakase doctor` then checks the rest.",
             ),
         }];
-        for warning in warnings.0 {
+        // The check of the other agents' setup says what is wrong with their files.
+        let is_reported_below = |warning: &String| {
+            let file = Path::new(warning.split(':').next().unwrap_or_default());
+            config.is_ok() && OtherAgent::ALL.iter().any(|agent| agent.owns(file, &context.env))
+        };
+        for warning in warnings.0.into_iter().filter(|warning| !is_reported_below(warning)) {
             findings.push(
                 Verdict::Warning.finding("config", warning).with_remedy("Mend or remove that setting."),
             );
@@ -136,8 +144,9 @@ impl Doctor {
         if let Ok(config) = &config {
             findings.push(web(config));
             findings.extend(mcp(context, config).await);
-            findings
-                .extend(library::library(&context.library_with(config.library.clone()), &context.env).await);
+            let library = context.library_with(config.library.clone());
+            findings.extend(library::library(&library).await);
+            findings.extend(other_agents::other_agents(context, &library).await);
             findings.extend(schedule::background_jobs(context).await);
         }
         findings.extend(schedule::schedule(context, &workspace));

@@ -32,7 +32,8 @@ pub async fn mcp(context: &Context, config: &Config) -> Vec<Finding> {
         let detail = view.summary();
         match view.state {
             ServerState::Ready => Verdict::Ok.finding("mcp", detail),
-            ServerState::Disabled => Verdict::Skipped.finding("mcp", detail),
+            ServerState::Disabled | ServerState::Untrusted => Verdict::Skipped.finding("mcp", detail),
+            ServerState::NeedsLogin => Verdict::Warning.finding("mcp", detail),
             ServerState::Starting => Verdict::Warning
                 .finding("mcp", detail)
                 .with_remedy("`hakase mcp list --wait 120` gives it longer."),

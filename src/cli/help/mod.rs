@@ -29,7 +29,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Approvals and trust", &["approve", "deny", "permissions", "trust"]),
     ("Looking at sessions", &["sessions", "ps", "board", "usage", "tree", "restart"]),
     ("Working unattended", &["cron", "daemon", "service"]),
-    ("Extending the agent", &["skill", "knowledge", "memory", "rules", "mcp"]),
+    ("Extending the agent", &["agents", "skill", "hooks", "plugin", "mcp", "rules", "knowledge", "memory"]),
     ("Maintenance", &["prune", "import", "completions"]),
 ];
 

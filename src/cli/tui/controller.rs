@@ -142,6 +142,10 @@ impl TuiController {
     }
 
     async fn begin(&mut self, start: Start) -> Result<()> {
+        if let Some(name) = start.agent {
+            let chosen = self.session.use_agent(name);
+            self.show_error(chosen.map_err(Error::from));
+        }
         if !start.is_guest {
             let updates = self.updates.clone();
             let service =

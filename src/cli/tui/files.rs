@@ -1,15 +1,22 @@
 //! Hands a draft's attachments to the service, and runs the user's editor.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::cli::{Context, Error, Result};
 use crate::config::{Environment, Home};
 use crate::documents;
 use crate::messages::CallId;
 use crate::sandbox::{KeeperPool, write_privately};
-use crate::service::{AttachedFile, FileSource, UserInput};
+use crate::service::{self, AttachedFile, FileSource, SessionServers, UserInput};
 use crate::ui::tui::{Draft, DraftAttachment, MAX_PASTE_BYTES, UiUpdate};
+
+/// Returns what the menu that an `@` opens offers: the workspace's files, and the resources of the MCP servers.
+pub async fn attachable(context: Context, workspace: PathBuf, servers: SessionServers) -> Result<UiUpdate> {
+    let files = service::off_thread(move || Ok(context.attachable_files(&workspace)));
+    let (files, resources) = tokio::join!(files, servers.resources());
+    Ok(UiUpdate::Files([files?, resources].concat().into()))
+}
 
 /// Tries the file now, so that a refusal does not wait for the message. Returns the refusal, if there is one.
 pub fn check_attachment(context: &Context, workspace: &Path, path: String) -> Option<UiUpdate> {

@@ -1,11 +1,13 @@
-//! Shows skills, rules, notes and scheduled jobs in the TUI, and finds the skill that a message invokes.
+//! Shows skills, agents, hooks, plugins, rules, notes and scheduled jobs in the TUI, and finds the skill that a message invokes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::cli::cron::report;
-use crate::cli::{Context, Error, Result, knowledge, rules, skill};
+use crate::cli::{Context, Error, Result, agents, hooks, knowledge, plugin, rules, skill};
 use crate::messages::text::one_line;
-use crate::service::UserInput;
+use crate::service::{self, SessionServers, UserInput};
 use crate::skills::Skill;
 use crate::ui::tui::{Suggestion, UiUpdate, split_slash_command, unknown_command_message};
 use crate::ui::{Palette, Tone};
@@ -15,16 +17,50 @@ pub fn skills(context: &Context, workspace: &Path) -> Result<UiUpdate> {
     Ok(UiUpdate::Report("Skills".to_owned(), skill::report(&context.library(workspace)?, Palette::PLAIN)))
 }
 
-/// Lists the skills for the menu that a `/` opens. With settings that cannot be used, the list is empty.
-pub fn skill_names(context: &Context, workspace: &Path) -> Result<UiUpdate> {
-    let catalog =
-        context.library(workspace).map(|library| library.skill_paths().discover()).unwrap_or_default();
+/// Lists the skills and the servers' prompts for the menu that a `/` opens. The skills are sent ahead, since a server
+/// may be slow. With settings that cannot be used, there are no skills.
+pub async fn slash_commands(
+    context: Context,
+    workspace: PathBuf,
+    servers: SessionServers,
+    updates: UnboundedSender<UiUpdate>,
+) -> Result<UiUpdate> {
+    let discover = move || {
+        Ok(context.library(&workspace).map(|library| library.skill_paths().discover()).unwrap_or_default())
+    };
     let suggestion = |skill: Skill| Suggestion {
         about: one_line(&skill.description, 200),
-        name: skill.slug,
+        name: skill.command(),
         arguments: skill.argument_hint,
     };
-    Ok(UiUpdate::Skills(catalog.skills.into_iter().map(suggestion).collect()))
+    let skills = service::off_thread(discover).await?.skills.into_iter().filter(|skill| skill.is_in_menu);
+    let mut suggestions: Vec<Suggestion> = skills.map(suggestion).collect();
+    let _ = updates.send(UiUpdate::Skills(suggestions.clone()));
+    for (name, prompt) in servers.prompts().await {
+        suggestions.push(Suggestion { name, arguments: prompt.argument_hint(), about: prompt.description });
+    }
+    Ok(UiUpdate::Skills(suggestions))
+}
+
+/// Returns what `/agent` shows.
+pub fn agents(context: &Context, workspace: &Path) -> Result<UiUpdate> {
+    Ok(UiUpdate::Report("Agents".to_owned(), agents::report(&context.library(workspace)?, Palette::PLAIN)))
+}
+
+/// Returns what `/hooks` shows.
+pub fn hooks(context: &Context, workspace: &Path) -> Result<UiUpdate> {
+    Ok(match hooks::declared(context, workspace)? {
+        hooks if hooks.is_empty() => UiUpdate::Note(Tone::Quiet, hooks::NONE.to_owned()),
+        declared => UiUpdate::Report("Hooks".to_owned(), hooks::report(&declared, Palette::PLAIN)),
+    })
+}
+
+/// Returns what `/plugins` shows.
+pub fn plugins(context: &Context, workspace: &Path) -> Result<UiUpdate> {
+    Ok(match context.plugins(workspace)? {
+        plugins if plugins.is_empty() => UiUpdate::Note(Tone::Quiet, plugin::NONE.to_owned()),
+        plugins => UiUpdate::Report("Plugins".to_owned(), plugin::table(&plugins, Palette::PLAIN)),
+    })
 }
 
 /// Returns what `/rules` shows.
@@ -55,12 +91,18 @@ pub fn jobs(context: &Context) -> Result<UiUpdate> {
 
 /// Adds a skill to the input if its text begins with `/name`. An unknown name is an error, unless the text
 /// has several lines.
-pub fn add_invocation(context: &Context, workspace: &Path, input: &mut UserInput) -> Result<()> {
+pub fn add_invocation(
+    context: &Context,
+    workspace: &Path,
+    servers: &SessionServers,
+    input: &mut UserInput,
+) -> Result<()> {
     let text = &input.text;
     let Some((name, arguments)) = split_slash_command(text) else { return Ok(()) };
     let catalog = context.library(workspace)?.skill_paths().discover();
     match catalog.find(name) {
         Ok(_) => input.skills.push((name.to_owned(), arguments.to_owned())),
+        Err(_) if servers.is_prompt(name) => input.skills.push((name.to_owned(), arguments.to_owned())),
         Err(problem) if catalog.skip_reason(name).is_some() => return Err(Error::Usage(problem)),
         // A message of several lines is pasted text rather than a mistyped command.
         Err(_) if text.trim_end().contains('\n') => {}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cli::{Context, Result};
 use crate::config::Config;
 use crate::messages::text::amount;
-use crate::messages::{Role, SessionId, Status, Timestamp};
+use crate::messages::{SessionId, Status, Timestamp};
 use crate::providers::Model;
 use crate::service::SessionInfo;
 use crate::ui::tui::{Choice, Confirmation, PickerKind, UiRequest, UiUpdate};
@@ -49,7 +49,7 @@ pub async fn models(context: Context, config: Config, workspace: PathBuf) -> Res
         Ok(Err(_)) | Err(_) => Vec::new(),
     };
     server_models.sort_by(|a, b| a.id.cmp(&b.id));
-    let current = &config.models.of(Role::Orchestrator).name;
+    let current = &config.models.orchestrator().name;
     let named = config.model_names.iter().map(|name| (name.clone(), "from your settings".to_owned()));
     let listed = server_models
         .into_iter()

@@ -40,11 +40,15 @@ pub struct Open {
     /// Open this session, or create it under this name
     #[arg(long, value_name = "ID")]
     session: Option<SessionId>,
+    /// Work with this agent; `hakase agents list` shows them
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
 }
 
 /// What the TUI does once it has opened.
 struct Start {
     prompt: Option<String>,
+    agent: Option<String>,
     /// Whether the session is left to the process that runs it, until the user starts a turn.
     is_guest: bool,
     offers_resume: bool,
@@ -53,9 +57,9 @@ struct Start {
 impl Open {
     /// Fails if any of the TUI's arguments was given, for use when there is also a subcommand.
     pub fn refuse_beside_command(&self) -> Result<()> {
-        if self.prompt.is_some() || self.continues || self.session.is_some() {
+        if self.prompt.is_some() || self.continues || self.session.is_some() || self.agent.is_some() {
             return Err(Error::Usage(
-                "a prompt, --continue and --session before a command are for the TUI; put the command first, and \
+                "a prompt, --agent, --continue and --session before a command are for the TUI; put the command first, and \
                  quote a prompt of several words"
                     .to_owned(),
             ));
@@ -89,8 +93,14 @@ impl Open {
             // Loading them again prints the warnings before the error.
             Err(_) => _ = context.config(&workspace)?,
         }
+        if let (Some(name), Ok(config)) =
+            (&self.agent, context.config_quietly(&workspace, &mut Default::default()))
+        {
+            context.with_notices(|_| {}).find_definition(&config, name)?;
+        }
         let prompt = self.prompt.filter(|prompt| !prompt.trim().is_empty());
-        show(context, id, workspace, Start { prompt, is_guest: false, offers_resume }).await
+        show(context, id, workspace, Start { prompt, agent: self.agent, is_guest: false, offers_resume })
+            .await
     }
 
     /// Refuses a prompt of one word, such as `hakase sesions` or `hakase status`, which was most likely meant as a command.
@@ -117,8 +127,13 @@ impl Open {
 
 /// Opens the TUI on a session that another process may be running.
 pub async fn attach(context: &Context, session: SessionInfo) -> Result {
-    show(context, session.id, session.workspace, Start { prompt: None, is_guest: true, offers_resume: false })
-        .await
+    show(
+        context,
+        session.id,
+        session.workspace,
+        Start { prompt: None, agent: None, is_guest: true, offers_resume: false },
+    )
+    .await
 }
 
 /// Shows a session in the TUI until the user leaves.

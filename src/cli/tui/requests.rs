@@ -1,7 +1,5 @@
 //! Translates each request of the TUI into a call of the service.
 
-use std::sync::Arc;
-
 use tokio_util::task::AbortOnDropHandle;
 
 use super::controller::TuiController;
@@ -97,7 +95,25 @@ impl TuiController {
             UiRequest::Servers => self.show_servers(),
             UiRequest::Tree => self.show_tree(),
             UiRequest::Skills => self.look_up(move || library::skills(&context, &workspace)),
-            UiRequest::SkillNames => self.look_up(move || library::skill_names(&context, &workspace)),
+            UiRequest::SkillNames => {
+                self.spawn_query(library::slash_commands(
+                    context,
+                    workspace,
+                    self.session.servers(),
+                    self.updates.clone(),
+                ))
+                .detach();
+            }
+            UiRequest::UseAgent(name) if name.is_empty() => {
+                self.look_up(move || library::agents(&context, &workspace))
+            }
+            UiRequest::UseAgent(name) => {
+                self.session.use_agent(name.clone())?;
+                self.refresh_status().await?;
+                self.note(format!("{name} works from the next turn on; /agent orchestrator goes back"));
+            }
+            UiRequest::Hooks => self.look_up(move || library::hooks(&context, &workspace)),
+            UiRequest::Plugins => self.look_up(move || library::plugins(&context, &workspace)),
             UiRequest::Rules => _ = self.spawn_query(library::rules(context, workspace)).detach(),
             UiRequest::Notes(words) => self.look_up(move || library::notes(&context, &workspace, &words)),
             UiRequest::Jobs => self.look_up(move || library::jobs(&context)),
@@ -128,8 +144,9 @@ impl TuiController {
                 self.search = Some(self.spawn_query(lists::search(context, id, workspace, query)))
             }
             UiRequest::Files => {
-                self.look_up(move || Ok(UiUpdate::Files(Arc::from(context.attachable_files(&workspace)))))
+                _ = self.spawn_query(files::attachable(context, workspace, self.session.servers())).detach()
             }
+            UiRequest::Attach(name) if self.session.servers().is_resource(&name) => {}
             UiRequest::Attach(path) => {
                 let updates = self.updates.clone();
                 tokio::task::spawn_blocking(move || {
@@ -153,9 +170,11 @@ impl TuiController {
         let context = self.context();
         let workspace = self.session.workspace().to_owned();
         let mut input = files::user_input(&draft);
+        let servers = self.session.servers();
         let sent = async {
-            let find_skill =
-                move || Ok(library::add_invocation(&context, &workspace, &mut input).map(|()| input));
+            let find_skill = move || {
+                Ok(library::add_invocation(&context, &workspace, &servers, &mut input).map(|()| input))
+            };
             let input = service::off_thread(find_skill).await??;
             self.claim_and_follow().await?;
             Ok(self.session.send(agent, input).await?)

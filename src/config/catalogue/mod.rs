@@ -75,6 +75,22 @@ impl Catalogue {
         fetched.filter(is_current).into_iter().chain(bundled).collect()
     }
 
+    /// Returns the name of Anthropic's newest model of a size such as `haiku`.
+    pub(super) fn newest_claude(home: Option<&Home>, size: &str) -> Option<String> {
+        let catalogue = Self::all(home).into_iter().next()?;
+        let models: Vec<ListedModel> =
+            serde_json::from_str(catalogue.services.get("anthropic")?.get()).ok()?;
+        // A name with a date or a word in place of a version number is left out.
+        let version_of = |name: &str| -> Option<Vec<u8>> {
+            name.strip_prefix(&format!("claude-{size}-"))?
+                .split('-')
+                .map(|number| number.parse().ok())
+                .collect()
+        };
+        let names = models.into_iter().flat_map(|model| model.names);
+        names.filter_map(|name| Some((version_of(&name)?, name))).max().map(|(_, name)| name)
+    }
+
     fn find(&self, service: &str, name: &str) -> Option<ListedModel> {
         let list = self.services.get(service)?.get();
         spellings(name).filter(|name| list.contains(name)).find_map(|name| {

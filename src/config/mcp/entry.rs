@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
-use super::{McpConnectionConfig, Transport};
+use super::{McpConnectionConfig, OAuthClient, Transport};
 use crate::config::address::parse_url;
 use crate::config::environment::expand_variables;
 use crate::config::settings::Settings;
@@ -25,6 +25,7 @@ const KEYS: &[&str] = &[
     "httpurl",
     "serverurl",
     "headers",
+    "oauth",
     "disabled",
     "enabled",
     "timeout_ms",
@@ -83,16 +84,7 @@ impl Entry<'_> {
             Some(Ok(ms @ ..=MAX_TIMEOUT_MS)) => Duration::from_millis(ms),
             _ => return Err(format!("\"timeout_ms\" must be a whole number up to {MAX_TIMEOUT_MS}")),
         };
-        let role = |name: &String| {
-            Role::named(name).ok_or_else(|| {
-                let roles = Role::SUB_AGENTS.map(Role::name).join(", ");
-                format!("\"roles\" names \"{}\"; the choices are orchestrator, {roles}", clip(name, 60))
-            })
-        };
-        let roles = match self.list("roles")? {
-            names if names.is_empty() => vec![Role::Orchestrator, Role::WebResearcher],
-            names => names.iter().map(role).collect::<Result<_, _>>()?,
-        };
+        let roles = self.list("roles")?.iter().map(|name| Role::named(name)).collect();
         // A bare list is the tools to include.
         let tools = self.fields.get("tools").cloned().unwrap_or_default();
         let filters = lower_case(&tools).unwrap_or_else(|| Map::from_iter([("include".to_owned(), tools)]));
@@ -108,6 +100,7 @@ impl Entry<'_> {
             include: self.texts("tools.include", filters.get("include"))?,
             exclude: self.texts("tools.exclude", filters.get("exclude"))?,
             roles,
+            is_on_demand: false,
         })
     }
 
@@ -118,7 +111,12 @@ impl Entry<'_> {
         match (url.filter(|url| !url.is_empty() && kind != "stdio"), words.first().map(|word| word.trim())) {
             (Some(url), command) if command.is_none() || !kind.is_empty() => {
                 let url = parse_url(url.trim()).map_err(|_| "\"url\" must be an http or https address")?;
-                Ok(Transport::Http { url, headers: self.headers()? })
+                Ok(Transport::Http {
+                    url,
+                    headers: self.headers()?,
+                    oauth: self.oauth()?,
+                    is_legacy_sse: kind == "sse",
+                })
             }
             (Some(_), _) => Err("it has both \"command\" and \"url\"; keep one".to_owned()),
             (None, None | Some("")) => Err("it needs a \"command\" or a \"url\"".to_owned()),
@@ -149,6 +147,23 @@ impl Entry<'_> {
             Ok((name, value))
         };
         self.pairs("headers")?.into_iter().map(header).collect()
+    }
+
+    fn oauth(&mut self) -> Result<OAuthClient, String> {
+        let fields = self.fields.get("oauth").and_then(lower_case).unwrap_or_default();
+        let mut read = |key: &str| {
+            let texts = self.texts(&format!("oauth.{key}"), fields.get(&key.to_lowercase()))?;
+            Ok::<_, String>(Some(texts.join(" ")).filter(|text| !text.is_empty()))
+        };
+        let port = read("callbackPort")?.map(|port| port.parse()).transpose();
+        let scopes = read("scopes")?.or(read("scope")?).unwrap_or_default();
+        Ok(OAuthClient {
+            id: read("clientId")?,
+            secret: read("clientSecret")?,
+            metadata_url: read("clientMetadataUrl")?,
+            callback_port: port.map_err(|_| "\"oauth.callbackPort\" must be a port's number")?.unwrap_or(0),
+            scopes: scopes.split_whitespace().map(str::to_owned).collect(),
+        })
     }
 
     fn switch(&mut self, key: &str) -> Result<Option<bool>, String> {

@@ -93,6 +93,15 @@ impl<'a> FrontMatter<'a> {
         self.field(key).map_or_else(Value::default, Field::value)
     }
 
+    /// Works like [`Self::get`] for a value that may be nested deeply. Valid YAML is read as a standard parser would.
+    pub fn get_nested(&self, key: &str) -> Value {
+        let source =
+            self.field(key).and_then(|field| self.text.get(field.line.start..field.last_line().end()));
+        source
+            .and_then(|yaml| parse_strictly(yaml).ok())
+            .map_or_else(|| self.get(key), |parsed| parsed.get(key))
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.field(key).is_some()
     }

@@ -1,6 +1,7 @@
 //! A YAML value whose scalars are all text.
 
 use saphyr_parser::{Event, Parser};
+use serde_json::Value as Json;
 
 use super::is_same_key;
 
@@ -36,6 +37,28 @@ impl Value {
         let quoted =
             between('"', '"').or(between('“', '”')).or(apostrophes.filter(|inner| !inner.contains("' ")));
         Self::Text(quoted.unwrap_or(&text).to_owned())
+    }
+
+    /// Converts a value that was read from JSON or TOML. Its scalars become text.
+    pub fn from_json(json: &Json) -> Self {
+        match json {
+            Json::Null => Self::default(),
+            Json::String(text) => Self::Text(text.clone()),
+            Json::Array(items) => Self::List(items.iter().map(Self::from_json).collect()),
+            Json::Object(fields) => {
+                Self::Map(fields.iter().map(|(key, value)| (key.clone(), Self::from_json(value))).collect())
+            }
+            Json::Bool(_) | Json::Number(_) => Self::Text(json.to_string()),
+        }
+    }
+
+    /// Converts the value to JSON, in which every scalar is a string.
+    pub fn to_json(&self) -> Json {
+        match self {
+            Self::Text(text) => text.trim().into(),
+            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            Self::Map(fields) => fields.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
+        }
     }
 
     /// Returns a map's value for this key, or an empty text if there is none.

@@ -23,6 +23,7 @@ pub struct JobRequest {
     pub workspace: Option<PathBuf>,
     pub zone: Option<String>,
     pub skills: Option<Vec<String>>,
+    pub agent: Option<String>,
     pub repeat: Option<u64>,
     pub limits: Limits,
     /// Whether to take away all the job's targets first. Otherwise new targets replace those of their own kind.
@@ -53,6 +54,7 @@ impl Service {
         let mut config = service.config_for_turn(&job.workspace)?;
         let skills = UserInput::with_skills("", request.skills.as_deref().unwrap_or_default());
         service.read_prompt(&job.workspace, &config, &skills)?;
+        service.find_definition(&config, request.agent.as_deref().unwrap_or_default())?;
         service.require_confirmed(&config.turn_config, &job.workspace)?;
         let mut targets = service.plain_targets(&request, &job)?;
         job.limits = hide_secrets_in(request.limits, &config)?.or(job.limits);
@@ -66,6 +68,7 @@ impl Service {
             schedule: request.schedule,
             zone,
             skills: request.skills,
+            agent: request.agent,
             repeat: request.repeat,
         };
         let job = self.journal()?.change_schedule(|schedule| {

@@ -4,6 +4,7 @@
 //! at a time, a turn or a compaction, and queues the other. Between turns, a reminder, the end of a background job or
 //! a message from another process starts the next.
 
+mod servers;
 mod work;
 
 use std::path::{Path, PathBuf};
@@ -12,13 +13,14 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::servers::SessionServers;
 pub use self::work::Due;
 use self::work::Work;
 use super::{Error, Result, Service, TuiActor, UndoPreview, UndoReport, UndoRequest};
 use crate::actors::{RunSpec, SchedulerState, SessionHost};
 use crate::control::wakeup::SchedulerHost;
 use crate::journal;
-use crate::messages::{Role, SessionId, StopCause};
+use crate::messages::{SessionId, StopCause};
 use crate::sandbox::{KeeperPool, SandboxBackend};
 
 /// How long a detach waits for the calls under way, which it would cut off.
@@ -40,6 +42,8 @@ pub struct InteractiveSession {
     run_info: Option<RunInfo>,
     /// Whether a new session will ask before edits. One that exists has that in its journal.
     asks_before_first_turn: bool,
+    /// The agent that the user has chosen for the next turns.
+    agent: Option<String>,
 }
 
 /// What a session runs with, or would run with now.
@@ -72,6 +76,7 @@ impl Service {
             scheduler: None,
             run_info: None,
             asks_before_first_turn: false,
+            agent: None,
         })
     }
 }
@@ -110,10 +115,12 @@ impl InteractiveSession {
 
     /// Returns what a turn would run with as the settings are now, or `None` if they cannot be used.
     pub async fn expected_run_info(&self) -> Result<Option<RunInfo>> {
-        let Ok(config) = self.service.config_quietly(&self.workspace, &mut Default::default()) else {
+        let Ok(mut config) = self.service.config_quietly(&self.workspace, &mut Default::default()) else {
             return Ok(None);
         };
-        let model = config.models.of(Role::Orchestrator);
+        // A problem with the agent is reported when a turn starts.
+        let _ = self.service.with_notices(|_| {}).choose_agent(&mut config, &self.id, self.agent.as_deref());
+        let model = config.models.orchestrator();
         let mut turn_config = config.turn_config.clone();
         let mut window = model.window(None);
         if self.is_held_elsewhere() {
@@ -166,6 +173,14 @@ impl InteractiveSession {
         let service = self.service.with_model(Some(name));
         service.config(&self.workspace)?.check_prices()?;
         self.service = service;
+        self.run_info = None;
+        Ok(())
+    }
+
+    /// Has this agent be the orchestrator from the next turn on.
+    pub fn use_agent(&mut self, name: String) -> Result<()> {
+        self.service.find_definition(&self.service.config(&self.workspace)?, &name)?;
+        self.agent = Some(name);
         self.run_info = None;
         Ok(())
     }

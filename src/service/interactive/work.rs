@@ -5,9 +5,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{InteractiveSession, RunInfo};
 use crate::actors::{self, CompactionError, RunSpec};
 use crate::journal::{self, Guard};
-use crate::messages::{
-    AgentId, Command, Entry, Limits, MessageKind, Outcome, Record, Role, Status, StopCause,
-};
+use crate::messages::{AgentId, Command, Entry, Limits, MessageKind, Outcome, Record, Status, StopCause};
 use crate::service::{Error, Result, UserInput, off_thread};
 
 /// What a session is doing.
@@ -100,16 +98,21 @@ impl InteractiveSession {
     }
 
     /// Starts a turn with this input or, if one is under way here or elsewhere, sends it as a message.
-    pub async fn send(&mut self, agent: AgentId, input: UserInput) -> Result<()> {
+    pub async fn send(&mut self, agent: AgentId, mut input: UserInput) -> Result<()> {
+        self.read_resources(&mut input).await?;
         let has_turn = matches!(self.work, Work::Run(_)) || self.queued_turn.is_some();
         if self.is_held() && !has_turn && agent.is_orchestrator() {
-            let config = self.service.config_for_turn(&self.workspace)?;
+            let mut config = self.service.config_for_turn(&self.workspace)?;
+            let agent_skills = self.service.choose_agent(&mut config, &self.id, self.agent.as_deref())?;
             let service = self.service.clone();
             let workspace = self.workspace.clone();
             let (prompt, config) =
                 off_thread(move || Ok((service.read_prompt(&workspace, &config, &input)?, config))).await?;
             let asks_before_edits = self.asks_before_edits()?;
-            let spec = self.service.store_prompt(&self.id, &self.workspace, config, prompt).await?;
+            let spec = self
+                .service
+                .store_prompt(&self.id, &self.workspace, config, agent_skills.add_to(prompt))
+                .await?;
             if asks_before_edits {
                 self.set_asks_before_edits(true)?;
             }
@@ -205,7 +208,7 @@ impl InteractiveSession {
     }
 
     fn start(&mut self, spec: RunSpec) {
-        let model = spec.config.models.of(Role::Orchestrator);
+        let model = spec.config.models.orchestrator();
         let sandbox = spec.backend.name().to_owned();
         self.run_info = Some(RunInfo { model: model.name.clone(), window: model.window(None), sandbox });
         self.wake_up = None;

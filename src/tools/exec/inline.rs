@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 32 << 10;
 /// A command that is written as ``!`command` `` in the body of a skill.
 pub struct Inline<'a> {
     pub command: &'a str,
-    /// The skill's arguments. The shell gets them as `$1` and so on, and never reads them as code.
+    /// The values of `$0`, `$1` and so on. The shell gets them as arguments, and never reads them as code.
     pub arguments: &'a [&'a str],
     pub variables: &'a BTreeMap<String, String>,
 }
@@ -30,7 +30,7 @@ impl Inline<'_> {
         let invocation = Invocation { command, args: &[], working_dir: ".", env, is_check: false };
         let mut spec =
             invocation.audited_process_spec(context, &Shell::of(context).without_variables(), "")?;
-        spec.args.extend(["sh"].iter().chain(arguments).map(|word| (*word).to_owned()));
+        spec.args.extend(arguments.iter().map(|word| (*word).to_owned()));
         let mut spec = context.confine(spec, Network::AsSet)?;
         services.log.create_spool_file(&context.id)?;
         spec.lock = Some(services.log.spool_path(&context.id));

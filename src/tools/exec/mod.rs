@@ -189,7 +189,7 @@ pub async fn report_interrupted(context: ToolContext, arguments: &str) -> Result
         super::arguments::parse::<SystemExec>(&tool_spec, arguments, SystemExec::normalize_arguments);
     let result = ToolResult { changed, changes, ..ToolResult::failure(text) };
     Ok(ToolOutput::Done(match command {
-        Ok(command) => command.record_command_line(&context, result),
+        Ok((command, _)) => command.record_command_line(&context, result),
         Err(_) => result,
     }))
 }

@@ -52,12 +52,12 @@ pub async fn edit(
     let write = move |context: &ToolContext| {
         let mut edited = Vec::new();
         let path = context.paths().resolve(&path, Access::Write)?;
-        let result = edit_at(context, path, |target| {
+        let result = edit_at(context, path.clone(), |target| {
             let change = change(context, target)?;
             edited.extend(syntax::EditedFile::of(target.name, target.bytes, &change.bytes));
             Ok(change)
         })?;
-        Ok((result, edited))
+        Ok((context.attach_rules(&[&path], result), edited))
     };
     let (result, edited) = context.with_file_timeout(write).await?;
     Ok(ToolOutput::Done(syntax::add_errors(&context, result, edited).await))

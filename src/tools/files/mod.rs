@@ -16,6 +16,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use apply_patch::ApplyPatch;
+pub use apply_patch::format::{Operation as PatchOperation, parse as parse_patch};
 use encoding_rs::Encoding;
 pub use find::FindFiles;
 pub use patch::Patch;

@@ -1,39 +1,47 @@
 //! Runs a model's calls to the tools of MCP servers.
 
+mod exchange;
+mod form;
 mod offer;
 mod pages;
+pub(super) mod prompts;
+mod resources;
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
-use tokio::time::{Instant, timeout_at};
+use serde_json::{Map, Value, json};
 
 pub use offer::{is_from_mcp, offered_specs};
 
+use self::exchange::{Exchange, Reply};
 use super::call::run_blocking;
 use super::{PreparedCall, ToolContext, ToolError, ToolOutput, permission};
 use crate::images;
 use crate::mcp::{Output, Server, Servers};
 use crate::messages::text::{clip, did_you_mean, one_line};
-use crate::messages::{Effect, Role, Rules, ToolCall, ToolResult};
+use crate::messages::{AgentDefinition, Effect, Rules, ToolCall, ToolResult};
 
 const MAX_IMAGES: usize = 8;
 /// The result of a call that may have reached its server before hakase stopped.
 pub const INTERRUPTED: &str = "This call was interrupted because hakase stopped or crashed. Its effect is unknown: the \
                                server may have done all, part or none of it. Check before you repeat it.";
 
-/// Prepares a call to an MCP tool or to `find_tools`. It returns `None` if the tool belongs to no server that this
-/// role can use. A tool can be called even if `find_tools` has not loaded it.
+/// Prepares a call to an MCP tool, `find_tools` or `read_mcp_resource`. It returns `None` if the tool belongs to no server that this
+/// agent can use. A tool can be called even if `find_tools` has not loaded it.
 pub fn prepare(
     call: &ToolCall,
     servers: &Servers,
-    role: Role,
+    agent: &AgentDefinition,
     rules: &Rules,
 ) -> Option<Result<PreparedCall, String>> {
-    if call.name == offer::FIND_TOOLS && servers.of(role).next().is_some() {
-        return Some(offer::prepare_search(call, role));
+    servers.start_those_of(agent);
+    servers.of(agent).next()?;
+    match call.name.as_str() {
+        offer::FIND_TOOLS => return Some(offer::prepare_search(call)),
+        resources::NAME => return Some(resources::prepare(call, servers, agent, rules)),
+        _ => {}
     }
-    let server = servers.owner(&call.name, role)?.clone();
+    let server = servers.owner(&call.name, agent)?.clone();
     let name = call.name.clone();
     Some(arguments(call).map(|arguments| {
         let words = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -41,6 +49,7 @@ pub fn prepare(
             summary: one_line(&arguments.values().map(words).collect::<Vec<_>>().join(", "), 500),
             permission: permission::judge(rules, &name, None),
             action: format!("{:#}", Value::from(arguments.clone())),
+            arguments: arguments.clone(),
             command: None,
             needs: None,
             subjects: Vec::new(),
@@ -60,39 +69,57 @@ async fn run(
     name: String,
     arguments: Map<String, Value>,
 ) -> Result<ToolOutput, ToolError> {
-    let server_name = &server.settings.name;
-    let limit = server.connection_config().map(|config| config.timeout).unwrap_or_default();
-    let deadline = Instant::now() + limit;
-    let ready = timeout_at(deadline, server.ready()).await.unwrap_or_else(|_| Err(server.view().reason));
-    let ready = ready.map_err(|reason| {
-        format!("Nothing was run: the MCP server \"{server_name}\" is not available: {reason}.")
-    })?;
+    let mut exchange = Exchange::open(&context, &server)?;
+    let has_begun = context.stored_intent()?.is_some();
+    if has_begun && !exchange.can_go_on() {
+        exchange.keep_answers().await?;
+        return Err([vec![INTERRUPTED.to_owned()], exchange.dialogue].concat().join("\n").into());
+    }
+    let lead = if has_begun { INTERRUPTED } else { "Nothing was run." };
+    let is_newer = exchange
+        .connect()
+        .await
+        .map_err(|problem| format!("{lead} {}", describe(&server, &problem)))?
+        .is_newer();
     let tool = server.tool(&name).ok_or_else(|| {
         let hint = did_you_mean(&name, server.view().tools.iter().map(String::as_str));
-        format!("The MCP server \"{server_name}\" has no tool \"{}\"{hint}", clip(&name, 100))
+        format!("The MCP server \"{}\" has no tool \"{}\"{hint}", server.settings.name, clip(&name, 100))
     })?;
     if !tool.is_read_only {
         context.record_intent(Effect::Request)?;
     }
     let requested_url = pages::requested_url(&tool, &arguments);
-    let output = timeout_at(deadline, ready.call(&tool, arguments)).await.unwrap_or_else(|_| {
-        let seconds = limit.as_secs_f64();
-        Err(format!(
-            "timed out after {seconds} s (timeout_ms). The call is cancelled, and its effect is unknown"
-        ))
-    });
-    let failure = |problem| Output {
-        text: format!("The MCP server \"{server_name}\" {problem}."),
-        is_error: true,
-        images: Vec::new(),
-    };
-    let mut output = output.unwrap_or_else(failure);
-    context.services.secrets.hide_in(&mut output.text);
+    let mut params = json!({"name": tool.original_name, "arguments": arguments});
+    if tool.needs_task && !is_newer {
+        params["task"] = json!({});
+    }
+    let reply = exchange.run("tools/call", params).await?;
+    let mut output = output_of(&context, &server, reply, &exchange.dialogue);
     pages::record_visit(&context, &server, &tool, requested_url, &mut output)?;
+    into_result(&context, &name, output).await.map(ToolOutput::Done)
+}
 
-    let services = context.services.clone();
-    let _guard = services.image_decode_lock.lock().await;
-    run_blocking(move || result(&context, &name, output)).await?.map(ToolOutput::Done)
+/// Words a problem that completes a sentence which starts with the server's name.
+fn describe(server: &Server, problem: &str) -> String {
+    format!("The MCP server \"{}\" {}.", server.settings.name, problem.trim_end_matches([':', ' ']))
+}
+
+/// Returns the output of an exchange, followed by what the user was asked in it, and with secrets hidden.
+fn output_of(context: &ToolContext, server: &Server, reply: Reply, dialogue: &[String]) -> Output {
+    let mut output = match reply {
+        Ok(result) => Output::of(&result),
+        Err(problem) => Output { text: describe(server, &problem), is_error: true, images: Vec::new() },
+    };
+    output.text.extend(dialogue.iter().map(|line| format!("\n{line}")));
+    context.services.secrets.hide_in(&mut output.text);
+    output
+}
+
+async fn into_result(context: &ToolContext, name: &str, output: Output) -> Result<ToolResult, ToolError> {
+    let _guard = context.services.image_decode_lock.lock().await;
+    let context = context.clone();
+    let name = name.to_owned();
+    run_blocking(move || result(&context, &name, output)).await?
 }
 
 /// Converts a server's output to a tool result, and stores its images.

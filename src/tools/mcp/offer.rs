@@ -10,10 +10,11 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::resources;
 use crate::mcp::{Server, Servers, Tool};
 use crate::messages::text::{clip, count, one_line};
-use crate::messages::{Role, ToolCall, ToolResult, ToolSpec};
-use crate::tools::{PermissionDecision, PreparedCall, ToolOutput, arguments};
+use crate::messages::{AgentDefinition, ToolCall, ToolResult, ToolSpec};
+use crate::tools::{PermissionDecision, PreparedCall, ToolOutput, agent_rules, arguments};
 
 pub(super) const FIND_TOOLS: &str = "find_tools";
 /// The budget for the definitions that are always sent. Those that are loaded on demand have a second budget of
@@ -29,9 +30,9 @@ struct FindTools {
     query: String,
 }
 
-/// Returns whether the name is that of an MCP tool or of `find_tools`.
+/// Returns whether the name is that of an MCP tool, or of one that exists only for MCP servers.
 pub fn is_from_mcp(tool: &str) -> bool {
-    tool.starts_with("mcp_") || tool == FIND_TOOLS
+    tool.starts_with("mcp_") || tool == FIND_TOOLS || tool == resources::NAME
 }
 
 /// Returns the definitions of the MCP tools to send.
@@ -40,7 +41,7 @@ pub fn is_from_mcp(tool: &str) -> bool {
 /// so far, which stand in for those of a server that has not listed its own yet.
 pub fn offered_specs(
     servers: &Servers,
-    role: Role,
+    agent: &AgentDefinition,
     window: Option<u64>,
     loaded: &[String],
     pinned: &[ToolSpec],
@@ -49,15 +50,19 @@ pub fn offered_specs(
     let budget = window.map_or(BUDGET_BYTES, |tokens| BUDGET_BYTES.min(tokens as usize / 2));
     let known = |server: &Arc<Server>| -> Vec<ToolSpec> {
         let belongs_to_server = |spec: &&ToolSpec| {
-            servers.owner(&spec.name, role).is_some_and(|owner| Arc::ptr_eq(owner, server))
+            servers.owner(&spec.name, agent).is_some_and(|owner| Arc::ptr_eq(owner, server))
         };
         match server.tools() {
-            Some(tools) => tools.iter().map(|tool| tool.spec.clone()).collect(),
+            Some(tools) => tools
+                .iter()
+                .filter(|tool| agent_rules::may_use(agent, &tool.spec.name))
+                .map(|tool| tool.spec.clone())
+                .collect(),
             None => pinned.iter().filter(belongs_to_server).cloned().collect(),
         }
     };
     let mut lists: Vec<(&str, Vec<ToolSpec>)> =
-        servers.of(role).map(|server| (&*server.settings.name, known(server))).collect();
+        servers.of(agent).map(|server| (&*server.settings.name, known(server))).collect();
     lists.sort_by_key(|(_, specs)| cost_in_bytes(specs));
     let mut spent = 0;
     let (included, deferred): (Vec<_>, Vec<_>) = lists.into_iter().partition(|(_, specs)| {
@@ -65,6 +70,7 @@ pub fn offered_specs(
         spent <= budget
     });
     let mut specs: Vec<ToolSpec> = included.into_iter().flat_map(|(_, specs)| specs).collect();
+    specs.extend(resources::spec(servers, agent));
     if deferred.is_empty() {
         return specs;
     }
@@ -101,27 +107,34 @@ fn cost_in_bytes(specs: &[ToolSpec]) -> usize {
 }
 
 /// Prepares a call to `find_tools`.
-pub(super) fn prepare_search(call: &ToolCall, role: Role) -> Result<PreparedCall, String> {
-    let FindTools { query } =
+pub(super) fn prepare_search(call: &ToolCall) -> Result<PreparedCall, String> {
+    let (FindTools { query }, arguments) =
         arguments::parse(&arguments::spec::<FindTools>(FIND_TOOLS), &call.arguments, |_| {})?;
     Ok(PreparedCall {
         summary: one_line(&query, 500),
         permission: PermissionDecision::Run,
         action: String::new(),
+        arguments,
         command: None,
         needs: None,
         subjects: Vec::new(),
         run: Box::new(move |context| {
-            Box::pin(async move { Ok(ToolOutput::Done(search(&context.services.servers, role, &query))) })
+            Box::pin(async move {
+                Ok(ToolOutput::Done(search(&context.services.servers, &context.grants.agent, &query)))
+            })
         }),
     })
 }
 
 /// Finds the tools that best match the query, and loads them. A word counts for more the fewer tools have it, and
 /// counts double in a tool's name.
-fn search(servers: &Servers, role: Role, query: &str) -> ToolResult {
-    let lists: Vec<Arc<[Tool]>> = servers.of(role).filter_map(|server| server.tools()).collect();
-    let tools: Vec<&Tool> = lists.iter().flat_map(|tools| tools.iter()).collect();
+fn search(servers: &Servers, agent: &AgentDefinition, query: &str) -> ToolResult {
+    let lists: Vec<Arc<[Tool]>> = servers.of(agent).filter_map(|server| server.tools()).collect();
+    let tools: Vec<&Tool> = lists
+        .iter()
+        .flat_map(|tools| tools.iter())
+        .filter(|tool| agent_rules::may_use(agent, &tool.spec.name))
+        .collect();
     let texts: Vec<[String; 2]> = tools
         .iter()
         .map(|tool| [&tool.spec.name, &tool.spec.description].map(|text| text.to_lowercase()))

@@ -28,6 +28,7 @@ pub struct Cronjob {
     /// Default: the user's.
     timezone: Option<String>,
     skills: Option<Vec<String>>,
+    agent: Option<String>,
     /// Runs in all.
     repeat: Option<u64>,
 }
@@ -61,6 +62,9 @@ impl Tool for Cronjob {
                 catalog.find(name)?;
             }
         }
+        if let Some(name) = &self.agent {
+            context.services.library.agents.find(name)?;
+        }
         let schedulers = wakeup::schedulers(context.services.log.journal().home());
         let is_new = matches!(self.action.trim().to_lowercase().as_str(), "create" | "add");
         commit(&context, Self::NAME, is_new.then_some("a job"), |transaction| {
@@ -80,7 +84,7 @@ impl Cronjob {
         let library = &context.services.library;
         let workspace = context.paths().workspace();
         let now = Timestamp::now();
-        let Self { action, job_id, mut name, prompt, schedule, timezone, skills, repeat } = self;
+        let Self { action, job_id, mut name, prompt, schedule, timezone, skills, agent, repeat } = self;
         let action = action.trim().to_lowercase();
         let key = if job_id.is_empty() && !matches!(action.as_str(), "create" | "add") {
             name.take().unwrap_or_default()
@@ -95,7 +99,7 @@ impl Cronjob {
             ))),
         };
         let zone = timezone.as_deref().map(Zone::named).transpose().map_err(Error::Refused)?;
-        let change = Change { name, prompt, schedule, zone, skills, repeat };
+        let change = Change { name, prompt, schedule, zone, skills, agent, repeat };
         let confirmation = |done: &str, job: &CronJob| {
             format!(
                 "{done} \"{}\" (id {}). {}",

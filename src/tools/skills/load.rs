@@ -6,10 +6,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::agent_files::AgentCatalog;
+use crate::documents;
 use crate::messages::text::{count, one_line};
 use crate::messages::{
-    DelegationRequest, Effect, Entry, Grant, Invocation, Restriction, Role, ToolCall, ToolResult, Toolset,
+    DelegationRequest, Effect, Entry, Grant, Invocation, Permission, Restriction, Role, ToolCall, ToolResult,
+    Toolset,
 };
+use crate::rules;
+use crate::sandbox::Access;
+use crate::skills::allowed::Subject;
 use crate::skills::template::{Segment, Variables};
 use crate::skills::{Contents, Scope, Skill};
 use crate::tools::call::run_blocking;
@@ -17,7 +23,8 @@ use crate::tools::delegate::DelegateTask;
 use crate::tools::exec::{Inline, SystemExec};
 use crate::tools::programs::Confined;
 use crate::tools::{
-    CommandLine, Concurrency, PermissionDecision, Tool, ToolContext, ToolError, ToolOutput, permission,
+    CommandLine, Concurrency, PermissionDecision, Tool, ToolContext, ToolError, ToolOutput, agent_rules, mcp,
+    permission,
 };
 
 const MAX_COMMANDS: usize = 20;
@@ -54,6 +61,13 @@ impl Tool for LoadSkill {
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
+        let is_skill = context.services.library.catalog.get(&self.name).is_some();
+        if context.grants.is_invoked
+            && !is_skill
+            && let Some(result) = mcp::prompts::load(&context, &self.name, &self.arguments).await?
+        {
+            return Ok(ToolOutput::Done(result));
+        }
         let services = context.services.clone();
         let name = self.name.clone();
         let open = move || {
@@ -74,19 +88,26 @@ impl Tool for LoadSkill {
             .into());
         }
         if !skill.requirements.toolsets.is_empty() {
-            context.services.servers.await_start(Role::WebResearcher).await;
+            context
+                .services
+                .servers
+                .await_start(&AgentCatalog::built_in_definition(&Role::WEB_RESEARCHER.into()))
+                .await;
         }
         if let Some(missing) = skill.requirements.unmet(&context.services.capabilities()) {
             return Err(format!("The skill \"{name}\" cannot be used here. It needs: {missing}.").into());
         }
-        if let Some(role) = skill.fork.filter(|_| context.grants.has_tool(DelegateTask::NAME)) {
+        if let Some(agent) = skill.fork.as_ref().filter(|_| context.grants.has_tool(DelegateTask::NAME)) {
             return Ok(ToolOutput::Pending(Entry::Delegated {
-                order: self.delegation(&context, &skill, role),
+                order: self.delegation(&context, &skill, agent)?,
                 call: context.id,
             }));
         }
         let mut result = self.expand(&context, &skill, &contents).await?;
         result.text = heading(&context, &skill, &contents) + &result.text;
+        if skill.command_of.is_some() {
+            result.text += &mentioned_files(&context, &format!("{}\n{}", contents.body, self.arguments));
+        }
         if skill.allowed_tools.is_empty() {
             return Ok(ToolOutput::Done(result));
         }
@@ -104,21 +125,26 @@ impl Tool for LoadSkill {
 impl LoadSkill {
     /// Builds the delegation for a skill that runs in a sub-agent. The sub-agent loads the skill itself, and cannot
     /// delegate it again.
-    fn delegation(&self, context: &ToolContext, skill: &Skill, role: Role) -> DelegationRequest {
+    fn delegation(
+        &self,
+        context: &ToolContext,
+        skill: &Skill,
+        agent: &str,
+    ) -> Result<DelegationRequest, String> {
+        let agents = &context.services.library.agents;
+        let agent = agents.get(agent).map_or_else(|| agents.find(closest_built_in(agent)), Ok)?;
         let goal = format!("Carry out the skill \"{}\", and report the result.", skill.name);
-        DelegationRequest {
-            skill: Some(Invocation::new(&skill.name, &self.arguments)),
-            restrictions: context.grants.restrictions.clone(),
-            ..DelegationRequest::new(role, goal, self.arguments.clone())
-        }
+        let request = context.delegation_to(agent, goal, self.arguments.clone());
+        Ok(DelegationRequest { skill: Some(Invocation::new(&skill.name, &self.arguments)), ..request })
     }
 
-    fn variables<'a>(&'a self, context: &'a ToolContext, skill: &'a Skill) -> Variables<'a> {
-        Variables {
-            arguments: &self.arguments,
-            folder: skill.folder(),
-            workspace: context.paths().workspace(),
-        }
+    fn variables<'a>(&'a self, context: &ToolContext, skill: &'a Skill) -> Variables<'a> {
+        Variables::new(
+            skill,
+            &self.arguments,
+            context.paths().workspace(),
+            context.services.log.session().as_str(),
+        )
     }
 
     /// Fills in the skill's variables, and replaces each inline command with its output or with the reason why it
@@ -140,9 +166,18 @@ impl LoadSkill {
         } else {
             None
         };
-        let runs_commands =
-            skip_reason.is_none() && pieces.iter().any(|piece| matches!(piece, Segment::Command(_)));
-        let environment = BTreeMap::from(variables.named().map(|(name, value)| (name.to_owned(), value)));
+        let has_commands = pieces.iter().any(|piece| matches!(piece, Segment::Command(_)));
+        let runs_commands = skip_reason.is_none() && has_commands;
+        let environment = BTreeMap::from_iter(variables.named());
+        let program_name = (variables.first_number(&contents.body) == 1).then_some("sh");
+        let arguments: Vec<&str> = program_name.into_iter().chain(variables.positional()).collect();
+        if has_commands && !contents.is_verified && context.grants.is_invoked {
+            context.warn(&format!(
+                "the commands in {} are not run before `hakase skill verify {}`",
+                skill.path.display(),
+                skill.command()
+            ));
+        }
         let expansion = async {
             if runs_commands {
                 context.record_intent(Effect::SkillCommands)?;
@@ -154,8 +189,7 @@ impl LoadSkill {
                     Segment::Text(text) => text,
                     Segment::Command(command) => {
                         commands += 1;
-                        let inline =
-                            Inline { command, arguments: &variables.positional(), variables: &environment };
+                        let inline = Inline { command, arguments: &arguments, variables: &environment };
                         let output = match skip_reason.clone().or_else(|| refusal(context, command, commands))
                         {
                             Some(reason) => Err(reason.into()),
@@ -177,9 +211,45 @@ impl LoadSkill {
     }
 }
 
+/// Returns the built-in agent that is closest to one which only another program has.
+fn closest_built_in(agent: &str) -> &'static str {
+    let has = |words: &[&str]| words.iter().any(|word| agent.to_lowercase().contains(word));
+    if has(&["web", "research", "browser"]) {
+        Role::WEB_RESEARCHER
+    } else if has(&["interpreter", "python", "data", "analyst"]) {
+        "code_interpreter"
+    } else {
+        Role::GENERAL_PURPOSE
+    }
+}
+
+/// Returns the text files that a command names with `@path`, as far as the agent may read them and they fit.
+fn mentioned_files(context: &ToolContext, text: &str) -> String {
+    let mut bytes_left = context.max_output_chars().saturating_sub(text.len()) / 2;
+    let mut files = String::new();
+    for name in rules::mentions(text) {
+        let subjects = [Subject::File(name.clone())];
+        let is_allowed = agent_rules::judge(&context.grants.agent, "read_file", &subjects, context.paths())
+            == Permission::Allow
+            && context.services.library.turn_config.rules.permission("read_file") == Permission::Allow;
+        let path = context.paths().resolve(&name, Access::Read).ok().filter(|_| is_allowed);
+        if let Some(contents) = path.and_then(|path| documents::read(&path, bytes_left as u64).ok()) {
+            bytes_left = bytes_left.saturating_sub(contents.len());
+            files += &format!("\n\nThe file {name} holds:\n{contents}");
+        }
+    }
+    files
+}
+
 /// Returns the reason why an inline command must not run. The user's rules for commands apply to inline commands
 /// too. `number` is the command's position in the skill, counted from 1.
 fn refusal(context: &ToolContext, command: &str, number: usize) -> Option<String> {
+    let subjects = [Subject::Line(command.to_owned())];
+    if agent_rules::judge(&context.grants.agent, SystemExec::NAME, &subjects, context.paths())
+        != Permission::Allow
+    {
+        return Some(format!("the rules of the agent {} do not allow it", context.grants.agent.name));
+    }
     let line = CommandLine { line: command.to_owned(), is_outside: false };
     match permission::judge(&context.services.library.turn_config.rules, SystemExec::NAME, Some(&line)) {
         PermissionDecision::Run => {

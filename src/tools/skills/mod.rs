@@ -2,8 +2,6 @@
 
 mod load;
 
-use std::cmp::Reverse;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -11,10 +9,9 @@ use serde_json::{Map, Value};
 pub use load::{LoadSkill, invocation_call};
 
 use super::files::edit::{Change, diff_preview, edit_at};
-use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
-use crate::documents::fold_name;
+use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput, ranking};
 use crate::documents::front_matter::FrontMatter;
-use crate::messages::text::{clip, count, one_line};
+use crate::messages::text::one_line;
 use crate::messages::{ShellState, ToolResult, Toolset};
 use crate::sandbox::Access;
 use crate::skills::python::{self, Registry};
@@ -72,40 +69,9 @@ impl ListSkills {
             )
         });
         let broken = catalog.warnings().map(|warning| format!("- {warning}"));
-        let lines =
-            ranked(catalog.skills.iter().map(line).chain(modules).chain(broken).collect(), &self.query);
-        let mut chars_left = context.max_output_chars();
-        let mut shown = Vec::new();
-        for line in &lines {
-            let Some(left) = chars_left.checked_sub(line.chars().count() + 1) else { break };
-            chars_left = left;
-            shown.push(line.as_str());
-        }
-        match lines.len() - shown.len() {
-            _ if lines.is_empty() => format!("No skill matches \"{}\".", clip(&self.query, 100)),
-            0 => shown.join("\n"),
-            more => format!("{}\n[{}; narrow it with query]", shown.join("\n"), count(more, "more skill")),
-        }
+        let lines: Vec<String> = catalog.skills.iter().map(line).chain(modules).chain(broken).collect();
+        ranking::search(&lines, &self.query, "skill", context.max_output_chars())
     }
-}
-
-/// Returns the lines that contain any word of the query, the best match first. A rare word counts for more than a
-/// common one. An empty query matches every line.
-fn ranked(lines: Vec<String>, query: &str) -> Vec<String> {
-    let query = fold_name(query);
-    let words = query.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(50);
-    let folded: Vec<String> = lines.iter().map(|line| fold_name(line)).collect();
-    let mut scores = vec![usize::from(words.clone().next().is_none()); lines.len()];
-    for word in words.map(|word| word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(word)) {
-        let matching_lines: Vec<usize> = (0..lines.len()).filter(|at| folded[*at].contains(word)).collect();
-        for &at in &matching_lines {
-            scores[at] += 100 * lines.len() / matching_lines.len();
-        }
-    }
-    let mut scored: Vec<(usize, String)> =
-        scores.into_iter().zip(lines).filter(|(score, _)| *score > 0).collect();
-    scored.sort_by_key(|(score, _)| Reverse(*score));
-    scored.into_iter().map(|(_, line)| line).collect()
 }
 
 /// Save a reusable procedure as a skill.

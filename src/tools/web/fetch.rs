@@ -32,6 +32,11 @@ impl Tool for FetchUrl {
     const CONCURRENCY: Concurrency = Concurrency::Read;
     const TOOLSETS: &[Toolset] = &[Toolset::Web];
 
+    fn subject_name(&self) -> Option<String> {
+        let url = reqwest::Url::parse(self.url.trim()).ok();
+        Some(format!("domain:{}", url.as_ref().and_then(reqwest::Url::host_str).unwrap_or_default()))
+    }
+
     fn summary(&self) -> String {
         match (self.pattern.as_str(), self.offset) {
             ("", 0) if self.all => format!("{}{}", self.url, feeds::IN_FULL),

@@ -226,6 +226,7 @@ impl LineRenderer {
             | EventKind::SentBack { .. }
             | EventKind::Reminder { .. }
             | EventKind::MemoryChanged(_)
+            | EventKind::HookFinished { .. }
             | EventKind::ActorRestarted { .. }
             | EventKind::Warning { .. } => notice(&event.kind).map(|(tone, text)| self.paint(tone, &text))?,
             EventKind::TurnEnded { status, reason, .. } => {

@@ -32,6 +32,9 @@ const fn command(
 
 pub const COMMANDS: &[Command] = &[
     command("help", "", "Show the keys and the commands", |app, _| app.open_overlay(Overlay::help())),
+    command("agent", "[name]", "List the agents that files define, or work with one", |app, name| {
+        app.send_request(UiRequest::UseAgent(name.into()))
+    }),
     command("agents", "", "Read, steer, stop or restart an agent", agents),
     command("board", "[verb]", "Show or change the task board", |app, words| {
         app.send_request(UiRequest::Board(words.into()))
@@ -52,6 +55,7 @@ pub const COMMANDS: &[Command] = &[
     command("fork", "[name]", "Go on in a copy of this session", |app, name| {
         app.send_request(UiRequest::Fork(name.into()))
     }),
+    command("hooks", "", "Show the hooks", |app, _| app.send_request(UiRequest::Hooks)),
     command("jobs", "[N|stop N]", "List the background jobs, or read or stop one", |app, words| {
         app.send_request(UiRequest::BackgroundJobs(words.into()))
     }),
@@ -67,6 +71,7 @@ pub const COMMANDS: &[Command] = &[
     command("permissions", "[revoke]", "List or revoke this project's grants", |app, words| {
         app.send_request(UiRequest::Permissions(words.into()))
     }),
+    command("plugins", "", "Show the plugins", |app, _| app.send_request(UiRequest::Plugins)),
     command("resume", "", "Carry an unfinished turn on", |app, _| app.send_request(UiRequest::Resume(None))),
     command("rules", "", "Show the rule files that agents read", |app, _| app.send_request(UiRequest::Rules)),
     command("sessions", "", "Search and open earlier sessions", |app, _| {
@@ -100,7 +105,7 @@ pub fn parse(text: &str) -> Option<Result<(&'static Command, &str), String>> {
 pub fn split_slash_command(text: &str) -> Option<(&str, &str)> {
     let line = text.strip_prefix('/')?;
     let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    (!name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)))
+    (!name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c)))
         .then(|| (name, arguments.trim()))
 }
 

@@ -78,6 +78,12 @@ pub enum UiRequest {
     Jobs,
     /// Hands the session to the daemon, and quits.
     Detach,
+    /// Has the named agent be the orchestrator from the next turn on. With no name, it asks for a report of the agents.
+    UseAgent(String),
+    /// Asks for a report of the hooks.
+    Hooks,
+    /// Asks for a report of the plugins.
+    Plugins,
     /// Asks for the skills to list in the menu. The host answers with [`UiUpdate::Skills`].
     SkillNames,
     /// Lists what an undo would revert, and changes nothing. The host answers with a [`UiUpdate::Confirm`]

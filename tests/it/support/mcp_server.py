@@ -20,7 +20,7 @@ if "many" in QUIRKS:
     tools += [{"name": f"tool{n}", "description": "Filler. " * 40} for n in range(400)]
     tools += [{"name": "forecast", "description": "The weather of a city."}]
 if "media" in QUIRKS:
-    tools += [{"name": "media"}, {"name": "research", "execution": {"taskSupport": "required"}}]
+    tools += [{"name": "media"}]
 sessions = []
 printing = threading.Lock()
 

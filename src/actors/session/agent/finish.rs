@@ -1,7 +1,6 @@
 //! Decides what becomes of an agent's answer. The agent waits for its jobs, has the answer reviewed, and then ends or
 //! goes on.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -16,7 +15,7 @@ use crate::agent::{DraftAnswer, ReviewOutcome, file_kinds, review};
 use crate::citations::{Claims, Sources};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::{count, one_line};
-use crate::messages::{BackgroundJob, CallId, Entry, Limits, Outcome, Seq};
+use crate::messages::{BackgroundJob, Entry, Limits, Outcome, Seq};
 use crate::sandbox::JobActivity;
 use crate::tools::{self, ToolContext};
 
@@ -28,6 +27,7 @@ const FIRST_JOB_WAIT: Duration = Duration::from_secs(60);
 pub(super) struct FinishState {
     job_wait: JobWait,
     inspection: Option<Inspection>,
+    has_asked_hooks: bool,
 }
 
 /// The state of an answer's wait for background jobs.
@@ -89,7 +89,13 @@ impl Agent {
                 self.verify(command, tasks);
                 Ok(())
             }
-            ReviewOutcome::Accept(outcome) => self.accept(outcome),
+            ReviewOutcome::Accept(outcome) => {
+                let has_asked_hooks = std::mem::replace(&mut self.finish_state.has_asked_hooks, true);
+                if !has_asked_hooks && self.start_stop_hooks(outcome.text(), tasks) {
+                    return Ok(());
+                }
+                self.accept(outcome)
+            }
         }
     }
 
@@ -189,17 +195,9 @@ impl Agent {
     /// Runs the user's verification command, and has its result stored.
     fn verify(&mut self, command: &str, tasks: &mut Tasks<AgentMessage>) {
         self.show_status(format!("verifying: {}", one_line(command, 200)));
-        let services = self.session.services.clone();
-        let call = ToolContext {
-            permit: services.sandbox.permit(&[]).into(),
-            services,
-            agent: self.id.clone(),
-            id: CallId::random(),
-            known_files: Arc::default(),
-            shell: Arc::default(),
-            max_result_chars: self.result_chars(),
-            grants: Default::default(),
-        };
+        let context =
+            ToolContext::outside_call(self.session.services.clone(), self.id.clone(), Default::default());
+        let call = ToolContext { max_result_chars: self.result_chars(), ..context };
         // A pass may settle a validation, whose files must then be inspected.
         self.finish_state.inspection = None;
         self.run_task(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);

@@ -7,19 +7,21 @@
 //!
 //! - `model_call` calls the model, and `images` supplies the request's images.
 //! - `prompt_sync` keeps the system prompt, the tools and the rules current.
+//! - `hook_events` runs the user's hooks, and `waiting` waits for the user's answer.
 //! - `summarizer` has the hand-off of a compaction written.
 //! - `finish` decides whether an answer stands, and `inspection` reads the changed files and cited documents for that.
 
 mod finish;
+mod hook_events;
 mod images;
 mod inspection;
 mod model_call;
 mod prompt_sync;
 mod summarizer;
+mod waiting;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
@@ -32,23 +34,29 @@ use super::limits::Activity;
 use super::mailboxes::{AgentMessage, ModelCallError, ToolRequest, ToolRunnerMessage};
 use crate::actors::supervision::{ChildSpec, Tasks, Worker};
 use crate::agent::{
-    CompactionDecision, ContextWindow, Question, RequestSnapshot, Step, Transcript, next_step, time_warning,
+    CompactionDecision, ContextWindow, RequestSnapshot, Step, Transcript, next_step, time_warning,
 };
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::count;
 use crate::messages::{
-    AgentId, CallId, Entry, EventKind, HeldTask, MessageKind, Outcome, Record, Reply, Role, Seq, Task,
-    ToolCall, TurnConfig,
+    AgentDefinition, AgentId, CallId, Entry, EventKind, HeldTask, MessageKind, Outcome, Record, Reply, Role,
+    Seq, Task, ToolCall, TurnConfig,
 };
-use crate::providers::RequestCache;
+use crate::providers::{FallbackChain, RequestCache};
 use crate::tools;
 use finish::FinishState;
 use prompt_sync::PromptInputs;
 
+const LAST_STEP: &str =
+    "This is your last step. Call no tool, and report what you have found and what is left undone.";
+
 pub struct Agent {
     session: Arc<RunContext>,
     id: AgentId,
-    role: Role,
+    definition: Arc<AgentDefinition>,
+    models: Arc<FallbackChain>,
+    /// The last entry whose hooks this instance of the actor has started.
+    hooks_raised: Seq,
     transcript: Transcript,
     request_cache: RequestCache,
     /// The task that the agent waits for. It takes no step while there is one.
@@ -76,14 +84,17 @@ struct PendingTask {
     request: Option<(watch::Sender<RequestSnapshot>, Option<u64>)>,
 }
 
-pub fn child(session: &Arc<RunContext>, id: &AgentId, role: Role) -> ChildSpec {
+pub fn child(session: &Arc<RunContext>, id: &AgentId, definition: Arc<AgentDefinition>) -> ChildSpec {
     let address = session.registry.agents.entry(id.clone()).or_default().clone();
     let session = session.clone();
     let agent = id.clone();
-    ChildSpec::worker(id.as_str(), role.name(), &address, move || Agent {
+    let role = if definition.is_main { Role::orchestrator() } else { definition.name.clone() };
+    ChildSpec::worker(id.as_str(), role.as_str(), &address, move || Agent {
         session: session.clone(),
         id: agent.clone(),
-        role,
+        models: session.models.of(&definition),
+        definition: definition.clone(),
+        hooks_raised: Seq::START,
         transcript: Transcript::default(),
         request_cache: RequestCache::default(),
         pending_task: None,
@@ -143,7 +154,9 @@ impl Worker for Agent {
             }
         }
         let Some(pending_task) = &self.pending_task else { return self.take_step(tasks) };
+        // A retry must not carry a message that a hook has yet to see.
         if let Some((request, window)) = &pending_task.request
+            && !self.has_hooks()
             && let Some(latest) = self.transcript.snapshot(*window)
         {
             request.send_replace(latest);
@@ -170,6 +183,10 @@ impl Agent {
     }
 
     fn take_step(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<()> {
+        if self.start_due_hooks(tasks)? {
+            self.waiting_as_of = None;
+            return Ok(());
+        }
         let mut step = next_step(&self.transcript);
         // Whether a skill can be handed to a sub-agent depends on the tools.
         if matches!(step, Step::LoadSkill(_)) {
@@ -215,7 +232,7 @@ impl Agent {
     fn call_model(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<()> {
         let session = self.session.clone();
         let id = self.id.clone();
-        let role = self.role;
+        let models = self.models.clone();
         match session.limit_reached()? {
             None => {}
             Some(reason) if session.limit_tracker.is_idle() => return session.halt_at_limit(reason),
@@ -233,6 +250,19 @@ impl Agent {
         if !self.refresh_prompt(tasks)? {
             return Ok(());
         }
+        // The orchestrator's limit is among those of its turn.
+        match self.definition.max_steps.filter(|_| !self.definition.is_main) {
+            Some(limit) if self.transcript.steps >= limit => {
+                return session
+                    .fail(&id, format!("it has reached its limit of {}", count(limit as usize, "step")));
+            }
+            Some(limit)
+                if self.transcript.steps + 1 == limit && !self.transcript.awaits_notice(LAST_STEP) =>
+            {
+                return self.record([Entry::message(MessageKind::Notice, LAST_STEP)]);
+            }
+            _ => {}
+        }
         if let Some((left, limit)) = session.time_left()
             && self.transcript.needs_time_warning(left, limit)
         {
@@ -245,7 +275,7 @@ impl Agent {
             let notice = tools::describe_lost_kernel(&session.log, &id, kernel, self.result_chars() / 4)?;
             return self.record([Entry::KernelLost, Entry::message(MessageKind::Notice, notice)]);
         }
-        let max_output_tokens = session.models.of(role).current().config().max_output_tokens;
+        let max_output_tokens = models.current().config().max_output_tokens;
         let window = self.window().map(|tokens| ContextWindow::new(tokens, max_output_tokens));
         if let Some(window) = window.filter(|window| self.transcript.needs_compaction(*window)) {
             let tasks_of_turn = self.own_tasks()?.into_iter().map(|held| held.task);
@@ -259,10 +289,15 @@ impl Agent {
                 }
                 CompactionDecision::Impossible(reason) => return session.fail(&id, reason),
                 CompactionDecision::HandOff(plan) => {
-                    let hand_off = async move {
-                        summarizer::write_hand_off(&session, &id, role, plan, window.tokens).await
-                    };
-                    self.run_task(hand_off, tasks);
+                    self.run_task(
+                        summarizer::hand_off_unless_forbidden(
+                            session,
+                            self.hook_context(),
+                            plan,
+                            window.tokens,
+                        ),
+                        tasks,
+                    );
                     return Ok(());
                 }
             }
@@ -279,7 +314,7 @@ impl Agent {
         let request_cache = self.request_cache.clone();
         tasks.spawn(async move {
             AgentMessage::ModelAnswered(Box::new(
-                request_reply(&session, &id, role, latest, request_cache).await,
+                request_reply(&session, &id, &models, latest, request_cache).await,
             ))
         });
         Ok(())
@@ -297,7 +332,7 @@ impl Agent {
                 self.record([Entry::Replied { heard, reply }].into_iter().chain(warning))
             }
             Err(ModelCallError::Overflow { window }) => {
-                let model = self.session.models.of(self.role).current().name();
+                let model = self.models.current().name();
                 self.record([self.transcript.overflow(
                     model,
                     window,
@@ -336,7 +371,7 @@ impl Agent {
         let request = ToolRequest {
             agent: self.id.clone(),
             call: call.clone(),
-            grants: self.transcript.grants(self.role, &call.id),
+            grants: self.transcript.grants(&self.definition, &call.id),
             known_files,
             shell: self.transcript.shell().clone(),
             result_chars,
@@ -344,42 +379,9 @@ impl Agent {
         self.session.registry.tool_runner.tell(ToolRunnerMessage::Run(request));
     }
 
-    /// Starts the task that waits for the user's answer to a question.
-    ///
-    /// A managed session that waits for answers pauses until its user gives one. In any other session, the model goes
-    /// on at once if nobody is there. A question that is older than this instance of the actor counts as having had
-    /// somebody, who gets time to attach again.
-    fn await_answer(
-        &self,
-        question: &Question,
-        tasks: &mut Tasks<AgentMessage>,
-    ) -> journal::Result<AbortHandle> {
-        let session = self.session.clone();
-        let had_responder = question.seq <= self.seen_at_start;
-        session.registry.progress_table.mark_waiting(self.id.as_str(), "waiting for the user's answer");
-        let managed = session
-            .log
-            .query(|journal, id| journal.read_schedule(|schedule| schedule.managed_session(id)))?;
-        if managed.is_some_and(|managed| managed.waits_for_answers()) {
-            let reason = question.as_reason_to_pause(&session.info.id);
-            return Ok(tasks.spawn(async move {
-                session.until_alone_and_idle().await;
-                session.end(Outcome::Paused { reason });
-                AgentMessage::Wake
-            }));
-        }
-        let expiry = Duration::from_secs(session.turn_config.clarify_expiry_seconds);
-        let unanswered = AgentMessage::Unanswered(question.seq);
-        Ok(tasks.spawn(async move {
-            let _ =
-                tokio::time::timeout(expiry, session.channel.responders.hold_question(had_responder)).await;
-            unanswered
-        }))
-    }
-
     /// Returns the current model's window. A size that an overflow has revealed takes precedence.
     fn window(&self) -> Option<u64> {
-        let model = self.session.models.of(self.role).current();
+        let model = self.models.current();
         self.transcript.learnt_window(model.name()).or(model.window())
     }
 

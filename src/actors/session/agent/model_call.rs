@@ -10,9 +10,10 @@ use super::images;
 use crate::actors::session::context::RunContext;
 use crate::actors::session::mailboxes::ModelCallError;
 use crate::agent::RequestSnapshot;
-use crate::messages::{AgentId, Entry, EventKind, MessageKind, Outcome, Reply, Role, Seq, Timestamp};
+use crate::messages::{AgentId, Entry, EventKind, MessageKind, Outcome, Reply, Seq, Timestamp};
 use crate::providers::{
-    Caller, Cause, Conversation, Failure, FailureScope, Model, Progress, RequestCache, Retryability,
+    Caller, Cause, Conversation, Failure, FailureScope, FallbackChain, Model, Progress, RequestCache,
+    Retryability,
 };
 
 /// With `--until-done` and no deadline, an outage gets this many further rounds of attempts.
@@ -26,11 +27,10 @@ const MAX_ROUND_DELAY: Duration = Duration::from_secs(300);
 pub async fn request_reply(
     session: &RunContext,
     agent: &AgentId,
-    role: Role,
+    chain: &FallbackChain,
     latest: watch::Receiver<RequestSnapshot>,
     request_cache: RequestCache,
 ) -> Result<(Seq, Reply), ModelCallError> {
-    let chain = session.models.of(role);
     let limits = &session.turn_config.limits;
     let call = Call {
         reporter: Reporter::new(session, agent),

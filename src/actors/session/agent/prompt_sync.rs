@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Agent, AgentMessage};
 use crate::actors::supervision::Tasks;
-use crate::agent::{Guidance, Situation, build_prefix, keep_guidance, list_skills};
+use crate::agent::{Guidance, Situation, build_prefix, keep_guidance, list_agents, list_skills};
 use crate::journal;
 use crate::mcp::STARTUP_WAIT;
 use crate::messages::text::count;
@@ -14,7 +14,7 @@ use crate::rules::Rule;
 use crate::skills::Scope;
 use crate::tools::{self, mcp};
 
-const MAX_SKILL_WARNINGS: usize = 3;
+const MAX_WARNINGS: usize = 3;
 
 /// The inputs against which an agent's prompt was last checked. It need not be checked again until they change.
 pub(super) struct PromptInputs {
@@ -29,8 +29,9 @@ impl Agent {
     /// woken when it can.
     pub(super) fn refresh_prompt(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<bool> {
         let services = &self.session.services;
-        let role = self.role;
-        if services.servers.should_wait_for_start(role) || !services.library.rules.is_fetched() {
+        let agent = &self.definition;
+        services.servers.start_those_of(agent);
+        if services.servers.should_wait_for_start(agent) || !services.library.rules.is_fetched() {
             self.await_sources(tasks);
             return Ok(false);
         }
@@ -46,7 +47,7 @@ impl Agent {
             return Ok(false);
         }
         let day = Timestamp::now().day();
-        let tools_revision = services.servers.tools_revision(role);
+        let tools_revision = services.servers.tools_revision(agent);
         let loaded_tools = self.transcript.loaded_tools();
         let rules = services.library.rules.current();
         let is_same = |last: &PromptInputs| {
@@ -72,13 +73,13 @@ impl Agent {
     /// as a notice, since a new system prompt would invalidate the provider's cache.
     fn prompt_changes(&self, rules: &[Rule]) -> Vec<Entry> {
         let session = &self.session;
-        let role = self.role;
+        let agent = &self.definition;
         let pinned = self.transcript.prefix();
         let known_versions = self.transcript.guidance_versions();
-        let model = session.models.of(role).current();
+        let model = self.models.current();
         let window = model.config().context_tokens;
         let base_prefix =
-            || build_prefix(role, &session.turn_config, model.name(), window, &session.services);
+            || build_prefix(agent, &session.turn_config, model.name(), window, &session.services);
         let mut prefix = match pinned.filter(|_| known_versions.is_some()) {
             Some(pinned) if self.transcript.may_change_prefix() => keep_guidance(base_prefix(), pinned),
             Some(pinned) => PromptPrefix::clone(pinned),
@@ -92,7 +93,7 @@ impl Agent {
         let earlier = pinned.map(|pinned| pinned.tools.as_slice()).unwrap_or_default();
         prefix.tools.extend(mcp::offered_specs(
             &session.services.servers,
-            role,
+            agent,
             self.window(),
             self.transcript.loaded_tools(),
             earlier,
@@ -124,6 +125,7 @@ impl Agent {
         let services = &self.session.services;
         let capabilities = services.capabilities();
         let library = &services.library;
+        let topic = &self.session.info.title;
         let offered = library
             .catalog
             .skills
@@ -132,11 +134,11 @@ impl Agent {
         let labelled = offered
             .map(|skill| (skill, skill.scope == Scope::Project && !library.skill_paths.is_verified(skill)));
         let skills = if tools::loads_skills(prefix) {
-            list_skills(&labelled.collect::<Vec<_>>(), window)
+            list_skills(&labelled.collect::<Vec<_>>(), window, topic)
         } else {
             String::new()
         };
-        let rules = if library.rules.applies_to(self.role) { rules } else { &[] };
+        let rules = if library.rules.applies_to(&self.definition) { rules } else { &[] };
         let time_limit = self.session.turn_config.limits.timeout_ms.map(Duration::from_millis);
         let overview = services
             .overview
@@ -145,24 +147,37 @@ impl Agent {
         let situation =
             Situation::new(Timestamp::now(), time_limit, overview, TurnConfig::is_tight(self.window()));
         let guidance = Guidance::new(rules, library.rules.max_chars(), &skills, situation, self.window());
+        let agents = if prefix.has_tool("delegate_task") {
+            list_agents(&library.agents, window, topic)
+        } else {
+            String::new()
+        };
+        let guidance = guidance.with_agents(agents);
         // A sub-agent is told what it needs by the orchestrator, and may be reading pages that would ask for the rest.
         let guidance =
             if self.id.is_orchestrator() { guidance.with_memory(&library.recollection) } else { guidance };
         guidance.edit(|text| services.secrets.hide_in(text))
     }
 
-    /// Warns the user of problems in skills and rule files. It does so once for each run, and again for a rule file
+    /// Warns the user of problems in skills, agents and rule files. It does so once for each run, and again for a rule file
     /// that goes wrong during the run.
     fn warn_of_problems(&self, rules: &[Rule]) {
         let services = &self.session.services;
         let last = self.prompt_inputs.as_ref();
         let earlier: Vec<String> =
             last.iter().flat_map(|last| last.rules.iter()).filter_map(Rule::warning).collect();
-        let mut skills = services.library.catalog.warnings().filter(|_| last.is_none());
-        let mut warnings: Vec<String> = skills.by_ref().take(MAX_SKILL_WARNINGS).collect();
-        let more = skills.count();
-        if more > 0 {
-            warnings.push(format!("`hakase skill list` names {} like that", count(more, "more skill")));
+        let mut warnings = Vec::new();
+        if last.is_none() {
+            warnings.extend(first_few(
+                services.library.catalog.warnings(),
+                "hakase skill list",
+                "more skill",
+            ));
+            warnings.extend(first_few(
+                services.library.agents.warnings(),
+                "hakase agents list",
+                "more agent",
+            ));
         }
         warnings.extend(rules.iter().filter_map(Rule::warning).filter(|warning| !earlier.contains(warning)));
         warnings.extend(services.library.recollection.warnings.iter().filter(|_| last.is_none()).cloned());
@@ -175,8 +190,8 @@ impl Agent {
     /// Starts a task that waits for the MCP servers to start, and for the rule files to be fetched.
     fn await_sources(&mut self, tasks: &mut Tasks<AgentMessage>) {
         let session = self.session.clone();
-        let role = self.role;
-        let what = if session.services.servers.should_wait_for_start(role) {
+        let agent = self.definition.clone();
+        let what = if session.services.servers.should_wait_for_start(&agent) {
             "the MCP servers"
         } else {
             "instruction_files"
@@ -184,7 +199,7 @@ impl Agent {
         self.show_status(format!("waiting for {what}"));
         let wait = async move {
             let (late, ()) = tokio::join!(
-                session.services.servers.await_start(role),
+                session.services.servers.await_start(&agent),
                 session.services.library.rules.fetch()
             );
             for server in late {
@@ -198,4 +213,14 @@ impl Agent {
         };
         self.run_task(wait, tasks);
     }
+}
+
+/// Returns the first of these warnings, and one that says which command shows the others.
+fn first_few(mut all: impl Iterator<Item = String>, command: &str, noun: &str) -> Vec<String> {
+    let mut warnings: Vec<String> = all.by_ref().take(MAX_WARNINGS).collect();
+    let more = all.count();
+    if more > 0 {
+        warnings.push(format!("`{command}` names {} like that", count(more, noun)));
+    }
+    warnings
 }

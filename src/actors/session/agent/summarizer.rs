@@ -1,13 +1,17 @@
 //! Has a model write the hand-off of a compaction.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::hook_events::{Trigger, after_compaction, before_compaction};
 use super::model_call::{AuxiliaryCall, Reporter};
 use crate::actors::session::context::RunContext;
-use crate::agent::{CompactionDecision, ContextWindow, SummaryPlan, Transcript};
+use crate::agent::{CompactionDecision, ContextWindow, SummaryPlan, Transcript, orchestrator_definition};
 use crate::journal::{self, Guard, Journal, Selection};
-use crate::messages::{AgentId, Entry, Finish, Role, Seq, Summary, Task};
+use crate::messages::{AgentId, Compaction, Entry, Finish, Outcome, Record, Seq, Summary, Task};
 use crate::providers::{Conversation, Progress};
+use crate::tools::hooks::{self, Changes};
+use crate::tools::{AgentGrants, ToolContext};
 
 /// The longest rate limit that a hand-off is worth waiting for.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,9 +30,17 @@ pub enum CompactionError {
 /// Compacts the orchestrator's conversation between two runs.
 pub async fn compact(session: &RunContext, focus: String) -> Result<(), CompactionError> {
     let agent = AgentId::orchestrator();
-    let model = session.models.of(Role::Orchestrator).current();
+    let model = session.models.orchestrator().current();
     let window =
         ContextWindow::new(model.window().unwrap_or(ASSUMED_WINDOW), model.config().max_output_tokens);
+    let grants = AgentGrants {
+        agent: Arc::new(orchestrator_definition(&session.turn_config)),
+        ..AgentGrants::default()
+    };
+    let context = ToolContext::outside_call(session.services.clone(), agent.clone(), grants);
+    if let Some(reason) = before_compaction(&context, Trigger::Manual, &focus).await? {
+        return Err(CompactionError::NotPossible(reason));
+    }
     let read = || {
         let mut transcript = Transcript::default();
         session
@@ -47,23 +59,48 @@ pub async fn compact(session: &RunContext, focus: String) -> Result<(), Compacti
         return Err(CompactionError::NotPossible("there is nothing to sum up yet".to_owned()));
     };
     plan.input.focus = focus;
-    let entries = write_hand_off(session, &agent, Role::Orchestrator, plan, window.tokens).await;
+    let entries = write_hand_off(session, &context, plan, window.tokens).await;
     let entries: Vec<_> = entries.into_iter().map(|entry| (agent.clone(), entry)).collect();
     session.log.append_all(Guard::None, &entries)?;
+    if let Some(Record { seq, entry: Entry::Compacted(Compaction { hand_off: Some(summary), .. }), .. }) =
+        session.log.latest(Some(&agent), &["compacted"])?
+    {
+        for occurrence in after_compaction(seq, Trigger::Manual, &summary.text, true) {
+            hooks::raise(&context, occurrence, Changes::Ignored).await?;
+        }
+    }
     Ok(())
+}
+
+/// Writes the hand-off that the agent needs in order to go on. If a hook forbids that, the agent cannot.
+pub async fn hand_off_unless_forbidden(
+    session: Arc<RunContext>,
+    context: ToolContext,
+    plan: SummaryPlan,
+    window: u64,
+) -> Vec<Entry> {
+    match before_compaction(&context, Trigger::Auto, "").await {
+        Ok(None) => return write_hand_off(&session, &context, plan, window).await,
+        Ok(Some(reason)) if context.agent.is_orchestrator() => session.end(Outcome::Paused { reason }),
+        Ok(Some(reason)) => return vec![Entry::Ended(Outcome::Failed { reason })],
+        // The failure of the journal has stopped the session.
+        Err(_) => {}
+    }
+    Vec::new()
 }
 
 /// Asks a model for the hand-off, and returns the entries to store. A compaction must not depend on a model, so an
 /// excerpt of the conversation is used if none answers.
-pub async fn write_hand_off(
+async fn write_hand_off(
     session: &RunContext,
-    agent: &AgentId,
-    role: Role,
+    context: &ToolContext,
     plan: SummaryPlan,
     window: u64,
 ) -> Vec<Entry> {
+    let agent = &context.agent;
+    let models = session.models.of(&context.grants.agent);
     let reporter = Reporter::new(session, agent);
-    let agent_model = session.models.of(role).current();
+    let agent_model = models.current();
     let model = session.models.summary.as_ref().unwrap_or(agent_model);
     let window = model.window().map_or(window, |model_window| {
         if session.models.summary.is_some() { model_window } else { model_window.min(window) }

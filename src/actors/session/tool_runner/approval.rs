@@ -19,6 +19,12 @@ pub enum Approval {
     Denied(String),
 }
 
+/// Returns whether an earlier run has put this request to the user.
+pub fn is_requested(session: &RunContext, request: &ApprovalRequest) -> journal::Result<bool> {
+    let history = session.log.read(Selection::Call(&request.call))?;
+    Ok(history.iter().any(|past| matches!(past.entry, Entry::Requested(_))))
+}
+
 /// Stores the request, unless it is stored already, and waits for the decision on it.
 pub async fn obtain(
     session: &RunContext,

@@ -2,28 +2,30 @@
 //! command.
 //!
 //! Each call is a task. It first reads the call's entries, so that a call which is sent again does not act twice.
-//! Then it checks the call against the rules, waits for an approval if it needs one, runs the tool, and stores the
+//! Then it checks the call against the rules and the hooks, waits for an approval if it needs one, runs the tool, and stores the
 //! result.
 
 mod approval;
+mod checks;
+mod question;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tracing::Instrument;
 
-use self::approval::Approval;
+pub use self::checks::prepare;
 use super::context::RunContext;
 use super::mailboxes::{AgentMessage, ToolRequest, ToolRunnerMessage};
 use crate::actors::supervision::{ChildSpec, Tasks, Worker, panic_message};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Effect, Entry, Grant, ToolResult, Toolset};
-use crate::skills::allowed;
-use crate::tools::{self, PermissionDecision, PreparedCall, ToolContext, ToolError, ToolOutput};
+use crate::messages::{AgentId, CallId, Effect, Entry, ToolResult};
+use crate::tools::{self, ToolContext, ToolError, ToolOutput};
 
 pub struct ToolRunner {
     session: Arc<RunContext>,
@@ -100,9 +102,9 @@ async fn run_to_result(session: Arc<RunContext>, mut request: ToolRequest) -> To
 /// Runs a call, or continues it from its state in the journal, and stores its result.
 async fn run(
     session: &RunContext,
-    ToolRequest { agent, call, grants: agent_grants, known_files, shell, result_chars }: ToolRequest,
+    ToolRequest { agent, call, grants, known_files, shell, result_chars }: ToolRequest,
 ) -> journal::Result<()> {
-    let mut activity = session.limit_tracker.begin_activity();
+    let mut activity = Some(session.limit_tracker.begin_activity());
     let mut interrupted_effect = None;
     let mut launch = None;
     let mut request = None;
@@ -122,26 +124,16 @@ async fn run(
             _ => return Ok(()),
         }
     }
-    let rules = &session.turn_config.rules;
-    // The user may invoke a skill even where the model has no tool for that.
-    let offered = if agent_grants.is_invoked {
-        &tools::offer(&[Toolset::Skills], "", false)
-    } else {
-        &*agent_grants.prompt
+    let (questions, mut asked) = mpsc::unbounded_channel();
+    let mut context = ToolContext {
+        id: call.id.clone(),
+        known_files,
+        shell,
+        max_result_chars: result_chars,
+        questions: Some(questions),
+        ..ToolContext::outside_call(session.services.clone(), agent.clone(), grants)
     };
-    let mut prepared = tools::mcp::prepare(&call, &session.services.servers, agent_grants.role, rules)
-        .unwrap_or_else(|| tools::prepare(&call, offered, rules, &shell));
-    if let Ok(tool) = &prepared
-        && interrupted_effect.is_none()
-        && let Some(reason) = allowed::refusal(
-            &agent_grants.restrictions,
-            &call.name,
-            &tool.subjects,
-            &session.services.sandbox.paths,
-        )
-    {
-        prepared = Err(reason);
-    }
+    let prepared = checks::prepare(session, &context, &call);
     let summary =
         prepared.as_ref().map_or_else(|_| one_line(&call.arguments, 200), |tool| tool.summary.clone());
     let step = format!("{} {summary}", call.name);
@@ -149,61 +141,49 @@ async fn run(
         .log
         .append(&agent, Entry::CallStarted { call: call.id.clone(), tool: call.name.clone(), summary })?;
     let was_valid = prepared.is_ok();
-    let services = session.services.clone();
-    let id = call.id.clone();
-    let line = prepared.as_ref().ok().and_then(PreparedCall::line).unwrap_or_default().to_owned();
-    let permit_with = |grants: &[Grant]| Arc::new(session.services.sandbox.permit(grants).for_line(&line));
-    let permit = permit_with(&[]);
-    let mut context = ToolContext {
-        services,
-        agent: agent.clone(),
-        id,
-        permit,
-        known_files,
-        shell,
-        max_result_chars: result_chars,
-        grants: agent_grants,
-    };
     // The first scan of a large workspace takes a while.
     session.registry.progress_table.mark_waiting(agent.as_str(), &step);
-    if let Some(tool) = prepared.as_ref().ok().filter(|_| interrupted_effect.is_none()) {
-        // A request that has been made stands, whatever has changed since: its answer may have been a no.
-        let needed_approval =
-            match request.filter(|_| !matches!(tool.permission, PermissionDecision::Refuse(_))) {
-                Some(earlier) => Ok(Some(earlier)),
-                None => tools::request_for(&context, &call.name, tool, rules).await,
-            };
-        match needed_approval {
-            Ok(None) => {}
-            Ok(Some(request)) => {
-                drop(activity);
-                let grants = request.grants.clone();
-                let approval = approval::obtain(session, &agent, request).await?;
-                activity = session.limit_tracker.begin_activity();
-                session.registry.progress_table.mark_waiting(agent.as_str(), &step);
-                context.permit = permit_with(&grants);
-                if let Approval::Denied(reason) = approval {
-                    prepared = Err(reason);
-                }
+    let prepared = match prepared {
+        Ok(tool) if interrupted_effect.is_none() => {
+            match checks::check(session, &mut context, &call, tool, request, &mut activity).await {
+                Ok(tool) => Ok(tool),
+                Err(ToolError::Journal(error)) => return Err(error),
+                Err(refusal) => Err(refusal.to_string()),
             }
-            Err(ToolError::Journal(error)) => return Err(error),
-            Err(refusal) => prepared = Err(refusal.to_string()),
         }
-    }
-    let _activity = activity;
+        Ok(tool) => checks::as_begun(session, &mut context, &call, tool).await?,
+        invalid => invalid,
+    };
+    session.registry.progress_table.mark_waiting(agent.as_str(), &step);
     let is_forbidden = was_valid && prepared.is_err();
 
     let work = async {
-        match launch {
-            Some(launch) => Ok(tools::report_launch(&context, &launch)),
-            None if interrupted_effect == Some(Effect::Request) => Err(tools::mcp::INTERRUPTED.into()),
-            None if interrupted_effect == Some(Effect::Input) => Err(tools::INPUT_INTERRUPTED.into()),
-            None if interrupted_effect.is_some() => tools::report_interrupted(context, &call.arguments).await,
-            None => (prepared?.run)(context).await,
+        match (launch, interrupted_effect) {
+            (Some(launch), _) => Ok(tools::report_launch(&context, &launch)),
+            // A call to an MCP server knows from its stored steps whether it can go on.
+            (None, Some(Effect::Request)) => {
+                (prepared.map_err(|_| tools::mcp::INTERRUPTED)?.run)(context).await
+            }
+            (None, Some(Effect::Input)) => Err(tools::INPUT_INTERRUPTED.into()),
+            (None, Some(_)) => tools::report_interrupted(context, &call.arguments).await,
+            (None, None) => (prepared?.run)(context).await,
         }
     };
     // A bug in one tool must cost one call, and not the commands of the other agents.
-    let answer = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
+    let mut work = Box::pin(AssertUnwindSafe(work).catch_unwind());
+    let answer = loop {
+        tokio::select! {
+            answer = &mut work => break answer,
+            Some(question) = asked.recv() => {
+                // A wait for the user must not keep an unattended session from pausing.
+                drop(activity.take());
+                question::ask(session, &agent, question).await?;
+                activity = Some(session.limit_tracker.begin_activity());
+            }
+        }
+    };
+    drop(work);
+    let answer = answer.unwrap_or_else(|panic| {
         Err(format!("The tool crashed ({}), with an unknown effect.", panic_message(&*panic)).into())
     });
     let (mut result, extra_entry) = match answer {

@@ -20,7 +20,7 @@ pub enum Operation {
 pub struct Hunk {
     anchors: Vec<String>,
     /// Each line with its sign, which is a space, `-` or `+`.
-    lines: Vec<(char, String)>,
+    pub lines: Vec<(char, String)>,
     is_at_end: bool,
 }
 

@@ -3,7 +3,7 @@
 //! The whole patch is worked out in memory first, so one that does not apply changes nothing. The digests of all the
 //! files are then stored as one intent, from which a crash between two writes can be told exactly.
 
-mod format;
+pub mod format;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

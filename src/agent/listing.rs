@@ -1,0 +1,118 @@
+//! Lists the skills and the agents in a system prompt.
+//!
+//! A list that fits its room names everything. One that does not could never be complete, so the model has to search
+//! anyway. It is then kept short, and begins with what matches the session's first prompt.
+
+use crate::agent_files::AgentCatalog;
+use crate::messages::text::{clip, count};
+use crate::skills::Skill;
+use crate::tools;
+
+/// Descriptions are cut to each of these lengths in turn, before anything is left out.
+const DESCRIPTION_CHARS: [usize; 4] = [1100, 400, 160, 100];
+
+const SKILLS: Limits = Limits { noun: "skill", items: 80, bytes: 8_000, short_bytes: 1_300 };
+const AGENTS: Limits = Limits { noun: "agent", items: 40, bytes: 4_000, short_bytes: 500 };
+
+struct Limits {
+    noun: &'static str,
+    /// The most items and bytes of a complete list.
+    items: usize,
+    bytes: usize,
+    /// The most bytes of a list that is not complete.
+    short_bytes: usize,
+}
+
+struct Item {
+    /// A line that stands before the item in a complete list.
+    heading: String,
+    label: String,
+    description: String,
+}
+
+/// Lists skills. Each comes with whether it must be labelled unverified.
+pub fn list_skills(skills: &[(&Skill, bool)], window: Option<u64>, topic: &str) -> String {
+    let item = |(index, (skill, is_unverified)): (usize, &(&Skill, bool))| {
+        let is_first_there = index == 0 || skills[index - 1].0.search_folder != skill.search_folder;
+        let name = format!("{} {}", skill.name, skill.argument_hint);
+        Item {
+            heading: if is_first_there { format!("\nLocation: {}", skill.location()) } else { String::new() },
+            label: format!("{}{}", name.trim_end(), if *is_unverified { " (unverified)" } else { "" }),
+            description: skill.full_description(),
+        }
+    };
+    let items: Vec<Item> = skills.iter().enumerate().map(item).collect();
+    SKILLS.list(include_str!("prompts/skills.md"), &items, window, topic)
+}
+
+/// Lists the agents that the user has defined.
+pub fn list_agents(catalog: &AgentCatalog, window: Option<u64>, topic: &str) -> String {
+    AGENTS.list(include_str!("prompts/agents.md"), &agent_items(catalog), window, topic)
+}
+
+/// Returns whether [`list_agents`] leaves none out.
+pub(super) fn names_all_agents(catalog: &AgentCatalog, window: Option<u64>) -> bool {
+    AGENTS.complete_list(&agent_items(catalog), window).is_some()
+}
+
+fn agent_items(catalog: &AgentCatalog) -> Vec<Item> {
+    let mut items = Vec::new();
+    for agent in catalog.offered() {
+        items.push(Item {
+            heading: String::new(),
+            label: agent.name.to_string(),
+            description: agent.description.clone(),
+        });
+    }
+    items
+}
+
+impl Limits {
+    fn list(&self, introduction: &str, items: &[Item], window: Option<u64>, topic: &str) -> String {
+        if items.is_empty() {
+            return String::new();
+        }
+        let lines =
+            self.complete_list(items, window).unwrap_or_else(|| self.short_list(items, window, topic));
+        introduction.trim_end().to_owned() + &lines
+    }
+
+    fn complete_list(&self, items: &[Item], window: Option<u64>) -> Option<String> {
+        let with_limit = |limit: usize| {
+            items.iter().map(|item| item.heading.clone() + &item.line(limit)).collect::<String>()
+        };
+        let mut lists = DESCRIPTION_CHARS.into_iter().filter(|_| items.len() <= self.items).map(with_limit);
+        lists.find(|list| list.len() <= room(self.bytes, window))
+    }
+
+    fn short_list(&self, items: &[Item], window: Option<u64>, topic: &str) -> String {
+        let texts: Vec<String> =
+            items.iter().map(|item| format!("{} {}", item.label, item.description)).collect();
+        // Short words occur inside too many others to say anything.
+        let words: Vec<&str> = topic.split_whitespace().filter(|word| word.chars().count() > 2).collect();
+        let mut listed = Vec::new();
+        let mut list = String::new();
+        for index in tools::rank(&texts, &words.join(" ")).into_iter().chain(0..items.len()) {
+            let line = items[index].line(DESCRIPTION_CHARS[3]);
+            if list.len() + line.len() > room(self.short_bytes, window) {
+                break;
+            } else if !listed.contains(&index) {
+                listed.push(index);
+                list += &line;
+            }
+        }
+        let more = count(items.len() - listed.len(), &format!("more {}", self.noun));
+        format!("{list}\n{more}: search them with list_{}s.", self.noun)
+    }
+}
+
+impl Item {
+    fn line(&self, limit: usize) -> String {
+        format!("\n- {}: {}", self.label, clip(&self.description, limit))
+    }
+}
+
+/// Returns `bytes`, or less in a small window.
+fn room(bytes: usize, window: Option<u64>) -> usize {
+    window.map_or(bytes, |tokens| bytes.min(tokens as usize / 8))
+}
