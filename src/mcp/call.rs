@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use rmcp::model::{CancelledNotificationParam, ClientRequest, CustomRequest, ProtocolVersion, RequestId};
+use rmcp::model::{CancelledNotificationParam, ClientRequest, CustomRequest, RequestId};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Value, json};
@@ -76,11 +76,6 @@ impl LiveConnection<'_> {
         let result = result.map_err(|error| self.explain(error))?;
         self.server.answers.fetch_add(1, Ordering::Relaxed);
         Ok(serde_json::to_value(result).unwrap_or_default())
-    }
-
-    /// Returns whether the server speaks the protocol of 2026-07-28 or a later one.
-    pub fn is_newer(&self) -> bool {
-        self.peer.peer_info().is_some_and(|info| info.protocol_version >= ProtocolVersion::V_2026_07_28)
     }
 
     /// Returns whether the server has declared a capability such as `prompts`.

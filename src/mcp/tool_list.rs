@@ -27,8 +27,6 @@ pub struct Tool {
     /// The name by which the server knows the tool.
     pub original_name: String,
     pub is_read_only: bool,
-    /// Whether the older protocol requires the client to ask for a task when it calls the tool.
-    pub needs_task: bool,
 }
 
 /// Returns the tools that the filters let through, and a description of any problems with the list. A bad
@@ -82,7 +80,6 @@ pub async fn list(
             spec: ToolSpec { name, description, parameters },
             original_name: own_name,
             is_read_only,
-            needs_task: tool["execution"]["taskSupport"] == "required",
         });
     }
     if tools.is_empty() && !config.include.is_empty() {

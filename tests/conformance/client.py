@@ -6,9 +6,12 @@ The model calls each tool that it is offered. The user signs in when hakase asks
 with its default or its first choice. All that reaches the server comes from hakase.
 """
 
+import contextlib
 import json
 import os
 import pty
+import re
+import select
 import subprocess
 import sys
 import tempfile
@@ -61,19 +64,28 @@ class Model(BaseHTTPRequestHandler):
         pass
 
 
+def answer_to(question):
+    if "(default: " in question:
+        return b"default\n"
+    return b"x\n" if "Type it" in question else b"1\n"
+
+
 def run_task(start):
-    """Runs one task at a terminal, and returns the events that it printed."""
+    """Runs one task at a terminal, and returns what it showed."""
     keyboard, terminal = pty.openpty()
-    process = start("run", "go", "--json", stdin=terminal, stdout=subprocess.PIPE, stderr=terminal)
-    printed = ""
-    for line in process.stdout:
-        printed += line
-        event = json.loads(line)
-        if event["type"] == "question":
-            has_default = "(default: " in event["question"]
-            os.write(keyboard, b"default\n" if has_default else b"1\n" if event["choices"] else b"x\n")
+    process = start("run", "go", preexec_fn=lambda: os.login_tty(terminal))
+    os.close(terminal)
+    shown = ""
+    # Reading fails once hakase has exited.
+    with contextlib.suppress(OSError):
+        while True:
+            # hakase drops what is typed before it listens, so the user answers whenever the terminal is quiet.
+            if select.select([keyboard], [], [], 0.5)[0]:
+                shown += os.read(keyboard, 4096).decode(errors="replace")
+            elif details := re.findall(r'" asks: .*\n(.*)\n', shown):
+                os.write(keyboard, answer_to(details[-1]))
     process.wait()
-    return printed
+    return shown
 
 
 def sign_in(start):

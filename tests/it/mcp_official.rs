@@ -28,25 +28,63 @@ fn try_everything(rig: &Rig, server: Value) {
         call("mcp_all_get-structured-content", json!({"location": "Chicago"})),
         call("mcp_all_get-resource-links", json!({"count": 1})),
         call("mcp_all_trigger-long-running-operation", json!({"duration": 1, "steps": 2})),
+        call("mcp_all_simulate-research-query", json!({"topic": "tides"})),
+        call("mcp_all_trigger-elicitation-request", json!({})),
+        call("read_mcp_resource", json!({"server": "all", "query": "architecture"})),
     ])]));
     rig.configure(json!({"mcpServers": {"all": server}}));
-    let expected = ["héllo", "42", "nvalid", "[image 1 is of", "temperature", "[link to", "completed"];
+    let expected = [
+        "héllo",
+        "42",
+        "nvalid",
+        "[image 1 is of",
+        "temperature",
+        "[link to",
+        "completed",
+        "Research Report",
+        "gave no answer",
+        "architecture.md",
+    ];
     rig.results().iter().zip(expected).for_each(|(result, words)| has(result, &[words]));
     assert_eq!((rig.last().images.len(), rig.last().results.len()), (1, expected.len()));
 }
 
 #[test]
 #[ignore = "installs @modelcontextprotocol/server-everything"]
-fn the_everything_server_works_on_both_transports() {
+fn the_everything_server_works_on_each_transport() {
     let program = npm("@modelcontextprotocol/server-everything", "mcp-server-everything");
     try_everything(&Rig::new(steps([])), json!({"command": program, "args": ["stdio"]}));
 
-    let (rig, address) =
-        (Rig::new(steps([])), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
-    let _server =
-        Running::start(Command::new(program).arg("streamableHttp").env("PORT", address.port().to_string()));
-    wait_for("the server to listen", || std::net::TcpStream::connect(address).is_ok());
-    try_everything(&rig, json!({"url": format!("http://{address}/mcp")}));
+    for (transport, path) in [("streamableHttp", "mcp"), ("sse", "sse")] {
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let _server =
+            Running::start(Command::new(&program).arg(transport).env("PORT", address.port().to_string()));
+        wait_for("the server to listen", || std::net::TcpStream::connect(address).is_ok());
+        try_everything(&Rig::new(steps([])), json!({"url": format!("http://{address}/{path}")}));
+    }
+}
+
+#[test]
+#[ignore = "installs @modelcontextprotocol/conformance, and Node 22 with micromamba if the system's is older"]
+fn the_conformance_suite_passes_its_client_scenarios() {
+    let node = "PATH=$PWD/env/bin:$PATH node -e 'process.exit(+!fs.globSync)' || micromamba create -qy -p ./env -c conda-forge 'nodejs>=22'";
+    let path = format!("{}/env/bin:{}", install("node", node).display(), std::env::var("PATH").unwrap());
+    let suite = npm("@modelcontextprotocol/conformance@0.2.0-alpha.12", "conformance");
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance");
+    let client = format!("python3 {folder}/client.py {}", env!("CARGO_BIN_EXE_hakase"));
+    // With no version, the suite runs its scenarios for 2025-11-25, for older revisions, and for the extensions.
+    for version in [&[][..], &["--spec-version", "2026-07-28"]] {
+        let mut command = Command::new(&suite);
+        command.args(["client", "--suite", "all", "--timeout", "120000", "--command", &client]).args(version);
+        let output = command
+            .args(["--expected-failures", &format!("{folder}/expected-failures.yaml")])
+            .env("PATH", &path)
+            .output()
+            .unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let summary = printed.rsplit("SUMMARY").next().unwrap();
+        assert!(output.status.success() && summary.contains("✓ auth/scope-step-up"), "{summary}");
+    }
 }
 
 #[test]

@@ -76,11 +76,7 @@ async fn run(
         return Err([vec![INTERRUPTED.to_owned()], exchange.dialogue].concat().join("\n").into());
     }
     let lead = if has_begun { INTERRUPTED } else { "Nothing was run." };
-    let is_newer = exchange
-        .connect()
-        .await
-        .map_err(|problem| format!("{lead} {}", describe(&server, &problem)))?
-        .is_newer();
+    exchange.connect().await.map_err(|problem| format!("{lead} {}", describe(&server, &problem)))?;
     let tool = server.tool(&name).ok_or_else(|| {
         let hint = did_you_mean(&name, server.view().tools.iter().map(String::as_str));
         format!("The MCP server \"{}\" has no tool \"{}\"{hint}", server.settings.name, clip(&name, 100))
@@ -90,13 +86,29 @@ async fn run(
     }
     let requested_url = pages::requested_url(&tool, &arguments);
     let mut params = json!({"name": tool.original_name, "arguments": arguments});
-    if tool.needs_task && !is_newer {
+    let mut reply = exchange.run("tools/call", params.clone()).await?;
+    if demands_task(&reply) {
         params["task"] = json!({});
+        reply = exchange.run("tools/call", params).await?;
     }
-    let reply = exchange.run("tools/call", params).await?;
     let mut output = output_of(&context, &server, reply, &exchange.dialogue);
     pages::record_visit(&context, &server, &tool, requested_url, &mut output)?;
     into_result(&context, &name, output).await.map(ToolOutput::Done)
+}
+
+/// Returns whether a server of the older protocol has refused a call, without running it, because the call did not ask
+/// for a task. The MCP library drops the part of a tool's description that says so beforehand. Some servers give the
+/// refusal as an error, and others as the tool's result.
+fn demands_task(reply: &Reply) -> bool {
+    let refusal = match reply {
+        Ok(result) if result["isError"] == true => result["content"][0]["text"].as_str().unwrap_or_default(),
+        Ok(_) => "",
+        Err(problem) => problem,
+    };
+    let cause = ["MCP error -32601:", "answered with error -32601:"]
+        .iter()
+        .find_map(|lead| refusal.strip_prefix(lead));
+    cause.is_some_and(|cause| cause.to_lowercase().contains("task"))
 }
 
 /// Words a problem that completes a sentence which starts with the server's name.
