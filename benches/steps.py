@@ -13,8 +13,21 @@ from scripted import Json, Request, calls
 LAUNCHES, STEPS, RUNS, SPAWNS, SAMPLE = 21, 500, 7, 200, 50
 
 
-def launch(binary: Path) -> None:
+def install(folder: Path, agents: int, skills: int) -> None:
+    """Writes agents and skills of a usual size, about 5 kB each, into Claude Code's folder."""
+    paths = [folder / f"agents/agent-{number}.md" for number in range(agents)]
+    paths += [folder / f"skills/skill-{number}/SKILL.md" for number in range(skills)]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        description = f"Handles topic {number}. " + "Use it when a task calls for this kind of work. " * 4
+        body = "Follow this instruction with care, and check the result.\n" * 80
+        path.write_text(f"---\nname: item-{number}\ndescription: {description}\n---\n{body}")
+
+
+def launch(binary: Path, agents: int, skills: int) -> None:
+    print(f"with {agents} agents and {skills} skills installed")
     with fresh(binary) as rig:
+        install(rig.home.parent / ".claude", agents, skills)
         curl = ["curl", "-q", "-s", "--noproxy", "*", "-d", "{}", rig.env["HAKASE_BASE_URL"] + "/chat/completions"]
         ours, theirs = [], []
         for _ in range(LAUNCHES):
@@ -57,7 +70,8 @@ def one_run(binary: Path, line: str) -> tuple[float, float, float, float]:
 
 
 def measure(binary: Path) -> None:
-    launch(binary)
+    launch(binary, 0, 0)
+    launch(binary, 200, 500)
     names = ["ms a step", "x a bare spawn", f"step {STEPS} over step 1", "peak MiB"]
     for name, values in zip(names, zip(*(one_run(binary, "echo {}") for _ in range(RUNS)), strict=True), strict=True):
         print(f"{name}: {median(values):.2f} (from {min(values):.2f} to {max(values):.2f} in {RUNS} runs)")

@@ -1,7 +1,7 @@
 //! Finds the skills in the project's folders, in the user's folders, and in the folders of other agents.
 
-use std::collections::HashSet;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs::{self, DirEntry, FileType};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -84,11 +84,29 @@ impl SearchFolder {
             .collect()
     }
 
+    /// Returns the sub-folders, if this folder of the user's exists only to hold skills and may be opened as a whole.
+    /// One with hidden files may not, since `.git` or `.env` can hold a secret. A link is no sub-folder.
+    fn skill_folders(&self) -> Vec<PathBuf> {
+        if self.scope != Scope::User || self.layout != Layout::Shared || self.plugin.is_some() {
+            return Vec::new();
+        }
+        let entries: Vec<DirEntry> = fs::read_dir(&self.folder).into_iter().flatten().flatten().collect();
+        if entries.iter().any(|entry| entry.file_name().as_encoded_bytes().starts_with(b".")) {
+            return Vec::new();
+        }
+        let is_folder = |entry: &&DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+        entries.iter().filter(is_folder).map(DirEntry::path).collect()
+    }
+
     fn files(&self, visited: &mut HashSet<PathBuf>) -> Vec<PathBuf> {
         let mut files = Vec::new();
         match self.layout {
             Layout::Commands(_) => files = documents::definition_files(&self.folder, &["md"]),
-            layout => collect(&self.folder, layout == Layout::Own, 0, visited, &mut files),
+            layout => {
+                if let Ok(real) = self.folder.canonicalize() {
+                    collect(&self.folder, real, layout == Layout::Own, 0, visited, &mut files);
+                }
+            }
         }
         files
     }
@@ -196,7 +214,16 @@ impl SkillPaths {
             Scope::Project => skill.root_path().canonicalize().is_ok_and(|real| !self.paths.is_closed(&real)),
             Scope::User | Scope::Builtin => true,
         };
-        catalog.skills.iter().filter(is_open).map(|skill| skill.root_path().to_owned()).collect()
+        let mut paths: BTreeSet<PathBuf> =
+            catalog.skills.iter().filter(is_open).map(|skill| skill.root_path().to_owned()).collect();
+        // Each path costs every command a rule in the sandbox, so a folder of skills stands for those in it.
+        for search_folder in &self.search_folders {
+            let covered = search_folder.skill_folders().into_iter().filter(|folder| paths.remove(folder));
+            if covered.count() > 0 {
+                paths.insert(search_folder.folder.clone());
+            }
+        }
+        paths.into_iter().collect()
     }
 
     /// Reads a skill's file. A file of the project's is first checked against the sandbox's path policy.
@@ -212,23 +239,30 @@ impl SkillPaths {
     }
 }
 
-/// Adds the skill files in and below `folder` to `files`. `visited` holds the folders seen so far, so that none is
-/// searched twice.
+/// Adds the skill files in and below `folder`, whose path without links is `real`, to `files`. `visited` holds the
+/// folders seen so far, so that none is searched twice.
 fn collect(
     folder: &Path,
+    real: PathBuf,
     allows_single_files: bool,
     depth: usize,
     visited: &mut HashSet<PathBuf>,
     files: &mut Vec<PathBuf>,
 ) {
-    let Ok(entries) = fs::read_dir(folder) else { return };
-    if visited.len() >= MAX_FOLDERS || !folder.canonicalize().is_ok_and(|real| visited.insert(real)) {
+    if visited.len() >= MAX_FOLDERS || !visited.insert(real.clone()) {
         return;
     }
-    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    let mut names: Vec<String> =
-        names.filter(|name| !name.starts_with('.') && name != "node_modules").collect();
-    names.sort();
+    // Most folders are a plain skill, which needs no listing.
+    let usual_file = folder.join(FILE_NAME);
+    if depth > 0 && usual_file.is_file() {
+        return files.push(usual_file);
+    }
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let kinds: BTreeMap<String, FileType> = entries
+        .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.file_type().ok()?)))
+        .filter(|(name, _)| !name.starts_with('.') && name != "node_modules")
+        .collect();
+    let names: Vec<String> = kinds.keys().cloned().collect();
     if let Some(name) = main_file(folder, &names) {
         files.push(folder.join(name));
         if depth > 0 {
@@ -241,12 +275,16 @@ fn collect(
             && !name.eq_ignore_ascii_case(FILE_NAME)
     };
     let allows_single_files = allows_single_files && main_file(folder, &names).is_none();
-    for name in names {
+    for (name, kind) in kinds {
         let path = folder.join(&name);
-        if allows_single_files && is_single(&name) && !path.is_dir() {
-            files.push(path);
-        } else if depth < MAX_DEPTH {
-            collect(&path, false, depth + 1, visited, files);
+        let real_folder = match kind.is_symlink() {
+            true => path.canonicalize().ok().filter(|target| target.is_dir()),
+            false => kind.is_dir().then(|| real.join(&name)),
+        };
+        match real_folder {
+            Some(real) if depth < MAX_DEPTH => collect(&path, real, false, depth + 1, visited, files),
+            None if allows_single_files && is_single(&name) => files.push(path),
+            _ => {}
         }
     }
 }

@@ -79,7 +79,8 @@ impl Skill {
             description = std::mem::take(&mut when_to_use);
         }
         let is_undescribed = description.is_empty();
-        if is_undescribed && (front_matter.source().is_none() || !has_folder(path)) {
+        let is_single_file = !has_folder(path) || path.parent() == Some(place);
+        if is_undescribed && (front_matter.source().is_none() || is_single_file) {
             let Outline { heading, lead, .. } = Outline::of(front_matter.body());
             description = if lead.is_empty() { heading } else { lead };
         }
@@ -127,7 +128,10 @@ impl Skill {
         let front_matter = FrontMatter::of(text);
         let inside = path.strip_prefix(folder).ok().and_then(Path::parent).unwrap_or(Path::new(""));
         let steps = inside.iter().map(|step| step.to_string_lossy().into_owned());
-        let name = steps.chain([name_on_disk(path)]).collect::<Vec<_>>().join(":");
+        // A `SKILL.md` in a sub-folder takes that folder's name.
+        let last = path.file_stem().filter(|_| !has_folder(path) || path.parent() == Some(folder));
+        let name =
+            steps.chain(last.map(|stem| stem.to_string_lossy().into_owned())).collect::<Vec<_>>().join(":");
         // opencode runs a command in a sub-agent unless that is one of its two primary agents.
         let names_sub_agent = !["", "build", "plan"].contains(&front_matter.text("agent").as_str());
         let is_subtask =
@@ -168,7 +172,7 @@ impl Skill {
 
     /// Returns the path that covers all of the skill: its folder, or its file if it has no folder of its own.
     pub fn root_path(&self) -> &Path {
-        if has_folder(&self.path) { self.folder() } else { &self.path }
+        if has_folder(&self.path) && self.command_of.is_none() { self.folder() } else { &self.path }
     }
 
     /// Returns where the skill was found, in words for the user.

@@ -16,6 +16,7 @@ fn each_programs_commands_count_their_arguments_as_it_does() {
             "<b|a>",
         ),
         ("../.claude/commands/c.md", "<!`echo $0`|${CLAUDE_SESSION_ID}>", "c", "a", "<a|s>"),
+        (".claude/commands/skill.md", "---\ndescription: ''\n---\n<$0>", "skill", "a", "<a>"),
         (".opencode/commands/c.md", "<$1>", "c", "a b", "<a>"),
         ("../.codex/prompts/c.md", "<$FILE|$2>", "c", "FILE=\"a b\" x", "<a b|x>"),
     ] {

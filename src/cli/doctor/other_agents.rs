@@ -36,8 +36,12 @@ pub async fn other_agents(context: &Context, library: &Library) -> Vec<Finding> 
     let setup = &library.config.setup;
     let mut items = items(context, library).await;
     let mut findings = Vec::new();
+    let plugins = context.home.plugins();
     for agent in OtherAgent::ALL {
-        let own: Vec<Item> = items.extract_if(.., |item| agent.owns(&item.path, &context.env)).collect();
+        // A plugin in hakase's home has files with Claude Code's names.
+        let is_own =
+            |item: &mut Item| agent.owns(&item.path, &context.env) && !item.path.starts_with(&plugins);
+        let own: Vec<Item> = items.extract_if(.., is_own).collect();
         let is_installed = agent.user_folder(&context.env).is_some_and(|folder| folder.is_dir());
         if !setup.uses(agent) {
             let detail = format!("the setting \"other_agents\" leaves out the setup of {}", agent.title());
