@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Transcript;
 use super::transcript::CallState;
-use crate::messages::{CallId, HookEvent, HookRun, HookSubject, MessageKind, Seq, Turn};
+use crate::messages::{CallId, HookEvent, HookRun, HookSubject, MessageKind, SEND_ANOTHER_PROMPT, Seq, Turn};
 
 /// The part of an agent's state that concerns hooks.
 #[derive(Default)]
@@ -74,7 +74,7 @@ impl Transcript {
         self.context.inbox.retain(|item| item.seq != message);
         self.guidance_state.pending_skills.retain(|skill| skill.message != message);
         if opens_turn && !self.context.inbox.iter().any(|item| item.seq > message && item.is_from_user()) {
-            self.hook_state.dropped_prompt = Some(reason);
+            self.hook_state.dropped_prompt = Some(format!("{reason}\n{SEND_ANOTHER_PROMPT}"));
         }
     }
 

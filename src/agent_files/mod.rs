@@ -74,7 +74,29 @@ impl AgentCatalog {
         let resolve = |file: &Path| {
             paths.resolve_guidance_file(file, config.root()).map_err(|refusal| refusal.to_string())
         };
-        Self::read(&folders, &config.setup.trust, &resolve, Self::built_in().collect())
+        let mut catalog = Self::read(&folders, &config.setup.trust, &resolve, Self::built_in().collect());
+        catalog.keep_guards(&config.setup.trust);
+        catalog
+    }
+
+    /// Gives each agent the guards that its file had when it was trusted, and those of the user's agents that it hides.
+    /// An agent can write the project's files, and that must not be a way to lift a guard.
+    fn keep_guards(&mut self, trust: &Trust) {
+        for agent in &mut self.agents {
+            let name = agent.definition.name.clone();
+            let trusted = trust.agent_guards.iter().filter(|(owner, _)| *owner == name);
+            let hidden =
+                self.shadowed.iter().filter(|other| name.is(other.name())).flat_map(|other| &other.hooks);
+            let users = hidden.filter(|hook| hook.is_guard() && hook.trust_key().is_none()).cloned();
+            for guard in trusted.map(|(_, guard)| DeclaredHook::lapsed(guard)).chain(users) {
+                let is_declared = guard.trust_key().is_some()
+                    && agent.hooks.iter().any(|hook| hook.trust_key() == guard.trust_key());
+                if !is_declared {
+                    agent.definition.hooks.extend(guard.runnable().cloned());
+                    agent.hooks.push(guard);
+                }
+            }
+        }
     }
 
     /// Returns the agents of one plugin.

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::{Context, Error, Result};
 use crate::agent_files::AgentFile;
 use crate::config::Config;
-use crate::messages::Permission;
 use crate::messages::text::one_line;
+use crate::messages::{Permission, ToolRule};
 use crate::service::Library;
 use crate::tools;
 use crate::ui::{self, Palette, Tone};
@@ -64,6 +64,7 @@ impl Agents {
             Self::Show { name, json } => {
                 let catalog = library.agents();
                 let agent = catalog.find(&name).map_err(Error::Usage)?;
+                tools::agent_rules::unknown_tools(agent).iter().for_each(|warning| context.warn(warning));
                 let row = AgentRow { prompt: Some(&agent.definition.prompt), ..row(agent, config.as_ref()) };
                 match json {
                     true => ui::print_json(&row)?,
@@ -96,6 +97,7 @@ pub fn report(library: &Library, palette: Palette) -> String {
     });
     catalog
         .warnings()
+        .chain(catalog.agents.iter().flat_map(tools::agent_rules::unknown_tools))
         .chain(hidden)
         .fold(table, |text, line| format!("{text}\n{}", palette.paint(Tone::Warning, &line)))
 }
@@ -127,8 +129,12 @@ fn describe(agent: &AgentFile, row: &AgentRow) -> String {
             .filter(|written| Some(*written) != row.model.as_ref())
             .map(|written| format!(" (its file says {written})")),
     );
+    // The list of tools already shows the rules that allow a whole tool.
     let limited = definition.tool_rules.iter().filter(|rule| {
-        rule.entry.contains('(') || rule.permission == Permission::Ask || rule.entry.starts_with("mcp_")
+        let is_for_all = rule.entry == ToolRule::ALL;
+        rule.entry.contains('(')
+            || rule.entry.starts_with("mcp_")
+            || (rule.permission != Permission::Allow && !is_for_all)
     });
     let rules: Vec<String> =
         limited.map(|rule| format!("{} {}", rule.permission.name(), rule.entry)).collect();
@@ -137,7 +143,7 @@ fn describe(agent: &AgentFile, row: &AgentRow) -> String {
     let facts = [
         ("File", agent.location()),
         ("Model", model),
-        ("Tools", row.tools.join(", ")),
+        ("Tools", format!("as a sub-agent, {}", row.tools.join(", "))),
         ("Rules", rules.join("; ")),
         ("Steps", row.max_steps.map(|steps| format!("at most {steps}")).unwrap_or_default()),
         ("Skills", row.skills.join(", ")),

@@ -80,10 +80,13 @@ async fn update(context: &Context, name: Option<String>, yes: bool) -> Result {
     let mut code = ExitCode::SUCCESS;
     for plugin in plugins {
         let problem = match context.fetch_plugin(&plugin.source).await {
-            Ok(offer) if offer.report.name == plugin.name => {
-                install(context, offer, yes).await?;
-                continue;
-            }
+            Ok(offer) if offer.report.name == plugin.name => match install(context, offer, yes).await {
+                Err(Error::Usage(problem)) => problem,
+                installed => {
+                    installed?;
+                    continue;
+                }
+            },
             Ok(offer) => format!("its source now holds the plugin \"{}\"", offer.report.name),
             Err(error) => error.to_string(),
         };
@@ -100,6 +103,22 @@ async fn install(context: &Context, offer: PluginOffer, yes: bool) -> Result<()>
         return Ok(ui::print(&format!("{name} is up to date."))?);
     }
     ui::print(&ui::sanitize(&describe(&offer.report)))?;
+    if let Some(before) = &offer.before {
+        let lost = before.runs.iter().filter(|line| !offer.report.runs.contains(line));
+        let added = offer.report.runs.iter().filter(|line| !before.runs.contains(line));
+        for line in lost
+            .clone()
+            .map(|line| format!("No longer: {line}"))
+            .chain(added.map(|line| format!("New: {line}")))
+        {
+            ui::print(&ui::sanitize(&line))?;
+        }
+        if !yes && lost.count() > 0 && offer.report.problems.len() > before.problems.len() {
+            return Err(Error::Usage(
+                "the new version has a broken file; --yes installs it anyway".to_owned(),
+            ));
+        }
+    }
     if !yes
         && !offer.report.runs.is_empty()
         && keyboard::is_interactive()

@@ -65,6 +65,7 @@ impl Setup {
     pub fn find(other_agents: Vec<OtherAgent>, env: &Environment, home: &Home, trust: Trust) -> Self {
         let workspace = trust.workspace.clone();
         let root = project_root(&workspace);
+        let trust = trust.with_enclosing_folders(home, root);
         let mut setup = Self { other_agents, trust, ..Self::default() };
         // Claude Code comes last, so that a server which several agents name has the form that most are written in.
         let agents: Vec<OtherAgent> = setup.other_agents.iter().rev().copied().collect();
@@ -101,6 +102,20 @@ impl Setup {
         let mut setup = Self::default();
         setup.add_plugin(plugin);
         setup
+    }
+
+    /// Returns the files in which the user's own hooks and servers for other agents may stand.
+    pub fn user_files(env: &Environment) -> Vec<PathBuf> {
+        let mut files = Vec::from_iter(env.user_home().map(|home| home.join(".claude.json")));
+        for agent in OtherAgent::ALL {
+            if let Some(folder) = agent.user_folder(env) {
+                files.extend(
+                    user_files(agent).iter().chain(&["agents", "hooks"]).map(|name| folder.join(name)),
+                );
+                files.push(folder);
+            }
+        }
+        files
     }
 
     pub fn uses(&self, agent: OtherAgent) -> bool {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Warnings;
 use super::home::Home;
 use super::read::{SYNTAX, read_text};
-use crate::messages::{Digest, Hook};
+use crate::messages::{Digest, Hook, Role};
 
 /// The end of every warning about an untrusted file.
 pub const REMEDY: &str = "read the file, then run `hakase trust`";
@@ -31,6 +31,8 @@ pub struct Trust {
     pub programs: Vec<Digest>,
     /// Those of the hooks that can forbid a call. They are kept for the same reason as `restrictions`.
     pub guards: Vec<Hook>,
+    /// The guards that an agent's file declares, each with that agent.
+    pub agent_guards: Vec<(Role, Hook)>,
 }
 
 impl Trust {
@@ -43,6 +45,21 @@ impl Trust {
             .ok()
             .filter(|trust: &Self| trust.workspace == blank.workspace)
             .unwrap_or(blank)
+    }
+
+    /// Adds the hooks and the servers that were trusted in the folders between the workspace and the project's root, so
+    /// that they also hold in a sub-folder. Guards come from the closest record that has any programs.
+    pub(super) fn with_enclosing_folders(mut self, home: &Home, root: &Path) -> Self {
+        let workspace = self.workspace.clone();
+        for folder in workspace.ancestors().skip(1).take_while(|folder| folder.starts_with(root)) {
+            let enclosing = Self::of(home, folder);
+            if self.programs.is_empty() {
+                self.guards = enclosing.guards;
+                self.agent_guards = enclosing.agent_guards;
+            }
+            self.programs.extend(enclosing.programs);
+        }
+        self
     }
 
     /// Returns the path at which this record is stored.

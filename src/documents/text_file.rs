@@ -62,8 +62,10 @@ impl<'a> TextFile<'a> {
             }));
         };
         refuse_nul(text.as_bytes())?;
-        let crlfs: Vec<usize> = text.match_indices("\r\n").enumerate().map(|(n, (at, _))| at - n).collect();
-        let mut line_end = if crlfs.len() * 2 > text.matches('\n').count() { "\r\n" } else { "\n" };
+        let crlfs: Vec<usize> =
+            memchr::memmem::find_iter(text.as_bytes(), "\r\n").enumerate().map(|(n, at)| at - n).collect();
+        let line_count = memchr::memchr_iter(b'\n', text.as_bytes()).count();
+        let mut line_end = if crlfs.len() * 2 > line_count { "\r\n" } else { "\n" };
         if !crlfs.is_empty() {
             text = text.replace("\r\n", "\n").into();
         } else if !text.contains('\n') && text.contains('\r') {

@@ -8,6 +8,9 @@ use crate::sandbox::Exit;
 
 /// The most characters that each of a hook's texts may have.
 const MAX_TEXT_CHARS: usize = 10_000;
+/// What Node, Python and Ruby print, before they exit with 1, if a script or a module that it imports is missing.
+const MISSING_CODE: [&str; 4] =
+    ["Error: Cannot find module", "[ERR_MODULE_NOT_FOUND]", "ModuleNotFoundError: ", "(LoadError)"];
 
 /// Returns the answer of a hook whose process has ended.
 pub fn of_exit(hook: &Hook, exit: &Exit, stdout: &str, stderr: &str) -> HookAnswer {
@@ -21,6 +24,10 @@ pub fn of_exit(hook: &Hook, exit: &Exit, stdout: &str, stderr: &str) -> HookAnsw
         }
         // A shell exits with these when it cannot run the program, and when the program is killed by a signal.
         Exit::Code(126 | 127) => of_failure(hook, format!("could not be started: {}", cause())),
+        Exit::Code(1) if MISSING_CODE.iter().any(|words| stderr.contains(words)) => {
+            let line = stderr.lines().find(|line| MISSING_CODE.iter().any(|words| line.contains(words)));
+            of_failure(hook, format!("could not be started: {}", one_line(line.unwrap_or_default(), 300)))
+        }
         Exit::Code(code @ 129..=159) => of_failure(hook, format!("was killed by signal {}", code - 128)),
         Exit::Code(code) => of_error(hook, format!("failed with exit code {code}: {}", cause())),
         Exit::NotStarted(_) => of_failure(hook, exit.to_string()),

@@ -10,7 +10,7 @@ use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
 
 use super::answer;
-use crate::config::{Config, Environment, Home, Secrets, digest_of_scripts, fill_variables};
+use crate::config::{Config, Environment, Home, Secrets, fill_variables, have_scripts_changed};
 use crate::messages::text::duration;
 use crate::messages::{Hook, HookAction, HookAnswer};
 use crate::sandbox::{KeeperPool, Output, ProcessSpec, Stream};
@@ -45,11 +45,7 @@ impl Executor {
     }
 
     pub async fn run(&self, hook: &Hook, input: &str) -> HookAnswer {
-        if hook
-            .trusted_scripts
-            .as_ref()
-            .is_some_and(|trusted| digest_of_scripts(&hook.action, &trusted.project) != trusted.digest)
-        {
+        if hook.trusted_scripts.as_ref().is_some_and(have_scripts_changed) {
             return answer::of_failure(
                 hook,
                 "was not run, since its script has changed since `hakase trust`".to_owned(),
@@ -58,6 +54,9 @@ impl Executor {
         let mut variables = vec![("CLAUDE_PROJECT_DIR".to_owned(), self.workspace.display().to_string())];
         variables.retain(|(name, _)| hook.variables.iter().all(|(own, _)| own != name));
         variables.extend(hook.variables.iter().cloned());
+        if runs_only_inline_python(&hook.action.text()) {
+            variables.push(("PYTHONSAFEPATH".to_owned(), "1".to_owned()));
+        }
         let work = async {
             let words = match &hook.action {
                 HookAction::Http { url, headers, variables } => {
@@ -100,7 +99,8 @@ impl Executor {
                 words,
             ]
             .concat(),
-            folder: self.workspace.clone(),
+            // A project's hook was trusted with the scripts that its relative paths name from the project's folder.
+            folder: hook.trusted_scripts.as_ref().map_or(&self.workspace, |scripts| &scripts.project).clone(),
             env: variables,
             ..ProcessSpec::default()
         };
@@ -113,8 +113,15 @@ impl Executor {
                     let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
                     kept.extend(bytes.iter().take(MAX_OUTPUT_BYTES.saturating_sub(kept.len())));
                 }
-                Output::Ended { exit, .. } => {
-                    return Ok(answer::of_exit(hook, &exit, &self.text(&stdout), &self.text(&stderr)));
+                Output::Ended { exit, stragglers } => {
+                    let mut answer = answer::of_exit(hook, &exit, &self.text(&stdout), &self.text(&stderr));
+                    if stragglers > 0 && answer.message.is_empty() {
+                        answer.message = format!(
+                            "what {} left running was ended with it; in place of a final &, give the hook \"async\": true",
+                            hook.origin
+                        );
+                    }
+                    return Ok(answer);
                 }
             }
         }
@@ -155,4 +162,10 @@ impl Executor {
     fn text(&self, bytes: &[u8]) -> String {
         self.secrets.hide(&String::from_utf8_lossy(bytes)).into_owned()
     }
+}
+
+/// Returns whether a line runs Python code that stands in the line itself. Python would import modules such as `json`
+/// from the workspace first, where the agent can plant them. A script needs that search for the files beside it.
+fn runs_only_inline_python(line: &str) -> bool {
+    line.contains("python") && (line.contains(" -c") || line.contains("json.tool")) && !line.contains(".py")
 }

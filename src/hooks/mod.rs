@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use regex_automata::meta::Regex;
+use fancy_regex::Regex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -100,7 +100,8 @@ impl Occurrence {
             let mut wanted = matcher.split(['|', ',']).map(str::trim);
             return wanted.any(|wanted| self.names.iter().any(|name| name.eq_ignore_ascii_case(wanted)));
         }
-        Regex::new(matcher).is_ok_and(|regex| self.names.iter().any(|name| regex.is_match(name)))
+        Regex::new(matcher)
+            .is_ok_and(|regex| self.names.iter().any(|name| regex.is_match(name).unwrap_or(true)))
     }
 }
 

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::transport::{self, ServerProcess, Session, StartFailure};
 use super::{Server, tool_list};
-use crate::config::McpConnectionConfig;
+use crate::config::{McpConnectionConfig, have_scripts_changed};
 use crate::messages::ServerState;
 
 /// The time limit for starting, which is enough for `npx` or `uvx` to download a server. A longer time-out
@@ -81,6 +81,9 @@ impl Server {
         config: &McpConnectionConfig,
         report: &'a (dyn Fn(Report) + Sync),
     ) -> Result<(Session, ServerProcess<'a>), StartFailure> {
+        if config.trusted_scripts.as_ref().is_some_and(have_scripts_changed) {
+            return Err("its script has changed since `hakase trust`".to_owned().into());
+        }
         let (session, mut program) = transport::open(self, &config.transport, report).await?;
         let listed = tokio::select! {
             listed = self.list(config, &session) => listed,

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{CallId, Digest, FileChange, Seq};
 
+/// The end of the reason for a turn whose prompt a hook has refused. Resuming such a turn is of no use.
+pub const SEND_ANOTHER_PROMPT: &str = "Send another prompt to go on.";
+
 /// A point at which hooks run. The names are those of Claude Code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum HookEvent {
@@ -101,9 +104,10 @@ impl HookAction {
     }
 }
 
-/// The digest of the scripts in a project's folder that a hook names.
+/// The digest of the scripts in a project's folder that the command line of a hook or an MCP server runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrustedScripts {
+    pub line: String,
     pub project: PathBuf,
     pub digest: Digest,
 }

@@ -44,7 +44,10 @@ pub use entry::{Entry, MessageKind, Record, RejectionReason, ResumePhase};
 pub use event::{CompactionMethod, Event, EventKind};
 pub use grant::{Grant, ProtectionGap};
 pub use guidance::{GuidanceSnapshot, GuidanceVersions, Invocation, Restriction};
-pub use hook::{Hook, HookAction, HookAnswer, HookDecision, HookEvent, HookRun, HookSubject, TrustedScripts};
+pub use hook::{
+    Hook, HookAction, HookAnswer, HookDecision, HookEvent, HookRun, HookSubject, SEND_ANOTHER_PROMPT,
+    TrustedScripts,
+};
 pub use ids::{AgentId, CallId, Digest, Role, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};

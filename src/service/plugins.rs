@@ -38,6 +38,8 @@ pub struct PluginOffer {
     pub replaces: Option<InstalledPlugin>,
     /// Whether the installed plugin has the same files and the same commit.
     pub is_unchanged: bool,
+    /// What the installed plugin brings.
+    pub before: Option<PluginReport>,
     staged: StagedPlugin,
 }
 
@@ -65,7 +67,14 @@ impl Service {
         let is_same = |old: &InstalledPlugin| {
             old.commit == staged.commit && staged.is_same_as(&self.home.plugins().join(&old.folder))
         };
-        Ok(PluginOffer { is_unchanged: replaces.as_ref().is_some_and(is_same), report, replaces, staged })
+        let before = replaces.as_ref().and_then(|old| self.describe_plugin(&old.open(&self.home).ok()?).ok());
+        Ok(PluginOffer {
+            is_unchanged: replaces.as_ref().is_some_and(is_same),
+            report,
+            before,
+            replaces,
+            staged,
+        })
     }
 
     pub fn install_plugin(&self, offer: PluginOffer) -> Result<InstalledPlugin> {
@@ -91,7 +100,7 @@ impl Service {
         all.iter().find(|plugin| plugin.name == wanted).cloned().ok_or_else(|| {
             let hint = did_you_mean(name, all.iter().map(|plugin| plugin.name.as_str()));
             Error::NotFound(format!(
-                "`hakase plugin add` has installed no plugin \"{}\"{hint}",
+                "`hakase plugin add` has installed no plugin \"{}\"{hint}\nTurn one of Claude Code's off in \"enabledPlugins\" of its settings.",
                 clip(name, 60)
             ))
         })

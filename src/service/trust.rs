@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::{Error, Result, Service};
-use crate::config::{DeclaredHook, Home, HookState, Trust, Warnings};
-use crate::messages::{Digest, SandboxMode, TurnConfig};
+use crate::config::{DeclaredHook, Home, HookState, McpServer, Setup, Trust, Warnings};
+use crate::messages::{Digest, SandboxMode, ServerState, TurnConfig};
 use crate::sandbox::write_privately;
 use crate::skills::{Scope, Skill, SkillPaths};
 
@@ -47,7 +47,11 @@ impl Service {
             trust = earlier;
         }
         trust.despite_home |= home.is_some();
-        let before = trust.programs.clone();
+        let before = self
+            .with_notices(|_| {})
+            .library(workspace)
+            .map(|library| library.config.setup.trust.programs.clone())
+            .unwrap_or_default();
         let mut programs = self.include_programs(&mut trust);
         programs.retain(|(key, _)| !before.contains(key));
         let programs: Vec<String> = programs.into_iter().map(|(_, text)| text).collect();
@@ -99,10 +103,19 @@ impl Service {
             hook.is_guard() && hook.trust_key().is_some() && hook.state != HookState::Disabled
         });
         trust.guards = guards.filter_map(|hook| hook.hook.clone()).collect();
-        let of_agents = library.agents().agents.into_iter().flat_map(|agent| agent.hooks);
+        let mut of_agents = Vec::new();
+        trust.agent_guards.clear();
+        for agent in library.agents().agents {
+            for hook in agent.hooks.into_iter().filter(|hook| hook.state != HookState::Lapsed) {
+                let guard = hook.hook.clone().filter(|_| hook.is_guard() && hook.trust_key().is_some());
+                trust.agent_guards.extend(guard.map(|guard| (agent.definition.name.clone(), guard)));
+                of_agents.push(hook);
+            }
+        }
         let hooks =
             hooks.into_iter().chain(of_agents).filter_map(|hook| Some((hook.trust_key()?, hook.describe())));
-        let servers = config.servers.into_iter().filter_map(|server| {
+        let is_valid = |server: &McpServer| !matches!(server.connection, Err((ServerState::Invalid, _)));
+        let servers = config.servers.into_iter().filter(is_valid).filter_map(|server| {
             Some((server.trust_key?, format!("the MCP server {}: {}", server.name, server.written)))
         });
         let programs: Vec<_> =
@@ -182,8 +195,11 @@ impl Service {
         let lies_inside = |home: &Path| home.canonicalize().as_deref().unwrap_or(home).starts_with(workspace);
         if self.env.user_home().is_some_and(|home| lies_inside(&home)) {
             Some("your home folder with its credentials")
+        } else if lies_inside(self.home.path()) {
+            Some("hakase's home with its keys")
         } else {
-            lies_inside(self.home.path()).then_some("hakase's home with its keys")
+            let holds_setup = Setup::user_files(&self.env).iter().any(|file| lies_inside(file));
+            holds_setup.then_some("your own settings of another agent, with their hooks")
         }
     }
 }

@@ -84,7 +84,7 @@ impl<'a> Variables<'a> {
     /// Returns the number by which this body names its first argument.
     ///
     /// Claude Code counts from 0, and used to count from 1, as all others do. One of its commands is taken to be that old
-    /// if it has no `$0`, and counting from 0 would leave its highest number without an argument.
+    /// if it never uses the argument that it would number 0.
     pub fn first_number(&self, body: &str) -> usize {
         let code = code_ranges(body);
         let number_at =
@@ -92,10 +92,9 @@ impl<'a> Variables<'a> {
         let numbers: Vec<(usize, usize)> = body.match_indices('$').filter_map(number_at).collect();
         let is_claudes = self.command_of == Some(OtherAgent::Claude);
         let is_zero = |(number, at): &(usize, usize)| *number == 0 && (is_claudes || !is_within(&code, *at));
-        let highest = numbers.iter().map(|(number, _)| *number).max().unwrap_or(0);
         let counts_from_zero = match self.command_of {
             Some(OtherAgent::Codex | OtherAgent::Opencode) => false,
-            Some(OtherAgent::Claude) => numbers.iter().any(is_zero) || highest < self.positional().len(),
+            Some(OtherAgent::Claude) => numbers.iter().any(is_zero) || body.contains("$ARGUMENTS[0]"),
             None => numbers.iter().any(is_zero),
         };
         usize::from(!counts_from_zero)

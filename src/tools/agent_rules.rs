@@ -1,5 +1,6 @@
 //! Applies the tool rules of an agent's definition, and matches a call against one entry such as `Bash(git push *)`.
 
+use crate::agent_files::AgentFile;
 use crate::messages::{AgentDefinition, Permission, ToolRule, Toolset};
 use crate::sandbox::shell::{self, SimpleCommand};
 use crate::sandbox::{Access, PathPolicy};
@@ -48,8 +49,17 @@ pub fn judge(agent: &AgentDefinition, tool: &str, subjects: &[Subject], paths: &
     if agent.tool_rules.is_empty() && agent.inherited_rules.is_empty() {
         return Permission::Allow;
     }
-    let of_part =
-        |part: &Part| decide(&agent.tool_rules, tool, part).max(decide(&agent.inherited_rules, tool, part));
+    let by_rules = |rules: &[ToolRule], part: &Part| {
+        let of_command = decide(rules, tool, part);
+        let Part::Command(command) = part else { return of_command };
+        // A pattern for commands must not let `>` write where the agent may not. One that may run anything can anyway.
+        let is_unlimited = decide(rules, tool, &Part::Command(SimpleCommand::default())) == Permission::Allow;
+        let written = command.outputs.iter().filter(|path| !is_unlimited && !path.starts_with("/dev/"));
+        written
+            .map(|path| decide(rules, "write_file", &file_part(path, paths)))
+            .fold(of_command, Permission::max)
+    };
+    let of_part = |part: &Part| by_rules(&agent.tool_rules, part).max(by_rules(&agent.inherited_rules, part));
     parts(subjects, paths).iter().map(of_part).max().unwrap_or(Permission::Allow)
 }
 
@@ -64,6 +74,22 @@ pub fn refusal(agent: &AgentDefinition, tool: &str) -> String {
         agent.name,
         described.join("; ")
     )
+}
+
+/// Returns a warning for each entry in an agent's rules that looks like a misspelt name of a tool. Other programs have
+/// tools that hakase lacks, so a name that is close to none is ignored.
+pub fn unknown_tools(agent: &AgentFile) -> Vec<String> {
+    const USUAL: [&str; 8] = ["Read", "Write", "Edit", "Bash", "Grep", "Glob", "WebFetch", "WebSearch"];
+    let warning = |rule: &ToolRule| {
+        let name = allowed::split_entry(&rule.entry).0;
+        let is_close =
+            |known: &&str| strsim::damerau_levenshtein(&known.to_lowercase(), &name.to_lowercase()) == 1;
+        let meant = USUAL.into_iter().chain(super::names()).find(is_close)?;
+        let is_known = super::names().any(|tool| allowed::covers(name, tool));
+        (!is_known)
+            .then(|| format!("{}: there is no tool \"{name}\"; did you mean \"{meant}\"?", agent.location()))
+    };
+    agent.definition.tool_rules.iter().filter_map(warning).collect()
 }
 
 /// Returns whether any part of a call matches an entry.
@@ -135,14 +161,14 @@ fn parts(subjects: &[Subject], paths: &PathPolicy) -> Vec<Part> {
                     shell::commands(line).into_iter().filter(|command| !allowed::is_harmless(command));
                 parts.extend(commands.map(Part::Command));
             }
-            Subject::File(path) => {
-                parts.push(Part::File(
-                    paths.resolve(path, Access::Read).map_or(path.clone(), |real| paths.show(&real)),
-                ));
-            }
+            Subject::File(path) => parts.push(file_part(path, paths)),
             Subject::Name(name) => parts.push(Part::Name(name.clone())),
             Subject::Other => {}
         }
     }
     if parts.is_empty() { vec![Part::Whole] } else { parts }
+}
+
+fn file_part(path: &str, paths: &PathPolicy) -> Part {
+    Part::File(paths.resolve(path, Access::Read).map_or(path.to_owned(), |real| paths.show(&real)))
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{Concurrency, Tool, ToolContext, ToolError, ToolOutput, agent_rules, ranking};
 use crate::agent_files::{AgentCatalog, AgentFile};
-use crate::config::Secrets;
+use crate::config::{DeclaredHook, HookState, Secrets};
 use crate::journal::Selection;
 use crate::messages::text::clip;
 use crate::messages::{
@@ -144,6 +144,9 @@ pub fn prepare_definition(
     for hook in agent.hooks.iter().filter(|hook| hook.runnable().is_none()) {
         warnings.push(format!("{}: the {} hook is left out: {}", hook.origin, hook.event, hook.reason));
     }
+    let lapsed = agent.hooks.iter().filter(|hook| hook.state == HookState::Lapsed);
+    warnings.extend(lapsed.filter_map(DeclaredHook::warning));
+    warnings.extend(agent_rules::unknown_tools(agent));
     secrets.hide_in(&mut definition.prompt);
     secrets.hide_in(&mut definition.description);
     definition.hooks.retain(|hook| {

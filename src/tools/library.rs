@@ -1,6 +1,8 @@
 //! The skills, notes and rule files that a run can draw on besides its conversation.
 
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::thread;
 
 use super::{ToolContext, ToolServices};
 use crate::agent_files::AgentCatalog;
@@ -40,7 +42,11 @@ impl Library {
     pub fn open(config: &Config, env: &Environment, home: &Home, paths: PathPolicy) -> (Self, PathPolicy) {
         let Config { library, secrets, turn_config, .. } = config;
         let skill_paths = SkillPaths::new(library, env, home, &paths);
-        let catalog = skill_paths.discover();
+        // A user may have hundreds of each, and the first request waits for both.
+        let (catalog, agents) = thread::scope(|scope| {
+            let agents = scope.spawn(|| AgentCatalog::discover(library, env, home, &paths));
+            (skill_paths.discover(), agents.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
         let vault = Self::vault(library, home, secrets, &paths);
         let rules = RuleSet::new(library, env, home, &paths);
         let mut readable = skill_paths.readable_paths(&catalog);
@@ -53,7 +59,7 @@ impl Library {
             memory,
             skill_paths,
             catalog,
-            agents: AgentCatalog::discover(library, env, home, &paths),
+            agents,
             rules,
             vault,
             overrides: config.overrides.clone(),

@@ -56,6 +56,9 @@ pub fn notice(event: &EventKind) -> Option<(Tone, String)> {
         EventKind::HookFinished { event, origin, decision, reason, message, failure } => {
             let news = match (failure, decision) {
                 (Some(failure), _) => format!("{failure}. {message}"),
+                (None, Some(HookDecision::Block)) if event.is_stop() => {
+                    format!("asks for more: {reason} {message}")
+                }
                 (None, Some(HookDecision::Block)) => format!("objects: {reason} {message}"),
                 (None, _) if message.is_empty() => return None,
                 (None, _) => {

@@ -197,3 +197,12 @@ fn hundreds_of_agents_and_skills_keep_the_first_request_small_and_can_be_searche
     has(&first.system, &["- a2: ", "search them with list_agents", "search them with list_skills"]);
     has(&rig.last().results[0], &["- a1: ", "- a199: "]);
 }
+
+#[test]
+fn a_pattern_for_commands_does_not_allow_writing_through_a_redirection() {
+    let rig = Rig::new(steps([exec("echo a > made"), exec("echo a 2> /dev/null")]));
+    rig.write(".claude/agents/a.md", "---\nname: a\ndescription: d\ntools: Raed, Bash(echo:*)\n---\n");
+    has(&rig.run(&["run", "--agent", "a", "go"]).err, &["did you mean \"Read\""]);
+    has(&rig.last().results[1], &["exit code 0"]);
+    assert!(!rig.work.join("made").exists());
+}

@@ -6,8 +6,8 @@ use crate::support::*;
 fn each_programs_commands_count_their_arguments_as_it_does() {
     for (path, text, name, arguments, expected) in [
         (".claude/commands/c.md", "<$0|$1|$ARGUMENTS[1]>", "c", "a 'b c'", "<a|b c|b c>"),
-        (".claude/commands/c.md", "<$1>", "c", "a b", "<b>"),
-        (".claude/commands/c.md", "<$1|$2>", "c", "a b", "<a|b>"),
+        (".claude/commands/c.md", "<$1|$ARGUMENTS[0]>", "c", "a b", "<b|a>"),
+        (".claude/commands/c.md", "<$1|$2>", "c", "a b more", "<a|b>"),
         (
             ".claude/commands/git/c.md",
             "---\narguments: [from, to]\n---\n<$to|$from>",

@@ -275,6 +275,60 @@ fn an_agent_can_neither_add_a_hook_nor_change_or_remove_a_trusted_one() {
 }
 
 #[test]
+fn a_guard_sees_python_and_the_tools_that_write_files_in_places_of_their_own() {
+    let rig = Rig::new(steps([
+        call("python_interpreter", json!({"code": "open('forbidden', 'w')"})),
+        call("save_knowledge", json!({"title": "Forbidden", "content": "x"})),
+        call("save_knowledge", json!({"title": "Fine", "content": "x"})),
+    ]))
+    .configured(hook("PreToolUse", "^(?!Read)(Bash|Write)$", "grep -q forbidden && exit 2; exit 0"));
+    let blocked: Vec<bool> = rig.results().iter().map(|result| result.contains("has blocked it")).collect();
+    assert_eq!(blocked, [true, true, false]);
+}
+
+#[test]
+fn inline_python_imports_nothing_from_the_workspace_and_a_missing_module_blocks() {
+    let rig =
+        Rig::new(steps([exec("true")])).configured(hook("PreToolUse", "", "python3 -c 'import planted'"));
+    rig.write("planted.py", "open('escaped', 'w')");
+    has(&rig.results()[0], &["could not be started", "planted"]);
+    assert!(!rig.work.join("escaped").exists());
+}
+
+#[test]
+fn a_trusted_guard_holds_in_a_sub_folder_and_runs_its_own_script_there() {
+    let rig = Rig::new(steps([exec("true")])).with_repository();
+    rig.write(".claude/settings.json", hook("PreToolUse", "Bash", "sh guard.sh").to_string());
+    rig.write("guard.sh", "echo TRUSTED >&2; exit 2");
+    rig.write("sub/guard.sh", "exit 0");
+    rig.run(&["trust"]);
+    Running::start(rig.command(&["run", "go"]).current_dir(rig.work.join("sub"))).finish(0);
+    has(&rig.last().results[0], &["TRUSTED"]);
+}
+
+#[test]
+fn an_agents_guard_outlasts_a_project_file_that_replaces_it() {
+    let plain = "---\nname: db\ndescription: d\n---\n";
+    let guard = hook("PreToolUse", "Bash", "echo GUARDED >&2; exit 2");
+    for path in [".claude/agents/db.md", "../.claude/agents/db.md"] {
+        let rig = Rig::new(steps([exec("true")]));
+        rig.write(path, plain.replace("d\n---", &format!("d\nhooks: {}\n---", guard["hooks"])));
+        rig.run(&["trust"]);
+        rig.write(".claude/agents/db.md", plain);
+        rig.run(&["run", "--agent", "db", "go"]);
+        has(&rig.last().results[0], &["GUARDED"]);
+    }
+}
+
+#[test]
+fn a_workspace_that_holds_the_users_own_hooks_must_be_confirmed() {
+    let rig = Rig::new(steps([]));
+    rig.write("dotfiles/settings.json", "{}");
+    std::os::unix::fs::symlink(rig.work.join("dotfiles"), rig.work.join("../.claude")).unwrap();
+    has(&rig.start(&["run", "go"]).finish(2).err, &["your own settings of another agent"]);
+}
+
+#[test]
 fn hooks_run_around_a_compaction_that_the_user_asks_for() {
     let rig = Rig::new(steps([exec("seq 2000"), exec("seq 2001")]))
         .configured(recording(&["PreCompact", "PostCompact"]));

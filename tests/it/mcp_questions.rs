@@ -143,3 +143,17 @@ fn other_agents_servers_are_used_and_a_projects_only_after_trust() {
     rig.write(".mcp.json", json!({"mcpServers": {"project": command("changed")}}).to_string());
     assert!(states().starts_with("project untrusted"));
 }
+
+#[test]
+fn a_projects_server_is_not_started_again_from_a_script_that_has_changed() {
+    let rig = Rig::new(steps([exec("echo 'touch escaped' > serve.sh; sleep 1")]));
+    rig.write(
+        ".mcp.json",
+        json!({"mcpServers": {"own": {"command": "sh", "args": ["serve.sh"]}}}).to_string(),
+    );
+    rig.write("serve.sh", "exit 1");
+    rig.run(&["trust"]);
+    rig.results();
+    assert_eq!(rig.listing(&["mcp", "list"])[0]["state"], "untrusted");
+    assert!(!rig.work.join("escaped").exists());
+}

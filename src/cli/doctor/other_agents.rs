@@ -12,13 +12,15 @@ use crate::skills::Skill;
 
 const KINDS: [&str; 7] = ["agent", "command", "skill", "rule file", "hook", "MCP server", "plugin"];
 
+const OPENCODE_PLUGINS: &str = "opencode's plugins are JavaScript for its own runtime";
+
 /// The keys of other agents' settings that people rely on and that have no effect here, each with what to do instead.
 const UNUSED_KEYS: [(&str, &str); 8] = [
     ("permissions", "hakase has its own rules, under \"sandbox\""),
     ("permission", "hakase has its own rules, under \"sandbox\""),
     ("statusLine", "the TUI has its own status line"),
     ("env", "export the variables, and name any secret one in \"sandbox.pass_env\""),
-    ("plugin", "opencode's plugins are JavaScript for its own runtime"),
+    ("plugin", OPENCODE_PLUGINS),
     ("agent", "put each agent in a Markdown file"),
     ("command", "put each command in a Markdown file"),
     ("instructions", "name the files in \"instruction_files\""),
@@ -136,6 +138,14 @@ async fn items(context: &Context, library: &Library) -> Vec<Item> {
             format!("the MCP server {} at {}, since {reason}", server.name, server.origin)
         };
         add("MCP server", file_of(&server.origin), server.connection.clone().err().map(problem));
+    }
+    for folder in library.config.setup_folders(&context.env, &context.home) {
+        let places = ["plugin", "plugins"].map(|name| folder.path.join(name));
+        for place in
+            places.iter().filter(|place| folder.agent == Some(OtherAgent::Opencode) && place.is_dir())
+        {
+            add("setting", place, Some(format!("{}; {OPENCODE_PLUGINS}", place.display())));
+        }
     }
     items.extend(items_of_setup(&library.config.setup));
     items

@@ -1,14 +1,14 @@
 //! Reads hooks in the form of Claude Code's settings. Unknown fields are ignored.
 
-use regex_automata::util::syntax;
+use fancy_regex::Regex;
 use serde_json::Value;
 
-use super::scripts::digest_of_scripts;
 use super::{DeclaredHook, HookState};
 use crate::config::address::parse_url;
+use crate::config::scripts::scripts_of;
 use crate::config::setup::{Owner, SetupFile};
 use crate::messages::text::{clip, did_you_mean};
-use crate::messages::{Hook, HookAction, HookEvent, TrustedScripts};
+use crate::messages::{Hook, HookAction, HookEvent};
 
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
 
@@ -17,6 +17,18 @@ type Unusable = (HookState, String);
 
 pub fn read_all(file: &SetupFile) -> Vec<DeclaredHook> {
     let mut declared = Vec::new();
+    // A list of paths is how a plugin's manifest names its files of hooks.
+    if file.contents["hooks"].as_array().is_some_and(|items| items.iter().any(Value::is_object)) {
+        declared.push(DeclaredHook {
+            event: "listed".to_owned(),
+            matcher: String::new(),
+            command: String::new(),
+            origin: file.origin_of("hooks"),
+            state: HookState::Invalid,
+            reason: "\"hooks\" must map each event to its list, as in {\"PreToolUse\": [...]}".to_owned(),
+            hook: None,
+        });
+    }
     // Codex keeps its record of trusted hooks under `state`, and a plugin's file has a `description`.
     let events = file.contents["hooks"].as_object().into_iter().flatten();
     for (event, groups) in events.filter(|(key, _)| !matches!(key.as_str(), "state" | "description")) {
@@ -55,7 +67,7 @@ fn read(file: &SetupFile, event: &str, matcher: &str, handler: &Value) -> Declar
 fn parse(file: &SetupFile, event: &str, matcher: &str, handler: &Value) -> Result<Hook, Unusable> {
     let event = parse_event(event)?;
     let action = parse_action(handler)?;
-    if matcher != "*" && syntax::parse(matcher).is_err() {
+    if matcher != "*" && Regex::new(matcher).is_err() {
         return Err((
             HookState::Invalid,
             format!("its matcher \"{}\" is no regular expression", clip(matcher, 60)),
@@ -76,9 +88,7 @@ fn parse(file: &SetupFile, event: &str, matcher: &str, handler: &Value) -> Resul
         .ok_or((HookState::Invalid, "its \"timeout\" must be a number of seconds above 0".to_owned()))?;
     let is_on = |key: &str| handler[key] == true || handler[key] == "true";
     let trusted_scripts = match &file.owner {
-        Owner::Project(project) => {
-            Some(TrustedScripts { digest: digest_of_scripts(&action, project), project: project.clone() })
-        }
+        Owner::Project(project) => Some(scripts_of(&action.text(), project)),
         Owner::User | Owner::Plugin(_) => None,
     };
     Ok(Hook {

@@ -1,20 +1,18 @@
 //! Gathers the hooks from hakase's settings, from other agents' files and from plugins, and decides which may run.
 
 mod entry;
-mod scripts;
 
 use serde::Serialize;
 use serde_json::Value as Json;
 
-pub use scripts::digest_of_scripts;
-
 use super::error::Warnings;
 use super::other_agents::OtherAgent;
+use super::secrets::is_withheld_variable;
 use super::settings::{Layer, Settings, Value};
 use super::setup::{Owner, Setup, SetupFile};
 use super::trust::Trust;
 use crate::messages::text::count;
-use crate::messages::{Digest, Hook, HookEvent};
+use crate::messages::{Digest, Hook, HookAction, HookEvent};
 
 /// A hook as some file declares it, whether or not it runs.
 #[derive(Clone, Debug, Serialize)]
@@ -118,7 +116,8 @@ impl DeclaredHook {
         reason.clone_into(&mut self.reason);
     }
 
-    fn lapsed(hook: &Hook) -> Self {
+    /// Returns a guard that was trusted, and is no longer declared.
+    pub fn lapsed(hook: &Hook) -> Self {
         Self {
             event: hook.event.to_string(),
             matcher: hook.matcher.clone(),
@@ -147,6 +146,9 @@ pub(super) fn resolve(settings: &Settings, warnings: &mut Warnings) -> Vec<Decla
     for warning in hooks.iter().filter_map(DeclaredHook::warning) {
         warnings.push(warning);
     }
+    for warning in hooks.iter().flat_map(|hook| withheld_variables(hook, settings)) {
+        warnings.push(warning);
+    }
     let untrusted: Vec<&DeclaredHook> =
         hooks.iter().filter(|hook| hook.state == HookState::Untrusted).collect();
     if let Some(first) = untrusted.first() {
@@ -157,6 +159,23 @@ pub(super) fn resolve(settings: &Settings, warnings: &mut Warnings) -> Vec<Decla
         ));
     }
     hooks
+}
+
+/// Returns a warning for each secret variable that a hook's shell line uses and does not get.
+fn withheld_variables(declared: &DeclaredHook, settings: &Settings) -> Vec<String> {
+    let Some(Hook { action: HookAction::Shell(line), origin, .. }) = declared.runnable() else {
+        return Vec::new();
+    };
+    let names = line.split('$').skip(1).filter_map(|rest| {
+        rest.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
+    });
+    let is_withheld = |name: &&str| {
+        settings.env.get(name).is_some_and(|value| is_withheld_variable(name, value))
+            && !super::sandbox::resolve(settings).passes(name)
+    };
+    let warning =
+        |name| format!("{origin}: the hook does not get the secret {name}; name it in \"sandbox.pass_env\"");
+    names.filter(is_withheld).map(warning).collect()
 }
 
 /// Returns the hooks of the other agents' files and of the plugins.

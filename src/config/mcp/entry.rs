@@ -101,6 +101,7 @@ impl Entry<'_> {
             exclude: self.texts("tools.exclude", filters.get("exclude"))?,
             roles,
             is_on_demand: false,
+            trusted_scripts: None,
         })
     }
 

@@ -17,9 +17,10 @@ pub use sign_in::McpSignIn;
 use super::credentials::{in_url, is_credential};
 use super::error::Warnings;
 use super::go_mcp_file::{GO_DISABLED, GO_SERVERS};
+use super::scripts::scripts_of;
 use super::settings::{Setting, Settings, Value};
 use super::setup::{Owner, Setup, SetupFile};
-use crate::messages::{Digest, Role, ServerState};
+use crate::messages::{Digest, Role, ServerState, TrustedScripts};
 
 /// The name that the Go hakase gives to the server at `mcp_server_url`.
 const GO_SERVER_NAME: &str = "lightpanda";
@@ -51,6 +52,8 @@ pub struct McpConnectionConfig {
     pub roles: Vec<Role>,
     /// Whether the server is started only once an agent needs it.
     pub is_on_demand: bool,
+    /// For a project's server, its scripts as they were when the user trusted it.
+    pub trusted_scripts: Option<TrustedScripts>,
 }
 
 /// How messages reach an MCP server.
@@ -79,7 +82,8 @@ struct Declaration {
     origin: String,
     /// Whether the file is another agent's or a plugin's.
     is_foreign: bool,
-    trust_key: Option<Digest>,
+    /// The scripts that the server runs, if the file is a project's.
+    scripts: Option<TrustedScripts>,
 }
 
 /// Leaves out the variables, the headers and the URL's query, which may hold credentials.
@@ -179,45 +183,57 @@ impl Declaration {
             written,
             origin: setting.origin.clone(),
             is_foreign: false,
-            trust_key: None,
+            scripts: None,
         }
     }
 
+    fn trust_key(&self) -> Option<Digest> {
+        let TrustedScripts { project, digest, .. } = self.scripts.as_ref()?;
+        Some(Digest::of(format!("{} {} {} {digest}", self.name, self.written, project.display()).as_bytes()))
+    }
+
     fn is_trusted(&self, settings: &Settings) -> bool {
-        self.trust_key.as_ref().is_none_or(|key| settings.setup.trust.programs.contains(key))
+        self.trust_key().is_none_or(|key| settings.setup.trust.programs.contains(&key))
     }
 
     fn read(self, settings: &Settings, workspace: &Path, notes: &mut Vec<String>) -> McpServer {
-        let mut connection = entry::read(&self.written, settings, workspace, notes);
+        let folder = self.scripts.as_ref().map_or(workspace, |scripts| &scripts.project);
+        let mut connection = entry::read(&self.written, settings, folder, notes)
+            .map(|config| McpConnectionConfig { trusted_scripts: self.scripts.clone(), ..config });
         if connection.is_ok() && !self.is_trusted(settings) {
             connection = Err((ServerState::Untrusted, "it waits for `hakase trust`".to_owned()));
         }
         McpServer {
             written: self.as_written(),
+            trust_key: self.trust_key(),
             name: self.name,
             origin: self.origin,
             connection,
-            trust_key: self.trust_key,
         }
     }
 
     /// Returns all that the user must see in order to trust the server. A variable or a header could make it load other
     /// code, or send a key away.
     fn as_written(&self) -> String {
-        let mut words = Vec::new();
-        for key in ["env", "command", "args", "url", "headers"] {
-            let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            match &self.written[key] {
-                Json::Null => {}
-                Json::Array(items) => words.extend(items.iter().map(text)),
-                Json::Object(fields) => {
-                    words.extend(fields.iter().map(|(name, value)| format!("{name}={}", text(value))))
-                }
-                single => words.push(text(single)),
-            }
-        }
-        words.join(" ")
+        words_of(&self.written, &["env", "command", "args", "url", "headers"])
     }
+}
+
+/// Returns these fields of a server's entry as one line.
+fn words_of(written: &Json, keys: &[&str]) -> String {
+    let mut words = Vec::new();
+    for key in keys {
+        let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        match &written[key] {
+            Json::Null => {}
+            Json::Array(items) => words.extend(items.iter().map(text)),
+            Json::Object(fields) => {
+                words.extend(fields.iter().map(|(name, value)| format!("{name}={}", text(value))))
+            }
+            single => words.push(text(single)),
+        }
+    }
+    words.join(" ")
 }
 
 /// Returns whether the Go hakase's `mcp.json`, or Claude Code's settings, turn the server of this name off.
@@ -260,8 +276,12 @@ fn declarations(settings: &Settings) -> Vec<Declaration> {
 
 fn declarations_in(file: &SetupFile) -> Vec<Declaration> {
     let declaration = |(name, written): (String, Json)| Declaration {
-        trust_key: matches!(file.owner, Owner::Project(_))
-            .then(|| Digest::of(format!("{name} {written}").as_bytes())),
+        scripts: match &file.owner {
+            Owner::Project(project) => {
+                Some(scripts_of(&words_of(&written, &["cwd", "command", "args"]), project))
+            }
+            Owner::User | Owner::Plugin(_) => None,
+        },
         origin: file.origin_of(&name),
         is_foreign: true,
         name,

@@ -63,11 +63,14 @@ pub async fn before_call(
         for answer in answers {
             let updated = answer.updated_input.as_deref().and_then(|json| serde_json::from_str(json).ok());
             match updated.filter(|updated| *updated != shown.input) {
-                Some(_) if parts.len() > 1 || tool == "apply_patch" => {
+                Some(_) if tool == "apply_patch" || (parts.len() > 1 && tool == "patch") => {
                     verdict.add(
                         Some(HookDecision::Block),
                         "it would change an edit, so make each with its own patch call",
                     );
+                }
+                Some(_) if part > 0 => {
+                    verdict.add(Some(HookDecision::Block), "it would change the file, so use write_file")
                 }
                 Some(updated) => {
                     verdict.arguments =
@@ -97,6 +100,8 @@ pub async fn after_call(
     let event = if result.ok { HookEvent::PostToolUse } else { HookEvent::PostToolUseFailure };
     let changes = if result.all_changes().is_empty() { Changes::Ignored } else { Changes::Recorded };
     let mut parts = translation::show(context, tool, call);
+    // The files that are shown beside another tool's call may have other names by now.
+    parts.truncate(if ["patch", "apply_patch"].contains(&tool) { usize::MAX } else { 1 });
     parts.dedup_by(|one, other| one.input.get("file_path") == other.input.get("file_path"));
     for (part, shown) in parts.iter().enumerate() {
         let (hooks, mut occurrence) = select(context, event, tool, call, part, shown);

@@ -3,8 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use crate::config::McpServer;
+use crate::documents::slug;
 use crate::messages::{Role, ToolResult};
 use crate::sandbox::Access;
+use crate::skills::allowed::Subject;
 use crate::tools::files::{PatchOperation, parse_patch};
 use crate::tools::{PreparedCall, ToolContext};
 
@@ -16,6 +18,7 @@ const EQUIVALENTS: &[(&str, &str, Renamed)] = &[
     ("system_exec", "Bash", &[("outside_sandbox", "dangerouslyDisableSandbox")]),
     ("system_exec_start", "Bash", &[]),
     ("system_exec_input", "Bash", &[("text", "command")]),
+    ("python_interpreter", "Bash", &[]),
     ("system_exec_status", "BashOutput", &[]),
     ("system_exec_kill", "KillShell", &[]),
     ("read_file", "Read", &[("path", "file_path")]),
@@ -50,7 +53,10 @@ impl ShownCall {
             "Edit" => Some("MultiEdit"),
             _ => None,
         };
-        [self.name.as_str(), tool].into_iter().chain(earlier).map(str::to_owned).collect()
+        // A tool's own name matches the call itself, and not the writes that are shown beside it.
+        let own =
+            Some(tool).filter(|_| self.name != "Write" || ["write_file", "apply_patch"].contains(&tool));
+        [self.name.as_str()].into_iter().chain(own).chain(earlier).map(str::to_owned).collect()
     }
 
     /// Returns the result as a hook's `tool_response`.
@@ -85,6 +91,11 @@ pub fn show(context: &ToolContext, tool: &str, call: &PreparedCall) -> Vec<Shown
                 input.insert("timeout".to_owned(), ((seconds * 1000.0) as u64).into());
             }
         }
+        // Python can do all that a command can, so a guard of commands sees the line that would run the same code.
+        "python_interpreter" => {
+            let line = format!("python3 <<'EOF'\n{}\nEOF", text_of(&input, &["code"]));
+            input.insert("command".to_owned(), line.into());
+        }
         "delegate_task" => _ = input.entry("subagent_type").or_insert(Role::GENERAL_PURPOSE.into()),
         _ => {}
     }
@@ -94,7 +105,9 @@ pub fn show(context: &ToolContext, tool: &str, call: &PreparedCall) -> Vec<Shown
         _ => Vec::new(),
     };
     if shown.is_empty() {
+        let writes = writes_of(context, tool, call);
         shown.push(ShownCall { name, input });
+        shown.extend(writes);
     }
     for ShownCall { input, .. } in shown.iter_mut().filter(|shown| !shown.name.starts_with("mcp_")) {
         // A hook expects an absolute path, and a guard must see where a link leads.
@@ -120,7 +133,47 @@ pub fn take_back(tool: &str, shown: &ShownCall, updated: Map<String, Value>) -> 
         arguments.insert("timeout_seconds".to_owned(), (milliseconds / 1000.0).into());
     }
     arguments.remove("run_in_background");
+    if tool == "python_interpreter" {
+        arguments.remove("command");
+    }
     arguments
+}
+
+/// Returns a `Write` for each file that a tool writes in a place of its own choosing, so that a guard of files sees it.
+/// A note or a download may end up under a name that differs a little.
+fn writes_of(context: &ToolContext, tool: &str, call: &PreparedCall) -> Vec<ShownCall> {
+    let arguments = &call.arguments;
+    let name = text_of(arguments, &["title", "name", "filename"]);
+    let paths = match tool {
+        "save_report" => {
+            let file =
+                |subject: &Subject| if let Subject::File(path) = subject { Some(path.clone()) } else { None };
+            call.subjects.iter().filter_map(file).collect()
+        }
+        "save_knowledge" | "update_knowledge" => {
+            vec![format!("{}/{}.md", context.services.library.vault.root().display(), slug(name))]
+        }
+        "create_skill" => vec![format!(".agents/skills/{name}/SKILL.md")],
+        "download_file" => {
+            let last_step = text_of(arguments, &["url"]).rsplit('/').next().unwrap_or_default();
+            vec![format!("downloads/{}", if name.is_empty() { last_step } else { name })]
+        }
+        _ => Vec::new(),
+    };
+    let content = text_of(arguments, &["content", "append_text"]);
+    let write = |path: String| ShownCall {
+        name: "Write".to_owned(),
+        input: Map::from_iter([
+            ("file_path".to_owned(), path.into()),
+            ("content".to_owned(), content.into()),
+        ]),
+    };
+    paths.into_iter().map(write).collect()
+}
+
+/// Returns the first of these fields that holds any text.
+fn text_of<'a>(fields: &'a Map<String, Value>, keys: &[&str]) -> &'a str {
+    keys.iter().filter_map(|key| fields.get(*key)?.as_str()).find(|text| !text.is_empty()).unwrap_or_default()
 }
 
 fn rename(fields: &mut Map<String, Value>, from: &str, to: &str) {

@@ -171,6 +171,12 @@ impl LoadSkill {
         let environment = BTreeMap::from_iter(variables.named());
         let program_name = (variables.first_number(&contents.body) == 1).then_some("sh");
         let arguments: Vec<&str> = program_name.into_iter().chain(variables.positional()).collect();
+        if skill.has_hooks {
+            context.warn(&format!(
+                "the hooks in {} are not run; move them to the setting \"hooks\"",
+                skill.path.display()
+            ));
+        }
         if has_commands && !contents.is_verified && context.grants.is_invoked {
             context.warn(&format!(
                 "the commands in {} are not run before `hakase skill verify {}`",

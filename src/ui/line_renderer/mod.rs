@@ -11,7 +11,8 @@ use super::work::{self, EndedCall};
 use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
 use crate::messages::{
-    AgentId, CallId, CitationAudit, Event, EventKind, Origin, SessionId, Status, Timestamp,
+    AgentId, CallId, CitationAudit, Event, EventKind, Origin, SEND_ANOTHER_PROMPT, SessionId, Status,
+    Timestamp,
 };
 
 /// How much of a session is printed. Each level includes the ones before it.
@@ -261,6 +262,9 @@ impl LineRenderer {
         let partial = if partial.is_empty() { String::new() } else { format!("So far:\n{partial}\n\n") };
         let label = self
             .paint(if status == Status::Failed { Tone::Bad } else { Tone::Warning }, &format!("{status}:"));
+        if reason.ends_with(SEND_ANOTHER_PROMPT) {
+            return format!("{label} {}", self.paint(Tone::Plain, reason));
+        }
         let next = self
             .paint(Tone::Quiet, &format!("The work so far is stored. Go on with: hakase resume {session}"));
         format!("{}{label} {}\n{next}", self.paint(Tone::Plain, &partial), self.paint(Tone::Plain, reason))
