@@ -67,7 +67,8 @@ pub struct Connection {
     pub secrets: Secrets,
 }
 
-/// The settings of the programs that extend hakase, which are the MCP servers and the hooks. They can be loaded without a model.
+/// The settings of the programs that extend hakase, which are the MCP servers and the hooks. They can be loaded without
+/// a model.
 pub struct McpConfig {
     pub servers: Vec<McpServer>,
     pub network: Network,

@@ -84,6 +84,8 @@ impl Service {
             false => self.revoke_trust(&workspace)?,
         }
         programs.extend(self.verify_commands(&workspace)?);
+        // Loading the settings again warns of whatever is still left out, such as a broken file.
+        let _ = self.mcp_config(&workspace);
         let in_force = has_config.then(|| Trust::ignored_settings(&warnings).map(str::to_owned).collect());
         Ok(TrustReport { workspace, in_force, programs, home })
     }

@@ -14,7 +14,8 @@ const MAX_NEEDS: usize = 10;
 /// Returns the approval request for a call, or `None` if the call may run without one.
 ///
 /// A request combines the user's permission rules, the gaps in the sandbox, the work that a command would discard,
-/// the call's `needs` and the `further_reasons` of hooks and of the agent's file. A call that is refused outright gives a [`ToolError`].
+/// the call's `needs` and the `further_reasons` of hooks and of the agent's file. A call that is refused outright gives
+/// a [`ToolError`].
 pub async fn request(
     context: &ToolContext,
     tool: &str,

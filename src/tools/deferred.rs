@@ -19,8 +19,8 @@ const RARE_ARGUMENTS: [&str; 10] =
     ["page", "site", "within", "all", "edits", "multiline", "head_limit", "merge_output", "args", "env"];
 const CALL_TOOL: &str = "call_tool";
 
-/// Returns a prefix with the allowed tools of these toolsets, as they are offered to this model. Its prompt holds only the list
-/// of the deferred tools. `is_brief` leaves out what a model with a small window can do without.
+/// Returns a prefix with the allowed tools of these toolsets, as they are offered to this model. Its prompt holds only
+/// the list of the deferred tools. `is_brief` leaves out what a model with a small window can do without.
 pub fn offer(
     toolsets: &[Toolset],
     model: &str,

@@ -137,7 +137,13 @@ async fn items(context: &Context, library: &Library) -> Vec<Item> {
         let problem = |(_, reason): (ServerState, String)| {
             format!("the MCP server {} at {}, since {reason}", server.name, server.origin)
         };
-        add("MCP server", file_of(&server.origin), server.connection.clone().err().map(problem));
+        // A server that is turned off, or is the same as another, is nothing to mend.
+        let kind = if matches!(server.connection, Err((ServerState::Disabled, _))) {
+            "setting"
+        } else {
+            "MCP server"
+        };
+        add(kind, file_of(&server.origin), server.connection.clone().err().map(problem));
     }
     for folder in library.config.setup_folders(&context.env, &context.home) {
         let places = ["plugin", "plugins"].map(|name| folder.path.join(name));

@@ -1,4 +1,5 @@
-//! Shows skills, agents, hooks, plugins, rules, notes and scheduled jobs in the TUI, and finds the skill that a message invokes.
+//! Shows skills, agents, hooks, plugins, rules, notes and scheduled jobs in the TUI, and finds the skill that a message
+//! invokes.
 
 use std::path::{Path, PathBuf};
 

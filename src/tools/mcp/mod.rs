@@ -26,8 +26,8 @@ const MAX_IMAGES: usize = 8;
 pub const INTERRUPTED: &str = "This call was interrupted because hakase stopped or crashed. Its effect is unknown: the \
                                server may have done all, part or none of it. Check before you repeat it.";
 
-/// Prepares a call to an MCP tool, `find_tools` or `read_mcp_resource`. It returns `None` if the tool belongs to no server that this
-/// agent can use. A tool can be called even if `find_tools` has not loaded it.
+/// Prepares a call to an MCP tool, `find_tools` or `read_mcp_resource`. It returns `None` if the tool belongs to no
+/// server that this agent can use. A tool can be called even if `find_tools` has not loaded it.
 pub fn prepare(
     call: &ToolCall,
     servers: &Servers,

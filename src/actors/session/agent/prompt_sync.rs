@@ -159,8 +159,8 @@ impl Agent {
         guidance.edit(|text| services.secrets.hide_in(text))
     }
 
-    /// Warns the user of problems in skills, agents and rule files. It does so once for each run, and again for a rule file
-    /// that goes wrong during the run.
+    /// Warns the user of problems in skills, agents and rule files. It does so once for each run, and again for a rule
+    /// file that goes wrong during the run.
     fn warn_of_problems(&self, rules: &[Rule]) {
         let services = &self.session.services;
         let last = self.prompt_inputs.as_ref();

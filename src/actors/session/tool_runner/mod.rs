@@ -2,8 +2,8 @@
 //! command.
 //!
 //! Each call is a task. It first reads the call's entries, so that a call which is sent again does not act twice.
-//! Then it checks the call against the rules and the hooks, waits for an approval if it needs one, runs the tool, and stores the
-//! result.
+//! Then it checks the call against the rules and the hooks, waits for an approval if it needs one, runs the tool, and
+//! stores the result.
 
 mod approval;
 mod checks;
