@@ -200,6 +200,7 @@ impl Task {
                         input,
                         limits: self.limits,
                         agent: None,
+                        planning: Default::default(),
                     })
                     .await?
             }

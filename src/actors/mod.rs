@@ -24,8 +24,8 @@ mod ui;
 pub use runtime::Runtime;
 pub use scheduler::{LaunchFailure, SchedulerState, SessionLauncher};
 pub use session::{
-    CompactionError, RunSpec, SessionHost, begin_resume, finished_event, stop_job, store_job_ends,
-    until_a_job_ends, until_a_reminder_is_due,
+    CompactionError, RunSpec, SessionHost, begin_resume, finished_event, session_report, stop_job,
+    store_job_ends, until_a_job_ends, until_a_reminder_is_due,
 };
 pub use stop_source::StopSource;
 pub use ui::{HeadlessUi, TuiActor, run_headless};

@@ -20,6 +20,7 @@ mod loop_detector;
 mod question;
 mod report;
 mod review;
+mod session_report;
 mod situation;
 mod step;
 mod system_prompt;
@@ -33,7 +34,10 @@ pub use guidance::{Guidance, keep_guidance};
 pub use listing::{list_agents, list_skills};
 pub use question::Question;
 pub use report::SubAgentReport;
-pub use review::{ChangedCheckFile, DraftAnswer, ReviewOutcome, SummaryBuilder, file_kinds, imports, review};
+pub use review::{
+    ChangedCheckFile, DraftAnswer, OutputSchema, ReviewOutcome, SummaryBuilder, file_kinds, imports, review,
+};
+pub use session_report::ReportBuilder;
 pub use situation::{Situation, time_warning};
 pub use step::{Step, next_step};
 pub use system_prompt::{build_prefix, image_description_request, orchestrator_definition};

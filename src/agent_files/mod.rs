@@ -16,10 +16,11 @@ use crate::messages::{AgentDefinition, Role};
 use crate::sandbox::PathPolicy;
 
 const MAX_BYTES: u64 = 1 << 20;
-const BUILT_IN: [&str; 3] = [
+const BUILT_IN: [&str; 4] = [
     include_str!("builtin/general_purpose.md"),
     include_str!("builtin/code_interpreter.md"),
     include_str!("builtin/web_researcher.md"),
+    include_str!("builtin/review.md"),
 ];
 
 /// An agent, with the file that defines it.

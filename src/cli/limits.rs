@@ -36,6 +36,7 @@ impl From<LimitFlags> for Limits {
             usd: flags.budget_usd,
             until_done: flags.until_done,
             verify: flags.verify,
+            output_schema: None,
         }
     }
 }

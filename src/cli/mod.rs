@@ -27,8 +27,10 @@ mod plugin;
 mod prompt;
 mod prune;
 mod ps;
+mod report;
 mod restart;
 mod resume;
+mod rewind;
 mod rules;
 mod run;
 mod send;
@@ -99,6 +101,10 @@ enum Command {
     Diff(diff::Diff),
     /// Preview and revert the file changes of a session, one turn at a time
     Undo(undo::Undo),
+    /// Show what a session has really done: its files, checks, commands, sources and cost
+    Report(report::Report),
+    /// Take a session's files and its conversation back to an earlier step
+    Rewind(rewind::Rewind),
     /// Open the TUI on a session that another process runs, or follow it line by line
     Attach(attach::Attach),
     /// Show the supervision tree of a running session
@@ -208,6 +214,8 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Ps(ps) => ps.execute(&context).await,
             Command::Diff(diff) => diff.execute(&context).await,
             Command::Undo(undo) => undo.execute(&context).await,
+            Command::Report(report) => report.execute(&context).await,
+            Command::Rewind(rewind) => rewind.execute(&context).await,
             Command::Attach(attach) => attach.execute(&context).await,
             Command::Tree(tree) => tree.execute(&context).await,
             Command::Restart(restart) => restart.execute(&context).await,

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use super::limits::LimitFlags;
 use super::piped::{self, Pipe};
 use super::{Context, Error, Result, exit_code, launch, prompt};
-use crate::messages::{SessionId, Status};
-use crate::service::{self, AttachedFile, FileSource, StartTurn, UserInput};
+use crate::documents;
+use crate::messages::{Limits, SessionId, Status};
+use crate::service::{self, AttachedFile, FileSource, Planning, StartTurn, UserInput};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -31,6 +32,15 @@ pub struct Run {
     /// Have this agent do the task; `hakase agents list` shows them
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    /// Change nothing, and print a plan
+    #[arg(long, conflicts_with_all = ["verify", "approve_plan"])]
+    plan: bool,
+    /// Carry out the session's plan, or the edited one that is given as the prompt
+    #[arg(long)]
+    approve_plan: bool,
+    /// Print an answer that is JSON and fits this JSON Schema, or fail
+    #[arg(long, value_name = "FILE")]
+    output_schema: Option<PathBuf>,
     /// Print events as JSON Lines
     #[arg(long)]
     json: bool,
@@ -43,10 +53,11 @@ pub struct Run {
 
 impl Run {
     pub async fn execute(mut self, context: &Context) -> Result {
+        let is_named = self.session.is_some();
         let mut id = self.session.take().unwrap_or_else(SessionId::random);
         let json = self.json;
         let run = async {
-            if self.continues {
+            if self.continues || (self.approve_plan && !is_named) {
                 id = context.latest_session_in(&context.current_folder()?)?.id;
             }
             self.run(context, &id).await
@@ -65,7 +76,15 @@ impl Run {
             session: id.clone(),
             workspace: ".".into(),
             input,
-            limits: self.limits.into(),
+            limits: Limits {
+                output_schema: self.output_schema.as_deref().map(read_schema).transpose()?,
+                ..self.limits.into()
+            },
+            planning: match (self.plan, self.approve_plan) {
+                (true, _) => Planning::Propose,
+                (_, true) => Planning::Approve,
+                _ => Planning::None,
+            },
             agent: self.agent,
         };
         let mention_attach_flag = |error| match error {
@@ -110,6 +129,11 @@ impl Run {
                     .warn(&format!("a message came after the answer; `hakase resume {id}` goes on with it"));
             }
         }
+        if self.plan && !self.json && outcome.status() == Status::Completed {
+            context.note(&format!(
+                "nothing was changed; `hakase run --session {id} --approve-plan` carries this plan out"
+            ));
+        }
         if outcome.status() != Status::Interrupted {
             context.apply_retention().await;
         }
@@ -120,7 +144,7 @@ impl Run {
     /// that, or `--no-stdin` is given.
     fn read_prompt(&self) -> Result<(String, Option<Pipe>)> {
         let is_only_skill = self.prompt.is_none() && !self.skill.is_empty();
-        if is_only_skill && self.no_stdin {
+        if (is_only_skill && self.no_stdin) || (self.approve_plan && self.prompt.is_none()) {
             return Ok((String::new(), None));
         }
         let is_prompt_piped = self.prompt.as_deref().is_none_or(|text| text == "-");
@@ -142,6 +166,13 @@ impl Run {
         };
         Ok((prompt, (readers == 0 && !self.no_stdin).then(Pipe::open).flatten()))
     }
+}
+
+fn read_schema(path: &Path) -> Result<String> {
+    const MAX_BYTES: u64 = 256 << 10;
+    let unreadable =
+        |error| Error::Usage(format!("--output-schema: {} cannot be read: {error}", path.display()));
+    documents::read(path, MAX_BYTES).map_err(unreadable)
 }
 
 fn is_standard_input(path: &Path) -> bool {

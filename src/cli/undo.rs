@@ -142,13 +142,13 @@ fn turn_suffix((number, turns): (usize, usize)) -> String {
     if turns > 1 { format!(" (turn {number} of {turns})") } else { String::new() }
 }
 
-fn count_reverted(lines: &[UndoLine]) -> usize {
+pub(super) fn count_reverted(lines: &[UndoLine]) -> usize {
     lines.iter().filter(|line| line.reason.is_none()).count()
 }
 
 /// Returns a line for each file. Those that are reverted come first, and then those that are kept, each with
 /// its reason.
-fn rows(palette: Palette, lines: &[UndoLine]) -> Vec<String> {
+pub(super) fn rows(palette: Palette, lines: &[UndoLine]) -> Vec<String> {
     let (reverted, kept): (Vec<&UndoLine>, Vec<&UndoLine>) =
         lines.iter().partition(|line| line.reason.is_none());
     let paint = |line: &&UndoLine| {

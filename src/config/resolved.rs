@@ -93,6 +93,7 @@ impl Config {
             rules: rules::resolve(&settings, warnings)?,
             instruction: settings.text("instruction").unwrap_or_default().to_owned(),
             context_tokens: window,
+            is_plan: false,
             max_parallel_agents: settings.number("max_parallel_agents").unwrap_or(8),
             // The Go hakase reads 0 as "the default" in both of these.
             delegate_timeout_seconds: settings

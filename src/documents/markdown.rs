@@ -70,3 +70,24 @@ impl Outline {
         outline
     }
 }
+
+/// Returns the source of each outermost item in a text's numbered lists or, if it has none, in its other lists. The
+/// number or the bullet is left out.
+pub fn list_items(text: &str) -> Vec<String> {
+    let mut numbered = Vec::new();
+    let mut bulleted = Vec::new();
+    let mut open_lists = Vec::new();
+    for (event, range) in Parser::new(text).into_offset_iter() {
+        match event {
+            Event::Start(Tag::List(first_number)) => open_lists.push(first_number.is_some()),
+            Event::End(TagEnd::List(_)) => _ = open_lists.pop(),
+            Event::Start(Tag::Item) if open_lists.len() == 1 => {
+                let item = text.get(range).and_then(|item| item.trim().split_once(char::is_whitespace));
+                let items = if open_lists == [true] { &mut numbered } else { &mut bulleted };
+                items.extend(item.map(|(_, words)| words.trim().to_owned()));
+            }
+            _ => {}
+        }
+    }
+    if numbered.is_empty() { bulleted } else { numbered }
+}

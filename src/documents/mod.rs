@@ -16,7 +16,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 pub use decoding::{BadBytes, NotText, StreamDecoder, encoding_named, first_malformed};
-pub use markdown::{Outline, code_ranges, fenced_blocks, is_within};
+pub use markdown::{Outline, code_ranges, fenced_blocks, is_within, list_items};
 pub use screen::{Screen, Update};
 pub use text_file::{NotEncodable, TextFile, encode_new_file};
 

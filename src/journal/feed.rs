@@ -122,6 +122,9 @@ impl Feed {
             Entry::Moved { to, .. } => {
                 EventKind::Warning { text: format!("the session was moved to {}", to.display()) }
             }
+            Entry::Rewound { step } => {
+                EventKind::Warning { text: format!("the session was rewound to before step {step}") }
+            }
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {

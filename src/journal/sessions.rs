@@ -1,4 +1,4 @@
-//! Creates, lists and copies sessions.
+//! Creates, lists and moves sessions.
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
@@ -33,6 +33,15 @@ pub struct Prompt {
     pub images: Vec<Vec<u8>>,
     /// A message from hakase itself to the model, which is stored after the prompt.
     pub notice: Option<String>,
+    /// The steps of a plan, which are put on the board as the turn's tasks.
+    pub tasks: Vec<String>,
+}
+
+impl Prompt {
+    pub fn add_notice(&mut self, text: &str) {
+        self.notice =
+            Some(self.notice.take().map_or(text.to_owned(), |earlier| format!("{earlier}\n{text}")));
+    }
 }
 
 pub(super) const SELECT: &str = "SELECT id, workspace, title, status, created, updated FROM sessions";
@@ -45,7 +54,7 @@ impl Journal {
         session: &SessionId,
         workspace: &Path,
         config: &TurnConfig,
-        Prompt { text, attachments, images, notice }: Prompt,
+        Prompt { text, attachments, images, notice, tasks }: Prompt,
     ) -> Result<()> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -58,9 +67,11 @@ impl Journal {
             self.store_blob(&transaction, session, bytes)?;
         }
         board::begin_turn(&transaction, session)?;
+        let notices = notice.into_iter().chain(board::add_steps(&transaction, session, workspace, &tasks)?);
         let opening =
             [Entry::Opened(config.clone()), Entry::Message { kind: MessageKind::Prompt, text, attachments }];
-        let opening = opening.into_iter().chain(notice.map(|text| Entry::message(MessageKind::Notice, text)));
+        let opening =
+            opening.into_iter().chain(notices.map(|text| Entry::message(MessageKind::Notice, text)));
         entries::insert(
             &transaction,
             session,
@@ -143,34 +154,6 @@ impl Journal {
             Entry::Ended(outcome) => Some((record.seq, outcome)),
             _ => None,
         }))
-    }
-
-    /// Makes `copy` a session with the same history as `original`.
-    pub fn fork(&self, original: &SessionId, copy: &SessionId) -> Result<()> {
-        self.session(original)?;
-        let mut connection = self.connection();
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let names = [original.as_str(), copy.as_str()];
-        let created = transaction.execute(
-            "INSERT INTO sessions (id, workspace, title, status, created, updated, turn)
-             SELECT ?2, workspace, title, status, ?3, ?3, turn FROM sessions WHERE id = ?1 ON CONFLICT DO NOTHING",
-            params![original.as_str(), copy.as_str(), Timestamp::now().0],
-        )?;
-        if created == 0 {
-            return Err(Error::Exists(copy.clone()));
-        }
-        transaction.execute(
-            "INSERT INTO entries (session, seq, agent, at, kind, call, checksum, body)
-             SELECT ?2, seq, agent, at, kind, call, checksum, body FROM entries WHERE session = ?1 ORDER BY seq",
-            names,
-        )?;
-        transaction.execute("INSERT INTO blobs SELECT ?2, digest FROM blobs WHERE session = ?1", names)?;
-        transaction.execute(
-            "INSERT INTO held_tasks SELECT ?2, task, binding FROM held_tasks WHERE session = ?1",
-            names,
-        )?;
-        self.copy_spools(original, copy)?;
-        Ok(transaction.commit()?)
     }
 
     /// Gives a session another workspace. If the old one is gone, its task board and its undo record follow.

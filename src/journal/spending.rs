@@ -52,15 +52,27 @@ impl Journal {
     /// Returns how long the latest turn has been running. This is the sum of the gaps between its entries, except
     /// for the gaps that end in a resume. The entries that can be stored between runs are left out.
     pub fn time_in_turn(&self, session: &SessionId) -> Result<Duration> {
-        let milliseconds: f64 = self.connection().query_row(
+        self.running_time(session, "(SELECT turn FROM sessions WHERE id = ?1)")
+    }
+
+    /// Works like [`Self::time_in_turn`] for all the turns of a session.
+    pub fn time_in_session(&self, session: &SessionId) -> Result<Duration> {
+        self.running_time(session, "0")
+    }
+
+    pub fn spent_in_session(&self, session: &SessionId) -> Result<Spent> {
+        self.sum("session = ?", session.as_str())
+    }
+
+    /// Returns the running time since the entry that the SQL expression `first` gives.
+    fn running_time(&self, session: &SessionId, first: &str) -> Result<Duration> {
+        let sql = format!(
             "SELECT total(max(gap, 0)) FROM (
-                 SELECT kind, at - lag(at) OVER (ORDER BY seq) AS gap FROM entries
-                 WHERE session = ?1 AND seq >= (SELECT turn FROM sessions WHERE id = ?1)
+                 SELECT kind, at - lag(at) OVER (ORDER BY seq) AS gap FROM entries WHERE session = ?1 AND seq >= {first}
                  AND kind NOT IN ('message', 'job_ended', 'undone', 'asks_before_edits')
-             ) WHERE kind NOT IN ('resumed', 'limited')",
-            [session.as_str()],
-            |row| row.get(0),
-        )?;
+             ) WHERE kind NOT IN ('opened', 'resumed', 'limited', 'rewound')"
+        );
+        let milliseconds: f64 = self.connection().query_row(&sql, [session.as_str()], |row| row.get(0))?;
         Ok(Duration::from_millis(milliseconds as u64))
     }
 

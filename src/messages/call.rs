@@ -161,6 +161,13 @@ impl ToolResult {
         self.changes.iter().cloned().chain(others.map(with_diff)).collect()
     }
 
+    /// Returns whether the model was told that nobody knows what the call has done.
+    pub fn is_effect_unknown(&self) -> bool {
+        const WORDINGS: [&str; 4] =
+            ["effect is unknown", "unknown effect", "effect of its task", "may or may not"];
+        WORDINGS.iter().any(|words| self.text.contains(words))
+    }
+
     pub fn success(text: impl Into<String>) -> Self {
         Self { text: text.into(), ok: true, ..Self::default() }
     }

@@ -190,6 +190,10 @@ pub enum Entry {
         files: Vec<String>,
         more: usize,
     },
+    /// The user has taken back the orchestrator's reply with this number, and all that followed it.
+    Rewound {
+        step: usize,
+    },
     /// The user has given the session another workspace.
     Moved {
         from: PathBuf,
@@ -273,6 +277,7 @@ impl Entry {
             Self::Launched(_) => "launched",
             Self::JobEnded { .. } => "job_ended",
             Self::Undone { .. } => "undone",
+            Self::Rewound { .. } => "rewound",
             Self::Moved { .. } => "moved",
             Self::Verified { .. } => "verified",
             Self::SentBack(_) => "sent_back",
@@ -340,6 +345,8 @@ pub enum RejectionReason {
     SpelledCall,
     /// One of the user's hooks has more for the agent to do.
     Hook,
+    /// The answer does not fit the user's `--output-schema`.
+    Schema,
 }
 
 impl std::fmt::Display for RejectionReason {
@@ -352,6 +359,7 @@ impl std::fmt::Display for RejectionReason {
             Self::Citations => "it has links that were not read, or quotations that were not found",
             Self::SpelledCall => "it writes a tool call out as text",
             Self::Hook => "a hook asks for more",
+            Self::Schema => "it does not fit the output schema",
         })
     }
 }

@@ -19,6 +19,9 @@ pub struct Limits {
     pub until_done: bool,
     /// A command that must pass before an answer counts.
     pub verify: Option<String>,
+    /// A JSON Schema that an answer must fit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<String>,
 }
 
 impl Limits {
@@ -32,6 +35,7 @@ impl Limits {
             usd: self.usd.or(earlier.usd),
             until_done: self.until_done || earlier.until_done,
             verify: self.verify.or(earlier.verify),
+            output_schema: self.output_schema.or(earlier.output_schema),
         }
     }
 }

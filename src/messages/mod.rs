@@ -20,6 +20,7 @@ mod hook;
 mod ids;
 mod limits;
 mod outcome;
+mod report;
 mod schedule;
 mod shell;
 mod task;
@@ -51,6 +52,10 @@ pub use hook::{
 pub use ids::{AgentId, CallId, Digest, Role, Seq, SessionId, Timestamp};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
+pub use report::{
+    ReportedApproval, ReportedCall, ReportedCheck, ReportedCommand, ReportedSource, ReportedWork,
+    SessionReport,
+};
 pub use schedule::{
     Blocker, ConfigOverrides, CronJob, CronRun, DeliveredFile, DeliveryState, JobState, ManagedBy,
     ManagedSession, Notification, OutboxItem, Reminder, RunStatus, Target, Timing, WebhookFormat,

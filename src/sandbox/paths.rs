@@ -28,6 +28,8 @@ const MAX_SECRET_FILE_BYTES: u64 = 1 << 20;
 pub struct PathPolicy {
     pub(super) workspace: PathBuf,
     pub(super) roots: Roots,
+    /// Whether nothing that lasts may be written, whatever the user has granted.
+    pub(super) is_read_only: bool,
     /// hakase's own home folder.
     pub(super) home: PathBuf,
     pub(super) user_home: Option<PathBuf>,
@@ -59,6 +61,7 @@ impl PathPolicy {
             user_home: user_home.as_deref().map(real).filter(|home| home.parent().is_some()),
             stores: None,
             surroundings: None,
+            is_read_only: false,
             repository: None,
             granted: Vec::new(),
         }
@@ -206,6 +209,9 @@ impl PathPolicy {
     pub(super) fn check_roots(&self, path: &str, real: &Path, access: Access) -> Result<(), PathDenied> {
         if is_under(real, &self.roots.write) || (access == Access::Read && is_under(real, &self.roots.read)) {
             return Ok(());
+        }
+        if self.is_read_only && access == Access::Write && real.starts_with(&self.workspace) {
+            return Err(PathDenied::ReadOnly(path.to_owned()));
         }
         Err(PathDenied::Outside(path.to_owned(), access))
     }

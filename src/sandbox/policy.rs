@@ -127,6 +127,9 @@ impl Sandbox {
                 .secrets
                 .add(own_files.flat_map(|(_, redacted)| stand_ins::random_looking(redacted.values)));
         }
+        if config.turn_config.is_plan {
+            paths = paths.read_only();
+        }
         if backend != SandboxBackend::Off && !backend.is_enforced() {
             restrictions::hide_own_memory();
         }

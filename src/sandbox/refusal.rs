@@ -19,6 +19,8 @@ pub enum PathDenied {
         setting = .1.setting()
     )]
     Outside(String, Access),
+    #[error("{0} is read-only in this turn, like the whole workspace.")]
+    ReadOnly(String),
     #[error("{0} is closed to you by sandbox.deny_roots in config.json.")]
     Denied(String),
     #[error("{0} is in hakase's own home folder, which holds keys and is closed to tools.")]

@@ -40,11 +40,21 @@ impl PathPolicy {
         self
     }
 
+    /// Makes every writable root but the temporary folder read-only.
+    pub(super) fn read_only(mut self) -> Self {
+        let temp = self.temp().map(Path::to_owned);
+        let lasting = self.roots.write.extract_if(.., |root| Some(&*root) != temp.as_ref());
+        self.roots.read.extend(lasting);
+        self.is_read_only = true;
+        self
+    }
+
     /// Adds the granted paths to the roots.
     pub(super) fn with_grants(mut self, grants: &[Grant]) -> Self {
         for grant in grants {
             let (path, roots) = match grant {
                 Grant::Read(path) => (path, &mut self.roots.read),
+                Grant::Write(path) if self.is_read_only => (path, &mut self.roots.read),
                 Grant::Write(path) => (path, &mut self.roots.write),
                 _ => continue,
             };

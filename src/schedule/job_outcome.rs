@@ -24,6 +24,7 @@ pub fn conclude(
     mut run: CronRun,
     summary: &RunSummary,
     end: &RunEnd,
+    short_report: &str,
     now: Timestamp,
 ) -> Result<()> {
     let Some(mut job) = tx.job(&run.job)? else { return Ok(()) };
@@ -66,7 +67,7 @@ pub fn conclude(
         let is_new_cause = job.held_up_by != Some(cause);
         job.held_up_by = Some(cause);
         if is_new_cause || summary.has_news() || is_last {
-            alert(tx, &job, summary, notification, what_follows)?;
+            alert(tx, &job, summary, notification, what_follows, short_report)?;
         }
     } else if !end.was_stopped() {
         let is_new = !run.is_counted;
@@ -75,7 +76,7 @@ pub fn conclude(
         if (is_new && job.failures == 1) || end.awaits_approval {
             let what_follows =
                 format!("After {MAX_FAILURES} such runs in a row it is paused, with no further alert.");
-            alert(tx, &job, summary, notification, &what_follows)?;
+            alert(tx, &job, summary, notification, &what_follows, short_report)?;
         }
         if is_new && job.failures >= MAX_FAILURES && job.state == JobState::Scheduled {
             job.state = JobState::Failing;
@@ -122,13 +123,16 @@ fn alert(
     summary: &RunSummary,
     notification: Notification,
     what_follows: &str,
+    short_report: &str,
 ) -> Result<()> {
     let what = if summary.status == RunStatus::Failed { "has failed" } else { "could not finish" };
     let subject = format!("the job \"{}\" {what}", job.label());
     let reason = summary.reason.as_deref().unwrap_or_default();
     let answer =
         if summary.has_news() { format!("\n\nIts answer was:\n{}", summary.text) } else { String::new() };
-    let text =
-        format!("hakase: {subject}: {reason}\n{what_follows} See `hakase cron history {}`.{answer}", job.id);
+    let text = format!(
+        "hakase: {subject}: {reason}\n{what_follows} See `hakase cron history {}`.{answer}{short_report}",
+        job.id
+    );
     post(tx, "failure", &[Target::Alert], notification.with_message(summary.status.name(), subject, text))
 }

@@ -61,6 +61,8 @@ pub struct ConcludeContext {
     pub earlier_answers: Vec<String>,
     /// The files that go with the answer.
     pub files: AnswerFiles,
+    /// What the session has done, for the end of an alert.
+    pub short_report: String,
     pub base_delay: Duration,
     pub now: Timestamp,
 }
@@ -237,9 +239,14 @@ pub fn conclude(
             end.is_complete() && has_no_news && !has_new_failure && context.earlier_answers.is_empty();
         managed.failed_sources.clone_from(&context.failed_sources);
         match (digest, tx.run_of_session(session)?) {
-            (Some((summary, output)), Some(run)) => {
-                job_outcome::conclude(tx, CronRun { output, ..run }, summary, end, now)?
-            }
+            (Some((summary, output)), Some(run)) => job_outcome::conclude(
+                tx,
+                CronRun { output, ..run },
+                summary,
+                end,
+                &context.short_report,
+                now,
+            )?,
             _ if !managed.is_unattended || end.was_stopped() || is_old_news || is_silent => {}
             _ => delivery::post(
                 tx,
@@ -286,7 +293,7 @@ fn alert(managed: &ManagedSession, end: &RunEnd, context: &ConcludeContext) -> N
     parts.dedup();
     let detail = if parts.is_empty() { "it has found nothing new".to_owned() } else { parts.join("\n\n") };
     let retry_note = if managed.retry.is_some() { "\nIt is tried again by itself." } else { "" };
-    let text = format!("hakase: {subject}: {detail}{retry_note}");
+    let text = format!("hakase: {subject}: {detail}{retry_note}{}", context.short_report);
     let marks = [outcome.warnings_with(&context.failed_sources), context.files.problems.clone()].concat();
     let notification = Notification::new(session, &context.workspace, &managed.setup, context.now);
     Notification {

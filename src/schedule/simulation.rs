@@ -69,6 +69,7 @@ impl World {
                         "max_parallel_agents": 1, "delegate_timeout_seconds": 1, "clarify_expiry_seconds": 1,
                         "limits": {}, "sandbox": {}, "rules": {}}"#;
                     let prompt = Prompt {
+                        tasks: Vec::new(),
                         text: "go".into(),
                         attachments: Vec::new(),
                         images: Vec::new(),
@@ -89,6 +90,7 @@ impl World {
                     let end = RunEnd::of(journal, session).unwrap();
                     let summary = RunSummary::of(journal, session, &end.outcome).unwrap();
                     let context = ConcludeContext {
+                        short_report: String::new(),
                         files: Default::default(),
                         workspace: "/".into(),
                         failed_sources: Vec::new(),

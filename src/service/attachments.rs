@@ -152,6 +152,7 @@ fn gather(
         return Err(format!("a prompt takes at most {MAX_FILES} files"));
     }
     let mut prompt = Prompt {
+        tasks: Vec::new(),
         text: secrets.hide(text).into_owned(),
         attachments: Vec::new(),
         images: Vec::new(),

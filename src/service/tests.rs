@@ -51,6 +51,7 @@ impl Fixture {
         let input = UserInput::text(format!("write {name}"));
         let request = StartTurn {
             agent: None,
+            planning: Default::default(),
             session: session.clone(),
             workspace: workspace.clone(),
             input,

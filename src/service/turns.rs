@@ -5,7 +5,9 @@
 use std::path::{Path, PathBuf};
 
 use super::settings::real_folder;
-use super::{Error, HeadlessUi, Result, Service, SessionInfo, UserInput, off_thread};
+use super::{
+    Error, HeadlessUi, Planning, Result, Service, SessionInfo, UserInput, off_thread, output_schema,
+};
 use crate::actors::{self, RunSpec};
 use crate::config::Config;
 use crate::journal::{Guard, Journal, Ownership, Prompt};
@@ -23,6 +25,7 @@ pub struct StartTurn {
     pub limits: Limits,
     /// The agent that is to be the orchestrator. With `None`, a session keeps the one that it has.
     pub agent: Option<String>,
+    pub planning: Planning,
 }
 
 /// A turn whose prompt or resume is stored, and whose session this process holds.
@@ -80,8 +83,8 @@ impl Service {
     }
 
     pub(super) async fn start_turn_at(&self, request: StartTurn, placement: Placement) -> Result<Turn> {
-        let StartTurn { session: id, workspace, input, limits, agent } = request;
-        if input.text.trim().is_empty() && input.skills.is_empty() {
+        let StartTurn { session: id, workspace, input, limits, agent, planning } = request;
+        if input.text.trim().is_empty() && input.skills.is_empty() && planning != Planning::Approve {
             return Err(Error::Invalid("the prompt is empty".to_owned()));
         }
         let journal = self.journal()?;
@@ -110,7 +113,9 @@ impl Service {
                 "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
             );
         }
-        let prompt = agent_skills.add_to(self.read_prompt(&workspace, &config, &input)?);
+        let mut prompt = agent_skills.add_to(self.read_prompt(&workspace, &config, &input)?);
+        self.apply_planning(planning, &id, &mut config, &mut prompt)?;
+        output_schema::announce(&config, &mut prompt)?;
         let shown = journal.last_seq(&id)?;
         let spec = self.store_prompt(&id, &workspace, config, prompt).await?;
         Ok(Turn { service: self.clone(), ownership, spec, shown })
@@ -213,6 +218,13 @@ impl Service {
         let keeper_pool = KeeperPool::new(&self.env, &config.secrets);
         let chosen = SandboxBackend::choose(&config.turn_config, workspace, &self.env, &keeper_pool).await;
         let (backend, warning) = chosen.map_err(Error::Invalid)?;
+        if config.turn_config.is_plan && !backend.keeps_read_only(workspace) {
+            return Err(Error::Invalid(format!(
+                "a plan needs the kernel's sandbox to make the workspace read-only, and the sandbox \"{}\" cannot do that \
+                 here; `hakase doctor` says why",
+                backend.name()
+            )));
+        }
         if let Some(warning) = warning {
             self.warn(&warning);
         }
@@ -243,6 +255,7 @@ pub(super) fn hide_secrets_in(mut limits: Limits, config: &Config) -> Result<Lim
         }
         config.secrets.hide_in(command);
     }
+    limits.output_schema.iter_mut().for_each(|schema| config.secrets.hide_in(schema));
     Ok(limits)
 }
 

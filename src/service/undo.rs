@@ -156,7 +156,7 @@ impl Service {
     }
 }
 
-fn lines(plan: &Plan) -> Vec<UndoLine> {
+pub(super) fn lines(plan: &Plan) -> Vec<UndoLine> {
     let line = |Item { name, action, moves }| {
         let (action, reason) = match action {
             Action::Nothing => return None,
@@ -172,7 +172,7 @@ fn lines(plan: &Plan) -> Vec<UndoLine> {
 }
 
 /// Stores what the model hears at its next call. That covers what an earlier undo did before it was cut off.
-fn tell_model(journal: &Journal, id: &SessionId, plan: &Plan) -> Result<()> {
+pub(super) fn tell_model(journal: &Journal, id: &SessionId, plan: &Plan) -> Result<()> {
     let mut reverted = plan.items().filter(|item| item.action.reverts());
     let describe =
         |item: Item| item.moves.iter().fold(item.name.clone(), |text, each| format!("{text} ({each})"));

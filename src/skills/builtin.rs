@@ -57,6 +57,7 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/reliability.md",
     "docs/reports.md",
     "docs/research.md",
+    "docs/review.md",
     "docs/rules.md",
     "docs/sandbox.md",
     "docs/schedules.md",

@@ -29,7 +29,7 @@ pub struct DelegateTask {
     #[serde(default)]
     context: String,
     /// general_purpose (default; files and commands), code_interpreter (Python: data, charts),
-    /// web_researcher or a listed one. For a follow-up, an earlier sub-agent's name.
+    /// web_researcher, review (reads a diff) or a listed one. For a follow-up, an earlier sub-agent's name.
     #[serde(default)]
     agent_name: String,
     /// Your own name for the task.

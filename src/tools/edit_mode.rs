@@ -1,8 +1,9 @@
-//! Decides which calls wait for the user while a session is set to ask before edits.
+//! Decides which calls wait for the user while a session is set to ask before edits, and which a plan refuses.
 //!
 //! A command can edit as well as a file tool can, so every command asks unless it plainly only reads.
 
-use super::PreparedCall;
+use super::{PreparedCall, ToolContext};
+use crate::messages::Toolset;
 use crate::messages::text::is_in;
 use crate::sandbox::shell::{self, SimpleCommand};
 
@@ -21,7 +22,23 @@ pub fn may_edit(tool: &str, call: &PreparedCall) -> bool {
     }
 }
 
-fn only_reads(command: &SimpleCommand) -> bool {
+/// Returns whether a turn that only plans must refuse the call. Commands may run, since the sandbox keeps them from
+/// writing, unless they ask it to open.
+pub fn is_refused_in_plan(context: &ToolContext, tool: &str, call: &PreparedCall) -> bool {
+    let is_in_toolset = |toolset| super::names_in(toolset).any(|name| name == tool);
+    let changes_state =
+        [Toolset::Tasks, Toolset::Schedule].into_iter().any(is_in_toolset) || is_in("remember forget", tool);
+    let server = context.services.servers.owner(tool, &context.grants.agent);
+    let asks_to_write = call.needs.iter().flatten().any(|need| need.trim().starts_with("write:"));
+    super::is_edit(tool)
+        || is_in(OTHER_WRITERS, tool)
+        || changes_state
+        || asks_to_write
+        || call.command.as_ref().is_some_and(|command| command.is_outside)
+        || server.is_some_and(|server| server.tool(tool).is_none_or(|tool| !tool.is_read_only))
+}
+
+pub(super) fn only_reads(command: &SimpleCommand) -> bool {
     let arguments = command.arguments();
     let has_none_of = |options: &[&str]| {
         !arguments.iter().any(|word| options.iter().any(|option| word.starts_with(option)))

@@ -7,6 +7,7 @@ mod live;
 mod markdown;
 mod notices;
 mod requests;
+pub mod session_report;
 mod style;
 mod table;
 mod tree;

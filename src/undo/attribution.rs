@@ -210,7 +210,7 @@ pub fn assign(
             if !sessions.contains(&&watch.session) {
                 sessions.push(&watch.session);
                 let doubt = change.doubt.as_deref().or(*doubt).or(interleaving_doubt(tx, watch, change)?);
-                tx.add_change(&watch.session, change, doubt)?;
+                tx.add_change(&watch.session, &watch.call, change, doubt)?;
             }
             if *is_reported && difference.is_noteworthy && !is_about_folder(change) {
                 tx.add_call_path(&watch.call, &change.path)?;

@@ -27,6 +27,7 @@ mod objects;
 mod references;
 mod repository;
 mod revert;
+mod rewind;
 mod scan;
 mod store;
 mod tracker;

@@ -65,34 +65,26 @@ pub struct Item<'a> {
 /// The undo of one turn. Show its [`items`](Self::items), then [`apply`](Self::apply) it, and then
 /// [`finish`](Self::finish) it.
 pub struct Plan {
-    tracker: Tracker,
-    snapshots: Snapshots,
+    pub(super) tracker: Tracker,
+    pub(super) snapshots: Snapshots,
     include_doubtful: bool,
     /// The steps for ordinary files, parents before their children.
-    files: Vec<Step>,
-    repositories: Vec<RepositoryPlan>,
+    pub(super) files: Vec<Step>,
+    pub(super) repositories: Vec<RepositoryPlan>,
     /// Where the turn began in the journal.
     pub turn: Seq,
     /// Why the turn may have changed more than is on record.
     pub gap: Option<String>,
+    /// For a rewind, the first of the turn's single changes that is reverted. Those of all later turns are too.
+    pub(super) first_step: Option<i64>,
 }
 
 impl Plan {
     /// Plans the undo of the `wanted` turn, or else of the latest that has something to undo. Returns `None` if
     /// there is no such turn on record. With `include_doubtful`, it also reverts what may be the user's work.
     pub fn new(tracker: Tracker, wanted: Option<Seq>, include_doubtful: bool) -> Result<Option<Self>> {
-        if !tracker.scanner.store.database.exists() {
-            return Ok(None);
-        }
-        tracker.end_stale_watches();
-        let file = &tracker.scanner.store.database;
-        let snapshots =
-            Snapshots::open(file).map_err(|error| Error::Refused(Snapshots::explain(file, &error)))?;
-        let turns = snapshots.queries().turns(&tracker.scanner.session)?;
-        let files = Vec::new();
-        let repositories = Vec::new();
-        let mut plan =
-            Self { tracker, snapshots, include_doubtful, files, repositories, turn: Seq::START, gap: None };
+        let Some(mut plan) = Self::empty(tracker, include_doubtful)? else { return Ok(None) };
+        let turns = plan.snapshots.queries().turns(&plan.tracker.scanner.session)?;
         for StoredTurn { start, gap, state } in turns {
             if wanted.is_some_and(|wanted| wanted != start) {
                 continue;
@@ -105,6 +97,27 @@ impl Plan {
             }
         }
         Ok(None)
+    }
+
+    /// Returns a plan that reverts nothing, or `None` if the workspace has no record.
+    pub(super) fn empty(tracker: Tracker, include_doubtful: bool) -> Result<Option<Self>> {
+        if !tracker.scanner.store.database.exists() {
+            return Ok(None);
+        }
+        tracker.end_stale_watches();
+        let file = &tracker.scanner.store.database;
+        let snapshots =
+            Snapshots::open(file).map_err(|error| Error::Refused(Snapshots::explain(file, &error)))?;
+        Ok(Some(Self {
+            tracker,
+            snapshots,
+            include_doubtful,
+            files: Vec::new(),
+            repositories: Vec::new(),
+            turn: Seq::START,
+            gap: None,
+            first_step: None,
+        }))
     }
 
     fn has_work(&self, state: TurnState) -> bool {
@@ -150,11 +163,13 @@ impl Plan {
     /// Reverts the files and repositories. Whatever is removed or overwritten is first copied to `copies`, since no
     /// record of who changed what is certain.
     pub fn apply(&mut self, copies: &Path) -> Result<()> {
-        self.snapshots.queries().set_state(
-            &self.tracker.scanner.session,
-            self.turn,
-            TurnState::BeingUndone,
-        )?;
+        if self.first_step.is_none() {
+            self.snapshots.queries().set_state(
+                &self.tracker.scanner.session,
+                self.turn,
+                TurnState::BeingUndone,
+            )?;
+        }
         // The user may have taken a while to agree. Only what was shown is decided again.
         let shown = self.files.iter().chain(self.repositories.iter().flat_map(|plan| &plan.steps));
         self.decide(shown.map(|step| step.change(self.tracker.scanner.name(&step.path))).collect());
@@ -193,6 +208,9 @@ impl Plan {
 
     /// Takes what has been reverted off the record.
     pub fn finish(&mut self) -> Result<()> {
+        if let Some(first_step) = self.first_step {
+            return self.finish_rewind(first_step);
+        }
         let scanner = &self.tracker.scanner;
         let turn = self.turn;
         let has_failed = self.items().any(|item| matches!(item.action, Action::Failed(_)));
@@ -216,7 +234,7 @@ impl Plan {
     }
 
     /// Decides on an action for each change, and groups the changes in git's own folders by repository.
-    fn decide(&mut self, changes: Vec<Change>) {
+    pub(super) fn decide(&mut self, changes: Vec<Change>) {
         let scanner = &self.tracker.scanner;
         let mut files = Vec::new();
         let mut by_repository = BTreeMap::<PathBuf, Vec<Step>>::new();

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::state::{LaunchFailure, OutboxMessage, SchedulerState};
+use crate::actors::session_report;
 use crate::actors::session::{Lifetime, SessionHost};
 use crate::config::BASE_DELAY;
 use crate::journal::{self, Journal, Ownership};
@@ -147,6 +148,8 @@ fn conclude(state: &SchedulerState, managed: &ManagedSession, end: RunEnd) -> jo
         status_line.push_str(&format!(" ({})", one_line(reason, 300)));
     }
     let context = ConcludeContext {
+        // A run that could not begin has no session.
+        short_report: session_report(journal, session).map(|report| report.short_form()).unwrap_or_default(),
         workspace: workspace.clone(),
         failed_sources: sources::failed(journal, session, turn)?.lines(),
         earlier_answers: reminders::overtaken_answers(journal, session, managed.concluded.max(turn))?,

@@ -80,7 +80,7 @@ impl SessionHost {
         }
     }
 
-    async fn end_kernels(&self) {
+    pub async fn end_kernels(&self) {
         let _ = timeout(SHUTDOWN_LIMIT, self.kernels.shut_down()).await;
     }
 

@@ -1,8 +1,8 @@
-//! Builds the event that ends a run.
+//! Builds the event that ends a run, and the report of a session.
 
-use crate::agent::SummaryBuilder;
-use crate::journal::{self, Journal, Selection};
-use crate::messages::{Event, EventKind, Outcome, SessionId, TurnSummary};
+use crate::agent::{ReportBuilder, SummaryBuilder};
+use crate::journal::{self, Journal, Selection, SessionInfo};
+use crate::messages::{Event, EventKind, Outcome, Seq, SessionId, SessionReport, Status, TurnSummary};
 
 /// Returns the last event of a run, with what its turn has done and cost.
 pub fn finished_event(journal: &Journal, session: &SessionId, outcome: &Outcome) -> Event {
@@ -21,4 +21,21 @@ fn summary_of_turn(journal: &Journal, session: &SessionId) -> journal::Result<Tu
         builder.apply(record.entry)
     })?;
     Ok(builder.finish(journal.time_in_turn(session)?.as_millis() as u64))
+}
+
+/// Returns what a session has done, from the journal alone.
+pub fn session_report(journal: &Journal, session: &SessionId) -> journal::Result<SessionReport> {
+    let SessionInfo { id, workspace, title, status, .. } = journal.session(session)?;
+    let mut builder = ReportBuilder::default();
+    journal
+        .scan(session, Selection::Kinds(ReportBuilder::KINDS, Seq::START), |record| builder.apply(record))?;
+    Ok(SessionReport {
+        session: id,
+        title,
+        workspace,
+        status,
+        work: builder.finish(status == Status::Running),
+        cost: journal.spent_in_session(session)?,
+        duration_ms: journal.time_in_session(session)?.as_millis() as u64,
+    })
 }

@@ -70,7 +70,10 @@ impl Evidence {
             RejectionReason::Validation | RejectionReason::Citations | RejectionReason::Jobs => {
                 self.raised.push(reason)
             }
-            RejectionReason::OpenTasks | RejectionReason::Verify | RejectionReason::SpelledCall => {
+            RejectionReason::OpenTasks
+            | RejectionReason::Verify
+            | RejectionReason::Schema
+            | RejectionReason::SpelledCall => {
                 self.without_progress = self.attempts_without_progress(new_results);
                 self.sent_back += 1;
                 self.new_results = new_results;

@@ -9,6 +9,7 @@
 //! - The citations in the answer, and in the files that go with it, were read.
 //! - No report in HTML is older than its Markdown.
 //! - Under `--until-done`, no task has failed.
+//! - The answer fits the user's `--output-schema`.
 //!
 //! Some objections send the answer back only once, and then become caveats on the accepted answer. The others
 //! send it back for as long as the model makes progress, and then pause the session.
@@ -17,6 +18,7 @@ mod checks;
 mod commands;
 mod evidence;
 pub mod file_kinds;
+mod output_schema;
 mod rewrites;
 mod spelled_call;
 mod summary;
@@ -24,6 +26,7 @@ mod work;
 
 pub use commands::imports;
 pub(super) use evidence::Evidence;
+pub use output_schema::OutputSchema;
 pub use rewrites::ChangedCheckFile;
 pub use summary::SummaryBuilder;
 pub(super) use work::has_run_code;
@@ -74,7 +77,7 @@ pub enum ReviewOutcome<'a> {
 /// Reviews an answer. `tasks` are the run's own. A sub-agent has no tasks and no limits.
 pub fn review<'a>(
     transcript: &Transcript,
-    draft: DraftAnswer,
+    mut draft: DraftAnswer,
     tasks: &[HeldTask],
     limits: Option<&'a Limits>,
 ) -> ReviewOutcome<'a> {
@@ -88,6 +91,7 @@ pub fn review<'a>(
         .or_else(|| review.citations(&draft))
         .or_else(|| review.outdated_pages(&draft))
         .or_else(|| review.failed_task())
+        .or_else(|| review.output_schema(&mut draft))
         .unwrap_or_else(|| review.accept(draft))
 }
 
@@ -201,6 +205,25 @@ impl<'a> Review<'_, 'a> {
             "a task has failed: {}. Steer the session with `hakase send`, or cancel the task with `hakase board`, and resume",
             held.task.headline()
         )))
+    }
+
+    /// Leaves only the JSON as the text of an answer that fits.
+    fn output_schema(&self, draft: &mut DraftAnswer) -> Option<ReviewOutcome<'a>> {
+        let schema = self.limits?.output_schema.as_deref()?;
+        match OutputSchema::parse(schema).and_then(|schema| schema.extract(&draft.text)) {
+            Ok(json) => {
+                draft.text = json;
+                None
+            }
+            Err(problem) => {
+                let details = format!("{problem}\nAnswer with only JSON that fits this schema:\n{schema}");
+                Some(self.send_back_or_pause(
+                    RejectionReason::Schema,
+                    "the answer does not fit the output schema",
+                    &details,
+                ))
+            }
+        }
     }
 
     fn accept(&self, draft: DraftAnswer) -> ReviewOutcome<'a> {

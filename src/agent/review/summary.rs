@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use super::checks::Check;
 use super::commands;
+use super::file_kinds;
 use crate::messages::text::one_line;
-use crate::messages::{CallId, CheckResult, Entry, FileChange, ToolResult, TurnSummary};
+use crate::messages::{
+    CallId, ChangeKind, CheckResult, Entry, FileChange, ReportedCheck, ToolResult, TurnSummary,
+};
 
 /// Only this many of the latest checks are kept.
 const MAX_CHECKS: usize = 8;
@@ -19,6 +22,8 @@ pub struct SummaryBuilder {
     coverage: Vec<Vec<Check>>,
     /// The results of the commands that have carried on as jobs.
     unfinished: HashMap<CallId, ToolResult>,
+    /// How many of the latest checks were run after the last edit.
+    current_checks: usize,
 }
 
 impl SummaryBuilder {
@@ -28,7 +33,7 @@ impl SummaryBuilder {
         match entry {
             Entry::CallFinished { call, result, .. } => {
                 for change in result.all_changes() {
-                    self.summary.add_change(&change);
+                    self.add_change(&change);
                 }
                 if result.job.is_some() {
                     self.unfinished.insert(call, result);
@@ -38,15 +43,41 @@ impl SummaryBuilder {
             }
             Entry::JobEnded { job, ok, changed, .. } => {
                 for path in changed {
-                    self.summary.add_change(&FileChange::unmeasured(path));
+                    self.add_change(&FileChange::unmeasured(path));
                 }
                 if let Some(result) = self.unfinished.remove(&job.call) {
                     self.add_command(&ToolResult { ok, text: String::new(), ..result });
                 }
             }
-            Entry::HookFinished(run) => run.changes.iter().for_each(|change| self.summary.add_change(change)),
+            Entry::HookFinished(run) => run.changes.iter().for_each(|change| self.add_change(change)),
             Entry::Verified { command, result } => self.add_check(&command, result.ok),
+            Entry::Undone { files, .. } => {
+                self.summary.files.retain(|file| !files.contains(&file.path));
+                self.current_checks = 0;
+            }
             _ => {}
+        }
+    }
+
+    /// Returns the files that were changed since the last call, for a reader who adds up several turns.
+    pub fn take_files(&mut self) -> Vec<FileChange> {
+        std::mem::take(&mut self.summary.files)
+    }
+
+    pub fn checks(&self) -> Vec<ReportedCheck> {
+        let first_current = self.summary.checks.len() - self.current_checks;
+        let reported = |(index, CheckResult { command, ok })| ReportedCheck {
+            command,
+            ok,
+            after_last_edit: index >= first_current,
+        };
+        self.summary.checks.iter().cloned().enumerate().map(reported).collect()
+    }
+
+    fn add_change(&mut self, change: &FileChange) {
+        self.summary.add_change(change);
+        if !file_kinds::is_prose(&change.path) && change.extent.kind != ChangeKind::Unchanged {
+            self.current_checks = 0;
         }
     }
 
@@ -75,10 +106,12 @@ impl SummaryBuilder {
             let is_replaced = self.summary.checks[index].command == command
                 || (!earlier.is_empty() && earlier.iter().all(is_repeated));
             if is_replaced || (index == 0 && self.coverage.len() == MAX_CHECKS) {
+                self.current_checks -= usize::from(index + self.current_checks >= self.coverage.len());
                 self.coverage.remove(index);
                 self.summary.checks.remove(index);
             }
         }
+        self.current_checks += 1;
         self.coverage.push(checks);
         self.summary.checks.push(CheckResult { command, ok });
     }

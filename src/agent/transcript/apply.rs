@@ -157,6 +157,7 @@ impl Transcript {
             | Entry::Outage
             | Entry::Postponed { .. }
             | Entry::Reminded(_)
+            | Entry::Rewound { .. }
             | Entry::Stalled
             | Entry::Restarted { .. } => {}
         }

@@ -25,7 +25,7 @@ Exit codes: 0 completed, 1 failed, 2 wrong usage or config, 3 paused, 130 interr
 /// The headings under which `hakase --help` and the manual list the commands.
 const GROUPS: &[(&str, &[&str])] = &[
     ("Getting started", &["setup", "doctor", "models", "login", "logout"]),
-    ("Running a task", &["run", "resume", "attach", "send", "stop", "diff", "undo"]),
+    ("Running a task", &["run", "resume", "attach", "send", "stop", "report", "diff", "undo", "rewind"]),
     ("Approvals and trust", &["approve", "deny", "permissions", "trust"]),
     ("Looking at sessions", &["sessions", "ps", "board", "usage", "tree", "restart"]),
     ("Working unattended", &["cron", "daemon", "service"]),

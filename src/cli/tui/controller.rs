@@ -12,7 +12,10 @@ use crate::cli::{Context, Error, Result};
 use crate::messages::SessionId;
 use crate::messages::text::count;
 use crate::messages::{AgentId, Status, StopCause};
-use crate::service::{self, Due, InteractiveSession, Notice, Presence, Service, StopSource, UndoPreview};
+use crate::service::{
+    self, Due, InteractiveSession, Notice, Planning, Presence, RewindPreview, Service, StopSource,
+    UndoPreview,
+};
 use crate::ui::Tone;
 use crate::ui::tui::{Draft, StatusInfo, UiRequest, UiUpdate};
 
@@ -29,6 +32,7 @@ pub struct TuiController {
     pub(super) clipboard: Clipboard,
     /// The undo that the user is being asked about.
     pub(super) undo_preview: Option<UndoPreview>,
+    pub(super) rewind_preview: Option<RewindPreview>,
     /// Only the latest look at the tree and the latest search are wanted, so a new one cancels the one before.
     pub(super) tree_query: Option<AbortOnDropHandle<()>>,
     pub(super) search: Option<AbortOnDropHandle<()>>,
@@ -65,6 +69,7 @@ impl TuiController {
             user_command: None,
             clipboard: Clipboard::default(),
             undo_preview: None,
+            rewind_preview: None,
             tree_query: None,
             search: None,
             editor: None,
@@ -96,6 +101,7 @@ impl TuiController {
                 },
                 due = self.session.next_due() => match due {
                     Due::UiLost => return Err(Error::Failed(CRASHED.to_owned())),
+                    due @ Due::WorkEnded(_) => self.session.act_on(due).await.map_err(Error::from).and_then(|()| self.offer_plan()),
                     due => self.session.act_on(due).await.map_err(Error::from),
                 },
                 Some(end) = async { Some(self.follower.as_mut()?.await) } => self.follower_ended(end.unwrap_or(Ok(()))).await,
@@ -145,6 +151,9 @@ impl TuiController {
         if let Some(name) = start.agent {
             let chosen = self.session.use_agent(name);
             self.show_error(chosen.map_err(Error::from));
+        }
+        if start.is_plan {
+            self.session.planning = Planning::Propose;
         }
         if !start.is_guest {
             let updates = self.updates.clone();

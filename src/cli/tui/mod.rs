@@ -5,6 +5,7 @@ mod controller;
 mod files;
 mod library;
 mod lists;
+mod plans;
 mod requests;
 mod status;
 
@@ -40,6 +41,9 @@ pub struct Open {
     /// Open this session, or create it under this name
     #[arg(long, value_name = "ID")]
     session: Option<SessionId>,
+    /// Change nothing, and propose a plan
+    #[arg(long)]
+    plan: bool,
     /// Work with this agent; `hakase agents list` shows them
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -49,6 +53,7 @@ pub struct Open {
 struct Start {
     prompt: Option<String>,
     agent: Option<String>,
+    is_plan: bool,
     /// Whether the session is left to the process that runs it, until the user starts a turn.
     is_guest: bool,
     offers_resume: bool,
@@ -57,9 +62,14 @@ struct Start {
 impl Open {
     /// Fails if any of the TUI's arguments was given, for use when there is also a subcommand.
     pub fn refuse_beside_command(&self) -> Result<()> {
-        if self.prompt.is_some() || self.continues || self.session.is_some() || self.agent.is_some() {
+        if self.prompt.is_some()
+            || self.continues
+            || self.session.is_some()
+            || self.agent.is_some()
+            || self.plan
+        {
             return Err(Error::Usage(
-                "a prompt, --agent, --continue and --session before a command are for the TUI; put the command first, and \
+                "a prompt, --agent, --plan, --continue and --session before a command are for the TUI; put the command first, and \
                  quote a prompt of several words"
                     .to_owned(),
             ));
@@ -99,8 +109,13 @@ impl Open {
             context.with_notices(|_| {}).find_definition(&config, name)?;
         }
         let prompt = self.prompt.filter(|prompt| !prompt.trim().is_empty());
-        show(context, id, workspace, Start { prompt, agent: self.agent, is_guest: false, offers_resume })
-            .await
+        show(
+            context,
+            id,
+            workspace,
+            Start { prompt, agent: self.agent, is_plan: self.plan, is_guest: false, offers_resume },
+        )
+        .await
     }
 
     /// Refuses a prompt of one word, such as `hakase sesions` or `hakase status`, which was most likely meant as a command.
@@ -131,7 +146,7 @@ pub async fn attach(context: &Context, session: SessionInfo) -> Result {
         context,
         session.id,
         session.workspace,
-        Start { prompt: None, agent: None, is_guest: true, offers_resume: false },
+        Start { prompt: None, agent: None, is_plan: false, is_guest: true, offers_resume: false },
     )
     .await
 }

@@ -4,7 +4,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::controller::TuiController;
 use super::{files, library, lists};
-use crate::cli::{Error, Result, board, diff, memory, permissions, ps, setup, trust, undo, usage};
+use crate::cli::{
+    Error, Result, board, diff, memory, permissions, ps, report, rewind, setup, trust, undo, usage,
+};
 use crate::messages::{AgentId, SessionId};
 use crate::sandbox::KeeperPool;
 use crate::service::{self, UndoRequest};
@@ -74,6 +76,19 @@ impl TuiController {
                     self.tell(undo::report_in_tui(&self.session.undo(preview).await?));
                 }
             }
+            UiRequest::Plan(words) => self.plan(&words).await?,
+            UiRequest::Report => _ = self.spawn_query(report::in_tui(context, id)).detach(),
+            UiRequest::PreviewRewind(words) if words.is_empty() => self.report(
+                "Steps",
+                rewind::steps(&context, &id)? + "\n/rewind N goes back to just before step N.",
+            ),
+            UiRequest::PreviewRewind(words) => {
+                self.claim_and_follow().await?;
+                let preview = self.session.preview_rewind(rewind::parse_request(&words)?).await?;
+                self.tell(rewind::preview_in_tui(&preview));
+                self.rewind_preview = Some(preview);
+            }
+            UiRequest::ConfirmRewind => self.rewind().await?,
             UiRequest::Board(words) => {
                 self.report("Board", board::in_tui(&context, &workspace, &words)?);
                 self.show_tasks();
@@ -197,6 +212,7 @@ impl TuiController {
         let earlier = self.session.id().clone();
         self.session.switch_to(session).await?;
         self.undo_preview = None;
+        self.rewind_preview = None;
         let claimed = self.session.claim();
         self.follow().await?;
         claimed?;
@@ -204,6 +220,15 @@ impl TuiController {
             self.note(reminder);
         }
         self.after_opening(false).await
+    }
+
+    async fn rewind(&mut self) -> Result<()> {
+        let Some(preview) = self.rewind_preview.take() else { return Ok(()) };
+        let report = self.session.rewind(preview).await?;
+        self.open(Some(report.session.clone())).await?;
+        self.follow().await?;
+        self.note(rewind::summary(&report));
+        Ok(())
     }
 
     async fn fork(&mut self, name: &str) -> Result<()> {

@@ -7,6 +7,7 @@ use super::lists;
 use crate::cli::{Result, mcp, trust};
 use crate::messages::ServerView;
 use crate::messages::text::{amount, count};
+use crate::service::Planning;
 use crate::service::{RunInfo, TaskFilter};
 use crate::ui::Tone;
 use crate::ui::tui::{StatusInfo, UiUpdate};
@@ -31,6 +32,7 @@ impl TuiController {
             window,
             sandbox,
             asks_before_edits: self.session.asks_before_edits()?,
+            is_planning: self.session.planning == Planning::Propose,
             is_elsewhere: self.session.is_held_elsewhere(),
         };
         self.tell(UiUpdate::Status(self.status.clone()));

@@ -12,6 +12,7 @@ use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params};
 pub use rules::{Change, Filter};
 
 use super::{Error, Journal, Result, SessionJournal, entries};
+use crate::messages::text::{clip, one_line};
 use crate::messages::{AgentId, Entry, HeldTask, SessionId, Task, TaskId, Timestamp};
 
 /// Why a change to the board failed.
@@ -86,6 +87,30 @@ pub(super) fn begin_turn(connection: &Connection, session: &SessionId) -> Result
         .execute(&format!("DELETE FROM held_tasks WHERE session = ?1 AND ({is_over} OR {is_closed})"), id)?;
     connection.execute("UPDATE held_tasks SET binding = 0 WHERE session = ?", id)?;
     Ok(())
+}
+
+/// Makes each step of a plan a task of the session's turn. Returns the message that tells the model of them, if there
+/// are any.
+pub(super) fn add_steps(
+    connection: &Connection,
+    session: &SessionId,
+    workspace: &Path,
+    steps: &[String],
+) -> Result<Option<String>> {
+    const TITLE_CHARS: usize = 100;
+    let board = Board { session: Some(session), ..Board::of_user(connection, workspace) };
+    let mut headlines = Vec::new();
+    for step in steps {
+        let title = one_line(&step.lines().next().unwrap_or_default().replace("**", ""), TITLE_CHARS);
+        let description = (title != *step).then(|| clip(step, 20 * TITLE_CHARS).into_owned());
+        match board.create(Change { title: Some(title), description, ..Change::default() }) {
+            Ok(task) => headlines.push(task.headline()),
+            Err(BoardError::Refused(reason)) => return Err(Error::Refused(reason)),
+            Err(BoardError::Journal(error)) => return Err(error),
+        }
+    }
+    let lead = "The plan's steps are your tasks. Mark each completed when it is done:";
+    Ok((!steps.is_empty()).then(|| format!("{lead}\n{}", headlines.join("\n"))))
 }
 
 impl SessionJournal {

@@ -81,6 +81,7 @@ impl SnapshotTx<'_> {
         let sql = "DELETE FROM contents WHERE digest = substr(?1, 1, 64)
                    AND NOT EXISTS (SELECT 1 FROM files WHERE substr(version, 1, 4) != 'git:' AND substr(version, 1, 64) = substr(?1, 1, 64))
                    AND NOT EXISTS (SELECT 1 FROM changes WHERE substr(before, 1, 64) = substr(?1, 1, 64))
+                   AND NOT EXISTS (SELECT 1 FROM steps WHERE substr(before, 1, 64) = substr(?1, 1, 64))
                    AND NOT EXISTS (SELECT 1 FROM changes
                                    WHERE (session, turn) IN (SELECT session, turn FROM turns) AND path = ?2 AND after = ?1)
                    RETURNING digest, form";
@@ -108,6 +109,7 @@ impl SnapshotTx<'_> {
         let sql = "DELETE FROM contents WHERE digest NOT IN (
                    SELECT substr(version, 1, 64) FROM files WHERE substr(version, 1, 4) != 'git:'
                    UNION ALL SELECT substr(before, 1, 64) FROM changes WHERE before IS NOT NULL
+                   UNION ALL SELECT substr(before, 1, 64) FROM steps WHERE before IS NOT NULL
                    UNION ALL SELECT substr(after, 1, 64) FROM changes WHERE after IS NOT NULL)
                    RETURNING digest, form";
         self.remove_contents(sql, [])

@@ -7,6 +7,7 @@
 
 mod bundles;
 mod files;
+mod steps;
 mod turns;
 
 use std::fs;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+pub use self::steps::{LaterChanges, RewindPoint};
 pub use self::turns::{StoredTurn, TurnState};
 use super::{Error, Result, schema};
 use crate::config::Home;
@@ -23,7 +25,11 @@ use crate::messages::{CallId, Digest, SessionId, Timestamp};
 const CURRENT_FORMAT: u32 = MIGRATIONS[MIGRATIONS.len() - 1].0;
 /// This lists each script with the format that it produces. A new database runs them all. Append to the list; never
 /// edit it.
-const MIGRATIONS: &[(u32, &str)] = &[(1, include_str!("format_1.sql")), (3, include_str!("format_3.sql"))];
+const MIGRATIONS: &[(u32, &str)] = &[
+    (1, include_str!("format_1.sql")),
+    (3, include_str!("format_3.sql")),
+    (4, include_str!("format_4.sql")),
+];
 /// Only development builds wrote this format, and no migration starts from it.
 const UNRELEASED_FORMAT: u32 = 2;
 /// How long undo keeps the record of a session, or of a workspace, that is no longer used.

@@ -7,7 +7,7 @@ use rusqlite::{Row, params};
 use super::files::{bytes, path};
 use super::{Change, KEPT_FOR, SnapshotTx};
 use crate::journal::Result;
-use crate::messages::{Seq, SessionId, Timestamp};
+use crate::messages::{CallId, Seq, SessionId, Timestamp};
 
 /// How many of a workspace's most recent sessions keep their changes on record.
 const KEPT_SESSIONS: u32 = 20;
@@ -58,8 +58,8 @@ impl SnapshotTx<'_> {
         .map(drop)
     }
 
-    /// Drops the oldest turns while the copies that only undo still has are larger than `max_bytes`. Each session
-    /// keeps its latest turn that changed something.
+    /// Drops the versions inside turns, and then the oldest turns, while the copies that only undo still has are larger
+    /// than `max_bytes`. Each session keeps its latest turn that changed something.
     pub fn trim_history(&self, max_bytes: u64) -> Result<()> {
         let size = "SELECT total(size) FROM contents WHERE digest NOT IN
                     (SELECT substr(version, 1, 64) FROM files WHERE substr(version, 1, 4) != 'git:')";
@@ -71,7 +71,7 @@ impl SnapshotTx<'_> {
             && self
                 .query_one(size, [], |row| row.get::<_, f64>(0))?
                 .is_some_and(|size| size > max_bytes as f64)
-            && self.run(drop_oldest, [])? > 0
+            && (self.sum_up_oldest_steps()? || self.run(drop_oldest, [])? > 0)
         {
             self.prune()?;
         }
@@ -104,7 +104,14 @@ impl SnapshotTx<'_> {
 
     /// Adds a change to the session's latest turn. It is merged with that turn's earlier change of the file, unless
     /// somebody else may have changed the file in between.
-    pub fn add_change(&self, session: &SessionId, change: &Change, doubt: Option<&str>) -> Result<()> {
+    pub fn add_change(
+        &self,
+        session: &SessionId,
+        call: &CallId,
+        change: &Change,
+        doubt: Option<&str>,
+    ) -> Result<()> {
+        self.add_step(session, call, change, doubt)?;
         let sql = "INSERT INTO changes SELECT session, turn, ?2, ?3, ?4, ?5 FROM sessions WHERE session = ?1
                    ON CONFLICT DO UPDATE
                    SET before = iif(after IS ?3 AND (doubt IS NULL OR ?5 IS NOT NULL), before, ?3), after = ?4, doubt = ?5";
@@ -132,11 +139,13 @@ impl SnapshotTx<'_> {
     pub fn rename_version(&self, path: &Path, old: &str, new: &str) -> Result<()> {
         let sql = "UPDATE changes SET after = ?
                    WHERE (session, turn) IN (SELECT session, turn FROM turns) AND path = ? AND after = ?";
-        self.run(sql, params![new, bytes(path), old]).map(drop)
+        self.run(sql, params![new, bytes(path), old])?;
+        self.run(&sql.replace("changes", "steps"), params![new, bytes(path), old]).map(drop)
     }
 
     pub fn remove_change(&self, session: &SessionId, turn: Seq, path: &Path) -> Result<()> {
         let values = params![session.as_str(), turn.0, bytes(path)];
+        self.run("DELETE FROM steps WHERE session = ? AND turn = ? AND path = ?", values)?;
         self.run("DELETE FROM changes WHERE session = ? AND turn = ? AND path = ?", values).map(drop)
     }
 }

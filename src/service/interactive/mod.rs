@@ -16,11 +16,14 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::servers::SessionServers;
 pub use self::work::Due;
 use self::work::Work;
-use super::{Error, Result, Service, TuiActor, UndoPreview, UndoReport, UndoRequest};
+use super::{
+    Error, Planning, Result, RewindPreview, RewindReport, RewindRequest, Service, TuiActor, UndoPreview,
+    UndoReport, UndoRequest, UserInput,
+};
 use crate::actors::{RunSpec, SchedulerState, SessionHost};
 use crate::control::wakeup::SchedulerHost;
 use crate::journal;
-use crate::messages::{SessionId, StopCause};
+use crate::messages::{AgentId, SessionId, StopCause};
 use crate::sandbox::{KeeperPool, SandboxBackend};
 
 /// How long a detach waits for the calls under way, which it would cut off.
@@ -44,6 +47,8 @@ pub struct InteractiveSession {
     asks_before_first_turn: bool,
     /// The agent that the user has chosen for the next turns.
     agent: Option<String>,
+    /// What the next turn has to do with a plan.
+    pub planning: Planning,
 }
 
 /// What a session runs with, or would run with now.
@@ -77,6 +82,7 @@ impl Service {
             run_info: None,
             asks_before_first_turn: false,
             agent: None,
+            planning: Planning::None,
         })
     }
 }
@@ -193,6 +199,29 @@ impl InteractiveSession {
     pub async fn undo(&self, preview: UndoPreview) -> Result<UndoReport> {
         self.require_held_and_idle("/undo")?;
         let report = self.service.undo(preview).await;
+        self.host.notify_stored();
+        report
+    }
+
+    /// Starts the turn that carries out the proposed plan, or this edited one.
+    pub async fn approve_plan(&mut self, edited: String) -> Result<()> {
+        self.require_held_and_idle("approving a plan")?;
+        let earlier = std::mem::replace(&mut self.planning, Planning::Approve);
+        let sent = self.send(AgentId::orchestrator(), UserInput::text(edited)).await;
+        self.planning = if sent.is_ok() { Planning::None } else { earlier };
+        sent
+    }
+
+    pub async fn preview_rewind(&self, request: RewindRequest) -> Result<RewindPreview> {
+        self.require_held_and_idle("/rewind")?;
+        self.service.plan_rewind(&self.id, request, None).await
+    }
+
+    pub async fn rewind(&self, preview: RewindPreview) -> Result<RewindReport> {
+        self.require_held_and_idle("/rewind")?;
+        // Python's variables belong to the steps that are taken back.
+        self.host.end_kernels().await;
+        let report = self.service.rewind(preview).await;
         self.host.notify_stored();
         report
     }

@@ -106,8 +106,9 @@ impl InteractiveSession {
             let agent_skills = self.service.choose_agent(&mut config, &self.id, self.agent.as_deref())?;
             let service = self.service.clone();
             let workspace = self.workspace.clone();
-            let (prompt, config) =
+            let (mut prompt, mut config) =
                 off_thread(move || Ok((service.read_prompt(&workspace, &config, &input)?, config))).await?;
+            self.service.apply_planning(self.planning, &self.id, &mut config, &mut prompt)?;
             let asks_before_edits = self.asks_before_edits()?;
             let spec = self
                 .service

@@ -71,8 +71,17 @@ pub const COMMANDS: &[Command] = &[
     command("permissions", "[revoke]", "List or revoke this project's grants", |app, words| {
         app.send_request(UiRequest::Permissions(words.into()))
     }),
+    command("plan", "[approve|edit]", "Only plan, or approve or edit the plan", |app, words| {
+        app.send_request(UiRequest::Plan(words.into()))
+    }),
     command("plugins", "", "Show the plugins", |app, _| app.send_request(UiRequest::Plugins)),
+    command("summary", "", "Show what the session has really done", |app, _| {
+        app.send_request(UiRequest::Report)
+    }),
     command("resume", "", "Carry an unfinished turn on", |app, _| app.send_request(UiRequest::Resume(None))),
+    command("rewind", "[N] [fork]", "List the steps, or go back to before step N", |app, words| {
+        app.send_request(UiRequest::PreviewRewind(words.into()))
+    }),
     command("rules", "", "Show the rule files that agents read", |app, _| app.send_request(UiRequest::Rules)),
     command("sessions", "", "Search and open earlier sessions", |app, _| {
         app.open_picker(PickerKind::Sessions, UiRequest::Sessions)

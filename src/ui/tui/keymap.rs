@@ -85,6 +85,7 @@ impl App {
                 );
             }
             Key::Ctrl('o') => self.layout_context.is_expanded = !self.layout_context.is_expanded,
+            Key::Ctrl('x') => self.request(UiRequest::Plan(String::new())),
             Key::Ctrl('y') => self.open_copy_picker(),
             Key::Ctrl('v') => self.request(UiRequest::PasteClipboard),
             Key::Ctrl('g') => self.request(UiRequest::Edit(self.composer.text().to_owned())),

@@ -96,6 +96,14 @@ pub enum UiRequest {
     },
     /// Carries out the undo that was previewed last.
     ConfirmUndo,
+    /// Runs `/plan` with these words. With none, it turns planning on or off.
+    Plan(String),
+    /// Asks for the session's report.
+    Report,
+    /// Runs `/rewind` with these words, and changes nothing. The host lists the steps, or answers with a
+    /// [`UiUpdate::Confirm`] whose `yes` is [`Self::ConfirmRewind`].
+    PreviewRewind(String),
+    ConfirmRewind,
     /// Records that the user trusts the workspace's settings.
     Trust(Trust),
     /// Asks for the models. The host answers with [`UiUpdate::Choices`].
@@ -185,6 +193,8 @@ pub struct StatusInfo {
     pub window: Option<u64>,
     pub sandbox: String,
     pub asks_before_edits: bool,
+    /// Whether the next turn only proposes a plan.
+    pub is_planning: bool,
     /// Whether another process runs the session, which then goes on when the TUI quits.
     pub is_elsewhere: bool,
 }

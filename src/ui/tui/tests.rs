@@ -27,6 +27,7 @@ fn app() -> App {
         window: Some(10_000),
         sandbox: "landlock".into(),
         asks_before_edits: false,
+        is_planning: false,
         is_elsewhere: false,
     };
     let mut app = App::new(&Environment::default(), &preferences, status_info);

@@ -49,6 +49,11 @@ pub async fn check(
     check_rules(context, call, &prepared)?;
     let verdict = hooks::before_call(context, HookEvent::PreToolUse, &call.name, &prepared).await?;
     let prepared = apply(session, context, call, prepared, &verdict)?;
+    if session.turn_config.is_plan && tools::is_refused_in_plan(context, &call.name, &prepared) {
+        return Err(
+            "Not run: you are only planning, and can change nothing. Make it a step of your plan.".into()
+        );
+    }
     let mut reasons = Vec::new();
     if check_rules(context, call, &prepared)? == Permission::Ask {
         reasons.push(format!("the file of the agent {} says to ask", context.grants.agent.name));

@@ -27,6 +27,7 @@ const KEYS: &[(&str, &[(&str, &str)])] = &[
             ("Enter", "Send; during a run, queue for the next model call"),
             ("Shift+Enter  Ctrl+J", "New line"),
             ("Shift+Tab", "Ask before edits, or stop asking"),
+            ("Ctrl+X", "Only plan, or stop planning"),
             ("!command", "Run a shell command yourself"),
             ("↑ ↓", "Earlier prompts"),
             ("Ctrl+A  Ctrl+E", "Start and end of the line"),

@@ -1,0 +1,180 @@
+//! Works out what a session has done, from the entries of all its agents.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::SummaryBuilder;
+use crate::messages::text::one_line;
+use crate::messages::{
+    CallId, ChangeExtent, ChangeKind, Effect, Entry, FileChange, Record, ReportedApproval, ReportedCall,
+    ReportedCommand, ReportedSource, ReportedWork, Seq, Visit, VisitResult,
+};
+
+const MAX_TEXT_CHARS: usize = 500;
+
+#[derive(Default)]
+pub struct ReportBuilder {
+    work: ReportedWork,
+    summary: SummaryBuilder,
+    /// What the earlier turns have done to each file.
+    files: BTreeMap<String, ChangeExtent>,
+    /// The calls that have begun and have no result yet.
+    started: HashMap<CallId, ReportedCall>,
+    /// Those of them that are acting in a way that cannot be checked afterwards, by the entry of their intent.
+    acting: BTreeMap<Seq, CallId>,
+    /// The place in `work` of each command whose end is not known yet, and of each request.
+    commands: HashMap<CallId, usize>,
+    approvals: HashMap<CallId, usize>,
+    sources: HashMap<String, usize>,
+}
+
+impl ReportBuilder {
+    pub const KINDS: &[&str] = &[
+        "opened",
+        "resumed",
+        "ended",
+        "call_started",
+        "intent",
+        "call_finished",
+        "launched",
+        "job_ended",
+        "verified",
+        "hook_finished",
+        "visited",
+        "requested",
+        "decided",
+        "undone",
+    ];
+
+    pub fn apply(&mut self, Record { seq, agent, entry, .. }: Record) {
+        match &entry {
+            Entry::Opened(_) | Entry::Resumed(_) | Entry::Undone { .. } => self.between_runs(&entry),
+            Entry::Ended(outcome) if agent.is_orchestrator() => {
+                self.work.reason = outcome.reason().map(str::to_owned);
+                self.work.caveats = outcome.warnings();
+            }
+            Entry::CallStarted { call, tool, summary } => {
+                self.started.insert(
+                    call.clone(),
+                    ReportedCall { agent, tool: tool.clone(), summary: summary.clone() },
+                );
+            }
+            Entry::Intent { call, effect: effect @ (Effect::Command | Effect::Request | Effect::Input) } => {
+                self.acting.insert(seq, call.clone());
+                if let Some(started) = self.started.get(call).filter(|_| *effect == Effect::Command) {
+                    let lead = if started.tool.starts_with("python") { "python: " } else { "" };
+                    self.commands.insert(call.clone(), self.work.commands.len());
+                    self.work.commands.push(ReportedCommand {
+                        agent,
+                        command: format!("{lead}{}", started.summary),
+                        ok: None,
+                    });
+                }
+            }
+            // A job's keeper outlasts a crash, and records how the job ends.
+            Entry::Launched(job) => {
+                self.acting.retain(|_, call| *call != job.call);
+                self.started.remove(&job.call);
+            }
+            Entry::JobEnded { job, ok, .. } => self.end_command(&job.call, Some(*ok)),
+            Entry::CallFinished { call, result, .. } => {
+                let had_acted = self.acting.extract_if(.., |_, acting| acting == call).count() > 0;
+                let Some(started) = self.started.remove(call) else { return self.summary.apply(entry) };
+                let is_unknown = had_acted && !result.ok && result.is_effect_unknown();
+                self.work.unknown_effects.extend(is_unknown.then_some(started));
+                self.end_command(call, (!is_unknown).then_some(result.ok));
+            }
+            Entry::Visited(visit) => self.add_source(visit),
+            Entry::Requested(request) => {
+                self.approvals.insert(request.call.clone(), self.work.approvals.len());
+                let action = one_line(&request.action, MAX_TEXT_CHARS);
+                self.work.approvals.push(ReportedApproval {
+                    action,
+                    reason: request.reason.clone(),
+                    approved: None,
+                });
+            }
+            Entry::Decided(decision) => {
+                if let Some(index) = self.approvals.remove(&decision.call) {
+                    self.work.approvals[index].approved = Some(decision.approved);
+                }
+            }
+            _ => {}
+        }
+        self.summary.apply(entry);
+    }
+
+    /// Returns the work. Unless the session `is_running`, a call that is still acting was cut off.
+    pub fn finish(mut self, is_running: bool) -> ReportedWork {
+        self.add_files_of_turn();
+        let cut_off =
+            self.acting.values().filter(|_| !is_running).filter_map(|call| self.started.remove(call));
+        self.work.unknown_effects.extend(cut_off);
+        let file = |(path, extent)| FileChange { extent, ..FileChange::unmeasured(path) };
+        ReportedWork {
+            files: self.files.into_iter().map(file).collect(),
+            checks: self.summary.checks(),
+            ..self.work
+        }
+    }
+
+    /// Takes in an entry that comes between two runs.
+    fn between_runs(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Undone { files, .. } => {
+                self.add_files_of_turn();
+                self.files.retain(|path, _| !files.contains(path));
+                return;
+            }
+            Entry::Opened(_) => self.add_files_of_turn(),
+            _ => {}
+        }
+        self.work.reason = None;
+        self.work.caveats.clear();
+    }
+
+    /// Adds the latest turn's changes to those of the earlier turns.
+    fn add_files_of_turn(&mut self) {
+        for FileChange { path, extent, .. } in self.summary.take_files() {
+            let sum = match self.files.remove(&path) {
+                Some(earlier)
+                    if earlier.kind == ChangeKind::Created && extent.kind == ChangeKind::Deleted =>
+                {
+                    continue;
+                }
+                Some(earlier) if extent.kind != ChangeKind::Deleted => ChangeExtent {
+                    kind: if earlier.kind == ChangeKind::Created {
+                        earlier.kind
+                    } else {
+                        ChangeKind::Modified
+                    },
+                    added: earlier.added + extent.added,
+                    removed: earlier.removed + extent.removed,
+                },
+                _ => extent,
+            };
+            self.files.insert(path, sum);
+        }
+    }
+
+    fn end_command(&mut self, call: &CallId, ok: Option<bool>) {
+        if let Some(index) = self.commands.remove(call) {
+            self.work.commands[index].ok = ok;
+        }
+    }
+
+    /// Adds an address once. One that was read at any time counts as read.
+    fn add_source(&mut self, visit: &Visit) {
+        let failure = if let VisitResult::Nothing(cause) = &visit.found {
+            Some(one_line(cause, MAX_TEXT_CHARS))
+        } else {
+            None
+        };
+        match self.sources.get(&visit.url) {
+            Some(&index) => _ = self.work.sources[index].failure.take_if(|_| failure.is_none()),
+            None => {
+                self.sources.insert(visit.url.clone(), self.work.sources.len());
+                self.work.sources.push(ReportedSource { url: visit.url.clone(), failure });
+            }
+        }
+    }
+}

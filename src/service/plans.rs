@@ -1,0 +1,82 @@
+//! Plans: a turn in which nothing can be changed, and the turn that carries its answer out.
+
+use super::{Error, Result, Service};
+use crate::config::Config;
+use crate::documents::list_items;
+use crate::journal::Prompt;
+use crate::messages::{Outcome, SessionId};
+
+/// A plan with more steps than this is too fine to be a board.
+const MAX_STEPS: usize = 100;
+
+/// What a turn has to do with a plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Planning {
+    #[default]
+    None,
+    /// The workspace is read-only, and the answer is a plan.
+    Propose,
+    /// The turn carries out the plan that the last one has proposed. A prompt that is not empty replaces that plan.
+    Approve,
+}
+
+impl Service {
+    /// Returns the plan that the session's last turn has proposed, if it has.
+    pub fn proposed_plan(&self, id: &SessionId) -> Result<Option<String>> {
+        let journal = self.journal()?;
+        if journal.find_session(id)?.is_none() || !journal.last_turn(id)?.1.is_some_and(|turn| turn.is_plan) {
+            return Ok(None);
+        }
+        Ok(if let Outcome::Completed { text, .. } = journal.outcome(id)? { Some(text) } else { None })
+    }
+
+    /// Changes a turn's settings and its prompt, so that it proposes a plan or carries one out.
+    pub(super) fn apply_planning(
+        &self,
+        planning: Planning,
+        id: &SessionId,
+        config: &mut Config,
+        prompt: &mut Prompt,
+    ) -> Result<()> {
+        match planning {
+            Planning::None if self.proposed_plan(id)?.is_some() => {
+                prompt.add_notice("Planning is over, and you can change files again.")
+            }
+            Planning::None => {}
+            Planning::Propose => {
+                let turn = &mut config.turn_config;
+                turn.is_plan = true;
+                turn.roots.read.append(&mut turn.roots.write);
+                prompt.add_notice(include_str!("plan.md").trim_end());
+            }
+            Planning::Approve => {
+                let missing = || {
+                    Error::Invalid(format!("session {id} has no plan to approve; --plan has one proposed"))
+                };
+                let proposed = self.proposed_plan(id)?.ok_or_else(missing)?;
+                let edited = Some(prompt.text.trim().to_owned())
+                    .filter(|text| !text.is_empty() && text != proposed.trim());
+                prompt.tasks = steps_of(edited.as_deref().unwrap_or(&proposed))?;
+                prompt.text = match edited {
+                    Some(plan) => {
+                        format!("I have edited your plan, and approve this version. Carry it out.\n\n{plan}")
+                    }
+                    None => "I approve your plan. Carry it out.".to_owned(),
+                };
+                prompt.add_notice("Planning is over, and you can change files again.");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the steps of a plan. One that has no list is a single step.
+fn steps_of(plan: &str) -> Result<Vec<String>> {
+    match list_items(plan) {
+        steps if steps.is_empty() => Ok(vec!["Carry out the approved plan".to_owned()]),
+        steps if steps.len() > MAX_STEPS => {
+            Err(Error::Invalid(format!("the plan has {} steps; shorten it to {MAX_STEPS}", steps.len())))
+        }
+        steps => Ok(steps),
+    }
+}
