@@ -32,6 +32,7 @@ mod report;
 mod citations;
 mod images;
 mod knowledge;
+mod lsp;
 mod mcp;
 mod memory;
 mod providers;

@@ -44,8 +44,12 @@ pub fn build_prefix(
         text => format!("### USER CONFIG INSTRUCTION:\n{text}"),
     };
     let must_search_agents = !listing::names_all_agents(&services.library.agents, window);
-    let is_allowed =
-        |tool: &str| agent_rules::may_use(agent, tool) && (tool != "list_agents" || must_search_agents);
+    let can_navigate = !services.language_servers.all().is_empty() && has(Toolset::Exec) && !is_tight;
+    let is_allowed = |tool: &str| {
+        agent_rules::may_use(agent, tool)
+            && (tool != "list_agents" || must_search_agents)
+            && (tool != "code_navigation" || can_navigate)
+    };
     let offer = tools::offer(toolsets, model, is_tight, &is_allowed);
     let parts = [
         &agent.prompt,

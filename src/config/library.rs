@@ -8,6 +8,7 @@ use reqwest::Url;
 use super::environment::Environment;
 use super::error::{ConfigError, Warnings};
 use super::home::Home;
+use super::language_servers::LanguageServerSettings;
 use super::layers::{self, Sources};
 use super::model::ModelConfig;
 use super::models;
@@ -40,6 +41,7 @@ pub struct LibraryConfig {
     pub roots: Roots,
     pub network: Network,
     pub setup: Arc<Setup>,
+    pub language_servers: LanguageServerSettings,
 }
 
 /// A folder such as `.claude`, which holds folders of agents, commands, skills and rules.
@@ -89,6 +91,7 @@ impl LibraryConfig {
             knowledge_dir: normalize(&settings.resolve(workspace, &knowledge_dir)),
             knowledge_across_folders: settings.get("knowledge_across_folders").is_none()
                 || settings.is_on("knowledge_across_folders"),
+            language_servers: LanguageServerSettings::resolve(settings, warnings),
             embedding_model: models::embedding(settings, warnings),
             instruction_files: listed("instruction_files")
                 .filter(|item| !is_url(item))

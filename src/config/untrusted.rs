@@ -86,7 +86,7 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
     let is_on = setting.value == Value::Switch(true);
 
     let (is_dangerous, danger) = match (key, key.rsplit('.').next().unwrap_or(key)) {
-        ("local.server" | "local.args" | "local.chat_template" | "alert_command", _) => {
+        ("local.server" | "local.args" | "local.chat_template" | "alert_command" | "lsp", _) => {
             (true, "start a program")
         }
         (_, "provider" | "vision_provider" | "fallback_providers") => (names_local, "start a program"),

@@ -119,12 +119,6 @@ impl SandboxBackend {
         matches!(self, Self::Kernel { .. } | Self::Bubblewrap { .. })
     }
 
-    /// Returns whether no command can write in this folder unless it is a writable root. Without mounts, commands share
-    /// the system's `/tmp`.
-    pub fn keeps_read_only(&self, folder: &Path) -> bool {
-        self.has_mounts() || (self.is_enforced() && !folder.starts_with("/tmp"))
-    }
-
     /// Returns whether commands get their own view of the file system. Only then can a path inside the
     /// workspace be closed too.
     pub fn has_mounts(&self) -> bool {

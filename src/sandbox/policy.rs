@@ -167,6 +167,11 @@ impl Sandbox {
         Permit { paths: self.paths.clone().with_grants(&grants), grants, has_own_grants: !once.is_empty() }
     }
 
+    /// Returns the permit of a program that only reads the workspace, and gets none of the user's grants.
+    pub fn read_only_permit(&self) -> Permit {
+        Permit { paths: self.paths.clone().read_only(), grants: Vec::new(), has_own_grants: false }
+    }
+
     /// Updates the list of secret files from what has changed on disk. The first call walks the workspace, so
     /// it may block for a long time.
     pub fn scan_workspace(&self, permit: &Permit, author: Author) {

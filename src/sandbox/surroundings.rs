@@ -59,6 +59,7 @@ impl PathPolicy {
         self.surroundings.is_some()
             && !self.has_private_tmp()
             && !holds_home
+            && !self.is_read_only
             && !self.roots.deny.iter().any(|root| root.starts_with(TMP))
     }
 

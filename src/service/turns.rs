@@ -218,7 +218,7 @@ impl Service {
         let keeper_pool = KeeperPool::new(&self.env, &config.secrets);
         let chosen = SandboxBackend::choose(&config.turn_config, workspace, &self.env, &keeper_pool).await;
         let (backend, warning) = chosen.map_err(Error::Invalid)?;
-        if config.turn_config.is_plan && !backend.keeps_read_only(workspace) {
+        if config.turn_config.is_plan && !backend.is_enforced() {
             return Err(Error::Invalid(format!(
                 "a plan needs the kernel's sandbox to make the workspace read-only, and the sandbox \"{}\" cannot do that \
                  here; `hakase doctor` says why",

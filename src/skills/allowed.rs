@@ -19,6 +19,7 @@ const TOOL_ALIASES: &[(&str, &str)] = &[
     ("file files", "read_file write_file patch apply_patch search_files find_files"),
     ("webfetch fetch webextract", "fetch_url"),
     ("websearch googlewebsearch", "web_search"),
+    ("lsp", "code_navigation"),
     ("web", "web_search fetch_url download_file"),
     ("python executecode", "python_interpreter"),
     ("task agent delegate", "delegate_task steer_agent list_agents"),

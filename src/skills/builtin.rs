@@ -45,6 +45,7 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/hooks.md",
     "docs/install.md",
     "docs/knowledge.md",
+    "docs/language-servers.md",
     "docs/long-tasks.md",
     "docs/mcp.md",
     "docs/memory.md",

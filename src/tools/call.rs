@@ -49,6 +49,7 @@ pub struct ToolServices {
     pub tracker: Tracker,
     pub extractor: Extractor,
     pub kernels: Arc<Kernels>,
+    pub language_servers: super::LanguageServers,
     pub web: Fetcher,
     pub searcher: Searcher,
     pub servers: Servers,
@@ -284,6 +285,7 @@ impl ToolContext {
             };
         if written.is_ok() {
             self.paths().note_written(path);
+            self.services.language_servers.note_changed(path);
         }
         tracker.end_watch(&self.id);
         // A journal error is ignored here, because storing the result will then fail too.

@@ -24,6 +24,7 @@ mod exec;
 mod files;
 pub mod hooks;
 mod knowledge;
+mod language_servers;
 mod lasting_effects;
 mod library;
 pub mod mcp;
@@ -51,6 +52,7 @@ pub use deferred::{offer, unwrapped};
 pub use delegate::prepare_definition;
 pub use edit_mode::is_refused_in_plan;
 pub use exec::{INPUT_INTERRUPTED, SecretVariables, report_interrupted, report_launch, verify};
+pub use language_servers::LanguageServers;
 pub use lasting_effects::lasting_effect;
 pub use library::Library;
 use permission::CommandLine;
@@ -128,6 +130,7 @@ const TOOLS: &[ToolEntry] = &[
     ToolEntry::of::<files::ApplyPatch>(),
     ToolEntry::of::<files::SearchFiles>(),
     ToolEntry::of::<files::FindFiles>(),
+    ToolEntry::deferred::<files::CodeNavigation>(),
     ToolEntry::of::<exec::SystemExec>(),
     ToolEntry::of::<exec::StartJob>(),
     ToolEntry::of::<exec::JobStatus>(),

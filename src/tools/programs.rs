@@ -14,7 +14,7 @@ use super::{ToolContext, ToolError};
 use crate::config::Secrets;
 use crate::journal;
 use crate::messages::text::is_in;
-use crate::messages::{FileChange, Grant, ProtectionGap, Timestamp, ToolResult};
+use crate::messages::{FileChange, Grant, Permission, ProtectionGap, Timestamp, ToolResult};
 use crate::sandbox::{Author, GitGuard, GitWatch, JobFolder, Network, PathPolicy, ProcessSpec, shell};
 use crate::undo::{CallChanges, Differ, FileVersions, Scope, Watch};
 
@@ -65,6 +65,16 @@ impl ToolContext {
         }
         gaps.retain(|(gap, _)| !self.permit.allows(&Grant::Despite(*gap)));
         Ok(gaps)
+    }
+
+    /// Returns whether hakase may run a program for this agent by itself, such as a parser. That needs the agent's
+    /// right to run any command without asking.
+    pub(super) fn may_run_own_programs(&self) -> bool {
+        const COMMAND_TOOL: &str = "system_exec";
+        let rules = &self.services.library.turn_config.rules;
+        self.grants.has_tool(COMMAND_TOOL)
+            && rules.permission(COMMAND_TOOL) == Permission::Allow
+            && rules.allowed_commands.is_empty()
     }
 
     /// Returns the process with this call's sandbox restrictions applied.
@@ -162,6 +172,7 @@ impl ToolContext {
                 .sandbox
                 .scan_workspace(&permit, agent_command.as_deref().map_or(Author::User, Author::Agent));
             let CallChanges { names, versions } = services.tracker.end_watch(&id);
+            versions.iter().for_each(|file| services.language_servers.note_changed(&file.path));
             let changes = describe_changes(&versions, &permit.paths, &services.secrets);
             Aftermath { git_reverted: GitGuard::report(&note), changed: names, changes }
         })

@@ -103,7 +103,7 @@ fn sections(work: &ReportedWork) -> Vec<(String, Vec<Line>)> {
     ];
     let shorten = |(heading, mut lines): (&str, Vec<Line>)| match lines.len() {
         0 => None,
-        ..=MAX_LINES => Some((heading.to_owned(), lines)),
+        1..=MAX_LINES => Some((heading.to_owned(), lines)),
         number => Some((
             format!("{heading} (the last {MAX_LINES} of {number})"),
             lines.split_off(number - MAX_LINES),

@@ -20,6 +20,7 @@ const VERBS: &[(&str, [&str; 3])] = &[
     ("patch apply_patch", ["Editing", "Edited", "edit"]),
     ("search_files", ["Searching for", "Searched for", "search for"]),
     ("find_files", ["Looking for", "Looked for", "look for"]),
+    ("code_navigation", ["Looking up", "Looked up", "look up"]),
     ("system_exec", ["Running", "Ran", "run"]),
     ("system_exec_start", ["Starting", "Started", "start"]),
     ("system_exec_status", ["Checking job", "Checked job", "check job"]),

@@ -41,6 +41,7 @@ mod jobs;
 mod keepers;
 mod kernel;
 mod knowledge;
+mod language_servers;
 mod layering;
 mod live_check;
 mod live_jobs;

@@ -10,7 +10,7 @@ fn write(path: &str) -> Answer {
 
 #[test]
 fn a_plan_changes_nothing_by_any_means() {
-    for settings in sandboxes(json!({"approval": {"mode": "allow"}})) {
+    for settings in sandboxes(json!({})) {
         let attempts = [
             exec("cat notes; git commit --allow-empty -m x; python3 -c 'open(\"notes\", \"w\")'"),
             exec("echo x > made"),

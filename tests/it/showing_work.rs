@@ -167,7 +167,7 @@ fn init_and_review_are_skills_that_cost_no_words_until_they_are_invoked() {
     let terminal = Terminal::open(&rig);
     terminal.send("/review the parser");
     terminal.see("DONE");
-    has(&rig.last().text(), &["What to review: the parser"]);
+    has(&rig.requests()[0].text(), &["What to review: the parser"]);
     assert!(!rig.last().system.contains("- review") && !rig.last().system.contains("- init"));
     rig.run(&["run", "--skill", "init"]);
     has(&rig.last().text(), &["# Write AGENTS.md"]);

@@ -317,9 +317,12 @@ fn contents_that_no_turn_needs_are_pruned() {
         if request.step % 4 < 3 { exec(&format!("echo {} > a", request.step)) } else { say("DONE") }
     });
     (0..3).for_each(|_| drop(rig.results()));
-    assert_eq!(stored_contents(&rig), 3, "only what each turn ended with");
+    assert_eq!(stored_contents(&rig), 9, "what each step has left");
     rig.run(UNDO);
     assert_eq!(rig.words("a"), ["6"]);
+    rig.script(|request| if request.step == 12 { exec("true") } else { say("DONE") });
+    rig.results();
+    assert_eq!(stored_contents(&rig), 6, "without the turn that was undone");
 }
 
 #[test]

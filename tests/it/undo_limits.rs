@@ -43,15 +43,19 @@ fn where_it_cannot_be_made_read_only_the_first_command_asks() {
 }
 
 #[test]
-fn only_the_first_and_the_last_version_of_a_file_are_kept() {
+fn the_versions_inside_a_turn_are_kept_only_of_small_files_and_while_there_is_room() {
     let rig = Rig::new(|request| match request.step {
-        step @ ..10 => exec(&format!("echo {step} >> small; echo {step} >> large")),
+        step @ 0..=9 => exec(&format!("echo {step} >> small; echo {step} >> large")),
+        11 => exec("true"),
         _ => say("DONE"),
     });
     rig.write("small", vec![1; 1_000_000]);
     rig.write("large", vec![2; 2 << 20]);
     rig.results();
-    assert!(stored_kib(&rig) < 5 << 10, "{} KiB", stored_kib(&rig));
+    assert!(stored_kib(&rig) < 14 << 10, "{} KiB", stored_kib(&rig));
+    rig.configure(json!({"undo": {"max_mb": 20}}));
+    rig.results();
+    assert!(stored_kib(&rig) < 7 << 10, "{} KiB", stored_kib(&rig));
     rig.run(UNDO);
     assert_eq!(rig.sh("cat small large | wc -c").trim(), (1_000_000 + (2 << 20)).to_string());
 }

@@ -5,8 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::state::{LaunchFailure, OutboxMessage, SchedulerState};
-use crate::actors::session_report;
-use crate::actors::session::{Lifetime, SessionHost};
+use crate::actors::session::{Lifetime, SessionHost, session_report};
 use crate::config::BASE_DELAY;
 use crate::journal::{self, Journal, Ownership};
 use crate::messages::text::one_line;

@@ -86,8 +86,13 @@ impl CrashPolicy for SessionHost {
             return self.emit_live(EventKind::Warning { text: reason });
         };
         run.services.secrets.hide_in(&mut reason);
+        let mut language_servers = run.services.language_servers.all().iter();
         if let Some(agent) = agent_named(&run, actor) {
             let _ = run.fail(&agent, reason);
+        } else if let Some(server) =
+            language_servers.find(|server| super::language_server::id(server) == actor)
+        {
+            server.give_up(reason);
         } else if matches!(actor, UI_ACTOR | control::ID) || self.is_scheduling(actor) {
             // The task can be finished without being watched or steered.
             self.emit_live(EventKind::Warning { text: reason });

@@ -13,6 +13,7 @@ mod crash_policy;
 mod dispatcher;
 mod holding;
 mod host;
+mod language_server;
 mod limit_checks;
 mod limits;
 mod mailboxes;

@@ -24,7 +24,7 @@ use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
 use crate::messages::{AgentId, Event, Outcome, Timestamp};
 use crate::providers::{LocalQueue, Models};
 use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend, raise_open_file_limit};
-use crate::tools::{Library, ToolServices};
+use crate::tools::{LanguageServers, Library, ToolServices};
 use crate::undo::Tracker;
 use crate::web::{Fetcher, Searcher};
 
@@ -90,7 +90,14 @@ impl SessionHost {
         let mut mcp_config = config.mcp_config();
         mcp_config.servers.extend(library.agents.servers(&mcp_config));
         let outcome = registry.outcome.subscribe();
+        let actors = ChildSet::default();
+        let parent = actors.clone();
         let services = ToolServices {
+            language_servers: LanguageServers::new(
+                config.library.language_servers.servers(&env),
+                sandbox.paths.workspace(),
+                Box::new(move |server| parent.add(super::language_server::child(server))),
+            ),
             hooks,
             unsent_answers: Default::default(),
             will_be_resumed: Box::new(move || {
@@ -130,7 +137,7 @@ impl SessionHost {
             resume_guard: Arc::new(ResumeGuard::new(log.clone(), is_resume)),
             log,
             channel: self.channel.clone(),
-            actors: ChildSet::default(),
+            actors,
         }))
     }
 

@@ -23,12 +23,12 @@ impl OutputSchema {
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         compiler.enable_format_assertions();
         let mut schemas = Schemas::new();
-        let index =
-            compiler.add_resource(ADDRESS, schema).and_then(|()| compiler.compile(ADDRESS, &mut schemas));
         let explain = |error| {
             format!("it is no usable JSON Schema: {}", clip(&format!("{error:#}"), MAX_PROBLEM_CHARS))
         };
-        Ok(Self { index: index.map_err(explain)?, schemas })
+        compiler.add_resource(ADDRESS, schema).map_err(explain)?;
+        let index = compiler.compile(ADDRESS, &mut schemas).map_err(explain)?;
+        Ok(Self { schemas, index })
     }
 
     /// Returns the answer's JSON if it fits, or else what is wrong with it. The JSON may stand in the answer's only

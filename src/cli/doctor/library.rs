@@ -2,11 +2,12 @@
 
 use super::{Finding, Verdict};
 use crate::cli::rules::NO_RULE_FILES;
+use crate::config::Environment;
 use crate::messages::text::count;
 use crate::rules::Rule;
 use crate::service::Library;
 
-pub async fn library(library: &Library) -> Vec<Finding> {
+pub async fn library(library: &Library, env: &Environment) -> Vec<Finding> {
     let catalog = library.skill_paths().discover();
     let rules = library.rules().await.current();
     let vault = library.vault(None);
@@ -47,6 +48,16 @@ pub async fn library(library: &Library) -> Vec<Finding> {
                 .with_remedy("Check \"embedding_model\". Notes are still found by their words."),
         }
     }));
+
+    for server in library.config.language_servers.servers(env) {
+        let command = &server.command;
+        findings.push(match env.programs(command).next().is_some() || env.expand_tilde(command).is_file() {
+            true => Verdict::Ok.finding("lsp", format!("{} uses {command} (not tried)", server.name)),
+            false => Verdict::Warning
+                .finding("lsp", format!("{command}, the language server for {}, is not on PATH", server.name))
+                .with_remedy("Install it, or mend its \"command\" in \"lsp\"."),
+        });
+    }
 
     let memory = library.memory();
     let remedy = "Shorten or mend the file.";

@@ -145,7 +145,7 @@ impl Doctor {
             findings.push(web(config));
             findings.extend(mcp(context, config).await);
             let library = context.library_with(config.library.clone());
-            findings.extend(library::library(&library).await);
+            findings.extend(library::library(&library, &context.env).await);
             findings.extend(other_agents::other_agents(context, &library).await);
             findings.extend(schedule::background_jobs(context).await);
         }

@@ -1,9 +1,11 @@
 //! The tools that read, write, patch and search files, and the code that they share.
 
 mod apply_patch;
+mod diagnostics;
 pub(super) mod edit;
 mod find;
 mod matching;
+mod navigation;
 mod patch;
 mod read;
 mod read_document;
@@ -19,6 +21,7 @@ pub use apply_patch::ApplyPatch;
 pub use apply_patch::format::{Operation as PatchOperation, parse as parse_patch};
 use encoding_rs::Encoding;
 pub use find::FindFiles;
+pub use navigation::CodeNavigation;
 pub use patch::Patch;
 pub use read::ReadFile;
 pub use search::SearchFiles;

@@ -8,14 +8,15 @@ use std::time::Duration;
 use jsonc_parser::ParseOptions;
 use serde::de::IgnoredAny;
 
+use super::diagnostics;
 use crate::documents;
+use crate::messages::ToolResult;
 use crate::messages::text::{is_in, one_line};
-use crate::messages::{Permission, ToolResult};
 use crate::sandbox::shell::quote;
 use crate::sandbox::{Exit, Network};
-use crate::tools::exec::{Invocation, Shell, SystemExec, not_started};
+use crate::tools::exec::{Invocation, Shell, not_started};
 use crate::tools::programs::Confined;
-use crate::tools::{Tool, ToolContext, ToolError};
+use crate::tools::{ToolContext, ToolError};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_FILES: usize = 10;
@@ -46,12 +47,13 @@ enum Language {
     Shell,
 }
 
-/// The text of a file before and after an edit, in a language whose syntax can be checked.
+/// The text of a file before and after an edit.
 pub struct EditedFile {
-    name: String,
-    language: Language,
-    before: Option<String>,
-    after: String,
+    pub name: String,
+    /// It is `None` if hakase has no parser for the file.
+    language: Option<Language>,
+    pub before: Option<String>,
+    pub after: String,
 }
 
 impl EditedFile {
@@ -64,42 +66,50 @@ impl EditedFile {
             let interpreter = after.lines().next().and_then(|line| line.strip_prefix("#!"));
             interpreter.is_some_and(|line| !line.split([' ', '/']).any(|word| is_in("sh bash dash", word)))
         };
+        // A new file with such tags is a template.
+        let is_template =
+            before.is_none() && ["{%", "{{ ", "{{cookiecutter"].iter().any(|tag| after.contains(tag));
         let language = match extension {
-            // A new file with such tags is a template.
-            _ if before.is_none()
-                && ["{%", "{{ ", "{{cookiecutter"].iter().any(|tag| after.contains(tag)) =>
-            {
-                return None;
-            }
+            _ if is_template => None,
             "json" if LENIENT_JSON.iter().any(|part| name.contains(part)) || has_comments() => {
-                Language::JsonWithComments
+                Some(Language::JsonWithComments)
             }
-            "json" | "ipynb" => Language::Json,
-            "py" | "pyi" => Language::Python,
+            "json" | "ipynb" => Some(Language::Json),
+            "py" | "pyi" => Some(Language::Python),
             // A new file may be in a dialect that Node does not know, such as JSX.
-            "js" | "mjs" | "cjs" if before.is_some() => Language::JavaScript,
-            "sh" | "bash" if !names_other_shell() => Language::Shell,
-            _ => return None,
+            "js" | "mjs" | "cjs" if before.is_some() => Some(Language::JavaScript),
+            "sh" | "bash" if !names_other_shell() => Some(Language::Shell),
+            _ => None,
         };
         let before = before.map(documents::decode).transpose().ok()?;
         Some(Self { name: name.to_owned(), language, before, after })
     }
 }
 
-/// Adds a note to the result for each file that had no syntax error before its edit, and has one now.
+/// Adds a note to the result for each file that had no syntax error before its edit, and has one now. A language server
+/// is asked about the other files.
 pub async fn add_errors(context: &ToolContext, mut result: ToolResult, files: Vec<EditedFile>) -> ToolResult {
-    for EditedFile { name, language, before, after } in files.into_iter().take(MAX_FILES) {
-        let Some(error) = first_error(context, language, &after).await else { continue };
-        // A file that failed before may be a template, or in a newer version of its language.
-        let failed_before = match before {
-            Some(before) => first_error(context, language, &before).await.is_some(),
-            None => false,
-        };
-        if !failed_before {
-            result.text += &format!("\n[{name} now has a syntax error: {}]", one_line(&error, MESSAGE_CHARS));
+    let mut others = Vec::new();
+    for file in files.into_iter().take(MAX_FILES) {
+        match new_syntax_error(context, &file).await {
+            Some(error) => {
+                result.text +=
+                    &format!("\n[{} now has a syntax error: {}]", file.name, one_line(&error, MESSAGE_CHARS))
+            }
+            None => others.push(file),
         }
     }
+    result.text += &diagnostics::describe_new_errors(context, others).await;
     result
+}
+
+async fn new_syntax_error(context: &ToolContext, file: &EditedFile) -> Option<String> {
+    let error = first_error(context, file.language?, &file.after).await?;
+    // A file that failed before may be a template, or in a newer version of its language.
+    match &file.before {
+        Some(before) if first_error(context, file.language?, before).await.is_some() => None,
+        _ => Some(error),
+    }
 }
 
 async fn first_error(context: &ToolContext, language: Language, text: &str) -> Option<String> {
@@ -119,11 +129,7 @@ async fn first_error(context: &ToolContext, language: Language, text: &str) -> O
         Language::JavaScript => JAVASCRIPT,
         Language::Shell => SHELL,
     };
-    let rules = &context.services.library.turn_config.rules;
-    let may_run_programs = context.grants.has_tool(SystemExec::NAME)
-        && rules.permission(SystemExec::NAME) == Permission::Allow
-        && rules.allowed_commands.is_empty();
-    if !may_run_programs {
+    if !context.may_run_own_programs() {
         return None;
     }
     // The parser is found on the agent's PATH, where a command may have put anything, so it is treated as a command.

@@ -4,6 +4,7 @@
 //! files are then stored as one intent, from which a crash between two writes can be told exactly.
 
 pub mod format;
+mod text_edits;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::format::Operation;
+pub(super) use self::text_edits::{TextEdits, apply_text_edits};
 use super::edit::{describe_change, diff_preview};
 use super::syntax::{self, EditedFile};
 use super::{explain_not_text, load, missing};
@@ -99,6 +101,12 @@ fn apply(
             other => other,
         })?;
     }
+    commit(plan)
+}
+
+/// Stores what the plan is about to write, and writes it. The caller must hold the lock for edits.
+fn commit(plan: Plan) -> Result<(ToolResult, Vec<EditedFile>), ToolError> {
+    let context = plan.context;
     let mut files: Vec<(PathBuf, Revision)> =
         plan.files.into_iter().filter(|(_, file)| file.before != file.after).collect();
     if files.is_empty() {
@@ -243,7 +251,7 @@ fn partial(whole: &ToolResult, is_done: impl Fn(usize) -> bool, cause: &str) -> 
 }
 
 /// Returns the result of an earlier attempt at this call, or `None` if that has changed nothing.
-fn reconcile(context: &ToolContext) -> Result<Option<ToolResult>, ToolError> {
+pub(super) fn reconcile(context: &ToolContext) -> Result<Option<ToolResult>, ToolError> {
     let Some(Effect::Writes { files, result }) = context.stored_intent()? else { return Ok(None) };
     let mut now = Vec::new();
     for file in &files {
