@@ -1,7 +1,8 @@
 //! The language servers: those in the setting `lsp`, and the usual ones that are on `PATH`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -97,7 +98,7 @@ impl LanguageServerSettings {
         for (name, lines, endings) in USUAL.into_iter().filter(|(name, ..)| !self.0.contains_key(*name)) {
             let mut candidates =
                 lines.iter().map(|line| line.split(' ').map(str::to_owned).collect::<Vec<_>>());
-            let Some(mut words) = candidates.find(|words| env.programs(&words[0]).next().is_some()) else {
+            let Some(mut words) = candidates.find(|words| is_installed(&words[0], env)) else {
                 continue;
             };
             let endings = endings.split(' ').filter_map(|pair| pair.split_once(':'));
@@ -116,4 +117,17 @@ impl LanguageServerSettings {
         }
         servers
     }
+}
+
+/// Returns whether a program is on `PATH`. rustup puts a stub for rust-analyzer there even if no toolchain has it.
+fn is_installed(program: &str, env: &Environment) -> bool {
+    let Some(file) = env.programs(program).next() else { return false };
+    let rustup_home =
+        env.get("RUSTUP_HOME").map(PathBuf::from).or(env.user_home().map(|home| home.join(".rustup")));
+    let is_in_a_toolchain = || {
+        let mut toolchains =
+            rustup_home.iter().flat_map(|home| fs::read_dir(home.join("toolchains"))).flatten().flatten();
+        toolchains.any(|toolchain| toolchain.path().join("bin").join(program).is_file())
+    };
+    program != "rust-analyzer" || !file.with_file_name("rustup").is_file() || is_in_a_toolchain()
 }

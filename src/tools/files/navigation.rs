@@ -21,7 +21,7 @@ use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_LINES: usize = 200;
 
-/// Ask the language server about a name in a file. rename changes every use.
+/// Ask the language server about a name in a file. rename changes every use; give it the defining file.
 #[derive(Deserialize, JsonSchema)]
 pub struct CodeNavigation {
     action: Action,
