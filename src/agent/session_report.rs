@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::SummaryBuilder;
+use crate::config::Secrets;
+use crate::config::secret_values::evident_secrets;
 use crate::messages::text::one_line;
 use crate::messages::{
     CallId, ChangeExtent, ChangeKind, Effect, Entry, FileChange, Record, ReportedApproval, ReportedCall,
@@ -15,8 +17,8 @@ const MAX_TEXT_CHARS: usize = 500;
 pub struct ReportBuilder {
     work: ReportedWork,
     summary: SummaryBuilder,
-    /// What the earlier turns have done to each file.
-    files: BTreeMap<String, ChangeExtent>,
+    /// What each of the earlier turns has done to each file.
+    files: BTreeMap<String, Vec<ChangeExtent>>,
     /// The calls that have begun and have no result yet.
     started: HashMap<CallId, ReportedCall>,
     /// Those of them that are acting in a way that cannot be checked afterwards, by the entry of their intent.
@@ -25,6 +27,8 @@ pub struct ReportBuilder {
     commands: HashMap<CallId, usize>,
     approvals: HashMap<CallId, usize>,
     sources: HashMap<String, usize>,
+    /// The step of a rewind, until the end that is stored with it.
+    rewound_to: Option<usize>,
 }
 
 impl ReportBuilder {
@@ -43,13 +47,19 @@ impl ReportBuilder {
         "requested",
         "decided",
         "undone",
+        "rewound",
     ];
 
     pub fn apply(&mut self, Record { seq, agent, entry, .. }: Record) {
         match &entry {
             Entry::Opened(_) | Entry::Resumed(_) | Entry::Undone { .. } => self.between_runs(&entry),
+            Entry::Rewound { step } => self.rewound_to = Some(*step),
             Entry::Ended(outcome) if agent.is_orchestrator() => {
-                self.work.reason = outcome.reason().map(str::to_owned);
+                let rewound = self
+                    .rewound_to
+                    .take()
+                    .map(|step| format!("rewound to before step {step}; the later steps are not listed"));
+                self.work.reason = rewound.or(outcome.reason().map(str::to_owned));
                 self.work.caveats = outcome.warnings();
             }
             Entry::CallStarted { call, tool, summary } => {
@@ -81,6 +91,11 @@ impl ReportBuilder {
                 let Some(started) = self.started.remove(call) else { return self.summary.apply(entry) };
                 let is_unknown = had_acted && !result.ok && result.is_effect_unknown();
                 self.work.unknown_effects.extend(is_unknown.then_some(started));
+                // A call's summary has lost its line ends, without which a script reads as another.
+                if let Some((index, line)) = self.commands.get(call).zip(result.command_line()) {
+                    self.work.commands[*index].command =
+                        one_line(&line.trim().replace('\n', " ⏎ "), MAX_TEXT_CHARS);
+                }
                 self.end_command(call, (!is_unknown).then_some(result.ok));
             }
             Entry::Visited(visit) => self.add_source(visit),
@@ -109,12 +124,14 @@ impl ReportBuilder {
         let cut_off =
             self.acting.values().filter(|_| !is_running).filter_map(|call| self.started.remove(call));
         self.work.unknown_effects.extend(cut_off);
-        let file = |(path, extent)| FileChange { extent, ..FileChange::unmeasured(path) };
-        ReportedWork {
-            files: self.files.into_iter().map(file).collect(),
+        let file = |(path, turns)| Some(FileChange { extent: sum(turns)?, ..FileChange::unmeasured(path) });
+        let mut work = ReportedWork {
+            files: self.files.into_iter().filter_map(file).collect(),
             checks: self.summary.checks(),
             ..self.work
-        }
+        };
+        hide_tokens(&mut work);
+        work
     }
 
     /// Takes in an entry that comes between two runs.
@@ -122,7 +139,9 @@ impl ReportBuilder {
         match entry {
             Entry::Undone { files, .. } => {
                 self.add_files_of_turn();
-                self.files.retain(|path, _| !files.contains(path));
+                for path in files {
+                    self.files.get_mut(path).and_then(Vec::pop);
+                }
                 return;
             }
             Entry::Opened(_) => self.add_files_of_turn(),
@@ -132,27 +151,9 @@ impl ReportBuilder {
         self.work.caveats.clear();
     }
 
-    /// Adds the latest turn's changes to those of the earlier turns.
     fn add_files_of_turn(&mut self) {
         for FileChange { path, extent, .. } in self.summary.take_files() {
-            let sum = match self.files.remove(&path) {
-                Some(earlier)
-                    if earlier.kind == ChangeKind::Created && extent.kind == ChangeKind::Deleted =>
-                {
-                    continue;
-                }
-                Some(earlier) if extent.kind != ChangeKind::Deleted => ChangeExtent {
-                    kind: if earlier.kind == ChangeKind::Created {
-                        earlier.kind
-                    } else {
-                        ChangeKind::Modified
-                    },
-                    added: earlier.added + extent.added,
-                    removed: earlier.removed + extent.removed,
-                },
-                _ => extent,
-            };
-            self.files.insert(path, sum);
+            self.files.entry(path).or_default().push(extent);
         }
     }
 
@@ -175,6 +176,34 @@ impl ReportBuilder {
                 self.sources.insert(visit.url.clone(), self.work.sources.len());
                 self.work.sources.push(ReportedSource { url: visit.url.clone(), failure });
             }
+        }
+    }
+}
+
+/// Adds up what several turns have done to one file. Returns `None` if the file was neither there before nor is now.
+fn sum(turns: Vec<ChangeExtent>) -> Option<ChangeExtent> {
+    let kind = match (turns.first()?.kind, turns.last()?.kind) {
+        (ChangeKind::Created, ChangeKind::Deleted) => return None,
+        (_, ChangeKind::Deleted) => return turns.last().copied(),
+        (ChangeKind::Created, _) => ChangeKind::Created,
+        _ => ChangeKind::Modified,
+    };
+    let added = turns.iter().map(|turn| turn.added).sum();
+    Some(ChangeExtent { kind, added, removed: turns.iter().map(|turn| turn.removed).sum() })
+}
+
+/// Hides what looks like a token, even one that is not the user's, since a report is made to be handed on.
+fn hide_tokens(work: &mut ReportedWork) {
+    let texts = (work.commands.iter_mut().map(|command| &mut command.command))
+        .chain(work.checks.iter_mut().map(|check| &mut check.command))
+        .chain(work.approvals.iter_mut().map(|approval| &mut approval.action))
+        .chain(work.unknown_effects.iter_mut().map(|call| &mut call.summary))
+        .chain(work.sources.iter_mut().map(|source| &mut source.url))
+        .chain(&mut work.caveats);
+    for text in texts {
+        let tokens = evident_secrets(text).into_iter().filter_map(|range| text.get(range).map(str::to_owned));
+        for token in tokens.collect::<Vec<_>>() {
+            *text = text.replace(&token, Secrets::MARK);
         }
     }
 }

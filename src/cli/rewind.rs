@@ -127,7 +127,7 @@ fn question(preview: &RewindPreview) -> String {
 fn describe(preview: &RewindPreview, palette: Palette) -> String {
     let steps = count(preview.steps + 1 - preview.request.step, "step");
     let mut lines =
-        vec![format!("This takes back the last {steps} of {}, and ends any background jobs.", preview.steps)];
+        vec![format!("This takes back {steps} of {}, and ends any background jobs.", preview.steps)];
     lines.extend(rows(palette, &preview.lines));
     let effects = &preview.lasting_effects;
     let more =

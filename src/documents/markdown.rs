@@ -71,23 +71,30 @@ impl Outline {
     }
 }
 
-/// Returns the source of each outermost item in a text's numbered lists or, if it has none, in its other lists. The
-/// number or the bullet is left out.
+/// Returns the source of each outermost item in a text's longest numbered list or, if it has none, in its other lists.
+/// A numbered list goes on past other text until the numbers start over. The number or the bullet is left out.
 pub fn list_items(text: &str) -> Vec<String> {
-    let mut numbered = Vec::new();
+    let mut numbered: Vec<Vec<String>> = Vec::new();
     let mut bulleted = Vec::new();
     let mut open_lists = Vec::new();
     for (event, range) in Parser::new(text).into_offset_iter() {
         match event {
-            Event::Start(Tag::List(first_number)) => open_lists.push(first_number.is_some()),
+            Event::Start(Tag::List(first_number)) => {
+                if open_lists.is_empty()
+                    && first_number.is_some_and(|number| number <= 1 || numbered.is_empty())
+                {
+                    numbered.push(Vec::new());
+                }
+                open_lists.push(first_number.is_some());
+            }
             Event::End(TagEnd::List(_)) => _ = open_lists.pop(),
             Event::Start(Tag::Item) if open_lists.len() == 1 => {
                 let item = text.get(range).and_then(|item| item.trim().split_once(char::is_whitespace));
-                let items = if open_lists == [true] { &mut numbered } else { &mut bulleted };
+                let items = numbered.last_mut().filter(|_| open_lists == [true]).unwrap_or(&mut bulleted);
                 items.extend(item.map(|(_, words)| words.trim().to_owned()));
             }
             _ => {}
         }
     }
-    if numbered.is_empty() { bulleted } else { numbered }
+    numbered.into_iter().rev().max_by_key(Vec::len).unwrap_or(bulleted)
 }

@@ -40,7 +40,7 @@ const HINTS: &[Hint] = &[
                what it needs, as in needs: [\".env\", \"~/.aws\", \"$API_TOKEN\"], or use outside_sandbox.",
     },
     Hint {
-        applies: |sandbox| sandbox.backend.is_enforced(),
+        applies: |sandbox| sandbox.backend.is_enforced() && !sandbox.paths.is_read_only,
         phrases: "permission denied|read-only file system|eacces|erofs|device or resource busy",
         text: "This may be the sandbox: commands change only the workspace, /tmp and a private home, and not secret \
                files or git's hooks. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",

@@ -23,11 +23,20 @@ pub enum Planning {
 impl Service {
     /// Returns the plan that the session's last turn has proposed, if it has.
     pub fn proposed_plan(&self, id: &SessionId) -> Result<Option<String>> {
-        let journal = self.journal()?;
-        if journal.find_session(id)?.is_none() || !journal.last_turn(id)?.1.is_some_and(|turn| turn.is_plan) {
+        if !self.is_planning(id)? {
             return Ok(None);
         }
-        Ok(if let Outcome::Completed { text, .. } = journal.outcome(id)? { Some(text) } else { None })
+        Ok(if let Outcome::Completed { text, .. } = self.journal()?.outcome(id)? { Some(text) } else { None })
+    }
+
+    /// Returns whether the session's last turn was to propose a plan, and has not done so yet.
+    pub(super) fn has_unfinished_plan(&self, id: &SessionId) -> Result<bool> {
+        Ok(self.is_planning(id)? && self.proposed_plan(id)?.is_none())
+    }
+
+    fn is_planning(&self, id: &SessionId) -> Result<bool> {
+        let journal = self.journal()?;
+        Ok(journal.find_session(id)?.is_some() && journal.last_turn(id)?.1.is_some_and(|turn| turn.is_plan))
     }
 
     /// Changes a turn's settings and its prompt, so that it proposes a plan or carries one out.
@@ -39,7 +48,8 @@ impl Service {
         prompt: &mut Prompt,
     ) -> Result<()> {
         match planning {
-            Planning::None if self.proposed_plan(id)?.is_some() => {
+            Planning::None if self.is_planning(id)? => {
+                self.note("planning is over, and the agent can change files again");
                 prompt.add_notice("Planning is over, and you can change files again.")
             }
             Planning::None => {}
@@ -51,7 +61,9 @@ impl Service {
             }
             Planning::Approve => {
                 let missing = || {
-                    Error::Invalid(format!("session {id} has no plan to approve; --plan has one proposed"))
+                    Error::Invalid(format!(
+                        "session {id} has no plan to approve, since its last turn has not ended with one; ask for one with --plan"
+                    ))
                 };
                 let proposed = self.proposed_plan(id)?.ok_or_else(missing)?;
                 let edited = Some(prompt.text.trim().to_owned())

@@ -11,7 +11,7 @@ use super::{Error, Result, Service, UndoLine, off_thread};
 use crate::journal::snapshots::{RewindPoint, Snapshots};
 use crate::journal::{self, Journal, Ownership, Rewind, Selection};
 use crate::messages::text::{count, one_line};
-use crate::messages::{Entry, MessageKind, Outcome, Seq, SessionId, StopCause, Timestamp};
+use crate::messages::{BackgroundJob, Entry, MessageKind, Outcome, Seq, SessionId, StopCause, Timestamp};
 use crate::sandbox::JobFolder;
 use crate::tools::lasting_effect;
 use crate::undo::Plan;
@@ -117,6 +117,7 @@ impl Service {
             );
             entries.push(Entry::Ended(Outcome::Interrupted { cause: StopCause::User }));
             journal.rewind(Rewind { session: &session, copy: &copy, is_fork, from, entries })?;
+            plan.iter_mut().try_for_each(|plan| plan.share_record_with(&copy))?;
             let (session, whole) = if is_fork { (copy, session) } else { (session, copy) };
             Ok(RewindReport { lines: reverted, session, whole, copies: copies.exists().then_some(copies) })
         })
@@ -146,12 +147,20 @@ impl Service {
                 ))
             };
             let from = request.step.checked_sub(1).and_then(|index| steps.get(index)).ok_or_else(missing)?.0;
-            let LaterCalls { point, lasting_effects, has_changed_files } =
+            let LaterCalls { point, mut lasting_effects, has_changed_files } =
                 later_calls(&journal, &session, from)?;
             let (tracker, paths) = service.tracker(&session)?;
             let database = Snapshots::file(&service.home, paths.workspace());
             let plan = Plan::since(tracker, &point, request.includes_doubtful)
                 .map_err(|error| Error::Failed(Snapshots::explain(&database, &error)))?;
+            let partly_reverted = plan.iter().flat_map(|plan| &plan.partly_reverted);
+            let in_part = |path: &PathBuf| {
+                format!(
+                    "the agent's changes to {} that came before the user's own edit of it",
+                    path.display()
+                )
+            };
+            lasting_effects.splice(..0, partly_reverted.map(in_part));
             let lines = plan.as_ref().map(lines).unwrap_or_default();
             let no_record = "those steps have changed files, and undo has nothing left to revert for them";
             let gap = plan.as_ref().and_then(|plan| plan.gap.clone());
@@ -183,10 +192,19 @@ fn later_calls(journal: &Journal, session: &SessionId, from: Seq) -> Result<Late
     let point = RewindPoint { turn, later_calls: Default::default(), has_earlier_calls: false };
     let mut later = LaterCalls { point, lasting_effects: Vec::new(), has_changed_files: false };
     let mut started = HashMap::new();
+    let mut jobs: Vec<BackgroundJob> = Vec::new();
     journal.scan(
         session,
-        Selection::Kinds(&["call_started", "intent", "call_finished"], turn),
+        Selection::Kinds(
+            &["call_started", "intent", "call_finished", "launched", "job_ended", "undone"],
+            turn,
+        ),
         |record| match &record.entry {
+            Entry::Launched(job) if record.seq < from => jobs.push(job.clone()),
+            Entry::JobEnded { job, .. } if record.seq < from => jobs.retain(|other| other.call != job.call),
+            Entry::Undone { files, .. } if record.seq > from => later
+                .lasting_effects
+                .push(format!("the undo of the changes to {}", one_line(&files.join(", "), 300))),
             Entry::CallStarted { .. } if record.seq < from => later.point.has_earlier_calls = true,
             Entry::CallStarted { call, tool, summary } => {
                 later.point.later_calls.insert(call.clone());
@@ -200,6 +218,10 @@ fn later_calls(journal: &Journal, session: &SessionId, from: Seq) -> Result<Late
             }
         },
     )?;
+    let ended = |job: &BackgroundJob| {
+        format!("the end of job {} (`{}`), which no longer runs", job.process_id, one_line(&job.command, 100))
+    };
+    later.lasting_effects.extend(jobs.iter().map(ended));
     later.lasting_effects.dedup();
     Ok(later)
 }

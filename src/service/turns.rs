@@ -83,7 +83,7 @@ impl Service {
     }
 
     pub(super) async fn start_turn_at(&self, request: StartTurn, placement: Placement) -> Result<Turn> {
-        let StartTurn { session: id, workspace, input, limits, agent, planning } = request;
+        let StartTurn { session: id, workspace, input, limits, agent, mut planning } = request;
         if input.text.trim().is_empty() && input.skills.is_empty() && planning != Planning::Approve {
             return Err(Error::Invalid("the prompt is empty".to_owned()));
         }
@@ -108,12 +108,21 @@ impl Service {
             config.turn_config.limits = unattended_budget(&config, &config.turn_config.limits, 0)
                 .or(config.turn_config.limits.clone());
         }
-        if config.turn_config.limits.verify.is_none() && has_unmet_verify(&journal, &id)? {
+        if config.turn_config.limits.verify.is_none() && has_unmet(&journal, &id, |limits| limits.verify)? {
             self.note(
                 "the last prompt's --verify does not apply to this one; `send` and `resume` would keep it",
             );
         }
         let mut prompt = agent_skills.add_to(self.read_prompt(&workspace, &config, &input)?);
+        if planning == Planning::None && self.has_unfinished_plan(&id)? {
+            self.note("the last turn has not finished its plan, so this one only plans too");
+            planning = Planning::Propose;
+        }
+        if config.turn_config.limits.output_schema.is_none()
+            && has_unmet(&journal, &id, |limits| limits.output_schema)?
+        {
+            self.note("the last prompt's --output-schema does not apply to this one; `send` and `resume` would keep it");
+        }
         self.apply_planning(planning, &id, &mut config, &mut prompt)?;
         output_schema::announce(&config, &mut prompt)?;
         let shown = journal.last_seq(&id)?;
@@ -281,9 +290,10 @@ fn check_workspace(SessionInfo { id, workspace, .. }: &SessionInfo) -> Result<()
     )))
 }
 
-fn has_unmet_verify(journal: &Journal, id: &SessionId) -> Result<bool> {
-    let has_verify = limits_of_turn(journal, id)?.is_some_and(|limits| limits.verify.is_some());
-    Ok(has_verify && journal.session(id)?.status != Status::Completed)
+/// Returns whether the session's last turn had this demand on its answer, and has not completed.
+fn has_unmet(journal: &Journal, id: &SessionId, demand: fn(Limits) -> Option<String>) -> Result<bool> {
+    Ok(limits_of_turn(journal, id)?.and_then(demand).is_some()
+        && journal.session(id)?.status != Status::Completed)
 }
 
 /// A turn keeps the settings that it began with. Only what the user has closed since is closed to it too.

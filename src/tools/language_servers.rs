@@ -42,7 +42,8 @@ impl LanguageServers {
 }
 
 impl ToolContext {
-    /// Gives a server its actor, and returns the way to start its process. The error completes a sentence about the server.
+    /// Gives a server its actor, and returns the way to start its process. The error completes a sentence about the
+    /// server.
     ///
     /// A server runs the project's code, such as build scripts and plugins, so it needs the rights of a command. It
     /// cannot write in the workspace, which is why undo and the git guard need not watch it.

@@ -77,6 +77,8 @@ pub struct Plan {
     pub gap: Option<String>,
     /// For a rewind, the first of the turn's single changes that is reverted. Those of all later turns are too.
     pub(super) first_step: Option<i64>,
+    /// For a rewind, the files that go back only to a version that the user has made in between.
+    pub partly_reverted: Vec<PathBuf>,
 }
 
 impl Plan {
@@ -117,6 +119,7 @@ impl Plan {
             turn: Seq::START,
             gap: None,
             first_step: None,
+            partly_reverted: Vec::new(),
         }))
     }
 

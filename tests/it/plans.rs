@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const PLAN: &str = "I have looked.\n\n1. **Add** a\n   - in detail\n2. Test it\n\n- a risk";
+const PLAN: &str = "I have looked.\n\n1. **Add** a\n   - in detail\n2. Test it\n\nRisks:\n\n1. a risk";
 
 fn write(path: &str) -> Answer {
     call("write_file", json!({"path": path, "content": "x"}))
@@ -30,6 +30,15 @@ fn a_plan_changes_nothing_by_any_means() {
         has(&rig.last().results[1], &["made is read-only"]);
         assert_eq!(rig.sh("git status --porcelain; git log --oneline; cat notes"), before);
     }
+}
+
+#[test]
+fn a_new_prompt_goes_on_with_a_plan_that_is_unfinished() {
+    let rig = Rig::new(steps([exec("true"), exec("touch made")]));
+    rig.start(&["run", "go", "--plan", "--session", "s", "--max-steps", "1"]).finish(3);
+    rig.script(|request| if request.results.len() < 2 { write("made") } else { say(PLAN) });
+    has(&rig.run(&["run", "go on", "--session", "s"]).err, &["only plans too"]);
+    assert!(!rig.work.join("made").exists());
 }
 
 #[test]
@@ -81,6 +90,8 @@ fn only_json_that_fits_the_schema_reaches_standard_output() {
     assert_eq!(printed.out.trim(), fitting.replace('\u{202e}', "\\u202e"));
     has(&rig.last().text(), &["It is not JSON", "/count"]);
 
+    rig.script(|_| say("{\"count\": \"x\", \"count\": 1}"));
+    assert_eq!(rig.run(&["run", "go", "--output-schema", "s.json"]).out, "{\"count\":1}\n");
     rig.script(|_| say("{\"count\": null}"));
     assert_eq!(rig.start(&["run", "go", "--output-schema", "s.json"]).finish(3).out, "");
 }

@@ -63,7 +63,7 @@ fn a_rewind_shows_first_and_then_takes_back_files_and_conversation() {
     has(&rig.run(&["rewind", "s"]).out, &["2  system_exec echo 2", "4  answer"]);
     has(
         &rewind(&rig, "2", &[]).out,
-        &["last 3 steps", "restore a", "remove  b", "cannot take back whatever `echo 3"],
+        &["3 steps of 4", "restore a", "remove  b", "cannot take back whatever `echo 3"],
     );
     assert_eq!(rig.words("a"), ["3"]);
 
@@ -90,7 +90,10 @@ fn a_rewind_spans_turns_and_keeps_the_users_edits() {
     );
     rig.run(&["run", "more", "--session", "s"]);
     rig.write("b", "MINE TOO");
-    has(&rewind(&rig, "1", &["--yes", "--fork", "f"]).out, &["keep    b"]);
+    has(
+        &rewind(&rig, "1", &["--yes", "--fork", "f"]).out,
+        &["keep    b", "the agent's changes to a that came before"],
+    );
     assert_eq!([rig.read("a"), rig.read("b"), rig.read("old")], ["MINE\n", "MINE TOO", "kept"]);
     assert!(!rig.work.join("c").exists());
 
@@ -100,6 +103,27 @@ fn a_rewind_spans_turns_and_keeps_the_users_edits() {
     assert!(rig.last().results.is_empty());
     rig.run(&["run", "and?", "--session", "s"]);
     assert_eq!((rig.last().results.len(), rig.last().times_told("has undone")), (4, 1));
+}
+
+#[test]
+fn a_fork_can_take_back_the_steps_that_it_has_inherited() {
+    let rig = with_three_changes();
+    rewind(&rig, "3", &["--yes", "--fork", "f"]);
+    rig.run(&["rewind", "f", "--step", "1", "--yes"]);
+    assert_eq!(rig.sh("ls").trim(), "old");
+}
+
+#[test]
+fn the_report_shows_no_token_and_no_check_as_current_that_an_edit_follows() {
+    let token = "ghp_Zx81mQ4tLw07VbN3kR6yHs92DpE5aCu1JfGo";
+    let line = format!("echo true > a.sh; sh a.sh; echo '# {token}' >> a.sh\ntrue");
+    let rig = Rig::new(steps([call("system_exec", json!({"command": line, "purpose": "validation"}))]));
+    rig.results();
+    let printed = rig.run(&["report", "s", "--markdown"]).out;
+    has(&printed, &["a.sh ⏎ true"]);
+    assert!(!printed.contains(token), "{printed}");
+
+    assert_eq!(report(&rig)["checks"][0]["after_last_edit"], false);
 }
 
 #[test]

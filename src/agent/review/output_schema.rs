@@ -41,6 +41,10 @@ impl OutputSchema {
         let json = fenced.map_or(answer, |block| block.trim_end().trim_end_matches(['`', '~'])).trim();
         let value: Value = serde_json::from_str(json).map_err(|error| format!("It is not JSON: {error}."))?;
         match self.schemas.validate(&value, self.index) {
+            // A key that stands twice has been checked only once, and another parser may take the other value.
+            Ok(()) if json.matches(':').count() != value.to_string().matches(':').count() => {
+                Ok(escape_symbols(&value.to_string()))
+            }
             Ok(()) => Ok(escape_symbols(json)),
             Err(error) => Err(clip(&error.to_string(), MAX_PROBLEM_CHARS).into_owned()),
         }

@@ -9,6 +9,7 @@ use crate::messages::text::one_line;
 use crate::messages::{
     CallId, ChangeKind, CheckResult, Entry, FileChange, ReportedCheck, ToolResult, TurnSummary,
 };
+use crate::sandbox::shell;
 
 /// Only this many of the latest checks are kept.
 const MAX_CHECKS: usize = 8;
@@ -91,7 +92,20 @@ impl SummaryBuilder {
         match is_check.then(|| commands::has_passed(line, result)).flatten() {
             // A line that was itself wrong says nothing about the work.
             Some(false) if commands::is_mistake(line, &result.text) => {}
-            Some(ok) => self.add_check(line, ok),
+            Some(ok) => {
+                self.add_check(line, ok);
+                // The line may have edited the code after it has run the check.
+                let has_edited = result.changed.iter().any(|path| file_kinds::is_code(path));
+                let ends_with_check = shell::commands(line).last().is_some_and(|last| {
+                    !last.outputs.iter().any(|output| file_kinds::is_code(output))
+                        && Check::all_in(line).iter().any(|check| {
+                            Check::all_in(&last.words.join(" ")).iter().any(|own| check.covers(own))
+                        })
+                });
+                if has_edited && !ends_with_check {
+                    self.current_checks = 0;
+                }
+            }
             None => {}
         }
     }

@@ -12,7 +12,7 @@ impl TuiController {
         let (verb, edited) = words.split_once(char::is_whitespace).unwrap_or((words, ""));
         match verb {
             "" if self.session.planning == Planning::Propose => self.session.planning = Planning::None,
-            "" => self.session.planning = Planning::Propose,
+            "" => self.start_planning()?,
             "approve" => {
                 self.claim_and_follow().await?;
                 self.session.approve_plan(edited.to_owned()).await?;
@@ -28,13 +28,20 @@ impl TuiController {
                 }));
             }
             _ => {
-                self.session.planning = Planning::Propose;
+                self.start_planning()?;
                 self.send(AgentId::orchestrator(), Draft { text: words.to_owned(), ..Draft::default() })
                     .await?;
             }
         }
         self.status.is_planning = self.session.planning == Planning::Propose;
         self.tell(UiUpdate::Status(self.status.clone()));
+        Ok(())
+    }
+
+    /// A turn keeps the sandbox with which it began, so planning cannot start in the middle of one.
+    fn start_planning(&mut self) -> Result<()> {
+        self.session.require_idle("planning")?;
+        self.session.planning = Planning::Propose;
         Ok(())
     }
 

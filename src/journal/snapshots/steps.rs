@@ -28,6 +28,8 @@ pub struct LaterChanges {
     pub first_step: i64,
     /// Whether some changes of the point's own turn are left out, since they are on record only as a sum.
     pub is_incomplete: bool,
+    /// The files that somebody else has changed between two of the session's changes. Each goes back only that far.
+    pub interleaved: Vec<PathBuf>,
 }
 
 impl SnapshotTx<'_> {
@@ -60,6 +62,7 @@ impl SnapshotTx<'_> {
             })?;
         let mut first_step = if point.has_earlier_calls { i64::MAX } else { 0 };
         let mut is_incomplete = false;
+        let mut interleaved = Vec::new();
         let mut by_file = BTreeMap::<PathBuf, Change>::new();
         for (id, turn, call, change) in rows {
             // Every row after the first later one counts too, since hooks and jobs make changes under other ids.
@@ -74,13 +77,16 @@ impl SnapshotTx<'_> {
             let follows = |earlier: &Change| {
                 earlier.after == change.before && (earlier.doubt.is_none() || change.doubt.is_some())
             };
-            let before = by_file
-                .remove(&change.path)
-                .filter(follows)
-                .map_or(change.before.clone(), |earlier| earlier.before);
+            let earlier = by_file.remove(&change.path);
+            if earlier.as_ref().is_some_and(|earlier| !follows(earlier))
+                && !interleaved.contains(&change.path)
+            {
+                interleaved.push(change.path.clone());
+            }
+            let before = earlier.filter(follows).map_or(change.before.clone(), |earlier| earlier.before);
             by_file.insert(change.path.clone(), Change { before, ..change });
         }
-        Ok(LaterChanges { changes: by_file.into_values().collect(), first_step, is_incomplete })
+        Ok(LaterChanges { changes: by_file.into_values().collect(), first_step, is_incomplete, interleaved })
     }
 
     /// Takes the later changes of a file off the record, now that it has this version again.
@@ -109,6 +115,19 @@ impl SnapshotTx<'_> {
             "UPDATE changes SET after = ?4 WHERE {own_turn} AND after IS NOT (SELECT after FROM steps WHERE {own_turn} ORDER BY id DESC LIMIT 1)"
         );
         self.run(&earlier, params![id, turn.0, bytes(file), version]).map(drop)
+    }
+
+    /// Gives a copy of a session the same record.
+    pub fn copy_record(&self, original: &SessionId, copy: &SessionId) -> Result<()> {
+        for sql in [
+            "INSERT OR REPLACE INTO sessions (session, turn, at) SELECT ?2, turn, at FROM sessions WHERE session = ?1",
+            "INSERT INTO turns SELECT ?2, turn, gap, state FROM turns WHERE session = ?1",
+            "INSERT INTO changes SELECT ?2, turn, path, before, after, doubt FROM changes WHERE session = ?1",
+            "INSERT INTO steps SELECT NULL, ?2, turn, call, path, before, after, doubt FROM steps WHERE session = ?1 ORDER BY id",
+        ] {
+            self.run(sql, [original.as_str(), copy.as_str()])?;
+        }
+        Ok(())
     }
 
     /// Replaces the single changes of the oldest turn that has any by their sum, which frees the versions in between.

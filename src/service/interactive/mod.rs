@@ -312,7 +312,7 @@ impl InteractiveSession {
         Ok(())
     }
 
-    fn require_idle(&self, what: &str) -> Result<()> {
+    pub fn require_idle(&self, what: &str) -> Result<()> {
         match self.work {
             Work::None => Ok(()),
             _ => {

@@ -135,8 +135,8 @@ impl CodeNavigation {
         })
     }
 
-    /// Returns where the symbol first stands as a whole word, on the given line or else anywhere. Of a name such as `a.b`,
-    /// the last part is meant.
+    /// Returns where the symbol first stands as a whole word, on the given line or else anywhere. Of a name such as
+    /// `a.b`, the last part is meant.
     fn position_in(&self, text: &str) -> Result<Value, String> {
         let is_in_word = |character: char| character.is_alphanumeric() || "_$".contains(character);
         let word = self
