@@ -78,6 +78,23 @@ fn the_tui_plans_at_a_key_and_asks_whether_to_go_on() {
 }
 
 #[test]
+fn the_user_edits_a_plan_in_the_tui() {
+    let rig = Rig::new(
+        |request| if request.text().contains("I have edited") { Answer::Mute } else { say("1. First") },
+    );
+    let terminal = Terminal::open(&rig);
+    terminal.send("/plan go");
+    terminal.see("Carry out this plan?");
+    terminal.send("n");
+    terminal.see_no("Carry out this plan?");
+    terminal.send("/plan edit");
+    terminal.see("/plan approve");
+    terminal.send(" of all");
+    rig.wait_for_requests(2);
+    assert_eq!(rig.listing(&["board", "list"])[0]["title"], "First of all");
+}
+
+#[test]
 fn only_json_that_fits_the_schema_reaches_standard_output() {
     let fitting = "{\"count\": 12345678901234567890123, \"note\": \"é\u{202e}\"}";
     let rig = Rig::new(steps([

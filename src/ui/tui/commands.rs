@@ -101,7 +101,9 @@ pub const COMMANDS: &[Command] = &[
 /// Returns the built-in command that the text invokes and its arguments, or an error if it has arguments that
 /// the command does not take. Returns `None` for any other text, which may still invoke a skill.
 pub fn parse(text: &str) -> Option<Result<(&'static Command, &str), String>> {
-    let (name, arguments) = split_slash_command(text).filter(|_| !text.trim_end().contains('\n'))?;
+    // Several lines are a message that happens to begin like a command, unless they are a plan.
+    let (name, arguments) =
+        split_slash_command(text).filter(|(name, _)| *name == "plan" || !text.trim_end().contains('\n'))?;
     let command = COMMANDS.iter().find(|command| command.name.eq_ignore_ascii_case(name))?;
     Some(match command.arguments.is_empty() && !arguments.is_empty() {
         true => Err(format!("/{name} takes no words; begin with a space to send this as a message")),
