@@ -7,6 +7,7 @@ with its default or its first choice. All that reaches the server comes from hak
 """
 
 import contextlib
+import fcntl
 import json
 import os
 import pty
@@ -125,6 +126,8 @@ def main(folder):
 
     for sign_ins in range(MAX_SIGN_INS + 1):
         printed = run_task(start)
+        if "is not ready after" in printed:
+            printed = run_task(start)
         print(printed, file=sys.stderr)
         if "hakase mcp login" not in printed:
             return 0
@@ -133,5 +136,7 @@ def main(folder):
     return 1
 
 
-with tempfile.TemporaryDirectory() as scratch:
+# The suite starts all its scenarios at once. They take turns, since a run waits only three seconds for its server.
+with tempfile.TemporaryDirectory() as scratch, open(__file__) as turn:
+    fcntl.flock(turn, fcntl.LOCK_EX)
     sys.exit(main(Path(scratch)))

@@ -75,7 +75,7 @@ fn the_conformance_suite_passes_its_client_scenarios() {
     // With no version, the suite runs its scenarios for 2025-11-25, for older revisions, and for the extensions.
     for version in [&[][..], &["--spec-version", "2026-07-28"]] {
         let mut command = Command::new(&suite);
-        command.args(["client", "--suite", "all", "--timeout", "120000", "--command", &client]).args(version);
+        command.args(["client", "--suite", "all", "--timeout", "600000", "--command", &client]).args(version);
         let output = command
             .args(["--expected-failures", &format!("{folder}/expected-failures.yaml")])
             .env("PATH", &path)
