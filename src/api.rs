@@ -201,6 +201,7 @@ impl Task {
                         limits: self.limits,
                         agent: None,
                         planning: Default::default(),
+                        uses_worktree: false,
                     })
                     .await?
             }

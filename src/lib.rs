@@ -50,6 +50,7 @@ mod extraction;
 mod sandbox;
 
 mod workspace;
+mod worktrees;
 
 mod documents;
 

@@ -293,12 +293,14 @@ impl Delegations {
     }
 }
 
-/// Returns a key that is equal for identical requests. It covers the role, the restrictions, the whole goal
+/// Returns a key that is equal for identical requests. It covers the role, the restrictions, the isolation, the whole goal
 /// and the context, and ignores case and spacing.
 fn request_key(request: &DelegationRequest) -> Digest {
     let normalize = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
     let DelegationRequest { role, goal, context, restrictions, .. } = request;
-    Digest::of(format!("{role}\n{}\n{}\n{restrictions:?}", normalize(goal), normalize(context)).as_bytes())
+    let is_isolated = request.definition.as_ref().is_some_and(|agent| agent.is_isolated);
+    let (goal, context) = (normalize(goal), normalize(context));
+    Digest::of(format!("{role}\n{goal}\n{context}\n{restrictions:?} {is_isolated}").as_bytes())
 }
 
 /// Returns the first message that a sub-agent gets.

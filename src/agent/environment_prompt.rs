@@ -1,8 +1,9 @@
 //! Writes the parts of the system prompt that describe where an agent works.
 
+use crate::config::Worktree;
 use crate::messages::Toolset;
 use crate::messages::text::one_line;
-use crate::sandbox::{Access, Sandbox, SandboxBackend};
+use crate::sandbox::{Access, SandboxBackend};
 use crate::skills::python::{REGISTRY, Registry};
 use crate::tools::ToolServices;
 
@@ -10,9 +11,19 @@ const MAX_SKILLS: usize = 40;
 const MAX_DESCRIPTION_CHARS: usize = 240;
 
 /// Describes the working folder and, to an agent that can run commands, the sandbox.
-pub fn describe_workspace(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
+pub fn describe_workspace(
+    ToolServices { sandbox, worktree, .. }: &ToolServices,
+    toolsets: &[Toolset],
+) -> String {
     let folder = sandbox.paths.workspace().display();
-    let location = format!("You are in the folder {folder}. Give paths relative to it.");
+    let mut location = format!("You are in the folder {folder}. Give paths relative to it.");
+    if let Some(Worktree { origin, branch, .. }) = worktree {
+        location += &format!(
+            " It is in your own git worktree of {}, so a path there means the same file here. Stay on the branch {branch}. \
+             hakase commits your changes to it when you answer.",
+            origin.display()
+        );
+    }
     if !toolsets.contains(&Toolset::Exec) && !toolsets.contains(&Toolset::Python) {
         return location;
     }

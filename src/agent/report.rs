@@ -2,11 +2,14 @@
 //! entries, not from its own account.
 
 use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 
 use super::Delegation;
 use super::review::has_run_code;
 use crate::messages::text::{clip, count};
-use crate::messages::{CallId, Entry, FailedVisits, Finish, Origin, Outcome, Status};
+use crate::messages::{
+    CallId, Effect, Entry, FailedVisits, Finish, MERGE_TOOL, Origin, Outcome, Status, ToolResult,
+};
 
 /// If a sub-agent never answers, the report shows this many of its last notes and results instead. A note is
 /// the text of any reply.
@@ -29,6 +32,10 @@ pub struct SubAgentReport {
     answers: Vec<String>,
     /// The call that has an intent and no result. An agent has at most one.
     effect_in_flight: Option<CallId>,
+    /// The checkout of its worktree, if it has worked in one.
+    worktree: Option<PathBuf>,
+    /// What the merge of that worktree has come to.
+    merge: Option<ToolResult>,
 }
 
 impl SubAgentReport {
@@ -45,6 +52,10 @@ impl SubAgentReport {
                 self.answers.pop();
                 self.notes.pop_back();
             }
+            Entry::Isolated { folder, .. } => self.worktree = Some(folder),
+            Entry::CallStarted { tool, .. } if tool == MERGE_TOOL => {}
+            Entry::Intent { effect: Effect::Merge { .. }, .. } => {}
+            Entry::CallFinished { tool, result, .. } if tool == MERGE_TOOL => self.merge = Some(result),
             Entry::CallStarted { .. } => self.tool_calls += 1,
             Entry::Intent { call, .. } => self.effect_in_flight = Some(call),
             Entry::CallFinished { call, tool, result } => {
@@ -68,6 +79,20 @@ impl SubAgentReport {
                 self.files_written.push(file);
             }
         }
+    }
+
+    pub fn worktree(&self) -> Option<&Path> {
+        self.worktree.as_deref()
+    }
+
+    /// Returns whether the work is complete, and in the workspace.
+    pub fn is_success(&self) -> bool {
+        self.status() == Status::Completed && self.merge.as_ref().is_none_or(|merge| merge.ok)
+    }
+
+    /// Returns the files that it has changed in the workspace.
+    fn files_in_workspace(&self) -> &[String] {
+        self.merge.as_ref().map_or(&self.files_written, |merge| &merge.changed)
     }
 
     /// Returns the call that had begun to change something when the sub-agent stopped.
@@ -94,7 +119,7 @@ impl SubAgentReport {
             sub_agent: delegation.sub_agent.clone(),
             status: self.status(),
             tool_calls: self.tool_calls,
-            files_written: self.files_written.clone(),
+            files_written: self.files_in_workspace().to_vec(),
             has_run_code: self.has_run_code,
             caveats: self.outcome.as_ref().map(Outcome::caveats).unwrap_or_default().to_vec(),
             audit: self.outcome.as_ref().map(Outcome::audit).unwrap_or_default(),
@@ -104,8 +129,8 @@ impl SubAgentReport {
     /// Returns the report as the parent reads it.
     pub fn text(&self, delegation: &Delegation) -> String {
         let task = delegation.task_id.as_ref().map(|id| format!(" (task {id})")).unwrap_or_default();
-        let files =
-            if self.files_written.is_empty() { "none".to_owned() } else { self.files_written.join(", ") };
+        let files = self.files_in_workspace();
+        let files = if files.is_empty() { "none".to_owned() } else { files.join(", ") };
         let origin = match delegation.origin {
             Origin::Fresh | Origin::Continued => "",
             Origin::Joined => "; shared with an identical delegation",
@@ -115,6 +140,9 @@ impl SubAgentReport {
         let status = self.status();
         let calls = count(self.tool_calls, "tool call");
         let mut facts = format!("[{agent}{task}: {status}; {calls}; files written: {files}{origin}]");
+        if let Some(merge) = &self.merge {
+            facts += &format!("\n[{}]", merge.text);
+        }
         for line in self.failed_visits.lines() {
             facts += &format!("\n[From the record: {line}]");
         }

@@ -48,6 +48,8 @@ impl ReportBuilder {
         "decided",
         "undone",
         "rewound",
+        "isolated",
+        "committed",
     ];
 
     pub fn apply(&mut self, Record { seq, agent, entry, .. }: Record) {
@@ -65,7 +67,7 @@ impl ReportBuilder {
             Entry::CallStarted { call, tool, summary } => {
                 self.started.insert(
                     call.clone(),
-                    ReportedCall { agent, tool: tool.clone(), summary: summary.clone() },
+                    ReportedCall { agent: agent.clone(), tool: tool.clone(), summary: summary.clone() },
                 );
             }
             Entry::Intent { call, effect: effect @ (Effect::Command | Effect::Request | Effect::Input) } => {
@@ -74,7 +76,7 @@ impl ReportBuilder {
                     let lead = if started.tool.starts_with("python") { "python: " } else { "" };
                     self.commands.insert(call.clone(), self.work.commands.len());
                     self.work.commands.push(ReportedCommand {
-                        agent,
+                        agent: agent.clone(),
                         command: format!("{lead}{}", started.summary),
                         ok: None,
                     });
@@ -88,7 +90,9 @@ impl ReportBuilder {
             Entry::JobEnded { job, ok, .. } => self.end_command(&job.call, Some(*ok)),
             Entry::CallFinished { call, result, .. } => {
                 let had_acted = self.acting.extract_if(.., |_, acting| acting == call).count() > 0;
-                let Some(started) = self.started.remove(call) else { return self.summary.apply(entry) };
+                let Some(started) = self.started.remove(call) else {
+                    return self.summary.apply(&agent, entry);
+                };
                 let is_unknown = had_acted && !result.ok && result.is_effect_unknown();
                 self.work.unknown_effects.extend(is_unknown.then_some(started));
                 // A call's summary has lost its line ends, without which a script reads as another.
@@ -98,6 +102,7 @@ impl ReportBuilder {
                 }
                 self.end_command(call, (!is_unknown).then_some(result.ok));
             }
+            Entry::Committed { branch, .. } => self.work.branch = Some(branch.clone()),
             Entry::Visited(visit) => self.add_source(visit),
             Entry::Requested(request) => {
                 self.approvals.insert(request.call.clone(), self.work.approvals.len());
@@ -115,7 +120,7 @@ impl ReportBuilder {
             }
             _ => {}
         }
-        self.summary.apply(entry);
+        self.summary.apply(&agent, entry);
     }
 
     /// Returns the work. Unless the session `is_running`, a call that is still acting was cut off.

@@ -73,7 +73,7 @@ impl AgentCatalog {
         }
         folders.extend(config.setup.plugins.iter().flat_map(SearchFolder::of_plugin));
         let resolve = |file: &Path| {
-            paths.resolve_guidance_file(file, config.root()).map_err(|refusal| refusal.to_string())
+            paths.resolve_guidance_file(file, config.origin_root()).map_err(|refusal| refusal.to_string())
         };
         let mut catalog = Self::read(&folders, &config.setup.trust, &resolve, Self::built_in().collect());
         catalog.keep_guards(&config.setup.trust);

@@ -78,6 +78,7 @@ pub(super) fn agent(
         max_steps: max_steps(&fields)?,
         skills: fields.get("skills").phrases(),
         servers,
+        is_isolated: fields.text("isolation").eq_ignore_ascii_case("worktree"),
         hooks: hooks.iter().filter_map(DeclaredHook::runnable).flat_map(for_either_stop).collect(),
         ..AgentDefinition::default()
     };

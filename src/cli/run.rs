@@ -32,6 +32,9 @@ pub struct Run {
     /// Have this agent do the task; `hakase agents list` shows them
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    /// Work on the branch hakase/ID in a checkout of its own, and leave this folder as it is
+    #[arg(long)]
+    worktree: bool,
     /// Change nothing, and print a plan
     #[arg(long, conflicts_with_all = ["verify", "approve_plan"])]
     plan: bool,
@@ -86,6 +89,7 @@ impl Run {
                 _ => Planning::None,
             },
             agent: self.agent,
+            uses_worktree: self.worktree,
         };
         let mention_attach_flag = |error| match error {
             service::Error::Attachment(problem) if !self.attach.is_empty() => {

@@ -8,8 +8,6 @@ use crate::service::{TrustOffer, TrustReport};
 use crate::ui::tui::{Confirmation, UiRequest};
 use crate::ui::{self, Tone};
 
-const PROJECT_CODE: &str = "A hook or server that runs more of the project than its own scripts, such as the tests, runs it as the agent left it.";
-
 #[derive(clap::Args)]
 pub struct TrustCommand {
     /// The workspace; by default the current folder
@@ -50,7 +48,6 @@ impl TrustCommand {
             for program in programs {
                 print(format!("  {program}"))?;
             }
-            print(PROJECT_CODE.to_owned())?;
         }
         if let Some(home) = home {
             print(format!("The agent may work in {}, and so read and change {home}.", workspace.display()))?;
@@ -68,9 +65,8 @@ pub fn offer(context: &Context, workspace: &Path) -> Option<Confirmation> {
         lines.extend(ignored.iter().map(|setting| format!("• {setting}")));
     }
     if !programs.is_empty() {
-        lines.push("These would run outside the sandbox, with your rights:".to_owned());
+        lines.push("These would run with your rights:".to_owned());
         lines.extend(programs.iter().map(|program| format!("• {program}")));
-        lines.push(PROJECT_CODE.to_owned());
     }
     if let Some(home) = home {
         lines.push(format!(

@@ -62,12 +62,17 @@ impl Home {
 
     /// Returns the file of what is remembered about a project. It lies here, so that no command and no clone can write it.
     pub fn project_memory(&self, root: &Path) -> PathBuf {
-        let name = crate::documents::slug(&root.file_name().unwrap_or_default().to_string_lossy());
-        self.0.join("memory").join(format!(
-            "{}-{}.md",
-            crate::messages::text::head(&name, 40),
-            folder_name(root)
-        ))
+        self.0.join("memory").join(format!("{}.md", readable_name(&self.origin_of(root))))
+    }
+
+    /// Returns the folder of all worktrees. Its path has no links, like that of any workspace.
+    pub fn worktrees(&self) -> PathBuf {
+        self.0.canonicalize().unwrap_or_else(|_| self.0.clone()).join("worktrees")
+    }
+
+    /// Returns the folder of the worktrees that are made from the work tree with this top.
+    pub fn worktrees_of(&self, top: &Path) -> PathBuf {
+        self.worktrees().join(readable_name(top))
     }
 
     /// Returns the folder that has one file for each knowledge base in which hakase has written, with its path.
@@ -192,6 +197,12 @@ impl Home {
 /// Returns a hash of the session's name, so that its length and letter case do not matter to the file system.
 fn file_name(session: &SessionId) -> String {
     Digest::of(session.as_str().as_bytes()).short().to_owned()
+}
+
+/// Returns a name that a person can recognise, and that no other project has.
+fn readable_name(root: &Path) -> String {
+    let name = crate::documents::slug(&root.file_name().unwrap_or_default().to_string_lossy());
+    format!("{}-{}", crate::messages::text::head(&name, 40), folder_name(root))
 }
 
 fn folder_name(workspace: &Path) -> String {

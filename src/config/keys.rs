@@ -1,6 +1,7 @@
 //! Every key that a config file may hold, and the variables that override them.
 
 use super::other_agents::OtherAgent;
+use super::sandbox::HookConfinement;
 use super::search_backend::Backend;
 use super::vendors::Provider;
 use crate::messages::SandboxMode;
@@ -153,6 +154,7 @@ pub const KEYS: &[(&str, ValueType)] = &[
     ("local.args", ValueType::List),
     ("sandbox", ValueType::Section),
     ("sandbox.mode", ValueType::OneOf(SandboxMode::NAMES)),
+    ("sandbox.hooks", ValueType::OneOf(HookConfinement::NAMES)),
     ("sandbox.allow_fallback", ValueType::Switch),
     ("sandbox.allow_network", ValueType::Switch),
     ("sandbox.allow_pip_install", ValueType::Switch),
@@ -173,6 +175,8 @@ pub const KEYS: &[(&str, ValueType)] = &[
     ("notify", ValueType::Switch),
     ("theme", ValueType::Text),
     ("retention_days", ValueType::Number(0, 36_500)),
+    ("worktree", ValueType::Section),
+    ("worktree.prepare", ValueType::Text),
     ("undo", ValueType::Section),
     ("undo.max_files", ValueType::Number(0, 10_000_000)),
     ("undo.max_mb", ValueType::Number(1, 1 << 30)),
@@ -188,6 +192,7 @@ pub const GENERIC_KEYS: &[(&str, &[&str])] = &[
     ("hooks", &["command", "url"]),
     ("lsp", &["command"]),
     ("prices", &["input"]),
+    ("worktree", &["prepare"]),
     ("undo", &["max_files", "max_mb"]),
     ("headers", &[]),
     ("notify", &[]),

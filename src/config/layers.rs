@@ -51,7 +51,7 @@ pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Settings, Confi
     }
     let current_dir = std::env::current_dir().unwrap_or_else(|_| workspace.to_owned());
     let named_file = flags.config.as_ref().map(|path| current_dir.join(env.expand_tilde(path)));
-    let project_file = workspace.join("config.json");
+    let project_file = home.origin_of(workspace).join("config.json");
 
     let trust = Trust::of(home, workspace);
     let mut settings = Settings::in_home(env, home);

@@ -18,6 +18,7 @@ use super::paths::{is_url, normalize, project_root};
 use super::sandbox;
 use super::settings::Settings;
 use super::setup::{Owner, Setup};
+use super::worktree::Worktree;
 use crate::messages::text::clip;
 use crate::messages::{Role, Roots};
 
@@ -26,6 +27,9 @@ use crate::messages::{Role, Roots};
 pub struct LibraryConfig {
     /// The workspace and the folders above it, up to the git root.
     pub search_folders: Vec<PathBuf>,
+    /// The same folders in the user's own checkout, if the workspace is in a worktree. Skills and agents come from there,
+    /// since some are not committed, and since that is where they were trusted.
+    pub origin_folders: Vec<PathBuf>,
     pub skill_dirs: Vec<PathBuf>,
     pub knowledge_dir: PathBuf,
     /// Whether a search of the notes also looks in the knowledge bases of other folders.
@@ -57,7 +61,12 @@ impl LibraryConfig {
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let settings = layers::load(sources, warnings)?;
         let network = Network::resolve(&settings, warnings)?;
-        Self::resolve(&settings, sources.workspace, network, warnings)
+        let mut config =
+            Self::resolve(&settings, &sources.home.origin_of(sources.workspace), network, warnings)?;
+        if let Some(worktree) = Worktree::containing(sources.home, sources.workspace) {
+            config.move_into(&worktree, &worktree.origin);
+        }
+        Ok(config)
     }
 
     pub(super) fn resolve(
@@ -81,12 +90,11 @@ impl LibraryConfig {
             Url::parse(text).map_err(|error| settings.error("instruction_files", &problem(error)))
         };
         let knowledge_dir = settings.text("knowledge_dir").unwrap_or("knowledge").replace('\\', "/");
+        let search_folders: Vec<PathBuf> =
+            workspace.ancestors().take_while(|folder| folder.starts_with(root)).map(Path::to_owned).collect();
         Ok(Self {
-            search_folders: workspace
-                .ancestors()
-                .take_while(|folder| folder.starts_with(root))
-                .map(Path::to_owned)
-                .collect(),
+            origin_folders: search_folders.clone(),
+            search_folders,
             skill_dirs: listed("skill_dirs").map(in_project).collect(),
             knowledge_dir: normalize(&settings.resolve(workspace, &knowledge_dir)),
             knowledge_across_folders: settings.get("knowledge_across_folders").is_none()
@@ -109,11 +117,20 @@ impl LibraryConfig {
         })
     }
 
+    pub(super) fn move_into(&mut self, worktree: &Worktree, source: &Path) {
+        for path in
+            self.search_folders.iter_mut().chain(&mut self.instruction_files).chain([&mut self.knowledge_dir])
+        {
+            *path = worktree.counterpart(path, source);
+        }
+        self.roots.move_into_copy(source, &worktree.folder);
+    }
+
     /// Returns the project's folders of setup, the closest first, and then the user's.
     pub fn setup_folders(&self, env: &Environment, home: &Home) -> Vec<SetupFolder> {
         let agents = &self.setup.other_agents;
         let mut folders = Vec::new();
-        for project in self.search_folders.iter().filter(|folder| Some(*folder) != env.user_home().as_ref()) {
+        for project in self.origin_folders.iter().filter(|folder| Some(*folder) != env.user_home().as_ref()) {
             let folder = |path, agent| SetupFolder { path, agent, owner: Owner::Project(project.clone()) };
             folders.push(folder(project.join(".agents"), None));
             folders.extend(agents.iter().map(|agent| folder(agent.project_folder(project), Some(*agent))));
@@ -126,6 +143,11 @@ impl LibraryConfig {
 
     pub fn workspace(&self) -> &Path {
         self.search_folders.first().map_or(Path::new("/"), PathBuf::as_path)
+    }
+
+    /// Returns the root of the project whose skills and agents are used.
+    pub fn origin_root(&self) -> &Path {
+        self.origin_folders.last().map_or(Path::new("/"), PathBuf::as_path)
     }
 
     /// Returns the git root, or else the workspace.

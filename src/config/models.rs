@@ -11,7 +11,7 @@ use super::vendors::Provider;
 use crate::messages::{Api, Role};
 
 /// All the models that a run may call.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ModelsConfig {
     pub main: ModelConfig,
     /// The roles that do not use the main model.

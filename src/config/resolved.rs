@@ -1,7 +1,7 @@
 //! Puts the sections together into the settings that a command needs: [`Config`] for a run, [`Connection`] for
 //! calling one server, and [`McpConfig`] for starting the MCP servers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,16 +20,17 @@ use super::model::ModelConfig;
 use super::models::{self, ModelsConfig};
 use super::network::Network;
 use super::rules;
-use super::sandbox::{self, UndoLimits};
+use super::sandbox::{self, HookConfinement, UndoLimits};
 use super::search::Search;
 use super::secrets::Secrets;
 use super::settings::{Layer, Settings};
 use super::setup::SetupFile;
 use super::vendors::VENDORS;
+use super::worktree::Worktree;
 use crate::messages::{AgentDefinition, ConfigOverrides, Role, SandboxConfig, Toolset, TurnConfig};
 
 /// All the validated settings of a run.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub models: ModelsConfig,
     pub network: Network,
@@ -37,6 +38,7 @@ pub struct Config {
     pub delivery: Delivery,
     pub mcp_servers: Vec<McpServer>,
     pub hooks: Vec<DeclaredHook>,
+    pub hook_confinement: HookConfinement,
     pub library: LibraryConfig,
     /// The settings that are stored with each turn.
     pub turn_config: TurnConfig,
@@ -49,6 +51,8 @@ pub struct Config {
     /// The files that hold keys. They are closed to tools and commands, like the user's other credentials.
     pub key_files: Vec<PathBuf>,
     pub undo: UndoLimits,
+    /// The shell line that prepares a new worktree.
+    pub prepare_worktree: Option<String>,
     pub debug: bool,
     /// The keys of `models`.
     pub model_names: Vec<String>,
@@ -83,7 +87,7 @@ impl Config {
     /// Reads every layer. Warnings are collected even when an error follows, since they often explain it.
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let settings = layers::load(sources, warnings)?;
-        let workspace = sources.workspace;
+        let workspace = &sources.home.origin_of(sources.workspace);
         let models = ModelsConfig::resolve(&settings, warnings)?;
         let window = models.orchestrator().context_tokens;
         let turn_config = TurnConfig {
@@ -116,7 +120,7 @@ impl Config {
         let network = Network::resolve(&settings, warnings)?;
         let secrets = Secrets::in_settings(&settings);
         let debug = settings.is_on("debug");
-        Ok(Self {
+        let mut config = Self {
             models,
             library: LibraryConfig::resolve(&settings, workspace, network.clone(), warnings)?,
             network,
@@ -124,6 +128,7 @@ impl Config {
             search: Search::resolve(&settings, warnings)?,
             mcp_servers: mcp::resolve(&settings, workspace, warnings),
             hooks: hooks::resolve(&settings, warnings),
+            hook_confinement: HookConfinement::of(&settings),
             turn_config,
             daily_budget: budget::daily(&settings),
             unattended_tokens: settings
@@ -133,11 +138,26 @@ impl Config {
             secrets,
             key_files: sandbox::key_files(&settings, workspace),
             undo: UndoLimits::of(&settings),
+            prepare_worktree: settings
+                .text("worktree.prepare")
+                .filter(|line| !line.trim().is_empty())
+                .map(str::to_owned),
             debug,
             model_names: settings.model_names.iter().cloned().collect(),
             files: settings.files.clone(),
             settings: Arc::new(settings),
-        })
+        };
+        if let Some(worktree) = Worktree::containing(sources.home, sources.workspace) {
+            config.move_into(&worktree, &worktree.origin);
+        }
+        Ok(config)
+    }
+
+    /// Makes the settings of a workspace in the work tree with the top `source` apply to its counterpart in a worktree.
+    pub fn move_into(&mut self, worktree: &Worktree, source: &Path) {
+        self.turn_config.roots.move_into_copy(source, &worktree.folder);
+        self.library.move_into(worktree, source);
+        self.mcp_servers.iter_mut().for_each(|server| server.move_into(worktree, source));
     }
 
     /// Returns the part of the settings that the MCP servers need.
@@ -200,8 +220,12 @@ impl Config {
 impl McpConfig {
     pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let settings = layers::load(sources, warnings)?;
+        let mut servers = mcp::resolve(&settings, &sources.home.origin_of(sources.workspace), warnings);
+        if let Some(worktree) = Worktree::containing(sources.home, sources.workspace) {
+            servers.iter_mut().for_each(|server| server.move_into(&worktree, &worktree.origin));
+        }
         Ok(Self {
-            servers: mcp::resolve(&settings, sources.workspace, warnings),
+            servers,
             network: Network::resolve(&settings, warnings)?,
             secrets: Secrets::in_settings(&settings),
             sandbox: sandbox::resolve(&settings),

@@ -29,6 +29,27 @@ impl UndoLimits {
     }
 }
 
+/// Says which hooks run in the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HookConfinement {
+    /// Those do that run the project's code.
+    Auto,
+    Always,
+    Never,
+}
+
+impl HookConfinement {
+    pub const NAMES: &[&str] = &["auto", "always", "never"];
+
+    pub(super) fn of(settings: &Settings) -> Self {
+        match settings.text("sandbox.hooks") {
+            Some("always") => Self::Always,
+            Some("never") => Self::Never,
+            _ => Self::Auto,
+        }
+    }
+}
+
 pub(super) fn resolve(settings: &Settings) -> SandboxConfig {
     let mode = SandboxMode::named(settings.text("sandbox.mode"));
     SandboxConfig {

@@ -3,7 +3,7 @@
 //! Those run outside the sandbox, and the agent can write the project's files. Trust therefore covers their scripts as
 //! well as their commands.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -31,6 +31,29 @@ const MAX_FOLDER_ENTRIES: usize = 2_000;
 /// Returns the project's scripts that a command line runs, as they are now. They are those that it names, those beside
 /// them that they import, and all others in a folder named `hooks`.
 pub fn scripts_of(line: &str, project: &Path) -> TrustedScripts {
+    let describe = |(script, digest): (PathBuf, Digest)| format!("{digest} {}\n", script.display());
+    let lines: BTreeSet<String> = digests_of_scripts(line, project).into_iter().map(describe).collect();
+    let digest = Digest::of(String::from_iter(lines).as_bytes());
+    TrustedScripts { line: line.to_owned(), project: project.to_owned(), digest }
+}
+
+/// Returns the scripts in a copy of the project, such as a worktree, if they are the very ones that were trusted.
+pub fn trusted_copy(trusted: &TrustedScripts, copy: &Path) -> Option<TrustedScripts> {
+    let relative = |project: &Path| {
+        let scripts = digests_of_scripts(&trusted.line, project).into_iter();
+        Vec::from_iter(
+            scripts.map(|(script, digest)| (script.strip_prefix(project).map(Path::to_owned), digest)),
+        )
+    };
+    (!have_changed(trusted) && relative(&trusted.project) == relative(copy))
+        .then(|| scripts_of(&trusted.line, copy))
+}
+
+pub fn script_files(trusted: &TrustedScripts) -> Vec<PathBuf> {
+    digests_of_scripts(&trusted.line, &trusted.project).into_keys().collect()
+}
+
+fn digests_of_scripts(line: &str, project: &Path) -> BTreeMap<PathBuf, Digest> {
     let mut waiting = named_scripts(line, project);
     let is_hooks_folder = |folder: &&Path| folder.ends_with("hooks") && folder.starts_with(project);
     let hooks_folders: BTreeSet<PathBuf> = waiting
@@ -42,17 +65,15 @@ pub fn scripts_of(line: &str, project: &Path) -> TrustedScripts {
         let entries = WalkBuilder::new(folder).standard_filters(false).build().take(MAX_FOLDER_ENTRIES);
         waiting.extend(entries.flatten().map(ignore::DirEntry::into_path).filter(|path| is_script(path)));
     }
-    let mut seen = BTreeSet::new();
-    let mut lines = BTreeSet::new();
+    let mut digests = BTreeMap::new();
     while let Some(script) = waiting.pop() {
-        if seen.insert(script.clone()) {
+        if !digests.contains_key(&script) {
             let code = code_in(&script);
             waiting.extend(imported_scripts(&script, &String::from_utf8_lossy(&code)));
-            lines.insert(format!("{} {}\n", Digest::of(&code), script.display()));
+            digests.insert(script, Digest::of(&code));
         }
     }
-    let digest = Digest::of(String::from_iter(lines).as_bytes());
-    TrustedScripts { line: line.to_owned(), project: project.to_owned(), digest }
+    digests
 }
 
 /// Returns whether any of the scripts is no longer as the user trusted it.

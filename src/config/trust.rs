@@ -38,7 +38,7 @@ pub struct Trust {
 impl Trust {
     /// Reads the workspace's record. One that is missing or cannot be read grants nothing.
     pub fn of(home: &Home, workspace: &Path) -> Self {
-        let workspace = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
+        let workspace = home.origin_of(&workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned()));
         let blank = Self { workspace, ..Self::default() };
         let text = read_text(&blank.file(home)).unwrap_or_default();
         serde_json::from_str(&text)

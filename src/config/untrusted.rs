@@ -86,9 +86,15 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
     let is_on = setting.value == Value::Switch(true);
 
     let (is_dangerous, danger) = match (key, key.rsplit('.').next().unwrap_or(key)) {
-        ("local.server" | "local.args" | "local.chat_template" | "alert_command" | "lsp", _) => {
-            (true, "start a program")
-        }
+        (
+            "local.server"
+            | "local.args"
+            | "local.chat_template"
+            | "alert_command"
+            | "lsp"
+            | "worktree.prepare",
+            _,
+        ) => (true, "start a program"),
         (_, "provider" | "vision_provider" | "fallback_providers") => (names_local, "start a program"),
         // With a proxy and a CA of its own, it could read every key on its way out.
         ("proxy" | "ca_file", _) => (true, "redirect a key"),
@@ -115,6 +121,8 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
             (resets || !setting.list().iter().all(is_confined), "open more than the workspace's folders")
         }
         ("sandbox.mode", _) => (SandboxMode::named(setting.text()) < mode, LOOSEN),
+        // A guard that is moved into the sandbox may fail there, and so let calls through.
+        ("sandbox.hooks", _) => (true, "change how hooks run"),
         ("sandbox.allow_network", _) => (is_on && !switch(mode.opens_network()), LOOSEN),
         ("sandbox.allow_pip_install", _) => (is_on && !switch(true), LOOSEN),
         ("sandbox.allow_fallback", _) => (is_on && !switch(false), LOOSEN),

@@ -4,11 +4,12 @@
 //! an id that follows from the event and the hook, so whoever raises the event again after a crash gets the stored
 //! answer. A hook that has an intent and no answer was interrupted, and counts as failed.
 //!
-//! `answer` reads a hook's exit code and output, `execution` runs it, and `transcript` writes the file from which hooks
-//! read the conversation.
+//! `answer` reads a hook's exit code and output, `execution` runs it, `project_code` decides whether it needs the sandbox,
+//! and `transcript` writes the file from which hooks read the conversation.
 
 mod answer;
 mod execution;
+mod project_code;
 mod transcript;
 
 use std::path::PathBuf;
@@ -23,10 +24,11 @@ use tokio_util::task::TaskTracker;
 use self::execution::Executor;
 use self::transcript::TranscriptFile;
 use crate::config::{Config, DeclaredHook, Environment, Secrets};
-use crate::journal::{self, Selection, SessionInfo, SessionJournal};
+use crate::journal::{self, Selection, SessionJournal};
 use crate::messages::{
     AgentId, CallId, Entry, FileChange, Hook, HookAnswer, HookEvent, HookRun, HookSubject, Seq,
 };
+use crate::sandbox::Sandbox;
 
 /// How long a process that lets go of a session waits for the hooks that run in the background.
 const BACKGROUND_WAIT: Duration = Duration::from_secs(10);
@@ -110,16 +112,16 @@ impl HookRunner {
         config: &Config,
         env: &Environment,
         log: &SessionJournal,
-        info: &SessionInfo,
+        sandbox: &Arc<Sandbox>,
         background: BackgroundHooks,
     ) -> Self {
-        let folder = log.journal().home().hook_files(&info.id);
+        let folder = log.journal().home().hook_files(log.session());
         Self {
             hooks: config.hooks.iter().filter_map(DeclaredHook::runnable).cloned().collect(),
-            workspace: info.workspace.clone(),
+            workspace: sandbox.paths.workspace().to_owned(),
             secrets: config.secrets.clone(),
             transcript: TranscriptFile::new(folder.join("transcript.jsonl")),
-            executor: Executor::new(config, env, info.workspace.clone(), folder),
+            executor: Executor::new(config, env, sandbox.clone(), folder, log.journal().home()),
             background,
         }
     }

@@ -125,6 +125,8 @@ impl Feed {
             Entry::Rewound { step } => {
                 EventKind::Warning { text: format!("the session was rewound to before step {step}") }
             }
+            Entry::Isolated { folder, branch } => EventKind::WorktreeOpened { folder, branch },
+            Entry::Committed { branch, commit } => EventKind::Committed { branch, commit },
             Entry::Warned(text) => EventKind::Warning { text },
             Entry::CallStarted { call, tool, summary } => EventKind::ToolStarted { call, tool, summary },
             Entry::CallFinished { call, tool, result } => {

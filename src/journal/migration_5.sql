@@ -1,3 +1,4 @@
--- Format 5 adds to the entries the definitions of agents, the runs of hooks, and the progress of calls to MCP servers.
+-- Format 5 adds to the entries the definitions of agents, the runs of hooks, the progress of calls to MCP servers,
+-- and worktrees.
 -- An older hakase would take those for damage, and run an agent without its limits, so it must refuse the file.
 -- The tables do not change, and an entry of format 4 is read as it is.

@@ -31,6 +31,8 @@ pub struct AgentDefinition {
     pub servers: Vec<String>,
     /// The hooks that run for this agent alone.
     pub hooks: Vec<Hook>,
+    /// Whether the agent, as a sub-agent, works in a git worktree of its own.
+    pub is_isolated: bool,
 }
 
 /// A permission for the calls that match an entry such as `Read` or `Bash(git diff:*)`.

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Digest, FileChange, Image, Seq, ShellState};
 
+/// The tool's name in the call that merges a sub-agent's worktree. hakase makes that call, and no model can.
+pub const MERGE_TOOL: &str = "merge_worktree";
+
 /// A change to the world outside the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +34,13 @@ pub enum Effect {
     },
     /// Text is typed into a job's terminal.
     Input,
+    /// A sub-agent's changes are merged. The two commits have the workspace's files before and after, so a merge that a
+    /// crash has cut off is finished by merging the difference between them.
+    Merge {
+        before: String,
+        after: String,
+        changes: Vec<FileChange>,
+    },
 }
 
 /// How far a call to an MCP server has come. After a crash, the call goes on from its last step.

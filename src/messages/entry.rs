@@ -46,6 +46,16 @@ pub enum Entry {
     Restricted(Restriction),
     /// A sub-agent's shell starts in this state, which was its parent's.
     Inherited(ShellState),
+    /// A sub-agent works in this worktree, so what it changes reaches the workspace only through a merge.
+    Isolated {
+        folder: PathBuf,
+        branch: String,
+    },
+    /// The files of the session's worktree are in this commit of its branch.
+    Committed {
+        branch: String,
+        commit: String,
+    },
     /// From here on, the user is or is not asked before each call that may change a file.
     AsksBeforeEdits(bool),
     /// The turn's time limit is near. This is stored together with the message that tells the agent.
@@ -249,6 +259,8 @@ impl Entry {
             Self::Briefed(_) => "briefed",
             Self::Restricted(_) => "restricted",
             Self::Inherited(_) => "inherited",
+            Self::Isolated { .. } => "isolated",
+            Self::Committed { .. } => "committed",
             Self::AsksBeforeEdits(_) => "asks_before_edits",
             Self::TimeWarning { .. } => "time_warning",
             Self::KernelLost => "kernel_lost",

@@ -147,6 +147,16 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         failure: Option<String>,
     },
+    /// A sub-agent works in a worktree of its own. Its changes reach the workspace with the call `merge_worktree`.
+    WorktreeOpened {
+        folder: PathBuf,
+        branch: String,
+    },
+    /// The files of the session's worktree are in this commit of its branch.
+    Committed {
+        branch: String,
+        commit: String,
+    },
     /// The agent has changed what hakase remembers between sessions.
     MemoryChanged(MemoryChange),
     /// A reminder that the agent had set has come due.

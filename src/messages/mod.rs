@@ -31,7 +31,9 @@ mod work;
 pub use agent_definition::{AgentDefinition, ToolRule};
 pub use approval::{ApprovalRequest, Decision, FrontEnd, Permission, Rules};
 pub use attachment::{Attachment, Description, Image};
-pub use call::{Cell, Effect, FileVersion, McpStep, MemoryChange, MemoryScope, PlannedWrite, ToolResult};
+pub use call::{
+    Cell, Effect, FileVersion, MERGE_TOOL, McpStep, MemoryChange, MemoryScope, PlannedWrite, ToolResult,
+};
 pub use citation::{
     Citation, CitationAudit, CitationStatus, EarlierVisit, FailedVisits, Quotation, Visit, VisitResult,
 };

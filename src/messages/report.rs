@@ -29,6 +29,9 @@ pub struct ReportedWork {
     /// Why the last run gave no answer.
     pub reason: Option<String>,
     pub caveats: Vec<String>,
+    /// The branch to which a session in a worktree has committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
     pub files: Vec<FileChange>,
     pub commands: Vec<ReportedCommand>,
     /// The latest result of each check.
@@ -98,8 +101,14 @@ impl SessionReport {
             let names: Vec<&str> =
                 files.iter().take(MAX_NAMED_FILES).map(|file| file.path.as_str()).collect();
             let more = if files.len() > MAX_NAMED_FILES { ", …" } else { "" };
+            let place = self
+                .work
+                .branch
+                .as_ref()
+                .map(|branch| format!(" on the branch {branch}"))
+                .unwrap_or_default();
             parts.push(format!(
-                "changed {} ({}{more})",
+                "changed {} ({}{more}){place}",
                 count(files.len(), "file"),
                 one_line(&names.join(", "), 300)
             ));

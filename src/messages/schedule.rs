@@ -48,6 +48,9 @@ pub struct CronJob {
     /// The agent that its runs have as their orchestrator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// Whether each run has a branch and a checkout of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_worktree: bool,
     pub setup: ConfigOverrides,
     pub limits: Limits,
     pub targets: Vec<Target>,

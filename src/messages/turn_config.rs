@@ -105,6 +105,20 @@ pub struct Roots {
 }
 
 impl Roots {
+    /// Has the roots inside a folder stand for the same places in a copy of it. What was denied stays denied in both.
+    pub fn move_into_copy(&mut self, original: &Path, copy: &Path) {
+        let denied: Vec<PathBuf> =
+            self.deny.iter().filter(|root| root.starts_with(original)).cloned().collect();
+        // A root that holds the original stays, and opens the copy too.
+        for roots in [&mut self.write, &mut self.read] {
+            if roots.iter().any(|root| root != original && original.starts_with(root)) {
+                roots.push(copy.to_owned());
+            }
+        }
+        self.follow_move(original, copy);
+        self.deny.extend(denied);
+    }
+
     /// Updates the roots that lie inside a folder which has moved.
     pub fn follow_move(&mut self, from: &Path, to: &Path) {
         for root in self.write.iter_mut().chain(&mut self.read).chain(&mut self.deny) {

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
@@ -35,6 +35,14 @@ fn replace(path: &Path, content: &[u8], call: &CallId, is_private: bool) -> io::
     // Not every file system can sync a folder, and the file itself is in place either way.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())
+}
+
+/// Makes `path` a symbolic link in one step, in the place of any file or link of that name.
+pub fn place_link(target: &Path, path: &Path, call: &CallId) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    discard_draft(path, call);
+    symlink(target, draft_path(path, call))?;
+    fs::rename(draft_path(path, call), path)
 }
 
 /// Creates `path` with the contents of `source` in one step. Fails if `path` already exists.

@@ -163,7 +163,7 @@ impl GitGuard {
                 reverted.join(", "),
                 guard.copies.display()
             );
-            let _ = fs::write(report_path(note), report);
+            let _ = fs::write(Self::report_path(note), report);
         }
         let _ = fs::remove_file(note);
     }
@@ -174,7 +174,11 @@ impl GitGuard {
 
     /// Returns a message for the model about what [`Self::enforce`] reverted, if it reverted anything.
     pub fn report(note: &Path) -> Option<String> {
-        fs::read_to_string(report_path(note)).ok()
+        fs::read_to_string(Self::report_path(note)).ok()
+    }
+
+    pub(super) fn report_path(note: &Path) -> PathBuf {
+        note.with_extension("report")
     }
 
     /// Reverts the changes in these git folders and in the referenced places. Returns a description of each.
@@ -376,8 +380,4 @@ fn make_accessible(folder: &Path) -> io::Result<()> {
 
 fn inode(folder: &Path) -> Option<u64> {
     folder.metadata().ok().map(|folder| folder.ino())
-}
-
-fn report_path(note: &Path) -> PathBuf {
-    note.with_extension("report")
 }

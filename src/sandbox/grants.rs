@@ -31,7 +31,7 @@ pub struct Grants {
 
 impl Grants {
     pub fn of(home: &Home, workspace: &Path) -> Self {
-        let workspace = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
+        let workspace = home.origin_of(&workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned()));
         Self { folder: home.grants(&workspace), workspace }
     }
 

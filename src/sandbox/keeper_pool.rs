@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use super::keeper::{self, Exit, ProcessSpec, Report};
 use super::no_prompts::{is_chosen_askpass, no_prompts};
-use super::process::{Connection, Output, PreparedProcess, Process, READ_BYTES};
+use super::process::{Captured, Connection, Output, PreparedProcess, Process, READ_BYTES, Stream};
 use crate::config::{Environment, Secrets, is_withheld_variable};
 use crate::documents::{BadBytes, Screen, StreamDecoder};
 use crate::messages::SandboxConfig;
@@ -186,6 +186,24 @@ impl KeeperPool {
                 Output::Ended { exit, .. } => {
                     let text = StreamDecoder::new(BadBytes::Escaped).push(&printed);
                     return Ok((exit, Screen::render(&text)));
+                }
+            }
+        }
+    }
+
+    /// Runs a program to its end, and keeps up to `max_bytes` of each of its outputs.
+    pub async fn capture(&self, spec: &ProcessSpec, max_bytes: usize) -> io::Result<Captured> {
+        let mut process = self.start(spec, false).await?;
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
+        loop {
+            match process.next().await {
+                Output::Printed(stream, bytes) => {
+                    let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+                    kept.extend(bytes.iter().take(max_bytes.saturating_sub(kept.len())));
+                }
+                Output::Ended { exit, stragglers } => {
+                    return Ok(Captured { exit, stragglers, stdout, stderr });
                 }
             }
         }

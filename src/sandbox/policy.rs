@@ -19,7 +19,7 @@ use crate::config::{Config, Environment, Home, Secrets};
 use crate::messages::{Grant, ProtectionGap, SandboxConfig, SessionId};
 use crate::workspace::{Listing, MAX_ENTRIES, git};
 
-/// One session's sandbox. `confine.rs` and `notes.rs` add further methods to it.
+/// One session's sandbox. `confine.rs`, `notes.rs` and `own_programs.rs` add further methods to it.
 pub struct Sandbox {
     /// The session's paths without any grants. A [`Permit`] adds those.
     pub paths: PathPolicy,
@@ -32,6 +32,8 @@ pub struct Sandbox {
     pub(super) temp: PathBuf,
     /// The folder in which the git guard keeps copies of what it reverts.
     copies: PathBuf,
+    /// The folder for the git guard's notes about programs that are no tool call.
+    pub(super) git_notes: PathBuf,
     pub(super) private_home: PrivateHome,
     /// The files that were in the private home when it was last examined, each with its stamp. It is `None`
     /// until the first command has prepared that home.
@@ -71,6 +73,11 @@ impl Permit {
             }
             _ => self,
         }
+    }
+
+    /// Returns the permit with other paths, for a program that hakase itself has chosen to run.
+    pub fn with_paths(self, change: impl FnOnce(PathPolicy) -> PathPolicy) -> Self {
+        Self { paths: change(self.paths), ..self }
     }
 
     /// Returns whether something has been opened for this call in particular.
@@ -143,6 +150,7 @@ impl Sandbox {
             secrets: config.secrets.clone(),
             temp,
             copies: home.undo_copies(session).join("git"),
+            git_notes: home.run().join("git-notes"),
             private_home,
             home_files: Mutex::default(),
             has_told_of_tmp: AtomicBool::new(false),

@@ -35,7 +35,7 @@ pub struct PrivateHome {
 
 impl PrivateHome {
     pub fn of(home: &Home, workspace: &Path, is_mounted: bool) -> Self {
-        Self { folder: home.private_home(workspace), is_mounted }
+        Self { folder: home.private_home(&home.origin_of(workspace)), is_mounted }
     }
 
     /// Removes the private homes of the projects in which no command has run for 30 days.

@@ -46,6 +46,15 @@ pub enum Output {
     },
 }
 
+/// How a program has ended, and what it has printed.
+pub struct Captured {
+    pub exit: Exit,
+    /// How many processes it left running, which were then ended.
+    pub stragglers: usize,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
 /// A job that its keeper has received but not yet started. If this is dropped, the job never starts.
 pub struct PreparedProcess(pub(super) Process);
 

@@ -14,6 +14,7 @@
 //! pipeline that is left unfinished.
 
 use std::iter::Peekable;
+use std::path::{Path, PathBuf};
 use std::str::Chars;
 
 use crate::messages::text::is_in;
@@ -89,6 +90,11 @@ pub fn changes_work_tree(line: &str) -> bool {
     };
     has_verb(VERBS)
         || (has_verb("commit") && commands.iter().all(|command| matches!(command.program(), "git" | "cd")))
+}
+
+/// Returns the path of bash, or of `sh` if there is no bash. Models write bash syntax whatever they are told.
+pub fn program() -> PathBuf {
+    if Path::new("/bin/bash").exists() { "/bin/bash".into() } else { "/bin/sh".into() }
 }
 
 /// Returns a word that the shell reads as exactly this text.

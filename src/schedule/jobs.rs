@@ -41,6 +41,7 @@ pub fn blank(workspace: &Path, setup: &ConfigOverrides, zone: Zone, now: Timesta
         workspace: workspace.to_owned(),
         skills: Vec::new(),
         agent: None,
+        uses_worktree: false,
         setup: setup.clone(),
         limits: Limits::default(),
         targets: Vec::new(),

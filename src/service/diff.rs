@@ -18,7 +18,7 @@ impl Service {
     /// Returns the changes of the turn with this number, counted from 1, or else those of all turns together. The
     /// session may be running.
     pub async fn diff(&self, id: &SessionId, turn: Option<usize>) -> Result<SessionDiff> {
-        self.session(id)?;
+        self.restore_checkout(&self.session(id)?.workspace).await?;
         let service = self.clone();
         let session = id.clone();
         off_thread(move || {

@@ -40,6 +40,7 @@ mod turns;
 mod unattended;
 mod undo;
 mod user_command;
+mod worktrees;
 
 use std::io;
 use std::sync::Arc;

@@ -127,6 +127,9 @@ impl Service {
             }
             tokio::task::yield_now().await;
         }
+        if !request.is_dry_run {
+            self.remove_unused_worktrees().await;
+        }
         if !request.is_dry_run && !sessions.is_empty() {
             journal.erase_deleted_text()?;
         }

@@ -66,8 +66,9 @@ impl Service {
     /// Returns what a rewind would do. The session must not be running.
     pub async fn preview_rewind(&self, id: &SessionId, request: RewindRequest) -> Result<RewindPreview> {
         self.require_user("rewind")?;
-        self.session(id)?;
+        let workspace = self.session(id)?.workspace;
         let ownership = self.own(id).await?;
+        self.restore_checkout(&workspace).await?;
         self.plan_rewind(id, request, Some(ownership)).await
     }
 
@@ -82,16 +83,11 @@ impl Service {
         }
         let jobs = JobFolder::running(&self.home, &preview.session);
         futures_util::future::join_all(jobs.iter().map(JobFolder::stop)).await;
-        off_thread(move || {
-            let RewindPreview {
-                request,
-                session,
-                entries: (from, _),
-                mut plan,
-                lasting_effects,
-                _ownership,
-                ..
-            } = preview;
+        let RewindPreview {
+            request, session, entries: (from, _), mut plan, lasting_effects, _ownership, ..
+        } = preview;
+        let message = format!("Rewind to before step {}", request.step);
+        let report = off_thread(move || {
             let copies = journal.home().undo_copies(&session).join(Timestamp::now().0.to_string());
             let mut reverted = Vec::new();
             if let Some(plan) = &mut plan {
@@ -121,7 +117,9 @@ impl Service {
             let (session, whole) = if is_fork { (copy, session) } else { (session, copy) };
             Ok(RewindReport { lines: reverted, session, whole, copies: copies.exists().then_some(copies) })
         })
-        .await
+        .await?;
+        self.commit_revert(&report.session, &message).await;
+        Ok(report)
     }
 
     pub(super) async fn plan_rewind(

@@ -37,9 +37,14 @@ impl Service {
         Ok(self.journal()?.outcome(id)?)
     }
 
+    /// Returns whether a session works in this folder, or in a worktree of it.
+    pub fn is_in_folder(&self, session: &SessionInfo, folder: &Path) -> bool {
+        session.workspace == folder || self.home.origin_of(&session.workspace) == folder
+    }
+
     /// Returns the session that was last active in this folder.
     pub fn latest_session_in(&self, folder: &Path) -> Result<SessionInfo> {
-        let latest = self.sessions()?.into_iter().find(|session| session.workspace == folder);
+        let latest = self.sessions()?.into_iter().find(|session| self.is_in_folder(session, folder));
         latest.ok_or_else(|| {
             Error::NotFound("this folder has no session yet; `hakase` or `hakase run` starts one".to_owned())
         })
@@ -49,7 +54,9 @@ impl Service {
     pub fn latest_unfinished(&self, folder: Option<&Path>) -> Result<Option<SessionInfo>> {
         let mut sessions = self.sessions()?;
         sessions.retain(|session| !matches!(session.status, Status::Completed | Status::Running));
-        let here = sessions.iter().position(|session| Some(session.workspace.as_path()) == folder);
+        let here = sessions
+            .iter()
+            .position(|session| folder.is_some_and(|folder| self.is_in_folder(session, folder)));
         Ok(sessions.into_iter().nth(here.unwrap_or(0)))
     }
 
@@ -136,6 +143,8 @@ impl Service {
             owned.push(journal.own(id)?);
         }
         self.delete_owned(&journal, &owned).await?;
+        drop(owned);
+        self.remove_unused_worktrees().await;
         Ok(journal.erase_deleted_text()?)
     }
 

@@ -52,6 +52,7 @@ impl Fixture {
         let request = StartTurn {
             agent: None,
             planning: Default::default(),
+            uses_worktree: false,
             session: session.clone(),
             workspace: workspace.clone(),
             input,

@@ -26,6 +26,8 @@ pub struct StartTurn {
     /// The agent that is to be the orchestrator. With `None`, a session keeps the one that it has.
     pub agent: Option<String>,
     pub planning: Planning,
+    /// Whether a new session gets a branch and a checkout of its own.
+    pub uses_worktree: bool,
 }
 
 /// A turn whose prompt or resume is stored, and whose session this process holds.
@@ -83,15 +85,20 @@ impl Service {
     }
 
     pub(super) async fn start_turn_at(&self, request: StartTurn, placement: Placement) -> Result<Turn> {
-        let StartTurn { session: id, workspace, input, limits, agent, mut planning } = request;
+        let StartTurn { session: id, workspace, input, limits, agent, mut planning, uses_worktree } = request;
         if input.text.trim().is_empty() && input.skills.is_empty() && planning != Planning::Approve {
             return Err(Error::Invalid("the prompt is empty".to_owned()));
         }
         let journal = self.journal()?;
         let ownership = self.own(&id).await?;
-        let workspace = match journal.find_session(&id)? {
+        let earlier = journal.find_session(&id)?;
+        let needs_worktree = uses_worktree && earlier.is_none();
+        let mut workspace = match earlier {
             Some(earlier) => {
-                check_workspace(&earlier)?;
+                if uses_worktree {
+                    self.require_worktree(&earlier)?;
+                }
+                self.check_workspace(&earlier).await?;
                 if real_folder(&workspace).ok().as_ref() != Some(&earlier.workspace) {
                     self.note(&format!("session {id} works in {}", earlier.workspace.display()));
                 }
@@ -125,9 +132,28 @@ impl Service {
         }
         self.apply_planning(planning, &id, &mut config, &mut prompt)?;
         output_schema::announce(&config, &mut prompt)?;
+        if needs_worktree {
+            workspace = self.move_into_worktree(&id, &workspace, &mut config).await?;
+        }
         let shown = journal.last_seq(&id)?;
         let spec = self.store_prompt(&id, &workspace, config, prompt).await?;
         Ok(Turn { service: self.clone(), ownership, spec, shown })
+    }
+
+    /// Makes sure that a session's workspace is there.
+    pub(super) async fn check_workspace(
+        &self,
+        SessionInfo { id, workspace, .. }: &SessionInfo,
+    ) -> Result<()> {
+        self.restore_checkout(workspace).await?;
+        if workspace.is_dir() {
+            return Ok(());
+        }
+        Err(Error::Failed(format!(
+            "the session's workspace {} is gone. Put it back or, if it was renamed, run `hakase sessions move {id} .` in the new \
+             folder",
+            workspace.display()
+        )))
     }
 
     /// Takes the session's lock. A wait for it, which a listing can cause, holds up no other session.
@@ -181,7 +207,7 @@ impl Service {
     ) -> Result<RunSpec> {
         let journal = self.journal()?;
         let info = journal.session(id)?;
-        check_workspace(&info)?;
+        self.check_workspace(&info).await?;
         let mut config = self.config_for_turn(&info.workspace)?;
         let limits = hide_secrets_in(new_limits(&config), &config)?;
         if let (_, Some(stored)) = journal.last_turn(id)? {
@@ -277,17 +303,6 @@ pub(super) fn check_images_can_be_seen(config: &Config, prompt: &Prompt) -> Resu
         ));
     }
     Ok(())
-}
-
-fn check_workspace(SessionInfo { id, workspace, .. }: &SessionInfo) -> Result<()> {
-    if workspace.is_dir() {
-        return Ok(());
-    }
-    Err(Error::Failed(format!(
-        "the session's workspace {} is gone. Put it back or, if it was renamed, run `hakase sessions move {id} .` in the new \
-         folder",
-        workspace.display()
-    )))
 }
 
 /// Returns whether the session's last turn had this demand on its answer, and has not completed.

@@ -112,7 +112,11 @@ impl Service {
             Some(journal.read_schedule(|schedule| {
                 digest::briefing(schedule, &job, &run, Timestamp::now(), max_chars)
             })?);
-        self.store_prompt(session, &job.workspace, config, agent_skills.add_to(prompt)).await
+        let workspace = match job.uses_worktree {
+            true => self.move_into_worktree(session, &job.workspace, &mut config).await?,
+            false => job.workspace,
+        };
+        self.store_prompt(session, &workspace, config, agent_skills.add_to(prompt)).await
     }
 
     /// Resumes a managed session, or opens its next turn for a message or a reminder.
@@ -166,6 +170,11 @@ impl SessionLauncher for Service {
     ) -> std::result::Result<Delivery, String> {
         let settings = self.with_overrides(overrides).delivery_config(workspace);
         settings.or_else(|_| self.delivery_config(self.home.path())).map_err(|error| error.to_string())
+    }
+
+    fn clean_up_after_job(&self, session: SessionId) -> BoxFuture<'static, ()> {
+        let service = self.clone();
+        async move { service.remove_checkout_of_run(&session).await }.boxed()
     }
 
     fn say(&self, text: &str) {

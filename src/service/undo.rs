@@ -74,16 +74,18 @@ impl Service {
     /// Returns what an undo would do, or `None` if no change is on record. The session must not be running.
     pub async fn preview_undo(&self, id: &SessionId, request: UndoRequest) -> Result<Option<UndoPreview>> {
         self.require_user("undo")?;
-        self.session(id)?;
+        let workspace = self.session(id)?.workspace;
         let ownership = self.own(id).await?;
+        self.restore_checkout(&workspace).await?;
         self.plan_undo(id, request, Some(ownership)).await
     }
 
     /// Reverts what the preview has shown. A file that has changed since is kept.
     pub async fn undo(&self, preview: UndoPreview) -> Result<UndoReport> {
         let journal = self.journal()?;
-        off_thread(move || {
-            let UndoPreview { session, mut plan, turn, _ownership, .. } = preview;
+        let UndoPreview { session, mut plan, turn, _ownership, .. } = preview;
+        let id = session.clone();
+        let report = off_thread(move || {
             let copies = journal.home().undo_copies(&session).join(Timestamp::now().0.to_string());
             plan.apply(&copies)?;
             let lines = lines(&plan);
@@ -92,7 +94,9 @@ impl Service {
             let jobs_running = JobFolder::running(journal.home(), &session).len();
             Ok(UndoReport { lines, turn, jobs_running, copies: copies.exists().then_some(copies) })
         })
-        .await
+        .await?;
+        self.commit_revert(&id, &format!("Undo turn {}", turn.0)).await;
+        Ok(report)
     }
 
     pub(super) async fn plan_undo(

@@ -135,15 +135,15 @@ impl SkillPaths {
                 .flatten()
         };
         let user_home = env.user_home();
-        for folder in config.search_folders.iter().filter(|folder| Some(*folder) != user_home.as_ref()) {
+        for folder in config.origin_folders.iter().filter(|folder| Some(*folder) != user_home.as_ref()) {
             for tool in [".agents", ".claude", ".opencode", ".gemini"] {
                 search_folders.push(SearchFolder::shared(&folder.join(tool), Scope::Project));
             }
         }
-        search_folders.push(SearchFolder::own(config.workspace().join("skills"), Scope::Project));
+        search_folders.push(SearchFolder::own(config.setup.trust.workspace.join("skills"), Scope::Project));
         search_folders.extend(of_other_agents(Scope::Project));
         for folder in &config.skill_dirs {
-            let scope = if folder.starts_with(config.root()) { Scope::Project } else { Scope::User };
+            let scope = if folder.starts_with(config.origin_root()) { Scope::Project } else { Scope::User };
             search_folders.push(SearchFolder::own(folder.clone(), scope));
         }
         search_folders.push(SearchFolder::own(home.path().join("skills"), Scope::User));
@@ -160,7 +160,7 @@ impl SkillPaths {
         Self {
             search_folders,
             configured: config.skill_dirs.clone(),
-            project: config.root().to_owned(),
+            project: config.origin_root().to_owned(),
             paths: paths.clone(),
             home: home.clone(),
         }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Kernels, Library, SecretVariables};
 use crate::citations::DocumentFinder;
-use crate::config::Secrets;
+use crate::config::{Secrets, Worktree};
 use crate::extraction::Extractor;
 use crate::hooks::HookRunner;
 use crate::journal::{self, Selection, SessionJournal};
@@ -23,6 +23,7 @@ use crate::sandbox::{KeeperPool, PathDenied, PathPolicy, Permit, Sandbox, write_
 use crate::undo::{Scope, Tracker};
 use crate::web::{Fetcher, Searcher};
 use crate::workspace::Overview;
+use crate::worktrees::{self, Git};
 
 /// The time limit of a file tool. Only a dead disk or network mount keeps one busy for this long.
 const FILE_SYSTEM_TIMEOUT: Duration = Duration::from_secs(120);
@@ -36,12 +37,14 @@ type ProgressCallback = Box<dyn Fn(&AgentId, String) + Send + Sync>;
 /// A callback that sends the session's followers an event that is not stored.
 type PreviewCallback = Box<dyn Fn(&AgentId, EventKind) + Send + Sync>;
 
-/// The services and state that all the tools of one session share.
+/// The services and state that the tools share within one workspace: the session's, or the worktree of a sub-agent.
 pub struct ToolServices {
     pub log: SessionJournal,
     /// The time at which this run began.
     pub started_at: Timestamp,
-    pub sandbox: Sandbox,
+    pub sandbox: Arc<Sandbox>,
+    /// The worktree that the workspace lies in, if hakase has made it.
+    pub worktree: Option<Worktree>,
     pub keeper_pool: KeeperPool,
     pub secrets: Secrets,
     pub shells: SecretVariables,
@@ -155,6 +158,10 @@ impl From<&str> for ToolError {
 }
 
 impl ToolServices {
+    pub fn git(&self) -> worktrees::Result<Git> {
+        Git::new(self.sandbox.clone(), self.keeper_pool.clone())
+    }
+
     pub fn document_finder(&self) -> DocumentFinder<'_> {
         DocumentFinder {
             paths: &self.sandbox.paths,

@@ -37,6 +37,9 @@ pub struct DelegateTask {
     /// Return at once; the report arrives later as a message.
     #[serde(default)]
     background: bool,
+    /// "worktree": it edits its own copy of the files, which is merged back.
+    #[serde(default)]
+    isolation: String,
 }
 
 impl Tool for DelegateTask {
@@ -66,7 +69,7 @@ impl Tool for DelegateTask {
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
-        let Self { goal, context: task_context, agent_name, task_id, background } = self;
+        let Self { goal, context: task_context, agent_name, task_id, background, isolation } = self;
         if goal.trim().is_empty() {
             return Err("The goal is empty. Say what the sub-agent is to do.".into());
         }
@@ -89,8 +92,25 @@ impl Tool for DelegateTask {
                 }
             }
         };
+        let is_isolated = match isolation.trim().to_lowercase().as_str() {
+            "worktree" => true,
+            "" | "none" => false,
+            _ => return Err("The only isolation is \"worktree\". Give that, or leave it out.".into()),
+        };
+        if let Some(agent) = &mut order.definition {
+            agent.is_isolated |= is_isolated && !context.services.library.turn_config.is_plan;
+            if agent.is_isolated
+                && let Err(problem) = context.services.git()
+            {
+                return Err(format!(
+                    "Nothing was started: {problem}. Delegate it to an agent without isolation."
+                )
+                .into());
+            }
+        }
         let has_shell = order.definition.as_ref().is_some_and(|agent| {
-            agent.toolsets.as_ref().is_none_or(|toolsets| toolsets.contains(&Toolset::Exec))
+            !agent.is_isolated
+                && agent.toolsets.as_ref().is_none_or(|toolsets| toolsets.contains(&Toolset::Exec))
                 && agent_rules::may_use(agent, "system_exec")
         });
         let shell =
@@ -117,6 +137,8 @@ impl ToolContext {
         for warning in &warnings {
             self.warn(warning);
         }
+        // An agent that only plans changes nothing, and could not make a worktree.
+        definition.is_isolated &= !library.turn_config.is_plan;
         // A list of tools says what the orchestrator does itself. What it is denied by name, it may not have done either.
         let own_rules = self.grants.agent.tool_rules.iter().filter(|rule| rule.entry != ToolRule::ALL);
         definition.inherited_rules = own_rules.cloned().collect();

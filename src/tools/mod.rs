@@ -29,6 +29,7 @@ mod lasting_effects;
 mod library;
 pub mod mcp;
 mod memory;
+mod merge;
 mod output;
 mod permission;
 mod programs;
@@ -55,6 +56,7 @@ pub use exec::{INPUT_INTERRUPTED, SecretVariables, report_interrupted, report_la
 pub use language_servers::LanguageServers;
 pub use lasting_effects::lasting_effect;
 pub use library::Library;
+pub use merge::{Merged, merge_worktree};
 use permission::CommandLine;
 pub use permission::PermissionDecision;
 pub use python::{Kernel, KernelSupervisor, Kernels, describe_lost_kernel, notebook_of};

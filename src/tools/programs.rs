@@ -280,7 +280,11 @@ impl ToolContext {
 
 /// Compares the versions of the files that a command has changed. Once the diffs have used up their room, the other
 /// files get only their counts.
-fn describe_changes(versions: &[FileVersions], paths: &PathPolicy, secrets: &Secrets) -> Vec<FileChange> {
+pub(super) fn describe_changes(
+    versions: &[FileVersions],
+    paths: &PathPolicy,
+    secrets: &Secrets,
+) -> Vec<FileChange> {
     let mut used = 0;
     let describe = |file: &FileVersions| {
         let differ = Differ { secrets, encoding: None, is_secret: paths.may_have_held_secrets(&file.path) };

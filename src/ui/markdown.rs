@@ -56,6 +56,9 @@ pub fn markdown(event: &Event) -> String {
         }
         EventKind::JobEnded { process_id, end, .. } => format!("*Job {process_id} ended: {end}.*"),
         EventKind::Undone { count, .. } => format!("*The user undid the changes to {count} of the files.*"),
+        EventKind::Committed { branch, commit } => {
+            format!("*Committed {}.*", super::work::commit_on(commit, branch))
+        }
         EventKind::Reminder { text } => format!("### Reminder\n\n{text}"),
         EventKind::Warning { text } => format!("*Warning: {text}.*"),
         EventKind::TurnEnded { status, reason: Some(reason), .. } => {

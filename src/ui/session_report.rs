@@ -52,7 +52,8 @@ fn headline(report: &SessionReport) -> String {
         (false, true) => "; no check was run",
         (false, false) => "",
     };
-    format!("{} after {time}{changes}{cost}", report.status)
+    let branch = work.branch.as_ref().map(|branch| format!(" on the branch {branch}")).unwrap_or_default();
+    format!("{} after {time}{branch}{changes}{cost}", report.status)
 }
 
 /// Returns the sections that have any lines. What needs the reader's attention comes first.

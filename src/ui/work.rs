@@ -279,6 +279,11 @@ fn count_in(line: &str, words: &str) -> Option<u64> {
     parts.windows(2).find_map(number)
 }
 
+/// Names a commit as git does, and its branch.
+pub fn commit_on(commit: &str, branch: &str) -> String {
+    format!("{} on {branch}", crate::messages::text::head(commit, 7))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -186,7 +186,11 @@ impl<'a> AttributionContext<'a> {
         let others =
             || self.of_other_worktrees.get_or_init(|| references::of_other_worktrees(self.workspace));
         let is_others = change.after.is_some() && git::is_in_git_folder(&path) && others().contains(&path);
-        !is_others && (!is_in_rest || shell::changes_work_tree(text))
+        // Other sessions add and remove their worktrees and branches at any time.
+        let is_named = || text.contains("hakase") || text.contains(".git");
+        let is_of_other_session =
+            (change.after.is_some() || !is_named()) && references::is_of_other_session(&path, self.workspace);
+        !is_others && !is_of_other_session && (!is_in_rest || shell::changes_work_tree(text))
     }
 }
 

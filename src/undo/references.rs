@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::difference::Difference;
 use super::scan::Scanner;
 use super::version::{Contents, Version};
+use crate::config::Worktree;
 use crate::journal::Result;
 use crate::journal::snapshots::{Change, SnapshotTx};
 use crate::messages::Timestamp;
@@ -77,4 +78,17 @@ pub fn of_other_worktrees(workspace: &Path) -> BTreeSet<PathBuf> {
         }
     }
     parts
+}
+
+/// Returns whether this path in a git folder belongs to a worktree or a branch that hakase has made for another workspace.
+pub fn is_of_other_session(path: &Path, workspace: &Path) -> bool {
+    let text = path.to_string_lossy();
+    let after =
+        |lead: String| text.rsplit_once(&lead).map(|(_, rest)| rest.split('/').next().unwrap_or(rest));
+    let name = after(format!("/refs/heads/{}", Worktree::BRANCH_PREFIX))
+        .or_else(|| after(format!("/worktrees/{}", Worktree::FOLDER_PREFIX)));
+    let is_own = |name: &str| {
+        git::top_of(workspace).is_some_and(|top| top.ends_with(format!("{}{name}", Worktree::FOLDER_PREFIX)))
+    };
+    name.is_some_and(|name| !is_own(name))
 }

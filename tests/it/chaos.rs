@@ -187,3 +187,50 @@ fn kill_at_random(target: usize) {
         "{kills} kills in {sessions} sessions; {commands} commands ran, none twice; {messages} messages arrived once"
     );
 }
+
+#[test]
+fn random_kills_merge_and_commit_each_change_once() {
+    kill_among_worktrees(20);
+}
+
+#[test]
+#[ignore = "the long mode takes minutes"]
+fn long_random_kills_among_worktrees() {
+    kill_among_worktrees(500);
+}
+
+/// Kills a session in a worktree, whose three sub-agents each patch one file in a worktree of their own.
+fn kill_among_worktrees(target: usize) {
+    let names = ["a", "b", "c"];
+    let (mut kills, mut sessions) = (0, 0);
+    while kills < target {
+        sessions += 1;
+        let mut chance = fastrand::Rng::with_seed(sessions);
+        let order = |name| call("delegate_task", json!({"goal": name, "isolation": "worktree"}));
+        let rig = Rig::new(team(steps([together(names.map(order))]), |Request { goal, step, .. }| match step {
+            0 => call("patch", json!({"path": "list", "old_string": format!("[{goal}]"), "new_string": format!("[{goal}]+")})),
+            1 => call("write_file", json!({"path": format!("new/{goal}"), "content": goal})),
+            _ => say("Finished"),
+        }));
+        let list = |mark: &str| names.map(|name| format!("[{name}]{mark}\n1\n2\n3\n4\n")).concat();
+        rig.write("list", list(""));
+        let rig = rig.with_repository();
+        loop {
+            let is_stored = !rig.listing(&["sessions", "list"]).is_empty();
+            let mut running = rig.start(if is_stored { &["resume", "s"] } else { &["run", "go", "--session", "s", "--worktree"] });
+            std::thread::sleep(Duration::from_millis(chance.u64(0..900)));
+            match running.exit_code() {
+                None => kills += usize::from(running.kill()),
+                Some(0) => break,
+                Some(_) => has(&running.printed().err, &["no progress"]),
+            }
+            rig.wait_until_no_process_is_left();
+        }
+        let results = rig.last().results;
+        assert!(results.iter().all(|result| result.contains("has changed 2 files")), "seed {sessions}: {results:?}");
+        assert_eq!(rig.sh("git show hakase/s:list"), list("+"));
+        assert_eq!(rig.sh("git status -s; git diff --name-only main hakase/s"), "list\nnew/a\nnew/b\nnew/c\n");
+        assert_eq!(rig.sh("git branch | wc -l; git worktree list | wc -l; git rev-list --count main..hakase/s"), "2\n2\n1\n");
+    }
+    println!("{kills} kills in {sessions} sessions; each merge was made once");
+}

@@ -27,6 +27,7 @@ const LAYERS: &[&[&str]] = &[
         "memory",
         "agent_files",
         "hooks",
+        "worktrees",
     ],
     &["journal", "control", "web"],
     &["extraction"],

@@ -37,6 +37,8 @@ mod hooks;
 mod images;
 mod import;
 mod install;
+mod isolation;
+mod worktrees;
 mod jobs;
 mod keepers;
 mod kernel;

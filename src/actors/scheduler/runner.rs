@@ -22,8 +22,18 @@ use crate::tools;
 /// Runs the session and concludes it. An error is a failure of hakase itself, and leaves the session as it was.
 pub async fn run_unattended(state: &SchedulerState, ownership: Ownership) -> Result<(), String> {
     let host = SessionHost::new(&state.runtime, &state.journal, Lifetime::OneRun);
+    let session = ownership.id().clone();
     let ended = run(state, &host, ownership).await;
     host.close().await;
+    let is_of_job = state
+        .journal
+        .read_schedule(|schedule| schedule.run_of_session(&session))
+        .is_ok_and(|run| run.is_some());
+    let is_over =
+        matches!(state.journal.outcome(&session), Ok(Outcome::Completed { .. } | Outcome::Failed { .. }));
+    if is_of_job && is_over && !state.closing.is_cancelled() {
+        state.launcher.clean_up_after_job(session).await;
+    }
     ended.map_err(|error| error.to_string())
 }
 
@@ -119,6 +129,8 @@ fn conclude(state: &SchedulerState, managed: &ManagedSession, end: RunEnd) -> jo
     let (turn, turn_config) = journal.last_turn(session)?;
     let files = match (&end.outcome, &settings, turn_config) {
         (Outcome::Completed { text, .. }, Some(settings), Some(config)) if is_new_end => {
+            // A job's run may have worked in a worktree.
+            let workspace = info.as_ref().map_or(workspace, |info| &info.workspace);
             let paths = PathPolicy::of_workspace(workspace, &config.roots, journal.home(), &state.env);
             AnswerFiles::of(journal, session, text, &paths, &settings.secrets)?
         }

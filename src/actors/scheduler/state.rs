@@ -36,6 +36,8 @@ pub trait SessionLauncher: Send + Sync {
     ) -> BoxFuture<'static, Result<RunSpec, LaunchFailure>>;
     /// Returns the settings for sending a workspace's messages. The error is a sentence for the user.
     fn delivery(&self, workspace: &Path, overrides: &ConfigOverrides) -> Result<Delivery, String>;
+    /// Removes what a job's run that is over no longer needs.
+    fn clean_up_after_job(&self, session: SessionId) -> BoxFuture<'static, ()>;
     /// Tells whoever runs the scheduler what has happened.
     fn say(&self, text: &str);
 }

@@ -71,7 +71,7 @@ impl BackgroundJobs {
         for JobRecord { owner, job: launch, .. } in open {
             if self.watched.insert(launch.call.clone()) {
                 let folder = folder(&self.session, &launch);
-                let services = self.session.services.clone();
+                let services = self.session.services_of(&owner);
                 tasks.spawn(async move {
                     folder.until_ended().await;
                     let changed = services.changed_files(&owner, &launch.call).await.unwrap_or_default();
@@ -86,7 +86,11 @@ impl BackgroundJobs {
 pub async fn report_ended(session: &RunContext) -> journal::Result<()> {
     for job in session.log.query(open_jobs)? {
         if !folder(session, &job.job).is_running() {
-            let changed = session.services.changed_files(&job.owner, &job.job.call).await.unwrap_or_default();
+            let changed = session
+                .services_of(&job.owner)
+                .changed_files(&job.owner, &job.job.call)
+                .await
+                .unwrap_or_default();
             report(session, job, changed)?;
         }
     }
@@ -95,7 +99,10 @@ pub async fn report_ended(session: &RunContext) -> journal::Result<()> {
 
 fn report(session: &RunContext, job: JobRecord, changed: Vec<String>) -> journal::Result<()> {
     // The job's keeper has already done this, unless it was killed too.
-    GitGuard::enforce(&folder(session, &job.job).git_note(), Some(&session.services.sandbox.listing));
+    GitGuard::enforce(
+        &folder(session, &job.job).git_note(),
+        Some(&session.services_of(&job.owner).sandbox.listing),
+    );
     let entries = session.log.query(|journal, id| end_entries(journal, id, job, changed))?;
     session.log.append_all(Guard::None, &entries).map(drop)
 }
@@ -140,6 +147,14 @@ pub async fn stop_job(journal: &Journal, id: &SessionId, job: BackgroundJob) -> 
         *is_unannounced = true;
     }
     journal.append(id, Guard::None, &[(AgentId::orchestrator(), entry)]).map(drop)
+}
+
+/// Stops the jobs that an agent has started, and stores their ends.
+pub async fn end_those_of(session: &RunContext, agent: &AgentId) -> journal::Result<()> {
+    for job in session.log.query(open_jobs)?.into_iter().filter(|job| job.owner == *agent) {
+        stop_job(session.log.journal(), &session.info.id, job.job).await?;
+    }
+    Ok(())
 }
 
 fn folder(session: &RunContext, job: &BackgroundJob) -> JobFolder {

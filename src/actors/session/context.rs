@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::channel::SessionChannel;
+use super::isolation::Isolation;
 use super::limits::LimitTracker;
 use super::registry::ActorRegistry;
 use super::resume_guard::ResumeGuard;
@@ -25,7 +26,9 @@ pub struct RunContext {
     pub log: SessionJournal,
     pub models: Models,
     pub limit_tracker: LimitTracker,
+    /// The services of the session's workspace. An agent's own come from [`Self::services_of`].
     pub services: Arc<ToolServices>,
+    pub isolation: Isolation,
     pub registry: Arc<ActorRegistry>,
     pub resume_guard: Arc<ResumeGuard>,
     pub channel: Arc<SessionChannel>,
@@ -36,6 +39,11 @@ pub struct RunContext {
 }
 
 impl RunContext {
+    /// Returns the services of the workspace in which this agent works.
+    pub fn services_of(&self, agent: &AgentId) -> Arc<ToolServices> {
+        self.isolation.services_of(agent).unwrap_or_else(|| self.services.clone())
+    }
+
     /// Ends the run. From here on nothing is stored, and so nothing is started.
     pub fn end(&self, outcome: Outcome) {
         self.log.close();

@@ -86,7 +86,9 @@ impl CrashPolicy for SessionHost {
             return self.emit_live(EventKind::Warning { text: reason });
         };
         run.services.secrets.hide_in(&mut reason);
-        let mut language_servers = run.services.language_servers.all().iter();
+        let isolated = run.isolation.all_services();
+        let mut language_servers =
+            isolated.iter().chain([&run.services]).flat_map(|services| services.language_servers.all());
         if let Some(agent) = agent_named(&run, actor) {
             let _ = run.fail(&agent, reason);
         } else if let Some(server) =

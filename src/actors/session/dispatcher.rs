@@ -5,18 +5,19 @@
 //! `max_parallel_agents`.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
-use super::agent;
 use super::context::RunContext;
 use super::mailboxes::{DispatcherMessage, ToolRunnerMessage};
+use super::{agent, isolation};
 use crate::actors::supervision::{ChildSpec, Tasks, Worker};
 use crate::agent::{Delegation, Delegations, DispatchAction, SubAgentReport, first_message, in_background};
 use crate::journal::{self, Guard, Selection};
 use crate::messages::text::clip;
 use crate::messages::{
     AgentId, Attachment, CallId, DelegationRequest, Entry, FileVersion, Invocation, MessageKind, Origin,
-    Outcome, Role, Seq, Status, Timestamp, ToolResult, TurnConfig,
+    Outcome, Role, Seq, Timestamp, ToolResult, TurnConfig,
 };
 use crate::sandbox::await_unlock;
 
@@ -31,6 +32,8 @@ pub struct Dispatcher {
     /// The interrupted calls of sub-agents that have ended. Once a call's processes are gone, its value holds the
     /// files that it changed.
     interrupted_calls: HashMap<CallId, Option<Vec<String>>>,
+    /// The delegations whose worktrees are being merged, each with whether that is done.
+    merges: HashMap<CallId, bool>,
 }
 
 pub fn child(session: &Arc<RunContext>) -> ChildSpec {
@@ -39,6 +42,7 @@ pub fn child(session: &Arc<RunContext>) -> ChildSpec {
         session: shared.clone(),
         delegations: Delegations::default(),
         interrupted_calls: HashMap::new(),
+        merges: HashMap::new(),
     };
     ChildSpec::worker(ID, ID, &session.registry.dispatcher, make)
 }
@@ -67,8 +71,12 @@ impl Worker for Dispatcher {
         message: DispatcherMessage,
         tasks: &mut Tasks<DispatcherMessage>,
     ) -> journal::Result<()> {
-        if let DispatcherMessage::ProcessesGone(call, changed) = message {
-            self.interrupted_calls.insert(call, Some(changed));
+        match message {
+            DispatcherMessage::Wake => {}
+            DispatcherMessage::ProcessesGone(call, changed) => {
+                _ = self.interrupted_calls.insert(call, Some(changed))
+            }
+            DispatcherMessage::WorktreeConcluded(call) => _ = self.merges.insert(call, true),
         }
         loop {
             self.session
@@ -181,6 +189,9 @@ impl Dispatcher {
             let Some(changed) = self.changes_of(&delegation.sub_agent, call, tasks) else { return Ok(None) };
             report.add_interrupted_output(&log.spool_excerpt(call, INTERRUPTED_OUTPUT_CHARS)?, changed);
         }
+        if report.worktree().is_some_and(|folder| !self.is_concluded(&delegation, folder, tasks)) {
+            return Ok(None);
+        }
         let window = self.session.models.orchestrator().current().window();
         let text = log.excerpt(report.text(&delegation), TurnConfig::result_chars(window))?;
         let history = log.read(Selection::Call(&delegation.call))?;
@@ -192,7 +203,7 @@ impl Dispatcher {
         } else {
             call_finished(
                 &delegation.call,
-                ToolResult { text, ok: report.status() == Status::Completed, ..ToolResult::default() },
+                ToolResult { text, ok: report.is_success(), ..ToolResult::default() },
             )
         };
         Ok(Some(
@@ -209,7 +220,7 @@ impl Dispatcher {
         tasks: &mut Tasks<DispatcherMessage>,
     ) -> Option<Vec<String>> {
         let begin_wait = || {
-            let services = self.session.services.clone();
+            let services = self.session.services_of(agent);
             let agent = agent.clone();
             let call = call.clone();
             tasks.spawn(async move {
@@ -220,6 +231,27 @@ impl Dispatcher {
             None
         };
         self.interrupted_calls.entry(call.clone()).or_insert_with(begin_wait).clone()
+    }
+
+    /// Returns whether a sub-agent's worktree has been merged and put away, and starts that work if it has not begun.
+    fn is_concluded(
+        &mut self,
+        delegation: &Delegation,
+        folder: &Path,
+        tasks: &mut Tasks<DispatcherMessage>,
+    ) -> bool {
+        let begin = || {
+            let session = self.session.clone();
+            let Delegation { call, sub_agent, .. } = delegation.clone();
+            let folder = folder.to_owned();
+            tasks.spawn(async move {
+                // A failure of the journal has stopped the session.
+                let _ = isolation::conclude(&session, &sub_agent, &folder).await;
+                DispatcherMessage::WorktreeConcluded(call)
+            });
+            false
+        };
+        *self.merges.entry(delegation.call.clone()).or_insert_with(begin)
     }
 
     /// Removes the actors of sub-agents that have ended, and starts the oldest unfinished ones, up to the limit.

@@ -40,6 +40,8 @@ pub enum DispatcherMessage {
     Wake,
     /// The processes of this interrupted call are gone, and have changed these files.
     ProcessesGone(CallId, Vec<String>),
+    /// The worktree of the sub-agent that works on this delegation has been dealt with.
+    WorktreeConcluded(CallId),
 }
 
 /// A message to the actor that watches background jobs.

@@ -9,24 +9,22 @@ use tracing::Instrument;
 use super::agent::{self, CompactionError};
 use super::context::RunContext;
 use super::host::{SHUTDOWN_LIMIT, SessionHost};
+use super::isolation::Isolation;
 use super::limits::LimitTracker;
 use super::registry::ActorRegistry;
 use super::resume_guard::ResumeGuard;
+use super::services::ServiceBuilder;
 use super::summary::finished_event;
-use super::{background_jobs, dispatcher, reminders, tool_runner, watchdog};
+use super::{background_jobs, commits, dispatcher, reminders, tool_runner, watchdog};
 use crate::actors::supervision::{ChildSet, off_thread};
 use crate::agent::orchestrator_definition;
 use crate::config::{Config, Environment};
 use crate::control::wakeup;
-use crate::extraction::Extractor;
-use crate::hooks::HookRunner;
 use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
-use crate::messages::{AgentId, Event, Outcome, Timestamp};
+use crate::messages::{AgentId, Outcome};
 use crate::providers::{LocalQueue, Models};
-use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend, raise_open_file_limit};
-use crate::tools::{LanguageServers, Library, ToolServices};
-use crate::undo::Tracker;
-use crate::web::{Fetcher, Searcher};
+use crate::sandbox::{KeeperPool, SandboxBackend, raise_open_file_limit};
+use crate::tools::Library;
 
 const ID: &str = "session";
 
@@ -68,71 +66,38 @@ impl SessionHost {
         let RunSpec { env, config, backend, info, is_resume } = spec;
         let journal = &self.journal;
         raise_open_file_limit(config.turn_config.max_parallel_agents);
-        let mut sandbox = Sandbox::new(backend, &config, &env, journal.home(), (&info.id, &info.workspace));
-        // Finding the skills reads many folders, which must not hold up the other sessions of this process.
-        let home = journal.home().clone();
-        let (config, env, sandbox, library) = off_thread(move || {
-            let (library, paths) = Library::open(&config, &env, &home, sandbox.paths);
-            sandbox.paths = paths;
-            (config, env, sandbox, library)
-        })
-        .await;
-
+        let config = Arc::new(config);
         let registry = Arc::new(ActorRegistry::new(self.channel.updates.clone()));
         let log = SessionJournal::new(journal.clone(), info.id.clone(), registry.clone());
-        let progress_registry = registry.clone();
-        let id = info.id.clone();
-        let preview_channel = self.channel.clone();
-        let preview_id = info.id.clone();
-        let hooks =
-            Arc::new(HookRunner::new(&config, &env, &log, &info, self.state.lock().background_hooks.clone()));
-        let is_first_run_here = self.state.lock().hooks.replace(hooks.clone()).is_none();
-        let mut mcp_config = config.mcp_config();
-        mcp_config.servers.extend(library.agents.servers(&mcp_config));
-        let outcome = registry.outcome.subscribe();
         let actors = ChildSet::default();
-        let parent = actors.clone();
-        let services = ToolServices {
-            language_servers: LanguageServers::new(
-                config.library.language_servers.servers(&env),
-                sandbox.paths.workspace(),
-                Box::new(move |server| parent.add(super::language_server::child(server))),
-            ),
-            hooks,
-            unsent_answers: Default::default(),
-            will_be_resumed: Box::new(move || {
-                outcome.borrow().as_ref().is_some_and(Outcome::leaves_work_to_resume)
-            }),
-            tracker: Tracker::new(journal, &info.id, &sandbox.paths, sandbox.listing.clone(), config.undo)?,
-            started_at: Timestamp::now(),
-            shells: Default::default(),
-            log: log.clone(),
-            sandbox,
-            library,
+        let builder = ServiceBuilder {
             keeper_pool: KeeperPool::new(&env, &config.secrets)
                 .with_passed_variables(&env, &config.turn_config.sandbox),
-            secrets: config.secrets.clone(),
-            extractor: Extractor::new(journal.home(), &config.secrets),
+            env: env.clone(),
+            backend,
+            log: log.clone(),
+            registry: registry.clone(),
+            channel: self.channel.clone(),
+            actors: actors.clone(),
             kernels: self.kernels.clone(),
-            web: Fetcher::new(&config.network),
-            searcher: Searcher::new(&config.search, &config.network),
-            servers: self.serve_mcp(&mcp_config, &env),
-            progress: Box::new(move |agent, text| progress_registry.show_status(&id, agent, text)),
-            preview: Box::new(move |agent, kind| {
-                preview_channel.send(FeedUpdate::Live(Event::now(&preview_id, Some(agent), kind)))
-            }),
-            overview: Default::default(),
-            image_decode_lock: Default::default(),
-            edit_lock: Default::default(),
+            background_hooks: self.state.lock().background_hooks.clone(),
         };
+        let servers = |library: &Library| {
+            let mut mcp_config = config.mcp_config();
+            mcp_config.servers.extend(library.agents.servers(&mcp_config));
+            self.serve_mcp(&mcp_config, &env)
+        };
+        let services = builder.build(&config, &info.workspace, None, servers).await?;
+        let is_first_run_here = self.state.lock().hooks.replace(services.hooks.clone()).is_none();
         Ok(Arc::new(RunContext {
             span: tracing::info_span!("session", id = %info.id),
             limit_tracker: LimitTracker::new(&config, journal, &info.id)?,
             is_first_run_here,
             info,
             models: Models::new(&config, journal.home(), self.lease_local_model(&config, &env)),
-            turn_config: config.turn_config,
+            turn_config: config.turn_config.clone(),
             services: Arc::new(services),
+            isolation: Isolation::new(builder, config),
             registry,
             resume_guard: Arc::new(ResumeGuard::new(log.clone(), is_resume)),
             log,
@@ -201,6 +166,7 @@ impl SessionHost {
         self.sessions.stop_child(ID, deadline).await;
         self.root.stop_child(watchdog::ID, deadline).await;
         let _ = timeout_at(deadline, run.services.keeper_pool.shut_down()).await;
+        commits::commit_unfinished(run, outcome).await;
         let ends_jobs = std::mem::take(&mut self.state.lock().ends_jobs_with_run);
         if ends_jobs {
             background_jobs::end(&self.journal, &self.channel, id, background_jobs::Selected::All).await;

@@ -18,7 +18,7 @@ fn summary_of_turn(journal: &Journal, session: &SessionId) -> journal::Result<Tu
     let (opened, _) = journal.last_turn(session)?;
     let mut builder = SummaryBuilder::default();
     journal.scan(session, Selection::Kinds(SummaryBuilder::KINDS, opened), |record| {
-        builder.apply(record.entry)
+        builder.apply(&record.agent, record.entry)
     })?;
     Ok(builder.finish(journal.time_in_turn(session)?.as_millis() as u64))
 }

@@ -1,13 +1,14 @@
 //! Sums up the files that a turn has changed and the checks that it has run, for the lines that end it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::checks::Check;
 use super::commands;
 use super::file_kinds;
 use crate::messages::text::one_line;
 use crate::messages::{
-    CallId, ChangeKind, CheckResult, Entry, FileChange, ReportedCheck, ToolResult, TurnSummary,
+    AgentId, CallId, ChangeKind, CheckResult, Entry, FileChange, MERGE_TOOL, ReportedCheck, ToolResult,
+    TurnSummary,
 };
 use crate::sandbox::shell;
 
@@ -25,13 +26,18 @@ pub struct SummaryBuilder {
     unfinished: HashMap<CallId, ToolResult>,
     /// How many of the latest checks were run after the last edit.
     current_checks: usize,
+    /// The sub-agents that work in worktrees. Only their merges concern the workspace.
+    isolated: HashSet<AgentId>,
 }
 
 impl SummaryBuilder {
-    pub const KINDS: &[&str] = &["call_finished", "job_ended", "verified", "hook_finished"];
+    pub const KINDS: &[&str] = &["call_finished", "job_ended", "verified", "hook_finished", "isolated"];
 
-    pub fn apply(&mut self, entry: Entry) {
+    pub fn apply(&mut self, agent: &AgentId, entry: Entry) {
+        let is_merge = matches!(&entry, Entry::CallFinished { tool, .. } if tool == MERGE_TOOL);
         match entry {
+            Entry::Isolated { .. } => _ = self.isolated.insert(agent.clone()),
+            _ if self.isolated.contains(agent) && !is_merge => {}
             Entry::CallFinished { call, result, .. } => {
                 for change in result.all_changes() {
                     self.add_change(&change);

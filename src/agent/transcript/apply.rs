@@ -140,6 +140,8 @@ impl Transcript {
             }
             Entry::Damaged { kind, call } => self.apply_damaged(seq, &kind, call),
             Entry::Resumed(_)
+            | Entry::Isolated { .. }
+            | Entry::Committed { .. }
             | Entry::AsksBeforeEdits(_)
             | Entry::Extended { .. }
             | Entry::CallStarted { .. }

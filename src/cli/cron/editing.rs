@@ -26,6 +26,9 @@ pub struct JobFlags {
     /// Have this agent do each run; `orchestrator` is the usual one
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    /// Give each run a branch and a checkout of its own; `--worktree=false` ends that
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    worktree: Option<bool>,
     /// Fire this many times in all; 0 for no limit
     #[arg(long, value_name = "N")]
     repeat: Option<u64>,
@@ -63,6 +66,7 @@ impl JobFlags {
             zone: self.tz,
             skills,
             agent: self.agent,
+            uses_worktree: self.worktree,
             repeat: self.repeat,
             limits: self.limits.into(),
             webhooks: self.webhook,

@@ -114,7 +114,7 @@ pub fn job_json(job: &CronJob, run: Option<&CronRun>) -> Value {
     json!({"id": id, "name": name, "prompt": prompt, "schedule": schedule, "timezone": zone, "state": job.state.name(),
         "next_run": job.next.map(|next| Zone::stored(zone).rfc3339(next)), "last_status": run.map(|run| run.status),
         "failures": failures, "run_count": job.fired, "repeat": repeat, "workspace": workspace, "skills": skills,
-        "agent": job.agent,
+        "agent": job.agent, "worktree": job.uses_worktree,
         "model": setup.model, "limits": limits, "deliver_to": targets})
 }
 

@@ -148,6 +148,7 @@ impl Doctor {
             findings.extend(library::library(&library, &context.env).await);
             findings.extend(other_agents::other_agents(context, &library).await);
             findings.extend(schedule::background_jobs(context).await);
+            findings.extend(schedule::worktrees(context));
         }
         findings.extend(schedule::schedule(context, &workspace));
         findings.extend(context.import_hint(&workspace).map(|text| {

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{Finding, Verdict};
 use crate::cli::Context;
 use crate::cli::cron::report;
+use crate::config::Worktree;
 use crate::messages::text::count;
 
 const MAX_PROBLEMS: usize = 5;
@@ -53,4 +54,20 @@ pub async fn background_jobs(context: &Context) -> Option<Finding> {
         Verdict::Ok
             .finding("running", format!("{}, which `hakase ps` lists", count(jobs.len(), "background job"))),
     )
+}
+
+/// Reports the worktrees that have a checkout, if there are any. Each takes as much room as its project.
+pub fn worktrees(context: &Context) -> Option<Finding> {
+    let worktrees = Some(context.worktrees()).filter(|worktrees| !worktrees.is_empty())?;
+    let all = format!("{} in {}", count(worktrees.len(), "checkout"), context.home.worktrees().display());
+    let is_left_over = |worktree: &&Worktree| {
+        !context.is_held(&worktree.session)
+            && context.find_session(&worktree.session).is_ok_and(|found| found.is_none())
+    };
+    Some(match worktrees.iter().find(is_left_over) {
+        Some(left) => Verdict::Warning
+            .finding("worktrees", format!("{all}; {} has outlasted its session", left.folder.display()))
+            .with_remedy("Save what you need from it, and run `git worktree remove --force --force` on it."),
+        None => Verdict::Ok.finding("worktrees", format!("{all}; deleting a session removes its own")),
+    })
 }

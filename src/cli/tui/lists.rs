@@ -18,7 +18,7 @@ const MODELS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lists the sessions, with those of this workspace first.
 pub fn sessions(context: &Context, current: &SessionId, workspace: &Path) -> Result<UiUpdate> {
     let mut sessions = context.sessions()?;
-    sessions.sort_by_key(|session| session.workspace != workspace);
+    sessions.sort_by_key(|session| !context.is_in_folder(session, workspace));
     Ok(UiUpdate::Choices(
         PickerKind::Sessions,
         sessions.iter().map(|session| session_choice(session, current, workspace)).collect(),
@@ -76,7 +76,7 @@ pub async fn prompts(context: Context, workspace: PathBuf) -> Result<UiUpdate> {
 /// It passes over the sessions that a process holds.
 pub fn offer_to_resume(context: &Context, workspace: &Path) -> Result<Option<Confirmation>> {
     let is_candidate =
-        |session: &SessionInfo| session.workspace == workspace && !context.is_held(&session.id);
+        |session: &SessionInfo| context.is_in_folder(session, workspace) && !context.is_held(&session.id);
     let latest = context.sessions()?.into_iter().find(is_candidate);
     let Some(session) =
         latest.filter(|session| matches!(session.status, Status::Interrupted | Status::Paused))

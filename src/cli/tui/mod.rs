@@ -44,6 +44,9 @@ pub struct Open {
     /// Change nothing, and propose a plan
     #[arg(long)]
     plan: bool,
+    /// Work on the branch hakase/ID in a checkout of its own, and leave this folder as it is
+    #[arg(long)]
+    worktree: bool,
     /// Work with this agent; `hakase agents list` shows them
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -67,9 +70,10 @@ impl Open {
             || self.session.is_some()
             || self.agent.is_some()
             || self.plan
+            || self.worktree
         {
             return Err(Error::Usage(
-                "a prompt, --agent, --plan, --continue and --session before a command are for the TUI; put the command first, and \
+                "a prompt, --agent, --plan, --worktree, --continue and --session before a command are for the TUI; put the command first, and \
                  quote a prompt of several words"
                     .to_owned(),
             ));
@@ -90,9 +94,17 @@ impl Open {
             None if self.continues => Some(context.latest_session_in(&here)?),
             None => None,
         };
-        let offers_resume = self.session.is_none() && !self.continues && self.prompt.is_none();
-        let (id, workspace) = match earlier {
-            Some(session) => (session.id, session.workspace),
+        let offers_resume =
+            self.session.is_none() && !self.continues && !self.worktree && self.prompt.is_none();
+        let needs_worktree = self.worktree && earlier.is_none();
+        let (id, mut workspace) = match earlier {
+            Some(session) => {
+                if self.worktree {
+                    context.require_worktree(&session)?;
+                }
+                context.restore_checkout(&session.workspace).await?;
+                (session.id, session.workspace)
+            }
             None => (self.session.unwrap_or_else(SessionId::random), here),
         };
         match context.config_quietly(&workspace, &mut Default::default()) {
@@ -109,13 +121,15 @@ impl Open {
             context.with_notices(|_| {}).find_definition(&config, name)?;
         }
         let prompt = self.prompt.filter(|prompt| !prompt.trim().is_empty());
-        show(
-            context,
-            id,
-            workspace,
-            Start { prompt, agent: self.agent, is_plan: self.plan, is_guest: false, offers_resume },
-        )
-        .await
+        if needs_worktree {
+            workspace = context.add_worktree(&id, &workspace).await?;
+        }
+        let start = Start { prompt, agent: self.agent, is_plan: self.plan, is_guest: false, offers_resume };
+        let shown = show(context, id.clone(), workspace, start).await;
+        if needs_worktree && context.find_session(&id)?.is_none() {
+            context.remove_unused_worktrees().await;
+        }
+        shown
     }
 
     /// Refuses a prompt of one word, such as `hakase sesions` or `hakase status`, which was most likely meant as a command.

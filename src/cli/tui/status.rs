@@ -19,8 +19,10 @@ impl TuiController {
             Some(info) => info,
             None => self.session.expected_run_info().await?.unwrap_or_default(),
         };
-        let workspace = self.session.workspace();
-        let user_home = self.session.service().env.user_home();
+        let service = self.session.service();
+        let branch = service.worktree_of(self.session.workspace()).map(|worktree| worktree.branch);
+        let workspace = &service.home.origin_of(self.session.workspace());
+        let user_home = service.env.user_home();
         let workspace = match user_home.and_then(|home| workspace.strip_prefix(home).ok()) {
             Some(inside) => Path::new("~").join(inside),
             None => workspace.to_owned(),
@@ -28,6 +30,7 @@ impl TuiController {
         self.status = StatusInfo {
             session: self.session.id().to_string(),
             workspace: workspace.display().to_string(),
+            branch,
             model,
             window,
             sandbox,

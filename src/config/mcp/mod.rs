@@ -17,9 +17,10 @@ pub use sign_in::McpSignIn;
 use super::credentials::{in_url, is_credential};
 use super::error::Warnings;
 use super::go_mcp_file::{GO_DISABLED, GO_SERVERS};
-use super::scripts::scripts_of;
+use super::scripts::{scripts_of, trusted_copy};
 use super::settings::{Setting, Settings, Value};
 use super::setup::{Owner, Setup, SetupFile};
+use super::worktree::Worktree;
 use crate::messages::{Digest, Role, ServerState, TrustedScripts};
 
 /// The name that the Go hakase gives to the server at `mcp_server_url`.
@@ -100,6 +101,20 @@ impl std::fmt::Debug for Transport {
 }
 
 impl McpServer {
+    /// Has a server that would run in the work tree with the top `source` run in a worktree. A project's server stays if
+    /// the worktree lacks its trusted scripts.
+    pub(super) fn move_into(&mut self, worktree: &Worktree, source: &Path) {
+        let Ok(config) = &mut self.connection else { return };
+        let Transport::Stdio { folder, .. } = &mut config.transport else { return };
+        if let Some(scripts) = &mut config.trusted_scripts {
+            let Some(copy) = trusted_copy(scripts, &worktree.counterpart(&scripts.project, source)) else {
+                return;
+            };
+            *scripts = copy;
+        }
+        *folder = worktree.counterpart(folder, source);
+    }
+
     /// Returns the prefix that the names of this server's tools get.
     pub fn prefix(&self) -> String {
         format!("mcp_{}_", Self::sanitize_name(&self.name))

@@ -203,15 +203,22 @@ impl Snapshots {
             !file.exists() || matches!(age, Ok(Ok(age)) if age > KEPT_FOR)
         };
         for entry in fs::read_dir(home.snapshots()).into_iter().flatten().flatten() {
-            let parts = ["db", "db-wal", "db-shm", "files", "objects", "copies"]
-                .map(|ending| entry.path().with_extension(ending));
-            if parts.iter().all(is_old) {
-                for part in &parts {
-                    let _ = fs::remove_file(part).or_else(|_| fs::remove_dir_all(part));
-                }
+            if parts_of(&entry.path()).iter().all(is_old) {
+                Self::discard(&entry.path());
             }
         }
     }
+
+    /// Removes a database, with all the files that belong to it.
+    pub fn discard(file: &Path) {
+        for part in parts_of(file) {
+            let _ = fs::remove_file(&part).or_else(|_| fs::remove_dir_all(&part));
+        }
+    }
+}
+
+fn parts_of(file: &Path) -> [PathBuf; 6] {
+    ["db", "db-wal", "db-shm", "files", "objects", "copies"].map(|ending| file.with_extension(ending))
 }
 
 /// Returns the format of the database, which is 0 for a new one. Fails if that format cannot be opened.

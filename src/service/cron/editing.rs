@@ -10,6 +10,8 @@ use crate::schedule::jobs::{self, Change};
 use crate::schedule::{Zone, delivery};
 use crate::service::turns::hide_secrets_in;
 use crate::service::{Error, Result, Service, UserInput, real_folder};
+use crate::workspace::git::Repository;
+use crate::worktrees;
 
 /// A new job, or the changes to one. What is `None` or empty stays as it is.
 #[derive(Default)]
@@ -24,6 +26,7 @@ pub struct JobRequest {
     pub zone: Option<String>,
     pub skills: Option<Vec<String>>,
     pub agent: Option<String>,
+    pub uses_worktree: Option<bool>,
     pub repeat: Option<u64>,
     pub limits: Limits,
     /// Whether to take away all the job's targets first. Otherwise new targets replace those of their own kind.
@@ -75,6 +78,7 @@ impl Service {
             // A scheduler may have moved it on meanwhile.
             let latest = schedule.job(&job.id)?.map(|latest| CronJob {
                 workspace: job.workspace.clone(),
+                uses_worktree: job.uses_worktree,
                 setup: job.setup.clone(),
                 limits: job.limits.clone(),
                 targets: job.targets.clone(),
@@ -120,6 +124,10 @@ impl Service {
             (None, None) => return Err(Error::Invalid("a new job needs a workspace".to_owned())),
         };
         job.workspace = workspace.unwrap_or(job.workspace);
+        job.uses_worktree = request.uses_worktree.unwrap_or(job.uses_worktree);
+        if job.uses_worktree && Repository::discover(&job.workspace).is_none() {
+            return Err(worktrees::Error::NoRepository(job.workspace).into());
+        }
         if request.clears_targets {
             job.targets.clear();
         }

@@ -238,6 +238,9 @@ impl InteractiveSession {
         self.require_idle(if other.is_some() { "opening another session" } else { "/new" })?;
         let workspace =
             other.as_ref().map(|id| self.service.session(id)).transpose()?.map(|info| info.workspace);
+        if let Some(workspace) = &workspace {
+            self.service.restore_checkout(workspace).await?;
+        }
         self.end_jobs().await;
         self.host.release().await;
         self.id = other.unwrap_or_else(SessionId::random);

@@ -102,6 +102,7 @@ impl InteractiveSession {
         self.read_resources(&mut input).await?;
         let has_turn = matches!(self.work, Work::Run(_)) || self.queued_turn.is_some();
         if self.is_held() && !has_turn && agent.is_orchestrator() {
+            self.service.restore_checkout(&self.workspace).await?;
             let mut config = self.service.config_for_turn(&self.workspace)?;
             let agent_skills = self.service.choose_agent(&mut config, &self.id, self.agent.as_deref())?;
             let service = self.service.clone();

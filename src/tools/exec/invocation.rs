@@ -1,7 +1,6 @@
 //! Turns the arguments of a command tool into the process that runs the command.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,7 +8,7 @@ use serde::Deserialize;
 use super::state::Shell;
 use crate::messages::ShellState;
 use crate::sandbox::ProcessSpec;
-use crate::sandbox::shell::quote;
+use crate::sandbox::shell::{self, quote};
 use crate::tools::{ToolContext, ToolError};
 
 /// The longest command that is accepted. This is just under what Linux allows in one argument.
@@ -109,20 +108,15 @@ impl Invocation<'_> {
         let options: &[&str] = if self.is_check { &["-o", "pipefail", "-c"] } else { &["-c"] };
         let options = options.iter().map(|option| (*option).to_owned());
         let (program, args) = if args.is_empty() {
-            (bash(), options.chain([format!("{preamble}{command}")]).collect())
+            (shell::program(), options.chain([format!("{preamble}{command}")]).collect())
         } else if command.contains('/') && folder.join(command).is_file() {
             (folder.join(command), args.to_vec())
         } else {
             let script = format!("{preamble}{} \"$@\"", command.trim_end());
-            (bash(), options.chain([script, "sh".to_owned()]).chain(args.iter().cloned()).collect())
+            (shell::program(), options.chain([script, "sh".to_owned()]).chain(args.iter().cloned()).collect())
         };
         let (mut env, unset) = shell.variables();
         env.extend(self.env.clone());
         Ok(ProcessSpec { program, args, folder, env, unset, ..ProcessSpec::default() })
     }
-}
-
-/// Returns the path of bash, or of `sh` if there is no bash. Models write bash syntax whatever they are told.
-fn bash() -> PathBuf {
-    if Path::new("/bin/bash").exists() { "/bin/bash".into() } else { "/bin/sh".into() }
 }

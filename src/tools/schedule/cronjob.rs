@@ -82,7 +82,9 @@ impl Cronjob {
         schedulers: &[Scheduler],
     ) -> journal::Result<String> {
         let library = &context.services.library;
-        let workspace = context.paths().workspace();
+        // A job outlasts the worktree of the session that adds it.
+        let origin = context.services.log.journal().home().origin_of(context.paths().workspace());
+        let workspace = origin.as_path();
         let now = Timestamp::now();
         let Self { action, job_id, mut name, prompt, schedule, timezone, skills, agent, repeat } = self;
         let action = action.trim().to_lowercase();

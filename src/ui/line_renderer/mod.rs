@@ -205,6 +205,10 @@ impl LineRenderer {
                 let (tone, mark) = if *ok { (Tone::Good, "✓") } else { (Tone::Warning, "■") };
                 self.call_line(tone, mark, &format!("job {process_id}"), &format!("{end}: {command}"))
             }
+            EventKind::WorktreeOpened { branch, .. } => self.call_line(Tone::Quiet, "⎇", "worktree", branch),
+            EventKind::Committed { branch, commit } => {
+                self.call_line(Tone::Good, "⎇", "commit", &work::commit_on(commit, branch))
+            }
             EventKind::Undone { files, count: number } => self.call_line(
                 Tone::Warning,
                 "↩",

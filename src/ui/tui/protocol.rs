@@ -188,6 +188,8 @@ pub enum UiUpdate {
 pub struct StatusInfo {
     pub session: String,
     pub workspace: String,
+    /// The branch of the session's worktree, if it has one.
+    pub branch: Option<String>,
     pub model: String,
     /// The size of the model's context window in tokens, if it is known.
     pub window: Option<u64>,

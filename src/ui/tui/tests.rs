@@ -21,6 +21,7 @@ const ANSWER: &str = "# Report\n\nSee **this** and [the docs](https://example.or
 fn app() -> App {
     let preferences = Preferences { theme: None, shows_thinking: false, notifies: true };
     let status_info = StatusInfo {
+        branch: None,
         session: "s".into(),
         workspace: "~/work".into(),
         model: "m".into(),

@@ -8,8 +8,8 @@ use tokio::task::AbortHandle;
 
 use super::inspection;
 use super::{Agent, AgentMessage, PendingTask};
-use crate::actors::session::background_jobs;
 use crate::actors::session::mailboxes::Inspection;
+use crate::actors::session::{background_jobs, commits};
 use crate::actors::supervision::Tasks;
 use crate::agent::{DraftAnswer, ReviewOutcome, file_kinds, review};
 use crate::citations::{Claims, Sources};
@@ -28,6 +28,7 @@ pub(super) struct FinishState {
     job_wait: JobWait,
     inspection: Option<Inspection>,
     has_asked_hooks: bool,
+    has_committed: bool,
 }
 
 /// The state of an answer's wait for background jobs.
@@ -94,6 +95,11 @@ impl Agent {
                 if !has_asked_hooks && self.start_stop_hooks(outcome.text(), tasks) {
                     return Ok(());
                 }
+                let must_commit = self.id.is_orchestrator() && commits::worktree_of(&session).is_some();
+                if must_commit && !std::mem::replace(&mut self.finish_state.has_committed, true) {
+                    self.commit(tasks);
+                    return Ok(());
+                }
                 self.accept(outcome)
             }
         }
@@ -141,7 +147,7 @@ impl Agent {
             self.finish_state.inspection = Some(Inspection { answer, ..Inspection::default() });
             return Ok(false);
         }
-        let services = self.session.services.clone();
+        let services = self.services();
         let is_research = self.sources()?.has_researched();
         let documents = inspection::documents_of(&services, &self.id, is_research)?;
         self.pending_task =
@@ -195,12 +201,25 @@ impl Agent {
     /// Runs the user's verification command, and has its result stored.
     fn verify(&mut self, command: &str, tasks: &mut Tasks<AgentMessage>) {
         self.show_status(format!("verifying: {}", one_line(command, 200)));
-        let context =
-            ToolContext::outside_call(self.session.services.clone(), self.id.clone(), Default::default());
+        let context = ToolContext::outside_call(self.services(), self.id.clone(), Default::default());
         let call = ToolContext { max_result_chars: self.result_chars(), ..context };
         // A pass may settle a validation, whose files must then be inspected.
         self.finish_state.inspection = None;
         self.run_task(tools::verify(call, command.to_owned()).map(|entry| vec![entry]), tasks);
+    }
+
+    /// Commits the turn's work to the session's branch. If that fails, the session pauses, and a resume tries again.
+    fn commit(&mut self, tasks: &mut Tasks<AgentMessage>) {
+        self.show_status("committing".to_owned());
+        let session = self.session.clone();
+        let work = async move {
+            let committed = commits::commit_answer(&session).await;
+            Vec::from_iter(committed.unwrap_or_else(|reason| {
+                session.end(Outcome::Paused { reason });
+                None
+            }))
+        };
+        self.run_task(work, tasks);
     }
 
     /// Ends the agent with this outcome, unless a new entry has arrived for it meanwhile.

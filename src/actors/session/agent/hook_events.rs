@@ -106,7 +106,7 @@ impl Agent {
 
     pub(super) fn hook_context(&self) -> ToolContext {
         let grants = self.transcript.grants(&self.definition, &CallId::random());
-        let context = ToolContext::outside_call(self.session.services.clone(), self.id.clone(), grants);
+        let context = ToolContext::outside_call(self.services(), self.id.clone(), grants);
         ToolContext { shell: self.transcript.shell().clone(), ..context }
     }
 

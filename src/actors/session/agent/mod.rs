@@ -30,6 +30,7 @@ use tokio::task::AbortHandle;
 use self::model_call::request_reply;
 pub use self::summarizer::{CompactionError, compact};
 use super::context::RunContext;
+use super::isolation;
 use super::limits::Activity;
 use super::mailboxes::{AgentMessage, ModelCallError, ToolRequest, ToolRunnerMessage};
 use crate::actors::supervision::{ChildSpec, Tasks, Worker};
@@ -43,7 +44,7 @@ use crate::messages::{
     Seq, Task, ToolCall, TurnConfig,
 };
 use crate::providers::{FallbackChain, RequestCache};
-use crate::tools;
+use crate::tools::{self, ToolServices};
 use finish::FinishState;
 use prompt_sync::PromptInputs;
 
@@ -183,6 +184,13 @@ impl Agent {
     }
 
     fn take_step(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<()> {
+        if self.definition.is_isolated
+            && !self.definition.is_main
+            && self.session.isolation.services_of(&self.id).is_none()
+        {
+            self.open_worktree(tasks);
+            return Ok(());
+        }
         if self.start_due_hooks(tasks)? {
             self.waiting_as_of = None;
             return Ok(());
@@ -225,6 +233,13 @@ impl Agent {
             Step::Idle => {}
         }
         Ok(())
+    }
+
+    fn open_worktree(&mut self, tasks: &mut Tasks<AgentMessage>) {
+        self.show_status("preparing its worktree".to_owned());
+        let session = self.session.clone();
+        let id = self.id.clone();
+        self.run_task(async move { vec![isolation::begin(&session, &id).await] }, tasks);
     }
 
     /// Starts a model call. Before that, it checks the limits, refreshes the prompt and tools, and makes room in the
@@ -377,6 +392,10 @@ impl Agent {
             result_chars,
         };
         self.session.registry.tool_runner.tell(ToolRunnerMessage::Run(request));
+    }
+
+    fn services(&self) -> Arc<ToolServices> {
+        self.session.services_of(&self.id)
     }
 
     /// Returns the current model's window. A size that an overflow has revealed takes precedence.

@@ -28,7 +28,7 @@ impl Agent {
     /// Stores any changes to the prompt, and returns whether the model can be called now. If it cannot, the agent is
     /// woken when it can.
     pub(super) fn refresh_prompt(&mut self, tasks: &mut Tasks<AgentMessage>) -> journal::Result<bool> {
-        let services = &self.session.services;
+        let services = &self.services();
         let agent = &self.definition;
         services.servers.start_those_of(agent);
         if services.servers.should_wait_for_start(agent) || !services.library.rules.is_fetched() {
@@ -79,7 +79,7 @@ impl Agent {
         let model = self.models.current();
         let window = model.config().context_tokens;
         let base_prefix =
-            || build_prefix(agent, &session.turn_config, model.name(), window, &session.services);
+            || build_prefix(agent, &session.turn_config, model.name(), window, &self.services());
         let mut prefix = match pinned.filter(|_| known_versions.is_some()) {
             Some(pinned) if self.transcript.may_change_prefix() => keep_guidance(base_prefix(), pinned),
             Some(pinned) => PromptPrefix::clone(pinned),
@@ -122,7 +122,7 @@ impl Agent {
 
     /// Returns the rules, the list of skills and the situation that this agent is given, with secrets hidden.
     fn guidance(&self, rules: &[Rule], prefix: &PromptPrefix, window: Option<u64>) -> Guidance {
-        let services = &self.session.services;
+        let services = &self.services();
         let capabilities = services.capabilities();
         let library = &services.library;
         let topic = &self.session.info.title;
@@ -162,7 +162,7 @@ impl Agent {
     /// Warns the user of problems in skills, agents and rule files. It does so once for each run, and again for a rule
     /// file that goes wrong during the run.
     fn warn_of_problems(&self, rules: &[Rule]) {
-        let services = &self.session.services;
+        let services = &self.services();
         let last = self.prompt_inputs.as_ref();
         let earlier: Vec<String> =
             last.iter().flat_map(|last| last.rules.iter()).filter_map(Rule::warning).collect();

@@ -37,7 +37,7 @@ pub async fn compact(session: &RunContext, focus: String) -> Result<(), Compacti
         agent: Arc::new(orchestrator_definition(&session.turn_config)),
         ..AgentGrants::default()
     };
-    let context = ToolContext::outside_call(session.services.clone(), agent.clone(), grants);
+    let context = ToolContext::outside_call(session.services_of(&agent), agent.clone(), grants);
     if let Some(reason) = before_compaction(&context, Trigger::Manual, &focus).await? {
         return Err(CompactionError::NotPossible(reason));
     }

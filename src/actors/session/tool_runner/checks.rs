@@ -62,7 +62,7 @@ pub async fn check(
         reasons
             .push(format!("a hook asks for it: {}", verdict.reason).trim_end_matches([':', ' ']).to_owned());
     }
-    permit(session, context, &prepared, &[]);
+    permit(context, &prepared, &[]);
     let may_waive = verdict.decision == Some(HookDecision::Allow)
         && earlier.is_none()
         && !session.log.query(Journal::asks_before_edits)?;
@@ -85,7 +85,7 @@ pub async fn check(
     } else {
         obtain(session, context, call, prepared, request, activity).await?
     };
-    permit(session, context, &prepared, &grants);
+    permit(context, &prepared, &grants);
     Ok(prepared)
 }
 
@@ -98,7 +98,7 @@ pub async fn as_begun(
 ) -> journal::Result<Checked> {
     let Verdict { arguments, .. } =
         hooks::before_call(context, HookEvent::PreToolUse, &call.name, &prepared).await?;
-    permit(session, context, &prepared, &[]);
+    permit(context, &prepared, &[]);
     Ok(arguments
         .map_or(Ok(prepared), |arguments| prepare(session, context, &ToolCall { arguments, ..call.clone() })))
 }
@@ -174,9 +174,9 @@ fn check_rules(
 }
 
 /// Gives the context the sandbox's permit for this call, with these grants.
-fn permit(session: &RunContext, context: &mut ToolContext, prepared: &PreparedCall, grants: &[Grant]) {
+fn permit(context: &mut ToolContext, prepared: &PreparedCall, grants: &[Grant]) {
     context.permit =
-        Arc::new(session.services.sandbox.permit(grants).for_line(prepared.line().unwrap_or_default()));
+        Arc::new(context.services.sandbox.permit(grants).for_line(prepared.line().unwrap_or_default()));
 }
 
 /// Returns the occurrence that tells hooks that this call waits for the user.

@@ -131,7 +131,7 @@ async fn run(
         shell,
         max_result_chars: result_chars,
         questions: Some(questions),
-        ..ToolContext::outside_call(session.services.clone(), agent.clone(), grants)
+        ..ToolContext::outside_call(session.services_of(&agent), agent.clone(), grants)
     };
     let prepared = checks::prepare(session, &context, &call);
     let summary =

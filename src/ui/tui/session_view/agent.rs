@@ -200,6 +200,16 @@ impl Agent {
                     format!("↩ reverted {}: {}", count(number, "file"), files.join(", ")),
                 ));
             }
+            EventKind::WorktreeOpened { branch, .. } => {
+                self.chat
+                    .push(Block::Note(ColorRole::Muted, format!("⎇ working in a worktree, on {branch}")));
+            }
+            EventKind::Committed { branch, commit } => {
+                self.chat.push(Block::Note(
+                    ColorRole::Muted,
+                    format!("⎇ committed {}", work::commit_on(&commit, &branch)),
+                ));
+            }
             EventKind::Question { .. } => self.set_step("waiting for your answer"),
             EventKind::ApprovalRequested(_) => self.set_step("waiting for approval"),
             EventKind::ApprovalDecided(decision) => {

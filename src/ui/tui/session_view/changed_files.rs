@@ -1,6 +1,8 @@
 //! Keeps the list of the files that a session has changed, for the side pane.
 
-use crate::messages::{ChangeKind, EventKind, FileChange, TurnSummary};
+use std::collections::HashSet;
+
+use crate::messages::{AgentId, ChangeKind, EventKind, FileChange, MERGE_TOOL, TurnSummary};
 use crate::ui::tui::block::Block;
 use crate::ui::tui::call::counts;
 use crate::ui::tui::pane::Pane;
@@ -13,11 +15,17 @@ pub struct ChangedFiles {
     summary: TurnSummary,
     /// Whether the list belongs to an earlier turn, and makes way at the next change.
     is_of_earlier_turn: bool,
+    /// The sub-agents that work in worktrees. Only their merges concern the workspace.
+    isolated: HashSet<AgentId>,
 }
 
 impl ChangedFiles {
-    pub fn apply(&mut self, event: &EventKind) {
+    pub fn apply(&mut self, agent: &AgentId, event: &EventKind) {
         match event {
+            EventKind::WorktreeOpened { .. } => _ = self.isolated.insert(agent.clone()),
+            EventKind::ToolFinished { tool, .. } if self.isolated.contains(agent) && tool != MERGE_TOOL => {
+                return;
+            }
             EventKind::SessionStarted { resumed: false, .. } => self.is_of_earlier_turn = true,
             EventKind::ToolFinished { changes, .. } if !changes.is_empty() => {
                 if std::mem::take(&mut self.is_of_earlier_turn) {

@@ -99,7 +99,7 @@ impl SessionView {
             let text = number.unwrap_or_default() + &text;
             self.log.push(Block::Logged(at, color, text));
         }
-        self.changed_files.apply(&kind);
+        self.changed_files.apply(&agent, &kind);
         match &kind {
             EventKind::SessionStarted { .. } => {
                 self.running_since = Some(at);

@@ -108,6 +108,7 @@ pub fn hints(app: &mut App, is_scrolled_back: bool, width: usize) -> Row {
         is_scrolled_back.then(|| Row::of(ColorRole::Accent, "↓ more")),
         (queued > 0).then(|| Row::of(ColorRole::Warning, &format!("{queued} queued"))),
         (jobs > 0).then(|| Row::of(ColorRole::Muted, &count(jobs, "job"))),
+        app.status_info.branch.as_ref().map(|branch| Row::of(ColorRole::Accent, &format!("⎇ {branch}"))),
         app.status_info.is_planning.then(|| Row::of(ColorRole::Accent, "plans only")),
         app.status_info.asks_before_edits.then(|| Row::of(ColorRole::Accent, "asks before edits")),
     ];

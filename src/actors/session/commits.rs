@@ -1,0 +1,80 @@
+//! Commits the work of a session that runs in a worktree, at the end of each turn.
+//!
+//! An answer is committed before it is stored as the turn's end, so a turn that has completed is on its branch. The
+//! commit does nothing if the branch has the files already, which makes it safe to repeat after a crash.
+
+use super::context::RunContext;
+use crate::config::Worktree;
+use crate::journal::{Guard, Selection};
+use crate::messages::text::one_line;
+use crate::messages::{AgentId, Entry, MessageKind, Outcome, StopCause};
+use crate::sandbox::JobFolder;
+use crate::worktrees::{self, Git};
+
+const MAX_SUBJECT_CHARS: usize = 72;
+
+/// Returns the worktree to which this run commits, if there is one.
+pub fn worktree_of(run: &RunContext) -> Option<&Worktree> {
+    run.services.worktree.as_ref().filter(|_| !run.turn_config.is_plan)
+}
+
+/// Commits the work of a turn that has its answer. Returns the entry that says so, unless nothing has changed.
+pub async fn commit_answer(run: &RunContext) -> Result<Option<Entry>, String> {
+    let git = run.services.git().map_err(|error| error.to_string())?;
+    commit(run, &git, "").await.map_err(|problem| format!("the work could not be committed: {problem}"))
+}
+
+/// Commits what a turn has done before it stopped. A shutdown does not wait for that, since the turn goes on later.
+pub async fn commit_unfinished(run: &RunContext, outcome: &Outcome) {
+    let is_due =
+        !matches!(outcome, Outcome::Completed { .. } | Outcome::Interrupted { cause: StopCause::Shutdown });
+    if !is_due || worktree_of(run).is_none() {
+        return;
+    }
+    let keeper_pool = run.services.keeper_pool.separate();
+    let work = async {
+        let git =
+            Git::new(run.services.sandbox.clone(), keeper_pool.clone()).map_err(|error| error.to_string())?;
+        match worktrees::is_in_mid_operation(&git).await {
+            Ok(true) => Ok(None),
+            _ => commit(run, &git, "Unfinished: ").await,
+        }
+    };
+    let warning = |problem| Some(Entry::Warned(format!("the work so far could not be committed: {problem}")));
+    if let Some(entry) = work.await.unwrap_or_else(warning) {
+        // The run is over, and the branch has the commit whether or not the journal says so.
+        let _ = run.log.journal().append(&run.info.id, Guard::None, &[(AgentId::orchestrator(), entry)]);
+    }
+    keeper_pool.shut_down().await;
+}
+
+async fn commit(run: &RunContext, git: &Git, lead: &str) -> Result<Option<Entry>, String> {
+    let Some(worktree) = worktree_of(run) else { return Ok(None) };
+    let journal = run.log.journal();
+    let session = &run.info.id;
+    let subject = one_line(&format!("{lead}{}", request_of_turn(run)), MAX_SUBJECT_CHARS);
+    let message = format!("{subject}\n\nHakase-Session: {session}");
+    let is_idle = JobFolder::running(journal.home(), session).is_empty();
+    let committed = worktrees::commit(git, worktree, &message, is_idle).await;
+    let commit = committed.map_err(|error| run.services.secrets.hide(&error.to_string()).into_owned())?;
+    let last = journal.latest(session, Some(&AgentId::orchestrator()), &["committed"]).ok().flatten();
+    let last = last.map(|record| record.entry);
+    let entry = Entry::Committed { branch: worktree.branch.clone(), commit: commit.clone() };
+    let is_new = last.map_or(commit != worktree.base, |last| last != entry);
+    Ok(is_new.then_some(entry))
+}
+
+/// Returns the first line of what the user has asked for in this turn.
+fn request_of_turn(run: &RunContext) -> String {
+    let journal = run.log.journal();
+    let messages = journal
+        .last_turn(&run.info.id)
+        .and_then(|(opened, _)| journal.read(&run.info.id, Selection::Kinds(&["message"], opened)));
+    let request = messages.into_iter().flatten().find_map(|record| match record.entry {
+        Entry::Message { kind: MessageKind::Prompt | MessageKind::Interjection, text, .. } => {
+            text.lines().find(|line| !line.trim().is_empty()).map(str::to_owned)
+        }
+        _ => None,
+    });
+    request.unwrap_or_else(|| format!("The work of session {}", run.info.id))
+}

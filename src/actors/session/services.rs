@@ -1,0 +1,111 @@
+//! Builds the services that the tools use in one workspace. A run has them for its own, and for each sub-agent's worktree.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::channel::SessionChannel;
+use super::language_server;
+use super::registry::ActorRegistry;
+use crate::actors::supervision::{ChildSet, off_thread};
+use crate::config::{Config, Environment, Worktree};
+use crate::extraction::Extractor;
+use crate::hooks::{BackgroundHooks, HookRunner};
+use crate::journal::{self, FeedUpdate, SessionJournal};
+use crate::mcp::Servers;
+use crate::messages::{AgentId, Event, Outcome, Timestamp};
+use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend};
+use crate::tools::{Kernels, LanguageServers, Library, ToolServices};
+use crate::undo::Tracker;
+use crate::web::{Fetcher, Searcher};
+
+/// The parts that the services of all a run's workspaces share.
+pub struct ServiceBuilder {
+    pub env: Environment,
+    pub backend: SandboxBackend,
+    pub log: SessionJournal,
+    pub registry: Arc<ActorRegistry>,
+    pub channel: Arc<SessionChannel>,
+    pub actors: ChildSet,
+    pub kernels: Arc<Kernels>,
+    pub keeper_pool: KeeperPool,
+    pub background_hooks: BackgroundHooks,
+}
+
+impl ServiceBuilder {
+    pub fn sandbox(&self, config: &Config, workspace: &Path) -> Sandbox {
+        let home = self.log.journal().home();
+        Sandbox::new(self.backend.clone(), config, &self.env, home, (self.log.session(), workspace))
+    }
+
+    /// Builds the services of a workspace. `servers` gives the MCP servers, once the agents' files are known.
+    /// `sub_agent` is the one whose worktree this is.
+    pub async fn build(
+        &self,
+        config: &Arc<Config>,
+        workspace: &Path,
+        sub_agent: Option<&AgentId>,
+        servers: impl FnOnce(&Library) -> Servers,
+    ) -> journal::Result<ToolServices> {
+        let journal = self.log.journal();
+        let session = self.log.session();
+        let (sandbox, library) = self.open_library(config.clone(), self.sandbox(config, workspace)).await;
+        let sandbox = Arc::new(sandbox);
+
+        let mut language_servers = config.library.language_servers.servers(&self.env);
+        for (server, agent) in language_servers.iter_mut().zip(sub_agent.into_iter().cycle()) {
+            server.name = format!("{}@{agent}", server.name);
+        }
+        let actors = self.actors.clone();
+        let start_actor = Box::new(move |server| actors.add(language_server::child(server)));
+        let outcome = self.registry.outcome.subscribe();
+        let progress = (self.registry.clone(), session.clone());
+        let preview = (self.channel.clone(), session.clone());
+        Ok(ToolServices {
+            language_servers: LanguageServers::new(language_servers, sandbox.paths.workspace(), start_actor),
+            hooks: HookRunner::new(config, &self.env, &self.log, &sandbox, self.background_hooks.clone())
+                .into(),
+            worktree: Worktree::containing(journal.home(), workspace),
+            unsent_answers: Default::default(),
+            will_be_resumed: Box::new(move || {
+                outcome.borrow().as_ref().is_some_and(Outcome::leaves_work_to_resume)
+            }),
+            tracker: Tracker::new(journal, session, &sandbox.paths, sandbox.listing.clone(), config.undo)?,
+            started_at: Timestamp::now(),
+            shells: Default::default(),
+            log: self.log.clone(),
+            servers: servers(&library),
+            sandbox,
+            library,
+            keeper_pool: self.keeper_pool.clone(),
+            secrets: config.secrets.clone(),
+            extractor: Extractor::new(journal.home(), &config.secrets),
+            kernels: self.kernels.clone(),
+            web: Fetcher::new(&config.network),
+            searcher: Searcher::new(&config.search, &config.network),
+            progress: Box::new(move |agent, text| {
+                let (registry, session) = &progress;
+                registry.show_status(session, agent, text);
+            }),
+            preview: Box::new(move |agent, kind| {
+                let (channel, session) = &preview;
+                channel.send(FeedUpdate::Live(Event::now(session, Some(agent), kind)));
+            }),
+            overview: Default::default(),
+            image_decode_lock: Default::default(),
+            edit_lock: Default::default(),
+        })
+    }
+
+    /// Finds the skills, and opens their folders in the sandbox. That reads many folders, which must not hold up the
+    /// other sessions of this process.
+    async fn open_library(&self, config: Arc<Config>, mut sandbox: Sandbox) -> (Sandbox, Library) {
+        let env = self.env.clone();
+        let home = self.log.journal().home().clone();
+        off_thread(move || {
+            let (library, paths) = Library::open(&config, &env, &home, sandbox.paths);
+            sandbox.paths = paths;
+            (sandbox, library)
+        })
+        .await
+    }
+}
