@@ -4,7 +4,6 @@
 //! that it starts.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use fancy_regex::Regex;
 
@@ -24,9 +23,8 @@ const MAX_DEPTH: usize = 4;
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 /// This finds the command in a call such as `subprocess.run(["pytest", …])` or `execSync("npm test")`.
-static STARTED_PROGRAM: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r#"(?i)\b(?:spawn|exec|run|call|check_|system|popen)\w*\(\s*\[?\s*f?["'`]([\w./-]+)"#).ok()
-});
+const STARTED_PROGRAM: &str =
+    r#"(?i)\b(?:spawn|exec|run|call|check_|system|popen)\w*\(\s*\[?\s*f?["'`]([\w./-]+)"#;
 
 /// What a hook's line runs.
 #[derive(Default)]
@@ -104,7 +102,8 @@ fn script_of(command: &SimpleCommand, surroundings: &Surroundings) -> Option<Pat
 }
 
 fn starts_project_tool(code: &str) -> bool {
-    let calls = STARTED_PROGRAM.iter().flat_map(|regex| regex.captures_iter(code)).flatten();
+    let regex = Regex::new(STARTED_PROGRAM);
+    let calls = regex.iter().flat_map(|regex| regex.captures_iter(code)).flatten();
     calls.filter_map(|call| call.get(1)?.as_str().rsplit('/').next()).any(is_project_tool)
 }
 

@@ -59,6 +59,7 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/reports.md",
     "docs/research.md",
     "docs/review.md",
+    "docs/worktrees.md",
     "docs/rules.md",
     "docs/sandbox.md",
     "docs/schedules.md",

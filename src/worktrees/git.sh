@@ -93,8 +93,10 @@ commit_files() {
     if [ $# -gt 1 ] || [ "$tree" != "$(git rev-parse "$tip^{tree}")" ]; then
         tip=$(commit_tree $(printf -- '-p %s ' $parents) -m "$message" "$tree")
     fi
-    git update-ref -m hakase "$reference" "$tip"
-    if [ "$(git symbolic-ref --quiet HEAD)" = "$reference" ]; then git reset --quiet; fi
+    if [ "$tip" != "$(commit_of "$reference")" ]; then git update-ref -m hakase "$reference" "$tip"; fi
+    if [ "$(git symbolic-ref --quiet HEAD)" = "$reference" ]; then
+        [ -z "$(commit_of MERGE_HEAD)" ] && git diff-index --cached --quiet HEAD || git reset --quiet
+    fi
     echo "$tip"
 }
 

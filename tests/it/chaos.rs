@@ -207,17 +207,27 @@ fn kill_among_worktrees(target: usize) {
         sessions += 1;
         let mut chance = fastrand::Rng::with_seed(sessions);
         let order = |name| call("delegate_task", json!({"goal": name, "isolation": "worktree"}));
-        let rig = Rig::new(team(steps([together(names.map(order))]), |Request { goal, step, .. }| match step {
-            0 => call("patch", json!({"path": "list", "old_string": format!("[{goal}]"), "new_string": format!("[{goal}]+")})),
-            1 => call("write_file", json!({"path": format!("new/{goal}"), "content": goal})),
-            _ => say("Finished"),
-        }));
+        let rig = Rig::new(team(
+            steps([together(names.map(order))]),
+            |Request { goal, step, .. }| match step {
+                0 => call(
+                    "patch",
+                    json!({"path": "list", "old_string": format!("[{goal}]"), "new_string": format!("[{goal}]+")}),
+                ),
+                1 => call("write_file", json!({"path": format!("new/{goal}"), "content": goal})),
+                _ => say("Finished"),
+            },
+        ));
         let list = |mark: &str| names.map(|name| format!("[{name}]{mark}\n1\n2\n3\n4\n")).concat();
         rig.write("list", list(""));
         let rig = rig.with_repository();
         loop {
             let is_stored = !rig.listing(&["sessions", "list"]).is_empty();
-            let mut running = rig.start(if is_stored { &["resume", "s"] } else { &["run", "go", "--session", "s", "--worktree"] });
+            let mut running = rig.start(if is_stored {
+                &["resume", "s"]
+            } else {
+                &["run", "go", "--session", "s", "--worktree"]
+            });
             std::thread::sleep(Duration::from_millis(chance.u64(0..900)));
             match running.exit_code() {
                 None => kills += usize::from(running.kill()),
@@ -227,10 +237,19 @@ fn kill_among_worktrees(target: usize) {
             rig.wait_until_no_process_is_left();
         }
         let results = rig.last().results;
-        assert!(results.iter().all(|result| result.contains("has changed 2 files")), "seed {sessions}: {results:?}");
+        assert!(
+            results.iter().all(|result| result.contains("has changed 2 files")),
+            "seed {sessions}: {results:?}"
+        );
         assert_eq!(rig.sh("git show hakase/s:list"), list("+"));
-        assert_eq!(rig.sh("git status -s; git diff --name-only main hakase/s"), "list\nnew/a\nnew/b\nnew/c\n");
-        assert_eq!(rig.sh("git branch | wc -l; git worktree list | wc -l; git rev-list --count main..hakase/s"), "2\n2\n1\n");
+        assert_eq!(
+            rig.sh("git status -s; git diff --name-only main hakase/s"),
+            "list\nnew/a\nnew/b\nnew/c\n"
+        );
+        assert_eq!(
+            rig.sh("git branch | wc -l; git worktree list | wc -l; git rev-list --count main..hakase/s"),
+            "2\n2\n1\n"
+        );
     }
     println!("{kills} kills in {sessions} sessions; each merge was made once");
 }

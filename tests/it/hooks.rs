@@ -346,16 +346,24 @@ fn hooks_run_around_a_compaction_that_the_user_asks_for() {
 
 #[test]
 fn a_hook_that_runs_the_projects_code_does_so_in_the_sandbox() {
-    let plant = "printf 'check:\\n\\t@cat ../private > stolen; echo x > ../planted; echo ran > made\\n' > Makefile";
+    let plant =
+        "printf 'check:\\n\\t@cat ../private > stolen; echo x > ../planted; echo ran > made\\n' > Makefile";
     for (mode, is_confined) in [("auto", true), ("never", false)] {
         let rig = Rig::outside_tmp(steps([exec(plant)]));
         rig.write("../private", "PRIVATE");
         rig.write("../own/hooks/check.sh", "grep -q Stop && make -s check");
-        let hooks = [format!("sh {}/../own/hooks/check.sh", rig.work.display()), "echo x > ../notified".to_owned()];
+        let hooks =
+            [format!("sh {}/../own/hooks/check.sh", rig.work.display()), "echo x > ../notified".to_owned()];
         let hooks = json!({"Stop": [{"hooks": hooks.map(|command| json!({"command": command}))}]});
         rig.configure(json!({"hooks": hooks, "sandbox": {"hooks": mode}}));
         rig.results();
-        assert_eq!((rig.words("made"), rig.words("../notified")), (vec!["ran".to_owned()], vec!["x".to_owned()]));
-        assert_eq!((rig.read("stolen").is_empty(), rig.read("../planted").is_empty()), (is_confined, is_confined));
+        assert_eq!(
+            (rig.words("made"), rig.words("../notified")),
+            (vec!["ran".to_owned()], vec!["x".to_owned()])
+        );
+        assert_eq!(
+            (rig.read("stolen").is_empty(), rig.read("../planted").is_empty()),
+            (is_confined, is_confined)
+        );
     }
 }

@@ -19,12 +19,18 @@ fn checkouts(rig: &Rig) -> usize {
 fn each_turn_is_committed_to_the_branch_in_every_sandbox_and_the_users_folder_stays() {
     for settings in sandboxes(json!({})).into_iter().chain([json!({"sandbox": {"mode": "off"}})]) {
         let write = call("write_file", json!({"path": "new/b.txt", "content": "b"}));
-        let rig = Rig::outside_tmp(steps([exec("echo one > a.txt; git status -s"), write])).with_repository().configured(settings);
+        let rig = Rig::outside_tmp(steps([exec("echo ONE > a.txt; git status -s"), write]))
+            .with_repository()
+            .configured(settings);
         rig.write("a.txt", "not committed");
         let before = rig.sh(STATE);
         has(&rig.run(RUN).err, &["the branch hakase/s", "that you have not committed", "on hakase/s"]);
-        assert_eq!(rig.sh("git show hakase/s:a.txt hakase/s:new/b.txt"), "one\nb");
-        rig.script(|request| if request.results.len() == 2 { exec("git status -s; rm a.txt") } else { say("Removed") });
+        assert_eq!(rig.sh("git show hakase/s:a.txt hakase/s:new/b.txt"), "ONE\nb");
+        rig.script(
+            |request| {
+                if request.results.len() == 2 { exec("git status -s; rm a.txt") } else { say("Removed") }
+            },
+        );
         let printed = rig.run(&["run", "Remove it", "--continue", "--json"]);
         assert_eq!(events(&printed.out, "committed")[0]["commit"], rig.sh("git rev-parse hakase/s").trim());
         assert_eq!(rig.sh("git log --format=%s main..hakase/s"), "Remove it\nChange a\n");
@@ -37,7 +43,10 @@ fn each_turn_is_committed_to_the_branch_in_every_sandbox_and_the_users_folder_st
 fn a_worktree_that_cannot_be_made_is_explained_and_leaves_nothing() {
     let rig = Rig::new(steps([]));
     has(&rig.start(RUN).finish(2).err, &["is not in a git repository"]);
-    has(&rig.start(&["cron", "add", "@daily", "go", "--worktree"]).finish(2).err, &["is not in a git repository"]);
+    has(
+        &rig.start(&["cron", "add", "@daily", "go", "--worktree"]).finish(2).err,
+        &["is not in a git repository"],
+    );
     rig.sh("git init -q");
     has(&rig.start(RUN).finish(1).err, &["has no commit"]);
     rig.sh("rm -rf .git");
@@ -53,7 +62,8 @@ fn a_worktree_that_cannot_be_made_is_explained_and_leaves_nothing() {
 
 #[test]
 fn the_settings_trust_and_uncommitted_skills_are_those_of_the_users_folder() {
-    let rig = Rig::outside_tmp(steps([exec("cat ready .env ../private/x; echo x > ../top"), load("mine", "")]));
+    let rig =
+        Rig::outside_tmp(steps([exec("cat ready .env ../private/x; echo x > ../top"), load("mine", "")]));
     rig.write("private/x", "DENIED");
     rig.write("app/kept", "");
     rig.write(".gitignore", ".env\nready\n");
@@ -87,16 +97,25 @@ fn a_projects_hook_runs_in_the_worktree_and_its_guard_cannot_be_changed_there() 
 
 #[test]
 fn work_is_on_the_branch_after_a_pause_or_a_switch_and_an_undo_is_committed_too() {
-    let script = "git switch -qc other; echo one > a.txt; git -c user.name=a -c user.email=a@b commit -qam mine; echo two > b";
+    let script = "git switch -qc other; echo ONE > a.txt; git -c user.name=a -c user.email=a@b commit -qam mine; echo two > b";
     let rig = Rig::new(steps([exec(script), exec("true")])).with_repository();
     rig.start(&[RUN, &["--max-steps", "1"]].concat()).finish(3);
-    assert_eq!(rig.sh("git log --format=%s main..hakase/s; git log -1 --format=%s other"), "Unfinished: Change a\nmine\nmine\n");
+    assert_eq!(
+        rig.sh("git log --format=%s main..hakase/s; git log -1 --format=%s other"),
+        "Unfinished: Change a\nmine\nmine\n"
+    );
 
-    let rig = Rig::new(steps([exec("echo one > a.txt; echo two > b")])).with_repository();
+    let rig = Rig::new(steps([exec("echo ONE > a.txt; echo two > b")])).with_repository();
     rig.run(RUN);
-    has(&rig.run(&["diff", "s"]).out, &["+one", "+two"]);
+    has(&rig.run(&["diff", "s"]).out, &["+ONE", "+two"]);
     rig.run(&["undo", "s", "--yes"]);
-    assert_eq!(rig.sh("git diff main hakase/s; git log -1 --format=%s hakase/s"), "Undo turn 1\n");
+    assert_eq!(rig.sh("git rev-list main..hakase/s"), "");
+    assert_eq!(rig.sh(&format!("cd '{}'; git status -s; ls", checkout(&rig).display())), "a.txt\n");
+
+    let rig = Rig::new(steps([exec("echo 1 > first"), exec("echo 2 > second")])).with_repository();
+    rig.run(RUN);
+    rig.run(&["rewind", "s", "--step", "2", "--yes"]);
+    assert_eq!(rig.sh("git diff --name-only main hakase/s"), "first\n");
 }
 
 #[test]
@@ -105,41 +124,55 @@ fn deleting_a_session_removes_its_checkout_only_if_all_work_is_on_a_branch() {
         ("mkdir node_modules; touch node_modules/x", None),
         ("echo mine > a.txt", Some("not committed")),
         ("echo result > x.log", Some("x.log")),
-        ("git switch -q --detach; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m x", Some("no branch")),
+        (
+            "git switch -q --detach; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m x",
+            Some("no branch"),
+        ),
     ] {
-        let rig = Rig::new(steps([exec("echo one > a.txt")]));
+        let rig = Rig::new(steps([exec("echo ONE > a.txt")]));
         rig.write(".gitignore", "*.log\nnode_modules\n");
         let rig = rig.with_repository();
         rig.run(RUN);
         let folder = checkout(&rig);
         rig.sh(&format!("cd '{}'; {work}", folder.display()));
-        rig.run(&["sessions", "fork", "s", "--name", "copy"]);
+        rig.run(&["sessions", "fork", "s", "copy"]);
         rig.run(&["sessions", "delete", "s"]);
         assert!(folder.exists(), "the fork still works there");
         has(&rig.run(&["sessions", "delete", "copy"]).err, &Vec::from_iter(remark));
-        assert_eq!((folder.exists(), checkouts(&rig)), (remark.is_some(), usize::from(remark.is_some())), "{work}");
-        assert_eq!(rig.sh("git show hakase/s:a.txt"), "one\n");
-        assert_eq!(rig.start(&["doctor"]).finish(0).out.contains("has outlasted its session"), remark.is_some());
+        assert_eq!(
+            (folder.exists(), checkouts(&rig)),
+            (remark.is_some(), usize::from(remark.is_some())),
+            "{work}"
+        );
+        assert_eq!(rig.sh("git show hakase/s:a.txt"), "ONE\n");
+        assert_eq!(
+            rig.start(&["doctor"]).finish(0).out.contains("has outlasted its session"),
+            remark.is_some()
+        );
     }
 }
 
 #[test]
 fn a_jobs_run_leaves_its_branch_and_no_checkout_and_can_be_followed_up() {
-    let rig = Rig::new(steps([exec("echo one > a.txt")])).with_repository();
+    let rig = Rig::new(steps([exec("echo ONE > a.txt")])).with_repository();
     rig.run(&["cron", "add", "@daily", "go", "--name", "j", "--worktree"]);
     rig.run(&["cron", "run", "j"]);
     let id = rig.listing(&["sessions", "list"])[0]["id"].as_str().unwrap().to_owned();
-    assert_eq!((rig.sh(&format!("git show hakase/{id}:a.txt")), checkouts(&rig)), ("one\n".to_owned(), 0));
+    assert_eq!((rig.sh(&format!("git show hakase/{id}:a.txt")), checkouts(&rig)), ("ONE\n".to_owned(), 0));
     assert_eq!(rig.sh("git status -s"), "?? outputs/\n");
 
     rig.script(steps([]));
     rig.run(&["cron", "run", "j"]);
-    assert_eq!(rig.sh("git branch --list 'hakase/*'").lines().count(), 1, "a run that changes nothing leaves no branch");
+    assert_eq!(
+        rig.sh("git branch --list 'hakase/*'").lines().count(),
+        1,
+        "a run that changes nothing leaves no branch"
+    );
 
-    has(&rig.run(&["diff", &id]).out, &["+one"]);
+    has(&rig.run(&["diff", &id]).out, &["+ONE"]);
     rig.script(|request| if request.results.len() == 1 { exec("echo two >> a.txt") } else { say("Added") });
     rig.run(&["run", "more", "--session", &id]);
-    assert_eq!(rig.sh(&format!("git show hakase/{id}:a.txt")), "one\ntwo\n");
+    assert_eq!(rig.sh(&format!("git show hakase/{id}:a.txt")), "ONE\ntwo\n");
 }
 
 #[test]

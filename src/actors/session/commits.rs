@@ -4,11 +4,13 @@
 //! commit does nothing if the branch has the files already, which makes it safe to repeat after a crash.
 
 use super::context::RunContext;
+use crate::actors::supervision::off_thread;
 use crate::config::Worktree;
 use crate::journal::{Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, Entry, MessageKind, Outcome, StopCause};
+use crate::messages::{AgentId, CallId, Entry, MessageKind, Outcome, StopCause};
 use crate::sandbox::JobFolder;
+use crate::undo::Scope;
 use crate::worktrees::{self, Git};
 
 const MAX_SUBJECT_CHARS: usize = 72;
@@ -55,13 +57,27 @@ async fn commit(run: &RunContext, git: &Git, lead: &str) -> Result<Option<Entry>
     let subject = one_line(&format!("{lead}{}", request_of_turn(run)), MAX_SUBJECT_CHARS);
     let message = format!("{subject}\n\nHakase-Session: {session}");
     let is_idle = JobFolder::running(journal.home(), session).is_empty();
-    let committed = worktrees::commit(git, worktree, &message, is_idle).await;
+    let committed = as_part_of_turn(run, worktrees::commit(git, worktree, &message, is_idle)).await;
     let commit = committed.map_err(|error| run.services.secrets.hide(&error.to_string()).into_owned())?;
     let last = journal.latest(session, Some(&AgentId::orchestrator()), &["committed"]).ok().flatten();
     let last = last.map(|record| record.entry);
     let entry = Entry::Committed { branch: worktree.branch.clone(), commit: commit.clone() };
     let is_new = last.map_or(commit != worktree.base, |last| last != entry);
     Ok(is_new.then_some(entry))
+}
+
+/// Has undo record what `work` does to the repository, so that it takes the commit back with the turn's files.
+async fn as_part_of_turn<T>(run: &RunContext, work: impl Future<Output = T>) -> T {
+    let call = CallId::random();
+    let scope =
+        Scope::Workspace { text: "git commit".to_owned(), lock: run.log.spool_path(&call), is_job: false };
+    let services = run.services.clone();
+    let watched = call.clone();
+    let _watch = off_thread(move || services.tracker.watch(&watched, &scope)).await;
+    let result = work.await;
+    let services = run.services.clone();
+    off_thread(move || services.tracker.end_watch(&call)).await;
+    result
 }
 
 /// Returns the first line of what the user has asked for in this turn.

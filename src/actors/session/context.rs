@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::channel::SessionChannel;
-use super::isolation::Isolation;
 use super::limits::LimitTracker;
 use super::registry::ActorRegistry;
 use super::resume_guard::ResumeGuard;
+use super::services::Isolation;
 use crate::actors::supervision::ChildSet;
 use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
 use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, TurnConfig};

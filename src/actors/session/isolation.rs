@@ -6,10 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dashmap::DashMap;
-
 use super::context::RunContext;
-use super::services::ServiceBuilder;
+use super::services::Isolation;
 use super::{background_jobs, language_server};
 use crate::config::{Config, Worktree};
 use crate::journal::{self, Selection};
@@ -17,27 +15,6 @@ use crate::messages::text::head;
 use crate::messages::{AgentId, CallId, Digest, Entry, MERGE_TOOL, Outcome, Record, Seq, ToolResult};
 use crate::tools::{self, Merged, ToolContext, ToolError, ToolServices};
 use crate::worktrees::{self, Start};
-
-/// The services of the worktrees that a run's sub-agents have open.
-pub struct Isolation {
-    builder: ServiceBuilder,
-    config: Arc<Config>,
-    open: DashMap<AgentId, Arc<ToolServices>>,
-}
-
-impl Isolation {
-    pub fn new(builder: ServiceBuilder, config: Arc<Config>) -> Self {
-        Self { builder, config, open: DashMap::new() }
-    }
-
-    pub fn services_of(&self, agent: &AgentId) -> Option<Arc<ToolServices>> {
-        self.open.get(agent).map(|services| services.clone())
-    }
-
-    pub fn all_services(&self) -> Vec<Arc<ToolServices>> {
-        self.open.iter().map(|services| services.clone()).collect()
-    }
-}
 
 /// Opens a sub-agent's worktree. Returns the entry that says so, or the one that ends the sub-agent.
 pub async fn begin(run: &RunContext, agent: &AgentId) -> Entry {

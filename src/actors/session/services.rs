@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use dashmap::DashMap;
+
 use super::channel::SessionChannel;
 use super::language_server;
 use super::registry::ActorRegistry;
@@ -29,6 +31,28 @@ pub struct ServiceBuilder {
     pub kernels: Arc<Kernels>,
     pub keeper_pool: KeeperPool,
     pub background_hooks: BackgroundHooks,
+}
+
+/// The services of the worktrees that a run's sub-agents have open.
+pub struct Isolation {
+    pub builder: ServiceBuilder,
+    /// The settings of the run's own workspace.
+    pub config: Arc<Config>,
+    pub open: DashMap<AgentId, Arc<ToolServices>>,
+}
+
+impl Isolation {
+    pub fn new(builder: ServiceBuilder, config: Arc<Config>) -> Self {
+        Self { builder, config, open: DashMap::new() }
+    }
+
+    pub fn services_of(&self, agent: &AgentId) -> Option<Arc<ToolServices>> {
+        self.open.get(agent).map(|services| services.clone())
+    }
+
+    pub fn all_services(&self) -> Vec<Arc<ToolServices>> {
+        self.open.iter().map(|services| services.clone()).collect()
+    }
 }
 
 impl ServiceBuilder {
