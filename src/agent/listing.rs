@@ -52,7 +52,7 @@ pub fn list_agents(catalog: &AgentCatalog, window: Option<u64>, topic: &str) -> 
 
 /// Returns whether [`list_agents`] leaves none out.
 pub(super) fn names_all_agents(catalog: &AgentCatalog, window: Option<u64>) -> bool {
-    AGENTS.complete_list(&agent_items(catalog), window).is_some()
+    catalog.offered().count() <= AGENTS.items && AGENTS.complete_list(&agent_items(catalog), window).is_some()
 }
 
 fn agent_items(catalog: &AgentCatalog) -> Vec<Item> {

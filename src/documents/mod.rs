@@ -10,8 +10,10 @@ mod text_file;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
@@ -20,7 +22,7 @@ pub use markdown::{Outline, code_ranges, fenced_blocks, is_within, list_items};
 pub use screen::{Screen, Update};
 pub use text_file::{NotEncodable, TextFile, encode_new_file};
 
-use crate::messages::text::size;
+use crate::messages::text::{is_one_line, one_line, size};
 
 /// A byte range of a text, and the string that replaces it.
 pub type Edit = (Range<usize>, String);
@@ -32,14 +34,19 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
 
 /// Reads a regular file. Fails if it is larger than `limit` bytes.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = path.metadata()?;
+    // Without these flags, opening a named pipe would wait for a writer, and a terminal could become ours.
+    let opened = File::options()
+        .read(true)
+        .custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32)
+        .open(path)?;
+    let file = opened.metadata()?;
     if !file.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     } else if file.len() > limit {
         return Err(io::Error::other(format!("it is larger than {}", size(limit))));
     }
     let mut bytes = Vec::with_capacity(file.len() as usize + 1);
-    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    opened.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -93,7 +100,7 @@ pub fn fold_name(name: &str) -> String {
         // Going through upper case makes ß equal to ss, and the two forms of sigma equal to each other.
         name.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect()
     };
-    lower.split_whitespace().collect::<Vec<_>>().join(" ")
+    if is_one_line(&lower) { lower } else { one_line(&lower, usize::MAX) }
 }
 
 /// Returns the words of a name, in any script, in lower case and joined by hyphens.

@@ -62,8 +62,9 @@ impl<'a> TextFile<'a> {
             }));
         };
         refuse_nul(text.as_bytes())?;
-        let crlfs: Vec<usize> =
-            memchr::memmem::find_iter(text.as_bytes(), "\r\n").enumerate().map(|(n, at)| at - n).collect();
+        let returns = memchr::memchr_iter(b'\r', text.as_bytes())
+            .filter(|at| text.as_bytes().get(at + 1) == Some(&b'\n'));
+        let crlfs: Vec<usize> = returns.enumerate().map(|(n, at)| at - n).collect();
         let line_count = memchr::memchr_iter(b'\n', text.as_bytes()).count();
         let mut line_end = if crlfs.len() * 2 > line_count { "\r\n" } else { "\n" };
         if !crlfs.is_empty() {

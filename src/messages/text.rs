@@ -5,7 +5,7 @@ use std::time::Duration;
 
 /// Returns at most `limit` characters of `text`. A text that was cut ends in an ellipsis.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
-    if text.chars().nth(limit).is_none() {
+    if text.len() <= limit || text.chars().nth(limit).is_none() {
         return text.into();
     }
     format!("{}…", head(text, limit.saturating_sub(1))).into()
@@ -48,8 +48,17 @@ pub fn dollars(amount: f64) -> String {
 
 /// Returns `text` on one line of at most `limit` characters.
 pub fn one_line(text: &str, limit: usize) -> String {
+    if is_one_line(text) {
+        return clip(text, limit).into_owned();
+    }
     let words: Vec<&str> = text.split_whitespace().take(limit).collect();
     clip(&words.join(" "), limit).into_owned()
+}
+
+/// Returns whether the text is ASCII, with single spaces between its words and none around them. Most texts are, and
+/// this is much quicker than splitting them.
+pub fn is_one_line(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !text.contains("  ") && text.trim_ascii() == text
 }
 
 /// Returns the first `chars` characters.

@@ -70,8 +70,7 @@ pub fn below(top: Pid) -> Vec<Process> {
 
 /// Returns whether one of this process's ancestors is a keeper, which means that an agent started it.
 pub fn is_run_by_agent() -> bool {
-    let parents: HashMap<Pid, Pid> = processes().map(|process| (process.pid, process.parent)).collect();
-    std::iter::successors(getppid(), |pid| parents.get(pid).copied()).take(parents.len()).any(|pid| {
+    std::iter::successors(getppid(), |pid| Some(Process::read(*pid)?.parent)).any(|pid| {
         let words = fs::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero())).unwrap_or_default();
         words.starts_with(super::keeper::NAME.as_bytes())
     })

@@ -1,5 +1,6 @@
 //! Follows symbolic links as the kernel does.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -18,6 +19,17 @@ pub struct Link {
 /// Returns where a path leads, or the path itself if it leads through a loop.
 pub fn real(path: &Path) -> PathBuf {
     follow(path).map_or_else(|| path.to_owned(), |(real, _)| real)
+}
+
+/// Works like [`real`] for many paths, and looks only once at each folder that they share.
+pub fn real_all(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let mut folders = HashMap::new();
+    let mut resolve = |path: &PathBuf| {
+        let (folder, name) = path.parent().zip(path.file_name())?;
+        let joined = folders.entry(folder.as_os_str().to_owned()).or_insert_with(|| real(folder)).join(name);
+        (!joined.is_symlink()).then_some(joined)
+    };
+    paths.iter().map(|path| resolve(path).unwrap_or_else(|| real(path))).collect()
 }
 
 /// Resolves a path like `canonicalize`, even if its end does not exist yet. Returns the real path and the

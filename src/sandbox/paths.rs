@@ -69,7 +69,7 @@ impl PathPolicy {
 
     /// Returns a policy for looking at a session's workspace from outside any run.
     pub fn of_workspace(workspace: &Path, roots: &Roots, home: &Home, env: &Environment) -> Self {
-        let stores = Some(known_paths::credential_stores(env).iter().map(|path| real(path)).collect());
+        let stores = Some(links::real_all(&known_paths::credential_stores(env)).into());
         Self { stores, ..Self::new(workspace, roots, home.path(), env.user_home()).with_repository() }
     }
 
@@ -77,7 +77,7 @@ impl PathPolicy {
     /// credential stores and all secret files.
     pub(super) fn with_sandbox(mut self, stores: &[PathBuf], surroundings: Surroundings) -> Self {
         self.roots.write.push(surroundings.temp.clone());
-        let stores = Some(stores.iter().map(|path| real(path)).collect());
+        let stores = Some(links::real_all(stores).into());
         Self { stores, surroundings: Some(Arc::new(surroundings)), ..self }
     }
 

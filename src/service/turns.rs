@@ -13,6 +13,7 @@ use crate::config::Config;
 use crate::journal::{Guard, Journal, Ownership, Prompt};
 use crate::messages::{AgentId, Entry, Limits, Outcome, Seq, SessionId, Status, TurnConfig};
 use crate::sandbox::{JobFolder, KeeperPool, SandboxBackend};
+use crate::tools::CatalogSearch;
 
 #[derive(Clone, Debug)]
 pub struct StartTurn {
@@ -183,10 +184,18 @@ impl Service {
         config.secrets.hide_in(&mut config.turn_config.instruction);
         config.check_prices()?;
         check_images_can_be_seen(&config, &prompt)?;
+        let search = CatalogSearch::start(&config, &self.env, &self.home);
         let backend = self.choose_sandbox(&config, workspace).await?;
         let journal = self.journal()?;
         journal.open_turn(id, workspace, &config.turn_config, prompt)?;
-        Ok(RunSpec { env: self.env.clone(), config, backend, info: journal.session(id)?, is_resume: false })
+        Ok(RunSpec {
+            env: self.env.clone(),
+            config,
+            backend,
+            search,
+            info: journal.session(id)?,
+            is_resume: false,
+        })
     }
 
     /// Returns the outcome of a session that has nothing left to do.
@@ -219,6 +228,7 @@ impl Service {
         let earlier = limits_of_turn(&journal, id)?.unwrap_or(config.turn_config.limits);
         config.turn_config.limits = limits.or(earlier.clone());
         config.check_prices()?;
+        let search = CatalogSearch::start(&config, &self.env, &self.home);
         let backend = self.choose_sandbox(&config, &info.workspace).await?;
 
         let orchestrator = AgentId::orchestrator();
@@ -239,7 +249,7 @@ impl Service {
                 reply.model
             ));
         }
-        Ok(RunSpec { env: self.env.clone(), config, backend, info, is_resume: true })
+        Ok(RunSpec { env: self.env.clone(), config, backend, search, info, is_resume: true })
     }
 
     /// Stores that the session is resumed. Returns a pause instead if its resumes keep dying, or if that write fails.

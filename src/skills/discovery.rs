@@ -1,6 +1,7 @@
 //! Finds the skills in the project's folders, in the user's folders, and in the folders of other agents.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, FileType};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -98,7 +99,7 @@ impl SearchFolder {
         entries.iter().filter(is_folder).map(DirEntry::path).collect()
     }
 
-    fn files(&self, visited: &mut HashSet<PathBuf>) -> Vec<PathBuf> {
+    fn files(&self, visited: &mut HashSet<OsString>) -> Vec<PathBuf> {
         let mut files = Vec::new();
         match self.layout {
             Layout::Commands(_) => files = documents::definition_files(&self.folder, &["md"]),
@@ -157,6 +158,8 @@ impl SkillPaths {
         }
         search_folders.extend(of_other_agents(Scope::User));
         search_folders.extend(config.setup.plugins.iter().flat_map(SearchFolder::of_plugin));
+        let mut seen = HashSet::new();
+        search_folders.retain(|each| seen.insert((each.folder.clone(), each.layout == Layout::Shared)));
         Self {
             search_folders,
             configured: config.skill_dirs.clone(),
@@ -214,16 +217,17 @@ impl SkillPaths {
             Scope::Project => skill.root_path().canonicalize().is_ok_and(|real| !self.paths.is_closed(&real)),
             Scope::User | Scope::Builtin => true,
         };
-        let mut paths: BTreeSet<PathBuf> =
-            catalog.skills.iter().filter(is_open).map(|skill| skill.root_path().to_owned()).collect();
+        let mut paths: BTreeSet<&OsStr> =
+            catalog.skills.iter().filter(is_open).map(|skill| skill.root_path().as_os_str()).collect();
         // Each path costs every command a rule in the sandbox, so a folder of skills stands for those in it.
         for search_folder in &self.search_folders {
-            let covered = search_folder.skill_folders().into_iter().filter(|folder| paths.remove(folder));
+            let covered =
+                search_folder.skill_folders().into_iter().filter(|folder| paths.remove(folder.as_os_str()));
             if covered.count() > 0 {
-                paths.insert(search_folder.folder.clone());
+                paths.insert(search_folder.folder.as_os_str());
             }
         }
-        paths.into_iter().collect()
+        paths.into_iter().map(PathBuf::from).collect()
     }
 
     /// Reads a skill's file. A file of the project's is first checked against the sandbox's path policy.
@@ -246,10 +250,10 @@ fn collect(
     real: PathBuf,
     allows_single_files: bool,
     depth: usize,
-    visited: &mut HashSet<PathBuf>,
+    visited: &mut HashSet<OsString>,
     files: &mut Vec<PathBuf>,
 ) {
-    if visited.len() >= MAX_FOLDERS || !visited.insert(real.clone()) {
+    if visited.len() >= MAX_FOLDERS || !visited.insert(real.clone().into()) {
         return;
     }
     // Most folders are a plain skill, which needs no listing.

@@ -217,7 +217,7 @@ pub(super) fn name_on_disk(path: &Path) -> String {
 /// setting.
 fn codex_forbids_implicit_use(path: &Path) -> Result<bool, String> {
     const FILE: &str = "agents/openai.yaml";
-    let bytes = documents::read_bytes(&path.with_file_name(FILE), MAX_BYTES).unwrap_or_default();
+    let Ok(bytes) = documents::read_bytes(&path.with_file_name(FILE), MAX_BYTES) else { return Ok(false) };
     let settings =
         documents::decode(&bytes).map_err(|problem| format!("its {FILE} cannot be read: {problem}"))?;
     Ok(FrontMatter::of_yaml(&settings).get("policy").get("allow_implicit_invocation").switch() == Some(false))

@@ -1,8 +1,8 @@
 //! The skills, notes and rule files that a run can draw on besides its conversation.
 
 use std::panic::resume_unwind;
-use std::path::Path;
-use std::thread;
+use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
 
 use super::{ToolContext, ToolServices};
 use crate::agent_files::AgentCatalog;
@@ -36,20 +36,48 @@ pub struct Library {
     pub env: Environment,
 }
 
+/// The search for skills and agents. A user may have hundreds of each, and the first request waits for them all, so it
+/// runs on threads of its own while the turn is being set up.
+pub struct CatalogSearch {
+    skills: JoinHandle<(SkillCatalog, Vec<PathBuf>)>,
+    agents: JoinHandle<AgentCatalog>,
+}
+
+impl CatalogSearch {
+    pub fn start(config: &Config, env: &Environment, home: &Home) -> Self {
+        let mut library = config.library.clone();
+        library.roots.deny.extend_from_slice(&config.key_files);
+        let paths = PathPolicy::of_workspace(library.workspace(), &library.roots, home, env);
+        let skill_paths = SkillPaths::new(&library, env, home, &paths);
+        let env = env.clone();
+        let home = home.clone();
+        Self {
+            skills: thread::spawn(move || {
+                let catalog = skill_paths.discover();
+                let readable = skill_paths.readable_paths(&catalog);
+                (catalog, readable)
+            }),
+            agents: thread::spawn(move || AgentCatalog::discover(&library, &env, &home, &paths)),
+        }
+    }
+}
+
 impl Library {
-    /// Finds the skills, and opens the rules and the notes. It also returns `paths` with read access to the skills
+    /// Opens the rules and the notes, and waits for the search. It also returns `paths` with read access to the skills
     /// and the notes, wherever they lie.
-    pub fn open(config: &Config, env: &Environment, home: &Home, paths: PathPolicy) -> (Self, PathPolicy) {
+    pub fn open(
+        config: &Config,
+        env: &Environment,
+        home: &Home,
+        search: CatalogSearch,
+        paths: PathPolicy,
+    ) -> (Self, PathPolicy) {
         let Config { library, secrets, turn_config, .. } = config;
         let skill_paths = SkillPaths::new(library, env, home, &paths);
-        // A user may have hundreds of each, and the first request waits for both.
-        let (catalog, agents) = thread::scope(|scope| {
-            let agents = scope.spawn(|| AgentCatalog::discover(library, env, home, &paths));
-            (skill_paths.discover(), agents.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        });
         let vault = Self::vault(library, home, secrets, &paths);
         let rules = RuleSet::new(library, env, home, &paths);
-        let mut readable = skill_paths.readable_paths(&catalog);
+        let (catalog, mut readable) = search.skills.join().unwrap_or_else(|panic| resume_unwind(panic));
+        let agents = search.agents.join().unwrap_or_else(|panic| resume_unwind(panic));
         readable.extend(external_notes_folder(library).map(Path::to_owned));
         readable.extend(library.setup.plugins.iter().map(|plugin| plugin.root.clone()));
         let memory = Memory::new(home, library.root());

@@ -55,7 +55,7 @@ pub use edit_mode::is_refused_in_plan;
 pub use exec::{INPUT_INTERRUPTED, SecretVariables, report_interrupted, report_launch, verify};
 pub use language_servers::LanguageServers;
 pub use lasting_effects::lasting_effect;
-pub use library::Library;
+pub use library::{CatalogSearch, Library};
 pub use merge::{Merged, merge_worktree};
 use permission::CommandLine;
 pub use permission::PermissionDecision;

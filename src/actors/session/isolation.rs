@@ -13,7 +13,7 @@ use crate::config::{Config, Worktree};
 use crate::journal::{self, Selection};
 use crate::messages::text::head;
 use crate::messages::{AgentId, CallId, Digest, Entry, MERGE_TOOL, Outcome, Record, Seq, ToolResult};
-use crate::tools::{self, Merged, ToolContext, ToolError, ToolServices};
+use crate::tools::{self, CatalogSearch, Merged, ToolContext, ToolError, ToolServices};
 use crate::worktrees::{self, Start};
 
 /// Opens a sub-agent's worktree. Returns the entry that says so, or the one that ends the sub-agent.
@@ -117,8 +117,10 @@ async fn open(run: &RunContext, agent: &AgentId) -> Result<(Worktree, Arc<ToolSe
         let sandbox = || builder.sandbox(&config, &workspace);
         worktree = worktrees::create(&source, worktree, Start::PresentFiles, prepare, sandbox).await?;
     }
-    let services =
-        builder.build(&Arc::new(config), &workspace, Some(agent), |_| run.services.servers.clone()).await?;
+    let search = CatalogSearch::start(&config, &builder.env, run.log.journal().home());
+    let services = builder
+        .build(&Arc::new(config), &workspace, search, Some(agent), |_| run.services.servers.clone())
+        .await?;
     let services = Arc::new(services);
     open.insert(agent.clone(), services.clone());
     Ok((worktree, services))

@@ -23,7 +23,7 @@ use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
 use crate::messages::{AgentId, Outcome};
 use crate::providers::{LocalQueue, Models};
 use crate::sandbox::{KeeperPool, SandboxBackend, raise_open_file_limit};
-use crate::tools::Library;
+use crate::tools::{CatalogSearch, Library};
 
 const ID: &str = "session";
 
@@ -32,6 +32,7 @@ pub struct RunSpec {
     pub env: Environment,
     pub config: Config,
     pub backend: SandboxBackend,
+    pub search: CatalogSearch,
     pub info: SessionInfo,
     pub is_resume: bool,
 }
@@ -62,7 +63,7 @@ impl SessionHost {
         self: &Arc<Self>,
         spec: RunSpec,
     ) -> journal::Result<Arc<RunContext>> {
-        let RunSpec { env, config, backend, info, is_resume } = spec;
+        let RunSpec { env, config, backend, search, info, is_resume } = spec;
         let journal = &self.journal;
         raise_open_file_limit(config.turn_config.max_parallel_agents);
         let config = Arc::new(config);
@@ -86,7 +87,7 @@ impl SessionHost {
             mcp_config.servers.extend(library.agents.servers(&mcp_config));
             self.serve_mcp(&mcp_config, &env)
         };
-        let services = builder.build(&config, &info.workspace, None, servers).await?;
+        let services = builder.build(&config, &info.workspace, search, None, servers).await?;
         let is_first_run_here = self.state.lock().hooks.replace(services.hooks.clone()).is_none();
         Ok(Arc::new(RunContext {
             span: tracing::info_span!("session", id = %info.id),

@@ -16,7 +16,7 @@ use crate::journal::{self, FeedUpdate, SessionJournal};
 use crate::mcp::Servers;
 use crate::messages::{AgentId, Event, Outcome, Timestamp};
 use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend};
-use crate::tools::{Kernels, LanguageServers, Library, ToolServices};
+use crate::tools::{CatalogSearch, Kernels, LanguageServers, Library, ToolServices};
 use crate::undo::Tracker;
 use crate::web::{Fetcher, Searcher};
 
@@ -67,12 +67,14 @@ impl ServiceBuilder {
         &self,
         config: &Arc<Config>,
         workspace: &Path,
+        search: CatalogSearch,
         sub_agent: Option<&AgentId>,
         servers: impl FnOnce(&Library) -> Servers,
     ) -> journal::Result<ToolServices> {
         let journal = self.log.journal();
         let session = self.log.session();
-        let (sandbox, library) = self.open_library(config.clone(), self.sandbox(config, workspace)).await;
+        let (sandbox, library) =
+            self.open_library(config.clone(), search, self.sandbox(config, workspace)).await;
         let sandbox = Arc::new(sandbox);
 
         let mut language_servers = config.library.language_servers.servers(&self.env);
@@ -120,13 +122,18 @@ impl ServiceBuilder {
         })
     }
 
-    /// Finds the skills, and opens their folders in the sandbox. That reads many folders, which must not hold up the
-    /// other sessions of this process.
-    async fn open_library(&self, config: Arc<Config>, mut sandbox: Sandbox) -> (Sandbox, Library) {
+    /// Waits for the skills, and opens their folders in the sandbox. The wait must not hold up the other
+    /// sessions of this process.
+    async fn open_library(
+        &self,
+        config: Arc<Config>,
+        search: CatalogSearch,
+        mut sandbox: Sandbox,
+    ) -> (Sandbox, Library) {
         let env = self.env.clone();
         let home = self.log.journal().home().clone();
         off_thread(move || {
-            let (library, paths) = Library::open(&config, &env, &home, sandbox.paths);
+            let (library, paths) = Library::open(&config, &env, &home, search, sandbox.paths);
             sandbox.paths = paths;
             (sandbox, library)
         })

@@ -189,7 +189,9 @@ impl<'a> Field<'a> {
         if let Some(value) = self.as_yaml() {
             return value;
         }
-        if let Some((key, first)) = self.first.key().filter(|_| self.key.is_empty() && is_key(&self.first)) {
+        if let Some((key, first)) =
+            (self.key.is_empty() && is_key(&self.first)).then(|| self.first.key()).flatten()
+        {
             let opening = Field { key, line: self.first, first, rest: Vec::new() };
             return map([opening].into_iter().chain(fields(&self.rest)).collect());
         }

@@ -138,7 +138,11 @@ impl<'a> FrontMatter<'a> {
 
 /// Compares two keys, ignoring letter case and any `-`, `_` or space between the words.
 fn is_same_key(one: &str, other: &str) -> bool {
-    let letters = |key| str::chars(key).filter(|c| !"-_ ".contains(*c)).map(|c| c.to_ascii_lowercase());
+    let letters = |key| {
+        str::bytes(key)
+            .filter(|byte| !matches!(byte, b'-' | b'_' | b' '))
+            .map(|byte| byte.to_ascii_lowercase())
+    };
     letters(one).eq(letters(other))
 }
 

@@ -7,6 +7,7 @@ use crate::actors::{self, CompactionError, RunSpec};
 use crate::journal::{self, Guard};
 use crate::messages::{AgentId, Command, Entry, Limits, MessageKind, Outcome, Record, Status, StopCause};
 use crate::service::{Error, Result, UserInput, off_thread};
+use crate::tools::CatalogSearch;
 
 /// What a session is doing.
 pub(super) enum Work {
@@ -193,7 +194,8 @@ impl InteractiveSession {
         config.secrets.hide_in(&mut focus);
         let backend = self.service.choose_sandbox(&config, &self.workspace).await?;
         let info = self.service.session(&self.id)?;
-        let spec = RunSpec { env: self.service.env.clone(), config, backend, info, is_resume: false };
+        let search = CatalogSearch::start(&config, &self.service.env, &self.service.home);
+        let spec = RunSpec { env: self.service.env.clone(), config, backend, search, info, is_resume: false };
         self.work =
             Work::Compaction(AbortOnDropHandle::new(tokio::spawn(self.host.clone().compact(spec, focus))));
         Ok(())
