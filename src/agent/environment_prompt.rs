@@ -3,7 +3,7 @@
 use crate::config::Worktree;
 use crate::messages::Toolset;
 use crate::messages::text::one_line;
-use crate::sandbox::{Access, SandboxBackend};
+use crate::sandbox::{Access, Sandbox, SandboxBackend};
 use crate::skills::python::{REGISTRY, Registry};
 use crate::tools::ToolServices;
 
@@ -11,17 +11,14 @@ const MAX_SKILLS: usize = 40;
 const MAX_DESCRIPTION_CHARS: usize = 240;
 
 /// Describes the working folder and, to an agent that can run commands, the sandbox.
-pub fn describe_workspace(
-    ToolServices { sandbox, worktree, .. }: &ToolServices,
-    toolsets: &[Toolset],
-) -> String {
+pub fn describe_workspace(sandbox: &Sandbox, toolsets: &[Toolset]) -> String {
     let folder = sandbox.paths.workspace().display();
     let mut location = format!("You are in the folder {folder}. Give paths relative to it.");
-    if let Some(Worktree { origin, branch, .. }) = worktree {
+    if let Some(Worktree { branch, .. }) = &sandbox.worktree {
         location += &format!(
-            " It is in your own git worktree of {}, so a path there means the same file here. Stay on the branch {branch}. \
-             hakase commits your changes to it when you answer.",
-            origin.display()
+            " It is your own git worktree of the user's project: a path in their folder means the same path here. Stay on \
+             the branch {branch} and use no git stash, since the rest of the repository is shared. hakase commits your \
+             changes when you answer."
         );
     }
     if !toolsets.contains(&Toolset::Exec) && !toolsets.contains(&Toolset::Python) {

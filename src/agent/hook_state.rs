@@ -88,16 +88,22 @@ impl Transcript {
         match self.call_index(&call) {
             _ if note.is_empty() && replacement.is_none() => {}
             Some(index) if self.calls[index] != CallState::Finished => {
-                *self.hook_state.notes.entry(call).or_default() += &note
+                let earlier = self.hook_state.notes.entry(call).or_default();
+                *earlier = with_note(std::mem::take(earlier), &note);
             }
             Some(index) => {
                 let Some(step) = self.context.history.last_mut() else { return };
                 let Turn::Assistant { results, .. } = &*step.turn else { return };
                 let mut result = results[index].clone();
-                result.content.text = replacement.unwrap_or(result.content.text) + &note;
+                result.content.text = with_note(replacement.unwrap_or(result.content.text), &note);
                 step.set_result(index, result);
             }
             None => self.notify(seq, note.trim_start()),
         }
     }
+}
+
+/// Adds a note, unless the text has it. Hooks that run side by side are each credited with the same change.
+fn with_note(text: String, note: &str) -> String {
+    if text.contains(note) { text } else { text + note }
 }

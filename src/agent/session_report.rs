@@ -7,8 +7,8 @@ use crate::config::Secrets;
 use crate::config::secret_values::evident_secrets;
 use crate::messages::text::one_line;
 use crate::messages::{
-    CallId, ChangeExtent, ChangeKind, Effect, Entry, FileChange, Record, ReportedApproval, ReportedCall,
-    ReportedCommand, ReportedSource, ReportedWork, Seq, Visit, VisitResult,
+    AgentId, CallId, ChangeExtent, ChangeKind, Effect, Entry, FileChange, MERGE_TOOL, Record,
+    ReportedApproval, ReportedCall, ReportedCommand, ReportedSource, ReportedWork, Seq, Visit, VisitResult,
 };
 
 const MAX_TEXT_CHARS: usize = 500;
@@ -27,6 +27,8 @@ pub struct ReportBuilder {
     commands: HashMap<CallId, usize>,
     approvals: HashMap<CallId, usize>,
     sources: HashMap<String, usize>,
+    /// The branch of each sub-agent that works in a worktree.
+    branches: HashMap<AgentId, String>,
     /// The step of a rewind, until the end that is stored with it.
     rewound_to: Option<usize>,
 }
@@ -88,6 +90,13 @@ impl ReportBuilder {
                 self.started.remove(&job.call);
             }
             Entry::JobEnded { job, ok, .. } => self.end_command(&job.call, Some(*ok)),
+            Entry::Isolated { branch, .. } => {
+                self.branches.insert(agent.clone(), branch.clone());
+                self.work.unmerged_branches.insert(branch.clone());
+            }
+            Entry::CallFinished { tool, result, .. } if tool == MERGE_TOOL && result.ok => {
+                self.work.unmerged_branches.retain(|branch| Some(branch) != self.branches.get(&agent));
+            }
             Entry::CallFinished { call, result, .. } => {
                 let had_acted = self.acting.extract_if(.., |_, acting| acting == call).count() > 0;
                 let Some(started) = self.started.remove(call) else {

@@ -37,7 +37,7 @@ pub fn build_prefix(
     };
     let planning = only_if(has(Toolset::Tasks), include_str!("prompts/planning.md"));
     let web = only_if(agent.is_main && has(Toolset::Web), include_str!("prompts/web.md"));
-    let workspace = environment_prompt::describe_workspace(services, toolsets);
+    let workspace = environment_prompt::describe_workspace(&services.sandbox, toolsets);
     let skills = environment_prompt::saved_skills(services, toolsets);
     let instruction = match config.instruction.trim() {
         "" => String::new(),

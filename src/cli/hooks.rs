@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use super::{Context, Result};
 use crate::config::{DeclaredHook, HookState};
+use crate::hooks::runs_in_sandbox;
 use crate::messages::text::one_line;
 use crate::ui::{self, Palette, Tone};
 
@@ -37,7 +38,10 @@ pub fn declared(context: &Context, workspace: &Path) -> Result<Vec<DeclaredHook>
     let config = context.with_notices(|_| {}).mcp_config(workspace)?;
     let of_agents = context.library(workspace)?.agents().agents.into_iter().flat_map(|agent| agent.hooks);
     let mut hooks: Vec<DeclaredHook> = config.hooks.into_iter().chain(of_agents).collect();
+    let paths = context.path_policy(workspace);
     for hook in &mut hooks {
+        let is_sandboxed = |hook| runs_in_sandbox(hook, &paths, &context.env, config.hook_confinement);
+        hook.sandboxed = hook.hook.as_ref().is_some_and(is_sandboxed);
         config.secrets.hide_in(&mut hook.command);
     }
     Ok(hooks)
@@ -57,6 +61,7 @@ pub fn report(hooks: &[DeclaredHook], palette: Palette) -> String {
         } else {
             format!("{}: {}", hook.state.name(), hook.reason)
         };
+        let state = if hook.sandboxed { format!("{state}; runs in the sandbox") } else { state };
         format!(
             "{}  {}\n  {}\n  {}",
             palette.paint(Tone::Name, &one_line(&format!("{} {}", hook.event, hook.matcher), 200)),

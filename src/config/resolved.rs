@@ -79,6 +79,7 @@ pub struct McpConfig {
     pub secrets: Secrets,
     pub sandbox: SandboxConfig,
     pub hooks: Vec<DeclaredHook>,
+    pub hook_confinement: HookConfinement,
     pub home: Option<Home>,
     settings: Arc<Settings>,
 }
@@ -168,6 +169,7 @@ impl Config {
             secrets: self.secrets.clone(),
             sandbox: self.turn_config.sandbox.clone(),
             hooks: self.hooks.clone(),
+            hook_confinement: self.hook_confinement,
             home: self.settings.home.clone(),
             settings: self.settings.clone(),
         }
@@ -230,6 +232,7 @@ impl McpConfig {
             secrets: Secrets::in_settings(&settings),
             sandbox: sandbox::resolve(&settings),
             hooks: hooks::resolve(&settings, warnings),
+            hook_confinement: HookConfinement::of(&settings),
             home: settings.home.clone(),
             settings: Arc::new(settings),
         })

@@ -43,6 +43,7 @@ impl HookConfinement {
 
     pub(super) fn of(settings: &Settings) -> Self {
         match settings.text("sandbox.hooks") {
+            _ if settings.text("sandbox.mode") == Some("off") => Self::Never,
             Some("always") => Self::Always,
             Some("never") => Self::Never,
             _ => Self::Auto,

@@ -28,6 +28,8 @@ pub struct Worktree {
     pub base: String,
     /// When the checkout became ready. With `None`, it is being made or has been removed, and holds nobody's work.
     pub ready_since: Option<Timestamp>,
+    /// The paths that had been changed in the checkout by then, relative to its top. That was nobody's work.
+    pub prepared: Vec<PathBuf>,
 }
 
 impl Worktree {
@@ -46,6 +48,7 @@ impl Worktree {
             session: session.clone(),
             base: String::new(),
             ready_since: None,
+            prepared: Vec::new(),
         }
     }
 

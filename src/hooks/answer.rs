@@ -35,6 +35,21 @@ pub fn of_exit(hook: &Hook, exit: &Exit, stdout: &str, stderr: &str) -> HookAnsw
     }
 }
 
+/// Returns the answer of a hook that has run in the sandbox. A guard that has failed there, or has missed a file, may
+/// have meant to block its call.
+pub fn in_sandbox(hook: &Hook, answer: HookAnswer, stderr: &str) -> HookAnswer {
+    const CLOSED: [&str; 3] = ["No such file or directory", "Permission denied", "Read-only file system"];
+    let is_guard = hook.event == HookEvent::PreToolUse && !answer.blocks();
+    let missed = stderr.lines().find(|line| is_guard && CLOSED.iter().any(|words| line.contains(words)));
+    let Some(failure) =
+        answer.failure.clone().or(missed.map(|line| format!("has printed: {}", one_line(line, 300))))
+    else {
+        return answer;
+    };
+    let failure = format!("{failure} (it ran in the sandbox; see the setting \"sandbox.hooks\")");
+    if is_guard { of_failure(hook, failure) } else { HookAnswer { failure: Some(failure), ..answer } }
+}
+
 /// Returns the answer of a hook that did not get to give one. A guard then blocks its call, since it may have meant to.
 pub fn of_failure(hook: &Hook, failure: String) -> HookAnswer {
     failed(failure, hook.blocks_on_failure || hook.event == HookEvent::PreToolUse, hook.event)

@@ -4,7 +4,7 @@
 //! agent's. Like every child process, it gets no secrets.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,21 +12,19 @@ use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
 
 use super::answer;
-use super::project_code::{Reach, Surroundings};
+use super::launch::{Confinement, Launch};
 use crate::config::{
-    Config, Environment, Home, HookConfinement, Secrets, Worktree, fill_variables, have_scripts_changed,
-    script_files, trusted_copy,
+    Config, Environment, Home, HookConfinement, Secrets, have_scripts_changed, trusted_copy,
 };
 use crate::messages::text::duration;
-use crate::messages::{Hook, HookAction, HookAnswer, TrustedScripts};
-use crate::sandbox::{Captured, KeeperPool, PathPolicy, ProcessSpec, Sandbox, SandboxBackend, shell};
+use crate::messages::{Hook, HookAction, HookAnswer, HookEvent};
+use crate::sandbox::{Captured, KeeperPool, PathPolicy, ProcessSpec, Sandbox};
 use crate::web::{Clients, read_body, root_cause};
 
 /// The most bytes that are kept of each of a hook's outputs.
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
 /// This runs its arguments with the file that `$0` names as their standard input.
 const WITH_INPUT: &str = r#"exec "$@" < "$0""#;
-const PROJECT_VARIABLE: &str = "CLAUDE_PROJECT_DIR";
 
 pub struct Executor {
     keeper_pool: KeeperPool,
@@ -35,40 +33,19 @@ pub struct Executor {
     env: Environment,
     sandbox: Arc<Sandbox>,
     confinement: HookConfinement,
-    worktree: Option<Worktree>,
     /// The folder for the files that hold the hooks' input.
     folder: PathBuf,
 }
 
-/// Where and how a hook's process runs.
-struct Launch {
-    words: Vec<String>,
-    folder: PathBuf,
-    variables: Vec<(String, String)>,
-    /// If the hook runs in the sandbox, this holds its own scripts.
-    confined_scripts: Option<Vec<PathBuf>>,
-}
-
 impl Executor {
-    pub fn new(
-        config: &Config,
-        env: &Environment,
-        sandbox: Arc<Sandbox>,
-        folder: PathBuf,
-        home: &Home,
-    ) -> Self {
+    pub fn new(config: &Config, env: &Environment, sandbox: Arc<Sandbox>, folder: PathBuf) -> Self {
         Self {
             keeper_pool: KeeperPool::new(env, &config.secrets)
                 .with_passed_variables(env, &config.turn_config.sandbox),
             clients: Clients::for_service(&config.network),
             secrets: config.secrets.clone(),
             env: env.clone(),
-            confinement: if sandbox.backend == SandboxBackend::Off {
-                HookConfinement::Never
-            } else {
-                config.hook_confinement
-            },
-            worktree: Worktree::containing(home, sandbox.paths.workspace()),
+            confinement: config.hook_confinement,
             sandbox,
             folder,
         }
@@ -85,7 +62,13 @@ impl Executor {
             if let HookAction::Http { url, headers, variables } = &hook.action {
                 return self.post(hook, url, headers, variables, input).await;
             }
-            let ran = self.run_process(hook, self.launch(hook), input).await;
+            let Some(launch) = self.launch(hook) else {
+                return answer::of_failure(
+                    hook,
+                    "was not run, since the worktree lacks its trusted scripts".to_owned(),
+                );
+            };
+            let ran = self.run_process(hook, launch, input).await;
             ran.unwrap_or_else(|error| answer::of_failure(hook, format!("could not be started: {error}")))
         };
         let limit = Duration::from_millis(hook.timeout_ms);
@@ -93,71 +76,27 @@ impl Executor {
         tokio::time::timeout(limit, work).await.unwrap_or_else(timed_out)
     }
 
-    fn launch(&self, hook: &Hook) -> Launch {
-        let trusted = hook
-            .trusted_scripts
-            .as_ref()
-            .map(|scripts| self.in_worktree(scripts).unwrap_or_else(|| scripts.clone()));
-        // A project's hook was trusted with the scripts that its relative paths name from the project's folder.
-        let mut folder =
-            trusted.as_ref().map_or(self.sandbox.paths.workspace(), |scripts| &scripts.project).to_owned();
-        let mut variables = hook.variables.clone();
-        variables.retain(|(name, _)| name != PROJECT_VARIABLE);
-        variables.push((PROJECT_VARIABLE.to_owned(), folder.display().to_string()));
-        if runs_only_inline_python(&hook.action.text()) {
-            variables.push(("PYTHONSAFEPATH".to_owned(), "1".to_owned()));
-        }
-        let (words, line) = match &hook.action {
-            HookAction::Program(words) => {
-                let words: Vec<String> = words.iter().map(|word| fill_variables(word, &variables)).collect();
-                let line = Vec::from_iter(words.iter().map(|word| shell::quote(word))).join(" ");
-                (words, line)
+    /// Returns `None` for a hook that cannot run in this worktree.
+    fn launch(&self, hook: &Hook) -> Option<Launch> {
+        let mut trusted = hook.trusted_scripts.clone();
+        if let Some((scripts, worktree)) = trusted.as_mut().zip(self.sandbox.worktree.as_ref()) {
+            match trusted_copy(scripts, &worktree.counterpart(&scripts.project, &worktree.origin)) {
+                Some(copy) => *scripts = copy,
+                // A guard then runs from the user's own folder, so that the agent cannot lift it.
+                None if hook.event == HookEvent::PreToolUse => {}
+                None => return None,
             }
-            action => {
-                let shell = if self.env.programs("bash").next().is_some() { "bash" } else { "sh" };
-                (vec![shell.to_owned(), "-c".to_owned(), action.text()], action.text())
-            }
-        };
-        let reach = self.reach(&line, &folder, &variables, trusted.as_ref());
-        let is_confined = match self.confinement {
-            HookConfinement::Auto => reach.runs_project_code,
-            HookConfinement::Always => true,
-            HookConfinement::Never => false,
-        };
-        if let Some(worktree) = self.worktree.as_ref().filter(|_| is_confined) {
-            folder = worktree.counterpart(&folder, &worktree.origin);
         }
-        Launch { words, folder, variables, confined_scripts: is_confined.then_some(reach.scripts) }
-    }
-
-    /// Returns a hook's scripts in the worktree, if there is one and they are the trusted ones. Otherwise those in the
-    /// user's own folder run, so that the agent cannot change a guard.
-    fn in_worktree(&self, scripts: &TrustedScripts) -> Option<TrustedScripts> {
-        let worktree = self.worktree.as_ref()?;
-        trusted_copy(scripts, &worktree.counterpart(&scripts.project, &worktree.origin))
-    }
-
-    fn reach(
-        &self,
-        line: &str,
-        folder: &Path,
-        variables: &[(String, String)],
-        trusted: Option<&TrustedScripts>,
-    ) -> Reach {
-        let home = self.env.user_home().map(|home| ("HOME".to_owned(), home.display().to_string()));
-        let variables: Vec<_> = variables.iter().cloned().chain(home).collect();
-        let trusted = trusted.map(script_files).unwrap_or_default();
-        let paths = &self.sandbox.paths;
-        let is_agents = |path: &Path| {
-            (path.starts_with(paths.workspace()) || paths.may_change(path))
-                && !trusted.iter().any(|script| script == path)
-        };
-        Reach::of(line, &Surroundings { folder, variables: &variables, is_agents: &is_agents })
+        let mut launch = Launch::of(hook, trusted.as_ref(), &self.sandbox.paths, &self.env, self.confinement);
+        if let Some(worktree) = self.sandbox.worktree.as_ref().filter(|_| launch.confinement.is_some()) {
+            launch.folder = worktree.counterpart(&launch.folder, &worktree.origin);
+        }
+        Some(launch)
     }
 
     /// Runs the process under a keeper, which ends it and all that it has started if this future is dropped.
     async fn run_process(&self, hook: &Hook, launch: Launch, input: &str) -> io::Result<HookAnswer> {
-        let Launch { words, folder, variables, confined_scripts } = launch;
+        let Launch { words, folder, variables, confinement } = launch;
         Home::create_private(&self.folder)?;
         let data_folder =
             variables.iter().find(|(name, _)| name == "PLUGIN_DATA").map(|(_, data)| PathBuf::from(data));
@@ -172,22 +111,20 @@ impl Executor {
             env: variables,
             ..ProcessSpec::default()
         };
-        let Captured { exit, stragglers, stdout, stderr } = match &confined_scripts {
+        let Captured { exit, stragglers, stdout, stderr } = match &confinement {
             None => self.keeper_pool.capture(&spec, MAX_OUTPUT_BYTES).await?,
-            Some(scripts) => {
+            Some(Confinement { readable, logs }) => {
                 let open = |paths: PathPolicy| {
-                    let paths = paths.with_read_roots(
-                        scripts.iter().map(|script| home_of_script(script)).chain([self.folder.clone()]),
-                    );
-                    data_folder.iter().fold(paths, |paths, data| paths.with_write_root(data))
+                    let paths = paths.with_read_roots(readable.iter().cloned().chain([self.folder.clone()]));
+                    data_folder.iter().chain(logs).fold(paths, |paths, place| paths.with_write_root(place))
                 };
                 let permit = self.sandbox.permit(&[]).with_paths(open).into();
                 self.sandbox.run_guarded(&self.keeper_pool, spec, &permit, MAX_OUTPUT_BYTES).await?
             }
         };
         let mut answer = answer::of_exit(hook, &exit, &self.text(&stdout), &self.text(&stderr));
-        if let Some(failure) = answer.failure.as_mut().filter(|_| confined_scripts.is_some()) {
-            *failure += " (it ran in the sandbox; see the setting \"sandbox.hooks\")";
+        if confinement.is_some() {
+            answer = answer::in_sandbox(hook, answer, &self.text(&stderr));
         }
         if stragglers > 0 && answer.message.is_empty() {
             answer.message = format!(
@@ -233,15 +170,4 @@ impl Executor {
     fn text(&self, bytes: &[u8]) -> String {
         self.secrets.hide(&String::from_utf8_lossy(bytes)).into_owned()
     }
-}
-
-/// Returns the folder of hooks that a script lies in, since it may import the files there, or else the script itself.
-fn home_of_script(script: &Path) -> PathBuf {
-    script.ancestors().find(|folder| folder.ends_with("hooks")).unwrap_or(script).to_owned()
-}
-
-/// Returns whether a line runs Python code that stands in the line itself. Python would import modules such as `json`
-/// from the workspace first, where the agent can plant them. A script needs that search for the files beside it.
-fn runs_only_inline_python(line: &str) -> bool {
-    line.contains("python") && (line.contains(" -c") || line.contains("json.tool")) && !line.contains(".py")
 }

@@ -4,11 +4,12 @@
 //! an id that follows from the event and the hook, so whoever raises the event again after a crash gets the stored
 //! answer. A hook that has an intent and no answer was interrupted, and counts as failed.
 //!
-//! `answer` reads a hook's exit code and output, `execution` runs it, `project_code` decides whether it needs the sandbox,
+//! `answer` reads a hook's exit code and output, `launch` and `project_code` decide how it starts, `execution` runs it,
 //! and `transcript` writes the file from which hooks read the conversation.
 
 mod answer;
 mod execution;
+mod launch;
 mod project_code;
 mod transcript;
 
@@ -22,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::execution::Executor;
+pub use self::launch::runs_in_sandbox;
 use self::transcript::TranscriptFile;
 use crate::config::{Config, DeclaredHook, Environment, Secrets};
 use crate::journal::{self, Selection, SessionJournal};
@@ -121,7 +123,7 @@ impl HookRunner {
             workspace: sandbox.paths.workspace().to_owned(),
             secrets: config.secrets.clone(),
             transcript: TranscriptFile::new(folder.join("transcript.jsonl")),
-            executor: Executor::new(config, env, sandbox.clone(), folder, log.journal().home()),
+            executor: Executor::new(config, env, sandbox.clone(), folder),
             background,
         }
     }

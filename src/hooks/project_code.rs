@@ -32,6 +32,9 @@ pub struct Reach {
     pub runs_project_code: bool,
     /// The hook's own scripts, which it must be able to read.
     pub scripts: Vec<PathBuf>,
+    /// The files that its shell lines name, and those of them to which it sends output.
+    pub named_files: Vec<PathBuf>,
+    pub outputs: Vec<PathBuf>,
 }
 
 /// Where and how a hook runs.
@@ -51,7 +54,10 @@ impl Reach {
     }
 
     fn examine_shell(&mut self, text: &str, surroundings: &Surroundings, depth: usize) {
-        for command in shell::commands(text) {
+        for command in shell::commands(&without_case_patterns(text)) {
+            let file = |word: &String| file_named(word.rsplit('=').next()?, surroundings);
+            self.named_files.extend(command.arguments().iter().chain(&command.inputs).filter_map(file));
+            self.outputs.extend(command.outputs.iter().filter_map(file));
             let script = script_of(&command, surroundings);
             let code = script.as_ref().and_then(|script| documents::read(script, MAX_SCRIPT_BYTES).ok());
             let program = command.program();
@@ -60,8 +66,14 @@ impl Reach {
                 code.as_ref().is_some_and(|code| program != "uv" || code.contains("# /// script"));
             let runs_module = program.starts_with("python")
                 && command.arguments().windows(2).any(|pair| pair[0] == "-m" && pair[1] != "json.tool");
-            let is_tool_in_variable =
-                || program.starts_with('$') && text.split(is_separator).any(is_project_tool);
+            let is_tool_in_variable = || {
+                let name =
+                    program.strip_prefix('$').map(|name| format!("{}=", name.trim_matches(['{', '}'])));
+                let values = name.iter().flat_map(|name| text.split(name).skip(1));
+                values
+                    .filter_map(|value| value.trim_start_matches(['"', '\'']).split(is_separator).next())
+                    .any(is_project_tool)
+            };
             self.runs_project_code |= (is_project_tool(program)
                 && !(is_in(INTERPRETERS, program) && is_standalone))
                 || runs_module
@@ -90,7 +102,18 @@ fn script_of(command: &SimpleCommand, surroundings: &Surroundings) -> Option<Pat
         true => command.arguments().iter().find(|word| !word.starts_with('-') && *word != "run")?,
         false => command.words.first().filter(|word| word.contains('/'))?,
     };
-    let word = word.strip_prefix("~/").map_or(word.clone(), |rest| format!("${{HOME}}/{rest}"));
+    file_named(word, surroundings)
+}
+
+/// Removes the patterns of `case`, such as `npm|yarn)`, which would read as commands.
+fn without_case_patterns(text: &str) -> String {
+    let pattern = text.contains("case ").then(|| Regex::new(r"(?m)(^|\bin\s|;;)[^()\n;$]+\)").ok()).flatten();
+    pattern.and_then(|pattern| pattern.try_replacen(text, 0, "$1 ;").ok()).map_or(text.to_owned(), Into::into)
+}
+
+/// Returns the file that a word stands for, if there is one.
+fn file_named(word: &str, surroundings: &Surroundings) -> Option<PathBuf> {
+    let word = word.strip_prefix("~/").map_or(word.to_owned(), |rest| format!("${{HOME}}/{rest}"));
     let with_braces = |word: String, (name, _): &(String, String)| {
         word.replace(&format!("${name}/"), &format!("${{{name}}}/"))
     };
@@ -131,6 +154,8 @@ mod tests {
             ("guard.sh", "grep -q 'npm publish' && exit 2"),
             ("format.py", "subprocess.run(\n    ['npx', 'prettier'])"),
             ("guard.py", "# /// script\nif 'npm publish' in line: subprocess.run(['notify-send'])"),
+            ("log.sh", "# just a logger\n$LOGGER x\ncase $1 in npm|yarn) echo;;\n  make) echo;;\nesac"),
+            ("case.sh", "case $1 in\n  *.rs) cargo fmt;;\nesac"),
             ("plain.py", "print(1)"),
             ("project/check.sh", "true"),
         ] {
@@ -154,6 +179,8 @@ mod tests {
             ("uv run ~/plain.py", true),
             ("uv run ~/guard.py", false),
             ("~/guard.sh", false),
+            ("~/log.sh", false),
+            ("~/case.sh", true),
             ("notify-send 'make is done' && cat check.sh >> ~/log", false),
         ] {
             assert_eq!(Reach::of(line, &surroundings).runs_project_code, expected, "{line}");

@@ -1,5 +1,6 @@
 //! Defines the report of what a session has really done. Nothing in it is a model's claim.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -32,6 +33,9 @@ pub struct ReportedWork {
     /// The branch to which a session in a worktree has committed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// The branches of the sub-agents whose work hakase has not merged.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unmerged_branches: BTreeSet<String>,
     pub files: Vec<FileChange>,
     pub commands: Vec<ReportedCommand>,
     /// The latest result of each check.

@@ -31,7 +31,7 @@ pub struct TurnConfig {
     /// The agent that the user has chosen to be the orchestrator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Box<AgentDefinition>>,
-    /// Whether the turn only proposes a plan. It then has no writable root, and no approval can give it one.
+    /// Whether the turn only proposes a plan. Its roots are then read-only, whatever is approved.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_plan: bool,
 }

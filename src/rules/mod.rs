@@ -16,6 +16,7 @@ use std::{fs, io};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use globset::Glob;
 use reqwest::Url;
 use tokio::sync::OnceCell;
 
@@ -261,6 +262,10 @@ impl RuleSet {
         let is_blocked = !findings.is_empty() && !is_allowed(&findings);
         let front_matter = FrontMatter::of(&text);
         let paths = patterns(front_matter.get("paths"));
+        if let Some(error) = paths.iter().find_map(|pattern| Glob::new(pattern).err()) {
+            let line = text.lines().position(|line| line.contains(error.glob().unwrap_or_default())).unwrap_or(0) + 1;
+            return Rule::failed(source, scope, RuleError::Unreadable(format!("line {line}: {error}")));
+        }
         let text = if paths.is_empty() || is_blocked { text } else { front_matter.body().to_owned() };
         Rule { scope, text, paths, error: is_blocked.then_some(RuleError::Blocked(findings)), source }
     }

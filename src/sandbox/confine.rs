@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::backend::{MIN_ABI_FOR_SIGNALS, MIN_ABI_WITH_MOUNTS};
 use super::paths::is_under;
 use super::restrictions::{Brokered, KernelRestrictions, LandlockRules};
+use super::shared_repository::{NO_UPKEEP, SharedRepository};
 use super::view::{Protections, View};
 use super::{
     PathPolicy, Permit, PrivateHome, ProcessSpec, Sandbox, SandboxBackend, bubblewrap, known_paths, stand_ins,
@@ -60,7 +61,7 @@ impl Sandbox {
                 ..spec
             }),
             SandboxBackend::Kernel { landlock_abi, .. } => {
-                let view = self.view(&permit.paths, read_only)?;
+                let view = self.view(permit, read_only)?;
                 let brokered = Brokered::of_sockets(view.writable(), opened_sockets(&permit.paths));
                 let landlock_rules = (*landlock_abi >= MIN_ABI_WITH_MOUNTS).then(|| LandlockRules {
                     abi: *landlock_abi,
@@ -83,7 +84,7 @@ impl Sandbox {
                 })
             }
             SandboxBackend::Bubblewrap { program } => {
-                let view = self.view(&permit.paths, read_only)?;
+                let view = self.view(permit, read_only)?;
                 let brokered = Some(Brokered::of_sockets(view.writable(), opened_sockets(&permit.paths)));
                 let spec = ProcessSpec {
                     restrictions: KernelRestrictions { brokered, ..KernelRestrictions::default() },
@@ -137,7 +138,10 @@ impl Sandbox {
     }
 
     /// Plans the mounts for one command.
-    fn view(&self, paths: &PathPolicy, read_only: Vec<PathBuf>) -> io::Result<View> {
+    fn view(&self, permit: &Permit, mut read_only: Vec<PathBuf>) -> io::Result<View> {
+        let paths = &permit.paths;
+        let shared = self.shared_repository(permit);
+        read_only.extend(shared.read_only);
         let named_roots = paths.roots.read.iter().filter(|root| !is_under(root, &paths.listed()));
         let in_roots: Vec<_> = named_roots.flat_map(|root| stand_ins::directly_in(root, false)).collect();
         let stand_ins = self.stand_ins();
@@ -148,11 +152,27 @@ impl Sandbox {
             .chain(&exclude_files)
             .map(|(path, contents)| (path.as_path(), contents.as_slice()));
         let in_roots = in_roots.iter().map(|(path, redacted)| (path.as_path(), redacted.contents.as_slice()));
-        View::plan(
-            paths,
-            &self.private_home,
-            &Protections { stand_ins: listed.chain(in_roots).collect(), read_only },
-        )
+        let protections = Protections {
+            stand_ins: listed.chain(in_roots).collect(),
+            read_only,
+            writable: shared.writable,
+            origin: self.worktree.as_ref().map(|worktree| worktree.origin.as_path()),
+        };
+        View::plan(paths, &self.private_home, &protections)
+    }
+
+    /// Returns what keeps a command in a worktree away from the user's own branches, apart from what the user has granted.
+    fn shared_repository(&self, permit: &Permit) -> SharedRepository {
+        let Some((worktree, repository)) = self.worktree.as_ref().zip(permit.paths.repository.as_ref())
+        else {
+            return SharedRepository::default();
+        };
+        if permit.manages_repository || permit.paths.is_read_only {
+            return SharedRepository::default();
+        }
+        let mut shared = SharedRepository::of(worktree, &repository.common);
+        shared.read_only.retain(|place| !permit.opens_for_writing(place));
+        shared
     }
 
     /// Returns the restrictions for a system without namespaces, where Landlock and the broker do all the
@@ -215,6 +235,9 @@ impl Sandbox {
                 variables.push(("XDG_RUNTIME_DIR".to_owned(), temp.clone()));
             }
             variables.push(("TMPDIR".to_owned(), temp));
+        }
+        if self.worktree.is_some() {
+            variables.push((NO_UPKEEP.0.to_owned(), NO_UPKEEP.1.to_owned()));
         }
         variables.extend(self.granted_variables(permit));
         variables

@@ -56,6 +56,7 @@ mod refusal;
 mod restrictions;
 mod roots;
 mod secret_files;
+mod shared_repository;
 pub mod shell;
 mod stand_ins;
 mod surroundings;

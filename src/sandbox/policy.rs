@@ -15,7 +15,7 @@ use super::surroundings::Surroundings;
 use super::{
     ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions, shell,
 };
-use crate::config::{Config, Environment, Home, Secrets};
+use crate::config::{Config, Environment, Home, Secrets, Worktree};
 use crate::messages::{Grant, ProtectionGap, SandboxConfig, SessionId};
 use crate::workspace::{Listing, MAX_ENTRIES, git};
 
@@ -26,6 +26,8 @@ pub struct Sandbox {
     pub config: SandboxConfig,
     pub backend: SandboxBackend,
     pub listing: Arc<Listing>,
+    /// The worktree that the workspace lies in, if hakase has made it.
+    pub worktree: Option<Worktree>,
     pub(super) env: Environment,
     pub(super) secrets: Secrets,
     grants: Grants,
@@ -54,6 +56,8 @@ pub struct Permit {
     pub paths: PathPolicy,
     grants: Vec<Grant>,
     has_own_grants: bool,
+    /// Whether a program in a worktree may change all of the repository, as hakase's own use of git must.
+    pub(super) manages_repository: bool,
 }
 
 /// A handle on the git baseline, which a command holds until git's files have been compared.
@@ -73,6 +77,10 @@ impl Permit {
             }
             _ => self,
         }
+    }
+
+    pub fn managing_repository(self) -> Self {
+        Self { manages_repository: true, ..self }
     }
 
     /// Returns the permit with other paths, for a program that hakase itself has chosen to run.
@@ -142,6 +150,7 @@ impl Sandbox {
         }
         Self {
             listing: Arc::new(paths.listing()),
+            worktree: Worktree::containing(home, paths.workspace()),
             grants: Grants::of(home, paths.workspace()),
             paths,
             config: config.turn_config.sandbox.clone(),
@@ -172,12 +181,22 @@ impl Sandbox {
         }
         let mut grants = once.to_vec();
         grants.extend(self.grants.list().into_iter().map(|stored| stored.grant));
-        Permit { paths: self.paths.clone().with_grants(&grants), grants, has_own_grants: !once.is_empty() }
+        Permit {
+            paths: self.paths.clone().with_grants(&grants),
+            grants,
+            has_own_grants: !once.is_empty(),
+            manages_repository: false,
+        }
     }
 
     /// Returns the permit of a program that only reads the workspace, and gets none of the user's grants.
     pub fn read_only_permit(&self) -> Permit {
-        Permit { paths: self.paths.clone().read_only(), grants: Vec::new(), has_own_grants: false }
+        Permit {
+            paths: self.paths.clone().read_only(),
+            grants: Vec::new(),
+            has_own_grants: false,
+            manages_repository: false,
+        }
     }
 
     /// Updates the list of secret files from what has changed on disk. The first call walks the workspace, so

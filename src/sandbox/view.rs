@@ -47,6 +47,10 @@ pub struct Protections<'a> {
     /// The contents that commands see for each secret file.
     pub stand_ins: Vec<(&'a Path, &'a [u8])>,
     pub read_only: Vec<PathBuf>,
+    /// The folders inside those that stay writable.
+    pub writable: Vec<PathBuf>,
+    /// The user's own folder, if the workspace is a worktree of it. A write there must fail, and not vanish.
+    pub origin: Option<&'a Path>,
 }
 
 pub fn is_harmless_device(name: &str) -> bool {
@@ -155,6 +159,12 @@ impl View {
                 pinned.extend(self.movable_folders_above(&path));
                 self.mounts.insert(path, cover);
             }
+        }
+        if let Some(origin) = protections.origin.filter(|origin| !self.shows_real(origin)) {
+            self.mounts.entry(origin.to_owned()).or_insert(Mount::Empty);
+        }
+        for folder in &protections.writable {
+            self.mounts.insert(folder.clone(), Mount::Writable(folder.clone()));
         }
         for path in &protections.read_only {
             if self.shows_real(path) {

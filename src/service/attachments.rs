@@ -115,7 +115,7 @@ impl Service {
     }
 
     /// Returns what the agent's file tools could read. If the settings cannot be used, that is the workspace.
-    pub(super) fn path_policy(&self, workspace: &Path) -> PathPolicy {
+    pub fn path_policy(&self, workspace: &Path) -> PathPolicy {
         let roots = match self.config_quietly(workspace, &mut Default::default()) {
             Ok(config) => Roots {
                 deny: [config.turn_config.roots.deny, config.key_files].concat(),

@@ -54,9 +54,7 @@ impl Service {
             }
             Planning::None => {}
             Planning::Propose => {
-                let turn = &mut config.turn_config;
-                turn.is_plan = true;
-                turn.roots.read.append(&mut turn.roots.write);
+                config.turn_config.is_plan = true;
                 prompt.add_notice(include_str!("plan.md").trim_end());
             }
             Planning::Approve => {

@@ -7,7 +7,7 @@ use crate::config::{Config, Worktree};
 use crate::journal::{Guard, Ownership};
 use crate::messages::{AgentId, Entry, SessionId};
 use crate::sandbox::{JobFolder, KeeperPool, Sandbox, SandboxBackend, remove_tree};
-use crate::worktrees::{self, Git, Start};
+use crate::worktrees::{self, Git, Preparation, Start};
 
 /// What it takes to run git in a sandbox outside any run.
 struct GitRunner<'a> {
@@ -33,10 +33,12 @@ impl Service {
         let config = self.config_quietly(workspace, &mut Default::default())?;
         let (worktree, top) = worktrees::register(&self.home, workspace, id.as_str(), id)?;
         let own_workspace = worktree.counterpart(workspace, &top);
-        if !worktree.is_ready() {
+        if self.sessions()?.iter().any(|session| session.workspace.starts_with(&worktree.folder)) {
+            return Err(worktrees::Error::BranchExists(worktree.branch).into());
+        } else if !worktree.is_ready() {
             let runner = self.git_runner(&config, workspace).await?;
             let source = runner.git(&config, workspace)?;
-            let created = runner.create(&source, worktree.clone(), &own_workspace).await;
+            let created = runner.create(&source, &config, worktree.clone(), &own_workspace).await;
             // Nothing is left of a failed attempt, so that the session's name can be used again.
             if created.is_err()
                 && let Some(begun) = self.worktree_of(&own_workspace)
@@ -45,7 +47,7 @@ impl Service {
                 worktrees::forget(&self.home, &worktree, &own_workspace);
             }
             created?;
-            if worktrees::has_changes(&source).await.unwrap_or(false) {
+            if worktrees::changed_paths(&source, &[]).await.is_ok_and(|paths| !paths.is_empty()) {
                 self.note("the worktree starts from your last commit, without the changes that you have not committed");
             }
         }
@@ -79,13 +81,20 @@ impl Service {
 
     /// Checks a worktree's branch out again, if this workspace lies in one whose checkout has been removed.
     pub async fn restore_checkout(&self, workspace: &Path) -> Result<()> {
-        let Some(worktree) = self.worktree_of(workspace).filter(|worktree| !worktree.is_ready()) else {
+        let Some(worktree) = self.worktree_of(workspace) else { return Ok(()) };
+        if !worktree.origin.is_dir() {
+            return Err(Error::Failed(format!(
+                "the session works in a worktree of {}, which is gone. Put it back, or take the session's files from {}",
+                worktree.origin.display(),
+                worktree.folder.display()
+            )));
+        } else if worktree.is_ready() {
             return Ok(());
-        };
+        }
         let origin = self.home.origin_of(workspace);
         let config = self.config_quietly(&origin, &mut Default::default())?;
         let runner = self.git_runner(&config, &origin).await?;
-        runner.create(&runner.git(&config, &origin)?, worktree, workspace).await
+        runner.create(&runner.git(&config, &origin)?, &config, worktree, workspace).await
     }
 
     /// Commits what an undo or a rewind has done to a session's worktree, if it has one.
@@ -195,14 +204,21 @@ impl GitRunner<'_> {
         Ok(Git::new(self.sandbox(config, workspace).into(), self.keeper_pool.clone())?)
     }
 
-    async fn create(&self, source: &Git, worktree: Worktree, workspace: &Path) -> Result<()> {
+    async fn create(
+        &self,
+        source: &Git,
+        source_config: &Config,
+        worktree: Worktree,
+        workspace: &Path,
+    ) -> Result<()> {
         let config = self.service.config_quietly(workspace, &mut Default::default())?;
-        let prepare = config.prepare_worktree.as_deref();
-        if let Some(line) = prepare {
+        if let Some(line) = &config.prepare_worktree {
             self.service.note(&format!("preparing the worktree: {}", config.secrets.hide(line)));
         }
         let sandbox = || self.sandbox(&config, workspace);
-        Ok(worktrees::create(source, worktree, Start::LastCommit, prepare, sandbox).await.map(drop)?)
+        Ok(worktrees::create(source, worktree, Start::LastCommit, Preparation::of(source_config), sandbox)
+            .await
+            .map(drop)?)
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Kernels, Library, SecretVariables};
 use crate::citations::DocumentFinder;
-use crate::config::{Secrets, Worktree};
+use crate::config::Secrets;
 use crate::extraction::Extractor;
 use crate::hooks::HookRunner;
 use crate::journal::{self, Selection, SessionJournal};
@@ -43,8 +43,6 @@ pub struct ToolServices {
     /// The time at which this run began.
     pub started_at: Timestamp,
     pub sandbox: Arc<Sandbox>,
-    /// The worktree that the workspace lies in, if hakase has made it.
-    pub worktree: Option<Worktree>,
     pub keeper_pool: KeeperPool,
     pub secrets: Secrets,
     pub shells: SecretVariables,

@@ -64,6 +64,10 @@ fn sections(work: &ReportedWork) -> Vec<(String, Vec<Line>)> {
         remark: remark.to_owned(),
     };
     let warnings = work.reason.iter().chain(&work.caveats).map(|text| line(Tone::Warning, text, ""));
+    let unmerged = work
+        .unmerged_branches
+        .iter()
+        .map(|branch| line(Tone::Warning, branch, "has a sub-agent's work, and was not merged"));
     let unknown = work
         .unknown_effects
         .iter()
@@ -94,7 +98,7 @@ fn sections(work: &ReportedWork) -> Vec<(String, Vec<Line>)> {
         line(Tone::Warning, &source.url, if source.failure.is_some() { "could not be read" } else { "" })
     });
     let all: [(&str, Vec<Line>); 7] = [
-        ("Warnings", warnings.collect()),
+        ("Warnings", warnings.chain(unmerged).collect()),
         ("Unknown effects", unknown.collect()),
         ("Files", files.collect()),
         ("Checks", checks.collect()),

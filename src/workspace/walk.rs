@@ -49,10 +49,9 @@ pub fn is_named_like_build_output(folder: &Path) -> bool {
     is_named(folder, BUILD_OUTPUT) || is_named(folder, BUILD_OUTPUT_IF_IGNORED)
 }
 
-/// Returns whether a folder that git does not track is build output, a cache or a virtual environment.
-pub fn is_build_output(folder: &Path) -> bool {
-    let is_marked = || MARKERS.iter().any(|marker| folder.join(marker).exists());
-    folder.is_dir() && (is_named_like_build_output(folder) || is_marked())
+/// Returns whether a folder is a cache or holds installed packages, so that nobody's work can be in it.
+pub fn is_cache(folder: &Path) -> bool {
+    is_named(folder, BUILD_OUTPUT) || MARKERS.iter().any(|marker| folder.join(marker).exists())
 }
 
 fn is_named(folder: &Path, names: &str) -> bool {

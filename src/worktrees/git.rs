@@ -29,7 +29,7 @@ impl Git {
     pub fn new(sandbox: Arc<Sandbox>, keeper_pool: KeeperPool) -> Result<Self> {
         let workspace = sandbox.paths.workspace();
         let top = top_of(workspace).ok_or_else(|| Error::NoRepository(workspace.to_owned()))?.to_owned();
-        Ok(Self { permit: sandbox.permit(&[]).into(), sandbox, keeper_pool, top })
+        Ok(Self { permit: sandbox.permit(&[]).managing_repository().into(), sandbox, keeper_pool, top })
     }
 
     pub fn paths(&self) -> &PathPolicy {
@@ -38,7 +38,8 @@ impl Git {
 
     /// Returns a `Git` that can write in this folder too.
     pub(super) fn writing_in(&self, folder: &Path) -> Self {
-        let permit = self.sandbox.permit(&[]).with_paths(|paths| paths.with_write_root(folder));
+        let permit =
+            self.sandbox.permit(&[]).managing_repository().with_paths(|paths| paths.with_write_root(folder));
         Self { permit: permit.into(), ..self.clone() }
     }
 
@@ -79,10 +80,11 @@ impl Git {
         Ok(!self.bytes(step).await?.is_empty())
     }
 
-    /// Runs a step that reads the files on disk, and tells it which to leave out.
-    pub(super) async fn text_of_files(&self, step: &[&str]) -> Result<String> {
+    /// Runs a step that reads the files on disk, and tells it to leave out the concealed ones and these.
+    pub(super) async fn text_of_files(&self, step: &[&str], excluded: &[PathBuf]) -> Result<String> {
         let exclusion = |path: &PathBuf| format!(":(exclude,literal){}", path.display());
-        let excluded: Vec<String> = self.concealed_paths().await?.iter().map(exclusion).collect();
+        let excluded: Vec<String> =
+            self.concealed_paths().await?.iter().chain(excluded).map(exclusion).collect();
         let words: Vec<&str> = step.iter().copied().chain(excluded.iter().map(String::as_str)).collect();
         self.text(&words).await
     }

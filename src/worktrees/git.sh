@@ -21,6 +21,11 @@ tree_of_files() (
     index=$(git rev-parse --git-path index)
     if [ -e "$index" ]; then cp -p "$index" "$scratch/index"; fi
     export GIT_INDEX_FILE="$scratch/index"
+    # People have git overlook their local edits with these two marks. A sparse checkout uses the second for absent files.
+    git ls-files -v | sed -n 's/^[a-z] //p' | git update-index --no-assume-unchanged --stdin
+    if [ "$(git config --bool core.sparseCheckout)" != true ]; then
+        git ls-files -v | sed -n 's/^S //p' | git update-index --no-skip-worktree --stdin
+    fi
     git add --update -- "$@" &&
         git ls-files -z --others --exclude-standard -- "$@" >"$scratch/new" &&
         git update-index -z --add --remove --replace --stdin <"$scratch/new" &&
@@ -32,9 +37,9 @@ commit_of() {
     git rev-parse --verify --quiet "$1^{commit}" || [ $? -eq 1 ]
 }
 
-has_changes() {
-    git --no-optional-locks status --porcelain --untracked-files=normal --ignore-submodules=none -- "$@" >"$scratch/status"
-    if [ -s "$scratch/status" ]; then echo yes; fi
+# changed_paths EXCLUDED...: prints each path that is not as it is committed, after two letters and a space.
+changed_paths() {
+    git --no-optional-locks status --porcelain -z --no-renames --untracked-files=normal --ignore-submodules=none -- "$@"
 }
 
 # snapshot EXCLUDED...: prints a commit that has the files as they are on disk. No branch moves.
@@ -76,7 +81,8 @@ clear_locks() {
 }
 
 is_in_mid_operation() {
-    for name in MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD rebase-merge rebase-apply; do
+    git ls-files --unmerged
+    for name in rebase-merge rebase-apply; do
         if [ -e "$(git rev-parse --git-path "$name")" ]; then echo yes; fi
     done
 }
@@ -100,14 +106,32 @@ commit_files() {
     echo "$tip"
 }
 
-# has_commits_on_no_branch: git also deletes a worktree's submodules with it, so any submodule counts.
+# has_commits_on_no_branch: git deletes a worktree's submodules with it, so a commit in one must be on its remote.
 has_commits_on_no_branch() {
     git rev-list --max-count=1 HEAD --not --branches
-    if [ -e "$(git rev-parse --git-path modules)" ]; then echo yes; fi
+    if [ -e "$(git rev-parse --git-path modules)" ]; then
+        git submodule --quiet foreach --recursive 'git rev-list --max-count=1 --all HEAD --not --remotes --tags'
+    fi
 }
 
 untracked_paths() {
     git ls-files -z --others --directory
+}
+
+submodules() {
+    git ls-files --stage -z | tr '\0' '\n' | sed -n 's/^160000 [^ ]* [0-3].//p'
+}
+
+# copy_missing FOLDER PATH...: copies these files to another checkout, unless it has them.
+copy_missing() {
+    folder=$1
+    shift
+    for path in "$@"; do
+        if [ -f "$path" ] && [ ! -e "$folder/$path" ]; then
+            mkdir -p "$(dirname "$folder/$path")"
+            cp -p "./$path" "$folder/$path"
+        fi
+    done
 }
 
 # merge BASE THEIRS EXCLUDED...: merges what THEIRS has changed since BASE with the files on disk, and writes no file.

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use memchr::memmem;
+
 use super::create::CLOCK_LAG;
-use super::git::{Git, MAX_BYTES, too_large};
+use super::git::{Git, MAX_BYTES, blocking, too_large};
 use super::{Error, Result};
 use crate::messages::Timestamp;
-use crate::workspace::Status;
+use crate::workspace::{Status, read_no_follow};
 
 /// The first version of git that can merge without a checkout.
 const MIN_GIT_VERSION: [u32; 2] = [2, 38];
@@ -62,7 +64,7 @@ impl Merge {
         // The wait lets `is_current_for` tell a file that was written just before from one that is written later.
         let began = Timestamp::now();
         tokio::time::sleep(CLOCK_LAG).await;
-        let output = git.text_of_files(&["merge", base, theirs]).await?;
+        let output = git.text_of_files(&["merge", base, theirs], &[]).await?;
         let mut words = output.split_terminator('\0').map(str::to_owned);
         let (before, after) = words.next().zip(words.next()).ok_or_else(unreadable)?;
         Ok(Self { before, after, conflicts: words.collect(), began })
@@ -87,32 +89,66 @@ impl Merge {
                 mode => written.push((*name, mode, is_new)),
             }
         }
-        let mut total = 0;
-        for batch in written.chunks(FILES_AT_ONCE) {
-            let step: Vec<&str> =
-                ["contents", &self.after].into_iter().chain(batch.iter().map(|file| file.0)).collect();
-            let output = git.bytes(&step).await?;
-            total += output.len();
-            if total > MAX_BYTES {
-                return Err(too_large());
-            }
-            let mut rest = output.as_slice();
-            for &(name, mode, is_new) in batch {
-                let bytes = take_sized(&mut rest).ok_or_else(unreadable)?.to_vec();
-                let contents = match mode {
-                    "120000" => Contents::Link(bytes),
-                    mode => Contents::File { bytes, is_executable: mode == "100755" },
-                };
-                files.push(MergedFile { path: git.top.join(name), is_new, contents });
-            }
+        let names: Vec<&str> = written.iter().map(|(name, ..)| *name).collect();
+        for ((name, mode, is_new), bytes) in
+            written.into_iter().zip(contents(git, &self.after, &names).await?)
+        {
+            let contents = match mode {
+                "120000" => Contents::Link(bytes),
+                mode => {
+                    let bytes =
+                        if is_new { bytes } else { self.with_own_line_ends(git, name, bytes).await? };
+                    Contents::File { bytes, is_executable: mode == "100755" }
+                }
+            };
+            files.push(MergedFile { path: git.top.join(name), is_new, contents });
         }
         Ok(files)
+    }
+
+    /// Gives a file's new contents the line ends that it has on disk, if it is only git's conversion that would change them.
+    async fn with_own_line_ends(&self, git: &Git, name: &str, new: Vec<u8>) -> Result<Vec<u8>> {
+        let has_crlf = |bytes: &[u8]| memmem::find(bytes, b"\r\n").is_some();
+        let path = git.top.join(name);
+        let on_disk = blocking(move || read_no_follow(&path, MAX_BYTES as u64).unwrap_or_default()).await?;
+        let wants_crlf = has_crlf(&on_disk);
+        if wants_crlf == has_crlf(&new)
+            || has_crlf(&contents(git, &self.before, &[name]).await?.concat()) == wants_crlf
+        {
+            return Ok(new);
+        }
+        let lines =
+            new.split_inclusive(|&byte| byte == b'\n').flat_map(|line| match line.strip_suffix(b"\n") {
+                Some(text) => {
+                    [text.strip_suffix(b"\r").unwrap_or(text), if wants_crlf { b"\r\n" } else { b"\n" }]
+                }
+                None => [line, b""],
+            });
+        Ok(lines.flatten().copied().collect())
     }
 
     /// Returns whether nobody has changed this file since the merge read it.
     pub fn is_current_for(&self, file: &MergedFile) -> bool {
         Status::at(&file.path).map_or(file.is_new, |status| status.changed.0 <= self.began.0)
     }
+}
+
+/// Returns these files of a commit, as a checkout would write them.
+async fn contents(git: &Git, commit: &str, names: &[&str]) -> Result<Vec<Vec<u8>>> {
+    let mut files = Vec::new();
+    let mut total = 0;
+    for batch in names.chunks(FILES_AT_ONCE) {
+        let output = git.bytes(&[&["contents", commit], batch].concat()).await?;
+        total += output.len();
+        if total > MAX_BYTES {
+            return Err(too_large());
+        }
+        let mut rest = output.as_slice();
+        for _ in batch {
+            files.push(take_sized(&mut rest).ok_or_else(unreadable)?.to_vec());
+        }
+    }
+    Ok(files)
 }
 
 /// Takes a line with a size, and then that many bytes.

@@ -18,11 +18,14 @@ mod unsaved;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub use self::create::{Start, create, register};
+pub use self::create::{Preparation, Start, create, register};
 use self::git::blocking;
 pub use self::git::{Git, MAX_BYTES};
 pub use self::merge::{Contents, Merge, MergedFile, require_merge_support};
-pub use self::unsaved::{uncommitted_files, unsaved_tracked_work, unsaved_work};
+pub use self::unsaved::{
+    build_folder_of, changed_paths, other_repositories_with_work, uncommitted_files, unsaved_tracked_work,
+    unsaved_work,
+};
 use crate::config::{Home, Worktree};
 use crate::journal::snapshots::Snapshots;
 use crate::sandbox::{remove_tree, write_privately};
@@ -33,6 +36,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("{} is not in a git repository, which a worktree needs", .0.display())]
     NoRepository(PathBuf),
+    #[error("the branch {0} exists already; choose another name, or delete that branch")]
+    BranchExists(String),
     #[error("{0}")]
     Failed(String),
     #[error(transparent)]
@@ -46,17 +51,17 @@ pub async fn commit(checkout: &Git, worktree: &Worktree, message: &str, is_idle:
     if is_idle {
         checkout.bytes(&["clear_locks", &worktree.branch]).await?;
     }
-    checkout.text_of_files(&["commit_files", &worktree.branch, message]).await
+    checkout
+        .text_of_files(
+            &["commit_files", &worktree.branch, message],
+            &unsaved::untouched_preparations(worktree).await?,
+        )
+        .await
 }
 
-/// Returns whether a merge, a rebase or the like has stopped halfway, which a commit would disturb.
+/// Returns whether a rebase is unfinished, or a conflict is unresolved. A commit would then take conflict markers.
 pub async fn is_in_mid_operation(checkout: &Git) -> Result<bool> {
     checkout.is(&["is_in_mid_operation"]).await
-}
-
-/// Returns whether a work tree has changes that are not committed.
-pub async fn has_changes(git: &Git) -> Result<bool> {
-    Ok(!git.text_of_files(&["has_changes"]).await?.is_empty())
 }
 
 /// Stores that the checkout holds nobody's work any more.

@@ -367,3 +367,21 @@ fn a_hook_that_runs_the_projects_code_does_so_in_the_sandbox() {
         );
     }
 }
+
+#[test]
+fn a_guard_in_the_sandbox_reads_the_files_that_it_names_and_blocks_if_it_misses_one() {
+    for (list, is_missed) in [("~/blocked", false), ("$(echo ~)/blocked", true)] {
+        let rig = Rig::outside_tmp(steps([exec("touch forbidden"), exec("touch fine")]));
+        rig.write("../blocked", "forbidden");
+        rig.write("../log", "");
+        let line = format!("echo ran >> ~/log; grep -qFf {list} && exit 2; if false; then make test; fi");
+        rig.configure(hook("PreToolUse", "Bash", &line));
+        has(&rig.run(&["hooks", "list"]).out, &["runs in the sandbox"]);
+        assert_eq!(rig.results()[1].contains("sandbox.hooks"), is_missed);
+        assert_eq!(
+            (rig.work.join("forbidden").exists(), rig.work.join("fine").exists()),
+            (false, !is_missed)
+        );
+        assert_eq!(rig.words("../log"), ["ran", "ran"]);
+    }
+}

@@ -62,6 +62,8 @@ fn a_conflict_changes_nothing_and_the_result_says_how_to_take_the_work() {
     assert_eq!(rig.sh("git status -s; sed -n 3p list"), format!(" M list\n?? {merged}\n{merged}\n"));
     assert!(!rig.run(&["report", "s", "--json"]).out.contains(&format!("\"path\": \"{other}\"")));
     assert_eq!(rig.sh(&format!("git show $(git branch --list 'hakase/*'):{other}")).trim(), other);
+    has(&rig.run(&["report", "s"]).out, &["was not merged"]);
+    rig.sh("git config diff.noprefix true");
     rig.sh(conflict.split('`').nth(1).unwrap());
     has(&rig.read("list"), &["<<<<<<<", "first", "second"]);
     assert_eq!(rig.words(other), [other]);
@@ -136,4 +138,19 @@ fn a_merge_that_a_kill_has_cut_off_is_finished_and_keeps_later_edits() {
         rig.sh(&format!("cat f1 other; grep -v line list; git status -s | wc -l; {LEFTOVERS}")),
         "1\nmine\nmine\nadded\n302\n"
     );
+}
+
+#[test]
+fn a_merge_keeps_what_git_overlooks_or_would_convert() {
+    let work = "echo child | tee -a a.txt list >> dos.txt; git rm -q --cached .gitattributes; echo .gitattributes >> .gitignore; \
+                mkdir dist; echo r > dist/report.log; mkdir -p build; (cd build; for n in $(seq 30); do touch $n.log; done)";
+    let rig = rig_with(steps([isolated(work)]));
+    rig.sh("echo '* text=auto' > .gitattributes; printf 'a\\r\\n' > dos.txt; git add . 2>&1; git -c user.name=a -c user.email=a@b commit -qm x");
+    rig.sh("git update-index --skip-worktree a.txt; git update-index --assume-unchanged list; echo local | tee a.txt > list");
+    has(&rig.results()[0], &["is merged"]);
+    assert_eq!(
+        rig.sh("cat a.txt list dos.txt .gitattributes dist/*"),
+        "local\nchild\nlocal\nchild\na\r\nchild\r\n* text=auto\nr\n"
+    );
+    assert!(!rig.work.join("build").exists());
 }

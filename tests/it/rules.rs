@@ -189,3 +189,10 @@ fn rules_that_fit_arrive_whole_and_the_others_say_where_the_rest_is() {
     has(&rig.run(&["run", "go"]).err, &["AGENTS.md is too long"]);
     has(&rig.last().system, &["they begin at line 3"]);
 }
+
+#[test]
+fn a_pattern_that_cannot_match_is_reported_with_its_line() {
+    let rig = Rig::new(steps([]));
+    rig.write(".claude/rules/api.md", "---\npaths:\n  - \"src/[a.ts\"\n---\nValidate input.");
+    has(&rig.run(&["run", "go"]).err, &["api.md", "line 3", "src/[a.ts"]);
+}

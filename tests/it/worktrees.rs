@@ -97,11 +97,11 @@ fn a_projects_hook_runs_in_the_worktree_and_its_guard_cannot_be_changed_there() 
 
 #[test]
 fn work_is_on_the_branch_after_a_pause_or_a_switch_and_an_undo_is_committed_too() {
-    let script = "git switch -qc other; echo ONE > a.txt; git -c user.name=a -c user.email=a@b commit -qam mine; echo two > b";
+    let script = "git switch -qc hakase/other; echo ONE > a.txt; git -c user.name=a -c user.email=a@b commit -qam mine; echo two > b";
     let rig = Rig::new(steps([exec(script), exec("true")])).with_repository();
     rig.start(&[RUN, &["--max-steps", "1"]].concat()).finish(3);
     assert_eq!(
-        rig.sh("git log --format=%s main..hakase/s; git log -1 --format=%s other"),
+        rig.sh("git log --format=%s main..hakase/s; git log -1 --format=%s hakase/other"),
         "Unfinished: Change a\nmine\nmine\n"
     );
 
@@ -195,4 +195,63 @@ fn eight_sessions_at_once_all_finish_and_each_undoes_only_its_own() {
         assert_eq!(rig.sh(&format!("git show hakase/{name}:a.txt")).trim(), *name);
     }
     assert_eq!(checkouts(&rig), 8);
+}
+
+#[test]
+fn a_command_cannot_change_the_users_branch_index_stash_or_folder() {
+    let script = "echo x > n; git add n; git update-ref refs/heads/main $(git commit-tree -m x HEAD^{tree}); git stash pop; \
+                  cd $(git rev-parse --git-common-dir)/..; echo x > n || echo REFUSED; git add -A; git commit -am x; git switch --detach";
+    for settings in sandboxes_with_mounts(json!({})) {
+        let rig = Rig::outside_tmp(steps([exec(script)])).with_repository().configured(settings);
+        rig.sh("git config user.name a; git config user.email a@b; echo two > a.txt; git stash -q; git pack-refs --all");
+        let before = rig.sh(STATE);
+        rig.run(RUN);
+        has(&rig.last().results[0], &["REFUSED"]);
+        assert_eq!(rig.sh(STATE), before);
+        assert_eq!(rig.sh("git show hakase/s:n"), "x\n");
+    }
+}
+
+#[test]
+fn what_no_commit_can_hold_is_reported_and_kept() {
+    let identity = "git -c user.name=a -c user.email=a@b";
+    for (script, warning) in [
+        ("git init -q app; echo x > app/main.c".to_owned(), "the work in app"),
+        ("echo x > lib/new.c".to_owned(), "the work in lib"),
+        (
+            format!("echo x > a.txt; {identity} commit -qam x; {identity} rebase other"),
+            "nothing was committed",
+        ),
+    ] {
+        let rig = Rig::new(steps([exec(&script)])).with_repository();
+        rig.sh(&format!(
+            "mkdir lib; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib; {identity} commit -qm lib; \
+             git switch -qc other; echo y > a.txt; {identity} commit -qam y; git switch -q main"
+        ));
+        has(&rig.run(RUN).err, &[warning]);
+        assert!(!rig.sh("git show hakase/s:a.txt").contains("<<<"));
+        has(&rig.run(&["sessions", "delete", "s"]).err, &["is kept"]);
+    }
+}
+
+#[test]
+fn hook_scripts_that_are_not_committed_run_in_the_checkout_and_preparations_stay_off_the_branch() {
+    let rig = Rig::new(steps([exec("git log --oneline; echo mine >> edited")])).with_repository();
+    rig.write(".claude/hooks/stop.sh", "cd $CLAUDE_PROJECT_DIR; touch stopped");
+    let hooks = json!({"Stop": [{"hooks": [{"command": "sh $CLAUDE_PROJECT_DIR/.claude/hooks/stop.sh"}]}]});
+    rig.write(".claude/settings.json", json!({"hooks": hooks}).to_string());
+    rig.configure(json!({"worktree": {"prepare": "echo p | tee -a a.txt lock edited"}}));
+    rig.run(&["trust"]);
+    rig.run(RUN);
+    assert_eq!(rig.sh("git status -s; git diff --name-only main hakase/s"), "?? .claude/\nedited\nstopped\n");
+    rig.run(&["sessions", "delete", "s"]);
+    assert_eq!(checkouts(&rig), 0);
+
+    rig.script(steps([exec("git log --oneline")]));
+    rig.run(&["run", "look", "--worktree", "--plan"]);
+    has(&rig.last().results[0], &["first"]);
+    has(
+        &rig.start(&["run", "go", "--worktree", "--session", "a/b"]).finish(1).err,
+        &["cannot name a worktree"],
+    );
 }

@@ -9,7 +9,7 @@ use crate::config::Worktree;
 use crate::journal::{Guard, Selection};
 use crate::messages::text::one_line;
 use crate::messages::{AgentId, CallId, Entry, MessageKind, Outcome, StopCause};
-use crate::sandbox::JobFolder;
+use crate::sandbox::{JobFolder, KeeperPool};
 use crate::undo::Scope;
 use crate::worktrees::{self, Git};
 
@@ -17,53 +17,61 @@ const MAX_SUBJECT_CHARS: usize = 72;
 
 /// Returns the worktree to which this run commits, if there is one.
 pub fn worktree_of(run: &RunContext) -> Option<&Worktree> {
-    run.services.worktree.as_ref().filter(|_| !run.turn_config.is_plan)
+    run.services.sandbox.worktree.as_ref().filter(|_| !run.turn_config.is_plan)
 }
 
-/// Commits the work of a turn that has its answer. Returns the entry that says so, unless nothing has changed.
-pub async fn commit_answer(run: &RunContext) -> Result<Option<Entry>, String> {
-    let git = run.services.git().map_err(|error| error.to_string())?;
-    commit(run, &git, "").await.map_err(|problem| format!("the work could not be committed: {problem}"))
+/// Commits the work of a turn that has its answer. Returns the entries that say so, and what was left out.
+pub async fn commit_answer(run: &RunContext) -> Result<Vec<Entry>, String> {
+    let committed = commit(run, run.services.keeper_pool.clone(), "").await;
+    committed.map_err(|error| {
+        run.services.secrets.hide(&format!("the work could not be committed: {error}")).into_owned()
+    })
 }
 
 /// Commits what a turn has done before it stopped. A shutdown does not wait for that, since the turn goes on later.
 pub async fn commit_unfinished(run: &RunContext, outcome: &Outcome) {
-    let is_due =
-        !matches!(outcome, Outcome::Completed { .. } | Outcome::Interrupted { cause: StopCause::Shutdown });
-    if !is_due || worktree_of(run).is_none() {
+    if matches!(outcome, Outcome::Completed { .. } | Outcome::Interrupted { cause: StopCause::Shutdown }) {
         return;
     }
     let keeper_pool = run.services.keeper_pool.separate();
-    let work = async {
-        let git =
-            Git::new(run.services.sandbox.clone(), keeper_pool.clone()).map_err(|error| error.to_string())?;
-        match worktrees::is_in_mid_operation(&git).await {
-            Ok(true) => Ok(None),
-            _ => commit(run, &git, "Unfinished: ").await,
-        }
+    let warning = |error| {
+        let text = format!("the work so far could not be committed: {error}");
+        vec![Entry::Warned(run.services.secrets.hide(&text).into_owned())]
     };
-    let warning = |problem| Some(Entry::Warned(format!("the work so far could not be committed: {problem}")));
-    if let Some(entry) = work.await.unwrap_or_else(warning) {
+    for entry in commit(run, keeper_pool.clone(), "Unfinished: ").await.unwrap_or_else(warning) {
         // The run is over, and the branch has the commit whether or not the journal says so.
         let _ = run.log.journal().append(&run.info.id, Guard::None, &[(AgentId::orchestrator(), entry)]);
     }
     keeper_pool.shut_down().await;
 }
 
-async fn commit(run: &RunContext, git: &Git, lead: &str) -> Result<Option<Entry>, String> {
-    let Some(worktree) = worktree_of(run) else { return Ok(None) };
+async fn commit(run: &RunContext, keeper_pool: KeeperPool, lead: &str) -> worktrees::Result<Vec<Entry>> {
+    let Some(worktree) = worktree_of(run) else { return Ok(Vec::new()) };
+    let git = &Git::new(run.services.sandbox.clone(), keeper_pool)?;
+    let folder = worktree.folder.display();
+    if worktrees::is_in_mid_operation(git).await? {
+        let text = format!("nothing was committed, since a rebase or a conflict is unfinished in {folder}");
+        return Ok(vec![Entry::Warned(text)]);
+    }
     let journal = run.log.journal();
     let session = &run.info.id;
     let subject = one_line(&format!("{lead}{}", request_of_turn(run)), MAX_SUBJECT_CHARS);
     let message = format!("{subject}\n\nHakase-Session: {session}");
     let is_idle = JobFolder::running(journal.home(), session).is_empty();
-    let committed = as_part_of_turn(run, worktrees::commit(git, worktree, &message, is_idle)).await;
-    let commit = committed.map_err(|error| run.services.secrets.hide(&error.to_string()).into_owned())?;
+    let commit = as_part_of_turn(run, worktrees::commit(git, worktree, &message, is_idle)).await?;
+
     let last = journal.latest(session, Some(&AgentId::orchestrator()), &["committed"]).ok().flatten();
-    let last = last.map(|record| record.entry);
     let entry = Entry::Committed { branch: worktree.branch.clone(), commit: commit.clone() };
-    let is_new = last.map_or(commit != worktree.base, |last| last != entry);
-    Ok(is_new.then_some(entry))
+    let is_new = last.map_or(commit != worktree.base, |last| last.entry != entry);
+    let mut entries = Vec::from_iter(is_new.then_some(entry));
+    let others = worktrees::other_repositories_with_work(git, worktree).await?;
+    if !others.is_empty() {
+        let names = git.paths().show_some(&others);
+        entries.push(Entry::Warned(format!(
+            "the work in {names} belongs to another repository, and is only in {folder}"
+        )));
+    }
+    Ok(entries)
 }
 
 /// Has undo record what `work` does to the repository, so that it takes the commit back with the turn's files.

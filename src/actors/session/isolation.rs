@@ -14,7 +14,7 @@ use crate::journal::{self, Selection};
 use crate::messages::text::head;
 use crate::messages::{AgentId, CallId, Digest, Entry, MERGE_TOOL, Outcome, Record, Seq, ToolResult};
 use crate::tools::{self, CatalogSearch, Merged, ToolContext, ToolError, ToolServices};
-use crate::worktrees::{self, Start};
+use crate::worktrees::{self, Preparation, Start};
 
 /// Opens a sub-agent's worktree. Returns the entry that says so, or the one that ends the sub-agent.
 pub async fn begin(run: &RunContext, agent: &AgentId) -> Entry {
@@ -109,13 +109,13 @@ async fn open(run: &RunContext, agent: &AgentId) -> Result<(Worktree, Arc<ToolSe
         return Ok((worktree, services));
     }
     let workspace = workspace_in(run, &worktree, &source.top);
+    let preparation = Preparation::of(config);
     let mut config = Config::clone(config);
     config.move_into(&worktree, &source.top);
     if !worktree.is_ready() {
         worktrees::require_merge_support(&source).await?;
-        let prepare = config.prepare_worktree.as_deref();
         let sandbox = || builder.sandbox(&config, &workspace);
-        worktree = worktrees::create(&source, worktree, Start::PresentFiles, prepare, sandbox).await?;
+        worktree = worktrees::create(&source, worktree, Start::PresentFiles, preparation, sandbox).await?;
     }
     let search = CatalogSearch::start(&config, &builder.env, run.log.journal().home());
     let services = builder
@@ -140,5 +140,5 @@ fn name_of(run: &RunContext, agent: &AgentId) -> journal::Result<String> {
     let (seq, at) = first.map(|(seq, at)| (seq.0, at.0)).unwrap_or_default();
     let mark = Digest::of(format!("{} {seq} {at}", run.info.workspace.display()).as_bytes());
     let name = agent.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
-    Ok(format!("{}-{}", head(&name, 60), head(mark.short(), 8)))
+    Ok(format!("{}-{}", head(&name, 40), head(mark.short(), 8)))
 }

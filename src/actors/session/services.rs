@@ -9,7 +9,7 @@ use super::channel::SessionChannel;
 use super::language_server;
 use super::registry::ActorRegistry;
 use crate::actors::supervision::{ChildSet, off_thread};
-use crate::config::{Config, Environment, Worktree};
+use crate::config::{Config, Environment};
 use crate::extraction::Extractor;
 use crate::hooks::{BackgroundHooks, HookRunner};
 use crate::journal::{self, FeedUpdate, SessionJournal};
@@ -90,7 +90,6 @@ impl ServiceBuilder {
             language_servers: LanguageServers::new(language_servers, sandbox.paths.workspace(), start_actor),
             hooks: HookRunner::new(config, &self.env, &self.log, &sandbox, self.background_hooks.clone())
                 .into(),
-            worktree: Worktree::containing(journal.home(), workspace),
             unsent_answers: Default::default(),
             will_be_resumed: Box::new(move || {
                 outcome.borrow().as_ref().is_some_and(Outcome::leaves_work_to_resume)

@@ -10,8 +10,8 @@ use crate::agent::hook_state::HookState;
 use crate::agent::loop_detector::{LoopDetector, NUDGE, STOP_AFTER, hash};
 use crate::agent::review::Evidence;
 use crate::messages::{
-    Attachment, Entry, Finish, MessageKind, Outcome, PromptPrefix, Record, RejectionReason, Reply,
-    ResumePhase, Seq, Status, StopCause,
+    Attachment, Entry, Finish, MERGE_TOOL, MessageKind, Outcome, PromptPrefix, Record, RejectionReason,
+    Reply, ResumePhase, Seq, Status, StopCause,
 };
 
 impl Transcript {
@@ -62,6 +62,13 @@ impl Transcript {
                 self.estimator.compacted();
                 self.guidance_state.compacted(compaction.hand_off.is_some());
                 self.is_rewritten = true;
+            }
+            Entry::CallStarted { tool, .. } if tool == MERGE_TOOL => {}
+            Entry::CallFinished { tool, result, .. } if tool == MERGE_TOOL => {
+                self.notify(
+                    seq,
+                    &format!("After your last answer, the orchestrator was told: {}", result.text),
+                );
             }
             Entry::CallStarted { call, tool, summary }
                 if self.call_index(&call).is_none() && !self.is_invoked(&call) =>

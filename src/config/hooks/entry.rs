@@ -26,6 +26,7 @@ pub fn read_all(file: &SetupFile) -> Vec<DeclaredHook> {
             origin: file.origin_of("hooks"),
             state: HookState::Invalid,
             reason: "\"hooks\" must map each event to its list, as in {\"PreToolUse\": [...]}".to_owned(),
+            sandboxed: false,
             hook: None,
         });
     }
@@ -60,6 +61,7 @@ fn read(file: &SetupFile, event: &str, matcher: &str, handler: &Value) -> Declar
         origin,
         state,
         reason,
+        sandboxed: false,
         hook,
     }
 }

@@ -26,6 +26,8 @@ pub struct DeclaredHook {
     pub state: HookState,
     /// Why it does not run. It is empty if it does.
     pub reason: String,
+    /// Whether it runs in the sandbox. Only a listing works this out.
+    pub sandboxed: bool,
     /// The hook, unless its declaration cannot be used.
     #[serde(skip)]
     pub hook: Option<Hook>,
@@ -126,6 +128,7 @@ impl DeclaredHook {
             state: HookState::Lapsed,
             reason: "a trusted PreToolUse hook has been changed or removed; the trusted one holds until `hakase trust`"
                 .to_owned(),
+            sandboxed: false,
             hook: Some(hook.clone()),
         }
     }

@@ -12,6 +12,7 @@ use crate::sandbox::{Access, PathPolicy, discard_draft, place_link, write_atomic
 use crate::tools::programs::describe_changes;
 use crate::tools::{ToolContext, ToolError};
 use crate::undo::{FileState, FileVersions};
+use crate::workspace::git::is_in_git_folder;
 use crate::workspace::{Status, read_no_follow};
 use crate::worktrees::{self, Contents, Git, MAX_BYTES, Merge, MergedFile};
 
@@ -55,6 +56,7 @@ pub async fn copy_uncommitted(
     let originals = worktrees::uncommitted_files(checkout, worktree).await?;
     let top = context.services.git()?.top;
     let own = checkout.clone();
+    let record = worktree.clone();
     let copy_all = move |context: &ToolContext| {
         let _lock = context.services.edit_lock.lock();
         let mut changes = Vec::new();
@@ -63,6 +65,8 @@ pub async fn copy_uncommitted(
             let path = top.join(original.strip_prefix(&own.top).unwrap_or(&original));
             match copy(context, own.paths(), &original, &path) {
                 Ok(copied) => changes.extend(copied),
+                // The workspace has its own build.
+                Err(_) if path.exists() && worktrees::build_folder_of(&original, &record).is_some() => {}
                 Err(_) => left.push(original),
             }
         }
@@ -70,17 +74,17 @@ pub async fn copy_uncommitted(
     };
     let (changes, left) = context.with_file_timeout(copy_all).await?;
     if !changes.is_empty() {
-        result.text += " The files that git ignores were copied.";
+        result.text += " Its files that git does not track were copied.";
     }
     result.changed.extend(changes.iter().map(|change| change.path.clone()));
     result.changes.extend(changes);
     if !left.is_empty() {
         return Ok(Some(format!(
-            "files that git ignores and that were not copied ({})",
+            "files that git does not track and that were not copied ({})",
             checkout.paths().show_some(&left)
         )));
     }
-    Ok(worktrees::unsaved_tracked_work(checkout).await?)
+    Ok(worktrees::unsaved_tracked_work(checkout, worktree).await?)
 }
 
 /// Removes the drafts that a crash in the middle of a write has left.
@@ -97,6 +101,9 @@ fn copy(
     original: &Path,
     path: &Path,
 ) -> Result<Vec<FileChange>, ToolError> {
+    if is_in_git_folder(path) {
+        return Err("it is a part of a repository".into());
+    }
     check_place(own, original, Access::Read)?;
     let contents = read(original).ok_or("it cannot be read")?;
     if read(path).is_some_and(|now| now == contents) {

@@ -11,7 +11,7 @@ use crate::config::Worktree;
 use crate::journal;
 use crate::messages::text::{clip, count, head};
 use crate::messages::{Effect, FileChange, ToolResult};
-use crate::worktrees::{self, Git, Merge};
+use crate::worktrees::{self, Contents, Git, Merge};
 
 /// How often a merge begins again because a file has changed under it.
 const MAX_ATTEMPTS: usize = 5;
@@ -75,6 +75,9 @@ async fn commit_and_merge(
     mut worktree: Worktree,
     is_complete: bool,
 ) -> Result<Merged, ToolError> {
+    if worktrees::is_in_mid_operation(checkout).await? {
+        return Err("it has left a rebase unfinished, or a conflict unresolved.".into());
+    }
     let tip = worktrees::commit(checkout, &worktree, &format!("The work of {}", context.agent), true).await?;
     let where_it_is = format!(
         "Its work is on the branch {branch}, and `git diff {} {branch}` shows it.",
@@ -86,7 +89,7 @@ async fn commit_and_merge(
     } else if !is_complete {
         ToolResult::failure(format!("Nothing was merged. {where_it_is} A follow-up goes on from there."))
     } else {
-        match merge(context, &worktree.base, &tip).await {
+        match merge(context, checkout, &worktree.base, &tip).await {
             Ok(changes) => {
                 worktree = worktrees::mark_merged(&worktree, tip)?;
                 success(changes)
@@ -115,7 +118,12 @@ async fn commit_and_merge(
 }
 
 /// Merges what `tip` has changed since `base`, or finishes the merge that the call has begun. Returns all its changes.
-async fn merge(context: &ToolContext, base: &str, tip: &str) -> Result<Vec<FileChange>, Obstacle> {
+async fn merge(
+    context: &ToolContext,
+    checkout: &Git,
+    base: &str,
+    tip: &str,
+) -> Result<Vec<FileChange>, Obstacle> {
     let git = context.services.git()?;
     let (base, tip, begun) = match context.stored_intent().map_err(ToolError::from)? {
         Some(Effect::Merge { before, after, changes }) => {
@@ -129,7 +137,12 @@ async fn merge(context: &ToolContext, base: &str, tip: &str) -> Result<Vec<FileC
         if !merge.conflicts.is_empty() {
             return Err(Obstacle::Conflict(merge));
         }
-        let merged_files = merge.files(&git).await?;
+        let mut merged_files = merge.files(&git).await?;
+        // A file that the sub-agent has only taken out of git must stay on disk.
+        merged_files.retain(|file| {
+            let own = checkout.top.join(file.path.strip_prefix(&git.top).unwrap_or(&file.path));
+            file.contents != Contents::Deleted || !own.is_file()
+        });
         let has_intent = begun.is_some();
         let write = move |context: &ToolContext| files::write_all(context, &merge, merged_files, has_intent);
         if let Some(changes) = context.with_file_timeout(write).await? {
@@ -153,7 +166,7 @@ impl Obstacle {
     fn describe(&self) -> String {
         match self {
             Self::Conflict(Merge { before, after, conflicts, .. }) => format!(
-                "there is a conflict in {}. `git diff --binary --no-ext-diff {} {} | git apply` brings all its changes in, \
+                "there is a conflict in {}. `git diff-tree -p --binary {} {} | git apply` brings all its changes in, \
                  with conflict markers for you to resolve.",
                 clip(&conflicts.join(", "), 1_000),
                 head(before, COMMIT_CHARS),

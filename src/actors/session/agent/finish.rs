@@ -213,11 +213,10 @@ impl Agent {
         self.show_status("committing".to_owned());
         let session = self.session.clone();
         let work = async move {
-            let committed = commits::commit_answer(&session).await;
-            Vec::from_iter(committed.unwrap_or_else(|reason| {
+            commits::commit_answer(&session).await.unwrap_or_else(|reason| {
                 session.end(Outcome::Paused { reason });
-                None
-            }))
+                Vec::new()
+            })
         };
         self.run_task(work, tasks);
     }
