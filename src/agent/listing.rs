@@ -87,7 +87,7 @@ impl Limits {
 
     fn short_list(&self, items: &[Item], window: Option<u64>, topic: &str) -> String {
         let texts: Vec<String> =
-            items.iter().map(|item| format!("{} {}", item.label, item.description)).collect();
+            items.iter().map(|item| [item.label.as_str(), &item.description].join(" ")).collect();
         // Short words occur inside too many others to say anything.
         let words: Vec<&str> = topic.split_whitespace().filter(|word| word.chars().count() > 2).collect();
         let mut listed = Vec::new();

@@ -1,5 +1,6 @@
 //! Parses one agent's file. Markdown with front matter and TOML give the same fields, and unknown ones are ignored.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
@@ -126,10 +127,10 @@ impl<'a> Fields<'a> {
         }
     }
 
-    fn prompt(&self) -> String {
+    fn prompt(&self) -> Cow<'a, str> {
         match &self.source {
-            Source::Markdown(front_matter) => front_matter.body().to_owned(),
-            Source::Toml(_) => [self.text("developer_instructions"), self.text("prompt")].concat(),
+            Source::Markdown(front_matter) => front_matter.body().into(),
+            Source::Toml(_) => [self.text("developer_instructions"), self.text("prompt")].concat().into(),
         }
     }
 

@@ -105,6 +105,12 @@ pub fn fold_name(name: &str) -> String {
 
 /// Returns the words of a name, in any script, in lower case and joined by hyphens.
 pub fn slug(name: &str) -> String {
+    let is_word = |word: &str| {
+        !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    };
+    if name.split('-').all(is_word) {
+        return name.to_owned();
+    }
     let lower = if name.is_ascii() { name.to_owned() } else { name.nfkc().collect() }.to_lowercase();
     // C, C++ and C# must get different slugs.
     let lower = format!("{lower} ").replace("++", "pp").replace("c# ", "csharp ").replace("f# ", "fsharp ");

@@ -48,7 +48,7 @@ pub fn dollars(amount: f64) -> String {
 
 /// Returns `text` on one line of at most `limit` characters.
 pub fn one_line(text: &str, limit: usize) -> String {
-    if is_one_line(text) {
+    if text.is_empty() || is_one_line(text) {
         return clip(text, limit).into_owned();
     }
     let words: Vec<&str> = text.split_whitespace().take(limit).collect();
@@ -58,7 +58,11 @@ pub fn one_line(text: &str, limit: usize) -> String {
 /// Returns whether the text is ASCII, with single spaces between its words and none around them. Most texts are, and
 /// this is much quicker than splitting them.
 pub fn is_one_line(text: &str) -> bool {
-    text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !text.contains("  ") && text.trim_ascii() == text
+    text.is_ascii()
+        && memchr::memchr3(b'\n', b'\r', b'\t', text.as_bytes()).is_none()
+        && memchr::memchr2(0x0b, 0x0c, text.as_bytes()).is_none()
+        && !text.contains("  ")
+        && text.trim_ascii() == text
 }
 
 /// Returns the first `chars` characters.

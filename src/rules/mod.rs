@@ -15,8 +15,8 @@ use std::time::Duration;
 use std::{fs, io};
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use globset::Glob;
+use parking_lot::Mutex;
 use reqwest::Url;
 use tokio::sync::OnceCell;
 
@@ -263,7 +263,9 @@ impl RuleSet {
         let front_matter = FrontMatter::of(&text);
         let paths = patterns(front_matter.get("paths"));
         if let Some(error) = paths.iter().find_map(|pattern| Glob::new(pattern).err()) {
-            let line = text.lines().position(|line| line.contains(error.glob().unwrap_or_default())).unwrap_or(0) + 1;
+            let line =
+                text.lines().position(|line| line.contains(error.glob().unwrap_or_default())).unwrap_or(0)
+                    + 1;
             return Rule::failed(source, scope, RuleError::Unreadable(format!("line {line}: {error}")));
         }
         let text = if paths.is_empty() || is_blocked { text } else { front_matter.body().to_owned() };

@@ -4,6 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 
+use tokio::io::AsyncReadExt;
+use tokio::process::ChildStdout;
+
 use super::{KeeperPool, bubblewrap, own_executable, restrictions};
 use crate::config::Environment;
 use crate::messages::{SandboxMode, TurnConfig};
@@ -43,6 +46,7 @@ impl SandboxBackend {
         workspace: &Path,
         env: &Environment,
         keeper_pool: &KeeperPool,
+        mut probe: NamespaceProbe,
     ) -> Result<(Self, Option<String>), String> {
         let mode = config.sandbox.mode;
         let abi_limit = config.sandbox.landlock_abi.unwrap_or(u8::MAX);
@@ -57,16 +61,16 @@ impl SandboxBackend {
             _ => "the kernel has no Landlock, which needs Linux 5.13 and \"landlock\" in lsm=",
         };
         let kernel = |has_namespaces| Self::Kernel { landlock_abi, has_namespaces };
-        let has_namespaces = async || {
-            config.sandbox.namespaces && can_use_namespaces(landlock_abi >= MIN_ABI_WITH_MOUNTS).await
-        };
+        let has_namespaces = mode >= SandboxMode::Auto
+            && config.sandbox.namespaces
+            && probe.succeeds(landlock_abi >= MIN_ABI_WITH_MOUNTS).await;
         let bubblewrap = async || {
             bubblewrap::find(config, workspace, env, keeper_pool)
                 .await
                 .map(|program| Self::Bubblewrap { program })
         };
         let best = async || {
-            if has_namespaces().await {
+            if has_namespaces {
                 return kernel(true);
             }
             // A system that withholds namespaces from most programs may grant them to bwrap.
@@ -85,7 +89,7 @@ impl SandboxBackend {
             SandboxMode::Paths => Ok(Self::Paths),
             SandboxMode::Auto => Ok(best().await),
             SandboxMode::Landlock if landlock_abi == 0 => Err(no_landlock.to_owned()),
-            SandboxMode::Landlock => Ok(kernel(has_namespaces().await)),
+            SandboxMode::Landlock => Ok(kernel(has_namespaces)),
             SandboxMode::Bubblewrap => bubblewrap().await,
         };
         let name = mode.name();
@@ -162,22 +166,43 @@ impl fmt::Display for SandboxBackend {
     }
 }
 
-/// Tests namespaces in a child process. Only a real attempt is reliable, because a system may allow a
-/// namespace to be created and then refuse every mount in it.
-async fn can_use_namespaces(has_landlock: bool) -> bool {
-    let Ok(executable) = own_executable() else { return false };
-    let mut probe = tokio::process::Command::new(executable);
-    probe
-        .arg0(PROBE)
-        .args(has_landlock.then_some("landlock"))
-        .env_clear()
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    // Tearing the namespaces down takes longer than all the rest, so we wait for the probe's output and not
-    // for its exit.
-    let Some(mut output) = probe.spawn().ok().and_then(|mut probe| probe.stdout.take()) else { return false };
-    tokio::io::AsyncReadExt::read_u8(&mut output).await.is_ok()
+/// A test of namespaces in a child process. Only a real attempt is reliable, because a system may allow a namespace to be
+/// created and then refuse every mount in it.
+#[derive(Default)]
+pub struct NamespaceProbe {
+    /// The output of a test that is under way, and whether that test includes Landlock.
+    started: Option<(ChildStdout, bool)>,
+}
+
+impl NamespaceProbe {
+    /// Begins the test that the default settings need, so that it runs while the settings are read. The default probe
+    /// begins only when it is asked.
+    pub fn start() -> Self {
+        let has_landlock = restrictions::landlock_abi() >= MIN_ABI_WITH_MOUNTS;
+        Self { started: Self::spawn(has_landlock).map(|output| (output, has_landlock)) }
+    }
+
+    async fn succeeds(&mut self, has_landlock: bool) -> bool {
+        let started = self.started.take().filter(|(_, tested)| *tested == has_landlock);
+        // Tearing the namespaces down takes longer than all the rest, so we wait for the probe's output and not
+        // for its exit.
+        match started.map(|(output, _)| output).or_else(|| Self::spawn(has_landlock)) {
+            Some(mut output) => output.read_u8().await.is_ok(),
+            None => false,
+        }
+    }
+
+    fn spawn(has_landlock: bool) -> Option<ChildStdout> {
+        let mut probe = tokio::process::Command::new(own_executable().ok()?);
+        probe
+            .arg0(PROBE)
+            .args(has_landlock.then_some("landlock"))
+            .env_clear()
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        probe.spawn().ok()?.stdout.take()
+    }
 }
 
 /// Returns whether this process was started as the namespace probe.

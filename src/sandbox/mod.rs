@@ -65,7 +65,7 @@ mod unconfined;
 mod view;
 
 pub use atomic::{discard_draft, place_link, place_new, write_atomically, write_privately};
-pub use backend::{SandboxBackend, is_probe, probe};
+pub use backend::{NamespaceProbe, SandboxBackend, is_probe, probe};
 pub use background::{BackgroundSpec, EndCause, JobEnd, JobFolder};
 pub use confine::Network;
 pub use descendants::is_run_by_agent;

@@ -12,7 +12,7 @@ use crate::actors::{self, RunSpec};
 use crate::config::Config;
 use crate::journal::{Guard, Journal, Ownership, Prompt};
 use crate::messages::{AgentId, Entry, Limits, Outcome, Seq, SessionId, Status, TurnConfig};
-use crate::sandbox::{JobFolder, KeeperPool, SandboxBackend};
+use crate::sandbox::{JobFolder, KeeperPool, NamespaceProbe, SandboxBackend};
 use crate::tools::CatalogSearch;
 
 #[derive(Clone, Debug)]
@@ -90,6 +90,7 @@ impl Service {
         if input.text.trim().is_empty() && input.skills.is_empty() && planning != Planning::Approve {
             return Err(Error::Invalid("the prompt is empty".to_owned()));
         }
+        let probe = NamespaceProbe::start();
         let journal = self.journal()?;
         let ownership = self.own(&id).await?;
         let earlier = journal.find_session(&id)?;
@@ -137,7 +138,7 @@ impl Service {
             workspace = self.move_into_worktree(&id, &workspace, &mut config).await?;
         }
         let shown = journal.last_seq(&id)?;
-        let spec = self.store_prompt(&id, &workspace, config, prompt).await?;
+        let spec = self.store_prompt(&id, &workspace, config, prompt, probe).await?;
         Ok(Turn { service: self.clone(), ownership, spec, shown })
     }
 
@@ -180,12 +181,13 @@ impl Service {
         workspace: &Path,
         mut config: Config,
         prompt: Prompt,
+        probe: NamespaceProbe,
     ) -> Result<RunSpec> {
         config.secrets.hide_in(&mut config.turn_config.instruction);
         config.check_prices()?;
         check_images_can_be_seen(&config, &prompt)?;
         let search = CatalogSearch::start(&config, &self.env, &self.home);
-        let backend = self.choose_sandbox(&config, workspace).await?;
+        let backend = self.choose_sandbox(&config, workspace, probe).await?;
         let journal = self.journal()?;
         journal.open_turn(id, workspace, &config.turn_config, prompt)?;
         Ok(RunSpec {
@@ -229,7 +231,7 @@ impl Service {
         config.turn_config.limits = limits.or(earlier.clone());
         config.check_prices()?;
         let search = CatalogSearch::start(&config, &self.env, &self.home);
-        let backend = self.choose_sandbox(&config, &info.workspace).await?;
+        let backend = self.choose_sandbox(&config, &info.workspace, NamespaceProbe::default()).await?;
 
         let orchestrator = AgentId::orchestrator();
         if config.turn_config.limits != earlier {
@@ -258,10 +260,16 @@ impl Service {
     }
 
     /// Returns what will confine the commands. This comes last, when the settings are final.
-    pub(super) async fn choose_sandbox(&self, config: &Config, workspace: &Path) -> Result<SandboxBackend> {
+    pub(super) async fn choose_sandbox(
+        &self,
+        config: &Config,
+        workspace: &Path,
+        probe: NamespaceProbe,
+    ) -> Result<SandboxBackend> {
         self.require_confirmed(&config.turn_config, workspace)?;
         let keeper_pool = KeeperPool::new(&self.env, &config.secrets);
-        let chosen = SandboxBackend::choose(&config.turn_config, workspace, &self.env, &keeper_pool).await;
+        let chosen =
+            SandboxBackend::choose(&config.turn_config, workspace, &self.env, &keeper_pool, probe).await;
         let (backend, warning) = chosen.map_err(Error::Invalid)?;
         if config.turn_config.is_plan && !backend.is_enforced() {
             return Err(Error::Invalid(format!(

@@ -116,7 +116,7 @@ impl Service {
             true => self.move_into_worktree(session, &job.workspace, &mut config).await?,
             false => job.workspace,
         };
-        self.store_prompt(session, &workspace, config, agent_skills.add_to(prompt)).await
+        self.store_prompt(session, &workspace, config, agent_skills.add_to(prompt), Default::default()).await
     }
 
     /// Resumes a managed session, or opens its next turn for a message or a reminder.

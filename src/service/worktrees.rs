@@ -187,7 +187,7 @@ impl Service {
         let keeper_pool = KeeperPool::new(&self.env, &config.secrets);
         Ok(GitRunner {
             service: self,
-            backend: self.with_notices(|_| {}).choose_sandbox(config, workspace).await?,
+            backend: self.with_notices(|_| {}).choose_sandbox(config, workspace, Default::default()).await?,
             keeper_pool: keeper_pool.with_passed_variables(&self.env, &config.turn_config.sandbox),
             name: SessionId::random(),
         })

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, FileType};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 
 use super::skill::{FILE_NAME, MAX_BYTES};
 use super::{Scope, Skill, SkillCatalog, builtin};
@@ -15,6 +17,7 @@ use crate::sandbox::PathPolicy;
 /// How deep the search goes. Collections of skills group them in folders by category.
 const MAX_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 10_000;
+const FILES_FOR_ONE_THREAD: usize = 50;
 /// Markdown files with these names describe their folder, and are not skills.
 const NON_SKILL_NAMES: [&str; 7] =
     ["readme", "license", "changelog", "contributing", "agents", "claude", "description"];
@@ -186,13 +189,14 @@ impl SkillPaths {
         let mut visited = HashSet::new();
         let mut names = HashSet::new();
         let mut found = Vec::new();
+        let mut files = Vec::new();
         for search_folder in &self.search_folders {
-            for path in search_folder.files(&mut visited) {
-                let text = self.read(&path, search_folder.scope);
-                match text.and_then(|text| search_folder.parse(&path, &text)) {
-                    Ok(skill) => found.push(skill),
-                    Err(reason) => catalog.broken.push((path, reason)),
-                }
+            files.extend(search_folder.files(&mut visited).into_iter().map(|path| (search_folder, path)));
+        }
+        for (skill, (_, path)) in self.parse_all(&files).into_iter().zip(files) {
+            match skill {
+                Ok(skill) => found.push(skill),
+                Err(reason) => catalog.broken.push((path, reason)),
             }
         }
         let missing = self.configured.iter().filter(|folder| !folder.is_dir());
@@ -207,6 +211,22 @@ impl SkillPaths {
             .chain(builtin::skills(&self.home))
             .partition(|skill| names.insert(skill.slug.clone()));
         catalog
+    }
+
+    /// Reads and parses these files, on two threads if there are many.
+    fn parse_all(&self, files: &[(&SearchFolder, PathBuf)]) -> Vec<Result<Skill, String>> {
+        let parse =
+            |(folder, path): &(&SearchFolder, PathBuf)| folder.parse(path, &self.read(path, folder.scope)?);
+        if files.len() <= FILES_FOR_ONE_THREAD {
+            return files.iter().map(parse).collect();
+        }
+        let (first, second) = files.split_at(files.len() / 2);
+        thread::scope(|scope| {
+            let other = scope.spawn(|| Vec::from_iter(second.iter().map(parse)));
+            let mut skills = Vec::from_iter(first.iter().map(parse));
+            skills.extend(other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            skills
+        })
     }
 
     /// Returns the paths that an agent must be able to read in order to use these skills.

@@ -27,6 +27,9 @@ pub struct Capabilities<'a> {
 
 impl Requirements {
     pub(super) fn of(front_matter: &FrontMatter) -> Self {
+        if !front_matter.source().is_some_and(|source| source.to_ascii_lowercase().contains("requires")) {
+            return Self::default();
+        }
         let metadata = front_matter.get("metadata");
         let listed = |key: &str| {
             [front_matter.get(key), metadata.get(key), metadata.get("hermes").get(key)]

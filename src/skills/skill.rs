@@ -199,7 +199,7 @@ pub(super) fn front_matter<'a>(path: &Path, text: &'a str) -> FrontMatter<'a> {
 
 /// Returns whether a skill's file is a pack's YAML manifest.
 pub(super) fn is_manifest(path: &Path) -> bool {
-    !is_markdown(&path.to_string_lossy())
+    !is_markdown(&path.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// Returns whether the skill with this file has a folder of its own.

@@ -63,7 +63,7 @@ pub struct ToolServices {
     pub progress: ProgressCallback,
     pub preview: PreviewCallback,
     /// What the machine and the workspace were like when this run began.
-    pub overview: tokio::sync::OnceCell<Overview>,
+    pub overview: Overview,
     /// This lock is held while an image is decoded, because decoding may take a lot of memory.
     pub image_decode_lock: tokio::sync::Mutex<()>,
     /// This lock is held from reading a file to replacing it, so that two agents cannot lose each other's edits.
@@ -167,17 +167,6 @@ impl ToolServices {
             journal: self.log.journal(),
             session: self.log.session(),
         }
-    }
-
-    /// Fills [`Self::overview`], unless that has been done.
-    pub async fn take_overview(self: &Arc<Self>) {
-        let services = self.clone();
-        let look = move || {
-            let paths = &services.sandbox.paths;
-            Overview::of(paths.workspace(), &services.library.env, &|path| paths.is_closed(path))
-        };
-        // This fails only while the process is shutting down.
-        let _ = self.overview.get_or_try_init(|| run_blocking(look)).await;
     }
 
     /// Returns the files that a call's programs have changed. Call it once they have all ended.

@@ -19,6 +19,7 @@ use crate::sandbox::{KeeperPool, Sandbox, SandboxBackend};
 use crate::tools::{CatalogSearch, Kernels, LanguageServers, Library, ToolServices};
 use crate::undo::Tracker;
 use crate::web::{Fetcher, Searcher};
+use crate::workspace::Overview;
 
 /// The parts that the services of all a run's workspaces share.
 pub struct ServiceBuilder {
@@ -73,7 +74,7 @@ impl ServiceBuilder {
     ) -> journal::Result<ToolServices> {
         let journal = self.log.journal();
         let session = self.log.session();
-        let (sandbox, library) =
+        let (sandbox, library, overview) =
             self.open_library(config.clone(), search, self.sandbox(config, workspace)).await;
         let sandbox = Arc::new(sandbox);
 
@@ -115,26 +116,28 @@ impl ServiceBuilder {
                 let (channel, session) = &preview;
                 channel.send(FeedUpdate::Live(Event::now(session, Some(agent), kind)));
             }),
-            overview: Default::default(),
+            overview,
             image_decode_lock: Default::default(),
             edit_lock: Default::default(),
         })
     }
 
-    /// Waits for the skills, and opens their folders in the sandbox. The wait must not hold up the other
+    /// Looks at the workspace, waits for the skills, and opens their folders in the sandbox. That must not hold up the other
     /// sessions of this process.
     async fn open_library(
         &self,
         config: Arc<Config>,
         search: CatalogSearch,
         mut sandbox: Sandbox,
-    ) -> (Sandbox, Library) {
+    ) -> (Sandbox, Library, Overview) {
         let env = self.env.clone();
         let home = self.log.journal().home().clone();
         off_thread(move || {
+            let overview =
+                Overview::of(sandbox.paths.workspace(), &env, &|path| sandbox.paths.is_closed(path));
             let (library, paths) = Library::open(&config, &env, &home, search, sandbox.paths);
             sandbox.paths = paths;
-            (sandbox, library)
+            (sandbox, library, overview)
         })
         .await
     }

@@ -27,15 +27,20 @@ pub async fn sandbox(
     let Some(config) = config else {
         return Verdict::Skipped.finding("sandbox", "not checked, since the settings cannot be used");
     };
-    let (backend, warning) =
-        match SandboxBackend::choose(&config.turn_config, workspace, &context.env, keeper_pool).await {
-            Ok(chosen) => chosen,
-            Err(cause) => {
-                return Verdict::Failed
-                    .finding("sandbox", "it cannot start, so no run can")
-                    .with_remedy(cause);
-            }
-        };
+    let (backend, warning) = match SandboxBackend::choose(
+        &config.turn_config,
+        workspace,
+        &context.env,
+        keeper_pool,
+        Default::default(),
+    )
+    .await
+    {
+        Ok(chosen) => chosen,
+        Err(cause) => {
+            return Verdict::Failed.finding("sandbox", "it cannot start, so no run can").with_remedy(cause);
+        }
+    };
     let trial_session = SessionId::random();
     let sandbox = Sandbox::new(backend, config, &context.env, &context.home, (&trial_session, workspace));
     let permit = sandbox.permit(&[]);

@@ -61,7 +61,9 @@ impl Completions {
 
 /// Parses this process's arguments. It exits if they are wrong, or ask for help.
 pub fn parse() -> Arguments {
-    let matches = expanding_tilde(described_command()).get_matches();
+    // The help takes a while to put together, and is needed only if the arguments ask for it or are wrong.
+    let matches = expanding_tilde(Arguments::command()).try_get_matches();
+    let matches = matches.unwrap_or_else(|_| expanding_tilde(described_command()).get_matches());
     Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 

@@ -110,7 +110,8 @@ impl<'a> FrontMatter<'a> {
     pub fn text(&self, key: &str) -> String {
         match self.field(key) {
             Some(field) if field.first.text.starts_with(['[', '{']) => field.plain(),
-            _ => self.get(key).text(),
+            Some(field) => field.value().text(),
+            None => String::new(),
         }
     }
 

@@ -92,6 +92,7 @@ impl Value {
     /// Returns the items of a list, or the parts of a text between its commas and line ends.
     pub fn phrases(self) -> Vec<String> {
         match self {
+            Self::Text(text) if text.is_empty() => Vec::new(),
             Self::Text(text) => split(&text, |c| c == ',' || c == '\n'),
             other => other.items().iter().map(Self::text).collect(),
         }

@@ -139,6 +139,7 @@ impl InteractiveSession {
             &self.workspace,
             env,
             &KeeperPool::new(env, &config.secrets),
+            Default::default(),
         )
         .await;
         let sandbox = backend.map_or("unavailable", |(backend, _)| backend.name()).to_owned();

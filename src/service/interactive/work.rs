@@ -114,7 +114,13 @@ impl InteractiveSession {
             let asks_before_edits = self.asks_before_edits()?;
             let spec = self
                 .service
-                .store_prompt(&self.id, &self.workspace, config, agent_skills.add_to(prompt))
+                .store_prompt(
+                    &self.id,
+                    &self.workspace,
+                    config,
+                    agent_skills.add_to(prompt),
+                    Default::default(),
+                )
                 .await?;
             if asks_before_edits {
                 self.set_asks_before_edits(true)?;
@@ -192,7 +198,7 @@ impl InteractiveSession {
         self.require_held_and_idle("/compact")?;
         let config = self.service.config_for_turn(&self.workspace)?;
         config.secrets.hide_in(&mut focus);
-        let backend = self.service.choose_sandbox(&config, &self.workspace).await?;
+        let backend = self.service.choose_sandbox(&config, &self.workspace, Default::default()).await?;
         let info = self.service.session(&self.id)?;
         let search = CatalogSearch::start(&config, &self.service.env, &self.service.home);
         let spec = RunSpec { env: self.service.env.clone(), config, backend, search, info, is_resume: false };

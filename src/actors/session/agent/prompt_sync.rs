@@ -35,17 +35,6 @@ impl Agent {
             self.await_sources(tasks);
             return Ok(false);
         }
-        if !services.overview.initialized() {
-            let services = services.clone();
-            self.run_task(
-                async move {
-                    services.take_overview().await;
-                    Vec::new()
-                },
-                tasks,
-            );
-            return Ok(false);
-        }
         let day = Timestamp::now().day();
         let tools_revision = services.servers.tools_revision(agent);
         let loaded_tools = self.transcript.loaded_tools();
@@ -140,9 +129,7 @@ impl Agent {
         };
         let rules = if library.rules.applies_to(&self.definition) { rules } else { &[] };
         let time_limit = self.session.turn_config.limits.timeout_ms.map(Duration::from_millis);
-        let overview = services
-            .overview
-            .get()
+        let overview = Some(&services.overview)
             .filter(|_| prefix.has_tool("read_file") || prefix.has_tool("system_exec"));
         let situation =
             Situation::new(Timestamp::now(), time_limit, overview, TurnConfig::is_tight(self.window()));
