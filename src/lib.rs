@@ -14,6 +14,8 @@ mod api;
 
 mod cli;
 
+mod server;
+
 mod service;
 
 mod actors;

@@ -1,5 +1,5 @@
-//! The part of the supervision tree that all the sessions of a process share: the local model, the scheduler and the
-//! outbox. Each session has a tree of its own beside it.
+//! The part of the supervision tree that all the sessions of a process share: the local model, the scheduler, the
+//! outbox and the HTTP server. Each session has a tree of its own beside it.
 
 use std::io;
 use std::sync::Arc;
@@ -55,7 +55,7 @@ impl Runtime {
         self.is_started.get_or_try_init(start).await.map(drop)
     }
 
-    /// Resolves if the scheduler or the outbox is past its restart limit.
+    /// Resolves if the scheduler, the outbox or the HTTP server is past its restart limit.
     pub async fn scheduler_lost(&self) {
         self.scheduler_lost.cancelled().await;
     }

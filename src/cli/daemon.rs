@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use super::{Context, Result, debug_log, launch};
 use crate::messages::{StopCause, Timestamp};
-use crate::service::StopSource;
+use crate::sandbox::daemon::Supervised;
+use crate::service::{ServerTask, Service, StopSource};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -24,27 +25,31 @@ impl Daemon {
             let was_running = context.stop_daemon().await?;
             context.note(if was_running { "the daemon has stopped" } else { "no daemon is running" });
         } else if self.supervise {
-            context.supervise_daemon().await?;
+            context.supervise_daemon(Supervised::Daemon).await?;
         } else {
-            return serve(context).await;
+            return run(context, None).await;
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// Runs the daemon in this process. Each line that it prints starts with the time.
-async fn serve(context: &Context) -> Result {
+/// Runs the daemon in this process.
+pub async fn run(context: &Context, server: Option<ServerTask>) -> Result {
     let stops = StopSource::listen()?;
     if let Ok(config) = context.config_quietly(context.home.path(), &mut Default::default()) {
         debug_log::start_if_wanted(context, &config)?;
     }
     launch::install_panic_hook(|| true);
-    let service = context.with_notices(|notice| {
-        let now = Timestamp::now();
-        let _ = writeln!(io::stderr(), "{} {} {}", now.day(), now.clock(), ui::sanitize(notice.text()));
-    });
-    Ok(match service.run_daemon(stops).await? {
+    Ok(match with_timed_notices(context).run_daemon(stops, server).await? {
         StopCause::User => ExitCode::from(130),
         _ => ExitCode::SUCCESS,
+    })
+}
+
+/// Returns the service with notices that each start with the time.
+pub fn with_timed_notices(context: &Context) -> Service {
+    context.with_notices(|notice| {
+        let now = Timestamp::now();
+        let _ = writeln!(io::stderr(), "{} {} {}", now.day(), now.clock(), ui::sanitize(notice.text()));
     })
 }

@@ -4,9 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use super::{Context, Result};
-use crate::messages::text::{clip, count};
 use crate::messages::{ChangeKind, FileChange, SessionId};
-use crate::service::SessionDiff;
 use crate::ui::tui::UiUpdate;
 use crate::ui::{self, Tone};
 
@@ -45,7 +43,7 @@ impl Diff {
             // A program such as `git apply` needs the lines exactly as they are.
             io::stdout().write_all(diff.files.iter().map(unified).collect::<String>().as_bytes())?;
         }
-        for warning in warnings(&diff) {
+        for warning in diff.warnings() {
             context.warn(&warning);
         }
         Ok(ExitCode::SUCCESS)
@@ -59,24 +57,12 @@ pub async fn in_tui(context: Context, id: SessionId, turn: Option<usize>) -> Res
         return Ok(no_changes);
     }
     let diff = context.diff(&id, turn).await?;
-    let warnings = warnings(&diff);
+    let warnings = diff.warnings();
     Ok(if diff.files.is_empty() && warnings.is_empty() {
         no_changes
     } else {
         UiUpdate::Diff(diff.files, warnings)
     })
-}
-
-/// Returns a sentence for each way in which the diff may be incomplete.
-fn warnings(diff: &SessionDiff) -> Vec<String> {
-    let doubtful = (!diff.doubtful.is_empty()).then(|| {
-        let files = count(diff.doubtful.len(), "file");
-        format!(
-            "this leaves out {files} that you may have changed yourself: {}",
-            clip(&diff.doubtful.join(", "), 500)
-        )
-    });
-    diff.gap.clone().into_iter().chain(doubtful).collect()
 }
 
 /// Returns one file's part of a unified diff. A file that has no hunks gets a comment.

@@ -14,6 +14,7 @@ mod doctor;
 mod help;
 mod hooks;
 mod import;
+mod inbox;
 mod knowledge;
 mod launch;
 mod limits;
@@ -34,11 +35,13 @@ mod rewind;
 mod rules;
 mod run;
 mod send;
+mod serve;
 mod sessions;
 mod setup;
 mod skill;
 mod stop;
 mod systemd;
+mod token;
 mod tree;
 mod trust;
 mod tui;
@@ -89,6 +92,8 @@ enum Command {
     Send(send::Send),
     /// Stop a session and its jobs, leaving it resumable, or one sub-agent or job
     Stop(stop::Stop),
+    /// List and answer the approvals and questions that wait for you, of all sessions and jobs
+    Inbox(inbox::Inbox),
     /// Let a call that waits for approval run
     Approve(approve::Approve),
     /// Refuse a call that waits for approval
@@ -123,6 +128,13 @@ enum Command {
     Cron(Box<cron::Cron>),
     /// Run the scheduler and the detached sessions, in the foreground
     Daemon(daemon::Daemon),
+    /// Run the daemon with the HTTP API and the dashboard, in the foreground
+    Serve(serve::Serve),
+    /// Open the dashboard, signed in
+    Web(serve::Web),
+    /// Create, list or revoke the tokens of the HTTP API
+    #[command(subcommand)]
+    Token(token::TokenCommand),
     /// Keep the daemon running, as a systemd user service
     #[command(subcommand)]
     Service(systemd::Service),
@@ -224,6 +236,10 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Usage(usage) => usage.execute(&context),
             Command::Cron(cron) => cron.execute(&context).await,
             Command::Daemon(daemon) => daemon.execute(&context).await,
+            Command::Inbox(inbox) => inbox.execute(&context).await,
+            Command::Serve(serve) => serve.execute(&context).await,
+            Command::Web(web) => web.execute(&context).await,
+            Command::Token(token) => token.execute(&context),
             Command::Service(service) => service.execute(&context).await,
             Command::Skill(skill) => skill.execute(&context),
             Command::Knowledge(knowledge) => knowledge.execute(&context),

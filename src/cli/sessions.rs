@@ -5,11 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde::Serialize;
-
 use super::{Context, Error, Result};
 use crate::messages::{Event, SessionId, Status};
-use crate::service::SessionInfo;
+use crate::service::{SessionInfo, SessionRow};
 use crate::ui::{self, EventSink, Tone};
 
 #[derive(clap::Subcommand)]
@@ -128,27 +126,11 @@ impl Sessions {
 /// A session, and the text around what a search has found in it.
 type Found = (SessionInfo, Option<String>);
 
-#[derive(Serialize)]
-struct Row {
-    id: SessionId,
-    status: Status,
-    title: String,
-    workspace: PathBuf,
-    created: String,
-    updated: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    snippet: Option<String>,
-}
-
-impl From<Found> for Row {
-    fn from((SessionInfo { id, workspace, title, status, created, updated }, snippet): Found) -> Self {
-        Self { id, status, title, workspace, created: created.rfc3339(), updated: updated.rfc3339(), snippet }
-    }
-}
-
 fn list(context: &Context, json: bool, rows: Vec<Found>) -> Result<()> {
     if json {
-        return Ok(ui::print_json(&Vec::from_iter(rows.into_iter().map(Row::from)))?);
+        return Ok(ui::print_json(&Vec::from_iter(
+            rows.into_iter().map(|(info, snippet)| SessionRow::new(info, snippet)),
+        ))?);
     }
     let Some((_, snippet)) = rows.first() else {
         context.note("no sessions found");

@@ -249,7 +249,7 @@ fn verify(context: &Context, skill_paths: &SkillPaths, name: &str, revoke: bool)
         return print(format!("{} is not verified.", skill.name));
     }
     let contents = skill_paths.open(skill).map_err(Error::Failed)?;
-    skill_paths.verify(skill, &contents).map_err(Error::Failed)?;
+    skill_paths.verify(skill, &contents, "user").map_err(Error::Failed)?;
     let files = count(contents.files.len() + 1, "file");
     print(format!(
         "{} is verified until anything changes in {} ({files}).",

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::serve::ServerFlags;
 use super::{Context, Error, Result};
 use crate::config::{Config, Environment, Secrets};
 use crate::messages::text::one_line;
@@ -19,7 +20,13 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(clap::Subcommand)]
 pub enum Service {
     /// Start the daemon now, at every boot, and whenever it dies
-    Install,
+    Install {
+        /// Have it serve the HTTP API and the dashboard too, as `hakase serve` does
+        #[arg(long)]
+        serve: bool,
+        #[command(flatten)]
+        server: ServerFlags,
+    },
     /// Stop the daemon, and take the service away. Jobs and sessions stay
     Remove,
     /// Say whether it is installed and running; exit 1 if no daemon runs
@@ -35,7 +42,11 @@ impl Service {
     pub async fn execute(self, context: &Context) -> Result {
         let unit = Unit::for_home(context)?;
         let (lines, code) = match self {
-            Self::Install => (install(context, &unit).await?, ExitCode::SUCCESS),
+            Self::Install { serve, server } => {
+                let server =
+                    (serve || server.is_any_given()).then(|| server.arguments(context)).transpose()?;
+                (install(context, &unit, server).await?, ExitCode::SUCCESS)
+            }
             Self::Remove => (remove(context, &unit).await?, ExitCode::SUCCESS),
             Self::Status => (
                 status(context, &unit).await,
@@ -77,7 +88,8 @@ fn environment_line(name: &str, value: &str) -> String {
     format!("Environment={}\n", quoted(&format!("{name}={value}")))
 }
 
-fn unit_text(context: &Context) -> Result<String> {
+/// `server` holds the arguments of `hakase serve`, if the service is to run that.
+fn unit_text(context: &Context, server: Option<&[String]>) -> Result<String> {
     let overrides = context.overrides();
     let program = sandbox::daemon::executable()?;
     let flags =
@@ -90,7 +102,13 @@ fn unit_text(context: &Context) -> Result<String> {
         INHERITED_VARIABLES.iter().filter_map(|name| Some(environment_line(name, context.env.get(name)?)));
     let variables: String =
         inherited.chain([environment_line("HAKASE_HOME", &context.home.path().to_string_lossy())]).collect();
-    let command = format!("{} daemon{flags}", quoted(&program.to_string_lossy()));
+    let subcommand = match server {
+        Some(arguments) => arguments
+            .iter()
+            .fold("serve".to_owned(), |line, word| format!("{line} {}", quoted(word).replace('$', "$$"))),
+        None => "daemon".to_owned(),
+    };
+    let command = format!("{} {subcommand}{flags}", quoted(&program.to_string_lossy()));
     Ok(format!(include_str!("templates/hakase.service"), command = command, variables = variables.trim_end()))
 }
 
@@ -138,15 +156,22 @@ async fn systemctl(context: &Context, args: &[&str]) -> std::result::Result<Stri
 
 /// Writes the unit and starts it, and returns the lines to print. Where systemd cannot be used, it starts the
 /// daemon in the background instead.
-async fn install(context: &Context, Unit { name, file }: &Unit) -> Result<Vec<String>> {
+async fn install(
+    context: &Context,
+    Unit { name, file }: &Unit,
+    server: Option<Vec<String>>,
+) -> Result<Vec<String>> {
     context.require_user("service install")?;
     check_key(context)?;
     context.prepare_database()?;
-    write_atomically(file, unit_text(context)?.as_bytes(), &CallId::random())
+    write_atomically(file, unit_text(context, server.as_deref())?.as_bytes(), &CallId::random())
         .map_err(|error| Error::Failed(format!("{} cannot be written: {error}", file.display())))?;
     let mut lines = vec![format!("Wrote {}, with this shell's PATH.", file.display())];
     if let Err(cause) = systemctl(context, &["daemon-reload"]).await {
-        context.start_daemon().await?;
+        match server {
+            Some(arguments) => drop(context.start_server(arguments).await?),
+            None => context.start_daemon().await?,
+        }
         lines.push(format!("systemd cannot be used here ({cause})."));
         lines.push("The daemon runs in the background instead, and is started again if it dies, but not after a reboot.".to_owned());
         return Ok(lines);

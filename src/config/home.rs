@@ -94,6 +94,11 @@ impl Home {
         self.0.join("keys")
     }
 
+    /// Returns the folder that describes each token of the HTTP API, in a file that is named by the token's digest.
+    pub fn tokens(&self) -> PathBuf {
+        self.0.join("tokens")
+    }
+
     /// Returns the folder of long outputs and images, which are named by their hash.
     pub fn blobs(&self) -> PathBuf {
         self.0.join("blobs")

@@ -100,15 +100,12 @@ impl Config {
             context_tokens: window,
             is_plan: false,
             max_parallel_agents: settings.number("max_parallel_agents").unwrap_or(8),
-            // The Go hakase reads 0 as "the default" in both of these.
+            // The Go hakase reads 0 as "the default".
             delegate_timeout_seconds: settings
                 .number("delegate_timeout_seconds")
                 .filter(|&n| n > 0)
                 .unwrap_or(300),
-            clarify_expiry_seconds: settings
-                .number("clarify.expiry_seconds")
-                .filter(|&n| n > 0)
-                .unwrap_or(120),
+            clarify_expiry_seconds: settings.number("clarify.expiry_seconds").unwrap_or(0),
             command_wait_seconds: settings
                 .number("command_wait_seconds")
                 .unwrap_or_else(TurnConfig::default_command_wait_seconds),

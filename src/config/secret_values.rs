@@ -24,7 +24,7 @@ const HARMLESS_ENDINGS: &str = "path file dir host port name user username email
 const ORDINARY_KEYS: &str = "sort partition primary foreign cache routing group queue public";
 /// The tokens of well-known services begin with these.
 const TOKEN_PREFIXES: &str = "sk- sk_live_ sk_test_ rk_live_ whsec_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xoxb- \
-                              xoxp- xapp- AKIA ASIA AIza npm_ pypi- hf_ dop_v1_ shpat_ eyJ";
+                              xoxp- xapp- AKIA ASIA AIza npm_ pypi- hf_ dop_v1_ shpat_ eyJ hakase_api_";
 const MIN_TOKEN_CHARS: usize = 20;
 const SWITCHES: &[&str] = &["true", "false", "yes", "no", "on", "off", "null", "none", "0", "1"];
 

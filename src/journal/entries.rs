@@ -35,6 +35,8 @@ pub enum Selection<'a> {
     Call(&'a CallId),
     /// Entries after this one that have one of these [`Entry::kind`]s.
     Kinds(&'a [&'a str], Seq),
+    /// Works like [`Self::Kinds`], up to and including the second entry.
+    KindsBetween(&'a [&'a str], Seq, Seq),
 }
 
 impl Journal {
@@ -88,6 +90,15 @@ impl Journal {
             }
             Ok(())
         };
+        let mut scan_kinds = |kinds: &[&str], after: Seq, upto: Seq| {
+            let start = where_clause_for(kinds);
+            scan(
+                &format!(
+                    "{start} session = ? AND seq > ? AND seq <= ? AND kind IN (SELECT value FROM json_each(?))"
+                ),
+                params![session, after.0, upto.0, serde_json::to_string(kinds)?],
+            )
+        };
         match selection {
             Selection::Between(after, upto) => {
                 scan("WHERE session = ? AND seq > ? AND seq <= ?", params![session, after.0, upto.0])
@@ -100,13 +111,8 @@ impl Journal {
                 "INDEXED BY entries_of_call WHERE session = ? AND call = ?",
                 params![session, call.as_str()],
             ),
-            Selection::Kinds(kinds, after) => scan(
-                &format!(
-                    "{} session = ? AND seq > ? AND kind IN (SELECT value FROM json_each(?))",
-                    where_clause_for(kinds)
-                ),
-                params![session, after.0, serde_json::to_string(kinds)?],
-            ),
+            Selection::Kinds(kinds, after) => scan_kinds(kinds, after, Seq::END),
+            Selection::KindsBetween(kinds, after, upto) => scan_kinds(kinds, after, upto),
         }
     }
 
@@ -152,7 +158,7 @@ fn where_clause_for(kinds: &[&str]) -> &'static str {
     if kinds.iter().any(|kind| STEP_KINDS.contains(kind)) { "WHERE" } else { BETWEEN_STEPS }
 }
 
-fn guard_holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<bool> {
+pub(super) fn guard_holds(connection: &Connection, session: &SessionId, guard: Guard) -> Result<bool> {
     let select = "SELECT 1 FROM entries INDEXED BY entries_of_agent WHERE session = ? AND agent = ?";
     let is_broken = match guard {
         Guard::None => false,

@@ -12,7 +12,7 @@ use crate::messages::{
 };
 
 /// How many entries are read at once. This bounds the memory that a long history takes.
-const BATCH: i64 = 256;
+const BATCH: i64 = 128;
 
 /// What a running session tells its feeds.
 #[derive(Clone, Debug)]
@@ -55,6 +55,11 @@ impl Feed {
     /// Returns the next batch of events up to `target`, or `None` once it is reached. [`Seq::END`] stands for the
     /// session's last entry.
     pub fn advance(&mut self, target: Seq) -> Result<Option<Vec<Event>>> {
+        Ok(self.advance_with_places(target)?.map(|batch| batch.into_iter().map(|(_, event)| event).collect()))
+    }
+
+    /// Works like [`Self::advance`], and gives each event with the place of its entry.
+    pub fn advance_with_places(&mut self, target: Seq) -> Result<Option<Vec<(Seq, Event)>>> {
         let target = if target == Seq::END { self.journal.last_seq(&self.session)? } else { target };
         if target <= self.upto {
             return Ok(None);
@@ -64,7 +69,9 @@ impl Feed {
         self.journal.scan(&self.session, Selection::Between(self.upto, upto), |record| {
             let agent = record.agent.clone();
             let at = record.at;
-            let event = |kind| Event { kind, session: self.session.clone(), agent: Some(agent.clone()), at };
+            let seq = record.seq;
+            let event =
+                |kind| (seq, Event { kind, session: self.session.clone(), agent: Some(agent.clone()), at });
             let usage = record.entry.usage().filter(|(_, usage)| *usage != Usage::default());
             let usage = usage.map(|(model, usage)| EventKind::Usage { model: model.to_owned(), usage });
             events.extend(self.events_of(record).into_iter().chain(usage).map(event));

@@ -14,12 +14,14 @@ mod feed;
 mod forks;
 mod health;
 mod imports;
+mod inbox;
 pub mod notes;
 mod outputs;
 mod ownership;
 mod pending;
 mod removal;
 mod replay;
+mod request_keys;
 mod schedule;
 mod schema;
 mod search;
@@ -46,10 +48,12 @@ pub use outputs::{Page, Spool, hash_file};
 pub use ownership::Ownership;
 pub use pending::JobRecord;
 pub use removal::PruneCounts;
+pub use request_keys::RequestKey;
 pub use schedule::ScheduleTx;
 pub use search::EarlierHit;
 pub use session_journal::{Listener, SessionJournal};
-pub use sessions::{Prompt, SessionInfo};
+pub use sessions::{Prompt, SessionInfo, SessionQuery};
+pub use spending::SpendingGroup;
 
 use crate::config::Home;
 use crate::messages::{Outcome, SessionId};
@@ -105,6 +109,12 @@ pub enum Error {
     Owned(SessionId),
     #[error("that request has already been {}, so this answer does not count", if *approved { "approved" } else { "denied" })]
     AlreadyDecided { approved: bool },
+    #[error("that request is no longer open, so this answer does not count")]
+    NoLongerOpen,
+    #[error("another request with the same key has just been stored; repeat this one to get its result")]
+    Repeated,
+    #[error("that key was used for a different request; give each request a key of its own")]
+    KeyReused,
     /// The requested change is not allowed. The text says why.
     #[error("{0}")]
     Refused(String),

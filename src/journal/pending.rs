@@ -55,8 +55,7 @@ impl Journal {
             if let Some(approved) = earlier {
                 return Err(Error::AlreadyDecided { approved });
             }
-            let (_, request) =
-                open.ok_or_else(|| Error::Refused("that request is no longer open".to_owned()))?;
+            let (_, request) = open.ok_or(Error::NoLongerOpen)?;
             // The grants come first, since the call may go ahead as soon as the decision can be read.
             for grant in request.lasting_grants(&decision) {
                 grants.add(grant).map_err(Error::file(&folder))?;
@@ -78,6 +77,19 @@ impl Journal {
             }
         }
         Ok((opened.seq, Some(config)))
+    }
+
+    /// Returns where the turn began in which a run has stored this end, and whether that is the turn's last end so far.
+    pub fn turn_of_end(&self, session: &SessionId, end: Seq) -> Result<(Seq, bool)> {
+        let of_orchestrator = format!("FROM entries {BETWEEN_STEPS} session = ?1 AND agent = 'orchestrator'");
+        let query = format!(
+            "SELECT (SELECT coalesce(max(seq), 0) {of_orchestrator} AND kind = 'opened' AND seq < ?2),
+                coalesce((SELECT kind = 'opened' {of_orchestrator} AND kind IN ('opened', 'resumed', 'ended') AND seq > ?2
+                          ORDER BY seq LIMIT 1), 1)"
+        );
+        let connection = self.connection();
+        let mut query = connection.prepare_cached(&query)?;
+        Ok(query.query_row((session.as_str(), end.0), |row| Ok((Seq(row.get(0)?), row.get(1)?)))?)
     }
 
     /// Returns where each of the session's turns began, in order.

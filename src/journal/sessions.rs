@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
 
 use super::snapshots::Snapshots;
-use super::{Error, Guard, Journal, Ownership, Result, board, entries};
+use super::{Error, Guard, Journal, Ownership, RequestKey, Result, board, entries, request_keys};
 use crate::messages::text::one_line;
 use crate::messages::{
     AgentId, Attachment, Entry, MessageKind, Outcome, Seq, SessionId, Status, StopCause, Timestamp,
@@ -35,6 +35,16 @@ pub struct Prompt {
     pub notice: Option<String>,
     /// The steps of a plan, which are put on the board as the turn's tasks.
     pub tasks: Vec<String>,
+    pub request_key: Option<RequestKey>,
+}
+
+/// Selects one page of the sessions, the most recently active first.
+#[derive(Default)]
+pub struct SessionQuery {
+    /// The last session of the page before, with the time at which it was then last active.
+    pub after: Option<(Timestamp, SessionId)>,
+    pub status: Option<Status>,
+    pub limit: usize,
 }
 
 impl Prompt {
@@ -54,7 +64,7 @@ impl Journal {
         session: &SessionId,
         workspace: &Path,
         config: &TurnConfig,
-        Prompt { text, attachments, images, notice, tasks }: Prompt,
+        Prompt { text, attachments, images, notice, tasks, request_key }: Prompt,
     ) -> Result<()> {
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -66,6 +76,7 @@ impl Journal {
         for bytes in &images {
             self.store_blob(&transaction, session, bytes)?;
         }
+        request_keys::claim(&transaction, session, request_key.as_ref())?;
         board::begin_turn(&transaction, session)?;
         let notices = notice.into_iter().chain(board::add_steps(&transaction, session, workspace, &tasks)?);
         let opening =
@@ -122,6 +133,27 @@ impl Journal {
         let mut sessions = sessions.collect::<Result<Vec<_>>>()?;
         sessions.sort_by_cached_key(|session| Reverse(session.updated));
         Ok(sessions)
+    }
+
+    pub fn page_of_sessions(
+        &self,
+        SessionQuery { after, status, limit }: &SessionQuery,
+    ) -> Result<Vec<SessionInfo>> {
+        let connection = self.connection();
+        let mut query = connection.prepare_cached(&format!(
+            "{SELECT} WHERE (updated, id) < (?1, ?2) AND (?3 IS NULL OR status IN (?3, 'running')) ORDER BY updated DESC, id DESC"
+        ))?;
+        let (updated, id) = after.as_ref().map_or((i64::MAX, ""), |(updated, id)| (updated.0, id.as_str()));
+        let stored = query.query_map(params![updated, id, status.map(Status::name)], decode)?;
+        let sessions = stored.map(|session| Ok(self.with_live_status(session?)));
+        let is_wanted = |session: &SessionInfo| status.is_none_or(|status| session.status == status);
+        sessions.filter(|session| session.as_ref().map_or(true, is_wanted)).take(*limit).collect()
+    }
+
+    /// Returns whether the session has run under its own name. A fork begins with its original's history.
+    pub fn has_run(&self, session: &SessionInfo) -> Result<bool> {
+        let start = self.latest(&session.id, None, &["opened", "resumed"])?;
+        Ok(start.is_some_and(|start| start.at >= session.created))
     }
 
     /// Returns how the session's last run ended. Nobody may be running the session, since a run that has stored no

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, Params, Row, params};
 
 use super::{Journal, Result};
-use crate::messages::{AgentId, Entry, SessionId, Spent, Timestamp};
+use crate::messages::{AgentId, Entry, Seq, SessionId, Spent, Timestamp};
 
 const SUMS: &str = "total(steps), total(input_tokens), total(cached_tokens), total(output_tokens), total(cost_usd), \
                     total(unpriced_calls)";
@@ -13,21 +13,54 @@ const IN_TURN: &str = "session = ?1 AND turn = (SELECT turn FROM sessions WHERE 
 /// No call is larger, whatever a server claims. This keeps the sums from overflowing.
 const MAX_TOKENS: u64 = 1 << 40;
 
+/// What spending is summed up by.
+#[derive(Clone, Copy)]
+pub enum SpendingGroup {
+    Day,
+    Model,
+    /// The job's name, or else its id. All that belongs to no job on record has the empty name.
+    Job,
+}
+
 impl Journal {
+    /// Returns what all sessions have spent from this day on, in groups that are sorted by their names.
+    pub fn spent_by(&self, group: SpendingGroup, first_day: &str) -> Result<Vec<(String, Spent)>> {
+        let name = match group {
+            SpendingGroup::Day => "day",
+            SpendingGroup::Model => "model",
+            SpendingGroup::Job => {
+                "coalesce((SELECT coalesce(nullif(cron_jobs.body ->> 'name', ''), id) FROM firings JOIN cron_jobs ON id = job
+                           WHERE firings.session = spending.session AND json_valid(cron_jobs.body)), '')"
+            }
+        };
+        let connection = self.connection();
+        let mut query = connection.prepare(&format!(
+            "SELECT {SUMS}, {name} AS label FROM spending WHERE day >= ? GROUP BY label ORDER BY label"
+        ))?;
+        Ok(query
+            .query_map([first_day], |row| Ok((row.get("label")?, decode(row)?)))?
+            .collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// Returns what the turn that began at this entry has spent.
+    pub fn spent_in_turn_at(&self, session: &SessionId, opened: Seq) -> Result<Spent> {
+        self.sum("session = ? AND turn = ?", (session.as_str(), opened.0))
+    }
+
     /// Returns what the session's latest turn has spent.
     pub fn spent_in_turn(&self, session: &SessionId) -> Result<Spent> {
-        self.sum(IN_TURN, session.as_str())
+        self.sum(IN_TURN, [session.as_str()])
     }
 
     /// Returns how many tokens the latest turn has used on models that are free or have no known price.
     pub fn costless_tokens_in_turn(&self, session: &SessionId) -> Result<u64> {
         let condition = format!("{IN_TURN} AND (cost_usd = 0 OR unpriced_calls > 0)");
-        Ok(self.sum(&condition, session.as_str())?.tokens())
+        Ok(self.sum(&condition, [session.as_str()])?.tokens())
     }
 
     /// Returns what all sessions have spent since midnight.
     pub fn spent_today(&self) -> Result<Spent> {
-        self.sum("day = ?", &Timestamp::now().day())
+        self.sum("day = ?", [Timestamp::now().day()])
     }
 
     pub fn spent_by_session(&self) -> Result<Vec<(SessionId, Spent)>> {
@@ -52,35 +85,36 @@ impl Journal {
     /// Returns how long the latest turn has been running. This is the sum of the gaps between its entries, except
     /// for the gaps that end in a resume. The entries that can be stored between runs are left out.
     pub fn time_in_turn(&self, session: &SessionId) -> Result<Duration> {
-        self.running_time(session, "(SELECT turn FROM sessions WHERE id = ?1)")
+        let query = "SELECT coalesce(max(turn), 0) FROM sessions WHERE id = ?";
+        let opened = self.connection().query_row(query, [session.as_str()], |row| row.get(0))?;
+        self.running_time(session, Seq(opened), Seq::END)
     }
 
     /// Works like [`Self::time_in_turn`] for all the turns of a session.
     pub fn time_in_session(&self, session: &SessionId) -> Result<Duration> {
-        self.running_time(session, "0")
+        self.running_time(session, Seq::START, Seq::END)
     }
 
     pub fn spent_in_session(&self, session: &SessionId) -> Result<Spent> {
-        self.sum("session = ?", session.as_str())
+        self.sum("session = ?", [session.as_str()])
     }
 
-    /// Returns the running time since the entry that the SQL expression `first` gives.
-    fn running_time(&self, session: &SessionId, first: &str) -> Result<Duration> {
-        let sql = format!(
-            "SELECT total(max(gap, 0)) FROM (
-                 SELECT kind, at - lag(at) OVER (ORDER BY seq) AS gap FROM entries WHERE session = ?1 AND seq >= {first}
+    /// Works like [`Self::time_in_turn`] for the entries from `first` to `last`.
+    pub fn running_time(&self, session: &SessionId, first: Seq, last: Seq) -> Result<Duration> {
+        let sql = "SELECT total(max(gap, 0)) FROM (
+                 SELECT kind, at - lag(at) OVER (ORDER BY seq) AS gap FROM entries WHERE session = ? AND seq BETWEEN ? AND ?
                  AND kind NOT IN ('message', 'job_ended', 'undone', 'asks_before_edits')
-             ) WHERE kind NOT IN ('opened', 'resumed', 'limited', 'rewound')"
-        );
-        let milliseconds: f64 = self.connection().query_row(&sql, [session.as_str()], |row| row.get(0))?;
+             ) WHERE kind NOT IN ('opened', 'resumed', 'limited', 'rewound')";
+        let milliseconds: f64 =
+            self.connection().query_row(sql, (session.as_str(), first.0, last.0), |row| row.get(0))?;
         Ok(Duration::from_millis(milliseconds as u64))
     }
 
-    fn sum(&self, condition: &str, value: &str) -> Result<Spent> {
+    fn sum(&self, condition: &str, values: impl Params) -> Result<Spent> {
         let connection = self.connection();
         let mut query =
             connection.prepare_cached(&format!("SELECT {SUMS} FROM spending WHERE {condition}"))?;
-        Ok(query.query_row([value], decode)?)
+        Ok(query.query_row(values, decode)?)
     }
 }
 

@@ -126,7 +126,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 pub struct ApprovalRequest {
     pub call: CallId,
     pub tool: String,
-    /// The whole command that would run, or the start of the text that would be written.
+    /// The whole command that would run, or the whole text that would be written.
     pub action: String,
     /// The reason why the call needs approval.
     pub reason: String,
@@ -170,6 +170,8 @@ pub enum FrontEnd {
     Cli,
     Tui,
     Library,
+    /// The HTTP API, or the dashboard.
+    Http,
 }
 
 impl Decision {

@@ -1,6 +1,7 @@
 //! Defines what a front end may ask of a running session, and the responses.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::text::count;
 use super::{AgentId, Event, Role, Seq};
@@ -55,7 +56,7 @@ pub enum Response {
 }
 
 /// One actor of the supervision tree.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ActorView {
     pub id: String,
     pub role: String,
@@ -68,7 +69,7 @@ pub struct ActorView {
     pub idle_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ActorState {
     Running,

@@ -1,11 +1,12 @@
 //! Defines the limits of a turn, and the totals of what it has used.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::text::{amount, count, dollars};
 
 /// The limits of one turn, with all its sub-agents and resumes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Limits {
     pub max_steps: Option<u64>,
@@ -41,7 +42,7 @@ impl Limits {
 }
 
 /// The total usage of some model calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Spent {
     /// The number of replies to agents. Summaries and descriptions of images are not steps.
     pub steps: u64,

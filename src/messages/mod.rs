@@ -18,6 +18,7 @@ mod grant;
 mod guidance;
 mod hook;
 mod ids;
+mod inbox;
 mod limits;
 mod outcome;
 mod report;
@@ -52,6 +53,7 @@ pub use hook::{
     TrustedScripts,
 };
 pub use ids::{AgentId, CallId, Digest, Role, Seq, SessionId, Timestamp};
+pub use inbox::{InboxItem, InboxKind};
 pub use limits::{Limits, Spent};
 pub use outcome::{Outcome, Status, StopCause};
 pub use report::{

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::text::{count, one_line};
 use super::{AgentId, FileChange, SessionId, Spent, Status};
@@ -11,10 +12,11 @@ use super::{AgentId, FileChange, SessionId, Spent, Status};
 /// The short form names at most this many files.
 const MAX_NAMED_FILES: usize = 5;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct SessionReport {
     pub session: SessionId,
     pub title: String,
+    #[schema(value_type = String)]
     pub workspace: PathBuf,
     pub status: Status,
     #[serde(flatten)]
@@ -25,7 +27,7 @@ pub struct SessionReport {
 }
 
 /// What the agents of a session have done, over all its turns.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct ReportedWork {
     /// Why the last run gave no answer.
     pub reason: Option<String>,
@@ -46,14 +48,14 @@ pub struct ReportedWork {
     pub unknown_effects: Vec<ReportedCall>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ReportedCall {
     pub agent: AgentId,
     pub tool: String,
     pub summary: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ReportedCommand {
     pub agent: AgentId,
     pub command: String,
@@ -61,7 +63,7 @@ pub struct ReportedCommand {
     pub ok: Option<bool>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ReportedCheck {
     pub command: String,
     pub ok: bool,
@@ -69,7 +71,7 @@ pub struct ReportedCheck {
     pub after_last_edit: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ReportedSource {
     pub url: String,
     /// Why it could not be read.
@@ -77,7 +79,7 @@ pub struct ReportedSource {
     pub failure: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ReportedApproval {
     pub action: String,
     pub reason: String,

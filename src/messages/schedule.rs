@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::text::one_line;
 use super::{Digest, Limits, Seq, SessionId, Timestamp};
@@ -139,7 +140,7 @@ pub struct CronRun {
     pub is_counted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
     Running,
@@ -194,7 +195,7 @@ pub struct DeliveredFile {
     pub digest: Digest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DeliveryState {
     Pending,
@@ -335,10 +336,14 @@ impl CronRun {
 }
 
 impl ManagedSession {
-    /// Returns whether a question pauses the session until it is answered. It never does in a job, whose next
-    /// run would not wait for the answer.
-    pub fn waits_for_answers(&self) -> bool {
-        self.charge == ManagedBy::Detached || (self.charge == ManagedBy::Reminders && self.is_unattended)
+    /// Returns whether a question pauses the session until it is answered, even if nobody is there. `has_expiry` says
+    /// that the user has given questions an expiry, which lets a job's run go on.
+    pub fn waits_for_answers(&self, has_expiry: bool) -> bool {
+        match self.charge {
+            ManagedBy::Detached => true,
+            ManagedBy::Reminders => self.is_unattended,
+            ManagedBy::Job(_) => !has_expiry,
+        }
     }
 
     pub fn new(session: &SessionId, charge: ManagedBy, setup: &ConfigOverrides) -> Self {

@@ -18,6 +18,7 @@ pub struct TurnConfig {
     pub context_tokens: Option<u64>,
     pub max_parallel_agents: usize,
     pub delegate_timeout_seconds: u64,
+    /// With 0, a question never expires.
     pub clarify_expiry_seconds: u64,
     /// How long a run that has its answer waits for its background jobs.
     #[serde(default = "TurnConfig::default_job_wait_seconds")]

@@ -1,9 +1,10 @@
 //! Defines the record of what a call or a turn has done: the files that it changed, and the checks that it ran.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// What has happened to one file.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FileChange {
     /// The path, as the user would name it.
     pub path: String,
@@ -18,14 +19,14 @@ pub struct FileChange {
 }
 
 /// The kind and the size of a change. The counts are of lines, and are 0 if the file could not be compared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ChangeExtent {
     pub kind: ChangeKind,
     pub added: usize,
     pub removed: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeKind {
     Created,

@@ -9,8 +9,7 @@ mod slack;
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 
-use files::read_file;
-pub use files::{UNKNOWN_MEDIA_TYPE, media_type, mentioned_files, store_files};
+pub use files::{UNKNOWN_MEDIA_TYPE, media_type, mentioned_files, read_file, store_files};
 use html::escape;
 pub use html::to_html;
 pub use page::{GENERATOR, Page, Part, parts_of_session, render};

@@ -19,6 +19,20 @@ const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
+const SUPERVISE_FLAG: &str = "--supervise";
+
+/// The kinds of daemon that can run in the background. Each kind has at most one supervisor.
+#[derive(Clone, Copy)]
+pub enum Supervised {
+    Daemon,
+    /// A daemon that also serves HTTP.
+    Server,
+}
+
+impl Supervised {
+    pub const ALL: [Self; 2] = [Self::Daemon, Self::Server];
+}
+
 /// Returns the path that this process was started from. An upgrade may have replaced the file since.
 pub fn executable() -> io::Result<PathBuf> {
     let path = std::env::current_exe()?;
@@ -29,43 +43,54 @@ pub fn log_file(home: &Home) -> PathBuf {
     home.logs().join("daemon.log")
 }
 
-/// Starts `hakase daemon --supervise`, detached from this process and its terminal.
-pub fn start(home: &Home) -> io::Result<()> {
+/// Starts the supervisor of `hakase daemon` or `hakase serve` with these further arguments, detached from this process and its terminal.
+pub fn start(home: &Home, kind: Supervised, arguments: &[String]) -> io::Result<()> {
     let mut command = Command::new(executable()?);
-    command.args(["daemon", "--supervise"]).current_dir(home.path()).env("HAKASE_HOME", home.path());
+    let name = match kind {
+        Supervised::Daemon => "daemon",
+        Supervised::Server => "serve",
+    };
+    command
+        .args([name, SUPERVISE_FLAG])
+        .args(arguments)
+        .current_dir(home.path())
+        .env("HAKASE_HOME", home.path());
     let mut supervisor =
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(open_log(home)?).spawn()?;
     std::thread::spawn(move || supervisor.wait());
     Ok(())
 }
 
-/// Runs the daemon, and restarts it whenever it dies, until it exits successfully. Returns at once if another
+/// Runs the daemon with the other arguments of this process, and restarts it whenever it dies, until it exits successfully. Returns at once if another
 /// supervisor is running.
-pub async fn supervise(home: &Home) -> io::Result<()> {
+pub async fn supervise(home: &Home, kind: Supervised) -> io::Result<()> {
     let _ = rustix::process::setsid();
-    let mut lock = OpenOptions::new().append(true).create(true).open(lock_file(home))?;
+    let mut lock = OpenOptions::new().append(true).create(true).open(lock_file(home, kind))?;
     if lock.try_lock().is_err() {
         return Ok(());
     }
     lock.set_len(0)?;
     lock.write_all(std::process::id().to_string().as_bytes())?;
     let program = executable()?;
+    let arguments: Vec<_> =
+        std::env::args_os().skip(1).filter(|argument| argument != SUPERVISE_FLAG).collect();
     let mut stop = signal(SignalKind::terminate())?;
     let mut delay = FIRST_DELAY;
     while home.database().exists() {
         let began = Instant::now();
-        let end = match tokio::process::Command::new(&program).arg("daemon").stderr(open_log(home)?).spawn() {
-            Ok(mut daemon) => tokio::select! {
-                end = daemon.wait() => end,
-                _ = stop.recv() => {
-                    if let Some(pid) = daemon.id() {
-                        terminate(pid as i32);
+        let end =
+            match tokio::process::Command::new(&program).args(&arguments).stderr(open_log(home)?).spawn() {
+                Ok(mut daemon) => tokio::select! {
+                    end = daemon.wait() => end,
+                    _ = stop.recv() => {
+                        if let Some(pid) = daemon.id() {
+                            terminate(pid as i32);
+                        }
+                        return daemon.wait().await.map(drop);
                     }
-                    return daemon.wait().await.map(drop);
-                }
-            },
-            Err(error) => Err(error),
-        };
+                },
+                Err(error) => Err(error),
+            };
         if end.as_ref().is_ok_and(|status| status.success()) {
             break;
         }
@@ -85,13 +110,16 @@ pub async fn supervise(home: &Home) -> io::Result<()> {
 }
 
 /// Returns the file that holds the supervisor's pid. The supervisor keeps it locked for as long as it lives.
-pub fn lock_file(home: &Home) -> PathBuf {
-    home.run().join("supervisor.lock")
+pub fn lock_file(home: &Home, kind: Supervised) -> PathBuf {
+    home.run().join(match kind {
+        Supervised::Daemon => "supervisor.lock",
+        Supervised::Server => "server-supervisor.lock",
+    })
 }
 
 /// Returns the pid of the supervisor, if one is running.
-pub fn supervisor(home: &Home) -> Option<i32> {
-    let file = lock_file(home);
+pub fn supervisor(home: &Home, kind: Supervised) -> Option<i32> {
+    let file = lock_file(home, kind);
     if !is_locked(&file) {
         return None;
     }

@@ -73,7 +73,7 @@ pub fn conclude(
         let is_new = !run.is_counted;
         run.is_counted = true;
         job.failures += u32::from(is_new);
-        if (is_new && job.failures == 1) || end.awaits_approval {
+        if (is_new && job.failures == 1) || end.awaits_user {
             let what_follows =
                 format!("After {MAX_FAILURES} such runs in a row it is paused, with no further alert.");
             alert(tx, &job, summary, notification, &what_follows, short_report)?;

@@ -45,7 +45,8 @@ pub struct RunEnd {
     pub is_outage: bool,
     /// If the daily budget has paused the run, this is when that budget is renewed.
     pub postponed_until: Option<Timestamp>,
-    pub awaits_approval: bool,
+    /// Whether the run is paused with a request for approval or a question open.
+    pub awaits_user: bool,
     /// Whether a message or a decision has been stored since the end.
     pub has_news: bool,
     /// The session's last entry at the time when this was read.
@@ -79,9 +80,8 @@ impl RunEnd {
         let is_outage = cause == Some(Entry::Outage);
         let postponed_until = if let Some(Entry::Postponed { until }) = cause { Some(until) } else { None };
         let has_news = latest(&["message", "decided"])?.is_some_and(|record| record.seq > seq);
-        let awaits_approval =
-            outcome.status() == Status::Paused && !journal.open_requests(session)?.is_empty();
-        Ok(Self { outcome, seq, is_outage, postponed_until, awaits_approval, has_news, seen })
+        let awaits_user = outcome.status() == Status::Paused && journal.has_open_items(session)?;
+        Ok(Self { outcome, seq, is_outage, postponed_until, awaits_user, has_news, seen })
     }
 
     /// Returns the end of a run that could not begin. A pause counts as an outage.
@@ -91,7 +91,7 @@ impl RunEnd {
             outcome,
             seq: Seq::END,
             postponed_until: None,
-            awaits_approval: false,
+            awaits_user: false,
             has_news: false,
             seen: Seq::START,
         }
@@ -139,11 +139,7 @@ pub fn is_adoptable(journal: &Journal, session: &SessionInfo) -> Result<bool> {
     let is_concluded = journal
         .read_schedule(|tx| tx.managed_session(&session.id))?
         .is_some_and(|managed| managed.concluded >= end.seq);
-    // A fork has its original's unfinished history, and has never run.
-    let has_run = journal
-        .latest(&session.id, None, &["opened", "resumed"])?
-        .is_some_and(|start| start.at >= session.created);
-    Ok((end.was_cut_off() || end.is_outage) && has_run && !is_concluded)
+    Ok((end.was_cut_off() || end.is_outage) && journal.has_run(session)? && !is_concluded)
 }
 
 /// Returns the work that a managed session needs now, if any. If the session is complete, its due reminders are

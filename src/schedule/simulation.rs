@@ -69,6 +69,7 @@ impl World {
                         "max_parallel_agents": 1, "delegate_timeout_seconds": 1, "clarify_expiry_seconds": 1,
                         "limits": {}, "sandbox": {}, "rules": {}}"#;
                     let prompt = Prompt {
+                        request_key: None,
                         tasks: Vec::new(),
                         text: "go".into(),
                         attachments: Vec::new(),

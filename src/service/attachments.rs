@@ -10,7 +10,7 @@ use crate::config::Secrets;
 use crate::documents::{self, NotText};
 use crate::extraction::{Extractor, has_document_signature, is_document};
 use crate::images::{self, MAX_INPUT_BYTES};
-use crate::journal::Prompt;
+use crate::journal::{Prompt, RequestKey};
 use crate::messages::text::clip;
 use crate::messages::{Attachment, Roots};
 use crate::sandbox::{Access, PathDenied, PathPolicy};
@@ -34,6 +34,8 @@ pub struct UserInput {
     pub files: Vec<AttachedFile>,
     /// The skills to load first, each with its arguments.
     pub skills: Vec<(String, String)>,
+    /// With a key, the input is stored at most once, however often it is sent.
+    pub request_key: Option<RequestKey>,
 }
 
 #[derive(Clone, Debug)]
@@ -111,7 +113,8 @@ impl Service {
             FileSource::Bytes(bytes) => Ok(bytes.to_vec()),
         };
         let files = input.files.iter().map(|file| (file.name.clone(), read(&file.source)));
-        gather(&input.text, files, secrets, &Extractor::new(&self.home, secrets)).map_err(Error::Attachment)
+        let prompt = gather(&input.text, files, secrets, &Extractor::new(&self.home, secrets));
+        Ok(Prompt { request_key: input.request_key.clone(), ..prompt.map_err(Error::Attachment)? })
     }
 
     /// Returns what the agent's file tools could read. If the settings cannot be used, that is the workspace.
@@ -157,6 +160,7 @@ fn gather(
         attachments: Vec::new(),
         images: Vec::new(),
         notice: None,
+        request_key: None,
     };
     let mut text_bytes = 0;
     for (name, bytes) in files {

@@ -43,6 +43,17 @@ impl Service {
         Self { caller: Caller { front_end, ..self.caller.clone() }, ..self.clone() }
     }
 
+    /// Returns this service for the threads of the daemon's HTTP server. It has the variables of the daemon's sessions.
+    pub fn for_server(&self) -> Self {
+        let env = self.env.with_file(&self.home.daemon_env_file());
+        self.with_env(env).for_front_end(FrontEnd::Http).with_own_connection()
+    }
+
+    /// Returns this service with another connection to the database, so that the two never wait for each other's reads.
+    pub(super) fn with_own_connection(&self) -> Self {
+        Self { journal: Arc::default(), ..self.clone() }
+    }
+
     pub fn with_notices(&self, sink: impl Fn(Notice) + Send + Sync + 'static) -> Self {
         Self { caller: Caller { notices: Arc::new(sink), ..self.caller.clone() }, ..self.clone() }
     }

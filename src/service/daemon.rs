@@ -8,6 +8,8 @@ use super::remote::RETRY_INTERVAL;
 use super::{Error, Result, Service};
 use crate::config;
 use crate::control::wakeup::{self, SchedulerHost};
+use crate::messages::FrontEnd;
+use crate::sandbox::daemon::Supervised;
 use crate::sandbox::{await_unlock, daemon};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,8 +21,9 @@ impl Service {
 
     /// Starts the daemon unless it is running. One that is started here is started again whenever it dies.
     pub async fn start_daemon(&self) -> Result<()> {
-        if !self.is_daemon_running() {
-            daemon::start(&self.home)?;
+        // A request over HTTP is served by a daemon, whose scheduler may just be restarting.
+        if !self.is_daemon_running() && self.caller.front_end != FrontEnd::Http {
+            daemon::start(&self.home, Supervised::Daemon, &[])?;
         }
         if self.wait_until(Self::is_daemon_running).await {
             return Ok(());
@@ -35,11 +38,14 @@ impl Service {
     pub async fn stop_daemon(&self) -> Result<bool> {
         self.require_user("daemon")?;
         // The supervisor goes first, or it would start again a daemon that has just died.
-        let pids: Vec<i32> = daemon::supervisor(&self.home).into_iter().chain(self.daemon_pids()).collect();
+        let supervisors = Supervised::ALL.into_iter().filter_map(|kind| daemon::supervisor(&self.home, kind));
+        let pids: Vec<i32> = supervisors.chain(self.daemon_pids()).collect();
         for pid in &pids {
             daemon::terminate(*pid);
         }
-        await_unlock(&daemon::lock_file(&self.home)).await;
+        for kind in Supervised::ALL {
+            await_unlock(&daemon::lock_file(&self.home, kind)).await;
+        }
         match self.wait_until(|service| !service.is_daemon_running()).await {
             true => Ok(!pids.is_empty()),
             false => Err(Error::Failed(
@@ -49,13 +55,16 @@ impl Service {
     }
 
     /// Runs a daemon as a child of this process, and starts it again whenever it dies.
-    pub async fn supervise_daemon(&self) -> Result<()> {
+    pub async fn supervise_daemon(&self, kind: Supervised) -> Result<()> {
         self.require_user("daemon")?;
-        Ok(daemon::supervise(&self.home).await?)
+        Ok(daemon::supervise(&self.home, kind).await?)
     }
 
     /// A daemon that is running already has the variables of wherever it was started, which may not be the caller's.
     pub(super) fn warn_of_daemons_variables(&self) {
+        if self.caller.front_end == FrontEnd::Http {
+            return;
+        }
         let Some(theirs) = self.daemon_pids().first().and_then(|pid| daemon::environment(*pid)) else {
             return;
         };
@@ -82,7 +91,7 @@ impl Service {
     }
 
     /// Returns whether the condition came to hold in time.
-    async fn wait_until(&self, holds: fn(&Self) -> bool) -> bool {
+    pub(super) async fn wait_until(&self, holds: fn(&Self) -> bool) -> bool {
         let deadline = Instant::now() + TIMEOUT;
         while !holds(self) && Instant::now() < deadline {
             sleep(RETRY_INTERVAL).await;

@@ -2,6 +2,7 @@
 
 use super::{Error, Result, Service, off_thread};
 use crate::journal::snapshots::Snapshots;
+use crate::messages::text::{clip, count};
 use crate::messages::{ChangeKind, FileChange, SessionId};
 use crate::undo::{Differ, FileVersions};
 
@@ -12,6 +13,20 @@ pub struct SessionDiff {
     pub doubtful: Vec<String>,
     /// Why more may have changed than `files` shows.
     pub gap: Option<String>,
+}
+
+impl SessionDiff {
+    /// Returns a sentence for each way in which the diff may be incomplete.
+    pub fn warnings(&self) -> Vec<String> {
+        let doubtful = (!self.doubtful.is_empty()).then(|| {
+            let files = count(self.doubtful.len(), "file");
+            format!(
+                "this leaves out {files} that you may have changed yourself: {}",
+                clip(&self.doubtful.join(", "), 500)
+            )
+        });
+        self.gap.clone().into_iter().chain(doubtful).collect()
+    }
 }
 
 impl Service {

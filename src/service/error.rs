@@ -34,6 +34,9 @@ pub enum Error {
     NotRunning { session: SessionId, status: Status },
     #[error("the process that runs session \"{session}\" does not answer ({cause}); it may be suspended")]
     Unresponsive { session: SessionId, cause: io::Error },
+    /// Something else has come first: another answer, another request, or another process.
+    #[error("{0}")]
+    Conflict(String),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -48,7 +51,13 @@ impl From<journal::Error> for Error {
     fn from(error: journal::Error) -> Self {
         match error {
             journal::Error::NoSuchSession(_) => Self::NotFound(error.to_string()),
-            journal::Error::Exists(_) | journal::Error::Refused(_) => Self::Invalid(error.to_string()),
+            journal::Error::Exists(_) | journal::Error::Refused(_) | journal::Error::KeyReused => {
+                Self::Invalid(error.to_string())
+            }
+            journal::Error::Owned(_)
+            | journal::Error::AlreadyDecided { .. }
+            | journal::Error::NoLongerOpen
+            | journal::Error::Repeated => Self::Conflict(error.to_string()),
             error => Self::Storage(error),
         }
     }

@@ -85,6 +85,11 @@ impl Iterator for History {
 }
 
 impl Subscription {
+    /// Returns the last entry whose events have been handed out.
+    pub(super) fn upto(&self) -> Seq {
+        self.upto
+    }
+
     /// Returns the next events. Returns `None` once no process holds the session and all have been handed out.
     pub async fn next(&mut self) -> Result<Option<Vec<Event>>> {
         let mut delay = Duration::ZERO;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Error, Result, Service, StopSource};
+use super::{Error, Result, ServerTask, Service, StopSource};
 use crate::actors::SchedulerState;
 use crate::control::wakeup::SchedulerHost;
 use crate::journal;
@@ -18,13 +18,17 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(86_400);
 
 impl Service {
     /// Does the daemon's work until it is told to stop, and returns the cause. All that happens becomes a notice.
-    pub async fn run_daemon(&self, mut stops: StopSource) -> Result<StopCause> {
+    /// With a `server`, it also answers HTTP requests.
+    pub async fn run_daemon(&self, mut stops: StopSource, server: Option<ServerTask>) -> Result<StopCause> {
         self.require_user("daemon")?;
         let scheduler = self.scheduler(Some(SchedulerHost::Daemon))?;
         raise_open_file_limit(EXPECTED_AGENTS);
         let others = if self.is_daemon_running() { ", and shares the work with another" } else { "" };
         self.note(&format!("the daemon for {} has started{others}", self.home.path().display()));
         scheduler.start().await?;
+        if let Some(server) = server {
+            self.runtime.start_server(server);
+        }
         let prune_daily = async {
             loop {
                 self.apply_retention().await;
@@ -36,7 +40,7 @@ impl Service {
             never = prune_daily => never,
             cause = stops.next() => Ok(cause),
             () = self.runtime.scheduler_lost() => {
-                Err(Error::Failed("the scheduler has crashed for good; `--debug` logs the cause".to_owned()))
+                Err(Error::Failed("an actor of the daemon has crashed for good; `--debug` logs the cause".to_owned()))
             }
             // Nothing more may be written to the old database, so the runs are left as a crash would leave them.
             () = scheduler.outdated() => return Err(Error::Failed(match self.home.path().is_dir() {
@@ -44,6 +48,7 @@ impl Service {
                 false => format!("{} is gone", self.home.path().display()),
             })),
         };
+        self.runtime.stop_server().await;
         scheduler.close().await;
         self.note("the daemon has stopped");
         end

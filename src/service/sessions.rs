@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::settings::real_folder;
-use super::{Error, Result, Service, SessionInfo};
+use super::{Error, Result, Service, SessionInfo, SessionQuery};
 use crate::journal::{Health, Journal, Selection};
 use crate::messages::{AgentId, Entry, MessageKind, Outcome, Record, Seq, SessionId, Spent, Status};
 
@@ -17,6 +17,10 @@ impl Service {
     /// Returns all sessions, the most recently active first. This works on a full disk too.
     pub fn sessions(&self) -> Result<Vec<SessionInfo>> {
         Ok(Journal::open_for_cleanup(&self.home)?.sessions()?)
+    }
+
+    pub async fn page_of_sessions(&self, query: SessionQuery) -> Result<Vec<SessionInfo>> {
+        self.query(move |journal| Ok(journal.page_of_sessions(&query)?)).await
     }
 
     pub fn session(&self, id: &SessionId) -> Result<SessionInfo> {
@@ -158,6 +162,10 @@ impl Service {
             .into_iter()
             .filter_map(|session| by_session.remove_entry(&session.id))
             .collect())
+    }
+
+    pub fn spent_in_session(&self, id: &SessionId) -> Result<Spent> {
+        Ok(self.journal()?.spent_in_session(id)?)
     }
 
     /// Returns what each agent of a session has cost with each model, the orchestrator first.

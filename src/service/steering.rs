@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::remote::RETRY_INTERVAL;
 use super::turns::check_images_can_be_seen;
@@ -103,10 +103,14 @@ impl Service {
     }
 
     async fn deliver_message(&self, session: &SessionId, agent: AgentId, prompt: Prompt) -> Result<Delivery> {
-        let Prompt { text, attachments, images, .. } = prompt;
-        self.journal()?.store_blobs(session, &images)?;
-        self.deliver(session, agent, Entry::Message { kind: MessageKind::Interjection, text, attachments })
-            .await
+        let Prompt { text, attachments, images, request_key, .. } = prompt;
+        let journal = self.journal()?;
+        journal.store_blobs(session, &images)?;
+        let message = Entry::Message { kind: MessageKind::Interjection, text, attachments };
+        if !journal.store_message(session, &agent, message, request_key.as_ref())? {
+            return Err(already_finished(session, &agent));
+        }
+        self.notify(session, agent).await
     }
 
     /// Takes a line that a person has typed at a terminal: a yes or a no to an open request, or else a message.
@@ -189,6 +193,15 @@ impl Service {
         }
     }
 
+    /// Waits a moment for a run that has stored its end to let go of its session. A caller who reacts to that end at once
+    /// would otherwise be told that the session is in use.
+    pub async fn await_release(&self, id: &SessionId) -> Result<()> {
+        if self.session(id)?.status != Status::Running {
+            let _ = timeout(STOP_TIMEOUT, self.journal()?.until_released(id)).await;
+        }
+        Ok(())
+    }
+
     async fn stop_idle(&self, id: &SessionId) -> Result<Stopped> {
         let journal = self.journal()?;
         journal.session(id)?;
@@ -200,8 +213,13 @@ impl Service {
         }
         let end = RunEnd::of(&journal, id)?;
         let managed = journal.read_schedule(|schedule| schedule.managed_session(id))?;
-        // A crashed session may be picked up again without asking. One that the user has stopped may not.
-        if end.was_cut_off() || end.is_outage || (managed.is_some() && status != Status::Completed) {
+        // A crashed session may be picked up again without asking, and a paused one may have requests in the inbox.
+        // Neither holds for one that the user has stopped.
+        if end.was_cut_off()
+            || end.is_outage
+            || end.awaits_user
+            || (managed.is_some() && status != Status::Completed)
+        {
             let stop = Entry::Ended(Outcome::Interrupted { cause: StopCause::User });
             journal.append(id, Guard::None, &[(AgentId::orchestrator(), stop)])?;
         }
@@ -218,15 +236,13 @@ impl Service {
     async fn deliver(&self, session: &SessionId, agent: AgentId, entry: Entry) -> Result<Delivery> {
         let guard = if agent.is_orchestrator() { Guard::None } else { Guard::NotEnded(&agent) };
         if self.journal()?.append(session, guard, &[(agent.clone(), entry)])?.is_none() {
-            return Err(Error::Failed(format!(
-                "{agent} has already finished; `hakase sessions show {session}` has its report"
-            )));
+            return Err(already_finished(session, &agent));
         }
         self.notify(session, agent).await
     }
 
     /// Tells whoever runs the session, or would resume it, that an entry has been stored for this agent.
-    async fn notify(&self, session: &SessionId, agent: AgentId) -> Result<Delivery> {
+    pub(super) async fn notify(&self, session: &SessionId, agent: AgentId) -> Result<Delivery> {
         // A process that does not answer is no error here: the entry is stored, and the user would send it again.
         if let Ok(Some(Response::Done)) | Err(_) = self.ask(session, &Command::Deliver { agent }).await {
             return Ok(Delivery::Running);
@@ -241,4 +257,8 @@ impl Service {
             Some(_) => Delivery::NeedsDaemon,
         })
     }
+}
+
+fn already_finished(session: &SessionId, agent: &AgentId) -> Error {
+    Error::Failed(format!("{agent} has already finished; `hakase sessions show {session}` has its report"))
 }

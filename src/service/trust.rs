@@ -136,7 +136,7 @@ impl Service {
             else {
                 continue;
             };
-            skill_paths.verify(&command, &contents).map_err(Error::Failed)?;
+            skill_paths.verify(&command, &contents, "user").map_err(Error::Failed)?;
             described.extend(
                 contents
                     .commands()

@@ -9,14 +9,14 @@ use tokio::time::{Instant, sleep};
 
 use super::remote::RETRY_INTERVAL;
 use super::turns::{Placement, limits_of_turn, unattended_budget};
-use super::{Error, Result, Service, StartTurn, UserInput};
+use super::{Error, Result, Service, StartTurn, UserInput, steering};
 use crate::actors::{LaunchFailure, RunSpec, SessionLauncher};
 use crate::config::{Config, Delivery};
 use crate::control::wakeup;
-use crate::journal::{Guard, Journal, Ownership, Selection};
+use crate::journal::{Guard, Journal, Ownership, RequestKey, Selection};
 use crate::messages::{
-    AgentId, ConfigOverrides, Entry, Limits, ManagedSession, MessageKind, Outcome, SessionId, StopCause,
-    Timestamp, Toolset, TurnConfig,
+    AgentId, ConfigOverrides, Entry, Limits, ManagedSession, MessageKind, Outcome, SessionId, Status,
+    StopCause, Timestamp, Toolset, TurnConfig,
 };
 use crate::schedule::digest;
 use crate::schedule::lifecycle::{self, NextAction, RunEnd};
@@ -51,6 +51,46 @@ impl Service {
             self.journal()?.append(id, Guard::None, &[(AgentId::orchestrator(), end)])?;
         }
         self.hand_over(ownership).await
+    }
+
+    /// Sees to it that a session goes on with what has just been stored for it, in the daemon if no process runs it.
+    pub async fn carry_on(&self, session: &SessionId, delivery: steering::Delivery) -> Result<()> {
+        if delivery == steering::Delivery::Running {
+            return Ok(());
+        }
+        let journal = self.journal()?;
+        let end = RunEnd::of(&journal, session)?;
+        let is_of_job = journal.read_schedule(|schedule| schedule.run_of_session(session))?.is_some();
+        // No scheduler takes up a stopped session, or a job's run that is complete, unless it is resumed.
+        if end.was_stopped() || (is_of_job && end.outcome.status() == Status::Completed) {
+            self.await_release(session).await?;
+            return self.resume_detached(session, Limits::default()).await.map(drop);
+        }
+        match delivery {
+            steering::Delivery::NeedsResume => self.detach(session, async {}).await,
+            steering::Delivery::NeedsDaemon => self.start_daemon().await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the session that an earlier request with this key went to. If a crash kept that request from handing the
+    /// session to the daemon, this does so.
+    pub async fn repeat_request(&self, key: &RequestKey) -> Result<Option<SessionId>> {
+        let journal = self.journal()?;
+        let Some(session) = journal.session_of_request(key)? else { return Ok(None) };
+        let is_managed = journal.read_schedule(|schedule| schedule.managed_session(&session))?.is_some();
+        if !is_managed && !journal.is_owned(&session) {
+            let end = RunEnd::of(&journal, &session)?;
+            if end.was_cut_off() || (end.has_news && !end.was_stopped()) {
+                self.carry_on(&session, steering::Delivery::NeedsResume).await?;
+            }
+        }
+        Ok(Some(session))
+    }
+
+    /// Returns how many unattended sessions are running, or wait for their turn to run.
+    pub fn unattended_load(&self) -> Result<usize> {
+        Ok(self.journal()?.read_schedule(|schedule| schedule.count_due(Timestamp::now()))?)
     }
 
     async fn hand_over(&self, ownership: Ownership) -> Result<Detached> {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Error, Result, Service, UndoEstimate, off_thread};
 use crate::config::Config;
@@ -46,7 +47,7 @@ pub struct UndoReport {
 }
 
 /// One file, and what undo does or did about it.
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
 pub struct UndoLine {
     pub path: String,
     pub action: &'static str,

@@ -13,8 +13,8 @@ use super::template::{Segment, Variables};
 use super::{Scope, Skill, SkillPaths, builtin};
 use crate::config::Home;
 use crate::documents;
-use crate::messages::Digest;
 use crate::messages::text::size;
+use crate::messages::{Digest, Timestamp};
 use crate::sandbox::write_privately;
 
 const MAX_FILES: usize = 5_000;
@@ -26,6 +26,9 @@ pub struct Contents {
     /// The other files in the skill's folder, relative to that folder.
     pub files: Vec<PathBuf>,
     pub is_verified: bool,
+    /// When these contents were verified, in RFC 3339, and by whom, as far as that is on record.
+    pub verified_at: Option<String>,
+    pub verified_by: Option<String>,
     /// The text of the skill's own file, as it was read for `body`.
     source: String,
 }
@@ -44,12 +47,23 @@ impl SkillPaths {
             }
             false => front_matter.body().to_owned(),
         };
-        let mut contents =
-            Contents { body: body.trim().to_owned(), files: files(skill), is_verified: false, source };
-        let stored = fs::read_to_string(verification_file(&self.home, skill));
-        contents.is_verified = skill.is_installed_by_user()
-            || stored
-                .is_ok_and(|stored| contents.digest(skill).is_ok_and(|digest| digest.as_str() == stored));
+        let mut contents = Contents {
+            body: body.trim().to_owned(),
+            files: files(skill),
+            is_verified: skill.is_installed_by_user(),
+            verified_at: None,
+            verified_by: None,
+            source,
+        };
+        let stored = fs::read_to_string(verification_file(&self.home, skill)).unwrap_or_default();
+        let mut lines = stored.lines().map(str::to_owned);
+        let is_current =
+            |stored: String| contents.digest(skill).is_ok_and(|digest| digest.as_str() == stored);
+        if lines.next().is_some_and(is_current) {
+            contents.is_verified = true;
+            contents.verified_at = lines.next();
+            contents.verified_by = lines.next();
+        }
         Ok(contents)
     }
 
@@ -62,11 +76,11 @@ impl SkillPaths {
     }
 
     /// Records that the user trusts these contents and the skill's files, until any of them changes.
-    pub fn verify(&self, skill: &Skill, contents: &Contents) -> Result<(), String> {
+    pub fn verify(&self, skill: &Skill, contents: &Contents, by: &str) -> Result<(), String> {
         let file = verification_file(&self.home, skill);
-        let digest = contents.digest(skill)?;
-        let written = Home::create_private(self.home.path())
-            .and_then(|()| write_privately(&file, digest.as_str().as_bytes()));
+        let record = format!("{}\n{}\n{by}", contents.digest(skill)?, Timestamp::now().rfc3339());
+        let written =
+            Home::create_private(self.home.path()).and_then(|()| write_privately(&file, record.as_bytes()));
         written.map_err(|error| format!("{} cannot be written: {error}", file.display()))
     }
 
@@ -123,7 +137,7 @@ pub(super) fn instructions(manifest: &Path, named: &str) -> Result<PathBuf, Stri
     }
 }
 
-/// Returns the file in which the digest of a verified skill is stored.
+/// Returns the file whose three lines hold the digest of a verified skill, when it was verified, and by whom.
 fn verification_file(home: &Home, skill: &Skill) -> PathBuf {
     home.approval_file("skills", &skill.path.canonicalize().as_ref().unwrap_or(&skill.path).to_string_lossy())
 }

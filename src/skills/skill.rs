@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::requirements::Requirements;
 use crate::config::{OtherAgent, Plugin};
@@ -17,7 +18,7 @@ pub const MAX_BYTES: u64 = 1 << 20;
 pub const MAX_DESCRIPTION_CHARS: usize = 1024;
 
 /// Where a skill comes from, which decides how far it is trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// The skill lies in the project, so it may have come with a stranger's repository.

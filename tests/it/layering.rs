@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const FRONT_ENDS: &[&str] = &["cli", "api.rs"];
+const FRONT_ENDS: &[&str] = &["cli", "api.rs", "server"];
 
 /// A folder may use only the rows below its own.
 const LAYERS: &[&[&str]] = &[
-    FRONT_ENDS,
+    &["cli", "api.rs"],
+    &["server"],
     &["service"],
     &["actors"],
     &["ui"],
@@ -43,6 +44,7 @@ const OWNERS: &[(&str, &str)] = &[
     ("ractor", "actors"),
     ("rusqlite", "journal"),
     ("rmcp", "mcp"),
+    ("axum", "server"),
     ("indicatif", "ui"),
     ("ratatui", "ui"),
     ("Command::new", "sandbox"),

@@ -42,7 +42,7 @@ fn a_detached_session_at_the_daily_budget_is_due_again_at_midnight() {
             .unwrap()
     };
     wait_for("the pause", || retry().is_some());
-    has(&rig.run(&["cron", "status"]).out, &["00:00"]);
+    wait_for("the time of the next try", || rig.run(&["cron", "status"]).out.contains("00:00"));
 }
 
 #[test]

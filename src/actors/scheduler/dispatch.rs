@@ -15,7 +15,7 @@ use crate::messages::{ManagedBy, ManagedSession, SessionId, Timestamp};
 use crate::schedule::{claim_due, lifecycle, reminders};
 
 /// One process runs at most this many sessions unattended, and at most this many of them for jobs. The others queue.
-const MAX_RUNS: usize = 128;
+pub const MAX_RUNS: usize = 256;
 const MAX_JOB_RUNS: usize = 16;
 /// A foreground session that has stored no reply for this long is no longer watched.
 const WATCHED_WITHIN: Duration = Duration::from_secs(7 * 86_400);

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+pub use self::dispatch::MAX_RUNS;
 pub use self::state::{LaunchFailure, SchedulerState, SessionLauncher};
 use super::session::SHUTDOWN_LIMIT;
 

@@ -41,4 +41,4 @@ pub use host::{Lifetime, SHUTDOWN_LIMIT, SessionHost, UI_ACTOR};
 pub use reminders::until_a_reminder_is_due;
 pub use resume_guard::begin_resume;
 pub use run::RunSpec;
-pub use summary::{finished_event, session_report};
+pub use summary::{finished_event, finished_event_at, session_report};

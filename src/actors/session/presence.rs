@@ -28,16 +28,17 @@ impl Responders {
     }
 
     /// Keeps a question open for as long as somebody could answer it. If nobody is present, it returns at once,
-    /// unless `had_responder` says that somebody was, who may attach again.
-    pub async fn hold_question(&self, had_responder: bool) {
+    /// unless `had_responder` says that somebody was, who may attach again. Returns whether anybody was asked.
+    pub async fn hold_question(&self, had_responder: bool) -> bool {
         let mut people = self.people.subscribe();
         if !had_responder && *people.borrow() == 0 {
-            return;
+            return false;
         }
         let _open = CountGuard::new(&self.open_questions);
         while timeout(REATTACH_GRACE, people.wait_for(|&count| count > 0)).await.is_ok() {
             let _ = people.wait_for(|&count| count == 0).await;
         }
+        true
     }
 
     /// Resolves once a question is open or, if `is_asked` is false, once none is.

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::report;
 use crate::cli::limits::LimitFlags;
 use crate::cli::{Context, Result, prompt};
 use crate::messages::WebhookFormat;
-use crate::service::{JobRequest, SavedJob};
+use crate::service::{JobRequest, JobRow, SavedJob};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -77,7 +76,7 @@ impl JobFlags {
         })?;
         if self.json {
             context.note(&outlook);
-            return Ok(ui::print_json(&report::job_json(&job, None))?);
+            return Ok(ui::print_json(&JobRow::new(job, None))?);
         }
         let mut destinations = vec![job.workspace.join("outputs/cron").display().to_string()];
         destinations.extend(job.targets.iter().map(ToString::to_string));

@@ -1,13 +1,13 @@
 //! `hakase cron list`, `status` and `history`, which report on the scheduled jobs and change nothing.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cli::{Context, Result};
 use crate::messages::text::{count, one_line};
 use crate::messages::{CronJob, CronRun, JobState, OutboxItem, RunStatus, Timestamp};
 use crate::schedule::Zone;
 use crate::schedule::jobs::NO_SCHEDULER;
-use crate::service::ScheduleStatus;
+use crate::service::{JobRow, RunRow, ScheduleStatus};
 use crate::ui::{self, Tone};
 
 pub const NO_JOBS: &str = "there are no jobs; `hakase cron add` schedules one";
@@ -105,23 +105,12 @@ fn describe_delivery(item: &OutboxItem) -> String {
     format!("{}: {}{}", item.target, item.state.name(), error.unwrap_or_default())
 }
 
-/// Returns a job as `--json` prints it. `run` is its last run.
-pub fn job_json(job: &CronJob, run: Option<&CronRun>) -> Value {
-    let CronJob {
-        id, name, prompt, schedule, zone, workspace, skills, setup, limits, repeat, failures, ..
-    } = job;
-    let targets: Vec<String> = job.targets.iter().map(ToString::to_string).collect();
-    json!({"id": id, "name": name, "prompt": prompt, "schedule": schedule, "timezone": zone, "state": job.state.name(),
-        "next_run": job.next.map(|next| Zone::stored(zone).rfc3339(next)), "last_status": run.map(|run| run.status),
-        "failures": failures, "run_count": job.fired, "repeat": repeat, "workspace": workspace, "skills": skills,
-        "agent": job.agent, "worktree": job.uses_worktree,
-        "model": setup.model, "limits": limits, "deliver_to": targets})
-}
-
 pub fn list(context: &Context, json: bool) -> Result<()> {
     let status = context.schedule_status()?;
     if json {
-        ui::print_json(&Vec::from_iter(status.jobs.iter().map(|(job, run)| job_json(job, run.as_ref()))))?;
+        ui::print_json(&Vec::from_iter(
+            status.jobs.iter().map(|(job, run)| JobRow::new(job.clone(), run.as_ref())),
+        ))?;
     } else if status.jobs.is_empty() {
         context.note(NO_JOBS);
     } else {
@@ -179,12 +168,7 @@ pub fn history(context: &Context, job: &CronJob, limit: Option<u32>, json: bool)
     let zone = Zone::stored(&job.zone);
     let limit = limit.unwrap_or(if json { u32::MAX } else { SHOWN_RUNS });
     let runs = context.job_history(job, limit)?.into_iter();
-    let run_json = |(run, deliveries): (CronRun, Vec<OutboxItem>)| {
-        let delivery = |item: &OutboxItem| json!({"to": item.target.to_string(), "status": item.state, "attempts": item.attempts, "error": item.error, "key": item.key});
-        json!({"status": run.status, "planned": zone.rfc3339(run.planned), "count": run.count, "late": run.is_late, "manual": run.is_manual,
-            "finished": run.finished.map(|time| zone.rfc3339(time)), "reason": run.reason, "session": run.session, "output": run.output,
-            "deliveries": deliveries.iter().map(delivery).collect::<Vec<_>>()})
-    };
+    let run_json = |(run, deliveries)| RunRow::new(job, run, deliveries);
     let row = |(run, deliveries): (CronRun, Vec<OutboxItem>)| {
         let notes = [
             (run.is_late, " (late)".to_owned()),

@@ -149,6 +149,8 @@ impl Doctor {
             findings.extend(other_agents::other_agents(context, &library).await);
             findings.extend(schedule::background_jobs(context).await);
             findings.extend(schedule::worktrees(context));
+            findings.extend(schedule::inbox(context).await);
+            findings.extend(schedule::server(context));
         }
         findings.extend(schedule::schedule(context, &workspace));
         findings.extend(context.import_hint(&workspace).map(|text| {

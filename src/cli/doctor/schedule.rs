@@ -56,6 +56,28 @@ pub async fn background_jobs(context: &Context) -> Option<Finding> {
     )
 }
 
+/// Reports what waits for the user, if anything does.
+pub async fn inbox(context: &Context) -> Option<Finding> {
+    let waiting = context.inbox().await.ok().filter(|items| !items.is_empty())?;
+    let finding =
+        Verdict::Warning.finding("inbox", format!("{} without an answer", count(waiting.len(), "request")));
+    Some(finding.with_remedy("`hakase inbox` shows what waits for you."))
+}
+
+/// Reports the HTTP servers and the tokens, if there are any.
+pub fn server(context: &Context) -> Option<Finding> {
+    let tokens = context.tokens().ok()?.len();
+    let urls: Vec<String> = context.running_servers().into_iter().map(|server| server.url).collect();
+    let state = match urls.as_slice() {
+        [] if tokens == 0 => return None,
+        [] => "none is running".to_owned(),
+        urls => format!("the API and the dashboard are at {}", urls.join(" and ")),
+    };
+    Some(
+        Verdict::Ok.finding("server", format!("{state}; `hakase token list` has {}", count(tokens, "token"))),
+    )
+}
+
 /// Reports the worktrees that have a checkout, if there are any. Each takes as much room as its project.
 pub fn worktrees(context: &Context) -> Option<Finding> {
     let worktrees = Some(context.worktrees()).filter(|worktrees| !worktrees.is_empty())?;

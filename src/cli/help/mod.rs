@@ -26,9 +26,10 @@ Exit codes: 0 completed, 1 failed, 2 wrong usage or config, 3 paused, 130 interr
 const GROUPS: &[(&str, &[&str])] = &[
     ("Getting started", &["setup", "doctor", "models", "login", "logout"]),
     ("Running a task", &["run", "resume", "attach", "send", "stop", "report", "diff", "undo", "rewind"]),
-    ("Approvals and trust", &["approve", "deny", "permissions", "trust"]),
+    ("Approvals and trust", &["inbox", "approve", "deny", "permissions", "trust"]),
     ("Looking at sessions", &["sessions", "ps", "board", "usage", "tree", "restart"]),
     ("Working unattended", &["cron", "daemon", "service"]),
+    ("The dashboard and the API", &["web", "serve", "token"]),
     ("Extending the agent", &["agents", "skill", "hooks", "plugin", "mcp", "rules", "knowledge", "memory"]),
     ("Maintenance", &["prune", "import", "completions"]),
 ];

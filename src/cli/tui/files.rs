@@ -36,6 +36,7 @@ pub fn user_input(draft: &Draft) -> UserInput {
         AttachedFile { name, source }
     };
     UserInput {
+        request_key: None,
         files: draft.attachment_names().into_iter().zip(&draft.attachments).map(file).collect(),
         ..UserInput::text(&draft.text)
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::cli::{Context, Result};
 use crate::config::Config;
-use crate::messages::text::amount;
-use crate::messages::{SessionId, Status, Timestamp};
+use crate::messages::text::{amount, one_line};
+use crate::messages::{InboxItem, SessionId, Status, Timestamp};
 use crate::providers::Model;
 use crate::service::SessionInfo;
 use crate::ui::tui::{Choice, Confirmation, PickerKind, UiRequest, UiUpdate};
@@ -23,6 +23,20 @@ pub fn sessions(context: &Context, current: &SessionId, workspace: &Path) -> Res
         PickerKind::Sessions,
         sessions.iter().map(|session| session_choice(session, current, workspace)).collect(),
     ))
+}
+
+/// Lists what waits for the user. Opening an item's session shows the request there.
+pub async fn inbox(context: Context) -> Result<UiUpdate> {
+    let choice = |item: InboxItem| Choice {
+        label: one_line(&item.text, 200),
+        detail: format!("{} · {} · {}", item.kind.name(), item.session, item.title),
+        is_current: false,
+        request: match context.is_held(&item.session) {
+            true => UiRequest::Open(Some(item.session)),
+            false => UiRequest::Resume(Some(item.session)),
+        },
+    };
+    Ok(UiUpdate::Choices(PickerKind::Inbox, context.inbox().await?.into_iter().map(choice).collect()))
 }
 
 /// Searches the sessions for what the user has typed in the picker.

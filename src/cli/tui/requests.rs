@@ -154,6 +154,7 @@ impl TuiController {
                 let config = context.config(&workspace).inspect_err(close_picker)?;
                 self.spawn_query(lists::models(context, config, workspace)).detach();
             }
+            UiRequest::Inbox => _ = self.spawn_query(lists::inbox(context)).detach(),
             UiRequest::Sessions => self.look_up(move || lists::sessions(&context, &id, &workspace)),
             UiRequest::Search(query) => {
                 self.search = Some(self.spawn_query(lists::search(context, id, workspace, query)))

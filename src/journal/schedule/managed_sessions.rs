@@ -45,6 +45,11 @@ impl ScheduleTx<'_> {
         self.query_all("SELECT json_array(due, json(body)) FROM wards WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
     }
 
+    /// Counts the managed sessions that are due. One stays due for as long as it runs.
+    pub fn count_due(&self, now: Timestamp) -> Result<usize> {
+        Ok(self.query_one("SELECT json_quote(count(*)) FROM wards WHERE due <= ?", [now.0])?.unwrap_or(0))
+    }
+
     /// Returns the managed sessions that are runs of this job.
     pub fn managed_sessions_of(&self, job: &str) -> Result<Vec<ManagedSession>> {
         self.query_all("SELECT body FROM wards WHERE job = ?", [job])

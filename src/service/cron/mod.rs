@@ -9,7 +9,7 @@ use super::scheduling::until_stopped;
 use super::{Error, Result, Service, StopSource};
 use crate::control::wakeup;
 use crate::journal::Ownership;
-use crate::messages::{Command, CronJob, JobState, Outcome, RunStatus, Timestamp};
+use crate::messages::{Command, CronJob, CronRun, JobState, Outcome, RunStatus, Timestamp};
 use crate::schedule::lifecycle::RunEnd;
 use crate::schedule::{fire_now, jobs};
 
@@ -52,6 +52,19 @@ impl Service {
             self.note(&format!("its run {session} is stopped"));
         }
         Ok(job)
+    }
+
+    /// Has a scheduler run a job now, beside its schedule, and does not wait for it.
+    pub fn start_job(&self, job: &CronJob) -> Result<CronRun> {
+        self.require_user("cron")?;
+        let run = self
+            .journal()?
+            .change_schedule(|schedule| fire_now(schedule, job, Timestamp::now(), |_| Ok(())))?;
+        if let Some(reason) = &run.reason {
+            return Err(Error::Conflict(format!("the run is skipped: {reason}")));
+        }
+        wakeup::wake_schedulers(&self.home);
+        Ok(run)
     }
 
     /// Runs a job now, beside its schedule. Returns `None` if it was stopped before its end.

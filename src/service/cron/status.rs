@@ -47,6 +47,12 @@ impl Service {
         Ok(status)
     }
 
+    pub fn last_run_of(&self, job: &CronJob) -> Result<Option<CronRun>> {
+        let journal = self.journal()?;
+        let run = journal.read_schedule(|schedule| schedule.last_run(&job.id))?;
+        Ok(run.map(|run| as_it_stands(&journal, run, &wakeup::schedulers(&self.home))))
+    }
+
     /// Returns what became of a job's latest planned times, the oldest first, each with its deliveries.
     pub fn job_history(&self, job: &CronJob, limit: u32) -> Result<Vec<(CronRun, Vec<OutboxItem>)>> {
         let journal = self.journal()?;

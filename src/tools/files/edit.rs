@@ -10,13 +10,10 @@ use encoding_rs::Encoding;
 
 use super::{load, syntax};
 use crate::config::Secrets;
-use crate::messages::text::{clip, count};
 use crate::messages::{ChangeExtent, ChangeKind, Digest, Effect, FileChange, FileVersion, ToolResult};
 use crate::sandbox::{Access, discard_draft};
 use crate::tools::{ToolContext, ToolError, ToolOutput};
 use crate::undo::{Differ, FileState, FileVersions};
-
-const MAX_SHOWN_LINES: usize = 40;
 
 /// The state of a file before an edit.
 pub struct Target<'a> {
@@ -140,15 +137,10 @@ pub fn describe_change(
     if is_scratch { FileChange { in_turn: Some(unchanged), ..change } } else { change }
 }
 
-/// Formats the start of a text as one side of a diff, with `sign` before each line, for an approval request.
+/// Formats a text as one side of a diff, with `sign` before each line, for an approval request. Nothing is left out, since
+/// the user approves all of it.
 pub fn diff_preview(sign: char, text: &str) -> String {
-    let mut preview: String =
-        text.lines().take(MAX_SHOWN_LINES).map(|line| format!("{sign} {}\n", clip(line, 500))).collect();
-    let omitted = text.lines().count().saturating_sub(MAX_SHOWN_LINES);
-    if omitted > 0 {
-        preview += &format!("({} more)\n", count(omitted, "line"));
-    }
-    preview
+    text.lines().map(|line| format!("{sign} {line}\n")).collect()
 }
 
 /// Refuses to write the redaction marker to a file that holds a key. The model sees the marker in place of the key,

@@ -53,6 +53,8 @@ pub struct App {
     pub tasks: Pane,
     /// The yes-or-no question that the host is asking, if any. An agent's dialog is shown ahead of it.
     pub confirmation: Option<Dialog>,
+    /// When the confirmation came. The start of a quick turn can be shown later than the question that follows that turn.
+    confirmation_since: Timestamp,
     pub overlay: Option<Overlay>,
     pub layout_context: LayoutContext,
     pub themes: Themes,
@@ -125,6 +127,7 @@ impl App {
             agent_tree: AgentTree::default(),
             tasks: Pane::default(),
             confirmation: None,
+            confirmation_since: Timestamp::default(),
             overlay: None,
             layout_context: LayoutContext {
                 shows_thinking: preferences.shows_thinking,
@@ -260,6 +263,7 @@ impl App {
             UiUpdate::UserCommand { output, ok } => self.update_user_command(output, ok),
             UiUpdate::Confirm(confirmation) => {
                 self.confirmation = Some(Dialog::confirmation(confirmation));
+                self.confirmation_since = Timestamp::now();
                 if self.is_trust_dialog_open() {
                     self.stash_draft();
                 }
@@ -317,7 +321,9 @@ impl App {
         match &event.kind {
             EventKind::ToolFinished { tool, .. } if tool == "task" => self.request(UiRequest::Tasks),
             EventKind::SessionStarted { .. } | EventKind::Finished { .. } => {
-                if matches!(event.kind, EventKind::SessionStarted { .. }) && !self.is_trust_dialog_open() {
+                let is_later_start = matches!(event.kind, EventKind::SessionStarted { .. })
+                    && event.at >= self.confirmation_since;
+                if is_later_start && !self.is_trust_dialog_open() {
                     self.confirmation = None;
                 }
                 self.request(UiRequest::Tree);

@@ -56,6 +56,9 @@ pub const COMMANDS: &[Command] = &[
         app.send_request(UiRequest::Fork(name.into()))
     }),
     command("hooks", "", "Show the hooks", |app, _| app.send_request(UiRequest::Hooks)),
+    command("inbox", "", "Open a session that waits for your answer", |app, _| {
+        app.open_picker(PickerKind::Inbox, UiRequest::Inbox)
+    }),
     command("jobs", "[N|stop N]", "List the background jobs, or read or stop one", |app, words| {
         app.send_request(UiRequest::BackgroundJobs(words.into()))
     }),

@@ -78,6 +78,7 @@ impl Picker {
     pub fn title(&self) -> &'static str {
         match self.kind {
             PickerKind::Sessions => "Sessions",
+            PickerKind::Inbox => "Inbox",
             PickerKind::Models => "Models",
             PickerKind::Themes => "Themes",
             PickerKind::Copy => "Copy",
@@ -88,6 +89,7 @@ impl Picker {
     pub fn empty_message(&self) -> &'static str {
         match (&self.choices, self.kind) {
             (None, _) => "Looking…",
+            (_, PickerKind::Inbox) if self.query.is_empty() => "Nothing waits for you.",
             (_, PickerKind::Models) => "No model is listed under this name. Enter uses it all the same.",
             (Some(all), _) if all.is_empty() => "There is nothing here yet.",
             _ => "Nothing matches.",

@@ -114,6 +114,7 @@ pub enum UiRequest {
     UseTheme(String),
     /// Asks for the earlier sessions. The host answers with [`UiUpdate::Choices`].
     Sessions,
+    Inbox,
     /// Searches the text of earlier sessions. The host answers with [`UiUpdate::SearchResults`].
     Search(String),
     /// Asks for the supervision tree. The host answers with [`UiUpdate::Tree`].
@@ -247,6 +248,7 @@ pub struct Confirmation {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PickerKind {
     Sessions,
+    Inbox,
     Models,
     Themes,
     Copy,

@@ -13,9 +13,9 @@ use crate::messages::Outcome;
 impl Agent {
     /// Starts the task that waits for the user's answer to a question.
     ///
-    /// A managed session that waits for answers pauses until its user gives one. In any other session, the model goes
-    /// on at once if nobody is there. A question that is older than this instance of the actor counts as having had
-    /// somebody, who gets time to attach again.
+    /// A managed session pauses until its user answers, and so does one whose user has left. The model goes on by itself
+    /// only if there has never been anybody to ask, or if the settings give questions an expiry. A question that is
+    /// older than this instance of the actor counts as having had somebody, who gets time to attach again.
     pub(super) fn await_answer(
         &self,
         question: &Question,
@@ -24,23 +24,28 @@ impl Agent {
         let session = self.session.clone();
         let had_responder = question.seq <= self.seen_at_start;
         session.registry.progress_table.mark_waiting(self.id.as_str(), "waiting for the user's answer");
+        let expiry = Some(session.turn_config.clarify_expiry_seconds).filter(|&seconds| seconds > 0);
         let managed = session
             .log
             .query(|journal, id| journal.read_schedule(|schedule| schedule.managed_session(id)))?;
-        if managed.is_some_and(|managed| managed.waits_for_answers()) {
-            let reason = question.as_reason_to_pause(&session.info.id);
-            return Ok(tasks.spawn(async move {
-                session.until_alone_and_idle().await;
-                session.end(Outcome::Paused { reason });
-                AgentMessage::Wake
-            }));
-        }
-        let expiry = Duration::from_secs(session.turn_config.clarify_expiry_seconds);
+        let must_wait = managed.is_some_and(|managed| managed.waits_for_answers(expiry.is_some()));
+        let reason = question.as_reason_to_pause(&session.info.id);
         let unanswered = AgentMessage::Unanswered(question.seq);
         Ok(tasks.spawn(async move {
-            let _ =
-                tokio::time::timeout(expiry, session.channel.responders.hold_question(had_responder)).await;
-            unanswered
+            if !must_wait {
+                let held = session.channel.responders.hold_question(had_responder);
+                if let Some(seconds) = expiry {
+                    let _ = tokio::time::timeout(Duration::from_secs(seconds), held).await;
+                    return unanswered;
+                }
+                let was_anybody_asked = held.await;
+                if !was_anybody_asked {
+                    return unanswered;
+                }
+            }
+            session.until_alone_and_idle().await;
+            session.end(Outcome::Paused { reason });
+            AgentMessage::Wake
         }))
     }
 }

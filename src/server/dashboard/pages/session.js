@@ -1,0 +1,86 @@
+// One session: its heading, what can be done with it, and its tabs.
+
+import { get, send, watch } from "../api.js";
+import { warnings } from "../content.js";
+import { element, fill } from "../dom.js";
+import { field, openDialog } from "../forms.js";
+import { count, folderName, pageLink, pathOf, spending } from "../format.js";
+import { actionButton, backLink, badge, emptyState, messageOf, pageHeader, tabs, toast } from "../widgets.js";
+import { activityTab } from "./activity.js";
+import { changesTab, filesTab, reportTab } from "./results.js";
+
+const TABS = { activity: activityTab, report: reportTab, changes: changesTab, files: filesTab };
+
+/** @param {View} view */
+export async function sessionPage({ root, signal, path: [id = "", tabName = "activity"] }) {
+  /** @type {() => Promise<SessionDetails>} */
+  const load = () => get(pathOf("sessions", id), signal);
+  const first = await load();
+  const facts = element("span", { class: "facts" });
+  const buttons = sessionButtons(id);
+  const links = Object.keys(TABS).map((name) => ({ name, href: pageLink("sessions", id, name), isCurrent: name === tabName }));
+  const body = element("div", { class: "tab-body" });
+  const header = pageHeader(first.title || id, facts, ...Object.values(buttons));
+  fill(root, backLink("Sessions", "#/sessions"), header, tabs("Views of the session", "tabs", links), body);
+
+  /** @param {SessionDetails} session */
+  const show = ({ status, workspace, cost }) => {
+    fill(facts, badge(status), element("span", { title: workspace }, `${folderName(workspace)} · ${id}`), element("span", {}, spending(cost)));
+    const isRunning = status === "running";
+    buttons.stop.hidden = !isRunning && status !== "paused";
+    buttons.resume.hidden = isRunning || status === "completed";
+    buttons.undo.hidden = isRunning;
+    buttons.fork.hidden = isRunning;
+  };
+  show(first);
+  const showTab = Object.entries(TABS).find(([name]) => name === tabName)?.[1] ?? activityTab;
+  showTab(body, id, signal).catch((error) => fill(body, emptyState("alert", "This cannot be shown", messageOf(error))));
+  await watch(signal, load, show);
+}
+
+/**
+ * @param {string} id
+ * @returns {Record<"stop" | "resume" | "undo" | "fork", HTMLElement>}
+ */
+function sessionButtons(id) {
+  return {
+    resume: actionButton("Resume", () => send(pathOf("sessions", id, "resume")), "primary"),
+    stop: actionButton("Stop", () => send(pathOf("sessions", id, "stop"))),
+    undo: actionButton("Undo…", () => previewUndo(id)),
+    fork: actionButton("Fork…", () => {
+      const name = element("input", { name: "id", placeholder: "Optional" });
+      const fork = async () => {
+        /** @type {Session} */
+        const copy = await send(pathOf("sessions", id, "fork"), { id: name.value.trim() || undefined });
+        location.hash = pageLink("sessions", copy.id);
+      };
+      openDialog("Fork this session", "Fork", fork, field("Name of the copy", name, "The copy has the same history, and works in the same folder."));
+    }),
+  };
+}
+
+/**
+ * Shows what an undo would do, and does it if the user agrees.
+ * @param {string} id
+ */
+async function previewUndo(id) {
+  /** @type {Undone} */
+  const preview = await send(pathOf("sessions", id, "undo"), { dry_run: true });
+  if (preview.turn === null) {
+    toast("Nothing is left to undo.");
+    return;
+  }
+  const undo = async () => {
+    /** @type {Undone} */
+    const { files } = await send(pathOf("sessions", id, "undo"), { turn: preview.turn });
+    const reverted = files.filter(({ action }) => action === "restore" || action === "remove");
+    toast(`Reverted ${count(reverted.length, "file")}.`);
+    for (const { path, reason } of files.filter(({ action }) => action === "failed")) toast(`${path} was not reverted: ${reason}`, "bad");
+  };
+  const lines = preview.files.map(({ path, action, reason }) =>
+    element("li", {}, element("span", { class: "path" }, path, reason && element("small", { class: "muted" }, ` ${reason}`)), badge(action)));
+  openDialog(`Undo turn ${preview.turn}?`, "Undo", undo,
+    element("p", { class: "muted" }, "A file that you have changed since is kept."),
+    element("ul", { class: "lines" }, ...lines),
+    ...warnings(preview.gap ? [preview.gap] : []));
+}
