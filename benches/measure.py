@@ -12,6 +12,7 @@ import cache
 import long_documents
 import notes
 import scale
+import server
 import snapshots
 import steps
 import tui
@@ -24,6 +25,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "documents": long_documents.measure,
     "undo": snapshots.measure,
     "tui": tui.measure,
+    "server": server.measure,
     "cache": cache.measure,
 }
 

@@ -48,8 +48,7 @@ impl Journal {
         if let Some(approved) = decision {
             return Err(Error::AlreadyDecided { approved });
         }
-        let mut open = self.open_items(&self.session(&session)?)?.into_iter();
-        open.find(|(_, item)| item.id == id).map(|(_, item)| Some(item)).ok_or(Error::NoLongerOpen)
+        self.inbox()?.into_iter().find(|item| item.id == id).map(Some).ok_or(Error::NoLongerOpen)
     }
 
     /// Returns whether the session has a request or a question with no answer.

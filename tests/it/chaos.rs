@@ -18,6 +18,17 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
 }
 
 #[test]
+fn random_kills_of_the_server_repeat_no_request_and_lose_no_event() {
+    kill_the_server(15);
+}
+
+#[test]
+#[ignore = "the long mode takes minutes"]
+fn long_kills_of_the_server() {
+    kill_the_server(500);
+}
+
+#[test]
 #[ignore = "the long mode takes minutes"]
 fn long_journal_cuts() {
     let cuts: usize = (1..=20).map(cut_everywhere).sum();
@@ -252,4 +263,96 @@ fn kill_among_worktrees(target: usize) {
         );
     }
     println!("{kills} kills in {sessions} sessions; each merge was made once");
+}
+
+/// A client that starts a session, approves its request and reads its events, and repeats whatever gets no answer.
+#[derive(Default)]
+struct Client {
+    session: Option<String>,
+    events: Vec<(i64, Value)>,
+}
+
+impl Client {
+    /// Returns `None` if the server has died before the session's answer.
+    fn work(&mut self, api: &Api, key: &str) -> Option<()> {
+        let start = api
+            .try_send("POST /v1/sessions", &[("Idempotency-Key", key)], r#"{"prompt": "go"}"#)
+            .ok()?
+            .whole()?;
+        let session = start["id"].as_str().unwrap();
+        assert_eq!(self.session.get_or_insert(session.to_owned()), session);
+        let approve = || {
+            for item in api.try_send("GET /v1/inbox", &[], "").ok()?.whole()?["items"].as_array().unwrap() {
+                api.try_send(
+                    &format!("POST /v1/inbox/{}", item["id"].as_str().unwrap()),
+                    &[],
+                    r#"{"approved": true}"#,
+                )
+                .ok()?;
+            }
+            Some(())
+        };
+        approve()?;
+        let cursor = self.events.last().map_or(0, |(cursor, _)| *cursor);
+        let mut stream =
+            api.try_send(&format!("GET /v1/sessions/{session}/events?after={cursor}"), &[], "").ok()?;
+        loop {
+            let (cursor, event) = stream.next_event()?;
+            self.events.extend(cursor.map(|cursor| (cursor, event.clone())));
+            match (event["type"].as_str(), event["status"].as_str()) {
+                (Some("approval_requested"), _) => approve()?,
+                (Some("finished"), Some("completed")) => return Some(()),
+                // The kills have made the session pause, since its resumes got nowhere.
+                (Some("finished"), _) if event["reason"].to_string().contains("no progress") => {
+                    api.try_send(&format!("POST /v1/sessions/{session}/resume"), &[], "").ok()?;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn kill_the_server(target: usize) {
+    let rig = Rig::new(steps([
+        exec("echo once >> log"),
+        call("patch", json!({"path": "marks", "old_string": "x", "new_string": "x+"})),
+    ]))
+    .configured(json!({"sandbox": {"permissions": {"patch": "ask"}}}));
+    rig.write("marks", "x");
+    rig.write("log", "");
+    let mut chance = fastrand::Rng::with_seed(1);
+    let (mut kills, mut sessions) = (0, 0);
+    while kills < target {
+        sessions += 1;
+        let mut client = Client::default();
+        // The time allowed grows, so that a slow machine gets to the end too.
+        for allowed in (300..).step_by(50) {
+            let api = rig.api();
+            let delay = Duration::from_millis(chance.u64(0..allowed));
+            let is_done = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    std::thread::sleep(delay);
+                    api.server.signal(rustix::process::Signal::KILL);
+                });
+                client.work(&api, &sessions.to_string()).is_some()
+            });
+            api.server.kill();
+            rig.wait_until_no_process_is_left();
+            if is_done {
+                break;
+            }
+            kills += 1;
+        }
+        let api = rig.api();
+        let stored =
+            api.send(&format!("GET /v1/sessions/{}/events", client.session.unwrap()), &[], "").turn();
+        let cursors = |events: &[(i64, Value)]| events.iter().map(|(cursor, _)| *cursor).collect::<Vec<_>>();
+        assert_eq!(cursors(&client.events), cursors(&stored), "session {sessions}");
+        assert_eq!(rig.listing(&["sessions", "list"]).len(), sessions);
+        assert_eq!(rig.read("marks"), format!("x{}", "+".repeat(sessions)));
+        assert!(rig.words("log").len() <= sessions);
+    }
+    println!(
+        "{kills} kills in {sessions} sessions; each was started and approved once, and each event came once"
+    );
 }

@@ -5,6 +5,10 @@
 mod support;
 
 mod agent_files;
+mod api;
+mod api_access;
+mod api_events;
+mod api_tools;
 mod approvals;
 mod board;
 mod budgets;
@@ -36,6 +40,7 @@ mod grants;
 mod hooks;
 mod images;
 mod import;
+mod inbox;
 mod install;
 mod isolation;
 mod jobs;

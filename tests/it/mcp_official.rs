@@ -1,17 +1,9 @@
 //! Real MCP servers. `cargo test mcp_official -- --ignored` installs them under `target/`, and runs these.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::*;
-
-/// Runs a shell line in a folder that is kept between runs, and returns that folder.
-fn install(name: &str, line: &str) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    std::fs::create_dir_all(&folder).unwrap();
-    assert!(Command::new("sh").args(["-c", line]).current_dir(&folder).status().unwrap().success(), "{line}");
-    folder
-}
 
 fn npm(package: &str, program: &str) -> PathBuf {
     install(program, &format!("npm install --silent --prefix . {package}"))

@@ -103,7 +103,7 @@ fn a_delegation_of_format_4_goes_on_with_its_built_in_agent() {
         researcher.tools.contains(&"fetch_url".to_owned())
             && !researcher.tools.contains(&"system_exec".to_owned())
     );
-    assert_eq!(format(), 5);
+    assert_eq!(format(), 6);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 // Builds and updates elements. A string is always text here, and never markup.
 
+import { withVisibleOverrides } from "./format.js";
+
 /**
  * Returns an element. An attribute whose name starts with "on" is a listener, and one that is false is left out.
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -27,7 +29,8 @@ export function element(tag, attributes = {}, ...children) {
  * @param {...Child} children
  */
 export function fill(parent, ...children) {
-  parent.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
+  const present = children.flatMap((child) => (child ? [child] : []));
+  parent.replaceChildren(...present.map((child) => (typeof child === "string" ? withVisibleOverrides(child) : child)));
 }
 
 /**

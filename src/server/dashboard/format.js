@@ -105,8 +105,24 @@ export function folderName(path) {
  * @returns {string}
  */
 export function withVisibleControls(text) {
-  const name = (/** @type {string} */ character) => (character.codePointAt(0) ?? 0).toString(16).toUpperCase().padStart(4, "0");
-  return text.replace(/\r\n/g, "\n").replace(/(?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}]/gu, (character) => `‹U+${name(character)}›`);
+  return text.replace(/\r\n/g, "\n").replace(/(?![\n\t]|\u200c|\u200d)[\p{Cc}\p{Cf}]/gu, codePoint);
+}
+
+/**
+ * Shows only the characters that force the direction of the text after them. Prose has a use for the other invisible ones.
+ * @param {string} text
+ * @returns {string}
+ */
+export function withVisibleOverrides(text) {
+  return text.replace(/[\u202d\u202e]/g, codePoint);
+}
+
+/**
+ * @param {string} character
+ * @returns {string}
+ */
+function codePoint(character) {
+  return `‹U+${(character.codePointAt(0) ?? 0).toString(16).toUpperCase().padStart(4, "0")}›`;
 }
 
 /**

@@ -42,6 +42,7 @@ export function form(className, submit, ...children) {
     if (node.ariaBusy === "true") return;
     node.ariaBusy = "true";
     fill(problem);
+    node.append(problem);
     node.querySelector("[aria-invalid]")?.removeAttribute("aria-invalid");
     try {
       await submit();
@@ -50,6 +51,7 @@ export function form(className, submit, ...children) {
       const culprit = error instanceof ApiError && node.elements.namedItem(error.field ?? "");
       if (culprit instanceof HTMLElement) {
         culprit.ariaInvalid = "true";
+        culprit.closest(".field")?.append(problem);
         culprit.focus();
       }
     }
@@ -66,7 +68,8 @@ export function form(className, submit, ...children) {
  * @param {...Child} children
  */
 export function openDialog(title, verb, submit, ...children) {
-  const dialog = element("dialog", { "aria-labelledby": "dialog-title", onclose: () => dialog.remove() });
+  const dialog = element("dialog", { "aria-labelledby": "dialog-title" });
+  dialog.addEventListener("close", () => dialog.remove());
   const cancel = element("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
   const buttons = element("div", { class: "actions dialog-buttons" }, cancel, element("button", { class: "primary" }, verb));
   const submitAndClose = () => submit().then(() => dialog.close());

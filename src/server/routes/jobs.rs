@@ -187,6 +187,8 @@ async fn save(app: &App, existing: Option<CronJob>, fields: JobFields) -> Result
     }
     task_options::check_names(app, &workspace, agent.as_deref(), skills.as_deref().unwrap_or_default())
         .await?;
+    task_options::check_worktree(&workspace, worktree)?;
+    let is_named = name.as_ref().is_some_and(|name| !name.is_empty());
     let request = JobRequest {
         existing: existing.map(|job| job.id),
         name,
@@ -202,5 +204,9 @@ async fn save(app: &App, existing: Option<CronJob>, fields: JobFields) -> Result
         ..JobRequest::default()
     };
     let service = app.with_notices(|_| {});
-    details(app, off_thread(move || service.save_job(request)).await?.job)
+    match off_thread(move || service.save_job(request)).await {
+        // All else that a request can get wrong has been checked above.
+        Err(Error::Invalid(cause)) if is_named => Err(Problem::unusable("name", cause)),
+        saved => details(app, saved?.job),
+    }
 }

@@ -124,6 +124,7 @@ async fn start_session(
             app.require_room_for_session()?;
             let skills = body.skills.unwrap_or_default();
             task_options::check_names(&app, &workspace, body.agent.as_deref(), &skills).await?;
+            task_options::check_worktree(&workspace, body.worktree)?;
             let request = StartTurn {
                 session: task_options::new_session_id(&app, body.id.as_deref())?,
                 workspace,

@@ -11,6 +11,7 @@ use crate::server::extract::{Object, require_words, within};
 use crate::server::problem::{Problem, Result};
 use crate::server::state::App;
 use crate::service::{Error, RequestKey};
+use crate::workspace::git::Repository;
 
 const KEY_HEADER: &str = "Idempotency-Key";
 const MAX_KEY_BYTES: usize = 255;
@@ -98,6 +99,16 @@ pub fn new_session_id(app: &App, name: Option<&str>) -> Result<SessionId> {
                 .about("id"))
         }
         None => Ok(id),
+    }
+}
+
+pub fn check_worktree(workspace: &Path, is_wanted: Option<bool>) -> Result<()> {
+    match is_wanted == Some(true) && Repository::discover(workspace).is_none() {
+        true => Err(Problem::unusable(
+            "worktree",
+            format!("it needs a git repository, and {} is in none", workspace.display()),
+        )),
+        false => Ok(()),
     }
 }
 

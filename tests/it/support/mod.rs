@@ -1,5 +1,6 @@
 //! A scratch home and workspace around the binary, and the model that it talks to.
 
+mod api;
 mod cron;
 pub mod issuer;
 mod model;
@@ -10,8 +11,11 @@ mod site;
 mod terminal;
 mod wires;
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use api::{Api, Reply};
 pub use cron::{DaemonGuard, Hook};
 pub use pdf::pdf;
 pub use rig::{KEY, Printed, Rig, Running, events};
@@ -24,6 +28,14 @@ pub use wires::{Request, WIRES, Wire};
 /// A command that notes its start and then runs until the file `release` appears.
 pub const HELD: &str =
     "echo so-far; echo once >> log; while [ ! -e release ]; do sleep 0.02; done; echo the-end";
+
+/// Runs a shell line in a folder that is kept between runs, and returns that folder.
+pub fn install(name: &str, line: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::create_dir_all(&folder).unwrap();
+    assert!(Command::new("sh").args(["-c", line]).current_dir(&folder).status().unwrap().success(), "{line}");
+    folder
+}
 
 /// The ways in which commands are confined on the kernels that users have, with these sandbox settings on top.
 pub fn sandboxes(more: Value) -> Vec<Value> {

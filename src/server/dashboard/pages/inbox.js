@@ -2,7 +2,7 @@
 
 import { get, getList, watch } from "../api.js";
 import { element, fill, keyedList } from "../dom.js";
-import { count, spending } from "../format.js";
+import { amount, cost, count, tokens } from "../format.js";
 import { emptyState, pageHeader } from "../widgets.js";
 import { showRequests } from "./requests.js";
 import { newTaskButton, sessionRow } from "./sessions.js";
@@ -38,7 +38,7 @@ export async function inboxPage(view) {
     watch(signal, load, ([active, latest, usage]) => {
       running.show(active.items);
       ended.show(latest.items.filter(({ status }) => status !== "running").slice(0, SESSIONS_SHOWN));
-      fill(today, ...usage.by_day.map((day) => `Today: ${spending(day)}`));
+      fill(today, ...usage.by_day.map((day) => `Today: ${cost(day) === "unknown" ? `${amount(tokens(day))} tokens` : cost(day)}`));
     }),
   ]);
 }

@@ -33,7 +33,8 @@ function jobRow({ id, name, prompt, schedule, workspace, state, next_run, last_s
  * @param {Job} [job] The job to edit. Without it, the dialog adds one.
  */
 export function openJobDialog(view, job) {
-  const prompt = element("textarea", { name: "prompt", rows: "4", required: true, placeholder: "What is new in Rust?" }, job?.prompt);
+  const prompt = element("textarea", { name: "prompt", rows: "4", required: true, placeholder: "What is new in Rust?" });
+  prompt.value = job?.prompt ?? "";
   const schedule = element("input", { name: "schedule", required: true, value: job?.schedule, placeholder: "every weekday at 8" });
   const timezone = element("input", { name: "timezone", required: true, value: job?.timezone ?? Intl.DateTimeFormat().resolvedOptions().timeZone });
   const name = element("input", { name: "name", value: job?.name, placeholder: "Optional" });

@@ -101,7 +101,7 @@ function approvalControls(item, answer) {
   const always = element("input", { type: "checkbox" });
   const approve = actionButton("Approve", () => answer({ approved: true, always: always.checked }, "Approved"), "primary");
   return form("stack", () => answer({ approved: false, note: note.value }, "Denied"),
-    item.always_allows.length > 0 && choice(`From now on, agents in this project may ${item.always_allows.join(", and ")}`, always),
+    item.always_allows.length > 0 && choice(`From now on, agents in this project may ${withVisibleControls(item.always_allows.join(", and "))}`, always),
     element("div", { class: "actions" }, approve, element("button", {}, "Deny"), note));
 }
 

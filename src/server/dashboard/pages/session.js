@@ -20,14 +20,17 @@ export async function sessionPage({ root, signal, path: [id = "", tabName = "act
   const buttons = sessionButtons(id);
   const links = Object.keys(TABS).map((name) => ({ name, href: pageLink("sessions", id, name), isCurrent: name === tabName }));
   const body = element("div", { class: "tab-body" });
-  const header = pageHeader(first.title || id, facts, ...Object.values(buttons));
-  fill(root, backLink("Sessions", "#/sessions"), header, tabs("Views of the session", "tabs", links), body);
+  const header = pageHeader(first.title || id, facts, buttons.giveUp, buttons.undo, buttons.fork);
+  // This row stays in view, so that a long session can be stopped from anywhere in it.
+  const tabRow = element("div", { class: "tab-row" }, tabs("Views of the session", "tabs", links), buttons.stop, buttons.resume);
+  fill(root, backLink("Sessions", "#/sessions"), header, tabRow, body);
 
   /** @param {SessionDetails} session */
   const show = ({ status, workspace, cost }) => {
     fill(facts, badge(status), element("span", { title: workspace }, `${folderName(workspace)} · ${id}`), element("span", {}, spending(cost)));
     const isRunning = status === "running";
-    buttons.stop.hidden = !isRunning && status !== "paused";
+    buttons.stop.hidden = !isRunning;
+    buttons.giveUp.hidden = status !== "paused";
     buttons.resume.hidden = isRunning || status === "completed";
     buttons.undo.hidden = isRunning;
     buttons.fork.hidden = isRunning;
@@ -40,12 +43,14 @@ export async function sessionPage({ root, signal, path: [id = "", tabName = "act
 
 /**
  * @param {string} id
- * @returns {Record<"stop" | "resume" | "undo" | "fork", HTMLElement>}
+ * @returns {Record<"stop" | "giveUp" | "resume" | "undo" | "fork", HTMLElement>}
  */
 function sessionButtons(id) {
+  const stop = () => send(pathOf("sessions", id, "stop"));
   return {
     resume: actionButton("Resume", () => send(pathOf("sessions", id, "resume")), "primary"),
-    stop: actionButton("Stop", () => send(pathOf("sessions", id, "stop"))),
+    stop: actionButton("Stop", stop),
+    giveUp: actionButton("Stop", stop),
     undo: actionButton("Undo…", () => previewUndo(id)),
     fork: actionButton("Fork…", () => {
       const name = element("input", { name: "id", placeholder: "Optional" });

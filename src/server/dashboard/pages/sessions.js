@@ -27,7 +27,7 @@ export function sessionsPage(view) {
   const options = STATUSES.map((name) => element("option", { selected: name === query.get("status") }, name));
   const status = element("select", { "aria-label": "Status" }, element("option", { value: "" }, "Any status"), ...options);
   status.addEventListener("change", () => filter("status", status.value));
-  const search = searchBox("Search all that was said and done", query.get("q") ?? "", (words) => filter("q", words));
+  const search = searchBox("Search the sessions", query.get("q") ?? "", (words) => filter("q", words));
   fill(root, pageHeader("Sessions", null, newTaskButton(view)), element("div", { class: "toolbar" }, search, status), list.node);
 }
 

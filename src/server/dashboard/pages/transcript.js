@@ -30,6 +30,8 @@ export class Transcript {
     switch (event.type) {
       case "prompt":
       case "interjection":
+        // A sub-agent's block shows a short goal in its heading.
+        if (event.type === "prompt" && parent !== this.node && event.text.length < 40) break;
         parent.append(element("p", { class: "from-user" }, event.text));
         break;
       case "text_delta":
