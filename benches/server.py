@@ -102,11 +102,12 @@ def long_session(rig: Rig) -> None:
 
     def script(_: Request) -> Iterator[Json]:
         step = next(steps, None)
-        yield {"content": "The last word."} if step is None else calls(("write_file", {"path": "n", "content": str(step)}))
+        command = calls(("system_exec", {"command": f"echo {step}"}))
+        yield {"content": "The last word."} if step is None else command
 
     rig.script = script
     rig.configure(context_tokens=32_000)
-    rig.run("run", "go", "--session", "long")
+    rig.run("run", "go", "--session", "long", "--budget-tokens", "1000M")
     client = Client(rig)
     subprocess.run(["npm", "install", "--silent", "--no-audit", "--no-fund"], cwd=BROWSER, check=True)
     link = printed_by(rig, "web", "--no-open")

@@ -1,6 +1,7 @@
 //! The `http` actor, which runs the HTTP server on threads of its own, so that no request holds up another actor.
 //!
-//! Those threads belong to one instance of the actor. A crash closes all connections, and the next instance starts afresh.
+//! Those threads belong to one instance of the actor. A crash closes all connections, and the next instance starts
+//! afresh.
 
 use std::io;
 use std::sync::Arc;

@@ -293,8 +293,8 @@ impl Delegations {
     }
 }
 
-/// Returns a key that is equal for identical requests. It covers the role, the restrictions, the isolation, the whole goal
-/// and the context, and ignores case and spacing.
+/// Returns a key that is equal for identical requests. It covers the role, the restrictions, the isolation, the whole
+/// goal and the context, and ignores case and spacing.
 fn request_key(request: &DelegationRequest) -> Digest {
     let normalize = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
     let DelegationRequest { role, goal, context, restrictions, .. } = request;

@@ -142,7 +142,8 @@ impl Web {
     }
 }
 
-/// Returns the usual address or, if that is taken, another. A server with a port of its own keeps it when it is restarted.
+/// Returns the usual address or, if that is taken, another. A server with a port of its own keeps it when it is
+/// restarted.
 fn free_address() -> io::Result<SocketAddr> {
     TcpListener::bind([DEFAULT_ADDRESS, (Ipv4Addr::LOCALHOST, 0).into()].as_slice())?.local_addr()
 }

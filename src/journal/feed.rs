@@ -20,7 +20,14 @@ pub enum FeedUpdate {
     /// The journal has grown to this entry.
     Stored(Seq),
     /// A preview, such as streamed text, that is not stored.
-    Live(Event),
+    Live(Box<Event>),
+}
+
+impl FeedUpdate {
+    /// The event is boxed, since each session keeps room for a thousand updates.
+    pub fn live(event: Event) -> Self {
+        Self::Live(Box::new(event))
+    }
 }
 
 /// One reader's position in a session's events.

@@ -161,7 +161,8 @@ impl Sandbox {
         View::plan(paths, &self.private_home, &protections)
     }
 
-    /// Returns what keeps a command in a worktree away from the user's own branches, apart from what the user has granted.
+    /// Returns what keeps a command in a worktree away from the user's own branches, apart from what the user has
+    /// granted.
     fn shared_repository(&self, permit: &Permit) -> SharedRepository {
         let Some((worktree, repository)) = self.worktree.as_ref().zip(permit.paths.repository.as_ref())
         else {

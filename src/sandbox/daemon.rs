@@ -43,7 +43,8 @@ pub fn log_file(home: &Home) -> PathBuf {
     home.logs().join("daemon.log")
 }
 
-/// Starts the supervisor of `hakase daemon` or `hakase serve` with these further arguments, detached from this process and its terminal.
+/// Starts the supervisor of `hakase daemon` or `hakase serve` with these further arguments, detached from this process
+/// and its terminal.
 pub fn start(home: &Home, kind: Supervised, arguments: &[String]) -> io::Result<()> {
     let mut command = Command::new(executable()?);
     let name = match kind {
@@ -61,8 +62,8 @@ pub fn start(home: &Home, kind: Supervised, arguments: &[String]) -> io::Result<
     Ok(())
 }
 
-/// Runs the daemon with the other arguments of this process, and restarts it whenever it dies, until it exits successfully. Returns at once if another
-/// supervisor is running.
+/// Runs the daemon with the other arguments of this process, and restarts it whenever it dies, until it exits
+/// successfully. Returns at once if another supervisor is running.
 pub async fn supervise(home: &Home, kind: Supervised) -> io::Result<()> {
     let _ = rustix::process::setsid();
     let mut lock = OpenOptions::new().append(true).create(true).open(lock_file(home, kind))?;

@@ -13,6 +13,7 @@ use futures_util::StreamExt;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::problem::{Problem, Result};
@@ -21,10 +22,11 @@ use crate::messages::text::{clip, size};
 
 pub const MAX_BODY_BYTES: u64 = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// What is left of a refused body is read for this long, since many clients look at no answer until they have sent it all.
+/// What is left of a refused body is read for this long, since many clients look at no answer until they have sent it
+/// all.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A body that is one JSON object. An empty body counts as `{}`.
+/// A body that is one JSON object. An empty body or `null` counts as `{}`.
 pub struct JsonBody<T>(pub T);
 
 pub struct Query<T>(pub T);
@@ -39,10 +41,11 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             || Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 30 seconds");
         let bytes = timeout(BODY_TIMEOUT, read_body(request)).await.map_err(|_| too_slow())??;
         let text = documents::decode(&bytes).map_err(|_| Problem::malformed("body", "it is not UTF-8"))?;
-        let mut json = serde_json::Deserializer::from_str(if text.trim().is_empty() { "{}" } else { &text });
+        let text = if ["", "null"].contains(&text.trim()) { "{}" } else { &text };
+        let mut json = serde_json::from_str(text).map_err(|error| Problem::malformed("body", error))?;
+        make_whole_numbers_integers(&mut json);
         let Object(body) =
-            serde_path_to_error::deserialize(&mut json).map_err(|error| malformed("body", error))?;
-        json.end().map_err(|error| Problem::malformed("body", error))?;
+            serde_path_to_error::deserialize(json).map_err(|error| malformed("body", error))?;
         Ok(Self(body))
     }
 }
@@ -83,6 +86,19 @@ pub fn within<T: PartialOrd + Display>(
 /// Refuses a text that is empty or only white space.
 pub fn require_words(field: &str, text: &str) -> Result<()> {
     if text.trim().is_empty() { Err(Problem::unusable(field, "it is empty")) } else { Ok(()) }
+}
+
+/// JSON has one kind of number, so a client may write an integer as `5.0` or `1e6`.
+fn make_whole_numbers_integers(json: &mut Value) {
+    match json {
+        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers_integers),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| (*float as i64) as f64 == *float) {
+                *json = Value::from(whole as i64);
+            }
+        }
+        _ => {}
+    }
 }
 
 async fn read_body(request: Request) -> Result<Vec<u8>> {

@@ -1,7 +1,8 @@
 //! Decides whether a request may reach its route, and confines what a browser does with the response.
 //!
-//! Being on loopback gives no authority, since an agent's commands and every web page can reach loopback too. The dashboard
-//! sends its token in a header, and not in a cookie: a browser would hand a cookie to any other server on this host.
+//! Being on loopback gives no authority, since an agent's commands and every web page can reach loopback too. The
+//! dashboard sends its token in a header, and not in a cookie: a browser would hand a cookie to any other server on
+//! this host.
 
 use std::net::IpAddr;
 

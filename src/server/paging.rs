@@ -1,7 +1,7 @@
 //! Cuts a list into pages.
 //!
-//! A cursor holds the key of the last item of its page, and not a position. So an item that goes away between two requests
-//! makes no other be skipped.
+//! A cursor holds the key of the last item of its page, and not a position. So an item that goes away between two
+//! requests makes no other be skipped.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;

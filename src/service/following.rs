@@ -44,7 +44,7 @@ pub struct Followers {
     service: Service,
     /// Reads wait here for the one connection, so that they take up no threads meanwhile.
     turn_to_read: tokio::sync::Mutex<()>,
-    sessions: Mutex<HashMap<SessionId, broadcast::Sender<Arc<FeedUpdate>>>>,
+    sessions: Mutex<HashMap<SessionId, broadcast::Sender<FeedUpdate>>>,
 }
 
 /// One reader's events.
@@ -56,7 +56,7 @@ pub struct EventStream {
     /// The entries up to `read` have been handed out, and those up to `stored` are known to exist.
     read: Seq,
     stored: Seq,
-    updates: Option<broadcast::Receiver<Arc<FeedUpdate>>>,
+    updates: Option<broadcast::Receiver<FeedUpdate>>,
 }
 
 impl Cursor {
@@ -91,7 +91,7 @@ impl Followers {
         self: &Arc<Self>,
         session: &SessionInfo,
         after: Seq,
-    ) -> Result<broadcast::Receiver<Arc<FeedUpdate>>> {
+    ) -> Result<broadcast::Receiver<FeedUpdate>> {
         let mut sessions = self.sessions.lock();
         if let Some(sender) = sessions.get(&session.id) {
             return Ok(sender.subscribe());
@@ -109,7 +109,7 @@ impl Followers {
         self: Arc<Self>,
         id: SessionId,
         mut subscription: Subscription,
-        readers: broadcast::Sender<Arc<FeedUpdate>>,
+        readers: broadcast::Sender<FeedUpdate>,
     ) {
         let mut until_deleted = std::pin::pin!(async {
             loop {
@@ -118,7 +118,7 @@ impl Followers {
                     Ok(Some(_)) if subscription.upto() > known => {
                         vec![FeedUpdate::Stored(subscription.upto())]
                     }
-                    Ok(Some(events)) => events.into_iter().filter(is_preview).map(FeedUpdate::Live).collect(),
+                    Ok(Some(events)) => events.into_iter().filter(is_preview).map(FeedUpdate::live).collect(),
                     Ok(None) if matches!(self.service.find_session(&id), Ok(None)) => return,
                     Ok(None) | Err(_) => {
                         sleep(IDLE_INTERVAL).await;
@@ -126,7 +126,7 @@ impl Followers {
                     }
                 };
                 for update in updates {
-                    let _ = readers.send(Arc::new(update));
+                    let _ = readers.send(update);
                 }
             }
         });
@@ -165,9 +165,9 @@ impl EventStream {
     pub async fn next(&mut self) -> Result<Option<Vec<(Option<Cursor>, Event)>>> {
         while self.read >= self.stored {
             let Some(updates) = &mut self.updates else { return Ok(None) };
-            self.stored = match updates.recv().await.as_deref() {
-                Ok(FeedUpdate::Live(event)) => return Ok(Some(vec![(None, event.clone())])),
-                Ok(FeedUpdate::Stored(stored)) => *stored,
+            self.stored = match updates.recv().await {
+                Ok(FeedUpdate::Live(event)) => return Ok(Some(vec![(None, *event)])),
+                Ok(FeedUpdate::Stored(stored)) => stored,
                 Err(RecvError::Lagged(_)) => Seq::END,
                 Err(RecvError::Closed) => return Ok(None),
             };

@@ -136,8 +136,8 @@ impl Service {
         Token::read(self.token_file(secret))
     }
 
-    /// Returns a code with which one browser can sign in. A link shows in a list of processes and in the browser's history,
-    /// so it must not hold a token.
+    /// Returns a code with which one browser can sign in. A link shows in a list of processes and in the browser's
+    /// history, so it must not hold a token.
     pub fn create_sign_in_code(&self) -> Result<String> {
         self.require_user("web")?;
         // Listing removes the codes that were never used.

@@ -80,7 +80,8 @@ pub fn of_other_worktrees(workspace: &Path) -> BTreeSet<PathBuf> {
     parts
 }
 
-/// Returns whether this path in a git folder belongs to a worktree or a branch that hakase has made for another workspace.
+/// Returns whether this path in a git folder belongs to a worktree or a branch that hakase has made for another
+/// workspace.
 pub fn is_of_other_session(path: &Path, workspace: &Path) -> bool {
     let text = path.to_string_lossy();
     let after =

@@ -106,7 +106,8 @@ impl Merge {
         Ok(files)
     }
 
-    /// Gives a file's new contents the line ends that it has on disk, if it is only git's conversion that would change them.
+    /// Gives a file's new contents the line ends that it has on disk, if it is only git's conversion that would change
+    /// them.
     async fn with_own_line_ends(&self, git: &Git, name: &str, new: Vec<u8>) -> Result<Vec<u8>> {
         let has_crlf = |bytes: &[u8]| memmem::find(bytes, b"\r\n").is_some();
         let path = git.top.join(name);

@@ -76,6 +76,6 @@ impl RunContext {
 
     /// Sends the session's followers an event that is not stored.
     pub fn preview(&self, agent: Option<&AgentId>, kind: EventKind) {
-        self.channel.send(FeedUpdate::Live(Event::now(&self.info.id, agent, kind)));
+        self.channel.send(FeedUpdate::live(Event::now(&self.info.id, agent, kind)));
     }
 }

@@ -205,11 +205,11 @@ impl Control {
                     }
                 }
                 FeedUpdate::Live(event) => {
-                    connection.respond(&Response::Events { events: vec![event], upto: feed.upto() }).await?
+                    connection.respond(&Response::Events { events: vec![*event], upto: feed.upto() }).await?
                 }
             }
             update = match last_outcome.take().filter(|_| !host.has_run()) {
-                Some(outcome) => FeedUpdate::Live(finished_event(&host.journal, session, &outcome)),
+                Some(outcome) => FeedUpdate::live(finished_event(&host.journal, session, &outcome)),
                 None => tokio::select! {
                     () = connection.closed() => return Ok(()),
                     update = updates.recv() => match update {

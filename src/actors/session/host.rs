@@ -151,7 +151,7 @@ impl SessionHost {
     /// Shows something that is not stored, whether or not there is a run.
     pub(super) fn emit_live(&self, kind: EventKind) {
         if let Some(session) = self.held_session() {
-            self.channel.send(FeedUpdate::Live(Event::now(&session, None, kind)));
+            self.channel.send(FeedUpdate::live(Event::now(&session, None, kind)));
         }
     }
 

@@ -51,7 +51,7 @@ impl ActorRegistry {
     pub fn show_status(&self, session: &SessionId, agent: &AgentId, text: String) {
         self.progress_table.mark_waiting(agent.as_str(), &text);
         let _ =
-            self.updates.send(FeedUpdate::Live(Event::now(session, Some(agent), EventKind::Status { text })));
+            self.updates.send(FeedUpdate::live(Event::now(session, Some(agent), EventKind::Status { text })));
     }
 
     /// Sets the run's outcome, unless it already has one.

@@ -188,7 +188,7 @@ impl SessionHost {
         state.has_leftovers_for_kernels = is_tidy && !self.kernels.is_empty();
         if self.channel.is_interactive {
             self.notify_stored();
-            self.channel.send(FeedUpdate::Live(finished_event(&self.journal, id, outcome)));
+            self.channel.send(FeedUpdate::live(finished_event(&self.journal, id, outcome)));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Builds the services that the tools use in one workspace. A run has them for its own, and for each sub-agent's worktree.
+//! Builds the services that the tools use in one workspace. A run has them for its own, and for each sub-agent's
+//! worktree.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -114,7 +115,7 @@ impl ServiceBuilder {
             }),
             preview: Box::new(move |agent, kind| {
                 let (channel, session) = &preview;
-                channel.send(FeedUpdate::Live(Event::now(session, Some(agent), kind)));
+                channel.send(FeedUpdate::live(Event::now(session, Some(agent), kind)));
             }),
             overview,
             image_decode_lock: Default::default(),
@@ -122,8 +123,8 @@ impl ServiceBuilder {
         })
     }
 
-    /// Looks at the workspace, waits for the skills, and opens their folders in the sandbox. That must not hold up the other
-    /// sessions of this process.
+    /// Looks at the workspace, waits for the skills, and opens their folders in the sandbox. That must not hold up the
+    /// other sessions of this process.
     async fn open_library(
         &self,
         config: Arc<Config>,

@@ -58,6 +58,7 @@ impl Output {
         loop {
             let target = match self.updates.try_recv() {
                 Ok(FeedUpdate::Live(event)) => {
+                    let event = *event;
                     self.sink.show(event)?;
                     continue;
                 }

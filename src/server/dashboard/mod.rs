@@ -1,6 +1,7 @@
 //! Serves the dashboard's page, styles and scripts, which are part of the binary.
 //!
-//! They hold no data and need no token. The scripts are plain modules with no build step, and get everything from the API.
+//! They hold no data and need no token. The scripts are plain modules with no build step, and get everything from the
+//! API.
 
 use axum::Router;
 use axum::http::header;
@@ -8,7 +9,8 @@ use axum::routing::get;
 
 use super::state::App;
 
-/// The page may run only our own scripts, and talk only to this server. An image is fetched with the token, and shown as data.
+/// The page may run only our own scripts, and talk only to this server. An image is fetched with the token, and shown
+/// as data.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
                               base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 

@@ -57,8 +57,8 @@ struct RenderedEvent {
 
 /// Stream a session's events: its history, and then each as it happens
 ///
-/// Each `data` is an event of `hakase run --json`, and each turn ends with `finished`. The stream stays open for later turns.
-/// A stored event has an `id`, after which a new stream goes on with no gap and no repeat. A preview has none.
+/// Each `data` is an event of `hakase run --json`, and each turn ends with `finished`. The stream stays open for later
+/// turns. A stored event has an `id`, after which a new stream goes on with no gap and no repeat. A preview has none.
 #[utoipa::path(
     get, path = "/v1/sessions/{id}/events", tag = "sessions",
     params(

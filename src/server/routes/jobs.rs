@@ -93,7 +93,7 @@ async fn get_job(State(app): State<App>, Path(id): Path<String>) -> Result<Json<
 }
 
 /// Change a job
-#[utoipa::path(patch, path = "/v1/jobs/{id}", tag = "jobs", params(("id" = String, Path)), request_body = JobFields, responses((status = 200, description = "The job.", body = JobDetails)))]
+#[utoipa::path(patch, path = "/v1/jobs/{id}", tag = "jobs", params(("id" = String, Path)), request_body = Option<JobFields>, responses((status = 200, description = "The job.", body = JobDetails)))]
 async fn edit_job(
     State(app): State<App>,
     Path(id): Path<String>,

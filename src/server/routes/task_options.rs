@@ -42,8 +42,8 @@ pub struct NewLimits {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 pub struct KeyHeader {
-    /// Up to 255 bytes of the sender's choice. A request that repeats an earlier one with its key does nothing, and gives the
-    /// same session. A key lasts as long as that session.
+    /// Up to 255 bytes of the sender's choice. A request that repeats an earlier one with its key does nothing, and
+    /// gives the same session. A key lasts as long as that session.
     #[param(rename = "Idempotency-Key", nullable = false)]
     key: Option<String>,
 }
@@ -112,8 +112,8 @@ pub fn check_worktree(workspace: &Path, is_wanted: Option<bool>) -> Result<()> {
     }
 }
 
-/// Checks that the workspace has this agent and these skills. A name with a colon may be the prompt of an MCP server, which
-/// shows only once that server runs.
+/// Checks that the workspace has this agent and these skills. A name with a colon may be the prompt of an MCP server,
+/// which shows only once that server runs.
 pub async fn check_names(app: &App, workspace: &Path, agent: Option<&str>, skills: &[String]) -> Result<()> {
     let agent = agent.filter(|name| !["", "orchestrator"].contains(name)).map(str::to_owned);
     let skills: Vec<String> =

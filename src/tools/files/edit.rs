@@ -137,8 +137,8 @@ pub fn describe_change(
     if is_scratch { FileChange { in_turn: Some(unchanged), ..change } } else { change }
 }
 
-/// Formats a text as one side of a diff, with `sign` before each line, for an approval request. Nothing is left out, since
-/// the user approves all of it.
+/// Formats a text as one side of a diff, with `sign` before each line, for an approval request. Nothing is left out,
+/// since the user approves all of it.
 pub fn diff_preview(sign: char, text: &str) -> String {
     text.lines().map(|line| format!("{sign} {line}\n")).collect()
 }

@@ -45,8 +45,8 @@ impl Rig {
 }
 
 impl Api {
-    /// Sends a request such as `GET /healthz`. These headers replace the usual ones, and an empty one is left out. HTTP/1.0
-    /// makes the body end with the connection.
+    /// Sends a request such as `GET /healthz`. These headers replace the usual ones, and an empty one is left out.
+    /// HTTP/1.0 makes the body end with the connection.
     pub fn try_send(&self, request: &str, headers: &[(&str, &str)], body: &str) -> io::Result<Reply> {
         let bearer = format!("Bearer {}", self.token);
         let length = body.len().to_string();
