@@ -14,6 +14,7 @@ mod api;
 
 mod cli;
 
+mod channels;
 mod server;
 
 mod service;
@@ -28,6 +29,8 @@ mod hooks;
 mod plugins;
 
 mod tools;
+
+mod chat;
 
 mod report;
 

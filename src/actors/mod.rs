@@ -7,12 +7,13 @@
 //!
 //! - `ui` has the actors that feed a TUI or print a run line by line.
 //! - `scheduler` runs the sessions that nobody attends, and delivers the outbox.
-//! - `server` gives the HTTP server threads of its own.
+//! - `channel` runs each chat channel, and `server` gives the HTTP server threads of its own.
 //! - `session` has the host of one session, and the actors of one run.
 //! - `runtime` is the part of the tree that all the sessions of a process share.
 //! - `local_model` keeps `llama-server` running.
 //! - `supervision` restarts whatever crashes.
 
+mod channel;
 mod listeners;
 mod local_model;
 mod runtime;

@@ -1,5 +1,5 @@
 //! The part of the supervision tree that all the sessions of a process share: the local model, the scheduler, the
-//! outbox and the HTTP server. Each session has a tree of its own beside it.
+//! outbox, the HTTP server and the chat channels. Each session has a tree of its own beside it.
 
 use std::io;
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use super::listeners::Listeners;
 use super::local_model::{self, LocalModels};
 use crate::actors::supervision::{ChildSet, CrashPolicy};
 use crate::messages::ActorView;
+
+pub(super) const CHANNEL_ROLE: &str = "channel";
 
 /// Owns the actors that all the sessions of a process share.
 pub struct Runtime {
@@ -83,7 +85,8 @@ impl CrashPolicy for SharedCrashPolicy {
     }
 
     fn gave_up(&self, actor: &str, reason: String) {
-        if !actor.starts_with(local_model::ROLE) {
+        // The daemon can do without these two.
+        if !actor.starts_with(local_model::ROLE) && !actor.starts_with(CHANNEL_ROLE) {
             self.scheduler_lost.cancel();
         }
         for user in self.listeners.users_of(actor) {

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::{Context, Result, debug_log, launch};
+use crate::channels;
 use crate::messages::{StopCause, Timestamp};
 use crate::sandbox::daemon::Supervised;
-use crate::service::{ServerTask, Service, StopSource};
+use crate::service::{FrontEnds, ServerTask, Service, StopSource};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -40,10 +41,15 @@ pub async fn run(context: &Context, server: Option<ServerTask>) -> Result {
         debug_log::start_if_wanted(context, &config)?;
     }
     launch::install_panic_hook(|| true);
-    Ok(match with_timed_notices(context).run_daemon(stops, server).await? {
-        StopCause::User => ExitCode::from(130),
-        _ => ExitCode::SUCCESS,
-    })
+    Ok(
+        match with_timed_notices(context)
+            .run_daemon(stops, FrontEnds { server, channel: channels::serve })
+            .await?
+        {
+            StopCause::User => ExitCode::from(130),
+            _ => ExitCode::SUCCESS,
+        },
+    )
 }
 
 /// Returns the service with notices that each start with the time.

@@ -51,7 +51,9 @@ impl Inbox {
     pub async fn execute(self, context: &Context) -> Result {
         let (id, answer, verb) = match self.action {
             None => return list(context, self.json).await,
-            Some(Action::Approve { id, always }) => (id, InboxAnswer::Approve { always }, "approved"),
+            Some(Action::Approve { id, always }) => {
+                (id, InboxAnswer::Approve { always, note: String::new() }, "approved")
+            }
             Some(Action::Deny { id, reason }) => {
                 (id, InboxAnswer::Deny { note: reason.unwrap_or_default() }, "denied")
             }

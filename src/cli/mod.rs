@@ -5,6 +5,7 @@ mod approve;
 mod attach;
 mod board;
 mod browser;
+mod channel;
 mod context;
 mod cron;
 mod daemon;
@@ -128,6 +129,9 @@ enum Command {
     Cron(Box<cron::Cron>),
     /// Run the scheduler and the detached sessions, in the foreground
     Daemon(daemon::Daemon),
+    /// Add, pair, list or remove the chats in which you talk to hakase: Telegram, Slack and Matrix
+    #[command(subcommand)]
+    Channel(channel::ChannelCommand),
     /// Run the daemon with the HTTP API and the dashboard, in the foreground
     Serve(serve::Serve),
     /// Open the dashboard, signed in
@@ -237,6 +241,7 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Cron(cron) => cron.execute(&context).await,
             Command::Daemon(daemon) => daemon.execute(&context).await,
             Command::Inbox(inbox) => inbox.execute(&context).await,
+            Command::Channel(channel) => channel.execute(&context).await,
             Command::Serve(serve) => serve.execute(&context).await,
             Command::Web(web) => web.execute(&context).await,
             Command::Token(token) => token.execute(&context),

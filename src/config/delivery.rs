@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::channels::Channels;
 use super::error::{ConfigError, Warnings};
 use super::layers::{self, Sources};
 use super::model;
@@ -20,6 +21,7 @@ pub struct Delivery {
     pub notify_targets: Vec<NotifyTarget>,
     /// The command that is used if there are no `notify_targets`.
     pub alert_command: Option<String>,
+    pub channels: Channels,
     pub smtp: Option<Smtp>,
     /// The value of `retry.base_delay_ms`, which scales the waits between attempts.
     pub base_delay: Duration,
@@ -54,18 +56,37 @@ impl Delivery {
         Self::resolve(&layers::load(sources, warnings)?, warnings)
     }
 
+    /// Returns where the user is reached by default: `notify_targets`, or else `alert_command` and every channel that
+    /// has an owner.
+    pub fn targets(&self) -> Vec<NotifyTarget> {
+        if !self.notify_targets.is_empty() {
+            return self.notify_targets.clone();
+        }
+        let owned = self.channels.usable.iter().filter(|channel| !channel.owners.is_empty());
+        let command = self.alert_command.clone().map(NotifyTarget::Command);
+        command.into_iter().chain(owned.map(|channel| NotifyTarget::Channel(channel.kind))).collect()
+    }
+
+    /// Returns whether `alert_command` is the only default target.
+    pub fn has_only_alert_command(&self) -> bool {
+        self.notify_targets.is_empty() && matches!(self.targets().as_slice(), [NotifyTarget::Command(_)])
+    }
+
     /// Describes where the user is reached by default. Returns `None` if no target is configured.
     pub fn default_targets(&self) -> Option<String> {
+        if self.has_only_alert_command() {
+            return Some("alert_command".to_owned());
+        }
         let names: Vec<String> =
-            self.notify_targets.iter().map(|target| target.to_outbox_target().to_string()).collect();
-        let alert_command = || self.alert_command.as_ref().map(|_| "alert_command".to_owned());
-        if names.is_empty() { alert_command() } else { Some(names.join(", ")) }
+            self.targets().iter().map(|target| target.to_outbox_target().to_string()).collect();
+        (!names.is_empty()).then(|| names.join(", "))
     }
 
     pub(super) fn resolve(settings: &Settings, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         Ok(Self {
             notify_targets: NotifyTarget::all(settings)?,
             alert_command: settings.text("alert_command").map(str::to_owned),
+            channels: Channels::resolve(settings),
             smtp: settings.text("smtp.host").map(|host| Smtp::resolve(settings, host)),
             base_delay: model::base_delay(settings).max(Duration::from_millis(10)),
             network: Network::resolve(settings, warnings)?,

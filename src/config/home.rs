@@ -94,6 +94,11 @@ impl Home {
         self.0.join("keys")
     }
 
+    /// Returns the file of the secret with which requests to a job's webhook are signed.
+    pub fn trigger_secret(&self, job: &str) -> PathBuf {
+        self.keys().join(format!("trigger-{job}"))
+    }
+
     /// Returns the folder that describes each token of the HTTP API, in a file that is named by the token's digest.
     pub fn tokens(&self) -> PathBuf {
         self.0.join("tokens")

@@ -8,10 +8,10 @@ use super::environment::expand_secret;
 use super::error::ConfigError;
 use super::settings::{Settings, Value as SettingValue};
 use crate::messages::text::{clip, did_you_mean};
-use crate::messages::{Digest, Target, WebhookFormat};
+use crate::messages::{ChannelKind, Digest, Target, WebhookFormat};
 
 const KEY: &str = "notify_targets";
-const KINDS: [&str; 3] = ["webhook", "email", "command"];
+const KINDS: [&str; 4] = ["webhook", "email", "command", "channel"];
 
 /// One entry of `notify_targets`.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub enum NotifyTarget {
     },
     Email(String),
     Command(String),
+    /// The owners of this chat channel.
+    Channel(ChannelKind),
 }
 
 impl NotifyTarget {
@@ -49,7 +51,7 @@ impl NotifyTarget {
             Some(value.as_str()?.trim()).filter(|text| !text.is_empty())
         };
         match KINDS.map(text) {
-            [Some(address), None, None] => {
+            [Some(address), None, None, None] => {
                 let address = expand_secret(address, &settings.env)?;
                 if !Url::parse(&address).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
                     return Err(
@@ -61,14 +63,18 @@ impl NotifyTarget {
                     text("format").map(|name| WebhookFormat::named(name).ok_or_else(unknown)).transpose()?;
                 Ok(Self::Webhook { address: address.into(), format })
             }
-            [None, Some(address), None] if !address.contains('@') => {
+            [None, Some(address), None, None] if !address.contains('@') => {
                 Err("has an email that is no mail address".to_owned())
             }
-            [None, Some(_), None] if settings.text("smtp.host").is_none() => {
+            [None, Some(_), None, None] if settings.text("smtp.host").is_none() => {
                 Err("has an email, which needs a server: set \"smtp\": {\"host\": …}".to_owned())
             }
-            [None, Some(address), None] => Ok(Self::Email(address.to_owned())),
-            [None, None, Some(line)] => Ok(Self::Command(line.to_owned())),
+            [None, Some(address), None, None] => Ok(Self::Email(address.to_owned())),
+            [None, None, Some(line), None] => Ok(Self::Command(line.to_owned())),
+            [None, None, None, Some(name)] => name
+                .parse()
+                .map(Self::Channel)
+                .map_err(|problem| format!("has an unknown channel: {problem}")),
             _ => Err("needs one target in each object, such as {\"webhook\": \"https://…\"}".to_owned()),
         }
     }
@@ -82,6 +88,7 @@ impl NotifyTarget {
                 (address.expose_secret(), format!("webhook {}", origin.unwrap_or_default()))
             }
             Self::Email(address) => (address.as_str(), format!("mail {address}")),
+            Self::Channel(kind) => (kind.name(), kind.to_string()),
             Self::Command(line) => {
                 (line.as_str(), format!("command `{}`", line.split(' ').next().unwrap_or_default()))
             }

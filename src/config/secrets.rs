@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::channels::Channels;
 use super::chatgpt::ChatGptAccount;
 use super::credentials;
 use super::environment::Environment;
@@ -64,6 +65,7 @@ impl Secrets {
         values.extend(settings.secret("smtp.password").ok().flatten());
         values.extend(mcp::credentials(settings));
         values.extend(notify::secrets(settings));
+        values.extend(Channels::secrets(settings));
         if let Some(account) = ChatGptAccount::signed_in(settings) {
             values.extend(account.secrets());
         }

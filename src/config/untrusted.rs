@@ -140,7 +140,7 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         ("sandbox.pass_env" | "web.allow_hosts", _) => (adds_to(user_list.unwrap_or_default()), LOOSEN),
         ("toolsets", _) => (user_list.is_some_and(adds_to), "add to your tools"),
         ("other_agents", _) => (true, "turn your hooks off"),
-        ("notify_targets", _) => (true, "redirect your messages"),
+        ("notify_targets" | "channels", _) => (true, "redirect your messages"),
         _ if key.starts_with("smtp.") => (true, "redirect your mail"),
         ("budget.unattended_tokens", _) if user_setting(key).is_none() => {
             (setting.amount()? > UNATTENDED_TOKENS as f64, "raise your limits")

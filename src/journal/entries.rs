@@ -219,6 +219,7 @@ pub(super) fn insert(
         | Entry::Resumed(_)
         | Entry::Message { .. }
         | Entry::Decided(_)
+        | Entry::WaitEnded { .. }
         | Entry::Ended(_) = entry
         {
             schedule::mark_due(connection, session, now)?;

@@ -202,6 +202,8 @@ impl Feed {
             | Entry::HookStarted { .. }
             | Entry::McpProgressed { .. }
             | Entry::Visited(_)
+            | Entry::Waiting(_)
+            | Entry::WaitEnded { .. }
             | Entry::Outage
             | Entry::Postponed { .. }
             | Entry::Stalled

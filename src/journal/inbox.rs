@@ -166,6 +166,7 @@ fn item_of(session: &SessionInfo, row: i64, record: Record) -> Option<InboxItem>
         agent,
         call,
         asked: record.at.rfc3339(),
+        at: record.at,
         text,
         kind,
     })

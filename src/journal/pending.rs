@@ -4,7 +4,7 @@
 use super::entries::{self, BETWEEN_STEPS};
 use super::{Error, Journal, Result, Selection};
 use crate::messages::{
-    AgentId, ApprovalRequest, BackgroundJob, Decision, Entry, MessageKind, Seq, SessionId, TurnConfig,
+    AgentId, ApprovalRequest, BackgroundJob, Decision, Entry, MessageKind, Seq, SessionId, TurnConfig, Wait,
 };
 use crate::sandbox::Grants;
 
@@ -31,6 +31,20 @@ impl Journal {
             }
         }
         Ok(open)
+    }
+
+    /// Returns the session's wait, if it has one that is not over. Only the orchestrator waits, and for one thing at a
+    /// time.
+    pub fn open_wait(&self, session: &SessionId) -> Result<Option<Wait>> {
+        let Some(Entry::Waiting(wait)) = self.latest(session, None, &["waiting"])?.map(|record| record.entry)
+        else {
+            return Ok(None);
+        };
+        let steps = self.read(session, Selection::Call(&wait.call))?;
+        let is_over = steps
+            .iter()
+            .any(|step| matches!(step.entry, Entry::WaitEnded { .. } | Entry::CallFinished { .. }));
+        Ok((!is_over).then_some(*wait))
     }
 
     /// Returns the entry for a line that the user has typed, and the agent that it is for. The line answers the

@@ -18,7 +18,7 @@ const MAX_TOKENS: u64 = 1 << 40;
 pub enum SpendingGroup {
     Day,
     Model,
-    /// The job's name, or else its id. All that belongs to no job on record has the empty name.
+    /// The job's name, or else the start of its prompt. All that belongs to no job on record has the empty name.
     Job,
 }
 
@@ -29,7 +29,7 @@ impl Journal {
             SpendingGroup::Day => "day",
             SpendingGroup::Model => "model",
             SpendingGroup::Job => {
-                "coalesce((SELECT coalesce(nullif(cron_jobs.body ->> 'name', ''), id) FROM firings JOIN cron_jobs ON id = job
+                "coalesce((SELECT coalesce(nullif(cron_jobs.body ->> 'name', ''), substr(cron_jobs.body ->> 'prompt', 1, 60)) FROM firings JOIN cron_jobs ON id = job
                            WHERE firings.session = spending.session AND json_valid(cron_jobs.body)), '')"
             }
         };
@@ -103,7 +103,7 @@ impl Journal {
     pub fn running_time(&self, session: &SessionId, first: Seq, last: Seq) -> Result<Duration> {
         let sql = "SELECT total(max(gap, 0)) FROM (
                  SELECT kind, at - lag(at) OVER (ORDER BY seq) AS gap FROM entries WHERE session = ? AND seq BETWEEN ? AND ?
-                 AND kind NOT IN ('message', 'job_ended', 'undone', 'asks_before_edits')
+                 AND kind NOT IN ('message', 'job_ended', 'wait_ended', 'undone', 'asks_before_edits')
              ) WHERE kind NOT IN ('opened', 'resumed', 'limited', 'rewound')";
         let milliseconds: f64 =
             self.connection().query_row(sql, (session.as_str(), first.0, last.0), |row| row.get(0))?;

@@ -109,7 +109,7 @@ fn equivalent_of(tool: &str) -> Option<&'static str> {
         "patch" => Some("write_file"),
         "find_files" => Some("search_files"),
         "system_exec_input" => Some("system_exec_start"),
-        "system_exec_start" => Some("system_exec"),
+        "system_exec_start" | "wait_for" => Some("system_exec"),
         "save_skill" => Some("python_interpreter"),
         _ => None,
     }
@@ -155,7 +155,7 @@ pub struct Decision {
     /// Whether the approval holds for the project from now on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub always: bool,
-    /// The reason for a denial, which the model reads.
+    /// What the user has added, such as the reason for a denial. The model reads it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
     /// Where the user decided. It is `None` if a setting or a time limit did.
@@ -172,6 +172,7 @@ pub enum FrontEnd {
     Library,
     /// The HTTP API, or the dashboard.
     Http,
+    Chat,
 }
 
 impl Decision {

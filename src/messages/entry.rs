@@ -9,7 +9,7 @@ use super::{
     AgentId, ApprovalRequest, Attachment, BackgroundJob, CallId, CitationAudit, Compaction, Decision,
     DelegationRequest, Description, Effect, GuidanceVersions, HookRun, Image, Limits, McpStep, Origin,
     Outcome, PromptPrefix, Reply, Restriction, Role, Seq, ShellState, Status, Timestamp, ToolResult,
-    TurnConfig, Usage, Visit,
+    TurnConfig, Usage, Visit, Wait,
 };
 
 /// An entry, with its place in the journal.
@@ -181,6 +181,13 @@ pub enum Entry {
     Requested(ApprovalRequest),
     /// An approval request has been answered.
     Decided(Decision),
+    /// The first check of a `wait_for` call has failed, and the call waits.
+    Waiting(Box<Wait>),
+    /// A scheduler has made the last check of a wait, while the session was not running.
+    WaitEnded {
+        call: CallId,
+        result: ToolResult,
+    },
     /// A background job has started, or a command has become one. The call's intent is stored with it or before it.
     Launched(BackgroundJob),
     /// A background job has ended. This is stored together with the message that tells the agent, if one is
@@ -286,6 +293,8 @@ impl Entry {
             Self::HookFinished(_) => "hook_finished",
             Self::Requested(_) => "requested",
             Self::Decided(_) => "decided",
+            Self::Waiting(_) => "waiting",
+            Self::WaitEnded { .. } => "wait_ended",
             Self::Launched(_) => "launched",
             Self::JobEnded { .. } => "job_ended",
             Self::Undone { .. } => "undone",
@@ -313,6 +322,7 @@ impl Entry {
             | Self::Assigned { call, .. }
             | Self::Reported { call, .. }
             | Self::Asked { call, .. }
+            | Self::WaitEnded { call, .. }
             | Self::McpProgressed { id: call, .. }
             | Self::HookStarted { id: call }
             | Self::Requested(ApprovalRequest { call, .. })
@@ -320,6 +330,7 @@ impl Entry {
             | Self::Launched(BackgroundJob { call, .. })
             | Self::JobEnded { job: BackgroundJob { call, .. }, .. } => Some(call),
             Self::HookFinished(run) => Some(&run.id),
+            Self::Waiting(wait) => Some(&wait.call),
             Self::Damaged { call, .. } => call.as_ref(),
             _ => None,
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{AgentId, CallId, SessionId};
+use super::{AgentId, CallId, SessionId, Timestamp};
 
 /// A request for approval or a question that has no answer yet.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -22,6 +22,8 @@ pub struct InboxItem {
     pub call: CallId,
     /// When it was asked, in RFC 3339.
     pub asked: String,
+    #[serde(skip)]
+    pub at: Timestamp,
     /// The question, or the whole command or change that is to be approved.
     pub text: String,
     #[serde(flatten)]

@@ -7,6 +7,7 @@ mod agent_definition;
 mod approval;
 mod attachment;
 mod call;
+mod chat;
 mod citation;
 mod command;
 mod compaction;
@@ -27,6 +28,8 @@ mod shell;
 mod task;
 pub mod text;
 mod turn_config;
+mod wait;
+mod watch;
 mod work;
 
 pub use agent_definition::{AgentDefinition, ToolRule};
@@ -34,6 +37,10 @@ pub use approval::{ApprovalRequest, Decision, FrontEnd, Permission, Rules};
 pub use attachment::{Attachment, Description, Image};
 pub use call::{
     Cell, Effect, FileVersion, MERGE_TOOL, McpStep, MemoryChange, MemoryScope, PlannedWrite, ToolResult,
+};
+pub use chat::{
+    ButtonChoice, ChannelKind, ChatAddress, ChatButtons, ChatContent, ChatEvent, ChatFile, ChatForm,
+    ChatRoute, Pairing, SentChatMessage, StoredChatEvent,
 };
 pub use citation::{
     Citation, CitationAudit, CitationStatus, EarlierVisit, FailedVisits, Quotation, Visit, VisitResult,
@@ -67,4 +74,6 @@ pub use schedule::{
 pub use shell::{BackgroundJob, ShellState, Variable};
 pub use task::{HeldTask, Priority, Task, TaskId, TaskStatus};
 pub use turn_config::{Roots, SandboxConfig, SandboxMode, Toolset, TurnConfig};
+pub use wait::Wait;
+pub use watch::{Watch, WatchKind};
 pub use work::{ChangeExtent, ChangeKind, CheckResult, FileChange, TurnSummary};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::text::one_line;
-use super::{Digest, Limits, Seq, SessionId, Timestamp};
+use super::{ChatAddress, ChatForm, Digest, Limits, Seq, SessionId, Timestamp, Watch, WatchKind};
 
 /// The flags with which a job or a detached session was set up, and which its later runs keep.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub enum Timing {
         from: Timestamp,
     },
     Once(Timestamp),
+    /// Only a webhook or the user starts a run.
+    Never,
 }
 
 /// A prompt that runs on a schedule.
@@ -52,6 +54,11 @@ pub struct CronJob {
     /// Whether each run has a branch and a checkout of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub uses_worktree: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watch>,
+    /// How many items it works on at once. `None` means one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parallel: Option<usize>,
     pub setup: ConfigOverrides,
     pub limits: Limits,
     pub targets: Vec<Target>,
@@ -110,6 +117,7 @@ pub enum Target {
         id: String,
         label: String,
     },
+    Chat(ChatAddress),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +146,9 @@ pub struct CronRun {
     pub output: Option<PathBuf>,
     /// Whether this run is already counted in the job's `failures`.
     pub is_counted: bool,
+    /// If the run is for one item, the start of that item. Such a run has no planned time, so it counts as manual.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -165,6 +176,9 @@ pub struct OutboxItem {
     pub state: DeliveryState,
     pub attempts: u32,
     pub error: Option<String>,
+    /// How many of its messages a chat has got, if it takes several.
+    #[serde(default)]
+    pub parts_sent: usize,
 }
 
 /// A message for the user about unattended work.
@@ -185,6 +199,11 @@ pub struct Notification {
     pub output: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<DeliveredFile>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chat_form: Option<ChatForm>,
+    /// Whether it only says that a request waits for the user. A chat gets the request itself instead.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_about_request: bool,
 }
 
 /// A chart or another file that goes with a notification. Its contents are stored as a blob.
@@ -262,7 +281,7 @@ impl ConfigOverrides {
 impl Target {
     /// Returns whether the target comes from the user's settings, and not from a job.
     pub fn is_default(&self) -> bool {
-        matches!(self, Self::Alert | Self::Notify { .. })
+        matches!(self, Self::Alert | Self::Notify { .. } | Self::Chat(_))
     }
 }
 
@@ -290,6 +309,8 @@ impl Notification {
             marks: Vec::new(),
             output: None,
             files: Vec::new(),
+            chat_form: None,
+            is_about_request: false,
         }
     }
 
@@ -309,6 +330,11 @@ impl CronJob {
     /// Returns the job's name, or else the start of its prompt.
     pub fn title(&self) -> String {
         if self.name.is_empty() { one_line(&self.prompt, 60) } else { self.name.clone() }
+    }
+
+    /// Returns whether its planned runs only look for items.
+    pub fn finds_items(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.kind == WatchKind::Each)
     }
 
     /// Returns the job's name, or else its id.
@@ -331,6 +357,7 @@ impl CronRun {
             reason: None,
             output: None,
             is_counted: false,
+            item: None,
         }
     }
 }
@@ -395,6 +422,7 @@ impl fmt::Display for Target {
             Self::Command(command) => write!(f, "command `{command}`"),
             Self::Alert => f.write_str("alert_command"),
             Self::Notify { label, .. } => f.write_str(label),
+            Self::Chat(address) => f.write_str(address.channel.name()),
         }
     }
 }

@@ -1,19 +1,19 @@
-//! Turns an agent's Markdown into what a person is handed: a self-contained page, a mail, or a message for Slack.
+//! Turns an agent's Markdown into what a person is handed: a self-contained page, a mail, or a message for a chat.
 //!
 //! The Markdown may quote web pages. So in every form, HTML in it stays text, and nothing is loaded from elsewhere.
 
+mod chat_markup;
 mod files;
 mod html;
 mod page;
-mod slack;
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 
+pub use chat_markup::{escape as escape_for_slack, to_slack, to_telegram};
 pub use files::{UNKNOWN_MEDIA_TYPE, media_type, mentioned_files, read_file, store_files};
 use html::escape;
 pub use html::to_html;
 pub use page::{GENERATOR, Page, Part, parts_of_session, render};
-pub use slack::{escape as escape_for_slack, to_slack};
 
 use crate::documents;
 

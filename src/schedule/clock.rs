@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::delivery::MAX_DELAY;
 use super::jobs::calendar;
 use crate::journal::{Journal, Result, ScheduleTx};
-use crate::messages::{CronJob, ManagedSession, Timestamp, Timing};
+use crate::messages::{CronJob, ManagedSession, Timestamp, Timing, Wait};
 
 /// The start of 2025. A machine without a battery for its clock shows an earlier time until it learns the right
 /// one.
@@ -26,11 +26,13 @@ pub fn recover_from_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
     let future = now.after(TOLERANCE);
     let last_attempt = future.after(MAX_DELAY);
     let last_retry = now.after(LARGE_STEP);
+    let last_check = future.after(Wait::MAX_INTERVAL);
     let has_late_retry = |managed: &ManagedSession| managed.retry.is_some_and(|retry| retry > last_retry);
     let has_stepped_back = journal.read_schedule(|tx| {
         Ok(!tx.jobs_planned_after(future)?.is_empty()
             || tx.all_reminders()?.iter().any(|(.., reminder)| reminder.last > Some(future))
             || tx.has_delivery_due_after(last_attempt)?
+            || tx.has_check_after(last_check)?
             || tx.managed_sessions_by_due_time()?.iter().any(|(_, managed)| has_late_retry(managed)))
     })?;
     if !has_stepped_back {
@@ -57,6 +59,7 @@ pub fn recover_from_step_back(journal: &Journal, now: Timestamp) -> Result<()> {
         {
             tx.put_managed_session(&ManagedSession { retry: Some(now), ..managed }, Some(now))?;
         }
+        tx.bring_checks_forward(last_check, now)?;
         tx.bring_deliveries_forward(last_attempt, now)
     })
 }

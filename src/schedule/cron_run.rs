@@ -145,7 +145,13 @@ pub fn fire_now(
 /// Claims the run's time and creates its managed session. Returns the run as skipped if an earlier one is still
 /// going. An earlier run that is paused is abandoned.
 fn start(tx: &ScheduleTx, job: &CronJob, run: CronRun, now: Timestamp) -> Result<CronRun> {
-    let earlier = tx.managed_sessions_of(&job.id)?;
+    let mut earlier = Vec::new();
+    for managed in tx.managed_sessions_of(&job.id)? {
+        // The run for an item goes on beside the planned ones, and no later run takes its place.
+        if tx.run_of_session(&managed.session)?.is_none_or(|previous| previous.item.is_none()) {
+            earlier.push(managed);
+        }
+    }
     let skipped = |reason: String| CronRun {
         status: RunStatus::Skipped,
         session: None,
@@ -190,7 +196,7 @@ fn abandon_paused_run(tx: &ScheduleTx, session: &SessionId) -> Result<()> {
     tx.remove_managed_session(session)
 }
 
-fn session_name(job: &CronJob, planned: Timestamp, suffix: &str) -> SessionId {
+pub(super) fn session_name(job: &CronJob, planned: Timestamp, suffix: &str) -> SessionId {
     let stamp = planned.utc().format("%Y%m%d-%H%M%S");
     format!("cron-{}-{stamp}{suffix}", job.id).as_str().into()
 }

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::{Zone, sources};
+use super::{Zone, sources, watch};
 use crate::journal::{Journal, Result, ScheduleTx, Selection};
 use crate::messages::text::{clip_bytes, one_line};
 use crate::messages::{
@@ -50,6 +50,11 @@ pub fn briefing(
     max_bytes: usize,
 ) -> Result<String> {
     let zone = Zone::stored(&job.zone);
+    if let Some(item) = run.session.as_ref().map(|session| tx.item_of(session)).transpose()?.flatten() {
+        let instructions = include_str!("item_briefing.md").trim_end();
+        let item = watch::untrusted(&clip_bytes(&item, max_bytes));
+        return Ok(format!("{instructions} It is {}.\n\nThe item:\n{item}", zone.format(now)));
+    }
     let late = if run.is_late {
         format!(", and the run was planned for {}", zone.format(run.planned))
     } else {
@@ -78,10 +83,27 @@ pub fn briefing(
             listed.join("\n")
         );
     }
+    if let Some(session) = &run.session {
+        text += &watch::briefing(tx, job, session, max_bytes)?;
+    }
     Ok(text)
 }
 
 impl RunSummary {
+    /// Returns the result of a run that has ended before its session began, since its watch could not be read.
+    pub fn of_unread_source(reason: String) -> Self {
+        Self {
+            status: RunStatus::Failed,
+            reason: Some(reason),
+            text: String::new(),
+            marks: Vec::new(),
+            sources: Vec::new(),
+            is_source_at_fault: true,
+            ends_job: false,
+            files: Vec::new(),
+        }
+    }
+
     /// Judges a run by its outcome and its entries. An answer counts as a success only if the entries do not
     /// contradict it.
     pub fn of(journal: &Journal, session: &SessionId, outcome: &Outcome) -> Result<Self> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::delivery::{post, was_just_sent};
 use super::digest::RunSummary;
+use super::items;
 use super::jobs::{calendar, reconcile_state};
 use super::lifecycle::RunEnd;
 use crate::journal::{Result, ScheduleTx};
@@ -32,15 +33,23 @@ pub fn conclude(
     run.status = summary.status;
     run.reason = summary.reason.clone();
     run.finished = Some(now);
-    let notification =
-        Notification { output: run.output.clone(), ..Notification::of_job(&job, &session, now) };
+    let notification = Notification {
+        output: run.output.clone(),
+        is_about_request: end.awaits_user,
+        ..Notification::of_job(&job, &session, now)
+    };
     if summary.status == RunStatus::Ok {
-        send_digest(tx, &job, &run, summary, notification.clone())?;
+        send_digest(tx, &job, &run, summary, notification.clone(), short_report)?;
+    }
+    if summary.status != RunStatus::Paused {
+        tx.clear_item_of(&session)?;
     }
     if summary.status.is_success() {
         job.failures = 0;
         job.held_up_by = None;
-        if summary.ends_job {
+        tx.accept_watched(&session)?;
+        // One item says nothing about the next, and may be what has dictated that answer.
+        if summary.ends_job && run.item.is_none() {
             job.state = JobState::Completed;
         } else if job.state == JobState::Failing {
             // Whatever made the job fail is over.
@@ -66,14 +75,19 @@ pub fn conclude(
         };
         let is_new_cause = job.held_up_by != Some(cause);
         job.held_up_by = Some(cause);
-        if is_new_cause || summary.has_news() || is_last {
+        if is_new_cause
+            || summary.has_news()
+            || is_last
+            || (run.item.is_some() && summary.status == RunStatus::Failed)
+        {
             alert(tx, &job, summary, notification, what_follows, short_report)?;
         }
     } else if !end.was_stopped() {
-        let is_new = !run.is_counted;
-        run.is_counted = true;
+        // Several items may wait for the user at once, and that is no sign of a broken job.
+        let is_new = !run.is_counted && !(run.item.is_some() && end.awaits_user);
+        run.is_counted |= is_new;
         job.failures += u32::from(is_new);
-        if (is_new && job.failures == 1) || end.awaits_user {
+        if (is_new && (job.failures == 1 || run.item.is_some())) || end.awaits_user {
             let what_follows =
                 format!("After {MAX_FAILURES} such runs in a row it is paused, with no further alert.");
             alert(tx, &job, summary, notification, &what_follows, short_report)?;
@@ -84,7 +98,8 @@ pub fn conclude(
     }
     reconcile_state(&mut job);
     tx.put_job(&job, now)?;
-    tx.update_run(&run)
+    tx.update_run(&run)?;
+    items::start_queued(tx, &job, now)
 }
 
 /// Stores the digest for the job's next run to see, and posts it to the job's targets.
@@ -94,6 +109,7 @@ fn send_digest(
     run: &CronRun,
     summary: &RunSummary,
     notification: Notification,
+    short_report: &str,
 ) -> Result<()> {
     let sources: Vec<&str> = summary.sources.iter().map(String::as_str).collect();
     tx.put_digest(&job.id, notification.at, &summary.text, &sources)?;
@@ -105,8 +121,14 @@ fn send_digest(
         return Ok(());
     }
     let late = if run.is_late { " (late)" } else { "" };
-    let subject = format!("{}, {}{late}", job.title(), calendar(job).zone.format(run.planned));
-    let notification = notification.with_message(summary.status.name(), subject, summary.text.clone());
+    let (subject, text) = match &run.item {
+        Some(item) => (format!("{}: {item}", job.title()), format!("{}{short_report}", summary.text)),
+        None => (
+            format!("{}, {}{late}", job.title(), calendar(job).zone.format(run.planned)),
+            summary.text.clone(),
+        ),
+    };
+    let notification = notification.with_message(summary.status.name(), subject, text);
     let targets = if job.targets.is_empty() { &[Target::Alert][..] } else { &job.targets };
     post(
         tx,

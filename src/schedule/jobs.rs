@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use super::{Calendar, Zone, delivery, parse};
+use super::{Calendar, Zone, delivery, items, parse};
 use crate::config::Home;
 use crate::control::wakeup::Scheduler;
 use crate::journal::{Error, Result, ScheduleTx};
 use crate::messages::text::{clip, did_you_mean, one_line};
 use crate::messages::{
     ConfigOverrides, CronJob, JobState, Limits, ManagedSession, RunStatus, SessionId, Timestamp, Timing,
+    Watch,
 };
 
 pub const MAX_NAME_CHARS: usize = 100;
@@ -27,6 +28,9 @@ pub struct Change {
     pub agent: Option<String>,
     /// How often the job runs in all, or 0 for no limit.
     pub repeat: Option<u64>,
+    /// A watch with an empty source ends the job's own.
+    pub watch: Option<Watch>,
+    pub parallel: Option<usize>,
 }
 
 /// Returns a new job, which has yet to be given its schedule and its prompt by [`save`].
@@ -42,6 +46,8 @@ pub fn blank(workspace: &Path, setup: &ConfigOverrides, zone: Zone, now: Timesta
         skills: Vec::new(),
         agent: None,
         uses_worktree: false,
+        watch: None,
+        parallel: None,
         setup: setup.clone(),
         limits: Limits::default(),
         targets: Vec::new(),
@@ -86,6 +92,15 @@ pub fn save(tx: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -
         job.timing = parse(&text, Zone::stored(&job.zone), now).map_err(Error::Refused)?;
         job.schedule = one_line(&text, usize::MAX);
     }
+    let has_new_source = change
+        .watch
+        .as_ref()
+        .is_some_and(|new| job.watch.as_ref().is_none_or(|old| old.source != new.source));
+    job.watch = change.watch.or(job.watch).filter(|watch| !watch.source.is_empty());
+    job.parallel = change.parallel.or(job.parallel);
+    if job.parallel.is_some_and(|parallel| !(1..=items::MAX_PARALLEL).contains(&parallel)) {
+        return refuse(format!("a job works on 1 to {} items at once", items::MAX_PARALLEL));
+    }
     check_prompt(&job.prompt).map_err(Error::Refused)?;
     if job.name.chars().count() > MAX_NAME_CHARS {
         return refuse(format!("a job's name has at most {MAX_NAME_CHARS} characters"));
@@ -115,6 +130,10 @@ pub fn save(tx: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -
         ));
     }
     tx.put_job(&job, now)?;
+    if has_new_source {
+        tx.forget_watched(&job.id)?;
+    }
+    items::start_queued(tx, &job, now)?;
     Ok(job)
 }
 
@@ -128,7 +147,8 @@ pub fn check_prompt(prompt: &str) -> std::result::Result<(), String> {
 /// Makes the job's state and its next time agree. A job with no run left is completed, and only a scheduled job has
 /// a next time.
 pub fn reconcile_state(job: &mut CronJob) {
-    let is_used_up = job.next.is_none() || job.repeat.is_some_and(|times| job.fired >= times);
+    let is_used_up = (job.next.is_none() && job.timing != Timing::Never)
+        || job.repeat.is_some_and(|times| job.fired >= times);
     if job.state == JobState::Scheduled && is_used_up {
         job.state = JobState::Completed;
     }
@@ -159,19 +179,24 @@ pub fn set_paused(tx: &ScheduleTx, mut job: CronJob, is_paused: bool, now: Times
     }
     reconcile_state(&mut job);
     tx.put_job(&job, now)?;
+    items::start_queued(tx, &job, now)?;
     Ok(job)
 }
 
-/// Removes a job, and the webhook addresses that were stored for it.
+/// Removes a job, and the addresses and the secret that were stored for its webhooks.
 pub fn remove(tx: &ScheduleTx, job: &CronJob, home: &Home) -> Result<()> {
     tx.remove_job(&job.id)?;
     delivery::forget_addresses(home, &job.id);
+    let _ = std::fs::remove_file(home.trigger_secret(&job.id));
     Ok(())
 }
 
 /// Returns the session of the job's run that is under way.
 pub fn active_run(tx: &ScheduleTx, job: &CronJob) -> Result<Option<SessionId>> {
-    Ok(tx.last_run(&job.id)?.filter(|run| run.status == RunStatus::Running).and_then(|run| run.session))
+    Ok(tx
+        .last_run(&job.id)?
+        .filter(|run| run.status == RunStatus::Running && run.item.is_none())
+        .and_then(|run| run.session))
 }
 
 /// Returns a sentence that tells the user that a run goes on although its job was paused or removed. It is empty if
@@ -185,6 +210,12 @@ pub fn still_running_notice(tx: &ScheduleTx, job: &CronJob) -> Result<String> {
 pub fn describe_next_runs(job: &CronJob, schedulers: &[Scheduler]) -> String {
     let calendar = calendar(job);
     let left = job.repeat.map_or(3, |times| times.saturating_sub(job.fired).min(3));
+    if job.timing == Timing::Never && job.state == JobState::Scheduled {
+        return format!(
+            "It runs only when you start it, or when the webhook of `hakase cron trigger {}` does.",
+            job.id
+        );
+    }
     let Some(next) = job.next else { return format!("It is {}.", job.state.name()) };
     let times: Vec<String> = [next]
         .into_iter()

@@ -14,8 +14,8 @@ use super::{delivery, job_outcome, reminders};
 use crate::journal::{Journal, Result, ScheduleTx, SessionInfo};
 use crate::messages::text::one_line;
 use crate::messages::{
-    Blocker, ConfigOverrides, CronRun, Entry, JobState, ManagedBy, ManagedSession, Notification, Outcome,
-    RunStatus, Seq, SessionId, Status, StopCause, Target, Timestamp,
+    Blocker, ChatForm, ConfigOverrides, CronRun, Entry, JobState, ManagedBy, ManagedSession, Notification,
+    Outcome, RunStatus, Seq, SessionId, Status, StopCause, Target, Timestamp, Wait,
 };
 
 /// Foreground work that was cut off longer ago than this has been abandoned, and the user may have moved on.
@@ -34,6 +34,8 @@ pub enum NextAction {
     Resume,
     /// Open a new turn, because the last one is complete and a message has come since.
     NextTurn,
+    /// Check the wait in which it sleeps. That needs its settings, and stores nothing.
+    Check,
 }
 
 /// How a session's last run ended.
@@ -47,7 +49,9 @@ pub struct RunEnd {
     pub postponed_until: Option<Timestamp>,
     /// Whether the run is paused with a request for approval or a question open.
     pub awaits_user: bool,
-    /// Whether a message or a decision has been stored since the end.
+    /// The wait in which the run has gone to sleep.
+    pub wait: Option<Wait>,
+    /// Whether a message, a decision or the end of a wait has been stored since the end.
     pub has_news: bool,
     /// The session's last entry at the time when this was read.
     pub seen: Seq,
@@ -79,9 +83,13 @@ impl RunEnd {
         let cause = cause.filter(|_| outcome.status() == Status::Paused);
         let is_outage = cause == Some(Entry::Outage);
         let postponed_until = if let Some(Entry::Postponed { until }) = cause { Some(until) } else { None };
-        let has_news = latest(&["message", "decided"])?.is_some_and(|record| record.seq > seq);
+        // A later end is that of a sub-agent which the user has stopped.
+        let has_news =
+            latest(&["message", "decided", "wait_ended", "ended"])?.is_some_and(|record| record.seq > seq);
         let awaits_user = outcome.status() == Status::Paused && journal.has_open_items(session)?;
-        Ok(Self { outcome, seq, is_outage, postponed_until, awaits_user, has_news, seen })
+        let may_sleep = matches!(outcome, Outcome::Paused { .. }) && !is_outage && postponed_until.is_none();
+        let wait = if may_sleep { journal.open_wait(session)? } else { None };
+        Ok(Self { wait, outcome, seq, is_outage, postponed_until, awaits_user, has_news, seen })
     }
 
     /// Returns the end of a run that could not begin. A pause counts as an outage.
@@ -92,6 +100,7 @@ impl RunEnd {
             seq: Seq::END,
             postponed_until: None,
             awaits_user: false,
+            wait: None,
             has_news: false,
             seen: Seq::START,
         }
@@ -175,7 +184,7 @@ pub fn next_action(
     Ok((end.was_cut_off() || end.has_news || is_retry_due).then_some(NextAction::Resume))
 }
 
-/// Hands a session over to the daemon. One that is a job's run stays so.
+/// Hands a session over to the daemon. One that is a job's run stays so, unless its digest is out already.
 pub fn detach(
     tx: &ScheduleTx,
     session: &SessionId,
@@ -184,7 +193,8 @@ pub fn detach(
 ) -> Result<()> {
     let earlier = tx.managed_session(session)?;
     let setup = setup.cloned().or(earlier.as_ref().map(|managed| managed.setup.clone())).unwrap_or_default();
-    let managed_by = tx.run_of_session(session)?.map_or(ManagedBy::Detached, |run| ManagedBy::Job(run.job));
+    let run = tx.run_of_session(session)?.filter(|run| !run.status.is_success());
+    let managed_by = run.map_or(ManagedBy::Detached, |run| ManagedBy::Job(run.job));
     let concluded = earlier.map_or(Seq::START, |managed| managed.concluded);
     tx.put_managed_session(
         &ManagedSession { concluded, ..ManagedSession::new(session, managed_by, &setup) },
@@ -194,13 +204,26 @@ pub fn detach(
 
 /// Records that an unattended run begins.
 pub fn begin(tx: &ScheduleTx, session: &SessionId, now: Timestamp) -> Result<()> {
-    if let Some(run) = tx.run_of_session(session)?.filter(|run| run.status != RunStatus::Running) {
+    if let Some(run) =
+        tx.run_of_session(session)?.filter(|run| run.status != RunStatus::Running && !run.status.is_success())
+    {
         tx.update_run(&CronRun { status: RunStatus::Running, reason: None, finished: None, ..run })?;
     }
     if let Some(managed) = tx.managed_session(session)? {
         tx.put_managed_session(&ManagedSession { is_unattended: true, ..managed }, Some(now))?;
     }
     Ok(())
+}
+
+/// Has a session sleep until the next check of its wait, or until a reminder is due. To its user and to its job, the
+/// run is still under way, so nothing is reported.
+pub fn sleep(tx: &ScheduleTx, session: &SessionId, wait: &Wait, seen: Seq, now: Timestamp) -> Result<()> {
+    let next_check = wait.next_check(now);
+    tx.sleep_until(
+        session,
+        reminders::next(tx, session)?.map_or(next_check, |reminder| reminder.min(next_check)),
+        seen,
+    )
 }
 
 /// Deals with the end of a run, and sets when a scheduler must next check the session.
@@ -234,6 +257,8 @@ pub fn conclude(
         let is_silent =
             end.is_complete() && has_no_news && !has_new_failure && context.earlier_answers.is_empty();
         managed.failed_sources.clone_from(&context.failed_sources);
+        // A job counts a run with a retry as under way when it decides whether to start another item.
+        tx.put_managed_session(&managed, None)?;
         match (digest, tx.run_of_session(session)?) {
             (Some((summary, output)), Some(run)) => job_outcome::conclude(
                 tx,
@@ -244,12 +269,14 @@ pub fn conclude(
                 now,
             )?,
             _ if !managed.is_unattended || end.was_stopped() || is_old_news || is_silent => {}
-            _ => delivery::post(
-                tx,
-                &format!("end {}", end.seq.0),
-                &[Target::Alert],
-                alert(&managed, end, context),
-            )?,
+            _ => {
+                let alert = alert(&managed, end, context);
+                let (target, notification) = match tx.chat_of_session(session)?.filter(|_| !end.awaits_user) {
+                    Some(chat) => (Target::Chat(chat), as_reply(alert, session, end)),
+                    None => (Target::Alert, alert),
+                };
+                delivery::post(tx, &format!("end {}", end.seq.0), &[target], notification)?
+            }
         }
         // A run that could not begin has no entry, and its next try must count as news too.
         managed.concluded = if end.seq == Seq::END { Seq::START } else { end.seq };
@@ -271,7 +298,17 @@ pub fn conclude(
         return tx.remove_managed_session(session);
     }
     let due = if has_news { Some(now) } else { managed.retry.or(next_reminder) };
-    tx.put_managed_session(&managed, due)
+    tx.put_managed_session(&managed, due)?;
+    // A wait goes on while another agent of the session waits for the user.
+    end.wait.iter().filter(|_| !has_news).try_for_each(|wait| sleep(tx, session, wait, end.seen, now))
+}
+
+/// Turns an alert into a turn of the conversation that the session is having in a chat.
+fn as_reply(alert: Notification, session: &SessionId, end: &RunEnd) -> Notification {
+    let said = alert.text.strip_prefix(&format!("hakase: {}: ", alert.subject)).unwrap_or(&alert.text);
+    let said = said.replace(&format!("See `hakase report {session}`."), "`!report` has more.");
+    let text = if end.is_complete() { said } else { format!("The session {}: {said}", end.in_words()) };
+    Notification { text, chat_form: Some(ChatForm::Reply), ..alert }
 }
 
 /// Builds the notification that tells the user how an unattended run ended.
@@ -294,6 +331,7 @@ fn alert(managed: &ManagedSession, end: &RunEnd, context: &ConcludeContext) -> N
     let notification = Notification::new(session, &context.workspace, &managed.setup, context.now);
     Notification {
         marks,
+        is_about_request: end.awaits_user,
         files: context.files.stored.clone(),
         ..notification.with_message(outcome.status().name(), subject, text)
     }

@@ -4,6 +4,7 @@
 //!
 //! - `cron_run` claims a planned time, and creates a managed session for the run.
 //! - [`lifecycle`] tells whichever scheduler gets that session's lock whether to start, resume or conclude it.
+//! - [`watch`] compares what a job watches with what it was, and [`items`] gives each new item a run of its own.
 //! - [`digest`] judges the run's answer, and `job_outcome` updates the job and posts the answer to the outbox.
 //! - [`delivery`] sends what is in the outbox.
 //!
@@ -16,6 +17,7 @@ mod cron_run;
 mod crontab;
 pub mod delivery;
 pub mod digest;
+pub mod items;
 mod job_outcome;
 pub mod jobs;
 pub mod lifecycle;
@@ -24,6 +26,7 @@ pub mod reminders;
 #[cfg(test)]
 mod simulation;
 pub mod sources;
+pub mod watch;
 mod zone;
 
 pub use cron_run::{claim_due, fire_now};
@@ -53,6 +56,7 @@ impl Calendar {
             Timing::Every { ms, from } => {
                 Some(Timestamp(from.0 + ((after.0 - from.0).max(0) / ms.max(1) + 1) * ms.max(1)))
             }
+            Timing::Never => None,
             Timing::Once(at) => Some(at).filter(|at| *at > after),
         }
     }

@@ -37,9 +37,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let too_slow =
-            || Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 30 seconds");
-        let bytes = timeout(BODY_TIMEOUT, read_body(request)).await.map_err(|_| too_slow())??;
+        let bytes = read_body(request).await?;
         let text = documents::decode(&bytes).map_err(|_| Problem::malformed("body", "it is not UTF-8"))?;
         let text = if ["", "null"].contains(&text.trim()) { "{}" } else { &text };
         let mut json = serde_json::from_str(text).map_err(|error| Problem::malformed("body", error))?;
@@ -101,7 +99,12 @@ fn make_whole_numbers_integers(json: &mut Value) {
     }
 }
 
-async fn read_body(request: Request) -> Result<Vec<u8>> {
+pub async fn read_body(request: Request) -> Result<Vec<u8>> {
+    let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 30 seconds");
+    timeout(BODY_TIMEOUT, read_up_to_limit(request)).await.map_err(too_slow)?
+}
+
+async fn read_up_to_limit(request: Request) -> Result<Vec<u8>> {
     let announced = request.body().size_hint().lower();
     let mut chunks = request.into_body().into_data_stream();
     let mut bytes = Vec::new();

@@ -42,6 +42,8 @@ impl Requirement {
         let is_reading = matches!(*method, Method::GET | Method::HEAD);
         match path {
             "/healthz" => Self::Nothing,
+            // The route checks the request's signature itself.
+            _ if path.starts_with("/v1/hooks/") => Self::Nothing,
             _ if dashboard::has(path) => Self::Nothing,
             "/v1/sign-in" => Self::SignInCode,
             "/openapi.json" | "/v1/server" | "/v1/sign-out" => Self::AnyToken,

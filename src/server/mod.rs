@@ -10,6 +10,7 @@
 //! So it holds nothing that a restart could lose. `openapi` describes the routes from their code, and `dashboard` serves
 //! the page, which is a client of those same routes.
 
+mod client;
 mod connections;
 mod dashboard;
 mod extract;

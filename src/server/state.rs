@@ -22,6 +22,8 @@ pub struct App {
     /// A request holds this while it starts work. That keeps the limit on sessions exact, and lets a repeat of a request
     /// find the key of the first.
     pub starting: Arc<Mutex<()>>,
+    /// A message with a key holds this while it is stored, for the same reason.
+    pub sending: Arc<Mutex<()>>,
     streams: Arc<Semaphore>,
 }
 
@@ -33,6 +35,7 @@ impl App {
             info: Arc::new(info),
             openapi: openapi.into(),
             starting: Arc::default(),
+            sending: Arc::default(),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         }
     }

@@ -43,10 +43,18 @@ impl Service {
         Self { caller: Caller { front_end, ..self.caller.clone() }, ..self.clone() }
     }
 
-    /// Returns this service for the threads of the daemon's HTTP server. It has the variables of the daemon's sessions.
+    /// Returns this service for the threads of the daemon's HTTP server.
     pub fn for_server(&self) -> Self {
-        let env = self.env.with_file(&self.home.daemon_env_file());
-        self.with_env(env).for_front_end(FrontEnd::Http).with_own_connection()
+        self.in_daemon(FrontEnd::Http).with_own_connection()
+    }
+
+    /// Returns this service for a front end that the daemon runs. It has the variables of the daemon's sessions.
+    pub(super) fn in_daemon(&self, front_end: FrontEnd) -> Self {
+        self.with_env(self.env.with_file(&self.home.daemon_env_file())).for_front_end(front_end)
+    }
+
+    pub(super) fn is_in_daemon(&self) -> bool {
+        matches!(self.caller.front_end, FrontEnd::Http | FrontEnd::Chat)
     }
 
     /// Returns this service with another connection to the database, so that the two never wait for each other's reads.

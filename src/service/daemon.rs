@@ -8,7 +8,6 @@ use super::remote::RETRY_INTERVAL;
 use super::{Error, Result, Service};
 use crate::config;
 use crate::control::wakeup::{self, SchedulerHost};
-use crate::messages::FrontEnd;
 use crate::sandbox::daemon::Supervised;
 use crate::sandbox::{await_unlock, daemon};
 
@@ -21,8 +20,8 @@ impl Service {
 
     /// Starts the daemon unless it is running. One that is started here is started again whenever it dies.
     pub async fn start_daemon(&self) -> Result<()> {
-        // A request over HTTP is served by a daemon, whose scheduler may just be restarting.
-        if !self.is_daemon_running() && self.caller.front_end != FrontEnd::Http {
+        // The caller's own daemon does not show while its scheduler is restarting.
+        if !self.is_daemon_running() && !self.is_in_daemon() {
             daemon::start(&self.home, Supervised::Daemon, &[])?;
         }
         if self.wait_until(Self::is_daemon_running).await {
@@ -32,6 +31,11 @@ impl Service {
             "the daemon did not start; {} says why",
             daemon::log_file(&self.home).display()
         )))
+    }
+
+    /// Has the daemon read which channels there are again.
+    pub fn reload_daemon(&self) {
+        wakeup::wake_schedulers(&self.home);
     }
 
     /// Stops the daemon, and returns whether there was one.
@@ -62,7 +66,7 @@ impl Service {
 
     /// A daemon that is running already has the variables of wherever it was started, which may not be the caller's.
     pub(super) fn warn_of_daemons_variables(&self) {
-        if self.caller.front_end == FrontEnd::Http {
+        if self.is_in_daemon() {
             return;
         }
         let Some(theirs) = self.daemon_pids().first().and_then(|pid| daemon::environment(*pid)) else {

@@ -6,7 +6,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::SessionInfo;
-use crate::messages::{CronJob, CronRun, DeliveryState, Limits, OutboxItem, RunStatus, SessionId, Status};
+use crate::messages::{
+    CronJob, CronRun, DeliveryState, Limits, OutboxItem, RunStatus, SessionId, Status, WatchKind,
+};
 use crate::schedule::Zone;
 
 #[derive(Serialize, ToSchema)]
@@ -47,6 +49,12 @@ pub struct JobRow {
     skills: Vec<String>,
     agent: Option<String>,
     worktree: bool,
+    /// The command or the address whose change it waits for.
+    if_changed: Option<String>,
+    /// The command for each of whose items it has one run.
+    each: Option<String>,
+    /// How many items it works on at once.
+    parallel: usize,
     model: Option<String>,
     limits: Limits,
     deliver_to: Vec<String>,
@@ -62,6 +70,8 @@ pub struct RunRow {
     count: u64,
     late: bool,
     manual: bool,
+    /// The start of the item that the run is for.
+    item: Option<String>,
     finished: Option<String>,
     reason: Option<String>,
     /// The session, whose answer is the digest.
@@ -93,7 +103,12 @@ impl SessionRow {
 
 impl JobRow {
     pub fn new(job: CronJob, last_run: Option<&CronRun>) -> Self {
+        let source_of =
+            |kind| job.watch.as_ref().filter(|watch| watch.kind == kind).map(|watch| watch.source.clone());
         Self {
+            if_changed: source_of(WatchKind::IfChanged),
+            each: source_of(WatchKind::Each),
+            parallel: job.parallel.unwrap_or(1),
             next_run: job.next.map(|next| Zone::stored(&job.zone).rfc3339(next)),
             id: job.id,
             name: job.name,
@@ -131,7 +146,8 @@ impl RunRow {
             planned: zone.rfc3339(run.planned),
             count: run.count,
             late: run.is_late,
-            manual: run.is_manual,
+            manual: run.is_manual && run.item.is_none(),
+            item: run.item,
             finished: run.finished.map(|time| zone.rfc3339(time)),
             reason: run.reason,
             session: run.session,

@@ -77,6 +77,11 @@ impl Service {
         Ok(config)
     }
 
+    /// Fails if no turn could start in this workspace, as without a model.
+    pub fn check_ready_to_work(&self, workspace: &Path) -> Result<()> {
+        self.require_confirmed(&self.config_for_turn(workspace)?.turn_config, workspace)
+    }
+
     /// Returns what it takes to call the main model's server.
     pub fn connection(&self, workspace: &Path) -> Result<Connection> {
         Ok(self.telling_warnings(|warnings| Connection::load(self.sources(workspace), warnings))?)

@@ -244,10 +244,12 @@ impl Service {
     /// Tells whoever runs the session, or would resume it, that an entry has been stored for this agent.
     pub(super) async fn notify(&self, session: &SessionId, agent: AgentId) -> Result<Delivery> {
         // A process that does not answer is no error here: the entry is stored, and the user would send it again.
-        if let Ok(Some(Response::Done)) | Err(_) = self.ask(session, &Command::Deliver { agent }).await {
+        let answer = self.ask(session, &Command::Deliver { agent }).await;
+        // The daemon is woken for a running session too, since its channels may show a request that is now answered.
+        let schedulers = wakeup::wake_schedulers(&self.home);
+        if let Ok(Some(Response::Done)) | Err(_) = answer {
             return Ok(Delivery::Running);
         }
-        let schedulers = wakeup::wake_schedulers(&self.home);
         Ok(match self.journal()?.read_schedule(|schedule| schedule.managed_session(session))? {
             None => Delivery::NeedsResume,
             Some(_) if wakeup::has_daemon(&schedulers) => Delivery::DaemonWillResume,

@@ -73,6 +73,11 @@ impl Token {
         self.expires.is_none_or(|expires| expires > Timestamp::now()) && self.file.exists()
     }
 
+    /// Returns whether a link of `hakase web` has given it to a browser. Only such a token expires.
+    pub fn is_of_browser(&self) -> bool {
+        self.expires.is_some()
+    }
+
     pub fn revoke(&self) -> Result<()> {
         Ok(fs::remove_file(&self.file)?)
     }

@@ -9,20 +9,20 @@ use tokio::time::{Instant, sleep};
 
 use super::remote::RETRY_INTERVAL;
 use super::turns::{Placement, limits_of_turn, unattended_budget};
-use super::{Error, Result, Service, StartTurn, UserInput, steering};
+use super::{Error, Planning, Result, Service, StartTurn, UserInput, steering};
 use crate::actors::{LaunchFailure, RunSpec, SessionLauncher};
 use crate::config::{Config, Delivery};
 use crate::control::wakeup;
 use crate::journal::{Guard, Journal, Ownership, RequestKey, Selection};
 use crate::messages::{
-    AgentId, ConfigOverrides, Entry, Limits, ManagedSession, MessageKind, Outcome, SessionId, Status,
-    StopCause, Timestamp, Toolset, TurnConfig,
+    AgentId, ConfigOverrides, CronJob, Entry, Limits, ManagedSession, MessageKind, Outcome, SessionId,
+    Status, StopCause, Timestamp, Toolset, TurnConfig, Watch,
 };
 use crate::schedule::digest;
 use crate::schedule::lifecycle::{self, NextAction, RunEnd};
 
 /// How long a hand-over waits for the daemon to start the run, so that an `attach` or a `stop` finds it running.
-const PICK_UP_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const PICK_UP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A run that hangs keeps its job's later runs from starting, so none goes without a time limit.
 const JOB_TIME_LIMIT: Duration = Duration::from_secs(6 * 3_600);
 
@@ -53,24 +53,76 @@ impl Service {
         self.hand_over(ownership).await
     }
 
-    /// Sees to it that a session goes on with what has just been stored for it, in the daemon if no process runs it.
-    pub async fn carry_on(&self, session: &SessionId, delivery: steering::Delivery) -> Result<()> {
-        if delivery == steering::Delivery::Running {
+    /// Gives a session a message, and sees to it that the session goes on with it.
+    ///
+    /// A session that was stopped, or was a job's run, gets the message as a new prompt. Its user is not steering that
+    /// work, but asking for something else.
+    pub async fn converse(&self, session: &SessionId, input: UserInput) -> Result<()> {
+        let journal = self.journal()?;
+        let info = journal.session(session)?;
+        let managed = journal.read_schedule(|schedule| schedule.managed_session(session))?;
+        let is_past_run = managed.is_none()
+            && journal.read_schedule(|schedule| schedule.run_of_session(session))?.is_some();
+        let was_stopped = info.status == Status::Interrupted && RunEnd::of(&journal, session)?.was_stopped();
+        if was_stopped || is_past_run {
+            self.await_release(session).await?;
+        }
+        if journal.is_owned(session) || !(was_stopped || is_past_run) {
+            return self.carrying_on(session, self.send(session, AgentId::orchestrator(), input)).await;
+        }
+        let earlier = limits_of_turn(&journal, session)?
+            .filter(|limits| was_stopped && !limits.is_default)
+            .unwrap_or_default();
+        let limits = Limits { verify: None, output_schema: None, ..earlier };
+        let request = StartTurn {
+            session: session.clone(),
+            workspace: info.workspace,
+            input,
+            limits,
+            agent: None,
+            planning: Planning::None,
+            uses_worktree: false,
+        };
+        self.start_detached(request).await.map(drop)
+    }
+
+    /// Stores something for a session, and sees to it that the session goes on with it, in the daemon if no process
+    /// runs it.
+    ///
+    /// The daemon is given the session first. Whatever is stored then makes the session due in the same commit, so no
+    /// crash can leave it behind.
+    pub async fn carrying_on(
+        &self,
+        session: &SessionId,
+        store: impl Future<Output = Result<steering::Delivery>>,
+    ) -> Result<()> {
+        let journal = self.journal()?;
+        if !journal.is_owned(session) {
+            self.manage_unless_managed(session)?;
+        }
+        if store.await? == steering::Delivery::Running {
             return Ok(());
         }
-        let journal = self.journal()?;
-        let end = RunEnd::of(&journal, session)?;
-        let is_of_job = journal.read_schedule(|schedule| schedule.run_of_session(session))?.is_some();
-        // No scheduler takes up a stopped session, or a job's run that is complete, unless it is resumed.
-        if end.was_stopped() || (is_of_job && end.outcome.status() == Status::Completed) {
-            self.await_release(session).await?;
-            return self.resume_detached(session, Limits::default()).await.map(drop);
+        // A process may have let go of the session just now.
+        self.manage_unless_managed(session)?;
+        let seen = journal.last_seq(session)?;
+        self.start_daemon().await?;
+        wakeup::wake_schedulers(&self.home);
+        // The caller may ask for the status next, and must not be told that the session is still paused.
+        let deadline = Instant::now() + PICK_UP_TIMEOUT;
+        let has_news = RunEnd::of(&journal, session).is_ok_and(|end| end.has_news && !end.was_stopped());
+        while has_news && journal.last_seq(session)? == seen && Instant::now() < deadline {
+            sleep(RETRY_INTERVAL).await;
         }
-        match delivery {
-            steering::Delivery::NeedsResume => self.detach(session, async {}).await,
-            steering::Delivery::NeedsDaemon => self.start_daemon().await,
-            _ => Ok(()),
+        Ok(())
+    }
+
+    fn manage_unless_managed(&self, session: &SessionId) -> Result<()> {
+        let managed = self.journal()?.read_schedule(|schedule| schedule.managed_session(session))?;
+        if managed.is_none() {
+            self.manage(session)?;
         }
+        Ok(())
     }
 
     /// Returns the session that an earlier request with this key went to. If a crash kept that request from handing the
@@ -79,11 +131,8 @@ impl Service {
         let journal = self.journal()?;
         let Some(session) = journal.session_of_request(key)? else { return Ok(None) };
         let is_managed = journal.read_schedule(|schedule| schedule.managed_session(&session))?.is_some();
-        if !is_managed && !journal.is_owned(&session) {
-            let end = RunEnd::of(&journal, &session)?;
-            if end.was_cut_off() || (end.has_news && !end.was_stopped()) {
-                self.carry_on(&session, steering::Delivery::NeedsResume).await?;
-            }
+        if !is_managed && !journal.is_owned(&session) && RunEnd::of(&journal, &session)?.was_cut_off() {
+            self.detach(&session, async {}).await?;
         }
         Ok(Some(session))
     }
@@ -100,8 +149,8 @@ impl Service {
         Ok(Detached { session, budget_tokens })
     }
 
-    /// Puts a session in the daemon's care. `release` must end this process's hold on it.
-    pub(super) async fn detach(&self, session: &SessionId, release: impl Future<Output = ()>) -> Result<()> {
+    /// Makes a session a detached one, and returns how its last run had ended.
+    fn manage(&self, session: &SessionId) -> Result<RunEnd> {
         let journal = self.journal()?;
         let end = RunEnd::of(&journal, session)?;
         journal.change_schedule(|schedule| {
@@ -115,6 +164,13 @@ impl Service {
                 _ => Ok(()),
             }
         })?;
+        Ok(end)
+    }
+
+    /// Puts a session in the daemon's care. `release` must end this process's hold on it.
+    pub(super) async fn detach(&self, session: &SessionId, release: impl Future<Output = ()>) -> Result<()> {
+        let journal = self.journal()?;
+        let end = self.manage(session)?;
         release.await;
         self.warn_of_daemons_variables();
         self.start_daemon().await?;
@@ -192,7 +248,12 @@ impl SessionLauncher for Service {
         let launch = async move {
             let spec = match action {
                 NextAction::Start => service.open_job_run(&managed.session).await,
-                _ => service.continue_unattended(&managed.session, action).await,
+                NextAction::Check => {
+                    service.with_notices(|_| {}).prepare_resume(&managed.session, |_| Limits::default()).await
+                }
+                NextAction::Resume | NextAction::NextTurn => {
+                    service.continue_unattended(&managed.session, action).await
+                }
             };
             spec.map_err(|error| LaunchFailure {
                 reason: error.to_string(),
@@ -200,6 +261,11 @@ impl SessionLauncher for Service {
             })
         };
         launch.boxed()
+    }
+
+    fn look(&self, job: CronJob, watch: Watch) -> BoxFuture<'static, std::result::Result<String, String>> {
+        let service = self.with_overrides(&job.setup).with_notices(|_| {});
+        async move { service.look(&job.workspace, &watch).await.map_err(|error| error.to_string()) }.boxed()
     }
 
     /// Falls back on the home's settings, since a `--config` that has gone must not silence the alert that says so.

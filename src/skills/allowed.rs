@@ -29,8 +29,7 @@ const TOOL_ALIASES: &[(&str, &str)] = &[
     ("listmcpresourcestool readmcpresourcetool", "read_mcp_resource"),
     ("knowledge memory", "*_knowledge"),
 ];
-const COMMAND_TOOLS: &str =
-    "system_exec system_exec_start system_exec_input system_exec_status system_exec_kill system_exec_list";
+const COMMAND_TOOLS: &str = "system_exec system_exec_start system_exec_input system_exec_status system_exec_kill system_exec_list wait_for";
 /// These tools are always allowed. They reach nothing outside the session, which could not end well without them.
 const ALWAYS_ALLOWED: [&str; 7] =
     ["read_output", "list_skills", "load_markdown_skill", "find_tools", "clarify", "task", "steer_agent"];

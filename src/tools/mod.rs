@@ -52,7 +52,7 @@ pub use call::{AgentGrants, KnownFiles, ToolContext, ToolError, ToolOutput, Tool
 pub use deferred::{offer, unwrapped};
 pub use delegate::prepare_definition;
 pub use edit_mode::is_refused_in_plan;
-pub use exec::{INPUT_INTERRUPTED, SecretVariables, report_interrupted, report_launch, verify};
+pub use exec::{INPUT_INTERRUPTED, SecretVariables, check_wait, report_interrupted, report_launch, verify};
 pub use language_servers::LanguageServers;
 pub use lasting_effects::lasting_effect;
 pub use library::{CatalogSearch, Library};
@@ -62,7 +62,7 @@ pub use permission::PermissionDecision;
 pub use python::{Kernel, KernelSupervisor, Kernels, describe_lost_kernel, notebook_of};
 pub use ranking::rank;
 pub use skills::invocation_call;
-pub use web::check_feeds_of_job;
+pub use web::{check_feeds_of_job, record_watched_page};
 
 use crate::messages::text::{did_you_mean, one_line};
 use crate::messages::{PromptPrefix, Rules, ShellState, ToolCall, ToolSpec, Toolset};
@@ -167,6 +167,7 @@ const TOOLS: &[ToolEntry] = &[
     ToolEntry::of::<task::TaskTool>(),
     ToolEntry::deferred::<schedule::Cronjob>(),
     ToolEntry::deferred::<schedule::Remind>(),
+    ToolEntry::deferred::<exec::WaitFor>(),
     ToolEntry::deferred::<schedule::NotifyUser>(),
     ToolEntry::of::<clarify::Clarify>(),
 ];

@@ -23,6 +23,7 @@ const VERBS: &[(&str, [&str; 3])] = &[
     ("code_navigation", ["Looking up", "Looked up", "look up"]),
     ("system_exec", ["Running", "Ran", "run"]),
     ("system_exec_start", ["Starting", "Started", "start"]),
+    ("wait_for", ["Waiting for", "Waited for", "wait for"]),
     ("system_exec_status", ["Checking job", "Checked job", "check job"]),
     ("system_exec_input", ["Typing", "Typed", "type"]),
     ("system_exec_kill", ["Stopping job", "Stopped job", "stop job"]),

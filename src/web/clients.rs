@@ -47,6 +47,11 @@ impl Clients {
         })
     }
 
+    /// Returns clients whose connections can be upgraded to a WebSocket, which HTTP/2 cannot do.
+    pub fn for_upgrade(network: &Network) -> Self {
+        Self::adjusted(network, ClientBuilder::http1_only)
+    }
+
     /// Returns clients that follow redirects to any host. They are for a file at an address that the user
     /// gave, which may have moved.
     pub fn following_redirects(network: &Network) -> Self {

@@ -180,7 +180,7 @@ fn a_large_body_is_refused_whether_or_not_it_is_sent() {
 fn no_more_sessions_start_than_can_run() {
     let rig = Rig::new(steps([]));
     let api = rig.api();
-    let fill = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 256) INSERT INTO wards SELECT i, NULL, 1, '' FROM n";
+    let fill = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 256) INSERT INTO wards (session, job, due, body) SELECT i, NULL, 1, '' FROM n";
     rig.database().execute_batch(fill).unwrap();
     let refusal = api.try_post("/v1/sessions", json!({"prompt": "go"}));
     has(&refusal.head, &["retry-after"]);

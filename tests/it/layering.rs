@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const FRONT_ENDS: &[&str] = &["cli", "api.rs", "server"];
+const FRONT_ENDS: &[&str] = &["cli", "api.rs", "server", "channels"];
 
 /// A folder may use only the rows below its own.
 const LAYERS: &[&[&str]] = &[
     &["cli", "api.rs"],
-    &["server"],
+    &["server", "channels"],
     &["service"],
     &["actors"],
     &["ui"],
     &["agent"],
     &["tools"],
     &["knowledge", "schedule", "plugins"],
+    &["chat"],
     &["report"],
     &[
         "providers",

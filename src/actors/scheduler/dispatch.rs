@@ -11,7 +11,7 @@ use super::state::{OutboxMessage, RETRY_DELAY, SCHEDULER, SchedulerState, Slot};
 use crate::actors::supervision::panic_message;
 use crate::control::wakeup::SchedulerHost;
 use crate::journal::{self, Ownership};
-use crate::messages::{ManagedBy, ManagedSession, SessionId, Timestamp};
+use crate::messages::{CronJob, ManagedBy, ManagedSession, SessionId, Timestamp};
 use crate::schedule::{claim_due, lifecycle, reminders};
 
 /// One process runs at most this many sessions unattended, and at most this many of them for jobs. The others queue.
@@ -26,22 +26,27 @@ impl SchedulerState {
         let now = Timestamp::now();
         claim_due(&self.journal, now)?;
         loop {
-            self.start_due(now)?;
-            if self.running().is_empty() {
+            self.start_due(now, None)?;
+            self.start_checks(now)?;
+            if self.running().is_empty() && self.checking.lock().is_empty() {
                 return self.flush(None).await;
             }
             self.slot_freed.notified().await;
         }
     }
 
-    /// Runs one session of a job to its end, and waits for one attempt at each of its deliveries.
-    pub async fn run_to_end(self: &Arc<Self>, ownership: Ownership) -> journal::Result<()> {
+    /// Runs one session of a job to its end, and then the items that the job has found. Waits for one attempt at each of
+    /// their deliveries.
+    pub async fn run_to_end(self: &Arc<Self>, job: &CronJob, ownership: Ownership) -> journal::Result<()> {
         let session = ownership.id().clone();
         self.spawn_run(ownership, true);
         while !self.running().is_empty() {
             self.slot_freed.notified().await;
+            if job.finds_items() {
+                self.start_due(Timestamp::now(), Some(&ManagedBy::Job(job.id.clone())))?;
+            }
         }
-        self.flush(Some(&session)).await
+        self.flush(Some(&session).filter(|_| !job.finds_items())).await
     }
 
     /// Starts all that is due, and returns the next time at which something will be.
@@ -51,19 +56,25 @@ impl SchedulerState {
         if self.host == Some(SchedulerHost::Daemon) {
             self.adopt(now)?;
         }
-        let next_session = self.start_due(now)?;
+        let next_session = self.start_due(now, None)?;
+        let next_check = self.start_checks(now)?;
         // A reminder or an alert may have been posted, and the former is shown in its session too.
         self.outbox.tell(OutboxMessage::Wake);
+        self.rounds.send_replace(());
         for listener in self.runtime.listeners.users_of(SCHEDULER) {
             listener.notify_stored();
         }
         let next_job = self.journal.read_schedule(|schedule| schedule.next_job_time(now))?;
         let next_reminder = self.journal.read_schedule(reminders::next_direct)?.filter(|time| *time > now);
-        Ok([next_session, next_job, next_reminder].into_iter().flatten().min())
+        Ok([next_session, next_check, next_job, next_reminder].into_iter().flatten().min())
     }
 
-    /// Starts the managed sessions that are due, and returns when the next of the others is.
-    fn start_due(self: &Arc<Self>, now: Timestamp) -> journal::Result<Option<Timestamp>> {
+    /// Starts the managed sessions that are due, or `only` those of one job, and returns when the next of the others is.
+    fn start_due(
+        self: &Arc<Self>,
+        now: Timestamp,
+        only: Option<&ManagedBy>,
+    ) -> journal::Result<Option<Timestamp>> {
         let mut later_times = Vec::new();
         for (due, ManagedSession { session, charge, .. }) in
             self.journal.read_schedule(|schedule| schedule.managed_sessions_by_due_time())?
@@ -72,7 +83,7 @@ impl SchedulerState {
             let is_ours = is_job
                 || self.host == Some(SchedulerHost::Daemon)
                 || (self.host.is_none() && charge == ManagedBy::Reminders);
-            if !is_ours || self.closing.is_cancelled() {
+            if !is_ours || only.is_some_and(|only| *only != charge) || self.closing.is_cancelled() {
                 continue;
             }
             let slot = self.slots.lock().get(&session).copied();

@@ -1,7 +1,8 @@
 //! Runs the work that nobody attends: scheduled jobs, detached sessions, and sessions that a reminder wakes.
 //!
 //! The `scheduler` actor sleeps until something is due, `dispatch` claims it, and `runner` takes one session to its
-//! end. The `outbox` actor delivers the results. The runs belong to `SchedulerState`, so a crash of either actor
+//! end. `watches` decides whether a job's run needs a session at all, and `waits` checks for the sessions that sleep.
+//! The `outbox` actor delivers the results. The runs belong to `SchedulerState`, so a crash of either actor
 //! touches none of them.
 
 mod actor;
@@ -9,6 +10,8 @@ mod dispatch;
 mod outbox;
 mod runner;
 mod state;
+mod waits;
+mod watches;
 
 use std::io;
 use std::sync::Arc;

@@ -48,6 +48,9 @@ async fn run(state: &SchedulerState, host: &Arc<SessionHost>, ownership: Ownersh
         return conclude(state, &managed, RunEnd::of(journal, session)?);
     };
     journal.change_schedule(|schedule| lifecycle::begin(schedule, session, Timestamp::now()))?;
+    if action == NextAction::Start && !state.needs_session(session).await? {
+        return Ok(());
+    }
     let launch = match state.launcher.launch(managed.clone(), action).await {
         Ok(launch) => launch,
         Err(failure) => return conclude(state, &managed, store_failed_launch(journal, &managed, failure)?),
@@ -55,7 +58,7 @@ async fn run(state: &SchedulerState, host: &Arc<SessionHost>, ownership: Ownersh
     state.launcher.say(&format!("{session} is {}", if launch.is_resume { "resumed" } else { "started" }));
     host.hold(ownership, launch.info.workspace.clone());
     let context = host.build_context(launch).await?;
-    if action == NextAction::Start {
+    if action == NextAction::Start && !tools::record_watched_page(&context.services)? {
         let check = state.closing.run_until_cancelled(tools::check_feeds_of_job(&context.services));
         if check.await.transpose()? == Some(true) {
             context.services.keeper_pool.shut_down().await;
@@ -113,13 +116,18 @@ fn conclude(state: &SchedulerState, managed: &ManagedSession, end: RunEnd) -> jo
     let journal = &state.journal;
     let session = &managed.session;
     let now = Timestamp::now();
+    if let Some(wait) = end.wait.as_ref().filter(|_| !end.awaits_user && !end.has_news) {
+        state.launcher.say(&format!("{session} is paused: {}", wait.as_reason_to_pause()));
+        return journal.change_schedule(|schedule| lifecycle::sleep(schedule, session, wait, end.seen, now));
+    }
     let info = journal.find_session(session)?;
     let is_new_end = managed.concluded < end.seq;
-    let run =
-        journal.read_schedule(|schedule| match schedule.run_of_session(session)?.filter(|_| is_new_end) {
+    let run = journal.read_schedule(|schedule| {
+        match schedule.run_of_session(session)?.filter(|run| is_new_end && !run.status.is_success()) {
             Some(cron_run) => Ok(schedule.job(&cron_run.job)?.zip(Some(cron_run))),
             None => Ok(None),
-        })?;
+        }
+    })?;
     let Some(workspace) =
         run.as_ref().map(|(job, _)| &job.workspace).or(info.as_ref().map(|info| &info.workspace))
     else {

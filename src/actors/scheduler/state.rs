@@ -1,13 +1,13 @@
 //! Holds the state that the scheduler's actors and runs share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -17,7 +17,7 @@ use crate::actors::supervision::Address;
 use crate::config::{Delivery, Environment};
 use crate::control::wakeup::SchedulerHost;
 use crate::journal::Journal;
-use crate::messages::{ConfigOverrides, ManagedSession, SessionId, StopCause, Timestamp};
+use crate::messages::{ConfigOverrides, CronJob, ManagedSession, SessionId, StopCause, Timestamp, Watch};
 use crate::schedule::lifecycle::NextAction;
 
 /// The ids of the two actors.
@@ -34,6 +34,8 @@ pub trait SessionLauncher: Send + Sync {
         session: ManagedSession,
         action: NextAction,
     ) -> BoxFuture<'static, Result<RunSpec, LaunchFailure>>;
+    /// Runs the command of a job's watch, or fetches its page. The error is a sentence for the user.
+    fn look(&self, job: CronJob, watch: Watch) -> BoxFuture<'static, Result<String, String>>;
     /// Returns the settings for sending a workspace's messages. The error is a sentence for the user.
     fn delivery(&self, workspace: &Path, overrides: &ConfigOverrides) -> Result<Delivery, String>;
     /// Removes what a job's run that is over no longer needs.
@@ -72,8 +74,12 @@ pub struct SchedulerState {
     /// This is cancelled when a newer hakase has migrated the database, or another file has taken its place.
     pub(super) outdated: CancellationToken,
     pub(super) slots: Mutex<HashMap<SessionId, Slot>>,
+    /// The sleeping sessions whose checks are under way.
+    pub(super) checking: Mutex<HashSet<SessionId>>,
     pub(super) slot_freed: Notify,
     pub(super) runs: TaskTracker,
+    /// This is sent after each round, which follows whatever any process has changed.
+    pub(super) rounds: watch::Sender<()>,
 }
 
 /// What the scheduler knows of a session that it has looked at.
@@ -112,14 +118,21 @@ impl SchedulerState {
             stop_cause: OnceLock::new(),
             outdated: CancellationToken::new(),
             slots: Mutex::default(),
+            checking: Mutex::default(),
             slot_freed: Notify::new(),
             runs: TaskTracker::new(),
+            rounds: watch::Sender::default(),
         })
     }
 
     /// Sets the cause with which closing stops the runs. What the user has stopped is not resumed.
     pub fn stop_with(&self, cause: StopCause) {
         self.stop_cause.get_or_init(|| cause);
+    }
+
+    /// Returns a receiver that is told whenever the schedule, the inbox or the settings may have changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.rounds.subscribe()
     }
 
     /// Resolves when this process may no longer write to the database.

@@ -20,10 +20,10 @@ use crate::agent::orchestrator_definition;
 use crate::config::{Config, Environment};
 use crate::control::wakeup;
 use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
-use crate::messages::{AgentId, Outcome};
+use crate::messages::{AgentId, Outcome, SessionId};
 use crate::providers::{LocalQueue, Models};
 use crate::sandbox::{KeeperPool, SandboxBackend, raise_open_file_limit};
-use crate::tools::{CatalogSearch, Library};
+use crate::tools::{CatalogSearch, Library, ToolServices};
 
 const ID: &str = "session";
 
@@ -67,21 +67,10 @@ impl SessionHost {
         let journal = &self.journal;
         raise_open_file_limit(config.turn_config.max_parallel_agents);
         let config = Arc::new(config);
-        let registry = Arc::new(ActorRegistry::new(self.channel.updates.clone()));
-        let log = SessionJournal::new(journal.clone(), info.id.clone(), registry.clone());
-        let actors = ChildSet::default();
-        let builder = ServiceBuilder {
-            keeper_pool: KeeperPool::new(&env, &config.secrets)
-                .with_passed_variables(&env, &config.turn_config.sandbox),
-            env: env.clone(),
-            backend,
-            log: log.clone(),
-            registry: registry.clone(),
-            channel: self.channel.clone(),
-            actors: actors.clone(),
-            kernels: self.kernels.clone(),
-            background_hooks: self.state.lock().background_hooks.clone(),
-        };
+        let builder = self.service_builder(&env, &config, backend, &info.id);
+        let log = builder.log.clone();
+        let registry = builder.registry.clone();
+        let actors = builder.actors.clone();
         let servers = |library: &Library| {
             let mut mcp_config = config.mcp_config();
             mcp_config.servers.extend(library.agents.servers(&mcp_config));
@@ -104,6 +93,38 @@ impl SessionHost {
             channel: self.channel.clone(),
             actors,
         }))
+    }
+
+    /// Builds only the tools' services, for a command of a session that does not run. No model or server is started.
+    pub(in crate::actors) async fn build_services(
+        &self,
+        spec: RunSpec,
+    ) -> journal::Result<Arc<ToolServices>> {
+        let RunSpec { env, config, backend, search, info, .. } = spec;
+        let builder = self.service_builder(&env, &config, backend, &info.id);
+        Ok(builder.build(&config.into(), &info.workspace, search, None, |_| Default::default()).await?.into())
+    }
+
+    fn service_builder(
+        &self,
+        env: &Environment,
+        config: &Config,
+        backend: SandboxBackend,
+        session: &SessionId,
+    ) -> ServiceBuilder {
+        let registry = Arc::new(ActorRegistry::new(self.channel.updates.clone()));
+        ServiceBuilder {
+            keeper_pool: KeeperPool::new(env, &config.secrets)
+                .with_passed_variables(env, &config.turn_config.sandbox),
+            env: env.clone(),
+            backend,
+            log: SessionJournal::new(self.journal.clone(), session.clone(), registry.clone()),
+            registry,
+            channel: self.channel.clone(),
+            actors: ChildSet::default(),
+            kernels: self.kernels.clone(),
+            background_hooks: self.state.lock().background_hooks.clone(),
+        }
     }
 
     /// Starts the run's actors. Returns a future that waits for the outcome, and then stops them.

@@ -24,6 +24,7 @@ pub fn finished_event_at(journal: &Journal, session: &SessionId, end: Seq) -> jo
     let is_finished = match outcome {
         Outcome::Completed { .. } => true,
         Outcome::Interrupted { cause: StopCause::Shutdown | StopCause::Crash } => false,
+        Outcome::Paused { .. } if is_last => !sleeps(journal, session, end)?,
         _ => is_last,
     };
     let mut event = Event { at, ..Event::finished(session, &outcome) };
@@ -31,6 +32,15 @@ pub fn finished_event_at(journal: &Journal, session: &SessionId, end: Seq) -> jo
         add_totals(journal, &mut event, opened, end);
     }
     Ok(is_finished.then_some(event))
+}
+
+/// Returns whether the run that has stored this end has gone to sleep in a wait, and needs nothing from its user.
+fn sleeps(journal: &Journal, session: &SessionId, end: Seq) -> journal::Result<bool> {
+    let woken = journal.latest(session, None, &["wait_ended"])?.is_some_and(|record| record.seq > end);
+    let wait = journal.latest(session, None, &["waiting"])?.filter(|record| record.seq < end);
+    Ok(wait.is_some()
+        && (woken || journal.open_wait(session)?.is_some())
+        && !journal.has_open_items(session)?)
 }
 
 fn add_totals(journal: &Journal, event: &mut Event, opened: Seq, end: Seq) {

@@ -163,6 +163,8 @@ impl Transcript {
             | Entry::HookStarted { .. }
             | Entry::McpProgressed { .. }
             | Entry::Visited(_)
+            | Entry::Waiting(_)
+            | Entry::WaitEnded { .. }
             | Entry::Outage
             | Entry::Postponed { .. }
             | Entry::Reminded(_)

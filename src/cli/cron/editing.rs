@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use crate::cli::limits::LimitFlags;
-use crate::cli::{Context, Result, prompt};
-use crate::messages::WebhookFormat;
-use crate::service::{JobRequest, JobRow, SavedJob};
+use crate::cli::{Context, Error, Result, prompt};
+use crate::messages::{WatchKind, WebhookFormat};
+use crate::service::{JobRequest, JobRow, SavedJob, WatchRequest};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -28,6 +28,18 @@ pub struct JobFlags {
     /// Give each run a branch and a checkout of its own; `--worktree=false` ends that
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     worktree: Option<bool>,
+    /// Call the model only when this command's output, or this page or feed, has changed; "" ends that
+    #[arg(long, value_name = "COMMAND", group = "watch")]
+    if_changed: Option<String>,
+    /// Start one run for each new line or JSON item that this command prints; "" ends that
+    #[arg(long, value_name = "COMMAND", group = "watch")]
+    each: Option<String>,
+    /// Let that command, and not the agent, read this variable ('$NAME') or closed path; may be repeated
+    #[arg(long, value_name = "WHAT", requires = "watch")]
+    needs: Vec<String>,
+    /// Work on this many items at once [default: 1]
+    #[arg(long, value_name = "N")]
+    parallel: Option<usize>,
     /// Fire this many times in all; 0 for no limit
     #[arg(long, value_name = "N")]
     repeat: Option<u64>,
@@ -58,6 +70,13 @@ impl JobFlags {
         // `--skill ""` takes all skills away.
         let skills = (!self.skill.is_empty())
             .then(|| self.skill.into_iter().filter(|name| !name.is_empty()).collect());
+        let source = self
+            .if_changed
+            .map(|source| (WatchKind::IfChanged, source))
+            .or(self.each.map(|source| (WatchKind::Each, source)));
+        if request.existing.is_none() && source.as_ref().is_some_and(|(_, source)| source.trim().is_empty()) {
+            return Err(Error::Usage("the command to watch is empty".to_owned()));
+        }
         let SavedJob { job, default_targets, outlook } = context.save_job(JobRequest {
             name: self.name,
             prompt: request.prompt.map(read_prompt).transpose()?,
@@ -67,6 +86,8 @@ impl JobFlags {
             agent: self.agent,
             uses_worktree: self.worktree,
             repeat: self.repeat,
+            watch: source.map(|(kind, source)| WatchRequest { kind, source, needs: self.needs }),
+            parallel: self.parallel,
             limits: self.limits.into(),
             webhooks: self.webhook,
             webhook_format: self.webhook_format.as_deref().and_then(WebhookFormat::named),

@@ -16,7 +16,7 @@ use crate::ui;
 pub enum Cron {
     /// Schedule a job that works in this folder
     Add {
-        /// Such as "0 8 * * 1-5", @daily, "every 2h", "in 1h30m", "tomorrow 09:00" or an ISO time
+        /// Such as "0 8 * * 1-5", @daily, "every 2h", "in 1h30m", "tomorrow 09:00", an ISO time, or never
         schedule: String,
         /// The task; `-` reads it from standard input
         prompt: String,
@@ -75,6 +75,14 @@ pub enum Cron {
     Resume(JobArgument),
     /// Run a job now, beside its schedule, and exit with the run's code
     Run(JobArgument),
+    /// Print a new secret with which a webhook to `hakase serve` can start a job
+    Trigger {
+        /// Its name or id
+        job: String,
+        /// Take the webhook away
+        #[arg(long)]
+        revoke: bool,
+    },
     /// Remove a job, with its history. Its digests and sessions stay
     Remove(JobArgument),
     /// Run what is due, try each delivery once, and exit
@@ -135,6 +143,7 @@ impl Cron {
             }
             Self::Pause(JobArgument { job }) => set_paused(context, &job, true)?,
             Self::Resume(JobArgument { job }) => set_paused(context, &job, false)?,
+            Self::Trigger { job, revoke } => trigger(context, &job, revoke)?,
             Self::Remove(JobArgument { job }) => {
                 let job = context.remove_job(&job).await?;
                 ui::print(&ui::sanitize(&format!("Removed \"{}\".", job.label())))?;
@@ -172,6 +181,26 @@ fn next(
     let lines: Vec<String> =
         times.map(|time| format!("{}  {}", zone.rfc3339(time), zone.format(time))).collect();
     Ok(ui::print(&lines.join("\n"))?)
+}
+
+fn trigger(context: &Context, name_or_id: &str, revoke: bool) -> Result<()> {
+    let job = context.job(name_or_id)?;
+    if revoke {
+        context.remove_trigger(&job)?;
+        context.note(&format!("no webhook starts \"{}\" any more", job.label()));
+        return Ok(());
+    }
+    ui::print(&context.create_trigger(&job)?)?;
+    let server = context
+        .running_servers()
+        .pop()
+        .map(|server| server.public_urls.into_iter().next().unwrap_or(server.url));
+    context.note(&format!(
+        "post to {}/v1/hooks/{}, and sign each request with that secret",
+        server.as_deref().unwrap_or("the address of `hakase serve` followed by "),
+        job.id
+    ));
+    Ok(())
 }
 
 fn set_paused(context: &Context, name_or_id: &str, is_paused: bool) -> Result<()> {

@@ -172,7 +172,7 @@ pub fn history(context: &Context, job: &CronJob, limit: Option<u32>, json: bool)
     let row = |(run, deliveries): (CronRun, Vec<OutboxItem>)| {
         let notes = [
             (run.is_late, " (late)".to_owned()),
-            (run.is_manual && run.session.is_some(), " (by hand)".to_owned()),
+            (run.is_manual && run.session.is_some() && run.item.is_none(), " (by hand)".to_owned()),
             (run.count > 1, format!(" ({} times)", run.count)),
         ];
         let notes: String = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
@@ -184,7 +184,7 @@ pub fn history(context: &Context, job: &CronJob, limit: Option<u32>, json: bool)
             .or(file)
             .or(run.session.map(|session| session.to_string()));
         let details: Vec<String> =
-            details.into_iter().chain(deliveries.iter().map(describe_delivery)).collect();
+            run.item.into_iter().chain(details).chain(deliveries.iter().map(describe_delivery)).collect();
         [
             (Tone::Plain, zone.format(run.planned)),
             (tone(run.status), format!("{}{notes}", run.status.name())),

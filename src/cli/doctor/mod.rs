@@ -151,6 +151,7 @@ impl Doctor {
             findings.extend(schedule::worktrees(context));
             findings.extend(schedule::inbox(context).await);
             findings.extend(schedule::server(context));
+            findings.extend(schedule::channels(context));
         }
         findings.extend(schedule::schedule(context, &workspace));
         findings.extend(context.import_hint(&workspace).map(|text| {

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::{Finding, Verdict};
-use crate::cli::Context;
 use crate::cli::cron::report;
+use crate::cli::{Context, channel};
 use crate::config::Worktree;
 use crate::messages::text::count;
+use crate::service::ChannelStatus;
 
 const MAX_PROBLEMS: usize = 5;
 
@@ -42,7 +43,7 @@ fn notifications(context: &Context, workspace: &Path, scheduled: usize) -> Optio
         Some(targets) => Verdict::Ok.finding("notify", format!("messages for you go to {targets}")),
         None if scheduled > 0 => Verdict::Warning
             .finding("notify", without_targets)
-            .with_remedy("Set notify_targets in config.json."),
+            .with_remedy("Run `hakase channel add`, or set notify_targets in config.json."),
         None => Verdict::Ok.finding("notify", format!("notify_targets is not set, so {without_targets}")),
     })
 }
@@ -62,6 +63,15 @@ pub async fn inbox(context: &Context) -> Option<Finding> {
     let finding =
         Verdict::Warning.finding("inbox", format!("{} without an answer", count(waiting.len(), "request")));
     Some(finding.with_remedy("`hakase inbox` shows what waits for you."))
+}
+
+pub fn channels(context: &Context) -> Vec<Finding> {
+    let finding = |status: ChannelStatus| {
+        let (is_well, state) = channel::describe(&status);
+        if is_well { Verdict::Ok } else { Verdict::Warning }
+            .finding("channel", format!("{}: {state}", status.kind))
+    };
+    context.channel_statuses().unwrap_or_default().into_iter().map(finding).collect()
 }
 
 /// Reports the HTTP servers and the tokens, if there are any.

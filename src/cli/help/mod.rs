@@ -28,7 +28,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Running a task", &["run", "resume", "attach", "send", "stop", "report", "diff", "undo", "rewind"]),
     ("Approvals and trust", &["inbox", "approve", "deny", "permissions", "trust"]),
     ("Looking at sessions", &["sessions", "ps", "board", "usage", "tree", "restart"]),
-    ("Working unattended", &["cron", "daemon", "service"]),
+    ("Working unattended", &["cron", "channel", "daemon", "service"]),
     ("The dashboard and the API", &["web", "serve", "token"]),
     ("Extending the agent", &["agents", "skill", "hooks", "plugin", "mcp", "rules", "knowledge", "memory"]),
     ("Maintenance", &["prune", "import", "completions"]),

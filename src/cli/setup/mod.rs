@@ -7,7 +7,7 @@ mod save;
 use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
-pub use save::write_settings;
+pub use save::{write_private_file, write_settings};
 
 use super::{Context, Error, Result, login};
 use crate::config::{

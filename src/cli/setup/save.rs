@@ -71,7 +71,7 @@ pub fn write_settings(file: &Path, text: &str) -> Result<()> {
     write_private_file(&file.canonicalize().unwrap_or(file.to_owned()), &new)
 }
 
-fn write_private_file(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write_private_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let written: io::Result<()> =
         Home::create_private(path.parent().unwrap_or(path)).and_then(|()| write_privately(path, bytes));
     written.map_err(|error| Error::Failed(format!("{} cannot be written: {error}", path.display())))

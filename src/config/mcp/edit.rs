@@ -3,15 +3,14 @@
 
 use std::path::{Path, PathBuf};
 
-use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
+use jsonc_parser::cst::{CstObject, CstObjectProp};
 use serde_json::Value;
 
 use super::{GO_SERVER_NAME, entry};
 use crate::config::environment::Environment;
 use crate::config::error::ConfigError;
 use crate::config::home::Home;
-use crate::config::json_edit::named;
-use crate::config::read::{SYNTAX, text_or_nothing};
+use crate::config::json_edit::{input, named, object_in, open, text};
 use crate::config::settings::Settings;
 
 /// Checks the server, and returns the text of the home config with it added.
@@ -24,8 +23,7 @@ pub fn add(env: &Environment, home: &Home, name: &str, server: &Value) -> Result
         return Err(ConfigError(format!("the server is not added: {problem}")));
     }
     let (root, top) = open(&home.config_file())?;
-    let servers = named(&top, "mcpServers").pop().map(|servers| servers.object_value_or_set());
-    servers.unwrap_or_else(|| top.object_value_or_set("mcpServers")).append(name, input(server));
+    object_in(&top, "mcpServers").append(name, input(server));
     Ok(text(&root))
 }
 
@@ -51,30 +49,4 @@ pub fn remove(home: &Home, name: &str) -> Result<Vec<(PathBuf, String)>, ConfigE
         }
     }
     Ok(changed)
-}
-
-fn open(path: &Path) -> Result<(CstRootNode, CstObject), ConfigError> {
-    let error = |problem: String| ConfigError(format!("{}: {problem}", path.display()));
-    let root =
-        CstRootNode::parse(&text_or_nothing(path)?, &SYNTAX).map_err(|cause| error(cause.to_string()))?;
-    let top =
-        root.object_value_or_create().ok_or_else(|| error("the settings must be one object".to_owned()))?;
-    Ok((root, top))
-}
-
-fn text(root: &CstRootNode) -> String {
-    format!("{}\n", root.to_string().trim_end())
-}
-
-fn input(value: &Value) -> CstInputValue {
-    match value {
-        Value::Null => CstInputValue::Null,
-        Value::Bool(switch) => CstInputValue::Bool(*switch),
-        Value::Number(number) => CstInputValue::Number(number.to_string()),
-        Value::String(text) => CstInputValue::String(text.clone()),
-        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(fields) => {
-            CstInputValue::Object(fields.iter().map(|(key, value)| (key.clone(), input(value))).collect())
-        }
-    }
 }

@@ -17,7 +17,8 @@ pub(in crate::journal) fn mark_due(
     session: &SessionId,
     now: Timestamp,
 ) -> Result<()> {
-    let statement = "UPDATE wards SET due = ?2 WHERE session = ?1 AND coalesce(due > ?2, 1)";
+    let statement = "UPDATE wards SET due = min(coalesce(due, ?2), ?2), is_sleeping = 0
+                     WHERE session = ?1 AND (is_sleeping OR coalesce(due > ?2, 1))";
     ScheduleTx(connection).execute(statement, params![session.as_str(), now.0]).map(drop)
 }
 
@@ -40,14 +41,47 @@ impl ScheduleTx<'_> {
     }
 
     /// Returns the managed sessions that have a due time, past or future, each with that time. The earliest comes
-    /// first.
+    /// first. Those that sleep in a wait are left out.
     pub fn managed_sessions_by_due_time(&self) -> Result<Vec<(Timestamp, ManagedSession)>> {
-        self.query_all("SELECT json_array(due, json(body)) FROM wards WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
+        self.query_all("SELECT json_array(due, json(body)) FROM wards WHERE is_sleeping = 0 AND due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
+    }
+
+    /// Returns the sessions that sleep in a wait, each with the time of its next check, the earliest first.
+    pub fn sleeping_sessions(
+        &self,
+        only_jobs: bool,
+        limit: usize,
+    ) -> Result<Vec<(Timestamp, ManagedSession)>> {
+        let query = "SELECT json_array(due, json(body)) FROM wards
+                     WHERE is_sleeping = 1 AND due IS NOT NULL AND (job IS NOT NULL OR NOT ?) AND json_valid(body) ORDER BY due LIMIT ?";
+        self.query_all(query, params![only_jobs, i64::try_from(limit).unwrap_or(i64::MAX)])
+    }
+
+    /// Has a managed session sleep until its next check, unless something has been stored for it since the entry `seen`.
+    pub fn sleep_until(&self, session: &SessionId, next_check: Timestamp, seen: Seq) -> Result<()> {
+        let statement = "UPDATE wards SET due = ?2, is_sleeping = 1 WHERE session = ?1 AND NOT EXISTS (
+                             SELECT 1 FROM entries WHERE session = ?1 AND seq > ?3
+                             AND kind IN ('opened', 'resumed', 'message', 'decided', 'wait_ended', 'ended'))";
+        self.execute(statement, params![session.as_str(), next_check.0, seen.0]).map(drop)
+    }
+
+    pub fn has_check_after(&self, limit: Timestamp) -> Result<bool> {
+        Ok(self
+            .0
+            .prepare_cached("SELECT 1 FROM wards WHERE is_sleeping = 1 AND due > ?")?
+            .exists([limit.0])?)
+    }
+
+    /// Makes the checks that are due later than `limit` due now.
+    pub fn bring_checks_forward(&self, limit: Timestamp, now: Timestamp) -> Result<()> {
+        self.execute("UPDATE wards SET due = ? WHERE is_sleeping = 1 AND due > ?", [now.0, limit.0]).map(drop)
     }
 
     /// Counts the managed sessions that are due. One stays due for as long as it runs.
     pub fn count_due(&self, now: Timestamp) -> Result<usize> {
-        Ok(self.query_one("SELECT json_quote(count(*)) FROM wards WHERE due <= ?", [now.0])?.unwrap_or(0))
+        Ok(self
+            .query_one("SELECT json_quote(count(*)) FROM wards WHERE is_sleeping = 0 AND due <= ?", [now.0])?
+            .unwrap_or(0))
     }
 
     /// Returns the managed sessions that are runs of this job.
@@ -61,7 +95,7 @@ impl ScheduleTx<'_> {
         let job = if let ManagedBy::Job(job) = &managed.charge { Some(job) } else { None };
         let values =
             params![managed.session.as_str(), job, due.map(|due| due.0), serde_json::to_string(managed)?];
-        self.execute("REPLACE INTO wards VALUES (?, ?, ?, ?)", values).map(drop)
+        self.execute("REPLACE INTO wards (session, job, due, body) VALUES (?, ?, ?, ?)", values).map(drop)
     }
 
     pub fn remove_managed_session(&self, session: &SessionId) -> Result<()> {

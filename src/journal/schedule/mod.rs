@@ -3,6 +3,8 @@
 //! Two tables have names that differ from their types: `firings` holds each `CronRun`, and `wards` holds each
 //! `ManagedSession`.
 
+mod chats;
+mod job_inputs;
 mod jobs;
 mod managed_sessions;
 mod outbox;

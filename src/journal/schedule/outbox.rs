@@ -4,15 +4,21 @@ use rusqlite::params;
 
 use super::ScheduleTx;
 use crate::journal::Result;
-use crate::messages::{OutboxItem, SessionId, Timestamp};
+use crate::messages::{ChannelKind, OutboxItem, SessionId, Target, Timestamp};
+
+/// A condition that holds for the item `own` unless an earlier one of its lane is still pending.
+const IS_FIRST_IN_LANE: &str = "NOT EXISTS (SELECT 1 FROM outbox WHERE lane = own.lane AND due IS NOT NULL AND rowid < own.rowid AND json_valid(body))";
 
 impl ScheduleTx<'_> {
     /// Adds an item to the outbox. If one with the same key exists, that one stays as it is.
     pub fn post(&self, item: &OutboxItem, due: Timestamp) -> Result<()> {
         let job = item.letter.job.as_ref().map(|(id, _)| id);
         let session = item.letter.session.as_str();
-        let values = params![item.key, job, session, item.state.name(), due.0, serde_json::to_string(item)?];
-        self.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values).map(drop)
+        let lane = if let Target::Chat(address) = &item.target { Some(address.channel.name()) } else { None };
+        let values =
+            params![item.key, job, session, item.state.name(), due.0, serde_json::to_string(item)?, lane];
+        self.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
+            .map(drop)
     }
 
     /// Stores an item's new state. `due` is the time of its next attempt, if there is to be one.
@@ -21,14 +27,20 @@ impl ScheduleTx<'_> {
         self.execute("UPDATE outbox SET state = ?, due = ?, body = ? WHERE key = ?", values).map(drop)
     }
 
-    /// Returns the item with the time of its next attempt, or `None` unless it is pending.
+    /// Returns the item with the time of its next attempt, or `None` unless it is pending and has no other before it.
     pub fn pending_outbox_item(&self, key: &str) -> Result<Option<(Timestamp, OutboxItem)>> {
-        self.query_one("SELECT json_array(due, json(body)) FROM outbox WHERE key = ? AND due IS NOT NULL AND json_valid(body)", [key])
+        let query = format!(
+            "SELECT json_array(due, json(body)) FROM outbox AS own WHERE key = ? AND due IS NOT NULL AND json_valid(body) AND {IS_FIRST_IN_LANE}"
+        );
+        self.query_one(&query, [key])
     }
 
-    /// Returns the due time and the key of each pending item, the earliest first.
+    /// Returns the due time and the key of each pending item that has no other before it, the earliest first.
     pub fn pending_deliveries(&self) -> Result<Vec<(Timestamp, String)>> {
-        self.query_all("SELECT json_array(due, key) FROM outbox WHERE due IS NOT NULL AND json_valid(body) ORDER BY due, rowid", [])
+        let query = format!(
+            "SELECT json_array(due, key) FROM outbox AS own WHERE due IS NOT NULL AND json_valid(body) AND {IS_FIRST_IN_LANE} ORDER BY due, rowid"
+        );
+        self.query_all(&query, [])
     }
 
     /// Returns the session's items in any state, the oldest first.
@@ -54,6 +66,15 @@ impl ScheduleTx<'_> {
     /// Makes the items that are due later than `limit` due now.
     pub fn bring_deliveries_forward(&self, limit: Timestamp, now: Timestamp) -> Result<()> {
         self.execute("UPDATE outbox SET due = ? WHERE due > ?", [now.0, limit.0]).map(drop)
+    }
+
+    /// Makes a channel's pending items due now, as when it works again.
+    pub fn retry_lane(&self, channel: ChannelKind, now: Timestamp) -> Result<()> {
+        self.execute(
+            "UPDATE outbox SET due = ?1 WHERE lane = ?2 AND due > ?1",
+            params![now.0, channel.name()],
+        )
+        .map(drop)
     }
 
     pub fn remove_outbox_item(&self, key: &str) -> Result<()> {

@@ -1,8 +1,9 @@
-//! Delivers the items in the outbox by webhook, mail or command, and decides what a failure means.
+//! Delivers the items in the outbox by webhook, mail, command or chat, and decides what a failure means.
 //!
 //! A temporary failure is retried with a delay that doubles. An item is given up after a permanent failure or after
 //! days of retries, and the user is alerted if there is another way to reach them.
 
+mod chat;
 mod files;
 mod mail;
 mod outbox;
@@ -18,7 +19,7 @@ use secrecy::ExposeSecret;
 pub use files::AnswerFiles;
 use files::LoadedFile;
 pub use mail::check_address;
-pub use outbox::{AGENTS_MESSAGE, NO_TARGETS, attempt, flush_session, post, was_just_sent};
+pub use outbox::{AGENTS_MESSAGE, NO_TARGETS, attempt, chats_for, flush_session, post, was_just_sent};
 pub use webhook::{forget_addresses, store_address};
 
 use super::digest;
@@ -60,13 +61,22 @@ impl DeliveryError {
 
 /// Makes one attempt to send an item to its target. Secrets are removed from the text of an error.
 async fn send(
-    item: &OutboxItem,
+    item: &mut OutboxItem,
     settings: &Delivery,
     env: &Environment,
     journal: &Journal,
 ) -> std::result::Result<(), DeliveryError> {
     let home = journal.home();
     let files = &files::load(journal, &item.letter);
+    let without_secrets = |failure: DeliveryError| DeliveryError {
+        cause: one_line(&settings.secrets.hide(&failure.cause), 300),
+        ..failure
+    };
+    // A chat may take many messages, and each has a time limit of its own.
+    if let Target::Chat(address) = item.target.clone() {
+        return chat::send(item, files, &address, settings, journal).await.map_err(without_secrets);
+    }
+    let item = &*item;
     let attempt = async {
         match (&item.target, &settings.alert_command) {
             (Target::Webhook { key, format, .. }, _) => {
@@ -83,9 +93,11 @@ async fn send(
             (Target::Command(command), _) | (Target::Alert, Some(command)) => {
                 run_command(item, files, command, settings, env, home).await
             }
-            (Target::Alert, None) => Err(DeliveryError::permanent("it is no longer set")),
+            (Target::Alert, None) | (Target::Chat(_), _) => {
+                Err(DeliveryError::permanent("it is no longer set"))
+            }
             (Target::Notify { .. }, _) => {
-                match settings.notify_targets.iter().find(|target| target.to_outbox_target() == item.target) {
+                match settings.targets().iter().find(|target| target.to_outbox_target() == item.target) {
                     Some(NotifyTarget::Webhook { address, format }) => {
                         let url = Url::parse(address.expose_secret()).map_err(DeliveryError::permanent)?;
                         let format = format.unwrap_or_else(|| webhook::format_of(&url));
@@ -95,7 +107,9 @@ async fn send(
                     Some(NotifyTarget::Command(command)) => {
                         run_command(item, files, command, settings, env, home).await
                     }
-                    None => Err(DeliveryError::permanent("it is no longer among notify_targets")),
+                    Some(NotifyTarget::Channel(_)) | None => {
+                        Err(DeliveryError::permanent("it is no longer among notify_targets"))
+                    }
                 }
             }
         }
@@ -104,10 +118,7 @@ async fn send(
     let sent = tokio::time::timeout(timeout, attempt).await;
     let sent =
         sent.unwrap_or_else(|_| Err(format!("there was no answer within {} s", timeout.as_secs()).into()));
-    sent.map_err(|failure| DeliveryError {
-        cause: one_line(&settings.secrets.hide(&failure.cause), 300),
-        ..failure
-    })
+    sent.map_err(without_secrets)
 }
 
 /// Stores how an attempt went, and returns the updated item. If a digest cannot be delivered, an alert is posted.

@@ -8,13 +8,16 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::{record_attempt, send};
-use crate::config::{Delivery, Environment};
+use crate::config::{Delivery, Environment, NotifyTarget};
 use crate::journal::{Journal, Result, ScheduleTx};
-use crate::messages::{DeliveryState, Digest, Notification, OutboxItem, SessionId, Target, Timestamp};
+use crate::messages::{
+    ChatAddress, DeliveryState, Digest, Notification, OutboxItem, SessionId, Target, Timestamp,
+};
 
 /// The status of a notification that an agent has sent with `notify_user`.
 pub const AGENTS_MESSAGE: &str = "message";
-pub const NO_TARGETS: &str = "there is nowhere to send it: set \"notify_targets\" in config.json";
+pub const NO_TARGETS: &str =
+    "there is nowhere to send it: run `hakase channel add`, or set \"notify_targets\" in config.json";
 
 /// Adds one item for each target to the outbox. `occasion` tells this notification from the others of its session,
 /// so posting it again changes nothing.
@@ -28,6 +31,7 @@ pub fn post(tx: &ScheduleTx, occasion: &str, targets: &[Target], notification: N
             state: DeliveryState::Pending,
             attempts: 0,
             error: None,
+            parts_sent: 0,
         };
         tx.post(&item, notification.at)?;
     }
@@ -65,14 +69,14 @@ pub async fn attempt(
         return Ok(None);
     };
     let pending = journal.read_schedule(|tx| tx.pending_outbox_item(key))?;
-    let Some((_, item)) = pending.filter(|(due, _)| *due <= horizon) else { return Ok(None) };
+    let Some((_, mut item)) = pending.filter(|(due, _)| *due <= horizon) else { return Ok(None) };
     let settings = settings_of(&item.letter);
     let sent = match &settings {
-        Ok(settings) if item.target == Target::Alert && !uses_alert_command(settings) => {
+        Ok(settings) if item.target == Target::Alert && !is_for_alert_command(journal, &item, settings)? => {
             journal.change_schedule(|tx| forward(tx, item, settings))?;
             return Ok(None);
         }
-        Ok(settings) => send(&item, settings, env, journal).await,
+        Ok(settings) => send(&mut item, settings, env, journal).await,
         Err(problem) => Err(problem.clone().into()),
     };
     journal
@@ -96,18 +100,36 @@ pub async fn flush_session(
     }
 }
 
-fn uses_alert_command(settings: &Delivery) -> bool {
-    settings.notify_targets.is_empty() && settings.alert_command.is_some()
+fn is_for_alert_command(journal: &Journal, item: &OutboxItem, settings: &Delivery) -> Result<bool> {
+    Ok(settings.has_only_alert_command()
+        && journal.read_schedule(|tx| tx.chat_of_session(&item.letter.session))?.is_none())
+}
+
+/// Returns the chats that hear of a session: its own, and the direct chat of each owner of the other default channels.
+pub fn chats_for(tx: &ScheduleTx, session: &SessionId, settings: &Delivery) -> Result<Vec<ChatAddress>> {
+    let own = tx.chat_of_session(session)?;
+    let mut chats = Vec::from_iter(own.clone());
+    for target in settings.targets() {
+        if let NotifyTarget::Channel(kind) = target
+            && own.as_ref().is_none_or(|own| own.channel != kind)
+            && let Some(channel) = settings.channels.get(kind)
+        {
+            chats.extend(channel.owners.iter().map(|owner| ChatAddress::of_user(kind, owner)));
+        }
+    }
+    Ok(chats)
 }
 
 /// Replaces an item for [`Target::Alert`] by one item for each default target. If there are none, a notification
 /// about a job goes where its digests go, and any other is dropped, so its news stays only in its session.
 fn forward(tx: &ScheduleTx, item: OutboxItem, settings: &Delivery) -> Result<()> {
-    let mut targets: Vec<Target> =
-        settings.notify_targets.iter().map(|target| target.to_outbox_target()).collect();
-    if let Some((job, _)) = item.letter.job.as_ref().filter(|_| targets.is_empty()) {
+    let others = settings.targets().into_iter().filter(|target| !matches!(target, NotifyTarget::Channel(_)));
+    let mut targets: Vec<Target> = others.map(|target| target.to_outbox_target()).collect();
+    let chats = chats_for(tx, &item.letter.session, settings)?;
+    if let Some((job, _)) = item.letter.job.as_ref().filter(|_| targets.is_empty() && chats.is_empty()) {
         targets = tx.job(job)?.map(|job| job.targets).unwrap_or_default();
     }
+    targets.extend(chats.into_iter().filter(|_| !item.letter.is_about_request).map(Target::Chat));
     tx.remove_outbox_item(&item.key)?;
     post(tx, &item.key, &targets, item.letter)
 }

@@ -31,7 +31,7 @@ pub fn parse(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
         |problem: String| format!("the schedule \"{}\" cannot be used: {problem}", clip(text.trim(), 80));
     let timing = timing(&one_line(&text.to_lowercase(), MAX_CHARS), zone, now).map_err(refuse)?;
     match (Calendar::new(&timing, zone).next(now), &timing) {
-        (Some(_), _) => Ok(timing),
+        (Some(_), _) | (None, Timing::Never) => Ok(timing),
         (None, Timing::Once(at)) => Err(refuse(format!("{} has passed", zone.format(*at)))),
         (None, _) => Err(refuse("there is no such day".to_owned())),
     }
@@ -41,6 +41,9 @@ pub fn parse(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
 fn timing(text: &str, zone: Zone, now: Timestamp) -> Result<Timing, String> {
     if let Some((_, fields)) = NICKNAMES.iter().find(|(name, _)| *name == text) {
         return Ok(Timing::Cron((*fields).to_owned()));
+    }
+    if text == "never" {
+        return Ok(Timing::Never);
     }
     let span = ["every ", "each ", "@every "].into_iter().find_map(|word| text.strip_prefix(word));
     if let Some(Ok(ms)) = span.map(interval) {

@@ -126,6 +126,15 @@ function codePoint(character) {
 }
 
 /**
+ * A request has a card of its own here, so the command that would answer it is of no use.
+ * @param {string} reason
+ * @returns {string}
+ */
+export function withoutCommandHint(reason) {
+  return reason.replace(/\.? Answer with `hakase .*$/s, "");
+}
+
+/**
  * Joins the parts of a path, each of them encoded.
  * @param {...string} parts
  * @returns {string}

@@ -31,6 +31,7 @@ interface SessionDetails extends Session {
   answer_files: string[];
   warnings: string[];
   reason: string | null;
+  at_limit: boolean;
   cost: Spent;
 }
 
@@ -71,7 +72,7 @@ type SessionEvent = { agent?: string; at: number } & (
   | { type: "committed"; branch: string }
   | { type: "undone"; count: number }
   | { type: "compacted" | "sent_back" | "rate_limited" }
-  | { type: "finished" | "turn_ended"; status: string; reason?: string; caveats?: string[]; spent?: Spent; work?: { duration_ms: number } }
+  | { type: "finished" | "turn_ended"; status: string; stopped_by?: string; reason?: string; caveats?: string[]; spent?: Spent; work?: { duration_ms: number } }
 );
 
 interface Job {
@@ -86,6 +87,8 @@ interface Job {
   workspace: string;
   agent: string | null;
   worktree: boolean;
+  if_changed: string | null;
+  each: string | null;
   deliver_to: string[];
 }
 interface JobDetails extends Job { next_runs: string[] }
@@ -94,6 +97,7 @@ interface Run {
   planned: string;
   count: number;
   manual: boolean;
+  item: string | null;
   reason: string | null;
   session: string | null;
   deliveries: { to: string; status: string; error: string | null }[];

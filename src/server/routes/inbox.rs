@@ -25,7 +25,7 @@ struct Answer {
     approved: Option<bool>,
     /// Whether the approval holds for the project from now on.
     always: Option<bool>,
-    /// Why the call is denied, or what to do instead. The agent reads it.
+    /// Words for the agent, such as why the call is denied.
     note: Option<String>,
     /// Words, or the numbers of choices, counted from 1.
     answer: Option<String>,
@@ -51,7 +51,13 @@ async fn answer_request(
     JsonBody(body): JsonBody<Answer>,
 ) -> Result<Json<InboxItem>> {
     let (field, answer) = match (body.approved, body.answer) {
-        (Some(true), None) => ("approved", InboxAnswer::Approve { always: body.always.unwrap_or(false) }),
+        (Some(true), None) => (
+            "approved",
+            InboxAnswer::Approve {
+                always: body.always.unwrap_or(false),
+                note: body.note.unwrap_or_default(),
+            },
+        ),
         (Some(false), None) => ("approved", InboxAnswer::Deny { note: body.note.unwrap_or_default() }),
         (None, Some(text)) => ("answer", InboxAnswer::Text(text)),
         _ => {

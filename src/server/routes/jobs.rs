@@ -3,21 +3,21 @@
 use std::cmp::Reverse;
 
 use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::task_options::{self, NewLimits};
-use crate::messages::{CronJob, Timestamp};
-use crate::schedule::{self, Calendar, Zone, jobs};
+use super::task_options::{self, KeyHeader, NewLimits};
+use crate::messages::{CronJob, Timestamp, WatchKind};
+use crate::schedule::{self, Calendar, Zone, items, jobs};
+use crate::server::client::Client;
 use crate::server::extract::{JsonBody, Object, Path, Query, within};
 use crate::server::paging::{Page, Paging};
 use crate::server::problem::{Problem, Result};
 use crate::server::state::App;
-use crate::service::{Error, JobRequest, JobRow, RunRow, off_thread};
+use crate::service::{Error, JobRequest, JobRow, RunRow, WatchRequest, off_thread};
 
 const NEXT_RUNS_SHOWN: usize = 5;
 
@@ -50,9 +50,17 @@ struct JobFields {
     skills: Option<Vec<String>>,
     /// Whether each run has a branch and a checkout of its own.
     worktree: Option<bool>,
+    /// A command or an address. The model is called only when its text has changed. The empty text ends that.
+    if_changed: Option<String>,
+    /// A command. Each new item that it prints gets one run. The empty text ends that.
+    each: Option<String>,
+    /// How many items it works on at once.
+    #[schema(minimum = 1, maximum = 16)]
+    parallel: Option<usize>,
     /// How often it runs in all, or 0 for no limit.
     #[schema(minimum = 0, maximum = 1_000_000_000)]
     repeat: Option<u64>,
+    /// These take the place of all its limits.
     #[schema(value_type = Option<NewLimits>)]
     limits: Option<Object<NewLimits>>,
 }
@@ -67,7 +75,7 @@ struct JobDetails {
 
 /// List the jobs, the oldest first
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(Paging), responses((status = 200, description = "One page.", body = Page<JobRow>)))]
-async fn list_jobs(State(app): State<App>, Query(paging): Query<Paging>) -> Result<Json<Page<JobRow>>> {
+async fn list_jobs(app: Client, Query(paging): Query<Paging>) -> Result<Json<Page<JobRow>>> {
     let jobs = app.schedule_status()?.jobs.into_iter();
     Ok(Json(
         paging
@@ -78,62 +86,75 @@ async fn list_jobs(State(app): State<App>, Query(paging): Query<Paging>) -> Resu
 /// Add a job
 ///
 /// Its digests go to the setting `notify_targets`. Only `hakase cron edit` gives it targets of its own.
-#[utoipa::path(post, path = "/v1/jobs", tag = "jobs", request_body = JobFields, responses((status = 201, description = "The job.", body = JobDetails)))]
+#[utoipa::path(post, path = "/v1/jobs", tag = "jobs", params(KeyHeader), request_body = JobFields, responses((status = 201, description = "The job.", body = JobDetails)))]
 async fn add_job(
-    State(app): State<App>,
+    app: Client,
+    headers: HeaderMap,
     JsonBody(fields): JsonBody<JobFields>,
 ) -> Result<(StatusCode, Json<JobDetails>)> {
-    Ok((StatusCode::CREATED, save(&app, None, fields).await?))
+    // A job's id follows from its request's key, so a repeat finds the job that the first has made.
+    let id = KeyHeader::of(&headers)?.for_request(&()).map(|request| request.key.short().to_owned());
+    let _turn = app.starting.lock().await;
+    let job = match id.as_ref().and_then(|id| app.job(id).ok()) {
+        Some(job) => details(&app, job)?,
+        None => save(&app, None, id, fields).await?,
+    };
+    Ok((StatusCode::CREATED, job))
 }
 
 /// Get a job, by its id or its name
 #[utoipa::path(get, path = "/v1/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 200, description = "The job.", body = JobDetails)))]
-async fn get_job(State(app): State<App>, Path(id): Path<String>) -> Result<Json<JobDetails>> {
+async fn get_job(app: Client, Path(id): Path<String>) -> Result<Json<JobDetails>> {
     details(&app, find(&app, &id)?)
 }
 
 /// Change a job
 #[utoipa::path(patch, path = "/v1/jobs/{id}", tag = "jobs", params(("id" = String, Path)), request_body = Option<JobFields>, responses((status = 200, description = "The job.", body = JobDetails)))]
 async fn edit_job(
-    State(app): State<App>,
+    app: Client,
     Path(id): Path<String>,
     JsonBody(fields): JsonBody<JobFields>,
 ) -> Result<Json<JobDetails>> {
-    save(&app, Some(find(&app, &id)?), fields).await
+    save(&app, Some(find(&app, &id)?), None, fields).await
 }
 
 /// Remove a job, with its history
 ///
 /// Its digests and its sessions stay.
 #[utoipa::path(delete, path = "/v1/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 204, description = "It is removed.")))]
-async fn remove_job(State(app): State<App>, Path(id): Path<String>) -> Result<StatusCode> {
-    app.remove_job(&find(&app, &id)?.id).await?;
+async fn remove_job(app: Client, Path(id): Path<String>) -> Result<StatusCode> {
+    let job = find(&app, &id)?;
+    app.require_workspace(&job.workspace)?;
+    app.remove_job(&job.id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Keep a job from running
 #[utoipa::path(post, path = "/v1/jobs/{id}/pause", tag = "jobs", params(("id" = String, Path)), responses((status = 200, description = "The job.", body = JobDetails)))]
-async fn pause_job(State(app): State<App>, Path(id): Path<String>) -> Result<Json<JobDetails>> {
+async fn pause_job(app: Client, Path(id): Path<String>) -> Result<Json<JobDetails>> {
     details(&app, app.set_job_paused(&find(&app, &id)?.id, true)?.0)
 }
 
 /// Let a paused job run again
 #[utoipa::path(post, path = "/v1/jobs/{id}/resume", tag = "jobs", params(("id" = String, Path)), responses((status = 200, description = "The job.", body = JobDetails)))]
-async fn resume_job(State(app): State<App>, Path(id): Path<String>) -> Result<Json<JobDetails>> {
-    details(&app, app.set_job_paused(&find(&app, &id)?.id, false)?.0)
+async fn resume_job(app: Client, Path(id): Path<String>) -> Result<Json<JobDetails>> {
+    let job = find(&app, &id)?;
+    app.require_workspace(&job.workspace)?;
+    details(&app, app.set_job_paused(&job.id, false)?.0)
 }
 
 /// Run a job now, beside its schedule
-#[utoipa::path(post, path = "/v1/jobs/{id}/run", tag = "jobs", params(("id" = String, Path)), responses((status = 202, description = "The run, whose session is about to start.", body = RunRow)))]
-async fn run_job(State(app): State<App>, Path(id): Path<String>) -> Result<(StatusCode, Json<RunRow>)> {
+#[utoipa::path(post, path = "/v1/jobs/{id}/run", tag = "jobs", params(("id" = String, Path)), responses((status = 202, description = "The run, with its session once that has begun.", body = RunRow)))]
+async fn run_job(app: Client, Path(id): Path<String>) -> Result<(StatusCode, Json<RunRow>)> {
     let job = find(&app, &id)?;
-    Ok((StatusCode::ACCEPTED, Json(RunRow::new(&job, app.start_job(&job)?, Vec::new()))))
+    app.require_workspace(&job.workspace)?;
+    Ok((StatusCode::ACCEPTED, Json(RunRow::new(&job, app.start_job(&job).await?, Vec::new()))))
 }
 
 /// List what became of each of a job's planned times, the latest first
 #[utoipa::path(get, path = "/v1/jobs/{id}/runs", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, description = "One page.", body = Page<RunRow>)))]
 async fn list_runs(
-    State(app): State<App>,
+    app: Client,
     Path(id): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<RunRow>>> {
@@ -147,14 +168,14 @@ async fn list_runs(
     Ok(Json(paging.page(rows)?))
 }
 
-fn find(app: &App, id: &str) -> Result<CronJob> {
+fn find(app: &Client, id: &str) -> Result<CronJob> {
     app.job(id).map_err(|error| match error {
         Error::Invalid(cause) => Problem::not_found(cause),
         error => error.into(),
     })
 }
 
-fn details(app: &App, job: CronJob) -> Result<Json<JobDetails>> {
+fn details(app: &Client, job: CronJob) -> Result<Json<JobDetails>> {
     let zone = Zone::stored(&job.zone);
     let calendar = Calendar::new(&job.timing, zone);
     let runs_left = job.repeat.map_or(usize::MAX, |repeat| repeat.saturating_sub(job.fired) as usize);
@@ -166,11 +187,42 @@ fn details(app: &App, job: CronJob) -> Result<Json<JobDetails>> {
 }
 
 /// The service checks all this too, and cannot say which field is at fault.
-async fn save(app: &App, existing: Option<CronJob>, fields: JobFields) -> Result<Json<JobDetails>> {
-    let JobFields { schedule, prompt, name, timezone, workspace, agent, skills, worktree, repeat, limits } =
-        fields;
-    let limits = task_options::limits(limits)?;
+async fn save(
+    app: &Client,
+    existing: Option<CronJob>,
+    new_id: Option<String>,
+    fields: JobFields,
+) -> Result<Json<JobDetails>> {
+    let JobFields {
+        schedule,
+        prompt,
+        name,
+        timezone,
+        workspace,
+        agent,
+        skills,
+        worktree,
+        if_changed,
+        each,
+        parallel,
+        repeat,
+        limits,
+    } = fields;
+    let replaces_limits = limits.is_some();
+    let limits = task_options::limits(app, limits)?;
+    let is_command = |source: &Option<String>| source.as_ref().is_some_and(|source| !source.is_empty());
+    app.require_approver("if_changed", is_command(&if_changed))?;
+    app.require_approver("each", is_command(&each))?;
+    existing.iter().try_for_each(|job| app.require_workspace(&job.workspace))?;
     let repeat = within("repeat", repeat, 0..=1_000_000_000)?;
+    let parallel = within("parallel", parallel, 1..=items::MAX_PARALLEL)?;
+    let watch = match (if_changed, each) {
+        (Some(_), Some(_)) => return Err(Problem::unusable("each", "a job has either this or `if_changed`")),
+        (Some(source), None) => Some(WatchRequest { kind: WatchKind::IfChanged, source, needs: Vec::new() }),
+        (None, source) => {
+            source.map(|source| WatchRequest { kind: WatchKind::Each, source, needs: Vec::new() })
+        }
+    };
     let workspace = match &existing {
         Some(job) if workspace.is_none() => job.workspace.clone(),
         _ => app.workspace(workspace.as_deref())?,
@@ -188,7 +240,7 @@ async fn save(app: &App, existing: Option<CronJob>, fields: JobFields) -> Result
     task_options::check_names(app, &workspace, agent.as_deref(), skills.as_deref().unwrap_or_default())
         .await?;
     task_options::check_worktree(&workspace, worktree)?;
-    let is_named = name.as_ref().is_some_and(|name| !name.is_empty());
+    let is_named = watch.is_none() && name.as_ref().is_some_and(|name| !name.is_empty());
     let request = JobRequest {
         existing: existing.map(|job| job.id),
         name,
@@ -200,7 +252,11 @@ async fn save(app: &App, existing: Option<CronJob>, fields: JobFields) -> Result
         agent,
         uses_worktree: worktree,
         repeat,
+        watch,
+        parallel,
         limits,
+        replaces_limits,
+        new_id,
         ..JobRequest::default()
     };
     let service = app.with_notices(|_| {});

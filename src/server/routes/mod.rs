@@ -1,6 +1,7 @@
 //! The routes of the API. Each handler's comment and attribute become its part of `/openapi.json`.
 
 mod events;
+mod hooks;
 mod inbox;
 mod jobs;
 mod knowledge;
@@ -24,6 +25,7 @@ pub fn all() -> OpenApiRouter<App> {
         .merge(steering::router())
         .merge(results::router())
         .merge(jobs::router())
+        .merge(hooks::router())
         .merge(skills::router())
         .merge(knowledge::router())
 }

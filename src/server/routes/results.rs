@@ -11,6 +11,7 @@ use utoipa_axum::routes;
 
 use crate::messages::{ActorView, FileChange, SessionId, SessionReport};
 use crate::report::media_type;
+use crate::server::client::Client;
 use crate::server::extract::{Path, Query, within};
 use crate::server::problem::Result;
 use crate::server::state::App;
@@ -79,10 +80,8 @@ async fn get_report(State(app): State<App>, Path(id): Path<SessionId>) -> Result
     get, path = "/v1/sessions/{id}/files/{*path}", tag = "sessions", params(("id" = String, Path), ("path" = String, Path)),
     responses((status = 200, description = "The file.", content_type = "*/*"))
 )]
-async fn get_file(
-    State(app): State<App>,
-    Path((id, path)): Path<(SessionId, String)>,
-) -> Result<impl IntoResponse> {
+async fn get_file(app: Client, Path((id, path)): Path<(SessionId, String)>) -> Result<impl IntoResponse> {
+    app.require_workspace_of(&id)?;
     let headers = [(header::CONTENT_TYPE, media_type(&path)), (header::CONTENT_DISPOSITION, "attachment")];
     Ok((headers, app.session_file(&id, path).await?))
 }

@@ -84,7 +84,7 @@ async fn sign_in(State(app): State<App>, Extension(code): Extension<Token>) -> R
 /// A token from `hakase token create` stays valid, since programs may be using it.
 #[utoipa::path(post, path = "/v1/sign-out", tag = "server", responses((status = 204, description = "The browser can forget the token.")))]
 async fn sign_out(Extension(token): Extension<Token>) -> Result<StatusCode> {
-    if token.expires.is_some() {
+    if token.is_of_browser() {
         token.revoke()?;
     }
     Ok(StatusCode::NO_CONTENT)

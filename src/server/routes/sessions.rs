@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -11,8 +10,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::task_options::{self, KeyHeader, NewLimits};
-use crate::messages::{SessionId, Spent, Status, Timestamp};
+use crate::messages::{Outcome, SessionId, Spent, Status, Timestamp};
 use crate::report;
+use crate::server::client::Client;
 use crate::server::extract::{JsonBody, Object, Path, Query, require_words};
 use crate::server::markdown;
 use crate::server::paging::{Page, Paging};
@@ -47,7 +47,8 @@ struct NewSession {
 pub struct SessionDetails {
     #[serde(flatten)]
     session: SessionRow,
-    /// The answer of the last run or, at a limit, its partial result. It is empty while the session runs.
+    /// The answer of the last run or, at a limit, its partial result. It is empty while the session runs, and for a
+    /// token without `runs:read`.
     answer: String,
     /// The answer as HTML that runs nothing and loads nothing.
     answer_html: String,
@@ -57,6 +58,8 @@ pub struct SessionDetails {
     warnings: Vec<String>,
     /// Why the last run gave no answer.
     reason: Option<String>,
+    /// Whether it is paused at one of its limits.
+    at_limit: bool,
     /// What all its turns have cost.
     cost: Spent,
 }
@@ -64,7 +67,7 @@ pub struct SessionDetails {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Filter {
-    /// Only the sessions with a message, reply or result that holds all these words.
+    /// Only the sessions with a message, reply or result that holds all these words, and the one of this name.
     q: Option<String>,
     #[param(inline)]
     status: Option<Status>,
@@ -76,15 +79,23 @@ type SortKey = Reverse<(Timestamp, SessionId)>;
 /// List or search the sessions, the most recently active first
 #[utoipa::path(get, path = "/v1/sessions", tag = "sessions", params(Filter, Paging), responses((status = 200, description = "One page.", body = Page<SessionRow>)))]
 async fn list_sessions(
-    State(app): State<App>,
+    app: Client,
     Query(filter): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<SessionRow>>> {
     let status = filter.status;
     let found: Vec<(SessionInfo, Option<String>)> = match filter.q.filter(|words| !words.trim().is_empty()) {
-        Some(words) => match app.search(words).await {
-            Err(Error::Invalid(cause)) => return Err(Problem::unusable("q", cause)),
-            hits => hits?.into_iter().map(|(session, snippet)| (session, Some(snippet))).collect(),
+        Some(words) => match (app.find_session(&words.trim().into())?, app.search(words).await) {
+            (_, Err(Error::Invalid(cause))) => return Err(Problem::unusable("q", cause)),
+            (named, hits) => {
+                let others = hits?
+                    .into_iter()
+                    .filter(|(session, _)| named.as_ref().is_none_or(|named| named.id != session.id));
+                others
+                    .map(|(session, snippet)| (session, Some(snippet)))
+                    .chain(named.clone().map(|named| (named, None)))
+                    .collect()
+            }
         },
         None => {
             let after = paging.after::<SortKey>()?.map(|key| key.0);
@@ -109,12 +120,12 @@ async fn list_sessions(
     responses((status = 201, description = "The session, also for a repeated request.", body = SessionDetails))
 )]
 async fn start_session(
-    State(app): State<App>,
+    app: Client,
     headers: HeaderMap,
     JsonBody(body): JsonBody<NewSession>,
 ) -> Result<(StatusCode, Json<SessionDetails>)> {
     let request_key = KeyHeader::of(&headers)?.for_request(&body);
-    let limits = task_options::limits(body.limits)?;
+    let limits = task_options::limits(&app, body.limits)?;
     require_words("prompt", &body.prompt)?;
     let workspace = app.workspace(body.workspace.as_deref())?;
     let _turn = app.starting.lock().await;
@@ -142,13 +153,14 @@ async fn start_session(
 
 /// Get a session, with its latest answer
 #[utoipa::path(get, path = "/v1/sessions/{id}", tag = "sessions", params(("id" = String, Path)), responses((status = 200, description = "The session.", body = SessionDetails)))]
-async fn get_session(State(app): State<App>, Path(id): Path<SessionId>) -> Result<Json<SessionDetails>> {
+async fn get_session(app: Client, Path(id): Path<SessionId>) -> Result<Json<SessionDetails>> {
     details(&app, &id)
 }
 
-pub fn details(app: &App, id: &SessionId) -> Result<Json<SessionDetails>> {
+pub fn details(app: &Client, id: &SessionId) -> Result<Json<SessionDetails>> {
     let session = app.session(id)?;
-    let outcome = (session.status != Status::Running).then(|| app.outcome(id)).transpose()?;
+    let outcome =
+        (session.status != Status::Running && app.may_read()).then(|| app.outcome(id)).transpose()?;
     let answer = outcome.as_ref().map_or("", |outcome| outcome.text());
     Ok(Json(SessionDetails {
         session: SessionRow::new(session, None),
@@ -157,6 +169,7 @@ pub fn details(app: &App, id: &SessionId) -> Result<Json<SessionDetails>> {
         answer_files: report::mentioned_files(answer),
         warnings: outcome.as_ref().map(|outcome| outcome.warnings()).unwrap_or_default(),
         reason: outcome.as_ref().and_then(|outcome| outcome.reason()).map(str::to_owned),
+        at_limit: matches!(outcome, Some(Outcome::Halted { .. })),
         cost: app.spent_in_session(id)?,
     }))
 }

@@ -1,7 +1,6 @@
 //! The routes that steer, stop, resume, undo and fork a session.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -11,6 +10,7 @@ use utoipa_axum::routes;
 use super::sessions::{SessionDetails, details};
 use super::task_options::{self, KeyHeader, NewLimits};
 use crate::messages::{AgentId, SessionId, Status};
+use crate::server::client::Client;
 use crate::server::extract::{JsonBody, Object, Path, require_words, within};
 use crate::server::problem::{Problem, Result};
 use crate::server::state::App;
@@ -80,13 +80,14 @@ struct Fork {
 
 /// Send a message
 ///
-/// A running agent hears it at its next model call. Any other session goes on with it.
+/// A running agent hears it at its next model call. Any other session goes on with it, unless it waits for an
+/// approval. For a session that was stopped, it is a new prompt.
 #[utoipa::path(
     post, path = "/v1/sessions/{id}/messages", tag = "sessions", params(("id" = String, Path), KeyHeader), request_body = Message,
     responses((status = 202, description = "The message is stored.", body = SessionDetails))
 )]
 async fn send_message(
-    State(app): State<App>,
+    app: Client,
     Path(id): Path<SessionId>,
     headers: HeaderMap,
     JsonBody(body): JsonBody<Message>,
@@ -94,13 +95,17 @@ async fn send_message(
     let request_key = KeyHeader::of(&headers)?.for_request(&(&id, &body));
     require_words("text", &body.text)?;
     let agent = find_agent(&app, &id, body.agent.as_deref())?;
-    let _turn = app.starting.lock().await;
+    app.require_workspace_of(&id)?;
+    let _turn = if request_key.is_some() { Some(app.sending.lock().await) } else { None };
     if task_options::earlier_session(&app, request_key.as_ref()).await?.is_none() {
         if !app.is_held(&id) {
             app.require_room_for_session()?;
         }
-        let delivery = app.send(&id, agent, UserInput { request_key, ..UserInput::text(body.text) }).await?;
-        app.carry_on(&id, delivery).await?;
+        let input = UserInput { request_key, ..UserInput::text(body.text) };
+        match agent.is_orchestrator() {
+            true => app.converse(&id, input).await?,
+            false => app.carrying_on(&id, app.send(&id, agent, input)).await?,
+        }
     }
     Ok((StatusCode::ACCEPTED, details(&app, &id)?))
 }
@@ -113,13 +118,13 @@ async fn send_message(
     responses((status = 200, description = "The session.", body = SessionDetails))
 )]
 async fn stop_session(
-    State(app): State<App>,
+    app: Client,
     Path(id): Path<SessionId>,
     JsonBody(body): JsonBody<Stop>,
 ) -> Result<Json<SessionDetails>> {
     match find_agent(&app, &id, body.agent.as_deref())? {
         agent if agent.is_orchestrator() => drop(app.stop(&id).await?),
-        agent => drop(app.cancel_agent(&id, agent).await?),
+        agent => app.carrying_on(&id, app.cancel_agent(&id, agent)).await?,
     }
     details(&app, &id)
 }
@@ -130,11 +135,11 @@ async fn stop_session(
     responses((status = 200, description = "The session. One that is complete stays so.", body = SessionDetails))
 )]
 async fn resume_session(
-    State(app): State<App>,
+    app: Client,
     Path(id): Path<SessionId>,
     JsonBody(body): JsonBody<Resume>,
 ) -> Result<Json<SessionDetails>> {
-    let limits = task_options::limits(body.limits)?;
+    let limits = task_options::limits(&app, body.limits)?;
     require_idle(&app, &id).await?;
     let _turn = app.starting.lock().await;
     app.require_room_for_session()?;
@@ -148,7 +153,7 @@ async fn resume_session(
     responses((status = 200, description = "What was done, or would be.", body = Undone))
 )]
 async fn undo_turn(
-    State(app): State<App>,
+    app: Client,
     Path(id): Path<SessionId>,
     JsonBody(body): JsonBody<Undo>,
 ) -> Result<Json<Undone>> {
@@ -174,7 +179,7 @@ async fn undo_turn(
     responses((status = 201, description = "The copy.", body = SessionDetails))
 )]
 async fn fork_session(
-    State(app): State<App>,
+    app: Client,
     Path(id): Path<SessionId>,
     JsonBody(body): JsonBody<Fork>,
 ) -> Result<(StatusCode, Json<SessionDetails>)> {
@@ -183,7 +188,7 @@ async fn fork_session(
     Ok((StatusCode::CREATED, details(&app, &app.fork(&id, Some(name)).await?)?))
 }
 
-fn find_agent(app: &App, session: &SessionId, name: Option<&str>) -> Result<AgentId> {
+fn find_agent(app: &Client, session: &SessionId, name: Option<&str>) -> Result<AgentId> {
     app.session(session)?;
     app.find_agent(session, name).map_err(|error| match error {
         Error::NotFound(cause) => Problem::unusable("agent", cause),
@@ -191,12 +196,16 @@ fn find_agent(app: &App, session: &SessionId, name: Option<&str>) -> Result<Agen
     })
 }
 
-async fn require_idle(app: &App, id: &SessionId) -> Result<()> {
+async fn require_idle(app: &Client, id: &SessionId) -> Result<()> {
+    app.require_workspace_of(id)?;
     app.await_release(id).await?;
     match app.session(id)?.status {
         Status::Running => {
             Err(Problem::conflict(format!("session \"{id}\" is running; stop it, or wait for its end")))
         }
+        _ if app.is_held(id) => Err(Problem::conflict(format!(
+            "session \"{id}\" is open in a terminal; do that there, or close it"
+        ))),
         _ => Ok(()),
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::messages::{Digest, Limits, SessionId};
+use crate::server::client::Client;
 use crate::server::extract::{Object, require_words, within};
 use crate::server::problem::{Problem, Result};
 use crate::server::state::App;
@@ -74,8 +75,9 @@ pub async fn earlier_session(app: &App, key: Option<&RequestKey>) -> Result<Opti
     }
 }
 
-pub fn limits(given: Option<Object<NewLimits>>) -> Result<Limits> {
+pub fn limits(client: &Client, given: Option<Object<NewLimits>>) -> Result<Limits> {
     let Object(given) = given.unwrap_or_default();
+    client.require_approver("limits.verify", given.verify.is_some())?;
     let limits = Limits {
         max_steps: within("limits.max_steps", given.max_steps, 1..=MAX_COUNT)?,
         timeout_ms: within("limits.timeout_ms", given.timeout_ms, 1..=MAX_COUNT)?,

@@ -9,7 +9,7 @@ use crate::messages::{ConfigOverrides, CronJob, Limits, Target, Timestamp, Webho
 use crate::schedule::jobs::{self, Change};
 use crate::schedule::{Zone, delivery};
 use crate::service::turns::hide_secrets_in;
-use crate::service::{Error, Result, Service, UserInput, real_folder};
+use crate::service::{Error, Result, Service, UserInput, WatchRequest, real_folder};
 use crate::workspace::git::Repository;
 use crate::worktrees;
 
@@ -28,7 +28,13 @@ pub struct JobRequest {
     pub agent: Option<String>,
     pub uses_worktree: Option<bool>,
     pub repeat: Option<u64>,
+    pub watch: Option<WatchRequest>,
+    pub parallel: Option<usize>,
     pub limits: Limits,
+    /// Whether the job loses the limits that `limits` does not set.
+    pub replaces_limits: bool,
+    /// The id for a new job. By default it is random.
+    pub new_id: Option<String>,
     /// Whether to take away all the job's targets first. Otherwise new targets replace those of their own kind.
     pub clears_targets: bool,
     pub webhooks: Vec<String>,
@@ -73,6 +79,11 @@ impl Service {
             skills: request.skills,
             agent: request.agent,
             repeat: request.repeat,
+            watch: request
+                .watch
+                .map(|watch| service.watch_for(&job.workspace, &config, watch))
+                .transpose()?,
+            parallel: request.parallel,
         };
         let job = self.journal()?.change_schedule(|schedule| {
             // A scheduler may have moved it on meanwhile.
@@ -123,6 +134,10 @@ impl Service {
             }
             (None, None) => return Err(Error::Invalid("a new job needs a workspace".to_owned())),
         };
+        job.id = request.new_id.clone().unwrap_or(job.id);
+        if request.replaces_limits {
+            job.limits = Limits::default();
+        }
         job.workspace = workspace.unwrap_or(job.workspace);
         job.uses_worktree = request.uses_worktree.unwrap_or(job.uses_worktree);
         if job.uses_worktree && Repository::discover(&job.workspace).is_none() {

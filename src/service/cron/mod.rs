@@ -2,10 +2,17 @@
 
 mod editing;
 mod status;
+mod triggers;
+mod watching;
 
 pub use self::editing::{JobRequest, SavedJob};
 pub use self::status::ScheduleStatus;
+pub use self::watching::WatchRequest;
+use tokio::time::{Instant, sleep};
+
+use super::remote::RETRY_INTERVAL;
 use super::scheduling::until_stopped;
+use super::unattended::PICK_UP_TIMEOUT;
 use super::{Error, Result, Service, StopSource};
 use crate::control::wakeup;
 use crate::journal::Ownership;
@@ -54,16 +61,26 @@ impl Service {
         Ok(job)
     }
 
-    /// Has a scheduler run a job now, beside its schedule, and does not wait for it.
-    pub fn start_job(&self, job: &CronJob) -> Result<CronRun> {
+    /// Has a scheduler run a job now, beside its schedule. Waits a moment for the run's session to begin.
+    pub async fn start_job(&self, job: &CronJob) -> Result<CronRun> {
         self.require_user("cron")?;
-        let run = self
+        let mut run = self
             .journal()?
             .change_schedule(|schedule| fire_now(schedule, job, Timestamp::now(), |_| Ok(())))?;
         if let Some(reason) = &run.reason {
             return Err(Error::Conflict(format!("the run is skipped: {reason}")));
         }
         wakeup::wake_schedulers(&self.home);
+        let journal = self.journal()?;
+        let deadline = Instant::now() + PICK_UP_TIMEOUT;
+        while let Some(session) = &run.session
+            && run.status == RunStatus::Running
+            && journal.find_session(session)?.is_none()
+            && Instant::now() < deadline
+        {
+            sleep(RETRY_INTERVAL).await;
+            run = journal.read_schedule(|schedule| schedule.run_of_session(session))?.unwrap_or(run);
+        }
         Ok(run)
     }
 
@@ -76,7 +93,7 @@ impl Service {
         let session = ownership.id().clone();
         wakeup::wake_schedulers(&self.home);
         let scheduler = self.scheduler(None)?;
-        if !until_stopped(&scheduler, scheduler.run_to_end(ownership), stops).await? {
+        if !until_stopped(&scheduler, scheduler.run_to_end(&job, ownership), stops).await? {
             return Ok(None);
         }
         let journal = self.journal()?;

@@ -13,7 +13,7 @@ pub struct ScheduleStatus {
     pub undelivered: Vec<OutboxItem>,
     /// The ids of the jobs whose latest planned time was skipped.
     pub skipping: Vec<String>,
-    /// The sessions that a reminder or a retry will wake, and when.
+    /// The sessions that a reminder, a retry or the check of a wait will wake, and when.
     pub sleeping: Vec<(Timestamp, ManagedSession)>,
 }
 
@@ -38,7 +38,11 @@ impl Service {
                 jobs,
                 undelivered,
                 skipping,
-                sleeping: schedule.managed_sessions_by_due_time()?,
+                sleeping: [
+                    schedule.managed_sessions_by_due_time()?,
+                    schedule.sleeping_sessions(false, usize::MAX)?,
+                ]
+                .concat(),
             })
         })?;
         status.sleeping.retain(|(_, managed)| {

@@ -10,6 +10,7 @@ mod launch;
 mod recorder;
 mod running;
 mod state;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub(super) use self::running::{Run, not_started, timeout};
 pub use self::state::SecretVariables;
 pub(super) use self::state::Shell;
 use self::state::ShellStateCapture;
+pub use self::wait::{WaitFor, check_wait};
 use super::programs::{Aftermath, Confined};
 use super::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 use crate::journal::Selection;

@@ -17,6 +17,7 @@ type Renamed = &'static [(&'static str, &'static str)];
 const EQUIVALENTS: &[(&str, &str, Renamed)] = &[
     ("system_exec", "Bash", &[("outside_sandbox", "dangerouslyDisableSandbox")]),
     ("system_exec_start", "Bash", &[]),
+    ("wait_for", "Bash", &[("timeout", "wait_timeout")]),
     ("system_exec_input", "Bash", &[("text", "command")]),
     ("python_interpreter", "Bash", &[]),
     ("system_exec_status", "BashOutput", &[]),
@@ -108,6 +109,13 @@ pub fn show(context: &ToolContext, tool: &str, call: &PreparedCall) -> Vec<Shown
         let writes = writes_of(context, tool, call);
         shown.push(ShownCall { name, input });
         shown.extend(writes);
+        // The command with which a job watches something will run without a call, so a guard of commands sees it now.
+        if let Some(line) = call.line().filter(|_| tool == "cronjob") {
+            shown.push(ShownCall {
+                name: "Bash".to_owned(),
+                input: Map::from_iter([("command".to_owned(), line.into())]),
+            });
+        }
     }
     for ShownCall { input, .. } in shown.iter_mut().filter(|shown| !shown.name.starts_with("mcp_")) {
         // A hook expects an absolute path, and a guard must see where a link leads.
@@ -126,11 +134,11 @@ pub fn take_back(tool: &str, shown: &ShownCall, updated: Map<String, Value>) -> 
     let Some((_, _, renamed)) = EQUIVALENTS.iter().find(|(ours, ..)| *ours == tool) else { return updated };
     let mut arguments = shown.input.clone();
     arguments.extend(updated);
-    for (ours, theirs) in *renamed {
-        rename(&mut arguments, theirs, ours);
-    }
     if let Some(milliseconds) = arguments.remove("timeout").as_ref().and_then(Value::as_f64) {
         arguments.insert("timeout_seconds".to_owned(), (milliseconds / 1000.0).into());
+    }
+    for (ours, theirs) in *renamed {
+        rename(&mut arguments, theirs, ours);
     }
     arguments.remove("run_in_background");
     if tool == "python_interpreter" {

@@ -8,12 +8,12 @@ use super::commit;
 use crate::control::wakeup::{self, Scheduler};
 use crate::journal::{self, Error, ScheduleTx};
 use crate::messages::text::{clip, one_line};
-use crate::messages::{CronJob, ShellState, Timestamp, Toolset};
+use crate::messages::{CronJob, Permission, ShellState, Timestamp, Toolset, Watch, WatchKind};
 use crate::schedule::jobs::{self, Change, NO_SCHEDULER};
 use crate::schedule::{Zone, fire_now};
-use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
+use crate::tools::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
-/// Schedule a task to run unattended, in a new session each time.
+/// Schedule a task to run unattended, in a new session each time. To watch something, give if_changed: a command or URL.
 #[derive(Deserialize, JsonSchema)]
 pub struct Cronjob {
     /// create, list, update, pause, resume, run, remove
@@ -31,6 +31,8 @@ pub struct Cronjob {
     agent: Option<String>,
     /// Runs in all.
     repeat: Option<u64>,
+    /// A command or a URL. A run happens only if its text has changed, so watching costs nothing.
+    if_changed: Option<String>,
 }
 
 impl Tool for Cronjob {
@@ -52,7 +54,13 @@ impl Tool for Cronjob {
     }
 
     fn action(&self, _: &ShellState) -> String {
-        format!("{}\n{}", self.summary(), self.prompt.as_deref().unwrap_or_default())
+        let watch = self.watch().map(|watch| format!("\nIt watches: {}", watch.source)).unwrap_or_default();
+        format!("{}\n{}{watch}", self.summary(), self.prompt.as_deref().unwrap_or_default())
+    }
+
+    fn command(&self) -> Option<CommandLine> {
+        let watch = self.watch().filter(|watch| watch.address().is_none())?;
+        Some(CommandLine { line: watch.source, is_outside: false })
     }
 
     async fn run(self, context: ToolContext) -> Result<ToolOutput, ToolError> {
@@ -65,6 +73,9 @@ impl Tool for Cronjob {
         if let Some(name) = &self.agent {
             context.services.library.agents.find(name)?;
         }
+        if let Some(watch) = self.watch() {
+            check_watch(&context, &watch).await?;
+        }
         let schedulers = wakeup::schedulers(context.services.log.journal().home());
         let is_new = matches!(self.action.trim().to_lowercase().as_str(), "create" | "add");
         commit(&context, Self::NAME, is_new.then_some("a job"), |transaction| {
@@ -73,7 +84,26 @@ impl Tool for Cronjob {
     }
 }
 
+/// A watch runs with nobody to ask, so an agent can set one only for what it may do without asking.
+async fn check_watch(context: &ToolContext, watch: &Watch) -> Result<(), ToolError> {
+    let rules = &context.services.library.turn_config.rules;
+    let may_use = |tool| context.grants.has_tool(tool) && rules.permission(tool) == Permission::Allow;
+    let is_allowed = match watch.address() {
+        Some(_) => may_use("fetch_url"),
+        None => may_use("system_exec") && context.unaccepted_gaps().await?.is_empty(),
+    };
+    if !is_allowed || context.services.secrets.occur_in(&watch.source) {
+        return Err("Nothing was changed: that could not be read without asking. Leave if_changed out, or have the user run `hakase cron add --if-changed`.".into());
+    }
+    Ok(())
+}
+
 impl Cronjob {
+    fn watch(&self) -> Option<Watch> {
+        let source = self.if_changed.as_ref()?.trim().to_owned();
+        Some(Watch { kind: WatchKind::IfChanged, source, grants: Vec::new(), is_agents: true })
+    }
+
     /// Carries out the action in the transaction, and returns the text for the model.
     fn apply(
         self,
@@ -86,7 +116,8 @@ impl Cronjob {
         let origin = context.services.log.journal().home().origin_of(context.paths().workspace());
         let workspace = origin.as_path();
         let now = Timestamp::now();
-        let Self { action, job_id, mut name, prompt, schedule, timezone, skills, agent, repeat } = self;
+        let watch = self.watch();
+        let Self { action, job_id, mut name, prompt, schedule, timezone, skills, agent, repeat, .. } = self;
         let action = action.trim().to_lowercase();
         let key = if job_id.is_empty() && !matches!(action.as_str(), "create" | "add") {
             name.take().unwrap_or_default()
@@ -101,7 +132,7 @@ impl Cronjob {
             ))),
         };
         let zone = timezone.as_deref().map(Zone::named).transpose().map_err(Error::Refused)?;
-        let change = Change { name, prompt, schedule, zone, skills, agent, repeat };
+        let change = Change { name, prompt, schedule, zone, skills, agent, repeat, watch, parallel: None };
         let confirmation = |done: &str, job: &CronJob| {
             format!(
                 "{done} \"{}\" (id {}). {}",
@@ -187,8 +218,13 @@ fn describe_job(transaction: &ScheduleTx, job: &CronJob) -> journal::Result<Stri
     let CronJob { id, name, schedule, zone, state, prompt, .. } = job;
     let next = next.unwrap_or_default();
     let last = last.unwrap_or_default();
+    let watch = job
+        .watch
+        .as_ref()
+        .map(|watch| format!(", watches `{}`", one_line(&watch.source, 200)))
+        .unwrap_or_default();
     Ok(format!(
-        "- {id} {name}: {schedule} ({zone}), {}{next}{last}\n  {}",
+        "- {id} {name}: {schedule} ({zone}), {}{watch}{next}{last}\n  {}",
         state.name(),
         one_line(prompt, 300)
     ))

@@ -120,6 +120,24 @@ fn describe(feed: &Listing, news: Option<String>, seen: Timestamp) -> String {
     }
 }
 
+/// Records the page that a job's watch has fetched as read, so that the run can cite it. Returns whether the run is for a
+/// watch or an item, and so has its news already.
+pub fn record_watched_page(services: &ToolServices) -> journal::Result<bool> {
+    let (run, job, text) = services.log.query(|journal, session| {
+        journal.read_schedule(|schedule| {
+            let run = schedule.run_of_session(session)?;
+            let job = run.as_ref().map(|run| schedule.job(&run.job)).transpose()?.flatten();
+            Ok((run, job, schedule.watched_for(session)?))
+        })
+    })?;
+    let watch = job.and_then(|job| job.watch);
+    if let Some((address, text)) = watch.as_ref().and_then(|watch| watch.address()).zip(text) {
+        let found = VisitResult::Page(services.store_page(&text)?);
+        services.log.append(&AgentId::orchestrator(), services.visit_entry(address, address, found))?;
+    }
+    Ok(watch.is_some() || run.is_some_and(|run| run.item.is_some()))
+}
+
 /// Fetches the feeds of a job that has so far read only the feeds which its prompt names, and their items. It is called
 /// before the run's first model call, and returns whether that is needless.
 ///

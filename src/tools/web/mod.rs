@@ -9,7 +9,7 @@ mod search;
 use reqwest::Url;
 
 pub use download::DownloadFile;
-pub use feeds::check_feeds_of_job;
+pub use feeds::{check_feeds_of_job, record_watched_page};
 pub use fetch::FetchUrl;
 pub use search::WebSearch;
 

@@ -7,6 +7,7 @@ use tokio::task::AbortHandle;
 use super::{Agent, AgentMessage};
 use crate::actors::supervision::Tasks;
 use crate::agent::Question;
+use crate::control::wakeup;
 use crate::journal;
 use crate::messages::Outcome;
 
@@ -24,6 +25,8 @@ impl Agent {
         let session = self.session.clone();
         let had_responder = question.seq <= self.seen_at_start;
         session.registry.progress_table.mark_waiting(self.id.as_str(), "waiting for the user's answer");
+        // A daemon posts the question to the user's channels.
+        wakeup::wake_schedulers(session.log.journal().home());
         let expiry = Some(session.turn_config.clarify_expiry_seconds).filter(|&seconds| seconds > 0);
         let managed = session
             .log

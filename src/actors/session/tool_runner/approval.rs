@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::actors::session::context::RunContext;
+use crate::control::wakeup;
 use crate::journal::{self, FeedUpdate, Journal, Selection};
 use crate::messages::text::one_line;
 use crate::messages::{AgentId, ApprovalRequest, CallId, Decision, Entry, EventKind, Outcome};
@@ -41,6 +42,8 @@ pub async fn obtain(
         }
         Some(_) => {}
     }
+    // A daemon posts the request to the user's channels.
+    wakeup::wake_schedulers(session.log.journal().home());
     session.registry.progress_table.mark_waiting(agent.as_str(), "waiting for approval");
     let decision = tokio::select! {
         biased;
@@ -55,6 +58,16 @@ pub async fn obtain(
         note => format!("Not run: the user denied it ({note})."),
     };
     Ok(if decision.approved { Approval::Granted } else { Approval::Denied(denial()) })
+}
+
+/// Returns a line for the call's result with what the user has said in approving it, if they have said anything.
+pub fn note_on(session: &RunContext, call: &CallId) -> journal::Result<Option<String>> {
+    Ok(session.log.read(Selection::Call(call))?.into_iter().find_map(|step| match step.entry {
+        Entry::Decided(Decision { approved: true, note, .. }) if !note.is_empty() => {
+            Some(format!("\n[The user approved this, and added: {note}]"))
+        }
+        _ => None,
+    }))
 }
 
 /// Waits until the journal holds a decision on this call.

@@ -8,6 +8,7 @@
 mod approval;
 mod checks;
 mod question;
+mod wait;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -116,7 +117,7 @@ async fn run(
                 effect: Effect::Write { .. } | Effect::Writes { .. } | Effect::SkillCommands,
                 ..
             } => {}
-            Entry::Decided(_) | Entry::JobEnded { .. } => {}
+            Entry::Decided(_) | Entry::JobEnded { .. } | Entry::Waiting(_) | Entry::WaitEnded { .. } => {}
             Entry::Requested(earlier) => request = Some(earlier),
             Entry::Intent { effect, .. } => interrupted_effect = Some(effect),
             Entry::Launched(job) => launch = Some(job),
@@ -187,6 +188,9 @@ async fn run(
         Err(format!("The tool crashed ({}), with an unknown effect.", panic_message(&*panic)).into())
     });
     let (mut result, extra_entry) = match answer {
+        Ok(ToolOutput::Pending(Entry::Waiting(wait))) => {
+            (wait::until_over(session, *wait, &mut activity).await?, None)
+        }
         Ok(ToolOutput::Pending(entry)) => return session.log.append(&agent, entry),
         Ok(ToolOutput::Stored) => return Ok(()),
         Ok(ToolOutput::Done(result)) => (result, None),
@@ -197,6 +201,7 @@ async fn run(
             (ToolResult { was_refused, ..ToolResult::failure(problem.to_string()) }, None)
         }
     };
+    result.text.extend(approval::note_on(session, &call.id)?);
     session.services.secrets.hide_in(&mut result.text);
     result.text = session.log.excerpt(result.text, result_chars)?;
     let finished = (agent, Entry::CallFinished { call: call.id.clone(), tool: call.name, result });

@@ -25,6 +25,7 @@ export async function activityTab(root, id, signal) {
   const transcript = new Transcript(id);
   const history = element("div", {}, transcript.node);
   const requests = element("div", { class: "stack" });
+  const hint = element("p", { class: "note", hidden: true }, "The agent reads a message only once its request is answered. To call the task off, stop it.");
   const composer = messageForm(id);
   /** @type {string | undefined} */
   let firstCursor;
@@ -44,11 +45,11 @@ export async function activityTab(root, id, signal) {
     scrollTo(0, document.documentElement.scrollHeight - fromEnd);
   }, "earlier");
   earlier.hidden = true;
-  fill(root, earlier, history, requests, composer.node);
+  fill(root, earlier, history, requests, hint, composer.node);
   followEnd(root, signal);
 
   await Promise.all([
-    showRequests(requests, signal, { session: id, changed: () => {} }),
+    showRequests(requests, signal, { session: id, changed: (open) => (hint.hidden = open === 0) }),
     follow(path, ENTRIES_AT_ONCE, signal, {
       opened(hasEarlier) {
         if (hasEarlier !== null) earlier.hidden = !hasEarlier;

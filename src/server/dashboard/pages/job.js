@@ -4,7 +4,7 @@ import { get, getList, send, watch } from "../api.js";
 import { markdown, warnings } from "../content.js";
 import { element, fill, folded } from "../dom.js";
 import { openDialog } from "../forms.js";
-import { count, dateAndTime, folderName, pageLink, pathOf } from "../format.js";
+import { count, dateAndTime, folderName, pageLink, pathOf, withoutCommandHint } from "../format.js";
 import { actionButton, backLink, badge, emptyState, liveList, messageOf, pageHeader, timeFromNow, toast } from "../widgets.js";
 import { openJobDialog } from "./jobs.js";
 
@@ -21,7 +21,7 @@ export async function jobPage(view) {
     openDialog("Remove this job?", "Remove", confirmed, element("p", {}, "Its history is removed too. Its digests and its sessions stay."));
   });
   const facts = element("span", { class: "facts" });
-  const header = pageHeader(job.name || "Job", facts, runNow, pause, actionButton("Edit…", () => openJobDialog(view, job)), remove);
+  const header = pageHeader(titleOf(job), facts, runNow, pause, actionButton("Edit…", () => openJobDialog(view, job)), remove);
   const overview = element("div", { class: "columns" });
   let isLatest = true;
   const runs = liveList(signal, {
@@ -38,16 +38,18 @@ export async function jobPage(view) {
 
   await watch(signal, load, (latest) => {
     job = latest;
-    fill(header.querySelector("h1") ?? header, job.name || "Job");
+    fill(header.querySelector("h1") ?? header, titleOf(job));
     fill(facts, badge(job.state), element("span", {}, `${job.schedule} (${job.timezone})`), element("span", { title: job.workspace }, folderName(job.workspace)));
     fill(pause, job.state === "paused" ? "Resume" : "Pause");
     pause.hidden = job.state === "completed";
     const times = job.next_runs.map((time) => element("li", {}, dateAndTime(time, job.timezone), element("span", { class: "muted" }, timeFromNow(time))));
     fill(overview,
       element("section", { class: "card stack" }, element("h2", {}, "Task"), element("p", { class: "question" }, job.prompt),
+        job.if_changed && element("p", { class: "muted" }, "Only when this changes: ", element("code", {}, job.if_changed)),
+        job.each && element("p", { class: "muted" }, "Once for each item of: ", element("code", {}, job.each)),
         job.deliver_to.length > 0 && element("p", { class: "muted" }, `Digests go to ${job.deliver_to.join(", ")}.`)),
       element("section", { class: "card stack" }, element("h2", {}, "Next times"),
-        times.length > 0 ? element("ul", { class: "times" }, ...times) : element("p", { class: "muted" }, `None, since the job is ${job.state}.`)));
+        times.length > 0 ? element("ul", { class: "times" }, ...times) : element("p", { class: "muted" }, job.state === "scheduled" ? "It has no schedule." : `None, since the job is ${job.state}.`)));
   });
 }
 
@@ -59,12 +61,12 @@ export async function jobPage(view) {
  * @returns {HTMLElement}
  */
 function runRow(run, zone, opens, signal) {
-  const remark = run.reason ?? (run.count > 1 ? count(run.count, "time") : run.manual ? "started by hand" : "");
+  const remark = run.item ?? run.reason ?? (run.count > 1 ? count(run.count, "time") : run.manual ? "started by hand" : "");
   const label = [element("span", { class: "row-title" }, dateAndTime(run.planned, zone)), element("span", { class: "summary" }, remark), badge(run.status)];
   const block = folded("run", label, async (body) => {
     const deliveries = run.deliveries.map(({ to, status, error }) => element("p", { class: "facts muted" }, badge(status), to, error && ` (${error})`));
     const link = run.session && element("a", { href: pageLink("sessions", run.session) }, "Open its session");
-    fill(body, ...warnings(run.reason ? [run.reason] : []), ...(await digest(run, signal)), ...deliveries, link);
+    fill(body, ...warnings(run.reason ? [withoutCommandHint(run.reason)] : []), ...(await digest(run, signal)), ...deliveries, link);
   });
   block.open = opens;
   return element("li", {}, block);
@@ -77,6 +79,7 @@ function runRow(run, zone, opens, signal) {
  */
 async function digest({ session, status }, signal) {
   const note = (/** @type {string} */ text) => [element("p", { class: "muted" }, text)];
+  if (status === "silent" && session === null) return note("No model was called.");
   if (status === "silent") return note("There was nothing new to report.");
   if (status === "running") return note("The digest shows here when the run has ended.");
   if (!session) return [];
@@ -87,4 +90,12 @@ async function digest({ session, status }, signal) {
   } catch (error) {
     return note(messageOf(error));
   }
+}
+
+/**
+ * @param {Job} job
+ * @returns {string}
+ */
+function titleOf({ name, prompt }) {
+  return name || (prompt.length > 60 ? `${prompt.slice(0, 60)}…` : prompt);
 }

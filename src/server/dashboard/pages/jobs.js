@@ -38,11 +38,12 @@ export function openJobDialog(view, job) {
   const schedule = element("input", { name: "schedule", required: true, value: job?.schedule, placeholder: "every weekday at 8" });
   const timezone = element("input", { name: "timezone", required: true, value: job?.timezone ?? Intl.DateTimeFormat().resolvedOptions().timeZone });
   const name = element("input", { name: "name", value: job?.name, placeholder: "Optional" });
+  const watch = element("input", { name: "if_changed", value: job?.if_changed ?? "", placeholder: "Optional: a command, or the address of a page or a feed" });
   const place = placeFields(view, job);
   const save = async () => {
     // A schedule that is sent again would be counted afresh from now.
     const changed = (/** @type {HTMLInputElement} */ input) => (job && input.value === input.defaultValue ? undefined : input.value);
-    const fields = { prompt: prompt.value, name: name.value, schedule: changed(schedule), timezone: changed(timezone), ...place.read() };
+    const fields = { prompt: prompt.value, name: name.value, schedule: changed(schedule), timezone: changed(timezone), if_changed: changed(watch), ...place.read() };
     /** @type {Job} */
     const saved = await (job ? send(pathOf("jobs", job.id), fields, { method: "PATCH" }) : send("/jobs", fields));
     location.hash = pageLink("jobs", saved.id);
@@ -50,6 +51,7 @@ export function openJobDialog(view, job) {
   openDialog(job ? "Edit the job" : "New job", "Save", save,
     field("What should hakase do?", prompt),
     element("div", { class: "columns" }, field("Schedule", schedule, "Such as “every 2h”, “tomorrow 09:00” or “0 8 * * 1-5”"), field("Time zone", timezone)),
+    !job?.each && field("Only when this changes", watch),
     field("Name", name),
     place.node);
 }

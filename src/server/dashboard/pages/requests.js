@@ -4,11 +4,15 @@ import { ApiError, getList, send, watch } from "../api.js";
 import { code, diff } from "../content.js";
 import { element, fill } from "../dom.js";
 import { choice, form } from "../forms.js";
-import { folderName, pageLink, pathOf, withVisibleControls } from "../format.js";
+import { count, folderName, pageLink, pathOf, withVisibleControls } from "../format.js";
 import { actionButton, badge, timeFromNow } from "../widgets.js";
 
 /** The tools whose request is a change to a text. Any other line that starts with a sign is no diff. */
 const EDITING_TOOL = /^(write_file|patch|apply_patch|\w*knowledge\w*|create_\w*skill)$/;
+
+const MAX_GRANT_CHARS = 400;
+/** A request with more lines or characters than this scrolls by itself, and says how long it is. */
+const LONG_REQUEST = { lines: 25, characters: 2_000 };
 
 /** @typedef {(body: object, outcome: string) => Promise<void>} Answer */
 
@@ -31,7 +35,10 @@ export function showRequests(parent, signal, { session, changed }) {
     for (const [id, card] of cards) {
       if (open.some((item) => item.id === id)) continue;
       card.close("Answered elsewhere, or its session was stopped");
-      if (session !== undefined && open.length === 0) card.node.remove();
+      if (session !== undefined && open.length === 0) {
+        if (card.node.contains(document.activeElement)) document.querySelector("textarea")?.focus({ preventScroll: true });
+        card.node.remove();
+      }
       if (!card.node.isConnected) cards.delete(id);
     }
     for (const item of open.filter(({ id }) => !cards.get(id)?.isOpen())) {
@@ -83,7 +90,7 @@ function requestCard(item, namesSession) {
     item.agent !== "orchestrator" && element("span", {}, item.agent),
     timeFromNow(item.asked));
   const body = isApproval
-    ? [EDITING_TOOL.test(item.tool) ? diff(item.text) : code(item.text), element("p", { class: "muted" }, `You are asked since ${item.reason}.`)]
+    ? [...actionOf(item), element("p", { class: "muted" }, `You are asked since ${item.reason}.`)]
     : [element("p", { class: "question" }, withVisibleControls(item.text))];
   fill(footer, isApproval ? approvalControls(item, answer) : questionControls(item, answer));
   const header = element("header", {}, element("div", {}, heading, origin), badge(item.kind));
@@ -93,16 +100,40 @@ function requestCard(item, namesSession) {
 
 /**
  * @param {Approval} item
+ * @returns {HTMLElement[]}
+ */
+function actionOf({ tool, text }) {
+  const action = EDITING_TOOL.test(tool) ? diff(text) : code(text);
+  const lines = text.trimEnd().split("\n").length;
+  if (lines <= LONG_REQUEST.lines && text.length <= LONG_REQUEST.characters) return [action];
+  action.classList.add("long");
+  action.tabIndex = 0;
+  return [action, element("p", { class: "callout" }, `That has ${count(lines, "line")} and ${count(text.length, "character")}. Scroll in it to read all.`)];
+}
+
+/**
+ * @param {Approval} item
  * @param {Answer} answer
  * @returns {HTMLElement}
  */
 function approvalControls(item, answer) {
-  const note = element("input", { name: "note", placeholder: "If you deny it, say what to do instead", "aria-label": "Note for a denial" });
+  const note = element("input", { placeholder: "Add a note, such as what to do instead", "aria-label": "Note for the agent" });
   const always = element("input", { type: "checkbox" });
-  const approve = actionButton("Approve", () => answer({ approved: true, always: always.checked }, "Approved"), "primary");
-  return form("stack", () => answer({ approved: false, note: note.value }, "Denied"),
-    item.always_allows.length > 0 && choice(`From now on, agents in this project may ${withVisibleControls(item.always_allows.join(", and "))}`, always),
-    element("div", { class: "actions" }, approve, element("button", {}, "Deny"), note));
+  // These are in no form, so that Enter in a field decides nothing.
+  const approve = actionButton("Approve", () => answer({ approved: true, always: always.checked, note: note.value }, "Approved"), "primary");
+  const deny = actionButton("Deny", () => answer({ approved: false, note: note.value }, "Denied"));
+  return element("div", { class: "stack" },
+    item.always_allows.length > 0 && choice(`From now on, agents in this project may ${clip(withVisibleControls(item.always_allows.join(", and ")))}`, always),
+    element("div", { class: "actions" }, approve, deny, note));
+}
+
+/**
+ * A grant may repeat a long command, which is in view above it.
+ * @param {string} text
+ * @returns {string}
+ */
+function clip(text) {
+  return text.length > MAX_GRANT_CHARS ? `${text.slice(0, MAX_GRANT_CHARS)}…` : text;
 }
 
 /**

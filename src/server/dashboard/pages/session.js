@@ -17,7 +17,8 @@ export async function sessionPage({ root, signal, path: [id = "", tabName = "act
   const load = () => get(pathOf("sessions", id), signal);
   const first = await load();
   const facts = element("span", { class: "facts" });
-  const buttons = sessionButtons(id);
+  let latest = first;
+  const buttons = sessionButtons(id, () => latest);
   const links = Object.keys(TABS).map((name) => ({ name, href: pageLink("sessions", id, name), isCurrent: name === tabName }));
   const body = element("div", { class: "tab-body" });
   const header = pageHeader(first.title || id, facts, buttons.giveUp, buttons.undo, buttons.fork);
@@ -26,7 +27,9 @@ export async function sessionPage({ root, signal, path: [id = "", tabName = "act
   fill(root, backLink("Sessions", "#/sessions"), header, tabRow, body);
 
   /** @param {SessionDetails} session */
-  const show = ({ status, workspace, cost }) => {
+  const show = (session) => {
+    latest = session;
+    const { status, workspace, cost } = session;
     fill(facts, badge(status), element("span", { title: workspace }, `${folderName(workspace)} · ${id}`), element("span", {}, spending(cost)));
     const isRunning = status === "running";
     buttons.stop.hidden = !isRunning;
@@ -43,12 +46,13 @@ export async function sessionPage({ root, signal, path: [id = "", tabName = "act
 
 /**
  * @param {string} id
+ * @param {() => SessionDetails} current
  * @returns {Record<"stop" | "giveUp" | "resume" | "undo" | "fork", HTMLElement>}
  */
-function sessionButtons(id) {
+function sessionButtons(id, current) {
   const stop = () => send(pathOf("sessions", id, "stop"));
   return {
-    resume: actionButton("Resume", () => send(pathOf("sessions", id, "resume")), "primary"),
+    resume: actionButton("Resume", () => (current().at_limit ? askForLimits(current()) : send(pathOf("sessions", id, "resume"))), "primary"),
     stop: actionButton("Stop", stop),
     giveUp: actionButton("Stop", stop),
     undo: actionButton("Undo…", () => previewUndo(id)),
@@ -62,6 +66,24 @@ function sessionButtons(id) {
       openDialog("Fork this session", "Fork", fork, field("Name of the copy", name, "The copy has the same history, and works in the same folder."));
     }),
   };
+}
+
+/**
+ * Resumes a session that has reached a limit, with the higher ones that the user gives.
+ * @param {SessionDetails} session
+ */
+function askForLimits({ id, reason }) {
+  const input = (/** @type {string} */ name) => element("input", { name: `limits.${name}`, type: "number", min: "0", step: "any", placeholder: "Unchanged" });
+  const inputs = { max_steps: input("max_steps"), tokens: input("tokens"), usd: input("usd"), timeout_ms: input("timeout_ms") };
+  const resume = () => {
+    const given = Object.entries(inputs).filter(([, { value }]) => value !== "");
+    const limits = given.map(([name, { valueAsNumber }]) => [name, name === "timeout_ms" ? Math.round(valueAsNumber * 60_000) : valueAsNumber]);
+    return send(pathOf("sessions", id, "resume"), { limits: Object.fromEntries(limits) });
+  };
+  openDialog("Resume with a higher limit", "Resume", resume,
+    ...warnings([reason ?? ""]),
+    element("div", { class: "columns" },
+      field("Steps in all", inputs.max_steps), field("Tokens in all", inputs.tokens), field("Dollars in all", inputs.usd), field("Minutes in all", inputs.timeout_ms)));
 }
 
 /**

@@ -3,7 +3,7 @@
 import { send } from "../api.js";
 import { code, diff, lineCounts, markdown, warnings } from "../content.js";
 import { element, fill, folded } from "../dom.js";
-import { count, duration, pathOf, spending } from "../format.js";
+import { count, duration, pathOf, spending, withoutCommandHint } from "../format.js";
 import { actionButton, badge } from "../widgets.js";
 
 /** @typedef {{body: HTMLElement, state: HTMLElement, goal: HTMLElement, stop: HTMLElement, isRunning: boolean}} SubAgent */
@@ -78,6 +78,8 @@ export class Transcript {
       case "finished":
       case "turn_ended":
         this.settle();
+        // The daemon goes on by itself after a shutdown, and a resume is stored as one too.
+        if (event.stopped_by === "shutdown") break;
         parent.append(...warnings(event.caveats ?? []), endOfRun(event));
         break;
       default: {
@@ -184,8 +186,7 @@ function finishedStep({ tool, ok, output, changes = [] }, summary) {
  */
 function endOfRun({ status, reason, spent, work }) {
   const totals = [spent && spending(spent), work && duration(work.duration_ms)].filter(Boolean).join(" · ");
-  // A request has a card of its own here, so the command that would answer it is of no use.
-  const cause = reason?.replace(/\.? Answer with `hakase .*$/s, "");
+  const cause = reason && withoutCommandHint(reason);
   return element("p", { class: "end" }, badge(status), element("span", {}, cause ?? totals));
 }
 

@@ -1,25 +1,94 @@
-//! Converts Markdown to Slack's own markup, in which `*` means bold and a link is `<address|text>`.
+//! Converts Markdown to the markup of Slack or of Telegram. Neither has headings, lists or tables.
 
 use pulldown_cmark::{Event, Tag, TagEnd, TextMergeStream};
 
 use super::{is_safe_link, parser};
 use crate::citations::PageReference;
 
-/// Slack reads only these three entities. With `<` escaped, no text can become a mention or a link.
+/// What opens and what closes each kind of span.
+struct Markup {
+    bold: [&'static str; 2],
+    italic: [&'static str; 2],
+    struck: [&'static str; 2],
+    code: [&'static str; 2],
+    block: [&'static str; 2],
+    /// What stands before each line of a quotation.
+    quote: &'static str,
+    /// Returns the two for a link to this address.
+    link: fn(&str) -> [String; 2],
+    /// Escapes running text.
+    text: fn(&str) -> String,
+}
+
+const SLACK: Markup = Markup {
+    bold: ["*"; 2],
+    italic: ["_"; 2],
+    struck: ["~"; 2],
+    code: ["`"; 2],
+    block: ["```\n", "```\n\n"],
+    quote: "> ",
+    link: |address| {
+        [format!("<{}|", escape(address).replace('|', "%7C").replace(' ', "%20")), ">".to_owned()]
+    },
+    text: escape,
+};
+
+const TELEGRAM: Markup = Markup {
+    bold: ["<b>", "</b>"],
+    italic: ["<i>", "</i>"],
+    struck: ["<s>", "</s>"],
+    code: ["<code>", "</code>"],
+    block: ["<pre>", "</pre>\n"],
+    quote: "&gt; ",
+    link: |address| [format!("<a href=\"{}\">", escape(address).replace('"', "%22")), "</a>".to_owned()],
+    text: without_mentions,
+};
+
+/// Both services read these three entities. With `<` escaped, no text can become a tag, a mention or a link.
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
+/// Telegram makes a mention of any `@name`, and a button of any `/command`, unless that is code.
+fn without_mentions(text: &str) -> String {
+    let neutralize = |piece: &str| {
+        let word = piece.trim_end();
+        let bare = word.trim_start_matches(|c: char| c.is_ascii_punctuation() && !"@/".contains(c));
+        match bare.starts_with(['@', '/']) && bare.len() > 1 {
+            true => format!("<code>{}</code>{}", escape(word), piece.get(word.len()..).unwrap_or_default()),
+            false => escape(piece),
+        }
+    };
+    text.split_inclusive(char::is_whitespace).map(neutralize).collect()
+}
+
 pub fn to_slack(markdown: &str) -> String {
-    let mut writer = Writer::default();
+    convert(markdown, &SLACK)
+}
+
+pub fn to_telegram(markdown: &str) -> String {
+    convert(markdown, &TELEGRAM)
+}
+
+fn convert(markdown: &str, markup: &Markup) -> String {
+    let mut writer = Writer {
+        markup,
+        text: String::new(),
+        lists: Vec::new(),
+        links: Vec::new(),
+        quotes: Vec::new(),
+        table: None,
+        is_in_heading: false,
+        is_in_block: false,
+    };
     for event in TextMergeStream::new(parser(markdown)) {
         writer.write(event);
     }
     writer.text.trim_end().to_owned()
 }
 
-#[derive(Default)]
-struct Writer {
+struct Writer<'a> {
+    markup: &'a Markup,
     text: String,
     /// Each open list has the number of its next item here, if it is numbered.
     lists: Vec<Option<u64>>,
@@ -27,12 +96,13 @@ struct Writer {
     links: Vec<String>,
     /// Each open quotation has its start in `text` here.
     quotes: Vec<usize>,
-    /// The rows of the open table. Slack has no tables, so it becomes a block of aligned text.
+    /// The rows of the open table. It becomes a block of aligned text.
     table: Option<Vec<Vec<String>>>,
     is_in_heading: bool,
+    is_in_block: bool,
 }
 
-impl Writer {
+impl Writer<'_> {
     fn write(&mut self, event: Event) {
         if let Some(rows) = &mut self.table {
             match (event, rows.last_mut()) {
@@ -44,7 +114,7 @@ impl Writer {
                 (Event::Start(Tag::Link { dest_url, .. }), _) => self.links.push(format!(" ({dest_url})")),
                 (Event::End(TagEnd::Link), Some(row)) => append(row, &self.links.pop().unwrap_or_default()),
                 (Event::End(TagEnd::Table), _) => {
-                    self.text += &format!("```\n{}```\n\n", escape(&aligned(rows)));
+                    self.text += &self.markup.block.join(&escape(&aligned(rows)));
                     self.table = None;
                 }
                 _ => {}
@@ -52,8 +122,11 @@ impl Writer {
             return;
         }
         match event {
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => self.text += &escape(&text),
-            Event::Code(code) => self.text += &format!("`{}`", escape(&code)),
+            Event::Text(text) if self.is_in_block || !self.links.is_empty() => self.text += &escape(&text),
+            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
+                self.text += &(self.markup.text)(&text)
+            }
+            Event::Code(code) => self.text += &self.markup.code.join(&escape(&code)),
             Event::FootnoteReference(label) => self.text += &format!("[{}]", escape(&label)),
             Event::SoftBreak | Event::HardBreak => self.text.push('\n'),
             Event::TaskListMarker(is_done) => self.text += if is_done { "☑ " } else { "☐ " },
@@ -66,13 +139,17 @@ impl Writer {
     fn open(&mut self, tag: Tag) {
         match tag {
             Tag::Heading { .. } => {
-                self.text.push('*');
+                self.text += self.markup.bold[0];
                 self.is_in_heading = true;
             }
-            Tag::Strong if !self.is_in_heading => self.text.push('*'),
-            Tag::Emphasis => self.text.push('_'),
-            Tag::Strikethrough => self.text.push('~'),
-            Tag::CodeBlock(_) => self.text += "```\n",
+            Tag::Strong if !self.is_in_heading => self.text += self.markup.bold[0],
+            Tag::Emphasis => self.text += self.markup.italic[0],
+            Tag::Strikethrough => self.text += self.markup.struck[0],
+            Tag::CodeBlock(_) => {
+                self.end_line();
+                self.text += self.markup.block[0];
+                self.is_in_block = true;
+            }
             Tag::BlockQuote(_) => self.quotes.push(self.text.len()),
             Tag::Table(_) => self.table = Some(Vec::new()),
             Tag::FootnoteDefinition(label) => self.text += &format!("[{}] ", escape(&label)),
@@ -91,12 +168,13 @@ impl Writer {
             }
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
                 let is_link = is_safe_link(&dest_url) && self.links.is_empty();
+                let [opening, closing] = (self.markup.link)(&dest_url);
                 if is_link {
-                    self.text += &format!("<{}|", escape(&dest_url).replace('|', "%7C").replace(' ', "%20"));
+                    self.text += &opening;
                 }
                 let page =
                     PageReference::of_link(&dest_url).map(|page| escape(&format!(" ({})", page.in_words())));
-                self.links.push(if is_link { ">".to_owned() } else { page.unwrap_or_default() });
+                self.links.push(if is_link { closing } else { page.unwrap_or_default() });
             }
             _ => {}
         }
@@ -105,18 +183,26 @@ impl Writer {
     fn close(&mut self, tag: TagEnd) {
         match tag {
             TagEnd::Heading(_) => {
-                self.text += "*\n";
+                self.text += self.markup.bold[1];
+                self.text.push('\n');
                 self.is_in_heading = false;
             }
-            TagEnd::Strong if !self.is_in_heading => self.text.push('*'),
-            TagEnd::Emphasis => self.text.push('_'),
-            TagEnd::Strikethrough => self.text.push('~'),
-            TagEnd::CodeBlock => self.text += "```\n\n",
+            TagEnd::Strong if !self.is_in_heading => self.text += self.markup.bold[1],
+            TagEnd::Emphasis => self.text += self.markup.italic[1],
+            TagEnd::Strikethrough => self.text += self.markup.struck[1],
+            TagEnd::CodeBlock => {
+                self.text += self.markup.block[1];
+                self.is_in_block = false;
+            }
             TagEnd::Link | TagEnd::Image => self.text.extend(self.links.pop()),
             TagEnd::BlockQuote(_) => {
                 let quoted = self.text.split_off(self.quotes.pop().unwrap_or(self.text.len()));
                 self.text.extend(
-                    quoted.trim_end().lines().map(|line| format!("> {line}\n")).chain(["\n".to_owned()]),
+                    quoted
+                        .trim_end()
+                        .lines()
+                        .map(|line| format!("{}{line}\n", self.markup.quote))
+                        .chain(["\n".to_owned()]),
                 );
             }
             TagEnd::Paragraph | TagEnd::HtmlBlock | TagEnd::Item | TagEnd::List(_) => {
