@@ -16,6 +16,7 @@ import server
 import snapshots
 import steps
 import tui
+import waiting
 
 PROJECT = Path(__file__).resolve().parent.parent
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -26,6 +27,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "undo": snapshots.measure,
     "tui": tui.measure,
     "server": server.measure,
+    "waiting": waiting.measure,
     "cache": cache.measure,
 }
 

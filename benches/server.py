@@ -21,7 +21,7 @@ BROWSER = Path(__file__).resolve().parent.parent / "tests/dashboard"
 
 class Client:
     def __init__(self, rig: Rig) -> None:
-        self.token = printed_by(rig, "token", "create", "benchmark")
+        self.token = printed_by(rig, "token", "create", f"benchmark-{os.urandom(4).hex()}")
         self.server = subprocess.Popen(
             [rig.binary, "serve", "--listen", "0"], cwd=rig.work, env=rig.env, stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL, text=True,

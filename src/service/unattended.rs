@@ -55,23 +55,29 @@ impl Service {
 
     /// Gives a session a message, and sees to it that the session goes on with it.
     ///
-    /// A session that was stopped, or was a job's run, gets the message as a new prompt. Its user is not steering that
-    /// work, but asking for something else.
+    /// A session that is complete, was stopped, or was a job's run gets the message as a new prompt. Its user is not
+    /// steering that work, but asking for something else.
     pub async fn converse(&self, session: &SessionId, input: UserInput) -> Result<()> {
         let journal = self.journal()?;
         let info = journal.session(session)?;
         let managed = journal.read_schedule(|schedule| schedule.managed_session(session))?;
         let is_past_run = managed.is_none()
             && journal.read_schedule(|schedule| schedule.run_of_session(session))?.is_some();
-        let was_stopped = info.status == Status::Interrupted && RunEnd::of(&journal, session)?.was_stopped();
-        if was_stopped || is_past_run {
+        let end = RunEnd::of(&journal, session)?;
+        let was_stopped = info.status == Status::Interrupted && end.was_stopped();
+        // An answer that a scheduler has yet to deliver would be lost under a new prompt.
+        let is_complete = info.status == Status::Completed
+            && managed.as_ref().is_none_or(|managed| managed.concluded >= end.seq);
+        // A TUI keeps a session that is complete, but a scheduler is about to let go of it.
+        if was_stopped || is_past_run || (is_complete && managed.is_some_and(|managed| managed.is_unattended))
+        {
             self.await_release(session).await?;
         }
-        if journal.is_owned(session) || !(was_stopped || is_past_run) {
+        if journal.is_owned(session) || !(was_stopped || is_past_run || is_complete) {
             return self.carrying_on(session, self.send(session, AgentId::orchestrator(), input)).await;
         }
         let earlier = limits_of_turn(&journal, session)?
-            .filter(|limits| was_stopped && !limits.is_default)
+            .filter(|limits| !is_past_run && !limits.is_default)
             .unwrap_or_default();
         let limits = Limits { verify: None, output_schema: None, ..earlier };
         let request = StartTurn {

@@ -35,6 +35,7 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/api.md",
     "docs/approvals.md",
     "docs/architecture.md",
+    "docs/channels.md",
     "docs/choose-a-model.md",
     "docs/commands.md",
     "docs/configuration.md",
@@ -61,7 +62,6 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/reports.md",
     "docs/research.md",
     "docs/review.md",
-    "docs/worktrees.md",
     "docs/rules.md",
     "docs/sandbox.md",
     "docs/schedules.md",
@@ -73,6 +73,8 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/troubleshooting.md",
     "docs/tui.md",
     "docs/usage.md",
+    "docs/waiting.md",
+    "docs/worktrees.md",
 };
 
 pub fn skills(home: &Home) -> impl Iterator<Item = Skill> {

@@ -70,7 +70,7 @@ fn a_session_is_stopped_resumed_and_steered() {
     rig.script(steps([]));
     api.post("/v1/sessions/s/messages", json!({"text": "finish"}));
     api.wait_for_status("s", "completed");
-    assert_eq!((rig.words("log").len(), rig.last().said), (1, vec!["USER INTERJECTION: finish".to_owned()]));
+    assert_eq!((rig.words("log").len(), rig.last().said), (1, vec!["finish".to_owned()]));
 }
 
 #[test]

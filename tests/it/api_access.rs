@@ -128,3 +128,45 @@ fn an_agent_gets_no_token_and_cannot_answer_a_request() {
     results[..lines.len()].iter().for_each(|result| has(result, &["an agent cannot run it"]));
     has(&results[lines.len()], &["[]"]);
 }
+
+#[test]
+fn a_token_that_can_only_write_runs_no_command_unasked_and_reads_no_answer() {
+    let rig = Rig::new(steps([]));
+    let api = rig.api();
+    api.run_until("completed");
+    let writer = format!("Bearer {}", rig.token(&["runs:write"]));
+    let post = |path: &str, body: Value| {
+        api.send(&format!("POST {path}"), &[("Authorization", &writer)], &body.to_string())
+    };
+    assert_eq!(post("/v1/sessions", json!({"prompt": "go", "limits": {"verify": "true"}})).problem().0, 403);
+    for field in ["each", "if_changed"] {
+        assert_eq!(
+            post("/v1/jobs", json!({"schedule": "@daily", "prompt": "go", field: "ls"})).problem().0,
+            403
+        );
+    }
+    assert_eq!(post("/v1/sessions/s/fork", json!({})).success()["answer"].as_str().unwrap_or_default(), "");
+}
+
+#[test]
+fn a_session_in_another_folder_cannot_be_steered_and_gives_no_files() {
+    let rig = Rig::new(steps([]));
+    rig.write("../other/private.txt", "x");
+    rig.sh("cd ../other && $0 run go --session other");
+    let api = rig.api();
+    assert_eq!(api.try_post("/v1/sessions/other/messages", json!({"text": "more"})).problem().0, 403);
+    assert_eq!(api.send("GET /v1/sessions/other/files/private.txt", &[], "").problem().0, 403);
+    assert_eq!(rig.request_count(), 1);
+}
+
+#[test]
+fn a_repeated_request_adds_one_job() {
+    let rig = Rig::new(steps([]));
+    let api = rig.api();
+    let add = || {
+        api.send("POST /v1/jobs", &[("Idempotency-Key", "k")], r#"{"schedule": "@daily", "prompt": "go"}"#)
+            .success()
+    };
+    assert_eq!(add()["id"], add()["id"]);
+    assert_eq!(rig.listing(&["cron", "list"]).len(), 1);
+}

@@ -44,7 +44,7 @@ pub struct NewLimits {
 #[into_params(parameter_in = Header)]
 pub struct KeyHeader {
     /// Up to 255 bytes of the sender's choice. A request that repeats an earlier one with its key does nothing, and
-    /// gives the same session. A key lasts as long as that session.
+    /// gives the same session or job. A key lasts as long as that does.
     #[param(rename = "Idempotency-Key", nullable = false)]
     key: Option<String>,
 }

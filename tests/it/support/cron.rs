@@ -72,6 +72,13 @@ impl Rig {
         self.database().execute(statement, [hours * 3_600_000]).unwrap();
     }
 
+    /// Makes now a planned time of the hourly job.
+    pub fn make_job_due(&self) {
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+        let statement = "UPDATE cron_jobs SET next = ?1, body = json_set(body, '$.next', ?1, '$.timing.every.from', ?1 - 3600000)";
+        self.database().execute(statement, [now]).unwrap();
+    }
+
     pub fn daemon_pid(&self) -> Option<i64> {
         let status: Value = serde_json::from_str(&self.run(&["cron", "status", "--json"]).out).unwrap();
         status["schedulers"][0]["pid"].as_i64()

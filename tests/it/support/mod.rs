@@ -8,6 +8,8 @@ mod pdf;
 mod rig;
 mod script;
 mod site;
+mod slack;
+mod telegram;
 mod terminal;
 mod wires;
 
@@ -22,6 +24,8 @@ pub use rig::{KEY, Printed, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};
 pub use site::{MCP_SERVER, Site, fetch, mock_mcp};
+pub use slack::Slack;
+pub use telegram::Telegram;
 pub use terminal::Terminal;
 pub use wires::{Request, WIRES, Wire};
 
