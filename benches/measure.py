@@ -12,7 +12,7 @@ import cache
 import long_documents
 import notes
 import scale
-import server
+import serving
 import snapshots
 import steps
 import tui
@@ -26,7 +26,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "documents": long_documents.measure,
     "undo": snapshots.measure,
     "tui": tui.measure,
-    "server": server.measure,
+    "server": serving.measure,
     "waiting": waiting.measure,
     "cache": cache.measure,
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rig import cpu_microseconds, fresh, peak_mib
 from scripted import Json, Request, calls
-from server import Client
+from serving import Client
 
 SESSIONS, BATCH, IDLE_SECONDS, ANSWERS = 10_000, 20, 20, 20
 

@@ -3,6 +3,7 @@
 //! Those run outside the sandbox, and the agent can write the project's files. Trust therefore covers their scripts as
 //! well as their commands.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -67,10 +68,10 @@ fn digests_of_scripts(line: &str, project: &Path) -> BTreeMap<PathBuf, Digest> {
     }
     let mut digests = BTreeMap::new();
     while let Some(script) = waiting.pop() {
-        if !digests.contains_key(&script) {
-            let code = code_in(&script);
-            waiting.extend(imported_scripts(&script, &String::from_utf8_lossy(&code)));
-            digests.insert(script, Digest::of(&code));
+        if let Entry::Vacant(place) = digests.entry(script) {
+            let code = code_in(place.key());
+            waiting.extend(imported_scripts(place.key(), &String::from_utf8_lossy(&code)));
+            place.insert(Digest::of(&code));
         }
     }
     digests

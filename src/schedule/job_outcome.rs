@@ -84,7 +84,8 @@ pub fn conclude(
         }
     } else if !end.was_stopped() {
         // Several items may wait for the user at once, and that is no sign of a broken job.
-        let is_new = !run.is_counted && !(run.item.is_some() && end.awaits_user);
+        let is_waiting_item = run.item.is_some() && end.awaits_user;
+        let is_new = !run.is_counted && !is_waiting_item;
         run.is_counted |= is_new;
         job.failures += u32::from(is_new);
         if (is_new && (job.failures == 1 || run.item.is_some())) || end.awaits_user {

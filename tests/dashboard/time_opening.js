@@ -1,4 +1,4 @@
-// Prints how long a new tab takes to show the end of a session. `benches/server.py` runs this.
+// Prints how long a new tab takes to show the end of a session. `benches/serving.py` runs this.
 //
 // usage: node time_opening.js SIGN_IN_LINK SESSION LAST_WORDS
 

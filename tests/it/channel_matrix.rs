@@ -98,7 +98,7 @@ impl<'a> Chat<'a> {
         self.send("m.room.message", json!({"msgtype": "m.text", "body": text}));
     }
 
-    fn from_bot(&self, text: &str) -> Vec<Value> {
+    fn sent_by_bot(&self, text: &str) -> Vec<Value> {
         let page = self.server.call(
             &self.token,
             Method::GET,
@@ -116,8 +116,8 @@ impl<'a> Chat<'a> {
 
     #[track_caller]
     fn expect(&self, text: &str) -> Value {
-        wait_for(text, || !self.from_bot(text).is_empty());
-        self.from_bot(text).remove(0)
+        wait_for(text, || !self.sent_by_bot(text).is_empty());
+        self.sent_by_bot(text).remove(0)
     }
 }
 
@@ -166,7 +166,7 @@ fn a_whole_conversation_runs_through_synapse() {
     assert_eq!(rig.sh("cat uploads/*data.json file"), "[1,2]new text");
     chat.write("thanks");
     chat.expect("DONE");
-    assert_eq!((rig.request_count(), chat.from_bot("Written").len()), (3, 1));
+    assert_eq!((rig.request_count(), chat.sent_by_bot("Written").len()), (3, 1));
 
     let stranger = Chat::open(&server, "stranger");
     stranger.write("!status");
