@@ -12,7 +12,7 @@ pub const HELP: &str = "Write a task, and I do it. Write again to steer it or to
                         - `!status` says what is going on\n\
                         - `!stop` and `!resume` stop the session, and carry it on\n\
                         - `!report` says what it has really done";
-const NO_SESSION: &str = "There is no session here yet. Write a task to start one.";
+const NO_SESSION: &str = "There is no session here. Write a task to start one, or reply to a message of the session that you mean.";
 const MAX_LISTED: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,9 +53,10 @@ pub async fn run(service: &Service, command: Command, session: Option<SessionId>
         (Command::Status, Some(session)) => {
             let outcome =
                 (session.status != Status::Running).then(|| service.outcome(&session.id)).transpose()?;
-            let reason = outcome
-                .as_ref()
-                .and_then(|outcome| outcome.reason())
+            let has_request = service.inbox().await?.iter().any(|item| item.session == session.id);
+            let reason = has_request
+                .then_some("it waits for your answer to its request")
+                .or(outcome.as_ref().and_then(|outcome| outcome.reason()))
                 .map(|reason| format!(": {}", literal(reason)));
             let steps = service
                 .tree(&session.id)
@@ -85,6 +86,9 @@ pub async fn run(service: &Service, command: Command, session: Option<SessionId>
         }
         (Command::Stop, Some(session)) => {
             service.stop(&session.id).await?;
+            if session.status == Status::Completed {
+                return Ok("The session is complete, so nothing was running.".to_owned());
+            }
             "Stopped. `!resume` carries it on, and a message gives it a new task.".to_owned()
         }
         (Command::Resume, Some(session)) if session.status == Status::Running => "It is running.".to_owned(),
@@ -103,8 +107,12 @@ async fn overview(service: &Service) -> Result<String> {
     let titles: String = running.iter().map(|session| format!("\n- {}", literal(&session.title))).collect();
     let running =
         if titles.is_empty() { "Nothing is running.".to_owned() } else { format!("Running:\n{titles}") };
+    let waiting = match service.schedule_status()?.waiting.len() {
+        0 => String::new(),
+        number => format!("\n\nAsleep until a command succeeds: {}.", count(number, "session")),
+    };
     Ok(format!(
-        "{running}\n\nThe inbox has {}. Today's cost is {}.",
+        "{running}{waiting}\n\nThe inbox has {}. Today's cost is {}.",
         count(service.inbox().await?.len(), "request"),
         service.spent_today()?.cost()
     ))

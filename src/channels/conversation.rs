@@ -19,6 +19,8 @@ use crate::service::{AttachedFile, Error, FileSource, InboxAnswer, Result, Servi
 const MAX_ATTEMPTS: u32 = 20;
 const DOWNLOAD_ATTEMPTS: u32 = 4;
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(2);
+const UNCLEAR_ANSWER: &str =
+    "I cannot tell what that answers. Press a request's button, or reply to the message that you mean.";
 const ONLY_DIRECT: &str =
     "I answer only in a direct chat, since others can read the one in which you wrote. Write to me here.";
 
@@ -33,11 +35,8 @@ pub async fn handle(service: &Service, channel: &dyn Channel, mut stored: Stored
         (None, _) if event.is_direct && !is_press => return service.offer_pairing(&stored),
         (None, _) => return service.finish_chat_event(&stored, None, None),
         (Some(_), _) if !event.is_direct => {
-            return service.finish_chat_event(
-                &stored,
-                (!is_press).then(|| ONLY_DIRECT.to_owned()),
-                direct_chat,
-            );
+            let is_told = !is_press && service.is_first_in_chat(&event.from)?;
+            return service.finish_chat_event(&stored, is_told.then(|| ONLY_DIRECT.to_owned()), direct_chat);
         }
         (Some(_), ChatContent::Unreadable(why)) => {
             return service.finish_chat_event(&stored, Some(why.clone()), direct_chat);
@@ -106,8 +105,11 @@ async fn message(
 ) -> Result<Option<String>> {
     let (starts_afresh, text) = match commands::parse(text) {
         Some((Command::New, task)) => (true, task),
-        Some((command, _)) => {
-            return commands::run(service, command, service.session_named_by(&stored.event)?).await.map(Some);
+        Some((command, words)) => {
+            let reply = commands::run(service, command, service.session_named_by(&stored.event)?).await?;
+            let unused =
+                if words.is_empty() { "" } else { "\n\nThe words after the command were not passed on." };
+            return Ok(Some(reply + unused));
         }
         None => (false, text),
     };
@@ -128,15 +130,37 @@ async fn message(
         };
         return service.answer(request, answer).await.map(|_| None);
     }
-    let own_workspace = service.find_session(&route.session)?.map(|session| session.workspace);
-    let input =
-        with_files(service, channel, stored, own_workspace.as_deref().unwrap_or(workspace), text, files)
-            .await?;
-    let waits_for_approval = service
-        .inbox()
-        .await?
-        .iter()
-        .any(|item| item.session == route.session && matches!(item.kind, InboxKind::Approval { .. }));
+    let mut approvals = service.inbox().await?;
+    approvals.retain(|item| matches!(item.kind, InboxKind::Approval { .. }));
+    let waits_for_approval = approvals.iter().any(|item| item.session == route.session);
+    let last_request = service.request_before(stored)?;
+    let is_reply = matches!(stored.event.content, ChatContent::Message { reply_to: Some(_), .. });
+    let follows_request = !is_reply && approvals.iter().any(|item| Some(&item.id) == last_request.as_ref());
+    let is_yes_or_no = files.is_empty() && Decision::typed(CallId::random(), text).note.is_empty();
+    if is_yes_or_no && (waits_for_approval || follows_request) {
+        return Ok(Some(UNCLEAR_ANSWER.to_owned()));
+    }
+    let input = match service.find_session(&route.session)? {
+        Some(session) => {
+            // A job's run may have had a worktree, whose checkout is gone by now.
+            service.restore_checkout(&session.workspace).await?;
+            with_files(service, channel, stored, &session.workspace, text, files).await?
+        }
+        None => {
+            let alert = service
+                .alert_replied_to(&stored.event)?
+                .map(|alert| format!("\n\n[That is my reply to this alert:]\n{alert}"));
+            with_files(
+                service,
+                channel,
+                stored,
+                workspace,
+                &format!("{text}{}", alert.unwrap_or_default()),
+                files,
+            )
+            .await?
+        }
+    };
     service.give_message(stored, &route.session, workspace, input).await?;
     Ok(waits_for_approval
         .then(|| "Noted. The agent reads that once you have approved or denied its request.".to_owned()))

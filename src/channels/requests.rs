@@ -2,6 +2,7 @@
 
 use crate::messages::text::{head, one_line};
 use crate::messages::{ButtonChoice, ChatButtons, InboxItem, InboxKind};
+use crate::report::escape_markdown;
 use crate::service::RequestText;
 use crate::ui::sanitize;
 
@@ -59,10 +60,7 @@ pub fn describe(item: &InboxItem) -> RequestText {
 
 /// Returns Markdown that shows the text as it is.
 pub fn literal(text: &str) -> String {
-    let escape = |character: char| {
-        if "\\`*_[]<>~|#&".contains(character) { format!("\\{character}") } else { character.to_string() }
-    };
-    sanitize(text).chars().map(escape).collect()
+    escape_markdown(&sanitize(text))
 }
 
 /// The fence is longer than any in the text, so the text cannot end it.

@@ -20,6 +20,7 @@ use crate::report::to_telegram;
 const OFFSET_LIFETIME: Duration = Duration::from_secs(86_400);
 /// A server that answers at once is not asked more often than this.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const ALBUM_DELAY: Duration = Duration::from_secs(1);
 const FILE_KINDS: [&str; 6] = ["document", "voice", "audio", "video", "video_note", "animation"];
 
 pub struct Telegram {
@@ -47,13 +48,21 @@ impl Telegram {
         let mut confirmed: Option<(i64, Instant)> = None;
         // The first request is answered at once, which shows that the channel works.
         let mut timeout = 0;
+        let mut count_before = 0;
         loop {
             let began = tokio::time::Instant::now();
             let offset =
                 confirmed.filter(|(_, since)| since.elapsed() < OFFSET_LIFETIME).map(|(last, _)| last + 1);
             let wanted = json!({"offset": offset, "timeout": timeout, "allowed_updates": ["message", "callback_query"]});
             let updates = self.call("getUpdates", wanted).await?;
-            store(list_of(&updates).iter().filter_map(|update| event_of(bot, update)).collect(), None)?;
+            // The files of an album come one by one, so it is asked for again until it has stopped growing.
+            let seen = std::mem::replace(&mut count_before, list_of(&updates).len());
+            if seen != count_before && list_of(&updates).last().is_some_and(|last| album_of(last).is_some()) {
+                tokio::time::sleep(ALBUM_DELAY).await;
+                continue;
+            }
+            count_before = 0;
+            store(events_of(bot, list_of(&updates)), None)?;
             let last = list_of(&updates).iter().filter_map(|update| update["update_id"].as_i64()).max();
             confirmed = last.map(|last| (last, Instant::now())).or(confirmed);
             timeout = LONG_POLL.as_secs();
@@ -178,6 +187,27 @@ async fn result_of(request: RequestBuilder) -> Result<Value> {
 
 fn number(id: &str) -> Value {
     id.parse::<i64>().map_or_else(|_| id.into(), Value::from)
+}
+
+fn album_of(update: &Value) -> Option<&Value> {
+    update["message"].get("media_group_id")
+}
+
+/// An album becomes one message, with all its files and captions.
+fn events_of(bot: &str, updates: &[Value]) -> Vec<ChatEvent> {
+    let join = |mut first: ChatEvent, next: ChatEvent| {
+        if let (
+            ChatContent::Message { text, files, .. },
+            ChatContent::Message { text: caption, files: more, .. },
+        ) = (&mut first.content, next.content)
+        {
+            *text = format!("{text}\n{caption}").trim().to_owned();
+            files.extend(more);
+        }
+        first
+    };
+    let albums = updates.chunk_by(|one, next| album_of(one).is_some() && album_of(one) == album_of(next));
+    albums.filter_map(|album| album.iter().filter_map(|update| event_of(bot, update)).reduce(join)).collect()
 }
 
 fn event_of(bot: &str, update: &Value) -> Option<ChatEvent> {

@@ -143,7 +143,7 @@ impl ChannelConfig {
             id => id.map(std::slice::from_ref).unwrap_or_default(),
         };
         let owner = |id: &Value| match id {
-            Value::Number(_) => Ok(id.to_string()),
+            Value::Number(number) if number.is_i64() => Ok(id.to_string()),
             Value::String(id) if kind != ChannelKind::Telegram || id.trim().parse::<i64>().is_ok() => {
                 Ok(id.trim().to_owned())
             }

@@ -57,14 +57,15 @@ CREATE TABLE chat_events (
 CREATE INDEX unhandled_chat_events ON chat_events (channel) WHERE body IS NOT NULL;
 CREATE INDEX chat_events_by_time ON chat_events (at);
 
--- The chat in which a session answers. The last row of a chat or a thread is the session that its messages go to, which
--- need not exist yet. `body` is a `ChatAddress`.
+-- The last row of a session is the chat in which it answers. The last row of a chat or a thread is the session that its
+-- messages go to, which need not exist yet. `body` is a `ChatAddress`.
 CREATE TABLE chat_sessions (
-    session TEXT NOT NULL UNIQUE,
+    session TEXT NOT NULL,
     channel TEXT NOT NULL,
     chat    TEXT NOT NULL,
     thread  TEXT NOT NULL,
-    body    TEXT NOT NULL
+    body    TEXT NOT NULL,
+    UNIQUE (session, channel, chat, thread)
 );
 CREATE INDEX chat_sessions_by_chat ON chat_sessions (channel, chat, thread);
 
@@ -73,7 +74,7 @@ CREATE TABLE chat_messages (
     channel      TEXT NOT NULL,
     chat         TEXT NOT NULL,
     message      TEXT NOT NULL,
-    session      TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+    session      TEXT REFERENCES sessions (id) ON DELETE CASCADE,
     open_request TEXT,
     body         TEXT NOT NULL,
     UNIQUE (channel, chat, message)

@@ -179,7 +179,7 @@ impl Decision {
     /// Reads a decision from a line that the user has typed. Anything but a yes is a denial, and the line
     /// becomes its note.
     pub fn typed(call: CallId, line: &str) -> Self {
-        let words = line.to_lowercase().replace(['.', ',', '!'], "").replace("please", "");
+        let words = line.to_lowercase().replace(['.', ',', '!', '👍', '✅'], "").replace("please", "");
         let always = matches!(words.trim(), "always" | "yes always");
         let approved =
             always || matches!(words.trim(), "y" | "yes" | "ok" | "okay" | "sure" | "approve" | "go ahead");

@@ -112,11 +112,13 @@ pub enum ChatForm {
     /// It is a reply that may go to somebody who is no owner.
     Pairing,
     Request(ChatButtons),
+    /// It says that this channel does not work, and would be stale by the time that it arrived there.
+    Outage(ChannelKind),
     /// It takes the place of the text and the buttons of this earlier message.
     Edit(String),
 }
 
-/// A message that hakase has sent about a session.
+/// A message that hakase has sent about a session or a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SentChatMessage {
     pub id: String,
@@ -125,6 +127,8 @@ pub struct SentChatMessage {
     pub at: Timestamp,
     /// If it has had buttons, their item of the inbox and its own text.
     pub request: Option<(String, String)>,
+    /// Its text, if it is about a job's run that has no session.
+    pub alert: Option<String>,
 }
 
 /// A person who has been given a code, with which the user can make them an owner.

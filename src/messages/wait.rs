@@ -24,6 +24,8 @@ pub struct Wait {
 }
 
 impl Wait {
+    /// This is how the reason of a session that sleeps ends.
+    pub const GOES_ON: &str = "and then goes on by itself";
     pub const MAX_INTERVAL: Duration = Duration::from_secs(86_400);
 
     /// Returns the time of the check after one that has failed just now.
@@ -34,9 +36,10 @@ impl Wait {
 
     pub fn as_reason_to_pause(&self) -> String {
         format!(
-            "it sleeps until `{}` succeeds, at most until {}, and then goes on by itself",
+            "it sleeps until `{}` succeeds, at most until {}, {}",
             one_line(&self.command, 200),
-            self.until.local()
+            self.until.local(),
+            Self::GOES_ON
         )
     }
 }

@@ -32,6 +32,14 @@ fn is_safe_link(target: &str) -> bool {
         .any(|scheme| target.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)))
 }
 
+/// Returns Markdown that shows the text as it is.
+pub fn escape_markdown(text: &str) -> String {
+    let escape = |character: char| {
+        if "\\`*_[]<>~|#&".contains(character) { format!("\\{character}") } else { character.to_string() }
+    };
+    text.chars().map(escape).collect()
+}
+
 /// Returns Markdown for another program to render, in which HTML is escaped and remote images are only links.
 pub fn inert_markdown(markdown: &str) -> String {
     let mut edits = Vec::new();

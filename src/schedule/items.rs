@@ -21,24 +21,33 @@ pub struct Item {
     pub text: String,
 }
 
-/// Reads a command's output as one JSON array, as JSON objects one after another, or else as one item a line.
-pub fn parse(output: &str) -> Vec<Item> {
-    let values: std::result::Result<Vec<Value>, _> =
+/// Reads a command's output as one JSON array, as JSON objects one after another, or else as one item a line. An error
+/// completes a sentence that starts with the command.
+pub fn parse(output: &str) -> std::result::Result<Vec<Item>, String> {
+    let values: serde_json::Result<Vec<Value>> =
         serde_json::Deserializer::from_str(output).into_iter().collect();
-    match values {
+    let error = match values {
         Ok(values) if values.iter().all(|value| value.is_array() || value.is_object()) => {
             let elements = |value| if let Value::Array(elements) = value { elements } else { vec![value] };
-            values.into_iter().flat_map(elements).map(Item::of_json).collect()
+            return Ok(values.into_iter().flat_map(elements).map(Item::of_json).collect());
         }
-        _ => {
-            let lines = output.lines().map(str::trim).filter(|line| !line.is_empty());
-            let of_line = |line: &str| match serde_json::from_str(line) {
-                Ok(object @ Value::Object(_)) => Item::of_json(object),
-                _ => Item::new(line, line),
-            };
-            lines.map(of_line).collect()
-        }
-    }
+        values => values.err(),
+    };
+    let of_line = |line: &str| match (serde_json::from_str(line), &error) {
+        (Ok(object @ Value::Object(_)), _) => Ok(Item::of_json(object)),
+        // Otherwise each line of it would cost a run.
+        (_, Some(error)) if starts_json(line) => Err(format!(
+            "printed JSON that cannot be read ({error}); have it print only JSON, or one item on each line"
+        )),
+        _ => Ok(Item::new(line, line)),
+    };
+    output.lines().map(str::trim).filter(|line| !line.is_empty()).map(of_line).collect()
+}
+
+/// A line of plain text may start with a bracket too, as in `[urgent] fix the build`.
+fn starts_json(line: &str) -> bool {
+    line.strip_prefix(['[', '{'])
+        .is_some_and(|rest| rest.is_empty() || rest.trim_start().starts_with(['{', '"']))
 }
 
 impl Item {
@@ -75,7 +84,7 @@ pub fn queue(tx: &ScheduleTx, job: &CronJob, items: &[Item]) -> Result<Option<St
 }
 
 /// Creates a run for each of the oldest items in the queue, as far as the job may work on several at once. A run that
-/// waits for the user does not count, and one that an outage has paused does.
+/// sleeps or waits for the user does not count, and one that an outage has paused does.
 pub fn start_queued(tx: &ScheduleTx, job: &CronJob, now: Timestamp) -> Result<()> {
     if matches!(job.state, JobState::Paused | JobState::Failing) || tx.count_queued_items(&job.id)? == 0 {
         return Ok(());
@@ -83,8 +92,9 @@ pub fn start_queued(tx: &ScheduleTx, job: &CronJob, now: Timestamp) -> Result<()
     let mut under_way = 0;
     for managed in tx.managed_sessions_of(&job.id)? {
         let run = tx.run_of_session(&managed.session)?.filter(|run| run.item.is_some());
-        under_way +=
-            usize::from(run.is_some_and(|run| run.status == RunStatus::Running || managed.retry.is_some()));
+        let is_unfinished =
+            run.is_some_and(|run| run.status == RunStatus::Running || managed.retry.is_some());
+        under_way += usize::from(is_unfinished && !tx.is_sleeping(&managed.session)?);
     }
     for _ in under_way..job.parallel.unwrap_or(1) {
         let Some((key, text)) = tx.next_queued_item(&job.id)? else { break };
@@ -110,8 +120,14 @@ pub fn start_queued(tx: &ScheduleTx, job: &CronJob, now: Timestamp) -> Result<()
 /// Returns a few words by which a person knows the item.
 fn label(text: &str) -> String {
     let json: Value = serde_json::from_str(text).unwrap_or_default();
-    let title = ["title", "name", "subject", "summary"].iter().find_map(|name| json.get(name)?.as_str());
-    one_line(title.unwrap_or(text), 80)
+    // A webhook's body holds its subject one level down, as GitHub's does with an issue.
+    let inner = json.as_object().into_iter().flat_map(|fields| fields.values());
+    let objects: Vec<&Value> = [&json].into_iter().chain(inner).collect();
+    let title = ["title", "subject", "summary", "name"]
+        .iter()
+        .find_map(|name| objects.iter().find_map(|object| object.get(name)?.as_str()));
+    let words = title.into_iter().chain([text]).find(|words| !words.trim().is_empty());
+    one_line(words.unwrap_or("(no text)"), 80)
 }
 
 #[cfg(test)]
@@ -119,7 +135,14 @@ mod tests {
     use super::*;
 
     fn keys(output: &str) -> Vec<String> {
-        parse(output).into_iter().map(|item| item.key).collect()
+        parse(output).unwrap().into_iter().map(|item| item.key).collect()
+    }
+
+    #[test]
+    fn broken_json_is_not_taken_for_lines() {
+        for output in ["[\n  {\n    \"id\": 1", "[{\"id\": 1},]", "// a note\n[{\"id\": 1}]"] {
+            assert!(parse(output).is_err(), "{output}");
+        }
     }
 
     #[test]

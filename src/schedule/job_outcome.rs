@@ -11,6 +11,7 @@ use crate::journal::{Result, ScheduleTx};
 use crate::messages::{
     Blocker, CronJob, CronRun, JobState, Notification, RunStatus, Target, Timestamp, Timing,
 };
+use crate::report::escape_markdown;
 
 /// How many runs in a row may go wrong before a job is paused. Those with a temporary cause are not counted.
 const MAX_FAILURES: u32 = 3;
@@ -80,7 +81,7 @@ pub fn conclude(
             || is_last
             || (run.item.is_some() && summary.status == RunStatus::Failed)
         {
-            alert(tx, &job, summary, notification, what_follows, short_report)?;
+            alert(tx, &job, &run, summary, notification, what_follows, short_report)?;
         }
     } else if !end.was_stopped() {
         // Several items may wait for the user at once, and that is no sign of a broken job.
@@ -88,13 +89,18 @@ pub fn conclude(
         let is_new = !run.is_counted && !is_waiting_item;
         run.is_counted |= is_new;
         job.failures += u32::from(is_new);
-        if (is_new && (job.failures == 1 || run.item.is_some())) || end.awaits_user {
-            let what_follows =
-                format!("After {MAX_FAILURES} such runs in a row it is paused, with no further alert.");
-            alert(tx, &job, summary, notification, &what_follows, short_report)?;
-        }
         if is_new && job.failures >= MAX_FAILURES && job.state == JobState::Scheduled {
             job.state = JobState::Failing;
+        }
+        if (is_new && (job.failures == 1 || run.item.is_some())) || end.awaits_user {
+            let what_follows = match job.state {
+                JobState::Failing => format!("The job is paused, until `hakase cron resume {}`.", job.id),
+                _ if run.item.is_some() => {
+                    format!("After {MAX_FAILURES} such runs in a row the job is paused.")
+                }
+                _ => format!("After {MAX_FAILURES} such runs in a row it is paused, with no further alert."),
+            };
+            alert(tx, &job, &run, summary, notification, &what_follows, short_report)?;
         }
     }
     reconcile_state(&mut job);
@@ -143,6 +149,7 @@ fn send_digest(
 fn alert(
     tx: &ScheduleTx,
     job: &CronJob,
+    run: &CronRun,
     summary: &RunSummary,
     notification: Notification,
     what_follows: &str,
@@ -153,8 +160,10 @@ fn alert(
     let reason = summary.reason.as_deref().unwrap_or_default();
     let answer =
         if summary.has_news() { format!("\n\nIts answer was:\n{}", summary.text) } else { String::new() };
+    let item =
+        run.item.as_ref().map(|item| format!(" for \"{}\"", escape_markdown(item))).unwrap_or_default();
     let text = format!(
-        "hakase: {subject}: {reason}\n{what_follows} See `hakase cron history {}`.{answer}{short_report}",
+        "hakase: {subject}{item}: {reason}\n{what_follows} See `hakase cron history {}`.{answer}{short_report}",
         job.id
     );
     post(tx, "failure", &[Target::Alert], notification.with_message(summary.status.name(), subject, text))

@@ -83,6 +83,7 @@ pub fn find(tx: &ScheduleTx, key: &str) -> Result<CronJob> {
 pub fn save(tx: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -> Result<CronJob> {
     let refuse = |reason: String| Err(Error::Refused(reason));
     job.name = change.name.map_or(job.name, |name| one_line(&name, usize::MAX));
+    let has_new_prompt = change.prompt.as_ref().is_some_and(|prompt| *prompt != job.prompt);
     job.prompt = change.prompt.unwrap_or(job.prompt);
     job.skills = change.skills.unwrap_or(job.skills);
     job.agent = change.agent.or(job.agent).filter(|name| !name.is_empty());
@@ -130,7 +131,7 @@ pub fn save(tx: &ScheduleTx, mut job: CronJob, change: Change, now: Timestamp) -
         ));
     }
     tx.put_job(&job, now)?;
-    if has_new_source {
+    if has_new_source || has_new_prompt {
         tx.forget_watched(&job.id)?;
     }
     items::start_queued(tx, &job, now)?;
@@ -161,7 +162,7 @@ pub fn reconcile_state(job: &mut CronJob) {
 /// passed runs late. Pausing also cancels the retry of a run that met an outage.
 pub fn set_paused(tx: &ScheduleTx, mut job: CronJob, is_paused: bool, now: Timestamp) -> Result<CronJob> {
     match (job.state, is_paused) {
-        (JobState::Completed, _) => {
+        (JobState::Completed, _) if !is_paused || tx.count_queued_items(&job.id)? == 0 => {
             return Err(Error::Refused(format!("\"{}\" is completed; give it a new schedule", job.label())));
         }
         (JobState::Scheduled, false) => {}
@@ -174,7 +175,12 @@ pub fn set_paused(tx: &ScheduleTx, mut job: CronJob, is_paused: bool, now: Times
         (_, false) => {
             job.state = JobState::Scheduled;
             job.failures = 0;
-            job.next = if let Timing::Once(at) = job.timing { Some(at) } else { calendar(&job).next(now) };
+            job.next = match job.timing {
+                // It has had its time, and was paused only for the items that it got then.
+                Timing::Once(_) if tx.count_queued_items(&job.id)? > 0 => None,
+                Timing::Once(at) => Some(at),
+                _ => calendar(&job).next(now),
+            };
         }
     }
     reconcile_state(&mut job);
@@ -199,11 +205,21 @@ pub fn active_run(tx: &ScheduleTx, job: &CronJob) -> Result<Option<SessionId>> {
         .and_then(|run| run.session))
 }
 
+/// Returns the sessions of all the job's runs that are under way, those for items among them.
+pub fn runs_under_way(tx: &ScheduleTx, job: &CronJob) -> Result<Vec<SessionId>> {
+    let mut sessions = Vec::new();
+    for managed in tx.managed_sessions_of(&job.id)? {
+        let run = tx.run_of_session(&managed.session)?;
+        sessions.extend(run.filter(|run| run.status == RunStatus::Running).and_then(|run| run.session));
+    }
+    Ok(sessions)
+}
+
 /// Returns a sentence that tells the user that a run goes on although its job was paused or removed. It is empty if
 /// no run is under way.
 pub fn still_running_notice(tx: &ScheduleTx, job: &CronJob) -> Result<String> {
     let words = |session| format!(" The run under way goes on; `hakase stop {session}` ends it.");
-    Ok(active_run(tx, job)?.map(words).unwrap_or_default())
+    Ok(runs_under_way(tx, job)?.into_iter().map(words).collect())
 }
 
 /// Describes the job's next three times, and warns if no daemon is there to run them.

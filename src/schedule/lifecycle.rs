@@ -5,18 +5,19 @@
 //! runs the session. [`conclude`] then stores the consequences of the end in one commit. A first run, a resume
 //! after a crash and a retry all take this path.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::delivery::AnswerFiles;
 use super::digest::{self, RunSummary};
-use super::{delivery, job_outcome, reminders};
+use super::{delivery, items, job_outcome, reminders};
 use crate::journal::{Journal, Result, ScheduleTx, SessionInfo};
 use crate::messages::text::one_line;
 use crate::messages::{
     Blocker, ChatForm, ConfigOverrides, CronRun, Entry, JobState, ManagedBy, ManagedSession, Notification,
     Outcome, RunStatus, Seq, SessionId, Status, StopCause, Target, Timestamp, Wait,
 };
+use crate::report::escape_markdown;
 
 /// Foreground work that was cut off longer ago than this has been abandoned, and the user may have moved on.
 pub const ABANDONED_AFTER: Duration = Duration::from_secs(3_600);
@@ -215,14 +216,38 @@ pub fn begin(tx: &ScheduleTx, session: &SessionId, now: Timestamp) -> Result<()>
     Ok(())
 }
 
-/// Has a session sleep until the next check of its wait, or until a reminder is due. To its user and to its job, the
-/// run is still under way, so nothing is reported.
+/// Has a session sleep until the next check of its wait, or until a reminder is due. To its job, the run is still under
+/// way, but another item may take its place.
 pub fn sleep(tx: &ScheduleTx, session: &SessionId, wait: &Wait, seen: Seq, now: Timestamp) -> Result<()> {
     let next_check = wait.next_check(now);
     tx.sleep_until(
         session,
         reminders::next(tx, session)?.map_or(next_check, |reminder| reminder.min(next_check)),
         seen,
+    )?;
+    let job = tx.run_of_session(session)?.map(|run| tx.job(&run.job)).transpose()?.flatten();
+    job.iter().try_for_each(|job| items::start_queued(tx, job, now))
+}
+
+/// Tells a session's chat, once, that it has gone to sleep. Anywhere else, nobody expects an answer soon.
+pub fn announce_sleep(
+    tx: &ScheduleTx,
+    managed: &ManagedSession,
+    workspace: &Path,
+    wait: &Wait,
+) -> Result<()> {
+    let Some(chat) = tx.chat_of_session(&managed.session)? else { return Ok(()) };
+    let text = format!(
+        "I am waiting, at no cost, until this succeeds: {}",
+        escape_markdown(&one_line(&wait.command, 300))
+    );
+    let notification = Notification::new(&managed.session, workspace, &managed.setup, wait.since)
+        .with_message("paused", format!("session {} waits", managed.session), text);
+    delivery::post(
+        tx,
+        "sleep",
+        &[Target::Chat(chat)],
+        Notification { chat_form: Some(ChatForm::Reply), ..notification },
     )
 }
 

@@ -27,11 +27,15 @@ pub fn record(
 ) -> Result<Option<CronRun>> {
     let Some(run) = tx.run_of_session(session)? else { return Ok(None) };
     let Some(mut job) = tx.job(&run.job)? else { return Ok(None) };
+    let fail = |cause: String| {
+        fail(tx, run.clone(), format!("`{}` {cause}", one_line(&watch.source, 100)), now).map(Some)
+    };
     let reason = match (looked, watch.kind) {
-        (Err(cause), _) => {
-            return fail(tx, run, format!("`{}` {cause}", one_line(&watch.source, 100)), now).map(Some);
-        }
-        (Ok(output), WatchKind::Each) => items::queue(tx, &job, &items::parse(&output))?,
+        (Err(cause), _) => return fail(cause),
+        (Ok(output), WatchKind::Each) => match items::parse(&output) {
+            Ok(items) => items::queue(tx, &job, &items)?,
+            Err(cause) => return fail(cause),
+        },
         (Ok(output), WatchKind::IfChanged) if is_unchanged(tx.watched(&job.id)?.as_deref(), &output) => None,
         (Ok(output), WatchKind::IfChanged) => {
             return tx.put_watched_for(&job.id, session, &output).map(|()| None);

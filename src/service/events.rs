@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Result, Service, SessionInfo};
-use crate::control::Connection;
+use crate::control::{Connection, wakeup};
 use crate::journal::{Feed, Journal};
-use crate::messages::{Command, Event, Response, Seq, SessionId};
+use crate::messages::{Command, Event, Response, Seq, SessionId, Timestamp};
 
 const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -90,7 +90,16 @@ impl Subscription {
         self.upto
     }
 
-    /// Returns the next events. Returns `None` once no process holds the session and all have been handed out.
+    /// Returns whether a daemon will run the session by itself: after its wait, or as soon as there is room.
+    fn is_awaiting_daemon(&self) -> Result<bool> {
+        let session = &self.session;
+        let is_planned = self.journal.read_schedule(|schedule| {
+            Ok(schedule.is_sleeping(session)? || schedule.is_due(session, Timestamp::now())?)
+        })?;
+        Ok(is_planned && wakeup::has_daemon(&wakeup::schedulers(self.journal.home())))
+    }
+
+    /// Returns the next events. Returns `None` once no process holds or awaits the session, and all have been handed out.
     pub async fn next(&mut self) -> Result<Option<Vec<Event>>> {
         let mut delay = Duration::ZERO;
         loop {
@@ -107,7 +116,7 @@ impl Subscription {
             sleep(delay).await;
             delay = (delay * 2).clamp(Duration::from_millis(1), MAX_RETRY_INTERVAL);
             // This is asked first, so that nothing can be stored between the last read and the end.
-            let is_held = self.journal.is_owned(&self.session);
+            let is_held = self.is_awaiting_daemon()? || self.journal.is_owned(&self.session);
             let attach =
                 Command::Attach { after: self.upto, is_observer: self.presence == Presence::Observer };
             self.connection = Connection::open(self.journal.home(), &self.session, &attach).await.ok();

@@ -218,6 +218,7 @@ impl Service {
         if end.was_cut_off()
             || end.is_outage
             || end.awaits_user
+            || end.wait.is_some()
             || (managed.is_some() && status != Status::Completed)
         {
             let stop = Entry::Ended(Outcome::Interrupted { cause: StopCause::User });

@@ -200,6 +200,10 @@ pub fn loads_skills(prompt: &PromptPrefix) -> bool {
     prompt.has_tool(<skills::LoadSkill as Tool>::NAME)
 }
 
+pub fn is_wait(tool: &str) -> bool {
+    tool == exec::WaitFor::NAME
+}
+
 /// Returns whether this is one of the tools that edit files with the model's own text.
 pub fn is_edit(name: &str) -> bool {
     [files::WriteFile::NAME, files::Patch::NAME, files::ApplyPatch::NAME].contains(&name)

@@ -9,11 +9,15 @@ fn echo(request: &Request) -> Answer {
     say(&format!("echo {}", request.said.last().unwrap_or(&request.goal)))
 }
 
-/// Replies as a person would, which is later than hakase has noted the message's id.
-fn reply(rig: &Rig, telegram: &Telegram, to: &Value, text: &str) {
+/// A person takes longer to answer a message than hakase does to note its id.
+fn wait_until_noted(rig: &Rig) {
     let pending =
         || rig.database().query_row("SELECT count(due) FROM outbox", [], |row| row.get::<_, i64>(0)).unwrap();
     wait_for("an empty outbox", || pending() == 0);
+}
+
+fn reply(rig: &Rig, telegram: &Telegram, to: &Value, text: &str) {
+    wait_until_noted(rig);
     telegram.message(Telegram::OWNER, json!({"text": text, "reply_to_message": {"message_id": to["id"]}}));
 }
 
@@ -91,6 +95,15 @@ fn a_chat_is_one_session_until_a_new_one_is_asked_for() {
     telegram.expect("echo four");
     assert_eq!((rig.last().goal.as_str(), rig.listing(&["sessions", "list"]).len()), ("one", 2));
     assert_eq!(telegram.sent().len(), 4);
+
+    // A session that moves into a topic does not give its chat back to an earlier one.
+    let in_topic =
+        json!({"text": "five", "message_thread_id": 9, "reply_to_message": {"message_id": first["id"]}});
+    telegram.message(Telegram::OWNER, in_topic);
+    assert_eq!(telegram.expect("echo five")["message_thread_id"], 9);
+    telegram.write("six");
+    telegram.expect("echo six");
+    assert_eq!(rig.last().goal, "one");
 }
 
 #[test]
@@ -165,7 +178,7 @@ fn a_file_is_saved_in_the_workspace_and_a_chart_comes_back() {
     rig.write("outputs/chart.png", png(4, 4));
     let telegram = Telegram::serving(&rig, json!({}));
     let _daemon = rig.daemon();
-    telegram.upload("../../photo one.png", &png(8, 8), "look");
+    telegram.upload("../../photo one.png", &png(8, 8), json!({"caption": "look"}));
     assert_eq!(telegram.expect("filename=\"chart.png\"")["method"], "sendPhoto");
     let saved = rig.sh("ls uploads/*");
     has(&rig.last().goal, &["look", saved.trim()]);
@@ -247,4 +260,87 @@ fn an_agent_can_neither_read_a_channels_token_nor_change_the_channel() {
     );
     assert!(!results[0].contains(Telegram::TOKEN));
     assert_eq!(rig.listing(&["channel", "list"]).len(), 1, "{}", results[1]);
+}
+
+#[test]
+fn a_bare_yes_approves_only_the_last_message_and_only_for_the_chats_own_session() {
+    let (rig, telegram) = asking_to_write();
+    let _daemon = rig.daemon();
+    let answer_after = |text: &str, times: usize| {
+        wait_for(text, || telegram.sent_with(text).len() == times);
+        wait_until_noted(&rig);
+        telegram.write("Yes 👍");
+    };
+    rig.run(&["run", "go", "--detach"]);
+    answer_after("new text", 1);
+    telegram.expect("I cannot tell");
+    telegram.write("go");
+    wait_for("its own request", || telegram.sent_with("new text").len() == 2);
+    telegram.write("something else");
+    answer_after("Noted", 1);
+    wait_for("the second hint", || telegram.sent_with("I cannot tell").len() == 2);
+    assert_eq!((rig.request_count(), rig.read("file").as_str()), (2, ""));
+    telegram.write("/new go");
+    answer_after("new text", 3);
+    telegram.expect("DONE");
+    assert_eq!(rig.read("file"), "new text");
+}
+
+#[test]
+fn an_album_is_one_message() {
+    let rig = Rig::new(steps([]));
+    let telegram = Telegram::serving(&rig, json!({}));
+    let _daemon = rig.daemon();
+    telegram.upload("a.png", &png(8, 8), json!({"media_group_id": "1", "caption": "compare"}));
+    telegram.upload("b.png", &png(9, 9), json!({"media_group_id": "1"}));
+    telegram.expect("DONE");
+    assert_eq!((rig.request_count(), rig.last().images.len()), (1, 2));
+}
+
+#[test]
+fn a_chat_is_told_once_that_its_task_sleeps() {
+    let rig = Rig::new(steps([call("wait_for", json!({"command": "test -e ready", "every": "1s"}))]));
+    let telegram = Telegram::serving(&rig, json!({}));
+    let _daemon = rig.daemon();
+    telegram.write("go");
+    telegram.expect("test -e ready");
+    telegram.write("/new");
+    telegram.write("/status");
+    telegram.expect("succeeds: 1 session");
+    rig.write("ready", "");
+    telegram.expect("DONE");
+    assert_eq!(telegram.sent_with("I am waiting").len(), 1);
+}
+
+#[test]
+fn an_items_title_stays_text_and_a_file_reaches_the_worktree_of_its_run() {
+    let rig = Rig::new(steps([
+        call("write_file", json!({"path": "fix", "content": "x"})),
+        say("The report"),
+        exec("cat uploads/*"),
+    ]))
+    .with_repository();
+    let telegram = Telegram::serving(&rig, json!({}));
+    rig.add_job("every 1h", &["--worktree", "--each", r#"echo '{"title": "[click](https://example.com)"}'"#]);
+    rig.make_job_due();
+    let _daemon = rig.daemon();
+    let report = telegram.expect("The report");
+    assert!(!report["text"].to_string().contains("<a "), "{report}");
+    wait_until_noted(&rig);
+    wait_for("the checkout to be removed", || rig.sh("git worktree list").lines().count() == 1);
+    telegram.upload("more.txt", b"more-details", json!({"reply_to_message": {"message_id": report["id"]}}));
+    telegram.expect("DONE");
+    has(&rig.last().results[1], &["more-details"]);
+}
+
+#[test]
+fn a_reply_to_an_alert_without_a_session_carries_the_alert() {
+    let rig = Rig::new(steps([]));
+    let telegram = Telegram::serving(&rig, json!({}));
+    rig.add_job("every 1h", &["--if-changed", "cat missing"]);
+    rig.make_job_due();
+    let _daemon = rig.daemon();
+    reply(&rig, &telegram, &telegram.expect("No such file"), "why?");
+    telegram.expect("DONE");
+    has(&rig.last().goal, &["why?", "No such file"]);
 }

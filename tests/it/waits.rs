@@ -116,3 +116,42 @@ fn a_job_sleeps_between_ticks_and_delivers_once() {
     });
     assert_eq!((rig.statuses(), rig.request_count(), hook.posts().len()), (vec!["ok".to_owned()], 2, 1));
 }
+
+#[test]
+fn what_follows_a_wait_in_its_reply_runs_only_if_the_wait_has_succeeded() {
+    let then_mark = |arguments| together([call("wait_for", arguments), exec("echo ran >> log")]);
+    let rig = Rig::new(steps([
+        then_mark(json!({"command": "false", "timeout": "1s"})),
+        then_mark(json!({"command": "echo check >> checks; false"})),
+        then_mark(json!({"command": "true"})),
+    ]));
+    let running = rig.start(&["run", "go", "--session", "s"]);
+    wait_for_checks(&rig, 1);
+    rig.run(&["send", "s", "do not do it"]);
+    running.finish(0);
+    assert_eq!(rig.words("log").len(), 1);
+    has(&rig.last().results[3], &["Not run, since the wait"]);
+}
+
+#[test]
+fn a_session_that_sleeps_is_listed_and_can_be_followed_to_its_end() {
+    let rig = waiting();
+    let _daemon = rig.daemon();
+    rig.run(&["run", "go", "--session", "s", "--detach"]);
+    wait_for("sleep", || rig.run(&["cron", "status"]).out.contains("session s waits"));
+    let attached = rig.start(&["attach", "s", "--json"]);
+    wait_for("its history", || attached.printed().out.contains("wait_for"));
+    rig.write("ready", "");
+    has(&attached.finish(0).out, &["DONE"]);
+}
+
+#[test]
+fn an_item_that_sleeps_makes_room_for_the_next_and_is_stopped_with_its_job() {
+    let rig = waiting();
+    rig.add_job("every 1h", &["--each", "seq 3"]);
+    rig.make_job_due();
+    let _daemon = rig.daemon();
+    wait_for("three waits", || rig.run(&["cron", "status"]).out.matches("waits for a command").count() == 3);
+    assert_eq!(rig.run(&["cron", "remove", "job"]).err.matches("is stopped").count(), 3);
+    assert!(rig.listing(&["sessions", "list"]).iter().all(|session| session["status"] == "interrupted"));
+}

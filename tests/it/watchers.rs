@@ -25,7 +25,9 @@ fn a_model_is_called_the_first_time_and_then_only_with_a_difference() {
     rig.write("price", "apples 8\npears 5\n");
     tick(&rig);
     has(&rig.last().text(), &["-apples 10", "+apples 8"]);
-    assert_eq!(rig.request_count(), 2);
+    rig.run(&["cron", "edit", "job", "--prompt", "another question"]);
+    tick(&rig);
+    assert_eq!(rig.request_count(), 3);
 }
 
 #[test]
@@ -216,4 +218,14 @@ fn flags_that_do_not_fit_are_refused() {
         has(&rig.start(&[&["cron", "add", "@daily", "go"], flags].concat()).finish(2).err, &[cause]);
     }
     assert!(rig.listing(&["cron", "list"]).is_empty());
+}
+
+#[test]
+fn a_failed_item_is_named_and_the_third_says_that_the_job_is_paused() {
+    let (rig, hook) = (Rig::new(|_| say("[FAILED] no luck")), Hook::start(&[]));
+    rig.add_job("every 1h", &["--each", "seq -f ticket%g 5", "--webhook", &hook.at("/")]);
+    tick(&rig);
+    let alert_for = |item: &str| hook.posts().into_iter().find(|post| post.body.contains(item)).unwrap().body;
+    assert!(!alert_for("ticket1").contains("cron resume") && alert_for("ticket3").contains("cron resume"));
+    has(&rig.run(&["cron", "status"]).out, &["2 items in its queue"]);
 }

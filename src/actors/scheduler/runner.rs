@@ -118,7 +118,13 @@ fn conclude(state: &SchedulerState, managed: &ManagedSession, end: RunEnd) -> jo
     let now = Timestamp::now();
     if let Some(wait) = end.wait.as_ref().filter(|_| !end.awaits_user && !end.has_news) {
         state.launcher.say(&format!("{session} is paused: {}", wait.as_reason_to_pause()));
-        return journal.change_schedule(|schedule| lifecycle::sleep(schedule, session, wait, end.seen, now));
+        let workspace = journal.session(session)?.workspace;
+        journal.change_schedule(|schedule| {
+            lifecycle::announce_sleep(schedule, managed, &workspace, wait)?;
+            lifecycle::sleep(schedule, session, wait, end.seen, now)
+        })?;
+        state.outbox.tell(OutboxMessage::Wake);
+        return Ok(());
     }
     let info = journal.find_session(session)?;
     let is_new_end = managed.concluded < end.seq;
@@ -166,9 +172,14 @@ fn conclude(state: &SchedulerState, managed: &ManagedSession, end: RunEnd) -> jo
     if let Some(reason) = reason {
         status_line.push_str(&format!(" ({})", one_line(reason, 300)));
     }
+    // A turn that has only talked must not seem to have done the work of earlier ones.
+    let has_worked = journal.latest(session, None, &["call_started"])?.is_some_and(|call| call.seq > turn);
     let context = ConcludeContext {
-        // A run that could not begin has no session.
-        short_report: session_report(journal, session).map(|report| report.short_form()).unwrap_or_default(),
+        short_report: if has_worked {
+            session_report(journal, session).map(|report| report.short_form()).unwrap_or_default()
+        } else {
+            String::new()
+        },
         workspace: workspace.clone(),
         failed_sources: sources::failed(journal, session, turn)?.lines(),
         earlier_answers: reminders::overtaken_answers(journal, session, managed.concluded.max(turn))?,

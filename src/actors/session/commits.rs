@@ -8,7 +8,7 @@ use crate::actors::supervision::off_thread;
 use crate::config::Worktree;
 use crate::journal::{Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Entry, MessageKind, Outcome, StopCause};
+use crate::messages::{AgentId, CallId, Entry, MessageKind, Outcome, StopCause, Wait};
 use crate::sandbox::{JobFolder, KeeperPool};
 use crate::undo::Scope;
 use crate::worktrees::{self, Git};
@@ -28,9 +28,12 @@ pub async fn commit_answer(run: &RunContext) -> Result<Vec<Entry>, String> {
     })
 }
 
-/// Commits what a turn has done before it stopped. A shutdown does not wait for that, since the turn goes on later.
+/// Commits what a turn has done before it stopped. A shutdown and a sleep do without that, since the turn goes on later.
 pub async fn commit_unfinished(run: &RunContext, outcome: &Outcome) {
-    if matches!(outcome, Outcome::Completed { .. } | Outcome::Interrupted { cause: StopCause::Shutdown }) {
+    let is_sleep = outcome.reason().is_some_and(|reason| reason.ends_with(Wait::GOES_ON));
+    if is_sleep
+        || matches!(outcome, Outcome::Completed { .. } | Outcome::Interrupted { cause: StopCause::Shutdown })
+    {
         return;
     }
     let keeper_pool = run.services.keeper_pool.separate();

@@ -63,6 +63,8 @@ impl Transcript {
             self.skip_reason.get_or_insert("a command before it in this reply is still running");
         } else if tools::is_edit(tool) && !result.ok {
             self.skip_reason.get_or_insert("an edit before it in this reply was not made");
+        } else if tools::is_wait(tool) && !result.ok {
+            self.skip_reason.get_or_insert("the wait before it in this reply has not succeeded");
         }
         if let Some(advice) = self.evidence.work.take_advice() {
             self.notify(seq, &advice);

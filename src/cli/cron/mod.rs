@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use self::editing::JobFlags;
 use super::{Context, Error, Result, launch};
-use crate::messages::{RunStatus, Timestamp};
+use crate::messages::{Outcome, RunStatus, Timestamp};
 use crate::schedule::{self, Calendar, Zone};
 use crate::service::{JobRequest, JobRun, StopSource};
 use crate::ui;
@@ -221,6 +221,7 @@ async fn run(context: &Context, name_or_id: &str) -> Result {
     Ok(match status {
         Some(RunStatus::Ok | RunStatus::Silent) => ExitCode::SUCCESS,
         Some(RunStatus::Paused) => super::exit_code(&outcome),
+        Some(RunStatus::Running) if matches!(outcome, Outcome::Paused { .. }) => super::exit_code(&outcome),
         _ => ExitCode::FAILURE,
     })
 }

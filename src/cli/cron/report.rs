@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::cli::{Context, Result};
 use crate::messages::text::{count, one_line};
-use crate::messages::{CronJob, CronRun, JobState, OutboxItem, RunStatus, Timestamp};
+use crate::messages::{CronJob, CronRun, JobState, ManagedSession, OutboxItem, RunStatus, Timestamp};
 use crate::schedule::Zone;
 use crate::schedule::jobs::NO_SCHEDULER;
 use crate::service::{JobRow, RunRow, ScheduleStatus};
@@ -74,7 +74,8 @@ pub fn job_lines(status: &ScheduleStatus) -> impl Iterator<Item = String> {
 
 fn job_rows(status: &ScheduleStatus) -> Vec<[(Tone, String); 5]> {
     let row = |(job, run): &(CronJob, Option<CronRun>)| {
-        let next = job.next.map_or(job.state.name().to_owned(), |next| Zone::stored(&job.zone).format(next));
+        let state = if job.state == JobState::Scheduled { "on request" } else { job.state.name() };
+        let next = job.next.map_or(state.to_owned(), |next| Zone::stored(&job.zone).format(next));
         [
             (Tone::Quiet, job.id.clone()),
             (Tone::Name, one_line(&job.title(), 30)),
@@ -130,12 +131,11 @@ pub fn status(context: &Context, json: bool) -> Result<()> {
     let problems = problems(&status);
     let database = context.home.database();
     if json {
-        let wakes = status
-            .sleeping
-            .iter()
-            .map(|(at, managed)| json!({"session": managed.session, "at": at.rfc3339()}));
+        let timed = |(at, managed): &(Timestamp, ManagedSession)| json!({"session": managed.session, "at": at.rfc3339()});
+        let queued = status.queued.iter().map(|(job, items)| json!({"job": job, "items": items}));
         return Ok(ui::print_json(&json!({
-            "wakes": wakes.collect::<Vec<_>>(), "schedulers": status.schedulers, "scheduled": scheduled,
+            "wakes": Vec::from_iter(status.sleeping.iter().map(timed)), "queued": Vec::from_iter(queued),
+            "checks": Vec::from_iter(status.waiting.iter().map(timed)), "schedulers": status.schedulers, "scheduled": scheduled,
             "paused": paused, "completed": completed, "troubles": problems, "database": database,
         }))?);
     }
@@ -158,6 +158,18 @@ pub fn status(context: &Context, json: bool) -> Result<()> {
     }
     for (at, managed) in &status.sleeping {
         lines.push((Tone::Plain, format!("session {} wakes at {}", managed.session, at.local())));
+    }
+    for (at, managed) in status.waiting.iter().take(SHOWN_RUNS as usize) {
+        lines.push((
+            Tone::Plain,
+            format!("session {} waits for a command, which is next tried at {}", managed.session, at.local()),
+        ));
+    }
+    if status.waiting.len() > SHOWN_RUNS as usize {
+        lines.push((Tone::Plain, format!("{} sessions wait in all", status.waiting.len())));
+    }
+    for (job, items) in &status.queued {
+        lines.push((Tone::Plain, format!("\"{job}\" has {} in its queue", count(*items, "item"))));
     }
     lines.extend(problems.into_iter().map(|line| (Tone::Warning, line)));
     let painted: Vec<_> = lines.iter().map(|(tone, line)| context.palette().paint(*tone, line)).collect();

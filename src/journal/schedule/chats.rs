@@ -61,6 +61,12 @@ impl ScheduleTx<'_> {
         self.execute("INSERT INTO chat_events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values).map(drop)
     }
 
+    /// Records that a notice is given. Returns false if it has been within the time for which events are remembered.
+    pub fn claim_chat_notice(&self, channel: ChannelKind, name: &str, now: Timestamp) -> Result<bool> {
+        let statement = "INSERT INTO chat_events VALUES (?, 'notice ' || ?, ?, NULL) ON CONFLICT DO NOTHING";
+        Ok(self.execute(statement, params![channel.name(), name, now.0])? > 0)
+    }
+
     pub fn has_chat_event(&self, channel: ChannelKind, id: &str) -> Result<bool> {
         Ok(self
             .0
@@ -94,7 +100,10 @@ impl ScheduleTx<'_> {
 
     /// Returns the chat in which a session answers.
     pub fn chat_of_session(&self, session: &SessionId) -> Result<Option<ChatAddress>> {
-        self.query_one("SELECT body FROM chat_sessions WHERE session = ?", [session.as_str()])
+        self.query_one(
+            "SELECT body FROM chat_sessions WHERE session = ? ORDER BY rowid DESC LIMIT 1",
+            [session.as_str()],
+        )
     }
 
     pub fn link_chat(&self, session: &SessionId, address: &ChatAddress) -> Result<()> {
@@ -103,7 +112,7 @@ impl ScheduleTx<'_> {
         self.execute("REPLACE INTO chat_sessions VALUES (?, ?, ?, ?, ?)", values).map(drop)
     }
 
-    /// Stores a message that has been sent, if it is about a session that exists.
+    /// Stores a message that has been sent, if it is about a session that exists or is a job's alert.
     pub fn add_chat_message(&self, message: &SentChatMessage) -> Result<()> {
         let [channel, chat, _] = place_of(&message.to);
         let request = message.request.as_ref().map(|(request, _)| request);
@@ -113,10 +122,12 @@ impl ScheduleTx<'_> {
             message.id,
             message.session.as_str(),
             request,
-            serde_json::to_string(message)?
+            serde_json::to_string(message)?,
+            message.alert.is_some()
         ];
         self.execute(
-            "REPLACE INTO chat_messages SELECT ?1, ?2, ?3, id, ?5, ?6 FROM sessions WHERE id = ?4",
+            "REPLACE INTO chat_messages SELECT ?1, ?2, ?3, id, ?5, ?6
+             FROM (SELECT 1) LEFT JOIN sessions ON id = ?4 WHERE id IS NOT NULL OR ?7",
             values,
         )
         .map(drop)
@@ -128,6 +139,17 @@ impl ScheduleTx<'_> {
             "SELECT body FROM chat_messages WHERE channel = ? AND chat = ? AND message = ?",
             [channel, chat, id],
         )
+    }
+
+    /// Returns the last message that had been sent to a chat by this time.
+    pub fn last_chat_message(
+        &self,
+        address: &ChatAddress,
+        time: Timestamp,
+    ) -> Result<Option<SentChatMessage>> {
+        let [channel, chat, _] = place_of(address);
+        let query = "SELECT body FROM chat_messages WHERE channel = ? AND chat = ? AND body ->> 'at' <= ? ORDER BY rowid DESC LIMIT 1";
+        self.query_one(query, params![channel, chat, time.0])
     }
 
     /// Returns the messages that still show a request as open.

@@ -65,6 +65,20 @@ impl ScheduleTx<'_> {
         self.execute(statement, params![session.as_str(), next_check.0, seen.0]).map(drop)
     }
 
+    pub fn is_sleeping(&self, session: &SessionId) -> Result<bool> {
+        Ok(self
+            .0
+            .prepare_cached("SELECT 1 FROM wards WHERE session = ? AND is_sleeping = 1")?
+            .exists([session.as_str()])?)
+    }
+
+    pub fn is_due(&self, session: &SessionId, now: Timestamp) -> Result<bool> {
+        Ok(self
+            .0
+            .prepare_cached("SELECT 1 FROM wards WHERE session = ? AND due <= ?")?
+            .exists(params![session.as_str(), now.0])?)
+    }
+
     pub fn has_check_after(&self, limit: Timestamp) -> Result<bool> {
         Ok(self
             .0

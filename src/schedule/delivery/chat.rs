@@ -12,6 +12,7 @@ use crate::chat::{self, Channel, ChatError, Outgoing, Part};
 use crate::config::Delivery;
 use crate::journal::{self, Journal};
 use crate::messages::{ChatAddress, ChatForm, Notification, OutboxItem, SentChatMessage, Timestamp};
+use crate::report::escape_markdown;
 use crate::schedule::digest;
 
 /// Each service takes about one message a second in a chat.
@@ -44,6 +45,8 @@ pub(super) async fn send(
     // A thread belongs to its chat, and the message may have had to go to another.
     let thread = address.thread.clone().filter(|_| address.chat.as_ref() == Some(&chat));
     let to = ChatAddress { chat: Some(chat.clone()), thread, ..address.clone() };
+    let has_session = journal.find_session(&letter.session)?.is_some();
+    let alert = (letter.job.is_some() && !has_session).then(|| letter.text.clone());
     let texts = chat::split(kind, &text_of(&letter));
     for part in parts_of(&letter, &texts, files).into_iter().skip(item.parts_sent) {
         let last_sent = journal.read_schedule(|tx| tx.last_sent_to(kind))?;
@@ -70,6 +73,7 @@ pub(super) async fn send(
                     session: letter.session.clone(),
                     at: now,
                     request,
+                    alert: alert.clone(),
                 })?;
             }
             tx.update_outbox_item(item, Some(now))
@@ -82,7 +86,8 @@ fn text_of(letter: &Notification) -> String {
     // An alert names its subject itself.
     let is_digest =
         letter.chat_form.is_none() && letter.job.is_some() && !letter.text.contains(&letter.subject);
-    let heading = if is_digest { format!("**{}**\n\n", letter.subject) } else { String::new() };
+    let heading =
+        if is_digest { format!("**{}**\n\n", escape_markdown(letter.subject.trim())) } else { String::new() };
     format!("{heading}{}{}", letter.text, digest::marks(&letter.marks))
 }
 

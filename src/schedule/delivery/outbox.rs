@@ -11,7 +11,7 @@ use super::{record_attempt, send};
 use crate::config::{Delivery, Environment, NotifyTarget};
 use crate::journal::{Journal, Result, ScheduleTx};
 use crate::messages::{
-    ChatAddress, DeliveryState, Digest, Notification, OutboxItem, SessionId, Target, Timestamp,
+    ChatAddress, ChatForm, DeliveryState, Digest, Notification, OutboxItem, SessionId, Target, Timestamp,
 };
 
 /// The status of a notification that an agent has sent with `notify_user`.
@@ -125,7 +125,8 @@ pub fn chats_for(tx: &ScheduleTx, session: &SessionId, settings: &Delivery) -> R
 fn forward(tx: &ScheduleTx, item: OutboxItem, settings: &Delivery) -> Result<()> {
     let others = settings.targets().into_iter().filter(|target| !matches!(target, NotifyTarget::Channel(_)));
     let mut targets: Vec<Target> = others.map(|target| target.to_outbox_target()).collect();
-    let chats = chats_for(tx, &item.letter.session, settings)?;
+    let mut chats = chats_for(tx, &item.letter.session, settings)?;
+    chats.retain(|chat| item.letter.chat_form != Some(ChatForm::Outage(chat.channel)));
     if let Some((job, _)) = item.letter.job.as_ref().filter(|_| targets.is_empty() && chats.is_empty()) {
         targets = tx.job(job)?.map(|job| job.targets).unwrap_or_default();
     }

@@ -49,9 +49,24 @@ impl Service {
     pub fn route_of_message(&self, address: &ChatAddress, message: &str) -> Result<Option<ChatRoute>> {
         let sent = self.journal()?.read_schedule(|tx| tx.chat_message(address, message))?;
         Ok(sent.map(|sent| ChatRoute {
-            session: sent.session,
+            session: if sent.alert.is_some() { SessionId::random() } else { sent.session },
             request: sent.request.map(|(request, _)| request),
         }))
+    }
+
+    /// Returns the text of the alert that a message replies to, if no session holds that.
+    pub fn alert_replied_to(&self, event: &ChatEvent) -> Result<Option<String>> {
+        let ChatContent::Message { reply_to: Some(message), .. } = &event.content else { return Ok(None) };
+        Ok(self
+            .journal()?
+            .read_schedule(|tx| tx.chat_message(&event.from, message))?
+            .and_then(|sent| sent.alert))
+    }
+
+    /// Returns the request that was hakase's last word in the chat when an event came, if there is one.
+    pub fn request_before(&self, stored: &StoredChatEvent) -> Result<Option<String>> {
+        let last = self.journal()?.read_schedule(|tx| tx.last_chat_message(&stored.event.from, stored.at))?;
+        Ok(last.and_then(|last| last.request).map(|(request, _)| request))
     }
 
     /// Decides what a message is for, and stores that. With `starts_afresh`, it is for a new session.
@@ -102,7 +117,8 @@ impl Service {
     }
 
     /// Returns the session's request that a plain message answers: its question, or its one approval if the message is
-    /// a bare yes or no. The chat must have been shown that request before the message came.
+    /// a bare yes or no. The chat must have been shown that request before the message came. A yes may be meant for any
+    /// later message, so an approval must have been the last.
     fn request_answered_by(
         &self,
         stored: &StoredChatEvent,
@@ -120,14 +136,14 @@ impl Service {
         };
         let open: Vec<&InboxItem> = inbox.iter().filter(|item| item.session == *session).collect();
         let is_yes_or_no = Decision::typed(CallId::random(), text).note.is_empty();
-        Ok(match open.as_slice() {
-            [item]
-                if was_shown(item) && (is_yes_or_no || matches!(item.kind, InboxKind::Question { .. })) =>
-            {
-                Some(item.id.clone())
+        let [item] = open.as_slice() else { return Ok(None) };
+        let is_answer = match item.kind {
+            InboxKind::Question { .. } => was_shown(item),
+            InboxKind::Approval { .. } => {
+                is_yes_or_no && self.request_before(stored)?.as_ref() == Some(&item.id)
             }
-            _ => None,
-        })
+        };
+        Ok(is_answer.then(|| item.id.clone()))
     }
 
     /// Saves a file from a chat in a workspace, and returns its path there. The same event always gives the same path.

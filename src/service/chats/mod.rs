@@ -108,7 +108,12 @@ impl Service {
                 );
                 let alert =
                     self.notification(None, Timestamp::now()).with_message("failed", subject.clone(), text);
-                delivery::post(tx, kind.name(), &[Target::Alert], alert)?;
+                delivery::post(
+                    tx,
+                    kind.name(),
+                    &[Target::Alert],
+                    Notification { chat_form: Some(ChatForm::Outage(kind)), ..alert },
+                )?;
             }
             Ok(is_new)
         })?;
@@ -126,6 +131,14 @@ impl Service {
         stored.attempts += 1;
         journal.change_schedule(|tx| tx.update_chat_event(&stored, false))?;
         Ok(Some(stored))
+    }
+
+    /// Returns whether this is the first time in a month that the sender has written in this chat.
+    pub fn is_first_in_chat(&self, from: &ChatAddress) -> Result<bool> {
+        let name = format!("{} {}", from.user, from.chat.as_deref().unwrap_or_default());
+        Ok(self
+            .journal()?
+            .change_schedule(|tx| tx.claim_chat_notice(from.channel, &name, Timestamp::now()))?)
     }
 
     /// Marks an event as handled and, in the same commit, posts a reply to where it came from or else to `reply_to`.

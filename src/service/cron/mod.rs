@@ -16,7 +16,8 @@ use super::unattended::PICK_UP_TIMEOUT;
 use super::{Error, Result, Service, StopSource};
 use crate::control::wakeup;
 use crate::journal::Ownership;
-use crate::messages::{Command, CronJob, CronRun, JobState, Outcome, RunStatus, Timestamp};
+use crate::messages::text::count;
+use crate::messages::{CronJob, CronRun, JobState, Outcome, RunStatus, Timestamp};
 use crate::schedule::lifecycle::RunEnd;
 use crate::schedule::{fire_now, jobs};
 
@@ -44,19 +45,24 @@ impl Service {
         Ok((job, outlook + &running))
     }
 
-    /// Removes a job with its history, and stops its run if it has one.
+    /// Removes a job with its history and its queue, and stops its runs.
     pub async fn remove_job(&self, key: &str) -> Result<CronJob> {
         self.require_user("cron")?;
-        let (job, run) = self.journal()?.change_schedule(|schedule| {
+        let (job, runs, queued) = self.journal()?.change_schedule(|schedule| {
             let job = jobs::find(schedule, key)?;
-            let run = jobs::active_run(schedule, &job)?;
+            let runs = jobs::runs_under_way(schedule, &job)?;
+            let queued = schedule.count_queued_items(&job.id)?;
             jobs::remove(schedule, &job, &self.home)?;
-            Ok((job, run))
+            Ok((job, runs, queued))
         })?;
-        if let Some(session) = run
-            && self.ask(&session, &Command::Stop).await?.is_some()
-        {
-            self.note(&format!("its run {session} is stopped"));
+        for session in runs {
+            if self.find_session(&session)?.is_some() {
+                self.stop(&session).await?;
+                self.note(&format!("its run {session} is stopped"));
+            }
+        }
+        if queued > 0 {
+            self.note(&format!("{} in its queue will get no run", count(queued, "item")));
         }
         Ok(job)
     }

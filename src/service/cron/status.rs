@@ -13,8 +13,12 @@ pub struct ScheduleStatus {
     pub undelivered: Vec<OutboxItem>,
     /// The ids of the jobs whose latest planned time was skipped.
     pub skipping: Vec<String>,
-    /// The sessions that a reminder, a retry or the check of a wait will wake, and when.
+    /// The sessions that a reminder or a retry will wake, and when.
     pub sleeping: Vec<(Timestamp, ManagedSession)>,
+    /// The sessions that wait for a command to succeed, each with the time of its next check.
+    pub waiting: Vec<(Timestamp, ManagedSession)>,
+    /// The names of the jobs that have items in their queue, each with their number.
+    pub queued: Vec<(String, usize)>,
 }
 
 impl Service {
@@ -24,10 +28,13 @@ impl Service {
         let mut status = journal.read_schedule(|schedule| {
             let mut jobs = Vec::new();
             let mut skipping = Vec::new();
+            let mut queued = Vec::new();
             for job in schedule.jobs()? {
                 if schedule.runs(&job.id, 1)?.iter().any(|run| run.status == RunStatus::Skipped) {
                     skipping.push(job.id.clone());
                 }
+                let items = schedule.count_queued_items(&job.id)?;
+                queued.extend((items > 0).then(|| (job.label().to_owned(), items)));
                 let last_run =
                     schedule.last_run(&job.id)?.map(|run| as_it_stands(&journal, run, &schedulers));
                 jobs.push((job, last_run));
@@ -38,11 +45,9 @@ impl Service {
                 jobs,
                 undelivered,
                 skipping,
-                sleeping: [
-                    schedule.managed_sessions_by_due_time()?,
-                    schedule.sleeping_sessions(false, usize::MAX)?,
-                ]
-                .concat(),
+                sleeping: schedule.managed_sessions_by_due_time()?,
+                waiting: schedule.sleeping_sessions(false, usize::MAX)?,
+                queued,
             })
         })?;
         status.sleeping.retain(|(_, managed)| {
@@ -65,7 +70,17 @@ impl Service {
             let with_deliveries = |run: CronRun| {
                 let deliveries =
                     run.session.as_ref().map(|session| schedule.outbox_items_of(session)).transpose()?;
-                Ok((as_it_stands(&journal, run, &schedulers), deliveries.unwrap_or_default()))
+                let is_sleeping =
+                    run.session.as_ref().map(|session| schedule.is_sleeping(session)).transpose()?
+                        == Some(true);
+                let reason = run
+                    .reason
+                    .clone()
+                    .or(is_sleeping.then(|| "it sleeps until a command succeeds".to_owned()));
+                Ok((
+                    as_it_stands(&journal, CronRun { reason, ..run }, &schedulers),
+                    deliveries.unwrap_or_default(),
+                ))
             };
             schedule.runs(&job.id, limit)?.into_iter().map(with_deliveries).collect::<journal::Result<_>>()
         })?)

@@ -12,7 +12,7 @@ use super::{Palette, Tone};
 use crate::messages::text::{count, one_line};
 use crate::messages::{
     AgentId, CallId, CitationAudit, Event, EventKind, Origin, SEND_ANOTHER_PROMPT, SessionId, Status,
-    Timestamp,
+    Timestamp, Wait,
 };
 
 /// How much of a session is printed. Each level includes the ones before it.
@@ -266,7 +266,7 @@ impl LineRenderer {
         let partial = if partial.is_empty() { String::new() } else { format!("So far:\n{partial}\n\n") };
         let label = self
             .paint(if status == Status::Failed { Tone::Bad } else { Tone::Warning }, &format!("{status}:"));
-        if reason.ends_with(SEND_ANOTHER_PROMPT) {
+        if reason.ends_with(SEND_ANOTHER_PROMPT) || reason.ends_with(Wait::GOES_ON) {
             return format!("{label} {}", self.paint(Tone::Plain, reason));
         }
         let next = self

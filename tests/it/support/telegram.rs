@@ -84,13 +84,12 @@ impl Telegram {
         self.message(Self::OWNER, json!({"text": text}));
     }
 
-    pub fn upload(&self, name: &str, bytes: &[u8], caption: &str) {
+    /// Sends a file in a message with these further fields.
+    pub fn upload(&self, name: &str, bytes: &[u8], mut fields: Value) {
         let id = format!("file{}", fastrand::u32(..));
         self.bot.lock().unwrap().files.insert(id.clone(), bytes.to_vec());
-        self.message(
-            Self::OWNER,
-            json!({"caption": caption, "document": {"file_id": id, "file_name": name}}),
-        );
+        fields["document"] = json!({"file_id": id, "file_name": name});
+        self.message(Self::OWNER, fields);
     }
 
     pub fn press(&self, user: i64, message: &Value, label: &str) {

@@ -78,6 +78,6 @@ fn result_from_journal(session: &RunContext, wait: &Wait) -> journal::Result<Opt
     let later = session.log.read(Selection::Kinds(&["message", "job_ended"], heard))?;
     let has_news = later.iter().any(|record| record.agent.is_orchestrator() && is_news(record));
     Ok(has_news.then(|| {
-        ToolResult::success("The command has not succeeded yet. The wait is over because a message has come; read that, and wait again if need be.")
+        ToolResult::failure("The command has not succeeded yet. The wait is over because a message has come; read that, and wait again if need be.")
     }))
 }
