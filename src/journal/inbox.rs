@@ -20,8 +20,12 @@ const UNANSWERED: &str = "own.kind IN ('requested', 'asked') AND NOT EXISTS (
 impl Journal {
     /// Returns all that waits for the user, the oldest first.
     pub fn inbox(&self) -> Result<Vec<InboxItem>> {
+        self.inbox_of(None)
+    }
+
+    fn inbox_of(&self, only: Option<&SessionId>) -> Result<Vec<InboxItem>> {
         let mut items = Vec::new();
-        for session in self.sessions_with_requests()? {
+        for session in self.sessions_with_requests(only)? {
             if !self.is_set_aside(&session)? {
                 items.extend(self.open_items(&session)?);
             }
@@ -48,7 +52,11 @@ impl Journal {
         if let Some(approved) = decision {
             return Err(Error::AlreadyDecided { approved });
         }
-        self.inbox()?.into_iter().find(|item| item.id == id).map(Some).ok_or(Error::NoLongerOpen)
+        self.inbox_of(Some(&session))?
+            .into_iter()
+            .find(|item| item.id == id)
+            .map(Some)
+            .ok_or(Error::NoLongerOpen)
     }
 
     /// Returns whether the session has a request or a question with no answer.
@@ -70,15 +78,17 @@ impl Journal {
 
     /// Returns the unfinished sessions that have a request with no answer. A job's run that a later one has replaced is
     /// left out.
-    fn sessions_with_requests(&self) -> Result<Vec<SessionInfo>> {
+    fn sessions_with_requests(&self, only: Option<&SessionId>) -> Result<Vec<SessionInfo>> {
         let connection = self.connection();
         let mut query = connection.prepare_cached(&format!(
-            "{SELECT} WHERE status IN ('running', 'interrupted', 'paused')
+            "{SELECT} WHERE (?1 IS NULL OR id = ?1) AND status IN ('running', 'interrupted', 'paused')
              AND EXISTS (SELECT 1 FROM entries AS own {BETWEEN_STEPS} session = sessions.id AND {UNANSWERED})
              AND (status = 'running' OR id IN (SELECT session FROM wards)
                   OR NOT is_orphan AND NOT EXISTS (SELECT 1 FROM firings WHERE session = sessions.id))"
         ))?;
-        Ok(query.query_map([], sessions::decode)?.collect::<rusqlite::Result<_>>()?)
+        Ok(query
+            .query_map([only.map(SessionId::as_str)], sessions::decode)?
+            .collect::<rusqlite::Result<_>>()?)
     }
 
     /// Returns whether the user has stopped the session, or it is a copy that has never run. Its requests wait for

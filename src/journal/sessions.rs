@@ -101,12 +101,12 @@ impl Journal {
     }
 
     /// Returns the unfinished sessions that have been active since this time and that no scheduler is due to check.
-    /// Runs of jobs are left out.
+    /// Runs of jobs are left out, and so are managed sessions that have stored their end, since that has made them due.
     pub fn unmanaged_unfinished_sessions(&self, since: Timestamp) -> Result<Vec<SessionInfo>> {
         let connection = self.connection();
         let mut query = connection.prepare_cached(&format!(
             "{SELECT} WHERE status IN ('running', 'interrupted', 'paused') AND updated > ? AND NOT is_orphan
-             AND id NOT IN (SELECT session FROM wards WHERE due IS NOT NULL)
+             AND NOT EXISTS (SELECT 1 FROM wards WHERE session = sessions.id AND (due IS NOT NULL OR status != 'running'))
              AND NOT EXISTS (SELECT 1 FROM firings WHERE session = sessions.id)"
         ))?;
         Ok(query.query_map([since.0], decode)?.collect::<rusqlite::Result<_>>()?)

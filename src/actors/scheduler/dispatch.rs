@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
@@ -19,6 +19,8 @@ pub const MAX_RUNS: usize = 256;
 const MAX_JOB_RUNS: usize = 16;
 /// A foreground session that has stored no reply for this long is no longer watched.
 const WATCHED_WITHIN: Duration = Duration::from_secs(7 * 86_400);
+const ADOPTION_REST_FACTOR: u32 = 50;
+const MAX_ADOPTION_REST: Duration = Duration::from_secs(1);
 
 impl SchedulerState {
     /// Starts all that is due now. Waits for those runs to end, and for one attempt at each delivery.
@@ -53,9 +55,8 @@ impl SchedulerState {
     pub(super) fn run_round(self: &Arc<Self>) -> journal::Result<Option<Timestamp>> {
         let now = Timestamp::now();
         claim_due(&self.journal, now)?;
-        if self.host == Some(SchedulerHost::Daemon) {
-            self.adopt(now)?;
-        }
+        let next_adoption =
+            if self.host == Some(SchedulerHost::Daemon) { self.adopt_unless_recent(now)? } else { None };
         let next_session = self.start_due(now, None)?;
         let next_check = self.start_checks(now)?;
         // A reminder or an alert may have been posted, and the former is shown in its session too.
@@ -66,7 +67,7 @@ impl SchedulerState {
         }
         let next_job = self.journal.read_schedule(|schedule| schedule.next_job_time(now))?;
         let next_reminder = self.journal.read_schedule(reminders::next_direct)?.filter(|time| *time > now);
-        Ok([next_session, next_check, next_job, next_reminder].into_iter().flatten().min())
+        Ok([next_adoption, next_session, next_check, next_job, next_reminder].into_iter().flatten().min())
     }
 
     /// Starts the managed sessions that are due, or `only` those of one job, and returns when the next of the others is.
@@ -99,6 +100,18 @@ impl SchedulerState {
             }
         }
         Ok(later_times.into_iter().min())
+    }
+
+    /// The search looks at every unfinished session, and each check of a wait ends in a round. So a slow search is
+    /// followed by a rest. Returns the end of that rest if it has put the search off.
+    fn adopt_unless_recent(self: &Arc<Self>, now: Timestamp) -> journal::Result<Option<Timestamp>> {
+        let began = Instant::now();
+        if let Some(rest) = self.next_adoption.lock().checked_duration_since(began) {
+            return Ok(Some(now.after(rest)));
+        }
+        self.adopt(now)?;
+        *self.next_adoption.lock() = began + (began.elapsed() * ADOPTION_REST_FACTOR).min(MAX_ADOPTION_REST);
+        Ok(None)
     }
 
     /// Takes over the sessions that a crash or an outage has cut off in another process.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -76,6 +76,8 @@ pub struct SchedulerState {
     pub(super) slots: Mutex<HashMap<SessionId, Slot>>,
     /// The sleeping sessions whose checks are under way.
     pub(super) checking: Mutex<HashSet<SessionId>>,
+    /// The search for sessions to take over is not repeated before this time.
+    pub(super) next_adoption: Mutex<Instant>,
     pub(super) slot_freed: Notify,
     pub(super) runs: TaskTracker,
     /// This is sent after each round, which follows whatever any process has changed.
@@ -119,6 +121,7 @@ impl SchedulerState {
             outdated: CancellationToken::new(),
             slots: Mutex::default(),
             checking: Mutex::default(),
+            next_adoption: Mutex::new(Instant::now()),
             slot_freed: Notify::new(),
             runs: TaskTracker::new(),
             rounds: watch::Sender::default(),
