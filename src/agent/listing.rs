@@ -11,7 +11,7 @@ use crate::tools;
 /// Descriptions are cut to each of these lengths in turn, before anything is left out.
 const DESCRIPTION_CHARS: [usize; 4] = [1100, 400, 160, 100];
 
-const SKILLS: Limits = Limits { noun: "skill", items: 80, bytes: 8_000, short_bytes: 1_300 };
+const SKILLS: Limits = Limits { noun: "skill", items: 80, bytes: 8_000, short_bytes: 1_200 };
 const AGENTS: Limits = Limits { noun: "agent", items: 40, bytes: 4_000, short_bytes: 500 };
 
 struct Limits {

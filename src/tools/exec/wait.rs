@@ -33,11 +33,10 @@ const NOT_FOUND: &str = "[exit code 127";
 #[derive(Deserialize, JsonSchema)]
 pub struct WaitFor {
     command: String,
-    /// Like 30s. By default it grows from 5s to 10m.
+    /// Like 30s
     every: Option<String>,
-    /// Like 2h. Default: 30d.
+    /// Default: 30d
     timeout: Option<String>,
-    /// As for system_exec.
     #[serde(default)]
     needs: Vec<String>,
 }

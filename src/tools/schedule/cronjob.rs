@@ -13,7 +13,7 @@ use crate::schedule::jobs::{self, Change, NO_SCHEDULER};
 use crate::schedule::{Zone, fire_now};
 use crate::tools::{CommandLine, Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 
-/// Schedule a task to run unattended, in a new session each time. To watch something, give if_changed: a command or URL.
+/// Schedule a task to run unattended, in a new session each time. To watch something, give if_changed.
 #[derive(Deserialize, JsonSchema)]
 pub struct Cronjob {
     /// create, list, update, pause, resume, run, remove
@@ -31,7 +31,7 @@ pub struct Cronjob {
     agent: Option<String>,
     /// Runs in all.
     repeat: Option<u64>,
-    /// A command or a URL. A run happens only if its text has changed, so watching costs nothing.
+    /// A command or URL. It runs only when that text changes.
     if_changed: Option<String>,
 }
 
