@@ -25,7 +25,7 @@ const MAX_NAMED_CHOICES: usize = 20;
 pub struct DelegateTask {
     /// What to do, and what to report.
     goal: String,
-    /// Everything that it needs to know: paths, findings, constraints, the user's language.
+    /// All that it needs: paths, findings, constraints, the user's language.
     #[serde(default)]
     context: String,
     /// general_purpose (default; files and commands), code_interpreter (Python: data, charts),
@@ -226,7 +226,7 @@ impl Tool for ListAgents {
     }
 }
 
-/// Message or cancel a sub-agent that works in the background. Never poll: its report arrives by itself.
+/// Message or cancel a sub-agent that works in the background.
 #[derive(Deserialize, JsonSchema)]
 pub struct SteerAgent {
     /// Its name, such as general_purpose-1, or your task_id.

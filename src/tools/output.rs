@@ -26,7 +26,7 @@ pub struct ReadOutput {
     /// In bytes.
     #[serde(default)]
     offset: u64,
-    /// Show only the lines near matches of this regular expression.
+    /// Show only the lines near matches of this regex.
     #[serde(default)]
     pattern: String,
 }

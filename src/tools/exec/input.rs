@@ -21,7 +21,7 @@ pub struct JobInput {
     process_id: u32,
     /// A line end is Enter, U+0003 Ctrl-C, U+0004 Ctrl-D, U+001B Esc.
     text: String,
-    /// The longest wait for its next prompt. Default 5.
+    /// For its next prompt. Default 5.
     wait_seconds: Option<f64>,
 }
 

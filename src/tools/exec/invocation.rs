@@ -18,7 +18,7 @@ const MAX_COMMAND_BYTES: usize = 128_000;
 #[derive(Deserialize, JsonSchema)]
 pub struct CommandArguments {
     pub command: String,
-    /// Appended to the command literally, with no shell expansion.
+    /// Appended literally, with no shell expansion.
     #[serde(default)]
     pub args: Vec<String>,
     /// For this command only; relative to the workspace.
