@@ -223,7 +223,7 @@ mod tests {
                 "{schema}"
             );
         }
-        assert!(exec.contains("Appended to the command") && exec.contains("For this command only"), "{exec}");
-        assert!(!start.contains("Appended to the command"), "what is shared is described once: {start}");
+        assert!(exec.contains("Appended") && exec.contains("For this command only"), "{exec}");
+        assert!(!start.contains("Appended"), "what is shared is described once: {start}");
     }
 }
