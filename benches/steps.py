@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from rig import fresh, peak_mib
+from rig import Rig, fresh, peak_mib
 from scripted import Json, Request, calls
 
 LAUNCHES, STEPS, RUNS, SPAWNS, SAMPLE = 21, 500, 7, 200, 50
@@ -28,17 +28,41 @@ def launch(binary: Path, agents: int, skills: int) -> None:
     print(f"with {agents} agents and {skills} skills installed")
     with fresh(binary) as rig:
         install(rig.home.parent / ".claude", agents, skills)
-        curl = ["curl", "-q", "-s", "--noproxy", "*", "-d", "{}", rig.env["HAKASE_BASE_URL"] + "/chat/completions"]
         ours, theirs = [], []
         for _ in range(LAUNCHES):
             ours.append(rig.until_request("run", "hi"))
-            size, began = len(rig.last.body), time.monotonic()
-            subprocess.run(curl, check=True, capture_output=True)
-            theirs.append((rig.last.arrived - began) * 1000)
+            size = len(rig.last.body)
+            theirs.append(curl_request(rig))
         print(f"launch to first request: {median(ours):.1f} ms, {median(ours) / median(theirs):.2f} x curl")
         rig.configure(context_tokens=8192)
         rig.run("run", "hi")
         print(f"first request: {size} bytes; {len(rig.last.body)} in an 8k window")
+
+
+def editor_launch(binary: Path) -> None:
+    hello = b'{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}\n'
+    with fresh(binary) as rig:
+        ours, theirs = [], []
+        for _ in range(LAUNCHES):
+            began = time.monotonic()
+            with subprocess.Popen([binary, "acp"], env=rig.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+                assert agent.stdin and agent.stdout
+                agent.stdin.write(hello)
+                agent.stdin.flush()
+                answer = agent.stdout.readline()
+                ours.append((time.monotonic() - began) * 1000)
+            if b"agentCapabilities" not in answer:
+                raise RuntimeError(f"initialize was not answered: {answer!r}")
+            theirs.append(curl_request(rig))
+        print(f"launch to the answer to an editor: {median(ours):.1f} ms, {median(ours) / median(theirs):.2f} x curl")
+
+
+def curl_request(rig: Rig) -> float:
+    """The milliseconds from curl's launch to its request."""
+    url = rig.env["HAKASE_BASE_URL"] + "/chat/completions"
+    began = time.monotonic()
+    subprocess.run(["curl", "-q", "-s", "--noproxy", "*", "-d", "{}", url], check=True, capture_output=True)
+    return (rig.last.arrived - began) * 1000
 
 
 def bare_spawn() -> float:
@@ -72,6 +96,7 @@ def one_run(binary: Path, line: str) -> tuple[float, float, float, float]:
 def measure(binary: Path) -> None:
     launch(binary, 0, 0)
     launch(binary, 200, 500)
+    editor_launch(binary)
     names = ["ms a step", "x a bare spawn", f"step {STEPS} over step 1", "peak MiB"]
     for name, values in zip(names, zip(*(one_run(binary, "echo {}") for _ in range(RUNS)), strict=True), strict=True):
         print(f"{name}: {median(values):.2f} (from {min(values):.2f} to {max(values):.2f} in {RUNS} runs)")

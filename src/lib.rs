@@ -14,8 +14,11 @@ mod api;
 
 mod cli;
 
+mod acp;
 mod channels;
 mod server;
+
+mod mcp_server;
 
 mod service;
 

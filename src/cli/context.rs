@@ -37,6 +37,14 @@ impl Context {
         Ok(real_folder(named.unwrap_or(Path::new(".")))?)
     }
 
+    /// Returns the real paths of the folders that are named, or else that of the current one.
+    pub fn folders(&self, named: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        if named.is_empty() {
+            return Ok(vec![self.current_folder()?]);
+        }
+        named.iter().map(|folder| self.folder(Some(folder))).collect()
+    }
+
     /// Returns the skills, notes and rules of the current folder.
     pub fn current_library(&self) -> Result<Library> {
         Ok(self.library(&self.current_folder()?)?)

@@ -11,6 +11,18 @@ use tracing_subscriber::prelude::*;
 use super::{Context, Error, Result};
 use crate::config::{Config, Home, Secrets};
 
+/// Starts the log of a command that serves a protocol, if `--debug` asks for it. Otherwise no settings are read, since
+/// the peer is waiting.
+pub fn start_for_server(context: &Context) {
+    if !context.has_debug_flag() {
+        return;
+    }
+    let config = context.current_folder().and_then(|folder| Ok(context.config(&folder)?));
+    if let Err(error) = config.and_then(|config| start_if_wanted(context, &config)) {
+        context.warn(&format!("there is no debug log, since {error}"));
+    }
+}
+
 /// Starts the log if `--debug` or the settings ask for it.
 pub fn start_if_wanted(context: &Context, config: &Config) -> Result<()> {
     if !config.debug {

@@ -1,6 +1,9 @@
 //! `hakase mcp`: adds MCP servers to the settings in home, removes them, shows their state, and signs in to them.
+//! `serve` makes hakase one itself.
 
+use std::io::{self, IsTerminal};
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -8,9 +11,11 @@ use serde_json::{Map, Value, json};
 
 use tokio::net::TcpListener;
 
-use super::{Context, Error, Result, browser, setup};
+use super::json_rpc::{self, UnknownId};
+use super::{Context, Error, Result, browser, debug_log, setup};
 use crate::config::{McpServer, mcp_edit};
 use crate::mcp::{Authorization, Servers};
+use crate::mcp_server;
 use crate::messages::text::{clip, did_you_mean};
 use crate::messages::{Role, ServerState, ServerView};
 use crate::ui::{self, Tone};
@@ -51,6 +56,12 @@ pub enum Mcp {
         /// The server
         name: String,
     },
+    /// Be an MCP server on standard input and output, so that another agent can hand tasks over
+    Serve {
+        /// Let the other agent work in this folder; may be repeated [default: the current one]
+        #[arg(long, value_name = "FOLDER")]
+        workspace: Vec<PathBuf>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -79,6 +90,7 @@ impl Mcp {
         let here = context.current_folder()?;
         match self {
             Self::Add(add) => add.execute(context, &context.mcp_config(&here)?.servers)?,
+            Self::Serve { workspace } => serve(context, &workspace).await?,
             Self::Remove { name } => remove(context, &name)?,
             Self::Login { name } => login(context, &name).await?,
             Self::Logout { name } => logout(context, &name).await?,
@@ -93,6 +105,26 @@ impl Mcp {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn serve(context: &Context, folders: &[PathBuf]) -> Result<()> {
+    context.require_user("mcp serve")?;
+    if io::stdin().is_terminal() {
+        context.note(
+            "this waits for another agent's messages; name `hakase mcp serve` in that agent's MCP settings",
+        );
+    }
+    debug_log::start_for_server(context);
+    let server = mcp_server::McpServer {
+        service: context.0.clone(),
+        workspaces: context.folders(folders)?,
+        may_write: true,
+        starting: Default::default(),
+    };
+    Ok(json_rpc::serve(UnknownId::Omitted, async |incoming, outgoing| {
+        server.serve_lines(incoming, outgoing).await
+    })
+    .await?)
 }
 
 impl Add {

@@ -1,5 +1,6 @@
 //! Turns arguments into commands. Each subcommand has its own file.
 
+mod acp;
 mod agents;
 mod approve;
 mod attach;
@@ -16,6 +17,7 @@ mod help;
 mod hooks;
 mod import;
 mod inbox;
+mod json_rpc;
 mod knowledge;
 mod launch;
 mod limits;
@@ -139,6 +141,8 @@ enum Command {
     /// Create, list or revoke the tokens of the HTTP API
     #[command(subcommand)]
     Token(token::TokenCommand),
+    /// Work inside an editor, through the Agent Client Protocol on standard input and output
+    Acp(acp::Acp),
     /// Keep the daemon running, as a systemd user service
     #[command(subcommand)]
     Service(systemd::Service),
@@ -161,7 +165,7 @@ enum Command {
     /// Add, list, update or remove plugins
     #[command(subcommand)]
     Plugin(plugin::PluginCommand),
-    /// Add, list or remove MCP servers, and sign in to them
+    /// Add, list or remove MCP servers, sign in to them, or be one for another agent
     #[command(subcommand)]
     Mcp(mcp::Mcp),
     /// Choose a provider and a model, try them, and save them
@@ -204,7 +208,7 @@ pub fn main() -> ExitCode {
     let Arguments { command, tui, config, model, debug } = help::parse();
     let env = Environment::of_this_process();
     crate::sandbox::survive_file_size_limit();
-    match execute(command, tui, &env, Flags { config, model, debug }) {
+    match execute(command, tui, &env, Flags { config, model, debug, ..Flags::default() }) {
         Ok(code) => code,
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
@@ -245,6 +249,7 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Serve(serve) => serve.execute(&context).await,
             Command::Web(web) => web.execute(&context).await,
             Command::Token(token) => token.execute(&context),
+            Command::Acp(acp) => acp.execute(&context).await,
             Command::Service(service) => service.execute(&context).await,
             Command::Skill(skill) => skill.execute(&context),
             Command::Knowledge(knowledge) => knowledge.execute(&context),

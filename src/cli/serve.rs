@@ -52,7 +52,7 @@ impl Serve {
             context.supervise_daemon(Supervised::Server).await?;
             return Ok(ExitCode::SUCCESS);
         }
-        let workspaces = self.flags.workspaces(context)?;
+        let workspaces = context.folders(&self.flags.workspace)?;
         let address = self.flags.listen.unwrap_or(DEFAULT_ADDRESS);
         let listener = TcpListener::bind(address).map_err(|error| {
             Error::Failed(format!(
@@ -79,21 +79,16 @@ impl Serve {
 }
 
 impl ServerFlags {
-    fn workspaces(&self, context: &Context) -> Result<Vec<PathBuf>> {
-        if self.workspace.is_empty() {
-            return Ok(vec![context.current_folder()?]);
-        }
-        self.workspace.iter().map(|folder| context.folder(Some(folder))).collect()
-    }
-
     pub fn is_any_given(&self) -> bool {
         self.listen.is_some() || !self.workspace.is_empty() || !self.public_url.is_empty()
     }
 
     /// Returns the arguments with which a process in another folder serves in the same way.
     pub fn arguments(&self, context: &Context) -> Result<Vec<String>> {
-        let workspaces =
-            self.workspaces(context)?.into_iter().map(|folder| format!("--workspace={}", folder.display()));
+        let workspaces = context
+            .folders(&self.workspace)?
+            .into_iter()
+            .map(|folder| format!("--workspace={}", folder.display()));
         let urls = self.public_url.iter().map(|url| format!("--public-url={url}"));
         Ok(self
             .listen

@@ -15,12 +15,14 @@ use super::trust::Trust;
 use super::untrusted;
 use crate::messages::ConfigOverrides;
 
-/// The settings that can be given on the command line.
+/// The settings that a front end gives on top of the files, as on the command line.
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub config: Option<PathBuf>,
     pub model: Option<String>,
     pub debug: bool,
+    /// The MCP servers that an editor has named, in the form of the setting `mcpServers`. They are never stored.
+    pub editor_servers: serde_json::Map<String, serde_json::Value>,
 }
 
 /// Everything that the settings are read from.
@@ -86,6 +88,9 @@ pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Settings, Confi
     }
     if let Some(model) = &flags.model {
         set("model_name", Value::Text(model.clone()), Layer::Flags, "--model");
+    }
+    if !flags.editor_servers.is_empty() {
+        set("mcpservers", Value::Object(flags.editor_servers.clone()), Layer::Flags, super::mcp::EDITOR);
     }
     if flags.debug {
         set("debug", Value::Switch(true), Layer::Flags, "--debug");

@@ -23,7 +23,8 @@ impl Journal {
         self.inbox_of(None)
     }
 
-    fn inbox_of(&self, only: Option<&SessionId>) -> Result<Vec<InboxItem>> {
+    /// Works like [`Self::inbox`], for one session if that is given.
+    pub fn inbox_of(&self, only: Option<&SessionId>) -> Result<Vec<InboxItem>> {
         let mut items = Vec::new();
         for session in self.sessions_with_requests(only)? {
             if !self.is_set_aside(&session)? {

@@ -173,6 +173,8 @@ pub enum FrontEnd {
     /// The HTTP API, or the dashboard.
     Http,
     Chat,
+    /// An editor, through the Agent Client Protocol.
+    Editor,
 }
 
 impl Decision {

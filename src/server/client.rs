@@ -36,6 +36,10 @@ impl Client {
         self.token.scopes.contains(&Scope::Read)
     }
 
+    pub fn may_write(&self) -> bool {
+        self.token.scopes.contains(&Scope::Write)
+    }
+
     /// Refuses a field whose command would run with no request for approval, unless the token could approve that anyway.
     pub fn require_approver(&self, field: &str, is_given: bool) -> Result<()> {
         if !is_given || self.token.scopes.contains(&Scope::Approve) {

@@ -12,9 +12,9 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header}
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::dashboard;
 use super::problem::{Problem, Result};
 use super::state::App;
+use super::{dashboard, mcp};
 use crate::service::{Scope, Token};
 
 /// A route that names no policy of its own may load and run nothing, and gets an origin that is nobody's.
@@ -48,6 +48,8 @@ impl Requirement {
             "/v1/sign-in" => Self::SignInCode,
             "/openapi.json" | "/v1/server" | "/v1/sign-out" => Self::AnyToken,
             "/v1/inbox" => Self::Scope(&[Scope::Read, Scope::Approve]),
+            // Each tool that changes something asks for the other scope itself.
+            mcp::PATH => Self::Scope(&[Scope::Read]),
             _ if is_reading => Self::Scope(&[Scope::Read]),
             _ if path.starts_with("/v1/inbox/") => Self::Scope(&[Scope::Approve]),
             _ => Self::Scope(&[Scope::Write]),

@@ -8,7 +8,7 @@
 //!
 //! The server reaches sessions as another process would: it stores what it is sent, and the daemon's scheduler runs them.
 //! So it holds nothing that a restart could lose. `openapi` describes the routes from their code, and `dashboard` serves
-//! the page, which is a client of those same routes.
+//! the page, which is a client of those same routes. `mcp` hands its one route to the MCP server.
 
 mod client;
 mod connections;
@@ -16,6 +16,7 @@ mod dashboard;
 mod extract;
 mod guard;
 mod markdown;
+mod mcp;
 mod openapi;
 mod paging;
 mod problem;
@@ -58,6 +59,7 @@ async fn serve(
     let app = App::new(service, info, openapi::complete(description).to_json()?);
     let router = api
         .merge(dashboard::router())
+        .route(mcp::PATH, axum::routing::any(mcp::answer))
         .fallback(async || {
             Problem::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them")
         })

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Error, Result, Service, TaskChange, TaskFilter};
 use crate::journal::{Board, BoardError};
-use crate::messages::{Task, TaskId};
+use crate::messages::{SessionId, Task, TaskId};
 
 /// Something to do with one task.
 pub enum TaskRequest {
@@ -19,6 +19,14 @@ pub enum TaskRequest {
 impl Service {
     pub fn tasks(&self, workspace: &Path, filter: &TaskFilter) -> Result<Vec<Task>> {
         self.with_board(workspace, |board| board.list(filter))
+    }
+
+    /// Returns the tasks that the session's latest turn has worked on, in the order in which they were made.
+    pub fn tasks_of_turn(&self, session: &SessionId) -> Result<Vec<Task>> {
+        let mut tasks =
+            Vec::from_iter(self.journal()?.tasks_of_turn(session)?.into_iter().map(|held| held.task));
+        tasks.sort_by_key(|task| task.id);
+        Ok(tasks)
     }
 
     /// Returns the task as it is afterwards or, if it has been deleted, as it was.

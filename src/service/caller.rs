@@ -71,6 +71,11 @@ impl Service {
         Self { flags: Flags { model, ..self.flags.clone() }, ..self.clone() }
     }
 
+    /// Returns this service with an editor's MCP servers beside those of the settings.
+    pub fn with_editor_servers(&self, editor_servers: serde_json::Map<String, serde_json::Value>) -> Self {
+        Self { flags: Flags { editor_servers, ..self.flags.clone() }, ..self.clone() }
+    }
+
     pub fn with_env(&self, env: Environment) -> Self {
         Self { env, ..self.clone() }
     }
@@ -86,6 +91,10 @@ impl Service {
     /// Returns what `--model` and `--config` have named.
     pub fn overrides(&self) -> ConfigOverrides {
         self.flags.overrides()
+    }
+
+    pub fn has_debug_flag(&self) -> bool {
+        self.flags.debug
     }
 
     /// Refuses an agent. Without a kernel sandbox, this is all that keeps its commands from doing what only a person may.

@@ -7,8 +7,8 @@ use tokio::time::sleep;
 
 use super::{Result, Service, SessionInfo};
 use crate::control::{Connection, wakeup};
-use crate::journal::{Feed, Journal};
-use crate::messages::{Command, Event, Response, Seq, SessionId, Timestamp};
+use crate::journal::{Feed, Journal, Selection};
+use crate::messages::{Command, Entry, Event, Response, Seq, SessionId, Timestamp, ToolCall};
 
 const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -69,6 +69,20 @@ impl Service {
         })
     }
 
+    /// Returns the tool calls of the replies after this entry, and the entry from which to read on. No event has a
+    /// call's arguments.
+    pub fn calls_after(&self, session: &SessionId, after: Seq) -> Result<(Vec<ToolCall>, Seq)> {
+        let mut calls = Vec::new();
+        let mut upto = after;
+        self.journal()?.scan(session, Selection::Kinds(&["replied"], after), |record| {
+            upto = record.seq;
+            if let Entry::Replied { reply, .. } = record.entry {
+                calls.extend(reply.calls);
+            }
+        })?;
+        Ok((calls, upto))
+    }
+
     /// Returns the event that says how the session's latest run has ended, and what its turn has cost.
     pub fn finished_event(&self, session: &SessionId) -> Result<Event> {
         let journal = self.journal()?;
@@ -86,7 +100,7 @@ impl Iterator for History {
 
 impl Subscription {
     /// Returns the last entry whose events have been handed out.
-    pub(super) fn upto(&self) -> Seq {
+    pub fn upto(&self) -> Seq {
         self.upto
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Error, Result, Service};
 use crate::messages::text::clip;
-use crate::messages::{AgentId, Decision, InboxItem, InboxKind};
+use crate::messages::{AgentId, Decision, InboxItem, InboxKind, SessionId};
 
 /// The user's answer to an item of the inbox.
 pub enum InboxAnswer {
@@ -18,6 +18,11 @@ impl Service {
     /// Returns every open request for approval and every open question, the oldest first.
     pub async fn inbox(&self) -> Result<Vec<InboxItem>> {
         self.query(|journal| Ok(journal.inbox()?)).await
+    }
+
+    /// Returns what waits for the user in one session.
+    pub fn inbox_of(&self, session: &SessionId) -> Result<Vec<InboxItem>> {
+        Ok(self.journal()?.inbox_of(Some(session))?)
     }
 
     /// Returns an open request. Fails if it has been answered.

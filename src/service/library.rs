@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Error, Result, Service, UserInput};
+use super::{Error, Result, Service, SessionServers, UserInput};
 use crate::agent_files::AgentCatalog;
 use crate::config::{Config, LibraryConfig, Secrets};
 use crate::journal::Prompt;
@@ -27,6 +27,26 @@ impl Service {
     pub fn library_with(&self, config: LibraryConfig) -> Library {
         let paths = PathPolicy::of_workspace(config.workspace(), &config.roots, &self.home, &self.env);
         Library { service: self.clone(), config, paths }
+    }
+
+    /// Has the input invoke the skill or the server's prompt that `/name` stands for. Fails if a skill of that name is
+    /// broken. If there is none at all, this returns the names of those that there are.
+    pub fn add_invocation(
+        &self,
+        workspace: &Path,
+        servers: &SessionServers,
+        (name, arguments): (&str, &str),
+        input: &mut UserInput,
+    ) -> Result<Option<Vec<String>>> {
+        let catalog = self.library(workspace)?.skill_paths().discover();
+        match catalog.find(name) {
+            Ok(_) => {}
+            Err(_) if servers.is_prompt(name) => {}
+            Err(problem) if catalog.skip_reason(name).is_some() => return Err(Error::Invalid(problem)),
+            Err(_) => return Ok(Some(catalog.skills.into_iter().map(|skill| skill.slug).collect())),
+        }
+        input.skills.push((name.to_owned(), arguments.to_owned()));
+        Ok(None)
     }
 
     /// Has the input's skills loaded before the prompt is heard, if each has all that it needs.

@@ -34,7 +34,8 @@ impl Service {
         Ok(self.is_planning(id)? && self.proposed_plan(id)?.is_none())
     }
 
-    fn is_planning(&self, id: &SessionId) -> Result<bool> {
+    /// Returns whether the session's last turn was to propose a plan.
+    pub fn is_planning(&self, id: &SessionId) -> Result<bool> {
         let journal = self.journal()?;
         Ok(journal.find_session(id)?.is_some() && journal.last_turn(id)?.1.is_some_and(|turn| turn.is_plan))
     }

@@ -13,7 +13,7 @@
 
 pub mod agent_rules;
 mod approval;
-mod arguments;
+pub mod arguments;
 mod call;
 mod clarify;
 mod data_loss;

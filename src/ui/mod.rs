@@ -18,6 +18,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::SyncSender;
 
 pub use markdown::markdown;
+pub use notices::notice;
 pub use requests::describe_request;
 pub use style::{Palette, Tone, sanitize};
 pub use table::table;

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const FRONT_ENDS: &[&str] = &["cli", "api.rs", "server", "channels"];
+const FRONT_ENDS: &[&str] = &["cli", "api.rs", "server", "channels", "acp", "mcp_server"];
 
 /// A folder may use only the rows below its own.
 const LAYERS: &[&[&str]] = &[
     &["cli", "api.rs"],
-    &["server", "channels"],
+    &["server", "channels", "acp"],
+    &["mcp_server"],
     &["service"],
     &["actors"],
     &["ui"],
@@ -40,11 +41,12 @@ const LAYERS: &[&[&str]] = &[
     &["messages"],
 ];
 
-/// What may appear in one folder only.
+/// What may appear only in these folders.
 const OWNERS: &[(&str, &str)] = &[
     ("ractor", "actors"),
     ("rusqlite", "journal"),
-    ("rmcp", "mcp"),
+    ("rmcp", "mcp mcp_server"),
+    ("agent_client_protocol", "acp"),
     ("axum", "server"),
     ("indicatif", "ui"),
     ("ratatui", "ui"),
@@ -96,12 +98,17 @@ fn a_folder_uses_only_those_below_it() {
     }
 }
 
+/// Returns whether the code has this text at the start of a name, and not inside a longer one.
+fn has_word(code: &str, word: &str) -> bool {
+    code.match_indices(word).any(|(at, _)| !code.split_at(at).0.ends_with(char::is_alphanumeric))
+}
+
 #[test]
 fn each_outside_concern_has_one_folder() {
     for (folder, name, code) in sources() {
         for (word, owner) in OWNERS {
             assert!(
-                folder == *owner || !code.replace("Extractor", "").replace("extractor", "").contains(word),
+                owner.split(' ').any(|owner| owner == folder) || !has_word(&code, word),
                 "{name} holds {word}, which belongs in {owner}/"
             );
         }

@@ -4,6 +4,8 @@
 
 mod support;
 
+mod acp;
+mod acp_mcp_official;
 mod agent_files;
 mod api;
 mod api_access;
@@ -61,6 +63,7 @@ mod mcp;
 mod mcp_login;
 mod mcp_official;
 mod mcp_questions;
+mod mcp_server;
 mod mcp_settings;
 mod memory;
 mod model_settings;

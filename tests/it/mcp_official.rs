@@ -59,8 +59,7 @@ fn the_everything_server_works_on_each_transport() {
 #[test]
 #[ignore = "installs @modelcontextprotocol/conformance, and Node 22 with micromamba if the system's is older"]
 fn the_conformance_suite_passes_its_client_scenarios() {
-    let node = "PATH=$PWD/env/bin:$PATH node -e 'process.exit(+!fs.globSync)' || micromamba create -qy -p ./env -c conda-forge 'nodejs>=22'";
-    let path = format!("{}/env/bin:{}", install("node", node).display(), std::env::var("PATH").unwrap());
+    let path = format!("{}:{}", recent_node().parent().unwrap().display(), std::env::var("PATH").unwrap());
     let suite = npm("@modelcontextprotocol/conformance@0.2.0-alpha.12", "conformance");
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance");
     let client = format!("python3 {folder}/client.py {}", env!("CARGO_BIN_EXE_hakase"));

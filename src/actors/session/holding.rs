@@ -42,6 +42,14 @@ impl SessionHost {
         host
     }
 
+    /// Starts a host that stays open between runs, for a person whose front end follows the session by itself.
+    pub async fn start_attended(runtime: &Arc<Runtime>, journal: &Journal) -> io::Result<Arc<Self>> {
+        let host = Self::new(runtime, journal, Lifetime::Interactive);
+        host.state.lock().presence = Some(host.channel.responders.join());
+        host.start(None).await?;
+        Ok(host)
+    }
+
     /// Starts the tree. The front end's actor, if there is one, is the first to start and the last to stop.
     pub(in crate::actors) async fn start(self: &Arc<Self>, front_end: Option<ChildSpec>) -> io::Result<()> {
         let supervisors = [

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::channel::SessionChannel;
 use super::context::RunContext;
+use super::count_guard::CountGuard;
 use crate::actors::local_model::LocalModelLease;
 use crate::actors::runtime::Runtime;
 use crate::actors::supervision::ChildSet;
@@ -73,6 +74,8 @@ pub(super) struct HostState {
     /// The hooks of the latest run of the session that is held.
     pub hooks: Option<Arc<HookRunner>>,
     pub background_hooks: BackgroundHooks,
+    /// Counts the user as present, for a front end that has no actor here.
+    pub presence: Option<CountGuard>,
 }
 
 #[derive(Default)]

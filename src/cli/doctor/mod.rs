@@ -19,7 +19,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::machine::{output_of, python, terminal};
-use self::outside::{mcp, web};
+use self::outside::{editors, mcp, web};
 use self::protection::{grants, sandbox, undo};
 use super::setup::INSTALL_LLAMA_SERVER;
 use super::{Context, Result};
@@ -144,6 +144,7 @@ impl Doctor {
         if let Ok(config) = &config {
             findings.push(web(config));
             findings.extend(mcp(context, config).await);
+            findings.push(editors(context, config));
             let library = context.library_with(config.library.clone());
             findings.extend(library::library(&library, &context.env).await);
             findings.extend(other_agents::other_agents(context, &library).await);

@@ -1,4 +1,4 @@
-//! Checks the external services: web search and the MCP servers.
+//! Checks the external services: web search, the MCP servers, and what editors and other agents need.
 
 use std::time::Duration;
 
@@ -22,6 +22,22 @@ pub fn web(config: &Config) -> Finding {
             .finding("web", detail)
             .with_remedy(format!("Set \"web.search.api_key\" or {variable}.")),
         None => Verdict::Ok.finding("web", detail),
+    }
+}
+
+/// Gives the commands with which an editor or another agent starts hakase. Such a program may not have the shell's `PATH`
+/// and variables.
+pub fn editors(context: &Context, config: &Config) -> Finding {
+    let program = std::env::current_exe().unwrap_or_else(|_| "hakase".into());
+    let program = program.display();
+    let finding = Verdict::Ok.finding(
+        "editors",
+        format!("an editor starts `{program} acp`, and another agent `{program} mcp serve`"),
+    );
+    match config.models.main.key_source().filter(|source| context.env.get(source).is_some()) {
+        Some(variable) => finding
+            .with_remedy(format!("They may not see {variable}. `hakase setup` stores the key in a file.")),
+        None => finding,
     }
 }
 

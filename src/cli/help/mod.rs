@@ -29,7 +29,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Approvals and trust", &["inbox", "approve", "deny", "permissions", "trust"]),
     ("Looking at sessions", &["sessions", "ps", "board", "usage", "tree", "restart"]),
     ("Working unattended", &["cron", "channel", "daemon", "service"]),
-    ("The dashboard and the API", &["web", "serve", "token"]),
+    ("The dashboard, the API and editors", &["web", "serve", "token", "acp"]),
     ("Extending the agent", &["agents", "skill", "hooks", "plugin", "mcp", "rules", "knowledge", "memory"]),
     ("Maintenance", &["prune", "import", "completions"]),
 ];

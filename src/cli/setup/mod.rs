@@ -24,7 +24,7 @@ pub const INSTALL_LLAMA_SERVER: &str =
     "Install llama.cpp (from conda-forge or Homebrew), or set \"local.server\" to the path of llama-server.";
 const MAX_KEY_BYTES: u64 = 64 * 1024;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = "With no --provider, setup asks. The model is given with --model.\n\nExamples:\n  \
                         hakase setup --provider anthropic --api-key - < key.txt\n  \
                         hakase setup --provider ollama --model qwen3.5")]

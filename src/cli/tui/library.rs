@@ -98,21 +98,13 @@ pub fn add_invocation(
     servers: &SessionServers,
     input: &mut UserInput,
 ) -> Result<()> {
-    let text = &input.text;
-    let Some((name, arguments)) = split_slash_command(text) else { return Ok(()) };
-    let catalog = context.library(workspace)?.skill_paths().discover();
-    match catalog.find(name) {
-        Ok(_) => input.skills.push((name.to_owned(), arguments.to_owned())),
-        Err(_) if servers.is_prompt(name) => input.skills.push((name.to_owned(), arguments.to_owned())),
-        Err(problem) if catalog.skip_reason(name).is_some() => return Err(Error::Usage(problem)),
+    let text = input.text.clone();
+    let Some(command @ (name, _)) = split_slash_command(&text) else { return Ok(()) };
+    match context.add_invocation(workspace, servers, command, input)? {
         // A message of several lines is pasted text rather than a mistyped command.
-        Err(_) if text.trim_end().contains('\n') => {}
-        Err(_) => {
-            return Err(Error::Usage(unknown_command_message(
-                name,
-                catalog.skills.iter().map(|skill| skill.slug.as_str()),
-            )));
+        Some(skills) if !text.trim_end().contains('\n') => {
+            Err(Error::Usage(unknown_command_message(name, skills.iter().map(String::as_str))))
         }
+        _ => Ok(()),
     }
-    Ok(())
 }

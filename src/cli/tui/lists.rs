@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use crate::cli::{Context, Result};
 use crate::config::Config;
-use crate::messages::text::{amount, one_line};
+use crate::messages::text::one_line;
 use crate::messages::{InboxItem, SessionId, Status, Timestamp};
-use crate::providers::Model;
-use crate::service::SessionInfo;
+use crate::service::{ModelChoice, SessionInfo};
 use crate::ui::tui::{Choice, Confirmation, PickerKind, UiRequest, UiUpdate};
 
 /// A search starts only after this delay, so that the next key can replace it.
 const TYPING_PAUSE: Duration = Duration::from_millis(120);
-const MODELS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Lists the sessions, with those of this workspace first.
 pub fn sessions(context: &Context, current: &SessionId, workspace: &Path) -> Result<UiUpdate> {
@@ -57,25 +55,12 @@ pub async fn search(
 
 /// Lists the named models of the settings, and those that the server lists.
 pub async fn models(context: Context, config: Config, workspace: PathBuf) -> Result<UiUpdate> {
-    let server = Model::standalone(&context.connection(&workspace)?, &context.home);
-    let mut server_models = match tokio::time::timeout(MODELS_TIMEOUT, server.list_models()).await {
-        Ok(Ok(listed)) => listed,
-        Ok(Err(_)) | Err(_) => Vec::new(),
-    };
-    server_models.sort_by(|a, b| a.id.cmp(&b.id));
     let current = &config.models.orchestrator().name;
-    let named = config.model_names.iter().map(|name| (name.clone(), "from your settings".to_owned()));
-    let listed = server_models
-        .into_iter()
-        .map(|model| (model.id, model.context_tokens.map(amount).unwrap_or_default()));
-    let mut all: Vec<(String, String)> = named.chain(listed).collect();
-    if all.iter().all(|(name, _)| name != current) {
-        all.insert(0, (current.clone(), String::new()));
-    }
-    let choice = |(label, detail): (String, String)| Choice {
-        is_current: label == *current,
-        request: UiRequest::UseModel(label.clone()),
-        label,
+    let all = ModelChoice::with_current(context.model_choices(&config, &workspace).await?, current);
+    let choice = |ModelChoice { name, detail }| Choice {
+        is_current: name == *current,
+        request: UiRequest::UseModel(name.clone()),
+        label: name,
         detail,
     };
     Ok(UiUpdate::Choices(PickerKind::Models, all.into_iter().map(choice).collect()))

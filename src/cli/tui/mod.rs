@@ -180,8 +180,9 @@ async fn show(context: &Context, id: SessionId, workspace: PathBuf, start: Start
 
     let restore_terminal = tty.restore_on_drop();
     let service = controller::with_notices_once(&context.for_front_end(FrontEnd::Tui), update_sender.clone());
-    let session =
-        service.open_interactive(TuiActor { tui, requests: request_sender, updates }, id, workspace).await?;
+    let session = service
+        .open_interactive(Some(TuiActor { tui, requests: request_sender, updates }), id, workspace)
+        .await?;
     let mut controller = TuiController::new(session, update_sender);
     let (forward, forwarded) = mpsc::unbounded_channel();
     let served = tokio::select! {

@@ -26,6 +26,9 @@ use crate::messages::{Digest, Role, ServerState, TrustedScripts};
 /// The name that the Go hakase gives to the server at `mcp_server_url`.
 const GO_SERVER_NAME: &str = "lightpanda";
 
+/// The origin of the servers that an editor has named.
+pub(super) const EDITOR: &str = "the editor";
+
 /// An MCP server that the settings define, whether or not it can be started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct McpServer {
@@ -115,6 +118,12 @@ impl McpServer {
         *folder = worktree.counterpart(folder, source);
     }
 
+    /// Returns whether this is hakase's own server. Through it, an agent could start tasks beyond its own budget and
+    /// rules.
+    fn is_hakase(&self) -> bool {
+        self.name.eq_ignore_ascii_case("hakase") || self.written.contains("hakase mcp serve")
+    }
+
     /// Returns the prefix that the names of this server's tools get.
     pub fn prefix(&self) -> String {
         format!("mcp_{}_", Self::sanitize_name(&self.name))
@@ -149,6 +158,9 @@ pub(super) fn resolve(settings: &Settings, workspace: &Path, warnings: &mut Warn
             |other: &&McpServer| other.prefix() == server.prefix() && other.connection.is_ok();
         if is_disabled_elsewhere(settings, &server.name, is_foreign) {
             server.connection = Err((ServerState::Disabled, "another file lists it as disabled".to_owned()));
+        } else if (is_foreign || server.origin == EDITOR) && server.is_hakase() {
+            server.connection =
+                Err((ServerState::Disabled, "it is hakase itself, set up for another agent".to_owned()));
         } else if let Some(same) = servers.iter().find(is_same).filter(|_| is_foreign) {
             server.connection =
                 Err((ServerState::Disabled, format!("it is the same server as \"{}\"", same.name)));

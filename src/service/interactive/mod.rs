@@ -1,4 +1,4 @@
-//! A session that a person keeps open between its turns, as in the TUI.
+//! A session that a person keeps open between its turns, as in the TUI or an editor.
 //!
 //! It holds the session's lock for as long as it is open, unless another process has that. It runs one piece of work
 //! at a time, a turn or a compaction, and queues the other. Between turns, a reminder, the end of a background job or
@@ -23,7 +23,7 @@ use super::{
 use crate::actors::{RunSpec, SchedulerState, SessionHost};
 use crate::control::wakeup::SchedulerHost;
 use crate::journal;
-use crate::messages::{AgentId, SessionId, StopCause};
+use crate::messages::{AgentId, Role, SessionId, StopCause};
 use crate::sandbox::{KeeperPool, SandboxBackend};
 
 /// How long a detach waits for the calls under way, which it would cut off.
@@ -60,17 +60,24 @@ pub struct RunInfo {
 }
 
 impl Service {
-    /// Opens a session, which need not exist yet, with this front end. It is not held before [`InteractiveSession::claim`].
+    /// Opens a session, which need not exist yet. It is not held before [`InteractiveSession::claim`].
+    ///
+    /// A TUI becomes one of the session's actors. Any other front end subscribes to its events.
     pub async fn open_interactive(
         &self,
-        front_end: TuiActor,
+        tui: Option<TuiActor>,
         id: SessionId,
         workspace: PathBuf,
     ) -> Result<InteractiveSession> {
         // An agent could answer its own requests there.
         self.require_user("")?;
+        let journal = self.journal()?;
+        let host = match tui {
+            Some(tui) => tui.start(&self.runtime, &journal).await?,
+            None => SessionHost::start_attended(&self.runtime, &journal).await?,
+        };
         Ok(InteractiveSession {
-            host: front_end.start(&self.runtime, &self.journal()?).await?,
+            host,
             service: self.clone(),
             id,
             workspace,
@@ -190,6 +197,18 @@ impl InteractiveSession {
         self.agent = Some(name);
         self.run_info = None;
         Ok(())
+    }
+
+    /// Returns the agent that the next turn has as its orchestrator, unless that is the usual one.
+    pub fn agent(&self) -> Result<Option<String>> {
+        let name = match &self.agent {
+            Some(name) => Some(name.clone()),
+            None => {
+                let last_turn = self.service.journal()?.last_turn(&self.id)?.1;
+                last_turn.and_then(|turn| turn.agent).map(|agent| agent.name.to_string())
+            }
+        };
+        Ok(name.filter(|name| !Role::orchestrator().is(name)))
     }
 
     pub async fn preview_undo(&self, request: UndoRequest) -> Result<Option<UndoPreview>> {

@@ -6,6 +6,7 @@ use super::{InteractiveSession, RunInfo};
 use crate::actors::{self, CompactionError, RunSpec};
 use crate::journal::{self, Guard};
 use crate::messages::{AgentId, Command, Entry, Limits, MessageKind, Outcome, Record, Status, StopCause};
+use crate::schedule::lifecycle::RunEnd;
 use crate::service::{Error, Result, UserInput, off_thread};
 use crate::tools::CatalogSearch;
 
@@ -94,6 +95,14 @@ impl InteractiveSession {
         if !matches!(self.work, Work::Run(_)) || self.host.is_running() {
             return Ok(());
         }
+        self.finish_work().await
+    }
+
+    /// Waits for the work under way, if there is any, to end.
+    pub async fn finish_work(&mut self) -> Result<()> {
+        if !self.is_busy() {
+            return Ok(());
+        }
         let end = self.work.end().await;
         self.start_queued(end).await
     }
@@ -145,6 +154,24 @@ impl InteractiveSession {
             ));
         }
         self.continue_turn().await
+    }
+
+    /// Goes on with a held session whose run was cut off, or whose pause for the user can end now that they are here.
+    pub async fn resume_if_unfinished(&mut self) -> Result<()> {
+        if !self.is_held() || self.is_busy() || self.service.find_session(&self.id)?.is_none() {
+            return Ok(());
+        }
+        let end = RunEnd::of(&self.service.journal()?, &self.id)?;
+        let is_paused = end.outcome.status() == Status::Paused;
+        if end.was_cut_off() || end.awaits_user || end.wait.is_some() || (is_paused && end.has_news) {
+            return self.continue_turn().await;
+        }
+        self.watch_for_wake_up()
+    }
+
+    /// Returns whether a turn or a compaction is under way here.
+    pub fn is_busy(&self) -> bool {
+        !matches!(self.work, Work::None)
     }
 
     /// Stops the work under way, here or in the process that holds the session, and leaves the background jobs running.

@@ -5,6 +5,7 @@ mod cron;
 pub mod issuer;
 mod model;
 mod pdf;
+mod peer;
 mod rig;
 mod script;
 mod site;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 pub use api::{Api, Reply};
 pub use cron::{DaemonGuard, Hook};
 pub use pdf::pdf;
+pub use peer::Peer;
 pub use rig::{KEY, Printed, Rig, Running, events};
 pub use script::*;
 pub use serde_json::{Value, json};
@@ -39,6 +41,12 @@ pub fn install(name: &str, line: &str) -> PathBuf {
     std::fs::create_dir_all(&folder).unwrap();
     assert!(Command::new("sh").args(["-c", line]).current_dir(&folder).status().unwrap().success(), "{line}");
     folder
+}
+
+/// Returns the path of Node 22 or later. It is installed with micromamba if the system's is older.
+pub fn recent_node() -> PathBuf {
+    let line = "flock . sh -c \"PATH=\\$PWD/env/bin:\\$PATH; node -e 'process.exit(+!fs.globSync)' || micromamba create -qy -p ./env -c conda-forge 'nodejs>=22'; ln -sf \\$(command -v node) node\"";
+    install("node", line).join("node")
 }
 
 /// The ways in which commands are confined on the kernels that users have, with these sandbox settings on top.

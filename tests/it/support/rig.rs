@@ -150,7 +150,7 @@ impl Rig {
         Running::start(&mut self.program("sh", &["-c", line, BINARY]))
     }
 
-    fn program(&self, program: &str, args: &[&str]) -> Command {
+    pub fn program(&self, program: &str, args: &[&str]) -> Command {
         // Under nohup, or in the background of a script, the tests ignore signals that they send to the binary.
         let mut command = Command::new("/usr/bin/env");
         command.args(["--default-signal=HUP,INT,QUIT", program]);
@@ -295,6 +295,10 @@ impl Running {
         let (out, err) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let open = |file: &NamedTempFile| File::create(file.path()).unwrap();
         Self { child: command.stdout(open(&out)).stderr(open(&err)).spawn().unwrap(), out, err }
+    }
+
+    pub fn take_input(&mut self) -> Option<std::process::ChildStdin> {
+        self.child.stdin.take()
     }
 
     pub fn printed(&self) -> Printed {
