@@ -23,14 +23,20 @@ mod updates;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use agent_client_protocol::v1::schema::{CancelNotification, ClientRequest};
 use agent_client_protocol::{Agent, Lines, on_receive_notification, on_receive_request};
-use futures_util::{sink, stream};
+use futures_util::{FutureExt, sink, stream};
 use tokio::sync::mpsc::{Receiver, Sender};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use self::agent::EditorAgent;
 use crate::service::{Service, StopSource};
+
+/// The time that the editor has to read the last updates, once its sessions are closed.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves one editor until it closes the connection or a signal comes, and then closes its sessions.
 pub async fn serve(
@@ -47,6 +53,7 @@ pub async fn serve(
     let agent = Arc::new(EditorAgent::new(service));
     let for_requests = agent.clone();
     let for_notifications = agent.clone();
+    let closed = CancellationToken::new();
     let connection = Agent
         .v1()
         .on_receive_request(
@@ -69,9 +76,13 @@ pub async fn serve(
                 _ = stops.next() => {}
             }
             agent.shut_down().await;
+            closed.cancel();
             Ok(())
         });
-    let served = connection.await;
+    let served = tokio::select! {
+        served = connection => served,
+        () = closed.cancelled().then(|()| sleep(FLUSH_TIMEOUT)) => Ok(()),
+    };
     // A connection that has failed has not closed the sessions.
     agent.shut_down().await;
     served.map_err(|error| format!("the connection to the editor has failed: {error}"))

@@ -10,7 +10,7 @@ use super::{input, options};
 use crate::messages::text::{clip, did_you_mean};
 use crate::messages::{AgentId, Outcome, Status};
 use crate::report::escape_markdown;
-use crate::service::{UserInput, off_thread};
+use crate::service::{Due, UserInput, off_thread};
 use crate::ui::tui::split_slash_command;
 use crate::ui::{Tone, session_report};
 
@@ -84,7 +84,14 @@ impl EditorSession {
             self.prompts.finish(Ok(StopReason::Cancelled));
         }
         self.session.finish_ended_run().await?;
+        let is_answer = self.requests.has_text_question();
         match split_slash_command(&input.text) {
+            Some((options::COMPACT, _)) if is_answer => {
+                Err(invalid("answer the question first, or stop the turn"))
+            }
+            Some((options::SUMMARY, _)) if self.service().find_session(self.session.id())?.is_none() => {
+                Err(invalid("this session has done nothing yet"))
+            }
             Some((options::APPROVE_PLAN, edited)) => {
                 if self.service().proposed_plan(self.session.id())?.is_none() {
                     return Err(invalid("there is no plan to approve; ask for one in the mode Plan"));
@@ -104,7 +111,7 @@ impl EditorSession {
                 Ok(Work::None)
             }
             _ => {
-                let input = self.with_invocation(input).await?;
+                let input = if is_answer { input } else { self.with_invocation(input).await? };
                 self.session.send(AgentId::orchestrator(), input).await?;
                 Ok(Work::Turn)
             }
@@ -134,7 +141,12 @@ impl EditorSession {
     pub(super) async fn cancel(&mut self) -> Result<()> {
         self.prompts.is_cancelled = !self.prompts.is_empty();
         let was_compacting = self.session.is_compacting();
-        let interrupted = self.session.interrupt().await;
+        self.requests.ignore_replies();
+        let mut interrupted = self.session.interrupt().await;
+        let has_queued_turn_begun = was_compacting && self.session.is_busy();
+        if has_queued_turn_begun {
+            interrupted = self.session.interrupt().await;
+        }
         let is_running = self
             .service()
             .find_session(self.session.id())?
@@ -167,7 +179,7 @@ impl EditorSession {
             }
             Outcome::Interrupted { .. } | Outcome::Cancelled { .. } => Ok(StopReason::Cancelled),
             Outcome::Halted { reason, .. } => {
-                self.updates.notify(Tone::Warning, &reason);
+                self.updates.notify(Tone::Warning, &format!("{reason}. Here, your next prompt goes on"));
                 Ok(StopReason::MaxTurnRequests)
             }
             Outcome::Failed { reason } | Outcome::Paused { reason } | Outcome::TimedOut { reason } => {
@@ -207,7 +219,11 @@ impl EditorSession {
             return Ok(());
         }
         self.claim_and_follow()?;
-        let resumed = self.session.resume_if_unfinished().await;
+        let mut resumed = self.session.resume_if_unfinished().await;
+        if resumed.is_ok() && self.session.is_held() && !self.session.is_busy() && !self.prompts.is_empty() {
+            // The other process may have completed its turn before it heard the editor's message.
+            resumed = self.session.act_on(Due::Woken).await;
+        }
         if self.session.is_held() && !self.session.is_busy() {
             self.prompts.finish(Ok(StopReason::Cancelled));
         }

@@ -41,8 +41,14 @@ pub struct OpenRequests {
 
 impl OpenRequests {
     /// Sends the items that are new, and withdraws the requests that are not among them. Returns the new questions that
-    /// the editor has no form for, as Markdown.
-    pub fn update(&mut self, editor: &Editor, items: Vec<InboxItem>) -> Vec<String> {
+    /// the editor has no form for, as Markdown. Those end a prompt, so they wait until `is_asked` says that the editor has
+    /// been shown their call.
+    pub fn update(
+        &mut self,
+        editor: &Editor,
+        items: Vec<InboxItem>,
+        is_asked: impl Fn(&CallId) -> bool,
+    ) -> Vec<String> {
         let closed = self.sent.extract_if(|id, _| items.iter().all(|item| item.id != *id));
         closed.filter_map(|(_, task)| task).for_each(|task| task.abort());
         let mut questions = Vec::new();
@@ -52,6 +58,7 @@ impl OpenRequests {
             }
             let id = item.id.clone();
             let task = match &item.kind {
+                InboxKind::Question { .. } if !editor.shows_forms() && !is_asked(&item.call) => continue,
                 InboxKind::Question { choices, .. } if !editor.shows_forms() => {
                     questions.push(as_markdown(&item.text, choices));
                     None
@@ -64,6 +71,17 @@ impl OpenRequests {
             self.sent.insert(id, task);
         }
         questions
+    }
+
+    /// Returns whether a question that was sent as text is open, so that the next prompt is its answer.
+    pub fn has_text_question(&self) -> bool {
+        self.sent.values().any(Option::is_none)
+    }
+
+    /// Withdraws the requests of a turn that is being stopped. A late reply to one must not stop the next turn.
+    pub fn ignore_replies(&mut self) {
+        self.replies = JoinSet::new();
+        self.sent.retain(|_, task| task.is_some());
     }
 
     /// Resolves with the id of a request and its reply. Dropping the future loses nothing.

@@ -16,7 +16,7 @@ use super::prompts::OpenPrompts;
 use super::requests::{OpenRequests, Reply};
 use super::updates::Updates;
 use crate::messages::text::clip;
-use crate::messages::{Event, EventKind, Seq, SessionId, StopCause, Usage};
+use crate::messages::{CallId, Event, EventKind, Seq, SessionId, StopCause, Usage};
 use crate::service::{
     self, Due, InteractiveSession, ModelChoice, Notice, Planning, Presence, Service, off_thread,
 };
@@ -52,7 +52,7 @@ pub struct EditorSession {
     pub(super) updates: Updates,
     pub(super) options: Options,
     pub(super) prompts: OpenPrompts,
-    requests: OpenRequests,
+    pub(super) requests: OpenRequests,
     /// The last entry whose events have been shown.
     shown: Seq,
     /// The session's events, each batch with its last entry. There are none while no process holds the session.
@@ -216,7 +216,7 @@ impl EditorSession {
         self.session.warm_up()?;
         self.look_up_choices();
         self.session.resume_if_unfinished().await?;
-        self.show_requests()
+        self.show_requests(|_| true)
     }
 
     async fn prepare(
@@ -237,6 +237,7 @@ impl EditorSession {
             history.iter().try_for_each(|event| self.updates.show(event))?;
             self.updates.show_plan()?;
         }
+        self.updates.has_missed_start = self.session.is_busy() || self.session.is_held_elsewhere();
         self.shown = upto;
         self.follow()?;
         Ok((self.options.modes(&self.session)?, self.options.config_options(&self.session)?))
@@ -366,7 +367,11 @@ impl EditorSession {
         }
         if has_stored_events {
             self.updates.show_plan()?;
-            self.show_requests()?;
+            self.show_requests(|asked| {
+                events
+                    .iter()
+                    .any(|event| matches!(&event.kind, EventKind::Question { call, .. } if call == asked))
+            })?;
         }
         Ok(())
     }
@@ -388,9 +393,9 @@ impl EditorSession {
 
     /// Puts the session's open requests to the editor. A question that is asked as text ends the prompt, so that the
     /// user can type the answer. The run waits for that.
-    fn show_requests(&mut self) -> Result<()> {
+    fn show_requests(&mut self, is_asked: impl Fn(&CallId) -> bool) -> Result<()> {
         let items = self.service().inbox_of(self.session.id())?;
-        for question in self.requests.update(&self.editor, items) {
+        for question in self.requests.update(&self.editor, items, is_asked) {
             self.updates.say(&question);
             self.prompts.finish(Ok(acp::StopReason::EndTurn));
         }

@@ -34,15 +34,19 @@ pub struct Updates {
     streamed_thinking: String,
     /// When the latest reply was stored. A piece of it that comes later has been shown with the whole.
     last_reply: Timestamp,
+    /// Whether a reply may have begun before the editor was there. Its pieces are left out, and it is shown whole.
+    pub has_missed_start: bool,
     last_text: LastText,
     plan: Vec<acp::PlanEntry>,
 }
 
-/// The agent's text at the end of what the editor shows. An editor joins chunks that follow each other.
+/// The text at the end of what the editor shows. An editor joins chunks that follow each other.
 #[derive(PartialEq)]
 enum LastText {
-    /// Something other than the agent's text came last.
+    /// Something other than a message came last.
     None,
+    /// A message of the user's came last, and another needs an empty line before it.
+    User,
     Unfinished,
     /// Any further text is another message, and needs an empty line before it.
     Finished,
@@ -61,6 +65,7 @@ impl Updates {
             streamed_text: String::new(),
             streamed_thinking: String::new(),
             last_reply: Timestamp::default(),
+            has_missed_start: false,
             last_text: LastText::None,
             plan: Vec::new(),
         }
@@ -142,9 +147,12 @@ impl Updates {
     fn show_conversation(&mut self, event: &Event) {
         match &event.kind {
             EventKind::Prompt { text, .. } | EventKind::Interjection { text, .. } => {
-                self.send_between_messages(SessionUpdate::UserMessageChunk(chunk(text)));
+                let gap = if self.last_text == LastText::User { "\n\n" } else { "" };
+                self.editor.update(SessionUpdate::UserMessageChunk(chunk(&format!("{gap}{text}"))));
+                self.last_text = LastText::User;
             }
-            EventKind::TextDelta { .. } | EventKind::ThinkingDelta { .. } if event.at <= self.last_reply => {}
+            EventKind::TextDelta { .. } | EventKind::ThinkingDelta { .. }
+                if self.has_missed_start || event.at <= self.last_reply => {}
             EventKind::TextDelta { text } => {
                 self.streamed_text += text;
                 self.send_text(text);
@@ -153,7 +161,10 @@ impl Updates {
                 self.streamed_thinking += text;
                 self.send_thinking(text);
             }
-            EventKind::Heard { .. } => self.last_reply = event.at,
+            EventKind::Heard { .. } => {
+                self.last_reply = event.at;
+                self.has_missed_start = false;
+            }
             EventKind::Thinking { text } => {
                 let streamed = std::mem::take(&mut self.streamed_thinking);
                 self.send_thinking(rest_after(&streamed, text).unwrap_or(text));

@@ -120,6 +120,7 @@ async fn serve(context: &Context, folders: &[PathBuf]) -> Result<()> {
         workspaces: context.folders(folders)?,
         may_write: true,
         starting: Default::default(),
+        closing: Default::default(),
     };
     Ok(json_rpc::serve(UnknownId::Omitted, async |incoming, outgoing| {
         server.serve_lines(incoming, outgoing).await

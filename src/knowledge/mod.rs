@@ -107,7 +107,8 @@ impl Vault {
                 .document_text(&note.path)
                 .map_err(|problem| format!("{} {problem}", self.display_path(&note.path)));
         }
-        self.decode(&note.path, &self.read(&note.path)?.1)
+        let text = self.decode(&note.path, &self.read(&note.path)?.1)?;
+        Ok(self.secrets.hide(&text).into_owned())
     }
 
     /// Returns the start of a document's text. The error completes a sentence that begins with its name.

@@ -26,6 +26,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::service::{Error, Result, Service};
 
@@ -43,6 +44,8 @@ pub struct McpServer {
     /// A call holds this while it starts work. That keeps the limit on sessions exact, and lets a repeat of a call find
     /// the key of the first.
     pub starting: Arc<Mutex<()>>,
+    /// This is cancelled when the caller has closed its input. A call that waits for a task then answers at once.
+    pub closing: CancellationToken,
 }
 
 impl McpServer {

@@ -52,9 +52,10 @@ impl Tool for ScheduleTask {
     async fn run(self, server: &McpServer) -> Result<Output> {
         let service = &server.service;
         let workspace = server.workspace(self.workspace.as_deref())?;
-        // A job's id follows from the call's key, so a repeat finds the job that the first has made.
+        // A job's id follows from the call, so a repeat finds the job that the first has made, and another call does not.
+        let call = (&self.request_id, &self.schedule, &self.prompt, &self.name, &self.timezone, &workspace);
         let new_id =
-            request_key(self.request_id.as_deref(), &()).map(|request| request.key.short().to_owned());
+            request_key(self.request_id.as_deref(), &call).map(|request| request.content.short().to_owned());
         let _turn = server.starting.lock().await;
         let job = match new_id.as_ref().and_then(|id| service.job(id).ok()) {
             Some(job) => job,

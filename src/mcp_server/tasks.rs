@@ -22,6 +22,8 @@ const MAX_WAIT_SECONDS: u64 = 50;
 const POLL_INTERVAL_MS: u64 = 2_000;
 const MAX_LISTED: usize = 30;
 const MAX_REQUEST_CHARS: usize = 2_000;
+const NO_DAEMON: &str =
+    "It goes on once hakase's daemon runs. steer_task starts that, and so does `hakase daemon`.";
 
 /// Starts a task in the background, where it goes on after you have ended. Returns its answer if that comes within a few
 /// seconds, and otherwise its task_id.
@@ -107,7 +109,7 @@ impl Tool for RunTask {
             }
         };
         drop(turn);
-        let progress = server.service.await_progress(&session, wait).await?;
+        let progress = server.await_progress(&session, wait).await?;
         let unfinished = (!matches!(progress, Progress::Ended(_))).then(|| session.clone());
         Ok(Output { unfinished, ..server.describe(&session, progress).await? })
     }
@@ -119,7 +121,7 @@ impl Tool for TaskStatus {
 
     async fn run(self, server: &McpServer) -> Result<Output> {
         let id = server.find_task(&self.task_id)?.id;
-        let progress = server.service.await_progress(&id, wait_of(self.wait_seconds, 0)?).await?;
+        let progress = server.await_progress(&id, wait_of(self.wait_seconds, 0)?).await?;
         // The look has succeeded, whatever has become of the task.
         Ok(Output::of(server.describe(&id, progress).await?.value))
     }
@@ -136,10 +138,12 @@ impl Tool for ListTasks {
                 server.service.sessions()?.into_iter().filter(|session| server.is_served(&session.workspace));
             let mut tasks = Vec::new();
             for SessionInfo { id, title, updated, .. } in sessions.take(MAX_LISTED) {
-                let status = status_of(&server.service.progress(&id)?);
-                tasks.push(
-                    json!({"task_id": id, "title": title, "status": status, "updated": updated.rfc3339()}),
-                );
+                let progress = server.service.progress(&id)?;
+                let mut task = json!({"task_id": id, "title": title, "status": status_of(&progress), "updated": updated.rfc3339()});
+                if matches!(progress, Progress::Scheduled(_)) && !server.service.is_daemon_running() {
+                    task["note"] = json!(NO_DAEMON);
+                }
+                tasks.push(task);
             }
             Ok(Output::of(json!({"tasks": tasks})))
         })
@@ -175,7 +179,7 @@ impl Tool for SteerTask {
             service.converse(&id, UserInput { request_key, ..UserInput::text(self.message) }).await?;
         }
         drop(turn);
-        server.describe(&id, service.await_progress(&id, wait).await?).await
+        server.describe(&id, server.await_progress(&id, wait).await?).await
     }
 }
 
@@ -233,6 +237,11 @@ impl McpServer {
         Ok(DetailedTask::new(task, payload))
     }
 
+    async fn await_progress(&self, id: &SessionId, limit: Duration) -> Result<Progress> {
+        let waited = self.closing.run_until_cancelled(self.service.await_progress(id, limit)).await;
+        waited.unwrap_or_else(|| self.service.progress(id))
+    }
+
     async fn describe(&self, id: &SessionId, progress: Progress) -> Result<Output> {
         let mut value = json!({"task_id": id, "status": status_of(&progress)});
         match &progress {
@@ -261,10 +270,14 @@ impl McpServer {
     fn note_on(&self, progress: &Progress) -> Option<String> {
         let is_approval = |request: &InboxItem| matches!(request.kind, InboxKind::Approval { .. });
         let note = match progress {
-            Progress::Ended(outcome) => outcome.reason()?,
-            Progress::Scheduled(_) if !self.service.is_daemon_running() => {
-                "It goes on once hakase's daemon runs. Ask the user to start that with `hakase daemon`."
+            Progress::Ended(Outcome::Interrupted { cause: StopCause::User }) => {
+                "It was stopped. steer_task has it go on."
             }
+            Progress::Ended(Outcome::Paused { reason } | Outcome::Halted { reason, .. }) => &format!(
+                "It is paused, and the user can go on with `hakase resume`. Tell them this: {reason}"
+            ),
+            Progress::Ended(outcome) => outcome.reason()?,
+            Progress::Scheduled(_) if !self.service.is_daemon_running() => NO_DAEMON,
             Progress::Scheduled(Some(reason)) => &format!("It goes on by itself after a pause: {reason}"),
             Progress::Running | Progress::Scheduled(None) => {
                 "It works on in the background. Call task_status later."

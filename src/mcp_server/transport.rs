@@ -12,6 +12,7 @@ use rmcp::{ErrorData, RoleServer};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::{Receiver, Sender};
+use tokio_util::sync::CancellationToken;
 
 use super::McpServer;
 
@@ -20,12 +21,14 @@ use super::McpServer;
 struct Lines {
     incoming: Arc<Mutex<Receiver<String>>>,
     outgoing: Sender<String>,
+    closing: CancellationToken,
 }
 
 impl McpServer {
     /// Serves one caller until its lines end.
     pub async fn serve_lines(self, incoming: Receiver<String>, outgoing: Sender<String>) {
-        let lines = Lines { incoming: Arc::new(Mutex::new(incoming)), outgoing };
+        let lines =
+            Lines { incoming: Arc::new(Mutex::new(incoming)), outgoing, closing: self.closing.clone() };
         loop {
             // A handshake that fails has been answered with its error, and the caller may try another.
             if let Ok(connection) = rmcp::serve_server(self.clone(), lines.clone()).await {
@@ -82,7 +85,10 @@ impl Transport<RoleServer> for Lines {
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
-            let line = self.incoming.lock().await.recv().await?;
+            let Some(line) = self.incoming.lock().await.recv().await else {
+                self.closing.cancel();
+                return None;
+            };
             if let Ok(message) = serde_json::from_str(&line) {
                 return Some(message);
             }

@@ -18,6 +18,7 @@ pub async fn answer(app: Client, request: Request) -> Result<Response> {
         service: app.with_notices(|_| {}),
         workspaces: app.info.workspaces.clone(),
         may_write: app.may_write(),
+        closing: Default::default(),
         starting: app.starting.clone(),
     };
     Ok(server.serve_http(Request::from_parts(head, Body::from(body))).await.map(Body::new))

@@ -73,8 +73,7 @@ impl Service {
                     .push(Attachment::Skill(Invocation::new(name, &config.secrets.hide(arguments))));
                 continue;
             }
-            let skill =
-                catalog.find(name).map_err(|problem| Error::Invalid(format!("--skill: {problem}")))?;
+            let skill = catalog.find(name).map_err(Error::Invalid)?;
             if let Some(missing) = skill.requirements.unmet(&capabilities) {
                 return Err(Error::Invalid(format!("the skill \"{}\" needs {missing}", skill.name)));
             }

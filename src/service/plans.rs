@@ -1,10 +1,12 @@
 //! Plans: a turn in which nothing can be changed, and the turn that carries its answer out.
 
 use super::{Error, Result, Service};
+use crate::actors::RunSpec;
 use crate::config::Config;
 use crate::documents::list_items;
-use crate::journal::Prompt;
-use crate::messages::{Outcome, SessionId};
+use crate::journal::{Guard, Prompt};
+use crate::messages::{AgentId, Entry, MessageKind, Outcome, SessionId};
+use crate::sandbox::SandboxBackend;
 
 /// A plan with more steps than this is too fine to be a board.
 const MAX_STEPS: usize = 100;
@@ -38,6 +40,21 @@ impl Service {
     pub fn is_planning(&self, id: &SessionId) -> Result<bool> {
         let journal = self.journal()?;
         Ok(journal.find_session(id)?.is_some() && journal.last_turn(id)?.1.is_some_and(|turn| turn.is_plan))
+    }
+
+    /// Keeps a run from changing anything, because the user has chosen to plan since its turn began.
+    pub(super) fn make_read_only(&self, spec: &mut RunSpec) -> Result<()> {
+        if spec.config.turn_config.is_plan {
+            return Ok(());
+        }
+        require_enforced(&spec.backend)?;
+        spec.config.turn_config.is_plan = true;
+        let notice = Entry::message(
+            MessageKind::Notice,
+            "The user has made the workspace read-only until your next answer.",
+        );
+        self.journal()?.append(&spec.info.id, Guard::None, &[(AgentId::orchestrator(), notice)])?;
+        Ok(())
     }
 
     /// Changes a turn's settings and its prompt, so that it proposes a plan or carries one out.
@@ -79,6 +96,18 @@ impl Service {
         }
         Ok(())
     }
+}
+
+/// Fails unless this sandbox can make the workspace read-only.
+pub(super) fn require_enforced(backend: &SandboxBackend) -> Result<()> {
+    if backend.is_enforced() {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "a plan needs the kernel's sandbox to make the workspace read-only, and the sandbox \"{}\" cannot do that here; \
+         `hakase doctor` says why",
+        backend.name()
+    )))
 }
 
 /// Returns the steps of a plan. One that has no list is a single step.

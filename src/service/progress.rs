@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::{Presence, Result, Service};
-use crate::messages::{EventKind, InboxItem, ManagedBy, Outcome, SessionId};
+use crate::messages::{Entry, EventKind, InboxItem, ManagedBy, MessageKind, Outcome, SessionId};
 use crate::schedule::lifecycle::RunEnd;
 
 /// A session that no process holds has no socket, so it is looked at this often.
@@ -30,7 +30,12 @@ impl Service {
             return Ok(Progress::WaitsForUser(requests));
         }
         let end = RunEnd::of(&journal, session)?;
-        if end.was_cut_off() && journal.is_owned(session) {
+        // A front end that holds an idle session starts a turn for a message from its user.
+        let has_new_message = journal.latest(session, None, &["message"])?.is_some_and(|record| {
+            record.seq > end.seq
+                && matches!(record.entry, Entry::Message { kind: MessageKind::Interjection, .. })
+        });
+        if (end.was_cut_off() || has_new_message) && journal.is_owned(session) {
             return Ok(Progress::Running);
         }
         let managed = journal.read_schedule(|schedule| schedule.managed_session(session))?;

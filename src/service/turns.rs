@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::settings::real_folder;
 use super::{
-    Error, HeadlessUi, Planning, Result, Service, SessionInfo, UserInput, off_thread, output_schema,
+    Error, HeadlessUi, Planning, Result, Service, SessionInfo, UserInput, off_thread, output_schema, plans,
 };
 use crate::actors::{self, RunSpec};
 use crate::config::Config;
@@ -271,12 +271,8 @@ impl Service {
         let chosen =
             SandboxBackend::choose(&config.turn_config, workspace, &self.env, &keeper_pool, probe).await;
         let (backend, warning) = chosen.map_err(Error::Invalid)?;
-        if config.turn_config.is_plan && !backend.is_enforced() {
-            return Err(Error::Invalid(format!(
-                "a plan needs the kernel's sandbox to make the workspace read-only, and the sandbox \"{}\" cannot do that \
-                 here; `hakase doctor` says why",
-                backend.name()
-            )));
+        if config.turn_config.is_plan {
+            plans::require_enforced(&backend)?;
         }
         if let Some(warning) = warning {
             self.warn(&warning);

@@ -232,7 +232,7 @@ impl From<worktrees::Error> for Error {
     fn from(error: worktrees::Error) -> Self {
         match error {
             worktrees::Error::NoRepository(_) => {
-                Self::Invalid(format!("{error}; run `git init` and commit, or leave out --worktree"))
+                Self::Invalid(format!("{error}; run `git init` and commit, or work without a worktree"))
             }
             _ => Self::Failed(error.to_string()),
         }

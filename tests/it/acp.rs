@@ -461,3 +461,73 @@ fn a_bad_message_gets_its_error_and_the_connection_goes_on() {
         peer.hang_up();
     }
 }
+
+#[test]
+fn a_secret_in_a_streamed_reply_is_hidden() {
+    let rig = Rig::new(steps([Answer::Shredded(Box::new(say(&format!("key {KEY} and sk"))), 1)]));
+    let mut editor = Editor::new(&rig);
+    editor.prompt("go");
+    assert_eq!(editor.said(), "key [secret hidden] and sk");
+}
+
+#[test]
+fn a_turn_that_starts_by_itself_in_the_plan_mode_changes_nothing() {
+    let write = call("write_file", json!({"path": "a", "content": "yes"}));
+    let rig = Rig::new(steps([say("First"), write, exec("echo yes > a"), say("Second")]));
+    let mut editor = Editor::new(&rig);
+    editor.prompt("go");
+    editor.set("mode", "plan");
+    rig.run(&["send", editor.id(), "write it"]);
+    editor.wait_until_said("Second");
+    assert_eq!((rig.read("a").as_str(), editor.updates("tool_call").len()), ("", 2));
+}
+
+#[test]
+fn a_cancel_during_a_summary_also_stops_the_prompt_that_waits_for_it() {
+    let long = String::from_iter((0..2_000).map(|number| format!("{number} ")));
+    let rig = Rig::new(steps([say(&long), say(&long), say(&long), Answer::Mute]));
+    let mut editor = Editor::new(&rig);
+    for _ in 0..3 {
+        editor.prompt("go");
+    }
+    let prompts = [editor.send("/compact"), editor.send("more")];
+    editor.cancel();
+    assert_eq!(prompts.map(|id| editor.peer.result(id)["stopReason"].clone()), ["cancelled"; 2]);
+    assert_eq!(rig.listing(&["sessions", "list"])[0]["status"], "interrupted");
+}
+
+#[test]
+fn a_late_reply_to_a_request_does_not_cancel_the_next_prompt() {
+    let rig = asking_to_write();
+    let mut editor = Editor::new(&rig);
+    let first = editor.send("go");
+    let request = editor.peer.request("session/request_permission");
+    editor.cancel();
+    let next = editor.send("something else");
+    editor.peer.respond(&request, json!({"outcome": {"outcome": "cancelled"}}));
+    assert_eq!(
+        [first, next].map(|id| editor.peer.result(id)["stopReason"].clone()),
+        ["cancelled", "end_turn"]
+    );
+}
+
+#[test]
+fn a_typed_answer_may_look_like_a_command() {
+    let rig = Rig::new(steps([call("clarify", json!({"question": "Which folder?"}))]));
+    let mut editor = Editor::new(&rig);
+    editor.prompt("go");
+    assert_eq!(editor.updates("tool_call").len(), 1);
+    has(&editor.peer.error("session/prompt", editor.params("/compact")).1, &["answer the question"]);
+    editor.prompt("/tmp");
+    has(&rig.last().results[0], &["answered: /tmp"]);
+}
+
+#[test]
+fn another_agent_that_steers_an_editors_session_gets_the_new_answer() {
+    let rig = Rig::new(steps([say("First"), say("Second")]));
+    let mut editor = Editor::new(&rig);
+    editor.prompt("go");
+    let arguments = json!({"task_id": editor.id(), "message": "more", "wait_seconds": 50});
+    let result = rig.mcp_client().ask("tools/call", json!({"name": "steer_task", "arguments": arguments}));
+    assert_eq!(result["structuredContent"]["answer"], "Second");
+}

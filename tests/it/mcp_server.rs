@@ -204,3 +204,26 @@ fn hakase_does_not_take_itself_from_another_agents_settings() {
     assert_eq!(states, ["disabled"; 2]);
     has(&rig.run(&["doctor"]).out, &["hakase itself", "hakase acp"]);
 }
+
+#[test]
+fn a_secret_in_a_note_is_hidden() {
+    let rig = Rig::new(steps([]));
+    rig.write("knowledge/n.md", format!("The key is {KEY}."));
+    let note = value_of(&mut rig.mcp_client(), "read_knowledge", json!({"name": "n"}));
+    assert_eq!(note["content"], "The key is [secret hidden].");
+}
+
+#[test]
+fn another_job_under_the_same_request_id_is_not_lost() {
+    let rig = Rig::new(steps([]));
+    let _daemon = DaemonGuard(&rig);
+    let mut client = rig.mcp_client();
+    for prompt in ["news", "weather"] {
+        value_of(
+            &mut client,
+            "schedule_task",
+            json!({"schedule": "every day at 8", "prompt": prompt, "request_id": "r"}),
+        );
+    }
+    assert_eq!(rig.listing(&["cron", "list"]).len(), 2);
+}

@@ -23,7 +23,7 @@ use super::{
 use crate::actors::{RunSpec, SchedulerState, SessionHost};
 use crate::control::wakeup::SchedulerHost;
 use crate::journal;
-use crate::messages::{AgentId, Role, SessionId, StopCause};
+use crate::messages::{AgentId, FrontEnd, Role, SessionId, StopCause};
 use crate::sandbox::{KeeperPool, SandboxBackend};
 
 /// How long a detach waits for the calls under way, which it would cut off.
@@ -338,6 +338,9 @@ impl InteractiveSession {
     pub fn require_idle(&self, what: &str) -> Result<()> {
         match self.work {
             Work::None => Ok(()),
+            _ if self.service.caller.front_end == FrontEnd::Editor => {
+                Err(Error::Invalid(format!("{what} has to wait until this work ends, or until you stop it")))
+            }
             _ => {
                 Err(Error::Invalid(format!("{what} has to wait until this work ends; Esc Esc interrupts it")))
             }

@@ -7,7 +7,7 @@ use crate::actors::{self, CompactionError, RunSpec};
 use crate::journal::{self, Guard};
 use crate::messages::{AgentId, Command, Entry, Limits, MessageKind, Outcome, Record, Status, StopCause};
 use crate::schedule::lifecycle::RunEnd;
-use crate::service::{Error, Result, UserInput, off_thread};
+use crate::service::{Error, Planning, Result, UserInput, off_thread};
 use crate::tools::CatalogSearch;
 
 /// What a session is doing.
@@ -236,7 +236,10 @@ impl InteractiveSession {
 
     async fn continue_turn(&mut self) -> Result<()> {
         self.wake_up = None;
-        let spec = self.service.prepare_resume(&self.id, |_| Limits::default()).await?;
+        let mut spec = self.service.prepare_resume(&self.id, |_| Limits::default()).await?;
+        if self.planning == Planning::Propose {
+            self.service.make_read_only(&mut spec)?;
+        }
         if let Some(pause) = self.service.store_resume(&self.id)? {
             return Err(Error::Failed(pause.reason().unwrap_or_default().to_owned()));
         }
@@ -276,7 +279,7 @@ impl Work {
             Self::Compaction(compaction) => compaction.await.map(|done| match done {
                 Ok(()) => Ok(()),
                 Err(CompactionError::Journal(error)) => Err(error.into()),
-                Err(error) => Err(Error::Failed(error.to_string())),
+                Err(error @ CompactionError::NotPossible(_)) => Err(Error::Invalid(error.to_string())),
             }),
         };
         *self = Self::None;

@@ -4,12 +4,14 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::images;
 use crate::actors::session::context::RunContext;
 use crate::actors::session::mailboxes::ModelCallError;
 use crate::agent::RequestSnapshot;
+use crate::config::Redactor;
 use crate::messages::{AgentId, Entry, EventKind, MessageKind, Outcome, Reply, Seq, Timestamp};
 use crate::providers::{
     Caller, Cause, Conversation, Failure, FailureScope, FallbackChain, Model, Progress, RequestCache,
@@ -153,6 +155,9 @@ pub struct Reporter<'a> {
     was_server_silent: AtomicBool,
     /// The number of replies that all agents had received before the last attempt.
     replies_before: AtomicU64,
+    /// These hide the secrets in the streamed pieces. What they hold back at the end comes with the stored reply.
+    text: Mutex<Redactor>,
+    thinking: Mutex<Redactor>,
 }
 
 impl<'a> Reporter<'a> {
@@ -162,6 +167,8 @@ impl<'a> Reporter<'a> {
             agent,
             was_server_silent: false.into(),
             replies_before: session.registry.progress_table.replies().into(),
+            text: session.services.secrets.redactor().into(),
+            thinking: session.services.secrets.redactor().into(),
         }
     }
 
@@ -187,6 +194,8 @@ impl<'a> Reporter<'a> {
             }
             Progress::Sent => {
                 resume_guard.request_sent();
+                self.text.lock().finish();
+                self.thinking.lock().finish();
                 if !self.was_server_silent.load(Relaxed) {
                     progress_table.watch(actor, "waiting for the model");
                 }
@@ -197,8 +206,10 @@ impl<'a> Reporter<'a> {
                 resume_guard.server_responded();
                 progress_table.watch(actor, "reading the model's reply");
             }
-            Progress::Text(text) => preview(EventKind::TextDelta { text: text.to_owned() }),
-            Progress::Thinking(text) => preview(EventKind::ThinkingDelta { text: text.to_owned() }),
+            Progress::Text(text) => preview(EventKind::TextDelta { text: self.text.lock().push(text) }),
+            Progress::Thinking(text) => {
+                preview(EventKind::ThinkingDelta { text: self.thinking.lock().push(text) })
+            }
             Progress::Retrying { attempt, max_attempts, delay, cause } => {
                 self.was_server_silent.store(cause.scope == FailureScope::Silence, Relaxed);
                 self.replies_before.store(progress_table.replies(), Relaxed);
