@@ -26,6 +26,13 @@ class Request:
         return messages
 
 
+@dataclass
+class RateLimited(Exception):
+    """A script raises this, before its first piece, to answer with 429."""
+
+    seconds: int
+
+
 # From a request to the pieces of its reply.
 Script = Callable[[Request], Iterable[Json]]
 
@@ -64,8 +71,13 @@ def serve(script: Script, home: str) -> dict[str, str]:
         def do_POST(self) -> None:
             body = self.rfile.read(int(self.headers["content-length"]))
             request, written = Request(body, time.monotonic()), 0
+            try:
+                pieces = script(request)
+            except RateLimited as limit:
+                self.wfile.write(b"HTTP/1.1 429 \r\nretry-after: %d\r\ncontent-length: 0\r\n\r\n" % limit.seconds)
+                return
             self.wfile.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n")
-            for delta in script(request):
+            for delta in pieces:
                 written += self.wfile.write(chunk(json.dumps({"choices": [{"delta": delta}]})))
             usage = {"prompt_tokens": len(body) // 4, "completion_tokens": written // 16}
             last = json.dumps({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage})

@@ -34,6 +34,7 @@ mod plugins;
 mod tools;
 
 mod chat;
+mod fleet;
 
 mod report;
 

@@ -4,14 +4,14 @@ use std::process::ExitCode;
 
 use super::{Context, Error, Result, send};
 use crate::messages::text::{clip, one_line};
-use crate::messages::{Decision, SessionId};
-use crate::service::Delivery;
+use crate::messages::{AgentId, Decision, SessionId};
+use crate::service::{Delivery, Replica};
 use crate::ui::{self, Tone};
 
 #[derive(clap::Args)]
 pub struct RequestSelection {
     /// The session
-    id: SessionId,
+    pub(super) id: SessionId,
     /// The request, by its call's id; by default the oldest
     call: Option<String>,
     /// Answer every open request
@@ -22,7 +22,7 @@ pub struct RequestSelection {
 #[derive(clap::Args)]
 pub struct Approve {
     #[command(flatten)]
-    selection: RequestSelection,
+    pub(super) selection: RequestSelection,
     /// Grant the same for this project from now on; `hakase permissions` takes it back
     #[arg(long)]
     always: bool,
@@ -31,7 +31,7 @@ pub struct Approve {
 #[derive(clap::Args)]
 pub struct Deny {
     #[command(flatten)]
-    selection: RequestSelection,
+    pub(super) selection: RequestSelection,
     /// Tell the agent why, or what to do instead
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     reason: String,
@@ -45,22 +45,31 @@ enum Answer {
 }
 
 impl Approve {
-    pub async fn execute(self, context: &Context) -> Result {
+    /// With a replica, the session is a fleet's, and `context` reads that replica.
+    pub async fn execute(self, context: &Context, replica: Option<&Replica>) -> Result {
         context.require_user("approve")?;
-        self.selection.decide(context, if self.always { Answer::Always } else { Answer::Once }, "").await
+        self.selection
+            .decide(context, replica, if self.always { Answer::Always } else { Answer::Once }, "")
+            .await
     }
 }
 
 impl Deny {
-    pub async fn execute(self, context: &Context) -> Result {
-        self.selection.decide(context, Answer::Deny, &self.reason).await
+    pub async fn execute(self, context: &Context, replica: Option<&Replica>) -> Result {
+        self.selection.decide(context, replica, Answer::Deny, &self.reason).await
     }
 }
 
 impl RequestSelection {
     /// Gives the answer to the selected requests, and lists those that are still open. `note` goes to the
     /// agent.
-    async fn decide(self, context: &Context, answer: Answer, note: &str) -> Result {
+    async fn decide(
+        self,
+        context: &Context,
+        replica: Option<&Replica>,
+        answer: Answer,
+        note: &str,
+    ) -> Result {
         let approved = answer != Answer::Deny;
         let always = answer == Answer::Always;
         let id = &self.id;
@@ -81,7 +90,7 @@ impl RequestSelection {
         });
         let remaining: String = remaining.collect();
         if chosen.is_empty() {
-            let call = self.call.unwrap_or_default();
+            let call = self.call.clone().unwrap_or_default();
             return Err(Error::Usage(format!(
                 "no request \"{}\" is open. These are:{remaining}",
                 clip(&call, 60)
@@ -93,9 +102,7 @@ impl RequestSelection {
             let decision =
                 Decision { call: request.call.clone(), approved, always, note: note.to_owned(), by: None };
             let grants: Vec<String> = request.lasting_grants(&decision).map(ToString::to_string).collect();
-            let delivery = context.decide(id, agent.clone(), decision).await?;
-            next_step =
-                (delivery != Delivery::Running).then(|| send::describe_delivery(id, &agent, delivery));
+            next_step = self.store(context, replica, &agent, decision).await?;
             let text = format!(
                 "{}: {}",
                 if approved { "approved" } else { "denied" },
@@ -113,5 +120,21 @@ impl RequestSelection {
             context.note(&next_step);
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Stores a decision. Returns what happens next, unless the session is running and hears it at once.
+    async fn store(
+        &self,
+        context: &Context,
+        replica: Option<&Replica>,
+        agent: &AgentId,
+        decision: Decision,
+    ) -> Result<Option<String>> {
+        if let Some(replica) = replica {
+            replica.decide(&self.id, agent.clone(), decision)?;
+            return Ok(Some("stored; a worker carries the session on".to_owned()));
+        }
+        let delivery = context.decide(&self.id, agent.clone(), decision).await?;
+        Ok((delivery != Delivery::Running).then(|| send::describe_delivery(&self.id, agent, delivery)))
     }
 }

@@ -70,14 +70,19 @@ async fn send_typed_lines(context: &Context, session: &SessionId) -> Result<()> 
     }
     context.require_user("attach")?;
     context.note("type a line to steer or to answer; Ctrl-C leaves the session running");
-    let (sender, mut lines) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        io::stdin().lines().map_while(io::Result::ok).try_for_each(|line| sender.blocking_send(line))
-    });
+    let mut lines = typed_lines();
     while let Some(line) = lines.recv().await {
-        if !line.trim().is_empty() {
-            context.answer_line(session, &line).await?;
-        }
+        context.answer_line(session, &line).await?;
     }
     Ok(())
+}
+
+/// Returns the lines of standard input that are not empty.
+pub fn typed_lines() -> mpsc::Receiver<String> {
+    let (sender, lines) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let typed = io::stdin().lines().map_while(io::Result::ok);
+        typed.filter(|line| !line.trim().is_empty()).try_for_each(|line| sender.blocking_send(line))
+    });
+    lines
 }

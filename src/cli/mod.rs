@@ -13,6 +13,7 @@ mod daemon;
 mod debug_log;
 mod diff;
 mod doctor;
+mod fleet;
 mod help;
 mod hooks;
 mod import;
@@ -131,6 +132,12 @@ enum Command {
     Cron(Box<cron::Cron>),
     /// Run the scheduler and the detached sessions, in the foreground
     Daemon(daemon::Daemon),
+    /// Run tasks and jobs on a pool of machines
+    #[command(subcommand)]
+    Fleet(Box<fleet::FleetCommand>),
+    /// Run one log of a fleet; a worker starts this
+    #[command(hide = true)]
+    Attend(fleet::Attend),
     /// Add, pair, list or remove the chats in which you talk to hakase: Telegram, Slack and Matrix
     #[command(subcommand)]
     Channel(channel::ChannelCommand),
@@ -228,8 +235,8 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Resume(resume) => resume.execute(&context).await,
             Command::Send(send) => send.execute(&context).await,
             Command::Stop(stop) => stop.execute(&context).await,
-            Command::Approve(approve) => approve.execute(&context).await,
-            Command::Deny(deny) => deny.execute(&context).await,
+            Command::Approve(approve) => approve.execute(&context, None).await,
+            Command::Deny(deny) => deny.execute(&context, None).await,
             Command::Permissions(permissions) => permissions.execute(&context),
             Command::Ps(ps) => ps.execute(&context).await,
             Command::Diff(diff) => diff.execute(&context).await,
@@ -244,6 +251,8 @@ fn execute(command: Option<Command>, tui: tui::Open, env: &Environment, flags: F
             Command::Usage(usage) => usage.execute(&context),
             Command::Cron(cron) => cron.execute(&context).await,
             Command::Daemon(daemon) => daemon.execute(&context).await,
+            Command::Fleet(fleet) => fleet.execute(&context).await,
+            Command::Attend(attend) => attend.execute(&context).await,
             Command::Inbox(inbox) => inbox.execute(&context).await,
             Command::Channel(channel) => channel.execute(&context).await,
             Command::Serve(serve) => serve.execute(&context).await,

@@ -11,7 +11,7 @@ use crate::ui::{self, Palette};
 #[derive(clap::Args)]
 pub struct Report {
     /// The session; by default this folder's latest
-    id: Option<SessionId>,
+    pub(super) id: Option<SessionId>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,

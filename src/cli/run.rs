@@ -16,10 +16,10 @@ pub struct Run {
     prompt: Option<String>,
     /// Continue this session, or create it under this name
     #[arg(long, value_name = "ID")]
-    session: Option<SessionId>,
+    pub(super) session: Option<SessionId>,
     /// Continue this folder's latest session
     #[arg(long = "continue", short, conflicts_with = "session")]
-    continues: bool,
+    pub(super) continues: bool,
     /// Send a text file or an image with the prompt; `-` attaches standard input
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
@@ -40,16 +40,16 @@ pub struct Run {
     plan: bool,
     /// Carry out the session's plan, or the edited one that is given as the prompt
     #[arg(long)]
-    approve_plan: bool,
+    pub(super) approve_plan: bool,
     /// Print an answer that is JSON and fits this JSON Schema, or fail
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
     /// Print events as JSON Lines
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
     /// Hand it to the daemon, which is started if need be, and print the session's name
     #[arg(long)]
-    detach: bool,
+    pub(super) detach: bool,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -68,7 +68,8 @@ impl Run {
         run.await.inspect_err(|error| launch::report_failure(json, &id, error))
     }
 
-    async fn run(self, context: &Context, id: &SessionId) -> Result {
+    /// Reads the prompt and its files. It also returns standard input, if more may come from there.
+    pub(super) async fn into_request(self, id: &SessionId) -> Result<(StartTurn, Option<Pipe>)> {
         let (text, mut pipe) = self.read_prompt()?;
         let mut input = UserInput::with_skills(&text, &self.skill);
         input.files = self.attach.iter().map(|path| attached_file(path)).collect::<Result<_>>()?;
@@ -91,14 +92,21 @@ impl Run {
             agent: self.agent,
             uses_worktree: self.worktree,
         };
+        Ok((request, pipe))
+    }
+
+    async fn run(self, context: &Context, id: &SessionId) -> Result {
+        let Self { json, detach, plan, .. } = self;
+        let has_attachments = !self.attach.is_empty();
+        let (request, mut pipe) = self.into_request(id).await?;
         let mention_attach_flag = |error| match error {
-            service::Error::Attachment(problem) if !self.attach.is_empty() => {
+            service::Error::Attachment(problem) if has_attachments => {
                 Error::Usage(format!("--attach: {problem}"))
             }
             error => error.into(),
         };
 
-        if self.detach {
+        if detach {
             let started = launch::with_workspace_confirmation(context, async || {
                 context.start_detached(request.clone()).await
             })
@@ -107,7 +115,7 @@ impl Run {
             if let Some(pipe) = pipe {
                 pipe.warn_if_unread(context);
             }
-            return launch::report_detached(context, &detached, self.json);
+            return launch::report_detached(context, &detached, json);
         }
         let started =
             launch::with_workspace_confirmation(context, async || context.start_turn(request.clone()).await)
@@ -123,7 +131,7 @@ impl Run {
             }
         };
         let outcome = tokio::select! {
-            outcome = launch::run(context, turn, self.json) => outcome?,
+            outcome = launch::run(context, turn, json) => outcome?,
             never = late_input => match never {},
         };
         if let Some(pipe) = pipe.filter(|_| outcome.status() == Status::Completed) {
@@ -133,7 +141,7 @@ impl Run {
                     .warn(&format!("a message came after the answer; `hakase resume {id}` goes on with it"));
             }
         }
-        if self.plan && !self.json && outcome.status() == Status::Completed {
+        if plan && !json && outcome.status() == Status::Completed {
             context.note(&format!(
                 "nothing was changed; `hakase run --session {id} --approve-plan` carries this plan out"
             ));

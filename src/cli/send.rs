@@ -9,12 +9,12 @@ use crate::service::{Delivery, UserInput};
 #[derive(clap::Args)]
 pub struct Send {
     /// The session
-    id: SessionId,
+    pub(super) id: SessionId,
     /// The message; `-` reads it from standard input
-    text: String,
+    pub(super) text: String,
     /// Steer this sub-agent, by its id in `hakase tree`
     #[arg(long, value_name = "AGENT")]
-    agent: Option<String>,
+    pub(super) agent: Option<String>,
 }
 
 impl Send {

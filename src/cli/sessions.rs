@@ -138,21 +138,24 @@ fn list(context: &Context, json: bool, rows: Vec<Found>) -> Result<()> {
     };
     let header = ["ID", "STATUS", "UPDATED", if snippet.is_some() { "MATCH" } else { "TASK" }];
     let cells = |(row, snippet): Found| {
-        let tone = match row.status {
-            Status::Running => Tone::Name,
-            Status::Completed => Tone::Good,
-            Status::Paused | Status::Interrupted => Tone::Warning,
-            Status::Failed | Status::TimedOut | Status::Cancelled => Tone::Bad,
-        };
         let about = snippet.unwrap_or(row.title);
         [
             (Tone::Plain, row.id.to_string()),
-            (tone, row.status.to_string()),
+            (tone_of(row.status), row.status.to_string()),
             (Tone::Quiet, row.updated.local()),
             (Tone::Plain, about),
         ]
     };
     Ok(ui::print(&ui::table(context.palette(), header, rows.into_iter().map(cells).collect()))?)
+}
+
+pub fn tone_of(status: Status) -> Tone {
+    match status {
+        Status::Running => Tone::Name,
+        Status::Completed => Tone::Good,
+        Status::Paused | Status::Interrupted => Tone::Warning,
+        Status::Failed | Status::TimedOut | Status::Cancelled => Tone::Bad,
+    }
 }
 
 fn show(context: &Context, session: &SessionInfo, json: bool) -> Result<()> {

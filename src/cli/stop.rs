@@ -9,13 +9,13 @@ use crate::service::Stopped;
 #[derive(clap::Args)]
 pub struct Stop {
     /// The session
-    id: SessionId,
+    pub(super) id: SessionId,
     /// Cancel only this sub-agent, by its id in `hakase tree`
     #[arg(long, value_name = "AGENT")]
-    agent: Option<String>,
+    pub(super) agent: Option<String>,
     /// End only this background job, by its number in `hakase ps`
     #[arg(long, value_name = "N", conflicts_with = "agent")]
-    job: Option<u32>,
+    pub(super) job: Option<u32>,
 }
 
 impl Stop {

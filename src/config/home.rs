@@ -27,7 +27,6 @@ impl Home {
             })
     }
 
-    #[cfg(test)]
     pub fn at(path: &Path) -> Self {
         Self(path.to_owned())
     }
@@ -83,6 +82,11 @@ impl Home {
     /// Returns the folder of the plugins that `hakase plugin add` has installed.
     pub fn plugins(&self) -> PathBuf {
         self.0.join("plugins")
+    }
+
+    /// Returns the folder with the settings and the data of `hakase fleet trial`.
+    pub fn fleet_trial(&self) -> PathBuf {
+        self.0.join("fleet-trial")
     }
 
     pub fn database(&self) -> PathBuf {

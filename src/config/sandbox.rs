@@ -86,5 +86,11 @@ pub(super) fn key_files(settings: &Settings, workspace: &Path) -> Vec<PathBuf> {
         |key: &str| matches!(key.rsplit('.').next(), Some("key_file" | "client_key" | "client_cert"));
     let named = settings.all().filter(|(key, setting)| is_key_file(key) && setting.layer != Layer::Workspace);
     let configs = settings.files.iter().filter(|file| !file.starts_with(workspace)).cloned();
-    named.filter_map(|(_, setting)| settings.path_in(setting)).chain(configs).collect()
+    // In the home of a fleet's session, these are links to the worker's own.
+    let in_home = settings
+        .home
+        .iter()
+        .flat_map(|home| [home.config_file(), home.daemon_env_file(), home.keys(), home.fleet_trial()]);
+    let linked = in_home.filter_map(|path| path.read_link().ok()).filter(|target| target.is_absolute());
+    named.filter_map(|(_, setting)| settings.path_in(setting)).chain(configs).chain(linked).collect()
 }

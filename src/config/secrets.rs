@@ -65,6 +65,7 @@ impl Secrets {
         values.extend(settings.secret("smtp.password").ok().flatten());
         values.extend(mcp::credentials(settings));
         values.extend(notify::secrets(settings));
+        values.extend(super::fleet::secrets(settings));
         values.extend(Channels::secrets(settings));
         if let Some(account) = ChatGptAccount::signed_in(settings) {
             values.extend(account.secrets());
@@ -91,6 +92,18 @@ impl Secrets {
 
     pub fn occur_in(&self, text: &str) -> bool {
         exposed(&self.values()).any(|secret| text.contains(secret))
+    }
+
+    /// Overwrites each secret in these bytes, and returns whether there was one. Their length stays.
+    pub fn mask(&self, bytes: &mut [u8]) -> bool {
+        let mut has_secret = false;
+        for secret in exposed(&self.values()) {
+            for start in Vec::from_iter(memchr::memmem::find_iter(bytes, secret)) {
+                bytes[start..start + secret.len()].fill(b'*');
+                has_secret = true;
+            }
+        }
+        has_secret
     }
 
     /// Replaces each secret in the text with [`Self::MARK`].

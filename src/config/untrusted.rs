@@ -141,6 +141,7 @@ fn danger(settings: &Settings, trust: &Trust, key: &str, setting: &Setting) -> O
         ("toolsets", _) => (user_list.is_some_and(adds_to), "add to your tools"),
         ("other_agents", _) => (true, "turn your hooks off"),
         ("notify_targets" | "channels", _) => (true, "redirect your messages"),
+        _ if key.starts_with("fleet.") => (key != "fleet.setup", "change your fleet"),
         _ if key.starts_with("smtp.") => (true, "redirect your mail"),
         ("budget.unattended_tokens", _) if user_setting(key).is_none() => {
             (setting.amount()? > UNATTENDED_TOKENS as f64, "raise your limits")

@@ -65,8 +65,8 @@ impl<'a> TextFile<'a> {
         let returns = memchr::memchr_iter(b'\r', text.as_bytes())
             .filter(|at| text.as_bytes().get(at + 1) == Some(&b'\n'));
         let crlfs: Vec<usize> = returns.enumerate().map(|(n, at)| at - n).collect();
-        let line_count = memchr::memchr_iter(b'\n', text.as_bytes()).count();
-        let mut line_end = if crlfs.len() * 2 > line_count { "\r\n" } else { "\n" };
+        let line_count = || memchr::memchr_iter(b'\n', text.as_bytes()).count();
+        let mut line_end = if !crlfs.is_empty() && crlfs.len() * 2 > line_count() { "\r\n" } else { "\n" };
         if !crlfs.is_empty() {
             text = text.replace("\r\n", "\n").into();
         } else if !text.contains('\n') && text.contains('\r') {

@@ -21,6 +21,7 @@ mod ownership;
 mod pending;
 mod removal;
 mod replay;
+mod replication;
 mod request_keys;
 mod schedule;
 mod schema;
@@ -48,8 +49,10 @@ pub use outputs::{Page, Spool, hash_file};
 pub use ownership::Ownership;
 pub use pending::JobRecord;
 pub use removal::PruneCounts;
+pub use replication::{Exporter, Importer, JournalChanges};
 pub use request_keys::RequestKey;
 pub use schedule::ScheduleTx;
+pub use schema::CURRENT_FORMAT;
 pub use search::EarlierHit;
 pub use session_journal::{Listener, SessionJournal};
 pub use sessions::{Prompt, SessionInfo, SessionQuery};
@@ -165,7 +168,11 @@ pub struct Journal {
     home: Home,
     /// The database file had this device and inode when it was opened.
     identity: Option<(u64, u64)>,
+    barrier: Option<Barrier>,
 }
+
+/// Is called after each commit that must outlast a power cut, and returns once that commit is safe elsewhere too.
+pub type Barrier = Arc<dyn Fn() + Send + Sync>;
 
 impl Journal {
     /// Opens the journal. Creates the home folder and the database if need be, and migrates an older format.
@@ -188,7 +195,12 @@ impl Journal {
             connection: Arc::new(Mutex::new(connection)),
             home: home.clone(),
             identity: identity(&home.database()),
+            barrier: None,
         })
+    }
+
+    pub fn with_barrier(self, barrier: Barrier) -> Self {
+        Self { barrier: Some(barrier), ..self }
     }
 
     /// Returns whether the database file has been removed or replaced since it was opened. Our writes would then go
@@ -225,6 +237,10 @@ impl Journal {
         let result = commit().map_err(|error: Error| error.or_full_disk(&self.home));
         if must_sync {
             connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        }
+        drop(connection);
+        if let Some(barrier) = self.barrier.as_ref().filter(|_| must_sync && result.is_ok()) {
+            barrier();
         }
         result
     }

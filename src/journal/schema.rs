@@ -19,7 +19,7 @@ const FIRST_FORMAT: u32 = 4;
 const SCHEMA: &str = include_str!("schema_4.sql");
 /// The migrations after [`FIRST_FORMAT`], each of which raises the format by one. Append to this list; never edit it.
 const MIGRATIONS: &[&str] = &[include_str!("migration_5.sql"), include_str!("migration_6.sql")];
-const CURRENT_FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
+pub const CURRENT_FORMAT: u32 = FIRST_FORMAT + MIGRATIONS.len() as u32;
 
 /// How long to wait for another process's write, such as the fork of a long session or a backup.
 pub const TIMEOUT: Duration = Duration::from_secs(60);

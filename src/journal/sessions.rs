@@ -14,7 +14,7 @@ use crate::messages::{
 };
 
 /// A session as it appears in a listing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct SessionInfo {
     pub id: SessionId,
     pub workspace: PathBuf,

@@ -13,6 +13,9 @@ const IN_TURN: &str = "session = ?1 AND turn = (SELECT turn FROM sessions WHERE 
 /// No call is larger, whatever a server claims. This keeps the sums from overflowing.
 const MAX_TOKENS: u64 = 1 << 40;
 
+/// The row of this session holds what the rest of a fleet has spent today. No real session can have its name.
+pub(super) const OTHER_MACHINES: &str = "fleet/others";
+
 /// What spending is summed up by.
 #[derive(Clone, Copy)]
 pub enum SpendingGroup {
@@ -61,6 +64,19 @@ impl Journal {
     /// Returns what all sessions have spent since midnight.
     pub fn spent_today(&self) -> Result<Spent> {
         self.sum("day = ?", [Timestamp::now().day()])
+    }
+
+    /// Returns what this journal's own sessions have spent since midnight.
+    pub fn spent_here_today(&self) -> Result<Spent> {
+        self.sum("day = ? AND session != ?", (Timestamp::now().day(), OTHER_MACHINES))
+    }
+
+    /// Has what the rest of a fleet has spent on this day count against the daily budget.
+    pub fn set_spent_elsewhere(&self, day: &str, tokens: u64, cost_usd: f64) -> Result<()> {
+        let statement = "REPLACE INTO spending VALUES (?, 0, '', '', ?, 0, ?, 0, 0, ?, 0)";
+        self.connection()
+            .execute(statement, params![OTHER_MACHINES, day, tokens.min(MAX_TOKENS) as i64, cost_usd])?;
+        Ok(())
     }
 
     pub fn spent_by_session(&self) -> Result<Vec<(SessionId, Spent)>> {

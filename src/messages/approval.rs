@@ -175,6 +175,8 @@ pub enum FrontEnd {
     Chat,
     /// An editor, through the Agent Client Protocol.
     Editor,
+    /// `hakase fleet`, on any machine.
+    Fleet,
 }
 
 impl Decision {

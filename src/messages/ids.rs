@@ -71,6 +71,18 @@ impl SessionId {
     }
 }
 
+impl SessionId {
+    /// Returns a text in which each command for this session is its twin for a fleet.
+    pub fn with_fleet_commands(&self, text: &str) -> String {
+        ["approve", "deny", "resume", "send", "stop", "attach", "report"].iter().fold(
+            text.to_owned(),
+            |text, command| {
+                text.replace(&format!("`hakase {command} {self}"), &format!("`hakase fleet {command} {self}"))
+            },
+        )
+    }
+}
+
 impl FromStr for SessionId {
     type Err = String;
 

@@ -15,6 +15,7 @@ mod conversation;
 mod delegation;
 mod entry;
 mod event;
+pub mod fleet;
 mod grant;
 mod guidance;
 mod hook;

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::config::{Environment, OtherAgent, read_json};
 use crate::messages::CallId;
-use crate::messages::text::{clip, did_you_mean, one_line};
-use crate::sandbox::{Exit, KeeperPool, ProcessSpec};
+use crate::messages::text::{clip, did_you_mean};
+use crate::sandbox::KeeperPool;
 
 const MARKETPLACE: &str = ".claude-plugin/marketplace.json";
 const GIT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -184,22 +184,7 @@ impl Fetcher<'_> {
     }
 
     async fn git(&self, folder: &Path, arguments: &[&str]) -> Result<String, String> {
-        // A marketplace chooses the address, so the transport that runs any program stays off.
-        let settings = ["-c", "protocol.ext.allow=never", "-c", "core.hooksPath=/dev/null"];
-        let spec = ProcessSpec {
-            program: "git".into(),
-            args: settings.iter().chain(arguments).map(|word| (*word).to_owned()).collect(),
-            folder: folder.to_owned(),
-            unset: ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].map(str::to_owned).into(),
-            ..ProcessSpec::default()
-        };
-        match tokio::time::timeout(GIT_TIMEOUT, self.keeper_pool.run(&spec)).await {
-            Ok(Ok((Exit::Code(0), output))) => Ok(output),
-            Ok(Ok((Exit::Code(_), output))) => Err(one_line(&output, 300)),
-            Ok(Ok((exit, _))) => Err(format!("git {exit}; is it installed?")),
-            Ok(Err(error)) => Err(format!("git could not be started: {error}")),
-            Err(_) => Err(format!("git did not end within {} s", GIT_TIMEOUT.as_secs())),
-        }
+        self.keeper_pool.git(folder, arguments, GIT_TIMEOUT).await
     }
 }
 

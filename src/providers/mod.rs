@@ -49,6 +49,7 @@ pub use history::{Conversation, ImageInput};
 pub use listing::{ModelInfo, find_model, suggest_similar_names};
 pub use local::{LocalQueue, LocalServer};
 pub use model::Model;
+pub use rate_limit::{cool_downs, share_limits};
 pub use request_cache::RequestCache;
 pub use trial::{TrialOutcome, TrialStep};
 

@@ -3,10 +3,11 @@
 //! The limit applies across processes. They share two timestamps in a small locked file: the end of the
 //! cool-down, and the time of the last request.
 
-use std::fs::{File, OpenOptions};
+use std::collections::BTreeMap;
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
@@ -21,8 +22,12 @@ pub const MAX_WAIT: Duration = Duration::from_secs(12 * 3600);
 /// suspended.
 const CLOCK_CHECK: Duration = Duration::from_secs(30);
 
+/// In a fleet, this file holds the number of sessions among which `requests_per_minute` is divided.
+const SHARERS_FILE: &str = "sharers";
+
 pub struct RateLimiter {
     path: PathBuf,
+    sharers_file: PathBuf,
     /// The least time between two requests.
     interval: Option<Duration>,
     /// Serves the agents of this process in order.
@@ -44,6 +49,7 @@ impl RateLimiter {
             Digest::of(format!("{} {key}{}", remote.origin(), client_id.unwrap_or_default()).as_bytes());
         Self {
             path: home.run().join(format!("{}.pace", account.short())),
+            sharers_file: home.run().join(SHARERS_FILE),
             interval: requests_per_minute.map(|requests| Duration::from_secs(60) / requests),
             queue: tokio::sync::Mutex::new(()),
         }
@@ -54,6 +60,8 @@ impl RateLimiter {
     pub async fn wait(&self, max_wait: Duration, observe: Observer<'_>) -> Result<(), Failure> {
         self.wait_out_cool_down(max_wait, observe).await?;
         let Some(interval) = self.interval else { return Ok(()) };
+        let sharers = fs::read_to_string(&self.sharers_file).ok().and_then(|text| text.parse().ok());
+        let interval = interval.saturating_mul(sharers.unwrap_or(1));
         observe(Progress::Queued("waiting for its turn (requests_per_minute)"));
         let _first_in_line = self.queue.lock().await;
         while let Ok(Some(delay)) = self.update(|state| state.take_turn(interval)) {
@@ -97,7 +105,35 @@ impl RateLimiter {
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> io::Result<T> {
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&self.path)?;
+        State::update(&self.path, change)
+    }
+}
+
+/// Returns the end of each cool-down that is in force, by the hash of its key.
+pub fn cool_downs(home: &Home) -> BTreeMap<String, Timestamp> {
+    let files = fs::read_dir(home.run()).into_iter().flatten().flatten();
+    let cool_down = |file: fs::DirEntry| {
+        let key = file.file_name().to_str()?.strip_suffix(".pace")?.to_owned();
+        Some((key, State::read(&File::open(file.path()).ok()?).cool_down()?))
+    };
+    files.filter_map(cool_down).collect()
+}
+
+/// Takes over the cool-downs of other machines, and leaves this home one of `sharers` equal shares of each rate.
+pub fn share_limits(home: &Home, cool_downs: &BTreeMap<String, Timestamp>, sharers: u32) -> io::Result<()> {
+    for (key, until) in
+        cool_downs.iter().filter(|(key, _)| key.chars().all(|letter| letter.is_ascii_alphanumeric()))
+    {
+        State::update(&home.run().join(format!("{key}.pace")), |state| {
+            state.cool_until = state.cool_until.max(*until)
+        })?;
+    }
+    crate::sandbox::write_privately(&home.run().join(SHARERS_FILE), sharers.max(1).to_string().as_bytes())
+}
+
+impl State {
+    fn update<T>(path: &Path, change: impl FnOnce(&mut State) -> T) -> io::Result<T> {
+        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
         file.lock()?;
         let mut state = State::read(&file);
         let result = change(&mut state);
@@ -107,9 +143,7 @@ impl RateLimiter {
         )?;
         Ok(result)
     }
-}
 
-impl State {
     fn read(file: &File) -> Self {
         let mut instants = [[0; 8]; 2];
         let _ = file.read_exact_at(instants.as_flattened_mut(), 0);

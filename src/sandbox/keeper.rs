@@ -39,7 +39,7 @@ use super::job_log::JobLogWriter;
 use super::process_tree::{EventWaiter, ProcessTree, Until, Wake};
 use super::restrictions::{self, KernelRestrictions, Prepared, withhold_inherited_files};
 use super::terminal::{Pty, Terminal, TerminalOwner};
-use super::{GitGuard, descendants, pausing};
+use super::{GitGuard, Lease, descendants, pausing};
 use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
@@ -345,6 +345,7 @@ impl ProcessSpec {
 
     fn command(&self, [stdout, stderr]: &[OwnedFd; 2], pty: Option<&Pty>) -> io::Result<Command> {
         let mut command = Command::new(&self.program);
+        command.env_remove(Lease::VARIABLE);
         for name in &self.unset {
             command.env_remove(name);
         }

@@ -14,6 +14,7 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio_util::task::TaskTracker;
 
+use super::Lease;
 use super::keeper::{self, Exit, ProcessSpec, Report};
 use super::no_prompts::{is_chosen_askpass, no_prompts};
 use super::process::{Captured, Connection, Output, PreparedProcess, Process, READ_BYTES, Stream};
@@ -155,6 +156,7 @@ impl KeeperPool {
             .env_clear()
             .envs(self.env.iter().map(|(name, value)| (name, value)))
             .envs(self.no_prompts.iter().cloned())
+            .envs(std::env::var_os(Lease::VARIABLE).map(|path| (Lease::VARIABLE, path)))
             .stdin(OwnedFd::from(keepers_socket))
             .stdout(Stdio::null())
             .stderr(Stdio::null())

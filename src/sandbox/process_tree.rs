@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::{EndCause, Exit, descendants};
+use super::{EndCause, Exit, Lease, descendants};
 
 /// How long the last stage of a pipeline, or a `tee`, gets to finish by itself after the program has exited.
 const LINGER: Duration = Duration::from_millis(100);
@@ -100,7 +100,7 @@ impl ProcessTree {
 /// Why [`EventWaiter::wait`] returned.
 #[derive(PartialEq)]
 pub enum Wake {
-    /// The socket is readable, or a signal has told the keeper to end.
+    /// The socket is readable, or a signal or the end of its lease has told the keeper to end.
     Cancelled,
     /// A child has exited, or the time is up.
     Other,
@@ -111,6 +111,7 @@ pub struct EventWaiter<'a> {
     pub socket: Option<&'a UnixStream>,
     signals: UnixStream,
     told_to_end: Arc<AtomicBool>,
+    lease: Option<Lease>,
 }
 
 impl<'a> EventWaiter<'a> {
@@ -123,7 +124,7 @@ impl<'a> EventWaiter<'a> {
             signal_hook::low_level::pipe::register(signal, signal_writer.try_clone()?)?;
         }
         signal_hook::low_level::pipe::register(SIGCHLD, signal_writer)?;
-        Ok(Self { socket: Some(socket), signals, told_to_end })
+        Ok(Self { socket: Some(socket), signals, told_to_end, lease: Lease::of_this_process()? })
     }
 
     /// Waits until there is something to read on the socket. Returns false if a signal has told the keeper to
@@ -141,12 +142,17 @@ impl<'a> EventWaiter<'a> {
     pub fn wait(&mut self, limit: Option<Duration>) -> Wake {
         let sources = [Some(&self.signals), self.socket].into_iter().flatten();
         let mut sources: Vec<PollFd> = sources.map(|source| PollFd::new(source, PollFlags::IN)).collect();
-        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+        let lease_check = self.lease.as_ref().map(|_| Lease::CHECK_INTERVAL);
+        let limit =
+            limit.into_iter().chain(lease_check).min().and_then(|limit| Timespec::try_from(limit).ok());
         // An interrupted poll is one more reason for the caller to look again.
         let _ = poll(&mut sources, limit.as_ref());
         // While a job runs, the socket becomes readable only when hakase closes it or hands the job over.
         let is_readable = sources.get(1).is_some_and(|socket| !socket.revents().is_empty());
         let _ = self.signals.read(&mut [0; 256]);
+        if self.lease.as_ref().is_some_and(Lease::has_ended) {
+            self.told_to_end.store(true, Ordering::SeqCst);
+        }
         if is_readable || self.is_told_to_end() { Wake::Cancelled } else { Wake::Other }
     }
 }

@@ -224,6 +224,16 @@ pub fn still_running_notice(tx: &ScheduleTx, job: &CronJob) -> Result<String> {
 
 /// Describes the job's next three times, and warns if no daemon is there to run them.
 pub fn describe_next_runs(job: &CronJob, schedulers: &[Scheduler]) -> String {
+    let caveat = match crate::control::wakeup::has_daemon(schedulers) {
+        _ if job.next.is_none() => String::new(),
+        true => String::new(),
+        false if schedulers.is_empty() => format!("\nBut {NO_SCHEDULER}."),
+        false => "\nOnly a TUI runs the scheduler now. Once it closes, no scheduler is running unless you run `hakase service install`.".to_owned(),
+    };
+    describe_next_times(job) + &caveat
+}
+
+pub fn describe_next_times(job: &CronJob) -> String {
     let calendar = calendar(job);
     let left = job.repeat.map_or(3, |times| times.saturating_sub(job.fired).min(3));
     if job.timing == Timing::Never && job.state == JobState::Scheduled {
@@ -244,10 +254,5 @@ pub fn describe_next_runs(job: &CronJob, schedulers: &[Scheduler]) -> String {
         1 => "It runs once, on",
         _ => "It next runs on",
     };
-    let caveat = match crate::control::wakeup::has_daemon(schedulers) {
-        true => String::new(),
-        false if schedulers.is_empty() => format!("\nBut {NO_SCHEDULER}."),
-        false => "\nOnly a TUI runs the scheduler now. Once it closes, no scheduler is running unless you run `hakase service install`.".to_owned(),
-    };
-    format!("{lead} {} ({}).{caveat}", times.join("; "), job.zone)
+    format!("{lead} {} ({}).", times.join("; "), job.zone)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Error, Result, Service};
-use crate::config::{Environment, Flags};
+use crate::config::{Environment, Flags, Home};
 use crate::messages::{ConfigOverrides, FrontEnd};
 
 #[derive(Clone)]
@@ -54,12 +54,21 @@ impl Service {
     }
 
     pub(super) fn is_in_daemon(&self) -> bool {
-        matches!(self.caller.front_end, FrontEnd::Http | FrontEnd::Chat)
+        matches!(self.caller.front_end, FrontEnd::Http | FrontEnd::Chat | FrontEnd::Fleet)
     }
 
     /// Returns this service with another connection to the database, so that the two never wait for each other's reads.
     pub(super) fn with_own_connection(&self) -> Self {
         Self { journal: Arc::default(), ..self.clone() }
+    }
+
+    /// Returns this service for the sessions of another home.
+    pub(super) fn in_home(&self, home: Home) -> Self {
+        Self {
+            env: self.env.clone().with_home(Some(home.path().to_owned())),
+            home,
+            ..self.with_own_connection()
+        }
     }
 
     pub fn with_notices(&self, sink: impl Fn(Notice) + Send + Sync + 'static) -> Self {

@@ -1,5 +1,7 @@
 //! Plans: a turn in which nothing can be changed, and the turn that carries its answer out.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Error, Result, Service};
 use crate::actors::RunSpec;
 use crate::config::Config;
@@ -12,7 +14,8 @@ use crate::sandbox::SandboxBackend;
 const MAX_STEPS: usize = 100;
 
 /// What a turn has to do with a plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Planning {
     #[default]
     None,

@@ -39,8 +39,8 @@ impl Service {
             return Ok(Progress::Running);
         }
         let managed = journal.read_schedule(|schedule| schedule.managed_session(session))?;
-        let is_detached = managed.is_some_and(|managed| managed.charge == ManagedBy::Detached);
-        Ok(if !is_detached || end.was_stopped() {
+        let is_daemons = managed.is_some_and(|managed| managed.charge != ManagedBy::Reminders);
+        Ok(if !is_daemons || end.was_stopped() {
             Progress::Ended(end.outcome)
         } else if end.was_cut_off() || end.has_news {
             Progress::Scheduled(None)

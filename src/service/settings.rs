@@ -121,11 +121,11 @@ impl Service {
         Ok(Delivery::load(self.sources(workspace), &mut Warnings::default())?)
     }
 
-    fn sources<'a>(&'a self, workspace: &'a Path) -> Sources<'a> {
+    pub(super) fn sources<'a>(&'a self, workspace: &'a Path) -> Sources<'a> {
         Sources { env: &self.env, home: &self.home, workspace, flags: &self.flags }
     }
 
-    fn telling_warnings<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {
+    pub(super) fn telling_warnings<T>(&self, load: impl FnOnce(&mut Warnings) -> T) -> T {
         let mut warnings = Warnings::default();
         let loaded = load(&mut warnings);
         for warning in &warnings.0 {

@@ -111,6 +111,9 @@ impl Service {
         }
         // A process may have let go of the session just now.
         self.manage_unless_managed(session)?;
+        if self.wake_own_fleet_scheduler() {
+            return Ok(());
+        }
         let seen = journal.last_seq(session)?;
         self.start_daemon().await?;
         wakeup::wake_schedulers(&self.home);
@@ -121,6 +124,14 @@ impl Service {
             sleep(RETRY_INTERVAL).await;
         }
         Ok(())
+    }
+
+    /// Returns whether this is a fleet's worker. That has its own scheduler, which may not have started yet.
+    fn wake_own_fleet_scheduler(&self) -> bool {
+        if self.is_in_fleet() {
+            wakeup::wake_schedulers(&self.home);
+        }
+        self.is_in_fleet()
     }
 
     fn manage_unless_managed(&self, session: &SessionId) -> Result<()> {
@@ -178,6 +189,9 @@ impl Service {
         let journal = self.journal()?;
         let end = self.manage(session)?;
         release.await;
+        if self.wake_own_fleet_scheduler() {
+            return Ok(());
+        }
         self.warn_of_daemons_variables();
         self.start_daemon().await?;
         wakeup::wake_schedulers(&self.home);
@@ -261,6 +275,11 @@ impl SessionLauncher for Service {
                     service.continue_unattended(&managed.session, action).await
                 }
             };
+            let is_announced = service.is_in_fleet() && action != NextAction::Check;
+            let spec = spec.and_then(|spec| match is_announced {
+                true => service.announce_new_copy(&managed.session).map(|()| spec),
+                false => Ok(spec),
+            });
             spec.map_err(|error| LaunchFailure {
                 reason: error.to_string(),
                 is_in_settings: matches!(error, Error::Config(_)),

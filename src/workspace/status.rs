@@ -68,6 +68,24 @@ pub fn open_no_follow(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
+/// Works like [`open_no_follow`]. On Linux it follows no link anywhere in the path, which a command could swap in.
+pub fn open_without_links(path: &Path) -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat2(
+            rustix::fs::CWD,
+            path,
+            flags,
+            Mode::empty(),
+            rustix::fs::ResolveFlags::NO_SYMLINKS,
+        )?
+        .into())
+    }
+    #[cfg(not(target_os = "linux"))]
+    open_no_follow(path)
+}
+
 /// Reads up to `limit` bytes of a file, which is opened with [`open_no_follow`].
 pub fn read_no_follow(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // With room for most files from the start, one call reads the file and a second finds its end.

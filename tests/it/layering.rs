@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["agent"],
     &["tools"],
     &["knowledge", "schedule", "plugins"],
-    &["chat"],
+    &["chat", "fleet"],
     &["report"],
     &[
         "providers",

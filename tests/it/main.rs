@@ -41,6 +41,7 @@ mod feeds;
 mod files;
 mod first_request;
 mod first_run;
+mod fleet;
 mod git_guard;
 mod grants;
 mod hooks;

@@ -30,11 +30,16 @@ impl SchedulerState {
         loop {
             self.start_due(now, None)?;
             self.start_checks(now)?;
-            if self.running().is_empty() && self.checking.lock().is_empty() {
+            if self.is_idle() {
                 return self.flush(None).await;
             }
             self.slot_freed.notified().await;
         }
+    }
+
+    /// Returns whether no run and no check is under way.
+    pub fn is_idle(&self) -> bool {
+        self.running().is_empty() && self.checking.lock().is_empty()
     }
 
     /// Runs one session of a job to its end, and then the items that the job has found. Waits for one attempt at each of

@@ -57,7 +57,7 @@ pub struct JobFlags {
     command: Vec<String>,
     /// Print the job as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -65,7 +65,14 @@ pub struct JobFlags {
 impl JobFlags {
     /// Adds these flags to the request, saves the job, and says what will happen.
     pub fn save(self, context: &Context, request: JobRequest) -> Result<()> {
-        let verb = if request.existing.is_some() { "Changed" } else { "Added" };
+        let is_new = request.existing.is_none();
+        let json = self.json;
+        let saved = context.save_job(self.add_to(request)?)?;
+        let folder = saved.job.workspace.join("outputs/cron").display().to_string();
+        report_saved(context, saved, folder, is_new, json)
+    }
+
+    pub fn add_to(self, request: JobRequest) -> Result<JobRequest> {
         let read_prompt = |text| prompt::read(Some(text), "hakase cron add @daily \"your task\"");
         // `--skill ""` takes all skills away.
         let skills = (!self.skill.is_empty())
@@ -77,7 +84,7 @@ impl JobFlags {
         if request.existing.is_none() && source.as_ref().is_some_and(|(_, source)| source.trim().is_empty()) {
             return Err(Error::Usage("the command to watch is empty".to_owned()));
         }
-        let SavedJob { job, default_targets, outlook } = context.save_job(JobRequest {
+        Ok(JobRequest {
             name: self.name,
             prompt: request.prompt.map(read_prompt).transpose()?,
             workspace: self.workspace.or(request.workspace),
@@ -94,20 +101,32 @@ impl JobFlags {
             emails: self.email,
             commands: self.command,
             ..request
-        })?;
-        if self.json {
-            context.note(&outlook);
-            return Ok(ui::print_json(&JobRow::new(job, None))?);
-        }
-        let mut destinations = vec![job.workspace.join("outputs/cron").display().to_string()];
-        destinations.extend(job.targets.iter().map(ToString::to_string));
-        destinations.extend(default_targets);
-        let text = format!(
-            "{verb} \"{}\" (id {}). Digests go to {}.\n{outlook}",
-            job.label(),
-            job.id,
-            destinations.join(", ")
-        );
-        Ok(ui::print(&ui::sanitize(&text))?)
+        })
     }
+}
+
+/// Says what will happen with a job. `folder` is where its digests are saved.
+pub fn report_saved(
+    context: &Context,
+    saved: SavedJob,
+    folder: String,
+    is_new: bool,
+    json: bool,
+) -> Result<()> {
+    let SavedJob { job, default_targets, outlook } = saved;
+    if json {
+        context.note(&outlook);
+        return Ok(ui::print_json(&JobRow::new(job, None))?);
+    }
+    let mut destinations = vec![folder];
+    destinations.extend(job.targets.iter().map(ToString::to_string));
+    destinations.extend(default_targets);
+    let verb = if is_new { "Added" } else { "Changed" };
+    let text = format!(
+        "{verb} \"{}\" (id {}). Digests go to {}.\n{outlook}",
+        job.label(),
+        job.id,
+        destinations.join(", ")
+    );
+    Ok(ui::print(&ui::sanitize(&text))?)
 }

@@ -1,6 +1,6 @@
 //! `hakase cron`: schedules jobs, controls them, and reports on their runs.
 
-mod editing;
+pub mod editing;
 pub mod report;
 
 use std::process::ExitCode;
@@ -93,13 +93,13 @@ pub enum Cron {
 pub struct Format {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 #[derive(clap::Args)]
 pub struct JobArgument {
     /// The job's name or id
-    job: String,
+    pub job: String,
 }
 
 impl Cron {
@@ -211,9 +211,10 @@ fn set_paused(context: &Context, name_or_id: &str, is_paused: bool) -> Result<()
 /// Runs a job now, prints its digest, and returns the run's exit code.
 async fn run(context: &Context, name_or_id: &str) -> Result {
     launch::install_panic_hook(|| false);
-    let Some(JobRun { status, outcome }) = context.run_job(name_or_id, StopSource::listen()?).await? else {
-        return Ok(ExitCode::from(130));
-    };
+    context.run_job(name_or_id, StopSource::listen()?).await?.map_or(Ok(ExitCode::from(130)), report_run)
+}
+
+pub fn report_run(JobRun { status, outcome }: JobRun) -> Result {
     if status == Some(RunStatus::Ok) {
         let digest = outcome.text().trim().to_owned() + &schedule::digest::marks(&outcome.warnings());
         ui::ignore_broken_pipe(ui::print(&ui::sanitize(&digest)))?;

@@ -66,13 +66,13 @@ pub fn problems(status: &ScheduleStatus) -> Vec<String> {
 
 /// Returns two lines for each job, for a pane that is too narrow for the table.
 pub fn job_lines(status: &ScheduleStatus) -> impl Iterator<Item = String> {
-    job_rows(status).into_iter().flat_map(|row| {
+    job_rows(&status.jobs).into_iter().flat_map(|row| {
         let [id, name, schedule, next, last] = row.map(|(_, text)| text);
         [format!("{name} · {id} · {schedule}"), format!("  next: {next} · last run: {last}")]
     })
 }
 
-fn job_rows(status: &ScheduleStatus) -> Vec<[(Tone, String); 5]> {
+fn job_rows(jobs: &[(CronJob, Option<CronRun>)]) -> Vec<[(Tone, String); 5]> {
     let row = |(job, run): &(CronJob, Option<CronRun>)| {
         let state = if job.state == JobState::Scheduled { "on request" } else { job.state.name() };
         let next = job.next.map_or(state.to_owned(), |next| Zone::stored(&job.zone).format(next));
@@ -86,7 +86,7 @@ fn job_rows(status: &ScheduleStatus) -> Vec<[(Tone, String); 5]> {
             }),
         ]
     };
-    status.jobs.iter().map(row).collect()
+    jobs.iter().map(row).collect()
 }
 
 fn tone(status: RunStatus) -> Tone {
@@ -106,18 +106,23 @@ fn describe_delivery(item: &OutboxItem) -> String {
     format!("{}: {}{}", item.target, item.state.name(), error.unwrap_or_default())
 }
 
-pub fn list(context: &Context, json: bool) -> Result<()> {
-    let status = context.schedule_status()?;
+pub fn print_jobs(context: &Context, jobs: &[(CronJob, Option<CronRun>)], json: bool) -> Result<()> {
     if json {
         ui::print_json(&Vec::from_iter(
-            status.jobs.iter().map(|(job, run)| JobRow::new(job.clone(), run.as_ref())),
+            jobs.iter().map(|(job, run)| JobRow::new(job.clone(), run.as_ref())),
         ))?;
-    } else if status.jobs.is_empty() {
+    } else if jobs.is_empty() {
         context.note(NO_JOBS);
     } else {
         let header = ["ID", "NAME", "SCHEDULE", "NEXT", "LAST RUN"];
-        ui::print(&ui::table(context.palette(), header, job_rows(&status)))?;
+        ui::print(&ui::table(context.palette(), header, job_rows(jobs)))?;
     }
+    Ok(())
+}
+
+pub fn list(context: &Context, json: bool) -> Result<()> {
+    let status = context.schedule_status()?;
+    print_jobs(context, &status.jobs, json)?;
     if status.schedulers.is_empty() && count_jobs(&status, "scheduled") > 0 {
         context.warn(NO_SCHEDULER);
     }
@@ -213,7 +218,7 @@ pub fn history(context: &Context, job: &CronJob, limit: Option<u32>, json: bool)
         ))?,
     }
     if let Some(next) = job.next
-        && context.schedule_status()?.schedulers.is_empty()
+        && !context.has_scheduler()
     {
         let overdue = if next < Timestamp::now() {
             format!("it is overdue since {}: ", zone.format(next))

@@ -3,6 +3,7 @@
 //! Each check returns findings. A finding is one line of the report, with an optional remedy below it. This
 //! file prints the report, and checks the settings, the models, the budget, approvals and the database.
 
+pub mod fleet;
 mod library;
 mod live;
 mod machine;
@@ -160,6 +161,7 @@ impl Doctor {
                 .finding("import", text)
                 .with_remedy("`hakase import --dry-run` shows what it would do.")
         }));
+        findings.extend(fleet::overview(context, &workspace));
         findings.extend([database(context).await, terminal(context)]);
         if let Ok(config) = &config {
             findings.extend([approvals(&config.turn_config.rules), undo(context, config, &workspace)]);

@@ -28,7 +28,7 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("Running a task", &["run", "resume", "attach", "send", "stop", "report", "diff", "undo", "rewind"]),
     ("Approvals and trust", &["inbox", "approve", "deny", "permissions", "trust"]),
     ("Looking at sessions", &["sessions", "ps", "board", "usage", "tree", "restart"]),
-    ("Working unattended", &["cron", "channel", "daemon", "service"]),
+    ("Working unattended", &["cron", "channel", "daemon", "service", "fleet"]),
     ("The dashboard, the API and editors", &["web", "serve", "token", "acp"]),
     ("Extending the agent", &["agents", "skill", "hooks", "plugin", "mcp", "rules", "knowledge", "memory"]),
     ("Maintenance", &["prune", "import", "completions"]),
@@ -63,7 +63,9 @@ impl Completions {
 /// Parses this process's arguments. It exits if they are wrong, or ask for help.
 pub fn parse() -> Arguments {
     // The help takes a while to put together, and is needed only if the arguments ask for it or are wrong.
-    let matches = expanding_tilde(Arguments::command()).try_get_matches();
+    let has_tilde = std::env::args_os().any(|argument| argument.as_encoded_bytes().contains(&b'~'));
+    let command = Arguments::command();
+    let matches = if has_tilde { expanding_tilde(command) } else { command }.try_get_matches();
     let matches = matches.unwrap_or_else(|_| expanding_tilde(described_command()).get_matches());
     Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }

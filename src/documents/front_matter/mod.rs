@@ -139,6 +139,14 @@ impl<'a> FrontMatter<'a> {
 
 /// Compares two keys, ignoring letter case and any `-`, `_` or space between the words.
 fn is_same_key(one: &str, other: &str) -> bool {
+    // Each file is asked for dozens of keys that it lacks, and the first letters mostly settle that.
+    if let ([first, ..], [others_first, ..]) = (one.as_bytes(), other.as_bytes())
+        && first.is_ascii_alphabetic()
+        && others_first.is_ascii_alphabetic()
+        && !first.eq_ignore_ascii_case(others_first)
+    {
+        return false;
+    }
     let letters = |key| {
         str::bytes(key)
             .filter(|byte| !matches!(byte, b'-' | b'_' | b' '))

@@ -91,6 +91,13 @@ impl ScheduleTx<'_> {
         self.execute("UPDATE wards SET due = ? WHERE is_sleeping = 1 AND due > ?", [now.0, limit.0]).map(drop)
     }
 
+    /// Returns the earliest time at which a managed session, a job or a delivery is due.
+    pub fn earliest_due_time(&self) -> Result<Option<Timestamp>> {
+        let query = "SELECT json_quote(min(due)) FROM (
+                         SELECT due FROM wards UNION ALL SELECT next FROM cron_jobs UNION ALL SELECT due FROM outbox)";
+        Ok(self.query_one(query, [])?.flatten())
+    }
+
     /// Counts the managed sessions that are due. One stays due for as long as it runs.
     pub fn count_due(&self, now: Timestamp) -> Result<usize> {
         Ok(self

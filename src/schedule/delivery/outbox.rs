@@ -13,6 +13,7 @@ use crate::journal::{Journal, Result, ScheduleTx};
 use crate::messages::{
     ChatAddress, ChatForm, DeliveryState, Digest, Notification, OutboxItem, SessionId, Target, Timestamp,
 };
+use crate::sandbox::Lease;
 
 /// The status of a notification that an agent has sent with `notify_user`.
 pub const AGENTS_MESSAGE: &str = "message";
@@ -70,6 +71,9 @@ pub async fn attempt(
     };
     let pending = journal.read_schedule(|tx| tx.pending_outbox_item(key))?;
     let Some((_, mut item)) = pending.filter(|(due, _)| *due <= horizon) else { return Ok(None) };
+    if env.get(Lease::VARIABLE).is_some() {
+        item.letter.text = item.letter.session.with_fleet_commands(&item.letter.text);
+    }
     let settings = settings_of(&item.letter);
     let sent = match &settings {
         Ok(settings) if item.target == Target::Alert && !is_for_alert_command(journal, &item, settings)? => {

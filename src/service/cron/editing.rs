@@ -3,6 +3,8 @@
 use std::mem::discriminant;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::control::wakeup;
 use crate::journal;
 use crate::messages::{ConfigOverrides, CronJob, Limits, Target, Timestamp, WebhookFormat};
@@ -13,8 +15,9 @@ use crate::service::{Error, Result, Service, UserInput, WatchRequest, real_folde
 use crate::workspace::git::Repository;
 use crate::worktrees;
 
-/// A new job, or the changes to one. What is `None` or empty stays as it is.
-#[derive(Default)]
+/// A new job, or the changes to one. What is `None` or empty stays as it is. A fleet stores this in its letters.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct JobRequest {
     /// The name or id of the job to change. `None` adds a job.
     pub existing: Option<String>,

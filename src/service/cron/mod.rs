@@ -17,7 +17,7 @@ use super::{Error, Result, Service, StopSource};
 use crate::control::wakeup;
 use crate::journal::Ownership;
 use crate::messages::text::count;
-use crate::messages::{CronJob, CronRun, JobState, Outcome, RunStatus, Timestamp};
+use crate::messages::{CronJob, CronRun, JobState, Outcome, RunStatus, SessionId, Timestamp};
 use crate::schedule::lifecycle::RunEnd;
 use crate::schedule::{fire_now, jobs};
 
@@ -112,9 +112,15 @@ impl Service {
                 job.id
             ));
         }
+        self.job_run(&session).map(Some)
+    }
+
+    /// Says how the run with this session stands.
+    pub fn job_run(&self, session: &SessionId) -> Result<JobRun> {
+        let journal = self.journal()?;
         let status =
-            journal.read_schedule(|schedule| schedule.run_of_session(&session))?.map(|run| run.status);
-        Ok(Some(JobRun { status, outcome: RunEnd::of(&journal, &session)?.outcome }))
+            journal.read_schedule(|schedule| schedule.run_of_session(session))?.map(|run| run.status);
+        Ok(JobRun { status, outcome: RunEnd::of(&journal, session)?.outcome })
     }
 
     /// Takes the session of a new run or, if a crash has cut the last one off, of that one. It would otherwise stand

@@ -25,6 +25,7 @@ impl Service {
     pub fn schedule_status(&self) -> Result<ScheduleStatus> {
         let journal = self.journal()?;
         let schedulers = wakeup::schedulers(&self.home);
+        let has_scheduler = self.has_scheduler();
         let mut status = journal.read_schedule(|schedule| {
             let mut jobs = Vec::new();
             let mut skipping = Vec::new();
@@ -36,7 +37,7 @@ impl Service {
                 let items = schedule.count_queued_items(&job.id)?;
                 queued.extend((items > 0).then(|| (job.label().to_owned(), items)));
                 let last_run =
-                    schedule.last_run(&job.id)?.map(|run| as_it_stands(&journal, run, &schedulers));
+                    schedule.last_run(&job.id)?.map(|run| as_it_stands(&journal, run, has_scheduler));
                 jobs.push((job, last_run));
             }
             let undelivered = schedule.undelivered()?;
@@ -56,16 +57,21 @@ impl Service {
         Ok(status)
     }
 
+    /// Returns whether jobs are run when they are due. A fleet starts a scheduler whenever one is.
+    pub fn has_scheduler(&self) -> bool {
+        self.is_in_fleet() || !wakeup::schedulers(&self.home).is_empty()
+    }
+
     pub fn last_run_of(&self, job: &CronJob) -> Result<Option<CronRun>> {
         let journal = self.journal()?;
         let run = journal.read_schedule(|schedule| schedule.last_run(&job.id))?;
-        Ok(run.map(|run| as_it_stands(&journal, run, &wakeup::schedulers(&self.home))))
+        Ok(run.map(|run| as_it_stands(&journal, run, self.has_scheduler())))
     }
 
     /// Returns what became of a job's latest planned times, the oldest first, each with its deliveries.
     pub fn job_history(&self, job: &CronJob, limit: u32) -> Result<Vec<(CronRun, Vec<OutboxItem>)>> {
         let journal = self.journal()?;
-        let schedulers = wakeup::schedulers(&self.home);
+        let has_scheduler = self.has_scheduler();
         Ok(journal.read_schedule(|schedule| {
             let with_deliveries = |run: CronRun| {
                 let deliveries =
@@ -78,7 +84,7 @@ impl Service {
                     .clone()
                     .or(is_sleeping.then(|| "it sleeps until a command succeeds".to_owned()));
                 Ok((
-                    as_it_stands(&journal, CronRun { reason, ..run }, &schedulers),
+                    as_it_stands(&journal, CronRun { reason, ..run }, has_scheduler),
                     deliveries.unwrap_or_default(),
                 ))
             };
@@ -88,9 +94,8 @@ impl Service {
 }
 
 /// A run counts as running only if some process has it, or is about to.
-fn as_it_stands(journal: &Journal, run: CronRun, schedulers: &[Scheduler]) -> CronRun {
-    let is_held =
-        !schedulers.is_empty() || run.session.as_ref().is_some_and(|session| journal.is_owned(session));
+fn as_it_stands(journal: &Journal, run: CronRun, has_scheduler: bool) -> CronRun {
+    let is_held = has_scheduler || run.session.as_ref().is_some_and(|session| journal.is_owned(session));
     if run.status != RunStatus::Running || is_held {
         return run;
     }

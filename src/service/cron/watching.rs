@@ -1,18 +1,18 @@
 //! Reads what a job watches: runs its command in the sandbox, or fetches its page.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Url;
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::config::Config;
 use crate::documents;
 use crate::extraction::Extractor;
 use crate::messages::text::{one_line, size, tail};
-use crate::messages::{Grant, SessionId, Watch, WatchKind};
-use crate::sandbox::{Access, Exit, KeeperPool, ProcessSpec, Sandbox, shell};
+use crate::messages::{Grant, Watch, WatchKind};
+use crate::sandbox::{Access, Exit, KeeperPool, Sandbox};
 use crate::service::{Error, Result, Service};
 use crate::web::{Fetcher, extract};
 
@@ -20,6 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_BYTES: usize = 4 << 20;
 
 /// What the user wants a job to watch.
+#[derive(Serialize, Deserialize)]
 pub struct WatchRequest {
     pub kind: WatchKind,
     /// With an empty source, the job watches nothing any more.
@@ -109,25 +110,11 @@ impl Service {
         workspace: &Path,
         watch: &Watch,
     ) -> Result<String> {
-        let unusable = |error: &dyn std::fmt::Display| Error::Failed(format!("cannot be run: {error}"));
-        let backend = self
-            .choose_sandbox(config, workspace, Default::default())
-            .await
-            .map_err(|error| unusable(&error))?;
-        let name = SessionId::random();
-        let sandbox = Arc::new(Sandbox::new(backend, config, &self.env, &self.home, (&name, workspace)));
-        let permit = if watch.is_agents { sandbox.read_only_permit() } else { sandbox.permit(&watch.grants) };
-        let spec = ProcessSpec {
-            program: shell::program(),
-            args: vec!["-c".to_owned(), watch.source.clone()],
-            folder: workspace.to_owned(),
-            ..ProcessSpec::default()
+        let permit = |sandbox: &Sandbox| {
+            if watch.is_agents { sandbox.read_only_permit() } else { sandbox.permit(&watch.grants) }
         };
-        let _leftovers = Leftovers { service: self, name };
-        let captured = sandbox
-            .run_guarded(keeper_pool, spec, &permit.into(), MAX_BYTES + 1)
-            .await
-            .map_err(|error| unusable(&error))?;
+        let ran = self.run_line(config, keeper_pool, workspace, &watch.source, permit, MAX_BYTES + 1).await;
+        let (captured, sandbox) = ran.map_err(|error| Error::Failed(format!("cannot be run: {error}")))?;
         // This is how `grep` says that no line matches.
         let has_only_no_match =
             captured.exit == Exit::Code(1) && captured.stdout.is_empty() && captured.stderr.is_empty();
@@ -148,19 +135,5 @@ impl Service {
         let text = documents::decode(&captured.stdout)
             .unwrap_or_else(|_| captured.stdout.escape_ascii().to_string().replace("\\n", "\n"));
         Ok(sandbox.hide_secrets(&text))
-    }
-}
-
-/// Removes the temporary files of a sandbox that belongs to no session.
-struct Leftovers<'a> {
-    service: &'a Service,
-    name: SessionId,
-}
-
-impl Drop for Leftovers<'_> {
-    fn drop(&mut self) {
-        if let Ok(journal) = self.service.journal() {
-            journal.discard_leftovers(&self.name);
-        }
     }
 }

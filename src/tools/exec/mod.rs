@@ -169,9 +169,11 @@ pub async fn verify(context: ToolContext, command: String) -> Entry {
 /// Builds the result of a command that was started before a stop or a crash, and has no result. Such a command is
 /// never run again.
 pub async fn report_interrupted(context: ToolContext, arguments: &str) -> Result<ToolOutput, ToolError> {
-    let has_ended = await_unlock(&context.services.log.spool_path(&context.id)).await;
+    let spool = context.services.log.spool_path(&context.id);
+    let has_ended = await_unlock(&spool).await;
     let Aftermath { git_reverted, changed, changes } = context.finish_tracking(None).await?;
     let printed = match context.services.log.spool_excerpt(&context.id, context.max_output_chars())? {
+        _ if !spool.exists() => "Whatever it had printed is lost.".to_owned(),
         output if output.is_empty() => "It had printed nothing.".to_owned(),
         output => format!("It had printed:\n{output}"),
     };
