@@ -1,7 +1,7 @@
 //! Encrypts and authenticates objects, so that access to the bucket alone can neither read nor forge one.
 //!
-//! An encrypted object is [`MARK`], a random nonce, and the output of ChaCha20-Poly1305. The object's key is authenticated
-//! with it, so no object can be passed off as another. This is a stored format.
+//! An encrypted object is [`MARK`], a random nonce, and the output of ChaCha20-Poly1305. The object's key is
+//! authenticated with it, so no object can be passed off as another. This is a stored format.
 
 use anyhow::{Context, Result, anyhow, bail};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};

@@ -1,7 +1,7 @@
 //! The file from which an owner and its keepers read until when they may act.
 //!
-//! It holds a deadline in milliseconds of [`CLOCK`], as eight bytes with the lowest first. Once that has passed, it is never
-//! moved again, since the keepers have by then ended their commands.
+//! It holds a deadline in milliseconds of [`CLOCK`], as eight bytes with the lowest first. Once that has passed, it is
+//! never moved again, since the keepers have by then ended their commands.
 
 use std::fs::File;
 use std::io;

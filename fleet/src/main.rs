@@ -1,8 +1,8 @@
 //! Connects hakase to Temporal and to an S3-compatible bucket. `hakase fleet` starts this program; nobody else does.
 //!
-//! It knows nothing of agents or journals. It stores the objects that it is given, runs the `workflow` that says when a log
-//! needs a worker, and as a `worker` starts `hakase attend` for each `attempt` and keeps its `lease`. It ends when its
-//! standard input closes.
+//! It knows nothing of agents or journals. It stores the objects that it is given, runs the `workflow` that says when a
+//! log needs a worker, and as a `worker` starts `hakase attend` for each `attempt` and keeps its `lease`. It ends when
+//! its standard input closes.
 
 mod attempt;
 mod bucket;

@@ -1,7 +1,7 @@
 //! Runs a whole fleet on this machine: Temporal's development server, SeaweedFS as the bucket, and some workers.
 //!
-//! An agent's commands can reach loopback, and some of SeaweedFS's ports ask for no key. The objects are therefore encrypted,
-//! so that a command can neither read a session nor forge an approval.
+//! An agent's commands can reach loopback, and some of SeaweedFS's ports ask for no key. The objects are therefore
+//! encrypted, so that a command can neither read a session nor forge an approval.
 
 use std::fs::{self, DirBuilder, File};
 use std::net::TcpListener;
@@ -50,7 +50,7 @@ pub async fn run(folder: &Path, hakase: &Path, workers: usize, closing: Cancella
     let lock = File::create(folder.join("lock"))?;
     lock.try_lock().map_err(|_| anyhow!("the trial is running already"))?;
     let trial = Trial::load_or_create(folder)?;
-    let mut servers = vec![
+    let mut servers = [
         start_server(trial.temporal(folder), folder, "temporal")?,
         start_server(trial.weed(folder)?, folder, "weed")?,
     ];

@@ -300,6 +300,8 @@ def secrets(fleet: Cluster) -> None:
     """No key is in the bucket or in Temporal, and the default build has none of the fleet's crates."""
     planted = "planted-0123456789-abcdefghij"
     (fleet.work / ".env").write_text(f"SERVICE_TOKEN={planted}\n")
+    (fleet.work / "local").write_text(f"LINKED_TOKEN={planted}-2\n")
+    (fleet.work / ".env.local").symlink_to("local")
     (fleet.work / "notes.txt").write_text(f"The key is {MODEL_KEY}.\n")
     worker = fleet.worker()
     (worker.folder / ".hakase/daemon.env").write_text(f"OTHER_TOKEN={planted}\n")
@@ -315,6 +317,7 @@ def secrets(fleet: Cluster) -> None:
     assert b"session/s" in temporal and b"private-words" not in temporal and b"script:" not in temporal
     for secret in (planted, MODEL_KEY, SECRET_KEY):
         assert secret not in stored + worker.log.read_text() + fleet.heard("s") and secret.encode() not in temporal
+    assert {"notes.txt.redacted", "local.redacted"} <= set(fleet.files("s"))
     lock_file = (PROJECT / "Cargo.lock").read_text()
     assert "temporalio" not in lock_file and "object_store" not in lock_file
 
@@ -339,12 +342,24 @@ def branches(fleet: Cluster) -> None:
         assert changes.split("\n") == ["1\t0\tchanged", "1\t0\tnew é", "0\t1\tremoved", ""], changes
         assert git(fleet, "rev-list", "--count", f"hakase/{name}").strip() == commits
     assert git(fleet, "status", "--short") == " M changed\n?? .env\n"
-    git(fleet, "branch", "--force", "hakase/clone", "main")
+    amended = git(fleet, "commit-tree", "main^{tree}", "-m", git(fleet, "log", "-1", "--format=%B", "hakase/clone"))
+    git(fleet, "branch", "--force", "hakase/clone", amended.strip())
     has(fleet.fleet("pull", "clone", code=1), "rename it")
     assert fleet.fleet("run", "and now?", "--session", "upload") == "All done.\n"
+    fleet.submit("busy", [command(fleet.world.line("busy", "hold"))])
+    fleet.world.wait_for("busy")
+    has(fleet.fleet("run", "more", "--session", "busy", "--detach", code=1), "`hakase fleet send busy")
     has(fleet.fleet("run", "script:upload", "--repo", "/nowhere", code=1), "cannot be cloned")
     has(fleet.fleet("run", "script:upload", "--agent", "nobody", "--session", "refused", code=2), "no agent")
     assert {row["id"]: row["status"] for row in fleet.listing("list")}["refused"] == "failed"
+
+    (fleet.work / ".gitignore").write_text("*.log\n/part/dist/\n/other/new\n")
+    fleet.work /= "part"
+    fleet.work.mkdir()
+    fleet.submit("part", [command("mkdir dist; touch dist/out a.log new")])
+    fleet.events("part")
+    fleet.fleet("pull", "part")
+    assert git(fleet, "show", "--name-only", "--format=", "hakase/part") == "part/new\n"
 
 
 def refusals(fleet: Cluster) -> None:

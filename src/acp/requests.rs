@@ -41,8 +41,8 @@ pub struct OpenRequests {
 
 impl OpenRequests {
     /// Sends the items that are new, and withdraws the requests that are not among them. Returns the new questions that
-    /// the editor has no form for, as Markdown. Those end a prompt, so they wait until `is_asked` says that the editor has
-    /// been shown their call.
+    /// the editor has no form for, as Markdown. Those end a prompt, so they wait until `is_asked` says that the editor
+    /// has been shown their call.
     pub fn update(
         &mut self,
         editor: &Editor,

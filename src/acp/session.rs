@@ -156,7 +156,10 @@ impl EditorSession {
                     last @ (SessionRequest::Close(_) | SessionRequest::Stop) => return Some(last),
                     request => self.handle(request).await,
                 },
-                Some(warning) = warnings.recv() => Ok(self.updates.notify(Tone::Warning, &warning)),
+                Some(warning) = warnings.recv() => {
+                    self.updates.notify(Tone::Warning, &warning);
+                    Ok(())
+                }
                 () = self.prompts.until_withdrawn() => self.cancel().await,
                 (id, reply) = self.requests.next_reply() => self.take_reply(&id, reply).await,
                 Some(batch) = async { Some(self.events.as_mut()?.recv().await) } => self.take_events(batch).await,

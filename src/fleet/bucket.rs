@@ -1,6 +1,7 @@
 //! Reads and writes the bucket's objects, through the socket of `hakase-fleet`. Every call blocks.
 //!
-//! An object is compressed with gzip, whose checksum also shows damage. It holds a line of JSON, and then any further bytes.
+//! An object is compressed with gzip, whose checksum also shows damage. It holds a line of JSON, and then any further
+//! bytes.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;

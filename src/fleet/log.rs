@@ -100,6 +100,10 @@ impl Log {
         Ok(())
     }
 
+    pub(super) fn writer_of(&self, number: u64) -> Result<Option<String>> {
+        Ok(self.bucket.get::<Segment>(&self.segment_key(number))?.map(|(segment, _)| segment.writer))
+    }
+
     /// Fails if a segment is missing that has later ones. A claim in its place would bring those back out of order.
     pub(super) fn require_end(&self, state: &LogState) -> Result<()> {
         let key = self.segment_key(state.next);

@@ -8,9 +8,9 @@
 //!
 //! # Owners
 //!
-//! A segment is written only if its number is free. A worker becomes the `owner` of a log by writing the next segment. That
-//! is the number which the earlier owner needs next, so the earlier one can store nothing more, and therefore starts
-//! nothing more.
+//! A segment is written only if its number is free. A worker becomes the `owner` of a log by writing the next segment.
+//! That is the number which the earlier owner needs next, so the earlier one can store nothing more, and therefore
+//! starts nothing more.
 //!
 //! # Letters
 //!
@@ -48,7 +48,9 @@ pub use self::log::{Log, LogState};
 pub use self::owner::Owner;
 pub use self::restore::restore;
 pub use self::scan::upload;
-pub use self::segment::{Base, FileKind, Manifest, Origin, Receipt, Repository, escape, unescape};
+pub use self::segment::{
+    Base, FileKind, FileRecord, Manifest, Origin, Receipt, Repository, escape, unescape,
+};
 pub use self::session_folder::{SessionFolder, WORK};
 use crate::journal;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::scan::{self, Packer};
 use super::segment::{Base, FileRecord, Receipt, Release, Segment};
-use super::session_folder::Leftover;
+use super::session_folder::{Leftover, RULES_ABOVE};
 use super::{Error, Log, LogState, Result, SessionFolder, restore};
 use crate::config::Secrets;
 use crate::journal::{Exporter, Importer};
@@ -33,12 +33,17 @@ impl Owner {
     pub fn claim(log: Log, folder: SessionFolder, secrets: Secrets) -> Result<Self> {
         let writer = CallId::random().to_string();
         let mut leftover = folder.take_leftover()?;
+        if let Some(Leftover { log: state, writer, .. }) = &leftover
+            && log.writer_of(state.next - 1)?.as_ref() != Some(writer)
+        {
+            leftover = None;
+        }
         let (state, mut stamps, is_restored) = loop {
             let is_restored = leftover.is_none();
             if is_restored {
                 folder.clear()?;
             }
-            let Leftover { log: mut state, stamps } = leftover.take().unwrap_or_default();
+            let Leftover { log: mut state, stamps, .. } = leftover.take().unwrap_or_default();
             let known = state.next;
             let importer = Importer::open(&folder.home())?;
             loop {
@@ -58,6 +63,8 @@ impl Owner {
             restore(&log, &state.files, "", folder.path(), |_, _| true)?;
             stamps = scan::stamps_of_restored(folder.path(), &state.files);
         }
+        let rules = state.base.as_ref().map(|base| base.ignored.join("\n")).unwrap_or_default();
+        std::fs::write(folder.path().join(RULES_ABOVE), rules)?;
         let exporter = Exporter::open(&folder.home())?;
         let next_checkpoint = log.latest_checkpoint()?.unwrap_or(0) + SEGMENTS_PER_CHECKPOINT;
         Ok(Self { log, folder, secrets, writer, state, stamps, exporter, next_checkpoint })
@@ -106,8 +113,11 @@ impl Owner {
     pub fn release(&mut self, due: Option<Timestamp>) -> Result<()> {
         self.ship_with(Segment { release: Some(Release { due }), ..Segment::default() })?;
         if self.state.base.is_some() {
-            self.folder
-                .leave(&Leftover { log: self.state.clone(), stamps: std::mem::take(&mut self.stamps) })?;
+            self.folder.leave(&Leftover {
+                log: self.state.clone(),
+                writer: self.writer.clone(),
+                stamps: std::mem::take(&mut self.stamps),
+            })?;
         }
         Ok(())
     }

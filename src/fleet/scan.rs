@@ -13,13 +13,13 @@ use ignore::WalkBuilder;
 
 use super::log::segment_name;
 use super::segment::{Base, Extent, FileKind, FileRecord, Manifest, Origin, Segment, escape, unescape};
-use super::session_folder::{CARRIED_IN_HOME, WORK};
+use super::session_folder::{CARRIED_IN_HOME, RULES_ABOVE, WORK};
 use super::{Error, Log, LogState, Result};
 use crate::config::Secrets;
 use crate::messages::{CallId, Digest, Timestamp};
-use crate::sandbox::{redact_file, redact_settings};
+use crate::sandbox::{is_link_to_secret, redact_file, redact_linked, redact_settings};
 use crate::workspace::git::{self, Index};
-use crate::workspace::{Status, open_without_links, walk_of_project};
+use crate::workspace::{Status, open_without_links, read_text, walk_of_project};
 
 /// Contents are uploaded in objects of about this size, so that neither many small files nor a large one are a problem.
 const PACK_BYTES: usize = 8 << 20;
@@ -28,6 +28,8 @@ const INLINE_BYTES: usize = 128 << 10;
 
 /// The files on disk that are to be carried, by their names in the manifest.
 type Listing = BTreeMap<String, (PathBuf, Status)>;
+/// The files that have changed. One that is gone has no record.
+type Changes = BTreeMap<String, Option<FileRecord>>;
 
 /// Collects the contents of the files of one segment.
 pub struct Packer<'a> {
@@ -36,7 +38,9 @@ pub struct Packer<'a> {
     /// The key of the pack that is being filled.
     pack: String,
     contents: Vec<u8>,
-    files: BTreeMap<String, Option<FileRecord>>,
+    files: Changes,
+    /// What stands in for the files whose own names do not show that they hold secrets.
+    stand_ins: HashMap<PathBuf, Vec<u8>>,
 }
 
 /// Creates a log whose workspace is a copy of this folder or, with no folder, a clone that its first worker makes.
@@ -50,8 +54,15 @@ pub fn upload(
     limit: u64,
 ) -> Result<bool> {
     let mut listing = Listing::new();
+    let mut packer = Packer::new(log, secrets);
     if let Some((folder, _)) = &folder {
-        list_workspace(folder, Path::new(WORK), closed, &mut listing);
+        let mut walk = walk(folder, closed);
+        // The rules of the repository's folders above this one count too.
+        let is_inside_repository = git::top_of(folder).is_some_and(|top| top != *folder);
+        walk.parents(is_inside_repository).require_git(is_inside_repository);
+        list_workspace(folder, &walk, Path::new(WORK), closed, &mut listing);
+        listing.retain(|_, (path, _)| !is_link_to_secret(path, folder));
+        packer.stand_ins = targets_of_secret_links(&listing);
         // The repository of a linked worktree or of a submodule lies elsewhere on this machine.
         listing.retain(|name, (_, status)| name != "work/.git" || status.is_folder());
     }
@@ -61,10 +72,9 @@ pub fn upload(
     if let Some((_, largest)) = sizes.max().filter(|_| bytes > limit) {
         return Err(Error::TooLarge { bytes, limit, largest: largest.display().to_string() });
     }
-    let mut packer = Packer::new(log, secrets);
     packer.add_changes(listing, &Manifest::new(), &mut HashMap::new())?;
     let (files, contents) = packer.finish(0)?;
-    let base = folder.map(|(_, base)| base);
+    let base = folder.map(|(folder, base)| Base { ignored: rules_above(folder), ..base });
     let first = Segment {
         writer: CallId::random().to_string(),
         origin: Some(origin),
@@ -79,7 +89,13 @@ pub fn upload(
 pub fn list_session(folder: &Path, base_files: &Manifest) -> Listing {
     let mut listing = Listing::new();
     for place in CARRIED_IN_HOME.into_iter().chain([WORK]) {
-        list_workspace(&folder.join(place), Path::new(place), &[], &mut listing);
+        let root = folder.join(place);
+        let mut walk = walk(&root, &[]);
+        if place == WORK {
+            // A line that is no pattern costs only itself.
+            let _ = walk.add_ignore(folder.join(RULES_ABOVE));
+        }
+        list_workspace(&root, &walk, Path::new(place), &[], &mut listing);
     }
     // The rules here may ignore a file that the user's repository tracks.
     for name in base_files.keys() {
@@ -100,13 +116,60 @@ pub fn stamps_of_restored(folder: &Path, manifest: &Manifest) -> HashMap<String,
     manifest.keys().filter_map(stamp).collect()
 }
 
+/// Returns the target of each link with a name such as `.env` in the listed folders, with its stand-in. The link itself
+/// is mostly ignored, and its target may not be.
+fn targets_of_secret_links(listing: &Listing) -> HashMap<PathBuf, Vec<u8>> {
+    let folders = listing.values().filter(|(_, status)| status.is_folder());
+    let entries = folders.filter_map(|(folder, _)| fs::read_dir(folder).ok()).flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links
+        .filter_map(|link| redact_linked(&link.path()))
+        .map(|(target, redacted)| (target, redacted.contents))
+        .collect()
+}
+
+/// Returns the rules for a folder that the repository's folders above it have, in the form that holds on a worker.
+fn rules_above(folder: &Path) -> Vec<String> {
+    let Some(top) = git::top_of(folder) else { return Vec::new() };
+    let mut rules = Vec::new();
+    for above in
+        Vec::from_iter(folder.ancestors().skip(1).filter(|above| above.starts_with(top))).into_iter().rev()
+    {
+        let steps = Vec::from_iter(
+            folder.strip_prefix(above).into_iter().flatten().map(|step| step.to_string_lossy()),
+        );
+        for line in
+            (read_text(&above.join(".git/info/exclude")) + "\n" + &read_text(&above.join(".gitignore")))
+                .lines()
+        {
+            let (negation, pattern) = line.strip_prefix('!').map_or(("", line), |pattern| ("!", pattern));
+            let mut parts = pattern.trim_start_matches('/').split('/');
+            if pattern.starts_with("**/") || !pattern.trim_end().trim_end_matches('/').contains('/') {
+                rules.push(line.to_owned());
+            } else if steps.iter().all(|step| parts.next().is_some_and(|part| part == step || part == "*")) {
+                let inside = Vec::from_iter(parts).join("/");
+                rules.extend((!inside.is_empty()).then(|| format!("{negation}**/{WORK}/{inside}")));
+            }
+        }
+    }
+    rules
+}
+
+/// Returns a walk that goes by the `.gitignore` files in and below `root`.
+fn walk(root: &Path, closed: &[PathBuf]) -> WalkBuilder {
+    let mut walk = walk_of_project(root, closed.to_vec());
+    walk.ignore(false).require_git(false).parents(false);
+    walk
+}
+
 /// Lists the files below `root` under the name `prefix`.
-fn list_workspace(root: &Path, prefix: &Path, closed: &[PathBuf], listing: &mut Listing) {
-    let mut project = walk_of_project(root, closed.to_vec());
-    project
-        .ignore(false)
-        .require_git(false)
-        .parents(git::top_of(root).is_some() && prefix == Path::new(WORK));
+fn list_workspace(
+    root: &Path,
+    project: &WalkBuilder,
+    prefix: &Path,
+    closed: &[PathBuf],
+    listing: &mut Listing,
+) {
     let whole = |folder: PathBuf| {
         WalkBuilder::new(folder).standard_filters(false).build().flatten().map(|entry| entry.into_path())
     };
@@ -167,7 +230,14 @@ fn name_of(prefix: &Path, inside: &Path) -> String {
 
 impl<'a> Packer<'a> {
     pub fn new(log: &'a Log, secrets: &'a Secrets) -> Self {
-        Self { log, secrets, pack: new_pack_name(), contents: Vec::new(), files: BTreeMap::new() }
+        Self {
+            log,
+            secrets,
+            pack: new_pack_name(),
+            contents: Vec::new(),
+            files: BTreeMap::new(),
+            stand_ins: HashMap::new(),
+        }
     }
 
     /// Adds each file of the listing that differs from the manifest, and notes those that are gone. A file whose stamp is
@@ -202,7 +272,7 @@ impl<'a> Packer<'a> {
     }
 
     /// Returns the changes, and the bytes that go into the segment with this number.
-    pub fn finish(mut self, segment: u64) -> Result<(BTreeMap<String, Option<FileRecord>>, Vec<u8>)> {
+    pub fn finish(mut self, segment: u64) -> Result<(Changes, Vec<u8>)> {
         if self.contents.len() > INLINE_BYTES {
             self.flush()?;
         }
@@ -214,7 +284,10 @@ impl<'a> Packer<'a> {
     }
 
     fn add(&mut self, name: &str, path: &Path, status: &Status, known: Option<&FileRecord>) -> Result<()> {
-        let (kind, mut contents) = open(path, status)?;
+        let (kind, mut contents) = match self.stand_ins.remove(path) {
+            Some(bytes) => (FileKind::StandIn, in_memory(bytes)),
+            None => open(path, status)?,
+        };
         let mut record =
             FileRecord { kind, mode: status.mode & 0o777, digest: Digest::of(&[]), extents: Vec::new() };
         loop {
@@ -258,7 +331,6 @@ impl<'a> Packer<'a> {
 
 /// Returns what is carried of a path: a file's contents or its stand-in, or a link's target.
 fn open(path: &Path, status: &Status) -> io::Result<(FileKind, Box<dyn Read>)> {
-    let in_memory = |bytes: Vec<u8>| -> Box<dyn Read> { Box::new(io::Cursor::new(bytes)) };
     if status.is_folder() {
         return Ok((FileKind::Folder, in_memory(Vec::new())));
     } else if !status.is_file() {
@@ -270,6 +342,10 @@ fn open(path: &Path, status: &Status) -> io::Result<(FileKind, Box<dyn Read>)> {
         Some(redacted) => (FileKind::StandIn, in_memory(redacted.contents)),
         None => (FileKind::File, Box::new(file)),
     })
+}
+
+fn in_memory(bytes: Vec<u8>) -> Box<dyn Read> {
+    Box::new(io::Cursor::new(bytes))
 }
 
 fn new_pack_name() -> String {

@@ -51,10 +51,13 @@ pub struct Repository {
 
 /// Where the first workspace lies in git's history.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Base {
     pub commit: Option<String>,
     /// The workspace's path in its work tree. It is empty, or ends with a slash.
     pub prefix: String,
+    /// The lines of the `.gitignore` files above the workspace that bear on it.
+    pub ignored: Vec<String>,
 }
 
 /// Says that the owner has let go of the log in good order.

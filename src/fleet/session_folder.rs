@@ -16,6 +16,8 @@ use crate::sandbox::{remove_tree, write_privately};
 
 /// The workspace's name in the folder.
 pub const WORK: &str = "work";
+/// The file with the rules that the workspace has from the rest of its repository.
+pub(super) const RULES_ABOVE: &str = "ignored";
 const HOME: &str = "home";
 /// What the log carries of the session's home, beside the journal. Undo's record stays on each machine.
 pub(super) const CARRIED_IN_HOME: [&str; 4] =
@@ -47,6 +49,8 @@ pub struct SessionFolder {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Leftover {
     pub log: LogState,
+    /// The writer of its last segment. A log of the same name in another bucket has another.
+    pub writer: String,
     pub stamps: HashMap<String, i64>,
 }
 
@@ -75,6 +79,7 @@ impl SessionFolder {
                 folder.take_leftover()?;
                 remove_tree(&folder.workspace());
                 remove_tree(folder.home().path());
+                let _ = fs::remove_file(folder.path.join(RULES_ABOVE));
                 fs::remove_file(folder.path.join("lock"))?;
                 let _ = fs::remove_dir(&folder.path);
             }

@@ -165,6 +165,17 @@ fn a_log_with_a_gap_or_a_damaged_segment_is_not_claimed() {
 }
 
 #[test]
+fn the_folder_of_another_log_of_the_same_name_is_not_reused() {
+    let [old, new] = [Rig::new(), Rig::new()];
+    let mut owner = old.claim("a").unwrap();
+    fs::write(owner.folder().workspace().join("old"), "").unwrap();
+    owner.release(None).unwrap();
+    drop(owner);
+    let owner = new.claim(old.folder.path().join("a").to_str().unwrap()).unwrap();
+    assert_eq!((owner.state().next, owner.folder().workspace().join("old").exists()), (2, false));
+}
+
+#[test]
 fn only_a_folder_that_nobody_uses_is_removed() {
     let rig = Rig::new();
     let root = rig.folder.path().join("a");

@@ -1,7 +1,8 @@
 //! Copies a journal to another machine, as a series of changes.
 //!
-//! Entries are only ever appended, so each is exported once and as it is stored. The other tables are small in the journal
-//! of one session or job. They are compared with what was exported last, so no query needs to know of replication.
+//! Entries are only ever appended, so each is exported once and as it is stored. The other tables are small in the
+//! journal of one session or job. They are compared with what was exported last, so no query needs to know of
+//! replication.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -187,7 +188,7 @@ fn read_tables(connection: &Connection) -> Result<BTreeMap<String, Vec<Row>>> {
 
 fn read_rows(connection: &Connection, query: &str, values: impl Params) -> Result<Vec<Row>> {
     let mut query = connection.prepare_cached(query)?;
-    let names: Vec<String> = query.column_names().into_iter().map(str::to_owned).collect();
+    let names: Vec<String> = query.column_names().map(str::to_owned).collect();
     let rows = query.query_map(values, |row| {
         let column = |(index, name): (usize, &String)| {
             let value = match row.get_ref(index)? {

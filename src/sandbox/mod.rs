@@ -92,6 +92,6 @@ pub use policy::{GitWatch, Permit, Sandbox};
 pub use private_home::{PrivateHome, remove_tree};
 pub use process::{Captured, Output, Process, Stream};
 pub use refusal::{Access, PathDenied};
-pub use secret_files::{redact_file, redact_settings};
+pub use secret_files::{is_link_to_secret, redact_file, redact_linked, redact_settings};
 pub use stand_ins::Author;
 pub use terminal::TerminalOwner;

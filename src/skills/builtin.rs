@@ -44,6 +44,7 @@ const MANUAL: &[(&str, &str)] = embed! {
     "docs/data.md",
     "docs/documents.md",
     "docs/editors.md",
+    "docs/fleet.md",
     "docs/embedding.md",
     "docs/first-task.md",
     "docs/hooks.md",

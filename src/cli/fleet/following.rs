@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 
-use super::PlacementFlags;
+use super::{PATIENCE, PlacementFlags};
 use crate::cli::limits::LimitFlags;
 use crate::cli::{Context, Error, Result, attach, exit_code, launch, run};
 use crate::messages::{AgentId, Decision, Event, EventKind, FrontEnd, Seq, SessionId, StopCause};
@@ -104,6 +104,7 @@ impl Attach {
         if can_type {
             context.note("type a line to steer or to answer; Ctrl-C leaves the session running");
         }
+        replica.warn_of_last_refusal(&self.id);
         let sink = EventSink::attach(&context.env, self.json);
         Follower { replica, id: &self.id, sink, shown: Seq::START, letter: None }
             .follow(can_type.then(attach::typed_lines))
@@ -113,7 +114,7 @@ impl Attach {
 
 async fn follow_or_detach(
     context: &Context,
-    replica: Replica,
+    mut replica: Replica,
     id: &SessionId,
     letter: String,
     detach: bool,
@@ -124,6 +125,10 @@ async fn follow_or_detach(
         return Follower { shown: replica.last_entry(id)?, replica, id, sink, letter: Some(letter) }
             .follow(None)
             .await;
+    }
+    // A session that is running refuses a prompt or a resume, and it has an owner who says so at once.
+    if replica.service.find_session(id)?.is_some() {
+        replica.await_receipt(&letter, PATIENCE).await?;
     }
     context.note(&format!("the fleet has session {id}; `hakase fleet attach {id}` follows it"));
     if json {

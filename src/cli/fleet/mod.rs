@@ -7,6 +7,7 @@ mod sessions;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use self::cron::FleetCron;
 use self::following::{Attach, Resume, Run};
@@ -15,6 +16,9 @@ use super::{Context, Error, Result, approve, doctor, launch, report, send, stop}
 use crate::messages::SessionId;
 use crate::messages::text::count;
 use crate::service::{Placement, Replica, StopSource};
+
+/// How long a command waits for a worker to take its letter.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum FleetCommand {
@@ -40,7 +44,7 @@ pub enum FleetCommand {
         slots: Option<u16>,
     },
     /// Have a worker do a task in a copy of this folder, and print the answer
-    Run(Run),
+    Run(Box<Run>),
     /// List sessions, the most recently active first
     List(List),
     /// Follow a session line by line
@@ -61,7 +65,7 @@ pub enum FleetCommand {
     /// Bring a session's changes here, as the branch hakase/ID
     Pull(Pull),
     /// Schedule jobs, and see what became of their runs
-    Cron(FleetCron),
+    Cron(Box<FleetCron>),
     /// Have a worker look at all that is unfinished, as after Temporal has lost its database
     Wake,
 }

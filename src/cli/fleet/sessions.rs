@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use serde::Serialize;
 
+use super::PATIENCE;
 use crate::cli::send::Send;
 use crate::cli::sessions::tone_of;
 use crate::cli::stop::Stop;
@@ -14,9 +14,6 @@ use crate::messages::text::count;
 use crate::messages::{AgentId, SessionId};
 use crate::service::{Letter, Replica, SessionInfo, SessionRow};
 use crate::ui::{self, Tone};
-
-/// How long a command waits for a worker to take its letter.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct List {
@@ -76,7 +73,7 @@ impl Pull {
     pub async fn execute(self, context: &Context) -> Result {
         let id = &self.id;
         let replica = context.connect_to_fleet().await?.open(id)?;
-        if replica.goes_on(id)? {
+        if replica.goes_on(id).unwrap_or(false) {
             context
                 .note(&format!("session {id} is still at work, so these are its files after its last step"));
         }

@@ -20,7 +20,7 @@ fn every_command_has_an_example_and_every_example_is_valid() {
     for words in &examples {
         assert!(Arguments::command().try_get_matches_from(words).is_ok(), "{words:?}");
     }
-    for command in Arguments::command().get_subcommands() {
+    for command in Arguments::command().get_subcommands().filter(|command| !command.is_hide_set()) {
         assert!(
             examples.iter().any(|words| words.get(1).is_some_and(|name| name == command.get_name())),
             "{command}"
@@ -91,7 +91,11 @@ fn every_command_in_the_manual_exists_with_its_flags() {
 fn every_command_is_in_one_group() {
     let mut grouped: Vec<&str> = GROUPS.iter().flat_map(|(_, names)| names.iter().copied()).collect();
     let command = Arguments::command();
-    let mut all: Vec<&str> = command.get_subcommands().map(clap::Command::get_name).collect();
+    let mut all: Vec<&str> = command
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .map(clap::Command::get_name)
+        .collect();
     grouped.sort();
     all.sort();
     assert_eq!(grouped, all);
@@ -130,7 +134,11 @@ fn write_section(page: &mut String, command: &clap::Command, name: &str) {
         let short = argument.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
         *page += &format!("| `{short}{argument}` | {} |\n", help.replace('|', "\\|"));
     }
-    for inner in command.get_subcommands().filter(|inner| name != "hakase" && inner.get_name() != "help") {
+    for inner in command
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .filter(|inner| name != "hakase" && inner.get_name() != "help")
+    {
         write_section(page, inner, &format!("{name} {}", inner.get_name()));
     }
 }

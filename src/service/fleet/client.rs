@@ -131,6 +131,14 @@ impl Fleet {
                 request.new_id = Some(id.clone());
                 let folder = real_folder(folder.as_deref().unwrap_or(Path::new(".")))?;
                 let replica = self.create(&job_log(&id), &folder, placement).await?;
+                // `wake_all` finds only the logs that have a summary.
+                let summary = Summary {
+                    log: job_log(&id),
+                    pool: replica.pool.clone(),
+                    sessions: Vec::new(),
+                    jobs: Vec::new(),
+                };
+                summary::store(&replica.log, &summary, false)?;
                 (id, replica)
             }
         };
@@ -255,7 +263,11 @@ impl Fleet {
             printed.ok().map(|line| line.trim_end_matches('\n').to_owned())
         };
         let commit = git(&["rev-parse", "--quiet", "--verify", "HEAD"]).await;
-        Base { commit, prefix: git(&["rev-parse", "--show-prefix"]).await.unwrap_or_default() }
+        Base {
+            commit,
+            prefix: git(&["rev-parse", "--show-prefix"]).await.unwrap_or_default(),
+            ..Base::default()
+        }
     }
 
     fn workspace_of(&self, log: &SessionId) -> PathBuf {

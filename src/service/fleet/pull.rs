@@ -1,7 +1,7 @@
 //! Brings a session's files back from the bucket: its changes as a branch, or its whole workspace as a folder.
 //!
-//! No `.git` comes back, since its settings and hooks could run anything. A stand-in does not either, since it would
-//! replace the user's secrets with placeholders.
+//! No `.git` comes back, since its settings and hooks could run anything. A stand-in never comes under its own name,
+//! since it would replace the user's secrets with placeholders.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,12 +9,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Replica;
-use crate::fleet::{FileKind, Manifest, WORK, restore, unescape};
+use crate::fleet::{FileKind, FileRecord, Manifest, WORK, restore, unescape};
 use crate::messages::SessionId;
 use crate::messages::text::one_line;
 use crate::sandbox::{Exit, KeeperPool, ProcessSpec};
 use crate::service::{Error, Result};
 use crate::workspace::git::top_of;
+
+const STAND_IN_ENDING: &str = ".redacted";
 
 impl Replica {
     /// Writes the workspace into a folder that is new or empty.
@@ -25,13 +27,29 @@ impl Replica {
                 folder.display()
             )));
         }
-        let is_wanted = |path: &Path, kind| kind != FileKind::StandIn && !is_of_git(path);
-        self.warn_of(self.changed_paths().filter(|path| self.is_stand_in(path)), "hold secrets");
-        Ok(restore(&self.log, &self.state.files, WORK, folder, is_wanted)?)
+        let rename = |(name, file): (&String, &FileRecord)| {
+            (
+                if file.kind == FileKind::StandIn {
+                    format!("{name}{STAND_IN_ENDING}")
+                } else {
+                    name.clone()
+                },
+                file.clone(),
+            )
+        };
+        let mut files = Manifest::from_iter(self.state.files.iter().map(rename));
+        files.retain(|name, _| !is_of_git(&unescape(name)));
+        let stand_ins =
+            files_of(&self.state.files).map(|(path, _)| path).filter(|path| self.is_stand_in(path));
+        self.warn_of(
+            stand_ins,
+            &format!("hold placeholders for secrets, so their names end in {STAND_IN_ENDING}"),
+        );
+        Ok(restore(&self.log, &files, WORK, folder, |_, _| true)?)
     }
 
-    /// Makes the branch `hakase/ID` in the repository that holds `folder`. Returns its name and the number of changed files,
-    /// or `None` if nothing has changed.
+    /// Makes the branch `hakase/ID` in the repository that holds `folder`. Returns its name and the number of changed
+    /// files, or `None` if nothing has changed.
     pub async fn pull_branch(&self, session: &SessionId, folder: &Path) -> Result<Option<(String, usize)>> {
         let not_in_git = || {
             Error::Invalid(
@@ -43,8 +61,11 @@ impl Replica {
             self.changed_paths().partition(|path| self.is_stand_in(path));
         let (nested, changed): (BTreeSet<_>, BTreeSet<_>) =
             changed.into_iter().partition(|path| self.is_in_submodule(path));
-        self.warn_of(stand_ins.into_iter(), "hold secrets");
-        self.warn_of(nested.into_iter(), "lie in a submodule, and `--into FOLDER` gets them");
+        self.warn_of(
+            stand_ins.into_iter(),
+            "hold placeholders for secrets, so only `--into FOLDER` gets them",
+        );
+        self.warn_of(nested.into_iter(), "lie in a submodule, so only `--into FOLDER` gets them");
         if changed.is_empty() {
             return Ok(None);
         }
@@ -79,7 +100,6 @@ impl Replica {
             base.commit.as_deref().unwrap_or_default(),
             &branch,
             &subject,
-            &format!("Fleet-session: {session}"),
         ]
         .map(str::to_owned);
         let spec = ProcessSpec {
@@ -126,10 +146,7 @@ impl Replica {
     fn warn_of(&self, paths: impl Iterator<Item = PathBuf>, reason: &str) {
         let paths = Vec::from_iter(paths.map(|path| path.display().to_string()));
         if !paths.is_empty() {
-            self.service.warn(&format!(
-                "these changed files are left out, since they {reason}: {}",
-                one_line(&paths.join(", "), 400)
-            ));
+            self.service.warn(&format!("these files {reason}: {}", one_line(&paths.join(", "), 400)));
         }
     }
 }

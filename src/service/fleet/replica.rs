@@ -112,8 +112,8 @@ impl Replica {
         Ok(())
     }
 
-    /// Waits until a worker has taken a letter, and fails if it has refused it. Returns `None` if the time is up first, or
-    /// if there is no worker.
+    /// Waits until a worker has taken a letter, and fails if it has refused it. Returns `None` if the time is up first,
+    /// or if there is no worker.
     pub async fn await_receipt(&mut self, letter: &str, limit: Duration) -> Result<Option<Receipt>> {
         let deadline = Instant::now() + limit;
         self.catch_up()?;
@@ -131,6 +131,16 @@ impl Replica {
         let Some(receipt) = self.state.receipts.get(letter) else { return Ok(None) };
         receipt.warnings.iter().for_each(|warning| self.service.warn(warning));
         self.refusal_in(receipt).map_or(Ok(Some(receipt.clone())), Err)
+    }
+
+    /// Warns if the latest letter to an existing session was refused, which its sender may not have waited for.
+    pub fn warn_of_last_refusal(&self, session: &SessionId) {
+        let refusal = self.state.receipts.values().next_back().and_then(|receipt| self.refusal_in(receipt));
+        if let Some(refusal) =
+            refusal.filter(|_| self.last_entry(session).is_ok_and(|last| last > Seq::START))
+        {
+            self.service.warn(&format!("the last request for this session was refused: {refusal}"));
+        }
     }
 
     /// Returns the last entry of a session, which need not exist yet.

@@ -22,6 +22,8 @@ const NEW_COPY: &str = "You are on a worker machine, in a copy of the workspace 
 impl Service {
     /// Clones a repository with the worker's own credentials. After a failure there is no workspace.
     pub(super) async fn clone_workspace(&self, repository: &Repository, workspace: &Path) -> Result<Base> {
+        // An earlier worker may have been stopped in the middle of its clone.
+        remove_tree(workspace);
         fs::create_dir_all(workspace)?;
         let secrets = self.secrets(workspace);
         let keeper_pool = KeeperPool::new(&self.env, &secrets);
@@ -35,7 +37,7 @@ impl Service {
             git(&["rev-parse", "HEAD"]).await
         };
         match cloned.await {
-            Ok(commit) => Ok(Base { commit: Some(commit.trim().to_owned()), prefix: String::new() }),
+            Ok(commit) => Ok(Base { commit: Some(commit.trim().to_owned()), ..Base::default() }),
             Err(cause) => {
                 remove_tree(workspace);
                 let problem = format!(
