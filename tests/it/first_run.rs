@@ -222,6 +222,7 @@ fn doctor_gives_each_fault_its_remedy() {
             "python",
             "web",
             "mcp",
+            "editors",
             "skills",
             "rules",
             "knowledge",
