@@ -78,11 +78,28 @@ mod tests {
 
     use super::*;
 
+    const HISTORIES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories");
+
+    /// The replayer does not read the JSON that Temporal's command line writes.
+    #[tokio::test]
+    #[ignore = "writes into the repository; docs/testing.md has its command"]
+    async fn record_a_history() {
+        let [address, namespace, workflow] =
+            ["ADDRESS", "NAMESPACE", "WORKFLOW"].map(|name| std::env::var(name).unwrap());
+        let settings =
+            serde_json::from_value(serde_json::json!({"address": address, "namespace": namespace})).unwrap();
+        let client = crate::temporal::Temporal::connect(&settings).await.unwrap().client;
+        let history = client.get_workflow_handle::<Session>(workflow).fetch_history(Default::default());
+        std::fs::write(
+            format!("{HISTORIES}/{}.json", env!("CARGO_PKG_VERSION")),
+            history.to_json().await.unwrap(),
+        )
+        .unwrap();
+    }
+
     #[tokio::test]
     async fn the_histories_of_releases_replay() {
-        let files = Vec::from_iter(
-            std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories")).unwrap(),
-        );
+        let files = Vec::from_iter(std::fs::read_dir(HISTORIES).unwrap());
         assert!(!files.is_empty());
         for file in files {
             let path = file.unwrap().path();
