@@ -26,6 +26,8 @@ pub struct Owner {
     exporter: Exporter,
     /// The number of the next segment after which a checkpoint is written.
     next_checkpoint: u64,
+    /// Whether changes were taken from the journal and not stored. A later segment would then leave a gap.
+    has_unstored_changes: bool,
 }
 
 impl Owner {
@@ -67,7 +69,17 @@ impl Owner {
         std::fs::write(folder.path().join(RULES_ABOVE), rules)?;
         let exporter = Exporter::open(&folder.home())?;
         let next_checkpoint = log.latest_checkpoint()?.unwrap_or(0) + SEGMENTS_PER_CHECKPOINT;
-        Ok(Self { log, folder, secrets, writer, state, stamps, exporter, next_checkpoint })
+        Ok(Self {
+            log,
+            folder,
+            secrets,
+            writer,
+            state,
+            stamps,
+            exporter,
+            next_checkpoint,
+            has_unstored_changes: false,
+        })
     }
 
     pub fn folder(&self) -> &SessionFolder {
@@ -127,12 +139,18 @@ impl Owner {
         if self.state.is_released() {
             return Ok(());
         }
+        if self.has_unstored_changes {
+            return Err(Error::Service(
+                "an earlier segment was not stored, so no later one can be".to_owned(),
+            ));
+        }
         segment.journal = self.exporter.next_changes()?;
         let needs_files =
             segment.base.is_some() || segment.release.is_some() || segment.journal.may_have_changed_files();
         if segment.journal.is_empty() && segment.receipts.is_empty() && !needs_files {
             return Ok(());
         }
+        self.has_unstored_changes = true;
         let mut packer = Packer::new(&self.log, &self.secrets);
         if needs_files {
             let listing = scan::list_session(self.folder.path(), &self.state.base_files);
@@ -146,6 +164,7 @@ impl Owner {
         )? {
             return Err(Error::TakenOver);
         }
+        self.has_unstored_changes = false;
         if self.state.next > self.next_checkpoint {
             self.log.put_checkpoint(&self.state, self.exporter.all_so_far()?)?;
             self.next_checkpoint = self.state.next - 1 + SEGMENTS_PER_CHECKPOINT;

@@ -128,6 +128,18 @@ fn an_owner_can_store_nothing_once_another_has_claimed() {
 }
 
 #[test]
+fn an_owner_stores_nothing_after_a_segment_that_has_failed() {
+    let rig = Rig::new();
+    let mut owner = rig.claim("a").unwrap();
+    let [socket, moved] = ["socket", "moved"].map(|name| rig.folder.path().join(name));
+    fs::rename(&socket, &moved).unwrap();
+    assert!(owner.ship_receipt("lost", Receipt::default()).is_err());
+    fs::rename(&moved, &socket).unwrap();
+    assert!(owner.ship_receipt("later", Receipt::default()).is_err());
+    assert!(rig.claim("b").unwrap().state().receipts.is_empty());
+}
+
+#[test]
 fn a_restore_reads_only_what_follows_the_checkpoint() {
     let rig = Rig::new();
     let mut owner = rig.claim("a").unwrap();

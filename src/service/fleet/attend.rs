@@ -118,7 +118,7 @@ impl Attendance {
     }
 
     async fn work(&self, scheduler: &std::sync::Arc<SchedulerState>) -> Result<End> {
-        if let Err(error) = self.clone_if_new().await {
+        if let Some(error) = self.clone_if_new().await? {
             let receipt = Receipt { error: Some(error.to_string()), ..Receipt::default() };
             for name in inbox::names(&self.log)? {
                 self.shipper.owner().ship_receipt(&name, receipt.clone())?;
@@ -143,7 +143,8 @@ impl Attendance {
         }
     }
 
-    async fn clone_if_new(&self) -> Result<()> {
+    /// Returns why the repository cannot be cloned. A failure of the bucket is an error instead, and refuses no letter.
+    async fn clone_if_new(&self) -> Result<Option<Error>> {
         let repository = {
             let owner = self.shipper.owner();
             owner
@@ -153,11 +154,12 @@ impl Attendance {
                 .filter(|_| owner.state().base.is_none())
                 .and_then(|origin| origin.repository)
         };
-        if let Some(repository) = repository {
-            let base = self.service.clone_workspace(&repository, &self.workspace).await?;
-            self.shipper.owner().ship_base(base)?;
+        let Some(repository) = repository else { return Ok(None) };
+        match self.service.clone_workspace(&repository, &self.workspace).await {
+            Ok(base) => self.shipper.owner().ship_base(base)?,
+            Err(error) => return Ok(Some(error)),
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Keeps the summary up to date, until there is a reason to let go of the log.
