@@ -69,6 +69,11 @@ pub fn report_detached(
     let budget =
         budget_tokens.map(|tokens| format!(", with a budget of {tokens} tokens")).unwrap_or_default();
     context.note(&format!("the daemon has session {session}{budget}; `hakase attach {session}` follows it"));
+    print_detached(session, json)
+}
+
+/// Prints the name of a session that goes on elsewhere.
+pub fn print_detached(session: &SessionId, json: bool) -> Result {
     if json {
         ui::print_json(&json!({"type": "detached", "session": session}))?;
     } else {

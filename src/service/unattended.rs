@@ -111,7 +111,9 @@ impl Service {
         }
         // A process may have let go of the session just now.
         self.manage_unless_managed(session)?;
-        if self.wake_own_fleet_scheduler() {
+        // A fleet's worker has a scheduler of its own, which may not have started yet.
+        if self.is_in_fleet() {
+            wakeup::wake_schedulers(&self.home);
             return Ok(());
         }
         let seen = journal.last_seq(session)?;
@@ -124,14 +126,6 @@ impl Service {
             sleep(RETRY_INTERVAL).await;
         }
         Ok(())
-    }
-
-    /// Returns whether this is a fleet's worker. That has its own scheduler, which may not have started yet.
-    fn wake_own_fleet_scheduler(&self) -> bool {
-        if self.is_in_fleet() {
-            wakeup::wake_schedulers(&self.home);
-        }
-        self.is_in_fleet()
     }
 
     fn manage_unless_managed(&self, session: &SessionId) -> Result<()> {
@@ -189,7 +183,9 @@ impl Service {
         let journal = self.journal()?;
         let end = self.manage(session)?;
         release.await;
-        if self.wake_own_fleet_scheduler() {
+        // A fleet's worker has a scheduler of its own, which may not have started yet.
+        if self.is_in_fleet() {
+            wakeup::wake_schedulers(&self.home);
             return Ok(());
         }
         self.warn_of_daemons_variables();

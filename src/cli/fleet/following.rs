@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use serde_json::json;
 use tokio::sync::mpsc::Receiver;
 
 use super::{PATIENCE, PlacementFlags};
@@ -131,12 +130,7 @@ async fn follow_or_detach(
         replica.await_receipt(&letter, PATIENCE).await?;
     }
     context.note(&format!("the fleet has session {id}; `hakase fleet attach {id}` follows it"));
-    if json {
-        ui::print_json(&json!({"type": "detached", "session": id}))?;
-    } else {
-        ui::print(id.as_str())?;
-    }
-    Ok(ExitCode::SUCCESS)
+    launch::print_detached(id, json)
 }
 
 impl Follower<'_> {
