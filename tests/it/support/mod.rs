@@ -45,8 +45,15 @@ pub fn install(name: &str, line: &str) -> PathBuf {
 
 /// Returns the path of Node 22 or later. It is installed with micromamba if the system's is older.
 pub fn recent_node() -> PathBuf {
-    let line = "flock . sh -c \"PATH=\\$PWD/env/bin:\\$PATH; node -e 'process.exit(+!fs.globSync)' || micromamba create -qy -p ./env -c conda-forge 'nodejs>=22'; ln -sf \\$(command -v node) node\"";
-    install("node", line).join("node")
+    let is_recent = |node: &Path| {
+        Command::new(node).args(["-e", "process.exit(+!fs.globSync)"]).status().is_ok_and(|end| end.success())
+    };
+    let path = std::env::var_os("PATH").unwrap();
+    let mut on_path = std::env::split_paths(&path).map(|folder| folder.join("node"));
+    on_path.find(|node| is_recent(node)).unwrap_or_else(|| {
+        let line = "flock . sh -c \"test -x env/bin/node || micromamba create -qy -p ./env -c conda-forge 'nodejs>=22'\"";
+        install("node", line).join("env/bin/node")
+    })
 }
 
 /// The ways in which commands are confined on the kernels that users have, with these sandbox settings on top.
