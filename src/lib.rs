@@ -11,6 +11,9 @@
 
 // From the top layer down; each uses only those after it. `docs/architecture.md` is the map.
 mod api;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 
 mod cli;
 

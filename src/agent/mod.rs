@@ -19,7 +19,7 @@ mod listing;
 mod loop_detector;
 mod question;
 mod report;
-mod review;
+pub mod review;
 mod session_report;
 mod situation;
 mod step;

@@ -7,7 +7,7 @@
 mod answer;
 mod finder;
 mod local;
-mod quote_match;
+pub mod quote_match;
 
 use std::collections::{HashMap, HashSet};
 

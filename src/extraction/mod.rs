@@ -11,7 +11,7 @@ mod notebook;
 mod numbering;
 mod open_document;
 mod pdf;
-mod sheets;
+pub mod sheets;
 mod slides;
 mod text;
 mod word;

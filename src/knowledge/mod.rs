@@ -8,7 +8,7 @@
 
 mod catalog;
 mod index_files;
-mod links;
+pub mod links;
 mod lint;
 mod meaning;
 mod note;
@@ -16,7 +16,7 @@ mod other_folders;
 mod revision;
 mod scan;
 mod search;
-mod tokenize;
+pub mod tokenize;
 mod writing;
 
 use std::fs::File;

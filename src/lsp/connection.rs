@@ -153,7 +153,7 @@ impl Connection {
 }
 
 /// Takes the first message out of `bytes`, if it is whole.
-fn take_message(bytes: &mut Vec<u8>) -> Result<Option<Value>, Lost> {
+pub fn take_message(bytes: &mut Vec<u8>) -> Result<Option<Value>, Lost> {
     let malformed =
         || Lost("has sent something that is no message of the protocol, or is over 64 MiB".to_owned());
     let Some(header_end) = memchr::memmem::find(bytes, b"\r\n\r\n") else {

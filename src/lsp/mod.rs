@@ -4,7 +4,7 @@
 //! process starts with the first piece. One that hangs or dies is started again by the next, a few times. A caller never
 //! waits longer than it has chosen to, so a server that is slow or broken costs only its answers.
 
-mod connection;
+pub mod connection;
 mod session;
 
 use std::collections::BTreeSet;

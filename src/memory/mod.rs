@@ -2,7 +2,7 @@
 //!
 //! All of it is Markdown in hakase's home. The files are the only source of truth, and people may edit them at any time.
 
-mod items;
+pub mod items;
 mod own_words;
 
 use std::fs::File;

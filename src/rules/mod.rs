@@ -7,7 +7,7 @@
 mod imports;
 mod places;
 mod rule;
-mod scan;
+pub mod scan;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -58,7 +58,7 @@ mod process_tree;
 mod refusal;
 mod restrictions;
 mod roots;
-mod secret_files;
+pub mod secret_files;
 mod shared_repository;
 pub mod shell;
 mod stand_ins;

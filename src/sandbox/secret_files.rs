@@ -46,7 +46,7 @@ pub struct Redacted {
 
 /// The format of a secret file, which decides how secrets are found in it.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     /// The file has lines of `NAME=value`. Whatever looks random counts as a secret too.
     Environment,
     /// The file has names and values in any format.
@@ -162,7 +162,7 @@ fn redact_whole(text: &str) -> Redacted {
 
 /// Redacts a file and keeps its encoding. A file that is not text cannot be searched, so it is hidden as a
 /// whole.
-fn redact_encoded(bytes: &[u8], kind: Kind) -> Option<Redacted> {
+pub fn redact_encoded(bytes: &[u8], kind: Kind) -> Option<Redacted> {
     let file = match TextFile::decode(bytes) {
         // Names and secrets are ASCII. Windows-1252 has a character for every other byte, so the copy keeps them all.
         Err(NotText::Malformed { .. }) => TextFile::decode_as(bytes, Some(encoding_rs::WINDOWS_1252)),

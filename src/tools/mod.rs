@@ -21,7 +21,7 @@ mod deferred;
 mod delegate;
 mod edit_mode;
 mod exec;
-mod files;
+pub mod files;
 pub mod hooks;
 mod knowledge;
 mod language_servers;

@@ -20,7 +20,7 @@ mod evidence;
 pub mod file_kinds;
 mod output_schema;
 mod rewrites;
-mod spelled_call;
+pub mod spelled_call;
 mod summary;
 mod work;
 

@@ -59,7 +59,7 @@ impl SheetWriter {
 }
 
 /// The number formats of an Excel workbook, by the index of the style that has each.
-struct NumberFormats {
+pub struct NumberFormats {
     by_style: Vec<Option<NumberFormat>>,
     options: FormatOptions,
 }

@@ -81,7 +81,7 @@ fn word(data: &[u8], index: usize) -> Option<usize> {
     Some(u16::from_le_bytes(*data.get(2 * index..)?.first_chunk()?).into())
 }
 
-fn number_formats(stream: &[u8], is_from_1904: bool) -> NumberFormats {
+pub fn number_formats(stream: &[u8], is_from_1904: bool) -> NumberFormats {
     let of_kind = |wanted| records(stream).filter(move |(kind, _)| *kind == wanted).map(|(_, data)| data);
     // A format has its id, its length, a byte that says whether its characters take two bytes, and the characters.
     let read_format = |data: &[u8]| {
@@ -98,7 +98,7 @@ fn number_formats(stream: &[u8], is_from_1904: bool) -> NumberFormats {
 }
 
 /// Returns the style of each cell of a sheet that holds a number, by its row and column.
-fn styles_of_numbers(sheet: &[u8]) -> HashMap<(usize, usize), usize> {
+pub fn styles_of_numbers(sheet: &[u8]) -> HashMap<(usize, usize), usize> {
     let mut styles = HashMap::new();
     for (kind, data) in records(sheet) {
         // Each record begins with the row and the column. Then comes the style, and in a series one for every six bytes.

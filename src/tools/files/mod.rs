@@ -1,6 +1,6 @@
 //! The tools that read, write, patch and search files, and the code that they share.
 
-mod apply_patch;
+pub mod apply_patch;
 mod diagnostics;
 pub(super) mod edit;
 mod find;

@@ -21,7 +21,7 @@ mod picker;
 mod pictures;
 mod protocol;
 mod session_view;
-mod terminal;
+pub mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;

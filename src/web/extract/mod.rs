@@ -4,7 +4,7 @@
 pub mod feed;
 mod html;
 mod meta_redirect;
-mod nesting;
+pub mod nesting;
 pub mod reader;
 mod tables;
 

@@ -1,7 +1,7 @@
 //! Talks to the terminal: sets its modes, decodes the bytes that it sends, and encodes the frames that it is
 //! sent.
 
-mod decoder;
+pub mod decoder;
 mod keyboard;
 mod tty;
 
