@@ -60,6 +60,12 @@ class Tui:
             length += len(os.read(self.keys, 1 << 16))
         return length
 
+    def read_for(self, seconds: float) -> None:
+        """Discards what is drawn meanwhile, so that the TUI is not held up."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0 and select.select([self.keys], [], [], left)[0]:
+            os.read(self.keys, 1 << 16)
+
     def close(self) -> None:
         self.drain(0.1)
         os.write(self.keys, b"\x03")

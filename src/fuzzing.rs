@@ -55,7 +55,7 @@ fn shell_lines_and_secrets(bytes: &[u8]) {
 }
 
 fn front_matter_and_templates(bytes: &[u8]) {
-    let text = String::from_utf8_lossy(bytes);
+    let Ok(text) = documents::decode(bytes) else { return };
     let front = FrontMatter::of(&text);
     for key in ["title", "tags"] {
         front.get(key).phrases();

@@ -51,6 +51,7 @@ mod providers;
 mod rules;
 mod schedule;
 mod skills;
+mod traces;
 mod undo;
 
 mod control;

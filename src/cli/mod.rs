@@ -44,7 +44,7 @@ mod sessions;
 mod setup;
 mod skill;
 mod stop;
-mod systemd;
+mod system_service;
 mod token;
 mod tree;
 mod trust;
@@ -150,9 +150,9 @@ enum Command {
     Token(token::TokenCommand),
     /// Work inside an editor, through the Agent Client Protocol on standard input and output
     Acp(acp::Acp),
-    /// Keep the daemon running, as a systemd user service
+    /// Keep the daemon running, as a service of systemd or launchd
     #[command(subcommand)]
-    Service(systemd::Service),
+    Service(system_service::Service),
     /// List, show, create, validate or verify skills
     #[command(subcommand)]
     Skill(skill::SkillCommand),

@@ -35,7 +35,7 @@ pub enum Sessions {
         #[arg(long)]
         json: bool,
     },
-    /// Write a session as Markdown, a report in HTML, a Jupyter notebook, or JSON Lines
+    /// Write a session as Markdown, a report in HTML, a Jupyter notebook, JSON Lines, or a trajectory in Harbor's ATIF
     Export {
         /// The session
         id: SessionId,
@@ -77,6 +77,7 @@ pub enum Format {
     Jsonl,
     Html,
     Ipynb,
+    Atif,
 }
 
 impl Sessions {
@@ -205,6 +206,7 @@ fn write_session(
         }
         Format::Html => out.write_all(context.report_page(session)?.as_bytes())?,
         Format::Ipynb => out.write_all(context.notebook(session)?.as_bytes())?,
+        Format::Atif => writeln!(out, "{}", ui::json_line(&context.trajectory(session)?)?)?,
         Format::Jsonl => {
             for batch in context.records(&session.id)? {
                 for record in batch? {

@@ -158,6 +158,11 @@ impl Home {
         self.run().join(format!("{}.{suffix}", file_name(session)))
     }
 
+    /// Returns the file that says how much of an unfinished session's trace has been sent.
+    pub fn trace_cursor(&self, session: &SessionId) -> PathBuf {
+        self.run_file(session, "traced")
+    }
+
     /// Returns the folder with the logs and exit statuses of a session's background jobs.
     pub fn jobs(&self, session: &SessionId) -> PathBuf {
         self.run_file(session, "jobs")

@@ -25,6 +25,7 @@ use super::search::Search;
 use super::secrets::Secrets;
 use super::settings::{Layer, Settings};
 use super::setup::SetupFile;
+use super::traces::TraceConfig;
 use super::vendors::VENDORS;
 use super::worktree::Worktree;
 use crate::messages::{AgentDefinition, ConfigOverrides, Role, SandboxConfig, Toolset, TurnConfig};
@@ -36,6 +37,7 @@ pub struct Config {
     pub network: Network,
     pub search: Search,
     pub delivery: Delivery,
+    pub traces: Option<TraceConfig>,
     pub mcp_servers: Vec<McpServer>,
     pub hooks: Vec<DeclaredHook>,
     pub hook_confinement: HookConfinement,
@@ -123,6 +125,7 @@ impl Config {
             library: LibraryConfig::resolve(&settings, workspace, network.clone(), warnings)?,
             network,
             delivery: Delivery::resolve(&settings, warnings)?,
+            traces: TraceConfig::resolve(&settings.env, warnings),
             search: Search::resolve(&settings, warnings)?,
             mcp_servers: mcp::resolve(&settings, workspace, warnings),
             hooks: hooks::resolve(&settings, warnings),

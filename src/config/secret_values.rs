@@ -10,7 +10,13 @@ const SCRUBBED_PREFIXES: &[&str] =
     &["HAKASE_", "AWS_", "GITHUB_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "OPENROUTER_"];
 const SCRUBBED_SUFFIXES: &[&str] =
     &["_API_KEY", "_ACCESS_KEY", "_PRIVATE_KEY", "_SECRET_KEY", "_TOKEN", "_SECRET", "_PASSWORD"];
-const SCRUBBED_NAMES: &[&str] = &["API_KEY", "SECRET_KEY", "PGPASSWORD"];
+const SCRUBBED_NAMES: &[&str] = &[
+    "API_KEY",
+    "SECRET_KEY",
+    "PGPASSWORD",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+];
 
 /// One of these words in a name marks a secret.
 const SECRET_WORDS: &str = "key keys pass pw pwd pat auth authorization cred creds credential credentials cookie \

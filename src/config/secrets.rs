@@ -67,6 +67,7 @@ impl Secrets {
         values.extend(notify::secrets(settings));
         values.extend(super::fleet::secrets(settings));
         values.extend(Channels::secrets(settings));
+        values.extend(super::traces::secrets(&settings.env));
         if let Some(account) = ChatGptAccount::signed_in(settings) {
             values.extend(account.secrets());
         }

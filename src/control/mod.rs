@@ -7,7 +7,6 @@ pub mod wakeup;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -128,19 +127,40 @@ fn token_path(home: &Home, session: &SessionId) -> PathBuf {
 /// A name for a socket that fits in a socket address, however deep the home folder lies.
 struct ShortPath {
     path: PathBuf,
-    /// A long path goes through this descriptor, so it must stay open while the path is used.
-    _folder: Option<File>,
+    /// A long path leads through this, so it must last while the path is used.
+    _shortcut: Option<Shortcut>,
 }
 
 impl ShortPath {
     fn to(socket: &Path) -> io::Result<Self> {
         match (socket.parent(), socket.file_name()) {
             (Some(folder), Some(name)) if socket.as_os_str().len() > MAX_PATH_BYTES => {
-                let folder = File::open(folder)?;
-                let path = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
-                Ok(Self { path, _folder: Some(folder) })
+                let (short_name, shortcut) = shortcut_to(folder)?;
+                Ok(Self { path: short_name.join(name), _shortcut: Some(shortcut) })
             }
-            _ => Ok(Self { path: socket.to_owned(), _folder: None }),
+            _ => Ok(Self { path: socket.to_owned(), _shortcut: None }),
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+type Shortcut = std::fs::File;
+#[cfg(not(target_os = "linux"))]
+type Shortcut = tempfile::TempDir;
+
+/// Returns a short name for a folder, which is that of an open descriptor.
+#[cfg(target_os = "linux")]
+fn shortcut_to(folder: &Path) -> io::Result<(PathBuf, Shortcut)> {
+    use std::os::fd::AsRawFd;
+    let folder = Shortcut::open(folder)?;
+    Ok((format!("/proc/self/fd/{}", folder.as_raw_fd()).into(), folder))
+}
+
+/// Returns a short name for a folder, which is that of a link in a temporary folder.
+#[cfg(not(target_os = "linux"))]
+fn shortcut_to(folder: &Path) -> io::Result<(PathBuf, Shortcut)> {
+    let temporary = tempfile::tempdir_in("/tmp")?;
+    let link = temporary.path().join("run");
+    std::os::unix::fs::symlink(folder, &link)?;
+    Ok((link, temporary))
 }

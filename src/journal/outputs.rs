@@ -225,6 +225,7 @@ impl Journal {
         let _ = fs::remove_dir_all(self.home.jobs(session));
         let _ = fs::remove_dir_all(self.home.hook_files(session));
         let _ = fs::remove_dir_all(self.spools(session));
+        let _ = fs::remove_file(self.home.trace_cursor(session));
     }
 
     pub(super) fn copy_spools(&self, original: &SessionId, copy: &SessionId) -> Result<()> {

@@ -49,7 +49,9 @@ pub fn open(path: &Path) -> Result<Connection> {
     connection.pragma_update(None, "cache_size", -512)?;
     // This is always on, since a row that moves to another page would leave a copy that no later delete finds.
     connection.pragma_update(None, "secure_delete", true)?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")?;
+    // On macOS, a plain sync leaves the data in the drive's cache.
+    connection
+        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")?;
     if found < CURRENT_FORMAT {
         enter_wal_mode(&connection)?;
         migrate(&mut connection, path)?;

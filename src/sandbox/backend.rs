@@ -7,7 +7,7 @@ use std::process::{ExitCode, Stdio};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
 
-use super::{KeeperPool, bubblewrap, own_executable, restrictions};
+use super::{KeeperPool, bubblewrap, own_executable, restrictions, seatbelt};
 use crate::config::Environment;
 use crate::messages::{SandboxMode, TurnConfig};
 
@@ -36,6 +36,8 @@ pub enum SandboxBackend {
     Kernel { landlock_abi: u8, has_namespaces: bool },
     /// Commands run inside this `bwrap`.
     Bubblewrap { program: PathBuf },
+    /// Commands run under a profile of Seatbelt, the sandbox of macOS.
+    Seatbelt,
 }
 
 impl SandboxBackend {
@@ -50,18 +52,21 @@ impl SandboxBackend {
     ) -> Result<(Self, Option<String>), String> {
         let mode = config.sandbox.mode;
         let abi_limit = config.sandbox.landlock_abi.unwrap_or(u8::MAX);
-        if !config.sandbox.allow_network && !cfg!(target_os = "linux") {
+        let is_macos = cfg!(target_os = "macos");
+        if is_macos && !config.sandbox.allow_network && mode < SandboxMode::Auto {
             return Err(
-                "the network can be closed only on Linux; set sandbox.allow_network to true".to_owned()
+                "on macOS only the sandbox can close the network; set sandbox.mode to \"auto\"".to_owned()
             );
         }
         let landlock_abi = restrictions::landlock_abi().min(abi_limit);
         let no_landlock = match abi_limit {
             0 => "sandbox.landlock_abi is 0",
+            _ if is_macos => "macOS has no Landlock",
             _ => "the kernel has no Landlock, which needs Linux 5.13 and \"landlock\" in lsm=",
         };
         let kernel = |has_namespaces| Self::Kernel { landlock_abi, has_namespaces };
-        let has_namespaces = mode >= SandboxMode::Auto
+        let has_namespaces = !is_macos
+            && mode >= SandboxMode::Auto
             && config.sandbox.namespaces
             && probe.succeeds(landlock_abi >= MIN_ABI_WITH_MOUNTS).await;
         let bubblewrap = async || {
@@ -72,6 +77,10 @@ impl SandboxBackend {
         let best = async || {
             if has_namespaces {
                 return kernel(true);
+            } else if is_macos {
+                return seatbelt::probe(keeper_pool)
+                    .await
+                    .map_or_else(|cause| Self::Missing { cause }, |()| Self::Seatbelt);
             }
             // A system that withholds namespaces from most programs may grant them to bwrap.
             let wrapped = if config.sandbox.namespaces {
@@ -115,18 +124,23 @@ impl SandboxBackend {
             Self::Kernel { landlock_abi: 0, .. } => "namespaces",
             Self::Kernel { .. } => "landlock",
             Self::Bubblewrap { .. } => "bubblewrap",
+            Self::Seatbelt => "seatbelt",
         }
     }
 
     /// Returns whether the kernel keeps commands inside their roots.
     pub fn is_enforced(&self) -> bool {
-        matches!(self, Self::Kernel { .. } | Self::Bubblewrap { .. })
+        matches!(self, Self::Kernel { .. } | Self::Bubblewrap { .. } | Self::Seatbelt)
     }
 
-    /// Returns whether commands get their own view of the file system. Only then can a path inside the
-    /// workspace be closed too.
+    /// Returns whether commands get their own view of the file system.
     pub fn has_mounts(&self) -> bool {
         matches!(self, Self::Kernel { has_namespaces: true, .. } | Self::Bubblewrap { .. })
+    }
+
+    /// Returns whether a path inside the workspace can be closed or made read-only.
+    pub fn protects_inside_roots(&self) -> bool {
+        self.has_mounts() || *self == Self::Seatbelt
     }
 
     pub(super) fn landlock_governs_sockets(&self) -> bool {
@@ -139,7 +153,7 @@ impl SandboxBackend {
             Self::Kernel { landlock_abi, .. } => {
                 *landlock_abi >= MIN_ABI_FOR_SIGNALS || restrictions::can_broker()
             }
-            Self::Bubblewrap { .. } => true,
+            Self::Bubblewrap { .. } | Self::Seatbelt => true,
             Self::Off | Self::Paths | Self::Missing { .. } => false,
         }
     }
@@ -147,7 +161,10 @@ impl SandboxBackend {
     /// Returns whether commands can use Unix sockets of their own. They cannot if neither Landlock nor the
     /// broker can check where a connection goes.
     pub fn allows_own_sockets(&self) -> bool {
-        !self.is_enforced() || self.landlock_governs_sockets() || restrictions::can_broker()
+        !self.is_enforced()
+            || *self == Self::Seatbelt
+            || self.landlock_governs_sockets()
+            || restrictions::can_broker()
     }
 }
 
@@ -178,6 +195,9 @@ impl NamespaceProbe {
     /// Begins the test that the default settings need, so that it runs while the settings are read. The default probe
     /// begins only when it is asked.
     pub fn start() -> Self {
+        if cfg!(target_os = "macos") {
+            return Self::default();
+        }
         let has_landlock = restrictions::landlock_abi() >= MIN_ABI_WITH_MOUNTS;
         Self { started: Self::spawn(has_landlock).map(|output| (output, has_landlock)) }
     }

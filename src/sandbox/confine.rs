@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use super::backend::{MIN_ABI_FOR_SIGNALS, MIN_ABI_WITH_MOUNTS};
 use super::paths::is_under;
 use super::restrictions::{Brokered, KernelRestrictions, LandlockRules};
+use super::seatbelt::Profile;
 use super::shared_repository::{NO_UPKEEP, SharedRepository};
+use super::surroundings::TMP;
 use super::view::{Protections, View};
 use super::{
     PathPolicy, Permit, PrivateHome, ProcessSpec, Sandbox, SandboxBackend, bubblewrap, known_paths, stand_ins,
@@ -91,6 +93,14 @@ impl Sandbox {
                     ..spec
                 };
                 bubblewrap::wrap(program, spec, &view, has_network)
+            }
+            SandboxBackend::Seatbelt => {
+                let mut profile =
+                    Profile::of(&self.view(permit, read_only)?, opened_sockets(&permit.paths), has_network);
+                if permit.paths.shares_tmp() {
+                    profile.share(Path::new(TMP), self.secret_files_in_tmp());
+                }
+                Ok(profile.wrap(ProcessSpec { restrictions: KernelRestrictions::default(), ..spec }))
             }
         }
     }

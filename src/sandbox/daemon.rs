@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::is_locked;
+use super::system::processes;
 use crate::config::{Environment, Home};
 use crate::messages::Timestamp;
 
@@ -128,15 +129,11 @@ pub fn supervisor(home: &Home, kind: Supervised) -> Option<i32> {
     (pid > 1).then_some(pid)
 }
 
-/// Returns the variables that a daemon was started with, on systems that expose them.
+/// Returns the variables that a daemon was started with, if they can be read.
 pub fn environment(pid: i32) -> Option<Environment> {
-    let all = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/environ")).ok()?).into_owned();
-    Some(
-        all.split('\0')
-            .filter_map(|line| line.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect(),
-    )
+    let lines = Some(processes::environment(Pid::from_raw(pid)?)).filter(|lines| !lines.is_empty())?;
+    let variables = lines.iter().filter_map(|line| line.to_str()?.split_once('='));
+    Some(variables.map(|(name, value)| (name.into(), value.into())).collect())
 }
 
 /// Sends SIGTERM to a process.

@@ -6,11 +6,13 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_current_process_
 use signal_hook::consts::{SIGHUP, SIGXFSZ};
 
 /// Returns whether SIGHUP is ignored. If so, `nohup` started us, and we are meant to outlive the terminal.
+#[expect(unsafe_code, reason = "no safe wrapper reads a signal's action")]
 pub fn is_hang_up_ignored() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
+    // SAFETY: all zeros are a valid action. With no new action, the call only writes the current one there.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// Makes a write past `ulimit -f` fail like a write to a full disk, instead of killing us. It installs a

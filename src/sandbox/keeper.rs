@@ -10,8 +10,8 @@
 //! # Cleanup
 //!
 //! The socket closes when hakase cancels the job or dies, and the keeper then ends all of its descendants. A
-//! process group or a parent-death signal would miss a `setsid` child or a double fork. The keeper is a
-//! subreaper, so it sees them all.
+//! process group or a parent-death signal would miss a `setsid` child or a double fork. On Linux the
+//! keeper is a subreaper, so it sees them all. `macos/processes.rs` says how it finds them there.
 //!
 //! # Lifetime
 //!
@@ -38,8 +38,9 @@ use super::background::{BackgroundSpec, EndCause, JobEnd};
 use super::job_log::JobLogWriter;
 use super::process_tree::{EventWaiter, ProcessTree, Until, Wake};
 use super::restrictions::{self, KernelRestrictions, Prepared, withhold_inherited_files};
+use super::system::processes;
 use super::terminal::{Pty, Terminal, TerminalOwner};
-use super::{GitGuard, Lease, descendants, pausing};
+use super::{GitGuard, Lease, pausing};
 use crate::messages::text::clip;
 
 /// The `argv[0]` that turns our executable into the keeper. `pkill -9 -f hakase` must not match it.
@@ -151,7 +152,7 @@ fn serve(socket: &UnixStream) -> io::Result<()> {
     // In a session of its own, the keeper gets no signals from the terminal, and the program has no
     // controlling terminal.
     rustix::process::setsid()?;
-    descendants::adopt_orphans()?;
+    processes::become_keeper()?;
     withhold_inherited_files();
     let mut waiter = EventWaiter::new(socket)?;
     let mut prepared = Prepared::default();
@@ -350,6 +351,7 @@ impl ProcessSpec {
             command.env_remove(name);
         }
         command.args(&self.args).envs(self.env.iter().cloned()).current_dir(&self.folder);
+        processes::mark_as_ours(&mut command);
         if let Some((pty, owner)) = pty.zip(self.terminal) {
             pty.attach(&mut command, owner)?;
             return Ok(command);

@@ -17,13 +17,16 @@ use crate::workspace::read_no_follow;
 
 // In these lists a leading `~` or `$VARIABLE` is expanded.
 
-/// The folders of installed programs and libraries. The file tools may read these too.
-const PROGRAMS: &str =
-    "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /snap /nix/store /gnu/store /run/current-system";
+/// The folders of installed programs and libraries. The file tools may read these too. On macOS, `/System` as a whole
+/// must not be listed, since `/System/Volumes/Data` holds the users' files.
+const PROGRAMS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /opt /snap /nix/store /gnu/store /run/current-system \
+    /System/Library /System/Volumes/Preboot/Cryptexes /Applications /Library/Apple /Library/Developer /Library/Fonts \
+    /Library/Frameworks /Library/Java /Library/Perl /Library/Python /Library/Ruby /Library/TeX";
 /// The places that programs read in order to run, and the certificates that the user has chosen.
 const SYSTEM: &str = "/etc /etc/resolv.conf /etc/localtime /proc /sys /var/lib /var/cache /run/opengl-driver \
     /nix/var/nix/profiles $SSL_CERT_FILE $SSL_CERT_DIR $NODE_EXTRA_CA_CERTS $REQUESTS_CA_BUNDLE $CURL_CA_BUNDLE \
-    $GIT_SSL_CAINFO $PIP_CERT";
+    $GIT_SSL_CAINFO $PIP_CERT /Library/Preferences /private/var/db/dyld /private/var/db/mds /private/var/db/timezone \
+    /private/var/select";
 /// The C library looks up hosts and users through the sockets in these folders.
 pub const RESOLVER_SOCKETS: &[&str] =
     &["/run/nscd", "/run/systemd/resolve", "/run/systemd/userdb", "/var/lib/sss"];
@@ -39,7 +42,7 @@ const TOOLCHAINS: &str = "$RUSTUP_HOME $PYENV_ROOT $NVM_DIR ~/.asdf ~/.volta ~/.
     ~/.conda/envs ~/.virtualenvs ~/.local/lib ~/.local/pipx ~/.gem ~/R $XDG_DATA_HOME/uv/python \
     $XDG_DATA_HOME/uv/tools $XDG_DATA_HOME/pipx $XDG_DATA_HOME/mise $XDG_DATA_HOME/fnm $XDG_DATA_HOME/virtualenvs \
     $XDG_DATA_HOME/gem $XDG_DATA_HOME/fonts ~/.fonts $XDG_CACHE_HOME/ms-playwright $XDG_CACHE_HOME/puppeteer \
-    $XDG_CACHE_HOME/Cypress $XDG_CACHE_HOME/pypoetry/virtualenvs";
+    $XDG_CACHE_HOME/Cypress $XDG_CACHE_HOME/pypoetry/virtualenvs ~/Library/Python ~/Library/Caches/ms-playwright";
 const GIT_SETTINGS: &str = "~/.gitconfig $XDG_CONFIG_HOME/git/config $GIT_CONFIG_GLOBAL";
 /// The settings files of tools. Commands get copies of these with the credentials removed.
 const SETTINGS: &str = "$XDG_CONFIG_HOME/git/ignore $XDG_CONFIG_HOME/git/attributes $NPM_CONFIG_USERCONFIG ~/.yarnrc \
@@ -59,7 +62,8 @@ const CREDENTIAL_STORES: &str = "
     $XDG_CACHE_HOME/huggingface/stored_tokens $XDG_CONFIG_HOME/gcloud $XDG_CONFIG_HOME/gh $XDG_CONFIG_HOME/glab-cli
     $XDG_CONFIG_HOME/hub $XDG_CONFIG_HOME/git/credentials $XDG_CONFIG_HOME/doctl $XDG_CONFIG_HOME/rclone
     $XDG_CONFIG_HOME/op $XDG_CONFIG_HOME/sops $XDG_CONFIG_HOME/containers/auth.json $XDG_CONFIG_HOME/github-copilot
-    $XDG_DATA_HOME/keyrings $XDG_DATA_HOME/kwalletd $XDG_DATA_HOME/opencode/auth.json ~/Library/Keychains
+    $XDG_DATA_HOME/keyrings $XDG_DATA_HOME/kwalletd $XDG_DATA_HOME/opencode/auth.json
+    ~/Library/Keychains ~/Library/Cookies ~/Library/Mail ~/Library/Messages ~/Library/Safari
     ~/.codex/auth.json ~/.claude/.credentials.json ~/.gemini/oauth_creds.json ~/.hakase
     ~/.mozilla ~/.thunderbird $XDG_CONFIG_HOME/google-chrome $XDG_CONFIG_HOME/chromium $XDG_CONFIG_HOME/BraveSoftware
     $XDG_CACHE_HOME/mozilla $XDG_CACHE_HOME/thunderbird $XDG_CACHE_HOME/google-chrome $XDG_CACHE_HOME/chromium
@@ -91,7 +95,7 @@ const INSTALLATION_PARTS: &[&str] =
     &["lib", "lib64", "libexec", "share", "pkg", "packages", "versions", "node_modules"];
 /// These hold the files of many programs, and are never opened as a whole.
 const SHARED_FOLDERS: &str = "~ ~/.local $XDG_CONFIG_HOME $XDG_DATA_HOME ~/.local/state $XDG_CACHE_HOME $CARGO_HOME \
-                              $GOPATH ~/.claude ~/.codex /tmp /var /run /mnt /srv";
+                              $GOPATH ~/Library ~/.claude ~/.codex /tmp /var /run /mnt /srv";
 /// The most entries that are examined in one folder on `PATH`.
 const MAX_PROGRAMS: usize = 500;
 

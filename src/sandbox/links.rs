@@ -56,6 +56,9 @@ pub fn follow(absolute: &Path) -> Option<(PathBuf, Vec<Link>)> {
                     remaining.extend(steps(&target));
                     links.push(Link { path: real.clone(), target });
                     real.pop();
+                } else if cfg!(target_os = "macos") {
+                    // Names there ignore letter case, so `.GIT` must be judged as the `.git` that it opens.
+                    real = real.canonicalize().unwrap_or(real);
                 }
             }
         }

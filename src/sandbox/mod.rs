@@ -9,7 +9,7 @@
 //! # Commands
 //!
 //! A [`Sandbox`] turns a [`ProcessSpec`] into a confined one. The [`SandboxBackend`] says how: with our own
-//! mounts, Landlock and seccomp (`linux`), with `bwrap`, or only with a check of the command line (`audit`).
+//! mounts, Landlock and seccomp (`linux`), with `bwrap`, with Seatbelt on macOS, or only with a check of the command line (`audit`).
 //! The [`KeeperPool`] then hands the spec to a *keeper*, a helper process that starts the program and later
 //! ends everything that the program has started. See [`keeper`].
 //!
@@ -44,6 +44,8 @@ mod links;
 #[cfg(target_os = "linux")]
 mod linux;
 mod locks;
+#[cfg(target_os = "macos")]
+mod macos;
 mod no_prompts;
 mod notes;
 mod operands;
@@ -58,6 +60,7 @@ mod process_tree;
 mod refusal;
 mod restrictions;
 mod roots;
+mod seatbelt;
 pub mod secret_files;
 mod shared_repository;
 pub mod shell;
@@ -71,7 +74,6 @@ pub use atomic::{discard_draft, place_link, place_new, write_atomically, write_p
 pub use backend::{NamespaceProbe, SandboxBackend, is_probe, probe};
 pub use background::{BackgroundSpec, EndCause, JobEnd, JobFolder};
 pub use confine::Network;
-pub use descendants::is_run_by_agent;
 pub use exchange_file::ExchangeFile;
 pub use fleet_program::FleetProgram;
 pub use git_guard::GitGuard;
@@ -94,4 +96,10 @@ pub use process::{Captured, Output, Process, Stream};
 pub use refusal::{Access, PathDenied};
 pub use secret_files::{is_link_to_secret, redact_file, redact_linked, redact_settings};
 pub use stand_ins::Author;
+pub use system::processes::is_run_by_agent;
 pub use terminal::TerminalOwner;
+
+#[cfg(target_os = "linux")]
+use self::linux as system;
+#[cfg(target_os = "macos")]
+use self::macos as system;

@@ -53,6 +53,12 @@ const HINTS: &[Hint] = &[
         text: "This kernel's Landlock lets no file move between folders. With user namespaces the sandbox would.",
     },
     Hint {
+        applies: |sandbox| sandbox.backend == SandboxBackend::Seatbelt,
+        phrases: "operation not permitted|eperm",
+        text: "This may be the sandbox: commands change only the workspace, $TMPDIR and a private home, and secret files \
+               such as .env are closed. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",
+    },
+    Hint {
         applies: |sandbox| matches!(sandbox.backend, SandboxBackend::Kernel { landlock_abi: 6.., .. }),
         phrases: ") - operation not permitted|failed: operation not permitted",
         text: "In the sandbox a command can signal only what it started itself. Use system_exec_kill for a job.",

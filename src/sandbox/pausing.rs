@@ -73,14 +73,14 @@ pub(super) fn serve(
                 let Ok(taken) = spec.take_lock() else { break cause };
                 *lock = taken;
                 is_paused = false;
-                descendants::signal_programs(tree.root, spec.wrappers, Signal::CONT);
+                descendants::signal_programs(spec.wrappers, Signal::CONT);
             }
             Some(Control::Interrupt) => {
                 was_interrupted = true;
-                descendants::signal_programs(tree.root, spec.wrappers, Signal::INT);
+                descendants::signal_programs(spec.wrappers, Signal::INT);
             }
             Some(Control::Pause) => {
-                let stopped = descendants::stop_programs(tree.root, spec.wrappers);
+                let stopped = descendants::stop_programs(spec.wrappers);
                 is_paused = true;
                 // The call may have been abandoned, and then nobody else compares git's files.
                 if std::mem::take(&mut was_interrupted) {
@@ -95,7 +95,7 @@ pub(super) fn serve(
         }
     };
     if is_paused {
-        descendants::signal_all(tree.root, Signal::KILL);
+        descendants::signal_all(Signal::KILL);
     }
     cause
 }

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::git_guard::{Baseline, GitGuard};
 use super::paths::is_under;
 use super::stand_ins::{self, Author, StandIns};
-use super::surroundings::Surroundings;
+use super::surroundings::{Surroundings, TMP};
 use super::{
     ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions, shell,
 };
@@ -228,14 +228,14 @@ impl Sandbox {
             );
             gaps.push((ProtectionGap::UnlistedFiles, reason));
         }
-        if self.backend.is_enforced() && !self.backend.has_mounts() {
+        if self.backend.is_enforced() && !self.backend.protects_inside_roots() {
             let secret_files: Vec<PathBuf> =
                 self.stand_ins().files().keys().filter(|path| !paths.is_opened(path)).cloned().collect();
             let closed = paths.hidden().into_iter().filter(|path| path.exists());
             let mut exposed: Vec<PathBuf> =
                 closed.chain(secret_files).filter(|path| is_under(path, &paths.roots.write)).collect();
             if paths.shares_tmp() {
-                exposed.extend(self.secret_files_in_tmp.get_or_init(secret_files_in_tmp).iter().cloned());
+                exposed.extend(self.secret_files_in_tmp().iter().cloned());
             }
             if !exposed.is_empty() {
                 let reason = format!(
@@ -281,7 +281,7 @@ impl Sandbox {
         let paths = &permit.paths;
         let is_about_git = |root: &&PathBuf| git::is_in_git_folder(root) || is_under(root, &watch.places());
         let mut exempt: Vec<PathBuf> = paths.named_for_writing().filter(is_about_git).cloned().collect();
-        if self.backend.has_mounts() {
+        if self.backend.protects_inside_roots() {
             exempt.extend_from_slice(read_only);
         }
         let writable = paths.tracked_roots();
@@ -304,10 +304,12 @@ impl Sandbox {
     pub(super) fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
         self.stand_ins.lock()
     }
-}
 
-fn secret_files_in_tmp() -> Vec<PathBuf> {
-    stand_ins::directly_in(Path::new("/tmp"), false).into_iter().map(|(path, _)| path).collect()
+    pub(super) fn secret_files_in_tmp(&self) -> &[PathBuf] {
+        let find =
+            || stand_ins::directly_in(Path::new(TMP), false).into_iter().map(|(path, _)| path).collect();
+        self.secret_files_in_tmp.get_or_init(find)
+    }
 }
 
 /// Creates a path that has been granted for writing, since the kernel can open up only what exists. A name

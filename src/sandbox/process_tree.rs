@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions, getpid};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::system::processes::ORPHAN_CHECK_INTERVAL;
 use super::{EndCause, Exit, Lease, descendants};
 
 /// How long the last stage of a pipeline, or a `tee`, gets to finish by itself after the program has exited.
@@ -37,7 +38,7 @@ pub enum Until {
 }
 
 impl ProcessTree {
-    /// Collects the children that have exited. Returns whether any child is left.
+    /// Collects the children that have exited. Returns whether any descendant is left.
     pub fn reap(&mut self) -> bool {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
@@ -49,7 +50,7 @@ impl ProcessTree {
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => return true,
-                Err(_) => return false,
+                Err(_) => return ORPHAN_CHECK_INTERVAL.is_some() && !descendants::below(getpid()).is_empty(),
             }
         }
     }
@@ -59,9 +60,10 @@ impl ProcessTree {
     pub fn wait(&mut self, waiter: &mut EventWaiter, deadline: Option<Instant>, until: Until) -> EndCause {
         while self.reap() && (self.exit.is_none() || until == Until::AllEnd) {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let next_check = ORPHAN_CHECK_INTERVAL.filter(|_| self.exit.is_some());
             if left == Some(Duration::ZERO) {
                 return EndCause::Lifetime;
-            } else if waiter.wait(left) == Wake::Cancelled {
+            } else if waiter.wait(left.into_iter().chain(next_check).min()) == Wake::Cancelled {
                 return EndCause::Stopped;
             }
         }
@@ -74,12 +76,12 @@ impl ProcessTree {
         if self.is_gone_within(timeout, waiter) {
             return 0;
         }
-        let left = descendants::signal_all(self.root, Signal::TERM);
+        let left = descendants::signal_all(Signal::TERM);
         let deadline = Instant::now() + GRACE + KILL_TIMEOUT;
         let mut timeout = GRACE;
         // This repeats because a process may fork between being listed and being killed.
         while !self.is_gone_within(timeout, waiter) && Instant::now() < deadline {
-            descendants::signal_all(self.root, Signal::KILL);
+            descendants::signal_all(Signal::KILL);
             timeout = Duration::from_millis(20);
         }
         left

@@ -6,13 +6,10 @@ use std::process::Child;
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(target_os = "linux")]
-pub(super) use super::linux::{
+pub(super) use super::system::{
     Prepared, can_broker, hide_own_memory, landlock_abi, probe_namespaces, withhold_inherited_files,
 };
 use super::view::View;
-#[cfg(not(target_os = "linux"))]
-pub(super) use unsupported::*;
 
 /// The restrictions on one job. The default restricts nothing.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -99,42 +96,4 @@ impl KernelRestrictions {
 
 pub(super) fn failure(cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("the sandbox failed: {cause}"))
-}
-
-#[cfg(not(target_os = "linux"))]
-mod unsupported {
-    use super::KernelRestrictions;
-
-    const NEEDS_LINUX: Result<(), &str> = Err("it needs Linux");
-
-    #[derive(Default)]
-    pub struct Prepared;
-
-    impl Prepared {
-        pub fn prepare(&mut self, _: &KernelRestrictions) -> Result<(), &'static str> {
-            Ok(())
-        }
-
-        pub fn enter(&mut self, _: &KernelRestrictions) -> Result<(), &'static str> {
-            NEEDS_LINUX
-        }
-
-        pub fn start_helper_threads(&mut self, _: &KernelRestrictions, _: bool) {}
-    }
-
-    pub fn probe_namespaces(_: bool) -> Result<(), &'static str> {
-        NEEDS_LINUX
-    }
-
-    pub fn landlock_abi() -> u8 {
-        0
-    }
-
-    pub fn can_broker() -> bool {
-        false
-    }
-
-    pub fn hide_own_memory() {}
-
-    pub fn withhold_inherited_files() {}
 }

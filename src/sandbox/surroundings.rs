@@ -14,7 +14,8 @@ use super::{PathPolicy, PrivateHome, SandboxBackend, links};
 use crate::config::Environment;
 use crate::workspace::read_no_follow;
 
-const TMP: &str = "/tmp";
+/// The real location of `/tmp`.
+pub(super) const TMP: &str = if cfg!(target_os = "macos") { "/private/tmp" } else { "/tmp" };
 const MAX_IMPORT_BYTES: u64 = 64 << 20;
 const MAX_IMPORTS: usize = 20;
 

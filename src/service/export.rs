@@ -5,6 +5,7 @@ use crate::citations::DocumentFinder;
 use crate::extraction::Extractor;
 use crate::report;
 use crate::tools;
+use crate::traces;
 
 impl Service {
     /// Returns the session's reports and answers as one HTML page.
@@ -24,6 +25,11 @@ impl Service {
             )));
         }
         Ok(report::render(&parts, finder, &secrets)?.html)
+    }
+
+    /// Returns the session as a trajectory in Harbor's format, ATIF.
+    pub fn trajectory(&self, session: &SessionInfo) -> Result<serde_json::Value> {
+        Ok(traces::trajectory(&self.journal()?, &session.id)?)
     }
 
     /// Returns the session as a Jupyter notebook.

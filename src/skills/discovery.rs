@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, FileType};
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
 
+use super::cache::SkillCache;
 use super::skill::{FILE_NAME, MAX_BYTES};
 use super::{Scope, Skill, SkillCatalog, builtin};
 use crate::config::{Environment, Home, LibraryConfig, OtherAgent, Owner, Plugin, SetupFolder};
@@ -17,7 +16,6 @@ use crate::sandbox::PathPolicy;
 /// How deep the search goes. Collections of skills group them in folders by category.
 const MAX_DEPTH: usize = 3;
 const MAX_FOLDERS: usize = 10_000;
-const FILES_FOR_ONE_THREAD: usize = 50;
 /// Markdown files with these names describe their folder, and are not skills.
 const NON_SKILL_NAMES: [&str; 7] =
     ["readme", "license", "changelog", "contributing", "agents", "claude", "description"];
@@ -116,11 +114,10 @@ impl SearchFolder {
     }
 
     fn parse(&self, path: &Path, text: &str) -> Result<Skill, String> {
-        let skill = match self.layout {
-            Layout::Commands(agent) => Skill::parse_command(path, text, &self.folder, self.scope, agent)?,
-            Layout::Shared | Layout::Own => Skill::parse(path, text, &self.folder, self.scope)?,
-        };
-        Ok(self.plugin.iter().fold(skill, Skill::of_plugin))
+        match self.layout {
+            Layout::Commands(agent) => Skill::parse_command(path, text, &self.folder, self.scope, agent),
+            Layout::Shared | Layout::Own => Skill::parse(path, text, &self.folder, self.scope),
+        }
     }
 }
 
@@ -188,16 +185,25 @@ impl SkillPaths {
         let mut catalog = SkillCatalog::default();
         let mut visited = HashSet::new();
         let mut names = HashSet::new();
-        let mut found = Vec::new();
-        let mut files = Vec::new();
-        for search_folder in &self.search_folders {
-            files.extend(search_folder.files(&mut visited).into_iter().map(|path| (search_folder, path)));
-        }
-        for (skill, (_, path)) in self.parse_all(&files).into_iter().zip(files) {
-            match skill {
-                Ok(skill) => found.push(skill),
-                Err(reason) => catalog.broken.push((path, reason)),
+        let mut add = |catalog: &mut SkillCatalog, skill: Skill| {
+            if names.insert(skill.slug.clone()) {
+                catalog.skills.push(skill)
+            } else {
+                catalog.shadowed.push(skill)
             }
+        };
+        for folder in &self.search_folders {
+            let files = folder.files(&mut visited);
+            catalog.skills.reserve(files.len());
+            for (skill, path) in self.parse_all(folder, &files).into_iter().zip(files) {
+                match skill {
+                    Ok(skill) => add(&mut catalog, folder.plugin.iter().fold(skill, Skill::of_plugin)),
+                    Err(reason) => catalog.broken.push((path, reason)),
+                }
+            }
+        }
+        for skill in builtin::skills(&self.home) {
+            add(&mut catalog, skill);
         }
         let missing = self.configured.iter().filter(|folder| !folder.is_dir());
         catalog.broken.extend(
@@ -206,27 +212,21 @@ impl SkillPaths {
         if visited.len() >= MAX_FOLDERS {
             catalog.broken.push(("folders".into(), format!("no more than {MAX_FOLDERS} are searched")));
         }
-        (catalog.skills, catalog.shadowed) = found
-            .into_iter()
-            .chain(builtin::skills(&self.home))
-            .partition(|skill| names.insert(skill.slug.clone()));
         catalog
     }
 
-    /// Reads and parses these files, on two threads if there are many.
-    fn parse_all(&self, files: &[(&SearchFolder, PathBuf)]) -> Vec<Result<Skill, String>> {
-        let parse =
-            |(folder, path): &(&SearchFolder, PathBuf)| folder.parse(path, &self.read(path, folder.scope)?);
-        if files.len() <= FILES_FOR_ONE_THREAD {
-            return files.iter().map(parse).collect();
-        }
-        let (first, second) = files.split_at(files.len() / 2);
-        thread::scope(|scope| {
-            let other = scope.spawn(|| Vec::from_iter(second.iter().map(parse)));
-            let mut skills = Vec::from_iter(first.iter().map(parse));
-            skills.extend(other.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            skills
-        })
+    /// Returns the skill in each of these files of one folder.
+    fn parse_all(&self, folder: &SearchFolder, files: &[PathBuf]) -> Vec<Result<Skill, String>> {
+        let mut cache = SkillCache::open(&self.home, &folder.folder, files.len());
+        let parse = |path: &PathBuf| {
+            let real = self.resolve(path, folder.scope)?;
+            let skill = cache.get_or(path, || folder.parse(path, &read_resolved(&real)?))?;
+            // One folder can be the project's in one workspace, and the user's in another.
+            Ok(Skill { scope: folder.scope, ..skill })
+        };
+        let skills: Vec<_> = files.iter().map(parse).collect();
+        cache.store(skills.iter().flatten());
+        skills
     }
 
     /// Returns the paths that an agent must be able to read in order to use these skills.
@@ -250,17 +250,24 @@ impl SkillPaths {
         paths.into_iter().map(PathBuf::from).collect()
     }
 
-    /// Reads a skill's file. A file of the project's is first checked against the sandbox's path policy.
+    /// Reads a skill's file.
     pub(super) fn read(&self, path: &Path, scope: Scope) -> Result<String, String> {
-        let real = match scope {
-            Scope::Project => self
-                .paths
-                .resolve_guidance_file(path, &self.project)
-                .map_err(|refusal| refusal.to_string())?,
-            Scope::User | Scope::Builtin => path.to_owned(),
-        };
-        documents::read(&real, MAX_BYTES).map_err(|error| error.to_string())
+        read_resolved(&self.resolve(path, scope)?)
     }
+
+    /// Returns the path at which a skill's file is read. A file of the project's is checked against the sandbox's path policy.
+    fn resolve(&self, path: &Path, scope: Scope) -> Result<PathBuf, String> {
+        match scope {
+            Scope::Project => {
+                self.paths.resolve_guidance_file(path, &self.project).map_err(|refusal| refusal.to_string())
+            }
+            Scope::User | Scope::Builtin => Ok(path.to_owned()),
+        }
+    }
+}
+
+fn read_resolved(real: &Path) -> Result<String, String> {
+    documents::read(real, MAX_BYTES).map_err(|error| error.to_string())
 }
 
 /// Adds the skill files in and below `folder`, whose path without links is `real`, to `files`. `visited` holds the

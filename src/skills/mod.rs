@@ -4,6 +4,7 @@
 pub mod allowed;
 mod authoring;
 mod builtin;
+mod cache;
 mod contents;
 mod discovery;
 pub mod python;

@@ -2,13 +2,15 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::Environment;
 use crate::documents::front_matter::FrontMatter;
 use crate::messages::Toolset;
 use crate::messages::text::clip;
 
 /// The toolsets, programs and environment variables that a skill's front matter requires.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Requirements {
     pub toolsets: Vec<String>,
     pub programs: Vec<String>,

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::requirements::Requirements;
@@ -14,11 +14,12 @@ use crate::documents::{self, Outline, is_markdown, slug};
 use crate::messages::text::one_line;
 
 pub const FILE_NAME: &str = "SKILL.md";
+const CODEX_SETTINGS: &str = "agents/openai.yaml";
 pub const MAX_BYTES: u64 = 1 << 20;
 pub const MAX_DESCRIPTION_CHARS: usize = 1024;
 
 /// Where a skill comes from, which decides how far it is trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// The skill lies in the project, so it may have come with a stranger's repository.
@@ -28,7 +29,7 @@ pub enum Scope {
 }
 
 /// A skill's metadata. [`SkillPaths::open`](super::SkillPaths::open) reads its instructions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Skill {
     pub name: String,
     /// The name that the user types after `/` to invoke the skill.
@@ -50,6 +51,7 @@ pub struct Skill {
     /// The agent whose command file this is. It is `None` for any other skill.
     pub command_of: Option<OtherAgent>,
     /// The plugin that has brought the skill.
+    #[serde(skip)]
     pub plugin: Option<Arc<Plugin>>,
     /// Whether the menu of slash commands lists the skill.
     pub is_in_menu: bool,
@@ -214,12 +216,14 @@ pub(super) fn name_on_disk(path: &Path) -> String {
     name.unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Returns whether the skill forbids the model to invoke it in `agents/openai.yaml`, where Codex keeps that
-/// setting.
+pub(super) fn codex_settings_file(path: &Path) -> PathBuf {
+    path.with_file_name(CODEX_SETTINGS)
+}
+
+/// Returns whether the skill forbids the model to invoke it in the file where Codex keeps that setting.
 fn codex_forbids_implicit_use(path: &Path) -> Result<bool, String> {
-    const FILE: &str = "agents/openai.yaml";
-    let Ok(bytes) = documents::read_bytes(&path.with_file_name(FILE), MAX_BYTES) else { return Ok(false) };
-    let settings =
-        documents::decode(&bytes).map_err(|problem| format!("its {FILE} cannot be read: {problem}"))?;
+    let Ok(bytes) = documents::read_bytes(&codex_settings_file(path), MAX_BYTES) else { return Ok(false) };
+    let settings = documents::decode(&bytes)
+        .map_err(|problem| format!("its {CODEX_SETTINGS} cannot be read: {problem}"))?;
     Ok(FrontMatter::of_yaml(&settings).get("policy").get("allow_implicit_invocation").switch() == Some(false))
 }

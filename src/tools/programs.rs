@@ -247,7 +247,7 @@ impl ToolContext {
                 let can_skip_wait = || {
                     !*is_job
                         && confined == Confined::Yes
-                        && sandbox.backend.has_mounts()
+                        && sandbox.backend.protects_inside_roots()
                         && runs_only_utilities(text)
                 };
                 if !tracker.unprotected().unlinked.is_empty() && !can_skip_wait() {
@@ -269,7 +269,7 @@ impl ToolContext {
     /// Returns whether the sandbox can make this path read-only. A path that contains the workspace is left
     /// writable, since no work could be done otherwise.
     fn can_protect(&self, place: &Path) -> bool {
-        self.services.sandbox.backend.has_mounts() && !self.paths().workspace().starts_with(place)
+        self.services.sandbox.backend.protects_inside_roots() && !self.paths().workspace().starts_with(place)
     }
 
     /// Returns the file in which this call's baseline for the git guard is saved.

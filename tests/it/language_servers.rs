@@ -18,10 +18,10 @@ fn with_server(command: &str) -> Value {
 }
 
 /// Installs a server from PyPI, and returns a `PATH` that begins with it.
-fn path_with(package: &str) -> String {
+pub fn path_with(package: &str) -> String {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lsp-{}", package.replace(' ', "-")));
     let line = format!(
-        "python3 -m venv \"$0\" && \"$0\"/bin/pip install --quiet --disable-pip-version-check {package}"
+        "exec 9>\"$0.lock\"; flock 9; python3 -m venv \"$0\" && \"$0\"/bin/pip install --quiet --disable-pip-version-check {package}"
     );
     assert!(Command::new("sh").args(["-c", &line]).arg(&folder).status().unwrap().success());
     format!("{}/bin:/usr/bin:/bin", folder.display())

@@ -25,6 +25,7 @@ const LAYERS: &[&[&str]] = &[
         "mcp",
         "skills",
         "rules",
+        "traces",
         "undo",
         "citations",
         "memory",
@@ -52,7 +53,7 @@ const OWNERS: &[(&str, &str)] = &[
     ("ratatui", "ui"),
     ("Command::new", "sandbox"),
     ("tokio::process", "sandbox"),
-    ("finish_reason", "providers"),
+    ("finish_reason", "providers traces"),
 ];
 
 /// Returns each source file's folder, path and code, without comments and tests.

@@ -12,6 +12,7 @@ mod api_access;
 mod api_events;
 mod api_tools;
 mod approvals;
+mod behaviour;
 mod board;
 mod budgets;
 mod channel_matrix;
@@ -30,6 +31,7 @@ mod credentials;
 mod cron;
 mod daemon;
 mod daemon_chaos;
+mod default_sandbox;
 mod delegation;
 mod deliveries;
 mod documents;
@@ -44,6 +46,7 @@ mod first_run;
 mod fleet;
 mod git_guard;
 mod grants;
+mod harbor;
 mod hooks;
 mod images;
 mod import;
@@ -51,7 +54,6 @@ mod inbox;
 mod install;
 mod isolation;
 mod jobs;
-mod keepers;
 mod kernel;
 mod knowledge;
 mod language_servers;
@@ -82,15 +84,14 @@ mod prices;
 mod prune;
 mod python;
 mod rate_limits;
+mod release;
 mod reminders;
 mod reports;
 mod resume;
 mod rewind;
 mod rules;
 mod run;
-mod sandbox;
 mod search;
-mod secrets;
 mod service;
 mod services;
 mod sessions;
@@ -99,8 +100,8 @@ mod showing_work;
 mod skill_use;
 mod skills;
 mod steering;
-mod storage;
 mod supervision;
+mod traces;
 mod trust;
 mod tui;
 mod tui_commands;
@@ -114,3 +115,15 @@ mod watchers;
 mod windows;
 mod wires;
 mod worktrees;
+
+// These test what only Linux has: mounts, Landlock, seccomp and `/proc`.
+#[cfg(target_os = "linux")]
+mod keepers;
+#[cfg(target_os = "linux")]
+mod sandbox;
+#[cfg(target_os = "linux")]
+mod secrets;
+#[cfg(target_os = "linux")]
+mod soak;
+#[cfg(target_os = "linux")]
+mod storage;

@@ -220,3 +220,26 @@ fn a_misspelt_switch_is_invalid() {
     let printed = rig.start(&["skill", "validate", "skills/a"]).finish(1);
     has(&(printed.out + &printed.err), &["must be true or false"]);
 }
+
+#[test]
+fn a_large_folder_of_skills_is_read_again_where_it_has_changed() {
+    let rig = Rig::new(steps([]));
+    let path = |number: usize| format!("../.claude/skills/s{number}/SKILL.md");
+    (0..60).for_each(|number| rig.write(&path(number), skill(&format!("s{number}"), "", "Do it.")));
+    let cache = || rig.sh("cat \"$HAKASE_HOME\"/cache/skills-*.json; true");
+    let listed = || {
+        rig.run(&["run", "go"]);
+        rig.last().system
+    };
+    wait_for("the cache", || listed().contains("About s1\n") && cache().matches("About s").count() == 60);
+
+    rig.write(&path(1), skill("s1", "", "Do it.").replace("About", "Fresh"));
+    rig.write("../.claude/skills/s2/agents/openai.yaml", "policy:\n  allow_implicit_invocation: false\n");
+    rig.sh("rm -r ~/.claude/skills/s3");
+    let system = listed();
+    has(&system, &["Fresh s1\n", "About s4\n"]);
+    assert!(!system.contains("About s2\n") && !system.contains("About s3\n"), "{system}");
+
+    rig.sh("for file in \"$HAKASE_HOME\"/cache/skills-*.json; do echo damaged > \"$file\"; done");
+    has(&listed(), &["About s4\n"]);
+}

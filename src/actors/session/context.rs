@@ -13,6 +13,7 @@ use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
 use crate::messages::{AgentId, Entry, Event, EventKind, Outcome, TurnConfig};
 use crate::providers::Models;
 use crate::tools::ToolServices;
+use crate::traces::Exporter;
 
 /// When nothing has been under way for this long, the agents have done all that they can.
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
@@ -25,6 +26,8 @@ pub struct RunContext {
     pub is_first_run_here: bool,
     pub log: SessionJournal,
     pub models: Models,
+    /// This sends the run's trace, if a collector is set.
+    pub exporter: Option<Arc<tokio::sync::Mutex<Exporter>>>,
     pub limit_tracker: LimitTracker,
     /// The services of the session's workspace. An agent's own come from [`Self::services_of`].
     pub services: Arc<ToolServices>,

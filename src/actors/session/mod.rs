@@ -31,6 +31,7 @@ mod services;
 mod session_end;
 mod summary;
 mod tool_runner;
+mod traces;
 mod watchdog;
 
 pub use agent::CompactionError;

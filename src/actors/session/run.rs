@@ -14,16 +14,17 @@ use super::registry::ActorRegistry;
 use super::resume_guard::ResumeGuard;
 use super::services::{Isolation, ServiceBuilder};
 use super::summary::finished_event;
-use super::{background_jobs, commits, dispatcher, reminders, tool_runner, watchdog};
+use super::{background_jobs, commits, dispatcher, reminders, tool_runner, traces, watchdog};
 use crate::actors::supervision::{ChildSet, off_thread};
 use crate::agent::orchestrator_definition;
 use crate::config::{Config, Environment};
 use crate::control::wakeup;
 use crate::journal::{self, FeedUpdate, SessionInfo, SessionJournal};
-use crate::messages::{AgentId, Outcome, SessionId};
+use crate::messages::{AgentId, EventKind, Outcome, SessionId};
 use crate::providers::{LocalQueue, Models};
 use crate::sandbox::{KeeperPool, SandboxBackend, raise_open_file_limit};
 use crate::tools::{CatalogSearch, Library, ToolServices};
+use crate::traces::Exporter;
 
 const ID: &str = "session";
 
@@ -81,6 +82,7 @@ impl SessionHost {
         Ok(Arc::new(RunContext {
             span: tracing::info_span!("session", id = %info.id),
             limit_tracker: LimitTracker::new(&config, journal, &info.id)?,
+            exporter: Exporter::of_run(&config, journal, &info)?.map(|exporter| Arc::new(exporter.into())),
             is_first_run_here,
             info,
             models: Models::new(&config, journal.home(), self.lease_local_model(&config, &env)),
@@ -142,13 +144,14 @@ impl SessionHost {
         self.notify_stored();
         // A failure here has stopped the session, which the wait below finds at once.
         let _ = background_jobs::report_ended(&run).await;
-        let actors = vec![
+        let mut actors = vec![
             tool_runner::child(&run),
             background_jobs::child(&run),
             dispatcher::child(&run),
             reminders::child(&run),
             agent::child(&run, &AgentId::orchestrator(), Arc::new(orchestrator_definition(&run.turn_config))),
         ];
+        actors.splice(0..0, traces::child(&run));
         self.root.add(watchdog::child(&run));
         self.sessions.add(self.supervisor(ID, &run.actors, actors));
 
@@ -196,6 +199,9 @@ impl SessionHost {
         if is_completed {
             let services = run.services.clone();
             off_thread(move || services.tracker.end_stale_watches()).await;
+        }
+        if let Err(text) = traces::send_last_batch(run, outcome).await {
+            self.emit_live(EventKind::Warning { text });
         }
         let is_tidy = is_completed && !are_jobs_left;
         if is_tidy && self.kernels.is_empty() {

@@ -20,7 +20,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::machine::{output_of, python, terminal};
-use self::outside::{editors, mcp, web};
+use self::outside::{editors, mcp, traces, web};
 use self::protection::{grants, sandbox, undo};
 use super::setup::INSTALL_LLAMA_SERVER;
 use super::{Context, Result};
@@ -166,6 +166,7 @@ impl Doctor {
         if let Ok(config) = &config {
             findings.extend([approvals(&config.turn_config.rules), undo(context, config, &workspace)]);
             findings.extend(grants(context, &workspace));
+            findings.extend(traces(config));
         }
         for finding in &mut findings {
             secrets.hide_in(&mut finding.detail);

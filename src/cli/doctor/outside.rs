@@ -1,4 +1,4 @@
-//! Checks the external services: web search, the MCP servers, and what editors and other agents need.
+//! Checks the external services: web search, the MCP servers, the collector of traces, and what editors and other agents need.
 
 use std::time::Duration;
 
@@ -23,6 +23,16 @@ pub fn web(config: &Config) -> Finding {
             .with_remedy(format!("Set \"web.search.api_key\" or {variable}.")),
         None => Verdict::Ok.finding("web", detail),
     }
+}
+
+/// Says where traces go, if a collector is set.
+pub fn traces(config: &Config) -> Option<Finding> {
+    let traces = config.traces.as_ref()?;
+    let content = if traces.captures_content { "with" } else { "without" };
+    Some(Verdict::Ok.finding(
+        "traces",
+        format!("go to {} (not tried), {content} the texts of prompts and calls", traces.origin()),
+    ))
 }
 
 /// Gives the commands with which an editor or another agent starts hakase. Such a program may not have the shell's `PATH`

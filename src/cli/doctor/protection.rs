@@ -12,8 +12,11 @@ use crate::messages::{Grant, SessionId};
 use crate::sandbox::{Author, KeeperPool, Network, PathPolicy, ProcessSpec, Sandbox, SandboxBackend};
 use crate::service::UndoEstimate;
 
-const ENABLE_SANDBOX: &str =
-    "Use Linux 5.13 or later, or install bubblewrap, and set sandbox.mode to \"auto\".";
+const ENABLE_SANDBOX: &str = if cfg!(target_os = "macos") {
+    "Start hakase outside any other sandbox, and set sandbox.mode to \"auto\"."
+} else {
+    "Use Linux 5.13 or later, or install bubblewrap, and set sandbox.mode to \"auto\"."
+};
 const ENABLE_NAMESPACES: &str =
     "Let hakase or bwrap use user namespaces, as the manual's page on the sandbox shows.";
 
@@ -103,6 +106,8 @@ fn describe(sandbox: &Sandbox, config: &Config) -> String {
     }];
     if backend.has_mounts() {
         facts.push(format!("they see stand-ins for {}", count(sandbox.secret_file_count(), "secret file")));
+    } else if backend.protects_inside_roots() {
+        facts.push(format!("they cannot read {}", count(sandbox.secret_file_count(), "secret file")));
     }
     if backend.is_enforced() {
         let sockets =

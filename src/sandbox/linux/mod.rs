@@ -7,6 +7,7 @@ mod broker;
 mod landlock;
 mod mounts;
 mod namespaces;
+pub(super) mod processes;
 mod seccomp;
 mod signals;
 

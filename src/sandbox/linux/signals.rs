@@ -4,7 +4,7 @@
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgrp};
 
-use crate::sandbox::descendants;
+use super::processes;
 
 /// The calls whose first argument is the process or thread that gets the signal.
 pub const SYSTEM_CALLS: [i64; 5] = [
@@ -19,7 +19,7 @@ pub const SYSTEM_CALLS: [i64; 5] = [
 /// of `kill`.
 pub fn check(sender: u32, target: i32) -> Result<(), Errno> {
     let is_own = match target {
-        1.. => descendants::includes(Pid::from_raw(target).ok_or(Errno::SRCH)?).ok_or(Errno::SRCH)?,
+        1.. => processes::is_descendant(Pid::from_raw(target).ok_or(Errno::SRCH)?).ok_or(Errno::SRCH)?,
         -1 => false,
         0 => {
             let group = rustix::process::getpgid(Pid::from_raw(sender.cast_signed()))?;
@@ -29,8 +29,8 @@ pub fn check(sender: u32, target: i32) -> Result<(), Errno> {
             // A group lies within one session, and the keeper has a session of its own. So checking one
             // member is enough.
             let group = target.checked_neg().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
-            let member = descendants::member_of(group).ok_or(Errno::SRCH)?;
-            group != getpgrp() && descendants::includes(member).ok_or(Errno::SRCH)?
+            let member = processes::member_of(group).ok_or(Errno::SRCH)?;
+            group != getpgrp() && processes::is_descendant(member).ok_or(Errno::SRCH)?
         }
     };
     if is_own { Ok(()) } else { Err(Errno::PERM) }

@@ -62,6 +62,9 @@ pub fn sandboxes(more: Value) -> Vec<Value> {
 }
 
 pub fn sandboxes_with_mounts(more: Value) -> Vec<Value> {
+    if cfg!(target_os = "macos") {
+        return vec![sandbox_settings(json!({}), &more)];
+    }
     let sandboxes =
         [json!({}), json!({"landlock_abi": 4}), json!({"landlock_abi": 0}), json!({"mode": "bubblewrap"})];
     sandboxes.map(|sandbox| sandbox_settings(sandbox, &more)).into()

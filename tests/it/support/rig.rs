@@ -152,7 +152,7 @@ impl Rig {
 
     pub fn program(&self, program: &str, args: &[&str]) -> Command {
         // Under nohup, or in the background of a script, the tests ignore signals that they send to the binary.
-        let mut command = Command::new("/usr/bin/env");
+        let mut command = Command::new(if cfg!(target_os = "macos") { "genv" } else { "/usr/bin/env" });
         command.args(["--default-signal=HUP,INT,QUIT", program]);
         command.args(args).current_dir(&self.work).stdin(Stdio::null()).env_clear();
         command
@@ -212,6 +212,10 @@ impl Rig {
 
     pub fn last(&self) -> Request {
         self.model.state.lock().unwrap().requests.last().unwrap().clone()
+    }
+
+    pub fn last_where(&self, is_wanted: impl Fn(&Request) -> bool) -> Option<Request> {
+        self.model.state.lock().unwrap().requests.iter().rfind(|request| is_wanted(request)).cloned()
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
@@ -278,7 +282,17 @@ impl Rig {
     pub fn wait_until_no_process_is_left(&self) {
         let is_ours =
             |entry: fs::DirEntry| fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == self.work);
-        wait_for("every process to end", || !fs::read_dir("/proc").unwrap().flatten().any(is_ours));
+        let is_any_left = || match cfg!(target_os = "macos") {
+            true => !Command::new("lsof")
+                .args(["-t", "-a", "-d", "cwd"])
+                .arg(&self.work)
+                .output()
+                .unwrap()
+                .stdout
+                .is_empty(),
+            false => fs::read_dir("/proc").unwrap().flatten().any(is_ours),
+        };
+        wait_for("every process to end", || !is_any_left());
     }
 }
 
@@ -317,6 +331,10 @@ impl Running {
         let printed = self.printed();
         assert_eq!(self.exit_code(), Some(code), "{}{}", printed.out, printed.err);
         printed
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.child.id() as i32
     }
 
     pub fn signal(&self, signal: Signal) {
