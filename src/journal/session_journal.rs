@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Error, Guard, Journal, Result, Selection};
+use super::{Error, Guard, Journal, Result, Selection, space};
 use crate::messages::{AgentId, Entry, Record, Seq, SessionId};
 
 /// Is told what happens to a session's journal. The implementation in `actors/` wakes the actors that the new
@@ -45,11 +45,25 @@ impl SessionJournal {
     /// Appends the entries if the guard holds, and returns whether it did.
     pub fn append_all(&self, guard: Guard, entries: &[(AgentId, Entry)]) -> Result<bool> {
         self.ensure_open()?;
+        self.or_pause(self.ensure_room_for(entries))?;
         let last = self.or_pause(self.journal.append(&self.session, guard, entries))?;
         if let Some(last) = last {
             self.announce(entries, last);
         }
         Ok(last.is_some())
+    }
+
+    /// Refuses to begin a call or a hook on a full disk. The journal's files may still have room then, but each call would fail,
+    /// and the model would spend its steps on that.
+    fn ensure_room_for(&self, entries: &[(AgentId, Entry)]) -> Result<()> {
+        let begins_work = |entry: &Entry| {
+            matches!(entry, Entry::CallStarted { .. } | Entry::Intent { .. } | Entry::HookStarted { .. })
+        };
+        let home = self.journal.home();
+        if entries.iter().any(|(_, entry)| begins_work(entry)) && space::is_full(home) {
+            return Err(Error::DiskFull(home.path().to_owned()));
+        }
+        Ok(())
     }
 
     pub(super) fn ensure_open(&self) -> Result<()> {

@@ -42,7 +42,7 @@ fn soak(target: usize, calm_rounds: usize) {
         soak.begin_round();
         // The time allowed grows, so that a slow machine gets to the end too.
         for allowed in (400..).step_by(40) {
-            assert!(allowed < 3_000, "round {} does not end: {}", soak.round, soak.latest_sessions());
+            assert!(allowed < 6_000, "round {} does not end: {}", soak.round, soak.latest_sessions());
             let life = Duration::from_millis(chance.u64(0..allowed));
             let fills_after = (chance.u32(0..FULL_DISK_ODDS) == 0).then(|| life.mul_f64(chance.f64()));
             let is_done = soak.live(life, fills_after);
@@ -108,7 +108,11 @@ fn model(request: &Request) -> Answer {
                 json!({"command": format!("echo >> checks/{task}; test $(wc -l < checks/{task}) -ge 2"), "every": "1s"}),
             ),
         ],
-        false => vec![mark(format!("marks/{task}.txt")), exec(&format!("echo {task}.command >> log"))],
+        false => vec![
+            mark(format!("marks/{task}.txt")),
+            exec(&format!("echo {task}.command >> log")),
+            call("read_file", json!({"path": "a.txt"})),
+        ],
     };
     steps.get(request.step).cloned().unwrap_or_else(|| say(&format!("answer to {task}.")))
 }
@@ -130,7 +134,7 @@ impl Soak {
         rig.sh("mkdir checks; python3 -m venv --without-pip .venv; touch .venv/hakase.lock .venv/hakase.ready queue");
         let rig = rig.with_repository();
         let ty = format!("{}/ty", std::env::var(INSIDE).unwrap().split(':').next().unwrap());
-        let hook = json!([{"hooks": [{"command": format!("md5sum | cut -c-32 >> '{}/hooked'", rig.root.display())}]}]);
+        let hook = json!([{"matcher": "Bash|Edit|Write", "hooks": [{"command": format!("md5sum | cut -c-32 >> '{}/hooked'", rig.root.display())}]}]);
         let telegram = Telegram::serving(
             &rig,
             json!({
@@ -221,8 +225,7 @@ impl Soak {
                 send(&format!("POST {path}/resume"), "", json!({}));
             }
         }
-        let has_item =
-            self.rig.last_where(|request| task_of(request) == format!("item{round}z")).is_some();
+        let has_item = self.rig.last_where(|request| task_of(request) == format!("item{round}z")).is_some();
         if !has_item && self.rig.home.join("filler").metadata().is_err() {
             send("POST /v1/jobs/job/run", "", json!({}));
         }
@@ -295,6 +298,7 @@ impl Soak {
                 && !hooks.is_empty()
                 && !crate::traces::spans(&self.collector).is_empty()
         );
+        rig.script(steps([]));
         has(&rig.run(&["doctor"]).out, &["is sound"]);
         println!(
             "{} sessions completed; {} commands, {cells} cells, {} merges and {} hooks ran, none twice",

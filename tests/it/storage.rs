@@ -113,6 +113,23 @@ fn on_a_full_disk_the_cause_is_named_and_sessions_can_be_listed_and_deleted() {
 }
 
 #[test]
+fn a_disk_that_fills_pauses_the_run_before_its_next_call() {
+    let rig = Rig::new(steps([]));
+    let root = rig.root.clone();
+    rig.script(move |request| {
+        std::fs::write(root.join("asked"), "").unwrap();
+        wait_for("the disk to fill", || root.join("filled").exists());
+        steps([exec("echo once >> log")])(request)
+    });
+    // The journal still has room for its entries.
+    let line = r#"$hakase run go --session s & until [ -e ~/asked ]; do sleep 0.01; done
+        fill; truncate --size=-200K "$HAKASE_HOME/filler"; touch ~/filled; wait $! || echo "exit $?: $(ls)."
+        rm "$HAKASE_HOME/filler"; $hakase resume s"#;
+    has(&on_small_disk(&rig, "8m", line), &["is full", "exit 3: .", "DONE"]);
+    assert_eq!(rig.words("log"), ["once"]);
+}
+
+#[test]
 fn prune_frees_a_full_disk() {
     let rig = Rig::new(steps([exec("seq 1 200000")]));
     let line = r#"$hakase run go >/dev/null 2>&1; fill; sleep 1.1; $hakase prune --older-than 1s; echo "blobs: $(ls "$HAKASE_HOME/blobs")."; $hakase run go"#;
