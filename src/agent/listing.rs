@@ -3,6 +3,8 @@
 //! A list that fits its room names everything. One that does not could never be complete, so the model has to search
 //! anyway. It is then kept short, and begins with what matches the session's first prompt.
 
+use std::borrow::Cow;
+
 use crate::agent_files::AgentCatalog;
 use crate::messages::text::{clip, count};
 use crate::skills::Skill;
@@ -23,25 +25,29 @@ struct Limits {
     short_bytes: usize,
 }
 
-struct Item {
-    /// A line that stands before the item in a complete list.
-    heading: String,
-    label: String,
-    description: String,
+struct Item<'a> {
+    /// The skill, if the item is the first one in its folder. A complete list says where those lie.
+    first_in_folder: Option<&'a Skill>,
+    label: Cow<'a, str>,
+    description: Cow<'a, str>,
 }
 
 /// Lists skills. Each comes with whether it must be labelled unverified.
 pub fn list_skills(skills: &[(&Skill, bool)], window: Option<u64>, topic: &str) -> String {
-    let item = |(index, (skill, is_unverified)): (usize, &(&Skill, bool))| {
-        let is_first_there = index == 0 || skills[index - 1].0.search_folder != skill.search_folder;
-        let name = format!("{} {}", skill.name, skill.argument_hint);
-        Item {
-            heading: if is_first_there { format!("\nLocation: {}", skill.location()) } else { String::new() },
-            label: format!("{}{}", name.trim_end(), if *is_unverified { " (unverified)" } else { "" }),
-            description: skill.full_description(),
+    let mut items = Vec::with_capacity(skills.len());
+    let mut last_folder = None;
+    for (skill, is_unverified) in skills {
+        let folder = Some(skill.search_folder.as_os_str());
+        let mut label = Cow::from(&skill.name);
+        if !skill.argument_hint.is_empty() {
+            label = format!("{label} {}", skill.argument_hint).into();
         }
-    };
-    let items: Vec<Item> = skills.iter().enumerate().map(item).collect();
+        if *is_unverified {
+            label += " (unverified)";
+        }
+        let first_in_folder = (std::mem::replace(&mut last_folder, folder) != folder).then_some(*skill);
+        items.push(Item { first_in_folder, label, description: skill.full_description() });
+    }
     SKILLS.list(include_str!("prompts/skills.md"), &items, window, topic)
 }
 
@@ -55,13 +61,13 @@ pub(super) fn names_all_agents(catalog: &AgentCatalog, window: Option<u64>) -> b
     catalog.offered().count() <= AGENTS.items && AGENTS.complete_list(&agent_items(catalog), window).is_some()
 }
 
-fn agent_items(catalog: &AgentCatalog) -> Vec<Item> {
+fn agent_items(catalog: &AgentCatalog) -> Vec<Item<'_>> {
     let mut items = Vec::new();
     for agent in catalog.offered() {
         items.push(Item {
-            heading: String::new(),
-            label: agent.name.to_string(),
-            description: agent.description.clone(),
+            first_in_folder: None,
+            label: agent.name.as_str().into(),
+            description: agent.description.as_str().into(),
         });
     }
     items
@@ -78,16 +84,15 @@ impl Limits {
     }
 
     fn complete_list(&self, items: &[Item], window: Option<u64>) -> Option<String> {
-        let with_limit = |limit: usize| {
-            items.iter().map(|item| item.heading.clone() + &item.line(limit)).collect::<String>()
-        };
+        let with_limit =
+            |limit: usize| items.iter().map(|item| item.heading() + &item.line(limit)).collect::<String>();
         let mut lists = DESCRIPTION_CHARS.into_iter().filter(|_| items.len() <= self.items).map(with_limit);
         lists.find(|list| list.len() <= room(self.bytes, window))
     }
 
     fn short_list(&self, items: &[Item], window: Option<u64>, topic: &str) -> String {
         let texts: Vec<String> =
-            items.iter().map(|item| [item.label.as_str(), &item.description].join(" ")).collect();
+            items.iter().map(|item| [&*item.label, &item.description].join(" ")).collect();
         // Short words occur inside too many others to say anything.
         let words: Vec<&str> = topic.split_whitespace().filter(|word| word.chars().count() > 2).collect();
         let mut listed = Vec::new();
@@ -106,7 +111,11 @@ impl Limits {
     }
 }
 
-impl Item {
+impl Item<'_> {
+    fn heading(&self) -> String {
+        self.first_in_folder.map(|skill| format!("\nLocation: {}", skill.location())).unwrap_or_default()
+    }
+
     fn line(&self, limit: usize) -> String {
         format!("\n- {}: {}", self.label, clip(&self.description, limit))
     }

@@ -94,13 +94,17 @@ pub fn without_md(name: &str) -> &str {
 /// Normalises a name for comparison. Names that differ only in letter case, Unicode form or spacing give the same
 /// result.
 pub fn fold_name(name: &str) -> String {
-    let lower = if name.is_ascii() {
-        name.to_ascii_lowercase()
-    } else {
-        // Going through upper case makes ß equal to ss, and the two forms of sigma equal to each other.
-        name.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect()
-    };
+    let lower = fold_case(name);
     if is_one_line(&lower) { lower } else { one_line(&lower, usize::MAX) }
+}
+
+/// Works like [`fold_name`], but leaves the spacing as it is.
+pub fn fold_case(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    // Going through upper case makes ß equal to ss, and the two forms of sigma equal to each other.
+    text.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect()
 }
 
 /// Returns the words of a name, in any script, in lower case and joined by hyphens.

@@ -1,7 +1,7 @@
 //! Keeps what has been parsed of a large folder of skills, so that a launch need not read each of its files again.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ pub struct SkillCache {
     program: i64,
     began: Timestamp,
     /// The stored skills that have not been asked for yet, by their stamps.
-    stored: HashMap<i64, Skill>,
+    stored: HashMap<i64, Box<Skill>>,
     /// The stamp of each skill that has been returned, in that order, if it may be stored.
     stamps: Vec<Option<i64>>,
     is_outdated: bool,
@@ -43,24 +43,26 @@ impl SkillCache {
         let file = (skills >= MIN_SKILLS).then(|| home.cache().join(name()));
         let executable = file.as_ref().and_then(|_| own_executable().and_then(fs::metadata).ok());
         let program = executable.map_or(0, |executable| stamp::of(&executable));
-        let contents: Option<Contents<Skill>> =
+        let contents: Option<Contents<Box<Skill>>> =
             file.as_ref().and_then(|file| serde_json::from_str(&fs::read_to_string(file).ok()?).ok());
         let skills = contents.filter(|contents| contents.program == program).map(|contents| contents.skills);
-        let stored = skills.into_iter().flatten().collect();
+        let stored = skills.unwrap_or_default().into_iter().collect();
         Self { file, program, began: Timestamp::now(), stored, stamps: Vec::new(), is_outdated: false }
     }
 
-    /// Returns the stored skill if its files are unchanged, and otherwise what `parse` gives.
+    /// Returns the stored skill if its files are unchanged, and otherwise what `parse` gives. `metadata` is that of the
+    /// file at `path`, if the caller has it.
     pub fn get_or(
         &mut self,
         path: &Path,
+        metadata: Option<&Metadata>,
         parse: impl FnOnce() -> Result<Skill, String>,
     ) -> Result<Skill, String> {
-        let stamp = self.file.as_ref().and_then(|_| self.stamp_of(path));
+        let stamp = self.file.as_ref().and_then(|_| self.stamp_of(path, metadata));
         let stored = stamp.and_then(|stamp| self.stored.remove(&stamp));
         let stored = stored.filter(|skill| skill.path.as_os_str() == path);
         let is_new = stored.is_none();
-        let skill = stored.map_or_else(parse, Ok)?;
+        let skill = stored.map_or_else(parse, |skill| Ok(*skill))?;
         self.is_outdated |= is_new && stamp.is_some();
         self.stamps.push(stamp);
         Ok(skill)
@@ -77,8 +79,12 @@ impl SkillCache {
     }
 
     /// Returns a stamp of all the files that a skill is parsed from. A pack has none, since its manifest may name any file.
-    fn stamp_of(&self, path: &Path) -> Option<i64> {
-        let own = stamp::settled(&path.metadata().ok()?, self.began).filter(|_| !is_manifest(path))?;
+    fn stamp_of(&self, path: &Path, metadata: Option<&Metadata>) -> Option<i64> {
+        let own = match metadata {
+            Some(metadata) => stamp::settled(metadata, self.began)?,
+            None if is_manifest(path) => return None,
+            None => stamp::settled(&path.metadata().ok()?, self.began)?,
+        };
         match codex_settings_file(path).metadata() {
             Ok(settings) => Some(stamp::mix(own, stamp::settled(&settings, self.began)?)),
             Err(_) => Some(own),

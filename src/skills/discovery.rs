@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirEntry, FileType};
+use std::fs::{self, DirEntry, FileType, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -35,6 +35,19 @@ struct SearchFolder {
     scope: Scope,
     layout: Layout,
     plugin: Option<Arc<Plugin>>,
+}
+
+/// A file that may define a skill.
+struct SkillFile {
+    path: PathBuf,
+    /// Its metadata, if the search has come upon that.
+    metadata: Option<Box<Metadata>>,
+}
+
+impl From<PathBuf> for SkillFile {
+    fn from(path: PathBuf) -> Self {
+        Self { path, metadata: None }
+    }
 }
 
 /// What in a folder is a skill.
@@ -100,10 +113,11 @@ impl SearchFolder {
         entries.iter().filter(is_folder).map(DirEntry::path).collect()
     }
 
-    fn files(&self, visited: &mut HashSet<OsString>) -> Vec<PathBuf> {
+    fn files(&self, visited: &mut HashSet<OsString>) -> Vec<SkillFile> {
         let mut files = Vec::new();
         match self.layout {
-            Layout::Commands(_) => files = documents::definition_files(&self.folder, &["md"]),
+            Layout::Commands(_) => files
+                .extend(documents::definition_files(&self.folder, &["md"]).into_iter().map(SkillFile::from)),
             layout => {
                 if let Ok(real) = self.folder.canonicalize() {
                     collect(&self.folder, real, layout == Layout::Own, 0, visited, &mut files);
@@ -195,10 +209,10 @@ impl SkillPaths {
         for folder in &self.search_folders {
             let files = folder.files(&mut visited);
             catalog.skills.reserve(files.len());
-            for (skill, path) in self.parse_all(folder, &files).into_iter().zip(files) {
+            for (skill, file) in self.parse_all(folder, &files).into_iter().zip(files) {
                 match skill {
                     Ok(skill) => add(&mut catalog, folder.plugin.iter().fold(skill, Skill::of_plugin)),
-                    Err(reason) => catalog.broken.push((path, reason)),
+                    Err(reason) => catalog.broken.push((file.path, reason)),
                 }
             }
         }
@@ -216,11 +230,12 @@ impl SkillPaths {
     }
 
     /// Returns the skill in each of these files of one folder.
-    fn parse_all(&self, folder: &SearchFolder, files: &[PathBuf]) -> Vec<Result<Skill, String>> {
+    fn parse_all(&self, folder: &SearchFolder, files: &[SkillFile]) -> Vec<Result<Skill, String>> {
         let mut cache = SkillCache::open(&self.home, &folder.folder, files.len());
-        let parse = |path: &PathBuf| {
+        let parse = |SkillFile { path, metadata }: &SkillFile| {
             let real = self.resolve(path, folder.scope)?;
-            let skill = cache.get_or(path, || folder.parse(path, &read_resolved(&real)?))?;
+            let skill =
+                cache.get_or(path, metadata.as_deref(), || folder.parse(path, &read_resolved(&real)?))?;
             // One folder can be the project's in one workspace, and the user's in another.
             Ok(Skill { scope: folder.scope, ..skill })
         };
@@ -278,15 +293,17 @@ fn collect(
     allows_single_files: bool,
     depth: usize,
     visited: &mut HashSet<OsString>,
-    files: &mut Vec<PathBuf>,
+    files: &mut Vec<SkillFile>,
 ) {
     if visited.len() >= MAX_FOLDERS || !visited.insert(real.clone().into()) {
         return;
     }
     // Most folders are a plain skill, which needs no listing.
     let usual_file = folder.join(FILE_NAME);
-    if depth > 0 && usual_file.is_file() {
-        return files.push(usual_file);
+    if depth > 0
+        && let Some(metadata) = usual_file.metadata().ok().filter(Metadata::is_file)
+    {
+        return files.push(SkillFile { path: usual_file, metadata: Some(metadata.into()) });
     }
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let kinds: BTreeMap<String, FileType> = entries
@@ -295,7 +312,7 @@ fn collect(
         .collect();
     let names: Vec<String> = kinds.keys().cloned().collect();
     if let Some(name) = main_file(folder, &names) {
-        files.push(folder.join(name));
+        files.push(folder.join(name).into());
         if depth > 0 {
             return;
         }
@@ -314,7 +331,7 @@ fn collect(
         };
         match real_folder {
             Some(real) if depth < MAX_DEPTH => collect(&path, real, false, depth + 1, visited, files),
-            None if allows_single_files && is_single(&name) => files.push(path),
+            None if allows_single_files && is_single(&name) => files.push(path.into()),
             _ => {}
         }
     }

@@ -10,7 +10,7 @@ use crate::messages::Toolset;
 use crate::messages::text::clip;
 
 /// The toolsets, programs and environment variables that a skill's front matter requires.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Requirements {
     pub toolsets: Vec<String>,
     pub programs: Vec<String>,

@@ -1,6 +1,7 @@
 //! Parses a skill's metadata. A skill takes one of three forms: a folder with a `SKILL.md`, a single Markdown file,
 //! or a pack, which is a folder with a YAML manifest and a separate file of instructions.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -35,20 +36,27 @@ pub struct Skill {
     /// The name that the user types after `/` to invoke the skill.
     pub slug: String,
     pub description: String,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub when_to_use: String,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub argument_hint: String,
     /// The file that holds the skill's name and description.
     pub path: PathBuf,
     /// The search folder in which the skill was found.
     pub search_folder: PathBuf,
     pub scope: Scope,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub allowed_tools: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub requirements: Requirements,
     /// The name of the sub-agent that runs the skill, if it has `context: fork`. An empty name means the usual one.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub fork: Option<String>,
     /// The names by which the body refers to its arguments, in their order.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub argument_names: Vec<String>,
     /// The agent whose command file this is. It is `None` for any other skill.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub command_of: Option<OtherAgent>,
     /// The plugin that has brought the skill.
     #[serde(skip)]
@@ -56,10 +64,12 @@ pub struct Skill {
     /// Whether the menu of slash commands lists the skill.
     pub is_in_menu: bool,
     /// Whether the skill declares hooks, which hakase does not run.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub has_hooks: bool,
     /// Whether the model may load the skill without the user invoking it.
     pub is_automatic: bool,
     /// Whether the skill has no description of its own, so that its first paragraph is used instead.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub lacks_description: bool,
 }
 
@@ -188,12 +198,17 @@ impl Skill {
     }
 
     /// Returns the description, followed by when to use the skill if that is given.
-    pub fn full_description(&self) -> String {
+    pub fn full_description(&self) -> Cow<'_, str> {
         match self.when_to_use.as_str() {
-            "" => self.description.clone(),
-            when => format!("{} Use when: {when}", self.description),
+            "" => self.description.as_str().into(),
+            when => format!("{} Use when: {when}", self.description).into(),
         }
     }
+}
+
+/// Most skills leave most fields unset, and the cache is read faster without those.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 pub(super) fn front_matter<'a>(path: &Path, text: &'a str) -> FrontMatter<'a> {

@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 
-use crate::documents::fold_name;
+use crate::documents::fold_case;
 use crate::messages::text::{clip, count};
 
 /// Returns the indexes of the lines that contain any word of the query, the best match first. A rare word counts for
 /// more than a common one. An empty query matches every line.
 pub fn rank(lines: &[String], query: &str) -> Vec<usize> {
-    let query = fold_name(query);
+    let query = fold_case(query);
     let words = query.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(50);
-    let folded: Vec<String> = lines.iter().map(|line| fold_name(line)).collect();
+    let folded: Vec<String> = lines.iter().map(|line| fold_case(line)).collect();
     let mut scores = vec![usize::from(words.clone().next().is_none()); lines.len()];
     for word in words.map(|word| word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(word)) {
         let matching_lines: Vec<usize> = (0..lines.len()).filter(|at| folded[*at].contains(word)).collect();

@@ -42,7 +42,7 @@ fn soak(target: usize, calm_rounds: usize) {
         soak.begin_round();
         // The time allowed grows, so that a slow machine gets to the end too.
         for allowed in (400..).step_by(40) {
-            assert!(allowed < 6_000, "round {} does not end: {}", soak.round, soak.latest_sessions());
+            assert!(allowed < 4_000, "round {} does not end: {}", soak.round, soak.latest_sessions());
             let life = Duration::from_millis(chance.u64(0..allowed));
             let fills_after = (chance.u32(0..FULL_DISK_ODDS) == 0).then(|| life.mul_f64(chance.f64()));
             let is_done = soak.live(life, fills_after);
@@ -215,8 +215,10 @@ impl Soak {
         }
         let sessions = send("GET /v1/sessions?limit=3", "", Value::Null)?;
         let sessions = sessions["items"].as_array()?;
-        for session in sessions.iter().filter(|session| session["status"] == "paused") {
-            // Kills in a row pause a session for good, since its resumes get nowhere. It must go on by itself after all else.
+        for session in
+            sessions.iter().filter(|session| session["status"] == "paused" || session["status"] == "failed")
+        {
+            // Kills in a row pause a session for good, or fail a job's run, since its resumes get nowhere. It must go on by itself after all else.
             let path = format!("/v1/sessions/{}", session["id"].as_str()?);
             if send(&format!("GET {path}/report"), "", Value::Null)?["reason"]
                 .to_string()
