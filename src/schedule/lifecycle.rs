@@ -11,11 +11,11 @@ use std::time::Duration;
 use super::delivery::AnswerFiles;
 use super::digest::{self, RunSummary};
 use super::{delivery, items, job_outcome, reminders};
-use crate::journal::{Journal, Result, ScheduleTx, SessionInfo};
+use crate::journal::{Journal, Result, ScheduleTx, Selection, SessionInfo};
 use crate::messages::text::one_line;
 use crate::messages::{
-    Blocker, ChatForm, ConfigOverrides, CronRun, Entry, JobState, ManagedBy, ManagedSession, Notification,
-    Outcome, RunStatus, Seq, SessionId, Status, StopCause, Target, Timestamp, Wait,
+    Blocker, ChatForm, ConfigOverrides, CronRun, Entry, JobState, ManagedBy, ManagedSession, MessageKind,
+    Notification, Outcome, RunStatus, Seq, SessionId, Status, StopCause, Target, Timestamp, Wait,
 };
 use crate::report::escape_markdown;
 
@@ -52,7 +52,7 @@ pub struct RunEnd {
     pub awaits_user: bool,
     /// The wait in which the run has gone to sleep.
     pub wait: Option<Wait>,
-    /// Whether a message, a decision or the end of a wait has been stored since the end.
+    /// Whether a message, a decision or the end of a wait has been stored since the end, or too shortly before it.
     pub has_news: bool,
     /// The session's last entry at the time when this was read.
     pub seen: Seq,
@@ -84,12 +84,13 @@ impl RunEnd {
         let cause = cause.filter(|_| outcome.status() == Status::Paused);
         let is_outage = cause == Some(Entry::Outage);
         let postponed_until = if let Some(Entry::Postponed { until }) = cause { Some(until) } else { None };
-        // A later end is that of a sub-agent which the user has stopped.
-        let has_news =
-            latest(&["message", "decided", "wait_ended", "ended"])?.is_some_and(|record| record.seq > seq);
         let awaits_user = outcome.status() == Status::Paused && journal.has_open_items(session)?;
         let may_sleep = matches!(outcome, Outcome::Paused { .. }) && !is_outage && postponed_until.is_none();
         let wait = if may_sleep { journal.open_wait(session)? } else { None };
+        // A later end is that of a sub-agent which the user has stopped.
+        let has_news = latest(&["message", "decided", "wait_ended", "ended"])?
+            .is_some_and(|record| record.seq > seq)
+            || (may_sleep && has_missed_input(journal, session)?);
         Ok(Self { wait, outcome, seq, is_outage, postponed_until, awaits_user, has_news, seen })
     }
 
@@ -140,6 +141,28 @@ impl RunEnd {
     fn is_complete(&self) -> bool {
         matches!(self.outcome, Outcome::Completed { .. })
     }
+}
+
+/// Returns whether the user's answer or message is the last thing that has happened in a run. Another thread or process can
+/// store it after the run has decided to pause for it, and before that pause is stored.
+fn has_missed_input(journal: &Journal, session: &SessionId) -> Result<bool> {
+    let steps = [
+        "decided",
+        "message",
+        "opened",
+        "resumed",
+        "replied",
+        "requested",
+        "asked",
+        "waiting",
+        "intent",
+        "call_finished",
+    ];
+    let Some(last) = journal.latest(session, None, &steps)? else { return Ok(false) };
+    let is_input =
+        matches!(last.entry, Entry::Decided(_) | Entry::Message { kind: MessageKind::Interjection, .. });
+    // A second end is that of an attempt to go on, which must not be repeated for ever.
+    Ok(is_input && journal.read(session, Selection::Kinds(&["ended"], last.seq))?.len() == 1)
 }
 
 /// Returns whether the daemon should take over a session that it was never given, because its run was cut off or

@@ -141,3 +141,21 @@ fn the_tui_opens_a_request_from_the_inbox_and_sees_an_answer_from_elsewhere() {
     terminal.see("DONE");
     assert_eq!(rig.read("file"), "the-content");
 }
+
+#[test]
+fn an_answer_that_is_stored_just_before_the_pause_carries_the_session_on() {
+    let rig = Rig::new(steps([call("write_file", json!({"path": "a", "content": "x"}))]))
+        .configured(json!({"sandbox": {"permissions": {"write_file": "ask"}}}));
+    let _guard = DaemonGuard(&rig);
+    rig.run(&["run", "go", "--session", "s", "--detach"]);
+    wait_for("the pause", || rig.status() == "paused");
+    rig.run(&["daemon", "--stop"]);
+    rig.run(&["approve", "s"]);
+    rig.run(&["daemon", "--stop"]);
+    let move_end_after_answer = "UPDATE entries SET seq = seq + 100 WHERE kind = 'ended'";
+    assert_eq!(rig.database().execute(move_end_after_answer, []).unwrap(), 1);
+
+    let _daemon = rig.daemon();
+    wait_for("the answer", || rig.status() == "completed");
+    assert_eq!(rig.read("a"), "x");
+}

@@ -42,7 +42,7 @@ fn soak(target: usize, calm_rounds: usize) {
         soak.begin_round();
         // The time allowed grows, so that a slow machine gets to the end too.
         for allowed in (400..).step_by(40) {
-            assert!(allowed < 4_000, "round {} does not end: {}", soak.round, soak.latest_sessions());
+            assert!(allowed < 3_500, "round {} does not end: {}", soak.round, soak.latest_sessions());
             let life = Duration::from_millis(chance.u64(0..allowed));
             let fills_after = (chance.u32(0..FULL_DISK_ODDS) == 0).then(|| life.mul_f64(chance.f64()));
             let is_done = soak.live(life, fills_after);

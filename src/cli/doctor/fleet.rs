@@ -12,13 +12,7 @@ use crate::ui;
 pub(super) fn overview(context: &Context, workspace: &Path) -> Option<Finding> {
     let config = match context.with_notices(|_| {}).fleet_config(workspace) {
         Ok(config) => config,
-        // A file that cannot be read has its own finding.
-        Err(error) => {
-            return error
-                .to_string()
-                .contains("\"fleet.")
-                .then(|| Verdict::Failed.finding("fleet", error.to_string()));
-        }
+        Err(error) => return Some(Verdict::Failed.finding("fleet", error.to_string())),
     };
     let services = config.services?;
     let kind = if config.is_trial { "a trial, with " } else { "" };

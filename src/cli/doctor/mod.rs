@@ -161,7 +161,11 @@ impl Doctor {
                 .finding("import", text)
                 .with_remedy("`hakase import --dry-run` shows what it would do.")
         }));
-        findings.extend(fleet::overview(context, &workspace));
+        // A file that cannot be read is an error of both kinds of settings, and is reported once.
+        let config_error = config.as_ref().err().map(ToString::to_string);
+        findings.extend(
+            fleet::overview(context, &workspace).filter(|fleet| Some(&fleet.detail) != config_error.as_ref()),
+        );
         findings.extend([database(context).await, terminal(context)]);
         if let Ok(config) = &config {
             findings.extend([approvals(&config.turn_config.rules), undo(context, config, &workspace)]);

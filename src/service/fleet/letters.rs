@@ -15,8 +15,8 @@ use serde_json::Value;
 use crate::config::Secrets;
 use crate::control::wakeup;
 use crate::fleet::{Receipt, inbox};
-use crate::journal;
-use crate::messages::{AgentId, Decision, Digest, Limits, SessionId, Timestamp};
+use crate::journal::Selection;
+use crate::messages::{AgentId, Decision, Digest, Entry, Limits, SessionId, Timestamp};
 use crate::schedule::fire_now;
 use crate::service::{
     AttachedFile, Error, FileSource, JobRequest, Notice, Planning, RequestKey, Result, Service, StartTurn,
@@ -155,11 +155,11 @@ impl Service {
                 self.carrying_on(&session, self.send(&session, agent, input)).await?;
             }
             Letter::Decision { session, agent, decision } => {
-                let is_approved = decision.approved;
-                let decided = self.carrying_on(&session, self.decide(&session, agent, decision)).await;
-                // Only the first answer to a request is ever posted, so an earlier one is this one.
-                let repeat = journal::Error::AlreadyDecided { approved: is_approved }.to_string();
-                decided.or_else(|error| if error.to_string() == repeat { Ok(()) } else { Err(error) })?;
+                match self.carrying_on(&session, self.decide(&session, agent, decision.clone())).await {
+                    // Only the first answer to a request is ever posted, so an earlier one is this one.
+                    Err(Error::Conflict(_)) if self.has_decision(&session, &decision)? => {}
+                    decided => decided?,
+                }
             }
             Letter::Stop { session, job: Some(job), .. } => self.stop_job(&session, job).await?,
             Letter::Stop { session, agent, .. } if agent.is_orchestrator() => _ = self.stop(&session).await?,
@@ -180,6 +180,14 @@ impl Service {
             Letter::RunJob { job } => return self.run_job_once(&job, inbox::time_of(name)),
         }
         Ok(None)
+    }
+
+    /// Returns whether the journal has the same answer to the same request.
+    fn has_decision(&self, session: &SessionId, decision: &Decision) -> Result<bool> {
+        let records = self.journal()?.read(session, Selection::Call(&decision.call))?;
+        Ok(records.iter().any(
+            |record| matches!(&record.entry, Entry::Decided(stored) if stored.approved == decision.approved),
+        ))
     }
 
     /// Starts the run that has this planned time, unless there is one.

@@ -2,6 +2,7 @@
 
 mod api;
 mod cron;
+mod editor;
 pub mod issuer;
 mod model;
 mod pdf;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply};
 pub use cron::{DaemonGuard, Hook};
+pub use editor::Editor;
 pub use pdf::pdf;
 pub use peer::Peer;
 pub use rig::{KEY, Printed, Rig, Running, events};
