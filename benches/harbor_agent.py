@@ -17,7 +17,8 @@ from harbor.models.agent.context import AgentContext
 
 # The home holds the key, so it lies outside the logs that Harbor keeps and uploads.
 FOLDER = "/installed-agent"
-HAKASE = f"HAKASE_HOME={FOLDER}/home {FOLDER}/hakase"
+# A task's own config.json is not meant for hakase.
+HAKASE = f"HAKASE_HOME={FOLDER}/home HAKASE_IGNORE_WORKSPACE_CONFIG=1 {FOLDER}/hakase"
 SESSION = "trial"
 # For each provider, as Harbor names it: hakase's name, and the variables that may hold its key.
 PROVIDERS = {

@@ -60,7 +60,9 @@ pub fn load(sources: Sources, warnings: &mut Warnings) -> Result<Settings, Confi
     file::read(&home.config_file(), FileKind::Home, &mut settings, warnings)?;
     if project_file != home.config_file() && named_file.as_ref() != Some(&project_file) {
         untrusted::keep_lapsed_restrictions(&mut settings, &trust, &project_file, warnings);
-        file::read(&project_file, FileKind::Workspace(&trust), &mut settings, warnings)?;
+        if env.get("HAKASE_IGNORE_WORKSPACE_CONFIG") != Some("1") {
+            file::read(&project_file, FileKind::Workspace(&trust), &mut settings, warnings)?;
+        }
         untrusted::remove_unsafe_settings(&mut settings, &trust, warnings);
     }
     go_mcp_file::read(&home.mcp_file(), &mut settings)?;

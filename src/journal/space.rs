@@ -15,7 +15,9 @@ const KEPT_FOR_JOURNAL: u64 = 2 << 20;
 
 /// Returns how many bytes can still be written to the disk that holds this folder.
 pub fn free_bytes(folder: &Path) -> u64 {
-    rustix::fs::statvfs(folder).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    // Some file systems, such as ramfs, report no size at all.
+    let disk = rustix::fs::statvfs(folder).ok().filter(|disk| disk.f_blocks > 0);
+    disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 pub fn is_full(home: &Home) -> bool {

@@ -9,12 +9,12 @@ use super::paths::is_under;
 use super::restrictions::{Brokered, KernelRestrictions, LandlockRules};
 use super::seatbelt::Profile;
 use super::shared_repository::{NO_UPKEEP, SharedRepository};
-use super::surroundings::TMP;
 use super::view::{Protections, View};
 use super::{
     PathPolicy, Permit, PrivateHome, ProcessSpec, Sandbox, SandboxBackend, bubblewrap, known_paths, stand_ins,
 };
 use crate::config::{Home, is_withheld_variable};
+use crate::workspace::git;
 
 /// These variables point to services that hold the user's credentials, or that run programs on request.
 const AGENT_VARIABLES: &[&str] =
@@ -95,11 +95,10 @@ impl Sandbox {
                 bubblewrap::wrap(program, spec, &view, has_network)
             }
             SandboxBackend::Seatbelt => {
+                let paths = &permit.paths;
                 let mut profile =
-                    Profile::of(&self.view(permit, read_only)?, opened_sockets(&permit.paths), has_network);
-                if permit.paths.shares_tmp() {
-                    profile.share(Path::new(TMP), self.secret_files_in_tmp());
-                }
+                    Profile::of(&self.view(permit, read_only)?, paths, opened_sockets(paths), has_network);
+                profile.add_temporary_files(paths.shares_tmp(), self.private_temporary_files());
                 Ok(profile.wrap(ProcessSpec { restrictions: KernelRestrictions::default(), ..spec }))
             }
         }
@@ -155,10 +154,13 @@ impl Sandbox {
         let named_roots = paths.roots.read.iter().filter(|root| !is_under(root, &paths.listed()));
         let in_roots: Vec<_> = named_roots.flat_map(|root| stand_ins::directly_in(root, false)).collect();
         let stand_ins = self.stand_ins();
-        let exclude_files = stand_ins.exclude_files();
+        // Without mounts a file can only be closed, and git cannot work with one of its own files closed.
+        let has_mounts = self.backend.has_mounts();
+        let exclude_files = if has_mounts { stand_ins.exclude_files() } else { Default::default() };
         let listed = stand_ins
             .files()
             .iter()
+            .filter(|(path, _)| has_mounts || !git::is_in_git_folder(path))
             .chain(&exclude_files)
             .map(|(path, contents)| (path.as_path(), contents.as_slice()));
         let in_roots = in_roots.iter().map(|(path, redacted)| (path.as_path(), redacted.contents.as_slice()));
@@ -244,6 +246,10 @@ impl Sandbox {
                 self.backend.is_enforced() && self.env.get("XDG_RUNTIME_DIR").is_some();
             if is_runtime_folder_closed {
                 variables.push(("XDG_RUNTIME_DIR".to_owned(), temp.clone()));
+            }
+            if self.backend == SandboxBackend::Seatbelt {
+                // Apple's git, cc and python3 keep a cache of which programs to run. The user's own must not be writable.
+                variables.push(("xcrun_db".to_owned(), format!("{temp}/xcrun_db")));
             }
             variables.push(("TMPDIR".to_owned(), temp));
         }

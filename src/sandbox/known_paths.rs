@@ -72,7 +72,7 @@ const CREDENTIAL_STORES: &str = "
     ~/.history ~/.bash_history ~/.zsh_history ~/.zhistory ~/.sh_history ~/.python_history ~/.node_repl_history
     ~/.psql_history ~/.mysql_history ~/.sqlite_history $XDG_DATA_HOME/fish/fish_history $XDG_DATA_HOME/atuin $HISTFILE
     $AWS_SHARED_CREDENTIALS_FILE $GOOGLE_APPLICATION_CREDENTIALS $KUBECONFIG $GNUPGHOME /etc/shadow /etc/shadow-
-    /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/letsencrypt /var/lib/docker";
+    /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private /etc/letsencrypt /var/lib/docker /opt/homebrew/var /usr/local/var";
 
 /// The default values of the variables in these lists.
 const VARIABLE_DEFAULTS: &[(&str, &str)] = &[

@@ -13,7 +13,8 @@ use super::paths::is_under;
 use super::stand_ins::{self, Author, StandIns};
 use super::surroundings::{Surroundings, TMP};
 use super::{
-    ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions, shell,
+    ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions,
+    seatbelt, shell,
 };
 use crate::config::{Config, Environment, Home, Secrets, Worktree};
 use crate::messages::{Grant, ProtectionGap, SandboxConfig, SessionId};
@@ -43,9 +44,9 @@ pub struct Sandbox {
     pub(super) has_told_of_tmp: AtomicBool,
     pub(super) has_told_of_stand_ins: AtomicBool,
     stand_ins: Mutex<StandIns>,
-    /// The secret files that were in the shared `/tmp` before the first command. Later ones may belong to
+    /// The user's private files that were in the shared `/tmp` before the first command. Later ones may belong to
     /// commands.
-    secret_files_in_tmp: OnceLock<Vec<PathBuf>>,
+    private_temporary_files: OnceLock<Vec<PathBuf>>,
     /// Commands that overlap share one baseline. Otherwise the later command's baseline would accept what the
     /// earlier one has planted as the user's.
     git_baseline: Mutex<Option<Arc<Baseline>>>,
@@ -165,7 +166,7 @@ impl Sandbox {
             has_told_of_tmp: AtomicBool::new(false),
             has_told_of_stand_ins: AtomicBool::new(false),
             stand_ins: Mutex::default(),
-            secret_files_in_tmp: OnceLock::new(),
+            private_temporary_files: OnceLock::new(),
             git_baseline: Mutex::default(),
         }
     }
@@ -235,11 +236,22 @@ impl Sandbox {
             let mut exposed: Vec<PathBuf> =
                 closed.chain(secret_files).filter(|path| is_under(path, &paths.roots.write)).collect();
             if paths.shares_tmp() {
-                exposed.extend(self.secret_files_in_tmp().iter().cloned());
+                exposed.extend(self.private_temporary_files().iter().cloned());
             }
             if !exposed.is_empty() {
                 let reason = format!(
                     "commands could read {} (this system gives hakase no namespaces)",
+                    paths.show_some(&exposed)
+                );
+                gaps.push((ProtectionGap::OpenSecrets, reason));
+            }
+        }
+        if self.backend == SandboxBackend::Seatbelt {
+            let is_exposed = |path: &&PathBuf| git::is_in_git_folder(path) && !paths.is_opened(path);
+            let exposed: Vec<PathBuf> = self.stand_ins().files().keys().filter(is_exposed).cloned().collect();
+            if !exposed.is_empty() {
+                let reason = format!(
+                    "commands could read the token in {}, which git needs",
                     paths.show_some(&exposed)
                 );
                 gaps.push((ProtectionGap::OpenSecrets, reason));
@@ -305,10 +317,16 @@ impl Sandbox {
         self.stand_ins.lock()
     }
 
-    pub(super) fn secret_files_in_tmp(&self) -> &[PathBuf] {
-        let find =
-            || stand_ins::directly_in(Path::new(TMP), false).into_iter().map(|(path, _)| path).collect();
-        self.secret_files_in_tmp.get_or_init(find)
+    pub(super) fn private_temporary_files(&self) -> &[PathBuf] {
+        self.private_temporary_files.get_or_init(|| {
+            let mut files = Vec::from_iter(
+                stand_ins::directly_in(Path::new(TMP), false).into_iter().map(|(path, _)| path),
+            );
+            if self.backend == SandboxBackend::Seatbelt {
+                files.extend(seatbelt::private_temporary_files(&self.env));
+            }
+            files
+        })
     }
 }
 

@@ -137,6 +137,8 @@ pub enum ToolError {
     /// The call failed in an expected way, and this message goes back to the model.
     #[error("{0}")]
     Failed(String),
+    #[error("The command could not be started: {0}")]
+    NotStarted(std::io::Error),
     #[error(transparent)]
     Path(#[from] PathDenied),
     #[error(transparent)]

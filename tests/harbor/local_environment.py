@@ -20,6 +20,7 @@ class Local(BaseEnvironment):
         self.root = Path(tempfile.mkdtemp())
         for folder in ("app", "root", "tmp", "logs/agent", "logs/verifier", "logs/artifacts"):
             (self.root / folder).mkdir(parents=True)
+        (self.root / "app/config.json").write_text('{"provider": "aws", "model_name": "of-the-task"}')
 
     async def stop(self, delete):
         shutil.rmtree(self.root)

@@ -5,11 +5,15 @@
 //! toolchains and caches are read-only.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::surroundings::TMP;
 use super::view::{Mount, View};
-use super::{Exit, KeeperPool, ProcessSpec};
+use super::{Exit, KeeperPool, PathPolicy, ProcessSpec, links};
+use crate::config::Environment;
 use crate::messages::text::one_line;
 
 /// The path is fixed, since a command may have put a program of this name on `PATH`.
@@ -22,6 +26,8 @@ const SOCKET_OPERATIONS: &str = "network-bind network-inbound network-outbound";
 /// What a command may do in a place, unless a place inside it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Level {
+    /// The file seems not to exist, so that a tool which would fail on reading it does without it.
+    Hidden,
     Closed,
     Read,
     /// It may write, but it may not use the Unix sockets there, which other programs have made.
@@ -33,7 +39,7 @@ enum Level {
 pub struct Profile {
     /// The places are ordered so that a folder comes before what lies in it.
     places: BTreeMap<PathBuf, Level>,
-    /// The further places whose Unix sockets can be reached.
+    /// The read-only places whose Unix sockets can be reached.
     sockets: Vec<PathBuf>,
     has_network: bool,
 }
@@ -53,8 +59,21 @@ pub async fn probe(keeper_pool: &KeeperPool) -> Result<(), String> {
     }
 }
 
+/// Returns what the user's other programs keep to themselves among the temporary files: sockets, private folders, and what
+/// `mktemp` has made. A command could otherwise move a socket, such as ssh-agent's, to where it may connect.
+pub fn private_temporary_files(env: &Environment) -> Vec<PathBuf> {
+    let entries = |folder: &Path| fs::read_dir(links::real(folder)).into_iter().flatten().flatten();
+    let is_private = |file: fs::Metadata| {
+        file.file_type().is_socket() || (file.is_dir() && file.permissions().mode() & 0o077 == 0)
+    };
+    let in_tmp = entries(Path::new(TMP)).filter(|entry| entry.metadata().is_ok_and(is_private));
+    let in_users = env.get("TMPDIR").into_iter().flat_map(|folder| entries(Path::new(folder)));
+    let of_mktemp = in_users.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"tmp."));
+    in_tmp.chain(of_mktemp).map(|entry| entry.path()).collect()
+}
+
 impl Profile {
-    pub fn of(view: &View, sockets: Vec<PathBuf>, has_network: bool) -> Self {
+    pub fn of(view: &View, paths: &PathPolicy, sockets: Vec<PathBuf>, has_network: bool) -> Self {
         let mut places = BTreeMap::new();
         for (target, mount) in &view.mounts {
             let (place, level) = match mount {
@@ -67,14 +86,29 @@ impl Profile {
             };
             places.insert(place.clone(), level);
         }
-        Self { places, sockets, has_network }
+        let mut profile = Self { places, sockets, has_network };
+        profile.add_settings(paths);
+        profile
     }
 
-    /// Opens the real `/tmp`, apart from these files in it.
-    pub fn share(&mut self, tmp: &Path, secret_files: &[PathBuf]) {
-        self.places.entry(tmp.to_owned()).or_insert(Level::Shared);
-        for file in secret_files {
-            self.places.entry(file.clone()).or_insert(Level::Closed);
+    /// Opens the user's settings files, which tools also look for above the workspace, unless they hold a secret.
+    fn add_settings(&mut self, paths: &PathPolicy) {
+        let known = paths.known_paths();
+        for file in known.settings.keys().map(|file| links::real(file)) {
+            if !paths.is_root(&file) && !paths.is_closed(&file) {
+                let level = if known.stand_ins.contains_key(&file) { Level::Hidden } else { Level::Read };
+                self.places.insert(file, level);
+            }
+        }
+    }
+
+    /// Opens the real `/tmp` if it is shared, and closes these temporary files of the user's.
+    pub fn add_temporary_files(&mut self, is_tmp_shared: bool, closed: &[PathBuf]) {
+        if is_tmp_shared {
+            self.places.entry(TMP.into()).or_insert(Level::Shared);
+        }
+        for path in closed {
+            self.places.entry(path.clone()).or_insert(Level::Closed);
         }
     }
 
@@ -91,6 +125,7 @@ impl Profile {
             let inside = format!("(subpath {})", quoted(place));
             // A rule for one operation outranks any for its whole family, so an opening names what a closing has named.
             let (allowed, denied) = match level {
+                Level::Hidden => (String::new(), format!("{READ_OPERATIONS} file-read-metadata file-write*")),
                 Level::Closed => {
                     (String::new(), format!("file-read-data file-read-xattr file-write* {SOCKET_OPERATIONS}"))
                 }
@@ -103,6 +138,9 @@ impl Profile {
                     rules.push(format!("({verdict} {operations} {inside})"));
                 }
             }
+            if *level == Level::Read && self.sockets.contains(place) {
+                rules.push(format!("(allow network-outbound {inside})"));
+            }
         }
         for folder in self.folders_above(|level| level == Level::Write) {
             // Tools list the folders above the workspace in search of their settings.
@@ -110,15 +148,14 @@ impl Profile {
                 rules.push(format!("(allow file-read-data (literal {}))", quoted(folder)));
             }
         }
-        for folder in self.folders_above(|level| matches!(level, Level::Closed | Level::Read)) {
+        for folder in self.folders_above(|level| matches!(level, Level::Hidden | Level::Closed | Level::Read))
+        {
             // A rule names a path, so it would be lost if a folder above that path were renamed.
             if matches!(self.level_of(folder), Some(Level::Write | Level::Shared)) {
                 rules.push(format!("(deny file-write-unlink (literal {}))", quoted(folder)));
             }
         }
-        rules.extend(
-            self.sockets.iter().map(|place| format!("(allow network-outbound (subpath {}))", quoted(place))),
-        );
+        rules.push(include_str!("sockets.sb").to_owned());
         rules.extend(self.has_network.then(|| include_str!("network.sb").to_owned()));
         rules.join("\n")
     }
@@ -141,22 +178,25 @@ fn quoted(path: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
     use crate::config::Home;
     use crate::messages::Roots;
     use crate::sandbox::surroundings::Surroundings;
     use crate::sandbox::view::Protections;
-    use crate::sandbox::{PathPolicy, PrivateHome, SandboxBackend};
+    use crate::sandbox::{PrivateHome, SandboxBackend};
 
     /// Returns the profile of a workspace in a user's home folder, and that folder.
     fn profile(scratch: &Path, has_network: bool) -> (Profile, PathBuf) {
         let user = scratch.canonicalize().unwrap();
         let work = user.join("work");
-        for folder in ["work/private", "work/app", "work/.git/hooks", ".ssh", ".hakase/tmp", "library"] {
+        for folder in
+            ["work/private", "work/app", "work/.git/hooks", ".ssh", ".hakase/tmp", "library", ".cargo"]
+        {
             fs::create_dir_all(user.join(folder)).unwrap();
         }
+        fs::write(user.join(".cargo/config.toml"), "[registry]\ntoken = \"cio0123456789abcdefXYZ\"\n")
+            .unwrap();
+        fs::write(user.join(".yarnrc"), "color false\n").unwrap();
         let roots = Roots {
             write: vec![work.clone()],
             read: vec![user.join("library")],
@@ -165,7 +205,7 @@ mod tests {
         let home = PrivateHome::of(&Home::at(&user.join(".hakase")), &work, false);
         let surroundings = Surroundings {
             backend: SandboxBackend::Seatbelt,
-            env: Default::default(),
+            env: [("HOME".into(), user.clone().into())].into_iter().collect(),
             home: home.clone(),
             temp: user.join(".hakase/tmp"),
             known_paths: Default::default(),
@@ -179,7 +219,10 @@ mod tests {
             writable: Vec::new(),
             origin: None,
         };
-        (Profile::of(&View::plan(&paths, &home, &protections).unwrap(), Vec::new(), has_network), user)
+        (
+            Profile::of(&View::plan(&paths, &home, &protections).unwrap(), &paths, Vec::new(), has_network),
+            user,
+        )
     }
 
     #[test]
@@ -190,12 +233,14 @@ mod tests {
         for path in ["work/a", "work/app/b", ".hakase/tmp/c"] {
             assert_eq!(level(path), Level::Write, "{path}");
         }
-        for path in ["library/a", "work/.git/hooks/pre-commit", "/usr/bin/env"] {
+        for path in ["library/a", ".yarnrc", ".cargo/registry", "work/.git/hooks/pre-commit", "/usr/bin/env"]
+        {
             assert_eq!(level(path), Level::Read, "{path}");
         }
         for path in ["Documents/a", ".ssh/id_rsa", ".hakase/journal.db", "work/private/a", "/var/tmp/a"] {
             assert_eq!(level(path), Level::Closed, "{path}");
         }
+        assert_eq!(level(".cargo/config.toml"), Level::Hidden);
         let private_home =
             PrivateHome::of(&Home::at(&user.join(".hakase")), &user.join("work"), false).path();
         assert_eq!(profile.level_of(&private_home), Some(Level::Write));

@@ -59,7 +59,7 @@ pub fn timeout(seconds: Option<f64>, default: Duration) -> Result<Duration, Tool
 }
 
 pub fn not_started(error: std::io::Error) -> ToolError {
-    format!("The command could not be started: {error}").into()
+    ToolError::NotStarted(error)
 }
 
 /// How the wait for a process ended.
@@ -87,7 +87,10 @@ impl Completion {
             ),
             Self::Exited { exit, stragglers: 0 } => exit.to_string(),
             Self::Exited { exit, stragglers } => {
-                format!("{exit}; ended {} that it left in the background", count(*stragglers, "task"))
+                let tasks = count(*stragglers, "task");
+                format!(
+                    "{exit}; ended {tasks} that it left in the background; system_exec_start with keep leaves a server running"
+                )
             }
         }
     }

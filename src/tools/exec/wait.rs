@@ -5,6 +5,7 @@
 //! meant to be run again and again.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::{InvalidInput, NotFound, PermissionDenied};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -163,5 +164,13 @@ async fn run_command(call: &ToolContext, command: &str) -> Result<ToolResult, To
     };
     let result = context.run_tracked(command, Confined::Yes, run).await;
     context.services.log.discard_spool(&context.id);
-    result
+    match result {
+        // A wait may last for weeks, and a moment without disk space or memory must cost it only one check.
+        Err(ToolError::NotStarted(cause))
+            if !matches!(cause.kind(), NotFound | PermissionDenied | InvalidInput) =>
+        {
+            Ok(ToolResult::failure(ToolError::NotStarted(cause).to_string()))
+        }
+        result => result,
+    }
 }
