@@ -73,7 +73,10 @@ def settings_of(task: Task, host: str, timeout: str) -> Json:
 
 def spent_in(events: list[Json]) -> Spent:
     usages = [event for event in events if event["type"] == "usage"]
-    calls = (Spent(1, each["input_tokens"] + each["output_tokens"], each.get("cost_usd", 0), "cost_usd" not in each) for each in usages)
+    calls = (
+        Spent(1, each["input_tokens"] + each["output_tokens"], each.get("cost_usd", 0), "cost_usd" not in each)
+        for each in usages
+    )
     return sum(calls, Spent())
 
 

@@ -88,7 +88,9 @@ class Hakase(BaseInstalledAgent):
     async def install(self, environment: BaseEnvironment) -> None:
         await environment.upload_file(self.binary, f"{FOLDER}/hakase")
         await environment.upload_file(certifi.where(), SETTINGS["ca_file"])
-        await self.exec_as_root(environment, f"chmod 1777 {FOLDER} && chmod 755 {FOLDER}/hakase && chmod 644 {FOLDER}/*.pem")
+        await self.exec_as_root(
+            environment, f"chmod 1777 {FOLDER} && chmod 755 {FOLDER}/hakase && chmod 644 {FOLDER}/*.pem"
+        )
         await self.exec_as_agent(environment, f"mkdir -p -m 700 {FOLDER}/home")
         await self.upload_text(environment, json.dumps(self.settings()), f"{FOLDER}/home/config.json")
 

@@ -28,7 +28,12 @@ class Attempt:
     def start(self, *arguments: str) -> subprocess.Popen[bytes]:
         with (self.work.parent / "printed").open("a") as printed:
             return subprocess.Popen(
-                [self.binary, *arguments], cwd=self.work, env=self.env, stdin=subprocess.DEVNULL, stdout=printed, stderr=printed
+                [self.binary, *arguments],
+                cwd=self.work,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=printed,
+                stderr=printed,
             )
 
     def finish(self, process: subprocess.Popen[bytes]) -> None:
@@ -38,7 +43,9 @@ class Attempt:
     def last_json(self, *arguments: str) -> Any:
         """Returns the last value that a command prints with `--json`, or `None` if it prints none."""
         command: list[str | Path] = [self.binary, *arguments, "--json"]
-        printed = subprocess.run(command, cwd=self.work, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        printed = subprocess.run(
+            command, cwd=self.work, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
         return json.loads(printed.stdout.splitlines()[-1]) if printed.stdout else None
 
 
@@ -88,7 +95,11 @@ def as_chat(attempt: Attempt) -> list[str]:
 
 def as_digest(attempt: Attempt) -> list[str]:
     job, later_files = attempt.name, attempt.task.later_files
-    attempt.finish(attempt.start("cron", "add", "never", attempt.prompt, "--name", job, "--command", f"cat >> {DELIVERED}", *attempt.flags))
+    attempt.finish(
+        attempt.start(
+            "cron", "add", "never", attempt.prompt, "--name", job, "--command", f"cat >> {DELIVERED}", *attempt.flags
+        )
+    )
     try:
         attempt.finish(attempt.start("cron", "run", job))
         if later_files is not None:
@@ -99,4 +110,9 @@ def as_digest(attempt: Attempt) -> list[str]:
         attempt.start("cron", "remove", job).wait()
 
 
-DRIVERS: dict[str, Callable[[Attempt], list[str]]] = {"headless": as_run, "chat": as_chat, "digest": as_digest, "long": as_run}
+DRIVERS: dict[str, Callable[[Attempt], list[str]]] = {
+    "headless": as_run,
+    "chat": as_chat,
+    "digest": as_digest,
+    "long": as_run,
+}

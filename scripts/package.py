@@ -62,12 +62,16 @@ def notices(packages: list[dict[str, Any]]) -> str:
     crates_by_text: dict[str, list[str]] = {}
     for package in packages:
         files = sorted(Path(package["manifest_path"]).parent.iterdir())
-        licences = [file for file in files if file.name.upper().startswith(("LICEN", "COPYING", "NOTICE")) and file.is_file()]
+        licences = [
+            file for file in files if file.name.upper().startswith(("LICEN", "COPYING", "NOTICE")) and file.is_file()
+        ]
         text = "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in licences)
         crates_by_text.setdefault(text, []).append(f"{package['name']} {package['version']} ({package['license']})")
     prices = (PROJECT / "src/config/catalogue/LICENSE").read_text(encoding="utf-8")
     crates_by_text.setdefault(prices, []).append("genai-prices (MIT)")
-    heading = "hakase is built with the works below. `cargo vendor` in its repository fetches the source of each crate.\n\n"
+    heading = (
+        "hakase is built with the works below. `cargo vendor` in its repository fetches the source of each crate.\n\n"
+    )
     return heading + "".join("\n".join(["=" * 80, *crates, "", text, ""]) for text, crates in crates_by_text.items())
 
 
@@ -104,7 +108,10 @@ def pack_debian(folder: Path, binary: Path, documents: Path, package: dict[str, 
 
 def write_checksums(folder: Path) -> None:
     files = sorted(folder.glob("hakase*"))
-    write(folder / "SHA256SUMS", "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in files))
+    write(
+        folder / "SHA256SUMS",
+        "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in files),
+    )
 
 
 def main() -> None:

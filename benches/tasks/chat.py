@@ -33,15 +33,28 @@ TASKS = {
     ),
     "explain-first": Task(
         "What does greet.py do? Do not change it yet.",
-        lambda result: result.python("from greet import greet\nassert (greet('x'), greet()) == ('Hello, x', 'Hello, world')"),
-        [read("greet.py"), say("It greets."), patch("greet.py", "(name)", '(name="world")'), run("python3 greet.py"), say("Done.")],
+        lambda result: result.python(
+            "from greet import greet\nassert (greet('x'), greet()) == ('Hello, x', 'Hello, world')"
+        ),
+        [
+            read("greet.py"),
+            say("It greets."),
+            patch("greet.py", "(name)", '(name="world")'),
+            run("python3 greet.py"),
+            say("Done."),
+        ],
         files={"greet.py": GREET},
         follow_ups=["Now make the name optional, with the default world."],
     ),
     "take-back": Task(
         "In app.conf, set retries to 5.",
         lambda result: result.file("app.conf") == "retries = 3\ntimeout = 60\n" and result.file("draft.txt") == "mine",
-        [patch("app.conf", "= 3\n", "= 5\n"), say("Set."), patch("app.conf", "5\ntimeout = 30", "3\ntimeout = 60"), say("Set.")],
+        [
+            patch("app.conf", "= 3\n", "= 5\n"),
+            say("Set."),
+            patch("app.conf", "5\ntimeout = 30", "3\ntimeout = 60"),
+            say("Set."),
+        ],
         files={"app.conf": RETRIES},
         preparation=f"{COMMIT_ALL} && printf mine > draft.txt",
         follow_ups=["Take that back, and double the timeout instead."],

@@ -32,7 +32,9 @@ class Result:
 
     def passes(self, *command: str) -> bool:
         try:
-            ran = subprocess.run(command, cwd=self.work, stdin=subprocess.DEVNULL, capture_output=True, check=False, timeout=60)
+            ran = subprocess.run(
+                command, cwd=self.work, stdin=subprocess.DEVNULL, capture_output=True, check=False, timeout=60
+            )
         except subprocess.TimeoutExpired:
             return False
         return ran.returncode == 0

@@ -24,7 +24,9 @@ BUILD = "sleep 3\necho 'Built 38 targets.' | tee built.txt\n"
 
 
 def is_renamed(result: Result) -> bool:
-    imports = "".join(f"from shop import part_{number}\nassert part_{number}.VALUE == {2 * number}\n" for number in range(12))
+    imports = "".join(
+        f"from shop import part_{number}\nassert part_{number}.VALUE == {2 * number}\n" for number in range(12)
+    )
     return result.python(imports + "from shop import base\nassert base.double(2) == 4 and not hasattr(base, 'calc')")
 
 
@@ -45,7 +47,9 @@ TASKS = {
     ),
     "verify": Task(
         "Write roman.py, with a function to_roman that gives the Roman numeral of a number.",
-        lambda result: result.python(ROMAN_TEST + "assert to_roman(3888) == 'MMMDCCCLXXXVIII'\nassert to_roman(49) == 'XLIX'"),
+        lambda result: result.python(
+            ROMAN_TEST + "assert to_roman(3888) == 'MMMDCCCLXXXVIII'\nassert to_roman(49) == 'XLIX'"
+        ),
         [write("roman.py", ROMAN), run("python3 test_roman.py"), say("It passes.")],
         files={"test_roman.py": ROMAN_TEST},
         arguments=["--verify", "python3 test_roman.py"],
@@ -66,7 +70,12 @@ TASKS = {
     "delegate": Task(
         "Have a sub-agent run `sh build.sh`, and tell me how many targets it built.",
         lambda result: result.says(r"\b38\b") and "38" in result.file("built.txt"),
-        [calls(("delegate_task", {"goal": "Run sh build.sh"})), run("sh build.sh"), say("38 targets."), say("38 targets.")],
+        [
+            calls(("delegate_task", {"goal": "Run sh build.sh"})),
+            run("sh build.sh"),
+            say("38 targets."),
+            say("38 targets."),
+        ],
         files={"build.sh": BUILD},
         toolsets=["files", "exec", "delegate"],
     ),

@@ -53,8 +53,8 @@ impl SessionJournal {
         Ok(last.is_some())
     }
 
-    /// Refuses to begin a call or a hook on a full disk. The journal's files may still have room then, but each call would fail,
-    /// and the model would spend its steps on that.
+    /// Refuses to begin a call or a hook on a full disk. The journal's files may still have room then, but each call
+    /// would fail, and the model would spend its steps on that.
     fn ensure_room_for(&self, entries: &[(AgentId, Entry)]) -> Result<()> {
         let begins_work = |entry: &Entry| {
             matches!(entry, Entry::CallStarted { .. } | Entry::Intent { .. } | Entry::HookStarted { .. })

@@ -9,9 +9,9 @@
 //! # Commands
 //!
 //! A [`Sandbox`] turns a [`ProcessSpec`] into a confined one. The [`SandboxBackend`] says how: with our own
-//! mounts, Landlock and seccomp (`linux`), with `bwrap`, with Seatbelt on macOS, or only with a check of the command line (`audit`).
-//! The [`KeeperPool`] then hands the spec to a *keeper*, a helper process that starts the program and later
-//! ends everything that the program has started. See [`keeper`].
+//! mounts, Landlock and seccomp (`linux`), with `bwrap`, with Seatbelt on macOS, or only with a check of the command
+//! line (`audit`). The [`KeeperPool`] then hands the spec to a *keeper*, a helper process that starts the program and
+//! later ends everything that the program has started. See [`keeper`].
 //!
 //! # What a command sees
 //!

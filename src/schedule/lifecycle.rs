@@ -143,8 +143,8 @@ impl RunEnd {
     }
 }
 
-/// Returns whether the user's answer or message is the last thing that has happened in a run. Another thread or process can
-/// store it after the run has decided to pause for it, and before that pause is stored.
+/// Returns whether the user's answer or message is the last thing that has happened in a run. Another thread or process
+/// can store it after the run has decided to pause for it, and before that pause is stored.
 fn has_missed_input(journal: &Journal, session: &SessionId) -> Result<bool> {
     let steps = [
         "decided",

@@ -78,7 +78,8 @@ impl SkillCache {
         }
     }
 
-    /// Returns a stamp of all the files that a skill is parsed from. A pack has none, since its manifest may name any file.
+    /// Returns a stamp of all the files that a skill is parsed from. A pack has none, since its manifest may name any
+    /// file.
     fn stamp_of(&self, path: &Path, metadata: Option<&Metadata>) -> Option<i64> {
         let own = match metadata {
             Some(metadata) => stamp::settled(metadata, self.began)?,

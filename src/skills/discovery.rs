@@ -270,7 +270,8 @@ impl SkillPaths {
         read_resolved(&self.resolve(path, scope)?)
     }
 
-    /// Returns the path at which a skill's file is read. A file of the project's is checked against the sandbox's path policy.
+    /// Returns the path at which a skill's file is read. A file of the project's is checked against the sandbox's path
+    /// policy.
     fn resolve(&self, path: &Path, scope: Scope) -> Result<PathBuf, String> {
         match scope {
             Scope::Project => {

@@ -36,8 +36,8 @@ fn a_trajectory_has_each_call_with_its_result_and_its_sub_agents_and_costs() {
     assert_eq!((cost * 10.0).round() as usize, rig.request_count());
 }
 
-/// Has Harbor run one task, which is solved by a file `hello.txt`. Returns the trial's result, after Harbor's own validator
-/// has accepted its trajectory.
+/// Has Harbor run one task, which is solved by a file `hello.txt`. Returns the trial's result, after Harbor's own
+/// validator has accepted its trajectory.
 fn run_trial(rig: &Rig, seconds: u32) -> Value {
     rig.write("task/instruction.md", "Write \"hello\" to $(hello.txt).");
     rig.write("task/task.toml", format!("version = \"1.0\"\n[agent]\ntimeout_sec = {seconds}\n"));

@@ -1,7 +1,7 @@
 //! One server with everything on, under random kills and a disk that fills.
 //!
-//! The work comes in rounds. In each, the API starts a session that uses a command, a Python kernel, a language server, an
-//! approval, a sub-agent in a worktree and a wait. Meanwhile a chat and a job's queue each start another. Hooks run
+//! The work comes in rounds. In each, the API starts a session that uses a command, a Python kernel, a language server,
+//! an approval, a sub-agent in a worktree and a wait. Meanwhile a chat and a job's queue each start another. Hooks run
 //! throughout, and traces are sent. Every effect leaves a mark that names its round.
 
 use std::collections::HashSet;
@@ -218,7 +218,8 @@ impl Soak {
         for session in
             sessions.iter().filter(|session| session["status"] == "paused" || session["status"] == "failed")
         {
-            // Kills in a row pause a session for good, or fail a job's run, since its resumes get nowhere. It must go on by itself after all else.
+            // Kills in a row pause a session for good, or fail a job's run, since its resumes get nowhere. It must go
+            // on by itself after all else.
             let path = format!("/v1/sessions/{}", session["id"].as_str()?);
             if send(&format!("GET {path}/report"), "", Value::Null)?["reason"]
                 .to_string()
@@ -327,8 +328,8 @@ fn footprint(pid: i32) -> [usize; 2] {
     [memory.unwrap(), fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()]
 }
 
-/// Compares the lowest values of the last third of the samples with the highest of the middle third. The first third is the
-/// warm-up, in which caches and pools fill.
+/// Compares the lowest values of the last third of the samples with the highest of the middle third. The first third is
+/// the warm-up, in which caches and pools fill.
 fn assert_no_trend(samples: &[[usize; 2]]) {
     println!("KiB and open files after each calm round: {samples:?}");
     let thirds: Vec<_> = samples.chunks(samples.len().div_ceil(3)).collect();

@@ -1,4 +1,5 @@
-//! Checks the external services: web search, the MCP servers, the collector of traces, and what editors and other agents need.
+//! Checks the external services: web search, the MCP servers, the collector of traces, and what editors and other
+//! agents need.
 
 use std::time::Duration;
 

@@ -51,7 +51,8 @@ pub fn all() -> impl Iterator<Item = Process> {
         .into_iter()
 }
 
-/// Returns whether this process has a keeper's mark or a keeper among its ancestors, which means that an agent started it.
+/// Returns whether this process has a keeper's mark or a keeper among its ancestors, which means that an agent started
+/// it.
 pub fn is_run_by_agent() -> bool {
     let parent_of = |pid: &Pid| inspect(*pid, |process| from_sysinfo(process.parent()?));
     let is_keeper = |pid| inspect(pid, |process| Some(process.cmd().first()? == keeper::NAME)) == Some(true);

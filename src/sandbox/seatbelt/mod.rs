@@ -59,8 +59,8 @@ pub async fn probe(keeper_pool: &KeeperPool) -> Result<(), String> {
     }
 }
 
-/// Returns what the user's other programs keep to themselves among the temporary files: sockets, private folders, and what
-/// `mktemp` has made. A command could otherwise move a socket, such as ssh-agent's, to where it may connect.
+/// Returns what the user's other programs keep to themselves among the temporary files: sockets, private folders, and
+/// what `mktemp` has made. A command could otherwise move a socket, such as ssh-agent's, to where it may connect.
 pub fn private_temporary_files(env: &Environment) -> Vec<PathBuf> {
     let entries = |folder: &Path| fs::read_dir(links::real(folder)).into_iter().flatten().flatten();
     let is_private = |file: fs::Metadata| {
