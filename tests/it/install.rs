@@ -51,8 +51,11 @@ fn it_installs_from_git_and_from_its_package_and_works_elsewhere() {
         [(["--git", &url], "from-git"), (["--path", unpacked.to_str().unwrap()], "from-package")]
     {
         cargo(
-            &[&["install", "--locked", "--root", rig.root.join(root).to_str().unwrap()], &source[..]]
-                .concat(),
+            &[
+                &["install", "hakase", "--locked", "--root", rig.root.join(root).to_str().unwrap()],
+                &source[..],
+            ]
+            .concat(),
         );
     }
     std::fs::remove_dir_all(unpacked).unwrap();
