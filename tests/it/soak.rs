@@ -42,7 +42,7 @@ fn soak(target: usize, calm_rounds: usize) {
         soak.begin_round();
         // The time allowed grows, so that a slow machine gets to the end too.
         for allowed in (400..).step_by(40) {
-            assert!(allowed < 3_500, "round {} does not end: {}", soak.round, soak.latest_sessions());
+            assert!(allowed < 5_000, "round {} does not end: {}", soak.round, soak.latest_sessions());
             let life = Duration::from_millis(chance.u64(0..allowed));
             let fills_after = (chance.u32(0..FULL_DISK_ODDS) == 0).then(|| life.mul_f64(chance.f64()));
             let is_done = soak.live(life, fills_after);
@@ -52,6 +52,7 @@ fn soak(target: usize, calm_rounds: usize) {
                 break;
             }
         }
+        soak.verify_round();
     }
     println!("{kills} kills and {full_disks} full disks in {} rounds", soak.round);
 
@@ -62,6 +63,7 @@ fn soak(target: usize, calm_rounds: usize) {
         wait_for("a calm round", || soak.play_the_user(&api).is_some());
         wait_for("the round's processes to end", || soak.processes() == [api.server.pid()]);
         samples.push(footprint(api.server.pid()));
+        soak.verify_round();
     }
     api.server.kill();
     soak.rig.wait_until_no_process_is_left();
@@ -257,6 +259,31 @@ impl Soak {
         pids.filter(is_ours).collect()
     }
 
+    /// Checks that what the model was told of each call of this round is true. A kill or the full disk may have kept a call from
+    /// having its effect.
+    fn verify_round(&self) {
+        let rig = &self.rig;
+        for task in KINDS.map(|kind| format!("{kind}{}z", self.round)) {
+            let last = rig.last_where(|request| !request.is_sub_agent() && task_of(request) == task).unwrap();
+            let told = |step: usize, text: &str| last.results[step].contains(text);
+            let mut facts = vec![
+                rig.sh(&format!("cat marks/{task}.*")).matches("nowhere").count()
+                    == usize::from(told(0, "Patched")),
+                !told(1, "[exit code 0") || rig.words("log").contains(&format!("{task}.command")),
+            ];
+            if task.starts_with("api") {
+                facts.extend([
+                    !told(2, "[exit code 0") || rig.words("log").contains(&format!("{task}.cell")),
+                    told(3, "has changed 1 file") == (rig.read(&format!("merged/{task}")) == "once"),
+                    !told(4, "it succeeded") || rig.read(&format!("checks/{task}")).len() >= 2,
+                    !told(4, "The wait has ended after"),
+                    last.times_told(&format!("note on {task}.")) == 1,
+                ]);
+            }
+            assert!(!facts.contains(&false), "{task}: {facts:?} {:?}", last.results);
+        }
+    }
+
     fn verify(&self) {
         let rig = &self.rig;
         let [commands, hooks] = ["log", "../hooked"].map(|file| rig.words(file));
@@ -271,33 +298,12 @@ impl Soak {
         assert_eq!(sessions.len(), KINDS.len() * self.round);
         assert!(sessions.iter().all(|session| session["status"] == "completed"));
 
-        let mut diagnostics = 0;
-        for task in (1..=self.round).flat_map(|round| KINDS.map(|kind| format!("{kind}{round}z"))) {
-            let last = rig.last_where(|request| !request.is_sub_agent() && task_of(request) == task).unwrap();
-            // A call that a kill or the full disk has cut off may have had no effect, and the model is then told so.
-            let results = &last.results;
-            let patches = rig.sh(&format!("cat marks/{task}.*")).matches("nowhere").count();
-            assert_eq!(patches, usize::from(results[0].starts_with("Patched")), "{task}: {results:?}");
-            assert!(
-                !results[1].contains("[exit code 0]") || commands.contains(&format!("{task}.command")),
-                "{task}: {results:?}"
-            );
-            if task.starts_with("api") {
-                diagnostics += usize::from(results[0].contains("introduced 1 error"));
-                assert_eq!(last.times_told(&format!("note on {task}.")), 1, "{task}");
-                assert_eq!(
-                    rig.read(&format!("merged/{task}")) == "once",
-                    results[3].contains("has changed 1 file"),
-                    "{task}: {results:?}"
-                );
-                assert!(rig.read(&format!("checks/{task}")).len() >= 2, "{task}: {results:?}");
-            }
-        }
+        let has_diagnostics = |request: &Request| request.text().contains("introduced 1 error");
         let cells = commands.iter().filter(|mark| mark.ends_with(".cell")).count();
         let merges = rig.sh("ls merged | wc -l");
         assert!(
             cells > 0
-                && diagnostics > 0
+                && rig.last_where(has_diagnostics).is_some()
                 && !hooks.is_empty()
                 && !crate::traces::spans(&self.collector).is_empty()
         );

@@ -204,7 +204,7 @@ impl<'a> Field<'a> {
     /// Hands a value with quotes, brackets or a block scalar to a real YAML parser. Returns `None` for any other
     /// value, and if that parser refuses it.
     fn as_yaml(&self) -> Option<Value> {
-        let first = self.first.text;
+        let first = self.first.text.trim_end();
         if !first.starts_with(['"', '\'', '|', '>', '[', '{', '&']) || first.starts_with("[[") {
             return None;
         }
@@ -219,6 +219,8 @@ impl<'a> Field<'a> {
             let indent = if is_text { line.indent().saturating_sub(indentation) } else { 0 };
             format!("\n  {:indent$}{}", "", line.text.trim_start())
         });
-        Some(parse_strictly(&format!("k: {first}{}\n", indented.collect::<String>())).ok()?.get("k"))
+        // To YAML, a stray carriage return would end the line.
+        let yaml = format!("k: {first}{}\n", indented.collect::<String>()).replace('\r', " ");
+        Some(parse_strictly(&yaml).ok()?.get("k"))
     }
 }
