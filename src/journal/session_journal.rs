@@ -45,7 +45,10 @@ impl SessionJournal {
     /// Appends the entries if the guard holds, and returns whether it did.
     pub fn append_all(&self, guard: Guard, entries: &[(AgentId, Entry)]) -> Result<bool> {
         self.ensure_open()?;
-        self.or_pause(self.ensure_room_for(entries))?;
+        // The journal's files may still have room on a full disk, but each call would fail, and cost the model a step.
+        if entries.iter().any(|(_, entry)| begins_work(entry)) {
+            self.pause_if_disk_is_full()?;
+        }
         let last = self.or_pause(self.journal.append(&self.session, guard, entries))?;
         if let Some(last) = last {
             self.announce(entries, last);
@@ -53,17 +56,14 @@ impl SessionJournal {
         Ok(last.is_some())
     }
 
-    /// Refuses to begin a call or a hook on a full disk. The journal's files may still have room then, but each call
-    /// would fail, and the model would spend its steps on that.
-    fn ensure_room_for(&self, entries: &[(AgentId, Entry)]) -> Result<()> {
-        let begins_work = |entry: &Entry| {
-            matches!(entry, Entry::CallStarted { .. } | Entry::Intent { .. } | Entry::HookStarted { .. })
-        };
+    /// Pauses the session as a failed write does, if the disk is full.
+    pub fn pause_if_disk_is_full(&self) -> Result<()> {
         let home = self.journal.home();
-        if entries.iter().any(|(_, entry)| begins_work(entry)) && space::is_full(home) {
-            return Err(Error::DiskFull(home.path().to_owned()));
-        }
-        Ok(())
+        self.or_pause(if space::is_full(home) {
+            Err(Error::DiskFull(home.path().to_owned()))
+        } else {
+            Ok(())
+        })
     }
 
     pub(super) fn ensure_open(&self) -> Result<()> {
@@ -108,4 +108,8 @@ impl SessionJournal {
         }
         result
     }
+}
+
+fn begins_work(entry: &Entry) -> bool {
+    matches!(entry, Entry::CallStarted { .. } | Entry::Intent { .. } | Entry::HookStarted { .. })
 }

@@ -53,6 +53,10 @@ pub async fn conclude(run: &RunContext, agent: &AgentId, folder: &Path) -> journ
                 folder.display()
             )),
         };
+        if !result.ok {
+            // The resume finishes a merge that has failed for lack of space.
+            run.log.pause_if_disk_is_full()?;
+        }
         run.services.secrets.hide_in(&mut result.text);
         run.log.append(agent, Entry::CallFinished { call, tool: MERGE_TOOL.to_owned(), result })?;
     }

@@ -61,9 +61,12 @@ pub async fn merge_worktree(
         Ok(merged) => Ok(merged),
         Err(ToolError::Journal(error)) => Err(error),
         Err(problem) => {
-            let text = format!(
-                "Its worktree could not be merged: {problem}\nTell the user that its files are in {folder}."
-            );
+            let lead = if context.stored_intent()?.is_some() {
+                "The merge stopped partway"
+            } else {
+                "Its worktree could not be merged"
+            };
+            let text = format!("{lead}: {problem}\nTell the user that its files are in {folder}.");
             Ok(Merged { result: ToolResult::failure(text), removable: None })
         }
     }
