@@ -12,10 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::paths::is_under;
 use super::{PathPolicy, PrivateHome, stand_ins};
 
-/// The devices that commands may use. The rest of `/dev` holds the disks, and the terminals into which the
-/// user types.
-const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg"];
-
 /// The plan of a command's file system.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct View {
@@ -51,10 +47,6 @@ pub struct Protections<'a> {
     pub writable: Vec<PathBuf>,
     /// The user's own folder, if the workspace is a worktree of it. A write there must fail, and not vanish.
     pub origin: Option<&'a Path>,
-}
-
-pub fn is_harmless_device(name: &str) -> bool {
-    DEVICES.contains(&name) || name.starts_with("nvidia")
 }
 
 impl View {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::pty::ptsname;
 
 use crate::support::*;
 
@@ -120,9 +120,7 @@ fn setup_for_another_server_removes_the_models_that_were_on_the_old_one() {
 #[test]
 fn setup_asks_again_at_a_terminal_and_never_shows_the_key() {
     let rig = server_with_two_models();
-    let mut terminal =
-        fs::File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
-    grantpt(&terminal).and_then(|()| unlockpt(&terminal)).unwrap();
+    let mut terminal = open_pty();
     let name = ptsname(&terminal, Vec::new()).unwrap().into_string().unwrap();
     let _held_open = fs::File::open(&name).unwrap();
     let running = rig.shell(&format!(r#"exec "$0" setup <{name} 2>{name}"#));

@@ -15,9 +15,8 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::{Identity, Result, identity};
+use super::{Identity, Result, identity, is_harmless_device};
 use crate::sandbox::restrictions::LandlockRules;
-use crate::sandbox::view::is_harmless_device;
 
 /// A cached ruleset is rebuilt after this long, because a new mount leaves no trace in the folder above it.
 const MAX_CACHE_AGE: Duration = Duration::from_secs(10);

@@ -29,6 +29,9 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The first version of Landlock that governs truncation.
 const MIN_ABI_FOR_TRUNCATION: u8 = 3;
+/// The devices that commands may use. The rest of `/dev` holds the disks, and the terminals into which the
+/// user types.
+const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg"];
 
 /// The namespaces, mounts and Landlock rules that a keeper reuses from one job to the next, since building
 /// them costs more than most commands.
@@ -135,6 +138,10 @@ fn drop_capabilities() -> Result {
         *set &= harmless;
     }
     Ok(set_capabilities(None, sets)?)
+}
+
+fn is_harmless_device(name: &str) -> bool {
+    DEVICES.contains(&name) || name.starts_with("nvidia")
 }
 
 /// A file's device, inode and creation time, which distinguish it from any other file that has had its name.

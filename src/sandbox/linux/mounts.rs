@@ -15,9 +15,9 @@ use rustix::mount::{
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::namespaces::{Layers, unshare};
-use super::{Identity, Result, identity};
+use super::{Identity, Result, identity, is_harmless_device};
 use crate::config::Home;
-use crate::sandbox::view::{Mount, View, is_harmless_device};
+use crate::sandbox::view::{Mount, View};
 
 /// How often covers are checked when no mount has changed. A file that an editor saves may be gone for a
 /// moment, and its return causes no mount event.

@@ -30,7 +30,7 @@ pub use serde_json::{Value, json};
 pub use site::{MCP_SERVER, Site, fetch, mock_mcp};
 pub use slack::Slack;
 pub use telegram::Telegram;
-pub use terminal::Terminal;
+pub use terminal::{Terminal, open_pty};
 pub use wires::{Request, WIRES, Wire};
 
 /// A command that notes its start and then runs until the file `release` appears.

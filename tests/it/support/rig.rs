@@ -214,6 +214,7 @@ impl Rig {
         self.model.state.lock().unwrap().requests.last().unwrap().clone()
     }
 
+    #[cfg(target_os = "linux")]
     pub fn last_where(&self, is_wanted: impl Fn(&Request) -> bool) -> Option<Request> {
         self.model.state.lock().unwrap().requests.iter().rfind(|request| is_wanted(request)).cloned()
     }
@@ -333,6 +334,7 @@ impl Running {
         printed
     }
 
+    #[cfg(target_os = "linux")]
     pub fn pid(&self) -> i32 {
         self.child.id() as i32
     }

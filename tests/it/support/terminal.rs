@@ -31,9 +31,7 @@ impl Terminal {
 
     /// Runs a command, in which `$0` is the binary, at 120 by 40.
     pub fn start(rig: &Rig, command: &str) -> Self {
-        let keys =
-            File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
-        grantpt(&keys).and_then(|()| unlockpt(&keys)).unwrap();
+        let keys = open_pty();
         tcsetwinsize(&keys, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         let name = ptsname(&keys, Vec::new()).unwrap().into_string().unwrap();
         let _held_open = File::open(&name).unwrap();
@@ -122,4 +120,13 @@ impl Terminal {
 
 fn side(cells: u16) -> std::num::NonZeroU16 {
     cells.try_into().unwrap()
+}
+
+/// Returns the controlling end of a new pseudo-terminal.
+pub fn open_pty() -> File {
+    // rustix has no name for this flag on macOS.
+    let close_on_exec = OpenptFlags::from_bits_retain(rustix::fs::OFlags::CLOEXEC.bits());
+    let controller = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | close_on_exec).unwrap());
+    grantpt(&controller).and_then(|()| unlockpt(&controller)).unwrap();
+    controller
 }
