@@ -259,8 +259,8 @@ impl Soak {
         pids.filter(is_ours).collect()
     }
 
-    /// Checks that what the model was told of each call of this round is true. A kill or the full disk may have kept a call from
-    /// having its effect.
+    /// Checks that what the model was told of each call of this round is true. A kill or the full disk may have kept a
+    /// call from having its effect.
     fn verify_round(&self) {
         let rig = &self.rig;
         for task in KINDS.map(|kind| format!("{kind}{}z", self.round)) {

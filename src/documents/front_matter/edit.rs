@@ -94,8 +94,8 @@ impl FrontMatter<'_> {
         edits
     }
 
-    /// Returns the edit that appends these lines to the front matter, indented like its last key, so that they do not become a part
-    /// of that one.
+    /// Returns the edit that appends these lines to the front matter, indented like its last key, so that they do not
+    /// become a part of that one.
     fn add(&self, lines: &str) -> Edit {
         let at = self.block.as_ref().map_or(0, |block| block.end);
         let indentation = self.fields.last().map_or("", |field| field.line.indentation());
