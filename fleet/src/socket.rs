@@ -81,7 +81,8 @@ mod tests {
         let socket = Socket::bind().unwrap();
         let ask = async {
             let mut stream = UnixStream::connect(&socket.path).await.unwrap();
-            stream.write_all(b"{\"message\": \"Confirm\", \"length\": 0}\n").await.unwrap();
+            // A stranger's connection may be closed before or after this write.
+            let _ = stream.write_all(b"{\"message\": \"Confirm\", \"length\": 0}\n").await;
             let mut answer = String::new();
             let _ = stream.read_to_string(&mut answer).await;
             answer
