@@ -34,6 +34,10 @@ jobs:
       - run: scripts/package.py "$TARGET"
       - name: Check that the tag names this version
         run: test "$("target/$TARGET/release/hakase" --version)" = "hakase ${GITHUB_REF_NAME#v}"
+      - name: Test the readers that limit their memory, since the static binary has an allocator of its own
+        if: runner.os == 'Linux'
+        run: |
+          cargo test --locked --release --target "$TARGET" --test it -- documents:: pages::
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}

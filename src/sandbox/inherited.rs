@@ -35,6 +35,10 @@ pub fn raise_open_file_limit(agents: usize) {
     }
 }
 
+/// Start a process with this variable if it calls [`limit_own_memory`]. The static binary's allocator would otherwise claim
+/// a gigabyte at its start, all of which would count as used.
+pub const CLAIM_MEMORY_ON_USE: (&str, &str) = ("MIMALLOC_ARENA_EAGER_COMMIT", "0");
+
 /// Limits this process's memory. An allocation past the limit ends the process, and leaves no core file.
 pub fn limit_own_memory(bytes: u64) {
     for (resource, limit) in [(Resource::Data, bytes), (Resource::Core, 0)] {

@@ -79,8 +79,8 @@ pub use fleet_program::FleetProgram;
 pub use git_guard::GitGuard;
 pub use grants::{Grants, StoredGrant};
 pub use inherited::{
-    is_hang_up_ignored, limit_own_memory, limit_own_processor_time, raise_open_file_limit,
-    survive_file_size_limit, suspend_process_group,
+    CLAIM_MEMORY_ON_USE, is_hang_up_ignored, limit_own_memory, limit_own_processor_time,
+    raise_open_file_limit, survive_file_size_limit, suspend_process_group,
 };
 pub use job_activity::JobActivity;
 pub use keeper::{Exit, Handover, ProcessSpec};

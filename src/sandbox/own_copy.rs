@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdout, Command, Stdio};
 
-use super::own_executable;
+use super::{CLAIM_MEMORY_ON_USE, own_executable};
 
-/// Starts the copy under the name that selects its job, with no variables, and passes its output to `receive`. It
+/// Starts the copy under the name that selects its job, with none of our variables, and passes its output to `receive`. It
 /// blocks until the copy has ended. If this process dies first, the copy ends at its next write.
 ///
 /// If the copy fails, the inner error has what it printed on standard error, or is `None` if it crashed.
@@ -21,6 +21,7 @@ pub fn run_own_copy<T>(
         .arg0(name)
         .arg(argument)
         .env_clear()
+        .envs([CLAIM_MEMORY_ON_USE])
         .process_group(0)
         .stdin(input)
         .stdout(Stdio::piped())

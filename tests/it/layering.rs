@@ -119,6 +119,7 @@ fn each_outside_concern_has_one_folder() {
 #[test]
 fn there_is_no_global_state() {
     for (_, name, code) in sources() {
+        let code = code.replace("#[global_allocator]\nstatic", "");
         let is_global =
             |line: &str| line.split_whitespace().any(|word| word == "static" || word == "thread_local!");
         assert!(!code.lines().any(is_global) && !code.contains("ractor::registry"), "{name}");

@@ -22,7 +22,7 @@ use super::fetch::Form;
 use super::{FetchError, Fetcher};
 use crate::extraction::{Extractor, has_document_name, has_document_signature};
 use crate::messages::text::head;
-use crate::sandbox::{KeeperPool, ProcessSpec, own_executable};
+use crate::sandbox::{CLAIM_MEMORY_ON_USE, KeeperPool, ProcessSpec, own_executable};
 
 const MAX_PAGE_BYTES: usize = 10 << 20;
 const MAX_DOCUMENT_BYTES: usize = 50 << 20;
@@ -42,7 +42,7 @@ pub struct Page {
 
 /// What the reader process has extracted from a body.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-enum Extraction {
+pub enum Extraction {
     Text(String),
     /// The page only redirects, by a refresh or by a form that submits itself.
     Onward {
@@ -127,7 +127,8 @@ fn explain(error: FetchError) -> String {
 async fn run_reader(keeper_pool: &KeeperPool, url: &Url, media_type: &str, body: Vec<u8>) -> Extraction {
     let work = async {
         let args = vec![reader::FLAG.to_owned()];
-        let env = vec![(reader::MARKER_VARIABLE.to_owned(), "1".to_owned())];
+        let env = [(reader::MARKER_VARIABLE, "1"), CLAIM_MEMORY_ON_USE];
+        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         let spec = ProcessSpec {
             program: own_executable()?,
             args,

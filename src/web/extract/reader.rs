@@ -55,7 +55,7 @@ fn serve() -> io::Result<()> {
 
 /// Extracts the text of a body. Servers often mislabel content, so the body counts for more than its media
 /// type.
-fn read(url: &Url, media_type: &str, body: &[u8]) -> Extraction {
+pub fn read(url: &Url, media_type: &str, body: &[u8]) -> Extraction {
     let kind = media_type.split(';').next().unwrap_or_default().trim();
     if kind.starts_with("image/") && !kind.contains("svg") {
         return Extraction::Unreadable("it is an image; look at it with vision".to_owned());
