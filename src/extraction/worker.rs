@@ -52,13 +52,14 @@ fn do_task() -> Result<(), Unreadable> {
             }
             output.write_all(&pdf::render(bytes, page)?)?;
         }
-        None => write_text(file, &mut TextWriter::new(&mut output))?,
+        None => write_text(file, &mut output)?,
     }
     Ok(output.flush()?)
 }
 
 /// Writes a document's text. Its format is told by its contents, since names are often wrong.
-fn write_text(mut file: File, out: &mut TextWriter) -> Result<(), Unreadable> {
+pub fn write_text(mut file: File, output: &mut dyn Write) -> Result<(), Unreadable> {
+    let out = &mut TextWriter::new(output);
     let mut start = Vec::new();
     (&file).take(1024).read_to_end(&mut start)?;
     file.rewind()?;

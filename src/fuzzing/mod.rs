@@ -3,6 +3,8 @@
 //!
 //! No input may make a parser panic or hang. Where a parser has a rule that holds for all inputs, that is asserted too.
 
+mod files;
+
 use crate::agent::review::spelled_call;
 use crate::citations::Claims;
 use crate::citations::quote_match::QuoteMatcher;
@@ -20,7 +22,7 @@ use crate::skills::allowed;
 use crate::skills::template::Variables;
 use crate::tools::files::apply_patch::format as patch;
 use crate::ui::tui::terminal::decoder::Decoder;
-use crate::web::extract::nesting;
+use crate::web::extract::{Extraction, feed, reader};
 use crate::{chat, lsp, memory, rules};
 
 /// Gives one input to each parser of a group.
@@ -33,7 +35,10 @@ pub const GROUPS: &[(&str, Group)] = &[
     ("replies", replies_and_patches),
     ("terminal", terminal_and_binary),
     ("schedules", schedules_and_amounts),
-    ("markdown", markdown_and_pages),
+    ("markdown", markdown_and_chat),
+    ("office", office_files_and_notebooks),
+    ("pdf", pdf_layout),
+    ("pages", pages_and_feeds),
 ];
 
 fn shell_lines_and_secrets(bytes: &[u8]) {
@@ -150,7 +155,7 @@ fn schedules_and_amounts(bytes: &[u8]) {
     assert!(parse_dollars(&text).ok().is_none_or(|dollars| dollars.is_finite() && dollars >= 0.0));
 }
 
-fn markdown_and_pages(bytes: &[u8]) {
+fn markdown_and_chat(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     Outline::of(&text);
     documents::list_items(&text);
@@ -164,9 +169,36 @@ fn markdown_and_pages(bytes: &[u8]) {
     memory::items::parse(MemoryScope::User, &text);
     Claims::of(&text);
     QuoteMatcher::of(&text).contains(text.lines().last().unwrap_or_default());
-    nesting::is_nested_too_deeply(&text);
     for kind in [ChannelKind::Telegram, ChannelKind::Slack, ChannelKind::Matrix] {
         chat::split(kind, &text);
+    }
+}
+
+fn office_files_and_notebooks(bytes: &[u8]) {
+    let is_notebook = bytes.starts_with(b"{");
+    let text =
+        if is_notebook { files::text_of(bytes) } else { files::office_file(&String::from_utf8_lossy(bytes)) };
+    assert_has_no_controls(&text.unwrap_or_default());
+}
+
+fn pdf_layout(bytes: &[u8]) {
+    assert_has_no_controls(&files::pdf_file(bytes).unwrap_or_default());
+}
+
+/// A form feed begins the line that opens a section. A document's text has no other control character but the tab.
+fn assert_has_no_controls(text: &str) {
+    for line in text.lines() {
+        let line = line.strip_prefix('\u{c}').unwrap_or(line);
+        assert!(!line.contains(|c: char| c.is_control() && c != '\t'), "{line:?}");
+    }
+}
+
+fn pages_and_feeds(bytes: &[u8]) {
+    let Ok(url) = "https://example.com/news/#part".parse() else { return };
+    if let Extraction::Text(text) = reader::read(&url, "text/html", bytes)
+        && let Some(listing) = feed::Listing::of(&text)
+    {
+        assert_eq!(listing.news_since(&listing), None);
     }
 }
 
