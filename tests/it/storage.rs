@@ -129,6 +129,41 @@ fn a_disk_that_fills_pauses_the_run_before_its_next_call() {
     assert_eq!(rig.words("log"), ["once"]);
 }
 
+/// The orchestrator has a sub-agent in a worktree run one command, and then give this answer.
+fn with_isolated_sub_agent(rig: &Rig, answer: impl Fn() -> Answer + Send + Sync + 'static) {
+    let boss = steps([call("delegate_task", json!({"goal": "work", "isolation": "worktree"}))]);
+    rig.script(team(
+        boss,
+        move |request| if request.step == 0 { exec("echo once >> log") } else { answer() },
+    ));
+}
+
+#[test]
+fn a_worktree_that_meets_a_full_disk_is_made_by_the_resume() {
+    let prepare = r#"[ -e ~/filled ] || { touch ~/filled; cat /dev/zero > filler; truncate --size=-200K filler; false; }"#;
+    let settings = json!({"worktree": {"prepare": prepare}, "sandbox": {"mode": "off"}});
+    let rig = Rig::outside_tmp(steps([])).with_repository().configured(settings);
+    with_isolated_sub_agent(&rig, || say("Finished"));
+    let line = r#"$hakase run go --session s || echo "exit $?"; find "$HAKASE_HOME" -name filler -delete; $hakase resume s"#;
+    has(&on_small_disk(&rig, "8m", line), &["is full", "exit 3", "DONE"]);
+    assert_eq!(rig.words("log"), ["once"]);
+}
+
+#[test]
+fn a_merge_that_meets_a_full_disk_is_finished_by_the_resume() {
+    let rig = Rig::outside_tmp(steps([])).with_repository();
+    let root = rig.root.clone();
+    with_isolated_sub_agent(&rig, move || {
+        std::fs::write(root.join("asked"), "").unwrap();
+        wait_for("the disk to fill", || root.join("filled").exists());
+        say("Finished")
+    });
+    let line = r#"$hakase run go --session s & until [ -e ~/asked ]; do sleep 0.01; done
+        fill; touch ~/filled; wait $! || echo "exit $?"; rm "$HAKASE_HOME/filler"; $hakase resume s"#;
+    has(&on_small_disk(&rig, "8m", line), &["is full", "exit 3", "DONE"]);
+    assert_eq!(rig.words("log"), ["once"]);
+}
+
 #[test]
 fn prune_frees_a_full_disk() {
     let rig = Rig::new(steps([exec("seq 1 200000")]));

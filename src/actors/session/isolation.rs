@@ -21,6 +21,8 @@ pub async fn begin(run: &RunContext, agent: &AgentId) -> Entry {
     match open(run, agent).await {
         Ok((Worktree { folder, branch, .. }, _)) => Entry::Isolated { folder, branch },
         Err(problem) => {
+            // A paused session stores nothing more, so the resume tries again.
+            let _ = run.log.pause_if_disk_is_full();
             let reason =
                 run.services.secrets.hide(&format!("its worktree could not be made: {problem}")).into_owned();
             Entry::Ended(Outcome::Failed { reason })
