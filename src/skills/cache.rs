@@ -1,6 +1,7 @@
 //! Keeps what has been parsed of a large folder of skills, so that a launch need not read each of its files again.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
@@ -25,8 +26,8 @@ pub struct SkillCache {
     began: Timestamp,
     /// The stored skills that have not been asked for yet, by their stamps.
     stored: HashMap<i64, Box<Skill>>,
-    /// The stamp of each skill that has been returned, in that order, if it may be stored.
-    stamps: Vec<Option<i64>>,
+    /// The stamps of the skills that have been returned and may be stored, by their paths.
+    stamps: HashMap<OsString, i64>,
     is_outdated: bool,
 }
 
@@ -47,7 +48,7 @@ impl SkillCache {
             file.as_ref().and_then(|file| serde_json::from_str(&fs::read_to_string(file).ok()?).ok());
         let skills = contents.filter(|contents| contents.program == program).map(|contents| contents.skills);
         let stored = skills.unwrap_or_default().into_iter().collect();
-        Self { file, program, began: Timestamp::now(), stored, stamps: Vec::new(), is_outdated: false }
+        Self { file, program, began: Timestamp::now(), stored, stamps: HashMap::new(), is_outdated: false }
     }
 
     /// Returns the stored skill if its files are unchanged, and otherwise what `parse` gives. `metadata` is that of the
@@ -64,14 +65,14 @@ impl SkillCache {
         let is_new = stored.is_none();
         let skill = stored.map_or_else(parse, |skill| Ok(*skill))?;
         self.is_outdated |= is_new && stamp.is_some();
-        self.stamps.push(stamp);
+        self.stamps.extend(stamp.map(|stamp| (skill.path.clone().into(), stamp)));
         Ok(skill)
     }
 
     /// Stores the skills that [`Self::get_or`] has returned, if any is new. A failure costs the next launch only time.
     pub fn store<'a>(self, skills: impl Iterator<Item = &'a Skill>) {
         let Some(file) = self.file.filter(|_| self.is_outdated) else { return };
-        let skills = self.stamps.into_iter().zip(skills).filter_map(|(stamp, skill)| Some((stamp?, skill)));
+        let skills = skills.filter_map(|skill| Some((*self.stamps.get(skill.path.as_os_str())?, skill)));
         if let Ok(text) = serde_json::to_string(&Contents { program: self.program, skills: skills.collect() })
         {
             let _ = write_privately(&file, text.as_bytes());

@@ -221,13 +221,13 @@ impl<'a> Field<'a> {
         });
         // To YAML, a stray carriage return would end the line.
         let yaml = format!("k: {first}{}\n", indented.collect::<String>()).replace('\r', " ");
+        if let Ok(mapping) = parse_strictly(&yaml) {
+            return Some(mapping.get("k"));
+        } else if !self.is_whole_in_one_line() {
+            return None;
+        }
         // A comment may hold a character that YAML forbids, and must not cost the value.
-        let without_comments = || parse_strictly(&format!("k: {}\n", self.plain().replace('\r', " "))).ok();
-        Some(
-            parse_strictly(&yaml)
-                .ok()
-                .or_else(|| self.is_whole_in_one_line().then(without_comments)?)?
-                .get("k"),
-        )
+        let without_comments = format!("k: {}\n", self.plain().replace('\r', " "));
+        Some(parse_strictly(&without_comments).ok()?.get("k"))
     }
 }
