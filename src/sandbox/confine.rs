@@ -96,9 +96,8 @@ impl Sandbox {
             }
             SandboxBackend::Seatbelt => {
                 let paths = &permit.paths;
-                let mut profile =
+                let profile =
                     Profile::of(&self.view(permit, read_only)?, paths, opened_sockets(paths), has_network);
-                profile.add_temporary_files(paths.shares_tmp(), self.private_temporary_files());
                 Ok(profile.wrap(ProcessSpec { restrictions: KernelRestrictions::default(), ..spec }))
             }
         }
@@ -250,6 +249,8 @@ impl Sandbox {
             if self.backend == SandboxBackend::Seatbelt {
                 // Apple's git, cc and python3 keep a cache of which programs to run. The user's own must not be writable.
                 variables.push(("xcrun_db".to_owned(), format!("{temp}/xcrun_db")));
+                // zsh would otherwise keep its here-documents in /tmp, which is closed.
+                variables.push(("TMPPREFIX".to_owned(), format!("{temp}/zsh")));
             }
             variables.push(("TMPDIR".to_owned(), temp));
         }

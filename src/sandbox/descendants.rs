@@ -42,7 +42,7 @@ pub fn stop_programs(wrappers: usize) -> usize {
 /// Returns all descendants of a process, with parents before their children.
 pub fn below(top: Pid) -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
-    for process in processes::all() {
+    for process in processes::seen_by(top) {
         children.entry(process.parent).or_default().push(process);
     }
     let mut parents = vec![top];

@@ -350,8 +350,9 @@ impl ProcessSpec {
         for name in &self.unset {
             command.env_remove(name);
         }
-        command.args(&self.args).envs(self.env.iter().cloned()).current_dir(&self.folder);
+        command.envs(self.env.iter().cloned()).current_dir(&self.folder);
         processes::mark_as_ours(&mut command);
+        command.args(&self.args);
         if let Some((pty, owner)) = pty.zip(self.terminal) {
             pty.attach(&mut command, owner)?;
             return Ok(command);

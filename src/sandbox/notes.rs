@@ -42,7 +42,7 @@ const HINTS: &[Hint] = &[
     Hint {
         applies: |sandbox| sandbox.backend.is_enforced() && !sandbox.paths.is_read_only,
         phrases: "permission denied|read-only file system|eacces|erofs|device or resource busy",
-        text: "This may be the sandbox: commands change only the workspace, /tmp and a private home, and not secret \
+        text: "This may be the sandbox: commands change only the workspace, $TMPDIR and a private home, and not secret \
                files or git's hooks. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",
     },
     Hint {
@@ -55,8 +55,8 @@ const HINTS: &[Hint] = &[
     Hint {
         applies: |sandbox| sandbox.backend == SandboxBackend::Seatbelt,
         phrases: "operation not permitted|eperm",
-        text: "This may be the sandbox: commands change only the workspace, $TMPDIR and a private home, and secret files \
-               such as .env are closed. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",
+        text: "This may be the sandbox: commands change only the workspace, $TMPDIR and a private home, and /tmp and \
+               secret files such as .env are closed. Ask the user for more with needs: [\"PATH\"] or [\"write:PATH\"].",
     },
     Hint {
         applies: |sandbox| matches!(sandbox.backend, SandboxBackend::Kernel { landlock_abi: 6.., .. }),

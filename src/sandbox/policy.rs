@@ -13,8 +13,7 @@ use super::paths::is_under;
 use super::stand_ins::{self, Author, StandIns};
 use super::surroundings::{Surroundings, TMP};
 use super::{
-    ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions,
-    seatbelt, shell,
+    ExchangeFile, Grants, PathPolicy, PrivateHome, SandboxBackend, known_paths, links, restrictions, shell,
 };
 use crate::config::{Config, Environment, Home, Secrets, Worktree};
 use crate::messages::{Grant, ProtectionGap, SandboxConfig, SessionId};
@@ -44,9 +43,9 @@ pub struct Sandbox {
     pub(super) has_told_of_tmp: AtomicBool,
     pub(super) has_told_of_stand_ins: AtomicBool,
     stand_ins: Mutex<StandIns>,
-    /// The user's private files that were in the shared `/tmp` before the first command. Later ones may belong to
+    /// The user's secret files that were in the shared `/tmp` before the first command. Later ones may belong to
     /// commands.
-    private_temporary_files: OnceLock<Vec<PathBuf>>,
+    secret_files_in_tmp: OnceLock<Vec<PathBuf>>,
     /// Commands that overlap share one baseline. Otherwise the later command's baseline would accept what the
     /// earlier one has planted as the user's.
     git_baseline: Mutex<Option<Arc<Baseline>>>,
@@ -166,7 +165,7 @@ impl Sandbox {
             has_told_of_tmp: AtomicBool::new(false),
             has_told_of_stand_ins: AtomicBool::new(false),
             stand_ins: Mutex::default(),
-            private_temporary_files: OnceLock::new(),
+            secret_files_in_tmp: OnceLock::new(),
             git_baseline: Mutex::default(),
         }
     }
@@ -236,7 +235,7 @@ impl Sandbox {
             let mut exposed: Vec<PathBuf> =
                 closed.chain(secret_files).filter(|path| is_under(path, &paths.roots.write)).collect();
             if paths.shares_tmp() {
-                exposed.extend(self.private_temporary_files().iter().cloned());
+                exposed.extend(self.secret_files_in_tmp().iter().cloned());
             }
             if !exposed.is_empty() {
                 let reason = format!(
@@ -308,25 +307,21 @@ impl Sandbox {
         Ok(ExchangeFile::within(self.paths.temp().unwrap_or(&self.temp)))
     }
 
-    /// Returns how many secret files the last [`Self::survey`] found.
+    /// Returns how many of the secret files that the last [`Self::survey`] found are kept from commands. Only a stand-in
+    /// can do that for a file which git needs.
     pub fn secret_file_count(&self) -> usize {
-        self.stand_ins().files().len()
+        let is_kept = |path: &&PathBuf| self.backend.has_mounts() || !git::is_in_git_folder(path);
+        self.stand_ins().files().keys().filter(is_kept).count()
     }
 
     pub(super) fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
         self.stand_ins.lock()
     }
 
-    pub(super) fn private_temporary_files(&self) -> &[PathBuf] {
-        self.private_temporary_files.get_or_init(|| {
-            let mut files = Vec::from_iter(
-                stand_ins::directly_in(Path::new(TMP), false).into_iter().map(|(path, _)| path),
-            );
-            if self.backend == SandboxBackend::Seatbelt {
-                files.extend(seatbelt::private_temporary_files(&self.env));
-            }
-            files
-        })
+    fn secret_files_in_tmp(&self) -> &[PathBuf] {
+        let find =
+            || stand_ins::directly_in(Path::new(TMP), false).into_iter().map(|(path, _)| path).collect();
+        self.secret_files_in_tmp.get_or_init(find)
     }
 }
 

@@ -53,11 +53,13 @@ impl PathPolicy {
         self.has_private_tmp() && self.temp().is_some_and(|temp| stored.starts_with(temp))
     }
 
-    /// Returns whether commands use the real `/tmp`. They do not if a home folder or a denied root lies
+    /// Returns whether commands use the real `/tmp`. They do not on macOS, nor if a home folder or a denied root lies
     /// inside it, since Landlock could not close that.
-    pub(super) fn shares_tmp(&self) -> bool {
+    pub fn shares_tmp(&self) -> bool {
         let holds_home = self.user_home.iter().chain([&self.home]).any(|home| home.starts_with(TMP));
-        self.surroundings.is_some()
+        self.surroundings
+            .as_ref()
+            .is_some_and(|surroundings| surroundings.backend != SandboxBackend::Seatbelt)
             && !self.has_private_tmp()
             && !holds_home
             && !self.is_read_only

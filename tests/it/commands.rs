@@ -90,6 +90,7 @@ fn polling_that_shows_progress_is_no_loop() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn a_command_is_ended_before_hakase_when_memory_runs_out() {
     let rig = Rig::new(steps([exec("until grep 300 /proc/$$/oom_score_adj; do sleep 0.01; done")]));
     has(&rig.results()[0], &["300\n[exit code 0]"]);

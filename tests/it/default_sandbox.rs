@@ -26,6 +26,21 @@ fn a_command_works_in_the_workspace_and_reaches_none_of_the_users_other_files() 
 }
 
 #[test]
+fn a_command_changes_none_of_the_users_temporary_files_and_reads_no_private_one() {
+    let rig = Rig::outside_tmp(steps([]));
+    let theirs = tempfile::Builder::new().tempfile_in("/tmp").unwrap();
+    std::fs::write(&theirs, "their draft").unwrap();
+    let path = theirs.path().display();
+    let results = rig.run_scripts(
+        &[&format!("cat {path}; echo planted > {path}; rm {path}"), "echo own > $TMPDIR/a && cat $TMPDIR/a"],
+        &[],
+    );
+    assert!(!results[0].contains("their draft"), "{}", results[0]);
+    assert_eq!(std::fs::read_to_string(&theirs).unwrap(), "their draft");
+    has(&results[1], &["own\n[exit code 0]"]);
+}
+
+#[test]
 fn a_command_reads_no_key_from_hakases_own_variables() {
     let rig = Rig::outside_tmp(steps([]));
     let key = "sk-only-in-the-environment-0123456789";
@@ -44,9 +59,9 @@ fn the_network_is_open_unless_it_is_closed() {
 }
 
 #[test]
-fn a_process_that_leaves_its_parent_and_its_session_ends_with_the_command() {
+fn a_process_that_leaves_its_parent_its_session_and_its_variables_ends_with_the_command() {
     let rig = Rig::outside_tmp(steps([]));
-    let daemon = "python3 -c 'import os, time\nif os.fork() == 0: os.setsid(); os.fork() or time.sleep(600)'";
+    let daemon = "python3 -c 'import os\nif os.fork() == 0: os.setsid(); os.fork() or os.execve(\"/bin/sleep\", [\"sleep\", \"600\"], {})'";
     rig.run_scripts(&[&format!("(sleep 600 &); {daemon} > /dev/null 2>&1")], &[]);
     rig.wait_until_no_process_is_left();
 }

@@ -133,6 +133,7 @@ fn no_agent_can_make_a_grant_or_ask_for_hakases_home() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Landlock")]
 fn what_cannot_be_enforced_is_asked_about_once_before_anything_runs() {
     let without_sandbox = (json!({"namespaces": false, "landlock_abi": 0}), "with all your rights");
     for (sandbox, reason) in [without_sandbox, (json!({"namespaces": false}), "could read .env")] {

@@ -33,6 +33,7 @@ fn git_cargo_npm_and_pip_work_unchanged() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "/tmp is closed on macOS")]
 fn tmp_and_a_pseudo_terminal_work_and_a_success_gets_no_hint() {
     for settings in sandboxes(json!({})) {
         let theirs = tempfile::Builder::new().tempfile_in("/tmp").unwrap();

@@ -12,7 +12,7 @@ fn a_run_speaks_of_work_and_ends_with_its_files_checks_and_time() {
         exec("sh pytest"),
         patch("one", "two"),
         exec("sed -i s/two/three/ a.txt; echo x > scratch; echo new > b.txt"),
-        together([exec("rm scratch"), call("write_file", json!({"path": "/tmp/note", "content": "x"}))]),
+        together([exec("rm scratch"), call("write_file", json!({"path": "$TMPDIR/note", "content": "x"}))]),
         call("system_exec", json!({"command": "sh pytest", "purpose": "validation"})),
     ]));
     rig.write("pytest", "grep -q three a.txt && echo '3 passed' && exit; echo 'assert 1 == 3'; echo '2 failed, 1 passed'; exit 1");

@@ -76,8 +76,8 @@ fn a_skill_above_the_workspace_is_found_up_to_the_git_root_and_its_files_can_be_
         call("write_file", json!({"path": script.to_string(), "content": "", "overwrite": true})),
         call("read_file", json!({"path": config})),
     ]));
-    for mode in ["auto", "bubblewrap"] {
-        rig.configure(json!({"sandbox": {"mode": mode}}));
+    for settings in sandboxes_with_mounts(json!({})) {
+        rig.configure(settings);
         rig.run(&["run", "go"]);
         let expected = [
             format!("Files: scripts/a.sh\n\nRun {script}"),

@@ -107,6 +107,7 @@ fn a_workspace_that_holds_a_home_folder_needs_a_confirmation() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs bubblewrap")]
 fn a_bwrap_in_the_workspace_is_never_run() {
     let rig = Rig::new(steps([exec("true")]));
     rig.write("config.json", r#"{"sandbox": {"mode": "bubblewrap", "workspace_roots": ["sub"]}}"#);

@@ -35,6 +35,7 @@ fn what_does_not_fit_is_read_only_until_the_user_approves_and_the_rest_is_covere
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Landlock")]
 fn where_it_cannot_be_made_read_only_the_first_command_asks() {
     let rig = Rig::new(steps([exec("rm video")]))
         .configured(json!({"undo": {"max_mb": 1}, "sandbox": {"namespaces": false}}));

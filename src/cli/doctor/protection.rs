@@ -8,7 +8,7 @@ use super::{Finding, Verdict, join_paths};
 use crate::cli::Context;
 use crate::config::Config;
 use crate::messages::text::{count, size};
-use crate::messages::{Grant, SessionId};
+use crate::messages::{Grant, ProtectionGap, SessionId};
 use crate::sandbox::{Author, KeeperPool, Network, PathPolicy, ProcessSpec, Sandbox, SandboxBackend};
 use crate::service::UndoEstimate;
 
@@ -19,6 +19,9 @@ const ENABLE_SANDBOX: &str = if cfg!(target_os = "macos") {
 };
 const ENABLE_NAMESPACES: &str =
     "Let hakase or bwrap use user namespaces, as the manual's page on the sandbox shows.";
+const USE_CREDENTIAL_HELPER: &str =
+    "Take the token out of the remote's address, and let git's credential helper keep it.";
+const USE_SMALLER_FOLDER: &str = "Start hakase in a folder that holds fewer files.";
 
 /// Checks the sandbox by starting a command in it, as a run would.
 pub async fn sandbox(
@@ -73,10 +76,13 @@ pub async fn sandbox(
         } else {
             "The first command asks, since"
         };
-        format!(
-            "{state} {reason}. {}",
-            if backend.is_enforced() { ENABLE_NAMESPACES } else { ENABLE_SANDBOX }
-        )
+        let remedy = match gap {
+            ProtectionGap::NoSandbox => ENABLE_SANDBOX,
+            ProtectionGap::UnlistedFiles => USE_SMALLER_FOLDER,
+            _ if *backend == SandboxBackend::Seatbelt => USE_CREDENTIAL_HELPER,
+            _ => ENABLE_NAMESPACES,
+        };
+        format!("{state} {reason}. {remedy}")
     });
     match (trial_result, warning.or(unconfirmed).or(gap)) {
         (Err(cause), _) => Verdict::Failed
@@ -102,7 +108,10 @@ fn describe(sandbox: &Sandbox, config: &Config) -> String {
         _ if backend.has_mounts() => {
             format!("commands write only in {roots}, a private home and a private /tmp")
         }
-        _ => format!("commands write only in {roots}, a private home and the shared /tmp"),
+        _ if sandbox.paths.shares_tmp() => {
+            format!("commands write only in {roots}, a private home and the shared /tmp")
+        }
+        _ => format!("commands write only in {roots}, a private home and $TMPDIR"),
     }];
     if backend.has_mounts() {
         facts.push(format!("they see stand-ins for {}", count(sandbox.secret_file_count(), "secret file")));

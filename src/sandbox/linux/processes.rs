@@ -27,7 +27,12 @@ pub fn become_keeper() -> io::Result<()> {
 /// Does nothing, since a subreaper needs no mark to know its descendants.
 pub fn mark_as_ours(_: &mut Command) {}
 
-pub fn all() -> impl Iterator<Item = Process> {
+/// Lists all processes. Each names its own parent here, so it does not matter which keeper asks.
+pub fn seen_by(_: Pid) -> impl Iterator<Item = Process> {
+    all()
+}
+
+fn all() -> impl Iterator<Item = Process> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| process(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?))
 }

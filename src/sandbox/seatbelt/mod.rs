@@ -1,23 +1,19 @@
 //! Confines a program on macOS, by running it under `sandbox-exec` with a Seatbelt profile.
 //!
 //! The profile is made from the [`View`] that Linux would mount, so both systems open and close the same places. Seatbelt
-//! cannot show one file in the place of another. A secret file is therefore closed instead of getting a stand-in, and
-//! toolchains and caches are read-only.
+//! cannot show one file in the place of another. A secret file is therefore closed instead of getting a stand-in, toolchains
+//! and caches are read-only, and `/tmp` is closed, while `$TMPDIR` names the session's own folder.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::surroundings::TMP;
 use super::view::{Mount, View};
 use super::{Exit, KeeperPool, PathPolicy, ProcessSpec, links};
-use crate::config::Environment;
 use crate::messages::text::one_line;
 
 /// The path is fixed, since a command may have put a program of this name on `PATH`.
-const PROGRAM: &str = "/usr/bin/sandbox-exec";
+pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
 const PROBE_LIMIT: Duration = Duration::from_secs(10);
 const READ_OPERATIONS: &str = "file-read* file-read-data file-read-xattr";
 /// What a process does to serve on a Unix socket, and to connect to one.
@@ -30,8 +26,6 @@ enum Level {
     Hidden,
     Closed,
     Read,
-    /// It may write, but it may not use the Unix sockets there, which other programs have made.
-    Shared,
     Write,
 }
 
@@ -57,19 +51,6 @@ pub async fn probe(keeper_pool: &KeeperPool) -> Result<(), String> {
         }
         _ => Err("sandbox-exec does not answer".to_owned()),
     }
-}
-
-/// Returns what the user's other programs keep to themselves among the temporary files: sockets, private folders, and
-/// what `mktemp` has made. A command could otherwise move a socket, such as ssh-agent's, to where it may connect.
-pub fn private_temporary_files(env: &Environment) -> Vec<PathBuf> {
-    let entries = |folder: &Path| fs::read_dir(links::real(folder)).into_iter().flatten().flatten();
-    let is_private = |file: fs::Metadata| {
-        file.file_type().is_socket() || (file.is_dir() && file.permissions().mode() & 0o077 == 0)
-    };
-    let in_tmp = entries(Path::new(TMP)).filter(|entry| entry.metadata().is_ok_and(is_private));
-    let in_users = env.get("TMPDIR").into_iter().flat_map(|folder| entries(Path::new(folder)));
-    let of_mktemp = in_users.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"tmp."));
-    in_tmp.chain(of_mktemp).map(|entry| entry.path()).collect()
 }
 
 impl Profile {
@@ -102,16 +83,6 @@ impl Profile {
         }
     }
 
-    /// Opens the real `/tmp` if it is shared, and closes these temporary files of the user's.
-    pub fn add_temporary_files(&mut self, is_tmp_shared: bool, closed: &[PathBuf]) {
-        if is_tmp_shared {
-            self.places.entry(TMP.into()).or_insert(Level::Shared);
-        }
-        for path in closed {
-            self.places.entry(path.clone()).or_insert(Level::Closed);
-        }
-    }
-
     /// Returns a spec that runs the same program under this profile. `sandbox-exec` replaces itself with the program.
     pub fn wrap(&self, spec: ProcessSpec) -> ProcessSpec {
         let own =
@@ -130,7 +101,6 @@ impl Profile {
                     (String::new(), format!("file-read-data file-read-xattr file-write* {SOCKET_OPERATIONS}"))
                 }
                 Level::Read => (READ_OPERATIONS.to_owned(), format!("file-write* {SOCKET_OPERATIONS}")),
-                Level::Shared => (format!("{READ_OPERATIONS} file-write*"), String::new()),
                 Level::Write => (format!("{READ_OPERATIONS} file-write* {SOCKET_OPERATIONS}"), String::new()),
             };
             for (verdict, operations) in [("allow", allowed), ("deny", denied)] {
@@ -151,11 +121,10 @@ impl Profile {
         for folder in self.folders_above(|level| matches!(level, Level::Hidden | Level::Closed | Level::Read))
         {
             // A rule names a path, so it would be lost if a folder above that path were renamed.
-            if matches!(self.level_of(folder), Some(Level::Write | Level::Shared)) {
+            if self.level_of(folder) == Some(Level::Write) {
                 rules.push(format!("(deny file-write-unlink (literal {}))", quoted(folder)));
             }
         }
-        rules.push(include_str!("sockets.sb").to_owned());
         rules.extend(self.has_network.then(|| include_str!("network.sb").to_owned()));
         rules.join("\n")
     }
@@ -178,6 +147,8 @@ fn quoted(path: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::config::Home;
     use crate::messages::Roots;
@@ -237,7 +208,9 @@ mod tests {
         {
             assert_eq!(level(path), Level::Read, "{path}");
         }
-        for path in ["Documents/a", ".ssh/id_rsa", ".hakase/journal.db", "work/private/a", "/var/tmp/a"] {
+        for path in
+            ["Documents/a", ".ssh/id_rsa", ".hakase/journal.db", "work/private/a", "/tmp/a", "/var/tmp/a"]
+        {
             assert_eq!(level(path), Level::Closed, "{path}");
         }
         assert_eq!(level(".cargo/config.toml"), Level::Hidden);
