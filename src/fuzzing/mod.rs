@@ -100,7 +100,7 @@ fn replies_and_patches(bytes: &[u8]) {
     }
     splitter.finish();
 
-    if let Ok(arguments) = repair::arguments(&text) {
+    if let Ok(arguments) = repair::arguments("read_file", &text) {
         assert!(serde_json::from_str::<serde_json::Map<_, _>>(&arguments).is_ok(), "{arguments}");
     }
     let tool = ToolSpec { name: "read_file".into(), description: String::new(), parameters: "{}".into() };

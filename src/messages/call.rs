@@ -110,6 +110,9 @@ pub struct ToolResult {
     /// Whether the user, their rules or the sandbox did not let the call run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_refused: bool,
+    /// Whether the call could not run because its tool is unknown or its arguments are wrong.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_invalid: bool,
     /// The call ran its code in Python.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cell: Option<Box<Cell>>,

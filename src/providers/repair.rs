@@ -2,7 +2,7 @@
 //!
 //! Arguments that were cut off are never completed: half of `rm -r build/cache` is another command.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::messages::text::clip;
 
@@ -10,8 +10,8 @@ use crate::messages::text::clip;
 pub const CUT_OFF: &str = "The arguments were cut off before their end, so nothing was run. Send the call again in full; \
                            if it is very long, split the work into smaller calls.";
 
-/// Returns the arguments as a JSON object, or else the error to show to the model.
-pub fn arguments(raw: &str) -> Result<String, String> {
+/// Returns the arguments of a call to `tool` as a JSON object, or else the error to show to the model.
+pub fn arguments(tool: &str, raw: &str) -> Result<String, String> {
     let text = strip_fence(raw.trim());
     if text.is_empty() || text == "null" {
         return Ok("{}".to_owned());
@@ -25,9 +25,9 @@ pub fn arguments(raw: &str) -> Result<String, String> {
         }
     };
     match parsed {
-        Ok(Value::Object(_)) => Ok(text),
+        Ok(Value::Object(fields)) => Ok(inner_arguments(tool, &fields).map_or(text, Value::to_string)),
         // The object was encoded twice.
-        Ok(Value::String(inner)) if inner.trim_start().starts_with('{') => arguments(&inner),
+        Ok(Value::String(inner)) if inner.trim_start().starts_with('{') => arguments(tool, &inner),
         Ok(_) => Err(format!(
             "The arguments must be one JSON object, so nothing was run. You sent: {}",
             clip(raw, 200)
@@ -38,6 +38,22 @@ pub fn arguments(raw: &str) -> Result<String, String> {
             clip(raw, 300)
         )),
     }
+}
+
+/// Returns the real arguments if the model has sent the whole call in their place, as in
+/// `{"name": "read_file", "arguments": {...}}`. The call must name this same tool, and hold nothing else.
+fn inner_arguments<'a>(tool: &str, call: &'a Map<String, Value>) -> Option<&'a Value> {
+    let mut names_tool = false;
+    let mut inner = None;
+    for (key, value) in call {
+        match key.as_str() {
+            "arguments" | "parameters" if value.is_object() && inner.is_none() => inner = Some(value),
+            "name" | "function" | "tool" | "type" if value == tool => names_tool = true,
+            "type" if value == "function" => {}
+            _ => return None,
+        }
+    }
+    inner.filter(|_| names_tool)
 }
 
 fn strip_fence(text: &str) -> &str {
@@ -90,9 +106,27 @@ mod tests {
             ("{\"a\": \"x\n\ty\"}", json!({"a": "x\n\ty"})),
             (r#"{"a": "\d+\.\\ \user \u00e9 \""}"#, json!({"a": "\\d+\\.\\ \\user é \""})),
             (r#""{\"a\": 1}""#, json!({"a": 1})),
+            (r#"{"name": "read", "arguments": {"a": 1}}"#, json!({"a": 1})),
+            (r#"{"type": "function", "function": "read", "parameters": {"a": 1}}"#, json!({"a": 1})),
         ];
         for (raw, meant) in cases {
-            assert_eq!(serde_json::from_str::<Value>(&arguments(raw).unwrap()).unwrap(), meant, "{raw}");
+            assert_eq!(
+                serde_json::from_str::<Value>(&arguments("read", raw).unwrap()).unwrap(),
+                meant,
+                "{raw}"
+            );
+        }
+    }
+
+    #[test]
+    fn arguments_that_only_look_like_a_whole_call_are_kept() {
+        for raw in [
+            r#"{"tool": "other", "arguments": {"a": 1}}"#,
+            r#"{"name": "read", "arguments": {"a": 1}, "b": 2}"#,
+            r#"{"name": "read", "arguments": {"a": 1}, "parameters": {"a": 2}}"#,
+            r#"{"type": "function", "parameters": {"a": 1}}"#,
+        ] {
+            assert_eq!(arguments("read", raw).unwrap(), raw);
         }
     }
 
@@ -100,14 +134,14 @@ mod tests {
     fn no_prefix_of_an_object_is_completed() {
         let whole = r#"{"command": "make clean DIR=/x/build/cache \d", "args": ["a", {"b": 1},],}"#;
         for end in 1..whole.len() {
-            assert!(arguments(whole.split_at(end).0).is_err(), "{end}");
+            assert!(arguments("run", whole.split_at(end).0).is_err(), "{end}");
         }
     }
 
     #[test]
     fn what_would_need_a_guess_is_refused() {
         for raw in ["[1]", "{'a': 1}", r#"{"a": 1}{"a": 2}"#, r#"{"a": "x" "b": 1}"#] {
-            assert!(arguments(raw).unwrap_err().contains("nothing was run"), "{raw}");
+            assert!(arguments("run", raw).unwrap_err().contains("nothing was run"), "{raw}");
         }
     }
 }

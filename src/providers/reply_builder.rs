@@ -220,7 +220,7 @@ impl PartialCall {
         let repaired = if may_be_cut && self.arguments.trim().is_empty() {
             Err(repair::CUT_OFF.to_owned())
         } else {
-            repair::arguments(&self.arguments)
+            repair::arguments(self.name.trim(), &self.arguments)
         };
         let (arguments, flaw) = match repaired {
             Ok(arguments) => (arguments, None),

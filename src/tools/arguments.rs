@@ -46,7 +46,11 @@ pub fn parse<T: DeserializeOwned>(
         })
         .and_then(|fields| Ok((T::deserialize(&fields).map_err(|error| error.to_string())?, fields)));
     parsed.map_err(|problem| {
-        format!("Nothing was run: {}\nUsage: {name}({})", clip(&problem, 400), usage(&schema))
+        let problem = clip(&problem, 400);
+        format!(
+            "Nothing was run: {problem}\nUsage: {name}({})\nCorrect the call, and make it again.",
+            usage(&schema)
+        )
     })
 }
 

@@ -213,6 +213,24 @@ fn a_mistaken_line_and_a_real_failure_are_both_settled_by_an_unmarked_test_run()
 }
 
 #[test]
+fn an_answer_that_follows_an_invalid_call_says_that_it_did_not_run() {
+    let invalid = || call("search_files", json!({"regex": "x"}));
+    let rig = Rig::new(steps([invalid(), say("No file has it.")]));
+    has(&caveats(&rig), &["search_files, was invalid and did not run"]);
+    has(&rig.last().results[0], &["Usage: search_files(", "make it again"]);
+
+    rig.script(steps([invalid(), call("search_files", json!({"pattern": "x"}))]));
+    assert_eq!(caveats(&rig), "null");
+}
+
+#[test]
+fn a_whole_call_in_place_of_its_arguments_runs_at_once() {
+    let whole = json!({"type": "function", "function": "system_exec", "arguments": {"command": "echo ran"}});
+    let rig = Rig::new(steps([call("system_exec", whole)]));
+    has(&rig.results()[0], &["ran\n[exit code 0]"]);
+}
+
+#[test]
 fn code_that_was_changed_and_never_run_goes_back_once() {
     let rig = Rig::new(steps([code("a.py", "def broken(:\n"), exec("cat a.py"), exec("python3 a.py")]));
     has(&caveats(&rig), &["since the change to a.py"]);

@@ -19,6 +19,8 @@ pub struct Evidence {
     pub(super) sub_agent_caveats: Vec<String>,
     /// The caveats that nothing can remove.
     pub(super) lasting_caveats: Vec<String>,
+    /// The tool of the turn's last call, if that call was invalid. A model may answer as if it had run.
+    pub(super) invalid_call: Option<String>,
     /// The `--verify` command and its result, if it has run since the last reply.
     pub(super) verified: Option<(String, ToolResult)>,
     /// The hashes of the outputs that `--verify` has given so far.
@@ -41,6 +43,7 @@ impl Evidence {
 
     pub fn record_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
         self.has_acted |= result.ok;
+        self.invalid_call = result.was_invalid.then(|| tool.to_owned());
         self.lasting_caveats
             .extend(result.abandons.iter().map(|task| format!("a task was deleted, not done: {task}")));
         if result.validates.is_some() && result.ok {

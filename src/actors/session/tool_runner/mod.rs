@@ -157,6 +157,7 @@ async fn run(
     };
     session.registry.progress_table.mark_waiting(agent.as_str(), &step);
     let is_forbidden = was_valid && prepared.is_err();
+    let was_invalid = !was_valid && interrupted_effect.is_none();
 
     let work = async {
         match (launch, interrupted_effect) {
@@ -198,7 +199,7 @@ async fn run(
         Err(ToolError::Journal(error)) => return Err(error),
         Err(problem) => {
             let was_refused = is_forbidden || matches!(problem, ToolError::Path(_));
-            (ToolResult { was_refused, ..ToolResult::failure(problem.to_string()) }, None)
+            (ToolResult { was_refused, was_invalid, ..ToolResult::failure(problem.to_string()) }, None)
         }
     };
     result.text.extend(approval::note_on(session, &call.id)?);
