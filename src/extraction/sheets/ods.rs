@@ -71,7 +71,7 @@ impl Position {
             "table-row" => self.row_repeats = repeats("number-rows-repeated"),
             "table-cell" | "covered-table-cell" => {
                 self.cell_repeats = repeats("number-columns-repeated");
-                self.cell_value = attribute(tag, "value");
+                self.cell_value = attribute(tag, "value").filter(|value| !value.trim().is_empty());
                 self.cell_text.clear();
             }
             "p" => self.is_in_paragraph = true,
@@ -138,7 +138,7 @@ mod tests {
             <t:table-row><t:table-cell t:number-columns-repeated="2"/><t:table-cell><o:annotation><t:p>note</t:p></o:annotation><t:p>12%</t:p></t:table-cell></t:table-row>
             <t:table-row t:number-rows-repeated="3"><t:table-cell t:number-columns-repeated="16000"/></t:table-row>
             <t:table-row t:number-rows-repeated="2"><t:table-cell t:number-columns-repeated="2"><t:p>a|b</t:p></t:table-cell></t:table-row>
-            <t:table-row t:number-rows-repeated="1048570"><t:table-cell/></t:table-row></t:table>"#;
+            <t:table-row t:number-rows-repeated="4000000000"><t:table-cell/><t:table-cell o:value=" "/></t:table-row></t:table>"#;
         assert_eq!(
             text_written_by(|out| write(xml.as_bytes(), out)),
             "@sheet 1: R&D\n1: | | | 12% |\n5: | a\\|b | a\\|b | |\n6: | a\\|b | a\\|b | |\n"
