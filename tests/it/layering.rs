@@ -56,11 +56,12 @@ const OWNERS: &[(&str, &str)] = &[
     ("finish_reason", "providers traces"),
 ];
 
-/// Returns each source file's folder, path and code, without comments and tests.
+/// Returns each source file's folder, path and code, without comments, tests and fuzz targets.
 fn sources() -> Vec<(String, String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let files = ignore::WalkBuilder::new(&root)
         .standard_filters(false)
+        .filter_entry(|entry| entry.file_name() != "fuzzing")
         .build()
         .flatten()
         .filter(|file| file.depth() > 1 || file.file_name() == "api.rs")
