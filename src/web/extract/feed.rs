@@ -64,9 +64,6 @@ fn link_of(item: &str) -> Option<&str> {
 
 /// Returns the feed as Markdown, or `None` if the text is not a feed after all.
 pub(super) fn read(url: &Url, xml: &str) -> Option<String> {
-    // The text is decoded already, whatever its declaration says.
-    let xml = xml.trim_start();
-    let xml = xml.strip_prefix("<?xml ").and_then(|rest| rest.split_once("?>")).map_or(xml, |(_, rest)| rest);
     let parser = feed_rs::parser::Builder::new().base_uri(Some(url)).build();
     let mut feed = parser.parse(repair_xml(xml.trim_start()).as_bytes()).ok()?;
     feed.entries.sort_by_key(|entry| std::cmp::Reverse(entry.published.max(entry.updated)));
@@ -79,6 +76,9 @@ pub(super) fn read(url: &Url, xml: &str) -> Option<String> {
 }
 
 /// Fixes two faults of hand-made feeds: bare ampersands, and time zones that the standard lacks.
+///
+/// It also writes each XML declaration in capitals, which makes it an instruction that the parser skips. The text is
+/// decoded already, whatever that declares, and feed-rs panics at a declaration that does not come first.
 fn repair_xml(xml: &str) -> String {
     let is_entity = |rest: &str| {
         let name =
@@ -86,7 +86,7 @@ fn repair_xml(xml: &str) -> String {
         name > 0 && rest.as_bytes().get(name) == Some(&b';')
     };
     let mut repaired = String::with_capacity(xml.len());
-    for part in xml.split_inclusive("]]>") {
+    for part in xml.replace("<?xml", "<?XML").split_inclusive("]]>") {
         let (markup, literal) = part.split_at(part.find("<![CDATA[").unwrap_or(part.len()));
         let mut pieces = markup.split('&');
         repaired += pieces.next().unwrap_or_default();
@@ -136,4 +136,21 @@ fn title(text: &Option<Text>) -> String {
         false => text.content.clone(),
     };
     text.as_ref().map_or("Untitled".to_owned(), |text| one_line(&plain(text), 300))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_declaration_is_skipped_wherever_it_stands() {
+        let url = "https://example.com/".parse().unwrap();
+        for start in ["", "\n", "<!-- Served from the cache -->\n", "<!-- <![CDATA[ -->"] {
+            let xml = format!(
+                "{start}<?xml\nversion=\"1.0\" encoding=\"iso-8859-1\"?>\
+                 <rss version=\"2.0\"><channel><title>Café</title></channel></rss>"
+            );
+            assert!(read(&url, &xml).unwrap().starts_with("# Café\n"), "{start}");
+        }
+    }
 }
