@@ -40,7 +40,7 @@ pub fn arguments(tool: &str, raw: &str) -> Result<String, String> {
     }
 }
 
-/// Returns the real arguments if the model has sent the whole call in their place, as in
+/// Returns the real arguments if the model has wrapped them in the tool's name, as in
 /// `{"name": "read_file", "arguments": {...}}`. The call must name this same tool, and hold nothing else.
 fn inner_arguments<'a>(tool: &str, call: &'a Map<String, Value>) -> Option<&'a Value> {
     let mut names_tool = false;

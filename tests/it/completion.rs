@@ -216,9 +216,11 @@ fn a_mistaken_line_and_a_real_failure_are_both_settled_by_an_unmarked_test_run()
 fn an_answer_that_follows_an_invalid_call_says_that_it_did_not_run() {
     let invalid = || call("search_files", json!({"regex": "x"}));
     let rig = Rig::new(steps([invalid(), say("No file has it.")]));
-    has(&caveats(&rig), &["search_files, was invalid and did not run"]);
+    has(&caveats(&rig), &["search_files was invalid and did not run"]);
     has(&rig.last().results[0], &["Usage: search_files(", "make it again"]);
 
+    rig.script(steps([together([invalid(), exec("true")])]));
+    has(&caveats(&rig), &["search_files was invalid"]);
     rig.script(steps([invalid(), call("search_files", json!({"pattern": "x"}))]));
     assert_eq!(caveats(&rig), "null");
 }

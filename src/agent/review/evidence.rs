@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::work::Work;
 use crate::agent::loop_detector::hash;
-use crate::messages::{CallId, RejectionReason, ToolResult};
+use crate::messages::{CallId, RejectionReason, Reply, ToolResult};
 
 const MAX_SUB_AGENT_CAVEATS: usize = 8;
 
@@ -19,7 +19,7 @@ pub struct Evidence {
     pub(super) sub_agent_caveats: Vec<String>,
     /// The caveats that nothing can remove.
     pub(super) lasting_caveats: Vec<String>,
-    /// The tool of the turn's last call, if that call was invalid. A model may answer as if it had run.
+    /// The tool of an invalid call in the last reply that made calls. A model may answer as if that call had run.
     pub(super) invalid_call: Option<String>,
     /// The `--verify` command and its result, if it has run since the last reply.
     pub(super) verified: Option<(String, ToolResult)>,
@@ -36,14 +36,19 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn replied(&mut self) {
+    pub fn replied(&mut self, reply: &Reply) {
+        if !reply.calls.is_empty() {
+            self.invalid_call = None;
+        }
         self.verified = None;
         self.has_new_output = false;
     }
 
     pub fn record_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
         self.has_acted |= result.ok;
-        self.invalid_call = result.was_invalid.then(|| tool.to_owned());
+        if result.was_invalid {
+            self.invalid_call = Some(tool.to_owned());
+        }
         self.lasting_caveats
             .extend(result.abandons.iter().map(|task| format!("a task was deleted, not done: {task}")));
         if result.validates.is_some() && result.ok {

@@ -231,7 +231,7 @@ impl<'a> Review<'_, 'a> {
         caveats.extend(draft.outdated_pages.into_iter().chain(draft.caveats));
         caveats.extend(self.evidence.sub_agent_caveats.iter().chain(&self.evidence.lasting_caveats).cloned());
         if let Some(tool) = &self.evidence.invalid_call {
-            caveats.push(format!("the last call, to {tool}, was invalid and did not run"));
+            caveats.push(format!("a call to {tool} was invalid and did not run, and was not made again"));
         }
         let what_happens = if self.limits.is_some() { "is ended with the run" } else { "runs on" };
         for job in &draft.servers {

@@ -248,7 +248,7 @@ impl Transcript {
         }
         let request_weight = self.context.move_to_history(included, reply.voids_earlier_echoes);
         self.estimator.replied(reply.usage, request_weight);
-        self.evidence.replied();
+        self.evidence.replied(&reply);
         self.steps += 1;
         self.hook_state.settled = heard;
         if !reply.calls.is_empty() {

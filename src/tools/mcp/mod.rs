@@ -77,10 +77,12 @@ async fn run(
     }
     let lead = if has_begun { INTERRUPTED } else { "Nothing was run." };
     exchange.connect().await.map_err(|problem| format!("{lead} {}", describe(&server, &problem)))?;
-    let tool = server.tool(&name).ok_or_else(|| {
+    let Some(tool) = server.tool(&name) else {
         let hint = did_you_mean(&name, server.view().tools.iter().map(String::as_str));
-        format!("The MCP server \"{}\" has no tool \"{}\"{hint}", server.settings.name, clip(&name, 100))
-    })?;
+        let text =
+            format!("The MCP server \"{}\" has no tool \"{}\"{hint}", server.settings.name, clip(&name, 100));
+        return Ok(ToolOutput::Done(ToolResult { was_invalid: !has_begun, ..ToolResult::failure(text) }));
+    };
     if !tool.is_read_only {
         context.record_intent(Effect::Request)?;
     }
