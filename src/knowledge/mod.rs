@@ -129,7 +129,7 @@ impl Vault {
     /// Returns the real path of a file in the vault, if the path policy allows this access.
     fn locate(&self, path: &str, access: Access) -> Result<PathBuf, String> {
         self.paths.resolve(&self.display_path(path), access).map_err(|refusal| match refusal {
-            PathDenied::Outside(..) => format!(
+            PathDenied::Outside(..) | PathDenied::Tmp(..) => format!(
                 "{} leads out of the workspace. Only the user can open another folder for notes, with knowledge_dir.",
                 self.display_path(path)
             ),

@@ -70,7 +70,9 @@ impl Audit<'_> {
         let paths = self.paths;
         paths.check_open(word, &real, access)?;
         let root_check = paths.check_roots(word, &real, access);
-        if root_check.is_ok() || (is_under(&real, SCRATCH) && !paths.is_in_user_home(&real)) {
+        let is_scratch =
+            is_under(&real, SCRATCH) && !paths.is_in_user_home(&real) && !paths.is_in_closed_tmp(&real);
+        if root_check.is_ok() || is_scratch {
             return Ok(());
         }
         let is_allowed = match access {
@@ -132,6 +134,10 @@ mod tests {
     use crate::sandbox::{PrivateHome, SandboxBackend};
 
     fn audit(line: &str) -> Result<(), PathDenied> {
+        audit_under(SandboxBackend::Paths, line)
+    }
+
+    fn audit_under(backend: SandboxBackend, line: &str) -> Result<(), PathDenied> {
         let scratch = tempfile::tempdir().unwrap();
         let top = scratch.path();
         let work = scratch.path().join("work");
@@ -141,7 +147,7 @@ mod tests {
             deny: vec![work.join("private")],
         };
         let surroundings = Surroundings {
-            backend: SandboxBackend::Paths,
+            backend,
             env: Default::default(),
             home: PrivateHome::of(&Home::at(top), &work, false),
             temp: top.join(".hakase/tmp"),
@@ -150,6 +156,13 @@ mod tests {
         let paths = PathPolicy::new(&work, &roots, &top.join(".hakase"), Some(top.to_owned()))
             .with_sandbox(&[top.join(".ssh")], surroundings);
         check(line, paths.workspace(), &paths)
+    }
+
+    #[test]
+    fn under_seatbelt_a_line_that_uses_tmp_is_sent_to_tmpdir() {
+        let refusal = audit_under(SandboxBackend::Seatbelt, "make > /tmp/log; rm -r build").unwrap_err();
+        assert!(refusal.to_string().contains("scratch files in $TMPDIR"), "{refusal}");
+        assert_eq!(audit_under(SandboxBackend::Seatbelt, "make > $TMPDIR/log"), Ok(()));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::backend::{MIN_ABI_FOR_SIGNALS, MIN_ABI_WITH_MOUNTS};
 use super::paths::is_under;
 use super::restrictions::{Brokered, KernelRestrictions, LandlockRules};
-use super::seatbelt::Profile;
+use super::seatbelt::{self, Profile};
 use super::shared_repository::{NO_UPKEEP, SharedRepository};
 use super::view::{Protections, View};
 use super::{
@@ -96,8 +96,9 @@ impl Sandbox {
             }
             SandboxBackend::Seatbelt => {
                 let paths = &permit.paths;
-                let profile =
+                let mut profile =
                     Profile::of(&self.view(permit, read_only)?, paths, opened_sockets(paths), has_network);
+                profile.close(self.made_by_mktemp.get_or_init(|| seatbelt::made_by_mktemp(&self.env)));
                 Ok(profile.wrap(ProcessSpec { restrictions: KernelRestrictions::default(), ..spec }))
             }
         }

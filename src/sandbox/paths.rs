@@ -213,6 +213,9 @@ impl PathPolicy {
         if self.is_read_only && access == Access::Write && real.starts_with(&self.workspace) {
             return Err(PathDenied::ReadOnly(path.to_owned()));
         }
+        if self.is_in_closed_tmp(real) {
+            return Err(PathDenied::Tmp(path.to_owned(), access));
+        }
         Err(PathDenied::Outside(path.to_owned(), access))
     }
 

@@ -46,6 +46,8 @@ pub struct Sandbox {
     /// The user's secret files that were in the shared `/tmp` before the first command. Later ones may belong to
     /// commands.
     secret_files_in_tmp: OnceLock<Vec<PathBuf>>,
+    /// What macOS's `mktemp` had made before the first command, and therefore for other programs.
+    pub(super) made_by_mktemp: OnceLock<Vec<PathBuf>>,
     /// Commands that overlap share one baseline. Otherwise the later command's baseline would accept what the
     /// earlier one has planted as the user's.
     git_baseline: Mutex<Option<Arc<Baseline>>>,
@@ -166,6 +168,7 @@ impl Sandbox {
             has_told_of_stand_ins: AtomicBool::new(false),
             stand_ins: Mutex::default(),
             secret_files_in_tmp: OnceLock::new(),
+            made_by_mktemp: OnceLock::new(),
             git_baseline: Mutex::default(),
         }
     }

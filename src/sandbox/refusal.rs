@@ -19,6 +19,12 @@ pub enum PathDenied {
         setting = .1.setting()
     )]
     Outside(String, Access),
+    #[error(
+        "{0} is closed, like all of /tmp. Keep scratch files in $TMPDIR. If the user means this very path, a command can \
+         ask for it, with needs: [\"{prefix}{0}\"].",
+        prefix = .1.prefix()
+    )]
+    Tmp(String, Access),
     #[error("{0} is read-only in this turn, like the whole workspace.")]
     ReadOnly(String),
     #[error("{0} is closed to you by sandbox.deny_roots in config.json.")]

@@ -49,17 +49,28 @@ impl PathPolicy {
         self.surroundings.as_ref().is_some_and(|surroundings| surroundings.backend.has_mounts())
     }
 
-    pub fn is_in_private_tmp(&self, stored: &Path) -> bool {
-        self.has_private_tmp() && self.temp().is_some_and(|temp| stored.starts_with(temp))
+    /// Returns whether a file is stored in the session's temporary folder, which commands know as `$TMPDIR`.
+    pub fn is_scratch_file(&self, stored: &Path) -> bool {
+        self.temp().is_some_and(|temp| stored.starts_with(temp))
+    }
+
+    /// Returns whether this place lies in `/tmp` on a system that closes that folder, since it can give commands no private one.
+    pub(super) fn is_in_closed_tmp(&self, real: &Path) -> bool {
+        self.closes_tmp() && self.is_in_tmp(real)
+    }
+
+    fn closes_tmp(&self) -> bool {
+        self.surroundings
+            .as_ref()
+            .is_some_and(|surroundings| surroundings.backend == SandboxBackend::Seatbelt)
     }
 
     /// Returns whether commands use the real `/tmp`. They do not on macOS, nor if a home folder or a denied root lies
     /// inside it, since Landlock could not close that.
     pub fn shares_tmp(&self) -> bool {
         let holds_home = self.user_home.iter().chain([&self.home]).any(|home| home.starts_with(TMP));
-        self.surroundings
-            .as_ref()
-            .is_some_and(|surroundings| surroundings.backend != SandboxBackend::Seatbelt)
+        self.surroundings.is_some()
+            && !self.closes_tmp()
             && !self.has_private_tmp()
             && !holds_home
             && !self.is_read_only

@@ -132,7 +132,7 @@ impl Service {
 
 fn resolve(paths: &PathPolicy, path: &str) -> io::Result<PathBuf> {
     let real = paths.resolve(path, Access::Read).map_err(|refusal| match refusal {
-        PathDenied::Outside(_, access) => io::Error::other(format!(
+        PathDenied::Outside(_, access) | PathDenied::Tmp(_, access) => io::Error::other(format!(
             "it is outside the workspace; copy it in, or add its folder to {}",
             access.setting()
         )),

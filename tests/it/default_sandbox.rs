@@ -10,7 +10,8 @@ fn a_command_works_in_the_workspace_and_reaches_none_of_the_users_other_files() 
     let root = rig.root.display();
     let results = rig.run_scripts(
         &[
-            "echo made > file && echo kept > ~/.toolrc && mktemp && git init -q && python3 -c 'import pty; pty.openpty()'",
+            "echo made > file && echo kept > ~/.toolrc && mktemp && git init -q && python3 -c 'import pty; pty.openpty()' \
+             && cd /usr && cat <<END\nA here-document needs a temporary file.\nEND",
             &format!("cat {root}/Documents/diary {root}/home-*/config.json; echo planted > {root}/Documents/diary"),
             "mv app moved; ln app/.env linked; cat app/.env moved/.env linked | rev",
         ],

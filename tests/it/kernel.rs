@@ -169,12 +169,12 @@ fn data_stays_text_in_a_workbook_and_the_codes_own_formulas_stay_formulas() {
 
 #[test]
 fn in_the_tui_variables_outlast_a_turn_and_an_interruption() {
-    let held = "import time\nopen('/tmp/kept', 'w').write('tmp')\ntotal += 1\nopen('log', 'w').write('held')\ntime.sleep(600)";
+    let held = "import tempfile, time\nopen(kept := tempfile.gettempdir() + '/kept', 'w').write('tmp')\ntotal += 1\nopen('log', 'w').write('held')\ntime.sleep(600)";
     let rig = ready(Rig::new(steps([
         python("total = 41"),
         say("ONE"),
         python(held),
-        python("f'{total} ' + open('/tmp/kept').read()"),
+        python("f'{total} ' + open(kept).read()"),
         say("THREE"),
         python("total"),
     ])));

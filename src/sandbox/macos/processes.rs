@@ -94,10 +94,11 @@ pub fn ports(pid: Pid) -> Vec<u16> {
 }
 
 /// Returns whether a process runs under a profile that this keeper has marked. A process outside any sandbox may look up
-/// every service, so a name that is no keeper's must be refused as well.
+/// every service, so a name that is no keeper's must be refused as well. That is asked first, since a process may enter a
+/// sandbox between the two questions, but never leaves one.
 fn is_confined_by(keeper: Pid, pid: Pid) -> bool {
-    may_look_up(pid, &format!("{SERVICE_PREFIX}{}", keeper.as_raw_nonzero())) == Some(true)
-        && may_look_up(pid, &format!("{SERVICE_PREFIX}none")) == Some(false)
+    may_look_up(pid, &format!("{SERVICE_PREFIX}none")) == Some(false)
+        && may_look_up(pid, &format!("{SERVICE_PREFIX}{}", keeper.as_raw_nonzero())) == Some(true)
 }
 
 /// Asks Seatbelt whether a process may look up a service. Returns `None` if it cannot tell.

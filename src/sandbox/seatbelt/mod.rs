@@ -5,11 +5,13 @@
 //! and caches are read-only, and `/tmp` is closed, while `$TMPDIR` names the session's own folder.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::view::{Mount, View};
 use super::{Exit, KeeperPool, PathPolicy, ProcessSpec, links};
+use crate::config::Environment;
 use crate::messages::text::one_line;
 
 /// The path is fixed, since a command may have put a program of this name on `PATH`.
@@ -53,6 +55,14 @@ pub async fn probe(keeper_pool: &KeeperPool) -> Result<(), String> {
     }
 }
 
+/// Returns what `mktemp` has made so far in the user's own temporary folder.
+pub fn made_by_mktemp(env: &Environment) -> Vec<PathBuf> {
+    let Some(folder) = env.get("TMPDIR") else { return Vec::new() };
+    let entries = fs::read_dir(links::real(Path::new(folder))).into_iter().flatten().flatten();
+    let made = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"tmp."));
+    made.map(|entry| entry.path()).collect()
+}
+
 impl Profile {
     pub fn of(view: &View, paths: &PathPolicy, sockets: Vec<PathBuf>, has_network: bool) -> Self {
         let mut places = BTreeMap::new();
@@ -80,6 +90,13 @@ impl Profile {
                 let level = if known.stand_ins.contains_key(&file) { Level::Hidden } else { Level::Read };
                 self.places.insert(file, level);
             }
+        }
+    }
+
+    /// Closes each of these places, unless it has been opened by name.
+    pub fn close(&mut self, places: &[PathBuf]) {
+        for place in places {
+            self.places.entry(place.clone()).or_insert(Level::Closed);
         }
     }
 
@@ -147,8 +164,6 @@ fn quoted(path: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
     use crate::config::Home;
     use crate::messages::Roots;
@@ -208,15 +223,23 @@ mod tests {
         {
             assert_eq!(level(path), Level::Read, "{path}");
         }
-        for path in
-            ["Documents/a", ".ssh/id_rsa", ".hakase/journal.db", "work/private/a", "/tmp/a", "/var/tmp/a"]
-        {
+        for path in ["Documents/a", ".ssh/id_rsa", ".hakase/journal.db", "work/private/a", "/var/tmp/a"] {
             assert_eq!(level(path), Level::Closed, "{path}");
         }
         assert_eq!(level(".cargo/config.toml"), Level::Hidden);
         let private_home =
             PrivateHome::of(&Home::at(&user.join(".hakase")), &user.join("work"), false).path();
         assert_eq!(profile.level_of(&private_home), Some(Level::Write));
+    }
+
+    #[test]
+    fn what_mktemp_has_made_for_other_programs_is_closed() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (mut profile, user) = profile(scratch.path(), true);
+        fs::create_dir(user.join("tmp.a1")).unwrap();
+        profile.close(&made_by_mktemp(&[("TMPDIR".into(), user.clone().into())].into_iter().collect()));
+        assert_eq!(profile.level_of(&user.join("tmp.a1/key")), Some(Level::Closed));
+        assert_eq!(profile.level_of(&user.join("tmp.b2")), None);
     }
 
     #[test]

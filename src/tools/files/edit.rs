@@ -86,7 +86,7 @@ pub fn edit_at(
         is_stale,
         is_unread: known.is_none(),
     })?;
-    if context.paths().is_in_private_tmp(&path) {
+    if context.paths().has_private_tmp() && context.paths().is_scratch_file(&path) {
         change.message += " This /tmp is private: the user does not see it, and it goes when the task ends.";
     }
     let after = Digest::of(&change.bytes);
@@ -123,7 +123,7 @@ pub fn describe_change(
     after: Option<&[u8]>,
     encoding: Option<&'static Encoding>,
 ) -> FileChange {
-    let is_scratch = context.paths().is_in_private_tmp(path);
+    let is_scratch = context.paths().is_scratch_file(path);
     let versions = FileVersions {
         path: path.to_owned(),
         before: FileState::of(before),

@@ -77,9 +77,8 @@ impl WriteFile {
             let cause = explain_not_text(name, old, *problem);
             return Err(format!("Nothing was replaced: {cause} With utf-8, it becomes a UTF-8 file.").into());
         }
-        let is_scratch = || {
-            context.paths().is_in_private_tmp(target.path) || context.services.tracker.has_made(target.path)
-        };
+        let is_scratch =
+            || context.paths().is_scratch_file(target.path) || context.services.tracker.has_made(target.path);
         if target.is_unread && !old.is_empty() && !is_scratch() {
             return Err(format!(
                 "{name} already exists, and you have not read it to its end, so it was not replaced. Read it, and then use patch or \
