@@ -213,6 +213,17 @@ fn a_mistaken_line_and_a_real_failure_are_both_settled_by_an_unmarked_test_run()
 }
 
 #[test]
+fn an_answer_that_follows_a_failed_edit_says_so() {
+    let patch = || call("patch", json!({"path": "new.txt", "old_string": "", "new_string": "x"}));
+    let rig = Rig::new(steps([patch(), say("I have added it.")]));
+    has(&caveats(&rig), &["an edit with patch failed"]);
+    has(&rig.last().results[0], &["To create it, call write_file."]);
+
+    rig.script(steps([patch(), write("new.txt")]));
+    assert_eq!(caveats(&rig), "null");
+}
+
+#[test]
 fn an_answer_that_follows_an_invalid_call_says_that_it_did_not_run() {
     let invalid = || call("search_files", json!({"regex": "x"}));
     let rig = Rig::new(steps([invalid(), say("No file has it.")]));

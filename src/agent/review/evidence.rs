@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use super::work::Work;
 use crate::agent::loop_detector::hash;
 use crate::messages::{CallId, RejectionReason, Reply, ToolResult};
+use crate::tools;
 
 const MAX_SUB_AGENT_CAVEATS: usize = 8;
 
@@ -19,8 +20,9 @@ pub struct Evidence {
     pub(super) sub_agent_caveats: Vec<String>,
     /// The caveats that nothing can remove.
     pub(super) lasting_caveats: Vec<String>,
-    /// The tool of an invalid call in the last reply that made calls. A model may answer as if that call had run.
-    pub(super) invalid_call: Option<String>,
+    /// The caveat about an invalid call or a failed edit in the last reply that made calls. A model may answer as if
+    /// that call had worked.
+    pub(super) failed_call: Option<String>,
     /// The `--verify` command and its result, if it has run since the last reply.
     pub(super) verified: Option<(String, ToolResult)>,
     /// The hashes of the outputs that `--verify` has given so far.
@@ -38,7 +40,7 @@ pub struct Evidence {
 impl Evidence {
     pub fn replied(&mut self, reply: &Reply) {
         if !reply.calls.is_empty() {
-            self.invalid_call = None;
+            self.failed_call = None;
         }
         self.verified = None;
         self.has_new_output = false;
@@ -47,7 +49,10 @@ impl Evidence {
     pub fn record_result(&mut self, call: &CallId, tool: &str, result: &ToolResult) {
         self.has_acted |= result.ok;
         if result.was_invalid {
-            self.invalid_call = Some(tool.to_owned());
+            self.failed_call =
+                Some(format!("a call to {tool} was invalid and did not run, and was not made again"));
+        } else if !result.ok && tools::is_edit(tool) {
+            self.failed_call = Some(format!("an edit with {tool} failed, and was not made again"));
         }
         self.lasting_caveats
             .extend(result.abandons.iter().map(|task| format!("a task was deleted, not done: {task}")));

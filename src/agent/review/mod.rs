@@ -230,9 +230,7 @@ impl<'a> Review<'_, 'a> {
         let mut caveats = self.evidence.work.unverified_work();
         caveats.extend(draft.outdated_pages.into_iter().chain(draft.caveats));
         caveats.extend(self.evidence.sub_agent_caveats.iter().chain(&self.evidence.lasting_caveats).cloned());
-        if let Some(tool) = &self.evidence.invalid_call {
-            caveats.push(format!("a call to {tool} was invalid and did not run, and was not made again"));
-        }
+        caveats.extend(self.evidence.failed_call.clone());
         let what_happens = if self.limits.is_some() { "is ended with the run" } else { "runs on" };
         for job in &draft.servers {
             let state = if job.has_terminal { "is waiting for input" } else { "is a server" };

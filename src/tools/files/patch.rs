@@ -94,6 +94,9 @@ fn change(
     named: Option<&'static Encoding>,
 ) -> Result<Change, ToolError> {
     let name = target.name;
+    if target.bytes.is_none() && replacements.iter().any(|replacement| replacement.old_string.is_empty()) {
+        return Err(format!("{name} does not exist. To create it, call write_file.").into());
+    }
     let mut bytes = target.bytes.ok_or_else(|| missing(context, target.path, name))?.to_vec();
     let mut encoding = named;
     let mut locations = Vec::new();
