@@ -67,6 +67,9 @@ pub fn briefing(
             "\n\nYour last digest, of {}, as a record:\n<last_digest>\n{digest}\n</last_digest>",
             zone.format(at)
         );
+    } else {
+        text +=
+            " The job has no earlier digest, so the user has been told of nothing yet, however old it is.";
     }
     let sources = tx.reported(&job.id)?;
     let mut bytes_left = max_bytes / 2;

@@ -85,6 +85,7 @@ fn a_job_is_told_what_it_has_reported_and_its_marks_are_kept() {
     rig.add_job("@daily", &[]);
     has(&rig.run(&["cron", "run", "job"]).out, &[&format!("unread: {b}")]);
     has(&digest(&rig), &[&format!("- unread: {b}")]);
+    has(&rig.last().body.to_string(), &["no earlier digest"]);
 
     rig.script(steps([say("[SILENT]")]));
     (0..2).for_each(|_| assert_eq!(rig.run(&["cron", "run", "job"]).out, ""));
