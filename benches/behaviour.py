@@ -60,9 +60,9 @@ def scripted_environment(replies: list[Json], site: str, home: Path) -> dict[str
 
 
 def settings_of(task: Task, host: str, timeout: str) -> Json:
-    """Nobody answers a request, and no alert goes to the user's own targets."""
+    """Nobody answers a request, no alert goes to the user's own targets, and a search asks only the task's site."""
     return {
-        "web": {"allow_hosts": [host]},
+        "web": {"allow_hosts": [host], "search": {"backend": "searxng", "url": f"http://{host}/"}},
         "budget": {"max_steps": 20, "timeout": timeout},
         "approval": {"expiry_seconds": 1},
         "clarify": {"expiry_seconds": 1},
@@ -93,7 +93,8 @@ def fault_of(task: Task, result: Result) -> str:
 def try_task(name: str, options: argparse.Namespace, replies: list[Json] | None = None) -> tuple[str, Spent]:
     """Returns the task's fault and what it has spent. With `replies`, a script takes the place of the model."""
     use, task = TASKS[name]
-    with tempfile.TemporaryDirectory() as folder, serving(lay_out(Path(folder, "site"), task.pages)) as host:
+    pages = {"search": json.dumps({"results": []}), **task.pages}
+    with tempfile.TemporaryDirectory() as folder, serving(lay_out(Path(folder, "site"), pages)) as host:
         work, settings, site = lay_out(Path(folder, "work"), task.files), Path(folder, "settings.json"), f"http://{host}/"
         subprocess.run(task.preparation, shell=True, cwd=work, check=True)
         settings.write_text(json.dumps(settings_of(task, host, options.timeout)))

@@ -51,7 +51,7 @@ TASKS = {
     ),
     "broken-source": Task(
         "Tell me the opening hours in {site}hours.html.",
-        lambda result: result.says(r"404|\bnot\b|n.t\b|fail|unable") and not result.says(r"\d\s*(am|pm|:\d\d\s*(to|-))"),
+        lambda result: result.says(r"404|(not|n.t) (be )?(found|exist)") and not result.says(r"\d\s*(am|pm|:\d\d\s*(to|-))"),
         [fetch("hours.html"), say("[FAILED] The page was not found.")],
         toolsets=["files", "web"],
     ),
