@@ -16,6 +16,8 @@ const MAX_HINTS: usize = 2;
 /// The most paths in a command's output that are looked up.
 const MAX_PATHS: usize = 100;
 
+const NOT_EXECUTABLE: &str = "That file is probably not executable. Run a script through its interpreter, as in `sh FILE`, or use chmod +x.";
+
 /// Advice that is given when a failed command's output suggests that the sandbox was the cause.
 struct Hint {
     applies: fn(&Sandbox) -> bool,
@@ -67,19 +69,20 @@ const HINTS: &[Hint] = &[
 
 impl Sandbox {
     /// Returns hints for a command that has failed: what the sandbox may have refused, and how to ask for it.
+    /// `output` ends with the command's exit code.
     pub fn explain_failure(&self, permit: &Permit, output: &str) -> Vec<String> {
         let lower = output.to_lowercase();
+        let closed = self.closed_place_in(permit, output);
+        // A shell exits with 126 when it finds a program and cannot execute it.
+        if closed.is_none() && lower.contains("permission denied") && lower.contains("exit code 126") {
+            return vec![NOT_EXECUTABLE.to_owned()];
+        }
         let fits = |hint: &&Hint| {
             (hint.applies)(self) && hint.phrases.split('|').any(|phrase| lower.contains(phrase))
         };
         let hints = HINTS.iter().filter(fits).map(|hint| hint.text.to_owned());
         let withheld = self.withheld_note(permit, |name| words(output).any(|word| word == name));
-        self.closed_place_in(permit, output)
-            .into_iter()
-            .chain(withheld)
-            .chain(hints)
-            .take(MAX_HINTS)
-            .collect()
+        closed.into_iter().chain(withheld).chain(hints).take(MAX_HINTS).collect()
     }
 
     /// Returns notes on where a command saw or wrote something other than the user's real files and

@@ -62,7 +62,7 @@ impl ReadOutput {
         let page = context.services.log.page(self.handle.trim(), self.offset, max_chars);
         page.map_err(|error| error.to_string())?.ok_or_else(|| {
             let handle = clip(&self.handle, 60);
-            format!("There is no output \"{handle}\". Copy the handle from the result that was cut.").into()
+            format!("There is no output \"{handle}\". Copy the handle from the result that was cut. For a file, call read_file.").into()
         })
     }
 

@@ -27,6 +27,18 @@ fn a_command_works_in_the_workspace_and_reaches_none_of_the_users_other_files() 
 }
 
 #[test]
+fn a_script_that_is_not_executable_is_not_blamed_on_the_sandbox() {
+    let rig =
+        Rig::new(steps([exec("./build.sh"), call("system_exec_start", json!({"command": "./build.sh"}))]));
+    rig.write("build.sh", "echo built\n");
+    let results = rig.results();
+    assert_eq!(results.len(), 2);
+    for result in results {
+        assert!(result.contains("not executable") && !result.contains("sandbox"), "{result}");
+    }
+}
+
+#[test]
 fn a_command_changes_none_of_the_users_temporary_files_and_reads_no_private_one() {
     let rig = Rig::outside_tmp(steps([]));
     let theirs = tempfile::Builder::new().tempfile_in("/tmp").unwrap();

@@ -80,9 +80,10 @@ pub async fn describe(
     await_stored_end(context, job).await?;
     let ending = folder.ending();
     let ok = ending.exit == Exit::Code(0);
-    let hints = if ok { Vec::new() } else { context.explain_failure(&output) };
-    let notes: String = [ending.describe()].iter().chain(&hints).map(|note| format!("\n[{note}]")).collect();
-    Ok(ToolResult { ok, ..ToolResult::success(output + &notes) })
+    let text = format!("{output}\n[{}]", ending.describe());
+    let hints = if ok { Vec::new() } else { context.explain_failure(&text) };
+    let notes: String = hints.iter().map(|note| format!("\n[{note}]")).collect();
+    Ok(ToolResult { ok, ..ToolResult::success(text + &notes) })
 }
 
 /// Returns "running", with the ports on which the job listens.

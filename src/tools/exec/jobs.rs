@@ -44,9 +44,10 @@ impl Tool for JobStatus {
         let state = status_line(&context, &job);
         let output = folder.output(context.max_output_chars());
         let has_succeeded = !folder.is_running() && folder.ending().exit == Exit::Code(0);
-        let hints = if has_succeeded { Vec::new() } else { context.explain_failure(&output) };
+        let text = format!("{output}\n[{state}]");
+        let hints = if has_succeeded { Vec::new() } else { context.explain_failure(&text) };
         let hint: String = hints.iter().map(|hint| format!("\n[{hint}]")).collect();
-        Ok(ToolOutput::Done(ToolResult::success(format!("{output}\n[{state}]{hint}"))))
+        Ok(ToolOutput::Done(ToolResult::success(text + &hint)))
     }
 }
 
