@@ -181,6 +181,13 @@ impl ToolContext {
         Ok(outcome)
     }
 
+    /// Appends the hints about a job's failure to its output.
+    pub(super) fn with_failure_hints(&self, mut output: String) -> String {
+        let hints = self.explain_failure(&output);
+        output.extend(hints.iter().map(|hint| format!("\n[{hint}]")));
+        output
+    }
+
     /// Returns hints on how the sandbox may have caused the failure that a program's output shows.
     pub(super) fn explain_failure(&self, output: &str) -> Vec<String> {
         let lower = output.to_lowercase();

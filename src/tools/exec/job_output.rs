@@ -81,9 +81,8 @@ pub async fn describe(
     let ending = folder.ending();
     let ok = ending.exit == Exit::Code(0);
     let text = format!("{output}\n[{}]", ending.describe());
-    let hints = if ok { Vec::new() } else { context.explain_failure(&text) };
-    let notes: String = hints.iter().map(|note| format!("\n[{note}]")).collect();
-    Ok(ToolResult { ok, ..ToolResult::success(text + &notes) })
+    let text = if ok { text } else { context.with_failure_hints(text) };
+    Ok(ToolResult { ok, ..ToolResult::success(text) })
 }
 
 /// Returns "running", with the ports on which the job listens.

@@ -45,9 +45,8 @@ impl Tool for JobStatus {
         let output = folder.output(context.max_output_chars());
         let has_succeeded = !folder.is_running() && folder.ending().exit == Exit::Code(0);
         let text = format!("{output}\n[{state}]");
-        let hints = if has_succeeded { Vec::new() } else { context.explain_failure(&text) };
-        let hint: String = hints.iter().map(|hint| format!("\n[{hint}]")).collect();
-        Ok(ToolOutput::Done(ToolResult::success(text + &hint)))
+        let text = if has_succeeded { text } else { context.with_failure_hints(text) };
+        Ok(ToolOutput::Done(ToolResult::success(text)))
     }
 }
 
