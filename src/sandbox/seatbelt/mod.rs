@@ -223,7 +223,9 @@ mod tests {
         {
             assert_eq!(level(path), Level::Read, "{path}");
         }
-        for path in ["Documents/a", ".ssh/id_rsa", ".hakase/journal.db", "work/private/a", "/var/tmp/a"] {
+        for path in
+            ["Documents/a", ".ssh/id_rsa", ".hakase/journal.db", "work/private/a", "/tmp/a", "/var/tmp/a"]
+        {
             assert_eq!(level(path), Level::Closed, "{path}");
         }
         assert_eq!(level(".cargo/config.toml"), Level::Hidden);
