@@ -6,18 +6,19 @@ use rmcp::model::{CancelledNotificationParam, ClientRequest, CustomRequest, Requ
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Value, json};
-use tokio::time::{Duration, timeout};
+use tokio::time::timeout;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Server, transport};
+use super::{CANCEL_WAIT, Server, transport};
 use crate::messages::ServerState;
 use crate::messages::text::clip;
-
-const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
 /// A connection to a server, which was alive a moment ago.
 pub struct LiveConnection<'a> {
     server: &'a Server,
     peer: Peer<RoleClient>,
+    /// This keeps the server running until a call that is being dropped has begun its cancellation.
+    _in_use: TaskTrackerToken,
 }
 
 /// A guard that cancels a request at the server if it is dropped before the answer arrives.
@@ -33,10 +34,7 @@ impl Drop for CancelOnDrop<'_> {
         let notice =
             CancelledNotificationParam::new(Some(request), Some("the caller has given up".to_owned()));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            self.ready
-                .server
-                .cleanup_tasks
-                .spawn_on(async move { peer.notify_cancelled(notice).await }, &runtime);
+            self.ready.server.calls.spawn_on(async move { peer.notify_cancelled(notice).await }, &runtime);
         }
     }
 }
@@ -54,7 +52,7 @@ impl Server {
         status
             .peer
             .clone()
-            .map(|peer| LiveConnection { server: self, peer })
+            .map(|peer| LiveConnection { server: self, peer, _in_use: self.calls.token() })
             .ok_or_else(|| status.reason.clone())
     }
 }
@@ -93,7 +91,7 @@ impl LiveConnection<'_> {
         if let (Ok(request), Ok(runtime)) = (request, tokio::runtime::Handle::try_current()) {
             let peer = self.peer.clone();
             self.server
-                .cleanup_tasks
+                .calls
                 .spawn_on(async move { timeout(CANCEL_WAIT, peer.send_request(request)).await }, &runtime);
         }
     }

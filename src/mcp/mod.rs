@@ -44,6 +44,8 @@ use crate::web::Clients;
 
 /// How long after a server's start a model call waits for its tools.
 pub const STARTUP_WAIT: Duration = Duration::from_secs(3);
+/// How long a server has to take a cancellation before it may be shut down.
+const CANCEL_WAIT: Duration = Duration::from_secs(2);
 
 /// All the configured MCP servers.
 #[derive(Clone, Default)]
@@ -68,7 +70,9 @@ pub struct Server {
     keeper_pool: KeeperPool,
     clients: Clients,
     secrets: Secrets,
-    /// The tasks that close sessions and cancel requests, which shutdown waits for.
+    /// The calls that are in flight, and their cancellations. Shutdown waits for these before it stops the server.
+    calls: TaskTracker,
+    /// The tasks that close sessions and renew tokens, which shutdown waits for after it has stopped the server.
     cleanup_tasks: TaskTracker,
 }
 
@@ -182,6 +186,16 @@ impl Servers {
         views.into_iter().map(final_view).collect()
     }
 
+    /// Waits until the servers have taken the cancellations of the calls that were stopped. A remote task whose
+    /// cancellation is cut off would run on with nobody waiting for it.
+    pub async fn wait_for_cancellations(&self) {
+        let deadline = Instant::now() + CANCEL_WAIT;
+        for server in self.iter() {
+            server.calls.close();
+            let _ = timeout_at(deadline, server.calls.wait()).await;
+        }
+    }
+
     /// Waits until the servers' processes have ended and their sessions are closed.
     pub async fn wait_for_exit(&self) {
         for server in self.iter() {
@@ -242,6 +256,7 @@ impl Server {
             keeper_pool: KeeperPool::new(env, &config.secrets).with_passed_variables(env, &config.sandbox),
             clients: Clients::for_service(&config.network),
             secrets: config.secrets.clone(),
+            calls: TaskTracker::new(),
             cleanup_tasks,
         }
     }

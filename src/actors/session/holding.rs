@@ -96,6 +96,8 @@ impl SessionHost {
     pub async fn close(&self) {
         self.end_hooks().await;
         self.end_kernels().await;
+        let mcp = self.state.lock().mcp.clone();
+        mcp.wait_for_cancellations().await;
         let deadline = Instant::now() + SHUTDOWN_LIMIT;
         self.top.shut_down(deadline).await;
         let (top, local_model, mcp) = {

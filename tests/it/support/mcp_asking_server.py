@@ -6,6 +6,7 @@ With the argument `newer` it speaks the protocol of 2026-07-28, and keeps no sta
 import json
 import os
 import sys
+import time
 
 IS_NEWER = "newer" in sys.argv
 FORM = {
@@ -64,6 +65,8 @@ def result_of(method, params):
             open("polled", "w").close()
             return {"status": "working", **TASK}
         case "tasks/cancel":
+            # Stopping a real job takes a moment, in which the server must not be shut down.
+            time.sleep(0.2)
             note("cancelled")
             return {}
         case "resources/list":
