@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { Rig, call, inspect, launchBrowser, say } from "./rig.js";
 
@@ -108,10 +109,15 @@ journey("requests are approved, denied and answered in the inbox", { sandbox: { 
 });
 
 journey("a task is started, followed, steered, reviewed, undone and forked", {}, async (rig) => {
-  const [released, release] = gate();
+  // A page is sent only those pieces of a reply that are written after it has connected, so the model keeps writing.
+  let isCounting = true;
+  async function* count() {
+    while (isCounting) yield await sleep(200, say("Counting. "));
+    yield say("There are 2,624 orders.");
+  }
   rig.write("notes.txt", "old\n");
   rig.tasks = {
-    "Count the orders": [call("system_exec", { command: "echo 2624" }), async function* () { yield say("There are "); yield say(await released); }],
+    "Count the orders": [call("system_exec", { command: "echo 2624" }), count],
     "Chart our sales": [
       call("delegate_task", { goal: "Count the orders of each month" }),
       call("write_file", { path: "outputs/orders.svg", content: CHART }),
@@ -125,12 +131,12 @@ journey("a task is started, followed, steered, reviewed, undone and forked", {},
   await inspect(page, "new-task");
   await page.keyboard.press("Control+Enter");
   await page.getByText("general_purpose-1").first().click();
-  await see(page, "There are");
+  await see(page, "Counting.");
   await inspect(page, "session-live");
   await page.getByLabel("Message").fill("Leave refunds out");
   await press(page, "Send");
   await page.locator(".from-user", { hasText: "Leave refunds out" }).waitFor();
-  release("2,624 orders.");
+  isCounting = false;
   await page.getByRole("img", { name: "Orders by month" }).waitFor();
   await page.getByRole("button", { name: "Undo…" }).waitFor();
   await inspect(page, "session");

@@ -59,7 +59,10 @@ export class Rig {
     const replies = Object.entries(this.tasks).find(([start]) => prompt.includes(start))?.[1] ?? [];
     const reply = replies[messages.filter(({ role }) => role === "assistant").length] ?? say("All done.");
     const send = (data) => response.write(`data: ${JSON.stringify(data)}\n\n`);
-    for await (const delta of typeof reply === "function" ? reply() : [reply]) send({ choices: [{ delta }] });
+    for await (const delta of typeof reply === "function" ? reply() : [reply]) {
+      if (response.destroyed) return;
+      send({ choices: [{ delta }] });
+    }
     send({ choices: [{ delta: {}, finish_reason: "stop" }], usage: { prompt_tokens: Math.round(body.length / 4), completion_tokens: 200 } });
     response.end("data: [DONE]\n\n");
   }
