@@ -152,7 +152,7 @@ fn a_real_mail_server_takes_a_digest_over_starttls() {
         TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
     );
     let install = format!("python3 -m venv {python} && {python}/bin/pip install -q aiosmtpd");
-    assert!(std::process::Command::new("sh").args(["-c", &install]).status().unwrap().success());
+    run_to_success(std::process::Command::new("sh").args(["-c", &install]));
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     rig.write("cert.pem", identity.cert.pem());
     rig.write("key.pem", identity.signing_key.serialize_pem());

@@ -220,7 +220,7 @@ fn jupyter_runs_an_exported_session() {
     let install = format!(
         "python3 -m venv {environment} && {environment}/bin/pip install -q nbclient ipykernel matplotlib"
     );
-    assert!(std::process::Command::new("sh").args(["-c", &install]).status().unwrap().success());
+    run_to_success(std::process::Command::new("sh").args(["-c", &install]));
     let boss = steps([
         python("rows = [3, 4]\nrows[9]"),
         hasty("early = 1\nwhile True: pass"),

@@ -23,7 +23,7 @@ pub fn path_with(package: &str) -> String {
     let line = format!(
         "exec 9>\"$0.lock\"; flock 9; python3 -m venv \"$0\" && \"$0\"/bin/pip install --quiet --disable-pip-version-check {package}"
     );
-    assert!(Command::new("sh").args(["-c", &line]).arg(&folder).status().unwrap().success());
+    run_to_success(Command::new("sh").args(["-c", &line]).arg(&folder));
     format!("{}/bin:/usr/bin:/bin", folder.display())
 }
 

@@ -37,11 +37,19 @@ pub use wires::{Request, WIRES, Wire};
 pub const HELD: &str =
     "echo so-far; echo once >> log; while [ ! -e release ]; do sleep 0.02; done; echo the-end";
 
+/// Runs another program to its end. If it fails, what it has printed is part of the test's own failure.
+#[track_caller]
+pub fn run_to_success(command: &mut Command) {
+    let output = command.output().unwrap();
+    let printed = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&printed));
+}
+
 /// Runs a shell line in a folder that is kept between runs, and returns that folder.
 pub fn install(name: &str, line: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::create_dir_all(&folder).unwrap();
-    assert!(Command::new("sh").args(["-c", line]).current_dir(&folder).status().unwrap().success(), "{line}");
+    run_to_success(Command::new("sh").args(["-c", line]).current_dir(&folder));
     folder
 }
 
