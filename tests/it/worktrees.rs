@@ -255,3 +255,15 @@ fn hook_scripts_that_are_not_committed_run_in_the_checkout_and_preparations_stay
         &["cannot name a worktree"],
     );
 }
+
+#[test]
+fn a_turn_that_sleeps_is_committed_only_once_it_has_its_answer() {
+    let wait = call("wait_for", json!({"command": "test -e ready", "every": "1s"}));
+    let rig = Rig::new(steps([exec("echo ONE > a.txt"), wait])).with_repository();
+    let _daemon = rig.daemon();
+    rig.run(&[RUN, &["--detach"]].concat());
+    wait_for("sleep", || rig.status() == "paused");
+    std::fs::write(checkout(&rig).join("ready"), "").unwrap();
+    wait_for("the end", || rig.status() == "completed");
+    assert_eq!(rig.sh("git log --format=%s main..hakase/s"), "Change a\n");
+}

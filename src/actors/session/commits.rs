@@ -4,11 +4,12 @@
 //! commit does nothing if the branch has the files already, which makes it safe to repeat after a crash.
 
 use super::context::RunContext;
+use super::summary;
 use crate::actors::supervision::off_thread;
 use crate::config::Worktree;
 use crate::journal::{Guard, Selection};
 use crate::messages::text::one_line;
-use crate::messages::{AgentId, CallId, Entry, MessageKind, Outcome, StopCause, Wait};
+use crate::messages::{AgentId, CallId, Entry, MessageKind, Outcome, Seq, StopCause};
 use crate::sandbox::{JobFolder, KeeperPool};
 use crate::undo::Scope;
 use crate::worktrees::{self, Git};
@@ -30,7 +31,8 @@ pub async fn commit_answer(run: &RunContext) -> Result<Vec<Entry>, String> {
 
 /// Commits what a turn has done before it stopped. A shutdown and a sleep do without that, since the turn goes on later.
 pub async fn commit_unfinished(run: &RunContext, outcome: &Outcome) {
-    let is_sleep = outcome.reason().is_some_and(|reason| reason.ends_with(Wait::GOES_ON));
+    let is_sleep = matches!(outcome, Outcome::Paused { .. })
+        && summary::sleeps(run.log.journal(), &run.info.id, Seq::END).unwrap_or(false);
     if is_sleep
         || matches!(outcome, Outcome::Completed { .. } | Outcome::Interrupted { cause: StopCause::Shutdown })
     {

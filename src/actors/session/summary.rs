@@ -35,7 +35,7 @@ pub fn finished_event_at(journal: &Journal, session: &SessionId, end: Seq) -> jo
 }
 
 /// Returns whether the run that has stored this end has gone to sleep in a wait, and needs nothing from its user.
-fn sleeps(journal: &Journal, session: &SessionId, end: Seq) -> journal::Result<bool> {
+pub(super) fn sleeps(journal: &Journal, session: &SessionId, end: Seq) -> journal::Result<bool> {
     let woken = journal.latest(session, None, &["wait_ended"])?.is_some_and(|record| record.seq > end);
     let wait = journal.latest(session, None, &["waiting"])?.filter(|record| record.seq < end);
     Ok(wait.is_some()
