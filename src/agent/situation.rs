@@ -12,7 +12,7 @@ use crate::workspace::Overview;
 use crate::workspace::git::WorkTreeStatus;
 
 /// The most characters for the top of the tree, in an ordinary window and in a small one.
-const TREE_CHARS: usize = 1_100;
+const TREE_CHARS: usize = 850;
 const SMALL_TREE_CHARS: usize = 250;
 /// The most characters for each list of files in the state of the repository.
 const LIST_CHARS: usize = 250;

@@ -166,8 +166,11 @@ pub fn signature(ToolSpec { name, description, parameters }: &ToolSpec) -> Strin
             Some("array") => ": string[]".to_owned(),
             Some(kind) => format!(": {kind}"),
         };
+        let choices: Vec<&str> =
+            property["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let choices = if choices.is_empty() { String::new() } else { format!(": {}", choices.join("|")) };
         let about = property["description"].as_str().map(|text| format!(" [{}]", text.trim_end_matches('.')));
-        format!("{}{kind}{}", marked_name(&schema, name), about.unwrap_or_default())
+        format!("{}{kind}{choices}{}", marked_name(&schema, name), about.unwrap_or_default())
     };
     format!("{name}({}): {description}", properties(&schema).map(describe).collect::<Vec<_>>().join(", "))
 }

@@ -1,10 +1,13 @@
 //! What a model is told before its first call, and how it reaches the tools that are not defined there.
 
+use crate::language_servers::with_server;
 use crate::support::*;
 
 #[test]
 fn it_holds_the_date_the_state_of_git_and_the_tree_within_the_budget() {
-    let rig = Rig::new(steps([])).configured(json!({"sandbox": {"deny_roots": ["private"]}}));
+    let mut settings = with_server("true");
+    settings["sandbox"] = json!({"deny_roots": ["private"]});
+    let rig = Rig::new(steps([])).configured(settings);
     for path in ["src/main.py", "b.txt", "c.txt", "private/plan.txt"] {
         rig.write(path, "one\n");
     }
@@ -20,6 +23,7 @@ fn it_holds_the_date_the_state_of_git_and_the_tree_within_the_budget() {
         &[today.trim(), "time limit of 10m", "On PATH: git", " first\n", "src/", "build/, "],
     );
     has(&request.system, &["on branch topic; staged: b.txt; not staged: a.txt; untracked: new, z-a"]);
+    has(&request.system, &["code_navigation(action: definition|references|symbols|rename, path"]);
     assert!(!request.system.contains("plan.txt") && !request.system.contains("junk"));
     assert!(
         request.size < 20_000 && request.tools.len() <= 18,

@@ -13,7 +13,7 @@ fn navigate(action: &str, symbol: &str) -> Answer {
     call("code_navigation", json!({"action": action, "path": "a.py", "symbol": symbol, "new_name": "hello"}))
 }
 
-fn with_server(command: &str) -> Value {
+pub fn with_server(command: &str) -> Value {
     json!({"lsp": {"python": {"command": "sh", "args": ["-c", command], "extensionToLanguage": {".py": "python"}}}})
 }
 
@@ -36,7 +36,8 @@ fn try_server(path: &str) {
         navigate("references", "greet"),
         navigate("symbols", ""),
         navigate("rename", "greet"),
-    ]));
+    ]))
+    .configured(json!({"lsp": {}}));
     rig.write("a.py", "from b import greet\nprint(wrong_before)\nx = 1\nprint('é', greet())\n");
     rig.write("b.py", "def greet():\r\n    return 1\r\n");
     let results = rig.results_with(&[("PATH", path)]);
@@ -67,7 +68,7 @@ fn a_real_server_that_sends_diagnostics_by_itself_works() {
 #[ignore = "installs ty"]
 fn a_rename_changes_nothing_where_a_guard_must_see_each_edit() {
     let hooks = json!({"PreToolUse": [{"matcher": "Edit", "hooks": [{"command": "exit 2"}]}]});
-    let rig = Rig::new(steps([navigate("rename", "greet")])).configured(json!({"hooks": hooks}));
+    let rig = Rig::new(steps([navigate("rename", "greet")])).configured(json!({"hooks": hooks, "lsp": {}}));
     rig.write("a.py", "greet = 1\n");
     has(
         &rig.results_with(&[("PATH", &path_with("ty==0.*"))])[0],

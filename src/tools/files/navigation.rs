@@ -21,15 +21,15 @@ use crate::tools::{Concurrency, Tool, ToolContext, ToolError, ToolOutput};
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_LINES: usize = 200;
 
-/// Ask the language server about a name in a file. rename changes every use; give it the defining file.
+/// Ask the language server about a name in a file. symbols searches the project or, with no symbol, outlines the file.
+/// For rename, give the defining file.
 #[derive(Deserialize, JsonSchema)]
 pub struct CodeNavigation {
     action: Action,
     path: String,
-    /// For symbols, a name to search the project for; without it, the file's outline.
     #[serde(default)]
     symbol: String,
-    /// The symbol's line; default its first.
+    /// Default: its first.
     line: Option<usize>,
     #[serde(default)]
     new_name: String,

@@ -79,8 +79,10 @@ impl Rig {
     }
 
     pub fn configure(&self, settings: Value) {
+        // The language servers that happen to be installed on this machine must not take part.
+        let lsp = json!({"rust": false, "python": false, "typescript": false, "go": false, "c": false});
         let mut config = json!({"provider": "openai-compatible", "base_url": self.model.url, "model_name": "m",
-            "api_key": KEY, "retry": {"base_delay_ms": 1}});
+            "api_key": KEY, "retry": {"base_delay_ms": 1}, "lsp": lsp});
         config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
         fs::write(self.home.join("config.json"), config.to_string()).unwrap();
     }
