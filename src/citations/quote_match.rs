@@ -2,7 +2,8 @@
 
 use memchr::memmem;
 use pulldown_cmark::{Event, Parser};
-use unicode_normalization::UnicodeNormalization;
+
+use crate::documents::normalize_keeping_figures;
 
 /// This character is put on both sides of a figure, so that "2" is not found in "12" or "2.5".
 const FIGURE_DELIMITER: char = '|';
@@ -110,18 +111,7 @@ fn outside_brackets(text: &str) -> Vec<&str> {
 /// Reduces a text to its letters and figures, in lower case. A figure keeps its sign, its separators and its
 /// unit.
 fn normalize(text: &str) -> Normalized {
-    let is_superscript = |c: char| "⁰¹²³⁴⁵⁶⁷⁸⁹".contains(c);
-    // Normalization turns a superscript into a plain digit, so each run of them is first marked with `^`.
-    let mut marked = String::with_capacity(text.len());
-    let mut was_superscript = false;
-    for c in text.chars() {
-        if is_superscript(c) && !was_superscript {
-            marked.push('^');
-        }
-        was_superscript = is_superscript(c);
-        marked.push(c);
-    }
-    let chars: Vec<char> = marked.chars().nfkc().flat_map(char::to_lowercase).collect();
+    let chars: Vec<char> = normalize_keeping_figures(text).chars().flat_map(char::to_lowercase).collect();
     let mut normalized = Normalized::default();
     let mut last = ' ';
     let mut is_in_figure = false;

@@ -1,6 +1,7 @@
 //! Reads text as people save it and as programs print it: encodings, escape sequences, front matter and Markdown.
 
 mod decoding;
+mod figures;
 pub mod front_matter;
 mod markdown;
 mod screen;
@@ -18,6 +19,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 pub use decoding::{BadBytes, NotText, StreamDecoder, encoding_named, first_malformed};
+pub use figures::normalize_keeping_figures;
 pub use markdown::{Outline, code_ranges, fenced_blocks, is_within, list_items};
 pub use screen::{Screen, Update};
 pub use text_file::{NotEncodable, TextFile, encode_new_file};

@@ -42,7 +42,7 @@ use scan::Scan;
 
 const MAX_NOTE_BYTES: u64 = 8 << 20;
 /// The version in the cached index's file name. Raise it when a note would be indexed differently.
-const INDEX_VERSION: u32 = 3;
+const INDEX_VERSION: u32 = 4;
 
 /// A folder of notes. Every read and write is checked against the sandbox's path policy.
 pub struct Vault {

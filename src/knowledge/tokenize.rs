@@ -1,8 +1,8 @@
 //! Prepares texts and queries for the full-text index, which splits words only at spaces and punctuation.
 
-use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+use crate::documents::normalize_keeping_figures;
 use crate::messages::text::one_line;
 
 /// A zero-width space, which is put between two tokens and taken out of a snippet again.
@@ -17,7 +17,7 @@ pub fn searchable(text: &str) -> String {
     }
     let mut separated = String::with_capacity(text.len());
     let mut was_unspaced = false;
-    for c in text.nfkc() {
+    for c in normalize_keeping_figures(text).chars() {
         if !is_combining_mark(c) {
             if was_unspaced || is_unspaced(c) {
                 separated.push(TOKEN_SEPARATOR);

@@ -282,3 +282,14 @@ fn a_note_that_is_not_unicode_is_named_and_never_rewritten() {
     }
     assert_eq!(std::fs::read(rig.work.join("knowledge/prices.md")).unwrap(), bytes);
 }
+
+#[test]
+fn an_excerpt_keeps_the_values_of_exponents_and_fractions() {
+    let rig = Rig::new(steps([]));
+    rig.write("knowledge/pumps.md", "# Pumps\n\nOne moves 10⁶ J in 1½ hours, and heats 74 m².\n");
+    has(&rig.run(&["knowledge", "search", "moves"]).out, &["10^6 J in 1 1⁄2 hours"]);
+    for query in ["10⁶", "10^6", "m2", "m²"] {
+        assert_eq!(found(&rig, &[query]), ["pumps"], "{query}");
+    }
+    assert!(found(&rig, &["106"]).is_empty());
+}

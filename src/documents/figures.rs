@@ -1,0 +1,57 @@
+//! Normalizes Unicode text without changing the value of its numbers.
+
+use unicode_normalization::UnicodeNormalization;
+
+/// Returns the text in Unicode's form NFKC. That form alone would turn `10⁶` into `106` and `1½` into `11⁄2`, so these
+/// become `10^6` and `1 1⁄2` instead.
+pub fn normalize_keeping_figures(text: &str) -> String {
+    let mut separated = String::with_capacity(text.len());
+    let mut before = ' ';
+    for c in text.chars() {
+        separated.extend(separator(before, c));
+        separated.push(c);
+        before = c;
+    }
+    separated.nfkc().collect()
+}
+
+/// Returns what must stand between two characters once they have lost their special forms.
+fn separator(before: char, after: char) -> Option<char> {
+    match (is_superscript(before), is_superscript(after)) {
+        (true, true) => None,
+        // People type square and cubic metres as `m2` and `m3`.
+        (false, true) => (before != 'm').then_some('^'),
+        (true, false) => after.is_numeric().then_some(' '),
+        (false, false) => {
+            let are_numbers = before.is_numeric() && after.is_numeric();
+            (are_numbers && (is_number_by_itself(before) || is_number_by_itself(after))).then_some(' ')
+        }
+    }
+}
+
+fn is_superscript(c: char) -> bool {
+    matches!(c, '⁰' | '¹' | '²' | '³' | '⁴'..='⁹' | '⁺' | '⁻' | 'ⁿ')
+}
+
+/// Returns whether a character is a fraction or a circled number, which is no digit of the number beside it.
+fn is_number_by_itself(c: char) -> bool {
+    matches!(c, '¼'..='¾' | '⅐'..='⅞' | '①'..='⑳')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_number_keeps_its_value() {
+        for (text, normalized) in [
+            ("10⁶ and 2¹⁰", "10^6 and 2^10"),
+            ("3×10⁻³ s⁻¹", "3×10^−3 s^−1"),
+            ("1½ or ¾", "1 1⁄2 or 3⁄4"),
+            ("①5 apples ¹2020", "1 5 apples ^1 2020"),
+            ("74 m², C₆H₁₂, １２ ﬁles", "74 m2, C6H12, 12 files"),
+        ] {
+            assert_eq!(normalize_keeping_figures(text), normalized);
+        }
+    }
+}
