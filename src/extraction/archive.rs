@@ -1,10 +1,12 @@
 //! Opens the zip archive that an office file is, and reads the XML files in it, which are called *parts*.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, Cursor, Read, Seek, Write};
 
 use roxmltree::{Document, Node};
-use zip::ZipArchive;
+use zip::result::ZipResult;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::Unreadable;
 use crate::documents;
@@ -48,6 +50,20 @@ impl Archive {
         let mut file = self.0.into_inner().into_inner();
         file.rewind()?;
         Ok(file)
+    }
+
+    /// Returns a copy of the archive in memory, in which one part has another text.
+    pub fn copy_with(&mut self, part: &str, text: &str) -> ZipResult<Cursor<Vec<u8>>> {
+        let mut copy = ZipWriter::new(Cursor::new(Vec::new()));
+        for index in 0..self.0.len() {
+            let entry = self.0.by_index_raw(index)?;
+            if entry.name_raw() != part.as_bytes() {
+                copy.raw_copy_file(entry)?;
+            }
+        }
+        copy.start_file(part, SimpleFileOptions::default().compression_method(CompressionMethod::Stored))?;
+        copy.write_all(text.as_bytes())?;
+        copy.finish()
     }
 
     pub fn has(&self, part: &str) -> bool {

@@ -7,6 +7,7 @@
 //! The text is divided into numbered *sections*, which are the document's pages, slides, sheets or cells.
 
 mod archive;
+mod exponents;
 mod notebook;
 mod numbering;
 mod open_document;

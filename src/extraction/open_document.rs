@@ -6,6 +6,7 @@ use std::io::BufReader;
 use roxmltree::Node;
 
 use super::archive::{Archive, append_link, attribute, child, name, outermost, parse};
+use super::exponents::{exponent_mark, is_raised};
 use super::numbering::spell;
 use super::writer::{SOFT_PAGE_BREAK, TextWriter, Written};
 use super::{Unreadable, sheets};
@@ -23,6 +24,8 @@ struct Reader<'a, 'x> {
     page_starts: HashSet<&'a str>,
     /// The styles whose text is struck out.
     struck_out: HashSet<&'a str>,
+    /// The styles whose text stands above the line.
+    raised: HashSet<&'a str>,
     /// The levels of each list style.
     levels: HashMap<&'a str, Vec<Node<'a, 'x>>>,
     /// For each list style, how many items of each level have been seen.
@@ -61,6 +64,9 @@ impl<'a, 'x> Reader<'a, 'x> {
             }
             if property("text-properties", "text-line-through-style").is_some_and(|line| line != "none") {
                 self.struck_out.extend(attribute(style, "name"));
+            }
+            if property("text-properties", "text-position").is_some_and(is_raised) {
+                self.raised.extend(attribute(style, "name"));
             }
         }
         for style in [outermost(root, "list-style"), outermost(root, "outline-style")].concat() {
@@ -179,6 +185,11 @@ impl<'a, 'x> Reader<'a, 'x> {
                 "a" => {
                     text += &self.text_of(node);
                     append_link(&mut text, attribute(node, "href"));
+                }
+                "span" if attribute(node, "style-name").is_some_and(|style| self.raised.contains(style)) => {
+                    let words = self.text_of(node);
+                    text += exponent_mark(&text, &words);
+                    text += &words;
                 }
                 _ => text += &self.text_of(node),
             }

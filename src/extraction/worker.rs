@@ -91,7 +91,7 @@ fn write_archive(mut archive: Archive, out: &mut TextWriter) -> Result<(), Unrea
     match part.split('/').next() {
         Some("word") => word::write(&mut archive, &part, out),
         Some("ppt") => slides::write(&mut archive, &part, out),
-        Some("xl") => sheets::xlsx::write(archive.into_file()?, out),
+        Some("xl") => sheets::xlsx::write(archive, out),
         _ => Err(Unreadable("is a zip archive, and no document; unpack it with a command".to_owned())),
     }
 }

@@ -130,6 +130,12 @@ fn text_row(cells: &[&str]) -> String {
     format!("<table:table-row>{}</table:table-row>", cells.iter().map(cell).collect::<String>())
 }
 
+fn slide(text: &str) -> String {
+    format!(
+        "<draw:page><draw:frame svg:x='1cm' svg:y='1cm' svg:width='20cm' svg:height='3cm'><draw:text-box><text:p>{text}</text:p></draw:text-box></draw:frame></draw:page>"
+    )
+}
+
 /// Has LibreOffice save `source` in each format, and returns what `read_file` makes of each.
 fn read_as_saved<const N: usize>(source: &str, contents: String, formats: [&str; N]) -> Vec<String> {
     let rig = Rig::new(steps([together(formats.map(|format| read(&format!("a.{format}"))))]));
@@ -211,11 +217,6 @@ fn a_contract_keeps_its_clause_numbers_struck_words_and_wrapped_cells() {
 #[test]
 #[ignore = "needs LibreOffice"]
 fn slides_that_libreoffice_saved_are_numbered() {
-    let slide = |text: &str| {
-        format!(
-            "<draw:page><draw:frame svg:x='1cm' svg:y='1cm' svg:width='20cm' svg:height='3cm'><draw:text-box><text:p>{text}</text:p></draw:text-box></draw:frame></draw:page>"
-        )
-    };
     for text in read_as_saved(
         "a.fodp",
         flat("presentation", "", &["Welcome", "Sales rose"].map(slide).concat()),
@@ -223,4 +224,39 @@ fn slides_that_libreoffice_saved_are_numbered() {
     ) {
         has(&text, &["[slide 1]\nWelcome", "[slide 2]\nSales rose"]);
     }
+}
+
+#[test]
+#[ignore = "needs LibreOffice"]
+fn an_exponent_keeps_its_value_in_each_format() {
+    let styles = [("up", "super 58%"), ("lifted", "33% 80%"), ("down", "sub 58%")].map(|(name, position)| {
+        format!("<style:style style:name='{name}' style:family='text'><style:text-properties style:text-position='{position}'/></style:style>")
+    }).concat() + "<style:style style:name='old' style:family='text'><style:text-properties style:text-line-through-style='solid'/></style:style>";
+    let span = |style: &str, text: &str| format!("<text:span text:style-name='{style}'>{text}</text:span>");
+    let figures = format!("10{} J, 10{} W, CO{}", span("up", "6"), span("lifted", "-12"), span("down", "2"));
+    let expected = "10^6 J, 10^-12 W, CO2";
+
+    let text = flat("text", &styles, &format!("<text:p>{figures}</text:p>"));
+    for text in read_as_saved("a.fodt", text, ["docx", "odt", "pdf"]) {
+        has(&text, &[expected]);
+    }
+    let slides = flat("presentation", &styles, &slide(&format!("{figures} {}", span("old", "249"))));
+    for text in read_as_saved("a.fodp", slides, ["pptx", "odp"]) {
+        has(&text, &[expected, "~~249~~"]);
+    }
+    let row = text_row(&[&figures, "106", &format!("10{}", span("up", "6"))]);
+    let sheet = flat("spreadsheet", &styles, &format!("<table:table table:name='S'>{row}</table:table>"));
+    for text in read_as_saved("a.fods", sheet, ["xlsx", "ods"]) {
+        has(&text, &[&format!("| {expected} | 106 | 10^6 |")]);
+    }
+}
+
+#[test]
+fn an_equation_in_word_keeps_its_exponents_and_fractions() {
+    let power = "<sSup><e><r><t>10</t></r></e><sup><r><t>n+1</t></r></sup></sSup>";
+    let equation = format!("<oMath><f><num><r><t>1</t></r></num><den>{power}</den></f></oMath>");
+    let document = format!("<document><body><p>{equation}</p></body></document>");
+    let rig = Rig::new(steps([read("a.docx")]));
+    rig.write("a.docx", archive(&[("word/document.xml", &document)]));
+    has(&rig.results()[0], &["(1)/(10^(n+1))"]);
 }

@@ -11,6 +11,7 @@ use hayro::kurbo::{Affine, BezPath, PathSeg, Point, Vec2};
 use unicode_normalization::UnicodeNormalization;
 
 use super::cells::Rules;
+use crate::extraction::exponents::exponent_mark;
 
 /// A glyph's own coordinates have this many units to an em.
 const UNITS_PER_EM: f64 = 1000.0;
@@ -113,14 +114,10 @@ impl Segment {
     }
 
     fn append(&mut self, glyph: &Segment, is_after_space: bool) {
-        let is_raised_digit =
-            self.baseline - glyph.baseline > self.size / 4.0 && glyph.text.starts_with(char::is_numeric);
-        let is_in_exponent = self.text.trim_end_matches(char::is_numeric).ends_with('^');
         if is_after_space || glyph.left - self.right > WORD_GAP * self.size {
             self.text.push(' ');
-        } else if is_raised_digit && !is_in_exponent {
-            // Without this mark, 10 with a raised 6 would read as 106.
-            self.text.push('^');
+        } else if self.baseline - glyph.baseline > self.size / 4.0 {
+            self.text += exponent_mark(&self.text, &glyph.text);
         }
         self.text += &glyph.text;
         self.right = self.right.max(glyph.right);

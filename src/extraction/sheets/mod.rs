@@ -6,6 +6,8 @@ pub mod xls;
 pub mod xlsx;
 
 use calamine::{Data, Sheet, SheetVisible};
+use quick_xml::XmlVersion;
+use quick_xml::events::BytesStart;
 use ssfmt::ast::FormatPart;
 use ssfmt::{DateSystem, FormatOptions, NumberFormat};
 
@@ -127,6 +129,14 @@ fn with_sign(shown: &str, is_negative: bool) -> String {
     let lacks_sign =
         is_negative && shown.contains(|c| ('1'..='9').contains(&c)) && !shown.contains(['-', '−', '–', '(']);
     if lacks_sign { format!("-{}", shown.trim_start()) } else { shown.to_owned() }
+}
+
+/// Returns the value of a tag's attribute, whatever its namespace.
+fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
+    let mut attributes = tag.attributes();
+    let found =
+        attributes.with_checks(false).flatten().find(|found| found.key.local_name().into_inner() == name)?;
+    Some(found.normalized_value(XmlVersion::Explicit1_0).ok()?.into_owned())
 }
 
 #[cfg(test)]

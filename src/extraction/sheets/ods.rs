@@ -1,14 +1,16 @@
 //! Reads OpenDocument spreadsheets. The format stores each cell's text as it is shown, beside its value. calamine
 //! gives only the value, and holds the whole sheet in memory, so the XML is read here as a stream.
 
+use std::collections::HashSet;
 use std::io::BufRead;
 
+use quick_xml::Reader;
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
-use quick_xml::{Reader, XmlVersion};
 
-use super::{MAX_COLUMNS, SheetWriter, with_sign};
+use super::{MAX_COLUMNS, SheetWriter, attribute, with_sign};
 use crate::extraction::Unreadable;
+use crate::extraction::exponents::{exponent_mark, is_raised};
 use crate::extraction::writer::{TextWriter, Written};
 
 /// Where the stream is in the spreadsheet. A row or a cell may stand for several that are alike.
@@ -25,6 +27,10 @@ struct Position {
     /// The cell's value, which is shown if the cell has no text.
     cell_value: Option<String>,
     is_in_paragraph: bool,
+    is_in_superscript: bool,
+    /// The name of the style that is being defined. All styles come before the first sheet.
+    style: Option<String>,
+    raised_styles: HashSet<String>,
 }
 
 pub fn write(xml: impl BufRead, out: &mut TextWriter) -> Written {
@@ -46,7 +52,12 @@ pub fn write(xml: impl BufRead, out: &mut TextWriter) -> Written {
             }
             Event::Start(tag) => position.start(&tag, out)?,
             Event::End(tag) => position.end(tag.local_name().into_inner(), out)?,
-            Event::Text(text) if position.is_in_paragraph => position.cell_text += &text,
+            Event::Text(text) if position.is_in_paragraph => {
+                if position.is_in_superscript {
+                    position.cell_text += exponent_mark(&position.cell_text, &text);
+                }
+                position.cell_text += &text;
+            }
             Event::GeneralRef(entity) if position.is_in_paragraph => {
                 position.cell_text += &unescape(&format!("&{};", &*entity)).map_err(Unreadable::damaged)?;
             }
@@ -64,9 +75,18 @@ impl Position {
         let repeats =
             |name| attribute(tag, name).and_then(|count| count.parse::<u32>().ok()).unwrap_or(1) as usize;
         match tag.local_name().into_inner() {
+            "style" => self.style = attribute(tag, "name"),
+            "text-properties" if attribute(tag, "text-position").as_deref().is_some_and(is_raised) => {
+                self.raised_styles.extend(self.style.take());
+            }
+            "span" => {
+                self.is_in_superscript =
+                    attribute(tag, "style-name").is_some_and(|style| self.raised_styles.contains(&style));
+            }
             "table" => {
                 let sheet = SheetWriter::begin(&attribute(tag, "name").unwrap_or_default(), false, out)?;
-                *self = Self { sheet: Some(sheet), ..Self::default() };
+                let raised_styles = std::mem::take(&mut self.raised_styles);
+                *self = Self { sheet: Some(sheet), raised_styles, ..Self::default() };
             }
             "table-row" => self.row_repeats = repeats("number-rows-repeated"),
             "table-cell" | "covered-table-cell" => {
@@ -84,6 +104,7 @@ impl Position {
     fn end(&mut self, name: &str, out: &mut TextWriter) -> Written {
         let Some(sheet) = &mut self.sheet else { return Ok(()) };
         match name {
+            "span" => self.is_in_superscript = false,
             "p" => {
                 self.is_in_paragraph = false;
                 self.cell_text.push(' ');
@@ -118,13 +139,6 @@ impl Position {
         }
         Ok(())
     }
-}
-
-fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
-    let mut attributes = tag.attributes();
-    let found =
-        attributes.with_checks(false).flatten().find(|found| found.key.local_name().into_inner() == name)?;
-    Some(found.normalized_value(XmlVersion::Explicit1_0).ok()?.into_owned())
 }
 
 #[cfg(test)]

@@ -1,19 +1,63 @@
 //! Reads the workbooks of Excel 2007 and later.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Read, Seek};
 
 use calamine::{DataRef, Reader, SheetType, Xlsx, XlsxError};
+use quick_xml::events::Event;
 
-use super::{NumberFormats, SheetWriter};
+use super::{NumberFormats, SheetWriter, attribute};
+use crate::documents;
 use crate::extraction::Unreadable;
+use crate::extraction::archive::Archive;
+use crate::extraction::exponents::exponent_mark;
 use crate::extraction::writer::{TextWriter, Written};
 
-type Workbook = Xlsx<BufReader<File>>;
+/// The part that holds the texts of all cells.
+const SHARED_STRINGS: &str = "xl/sharedStrings.xml";
 
-pub fn write(file: File, out: &mut TextWriter) -> Written {
-    let mut workbook = Workbook::new(BufReader::new(file)).map_err(Unreadable::damaged)?;
+/// Writes the workbook. calamine drops the formats within a text, so one with superscripts is read from a copy in which
+/// they are marked.
+pub fn write(mut archive: Archive, out: &mut TextWriter) -> Written {
+    match strings_with_exponent_marks(&mut archive) {
+        Some(xml) => write_sheets(archive.copy_with(SHARED_STRINGS, &xml).map_err(Unreadable::damaged)?, out),
+        None => write_sheets(BufReader::new(archive.into_file()?), out),
+    }
+}
+
+/// Returns the XML of the shared strings with their exponents marked, if they have a superscript.
+fn strings_with_exponent_marks(archive: &mut Archive) -> Option<String> {
+    let xml = archive.read(SHARED_STRINGS).ok().filter(|xml| xml.contains("superscript"))?;
+    let mut reader = quick_xml::Reader::from_str(&xml);
+    reader.config_mut().expand_empty_elements = true;
+    let mut marks = Vec::new();
+    let mut cell_text = String::new();
+    let mut is_in_superscript = false;
+    loop {
+        let start = reader.buffer_position() as usize;
+        match reader.read_event().ok()? {
+            Event::Start(tag) => match tag.local_name().into_inner() {
+                "si" => cell_text.clear(),
+                "vertAlign" => is_in_superscript = attribute(&tag, "val").as_deref() == Some("superscript"),
+                _ => {}
+            },
+            Event::End(tag) if tag.local_name().into_inner() == "r" => is_in_superscript = false,
+            Event::Text(words) => {
+                if is_in_superscript {
+                    let mark = exponent_mark(&cell_text, &words);
+                    marks.push((start..start, mark));
+                    cell_text += mark;
+                }
+                cell_text += &words;
+            }
+            Event::Eof => return Some(documents::apply(&xml, &marks)),
+            _ => {}
+        }
+    }
+}
+
+fn write_sheets(source: impl Read + Seek, out: &mut TextWriter) -> Written {
+    let mut workbook = Xlsx::new(source).map_err(Unreadable::damaged)?;
     let is_from_1904 = workbook.has_1904_epoch();
     for sheet in workbook.sheets_metadata().to_vec() {
         let mut writer = SheetWriter::begin_excel(&sheet, out)?;
@@ -43,7 +87,7 @@ pub fn write(file: File, out: &mut TextWriter) -> Written {
 /// Returns the formulas that have no stored result, by their positions. A library such as openpyxl writes them so, and
 /// their cells would otherwise seem empty.
 fn uncalculated_formulas(
-    workbook: &mut Workbook,
+    workbook: &mut Xlsx<impl Read + Seek>,
     sheet: &str,
 ) -> Result<HashMap<(u32, u32), String>, XlsxError> {
     let mut cells = workbook.worksheet_cells_reader(sheet)?;

@@ -13,6 +13,7 @@ use self::styles::Styles;
 use super::archive::{
     Archive, Relationship, append_link, attribute, child, name, outermost, parse, target_of,
 };
+use super::exponents::exponent_mark;
 use super::writer::{PAGE_BREAK, SOFT_PAGE_BREAK, TextWriter, Written};
 
 /// No table in Word has more columns.
@@ -151,13 +152,17 @@ impl WordReader {
                     self.append_inline(node, text);
                     text.push('\n');
                 }
+                // These are an equation's exponent, numerator and denominator.
+                "sup" => self.append_marked(node, ["^(", ")"], text),
+                "num" => self.append_marked(node, ["(", ")"], text),
+                "den" => self.append_marked(node, ["/(", ")"], text),
                 "r" if has(node, "rPr/strike") || has(node, "rPr/dstrike") => {
                     self.append_marked(node, ["~~", "~~"], text)
                 }
                 "r" if has(node, "rPr/vanish") => self.append_marked(node, ["[hidden: ", "]"], text),
-                // Without this mark, 10 with a raised 6 would read as 106.
-                "r" if value(node, "rPr/vertAlign") == Some("superscript") && is_number(node) => {
-                    text.push('^');
+                "r" if is_superscript(node) => {
+                    let words = child(node, "t").and_then(|words| words.text()).unwrap_or_default();
+                    *text += exponent_mark(text, words);
                     self.append_inline(node, text);
                 }
                 _ => self.append_inline(node, text),
@@ -176,8 +181,10 @@ fn has(node: Node, path: &str) -> bool {
     child(node, path).is_some_and(|property| !matches!(attribute(property, "val"), Some("0" | "false")))
 }
 
-fn is_number(run: Node) -> bool {
-    child(run, "t").and_then(|text| text.text()).is_some_and(|text| text.starts_with(char::is_numeric))
+/// Returns whether a run is set as a superscript, or raised by hand. A lift of less than three points only aligns it.
+fn is_superscript(run: Node) -> bool {
+    let half_points = value(run, "rPr/position").and_then(|position| position.parse::<i32>().ok());
+    value(run, "rPr/vertAlign") == Some("superscript") || half_points.is_some_and(|lift| lift >= 6)
 }
 
 /// A section's properties stand at its end, and say how the section begins.
