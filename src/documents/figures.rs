@@ -20,7 +20,7 @@ fn separator(before: char, after: char) -> Option<char> {
     match (is_superscript(before), is_superscript(after)) {
         (true, true) => None,
         // People type square and cubic metres as `m2` and `m3`.
-        (false, true) => (before != 'm').then_some('^'),
+        (false, true) => (!matches!((before, after), ('m', '²' | '³'))).then_some('^'),
         (true, false) => after.is_numeric().then_some(' '),
         (false, false) => {
             let are_numbers = before.is_numeric() && after.is_numeric();
@@ -46,7 +46,7 @@ mod tests {
     fn every_number_keeps_its_value() {
         for (text, normalized) in [
             ("10⁶ and 2¹⁰", "10^6 and 2^10"),
-            ("3×10⁻³ s⁻¹", "3×10^−3 s^−1"),
+            ("3×10⁻³ W m⁻² s⁻¹", "3×10^−3 W m^−2 s^−1"),
             ("1½ or ¾", "1 1⁄2 or 3⁄4"),
             ("①5 apples ¹2020", "1 5 apples ^1 2020"),
             ("74 m², C₆H₁₂, １２ ﬁles", "74 m2, C6H12, 12 files"),

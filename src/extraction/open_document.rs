@@ -6,7 +6,7 @@ use std::io::BufReader;
 use roxmltree::Node;
 
 use super::archive::{Archive, append_link, attribute, child, name, outermost, parse};
-use super::exponents::{exponent_mark, is_raised};
+use super::exponents::{is_raised, with_exponent_mark};
 use super::numbering::spell;
 use super::writer::{SOFT_PAGE_BREAK, TextWriter, Written};
 use super::{Unreadable, sheets};
@@ -174,6 +174,7 @@ impl<'a, 'x> Reader<'a, 'x> {
             match name(node) {
                 _ if node.is_text() => text += node.text().unwrap_or_default(),
                 "s" => text += &" ".repeat(repeats(node, "c")),
+                "object" => text += "[an equation or a chart, which is not shown]",
                 "tab" => text.push('\t'),
                 "line-break" => text.push('\n'),
                 "soft-page-break" => text.push(SOFT_PAGE_BREAK),
@@ -187,9 +188,7 @@ impl<'a, 'x> Reader<'a, 'x> {
                     append_link(&mut text, attribute(node, "href"));
                 }
                 "span" if attribute(node, "style-name").is_some_and(|style| self.raised.contains(style)) => {
-                    let words = self.text_of(node);
-                    text += exponent_mark(&text, &words);
-                    text += &words;
+                    text += &with_exponent_mark(&text, &self.text_of(node));
                 }
                 _ => text += &self.text_of(node),
             }

@@ -5,7 +5,7 @@ use roxmltree::Node;
 use super::archive::{
     Archive, Relationship, append_link, attribute, child, name, outermost, parse, target_of,
 };
-use super::exponents::{exponent_mark, is_raised};
+use super::exponents::{is_raised, with_exponent_mark};
 use super::sheets::formatted;
 use super::writer::{TextWriter, Written};
 
@@ -131,9 +131,9 @@ fn text_of(parent: Node, relationships: &[Relationship]) -> String {
 /// Appends a stretch of words that have one format, and marks them if they are struck out or raised.
 fn append_run(run: Node, relationships: &[Relationship], text: &mut String) {
     let property = |wanted| child(run, "rPr").and_then(|properties| attribute(properties, wanted));
-    let words = text_of(run, relationships);
+    let mut words = text_of(run, relationships);
     if property("baseline").is_some_and(is_raised) {
-        *text += exponent_mark(text, &words);
+        words = with_exponent_mark(text, &words);
     }
     if property("strike").is_some_and(|strike| strike != "noStrike") && !words.trim().is_empty() {
         text.extend(["~~", &words, "~~"]);

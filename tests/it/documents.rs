@@ -233,8 +233,15 @@ fn an_exponent_keeps_its_value_in_each_format() {
         format!("<style:style style:name='{name}' style:family='text'><style:text-properties style:text-position='{position}'/></style:style>")
     }).concat() + "<style:style style:name='old' style:family='text'><style:text-properties style:text-line-through-style='solid'/></style:style>";
     let span = |style: &str, text: &str| format!("<text:span text:style-name='{style}'>{text}</text:span>");
-    let figures = format!("10{} J, 10{} W, CO{}", span("up", "6"), span("lifted", "-12"), span("down", "2"));
-    let expected = "10^6 J, 10^-12 W, CO2";
+    let pieces = [
+        ("10", "up", "6"),
+        ("10", "lifted", "-12"),
+        ("CO", "down", "2"),
+        ("2", "up", "n-1"),
+        ("2", "up", "nd"),
+    ];
+    let figures = pieces.map(|(base, style, text)| base.to_owned() + &span(style, text)).join(", ");
+    let expected = "10^6, 10^-12, CO2, 2^(n-1), 2nd";
 
     let text = flat("text", &styles, &format!("<text:p>{figures}</text:p>"));
     for text in read_as_saved("a.fodt", text, ["docx", "odt", "pdf"]) {
@@ -252,11 +259,22 @@ fn an_exponent_keeps_its_value_in_each_format() {
 }
 
 #[test]
-fn an_equation_in_word_keeps_its_exponents_and_fractions() {
-    let power = "<sSup><e><r><t>10</t></r></e><sup><r><t>n+1</t></r></sup></sSup>";
-    let equation = format!("<oMath><f><num><r><t>1</t></r></num><den>{power}</den></f></oMath>");
-    let document = format!("<document><body><p>{equation}</p></body></document>");
+fn word_marks_equations_and_styled_superscripts_but_no_line_that_is_raised_as_a_whole() {
+    let equation = "<oMath><sSup><e><r><t>10</t></r></e><sup><r><t>n+1</t></r></sup></sSup></oMath>";
+    let styled = "<r><t>10</t></r><r><rPr><rStyle val='up'/></rPr><t>6</t></r>";
+    let lifted = ["2024: 1,", "250"]
+        .map(|text| format!("<r><rPr><position val='8'/></rPr><t>{text}</t></r>"))
+        .concat();
+    let document =
+        format!("<document><body><p>{equation}</p><p>{styled}</p><p>{lifted}</p></body></document>");
+    let styles = "<styles><style styleId='up'><rPr><vertAlign val='superscript'/></rPr></style></styles>";
+    let links = "<Relationships><Relationship Id='1' Type='x/styles' Target='styles.xml'/></Relationships>";
     let rig = Rig::new(steps([read("a.docx")]));
-    rig.write("a.docx", archive(&[("word/document.xml", &document)]));
-    has(&rig.results()[0], &["(1)/(10^(n+1))"]);
+    let parts = [
+        ("word/document.xml", &*document),
+        ("word/styles.xml", styles),
+        ("word/_rels/document.xml.rels", links),
+    ];
+    rig.write("a.docx", archive(&parts));
+    has(&rig.results()[0], &["10^(n+1)", "10^6", "\n2024: 1,250"]);
 }

@@ -11,7 +11,7 @@ use hayro::kurbo::{Affine, BezPath, PathSeg, Point, Vec2};
 use unicode_normalization::UnicodeNormalization;
 
 use super::cells::Rules;
-use crate::extraction::exponents::exponent_mark;
+use crate::extraction::exponents::with_exponent_mark;
 
 /// A glyph's own coordinates have this many units to an em.
 const UNITS_PER_EM: f64 = 1000.0;
@@ -38,6 +38,8 @@ pub struct Segment {
     pub is_bordered: bool,
     /// For a cell whose lines were joined, how far below `baseline` the last line of its row stands.
     pub depth: f64,
+    /// If the text ends with raised glyphs, the byte at which they begin, and their text without marks.
+    pub raised: Option<(usize, String)>,
 }
 
 struct PlacedGlyph {
@@ -116,10 +118,19 @@ impl Segment {
     fn append(&mut self, glyph: &Segment, is_after_space: bool) {
         if is_after_space || glyph.left - self.right > WORD_GAP * self.size {
             self.text.push(' ');
-        } else if self.baseline - glyph.baseline > self.size / 4.0 {
-            self.text += exponent_mark(&self.text, &glyph.text);
+            self.raised = None;
         }
-        self.text += &glyph.text;
+        let is_raised = self.baseline - glyph.baseline > self.size / 4.0;
+        if is_raised {
+            // The marks depend on the whole exponent, so it is written again with each of its glyphs.
+            let (start, exponent) = self.raised.get_or_insert((self.text.len(), String::new()));
+            *exponent += &glyph.text;
+            self.text.truncate(*start);
+            self.text += &with_exponent_mark(&self.text, exponent);
+        } else {
+            self.raised = None;
+            self.text += &glyph.text;
+        }
         self.right = self.right.max(glyph.right);
         if glyph.size > self.size {
             self.size = glyph.size;

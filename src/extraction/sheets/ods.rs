@@ -10,7 +10,7 @@ use quick_xml::events::{BytesStart, Event};
 
 use super::{MAX_COLUMNS, SheetWriter, attribute, with_sign};
 use crate::extraction::Unreadable;
-use crate::extraction::exponents::{exponent_mark, is_raised};
+use crate::extraction::exponents::{is_raised, with_exponent_mark};
 use crate::extraction::writer::{TextWriter, Written};
 
 /// Where the stream is in the spreadsheet. A row or a cell may stand for several that are alike.
@@ -52,12 +52,10 @@ pub fn write(xml: impl BufRead, out: &mut TextWriter) -> Written {
             }
             Event::Start(tag) => position.start(&tag, out)?,
             Event::End(tag) => position.end(tag.local_name().into_inner(), out)?,
-            Event::Text(text) if position.is_in_paragraph => {
-                if position.is_in_superscript {
-                    position.cell_text += exponent_mark(&position.cell_text, &text);
-                }
-                position.cell_text += &text;
+            Event::Text(text) if position.is_in_superscript => {
+                position.cell_text += &with_exponent_mark(&position.cell_text, &text);
             }
+            Event::Text(text) if position.is_in_paragraph => position.cell_text += &text,
             Event::GeneralRef(entity) if position.is_in_paragraph => {
                 position.cell_text += &unescape(&format!("&{};", &*entity)).map_err(Unreadable::damaged)?;
             }

@@ -10,10 +10,10 @@ use super::{NumberFormats, SheetWriter, attribute};
 use crate::documents;
 use crate::extraction::Unreadable;
 use crate::extraction::archive::Archive;
-use crate::extraction::exponents::exponent_mark;
+use crate::extraction::exponents::with_exponent_mark;
 use crate::extraction::writer::{TextWriter, Written};
 
-/// The part that holds the texts of all cells.
+/// The part in which Excel and LibreOffice keep the texts of all cells.
 const SHARED_STRINGS: &str = "xl/sharedStrings.xml";
 
 /// Writes the workbook. calamine drops the formats within a text, so one with superscripts is read from a copy in which
@@ -30,7 +30,7 @@ fn strings_with_exponent_marks(archive: &mut Archive) -> Option<String> {
     let xml = archive.read(SHARED_STRINGS).ok().filter(|xml| xml.contains("superscript"))?;
     let mut reader = quick_xml::Reader::from_str(&xml);
     reader.config_mut().expand_empty_elements = true;
-    let mut marks = Vec::new();
+    let mut edits = Vec::new();
     let mut cell_text = String::new();
     let mut is_in_superscript = false;
     loop {
@@ -42,15 +42,13 @@ fn strings_with_exponent_marks(archive: &mut Archive) -> Option<String> {
                 _ => {}
             },
             Event::End(tag) if tag.local_name().into_inner() == "r" => is_in_superscript = false,
-            Event::Text(words) => {
-                if is_in_superscript {
-                    let mark = exponent_mark(&cell_text, &words);
-                    marks.push((start..start, mark));
-                    cell_text += mark;
-                }
-                cell_text += &words;
+            Event::Text(words) if is_in_superscript => {
+                let marked = with_exponent_mark(&cell_text, &words);
+                cell_text += &marked;
+                edits.push((start..reader.buffer_position() as usize, marked));
             }
-            Event::Eof => return Some(documents::apply(&xml, &marks)),
+            Event::Text(words) => cell_text += &words,
+            Event::Eof => return Some(documents::apply(&xml, &edits)),
             _ => {}
         }
     }

@@ -3,6 +3,7 @@
 //! Tracked changes are read as if they had been accepted. A Word file has no pages of its own, but Word notes where
 //! each ended when it saved the file.
 
+mod equations;
 mod styles;
 
 use std::collections::HashMap;
@@ -13,7 +14,7 @@ use self::styles::Styles;
 use super::archive::{
     Archive, Relationship, append_link, attribute, child, name, outermost, parse, target_of,
 };
-use super::exponents::exponent_mark;
+use super::exponents::with_exponent_mark;
 use super::writer::{PAGE_BREAK, SOFT_PAGE_BREAK, TextWriter, Written};
 
 /// No table in Word has more columns.
@@ -152,18 +153,16 @@ impl WordReader {
                     self.append_inline(node, text);
                     text.push('\n');
                 }
-                // These are an equation's exponent, numerator and denominator.
-                "sup" => self.append_marked(node, ["^(", ")"], text),
-                "num" => self.append_marked(node, ["(", ")"], text),
-                "den" => self.append_marked(node, ["/(", ")"], text),
+                "oMath" => *text += &equations::text_of(node),
                 "r" if has(node, "rPr/strike") || has(node, "rPr/dstrike") => {
                     self.append_marked(node, ["~~", "~~"], text)
                 }
                 "r" if has(node, "rPr/vanish") => self.append_marked(node, ["[hidden: ", "]"], text),
-                "r" if is_superscript(node) => {
-                    let words = child(node, "t").and_then(|words| words.text()).unwrap_or_default();
-                    *text += exponent_mark(text, words);
-                    self.append_inline(node, text);
+                "r" if self.styles.is_superscript(node) || is_raised_by_hand(node) => {
+                    let mut words = String::new();
+                    self.append_inline(node, &mut words);
+                    let has_own_text = child(node, "t").is_some();
+                    *text += &if has_own_text { with_exponent_mark(text, &words) } else { words };
                 }
                 _ => self.append_inline(node, text),
             }
@@ -181,10 +180,12 @@ fn has(node: Node, path: &str) -> bool {
     child(node, path).is_some_and(|property| !matches!(attribute(property, "val"), Some("0" | "false")))
 }
 
-/// Returns whether a run is set as a superscript, or raised by hand. A lift of less than three points only aligns it.
-fn is_superscript(run: Node) -> bool {
-    let half_points = value(run, "rPr/position").and_then(|position| position.parse::<i32>().ok());
-    value(run, "rPr/vertAlign") == Some("superscript") || half_points.is_some_and(|lift| lift >= 6)
+/// Returns whether a run stands at least three points above the one before it. A smaller lift only aligns it.
+fn is_raised_by_hand(run: Node) -> bool {
+    let half_points =
+        |run| value(run, "rPr/position").and_then(|lift| lift.parse::<i16>().ok()).map_or(0, i32::from);
+    let previous = || run.prev_siblings().skip(1).find(|node| name(*node) == "r");
+    half_points(run) > 0 && previous().is_some_and(|previous| half_points(run) - half_points(previous) >= 6)
 }
 
 /// A section's properties stand at its end, and say how the section begins.

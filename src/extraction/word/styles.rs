@@ -27,6 +27,7 @@ struct Style {
     heading_level: Option<usize>,
     list: Option<String>,
     list_level: Option<usize>,
+    is_superscript: bool,
 }
 
 struct List {
@@ -50,6 +51,7 @@ impl Style {
             heading_level: number("pPr/outlineLvl").map(|level| level + 1),
             list: value(node, "pPr/numPr/numId").map(str::to_owned),
             list_level: number("pPr/numPr/ilvl"),
+            is_superscript: value(node, "rPr/vertAlign") == Some("superscript"),
         }
     }
 }
@@ -84,6 +86,16 @@ impl Styles {
                 let restarts = value(node, "lvlOverride/startOverride").is_some();
                 self.lists.insert(id.to_owned(), List { definition: text(node, "abstractNumId"), restarts });
             }
+        }
+    }
+
+    /// Returns whether a run is set as a superscript, by its own properties or by its style.
+    pub fn is_superscript(&self, run: Node) -> bool {
+        match value(run, "rPr/vertAlign") {
+            Some(alignment) => alignment == "superscript",
+            None => value(run, "rPr/rStyle")
+                .and_then(|id| self.styles.get(id))
+                .is_some_and(|style| style.is_superscript),
         }
     }
 

@@ -29,7 +29,7 @@ pub struct CodeNavigation {
     path: String,
     #[serde(default)]
     symbol: String,
-    /// Default: its first.
+    /// The symbol's; default its first.
     line: Option<usize>,
     #[serde(default)]
     new_name: String,
