@@ -278,3 +278,15 @@ fn word_marks_equations_and_styled_superscripts_but_no_line_that_is_raised_as_a_
     rig.write("a.docx", archive(&parts));
     has(&rig.results()[0], &["10^(n+1)", "10^6", "\n2024: 1,250"]);
 }
+
+#[test]
+fn an_embedded_object_leaves_a_note() {
+    let content =
+        "<content><body><text><p>So <frame><object href='./Object 1'/></frame></p></text></body></content>";
+    let rig = Rig::new(steps([read("a.odt")]));
+    rig.write(
+        "a.odt",
+        archive(&[("mimetype", "application/vnd.oasis.opendocument.text"), ("content.xml", content)]),
+    );
+    has(&rig.results()[0], &["So [an equation or a chart, which is not shown]"]);
+}
