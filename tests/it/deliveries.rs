@@ -147,12 +147,8 @@ fn a_real_mail_server_takes_a_digest_over_starttls() {
     ))]));
     rig.write("outputs/a.png", png(4, 4));
     rig.write("outputs/a.csv", "mm\n12\n");
-    let (python, port) = (
-        concat!(env!("CARGO_TARGET_TMPDIR"), "/smtp"),
-        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
-    );
-    let install = format!("python3 -m venv {python} && {python}/bin/pip install -q aiosmtpd");
-    run_to_success(std::process::Command::new("sh").args(["-c", &install]));
+    let python = install("smtp", "python3 -m venv . && bin/pip install -q aiosmtpd").display().to_string();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     rig.write("cert.pem", identity.cert.pem());
     rig.write("key.pem", identity.signing_key.serialize_pem());

@@ -216,11 +216,8 @@ fn a_follow_up_finds_a_sub_agents_conversation_and_variables() {
 #[test]
 #[ignore = "installs Jupyter and matplotlib"]
 fn jupyter_runs_an_exported_session() {
-    let environment = concat!(env!("CARGO_TARGET_TMPDIR"), "/jupyter");
-    let install = format!(
-        "python3 -m venv {environment} && {environment}/bin/pip install -q nbclient ipykernel matplotlib"
-    );
-    run_to_success(std::process::Command::new("sh").args(["-c", &install]));
+    let line = "python3 -m venv . && bin/pip install -q nbclient ipykernel matplotlib";
+    let environment = install("jupyter", line).display().to_string();
     let boss = steps([
         python("rows = [3, 4]\nrows[9]"),
         hasty("early = 1\nwhile True: pass"),
