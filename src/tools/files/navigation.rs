@@ -29,7 +29,7 @@ pub struct CodeNavigation {
     path: String,
     #[serde(default)]
     symbol: String,
-    /// The symbol's; default its first.
+    /// Default: the symbol's first.
     line: Option<usize>,
     #[serde(default)]
     new_name: String,
