@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{BufReader, Cursor, Read, Seek, Write};
 
 use roxmltree::{Document, Node};
-use zip::result::ZipResult;
 use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipArchive, ZipWriter};
+use zip::{ZipArchive, ZipWriter};
 
 use super::Unreadable;
 use crate::documents;
@@ -52,18 +51,28 @@ impl Archive {
         Ok(file)
     }
 
-    /// Returns a copy of the archive in memory, in which one part has another text.
-    pub fn copy_with(&mut self, part: &str, text: &str) -> ZipResult<Cursor<Vec<u8>>> {
+    /// Returns a copy of the archive in memory, in which `rewrite` has written each of these parts anew.
+    pub fn copy_with(
+        &mut self,
+        parts: &[String],
+        rewrite: fn(&mut dyn Read, &mut dyn Write) -> Result<(), Unreadable>,
+    ) -> Result<Cursor<Vec<u8>>, Unreadable> {
         let mut copy = ZipWriter::new(Cursor::new(Vec::new()));
         for index in 0..self.0.len() {
-            let entry = self.0.by_index_raw(index)?;
-            if entry.name_raw() != part.as_bytes() {
-                copy.raw_copy_file(entry)?;
+            let entry = self.0.by_index_raw(index).map_err(Unreadable::damaged)?;
+            if parts.iter().all(|part| part.as_bytes() != entry.name_raw()) {
+                copy.raw_copy_file(entry).map_err(Unreadable::damaged)?;
             }
         }
-        copy.start_file(part, SimpleFileOptions::default().compression_method(CompressionMethod::Stored))?;
-        copy.write_all(text.as_bytes())?;
-        copy.finish()
+        for part in parts {
+            copy.start_file(part, SimpleFileOptions::default()).map_err(Unreadable::damaged)?;
+            rewrite(&mut self.stream(part)?, &mut copy)?;
+        }
+        copy.finish().map_err(Unreadable::damaged)
+    }
+
+    pub fn parts(&self) -> Vec<String> {
+        self.0.file_names().flatten().map(String::from).collect()
     }
 
     pub fn has(&self, part: &str) -> bool {

@@ -12,6 +12,7 @@ use crate::config::{OtherAgent, parse_age, parse_count, parse_dollars, parse_dur
 use crate::documents::front_matter::FrontMatter;
 use crate::documents::{self, BadBytes, Outline, Screen, StreamDecoder, TextFile};
 use crate::extraction::sheets::xls;
+use crate::extraction::sheets::xls_superscripts::{Superscripts, with_marks};
 use crate::knowledge::{links, tokenize};
 use crate::messages::{ChannelKind, MemoryScope, Timestamp, ToolSpec};
 use crate::providers::sse::SseDecoder;
@@ -139,6 +140,9 @@ fn terminal_and_binary(bytes: &[u8]) {
     }
     xls::number_formats(bytes, false);
     xls::styles_of_numbers(bytes);
+    for runs in Superscripts::of(bytes).in_sheet(bytes).values() {
+        with_marks("106 𝑥2", runs);
+    }
 }
 
 fn schedules_and_amounts(bytes: &[u8]) {

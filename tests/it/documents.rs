@@ -251,9 +251,11 @@ fn an_exponent_keeps_its_value_in_each_format() {
     for text in read_as_saved("a.fodp", slides, ["pptx", "odp"]) {
         has(&text, &[expected, "~~249~~"]);
     }
-    let row = text_row(&[&figures, "106", &format!("10{}", span("up", "6"))]);
+    // In an .xls, a long text spreads the table of texts over several records.
+    let long = text_row(&[&"ж".repeat(5_000)]);
+    let row = long + &text_row(&[&figures, "106", &format!("10{}", span("up", "6"))]);
     let sheet = flat("spreadsheet", &styles, &format!("<table:table table:name='S'>{row}</table:table>"));
-    for text in read_as_saved("a.fods", sheet, ["xlsx", "ods"]) {
+    for text in read_as_saved("a.fods", sheet, ["xlsx", "xls", "ods"]) {
         has(&text, &[&format!("| {expected} | 106 | 10^6 |")]);
     }
 }
@@ -289,4 +291,27 @@ fn an_embedded_object_leaves_a_note() {
         archive(&[("mimetype", "application/vnd.oasis.opendocument.text"), ("content.xml", content)]),
     );
     has(&rig.results()[0], &["So [an equation or a chart, which is not shown]"]);
+}
+
+#[test]
+fn an_exponent_is_marked_in_a_sheet_that_holds_its_own_texts() {
+    let runs = "<r><t>R&amp;D 10</t></r><r><rPr><vertAlign val='superscript'/></rPr><t>6</t></r><r><t xml:space='preserve'> J</t></r>";
+    let cells = format!("<c r='A1' t='inlineStr'><is>{runs}</is></c><c r='B1'><v>106</v></c>");
+    let sheet = format!("<worksheet><sheetData><row r='1'>{cells}</row></sheetData></worksheet>");
+    let link = |kind: &str, target: &str| {
+        let kind = format!("http://schemas.openxmlformats.org/officeDocument/2006/relationships/{kind}");
+        format!("<Relationships><Relationship Id='rId1' Type='{kind}' Target='{target}'/></Relationships>")
+    };
+    let rig = Rig::new(steps([read("a.xlsx")]));
+    let parts = [
+        ("_rels/.rels", &*link("officeDocument", "xl/workbook.xml")),
+        (
+            "xl/workbook.xml",
+            "<workbook xmlns:r='r'><sheets><sheet name='S' r:id='rId1'/></sheets></workbook>",
+        ),
+        ("xl/_rels/workbook.xml.rels", &link("worksheet", "worksheets/sheet1.xml")),
+        ("xl/worksheets/sheet1.xml", &sheet),
+    ];
+    rig.write("a.xlsx", archive(&parts));
+    has(&rig.results()[0], &["| R&D 10^6 J | 106 |"]);
 }

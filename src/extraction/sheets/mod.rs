@@ -3,6 +3,7 @@
 
 pub mod ods;
 pub mod xls;
+pub mod xls_superscripts;
 pub mod xlsx;
 
 use calamine::{Data, Sheet, SheetVisible};

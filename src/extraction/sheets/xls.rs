@@ -9,6 +9,7 @@ use std::io::{BufReader, Read, Seek};
 
 use calamine::{Reader, Xls, XlsError};
 
+use super::xls_superscripts::{Superscripts, with_marks};
 use super::{NumberFormats, SheetWriter};
 use crate::extraction::Unreadable;
 use crate::extraction::writer::{TextWriter, Written};
@@ -36,19 +37,25 @@ pub fn write(mut file: &File, out: &mut TextWriter) -> Written {
         other => Unreadable::damaged(other),
     })?;
     let formats = number_formats(&stream, workbook.has_1904_epoch());
+    let superscripts = Superscripts::of(&stream);
     let mut sheet_starts =
         records(&stream).filter(|(kind, _)| *kind == SHEET).map(|(_, data)| data.first_chunk().copied());
     for sheet in workbook.sheets_metadata().to_vec() {
         let start = sheet_starts.next().flatten().map(u32::from_le_bytes);
-        let styles =
-            styles_of_numbers(start.and_then(|start| stream.get(start as usize..)).unwrap_or_default());
+        let sheet_stream = start.and_then(|start| stream.get(start as usize..)).unwrap_or_default();
+        let styles = styles_of_numbers(sheet_stream);
+        let runs = superscripts.in_sheet(sheet_stream);
         let mut writer = SheetWriter::begin_excel(&sheet, out)?;
         let cells = workbook.worksheet_range(&sheet.name).map_err(Unreadable::damaged)?;
         let (top, left) = cells.start().unwrap_or_default();
         for (row, column, value) in cells.used_cells() {
             let position = (top as usize + row, left as usize + column);
             let style = styles.get(&position).copied().unwrap_or(usize::MAX);
-            writer.put(position.0, position.1, formats.show(value, style), out)?;
+            let mut text = formats.show(value, style);
+            if let Some(runs) = runs.get(&position) {
+                text = with_marks(&text, runs);
+            }
+            writer.put(position.0, position.1, text, out)?;
         }
         writer.finish_row(out)?;
     }
@@ -57,7 +64,7 @@ pub fn write(mut file: &File, out: &mut TextWriter) -> Written {
 
 /// Returns the type and the data of each record, up to the end of the part that begins here. A chart in a sheet is a
 /// part inside that part, and is left out.
-fn records(mut stream: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+pub(super) fn records(mut stream: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     let mut depth = 0;
     std::iter::from_fn(move || {
         loop {
@@ -77,7 +84,7 @@ fn records(mut stream: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
 }
 
 /// Returns the number of two bytes that has this index in the data.
-fn word(data: &[u8], index: usize) -> Option<usize> {
+pub(super) fn word(data: &[u8], index: usize) -> Option<usize> {
     Some(u16::from_le_bytes(*data.get(2 * index..)?.first_chunk()?).into())
 }
 

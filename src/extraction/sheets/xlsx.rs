@@ -1,56 +1,80 @@
 //! Reads the workbooks of Excel 2007 and later.
 
 use std::collections::HashMap;
-use std::io::{BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 
 use calamine::{DataRef, Reader, SheetType, Xlsx, XlsxError};
-use quick_xml::events::Event;
+use memchr::memmem;
+use quick_xml::events::{BytesText, Event};
 
 use super::{NumberFormats, SheetWriter, attribute};
-use crate::documents;
 use crate::extraction::Unreadable;
 use crate::extraction::archive::Archive;
 use crate::extraction::exponents::with_exponent_mark;
 use crate::extraction::writer::{TextWriter, Written};
 
-/// The part in which Excel and LibreOffice keep the texts of all cells.
-const SHARED_STRINGS: &str = "xl/sharedStrings.xml";
+/// A part is searched in pieces of about this size.
+const PIECE_BYTES: u64 = 1 << 20;
 
-/// Writes the workbook. calamine drops the formats within a text, so one with superscripts is read from a copy in which
-/// they are marked.
+/// Writes the workbook. calamine drops the formats within a text, so a workbook with superscripts is read from a copy in
+/// which they are marked.
 pub fn write(mut archive: Archive, out: &mut TextWriter) -> Written {
-    match strings_with_exponent_marks(&mut archive) {
-        Some(xml) => write_sheets(archive.copy_with(SHARED_STRINGS, &xml).map_err(Unreadable::damaged)?, out),
-        None => write_sheets(BufReader::new(archive.into_file()?), out),
+    let mut with_superscripts = Vec::new();
+    for part in archive.parts() {
+        // Most programs keep the texts of all cells in one part, and some keep them in the sheets.
+        let may_hold_texts = part == "xl/sharedStrings.xml" || part.starts_with("xl/worksheets/");
+        if may_hold_texts && has_superscript(archive.stream(&part)?).map_err(Unreadable::damaged)? {
+            with_superscripts.push(part);
+        }
+    }
+    if with_superscripts.is_empty() {
+        write_sheets(BufReader::new(archive.into_file()?), out)
+    } else {
+        write_sheets(archive.copy_with(&with_superscripts, mark_exponents)?, out)
     }
 }
 
-/// Returns the XML of the shared strings with their exponents marked, if they have a superscript.
-fn strings_with_exponent_marks(archive: &mut Archive) -> Option<String> {
-    let xml = archive.read(SHARED_STRINGS).ok().filter(|xml| xml.contains("superscript"))?;
-    let mut reader = quick_xml::Reader::from_str(&xml);
-    reader.config_mut().expand_empty_elements = true;
-    let mut edits = Vec::new();
+fn has_superscript(xml: impl Read) -> io::Result<bool> {
+    let mut xml = BufReader::new(xml);
+    let mut piece = Vec::new();
+    while xml.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)? > 0 {
+        // A piece ends with a whole tag, so that the word is never cut in two.
+        xml.read_until(b'>', &mut piece)?;
+        if memmem::find(&piece, b"superscript").is_some() {
+            return Ok(true);
+        }
+        piece.clear();
+    }
+    Ok(false)
+}
+
+/// Copies a part's XML, and marks the exponents in the texts of its cells.
+fn mark_exponents(xml: &mut dyn Read, copy: &mut dyn Write) -> Result<(), Unreadable> {
+    let mut reader = quick_xml::Reader::from_reader(BufReader::new(xml));
+    let mut writer = quick_xml::Writer::new(BufWriter::new(copy));
+    let mut buffer = Vec::new();
     let mut cell_text = String::new();
     let mut is_in_superscript = false;
     loop {
-        let start = reader.buffer_position() as usize;
-        match reader.read_event().ok()? {
-            Event::Start(tag) => match tag.local_name().into_inner() {
-                "si" => cell_text.clear(),
-                "vertAlign" => is_in_superscript = attribute(&tag, "val").as_deref() == Some("superscript"),
+        buffer.clear();
+        let mut event = reader.read_event_into(&mut buffer).map_err(Unreadable::damaged)?;
+        match &event {
+            Event::Start(tag) | Event::Empty(tag) => match tag.local_name().into_inner() {
+                "si" | "c" => cell_text.clear(),
+                "vertAlign" => is_in_superscript = attribute(tag, "val").as_deref() == Some("superscript"),
                 _ => {}
             },
             Event::End(tag) if tag.local_name().into_inner() == "r" => is_in_superscript = false,
             Event::Text(words) if is_in_superscript => {
-                let marked = with_exponent_mark(&cell_text, &words);
+                let marked = with_exponent_mark(&cell_text, words);
                 cell_text += &marked;
-                edits.push((start..reader.buffer_position() as usize, marked));
+                event = Event::Text(BytesText::from_escaped(marked));
             }
-            Event::Text(words) => cell_text += &words,
-            Event::Eof => return Some(documents::apply(&xml, &edits)),
+            Event::Text(words) => cell_text += words,
+            Event::Eof => return Ok(writer.into_inner().flush()?),
             _ => {}
         }
+        writer.write_event(event)?;
     }
 }
 
