@@ -56,7 +56,9 @@ fn copy(mut output: impl Read, folder: &JobFolder, secrets: &Secrets, mut termin
     let mut is_encoding_noted = false;
     let mut buffer = [0; 16 * 1024];
     loop {
-        let length = match output.read(&mut buffer) {
+        // A terminal can report that its program has gone while the last output is still on its way through the
+        // kernel. A second read waits for that output.
+        let length = match output.read(&mut buffer).or_else(|_| output.read(&mut buffer)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             read => read.unwrap_or(0),
         };
